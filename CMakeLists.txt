@@ -1,0 +1,41 @@
+cmake_minimum_required(VERSION 3.25)
+project(trainer VERSION 0.1.0 LANGUAGES CXX)
+
+option(TRAINER_BUILD_TESTS "Build the tests" ON)
+option(TRAINER_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -g1 -DNDEBUG")
+
+# The build tree has the layout of an installation, so the program finds its parts in one way.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+set(TRAINER_PLUGIN_DIRECTORY "${PROJECT_BINARY_DIR}/lib/trainer/plugins")
+
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+include(sdk/cmake/TrainerPlugin.cmake)
+
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
+                    $<$<BOOL:${TRAINER_WARNINGS_AS_ERRORS}>:-Werror>)
+
+add_subdirectory(core/api)
+add_subdirectory(sdk)
+add_subdirectory(core)
+trainer_add_subdirectories(plugins)
+
+if(TRAINER_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,31 @@
+# Sets `variable` to the C++ sources directly inside the given folders.
+function(trainer_sources variable)
+  list(TRANSFORM ARGN APPEND "/*.cpp" OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
+# Adds every folder inside `parent` that has a CMakeLists.txt.
+function(trainer_add_subdirectories parent)
+  file(GLOB lists CONFIGURE_DEPENDS "${parent}/*/CMakeLists.txt")
+  foreach(list IN LISTS lists)
+    cmake_path(GET list PARENT_PATH folder)
+    add_subdirectory("${folder}")
+  endforeach()
+endfunction()
+
+# Shows the current folder to users of `target` as <trainer/`name`/...>, and nothing else of the
+# tree, so that an include against the direction of the dependencies fails to compile.
+function(trainer_publish_headers target name)
+  set(root "${PROJECT_BINARY_DIR}/headers/${name}")
+  file(MAKE_DIRECTORY "${root}/trainer")
+  file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}" "${root}/trainer/${name}" SYMBOLIC)
+  target_include_directories(${target} PUBLIC "${root}")
+endfunction()
+
+# A shared library made of the sources in the given folders.
+function(trainer_add_library target)
+  trainer_sources(sources ${ARGN})
+  add_library(${target} SHARED ${sources})
+  target_link_options(${target} PRIVATE LINKER:--no-undefined)
+endfunction()

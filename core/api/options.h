@@ -1,0 +1,121 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <trainer/api/export.h>
+#include <trainer/api/value.h>
+
+namespace trainer {
+
+enum class OptionType {
+  boolean,
+  integer,
+  real,
+  string,
+  path,    ///< Made absolute by the host: against the file that set it, or the working directory.
+  choice,  ///< One of the option's `words`.
+};
+
+/// What a run does when it resumes with another value than its checkpoint recorded.
+enum class OnResume {
+  applies,   ///< Training goes on under the new value, and the log shows both.
+  harmless,  ///< The same, and the weights do not depend on it, so a finished run accepts it too.
+  guarded,   ///< Refused without `run.accept_changes`.
+  fixed,     ///< Refused.
+};
+
+/// The declaration of one option. Only the host constructs it, so it can gain fields.
+class TRAINER_API Option {
+ public:
+  Option(std::string name, OptionType type, std::string help);
+  Option(const Option&) = delete;
+  Option& operator=(const Option&) = delete;
+  ~Option();
+
+  Option& by_default(Value value);
+  /// For the help text, where the default depends on something else and is set by `resolve`.
+  Option& by_default_from(std::string description);
+  Option& at_least(double bound);
+  Option& above(double bound);
+  Option& at_most(double bound);
+  Option& below(double bound);
+  /// Words accepted in place of a value of the type, such as "auto"; their case is ignored.
+  Option& words(std::vector<std::string> accepted);
+  /// Takes a list of `size` values. With no size it takes any number, and one value as a list.
+  Option& list(std::optional<size_t> size = std::nullopt);
+  Option& on_resume(OnResume rule);
+
+  const std::string& name() const;
+  OptionType type() const;
+  const std::string& help() const;
+  const Value& default_value() const;
+  const std::vector<std::string>& words() const;
+  OnResume on_resume() const;
+  /// For people: "an integer of at least 1, or auto".
+  std::string describe_values() const;
+  /// For people: the default, or where it comes from; empty if there is none.
+  std::string describe_default() const;
+
+  /// `value` in its one canonical form (1 as 1.0 for a real, "AUTO" as "auto"), if it is valid.
+  std::optional<Value> canonical(const Value& value) const;
+
+ private:
+  struct Fields;
+  std::unique_ptr<Fields> fields_;
+};
+
+/// The options of one component: declared by it, filled and checked by the host, then read by it.
+/// They outlive the component. Using a name that was not declared throws std::logic_error.
+class TRAINER_API Options {
+ public:
+  /// `section` prefixes names in messages: "optimizer", "transform.lora".
+  explicit Options(std::string section);
+  Options(const Options&) = delete;
+  Options& operator=(const Options&) = delete;
+  ~Options();
+
+  /// A dot in `name` makes a sub-table: "rope_scaling.factor".
+  Option& declare(std::string name, OptionType type, std::string help);
+
+  /// Whether there is a value: the user's, a default or a resolved one.
+  bool has(std::string_view name) const;
+  /// Whether the user gave the value.
+  bool was_set(std::string_view name) const;
+  /// Whether the value is this word.
+  bool is(std::string_view name, std::string_view word) const;
+
+  const Value& value(std::string_view name) const;
+  bool boolean(std::string_view name) const;
+  int64_t integer(std::string_view name) const;
+  double real(std::string_view name) const;
+  const std::string& string(std::string_view name) const;
+  std::vector<double> reals(std::string_view name) const;
+  std::vector<std::string> strings(std::string_view name) const;
+
+  /// Gives `choice` to an option that has no value or is "auto", so that the run records what was
+  /// really used. Returns the value now in force.
+  const Value& resolve(std::string_view name, Value choice);
+
+  /// Throws a Refusal with the option's full name, its value, where it was set, and `reason`.
+  [[noreturn]] void refuse(std::string_view name, std::string_view reason) const;
+
+  // For the host.
+  const std::string& section() const;
+  /// In the order of declaration.
+  std::vector<const Option*> declared() const;
+  /// Null if there is no such option.
+  const Option* find(std::string_view name) const;
+  /// Throws a Refusal if the value is not valid. `origin`: "run.toml:12", "the command line".
+  void set(std::string_view name, const Value& value, std::string origin);
+
+ private:
+  struct Fields;
+  std::unique_ptr<Fields> fields_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,72 @@
+// A plugin's entry point:
+//
+//   TRAINER_PLUGIN(registry) {
+//     registry.add<Lion>("lion", "The sign of an interpolated momentum");
+//   }
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <string_view>
+
+#include <trainer/api/component.h>
+#include <trainer/api/options.h>
+
+namespace trainer {
+
+/// Host-owned.
+class TRAINER_API Registry {
+ public:
+  using Declare = void (*)(Options&);
+  using Create = std::unique_ptr<Component> (*)(Options&);
+
+  /// `T` has `static void declare_options(Options&)` and a constructor from `Options&`. The
+  /// constructor checks the options; it opens no file and allocates nothing large.
+  template <class T>
+  void add(std::string_view name, std::string_view summary) {
+    add_component(T::kind, name, summary, &T::declare_options,
+                  [](Options& options) -> std::unique_ptr<Component> {
+                    return std::make_unique<T>(options);
+                  });
+  }
+
+  virtual void add_component(Kind kind, std::string_view name, std::string_view summary,
+                             Declare declare, Create create) = 0;
+
+ protected:
+  ~Registry() = default;
+};
+
+/// Host-owned; `size` tells which fields exist.
+struct PluginHost {
+  uint32_t size;
+  uint32_t sdk_level;
+  void* registry;
+  void (*fail)(void* registry, const char* why);
+};
+
+/// Keeps exceptions from leaving the C entry point.
+inline int register_plugin(const PluginHost& host, void (*add_components)(Registry&)) noexcept {
+  try {
+    add_components(*static_cast<Registry*>(host.registry));
+    return 0;
+  } catch (const std::exception& error) {
+    host.fail(host.registry, error.what());
+  } catch (...) {
+    host.fail(host.registry, "an unknown exception");
+  }
+  return 1;
+}
+
+}  // namespace trainer
+
+/// Returns 0 once the plugin's components are registered.
+extern "C" TRAINER_API int trainer_plugin_init(const trainer::PluginHost* host) noexcept;
+
+#define TRAINER_PLUGIN(registry)                                                 \
+  static void trainer_add_components(trainer::Registry&);                        \
+  extern "C" int trainer_plugin_init(const trainer::PluginHost* host) noexcept { \
+    return trainer::register_plugin(*host, &trainer_add_components);             \
+  }                                                                              \
+  static void trainer_add_components(trainer::Registry&(registry))

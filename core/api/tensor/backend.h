@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+
+#include <c10/core/Device.h>
+#include <c10/core/ScalarType.h>
+
+#include <trainer/api/component.h>
+#include <trainer/api/state.h>
+
+namespace trainer {
+
+class OpTable;
+
+/// How a backend does in one precision on this machine.
+enum class Support { none, slow, native };
+
+/// Host-owned.
+struct BackendSetup {
+  /// The precision of matrix products. Masters, gradients and the residual stream are fp32.
+  at::ScalarType dtype = at::kFloat;
+  /// The host has already set this for LibTorch.
+  int threads = 1;
+  /// For the backend's overrides.
+  OpTable* ops = nullptr;
+};
+
+class TRAINER_API Backend : public Component {
+ public:
+  static constexpr Kind kind = Kind::backend;
+
+  virtual c10::Device device() const = 0;
+  virtual Support support(at::ScalarType dtype) const = 0;
+
+  /// Called once, before any tensor is allocated. Throws a Refusal if it cannot run here.
+  virtual void start(const BackendSetup& setup) = 0;
+
+  /// Runs a forward pass so that plain ATen calls in it take the run's precision.
+  virtual void autocast(const std::function<void()>& forward) = 0;
+
+  virtual DeviceMemory& memory() = 0;
+  /// What tensors could still take on the device, within any container's limit.
+  virtual size_t available_bytes() const = 0;
+};
+
+}  // namespace trainer

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+
+#include <trainer/api/component.h>
+#include <trainer/api/tensor/parameter.h>
+#include <trainer/api/tensor/pass.h>
+#include <trainer/api/tensor/site.h>
+
+namespace trainer {
+
+using Tensors = std::vector<at::Tensor>;
+
+/// One stage of a model. The host runs autograd block by block. Host-owned.
+struct Block {
+  /// Takes the outputs of the block before; the first block gets none. The last returns one
+  /// tensor: the fp32 loss summed over the weighted targets, or, to predict, the logits
+  /// [rows, tokens, vocabulary]. It must give the same result when it is called again.
+  using Forward = std::function<Tensors(const Tensors& inputs, const Pass& pass)>;
+
+  std::string name;
+  Forward forward;
+  /// Every parameter that `forward` uses, tied ones included.
+  std::vector<Parameter*> parameters;
+  std::vector<Site*> sites;
+  /// Keep only the inputs, and run `forward` again for the backward pass.
+  bool recompute = false;
+  /// About how much the backward pass needs kept for each token; it guides the micro-batch size.
+  size_t activation_bytes_per_token = 0;
+};
+
+/// A model as declared: the host allocates it once transforms have had their say. Everything that
+/// it returns lives as long as it does. Host-owned.
+class TRAINER_API ModelGraph {
+ public:
+  explicit ModelGraph(int64_t sequence_length);
+  ModelGraph(const ModelGraph&) = delete;
+  ModelGraph& operator=(const ModelGraph&) = delete;
+  ~ModelGraph();
+
+  /// The longest row that the model will see.
+  int64_t sequence_length() const;
+
+  Block& add_block(std::string name);
+  Parameter& add_parameter(Block& block, std::string name, Shape shape, Role role,
+                           Initializer initializer);
+  /// Giving it a weight of another block ties the two.
+  Site& add_site(Block& block, std::string name, SiteKind kind, Parameter& weight, Parameter* bias);
+
+  /// A handle on the rows of all `members`, so that one product can serve them. Optimizers,
+  /// transforms and checkpoints go on seeing the members.
+  Parameter& fuse(std::vector<Parameter*> members);
+
+  const std::vector<Block*>& blocks() const;
+  /// Each once, tied or not, and without the fused handles.
+  const std::vector<Parameter*>& parameters() const;
+  const std::vector<Parameter*>& fused() const;
+
+ private:
+  struct Fields;
+  std::unique_ptr<Fields> fields_;
+};
+
+struct BatchShape {
+  int64_t rows = 0;
+  int64_t tokens = 0;
+};
+
+class TRAINER_API Model : public Component {
+ public:
+  static constexpr Kind kind = Kind::model;
+
+  virtual int64_t vocab_size() const = 0;
+  /// The defaults of `data.batch_size` and `data.sequence_length`.
+  virtual BatchShape default_batch(c10::Device device) const = 0;
+  /// Called once. The model outlives every call of the blocks it adds.
+  virtual void declare(ModelGraph& graph) = 0;
+};
+
+}  // namespace trainer

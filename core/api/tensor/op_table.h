@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
+#include <trainer/api/export.h>
+
+namespace trainer {
+
+/// The ops that a backend overrides. Host-owned.
+///
+/// An op is a frozen struct of arguments with a versioned `id`, a `Result` type, and a method
+/// `reference()` in plain ATen. The SDK's are in <trainer/sdk/ops/ops.h>; a plugin may add its own.
+class TRAINER_API OpTable {
+ public:
+  /// Returns nothing to decline a call, which then runs on the reference.
+  template <class Op>
+  using Override = std::function<std::optional<typename Op::Result>(const Op&)>;
+
+  OpTable();
+  OpTable(const OpTable&) = delete;
+  OpTable& operator=(const OpTable&) = delete;
+  ~OpTable();
+
+  template <class Op>
+  void provide(Override<Op> function) {
+    store(Op::id, std::make_shared<Override<Op>>(std::move(function)));
+  }
+
+  template <class Op>
+  typename Op::Result run(const Op& op) const {
+    // An op's arguments state its precision.
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+    if (const auto* function = static_cast<const Override<Op>*>(find(Op::id))) {
+      if (auto result = (*function)(op)) {
+        return *std::move(result);
+      }
+    }
+    note_fallback(Op::id);
+    return op.reference();
+  }
+
+ private:
+  void store(std::string_view id, std::shared_ptr<void> function);
+  const void* find(std::string_view id) const;
+  void note_fallback(std::string_view id) const;
+
+  struct Fields;
+  std::unique_ptr<Fields> fields_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,1 @@
+#include <trainer/api/export.h>

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+
+#include <trainer/api/export.h>
+#include <trainer/api/state.h>
+
+namespace trainer {
+
+class Group;
+
+/// What a parameter is for. Weight decay and default filters go by this, never by its name.
+enum class Role { embedding, attention, mlp_input, mlp_output, head, norm, bias };
+
+/// Fills `values` with a parameter's elements from `first` on, in C order. `key` stands for the
+/// seed and the name; the result must not depend on how the elements are cut into calls.
+using Initializer = std::function<void(uint64_t key, int64_t first, std::span<float> values)>;
+
+/// A form of a weight that a backend computes with: cast, packed or gathered.
+class TRAINER_API ComputeCopy {
+ public:
+  virtual ~ComputeCopy() = default;
+};
+
+/// The handle that ops, optimizers and transforms take. It is declared first, and has tensors only
+/// once the host has allocated it. Host-owned.
+class TRAINER_API Parameter {
+ public:
+  Parameter(std::string name, Shape shape, Role role, Initializer initializer);
+  /// A handle on the rows of all `members`, one after the other; see ModelGraph::fuse.
+  explicit Parameter(std::vector<Parameter*> members);
+  Parameter(const Parameter&) = delete;
+  Parameter& operator=(const Parameter&) = delete;
+  ~Parameter();
+
+  const std::string& name() const;
+  /// The shape over all workers. Weights are [out, in].
+  const Shape& shape() const;
+  Role role() const;
+
+  /// Lets tensor parallelism cut the parameter along this axis.
+  Parameter& split_along(int64_t axis);
+  std::optional<int64_t> split_axis() const;
+
+  /// Before allocation only. A frozen parameter gets no gradient and no optimizer state.
+  void freeze();
+  /// For a fused handle: whether any member is.
+  bool trainable() const;
+
+  /// This worker's shard, in fp32, outside autograd. Call `mark_written` after changing it.
+  const at::Tensor& master() const;
+  const Slice& slice() const;
+  /// The workers that hold the other shards.
+  Group& shards() const;
+
+  void mark_written();
+  /// Rises with every `mark_written`; a compute copy made at another version is stale.
+  uint64_t version() const;
+  /// A slot that belongs to the backend.
+  std::unique_ptr<ComputeCopy>& compute_copy();
+
+  /// The whole weight for plain ATen code. Autograd adds its gradient into `gradient()`.
+  at::Tensor value();
+
+  /// The fp32 sum of this step's gradients, shaped like the master.
+  const at::Tensor& gradient();
+
+  struct GradientTarget {
+    at::Tensor tensor;
+    /// The tensor holds leftovers: the caller must set every element, not add to it.
+    bool overwrite;
+  };
+  /// For a fused backward that can store as cheaply as it adds. It saves clearing the gradient.
+  GradientTarget gradient_target();
+
+  // For the host.
+  const Initializer& initializer() const;
+  /// Empty unless this is a fused handle.
+  const std::vector<Parameter*>& members() const;
+  /// `gradient` is undefined for a frozen parameter.
+  void bind(at::Tensor master, at::Tensor gradient, Slice slice, Group& shards);
+  /// Makes the gradient read as zero, without touching its memory yet.
+  void discard_gradient();
+
+ private:
+  struct Fields;
+  std::unique_ptr<Fields> fields_;
+};
+
+}  // namespace trainer

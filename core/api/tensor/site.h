@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include <ATen/core/Tensor.h>
+
+#include <trainer/api/export.h>
+
+namespace trainer {
+
+class Parameter;
+struct Pass;
+
+enum class SiteKind { linear, embedding };
+
+/// One named use of a weight, where transforms can step in. A tied weight has several. Host-owned.
+class TRAINER_API Site {
+ public:
+  /// Maps the weight to what is computed with, or the site's input to an addend of its output.
+  using Hook = std::function<at::Tensor(const at::Tensor&, const Pass&)>;
+
+  Site(std::string name, SiteKind kind, Parameter& weight, Parameter* bias);
+  Site(const Site&) = delete;
+  Site& operator=(const Site&) = delete;
+  ~Site();
+
+  /// "layers.0.self_attn.q_proj"
+  const std::string& name() const;
+  SiteKind kind() const;
+  Parameter& weight() const;
+  Parameter* bias() const;
+
+  // For transforms. Hooks apply in the order in which they were added.
+  void substitute_weight(Hook hook);
+  void add_to_output(Hook hook);
+
+  // For layers. Where a site is not plain they run unfused, through these.
+  bool is_plain() const;
+  at::Tensor hooked_weight(const Pass& pass) const;
+  at::Tensor hooked_output(const at::Tensor& input, at::Tensor output, const Pass& pass) const;
+
+ private:
+  struct Fields;
+  std::unique_ptr<Fields> fields_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,35 @@
+// Options as the user wrote them, before anything is known of their meaning.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <trainer/api/value.h>
+
+namespace trainer {
+
+struct Setting {
+  /// "optimizer.lr". Entries of an array of tables go by index or name: "transform.0.rank".
+  std::string key;
+  Value value;
+  /// An override's text as typed, for an option that wants a string where TOML read a number.
+  std::string text;
+  /// "run.toml:12", "the command line"
+  std::string origin;
+  /// What a relative path in the value is relative to.
+  std::filesystem::path base;
+};
+
+/// Of two settings of one key, the later wins.
+using Settings = std::vector<Setting>;
+
+// Each throws a Refusal that says where the text is wrong.
+Settings read_settings(const std::filesystem::path& file);
+Settings parse_settings(std::string_view toml, const std::string& source_name,
+                        const std::filesystem::path& base);
+/// `text` is TOML, or else a bare string.
+Setting parse_override(std::string key, std::string text);
+
+}  // namespace trainer

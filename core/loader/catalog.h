@@ -1,0 +1,54 @@
+// Finds plugins by their stamps and loads only those that are asked for.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <trainer/api/plugin.h>
+
+namespace trainer {
+
+/// A component as a stamp announces it.
+struct ComponentListing {
+  Kind kind = Kind::backend;
+  std::string name;
+  std::filesystem::path file;
+  /// Why this program cannot load the file; empty if it can.
+  std::string incompatibility;
+};
+
+/// A component of a loaded plugin.
+struct ComponentFactory {
+  Kind kind = Kind::backend;
+  std::string name;
+  std::string summary;
+  std::filesystem::path file;
+  Registry::Declare declare = nullptr;
+  Registry::Create create = nullptr;
+};
+
+class Catalog {
+ public:
+  /// Searches `named` (files or folders from the command line), then TRAINER_PLUGIN_PATH, then
+  /// `installed`. Reads stamps and loads nothing.
+  Catalog(const std::vector<std::filesystem::path>& named, const std::filesystem::path& installed);
+  Catalog(const Catalog&) = delete;
+  Catalog& operator=(const Catalog&) = delete;
+  ~Catalog();
+
+  /// By kind, then name.
+  const std::vector<ComponentListing>& listings() const;
+
+  /// Loads the component's plugin if it is not loaded yet. The name's case is ignored. Throws a
+  /// Refusal with the nearest name and the places searched, or with why the file cannot load.
+  const ComponentFactory& load(Kind kind, std::string_view name);
+
+ private:
+  struct Fields;
+  std::unique_ptr<Fields> fields_;
+};
+
+}  // namespace trainer

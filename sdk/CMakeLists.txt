@@ -1,0 +1,12 @@
+trainer_find_library(xxhash xxhash.h xxhash)
+trainer_find_library(crc32c crc32c/crc32c.h crc32c)
+
+trainer_add_library(trainer_sdk io checkpoint system)
+trainer_publish_headers(trainer_sdk sdk)
+target_link_libraries(trainer_sdk PUBLIC trainer_api Threads::Threads
+                                  PRIVATE xxhash crc32c nlohmann_json::nlohmann_json)
+add_library(Trainer::sdk ALIAS trainer_sdk)
+
+trainer_add_library(trainer_tensor_sdk ops layers precision)
+target_link_libraries(trainer_tensor_sdk PUBLIC trainer_sdk trainer_tensor_api)
+add_library(Trainer::tensor_sdk ALIAS trainer_tensor_sdk)

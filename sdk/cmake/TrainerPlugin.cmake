@@ -1,0 +1,36 @@
+# Rises when the SDK gains something. A host loads plugins of its own level and of all before it.
+set(TRAINER_SDK_LEVEL 1)
+
+# trainer_add_plugin(<name> COMPONENTS <kind>:<name>... SOURCES <file>...
+#                    [LIBTORCH] [LIBRARIES <target>...] [DIRECTORY <folder>])
+#
+# Builds <name>.so as the target plugin_<name>, with the stamp that the host reads before loading.
+# Without LIBTORCH the plugin links only the parts of the SDK that need none, and survives an
+# upgrade of LibTorch. LIBRARIES come first in the search for symbols.
+function(trainer_add_plugin name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "LIBTORCH" "DIRECTORY" "COMPONENTS;SOURCES;LIBRARIES")
+  set(target plugin_${name})
+  list(JOIN arg_COMPONENTS " " stamp_components)
+  set(stamp_libtorch "")
+  set(sdk Trainer::sdk)
+  if(arg_LIBTORCH)
+    set(stamp_libtorch "${Torch_VERSION}")
+    set(sdk Trainer::tensor_sdk)
+  endif()
+  if(NOT arg_DIRECTORY)
+    set(arg_DIRECTORY "${TRAINER_PLUGIN_DIRECTORY}")
+  endif()
+
+  set(stamp "${CMAKE_CURRENT_BINARY_DIR}/${name}_stamp.cpp")
+  configure_file("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/stamp.cpp.in" "${stamp}" @ONLY)
+  add_library(${target} MODULE ${arg_SOURCES} "${stamp}")
+  target_link_libraries(${target} PRIVATE ${arg_LIBRARIES} ${sdk})
+  # Tensor deleters, autograd nodes and exceptions point into a plugin, so it is never unloaded.
+  target_link_options(${target} PRIVATE LINKER:--no-undefined LINKER:-z,nodelete)
+  set_target_properties(${target} PROPERTIES
+    PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY "${arg_DIRECTORY}"
+    CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  if(arg_DIRECTORY STREQUAL TRAINER_PLUGIN_DIRECTORY)
+    set_property(GLOBAL APPEND PROPERTY TRAINER_PLUGINS ${target})
+  endif()
+endfunction()

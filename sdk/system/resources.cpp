@@ -1,0 +1,1 @@
+#include <trainer/sdk/system/resources.h>

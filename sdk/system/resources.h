@@ -1,0 +1,18 @@
+// What this process may use of the machine, which in a container is less than the machine has.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+
+#include <trainer/api/export.h>
+
+namespace trainer::sdk {
+
+/// The physical cores that affinity allows, capped by the container's quota; at least 1.
+/// `root` is where /proc and /sys are found.
+TRAINER_API int usable_cores(const std::filesystem::path& root = "/");
+
+/// The memory that could still be taken without swapping or passing the container's limit.
+TRAINER_API size_t available_memory(const std::filesystem::path& root = "/");
+
+}  // namespace trainer::sdk

@@ -1,0 +1,29 @@
+find_package(doctest REQUIRED)
+
+add_subdirectory(support)
+
+# trainer_add_test(<name> [LIBRARIES <target>...] [PLUGINS <name>...] [SOURCES <file>...])
+#
+# Builds the current folder's sources (or SOURCES) as test_<name>, which `./dev test <name>` runs.
+function(trainer_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LIBRARIES;PLUGINS;SOURCES")
+  if(NOT arg_SOURCES)
+    trainer_sources(arg_SOURCES .)
+  endif()
+  add_executable(test_${name} ${arg_SOURCES})
+  target_link_libraries(test_${name} PRIVATE test_support ${arg_LIBRARIES})
+  target_compile_options(test_${name} PRIVATE -O0) # Compiling them takes longer than running them.
+  set_target_properties(test_${name} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
+  foreach(plugin IN LISTS arg_PLUGINS)
+    add_dependencies(test_${name} plugin_${plugin})
+  endforeach()
+  add_test(NAME ${name} COMMAND test_${name})
+endfunction()
+
+foreach(folder core sdk end_to_end interop)
+  if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt")
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+trainer_add_subdirectories(plugins)
