@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <trainer/api/export.h>
+
+namespace trainer::sdk {
+
+/// CRC-32C. To go on from earlier bytes, pass their checksum as `so_far`.
+TRAINER_API uint32_t crc32c(std::span<const std::byte> bytes, uint32_t so_far = 0);
+TRAINER_API uint32_t crc32c(std::string_view bytes, uint32_t so_far = 0);
+
+/// The 128-bit XXH3 of a stream of bytes. It detects accidents, not forgery.
+class TRAINER_API Hasher {
+ public:
+  Hasher();
+  Hasher(const Hasher&) = delete;
+  Hasher& operator=(const Hasher&) = delete;
+  ~Hasher();
+
+  Hasher& update(std::span<const std::byte> bytes);
+  Hasher& update(std::string_view text);
+
+  /// 32 digits, as `xxhsum -H2` prints them. More bytes may follow.
+  std::string hex_digest() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace trainer::sdk

@@ -1,0 +1,288 @@
+#include <trainer/sdk/io/file.h>
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <format>
+#include <utility>
+
+namespace trainer::sdk {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string_view remedy_for(std::error_code code) {
+  switch (code.value()) {
+    case ENOSPC:
+    case EDQUOT:
+      return "free some space there, or choose another disk";
+    case EFBIG:
+      return "raise the limit on file size (ulimit -f), or choose another disk";
+    case EACCES:
+    case EPERM:
+      return "check its permissions, or choose another path";
+    case EROFS:
+      return "choose a path on a writable disk";
+    case EMFILE:
+    case ENFILE:
+      return "raise the limit on open files (ulimit -n)";
+    case EIO:
+    case ESTALE:
+      return "check the disk or the mount";
+    default:
+      return "check the path";
+  }
+}
+
+/// Repeats a system call that a signal interrupted.
+template <class Call>
+auto uninterrupted(Call call) {
+  auto result = call();
+  while (result < 0 && errno == EINTR) {
+    result = call();
+  }
+  return result;
+}
+
+fs::path parent_of(const fs::path& path) {
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
+
+}  // namespace
+
+FileError::FileError(std::string_view action, const fs::path& path, std::error_code code)
+    : FileError(std::format("cannot {} {}: {}; {}", action, path.string(), code.message(),
+                            remedy_for(code)),
+                code) {}
+
+std::error_code last_system_error() {
+  return {errno, std::generic_category()};
+}
+
+File::File(fs::path path, int flags, std::string_view action)
+    : path_(std::move(path)),
+      // O_NONBLOCK means nothing to a regular file, and keeps a pipe from blocking the open.
+      descriptor_(uninterrupted(
+          [&] { return ::open(path_.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666); })) {
+  if (descriptor_ < 0) {
+    throw FileError(action, path_, last_system_error());
+  }
+  struct stat status{};
+  if (::fstat(descriptor_, &status) == 0 && !S_ISREG(status.st_mode)) {
+    ::close(descriptor_);
+    throw FileError(
+        std::format("cannot {} {}: it is {}; name a regular file", action, path_.string(),
+                    S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device"),
+        {});
+  }
+}
+
+File File::open(const fs::path& path) {
+  return {path, O_RDONLY, "read"};
+}
+
+File File::create(const fs::path& path) {
+  return {path, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND, "create"};
+}
+
+File File::open_to_append(const fs::path& path) {
+  return {path, O_RDWR | O_CREAT | O_APPEND, "write"};
+}
+
+File::File(File&& other) noexcept
+    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+File& File::operator=(File&& other) noexcept {
+  std::swap(path_, other.path_);
+  std::swap(descriptor_, other.descriptor_);
+  return *this;
+}
+
+File::~File() {
+  if (descriptor_ >= 0) {
+    ::close(descriptor_);
+  }
+}
+
+uint64_t File::size() const {
+  struct stat status{};
+  if (::fstat(descriptor_, &status) != 0) {
+    throw FileError("examine", path_, last_system_error());
+  }
+  return static_cast<uint64_t>(status.st_size);
+}
+
+void File::read_at(uint64_t offset, std::span<std::byte> destination) const {
+  while (!destination.empty()) {
+    const ssize_t count = uninterrupted([&] {
+      return ::pread(descriptor_, destination.data(), destination.size(),
+                     static_cast<off_t>(offset));
+    });
+    if (count < 0) {
+      throw FileError("read", path_, last_system_error());
+    }
+    if (count == 0) {
+      throw FileError(std::format("{} is cut short: it has {} bytes where {} are needed",
+                                  path_.string(), size(), offset + destination.size()),
+                      {});
+    }
+    offset += static_cast<uint64_t>(count);
+    destination = destination.subspan(static_cast<size_t>(count));
+  }
+}
+
+std::string File::read_at(uint64_t offset, size_t length) const {
+  std::string bytes(length, '\0');
+  read_at(offset, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
+}
+
+void File::append(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count =
+        uninterrupted([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
+    if (count < 0) {
+      throw FileError("write", path_, last_system_error());
+    }
+    bytes = bytes.subspan(static_cast<size_t>(count));
+  }
+}
+
+void File::truncate(uint64_t size) {
+  if (uninterrupted([&] { return ::ftruncate(descriptor_, static_cast<off_t>(size)); }) != 0) {
+    throw FileError("truncate", path_, last_system_error());
+  }
+}
+
+void File::begin_sync() {
+  // Only a hint: `sync` reports whatever goes wrong.
+  ::sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE);
+}
+
+void File::sync() {
+  if (uninterrupted([&] { return ::fsync(descriptor_); }) != 0) {
+    throw FileError("sync", path_, last_system_error());
+  }
+}
+
+MappedFile::MappedFile(const fs::path& path) {
+  const File file = File::open(path);
+  size_ = file.size();
+  if (size_ == 0) {
+    return;
+  }
+  address_ = ::mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
+  if (address_ == MAP_FAILED) {
+    throw FileError("map", path, last_system_error());
+  }
+}
+
+MappedFile::MappedFile(MappedFile&& other) noexcept
+    : address_(std::exchange(other.address_, nullptr)), size_(std::exchange(other.size_, 0)) {}
+
+MappedFile& MappedFile::operator=(MappedFile&& other) noexcept {
+  std::swap(address_, other.address_);
+  std::swap(size_, other.size_);
+  return *this;
+}
+
+MappedFile::~MappedFile() {
+  if (address_ != nullptr) {
+    ::munmap(address_, size_);
+  }
+}
+
+std::string read_file(const fs::path& path, size_t size_limit) {
+  const File file = File::open(path);
+  // Files under /proc and /sys report a false size, so only reading finds the end.
+  std::string bytes;
+  std::array<char, 16384> block{};
+  const uint64_t reported = file.size();
+  while (reported <= size_limit && bytes.size() <= size_limit) {
+    const ssize_t count =
+        uninterrupted([&] { return ::read(file.descriptor(), block.data(), block.size()); });
+    if (count < 0) {
+      throw FileError("read", path, last_system_error());
+    }
+    if (count == 0) {
+      return bytes;
+    }
+    bytes.reserve(reported);
+    bytes.append(block.data(), static_cast<size_t>(count));
+  }
+  throw FileError(std::format("{} is larger than the limit of {} bytes; check that it is the right "
+                              "file",
+                              path.string(), size_limit),
+                  {});
+}
+
+void write_file(const fs::path& path, std::string_view bytes) {
+  File file = File::create(path);
+  file.append(bytes);
+  file.sync();
+}
+
+void write_file_atomically(const fs::path& path, std::string_view bytes) {
+  // The name is fixed, so what a crash leaves behind is taken over by the next write.
+  const fs::path aside = parent_of(path) / ("." + path.filename().string() + ".unfinished");
+  try {
+    write_file(aside, bytes);
+    rename_durably(aside, path);
+  } catch (const FileError&) {
+    ::unlink(aside.c_str());
+    throw;
+  }
+}
+
+void sync_folder(const fs::path& folder) {
+  const int descriptor =
+      uninterrupted([&] { return ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); });
+  if (descriptor < 0) {
+    throw FileError("sync", folder, last_system_error());
+  }
+  const int result = uninterrupted([&] { return ::fsync(descriptor); });
+  const std::error_code code = last_system_error();
+  ::close(descriptor);
+  // Some network file systems cannot sync a folder, and need not.
+  if (result != 0 && code != std::errc::invalid_argument && code != std::errc::not_supported) {
+    throw FileError("sync", folder, code);
+  }
+}
+
+void create_folders(const fs::path& folder) {
+  std::error_code code;
+  if (fs::is_directory(folder, code)) {
+    return;
+  }
+  const fs::path parent = parent_of(folder);
+  if (!fs::exists(parent, code) && parent != folder) {
+    create_folders(parent);
+  }
+  fs::create_directory(folder, code);
+  if (code) {
+    throw FileError("create the folder", folder, code);
+  }
+  sync_folder(parent);
+}
+
+void rename_durably(const fs::path& from, const fs::path& to) {
+  if (::rename(from.c_str(), to.c_str()) != 0) {
+    const std::error_code code = last_system_error();
+    throw FileError(std::format("rename {} to", from.string()), to, code);
+  }
+  sync_folder(parent_of(to));
+}
+
+void remove_tree(const fs::path& path) {
+  std::error_code code;
+  fs::remove_all(path, code);
+  if (code) {
+    throw FileError("remove", path, code);
+  }
+}
+
+}  // namespace trainer::sdk

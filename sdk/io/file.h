@@ -1,0 +1,114 @@
+// Files, with errors that name the path, the cause and the remedy.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+#include <trainer/api/error.h>
+#include <trainer/api/export.h>
+
+namespace trainer::sdk {
+
+/// What every function here throws. Only the caller knows whether it amounts to a Refusal or
+/// Damage.
+class TRAINER_API FileError : public Error {
+ public:
+  FileError(const std::string& message, std::error_code code) : Error(message), code_(code) {}
+  /// "cannot `action` `path`: cause; remedy"
+  FileError(std::string_view action, const std::filesystem::path& path, std::error_code code);
+
+  /// Zero if the system did its part and the file is at fault: too short, too long, not a file.
+  std::error_code code() const { return code_; }
+
+ private:
+  std::error_code code_;
+};
+
+/// The `errno` of the system call that has just failed.
+TRAINER_API std::error_code last_system_error();
+
+inline std::span<const std::byte> bytes_of(std::string_view text) {
+  return std::as_bytes(std::span(text));
+}
+
+/// An open regular file.
+class TRAINER_API File {
+ public:
+  /// For reading. A pipe or a device is refused rather than waited for.
+  static File open(const std::filesystem::path& path);
+  /// For writing, emptied if it exists.
+  static File create(const std::filesystem::path& path);
+  /// For reading, and for writing at its end; created if it is missing.
+  static File open_to_append(const std::filesystem::path& path);
+
+  File(File&& other) noexcept;
+  File& operator=(File&& other) noexcept;
+  ~File();
+
+  const std::filesystem::path& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
+  uint64_t size() const;
+
+  /// Fills all of `destination` or throws. Several threads may read at once.
+  void read_at(uint64_t offset, std::span<std::byte> destination) const;
+  std::string read_at(uint64_t offset, size_t length) const;
+
+  void append(std::span<const std::byte> bytes);
+  void append(std::string_view text) { append(bytes_of(text)); }
+  void truncate(uint64_t size);
+  /// Sets the disk to work on what was appended, without waiting, which shortens a later `sync`.
+  void begin_sync();
+  /// Returns once the contents would survive a power cut. A new name also needs `sync_folder`.
+  void sync();
+
+ private:
+  File(std::filesystem::path path, int flags, std::string_view action);
+
+  std::filesystem::path path_;
+  int descriptor_ = -1;
+};
+
+/// A whole file in memory, read-only and paged in on demand.
+class TRAINER_API MappedFile {
+ public:
+  explicit MappedFile(const std::filesystem::path& path);
+  MappedFile(MappedFile&& other) noexcept;
+  MappedFile& operator=(MappedFile&& other) noexcept;
+  ~MappedFile();
+
+  size_t size() const { return size_; }
+  std::span<const std::byte> bytes() const { return {static_cast<std::byte*>(address_), size_}; }
+  std::string_view text() const { return {static_cast<char*>(address_), size_}; }
+
+ private:
+  void* address_ = nullptr;
+  size_t size_ = 0;
+};
+
+/// Throws if the file has more than `size_limit` bytes.
+TRAINER_API std::string read_file(const std::filesystem::path& path, size_t size_limit);
+
+/// Writes and syncs a file in place, for a folder that is later committed as a whole.
+TRAINER_API void write_file(const std::filesystem::path& path, std::string_view bytes);
+
+/// After a crash or a power cut at any moment, the file holds its old contents or `bytes`.
+TRAINER_API void write_file_atomically(const std::filesystem::path& path, std::string_view bytes);
+
+/// Makes the names in a folder survive a power cut.
+TRAINER_API void sync_folder(const std::filesystem::path& folder);
+
+/// Creates the folder and those on the way to it, durably.
+TRAINER_API void create_folders(const std::filesystem::path& folder);
+
+/// Renames a file or folder within its parent, and syncs the parent.
+TRAINER_API void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to);
+
+/// Removes a file, or a folder with all in it, if it exists. Links are not followed.
+TRAINER_API void remove_tree(const std::filesystem::path& path);
+
+}  // namespace trainer::sdk

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include <trainer/api/export.h>
+#include <trainer/sdk/io/file.h>
+
+namespace trainer::sdk {
+
+/// Keeps a second process out of a folder. The system releases the lock when its holder dies, so
+/// none is ever stale.
+class TRAINER_API FolderLock {
+ public:
+  /// Creates the folder if need be, and locks `.<purpose>.lock` in it; one folder can thus serve
+  /// several purposes. Throws a Refusal that names the holder, or says why it cannot be written.
+  explicit FolderLock(const std::filesystem::path& folder, std::string_view purpose = "run");
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  /// Removes the lock file, and the folders that it created if they are still empty.
+  ~FolderLock();
+
+ private:
+  void acquire(const std::filesystem::path& path, std::string_view purpose);
+  void release() noexcept;
+
+  std::optional<File> file_;
+  /// Innermost first.
+  std::vector<std::filesystem::path> created_;
+};
+
+}  // namespace trainer::sdk
