@@ -1,1 +1,2 @@
-
+add_subdirectory(loader)
+add_subdirectory(config)

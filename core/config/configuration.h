@@ -36,7 +36,8 @@ struct OptionChange {
 
 class Configuration {
  public:
-  /// Loads the plugins that the settings choose. Throws a Refusal for an unknown key or a bad value.
+  /// Loads the plugins that the settings choose. Throws a Refusal for an unknown key or a bad
+  /// value.
   Configuration(const Settings& settings, Catalog& catalog);
   Configuration(const Configuration&) = delete;
   Configuration& operator=(const Configuration&) = delete;

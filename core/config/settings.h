@@ -13,6 +13,7 @@ namespace trainer {
 struct Setting {
   /// "optimizer.lr". Entries of an array of tables go by index or name: "transform.0.rank".
   std::string key;
+  /// Empty for a table with nothing in it.
   Value value;
   /// An override's text as typed, for an option that wants a string where TOML read a number.
   std::string text;

@@ -1,0 +1,198 @@
+#include "config/settings.h"
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <format>
+#include <fstream>
+#include <optional>
+#include <system_error>
+#include <utility>
+
+#include <toml++/toml.h>
+
+#include <trainer/api/error.h>
+#include <trainer/sdk/io/text.h>
+
+namespace trainer {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t largest_text = 16U << 20U;
+constexpr int deepest_nesting = 16;
+
+/// The offset just past the string or comment that opens at `start`.
+size_t skip_literal(std::string_view text, size_t start) {
+  const char opening = text[start];
+  if (opening == '#') {
+    return std::min(text.find('\n', start), text.size());
+  }
+  const std::string triple(3, opening);
+  const bool multiline = text.substr(start).starts_with(triple);
+  const std::string closing = multiline ? triple : std::string(1, opening);
+  size_t at = start + closing.size();
+  while (at < text.size() && !text.substr(at).starts_with(closing)) {
+    at += opening == '"' && text[at] == '\\' ? 2 : 1;
+  }
+  // A multi-line string may end in quotes of its own.
+  return std::min(multiline ? text.find_first_not_of(opening, at) : at + 1, text.size());
+}
+
+/// toml++ recurses once for each part of a dotted key and sets no limit on them.
+std::optional<size_t> find_deep_nesting(std::string_view text) {
+  int brackets = 0;
+  int dots = 0;
+  for (size_t at = 0; at < text.size();) {
+    const char letter = text[at];
+    brackets += letter == '[' || letter == '{' ? 1 : 0;
+    brackets -= letter == ']' || letter == '}' ? 1 : 0;
+    dots += letter == '.' ? 1 : 0;
+    dots = letter == '=' || letter == ',' || letter == '\n' ? 0 : dots;
+    if (brackets > deepest_nesting || dots >= deepest_nesting) {
+      return at;
+    }
+    at = letter == '"' || letter == '\'' || letter == '#' ? skip_literal(text, at) : at + 1;
+  }
+  return std::nullopt;
+}
+
+std::string_view line_of(std::string_view text, size_t number) {
+  constexpr size_t longest_shown = 200;
+  for (; number > 1 && text.find('\n') != std::string_view::npos; --number) {
+    text.remove_prefix(text.find('\n') + 1);
+  }
+  return text.substr(0, std::min(text.find('\n'), longest_shown));
+}
+
+toml::table parse_table(std::string_view text, const std::string& source) {
+  if (const std::optional<size_t> at = sdk::find_invalid_utf8(text)) {
+    throw Refusal(std::format("{}:{}: this line is not in UTF-8; save the file in that encoding",
+                              source, sdk::line_at(text, *at)));
+  }
+  if (const std::optional<size_t> at = find_deep_nesting(text)) {
+    throw Refusal(std::format("{}:{}: keys and lists may nest at most {} deep", source,
+                              sdk::line_at(text, *at), deepest_nesting));
+  }
+  try {
+    return toml::parse(text);
+  } catch (const toml::parse_error& error) {
+    const toml::source_position where = error.source().begin;
+    throw Refusal(std::format("{}:{}:{}: not valid TOML. {}\n  {}", source, where.line,
+                              where.column, error.description(), line_of(text, where.line)));
+  }
+}
+
+/// Nothing for a date, a time or a table, which no option takes.
+std::optional<Value> to_value(const toml::node& node) {
+  if (const auto* boolean = node.as_boolean()) {
+    return boolean->get();
+  }
+  if (const auto* integer = node.as_integer()) {
+    return integer->get();
+  }
+  if (const auto* real = node.as_floating_point()) {
+    return real->get();
+  }
+  if (const auto* string = node.as_string()) {
+    return string->get();
+  }
+  if (!node.is_array()) {
+    return std::nullopt;
+  }
+  Value::List items;
+  for (const toml::node& element : *node.as_array()) {
+    std::optional<Value> item = to_value(element);
+    if (!item) {
+      return std::nullopt;
+    }
+    items.push_back(std::move(*item));
+  }
+  return Value(std::move(items));
+}
+
+using Leaves = std::vector<std::pair<std::string, const toml::node*>>;
+
+/// An empty table is a leaf too, so that its name gets checked.
+void collect_leaves(const std::string& key, const toml::node& node, Leaves& leaves) {
+  if (const toml::table* table = node.as_table(); table != nullptr && !table->empty()) {
+    for (const auto& [name, child] : *table) {
+      collect_leaves(std::format("{}.{}", key, name.str()), child, leaves);
+    }
+  } else if (node.is_array_of_tables()) {
+    size_t index = 0;
+    for (const toml::node& entry : *node.as_array()) {
+      collect_leaves(std::format("{}.{}", key, index++), entry, leaves);
+    }
+  } else {
+    leaves.emplace_back(key, &node);
+  }
+}
+
+}  // namespace
+
+Settings read_settings(const fs::path& file) {
+  // Read as a stream, so that a pipe serves too; one block past the limit is enough to refuse.
+  std::ifstream stream(file, std::ios::binary);
+  std::string bytes;
+  std::array<char, 65536> block{};
+  while (stream && bytes.size() <= largest_text) {
+    stream.read(block.data(), block.size());
+    bytes.append(block.data(), static_cast<size_t>(stream.gcount()));
+  }
+  if (!stream && !stream.eof()) {
+    const std::string reason = std::generic_category().message(errno);
+    throw Refusal(std::format("cannot read the configuration {}: {}", file.string(), reason));
+  }
+  return parse_settings(bytes, file.string(), fs::absolute(file).parent_path());
+}
+
+Settings parse_settings(std::string_view toml, const std::string& source_name,
+                        const fs::path& base) {
+  if (toml.size() > largest_text) {
+    throw Refusal(std::format("{} is too large for a configuration, which may have {} MiB",
+                              source_name, largest_text >> 20U));
+  }
+  const std::optional<std::string> normalized = sdk::normalize_text(toml, source_name);
+  const toml::table root = parse_table(normalized ? *normalized : toml, source_name);
+  Leaves leaves;
+  for (const auto& [name, node] : root) {
+    collect_leaves(std::string(name.str()), node, leaves);
+  }
+  std::ranges::stable_sort(leaves, {},
+                           [](const auto& leaf) { return leaf.second->source().begin.line; });
+
+  Settings settings;
+  for (const auto& [key, node] : leaves) {
+    std::string origin = std::format("{}:{}", source_name, node->source().begin.line);
+    std::optional<Value> value = node->is_table() ? Value() : to_value(*node);
+    if (!value) {
+      throw Refusal(std::format(
+          "{} ({}): no option takes a date, a time, or a list of both tables and values; put text "
+          "in quotes",
+          key, origin));
+    }
+    settings.push_back(
+        {.key = key, .value = std::move(*value), .origin = std::move(origin), .base = base});
+  }
+  return settings;
+}
+
+Setting parse_override(std::string key, std::string text) {
+  const std::string origin = "the command line";
+  std::optional<Value> value;
+  try {
+    const toml::table table = parse_table("value = " + text, origin);
+    if (table.size() == 1) {
+      value = to_value(*table.get("value"));
+    }
+  } catch (const Refusal&) {
+    value = std::nullopt;  // Not TOML, so a bare string.
+  }
+  Setting setting{.key = std::move(key), .value = value.value_or(text), .origin = origin};
+  setting.text = std::move(text);
+  setting.base = fs::current_path();
+  return setting;
+}
+
+}  // namespace trainer
