@@ -1,1 +1,27 @@
+set(TRAINER_TORCH_PYTHON python3 CACHE STRING "A Python with pytest and PyTorch")
+set(TRAINER_ORBAX_PYTHON python3 CACHE STRING "A Python with Orbax")
 
+add_library(test_support STATIC main.cpp testing.cpp)
+target_include_directories(test_support PUBLIC .)
+target_compile_options(test_support PRIVATE -O0)
+target_compile_definitions(test_support
+  PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS
+  PRIVATE TRAINER_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures"
+          TRAINER_PLUGIN_DIRECTORY="${TRAINER_PLUGIN_DIRECTORY}")
+target_link_libraries(test_support PUBLIC Trainer::sdk trainer_loader trainer_config doctest::doctest)
+
+# trainer_add_pytest(<name> [DEPENDS <target>...])
+#
+# Runs pytest on the current folder as the test <name>. The target test_<name> builds what it needs.
+function(trainer_add_pytest name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "DEPENDS")
+  add_custom_target(test_${name})
+  if(arg_DEPENDS)
+    add_dependencies(test_${name} ${arg_DEPENDS})
+  endif()
+  add_test(NAME ${name}
+           COMMAND "${TRAINER_TORCH_PYTHON}" -m pytest -q -rfEs -p no:cacheprovider .
+           WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
+  set_property(TEST ${name} PROPERTY ENVIRONMENT
+    "TRAINER_BUILD=${PROJECT_BINARY_DIR}" "TRAINER_ORBAX_PYTHON=${TRAINER_ORBAX_PYTHON}")
+endfunction()

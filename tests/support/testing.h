@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -39,6 +40,12 @@ class ScratchFolder {
  private:
   std::filesystem::path path_;
 };
+
+/// The message of the Refusal that `action` throws. The test fails if it throws none.
+std::string refusal_of(const std::function<void()>& action);
+
+/// Where the build puts the product's plugins.
+std::filesystem::path plugin_folder();
 
 std::unique_ptr<Component> create_component(Kind kind, std::string_view name, std::string_view toml,
                                             Options& options);
