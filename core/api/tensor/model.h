@@ -32,7 +32,9 @@ struct Block {
   std::vector<Site*> sites;
   /// Keep only the inputs, and run `forward` again for the backward pass.
   bool recompute = false;
-  /// About how much the backward pass needs kept for each token; it guides the micro-batch size.
+  /// Estimates that guide the micro-batch size: what the block takes, and what its backward pass
+  /// needs kept, in fp32.
+  size_t input_bytes_per_token = 0;
   size_t activation_bytes_per_token = 0;
 };
 

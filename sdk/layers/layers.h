@@ -1,0 +1,97 @@
+// The parts of a model. Each declares its parameters and sites when it is built, runs through the
+// backend's ops, and falls back to plain ATen where a transform has hooked a site.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <trainer/api/export.h>
+#include <trainer/api/tensor/model.h>
+#include <trainer/sdk/ops/ops.h>
+
+namespace trainer::sdk {
+
+/// Fills with one value.
+TRAINER_API Initializer constant(float value);
+/// Draws from a normal distribution with mean 0.
+TRAINER_API Initializer normal(double deviation);
+
+/// One or more projections of the same input, computed by one product and laid side by side.
+class TRAINER_API LinearLayer {
+ public:
+  struct Projection {
+    std::string name;
+    int64_t outputs = 0;
+  };
+  struct Spec {
+    std::vector<Projection> projections;
+    int64_t inputs = 0;
+    Role role = Role::attention;
+    bool bias = false;
+    Initializer initializer;
+    /// 0 lets tensor parallelism cut the outputs, 1 the inputs.
+    int64_t split_axis = 0;
+  };
+
+  LinearLayer(ModelGraph& graph, Block& block, const Spec& spec);
+  /// Over a weight that is declared elsewhere.
+  LinearLayer(ModelGraph& graph, Block& block, std::string name, Parameter& tied_weight);
+
+  at::Tensor operator()(const at::Tensor& input, const Pass& pass, Remake remake_input = {}) const;
+
+  /// Takes the outputs as logits: gives the summed loss, and when evaluating reports `accuracy`.
+  at::Tensor cross_entropy(const at::Tensor& input, const Pass& pass) const;
+
+ private:
+  bool runs_fused() const;
+
+  std::vector<Site*> sites_;
+  Parameter* weight_ = nullptr;
+  Parameter* bias_ = nullptr;
+};
+
+/// Looks up tokens, and learned positions if there are any, and adds the two.
+class TRAINER_API EmbeddingLayer {
+ public:
+  struct Table {
+    std::string name;
+    int64_t rows = 0;
+  };
+
+  EmbeddingLayer(ModelGraph& graph, Block& block, const Table& tokens,
+                 const std::optional<Table>& positions, int64_t width,
+                 const Initializer& initializer);
+
+  at::Tensor operator()(const Pass& pass) const;
+
+  Parameter& token_table() const { return tokens_->weight(); }
+
+ private:
+  Site* tokens_ = nullptr;
+  Site* positions_ = nullptr;
+};
+
+class TRAINER_API NormLayer {
+ public:
+  struct Spec {
+    NormKind kind = NormKind::layer;
+    int64_t width = 0;
+    bool bias = false;
+    double eps = 0;
+  };
+
+  NormLayer(ModelGraph& graph, Block& block, const std::string& name, const Spec& spec);
+
+  /// See AddNorm.
+  AddNorm::Result operator()(const at::Tensor& residual, const at::Tensor& branch,
+                             const DropoutMask& branch_dropout, const Pass& pass) const;
+
+ private:
+  Spec spec_;
+  Parameter* weight_ = nullptr;
+  Parameter* bias_ = nullptr;
+};
+
+}  // namespace trainer::sdk

@@ -1,0 +1,191 @@
+// The references: the plainest ATen that states each op. Whatever is not a linear layer's product
+// is computed in fp32 and rounded once.
+#include <trainer/sdk/ops/ops.h>
+
+#include <cmath>
+#include <limits>
+#include <stdexcept>
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/embedding.h>
+#include <ATen/ops/gelu.h>
+#include <ATen/ops/layer_norm.h>
+#include <ATen/ops/linear.h>
+#include <ATen/ops/pow.h>
+#include <ATen/ops/silu.h>
+#include <ATen/ops/stack.h>
+
+#include <trainer/api/random.h>
+#include <trainer/sdk/ops/dropout_bits.h>
+
+namespace trainer::sdk {
+namespace {
+
+constexpr int64_t low_word = 0xffffffff;
+
+// dropout_mix on int64 tensors that hold 32-bit words.
+at::Tensor mix_words(at::Tensor bits) {
+  bits = ((bits ^ bits.bitwise_right_shift(16)) * int64_t{dropout_factor_1}) & low_word;
+  bits = ((bits ^ bits.bitwise_right_shift(15)) * int64_t{dropout_factor_2}) & low_word;
+  return bits ^ bits.bitwise_right_shift(15);
+}
+
+at::Tensor value_as(Parameter* parameter, at::ScalarType dtype) {
+  return parameter == nullptr ? at::Tensor() : parameter->value().to(dtype);
+}
+
+at::Tensor activate(const at::Tensor& input, ActivationKind kind) {
+  switch (kind) {
+    case ActivationKind::gelu:
+      return at::gelu(input);
+    case ActivationKind::gelu_tanh:
+      return at::gelu(input, "tanh");
+    case ActivationKind::relu:
+      return input.relu();
+    case ActivationKind::silu:
+      return at::silu(input);
+  }
+  throw std::invalid_argument("activation: unknown kind");
+}
+
+// `heads` is [B, heads, T, head_dim] and `rotation` [B, 1, T, head_dim].
+at::Tensor rotate(const at::Tensor& heads, const at::Tensor& rotation) {
+  const auto halves = heads.chunk(2, -1);
+  const auto cos_sin = rotation.chunk(2, -1);
+  return at::cat({halves[0] * cos_sin[0] - halves[1] * cos_sin[1],
+                  halves[1] * cos_sin[0] + halves[0] * cos_sin[1]},
+                 -1);
+}
+
+}  // namespace
+
+DropoutMask DropoutMask::at_site(std::string_view site, double probability, const Pass& pass) {
+  if (pass.mode != Mode::train || probability == 0) {
+    return {};
+  }
+  return {probability, pass.batch->row_keys, random::derive(0, site)};
+}
+
+at::Tensor DropoutMask::apply(const at::Tensor& values) const {
+  if (!active()) {
+    return values;
+  }
+  const at::Tensor keys = (row_keys ^ static_cast<int64_t>(site_key)).unsqueeze(1);
+  const at::Tensor index = at::arange(values.numel() / values.size(0), row_keys.options());
+  const at::Tensor bits =
+      mix_words(mix_words((index ^ keys) & low_word) ^ (keys.bitwise_right_shift(32) & low_word));
+  const at::Tensor kept = bits.ge(int64_t{dropout_threshold(probability)}).view(values.sizes());
+  return (values.to(at::kFloat) * kept * (1 / (1 - probability))).to(values.scalar_type());
+}
+
+Dropout::Result Dropout::reference() const {
+  return mask.apply(input);
+}
+
+Embedding::Result Embedding::reference() const {
+  const at::Tensor rows = at::embedding(table->value(), tokens);
+  return position_table == nullptr ? rows
+                                   : rows + at::embedding(position_table->value(), positions);
+}
+
+AddNorm::Result AddNorm::reference() const {
+  const at::Tensor sum =
+      branch.defined() ? residual + branch_dropout.apply(branch.to(at::kFloat)) : residual;
+  at::Tensor normed = kind == NormKind::layer ? at::layer_norm(sum, sum.size(-1), {}, {}, eps)
+                                              : sum * (sum.square().mean(-1, true) + eps).rsqrt();
+  normed = normed * weight->value();
+  if (bias != nullptr) {
+    normed = normed + bias->value();
+  }
+  return {sum, normed.to(dtype)};
+}
+
+Linear::Result Linear::reference() const {
+  const at::ScalarType dtype = input.scalar_type();
+  return at::linear(input, value_as(weight, dtype), value_as(bias, dtype));
+}
+
+Activation::Result Activation::reference() const {
+  const at::Tensor wide = input.to(at::kFloat);
+  if (!gated) {
+    return activate(wide, kind).to(input.scalar_type());
+  }
+  const auto gate_value = wide.chunk(2, -1);
+  return (activate(gate_value[0], kind) * gate_value[1]).to(input.scalar_type());
+}
+
+Attention::Result Attention::reference() const {
+  const int64_t rows = qkv.size(0);
+  const int64_t tokens = qkv.size(1);
+  const auto parts = qkv.to(at::kFloat)
+                         .view({rows, tokens, -1, head_dim})
+                         .transpose(1, 2)
+                         .split_with_sizes({heads, kv_heads, kv_heads}, 1);
+  at::Tensor queries = parts[0];
+  at::Tensor keys = parts[1];
+  if (rotary.defined()) {
+    const at::Tensor rotation = at::embedding(rotary, positions).unsqueeze(1);
+    queries = rotate(queries, rotation);
+    keys = rotate(keys, rotation);
+  }
+  keys = keys.repeat_interleave(heads / kv_heads, 1);
+  const at::Tensor values = parts[2].repeat_interleave(heads / kv_heads, 1);
+
+  const at::Tensor index = at::arange(tokens, qkv.options().dtype(at::kLong));
+  at::Tensor hidden = index.unsqueeze(0) > index.unsqueeze(1);
+  if (segments.defined()) {
+    hidden = (hidden | segments.unsqueeze(1).ne(segments.unsqueeze(2))).unsqueeze(1);
+  }
+  const at::Tensor scores =
+      queries.matmul(keys.transpose(2, 3)) / std::sqrt(static_cast<double>(head_dim));
+  const at::Tensor probabilities =
+      scores.masked_fill(hidden, -std::numeric_limits<double>::infinity()).softmax(-1);
+  return dropout.apply(probabilities)
+      .matmul(values)
+      .transpose(1, 2)
+      .contiguous()
+      .view({rows, tokens, -1})
+      .to(qkv.scalar_type());
+}
+
+LinearCrossEntropy::Result LinearCrossEntropy::reference() const {
+  return from_logits(Linear{.input = input, .weight = weight}.reference());
+}
+
+LinearCrossEntropy::Result LinearCrossEntropy::from_logits(const at::Tensor& logits) const {
+  const at::Tensor target_log_probabilities =
+      logits.log_softmax(-1, at::kFloat).gather(-1, targets.unsqueeze(-1)).squeeze(-1);
+  Result sums{.loss = -(target_log_probabilities * target_weights).sum()};
+  if (count_correct) {
+    sums.correct = (logits.argmax(-1).eq(targets) * target_weights).sum();
+  }
+  return sums;
+}
+
+SquaredNorm::Result SquaredNorm::reference() const {
+  std::vector<at::Tensor> sums;
+  sums.reserve(tensors.size());
+  for (const at::Tensor& tensor : tensors) {
+    sums.push_back(tensor.square().sum().to(at::kDouble));
+  }
+  return at::stack(sums).sum();
+}
+
+AdamWUpdate::Result AdamWUpdate::reference() const {
+  const at::Tensor updates = count.to(at::kDouble);
+  const at::Tensor step_size = (learning_rate / (1 - at::pow(beta1, updates))).to(at::kFloat);
+  const at::Tensor root_correction = (1 - at::pow(beta2, updates)).sqrt().to(at::kFloat);
+  for (const Entry& entry : entries) {
+    const at::Tensor gradient = entry.parameter->gradient() * gradient_multiplier;
+    entry.exp_avg.mul_(beta1).add_(gradient, 1 - beta1);
+    entry.exp_avg_sq.mul_(beta2).addcmul_(gradient, gradient, 1 - beta2);
+    entry.parameter->master()
+        .mul_(1 - learning_rate * entry.weight_decay)
+        .sub_(step_size * entry.exp_avg / (entry.exp_avg_sq.sqrt() / root_correction + eps));
+  }
+  return {};
+}
+
+}  // namespace trainer::sdk

@@ -1,0 +1,192 @@
+// The ops that models and optimizers are written against; run one with `OpTable::run`.
+//
+// Shapes use B rows, T tokens a row and C channels. Activations are contiguous and in the run's
+// precision, unless they are said to be fp32. An op adds the gradients of its parameters into their
+// handles, never waits for the device, and does not change its inputs.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+
+#include <trainer/api/export.h>
+#include <trainer/api/tensor/parameter.h>
+#include <trainer/api/tensor/pass.h>
+
+namespace trainer::sdk {
+
+/// Which elements are dropped: a pure function of the row's key, the site and the element.
+struct TRAINER_API DropoutMask {
+  double probability = 0;
+  at::Tensor row_keys;
+  uint64_t site_key = 0;
+
+  /// Inactive outside training.
+  static DropoutMask at_site(std::string_view site, double probability, const Pass& pass);
+
+  bool active() const { return probability > 0; }
+  /// In plain ATen; the first axis of `values` is the row.
+  at::Tensor apply(const at::Tensor& values) const;
+};
+
+struct TRAINER_API Dropout {
+  static constexpr std::string_view id = "dropout/1";
+  using Result = at::Tensor;
+
+  at::Tensor input;
+  DropoutMask mask;
+
+  Result reference() const;
+};
+
+/// fp32 [B, T, C]: the rows of `table` for `tokens`, plus those of `position_table` if it is given.
+struct TRAINER_API Embedding {
+  static constexpr std::string_view id = "embedding/1";
+  using Result = at::Tensor;
+
+  at::Tensor tokens;
+  Parameter* table = nullptr;
+  at::Tensor positions;
+  Parameter* position_table = nullptr;
+
+  Result reference() const;
+};
+
+enum class NormKind { layer, rms };
+
+/// Adds a branch to the fp32 residual stream, and normalises the sum.
+struct TRAINER_API AddNorm {
+  static constexpr std::string_view id = "add-norm/1";
+  struct Result {
+    at::Tensor residual;
+    at::Tensor normed;
+  };
+
+  at::Tensor residual;
+  /// May be undefined.
+  at::Tensor branch;
+  DropoutMask branch_dropout;
+  NormKind kind = NormKind::layer;
+  Parameter* weight = nullptr;
+  Parameter* bias = nullptr;
+  double eps = 0;
+  /// Of `normed`.
+  at::ScalarType dtype = at::kFloat;
+
+  Result reference() const;
+};
+
+/// Gives a tensor again, with the same bits, outside autograd.
+using Remake = std::function<at::Tensor()>;
+
+struct TRAINER_API Linear {
+  static constexpr std::string_view id = "linear/1";
+  using Result = at::Tensor;
+
+  at::Tensor input;
+  Parameter* weight = nullptr;
+  Parameter* bias = nullptr;
+  /// If set, the backward pass may call this instead of keeping `input`.
+  Remake remake_input;
+
+  Result reference() const;
+};
+
+enum class ActivationKind { gelu, gelu_tanh, relu, silu };
+
+/// f(x). Gated, the last axis holds a gate and then a value, and the result is f(gate) * value.
+struct TRAINER_API Activation {
+  static constexpr std::string_view id = "activation/1";
+  using Result = at::Tensor;
+
+  at::Tensor input;
+  ActivationKind kind = ActivationKind::gelu;
+  bool gated = false;
+
+  Result reference() const;
+};
+
+/// Causal attention with scores divided by sqrt(head_dim). Gives [B, T, heads * head_dim].
+struct TRAINER_API Attention {
+  static constexpr std::string_view id = "attention/1";
+  using Result = at::Tensor;
+
+  /// [B, T, (heads + 2 * kv_heads) * head_dim]: queries, keys, values.
+  at::Tensor qkv;
+  int64_t heads = 0;
+  /// Divides `heads`; neighbouring query heads share one.
+  int64_t kv_heads = 0;
+  int64_t head_dim = 0;
+  /// fp32 [positions, head_dim]: cosines, then sines, that rotate each pair (j, j + head_dim / 2)
+  /// of queries and keys. Undefined for none.
+  at::Tensor rotary;
+  at::Tensor positions;
+  /// If defined, a token sees only the run of equal ids that it is in.
+  at::Tensor segments;
+  /// Over the probabilities [B, heads, T, T].
+  DropoutMask dropout;
+
+  Result reference() const;
+};
+
+/// The head's product and the cross-entropy, as fp32 scalar sums over the weighted targets.
+struct TRAINER_API LinearCrossEntropy {
+  static constexpr std::string_view id = "linear-cross-entropy/1";
+  struct Result {
+    at::Tensor loss;
+    /// The targets whose logit is the first largest; undefined unless `count_correct`.
+    at::Tensor correct;
+  };
+
+  at::Tensor input;
+  Parameter* weight = nullptr;
+  at::Tensor targets;
+  at::Tensor target_weights;
+  /// In training, a promise of the gradient that `loss` will get. It lets a backend finish the
+  /// backward pass for each chunk of logits at once, and never hold them all.
+  at::Tensor loss_gradient;
+  bool count_correct = false;
+
+  Result reference() const;
+  /// The same sums from whole logits [B, T, vocabulary].
+  Result from_logits(const at::Tensor& logits) const;
+};
+
+/// The sum of the squares of fp32 tensors, as a float64 scalar.
+struct TRAINER_API SquaredNorm {
+  static constexpr std::string_view id = "squared-norm/1";
+  using Result = at::Tensor;
+
+  /// At least one.
+  std::vector<at::Tensor> tensors;
+
+  Result reference() const;
+};
+
+/// One AdamW update in PyTorch's and optax's form. The scalar tensors are those of `Update`.
+struct TRAINER_API AdamWUpdate {
+  static constexpr std::string_view id = "adamw-update/1";
+  using Result = std::monostate;
+  struct Entry {
+    Parameter* parameter = nullptr;
+    at::Tensor exp_avg;
+    at::Tensor exp_avg_sq;
+    double weight_decay = 0;
+  };
+
+  std::vector<Entry> entries;
+  double beta1 = 0;
+  double beta2 = 0;
+  double eps = 0;
+  at::Tensor learning_rate;
+  at::Tensor gradient_multiplier;
+  at::Tensor count;
+
+  Result reference() const;
+};
+
+}  // namespace trainer::sdk
