@@ -1,0 +1,47 @@
+// The decoder's options, and the presets that fill in what the user leaves out.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include <trainer/api/options.h>
+
+namespace trainer::models {
+
+enum class Architecture { gpt2, llama };
+enum class Recompute { none, cheap, layer };
+
+struct DefaultBatch {
+  int64_t rows = 0;
+  int64_t tokens = 0;
+};
+
+struct DecoderConfig {
+  static void declare_options(Options& options);
+  explicit DecoderConfig(Options& options);
+
+  /// Settles `max_positions`, whose default depends on the data.
+  int64_t resolve_positions(Options& options, int64_t sequence_length) const;
+
+  Architecture architecture = Architecture::gpt2;
+  int64_t layers = 0;
+  int64_t width = 0;
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_dim = 0;
+  int64_t mlp_width = 0;
+  int64_t vocab_size = 0;
+  bool qkv_bias = false;
+  bool other_biases = false;
+  bool tie_embeddings = false;
+  std::string activation;
+  double norm_eps = 0;
+  double rope_theta = 0;
+  double init_std = 0;
+  double dropout = 0;
+  Recompute recompute = Recompute::none;
+  DefaultBatch cpu_batch;
+  DefaultBatch gpu_batch;
+};
+
+}  // namespace trainer::models
