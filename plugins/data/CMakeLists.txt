@@ -1,0 +1,2 @@
+trainer_sources(sources .)
+trainer_add_plugin(data COMPONENTS data:files SOURCES ${sources})

@@ -1,0 +1,1 @@
+trainer_add_plugin(schedulers COMPONENTS scheduler:constant scheduler:cosine SOURCES schedulers.cpp)
