@@ -1,0 +1,95 @@
+#include "box.h"
+
+#include <algorithm>
+
+namespace trainer::orbax {
+namespace {
+
+/// Moves to the next point of the box in C order, along its first `axes` only. False at the end.
+bool advance(Shape& point, const Slice& box, size_t axes) {
+  while (axes-- > 0) {
+    if (++point[axes] < box.start[axes] + box.extent[axes]) {
+      return true;
+    }
+    point[axes] = box.start[axes];
+  }
+  return false;
+}
+
+}  // namespace
+
+bool lies_within(const Slice& box, const Shape& shape) {
+  if (box.start.size() != shape.size() || box.extent.size() != shape.size()) {
+    return false;
+  }
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (box.start[axis] < 0 || box.extent[axis] < 0 ||
+        box.extent[axis] > shape[axis] - box.start[axis]) {
+      return false;
+    }
+  }
+  return true;
+}
+
+Slice overlap(const Slice& one, const Slice& other) {
+  Slice both = one;
+  for (size_t axis = 0; axis < one.start.size(); ++axis) {
+    const int64_t end =
+        std::min(one.start[axis] + one.extent[axis], other.start[axis] + other.extent[axis]);
+    both.start[axis] = std::max(one.start[axis], other.start[axis]);
+    both.extent[axis] = end - both.start[axis];
+  }
+  return both;
+}
+
+size_t offset_in(const Slice& box, const Shape& point) {
+  int64_t offset = 0;
+  for (size_t axis = 0; axis < point.size(); ++axis) {
+    offset = (offset * box.extent[axis]) + point[axis] - box.start[axis];
+  }
+  return static_cast<size_t>(offset);
+}
+
+void for_each_cell(const Slice& region, const Shape& origin, const Shape& cell_shape,
+                   const std::function<void(const Shape&, const Slice&)>& visit) {
+  if (element_count(region.extent) == 0) {
+    return;
+  }
+  const size_t axes = cell_shape.size();
+  Slice cells = region;
+  for (size_t axis = 0; axis < axes; ++axis) {
+    const int64_t first = region.start[axis] - origin[axis];
+    const int64_t last = first + region.extent[axis] - 1;
+    cells.start[axis] = first / cell_shape[axis];
+    cells.extent[axis] = (last / cell_shape[axis]) - cells.start[axis] + 1;
+  }
+  Slice box{.start = origin, .extent = cell_shape};
+  Shape cell = cells.start;
+  for (bool more = true; more; more = advance(cell, cells, axes)) {
+    for (size_t axis = 0; axis < axes; ++axis) {
+      box.start[axis] = origin[axis] + (cell[axis] * cell_shape[axis]);
+    }
+    visit(cell, box);
+  }
+}
+
+void for_each_run(const Slice& source, const Slice& destination,
+                  const std::function<void(const Run&)>& visit) {
+  const Slice both = overlap(source, destination);
+  // A run takes in the last axis, and goes on outwards for as long as it spans both boxes.
+  size_t outer_axes = both.extent.size();
+  size_t length = 1;
+  while (outer_axes > 0) {
+    const int64_t extent = both.extent[--outer_axes];
+    length *= static_cast<size_t>(extent);
+    if (extent != source.extent[outer_axes] || extent != destination.extent[outer_axes]) {
+      break;
+    }
+  }
+  Shape point = both.start;
+  for (bool more = true; more; more = advance(point, both, outer_axes)) {
+    visit({offset_in(source, point), offset_in(destination, point), length});
+  }
+}
+
+}  // namespace trainer::orbax

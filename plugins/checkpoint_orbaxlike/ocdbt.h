@@ -1,0 +1,30 @@
+// TensorStore's OCDBT: a manifest that points at the root of a B+tree, whose leaves hold small
+// values and point into data files for the others. Tables of records are stored column by column.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string_view>
+
+#include "store.h"
+
+namespace trainer::orbax::ocdbt {
+
+constexpr std::string_view manifest_name = "manifest.ocdbt";
+constexpr std::string_view manifest_magic = "\x0c\xdb\x3a\x2a";
+constexpr std::string_view node_magic = "\x0c\xdb\x20\xde";
+constexpr size_t database_id_size = 16;
+constexpr size_t most_node_entries = size_t{1} << 20U;
+constexpr size_t longest_key = 65535;
+/// Orbax's setting, which bounds what we read too.
+constexpr size_t largest_node = 100'000'000;
+
+/// Reads and checks the whole tree of the database in `folder`, but none of the data files.
+std::unique_ptr<StoreReader> open(const std::filesystem::path& folder);
+
+/// Begins a database with one data file and one version, uncompressed.
+std::unique_ptr<StoreWriter> create(const std::filesystem::path& folder);
+
+}  // namespace trainer::orbax::ocdbt

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <trainer/sdk/checkpoint/format.h>
+
+namespace trainer::orbax {
+
+/// One step of an Orbax CheckpointManager: `<step>/items`, as MaxText names it.
+class StepFormat final : public sdk::CheckpointFormat {
+ public:
+  std::string name_for(int64_t step) const override { return std::to_string(step); }
+  std::string_view unfinished_suffix() const override { return ".orbax-checkpoint-tmp"; }
+  std::optional<int64_t> step_in(std::string_view name) const override;
+  bool is_checkpoint(const std::filesystem::path& path) const override;
+
+  void write(const StateTree& state, const std::filesystem::path& path) const override;
+
+  /// Takes a step's folder or that of a tree item.
+  std::unique_ptr<CheckpointReader> open(const std::filesystem::path& path) const override;
+  std::optional<double> written_at(const std::filesystem::path& path) const override;
+};
+
+}  // namespace trainer::orbax

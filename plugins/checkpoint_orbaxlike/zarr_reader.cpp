@@ -1,0 +1,205 @@
+#include <algorithm>
+#include <format>
+#include <limits>
+#include <ranges>
+#include <utility>
+
+#include <trainer/sdk/io/checksum.h>
+
+#include "box.h"
+#include "bytes.h"
+#include "zarr.h"
+
+namespace trainer::orbax::zarr {
+namespace {
+
+/// For a chunk that has to be decoded in memory. MaxText's have at most 2 GiB.
+constexpr size_t largest_decoded_chunk = size_t{16} << 30U;
+constexpr size_t index_entry_size = 2 * sizeof(uint64_t);
+
+/// One pass from the front of a blob to its back, which takes the checksum of all that it passes.
+class Scan {
+ public:
+  Scan(const Blob& blob, bool has_crc) : blob_(&blob), has_crc_(has_crc) {}
+
+  /// Offsets must rise from call to call.
+  void read(uint64_t offset, std::span<std::byte> destination) {
+    while (!destination.empty()) {
+      size_t count = std::min(destination.size(), piece_size);
+      if (offset >= scanned_ && count >= least_direct_read) {
+        skip_to(offset);
+        fetch(destination.first(count));
+      } else {
+        if (offset >= scanned_) {
+          skip_to(offset);
+          fill_window(piece_size);
+        }
+        count = std::min<size_t>(count, scanned_ - offset);
+        std::ranges::copy(std::span(window_).last(scanned_ - offset).first(count),
+                          destination.begin());
+      }
+      offset += count;
+      destination = destination.subspan(count);
+    }
+  }
+
+  void check() {
+    if (!has_crc_) {
+      return;
+    }
+    skip_to(end());
+    uint32_t stored = 0;
+    blob_->read(end(), std::as_writable_bytes(std::span(&stored, 1)));
+    if (stored != crc_) {
+      damaged(blob_->where(), "its checksum does not match");
+    }
+  }
+
+ private:
+  /// Shorter runs share a window, to save calls to the system.
+  static constexpr size_t least_direct_read = 4096;
+
+  uint64_t end() const { return blob_->size() - (has_crc_ ? crc_size : 0); }
+
+  void fetch(std::span<std::byte> destination) {
+    blob_->read(scanned_, destination);
+    crc_ = has_crc_ ? sdk::crc32c(destination, crc_) : 0;
+    scanned_ += destination.size();
+  }
+
+  void fill_window(uint64_t wanted) {
+    window_.resize(std::min({wanted, uint64_t{piece_size}, end() - scanned_}));
+    fetch(window_);
+  }
+
+  void skip_to(uint64_t offset) {
+    while (has_crc_ && scanned_ < offset) {
+      fill_window(offset - scanned_);
+    }
+    scanned_ = offset;
+  }
+
+  const Blob* blob_;
+  bool has_crc_;
+  uint64_t scanned_ = 0;
+  uint32_t crc_ = 0;
+  /// The bytes that end at `scanned_`, whenever a later read can begin before that.
+  std::vector<std::byte> window_;
+};
+
+Blob decode(const Blob& blob, const std::vector<ByteCodec>& codecs, size_t chunk_size) {
+  if (codecs.empty()) {
+    return blob;
+  }
+  // No stage is much larger than the elements, but for the index of a shard with tiny inner chunks.
+  constexpr size_t slack = size_t{1} << 20U;
+  const size_t limit = std::min((2 * chunk_size) + slack, largest_decoded_chunk);
+  std::string bytes = blob.read_all(limit);
+  for (const ByteCodec codec : std::views::reverse(codecs)) {
+    if (codec == ByteCodec::zstd) {
+      bytes = decompress_zstd(bytes, limit, blob.where());
+    } else {
+      bytes.resize(without_crc(bytes, blob.where()).size());
+    }
+  }
+  return {std::move(bytes), blob.where()};
+}
+
+/// Fills one slice from the chunks that it touches. Boxes are in the coordinates of the array.
+class SliceReader {
+ public:
+  SliceReader(const Array& array, Slice slice, std::span<std::byte> destination)
+      : slice_(std::move(slice)),
+        destination_(destination),
+        element_size_(size_of(array.dtype)),
+        sparse_(array.sparse) {}
+
+  void read_chunk(const Blob& blob, const Codecs& codecs, const Slice& box) const {
+    if (codecs.sharding) {
+      read_shard(decode(blob, codecs.byte_codecs, size_of_box(box)), *codecs.sharding, box);
+    } else if (codecs.byte_codecs == std::vector{ByteCodec::crc32c}) {
+      read_elements(blob, true, box);
+    } else {
+      read_elements(decode(blob, codecs.byte_codecs, size_of_box(box)), false, box);
+    }
+  }
+
+  void fill_with_zeros(const Slice& box) const {
+    for_each_run(box, slice_, [&](const Run& run) { std::ranges::fill(part(run), std::byte{0}); });
+  }
+
+ private:
+  size_t size_of_box(const Slice& box) const {
+    return static_cast<size_t>(element_count(box.extent)) * element_size_;
+  }
+
+  std::span<std::byte> part(const Run& run) const {
+    return destination_.subspan(run.destination * element_size_, run.length * element_size_);
+  }
+
+  void read_elements(const Blob& blob, bool has_crc, const Slice& box) const {
+    const size_t expected = size_of_box(box) + (has_crc ? crc_size : 0);
+    if (blob.size() != expected) {
+      damaged(blob.where(), std::format("a chunk has {} bytes, not {}", blob.size(), expected));
+    }
+    Scan scan(blob, has_crc);
+    for_each_run(box, slice_,
+                 [&](const Run& run) { scan.read(run.source * element_size_, part(run)); });
+    scan.check();
+  }
+
+  void read_shard(const Blob& shard, const Sharding& sharding, const Slice& box) const {
+    Slice grid = Slice::whole(box.extent);
+    for (size_t axis = 0; axis < grid.extent.size(); ++axis) {
+      grid.extent[axis] /= sharding.inner_shape[axis];
+    }
+    const size_t index_size = (static_cast<size_t>(element_count(grid.extent)) * index_entry_size) +
+                              (sharding.index_has_crc ? crc_size : 0);
+    if (index_size > shard.size()) {
+      damaged(shard.where(), "a shard is too short to hold its index");
+    }
+    const std::string stored =
+        shard.part(sharding.index_at_start ? 0 : shard.size() - index_size, index_size)
+            .read_all(largest_decoded_chunk);
+    const std::string_view index =
+        sharding.index_has_crc ? without_crc(stored, shard.where()) : std::string_view(stored);
+
+    const auto read_inner = [&](const Shape& cell, const Slice& inner) {
+      ByteReader entry(index.substr(offset_in(grid, cell) * index_entry_size), shard.where());
+      const auto offset = entry.fixed<uint64_t>();
+      const auto length = entry.fixed<uint64_t>();
+      constexpr uint64_t missing = std::numeric_limits<uint64_t>::max();
+      if (offset != missing || length != missing) {
+        read_chunk(shard.part(offset, length), sharding.inner_codecs, inner);
+      } else if (sparse_) {
+        fill_with_zeros(inner);
+      } else {
+        damaged(shard.where(), std::format("it lacks the inner chunk {}", describe(cell)));
+      }
+    };
+    for_each_cell(overlap(box, slice_), box.start, sharding.inner_shape, read_inner);
+  }
+
+  Slice slice_;
+  std::span<std::byte> destination_;
+  size_t element_size_;
+  bool sparse_;
+};
+
+}  // namespace
+
+void read(const StoreReader& store, const Array& array, const Slice& slice,
+          std::span<std::byte> destination) {
+  const SliceReader reader(array, slice, destination);
+  const auto read_chunk = [&](const Shape& cell, const Slice& box) {
+    const std::string key = array.chunk_key(cell);
+    if (const std::optional<Blob> blob = array.sparse ? store.find(key) : store.at(key)) {
+      reader.read_chunk(*blob, array.codecs, box);
+    } else {
+      reader.fill_with_zeros(box);
+    }
+  };
+  for_each_cell(slice, Shape(array.shape.size(), 0), array.chunk_shape, read_chunk);
+}
+
+}  // namespace trainer::orbax::zarr

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include <trainer/api/state.h>
+
+namespace trainer::sdk {
+
+/// False if an element is infinite or not a number. Runs at the speed of memory.
+TRAINER_API bool all_finite(DType dtype, std::span<const std::byte> elements);
+
+}  // namespace trainer::sdk

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <trainer/api/checkpointer.h>
+
+namespace trainer::sdk {
+
+/// The part of a checkpointer that is its own: how one checkpoint is named, written and read. A
+/// checkpoint may be a file or a folder. Any thread may call, so keep no state.
+class TRAINER_API CheckpointFormat {
+ public:
+  CheckpointFormat() = default;
+  CheckpointFormat(const CheckpointFormat&) = delete;
+  CheckpointFormat& operator=(const CheckpointFormat&) = delete;
+  virtual ~CheckpointFormat() = default;
+
+  virtual std::string name_for(int64_t step) const = 0;
+  /// Follows the name until the commit, and again while the checkpoint is being deleted.
+  virtual std::string_view unfinished_suffix() const = 0;
+  /// The step in a name that `name_for` could have given.
+  virtual std::optional<int64_t> step_in(std::string_view name) const = 0;
+  /// Whether something with a step's name is a checkpoint, sound or damaged.
+  virtual bool is_checkpoint(const std::filesystem::path& path) const = 0;
+
+  /// Creates `path` from arrays in host memory. The caller syncs it, commits it, and removes it on
+  /// failure. A FileError is tried again; any other exception is final.
+  virtual void write(const StateTree& state, const std::filesystem::path& path) const = 0;
+
+  /// As Checkpointer::open.
+  virtual std::unique_ptr<CheckpointReader> open(const std::filesystem::path& path) const = 0;
+  /// The Unix seconds at which it was written, if that can be told.
+  virtual std::optional<double> written_at(const std::filesystem::path& path) const = 0;
+};
+
+}  // namespace trainer::sdk

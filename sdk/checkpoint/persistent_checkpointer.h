@@ -1,0 +1,69 @@
+// A whole checkpointer, given a format:
+//
+//   struct Mine : sdk::PersistentCheckpointer {
+//     explicit Mine(Options& options)
+//         : PersistentCheckpointer(options, std::make_unique<MyFormat>()) {}
+//   };
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include <trainer/api/checkpointer.h>
+#include <trainer/api/options.h>
+#include <trainer/sdk/checkpoint/format.h>
+#include <trainer/sdk/checkpoint/retention.h>
+#include <trainer/sdk/checkpoint/save_policy.h>
+#include <trainer/sdk/checkpoint/saver.h>
+#include <trainer/sdk/checkpoint/tier.h>
+
+namespace trainer::sdk {
+
+/// One persistent tier, written by one worker that holds whole arrays.
+class TRAINER_API PersistentCheckpointer : public Checkpointer {
+ public:
+  static void declare_options(Options& options);
+  PersistentCheckpointer(Options& options, std::unique_ptr<CheckpointFormat> format);
+
+  std::vector<StoredCheckpoint> list(const std::filesystem::path& run_dir) const override;
+  std::unique_ptr<CheckpointReader> open(const std::filesystem::path& path) const override;
+  void claim(const CheckpointSetup& setup) override;
+  void start(const std::optional<StoredCheckpoint>& restored) override;
+  TierSet due(const SaveMoment& moment) override;
+  void save(const SaveRequest& request) override;
+  void wait_copied() override;
+  void wait_durable() override;
+  std::vector<SaveOutcome> take_outcomes() override;
+
+ private:
+  struct Pending {
+    int64_t step = 0;
+    double began = 0;
+  };
+
+  std::filesystem::path folder_for(const std::filesystem::path& run_dir) const;
+  Tier& claimed_tier();
+  void note_outcomes();
+
+  std::unique_ptr<CheckpointFormat> format_;
+  /// Empty for the run folder's own, so that a run folder can move.
+  std::filesystem::path dir_;
+  SavePolicy policy_;
+  Retention retention_;
+  std::optional<Tier> tier_;
+
+  // Times are on the host's clock, as `due` last gave it.
+  double now_ = 0;
+  double committed_at_ = 0;
+  std::optional<int64_t> committed_step_;
+  std::optional<Pending> pending_;
+  std::vector<SaveOutcome> outcomes_;
+
+  /// Last, so that its thread ends before anything that it uses.
+  Saver saver_;
+};
+
+}  // namespace trainer::sdk

@@ -1,0 +1,43 @@
+#include <trainer/sdk/checkpoint/staging.h>
+
+#include <vector>
+
+namespace trainer::sdk {
+namespace {
+
+size_t room_for(const StateArray& array) {
+  constexpr size_t cache_line = 64;
+  return (array.bytes() + cache_line - 1) / cache_line * cache_line;
+}
+
+}  // namespace
+
+void Staging::take_in(StateTree& state, Copy which) {
+  std::vector<StateArray*> arrays;
+  DeviceMemory* allocator = nullptr;
+  size_t needed = 0;
+  for (StateArray& array : state.arrays) {
+    const bool on_device = !array.memory->is_host();
+    if (array.bytes() > 0 && (on_device || which == Copy::all_arrays)) {
+      arrays.push_back(&array);
+      needed += room_for(array);
+      // Only a device gains from memory of its own choosing.
+      allocator = on_device || allocator == nullptr ? array.memory : allocator;
+    }
+  }
+  if (allocator != nullptr && needed > capacity_) {
+    capacity_ = 0;
+    buffer_.reset();
+    buffer_ = allocator->allocate_staging(needed);
+    capacity_ = needed;
+  }
+  std::byte* next = buffer_.get();
+  for (StateArray* array : arrays) {
+    array->memory->to_host(array->data, {next, array->bytes()});
+    array->data = next;
+    array->memory = &host_memory();
+    next += room_for(*array);
+  }
+}
+
+}  // namespace trainer::sdk

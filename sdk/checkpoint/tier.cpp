@@ -1,0 +1,282 @@
+#include <trainer/sdk/checkpoint/tier.h>
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <format>
+#include <thread>
+#include <utility>
+
+#include <trainer/api/error.h>
+#include <trainer/api/log.h>
+#include <trainer/sdk/io/file.h>
+
+namespace trainer::sdk {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+constexpr std::array pauses_before_retry{100ms, 500ms};
+
+/// A folder that does not exist has none.
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  std::error_code code;
+  for (fs::directory_iterator entry(folder, code); !code && entry != fs::directory_iterator();
+       entry.increment(code)) {
+    entries.push_back(entry->path());
+  }
+  if (code && code != std::errc::no_such_file_or_directory && code != std::errc::not_a_directory) {
+    throw FileError("list", folder, code);
+  }
+  return entries;
+}
+
+fs::file_type type_of(const fs::path& path) {
+  std::error_code ignored;
+  return fs::symlink_status(path, ignored).type();
+}
+
+bool is_taken(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+size_t size_of_tree(const fs::path& path) {
+  if (type_of(path) == fs::file_type::regular) {
+    return File::open(path).size();
+  }
+  size_t bytes = 0;
+  if (type_of(path) == fs::file_type::directory) {
+    for (const fs::path& entry : entries_of(path)) {
+      bytes += size_of_tree(entry);
+    }
+  }
+  return bytes;
+}
+
+void sync_tree(const fs::path& path) {
+  if (type_of(path) != fs::file_type::directory) {
+    File::open(path).sync();
+    return;
+  }
+  for (const fs::path& entry : entries_of(path)) {
+    sync_tree(entry);
+  }
+  sync_folder(path);
+}
+
+fs::path free_name_beside(const fs::path& path) {
+  fs::path aside = path.string() + ".set-aside";
+  for (int count = 2; is_taken(aside); ++count) {
+    aside = std::format("{}.set-aside-{}", path.string(), count);
+  }
+  return aside;
+}
+
+/// Permission bits do not tell: think of root, of quotas, and of read-only mounts.
+void probe_writing(const fs::path& folder) {
+  const fs::path probe = folder / ".write-probe";
+  try {
+    write_file(probe, "probe");
+  } catch (const FileError&) {
+    std::error_code ignored;
+    fs::remove(probe, ignored);
+    throw;
+  }
+  remove_tree(probe);
+}
+
+}  // namespace
+
+Tier::Tier(std::string name, fs::path folder, const CheckpointFormat& format)
+    : name_(std::move(name)), folder_(std::move(folder)), format_(&format) {}
+
+std::vector<StoredCheckpoint> Tier::list() const {
+  std::vector<StoredCheckpoint> found;
+  for (const fs::path& path : entries_of(folder_)) {
+    const std::optional<int64_t> step = format_->step_in(path.filename().string());
+    if (step && format_->is_checkpoint(path)) {
+      found.push_back({*step, name_, path});
+    }
+  }
+  std::ranges::sort(found, {}, &StoredCheckpoint::step);
+  return found;
+}
+
+StoredCheckpoint Tier::checkpoint_at(int64_t step) const {
+  return {step, name_, folder_ / format_->name_for(step)};
+}
+
+fs::path Tier::unfinished_path(int64_t step) const {
+  return checkpoint_at(step).path += format_->unfinished_suffix();
+}
+
+std::vector<fs::path> Tier::unfinished_saves() const {
+  std::vector<fs::path> paths = entries_of(folder_);
+  std::erase_if(paths, [&](const fs::path& path) {
+    const std::string name = path.filename().string();
+    const size_t suffix = name.find(format_->unfinished_suffix());
+    return suffix == std::string::npos || !format_->step_in(name.substr(0, suffix));
+  });
+  return paths;
+}
+
+void Tier::claim(const CheckpointSetup& setup) {
+  run_id_ = setup.run_id;
+  rlimit file_size{};
+  if (::getrlimit(RLIMIT_FSIZE, &file_size) == 0 && file_size.rlim_cur <= setup.state_bytes) {
+    throw Refusal(std::format(
+        "a checkpoint in {} needs a file of more than {} bytes, but this process may write only "
+        "{}; raise the limit on file size (ulimit -f)",
+        folder_.string(), setup.state_bytes, file_size.rlim_cur));
+  }
+  lock_.emplace(folder_, "checkpoint");
+  try {
+    probe_writing(folder_);
+    check_room(setup.state_bytes);
+  } catch (const Error& error) {
+    lock_.reset();
+    throw Refusal(error.what());
+  }
+}
+
+void Tier::check_room(size_t bytes) const {
+  std::error_code code;
+  const fs::space_info space = fs::space(folder_, code);
+  if (code || space.capacity == 0) {
+    return;  // Some network file systems do not say.
+  }
+  size_t room = space.available;
+  for (const fs::path& path : unfinished_saves()) {
+    room += size_of_tree(path);
+  }
+  if (room <= bytes) {
+    throw Refusal(std::format(
+        "{} has room for {} bytes, but one checkpoint needs more than {}; free some space there, "
+        "or choose another folder for the checkpoints",
+        folder_.string(), room, bytes));
+  }
+}
+
+Tier::Owner Tier::owner_of(const StoredCheckpoint& checkpoint) {
+  if (const auto known = owners_.find(checkpoint.step); known != owners_.end()) {
+    return known->second;
+  }
+  Owner owner = Owner::another;
+  try {
+    if (const auto reader = format_->open(checkpoint.path)) {
+      const auto id = reader->scalars().find({"run", "id"});
+      if (id != reader->scalars().end() && id->second == Value(run_id_)) {
+        owner = Owner::this_run;
+      }
+    }
+  } catch (const Damage&) {
+    owner = Owner::unreadable;
+  } catch (const Error&) {
+    return Owner::another;  // Not remembered, since the cause may pass.
+  }
+  owners_[checkpoint.step] = owner;
+  return owner;
+}
+
+void Tier::rewind_to(std::optional<int64_t> step) {
+  for (const fs::path& path : unfinished_saves()) {
+    remove_tree(path);
+    log::info(std::format("removed the unfinished save {}", path.string()));
+  }
+  for (const StoredCheckpoint& checkpoint : list()) {
+    if (step && checkpoint.step <= *step) {
+      continue;
+    }
+    if (owner_of(checkpoint) == Owner::another) {
+      log::warning(std::format("{} is not this run's, so step {} cannot be saved while it is there",
+                               checkpoint.path.string(), checkpoint.step));
+      continue;
+    }
+    const fs::path aside = free_name_beside(checkpoint.path);
+    rename_durably(checkpoint.path, aside);
+    owners_.erase(checkpoint.step);
+    log::warning(std::format("step {} is set aside as {}; delete it once you no longer want it",
+                             checkpoint.step, aside.string()));
+  }
+}
+
+size_t Tier::commit(const StateTree& state, int64_t step) {
+  if (is_taken(checkpoint_at(step).path)) {
+    throw Error("that name is taken; move what has it, or choose another folder for checkpoints");
+  }
+  for (size_t retries = 0;; ++retries) {
+    try {
+      const size_t bytes = try_commit(state, step);
+      owners_[step] = Owner::this_run;
+      return bytes;
+    } catch (const FileError& error) {
+      if (retries == pauses_before_retry.size()) {
+        throw;
+      }
+      log::warning(std::format("trying again to save step {}: {}", step, error.what()));
+      std::this_thread::sleep_for(pauses_before_retry.at(retries));
+    }
+  }
+}
+
+size_t Tier::try_commit(const StateTree& state, int64_t step) const {
+  const fs::path unfinished = unfinished_path(step);
+  const fs::path committed = checkpoint_at(step).path;
+  bool renaming = false;
+  try {
+    create_folders(folder_);
+    remove_tree(unfinished);
+    format_->write(state, unfinished);
+    sync_tree(unfinished);
+    const size_t bytes = size_of_tree(unfinished);
+    renaming = true;
+    rename_durably(unfinished, committed);
+    return bytes;
+  } catch (...) {
+    std::error_code ignored;
+    if (renaming && !is_taken(unfinished)) {
+      fs::rename(committed, unfinished, ignored);  // Renamed, but not durably.
+    }
+    fs::remove_all(unfinished, ignored);
+    throw;
+  }
+}
+
+void Tier::prune(const Retention& retention, int64_t committed) {
+  if (retention.keeps_all()) {
+    return;
+  }
+  const auto warning_on_failure = [](const auto& action) {
+    try {
+      action();
+    } catch (const std::exception& error) {
+      log::warning(std::format("an old checkpoint stays: {}", error.what()));
+    }
+  };
+  std::vector<int64_t> steps;
+  warning_on_failure([&] {
+    for (const StoredCheckpoint& checkpoint : list()) {
+      if (checkpoint.step <= committed && owner_of(checkpoint) == Owner::this_run) {
+        steps.push_back(checkpoint.step);
+      }
+    }
+  });
+  for (const int64_t step : retention.expired(steps)) {
+    owners_.erase(step);
+    warning_on_failure([&] { discard(step); });
+  }
+}
+
+void Tier::discard(int64_t step) const {
+  const fs::path unfinished = unfinished_path(step);
+  remove_tree(unfinished);
+  rename_durably(checkpoint_at(step).path, unfinished);
+  remove_tree(unfinished);
+}
+
+}  // namespace trainer::sdk
