@@ -1,0 +1,197 @@
+#include "cli/command_line.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <format>
+#include <iterator>
+#include <string_view>
+
+#include <CLI/CLI.hpp>
+
+#include <trainer/api/error.h>
+
+namespace trainer {
+namespace {
+
+constexpr std::string_view overrides_help =
+    "Any option can be set as --SECTION.KEY=VALUE. `trainer config` shows them all, and\n"
+    "`trainer plugins NAME` explains those of a section or a component.\n"
+    "--backend=NAME and --ckpt=NAME|none are short for backend.name and checkpoint.name.";
+
+/// Their values may look like anything, an override or a command included.
+constexpr std::array<std::string_view, 5> options_with_values{"--plugin", "--prompt", "--tokens",
+                                                              "--temperature", "--seed"};
+
+/// The key that `--name` sets; empty if it is no override.
+std::string override_key(std::string_view name) {
+  if (name == "--backend") {
+    return "backend.name";
+  }
+  if (name == "--ckpt") {
+    return "checkpoint.name";
+  }
+  return name.starts_with("--") && name.find('.') != std::string_view::npos
+             ? std::string(name.substr(2))
+             : "";
+}
+
+struct SortedArguments {
+  Settings overrides;
+  std::vector<std::string> options;
+  /// The command and its operand.
+  std::vector<std::string> words;
+};
+
+/// Which overrides exist depends on the plugins chosen, so they cannot be declared to the parser.
+SortedArguments sort_arguments(const std::vector<std::string>& arguments) {
+  SortedArguments sorted;
+  for (auto next = arguments.begin(); next != arguments.end();) {
+    const std::string& argument = *next++;
+    const size_t equals = argument.find('=');
+    const std::string name = argument.substr(0, equals);
+    const std::string key = override_key(name);
+    const auto take_value = [&] {
+      if (equals != std::string::npos) {
+        return argument.substr(equals + 1);
+      }
+      if (next == arguments.end() || (!key.empty() && next->starts_with("--"))) {
+        throw Refusal(std::format("{0} needs a value: {0}=VALUE", name));
+      }
+      return *next++;
+    };
+    if (!key.empty()) {
+      sorted.overrides.push_back(parse_override(key, take_value()));
+    } else if (std::ranges::find(options_with_values, name) != options_with_values.end()) {
+      sorted.options.insert(sorted.options.end(), {name, take_value()});
+    } else {
+      (argument.starts_with('-') ? sorted.options : sorted.words).push_back(argument);
+    }
+  }
+  return sorted;
+}
+
+class Parser {
+ public:
+  Parser() {
+    app_.set_version_flag("--version", "trainer " TRAINER_VERSION);
+    app_.footer(std::string(overrides_help));
+    app_.require_subcommand(1);
+    app_.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+
+    add(app_, Command::train, "train", "Train, or resume; with no file and no data, run the demo")
+        ->add_option("CONFIG.toml", line_.operand, "The configuration");
+    add(app_, Command::config, "config", "Print the resolved configuration")
+        ->add_option("CONFIG.toml", line_.operand, "The configuration");
+    with_json(add(app_, Command::plugins, "plugins", "List the components, or one's options"))
+        ->add_option("NAME", line_.operand, "A component, or a section of the configuration");
+    with_checkpoint(add(app_, Command::eval, "eval", "Evaluate a checkpoint on held-out data"));
+
+    CLI::App* generate =
+        with_checkpoint(add(app_, Command::generate, "generate", "Continue a text"));
+    Sampling& sampling = line_.sampling;
+    generate->add_option("--prompt", sampling.prompt, "The text to continue");
+    generate->add_option("--tokens", sampling.tokens, "How many to add")->capture_default_str();
+    generate->add_option("--temperature", sampling.temperature, "0 takes the likeliest token")
+        ->capture_default_str();
+    generate->add_option("--seed", sampling.seed, "Decides the sample")->capture_default_str();
+
+    CLI::App* ckpt = app_.add_subcommand("ckpt", "Inspect checkpoints")->require_subcommand(1);
+    with_json(add(*ckpt, Command::list_checkpoints, "ls", "List a run's checkpoints"))
+        ->add_option("RUN", line_.operand, "The run's folder")
+        ->required();
+  }
+
+  std::optional<CommandLine> parse(SortedArguments sorted) {
+    std::vector<std::string> arguments = std::move(sorted.words);
+    const auto given = [&](std::string_view option) {
+      return std::ranges::find(sorted.options, option) != sorted.options.end();
+    };
+    if (arguments.empty() ? !given("--help") && !given("-h") && !given("--version")
+                          : !is_command(arguments.front())) {
+      check_not_misspelled(arguments);
+      arguments.insert(arguments.begin(), "train");
+    }
+    arguments.insert(arguments.end(), sorted.options.begin(), sorted.options.end());
+    try {
+      app_.parse(std::vector(arguments.rbegin(), arguments.rend()));
+    } catch (const CLI::Success& answer) {
+      app_.exit(answer);
+      return std::nullopt;
+    } catch (const CLI::ParseError& error) {
+      throw Refusal(std::format("{}; see trainer --help", error.what()));
+    }
+    const Sampling& sampling = line_.sampling;
+    if (sampling.tokens < 0 || sampling.temperature < 0 || !std::isfinite(sampling.temperature)) {
+      throw Refusal("--tokens and --temperature take a number of at least 0");
+    }
+    line_.overrides = std::move(sorted.overrides);
+    line_.plugins.assign(plugins_.begin(), plugins_.end());
+    return line_;
+  }
+
+ private:
+  CLI::App* add(CLI::App& parent, Command command, const char* name, const char* help) {
+    CLI::App* added = parent.add_subcommand(name, help);
+    added->callback([this, command] { line_.command = command; });
+    added->add_option("--plugin", plugins_, "Also use this plugin, or this folder of them")
+        ->type_name("PATH")
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+        ->allow_extra_args(false);
+    return added;
+  }
+
+  CLI::App* with_json(CLI::App* command) {
+    command->add_flag("--json", line_.json, "Print JSON");
+    return command;
+  }
+
+  CLI::App* with_checkpoint(CLI::App* command) {
+    command->add_option("CHECKPOINT", line_.operand, "A checkpoint's path, RUN or RUN@STEP")
+        ->required();
+    return with_json(command);
+  }
+
+  bool is_command(const std::string& word) const {
+    return !app_.get_subcommands([&](const CLI::App* command) { return command->check_name(word); })
+                .empty();
+  }
+
+  static void check_not_misspelled(const std::vector<std::string>& words) {
+    std::error_code ignored;
+    if (!words.empty() && words.front().find_first_of("./") == std::string::npos &&
+        !std::filesystem::exists(words.front(), ignored)) {
+      throw Refusal(
+          std::format("'{}' is neither a command nor a file; see trainer --help", words.front()));
+    }
+  }
+
+  CLI::App app_{"Trains language models. With no command, it runs `train`.", "trainer"};
+  CommandLine line_;
+  std::vector<std::string> plugins_;
+};
+
+}  // namespace
+
+std::optional<CommandLine> parse_command_line(const std::vector<std::string>& arguments) {
+  return Parser().parse(sort_arguments(arguments));
+}
+
+Settings settings_under(const Settings& settings, const std::vector<std::string>& prefixes) {
+  Settings found;
+  std::ranges::copy_if(settings, std::back_inserter(found), [&](const Setting& setting) {
+    return std::ranges::any_of(
+        prefixes, [&](const std::string& prefix) { return setting.key.starts_with(prefix); });
+  });
+  return found;
+}
+
+void refuse_overrides_outside(const std::vector<std::string>& prefixes, const CommandLine& line) {
+  for (const Setting& setting : line.overrides) {
+    if (settings_under({setting}, prefixes).empty()) {
+      throw Refusal(std::format("--{} has no effect on this command; leave it out", setting.key));
+    }
+  }
+}
+
+}  // namespace trainer

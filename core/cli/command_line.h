@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/settings.h"
+#include "loop/generation.h"
+
+namespace trainer {
+
+enum class Command { train, config, plugins, eval, generate, list_checkpoints };
+
+struct CommandLine {
+  Command command = Command::train;
+  /// What the command works on: a file, a component's name, a checkpoint or a run. May be empty.
+  std::string operand;
+  /// In the order given, with `--backend` and `--ckpt` among them.
+  Settings overrides;
+  std::vector<std::filesystem::path> plugins;
+  bool json = false;
+  Sampling sampling;
+};
+
+/// Returns nothing once it has answered `--help` or `--version`. Throws a Refusal for wrong usage.
+std::optional<CommandLine> parse_command_line(const std::vector<std::string>& arguments);
+
+/// The settings whose keys begin with one of `prefixes`.
+Settings settings_under(const Settings& settings, const std::vector<std::string>& prefixes);
+
+/// For a command that would ignore other overrides than those under `prefixes`.
+void refuse_overrides_outside(const std::vector<std::string>& prefixes, const CommandLine& line);
+
+}  // namespace trainer

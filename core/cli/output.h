@@ -1,0 +1,17 @@
+// Standard output.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "observe/events.h"
+
+namespace trainer {
+
+/// Writes at once. Throws Error if the text is lost, as on a full disk.
+void print(std::string_view text);
+
+/// As a JSON list of objects, or as a table for people, headed by the names of the fields.
+void print_records(const std::vector<Fields>& records, bool json);
+
+}  // namespace trainer

@@ -1,0 +1,118 @@
+#include <algorithm>
+#include <cctype>
+#include <format>
+
+#include <trainer/api/error.h>
+
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "config/core_options.h"
+#include "observe/text.h"
+
+namespace trainer {
+namespace {
+
+void list_components(const Catalog& catalog, bool json) {
+  std::vector<Fields> records;
+  for (const ComponentListing& listing : catalog.listings()) {
+    records.push_back(
+        {{"kind", name_of(listing.kind)},
+         {"name", listing.name},
+         {"file", listing.file.string()},
+         {"status", listing.incompatibility.empty() ? "ok" : listing.incompatibility}});
+  }
+  print_records(records, json);
+}
+
+bool same_name(std::string_view left, std::string_view right) {
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  return std::ranges::equal(left, right, {}, lower, lower);
+}
+
+std::string section_of(const ComponentFactory& factory) {
+  for (const CoreSection& section : core_sections()) {
+    if (section.kind == factory.kind) {
+      return std::string(section.name);
+    }
+  }
+  return "transform." + factory.name;
+}
+
+std::string_view describe(OnResume rule) {
+  switch (rule) {
+    case OnResume::applies:
+      return "may change if steps remain";
+    case OnResume::harmless:
+      return "may change";
+    case OnResume::guarded:
+      return "needs run.accept_changes to change";
+    case OnResume::fixed:
+      break;
+  }
+  return "cannot change";
+}
+
+/// The options of whatever has a name, both for people and for programs.
+struct OptionHelp {
+  std::string text;
+  std::vector<Fields> records;
+
+  void add(const std::string& heading, const std::string& section, Registry::Declare declare) {
+    Options options(section);
+    declare(options);
+    text += (text.empty() ? "" : "\n") + heading + '\n';
+    for (const Option* option : options.declared()) {
+      const std::string key = section + '.' + option->name();
+      const std::string by_default = option->describe_default();
+      text += std::format("\n  {}{}\n      {}.\n      Takes {}. On resume it {}.\n", key,
+                          by_default.empty() ? "" : "  (default: " + by_default + ")",
+                          option->help(), option->describe_values(), describe(option->on_resume()));
+      records.push_back({{"key", key},
+                         {"help", option->help()},
+                         {"values", option->describe_values()},
+                         {"default", option->default_value()},
+                         {"on_resume", describe(option->on_resume())}});
+    }
+  }
+};
+
+void explain_options(Catalog& catalog, const std::string& name, bool json) {
+  OptionHelp help;
+  for (const CoreSection& section : core_sections()) {
+    if (same_name(section.name, name)) {
+      help.add(std::format("[{}]: the options that the core reads", section.name),
+               std::string(section.name), section.declare);
+    }
+  }
+  for (const ComponentListing& listing : catalog.listings()) {
+    if (same_name(listing.name, name)) {
+      const ComponentFactory& factory = catalog.load(listing.kind, listing.name);
+      help.add(std::format("{} {}: {}", name_of(factory.kind), factory.name, factory.summary),
+               section_of(factory), factory.declare);
+    }
+  }
+  if (help.text.empty()) {
+    throw Refusal(std::format(
+        "no component or section is named '{}'; `trainer plugins` lists the components", name));
+  }
+  if (json) {
+    print_records(help.records, true);
+  } else {
+    print(printable(help.text));
+  }
+}
+
+}  // namespace
+
+ExitCode plugins_command(const Invocation& invocation) {
+  const CommandLine& line = invocation.line;
+  refuse_overrides_outside({}, line);
+  if (line.operand.empty()) {
+    list_components(*invocation.catalog, line.json);
+  } else {
+    explain_options(*invocation.catalog, line.operand, line.json);
+  }
+  return ExitCode::done;
+}
+
+}  // namespace trainer

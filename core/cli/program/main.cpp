@@ -1,0 +1,34 @@
+// bin/trainer only loads the real program, so that LibTorch stays out of the global symbol scope.
+// libtorch_cpu.so exports weak template symbols of the oneDNN that is built into it. Were they
+// global, a plugin's own oneDNN, of another version, would bind to them.
+#include <dlfcn.h>
+
+#include <cstdio>
+#include <filesystem>
+#include <system_error>
+
+#include "cli/entry.h"
+
+namespace {
+
+int cannot_start(const char* reason) {
+  (void)std::fprintf(stderr, "trainer cannot start: %s\n", reason);
+  return 1;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  std::error_code error;
+  const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", error);
+  if (error) {
+    return cannot_start("it finds its parts through /proc/self/exe, which cannot be read");
+  }
+  const std::filesystem::path prefix = program.parent_path().parent_path();
+  void* core = dlopen((prefix / "lib/libtrainer_core.so").c_str(), RTLD_LAZY | RTLD_LOCAL);
+  void* entry = core != nullptr ? dlsym(core, "trainer_main") : nullptr;
+  if (entry == nullptr) {
+    return cannot_start(dlerror());  // NOLINT(concurrency-mt-unsafe): there is one thread.
+  }
+  return reinterpret_cast<decltype(&trainer_main)>(entry)(argc, argv, prefix.c_str());
+}

@@ -1,0 +1,156 @@
+#include "config/core_options.h"
+
+#include <array>
+#include <string>
+#include <utility>
+
+namespace trainer {
+namespace {
+
+using enum OptionType;
+using enum OnResume;
+
+Option& declare_name(Options& options, const char* by_default, std::string help) {
+  return options.declare("name", string, std::move(help)).by_default(by_default);
+}
+
+void declare_run(Options& options) {
+  options.declare("dir", path, "The folder for the run's logs and checkpoints")
+      .by_default_from("runs/<configuration's name>, or runs/<data>-<backend>-<checkpointer>")
+      .on_resume(harmless);
+  options.declare("seed", integer, "Decides the initial weights, dropout and the order of rows")
+      .by_default(0)
+      .at_least(0)
+      .on_resume(guarded);
+  options.declare("steps", integer, "The step at which the run ends").by_default(1000).at_least(1);
+  options.declare("time_limit_seconds", real, "Save and exit with 75 this long after starting")
+      .above(0)
+      .on_resume(harmless);
+  options.declare("threads", integer, "Compute threads; auto is one for each usable core")
+      .by_default("auto")
+      .words({"auto"})
+      .at_least(1)
+      .at_most(4096)
+      .on_resume(harmless);
+  options.declare("accept_changes", boolean, "Resume although the data or a seed has changed")
+      .by_default(false)
+      .on_resume(harmless);
+  options.declare("check_loss", boolean, "End the run when a loss is not finite")
+      .by_default(true)
+      .on_resume(harmless);
+  options
+      .declare("max_consecutive_skips", integer,
+               "End the run after this many steps in a row with a non-finite gradient")
+      .by_default(10)
+      .at_least(1)
+      .on_resume(harmless);
+  options.declare("stop_signals", choice, "The signals that make the run save and exit with 75")
+      .words({"TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "XCPU"})
+      .list()
+      .by_default(Value::List{"TERM", "INT"})
+      .on_resume(harmless);
+}
+
+void declare_backend(Options& options) {
+  declare_name(options, "auto", "Where and how to compute").on_resume(harmless);
+}
+
+void declare_model(Options& options) {
+  declare_name(options, "decoder", "The model").on_resume(fixed);
+}
+
+void declare_data(Options& options) {
+  declare_name(options, "files", "The source of the data").on_resume(guarded);
+  options.declare("sequence_length", integer, "The tokens in a row")
+      .by_default_from("the model's")
+      .at_least(1)
+      .at_most(1 << 24)
+      .on_resume(guarded);
+  options.declare("batch_size", integer, "The rows in one update")
+      .by_default_from("the model's")
+      .at_least(1)
+      .at_most(1 << 24);
+  options.declare("micro_batch_size", integer, "The rows in one pass; auto is as many as fit")
+      .by_default("auto")
+      .words({"auto"})
+      .at_least(1)
+      .on_resume(harmless);
+  options.declare("seed", integer, "Decides the order of rows")
+      .by_default_from("run.seed")
+      .at_least(0)
+      .on_resume(guarded);
+}
+
+void declare_optimizer(Options& options) {
+  declare_name(options, "adamw", "The update rule").on_resume(fixed);
+  options.declare("clip_norm", real, "Scale the gradient down to this norm; 0 turns it off")
+      .by_default(1.0)
+      .at_least(0);
+}
+
+void declare_scheduler(Options& options) {
+  declare_name(options, "cosine", "The schedule of the learning rate");
+}
+
+void declare_precision(Options& options) {
+  options.declare("dtype", choice, "Of matrix products; auto is bf16 where it is fast, else fp32")
+      .words({"auto", "fp32", "bf16", "fp16"})
+      .by_default("auto");
+}
+
+void declare_checkpoint(Options& options) {
+  declare_name(options, "orbax", "The checkpoint format, or none").on_resume(harmless);
+}
+
+void declare_eval(Options& options) {
+  options.declare("every", integer, "Evaluate every so many steps; 0 is only at the end")
+      .by_default(0)
+      .at_least(0)
+      .on_resume(harmless);
+  options.declare("batches", integer, "The batches in one evaluation")
+      .by_default("all")
+      .words({"all"})
+      .at_least(1)
+      .on_resume(harmless);
+  options.declare("batch_size", integer, "The rows in one evaluation batch")
+      .by_default_from("data.batch_size")
+      .at_least(1)
+      .at_most(1 << 24)
+      .on_resume(harmless);
+  options.declare("micro_batch_size", integer, "The rows in one evaluation pass")
+      .by_default_from("data.micro_batch_size")
+      .at_least(1)
+      .on_resume(harmless);
+}
+
+void declare_log(Options& options) {
+  options.declare("every", integer, "Log every so many steps; metrics.jsonl has them all")
+      .by_default(100)
+      .at_least(1)
+      .on_resume(harmless);
+  options.declare("level", choice, "The least important messages to show")
+      .words({"debug", "info", "warning", "error"})
+      .by_default("info")
+      .on_resume(harmless);
+}
+
+constexpr std::array<CoreSection, 10> sections{{
+    {"run", std::nullopt, declare_run},
+    {"backend", Kind::backend, declare_backend},
+    {"model", Kind::model, declare_model},
+    {"data", Kind::data, declare_data},
+    {"optimizer", Kind::optimizer, declare_optimizer},
+    {"scheduler", Kind::scheduler, declare_scheduler},
+    {"precision", std::nullopt, declare_precision},
+    {"checkpoint", Kind::checkpointer, declare_checkpoint},
+    {"eval", std::nullopt, declare_eval},
+    {"log", std::nullopt, declare_log},
+}};
+
+}  // namespace
+
+std::span<const CoreSection> core_sections() {
+  return sections;
+}
+
+}  // namespace trainer

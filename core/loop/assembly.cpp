@@ -1,0 +1,227 @@
+#include "loop/assembly.h"
+
+#include <algorithm>
+#include <format>
+#include <new>
+
+#include <ATen/Parallel.h>
+
+#include <trainer/api/tensor/optimizer.h>
+#include <trainer/api/tensor/transform.h>
+
+#include "loop/auto_options.h"
+#include "loop/network.h"
+#include "mesh/solo.h"
+
+namespace trainer {
+
+struct Assembly::Fields {
+  Configuration* configuration = nullptr;
+  Purpose purpose = Purpose::training;
+  SoloGroup workers;
+  SoloCoordinator coordinator;
+  // Each may point into those above it.
+  std::unique_ptr<Backend> backend;
+  std::unique_ptr<Model> model;
+  std::unique_ptr<DataSource> data;
+  std::vector<std::unique_ptr<Transform>> transforms;
+  std::vector<StatePath> transform_roots;
+  std::unique_ptr<Optimizer> optimizer;
+  std::unique_ptr<Scheduler> scheduler;
+  std::unique_ptr<Network> network;
+  std::unique_ptr<Checkpointer> checkpointer;
+  at::ScalarType dtype = at::kFloat;
+
+  template <class T>
+  void create(std::unique_ptr<T>& component) {
+    if (const ChosenComponent chosen = configuration->component(T::kind);
+        chosen.factory != nullptr) {
+      component = chosen.create<T>();
+    }
+  }
+
+  void create_transforms() {
+    std::vector<std::string> names;
+    for (const ChosenComponent& chosen : configuration->transforms()) {
+      transforms.push_back(chosen.create<Transform>());
+      const std::string& name = names.emplace_back(chosen.factory->name);
+      const auto uses = std::ranges::count(names, name);
+      transform_roots.push_back(
+          {"transforms", uses == 1 ? name : std::format("{}_{}", name, uses)});
+    }
+  }
+
+  MemoryPlan memory_plan() const {
+    const size_t gradients = purpose == Purpose::training ? network->gradient_bytes() : 0;
+    const bool stages = checkpointer && backend->memory().is_host();
+    return {.available = backend->available_bytes(),
+            .state = network->state_bytes() + gradients,
+            .staging = stages ? network->state_bytes() : 0,
+            .per_row = network->activation_bytes_per_row()};
+  }
+
+  void start_transforms(const TransformStep& step, bool restored) const {
+    for (const auto& transform : transforms) {
+      transform->start(step, restored);
+    }
+    network->mark_weights_written();
+  }
+};
+
+Assembly::Assembly(Configuration& configuration, Purpose purpose)
+    : fields_(std::make_unique<Fields>()) {
+  fields_->configuration = &configuration;
+  fields_->purpose = purpose;
+  fields_->create(fields_->backend);
+  fields_->create(fields_->model);
+  fields_->create(fields_->data);
+  fields_->create_transforms();
+  if (purpose == Purpose::training) {
+    fields_->create(fields_->optimizer);
+    fields_->create(fields_->scheduler);
+    fields_->create(fields_->checkpointer);
+  }
+}
+
+Assembly::~Assembly() = default;
+
+void Assembly::declare(const Settings& recorded) {
+  Options& run = configuration().core("run");
+  Options& data = configuration().core("data");
+  Options& eval = configuration().core("eval");
+  const BatchShape batch = fields_->model->default_batch(backend().device());
+  data.resolve("sequence_length", batch.tokens);
+  data.resolve("batch_size", batch.rows);
+  data.resolve("seed", run.value("seed"));
+  resolve_threads(run, recorded);
+  fields_->dtype = resolve_dtype(configuration().core("precision"), backend(), recorded);
+
+  fields_->network =
+      std::make_unique<Network>(sequence_length(), backend(), fields_->dtype, workers());
+  fields_->model->declare(network().graph());
+  for (size_t index = 0; index < transforms().size(); ++index) {
+    transforms()[index]->declare(
+        {.graph = &network().graph(), .state = &network().slots(fields_->transform_roots[index])});
+  }
+  if (fields_->purpose == Purpose::training) {
+    optimizer().declare(
+        {.parameters = network().trainable_parameters(), .state = &network().slots({"optimizer"})});
+    scheduler().start({.run_steps = run.integer("steps")});
+  }
+
+  resolve_micro_batch(data, fields_->memory_plan(), recorded);
+  eval.resolve("batch_size", data.value("batch_size"));
+  eval.resolve("micro_batch_size",
+               std::min(data.integer("micro_batch_size"), eval.integer("batch_size")));
+}
+
+void Assembly::allocate() {
+  check_state_fits(fields_->memory_plan());
+  const auto threads = static_cast<int>(configuration().core("run").integer("threads"));
+  at::set_num_threads(threads);
+  backend().start({.dtype = fields_->dtype, .threads = threads, .ops = &network().ops()});
+  network().allocate(fields_->purpose == Purpose::training);
+}
+
+void Assembly::initialise() {
+  network().initialise(seed());
+  fields_->start_transforms({.step = 0, .seed = seed()}, false);
+}
+
+void Assembly::restore(const SavedRun& saved) {
+  saved.restore(network().state_arrays(), stateful_components());
+  network().mark_weights_written();
+  fields_->start_transforms({.step = saved.record().progress.step, .seed = seed()}, true);
+}
+
+Configuration& Assembly::configuration() const {
+  return *fields_->configuration;
+}
+
+Group& Assembly::workers() const {
+  return fields_->workers;
+}
+
+Coordinator& Assembly::coordinator() const {
+  return fields_->coordinator;
+}
+
+Backend& Assembly::backend() const {
+  return *fields_->backend;
+}
+
+DataSource& Assembly::data() const {
+  return *fields_->data;
+}
+
+Optimizer& Assembly::optimizer() const {
+  return *fields_->optimizer;
+}
+
+Scheduler& Assembly::scheduler() const {
+  return *fields_->scheduler;
+}
+
+Checkpointer* Assembly::checkpointer() const {
+  return fields_->checkpointer.get();
+}
+
+const std::vector<std::unique_ptr<Transform>>& Assembly::transforms() const {
+  return fields_->transforms;
+}
+
+StatefulComponents Assembly::stateful_components() const {
+  StatefulComponents found;
+  const auto add = [&](StatePath root, Component* component) {
+    if (Stateful* stateful = component != nullptr ? component->as<Stateful>() : nullptr) {
+      // Keeps the component's keys apart from the core's and from the names of arrays.
+      root.emplace_back("scalars");
+      found.emplace_back(std::move(root), stateful);
+    }
+  };
+  add({"run", "backend"}, fields_->backend.get());
+  add({"run", "checkpointer"}, fields_->checkpointer.get());
+  add({"model"}, fields_->model.get());
+  add({"data"}, fields_->data.get());
+  add({"optimizer"}, fields_->optimizer.get());
+  add({"scheduler"}, fields_->scheduler.get());
+  for (size_t index = 0; index < transforms().size(); ++index) {
+    add(fields_->transform_roots[index], transforms()[index].get());
+  }
+  return found;
+}
+
+Network& Assembly::network() const {
+  return *fields_->network;
+}
+
+uint64_t Assembly::seed() const {
+  return configuration().core("run").integer("seed");
+}
+
+int64_t Assembly::sequence_length() const {
+  return configuration().core("data").integer("sequence_length");
+}
+
+int64_t Assembly::vocab_size() const {
+  return fields_->model->vocab_size();
+}
+
+DataSetup Assembly::data_setup(const std::filesystem::path& demo_folder) const {
+  return {.sequence_length = sequence_length(),
+          .vocab_size = vocab_size(),
+          .seed = static_cast<uint64_t>(configuration().core("data").integer("seed")),
+          .demo_folder = demo_folder.string()};
+}
+
+std::string explain(const std::exception& error) {
+  if (const auto* libtorch_error = dynamic_cast<const c10::Error*>(&error)) {
+    return libtorch_error->what_without_backtrace();
+  }
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) {
+    return "out of memory; lower data.micro_batch_size or data.sequence_length";
+  }
+  return error.what();
+}
+
+}  // namespace trainer

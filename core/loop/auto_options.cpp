@@ -1,0 +1,116 @@
+#include "loop/auto_options.h"
+
+#include <algorithm>
+#include <array>
+#include <format>
+#include <string_view>
+
+#include <trainer/api/error.h>
+#include <trainer/api/log.h>
+#include <trainer/sdk/system/resources.h>
+
+#include "observe/text.h"
+
+namespace trainer {
+namespace {
+
+struct Precision {
+  std::string_view name;
+  at::ScalarType dtype;
+};
+
+constexpr std::array<Precision, 3> precisions{
+    {{"fp32", at::kFloat}, {"bf16", at::kBFloat16}, {"fp16", at::kHalf}}};
+
+Value recorded_value(const Settings& recorded, std::string_view key) {
+  const auto found = std::ranges::find(recorded, key, &Setting::key);
+  return found == recorded.end() ? Value() : found->value;
+}
+
+/// The recorded count if it is between 1 and `most`, and otherwise `fresh`.
+int64_t recorded_count(const Settings& recorded, std::string_view key, int64_t most,
+                       int64_t fresh) {
+  const Value value = recorded_value(recorded, key);
+  const bool usable = value.holds<int64_t>() && value.integer() >= 1 && value.integer() <= most;
+  return usable ? value.integer() : fresh;
+}
+
+/// How many of `batch` rows fit in `share` of the available memory; at least 1.
+int64_t rows_that_fit(const MemoryPlan& plan, double share, int64_t batch) {
+  if (plan.per_row == 0) {
+    return batch;
+  }
+  const double room = (share * static_cast<double>(plan.available)) -
+                      static_cast<double>(plan.state + plan.staging);
+  return static_cast<int64_t>(
+      std::clamp(room / static_cast<double>(plan.per_row), 1.0, static_cast<double>(batch)));
+}
+
+int64_t divide_up(int64_t dividend, int64_t divisor) {
+  return (dividend + divisor - 1) / divisor;
+}
+
+}  // namespace
+
+void resolve_threads(Options& run, const Settings& recorded) {
+  const int64_t cores = sdk::usable_cores();
+  const int64_t threads =
+      run.resolve("threads", recorded_count(recorded, "run.threads", cores, cores)).integer();
+  if (threads > cores) {
+    log::warning(
+        std::format("run.threads is {}, but this process may use only {} of the machine's cores; "
+                    "run.threads=auto is likely to be faster",
+                    threads, cores));
+  }
+}
+
+at::ScalarType resolve_dtype(Options& precision, const Backend& backend, const Settings& recorded) {
+  const std::string_view fastest =
+      backend.support(at::kBFloat16) == Support::native ? "bf16" : "fp32";
+  std::string_view automatic = fastest;
+  for (const auto& [name, dtype] : precisions) {
+    if (recorded_value(recorded, "precision.dtype") == Value(name) &&
+        backend.support(dtype) != Support::none) {
+      automatic = name;
+    }
+  }
+
+  const std::string& name = precision.resolve("dtype", automatic).string();
+  const at::ScalarType dtype = std::ranges::find(precisions, name, &Precision::name)->dtype;
+  const Support support = backend.support(dtype);
+  if (support == Support::none) {
+    precision.refuse("dtype", std::format("the backend cannot compute in it; use {}", fastest));
+  }
+  if (support == Support::slow && name != fastest) {
+    log::warning(
+        std::format("{} is slow on this processor; precision.dtype={} is faster", name, fastest));
+  }
+  return dtype;
+}
+
+void resolve_micro_batch(Options& data, const MemoryPlan& plan, const Settings& recorded) {
+  // The activations are an estimate, and the allocator and the data need room too.
+  constexpr double planned_share = 0.7;
+  const int64_t batch = data.integer("batch_size");
+  const int64_t passes = divide_up(batch, rows_that_fit(plan, planned_share, batch));
+  int64_t automatic = divide_up(batch, passes);
+  if (recorded_value(recorded, "data.batch_size") == Value(batch)) {
+    // Identical results are worth that margin.
+    automatic =
+        recorded_count(recorded, "data.micro_batch_size", rows_that_fit(plan, 1, batch), automatic);
+  }
+  if (data.resolve("micro_batch_size", automatic).integer() > batch) {
+    data.refuse("micro_batch_size",
+                std::format("it cannot be more than data.batch_size, which is {}", batch));
+  }
+}
+
+void check_state_fits(const MemoryPlan& plan) {
+  if (plan.state > plan.available) {
+    throw Refusal(std::format(
+        "the model's state needs {} of memory, and {} is available; choose a smaller model",
+        describe_size(plan.state), describe_size(plan.available)));
+  }
+}
+
+}  // namespace trainer

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include <trainer/api/data.h>
+
+#include "loop/assembly.h"
+#include "observe/events.h"
+
+namespace trainer {
+
+/// One round over the held-out rows that `[eval]` chooses, as the `eval` event of `step`. Every
+/// target counts alike, whichever batch holds it. Returns nothing if `interrupted`, which is asked
+/// before each pass.
+std::optional<Event> evaluate(const Assembly& assembly, const Dataset& held_out, int64_t step,
+                              const std::function<bool()>& interrupted);
+
+}  // namespace trainer

@@ -1,0 +1,124 @@
+#include "loop/parameter_memory.h"
+
+#include <algorithm>
+#include <array>
+#include <format>
+#include <set>
+#include <stdexcept>
+#include <utility>
+
+#include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+
+#include <trainer/api/random.h>
+
+namespace trainer {
+namespace {
+
+at::Tensor rows_of(const at::Tensor& joined, int64_t first, int64_t count) {
+  // Not a view: views share a version counter, so writing one would fail another's backward.
+  return joined.narrow(0, first, count).variable_data();
+}
+
+}  // namespace
+
+void allocate_parameters(const ModelGraph& graph, c10::Device device, bool with_gradients,
+                         Group& shards) {
+  const auto allocate = [&](const Parameter& parameter, bool wanted) {
+    return wanted ? at::empty(parameter.shape(), at::device(device).dtype(at::kFloat))
+                  : at::Tensor();
+  };
+  const auto bind = [&](Parameter& parameter, at::Tensor master, at::Tensor gradient) {
+    parameter.bind(std::move(master), std::move(gradient), Slice::whole(parameter.shape()), shards);
+  };
+
+  std::set<const Parameter*> bound;
+  for (Parameter* handle : graph.fused()) {
+    const at::Tensor masters = allocate(*handle, true);
+    const at::Tensor gradients = allocate(
+        *handle, with_gradients && std::ranges::all_of(handle->members(), &Parameter::trainable));
+    bind(*handle, masters, gradients);
+    int64_t first = 0;
+    for (Parameter* member : handle->members()) {
+      const int64_t rows = member->shape()[0];
+      bind(*member, rows_of(masters, first, rows),
+           gradients.defined() ? rows_of(gradients, first, rows)
+                               : allocate(*member, with_gradients && member->trainable()));
+      bound.insert(member);
+      first += rows;
+    }
+  }
+  for (Parameter* parameter : graph.parameters()) {
+    if (!bound.contains(parameter)) {
+      bind(*parameter, allocate(*parameter, true),
+           allocate(*parameter, with_gradients && parameter->trainable()));
+    }
+  }
+}
+
+void initialise_parameter(Parameter& parameter, uint64_t seed) {
+  constexpr int64_t elements_per_task = 1 << 14;
+  const uint64_t key = random::derive(random::derive(seed, "weights"), parameter.name());
+  const at::Tensor& master = parameter.master();
+  const at::Tensor on_host = master.is_cpu() ? master : at::empty(master.sizes(), at::kFloat);
+  float* const values = on_host.mutable_data_ptr<float>();
+  at::parallel_for(0, on_host.numel(), elements_per_task, [&](int64_t first, int64_t end) {
+    parameter.initializer()(key, first, std::span(values + first, values + end));
+  });
+  master.copy_(on_host);
+  parameter.mark_written();
+}
+
+const at::Tensor& DeclaredSlots::like(Parameter& parameter, std::string name,
+                                      at::ScalarType dtype) {
+  return declare({{std::move(name), parameter.name()}, parameter.shape(), dtype, &parameter});
+}
+
+const at::Tensor& DeclaredSlots::replicated(StatePath path, Shape shape, at::ScalarType dtype) {
+  return declare({std::move(path), std::move(shape), dtype, nullptr});
+}
+
+const at::Tensor& DeclaredSlots::declare(Slot slot) {
+  slot.path.insert(slot.path.begin(), root_.begin(), root_.end());
+  if (std::ranges::count(slots_, slot.path, &Slot::path) != 0) {
+    throw std::invalid_argument(std::format("state {} is declared twice", describe(slot.path)));
+  }
+  return slots_.emplace_back(std::move(slot)).tensor;
+}
+
+void DeclaredSlots::allocate(c10::Device device) {
+  for (Slot& slot : slots_) {
+    const Shape& extent = slot.parameter != nullptr ? slot.parameter->slice().extent : slot.shape;
+    slot.tensor = at::zeros(extent, at::device(device).dtype(slot.dtype));
+  }
+}
+
+DType stored_dtype(at::ScalarType dtype) {
+  constexpr std::array<std::pair<at::ScalarType, DType>, 15> equivalents{{
+      {at::kBool, DType::boolean},
+      {at::kChar, DType::int8},
+      {at::kShort, DType::int16},
+      {at::kInt, DType::int32},
+      {at::kLong, DType::int64},
+      {at::kByte, DType::uint8},
+      {at::kUInt16, DType::uint16},
+      {at::kUInt32, DType::uint32},
+      {at::kUInt64, DType::uint64},
+      {at::kFloat8_e4m3fn, DType::float8_e4m3fn},
+      {at::kFloat8_e5m2, DType::float8_e5m2},
+      {at::kHalf, DType::float16},
+      {at::kBFloat16, DType::bfloat16},
+      {at::kFloat, DType::float32},
+      {at::kDouble, DType::float64},
+  }};
+  for (const auto& [tensor_dtype, stored] : equivalents) {
+    if (tensor_dtype == dtype) {
+      return stored;
+    }
+  }
+  throw std::invalid_argument(
+      std::format("state of type {} cannot be stored", c10::toString(dtype)));
+}
+
+}  // namespace trainer

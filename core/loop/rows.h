@@ -1,0 +1,48 @@
+// From rows of a data set to tensors on the device.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include <trainer/api/data.h>
+#include <trainer/api/tensor/pass.h>
+
+namespace trainer {
+
+class Assembly;
+
+/// The rows of one step, or of one pass of an evaluation.
+struct Rows {
+  int64_t first = 0;
+  int64_t count = 0;
+  /// All but padding.
+  int64_t tokens = 0;
+  /// Those with a weight.
+  int64_t targets = 0;
+  double weight = 0;
+  std::vector<Batch> micro_batches;
+};
+
+/// Any thread may use it.
+class RowReader {
+ public:
+  RowReader(const Dataset& dataset, const Assembly& assembly, int64_t micro_batch_size);
+
+  /// `step` decides only the rows' random keys.
+  Rows read(int64_t first, int64_t count, int64_t step) const;
+
+ private:
+  /// Appends the next `count` rows as one micro-batch.
+  void append(Rows& rows, int64_t count, uint64_t step_key) const;
+  /// Kernels index memory with a row's numbers, so no data plugin is taken at its word.
+  void check(const Row& row, int64_t number) const;
+
+  const Dataset* dataset_;
+  c10::Device device_;
+  int64_t sequence_length_;
+  int64_t vocab_size_;
+  int64_t micro_batch_size_;
+  uint64_t dropout_key_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include <trainer/sdk/io/folder_lock.h>
+
+namespace trainer {
+
+/// What stays the same over a run's restarts; stored as `run.json`.
+struct RunIdentity {
+  /// Random. Empty while the folder holds no run.
+  std::string id;
+  /// Unix seconds.
+  double began = 0;
+  /// The `checkpoint.name` that the run last started with.
+  std::string checkpointer;
+};
+
+std::string random_run_id();
+
+/// The folder of a run, locked. Unless `record` is called it is left as it was found.
+class RunFolder {
+ public:
+  explicit RunFolder(const std::filesystem::path& path);
+
+  const std::filesystem::path& path() const { return path_; }
+  std::filesystem::path identity_file() const { return path_ / "run.json"; }
+  std::filesystem::path metrics_file() const { return path_ / "metrics.jsonl"; }
+  std::filesystem::path log_file() const { return path_ / "train.log"; }
+  static std::filesystem::path config_file(const std::filesystem::path& run_dir) {
+    return run_dir / "config.toml";
+  }
+
+  const RunIdentity& identity() const { return identity_; }
+  void record(const RunIdentity& identity, std::string_view config);
+
+ private:
+  std::filesystem::path path_;
+  sdk::FolderLock lock_;
+  RunIdentity identity_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <csignal>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include <trainer/api/options.h>
+
+#include "observe/events.h"
+
+namespace trainer {
+
+/// While it lives, turns `run.stop_signals` and `run.time_limit_seconds` into a request that the
+/// loop honours between steps. A second SIGINT ends the process at once.
+class StopRequest {
+ public:
+  explicit StopRequest(const Options& run);
+  StopRequest(const StopRequest&) = delete;
+  StopRequest& operator=(const StopRequest&) = delete;
+  ~StopRequest();
+
+  /// Logs the cause when it first returns true.
+  bool arrived();
+
+ private:
+  std::vector<std::pair<int, struct sigaction>> replaced_;
+  std::optional<double> time_limit_;
+  Stopwatch running_;
+  bool arrived_ = false;
+};
+
+}  // namespace trainer

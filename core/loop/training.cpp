@@ -1,0 +1,220 @@
+#include "loop/training.h"
+
+#include <unistd.h>
+
+#include <format>
+#include <memory>
+
+#include <trainer/api/log.h>
+
+#include "loop/loop.h"
+#include "loop/network.h"
+#include "loop/resume.h"
+#include "loop/run_folder.h"
+#include "observe/console_report.h"
+#include "observe/metrics_file.h"
+
+namespace trainer {
+namespace {
+
+class Training {
+ public:
+  /// Everything that can be refused, and nothing that writes.
+  Training(Assembly& assembly, const std::filesystem::path& demo_folder)
+      : assembly_(assembly),
+        configuration_(assembly.configuration()),
+        stop_(configuration_.core("run")),
+        folder_(configuration_.core("run").string("dir")),
+        resume_(assembly.checkpointer(), folder_.path()) {
+    check_checkpointer();
+    assembly_.declare(resume_.saved() != nullptr ? resume_.saved()->settings() : Settings());
+    open_data(demo_folder);
+    check_resume();
+    assembly_.allocate();
+    if (resume_.saved() != nullptr) {
+      restore();
+    } else {
+      assembly_.initialise();
+    }
+    identify();
+    if (Checkpointer* checkpointer = assembly_.checkpointer()) {
+      checkpointer->claim({.run_dir = folder_.path(),
+                           .run_id = identity_.id,
+                           .run_began = identity_.began,
+                           .state_bytes = assembly_.network().state_bytes(),
+                           .coordinator = &assembly_.coordinator()});
+    }
+  }
+
+  Ending run(Logging& logging) {
+    record_.config = configuration_.to_toml();
+    folder_.record(identity_, record_.config);
+    logging.append_to(folder_.log_file());
+    events_.add(std::make_unique<MetricsFile>(folder_.metrics_file()));
+    events_.add(std::make_unique<ConsoleReport>(logging,
+                                                configuration_.core("run").integer("steps"),
+                                                configuration_.core("log").integer("every")));
+    announce();
+    try {
+      return train_to_end();
+    } catch (const std::exception& error) {
+      Event failed("failed", record_.progress.step);
+      failed.with("reason", explain(error)).with("rank", assembly_.workers().rank());
+      const auto* divergence = dynamic_cast<const Divergence*>(&error);
+      if (divergence != nullptr && !divergence->tensor().empty()) {
+        failed.with("tensor", divergence->tensor());
+      }
+      events_.emit(failed);
+      return Ending::failed;
+    }
+  }
+
+ private:
+  const std::string& checkpointer_name() const {
+    return configuration_.core("checkpoint").string("name");
+  }
+
+  /// Another checkpointer might not see the run's checkpoints, and would begin again unasked.
+  void check_checkpointer() const {
+    const std::string& before = folder_.identity().checkpointer;
+    if (resume_.saved() == nullptr && !before.empty() && before != "none" &&
+        before != checkpointer_name()) {
+      configuration_.core("checkpoint")
+          .refuse("name", std::format("the run in {} saves with {}; keep to that, or choose "
+                                      "another run.dir",
+                                      folder_.path().string(), before));
+    }
+  }
+
+  void open_data(const std::filesystem::path& demo_folder) {
+    const DataSetup setup = assembly_.data_setup(demo_folder);
+    training_ = assembly_.data().open_training(setup);
+    held_out_ = assembly_.data().open_evaluation(setup);
+    record_.data_fingerprint = training_->fingerprint();
+    const Options& eval = configuration_.core("eval");
+    if (!held_out_ && eval.integer("every") > 0) {
+      eval.refuse("every", "no data is held out; set data.eval or data.eval_fraction");
+    }
+  }
+
+  void check_resume() {
+    const SavedRun* saved = resume_.saved();
+    if (saved == nullptr) {
+      return;
+    }
+    if (!folder_.identity().id.empty() && folder_.identity().id != saved->record().id) {
+      throw Refusal(std::format(
+          "{} was saved by another run than the one in {}. Choose another checkpoint.dir, or "
+          "delete {} to go on from that checkpoint",
+          saved->path().string(), folder_.path().string(), folder_.identity_file().string()));
+    }
+    changes_ = check_changes(*saved, configuration_, record_.data_fingerprint);
+  }
+
+  void restore() {
+    const Stopwatch stopwatch;
+    while (true) {
+      try {
+        assembly_.restore(*resume_.saved());
+        break;
+      } catch (const Damage& damage) {
+        resume_.fall_back(damage);
+        check_resume();
+      }
+    }
+    record_.progress = resume_.saved()->record().progress;
+    restore_seconds_ = stopwatch.seconds();
+  }
+
+  void identify() {
+    identity_ = folder_.identity();
+    if (identity_.id.empty()) {
+      identity_.id = resume_.saved() != nullptr ? resume_.saved()->record().id : random_run_id();
+      identity_.began = unix_seconds();
+    }
+    identity_.checkpointer = checkpointer_name();
+    record_.id = identity_.id;
+  }
+
+  void announce() {
+    const Options& data = configuration_.core("data");
+    log::info("run folder: " + folder_.path().string());
+    log::info("training data: " + training_->summary());
+    if (held_out_) {
+      log::info("evaluation data: " + held_out_->summary());
+    }
+    log::info(std::format("each step has {} rows of {} tokens, {} at a time",
+                          data.integer("batch_size"), data.integer("sequence_length"),
+                          data.integer("micro_batch_size")));
+    events_.emit(Event("start", record_.progress.step)
+                     .with("backend", configuration_.component(Kind::backend).factory->name)
+                     .with("dtype", configuration_.core("precision").value("dtype"))
+                     .with("workers", assembly_.workers().size())
+                     .with("threads", configuration_.core("run").value("threads"))
+                     .with("parameters", assembly_.network().parameter_count())
+                     .with("pids", Value::List{getpid()}));
+    if (const std::optional<StoredCheckpoint> stored = resume_.stored()) {
+      events_.emit(Event("restore", record_.progress.step)
+                       .with("tier", stored->tier)
+                       .with("path", stored->path.string())
+                       .with("seconds", restore_seconds_));
+    }
+    for (const std::string& change : changes_) {
+      log::info(change);
+    }
+  }
+
+  Ending train_to_end() {
+    if (Checkpointer* checkpointer = assembly_.checkpointer()) {
+      checkpointer->start(resume_.stored());
+    }
+    const std::vector<StateArray> arrays = assembly_.network().state_arrays();
+    Saver saver(assembly_.checkpointer(), arrays, events_);
+    const LoopResult result = run_loop({.assembly = &assembly_,
+                                        .training = training_.get(),
+                                        .held_out = held_out_.get(),
+                                        .record = &record_,
+                                        .saver = &saver,
+                                        .stop = &stop_,
+                                        .events = &events_});
+    const std::string digest = state_digest(arrays);
+    events_.emit(Event("done", record_.progress.step)
+                     .with("reason", result.preempted ? "preempted" : "finished")
+                     .with("goodput", result.productive_seconds / wall_clock_.seconds())
+                     .with("state_digest", digest));
+    return result.preempted ? Ending::preempted : Ending::finished;
+  }
+
+  Stopwatch wall_clock_;
+  Assembly& assembly_;
+  Configuration& configuration_;
+  StopRequest stop_;
+  RunFolder folder_;
+  ResumePoint resume_;
+  std::unique_ptr<Dataset> training_;
+  std::unique_ptr<Dataset> held_out_;
+  RunIdentity identity_;
+  RunRecord record_;
+  std::vector<std::string> changes_;
+  double restore_seconds_ = 0;
+  Events events_;
+};
+
+}  // namespace
+
+void resolve_run_dir(const Assembly& assembly, const std::filesystem::path& config_file) {
+  Configuration& configuration = assembly.configuration();
+  const std::string name = !config_file.empty()
+                               ? config_file.stem().string()
+                               : std::format("{}-{}-{}", assembly.data().label(),
+                                             configuration.component(Kind::backend).factory->name,
+                                             configuration.core("checkpoint").string("name"));
+  configuration.core("run").resolve("dir",
+                                    (std::filesystem::current_path() / "runs" / name).string());
+}
+
+Ending train(Assembly& assembly, const std::filesystem::path& demo_folder, Logging& logging) {
+  return Training(assembly, demo_folder).run(logging);
+}
+
+}  // namespace trainer

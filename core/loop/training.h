@@ -1,0 +1,20 @@
+// A training run from its configuration to its last event.
+#pragma once
+
+#include <filesystem>
+
+#include "loop/assembly.h"
+#include "observe/logging.h"
+
+namespace trainer {
+
+enum class Ending { finished, preempted, failed };
+
+/// Gives `run.dir` its default. `config_file` is empty if there is none.
+void resolve_run_dir(const Assembly& assembly, const std::filesystem::path& config_file);
+
+/// Sets the run up, resuming it if it has a checkpoint, and trains. What it throws comes from the
+/// set-up, and a Refusal leaves the disk as it was. A later failure is logged and returned.
+Ending train(Assembly& assembly, const std::filesystem::path& demo_folder, Logging& logging);
+
+}  // namespace trainer

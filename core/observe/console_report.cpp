@@ -1,0 +1,82 @@
+#include "observe/console_report.h"
+
+#include <algorithm>
+#include <format>
+
+#include <trainer/api/log.h>
+
+#include "observe/text.h"
+
+namespace trainer {
+
+std::string describe_evaluation(const Event& event) {
+  std::string text = std::format("evaluation at step {} over {} targets", event.step(),
+                                 event["targets"].integer());
+  for (const auto& [name, value] : event.fields()) {
+    if (value.holds<double>() && name != "time" && name != "seconds") {
+      text += std::format("  {} {:.4f}", name, value.real());
+    }
+  }
+  return text;
+}
+
+ConsoleReport::ConsoleReport(Logging& logging, int64_t last_step, int64_t every)
+    : logging_(&logging), live_(logging.shows_progress()), last_step_(last_step), every_(every) {}
+
+void ConsoleReport::observe(const Event& event) {
+  const std::string& name = event.name();
+  if (name == "step") {
+    observe_step(event);
+  } else if (name == "start") {
+    log::info(std::format("training {} parameters on backend {} in {}, threads: {}",
+                          event["parameters"].integer(), event["backend"].string(),
+                          event["dtype"].string(), event["threads"].integer()));
+  } else if (name == "restore") {
+    log::info(std::format("resumed at step {} from {}", event.step(), event["path"].string()));
+  } else if (name == "eval") {
+    log::info(describe_evaluation(event));
+  } else if (name == "checkpoint") {
+    log::info(std::format("saved step {} to {} ({}; training waited {:.3f} s)", event.step(),
+                          event["path"].string(), describe_size(event["bytes"].integer()),
+                          event["stall_seconds"].real()));
+  } else if (name == "done") {
+    logging_->set_progress("");
+    const bool preempted = event["reason"].string() == "preempted";
+    log::info(std::format("{} at step {}, goodput {:.0f}%{}", preempted ? "stopped" : "finished",
+                          event.step(), 100 * event["goodput"].real(),
+                          preempted ? "; repeat the command to go on" : ""));
+  } else if (name == "failed") {
+    logging_->set_progress("");
+    log::error(event["reason"].string());
+  }
+}
+
+void ConsoleReport::observe_step(const Event& event) {
+  constexpr int64_t averaged_steps = 50;
+  constexpr double seconds_between_draws = 0.2;
+
+  // The first step builds caches, so the averages begin again with the second.
+  const auto span = static_cast<double>(std::clamp<int64_t>(steps_seen_, 1, averaged_steps));
+  seconds_ += (event["seconds"].real() - seconds_) / span;
+  tokens_ += (event["tokens"].real() - tokens_) / span;
+
+  const int64_t step = event.step();
+  const bool first = steps_seen_++ == 0;
+  const bool logged = first || step % every_ == 0 || step == last_step_;
+  const bool drawn = live_ && (logged || since_drawn_.seconds() >= seconds_between_draws);
+  if (!logged && !drawn) {
+    return;
+  }
+  std::string line = std::format(
+      "step {}/{}  loss {:.4f}  {:.0f} tokens/s  {} left", step, last_step_, event["loss"].real(),
+      tokens_ / seconds_, describe_duration(seconds_ * static_cast<double>(last_step_ - step)));
+  if (logged) {
+    log::info(line);
+  }
+  if (drawn) {
+    logging_->set_progress(std::move(line));
+    since_drawn_.restart();
+  }
+}
+
+}  // namespace trainer

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "observe/events.h"
+#include "observe/logging.h"
+
+namespace trainer {
+
+/// An `eval` event in words.
+std::string describe_evaluation(const Event& event);
+
+/// Tells people of the events: in the log, and on a terminal also in a live line.
+class ConsoleReport final : public Observer {
+ public:
+  ConsoleReport(Logging& logging, int64_t last_step, int64_t every);
+
+  void observe(const Event& event) override;
+
+ private:
+  void observe_step(const Event& event);
+
+  Logging* logging_;
+  bool live_;
+  int64_t last_step_;
+  int64_t every_;
+  int64_t steps_seen_ = 0;
+  // Moving averages, so that the figures hold still long enough to be read.
+  double seconds_ = 0;
+  double tokens_ = 0;
+  Stopwatch since_drawn_;
+};
+
+}  // namespace trainer

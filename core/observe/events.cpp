@@ -1,0 +1,85 @@
+#include "observe/events.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <nlohmann/json.hpp>
+
+namespace trainer {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json json_of(double number) {
+  if (std::isnan(number)) {
+    return "nan";
+  }
+  if (std::isinf(number)) {
+    return number > 0 ? "inf" : "-inf";
+  }
+  return number;
+}
+
+Json json_of(const Value& value) {
+  if (value.holds<bool>()) {
+    return value.boolean();
+  }
+  if (value.holds<int64_t>()) {
+    return value.integer();
+  }
+  if (value.holds<double>()) {
+    return json_of(value.real());
+  }
+  if (value.holds<std::string>()) {
+    return value.string();
+  }
+  if (value.empty()) {
+    return nullptr;
+  }
+  Json list = Json::array();
+  for (const Value& item : value.list()) {
+    list.push_back(json_of(item));
+  }
+  return list;
+}
+
+}  // namespace
+
+std::string to_json(const Fields& fields) {
+  Json object = Json::object();
+  for (const auto& [name, value] : fields) {
+    object[name] = json_of(value);
+  }
+  // A path need not be UTF-8.
+  return object.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+double unix_seconds() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+Event::Event(std::string_view name, int64_t step) {
+  fields_.reserve(16);
+  with("event", name).with("step", step).with("time", unix_seconds());
+}
+
+Event& Event::with(std::string_view field, Value value) {
+  if ((*this)[field].empty()) {
+    fields_.emplace_back(field, std::move(value));
+  }
+  return *this;
+}
+
+const Value& Event::operator[](std::string_view field) const {
+  static const Value nothing;
+  const auto found = std::ranges::find(fields_, field, &Fields::value_type::first);
+  return found == fields_.end() ? nothing : found->second;
+}
+
+void Events::emit(const Event& event) {
+  for (const auto& observer : observers_) {
+    observer->observe(event);
+  }
+}
+
+}  // namespace trainer

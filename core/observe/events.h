@@ -1,0 +1,70 @@
+// What the loop tells its observers. They never change its results.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <trainer/api/value.h>
+
+namespace trainer {
+
+using Fields = std::vector<std::pair<std::string, Value>>;
+
+/// One line of JSON. A number that is not finite becomes a string: "nan", "inf" or "-inf".
+std::string to_json(const Fields& fields);
+
+double unix_seconds();
+
+class Stopwatch {
+ public:
+  double seconds() const { return std::chrono::duration<double>(Clock::now() - began_).count(); }
+  void restart() { began_ = Clock::now(); }
+  /// Returns the seconds so far and restarts, with no time lost in between.
+  double lap() {
+    const Clock::time_point began = std::exchange(began_, Clock::now());
+    return std::chrono::duration<double>(began_ - began).count();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point began_ = Clock::now();
+};
+
+class Event {
+ public:
+  Event(std::string_view name, int64_t step);
+
+  /// A field keeps the first value that it is given, so a model's metric cannot replace ours.
+  Event& with(std::string_view field, Value value);
+
+  const std::string& name() const { return (*this)["event"].string(); }
+  int64_t step() const { return (*this)["step"].integer(); }
+  /// Empty if there is no such field.
+  const Value& operator[](std::string_view field) const;
+  const Fields& fields() const { return fields_; }
+
+ private:
+  Fields fields_;
+};
+
+class Observer {
+ public:
+  virtual ~Observer() = default;
+  virtual void observe(const Event& event) = 0;
+};
+
+class Events {
+ public:
+  void add(std::unique_ptr<Observer> observer) { observers_.push_back(std::move(observer)); }
+  void emit(const Event& event);
+
+ private:
+  std::vector<std::unique_ptr<Observer>> observers_;
+};
+
+}  // namespace trainer

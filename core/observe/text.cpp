@@ -1,0 +1,101 @@
+#include "observe/text.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <format>
+
+namespace trainer {
+namespace {
+
+constexpr size_t longest_character = 4;
+
+/// 0 for ASCII, 1 for a continuation, and otherwise the length of the character that it begins.
+size_t leading_ones(char byte) {
+  return std::countl_one(static_cast<unsigned char>(byte));
+}
+
+struct Character {
+  uint32_t code = 0;
+  /// 0 if the bytes are not UTF-8.
+  size_t length = 0;
+};
+
+Character first_character(std::string_view bytes) {
+  const size_t length = leading_ones(bytes[0]);
+  uint32_t code = static_cast<unsigned char>(bytes[0]) & (0xffU >> length);
+  if (length == 0) {
+    return {code, 1};
+  }
+  if (length == 1 || length > std::min(longest_character, bytes.size())) {
+    return {};
+  }
+  for (const char byte : bytes.substr(1, length - 1)) {
+    if (leading_ones(byte) != 1) {
+      return {};
+    }
+    code = (code << 6U) | (static_cast<unsigned char>(byte) & 0x3fU);
+  }
+  constexpr std::array<uint32_t, longest_character + 1> least_code{0, 0, 0x80, 0x800, 0x10000};
+  const bool surrogate = code >= 0xd800 && code < 0xe000;
+  if (code < least_code.at(length) || surrogate || code > 0x10ffff) {
+    return {};
+  }
+  return {code, length};
+}
+
+bool is_control(uint32_t code) {
+  return (code < 0x20 && code != '\n' && code != '\t') || (code >= 0x7f && code < 0xa0);
+}
+
+}  // namespace
+
+std::string printable(std::string_view bytes) {
+  std::string text;
+  while (!bytes.empty()) {
+    const auto [code, length] = first_character(bytes);
+    if (length > 0 && !is_control(code)) {
+      text += bytes.substr(0, length);
+    } else if (code != '\r') {
+      text += "\uFFFD";
+    }
+    bytes.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return text;
+}
+
+size_t whole_characters(std::string_view bytes) {
+  for (size_t tail = 1; tail < longest_character && tail <= bytes.size(); ++tail) {
+    const size_t length = leading_ones(bytes[bytes.size() - tail]);
+    if (length != 1) {
+      return length > tail ? bytes.size() - tail : bytes.size();
+    }
+  }
+  return bytes.size();
+}
+
+std::string describe_duration(double seconds) {
+  const int64_t whole = std::llround(std::min(seconds, 1e15));
+  if (whole < 60) {
+    return std::format("{} s", whole);
+  }
+  if (whole < 3600) {
+    return std::format("{} min {} s", whole / 60, whole % 60);
+  }
+  return std::format("{} h {} min", whole / 3600, whole / 60 % 60);
+}
+
+std::string describe_size(size_t bytes) {
+  auto size = static_cast<double>(bytes) / 1000;
+  for (const std::string_view unit : {"kB", "MB", "GB"}) {
+    if (size < 1000) {
+      return std::format("{:.1f} {}", size, unit);
+    }
+    size /= 1000;
+  }
+  return std::format("{:.1f} TB", size);
+}
+
+}  // namespace trainer
