@@ -22,6 +22,7 @@ function(trainer_add_pytest name)
   add_test(NAME ${name}
            COMMAND "${TRAINER_TORCH_PYTHON}" -m pytest -q -rfEs -p no:cacheprovider .
            WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
+  set_property(TEST ${name} PROPERTY LABELS python)
   set_property(TEST ${name} PROPERTY ENVIRONMENT
     "TRAINER_BUILD=${PROJECT_BINARY_DIR}" "TRAINER_ORBAX_PYTHON=${TRAINER_ORBAX_PYTHON}")
 endfunction()

@@ -1,0 +1,20 @@
+# What builds and runs the CPU flavour.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - ccache=4.14
+  - cli11=2.7.2
+  - cmake=4.4.4
+  - doctest=2.5.2
+  - gxx=14.4.0
+  - libboost-headers=1.91.0
+  - libcrc32c=1.1.2
+  - libtorch=2.14.1=cpu_mkl*
+  - ninja=1.13.2
+  - nlohmann_json=3.12.0
+  - onednn=3.13.4=omp*
+  - spdlog=1.17.0
+  - tomlplusplus=3.3.0
+  - xxhash=0.8.3
+  - zstd=1.5.7

@@ -1,0 +1,24 @@
+"""Creates an environment with py-rattler, for ./dev on a machine that has no conda."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+import rattler
+
+
+def dependencies(file: Path) -> list[str]:
+    """The list that ends each environment file; reading it needs no YAML library."""
+    lines = file.read_text(encoding="utf-8").partition("dependencies:")[2].splitlines()
+    return [line.strip()[2:] for line in lines if line.strip().startswith("- ")]
+
+
+async def create(file: Path, prefix: Path) -> None:
+    records = await rattler.solve(
+        ["conda-forge"], dependencies(file), virtual_packages=rattler.VirtualPackage.detect()
+    )
+    await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
+
+
+if __name__ == "__main__":
+    asyncio.run(create(Path(sys.argv[1]), Path(sys.argv[2])))

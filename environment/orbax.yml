@@ -1,0 +1,11 @@
+# Stock Orbax, which the tests have read our checkpoints. It does not solve together with PyTorch.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - jax=0.10.2
+  - jaxlib=0.10.2=cpu*
+  - numpy=2.4.6
+  - orbax-checkpoint=0.11.39
+  - python=3.11.17
+  - tensorstore=0.1.82

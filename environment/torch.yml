@@ -1,0 +1,9 @@
+# Runs the Python tests and the benchmark. The product does not need it.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - numpy=2.5.4
+  - pytest=9.1.1
+  - python=3.13.16
+  - pytorch=2.14.1=cpu_mkl*
