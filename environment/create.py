@@ -10,7 +10,8 @@ import rattler
 def dependencies(file: Path) -> list[str]:
     """The list that ends each environment file; reading it needs no YAML library."""
     lines = file.read_text(encoding="utf-8").partition("dependencies:")[2].splitlines()
-    return [line.strip()[2:] for line in lines if line.strip().startswith("- ")]
+    entries = [line.partition("#")[0].strip() for line in lines]
+    return [entry[2:] for entry in entries if entry.startswith("- ")]
 
 
 async def create(file: Path, prefix: Path) -> None:

@@ -3,6 +3,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
+  - clang-22=22.1.0 # Has the built-in headers, without which clang-tidy parses nothing.
   - clang-tools=22.1.0
   - mypy=2.3.0
   - python=3.11.17
