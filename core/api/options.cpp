@@ -366,7 +366,7 @@ std::vector<std::string> Options::strings(std::string_view name) const {
   return result;
 }
 
-const Value& Options::resolve(std::string_view name, Value choice) {
+const Value& Options::resolve(std::string_view name, const Value& choice) {
   if (!choice.empty() && (!has(name) || is(name, "auto"))) {
     Fields::Entry& entry = fields_->at(name);
     // A recorded choice is read back as input, so it has to be one that a user could give.

@@ -99,7 +99,7 @@ class TRAINER_API Options {
 
   /// Gives `choice` to an option that has no value or is "auto", so that the run records what was
   /// really used. Returns the value now in force.
-  const Value& resolve(std::string_view name, Value choice);
+  const Value& resolve(std::string_view name, const Value& choice);
 
   /// Throws a Refusal with the option's full name, its value, where it was set, and `reason`.
   [[noreturn]] void refuse(std::string_view name, std::string_view reason) const;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/text.h>
@@ -16,6 +17,16 @@ namespace trainer {
 namespace {
 
 namespace fs = std::filesystem;
+
+/// "TERM,INT", or "[TERM, INT]", which is what a shell leaves of a list of quoted words.
+Value split_words(std::string text) {
+  if (text.starts_with('[') && text.ends_with(']')) {
+    text = text.substr(1, text.size() - 2);
+  }
+  std::erase(text, ' ');
+  const std::vector<std::string> words = split(text, ',');
+  return Value::List(words.begin(), words.end());
+}
 
 /// The setting's value, or where the option does not take that, another reading of an override.
 Value read_for(const Option& option, const Setting& setting) {
@@ -31,6 +42,9 @@ Value read_for(const Option& option, const Setting& setting) {
   }
   if (is_text || option.canonical(text)) {
     return text;
+  }
+  if (Value words = split_words(text); option.canonical(words)) {
+    return words;
   }
   for (const std::string& reading : {lower_case(text), '[' + text + ']', '0' + text}) {
     if (Value value = parse_override("", reading).value; option.canonical(value)) {

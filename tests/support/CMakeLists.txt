@@ -1,14 +1,17 @@
 set(TRAINER_TORCH_PYTHON python3 CACHE STRING "A Python with pytest and PyTorch")
 set(TRAINER_ORBAX_PYTHON python3 CACHE STRING "A Python with Orbax")
 
-add_library(test_support STATIC main.cpp testing.cpp)
+find_package(Iconv REQUIRED)
+
+add_library(test_support STATIC main.cpp saved_text.cpp testing.cpp)
 target_include_directories(test_support PUBLIC .)
 target_compile_options(test_support PRIVATE -O0)
 target_compile_definitions(test_support
   PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS
   PRIVATE TRAINER_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures"
           TRAINER_PLUGIN_DIRECTORY="${TRAINER_PLUGIN_DIRECTORY}")
-target_link_libraries(test_support PUBLIC Trainer::sdk trainer_loader trainer_config doctest::doctest)
+target_link_libraries(test_support PUBLIC Trainer::sdk trainer_loader trainer_config doctest::doctest
+                                   PRIVATE Iconv::Iconv)
 
 # trainer_add_pytest(<name> [DEPENDS <target>...])
 #

@@ -1,0 +1,36 @@
+// Checks on what the user is told.
+#pragma once
+
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+#include <trainer/api/log.h>
+
+#include "testing.h"
+
+namespace trainer::testing {
+
+inline void check_mentions(const std::string& message, std::initializer_list<std::string> parts) {
+  for (const std::string& part : parts) {
+    CHECK_MESSAGE(message.find(part) != std::string::npos, "no '", part, "' in: ", message);
+  }
+}
+
+/// Collects the log while it lives.
+class CapturedLog {
+ public:
+  CapturedLog() {
+    log::set_sink([this](log::Level, std::string_view message) { (text_ += message) += '\n'; });
+  }
+  CapturedLog(const CapturedLog&) = delete;
+  CapturedLog& operator=(const CapturedLog&) = delete;
+  ~CapturedLog() { log::set_sink(nullptr); }
+
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string text_;
+};
+
+}  // namespace trainer::testing
