@@ -35,7 +35,7 @@ class Windows final : public Dataset {
   std::optional<int64_t> rows() const override { return rows_; }
 
   void read(int64_t number, const Row& row) const override {
-    const int64_t first = excerpt_.begin + (window_of(number) * length_);
+    const int64_t first = excerpt_.begin + start_of(number);
     const auto length = static_cast<size_t>(std::min(length_, excerpt_.end - 1 - first));
     excerpt_.corpus->read(first, row.tokens.first(length));
     excerpt_.corpus->read(first + 1, row.targets.first(length));
@@ -52,12 +52,18 @@ class Windows final : public Dataset {
   }
 
  private:
-  int64_t window_of(int64_t number) const {
+  /// Stored runs depend on this exact function.
+  int64_t start_of(int64_t number) const {
     if (!shuffle_key_) {
-      return number % rows_;
+      return (number % rows_) * length_;
     }
-    const uint64_t epoch_key = random::derive(*shuffle_key_, number / rows_);
-    return static_cast<int64_t>(shuffled(number % rows_, rows_, epoch_key));
+    const int64_t epoch = number / rows_;
+    const uint64_t epoch_key = random::derive(*shuffle_key_, epoch);
+    const auto window = static_cast<int64_t>(shuffled(number % rows_, rows_, epoch_key));
+    // Rows that were cut at the same places in every epoch would be learned by heart sooner.
+    const auto shift = static_cast<int64_t>(random::derive(epoch_key, "shift") % length_);
+    const int64_t last_start = excerpt_.size() - 1 - length_;
+    return std::min((window * length_) + (epoch == 0 ? 0 : shift), last_start);
   }
 
   Excerpt excerpt_;
@@ -112,8 +118,10 @@ std::unique_ptr<Dataset> training_rows(Excerpt excerpt, const DataSetup& setup, 
 
 std::unique_ptr<Dataset> evaluation_rows(Excerpt excerpt, const DataSetup& setup) {
   if (excerpt.size() < 2) {
-    throw Refusal(std::format("too little text in {}: evaluation needs 2 tokens and has {}",
-                              excerpt.corpus->name(), excerpt.size()));
+    throw Refusal(
+        std::format("too little text in {}: evaluation needs 2 tokens and has {}; give more text{}",
+                    excerpt.corpus->name(), excerpt.size(),
+                    excerpt.begin > 0 ? ", or set data.eval_fraction higher or to 0" : ""));
   }
   const int64_t rows = ((excerpt.size() - 2) / setup.sequence_length) + 1;
   return std::make_unique<Windows>(std::move(excerpt), setup.sequence_length, rows, std::nullopt);

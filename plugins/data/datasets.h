@@ -20,7 +20,8 @@ struct Excerpt {
 
 // Row r of an excerpt has the tokens from r * sequence_length, and as targets their successors.
 
-/// Whole rows only. Throws a Refusal if there is none.
+/// Whole rows only. Throws a Refusal if there is none. With `shuffle` each epoch has its own order,
+/// and each but the first also cuts its rows up to a row's length later.
 std::unique_ptr<Dataset> training_rows(Excerpt excerpt, const DataSetup& setup, bool shuffle);
 
 /// In order, with the last row padded. Throws a Refusal if there is no target.

@@ -43,7 +43,7 @@ class Files final : public DataSource {
         .words({"auto", "bytes"})
         .by_default("auto")
         .on_resume(OnResume::guarded);
-    options.declare("shuffle", OptionType::boolean, "Take the rows in a new order in every epoch")
+    options.declare("shuffle", OptionType::boolean, "Cut and order the rows anew in every epoch")
         .by_default(true)
         .on_resume(OnResume::guarded);
   }

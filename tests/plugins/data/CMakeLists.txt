@@ -1,0 +1,1 @@
+trainer_add_test(data PLUGINS data)
