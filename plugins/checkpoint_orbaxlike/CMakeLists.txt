@@ -4,8 +4,14 @@ if(NOT TARGET zstd)
   return()
 endif()
 
+# Apart from the entry point, so that tests can also reach each layer of the format.
 trainer_sources(sources .)
+list(FILTER sources EXCLUDE REGEX "/plugin\\.cpp$")
+add_library(orbax_format STATIC ${sources})
+target_include_directories(orbax_format INTERFACE .)
+target_link_libraries(orbax_format PUBLIC Trainer::sdk PRIVATE zstd nlohmann_json::nlohmann_json)
+
 trainer_add_plugin(checkpoint_orbaxlike
   COMPONENTS checkpointer:orbax
-  SOURCES ${sources}
-  LIBRARIES zstd nlohmann_json::nlohmann_json)
+  SOURCES plugin.cpp
+  LIBRARIES orbax_format)

@@ -204,10 +204,9 @@ class Writer final : public StoreWriter {
     std::ranges::sort(records_, {}, &Record::key);
     std::string index;
     const Node root = put_tree(index, records_);
-    sdk::File::create(folder_ / index_name).append(index);
-    sdk::File::create(folder_ / manifest_name).append(manifest_for(root));
-    // Only the descriptor that was open all along is sure to learn of a failed write-back.
     data_.sync();
+    sdk::write_file(folder_ / index_name, index);
+    sdk::write_file(folder_ / manifest_name, manifest_for(root));
   }
 
  private:

@@ -1,6 +1,6 @@
 // Orbax checkpoints. The format has four layers, and each uses only the one below it:
 //
-//   step   a folder with a tree item and Orbax's bookkeeping     step_format
+//   step   a folder with a tree item and Orbax's bookkeeping     step_format, bookkeeping
 //   tree   paths to named arrays and strings                     tree_*
 //   zarr   an array to chunks under keys                         zarr_*
 //   store  keys to bytes in files                                store, ocdbt_*

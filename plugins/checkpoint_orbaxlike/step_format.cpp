@@ -5,11 +5,13 @@
 #include <charconv>
 #include <chrono>
 #include <format>
+#include <functional>
 #include <vector>
 
 #include <trainer/api/error.h>
 
-#include "json.h"
+#include "bookkeeping.h"
+#include "bytes.h"
 #include "store.h"
 #include "tree.h"
 
@@ -18,23 +20,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view our_item = "items";
 /// MaxText's name for its state, Orbax's for a sole item, and that of its emergency manager.
 constexpr std::array<std::string_view, 3> usual_items{our_item, "default", "state"};
-constexpr std::string_view metadata_file = "_CHECKPOINT_METADATA";
-/// Orbax looks for it only on an object store, which has no rename.
-constexpr std::string_view commit_file = "commit_success.txt";
-
-int64_t unix_nanoseconds() {
-  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
-}
 
 /// Orbax's own files, or what they leave when they are lost, tell a step from a stranger's folder.
 bool has_marks_of_a_step(const fs::path& path) {
-  std::error_code ignored;
-  return std::ranges::any_of(
-      std::array{metadata_file, commit_file, our_item},
-      [&](std::string_view name) { return fs::exists(path / name, ignored); });
+  return std::ranges::any_of(std::array{step_metadata_file, commit_file, our_item},
+                             [&](std::string_view name) { return sdk::is_present(path / name); });
 }
 
 /// The tree items in a step, or the one among them that has a usual name.
@@ -44,19 +36,13 @@ std::vector<fs::path> trees_in(const fs::path& step) {
       return {step / item};
     }
   }
-  std::vector<fs::path> trees;
-  std::error_code code;
-  for (fs::directory_iterator entry(step, code); !code && entry != fs::directory_iterator();
-       entry.increment(code)) {
-    if (is_tree(entry->path())) {
-      trees.push_back(entry->path());
-    }
+  try {
+    std::vector<fs::path> trees = sdk::list_folder(step);
+    std::erase_if(trees, std::not_fn(is_tree));
+    return trees;
+  } catch (const sdk::FileError& error) {
+    throw_read_failure(error);
   }
-  if (code == std::errc::permission_denied || code == std::errc::too_many_files_open) {
-    throw Refusal(sdk::FileError("list", step, code).what());
-  }
-  std::ranges::sort(trees);
-  return trees;
 }
 
 }  // namespace
@@ -74,18 +60,9 @@ bool StepFormat::is_checkpoint(const fs::path& path) const {
 }
 
 void StepFormat::write(const StateTree& state, const fs::path& path) const {
-  const int64_t began = unix_nanoseconds();
+  const auto began = std::chrono::system_clock::now();
   write_tree(state, path / our_item);
-  sdk::File::create(path / metadata_file)
-      .append(
-          std::format(R"({{"item_handlers": {{"{}": "orbax.checkpoint._src.handlers.)"
-                      R"(pytree_checkpoint_handler.PyTreeCheckpointHandler"}}, "metrics": {{}}, )"
-                      R"("performance_metrics": {{}}, "init_timestamp_nsecs": {}, )"
-                      R"("commit_timestamp_nsecs": {}, "custom_metadata": {{}}}})",
-                      our_item, began, unix_nanoseconds()));
-  for (const fs::path& folder : {path / our_item, path}) {
-    sdk::File::create(folder / commit_file).append("Committed by trainer.\n");
-  }
+  write_bookkeeping(path, began);
 }
 
 std::unique_ptr<CheckpointReader> StepFormat::open(const fs::path& path) const {
@@ -95,7 +72,7 @@ std::unique_ptr<CheckpointReader> StepFormat::open(const fs::path& path) const {
   const fs::path name = (path.has_filename() ? path : path.parent_path()).filename();
   std::error_code ignored;
   const bool is_step = (step_in(name.string()) && is_checkpoint(path)) ||
-                       fs::exists(path / metadata_file, ignored) || is_tree(path / our_item);
+                       sdk::is_present(path / step_metadata_file) || is_tree(path / our_item);
   if (!is_step) {
     return nullptr;
   }
@@ -112,19 +89,13 @@ std::unique_ptr<CheckpointReader> StepFormat::open(const fs::path& path) const {
     throw Refusal(std::format("{} holds several trees; name one, such as {}", path.string(),
                               trees.front().string()));
   }
-  return open_tree(trees.front());
+  auto reader = open_tree(trees.front());
+  check_bookkeeping(path);
+  return reader;
 }
 
 std::optional<double> StepFormat::written_at(const fs::path& path) const {
-  constexpr size_t largest_metadata = size_t{1} << 20U;
-  try {
-    const Blob file = Blob::of_file(path, metadata_file);
-    return read_json(file.read_all(largest_metadata), file.where(), [](const Json& json) {
-      return json.at("commit_timestamp_nsecs").get<double>() * 1e-9;
-    });
-  } catch (const Error&) {
-    return std::nullopt;  // Nothing but the timer depends on this file.
-  }
+  return commit_time(path);
 }
 
 }  // namespace trainer::orbax

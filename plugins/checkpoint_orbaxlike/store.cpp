@@ -11,18 +11,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A resume passes over a damaged checkpoint, which must not happen to a sound one that this
-/// process only lacks the rights or the resources to read.
-[[noreturn]] void throw_read_failure(const sdk::FileError& error) {
-  const std::error_code code = error.code();
-  if (!code || code == std::errc::no_such_file_or_directory || code == std::errc::not_a_directory ||
-      code == std::errc::io_error || code == std::errc::filename_too_long ||
-      code == std::errc::too_many_symbolic_link_levels) {
-    throw Damage(error.what());
-  }
-  throw Refusal(error.what());
-}
-
 bool stays_inside(const fs::path& folder, const fs::path& relative) {
   if (relative.is_absolute() || relative.native().find('\0') != std::string::npos ||
       std::ranges::find(relative, "..") != relative.end()) {
@@ -36,6 +24,16 @@ bool stays_inside(const fs::path& folder, const fs::path& relative) {
 }
 
 }  // namespace
+
+void throw_read_failure(const sdk::FileError& error) {
+  const std::error_code code = error.code();
+  if (!code || code == std::errc::no_such_file_or_directory || code == std::errc::not_a_directory ||
+      code == std::errc::io_error || code == std::errc::filename_too_long ||
+      code == std::errc::too_many_symbolic_link_levels) {
+    throw Damage(error.what());
+  }
+  throw Refusal(error.what());
+}
 
 Blob::Blob(std::string bytes, std::string where)
     : memory_(std::make_shared<std::string>(std::move(bytes))),

@@ -20,16 +20,11 @@ namespace fs = std::filesystem;
 
 constexpr size_t largest_document = size_t{64} << 20U;
 
-bool is_present(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
-
 class TreeReader final : public CheckpointReader {
  public:
   explicit TreeReader(fs::path folder) : folder_(std::move(folder)) {
     // The seal comes first, so that damage to the metadata cannot pass for another variant.
-    if (is_present(folder_ / ocdbt::manifest_name)) {
+    if (sdk::is_present(folder_ / ocdbt::manifest_name)) {
       open_store();
     }
     const TreeMetadata metadata = read_document(TreeMetadata::file, &TreeMetadata::parse);
@@ -144,7 +139,8 @@ class TreeReader final : public CheckpointReader {
 }  // namespace
 
 bool is_tree(const fs::path& folder) {
-  return is_present(folder / TreeMetadata::file) || is_present(folder / ocdbt::manifest_name);
+  return sdk::is_present(folder / TreeMetadata::file) ||
+         sdk::is_present(folder / ocdbt::manifest_name);
 }
 
 std::unique_ptr<CheckpointReader> open_tree(const fs::path& folder) {

@@ -88,11 +88,13 @@ void write_tree(const StateTree& state, const std::filesystem::path& folder) {
   }
   Seal seal;
   const auto write_sealed = [&](std::string_view name, const std::string& text) {
-    sdk::File::create(folder / name).append(text);
+    sdk::write_file(folder / name, text);
     seal.crc32c.emplace(name, sdk::crc32c(text));
   };
   write_sealed(TreeMetadata::file, metadata.to_json());
-  write_sealed(strings_file, strings_to_json(strings));
+  if (!strings.empty()) {
+    write_sealed(strings_file, strings_to_json(strings));
+  }
   store->put(std::string(Seal::key), seal.to_json());
   store->finish();
 }

@@ -1,7 +1,12 @@
 #include <trainer/sdk/checkpoint/finite.h>
 
+#include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <format>
+
+#include <trainer/api/error.h>
+#include <trainer/sdk/checkpoint/staging.h>
 
 namespace trainer::sdk {
 namespace {
@@ -30,6 +35,13 @@ bool none_saturates(std::span<const std::byte> elements, Bits mask) {
   return !carries(elements.data(), elements.size() / sizeof(Bits));
 }
 
+[[noreturn]] void diverged(const StatePath& path) {
+  throw Error(
+      std::format("{} holds a non-finite number, so training has diverged; resume from the last "
+                  "checkpoint with a lower learning rate",
+                  describe(path)));
+}
+
 }  // namespace
 
 bool all_finite(DType dtype, std::span<const std::byte> elements) {
@@ -48,6 +60,19 @@ bool all_finite(DType dtype, std::span<const std::byte> elements) {
       return none_saturates<uint64_t>(elements, 0x7ff0'0000'0000'0000);
     default:
       return true;
+  }
+}
+
+void require_finite(const StateTree& state) {
+  for (const StateArray& array : state.arrays) {
+    if (!all_finite(array.dtype, bytes_of(array))) {
+      diverged(array.path);
+    }
+  }
+  for (const auto& [path, value] : state.scalars) {
+    if (value.holds<double>() && !std::isfinite(value.real())) {
+      diverged(path);
+    }
   }
 }
 

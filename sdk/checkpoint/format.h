@@ -29,7 +29,8 @@ class TRAINER_API CheckpointFormat {
   virtual bool is_checkpoint(const std::filesystem::path& path) const = 0;
 
   /// Creates `path` from arrays in host memory. The caller syncs it, commits it, and removes it on
-  /// failure. A FileError is tried again; any other exception is final.
+  /// failure. Still, sync each file before closing it: a network disk reports a failed write only
+  /// to the descriptor that wrote. A FileError is tried again; any other exception is final.
   virtual void write(const StateTree& state, const std::filesystem::path& path) const = 0;
 
   /// As Checkpointer::open.

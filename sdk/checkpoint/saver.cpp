@@ -8,7 +8,6 @@
 #include <new>
 #include <utility>
 
-#include <trainer/api/error.h>
 #include <trainer/sdk/checkpoint/finite.h>
 
 namespace trainer::sdk {
@@ -28,17 +27,6 @@ void block_file_size_signal() {
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
-void check_finite(const StateTree& state) {
-  for (const StateArray& array : state.arrays) {
-    if (!all_finite(array.dtype, bytes_of(array))) {
-      throw Error(std::format(
-          "{} holds a non-finite number, so training has diverged; resume from the last "
-          "checkpoint with a lower learning rate",
-          describe(array.path)));
-    }
-  }
-}
-
 /// All that the thread of one save uses.
 struct Job {
   StateTree state;
@@ -54,7 +42,7 @@ size_t store(Job& job, std::promise<void> copied) {
   // If copying throws, the promise breaks, which releases the training thread just as well.
   job.staging->take_in(job.state, job.copy);
   copied.set_value();
-  check_finite(job.state);
+  require_finite(job.state);
   return job.tier->commit(job.state, job.step);
 }
 
@@ -62,7 +50,7 @@ SaveOutcome run(Job job, std::promise<void> copied) {
   block_file_size_signal();
   SaveOutcome outcome{.checkpoint = job.tier->checkpoint_at(job.step)};
   const auto fail = [&](std::string_view cause) {
-    outcome.failure = std::format("{} was not saved: {}", outcome.checkpoint.path.string(), cause);
+    outcome.failure = std::format("{}: {}", outcome.checkpoint.path.string(), cause);
   };
   try {
     outcome.bytes = store(job, std::move(copied));

@@ -21,28 +21,9 @@ using namespace std::chrono_literals;
 
 constexpr std::array pauses_before_retry{100ms, 500ms};
 
-/// A folder that does not exist has none.
-std::vector<fs::path> entries_of(const fs::path& folder) {
-  std::vector<fs::path> entries;
-  std::error_code code;
-  for (fs::directory_iterator entry(folder, code); !code && entry != fs::directory_iterator();
-       entry.increment(code)) {
-    entries.push_back(entry->path());
-  }
-  if (code && code != std::errc::no_such_file_or_directory && code != std::errc::not_a_directory) {
-    throw FileError("list", folder, code);
-  }
-  return entries;
-}
-
 fs::file_type type_of(const fs::path& path) {
   std::error_code ignored;
   return fs::symlink_status(path, ignored).type();
-}
-
-bool is_taken(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
 }
 
 size_t size_of_tree(const fs::path& path) {
@@ -51,7 +32,7 @@ size_t size_of_tree(const fs::path& path) {
   }
   size_t bytes = 0;
   if (type_of(path) == fs::file_type::directory) {
-    for (const fs::path& entry : entries_of(path)) {
+    for (const fs::path& entry : list_folder(path)) {
       bytes += size_of_tree(entry);
     }
   }
@@ -63,7 +44,7 @@ void sync_tree(const fs::path& path) {
     File::open(path).sync();
     return;
   }
-  for (const fs::path& entry : entries_of(path)) {
+  for (const fs::path& entry : list_folder(path)) {
     sync_tree(entry);
   }
   sync_folder(path);
@@ -71,7 +52,7 @@ void sync_tree(const fs::path& path) {
 
 fs::path free_name_beside(const fs::path& path) {
   fs::path aside = path.string() + ".set-aside";
-  for (int count = 2; is_taken(aside); ++count) {
+  for (int count = 2; is_present(aside); ++count) {
     aside = std::format("{}.set-aside-{}", path.string(), count);
   }
   return aside;
@@ -97,7 +78,7 @@ Tier::Tier(std::string name, fs::path folder, const CheckpointFormat& format)
 
 std::vector<StoredCheckpoint> Tier::list() const {
   std::vector<StoredCheckpoint> found;
-  for (const fs::path& path : entries_of(folder_)) {
+  for (const fs::path& path : list_folder(folder_)) {
     const std::optional<int64_t> step = format_->step_in(path.filename().string());
     if (step && format_->is_checkpoint(path)) {
       found.push_back({*step, name_, path});
@@ -116,11 +97,12 @@ fs::path Tier::unfinished_path(int64_t step) const {
 }
 
 std::vector<fs::path> Tier::unfinished_saves() const {
-  std::vector<fs::path> paths = entries_of(folder_);
+  std::vector<fs::path> paths = list_folder(folder_);
   std::erase_if(paths, [&](const fs::path& path) {
     const std::string name = path.filename().string();
-    const size_t suffix = name.find(format_->unfinished_suffix());
-    return suffix == std::string::npos || !format_->step_in(name.substr(0, suffix));
+    const std::string_view suffix = format_->unfinished_suffix();
+    return !name.ends_with(suffix) ||
+           !format_->step_in(name.substr(0, name.size() - suffix.size()));
   });
   return paths;
 }
@@ -206,8 +188,8 @@ void Tier::rewind_to(std::optional<int64_t> step) {
 }
 
 size_t Tier::commit(const StateTree& state, int64_t step) {
-  if (is_taken(checkpoint_at(step).path)) {
-    throw Error("that name is taken; move what has it, or choose another folder for checkpoints");
+  if (is_present(checkpoint_at(step).path)) {
+    throw Error("it exists already; move it away, or choose another folder for the checkpoints");
   }
   for (size_t retries = 0;; ++retries) {
     try {
@@ -239,7 +221,7 @@ size_t Tier::try_commit(const StateTree& state, int64_t step) const {
     return bytes;
   } catch (...) {
     std::error_code ignored;
-    if (renaming && !is_taken(unfinished)) {
+    if (renaming && !is_present(unfinished)) {
       fs::rename(committed, unfinished, ignored);  // Renamed, but not durably.
     }
     fs::remove_all(unfinished, ignored);
@@ -267,12 +249,17 @@ void Tier::prune(const Retention& retention, int64_t committed) {
     }
   });
   for (const int64_t step : retention.expired(steps)) {
-    owners_.erase(step);
     warning_on_failure([&] { discard(step); });
   }
 }
 
-void Tier::discard(int64_t step) const {
+void Tier::discard(int64_t step) {
+  // Somebody may have put another checkpoint in its place since its owner was noted.
+  owners_.erase(step);
+  if (owner_of(checkpoint_at(step)) != Owner::this_run) {
+    return;
+  }
+  owners_.erase(step);
   const fs::path unfinished = unfinished_path(step);
   remove_tree(unfinished);
   rename_durably(checkpoint_at(step).path, unfinished);

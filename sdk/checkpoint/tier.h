@@ -55,14 +55,14 @@ class TRAINER_API Tier {
   std::vector<std::filesystem::path> unfinished_saves() const;
   void check_room(size_t bytes) const;
   size_t try_commit(const StateTree& state, int64_t step) const;
-  void discard(int64_t step) const;
+  void discard(int64_t step);
 
   std::string name_;
   std::filesystem::path folder_;
   const CheckpointFormat* format_;
   std::string run_id_;
   std::optional<FolderLock> lock_;
-  /// By step, so that each checkpoint is opened once.
+  /// By step, so that a save need not open every checkpoint that is kept.
   std::map<int64_t, Owner> owners_;
 };
 

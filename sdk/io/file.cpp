@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <format>
@@ -236,6 +237,25 @@ void write_file_atomically(const fs::path& path, std::string_view bytes) {
     ::unlink(aside.c_str());
     throw;
   }
+}
+
+bool is_present(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+std::vector<fs::path> list_folder(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  std::error_code code;
+  for (fs::directory_iterator entry(folder, code); !code && entry != fs::directory_iterator();
+       entry.increment(code)) {
+    entries.push_back(entry->path());
+  }
+  if (code && code != std::errc::no_such_file_or_directory && code != std::errc::not_a_directory) {
+    throw FileError("list", folder, code);
+  }
+  std::ranges::sort(entries);
+  return entries;
 }
 
 void sync_folder(const fs::path& folder) {

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <vector>
 
 #include <trainer/api/error.h>
 #include <trainer/api/export.h>
@@ -93,11 +94,18 @@ class TRAINER_API MappedFile {
 /// Throws if the file has more than `size_limit` bytes.
 TRAINER_API std::string read_file(const std::filesystem::path& path, size_t size_limit);
 
-/// Writes and syncs a file in place, for a folder that is later committed as a whole.
+/// Writes and syncs a file in place, for a folder that is later committed as a whole. A network
+/// disk reports a failed write only to the descriptor that wrote, so a later sync is no substitute.
 TRAINER_API void write_file(const std::filesystem::path& path, std::string_view bytes);
 
 /// After a crash or a power cut at any moment, the file holds its old contents or `bytes`.
 TRAINER_API void write_file_atomically(const std::filesystem::path& path, std::string_view bytes);
+
+/// Whether anything has this name, be it a broken link.
+TRAINER_API bool is_present(const std::filesystem::path& path);
+
+/// The paths in a folder, sorted. What does not exist, or is no folder, has none.
+TRAINER_API std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder);
 
 /// Makes the names in a folder survive a power cut.
 TRAINER_API void sync_folder(const std::filesystem::path& folder);

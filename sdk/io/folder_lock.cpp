@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 
 // A killed holder keeps its lock until the system has torn it down, and a new holder takes a moment
 // to write its name.
-constexpr int attempts = 10;
+constexpr int attempts = 40;
 constexpr std::chrono::milliseconds pause{25};
 
 std::string this_process() {
