@@ -1,0 +1,295 @@
+// The checkpoint parts, assembled around a format so small that it cannot hide their faults.
+#include <cerrno>
+#include <map>
+#include <set>
+
+#include <trainer/sdk/checkpoint/persistent_checkpointer.h>
+#include <trainer/sdk/io/file.h>
+
+#include "storage_testing.h"
+
+namespace trainer::sdk {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace testing;
+
+class IdReader final : public CheckpointReader {
+ public:
+  explicit IdReader(const fs::path& path) : scalars_{{{"run", "id"}, contents_of(path / "id")}} {}
+
+  const std::vector<StoredArray>& arrays() const override { return arrays_; }
+  const StateScalars& scalars() const override { return scalars_; }
+  void read(const StatePath&, const Slice&, std::span<std::byte>) override {
+    FAIL("a tier has no need of the arrays");
+  }
+
+ private:
+  std::vector<StoredArray> arrays_;
+  StateScalars scalars_;
+};
+
+using WriteHook = std::function<void(const StateTree&)>;
+
+/// `s<step>/id` and `s<step>/arrays/weight`, neither of which it syncs. `s<step>/time` is a test's.
+class ToyFormat final : public CheckpointFormat {
+ public:
+  explicit ToyFormat(const WriteHook& while_writing) : while_writing_(&while_writing) {}
+
+  std::string name_for(int64_t step) const override { return "s" + std::to_string(step); }
+  std::string_view unfinished_suffix() const override { return ".tmp"; }
+  std::optional<int64_t> step_in(std::string_view name) const override {
+    const bool fits = name.size() > 1 && name.find_first_not_of("0123456789", 1) == name.npos;
+    return fits ? std::optional(std::stoll(std::string(name.substr(1)))) : std::nullopt;
+  }
+  bool is_checkpoint(const fs::path& path) const override { return fs::is_directory(path); }
+
+  void write(const StateTree& state, const fs::path& path) const override {
+    fs::create_directories(path / "arrays");
+    File::create(path / "id").append(state.scalars.at({"run", "id"}).string());
+    (*while_writing_)(state);
+    File::create(path / "arrays/weight").append(bytes_of(state.arrays.front()));
+  }
+
+  std::unique_ptr<CheckpointReader> open(const fs::path& path) const override {
+    return std::make_unique<IdReader>(path);
+  }
+  std::optional<double> written_at(const fs::path& path) const override {
+    const std::string time = contents_of(path / "time");
+    return time.empty() ? std::nullopt : std::optional(std::stod(time));
+  }
+
+ private:
+  const WriteHook* while_writing_;
+};
+
+/// Stands for a GPU: what it holds is inverted, so only `to_host` gives the true bytes.
+class InvertedMemory final : public DeviceMemory {
+ public:
+  bool is_host() const override { return false; }
+  std::shared_ptr<std::byte> allocate_staging(size_t bytes) override {
+    ++allocations;
+    return host_memory().allocate_staging(bytes);
+  }
+  void to_host(const void* source, std::span<std::byte> destination) override {
+    for (size_t index = 0; index < destination.size(); ++index) {
+      destination[index] = ~static_cast<const std::byte*>(source)[index];
+    }
+  }
+  void from_host(std::span<const std::byte> source, void* destination) override {
+    to_host(source.data(), {static_cast<std::byte*>(destination), source.size()});
+  }
+
+  int allocations = 0;
+};
+
+struct Fixture {
+  /// A new process, with these options, on the same run folder.
+  ToyRun& launch(const std::map<std::string, Value>& settings = {},
+                 std::optional<int64_t> restored = std::nullopt) {
+    run.reset();
+    checkpointer.reset();
+    options.emplace("checkpoint");
+    PersistentCheckpointer::declare_options(*options);
+    for (const auto& [name, value] : settings) {
+      options->set(name, value, "the test");
+    }
+    checkpointer.emplace(*options, std::make_unique<ToyFormat>(while_writing));
+    return run.emplace(*checkpointer, scratch.path(), restored);
+  }
+
+  bool due(SaveMoment moment) { return checkpointer->due(moment) != 0; }
+  bool due_after(double seconds) { return due({.step = 99, .now = ToyRun::began + seconds}); }
+
+  ScratchFolder scratch;
+  fs::path folder = scratch.path() / "checkpoints";
+  CapturedLog log;
+  WriteHook while_writing = [](const StateTree&) {};
+  std::optional<Options> options;
+  std::optional<PersistentCheckpointer> checkpointer;
+  std::optional<ToyRun> run;
+};
+
+TEST_CASE_FIXTURE(Fixture, "saves fall on multiples of `every`, wherever the run resumed") {
+  launch({{"every", 5}}).save_at(7);
+  launch({{"every", 5}}, 7);
+  std::vector<int64_t> steps;
+  for (int64_t step = 7; step <= 20; ++step) {
+    if (due({.step = step, .now = 1e9})) {
+      steps.push_back(step);
+    }
+  }
+  CHECK(steps == std::vector<int64_t>{10, 15, 20});
+}
+
+TEST_CASE_FIXTURE(Fixture, "the first and last steps follow `initial` and `final`") {
+  launch({{"every", 0}});
+  CHECK_FALSE(due({.step = 0}));
+  CHECK_FALSE(due({.step = 3, .now = 1e9}));
+  CHECK(due({.step = 3, .finished = true}));
+  launch({{"every", 0}, {"initial", true}, {"final", false}});
+  CHECK(due({.step = 0}));
+  CHECK_FALSE(due({.step = 3, .finished = true}));
+  CHECK(due({.step = 3, .preempted = true}));
+}
+
+TEST_CASE_FIXTURE(Fixture, "a step that is saved, or being saved, is not due again") {
+  launch().advance_to(4);
+  run->begin_save();
+  CHECK_FALSE(due({.step = 4, .preempted = true}));
+  run->finish_save();
+  CHECK_FALSE(due({.step = 4, .preempted = true}));
+  launch({}, 4);
+  CHECK_FALSE(due({.step = 4, .finished = true}));
+}
+
+TEST_CASE_FIXTURE(Fixture, "with no period given, a save comes 600 seconds after the last") {
+  launch();
+  CHECK_FALSE(due_after(599));
+  CHECK(due_after(600));
+  const double took = run->save_at(1).durable_seconds;
+  CHECK_FALSE(due_after(600 + took + 599));
+  CHECK(due_after(600 + took + 601));
+}
+
+TEST_CASE_FIXTURE(Fixture, "C15 the timer runs on across restarts") {
+  launch({{"every_seconds", 3600}});
+  CHECK_FALSE(due_after(3000));
+  launch({{"every_seconds", 3600}});
+  CHECK(due_after(3600));
+  run->save_at(5);
+  scratch.write("checkpoints/s5/time", std::to_string(ToyRun::began + 3600));
+  launch({{"every_seconds", 3600}}, 5);
+  CHECK_FALSE(due_after(7199));
+  CHECK(due_after(7200));
+}
+
+TEST_CASE_FIXTURE(Fixture, "a checkpoint dated in the future does not put saves off") {
+  launch().save_at(5);
+  scratch.write("checkpoints/s5/time", "1e12");
+  launch({}, 5);
+  CHECK_FALSE(due_after(0));
+  CHECK(due_after(600));
+}
+
+TEST_CASE_FIXTURE(Fixture, "a commit syncs every part, renames, syncs the name, and then deletes") {
+  launch({{"keep", 1}}).save_at(1);
+  std::vector<std::string> syncs;
+  const SyncHook hook([&](const fs::path& path) {
+    syncs.push_back(fs::relative(path, folder).string() + " among " + names_in(folder));
+    return 0;
+  });
+  const SaveOutcome outcome = run->save_at(2);
+  CHECK(syncs == std::vector<std::string>{"s2.tmp/arrays/weight among s1 s2.tmp",
+                                          "s2.tmp/arrays among s1 s2.tmp",
+                                          "s2.tmp/id among s1 s2.tmp", "s2.tmp among s1 s2.tmp",
+                                          ". among s1 s2", ". among s1.tmp s2"});
+  CHECK(names_in(folder) == "s2");
+  CHECK(outcome.checkpoint.path == folder / "s2");
+  CHECK(outcome.bytes == fs::file_size(folder / "s2/id") + ToyRun::weight_at(2).size());
+}
+
+TEST_CASE_FIXTURE(Fixture, "C8 a full disk is tried three times, and costs no older checkpoint") {
+  launch({{"keep", 1}}).save_at(1);
+  int attempts = 0;
+  while_writing = [&](const StateTree&) {
+    ++attempts;
+    throw FileError("write", "weight", std::make_error_code(std::errc::no_space_on_device));
+  };
+  const doctest::String failure = text(run->save_at(2).failure);
+  CHECK(failure == containing(folder / "s2"));
+  CHECK(failure == containing("No space left on device"));
+  CHECK(attempts == 3);
+  CHECK(names_in(folder) == "s1");
+  CHECK(contents_of(folder / "s1/arrays/weight") == ToyRun::weight_at(1));
+}
+
+TEST_CASE_FIXTURE(Fixture, "a failure that is not the disk's is not tried again") {
+  int attempts = 0;
+  while_writing = [&](const StateTree&) {
+    ++attempts;
+    throw std::runtime_error("no such type");
+  };
+  CHECK(text(launch().save_at(1).failure) == containing("no such type"));
+  CHECK(attempts == 1);
+  CHECK(names_in(folder).empty());
+}
+
+TEST_CASE_FIXTURE(Fixture, "a rename that cannot be made durable is no commit") {
+  launch({{"keep", 1}}).save_at(1);
+  const SyncHook hook([&](const fs::path& path) { return path == folder ? EIO : 0; });
+  CHECK(text(run->save_at(2).failure) == containing("Input/output error"));
+  CHECK(names_in(folder) == "s1");
+}
+
+TEST_CASE_FIXTURE(Fixture, "C6 saves at every step run one at a time, from one reused copy") {
+  std::set<const void*> copies;
+  while_writing = [&](const StateTree& state) { copies.insert(state.arrays.front().data); };
+  launch({{"keep", "all"}});
+  constexpr int steps = 20;
+  for (int step = 1; step <= steps; ++step) {
+    run->advance_to(step);
+    run->begin_save();
+  }
+  checkpointer->wait_durable();
+  CHECK(checkpointer->take_outcomes().size() == steps);
+  CHECK(copies.size() == 1);
+  CHECK_FALSE(copies.contains(run->elements().data()));
+  for (int step = 1; step <= steps; ++step) {
+    CHECK(contents_of(folder / ("s" + std::to_string(step)) / "arrays/weight") ==
+          ToyRun::weight_at(step));
+  }
+}
+
+TEST_CASE_FIXTURE(Fixture, "a blocking save copies nothing, and has its outcome on return") {
+  const void* written = nullptr;
+  while_writing = [&](const StateTree& state) { written = state.arrays.front().data; };
+  launch({{"async", false}}).advance_to(1);
+  run->begin_save();
+  CHECK(checkpointer->take_outcomes().size() == 1);
+  CHECK(written == run->elements().data());
+}
+
+TEST_CASE_FIXTURE(Fixture, "arrays on a device go through its own staging memory") {
+  InvertedMemory device;
+  bool async = true;
+  SUBCASE("in the background") {}
+  SUBCASE("blocking") {
+    async = false;
+  }
+  launch({{"async", async}}).tree().arrays.front().memory = &device;
+  for (const int step : {1, 2}) {
+    run->advance_to(step);
+    device.from_host(bytes_of(ToyRun::weight_at(step)), run->elements().data());
+    run->begin_save();
+    CHECK(contents_of(run->finish_save().checkpoint.path / "arrays/weight") ==
+          ToyRun::weight_at(step));
+  }
+  CHECK(device.allocations == 1);
+}
+
+TEST_CASE_FIXTURE(Fixture, "a part of an array is refused rather than stored as the whole") {
+  launch().tree().arrays.front().shape = {1000};
+  CHECK(message_of<Error>([&] { run->begin_save(); }) == containing("model/weight is a part"));
+}
+
+TEST_CASE_FIXTURE(Fixture, "a checkpoint that is swapped for another run's is not deleted") {
+  launch({{"keep", 1}}).save_at(1);
+  scratch.write("checkpoints/s1/id", "another-run");
+  run->save_at(2);
+  CHECK(names_in(folder) == "s1 s2");
+}
+
+TEST_CASE_FIXTURE(Fixture, "a deletion that fails is a warning, and is finished by the next run") {
+  launch({{"keep", 1}}).save_at(1);
+  {
+    const SyncHook hook([&](const fs::path&) { return fs::exists(folder / "s1.tmp") ? EIO : 0; });
+    CHECK(run->save_at(2).failure.empty());
+  }
+  CHECK(log.take() == containing("an old checkpoint stays"));
+  launch({}, 2);
+  CHECK(names_in(folder) == "s2");
+}
+
+}  // namespace
+}  // namespace trainer::sdk
