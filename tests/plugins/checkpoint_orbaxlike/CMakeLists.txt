@@ -1,0 +1,15 @@
+if(NOT TARGET plugin_checkpoint_orbaxlike)
+  return()
+endif()
+
+set(samples "${CMAKE_CURRENT_BINARY_DIR}/samples")
+file(GLOB archives CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/tests/fixtures/orbax/*.tar.gz")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${archives})
+foreach(archive IN LISTS archives)
+  file(ARCHIVE_EXTRACT INPUT "${archive}" DESTINATION "${samples}")
+endforeach()
+
+trainer_add_test(checkpoint_orbaxlike
+  LIBRARIES storage_testing orbax_format nlohmann_json::nlohmann_json
+  PLUGINS checkpoint_orbaxlike)
+target_compile_definitions(test_checkpoint_orbaxlike PRIVATE TRAINER_ORBAX_SAMPLES="${samples}")
