@@ -1,1 +1,12 @@
 trainer_add_pytest(interop DEPENDS trainer)
+
+find_program(TRAINER_XXHSUM xxhsum)
+set_property(TEST interop APPEND PROPERTY ENVIRONMENT "TRAINER_XXHSUM=${TRAINER_XXHSUM}")
+
+if(TARGET orbax_format)
+  add_executable(orbax_sample orbax_sample.cpp)
+  target_link_libraries(orbax_sample PRIVATE orbax_format)
+  set_target_properties(orbax_sample PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
+  add_dependencies(test_interop orbax_sample)
+endif()

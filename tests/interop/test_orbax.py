@@ -1,0 +1,135 @@
+"""Stock Orbax, in a Python of its own, restores what we write."""
+
+import itertools
+import json
+import math
+import os
+import pickle
+import shutil
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+
+BUILD = Path(os.environ["TRAINER_BUILD"])
+TYPES = {
+    1: ["bool", "int8", "uint8", "float8_e4m3fn", "float8_e5m2"],
+    2: ["int16", "uint16", "float16", "bfloat16"],
+    4: ["int32", "uint32", "float32"],
+    8: ["int64", "uint64", "float64"],
+}
+
+
+def run(*command):
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    if result.returncode != 0:
+        raise RuntimeError(result.stderr)
+
+
+def restore(checkpoints, *flags):
+    """The steps that Orbax finds, and the leaves of the latest by their paths."""
+    output = checkpoints.parent / "restored.pickle"
+    script = Path(__file__).with_name("orbax_restore.py")
+    run(os.environ["TRAINER_ORBAX_PYTHON"], script, checkpoints, output, *flags)
+    return pickle.loads(output.read_bytes())
+
+
+def state_digest(leaves):
+    """As docs/checkpoints.md defines it."""
+    stream = b"".join(
+        "/".join(path).encode() + b"\n" + leaf["bytes"]
+        for path, leaf in sorted(leaves.items())
+        if path[0] in ("model", "optimizer") and isinstance(leaf, dict)
+    )
+    command = [os.environ["TRAINER_XXHSUM"], "-H2"]
+    return (
+        subprocess.run(command, input=stream, capture_output=True, check=True).stdout[:32].decode()
+    )
+
+
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("orbax")
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="module")
+def trained(scratch):
+    folder = scratch / "ein Lauf 训练"
+    run(
+        BUILD / "bin/trainer",
+        f"--run.dir={folder}",
+        "--backend=reference",
+        "--run.steps=6",
+        "--run.threads=1",
+        "--data.train=synthetic",
+        "--model.layers=2",
+        "--model.width=32",
+        "--checkpoint.every=2",
+    )
+    # What a kill and a fall back past damage leave behind.
+    for leftover in ("8.orbax-checkpoint-tmp", "8.set-aside"):
+        shutil.copytree(folder / "checkpoints/6", folder / "checkpoints" / leftover)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def restored(trained):
+    return restore(trained / "checkpoints")
+
+
+def test_c10_orbax_restores_the_state_that_the_run_ended_with(trained, restored):
+    steps, leaves = restored
+    done = json.loads((trained / "metrics.jsonl").read_text().splitlines()[-1])
+    assert steps == [2, 4, 6]
+    assert state_digest(leaves) == done["state_digest"]
+    embedding = leaves["model", "embed_tokens.weight"]
+    assert (embedding["dtype"], embedding["shape"]) == ("float32", (256, 32))
+    assert leaves["step",] == 6
+    assert tomllib.loads(leaves["run", "config"])["model"]["width"] == 32
+
+
+def test_c10_orbax_restores_onto_a_mesh_of_the_callers_choice(trained, restored):
+    model = {path: leaf for path, leaf in restored[1].items() if path[0] == "model"}
+    assert restore(trained / "checkpoints", "--sharded")[1] == model
+
+
+def test_orbax_itself_verifies_our_checksums(trained, scratch):
+    damaged = shutil.copytree(trained / "checkpoints", scratch / "damaged")
+    data = damaged / "6/items/d/data0"
+    content = bytearray(data.read_bytes())
+    content[len(content) // 2] ^= 1
+    data.write_bytes(content)
+    with pytest.raises(RuntimeError, match=r"(?i)digest mismatch|checksum"):
+        restore(damaged)
+
+
+def sample_array(dtype, size, shape):
+    period = 2 if dtype == "bool" else 101
+    length = size * math.prod(shape)
+    content = bytes(range(period)) * (length // period + 1)
+    return {"dtype": dtype, "shape": shape, "bytes": content[:length]}
+
+
+def test_orbax_restores_every_type_a_padded_chunk_and_a_tree_of_several_leaves(scratch):
+    run(BUILD / "tests/bin/orbax_sample", scratch / "sample/1")
+    expected = {
+        ("scalars", "yes"): True,
+        ("scalars", "integer"): -(2**62),
+        ("scalars", "real"): 0.1,
+        ("scalars", 'it\'s "文字"'): "naïve 😀\n",
+        ("two chunks, one padded",): sample_array("float32", 4, (1001, 9001)),
+    }
+    for size, dtypes in TYPES.items():
+        for dtype, shape in itertools.product(dtypes, [(), (3,), (5, 1, 31), (2, 0)]):
+            expected["types", dtype, str(list(shape))] = sample_array(dtype, size, shape)
+    for number in range(500):
+        expected["enough for two leaves", str(number)] = sample_array(
+            "int32", 4, (1 + number % 40,)
+        )
+
+    _, leaves = restore(scratch / "sample")
+    assert leaves.keys() == expected.keys()
+    assert [path for path in expected if leaves[path] != expected[path]] == []
