@@ -18,40 +18,55 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// "TERM,INT", or "[TERM, INT]", which is what a shell leaves of a list of quoted words.
-Value split_words(std::string text) {
-  if (text.starts_with('[') && text.ends_with(']')) {
-    text = text.substr(1, text.size() - 2);
+Value split_items(std::string_view text) {
+  Value::List items;
+  for (std::string item : split(text, ',')) {
+    item.erase(0, item.find_first_not_of(' '));
+    item.erase(item.find_last_not_of(' ') + 1);
+    items.emplace_back(std::move(item));
   }
-  std::erase(text, ' ');
-  const std::vector<std::string> words = split(text, ',');
-  return Value::List(words.begin(), words.end());
+  return items;
 }
 
-/// The setting's value, or where the option does not take that, another reading of an override.
+/// What an override that is not TOML, or is TOML of the wrong type, may mean; the likeliest first.
+std::vector<Value> other_readings(const std::string& text) {
+  std::vector<Value> readings;
+  // A shell turns ["a.txt","b.txt"] into [a.txt,b.txt].
+  if (text.starts_with('[') && text.find(']') == text.size() - 1) {
+    readings.push_back(split_items(text.substr(1, text.size() - 2)));
+  }
+  // 2024 for a path, TERM,INT for words
+  readings.insert(readings.end(), {text, split_items(text)});
+  // False, 0.9,0.99 and .5
+  for (const std::string& toml : {lower_case(text), '[' + text + ']', '0' + text}) {
+    readings.push_back(parse_override("", toml).value);
+  }
+  return readings;
+}
+
 Value read_for(const Option& option, const Setting& setting) {
-  if (option.canonical(setting.value) || setting.text.empty()) {
-    return setting.value;
-  }
-  // --run.dir=2024, --checkpoint.async=False, --optimizer.betas=0.9,0.99, --optimizer.lr=.5
   const std::string& text = setting.text;
-  const bool is_quoted = text.starts_with('"') || text.starts_with('\'');
-  const bool is_text = option.type() == OptionType::string || option.type() == OptionType::path;
-  if (is_quoted || setting.value.holds<Value::List>()) {
+  const bool is_bare = setting.value == Value(text);
+  if (text.empty() || text.starts_with('"') || text.starts_with('\'') ||
+      setting.value.holds<Value::List>() || (!is_bare && option.canonical(setting.value))) {
     return setting.value;
   }
-  if (is_text || option.canonical(text)) {
-    return text;
-  }
-  if (Value words = split_words(text); option.canonical(words)) {
-    return words;
-  }
-  for (const std::string& reading : {lower_case(text), '[' + text + ']', '0' + text}) {
-    if (Value value = parse_override("", reading).value; option.canonical(value)) {
-      return value;
+  for (const Value& reading : other_readings(text)) {
+    if (option.canonical(reading)) {
+      return reading;
     }
   }
   return setting.value;
+}
+
+/// Says more than "expected an integer" of "2000".
+void check_needless_quotes(const Options& options, const Option& option, const Setting& setting) {
+  if (setting.value.holds<std::string>() && !option.canonical(setting.value) &&
+      option.canonical(parse_override("", setting.value.string()).value)) {
+    throw Refusal(std::format("{}.{} = {} ({}): expected {}; leave out the quotes",
+                              options.section(), option.name(), setting.value.to_toml(),
+                              setting.origin, option.describe_values()));
+  }
 }
 
 fs::path absolute_path(const std::string& text, const fs::path& base) {
@@ -93,6 +108,7 @@ void assign(Options& options, std::string_view name, const Setting& setting) {
     throw Refusal(std::format("{} ({}): expected {}, not a table", setting.key, setting.origin,
                               option.describe_values()));
   }
+  check_needless_quotes(options, option, setting);
   options.set(name, read_for(option, setting), setting.origin);
   if (option.type() == OptionType::path) {
     options.set(name, with_absolute_paths(option, options.value(name), setting.base),

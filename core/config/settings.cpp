@@ -12,6 +12,7 @@
 #include <toml++/toml.h>
 
 #include <trainer/api/error.h>
+#include <trainer/api/log.h>
 #include <trainer/sdk/io/text.h>
 
 namespace trainer {
@@ -39,6 +40,28 @@ size_t skip_literal(std::string_view text, size_t start) {
   return std::min(multiline ? text.find_first_not_of(opening, at) : at + 1, text.size());
 }
 
+/// The offset past the letter at `at`, or past the whole string or comment that it opens.
+size_t step_over(std::string_view text, size_t at) {
+  const char letter = text[at];
+  return letter == '"' || letter == '\'' || letter == '#' ? skip_literal(text, at) : at + 1;
+}
+
+/// Text pasted from a web page has no-break spaces, which look like spaces and are not TOML.
+std::string with_plain_spaces(std::string_view text) {
+  constexpr std::string_view no_break_space = "\u00A0";
+  std::string result;
+  for (size_t at = 0; at < text.size();) {
+    if (text.substr(at).starts_with(no_break_space)) {
+      result += ' ';
+      at += no_break_space.size();
+    } else {
+      const size_t start = std::exchange(at, step_over(text, at));
+      result += text.substr(start, at - start);
+    }
+  }
+  return result;
+}
+
 /// toml++ recurses once for each part of a dotted key and sets no limit on them.
 std::optional<size_t> find_deep_nesting(std::string_view text) {
   int brackets = 0;
@@ -52,7 +75,7 @@ std::optional<size_t> find_deep_nesting(std::string_view text) {
     if (brackets > deepest_nesting || dots >= deepest_nesting) {
       return at;
     }
-    at = letter == '"' || letter == '\'' || letter == '#' ? skip_literal(text, at) : at + 1;
+    at = step_over(text, at);
   }
   return std::nullopt;
 }
@@ -144,7 +167,11 @@ Settings read_settings(const fs::path& file) {
     const std::string reason = std::generic_category().message(errno);
     throw Refusal(std::format("cannot read the configuration {}: {}", file.string(), reason));
   }
-  return parse_settings(bytes, file.string(), fs::absolute(file).parent_path());
+  Settings settings = parse_settings(bytes, file.string(), fs::absolute(file).parent_path());
+  if (settings.empty()) {
+    log::warning(std::format("the configuration {} is empty", file.string()));
+  }
+  return settings;
 }
 
 Settings parse_settings(std::string_view toml, const std::string& source_name,
@@ -154,7 +181,8 @@ Settings parse_settings(std::string_view toml, const std::string& source_name,
                               source_name, largest_text >> 20U));
   }
   const std::optional<std::string> normalized = sdk::normalize_text(toml, source_name);
-  const toml::table root = parse_table(normalized ? *normalized : toml, source_name);
+  const toml::table root =
+      parse_table(with_plain_spaces(normalized ? *normalized : toml), source_name);
   Leaves leaves;
   for (const auto& [name, node] : root) {
     collect_leaves(std::string(name.str()), node, leaves);

@@ -119,6 +119,19 @@ TEST_CASE("a file gives the same configuration however its values were typed") {
                              "[optimizer]\nlr = 1.0\nweight_decay_on = \"all\"")));
 }
 
+TEST_CASE("a no-break space is a space, except within a string") {
+  CHECK(
+      value_of("model.note", settings_of("\u00A0model.note\u00A0=\u00A0'a\u00A0z'\u00A0# it's")) ==
+      Value("a\u00A0z"));
+}
+
+TEST_CASE("an empty file gives the defaults, with a warning") {
+  const ScratchFolder folder;
+  const CapturedLog log;
+  CHECK(resolved(read_settings(folder.write("job.toml", ""))) == resolved({}));
+  check_mentions(log.text(), {"job.toml is empty"});
+}
+
 TEST_CASE("an override is TOML, or a bare string, or what a shell left of either") {
   CHECK(overridden("optimizer.lr", "3e-4") == Value(3e-4));
   CHECK(overridden("optimizer.lr", ".5") == Value(0.5));
@@ -130,6 +143,7 @@ TEST_CASE("an override is TOML, or a bare string, or what a shell left of either
   CHECK(overridden("checkpoint.keep", "All") == Value("all"));
   CHECK(overridden("model.note", "two words") == Value("two words"));
   CHECK(overridden("model.note", "\"quoted\"") == Value("quoted"));
+  CHECK(overridden("model.note", "[a, b]") == Value("[a, b]"));
   CHECK(overridden("model.note", "007") == Value("007"));
   CHECK(overridden("model.note", "1.50") == Value("1.50"));
   CHECK(overridden("model.note", "2024-01-02") == Value("2024-01-02"));
@@ -151,6 +165,9 @@ TEST_CASE("a path is relative to its file, or in an override to the working dire
   CHECK(overridden("data.train", "synthetic") == Value("synthetic"));
   CHECK(overridden("data.train", "/a,b.txt") == Value(List{"/a,b.txt"}));
   CHECK(overridden("data.train", "[\"/a\", \"/b\"]") == Value(List{"/a", "/b"}));
+  CHECK(overridden("data.train", "[/a b.txt, /c]") == Value(List{"/a b.txt", "/c"}));
+  CHECK(overridden("data.train", "[ab]*[cd]") ==
+        Value(List{(fs::current_path() / "[ab]*[cd]").string()}));
   if (const char* home = std::getenv("HOME")) {
     CHECK(overridden("run.dir", "~/run") == Value((fs::path(home) / "run").string()));
   }
@@ -204,6 +221,7 @@ TEST_CASE("D4 a wrong type is refused with its place and what is expected") {
   check_mentions(refusal_for("", {{"optimizer.betas", "0.9"}}), {"a list of 2"});
   check_mentions(refusal_for("", {{"run.steps", "1,000"}}), {"run.steps", "integer"});
   check_mentions(refusal_for("optimizer = 'adamw'"), {"job.toml:1", "optimizer.name"});
+  check_mentions(refusal_for("run.steps = '20'"), {"job.toml:1", "integer", "out the quotes"});
   check_mentions(refusal_for("[run.steps]"), {"run.steps (job.toml:1)", "not a table"});
   check_mentions(refusal_for("run.dir = 2024-01-02"), {"run.dir (job.toml:1)", "quotes"});
 }
