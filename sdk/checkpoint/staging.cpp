@@ -1,5 +1,7 @@
 #include <trainer/sdk/checkpoint/staging.h>
 
+#include <sys/mman.h>
+
 #include <vector>
 
 namespace trainer::sdk {
@@ -30,6 +32,10 @@ void Staging::take_in(StateTree& state, Copy which) {
     buffer_.reset();
     buffer_ = allocator->allocate_staging(needed);
     capacity_ = needed;
+    if (allocator->is_host()) {
+      // Only a hint. Page faults otherwise take most of the first copy's time.
+      ::madvise(buffer_.get(), needed, MADV_HUGEPAGE);
+    }
   }
   std::byte* next = buffer_.get();
   for (StateArray* array : arrays) {
