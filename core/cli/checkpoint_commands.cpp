@@ -1,14 +1,18 @@
 // `eval`, `generate` and `ckpt ls`: the commands that start from a checkpoint, and write nothing.
 #include <algorithm>
 #include <cmath>
+#include <format>
 
 #include <trainer/api/error.h>
+#include <trainer/api/log.h>
 
-#include "cli/checkpoint_finder.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "loop/checkpoint_finder.h"
 #include "loop/evaluation.h"
 #include "loop/generation.h"
+#include "loop/run_folder.h"
+#include "loop/setting_filter.h"
 #include "observe/console_report.h"
 
 namespace trainer {
@@ -20,6 +24,11 @@ Settings inference_settings(const SavedRun& saved, const Settings& overrides) {
       settings_under(saved.settings(), {"run.seed", "model.", "data.", "eval.", "transform."});
   std::erase_if(settings,
                 [](const Setting& setting) { return setting.key.ends_with(".micro_batch_size"); });
+  // Naming held-out data in one way replaces what the run held out in the other.
+  if (!settings_under(overrides, {"data.eval"}).empty()) {
+    std::erase_if(settings,
+                  [](const Setting& setting) { return setting.key.starts_with("data.eval"); });
+  }
   settings.insert(settings.end(), overrides.begin(), overrides.end());
   std::erase_if(settings,
                 [](const Setting& setting) { return setting.key.starts_with("checkpoint."); });
@@ -27,19 +36,31 @@ Settings inference_settings(const SavedRun& saved, const Settings& overrides) {
   return settings;
 }
 
+/// Other heads, say, would fit the stored arrays and compute nonsense.
+void refuse_other_form(const SavedRun& saved, const Configuration& configuration) {
+  for (const OptionChange& change : configuration.changes_since(saved.settings())) {
+    if (change.rule == OnResume::fixed && !change.key.starts_with("optimizer.")) {
+      throw Refusal(std::format("{} is fixed by the checkpoint in {}; leave that option out",
+                                change.key, saved.path().string()));
+    }
+  }
+}
+
 /// The model in a checkpoint, ready to run.
 struct LoadedModel {
-  explicit LoadedModel(const Invocation& invocation)
+  /// The command takes the overrides under `own_overrides`, beside those that running a model does.
+  LoadedModel(const Invocation& invocation, std::vector<std::string> own_overrides)
       : finder(*invocation.catalog, invocation.line.overrides),
         saved(finder.open(invocation.line.operand)),
         configuration(inference_settings(saved, invocation.line.overrides), *invocation.catalog),
         assembly(configuration, Purpose::inference) {
-    refuse_overrides_outside({"run.threads", "backend.", "model.", "data.", "precision.",
-                              "checkpoint.", "eval.", "log.level", "transform."},
-                             invocation.line);
+    own_overrides.insert(own_overrides.end(), {"run.threads", "backend.", "model.", "precision.",
+                                               "checkpoint.", "log.level", "transform."});
+    refuse_overrides_outside(own_overrides, invocation.line);
     const Options& log = configuration.core("log");
     invocation.logging->show_from(log.was_set("level") ? log.string("level") : "warning");
     assembly.declare(saved.settings());
+    refuse_other_form(saved, configuration);
     assembly.allocate();
     assembly.restore(saved);
   }
@@ -53,7 +74,10 @@ struct LoadedModel {
 }  // namespace
 
 ExitCode eval_command(const Invocation& invocation) {
-  const LoadedModel model(invocation);
+  refuse_overrides_under(
+      {"eval.every", "data.batch_size", "data.micro_batch_size", "data.seed", "data.shuffle"},
+      invocation.line);
+  const LoadedModel model(invocation, {"data.", "eval."});
   const Assembly& assembly = model.assembly;
   const auto held_out =
       assembly.data().open_evaluation(assembly.data_setup(invocation.demo_folder));
@@ -71,7 +95,7 @@ ExitCode eval_command(const Invocation& invocation) {
 }
 
 ExitCode generate_command(const Invocation& invocation) {
-  const LoadedModel model(invocation);
+  const LoadedModel model(invocation, {"data.sequence_length", "data.tokenizer"});
   if (invocation.line.json) {
     std::string text;
     generate(model.assembly, invocation.line.sampling,
@@ -87,10 +111,17 @@ ExitCode generate_command(const Invocation& invocation) {
 ExitCode list_checkpoints_command(const Invocation& invocation) {
   refuse_overrides_outside({"checkpoint."}, invocation.line);
   CheckpointFinder finder(*invocation.catalog, invocation.line.overrides);
+  const std::string& run = invocation.line.operand;
   std::vector<Fields> records;
-  for (const StoredCheckpoint& stored : finder.list(invocation.line.operand)) {
+  for (const StoredCheckpoint& stored : finder.list(run)) {
     records.push_back(
         {{"step", stored.step}, {"tier", stored.tier}, {"path", stored.path.string()}});
+  }
+  if (records.empty()) {
+    if (!exists(RunFolder::identity_file(run))) {
+      throw Refusal(std::format("{} holds no run; name the folder that run.dir named", run));
+    }
+    log::warning(std::format("the run in {} has no checkpoint", run));
   }
   print_records(records, invocation.line.json);
   return ExitCode::done;

@@ -4,12 +4,14 @@
 #include <array>
 #include <cmath>
 #include <format>
-#include <iterator>
 #include <string_view>
 
 #include <CLI/CLI.hpp>
 
 #include <trainer/api/error.h>
+
+#include "loader/spelling.h"
+#include "loop/setting_filter.h"
 
 namespace trainer {
 namespace {
@@ -119,7 +121,7 @@ class Parser {
       app_.exit(answer);
       return std::nullopt;
     } catch (const CLI::ParseError& error) {
-      throw Refusal(std::format("{}; see trainer --help", error.what()));
+      throw Refusal(explain_usage(error));
     }
     const Sampling& sampling = line_.sampling;
     if (sampling.tokens < 0 || sampling.temperature < 0 || !std::isfinite(sampling.temperature)) {
@@ -152,17 +154,41 @@ class Parser {
     return with_json(command);
   }
 
-  bool is_command(const std::string& word) const {
-    return !app_.get_subcommands([&](const CLI::App* command) { return command->check_name(word); })
-                .empty();
+  std::string explain_usage(const CLI::ParseError& error) const {
+    const std::vector<std::string> extras = app_.remaining(true);
+    const auto option = std::ranges::find_if(
+        extras, [](const std::string& extra) { return extra.starts_with('-'); });
+    if (option != extras.end()) {
+      return std::format(
+          "{} is not an option of this command. Those of the configuration need their section, "
+          "as in --run.steps=100; see trainer --help",
+          option->substr(0, option->find('=')));
+    }
+    if (app_.got_subcommand("ckpt") && !app_.get_subcommand("ckpt")->got_subcommand("ls")) {
+      return "ckpt needs a subcommand: trainer ckpt ls RUN";
+    }
+    return std::format("{}; see trainer --help", error.what());
   }
 
-  static void check_not_misspelled(const std::vector<std::string>& words) {
+  std::vector<std::string> commands() const {
+    std::vector<std::string> names;
+    for (const CLI::App* command : app_.get_subcommands({})) {
+      names.push_back(command->get_name());
+    }
+    return names;
+  }
+
+  bool is_command(const std::string& word) const {
+    return std::ranges::count(commands(), word) > 0;
+  }
+
+  void check_not_misspelled(const std::vector<std::string>& words) const {
     std::error_code ignored;
     if (!words.empty() && words.front().find_first_of("./") == std::string::npos &&
         !std::filesystem::exists(words.front(), ignored)) {
-      throw Refusal(
-          std::format("'{}' is neither a command nor a file; see trainer --help", words.front()));
+      throw Refusal(std::format(
+          "'{}' is neither a command nor a file; the nearest command is {} (see trainer --help)",
+          words.front(), nearest(words.front(), commands())));
     }
   }
 
@@ -171,27 +197,26 @@ class Parser {
   std::vector<std::string> plugins_;
 };
 
+[[noreturn]] void refuse_as_ignored(const Setting& setting) {
+  throw Refusal(std::format("--{} has no effect on this command; leave it out", setting.key));
+}
+
 }  // namespace
 
 std::optional<CommandLine> parse_command_line(const std::vector<std::string>& arguments) {
   return Parser().parse(sort_arguments(arguments));
 }
 
-Settings settings_under(const Settings& settings, const std::vector<std::string>& prefixes) {
-  Settings found;
-  std::ranges::copy_if(settings, std::back_inserter(found), [&](const Setting& setting) {
-    return std::ranges::any_of(
-        prefixes, [&](const std::string& prefix) { return setting.key.starts_with(prefix); });
-  });
-  return found;
-}
-
 void refuse_overrides_outside(const std::vector<std::string>& prefixes, const CommandLine& line) {
   for (const Setting& setting : line.overrides) {
     if (settings_under({setting}, prefixes).empty()) {
-      throw Refusal(std::format("--{} has no effect on this command; leave it out", setting.key));
+      refuse_as_ignored(setting);
     }
   }
+}
+
+void refuse_overrides_under(const std::vector<std::string>& prefixes, const CommandLine& line) {
+  std::ranges::for_each(settings_under(line.overrides, prefixes), refuse_as_ignored);
 }
 
 }  // namespace trainer

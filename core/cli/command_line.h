@@ -26,10 +26,9 @@ struct CommandLine {
 /// Returns nothing once it has answered `--help` or `--version`. Throws a Refusal for wrong usage.
 std::optional<CommandLine> parse_command_line(const std::vector<std::string>& arguments);
 
-/// The settings whose keys begin with one of `prefixes`.
-Settings settings_under(const Settings& settings, const std::vector<std::string>& prefixes);
-
 /// For a command that would ignore other overrides than those under `prefixes`.
 void refuse_overrides_outside(const std::vector<std::string>& prefixes, const CommandLine& line);
+/// For a command that would ignore the overrides under `prefixes`.
+void refuse_overrides_under(const std::vector<std::string>& prefixes, const CommandLine& line);
 
 }  // namespace trainer

@@ -1,5 +1,3 @@
-#include <algorithm>
-#include <cctype>
 #include <format>
 
 #include <trainer/api/error.h>
@@ -7,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "config/core_options.h"
+#include "loader/spelling.h"
 #include "observe/text.h"
 
 namespace trainer {
@@ -22,11 +21,6 @@ void list_components(const Catalog& catalog, bool json) {
          {"status", listing.incompatibility.empty() ? "ok" : listing.incompatibility}});
   }
   print_records(records, json);
-}
-
-bool same_name(std::string_view left, std::string_view right) {
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
-  return std::ranges::equal(left, right, {}, lower, lower);
 }
 
 std::string section_of(const ComponentFactory& factory) {
@@ -78,14 +72,15 @@ struct OptionHelp {
 
 void explain_options(Catalog& catalog, const std::string& name, bool json) {
   OptionHelp help;
+  std::vector<std::string> known;
   for (const CoreSection& section : core_sections()) {
-    if (same_name(section.name, name)) {
+    if (known.emplace_back(section.name) == lower_case(name)) {
       help.add(std::format("[{}]: the options that the core reads", section.name),
                std::string(section.name), section.declare);
     }
   }
   for (const ComponentListing& listing : catalog.listings()) {
-    if (same_name(listing.name, name)) {
+    if (known.emplace_back(listing.name) == lower_case(name)) {
       const ComponentFactory& factory = catalog.load(listing.kind, listing.name);
       help.add(std::format("{} {}: {}", name_of(factory.kind), factory.name, factory.summary),
                section_of(factory), factory.declare);
@@ -93,7 +88,9 @@ void explain_options(Catalog& catalog, const std::string& name, bool json) {
   }
   if (help.text.empty()) {
     throw Refusal(std::format(
-        "no component or section is named '{}'; `trainer plugins` lists the components", name));
+        "no component or section is named '{}'; the nearest is {}, and `trainer plugins` lists the "
+        "components",
+        name, nearest(name, known)));
   }
   if (json) {
     print_records(help.records, true);

@@ -35,7 +35,8 @@ ExitCode train_command(const Invocation& invocation) {
   Assembly assembly(configuration, Purpose::training);
   invocation.logging->show_from(configuration.core("log").string("level"));
   resolve_run_dir(assembly, invocation.line.operand);
-  const Ending ending = train(assembly, invocation.demo_folder, *invocation.logging);
+  const Ending ending =
+      train(assembly, *invocation.catalog, invocation.demo_folder, *invocation.logging);
   if (ending != Ending::finished) {
     return ending == Ending::preempted ? ExitCode::preempted : ExitCode::failed;
   }

@@ -88,7 +88,6 @@ Assembly::~Assembly() = default;
 void Assembly::declare(const Settings& recorded) {
   Options& run = configuration().core("run");
   Options& data = configuration().core("data");
-  Options& eval = configuration().core("eval");
   const BatchShape batch = fields_->model->default_batch(backend().device());
   data.resolve("sequence_length", batch.tokens);
   data.resolve("batch_size", batch.rows);
@@ -110,9 +109,7 @@ void Assembly::declare(const Settings& recorded) {
   }
 
   resolve_micro_batch(data, fields_->memory_plan(), recorded);
-  eval.resolve("batch_size", data.value("batch_size"));
-  eval.resolve("micro_batch_size",
-               std::min(data.integer("micro_batch_size"), eval.integer("batch_size")));
+  resolve_evaluation_batch(configuration().core("eval"), data);
 }
 
 void Assembly::allocate() {

@@ -99,9 +99,26 @@ void resolve_micro_batch(Options& data, const MemoryPlan& plan, const Settings& 
     automatic =
         recorded_count(recorded, "data.micro_batch_size", rows_that_fit(plan, 1, batch), automatic);
   }
-  if (data.resolve("micro_batch_size", automatic).integer() > batch) {
+  const int64_t rows = data.resolve("micro_batch_size", automatic).integer();
+  if (rows > batch) {
     data.refuse("micro_batch_size",
                 std::format("it cannot be more than data.batch_size, which is {}", batch));
+  }
+  const size_t needed = plan.state + plan.staging + (plan.per_row * rows);
+  if (plan.state <= plan.available && needed > plan.available) {
+    log::warning(std::format("this run may need {} of memory, and {} is available; {}",
+                             describe_size(needed), describe_size(plan.available),
+                             rows > 1 ? "lower data.micro_batch_size"
+                                      : "lower data.sequence_length, or the model's size"));
+  }
+}
+
+void resolve_evaluation_batch(Options& eval, const Options& data) {
+  const int64_t batch = eval.resolve("batch_size", data.value("batch_size")).integer();
+  const int64_t automatic = std::min(data.integer("micro_batch_size"), batch);
+  if (eval.resolve("micro_batch_size", automatic).integer() > batch) {
+    eval.refuse("micro_batch_size",
+                std::format("it cannot be more than eval.batch_size, which is {}", batch));
   }
 }
 

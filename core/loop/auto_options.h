@@ -30,6 +30,8 @@ struct MemoryPlan {
 
 void resolve_micro_batch(Options& data, const MemoryPlan& plan, const Settings& recorded);
 
+void resolve_evaluation_batch(Options& eval, const Options& data);
+
 /// Refuses a model that the system would kill for its size.
 void check_state_fits(const MemoryPlan& plan);
 

@@ -32,7 +32,7 @@ std::optional<Event> evaluate(const Assembly& assembly, const Dataset& held_out,
   const Stopwatch stopwatch;
   const Options& eval = assembly.configuration().core("eval");
   const int64_t end = rows_to_evaluate(held_out, eval);
-  const int64_t pass_rows = std::min(eval.integer("micro_batch_size"), eval.integer("batch_size"));
+  const int64_t pass_rows = eval.integer("micro_batch_size");
   const RowReader reader(held_out, assembly, pass_rows);
 
   std::map<std::string, double> sums;

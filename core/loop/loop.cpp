@@ -22,6 +22,7 @@ class Loop {
       : job_(job),
         progress_(job.record->progress),
         run_(job.assembly->configuration().core("run")),
+        first_step_(progress_.step),
         last_step_(run_.integer("steps")),
         evaluate_every_(job.assembly->configuration().core("eval").integer("every")),
         stepper_(*job.assembly, *job.training, progress_) {}
@@ -120,9 +121,13 @@ class Loop {
 
   /// Returns the loss, or nothing if a request to stop cut the round short.
   std::optional<double> evaluation_round() {
+    // A round that is longer than the time limit would otherwise hold the run up for ever.
+    const bool ignores_clock = progress_.step == first_step_;
+    const auto interrupted = [&] {
+      return agree_on({.stop = ignores_clock ? job_.stop->signalled() : job_.stop->arrived()}).stop;
+    };
     const std::optional<Event> event =
-        evaluate(*job_.assembly, *job_.held_out, progress_.step,
-                 [&] { return agree_on({.stop = job_.stop->arrived()}).stop; });
+        evaluate(*job_.assembly, *job_.held_out, progress_.step, interrupted);
     if (!event) {
       return std::nullopt;
     }
@@ -187,6 +192,8 @@ class Loop {
   Job job_;
   Progress& progress_;
   const Options& run_;
+  /// The step at which this invocation began.
+  int64_t first_step_;
   int64_t last_step_;
   int64_t evaluate_every_;
   Stepper stepper_;

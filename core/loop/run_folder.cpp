@@ -28,8 +28,7 @@ RunIdentity read_identity(const std::filesystem::path& file) {
       throw Refusal(std::format("{} has version {}, and this trainer reads up to {}; upgrade it",
                                 file.string(), version, identity_version));
     }
-    return {
-        .id = json.at("id"), .began = json.at("began"), .checkpointer = json.at("checkpointer")};
+    return {.id = json.at("id"), .began = json.at("began")};
   } catch (const nlohmann::json::exception& error) {
     throw damaged(error);
   } catch (const sdk::FileError& error) {
@@ -45,8 +44,8 @@ std::string random_run_id() {
 }
 
 RunFolder::RunFolder(const std::filesystem::path& path) : path_(path), lock_(path) {
-  if (exists(identity_file())) {
-    identity_ = read_identity(identity_file());
+  if (exists(identity_file(path_))) {
+    identity_ = read_identity(identity_file(path_));
   } else if (exists(config_file(path_)) && !exists(metrics_file())) {
     throw Refusal(
         std::format("the run would overwrite {}, which no run wrote; choose another run.dir",
@@ -56,11 +55,9 @@ RunFolder::RunFolder(const std::filesystem::path& path) : path_(path), lock_(pat
 
 void RunFolder::record(const RunIdentity& identity, std::string_view config) {
   identity_ = identity;
-  sdk::write_file_atomically(identity_file(), to_json({{"version", identity_version},
-                                                       {"id", identity.id},
-                                                       {"began", identity.began},
-                                                       {"checkpointer", identity.checkpointer}}) +
-                                                  '\n');
+  const Fields fields{
+      {"version", identity_version}, {"id", identity.id}, {"began", identity.began}};
+  sdk::write_file_atomically(identity_file(path_), to_json(fields) + '\n');
   sdk::write_file_atomically(config_file(path_), config);
 }
 

@@ -14,8 +14,6 @@ struct RunIdentity {
   std::string id;
   /// Unix seconds.
   double began = 0;
-  /// The `checkpoint.name` that the run last started with.
-  std::string checkpointer;
 };
 
 std::string random_run_id();
@@ -26,9 +24,11 @@ class RunFolder {
   explicit RunFolder(const std::filesystem::path& path);
 
   const std::filesystem::path& path() const { return path_; }
-  std::filesystem::path identity_file() const { return path_ / "run.json"; }
   std::filesystem::path metrics_file() const { return path_ / "metrics.jsonl"; }
   std::filesystem::path log_file() const { return path_ / "train.log"; }
+  static std::filesystem::path identity_file(const std::filesystem::path& run_dir) {
+    return run_dir / "run.json";
+  }
   static std::filesystem::path config_file(const std::filesystem::path& run_dir) {
     return run_dir / "config.toml";
   }

@@ -1,7 +1,6 @@
 #include "loop/saver.h"
 
 #include <exception>
-#include <format>
 #include <utility>
 
 #include <trainer/api/log.h>
@@ -64,7 +63,7 @@ bool Saver::poll_failed() {
     } else {
       event.with("reason", outcome.failure);
       if (failure_.empty()) {
-        failure_ = std::format("step {} was not saved: {}", event.step(), outcome.failure);
+        failure_ = outcome.failure;
       }
     }
     events_->emit(event);

@@ -12,7 +12,7 @@
 namespace trainer {
 
 /// While it lives, turns `run.stop_signals` and `run.time_limit_seconds` into a request that the
-/// loop honours between steps. A second SIGINT ends the process at once.
+/// loop honours between steps. Another SIGINT, a second or more later, ends the process at once.
 class StopRequest {
  public:
   explicit StopRequest(const Options& run);
@@ -20,14 +20,17 @@ class StopRequest {
   StopRequest& operator=(const StopRequest&) = delete;
   ~StopRequest();
 
-  /// Logs the cause when it first returns true.
+  // Each logs the cause when it first returns true.
+  bool signalled();
+  /// A signal has come, or the time is up.
   bool arrived();
 
  private:
   std::vector<std::pair<int, struct sigaction>> replaced_;
   std::optional<double> time_limit_;
   Stopwatch running_;
-  bool arrived_ = false;
+  bool signalled_ = false;
+  bool out_of_time_ = false;
 };
 
 }  // namespace trainer

@@ -6,7 +6,9 @@
 #include <memory>
 
 #include <trainer/api/log.h>
+#include <trainer/sdk/system/resources.h>
 
+#include "loop/checkpoint_finder.h"
 #include "loop/loop.h"
 #include "loop/network.h"
 #include "loop/resume.h"
@@ -20,13 +22,13 @@ namespace {
 class Training {
  public:
   /// Everything that can be refused, and nothing that writes.
-  Training(Assembly& assembly, const std::filesystem::path& demo_folder)
+  Training(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder)
       : assembly_(assembly),
         configuration_(assembly.configuration()),
         stop_(configuration_.core("run")),
         folder_(configuration_.core("run").string("dir")),
         resume_(assembly.checkpointer(), folder_.path()) {
-    check_checkpointer();
+    check_no_checkpoint_is_missed(catalog);
     assembly_.declare(resume_.saved() != nullptr ? resume_.saved()->settings() : Settings());
     open_data(demo_folder);
     check_resume();
@@ -70,19 +72,18 @@ class Training {
   }
 
  private:
-  const std::string& checkpointer_name() const {
-    return configuration_.core("checkpoint").string("name");
-  }
-
-  /// Another checkpointer might not see the run's checkpoints, and would begin again unasked.
-  void check_checkpointer() const {
-    const std::string& before = folder_.identity().checkpointer;
-    if (resume_.saved() == nullptr && !before.empty() && before != "none" &&
-        before != checkpointer_name()) {
-      configuration_.core("checkpoint")
-          .refuse("name", std::format("the run in {} saves with {}; keep to that, or choose "
-                                      "another run.dir",
-                                      folder_.path().string(), before));
+  /// Another checkpointer or checkpoint.dir than last time would begin the run again unasked.
+  void check_no_checkpoint_is_missed(Catalog& catalog) const {
+    if (resume_.saved() != nullptr || folder_.identity().id.empty()) {
+      return;
+    }
+    const std::vector<StoredCheckpoint> missed = CheckpointFinder(catalog, {}).list(folder_.path());
+    if (!missed.empty()) {
+      throw Refusal(std::format(
+          "the run in {} has saved {}, which these checkpoint options would not find. To go on, "
+          "use the [checkpoint] options in {}; to start again, choose another run.dir",
+          folder_.path().string(), missed.back().path.string(),
+          RunFolder::config_file(folder_.path()).string()));
     }
   }
 
@@ -92,9 +93,13 @@ class Training {
     held_out_ = assembly_.data().open_evaluation(setup);
     record_.data_fingerprint = training_->fingerprint();
     const Options& eval = configuration_.core("eval");
-    if (!held_out_ && eval.integer("every") > 0) {
-      eval.refuse("every", "no data is held out; set data.eval or data.eval_fraction");
-    }
+    const auto refuse_if = [&](bool asked, std::string_view option) {
+      if (asked && !held_out_) {
+        eval.refuse(option, "no data is held out; set data.eval or data.eval_fraction");
+      }
+    };
+    refuse_if(eval.integer("every") > 0, "every");
+    refuse_if(!eval.is("batches", "all"), "batches");
   }
 
   void check_resume() {
@@ -106,7 +111,8 @@ class Training {
       throw Refusal(std::format(
           "{} was saved by another run than the one in {}. Choose another checkpoint.dir, or "
           "delete {} to go on from that checkpoint",
-          saved->path().string(), folder_.path().string(), folder_.identity_file().string()));
+          saved->path().string(), folder_.path().string(),
+          RunFolder::identity_file(folder_.path()).string()));
     }
     changes_ = check_changes(*saved, configuration_, record_.data_fingerprint);
   }
@@ -132,7 +138,6 @@ class Training {
       identity_.id = resume_.saved() != nullptr ? resume_.saved()->record().id : random_run_id();
       identity_.began = unix_seconds();
     }
-    identity_.checkpointer = checkpointer_name();
     record_.id = identity_.id;
   }
 
@@ -146,6 +151,8 @@ class Training {
     log::info(std::format("each step has {} rows of {} tokens, {} at a time",
                           data.integer("batch_size"), data.integer("sequence_length"),
                           data.integer("micro_batch_size")));
+    log::info(std::format("compute threads: {} (usable cores: {})",
+                          configuration_.core("run").integer("threads"), sdk::usable_cores()));
     events_.emit(Event("start", record_.progress.step)
                      .with("backend", configuration_.component(Kind::backend).factory->name)
                      .with("dtype", configuration_.core("precision").value("dtype"))
@@ -161,6 +168,9 @@ class Training {
     }
     for (const std::string& change : changes_) {
       log::info(change);
+    }
+    if (record_.progress.step >= configuration_.core("run").integer("steps")) {
+      log::info("this run has already taken its last step; to train further, raise run.steps");
     }
   }
 
@@ -213,8 +223,9 @@ void resolve_run_dir(const Assembly& assembly, const std::filesystem::path& conf
                                     (std::filesystem::current_path() / "runs" / name).string());
 }
 
-Ending train(Assembly& assembly, const std::filesystem::path& demo_folder, Logging& logging) {
-  return Training(assembly, demo_folder).run(logging);
+Ending train(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder,
+             Logging& logging) {
+  return Training(assembly, catalog, demo_folder).run(logging);
 }
 
 }  // namespace trainer

@@ -15,6 +15,7 @@ void resolve_run_dir(const Assembly& assembly, const std::filesystem::path& conf
 
 /// Sets the run up, resuming it if it has a checkpoint, and trains. What it throws comes from the
 /// set-up, and a Refusal leaves the disk as it was. A later failure is logged and returned.
-Ending train(Assembly& assembly, const std::filesystem::path& demo_folder, Logging& logging);
+Ending train(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder,
+             Logging& logging);
 
 }  // namespace trainer

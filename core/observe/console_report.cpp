@@ -28,9 +28,9 @@ void ConsoleReport::observe(const Event& event) {
   if (name == "step") {
     observe_step(event);
   } else if (name == "start") {
-    log::info(std::format("training {} parameters on backend {} in {}, threads: {}",
+    log::info(std::format("training {} parameters on backend {} in {}",
                           event["parameters"].integer(), event["backend"].string(),
-                          event["dtype"].string(), event["threads"].integer()));
+                          event["dtype"].string()));
   } else if (name == "restore") {
     log::info(std::format("resumed at step {} from {}", event.step(), event["path"].string()));
   } else if (name == "eval") {

@@ -7,7 +7,7 @@
 
 #include <trainer/api/checkpointer.h>
 
-#include "config/configuration.h"
+#include "config/section.h"
 #include "loader/catalog.h"
 #include "loop/run_state.h"
 
@@ -27,7 +27,7 @@ class CheckpointFinder {
 
  private:
   struct Format {
-    std::unique_ptr<Configuration> configuration;
+    std::unique_ptr<Section> options;
     std::unique_ptr<Checkpointer> checkpointer;
   };
 

@@ -1,25 +1,53 @@
-#include "cli/checkpoint_finder.h"
+#include "loop/checkpoint_finder.h"
 
+#include <algorithm>
 #include <format>
 #include <utility>
 
 #include <trainer/api/error.h>
 
-#include "cli/command_line.h"
+#include "config/assignment.h"
+#include "loader/spelling.h"
 #include "loop/run_folder.h"
+#include "loop/setting_filter.h"
 
 namespace trainer {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+/// `[checkpoint]` alone: a whole Configuration would load a backend, a model and all the rest.
+std::unique_ptr<Section> checkpoint_section(const Settings& settings, Catalog& catalog) {
+  auto section = std::make_unique<Section>(
+      *std::ranges::find(core_sections(), Kind::checkpointer, &CoreSection::kind));
+  const auto name =
+      std::ranges::find(settings.rbegin(), settings.rend(), "checkpoint.name", &Setting::key);
+  section->choose(name == settings.rend() ? nullptr : &*name, catalog);
+  for (const Setting& setting : settings) {
+    const std::string key = setting.key.substr(section->name().size() + 1);
+    Options* owner = section->owner(key);
+    if (owner == nullptr) {
+      throw Refusal(std::format(
+          "{} ({}): unknown option for the checkpointer \"{}\"; did you mean checkpoint.{}?",
+          setting.key, setting.origin, section->choice(), nearest(key, section->keys())));
+    }
+    if (key != "name") {
+      assign(*owner, key, setting);
+    }
+  }
+  return section;
+}
+
+}  // namespace
 
 CheckpointFinder::CheckpointFinder(Catalog& catalog, const Settings& overrides)
     : catalog_(&catalog), overrides_(settings_under(overrides, {"checkpoint."})) {}
 
 const Checkpointer* CheckpointFinder::create(Settings settings) {
   settings.insert(settings.end(), overrides_.begin(), overrides_.end());
-  Format& format = formats_.emplace_back(std::make_unique<Configuration>(settings, *catalog_));
-  if (const auto chosen = format.configuration->component(Kind::checkpointer);
-      chosen.factory != nullptr) {
+  Format& format = formats_.emplace_back(checkpoint_section(settings, *catalog_));
+  if (const auto chosen = format.options->component(); chosen.factory != nullptr) {
     format.checkpointer = chosen.create<Checkpointer>();
   }
   return format.checkpointer.get();
@@ -39,7 +67,8 @@ const std::vector<const Checkpointer*>& CheckpointFinder::candidates() {
 
 std::vector<StoredCheckpoint> CheckpointFinder::list(const fs::path& run_dir) {
   if (std::error_code ignored; !is_directory(run_dir, ignored)) {
-    throw Refusal(std::format("there is no run or checkpoint at {}", run_dir.string()));
+    throw Refusal(std::format("there is no run or checkpoint at {}; name the folder of one",
+                              run_dir.string()));
   }
   const fs::path folder = absolute(run_dir).lexically_normal();
   // The run's own options say where it saves, which need not be inside its folder.
@@ -78,7 +107,7 @@ SavedRun CheckpointFinder::open(const std::string& name) {
   const std::string run = name.substr(0, at);
   const std::vector<StoredCheckpoint> stored = list(run);
   if (stored.empty()) {
-    throw Refusal(std::format("{} is no checkpoint, and no run that holds one", run));
+    throw Refusal(std::format("{} is neither a checkpoint nor a run that has saved one", run));
   }
 
   const StoredCheckpoint* chosen = at == std::string::npos ? &stored.back() : nullptr;
