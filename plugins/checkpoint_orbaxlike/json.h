@@ -47,7 +47,7 @@ auto read_json(std::string_view text, std::string_view where, Interpret interpre
 
 /// A field that is absent or null gives `fallback`.
 template <class T>
-T field_or(const Json& object, const char* name, T fallback) {
+T field_or(const Json& object, const char* name, const T& fallback) {
   const auto field = object.find(name);
   return field == object.end() || field->is_null() ? fallback : field->template get<T>();
 }

@@ -48,7 +48,7 @@ std::string name_in(const Json& object) {
   return object.at("name").get<std::string>();
 }
 
-std::string setting_of(const Json& object, const char* name, std::string fallback) {
+std::string setting_of(const Json& object, const char* name, const std::string& fallback) {
   const auto configuration = object.find("configuration");
   return configuration == object.end() ? fallback : field_or(*configuration, name, fallback);
 }
