@@ -131,13 +131,16 @@ struct Configuration::Fields {
       names.push_back(section.name());
     }
     std::string meant = nearest(table, names);
+    const std::string known =
+        edit_distance(table, meant) > 2 ? " The sections are " + join(names, ", ") : "";
     if (Section* section = find_section(meant); section != nullptr && !key.empty()) {
       const std::vector<std::string> homes = homes_of(key);
       meant = section->owner(key) != nullptr || homes.empty()
                   ? meant + '.' + nearest(key, section->keys())
                   : join(homes, " or ");
     }
-    refuse(setting, std::format("there is no section [{}]; did you mean {}?", table, meant));
+    refuse(setting,
+           std::format("there is no section [{}]; did you mean {}?{}", table, meant, known));
   }
 
   [[noreturn]] void refuse_key(const Setting& setting, Section& section, const std::string& key) {

@@ -208,6 +208,7 @@ TEST_CASE("D4 a misspelled key is refused with its place and the nearest name") 
 TEST_CASE("D4 a misspelled table or component is refused with the nearest name") {
   check_mentions(refusal_for("\n[optimiser]\nlr = 0.1"), {"job.toml:3", "mean optimizer.lr?"});
   check_mentions(refusal_for("[shceduler]"), {"job.toml:1", "mean scheduler?"});
+  check_mentions(refusal_for("cluster.size = 2"), {"The sections are", "run, backend"});
   check_mentions(refusal_for("[model.rope_scalign]"), {"model.rope_scaling.factor"});
   check_mentions(refusal_for("", {{"optimizer.name", "adam"}}),
                  {"the command line", "nearest is \"adamw\""});
