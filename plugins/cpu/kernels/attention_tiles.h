@@ -1,0 +1,198 @@
+// What attention's two passes share. Scores are held transposed, as [keys][tile_queries]: a lane is
+// a query, so the softmax needs no sum across lanes, and keys and values need no transposing.
+#pragma once
+
+#include "functions.h"
+#include "kernels.h"
+#include "tile.h"
+
+namespace trainer::cpu::TRAINER_ISA {
+
+inline constexpr int query_vectors = 2;
+inline constexpr int64_t tile_queries = query_vectors * lanes;
+inline constexpr int tile_rows = lanes == 16 ? 8 : 4;
+
+/// The left operand of a small product: element (row, k) is at row * row_step + k * depth_step.
+struct Left {
+  const float* data;
+  int64_t row_step;
+  int64_t depth_step;
+};
+
+/// Calls `finish(row, column, sums)` for each vector of left × right, which has `tile_queries`
+/// columns. Rows are rounded up to `tile_rows`.
+template <class Finish>
+[[gnu::always_inline]] inline void small_product(Left left, const float* right, int64_t right_step,
+                                                 int64_t rows, int64_t depth, Finish finish) {
+  for (int64_t row = 0; row < rows; row += tile_rows) {
+    Tile<tile_rows, query_vectors> tile;
+    const float* column = left.data + (row * left.row_step);
+    const float* right_row = right;
+#pragma GCC unroll 2
+    for (int64_t k = 0; k < depth; ++k, column += left.depth_step, right_row += right_step) {
+      tile.add(column, left.row_step, right_row);
+    }
+    tile.for_each([&](int in_tile, int offset, Floats sums)
+                      __attribute__((always_inline)) { finish(row + in_tile, offset, sums); });
+  }
+}
+
+/// Both extents are multiples of `lanes`.
+inline void transpose(const float* from, int64_t rows, int64_t columns, float* to) {
+  for (int64_t row = 0; row < rows; row += lanes) {
+    for (int64_t column = 0; column < columns; column += lanes) {
+      Square square;
+#pragma GCC unroll 16
+      for (int i = 0; i < lanes; ++i) {
+        square.rows[i] = load(from + ((row + i) * columns) + column);
+      }
+      square.transpose();
+#pragma GCC unroll 16
+      for (int i = 0; i < lanes; ++i) {
+        store(to + ((column + i) * rows) + row, square.rows[i]);
+      }
+    }
+  }
+}
+
+/// Hands out consecutive parts of a thread's scratch memory.
+class Carver {
+ public:
+  explicit Carver(float* memory) : next_(memory) {}
+  float* take(int64_t floats) { return (next_ += floats) - floats; }
+
+ private:
+  float* next_;
+};
+
+/// Moves one row of the batch between its tensors and fp32 blocks of [tokens][padded_dim].
+class HeadMover {
+ public:
+  /// One head of a tensor [rows, tokens, heads * head_dim].
+  struct Head {
+    Values tensor;
+    int64_t heads;
+    int64_t index;
+    bool rotates;
+  };
+
+  HeadMover(const AttentionCall& call, int64_t row) : call_(call), row_(row) {}
+
+  static int64_t padded_dim(const AttentionCall& call) {
+    return round_up(call.head_dim, tile_queries);
+  }
+
+  Head queries(Values qkv, int64_t head) const { return in_qkv(qkv, head, true); }
+  Head keys(Values qkv, int64_t kv_head) const { return in_qkv(qkv, call_.heads + kv_head, true); }
+  Head values(Values qkv, int64_t kv_head) const {
+    return in_qkv(qkv, call_.heads + call_.kv_heads + kv_head, false);
+  }
+  Head outputs(Values output, int64_t head) const { return {output, call_.heads, head, false}; }
+
+  /// Tokens past the row's end become zeros.
+  void read(const Head& head, int64_t first, int64_t count, float scale, float* block) const {
+    const int64_t present = min(count, call_.tokens - first);
+    const int64_t step = padded_dim(call_);
+    with_type(head.tensor, [&](const auto* tensor) {
+      move(head, first, present, tensor + offset(head, first), head.heads * call_.head_dim, block,
+           step, scale, scale);
+    });
+    if (present < count) {
+      std::memset(block + (present * step), 0, (count - present) * step * sizeof(float));
+    }
+  }
+
+  /// Undoes the rotation, and leaves out tokens past the row's end.
+  void write(const float* block, int64_t first, int64_t count, float scale,
+             const Head& head) const {
+    with_type(head.tensor, [&](auto* tensor) {
+      move(head, first, min(count, call_.tokens - first), block, padded_dim(call_),
+           tensor + offset(head, first), head.heads * call_.head_dim, scale, -scale);
+    });
+  }
+
+ private:
+  Head in_qkv(Values qkv, int64_t index, bool rotates) const {
+    return {qkv, call_.heads + (2 * call_.kv_heads), index, rotates && call_.rotary != nullptr};
+  }
+
+  int64_t offset(const Head& head, int64_t token) const {
+    return ((((row_ * call_.tokens) + token) * head.heads) + head.index) * call_.head_dim;
+  }
+
+  template <class From, class To>
+  void move(const Head& head, int64_t first, int64_t count, const From* from, int64_t from_step,
+            To* to, int64_t to_step, float scale, float sine_scale) const {
+    const int64_t dim = call_.head_dim;
+    const int64_t half = dim / 2;
+    const bool rotates = head.rotates;
+    for (int64_t token = first; token < first + count; ++token, from += from_step, to += to_step) {
+      if (!rotates) {
+        for_vectors(dim, [=](int64_t index, auto extent) {
+          store(to + index, load(from + index, extent) * scale, extent);
+        });
+        continue;
+      }
+      const float* rotation = call_.rotary + (call_.positions[(row_ * call_.tokens) + token] * dim);
+      for_vectors(half, [=](int64_t index, auto extent) {
+        const Floats cosine = load(rotation + index, extent) * scale;
+        const Floats sine = load(rotation + half + index, extent) * sine_scale;
+        const Floats low = load(from + index, extent);
+        const Floats high = load(from + half + index, extent);
+        store(to + index, (low * cosine) - (high * sine), extent);
+        store(to + half + index, (high * cosine) + (low * sine), extent);
+      });
+    }
+  }
+
+  const AttentionCall& call_;
+  int64_t row_;
+};
+
+/// The keys that each query of a tile sees.
+class Sight {
+ public:
+  Sight(const AttentionCall& call, int64_t row, int64_t first_query)
+      : first_query_(first_query),
+        end_key_(round_up(min(first_query + tile_queries, call.tokens), tile_rows)) {
+    if (call.first_seen == nullptr) {
+      return;
+    }
+    for (int64_t query = 0; query < tile_queries; ++query) {
+      first_seen_[query] =
+          call.first_seen[(row * call.tokens) + min(first_query + query, call.tokens - 1)];
+    }
+  }
+
+  /// Some query may see the keys between these, which are multiples of `tile_rows`.
+  int64_t first_key() const { return first_seen_[0] / tile_rows * tile_rows; }
+  int64_t end_key() const { return end_key_; }
+
+  /// Puts `filler` in place of the scores [keys][tile_queries] that are out of sight.
+  void hide(float* scores, int64_t first, int64_t end, float filler) const {
+    const int64_t seen_by_all = min(end, max(first, first_seen_[tile_queries - 1]));
+    const auto hide_keys = [&](int64_t from, int64_t to) {
+      for (auto key = static_cast<int32_t>(from); key < to; ++key) {
+        for (int offset = 0; offset < tile_queries; offset += lanes) {
+          const Ints queries = lane_numbers() + static_cast<int32_t>(first_query_ + offset);
+          const auto firsts = load_bits<Ints>(first_seen_ + offset, Whole{});
+          float* const at = scores + ((key - first) * tile_queries) + offset;
+          store(at, ((queries - key) | (key - firsts)) >= 0 ? load(at) : splat(filler));
+        }
+      }
+    };
+    hide_keys(first, seen_by_all);
+    hide_keys(max(seen_by_all, first_query_ + 1), end);
+  }
+
+ private:
+  int64_t first_query_;
+  int64_t end_key_;
+  int32_t first_seen_[tile_queries] = {};
+};
+
+inline float score_scale(const AttentionCall& call) {
+  return 1 / __builtin_sqrtf(static_cast<float>(call.head_dim));
+}
+
+}  // namespace trainer::cpu::TRAINER_ISA

@@ -1,0 +1,74 @@
+// A token's logits stay in the L2 cache between the passes.
+#include "../threads.h"
+#include "functions.h"
+#include "table.h"
+
+namespace trainer::cpu::TRAINER_ISA {
+namespace {
+
+template <class Element>
+float logit_at(const Element* logits, int64_t index) {
+  return load(logits + index, Part{1})[0];
+}
+
+template <class Element>
+float largest_of(const Element* logits, int64_t count) {
+  Floats largest = splat(-infinity);
+  for_vectors(count, [&](int64_t index, auto extent) {
+    largest = max(fill_rest(load(logits + index, extent), extent, -infinity), largest);
+  });
+  return max_of(largest);
+}
+
+template <class Element>
+void score_token(const CrossEntropyCall& call, Element* logits, int64_t token) {
+  const int64_t count = call.logits.columns;
+  const int64_t target = call.targets[token];
+  const float weight = call.weights[token];
+  const float target_logit = logit_at(logits, target);
+  const float largest = largest_of(logits, count);
+  if (call.correct != nullptr) {
+    const bool is_first_largest = target_logit == largest && largest_of(logits, target) < largest;
+    call.correct[token] = is_first_largest ? weight : 0;
+  }
+
+  const auto exponential = [=](Floats logit) { return exp2((logit - largest) * log2_e); };
+  // bf16 would round them too coarsely to keep.
+  constexpr bool keeps_exponentials = sizeof(Element) == sizeof(float);
+  Floats sums{};
+  for_vectors(count, [&](int64_t index, auto extent) {
+    const Floats values = fill_rest(exponential(load(logits + index, extent)), extent, 0);
+    sums += values;
+    if constexpr (keeps_exponentials) {
+      store(logits + index, values, extent);
+    }
+  });
+  const float sum = sum_of(sums);
+  call.losses[token] = weight * (__builtin_logf(sum) + (largest - target_logit));
+  if (call.loss_gradient == nullptr) {
+    return;
+  }
+
+  const float gradient = *call.loss_gradient * weight;
+  const float scale = gradient / sum;
+  for_vectors(count, [=](int64_t index, auto extent) {
+    const Floats values = load(logits + index, extent);
+    store(logits + index, (keeps_exponentials ? values : exponential(values)) * scale, extent);
+  });
+  store(logits + target, (exponential(splat(target_logit)) * scale) - gradient, Part{1});
+}
+
+}  // namespace
+
+void cross_entropy(const CrossEntropyCall& call) {
+  const Matrix& logits = call.logits;
+  with_type(logits.values, [&](auto* values) {
+    parallel_ranges(logits.rows, rows_per_task(logits.columns), [&](int64_t first, int64_t end) {
+      for (int64_t token = first; token < end; ++token) {
+        score_token(call, values + (token * logits.row_step), token);
+      }
+    });
+  });
+}
+
+}  // namespace trainer::cpu::TRAINER_ISA

@@ -1,0 +1,158 @@
+// The kernels, which take plain pointers and are compiled once for each instruction set. Each
+// spreads its work over the threads and sums in a fixed order. See <trainer/sdk/ops/ops.h> for
+// what they compute.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "../matrix.h"
+
+namespace trainer::cpu {
+
+/// Inactive without `row_keys`.
+struct Mask {
+  const int64_t* row_keys = nullptr;
+  uint64_t site_key = 0;
+  double probability = 0;
+};
+
+struct NormCall {
+  int64_t tokens = 0;
+  int64_t tokens_per_row = 0;
+  int64_t width = 0;
+  /// LayerNorm subtracts the mean; RMSNorm does not.
+  bool centred = false;
+  float eps = 0;
+  const float* weight = nullptr;
+  Mask branch_dropout;
+  /// The residual plus the branch; without a branch, the residual itself.
+  float* sum = nullptr;
+  /// [tokens, 2]: the mean and the inverse deviation.
+  float* statistics = nullptr;
+};
+
+struct NormForward {
+  const float* residual = nullptr;
+  Values branch;
+  const float* bias = nullptr;
+  Values normed;
+};
+
+/// Where a parameter's gradient goes; it has no data if none is wanted.
+struct GradientSum {
+  float* data = nullptr;
+  bool accumulate = false;
+};
+
+struct NormBackward {
+  Values normed_gradient;
+  /// May be null, or the same as `residual_gradient`.
+  const float* sum_gradient = nullptr;
+  float* residual_gradient = nullptr;
+  /// Without data where `residual_gradient` will do.
+  Values branch_gradient;
+  GradientSum weight_gradient;
+  GradientSum bias_gradient;
+};
+
+enum class Function { gelu, gelu_tanh, relu, silu };
+
+struct ActivationCall {
+  Function function = Function::gelu;
+  bool gated = false;
+  int64_t tokens = 0;
+  /// Of the output.
+  int64_t width = 0;
+  Values input;
+};
+
+struct AttentionCall {
+  int64_t rows = 0;
+  int64_t tokens = 0;
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_dim = 0;
+  Values qkv;
+  const float* rotary = nullptr;
+  const int64_t* positions = nullptr;
+  /// [rows, tokens]: the first token that each one sees. Null if that is always 0.
+  const int32_t* first_seen = nullptr;
+  Mask dropout;
+  Values output;
+  /// [rows, heads, tokens]: the base-2 logarithm of each softmax's denominator.
+  float* log_sums = nullptr;
+};
+
+struct CrossEntropyCall {
+  Matrix logits;
+  const int64_t* targets = nullptr;
+  const float* weights = nullptr;
+  /// For each token, weighted. `correct` may be null.
+  float* losses = nullptr;
+  float* correct = nullptr;
+  /// If not null, the logits are replaced by their gradients under this one of the loss.
+  const float* loss_gradient = nullptr;
+};
+
+/// Row `ids[token]` of a table with `rows` rows.
+struct Lookup {
+  const int64_t* ids = nullptr;
+  int64_t tokens = 0;
+  int64_t rows = 0;
+  int64_t width = 0;
+};
+
+struct AdamWPiece {
+  float* weights;
+  const float* gradients;
+  float* exp_avg;
+  float* exp_avg_sq;
+  int64_t count;
+  /// 1 - learning rate × weight decay.
+  float shrink;
+};
+
+struct AdamWCall {
+  std::span<const AdamWPiece> pieces;
+  double beta1 = 0;
+  double beta2 = 0;
+  float eps = 0;
+  float gradient_multiplier = 0;
+  float step_size = 0;
+  float inverse_root_correction = 0;
+};
+
+struct Kernels {
+  const char* name;
+  /// fp32 only.
+  void (*multiply)(const Product&);
+  /// Both have a column step of 1.
+  void (*convert)(const Matrix& from, const Matrix& to);
+  void (*sum_columns)(const Matrix&, GradientSum);
+  void (*dropout)(const Mask&, const Matrix& from, Values to);
+  void (*look_up)(const Lookup&, const float* table, float* result, bool accumulate);
+  void (*look_up_backward)(const Lookup&, const float* result_gradient, GradientSum table);
+  void (*norm)(const NormCall&, const NormForward&);
+  void (*norm_backward)(const NormCall&, const NormBackward&);
+  void (*activate)(const ActivationCall&, Values output);
+  /// Without a gate, the two gradients may be the same memory.
+  void (*activate_backward)(const ActivationCall&, Values output_gradient, Values input_gradient);
+  void (*attend)(const AttentionCall&);
+  void (*attend_backward)(const AttentionCall&, Values output_gradient, Values qkv_gradient);
+  void (*cross_entropy)(const CrossEntropyCall&);
+  double (*squared_norm)(std::span<const std::span<const float>> pieces);
+  void (*adamw)(const AdamWCall&);
+};
+
+namespace portable {
+extern const Kernels kernels;
+}
+namespace avx2 {
+extern const Kernels kernels;
+}
+namespace avx512 {
+extern const Kernels kernels;
+}
+
+}  // namespace trainer::cpu

@@ -1,0 +1,22 @@
+#include "table.h"
+
+namespace trainer::cpu::TRAINER_ISA {
+
+constexpr Kernels kernels{.name = TRAINER_ISA_NAME,
+                          .multiply = multiply,
+                          .convert = convert,
+                          .sum_columns = sum_columns,
+                          .dropout = dropout,
+                          .look_up = look_up,
+                          .look_up_backward = look_up_backward,
+                          .norm = norm,
+                          .norm_backward = norm_backward,
+                          .activate = activate,
+                          .activate_backward = activate_backward,
+                          .attend = attend,
+                          .attend_backward = attend_backward,
+                          .cross_entropy = cross_entropy,
+                          .squared_norm = squared_norm,
+                          .adamw = adamw};
+
+}  // namespace trainer::cpu::TRAINER_ISA

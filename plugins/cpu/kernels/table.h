@@ -1,0 +1,24 @@
+// This instruction set's entries of `Kernels`.
+#pragma once
+
+#include "kernels.h"
+
+namespace trainer::cpu::TRAINER_ISA {
+
+void multiply(const Product& product);
+void convert(const Matrix& from, const Matrix& to);
+void sum_columns(const Matrix& matrix, GradientSum sums);
+void dropout(const Mask& mask, const Matrix& from, Values to);
+void look_up(const Lookup& lookup, const float* table, float* result, bool accumulate);
+void look_up_backward(const Lookup& lookup, const float* result_gradient, GradientSum table);
+void norm(const NormCall& call, const NormForward& forward);
+void norm_backward(const NormCall& call, const NormBackward& backward);
+void activate(const ActivationCall& call, Values output);
+void activate_backward(const ActivationCall& call, Values output_gradient, Values input_gradient);
+void attend(const AttentionCall& call);
+void attend_backward(const AttentionCall& call, Values output_gradient, Values qkv_gradient);
+void cross_entropy(const CrossEntropyCall& call);
+double squared_norm(std::span<const std::span<const float>> pieces);
+void adamw(const AdamWCall& call);
+
+}  // namespace trainer::cpu::TRAINER_ISA

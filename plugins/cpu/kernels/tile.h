@@ -1,0 +1,42 @@
+// The innermost piece of every fp32 product: a block of sums that stays in registers.
+#pragma once
+
+#include "simd.h"
+
+namespace trainer::cpu::TRAINER_ISA {
+
+template <int Rows, int Vectors>
+struct Tile {
+  Floats sums[Rows][Vectors] = {};
+
+  /// Adds the outer product of a column, whose elements are `step` apart, and a row.
+  [[gnu::always_inline]] void add(const float* column, int64_t step, const float* row) {
+    Floats factors[Vectors];
+#pragma GCC unroll 4
+    for (int j = 0; j < Vectors; ++j) {
+      factors[j] = load(row + (j * lanes));
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < Rows; ++i) {
+      const Floats factor = splat(column[i * step]);
+#pragma GCC unroll 4
+      for (int j = 0; j < Vectors; ++j) {
+        sums[i][j] += factor * factors[j];
+      }
+    }
+  }
+
+  /// Calls `body(row, column, sums)` for each vector.
+  template <class Body>
+  [[gnu::always_inline]] void for_each(Body body) const {
+#pragma GCC unroll 16
+    for (int i = 0; i < Rows; ++i) {
+#pragma GCC unroll 4
+      for (int j = 0; j < Vectors; ++j) {
+        body(i, j * lanes, sums[i][j]);
+      }
+    }
+  }
+};
+
+}  // namespace trainer::cpu::TRAINER_ISA

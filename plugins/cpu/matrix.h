@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+
+namespace trainer::cpu {
+
+enum class Type { f32, bf16 };
+
+/// Elements in memory that somebody else owns.
+struct Values {
+  void* data = nullptr;
+  Type type = Type::f32;
+};
+
+/// One of the two steps is 1. They count elements.
+struct Matrix {
+  Values values;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t row_step = 0;
+  int64_t column_step = 1;
+};
+
+inline Matrix transposed(const Matrix& matrix) {
+  return {matrix.values, matrix.columns, matrix.rows, matrix.column_step, matrix.row_step};
+}
+
+/// result = left × right, plus `bias` in every row if there is one, or else plus the old result if
+/// `accumulate`. The result's column step is 1.
+struct Product {
+  Matrix left;
+  Matrix right;
+  Matrix result;
+  const float* bias = nullptr;
+  bool accumulate = false;
+};
+
+}  // namespace trainer::cpu

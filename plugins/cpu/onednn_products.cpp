@@ -1,0 +1,166 @@
+#include "onednn_products.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include <oneapi/dnnl/dnnl.hpp>
+
+#include "memory_pool.h"
+
+namespace trainer::cpu {
+namespace {
+
+using Layout = dnnl::memory::desc;
+
+// Generation meets a new shape with every token.
+constexpr size_t most_primitives = 512;
+
+dnnl::memory::data_type data_type(Type type) {
+  return type == Type::f32 ? dnnl::memory::data_type::f32 : dnnl::memory::data_type::bf16;
+}
+
+Layout layout_of(const Matrix& matrix) {
+  return {{matrix.rows, matrix.columns},
+          data_type(matrix.values.type),
+          {matrix.row_step, matrix.column_step}};
+}
+
+bool needs_shadow(const Product& product) {
+  return product.left.values.type != product.right.values.type;
+}
+
+using Key = std::array<int64_t, 13>;
+
+Key key_of(const Product& product) {
+  const auto& [left, right, result, bias, accumulate] = product;
+  return {left.rows,
+          left.columns,
+          right.columns,
+          left.row_step,
+          left.column_step,
+          right.row_step,
+          right.column_step,
+          result.row_step,
+          static_cast<int64_t>(left.values.type),
+          static_cast<int64_t>(right.values.type),
+          static_cast<int64_t>(result.values.type),
+          bias != nullptr ? 1 : 0,
+          accumulate ? 1 : 0};
+}
+
+// A primitive, and arguments that need only their addresses set.
+struct Plan {
+  Plan(const dnnl::engine& engine, const Product& product) {
+    const Matrix& right = product.right;
+    dnnl::primitive_attr attributes;
+    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+    if (product.accumulate) {
+      dnnl::post_ops after;
+      after.append_sum();
+      attributes.set_post_ops(after);
+    }
+    const Layout weights = needs_shadow(product)
+                               ? Layout({right.rows, right.columns}, dnnl::memory::data_type::bf16,
+                                        dnnl::memory::format_tag::any)
+                               : layout_of(right);
+    const Layout bias =
+        product.bias != nullptr ? layout_of({{}, 1, right.columns, right.columns}) : Layout();
+    const dnnl::matmul::primitive_desc chosen(engine, layout_of(product.left), weights, bias,
+                                              layout_of(product.result), attributes);
+    primitive = dnnl::matmul(chosen);
+    scratch_bytes = chosen.scratchpad_desc().get_size();
+    for (const int argument :
+         {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD}) {
+      const Layout layout = chosen.query_md(dnnl::query::exec_arg_md, argument);
+      if (!layout.is_zero()) {
+        arguments.emplace(argument, dnnl::memory(layout, engine, DNNL_MEMORY_NONE));
+      }
+    }
+  }
+
+  void point(int argument, const void* data) const {
+    if (const auto found = arguments.find(argument); found != arguments.end()) {
+      found->second.set_data_handle(const_cast<void*>(data));
+    }
+  }
+
+  dnnl::matmul primitive;
+  size_t scratch_bytes;
+  std::unordered_map<int, dnnl::memory> arguments;
+};
+
+struct Shadow {
+  Layout master;
+  Layout packed;
+  dnnl::reorder pack;
+  Buffer memory;
+  std::optional<uint64_t> version;
+};
+
+}  // namespace
+
+struct Shadows::Forms {
+  std::vector<Shadow> list;
+};
+
+Shadows::Shadows() : forms_(std::make_unique<Forms>()) {}
+
+Shadows::~Shadows() = default;
+
+struct OneDnnProducts::Fields {
+  dnnl::engine engine{dnnl::engine::kind::cpu, 0};
+  dnnl::stream stream{engine};
+  std::map<Key, Plan> plans;
+
+  const Plan& plan_for(const Product& product) {
+    if (plans.size() >= most_primitives) {
+      plans.clear();
+    }
+    return plans.try_emplace(key_of(product), engine, product).first->second;
+  }
+
+  const void* current_form(Shadows& shadows, const Matrix& weight, const Layout& packed) {
+    const Layout master = layout_of(weight);
+    std::vector<Shadow>& list = shadows.forms_->list;
+    auto form = std::ranges::find_if(list, [&](const Shadow& shadow) {
+      return shadow.master == master && shadow.packed == packed;
+    });
+    if (form == list.end()) {
+      const dnnl::reorder pack(dnnl::reorder::primitive_desc(engine, master, engine, packed));
+      form = list.insert(form, {master, packed, pack, Buffer(packed.get_size())});
+    }
+    if (form->version != shadows.version_) {
+      dnnl::memory from(master, engine, weight.values.data);
+      dnnl::memory to(packed, engine, form->memory.as<void>());
+      form->pack.execute(stream, from, to);
+      form->version = shadows.version_;
+    }
+    return form->memory.as<void>();
+  }
+};
+
+OneDnnProducts::OneDnnProducts() : fields_(std::make_unique<Fields>()) {}
+
+OneDnnProducts::~OneDnnProducts() = default;
+
+void OneDnnProducts::multiply(const Product& product, Shadows* shadows) {
+  const Plan& plan = fields_->plan_for(product);
+  const Buffer scratch(plan.scratch_bytes);
+  plan.point(DNNL_ARG_SRC, product.left.values.data);
+  plan.point(DNNL_ARG_WEIGHTS,
+             needs_shadow(product)
+                 ? fields_->current_form(*shadows, product.right,
+                                         plan.arguments.at(DNNL_ARG_WEIGHTS).get_desc())
+                 : product.right.values.data);
+  plan.point(DNNL_ARG_BIAS, product.bias);
+  plan.point(DNNL_ARG_DST, product.result.values.data);
+  plan.point(DNNL_ARG_SCRATCHPAD, scratch.as<void>());
+  plan.primitive.execute(fields_->stream, plan.arguments);
+  fields_->stream.wait();
+}
+
+}  // namespace trainer::cpu

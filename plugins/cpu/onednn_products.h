@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "matrix.h"
+
+namespace trainer::cpu {
+
+/// The bf16 forms of one weight, in the layouts that oneDNN asked for.
+class Shadows {
+ public:
+  Shadows();
+  Shadows(const Shadows&) = delete;
+  Shadows& operator=(const Shadows&) = delete;
+  ~Shadows();
+
+  /// Forms made at another version of the weight are made again when they are next used.
+  void set_version(uint64_t version) { version_ = version; }
+
+ private:
+  friend class OneDnnProducts;
+  struct Forms;
+  std::unique_ptr<Forms> forms_;
+  uint64_t version_ = 0;
+};
+
+/// Products on oneDNN primitives, each created once for its shape.
+class OneDnnProducts {
+ public:
+  OneDnnProducts();
+  OneDnnProducts(const OneDnnProducts&) = delete;
+  OneDnnProducts& operator=(const OneDnnProducts&) = delete;
+  ~OneDnnProducts();
+
+  /// The operands have one type, except that an fp32 weight on the right may meet bf16 on the left.
+  /// That takes the weight's `shadows`.
+  void multiply(const Product& product, Shadows* shadows);
+
+ private:
+  struct Fields;
+  std::unique_ptr<Fields> fields_;
+};
+
+}  // namespace trainer::cpu

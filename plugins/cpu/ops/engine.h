@@ -1,0 +1,26 @@
+// The ops turn tensors into kernel calls, and give autograd their backward passes. One that gets
+// arguments it was not written for declines, and the reference then computes or refuses them.
+#pragma once
+
+#include "../op_times.h"
+#include "../products.h"
+
+namespace trainer {
+class OpTable;
+}
+
+namespace trainer::cpu {
+
+/// What the ops work with. It outlives them.
+struct Engine {
+  const Kernels& kernels;
+  Products products;
+  OpTimes times;
+};
+
+void provide_linear_ops(OpTable& ops, Engine& engine);
+void provide_layer_ops(OpTable& ops, Engine& engine);
+void provide_attention(OpTable& ops, Engine& engine);
+void provide_update_ops(OpTable& ops, Engine& engine);
+
+}  // namespace trainer::cpu

@@ -1,0 +1,84 @@
+// The CPU backend: every op fused, in the instruction set of the processor that it finds.
+#include <cstring>
+#include <format>
+
+#include <c10/core/CPUAllocator.h>
+
+#include <trainer/api/log.h>
+#include <trainer/api/plugin.h>
+#include <trainer/sdk/precision/host_backend.h>
+
+#include "memory_pool.h"
+#include "ops/engine.h"
+
+namespace trainer::cpu {
+namespace {
+
+class PoolAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    void* const memory = bytes == 0 ? nullptr : pool_allocate(bytes);
+    return {memory, memory, &pool_free, c10::Device(c10::kCPU)};
+  }
+  c10::DeleterFnPtr raw_deleter() const override { return &pool_free; }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    std::memcpy(to, from, bytes);
+  }
+};
+
+class CpuBackend final : public sdk::HostBackend {
+ public:
+  static void declare_options(Options& options) {
+    options
+        .declare("fp32_products", OptionType::choice,
+                 "Whose kernel multiplies fp32 matrices; auto is our own with AVX-512")
+        .words({"auto", "own", "onednn"})
+        .by_default("auto");
+    options
+        .declare("time_ops", OptionType::integer,
+                 "Log a table of the time per op, over this many steps at a time; 0 for none")
+        .at_least(0)
+        .by_default(0)
+        .on_resume(OnResume::harmless);
+  }
+
+  explicit CpuBackend(Options& options)
+      : processor_(Processor::detect()),
+        own_products_(
+            options.resolve("fp32_products", processor_.avx512 ? "own" : "onednn").string() ==
+            "own"),
+        engine_{*processor_.kernels, Products(processor_, own_products_),
+                OpTimes(options.integer("time_ops"))} {}
+
+  Support support(at::ScalarType dtype) const override {
+    if (dtype == at::kBFloat16) {
+      return processor_.bf16_instructions ? Support::native : Support::slow;
+    }
+    return HostBackend::support(dtype);
+  }
+
+  void start(const BackendSetup& setup) override {
+    HostBackend::start(setup);
+    // Never destroyed: tensors remember their allocator.
+    static auto* const allocator = new PoolAllocator;
+    c10::SetCPUAllocator(allocator, /*priority=*/1);
+    provide_linear_ops(*setup.ops, engine_);
+    provide_layer_ops(*setup.ops, engine_);
+    provide_attention(*setup.ops, engine_);
+    provide_update_ops(*setup.ops, engine_);
+    log::info(std::format("cpu backend: {} kernels, {} products", engine_.kernels.name,
+                          setup.dtype == at::kFloat && own_products_ ? "our own" : "oneDNN"));
+  }
+
+ private:
+  Processor processor_;
+  bool own_products_;
+  Engine engine_;
+};
+
+}  // namespace
+}  // namespace trainer::cpu
+
+TRAINER_PLUGIN(registry) {
+  registry.add<trainer::cpu::CpuBackend>("cpu", "Fused kernels and oneDNN products, on the CPU");
+}

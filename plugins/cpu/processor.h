@@ -1,0 +1,18 @@
+// What the processor can do. oneDNN's view of it counts, so ONEDNN_MAX_CPU_ISA caps our kernels
+// too.
+#pragma once
+
+#include "kernels/kernels.h"
+
+namespace trainer::cpu {
+
+struct Processor {
+  const Kernels* kernels = &portable::kernels;
+  /// oneDNN has bf16 products here, if only emulated ones.
+  bool avx512 = false;
+  bool bf16_instructions = false;
+
+  static Processor detect();
+};
+
+}  // namespace trainer::cpu

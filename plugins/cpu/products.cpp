@@ -1,0 +1,66 @@
+#include "products.h"
+
+#include "memory_pool.h"
+
+namespace trainer::cpu {
+namespace {
+
+// An fp32 matrix in place of one that may be bf16.
+class Widened {
+ public:
+  Widened(const Kernels& kernels, const Matrix& matrix) : kernels_(&kernels), wide_(matrix) {
+    if (matrix.values.type == Type::bf16) {
+      narrow_ = as_stored(matrix);
+      memory_ = Buffer(narrow_.rows * narrow_.row_step * sizeof(float));
+      wide_.values = {memory_.as<float>()};
+    }
+  }
+
+  const Matrix& matrix() const { return wide_; }
+  void read() const { copy(narrow_, as_stored(wide_)); }
+  void write_back() const { copy(as_stored(wide_), narrow_); }
+
+ private:
+  static Matrix as_stored(const Matrix& matrix) {
+    return matrix.column_step == 1 ? matrix : transposed(matrix);
+  }
+
+  void copy(const Matrix& from, const Matrix& to) const {
+    if (narrow_.values.data != nullptr) {
+      kernels_->convert(from, to);
+    }
+  }
+
+  const Kernels* kernels_;
+  Matrix wide_;
+  Matrix narrow_;
+  Buffer memory_;
+};
+
+}  // namespace
+
+void Products::multiply(const Product& product, Shadows* shadows) {
+  const bool is_fp32 = product.left.values.type == Type::f32;
+  if (is_fp32 && own_fp32_) {
+    processor_.kernels->multiply(product);
+  } else if (is_fp32 || processor_.avx512) {
+    onednn_.multiply(product, shadows);
+  } else {
+    multiply_widened(product);
+  }
+}
+
+void Products::multiply_widened(const Product& product) {
+  const Widened left(*processor_.kernels, product.left);
+  const Widened right(*processor_.kernels, product.right);
+  const Widened result(*processor_.kernels, product.result);
+  left.read();
+  right.read();
+  if (product.accumulate) {
+    result.read();
+  }
+  multiply({left.matrix(), right.matrix(), result.matrix(), product.bias, product.accumulate});
+  result.write_back();
+}
+
+}  // namespace trainer::cpu
