@@ -17,9 +17,10 @@ namespace trainer {
 namespace {
 
 constexpr std::string_view overrides_help =
-    "Any option can be set as --SECTION.KEY=VALUE. `trainer config` shows them all, and\n"
-    "`trainer plugins NAME` explains those of a section or a component.\n"
-    "--backend=NAME and --ckpt=NAME|none are short for backend.name and checkpoint.name.";
+    "Set any option of the configuration as --SECTION.KEY=VALUE.\n"
+    "`trainer config` shows them, and `trainer plugins NAME` explains them.\n"
+    "--backend=NAME is short for --backend.name=NAME.\n"
+    "--ckpt=NAME|none is short for --checkpoint.name=NAME|none.";
 
 /// Their values may look like anything, an override or a command included.
 constexpr std::array<std::string_view, 5> options_with_values{"--plugin", "--prompt", "--tokens",
@@ -83,7 +84,7 @@ class Parser {
 
     add(app_, Command::train, "train", "Train, or resume; with no file and no data, run the demo")
         ->add_option("CONFIG.toml", line_.operand, "The configuration");
-    add(app_, Command::config, "config", "Print the resolved configuration")
+    with_json(add(app_, Command::config, "config", "Print the resolved configuration"))
         ->add_option("CONFIG.toml", line_.operand, "The configuration");
     with_json(add(app_, Command::plugins, "plugins", "List the components, or one's options"))
         ->add_option("NAME", line_.operand, "A component, or a section of the configuration");
@@ -106,6 +107,10 @@ class Parser {
 
   std::optional<CommandLine> parse(SortedArguments sorted) {
     std::vector<std::string> arguments = std::move(sorted.words);
+    if (!arguments.empty() && arguments.front() == "help") {
+      arguments.erase(arguments.begin());
+      sorted.options.emplace_back("--help");
+    }
     const auto given = [&](std::string_view option) {
       return std::ranges::find(sorted.options, option) != sorted.options.end();
     };
@@ -165,7 +170,7 @@ class Parser {
           option->substr(0, option->find('=')));
     }
     if (app_.got_subcommand("ckpt") && !app_.get_subcommand("ckpt")->got_subcommand("ls")) {
-      return "ckpt needs a subcommand: trainer ckpt ls RUN";
+      return "ckpt takes the subcommand ls: trainer ckpt ls RUN";
     }
     return std::format("{}; see trainer --help", error.what());
   }

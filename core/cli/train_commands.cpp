@@ -1,19 +1,49 @@
 // `train` and `config`: the commands that start from a configuration file.
 #include <algorithm>
 #include <csignal>
+#include <filesystem>
+#include <format>
 
+#include <trainer/api/error.h>
 #include <trainer/api/log.h>
 
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "loop/generation.h"
+#include "loop/run_folder.h"
 #include "loop/training.h"
 
 namespace trainer {
 namespace {
 
+/// People also give a text or a run's folder in its place.
+Settings read_configuration(const std::filesystem::path& file) {
+  try {
+    return read_settings(file);
+  } catch (const Refusal& refusal) {
+    std::error_code ignored;
+    if (exists(RunFolder::identity_file(file), ignored)) {
+      throw Refusal(std::format("{} is the folder of a run; to go on with it, give {}",
+                                file.string(), RunFolder::config_file(file).string()));
+    }
+    if (file.extension() != ".toml" && is_regular_file(file, ignored)) {
+      throw Refusal(std::format("{}\nTo train on this file's text, give it as --data.train={}",
+                                refusal.what(), file.string()));
+    }
+    throw;
+  }
+}
+
+std::string as_json(const std::string& toml) {
+  Fields fields;
+  for (const Setting& setting : parse_settings(toml, "the resolved configuration", {})) {
+    fields.emplace_back(setting.key, setting.value);
+  }
+  return to_nested_json(fields) + '\n';
+}
+
 Settings settings_of(const CommandLine& line) {
-  Settings settings = line.operand.empty() ? Settings() : read_settings(line.operand);
+  Settings settings = line.operand.empty() ? Settings() : read_configuration(line.operand);
   settings.insert(settings.end(), line.overrides.begin(), line.overrides.end());
   return settings;
 }
@@ -33,7 +63,10 @@ ExitCode train_command(const Invocation& invocation) {
 
   Configuration configuration(settings_of(invocation.line), *invocation.catalog);
   Assembly assembly(configuration, Purpose::training);
-  invocation.logging->show_from(configuration.core("log").string("level"));
+  // Other levels show once the run begins, so that a refusal is not buried in notes of the set-up.
+  if (configuration.core("log").is("level", "debug")) {
+    invocation.logging->show_from("debug");
+  }
   resolve_run_dir(assembly, invocation.line.operand);
   const Ending ending =
       train(assembly, *invocation.catalog, invocation.demo_folder, *invocation.logging);
@@ -53,7 +86,8 @@ ExitCode config_command(const Invocation& invocation) {
   Assembly assembly(configuration, Purpose::training);
   resolve_run_dir(assembly, invocation.line.operand);
   assembly.declare({});
-  print(configuration.to_toml());
+  const std::string toml = configuration.to_toml();
+  print(invocation.line.json ? as_json(toml) : toml);
   return ExitCode::done;
 }
 

@@ -11,6 +11,7 @@
 
 #include "loop/auto_options.h"
 #include "loop/network.h"
+#include "loop/rows.h"
 #include "mesh/solo.h"
 
 namespace trainer {
@@ -52,11 +53,16 @@ struct Assembly::Fields {
   }
 
   MemoryPlan memory_plan() const {
-    const size_t gradients = purpose == Purpose::training ? network->gradient_bytes() : 0;
+    const bool trains = purpose == Purpose::training;
+    const size_t gradients = trains ? network->gradient_bytes() : 0;
+    const Options& shape = configuration->core("data");
+    const int64_t step_tokens = shape.integer("batch_size") * shape.integer("sequence_length");
+    const size_t held_tokens = trains ? (steps_read_ahead(step_tokens) + 1) * step_tokens : 0;
     const bool stages = checkpointer && backend->memory().is_host();
     return {.available = backend->available_bytes(),
             .state = network->state_bytes() + gradients,
             .staging = stages ? network->state_bytes() : 0,
+            .rows = held_tokens * row_bytes_per_token,
             .per_row = network->activation_bytes_per_row()};
   }
 
@@ -113,7 +119,7 @@ void Assembly::declare(const Settings& recorded) {
 }
 
 void Assembly::allocate() {
-  check_state_fits(fields_->memory_plan());
+  check_fits(fields_->memory_plan());
   const auto threads = static_cast<int>(configuration().core("run").integer("threads"));
   at::set_num_threads(threads);
   backend().start({.dtype = fields_->dtype, .threads = threads, .ops = &network().ops()});

@@ -41,7 +41,7 @@ int64_t rows_that_fit(const MemoryPlan& plan, double share, int64_t batch) {
     return batch;
   }
   const double room = (share * static_cast<double>(plan.available)) -
-                      static_cast<double>(plan.state + plan.staging);
+                      static_cast<double>(plan.without_activations());
   return static_cast<int64_t>(
       std::clamp(room / static_cast<double>(plan.per_row), 1.0, static_cast<double>(batch)));
 }
@@ -104,8 +104,8 @@ void resolve_micro_batch(Options& data, const MemoryPlan& plan, const Settings& 
     data.refuse("micro_batch_size",
                 std::format("it cannot be more than data.batch_size, which is {}", batch));
   }
-  const size_t needed = plan.state + plan.staging + (plan.per_row * rows);
-  if (plan.state <= plan.available && needed > plan.available) {
+  const size_t needed = plan.without_activations() + (plan.per_row * rows);
+  if (plan.state + plan.rows <= plan.available && needed > plan.available) {
     log::warning(std::format("this run may need {} of memory, and {} is available; {}",
                              describe_size(needed), describe_size(plan.available),
                              rows > 1 ? "lower data.micro_batch_size"
@@ -122,11 +122,16 @@ void resolve_evaluation_batch(Options& eval, const Options& data) {
   }
 }
 
-void check_state_fits(const MemoryPlan& plan) {
+void check_fits(const MemoryPlan& plan) {
   if (plan.state > plan.available) {
     throw Refusal(std::format(
         "the model's state needs {} of memory, and {} is available; choose a smaller model",
         describe_size(plan.state), describe_size(plan.available)));
+  }
+  if (plan.state + plan.rows > plan.available) {
+    throw Refusal(std::format(
+        "the rows of the steps need {} of memory, and the model leaves {}; lower data.batch_size",
+        describe_size(plan.rows), describe_size(plan.available - plan.state)));
   }
 }
 

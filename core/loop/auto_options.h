@@ -25,14 +25,19 @@ struct MemoryPlan {
   size_t state = 0;
   /// The copy from which a checkpoint is written.
   size_t staging = 0;
+  /// The rows of the steps that are under way or read ahead.
+  size_t rows = 0;
+  /// Of a micro-batch.
   size_t per_row = 0;
+
+  size_t without_activations() const { return state + staging + rows; }
 };
 
 void resolve_micro_batch(Options& data, const MemoryPlan& plan, const Settings& recorded);
 
 void resolve_evaluation_batch(Options& eval, const Options& data);
 
-/// Refuses a model that the system would kill for its size.
-void check_state_fits(const MemoryPlan& plan);
+/// Refuses a run that the system would kill for its size.
+void check_fits(const MemoryPlan& plan);
 
 }  // namespace trainer

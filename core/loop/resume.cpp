@@ -106,23 +106,24 @@ std::vector<std::string> check_changes(const SavedRun& saved, Configuration& con
   const int64_t step = saved.record().progress.step;
   const auto refusal = [&](std::string_view state, const std::string& lines,
                            std::string_view other_remedy) {
-    return Refusal(std::format(
-        "the run in {} {} step {}, and since then:\n{}To start again, choose another run.dir or "
-        "delete that folder. To go on, {}",
-        run.string("dir"), state, step, lines, other_remedy));
+    return Refusal(
+        std::format("the run in {} is at step {}, {}:\n{}To start again, choose another run.dir or "
+                    "delete that folder. To go on, {}",
+                    run.string("dir"), step, state, lines, other_remedy));
   };
   const std::string unaccepted = run.boolean("accept_changes") ? "" : lines_of(changes, {guarded});
   if (const std::string lines = lines_of(changes, {fixed}); !lines.empty()) {
-    throw refusal("cannot change its form after", lines, "set that back");
+    throw refusal("and cannot go on with these changes", lines, "undo them");
   }
   if (const std::string lines = lines_of(changes, {applies, guarded});
       !lines.empty() && step >= run.integer("steps")) {
     throw refusal(
-        "has nothing left to train after", lines,
+        "with nothing left to train, so these changes would have no effect", lines,
         unaccepted.empty() ? "raise run.steps" : "raise run.steps and set run.accept_changes=true");
   }
   if (!unaccepted.empty()) {
-    throw refusal("was saved at", unaccepted, "set run.accept_changes=true");
+    throw refusal("and these changes would make it another run", unaccepted,
+                  "set run.accept_changes=true");
   }
 
   std::vector<std::string> texts(changes.size());

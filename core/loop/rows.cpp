@@ -28,6 +28,13 @@ bool all_below(std::span<const int64_t> values, int64_t end) {
 
 }  // namespace
 
+int64_t steps_read_ahead(int64_t tokens_per_step) {
+  // Short steps need many in stock to keep the reading thread's wake-ups rare.
+  constexpr int64_t tokens_ahead = 1U << 15U;
+  constexpr int64_t most_steps = 32;
+  return std::clamp<int64_t>(tokens_ahead / tokens_per_step, 2, most_steps);
+}
+
 RowReader::RowReader(const Dataset& dataset, const Assembly& assembly, int64_t micro_batch_size)
     : dataset_(&dataset),
       device_(assembly.backend().device()),

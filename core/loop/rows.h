@@ -1,6 +1,7 @@
 // From rows of a data set to tensors on the device.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
@@ -22,6 +23,12 @@ struct Rows {
   double weight = 0;
   std::vector<Batch> micro_batches;
 };
+
+/// In the five tables of a Batch.
+constexpr size_t row_bytes_per_token = (4 * sizeof(int64_t)) + sizeof(float);
+
+/// How many steps of this size to keep in stock; at least 2.
+int64_t steps_read_ahead(int64_t tokens_per_step);
 
 /// Any thread may use it.
 class RowReader {

@@ -22,9 +22,6 @@ struct StepInput {
 
 Prefetcher<StepInput> prefetch(const Assembly& assembly, const Dataset& training,
                                const Progress& progress) {
-  // Short steps need many in stock to keep the reading thread's wake-ups rare.
-  constexpr int64_t tokens_ahead = 1U << 20U;
-  constexpr int64_t most_steps_ahead = 32;
   const Options& data = assembly.configuration().core("data");
   const int64_t batch = data.integer("batch_size");
   const RowReader reader(training, assembly, data.integer("micro_batch_size"));
@@ -35,9 +32,7 @@ Prefetcher<StepInput> prefetch(const Assembly& assembly, const Dataset& training
     return StepInput{std::move(rows), at::scalar_tensor(loss_gradient, on_device)};
   };
   const int64_t steps = assembly.configuration().core("run").integer("steps") - progress.step;
-  const int64_t depth =
-      std::clamp<int64_t>(tokens_ahead / (batch * assembly.sequence_length()), 2, most_steps_ahead);
-  return {make, steps, static_cast<size_t>(depth)};
+  return {make, steps, static_cast<size_t>(steps_read_ahead(batch * assembly.sequence_length()))};
 }
 
 Update blank_update(const Assembly& assembly) {

@@ -51,6 +51,7 @@ class Training {
   Ending run(Logging& logging) {
     record_.config = configuration_.to_toml();
     folder_.record(identity_, record_.config);
+    logging.show_from(configuration_.core("log").string("level"));
     logging.append_to(folder_.log_file());
     events_.add(std::make_unique<MetricsFile>(folder_.metrics_file()));
     events_.add(std::make_unique<ConsoleReport>(logging,

@@ -43,6 +43,11 @@ Json json_of(const Value& value) {
   return list;
 }
 
+std::string dump(const Json& json, int indent) {
+  return json.dump(indent, ' ', false,
+                   Json::error_handler_t::replace);  // A path need not be UTF-8.
+}
+
 }  // namespace
 
 std::string to_json(const Fields& fields) {
@@ -50,8 +55,17 @@ std::string to_json(const Fields& fields) {
   for (const auto& [name, value] : fields) {
     object[name] = json_of(value);
   }
-  // A path need not be UTF-8.
-  return object.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return dump(object, -1);
+}
+
+std::string to_nested_json(const Fields& fields) {
+  Json object = Json::object();
+  for (const auto& [name, value] : fields) {
+    std::string pointer = '/' + name;
+    std::ranges::replace(pointer, '.', '/');
+    object[Json::json_pointer(pointer)] = json_of(value);
+  }
+  return dump(object, 2);
 }
 
 double unix_seconds() {
