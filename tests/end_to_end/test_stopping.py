@@ -1,0 +1,126 @@
+"""Signals, the time limit, and SIGKILL."""
+
+import os
+import random
+import signal
+import time
+
+import pytest
+from driver import (
+    DEADLINE_SECONDS,
+    DONE,
+    FAILED,
+    PREEMPTED,
+    Run,
+    disk_fault,
+    scripted,
+    wait_until,
+)
+
+ENDLESS = {"run.steps": 10**9}
+
+
+def signal_at(step, number):
+    return {"transform.saboteur.signal_at": step, "transform.saboteur.signal": int(number)}
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_job_killed_at_random_moments_ends_like_a_straight_run(workspace, seed):
+    job = {"run.steps": 200, "scheduler.steps": 200, "run.threads": seed, "eval.every": 25}
+    straight = Run(workspace, "straight", job)
+    straight.train()
+
+    run = Run(workspace, "killed", job | {"checkpoint.every": 3, "checkpoint.keep": 1})
+    moments = random.Random(seed)
+    for step in sorted(moments.sample(range(1, 150), 6)):
+        with run.in_background() as process:
+            earlier = len(run.events("step"))
+            wait_until(
+                lambda step=step, earlier=earlier: (
+                    max(run.steps_of("step")[earlier:], default=0) >= step
+                ),
+                process,
+            )
+            time.sleep(moments.uniform(0, 0.01))
+    run.train()
+    assert len(set(run.steps_of("restore"))) > 2
+    assert run.outcome() == straight.outcome()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves_and_exits_with_75(run, number):
+    with run.in_background(ENDLESS) as process:
+        wait_until(lambda: run.events("step"), process)
+        process.send_signal(number)
+        assert process.wait(DEADLINE_SECONDS) == PREEMPTED
+    step = run.last("step")["step"]
+    assert (run.last("done")["step"], run.last("done")["reason"]) == (step, "preempted")
+    assert run.steps_of("checkpoint") == [step]
+    assert f"stopping on {number.name}" in run.log()
+
+    end = {"run.steps": step + 5}
+    run.train(end)
+    uninterrupted = Run(run.workspace, "uninterrupted", end)
+    uninterrupted.train()
+    assert run.outcome() == uninterrupted.outcome()
+
+
+def test_only_the_chosen_signals_stop_a_run_gently(run):
+    only_usr1 = {"run.stop_signals": "usr1", "checkpoint.final": False}
+    run.train(only_usr1 | signal_at(3, signal.SIGUSR1), expect=PREEMPTED)
+    assert run.checkpoint_names() == {"3"}
+    run.train(only_usr1 | signal_at(6, signal.SIGTERM), expect=-signal.SIGTERM)
+
+
+def test_a_repeated_sigterm_does_not_cut_the_save_short(run):
+    release = run.workspace / "release"
+    held = disk_fault(release, "checkpoints/3")
+    with run.in_background(signal_at(3, signal.SIGTERM), env=held) as process:
+        wait_until(lambda: 3 in run.steps_of("step"), process)
+        process.terminate()
+        release.touch()
+        assert process.wait(DEADLINE_SECONDS) == PREEMPTED
+    assert run.checkpoint_names() == {"3"}
+
+
+def test_pressing_control_c_again_ends_a_stuck_save(run):
+    held = disk_fault(run.workspace / "never", "checkpoints/3")
+    with run.in_background(signal_at(3, signal.SIGINT), env=held) as process:
+        wait_until(lambda: 3 in run.steps_of("step"), process)
+        wait_until(lambda: process.send_signal(signal.SIGINT) or process.poll(), process)
+        assert process.returncode == -signal.SIGINT
+
+
+def test_an_evaluation_that_was_cut_short_comes_first_on_resume(workspace):
+    run = Run(workspace, options=scripted(*[16] * 12) | {"eval.every": 10})
+    run.train({"data.terminate_in_evaluation": True}, expect=PREEMPTED)
+    assert (run.steps_of("eval"), run.steps_of("checkpoint")) == ([], [10])
+    earlier = len(run.events())
+    run.train()
+    resumed = [(event["event"], event["step"]) for event in run.events()[earlier:]]
+    assert resumed[:4] == [("start", 10), ("restore", 10), ("eval", 10), ("step", 11)]
+    assert run.steps_of("eval") == [10, 20, 30]
+
+
+def test_even_the_shortest_time_limit_lets_a_run_finish(workspace):
+    job = {"run.steps": 2, "eval.every": 1}
+    run = Run(workspace, options=job | {"run.time_limit_seconds": 1e-9})
+    assert [run.train(expect=None).returncode for _ in range(3)] == [PREEMPTED, PREEMPTED, DONE]
+    assert run.steps_of("eval") == [1, 2]
+    straight = Run(workspace, "straight", job)
+    straight.train()
+    assert run.outcome() == straight.outcome()
+
+
+def test_a_stop_without_a_checkpointer_is_a_failure(run):
+    run.train({"checkpoint.name": "none"} | signal_at(3, signal.SIGTERM), expect=FAILED)
+    assert "nothing was saved" in run.last("failed")["reason"]
+
+
+def test_a_closed_log_pipe_does_not_end_the_run(run, straight):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with run.in_background(stderr=writer) as process:
+        os.close(writer)
+        assert process.wait(DEADLINE_SECONDS) == DONE
+    assert run.digest() == straight.digest()
