@@ -29,3 +29,14 @@ function(trainer_add_library target)
   add_library(${target} SHARED ${sources})
   target_link_options(${target} PRIVATE LINKER:--no-undefined)
 endfunction()
+
+# For an executable that loads LibTorch later, through dlopen. MKL loads its kernels at run time, and
+# they look for the rest of MKL in the global scope; an empty library of LibTorch's puts it there.
+function(trainer_link_launcher target)
+  target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
+  find_library(TORCH_GLOBAL_DEPS torch_global_deps HINTS "${TORCH_INSTALL_PREFIX}/lib")
+  if(TORCH_GLOBAL_DEPS)
+    target_link_libraries(${target} PRIVATE
+      -Wl,--push-state,--no-as-needed "${TORCH_GLOBAL_DEPS}" -Wl,--pop-state)
+  endif()
+endfunction()

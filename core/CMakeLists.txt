@@ -31,14 +31,7 @@ set_source_files_properties(cli/command_line.cpp PROPERTIES
 
 add_executable(trainer cli/program/main.cpp)
 target_include_directories(trainer PRIVATE .)
-target_link_libraries(trainer PRIVATE ${CMAKE_DL_LIBS})
-# MKL loads its kernels at run time, and they look for the rest of MKL in the global scope. This
-# empty library of LibTorch's exists to put it there.
-find_library(TORCH_GLOBAL_DEPS torch_global_deps HINTS "${TORCH_INSTALL_PREFIX}/lib")
-if(TORCH_GLOBAL_DEPS)
-  target_link_libraries(trainer PRIVATE
-    -Wl,--push-state,--no-as-needed "${TORCH_GLOBAL_DEPS}" -Wl,--pop-state)
-endif()
+trainer_link_launcher(trainer)
 
 # The demo's training text: the manual and the public headers.
 file(GLOB demo_manual CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"

@@ -136,7 +136,8 @@ Attention::Result Attention::reference() const {
   const at::Tensor index = at::arange(tokens, qkv.options().dtype(at::kLong));
   at::Tensor hidden = index.unsqueeze(0) > index.unsqueeze(1);
   if (segments.defined()) {
-    hidden = (hidden | segments.unsqueeze(1).ne(segments.unsqueeze(2))).unsqueeze(1);
+    const at::Tensor runs = segments.ne(segments.roll(1, 1)).cumsum(1);
+    hidden = (hidden | runs.unsqueeze(1).ne(runs.unsqueeze(2))).unsqueeze(1);
   }
   const at::Tensor scores =
       queries.matmul(keys.transpose(2, 3)) / std::sqrt(static_cast<double>(head_dim));

@@ -1,0 +1,28 @@
+if(NOT TARGET plugin_cpu)
+  return()
+endif()
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+# As in the product, a launcher keeps LibTorch's copy of oneDNN out of the global symbol scope.
+trainer_sources(cases .)
+add_library(cpu_cases MODULE ${cases} "${PROJECT_SOURCE_DIR}/plugins/cpu/memory_pool.cpp")
+target_include_directories(cpu_cases PRIVATE "${PROJECT_SOURCE_DIR}/plugins/cpu")
+target_link_libraries(cpu_cases PRIVATE test_support trainer_engine OpenMP::OpenMP_CXX)
+target_compile_options(cpu_cases PRIVATE -O0)
+set_target_properties(cpu_cases PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+
+add_executable(test_cpu launcher/main.cpp)
+target_compile_definitions(test_cpu PRIVATE CPU_CASES="$<TARGET_FILE:cpu_cases>")
+trainer_link_launcher(test_cpu)
+set_target_properties(test_cpu PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
+add_dependencies(test_cpu cpu_cases plugin_cpu plugin_reference plugin_models)
+add_test(NAME cpu COMMAND test_cpu)
+
+# The same cases under each lower instruction set. A cap above the processor's own changes nothing.
+foreach(cap IN ITEMS sse41 avx2 avx512_core avx512_core_bf16)
+  add_custom_target(test_cpu_${cap})
+  add_dependencies(test_cpu_${cap} test_cpu)
+  add_test(NAME cpu_${cap} COMMAND test_cpu)
+  set_property(TEST cpu_${cap} PROPERTY ENVIRONMENT ONEDNN_MAX_CPU_ISA=${cap})
+endforeach()

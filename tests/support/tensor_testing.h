@@ -1,0 +1,83 @@
+// For tests of models, ops and optimizers, which link trainer_engine.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/randint.h>
+#include <ATen/ops/scalar_tensor.h>
+
+#include "loop/network.h"
+#include "mesh/solo.h"
+#include "testing.h"
+
+namespace trainer::testing {
+
+using NamedTensors = std::map<std::string, at::Tensor>;
+
+/// The largest difference, as a share of the largest expected magnitude or of `least`.
+inline double relative_error(const at::Tensor& actual, const at::Tensor& expected,
+                             double least = 1e-30) {
+  REQUIRE(actual.sizes().vec() == expected.sizes().vec());
+  const at::Tensor wide = expected.to(at::kDouble);
+  return actual.to(at::kDouble).sub(wide).abs().max().item<double>() /
+         std::max(wide.abs().max().item<double>(), least);
+}
+
+inline void check_close(const NamedTensors& actual, const NamedTensors& expected, double tolerance,
+                        double least = 1e-30) {
+  REQUIRE(actual.size() == expected.size());
+  for (const auto& entry : expected) {
+    INFO(entry.first);
+    CHECK(relative_error(actual.at(entry.first), entry.second, least) <= tolerance);
+  }
+}
+
+/// Drawn from LibTorch's generator.
+inline Batch random_batch(int64_t rows, int64_t tokens, int64_t vocabulary) {
+  return {.tokens = at::randint(vocabulary, {rows, tokens}, at::kLong),
+          .targets = at::randint(vocabulary, {rows, tokens}, at::kLong),
+          .weights = at::ones({rows, tokens}),
+          .positions = at::arange(tokens).repeat({rows, 1}),
+          .row_keys = at::randint(INT64_MIN, INT64_MAX, {rows}, at::kLong)};
+}
+
+/// A decoder on a backend, declared but not yet allocated.
+struct DecoderRig {
+  DecoderRig(std::string_view backend_name, std::string_view model_options, int64_t tokens,
+             at::ScalarType dtype = at::kFloat)
+      : backend(backend_name),
+        model("decoder", model_options),
+        network(tokens, *backend, dtype, group) {
+    backend->start({.dtype = dtype, .ops = &network.ops()});
+    model->declare(network.graph());
+  }
+
+  DecoderRig& start() {
+    network.allocate(true);
+    network.initialise(0);
+    return *this;
+  }
+
+  /// The summed loss, and every gradient of the mean loss.
+  NamedTensors step(const Batch& batch) {
+    network.discard_gradients();
+    NamedTensors results{
+        {"loss", network.accumulate_gradients(batch, batch.weights.sum().reciprocal()).at("loss")}};
+    for (Parameter* parameter : network.trainable_parameters()) {
+      results[parameter->name()] = parameter->gradient().clone();
+    }
+    return results;
+  }
+
+  SoloGroup group;
+  Loaded<Backend> backend;
+  Loaded<Model> model;
+  Network network;
+};
+
+}  // namespace trainer::testing
