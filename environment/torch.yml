@@ -7,3 +7,4 @@ dependencies:
   - pytest=9.1.1
   - python=3.13.16
   - pytorch=2.14.1=cpu_mkl*
+  - transformers=5.9.0

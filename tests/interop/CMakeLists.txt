@@ -10,3 +10,7 @@ if(TARGET orbax_format)
     RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
   add_dependencies(test_interop orbax_sample)
 endif()
+
+trainer_add_plugin(witness LIBTORCH COMPONENTS transform:witness SOURCES witness.cpp
+                   DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+add_dependencies(test_interop plugin_witness)

@@ -1,0 +1,176 @@
+"""From equal weights and rows, the program trains as `transformers` does under PyTorch's AdamW."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+
+BUILD = Path(os.environ["TRAINER_BUILD"])
+STEPS, ROWS, TOKENS = 10, 3, 41
+LAYERS, WIDTH, HEADS, MLP_WIDTH, VOCABULARY = 2, 48, 6, 70, 256
+RATE, BETAS, EPS, DECAY, CLIP = 0.01, (0.9, 0.95), 1e-6, 0.1, 1.0
+
+
+class Llama:
+    options = ["--model.arch=llama", "--model.kv_heads=2", "--model.tie_embeddings=false"]
+
+    def __init__(self):
+        self.model = transformers.LlamaForCausalLM(
+            transformers.LlamaConfig(
+                vocab_size=VOCABULARY,
+                hidden_size=WIDTH,
+                intermediate_size=MLP_WIDTH,
+                num_hidden_layers=LAYERS,
+                num_attention_heads=HEADS,
+                num_key_value_heads=2,
+                rms_norm_eps=1e-5,
+            )
+        )
+
+    @staticmethod
+    def convert(name, shape, ours):
+        """Their tensor of this name and shape, from ours."""
+        return ours(name.removeprefix("model.")).view(shape)
+
+
+class Gpt2:
+    options = ["--model.arch=gpt2"]
+    OUR_LAYERS = {
+        "wte": ["embed_tokens"],
+        "wpe": ["embed_positions"],
+        "ln_f": ["norm"],
+        "ln_1": ["input_layernorm"],
+        "ln_2": ["post_attention_layernorm"],
+        "attn.c_attn": ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
+        "attn.c_proj": ["self_attn.o_proj"],
+        "mlp.c_fc": ["mlp.up_proj"],
+        "mlp.c_proj": ["mlp.down_proj"],
+    }
+
+    def __init__(self):
+        self.model = transformers.GPT2LMHeadModel(
+            transformers.GPT2Config(
+                vocab_size=VOCABULARY,
+                n_positions=64,
+                n_embd=WIDTH,
+                n_inner=MLP_WIDTH,
+                n_layer=LAYERS,
+                n_head=HEADS,
+                bos_token_id=0,
+                eos_token_id=0,
+            )
+        ).eval()  # Turns its dropout off.
+
+    @classmethod
+    def convert(cls, name, shape, ours):
+        _, *path, kind = name.split(".")
+        prefix, layer = (f"layers.{path[1]}.", path[2:]) if path[0] == "h" else ("", path)
+        parts = cls.OUR_LAYERS[".".join(layer)]
+        joined = torch.cat([ours(f"{prefix}{part}.{kind}") for part in parts])
+        is_transposed = len(shape) == 2 and prefix
+        return joined.view(shape[1], shape[0]).T if is_transposed else joined.view(shape)
+
+
+class Witnessed:
+    """A run of the program, and the tensors that witness.cpp wrote during it."""
+
+    def __init__(self, folder, options):
+        self.folder = folder
+        command = [
+            BUILD / "bin/trainer",
+            f"--plugin={BUILD}/tests/interop/witness.so",
+            f"--transform.witness.dir={folder}/steps",
+            f"--run.dir={folder}/run",
+            f"--run.steps={STEPS}",
+            "--ckpt=none",
+            f"--data.train={__file__}",
+            f"--data.batch_size={ROWS}",
+            f"--data.sequence_length={TOKENS}",
+            f"--model.layers={LAYERS}",
+            f"--model.width={WIDTH}",
+            f"--model.heads={HEADS}",
+            f"--model.mlp_width={MLP_WIDTH}",
+            "--model.init_std=0.1",
+            "--scheduler.name=constant",
+            f"--optimizer.lr={RATE}",
+            f"--optimizer.betas={list(BETAS)}",
+            f"--optimizer.eps={EPS}",
+            f"--optimizer.weight_decay={DECAY}",
+            f"--optimizer.clip_norm={CLIP}",
+            *options,
+        ]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+        assert result.returncode == 0, result.stderr
+        events = map(json.loads, (folder / "run/metrics.jsonl").read_text().splitlines())
+        self.steps = [event for event in events if event["event"] == "step"]
+
+    def read(self, step, name, dtype=torch.float32):
+        file = self.folder / "steps" / str(step) / name
+        return torch.frombuffer(bytearray(file.read_bytes()), dtype=dtype)
+
+    def paired(self, theirs, step, what):
+        """Each of their parameters, with our weight or gradient in its layout."""
+
+        def ours(name):
+            return self.read(step, f"{what}:{name}")
+
+        for name, parameter in theirs.model.named_parameters():
+            yield parameter, theirs.convert(name, parameter.shape, ours)
+
+    def give_weights(self, theirs, step):
+        for parameter, weight in self.paired(theirs, step, "weight"):
+            parameter.data.copy_(weight)
+
+    def differentiate(self, theirs, step):
+        """Their logits and loss on this step's rows; leaves their gradients."""
+        theirs.model.zero_grad()
+        logits = theirs.model(self.read(step, "tokens", torch.int64).view(ROWS, TOKENS)).logits
+        targets = self.read(step, "targets", torch.int64)
+        loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets)
+        loss.backward()
+        return logits.flatten(), loss.item()
+
+
+def relative_error(ours, theirs):
+    return ((ours - theirs).abs().max() / theirs.abs().max()).item()
+
+
+@pytest.mark.parametrize("family", [Gpt2, Llama])
+@pytest.mark.parametrize(
+    ("backend", "dtype", "tolerance"),
+    [("cpu", "fp32", 2e-5), ("reference", "fp32", 2e-5), ("cpu", "bf16", 5e-2)],
+)
+def test_logits_gradients_and_ten_losses(tmp_path, family, backend, dtype, tolerance):
+    theirs = family()
+    run = Witnessed(
+        tmp_path, [*family.options, f"--backend={backend}", f"--precision.dtype={dtype}"]
+    )
+    parameters = list(theirs.model.parameters())
+    start = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[0])
+    assert start["parameters"] == sum(parameter.numel() for parameter in parameters)
+
+    # By the last step, norms and biases have left their uniform first values.
+    for step in (STEPS, 1):
+        run.give_weights(theirs, step)
+        logits, _ = run.differentiate(theirs, step)
+        assert relative_error(run.read(step, "logits"), logits) < tolerance
+        for parameter, gradient in run.paired(theirs, step, "gradient"):
+            assert relative_error(gradient, parameter.grad) < tolerance
+
+    groups = [
+        {"params": [each for each in parameters if each.dim() == 2], "weight_decay": DECAY},
+        {"params": [each for each in parameters if each.dim() == 1], "weight_decay": 0},
+    ]
+    optimizer = torch.optim.AdamW(groups, RATE, BETAS, EPS)
+    assert len(run.steps) == STEPS
+    for event in run.steps:
+        _, loss = run.differentiate(theirs, event["step"])
+        norm = torch.nn.utils.clip_grad_norm_(parameters, CLIP).item()
+        optimizer.step()
+        assert event["loss"] == pytest.approx(loss, rel=tolerance / 5)
+        assert event["grad_norm"] == pytest.approx(norm, rel=tolerance * 2)
+    assert max(event["grad_norm"] for event in run.steps) > CLIP

@@ -1,0 +1,67 @@
+// A transform that writes <dir>/<step>/<name> as raw bytes: the batch, its logits, and each
+// parameter's weights before the step and gradient after it.
+#include <filesystem>
+#include <fstream>
+#include <string>
+
+#include <c10/core/GradMode.h>
+
+#include <trainer/api/plugin.h>
+#include <trainer/api/tensor/transform.h>
+
+namespace trainer {
+namespace {
+
+class Witness final : public Transform {
+ public:
+  static void declare_options(Options& options) {
+    options.declare("dir", OptionType::path, "Where to write");
+  }
+
+  explicit Witness(Options& options) : dir_(options.string("dir")) {}
+
+  void declare(const TransformSetup& setup) override {
+    graph_ = setup.graph;
+    Block& head = *graph_->blocks().back();
+    head.forward = [this, forward = head.forward](const Tensors& inputs, const Pass& pass) {
+      if (pass.mode == Mode::train) {
+        const c10::NoGradGuard no_graph;
+        Pass predicting = pass;
+        predicting.mode = Mode::predict;
+        logits_ = forward(inputs, predicting).at(0).to(at::kFloat);
+        batch_ = *pass.batch;
+      }
+      return forward(inputs, pass);
+    };
+  }
+
+  void transform_gradients(const TransformStep& step) override {
+    const std::filesystem::path folder = dir_ / std::to_string(step.step);
+    create_directories(folder);
+    const auto write = [&](const std::string& name, const at::Tensor& tensor) {
+      std::ofstream(folder / name, std::ios::binary)
+          .write(static_cast<const char*>(tensor.const_data_ptr()),
+                 static_cast<std::streamsize>(tensor.nbytes()));
+    };
+    write("tokens", batch_.tokens);
+    write("targets", batch_.targets);
+    write("logits", logits_);
+    for (Parameter* parameter : graph_->parameters()) {
+      write("weight:" + parameter->name(), parameter->master());
+      write("gradient:" + parameter->name(), parameter->gradient());
+    }
+  }
+
+ private:
+  std::filesystem::path dir_;
+  ModelGraph* graph_ = nullptr;
+  Batch batch_;
+  at::Tensor logits_;
+};
+
+}  // namespace
+}  // namespace trainer
+
+TRAINER_PLUGIN(registry) {
+  registry.add<trainer::Witness>("witness", "Writes what a step saw and computed to files");
+}
