@@ -34,6 +34,7 @@ add_subdirectory(core/api)
 add_subdirectory(sdk)
 add_subdirectory(core)
 trainer_add_subdirectories(plugins)
+add_subdirectory(bench)
 
 if(TRAINER_BUILD_TESTS)
   enable_testing()

@@ -1,0 +1,36 @@
+"""The decoder's presets, with their default batches on a CPU."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Preset:
+    llama: bool
+    layers: int
+    width: int
+    heads: int
+    kv_heads: int
+    mlp_width: int
+    vocabulary: int
+    rows: int
+    tokens: int
+    timed_steps: int
+
+    @property
+    def head_dim(self) -> int:
+        return self.width // self.heads
+
+    @property
+    def flops_per_token(self) -> int:
+        """In matrix products, forward and backward; of attention only the causal half counts."""
+        attention = 2 * (self.heads + self.kv_heads) * self.head_dim
+        mlp = (3 if self.llama else 2) * self.mlp_width
+        return 6 * self.width * (self.layers * (attention + mlp + self.tokens) + self.vocabulary)
+
+
+PRESETS = {
+    "tiny": Preset(False, 4, 128, 4, 4, 512, 256, rows=12, tokens=64, timed_steps=150),
+    "small": Preset(True, 6, 384, 6, 2, 1024, 8192, rows=8, tokens=256, timed_steps=7),
+    "gpt2": Preset(False, 12, 768, 12, 12, 3072, 50257, rows=4, tokens=256, timed_steps=3),
+}
+WARM_UP_STEPS = 2

@@ -1,0 +1,114 @@
+"""Times the same training step in PyTorch, with its fused attention and fused AdamW."""
+
+import argparse
+import dataclasses
+import statistics
+import time
+
+import torch
+from presets import PRESETS, WARM_UP_STEPS, Preset
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def make_norm(preset: Preset) -> nn.Module:
+    return nn.RMSNorm(preset.width) if preset.llama else nn.LayerNorm(preset.width)
+
+
+def rotate(heads: Tensor, rotation: Tensor) -> Tensor:
+    (low, high), (cosine, sine) = heads.chunk(2, -1), rotation
+    return torch.cat([low * cosine - high * sine, high * cosine + low * sine], -1).to(heads.dtype)
+
+
+class Layer(nn.Module):
+    def __init__(self, preset: Preset) -> None:
+        super().__init__()
+        self.preset = preset
+        self.head_counts = [preset.heads, preset.kv_heads, preset.kv_heads]
+        width, bias = preset.width, not preset.llama
+        self.attention_norm, self.mlp_norm = make_norm(preset), make_norm(preset)
+        self.qkv = nn.Linear(width, sum(self.head_counts) * preset.head_dim, bias)
+        self.attention_output = nn.Linear(width, width, bias)
+        self.mlp_input = nn.Linear(width, preset.mlp_width * (2 if preset.llama else 1), bias)
+        self.mlp_output = nn.Linear(preset.mlp_width, width, bias)
+
+    def attend(self, normed: Tensor, rotation: Tensor) -> Tensor:
+        heads = self.qkv(normed).unflatten(-1, (-1, self.preset.head_dim)).transpose(1, 2)
+        queries, keys, values = heads.split(self.head_counts, 1)
+        if self.preset.llama:
+            queries, keys = rotate(queries, rotation), rotate(keys, rotation)
+        grouped = self.preset.kv_heads != self.preset.heads
+        mixed = functional.scaled_dot_product_attention(
+            queries, keys, values, is_causal=True, enable_gqa=grouped
+        )
+        return mixed.transpose(1, 2).flatten(2)
+
+    def activate(self, hidden: Tensor) -> Tensor:
+        if not self.preset.llama:
+            return functional.gelu(hidden, approximate="tanh")
+        gate, value = hidden.chunk(2, -1)
+        return functional.silu(gate) * value
+
+    def forward(self, stream: Tensor, rotation: Tensor) -> Tensor:
+        stream = stream + self.attention_output(self.attend(self.attention_norm(stream), rotation))
+        return stream + self.mlp_output(self.activate(self.mlp_input(self.mlp_norm(stream))))
+
+
+class Decoder(nn.Module):
+    def __init__(self, preset: Preset) -> None:
+        super().__init__()
+        self.embedding = nn.Parameter(0.02 * torch.randn(preset.vocabulary, preset.width))
+        learned = nn.Parameter(0.02 * torch.randn(preset.tokens, preset.width))
+        self.positions = None if preset.llama else learned
+        self.layers = nn.ModuleList([Layer(preset) for _ in range(preset.layers)])
+        self.norm = make_norm(preset)
+        frequencies = 10000 ** (torch.arange(0, preset.head_dim, 2) / -preset.head_dim)
+        angles = torch.arange(preset.tokens).outer(frequencies)
+        self.rotation = torch.stack([angles.cos(), angles.sin()])
+
+    def forward(self, tokens: Tensor, targets: Tensor) -> Tensor:
+        stream = functional.embedding(tokens, self.embedding)
+        if self.positions is not None:
+            stream = stream + self.positions
+        for layer in self.layers:
+            stream = layer(stream, self.rotation)
+        logits = self.norm(stream).flatten(0, 1) @ self.embedding.T
+        return functional.cross_entropy(logits, targets.flatten())
+
+
+def median_step_seconds(preset: Preset, steps: int, bf16: bool, compiled: bool) -> float:
+    model = Decoder(preset)
+    if compiled:
+        model.compile()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    seconds = []
+    for _ in range(WARM_UP_STEPS + steps):
+        tokens, targets = torch.randint(preset.vocabulary, (2, preset.rows, preset.tokens))
+        start = time.perf_counter()
+        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+            loss = model(tokens, targets)
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds[WARM_UP_STEPS:])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("preset", choices=PRESETS)
+    parser.add_argument("--bf16", action="store_true")
+    parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--steps", type=int, default=5)
+    parser.add_argument("--batch", type=int, nargs=2, metavar=("ROWS", "TOKENS"))
+    arguments = parser.parse_args()
+    preset = PRESETS[arguments.preset]
+    if arguments.batch:
+        preset = dataclasses.replace(preset, rows=arguments.batch[0], tokens=arguments.batch[1])
+    seconds = median_step_seconds(preset, arguments.steps, arguments.bf16, arguments.compile)
+    print(f"median {preset.rows * preset.tokens / seconds:.1f} tok/s")
+
+
+if __name__ == "__main__":
+    main()
