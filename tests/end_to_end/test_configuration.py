@@ -1,6 +1,7 @@
 """From files and overrides to a run, and `trainer config`."""
 
 import json
+import re
 import tomllib
 
 import pytest
@@ -90,6 +91,16 @@ def test_a_run_without_held_out_data_resumes_from_its_own_configuration(run):
     run.train({"data.train": "synthetic", "run.steps": 2})
     trainer(run.dir / "config.toml", "--run.steps=3", cwd=run.workspace)
     assert run.steps_of("step") == [1, 2, 3]
+
+
+def test_the_manual_lists_exactly_the_cores_options(workspace):
+    declared = {
+        option["key"]
+        for section in resolved(cwd=workspace)
+        for option in json.loads(trainer("plugins", section, "--json", cwd=workspace).stdout)
+    }
+    table = (REPOSITORY / "docs/running.md").read_text().split("## The core's options")[1]
+    assert set(re.findall(r"^\| `([\w.]+)`", table, re.MULTILINE)) == declared
 
 
 def test_paths_are_relative_to_what_names_them(workspace):

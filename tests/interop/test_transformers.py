@@ -13,10 +13,21 @@ BUILD = Path(os.environ["TRAINER_BUILD"])
 STEPS, ROWS, TOKENS = 10, 3, 41
 LAYERS, WIDTH, HEADS, MLP_WIDTH, VOCABULARY = 2, 48, 6, 70, 256
 RATE, BETAS, EPS, DECAY, CLIP = 0.01, (0.9, 0.95), 1e-6, 0.1, 1.0
+OUR_LAYERS_IN_GPT2 = {
+    "wte": ["embed_tokens"],
+    "wpe": ["embed_positions"],
+    "ln_f": ["norm"],
+    "ln_1": ["input_layernorm"],
+    "ln_2": ["post_attention_layernorm"],
+    "attn.c_attn": ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
+    "attn.c_proj": ["self_attn.o_proj"],
+    "mlp.c_fc": ["mlp.up_proj"],
+    "mlp.c_proj": ["mlp.down_proj"],
+}
 
 
 class Llama:
-    options = ["--model.arch=llama", "--model.kv_heads=2", "--model.tie_embeddings=false"]
+    options = ("--model.arch=llama", "--model.kv_heads=2", "--model.tie_embeddings=false")
 
     def __init__(self):
         self.model = transformers.LlamaForCausalLM(
@@ -38,18 +49,7 @@ class Llama:
 
 
 class Gpt2:
-    options = ["--model.arch=gpt2"]
-    OUR_LAYERS = {
-        "wte": ["embed_tokens"],
-        "wpe": ["embed_positions"],
-        "ln_f": ["norm"],
-        "ln_1": ["input_layernorm"],
-        "ln_2": ["post_attention_layernorm"],
-        "attn.c_attn": ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
-        "attn.c_proj": ["self_attn.o_proj"],
-        "mlp.c_fc": ["mlp.up_proj"],
-        "mlp.c_proj": ["mlp.down_proj"],
-    }
+    options = ("--model.arch=gpt2",)
 
     def __init__(self):
         self.model = transformers.GPT2LMHeadModel(
@@ -65,11 +65,11 @@ class Gpt2:
             )
         ).eval()  # Turns its dropout off.
 
-    @classmethod
-    def convert(cls, name, shape, ours):
+    @staticmethod
+    def convert(name, shape, ours):
         _, *path, kind = name.split(".")
         prefix, layer = (f"layers.{path[1]}.", path[2:]) if path[0] == "h" else ("", path)
-        parts = cls.OUR_LAYERS[".".join(layer)]
+        parts = OUR_LAYERS_IN_GPT2[".".join(layer)]
         joined = torch.cat([ours(f"{prefix}{part}.{kind}") for part in parts])
         is_transposed = len(shape) == 2 and prefix
         return joined.view(shape[1], shape[0]).T if is_transposed else joined.view(shape)
