@@ -6,24 +6,15 @@
 #include "table.h"
 #include "tile.h"
 
-#ifndef KC
-#define KC 256
-#endif
-#ifndef NC
-#define NC 384
-#endif
-
 namespace trainer::cpu::TRAINER_ISA {
 namespace {
 
-#ifndef TV
-#define TV (lanes == 16 ? 4 : 2)
-#endif
-constexpr int tile_vectors = TV;
-constexpr int tile_columns = TV * lanes;
+constexpr int tile_vectors = lanes == 16 ? 4 : 2;
+constexpr int tile_columns = tile_vectors * lanes;
 constexpr int strip_rows = 6;
-constexpr int64_t block_depth = KC;
-constexpr int64_t block_columns = NC;
+constexpr int64_t block_depth = 256;
+// Processors without AVX-512 may have as little as 512 KiB of L2 cache.
+constexpr int64_t block_columns = lanes == 16 ? 384 : 256;
 constexpr int64_t line_floats = 16;
 constexpr int64_t depth_per_prefetch = 4;
 
@@ -127,27 +118,43 @@ void pack_block(const View& right, float* packed) {
   }
 }
 
-// A packed strip keeps the order of its source, with steps that the compiler knows.
+// A packed strip keeps the order of its source, with steps that the compiler knows. Strips are
+// packed in groups: a transposed one covers only a part of each cache line that it touches.
 template <bool ByRows>
 struct StripLayout {
   static constexpr int64_t row_step = ByRows ? block_depth + line_floats : 1;
   static constexpr int64_t depth_step = ByRows ? 1 : strip_rows;
+  static constexpr int64_t group_strips = ByRows ? 1 : 8;
+  static constexpr int64_t group_rows = group_strips * strip_rows;
 };
 constexpr int64_t strip_floats = strip_rows * (block_depth + line_floats);
 
 template <bool ByRows>
-void pack_strip(const View& left, float* packed) {
+void pack_group(const View& left, float* packed) {
   using Layout = StripLayout<ByRows>;
   const View stored = left.as_stored();
   for (int64_t row = 0; row < stored.rows; ++row) {
     const float* from = stored.data + (row * stored.row_step);
-    float* to = packed + (row * (ByRows ? Layout::row_step : Layout::depth_step));
-    if (!ByRows && stored.columns == strip_rows) {
-      std::memcpy(to, from, strip_rows * sizeof(float));
-    } else {
+    if constexpr (ByRows) {
       for_vectors(stored.columns, [&](int64_t index, auto extent) {
-        store(to + index, load(from + index, extent));
+        store(packed + (row * Layout::row_step) + index, load(from + index, extent));
       });
+    } else if (stored.columns == Layout::group_rows) {
+#pragma GCC unroll 8
+      for (int64_t strip = 0; strip < Layout::group_strips; ++strip) {
+        std::memcpy(packed + (strip * strip_floats) + (row * strip_rows),
+                    from + (strip * strip_rows),
+                    (strip + 1 < Layout::group_strips ? 8 : strip_rows) * sizeof(float));
+      }
+    } else {
+      float* to = packed + (row * strip_rows);
+      int64_t first = 0;
+      for (; first + strip_rows <= stored.columns; first += strip_rows, to += strip_floats) {
+        std::memcpy(to, from + first, strip_rows * sizeof(float));
+      }
+      for (; first < stored.columns; ++first) {
+        *to++ = from[first];
+      }
     }
   }
 }
@@ -177,11 +184,6 @@ void multiply_strip(const StripWork& work) {
     Tile<Rows, tile_vectors> tile;
     const float* left = work.strip;
     const auto advance = [&] {
-#ifdef PFB
-      __builtin_prefetch(right + PFB * tile_columns);
-      for (int q = 1; q < TV; ++q)
-        __builtin_prefetch(right + PFB * tile_columns + 16 * q);
-#endif
       tile.add(left, Layout::row_step, right);
       left += Layout::depth_step;
       right += tile_columns;
@@ -229,8 +231,10 @@ int64_t even_size(int64_t count, int64_t most, int64_t unit) {
 template <bool ByRows>
 void multiply_alone(const View& left, const View& right, const View& result, const float* bias,
                     bool accumulate) {
-  float* const strip = thread_scratch(strip_floats + (block_depth * block_columns));
-  float* const block = strip + strip_floats;
+  using Layout = StripLayout<ByRows>;
+  float* const group =
+      thread_scratch((Layout::group_strips * strip_floats) + (block_depth * block_columns));
+  float* const block = group + (Layout::group_strips * strip_floats);
   const int64_t depth = even_size(right.rows, block_depth, line_floats);
   const int64_t width = even_size(right.columns, block_columns, tile_columns);
   const int64_t strips = divide_up(left.rows, strip_rows);
@@ -248,27 +252,34 @@ void multiply_alone(const View& left, const View& right, const View& result, con
       const int64_t slots =
           divide_up(source.columns, tile_columns) * source.rows / depth_per_prefetch;
       // The next block comes in as late as it can, so that it is still in the cache when needed.
-#ifndef SH
-#define SH 4
-#endif
       const int64_t next_share = max(divide_up(next.rows, strips),
-                                     slots / SH / max(1, divide_up(next.columns, line_floats)));
+                                     slots / 4 / max(1, divide_up(next.columns, line_floats)));
 
       for (int64_t index = 0; index < strips; ++index) {
         const int64_t row = index * strip_rows;
-        pack_strip<ByRows>(left.part(row, k, strip_rows, depth), strip);
+        const int64_t in_group = index % Layout::group_strips;
+        const float* const strip = group + (in_group * strip_floats);
+        if (in_group == 0) {
+          pack_group<ByRows>(left.part(row, k, Layout::group_rows, depth), group);
+        }
+        const int64_t next_row = row - (in_group * strip_rows) + Layout::group_rows;
         if (index + 1 < strips) {
-          prefetches.add(left.part(row + strip_rows, k, strip_rows, depth));
           prefetches.add(result.part(row + strip_rows, column, strip_rows, width));
         } else if (!is_last) {
-          prefetches.add(left.part(0, next_k, strip_rows, depth));
           prefetches.add(result.part(0, next_column, strip_rows, width));
         }
-#ifndef NOPB
+        if (next_row < left.rows || !is_last) {
+          const View coming = next_row < left.rows
+                                  ? left.part(next_row, k, Layout::group_rows, depth)
+                                  : left.part(0, next_k, Layout::group_rows, depth);
+          const int64_t share = divide_up(depth, Layout::group_strips);
+          if (in_group * share < coming.columns) {
+            prefetches.add(coming.part(0, in_group * share, coming.rows, share));
+          }
+        }
         if (const int64_t first = (strips - 1 - index) * next_share; first < next.rows) {
           prefetches.add(next.part(first, 0, next_share, next.columns));
         }
-#endif
         StripWork work{strip, block, source.rows, result.part(row, column, strip_rows, width)};
         if (k > 0 || accumulate) {
           work.addend = work.result.data;

@@ -5,6 +5,16 @@
 
 namespace trainer::cpu::TRAINER_ISA {
 
+/// With 16 registers, GCC's own choice among the forms of this instruction spills some of the sums.
+[[gnu::always_inline]] inline Floats add_product(Floats sum, Floats a, Floats b) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  asm("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+  return sum;
+#else
+  return sum + (a * b);
+#endif
+}
+
 template <int Rows, int Vectors>
 struct Tile {
   Floats sums[Rows][Vectors] = {};
@@ -21,7 +31,7 @@ struct Tile {
       const Floats factor = splat(column[i * step]);
 #pragma GCC unroll 4
       for (int j = 0; j < Vectors; ++j) {
-        sums[i][j] += factor * factors[j];
+        sums[i][j] = add_product(sums[i][j], factor, factors[j]);
       }
     }
   }
