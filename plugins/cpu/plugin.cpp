@@ -31,7 +31,7 @@ class CpuBackend final : public sdk::HostBackend {
   static void declare_options(Options& options) {
     options
         .declare("fp32_products", OptionType::choice,
-                 "Whose kernel multiplies fp32 matrices; auto is our own with AVX-512")
+                 "Whose kernel multiplies fp32 matrices; auto is our own with AVX2 or better")
         .words({"auto", "own", "onednn"})
         .by_default("auto");
     options
@@ -44,9 +44,10 @@ class CpuBackend final : public sdk::HostBackend {
 
   explicit CpuBackend(Options& options)
       : processor_(Processor::detect()),
-        own_products_(
-            options.resolve("fp32_products", processor_.avx512 ? "own" : "onednn").string() ==
-            "own"),
+        own_products_(options
+                          .resolve("fp32_products",
+                                   processor_.kernels != &portable::kernels ? "own" : "onednn")
+                          .string() == "own"),
         engine_{*processor_.kernels, Products(processor_, own_products_),
                 OpTimes(options.integer("time_ops"))} {}
 
