@@ -49,7 +49,7 @@ void refuse_other_form(const SavedRun& saved, const Configuration& configuration
 /// The model in a checkpoint, ready to run.
 struct LoadedModel {
   /// The command takes the overrides under `own_overrides`, beside those that running a model does.
-  LoadedModel(const Invocation& invocation, std::vector<std::string> own_overrides)
+  LoadedModel(const Invocation& invocation, std::vector<std::string> own_overrides) try
       : finder(*invocation.catalog, invocation.line.overrides),
         saved(finder.open(invocation.line.operand)),
         configuration(inference_settings(saved, invocation.line.overrides), *invocation.catalog),
@@ -63,6 +63,10 @@ struct LoadedModel {
     refuse_other_form(saved, configuration);
     assembly.allocate();
     assembly.restore(saved);
+  } catch (const Damage& damage) {
+    throw Damage(std::format(
+        "{}\n`trainer ckpt ls RUN` lists a run's other checkpoints; name one as RUN@STEP",
+        damage.what()));
   }
 
   CheckpointFinder finder;
@@ -83,6 +87,10 @@ ExitCode eval_command(const Invocation& invocation) {
       assembly.data().open_evaluation(assembly.data_setup(invocation.demo_folder));
   if (!held_out) {
     throw Refusal("this run holds out no data; name some with --data.eval=PATH");
+  }
+  if (held_out->fingerprint() != model.saved.record().evaluation_fingerprint &&
+      std::ranges::count(invocation.line.overrides, "data.eval", &Setting::key) == 0) {
+    log::warning("this is not the data that the run held out, and may be some that it trained on");
   }
   const Event event = evaluate(assembly, *held_out, model.saved.record().progress.step, [] {
                         return false;

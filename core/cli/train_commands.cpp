@@ -44,6 +44,14 @@ std::string as_json(const std::string& toml) {
 
 Settings settings_of(const CommandLine& line) {
   Settings settings = line.operand.empty() ? Settings() : read_configuration(line.operand);
+  // A run's own file names the folder as it was, which may since have been moved or copied.
+  if (!line.operand.empty()) {
+    const std::filesystem::path file = std::filesystem::absolute(line.operand).lexically_normal();
+    const std::filesystem::path folder = file.parent_path();
+    if (file == RunFolder::config_file(folder) && exists(RunFolder::identity_file(folder))) {
+      settings.push_back({.key = "run.dir", .value = folder.string(), .origin = file.string()});
+    }
+  }
   settings.insert(settings.end(), line.overrides.begin(), line.overrides.end());
   return settings;
 }
@@ -66,6 +74,11 @@ ExitCode train_command(const Invocation& invocation) {
   // Other levels show once the run begins, so that a refusal is not buried in notes of the set-up.
   if (configuration.core("log").is("level", "debug")) {
     invocation.logging->show_from("debug");
+  }
+  if (const Options& data = *configuration.component(Kind::data).options;
+      !is_demo(invocation.line) && configuration.core("data").is("name", "files") &&
+      !data.has("train")) {
+    log::warning("data.train is not set, so the text is this program's manual and headers");
   }
   resolve_run_dir(assembly, invocation.line.operand);
   const Ending ending =

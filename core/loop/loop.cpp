@@ -16,6 +16,9 @@
 namespace trainer {
 namespace {
 
+// A resume would start from weights that may be ruined already.
+constexpr std::string_view divergence_remedy = "try a lower optimizer.lr in another run.dir";
+
 class Loop {
  public:
   explicit Loop(const Job& job)
@@ -162,8 +165,8 @@ class Loop {
                              cause, ++progress_.skips));
     if (++progress_.consecutive_skips >= run_.integer("max_consecutive_skips")) {
       throw Divergence(std::format("{}, and the skips in a row have reached "
-                                   "run.max_consecutive_skips ({}); try a lower optimizer.lr",
-                                   cause, progress_.consecutive_skips),
+                                   "run.max_consecutive_skips ({}); {}",
+                                   cause, progress_.consecutive_skips, divergence_remedy),
                        tensor);
     }
   }
@@ -171,9 +174,9 @@ class Loop {
   bool is_fatal(double loss) const { return !std::isfinite(loss) && run_.boolean("check_loss"); }
 
   Divergence loss_divergence(std::string_view which, std::string tensor) const {
-    return {std::format("the {} of step {} is not finite; try a lower optimizer.lr, or go on "
+    return {std::format("the {} of step {} is not finite; {}, or go on "
                         "regardless with run.check_loss=false",
-                        which, progress_.step),
+                        which, progress_.step, divergence_remedy),
             std::move(tensor)};
   }
 

@@ -81,7 +81,7 @@ const at::Tensor& DeclaredSlots::replicated(StatePath path, Shape shape, at::Sca
 
 const at::Tensor& DeclaredSlots::declare(Slot slot) {
   slot.path.insert(slot.path.begin(), root_.begin(), root_.end());
-  if (std::ranges::count(slots_, slot.path, &Slot::path) != 0) {
+  if (!paths_.insert(slot.path).second) {
     throw std::invalid_argument(std::format("state {} is declared twice", describe(slot.path)));
   }
   return slots_.emplace_back(std::move(slot)).tensor;

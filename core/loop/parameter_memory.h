@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -45,6 +46,7 @@ class DeclaredSlots final : public StateSlots {
 
   StatePath root_;
   std::deque<Slot> slots_;
+  std::set<StatePath> paths_;
 };
 
 /// Throws for a type that the state tree cannot hold.

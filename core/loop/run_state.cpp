@@ -20,6 +20,7 @@ void visit_record(Record& record, const Visit& visit) {
   visit({"scheduler", "position"}, record.progress.updates);
   visit({"data", "next_row"}, record.progress.next_row);
   visit({"data", "fingerprint"}, record.data_fingerprint);
+  visit({"data", "evaluation_fingerprint"}, record.evaluation_fingerprint);
   visit({"run", "id"}, record.id);
   visit({"run", "config"}, record.config);
   visit({"run", "skips"}, record.progress.skips);

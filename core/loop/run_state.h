@@ -34,6 +34,8 @@ struct RunRecord {
   /// Resolved, as TOML.
   std::string config;
   std::string data_fingerprint;
+  /// Empty if nothing is held out.
+  std::string evaluation_fingerprint;
   Progress progress;
 };
 

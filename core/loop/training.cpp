@@ -13,6 +13,7 @@
 #include "loop/network.h"
 #include "loop/resume.h"
 #include "loop/run_folder.h"
+#include "loop/setting_filter.h"
 #include "observe/console_report.h"
 #include "observe/metrics_file.h"
 
@@ -29,6 +30,7 @@ class Training {
         folder_(configuration_.core("run").string("dir")),
         resume_(assembly.checkpointer(), folder_.path()) {
     check_no_checkpoint_is_missed(catalog);
+    check_no_checkpoint_is_taken(catalog);
     assembly_.declare(resume_.saved() != nullptr ? resume_.saved()->settings() : Settings());
     open_data(demo_folder);
     check_resume();
@@ -88,11 +90,36 @@ class Training {
     }
   }
 
+  /// A run may move, and leave its checkpoints behind; two folders may not share them.
+  void check_no_checkpoint_is_taken(Catalog& catalog) const {
+    const SavedRun* saved = resume_.saved();
+    if (saved == nullptr) {
+      return;
+    }
+    std::error_code ignored;
+    for (const Setting& setting : settings_under(saved->settings(), {"run.dir"})) {
+      const std::filesystem::path owner = setting.value.string();
+      if (!exists(RunFolder::identity_file(owner), ignored) ||
+          equivalent(owner, folder_.path(), ignored)) {
+        continue;
+      }
+      for (const StoredCheckpoint& stored : CheckpointFinder(catalog, {}).list(owner)) {
+        if (equivalent(stored.path, saved->path(), ignored)) {
+          throw Refusal(std::format(
+              "{} belongs to another run, the one in {}. Choose another checkpoint.dir, or that "
+              "run.dir to go on with it",
+              saved->path().string(), owner.string()));
+        }
+      }
+    }
+  }
+
   void open_data(const std::filesystem::path& demo_folder) {
     const DataSetup setup = assembly_.data_setup(demo_folder);
     training_ = assembly_.data().open_training(setup);
     held_out_ = assembly_.data().open_evaluation(setup);
     record_.data_fingerprint = training_->fingerprint();
+    record_.evaluation_fingerprint = held_out_ ? held_out_->fingerprint() : "";
     const Options& eval = configuration_.core("eval");
     const auto refuse_if = [&](bool asked, std::string_view option) {
       if (asked && !held_out_) {

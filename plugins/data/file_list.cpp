@@ -30,6 +30,11 @@ bool is_present(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, ignored));
 }
 
+/// A run's output changes as it trains, and by default lies below the working directory.
+bool is_run_folder(const fs::path& path) {
+  return is_present(path / "run.json") && is_present(path / "config.toml");
+}
+
 /// In order of name, so that of two links to one folder the same is followed on every machine.
 std::set<fs::path> children_matching(const fs::path& folder, const fs::path& pattern) {
   std::set<fs::path> children;
@@ -38,7 +43,8 @@ std::set<fs::path> children_matching(const fs::path& folder, const fs::path& pat
   }
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    if (fnmatch(pattern.c_str(), entry.path().filename().c_str(), FNM_PERIOD) == 0) {
+    if (fnmatch(pattern.c_str(), entry.path().filename().c_str(), FNM_PERIOD) == 0 &&
+        !is_run_folder(entry.path())) {
       children.insert(entry.path());
     }
   }

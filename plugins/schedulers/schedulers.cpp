@@ -1,9 +1,11 @@
 #include <cmath>
 #include <cstdint>
+#include <format>
 #include <numbers>
 #include <string>
 #include <utility>
 
+#include <trainer/api/log.h>
 #include <trainer/api/plugin.h>
 #include <trainer/api/scheduler.h>
 
@@ -35,6 +37,12 @@ class Warmup {
       // Truncated as in MaxText, where 0.29 of 100 steps is 28.
       const double steps = static_cast<double>(schedule_steps) * options_.real("warmup_fraction");
       steps_ = steps < 0x1p63 ? static_cast<int64_t>(steps) : schedule_steps;
+    }
+    if (steps_ > schedule_steps) {
+      log::warning(
+          std::format("scheduler.warmup_steps ({}) outlasts the schedule ({} steps), so the rate "
+                      "never reaches optimizer.lr",
+                      steps_, schedule_steps));
     }
   }
 

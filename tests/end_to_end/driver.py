@@ -49,7 +49,9 @@ def scripted(*targets):
 def disk_fault(fault, path, after=0):
     """The environment for helpers/disk_faults.cpp."""
     return {
-        "LD_PRELOAD": str(BUILD / "tests/end_to_end/libdisk_faults.so"),
+        # LD_PRELOAD would split a path at a space.
+        "LD_LIBRARY_PATH": str(BUILD / "tests/end_to_end"),
+        "LD_PRELOAD": "libdisk_faults.so",
         "DISK_FAULT": str(fault),
         "DISK_FAULT_PATH": path,
         "DISK_FAULT_AFTER": str(after),

@@ -43,11 +43,18 @@ def test_eval_takes_other_data_once_the_training_text_is_gone(run):
     assert evaluate("run", "--data.eval=other.txt", cwd=run.workspace)["targets"] == 100
 
 
+def test_eval_warns_once_the_held_out_text_has_changed(run):
+    run.train({"run.steps": 1})
+    assert trainer("eval", "run", ONE_THREAD, cwd=run.workspace).stderr == ""
+    (run.workspace / "text.txt").write_text(make_text()[:400])
+    assert "not the data" in trainer("eval", "run", ONE_THREAD, cwd=run.workspace).stderr
+
+
 def test_eval_of_a_damaged_checkpoint_fails_naming_the_file(straight, workspace):
     shutil.copytree(straight.checkpoint(20), workspace / "copy")
     (workspace / "copy/items/manifest.ocdbt").write_bytes(b"")
     result = trainer("eval", "copy", ONE_THREAD, cwd=workspace, expect=FAILED)
-    assert "manifest.ocdbt" in result.stderr
+    assert "manifest.ocdbt" in result.stderr and "RUN@STEP" in result.stderr
 
 
 def test_generate_continues_what_was_learned_beyond_the_context(run):

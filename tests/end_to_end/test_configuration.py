@@ -93,6 +93,13 @@ def test_a_run_without_held_out_data_resumes_from_its_own_configuration(run):
     assert run.steps_of("step") == [1, 2, 3]
 
 
+def test_a_file_without_data_and_a_warm_up_without_end_are_warned_of(workspace):
+    (workspace / "job.toml").write_text("run.steps = 1\nscheduler.warmup_steps = 2\n")
+    warnings = trainer("job.toml", "--model.layers=1", cwd=workspace).stderr
+    assert "warning: data.train is not set" in warnings
+    assert "warning: scheduler.warmup_steps (2) outlasts" in warnings
+
+
 def test_the_manual_lists_exactly_the_cores_options(workspace):
     declared = {
         option["key"]

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from driver import Run, make_text, scripted
+from driver import Run, make_text, scripted, trainer
 
 
 @pytest.mark.parametrize("stop", [14, 10])
@@ -110,6 +110,33 @@ def test_the_checkpoints_of_another_run_are_refused(run):
     other = Run(run.workspace, "other")
     other.train({"run.steps": 2, "checkpoint.name": "none"})
     assert "another run" in other.refusal({"checkpoint.dir": run.dir / "checkpoints"})
+
+
+def test_a_second_folder_cannot_take_over_a_runs_checkpoints(workspace):
+    shared = {"checkpoint.dir": "shared", "run.steps": 5}
+    first = Run(workspace, "first", shared)
+    first.train()
+    second = Run(workspace, "second", shared | {"run.steps": 6})
+    assert f"another run, the one in {first.dir}" in second.refusal()
+    shutil.copytree(first.dir, second.dir)
+    assert f"another run, the one in {first.dir}" in second.refusal()
+    shutil.rmtree(first.dir)
+    second.train()
+    assert second.steps_of("restore") == [5]
+
+
+def test_a_copied_runs_own_configuration_trains_the_copy(run):
+    run.train({"run.steps": 5})
+    copy = Run(run.workspace, "copy")
+    shutil.copytree(run.dir, copy.dir)
+    trainer("copy/config.toml", "--run.steps=6", cwd=run.workspace)
+    assert (run.checkpoint_names(), copy.checkpoint_names()) == ({"5"}, {"5", "6"})
+
+
+def test_a_run_inside_its_data_folder_resumes(run, straight):
+    run.train({"data.train": ".", "run.steps": 14})
+    run.train({"data.train": "."})
+    assert run.outcome() == straight.outcome()
 
 
 def test_the_checkpoints_alone_are_enough_to_resume(run, straight):
