@@ -41,7 +41,7 @@ std::optional<at::Tensor> attention(Engine& engine, const sdk::Attention& op) {
   }
   const int64_t rows = op.qkv.size(0);
   const int64_t tokens = op.qkv.size(1);
-  const at::Tensor output = empty_with_width(op.qkv, op.heads * op.head_dim, op.qkv.scalar_type());
+  at::Tensor output = empty_with_width(op.qkv, op.heads * op.head_dim, op.qkv.scalar_type());
   const at::Tensor log_sums = at::empty({rows, op.heads, tokens}, at::kFloat);
   const at::Tensor starts = op.segments.defined() ? starts_of_runs(op.segments) : at::Tensor();
   const AttentionCall call{

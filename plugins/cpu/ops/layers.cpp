@@ -18,7 +18,7 @@ std::optional<at::Tensor> dropout(Engine& engine, const sdk::Dropout& op) {
   if (!is_activation(op.input) || !fits(op.mask, op.input)) {
     return std::nullopt;
   }
-  const at::Tensor output = masked(engine, op.mask, op.input);
+  at::Tensor output = masked(engine, op.mask, op.input);
   if (sdk::needs_backward({op.input}, {})) {
     sdk::attach_backward({op.input}, {output}, [&engine, mask = op.mask](const Tensors& gradients) {
       return Tensors{masked(engine, mask, gradients[0].contiguous())};
@@ -41,7 +41,7 @@ std::optional<at::Tensor> embedding(Engine& engine, const sdk::Embedding& op) {
       !can_look_up(op.positions, op.position_table)) {
     return std::nullopt;
   }
-  const at::Tensor output = at::empty({op.tokens.size(0), op.tokens.size(1), width}, at::kFloat);
+  at::Tensor output = at::empty({op.tokens.size(0), op.tokens.size(1), width}, at::kFloat);
   engine.times.measure("embedding", [&] {
     require_below(op.tokens, op.table->shape()[0], "token");
     engine.kernels.look_up(lookup_of(op.tokens, *op.table), floats_of(op.table), floats_of(output),
@@ -116,9 +116,8 @@ std::optional<sdk::AddNorm::Result> add_norm(Engine& engine, const sdk::AddNorm&
     return std::nullopt;
   }
   const Matrix shape = matrix_of(op.residual);
-  const sdk::AddNorm::Result result{
-      has_branch ? empty_like(op.residual) : op.residual.tensor_data(),
-      at::empty(op.residual.sizes(), op.dtype)};
+  sdk::AddNorm::Result result{has_branch ? empty_like(op.residual) : op.residual.tensor_data(),
+                              at::empty(op.residual.sizes(), op.dtype)};
   const at::Tensor statistics = at::empty({shape.rows, 2}, at::kFloat);
   const NormCall call{.tokens = shape.rows,
                       .tokens_per_row = shape.rows / op.residual.size(0),
@@ -162,7 +161,7 @@ std::optional<at::Tensor> activation(Engine& engine, const sdk::Activation& op) 
   const Matrix input = matrix_of(op.input);
   const ActivationCall call{function_of(op.kind), op.gated, input.rows,
                             input.columns / (op.gated ? 2 : 1), input.values};
-  const at::Tensor output = empty_with_width(op.input, call.width, op.input.scalar_type());
+  at::Tensor output = empty_with_width(op.input, call.width, op.input.scalar_type());
   engine.times.measure("activation", [&] { engine.kernels.activate(call, values_of(output)); });
   if (sdk::needs_backward({op.input}, {})) {
     sdk::attach_backward(

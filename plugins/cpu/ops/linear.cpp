@@ -76,7 +76,7 @@ std::optional<at::Tensor> linear(Engine& engine, const sdk::Linear& op) {
     return std::nullopt;
   }
   const WeightProducts products(engine, *op.weight, names);
-  const at::Tensor output = empty_with_width(op.input, outputs, op.input.scalar_type());
+  at::Tensor output = empty_with_width(op.input, outputs, op.input.scalar_type());
   products.forward(matrix_of(op.input), floats_of(op.bias), matrix_of(output));
   if (!sdk::needs_backward({op.input}, {op.weight, op.bias})) {
     return output;
@@ -179,8 +179,8 @@ std::optional<sdk::LinearCrossEntropy::Result> linear_cross_entropy(
     }
   }
 
-  const sdk::LinearCrossEntropy::Result sums{total_of(losses),
-                                             op.count_correct ? total_of(correct) : at::Tensor()};
+  sdk::LinearCrossEntropy::Result sums{total_of(losses),
+                                       op.count_correct ? total_of(correct) : at::Tensor()};
   if (differentiates) {
     sdk::attach_backward(
         {op.input}, {sums.loss},
