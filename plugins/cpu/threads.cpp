@@ -45,6 +45,10 @@ int thread_count() {
   return omp_get_max_threads();
 }
 
+int thread_index() {
+  return omp_get_thread_num();
+}
+
 void run_tasks(int64_t count, void (*task)(const void*, int64_t), const void* context) {
   if (count <= 1 || thread_count() == 1) {
     [[maybe_unused]] const FlushDenormals flush;

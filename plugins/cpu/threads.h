@@ -7,13 +7,16 @@
 namespace trainer::cpu {
 
 int thread_count();
+/// Of the calling thread, below `thread_count()`.
+int thread_index();
 
 void run_tasks(int64_t count, void (*task)(const void* context, int64_t index),
                const void* context);
 
 /// Calls `task(index)` for each index below `count`, with denormal numbers read as zero. A thread
 /// starts on the same share of the indices in every call, so that consecutive ops find their rows
-/// in its cache, and then helps its neighbours. No result may depend on who runs a task.
+/// in its cache, and then helps its neighbours. The tasks of a share begin in order. No result may
+/// depend on who runs a task.
 template <class Task>
 void parallel(int64_t count, const Task& task) {
   run_tasks(

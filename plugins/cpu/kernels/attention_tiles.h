@@ -19,21 +19,33 @@ struct Left {
   int64_t depth_step;
 };
 
+template <int Rows, class Finish>
+[[gnu::always_inline]] inline void product_rows(Left left, const float* right, int64_t right_step,
+                                                int64_t row, int64_t depth, Finish& finish) {
+  Tile<Rows, query_vectors> tile;
+  const float* column = left.data + (row * left.row_step);
+#pragma GCC unroll 2
+  for (int64_t k = 0; k < depth; ++k, column += left.depth_step, right += right_step) {
+    tile.add(column, left.row_step, right);
+  }
+  tile.for_each([&](int in_tile, int offset, Floats sums)
+                    __attribute__((always_inline)) { finish(row + in_tile, offset, sums); });
+}
+
 /// Calls `finish(row, column, sums)` for each vector of left × right, which has `tile_queries`
 /// columns. Rows are rounded up to `tile_rows`.
 template <class Finish>
 [[gnu::always_inline]] inline void small_product(Left left, const float* right, int64_t right_step,
                                                  int64_t rows, int64_t depth, Finish finish) {
-  for (int64_t row = 0; row < rows; row += tile_rows) {
-    Tile<tile_rows, query_vectors> tile;
-    const float* column = left.data + (row * left.row_step);
-    const float* right_row = right;
-#pragma GCC unroll 2
-    for (int64_t k = 0; k < depth; ++k, column += left.depth_step, right_row += right_step) {
-      tile.add(column, left.row_step, right_row);
+  int64_t row = 0;
+  if constexpr (tile_rows == 4) {
+    // Eight sums barely keep the multipliers busy, and sixteen do not fit in the registers.
+    for (const int64_t end = round_up(rows, tile_rows) / 12 * 12; row < end; row += 6) {
+      product_rows<6>(left, right, right_step, row, depth, finish);
     }
-    tile.for_each([&](int in_tile, int offset, Floats sums)
-                      __attribute__((always_inline)) { finish(row + in_tile, offset, sums); });
+  }
+  for (; row < rows; row += tile_rows) {
+    product_rows<tile_rows>(left, right, right_step, row, depth, finish);
   }
 }
 

@@ -187,6 +187,26 @@ struct Square {
   Floats rows[lanes];
 
   [[gnu::always_inline]] void transpose() {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    // AVX2 has no shuffle of two whole vectors, so the halves come last.
+    Floats quads[lanes];
+#pragma GCC unroll 2
+    for (int row = 0; row < lanes; row += 4) {
+      const Floats low = _mm256_unpacklo_ps(rows[row], rows[row + 1]);
+      const Floats high = _mm256_unpackhi_ps(rows[row], rows[row + 1]);
+      const Floats next_low = _mm256_unpacklo_ps(rows[row + 2], rows[row + 3]);
+      const Floats next_high = _mm256_unpackhi_ps(rows[row + 2], rows[row + 3]);
+      quads[row] = _mm256_shuffle_ps(low, next_low, 0x44);
+      quads[row + 1] = _mm256_shuffle_ps(low, next_low, 0xee);
+      quads[row + 2] = _mm256_shuffle_ps(high, next_high, 0x44);
+      quads[row + 3] = _mm256_shuffle_ps(high, next_high, 0xee);
+    }
+#pragma GCC unroll 4
+    for (int row = 0; row < 4; ++row) {
+      rows[row] = _mm256_permute2f128_ps(quads[row], quads[row + 4], 0x20);
+      rows[row + 4] = _mm256_permute2f128_ps(quads[row], quads[row + 4], 0x31);
+    }
+#else
 #pragma GCC unroll 4
     for (int width = 1; width < lanes; width *= 2) {
       const Square before = *this;
@@ -197,6 +217,7 @@ struct Square {
             interleave<lanes / 2>(before.rows[row], before.rows[row + (lanes / 2)]);
       }
     }
+#endif
   }
 };
 
