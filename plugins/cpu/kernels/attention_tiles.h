@@ -11,6 +11,8 @@ namespace trainer::cpu::TRAINER_ISA {
 inline constexpr int query_vectors = 2;
 inline constexpr int64_t tile_queries = query_vectors * lanes;
 inline constexpr int tile_rows = lanes == 16 ? 8 : 4;
+// With 16 registers, GCC spills the sums of an unrolled loop.
+inline constexpr int depth_unrolled = lanes == 16 ? 2 : 1;
 
 /// The left operand of a small product: element (row, k) is at row * row_step + k * depth_step.
 struct Left {
@@ -24,7 +26,7 @@ template <int Rows, class Finish>
                                                 int64_t row, int64_t depth, Finish& finish) {
   Tile<Rows, query_vectors> tile;
   const float* column = left.data + (row * left.row_step);
-#pragma GCC unroll 2
+#pragma GCC unroll depth_unrolled
   for (int64_t k = 0; k < depth; ++k, column += left.depth_step, right += right_step) {
     tile.add(column, left.row_step, right);
   }
