@@ -67,6 +67,11 @@ def run(command: list[str | Path], environment: dict[str, str]) -> tuple[str, fl
     return text, usage.ru_maxrss * 1024 / 1e9
 
 
+def measure_product(dtype: str) -> float | None:
+    text, _ = run([BUILD / "bench/bench_product", dtype], {})
+    return float(text) if text else None
+
+
 @dataclass(frozen=True)
 class Case:
     name: str
@@ -111,10 +116,6 @@ class Case:
             sys.exit(f"bench: {peer} did not print 'median N tok/s':\n{text}")
         return Measurement(float(speed[1]), peak)
 
-    def measure_product(self) -> float | None:
-        text, _ = run([BUILD / "bench/bench_product", self.dtype], {})
-        return float(text) if text else None
-
     def summarise(self, rounds: list[Round]) -> list[str]:
         """Ratios are taken within each round, since a machine's speed drifts."""
         speeds = {
@@ -156,7 +157,12 @@ def positive(text: str) -> int:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--presets", nargs="+", choices=PRESETS, default=list(PRESETS))
-    parser.add_argument("--dtypes", nargs="+", choices=["fp32", "bf16"], default=["fp32", "bf16"])
+    parser.add_argument(
+        "--dtypes",
+        nargs="+",
+        choices=["fp32", "bf16"],
+        help="by default both, unless oneDNN has no bf16 product for this processor",
+    )
     parser.add_argument("--rounds", type=positive, default=3, help="turns for each side")
     parser.add_argument("--eager-only", action="store_true", help="leave out torch.compile")
     parser.add_argument("--batch", type=positive, nargs=2, metavar=("ROWS", "TOKENS"))
@@ -181,15 +187,16 @@ def main() -> None:
     arguments = parse_arguments()
     modes = ["eager"] if arguments.eager_only else ["eager", "compiled"]
     batch = dict(zip(["rows", "tokens"], arguments.batch or [], strict=False))
-    print(describe_machine(), end="\n\n")
+    dtypes = arguments.dtypes or (["fp32", "bf16"] if measure_product("bf16") else ["fp32"])
+    print(f"{describe_machine()}, in {' and '.join(dtypes)}", end="\n\n")
     print("|", " | ".join(COLUMNS), "|")
     print("|" + "---|" * len(COLUMNS), flush=True)
-    for dtype in arguments.dtypes:
+    for dtype in dtypes:
         for name in arguments.presets:
             case = Case(name, dataclasses.replace(PRESETS[name], **batch), dtype)
             rounds = [
                 Round(
-                    product_gflops=case.measure_product(),
+                    product_gflops=measure_product(dtype),
                     ours=case.measure_trainer([f"--{option}" for option in arguments.set]),
                     theirs={mode: case.measure_pytorch(arguments.peer, mode) for mode in modes},
                 )

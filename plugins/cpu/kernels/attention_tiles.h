@@ -141,6 +141,11 @@ class HeadMover {
     const int64_t half = dim / 2;
     const bool rotates = head.rotates;
     for (int64_t token = first; token < first + count; ++token, from += from_step, to += to_step) {
+      // The processor does not foresee strides this long.
+      for (int64_t index = 0; index < dim; index += line_floats) {
+        __builtin_prefetch(from + (tile_queries * from_step) + index);
+        __builtin_prefetch(to + (tile_queries * to_step) + index, 1);
+      }
       if (!rotates) {
         for_vectors(dim, [=](int64_t index, auto extent) {
           store(to + index, load(from + index, extent) * scale, extent);

@@ -11,7 +11,6 @@ inline constexpr int strip_rows = 6;
 inline constexpr int64_t block_depth = 256;
 // Processors without AVX-512 may have as little as 512 KiB of L2 cache.
 inline constexpr int64_t block_columns = lanes == 16 ? 384 : 256;
-inline constexpr int64_t line_floats = 16;
 
 struct View {
   float* data;

@@ -24,6 +24,8 @@ inline constexpr int lanes = 8;
 inline constexpr int lanes = 4;
 #endif
 
+inline constexpr int64_t line_floats = 16;
+
 using Floats = float __attribute__((vector_size(lanes * 4)));
 using Ints = int32_t __attribute__((vector_size(lanes * 4)));
 using Words = uint32_t __attribute__((vector_size(lanes * 4)));
