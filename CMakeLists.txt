@@ -27,8 +27,9 @@ include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 include(sdk/cmake/TrainerPlugin.cmake)
 
-add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
-                    $<$<BOOL:${TRAINER_WARNINGS_AS_ERRORS}>:-Werror>)
+set(warnings -Wall -Wextra -Wshadow -Wno-missing-field-initializers
+             $<$<BOOL:${TRAINER_WARNINGS_AS_ERRORS}>:-Werror>)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 
 add_subdirectory(core/api)
 add_subdirectory(sdk)

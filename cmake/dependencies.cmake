@@ -1,11 +1,16 @@
 # Libraries that several folders use. One that a single plugin needs is looked for by that plugin.
 find_package(Threads REQUIRED)
+set(TORCH_CUDA_ARCH_LIST "8.0;8.9;9.0+PTX" CACHE STRING "The GPUs to compile kernels for")
 find_package(Torch REQUIRED)
+if(TARGET torch_cuda)
+  enable_language(CUDA)
+endif()
 find_package(nlohmann_json REQUIRED)
 
 # LibTorch with one header for each operator: including all of them triples a file's compile time.
 add_library(trainer_libtorch INTERFACE)
-target_link_libraries(trainer_libtorch INTERFACE torch)
+# Only the cuda plugin links `torch`, which in a CUDA package would load CUDA into every run.
+target_link_libraries(trainer_libtorch INTERFACE torch_cpu)
 target_compile_definitions(trainer_libtorch INTERFACE AT_PER_OPERATOR_HEADERS)
 
 # Defines the imported target `target` for a library that ships no CMake package everywhere.

@@ -35,7 +35,10 @@ endfunction()
 function(trainer_link_launcher target)
   target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
   find_library(TORCH_GLOBAL_DEPS torch_global_deps HINTS "${TORCH_INSTALL_PREFIX}/lib")
-  if(TORCH_GLOBAL_DEPS)
+  # In pip's package MKL is part of LibTorch, and that library would only load all of CUDA.
+  cmake_path(GET TORCH_GLOBAL_DEPS PARENT_PATH folder)
+  file(GLOB shared_mkl "${folder}/libmkl_core.so*")
+  if(TORCH_GLOBAL_DEPS AND shared_mkl)
     target_link_libraries(${target} PRIVATE
       -Wl,--push-state,--no-as-needed "${TORCH_GLOBAL_DEPS}" -Wl,--pop-state)
   endif()

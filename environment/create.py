@@ -17,9 +17,8 @@ def dependencies(file: Path) -> list[str]:
 async def create(file: Path, prefix: Path) -> None:
     # Given strings, the solver parses strictly and refuses conda's NAME=VERSION=BUILD.
     specs = [rattler.MatchSpec(entry, strict=False) for entry in dependencies(file)]
-    records = await rattler.solve(
-        ["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect()
-    )
+    machine = rattler.VirtualPackage.detect(rattler.VirtualPackageOverrides.from_env())
+    records = await rattler.solve(["conda-forge"], specs, virtual_packages=machine)
     await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
 
 

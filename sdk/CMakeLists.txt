@@ -7,6 +7,6 @@ target_link_libraries(trainer_sdk PUBLIC trainer_api Threads::Threads
                                   PRIVATE xxhash crc32c nlohmann_json::nlohmann_json)
 add_library(Trainer::sdk ALIAS trainer_sdk)
 
-trainer_add_library(trainer_tensor_sdk ops layers precision)
+trainer_add_library(trainer_tensor_sdk ops layers precision conformance)
 target_link_libraries(trainer_tensor_sdk PUBLIC trainer_sdk trainer_tensor_api)
 add_library(Trainer::tensor_sdk ALIAS trainer_tensor_sdk)

@@ -1,5 +1,9 @@
 find_package(doctest REQUIRED)
 
+# For the plugins that only tests load.
+set(TRAINER_TEST_PLUGINS "${PROJECT_BINARY_DIR}/tests/lib")
+file(MAKE_DIRECTORY "${TRAINER_TEST_PLUGINS}")
+
 add_subdirectory(support)
 
 # trainer_add_test(<name> [LIBRARIES <target>...] [PLUGINS <name>...] [SOURCES <file>...])

@@ -60,8 +60,8 @@ using StatePath = std::vector<std::string>;
 /// The keys joined by slashes.
 TRAINER_API std::string describe(const StatePath& path);
 
-/// Moves bytes between the host and wherever a backend keeps tensors. Any thread may call it, and
-/// each copy is complete on return.
+/// Moves bytes between the host and wherever a backend keeps tensors. Any thread may call it, on
+/// arrays that no queued work is writing, and each copy is complete on return.
 class TRAINER_API DeviceMemory {
  public:
   virtual ~DeviceMemory() = default;
@@ -92,7 +92,8 @@ struct StateArray {
 /// Booleans, integers, reals and strings.
 using StateScalars = std::map<StatePath, Value>;
 
-/// Its roots are `model`, `optimizer`, `scheduler`, `data`, `transforms`, `step` and `run`.
+/// Its roots are `model`, `optimizer`, `scheduler`, `scaler`, `data`, `transforms`, `step` and
+/// `run`.
 struct StateTree {
   std::vector<StateArray> arrays;
   StateScalars scalars;

@@ -32,6 +32,9 @@ void declare_run(Options& options) {
       .at_least(1)
       .at_most(4096)
       .on_resume(harmless);
+  options.declare("deterministic", boolean, "On a GPU, use only kernels that repeat their bits")
+      .by_default(false)
+      .on_resume(harmless);
   options.declare("accept_changes", boolean, "Resume although the data or a seed has changed")
       .by_default(false)
       .on_resume(harmless);
@@ -86,6 +89,9 @@ void declare_optimizer(Options& options) {
   options.declare("clip_norm", real, "Scale the gradient down to this norm; 0 turns it off")
       .by_default(1.0)
       .at_least(0);
+  options.declare("clip_value", real, "Then limit each element to this size; 0 turns it off")
+      .by_default(0.0)
+      .at_least(0);
 }
 
 void declare_scheduler(Options& options) {
@@ -94,8 +100,25 @@ void declare_scheduler(Options& options) {
 
 void declare_precision(Options& options) {
   options.declare("dtype", choice, "Of matrix products; auto is bf16 where it is fast, else fp32")
-      .words({"auto", "fp32", "bf16", "fp16"})
+      .words({"auto", "fp32", "bf16", "fp16", "cbfloat16"})
       .by_default("auto");
+  const auto declare_scale = [&](const char* name, const char* help) -> Option& {
+    return options.declare(name, real, help).at_least(0x1p-14).at_most(0x1p64);
+  };
+  declare_scale("loss_scale", "Multiplies the loss; auto is dynamic for fp16, else 1")
+      .words({"auto", "dynamic"})
+      .by_default("auto");
+  declare_scale("initial_loss_scale", "Where a dynamic scale starts").by_default_from("32768");
+  declare_scale("min_loss_scale", "The floor of a dynamic scale").by_default_from("2^-14");
+  declare_scale("max_loss_scale", "The ceiling of a dynamic scale").by_default_from("32768");
+  options.declare("growth_steps", integer, "A dynamic scale doubles after more steps than this")
+      .by_default_from("2000")
+      .at_least(1);
+  options
+      .declare("overflow_tolerance", real, "It halves when more than this share of them overflow")
+      .by_default_from("0")
+      .at_least(0)
+      .below(1);
 }
 
 void declare_checkpoint(Options& options) {

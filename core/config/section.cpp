@@ -1,13 +1,45 @@
 #include "config/section.h"
 
+#include <unistd.h>
+
+#include <algorithm>
 #include <format>
 
 #include <trainer/api/error.h>
+#include <trainer/api/log.h>
 
 #include "config/assignment.h"
 #include "loader/spelling.h"
 
 namespace trainer {
+namespace {
+
+bool lists_cuda(const Catalog& catalog) {
+  return std::ranges::any_of(catalog.listings(), [](const ComponentListing& listing) {
+    return listing.kind == Kind::backend && listing.name == "cuda";
+  });
+}
+
+bool can_run_cuda(Catalog& catalog) {
+  // The driver's devices on Linux and WSL. Looking first spares other machines CUDA's libraries.
+  if (::access("/dev/nvidiactl", F_OK) != 0 && ::access("/dev/dxg", F_OK) != 0) {
+    return false;
+  }
+  try {
+    const ComponentFactory& factory = catalog.load(Kind::backend, "cuda");
+    Options defaults("backend");
+    factory.declare(defaults);
+    factory.create(defaults);
+    return true;
+  } catch (const Refusal& refusal) {
+    log::warning(
+        std::format("this machine seems to have a GPU, but the run is on the CPU: {}",
+                    lists_cuda(catalog) ? refusal.what() : "this build has no CUDA backend"));
+    return false;
+  }
+}
+
+}  // namespace
 
 Section::Section(const CoreSection& declaration)
     : kind_(declaration.kind),
@@ -24,8 +56,8 @@ void Section::choose(const Setting* setting, Catalog& catalog) {
     assign(core_, "name", *setting);
     core_.set("name", lower_case(choice()), setting->origin);
   }
-  if (kind_ == Kind::backend) {
-    core_.resolve("name", "cpu");
+  if (kind_ == Kind::backend && core_.is("name", "auto")) {
+    core_.resolve("name", can_run_cuda(catalog) ? "cuda" : "cpu");
   }
   if (kind_ == Kind::checkpointer && core_.is("name", "none")) {
     return;
@@ -33,7 +65,12 @@ void Section::choose(const Setting* setting, Catalog& catalog) {
   try {
     factory_ = &catalog.load(*kind_, choice());
   } catch (const Refusal& refusal) {
-    core_.refuse("name", refusal.what());
+    const bool lacks_cuda = kind_ == Kind::backend && choice() == "cuda" && !lists_cuda(catalog);
+    core_.refuse(
+        "name",
+        lacks_cuda
+            ? "this build has no CUDA backend; `./dev run --backend=cuda` builds one that has"
+            : refusal.what());
   }
   factory_->declare(component_);
   if (component_.find("name") != nullptr) {

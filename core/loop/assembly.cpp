@@ -32,6 +32,7 @@ struct Assembly::Fields {
   std::unique_ptr<Network> network;
   std::unique_ptr<Checkpointer> checkpointer;
   at::ScalarType dtype = at::kFloat;
+  LossScaling loss_scaling;
 
   template <class T>
   void create(std::unique_ptr<T>& component) {
@@ -109,6 +110,7 @@ void Assembly::declare(const Settings& recorded) {
         {.graph = &network().graph(), .state = &network().slots(fields_->transform_roots[index])});
   }
   if (fields_->purpose == Purpose::training) {
+    fields_->loss_scaling = LossScaling::resolve(configuration().core("precision"));
     optimizer().declare(
         {.parameters = network().trainable_parameters(), .state = &network().slots({"optimizer"})});
     scheduler().start({.run_steps = run.integer("steps")});
@@ -122,7 +124,10 @@ void Assembly::allocate() {
   check_fits(fields_->memory_plan());
   const auto threads = static_cast<int>(configuration().core("run").integer("threads"));
   at::set_num_threads(threads);
-  backend().start({.dtype = fields_->dtype, .threads = threads, .ops = &network().ops()});
+  backend().start({.dtype = fields_->dtype,
+                   .threads = threads,
+                   .ops = &network().ops(),
+                   .deterministic = configuration().core("run").boolean("deterministic")});
   network().allocate(fields_->purpose == Purpose::training);
 }
 
@@ -151,6 +156,14 @@ Coordinator& Assembly::coordinator() const {
 
 Backend& Assembly::backend() const {
   return *fields_->backend;
+}
+
+Model& Assembly::model() const {
+  return *fields_->model;
+}
+
+const LossScaling& Assembly::loss_scaling() const {
+  return fields_->loss_scaling;
 }
 
 DataSource& Assembly::data() const {
@@ -218,11 +231,17 @@ DataSetup Assembly::data_setup(const std::filesystem::path& demo_folder) const {
 }
 
 std::string explain(const std::exception& error) {
+  constexpr std::string_view remedy =
+      "lower data.micro_batch_size, set model.recompute=layer, or lower data.sequence_length";
+  if (const auto* exhausted = dynamic_cast<const c10::OutOfMemoryError*>(&error)) {
+    return std::format("the device is out of memory; {}\nLibTorch says: {}", remedy,
+                       exhausted->what_without_backtrace());
+  }
   if (const auto* libtorch_error = dynamic_cast<const c10::Error*>(&error)) {
     return libtorch_error->what_without_backtrace();
   }
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) {
-    return "out of memory; lower data.micro_batch_size or data.sequence_length";
+    return std::format("out of memory; {}", remedy);
   }
   return error.what();
 }

@@ -19,6 +19,7 @@ namespace trainer {
 
 class Backend;
 class Group;
+class Model;
 class Network;
 class Optimizer;
 class Transform;
@@ -46,6 +47,7 @@ class Assembly {
   Group& workers() const;
   Coordinator& coordinator() const;
   Backend& backend() const;
+  Model& model() const;
   DataSource& data() const;
   Optimizer& optimizer() const;
   Scheduler& scheduler() const;
@@ -56,6 +58,7 @@ class Assembly {
 
   // Once declared.
   Network& network() const;
+  const LossScaling& loss_scaling() const;
   uint64_t seed() const;
   int64_t sequence_length() const;
   int64_t vocab_size() const;

@@ -75,6 +75,10 @@ at::ScalarType resolve_dtype(Options& precision, const Backend& backend, const S
     }
   }
 
+  if (precision.is("dtype", "cbfloat16")) {
+    log::warning("cbfloat16 exists only on Cerebras' hardware, so this run uses bf16");
+    precision.set("dtype", "bf16", "in place of cbfloat16");
+  }
   const std::string& name = precision.resolve("dtype", automatic).string();
   const at::ScalarType dtype = std::ranges::find(precisions, name, &Precision::name)->dtype;
   const Support support = backend.support(dtype);

@@ -45,7 +45,8 @@ std::optional<Event> evaluate(const Assembly& assembly, const Dataset& held_out,
     const Rows rows = reader.read(first, std::min(pass_rows, end - first), step);
     targets += rows.targets;
     weight += rows.weight;
-    for (const auto& [name, sum] : assembly.network().evaluate(rows.micro_batches.front())) {
+    const Batch batch = rows.micro_batches(rows.tables.to(assembly.backend().device())).front();
+    for (const auto& [name, sum] : assembly.network().evaluate(batch)) {
       sums[name] += sum.item<double>();
     }
   }

@@ -1,6 +1,6 @@
 // The one loop:
-//   rows -> forward and backward -> gradient transforms -> agree -> update or skip
-//        -> weight transforms -> log -> evaluate -> save
+//   rows -> forward and backward -> gradient transforms -> update or skip -> weight transforms
+//        -> agree -> log -> evaluate -> save
 #include "loop/loop.h"
 
 #include <cmath>
@@ -8,6 +8,8 @@
 #include <optional>
 
 #include <trainer/api/log.h>
+#include <trainer/api/tensor/backend.h>
+#include <trainer/api/tensor/device_queue.h>
 
 #include "loop/evaluation.h"
 #include "loop/stepper.h"
@@ -16,15 +18,13 @@
 namespace trainer {
 namespace {
 
-// A resume would start from weights that may be ruined already.
-constexpr std::string_view divergence_remedy = "try a lower optimizer.lr in another run.dir";
-
 class Loop {
  public:
   explicit Loop(const Job& job)
       : job_(job),
         progress_(job.record->progress),
         run_(job.assembly->configuration().core("run")),
+        scaling_(job.assembly->loss_scaling()),
         first_step_(progress_.step),
         last_step_(run_.integer("steps")),
         evaluate_every_(job.assembly->configuration().core("eval").integer("every")),
@@ -52,50 +52,47 @@ class Loop {
  private:
   Agreement train_step() {
     const int64_t step = ++progress_.step;
-    const StepSums sums = stepper_.accumulate_gradients();
-    progress_.next_row += sums.rows;
+    stepper_.queue_gradients();
 
     // Until here a save could go on reading the state.
     const Stopwatch stall;
     job_.saver->wait_copied();
     productive_seconds_ -= stall.seconds();
 
-    stepper_.transform_gradients(step);
-    const Agreement agreed = agree_on({.loss_sum = sums.metrics.at("loss"),
-                                       .squared_norm = stepper_.squared_gradient_norm(),
-                                       .stop = job_.stop->arrived(),
+    stepper_.queue_update();
+    const Agreement agreed = agree_on({.stop = job_.stop->arrived(),
                                        .save_failed = job_.saver->poll_failed(),
                                        .tiers_due = tiers_due(false)});
-    const double loss = agreed.loss_sum / sums.weight;
-    const double norm = std::sqrt(agreed.squared_norm);
-    const double rate = stepper_.learning_rate(progress_.updates);
-
-    const bool diverged = sums.targets > 0 && is_fatal(loss);
-    const bool skipped = sums.targets == 0 || diverged || !std::isfinite(norm);
-    if (!skipped) {
-      ++progress_.updates;
-      progress_.consecutive_skips = 0;
-      stepper_.update(progress_, rate, norm);
-    }
-    report(sums, Event("step", step)
-                     .with("loss", loss)
-                     .with("lr", rate)
-                     .with("grad_norm", norm)
-                     .with("skipped", skipped));
-
-    if (diverged) {
-      throw loss_divergence("loss", stepper_.non_finite_gradient());
-    }
-    if (sums.targets == 0) {
-      log::warning(std::format("step {} has no target, and makes no update", step));
-    } else if (skipped) {
-      count_skip();
-    }
-    stepper_.discard_gradients();
-    check_saves(agreed);
     progress_.evaluation_pending =
         step == last_step_ || (evaluate_every_ > 0 && step % evaluate_every_ == 0);
+
+    // A device is left to work on this step, unless its outcome is needed now.
+    const bool pauses =
+        agreed.stop || agreed.save_failed || agreed.tiers_due != 0 || progress_.evaluation_pending;
+    while (stepper_.has_result(pauses)) {
+      conclude(stepper_.take_result());
+    }
+    check_saves(agreed);
     return agreed;
+  }
+
+  void conclude(const StepResult& result) {
+    const Verdict& verdict = result.verdict;
+    progress_.next_row += result.rows;
+    if (scaling_.dynamic) {
+      progress_.scaler = verdict.scaler;
+    }
+    report(result);
+    if (verdict.applied) {
+      ++progress_.updates;
+      progress_.consecutive_skips = 0;
+    } else if (result.targets == 0) {
+      log::warning(std::format("step {} has no target, and makes no update", result.step));
+    } else if (is_fatal(verdict.loss_sum)) {
+      diverge_in_loss("loss", result.step, result.non_finite_gradient);
+    } else {
+      count_skip(result);
+    }
   }
 
   /// Returns whether the run stops here, before its end.
@@ -137,47 +134,82 @@ class Loop {
     job_.events->emit(*event);
     const double loss = (*event)["loss"].real();
     if (is_fatal(loss)) {
-      throw loss_divergence("evaluation loss", "");
+      diverge_in_loss("evaluation loss", progress_.step, "");
     }
     return loss;
   }
 
-  void report(const StepSums& sums, Event& event) {
+  void report(const StepResult& result) {
     const double seconds = step_clock_.lap();
     productive_seconds_ += seconds;
-    event.with("first_row", sums.first_row)
-        .with("rows", sums.rows)
-        .with("tokens", sums.tokens)
-        .with("targets", sums.targets)
+    Event event("step", result.step);
+    event.with("loss", result.verdict.loss_sum / result.weight)
+        .with("lr", result.verdict.learning_rate)
+        .with("grad_norm", result.verdict.gradient_norm)
+        .with("skipped", !result.verdict.applied)
+        .with("first_row", result.first_row)
+        .with("rows", result.rows)
+        .with("tokens", result.tokens)
+        .with("targets", result.targets)
         .with("seconds", seconds)
-        .with("tokens_per_second", static_cast<double>(sums.tokens) / seconds);
-    for (const auto& [name, sum] : sums.metrics) {
-      event.with(name, sum / sums.weight);
+        .with("tokens_per_second", static_cast<double>(result.tokens) / seconds);
+    if (scaling_.is_on()) {
+      event.with("loss_scale", result.verdict.loss_scale);
+    }
+    for (const auto& [name, sum] : result.metrics) {
+      event.with(name, sum / result.weight);
     }
     job_.events->emit(event);
+    // By the second step the allocator has all that training needs.
+    if (result.step == first_step_ + 2 || result.step == last_step_) {
+      report_device_memory(result.step);
+    }
   }
 
-  void count_skip() {
-    const std::string tensor = stepper_.non_finite_gradient();
+  void report_device_memory(int64_t step) const {
+    if (const auto* queue = job_.assembly->backend().as<DeviceQueue>()) {
+      const DeviceQueue::MemoryUse use = queue->memory_use();
+      job_.events->emit(Event("memory", step)
+                            .with("reserved_bytes", use.reserved_bytes)
+                            .with("peak_reserved_bytes", use.peak_reserved_bytes)
+                            .with("total_bytes", use.total_bytes));
+    }
+  }
+
+  void count_skip(const StepResult& result) {
+    const std::string& tensor = result.non_finite_gradient;
     const std::string cause =
         std::format("the gradient of {} is not finite", tensor.empty() ? "the model" : tensor);
-    log::warning(std::format("step {} makes no update: {} (skipped so far: {})", progress_.step,
-                             cause, ++progress_.skips));
+    const std::string skip = std::format("step {} makes no update: {} (skipped so far: {})",
+                                         result.step, cause, ++progress_.skips);
+    if (scaling_.can_fall_from(result.verdict.loss_scale)) {
+      log::info(std::format("{}; the loss scale is now {}", skip, progress_.scaler.loss_scale));
+      return;
+    }
+    log::warning(skip);
     if (++progress_.consecutive_skips >= run_.integer("max_consecutive_skips")) {
-      throw Divergence(std::format("{}, and the skips in a row have reached "
-                                   "run.max_consecutive_skips ({}); {}",
-                                   cause, progress_.consecutive_skips, divergence_remedy),
-                       tensor);
+      diverge(std::format("{}, and the skips in a row have reached run.max_consecutive_skips ({})",
+                          cause, progress_.consecutive_skips),
+              result.step, tensor);
     }
   }
 
   bool is_fatal(double loss) const { return !std::isfinite(loss) && run_.boolean("check_loss"); }
 
-  Divergence loss_divergence(std::string_view which, std::string tensor) const {
-    return {std::format("the {} of step {} is not finite; {}, or go on "
-                        "regardless with run.check_loss=false",
-                        which, progress_.step, divergence_remedy),
-            std::move(tensor)};
+  [[noreturn]] void diverge_in_loss(std::string_view which, int64_t step,
+                                    const std::string& tensor) {
+    diverge(std::format("the {} of step {} is not finite (run.check_loss=false would go on)", which,
+                        step),
+            step, tensor);
+  }
+
+  // A resume would start from weights that may be ruined already, hence the other folder.
+  [[noreturn]] void diverge(std::string_view cause, int64_t step, const std::string& tensor) {
+    progress_.step = step;  // The device may be a step further.
+    const bool is_fp16 = job_.assembly->configuration().core("precision").is("dtype", "fp16");
+    throw Divergence(std::format("{}; try {}a lower optimizer.lr in another run.dir", cause,
+                                 is_fp16 ? "precision.dtype=bf16, which has more range, or " : ""),
+                     tensor);
   }
 
   void check_saves(const Agreement& agreed) const {
@@ -195,6 +227,7 @@ class Loop {
   Job job_;
   Progress& progress_;
   const Options& run_;
+  const LossScaling& scaling_;
   /// The step at which this invocation began.
   int64_t first_step_;
   int64_t last_step_;

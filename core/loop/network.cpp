@@ -149,13 +149,13 @@ MetricSums Network::accumulate_gradients(const Batch& batch, const at::Tensor& l
   return sums;
 }
 
-at::Tensor Network::squared_gradient_norm() {
-  sdk::SquaredNorm op;
+at::Tensor Network::squared_gradient_norms() {
+  sdk::SquaredNorms op;
   for (Parameter* parameter : trainable_parameters()) {
     op.tensors.push_back(parameter->gradient());
   }
   return op.tensors.empty()
-             ? at::zeros({}, at::device(fields_->backend->device()).dtype(at::kDouble))
+             ? at::zeros({0}, at::device(fields_->backend->device()).dtype(at::kDouble))
              : fields_->ops.run(op);
 }
 

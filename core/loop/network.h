@@ -51,8 +51,8 @@ class Network {
 
   /// Adds `loss_gradient` times the gradient of the batch's summed loss to the parameters'.
   MetricSums accumulate_gradients(const Batch& batch, const at::Tensor& loss_gradient);
-  /// Over this worker's shards: a float64 scalar on the device.
-  at::Tensor squared_gradient_norm();
+  /// Of this worker's shard of each trainable parameter, in float64 on the device.
+  at::Tensor squared_gradient_norms();
   void discard_gradients();
 
   MetricSums evaluate(const Batch& batch);

@@ -12,8 +12,8 @@ namespace trainer {
 namespace {
 
 /// These leave the mathematics alone, and change how it is rounded.
-constexpr std::array<std::string_view, 4> rounding_keys{"backend.name", "run.threads",
-                                                        "data.micro_batch_size", "precision.dtype"};
+constexpr std::array<std::string_view, 5> rounding_keys{
+    "backend.name", "run.threads", "run.deterministic", "data.micro_batch_size", "precision.dtype"};
 
 struct Change {
   std::string text;

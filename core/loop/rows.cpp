@@ -4,14 +4,14 @@
 #include <cmath>
 #include <format>
 #include <span>
-
-#include <ATen/ops/empty.h>
+#include <utility>
 
 #include <trainer/api/error.h>
 #include <trainer/api/random.h>
 #include <trainer/api/tensor/backend.h>
 
 #include "loop/assembly.h"
+#include "loop/transfer.h"
 
 namespace trainer {
 namespace {
@@ -26,7 +26,49 @@ bool all_below(std::span<const int64_t> values, int64_t end) {
   return std::ranges::all_of(values, [&](int64_t value) { return value >= 0 && value < end; });
 }
 
+Batch tables_in(const at::Tensor& bytes, int64_t rows, int64_t tokens) {
+  int64_t used = 0;
+  const auto take = [&](at::ScalarType dtype, int64_t columns) {
+    const int64_t size = rows * columns * c10::elementSize(dtype);
+    return bytes.narrow(0, std::exchange(used, used + size), size).view(dtype).view({rows, -1});
+  };
+  Batch all{.tokens = take(at::kLong, tokens),
+            .targets = take(at::kLong, tokens),
+            .positions = take(at::kLong, tokens),
+            .segments = take(at::kLong, tokens),
+            .row_keys = take(at::kLong, 1).view({rows})};
+  all.weights = take(at::kFloat, tokens);  // Last, so that the wider types are aligned.
+  return all;
+}
+
 }  // namespace
+
+bool Rows::is_packed() const {
+  return std::ranges::any_of(segment_starts, &at::Tensor::defined);
+}
+
+std::vector<Batch> Rows::micro_batches(const at::Tensor& copy) const {
+  const Batch all = tables_in(copy, count, sequence_length);
+  const at::Tensor keys = tables_in(tables, count, sequence_length).row_keys;
+  std::vector<Batch> batches;
+  for (const at::Tensor& starts : segment_starts) {
+    const int64_t row = std::ssize(batches) * micro_batch_size;
+    const auto part = [&](const at::Tensor& table) {
+      return table.slice(0, row, row + micro_batch_size);
+    };
+    batches.push_back({.tokens = part(all.tokens),
+                       .targets = part(all.targets),
+                       .weights = part(all.weights),
+                       .positions = part(all.positions),
+                       .row_keys = part(all.row_keys),
+                       .key = static_cast<uint64_t>(keys.const_data_ptr<int64_t>()[row])});
+    if (starts.defined()) {
+      batches.back().segments = part(all.segments);
+      batches.back().segment_starts = starts.to(at::device(copy.device()), /*non_blocking=*/true);
+    }
+  }
+  return batches;
+}
 
 int64_t steps_read_ahead(int64_t tokens_per_step) {
   // Short steps need many in stock to keep the reading thread's wake-ups rare.
@@ -44,51 +86,50 @@ RowReader::RowReader(const Dataset& dataset, const Assembly& assembly, int64_t m
       dropout_key_(random::derive(assembly.seed(), "dropout")) {}
 
 Rows RowReader::read(int64_t first, int64_t count, int64_t step) const {
-  Rows rows{.first = first};
-  while (rows.count < count) {
-    append(rows, std::min(micro_batch_size_, count - rows.count),
-           random::derive(dropout_key_, step));
-  }
-  return rows;
-}
-
-void RowReader::append(Rows& rows, int64_t count, uint64_t step_key) const {
-  const auto table = [&](at::ScalarType dtype) {
-    return at::empty({count, sequence_length_}, dtype);
-  };
-  Batch batch{.tokens = table(at::kLong),
-              .targets = table(at::kLong),
-              .weights = table(at::kFloat),
-              .positions = table(at::kLong),
-              .segments = table(at::kLong),
-              .row_keys = at::empty({count}, at::kLong)};
-  bool packed = false;
+  const int64_t row_bytes = (sequence_length_ * row_bytes_per_token) + sizeof(int64_t);
+  Rows rows{.first = first,
+            .count = count,
+            .tables = host_buffer(count * row_bytes, at::kByte, device_),
+            .sequence_length = sequence_length_,
+            .micro_batch_size = micro_batch_size_};
+  const Batch all = tables_in(rows.tables, count, sequence_length_);
+  const uint64_t step_key = random::derive(dropout_key_, step);
   for (int64_t index = 0; index < count; ++index) {
-    const int64_t number = rows.first + rows.count++;
-    const Row row{.tokens = row_of<int64_t>(batch.tokens, index),
-                  .targets = row_of<int64_t>(batch.targets, index),
-                  .weights = row_of<float>(batch.weights, index),
-                  .positions = row_of<int64_t>(batch.positions, index),
-                  .segments = row_of<int64_t>(batch.segments, index)};
-    dataset_->read(number, row);
-    check(row, number);
-    batch.row_keys.mutable_data_ptr<int64_t>()[index] =
-        static_cast<int64_t>(random::derive(step_key, number));
-    for (const int64_t segment : row.segments) {
-      rows.tokens += segment != 0 ? 1 : 0;
-      packed = packed || segment > 1;
-    }
+    const Row row{.tokens = row_of<int64_t>(all.tokens, index),
+                  .targets = row_of<int64_t>(all.targets, index),
+                  .weights = row_of<float>(all.weights, index),
+                  .positions = row_of<int64_t>(all.positions, index),
+                  .segments = row_of<int64_t>(all.segments, index)};
+    dataset_->read(first + index, row);
+    check(row, first + index);
+    all.row_keys.mutable_data_ptr<int64_t>()[index] =
+        static_cast<int64_t>(random::derive(step_key, first + index));
+    rows.tokens += sequence_length_ - std::ranges::count(row.segments, 0);
     for (const float weight : row.weights) {
       rows.targets += weight > 0 ? 1 : 0;
       rows.weight += weight;
     }
   }
-  rows.micro_batches.push_back({.tokens = batch.tokens.to(device_),
-                                .targets = batch.targets.to(device_),
-                                .weights = batch.weights.to(device_),
-                                .positions = batch.positions.to(device_),
-                                .segments = packed ? batch.segments.to(device_) : at::Tensor(),
-                                .row_keys = batch.row_keys.to(device_)});
+  for (const at::Tensor& segments : all.segments.split(micro_batch_size_)) {
+    rows.segment_starts.push_back(find_segment_starts(segments));
+  }
+  return rows;
+}
+
+at::Tensor RowReader::find_segment_starts(const at::Tensor& segments) const {
+  const std::span ids(segments.const_data_ptr<int64_t>(), segments.numel());
+  if (std::ranges::max(ids) <= 1) {
+    return {};
+  }
+  std::vector<int32_t> starts;
+  for (int64_t token = 0; token <= std::ssize(ids); ++token) {
+    if (token % sequence_length_ == 0 || ids[token] != ids[token - 1]) {
+      starts.push_back(static_cast<int32_t>(token));
+    }
+  }
+  at::Tensor tensor = host_buffer(std::ssize(starts), at::kInt, device_);
+  std::ranges::copy(starts, tensor.mutable_data_ptr<int32_t>());
+  return tensor;
 }
 
 void RowReader::check(const Row& row, int64_t number) const {

@@ -1,4 +1,4 @@
-// From rows of a data set to tensors on the device.
+// From rows of a data set to tensors.
 #pragma once
 
 #include <cstddef>
@@ -21,7 +21,16 @@ struct Rows {
   /// Those with a weight.
   int64_t targets = 0;
   double weight = 0;
-  std::vector<Batch> micro_batches;
+  /// The bytes of every table of a Batch, on the host, so that one copy takes them to the device.
+  at::Tensor tables;
+  int64_t sequence_length = 0;
+  int64_t micro_batch_size = 0;
+  /// For each micro-batch, on the host; undefined where no row holds more than one document.
+  std::vector<at::Tensor> segment_starts;
+
+  bool is_packed() const;
+  /// Views of `copy`, which is `tables` or its copy on a device.
+  std::vector<Batch> micro_batches(const at::Tensor& copy) const;
 };
 
 /// In the five tables of a Batch.
@@ -39,8 +48,8 @@ class RowReader {
   Rows read(int64_t first, int64_t count, int64_t step) const;
 
  private:
-  /// Appends the next `count` rows as one micro-batch.
-  void append(Rows& rows, int64_t count, uint64_t step_key) const;
+  /// Undefined unless a row holds several documents.
+  at::Tensor find_segment_starts(const at::Tensor& segments) const;
   /// Kernels index memory with a row's numbers, so no data plugin is taken at its word.
   void check(const Row& row, int64_t number) const;
 

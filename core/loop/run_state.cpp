@@ -18,12 +18,15 @@ template <class Record, class Visit>
 void visit_record(Record& record, const Visit& visit) {
   visit({"step"}, record.progress.step);
   visit({"scheduler", "position"}, record.progress.updates);
+  visit({"scaler", "loss_scale"}, record.progress.scaler.loss_scale);
+  visit({"scaler", "steps_since_rescale"}, record.progress.scaler.steps_since_rescale);
+  visit({"scaler", "overflows_since_rescale"}, record.progress.scaler.overflows_since_rescale);
+  visit({"scaler", "num_skipped_steps"}, record.progress.skips);
   visit({"data", "next_row"}, record.progress.next_row);
   visit({"data", "fingerprint"}, record.data_fingerprint);
   visit({"data", "evaluation_fingerprint"}, record.evaluation_fingerprint);
   visit({"run", "id"}, record.id);
   visit({"run", "config"}, record.config);
-  visit({"run", "skips"}, record.progress.skips);
   visit({"run", "consecutive_skips"}, record.progress.consecutive_skips);
   visit({"run", "evaluation_pending"}, record.progress.evaluation_pending);
 }
@@ -32,6 +35,11 @@ bool assign(int64_t& field, const Value& value) {
   field = value.holds<int64_t>() ? value.integer() : -1;
   // Counters go on rising from here, and must not overflow.
   return field >= 0 && field < (int64_t{1} << 62U);
+}
+
+bool assign(double& field, const Value& value) {
+  field = value.holds<double>() ? value.real() : -1;
+  return field >= 0;
 }
 
 bool assign(bool& field, const Value& value) {

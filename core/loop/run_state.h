@@ -12,6 +12,7 @@
 #include <trainer/api/state.h>
 
 #include "config/settings.h"
+#include "loop/loss_scaling.h"
 
 namespace trainer {
 
@@ -24,6 +25,7 @@ struct Progress {
   /// Of steps with a non-finite gradient.
   int64_t skips = 0;
   int64_t consecutive_skips = 0;
+  ScalerState scaler;
   /// This step is to be evaluated, and has not been.
   bool evaluation_pending = false;
 };

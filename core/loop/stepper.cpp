@@ -1,128 +1,281 @@
 #include "loop/stepper.h"
 
 #include <algorithm>
+#include <cmath>
+#include <deque>
+#include <optional>
+#include <utility>
 
-#include <ATen/ops/empty.h>
-#include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/stack.h>
 
-#include <trainer/api/tensor/optimizer.h>
+#include <trainer/api/log.h>
+#include <trainer/api/tensor/device_queue.h>
 #include <trainer/api/tensor/transform.h>
 
 #include "loop/network.h"
 #include "loop/prefetcher.h"
 #include "loop/rows.h"
+#include "loop/transfer.h"
 
 namespace trainer {
 namespace {
 
-struct StepInput {
-  Rows rows;
-  at::Tensor loss_gradient;
-};
-
-Prefetcher<StepInput> prefetch(const Assembly& assembly, const Dataset& training,
-                               const Progress& progress) {
+Prefetcher<Rows> prefetch(const Assembly& assembly, const Dataset& training,
+                          const Progress& progress) {
   const Options& data = assembly.configuration().core("data");
   const int64_t batch = data.integer("batch_size");
   const RowReader reader(training, assembly, data.integer("micro_batch_size"));
-  const at::TensorOptions on_device = at::dtype(at::kFloat).device(assembly.backend().device());
   const auto make = [=](int64_t index) {
-    Rows rows = reader.read(progress.next_row + (index * batch), batch, progress.step + 1 + index);
-    const double loss_gradient = rows.weight > 0 ? 1 / rows.weight : 0;
-    return StepInput{std::move(rows), at::scalar_tensor(loss_gradient, on_device)};
+    return reader.read(progress.next_row + (index * batch), batch, progress.step + 1 + index);
   };
   const int64_t steps = assembly.configuration().core("run").integer("steps") - progress.step;
   return {make, steps, static_cast<size_t>(steps_read_ahead(batch * assembly.sequence_length()))};
 }
 
-Update blank_update(const Assembly& assembly) {
-  const at::TensorOptions on_device(assembly.backend().device());
-  return {.ops = &assembly.network().ops(),
-          .learning_rate = at::empty({}, on_device.dtype(at::kFloat)),
-          .gradient_multiplier = at::empty({}, on_device.dtype(at::kFloat)),
-          .count = at::empty({}, on_device.dtype(at::kLong))};
+StepControl make_control(const Assembly& assembly, const Progress& progress) {
+  const Options& optimizer = assembly.configuration().core("optimizer");
+  return {{.scaling = assembly.loss_scaling(),
+           .clip_norm = optimizer.real("clip_norm"),
+           .clip_value = optimizer.real("clip_value"),
+           .check_loss = assembly.configuration().core("run").boolean("check_loss")},
+          assembly.backend().device(),
+          progress.updates,
+          assembly.loss_scaling().resume(progress.scaler)};
 }
+
+// A step whose numbers are on their way to the host.
+struct Pending {
+  StepResult result;
+  /// The verdict, the metrics named in `result`, and each gradient's squared norm.
+  at::Tensor numbers;
+  /// Empty if the backend has no queue.
+  DeviceQueue::Action wait;
+};
+
+struct Recording {
+  DeviceQueue::Action gradients;
+  DeviceQueue::Action update;
+};
 
 }  // namespace
 
-struct Stepper::Fields {
-  Assembly* assembly;
-  uint64_t seed;
-  double clip_norm;
-  Update update;
-  Prefetcher<StepInput> inputs;
+class Stepper::Work {
+ public:
+  Work(Assembly& assembly, const Dataset& training, const Progress& progress)
+      : assembly_(assembly),
+        network_(assembly.network()),
+        parameters_(network_.trainable_parameters()),
+        queue_(assembly.backend().as<DeviceQueue>()),
+        runs_ahead_(queue_ != nullptr && assembly.transforms().empty() &&
+                    assembly.optimizer().as<Replayable>() != nullptr),
+        may_record_(runs_ahead_ && assembly.model().as<Replayable>() != nullptr),
+        step_(progress.step),
+        known_updates_(progress.updates),
+        control_(make_control(assembly, progress)),
+        update_{.ops = &network_.ops()},
+        inputs_(prefetch(assembly, training, progress)) {
+    if (queue_ != nullptr && !runs_ahead_) {
+      log::info("each step waits for the device, since the optimizer or a transform needs that");
+    }
+  }
+
+  void queue_gradients() {
+    rows_ = inputs_.next();
+    if (queue_ == nullptr) {
+      tables_ = rows_.tables;
+    } else {
+      // A recording reads the same memory every time.
+      if (!tables_.defined()) {
+        tables_ = rows_.tables.new_empty(rows_.tables.sizes(), at::device(device()));
+      }
+      queue_copy(rows_.tables, tables_);
+    }
+    const double rate = learning_rate(known_updates_);
+    control_.plan({rows_.weight,
+                   known_updates_,
+                   {rate, pending_.empty() ? rate : learning_rate(known_updates_ + 1)}});
+
+    // Packed documents change the shapes from step to step.
+    if (rows_.is_packed()) {
+      may_record_ = false;
+      drop_recording();
+    }
+    recording_ ? recording_->gradients() : accumulate_gradients();
+  }
+
+  void queue_update() {
+    Pending pending{
+        .result = {++step_, rows_.first, rows_.count, rows_.tokens, rows_.targets, rows_.weight}};
+    if (recording_) {
+      recording_->update();
+      network_.mark_weights_written();
+    } else if (runs_ahead_) {
+      update_on_device();
+    } else {
+      update_on_host();
+    }
+    for (const auto& [name, sum] : metrics_) {
+      pending.result.metrics[name] = 0;
+    }
+    pending.numbers = host_buffer(numbers_.numel(), at::kDouble, device());
+    queue_copy(numbers_, pending.numbers);
+    if (queue_ != nullptr) {
+      pending.wait = queue_->mark();
+    }
+    pending_.push_back(std::move(pending));
+    if (std::exchange(may_record_, false)) {
+      record();
+    }
+  }
+
+  bool has_result(bool all) const { return pending_.size() > (runs_ahead_ && !all ? 1 : 0); }
+
+  StepResult take_result() {
+    Pending pending = std::move(pending_.front());
+    pending_.pop_front();
+    if (pending.wait) {
+      pending.wait();
+    }
+    const std::span<const double> numbers(pending.numbers.const_data_ptr<double>(),
+                                          pending.numbers.numel());
+    StepResult& result = pending.result;
+    result.verdict = Verdict::read(numbers.first<Verdict::numbers>());
+    known_updates_ += result.verdict.applied ? 1 : 0;
+    size_t next = Verdict::numbers;
+    for (auto& [name, sum] : result.metrics) {
+      sum = numbers[next++];
+    }
+    for (const Parameter* parameter : parameters_) {
+      if (!std::isfinite(numbers[next++]) && result.non_finite_gradient.empty()) {
+        result.non_finite_gradient = parameter->name();
+      }
+    }
+    return std::move(result);
+  }
+
+ private:
+  c10::Device device() const { return assembly_.backend().device(); }
+
+  double learning_rate(int64_t applied) const {
+    return assembly_.scheduler().value(applied, assembly_.optimizer().base_learning_rate());
+  }
+
+  void accumulate_gradients() {
+    network_.discard_gradients();
+    const at::Tensor loss_gradient = control_.loss_gradient();
+    metrics_.clear();
+    for (const Batch& batch : rows_.micro_batches(tables_)) {
+      for (auto& [name, sum] : network_.accumulate_gradients(batch, loss_gradient)) {
+        at::Tensor& so_far = metrics_[name];
+        so_far = so_far.defined() ? so_far.add(sum) : std::move(sum);
+      }
+    }
+  }
+
+  void judge() {
+    const at::Tensor squares = network_.squared_gradient_norms();
+    const at::Tensor totals = at::stack({metrics_.at("loss").to(at::kDouble), squares.sum()});
+    assembly_.workers().sum(totals);
+    Tensors numbers{control_.judge(totals, update_)};
+    for (const auto& [name, sum] : metrics_) {
+      numbers.push_back(sum.to(at::kDouble).reshape({1}));
+    }
+    numbers.push_back(squares);
+    numbers_ = at::cat(numbers);
+  }
+
+  void apply() {
+    control_.clip_values(parameters_, update_);
+    assembly_.optimizer().update(update_);
+    network_.mark_weights_written();
+  }
+
+  void update_on_device() {
+    judge();
+    apply();
+  }
+
+  void update_on_host() {
+    const TransformStep step{.step = step_, .seed = assembly_.seed()};
+    if (!assembly_.transforms().empty()) {
+      control_.unscale(parameters_);
+    }
+    for (const auto& transform : assembly_.transforms()) {
+      transform->transform_gradients(step);
+    }
+    judge();
+    if (std::exchange(update_.skip, {}).item<bool>()) {
+      return;
+    }
+    apply();
+    for (const auto& transform : assembly_.transforms()) {
+      transform->transform_weights(step);
+    }
+  }
+
+  // Straight after a step, the backend's caches are as stale as they will be before any other; an
+  // evaluation in between would freshen them, and the recording would then never do so.
+  void record() {
+    Recording recording{queue_->record([&] { accumulate_gradients(); })};
+    if (recording.gradients) {
+      recording.update = queue_->record([&] { update_on_device(); });
+    }
+    if (recording.update) {
+      recording_ = std::move(recording);
+    }
+    network_.mark_weights_written();
+  }
+
+  void drop_recording() {
+    if (recording_) {
+      queue_->mark()();
+      recording_.reset();
+    }
+  }
+
+  Assembly& assembly_;
+  Network& network_;
+  std::vector<Parameter*> parameters_;
+  DeviceQueue* queue_;
+  /// Whether the device alone decides on an update, so that the host need not wait for it.
+  bool runs_ahead_;
+  bool may_record_;
+  int64_t step_;
+  int64_t known_updates_;
+  StepControl control_;
+
+  Rows rows_;
+  at::Tensor tables_;
+  // A replay writes into the tensors that these held when it was recorded.
+  MetricSums metrics_;
+  Update update_;
+  at::Tensor numbers_;
+  std::optional<Recording> recording_;
+
+  std::deque<Pending> pending_;
+  Prefetcher<Rows> inputs_;
 };
 
 Stepper::Stepper(Assembly& assembly, const Dataset& training, const Progress& progress)
-    : fields_(new Fields{.assembly = &assembly,
-                         .seed = assembly.seed(),
-                         .clip_norm = assembly.configuration().core("optimizer").real("clip_norm"),
-                         .update = blank_update(assembly),
-                         .inputs = prefetch(assembly, training, progress)}) {}
+    : work_(std::make_unique<Work>(assembly, training, progress)) {}
 
 Stepper::~Stepper() = default;
 
-StepSums Stepper::accumulate_gradients() {
-  const auto [rows, loss_gradient] = fields_->inputs.next();
-  MetricSums total;
-  for (const Batch& batch : rows.micro_batches) {
-    for (auto& [name, sum] :
-         fields_->assembly->network().accumulate_gradients(batch, loss_gradient)) {
-      at::Tensor& so_far = total[name];
-      so_far = so_far.defined() ? so_far.add(sum) : std::move(sum);
-    }
-  }
-  StepSums sums{.first_row = rows.first,
-                .rows = rows.count,
-                .tokens = rows.tokens,
-                .targets = rows.targets,
-                .weight = rows.weight};
-  for (const auto& [name, sum] : total) {
-    sums.metrics[name] = sum.item<double>();
-  }
-  return sums;
+void Stepper::queue_gradients() {
+  work_->queue_gradients();
 }
 
-void Stepper::transform_gradients(int64_t step) {
-  for (const auto& transform : fields_->assembly->transforms()) {
-    transform->transform_gradients({.step = step, .seed = fields_->seed});
-  }
+void Stepper::queue_update() {
+  work_->queue_update();
 }
 
-double Stepper::squared_gradient_norm() {
-  return fields_->assembly->network().squared_gradient_norm().item<double>();
+bool Stepper::has_result(bool all) const {
+  return work_->has_result(all);
 }
 
-double Stepper::learning_rate(int64_t applied) const {
-  const Assembly& assembly = *fields_->assembly;
-  return assembly.scheduler().value(applied, assembly.optimizer().base_learning_rate());
-}
-
-void Stepper::update(const Progress& progress, double rate, double norm) {
-  const Assembly& assembly = *fields_->assembly;
-  const double limit = fields_->clip_norm;
-  fields_->update.gradient_multiplier.fill_(limit > 0 ? std::min(1.0, limit / (norm + 1e-6)) : 1.0);
-  // Unlike fill_, a cast lets a rate beyond fp32's range become infinite.
-  fields_->update.learning_rate.fill_(static_cast<float>(rate));
-  fields_->update.count.fill_(progress.updates);
-  assembly.optimizer().update(fields_->update);
-  assembly.network().mark_weights_written();
-  for (const auto& transform : assembly.transforms()) {
-    transform->transform_weights({.step = progress.step, .seed = fields_->seed});
-  }
-}
-
-void Stepper::discard_gradients() {
-  fields_->assembly->network().discard_gradients();
-}
-
-std::string Stepper::non_finite_gradient() const {
-  for (Parameter* parameter : fields_->assembly->network().trainable_parameters()) {
-    if (!parameter->gradient().isfinite().all().item<bool>()) {
-      return parameter->name();
-    }
-  }
-  return "";
+StepResult Stepper::take_result() {
+  return work_->take_result();
 }
 
 }  // namespace trainer

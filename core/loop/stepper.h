@@ -1,6 +1,8 @@
-// The arithmetic of a training step, in the pieces between which the loop decides.
+// The arithmetic of training steps. It is queued first and read afterwards, so that a device can
+// work on one step while the loop looks at the one before.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -9,18 +11,22 @@
 #include <trainer/api/data.h>
 
 #include "loop/assembly.h"
+#include "loop/step_control.h"
 
 namespace trainer {
 
-/// This worker's part of one step.
-struct StepSums {
+struct StepResult {
+  int64_t step = 0;
   int64_t first_row = 0;
   int64_t rows = 0;
   int64_t tokens = 0;
   int64_t targets = 0;
   double weight = 0;
-  /// Over the weighted targets: "loss", and whatever the model adds.
+  Verdict verdict;
+  /// Sums over the weighted targets of whatever the model adds.
   std::map<std::string, double> metrics;
+  /// The first parameter whose gradient is not finite; empty if there is none.
+  std::string non_finite_gradient;
 };
 
 class Stepper {
@@ -31,24 +37,21 @@ class Stepper {
   Stepper& operator=(const Stepper&) = delete;
   ~Stepper();
 
-  /// Runs the next step's rows forward and backward. The gradients are then those of the mean loss
-  /// over all of its targets, however it was cut into micro-batches.
-  StepSums accumulate_gradients();
-  void transform_gradients(int64_t step);
-  double squared_gradient_norm();
+  /// Sends the next step's rows forward and backward. The gradients are those of the mean loss over
+  /// all of its targets, however it was cut into micro-batches. Changes no state that is saved.
+  void queue_gradients();
+  /// Transforms, judges and clips the gradients, and applies them unless the step is skipped.
+  void queue_update();
 
-  /// The rate of the update that follows `applied` others.
-  double learning_rate(int64_t applied) const;
-  /// Clips the gradients, whose norm is `norm`, and applies them as update `progress.updates`.
-  void update(const Progress& progress, double rate, double norm);
-  void discard_gradients();
-
-  /// The first parameter whose gradient is not finite; empty if there is none.
-  std::string non_finite_gradient() const;
+  /// Whether a step is left to read. Unless `all` are wanted, the newest may be left running. Once
+  /// all are read, the device is idle.
+  bool has_result(bool all) const;
+  /// Waits for the oldest step that is unread.
+  StepResult take_result();
 
  private:
-  struct Fields;
-  std::unique_ptr<Fields> fields_;
+  class Work;
+  std::unique_ptr<Work> work_;
 };
 
 }  // namespace trainer

@@ -39,6 +39,10 @@ void ConsoleReport::observe(const Event& event) {
     log::info(std::format("saved step {} to {} ({}; training waited {:.3f} s)", event.step(),
                           event["path"].string(), describe_size(event["bytes"].integer()),
                           event["stall_seconds"].real()));
+  } else if (name == "memory") {
+    log::info(std::format("device memory: at most {} reserved, of {}",
+                          describe_size(event["peak_reserved_bytes"].integer()),
+                          describe_size(event["total_bytes"].integer())));
   } else if (name == "done") {
     logging_->set_progress("");
     const bool preempted = event["reason"].string() == "preempted";

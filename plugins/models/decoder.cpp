@@ -13,6 +13,7 @@
 #include <ATen/ops/pow.h>
 
 #include <trainer/api/plugin.h>
+#include <trainer/api/tensor/device_queue.h>
 #include <trainer/api/tensor/model.h>
 #include <trainer/api/tensor/op_table.h>
 #include <trainer/sdk/layers/layers.h>
@@ -152,6 +153,7 @@ class Layer {
                        .rotary = rotary_ != nullptr ? rotary_->on(qkv.device()) : at::Tensor(),
                        .positions = pass.batch->positions,
                        .segments = pass.batch->segments,
+                       .segment_starts = pass.batch->segment_starts,
                        .dropout = DropoutMask::at_site(attention_name_, config_->dropout, pass)});
   }
 
@@ -189,11 +191,15 @@ class Layer {
   LinearLayer mlp_output_;
 };
 
-class Decoder final : public Model {
+class Decoder final : public Model, public Replayable {
  public:
   static void declare_options(Options& options) { DecoderConfig::declare_options(options); }
 
   explicit Decoder(Options& options) : options_(&options), config_(options) {}
+
+  void* query(std::string_view asked) noexcept override {
+    return asked == Replayable::id ? static_cast<Replayable*>(this) : nullptr;
+  }
 
   int64_t vocab_size() const override { return config_.vocab_size; }
 

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include <trainer/api/tensor/device_queue.h>
 #include <trainer/api/tensor/op_table.h>
 #include <trainer/api/tensor/optimizer.h>
 #include <trainer/sdk/ops/ops.h>
@@ -10,26 +11,38 @@
 
 namespace trainer::optimizers {
 
-class AdamW final : public Optimizer {
+class AdamW final : public Optimizer, public Replayable {
  public:
   static void declare_options(Options& options) {
+    options
+        .declare("variant", OptionType::choice,
+                 "Whose rule: modelzoo adds eps before the bias correction, and pytorch after it")
+        .words({"pytorch", "modelzoo"})
+        .by_default("pytorch");
     options.declare("lr", OptionType::real, "The peak learning rate").by_default(1e-3).at_least(0);
     options.declare("betas", OptionType::real, "How slowly the first and second moments forget")
         .list(2)
-        .by_default(Value::List{0.9, 0.95})
+        .by_default_from("[0.9, 0.95]; for modelzoo [0.9, 0.999]")
         .at_least(0)
         .below(1);
     options.declare("eps", OptionType::real, "Added to the root of the second moment")
-        .by_default(1e-8)
+        .by_default_from("1e-8; for modelzoo 1e-6")
         .above(0);
-    WeightDecay::declare_options(options, 0.1);
+    WeightDecay::declare_options(options, "0.1; for modelzoo 0");
   }
 
   explicit AdamW(Options& options)
-      : learning_rate_(options.real("lr")),
-        betas_(options.reals("betas")),
-        eps_(options.real("eps")),
-        decay_(options) {}
+      : is_modelzoo_(options.is("variant", "modelzoo")),
+        learning_rate_(options.real("lr")),
+        eps_(options.resolve("eps", is_modelzoo_ ? 1e-6 : 1e-8).real()),
+        decay_(options, is_modelzoo_ ? 0 : 0.1) {
+    options.resolve("betas", Value::List{0.9, is_modelzoo_ ? 0.999 : 0.95});
+    betas_ = options.reals("betas");
+  }
+
+  void* query(std::string_view asked) noexcept override {
+    return asked == Replayable::id ? static_cast<Replayable*>(this) : nullptr;
+  }
 
   double base_learning_rate() const override { return learning_rate_; }
   bool is_elementwise() const override { return true; }
@@ -47,7 +60,10 @@ class AdamW final : public Optimizer {
                         .eps = eps_,
                         .learning_rate = update.learning_rate,
                         .gradient_multiplier = update.gradient_multiplier,
-                        .count = update.count};
+                        .count = update.count,
+                        .skip = update.skip,
+                        .eps_before_correction = is_modelzoo_,
+                        .is_last_write = true};
     op.entries.reserve(slots_.size());
     for (const auto& [parameter, exp_avg, exp_avg_sq] : slots_) {
       op.entries.push_back({parameter, *exp_avg, *exp_avg_sq, decay_.of(*parameter)});
@@ -62,6 +78,7 @@ class AdamW final : public Optimizer {
     const at::Tensor* exp_avg_sq;
   };
 
+  bool is_modelzoo_;
   double learning_rate_;
   std::vector<double> betas_;
   double eps_;

@@ -2,14 +2,16 @@
 
 #include <vector>
 
+#include <trainer/api/tensor/device_queue.h>
 #include <trainer/api/tensor/optimizer.h>
+#include <trainer/sdk/ops/ops.h>
 
 #include "weight_decay.h"
 
 namespace trainer::optimizers {
 
 /// Model Zoo's rule: decay is added to the gradient, and dampening applies from the first update.
-class Sgd final : public Optimizer {
+class Sgd final : public Optimizer, public Replayable {
  public:
   static void declare_options(Options& options) {
     options.declare("lr", OptionType::real, "The peak learning rate").by_default(1e-3).at_least(0);
@@ -22,7 +24,7 @@ class Sgd final : public Optimizer {
         .at_most(1);
     options.declare("nesterov", OptionType::boolean, "Look one step ahead along the momentum")
         .by_default(false);
-    WeightDecay::declare_options(options, 0);
+    WeightDecay::declare_options(options, "0");
   }
 
   explicit Sgd(Options& options)
@@ -30,13 +32,17 @@ class Sgd final : public Optimizer {
         momentum_(options.real("momentum")),
         dampening_(options.real("dampening")),
         nesterov_(options.boolean("nesterov")),
-        decay_(options) {
+        decay_(options, 0) {
     if (nesterov_ && (momentum_ == 0 || dampening_ != 0)) {
       options.refuse("nesterov", "it needs a momentum above 0 and no dampening");
     }
     if (momentum_ == 0 && dampening_ != 0) {
       options.refuse("dampening", "it needs a momentum above 0");
     }
+  }
+
+  void* query(std::string_view asked) noexcept override {
+    return asked == Replayable::id ? static_cast<Replayable*>(this) : nullptr;
   }
 
   double base_learning_rate() const override { return learning_rate_; }
@@ -56,10 +62,12 @@ class Sgd final : public Optimizer {
       at::Tensor direction = parameter->gradient().mul(update.gradient_multiplier);
       direction.add_(parameter->master(), decay_.of(*parameter));
       if (buffer != nullptr) {
-        buffer->mul_(momentum_).add_(direction, 1 - dampening_);
-        direction = nesterov_ ? direction.add_(*buffer, momentum_) : *buffer;
+        const at::Tensor moment = buffer->mul(momentum_).add_(direction, 1 - dampening_);
+        sdk::store_unless(update.skip, *buffer, moment);
+        direction = nesterov_ ? direction.add_(moment, momentum_) : moment;
       }
-      parameter->master().addcmul_(direction, update.learning_rate, -1);
+      const at::Tensor& master = parameter->master();
+      sdk::store_unless(update.skip, master, master.addcmul(direction, update.learning_rate, -1));
     }
   }
 

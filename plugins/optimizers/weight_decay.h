@@ -1,5 +1,8 @@
 #pragma once
 
+#include <string>
+#include <utility>
+
 #include <trainer/api/options.h>
 #include <trainer/api/tensor/parameter.h>
 
@@ -8,9 +11,9 @@ namespace trainer::optimizers {
 /// How much each parameter decays.
 class WeightDecay {
  public:
-  static void declare_options(Options& options, double by_default) {
+  static void declare_options(Options& options, std::string default_in_words) {
     options.declare("weight_decay", OptionType::real, "The strength of weight decay")
-        .by_default(by_default)
+        .by_default_from(std::move(default_in_words))
         .at_least(0);
     options
         .declare("weight_decay_on", OptionType::choice,
@@ -19,8 +22,9 @@ class WeightDecay {
         .by_default("matrices");
   }
 
-  explicit WeightDecay(const Options& options)
-      : strength_(options.real("weight_decay")), on_all_(options.is("weight_decay_on", "all")) {}
+  WeightDecay(Options& options, double by_default)
+      : strength_(options.resolve("weight_decay", by_default).real()),
+        on_all_(options.is("weight_decay_on", "all")) {}
 
   double of(const Parameter& parameter) const {
     const bool spared = parameter.role() == Role::norm || parameter.role() == Role::bias;

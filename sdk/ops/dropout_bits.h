@@ -11,7 +11,7 @@ inline constexpr uint32_t dropout_factor_1 = 0x21f0aaadU;
 inline constexpr uint32_t dropout_factor_2 = 0x735a2d97U;
 
 template <class Word>
-[[gnu::always_inline]] inline Word dropout_mix(Word bits) {
+[[gnu::always_inline]] constexpr Word dropout_mix(Word bits) {
   bits = (bits ^ (bits >> 16U)) * dropout_factor_1;
   bits = (bits ^ (bits >> 15U)) * dropout_factor_2;
   return bits ^ (bits >> 15U);
@@ -20,7 +20,7 @@ template <class Word>
 /// `key` is the row's key XOR the site's; `index` counts the row's elements in C order, modulo
 /// 2^32. The element is kept if the result is at least `dropout_threshold`.
 template <class Word>
-[[gnu::always_inline]] inline Word dropout_bits(uint64_t key, Word index) {
+[[gnu::always_inline]] constexpr Word dropout_bits(uint64_t key, Word index) {
   return dropout_mix(dropout_mix(index ^ static_cast<uint32_t>(key)) ^
                      static_cast<uint32_t>(key >> 32U));
 }

@@ -16,6 +16,7 @@
 #include <ATen/ops/pow.h>
 #include <ATen/ops/silu.h>
 #include <ATen/ops/stack.h>
+#include <ATen/ops/where.h>
 
 #include <trainer/api/random.h>
 #include <trainer/sdk/ops/dropout_bits.h>
@@ -65,7 +66,7 @@ DropoutMask DropoutMask::at_site(std::string_view site, double probability, cons
   if (pass.mode != Mode::train || probability == 0) {
     return {};
   }
-  return {probability, pass.batch->row_keys, random::derive(0, site)};
+  return {probability, pass.batch->row_keys, random::derive(0, site), pass.batch->key};
 }
 
 at::Tensor DropoutMask::apply(const at::Tensor& values) const {
@@ -116,38 +117,46 @@ Activation::Result Activation::reference() const {
   return (activate(gate_value[0], kind) * gate_value[1]).to(input.scalar_type());
 }
 
-Attention::Result Attention::reference() const {
-  const int64_t rows = qkv.size(0);
-  const int64_t tokens = qkv.size(1);
-  const auto parts = qkv.to(at::kFloat)
-                         .view({rows, tokens, -1, head_dim})
+at::Tensor Attention::hidden() const {
+  const at::Tensor index = at::arange(qkv.size(1), qkv.options().dtype(at::kLong));
+  at::Tensor later = index.unsqueeze(0) > index.unsqueeze(1);
+  if (!segments.defined()) {
+    return later;
+  }
+  const at::Tensor runs = segments.ne(segments.roll(1, 1)).cumsum(1);
+  return (later | runs.unsqueeze(1).ne(runs.unsqueeze(2))).unsqueeze(1);
+}
+
+std::array<at::Tensor, 3> Attention::split_heads(at::ScalarType dtype) const {
+  const auto parts = qkv.to(dtype)
+                         .view({qkv.size(0), qkv.size(1), -1, head_dim})
                          .transpose(1, 2)
                          .split_with_sizes({heads, kv_heads, kv_heads}, 1);
-  at::Tensor queries = parts[0];
-  at::Tensor keys = parts[1];
-  if (rotary.defined()) {
-    const at::Tensor rotation = at::embedding(rotary, positions).unsqueeze(1);
-    queries = rotate(queries, rotation);
-    keys = rotate(keys, rotation);
+  if (!rotary.defined()) {
+    return {parts[0], parts[1], parts[2]};
   }
-  keys = keys.repeat_interleave(heads / kv_heads, 1);
-  const at::Tensor values = parts[2].repeat_interleave(heads / kv_heads, 1);
+  const at::Tensor rotation = at::embedding(rotary, positions).unsqueeze(1);
+  return {rotate(parts[0], rotation).to(dtype), rotate(parts[1], rotation).to(dtype), parts[2]};
+}
 
-  const at::Tensor index = at::arange(tokens, qkv.options().dtype(at::kLong));
-  at::Tensor hidden = index.unsqueeze(0) > index.unsqueeze(1);
-  if (segments.defined()) {
-    const at::Tensor runs = segments.ne(segments.roll(1, 1)).cumsum(1);
-    hidden = (hidden | runs.unsqueeze(1).ne(runs.unsqueeze(2))).unsqueeze(1);
-  }
+Attention::Result Attention::reference() const {
+  return in_plain_aten([this](const at::Tensor& values) { return dropout.apply(values); });
+}
+
+Attention::Result Attention::in_plain_aten(
+    const std::function<at::Tensor(const at::Tensor&)>& drop) const {
+  const auto [queries, shared_keys, shared_values] = split_heads(at::kFloat);
+  const at::Tensor keys = shared_keys.repeat_interleave(heads / kv_heads, 1);
+  const at::Tensor values = shared_values.repeat_interleave(heads / kv_heads, 1);
   const at::Tensor scores =
       queries.matmul(keys.transpose(2, 3)) / std::sqrt(static_cast<double>(head_dim));
   const at::Tensor probabilities =
-      scores.masked_fill(hidden, -std::numeric_limits<double>::infinity()).softmax(-1);
-  return dropout.apply(probabilities)
+      scores.masked_fill(hidden(), -std::numeric_limits<double>::infinity()).softmax(-1);
+  return drop(probabilities)
       .matmul(values)
       .transpose(1, 2)
       .contiguous()
-      .view({rows, tokens, -1})
+      .flatten(2)
       .to(qkv.scalar_type());
 }
 
@@ -165,13 +174,17 @@ LinearCrossEntropy::Result LinearCrossEntropy::from_logits(const at::Tensor& log
   return sums;
 }
 
-SquaredNorm::Result SquaredNorm::reference() const {
+SquaredNorms::Result SquaredNorms::reference() const {
   std::vector<at::Tensor> sums;
   sums.reserve(tensors.size());
   for (const at::Tensor& tensor : tensors) {
     sums.push_back(tensor.square().sum().to(at::kDouble));
   }
-  return at::stack(sums).sum();
+  return at::stack(sums);
+}
+
+void store_unless(const at::Tensor& skip, const at::Tensor& target, const at::Tensor& value) {
+  target.copy_(skip.defined() ? at::where(skip, target, value) : value);
 }
 
 AdamWUpdate::Result AdamWUpdate::reference() const {
@@ -180,11 +193,15 @@ AdamWUpdate::Result AdamWUpdate::reference() const {
   const at::Tensor root_correction = (1 - at::pow(beta2, updates)).sqrt().to(at::kFloat);
   for (const Entry& entry : entries) {
     const at::Tensor gradient = entry.parameter->gradient() * gradient_multiplier;
-    entry.exp_avg.mul_(beta1).add_(gradient, 1 - beta1);
-    entry.exp_avg_sq.mul_(beta2).addcmul_(gradient, gradient, 1 - beta2);
-    entry.parameter->master()
-        .mul_(1 - learning_rate * entry.weight_decay)
-        .sub_(step_size * entry.exp_avg / (entry.exp_avg_sq.sqrt() / root_correction + eps));
+    const at::Tensor mean = entry.exp_avg.mul(beta1).add_(gradient, 1 - beta1);
+    const at::Tensor square = entry.exp_avg_sq.mul(beta2).addcmul_(gradient, gradient, 1 - beta2);
+    const at::Tensor root = eps_before_correction ? (square.sqrt() + eps) / root_correction
+                                                  : (square.sqrt() / root_correction) + eps;
+    const at::Tensor& master = entry.parameter->master();
+    store_unless(skip, entry.exp_avg, mean);
+    store_unless(skip, entry.exp_avg_sq, square);
+    store_unless(skip, master,
+                 (master * (1 - learning_rate * entry.weight_decay)) - (step_size * mean / root));
   }
   return {};
 }

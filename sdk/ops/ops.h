@@ -5,6 +5,7 @@
 // handles, never waits for the device, and does not change its inputs.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <string_view>
@@ -16,6 +17,7 @@
 #include <trainer/api/export.h>
 #include <trainer/api/tensor/parameter.h>
 #include <trainer/api/tensor/pass.h>
+#include <trainer/sdk/ops/activation_kind.h>
 
 namespace trainer::sdk {
 
@@ -24,6 +26,8 @@ struct TRAINER_API DropoutMask {
   double probability = 0;
   at::Tensor row_keys;
   uint64_t site_key = 0;
+  /// `Batch::key`, for a library's kernel that can only be given a seed.
+  uint64_t batch_key = 0;
 
   /// Inactive outside training.
   static DropoutMask at_site(std::string_view site, double probability, const Pass& pass);
@@ -96,8 +100,6 @@ struct TRAINER_API Linear {
   Result reference() const;
 };
 
-enum class ActivationKind { gelu, gelu_tanh, relu, silu };
-
 /// f(x). Gated, the last axis holds a gate and then a value, and the result is f(gate) * value.
 struct TRAINER_API Activation {
   static constexpr std::string_view id = "activation/1";
@@ -127,10 +129,18 @@ struct TRAINER_API Attention {
   at::Tensor positions;
   /// If defined, a token sees only the run of equal ids that it is in.
   at::Tensor segments;
+  /// The same runs, as in `Batch`. May be undefined.
+  at::Tensor segment_starts;
   /// Over the probabilities [B, heads, T, T].
   DropoutMask dropout;
 
   Result reference() const;
+  /// The reference, with `drop` in place of `dropout.apply`.
+  Result in_plain_aten(const std::function<at::Tensor(const at::Tensor&)>& drop) const;
+  /// Queries, keys and values, as [B, their heads, T, head_dim] and rotated.
+  std::array<at::Tensor, 3> split_heads(at::ScalarType dtype) const;
+  /// bool, to broadcast over [B, heads, T, T]: the keys that each query does not see.
+  at::Tensor hidden() const;
 };
 
 /// The head's product and the cross-entropy, as fp32 scalar sums over the weighted targets.
@@ -156,9 +166,9 @@ struct TRAINER_API LinearCrossEntropy {
   Result from_logits(const at::Tensor& logits) const;
 };
 
-/// The sum of the squares of fp32 tensors, as a float64 scalar.
-struct TRAINER_API SquaredNorm {
-  static constexpr std::string_view id = "squared-norm/1";
+/// The sum of the squares of each of some fp32 tensors, as a float64 vector.
+struct TRAINER_API SquaredNorms {
+  static constexpr std::string_view id = "squared-norms/1";
   using Result = at::Tensor;
 
   /// At least one.
@@ -167,7 +177,11 @@ struct TRAINER_API SquaredNorm {
   Result reference() const;
 };
 
-/// One AdamW update in PyTorch's and optax's form. The scalar tensors are those of `Update`.
+/// Copies `value` into `target`, unless `skip`, as in `Update`, is defined and true.
+TRAINER_API void store_unless(const at::Tensor& skip, const at::Tensor& target,
+                              const at::Tensor& value);
+
+/// One AdamW update. The scalar tensors are those of `Update`.
 struct TRAINER_API AdamWUpdate {
   static constexpr std::string_view id = "adamw-update/1";
   using Result = std::monostate;
@@ -185,6 +199,12 @@ struct TRAINER_API AdamWUpdate {
   at::Tensor learning_rate;
   at::Tensor gradient_multiplier;
   at::Tensor count;
+  at::Tensor skip;
+  /// Model Zoo adds eps before the bias correction; PyTorch and optax add it after.
+  bool eps_before_correction = false;
+  /// A promise that the host will mark the masters written before anything else writes them, so
+  /// that a backend may renew its compute copies in the same pass.
+  bool is_last_write = false;
 
   Result reference() const;
 };

@@ -24,6 +24,9 @@ Support HostBackend::support(at::ScalarType dtype) const {
   if (dtype == at::kBFloat16) {
     return has_bf16_products() ? Support::native : Support::slow;
   }
+  if (dtype == at::kHalf) {
+    return Support::slow;
+  }
   return dtype == at::kFloat ? Support::native : Support::none;
 }
 

@@ -13,7 +13,7 @@ from pathlib import Path
 REPOSITORY = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TRAINER_BUILD", REPOSITORY / "build/cpu"))
 PROGRAM = BUILD / "bin/trainer"
-PROBES = BUILD / "tests/end_to_end/probes.so"
+PROBES = BUILD / "tests/lib/probes.so"
 
 DONE, FAILED, REFUSED, PREEMPTED = 0, 1, 2, 75
 # Only so that a hang ends; nothing is timed.
@@ -32,6 +32,8 @@ SMALL_JOB = {
     # Its own length, so that run.steps can stop a run without bending the schedule.
     "scheduler.steps": 30,
 }
+ON_HOST = {"backend.name": "cuda-on-host"}
+PLAIN_MODEL = {key: None for key in SMALL_JOB if key.startswith("model.")} | {"model.name": "plain"}
 # Makes ten steps an epoch, with a tenth held out.
 TEXT_BYTES = 720
 
@@ -112,7 +114,7 @@ class Run:
             (workspace / "text.txt").write_text(make_text())
 
     def arguments(self, options=None):
-        return [f"--plugin={PROBES}"] + [
+        return [f"--plugin={PROBES.parent}"] + [
             f"--{key}={value if isinstance(value, str | Path) else json.dumps(value)}"
             for key, value in (self.options | (options or {})).items()
             if value is not None

@@ -99,5 +99,10 @@ def test_l7_bf16_without_instructions_is_not_chosen_and_warns(run, asked, used):
     assert ("precision.dtype=fp32 is faster" in log) == (asked == "bf16")
 
 
-def test_l7_fp16_is_refused_with_a_setting_that_works(run):
-    assert "use fp32" in run.refusal({"precision.dtype": "fp16"}, env=WITHOUT_BF16)
+def test_l7_fp16_warns_with_a_setting_that_is_faster(run):
+    log = run.train({"precision.dtype": "fp16", "run.steps": 1}, env=WITHOUT_BF16).stderr
+    assert "precision.dtype=fp32 is faster" in log
+
+
+def test_l5_cuda_is_refused_by_a_build_without_it(run):
+    assert "./dev run --backend=cuda" in run.refusal({"backend.name": "cuda"})

@@ -49,7 +49,7 @@ def test_d4_a_mistake_in_an_override_is_located(run, options, told):
     ("options", "key"),
     [
         ({"checkpoint.name": "none", "checkpoint.every": 5}, "checkpoint.every"),
-        ({"precision.dtype": "fp16"}, "precision.dtype"),
+        ({"backend.name": "reference", "backend.time_ops": 1}, "backend.time_ops"),
         ({"optimizer.name": "sgd", "optimizer.betas": [0.9, 0.9]}, "optimizer.betas"),
         ({"data.train": "synthetic", "eval.every": 5}, "eval.every"),
         ({"data.eval_fraction": 0, "eval.batches": 5}, "eval.batches"),

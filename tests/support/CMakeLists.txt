@@ -9,7 +9,8 @@ target_compile_options(test_support PRIVATE -O0)
 target_compile_definitions(test_support
   PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS
   PRIVATE TRAINER_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures"
-          TRAINER_PLUGIN_DIRECTORY="${TRAINER_PLUGIN_DIRECTORY}")
+          TRAINER_PLUGIN_DIRECTORY="${TRAINER_PLUGIN_DIRECTORY}"
+          TRAINER_TEST_PLUGINS="${TRAINER_TEST_PLUGINS}")
 target_link_libraries(test_support PUBLIC Trainer::sdk trainer_loader trainer_config doctest::doctest
                                    PRIVATE Iconv::Iconv)
 

@@ -6,10 +6,13 @@
 #include <string>
 #include <string_view>
 
+#include <ATen/Context.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/randint.h>
 #include <ATen/ops/scalar_tensor.h>
+
+#include <trainer/sdk/conformance/comparison.h>
 
 #include "loop/network.h"
 #include "mesh/solo.h"
@@ -17,15 +20,11 @@
 
 namespace trainer::testing {
 
-using NamedTensors = std::map<std::string, at::Tensor>;
+using sdk::NamedTensors;
+using sdk::relative_error;
 
-/// The largest difference, as a share of the largest expected magnitude or of `least`.
-inline double relative_error(const at::Tensor& actual, const at::Tensor& expected,
-                             double least = 1e-30) {
-  REQUIRE(actual.sizes().vec() == expected.sizes().vec());
-  const at::Tensor wide = expected.to(at::kDouble);
-  return actual.to(at::kDouble).sub(wide).abs().max().item<double>() /
-         std::max(wide.abs().max().item<double>(), least);
+inline void seed_tensors(uint64_t seed) {
+  at::manual_seed(seed);
 }
 
 inline void check_close(const NamedTensors& actual, const NamedTensors& expected, double tolerance,
@@ -49,8 +48,8 @@ inline Batch random_batch(int64_t rows, int64_t tokens, int64_t vocabulary) {
 /// A decoder on a backend, declared but not yet allocated.
 struct DecoderRig {
   DecoderRig(std::string_view backend_name, std::string_view model_options, int64_t tokens,
-             at::ScalarType dtype = at::kFloat)
-      : backend(backend_name),
+             at::ScalarType dtype = at::kFloat, std::string_view backend_options = "")
+      : backend(backend_name, backend_options),
         model("decoder", model_options),
         network(tokens, *backend, dtype, group) {
     backend->start({.dtype = dtype, .ops = &network.ops()});
@@ -64,7 +63,11 @@ struct DecoderRig {
   }
 
   /// The summed loss, and every gradient of the mean loss.
-  NamedTensors step(const Batch& batch) {
+  NamedTensors step(Batch batch) {
+    for (at::Tensor* table :
+         {&batch.tokens, &batch.targets, &batch.weights, &batch.positions, &batch.row_keys}) {
+      *table = table->to(backend->device());
+    }
     network.discard_gradients();
     NamedTensors results{
         {"loss", network.accumulate_gradients(batch, batch.weights.sum().reciprocal()).at("loss")}};

@@ -58,7 +58,7 @@ fs::path plugin_folder() {
 
 std::unique_ptr<Component> create_component(Kind kind, std::string_view name, std::string_view toml,
                                             Options& options) {
-  static Catalog catalog({}, plugin_folder());
+  static Catalog catalog({TRAINER_TEST_PLUGINS}, plugin_folder());
   const ComponentFactory& factory = catalog.load(kind, name);
   factory.declare(options);
   for (const Setting& setting : parse_settings(toml, "test.toml", fs::current_path())) {

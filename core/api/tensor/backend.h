@@ -24,6 +24,8 @@ struct BackendSetup {
   int threads = 1;
   /// For the backend's overrides.
   OpTable* ops = nullptr;
+  /// Whether equal inputs must give equal bits, even at a cost in speed.
+  bool deterministic = false;
 };
 
 class TRAINER_API Backend : public Component {

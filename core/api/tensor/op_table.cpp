@@ -12,12 +12,15 @@ namespace trainer {
 
 struct OpTable::Fields {
   std::map<std::string, std::shared_ptr<void>, std::less<>> overrides;
+  bool logs_fallbacks = true;
   // A backward pass may run ops on another thread.
   std::mutex fallbacks_mutex;
   std::set<std::string, std::less<>> fallbacks;
 };
 
-OpTable::OpTable() : fields_(std::make_unique<Fields>()) {}
+OpTable::OpTable(Fallbacks fallbacks) : fields_(std::make_unique<Fields>()) {
+  fields_->logs_fallbacks = fallbacks == Fallbacks::logged;
+}
 
 OpTable::~OpTable() = default;
 
@@ -32,7 +35,7 @@ const void* OpTable::find(std::string_view id) const {
 
 void OpTable::note_fallback(std::string_view id) const {
   const std::scoped_lock lock(fields_->fallbacks_mutex);
-  if (!fields_->fallbacks.contains(id)) {
+  if (fields_->logs_fallbacks && !fields_->fallbacks.contains(id)) {
     fields_->fallbacks.emplace(id);
     log::info(std::format("op {} runs in plain ATen: the backend {}", id,
                           find(id) != nullptr ? "declined a call" : "does not override it"));

@@ -22,7 +22,10 @@ class TRAINER_API OpTable {
   template <class Op>
   using Override = std::function<std::optional<typename Op::Result>(const Op&)>;
 
-  OpTable();
+  /// Whether the log names each op that runs on its reference.
+  enum class Fallbacks { logged, silent };
+
+  explicit OpTable(Fallbacks fallbacks = Fallbacks::logged);
   OpTable(const OpTable&) = delete;
   OpTable& operator=(const OpTable&) = delete;
   ~OpTable();

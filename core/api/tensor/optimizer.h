@@ -28,6 +28,8 @@ struct Update {
   at::Tensor gradient_multiplier;
   /// int64: the number of this update among the applied ones, from 1.
   at::Tensor count;
+  /// bool: if true, nothing may change. Undefined unless the optimizer is `Replayable`.
+  at::Tensor skip;
 };
 
 class TRAINER_API Optimizer : public Component {
@@ -40,7 +42,7 @@ class TRAINER_API Optimizer : public Component {
   virtual bool is_elementwise() const = 0;
 
   virtual void declare(const OptimizerSetup& setup) = 0;
-  /// Changes the masters. The host then marks them written and discards the gradients.
+  /// Changes the masters. The host then marks them written, once, and discards the gradients.
   virtual void update(const Update& update) = 0;
 };
 

@@ -20,6 +20,11 @@ struct Batch {
   at::Tensor segments;
   /// int64 [rows]: a random key for each row, from the seed, the step and the row's number.
   at::Tensor row_keys;
+  /// With `segments`, int32: where each run of equal ids begins, counting through all the rows, and
+  /// then the number of tokens.
+  at::Tensor segment_starts;
+  /// The first of `row_keys`, on the host. Work that depends on it cannot be recorded.
+  uint64_t key = 0;
 };
 
 enum class Mode {

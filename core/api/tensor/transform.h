@@ -30,7 +30,7 @@ class TRAINER_API Transform : public Component {
   virtual void declare(const TransformSetup& setup) = 0;
   /// Once the weights are initialised, or `restored` together with this transform's state.
   virtual void start(const TransformStep& /*step*/, bool /*restored*/) {}
-  /// When the gradients are complete, before their norm is taken.
+  /// When the gradients are complete and unscaled, before their norm is taken.
   virtual void transform_gradients(const TransformStep& /*step*/) {}
   /// After each applied update.
   virtual void transform_weights(const TransformStep& /*step*/) {}

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <span>
 
+#include <trainer/sdk/ops/activation_kind.h>
+
 #include "../matrix.h"
 
 namespace trainer::cpu {
@@ -56,7 +58,7 @@ struct NormBackward {
   GradientSum bias_gradient;
 };
 
-enum class Function { gelu, gelu_tanh, relu, silu };
+using Function = sdk::ActivationKind;
 
 struct ActivationCall {
   Function function = Function::gelu;
@@ -141,7 +143,7 @@ struct Kernels {
   void (*attend)(const AttentionCall&);
   void (*attend_backward)(const AttentionCall&, Values output_gradient, Values qkv_gradient);
   void (*cross_entropy)(const CrossEntropyCall&);
-  double (*squared_norm)(std::span<const std::span<const float>> pieces);
+  void (*squared_norms)(std::span<const std::span<const float>> pieces, float* sums);
   void (*adamw)(const AdamWCall&);
 };
 

@@ -16,7 +16,7 @@ constexpr Kernels kernels{.name = TRAINER_ISA_NAME,
                           .attend = attend,
                           .attend_backward = attend_backward,
                           .cross_entropy = cross_entropy,
-                          .squared_norm = squared_norm,
+                          .squared_norms = squared_norms,
                           .adamw = adamw};
 
 }  // namespace trainer::cpu::TRAINER_ISA

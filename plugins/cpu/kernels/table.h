@@ -18,7 +18,7 @@ void activate_backward(const ActivationCall& call, Values output_gradient, Value
 void attend(const AttentionCall& call);
 void attend_backward(const AttentionCall& call, Values output_gradient, Values qkv_gradient);
 void cross_entropy(const CrossEntropyCall& call);
-double squared_norm(std::span<const std::span<const float>> pieces);
+void squared_norms(std::span<const std::span<const float>> pieces, float* sums);
 void adamw(const AdamWCall& call);
 
 }  // namespace trainer::cpu::TRAINER_ISA

@@ -1,5 +1,4 @@
 // The two passes over all gradients that end a step. Memory sets the speed of both.
-#include "../memory_pool.h"
 #include "../threads.h"
 #include "functions.h"
 #include "table.h"
@@ -46,18 +45,10 @@ void update_piece(const AdamWCall call, const AdamWPiece piece) {
 
 }  // namespace
 
-double squared_norm(std::span<const std::span<const float>> pieces) {
-  const auto count = static_cast<int64_t>(pieces.size());
-  const Buffer sums(count * sizeof(float));
-  parallel(count, [&](int64_t index) {
-    sums.as<float>()[index] =
-        sum_of_squares(pieces[index].data(), static_cast<int64_t>(pieces[index].size()));
+void squared_norms(std::span<const std::span<const float>> pieces, float* sums) {
+  parallel(static_cast<int64_t>(pieces.size()), [&](int64_t index) {
+    sums[index] = sum_of_squares(pieces[index].data(), static_cast<int64_t>(pieces[index].size()));
   });
-  double total = 0;
-  for (int64_t index = 0; index < count; ++index) {
-    total += sums.as<float>()[index];
-  }
-  return total;
 }
 
 void adamw(const AdamWCall& call) {

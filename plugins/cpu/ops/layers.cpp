@@ -33,12 +33,7 @@ Lookup lookup_of(const at::Tensor& ids, const Parameter& table) {
 
 std::optional<at::Tensor> embedding(Engine& engine, const sdk::Embedding& op) {
   const int64_t width = op.table->shape().back();
-  const auto can_look_up = [&](const at::Tensor& ids, const Parameter* table) {
-    return table == nullptr || (is_dense(ids, at::kLong, op.tokens.sizes()) &&
-                                fits(table, {table->shape().front(), width}));
-  };
-  if (op.tokens.dim() != 2 || !can_look_up(op.tokens, op.table) ||
-      !can_look_up(op.positions, op.position_table)) {
+  if (!fits(op)) {
     return std::nullopt;
   }
   at::Tensor output = at::empty({op.tokens.size(0), op.tokens.size(1), width}, at::kFloat);
@@ -108,11 +103,7 @@ struct NormRecord {
 
 std::optional<sdk::AddNorm::Result> add_norm(Engine& engine, const sdk::AddNorm& op) {
   const bool has_branch = op.branch.defined();
-  if (!is_activation(op.residual) || op.residual.scalar_type() != at::kFloat ||
-      (op.dtype != at::kFloat && op.dtype != at::kBFloat16) ||
-      (has_branch && !is_dense(op.branch, op.dtype, op.residual.sizes())) ||
-      !fits(op.branch_dropout, op.residual) || !fits(op.weight, op.residual.size(-1)) ||
-      !fits(op.bias, op.residual.size(-1))) {
+  if (!fits(op) || (op.dtype != at::kFloat && op.dtype != at::kBFloat16)) {
     return std::nullopt;
   }
   const Matrix shape = matrix_of(op.residual);
@@ -140,27 +131,13 @@ std::optional<sdk::AddNorm::Result> add_norm(Engine& engine, const sdk::AddNorm&
   return result;
 }
 
-Function function_of(sdk::ActivationKind kind) {
-  switch (kind) {
-    case sdk::ActivationKind::gelu:
-      return Function::gelu;
-    case sdk::ActivationKind::gelu_tanh:
-      return Function::gelu_tanh;
-    case sdk::ActivationKind::relu:
-      return Function::relu;
-    case sdk::ActivationKind::silu:
-      return Function::silu;
-  }
-  throw std::invalid_argument("activation: unknown kind");
-}
-
 std::optional<at::Tensor> activation(Engine& engine, const sdk::Activation& op) {
   if (!is_activation(op.input) || (op.gated && op.input.size(-1) % 2 != 0)) {
     return std::nullopt;
   }
   const Matrix input = matrix_of(op.input);
-  const ActivationCall call{function_of(op.kind), op.gated, input.rows,
-                            input.columns / (op.gated ? 2 : 1), input.values};
+  const ActivationCall call{op.kind, op.gated, input.rows, input.columns / (op.gated ? 2 : 1),
+                            input.values};
   at::Tensor output = empty_with_width(op.input, call.width, op.input.scalar_type());
   engine.times.measure("activation", [&] { engine.kernels.activate(call, values_of(output)); });
   if (sdk::needs_backward({op.input}, {})) {

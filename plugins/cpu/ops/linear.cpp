@@ -140,10 +140,7 @@ std::optional<sdk::LinearCrossEntropy::Result> linear_cross_entropy(
   static constexpr WeightProducts::Names names{"head", "head input gradient",
                                                "head weight gradient"};
   const bool differentiates = sdk::needs_backward({op.input}, {op.weight});
-  if (!can_multiply(op.input, *op.weight) ||
-      !is_dense(op.targets, at::kLong, token_sizes(op.input)) ||
-      !is_dense(op.target_weights, at::kFloat, token_sizes(op.input)) ||
-      (differentiates && !is_dense(op.loss_gradient, at::kFloat))) {
+  if (!can_multiply(op.input, *op.weight) || !fits(op, differentiates)) {
     return std::nullopt;
   }
   const int64_t vocabulary = op.weight->shape().front();
@@ -182,17 +179,11 @@ std::optional<sdk::LinearCrossEntropy::Result> linear_cross_entropy(
   sdk::LinearCrossEntropy::Result sums{total_of(losses),
                                        op.count_correct ? total_of(correct) : at::Tensor()};
   if (differentiates) {
-    sdk::attach_backward(
-        {op.input}, {sums.loss},
-        [input_gradient, promised = *floats_of(op.loss_gradient)](const Tensors& gradients) {
-          if (const float given = *floats_of(gradients[0]); given != promised) {
-            throw Error(
-                std::format("the loss got a gradient of {}, where {} was promised: a model "
-                            "that scales its loss must scale `loss_gradient` alike",
-                            given, promised));
-          }
-          return Tensors{input_gradient};
-        });
+    sdk::attach_backward({op.input}, {sums.loss},
+                         [input_gradient, promised = op.loss_gradient](const Tensors& gradients) {
+                           sdk::require_as_promised(gradients[0], promised);
+                           return Tensors{input_gradient};
+                         });
   }
   return sums;
 }

@@ -1,7 +1,6 @@
 // The gradient norm and the optimizer's pass, each as one parallel loop over all tensors.
 #include <cmath>
-
-#include <ATen/ops/scalar_tensor.h>
+#include <numeric>
 
 #include "tensors.h"
 
@@ -17,8 +16,9 @@ void for_pieces(const at::Tensor& tensor, Visit visit) {
   }
 }
 
-std::optional<at::Tensor> squared_norm(Engine& engine, const sdk::SquaredNorm& op) {
+std::optional<at::Tensor> squared_norms(Engine& engine, const sdk::SquaredNorms& op) {
   std::vector<std::span<const float>> pieces;
+  std::vector<size_t> ends;
   for (const at::Tensor& tensor : op.tensors) {
     if (!is_dense(tensor, at::kFloat)) {
       return std::nullopt;
@@ -26,22 +26,31 @@ std::optional<at::Tensor> squared_norm(Engine& engine, const sdk::SquaredNorm& o
     for_pieces(tensor, [&, values = floats_of(tensor)](int64_t first, int64_t count) {
       pieces.emplace_back(values + first, count);
     });
+    ends.push_back(pieces.size());
   }
-  double sum = 0;
-  engine.times.measure("gradient norm", [&] { sum = engine.kernels.squared_norm(pieces); });
+  std::vector<float> sums(pieces.size());
+  engine.times.measure("gradient norm", [&] { engine.kernels.squared_norms(pieces, sums.data()); });
   engine.times.mark_step();
-  return at::scalar_tensor(sum, at::kDouble);
+
+  at::Tensor result = at::empty({std::ssize(ends)}, at::kDouble);
+  for (size_t index = 0; index < ends.size(); ++index) {
+    result.mutable_data_ptr<double>()[index] = std::accumulate(
+        sums.data() + (index == 0 ? 0 : ends[index - 1]), sums.data() + ends[index], 0.0);
+  }
+  return result;
 }
 
 std::optional<std::monostate> adamw(Engine& engine, const sdk::AdamWUpdate& op) {
+  if (!std::ranges::all_of(op.entries, [](const auto& entry) { return fits(entry); })) {
+    return std::nullopt;
+  }
+  if (op.skip.defined() && op.skip.item<bool>()) {
+    return std::monostate();
+  }
   const auto rate = op.learning_rate.item<double>();
   std::vector<AdamWPiece> pieces;
   for (const auto& [parameter, exp_avg, exp_avg_sq, weight_decay] : op.entries) {
     const at::Tensor& master = parameter->master();
-    if (!is_dense(master, at::kFloat) || !is_dense(exp_avg, at::kFloat, master.sizes()) ||
-        !is_dense(exp_avg_sq, at::kFloat, master.sizes())) {
-      return std::nullopt;
-    }
     const AdamWPiece whole{floats_of(master),  floats_of(parameter->gradient()),
                            floats_of(exp_avg), floats_of(exp_avg_sq),
                            master.numel(),     static_cast<float>(1 - (rate * weight_decay))};
@@ -51,14 +60,15 @@ std::optional<std::monostate> adamw(Engine& engine, const sdk::AdamWUpdate& op) 
     });
   }
   const auto updates = op.count.item<double>();
-  const AdamWCall call{.pieces = pieces,
-                       .beta1 = op.beta1,
-                       .beta2 = op.beta2,
-                       .eps = static_cast<float>(op.eps),
-                       .gradient_multiplier = op.gradient_multiplier.item<float>(),
-                       .step_size = static_cast<float>(rate / (1 - std::pow(op.beta1, updates))),
-                       .inverse_root_correction =
-                           static_cast<float>(1 / std::sqrt(1 - std::pow(op.beta2, updates)))};
+  const double root_correction = std::sqrt(1 - std::pow(op.beta2, updates));
+  const AdamWCall call{
+      .pieces = pieces,
+      .beta1 = op.beta1,
+      .beta2 = op.beta2,
+      .eps = static_cast<float>(op.eps_before_correction ? op.eps / root_correction : op.eps),
+      .gradient_multiplier = op.gradient_multiplier.item<float>(),
+      .step_size = static_cast<float>(rate / (1 - std::pow(op.beta1, updates))),
+      .inverse_root_correction = static_cast<float>(1 / root_correction)};
   engine.times.measure("adamw", [&] { engine.kernels.adamw(call); });
   return std::monostate();
 }
@@ -66,7 +76,7 @@ std::optional<std::monostate> adamw(Engine& engine, const sdk::AdamWUpdate& op) 
 }  // namespace
 
 void provide_update_ops(OpTable& ops, Engine& engine) {
-  provide(ops, engine, squared_norm);
+  provide(ops, engine, squared_norms);
   provide(ops, engine, adamw);
 }
 

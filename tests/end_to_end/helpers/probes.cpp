@@ -2,6 +2,7 @@
 #include <trainer/api/plugin.h>
 
 #include "cramped_backend.h"
+#include "plain_model.h"
 #include "recorder.h"
 #include "saboteur.h"
 #include "scripted_data.h"
@@ -10,6 +11,7 @@ TRAINER_PLUGIN(registry) {
   using namespace trainer::probes;
   registry.add<CrampedBackend>("cramped", "Has little memory");
   registry.add<ScriptedData>("scripted", "Rows with chosen numbers of targets");
+  registry.add<PlainModel>("plain", "A model in plain ATen");
   registry.add<Recorder>("recorder", "Writes weights and gradients to files");
   registry.add<Saboteur>("saboteur", "Injects NaNs and signals");
 }

@@ -32,11 +32,12 @@ class ScriptedRows final : public Dataset {
     const auto token = [&](int64_t place) {
       return static_cast<int64_t>(random::derive(targets, place) % options_.integer("ids"));
     };
+    const bool is_packed = options_.boolean("pack_odd_rows") && targets % 2 == 1;
     for (int64_t place = 0; place < std::ssize(row.tokens); ++place) {
       row.tokens[place] = token(place);
       row.targets[place] = token(place + 1);
       row.weights[place] = place < targets ? 1.0F : 0.0F;
-      row.segments[place] = place < targets ? 1 : 0;
+      row.segments[place] = place < targets ? 1 + (is_packed ? place / 5 : 0) : 0;
       row.positions[place] = place;
     }
   }
@@ -54,6 +55,9 @@ class ScriptedData final : public DataSource {
   static void declare_options(Options& options) {
     options.declare("targets", OptionType::integer, "How many each row has").list();
     options.declare("ids", OptionType::integer, "How many tokens there are").by_default(256);
+    options
+        .declare("pack_odd_rows", OptionType::boolean, "Several documents if the targets are odd")
+        .by_default(false);
     options.declare("read_log", OptionType::path, "Gets the number of each training row read")
         .on_resume(OnResume::harmless);
     options.declare("terminate_in_evaluation", OptionType::boolean, "Raise SIGTERM there")

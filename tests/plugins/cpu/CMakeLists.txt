@@ -5,7 +5,7 @@ endif()
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 # As in the product, a launcher keeps LibTorch's copy of oneDNN out of the global symbol scope.
-trainer_sources(cases .)
+trainer_sources(cases . ../conformance)
 add_library(cpu_cases MODULE ${cases} "${PROJECT_SOURCE_DIR}/plugins/cpu/memory_pool.cpp")
 target_include_directories(cpu_cases PRIVATE "${PROJECT_SOURCE_DIR}/plugins/cpu")
 target_link_libraries(cpu_cases PRIVATE test_support trainer_engine OpenMP::OpenMP_CXX)

@@ -3,12 +3,13 @@
 #include <cstdlib>
 #include <format>
 
+#include <ATen/ops/full.h>
+#include <ATen/ops/randn.h>
 #include <ATen/ops/zeros.h>
 
 #include <trainer/api/error.h>
 
-#include "comparison.h"
-#include "messages.h"
+#include "under_test.h"
 
 namespace trainer::testing {
 namespace {
@@ -101,7 +102,7 @@ TEST_CASE("frozen weights and hooked sites leave the other gradients as they wer
 
 TEST_CASE("N8 a bf16 shadow follows its master") {
   const CpuOps cpu(at::kBFloat16);
-  Side side(cpu.table, at::kBFloat16, 0);
+  sdk::Side side(cpu.table, {.dtype = at::kBFloat16});
   const sdk::Linear op{side.input("input", {5, 9}, at::kBFloat16), side.parameter("w", {7, 9})};
   const at::Tensor before = cpu.table.run(op);
   op.weight->master().neg_();
@@ -125,7 +126,7 @@ TEST_CASE("a NaN in any weight reaches the loss") {
 
 TEST_CASE("misuse is an error, not a wrong result") {
   const CpuOps cpu;
-  Side side(cpu.table, at::kFloat, 0);
+  sdk::Side side(cpu.table, {});
   Parameter* weight = side.parameter("weight", {7, 9});
   const at::Tensor input = side.input("input", {1, 2, 9}, at::kFloat).mul(1);
   sdk::LinearCrossEntropy head{input, weight, at::zeros({1, 2}, at::kLong), at::ones({1, 2}),
@@ -161,7 +162,7 @@ TEST_CASE("a strided input runs on the reference, and the log says so") {
 TEST_CASE("time_ops logs a table for each period after the first step") {
   const CpuOps cpu(at::kFloat, "time_ops = 2");
   const CapturedLog log;
-  const auto step = [&] { cpu.table.run(sdk::SquaredNorm{{at::ones({3})}}); };
+  const auto step = [&] { cpu.table.run(sdk::SquaredNorms{{at::ones({3})}}); };
   step();
   step();
   CHECK(log.text() == "");

@@ -3,10 +3,14 @@
 #include <fstream>
 
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/stack.h>
 #include <nlohmann/json.hpp>
 
 #include <trainer/api/tensor/optimizer.h>
 
+#include "config/core_options.h"
+#include "config/settings.h"
+#include "loop/step_control.h"
 #include "tensor_testing.h"
 // After LibTorch's headers.
 #include "messages.h"
@@ -17,7 +21,10 @@ namespace {
 using Json = nlohmann::json;
 
 at::Tensor tensor_of(const Json& values) {
-  auto floats = values.get<std::vector<float>>();
+  std::vector<float> floats;
+  for (const Json& value : values) {
+    floats.push_back(value.is_string() ? std::stof(value.get<std::string>()) : value.get<float>());
+  }
   return at::from_blob(floats.data(), {std::ssize(floats)}).clone();
 }
 
@@ -52,10 +59,28 @@ class Rig {
                         .count = at::scalar_tensor(++updates_, at::kLong)});
   }
 
-  void check_weights(const Json& expected) const {
+  /// A whole step, from the unscaled gradients.
+  Verdict step(StepControl& control, const Json& gradients, double rate) {
+    const std::vector<Parameter*> parameters = network_.trainable_parameters();
+    control.plan({.weight = 1, .rates = {rate, rate}});
+    for (Parameter* parameter : parameters) {
+      parameter->gradient().copy_(
+          tensor_of(gradients.at(parameter->name())).mul(control.loss_gradient()));
+    }
+    Update update{.ops = &network_.ops()};
+    const at::Tensor squares = network_.squared_gradient_norms().sum();
+    const at::Tensor numbers = control.judge(at::stack({squares.new_zeros({}), squares}), update);
+    control.clip_values(parameters, update);
+    optimizer_->update(update);
+    ++updates_;
+    return Verdict::read(std::span<const double, Verdict::numbers>(numbers.const_data_ptr<double>(),
+                                                                   Verdict::numbers));
+  }
+
+  void check_weights(const Json& expected, double tolerance = 2e-6) const {
     for (Parameter* parameter : network_.trainable_parameters()) {
       INFO(parameter->name(), " after update ", updates_);
-      CHECK(relative_error(parameter->master(), tensor_of(expected.at(parameter->name()))) < 2e-6);
+      CHECK(relative_error(parameter->master(), tensor_of(expected.at(parameter->name()))) < tolerance);
     }
   }
 
@@ -67,7 +92,58 @@ class Rig {
   int64_t updates_ = 0;
 };
 
+LossScaling scaling_of(const Json& golden) {
+  Options precision("precision");
+  std::ranges::find(core_sections(), "precision", &CoreSection::name)->declare(precision);
+  for (const auto& [theirs, ours] : {std::pair("loss_scaling_factor", "loss_scale"),
+                                     {"initial_loss_scale", "initial_loss_scale"},
+                                     {"min_loss_scale", "min_loss_scale"},
+                                     {"max_loss_scale", "max_loss_scale"},
+                                     {"steps_per_increase", "growth_steps"},
+                                     {"overflow_tolerance", "overflow_tolerance"}}) {
+    if (golden.contains(theirs)) {
+      precision.set(ours, parse_override(ours, golden[theirs].dump()).value, "the golden case");
+    }
+  }
+  return LossScaling::resolve(precision);
+}
+
 }  // namespace
+
+TEST_CASE("Cerebras' loss scaler, clipping and AdamW") {
+  const Json cases = cases_of("modelzoo/loss_scale.json");
+  REQUIRE(cases.size() == 9);
+  for (const Json& golden : cases) {
+    INFO(golden["name"].dump());
+    const Json& optimizer = golden["optimizer"]["options"];
+    const bool is_adamw = golden["optimizer"]["type"] == "AdamW";
+    Json weights;
+    for (const auto& [name, parameter] : golden["inputs"]["params"].items()) {
+      weights[name] = parameter["values"];
+    }
+    Rig rig(
+        is_adamw ? "adamw" : "sgd",
+        is_adamw ? "variant = 'modelzoo'\nweight_decay = " + optimizer["weight_decay"].dump() : "",
+        weights);
+    const LossScaling scaling = scaling_of(golden["options"]);
+    StepControl control({.scaling = scaling,
+                         .clip_norm = golden["options"].value("max_gradient_norm", 0.0),
+                         .clip_value = golden["options"].value("max_gradient_value", 0.0)},
+                        c10::kCPU, 0, scaling.resume({}));
+    int64_t skips = 0;
+    for (size_t step = 0; step < golden["expected"]["steps"].size(); ++step) {
+      const Json& expected = golden["expected"]["steps"][step];
+      const Verdict verdict = rig.step(control, golden["inputs"]["grads"][step], optimizer["lr"]);
+      rig.check_weights(expected["params"], golden["tolerance"]["atol"]);
+      skips += verdict.applied ? 0 : 1;
+      const Json& scaler = expected["scaler"];
+      CHECK(verdict.scaler.loss_scale == scaler["loss_scale"].get<double>());
+      CHECK(verdict.scaler.steps_since_rescale == scaler.value("steps_since_rescale", 0));
+      CHECK(verdict.scaler.overflows_since_rescale == scaler.value("overflows_since_rescale", 0));
+      CHECK(skips == scaler.value("num_skipped_steps", 0));
+    }
+  }
+}
 
 TEST_CASE("MaxText's SGD and AdamW") {
   const Json cases = cases_of("maxtext/optimizers.json");

@@ -1,0 +1,36 @@
+// The options and the state of loss scaling, on the host.
+#pragma once
+
+#include <cstdint>
+
+#include <trainer/api/options.h>
+
+namespace trainer {
+
+/// Under Model Zoo's names.
+struct ScalerState {
+  /// 0 until a run has scaled dynamically.
+  double loss_scale = 0;
+  int64_t steps_since_rescale = 0;
+  int64_t overflows_since_rescale = 0;
+};
+
+struct LossScaling {
+  /// Resolves the options of `[precision]` that follow from its resolved `dtype`.
+  static LossScaling resolve(Options& precision);
+
+  bool is_on() const { return dynamic || initial != 1; }
+  /// What a run goes on from, given what it saved.
+  ScalerState resume(const ScalerState& saved) const;
+  /// Whether a lower scale is left to try after an overflow at this one.
+  bool can_fall_from(double scale) const { return dynamic && scale > least; }
+
+  bool dynamic = false;
+  double initial = 1;
+  double least = 1;
+  double most = 1;
+  int64_t growth_steps = 0;
+  double overflow_tolerance = 0;
+};
+
+}  // namespace trainer

@@ -1,0 +1,28 @@
+# What builds and runs the CUDA flavour. It installs on a machine with no GPU too.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - ccache=4.14
+  - cli11=2.7.2
+  - cmake=4.4.4
+  - cuda-cudart-dev
+  - cuda-nvcc
+  - cuda-nvrtc-dev
+  - cuda-nvtx-dev
+  - cuda-version=13.0
+  - doctest=2.5.2
+  - gxx=14.4.0
+  - libboost-headers=1.91.0
+  - libcrc32c=1.1.2
+  - libcublas-dev
+  - libcusolver-dev
+  - libcusparse-dev
+  - libtorch=2.10.0=cuda130*
+  - ninja=1.13.2
+  - nlohmann_json=3.12.0
+  - onednn=3.13.4=omp*
+  - spdlog=1.17.0
+  - tomlplusplus=3.3.0
+  - xxhash=0.8.3
+  - zstd=1.5.7

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+namespace trainer::cuda {
+
+struct Gpu {
+  std::string name;
+  int major = 0;
+  int minor = 0;
+
+  /// The first that the process may see. Throws a Refusal with the reason if it cannot use one.
+  static Gpu find();
+};
+
+}  // namespace trainer::cuda

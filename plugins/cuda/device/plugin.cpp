@@ -1,0 +1,118 @@
+// The CUDA backend: the streams, events and memory under the ops.
+#include <cstdlib>
+#include <format>
+#include <memory>
+#include <new>
+
+#include <ATen/Context.h>
+#include <ATen/cuda/CUDAEvent.h>
+#include <ATen/cuda/CUDAGraph.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAGuard.h>
+
+#include <trainer/api/log.h>
+#include <trainer/api/plugin.h>
+
+#include "../ops/aten_backend.h"
+#include "gpu.h"
+#include "graphs.h"
+#include "stream.h"
+
+namespace trainer::cuda {
+
+cudaStream_t current_stream() {
+  return c10::cuda::getCurrentCUDAStream();
+}
+
+namespace {
+
+constexpr int first_with_bf16 = 8;
+
+class CudaBackend final : public AtenBackend {
+ public:
+  explicit CudaBackend(Options& options) : CudaBackend(options, Gpu::find()) {}
+
+  c10::Device device() const override { return {c10::kCUDA, 0}; }
+
+  Support support(at::ScalarType dtype) const override {
+    if (dtype == at::kBFloat16) {
+      return gpu_.major >= first_with_bf16 ? Support::native : Support::slow;
+    }
+    return dtype == at::kFloat || dtype == at::kHalf ? Support::native : Support::none;
+  }
+
+  void start(const BackendSetup& setup) override {
+    if (setup.deterministic) {
+      // cuBLAS repeats its results only with a workspace of its own for each stream.
+      ::setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*replace=*/0);
+    }
+    at::globalContext().lazyInitDevice(c10::kCUDA);
+    // The default stream cannot be captured.
+    c10::cuda::setCurrentCUDAStream(c10::cuda::getStreamFromPool());
+    copies_ = c10::cuda::getStreamFromPool();
+    pool_ = at::cuda::graph_pool_handle();
+    log::info(std::format("cuda backend: {}, compute capability {}.{}", gpu_.name, gpu_.major,
+                          gpu_.minor));
+    AtenBackend::start(setup);
+  }
+
+  size_t available_bytes() const override { return free_and_total_bytes().first; }
+
+  Action mark() override {
+    const auto event = std::make_shared<at::cuda::CUDAEvent>();
+    event->record(c10::cuda::getCurrentCUDAStream());
+    return [event] { event->synchronize(); };
+  }
+
+  // What is allocated would leave out the graphs' memory.
+  MemoryUse memory_use() const override {
+    const auto reserved = c10::cuda::CUDACachingAllocator::getDeviceStats(0).reserved_bytes[0];
+    return {static_cast<size_t>(reserved.current), static_cast<size_t>(reserved.peak),
+            free_and_total_bytes().second};
+  }
+
+  // LibTorch's allocator of pinned memory would round the size up to a power of two.
+  std::shared_ptr<std::byte> allocate_staging(size_t bytes) override {
+    void* memory = nullptr;
+    if (cudaHostAlloc(&memory, bytes, cudaHostAllocDefault) != cudaSuccess) {
+      (void)cudaGetLastError();
+      log::warning("no memory could be pinned for saving, so each save will stall for longer");
+      return host_memory().allocate_staging(bytes);
+    }
+    return {static_cast<std::byte*>(memory), [](std::byte* pinned) { cudaFreeHost(pinned); }};
+  }
+
+ private:
+  CudaBackend(Options& options, Gpu gpu)
+      : AtenBackend(options, {.has_flash = gpu.major >= first_with_bf16}), gpu_(std::move(gpu)) {
+    if (!at::hasCUDA()) {
+      throw Refusal(
+          "LibTorch cannot start CUDA, most likely since a plugin used it before the cuda backend "
+          "was loaded; leave out the plugins that do so as they load");
+    }
+  }
+
+  static std::pair<size_t, size_t> free_and_total_bytes() {
+    std::pair<size_t, size_t> bytes;
+    C10_CUDA_CHECK(cudaMemGetInfo(&bytes.first, &bytes.second));
+    return bytes;
+  }
+
+  Action capture(const Action& work) override { return capture_graph(work, pool_); }
+
+  void beside_training(const Action& copies) override {
+    const c10::cuda::CUDAStreamGuard on_side_stream(*copies_);
+    copies();
+  }
+
+  Gpu gpu_;
+  std::optional<c10::cuda::CUDAStream> copies_;
+  c10::MempoolId_t pool_;
+};
+
+}  // namespace
+}  // namespace trainer::cuda
+
+TRAINER_PLUGIN(registry) {
+  registry.add<trainer::cuda::CudaBackend>("cuda", "Fused kernels and graphs, on an NVIDIA GPU");
+}

@@ -1,0 +1,116 @@
+// Unscaling, clipping, AdamW and the new 16-bit weights, in one pass over many tensors.
+#include <cmath>
+
+#include "packs.h"
+
+namespace trainer::cuda {
+namespace {
+
+constexpr int threads = 256;
+constexpr int64_t elements_per_block = 4096;
+constexpr int most_tensors = 56;
+
+// The list is an argument, and not in device memory, so that a graph holds a copy of it.
+struct Group {
+  AdamWCall call;
+  float share1;
+  float share2;
+  float log_beta1;
+  float log_beta2;
+  int size;
+  int64_t first_blocks[most_tensors];
+  AdamWTensor tensors[most_tensors];
+};
+static_assert(sizeof(Group) <= 4096, "older drivers take no larger argument");
+
+struct Factors {
+  float share1;
+  float share2;
+  float multiplier;
+  float shrink;
+  float step_size;
+  float inverse_root_correction;
+  float eps;
+};
+
+template <class Shadow, int Size>
+__device__ void update_pack(const AdamWTensor& tensor, int64_t at, const Factors& factors) {
+  const Floats<Size> gradients = load<Size>(tensor.gradients + at);
+  Floats<Size> means = load<Size>(tensor.exp_avg + at);
+  Floats<Size> squares = load<Size>(tensor.exp_avg_sq + at);
+  Floats<Size> weights = load<Size>(tensor.weights + at);
+#pragma unroll
+  for (int i = 0; i < Size; ++i) {
+    const float gradient = gradients[i] * factors.multiplier;
+    means[i] += (gradient - means[i]) * factors.share1;
+    squares[i] += ((gradient * gradient) - squares[i]) * factors.share2;
+    const float root = (sqrtf(squares[i]) * factors.inverse_root_correction) + factors.eps;
+    weights[i] = (weights[i] * factors.shrink) - (factors.step_size * means[i] / root);
+  }
+  store(tensor.exp_avg + at, means);
+  store(tensor.exp_avg_sq + at, squares);
+  store(tensor.weights + at, weights);
+  if (tensor.shadow != nullptr) {
+    store(static_cast<Shadow*>(tensor.shadow) + at, weights);
+  }
+}
+
+template <class Shadow>
+__global__ void adamw_kernel(Group group) {
+  if (group.call.skip != nullptr && *group.call.skip) {
+    return;
+  }
+  int index = 0;
+  for (int step = 32; step > 0; step /= 2) {
+    if (index + step < group.size && group.first_blocks[index + step] <= blockIdx.x) {
+      index += step;
+    }
+  }
+  const AdamWTensor tensor = group.tensors[index];
+  const float rate = *group.call.learning_rate;
+  const auto updates = static_cast<float>(*group.call.count);
+  // 1 - beta^updates, without the cancellation.
+  const float inverse_root_correction = rsqrtf(-expm1f(updates * group.log_beta2));
+  const Factors factors{
+      group.share1,
+      group.share2,
+      *group.call.gradient_multiplier,
+      1 - (rate * tensor.weight_decay),
+      rate / -expm1f(updates * group.log_beta1),
+      inverse_root_correction,
+      group.call.eps * (group.call.eps_before_correction ? inverse_root_correction : 1)};
+
+  const int64_t first = (blockIdx.x - group.first_blocks[index]) * elements_per_block;
+  const int64_t end =
+      first + elements_per_block < tensor.count ? first + elements_per_block : tensor.count;
+  if (tensor.count % 4 == 0 && is_aligned(tensor.weights) && is_aligned(tensor.gradients) &&
+      is_aligned(tensor.exp_avg) && is_aligned(tensor.exp_avg_sq) && is_aligned(tensor.shadow)) {
+    for (int64_t at = first + (int64_t{4} * threadIdx.x); at < end; at += int64_t{4} * threads) {
+      update_pack<Shadow, 4>(tensor, at, factors);
+    }
+  } else {
+    for (int64_t at = first + threadIdx.x; at < end; at += threads) {
+      update_pack<Shadow, 1>(tensor, at, factors);
+    }
+  }
+}
+
+}  // namespace
+
+void update_adamw(const AdamWCall& call) {
+  for (int64_t next = 0; next < call.tensor_count;) {
+    Group group{call, static_cast<float>(1 - call.beta1), static_cast<float>(1 - call.beta2),
+                static_cast<float>(std::log(call.beta1)), static_cast<float>(std::log(call.beta2))};
+    int64_t blocks = 0;
+    for (; group.size < most_tensors && next < call.tensor_count; ++group.size, ++next) {
+      group.first_blocks[group.size] = blocks;
+      group.tensors[group.size] = call.tensors[next];
+      blocks += divide_up(call.tensors[next].count, elements_per_block);
+    }
+    with_type(call.shadow_type, [&](auto element) {
+      launch(adamw_kernel<decltype(element)>, {blocks, 1, threads}, group);
+    });
+  }
+}
+
+}  // namespace trainer::cuda

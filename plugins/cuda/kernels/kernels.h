@@ -1,0 +1,239 @@
+// The kernels, which take plain pointers and queue their work on the current stream. None uses
+// atomics, so each sums in a fixed order. See <trainer/sdk/ops/ops.h> for what they compute.
+#pragma once
+
+#include <cstdint>
+
+#include <trainer/sdk/ops/activation_kind.h>
+
+namespace trainer::cuda {
+
+enum class Type { f32, bf16, fp16 };
+
+/// What a tensor's first element is aligned to, unless a call says otherwise.
+inline constexpr int alignment = 16;
+
+/// Inactive without `row_keys`.
+struct Mask {
+  const int64_t* row_keys = nullptr;
+  uint64_t site_key = 0;
+  uint32_t threshold = 0;
+  float scale = 1;
+};
+
+struct Matrix {
+  Type type = Type::f32;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  const void* data = nullptr;
+};
+
+/// Where a parameter's gradient goes, with any alignment. It has no data if none is wanted.
+struct GradientSum {
+  float* data = nullptr;
+  bool accumulate = false;
+};
+
+/// A kernel that sums columns leaves this many rows of partial sums.
+inline int64_t partial_rows(int64_t rows) {
+  constexpr int64_t rows_at_once = 8;
+  constexpr int64_t most = 256;
+  return rows < most * rows_at_once ? (rows + rows_at_once - 1) / rows_at_once : most;
+}
+
+/// Adds up the rows of one or two matrices that follow each other in memory.
+struct PartialSums {
+  const float* partials = nullptr;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  GradientSum first;
+  GradientSum second;
+};
+
+inline bool norm_takes(int64_t width) {
+  return width <= (width % 4 == 0 ? 16384 : 4096);
+}
+
+inline int64_t norm_partial_rows(int64_t tokens) {
+  return tokens < 4096 ? (tokens + 3) / 4 : 1024;
+}
+
+struct NormCall {
+  /// Of the branch and the normed values, and of their gradients.
+  Type type = Type::f32;
+  int64_t tokens = 0;
+  int64_t tokens_per_row = 0;
+  int width = 0;
+  /// LayerNorm subtracts the mean; RMSNorm does not.
+  bool centred = false;
+  float eps = 0;
+  const float* weight = nullptr;
+  Mask branch_dropout;
+  /// The residual plus the branch; without a branch, the residual itself.
+  float* sum = nullptr;
+  /// [tokens, 2]: the mean and the inverse deviation.
+  float* statistics = nullptr;
+};
+
+struct NormForward {
+  NormCall call;
+  const float* residual = nullptr;
+  const void* branch = nullptr;
+  const float* bias = nullptr;
+  void* normed = nullptr;
+};
+
+struct NormBackward {
+  NormCall call;
+  const void* normed_gradient = nullptr;
+  /// This and `branch_gradient` may be null.
+  const float* sum_gradient = nullptr;
+  float* residual_gradient = nullptr;
+  void* branch_gradient = nullptr;
+  /// [1 or 3, norm_partial_rows, width]: of the weight's gradient, and `with_biases` also of the
+  /// bias's and the branch's.
+  float* partials = nullptr;
+  bool with_biases = false;
+};
+
+using Function = sdk::ActivationKind;
+
+struct ActivationCall {
+  Function function = Function::gelu;
+  bool gated = false;
+  /// `columns` are those of the output.
+  Matrix input;
+  /// If not null, `result` is the input's gradient under this one of the output.
+  const void* output_gradient = nullptr;
+  void* result = nullptr;
+  /// For the columns of a gradient that has no gate.
+  float* partials = nullptr;
+};
+
+/// [rows, heads, tokens, head_dim], whose last step is 1. It may have any alignment.
+struct Heads {
+  const void* data = nullptr;
+  int count = 0;
+  int64_t row_step = 0;
+  int64_t head_step = 0;
+  int64_t token_step = 0;
+};
+
+/// Writes each token's heads one after the other, with the queries and keys rotated.
+struct JoinHeads {
+  Type type = Type::f32;
+  int64_t rows = 0;
+  int64_t tokens = 0;
+  int head_dim = 0;
+  Heads queries;
+  Heads keys;
+  Heads values;
+  /// May be null.
+  const float* rotary = nullptr;
+  const int64_t* positions = nullptr;
+  /// -1 undoes the rotation.
+  float direction = 1;
+  void* joined = nullptr;
+};
+
+/// The arrays with an element for each token may have any alignment.
+struct CrossEntropyCall {
+  Type type = Type::f32;
+  int64_t tokens = 0;
+  int vocabulary = 0;
+  /// Logits past the vocabulary are ignored, and get a gradient of zero.
+  int columns = 0;
+  void* logits = nullptr;
+  const int64_t* targets = nullptr;
+  const float* weights = nullptr;
+  /// Weighted. `correct` may be null.
+  float* losses = nullptr;
+  float* correct = nullptr;
+  /// If not null, the logits are replaced by their gradients under this one of the loss.
+  const float* loss_gradient = nullptr;
+};
+
+struct Lookup {
+  int64_t tokens = 0;
+  int64_t width = 0;
+  const int64_t* ids = nullptr;
+  const float* table = nullptr;
+  /// These two may be null.
+  const int64_t* positions = nullptr;
+  const float* position_table = nullptr;
+  float* result = nullptr;
+};
+
+/// One block sums at most this many tokens' gradients, however common their id is.
+inline constexpr int64_t lookup_piece = 32;
+
+struct LookupBackward {
+  int64_t tokens = 0;
+  int64_t width = 0;
+  const int64_t* sorted_ids = nullptr;
+  /// The token that each of `sorted_ids` came from.
+  const int64_t* order = nullptr;
+  const float* result_gradient = nullptr;
+  /// [tokens / lookup_piece + 1, width]
+  float* scratch = nullptr;
+  /// It is added to.
+  float* table_gradient = nullptr;
+};
+
+/// With any alignment.
+struct AdamWTensor {
+  float* weights = nullptr;
+  const float* gradients = nullptr;
+  float* exp_avg = nullptr;
+  float* exp_avg_sq = nullptr;
+  /// Gets the new weights in `shadow_type`, unless it is null.
+  void* shadow = nullptr;
+  int64_t count = 0;
+  float weight_decay = 0;
+};
+
+struct AdamWCall {
+  /// On the host.
+  const AdamWTensor* tensors = nullptr;
+  int64_t tensor_count = 0;
+  Type shadow_type = Type::f32;
+  double beta1 = 0;
+  double beta2 = 0;
+  float eps = 0;
+  bool eps_before_correction = false;
+  const float* learning_rate = nullptr;
+  const float* gradient_multiplier = nullptr;
+  const int64_t* count = nullptr;
+  /// May be null.
+  const bool* skip = nullptr;
+};
+
+void start_column_sums(const Matrix& matrix, float* partials);
+void finish_column_sums(const PartialSums& sums);
+/// The rows of `input` are those of the batch.
+void drop_out(const Mask& mask, const Matrix& input, void* output);
+void normalise(const NormForward& forward);
+void normalise_backward(const NormBackward& backward);
+void activate(const ActivationCall& call);
+void join_heads(const JoinHeads& call);
+void cross_entropy(const CrossEntropyCall& call);
+void look_up(const Lookup& lookup);
+void look_up_backward(const LookupBackward& lookup);
+void update_adamw(const AdamWCall& call);
+
+/// The ops call the kernels through this, so that a test can put a wrong one in.
+struct Kernels {
+  decltype(&cuda::start_column_sums) start_column_sums = &cuda::start_column_sums;
+  decltype(&cuda::finish_column_sums) finish_column_sums = &cuda::finish_column_sums;
+  decltype(&cuda::drop_out) drop_out = &cuda::drop_out;
+  decltype(&cuda::normalise) normalise = &cuda::normalise;
+  decltype(&cuda::normalise_backward) normalise_backward = &cuda::normalise_backward;
+  decltype(&cuda::activate) activate = &cuda::activate;
+  decltype(&cuda::join_heads) join_heads = &cuda::join_heads;
+  decltype(&cuda::cross_entropy) cross_entropy = &cuda::cross_entropy;
+  decltype(&cuda::look_up) look_up = &cuda::look_up;
+  decltype(&cuda::look_up_backward) look_up_backward = &cuda::look_up_backward;
+  decltype(&cuda::update_adamw) update_adamw = &cuda::update_adamw;
+};
+
+}  // namespace trainer::cuda

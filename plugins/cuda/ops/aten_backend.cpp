@@ -1,0 +1,108 @@
+#include "aten_backend.h"
+
+#include <format>
+
+#include <ATen/Context.h>
+#include <ATen/ops/from_blob.h>
+#include <c10/core/AutogradState.h>
+
+#include <trainer/api/log.h>
+#include <trainer/sdk/precision/autocast.h>
+
+#include "start_up_check.h"
+
+namespace trainer::cuda {
+namespace {
+
+at::Tensor bytes_at(const void* data, size_t size, c10::Device device) {
+  return at::from_blob(const_cast<void*>(data), {static_cast<int64_t>(size)},
+                       at::device(device).dtype(at::kByte));
+}
+
+int64_t most_exact_dropout_scores(const Options& options) {
+  if (options.is("attention_dropout", "auto")) {
+    return int64_t{1} << 25U;
+  }
+  return options.is("attention_dropout", "exact") ? INT64_MAX : 0;
+}
+
+}  // namespace
+
+void AtenBackend::declare_options(Options& options) {
+  options.declare("graphs", OptionType::boolean, "Record a step as CUDA graphs, and replay them")
+      .by_default(true)
+      .on_resume(OnResume::harmless);
+  options.declare("kernels", OptionType::boolean, "Use our fused kernels beside LibTorch's")
+      .by_default(true);
+  options.declare("tf32", OptionType::boolean, "Let fp32 products round their inputs to TF32")
+      .by_default(false);
+  options
+      .declare("attention_dropout", OptionType::choice,
+               "exact has the masks of every backend, library is faster; auto goes by the size")
+      .words({"auto", "exact", "library"})
+      .by_default("auto");
+}
+
+AtenBackend::AtenBackend(const Options& options, Engine engine)
+    : options_(options), engine_(std::move(engine)) {}
+
+void AtenBackend::start(const BackendSetup& setup) {
+  dtype_ = setup.dtype;
+  at::Context& context = at::globalContext();
+  context.setDeterministicAlgorithms(setup.deterministic, /*warn_only=*/false);
+  context.setDeterministicFillUninitializedMemory(false);
+  // Handing each block's backward pass to autograd's own thread would only cost time.
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+
+  // The check goes without TF32, which is too coarse for it, and cuDNN, which is slow to plan.
+  context.setAllowTF32CuBLAS(false);
+  engine_.parts = check_parts(engine_, device(), dtype_, options_.boolean("kernels"));
+  context.setAllowTF32CuBLAS(options_.boolean("tf32"));
+  engine_.may_use_cudnn = !setup.deterministic;
+  engine_.most_exact_dropout_scores = most_exact_dropout_scores(options_);
+  provide_all(*setup.ops, engine_);
+}
+
+void AtenBackend::autocast(const std::function<void()>& forward) {
+  sdk::run_autocast(device().type(), dtype_, forward);
+}
+
+DeviceQueue::Action AtenBackend::record(const Action& work) {
+  if (!options_.boolean("graphs")) {
+    return {};
+  }
+  if (engine_.is_unrecordable) {
+    log::info("steps run without graphs, since the library's attention dropout is seeded in each");
+    return {};
+  }
+  std::string reason;
+  try {
+    return capture(work);
+  } catch (const c10::Error& error) {
+    reason = error.what_without_backtrace();
+  } catch (const std::exception& error) {
+    reason = error.what();
+  }
+  log::warning("the graph capture failed, so steps run without graphs: " + reason);
+  return {};
+}
+
+void AtenBackend::to_host(const void* source, std::span<std::byte> destination) {
+  // Any other copy to the host, such as a step's loss, queues behind the piece under way.
+  constexpr int64_t piece = int64_t{16} << 20U;
+  beside_training([&] {
+    const at::Tensor from = bytes_at(source, destination.size(), device());
+    const at::Tensor to = bytes_at(destination.data(), destination.size(), c10::kCPU);
+    for (int64_t first = 0; first < from.numel(); first += piece) {
+      to.slice(0, first, first + piece).copy_(from.slice(0, first, first + piece));
+    }
+  });
+}
+
+// On the training stream, where whatever allocated the array may still be filling it.
+void AtenBackend::from_host(std::span<const std::byte> source, void* destination) {
+  bytes_at(destination, source.size(), device())
+      .copy_(bytes_at(source.data(), source.size(), c10::kCPU));
+}
+
+}  // namespace trainer::cuda

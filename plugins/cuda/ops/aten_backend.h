@@ -1,0 +1,44 @@
+// The backend without its calls to CUDA itself, so that the tests can run it on the host.
+#pragma once
+
+#include <trainer/api/options.h>
+#include <trainer/api/tensor/backend.h>
+#include <trainer/api/tensor/device_queue.h>
+
+#include "engine.h"
+
+namespace trainer::cuda {
+
+class AtenBackend : public Backend, public DeviceQueue, public DeviceMemory {
+ public:
+  static void declare_options(Options& options);
+
+  void* query(std::string_view asked) noexcept override {
+    return asked == DeviceQueue::id ? static_cast<DeviceQueue*>(this) : nullptr;
+  }
+
+  void start(const BackendSetup& setup) override;
+  void autocast(const std::function<void()>& forward) override;
+  DeviceMemory& memory() override { return *this; }
+
+  Action record(const Action& work) override;
+
+  bool is_host() const override { return false; }
+  void to_host(const void* source, std::span<std::byte> destination) override;
+  void from_host(std::span<const std::byte> source, void* destination) override;
+
+ protected:
+  AtenBackend(const Options& options, Engine engine);
+
+  /// As `record`, but throws if it cannot.
+  virtual Action capture(const Action& work) = 0;
+  /// Runs `copies` on a stream that does not wait for training.
+  virtual void beside_training(const Action& copies) = 0;
+
+ private:
+  const Options& options_;
+  Engine engine_;
+  at::ScalarType dtype_ = at::kFloat;
+};
+
+}  // namespace trainer::cuda

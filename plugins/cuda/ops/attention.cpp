@@ -1,0 +1,168 @@
+// Attention on LibTorch's fused kernels, which take views of the one product's output.
+#include <mutex>
+
+#include <ATen/Context.h>
+#include <ATen/ops/_flash_attention_forward.h>
+#include <ATen/ops/scaled_dot_product_attention.h>
+
+#include <trainer/api/random.h>
+
+#include "tensors.h"
+
+namespace trainer::cuda {
+namespace {
+
+// Queries, keys and values, each [B, heads, T, head_dim].
+using Triple = std::array<at::Tensor, 3>;
+
+Heads heads_of(const at::Tensor& tensor) {
+  return {tensor.const_data_ptr(), static_cast<int>(tensor.size(1)), tensor.stride(0),
+          tensor.stride(1), tensor.stride(2)};
+}
+
+at::Tensor join(const Engine& engine, Triple parts, const at::Tensor& rotary,
+                const at::Tensor& positions, float direction) {
+  int64_t heads = 0;
+  for (at::Tensor& part : parts) {
+    part = part.stride(3) == 1 ? part : part.contiguous();
+    heads += part.size(1);
+  }
+  const at::Tensor& queries = parts[0];
+  at::Tensor joined =
+      queries.new_empty({queries.size(0), queries.size(2), heads * queries.size(3)});
+  engine.kernels.join_heads(
+      {.type = type_of(queries.scalar_type()),
+       .rows = queries.size(0),
+       .tokens = queries.size(2),
+       .head_dim = static_cast<int>(queries.size(3)),
+       .queries = heads_of(queries),
+       .keys = heads_of(parts[1]),
+       .values = heads_of(parts[2]),
+       .rotary = floats_of(rotary),
+       .positions = rotary.defined() ? positions.const_data_ptr<int64_t>() : nullptr,
+       .direction = direction,
+       .joined = joined.data_ptr()});
+  return joined;
+}
+
+Triple split(const Engine& engine, const sdk::Attention& op) {
+  if (!engine.has(Part::join_heads)) {
+    return op.split_heads(op.qkv.scalar_type());
+  }
+  const auto views_of = [&](const at::Tensor& qkv) {
+    const sdk::Attention plain{qkv.tensor_data(), op.heads, op.kv_heads, op.head_dim};
+    const Triple views = plain.split_heads(qkv.scalar_type());
+    return Triple{views[0].tensor_data(), views[1].tensor_data(), views[2].tensor_data()};
+  };
+  Triple parts = views_of(op.qkv);
+  if (op.rotary.defined()) {
+    parts = views_of(join(engine, parts, op.rotary, op.positions, 1));
+  }
+  if (sdk::needs_backward({op.qkv}, {})) {
+    sdk::attach_backward(
+        {op.qkv}, {parts.begin(), parts.end()},
+        [&engine, rotary = op.rotary, positions = op.positions](const Tensors& gradients) {
+          return Tensors{
+              join(engine, {gradients[0], gradients[1], gradients[2]}, rotary, positions, -1)};
+        });
+  }
+  return parts;
+}
+
+// [B, heads, T, head_dim] as [B, T, heads * head_dim]. cuDNN's backward pass is silently wrong if
+// its gradient's strides differ from call to call, so it always gets those of the output.
+at::Tensor merge(const at::Tensor& mixed) {
+  at::Tensor merged = mixed.tensor_data().transpose(1, 2).contiguous().flatten(2).tensor_data();
+  if (sdk::needs_backward({mixed}, {})) {
+    sdk::attach_backward(
+        {mixed}, {merged},
+        [sizes = mixed.sizes().vec(), strides = mixed.strides().vec()](const Tensors& gradients) {
+          const at::Tensor view = dense(gradients[0]).unflatten(2, {sizes[1], -1}).transpose(1, 2);
+          return Tensors{view.strides() == strides
+                             ? view
+                             : view.new_empty_strided(sizes, strides).copy_(view)};
+        });
+  }
+  return merged;
+}
+
+// A function of the step, the rows and the site, so that a resume or a recomputation draws alike.
+void seed_library_dropout(Engine& engine, const sdk::Attention& op) {
+  at::Generator generator = at::globalContext().defaultGenerator(op.qkv.device());
+  const std::scoped_lock lock(generator.mutex());
+  generator.set_current_seed(random::derive(op.dropout.batch_key, op.dropout.site_key));
+  engine.is_unrecordable = true;
+}
+
+bool can_flash_documents(const Engine& engine, const sdk::Attention& op) {
+  return engine.has_flash && op.qkv.scalar_type() != at::kFloat && op.head_dim % 8 == 0 &&
+         op.head_dim <= 128 && is_dense(op.segment_starts, at::kInt);
+}
+
+// cuDNN's call for documents gives wrong gradients. So does this one, if a document is longer than
+// the length that it is told: no document is longer than a row.
+at::Tensor flash_documents(const Triple& parts, const sdk::Attention& op) {
+  const auto by_token = [](const at::Tensor& part) { return part.transpose(1, 2).flatten(0, 1); };
+  const int64_t tokens = op.qkv.size(1);
+  const at::Tensor mixed = std::get<0>(at::_flash_attention_forward(
+      by_token(parts[0]), by_token(parts[1]), by_token(parts[2]), op.segment_starts,
+      op.segment_starts, tokens, tokens, op.dropout.probability, /*is_causal=*/true,
+      /*return_debug_mask=*/false));
+  return mixed.unflatten(0, {-1, tokens}).transpose(1, 2);
+}
+
+// The general call picks a kernel that supports the type; cuDNN by name gives NaN for fp32.
+at::Tensor attend(Engine& engine, Triple parts, const sdk::Attention& op) {
+  const bool packed = op.segments.defined();
+  if (packed && can_flash_documents(engine, op)) {
+    return flash_documents(parts, op);
+  }
+  if (op.qkv.is_cpu()) {
+    // The same arithmetic, at a speed that tests can afford on any processor.
+    parts = {parts[0].to(at::kFloat), parts[1].to(at::kFloat), parts[2].to(at::kFloat)};
+  }
+  // The only fused kernel for fp32 or a mask knows no groups.
+  if (op.heads != op.kv_heads && (packed || op.qkv.scalar_type() == at::kFloat)) {
+    parts[1] = parts[1].repeat_interleave(op.heads / op.kv_heads, 1);
+    parts[2] = parts[2].repeat_interleave(op.heads / op.kv_heads, 1);
+  }
+  engine.cudnn_tokens = engine.cudnn_tokens.value_or(op.qkv.size(1));
+  at::globalContext().setSDPUseCuDNN(engine.may_use_cudnn && !packed &&
+                                     engine.cudnn_tokens == op.qkv.size(1));
+  return at::scaled_dot_product_attention(
+             parts[0], parts[1], parts[2],
+             packed ? std::optional(op.hidden().logical_not()) : std::nullopt,
+             op.dropout.probability, /*is_causal=*/!packed, /*scale=*/std::nullopt,
+             /*enable_gqa=*/parts[1].size(1) != op.heads)
+      .to(op.qkv.scalar_type());
+}
+
+std::optional<at::Tensor> attention(Engine& engine, const sdk::Attention& op) {
+  const auto can_rotate = [&] {
+    return op.head_dim % 2 == 0 && is_activation(op.rotary) && is_dense(op.rotary, at::kFloat) &&
+           op.rotary.size(1) == op.head_dim &&
+           is_dense(op.positions, at::kLong, sdk::token_sizes(op.qkv));
+  };
+  if (!engine.has(Part::library_attention) || !is_activation(op.qkv) || op.qkv.dim() != 3 ||
+      (op.rotary.defined() && !can_rotate())) {
+    return std::nullopt;
+  }
+  if (op.dropout.active()) {
+    if (op.qkv.size(0) * op.heads * op.qkv.size(1) * op.qkv.size(1) <=
+        engine.most_exact_dropout_scores) {
+      return op.in_plain_aten([&](const at::Tensor& probabilities) {
+        return engine.ops->run(sdk::Dropout{probabilities, op.dropout});
+      });
+    }
+    seed_library_dropout(engine, op);
+  }
+  return merge(attend(engine, split(engine, op), op));
+}
+
+}  // namespace
+
+void provide_attention(OpTable& ops, Engine& engine) {
+  provide(ops, engine, attention);
+}
+
+}  // namespace trainer::cuda

@@ -1,0 +1,98 @@
+// What the ops share. All of this folder is ATen and kernel calls, and runs on any device.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include <trainer/api/tensor/op_table.h>
+#include <trainer/sdk/ops/backward.h>
+#include <trainer/sdk/ops/fused.h>
+
+#include "../kernels/kernels.h"
+
+namespace trainer::cuda {
+
+using Tensors = std::vector<at::Tensor>;
+
+/// What the start-up check switches on, one by one.
+enum class Part {
+  // In ATen.
+  products,
+  chunked_head,
+  library_attention,
+  // Our kernels.
+  column_sums,
+  dropout,
+  norm,
+  activation,
+  join_heads,
+  cross_entropy,
+  embedding,
+  adamw,
+};
+
+/// A kernel that writes a gradient can sum its columns too, for the bias of the layer before.
+class ColumnSumOffer {
+ public:
+  void make(const at::Tensor& gradient, at::Tensor partials) {
+    gradient_ = gradient;
+    version_ = gradient._version();
+    partials_ = std::move(partials);
+  }
+
+  /// Undefined unless the last offer was for this very gradient.
+  at::Tensor take(const at::Tensor& gradient) {
+    at::Tensor partials = std::exchange(partials_, {});
+    const bool matches = std::exchange(gradient_, {}).is_same(gradient);
+    return matches && gradient._version() == version_ ? partials : at::Tensor();
+  }
+
+ private:
+  at::Tensor gradient_;
+  int64_t version_ = 0;
+  at::Tensor partials_;
+};
+
+struct Engine {
+  bool has(Part part) const { return parts.contains(part); }
+
+  Kernels kernels;
+  const OpTable* ops = nullptr;
+  std::set<Part> parts;
+  /// Attention over more scores than this leaves its dropout to the library's kernel.
+  int64_t most_exact_dropout_scores = INT64_MAX;
+  bool may_use_cudnn = false;
+  /// The GPU has FlashAttention.
+  bool has_flash = false;
+
+  /// The one row length that cuDNN gets, since it takes up to a second to plan each.
+  std::optional<int64_t> cudnn_tokens;
+  /// An op has taken something that varies from the host, where a graph would freeze it.
+  bool is_unrecordable = false;
+  ColumnSumOffer column_sums;
+};
+
+template <class Op>
+void provide(OpTable& ops, Engine& engine,
+             std::optional<typename Op::Result> (*run)(Engine&, const Op&)) {
+  ops.provide<Op>([&engine, run](const Op& op) { return run(engine, op); });
+}
+
+void provide_linear(OpTable& ops, Engine& engine);
+void provide_head(OpTable& ops, Engine& engine);
+void provide_attention(OpTable& ops, Engine& engine);
+void provide_layer_ops(OpTable& ops, Engine& engine);
+void provide_update_ops(OpTable& ops, Engine& engine);
+
+inline void provide_all(OpTable& ops, Engine& engine) {
+  engine.ops = &ops;
+  provide_linear(ops, engine);
+  provide_head(ops, engine);
+  provide_attention(ops, engine);
+  provide_layer_ops(ops, engine);
+  provide_update_ops(ops, engine);
+}
+
+}  // namespace trainer::cuda

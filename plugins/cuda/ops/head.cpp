@@ -1,0 +1,129 @@
+// The head and its loss, a chunk of tokens at a time, with both gradients taken at once.
+#include <algorithm>
+
+#include "products.h"
+#include "tensors.h"
+
+namespace trainer::cuda {
+namespace {
+
+// Shorter chunks slow the products down, and longer ones only take memory.
+int64_t tokens_per_chunk(int64_t vocabulary) {
+  constexpr int64_t least_tokens = 4096;
+  constexpr int64_t most_logits = int64_t{1} << 29U;
+  return std::max<int64_t>(1, most_logits / vocabulary / least_tokens) * least_tokens;
+}
+
+// `correct` and `loss_gradient` may be undefined; see CrossEntropyCall.
+struct Chunk {
+  at::Tensor logits;
+  int64_t vocabulary;
+  at::Tensor targets;
+  at::Tensor weights;
+  at::Tensor losses;
+  at::Tensor correct;
+  at::Tensor loss_gradient;
+};
+
+void score_in_aten(const Chunk& chunk) {
+  const at::Tensor logits = chunk.logits.narrow(1, 0, chunk.vocabulary);
+  const at::Tensor targets = chunk.targets.unsqueeze(1);
+  const at::Tensor logarithms = logits.log_softmax(1, at::kFloat);
+  const at::Tensor of_targets = logarithms.gather(1, targets);
+  chunk.losses.copy_(of_targets.squeeze(1).mul(chunk.weights).neg_());
+  if (chunk.correct.defined()) {
+    chunk.correct.copy_(logits.argmax(1).eq(chunk.targets).mul(chunk.weights));
+  }
+  if (chunk.loss_gradient.defined()) {
+    // The padding's logits are zeros already, as its weights are.
+    const at::Tensor gradients = logarithms.exp_().scatter_(1, targets, of_targets.expm1());
+    logits.copy_(gradients.mul_(chunk.weights.mul(chunk.loss_gradient).unsqueeze(1)));
+  }
+}
+
+void score(const Engine& engine, const Chunk& chunk) {
+  if (!engine.has(Part::cross_entropy)) {
+    score_in_aten(chunk);
+    return;
+  }
+  engine.kernels.cross_entropy({.type = type_of(chunk.logits.scalar_type()),
+                                .tokens = chunk.logits.size(0),
+                                .vocabulary = static_cast<int>(chunk.vocabulary),
+                                .columns = static_cast<int>(chunk.logits.size(1)),
+                                .logits = chunk.logits.data_ptr(),
+                                .targets = chunk.targets.const_data_ptr<int64_t>(),
+                                .weights = floats_of(chunk.weights),
+                                .losses = floats_of(chunk.losses),
+                                .correct = floats_of(chunk.correct),
+                                .loss_gradient = floats_of(chunk.loss_gradient)});
+}
+
+// The gradient has no padding, so the rows beyond a fast multiple get a product of their own.
+void add_weight_gradient(const at::Tensor& logit_gradients, const at::Tensor& input,
+                         Parameter& weight) {
+  const auto [sum, overwrite] = weight.gradient_target();
+  const int64_t fast = sum.size(0) / fast_multiple * fast_multiple;
+  for (const auto& [first, end] : {std::pair(int64_t{0}, fast), std::pair(fast, sum.size(0))}) {
+    if (first < end) {
+      add_product(logit_gradients.slice(1, first, end).t(), input,
+                  {sum.slice(0, first, end), overwrite});
+    }
+  }
+}
+
+std::optional<sdk::LinearCrossEntropy::Result> head(Engine& engine,
+                                                    const sdk::LinearCrossEntropy& op) {
+  const bool differentiates = sdk::needs_backward({op.input}, {op.weight});
+  const int64_t vocabulary = op.weight->shape().front();
+  if (!engine.has(Part::chunked_head) || !is_activation(op.input) ||
+      !fits(op.weight, {vocabulary, op.input.size(-1)}) || !fits(op, differentiates)) {
+    return std::nullopt;
+  }
+  const at::Tensor& weights = padded_weights_in(op.input.scalar_type(), *op.weight);
+  const at::Tensor input = flat(op.input);
+  const int64_t tokens = input.size(0);
+  const int64_t length = std::min(tokens, tokens_per_chunk(vocabulary));
+  const at::Tensor logits = input.new_empty({length, weights.size(0)});
+  const at::Tensor losses = empty_floats({tokens}, input);
+  const at::Tensor correct = op.count_correct ? empty_like(losses) : at::Tensor();
+  const at::Tensor input_gradient =
+      differentiates && op.input.requires_grad() ? empty_like(op.input) : at::Tensor();
+  for (int64_t first = 0; first < tokens; first += length) {
+    const auto part = [&](const at::Tensor& all) {
+      return all.defined() ? all.slice(0, first, first + length) : all;
+    };
+    const Chunk chunk{.logits = logits.slice(0, 0, tokens - first),
+                      .vocabulary = vocabulary,
+                      .targets = part(op.targets.flatten()),
+                      .weights = part(op.target_weights.flatten()),
+                      .losses = part(losses),
+                      .correct = part(correct),
+                      .loss_gradient = differentiates ? op.loss_gradient : at::Tensor()};
+    multiply(part(input), weights.t(), {}, chunk.logits);
+    score(engine, chunk);
+    if (input_gradient.defined()) {
+      multiply(chunk.logits, weights, {}, part(flat(input_gradient)));
+    }
+    if (differentiates && op.weight->trainable()) {
+      add_weight_gradient(chunk.logits, part(input), *op.weight);
+    }
+  }
+
+  sdk::LinearCrossEntropy::Result sums{losses.sum(), op.count_correct ? correct.sum() : correct};
+  if (differentiates) {
+    sdk::attach_backward({op.input}, {sums.loss},
+                         [input_gradient, promised = op.loss_gradient](const Tensors& gradients) {
+                           sdk::require_as_promised(gradients[0], promised);
+                           return Tensors{input_gradient};
+                         });
+  }
+  return sums;
+}
+
+}  // namespace
+
+void provide_head(OpTable& ops, Engine& engine) {
+  provide(ops, engine, head);
+}
+
+}  // namespace trainer::cuda

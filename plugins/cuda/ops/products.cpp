@@ -1,0 +1,85 @@
+#include "products.h"
+
+#include <memory>
+#include <utility>
+
+#include <ATen/ops/addmm.h>
+#include <ATen/ops/mm.h>
+
+namespace trainer::cuda {
+namespace {
+
+void attach_shadow(Parameter& parameter, const at::Tensor& padded) {
+  auto shadow = std::make_unique<Shadow>();
+  shadow->padded = padded;
+  shadow->values = padded.narrow(0, 0, parameter.master().size(0));
+  parameter.compute_copy() = std::move(shadow);
+}
+
+void renew(Parameter& parameter) {
+  Shadow& shadow = *find_shadow(parameter);
+  if (std::exchange(shadow.version, parameter.version()) != parameter.version()) {
+    shadow.values.copy_(parameter.master());
+  }
+}
+
+const Shadow& current_shadow(at::ScalarType dtype, Parameter& parameter) {
+  if (const Shadow* shadow = find_shadow(parameter);
+      shadow == nullptr || shadow->values.scalar_type() != dtype) {
+    Shape shape = parameter.master().sizes().vec();
+    shape[0] = (shape[0] + fast_multiple - 1) / fast_multiple * fast_multiple;
+    const at::Tensor padded = parameter.master().new_zeros(shape, dtype);
+    attach_shadow(parameter, padded);
+    int64_t first = 0;
+    for (Parameter* member : parameter.members()) {
+      const int64_t rows = member->master().size(0);
+      attach_shadow(*member, padded.narrow(0, std::exchange(first, first + rows), rows));
+    }
+  }
+  for (Parameter* member : parameter.members()) {
+    renew(*member);
+  }
+  if (parameter.members().empty()) {
+    renew(parameter);
+  }
+  return *find_shadow(parameter);
+}
+
+}  // namespace
+
+Shadow* find_shadow(Parameter& parameter) {
+  return static_cast<Shadow*>(parameter.compute_copy().get());
+}
+
+const at::Tensor& weights_in(at::ScalarType dtype, Parameter& parameter) {
+  return dtype == at::kFloat ? parameter.master() : current_shadow(dtype, parameter).values;
+}
+
+const at::Tensor& padded_weights_in(at::ScalarType dtype, Parameter& parameter) {
+  return dtype == at::kFloat ? parameter.master() : current_shadow(dtype, parameter).padded;
+}
+
+void multiply(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias,
+              at::Tensor result) {
+  if (left.is_cpu() && left.scalar_type() != at::kFloat) {
+    // The same arithmetic, at a speed that tests can afford on any processor.
+    const at::Tensor wide = at::mm(left.to(at::kFloat), right.to(at::kFloat));
+    result.copy_(bias.defined() ? wide.add_(bias) : wide);
+  } else if (bias.defined()) {
+    at::addmm_out(result, bias, left, right);
+  } else {
+    at::mm_out(result, left, right);
+  }
+}
+
+void add_product(const at::Tensor& left, const at::Tensor& right, Parameter::GradientTarget sum) {
+  const int beta = sum.overwrite ? 0 : 1;
+  // The call for mixed types has no CPU kernel, and addmm_ refuses them.
+  if (left.is_cpu() || left.scalar_type() == at::kFloat) {
+    sum.tensor.addmm_(left.to(at::kFloat), right.to(at::kFloat), beta, 1);
+  } else {
+    at::addmm_out(sum.tensor, sum.tensor, left, right, at::kFloat, beta, 1);
+  }
+}
+
+}  // namespace trainer::cuda

@@ -1,0 +1,93 @@
+#include "start_up_check.h"
+
+#include <algorithm>
+#include <format>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <trainer/api/log.h>
+#include <trainer/sdk/conformance/scenarios.h>
+
+namespace trainer::cuda {
+namespace {
+
+namespace scenarios = sdk::scenarios;
+using sdk::Side;
+
+struct Check {
+  Part part;
+  std::string_view name;
+  std::vector<sdk::Scenario> scenarios;
+  /// The part is left off, untried, if this one is.
+  std::optional<Part> needs;
+};
+
+std::vector<Check> all_checks() {
+  const auto linear = [](Side& side) { scenarios::linear(side, 70); };
+  const auto head = [](Side& side) { scenarios::head(side, 3, side.width(300)); };
+  const auto attention = [](Side& side) { scenarios::attention(side, 19, false); };
+  const auto norm = [](Side& side) { scenarios::add_norm(side, 3, side.width(300) + 8); };
+  const auto activations = [](Side& side) {
+    for (const auto kind : {sdk::ActivationKind::gelu, sdk::ActivationKind::gelu_tanh,
+                            sdk::ActivationKind::relu, sdk::ActivationKind::silu}) {
+      scenarios::activation(side, 3, kind);
+    }
+  };
+  return {
+      {Part::products, "the 16-bit matrix product", {linear}},
+      {Part::chunked_head, "the chunked head", {head}, Part::products},
+      {Part::library_attention, "LibTorch's fused attention", {attention}},
+      {Part::column_sums, "the kernel for biases' gradients", {linear}, Part::products},
+      {Part::dropout, "the dropout kernel", {scenarios::dropout}},
+      {Part::norm, "the norm kernel", {norm, scenarios::mlp}},
+      {Part::activation, "the activation kernel", {activations, scenarios::mlp}},
+      {Part::join_heads, "the rotary kernel", {attention}, Part::library_attention},
+      {Part::cross_entropy, "the cross-entropy kernel", {head}, Part::chunked_head},
+      {Part::embedding, "the embedding kernel", {scenarios::embedding}},
+      {Part::adamw, "the AdamW kernel", {[](Side& side) { scenarios::adamw(side, 2); }}},
+  };
+}
+
+std::string find_fault(const OpTable& ops, const Check& check, sdk::Trial trial) {
+  constexpr uint64_t trials = 4;
+  try {
+    for (trial.seed = 0; trial.seed < trials; ++trial.seed) {
+      trial.alignment = trial.seed == 0 ? 1 : 16;
+      for (const sdk::Scenario& scenario : check.scenarios) {
+        if (std::string fault = sdk::find_disagreement(ops, scenario, trial); !fault.empty()) {
+          return fault;
+        }
+      }
+    }
+  } catch (const c10::Error& error) {
+    return error.what_without_backtrace();
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+  return "";
+}
+
+}  // namespace
+
+std::set<Part> check_parts(Engine engine, c10::Device device, at::ScalarType dtype,
+                           bool with_kernels) {
+  OpTable ops(OpTable::Fallbacks::silent);
+  provide_all(ops, engine);
+  for (const Check& check : all_checks()) {
+    if ((check.part >= Part::column_sums && !with_kernels) ||
+        (check.needs && !engine.has(*check.needs))) {
+      continue;
+    }
+    engine.parts.insert(check.part);
+    if (const std::string fault = find_fault(ops, check, {device, dtype}); !fault.empty()) {
+      engine.parts.erase(check.part);
+      log::warning(std::format(
+          "{} failed its start-up check and is switched off, so training will be slower: {}",
+          check.name, fault));
+    }
+  }
+  return engine.parts;
+}
+
+}  // namespace trainer::cuda

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "engine.h"
+
+namespace trainer::cuda {
+
+/// Tries each part on small inputs against the reference, and gives those that agree with it. Each
+/// that does not gets a warning.
+std::set<Part> check_parts(Engine engine, c10::Device device, at::ScalarType dtype,
+                           bool with_kernels);
+
+}  // namespace trainer::cuda

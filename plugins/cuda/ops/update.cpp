@@ -1,0 +1,67 @@
+// The two passes over all gradients that end a step.
+#include <algorithm>
+
+#include <ATen/ops/_foreach_norm.h>
+#include <ATen/ops/stack.h>
+
+#include "products.h"
+#include "tensors.h"
+
+namespace trainer::cuda {
+namespace {
+
+std::optional<at::Tensor> squared_norms(Engine& /*engine*/, const sdk::SquaredNorms& op) {
+  return at::stack(at::_foreach_norm(op.tensors, 2)).to(at::kDouble).square_();
+}
+
+std::optional<std::monostate> adamw(Engine& engine, const sdk::AdamWUpdate& op) {
+  // The kernel would read a scalar of another type, or on the host, without complaint.
+  const auto is_scalar = [&](const at::Tensor& scalar, at::ScalarType dtype) {
+    return is_dense(scalar, dtype) && scalar.device() == op.entries[0].exp_avg.device();
+  };
+  if (!engine.has(Part::adamw) || op.entries.empty() ||
+      !std::ranges::all_of(op.entries, [](const auto& entry) { return fits(entry); }) ||
+      !is_scalar(op.learning_rate, at::kFloat) || !is_scalar(op.gradient_multiplier, at::kFloat) ||
+      !is_scalar(op.count, at::kLong) || (op.skip.defined() && !is_scalar(op.skip, at::kBool))) {
+    return std::nullopt;
+  }
+  std::optional<Type> shadow_type;
+  std::vector<AdamWTensor> tensors;
+  for (const auto& [parameter, exp_avg, exp_avg_sq, weight_decay] : op.entries) {
+    const at::Tensor& master = parameter->master();
+    tensors.push_back({floats_of(master), floats_of(parameter->gradient()), floats_of(exp_avg),
+                       floats_of(exp_avg_sq), nullptr, master.numel(),
+                       static_cast<float>(weight_decay)});
+    // A skipped update writes nothing, so only a shadow that is current is sure to be so after it.
+    Shadow* const shadow = op.is_last_write ? find_shadow(*parameter) : nullptr;
+    if (shadow != nullptr && shadow->version == parameter->version()) {
+      const Type type = type_of(shadow->values.scalar_type());
+      if (shadow_type.value_or(type) == type) {
+        shadow_type = type;
+        tensors.back().shadow = shadow->values.data_ptr();
+        shadow->version = parameter->version() + 1;
+      }
+    }
+  }
+  engine.kernels.update_adamw({.tensors = tensors.data(),
+                               .tensor_count = std::ssize(tensors),
+                               .shadow_type = shadow_type.value_or(Type::f32),
+                               .beta1 = op.beta1,
+                               .beta2 = op.beta2,
+                               .eps = static_cast<float>(op.eps),
+                               .eps_before_correction = op.eps_before_correction,
+                               .learning_rate = floats_of(op.learning_rate),
+                               .gradient_multiplier = floats_of(op.gradient_multiplier),
+                               .count = op.count.const_data_ptr<int64_t>(),
+                               .skip = static_cast<const bool*>(data_of(op.skip))});
+  return std::monostate();
+}
+
+}  // namespace
+
+void provide_update_ops(OpTable& ops, Engine& engine) {
+  provide(ops, engine, squared_norms);
+  provide(ops, engine, adamw);
+}
+
+}  // namespace trainer::cuda

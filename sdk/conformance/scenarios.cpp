@@ -1,0 +1,186 @@
+#include <trainer/sdk/conformance/scenarios.h>
+
+#include <cmath>
+#include <format>
+#include <string>
+
+#include <ATen/ops/cat.h>
+
+namespace trainer::sdk::scenarios {
+namespace {
+
+at::Tensor project(Side& side, const std::string& name, const at::Tensor& input, int64_t outputs) {
+  const int64_t inputs = input.size(-1);
+  Parameter* weight = side.parameter(name, {outputs, inputs}, 1 / std::sqrt(inputs));
+  return side.ops.run(Linear{input, weight, side.parameter(name + " bias", {outputs})});
+}
+
+at::Tensor starts_of(const at::Tensor& segments) {
+  const at::Tensor begins = segments.ne(segments.roll(1, 1));
+  begins.select(1, 0).fill_(true);
+  return at::cat({begins.flatten(), begins.new_ones({1})}).nonzero().flatten().to(at::kInt);
+}
+
+}  // namespace
+
+void linear(Side& side, int64_t largest_extent) {
+  const auto extent = [&] { return side.width(side.between(0, 3) == 0 ? largest_extent : 70); };
+  const int64_t inputs = extent();
+  const int64_t outputs = extent();
+  Parameter* weight = side.parameter("weight", {outputs, inputs}, 1 / std::sqrt(inputs));
+  Parameter* bias = side.between(0, 3) != 0 ? side.parameter("bias", {outputs}) : nullptr;
+  // The second use adds to the gradients that the first has set.
+  for (const std::string use : {"first", "second"}) {
+    const at::Tensor input = side.input(use + " input", {1, extent(), inputs}, side.dtype);
+    side.output(use, side.ops.run(Linear{input, weight, bias}));
+  }
+}
+
+void head(Side& side, int64_t tokens_per_row, int64_t vocabulary) {
+  const int64_t width = side.width(40);
+  const at::Tensor loss_gradient = side.scalar(0.25);
+  const auto sums = side.ops.run(LinearCrossEntropy{
+      .input = side.input("input", {2, tokens_per_row, width}, side.dtype),
+      .weight = side.parameter("weight", {vocabulary, width}, 2 / std::sqrt(width)),
+      .targets = side.ids({2, tokens_per_row}, vocabulary),
+      .target_weights = side.ids({2, tokens_per_row}, 3).to(at::kFloat),
+      .loss_gradient = loss_gradient,
+      // In 16 bits, rounding decides between logits that are nearly tied.
+      .count_correct = side.dtype == at::kFloat});
+  side.record("loss", sums.loss);
+  if (sums.correct.defined()) {
+    side.record("correct", sums.correct);
+  }
+  sums.loss.backward(loss_gradient);
+}
+
+void attention(Side& side, int64_t tokens, bool with_dropout) {
+  const int64_t rows = side.between(1, 2);
+  Attention op{.kv_heads = side.between(1, 2), .head_dim = side.width(80)};
+  op.heads = op.kv_heads * side.between(1, 3);
+  if (side.between(0, 2) != 0) {
+    op.head_dim += op.head_dim % 2;
+    const at::Tensor angles = side.uniform({tokens, op.head_dim / 2}).mul(7);
+    op.rotary = at::cat({angles.cos(), angles.sin()}, 1);
+    op.positions = side.ids({rows, tokens}, tokens);
+  }
+  if (side.flag()) {
+    // An id that comes back later is another document.
+    op.segments = side.uniform({rows, tokens}).lt(side.flag() ? 0.2 : 0.01).cumsum(1).remainder(2);
+    op.segment_starts = starts_of(op.segments);
+  }
+  op.dropout = side.mask(rows, with_dropout ? 0.3 : 0);
+  op.qkv =
+      side.input("qkv", {rows, tokens, (op.heads + (2 * op.kv_heads)) * op.head_dim}, side.dtype);
+  side.output("output", side.ops.run(op));
+}
+
+void add_norm(Side& side, int64_t tokens_per_row, int64_t width) {
+  const Shape shape{side.between(1, 3), tokens_per_row, width};
+  const auto [residual, normed] = side.ops.run(
+      AddNorm{.residual = side.input("residual", shape, at::kFloat).add(3),
+              .branch = side.flag() ? side.input("branch", shape, side.dtype) : at::Tensor(),
+              .branch_dropout = side.mask(shape[0], side.flag() ? 0.4 : 0),
+              .kind = side.flag() ? NormKind::layer : NormKind::rms,
+              .weight = side.parameter("weight", {width}),
+              .bias = side.flag() ? side.parameter("bias", {width}) : nullptr,
+              .eps = 0.01,
+              .dtype = side.dtype});
+  const int64_t used = side.between(0, 3);
+  if (used != 0) {
+    side.output("normed", normed);
+  }
+  if (used != 1) {
+    side.output("sum", residual);
+  }
+}
+
+void activation(Side& side, int64_t tokens_per_row, ActivationKind kind) {
+  for (const bool gated : {false, true}) {
+    const std::string name =
+        std::format("{} {}", gated ? "gated" : "plain", static_cast<int>(kind));
+    const Shape shape{2, tokens_per_row, side.width(300) * (gated ? 2 : 1)};
+    const at::Tensor input = side.input(name + " input", shape, side.dtype, side.flag() ? 1 : 40);
+    side.output(name, side.ops.run(Activation{input, kind, gated}));
+  }
+}
+
+void mlp(Side& side) {
+  const Shape shape{2, side.between(1, 40), side.width(60) + 8};
+  const at::Tensor hidden =
+      project(side, "up", side.input("input", shape, side.dtype), side.width(90));
+  const at::Tensor active = side.ops.run(Activation{hidden, ActivationKind::gelu_tanh});
+  const AddNorm op{.residual = side.input("residual", shape, at::kFloat),
+                   .branch = project(side, "down", active, shape[2]),
+                   .branch_dropout = side.mask(2, side.flag() ? 0.4 : 0),
+                   .weight = side.parameter("gain", {shape[2]}),
+                   .bias = side.parameter("shift", {shape[2]}),
+                   .eps = 0.01,
+                   .dtype = side.dtype};
+  side.output("normed", side.ops.run(op).normed);
+  if (side.flag()) {
+    // The first layer's gradient is then a sum, and not what the activation gave.
+    side.output("hidden", hidden);
+  }
+}
+
+void dropout(Side& side) {
+  const Shape shape{side.between(1, 10), side.between(1, 30), side.width(99)};
+  const at::Tensor input = side.input("input", shape, side.dtype);
+  side.output("output", side.ops.run(Dropout{input, side.mask(shape[0], 0.25)}));
+}
+
+void embedding(Side& side) {
+  const Shape table{side.between(1, side.flag() ? 3 : 60), side.width(99)};
+  const Shape batch{3, side.between(1, 70)};
+  Parameter* tokens = side.parameter("tokens", table);
+  Parameter* positions = side.flag() ? side.parameter("positions", {batch[1], table[1]}) : nullptr;
+  for (const std::string use : {"first", "second"}) {
+    side.output(use, side.ops.run(Embedding{side.ids(batch, table[0]), tokens,
+                                            side.ids(batch, batch[1]), positions}));
+  }
+}
+
+void squared_norms(Side& side) {
+  const at::Tensor sums = side.ops.run(SquaredNorms{
+      {side.normal({side.width(99)}), side.normal({side.width(70000)}), side.normal({99, 7})}});
+  for (int64_t index = 0; index < sums.size(0); ++index) {
+    side.record(std::to_string(index), sums[index]);
+  }
+}
+
+void adamw(Side& side, int64_t matrices) {
+  AdamWUpdate op{.beta1 = 0.8,
+                 .beta2 = 0.99,
+                 .eps = 0.1,
+                 .learning_rate = side.scalar(0.5),
+                 .gradient_multiplier = side.scalar(0.7),
+                 .count = side.scalar(static_cast<double>(side.between(1, 30)), at::kLong),
+                 .eps_before_correction = side.flag(),
+                 .is_last_write = true};
+  const int64_t inputs = side.width(99);
+  const at::Tensor input = side.normal({1, 3, inputs}).to(side.dtype);
+  for (int64_t index = 0; index < matrices; ++index) {
+    const Shape shape{side.between(1, index == 0 ? 400 : 9), inputs};
+    Parameter* weight = side.parameter(std::to_string(index), shape);
+    weight->gradient().copy_(side.normal(shape));
+    op.entries.push_back({weight, side.normal(shape), side.uniform(shape), side.flag() ? 0.3 : 0});
+  }
+  // Products before and after each update show whether a copy of a weight follows its master.
+  for (const std::string moment : {"skipped", "updated", "last"}) {
+    for (const auto& [weight, exp_avg, exp_avg_sq, decay] : op.entries) {
+      const std::string name = weight->name() + " before " + moment;
+      side.record(name, weight->master());
+      side.record(name + " exp_avg", exp_avg);
+      side.record(name + " exp_avg_sq", exp_avg_sq);
+      side.record(name + " product", side.ops.run(Linear{input, weight}));
+    }
+    op.skip = side.scalar(moment == "updated" ? 0 : 1, at::kBool);
+    side.ops.run(op);
+    for (const auto& entry : op.entries) {
+      entry.parameter->mark_written();
+    }
+  }
+}
+
+}  // namespace trainer::sdk::scenarios

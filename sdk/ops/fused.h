@@ -1,0 +1,129 @@
+// What a backend's own versions of ops have in common: checking arguments, and keeping tensors.
+#pragma once
+
+#include <cstdint>
+#include <format>
+
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
+
+#include <trainer/api/error.h>
+#include <trainer/api/tensor/parameter.h>
+#include <trainer/sdk/ops/ops.h>
+
+namespace trainer::sdk {
+
+inline bool is_dense(const at::Tensor& tensor, at::ScalarType dtype) {
+  return tensor.defined() && tensor.scalar_type() == dtype && tensor.is_contiguous() &&
+         tensor.numel() > 0;
+}
+
+inline bool is_dense(const at::Tensor& tensor, at::ScalarType dtype, at::IntArrayRef sizes) {
+  return is_dense(tensor, dtype) && tensor.sizes() == sizes;
+}
+
+/// Whether the parameter is absent, or all here with these sizes.
+inline bool fits(const Parameter* parameter, at::IntArrayRef sizes) {
+  return parameter == nullptr || is_dense(parameter->master(), at::kFloat, sizes);
+}
+
+inline bool fits(const DropoutMask& mask, const at::Tensor& values) {
+  return !mask.active() || is_dense(mask.row_keys, at::kLong, values.size(0));
+}
+
+/// The sizes without the last.
+inline at::IntArrayRef token_sizes(const at::Tensor& tensor) {
+  return tensor.sizes().slice(0, tensor.dim() - 1);
+}
+
+inline bool fits(const Embedding& op) {
+  const auto can_look_up = [&](const at::Tensor& ids, const Parameter* table) {
+    return table == nullptr || (is_dense(ids, at::kLong, op.tokens.sizes()) &&
+                                fits(table, {table->shape().front(), op.table->shape().back()}));
+  };
+  return op.tokens.dim() == 2 && can_look_up(op.tokens, op.table) &&
+         can_look_up(op.positions, op.position_table);
+}
+
+inline bool fits(const AddNorm& op) {
+  return is_dense(op.residual, at::kFloat) && op.residual.dim() >= 2 &&
+         (!op.branch.defined() || is_dense(op.branch, op.dtype, op.residual.sizes())) &&
+         fits(op.branch_dropout, op.residual) && fits(op.weight, op.residual.size(-1)) &&
+         fits(op.bias, op.residual.size(-1));
+}
+
+/// Apart from the input and the weight.
+inline bool fits(const LinearCrossEntropy& op, bool differentiates) {
+  return is_dense(op.targets, at::kLong, token_sizes(op.input)) &&
+         is_dense(op.target_weights, at::kFloat, token_sizes(op.input)) &&
+         (!differentiates || is_dense(op.loss_gradient, at::kFloat));
+}
+
+inline bool fits(const AdamWUpdate::Entry& entry) {
+  const at::Tensor& master = entry.parameter->master();
+  return is_dense(master, at::kFloat) && is_dense(entry.exp_avg, at::kFloat, master.sizes()) &&
+         is_dense(entry.exp_avg_sq, at::kFloat, master.sizes());
+}
+
+/// Throws unless the loss got the gradient in `LinearCrossEntropy::loss_gradient`.
+inline void require_as_promised(const at::Tensor& given, const at::Tensor& promised) {
+  // Comparing values would wait for the device.
+  if (given.const_data_ptr() != promised.const_data_ptr() && !given.equal(promised)) {
+    throw Error(
+        std::format("the loss got a gradient of {}, where {} was promised: a model that scales its "
+                    "loss must scale `loss_gradient` alike",
+                    given.item<double>(), promised.item<double>()));
+  }
+}
+
+/// Like `like`, but for the last size.
+inline at::Tensor empty_with_width(const at::Tensor& like, int64_t width, at::ScalarType dtype) {
+  c10::SmallVector<int64_t, 4> sizes(like.sizes());
+  sizes.back() = width;
+  return at::empty(sizes, like.options().dtype(dtype));
+}
+
+/// Contiguous.
+inline at::Tensor empty_like(const at::Tensor& like) {
+  return at::empty(like.sizes(), like.options());
+}
+
+/// These are null for what is absent.
+inline float* floats_of(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.data_ptr<float>() : nullptr;
+}
+
+inline const float* floats_of(const Parameter* parameter) {
+  return parameter != nullptr ? floats_of(parameter->master()) : nullptr;
+}
+
+/// The caller must then write the sum, unless it has no data. `Sum` is {float*, bool accumulate}.
+template <class Sum>
+Sum claim_gradient(Parameter* parameter) {
+  if (parameter == nullptr || !parameter->trainable()) {
+    return {};
+  }
+  const Parameter::GradientTarget target = parameter->gradient_target();
+  return {floats_of(target.tensor), !target.overwrite};
+}
+
+/// A tensor kept for the backward pass, which notices if it is changed before then.
+class Kept {
+ public:
+  Kept() = default;
+  explicit Kept(const at::Tensor& tensor)
+      : tensor_(tensor.tensor_data()), version_(tensor._version()) {}
+
+  const at::Tensor& get() const {
+    if (tensor_._version() != version_) {
+      throw Error("the model changed a tensor in place that an op's backward pass needs");
+    }
+    return tensor_;
+  }
+
+ private:
+  at::Tensor tensor_;
+  int64_t version_ = 0;
+};
+
+}  // namespace trainer::sdk

@@ -1,0 +1,21 @@
+# The kernels' own sources as C++. A misaligned load, which would fault on a GPU, traps.
+set(plugin_source "${PROJECT_SOURCE_DIR}/plugins/cuda")
+file(GLOB kernels CONFIGURE_DEPENDS "${plugin_source}/kernels/*.cu")
+set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
+add_library(cuda_kernels_on_host OBJECT ${kernels})
+target_include_directories(cuda_kernels_on_host PUBLIC host "${plugin_source}")
+target_link_libraries(cuda_kernels_on_host PRIVATE Trainer::sdk)
+target_compile_options(cuda_kernels_on_host PRIVATE -O1 -fno-strict-aliasing -Wno-unknown-pragmas
+                       -fsanitize=alignment,bounds -fsanitize-trap=all)
+
+trainer_sources(sources host)
+trainer_add_plugin(cuda_on_host LIBTORCH COMPONENTS backend:cuda-on-host SOURCES ${sources}
+                   LIBRARIES cuda_ops cuda_kernels_on_host DIRECTORY "${TRAINER_TEST_PLUGINS}")
+
+trainer_sources(sources . ../conformance)
+trainer_add_test(cuda SOURCES ${sources} PLUGINS cuda_on_host reference models
+                 LIBRARIES trainer_engine)
+if(TARGET plugin_cuda)
+  add_dependencies(test_cuda plugin_cuda)
+  trainer_add_pytest(cuda_build DEPENDS trainer)
+endif()

@@ -1,0 +1,70 @@
+// How the shared cases run here, and the shapes at which our kernels take another path.
+#include <array>
+#include <map>
+
+#include <trainer/sdk/conformance/scenarios.h>
+
+#include "../conformance/compare.h"
+#include "messages.h"
+#include "under_test.h"
+
+namespace trainer::testing {
+namespace {
+
+namespace scenarios = sdk::scenarios;
+using sdk::Side;
+
+// The start-up check takes a while, so each precision has one backend for all cases.
+struct Started {
+  explicit Started(at::ScalarType dtype)
+      : backend(backend_name(), backend_options("attention_dropout = 'exact'")) {
+    const CapturedLog log;
+    backend->start({.dtype = dtype, .ops = &table});
+    REQUIRE_MESSAGE(log.text().find("switched off") == std::string::npos, log.text());
+  }
+
+  Loaded<Backend> backend;
+  OpTable table;
+};
+
+const Started& started(at::ScalarType dtype) {
+  static auto* const all = new std::map<at::ScalarType, Started>;
+  return all->try_emplace(dtype, dtype).first->second;
+}
+
+}  // namespace
+
+void compare_with_reference(int rounds, const sdk::Scenario& scenario) {
+  constexpr std::array dtypes{at::kFloat, at::kBFloat16, at::kHalf};
+  for (int round = 0; round < rounds; ++round) {
+    const at::ScalarType dtype = dtypes.at(round % dtypes.size());
+    const Started& ours = started(dtype);
+    check_agreement(
+        ours.table, scenario,
+        {ours.backend->device(), dtype, static_cast<uint64_t>(round), round % 2 == 0 ? 1 : 16});
+  }
+}
+
+TEST_CASE("norms that are wide, and that have more tokens than blocks") {
+  for (const int64_t width : {1028, 4095, 4096, 4100, 16384}) {
+    compare_with_reference(3, [=](Side& side) { scenarios::add_norm(side, 2, width); });
+  }
+  compare_with_reference(2, [](Side& side) { scenarios::add_norm(side, 4099, 8); });
+}
+
+TEST_CASE("activations with more rows than their column sums have blocks") {
+  compare_with_reference(
+      2, [](Side& side) { scenarios::activation(side, 1031, sdk::ActivationKind::silu); });
+}
+
+TEST_CASE("a vocabulary that needs padding, and one that takes a thread many packs") {
+  for (const int64_t vocabulary : {63, 64, 65, 50257}) {
+    compare_with_reference(3, [=](Side& side) { scenarios::head(side, 2, vocabulary); });
+  }
+}
+
+TEST_CASE("more tensors than one launch of AdamW takes") {
+  compare_with_reference(2, [](Side& side) { scenarios::adamw(side, 120); });
+}
+
+}  // namespace trainer::testing
