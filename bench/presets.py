@@ -1,6 +1,6 @@
-"""The decoder's presets, with their default batches on a CPU."""
+"""The decoder's presets, with their default batches on a CPU, and the shapes timed on a GPU."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -34,3 +34,11 @@ PRESETS = {
     "gpt2": Preset(False, 12, 768, 12, 12, 3072, 50257, rows=4, tokens=256, timed_steps=3),
 }
 WARM_UP_STEPS = 2
+
+GPU_SHAPES = {
+    "tiny": replace(PRESETS["tiny"], timed_steps=4500),
+    "small": replace(PRESETS["small"], timed_steps=1800),
+    "gpt2": replace(PRESETS["gpt2"], rows=32, tokens=1024, timed_steps=45),
+    # Qwen2.5-0.5B, without the bias of its queries, keys and values.
+    "qwen": Preset(True, 24, 896, 14, 2, 4864, 151936, rows=16, tokens=1024, timed_steps=45),
+}

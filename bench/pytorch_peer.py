@@ -17,7 +17,8 @@ def make_norm(preset: Preset) -> nn.Module:
 
 def rotate(heads: Tensor, rotation: Tensor) -> Tensor:
     (low, high), (cosine, sine) = heads.chunk(2, -1), rotation
-    return torch.cat([low * cosine - high * sine, high * cosine + low * sine], -1).to(heads.dtype)
+    halves = low * cosine - high * sine, high * cosine + low * sine
+    return torch.cat([half.to(heads.dtype) for half in halves], -1)
 
 
 class Layer(nn.Module):
@@ -33,10 +34,12 @@ class Layer(nn.Module):
         self.mlp_output = nn.Linear(preset.mlp_width, width, bias)
 
     def attend(self, normed: Tensor, rotation: Tensor) -> Tensor:
-        heads = self.qkv(normed).unflatten(-1, (-1, self.preset.head_dim)).transpose(1, 2)
-        queries, keys, values = heads.split(self.head_counts, 1)
+        heads = self.qkv(normed).unflatten(-1, (-1, self.preset.head_dim))
+        # Transposing last saves a copy in each direction.
+        queries, keys, values = heads.split(self.head_counts, 2)
         if self.preset.llama:
             queries, keys = rotate(queries, rotation), rotate(keys, rotation)
+        queries, keys, values = (part.transpose(1, 2) for part in (queries, keys, values))
         grouped = self.preset.kv_heads != self.preset.heads
         mixed = functional.scaled_dot_product_attention(
             queries, keys, values, is_causal=True, enable_gqa=grouped
@@ -63,8 +66,8 @@ class Decoder(nn.Module):
         self.layers = nn.ModuleList([Layer(preset) for _ in range(preset.layers)])
         self.norm = make_norm(preset)
         frequencies = 10000 ** (torch.arange(0, preset.head_dim, 2) / -preset.head_dim)
-        angles = torch.arange(preset.tokens).outer(frequencies)
-        self.rotation = torch.stack([angles.cos(), angles.sin()])
+        angles = torch.arange(preset.tokens).outer(frequencies).unsqueeze(1)
+        self.register_buffer("rotation", torch.stack([angles.cos(), angles.sin()]))
 
     def forward(self, tokens: Tensor, targets: Tensor) -> Tensor:
         stream = functional.embedding(tokens, self.embedding)
@@ -76,21 +79,31 @@ class Decoder(nn.Module):
         return functional.cross_entropy(logits, targets.flatten())
 
 
+def make_optimizer(model: nn.Module) -> torch.optim.Optimizer:
+    return torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+
+
+def train_step(
+    model: nn.Module, optimizer: torch.optim.Optimizer, batch: Tensor, bf16: bool
+) -> None:
+    with torch.autocast(batch.device.type, torch.bfloat16, enabled=bf16):
+        loss = model(*batch)
+    loss.backward()
+    nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    optimizer.step()
+    optimizer.zero_grad()
+
+
 def median_step_seconds(preset: Preset, steps: int, bf16: bool, compiled: bool) -> float:
     model = Decoder(preset)
     if compiled:
         model.compile()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    optimizer = make_optimizer(model)
     seconds = []
     for _ in range(WARM_UP_STEPS + steps):
-        tokens, targets = torch.randint(preset.vocabulary, (2, preset.rows, preset.tokens))
+        batch = torch.randint(preset.vocabulary, (2, preset.rows, preset.tokens))
         start = time.perf_counter()
-        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
-            loss = model(tokens, targets)
-        loss.backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
+        train_step(model, optimizer, batch, bf16)
         seconds.append(time.perf_counter() - start)
     return statistics.median(seconds[WARM_UP_STEPS:])
 

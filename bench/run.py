@@ -12,6 +12,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from presets import PRESETS, WARM_UP_STEPS, Preset
 
@@ -67,6 +68,25 @@ def run(command: list[str | Path], environment: dict[str, str]) -> tuple[str, fl
     return text, usage.ru_maxrss * 1024 / 1e9
 
 
+def train(
+    program: Path, preset: Preset, options: dict[str, object], overrides: list[str]
+) -> tuple[list[dict[str, Any]], str, float]:
+    """The events, the log and the peak resident GB of a run on random tokens."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = options | {
+            "ckpt": "none",
+            "run.dir": folder,
+            "data.train": "synthetic",
+            "data.batch_size": preset.rows,
+            "data.sequence_length": preset.tokens,
+            "optimizer.lr": 1e-4,
+        }
+        flags = [f"--{key}={value}" for key, value in options.items()]
+        log, peak = run([program, *flags, *overrides], {})
+        lines = Path(folder, "metrics.jsonl").read_text().splitlines()
+    return [json.loads(line) for line in lines], log, peak
+
+
 def measure_product(dtype: str) -> float | None:
     text, _ = run([BUILD / "bench/bench_product", dtype], {})
     return float(text) if text else None
@@ -79,23 +99,14 @@ class Case:
     dtype: str
 
     def measure_trainer(self, overrides: list[str]) -> Measurement:
-        with tempfile.TemporaryDirectory() as folder:
-            options = {
-                "backend": "cpu",
-                "ckpt": "none",
-                "run.dir": folder,
-                "run.steps": WARM_UP_STEPS + self.preset.timed_steps,
-                "model.preset": self.name,
-                "data.train": "synthetic",
-                "data.batch_size": self.preset.rows,
-                "data.sequence_length": self.preset.tokens,
-                "precision.dtype": self.dtype,
-                "optimizer.lr": 1e-4,
-            }
-            flags = [f"--{key}={value}" for key, value in options.items()]
-            _, peak = run([BUILD / "bin/trainer", *flags, *overrides], {})
-            events = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
-            steps = [event for event in events if event["event"] == "step"]
+        options = {
+            "backend": "cpu",
+            "run.steps": WARM_UP_STEPS + self.preset.timed_steps,
+            "model.preset": self.name,
+            "precision.dtype": self.dtype,
+        }
+        events, _, peak = train(BUILD / "bin/trainer", self.preset, options, overrides)
+        steps = [event for event in events if event["event"] == "step"]
         # From one line's clock time to the next, so that nothing of the loop goes uncounted.
         pairs = zip(steps[WARM_UP_STEPS - 1 :], steps[WARM_UP_STEPS:], strict=False)
         return Measurement(
