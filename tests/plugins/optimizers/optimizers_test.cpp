@@ -80,7 +80,8 @@ class Rig {
   void check_weights(const Json& expected, double tolerance = 2e-6) const {
     for (Parameter* parameter : network_.trainable_parameters()) {
       INFO(parameter->name(), " after update ", updates_);
-      CHECK(relative_error(parameter->master(), tensor_of(expected.at(parameter->name()))) < tolerance);
+      CHECK(relative_error(parameter->master(), tensor_of(expected.at(parameter->name()))) <
+            tolerance);
     }
   }
 

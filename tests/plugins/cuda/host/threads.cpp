@@ -19,40 +19,60 @@ constexpr int most_threads = 1024;
 
 enum class State { at_shuffle, at_barrier, done };
 
+// For __builtin_setjmp, since swapcontext makes a system call.
+using Place = std::array<void*, 5>;
+
 struct Thread {
-  ucontext_t context;
+  Place place;
   State state;
   float offered;
   int distance;
   float received;
-  std::array<std::byte, 1U << 16U> stack;
+  std::array<std::byte, (1U << 16U) + 192> stack;  // Not a power of two, for the cache.
 };
 
-ucontext_t scheduler;
+Place scheduler;
 const std::function<void()>* body = nullptr;
 Thread* running = nullptr;
 
-void wait_in(State state) {
-  running->state = state;
-  swapcontext(&running->context, &scheduler);
+[[gnu::noipa]] void jump_to(Place& place) {
+  __builtin_longjmp(place.data(), 1);
 }
 
-// A coroutine serves block after block, since making one takes a system call.
+[[gnu::noipa]] void switch_from(Place& from, Place& to) {
+  if (__builtin_setjmp(from.data()) == 0) {
+    jump_to(to);
+  }
+}
+
+void wait_in(State state) {
+  running->state = state;
+  switch_from(running->place, scheduler);
+}
+
+// A coroutine serves block after block.
 void serve() {
   while (true) {
-    (*body)();
     wait_in(State::done);
+    (*body)();
+  }
+}
+
+[[gnu::noipa]] void start(Thread& thread) {
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {thread.stack.data(), 0, thread.stack.size()};
+  makecontext(&context, serve, 0);
+  running = &thread;
+  if (__builtin_setjmp(scheduler.data()) == 0) {
+    setcontext(&context);
   }
 }
 
 Thread* all_threads() {
   static const auto threads = [] {
     auto made = std::make_unique_for_overwrite<Thread[]>(most_threads);
-    for (Thread& thread : std::span(made.get(), most_threads)) {
-      getcontext(&thread.context);
-      thread.context.uc_stack = {thread.stack.data(), 0, thread.stack.size()};
-      makecontext(&thread.context, serve, 0);
-    }
+    std::ranges::for_each(std::span(made.get(), most_threads), start);
     return made;
   }();
   return threads.get();
@@ -70,7 +90,7 @@ void run_warp(unsigned warp, bool reversed) {
       const unsigned lane = reversed ? warp_size - 1 - turn : turn;
       running = &lanes[lane];
       threadIdx = {(warp * warp_size) + lane};
-      swapcontext(&scheduler, &running->context);
+      switch_from(scheduler, running->place);
     }
     const size_t shuffling = count_in(lanes, State::at_shuffle);
     if (shuffling == 0) {
