@@ -147,6 +147,8 @@ void with_variant(const NormCall& call, Body body) {
       body(Variant<Element, 1, 8>());
     } else if (call.width <= 4 * 2 * most_threads) {
       body(Variant<Element, 4, 2>());
+    } else if (call.width <= 4 * 4 * most_threads) {
+      body(Variant<Element, 4, 4>());
     } else {
       body(Variant<Element, 4, 8>());
     }

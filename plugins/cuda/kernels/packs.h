@@ -94,7 +94,14 @@ __device__ void store(Element* to, const Floats<Size>& values) {
   for (int index = 0; index < Size; ++index) {
     pack.items[index] = narrow<Element>(values[index]);
   }
-  *reinterpret_cast<Pack<Element, Size>*>(to) = pack;
+  // nvcc often splits a plain assignment into narrow stores.
+  if constexpr (sizeof pack == sizeof(uint4)) {
+    __stwb(reinterpret_cast<uint4*>(to), __builtin_bit_cast(uint4, pack));
+  } else if constexpr (sizeof pack == sizeof(uint2)) {
+    __stwb(reinterpret_cast<uint2*>(to), __builtin_bit_cast(uint2, pack));
+  } else {
+    *reinterpret_cast<Pack<Element, Size>*>(to) = pack;
+  }
 }
 
 /// `index` is that of the first value among the elements of the batch's `row`.

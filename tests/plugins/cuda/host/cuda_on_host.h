@@ -22,11 +22,21 @@ struct Index {
   unsigned x = 0;
   unsigned y = 0;
 };
+struct alignas(8) uint2 {
+  uint32_t words[2];
+};
+struct alignas(16) uint4 {
+  uint32_t words[4];
+};
 inline Index threadIdx, blockIdx, blockDim, gridDim;
 
 void __syncthreads();
 float __shfl_xor_sync(unsigned lanes, float value, int distance);
 
+template <class Words>
+void __stwb(Words* to, Words words) {
+  *to = words;
+}
 inline float __uint_as_float(uint32_t bits) {
   return std::bit_cast<float>(bits);
 }
