@@ -75,7 +75,11 @@ class Stepper::Work {
         control_(make_control(assembly, progress)),
         update_{.ops = &network_.ops()},
         inputs_(prefetch(assembly, training, progress)) {
-    if (queue_ != nullptr && !runs_ahead_) {
+    if (queue_ == nullptr) {
+      return;
+    }
+    queue_->mark()();  // An initial save must find the state at rest.
+    if (!runs_ahead_) {
       log::info("each step waits for the device, since the optimizer or a transform needs that");
     }
   }

@@ -33,7 +33,12 @@ void recover(const std::shared_ptr<Graph>& graph, c10::MempoolId_t pool) {
   static auto* const abandoned = new std::vector<std::shared_ptr<Graph>>;
   abandoned->push_back(graph);
   attempt([&] { graph->capture_end(); });
-  attempt([&] { c10::cuda::CUDACachingAllocator::endAllocateToPool(0, pool); });
+  // One of these two frees the capture's memory: the first if the ending failed, else the second.
+  attempt([&] {
+    c10::cuda::CUDACachingAllocator::endAllocateToPool(0, pool);
+    c10::cuda::CUDACachingAllocator::releasePool(0, pool);
+  });
+  attempt([&] { graph->reset(); });
   // The random generator believes that it is being captured until some capture ends well.
   attempt([] {
     const at::Tensor scratch = at::zeros({1}, at::kCUDA);

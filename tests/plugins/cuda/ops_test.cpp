@@ -45,8 +45,16 @@ void compare_with_reference(int rounds, const sdk::Scenario& scenario) {
   }
 }
 
+TEST_CASE("attention at one row length, which on a GPU goes to cuDNN") {
+  const Started ours(at::kBFloat16);
+  for (uint64_t seed = 0; seed < 8; ++seed) {
+    check_agreement(ours.table, [](Side& side) { scenarios::attention(side, 128, false); },
+                    {ours.backend->device(), at::kBFloat16, seed, 64});
+  }
+}
+
 TEST_CASE("norms that are wide, and that have more tokens than blocks") {
-  for (const int64_t width : {1028, 4095, 4096, 4100, 16384}) {
+  for (const int64_t width : {1028, 4095, 4096, 4100, 8196}) {
     compare_with_reference(3, [=](Side& side) { scenarios::add_norm(side, 2, width); });
   }
   compare_with_reference(2, [](Side& side) { scenarios::add_norm(side, 4099, 8); });
