@@ -1,6 +1,7 @@
 """fp16 and the loss scaler, on a backend that is waited for and on one that runs ahead."""
 
 import math
+from itertools import pairwise
 
 import pytest
 from driver import FAILED, ON_HOST, PLAIN_MODEL, Run, read_tensors
@@ -24,7 +25,7 @@ def test_r3_the_scaler_recovers_from_overflows_and_goes_on_over_a_resume(workspa
     first_update = skipped.index(False)
     assert first_update > 10  # More in a row than run.max_consecutive_skips.
     assert used[: first_update + 1] == [2 ** (32 - step) for step in range(first_update + 1)]
-    assert any(later > earlier for earlier, later in zip(used, used[1:], strict=False))
+    assert any(later > earlier for earlier, later in pairwise(used))
     assert straight.series("lr")[: first_update + 1] == [0] * (first_update + 1)
     assert straight.series("loss")[-1] < straight.series("loss")[0]
 

@@ -100,9 +100,8 @@ TEST_CASE("a wrong kernel is switched off at the start, and no other is" *
     INFO(fault);
     const CapturedLog log;
     Ours ours(model_options("llama"), at::kBFloat16, "fault = '" + fault + "'");
-    const std::string warning = log.text();
-    check_mentions(warning, {fault, "switched off"});
-    CHECK(std::ranges::count(warning, '\n') == 1);
+    check_mentions(log.text(), {fault, "switched off"});
+    CHECK(std::ranges::count(log.text(), '\n') == 1);
     check_close(ours.step(batch), expected, 6e-2, 1e-2);
   }
 }
