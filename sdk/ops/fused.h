@@ -3,15 +3,24 @@
 
 #include <cstdint>
 #include <format>
+#include <optional>
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
 
 #include <trainer/api/error.h>
+#include <trainer/api/tensor/op_table.h>
 #include <trainer/api/tensor/parameter.h>
 #include <trainer/sdk/ops/ops.h>
 
 namespace trainer::sdk {
+
+/// Overrides an op with a function of the backend's state, which must outlive the table.
+template <class Op, class Engine>
+void provide(OpTable& ops, Engine& engine,
+             std::optional<typename Op::Result> (*run)(Engine&, const Op&)) {
+  ops.provide<Op>([&engine, run](const Op& op) { return run(engine, op); });
+}
 
 inline bool is_dense(const at::Tensor& tensor, at::ScalarType dtype) {
   return tensor.defined() && tensor.scalar_type() == dtype && tensor.is_contiguous() &&

@@ -23,15 +23,10 @@ using sdk::fits;
 using sdk::floats_of;
 using sdk::is_dense;
 using sdk::Kept;
+using sdk::provide;
 using sdk::token_sizes;
 
 using Tensors = std::vector<at::Tensor>;
-
-template <class Op>
-void provide(OpTable& ops, Engine& engine,
-             std::optional<typename Op::Result> (*run)(Engine&, const Op&)) {
-  ops.provide<Op>([&engine, run](const Op& op) { return run(engine, op); });
-}
 
 inline bool is_activation(const at::Tensor& tensor) {
   return (is_dense(tensor, at::kFloat) || is_dense(tensor, at::kBFloat16)) && tensor.dim() >= 2;

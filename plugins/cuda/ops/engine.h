@@ -74,12 +74,6 @@ struct Engine {
   ColumnSumOffer column_sums;
 };
 
-template <class Op>
-void provide(OpTable& ops, Engine& engine,
-             std::optional<typename Op::Result> (*run)(Engine&, const Op&)) {
-  ops.provide<Op>([&engine, run](const Op& op) { return run(engine, op); });
-}
-
 void provide_linear(OpTable& ops, Engine& engine);
 void provide_head(OpTable& ops, Engine& engine);
 void provide_attention(OpTable& ops, Engine& engine);

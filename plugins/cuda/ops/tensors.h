@@ -13,6 +13,7 @@ using sdk::fits;
 using sdk::floats_of;
 using sdk::is_dense;
 using sdk::Kept;
+using sdk::provide;
 
 inline bool is_computable(at::ScalarType dtype) {
   return dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf;
