@@ -42,8 +42,9 @@ class TRAINER_API Coordinator {
  public:
   virtual int rank() const = 0;
   virtual int workers() const = 0;
-  /// A barrier that gives each worker the messages of all, by rank. Any thread may call it. It
-  /// throws Error when it is cancelled or passes its deadline.
+  /// A barrier that gives each worker the messages of all, by rank. A worker's nth call with a key
+  /// meets the others' nth. Threads may call at once, with different keys. It throws Error when a
+  /// worker has failed, or at its deadline.
   virtual std::vector<std::string> exchange(std::string_view key, std::string message) = 0;
 
  protected:
@@ -60,6 +61,8 @@ struct CheckpointSetup {
   /// The size of this worker's arrays.
   size_t state_bytes = 0;
   Coordinator* coordinator = nullptr;
+  /// The size of all workers' arrays, without duplicates.
+  size_t total_state_bytes = 0;
 };
 
 /// Host-owned.
@@ -98,6 +101,7 @@ struct SaveOutcome {
 };
 
 /// Owns a format, when to save, and what to keep. All calls come from the training thread.
+/// Every worker has one, and all make the same calls of `claim`, `start` and `save`.
 class TRAINER_API Checkpointer : public Component {
  public:
   static constexpr Kind kind = Kind::checkpointer;

@@ -85,6 +85,8 @@ struct StateArray {
   Slice slice;
   void* data = nullptr;
   DeviceMemory* memory = nullptr;
+  /// Another worker has these very bytes, and saves them. The other slices tile the array.
+  bool is_duplicate = false;
 
   size_t bytes() const { return static_cast<size_t>(element_count(slice.extent)) * size_of(dtype); }
 };

@@ -53,7 +53,7 @@ struct LoadedModel {
       : finder(*invocation.catalog, invocation.line.overrides),
         saved(finder.open(invocation.line.operand)),
         configuration(inference_settings(saved, invocation.line.overrides), *invocation.catalog),
-        assembly(configuration, Purpose::inference) {
+        assembly(configuration, Purpose::inference, solo_world()) {
     own_overrides.insert(own_overrides.end(), {"run.threads", "backend.", "model.", "precision.",
                                                "checkpoint.", "log.level", "transform."});
     refuse_overrides_outside(own_overrides, invocation.line);
@@ -63,6 +63,7 @@ struct LoadedModel {
     refuse_other_form(saved, configuration);
     assembly.allocate();
     assembly.restore(saved);
+    assembly.start(saved.record().progress.step, true);
   } catch (const Damage& damage) {
     throw Damage(std::format(
         "{}\n`trainer ckpt ls RUN` lists a run's other checkpoints; name one as RUN@STEP",

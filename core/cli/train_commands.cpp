@@ -70,7 +70,7 @@ ExitCode train_command(const Invocation& invocation) {
   (void)std::signal(SIGXFSZ, SIG_IGN);
 
   Configuration configuration(settings_of(invocation.line), *invocation.catalog);
-  Assembly assembly(configuration, Purpose::training);
+  Assembly assembly(configuration, Purpose::training, solo_world());
   // Other levels show once the run begins, so that a refusal is not buried in notes of the set-up.
   if (configuration.core("log").is("level", "debug")) {
     invocation.logging->show_from("debug");
@@ -96,9 +96,9 @@ ExitCode train_command(const Invocation& invocation) {
 
 ExitCode config_command(const Invocation& invocation) {
   Configuration configuration(settings_of(invocation.line), *invocation.catalog);
-  Assembly assembly(configuration, Purpose::training);
+  Assembly assembly(configuration, Purpose::training, solo_world());
   resolve_run_dir(assembly, invocation.line.operand);
-  assembly.declare({});
+  assembly.rehearse(1);
   const std::string toml = configuration.to_toml();
   print(invocation.line.json ? as_json(toml) : toml);
   return ExitCode::done;

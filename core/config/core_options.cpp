@@ -52,6 +52,9 @@ void declare_run(Options& options) {
       .list()
       .by_default(Value::List{"TERM", "INT"})
       .on_resume(harmless);
+  options.declare("grace_seconds", real, "End the run, unsaved, this long after such a signal")
+      .above(0)
+      .on_resume(harmless);
 }
 
 void declare_backend(Options& options) {
@@ -146,6 +149,35 @@ void declare_eval(Options& options) {
       .on_resume(harmless);
 }
 
+void declare_mesh(Options& options) {
+  const auto declare_axis = [&](const char* name, int64_t size, const char* help) {
+    options.declare(name, integer, help)
+        .by_default(size)
+        .at_least(-1)
+        .at_most(1 << 20)
+        .on_resume(harmless);
+  };
+  declare_axis("data", -1, "Replicas of the model; one axis may be -1, for the remaining workers");
+  declare_axis("fsdp", 1, "Workers that share out the rows and the state");
+  declare_axis("tensor", 1, "Workers that share out the heads, the MLP and the vocabulary");
+  declare_axis("context", 1, "Workers that share out each row's tokens");
+  declare_axis("pipeline", 1, "Workers that share out the layers");
+  options.declare("balance_context", boolean, "Give each worker an early and a late span of a row")
+      .by_default(true)
+      .on_resume(harmless);
+  options
+      .declare("sharding_tolerance", real, "The share of weights that fsdp or tensor may not split")
+      .by_default(0.02)
+      .at_least(0)
+      .at_most(1)
+      .on_resume(harmless);
+  options.declare("timeout_seconds", real, "The longest that a worker waits for another")
+      .by_default(600.0)
+      .above(0)
+      .at_most(1e7)
+      .on_resume(harmless);
+}
+
 void declare_log(Options& options) {
   options.declare("every", integer, "Log every so many steps; metrics.jsonl has them all")
       .by_default(100)
@@ -157,7 +189,7 @@ void declare_log(Options& options) {
       .on_resume(harmless);
 }
 
-constexpr std::array<CoreSection, 10> sections{{
+constexpr std::array<CoreSection, 11> sections{{
     {"run", std::nullopt, declare_run},
     {"backend", Kind::backend, declare_backend},
     {"model", Kind::model, declare_model},
@@ -167,6 +199,7 @@ constexpr std::array<CoreSection, 10> sections{{
     {"precision", std::nullopt, declare_precision},
     {"checkpoint", Kind::checkpointer, declare_checkpoint},
     {"eval", std::nullopt, declare_eval},
+    {"mesh", std::nullopt, declare_mesh},
     {"log", std::nullopt, declare_log},
 }};
 

@@ -12,15 +12,13 @@
 #include "loop/auto_options.h"
 #include "loop/network.h"
 #include "loop/rows.h"
-#include "mesh/solo.h"
 
 namespace trainer {
 
 struct Assembly::Fields {
   Configuration* configuration = nullptr;
   Purpose purpose = Purpose::training;
-  SoloGroup workers;
-  SoloCoordinator coordinator;
+  World* world = nullptr;
   // Each may point into those above it.
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Model> model;
@@ -66,17 +64,11 @@ struct Assembly::Fields {
             .rows = held_tokens * row_bytes_per_token,
             .per_row = network->activation_bytes_per_row()};
   }
-
-  void start_transforms(const TransformStep& step, bool restored) const {
-    for (const auto& transform : transforms) {
-      transform->start(step, restored);
-    }
-    network->mark_weights_written();
-  }
 };
 
-Assembly::Assembly(Configuration& configuration, Purpose purpose)
+Assembly::Assembly(Configuration& configuration, Purpose purpose, World& world)
     : fields_(std::make_unique<Fields>()) {
+  fields_->world = &world;
   fields_->configuration = &configuration;
   fields_->purpose = purpose;
   fields_->create(fields_->backend);
@@ -133,13 +125,30 @@ void Assembly::allocate() {
 
 void Assembly::initialise() {
   network().initialise(seed());
-  fields_->start_transforms({.step = 0, .seed = seed()}, false);
 }
 
 void Assembly::restore(const SavedRun& saved) {
   saved.restore(network().state_arrays(), stateful_components());
   network().mark_weights_written();
-  fields_->start_transforms({.step = saved.record().progress.step, .seed = seed()}, true);
+}
+
+void Assembly::start(int64_t step, bool restored) {
+  for (const auto& transform : transforms()) {
+    transform->start({.step = step, .seed = seed()}, restored);
+  }
+  network().mark_weights_written();
+}
+
+void Assembly::rehearse(int /*workers*/) {
+  declare({});
+}
+
+size_t Assembly::total_state_bytes() const {
+  return network().state_bytes();
+}
+
+std::string Assembly::state_digest() const {
+  return trainer::state_digest(network().state_arrays());
 }
 
 Configuration& Assembly::configuration() const {
@@ -147,11 +156,11 @@ Configuration& Assembly::configuration() const {
 }
 
 Group& Assembly::workers() const {
-  return fields_->workers;
+  return solo_group();
 }
 
-Coordinator& Assembly::coordinator() const {
-  return fields_->coordinator;
+World& Assembly::world() const {
+  return *fields_->world;
 }
 
 Backend& Assembly::backend() const {

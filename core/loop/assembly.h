@@ -13,6 +13,7 @@
 #include <trainer/api/scheduler.h>
 
 #include "config/configuration.h"
+#include "launch/world.h"
 #include "loop/run_state.h"
 
 namespace trainer {
@@ -26,11 +27,12 @@ class Transform;
 
 enum class Purpose { training, inference };
 
-/// Use it in this order: construct, `declare`, `allocate`, then `initialise` or `restore`.
+/// Use it in this order: construct, `declare`, `allocate`, `initialise` or `restore`, `start`.
+/// Every worker calls `declare`, `allocate` and `start` together with the others.
 class Assembly {
  public:
   /// Creates the components, which check their options. Opens no file.
-  Assembly(Configuration& configuration, Purpose purpose);
+  Assembly(Configuration& configuration, Purpose purpose, World& world);
   Assembly(const Assembly&) = delete;
   Assembly& operator=(const Assembly&) = delete;
   ~Assembly();
@@ -38,14 +40,18 @@ class Assembly {
   /// Declares the model, its transforms and the optimizer's state, and resolves every `auto`: to
   /// its value in `recorded`, the configuration of a checkpoint, where that is still possible.
   void declare(const Settings& recorded);
+  /// The same for so many workers on this host, without them. Nothing can be allocated then.
+  void rehearse(int workers);
   /// Starts the backend, and takes the memory.
   void allocate();
   void initialise();
   void restore(const SavedRun& saved);
+  /// Lets the transforms finish the state.
+  void start(int64_t step, bool restored);
 
   Configuration& configuration() const;
   Group& workers() const;
-  Coordinator& coordinator() const;
+  World& world() const;
   Backend& backend() const;
   Model& model() const;
   DataSource& data() const;
@@ -58,6 +64,10 @@ class Assembly {
 
   // Once declared.
   Network& network() const;
+  /// Of all workers' arrays, without duplicates.
+  size_t total_state_bytes() const;
+  /// Every worker must ask.
+  std::string state_digest() const;
   const LossScaling& loss_scaling() const;
   uint64_t seed() const;
   int64_t sequence_length() const;

@@ -24,13 +24,13 @@ at::Tensor rows_of(const at::Tensor& joined, int64_t first, int64_t count) {
 }  // namespace
 
 void allocate_parameters(const ModelGraph& graph, c10::Device device, bool with_gradients,
-                         Group& shards) {
+                         Group& /*shards*/) {
   const auto allocate = [&](const Parameter& parameter, bool wanted) {
     return wanted ? at::empty(parameter.shape(), at::device(device).dtype(at::kFloat))
                   : at::Tensor();
   };
   const auto bind = [&](Parameter& parameter, at::Tensor master, at::Tensor gradient) {
-    parameter.bind(std::move(master), std::move(gradient), Slice::whole(parameter.shape()), shards);
+    parameter.bind(std::move(master), std::move(gradient));
   };
 
   std::set<const Parameter*> bound;

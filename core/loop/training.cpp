@@ -40,13 +40,15 @@ class Training {
     } else {
       assembly_.initialise();
     }
+    assembly_.start(record_.progress.step, resume_.saved() != nullptr);
     identify();
     if (Checkpointer* checkpointer = assembly_.checkpointer()) {
       checkpointer->claim({.run_dir = folder_.path(),
                            .run_id = identity_.id,
                            .run_began = identity_.began,
                            .state_bytes = assembly_.network().state_bytes(),
-                           .coordinator = &assembly_.coordinator()});
+                           .coordinator = &assembly_.world(),
+                           .total_state_bytes = assembly_.total_state_bytes()});
     }
   }
 
@@ -64,7 +66,7 @@ class Training {
       return train_to_end();
     } catch (const std::exception& error) {
       Event failed("failed", record_.progress.step);
-      failed.with("reason", explain(error)).with("rank", assembly_.workers().rank());
+      failed.with("reason", explain(error)).with("rank", assembly_.world().rank());
       const auto* divergence = dynamic_cast<const Divergence*>(&error);
       if (divergence != nullptr && !divergence->tensor().empty()) {
         failed.with("tensor", divergence->tensor());
@@ -184,7 +186,7 @@ class Training {
     events_.emit(Event("start", record_.progress.step)
                      .with("backend", configuration_.component(Kind::backend).factory->name)
                      .with("dtype", configuration_.core("precision").value("dtype"))
-                     .with("workers", assembly_.workers().size())
+                     .with("workers", assembly_.world().workers())
                      .with("threads", configuration_.core("run").value("threads"))
                      .with("parameters", assembly_.network().parameter_count())
                      .with("pids", Value::List{getpid()}));
@@ -215,7 +217,7 @@ class Training {
                                         .saver = &saver,
                                         .stop = &stop_,
                                         .events = &events_});
-    const std::string digest = state_digest(arrays);
+    const std::string digest = assembly_.state_digest();
     events_.emit(Event("done", record_.progress.step)
                      .with("reason", result.preempted ? "preempted" : "finished")
                      .with("goodput", result.productive_seconds / wall_clock_.seconds())

@@ -9,18 +9,8 @@
 #include <ATen/ops/scalar_tensor.h>
 #include <c10/core/GradMode.h>
 
-#include <trainer/api/tensor/group.h>
-
 namespace trainer::sdk {
 namespace {
-
-class Alone final : public Group {
- public:
-  int rank() const override { return 0; }
-  int size() const override { return 1; }
-  void sum(const at::Tensor& /*values*/) override {}
-  at::Tensor gather(const at::Tensor& part, int64_t /*axis*/) override { return part; }
-};
 
 NamedTensors run(const OpTable& table, const Scenario& scenario, const Trial& trial) {
   const c10::AutoGradMode with_graph(true);
@@ -73,10 +63,9 @@ at::Tensor Side::input(const std::string& name, at::IntArrayRef sizes, at::Scala
 }
 
 Parameter* Side::parameter(const std::string& name, const Shape& shape, double deviation) {
-  static Alone alone;
   Parameter& added = parameters_.emplace_back(name, shape, Role::attention, nullptr);
   const at::Tensor master = normal(shape).mul(deviation);
-  added.bind(master, master.new_full(shape, NAN), Slice::whole(shape), alone);
+  added.bind(master, master.new_full(shape, NAN));
   return &added;
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <format>
 #include <optional>
+#include <vector>
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
@@ -11,6 +12,7 @@
 #include <trainer/api/error.h>
 #include <trainer/api/tensor/op_table.h>
 #include <trainer/api/tensor/parameter.h>
+#include <trainer/sdk/ops/backward.h>
 #include <trainer/sdk/ops/ops.h>
 
 namespace trainer::sdk {
@@ -48,7 +50,7 @@ inline at::IntArrayRef token_sizes(const at::Tensor& tensor) {
 inline bool fits(const Embedding& op) {
   const auto can_look_up = [&](const at::Tensor& ids, const Parameter* table) {
     return table == nullptr || (is_dense(ids, at::kLong, op.tokens.sizes()) &&
-                                fits(table, {table->shape().front(), op.table->shape().back()}));
+                                fits(table, {table->master().size(0), op.table->shape().back()}));
   };
   return op.tokens.dim() == 2 && can_look_up(op.tokens, op.table) &&
          can_look_up(op.positions, op.position_table);
@@ -83,6 +85,17 @@ inline void require_as_promised(const at::Tensor& given, const at::Tensor& promi
                     "loss must scale `loss_gradient` alike",
                     given.item<double>(), promised.item<double>()));
   }
+}
+
+/// Ends the backward pass of a head that has already taken its input's gradient.
+inline void attach_promised_gradient(const LinearCrossEntropy& op, const at::Tensor& loss,
+                                     const at::Tensor& input_gradient) {
+  attach_backward(
+      {op.input}, {loss},
+      [input_gradient, promised = op.loss_gradient](const std::vector<at::Tensor>& gradients) {
+        require_as_promised(gradients[0], promised);
+        return std::vector{input_gradient};
+      });
 }
 
 /// Like `like`, but for the last size.

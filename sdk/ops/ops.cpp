@@ -33,6 +33,16 @@ at::Tensor mix_words(at::Tensor bits) {
   return bits ^ bits.bitwise_right_shift(15);
 }
 
+// `index` numbers the elements of a row.
+at::Tensor drop(const DropoutMask& mask, const at::Tensor& values, const at::Tensor& index) {
+  const at::Tensor keys = (mask.row_keys ^ static_cast<int64_t>(mask.site_key)).unsqueeze(1);
+  const at::Tensor bits = mix_words(mix_words((index + (keys & low_word)) & low_word) ^
+                                    (keys.bitwise_right_shift(32) & low_word));
+  const at::Tensor kept =
+      bits.ge(int64_t{dropout_threshold(mask.probability)}).view(values.sizes());
+  return (values.to(at::kFloat) * kept * (1 / (1 - mask.probability))).to(values.scalar_type());
+}
+
 at::Tensor value_as(Parameter* parameter, at::ScalarType dtype) {
   return parameter == nullptr ? at::Tensor() : parameter->value().to(dtype);
 }
@@ -60,6 +70,32 @@ at::Tensor rotate(const at::Tensor& heads, const at::Tensor& rotation) {
                  -1);
 }
 
+// For the queries from `first` to `end`, and the keys up to `end`.
+at::Tensor out_of_sight(int64_t first, int64_t end, const at::Tensor& segments, c10::Device device) {
+  const at::Tensor index = at::arange(end, at::device(device).dtype(at::kLong));
+  at::Tensor later = index.unsqueeze(0) > index.slice(0, first).unsqueeze(1);
+  if (!segments.defined()) {
+    return later;
+  }
+  const at::Tensor runs = segments.ne(segments.roll(1, 1)).cumsum(1).slice(1, 0, end);
+  return (later | runs.unsqueeze(1).ne(runs.slice(1, first).unsqueeze(2))).unsqueeze(1);
+}
+
+at::Tensor attend(const std::array<at::Tensor, 3>& heads, const at::Tensor& hidden,
+                  const std::function<at::Tensor(const at::Tensor&)>& drop) {
+  const auto& [queries, keys, values] = heads;
+  const int64_t group = queries.size(1) / keys.size(1);
+  const at::Tensor scores = queries.matmul(keys.repeat_interleave(group, 1).transpose(2, 3)) /
+                            std::sqrt(static_cast<double>(queries.size(3)));
+  const at::Tensor probabilities =
+      scores.masked_fill(hidden, -std::numeric_limits<double>::infinity()).softmax(-1);
+  return drop(probabilities)
+      .matmul(values.repeat_interleave(group, 1))
+      .transpose(1, 2)
+      .contiguous()
+      .flatten(2);
+}
+
 }  // namespace
 
 DropoutMask DropoutMask::at_site(std::string_view site, double probability, const Pass& pass) {
@@ -69,16 +105,20 @@ DropoutMask DropoutMask::at_site(std::string_view site, double probability, cons
   return {probability, pass.batch->row_keys, random::derive(0, site), pass.batch->key};
 }
 
+DropoutMask DropoutMask::skipping(const at::Tensor& elements) const {
+  if (!active()) {
+    return {};
+  }
+  const at::Tensor keys = row_keys ^ static_cast<int64_t>(site_key);
+  const at::Tensor moved = (keys & ~low_word) | (((keys & low_word) + elements) & low_word);
+  return {probability, moved ^ static_cast<int64_t>(site_key), site_key, batch_key};
+}
+
 at::Tensor DropoutMask::apply(const at::Tensor& values) const {
   if (!active()) {
     return values;
   }
-  const at::Tensor keys = (row_keys ^ static_cast<int64_t>(site_key)).unsqueeze(1);
-  const at::Tensor index = at::arange(values.numel() / values.size(0), row_keys.options());
-  const at::Tensor bits =
-      mix_words(mix_words((index ^ keys) & low_word) ^ (keys.bitwise_right_shift(32) & low_word));
-  const at::Tensor kept = bits.ge(int64_t{dropout_threshold(probability)}).view(values.sizes());
-  return (values.to(at::kFloat) * kept * (1 / (1 - probability))).to(values.scalar_type());
+  return drop(*this, values, at::arange(values.numel() / values.size(0), row_keys.options()));
 }
 
 Dropout::Result Dropout::reference() const {
@@ -118,13 +158,7 @@ Activation::Result Activation::reference() const {
 }
 
 at::Tensor Attention::hidden() const {
-  const at::Tensor index = at::arange(qkv.size(1), qkv.options().dtype(at::kLong));
-  at::Tensor later = index.unsqueeze(0) > index.unsqueeze(1);
-  if (!segments.defined()) {
-    return later;
-  }
-  const at::Tensor runs = segments.ne(segments.roll(1, 1)).cumsum(1);
-  return (later | runs.unsqueeze(1).ne(runs.unsqueeze(2))).unsqueeze(1);
+  return out_of_sight(0, qkv.size(1), segments, qkv.device());
 }
 
 std::array<at::Tensor, 3> Attention::split_heads(at::ScalarType dtype) const {
@@ -145,19 +179,40 @@ Attention::Result Attention::reference() const {
 
 Attention::Result Attention::in_plain_aten(
     const std::function<at::Tensor(const at::Tensor&)>& drop) const {
-  const auto [queries, shared_keys, shared_values] = split_heads(at::kFloat);
-  const at::Tensor keys = shared_keys.repeat_interleave(heads / kv_heads, 1);
-  const at::Tensor values = shared_values.repeat_interleave(heads / kv_heads, 1);
-  const at::Tensor scores =
-      queries.matmul(keys.transpose(2, 3)) / std::sqrt(static_cast<double>(head_dim));
-  const at::Tensor probabilities =
-      scores.masked_fill(hidden(), -std::numeric_limits<double>::infinity()).softmax(-1);
-  return drop(probabilities)
-      .matmul(values)
-      .transpose(1, 2)
-      .contiguous()
-      .flatten(2)
-      .to(qkv.scalar_type());
+  return attend(split_heads(at::kFloat), hidden(), drop).to(qkv.scalar_type());
+}
+
+at::Tensor SpanAttention::hidden() const {
+  return out_of_sight(first_query, first_query + queries.size(1), segments, queries.device());
+}
+
+std::array<at::Tensor, 3> SpanAttention::split_heads(at::ScalarType dtype) const {
+  const int64_t end = first_query + queries.size(1);
+  const auto by_head = [&](const at::Tensor& tensor) {
+    return tensor.to(dtype).unflatten(2, {-1, head_dim}).transpose(1, 2);
+  };
+  const auto seen = by_head(keys_values.slice(1, 0, end)).chunk(2, 1);
+  if (!rotary.defined()) {
+    return {by_head(queries), seen[0], seen[1]};
+  }
+  const at::Tensor rotation = at::embedding(rotary, positions.slice(1, 0, end)).unsqueeze(1);
+  return {rotate(by_head(queries), rotation.slice(2, first_query)).to(dtype),
+          rotate(seen[0], rotation).to(dtype), seen[1]};
+}
+
+SpanAttention::Result SpanAttention::reference() const {
+  const auto drop_in_span = [this](const at::Tensor& probabilities) {
+    if (!dropout.active()) {
+      return probabilities;
+    }
+    const int64_t tokens = keys_values.size(1);
+    const auto count = [&](int64_t end) { return at::arange(end, dropout.row_keys.options()); };
+    const at::Tensor query =
+        (count(heads).unsqueeze(1) * tokens) + count(queries.size(1)) + first_query;
+    return drop(dropout, probabilities,
+                ((query.unsqueeze(2) * tokens) + count(probabilities.size(3))).flatten());
+  };
+  return attend(split_heads(at::kFloat), hidden(), drop_in_span).to(queries.scalar_type());
 }
 
 LinearCrossEntropy::Result LinearCrossEntropy::reference() const {

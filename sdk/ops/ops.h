@@ -33,6 +33,8 @@ struct TRAINER_API DropoutMask {
   static DropoutMask at_site(std::string_view site, double probability, const Pass& pass);
 
   bool active() const { return probability > 0; }
+  /// For rows that leave out their first `elements`: an int64 tensor, a scalar or one for each row.
+  DropoutMask skipping(const at::Tensor& elements) const;
   /// In plain ATen; the first axis of `values` is the row.
   at::Tensor apply(const at::Tensor& values) const;
 };
@@ -140,6 +142,31 @@ struct TRAINER_API Attention {
   /// Queries, keys and values, as [B, their heads, T, head_dim] and rotated.
   std::array<at::Tensor, 3> split_heads(at::ScalarType dtype) const;
   /// bool, to broadcast over [B, heads, T, T]: the keys that each query does not see.
+  at::Tensor hidden() const;
+};
+
+/// The same attention for a span of each row's queries. Gives [B, the span's T, heads * head_dim].
+struct TRAINER_API SpanAttention {
+  static constexpr std::string_view id = "span-attention/1";
+  using Result = at::Tensor;
+
+  /// [B, the span's T, heads * head_dim]
+  at::Tensor queries;
+  int64_t first_query = 0;
+  /// [B, T, 2 * kv_heads * head_dim]: the keys and the values of the whole rows.
+  at::Tensor keys_values;
+  // As in Attention, for the whole rows.
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_dim = 0;
+  at::Tensor rotary;
+  at::Tensor positions;
+  at::Tensor segments;
+  DropoutMask dropout;
+
+  Result reference() const;
+  /// As in Attention. Keys and values end with the span.
+  std::array<at::Tensor, 3> split_heads(at::ScalarType dtype) const;
   at::Tensor hidden() const;
 };
 

@@ -15,7 +15,6 @@
 #include <trainer/sdk/conformance/comparison.h>
 
 #include "loop/network.h"
-#include "mesh/solo.h"
 #include "testing.h"
 
 namespace trainer::testing {
@@ -51,7 +50,7 @@ struct DecoderRig {
              at::ScalarType dtype = at::kFloat, std::string_view backend_options = "")
       : backend(backend_name, backend_options),
         model("decoder", model_options),
-        network(tokens, *backend, dtype, group) {
+        network(tokens, *backend, dtype, solo_group()) {
     backend->start({.dtype = dtype, .ops = &network.ops()});
     model->declare(network.graph());
   }
@@ -77,7 +76,6 @@ struct DecoderRig {
     return results;
   }
 
-  SoloGroup group;
   Loaded<Backend> backend;
   Loaded<Model> model;
   Network network;

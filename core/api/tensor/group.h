@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include <functional>
 
 #include <ATen/core/Tensor.h>
 
@@ -8,18 +8,34 @@
 
 namespace trainer {
 
-/// Workers that call the same collectives in the same order. Host-owned.
+/// Workers that begin the same collectives in the same order. Tensors are contiguous and outside
+/// autograd. Host-owned.
 class TRAINER_API Group {
  public:
+  /// Call it once, before the tensors are used again. A device waits in its queue, and the host
+  /// goes on. Throws Error when a worker has failed, or at the deadline.
+  using Wait = std::function<void()>;
+
+  virtual ~Group() = default;
+
   virtual int rank() const = 0;
   virtual int size() const = 0;
-  /// Replaces `values` by their sum over the workers.
-  virtual void sum(const at::Tensor& values) = 0;
-  /// The workers' parts, joined along `axis` by rank.
-  virtual at::Tensor gather(const at::Tensor& part, int64_t axis) = 0;
 
- protected:
-  ~Group() = default;
+  /// Replaces `values` by their sum over the workers, with the same bits on each.
+  [[nodiscard]] virtual Wait begin_sum(const at::Tensor& values) = 0;
+  /// Fills `all`, which has `size()` times as many elements, with each worker's `mine`, by rank.
+  [[nodiscard]] virtual Wait begin_gather(const at::Tensor& mine, const at::Tensor& all) = 0;
+  /// The reverse: `mine` gets the sum of this worker's part of every worker's `all`.
+  [[nodiscard]] virtual Wait begin_scatter_sum(const at::Tensor& all, const at::Tensor& mine) = 0;
+
+  /// These two involve two workers only. Messages between them arrive in order.
+  [[nodiscard]] virtual Wait begin_send(const at::Tensor& values, int to) = 0;
+  [[nodiscard]] virtual Wait begin_receive(const at::Tensor& values, int from) = 0;
+
+  void sum(const at::Tensor& values) { begin_sum(values)(); }
 };
+
+/// Of this worker alone.
+TRAINER_API Group& solo_group();
 
 }  // namespace trainer

@@ -11,6 +11,9 @@ namespace trainer {
 
 struct ModelGraph::Fields {
   int64_t sequence_length = 0;
+  int64_t tensor_parts = 1;
+  bool allows_tensor_split = false;
+  bool allows_context_split = false;
   std::deque<Block> owned_blocks;
   std::deque<Parameter> owned_parameters;
   std::deque<Site> owned_sites;
@@ -21,14 +24,33 @@ struct ModelGraph::Fields {
   std::set<const Parameter*> fused_members;
 };
 
-ModelGraph::ModelGraph(int64_t sequence_length) : fields_(std::make_unique<Fields>()) {
+ModelGraph::ModelGraph(int64_t sequence_length, int64_t tensor_parts)
+    : fields_(std::make_unique<Fields>()) {
   fields_->sequence_length = sequence_length;
+  fields_->tensor_parts = tensor_parts;
 }
 
 ModelGraph::~ModelGraph() = default;
 
 int64_t ModelGraph::sequence_length() const {
   return fields_->sequence_length;
+}
+
+int64_t ModelGraph::allow_tensor_split() {
+  fields_->allows_tensor_split = true;
+  return fields_->tensor_parts;
+}
+
+void ModelGraph::allow_context_split() {
+  fields_->allows_context_split = true;
+}
+
+bool ModelGraph::allows_tensor_split() const {
+  return fields_->allows_tensor_split;
+}
+
+bool ModelGraph::allows_context_split() const {
+  return fields_->allows_context_split;
 }
 
 Block& ModelGraph::add_block(std::string name) {

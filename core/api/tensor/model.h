@@ -42,13 +42,21 @@ struct Block {
 /// it returns lives as long as it does. Host-owned.
 class TRAINER_API ModelGraph {
  public:
-  explicit ModelGraph(int64_t sequence_length);
+  explicit ModelGraph(int64_t sequence_length, int64_t tensor_parts = 1);
   ModelGraph(const ModelGraph&) = delete;
   ModelGraph& operator=(const ModelGraph&) = delete;
   ~ModelGraph();
 
   /// The longest row that the model will see.
   int64_t sequence_length() const;
+
+  /// Promises that the blocks work on parts of the weights that have a split axis, as the SDK's
+  /// layers do. Returns the number of parts.
+  int64_t allow_tensor_split();
+  /// Promises that the blocks honour `Batch::cut`, as the SDK's layers do.
+  void allow_context_split();
+  bool allows_tensor_split() const;
+  bool allows_context_split() const;
 
   Block& add_block(std::string name);
   Parameter& add_parameter(Block& block, std::string name, Shape shape, Role role,

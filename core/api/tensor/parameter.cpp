@@ -7,7 +7,25 @@
 
 #include <c10/core/GradMode.h>
 
+#include <trainer/api/tensor/group.h>
+
 namespace trainer {
+namespace {
+
+struct Binding {
+  at::Tensor master;
+  at::Tensor gradient;
+  at::Tensor leaf;
+  /// A fused handle goes by its members' instead.
+  bool gradient_discarded = true;
+};
+
+// Adding zeros to integers changes no bit, as it would of a negative zero.
+at::Tensor as_integers(const at::Tensor& values) {
+  return values.flatten().view(values.element_size() % 4 == 0 ? at::kInt : at::kByte);
+}
+
+}  // namespace
 
 struct Parameter::Fields {
   std::string name;
@@ -18,26 +36,21 @@ struct Parameter::Fields {
   bool frozen = false;
   std::vector<Parameter*> members;
 
-  at::Tensor master;
-  at::Tensor gradient;
-  at::Tensor leaf;
+  bool is_here = true;
+  Slice part;
   Slice slice;
-  Group* shards = nullptr;
+  Group* shards = &solo_group();
+  Binding kept;
+  Binding gathered;
+  Binding* shown = &kept;
   std::unique_ptr<ComputeCopy> compute_copy;
-  // A fused handle goes by its members' instead of these two.
   uint64_t version = 0;
-  bool gradient_discarded = true;
-
-  void require_allocated() const {
-    if (!master.defined()) {
-      throw std::logic_error(std::format("{} is used before the model is allocated", name));
-    }
-  }
 };
 
 Parameter::Parameter(std::string name, Shape shape, Role role, Initializer initializer)
     : fields_(std::make_unique<Fields>()) {
   fields_->name = std::move(name);
+  fields_->part = fields_->slice = Slice::whole(shape);
   fields_->shape = std::move(shape);
   fields_->role = role;
   fields_->initializer = std::move(initializer);
@@ -56,6 +69,7 @@ Parameter::Parameter(std::vector<Parameter*> members)
     fields_->shape[0] += member->shape()[0];
     fields_->name += "+" + member->name();
   }
+  fields_->part = fields_->slice = Slice::whole(fields_->shape);
   fields_->members = std::move(members);
 }
 
@@ -83,7 +97,7 @@ std::optional<int64_t> Parameter::split_axis() const {
 }
 
 void Parameter::freeze() {
-  if (fields_->master.defined()) {
+  if (fields_->kept.master.defined()) {
     throw std::logic_error(std::format("{} is frozen after the model is allocated", name()));
   }
   fields_->frozen = true;
@@ -95,19 +109,44 @@ bool Parameter::trainable() const {
                            : std::ranges::any_of(members(), &Parameter::trainable);
 }
 
-const at::Tensor& Parameter::master() const {
-  fields_->require_allocated();
-  return fields_->master;
+bool Parameter::is_here() const {
+  return members().empty() ? fields_->is_here : members().front()->is_here();
+}
+
+const Slice& Parameter::part() const {
+  return fields_->part;
 }
 
 const Slice& Parameter::slice() const {
-  fields_->require_allocated();
   return fields_->slice;
 }
 
 Group& Parameter::shards() const {
-  fields_->require_allocated();
   return *fields_->shards;
+}
+
+at::Tensor Parameter::whole(const at::Tensor& shard) const {
+  if (shards().size() == 1) {
+    return shard;
+  }
+  at::Tensor joined = shard.new_zeros(shape());
+  at::Tensor mine = joined;
+  for (int64_t axis = 0; axis < joined.dim(); ++axis) {
+    mine = mine.narrow(axis, slice().start[axis], slice().extent[axis]);
+  }
+  mine.copy_(shard);
+  shards().sum(as_integers(joined));
+  return joined;
+}
+
+const at::Tensor& Parameter::master() const {
+  if (!fields_->shown->master.defined()) {
+    throw std::logic_error(std::format(
+        "{} is used {}", name(),
+        is_here() ? "before the model is allocated, or by a block that does not list it"
+                  : "on a worker whose stage of the pipeline does not have it"));
+  }
+  return fields_->shown->master;
 }
 
 void Parameter::mark_written() {
@@ -131,40 +170,47 @@ at::Tensor Parameter::value() {
   if (!trainable() || !c10::GradMode::is_enabled()) {
     return master();
   }
-  const at::Tensor& sum = gradient();
-  if (!fields_->leaf.defined()) {
+  at::Tensor& leaf = fields_->shown->leaf;
+  if (!leaf.defined()) {
     // `variable_data` shares the memory but not the version counter, which the neighbours in a
     // fused buffer would otherwise bump.
-    fields_->leaf = master().variable_data().requires_grad_(true);
-    fields_->leaf.mutable_grad() = sum;
+    leaf = master().variable_data().requires_grad_(true);
+    leaf.mutable_grad() = fields_->shown->gradient;
+    // Not sooner, since a sharded model has room for one block's gradients only.
+    leaf.register_hook([this](const at::Tensor&) { gradient(); });
   }
-  return fields_->leaf;
+  return leaf;
 }
 
 const at::Tensor& Parameter::gradient() {
   if (const GradientTarget target = gradient_target(); target.overwrite) {
     target.tensor.zero_();
   }
-  return fields_->gradient;
+  return fields_->shown->gradient;
 }
 
 Parameter::GradientTarget Parameter::gradient_target() {
-  if (!fields_->gradient.defined()) {
-    throw std::logic_error(std::format("{} has no gradient: it is frozen or not training", name()));
+  Binding& shown = *fields_->shown;
+  if (!shown.gradient.defined()) {
+    throw std::logic_error(
+        std::format("{} has no gradient: it is frozen, not training or not here", name()));
+  }
+  if (const c10::Storage& storage = shown.gradient.storage(); storage.data() == nullptr) {
+    storage.set_data_ptr_noswap(storage.allocator()->allocate(storage.nbytes()));
   }
   if (members().empty()) {
-    return {fields_->gradient, std::exchange(fields_->gradient_discarded, false)};
+    return {shown.gradient, std::exchange(shown.gradient_discarded, false)};
   }
   const bool overwrite = std::ranges::all_of(
-      members(), [](const Parameter* member) { return member->fields_->gradient_discarded; });
+      members(), [](const Parameter* member) { return member->fields_->shown->gradient_discarded; });
   for (Parameter* member : members()) {
     if (overwrite) {
-      member->fields_->gradient_discarded = false;
+      member->fields_->shown->gradient_discarded = false;
     } else {
       member->gradient();
     }
   }
-  return {fields_->gradient, overwrite};
+  return {shown.gradient, overwrite};
 }
 
 const Initializer& Parameter::initializer() const {
@@ -175,17 +221,35 @@ const std::vector<Parameter*>& Parameter::members() const {
   return fields_->members;
 }
 
-void Parameter::bind(at::Tensor master, at::Tensor gradient, Slice slice, Group& shards) {
-  fields_->master = std::move(master);
-  fields_->gradient = std::move(gradient);
-  fields_->leaf.reset();
+void Parameter::place(Slice part, Slice slice, Group& shards) {
+  fields_->part = std::move(part);
   fields_->slice = std::move(slice);
   fields_->shards = &shards;
+}
+
+void Parameter::place_elsewhere() {
+  fields_->is_here = false;
+}
+
+void Parameter::bind(at::Tensor master, at::Tensor gradient) {
+  fields_->kept = {.master = std::move(master), .gradient = std::move(gradient)};
   mark_written();
 }
 
+void Parameter::bind_gathered(at::Tensor master, at::Tensor gradient) {
+  fields_->gathered = {.master = std::move(master), .gradient = std::move(gradient)};
+}
+
+void Parameter::show_gathered(bool gathered) {
+  fields_->shown = gathered ? &fields_->gathered : &fields_->kept;
+  fields_->compute_copy.reset();
+  for (Parameter* member : members()) {
+    member->show_gathered(gathered);
+  }
+}
+
 void Parameter::discard_gradient() {
-  fields_->gradient_discarded = true;
+  fields_->shown->gradient_discarded = true;
   std::ranges::for_each(members(), &Parameter::discard_gradient);
 }
 

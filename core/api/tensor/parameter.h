@@ -55,11 +55,21 @@ class TRAINER_API Parameter {
   /// For a fused handle: whether any member is.
   bool trainable() const;
 
-  /// This worker's shard, in fp32, outside autograd. Call `mark_written` after changing it.
-  const at::Tensor& master() const;
+  /// Whether this worker's stage of the pipeline uses it. If not, it gets no tensors.
+  bool is_here() const;
+  /// What this worker computes with: all of it, unless tensor parallelism has cut it.
+  const Slice& part() const;
+  /// What this worker keeps and updates: some rows of `part`, or all of them.
   const Slice& slice() const;
-  /// The workers that hold the other shards.
+  /// The workers that keep the other slices.
   Group& shards() const;
+  /// Joins the shards' tensors, each shaped like its `slice`. All of them must call it.
+  at::Tensor whole(const at::Tensor& shard) const;
+
+  /// In fp32, outside autograd: the `slice`, but while a block that uses it runs, the `part`. Its
+  /// memory may move between the forward and the backward pass. Call `mark_written` after changing
+  /// it.
+  const at::Tensor& master() const;
 
   void mark_written();
   /// Rises with every `mark_written`; a compute copy made at another version is stale.
@@ -67,7 +77,7 @@ class TRAINER_API Parameter {
   /// A slot that belongs to the backend.
   std::unique_ptr<ComputeCopy>& compute_copy();
 
-  /// The whole weight for plain ATen code. Autograd adds its gradient into `gradient()`.
+  /// The master, for plain ATen code. Autograd adds its gradient into `gradient()`.
   at::Tensor value();
 
   /// The fp32 sum of this step's gradients, shaped like the master.
@@ -85,8 +95,16 @@ class TRAINER_API Parameter {
   const Initializer& initializer() const;
   /// Empty unless this is a fused handle.
   const std::vector<Parameter*>& members() const;
+  /// Until then it is here, and whole.
+  void place(Slice part, Slice slice, Group& shards);
+  void place_elsewhere();
   /// `gradient` is undefined for a frozen parameter.
-  void bind(at::Tensor master, at::Tensor gradient, Slice slice, Group& shards);
+  void bind(at::Tensor master, at::Tensor gradient);
+  /// The tensors of the `part`, where that is more than the `slice`. The gradient's storage may be
+  /// without memory, and then gets it on first use.
+  void bind_gathered(at::Tensor master, at::Tensor gradient);
+  /// Chooses between the two bindings, and drops the compute copy.
+  void show_gathered(bool gathered);
   /// Makes the gradient read as zero, without touching its memory yet.
   void discard_gradient();
 

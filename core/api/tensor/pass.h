@@ -1,13 +1,32 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
+#include <optional>
 #include <string_view>
+#include <vector>
 
 #include <ATen/core/Tensor.h>
 
 namespace trainer {
 
+class Group;
 class OpTable;
+
+/// How context parallelism has cut the rows of a micro-batch into spans of equal length. Each span
+/// that a worker holds is a row of its Batch, and the spans of one row are neighbours. Host-owned.
+struct RowCut {
+  /// The workers that hold the other spans.
+  Group* workers = nullptr;
+  /// Where in the row each span belongs, counting in spans: those of rank 0, then of rank 1, ...
+  std::vector<int64_t> order;
+  /// int64, for each row of the Batch: the token at which it begins.
+  at::Tensor first_tokens;
+  /// As in Batch, for the whole rows.
+  at::Tensor positions;
+  at::Tensor segments;
+  at::Tensor row_keys;
+};
 
 /// One micro-batch on the device. Tensors are [rows, tokens], with the meanings of `Row`.
 /// Host-owned.
@@ -25,6 +44,8 @@ struct Batch {
   at::Tensor segment_starts;
   /// The first of `row_keys`, on the host. Work that depends on it cannot be recorded.
   uint64_t key = 0;
+  /// Present if the rows are spans; `segments` is then undefined.
+  std::optional<RowCut> cut;
 };
 
 enum class Mode {
@@ -43,6 +64,9 @@ struct Pass {
   at::Tensor loss_gradient;
   /// Takes a scalar sum over the micro-batch's targets; the host reports the mean per target.
   std::function<void(std::string_view name, const at::Tensor& sum)> add_metric;
+  /// The workers that hold the other parts of split weights. They get the same batch, and each
+  /// returns the whole loss and adds the whole metrics.
+  Group* tensor_workers = nullptr;
 };
 
 }  // namespace trainer

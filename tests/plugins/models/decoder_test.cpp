@@ -130,9 +130,8 @@ TEST_CASE("a transform's hooks reach a projection inside a fused product") {
 }
 
 TEST_CASE("a model of plain ATen calls trains as one block") {
-  SoloGroup group;
   const Loaded<Backend> backend("reference");
-  Network network(tokens, *backend, at::kFloat, group);
+  Network network(tokens, *backend, at::kFloat, solo_group());
   Block& block = network.graph().add_block("bigram");
   Parameter& table = network.graph().add_parameter(
       block, "table", {256, 256}, Role::embedding,

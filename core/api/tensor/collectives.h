@@ -1,0 +1,42 @@
+#pragma once
+
+#include <chrono>
+#include <string_view>
+
+#include <c10/util/intrusive_ptr.h>
+
+#include <trainer/api/export.h>
+
+namespace c10d {
+class Backend;
+class Store;
+}  // namespace c10d
+
+namespace trainer {
+
+/// Host-owned.
+struct GroupSetup {
+  /// For this group alone.
+  const c10::intrusive_ptr<c10d::Store>* store = nullptr;
+  int rank = 0;
+  int size = 0;
+  std::chrono::milliseconds timeout{};
+};
+
+/// Optional, for a backend whose devices talk to each other. Without it, the workers' tensors go
+/// through host memory and Gloo.
+class TRAINER_API Collectives {
+ public:
+  static constexpr std::string_view id = "collectives/1";
+
+  /// The first call that the backend gets. It picks this worker's device, or throws a Refusal.
+  virtual void place(int local_rank, int local_workers) = 0;
+
+  /// Every member calls it, after `Backend::start`. Null leaves the group to Gloo.
+  virtual c10::intrusive_ptr<c10d::Backend> connect(const GroupSetup& setup) = 0;
+
+ protected:
+  ~Collectives() = default;
+};
+
+}  // namespace trainer

@@ -1,0 +1,39 @@
+// The workers of a run, as one of them sees the rest.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <trainer/api/checkpointer.h>
+
+namespace trainer {
+
+class Collectives;
+class Group;
+
+class World : public Coordinator {
+ public:
+  virtual ~World() = default;
+
+  /// Among the workers on this host.
+  virtual int local_rank() const = 0;
+  virtual int local_workers() const = 0;
+
+  /// For every later collective and exchange.
+  virtual void set_timeout(double seconds) = 0;
+
+  /// Connects the workers with these ranks, which all call it, and only they. There are two or
+  /// more, in rising order, and no other group has both them and `name`. Without `collectives`
+  /// the group runs on Gloo, and takes tensors on any device.
+  virtual std::unique_ptr<Group> connect(const std::string& name, const std::vector<int>& ranks,
+                                         Collectives* collectives) = 0;
+
+  /// What the collectives begun so far send from this worker, if they run as rings.
+  virtual size_t bytes_sent() const = 0;
+};
+
+/// Of a run with one worker.
+World& solo_world();
+
+}  // namespace trainer
