@@ -8,6 +8,8 @@
 #include <memory>
 #include <string_view>
 
+#include <trainer/sdk/checkpoint/team.h>
+
 #include "store.h"
 
 namespace trainer::orbax::ocdbt {
@@ -21,10 +23,11 @@ constexpr size_t longest_key = 65535;
 /// Orbax's setting, which bounds what we read too.
 constexpr size_t largest_node = 100'000'000;
 
-/// Reads and checks the whole tree of the database in `folder`, but none of the data files.
+/// Reads the manifest of the database in `folder`. Nodes are read and checked as keys are looked
+/// up, since a worker needs few of the millions that a thousand workers write.
 std::unique_ptr<StoreReader> open(const std::filesystem::path& folder);
 
-/// Begins a database with one data file and one version, uncompressed.
-std::unique_ptr<StoreWriter> create(const std::filesystem::path& folder);
+/// Begins a database of one version, uncompressed, with a data file for each worker that needs one.
+std::unique_ptr<StoreWriter> create(const std::filesystem::path& folder, sdk::Team& team);
 
 }  // namespace trainer::orbax::ocdbt

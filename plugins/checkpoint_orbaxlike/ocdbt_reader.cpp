@@ -1,6 +1,10 @@
 #include <algorithm>
+#include <deque>
 #include <format>
+#include <iterator>
 #include <limits>
+#include <mutex>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,9 +18,9 @@ namespace {
 namespace fs = std::filesystem;
 using Column = std::vector<uint64_t>;
 
-/// Shared prefixes and shared nodes let a small file describe a vast tree, so what the tree takes
-/// in memory is bounded. This is enough for about two million keys.
-constexpr uint64_t tree_budget = uint64_t{512} << 20U;
+/// Shared prefixes let a small node describe vast keys, so what the nodes from the root to a leaf
+/// take in memory is bounded.
+constexpr uint64_t branch_budget = uint64_t{512} << 20U;
 constexpr uint64_t cost_of_a_record = 64;
 
 struct DataFile {
@@ -27,28 +31,32 @@ struct DataFile {
 };
 
 struct Location {
+  /// In the table of the node or the manifest that holds this.
   size_t file = 0;
   uint64_t offset = 0;
   uint64_t length = 0;
 };
 
+/// A value, or the child for the keys from this one to the next.
 struct Entry {
   std::string key;
-  /// For an inline value, that of its node.
   Location location;
   std::optional<std::string> inline_value;
+  /// How much of `key` a child puts before its own keys.
+  size_t passed_on = 0;
 };
 
-struct Index {
+/// The manifest counts as one, with the root for its only child.
+struct Node {
+  /// The file that it is in.
+  std::string path;
+  /// 0 for a leaf.
+  int height = 0;
   std::vector<DataFile> files;
   /// By key.
   std::vector<Entry> entries;
-};
-
-/// The part of `Index::files` that one node added.
-struct FileTable {
-  size_t first = 0;
-  size_t count = 0;
+  /// What its descendants may take in memory.
+  uint64_t budget_left = 0;
 };
 
 /// The lengths that rebuild sorted strings, each from the start of the one before and a suffix.
@@ -81,52 +89,81 @@ Prefixes read_prefixes(ByteReader& body, uint64_t count) {
   return lengths;
 }
 
-std::vector<Location> read_locations(ByteReader& body, uint64_t count, FileTable table) {
+std::vector<Location> read_locations(ByteReader& body, uint64_t count, size_t files_in_table) {
   std::vector<Location> locations;
   const Column files = read_column(body, count);
   for (const uint64_t file : files) {
-    if (file >= table.count) {
+    if (file >= files_in_table) {
       damaged(body.where(), "it refers to a file that its table lacks");
     }
-    locations.push_back({.file = table.first + file, .offset = body.varint()});
+    locations.push_back({.file = file, .offset = body.varint()});
   }
   return locations;
 }
 
-class IndexReader {
+/// Parses one node.
+class NodeParser {
  public:
-  explicit IndexReader(fs::path folder) : folder_(std::move(folder)) {}
+  NodeParser(std::string path, uint64_t budget)
+      : node_{.path = std::move(path), .budget_left = budget} {}
 
-  Index read() && {
-    const Blob manifest = Blob::of_file(folder_, manifest_name);
+  Node parse_manifest(const Blob& manifest) && {
     const std::string bytes = unwrap(manifest, manifest_magic);
     ByteReader body(bytes, manifest.where());
     skip_configuration(body);
-    const FileTable table = read_file_table(body, "");
+    read_file_table(body, "");
 
     // Only the last version counts.
     const uint64_t versions = read_count(body, 1);
     read_column(body, versions);
-    const auto height = static_cast<uint8_t>(body.take(versions).back());
+    node_.height = static_cast<uint8_t>(body.take(versions).back()) + 1;
     const uint64_t file = read_column(body, versions).back();
     const uint64_t offset = read_column(body, versions).back();
     const uint64_t length = read_column(body, versions).back();
     constexpr uint64_t no_root = std::numeric_limits<uint64_t>::max();
     if (offset != no_root || length != no_root) {
-      if (file >= table.count) {
+      if (file >= node_.files.size()) {
         damaged(body.where(), "its root is in a file that its table lacks");
       }
-      read_node({table.first + file, offset, length}, height, "");
+      node_.entries.push_back({.location = {file, offset, length}});
     }
-    return std::move(index_);
+    return std::move(node_);
+  }
+
+  Node parse_child(const Blob& blob, const Node& parent, const Entry& reference) && {
+    const std::string bytes = unwrap(blob, node_magic);
+    ByteReader body(bytes, blob.where());
+    // Heights fall strictly, so the tree has no cycle.
+    node_.height = body.fixed<uint8_t>();
+    if (node_.height != parent.height - 1) {
+      damaged(body.where(), "a node is not of the height that its parent expects");
+    }
+    const DataFile& file = parent.files[reference.location.file];
+    read_file_table(body, file.path.substr(0, file.base_length));
+    const Prefixes lengths = read_prefixes(body, read_count(body, 1));
+    const Column passed_on = read_column(body, node_.height == 0 ? 0 : lengths.shared.size());
+    for (std::string& key :
+         read_strings(body, lengths, reference.key.substr(0, reference.passed_on))) {
+      if (!node_.entries.empty() && key <= node_.entries.back().key) {
+        damaged(body.where(), "its keys are out of order");
+      }
+      spend(sizeof(Entry), body.where());
+      node_.entries.push_back({.key = std::move(key)});
+    }
+    if (node_.height == 0) {
+      read_values(body);
+    } else {
+      read_children(body, passed_on, reference.passed_on);
+    }
+    return std::move(node_);
   }
 
  private:
   void spend(uint64_t bytes, std::string_view where) {
-    if (bytes > budget_) {
-      damaged(where, std::format("its tree takes more than the limit of {} bytes", tree_budget));
+    if (bytes > node_.budget_left) {
+      damaged(where, std::format("its tree takes more than the limit of {} bytes", branch_budget));
     }
-    budget_ -= bytes;
+    node_.budget_left -= bytes;
   }
 
   /// Checks the envelope of a manifest or a node, and returns its body.
@@ -146,9 +183,7 @@ class IndexReader {
     std::string body = compression == 0
                            ? std::string(envelope.rest())
                            : decompress_zstd(envelope.rest(), largest_node, blob.where());
-    // Even the smallest node costs a read, so their number is bounded too.
-    constexpr size_t least_cost = 4096;
-    spend(std::max({body.size(), stored.size(), least_cost}), blob.where());
+    spend(std::max(body.size(), stored.size()), blob.where());
     return body;
   }
 
@@ -185,106 +220,125 @@ class IndexReader {
     return strings;
   }
 
-  FileTable read_file_table(ByteReader& body, const std::string& inherited) {
-    const FileTable table{.first = index_.files.size(), .count = read_count(body, 0)};
-    if (table.count == 0) {
-      return table;
+  void read_file_table(ByteReader& body, const std::string& inherited) {
+    const uint64_t count = read_count(body, 0);
+    if (count == 0) {
+      return;
     }
-    const Prefixes lengths = read_prefixes(body, table.count);
-    const Column base_lengths = read_column(body, table.count);
+    const Prefixes lengths = read_prefixes(body, count);
+    const Column base_lengths = read_column(body, count);
     std::vector<std::string> paths = read_strings(body, lengths, inherited);
-    for (size_t index = 0; index < table.count; ++index) {
+    for (size_t index = 0; index < count; ++index) {
       if (base_lengths[index] > paths[index].size() - inherited.size()) {
         damaged(body.where(), "a path is shorter than its base");
       }
-      index_.files.push_back({std::move(paths[index]), inherited.size() + base_lengths[index]});
+      node_.files.push_back({std::move(paths[index]), inherited.size() + base_lengths[index]});
     }
-    return table;
   }
 
-  void read_node(const Location& location, uint8_t height, const std::string& key_prefix) {
-    const DataFile file = index_.files[location.file];
-    const Blob blob = Blob::of_file(folder_, file.path).part(location.offset, location.length);
-    const std::string bytes = unwrap(blob, node_magic);
-    ByteReader body(bytes, blob.where());
-    // Heights fall strictly, so the tree has no cycle.
-    if (body.fixed<uint8_t>() != height) {
-      damaged(body.where(), "a node is not of the height that its parent expects");
-    }
-    const FileTable table = read_file_table(body, file.path.substr(0, file.base_length));
-    const Prefixes lengths = read_prefixes(body, read_count(body, 1));
-    if (height == 0) {
-      read_values(body, read_strings(body, lengths, key_prefix), table, location);
-      return;
-    }
-
-    const size_t count = lengths.shared.size();
-    const Column passed_on = read_column(body, count);
-    const std::vector<std::string> keys = read_strings(body, lengths, key_prefix);
-    std::vector<Location> children = read_locations(body, count, table);
-    for (size_t index = 0; index < count; ++index) {
-      if (passed_on[index] > keys[index].size() - key_prefix.size()) {
+  void read_children(ByteReader& body, const Column& passed_on, size_t inherited) {
+    const std::vector<Location> children =
+        read_locations(body, node_.entries.size(), node_.files.size());
+    for (size_t index = 0; index < children.size(); ++index) {
+      Entry& entry = node_.entries[index];
+      if (passed_on[index] > entry.key.size() - inherited) {
         damaged(body.where(), "a key is shorter than the prefix that it passes on");
       }
-      children[index].length = body.varint();
-      read_node(children[index], static_cast<uint8_t>(height - 1),
-                keys[index].substr(0, key_prefix.size() + passed_on[index]));
+      entry.passed_on = inherited + passed_on[index];
+      entry.location = children[index];
+      entry.location.length = body.varint();
     }
   }
 
-  void read_values(ByteReader& body, std::vector<std::string> keys, FileTable table,
-                   const Location& node) {
-    const Column lengths = read_column(body, keys.size());
-    const Column indirect = read_column(body, keys.size());
+  void read_values(ByteReader& body) {
+    const Column lengths = read_column(body, node_.entries.size());
+    const Column indirect = read_column(body, node_.entries.size());
     if (std::ranges::max(indirect) > 1) {
       damaged(body.where(), "a value is neither inline nor in a file");
     }
-    const std::vector<Location> locations =
-        read_locations(body, static_cast<uint64_t>(std::ranges::count(indirect, 1U)), table);
+    const std::vector<Location> locations = read_locations(
+        body, static_cast<uint64_t>(std::ranges::count(indirect, 1U)), node_.files.size());
     auto next_location = locations.begin();
-    for (size_t index = 0; index < keys.size(); ++index) {
-      if (!index_.entries.empty() && keys[index] <= index_.entries.back().key) {
-        damaged(body.where(), "its keys are out of order");
-      }
-      spend(sizeof(Entry), body.where());
-      Entry entry{.key = std::move(keys[index]), .location = node};
+    for (size_t index = 0; index < lengths.size(); ++index) {
+      Entry& entry = node_.entries[index];
       if (indirect[index] == 1) {
         entry.location = *next_location++;
         entry.location.length = lengths[index];
       } else {
         entry.inline_value = body.take(lengths[index]);
       }
-      index_.entries.push_back(std::move(entry));
     }
   }
 
-  fs::path folder_;
-  Index index_;
-  uint64_t budget_ = tree_budget;
+  Node node_;
 };
 
 class Reader final : public StoreReader {
  public:
-  explicit Reader(const fs::path& folder) : folder_(folder), index_(IndexReader(folder).read()) {}
+  explicit Reader(fs::path folder) : folder_(std::move(folder)) {
+    branch_.push_back({.node = NodeParser(std::string(manifest_name), branch_budget)
+                                   .parse_manifest(Blob::of_file(folder_, manifest_name))});
+  }
 
   std::optional<Blob> find(const std::string& key) const override {
-    const auto entry = std::ranges::lower_bound(index_.entries, key, {}, &Entry::key);
-    if (entry == index_.entries.end() || entry->key != key) {
-      return std::nullopt;
+    const std::scoped_lock lock(mutex_);
+    for (size_t depth = 0;; ++depth) {
+      const Node& node = branch_[depth].node;
+      const auto after = std::ranges::upper_bound(node.entries, key, {}, &Entry::key);
+      if (after == node.entries.begin()) {
+        return std::nullopt;
+      }
+      const Entry& entry = *std::prev(after);
+      if (node.height == 0) {
+        return entry.key == key ? std::optional(value_of(node, entry)) : std::nullopt;
+      }
+      if (depth + 1 == branch_.size() || branch_[depth + 1].reference != &entry) {
+        branch_.resize(depth + 1);
+        branch_.push_back({&entry, child_of(node, entry)});
+      }
     }
-    const auto& [file, offset, length] = entry->location;
-    const std::string& path = index_.files[file].path;
-    if (entry->inline_value) {
-      return Blob(*entry->inline_value, (folder_ / path).string()).under_key(key);
-    }
-    return Blob::of_file(folder_, path).under_key(key).part(offset, length);
   }
 
   std::string where() const override { return (folder_ / manifest_name).string(); }
 
  private:
+  struct Visit {
+    /// In the node before.
+    const Entry* reference = nullptr;
+    Node node;
+  };
+
+  /// No file stays open, which would keep a deleted checkpoint's room taken.
+  Blob open_file(const std::string& path) const {
+    if (inside_.contains(path)) {
+      return Blob::of_trusted_file(folder_ / path);
+    }
+    Blob file = Blob::of_file(folder_, path);
+    inside_.insert(path);
+    return file;
+  }
+
+  Node child_of(const Node& parent, const Entry& entry) const {
+    const auto& [file, offset, length] = entry.location;
+    const std::string& path = parent.files[file].path;
+    return NodeParser(path, parent.budget_left)
+        .parse_child(open_file(path).part(offset, length), parent, entry);
+  }
+
+  Blob value_of(const Node& leaf, const Entry& entry) const {
+    if (entry.inline_value) {
+      return Blob(*entry.inline_value, (folder_ / leaf.path).string()).under_key(entry.key);
+    }
+    const auto& [file, offset, length] = entry.location;
+    return open_file(leaf.files[file].path).under_key(entry.key).part(offset, length);
+  }
+
   fs::path folder_;
-  Index index_;
+  mutable std::mutex mutex_;
+  /// From the manifest to the leaf of the last key, which is mostly that of the next one too.
+  mutable std::deque<Visit> branch_;
+  /// The files that were found not to lead out of the folder.
+  mutable std::set<std::string> inside_;
 };
 
 }  // namespace

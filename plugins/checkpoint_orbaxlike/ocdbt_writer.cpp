@@ -2,12 +2,12 @@
 #include <chrono>
 #include <format>
 #include <functional>
+#include <map>
+#include <optional>
 #include <random>
 #include <string>
 #include <utility>
 #include <vector>
-
-#include <trainer/sdk/io/checksum.h>
 
 #include "bytes.h"
 #include "ocdbt.h"
@@ -17,21 +17,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view data_name = "d/data0";
 constexpr std::string_view index_name = "d/index";
 // Orbax's settings.
 constexpr size_t largest_inline_value = 1024;
 constexpr uint8_t log2_version_arity = 4;
-/// So few that even the longest keys leave a leaf below `largest_node`.
-constexpr size_t keys_in_a_leaf = 1024;
+/// Few, since a reader fetches a whole node for one key.
+constexpr size_t entries_in_a_node = 128;
 /// The disk is set to work each time this much has been appended.
 constexpr uint64_t sync_stride = uint64_t{8} << 20U;
 
 struct Record {
   std::string key;
   uint64_t length = 0;
-  /// In the data file; with none, the value is `bytes`.
+  /// In the data file of the worker `rank`; with none, the value is `bytes`.
   std::optional<uint64_t> offset;
+  int rank = 0;
   std::string bytes;
 };
 
@@ -46,6 +46,10 @@ struct Node {
   uint64_t indirect_bytes = 0;
 };
 
+std::string data_name(int rank) {
+  return std::format("ocdbt.process_{}/d/data0", rank);
+}
+
 std::string wrap(std::string_view magic, std::string_view body) {
   constexpr std::string_view version_and_compression("\0\0", 2);
   std::string bytes(magic);
@@ -53,8 +57,7 @@ std::string wrap(std::string_view magic, std::string_view body) {
                                  body.size() + crc_size);
   bytes += version_and_compression;
   bytes += body;
-  put_fixed(bytes, sdk::crc32c(bytes));
-  return bytes;
+  return with_crc(std::move(bytes));
 }
 
 void put_zeros(std::string& body, size_t count) {
@@ -68,11 +71,30 @@ void put_column(std::string& body, const Rows& rows, Field field) {
   }
 }
 
-void put_table_of_one_file(std::string& body, std::string_view path) {
-  put_varint(body, 1);
-  put_varint(body, path.size());
-  put_varint(body, 0);  // No base.
-  body += path;
+/// Puts the lengths that rebuild each string from the one before, and returns the suffixes.
+std::string put_prefixes(std::string& body, std::span<const std::string> strings) {
+  std::string suffix_lengths;
+  std::string suffixes;
+  std::string_view previous;
+  for (const std::string& string : strings) {
+    const auto shared =
+        static_cast<size_t>(std::ranges::mismatch(string, previous).in1 - string.begin());
+    if (&string != &strings.front()) {
+      put_varint(body, shared);
+    }
+    put_varint(suffix_lengths, string.size() - shared);
+    suffixes.append(string, shared);
+    previous = string;
+  }
+  body += suffix_lengths;
+  return suffixes;
+}
+
+void put_file_table(std::string& body, const std::vector<std::string>& paths) {
+  put_varint(body, paths.size());
+  const std::string suffixes = put_prefixes(body, paths);
+  put_zeros(body, paths.size());  // No bases.
+  body += suffixes;
 }
 
 /// Where children or roots lie, which is always the table's one file, and their totals.
@@ -84,23 +106,23 @@ void put_references(std::string& body, std::span<const Node> nodes) {
   }
 }
 
-/// Up to the keys, which share no prefixes.
+/// Up to the keys.
 template <class Row>
-std::string begin_node(uint8_t height, std::string_view file, std::span<const Row> rows,
-                       std::string Row::* key) {
+std::string begin_node(uint8_t height, const std::vector<std::string>& files,
+                       std::span<const Row> rows, std::string Row::* key) {
   std::string body;
   put_fixed(body, height);
-  put_table_of_one_file(body, file);
+  put_file_table(body, files);
   put_varint(body, rows.size());
-  put_zeros(body, rows.size() - 1);
-  put_column(body, rows, [&](const Row& row) { return (row.*key).size(); });
-  if (height > 0) {
-    put_zeros(body, rows.size());  // Nor do children inherit any.
-  }
+  std::vector<std::string> keys;
   for (const Row& row : rows) {
-    body += row.*key;
+    keys.push_back(row.*key);
   }
-  return body;
+  const std::string suffixes = put_prefixes(body, keys);
+  if (height > 0) {
+    put_zeros(body, rows.size());  // Children inherit no prefix.
+  }
+  return body + suffixes;
 }
 
 Node place(std::string& index, std::string_view body, Node node) {
@@ -113,39 +135,61 @@ Node place(std::string& index, std::string_view body, Node node) {
 
 Node put_leaf(std::string& index, std::span<const Record> records) {
   Node leaf{.first_key = records.front().key, .keys = records.size()};
-  std::string body = begin_node(0, data_name, records, &Record::key);
-  put_column(body, records, &Record::length);
-  put_column(body, records, [](const Record& record) { return record.offset ? 1U : 0U; });
+  std::vector<std::string> files;
+  std::map<int, size_t> file_of_rank;
+  std::string file_numbers;
   std::string offsets;
   std::string inline_values;
   for (const Record& record : records) {
     if (record.offset) {
-      put_varint(body, 0);  // The file.
+      const auto [file, is_new] = file_of_rank.try_emplace(record.rank, files.size());
+      if (is_new) {
+        files.push_back(data_name(record.rank));
+      }
+      put_varint(file_numbers, file->second);
       put_varint(offsets, *record.offset);
       leaf.indirect_bytes += record.length;
     }
     inline_values += record.bytes;
   }
-  return place(index, body + offsets + inline_values, leaf);
+  std::string body = begin_node(0, files, records, &Record::key);
+  put_column(body, records, &Record::length);
+  put_column(body, records, [](const Record& record) { return record.offset ? 1U : 0U; });
+  return place(index, body + file_numbers + offsets + inline_values, leaf);
+}
+
+Node put_parent(std::string& index, std::span<const Node> children) {
+  Node parent{.first_key = children.front().first_key,
+              .height = static_cast<uint8_t>(children.front().height + 1)};
+  for (const Node& child : children) {
+    parent.keys += child.keys;
+    parent.tree_bytes += child.tree_bytes;
+    parent.indirect_bytes += child.indirect_bytes;
+  }
+  std::string body =
+      begin_node(parent.height, {std::string(index_name)}, children, &Node::first_key);
+  put_references(body, children);
+  return place(index, body, parent);
+}
+
+template <class Row>
+std::vector<Node> put_level(std::string& index, std::span<const Row> rows,
+                            Node (*put_node)(std::string&, std::span<const Row>)) {
+  std::vector<Node> nodes;
+  while (!rows.empty()) {
+    const size_t count = std::min(rows.size(), entries_in_a_node);
+    nodes.push_back(put_node(index, rows.first(count)));
+    rows = rows.subspan(count);
+  }
+  return nodes;
 }
 
 Node put_tree(std::string& index, std::span<const Record> records) {
-  std::vector<Node> leaves;
-  Node root{.height = 1};
-  while (!records.empty()) {
-    const size_t count = std::min(records.size(), keys_in_a_leaf);
-    const Node& leaf = leaves.emplace_back(put_leaf(index, records.first(count)));
-    root.keys += leaf.keys;
-    root.tree_bytes += leaf.tree_bytes;
-    root.indirect_bytes += leaf.indirect_bytes;
-    records = records.subspan(count);
+  std::vector<Node> level = put_level(index, records, put_leaf);
+  while (level.size() > 1) {
+    level = put_level<Node>(index, level, put_parent);
   }
-  if (leaves.size() == 1) {
-    return leaves.front();
-  }
-  std::string body = begin_node<Node>(root.height, index_name, leaves, &Node::first_key);
-  put_references(body, leaves);
-  return place(index, body, root);
+  return level.at(0);
 }
 
 std::string manifest_for(const Node& root) {
@@ -159,7 +203,7 @@ std::string manifest_for(const Node& root) {
   put_varint(body, largest_node);
   put_fixed(body, log2_version_arity);
   put_varint(body, 0);  // No compression.
-  put_table_of_one_file(body, index_name);
+  put_file_table(body, {std::string(index_name)});
   put_varint(body, 1);  // One version,
   put_varint(body, 1);  // of the first generation.
   put_fixed(body, root.height);
@@ -170,15 +214,39 @@ std::string manifest_for(const Node& root) {
   return wrap(manifest_magic, body);
 }
 
-sdk::File create_data_file(const fs::path& path) {
-  sdk::create_folders(path.parent_path());
-  return sdk::File::create(path);
+std::string note_of(std::span<const Record> records) {
+  std::string note;
+  for (const Record& record : records) {
+    put_text(note, record.key);
+    put_varint(note, record.length);
+    put_varint(note, record.offset ? *record.offset + 1 : 0);
+    note += record.bytes;
+  }
+  return note;
+}
+
+Record take_record(ByteReader& note, int rank) {
+  Record record{.key = std::string(note.text()), .length = note.varint(), .rank = rank};
+  if (const uint64_t offset = note.varint(); offset > 0) {
+    record.offset = offset - 1;
+  } else {
+    record.bytes = note.take(record.length);
+  }
+  return record;
+}
+
+void write_index(const fs::path& folder, std::vector<Record> records) {
+  std::ranges::sort(records, {}, &Record::key);
+  std::string index;
+  const Node root = put_tree(index, records);
+  sdk::create_folders((folder / index_name).parent_path());
+  sdk::write_file(folder / index_name, index);
+  sdk::write_file(folder / manifest_name, manifest_for(root));
 }
 
 class Writer final : public StoreWriter {
  public:
-  explicit Writer(const fs::path& folder)
-      : folder_(folder), data_(create_data_file(folder / data_name)) {}
+  Writer(fs::path folder, sdk::Team& team) : folder_(std::move(folder)), team_(&team) {}
 
   void put(std::string key, std::string value) override {
     const size_t length = value.size();
@@ -186,27 +254,40 @@ class Writer final : public StoreWriter {
   }
 
   void begin_value(std::string key) override {
+    if (!data_) {
+      const fs::path path = folder_ / data_name(team_->rank());
+      sdk::create_folders(path.parent_path());
+      data_ = sdk::File::create(path);
+    }
     open_record_ = records_.size();
     add({.key = std::move(key), .offset = appended_});
   }
 
   void append(std::span<const std::byte> bytes) override {
-    data_.append(bytes);
+    data_->append(bytes);
     records_.at(open_record_).length += bytes.size();
     appended_ += bytes.size();
     if (appended_ - syncing_ >= sync_stride) {
-      data_.begin_sync();
+      data_->begin_sync();
       syncing_ = appended_;
     }
   }
 
   void finish() override {
-    std::ranges::sort(records_, {}, &Record::key);
-    std::string index;
-    const Node root = put_tree(index, records_);
-    data_.sync();
-    sdk::write_file(folder_ / index_name, index);
-    sdk::write_file(folder_ / manifest_name, manifest_for(root));
+    if (data_) {
+      data_->sync();
+      sdk::sync_folder(data_->path().parent_path());
+      data_.reset();
+    }
+    std::vector<Record> all;
+    team_->gather("records", note_of(records_), [&](int rank, ByteReader note) {
+      while (!note.rest().empty()) {
+        all.push_back(take_record(note, rank));
+      }
+    });
+    if (team_->leads()) {
+      write_index(folder_, std::move(all));
+    }
   }
 
  private:
@@ -219,7 +300,8 @@ class Writer final : public StoreWriter {
   }
 
   fs::path folder_;
-  sdk::File data_;
+  sdk::Team* team_;
+  std::optional<sdk::File> data_;
   std::vector<Record> records_;
   size_t open_record_ = 0;
   uint64_t appended_ = 0;
@@ -228,8 +310,8 @@ class Writer final : public StoreWriter {
 
 }  // namespace
 
-std::unique_ptr<StoreWriter> create(const fs::path& folder) {
-  return std::make_unique<Writer>(folder);
+std::unique_ptr<StoreWriter> create(const fs::path& folder, sdk::Team& team) {
+  return std::make_unique<Writer>(folder, team);
 }
 
 }  // namespace trainer::orbax::ocdbt

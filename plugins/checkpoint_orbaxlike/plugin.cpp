@@ -2,7 +2,7 @@
 //
 //   step   a folder with a tree item and Orbax's bookkeeping     step_format, bookkeeping
 //   tree   paths to named arrays and strings                     tree_*
-//   zarr   an array to chunks under keys                         zarr_*
+//   zarr   an array to chunks under keys                         zarr_*, chunk_plan, handover
 //   store  keys to bytes in files                                store, ocdbt_*
 #include <memory>
 

@@ -59,10 +59,12 @@ bool StepFormat::is_checkpoint(const fs::path& path) const {
          (has_marks_of_a_step(path) || fs::is_empty(path, unreadable) || unreadable);
 }
 
-void StepFormat::write(const StateTree& state, const fs::path& path) const {
+void StepFormat::write(const sdk::Share& share, const fs::path& path, sdk::Team& team) const {
   const auto began = std::chrono::system_clock::now();
-  write_tree(state, path / our_item);
-  write_bookkeeping(path, began);
+  write_tree(share, path / our_item, team);
+  if (team.leads()) {
+    write_bookkeeping(path, began);
+  }
 }
 
 std::unique_ptr<CheckpointReader> StepFormat::open(const fs::path& path) const {

@@ -47,8 +47,12 @@ Blob Blob::of_file(const fs::path& folder, std::string_view relative) {
                         "checkpoint with cp -rL",
                         relative));
   }
+  return of_trusted_file(folder / relative);
+}
+
+Blob Blob::of_trusted_file(const fs::path& path) {
   Blob blob;
-  blob.where_ = (folder / relative).string();
+  blob.where_ = path.string();
   try {
     blob.file_ = std::make_shared<sdk::File>(sdk::File::open(blob.where_));
     blob.size_ = blob.file_->size();

@@ -24,6 +24,8 @@ class Blob {
   Blob(std::string bytes, std::string where);
   /// A whole file. `relative` comes from a checkpoint, so one that leads out of `folder` is Damage.
   static Blob of_file(const std::filesystem::path& folder, std::string_view relative);
+  /// For a path that is known to stay inside its checkpoint.
+  static Blob of_trusted_file(const std::filesystem::path& path);
 
   uint64_t size() const { return size_; }
   /// For messages: the file, and the key if there is one.
@@ -61,6 +63,7 @@ class StoreReader {
   Blob at(const std::string& key) const;
 };
 
+/// One worker's part in writing a store. No two workers may write the same key.
 class StoreWriter {
  public:
   StoreWriter() = default;
@@ -73,6 +76,7 @@ class StoreWriter {
   /// Begins a value of any size, made of what is appended until the next one begins.
   virtual void begin_value(std::string key) = 0;
   virtual void append(std::span<const std::byte> bytes) = 0;
+  /// All workers call it. When it returns to rank 0, the store is whole and its files are synced.
   virtual void finish() = 0;
 };
 

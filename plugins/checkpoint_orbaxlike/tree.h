@@ -6,6 +6,8 @@
 #include <memory>
 
 #include <trainer/api/checkpointer.h>
+#include <trainer/sdk/checkpoint/share.h>
+#include <trainer/sdk/checkpoint/team.h>
 
 namespace trainer::orbax {
 
@@ -14,7 +16,7 @@ bool is_tree(const std::filesystem::path& folder);
 
 std::unique_ptr<CheckpointReader> open_tree(const std::filesystem::path& folder);
 
-/// The arrays are whole and in host memory.
-void write_tree(const StateTree& state, const std::filesystem::path& folder);
+/// As CheckpointFormat::write.
+void write_tree(const sdk::Share& share, const std::filesystem::path& folder, sdk::Team& team);
 
 }  // namespace trainer::orbax

@@ -4,9 +4,9 @@
 #include <string>
 #include <utility>
 
+#include <trainer/sdk/checkpoint/box.h>
 #include <trainer/sdk/io/checksum.h>
 
-#include "box.h"
 #include "bytes.h"
 #include "ocdbt.h"
 #include "tree.h"
@@ -53,7 +53,7 @@ class TreeReader final : public CheckpointReader {
       throw Error(std::format("{} has no array {}", folder_.string(), describe(path)));
     }
     const zarr::Array& array = found->second;
-    if (!lies_within(slice, array.shape) ||
+    if (!sdk::lies_within(slice, array.shape) ||
         destination.size() !=
             static_cast<size_t>(element_count(slice.extent)) * size_of(array.dtype)) {
       throw Error(std::format("{} in {} is {} {}, so {} at {} cannot be read into {} bytes",

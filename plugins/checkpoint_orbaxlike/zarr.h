@@ -60,8 +60,4 @@ void write_metadata(StoreWriter& store, const Array& array);
 void read(const StoreReader& store, const Array& array, const Slice& slice,
           std::span<std::byte> destination);
 
-/// Writes the elements as they lie, cut along the first axis, each chunk with a checksum.
-void write(StoreWriter& store, const std::string& name, DType dtype, const Shape& shape,
-           std::span<const std::byte> elements);
-
 }  // namespace trainer::orbax::zarr

@@ -4,9 +4,9 @@
 #include <ranges>
 #include <utility>
 
+#include <trainer/sdk/checkpoint/box.h>
 #include <trainer/sdk/io/checksum.h>
 
-#include "box.h"
 #include "bytes.h"
 #include "zarr.h"
 
@@ -125,7 +125,7 @@ class SliceReader {
   }
 
   void fill_with_zeros(const Slice& box) const {
-    for_each_run(box, slice_, [&](const Run& run) { std::ranges::fill(part(run), std::byte{0}); });
+    sdk::for_each_run(box, slice_, [&](const sdk::Run& run) { std::ranges::fill(part(run), std::byte{0}); });
   }
 
  private:
@@ -133,7 +133,7 @@ class SliceReader {
     return static_cast<size_t>(element_count(box.extent)) * element_size_;
   }
 
-  std::span<std::byte> part(const Run& run) const {
+  std::span<std::byte> part(const sdk::Run& run) const {
     return destination_.subspan(run.destination * element_size_, run.length * element_size_);
   }
 
@@ -143,8 +143,8 @@ class SliceReader {
       damaged(blob.where(), std::format("a chunk has {} bytes, not {}", blob.size(), expected));
     }
     Scan scan(blob, has_crc);
-    for_each_run(box, slice_,
-                 [&](const Run& run) { scan.read(run.source * element_size_, part(run)); });
+    sdk::for_each_run(box, slice_,
+                 [&](const sdk::Run& run) { scan.read(run.source * element_size_, part(run)); });
     scan.check();
   }
 
@@ -165,7 +165,7 @@ class SliceReader {
         sharding.index_has_crc ? without_crc(stored, shard.where()) : std::string_view(stored);
 
     const auto read_inner = [&](const Shape& cell, const Slice& inner) {
-      ByteReader entry(index.substr(offset_in(grid, cell) * index_entry_size), shard.where());
+      ByteReader entry(index.substr(sdk::offset_in(grid, cell) * index_entry_size), shard.where());
       const auto offset = entry.fixed<uint64_t>();
       const auto length = entry.fixed<uint64_t>();
       constexpr uint64_t missing = std::numeric_limits<uint64_t>::max();
@@ -177,7 +177,7 @@ class SliceReader {
         damaged(shard.where(), std::format("it lacks the inner chunk {}", describe(cell)));
       }
     };
-    for_each_cell(overlap(box, slice_), box.start, sharding.inner_shape, read_inner);
+    sdk::for_each_cell(sdk::overlap(box, slice_), box.start, sharding.inner_shape, read_inner);
   }
 
   Slice slice_;
@@ -199,7 +199,7 @@ void read(const StoreReader& store, const Array& array, const Slice& slice,
       reader.fill_with_zeros(box);
     }
   };
-  for_each_cell(slice, Shape(array.shape.size(), 0), array.chunk_shape, read_chunk);
+  sdk::for_each_cell(slice, Shape(array.shape.size(), 0), array.chunk_shape, read_chunk);
 }
 
 }  // namespace trainer::orbax::zarr

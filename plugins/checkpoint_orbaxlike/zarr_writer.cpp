@@ -1,41 +1,105 @@
+#include "zarr_writer.h"
+
 #include <algorithm>
+#include <cstring>
+#include <format>
+#include <functional>
 #include <utility>
 
+#include <trainer/sdk/checkpoint/box.h>
 #include <trainer/sdk/io/checksum.h>
 
 #include "bytes.h"
-#include "zarr.h"
+#include "handover.h"
 
 namespace trainer::orbax::zarr {
 namespace {
 
-/// A reader has to check all of a chunk to trust any of it.
-constexpr size_t chunk_size_goal = size_t{32} << 20U;
 /// Smaller chunks go into the store's index, so that the scalars outlive damage to the data.
 constexpr size_t small_chunk = 64;
 
-size_t divide_up(size_t dividend, size_t divisor) {
-  return (dividend + divisor - 1) / divisor;
+size_t size_of_box(const Slice& box, DType dtype) {
+  return static_cast<size_t>(element_count(box.extent)) * size_of(dtype);
 }
 
-/// Chunks as equal as they can be, which keeps the padding of the last one small.
-Shape chunk_shape_for(Shape shape, size_t bytes) {
-  if (bytes == 0) {
-    std::ranges::fill(shape, 1);
-  } else if (!shape.empty()) {
-    const size_t chunks = divide_up(bytes, chunk_size_goal);
-    shape[0] = static_cast<int64_t>(divide_up(static_cast<size_t>(shape[0]), chunks));
-  }
-  return shape;
+/// Visits the chunks that the shard touches: either those that it writes, or those that it does not.
+void for_each_chunk(const Shard& shard, bool written_here,
+                    const std::function<void(const std::string&, const Slice&)>& visit) {
+  const Array& array = shard.array;
+  sdk::for_each_cell(shard.slice, Shape(array.shape.size(), 0), array.chunk_shape,
+                     [&](const Shape& cell, const Slice& box) {
+                       if (sdk::contains(shard.slice, middle_of(box, array.shape)) == written_here) {
+                         visit(array.chunk_key(cell), box);
+                       }
+                     });
 }
+
+/// Returns the number of elements that the two boxes share.
+size_t copy_overlap(const Slice& from, std::span<const std::byte> source, const Slice& to,
+                    std::string& destination, DType dtype) {
+  const size_t size = size_of(dtype);
+  size_t copied = 0;
+  sdk::for_each_run(from, to, [&](const sdk::Run& run) {
+    std::memcpy(&destination[run.destination * size], &source[run.source * size], run.length * size);
+    copied += run.length;
+  });
+  return copied;
+}
+
+void hand_over(const Shard& shard, HandoverWriter& handover) {
+  for_each_chunk(shard, false, [&](const std::string& key, const Slice& box) {
+    const Slice part = sdk::overlap(box, shard.slice);
+    std::string elements(size_of_box(part, shard.array.dtype), '\0');
+    copy_overlap(shard.slice, shard.elements, part, elements, shard.array.dtype);
+    handover.add(key, part, std::move(elements));
+  });
+}
+
+/// Whether `inner` lies together in the memory of `outer`, which it is within.
+bool is_one_run(const Slice& inner, const Slice& outer) {
+  Shape last = inner.start;
+  for (size_t axis = 0; axis < last.size(); ++axis) {
+    last[axis] += inner.extent[axis] - 1;
+  }
+  return sdk::offset_in(outer, last) - sdk::offset_in(outer, inner.start) + 1 ==
+         static_cast<size_t>(element_count(inner.extent));
+}
+
+void write_own_chunks(StoreWriter& store, const Shard& shard, const HandoverReader& handover) {
+  const DType dtype = shard.array.dtype;
+  std::string buffer;
+  for_each_chunk(shard, true, [&](const std::string& key, const Slice& box) {
+    const size_t chunk_size = size_of_box(box, dtype);
+    const Slice filled = sdk::overlap(box, Slice::whole(shard.array.shape));
+    if (sdk::overlap(box, shard.slice) == filled && is_one_run(filled, shard.slice) &&
+        is_one_run(filled, box)) {
+      const size_t offset = sdk::offset_in(shard.slice, box.start) * size_of(dtype);
+      write_chunk(store, key, shard.elements.subspan(offset, size_of_box(filled, dtype)),
+                  chunk_size);
+      return;
+    }
+    buffer.assign(chunk_size, '\0');
+    size_t copied = copy_overlap(shard.slice, shard.elements, box, buffer, dtype);
+    handover.for_each_part(key, [&](const Slice& part, std::string_view elements) {
+      copied += copy_overlap(part, sdk::bytes_of(elements), box, buffer, dtype);
+    });
+    if (std::cmp_not_equal(copied, element_count(filled.extent))) {
+      throw Error(std::format(
+          "the workers supplied {} of the {} elements of {}; give each run a folder of its own",
+          copied, element_count(filled.extent), key));
+    }
+    write_chunk(store, key, sdk::bytes_of(buffer), chunk_size);
+  });
+}
+
+}  // namespace
 
 void write_chunk(StoreWriter& store, std::string key, std::span<const std::byte> elements,
                  size_t chunk_size) {
   if (chunk_size <= small_chunk) {
     std::string value(chunk_size, '\0');
     std::ranges::copy(elements, std::as_writable_bytes(std::span(value)).begin());
-    put_fixed(value, sdk::crc32c(value));
-    store.put(std::move(key), std::move(value));
+    store.put(std::move(key), with_crc(std::move(value)));
     return;
   }
   store.begin_value(std::move(key));
@@ -50,24 +114,19 @@ void write_chunk(StoreWriter& store, std::string key, std::span<const std::byte>
   store.append(sdk::bytes_of(padding_and_crc));
 }
 
-}  // namespace
-
-void write(StoreWriter& store, const std::string& name, DType dtype, const Shape& shape,
-           std::span<const std::byte> elements) {
-  const Array array{.name = name,
-                    .dtype = dtype,
-                    .shape = shape,
-                    .chunk_shape = chunk_shape_for(shape, elements.size())};
-  write_metadata(store, array);
-  const size_t chunk_size = static_cast<size_t>(element_count(array.chunk_shape)) * size_of(dtype);
-  Shape cell(shape.size(), 0);
-  while (!elements.empty()) {
-    const size_t size = std::min(chunk_size, elements.size());
-    write_chunk(store, array.chunk_key(cell), elements.first(size), chunk_size);
-    elements = elements.subspan(size);
-    if (!cell.empty()) {
-      ++cell[0];
+void write_shards(StoreWriter& store, std::span<const Shard> shards, const ChunkPlan& plan,
+                  sdk::Team& team) {
+  if (plan.has_handovers()) {
+    HandoverWriter given(team);
+    for (const Shard& shard : shards) {
+      hand_over(shard, given);
     }
+    given.finish();
+    team.meet();
+  }
+  const HandoverReader received(team, plan.donors_of(team.rank()));
+  for (const Shard& shard : shards) {
+    write_own_chunks(store, shard, received);
   }
 }
 

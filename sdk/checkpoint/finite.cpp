@@ -65,7 +65,7 @@ bool all_finite(DType dtype, std::span<const std::byte> elements) {
 
 void require_finite(const StateTree& state) {
   for (const StateArray& array : state.arrays) {
-    if (!all_finite(array.dtype, bytes_of(array))) {
+    if (!array.is_duplicate && !all_finite(array.dtype, bytes_of(array))) {
       diverged(array.path);
     }
   }

@@ -8,6 +8,8 @@
 #include <string_view>
 
 #include <trainer/api/checkpointer.h>
+#include <trainer/sdk/checkpoint/share.h>
+#include <trainer/sdk/checkpoint/team.h>
 
 namespace trainer::sdk {
 
@@ -28,10 +30,12 @@ class TRAINER_API CheckpointFormat {
   /// Whether something with a step's name is a checkpoint, sound or damaged.
   virtual bool is_checkpoint(const std::filesystem::path& path) const = 0;
 
-  /// Creates `path` from arrays in host memory. The caller syncs it, commits it, and removes it on
-  /// failure. Still, sync each file before closing it: a network disk reports a failed write only
-  /// to the descriptor that wrote. A FileError is tried again; any other exception is final.
-  virtual void write(const StateTree& state, const std::filesystem::path& path) const = 0;
+  /// Creates `path` from arrays in host memory. All of the team call it at once, within `together`,
+  /// so they may meet, and any may throw. The caller commits `path` once all have returned, and
+  /// removes it on failure. Sync each file before closing it: rank 0 cannot sync another host's
+  /// writes, and a network disk reports a failed write only to the descriptor that wrote. A
+  /// FileError is tried again; any other exception is final.
+  virtual void write(const Share& share, const std::filesystem::path& path, Team& team) const = 0;
 
   /// As Checkpointer::open.
   virtual std::unique_ptr<CheckpointReader> open(const std::filesystem::path& path) const = 0;

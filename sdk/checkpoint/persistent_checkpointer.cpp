@@ -1,11 +1,8 @@
 #include <trainer/sdk/checkpoint/persistent_checkpointer.h>
 
 #include <algorithm>
-#include <format>
 #include <stdexcept>
 #include <utility>
-
-#include <trainer/api/error.h>
 
 namespace trainer::sdk {
 namespace {
@@ -56,10 +53,6 @@ std::unique_ptr<CheckpointReader> PersistentCheckpointer::open(const fs::path& p
 }
 
 void PersistentCheckpointer::claim(const CheckpointSetup& setup) {
-  if (setup.coordinator != nullptr && setup.coordinator->workers() > 1) {
-    throw Refusal(std::format("this checkpointer saves from one worker, not from {}; use one",
-                              setup.coordinator->workers()));
-  }
   try {
     tier_.emplace(tier_name, folder_for(setup.run_dir), *format_).claim(setup);
   } catch (...) {
@@ -85,25 +78,20 @@ TierSet PersistentCheckpointer::due(const SaveMoment& moment) {
   now_ = moment.now;
   // A commit in the future, by another host's clock, must not put saves off until then.
   committed_at_ = std::min(committed_at_, now_);
-  if (committed_step_ == moment.step || (pending_ && pending_->step == moment.step)) {
+  if (committed_step_ == moment.step || (!pending_.empty() && pending_.back().step == moment.step)) {
     return 0;
   }
-  return policy_.wants(moment, pending_ ? 0 : now_ - committed_at_) ? tier_bit : 0;
+  // Hosts' clocks differ, so only one of them keeps the timer.
+  const bool timer_runs = pending_.empty() && claimed_tier().team().leads();
+  return policy_.wants(moment, timer_runs ? now_ - committed_at_ : 0) ? tier_bit : 0;
 }
 
 void PersistentCheckpointer::save(const SaveRequest& request) {
   if ((request.tiers & tier_bit) == 0) {
     return;
   }
-  for (const StateArray& array : request.state->arrays) {
-    if (array.slice != Slice::whole(array.shape)) {
-      throw Error(std::format("this checkpointer saves whole arrays, but {} is a part {} of {}",
-                              describe(array.path), describe(array.slice.extent),
-                              describe(array.shape)));
-    }
-  }
   saver_.save(request, claimed_tier(), retention_);
-  pending_ = Pending{.step = request.step, .began = now_};
+  pending_.push_back({.step = request.step, .began = now_});
 }
 
 void PersistentCheckpointer::wait_copied() {
@@ -121,14 +109,11 @@ std::vector<SaveOutcome> PersistentCheckpointer::take_outcomes() {
 
 void PersistentCheckpointer::note_outcomes() {
   for (SaveOutcome& outcome : saver_.take_outcomes()) {
-    const bool committed = outcome.failure.empty();
-    if (committed) {
+    if (outcome.failure.empty()) {
       committed_step_ = outcome.checkpoint.step;
+      committed_at_ = pending_.front().began + outcome.durable_seconds;
     }
-    if (pending_ && pending_->step == outcome.checkpoint.step) {
-      committed_at_ = committed ? pending_->began + outcome.durable_seconds : committed_at_;
-      pending_.reset();
-    }
+    pending_.pop_front();
     outcomes_.push_back(std::move(outcome));
   }
 }

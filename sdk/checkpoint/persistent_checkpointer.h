@@ -7,6 +7,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -22,7 +23,7 @@
 
 namespace trainer::sdk {
 
-/// One persistent tier, written by one worker that holds whole arrays.
+/// One persistent tier, in a folder that all workers see.
 class TRAINER_API PersistentCheckpointer : public Checkpointer {
  public:
   static void declare_options(Options& options);
@@ -59,7 +60,8 @@ class TRAINER_API PersistentCheckpointer : public Checkpointer {
   double now_ = 0;
   double committed_at_ = 0;
   std::optional<int64_t> committed_step_;
-  std::optional<Pending> pending_;
+  /// The saves whose outcomes are yet to be noted, oldest first.
+  std::deque<Pending> pending_;
   std::vector<SaveOutcome> outcomes_;
 
   /// Last, so that its thread ends before anything that it uses.

@@ -8,6 +8,7 @@
 #include <new>
 #include <utility>
 
+#include <trainer/api/error.h>
 #include <trainer/sdk/checkpoint/finite.h>
 
 namespace trainer::sdk {
@@ -38,30 +39,37 @@ struct Job {
   Clock::time_point began;
 };
 
-size_t store(Job& job, std::promise<void> copied) {
+void stage(Job& job, std::promise<void> copied) {
   // If copying throws, the promise breaks, which releases the training thread just as well.
-  job.staging->take_in(job.state, job.copy);
+  try {
+    job.staging->take_in(job.state, job.copy);
+  } catch (const std::bad_alloc&) {
+    throw Error("out of memory; checkpoint.async = false needs no copy of what is in host memory");
+  }
   copied.set_value();
-  require_finite(job.state);
+}
+
+size_t store(Job& job, std::promise<void> copied) {
+  Team& team = job.tier->team();
+  team.together([&] {
+    stage(job, std::move(copied));
+    if (!team.leads()) {
+      job.state.scalars.clear();
+    }
+    require_finite(job.state);
+  });
   return job.tier->commit(job.state, job.step);
 }
 
 SaveOutcome run(Job job, std::promise<void> copied) {
   block_file_size_signal();
   SaveOutcome outcome{.checkpoint = job.tier->checkpoint_at(job.step)};
-  const auto fail = [&](std::string_view cause) {
-    outcome.failure = std::format("{}: {}", outcome.checkpoint.path.string(), cause);
-  };
   try {
     outcome.bytes = store(job, std::move(copied));
     outcome.durable_seconds = seconds_since(job.began);
     job.tier->prune(job.retention, job.step);
-  } catch (const std::bad_alloc&) {
-    fail("out of memory; checkpoint.async = false needs no copy of what is in host memory");
   } catch (const std::exception& error) {
-    fail(error.what());
-  } catch (...) {
-    fail("an unknown exception");
+    outcome.failure = std::format("{}: {}", outcome.checkpoint.path.string(), error.what());
   }
   return outcome;
 }

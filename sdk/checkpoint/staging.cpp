@@ -20,7 +20,7 @@ void Staging::take_in(StateTree& state, Copy which) {
   size_t needed = 0;
   for (StateArray& array : state.arrays) {
     const bool on_device = !array.memory->is_host();
-    if (array.bytes() > 0 && (on_device || which == Copy::all_arrays)) {
+    if (!array.is_duplicate && array.bytes() > 0 && (on_device || which == Copy::all_arrays)) {
       arrays.push_back(&array);
       needed += room_for(array);
       // Only a device gains from memory of its own choosing.

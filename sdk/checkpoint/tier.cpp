@@ -1,7 +1,5 @@
 #include <trainer/sdk/checkpoint/tier.h>
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <array>
 #include <chrono>
@@ -11,6 +9,8 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
+#include <trainer/sdk/checkpoint/probes.h>
+#include <trainer/sdk/checkpoint/share.h>
 #include <trainer/sdk/io/file.h>
 
 namespace trainer::sdk {
@@ -58,17 +58,9 @@ fs::path free_name_beside(const fs::path& path) {
   return aside;
 }
 
-/// Permission bits do not tell: think of root, of quotas, and of read-only mounts.
-void probe_writing(const fs::path& folder) {
-  const fs::path probe = folder / ".write-probe";
-  try {
-    write_file(probe, "probe");
-  } catch (const FileError&) {
-    std::error_code ignored;
-    fs::remove(probe, ignored);
-    throw;
-  }
-  remove_tree(probe);
+void remove_if_possible(const fs::path& path) {
+  std::error_code ignored;
+  fs::remove_all(path, ignored);
 }
 
 }  // namespace
@@ -109,21 +101,33 @@ std::vector<fs::path> Tier::unfinished_saves() const {
 
 void Tier::claim(const CheckpointSetup& setup) {
   run_id_ = setup.run_id;
-  rlimit file_size{};
-  if (::getrlimit(RLIMIT_FSIZE, &file_size) == 0 && file_size.rlim_cur <= setup.state_bytes) {
-    throw Refusal(std::format(
-        "a checkpoint in {} needs a file of more than {} bytes, but this process may write only "
-        "{}; raise the limit on file size (ulimit -f)",
-        folder_.string(), setup.state_bytes, file_size.rlim_cur));
-  }
-  lock_.emplace(folder_, "checkpoint");
+  team_ = Team(setup.coordinator, "checkpoint/" + name_, folder_ / ".scratch");
+  const auto clear_scratch = [&] {
+    if (lock_) {
+      remove_if_possible(team_.scratch());
+    }
+  };
   try {
-    probe_writing(folder_);
-    check_room(setup.state_bytes);
-  } catch (const Error& error) {
+    team_.together([&] {
+      try {
+        check_file_size_limit(folder_, setup.state_bytes);
+        if (team_.leads()) {
+          lock_.emplace(folder_, "checkpoint");
+        }
+        probe_writing(folder_, team_);
+        if (team_.leads()) {
+          check_room(std::max(setup.total_state_bytes, setup.state_bytes));
+        }
+      } catch (const FileError& error) {
+        throw Refusal(error.what());
+      }
+    });
+  } catch (...) {
+    clear_scratch();
     lock_.reset();
-    throw Refusal(error.what());
+    throw;
   }
+  clear_scratch();
 }
 
 void Tier::check_room(size_t bytes) const {
@@ -166,10 +170,19 @@ Tier::Owner Tier::owner_of(const StoredCheckpoint& checkpoint) {
 }
 
 void Tier::rewind_to(std::optional<int64_t> step) {
-  for (const fs::path& path : unfinished_saves()) {
-    remove_tree(path);
-    log::info(std::format("removed the unfinished save {}", path.string()));
-  }
+  team_.together([&] {
+    team_.require_same(step ? std::format("starts from step {}", *step) : "starts afresh");
+    if (team_.leads()) {
+      for (const fs::path& path : unfinished_saves()) {
+        remove_tree(path);
+        log::info(std::format("removed the unfinished save {}", path.string()));
+      }
+      set_aside_after(step);
+    }
+  });
+}
+
+void Tier::set_aside_after(std::optional<int64_t> step) {
   for (const StoredCheckpoint& checkpoint : list()) {
     if (step && checkpoint.step <= *step) {
       continue;
@@ -188,9 +201,6 @@ void Tier::rewind_to(std::optional<int64_t> step) {
 }
 
 size_t Tier::commit(const StateTree& state, int64_t step) {
-  if (is_present(checkpoint_at(step).path)) {
-    throw Error("it exists already; move it away, or choose another folder for the checkpoints");
-  }
   for (size_t retries = 0;; ++retries) {
     try {
       const size_t bytes = try_commit(state, step);
@@ -200,37 +210,76 @@ size_t Tier::commit(const StateTree& state, int64_t step) {
       if (retries == pauses_before_retry.size()) {
         throw;
       }
-      log::warning(std::format("trying again to save step {}: {}", step, error.what()));
+      if (team_.leads()) {
+        log::warning(std::format("trying again to save step {}: {}", step, error.what()));
+      }
       std::this_thread::sleep_for(pauses_before_retry.at(retries));
     }
   }
 }
 
-size_t Tier::try_commit(const StateTree& state, int64_t step) const {
-  const fs::path unfinished = unfinished_path(step);
-  const fs::path committed = checkpoint_at(step).path;
-  bool renaming = false;
+size_t Tier::try_commit(const StateTree& state, int64_t step) {
+  std::optional<size_t> published;
   try {
-    create_folders(folder_);
-    remove_tree(unfinished);
-    format_->write(state, unfinished);
-    sync_tree(unfinished);
-    const size_t bytes = size_of_tree(unfinished);
-    renaming = true;
-    rename_durably(unfinished, committed);
-    return bytes;
+    team_.together([&] {
+      if (team_.leads()) {
+        prepare(step);
+      }
+      team_.require_same(std::format("saves step {}", step));
+      format_->write(share_of(state, team_), unfinished_path(step), team_);
+      team_.meet();
+      if (team_.leads()) {
+        published = publish(step);
+        remove_if_possible(team_.scratch());
+      }
+    });
   } catch (...) {
-    std::error_code ignored;
-    if (renaming && !is_present(unfinished)) {
-      fs::rename(committed, unfinished, ignored);  // Renamed, but not durably.
+    // A worker that is lost after the commit does not undo it.
+    if (!published) {
+      // No worker reports the failure, which may end the run, before its traces are gone.
+      team_.together([&] {
+        if (team_.leads()) {
+          remove_if_possible(unfinished_path(step));
+          remove_if_possible(team_.scratch());
+        }
+      });
+      throw;
     }
-    fs::remove_all(unfinished, ignored);
-    throw;
+  }
+  return published.value_or(0);
+}
+
+void Tier::prepare(int64_t step) const {
+  if (is_present(checkpoint_at(step).path)) {
+    throw Error("it exists already; move it away, or choose another folder for the checkpoints");
+  }
+  create_folders(folder_);
+  remove_tree(unfinished_path(step));
+  if (team_.workers() > 1) {
+    remove_tree(team_.scratch());
+    create_folders(team_.scratch());
   }
 }
 
+size_t Tier::publish(int64_t step) const {
+  const fs::path unfinished = unfinished_path(step);
+  const fs::path committed = checkpoint_at(step).path;
+  sync_tree(unfinished);
+  const size_t bytes = size_of_tree(unfinished);
+  try {
+    rename_durably(unfinished, committed);
+  } catch (const FileError&) {
+    if (!is_present(unfinished)) {
+      std::error_code ignored;
+      fs::rename(committed, unfinished, ignored);  // Renamed, but not durably.
+    }
+    throw;
+  }
+  return bytes;
+}
+
 void Tier::prune(const Retention& retention, int64_t committed) {
-  if (retention.keeps_all()) {
+  if (retention.keeps_all() || !team_.leads()) {
     return;
   }
   const auto warning_on_failure = [](const auto& action) {

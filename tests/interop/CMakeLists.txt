@@ -5,6 +5,7 @@ set_property(TEST interop APPEND PROPERTY ENVIRONMENT "TRAINER_XXHSUM=${TRAINER_
 
 if(TARGET orbax_format)
   add_executable(orbax_sample orbax_sample.cpp)
+  target_include_directories(orbax_sample PRIVATE ../sdk/support)
   target_link_libraries(orbax_sample PRIVATE orbax_format)
   set_target_properties(orbax_sample PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")

@@ -35,17 +35,20 @@ def restore(checkpoints, *flags):
     return pickle.loads(output.read_bytes())
 
 
+def xxh3(content):
+    command = [os.environ["TRAINER_XXHSUM"], "-H2"]
+    result = subprocess.run(command, input=content, capture_output=True, check=True)
+    return result.stdout[:32].decode()
+
+
 def state_digest(leaves):
     """As docs/checkpoints.md defines it."""
-    stream = b"".join(
-        "/".join(path).encode() + b"\n" + leaf["bytes"]
+    lines = "".join(
+        f"{'/'.join(path)} {xxh3(leaf['bytes'])}\n"
         for path, leaf in sorted(leaves.items())
         if path[0] in ("model", "optimizer") and isinstance(leaf, dict)
     )
-    command = [os.environ["TRAINER_XXHSUM"], "-H2"]
-    return (
-        subprocess.run(command, input=stream, capture_output=True, check=True).stdout[:32].decode()
-    )
+    return xxh3(lines.encode())
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +101,7 @@ def test_c10_orbax_restores_onto_a_mesh_of_the_callers_choice(trained, restored)
 
 def test_orbax_itself_verifies_our_checksums(trained, scratch):
     damaged = shutil.copytree(trained / "checkpoints", scratch / "damaged")
-    data = damaged / "6/items/d/data0"
+    data = damaged / "6/items/ocdbt.process_0/d/data0"
     content = bytearray(data.read_bytes())
     content[len(content) // 2] ^= 1
     data.write_bytes(content)
@@ -113,23 +116,44 @@ def sample_array(dtype, size, shape):
     return {"dtype": dtype, "shape": shape, "bytes": content[:length]}
 
 
-def test_orbax_restores_every_type_a_padded_chunk_and_a_tree_of_several_leaves(scratch):
+CUT_ARRAYS = {
+    ("model", "rows"): sample_array("float32", 4, (102, 9)),
+    ("model", "columns"): sample_array("float32", 4, (10, 29)),
+    ("model", "irregular rows"): sample_array("float32", 4, (50258, 16)),
+    ("model", "irregular in both"): sample_array("float32", 4, (600, 500)),
+}
+
+
+@pytest.fixture(scope="module")
+def sample(scratch):
     run(BUILD / "tests/bin/orbax_sample", scratch / "sample/1")
+    assert len(list(scratch.glob("sample/1/items/ocdbt.process_*/d/data0"))) == 4
+    return scratch / "sample"
+
+
+def differing(leaves, expected):
+    return [path for path in leaves | expected if leaves.get(path) != expected.get(path)]
+
+
+def test_c10_orbax_restores_what_four_workers_cut_onto_a_mesh_of_two(sample):
+    assert differing(restore(sample, "--sharded")[1], CUT_ARRAYS) == []
+
+
+def test_orbax_restores_every_type_and_cut_from_four_workers(sample):
     expected = {
         ("scalars", "yes"): True,
         ("scalars", "integer"): -(2**62),
         ("scalars", "real"): 0.1,
         ("scalars", 'it\'s "文字"'): "naïve 😀\n",
-        ("two chunks, one padded",): sample_array("float32", 4, (1001, 9001)),
+        ("several chunks, one padded",): sample_array("float32", 4, (1009, 301)),
+        **CUT_ARRAYS,
     }
     for size, dtypes in TYPES.items():
         for dtype, shape in itertools.product(dtypes, [(), (3,), (5, 1, 31), (2, 0)]):
             expected["types", dtype, str(list(shape))] = sample_array(dtype, size, shape)
     for number in range(500):
-        expected["enough for two leaves", str(number)] = sample_array(
+        expected["enough for several leaves", str(number)] = sample_array(
             "int32", 4, (1 + number % 40,)
         )
 
-    _, leaves = restore(scratch / "sample")
-    assert leaves.keys() == expected.keys()
-    assert [path for path in expected if leaves[path] != expected[path]] == []
+    assert differing(restore(sample)[1], expected) == []

@@ -44,7 +44,8 @@ class ToyFormat final : public CheckpointFormat {
   }
   bool is_checkpoint(const fs::path& path) const override { return fs::is_directory(path); }
 
-  void write(const StateTree& state, const fs::path& path) const override {
+  void write(const Share& share, const fs::path& path, Team&) const override {
+    const StateTree& state = share.state;
     fs::create_directories(path / "arrays");
     File::create(path / "id").append(state.scalars.at({"run", "id"}).string());
     (*while_writing_)(state);
@@ -270,7 +271,8 @@ TEST_CASE_FIXTURE(Fixture, "arrays on a device go through its own staging memory
 
 TEST_CASE_FIXTURE(Fixture, "a part of an array is refused rather than stored as the whole") {
   launch().tree().arrays.front().shape = {1000};
-  CHECK(message_of<Error>([&] { run->begin_save(); }) == containing("model/weight is a part"));
+  CHECK(text(run->save_at(1).failure) == containing("model/weight [1000]: none saves the element [300]"));
+  CHECK(names_in(folder).empty());
 }
 
 TEST_CASE_FIXTURE(Fixture, "a checkpoint that is swapped for another run's is not deleted") {

@@ -94,7 +94,7 @@ TEST_CASE_FIXTURE(Fixture, "options out of range are refused") {
 
 TEST_CASE_FIXTURE(Fixture, "C2 an unfinished save is cleared, and its step saved") {
   launch().save_at(10);
-  scratch.write(folder / "20.orbax-checkpoint-tmp/items/d/data0", "half");
+  scratch.write(folder / "20.orbax-checkpoint-tmp/items/ocdbt.process_0/d/data0", "half");
   scratch.write(folder / "20.orbax-checkpoint-tmp.copy/file", "the user's");
   launch("", 10);
   CHECK(names_in(folder) == "10 20.orbax-checkpoint-tmp.copy");
@@ -128,7 +128,7 @@ TEST_CASE_FIXTURE(Fixture, "C5 a background save holds its own step while traini
   const fs::path background = scratch.path() / "background";
   fs::rename(folder / "10", background);
   launch("async = false").save_at(10);
-  for (const char* file : {"items/d/data0", "items/d/index", "items/_METADATA"}) {
+  for (const char* file : {"items/ocdbt.process_0/d/data0", "items/d/index", "items/_METADATA"}) {
     CHECK((contents_of(background / file) == contents_of(folder / "10" / file)));
   }
 }
@@ -209,7 +209,7 @@ TEST_CASE_FIXTURE(Fixture, "C11 a second claim is refused, and harms no save und
 TEST_CASE_FIXTURE(Fixture, "C13 a damaged later step is set aside, and written anew") {
   launch();
   save_each({20, 30});
-  for (const char* file : {"items/d/data0", "items/manifest.ocdbt"}) {
+  for (const char* file : {"items/ocdbt.process_0/d/data0", "items/manifest.ocdbt"}) {
     overwrite(folder / "30" / file, "damaged");
     launch("", 20);
     CHECK(listed() == std::vector<int64_t>{20});

@@ -42,7 +42,7 @@ struct Fixture {
     state.add({"model", "weight"}, DType::float32, {5, 7}, dice.bytes(140));
     state.add({"model", "bias"}, DType::bfloat16, {3}, dice.bytes(6));
     state.tree.scalars[{"step"}] = 1;
-    StepFormat().write(state.tree, step);
+    write_step(state.tree, step);
   }
 
   /// All that a user is told on restoring: Damage, or a warning.
@@ -98,9 +98,9 @@ TEST_CASE_FIXTURE(Fixture, "damage to Orbax's bookkeeping does not cost the step
 }
 
 TEST_CASE_FIXTURE(Fixture, "reading a slice checks all of its chunk") {
-  std::string data = contents_of(step / "items/d/data0");
+  std::string data = contents_of(step / "items/ocdbt.process_0/d/data0");
   data[100] ^= 1;
-  overwrite(step / "items/d/data0", data);
+  overwrite(step / "items/ocdbt.process_0/d/data0", data);
   const auto reader = StepFormat().open(step);
   CHECK_THROWS_AS(read_array(*reader, {"model", "weight"}, Slice{{0, 0}, {1, 1}}), Damage);
 }
@@ -117,13 +117,13 @@ TEST_CASE_FIXTURE(Fixture, "a newer version of our format is refused, and not ta
 }
 
 TEST_CASE_FIXTURE(Fixture, "a path cannot lead out of the checkpoint") {
-  const fs::path data = step / "items/d/data0";
-  fs::rename(data, step / "data");
+  const fs::path data = step / "items/ocdbt.process_0/d/data0";
+  fs::rename(data, step / "a");
   SUBCASE("by dots") {
-    replace_in_index("d/data0", "../data");
+    replace_in_index("ocdbt.process_0/d/data0", "ocdbt.process_0/../../a");
   }
   SUBCASE("by a link") {
-    fs::create_symlink(step / "data", data);
+    fs::create_symlink(step / "a", data);
   }
   CHECK(complaint() == containing("leads out of the folder"));
 }
@@ -182,7 +182,8 @@ TEST_CASE("a flipped byte in a checkpoint of Orbax's, which has few checksums, n
 TEST_CASE("Zarr metadata beyond the limits is damage") {
   const auto failure = [](const std::string& shape, const std::string& chunk_shape) {
     const ScratchFolder scratch;
-    const auto writer = ocdbt::create(scratch.path());
+    sdk::Team alone;
+    const auto writer = ocdbt::create(scratch.path(), alone);
     writer->put("w/zarr.json",
                 R"({"zarr_format":3,"node_type":"array","data_type":"uint8","fill_value":1,)"
                 R"("chunk_key_encoding":{"name":"default"},"codecs":[{"name":"bytes"}],"shape":)" +

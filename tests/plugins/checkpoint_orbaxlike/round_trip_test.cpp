@@ -11,7 +11,7 @@ using namespace testing;
 
 struct Fixture {
   std::unique_ptr<CheckpointReader> write_and_open() const {
-    format.write(state.tree, step);
+    write_step(state.tree, step);
     return format.open(step);
   }
 
@@ -51,12 +51,12 @@ TEST_CASE_FIXTURE(Fixture, "every type and odd shape comes back, whole and in an
 
 TEST_CASE_FIXTURE(Fixture,
                   "an array of several chunks, the last one padded, is read in any slice") {
-  const Shape shape{1001, 9, 8, 128};
+  const Shape shape{1009, 9, 8, 128};
   const std::string& elements =
       state.add({"big"}, DType::float32, shape, dice.bytes(element_count(shape) * sizeof(float)));
   const auto reader = write_and_open();
   CHECK((read_array(*reader, {"big"}) == elements));
-  // Across the two chunks, in runs that are read directly, through the window, and one by one.
+  // Across chunks, in runs that are read directly, through the window, and one by one.
   for (const Slice& slice :
        {Slice{{300, 0, 0, 0}, {701, 9, 8, 128}}, Slice{{400, 2, 0, 0}, {200, 3, 8, 128}},
         Slice{{490, 0, 1, 5}, {40, 9, 6, 100}}, Slice{{0, 8, 7, 127}, {1001, 1, 1, 1}}}) {
@@ -81,7 +81,7 @@ TEST_CASE_FIXTURE(Fixture, "scalars keep their type and bits, and strings their 
 
 TEST_CASE_FIXTURE(Fixture, "state that Orbax could not name is refused, by its path") {
   const auto failure = [&](StateScalars scalars) {
-    return message_of<Error>([&] { format.write({.scalars = std::move(scalars)}, step); });
+    return message_of<Error>([&] { write_step({.scalars = std::move(scalars)}, step); });
   };
   CHECK(failure({{{"a", "b/c"}, 1}}) == containing("cannot store a/b/c"));
   CHECK(failure({{{"a", ""}, 1}}) == containing("not empty"));

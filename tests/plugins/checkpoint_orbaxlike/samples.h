@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "step_format.h"
 #include "storage_testing.h"
 
 namespace trainer::testing {
@@ -16,6 +17,12 @@ namespace trainer::testing {
 /// A path within the unpacked archives of tests/fixtures/orbax. Do not change what is there.
 inline std::filesystem::path golden(std::string_view relative) {
   return std::filesystem::path(TRAINER_ORBAX_SAMPLES) / relative;
+}
+
+/// As one worker, and with no commit.
+inline void write_step(const StateTree& state, const std::filesystem::path& step) {
+  sdk::Team alone;
+  orbax::StepFormat().write(sdk::share_of(state, alone), step, alone);
 }
 
 /// Draws the same on every standard library, which the standard distributions do not.

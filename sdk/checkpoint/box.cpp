@@ -1,8 +1,8 @@
-#include "box.h"
+#include <trainer/sdk/checkpoint/box.h>
 
 #include <algorithm>
 
-namespace trainer::orbax {
+namespace trainer::sdk {
 namespace {
 
 /// Moves to the next point of the box in C order, along its first `axes` only. False at the end.
@@ -31,6 +31,15 @@ bool lies_within(const Slice& box, const Shape& shape) {
   return true;
 }
 
+bool contains(const Slice& box, const Shape& point) {
+  for (size_t axis = 0; axis < point.size(); ++axis) {
+    if (point[axis] < box.start[axis] || point[axis] >= box.start[axis] + box.extent[axis]) {
+      return false;
+    }
+  }
+  return true;
+}
+
 Slice overlap(const Slice& one, const Slice& other) {
   Slice both = one;
   for (size_t axis = 0; axis < one.start.size(); ++axis) {
@@ -50,6 +59,13 @@ size_t offset_in(const Slice& box, const Shape& point) {
   return static_cast<size_t>(offset);
 }
 
+void for_each_point(const Slice& box, const std::function<void(const Shape&)>& visit) {
+  Shape point = box.start;
+  for (bool more = element_count(box.extent) > 0; more; more = advance(point, box, point.size())) {
+    visit(point);
+  }
+}
+
 void for_each_cell(const Slice& region, const Shape& origin, const Shape& cell_shape,
                    const std::function<void(const Shape&, const Slice&)>& visit) {
   if (element_count(region.extent) == 0) {
@@ -64,13 +80,12 @@ void for_each_cell(const Slice& region, const Shape& origin, const Shape& cell_s
     cells.extent[axis] = (last / cell_shape[axis]) - cells.start[axis] + 1;
   }
   Slice box{.start = origin, .extent = cell_shape};
-  Shape cell = cells.start;
-  for (bool more = true; more; more = advance(cell, cells, axes)) {
+  for_each_point(cells, [&](const Shape& cell) {
     for (size_t axis = 0; axis < axes; ++axis) {
       box.start[axis] = origin[axis] + (cell[axis] * cell_shape[axis]);
     }
     visit(cell, box);
-  }
+  });
 }
 
 void for_each_run(const Slice& source, const Slice& destination,
@@ -92,4 +107,4 @@ void for_each_run(const Slice& source, const Slice& destination,
   }
 }
 
-}  // namespace trainer::orbax
+}  // namespace trainer::sdk

@@ -6,18 +6,23 @@
 
 #include <trainer/api/state.h>
 
-namespace trainer::orbax {
+namespace trainer::sdk {
 
-bool lies_within(const Slice& box, const Shape& shape);
+TRAINER_API bool lies_within(const Slice& box, const Shape& shape);
+
+TRAINER_API bool contains(const Slice& box, const Shape& point);
 
 /// The boxes must overlap.
-Slice overlap(const Slice& one, const Slice& other);
+TRAINER_API Slice overlap(const Slice& one, const Slice& other);
 
 /// How many elements come before `point` in the memory of `box`.
-size_t offset_in(const Slice& box, const Shape& point);
+TRAINER_API size_t offset_in(const Slice& box, const Shape& point);
+
+/// In C order.
+TRAINER_API void for_each_point(const Slice& box, const std::function<void(const Shape&)>& visit);
 
 /// Calls `visit(cell, box)` for each cell that `region` touches, of a grid that starts at `origin`.
-void for_each_cell(const Slice& region, const Shape& origin, const Shape& cell_shape,
+TRAINER_API void for_each_cell(const Slice& region, const Shape& origin, const Shape& cell_shape,
                    const std::function<void(const Shape&, const Slice&)>& visit);
 
 /// Elements that lie together in the memory of both of two boxes.
@@ -28,7 +33,7 @@ struct Run {
 };
 
 /// Covers the overlap of two boxes with runs that are as long as they can be, in rising order.
-void for_each_run(const Slice& source, const Slice& destination,
+TRAINER_API void for_each_run(const Slice& source, const Slice& destination,
                   const std::function<void(const Run&)>& visit);
 
-}  // namespace trainer::orbax
+}  // namespace trainer::sdk

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+
+#include <trainer/sdk/checkpoint/team.h>
+
+#include "chunk_plan.h"
+#include "store.h"
+#include "zarr.h"
+
+namespace trainer::orbax::zarr {
+
+/// One worker's slice of an array.
+struct Shard {
+  Array array;
+  Slice slice;
+  std::span<const std::byte> elements;
+};
+
+/// Writes a chunk that begins with `elements`, padded with zeros to `chunk_size`, and its checksum.
+void write_chunk(StoreWriter& store, std::string key, std::span<const std::byte> elements,
+                 size_t chunk_size);
+
+/// Writes the chunks that fall to this worker. All of the team call it, even with no shards.
+void write_shards(StoreWriter& store, std::span<const Shard> shards, const ChunkPlan& plan,
+                  sdk::Team& team);
+
+}  // namespace trainer::orbax::zarr

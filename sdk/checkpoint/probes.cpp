@@ -1,0 +1,61 @@
+#include <trainer/sdk/checkpoint/probes.h>
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <format>
+#include <random>
+#include <string>
+#include <vector>
+
+#include <trainer/api/error.h>
+#include <trainer/sdk/io/file.h>
+
+namespace trainer::sdk {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Unlike asking for the name, listing makes a network file system refresh what it has cached.
+bool is_listed(const fs::path& path) {
+  const std::vector<fs::path> paths = list_folder(path.parent_path());
+  return std::ranges::find(paths, path) != paths.end();
+}
+
+}  // namespace
+
+void check_file_size_limit(const fs::path& folder, size_t bytes) {
+  rlimit file_size{};
+  if (::getrlimit(RLIMIT_FSIZE, &file_size) == 0 && file_size.rlim_cur <= bytes) {
+    throw Refusal(std::format(
+        "a checkpoint in {} needs a file of more than {} bytes, but this process may write only "
+        "{}; raise the limit on file size (ulimit -f)",
+        folder.string(), bytes, file_size.rlim_cur));
+  }
+}
+
+// Permission bits do not tell: think of root, of quotas, and of read-only mounts.
+void probe_writing(const fs::path& folder, Team& team) {
+  std::string name;
+  if (team.leads()) {
+    // Random, since another host may have a folder of its own with a killed run's probe in it.
+    std::random_device entropy;
+    name = std::format("probe-{:08x}{:08x}", entropy(), entropy());
+    remove_tree(team.scratch());
+    create_folders(team.scratch());
+    write_file(team.scratch() / name, "probe");
+  }
+  name = team.broadcast(name);
+  if (team.leads()) {
+    return;
+  }
+  if (!is_listed(team.scratch()) || !is_present(team.scratch() / name)) {
+    throw Refusal(std::format(
+        "{} is not the folder that rank 0 saves to; put the checkpoints on a shared file system "
+        "that every host mounts, and name it with checkpoint.dir or run.dir",
+        folder.string()));
+  }
+  write_file(team.scratch() / std::format("{}.{}", name, team.rank()), "probe");
+}
+
+}  // namespace trainer::sdk

@@ -1,0 +1,18 @@
+// What is tried at start-up, so that the first save is not the one to find it out.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+
+#include <trainer/sdk/checkpoint/team.h>
+
+namespace trainer::sdk {
+
+/// Throws a Refusal unless this process may write a file of more than `bytes`.
+void check_file_size_limit(const std::filesystem::path& folder, size_t bytes);
+
+/// Every worker writes to the team's scratch folder, which lies in `folder`, after finding there
+/// what rank 0 wrote. Throws a Refusal or a FileError. The caller removes the scratch folder.
+void probe_writing(const std::filesystem::path& folder, Team& team);
+
+}  // namespace trainer::sdk

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <map>
+
+#include <trainer/api/state.h>
+#include <trainer/sdk/checkpoint/team.h>
+#include <trainer/sdk/checkpoint/tiling.h>
+
+namespace trainer::sdk {
+
+/// What one worker writes of a checkpoint.
+struct Share {
+  /// Without duplicates, so there may be no arrays. Only rank 0 has scalars.
+  StateTree state;
+  /// Every worker's arrays. Only rank 0 has this.
+  std::map<StatePath, Tiling> layout;
+};
+
+/// A meeting of the team, which fails unless the workers' slices tile each array exactly.
+TRAINER_API Share share_of(const StateTree& state, Team& team);
+
+}  // namespace trainer::sdk

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <exception>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <trainer/api/checkpointer.h>
+#include <trainer/sdk/io/bytes.h>
+
+namespace trainer::sdk {
+
+/// The workers that write one folder of checkpoints, as one of them sees it. All make the same
+/// calls in the same order, one thread at a time.
+class TRAINER_API Team {
+ public:
+  /// One worker alone.
+  Team() = default;
+  /// With no coordinator, the same. `key` tells this team's exchanges from all others.
+  Team(Coordinator* coordinator, std::string key, std::filesystem::path scratch);
+
+  int rank() const { return rank_; }
+  int workers() const { return workers_; }
+  bool leads() const { return rank_ == 0; }
+  /// A folder that all see, for files that do not outlive a save. One worker alone has none.
+  const std::filesystem::path& scratch() const { return scratch_; }
+
+  /// Runs `work`, and returns once every worker has. If it throws on one, the others leave it at
+  /// their next meeting, and all throw the same Refusal, FileError or Error, which names the rank.
+  void together(const std::function<void()>& work);
+
+  // Each of the rest is a meeting, for use within `together`.
+
+  void meet();
+  /// Returns rank 0's message.
+  std::string broadcast(std::string_view message);
+  /// Throws unless all workers say the same of themselves: "saves step 5".
+  void require_same(std::string_view deed);
+  /// Gives rank 0 each worker's note, by rank. Notes go through files named after `topic`, since
+  /// an exchange would give all of them to everyone.
+  void gather(std::string_view topic, std::string_view note,
+              const std::function<void(int, ByteReader)>& receive);
+
+ private:
+  std::vector<std::string> exchange(char kind, std::string_view text);
+
+  Coordinator* coordinator_ = nullptr;
+  int rank_ = 0;
+  int workers_ = 1;
+  std::string key_;
+  std::filesystem::path scratch_;
+  /// Whether the exception in flight is one that all workers have.
+  bool failure_is_shared_ = false;
+  /// What the coordinator threw. Meeting again would only wait for another deadline.
+  std::exception_ptr lost_;
+};
+
+}  // namespace trainer::sdk
