@@ -12,6 +12,7 @@
 #include "loop/evaluation.h"
 #include "loop/generation.h"
 #include "loop/run_folder.h"
+#include "loop/same_everywhere.h"
 #include "loop/setting_filter.h"
 #include "observe/console_report.h"
 
@@ -53,13 +54,18 @@ struct LoadedModel {
       : finder(*invocation.catalog, invocation.line.overrides),
         saved(finder.open(invocation.line.operand)),
         configuration(inference_settings(saved, invocation.line.overrides), *invocation.catalog),
-        assembly(configuration, Purpose::inference, solo_world()) {
+        assembly(configuration, Purpose::inference, invocation.worker->world()) {
     own_overrides.insert(own_overrides.end(), {"run.threads", "backend.", "model.", "precision.",
-                                               "checkpoint.", "log.level", "transform."});
+                                               "checkpoint.", "log.level", "transform.", "mesh."});
     refuse_overrides_outside(own_overrides, invocation.line);
     const Options& log = configuration.core("log");
     invocation.logging->show_from(log.was_set("level") ? log.string("level") : "warning");
+    require_same_files(
+        assembly.world(), "checkpoint",
+        std::format("step {} of the run {}", saved.record().progress.step, saved.record().id));
+    require_same_options(assembly.world(), configuration);
     assembly.declare(saved.settings());
+    require_same_options(assembly.world(), configuration);
     refuse_other_form(saved, configuration);
     assembly.allocate();
     assembly.restore(saved);
@@ -89,6 +95,8 @@ ExitCode eval_command(const Invocation& invocation) {
   if (!held_out) {
     throw Refusal("this run holds out no data; name some with --data.eval=PATH");
   }
+  require_same_files(assembly.world(), "evaluation data",
+                     "the fingerprint " + held_out->fingerprint());
   if (held_out->fingerprint() != model.saved.record().evaluation_fingerprint &&
       std::ranges::count(invocation.line.overrides, "data.eval", &Setting::key) == 0) {
     log::warning("this is not the data that the run held out, and may be some that it trained on");

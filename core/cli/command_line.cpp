@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cmath>
 #include <format>
 #include <string_view>
@@ -23,8 +24,9 @@ constexpr std::string_view overrides_help =
     "--ckpt=NAME|none is short for --checkpoint.name=NAME|none.";
 
 /// Their values may look like anything, an override or a command included.
-constexpr std::array<std::string_view, 5> options_with_values{"--plugin", "--prompt", "--tokens",
-                                                              "--temperature", "--seed"};
+constexpr std::array<std::string_view, 9> options_with_values{
+    "--workers", "--nodes",  "--node-rank",   "--rendezvous", "--plugin",
+    "--prompt",  "--tokens", "--temperature", "--seed"};
 
 /// The key that `--name` sets; empty if it is no override.
 std::string override_key(std::string_view name) {
@@ -82,9 +84,11 @@ class Parser {
     app_.require_subcommand(1);
     app_.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
 
-    add(app_, Command::train, "train", "Train, or resume; with no file and no data, run the demo")
+    with_hosts(add(app_, Command::train, "train",
+                   "Train, or resume; with no file and no data, run the demo"))
         ->add_option("CONFIG.toml", line_.operand, "The configuration");
-    with_json(add(app_, Command::config, "config", "Print the resolved configuration"))
+    with_workers(
+        with_json(add(app_, Command::config, "config", "Print the resolved configuration")))
         ->add_option("CONFIG.toml", line_.operand, "The configuration");
     with_json(add(app_, Command::plugins, "plugins", "List the components, or one's options"))
         ->add_option("NAME", line_.operand, "A component, or a section of the configuration");
@@ -156,7 +160,46 @@ class Parser {
   CLI::App* with_checkpoint(CLI::App* command) {
     command->add_option("CHECKPOINT", line_.operand, "A checkpoint's path, RUN or RUN@STEP")
         ->required();
-    return with_json(command);
+    return with_hosts(with_json(command));
+  }
+
+  /// Not left to the parser, which would take 010 as octal and say little of a wrong value.
+  static void add_count(CLI::App* command, const char* name, std::optional<int>& count, int least,
+                        const char* help) {
+    const auto take = [name, &count, least](const std::string& text) {
+      constexpr int most = 4096;
+      const char* end = text.data() + text.size();
+      int value = -1;
+      if (std::from_chars(text.data(), end, value).ptr != end || value < least || value > most) {
+        throw Refusal(std::format("{} takes a whole number from {} to {}, not '{}'", name, least,
+                                  most, text));
+      }
+      count = value;
+    };
+    command->add_option_function<std::string>(name, take, help)->type_name("N");
+  }
+
+  CLI::App* with_workers(CLI::App* command) {
+    add_count(command, "--workers", line_.launch.workers, 1, "Worker processes on each host");
+    add_count(command, "--nodes", line_.launch.nodes, 1, "Hosts, each running this command");
+    return command;
+  }
+
+  CLI::App* with_hosts(CLI::App* command) {
+    add_count(with_workers(command), "--node-rank", line_.launch.node_rank, 0,
+              "Which of the hosts this is, from 0");
+    const auto take = [this](const std::string& text) {
+      line_.launch.rendezvous = Address::parse(text);
+      if (!line_.launch.rendezvous) {
+        throw Refusal(std::format(
+            "--rendezvous takes HOST:PORT with a port from 1 to 65535, as in node1:29500 or "
+            "[fd00::1]:29500, not '{}'",
+            text));
+      }
+    };
+    command->add_option_function<std::string>("--rendezvous", take, "An address of the first host")
+        ->type_name("HOST:PORT");
+    return command;
   }
 
   std::string explain_usage(const CLI::ParseError& error) const {

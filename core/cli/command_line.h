@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "config/settings.h"
+#include "launch/role.h"
 #include "loop/generation.h"
 
 namespace trainer {
@@ -21,6 +22,7 @@ struct CommandLine {
   std::vector<std::filesystem::path> plugins;
   bool json = false;
   Sampling sampling;
+  LaunchFlags launch;
 };
 
 /// Returns nothing once it has answered `--help` or `--version`. Throws a Refusal for wrong usage.

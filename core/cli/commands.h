@@ -4,26 +4,23 @@
 #include <filesystem>
 
 #include "cli/command_line.h"
+#include "launch/exit_code.h"
+#include "launch/worker.h"
 #include "loader/catalog.h"
 #include "observe/logging.h"
 
 namespace trainer {
-
-enum class ExitCode {
-  done = 0,
-  failed = 1,
-  /// Before anything changed.
-  refused = 2,
-  /// With a checkpoint committed: run it again. This is sysexits.h's EX_TEMPFAIL.
-  preempted = 75,
-};
 
 struct Invocation {
   CommandLine line;
   std::filesystem::path demo_folder;
   Catalog* catalog = nullptr;
   Logging* logging = nullptr;
+  Worker* worker = nullptr;
 };
+
+/// Of `train` and `config`: the file's, then the overrides.
+Settings settings_of(const CommandLine& line);
 
 ExitCode train_command(const Invocation& invocation);
 ExitCode config_command(const Invocation& invocation);

@@ -1,11 +1,15 @@
 #include "cli/entry.h"
 
 #include <exception>
+#include <variant>
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
 
 #include "cli/commands.h"
+#include "cli/launch_options.h"
+#include "cli/output.h"
+#include "launch/launcher.h"
 #include "loop/assembly.h"
 
 namespace trainer {
@@ -29,6 +33,31 @@ ExitCode dispatch(const Invocation& invocation) {
   return list_checkpoints_command(invocation);
 }
 
+bool takes_workers(Command command) {
+  return command == Command::train || command == Command::eval || command == Command::generate;
+}
+
+ExitCode work(const CommandLine& line, const std::filesystem::path& prefix, Worker& worker,
+              Logging& logging) {
+  if (!worker.leads()) {
+    leave_output_to_another();
+  }
+  ExitCode code = ExitCode::failed;
+  try {
+    Catalog catalog(line.plugins, prefix / "lib/trainer/plugins");
+    code = dispatch({.line = line,
+                     .demo_folder = prefix / "share/trainer/demo",
+                     .catalog = &catalog,
+                     .logging = &logging,
+                     .worker = &worker});
+    worker.finish();
+  } catch (const std::exception& error) {
+    const bool refused = dynamic_cast<const Refusal*>(&error) != nullptr;
+    worker.fail(worker.own_failure(explain(error), refused));
+  }
+  return worker.end(code);
+}
+
 ExitCode run(const std::vector<std::string>& arguments, const std::filesystem::path& prefix) {
   Logging logging;
   try {
@@ -36,11 +65,13 @@ ExitCode run(const std::vector<std::string>& arguments, const std::filesystem::p
     if (!line) {
       return ExitCode::done;
     }
-    Catalog catalog(line->plugins, prefix / "lib/trainer/plugins");
-    return dispatch({.line = *line,
-                     .demo_folder = prefix / "share/trainer/demo",
-                     .catalog = &catalog,
-                     .logging = &logging});
+    const ProcessRole role = takes_workers(line->command) ? find_role(line->launch) : WorkerRole();
+    if (const auto* launcher = std::get_if<LauncherRole>(&role)) {
+      launch(launch_of(*line, *launcher, arguments), logging);
+    }
+    const auto& part = std::get<WorkerRole>(role);
+    Worker worker(part, part.workers > 1 ? timeout_seconds_of(*line) : 0, logging);
+    return work(*line, prefix, worker, logging);
   } catch (const Refusal& refusal) {
     log::error(refusal.what());
     return ExitCode::refused;

@@ -13,6 +13,8 @@
 namespace trainer {
 namespace {
 
+bool prints = true;
+
 std::string json_list(const std::vector<Fields>& records) {
   std::string items;
   for (const Fields& record : records) {
@@ -46,7 +48,14 @@ std::string table(const std::vector<Fields>& records) {
 
 }  // namespace
 
+void leave_output_to_another() {
+  prints = false;
+}
+
 void print(std::string_view text) {
+  if (!prints) {
+    return;
+  }
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     throw Error("cannot write to standard output: " + sdk::last_system_error().message());
   }

@@ -11,6 +11,7 @@
 #include "cli/output.h"
 #include "loop/generation.h"
 #include "loop/run_folder.h"
+#include "loop/same_everywhere.h"
 #include "loop/training.h"
 
 namespace trainer {
@@ -42,20 +43,6 @@ std::string as_json(const std::string& toml) {
   return to_nested_json(fields) + '\n';
 }
 
-Settings settings_of(const CommandLine& line) {
-  Settings settings = line.operand.empty() ? Settings() : read_configuration(line.operand);
-  // A run's own file names the folder as it was, which may since have been moved or copied.
-  if (!line.operand.empty()) {
-    const std::filesystem::path file = std::filesystem::absolute(line.operand).lexically_normal();
-    const std::filesystem::path folder = file.parent_path();
-    if (file == RunFolder::config_file(folder) && exists(RunFolder::identity_file(folder))) {
-      settings.push_back({.key = "run.dir", .value = folder.string(), .origin = file.string()});
-    }
-  }
-  settings.insert(settings.end(), line.overrides.begin(), line.overrides.end());
-  return settings;
-}
-
 bool is_demo(const CommandLine& line) {
   return line.operand.empty() && std::ranges::none_of(line.overrides, [](const Setting& setting) {
            return setting.key == "data.train" || setting.key == "data.name";
@@ -64,13 +51,31 @@ bool is_demo(const CommandLine& line) {
 
 }  // namespace
 
+Settings settings_of(const CommandLine& line) {
+  Settings settings = line.operand.empty() ? Settings() : read_configuration(line.operand);
+  // A run's own file names the folder as it was, which may since have been moved or copied.
+  if (!line.operand.empty()) {
+    const std::filesystem::path file = std::filesystem::absolute(line.operand).lexically_normal();
+    const std::filesystem::path folder = file.parent_path();
+    if (file == RunFolder::config_file(folder) && exists(RunFolder::identity_file(folder))) {
+      // The replicas are as many as this start's workers allow.
+      std::erase_if(settings, [](const Setting& setting) { return setting.key == "mesh.data"; });
+      settings.push_back({.key = "run.dir", .value = folder.string(), .origin = file.string()});
+    }
+  }
+  settings.insert(settings.end(), line.overrides.begin(), line.overrides.end());
+  return settings;
+}
+
 ExitCode train_command(const Invocation& invocation) {
   // A closed pipe or a limit on file sizes is to fail one write, and not kill the run.
   (void)std::signal(SIGPIPE, SIG_IGN);
   (void)std::signal(SIGXFSZ, SIG_IGN);
 
   Configuration configuration(settings_of(invocation.line), *invocation.catalog);
-  Assembly assembly(configuration, Purpose::training, solo_world());
+  World& world = invocation.worker->world();
+  require_same_options(world, configuration);
+  Assembly assembly(configuration, Purpose::training, world);
   // Other levels show once the run begins, so that a refusal is not buried in notes of the set-up.
   if (configuration.core("log").is("level", "debug")) {
     invocation.logging->show_from("debug");
@@ -81,8 +86,8 @@ ExitCode train_command(const Invocation& invocation) {
     log::warning("data.train is not set, so the text is this program's manual and headers");
   }
   resolve_run_dir(assembly, invocation.line.operand);
-  const Ending ending =
-      train(assembly, *invocation.catalog, invocation.demo_folder, *invocation.logging);
+  const Ending ending = train(assembly, *invocation.catalog, invocation.demo_folder,
+                              *invocation.worker, *invocation.logging);
   if (ending != Ending::finished) {
     return ending == Ending::preempted ? ExitCode::preempted : ExitCode::failed;
   }
@@ -98,7 +103,8 @@ ExitCode config_command(const Invocation& invocation) {
   Configuration configuration(settings_of(invocation.line), *invocation.catalog);
   Assembly assembly(configuration, Purpose::training, solo_world());
   resolve_run_dir(assembly, invocation.line.operand);
-  assembly.rehearse(1);
+  const LaunchFlags& flags = invocation.line.launch;
+  assembly.rehearse(flags.workers.value_or(1) * flags.nodes.value_or(1), flags.workers.value_or(1));
   const std::string toml = configuration.to_toml();
   print(invocation.line.json ? as_json(toml) : toml);
   return ExitCode::done;

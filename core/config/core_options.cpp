@@ -26,7 +26,7 @@ void declare_run(Options& options) {
   options.declare("time_limit_seconds", real, "Save and exit with 75 this long after starting")
       .above(0)
       .on_resume(harmless);
-  options.declare("threads", integer, "Compute threads; auto is one for each usable core")
+  options.declare("threads", integer, "Compute threads a worker; auto shares out the usable cores")
       .by_default("auto")
       .words({"auto"})
       .at_least(1)
@@ -72,11 +72,13 @@ void declare_data(Options& options) {
       .at_least(1)
       .at_most(1 << 24)
       .on_resume(guarded);
-  options.declare("batch_size", integer, "The rows in one update")
+  options.declare("batch_size", integer, "The rows in one update, over all workers")
       .by_default_from("the model's")
       .at_least(1)
       .at_most(1 << 24);
-  options.declare("micro_batch_size", integer, "The rows in one pass; auto is as many as fit")
+  options
+      .declare("micro_batch_size", integer,
+               "The most rows in a worker's pass; auto is as many as fit")
       .by_default("auto")
       .words({"auto"})
       .at_least(1)

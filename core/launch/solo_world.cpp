@@ -12,7 +12,6 @@ class SoloWorld final : public World {
   int workers() const override { return 1; }
   int local_rank() const override { return 0; }
   int local_workers() const override { return 1; }
-  void set_timeout(double /*seconds*/) override {}
   size_t bytes_sent() const override { return 0; }
 
   std::vector<std::string> exchange(std::string_view /*key*/, std::string message) override {

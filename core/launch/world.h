@@ -20,9 +20,6 @@ class World : public Coordinator {
   virtual int local_rank() const = 0;
   virtual int local_workers() const = 0;
 
-  /// For every later collective and exchange.
-  virtual void set_timeout(double seconds) = 0;
-
   /// Connects the workers with these ranks, which all call it, and only they. There are two or
   /// more, in rising order, and no other group has both them and `name`. Without `collectives`
   /// the group runs on Gloo, and takes tensors on any device.

@@ -1,17 +1,26 @@
 #include "loop/assembly.h"
 
 #include <algorithm>
+#include <array>
 #include <format>
 #include <new>
 
 #include <ATen/Parallel.h>
 
+#include <trainer/api/error.h>
+#include <trainer/api/log.h>
+#include <trainer/api/tensor/collectives.h>
 #include <trainer/api/tensor/optimizer.h>
 #include <trainer/api/tensor/transform.h>
 
 #include "loop/auto_options.h"
 #include "loop/network.h"
 #include "loop/rows.h"
+#include "loop/state_digest.h"
+#include "mesh/agree.h"
+#include "mesh/context_order.h"
+#include "mesh/row_cutter.h"
+#include "mesh/sharding_assertion.h"
 
 namespace trainer {
 
@@ -21,6 +30,7 @@ struct Assembly::Fields {
   World* world = nullptr;
   // Each may point into those above it.
   std::unique_ptr<Backend> backend;
+  std::unique_ptr<Mesh> mesh;
   std::unique_ptr<Model> model;
   std::unique_ptr<DataSource> data;
   std::vector<std::unique_ptr<Transform>> transforms;
@@ -31,6 +41,12 @@ struct Assembly::Fields {
   std::unique_ptr<Checkpointer> checkpointer;
   at::ScalarType dtype = at::kFloat;
   LossScaling loss_scaling;
+  Group* row_readers = nullptr;
+  Group* context_workers = nullptr;
+  std::vector<int64_t> span_order;
+  /// Taken before any worker has allocated.
+  size_t available_bytes = 0;
+  size_t total_state_bytes = 0;
 
   template <class T>
   void create(std::unique_ptr<T>& component) {
@@ -51,15 +67,31 @@ struct Assembly::Fields {
     }
   }
 
+  void declare_mesh(int workers) {
+    Options& options = configuration->core("mesh");
+    const Options& rows = configuration->core("data");
+    mesh = std::make_unique<Mesh>(MeshShape(options, workers), *world);
+    if (purpose == Purpose::training && rows.integer("batch_size") % mesh->row_shares() != 0) {
+      rows.refuse("batch_size",
+                  std::format("the rows are shared among mesh.data × mesh.fsdp = {} × {} workers; "
+                              "make it a multiple of {}",
+                              mesh->size(Axis::data), mesh->size(Axis::fsdp), mesh->row_shares()));
+    }
+    span_order = context_order(mesh->size(Axis::context), options.boolean("balance_context"),
+                               rows.integer("sequence_length"));
+    row_readers = &mesh->hosts_along({Axis::data, Axis::fsdp});
+    context_workers = &mesh->along({Axis::context});
+  }
+
   MemoryPlan memory_plan() const {
     const bool trains = purpose == Purpose::training;
-    const size_t gradients = trains ? network->gradient_bytes() : 0;
     const Options& shape = configuration->core("data");
-    const int64_t step_tokens = shape.integer("batch_size") * shape.integer("sequence_length");
+    const int64_t step_tokens =
+        shape.integer("batch_size") / mesh->row_shares() * shape.integer("sequence_length");
     const size_t held_tokens = trains ? (steps_read_ahead(step_tokens) + 1) * step_tokens : 0;
     const bool stages = checkpointer && backend->memory().is_host();
-    return {.available = backend->available_bytes(),
-            .state = network->state_bytes() + gradients,
+    return {.available = available_bytes,
+            .state = network->state_bytes() + network->working_bytes(trains),
             .staging = stages ? network->state_bytes() : 0,
             .rows = held_tokens * row_bytes_per_token,
             .per_row = network->activation_bytes_per_row()};
@@ -72,6 +104,9 @@ Assembly::Assembly(Configuration& configuration, Purpose purpose, World& world)
   fields_->configuration = &configuration;
   fields_->purpose = purpose;
   fields_->create(fields_->backend);
+  if (auto* collectives = backend().as<Collectives>()) {
+    collectives->place(world.local_rank(), world.local_workers());
+  }
   fields_->create(fields_->model);
   fields_->create(fields_->data);
   fields_->create_transforms();
@@ -85,30 +120,48 @@ Assembly::Assembly(Configuration& configuration, Purpose purpose, World& world)
 Assembly::~Assembly() = default;
 
 void Assembly::declare(const Settings& recorded) {
+  declare(recorded, world().workers(), world().local_workers());
+}
+
+void Assembly::rehearse(int workers, int local_workers) {
+  declare({}, workers, local_workers);
+  try {
+    check_fits(fields_->memory_plan());
+  } catch (const Refusal& refusal) {
+    log::warning(std::format("on this machine, {}", refusal.what()));
+  }
+}
+
+void Assembly::declare(const Settings& recorded, int workers, int local_workers) {
   Options& run = configuration().core("run");
   Options& data = configuration().core("data");
   const BatchShape batch = fields_->model->default_batch(backend().device());
   data.resolve("sequence_length", batch.tokens);
   data.resolve("batch_size", batch.rows);
   data.resolve("seed", run.value("seed"));
-  resolve_threads(run, recorded);
+  fields_->declare_mesh(workers);
+  const Settings reusable = for_this_mesh(recorded, mesh().shape());
+  resolve_threads(run, reusable, workers_on_my_cores(world(), local_workers));
+  fields_->available_bytes =
+      backend().available_bytes() / (backend().device().is_cpu() ? local_workers : 1);
   fields_->dtype = resolve_dtype(configuration().core("precision"), backend(), recorded);
 
   fields_->network =
-      std::make_unique<Network>(sequence_length(), backend(), fields_->dtype, workers());
+      std::make_unique<Network>(sequence_length(), backend(), fields_->dtype, mesh());
   fields_->model->declare(network().graph());
   for (size_t index = 0; index < transforms().size(); ++index) {
     transforms()[index]->declare(
         {.graph = &network().graph(), .state = &network().slots(fields_->transform_roots[index])});
   }
+  assert_sharded(network().graph(), network().layout(), mesh(),
+                 configuration().core("mesh").real("sharding_tolerance"));
   if (fields_->purpose == Purpose::training) {
     fields_->loss_scaling = LossScaling::resolve(configuration().core("precision"));
-    optimizer().declare(
-        {.parameters = network().trainable_parameters(), .state = &network().slots({"optimizer"})});
+    network().declare_state_of(optimizer());
     scheduler().start({.run_steps = run.integer("steps")});
   }
 
-  resolve_micro_batch(data, fields_->memory_plan(), recorded);
+  resolve_micro_batch(data, fields_->memory_plan(), reusable, mesh());
   resolve_evaluation_batch(configuration().core("eval"), data);
 }
 
@@ -120,7 +173,15 @@ void Assembly::allocate() {
                    .threads = threads,
                    .ops = &network().ops(),
                    .deterministic = configuration().core("run").boolean("deterministic")});
+  mesh().connect(backend().as<Collectives>());
   network().allocate(fields_->purpose == Purpose::training);
+
+  std::array<double, 1> bytes{};
+  for (const StateArray& array : network().state_arrays()) {
+    bytes[0] += array.is_duplicate ? 0 : static_cast<double>(array.bytes());
+  }
+  sum_numbers(mesh().hosts(), bytes);
+  fields_->total_state_bytes = static_cast<size_t>(bytes[0]);
 }
 
 void Assembly::initialise() {
@@ -139,24 +200,28 @@ void Assembly::start(int64_t step, bool restored) {
   network().mark_weights_written();
 }
 
-void Assembly::rehearse(int /*workers*/) {
-  declare({});
-}
-
 size_t Assembly::total_state_bytes() const {
-  return network().state_bytes();
+  return fields_->total_state_bytes;
 }
 
 std::string Assembly::state_digest() const {
-  return trainer::state_digest(network().state_arrays());
+  return trainer::state_digest(network().state_tensors(), mesh().hosts());
 }
 
 Configuration& Assembly::configuration() const {
   return *fields_->configuration;
 }
 
-Group& Assembly::workers() const {
-  return solo_group();
+Mesh& Assembly::mesh() const {
+  return *fields_->mesh;
+}
+
+Group& Assembly::row_readers() const {
+  return *fields_->row_readers;
+}
+
+Batch Assembly::my_spans_of(const Batch& batch) const {
+  return cut_rows(batch, fields_->span_order, *fields_->context_workers);
 }
 
 World& Assembly::world() const {

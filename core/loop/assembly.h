@@ -20,10 +20,12 @@ namespace trainer {
 
 class Backend;
 class Group;
+class Mesh;
 class Model;
 class Network;
 class Optimizer;
 class Transform;
+struct Batch;
 
 enum class Purpose { training, inference };
 
@@ -40,8 +42,9 @@ class Assembly {
   /// Declares the model, its transforms and the optimizer's state, and resolves every `auto`: to
   /// its value in `recorded`, the configuration of a checkpoint, where that is still possible.
   void declare(const Settings& recorded);
-  /// The same for so many workers on this host, without them. Nothing can be allocated then.
-  void rehearse(int workers);
+  /// The same for so many workers, without them, on hosts like this one. It warns if the state
+  /// would not fit. Nothing can be allocated then.
+  void rehearse(int workers, int local_workers);
   /// Starts the backend, and takes the memory.
   void allocate();
   void initialise();
@@ -50,7 +53,6 @@ class Assembly {
   void start(int64_t step, bool restored);
 
   Configuration& configuration() const;
-  Group& workers() const;
   World& world() const;
   Backend& backend() const;
   Model& model() const;
@@ -63,6 +65,11 @@ class Assembly {
   StatefulComponents stateful_components() const;
 
   // Once declared.
+  Mesh& mesh() const;
+  /// On the host: one worker for each share of a step's rows.
+  Group& row_readers() const;
+  /// What context parallelism leaves to this worker.
+  Batch my_spans_of(const Batch& batch) const;
   Network& network() const;
   /// Of all workers' arrays, without duplicates.
   size_t total_state_bytes() const;
@@ -75,6 +82,8 @@ class Assembly {
   DataSetup data_setup(const std::filesystem::path& demo_folder) const;
 
  private:
+  void declare(const Settings& recorded, int workers, int local_workers);
+
   struct Fields;
   std::unique_ptr<Fields> fields_;
 };

@@ -5,6 +5,8 @@
 #include <format>
 #include <string_view>
 
+#include <ATen/ceil_div.h>
+
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
 #include <trainer/sdk/system/resources.h>
@@ -46,21 +48,41 @@ int64_t rows_that_fit(const MemoryPlan& plan, double share, int64_t batch) {
       std::clamp(room / static_cast<double>(plan.per_row), 1.0, static_cast<double>(batch)));
 }
 
-int64_t divide_up(int64_t dividend, int64_t divisor) {
-  return (dividend + divisor - 1) / divisor;
-}
-
 }  // namespace
 
-void resolve_threads(Options& run, const Settings& recorded) {
+Settings for_this_mesh(Settings recorded, const MeshShape& shape) {
+  const bool is_same = std::ranges::all_of(all_axes, [&](Axis axis) {
+    return recorded_value(recorded, std::format("mesh.{}", name_of(axis))) ==
+           Value(int64_t{shape.size(axis)});
+  });
+  std::erase_if(recorded, [&](const Setting& setting) {
+    return !is_same && (setting.key == "run.threads" || setting.key == "data.micro_batch_size");
+  });
+  return recorded;
+}
+
+int workers_on_my_cores(World& world, int local_workers) {
+  if (world.workers() == 1) {
+    return local_workers;
+  }
+  const std::string mine = sdk::identify_cores();
+  const auto same = std::ranges::count(world.exchange("cores", mine), mine);
+  return std::min(local_workers, static_cast<int>(same));
+}
+
+void resolve_threads(Options& run, const Settings& recorded, int workers_on_these_cores) {
   const int64_t cores = sdk::usable_cores();
+  const int64_t share = std::max<int64_t>(1, cores / workers_on_these_cores);
   const int64_t threads =
-      run.resolve("threads", recorded_count(recorded, "run.threads", cores, cores)).integer();
-  if (threads > cores) {
-    log::warning(
-        std::format("run.threads is {}, but this process may use only {} of the machine's cores; "
-                    "run.threads=auto is likely to be faster",
-                    threads, cores));
+      run.resolve("threads", recorded_count(recorded, "run.threads", share, share)).integer();
+  if (threads > share) {
+    log::warning(std::format(
+        "run.threads is {}, but {} may use only {} of the machine's cores; run.threads=auto is "
+        "likely to be faster",
+        threads,
+        workers_on_these_cores == 1 ? "this process"
+                                    : std::format("{} workers together", workers_on_these_cores),
+        cores));
   }
 }
 
@@ -92,22 +114,31 @@ at::ScalarType resolve_dtype(Options& precision, const Backend& backend, const S
   return dtype;
 }
 
-void resolve_micro_batch(Options& data, const MemoryPlan& plan, const Settings& recorded) {
+void resolve_micro_batch(Options& data, const MemoryPlan& plan, const Settings& recorded,
+                         const Mesh& mesh) {
   // The activations are an estimate, and the allocator and the data need room too.
   constexpr double planned_share = 0.7;
+  // With four micro-batches for each stage, a pipeline idles for under a fifth of a step.
+  const int64_t least_passes = mesh.size(Axis::pipeline) > 1 ? 4 * mesh.size(Axis::pipeline) : 1;
   const int64_t batch = data.integer("batch_size");
-  const int64_t passes = divide_up(batch, rows_that_fit(plan, planned_share, batch));
-  int64_t automatic = divide_up(batch, passes);
+  const int64_t share = at::ceil_div<int64_t>(batch, mesh.row_shares());
+  const int64_t passes = at::ceil_div<int64_t>(share, rows_that_fit(plan, planned_share, share));
+  int64_t automatic =
+      std::min(at::ceil_div<int64_t>(share, passes), std::max<int64_t>(1, share / least_passes));
   if (recorded_value(recorded, "data.batch_size") == Value(batch)) {
     // Identical results are worth that margin.
     automatic =
-        recorded_count(recorded, "data.micro_batch_size", rows_that_fit(plan, 1, batch), automatic);
+        recorded_count(recorded, "data.micro_batch_size", rows_that_fit(plan, 1, share), automatic);
   }
-  const int64_t rows = data.resolve("micro_batch_size", automatic).integer();
-  if (rows > batch) {
+  for (const std::string& theirs :
+       mesh.world().exchange("micro-batch", std::to_string(automatic))) {
+    automatic = std::min<int64_t>(automatic, std::stoll(theirs));
+  }
+  if (data.resolve("micro_batch_size", automatic).integer() > batch) {
     data.refuse("micro_batch_size",
                 std::format("it cannot be more than data.batch_size, which is {}", batch));
   }
+  const int64_t rows = std::min(data.integer("micro_batch_size"), share);
   const size_t needed = plan.without_activations() + (plan.per_row * rows);
   if (plan.state + plan.rows <= plan.available && needed > plan.available) {
     log::warning(std::format("this run may need {} of memory, and {} is available; {}",
@@ -129,7 +160,8 @@ void resolve_evaluation_batch(Options& eval, const Options& data) {
 void check_fits(const MemoryPlan& plan) {
   if (plan.state > plan.available) {
     throw Refusal(std::format(
-        "the model's state needs {} of memory, and {} is available; choose a smaller model",
+        "the model's state needs {} of memory, and {} is available; choose a smaller model, or "
+        "share it among more workers' memory with mesh.fsdp",
         describe_size(plan.state), describe_size(plan.available)));
   }
   if (plan.state + plan.rows > plan.available) {

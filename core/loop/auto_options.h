@@ -10,15 +10,22 @@
 #include <trainer/api/tensor/backend.h>
 
 #include "config/settings.h"
+#include "mesh/mesh.h"
 
 namespace trainer {
 
-void resolve_threads(Options& run, const Settings& recorded);
+/// Without the choices that only suited another mesh.
+Settings for_this_mesh(Settings recorded, const MeshShape& shape);
+
+/// Counts this one. A scheduler may have given each worker cores of its own. Every worker calls it.
+int workers_on_my_cores(World& world, int local_workers);
+
+void resolve_threads(Options& run, const Settings& recorded, int workers_on_these_cores);
 
 /// Refuses a precision that the backend lacks, and warns of a slow one.
 at::ScalarType resolve_dtype(Options& precision, const Backend& backend, const Settings& recorded);
 
-/// In bytes, on the backend's device.
+/// For one worker, in bytes, on the backend's device.
 struct MemoryPlan {
   size_t available = 0;
   /// With the gradients.
@@ -33,7 +40,9 @@ struct MemoryPlan {
   size_t without_activations() const { return state + staging + rows; }
 };
 
-void resolve_micro_batch(Options& data, const MemoryPlan& plan, const Settings& recorded);
+/// Every worker calls it, and all choose alike.
+void resolve_micro_batch(Options& data, const MemoryPlan& plan, const Settings& recorded,
+                         const Mesh& mesh);
 
 void resolve_evaluation_batch(Options& eval, const Options& data);
 

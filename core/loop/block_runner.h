@@ -1,16 +1,36 @@
-// Runs a model's blocks, each in an autograd graph of its own. The gaps between the graphs are
-// where the host recomputes, and where it can gather weights and reduce gradients.
+// Runs a block in an autograd graph of its own. The gaps between the graphs are where the host
+// recomputes, gathers weights, sums gradients and changes stages.
 #pragma once
+
+#include <memory>
 
 #include <trainer/api/tensor/backend.h>
 #include <trainer/api/tensor/model.h>
 
 namespace trainer {
 
-/// The last block's output, outside autograd.
-at::Tensor run_forward(const ModelGraph& graph, Backend& backend, const Pass& pass);
+Tensors run_without_graph(const Block& block, const Tensors& inputs, Backend& backend,
+                          const Pass& pass);
 
-/// Also sends `pass.loss_gradient` back through the blocks. Returns the summed loss.
-at::Tensor run_forward_and_backward(const ModelGraph& graph, Backend& backend, const Pass& pass);
+/// What one block's forward leaves for its backward.
+class BlockRecord {
+ public:
+  BlockRecord(const Block& block, bool inputs_need_gradients)
+      : block_(&block), inputs_need_gradients_(inputs_need_gradients) {}
+
+  Tensors forward(Tensors inputs, Backend& backend, const Pass& pass, bool recompute);
+  /// Takes the gradients of the outputs, and gives those of the inputs.
+  Tensors backward(Tensors gradients, Backend& backend, const Pass& pass);
+
+ private:
+  Tensors forward_with_graph(Tensors inputs, Backend& backend, const Pass& pass);
+
+  const Block* block_;
+  bool inputs_need_gradients_;
+  Tensors kept_inputs_;
+  at::Tensor root_;
+  std::shared_ptr<Tensors> input_gradients_ = std::make_shared<Tensors>();
+  std::shared_ptr<Tensors> output_gradients_ = std::make_shared<Tensors>();
+};
 
 }  // namespace trainer

@@ -12,8 +12,8 @@
 namespace trainer {
 
 /// One round over the held-out rows that `[eval]` chooses, as the `eval` event of `step`. Every
-/// target counts alike, whichever batch holds it. Returns nothing if `interrupted`, which is asked
-/// before each pass.
+/// target counts alike, whichever batch holds it. Returns nothing if `interrupted`, which all
+/// workers ask together between passes.
 std::optional<Event> evaluate(const Assembly& assembly, const Dataset& held_out, int64_t step,
                               const std::function<bool()>& interrupted);
 

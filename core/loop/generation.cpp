@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/zeros.h>
 
 #include <trainer/api/error.h>
 #include <trainer/api/random.h>
@@ -42,7 +43,13 @@ at::Tensor next_logits(const Assembly& assembly, std::span<int64_t> context) {
       context.last(std::min<size_t>(context.size(), assembly.sequence_length()));
   const at::Tensor tokens = at::from_blob(window.data(), {1, std::ssize(window)}, at::kLong);
   const at::Tensor logits = assembly.network().predict(tokens.to(assembly.backend().device()));
-  return logits.select(0, 0).select(0, -1).cpu().contiguous();
+  // Every worker must draw the same token, so all take the logits of one in the last stage.
+  const World& world = assembly.world();
+  at::Tensor last = world.rank() == world.workers() - 1
+                        ? logits.select(0, 0).select(0, -1).cpu().contiguous()
+                        : at::zeros({assembly.vocab_size()}, at::kFloat);
+  assembly.mesh().hosts().sum(last);
+  return last;
 }
 
 }  // namespace

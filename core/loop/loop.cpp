@@ -14,6 +14,7 @@
 #include "loop/evaluation.h"
 #include "loop/stepper.h"
 #include "mesh/agree.h"
+#include "mesh/mesh.h"
 
 namespace trainer {
 namespace {
@@ -40,11 +41,11 @@ class Loop {
     job_.saver->wait_durable();
     check_saves(agree_on({.save_failed = job_.saver->poll_failed()}));
     if (preempted && !job_.saver->saves()) {
-      throw Error(std::format("stopped at step {}; checkpoint.name is none, so nothing was saved",
-                              progress_.step));
+      throw JointFailure(std::format(
+          "stopped at step {}; checkpoint.name is none, so nothing was saved", progress_.step));
     }
     if (!preempted && progress_.updates == 0) {
-      throw Error("no step made an update: each had no target, or a non-finite gradient");
+      throw JointFailure("no step made an update: each had no target, or a non-finite gradient");
     }
     return {.preempted = preempted, .productive_seconds = productive_seconds_};
   }
@@ -52,6 +53,7 @@ class Loop {
  private:
   Agreement train_step() {
     const int64_t step = ++progress_.step;
+    const size_t sent_before = job_.assembly->world().bytes_sent();
     stepper_.queue_gradients();
 
     // Until here a save could go on reading the state.
@@ -63,6 +65,7 @@ class Loop {
     const Agreement agreed = agree_on({.stop = job_.stop->arrived(),
                                        .save_failed = job_.saver->poll_failed(),
                                        .tiers_due = tiers_due(false)});
+    step_bytes_sent_ = job_.assembly->world().bytes_sent() - sent_before;
     progress_.evaluation_pending =
         step == last_step_ || (evaluate_every_ > 0 && step % evaluate_every_ == 0);
 
@@ -108,6 +111,9 @@ class Loop {
     const bool preempted =
         progress_.evaluation_pending || (agreed.stop && progress_.step < last_step_);
     if (preempted) {
+      if (!job_.stop->arrived()) {
+        log::info("stopping, since another worker has had a signal or reached its time limit");
+      }
       agreed.tiers_due |= agree_on({.tiers_due = tiers_due(true)}).tiers_due;
     }
     if (agreed.tiers_due != 0) {
@@ -163,6 +169,7 @@ class Loop {
     // By the second step the allocator has all that training needs.
     if (result.step == first_step_ + 2 || result.step == last_step_) {
       report_device_memory(result.step);
+      report_traffic(result.step);
     }
   }
 
@@ -173,6 +180,12 @@ class Loop {
                             .with("reserved_bytes", use.reserved_bytes)
                             .with("peak_reserved_bytes", use.peak_reserved_bytes)
                             .with("total_bytes", use.total_bytes));
+    }
+  }
+
+  void report_traffic(int64_t step) const {
+    if (job_.assembly->world().workers() > 1) {
+      job_.events->emit(Event("traffic", step).with("bytes_sent", step_bytes_sent_));
     }
   }
 
@@ -207,14 +220,15 @@ class Loop {
   [[noreturn]] void diverge(std::string_view cause, int64_t step, const std::string& tensor) {
     progress_.step = step;  // The device may be a step further.
     const bool is_fp16 = job_.assembly->configuration().core("precision").is("dtype", "fp16");
-    throw Divergence(std::format("{}; try {}a lower optimizer.lr in another run.dir", cause,
-                                 is_fp16 ? "precision.dtype=bf16, which has more range, or " : ""),
-                     tensor);
+    throw JointFailure(
+        std::format("{}; try {}a lower optimizer.lr in another run.dir", cause,
+                    is_fp16 ? "precision.dtype=bf16, which has more range, or " : ""),
+        tensor);
   }
 
   void check_saves(const Agreement& agreed) const {
     if (agreed.save_failed) {
-      throw Error(job_.saver->failure());
+      throw JointFailure(job_.saver->failure());
     }
   }
 
@@ -222,7 +236,9 @@ class Loop {
     return job_.saver->due(progress_.step, progress_.step >= last_step_, preempted);
   }
 
-  Agreement agree_on(const Agreement& mine) const { return agree(job_.assembly->workers(), mine); }
+  Agreement agree_on(const Agreement& mine) const {
+    return agree(job_.assembly->mesh().hosts(), mine);
+  }
 
   Job job_;
   Progress& progress_;
@@ -237,6 +253,7 @@ class Loop {
   /// evaluations and saves.
   Stopwatch step_clock_;
   double productive_seconds_ = 0;
+  size_t step_bytes_sent_ = 0;
 };
 
 }  // namespace

@@ -34,10 +34,10 @@ struct LoopResult {
   double productive_seconds = 0;
 };
 
-/// Training has met numbers that are not finite.
-class Divergence : public Error {
+/// What every worker throws alike, in the same step.
+class JointFailure : public Error {
  public:
-  Divergence(const std::string& message, std::string tensor)
+  explicit JointFailure(const std::string& message, std::string tensor = "")
       : Error(message), tensor_(std::move(tensor)) {}
 
   /// Empty if none is known to be at fault.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <deque>
 #include <iterator>
+#include <optional>
+#include <set>
 #include <utility>
 
 #include <ATen/ops/arange.h>
@@ -10,52 +12,96 @@
 
 #include <trainer/sdk/ops/ops.h>
 
-#include "loop/block_runner.h"
 #include "loop/parameter_memory.h"
+#include "loop/stage_runner.h"
+#include "mesh/agree.h"
+#include "mesh/stand_ins.h"
 
 namespace trainer {
 namespace {
 
-int64_t count_elements(const std::vector<Parameter*>& parameters) {
-  int64_t count = 0;
+std::vector<Parameter*> trainable_among(std::vector<Parameter*> parameters) {
+  std::erase_if(parameters, std::not_fn(&Parameter::trainable));
+  return parameters;
+}
+
+size_t bytes_of(const std::vector<Parameter*>& parameters, const Slice& (Parameter::*box)() const) {
+  size_t bytes = 0;
   for (const Parameter* parameter : parameters) {
-    count += element_count(parameter->shape());
+    bytes += element_count((parameter->*box)().extent) * sizeof(float);
   }
-  return count;
+  return bytes;
 }
 
 }  // namespace
 
 struct Network::Fields {
-  Fields(int64_t sequence_length, Backend& its_backend, at::ScalarType its_dtype, Group& group)
-      : graph(sequence_length), backend(&its_backend), dtype(its_dtype), workers(&group) {}
+  Fields(int64_t sequence_length, Backend& its_backend, at::ScalarType its_dtype, Mesh& its_mesh)
+      : graph(sequence_length, its_mesh.size(Axis::tensor)),
+        backend(&its_backend),
+        dtype(its_dtype),
+        mesh(&its_mesh),
+        tensor_workers(&its_mesh.along({Axis::tensor})) {}
 
   ModelGraph graph;
   OpTable ops;
   Backend* backend;
   at::ScalarType dtype;
-  Group* workers;
+  Mesh* mesh;
+  Group* tensor_workers;
+  std::unique_ptr<Layout> layout;
+  std::unique_ptr<StageRunner> runner;
+  std::optional<StandIns> stand_ins;
   std::deque<DeclaredSlots> slot_owners;
+  /// The unsplit slots that a lower rank has too.
+  std::set<std::string> slots_held_before;
 
   Pass pass_over(const Batch& batch, Mode mode, MetricSums& sums) const {
-    const auto add_metric = [&sums](std::string_view name, const at::Tensor& sum) {
-      at::Tensor& total = sums[std::string(name)];
-      const at::Tensor addend = sum.detach().to(at::kFloat);
-      total = total.defined() ? total.add(addend) : addend;
+    const bool counts = tensor_workers->rank() == 0;
+    const auto add_metric = [&sums, counts](std::string_view name, const at::Tensor& sum) {
+      if (counts) {
+        at::Tensor& total = sums[std::string(name)];
+        const at::Tensor addend = sum.detach().to(at::kFloat);
+        total = total.defined() ? total.add(addend) : addend;
+      }
     };
-    return {.mode = mode, .dtype = dtype, .ops = &ops, .batch = &batch, .add_metric = add_metric};
+    return {.mode = mode,
+            .dtype = dtype,
+            .ops = &ops,
+            .batch = &batch,
+            .add_metric = add_metric,
+            .tensor_workers = tensor_workers};
   }
 
   template <class Visit>
   void for_each_slot(Visit visit) const {
     for (const DeclaredSlots& owner : slot_owners) {
-      std::ranges::for_each(owner.slots(), visit);
+      for (const DeclaredSlots::Slot& slot : owner.slots()) {
+        if (slot.is_here()) {
+          visit(slot);
+        }
+      }
+    }
+  }
+
+  // Stages may or may not declare the same ones.
+  void find_slots_held_before() {
+    std::set<std::string> mine;
+    for_each_slot([&](const DeclaredSlots::Slot& slot) {
+      if (slot.parameter == nullptr) {
+        mine.insert(describe(slot.path));
+      }
+    });
+    World& world = mesh->world();
+    const auto all = exchange_names(world, "unsplit state", mine);
+    for (int rank = 0; rank < world.rank(); ++rank) {
+      slots_held_before.insert(all[rank].begin(), all[rank].end());
     }
   }
 };
 
-Network::Network(int64_t sequence_length, Backend& backend, at::ScalarType dtype, Group& workers)
-    : fields_(std::make_unique<Fields>(sequence_length, backend, dtype, workers)) {}
+Network::Network(int64_t sequence_length, Backend& backend, at::ScalarType dtype, Mesh& mesh)
+    : fields_(std::make_unique<Fields>(sequence_length, backend, dtype, mesh)) {}
 
 Network::~Network() = default;
 
@@ -71,69 +117,111 @@ StateSlots& Network::slots(StatePath root) {
   return fields_->slot_owners.emplace_back(std::move(root));
 }
 
-std::vector<Parameter*> Network::trainable_parameters() const {
-  std::vector<Parameter*> trainable;
-  std::ranges::copy_if(fields_->graph.parameters(), std::back_inserter(trainable),
-                       &Parameter::trainable);
-  return trainable;
+const Layout& Network::layout() const {
+  if (!fields_->layout) {
+    fields_->layout = std::make_unique<Layout>(fields_->graph, *fields_->mesh);
+    fields_->runner = std::make_unique<StageRunner>(fields_->graph, *fields_->layout,
+                                                    *fields_->mesh, *fields_->backend);
+  }
+  return *fields_->layout;
+}
+
+void Network::declare_state_of(Optimizer& optimizer) {
+  std::vector<Parameter*> parameters = trainable_parameters();
+  if (!optimizer.is_elementwise()) {
+    parameters =
+        fields_->stand_ins.emplace(trainable_among(fields_->graph.parameters())).parameters();
+  }
+  optimizer.declare({.parameters = std::move(parameters), .state = &slots({"optimizer"})});
 }
 
 int64_t Network::parameter_count() const {
-  return count_elements(fields_->graph.parameters());
+  int64_t count = 0;
+  for (const Parameter* parameter : fields_->graph.parameters()) {
+    count += element_count(parameter->shape());
+  }
+  return count;
+}
+
+std::vector<Parameter*> Network::trainable_parameters() const {
+  return trainable_among(layout().parameters());
 }
 
 size_t Network::state_bytes() const {
-  size_t bytes = parameter_count() * sizeof(float);
+  size_t bytes = bytes_of(layout().parameters(), &Parameter::slice);
   fields_->for_each_slot([&](const DeclaredSlots::Slot& slot) {
-    bytes += element_count(slot.shape) * c10::elementSize(slot.dtype);
+    bytes += element_count(slot.slice().extent) * c10::elementSize(slot.dtype);
   });
   return bytes;
 }
 
-size_t Network::gradient_bytes() const {
-  return count_elements(trainable_parameters()) * sizeof(float);
+size_t Network::working_bytes(bool with_gradients) const {
+  size_t largest_block = 0;
+  for (const Block* block : layout().blocks()) {
+    largest_block = std::max(largest_block, bytes_of(block->parameters, &Parameter::part));
+  }
+  // The block that runs and the one that arrives, and their gradients on the way out.
+  const size_t gathered =
+      fields_->mesh->size(Axis::fsdp) > 1 ? (with_gradients ? 4 : 2) * largest_block : 0;
+  return gathered + (fields_->stand_ins ? fields_->stand_ins->bytes() : 0) +
+         (with_gradients ? bytes_of(trainable_parameters(), &Parameter::slice) : 0);
 }
 
 size_t Network::activation_bytes_per_row() const {
   size_t kept = 0;
   size_t largest = 0;
-  for (const Block* block : fields_->graph.blocks()) {
+  for (const Block* block : layout().blocks()) {
     kept += block->recompute ? block->input_bytes_per_token : block->activation_bytes_per_token;
     largest = std::max(largest, block->activation_bytes_per_token);
   }
+  const Mesh& mesh = *fields_->mesh;
+  const size_t in_flight = mesh.size(Axis::pipeline) - mesh.index(Axis::pipeline);
   // The largest block counts again, for its recomputation or for the gradients within it.
-  return (kept + largest) * fields_->graph.sequence_length();
+  return ((in_flight * kept) + largest) * fields_->graph.sequence_length() /
+         mesh.size(Axis::context);
 }
 
 void Network::allocate(bool with_gradients) {
-  const c10::Device device = fields_->backend->device();
-  allocate_parameters(fields_->graph, device, with_gradients, *fields_->workers);
+  layout();
+  fields_->runner->allocate(fields_->dtype, with_gradients);
   for (DeclaredSlots& owner : fields_->slot_owners) {
-    owner.allocate(device);
+    owner.allocate(fields_->backend->device());
   }
+  fields_->find_slots_held_before();
 }
 
 void Network::initialise(uint64_t seed) {
-  for (Parameter* parameter : fields_->graph.parameters()) {
+  for (Parameter* parameter : layout().parameters()) {
     initialise_parameter(*parameter, seed);
   }
   fields_->for_each_slot([](const DeclaredSlots::Slot& slot) { slot.tensor.zero_(); });
 }
 
-std::vector<StateArray> Network::state_arrays() const {
-  std::vector<StateArray> arrays;
-  const auto add = [&](StatePath path, const Shape& shape, Slice slice, const at::Tensor& tensor) {
-    arrays.push_back({std::move(path), stored_dtype(tensor.scalar_type()), shape, std::move(slice),
-                      tensor.mutable_data_ptr(), &fields_->backend->memory()});
+std::vector<StateTensor> Network::state_tensors() const {
+  std::vector<StateTensor> tensors;
+  const auto add = [&](StatePath path, const Shape& shape, Slice slice, const at::Tensor& tensor,
+                       const Parameter* like) {
+    const bool is_duplicate = like != nullptr ? !layout().of(*like).is_representative
+                                              : fields_->slots_held_before.contains(describe(path));
+    tensors.push_back(
+        {{std::move(path), stored_dtype(tensor.scalar_type()), shape, std::move(slice),
+          tensor.mutable_data_ptr(), &fields_->backend->memory(), is_duplicate},
+         tensor,
+         like});
   };
-  for (const Parameter* parameter : fields_->graph.parameters()) {
-    add({"model", parameter->name()}, parameter->shape(), parameter->slice(), parameter->master());
+  for (const Parameter* parameter : layout().parameters()) {
+    add({"model", parameter->name()}, parameter->shape(), parameter->slice(), parameter->master(),
+        parameter);
   }
   fields_->for_each_slot([&](const DeclaredSlots::Slot& slot) {
-    add(slot.path, slot.shape,
-        slot.parameter != nullptr ? slot.parameter->slice() : Slice::whole(slot.shape),
-        slot.tensor);
+    add(slot.path, slot.shape, slot.slice(), slot.tensor, slot.parameter);
   });
+  return tensors;
+}
+
+std::vector<StateArray> Network::state_arrays() const {
+  std::vector<StateArray> arrays;
+  std::ranges::transform(state_tensors(), std::back_inserter(arrays), &StateTensor::array);
   return arrays;
 }
 
@@ -141,11 +229,15 @@ void Network::mark_weights_written() {
   std::ranges::for_each(fields_->graph.parameters(), &Parameter::mark_written);
 }
 
-MetricSums Network::accumulate_gradients(const Batch& batch, const at::Tensor& loss_gradient) {
+MetricSums Network::compute_gradients(std::span<const Batch> batches,
+                                      const at::Tensor& loss_gradient) {
   MetricSums sums;
-  Pass pass = fields_->pass_over(batch, Mode::train, sums);
-  pass.loss_gradient = loss_gradient;
-  sums["loss"] = run_forward_and_backward(fields_->graph, *fields_->backend, pass);
+  std::vector<Pass> passes;
+  for (const Batch& batch : batches) {
+    passes.push_back(fields_->pass_over(batch, Mode::train, sums));
+    passes.back().loss_gradient = loss_gradient;
+  }
+  fields_->runner->train(passes);
   return sums;
 }
 
@@ -159,15 +251,26 @@ at::Tensor Network::squared_gradient_norms() {
              : fields_->ops.run(op);
 }
 
-void Network::discard_gradients() {
-  std::ranges::for_each(fields_->graph.parameters(), &Parameter::discard_gradient);
+void Network::update(Optimizer& optimizer, const Update& update) {
+  if (fields_->stand_ins) {
+    fields_->stand_ins->around([&] { optimizer.update(update); });
+  } else {
+    optimizer.update(update);
+  }
+  mark_weights_written();
 }
 
 MetricSums Network::evaluate(const Batch& batch) {
   MetricSums sums;
-  sums["loss"] = run_forward(fields_->graph, *fields_->backend,
-                             fields_->pass_over(batch, Mode::evaluate, sums));
+  const Pass pass = fields_->pass_over(batch, Mode::evaluate, sums);
+  if (const at::Tensor loss = fields_->runner->infer(pass); loss.defined()) {
+    pass.add_metric("loss", loss);
+  }
   return sums;
+}
+
+void Network::finish_evaluation() {
+  fields_->runner->finish_inference();
 }
 
 at::Tensor Network::predict(const at::Tensor& tokens) {
@@ -175,8 +278,9 @@ at::Tensor Network::predict(const at::Tensor& tokens) {
       .tokens = tokens.contiguous(),
       .positions = at::arange(tokens.size(1), tokens.options()).repeat({tokens.size(0), 1})};
   MetricSums unused;
-  return run_forward(fields_->graph, *fields_->backend,
-                     fields_->pass_over(batch, Mode::predict, unused));
+  at::Tensor logits = fields_->runner->infer(fields_->pass_over(batch, Mode::predict, unused));
+  fields_->runner->finish_inference();
+  return logits;
 }
 
 }  // namespace trainer

@@ -1,29 +1,43 @@
-// A declared model with its memory: allocates it, initialises it, and runs it block by block.
+// This worker's share of a declared model: places it, allocates it, initialises it, and runs it.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
 #include <trainer/api/state.h>
 #include <trainer/api/tensor/backend.h>
-#include <trainer/api/tensor/group.h>
 #include <trainer/api/tensor/model.h>
 #include <trainer/api/tensor/op_table.h>
+#include <trainer/api/tensor/optimizer.h>
 #include <trainer/api/tensor/state_slots.h>
+
+#include "mesh/layout.h"
+#include "mesh/mesh.h"
 
 namespace trainer {
 
-/// Sums over targets, as fp32 scalars on the device: "loss", and whatever the model adds.
+/// Sums over targets, as fp32 scalars on the device: "loss", and whatever the model adds. They are
+/// this worker's share, so that the workers' add up to the whole.
 using MetricSums = std::map<std::string, at::Tensor, std::less<>>;
+
+/// A tensor of the state.
+struct StateTensor {
+  StateArray array;
+  at::Tensor tensor;
+  /// What it is split like; null if it is whole.
+  const Parameter* parameter = nullptr;
+};
 
 class Network {
  public:
   /// The backend need not have started until `allocate`.
-  Network(int64_t sequence_length, Backend& backend, at::ScalarType dtype, Group& workers);
+  Network(int64_t sequence_length, Backend& backend, at::ScalarType dtype,
+          Mesh& mesh = Mesh::solo());
   Network(const Network&) = delete;
   Network& operator=(const Network&) = delete;
   ~Network();
@@ -33,30 +47,44 @@ class Network {
   OpTable& ops();
   /// Tensors declared here are stored under `root`.
   StateSlots& slots(StatePath root);
-  std::vector<Parameter*> trainable_parameters() const;
+  /// The first call places the parameters, so the graph must be complete by then.
+  const Layout& layout() const;
+  void declare_state_of(Optimizer& optimizer);
+
+  /// Of all workers.
   int64_t parameter_count() const;
+  /// Of this worker, as are these sizes.
+  std::vector<Parameter*> trainable_parameters() const;
   /// The size of `state_arrays`.
   size_t state_bytes() const;
-  size_t gradient_bytes() const;
+  /// Gradients, and what is gathered for a while.
+  size_t working_bytes(bool with_gradients) const;
   /// An estimate of what one row of a training micro-batch needs; 0 if the model gives none.
   size_t activation_bytes_per_row() const;
 
-  /// Leaves the weights unset, and the slots zero. Inference needs no gradients.
+  /// Once the mesh is connected. Leaves the weights unset, and the slots zero. Inference needs no
+  /// gradients.
   void allocate(bool with_gradients);
   /// Gives the weights their initial values, and the slots zeros.
   void initialise(uint64_t seed);
   /// The weights under `model`, then the slots. Call `mark_weights_written` after filling them.
+  std::vector<StateTensor> state_tensors() const;
   std::vector<StateArray> state_arrays() const;
   void mark_weights_written();
 
-  /// Adds `loss_gradient` times the gradient of the batch's summed loss to the parameters'.
-  MetricSums accumulate_gradients(const Batch& batch, const at::Tensor& loss_gradient);
-  /// Of this worker's shard of each trainable parameter, in float64 on the device.
-  at::Tensor squared_gradient_norms();
-  void discard_gradients();
+  // Every worker calls these with the others, and with as many micro-batches.
 
+  /// Sets the gradients to `loss_gradient` times that of all workers' summed loss.
+  MetricSums compute_gradients(std::span<const Batch> batches, const at::Tensor& loss_gradient);
+  /// Of each of `trainable_parameters`, in float64 on the device.
+  at::Tensor squared_gradient_norms();
+  void update(Optimizer& optimizer, const Update& update);
+
+  /// Call `finish_evaluation` after the last.
   MetricSums evaluate(const Batch& batch);
-  /// fp32 logits [rows, tokens, vocabulary] for int64 `tokens` [rows, tokens].
+  void finish_evaluation();
+  /// fp32 logits [rows, tokens, vocabulary] for int64 `tokens` [rows, tokens]. Undefined but in
+  /// the last stage.
   at::Tensor predict(const at::Tensor& tokens);
 
  private:

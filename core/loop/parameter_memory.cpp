@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <format>
-#include <set>
 #include <stdexcept>
 #include <utility>
 
@@ -16,46 +15,31 @@
 namespace trainer {
 namespace {
 
-at::Tensor rows_of(const at::Tensor& joined, int64_t first, int64_t count) {
-  // Not a view: views share a version counter, so writing one would fail another's backward.
-  return joined.narrow(0, first, count).variable_data();
+/// Where the slice's element `index`, in C order, lies in the whole.
+int64_t place_in(const Shape& shape, const Slice& slice, int64_t index) {
+  int64_t place = 0;
+  int64_t stride = 1;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    place += (slice.start[axis] + (index % slice.extent[axis])) * stride;
+    index /= slice.extent[axis];
+    stride *= shape[axis];
+  }
+  return place;
+}
+
+/// How many of the slice's elements at a time are neighbours in the whole too.
+int64_t run_length(const Shape& shape, const Slice& slice) {
+  int64_t length = 1;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    length *= slice.extent[axis];
+    if (slice.extent[axis] != shape[axis]) {
+      break;
+    }
+  }
+  return length;
 }
 
 }  // namespace
-
-void allocate_parameters(const ModelGraph& graph, c10::Device device, bool with_gradients,
-                         Group& /*shards*/) {
-  const auto allocate = [&](const Parameter& parameter, bool wanted) {
-    return wanted ? at::empty(parameter.shape(), at::device(device).dtype(at::kFloat))
-                  : at::Tensor();
-  };
-  const auto bind = [&](Parameter& parameter, at::Tensor master, at::Tensor gradient) {
-    parameter.bind(std::move(master), std::move(gradient));
-  };
-
-  std::set<const Parameter*> bound;
-  for (Parameter* handle : graph.fused()) {
-    const at::Tensor masters = allocate(*handle, true);
-    const at::Tensor gradients = allocate(
-        *handle, with_gradients && std::ranges::all_of(handle->members(), &Parameter::trainable));
-    bind(*handle, masters, gradients);
-    int64_t first = 0;
-    for (Parameter* member : handle->members()) {
-      const int64_t rows = member->shape()[0];
-      bind(*member, rows_of(masters, first, rows),
-           gradients.defined() ? rows_of(gradients, first, rows)
-                               : allocate(*member, with_gradients && member->trainable()));
-      bound.insert(member);
-      first += rows;
-    }
-  }
-  for (Parameter* parameter : graph.parameters()) {
-    if (!bound.contains(parameter)) {
-      bind(*parameter, allocate(*parameter, true),
-           allocate(*parameter, with_gradients && parameter->trainable()));
-    }
-  }
-}
 
 void initialise_parameter(Parameter& parameter, uint64_t seed) {
   constexpr int64_t elements_per_task = 1 << 14;
@@ -63,8 +47,14 @@ void initialise_parameter(Parameter& parameter, uint64_t seed) {
   const at::Tensor& master = parameter.master();
   const at::Tensor on_host = master.is_cpu() ? master : at::empty(master.sizes(), at::kFloat);
   float* const values = on_host.mutable_data_ptr<float>();
+  const int64_t run = run_length(parameter.shape(), parameter.slice());
   at::parallel_for(0, on_host.numel(), elements_per_task, [&](int64_t first, int64_t end) {
-    parameter.initializer()(key, first, std::span(values + first, values + end));
+    while (first < end) {
+      const int64_t stop = std::min(end, ((first / run) + 1) * run);
+      parameter.initializer()(key, place_in(parameter.shape(), parameter.slice(), first),
+                              std::span(values + first, values + stop));
+      first = stop;
+    }
   });
   master.copy_(on_host);
   parameter.mark_written();
@@ -89,8 +79,9 @@ const at::Tensor& DeclaredSlots::declare(Slot slot) {
 
 void DeclaredSlots::allocate(c10::Device device) {
   for (Slot& slot : slots_) {
-    const Shape& extent = slot.parameter != nullptr ? slot.parameter->slice().extent : slot.shape;
-    slot.tensor = at::zeros(extent, at::device(device).dtype(slot.dtype));
+    if (slot.is_here()) {
+      slot.tensor = at::zeros(slot.slice().extent, at::device(device).dtype(slot.dtype));
+    }
   }
 }
 

@@ -1,4 +1,4 @@
-// Gives declared parameters and state their tensors and first values.
+// Gives declared parameters their first values, and declared state its tensors.
 #pragma once
 
 #include <cstdint>
@@ -7,15 +7,10 @@
 #include <string>
 #include <vector>
 
-#include <trainer/api/tensor/group.h>
-#include <trainer/api/tensor/model.h>
+#include <trainer/api/tensor/parameter.h>
 #include <trainer/api/tensor/state_slots.h>
 
 namespace trainer {
-
-/// The members of a fused handle lie back to back, in masters and in gradients.
-void allocate_parameters(const ModelGraph& graph, c10::Device device, bool with_gradients,
-                         Group& shards);
 
 /// Each element depends only on the seed, the parameter's name and its own position.
 void initialise_parameter(Parameter& parameter, uint64_t seed);
@@ -30,6 +25,9 @@ class DeclaredSlots final : public StateSlots {
     /// What it is split like; null if it is replicated.
     const Parameter* parameter;
     at::Tensor tensor;
+
+    bool is_here() const { return parameter == nullptr || parameter->is_here(); }
+    Slice slice() const { return parameter != nullptr ? parameter->slice() : Slice::whole(shape); }
   };
 
   explicit DeclaredSlots(StatePath root) : root_(std::move(root)) {}
@@ -37,7 +35,6 @@ class DeclaredSlots final : public StateSlots {
   const at::Tensor& like(Parameter& parameter, std::string name, at::ScalarType dtype) override;
   const at::Tensor& replicated(StatePath path, Shape shape, at::ScalarType dtype) override;
 
-  /// After the parameters.
   void allocate(c10::Device device);
   const std::deque<Slot>& slots() const { return slots_; }
 

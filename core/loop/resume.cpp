@@ -8,12 +8,16 @@
 
 #include <trainer/api/log.h>
 
+#include "loop/same_everywhere.h"
+
 namespace trainer {
 namespace {
 
 /// These leave the mathematics alone, and change how it is rounded.
-constexpr std::array<std::string_view, 5> rounding_keys{
-    "backend.name", "run.threads", "run.deterministic", "data.micro_batch_size", "precision.dtype"};
+constexpr std::array<std::string_view, 11> rounding_keys{
+    "backend.name",    "run.threads",   "run.deterministic",   "data.micro_batch_size",
+    "precision.dtype", "mesh.data",     "mesh.fsdp",           "mesh.tensor",
+    "mesh.context",    "mesh.pipeline", "mesh.balance_context"};
 
 struct Change {
   std::string text;
@@ -41,13 +45,23 @@ std::string lines_of(const std::vector<Change>& changes, std::initializer_list<O
   return lines;
 }
 
+std::string describe_steps(const std::vector<StoredCheckpoint>& checkpoints) {
+  std::string steps;
+  for (const StoredCheckpoint& stored : checkpoints) {
+    steps += std::format("{}step {}", steps.empty() ? "" : ", ", stored.step);
+  }
+  return steps.empty() ? "none" : steps;
+}
+
 }  // namespace
 
-ResumePoint::ResumePoint(const Checkpointer* checkpointer, std::filesystem::path run_dir)
-    : checkpointer_(checkpointer), run_dir_(std::move(run_dir)) {
+ResumePoint::ResumePoint(const Checkpointer* checkpointer, std::filesystem::path run_dir,
+                         World& world)
+    : checkpointer_(checkpointer), world_(&world), run_dir_(std::move(run_dir)) {
   if (checkpointer_ != nullptr) {
     remaining_ = checkpointer_->list(run_dir_);
   }
+  require_same_files(world, "checkpoints", describe_steps(remaining_));
   if (!remaining_.empty()) {
     open_newest();
   }
@@ -57,13 +71,33 @@ std::optional<StoredCheckpoint> ResumePoint::stored() const {
   return saved_ ? std::optional(remaining_.back()) : std::nullopt;
 }
 
-void ResumePoint::fall_back(const Damage& damage) {
-  discard_newest(damage);
+bool ResumePoint::try_reading(const std::function<void()>& read) {
+  if (read_or_discard(read)) {
+    return true;
+  }
   open_newest();
+  return false;
 }
 
-void ResumePoint::discard_newest(const Damage& damage) {
-  const std::string reason = std::format("step {}: {}", remaining_.back().step, damage.what());
+bool ResumePoint::read_or_discard(const std::function<void()>& read) {
+  std::string damage;
+  try {
+    read();
+  } catch (const Damage& found) {
+    damage = world_->workers() == 1 ? found.what()
+                                    : std::format("rank {}: {}", world_->rank(), found.what());
+  }
+  for (const std::string& found : world_->exchange("damage", damage)) {
+    if (!found.empty()) {
+      discard_newest(found);
+      return false;
+    }
+  }
+  return true;
+}
+
+void ResumePoint::discard_newest(const std::string& damage) {
+  const std::string reason = std::format("step {}: {}", remaining_.back().step, damage);
   reasons_ += "  " + reason + '\n';
   saved_.reset();
   remaining_.pop_back();
@@ -79,16 +113,15 @@ void ResumePoint::discard_newest(const Damage& damage) {
 void ResumePoint::open_newest() {
   while (!saved_) {
     const std::filesystem::path path = remaining_.back().path;
-    try {
+    read_or_discard([&] {
       auto reader = checkpointer_->open(path);
       if (!reader) {
         throw Damage(std::format("{} is no longer recognised as a checkpoint", path.string()));
       }
       saved_.emplace(std::move(reader), path);
-    } catch (const Damage& damage) {
-      discard_newest(damage);
-    }
+    });
   }
+  require_same_files(*world_, "checkpoints", "those of the run " + saved_->record().id);
 }
 
 std::vector<std::string> check_changes(const SavedRun& saved, Configuration& configuration,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,28 +11,34 @@
 #include <trainer/api/error.h>
 
 #include "config/configuration.h"
+#include "launch/world.h"
 #include "loop/run_state.h"
 
 namespace trainer {
 
-/// Walks a run's checkpoints from the newest back, past those that are damaged.
+/// Walks a run's checkpoints from the newest back, past those that any worker finds damaged. The
+/// workers take each step together.
 class ResumePoint {
  public:
   /// `checkpointer` is null if the run has none.
-  ResumePoint(const Checkpointer* checkpointer, std::filesystem::path run_dir);
+  ResumePoint(const Checkpointer* checkpointer, std::filesystem::path run_dir, World& world);
 
   /// Null if the run has no checkpoint.
   const SavedRun* saved() const { return saved_ ? &*saved_ : nullptr; }
   std::optional<StoredCheckpoint> stored() const;
 
-  /// Moves on to the next older checkpoint. Throws a Refusal with every reason if there is none.
-  void fall_back(const Damage& damage);
+  /// Runs `read`, and returns whether no worker's threw Damage. Otherwise moves on to the next
+  /// older checkpoint, or throws a Refusal with every reason if there is none.
+  bool try_reading(const std::function<void()>& read);
 
  private:
-  void discard_newest(const Damage& damage);
+  /// As `try_reading`, but leaves the older checkpoint unopened.
+  bool read_or_discard(const std::function<void()>& read);
+  void discard_newest(const std::string& damage);
   void open_newest();
 
   const Checkpointer* checkpointer_;
+  World* world_;
   std::filesystem::path run_dir_;
   /// Oldest first.
   std::vector<StoredCheckpoint> remaining_;

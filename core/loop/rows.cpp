@@ -85,13 +85,23 @@ RowReader::RowReader(const Dataset& dataset, const Assembly& assembly, int64_t m
       micro_batch_size_(micro_batch_size),
       dropout_key_(random::derive(assembly.seed(), "dropout")) {}
 
-Rows RowReader::read(int64_t first, int64_t count, int64_t step) const {
+Rows RowReader::allocate(int64_t count) const {
   const int64_t row_bytes = (sequence_length_ * row_bytes_per_token) + sizeof(int64_t);
-  Rows rows{.first = first,
-            .count = count,
-            .tables = host_buffer(count * row_bytes, at::kByte, device_),
-            .sequence_length = sequence_length_,
-            .micro_batch_size = micro_batch_size_};
+  return {.count = count,
+          .tables = host_buffer(count * row_bytes, at::kByte, device_),
+          .sequence_length = sequence_length_,
+          .micro_batch_size = micro_batch_size_};
+}
+
+Rows RowReader::blank() const {
+  Rows rows = allocate(1);
+  rows.tables.zero_();
+  rows.segment_starts.emplace_back();
+  return rows;
+}
+
+Rows RowReader::read(int64_t first, int64_t count, int64_t step) const {
+  Rows rows = allocate(count);
   const Batch all = tables_in(rows.tables, count, sequence_length_);
   const uint64_t step_key = random::derive(dropout_key_, step);
   for (int64_t index = 0; index < count; ++index) {

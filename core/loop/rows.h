@@ -12,9 +12,8 @@ namespace trainer {
 
 class Assembly;
 
-/// The rows of one step, or of one pass of an evaluation.
+/// A worker's rows of one step, or of one pass of an evaluation.
 struct Rows {
-  int64_t first = 0;
   int64_t count = 0;
   /// All but padding.
   int64_t tokens = 0;
@@ -46,8 +45,11 @@ class RowReader {
 
   /// `step` decides only the rows' random keys.
   Rows read(int64_t first, int64_t count, int64_t step) const;
+  /// One row of padding, for a worker that has none left but must keep the others company.
+  Rows blank() const;
 
  private:
+  Rows allocate(int64_t count) const;
   /// Undefined unless a row holds several documents.
   at::Tensor find_segment_starts(const at::Tensor& segments) const;
   /// Kernels index memory with a row's numbers, so no data plugin is taken at its word.

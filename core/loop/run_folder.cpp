@@ -2,12 +2,14 @@
 
 #include <format>
 #include <random>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/file.h>
 
+#include "loop/same_everywhere.h"
 #include "observe/events.h"
 
 namespace trainer {
@@ -36,21 +38,36 @@ RunIdentity read_identity(const std::filesystem::path& file) {
   }
 }
 
-}  // namespace
-
 std::string random_run_id() {
   std::random_device bits;
   return std::format("{:08x}{:08x}{:08x}{:08x}", bits(), bits(), bits(), bits());
 }
 
-RunFolder::RunFolder(const std::filesystem::path& path) : path_(path), lock_(path) {
-  if (exists(identity_file(path_))) {
-    identity_ = read_identity(identity_file(path_));
-  } else if (exists(config_file(path_)) && !exists(metrics_file())) {
-    throw Refusal(
-        std::format("the run would overwrite {}, which no run wrote; choose another run.dir",
-                    config_file(path_).string()));
+RunIdentity identity_of_rank_0(const RunIdentity& mine, World& world) {
+  const auto json = nlohmann::json::parse(
+      from_rank_0(world, "run identity", to_json({{"id", mine.id}, {"began", mine.began}})));
+  return {.id = json.at("id"), .began = json.at("began")};
+}
+
+}  // namespace
+
+RunIdentity begin_run(const std::string& id, World& world) {
+  return identity_of_rank_0({.id = id.empty() ? random_run_id() : id, .began = unix_seconds()},
+                            world);
+}
+
+RunFolder::RunFolder(std::filesystem::path path, World& world) : path_(std::move(path)) {
+  if (world.rank() == 0) {
+    lock_.emplace(path_);
+    if (exists(identity_file(path_))) {
+      identity_ = read_identity(identity_file(path_));
+    } else if (exists(config_file(path_)) && !exists(metrics_file())) {
+      throw Refusal(
+          std::format("the run would overwrite {}, which no run wrote; choose another run.dir",
+                      config_file(path_).string()));
+    }
   }
+  identity_ = identity_of_rank_0(identity_, world);
 }
 
 void RunFolder::record(const RunIdentity& identity, std::string_view config) {

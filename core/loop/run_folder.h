@@ -1,10 +1,13 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include <trainer/sdk/io/folder_lock.h>
+
+#include "launch/world.h"
 
 namespace trainer {
 
@@ -16,12 +19,15 @@ struct RunIdentity {
   double began = 0;
 };
 
-std::string random_run_id();
+/// Rank 0's, on every worker. An empty `id` takes a random one.
+RunIdentity begin_run(const std::string& id, World& world);
 
-/// The folder of a run, locked. Unless `record` is called it is left as it was found.
+/// The folder of a run, locked by rank 0, which alone reads and writes it. Unless `record` is
+/// called it is left as it was found.
 class RunFolder {
  public:
-  explicit RunFolder(const std::filesystem::path& path);
+  /// Every worker constructs one together.
+  RunFolder(std::filesystem::path path, World& world);
 
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path metrics_file() const { return path_ / "metrics.jsonl"; }
@@ -38,7 +44,7 @@ class RunFolder {
 
  private:
   std::filesystem::path path_;
-  sdk::FolderLock lock_;
+  std::optional<sdk::FolderLock> lock_;
   RunIdentity identity_;
 };
 

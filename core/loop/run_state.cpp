@@ -6,7 +6,6 @@
 #include <span>
 
 #include <trainer/api/error.h>
-#include <trainer/sdk/io/checksum.h>
 
 namespace trainer {
 namespace {
@@ -141,25 +140,6 @@ void SavedRun::restore_array(const StateArray& array) const {
   std::vector<std::byte> staged(array.bytes());
   reader_->read(array.path, array.slice, staged);
   array.memory->from_host(staged, array.data);
-}
-
-std::string state_digest(std::vector<StateArray> arrays) {
-  std::ranges::sort(arrays, {}, &StateArray::path);
-  sdk::Hasher hasher;
-  for (const StateArray& array : arrays) {
-    if (array.path.front() != "model" && array.path.front() != "optimizer") {
-      continue;
-    }
-    hasher.update(describe(array.path) + '\n');
-    if (array.memory->is_host()) {
-      hasher.update(bytes_of(array));
-    } else {
-      std::vector<std::byte> staged(array.bytes());
-      array.memory->to_host(array.data, staged);
-      hasher.update(staged);
-    }
-  }
-  return hasher.hex_digest();
 }
 
 }  // namespace trainer

@@ -68,8 +68,4 @@ class SavedRun {
   Settings settings_;
 };
 
-/// The 128-bit XXH3 of the arrays under `model` and `optimizer`, in the order of their paths. Each
-/// gives its path joined by slashes, a newline, and its bytes.
-std::string state_digest(std::vector<StateArray> arrays);
-
 }  // namespace trainer

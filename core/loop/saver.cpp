@@ -7,8 +7,12 @@
 
 namespace trainer {
 
-Saver::Saver(Checkpointer* checkpointer, std::vector<StateArray> arrays, Events& events)
-    : checkpointer_(checkpointer), state_{.arrays = std::move(arrays)}, events_(&events) {}
+Saver::Saver(Checkpointer* checkpointer, std::vector<StateArray> arrays, Events& events,
+             Coordinator& workers)
+    : checkpointer_(checkpointer),
+      state_{.arrays = std::move(arrays)},
+      events_(&events),
+      workers_(&workers) {}
 
 // When a run fails, the save of an earlier, healthy step may still be reading the arrays.
 Saver::~Saver() {
@@ -46,6 +50,15 @@ void Saver::wait_durable() {
     checkpointer_->wait_durable();
     poll_failed();
   }
+}
+
+std::string Saver::failure() const {
+  for (std::string& failure : workers_->exchange("failed save", failure_)) {
+    if (!failure.empty()) {
+      return std::move(failure);
+    }
+  }
+  return "";
 }
 
 bool Saver::poll_failed() {

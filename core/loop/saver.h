@@ -15,7 +15,8 @@ namespace trainer {
 class Saver {
  public:
   /// The arrays' memory must outlive it.
-  Saver(Checkpointer* checkpointer, std::vector<StateArray> arrays, Events& events);
+  Saver(Checkpointer* checkpointer, std::vector<StateArray> arrays, Events& events,
+        Coordinator& workers);
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;
   ~Saver();
@@ -30,13 +31,14 @@ class Saver {
 
   /// Reports the saves that have ended, and returns whether any save has failed.
   bool poll_failed();
-  /// The message of the first save that failed.
-  const std::string& failure() const { return failure_; }
+  /// The message of the first save that failed. Every worker must ask, as only some may know yet.
+  std::string failure() const;
 
  private:
   Checkpointer* checkpointer_;
   StateTree state_;
   Events* events_;
+  Coordinator* workers_;
   std::string failure_;
 };
 

@@ -1,6 +1,7 @@
 #include "loop/stepper.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <deque>
 #include <optional>
@@ -16,7 +17,9 @@
 #include "loop/network.h"
 #include "loop/prefetcher.h"
 #include "loop/rows.h"
+#include "loop/step_totals.h"
 #include "loop/transfer.h"
+#include "mesh/agree.h"
 
 namespace trainer {
 namespace {
@@ -26,11 +29,13 @@ Prefetcher<Rows> prefetch(const Assembly& assembly, const Dataset& training,
   const Options& data = assembly.configuration().core("data");
   const int64_t batch = data.integer("batch_size");
   const RowReader reader(training, assembly, data.integer("micro_batch_size"));
+  const int64_t share = batch / assembly.mesh().row_shares();
+  const int64_t first = progress.next_row + (share * assembly.mesh().row_share());
   const auto make = [=](int64_t index) {
-    return reader.read(progress.next_row + (index * batch), batch, progress.step + 1 + index);
+    return reader.read(first + (index * batch), share, progress.step + 1 + index);
   };
   const int64_t steps = assembly.configuration().core("run").integer("steps") - progress.step;
-  return {make, steps, static_cast<size_t>(steps_read_ahead(batch * assembly.sequence_length()))};
+  return {make, steps, static_cast<size_t>(steps_read_ahead(share * assembly.sequence_length()))};
 }
 
 StepControl make_control(const Assembly& assembly, const Progress& progress) {
@@ -47,8 +52,9 @@ StepControl make_control(const Assembly& assembly, const Progress& progress) {
 // A step whose numbers are on their way to the host.
 struct Pending {
   StepResult result;
-  /// The verdict, the metrics named in `result`, and each gradient's squared norm.
+  /// The verdict, these metrics, and each gradient's squared norm.
   at::Tensor numbers;
+  std::vector<std::string> metric_names;
   /// Empty if the backend has no queue.
   DeviceQueue::Action wait;
 };
@@ -69,10 +75,14 @@ class Stepper::Work {
         queue_(assembly.backend().as<DeviceQueue>()),
         runs_ahead_(queue_ != nullptr && assembly.transforms().empty() &&
                     assembly.optimizer().as<Replayable>() != nullptr),
-        may_record_(runs_ahead_ && assembly.model().as<Replayable>() != nullptr),
+        may_record_(runs_ahead_ && assembly.model().as<Replayable>() != nullptr &&
+                    assembly.world().workers() == 1),
+        batch_size_(assembly.configuration().core("data").integer("batch_size")),
         step_(progress.step),
+        next_row_(progress.next_row),
         known_updates_(progress.updates),
         control_(make_control(assembly, progress)),
+        totals_(network_, assembly.mesh(), device()),
         update_{.ops = &network_.ops()},
         inputs_(prefetch(assembly, training, progress)) {
     if (queue_ == nullptr) {
@@ -86,6 +96,7 @@ class Stepper::Work {
 
   void queue_gradients() {
     rows_ = inputs_.next();
+    count_rows();
     if (queue_ == nullptr) {
       tables_ = rows_.tables;
     } else {
@@ -96,7 +107,7 @@ class Stepper::Work {
       queue_copy(rows_.tables, tables_);
     }
     const double rate = learning_rate(known_updates_);
-    control_.plan({rows_.weight,
+    control_.plan({counts_.weight,
                    known_updates_,
                    {rate, pending_.empty() ? rate : learning_rate(known_updates_ + 1)}});
 
@@ -109,8 +120,7 @@ class Stepper::Work {
   }
 
   void queue_update() {
-    Pending pending{
-        .result = {++step_, rows_.first, rows_.count, rows_.tokens, rows_.targets, rows_.weight}};
+    Pending pending{.result = counts_};
     if (recording_) {
       recording_->update();
       network_.mark_weights_written();
@@ -119,9 +129,7 @@ class Stepper::Work {
     } else {
       update_on_host();
     }
-    for (const auto& [name, sum] : metrics_) {
-      pending.result.metrics[name] = 0;
-    }
+    pending.metric_names = totals_.metric_names();
     pending.numbers = host_buffer(numbers_.numel(), at::kDouble, device());
     queue_copy(numbers_, pending.numbers);
     if (queue_ != nullptr) {
@@ -147,10 +155,10 @@ class Stepper::Work {
     result.verdict = Verdict::read(numbers.first<Verdict::numbers>());
     known_updates_ += result.verdict.applied ? 1 : 0;
     size_t next = Verdict::numbers;
-    for (auto& [name, sum] : result.metrics) {
-      sum = numbers[next++];
+    for (const std::string& name : pending.metric_names) {
+      result.metrics[name] = numbers[next++];
     }
-    for (const Parameter* parameter : parameters_) {
+    for (const Parameter* parameter : totals_.parameters()) {
       if (!std::isfinite(numbers[next++]) && result.non_finite_gradient.empty()) {
         result.non_finite_gradient = parameter->name();
       }
@@ -165,34 +173,36 @@ class Stepper::Work {
     return assembly_.scheduler().value(applied, assembly_.optimizer().base_learning_rate());
   }
 
+  // The mean loss needs the targets of all workers before the backward pass.
+  void count_rows() {
+    std::array sums{static_cast<double>(rows_.tokens), static_cast<double>(rows_.targets),
+                    rows_.weight};
+    sum_numbers(assembly_.row_readers(), sums);
+    counts_ = {.step = ++step_,
+               .first_row = std::exchange(next_row_, next_row_ + batch_size_),
+               .rows = batch_size_,
+               .tokens = static_cast<int64_t>(sums[0]),
+               .targets = static_cast<int64_t>(sums[1]),
+               .weight = sums[2]};
+  }
+
   void accumulate_gradients() {
-    network_.discard_gradients();
-    const at::Tensor loss_gradient = control_.loss_gradient();
-    metrics_.clear();
-    for (const Batch& batch : rows_.micro_batches(tables_)) {
-      for (auto& [name, sum] : network_.accumulate_gradients(batch, loss_gradient)) {
-        at::Tensor& so_far = metrics_[name];
-        so_far = so_far.defined() ? so_far.add(sum) : std::move(sum);
-      }
+    std::vector<Batch> batches = rows_.micro_batches(tables_);
+    for (Batch& batch : batches) {
+      batch = assembly_.my_spans_of(batch);
     }
+    metrics_ = network_.compute_gradients(batches, control_.loss_gradient());
   }
 
   void judge() {
-    const at::Tensor squares = network_.squared_gradient_norms();
-    const at::Tensor totals = at::stack({metrics_.at("loss").to(at::kDouble), squares.sum()});
-    assembly_.workers().sum(totals);
-    Tensors numbers{control_.judge(totals, update_)};
-    for (const auto& [name, sum] : metrics_) {
-      numbers.push_back(sum.to(at::kDouble).reshape({1}));
-    }
-    numbers.push_back(squares);
-    numbers_ = at::cat(numbers);
+    const at::Tensor totals = totals_.sum(metrics_, network_.squared_gradient_norms());
+    const at::Tensor squared_norm = totals.slice(0, std::ssize(totals_.metric_names())).sum();
+    numbers_ = at::cat({control_.judge(at::stack({totals[0], squared_norm}), update_), totals});
   }
 
   void apply() {
     control_.clip_values(parameters_, update_);
-    assembly_.optimizer().update(update_);
-    network_.mark_weights_written();
+    network_.update(assembly_.optimizer(), update_);
   }
 
   void update_on_device() {
@@ -245,11 +255,16 @@ class Stepper::Work {
   /// Whether the device alone decides on an update, so that the host need not wait for it.
   bool runs_ahead_;
   bool may_record_;
+  int64_t batch_size_;
   int64_t step_;
+  int64_t next_row_;
   int64_t known_updates_;
   StepControl control_;
+  StepTotals totals_;
 
+  /// This worker's, and what all workers' come to.
   Rows rows_;
+  StepResult counts_;
   at::Tensor tables_;
   // A replay writes into the tensors that these held when it was recorded.
   MetricSums metrics_;

@@ -1,34 +1,27 @@
 #include "loop/stop_request.h"
 
-#include <algorithm>
-#include <array>
+#include <pthread.h>
+
 #include <atomic>
+#include <chrono>
+#include <condition_variable>
 #include <cstdint>
 #include <ctime>
 #include <format>
-#include <string_view>
+#include <mutex>
 
 #include <trainer/api/log.h>
+
+#include "launch/stop_signals.h"
 
 namespace trainer {
 namespace {
 
-struct Signal {
-  std::string_view name;
-  int number;
-};
-
-constexpr std::array<Signal, 7> signals{{{"TERM", SIGTERM},
-                                         {"INT", SIGINT},
-                                         {"HUP", SIGHUP},
-                                         {"QUIT", SIGQUIT},
-                                         {"USR1", SIGUSR1},
-                                         {"USR2", SIGUSR2},
-                                         {"XCPU", SIGXCPU}}};
-
 // All that a handler can reach.
 std::atomic<int> received{0};
 std::atomic<int64_t> first_received_ms{0};
+/// A launcher passes on the Ctrl-C that its workers get anyway, so there it alone counts them.
+std::atomic<bool> counts_interrupts{true};
 
 int64_t monotonic_ms() {
   timespec now{};
@@ -36,35 +29,60 @@ int64_t monotonic_ms() {
   return (now.tv_sec * 1000) + (now.tv_nsec / 1'000'000);
 }
 
+double seconds_since_signal() {
+  return static_cast<double>(monotonic_ms() - first_received_ms) / 1000;
+}
+
 void note_signal(int number) {
-  // Wrappers such as `timeout` deliver one signal twice, which must not cost the checkpoint.
-  constexpr int64_t echo_ms = 1000;
   int64_t first = 0;
-  const int64_t now = monotonic_ms();
-  if (first_received_ms.compare_exchange_strong(first, now)) {
+  if (first_received_ms.compare_exchange_strong(first, monotonic_ms())) {
     received = number;
-  } else if (number == SIGINT && now - first >= echo_ms) {
+  } else if (number == SIGINT && counts_interrupts &&
+             seconds_since_signal() >= signal_echo_seconds) {
     (void)std::signal(SIGINT, SIG_DFL);
     (void)std::raise(SIGINT);
   }
 }
 
+// It looks now and then, because a handler cannot notify a condition.
+void keep_grace(const std::stop_token& stop, double seconds, Worker& worker) {
+  constexpr std::chrono::milliseconds period{100};
+  std::mutex mutex;
+  std::condition_variable_any never_notified;
+  std::unique_lock lock(mutex);
+  while (!never_notified.wait_for(lock, stop, period, [&] { return stop.stop_requested(); })) {
+    if (received != 0 && seconds_since_signal() >= seconds) {
+      Failure failure = out_of_grace(received, seconds);
+      failure.rank = worker.world().rank();
+      worker.abandon(failure);
+    }
+  }
+}
+
 }  // namespace
 
-StopRequest::StopRequest(const Options& run) {
+StopRequest::StopRequest(const Options& run, Worker& worker) {
   if (run.has("time_limit_seconds")) {
     time_limit_ = run.real("time_limit_seconds");
   }
-  const std::vector<std::string> chosen = run.strings("stop_signals");
-  for (const auto& [name, number] : signals) {
-    if (std::ranges::find(chosen, name) != chosen.end()) {
-      struct sigaction action{};
-      action.sa_handler = note_signal;
-      action.sa_flags = SA_RESTART;
-      struct sigaction before{};
-      sigaction(number, &action, &before);
+  counts_interrupts = !worker.has_launcher();
+  const std::vector<int> numbers = stop_signals(run);
+  for (const int number : numbers) {
+    struct sigaction action{};
+    action.sa_handler = note_signal;
+    action.sa_flags = SA_RESTART;
+    struct sigaction before{};
+    sigaction(number, &action, &before);
+    // One of several workers keeps the handler: a late signal would make a failure of their end.
+    if (worker.world().workers() == 1) {
       replaced_.emplace_back(number, before);
     }
+  }
+  // A launcher has held them back until now.
+  const sigset_t set = signal_set(numbers);
+  pthread_sigmask(SIG_UNBLOCK, &set, nullptr);
+  if (run.has("grace_seconds")) {
+    grace_keeper_ = std::jthread(keep_grace, run.real("grace_seconds"), std::ref(worker));
   }
 }
 
@@ -79,8 +97,7 @@ StopRequest::~StopRequest() {
 
 bool StopRequest::signalled() {
   if (const int number = received; number != 0 && !std::exchange(signalled_, true)) {
-    log::info(std::format("stopping on SIG{}{}",
-                          std::ranges::find(signals, number, &Signal::number)->name,
+    log::info(std::format("stopping on {}{}", signal_name(number),
                           number == SIGINT ? "; another one ends the run at once, unsaved" : ""));
   }
   return signalled_;

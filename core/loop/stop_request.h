@@ -2,20 +2,23 @@
 
 #include <csignal>
 #include <optional>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include <trainer/api/options.h>
 
+#include "launch/worker.h"
 #include "observe/events.h"
 
 namespace trainer {
 
 /// While it lives, turns `run.stop_signals` and `run.time_limit_seconds` into a request that the
-/// loop honours between steps. Another SIGINT, a second or more later, ends the process at once.
+/// loop honours between steps. Another SIGINT, a second or more later, ends the process at once,
+/// and so does the end of `run.grace_seconds`.
 class StopRequest {
  public:
-  explicit StopRequest(const Options& run);
+  StopRequest(const Options& run, Worker& worker);
   StopRequest(const StopRequest&) = delete;
   StopRequest& operator=(const StopRequest&) = delete;
   ~StopRequest();
@@ -24,6 +27,8 @@ class StopRequest {
   bool signalled();
   /// A signal has come, or the time is up.
   bool arrived();
+  /// All is saved, so the end of the grace is no failure any more.
+  void lift_grace() { grace_keeper_ = {}; }
 
  private:
   std::vector<std::pair<int, struct sigaction>> replaced_;
@@ -31,6 +36,7 @@ class StopRequest {
   Stopwatch running_;
   bool signalled_ = false;
   bool out_of_time_ = false;
+  std::jthread grace_keeper_;
 };
 
 }  // namespace trainer

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "launch/worker.h"
 #include "loop/assembly.h"
 #include "observe/logging.h"
 
@@ -14,8 +15,8 @@ enum class Ending { finished, preempted, failed };
 void resolve_run_dir(const Assembly& assembly, const std::filesystem::path& config_file);
 
 /// Sets the run up, resuming it if it has a checkpoint, and trains. What it throws comes from the
-/// set-up, and a Refusal leaves the disk as it was. A later failure is logged and returned.
+/// set-up, and a Refusal leaves the disk as it was. A later failure goes to `worker`.
 Ending train(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder,
-             Logging& logging);
+             Worker& worker, Logging& logging);
 
 }  // namespace trainer

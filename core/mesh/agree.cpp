@@ -1,9 +1,11 @@
 #include "mesh/agree.h"
 
+#include <algorithm>
 #include <array>
 #include <limits>
+#include <sstream>
 
-#include <ATen/ops/from_blob.h>
+#include <ATen/ops/empty.h>
 
 #include <trainer/api/tensor/group.h>
 
@@ -18,11 +20,48 @@ Agreement agree(Group& workers, const Agreement& mine) {
     sums.at(first_tier + tier) = (mine.tiers_due >> tier) & 1U;
   }
 
-  workers.sum(at::from_blob(sums.data(), {std::ssize(sums)}, at::kDouble));
+  sum_numbers(workers, sums);
 
   Agreement all{.stop = sums[0] > 0, .save_failed = sums[1] > 0};
   for (unsigned tier = 0; tier < tiers; ++tier) {
     all.tiers_due |= (sums.at(first_tier + tier) > 0 ? 1U : 0U) << tier;
+  }
+  return all;
+}
+
+void sum_numbers(Group& workers, std::span<double> numbers) {
+  if (workers.size() == 1) {
+    return;
+  }
+  // A collective that fails may still write, so its memory must be its own.
+  const at::Tensor sums = at::empty({std::ssize(numbers)}, at::kDouble);
+  std::ranges::copy(numbers, sums.mutable_data_ptr<double>());
+  workers.sum(sums);
+  std::copy_n(sums.const_data_ptr<double>(), numbers.size(), numbers.begin());
+}
+
+std::vector<std::set<std::string>> exchange_names(Coordinator& workers, std::string_view key,
+                                                  const std::set<std::string>& mine) {
+  std::string joined;
+  for (const std::string& name : mine) {
+    joined += name + '\0';
+  }
+  std::vector<std::set<std::string>> all;
+  for (const std::string& message : workers.exchange(key, joined)) {
+    std::set<std::string>& names = all.emplace_back();
+    std::istringstream stream(message);
+    for (std::string name; std::getline(stream, name, '\0');) {
+      names.insert(name);
+    }
+  }
+  return all;
+}
+
+std::set<std::string> unite(Coordinator& workers, std::string_view key,
+                            const std::set<std::string>& mine) {
+  std::set<std::string> all;
+  for (std::set<std::string>& names : exchange_names(workers, key, mine)) {
+    all.merge(names);
   }
   return all;
 }

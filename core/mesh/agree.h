@@ -1,5 +1,9 @@
-// The decisions of a step that could differ between workers.
+// What could differ between workers, made the same on all.
 #pragma once
+
+#include <set>
+#include <span>
+#include <string>
 
 #include <trainer/api/checkpointer.h>
 
@@ -18,5 +22,16 @@ struct Agreement {
 
 /// ORs the decisions.
 Agreement agree(Group& workers, const Agreement& mine);
+
+/// Replaces each number by its sum over the workers.
+void sum_numbers(Group& workers, std::span<double> numbers);
+
+/// Each worker's names, by rank.
+std::vector<std::set<std::string>> exchange_names(Coordinator& workers, std::string_view key,
+                                                  const std::set<std::string>& mine);
+
+/// The names that any worker has.
+std::set<std::string> unite(Coordinator& workers, std::string_view key,
+                            const std::set<std::string>& mine);
 
 }  // namespace trainer

@@ -51,7 +51,6 @@ void ConsoleReport::observe(const Event& event) {
                           preempted ? "; repeat the command to go on" : ""));
   } else if (name == "failed") {
     logging_->set_progress("");
-    log::error(event["reason"].string());
   }
 }
 

@@ -91,6 +91,12 @@ const Value& Event::operator[](std::string_view field) const {
 }
 
 void Events::emit(const Event& event) {
+  const std::scoped_lock lock(mutex_);
+  if (failed_) {
+    return;
+  }
+  failed_ = event.name() == "failed";
+  latest_step_ = std::max(latest_step_.load(), event.step());
   for (const auto& observer : observers_) {
     observer->observe(event);
   }

@@ -1,9 +1,11 @@
 // What the loop tells its observers. They never change its results.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -63,9 +65,15 @@ class Observer {
 class Events {
  public:
   void add(std::unique_ptr<Observer> observer) { observers_.push_back(std::move(observer)); }
+  /// Any thread may. Nothing follows `failed`, not even another.
   void emit(const Event& event);
+  /// The highest step of any event so far.
+  int64_t latest_step() const { return latest_step_; }
 
  private:
+  std::mutex mutex_;
+  std::atomic<int64_t> latest_step_{0};
+  bool failed_ = false;
   std::vector<std::unique_ptr<Observer>> observers_;
 };
 

@@ -3,8 +3,10 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <deque>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -71,10 +73,22 @@ struct Logging::Fields {
   std::optional<spdlog::logger> console;
   std::optional<spdlog::logger> file;
   std::vector<Message> held;
+  std::deque<std::string> latest_warnings;
   std::string progress;
+  log::Sink diversion;
 
-  void take(Message message) {
-    const std::scoped_lock lock(mutex);
+  void take(log::Level level, std::string text) {
+    std::unique_lock lock(mutex);
+    if (const log::Sink sink = diversion) {
+      lock.unlock();
+      sink(level, text);
+      return;
+    }
+    if (level >= log::Level::warning) {
+      latest_warnings.push_front(text);
+      latest_warnings.resize(std::min(latest_warnings.size(), most_held));
+    }
+    Message message{spdlog::log_clock::now(), spdlog_level(level), std::move(text)};
     if (console && console->should_log(message.level)) {
       if (!progress.empty()) {
         draw_progress("");
@@ -93,15 +107,40 @@ struct Logging::Fields {
 };
 
 Logging::Logging() : fields_(std::make_unique<Fields>()) {
-  log::set_sink([this](log::Level level, std::string_view text) {
-    fields_->take({spdlog::log_clock::now(), spdlog_level(level), printable(text)});
-  });
+  log::set_sink(
+      [this](log::Level level, std::string_view text) { fields_->take(level, printable(text)); });
 }
 
 Logging::~Logging() {
   log::set_sink(nullptr);
+  close();
+}
+
+void Logging::close() {
   set_progress("");
   show_from("warning");
+}
+
+void Logging::divert(log::Sink sink) {
+  const std::scoped_lock lock(fields_->mutex);
+  fields_->diversion = std::move(sink);
+}
+
+void Logging::record_error(std::string_view text) {
+  const std::scoped_lock lock(fields_->mutex);
+  if (fields_->file) {
+    write(*fields_->file, {spdlog::log_clock::now(), Level::err, printable(text)});
+  }
+}
+
+bool Logging::is_shown() const {
+  const std::scoped_lock lock(fields_->mutex);
+  return fields_->console.has_value();
+}
+
+bool Logging::has_warned_of(std::string_view text) const {
+  const std::scoped_lock lock(fields_->mutex);
+  return std::ranges::find(fields_->latest_warnings, text) != fields_->latest_warnings.end();
 }
 
 void Logging::show_from(std::string_view level) {

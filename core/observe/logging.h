@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include <trainer/api/log.h>
+
 namespace trainer {
 
 /// While it lives, takes the messages of trainer::log to standard error and to `train.log`. Those
@@ -19,6 +21,18 @@ class Logging {
   /// `level` is a value of `log.level`. Only the first call counts.
   void show_from(std::string_view level);
   void append_to(const std::filesystem::path& file);
+  /// Shows the warnings and errors that are still held back, and clears the progress line.
+  void close();
+
+  /// Hands later messages to `sink`, in place of the console and the file. Null undoes that.
+  void divert(log::Sink sink);
+  /// For the file alone, when another process tells the console.
+  void record_error(std::string_view text);
+
+  /// Whether `show_from` has been called.
+  bool is_shown() const;
+  /// Whether this is one of the latest warnings and errors.
+  bool has_warned_of(std::string_view text) const;
 
   /// Whether standard error is a terminal that shows messages of the level info.
   bool shows_progress() const;

@@ -12,7 +12,8 @@ class StepFormat final : public sdk::CheckpointFormat {
   std::optional<int64_t> step_in(std::string_view name) const override;
   bool is_checkpoint(const std::filesystem::path& path) const override;
 
-  void write(const sdk::Share& share, const std::filesystem::path& path, sdk::Team& team) const override;
+  void write(const sdk::Share& share, const std::filesystem::path& path,
+             sdk::Team& team) const override;
 
   /// Takes a step's folder or that of a tree item.
   std::unique_ptr<CheckpointReader> open(const std::filesystem::path& path) const override;

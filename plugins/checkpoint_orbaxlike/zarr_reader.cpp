@@ -125,7 +125,8 @@ class SliceReader {
   }
 
   void fill_with_zeros(const Slice& box) const {
-    sdk::for_each_run(box, slice_, [&](const sdk::Run& run) { std::ranges::fill(part(run), std::byte{0}); });
+    sdk::for_each_run(box, slice_,
+                      [&](const sdk::Run& run) { std::ranges::fill(part(run), std::byte{0}); });
   }
 
  private:
@@ -143,8 +144,9 @@ class SliceReader {
       damaged(blob.where(), std::format("a chunk has {} bytes, not {}", blob.size(), expected));
     }
     Scan scan(blob, has_crc);
-    sdk::for_each_run(box, slice_,
-                 [&](const sdk::Run& run) { scan.read(run.source * element_size_, part(run)); });
+    sdk::for_each_run(box, slice_, [&](const sdk::Run& run) {
+      scan.read(run.source * element_size_, part(run));
+    });
     scan.check();
   }
 

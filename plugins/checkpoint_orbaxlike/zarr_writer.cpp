@@ -22,16 +22,18 @@ size_t size_of_box(const Slice& box, DType dtype) {
   return static_cast<size_t>(element_count(box.extent)) * size_of(dtype);
 }
 
-/// Visits the chunks that the shard touches: either those that it writes, or those that it does not.
+/// Visits the chunks that the shard touches: either those that it writes, or those that it does
+/// not.
 void for_each_chunk(const Shard& shard, bool written_here,
                     const std::function<void(const std::string&, const Slice&)>& visit) {
   const Array& array = shard.array;
-  sdk::for_each_cell(shard.slice, Shape(array.shape.size(), 0), array.chunk_shape,
-                     [&](const Shape& cell, const Slice& box) {
-                       if (sdk::contains(shard.slice, middle_of(box, array.shape)) == written_here) {
-                         visit(array.chunk_key(cell), box);
-                       }
-                     });
+  sdk::for_each_cell(
+      shard.slice, Shape(array.shape.size(), 0), array.chunk_shape,
+      [&](const Shape& cell, const Slice& box) {
+        if (sdk::contains(shard.slice, middle_of(box, array.shape)) == written_here) {
+          visit(array.chunk_key(cell), box);
+        }
+      });
 }
 
 /// Returns the number of elements that the two boxes share.
@@ -40,7 +42,8 @@ size_t copy_overlap(const Slice& from, std::span<const std::byte> source, const 
   const size_t size = size_of(dtype);
   size_t copied = 0;
   sdk::for_each_run(from, to, [&](const sdk::Run& run) {
-    std::memcpy(&destination[run.destination * size], &source[run.source * size], run.length * size);
+    std::memcpy(&destination[run.destination * size], &source[run.source * size],
+                run.length * size);
     copied += run.length;
   });
   return copied;

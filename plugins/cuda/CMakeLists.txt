@@ -21,3 +21,6 @@ set_target_properties(cuda_kernels PROPERTIES
 trainer_sources(sources device)
 trainer_add_plugin(cuda LIBTORCH COMPONENTS backend:cuda SOURCES ${sources}
                    LIBRARIES cuda_ops cuda_kernels torch CUDA::cudart)
+# pip's PyTorch keeps NCCL's header in a package beside it.
+find_path(NCCL_HEADERS nccl.h HINTS "${TORCH_INSTALL_PREFIX}/../nvidia/nccl/include" REQUIRED)
+target_include_directories(plugin_cuda SYSTEM PRIVATE "${NCCL_HEADERS}")

@@ -14,6 +14,7 @@
 
 #include <trainer/api/plugin.h>
 #include <trainer/api/tensor/device_queue.h>
+#include <trainer/api/tensor/group.h>
 #include <trainer/api/tensor/model.h>
 #include <trainer/api/tensor/op_table.h>
 #include <trainer/sdk/layers/layers.h>
@@ -76,9 +77,10 @@ sdk::ActivationKind activation_named(const std::string& name) {
 
 // Adds the branch that the block before left, if there is one, and normalises.
 sdk::AddNorm::Result enter_block(const NormLayer& norm, const Tensors& inputs,
-                                 const std::string& block_name, double dropout, const Pass& pass) {
+                                 const std::string& block_name, const DecoderConfig& config,
+                                 const Pass& pass) {
   return norm(inputs[0], inputs.size() > 1 ? inputs[1] : at::Tensor(),
-              DropoutMask::at_site(block_name, dropout, pass), pass);
+              sdk::token_dropout(block_name, config.dropout, config.width, pass), pass);
 }
 
 // The `rotary` argument of attention, made on first use, when the device is known.
@@ -131,13 +133,14 @@ class Layer {
             output_spec(config, Role::mlp_output, mlp_name_ + ".down_proj", config.mlp_width)) {}
 
   Tensors operator()(const Tensors& inputs, const Pass& pass) const {
-    const auto entered = enter_block(attention_norm_, inputs, name_, config_->dropout, pass);
+    const auto entered = enter_block(attention_norm_, inputs, name_, *config_, pass);
     const at::Tensor qkv =
         qkv_(entered.normed, pass, renormalise(attention_norm_, entered.residual, pass));
     const at::Tensor attended = attention_output_(attend(qkv, pass), pass);
 
-    const auto middle = mlp_norm_(entered.residual, attended,
-                                  DropoutMask::at_site(mlp_name_, config_->dropout, pass), pass);
+    const auto middle =
+        mlp_norm_(entered.residual, attended,
+                  sdk::token_dropout(mlp_name_, config_->dropout, config_->width, pass), pass);
     const at::Tensor hidden =
         mlp_input_(middle.normed, pass, renormalise(mlp_norm_, middle.residual, pass));
     return {middle.residual, mlp_output_(activate(hidden, pass), pass, reactivate(hidden, pass))};
@@ -145,16 +148,14 @@ class Layer {
 
  private:
   at::Tensor attend(const at::Tensor& qkv, const Pass& pass) const {
-    return pass.ops->run(
-        sdk::Attention{.qkv = qkv,
-                       .heads = config_->heads,
-                       .kv_heads = config_->kv_heads,
-                       .head_dim = config_->head_dim,
-                       .rotary = rotary_ != nullptr ? rotary_->on(qkv.device()) : at::Tensor(),
-                       .positions = pass.batch->positions,
-                       .segments = pass.batch->segments,
-                       .segment_starts = pass.batch->segment_starts,
-                       .dropout = DropoutMask::at_site(attention_name_, config_->dropout, pass)});
+    const int parts = pass.tensor_workers->size();
+    return sdk::attend({.qkv = qkv,
+                        .heads = config_->heads / parts,
+                        .kv_heads = config_->kv_heads / parts,
+                        .head_dim = config_->head_dim,
+                        .rotary = rotary_ != nullptr ? rotary_->on(qkv.device()) : at::Tensor(),
+                        .dropout = DropoutMask::at_site(attention_name_, config_->dropout, pass)},
+                       pass);
   }
 
   at::Tensor activate(const at::Tensor& hidden, const Pass& pass) const {
@@ -210,12 +211,15 @@ class Decoder final : public Model, public Replayable {
 
   void declare(ModelGraph& graph) override {
     const int64_t positions = config_.resolve_positions(*options_, graph.sequence_length());
+    const int64_t parts = graph.allow_tensor_split();
+    config_.check_split(*options_, parts);
+    graph.allow_context_split();
     if (is_llama(config_)) {
       rotary_ = std::make_unique<RotaryTable>(config_, graph.sequence_length());
     }
     Parameter& token_table = declare_embedding(graph, positions);
     for (int64_t index = 0; index < config_.layers; ++index) {
-      declare_layer(graph, index);
+      declare_layer(graph, index, parts);
     }
     declare_head(graph, token_table);
   }
@@ -230,20 +234,20 @@ class Decoder final : public Model, public Replayable {
     const sdk::EmbeddingLayer embed(graph, block, {"embed_tokens", config_.vocab_size},
                                     position_table, config_.width, sdk::normal(config_.init_std));
     block.forward = [this, embed, &block](const Tensors&, const Pass& pass) -> Tensors {
-      const DropoutMask mask = DropoutMask::at_site(block.name, config_.dropout, pass);
+      const DropoutMask mask = sdk::token_dropout(block.name, config_.dropout, config_.width, pass);
       return {mask.active() ? pass.ops->run(sdk::Dropout{embed(pass), mask}) : embed(pass)};
     };
     return embed.token_table();
   }
 
-  void declare_layer(ModelGraph& graph, int64_t index) const {
+  void declare_layer(ModelGraph& graph, int64_t index, int64_t parts) const {
     Block& block = graph.add_block(std::format("layers.{}", index));
     block.forward = Layer(graph, block, config_, rotary_.get());
     block.recompute = config_.recompute == Recompute::layer;
 
-    const int64_t attention = 2 * (config_.heads + config_.kv_heads) * config_.head_dim;
-    const int64_t hidden = (is_llama(config_) ? 2 : 1) * config_.mlp_width;
-    const int64_t cheap = (2 * config_.width) + config_.mlp_width;
+    const int64_t attention = 2 * (config_.heads + config_.kv_heads) * config_.head_dim / parts;
+    const int64_t hidden = (is_llama(config_) ? 2 : 1) * config_.mlp_width / parts;
+    const int64_t cheap = (2 * config_.width) + (config_.mlp_width / parts);
     block.input_bytes_per_token = 2 * config_.width * sizeof(float);
     block.activation_bytes_per_token =
         block.input_bytes_per_token +
@@ -260,8 +264,9 @@ class Decoder final : public Model, public Replayable {
             : LinearLayer(graph, block,
                           input_spec(config_, Role::head, false, {{"lm_head", vocab_size()}}));
     block.forward = [this, norm, head, &block](const Tensors& inputs, const Pass& pass) -> Tensors {
-      const at::Tensor normed = enter_block(norm, inputs, block.name, config_.dropout, pass).normed;
-      return {pass.mode == Mode::predict ? head(normed, pass) : head.cross_entropy(normed, pass)};
+      const at::Tensor normed = enter_block(norm, inputs, block.name, config_, pass).normed;
+      return {pass.mode == Mode::predict ? head.logits(normed, pass)
+                                         : head.cross_entropy(normed, pass)};
     };
     block.activation_bytes_per_token = 3 * config_.width * sizeof(float);
   }

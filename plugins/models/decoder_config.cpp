@@ -157,6 +157,15 @@ DecoderConfig::DecoderConfig(Options& options)
   }
 }
 
+void DecoderConfig::check_split(const Options& options, int64_t parts) const {
+  for (const auto& [name, size] : {std::pair("heads", heads), std::pair("kv_heads", kv_heads),
+                                   std::pair("mlp_width", mlp_width)}) {
+    if (size % parts != 0) {
+      options.refuse(name, std::format("mesh.tensor ({}) must divide it; change either", parts));
+    }
+  }
+}
+
 int64_t DecoderConfig::resolve_positions(Options& options, int64_t sequence_length) const {
   if (architecture == Architecture::llama && !options.has("max_positions")) {
     return sequence_length;  // Left unrecorded, so that a resume may lengthen the rows.

@@ -22,6 +22,8 @@ struct DecoderConfig {
 
   /// Settles `max_positions`, whose default depends on the data.
   int64_t resolve_positions(Options& options, int64_t sequence_length) const;
+  /// Refuses sizes that tensor parallelism cannot cut into so many equal parts.
+  void check_split(const Options& options, int64_t parts) const;
 
   Architecture architecture = Architecture::gpt2;
   int64_t layers = 0;

@@ -23,7 +23,7 @@ TRAINER_API void for_each_point(const Slice& box, const std::function<void(const
 
 /// Calls `visit(cell, box)` for each cell that `region` touches, of a grid that starts at `origin`.
 TRAINER_API void for_each_cell(const Slice& region, const Shape& origin, const Shape& cell_shape,
-                   const std::function<void(const Shape&, const Slice&)>& visit);
+                               const std::function<void(const Shape&, const Slice&)>& visit);
 
 /// Elements that lie together in the memory of both of two boxes.
 struct Run {
@@ -34,6 +34,6 @@ struct Run {
 
 /// Covers the overlap of two boxes with runs that are as long as they can be, in rising order.
 TRAINER_API void for_each_run(const Slice& source, const Slice& destination,
-                  const std::function<void(const Run&)>& visit);
+                              const std::function<void(const Run&)>& visit);
 
 }  // namespace trainer::sdk

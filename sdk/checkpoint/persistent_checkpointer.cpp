@@ -78,7 +78,8 @@ TierSet PersistentCheckpointer::due(const SaveMoment& moment) {
   now_ = moment.now;
   // A commit in the future, by another host's clock, must not put saves off until then.
   committed_at_ = std::min(committed_at_, now_);
-  if (committed_step_ == moment.step || (!pending_.empty() && pending_.back().step == moment.step)) {
+  if (committed_step_ == moment.step ||
+      (!pending_.empty() && pending_.back().step == moment.step)) {
     return 0;
   }
   // Hosts' clocks differ, so only one of them keeps the timer.

@@ -21,6 +21,27 @@ at::Tensor starts_of(const at::Tensor& segments) {
   return at::cat({begins.flatten(), begins.new_ones({1})}).nonzero().flatten().to(at::kInt);
 }
 
+Attention random_attention(Side& side, int64_t tokens, bool with_dropout) {
+  const int64_t rows = side.between(1, 2);
+  Attention op{.kv_heads = side.between(1, 2), .head_dim = side.width(80)};
+  op.heads = op.kv_heads * side.between(1, 3);
+  if (side.between(0, 2) != 0) {
+    op.head_dim += op.head_dim % 2;
+    const at::Tensor angles = side.uniform({tokens, op.head_dim / 2}).mul(7);
+    op.rotary = at::cat({angles.cos(), angles.sin()}, 1);
+    op.positions = side.ids({rows, tokens}, tokens);
+  }
+  if (side.flag()) {
+    // An id that comes back later is another document.
+    op.segments = side.uniform({rows, tokens}).lt(side.flag() ? 0.2 : 0.01).cumsum(1).remainder(2);
+    op.segment_starts = starts_of(op.segments);
+  }
+  op.dropout = side.mask(rows, with_dropout ? 0.3 : 0);
+  op.qkv =
+      side.input("qkv", {rows, tokens, (op.heads + (2 * op.kv_heads)) * op.head_dim}, side.dtype);
+  return op;
+}
+
 }  // namespace
 
 void linear(Side& side, int64_t largest_extent) {
@@ -55,24 +76,20 @@ void head(Side& side, int64_t tokens_per_row, int64_t vocabulary) {
 }
 
 void attention(Side& side, int64_t tokens, bool with_dropout) {
-  const int64_t rows = side.between(1, 2);
-  Attention op{.kv_heads = side.between(1, 2), .head_dim = side.width(80)};
-  op.heads = op.kv_heads * side.between(1, 3);
-  if (side.between(0, 2) != 0) {
-    op.head_dim += op.head_dim % 2;
-    const at::Tensor angles = side.uniform({tokens, op.head_dim / 2}).mul(7);
-    op.rotary = at::cat({angles.cos(), angles.sin()}, 1);
-    op.positions = side.ids({rows, tokens}, tokens);
-  }
-  if (side.flag()) {
-    // An id that comes back later is another document.
-    op.segments = side.uniform({rows, tokens}).lt(side.flag() ? 0.2 : 0.01).cumsum(1).remainder(2);
-    op.segment_starts = starts_of(op.segments);
-  }
-  op.dropout = side.mask(rows, with_dropout ? 0.3 : 0);
-  op.qkv =
-      side.input("qkv", {rows, tokens, (op.heads + (2 * op.kv_heads)) * op.head_dim}, side.dtype);
-  side.output("output", side.ops.run(op));
+  side.output("output", side.ops.run(random_attention(side, tokens, with_dropout)));
+}
+
+void span_attention(Side& side, int64_t tokens, bool with_dropout) {
+  const Attention whole = random_attention(side, tokens, with_dropout);
+  const int64_t first = side.between(0, tokens - 1);
+  const int64_t count = side.between(1, tokens - first);
+  const int64_t query_width = whole.heads * whole.head_dim;
+  const auto copy = [](const at::Tensor& part) { return part.clone(at::MemoryFormat::Contiguous); };
+  side.output("output",
+              side.ops.run(SpanAttention{
+                  copy(whole.qkv.narrow(1, first, count).slice(2, 0, query_width)), first,
+                  copy(whole.qkv.slice(2, query_width)), whole.heads, whole.kv_heads,
+                  whole.head_dim, whole.rotary, whole.positions, whole.segments, whole.dropout}));
 }
 
 void add_norm(Side& side, int64_t tokens_per_row, int64_t width) {

@@ -6,11 +6,13 @@
 #include <utility>
 
 #include <ATen/ops/cat.h>
+#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/embedding.h>
 #include <ATen/ops/linear.h>
 
 #include <trainer/api/random.h>
 #include <trainer/api/tensor/op_table.h>
+#include <trainer/sdk/layers/split.h>
 
 namespace trainer::sdk {
 namespace {
@@ -24,18 +26,31 @@ std::pair<float, float> normal_pair(uint64_t bits) {
   return {radius * std::cos(angle), radius * std::sin(angle)};
 }
 
-at::Tensor project_alone(const Site& site, const at::Tensor& input, const Pass& pass) {
+at::Tensor project_alone(const Site& site, Parameter* bias, const at::Tensor& input,
+                         const Pass& pass) {
   if (site.is_plain()) {
-    return pass.ops->run(Linear{.input = input, .weight = &site.weight(), .bias = site.bias()});
+    return pass.ops->run(Linear{.input = input, .weight = &site.weight(), .bias = bias});
   }
   const at::ScalarType dtype = input.scalar_type();
-  const at::Tensor bias = site.bias() != nullptr ? site.bias()->value().to(dtype) : at::Tensor();
-  return site.hooked_output(input, at::linear(input, site.hooked_weight(pass).to(dtype), bias),
+  const at::Tensor addend = bias != nullptr ? bias->value().to(dtype) : at::Tensor();
+  return site.hooked_output(input, at::linear(input, site.hooked_weight(pass).to(dtype), addend),
                             pass);
 }
 
 at::Tensor look_up_alone(const Site& site, const at::Tensor& ids, const Pass& pass) {
+  if (site.is_plain()) {
+    return pass.ops->run(Embedding{.tokens = ids, .table = &site.weight()});
+  }
   return site.hooked_output(ids, at::embedding(site.hooked_weight(pass), ids), pass);
+}
+
+// Each worker looks up the tokens that it has rows for, and gives zeros for the others.
+at::Tensor look_up_in_parts(const Site& site, const at::Tensor& ids, const Pass& pass) {
+  const Slice& part = site.weight().part();
+  const at::Tensor rows = ids.sub(part.start[0]);
+  const at::Tensor nearest = rows.clamp(0, part.extent[0] - 1);
+  return sum_parts(look_up_alone(site, nearest, pass).mul(nearest.eq(rows).unsqueeze(-1)),
+                   *pass.tensor_workers);
 }
 
 bool trains_as_a_whole(const Parameter* handle) {
@@ -63,13 +78,20 @@ Initializer normal(double deviation) {
   };
 }
 
+DropoutMask token_dropout(std::string_view site, double probability, int64_t width,
+                          const Pass& pass) {
+  const DropoutMask mask = DropoutMask::at_site(site, probability, pass);
+  const std::optional<RowCut>& cut = pass.batch->cut;
+  return cut && mask.active() ? mask.skipping(cut->first_tokens.mul(width)) : mask;
+}
+
 LinearLayer::LinearLayer(ModelGraph& graph, Block& block, const Spec& spec) {
   std::vector<Parameter*> weights;
   std::vector<Parameter*> biases;
   for (const auto& [name, outputs] : spec.projections) {
     Parameter& weight = graph.add_parameter(block, name + ".weight", {outputs, spec.inputs},
                                             spec.role, spec.initializer);
-    weights.push_back(&weight.split_along(spec.split_axis));
+    weights.push_back(spec.split_axis ? &weight.split_along(*spec.split_axis) : &weight);
     Parameter* bias = nullptr;
     if (spec.bias) {
       bias = &graph.add_parameter(block, name + ".bias", {outputs}, Role::bias, constant(0));
@@ -93,16 +115,50 @@ bool LinearLayer::runs_fused() const {
          trains_as_a_whole(bias_);
 }
 
-at::Tensor LinearLayer::operator()(const at::Tensor& input, const Pass& pass,
-                                   Remake remake_input) const {
+bool LinearLayer::is_split(int64_t axis, const Pass& pass) const {
+  return pass.tensor_workers->size() > 1 && sites_.front()->weight().split_axis() == axis;
+}
+
+at::Tensor LinearLayer::project(const at::Tensor& input, const Pass& pass, Remake remake_input,
+                                bool with_bias) const {
   if (runs_fused()) {
-    return pass.ops->run(Linear{input, weight_, bias_, std::move(remake_input)});
+    return pass.ops->run(
+        Linear{input, weight_, with_bias ? bias_ : nullptr, std::move(remake_input)});
   }
   Tensors outputs;
   for (const Site* site : sites_) {
-    outputs.push_back(project_alone(*site, input, pass));
+    outputs.push_back(project_alone(*site, with_bias ? site->bias() : nullptr, input, pass));
   }
   return outputs.size() == 1 ? outputs[0] : at::cat(outputs, -1);
+}
+
+at::Tensor LinearLayer::operator()(const at::Tensor& input, const Pass& pass,
+                                   Remake remake_input) const {
+  Group& workers = *pass.tensor_workers;
+  if (!is_split(1, pass)) {
+    return project(is_split(0, pass) ? enter_parts(input, workers) : input, pass,
+                   std::move(remake_input), true);
+  }
+  // Every worker has the whole bias, so it is added after the sum.
+  at::Tensor sum = sum_parts(project(input, pass, std::move(remake_input), false), workers);
+  if (bias_ == nullptr) {
+    return sum;
+  }
+  Tensors biases;
+  for (const Site* site : sites_) {
+    biases.push_back(site->bias()->value());
+  }
+  return sum.add(at::cat(biases).to(sum.scalar_type()));
+}
+
+at::Tensor LinearLayer::logits(const at::Tensor& input, const Pass& pass) const {
+  at::Tensor mine = (*this)(input, pass);
+  if (!is_split(0, pass)) {
+    return mine;
+  }
+  const int64_t before = weight_->part().start[0];
+  const int64_t after = weight_->shape()[0] - before - mine.size(-1);
+  return sum_parts(at::constant_pad_nd(mine, {before, after}), *pass.tensor_workers);
 }
 
 at::Tensor LinearLayer::cross_entropy(const at::Tensor& input, const Pass& pass) const {
@@ -112,8 +168,14 @@ at::Tensor LinearLayer::cross_entropy(const at::Tensor& input, const Pass& pass)
                               .target_weights = pass.batch->weights,
                               .loss_gradient = pass.loss_gradient,
                               .count_correct = pass.mode == Mode::evaluate};
-  const auto sums =
-      runs_fused() && bias_ == nullptr ? pass.ops->run(op) : op.from_logits((*this)(input, pass));
+  LinearCrossEntropy::Result sums;
+  if (!runs_fused() || bias_ != nullptr || is_split(1, pass)) {
+    sums = op.from_logits(logits(input, pass));
+  } else if (is_split(0, pass)) {
+    sums = split_cross_entropy(op, *pass.ops, *pass.tensor_workers);
+  } else {
+    sums = pass.ops->run(op);
+  }
   if (op.count_correct) {
     pass.add_metric("accuracy", sums.correct);
   }
@@ -136,11 +198,13 @@ EmbeddingLayer::EmbeddingLayer(ModelGraph& graph, Block& block, const Table& tok
 at::Tensor EmbeddingLayer::operator()(const Pass& pass) const {
   const Batch& batch = *pass.batch;
   const bool has_positions = positions_ != nullptr;
-  if (tokens_->is_plain() && (!has_positions || positions_->is_plain())) {
+  const bool is_split = pass.tensor_workers->size() > 1;
+  if (!is_split && tokens_->is_plain() && (!has_positions || positions_->is_plain())) {
     return pass.ops->run(Embedding{batch.tokens, &tokens_->weight(), batch.positions,
                                    has_positions ? &positions_->weight() : nullptr});
   }
-  const at::Tensor rows = look_up_alone(*tokens_, batch.tokens, pass);
+  const at::Tensor rows =
+      (is_split ? look_up_in_parts : look_up_alone)(*tokens_, batch.tokens, pass);
   return has_positions ? rows.add(look_up_alone(*positions_, batch.positions, pass)) : rows;
 }
 

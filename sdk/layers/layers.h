@@ -1,10 +1,12 @@
 // The parts of a model. Each declares its parameters and sites when it is built, runs through the
-// backend's ops, and falls back to plain ATen where a transform has hooked a site.
+// backend's ops, and falls back to plain ATen where a transform has hooked a site. They also do
+// all that tensor and context parallelism need.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <trainer/api/export.h>
@@ -17,6 +19,14 @@ namespace trainer::sdk {
 TRAINER_API Initializer constant(float value);
 /// Draws from a normal distribution with mean 0.
 TRAINER_API Initializer normal(double deviation);
+
+/// The dropout of a tensor [rows, tokens, width]; a token's mask is the same in any span.
+TRAINER_API DropoutMask token_dropout(std::string_view site, double probability, int64_t width,
+                                      const Pass& pass);
+
+/// Runs `op`, of which the caller sets all but `positions`, `segments` and `segment_starts`, and
+/// with the numbers of this worker's heads. Where rows are cut, it gathers their keys and values.
+TRAINER_API at::Tensor attend(Attention op, const Pass& pass);
 
 /// One or more projections of the same input, computed by one product and laid side by side.
 class TRAINER_API LinearLayer {
@@ -31,8 +41,9 @@ class TRAINER_API LinearLayer {
     Role role = Role::attention;
     bool bias = false;
     Initializer initializer;
-    /// 0 lets tensor parallelism cut the outputs, 1 the inputs.
-    int64_t split_axis = 0;
+    /// Under tensor parallelism, 0 gives this worker's part of each projection's outputs, and 1
+    /// takes its part of the inputs.
+    std::optional<int64_t> split_axis;
   };
 
   LinearLayer(ModelGraph& graph, Block& block, const Spec& spec);
@@ -41,11 +52,18 @@ class TRAINER_API LinearLayer {
 
   at::Tensor operator()(const at::Tensor& input, const Pass& pass, Remake remake_input = {}) const;
 
+  /// All outputs of one projection, also where it is split.
+  at::Tensor logits(const at::Tensor& input, const Pass& pass) const;
+
   /// Takes the outputs as logits: gives the summed loss, and when evaluating reports `accuracy`.
   at::Tensor cross_entropy(const at::Tensor& input, const Pass& pass) const;
 
  private:
   bool runs_fused() const;
+  /// Whether tensor parallelism has cut the weight along this axis.
+  bool is_split(int64_t axis, const Pass& pass) const;
+  at::Tensor project(const at::Tensor& input, const Pass& pass, Remake remake_input,
+                     bool with_bias) const;
 
   std::vector<Site*> sites_;
   Parameter* weight_ = nullptr;

@@ -71,7 +71,8 @@ at::Tensor rotate(const at::Tensor& heads, const at::Tensor& rotation) {
 }
 
 // For the queries from `first` to `end`, and the keys up to `end`.
-at::Tensor out_of_sight(int64_t first, int64_t end, const at::Tensor& segments, c10::Device device) {
+at::Tensor out_of_sight(int64_t first, int64_t end, const at::Tensor& segments,
+                        c10::Device device) {
   const at::Tensor index = at::arange(end, at::device(device).dtype(at::kLong));
   at::Tensor later = index.unsqueeze(0) > index.slice(0, first).unsqueeze(1);
   if (!segments.defined()) {

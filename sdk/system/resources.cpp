@@ -137,6 +137,11 @@ int usable_cores(const fs::path& root) {
   return static_cast<int>(std::max<uint64_t>(cores, 1));
 }
 
+std::string identify_cores(const fs::path& root) {
+  return read_word(root / "proc/sys/kernel/random/boot_id") + ' ' +
+         read_field(root / "proc/self/status", "Cpus_allowed_list:");
+}
+
 size_t available_memory(const fs::path& root) {
   const auto kibibytes = to_number(read_field(root / "proc/meminfo", "MemAvailable:"));
   uint64_t bytes = kibibytes

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <string>
 
 #include <trainer/api/export.h>
 
@@ -11,6 +12,9 @@ namespace trainer::sdk {
 /// The physical cores that affinity allows, capped by the container's quota; at least 1.
 /// `root` is where /proc and /sys are found.
 TRAINER_API int usable_cores(const std::filesystem::path& root = "/");
+
+/// The same text in processes that may run on the same cores of the same machine.
+TRAINER_API std::string identify_cores(const std::filesystem::path& root = "/");
 
 /// The memory that could still be taken without swapping or passing the container's limit.
 TRAINER_API size_t available_memory(const std::filesystem::path& root = "/");

@@ -1,5 +1,6 @@
 trainer_add_plugin(probes LIBTORCH
-  COMPONENTS backend:cramped data:scripted model:plain transform:recorder transform:saboteur
+  COMPONENTS backend:cramped data:scripted model:plain optimizer:whole
+             transform:freezer transform:recorder transform:saboteur
   SOURCES helpers/probes.cpp
   DIRECTORY "${TRAINER_TEST_PLUGINS}")
 

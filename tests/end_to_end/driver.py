@@ -32,6 +32,7 @@ SMALL_JOB = {
     # Its own length, so that run.steps can stop a run without bending the schedule.
     "scheduler.steps": 30,
 }
+ENDLESS = {"run.steps": 10**9}
 ON_HOST = {"backend.name": "cuda-on-host"}
 PLAIN_MODEL = {key: None for key in SMALL_JOB if key.startswith("model.")} | {"model.name": "plain"}
 # Makes ten steps an epoch, with a tenth held out.
@@ -46,6 +47,10 @@ def make_text(size=TEXT_BYTES, seed=0):
 def scripted(*targets):
     """The options for rows with these numbers of targets."""
     return {"data.train": None, "data.name": "scripted", "data.targets": list(targets)}
+
+
+def signal_at(step, number):
+    return {"transform.saboteur.signal_at": step, "transform.saboteur.signal": int(number)}
 
 
 def disk_fault(fault, path, after=0):
@@ -88,10 +93,17 @@ def refusal(*arguments, cwd, **settings):
     return result.stderr[result.stderr.index("error: ") :]
 
 
-def wait_until(condition, process):
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def wait_until(condition, process=None):
     deadline = time.monotonic() + DEADLINE_SECONDS
     while not condition():
-        assert process.poll() is None or condition(), "the program ended first"
+        assert not process or process.poll() is None or condition(), "the program ended first"
         assert time.monotonic() < deadline
         time.sleep(0.002)
 
@@ -127,9 +139,9 @@ class Run:
         return refusal(*self.arguments(options), cwd=self.workspace, **settings)
 
     @contextmanager
-    def in_background(self, options=None, env=None, **popen):
-        """Gives the process, and kills it if it outlives the block."""
-        command = [PROGRAM, *self.arguments(options)]
+    def in_background(self, options=None, env=None, under=(), **popen):
+        """Gives the process, and kills it if it outlives the block. `under` starts the program."""
+        command = [*under, PROGRAM, *self.arguments(options)]
         process = subprocess.Popen(
             command, cwd=self.workspace, env=os.environ | (env or {}), **popen
         )

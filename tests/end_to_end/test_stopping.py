@@ -9,19 +9,15 @@ import pytest
 from driver import (
     DEADLINE_SECONDS,
     DONE,
+    ENDLESS,
     FAILED,
     PREEMPTED,
     Run,
     disk_fault,
     scripted,
+    signal_at,
     wait_until,
 )
-
-ENDLESS = {"run.steps": 10**9}
-
-
-def signal_at(step, number):
-    return {"transform.saboteur.signal_at": step, "transform.saboteur.signal": int(number)}
 
 
 @pytest.mark.parametrize("seed", [1, 2])

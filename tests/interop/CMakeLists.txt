@@ -1,8 +1,5 @@
 trainer_add_pytest(interop DEPENDS trainer)
 
-find_program(TRAINER_XXHSUM xxhsum)
-set_property(TEST interop APPEND PROPERTY ENVIRONMENT "TRAINER_XXHSUM=${TRAINER_XXHSUM}")
-
 if(TARGET orbax_format)
   add_executable(orbax_sample orbax_sample.cpp)
   target_include_directories(orbax_sample PRIVATE ../sdk/support)

@@ -1,5 +1,6 @@
 """Stock Orbax, in a Python of its own, restores what we write."""
 
+import functools
 import itertools
 import json
 import math
@@ -10,6 +11,7 @@ import subprocess
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 BUILD = Path(os.environ["TRAINER_BUILD"])
@@ -35,20 +37,26 @@ def restore(checkpoints, *flags):
     return pickle.loads(output.read_bytes())
 
 
-def xxh3(content):
-    command = [os.environ["TRAINER_XXHSUM"], "-H2"]
-    result = subprocess.run(command, input=content, capture_output=True, check=True)
-    return result.stdout[:32].decode()
+def mix(bits):
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
+    return bits ^ (bits >> 31)
+
+
+def derive(key, positions):
+    golden_ratio = 0x9E3779B97F4A7C15
+    return mix(mix(key + golden_ratio) + np.array(positions, np.uint64, ndmin=1) * golden_ratio)
 
 
 def state_digest(leaves):
-    """As docs/checkpoints.md defines it."""
-    lines = "".join(
-        f"{'/'.join(path)} {xxh3(leaf['bytes'])}\n"
-        for path, leaf in sorted(leaves.items())
-        if path[0] in ("model", "optimizer") and isinstance(leaf, dict)
-    )
-    return xxh3(lines.encode())
+    """As docs/running.md defines it."""
+    total = 0
+    for path, leaf in leaves.items():
+        if path[0] in ("model", "optimizer") and isinstance(leaf, dict):
+            key = functools.reduce(derive, "/".join(path).encode(), np.zeros(1, np.uint64))
+            bits = np.frombuffer(leaf["bytes"], f"<u{np.dtype(leaf['dtype']).itemsize}")
+            total += int(mix(derive(key, np.arange(bits.size)) + bits).sum())
+    return f"{total % 2**64:016x}"
 
 
 @pytest.fixture(scope="module")
@@ -58,9 +66,7 @@ def scratch(tmp_path_factory):
     shutil.rmtree(folder)
 
 
-@pytest.fixture(scope="module")
-def trained(scratch):
-    folder = scratch / "ein Lauf 训练"
+def train(folder, *flags):
     run(
         BUILD / "bin/trainer",
         f"--run.dir={folder}",
@@ -71,7 +77,18 @@ def trained(scratch):
         "--model.layers=2",
         "--model.width=32",
         "--checkpoint.every=2",
+        *flags,
     )
+
+
+def digest_of(folder):
+    return json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1])["state_digest"]
+
+
+@pytest.fixture(scope="module")
+def trained(scratch):
+    folder = scratch / "ein Lauf 训练"
+    train(folder)
     # What a kill and a fall back past damage leave behind.
     for leftover in ("8.orbax-checkpoint-tmp", "8.set-aside"):
         shutil.copytree(folder / "checkpoints/6", folder / "checkpoints" / leftover)
@@ -85,9 +102,8 @@ def restored(trained):
 
 def test_c10_orbax_restores_the_state_that_the_run_ended_with(trained, restored):
     steps, leaves = restored
-    done = json.loads((trained / "metrics.jsonl").read_text().splitlines()[-1])
     assert steps == [2, 4, 6]
-    assert state_digest(leaves) == done["state_digest"]
+    assert state_digest(leaves) == digest_of(trained)
     embedding = leaves["model", "embed_tokens.weight"]
     assert (embedding["dtype"], embedding["shape"]) == ("float32", (256, 32))
     assert leaves["step",] == 6
@@ -97,6 +113,14 @@ def test_c10_orbax_restores_the_state_that_the_run_ended_with(trained, restored)
 def test_c10_orbax_restores_onto_a_mesh_of_the_callers_choice(trained, restored):
     model = {path: leaf for path, leaf in restored[1].items() if path[0] == "model"}
     assert restore(trained / "checkpoints", "--sharded")[1] == model
+
+
+def test_orbax_restores_the_shards_of_four_workers_whole(scratch):
+    folder = scratch / "mesh"
+    mesh = ["--workers=4", "--mesh.fsdp=2", "--mesh.tensor=2", "--mesh.sharding_tolerance=1"]
+    train(folder, *mesh, "--model.vocab_size=301")
+    assert len(list(folder.glob("checkpoints/6/items/ocdbt.process_*"))) == 4
+    assert state_digest(restore(folder / "checkpoints")[1]) == digest_of(folder)
 
 
 def test_orbax_itself_verifies_our_checksums(trained, scratch):

@@ -50,7 +50,7 @@ struct DecoderRig {
              at::ScalarType dtype = at::kFloat, std::string_view backend_options = "")
       : backend(backend_name, backend_options),
         model("decoder", model_options),
-        network(tokens, *backend, dtype, solo_group()) {
+        network(tokens, *backend, dtype) {
     backend->start({.dtype = dtype, .ops = &network.ops()});
     model->declare(network.graph());
   }
@@ -67,9 +67,9 @@ struct DecoderRig {
          {&batch.tokens, &batch.targets, &batch.weights, &batch.positions, &batch.row_keys}) {
       *table = table->to(backend->device());
     }
-    network.discard_gradients();
     NamedTensors results{
-        {"loss", network.accumulate_gradients(batch, batch.weights.sum().reciprocal()).at("loss")}};
+        {"loss",
+         network.compute_gradients({&batch, 1}, batch.weights.sum().reciprocal()).at("loss")}};
     for (Parameter* parameter : network.trainable_parameters()) {
       results[parameter->name()] = parameter->gradient().clone();
     }

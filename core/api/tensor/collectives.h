@@ -21,6 +21,8 @@ struct GroupSetup {
   int rank = 0;
   int size = 0;
   std::chrono::milliseconds timeout{};
+  /// The only one to listen on: "lo" if the run has one host.
+  std::string_view network_interface;
 };
 
 /// Optional, for a backend whose devices talk to each other. Without it, the workers' tensors go

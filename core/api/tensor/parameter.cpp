@@ -130,21 +130,24 @@ at::Tensor Parameter::whole(const at::Tensor& shard) const {
     return shard;
   }
   at::Tensor joined = shard.new_zeros(shape());
-  at::Tensor mine = joined;
-  for (int64_t axis = 0; axis < joined.dim(); ++axis) {
-    mine = mine.narrow(axis, slice().start[axis], slice().extent[axis]);
-  }
-  mine.copy_(shard);
+  slice_of(joined).copy_(shard);
   shards().sum(as_integers(joined));
   return joined;
 }
 
+at::Tensor Parameter::slice_of(at::Tensor whole) const {
+  for (int64_t axis = 0; axis < whole.dim(); ++axis) {
+    whole = whole.narrow(axis, slice().start[axis], slice().extent[axis]);
+  }
+  return whole;
+}
+
 const at::Tensor& Parameter::master() const {
   if (!fields_->shown->master.defined()) {
-    throw std::logic_error(std::format(
-        "{} is used {}", name(),
-        is_here() ? "before the model is allocated, or by a block that does not list it"
-                  : "on a worker whose stage of the pipeline does not have it"));
+    throw std::logic_error(
+        std::format("{} is used {}", name(),
+                    is_here() ? "before the model is allocated, or by a block that does not list it"
+                              : "on a worker whose stage of the pipeline does not have it"));
   }
   return fields_->shown->master;
 }
@@ -201,8 +204,9 @@ Parameter::GradientTarget Parameter::gradient_target() {
   if (members().empty()) {
     return {shown.gradient, std::exchange(shown.gradient_discarded, false)};
   }
-  const bool overwrite = std::ranges::all_of(
-      members(), [](const Parameter* member) { return member->fields_->shown->gradient_discarded; });
+  const bool overwrite = std::ranges::all_of(members(), [](const Parameter* member) {
+    return member->fields_->shown->gradient_discarded;
+  });
   for (Parameter* member : members()) {
     if (overwrite) {
       member->fields_->shown->gradient_discarded = false;

@@ -65,6 +65,8 @@ class TRAINER_API Parameter {
   Group& shards() const;
   /// Joins the shards' tensors, each shaped like its `slice`. All of them must call it.
   at::Tensor whole(const at::Tensor& shard) const;
+  /// The view of `slice` in a tensor of the whole `shape`.
+  at::Tensor slice_of(at::Tensor whole) const;
 
   /// In fp32, outside autograd: the `slice`, but while a block that uses it runs, the `part`. Its
   /// memory may move between the forward and the backward pass. Call `mark_written` after changing

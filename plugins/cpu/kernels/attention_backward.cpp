@@ -16,7 +16,7 @@ constexpr int64_t longest_span = 512;
 struct Plan {
   const AttentionCall& call;
   Values output_gradient;
-  Values qkv_gradient;
+  Qkv qkv_gradient;
   int64_t dim;
   /// The tasks that divide one key head.
   int64_t parts;
@@ -24,10 +24,11 @@ struct Plan {
   /// [parts][rows][heads][query tiles][dim][tile_queries]; null if there is only one span.
   float* shares = nullptr;
 
-  int64_t head_floats() const { return round_up(call.tokens, tile_queries) * dim; }
+  int64_t tiles() const { return divide_up(call.end_query - call.first_query, tile_queries); }
+  int64_t head_floats() const { return tiles() * tile_queries * dim; }
   float* share_of(int64_t part, int64_t row, int64_t head, int64_t query) const {
     return shares + (((((part * call.rows) + row) * call.heads) + head) * head_floats()) +
-           (query * dim);
+           ((query - call.first_query) * dim);
   }
 
   /// `gradient` is [dim][tile_queries], and `staging` as large.
@@ -77,7 +78,7 @@ class KeySpans {
   void run() {
     const int64_t group = call_.heads / call_.kv_heads;
     if (plan_.shares != nullptr) {
-      std::memset(plan_.share_of(part_, row_, kv_head_ * group, 0), 0,
+      std::memset(plan_.share_of(part_, row_, kv_head_ * group, call_.first_query), 0,
                   group * plan_.head_floats() * sizeof(float));
     }
     for (int64_t first = 0; first < call_.tokens; first += plan_.span) {
@@ -91,8 +92,10 @@ class KeySpans {
       mover_.read(mover_.values(call_.qkv, kv_head_), first, count, 1, values_);
       std::memset(key_gradients_, 0, count * dim_ * sizeof(float));
       std::memset(value_gradients_, 0, count * dim_ * sizeof(float));
+      const int64_t first_query =
+          call_.first_query + (max(0, first - call_.first_query) / tile_queries * tile_queries);
       for (int64_t head = kv_head_ * group; head < (kv_head_ + 1) * group; ++head) {
-        for (int64_t query = first; query < call_.tokens; query += tile_queries) {
+        for (int64_t query = first_query; query < call_.end_query; query += tile_queries) {
           visit(head, query, first);
         }
       }
@@ -138,15 +141,15 @@ class KeySpans {
     mover_.read(mover_.outputs(plan_.output_gradient, head), query, tile_queries, 1,
                 output_gradients_);
     transpose(output_gradients_, tile_queries, dim_, transposed_output_gradients_);
-    const float* const log_sums = call_.log_sums + (((row_ * call_.heads) + head) * call_.tokens);
+    const float* const log_sums = mover_.log_sums(head, query);
     for (int offset = 0; offset < tile_queries; offset += lanes) {
       Floats dot{};
       for (int64_t at = offset; at < call_.head_dim * tile_queries; at += tile_queries) {
         dot += load(outputs + at) * load(transposed_output_gradients_ + at);
       }
       mean_gradients_[offset / lanes] = dot;
-      const Part present{max(0, min(lanes, call_.tokens - query - offset))};
-      log_sums_[offset / lanes] = load(log_sums + query + offset, present);
+      const Part present{max(0, min(lanes, call_.end_query - query - offset))};
+      log_sums_[offset / lanes] = load(log_sums + offset, present);
     }
     mover_.read(mover_.queries(call_.qkv, head), query, tile_queries, score_scale(call_) * log2_e,
                 queries_);
@@ -229,12 +232,12 @@ class KeySpans {
 
 void add_up_shares(const Plan& plan) {
   const AttentionCall& call = plan.call;
-  const int64_t tiles = divide_up(call.tokens, tile_queries);
+  const int64_t tiles = plan.tiles();
   const int64_t tile_floats = plan.dim * tile_queries;
   parallel(call.rows * call.heads * tiles, [&](int64_t task) {
     const int64_t row = task / tiles / call.heads;
     const int64_t head = task / tiles % call.heads;
-    const int64_t query = task % tiles * tile_queries;
+    const int64_t query = call.first_query + (task % tiles * tile_queries);
     float* const total = plan.share_of(0, row, head, query);
     for (int64_t part = 1; part < plan.parts; ++part) {
       const float* const share = plan.share_of(part, row, head, query);
@@ -248,7 +251,7 @@ void add_up_shares(const Plan& plan) {
 
 }  // namespace
 
-void attend_backward(const AttentionCall& call, Values output_gradient, Values qkv_gradient) {
+void attend_backward(const AttentionCall& call, Values output_gradient, Qkv qkv_gradient) {
   const int64_t key_heads = call.rows * call.kv_heads;
   const int64_t wanted_tasks = (2 * thread_count()) - 1;
   const int64_t parts =

@@ -142,9 +142,8 @@ class QuerySpan {
     }
     transpose(state.outputs, dim_, tile_queries, keys_);
     mover_.write(keys_, query, tile_queries, 1, mover_.outputs(call_.output, head_));
-    float* const log_sums =
-        call_.log_sums + (((row_ * call_.heads) + head_) * call_.tokens) + query;
-    for (int64_t i = 0; i < min(tile_queries, call_.tokens - query); ++i) {
+    float* const log_sums = mover_.log_sums(head_, query);
+    for (int64_t i = 0; i < min(tile_queries, call_.end_query - query); ++i) {
       log_sums[i] = state.largest[i] + __builtin_log2f(state.sums[i]);
     }
   }
@@ -171,14 +170,14 @@ void attend(const AttentionCall& call) {
   constexpr int64_t tasks_per_thread = 4;
   const int64_t heads = call.rows * call.heads;
   const int64_t wanted_spans = divide_up(tasks_per_thread * thread_count(), heads);
-  const int64_t span =
-      min(longest_span, round_up(divide_up(call.tokens, wanted_spans), tile_queries));
-  const int64_t spans = divide_up(call.tokens, span);
+  const int64_t queries = call.end_query - call.first_query;
+  const int64_t span = min(longest_span, round_up(divide_up(queries, wanted_spans), tile_queries));
+  const int64_t spans = divide_up(queries, span);
   parallel(heads * spans, [&](int64_t task) {
     // Later queries see more keys, so they go first and the short tasks even out the end.
-    const int64_t first = (spans - 1 - (task % spans)) * span;
+    const int64_t first = call.first_query + ((spans - 1 - (task % spans)) * span);
     const int64_t head = task / spans;
-    QuerySpan(call, head / call.heads, head % call.heads, first, min(first + span, call.tokens))
+    QuerySpan(call, head / call.heads, head % call.heads, first, min(first + span, call.end_query))
         .run();
   });
 }

@@ -82,12 +82,14 @@ class Carver {
 /// Moves one row of the batch between its tensors and fp32 blocks of [tokens][padded_dim].
 class HeadMover {
  public:
-  /// One head of a tensor [rows, tokens, heads * head_dim].
+  /// One head of a tensor [rows, the tokens from `first` to `end`, heads * head_dim].
   struct Head {
     Values tensor;
     int64_t heads;
     int64_t index;
     bool rotates;
+    int64_t first;
+    int64_t end;
   };
 
   HeadMover(const AttentionCall& call, int64_t row) : call_(call), row_(row) {}
@@ -96,16 +98,24 @@ class HeadMover {
     return round_up(call.head_dim, tile_queries);
   }
 
-  Head queries(Values qkv, int64_t head) const { return in_qkv(qkv, head, true); }
-  Head keys(Values qkv, int64_t kv_head) const { return in_qkv(qkv, call_.heads + kv_head, true); }
-  Head values(Values qkv, int64_t kv_head) const {
-    return in_qkv(qkv, call_.heads + call_.kv_heads + kv_head, false);
+  Head queries(Qkv qkv, int64_t head) const {
+    return qkv.queries_apart.data != nullptr ? of_queries(qkv.queries_apart, head, true)
+                                             : in_joined(qkv, head - call_.heads, true);
   }
-  Head outputs(Values output, int64_t head) const { return {output, call_.heads, head, false}; }
+  Head keys(Qkv qkv, int64_t kv_head) const { return in_joined(qkv, kv_head, true); }
+  Head values(Qkv qkv, int64_t kv_head) const {
+    return in_joined(qkv, call_.kv_heads + kv_head, false);
+  }
+  Head outputs(Values output, int64_t head) const { return of_queries(output, head, false); }
 
-  /// Tokens past the row's end become zeros.
+  float* log_sums(int64_t head, int64_t query) const {
+    const int64_t queries = call_.end_query - call_.first_query;
+    return call_.log_sums + (((row_ * call_.heads) + head) * queries) + (query - call_.first_query);
+  }
+
+  /// Tokens past the tensor's end become zeros.
   void read(const Head& head, int64_t first, int64_t count, float scale, float* block) const {
-    const int64_t present = min(count, call_.tokens - first);
+    const int64_t present = min(count, head.end - first);
     const int64_t step = padded_dim(call_);
     with_type(head.tensor, [&](const auto* tensor) {
       move(head, first, present, tensor + offset(head, first), head.heads * call_.head_dim, block,
@@ -116,22 +126,36 @@ class HeadMover {
     }
   }
 
-  /// Undoes the rotation, and leaves out tokens past the row's end.
+  /// Undoes the rotation, and leaves out tokens past the tensor's end.
   void write(const float* block, int64_t first, int64_t count, float scale,
              const Head& head) const {
     with_type(head.tensor, [&](auto* tensor) {
-      move(head, first, min(count, call_.tokens - first), block, padded_dim(call_),
+      move(head, first, min(count, head.end - first), block, padded_dim(call_),
            tensor + offset(head, first), head.heads * call_.head_dim, scale, -scale);
     });
   }
 
  private:
-  Head in_qkv(Values qkv, int64_t index, bool rotates) const {
-    return {qkv, call_.heads + (2 * call_.kv_heads), index, rotates && call_.rotary != nullptr};
+  /// `index` counts from the first head of keys.
+  Head in_joined(Qkv qkv, int64_t index, bool rotates) const {
+    const int64_t before = qkv.queries_apart.data != nullptr ? 0 : call_.heads;
+    return {qkv.joined,
+            before + (2 * call_.kv_heads),
+            before + index,
+            rotates && call_.rotary != nullptr,
+            0,
+            call_.tokens};
+  }
+
+  Head of_queries(Values tensor, int64_t index, bool rotates) const {
+    return {
+        tensor,         call_.heads, index, rotates && call_.rotary != nullptr, call_.first_query,
+        call_.end_query};
   }
 
   int64_t offset(const Head& head, int64_t token) const {
-    return ((((row_ * call_.tokens) + token) * head.heads) + head.index) * call_.head_dim;
+    const int64_t place = (row_ * (head.end - head.first)) + (token - head.first);
+    return ((place * head.heads) + head.index) * call_.head_dim;
   }
 
   template <class From, class To>
@@ -173,7 +197,7 @@ class Sight {
  public:
   Sight(const AttentionCall& call, int64_t row, int64_t first_query)
       : first_query_(first_query),
-        end_key_(round_up(min(first_query + tile_queries, call.tokens), tile_rows)) {
+        end_key_(round_up(min(first_query + tile_queries, call.end_query), tile_rows)) {
     if (call.first_seen == nullptr) {
       return;
     }

@@ -69,20 +69,31 @@ struct ActivationCall {
   Values input;
 };
 
+/// Queries, keys and values, or their gradients.
+struct Qkv {
+  /// [rows, tokens, heads * head_dim]: the queries unless they are apart, the keys, the values.
+  Values joined;
+  /// Without data, or only the queries that attend.
+  Values queries_apart;
+};
+
 struct AttentionCall {
   int64_t rows = 0;
   int64_t tokens = 0;
+  /// The tokens that attend; `output` and `log_sums` hold only these.
+  int64_t first_query = 0;
+  int64_t end_query = 0;
   int64_t heads = 0;
   int64_t kv_heads = 0;
   int64_t head_dim = 0;
-  Values qkv;
+  Qkv qkv;
   const float* rotary = nullptr;
   const int64_t* positions = nullptr;
   /// [rows, tokens]: the first token that each one sees. Null if that is always 0.
   const int32_t* first_seen = nullptr;
   Mask dropout;
   Values output;
-  /// [rows, heads, tokens]: the base-2 logarithm of each softmax's denominator.
+  /// [rows, heads, queries]: the base-2 logarithm of each softmax's denominator.
   float* log_sums = nullptr;
 };
 
@@ -141,7 +152,7 @@ struct Kernels {
   /// Without a gate, the two gradients may be the same memory.
   void (*activate_backward)(const ActivationCall&, Values output_gradient, Values input_gradient);
   void (*attend)(const AttentionCall&);
-  void (*attend_backward)(const AttentionCall&, Values output_gradient, Values qkv_gradient);
+  void (*attend_backward)(const AttentionCall&, Values output_gradient, Qkv qkv_gradient);
   void (*cross_entropy)(const CrossEntropyCall&);
   void (*squared_norms)(std::span<const std::span<const float>> pieces, float* sums);
   void (*adamw)(const AdamWCall&);

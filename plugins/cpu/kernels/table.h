@@ -16,7 +16,7 @@ void norm_backward(const NormCall& call, const NormBackward& backward);
 void activate(const ActivationCall& call, Values output);
 void activate_backward(const ActivationCall& call, Values output_gradient, Values input_gradient);
 void attend(const AttentionCall& call);
-void attend_backward(const AttentionCall& call, Values output_gradient, Values qkv_gradient);
+void attend_backward(const AttentionCall& call, Values output_gradient, Qkv qkv_gradient);
 void cross_entropy(const CrossEntropyCall& call);
 void squared_norms(std::span<const std::span<const float>> pieces, float* sums);
 void adamw(const AdamWCall& call);

@@ -17,74 +17,98 @@ at::Tensor starts_of_runs(const at::Tensor& segments) {
   return starts;
 }
 
-bool can_attend(const sdk::Attention& op) {
-  if (!is_activation(op.qkv) || op.qkv.dim() != 3 || op.kv_heads < 1 || op.heads < 1 ||
+// `op` is one of the two kinds of attention. `joined` has `query_heads` before the keys and values.
+template <class Op>
+bool can_attend(const Op& op, const at::Tensor& joined, int64_t query_heads) {
+  if (!is_activation(joined) || joined.dim() != 3 || op.kv_heads < 1 || op.heads < 1 ||
       op.heads % op.kv_heads != 0 ||
-      op.qkv.size(2) != (op.heads + (2 * op.kv_heads)) * op.head_dim) {
+      joined.size(2) != (query_heads + (2 * op.kv_heads)) * op.head_dim) {
     return false;
   }
   const bool can_rotate =
       !op.rotary.defined() ||
       (op.head_dim % 2 == 0 && is_dense(op.rotary, at::kFloat, {op.rotary.size(0), op.head_dim}) &&
-       is_dense(op.positions, at::kLong, token_sizes(op.qkv)));
-  return can_rotate && fits(op.dropout, op.qkv) &&
-         (!op.segments.defined() || is_dense(op.segments, at::kLong, token_sizes(op.qkv)));
+       is_dense(op.positions, at::kLong, token_sizes(joined)));
+  return can_rotate && fits(op.dropout, joined) &&
+         (!op.segments.defined() || is_dense(op.segments, at::kLong, token_sizes(joined)));
 }
 
-std::optional<at::Tensor> attention(Engine& engine, const sdk::Attention& op) {
-  if (!can_attend(op)) {
-    return std::nullopt;
-  }
+// `apart` is undefined if the queries are in `joined`.
+template <class Op>
+at::Tensor attend(Engine& engine, const Op& op, const at::Tensor& joined, const at::Tensor& apart,
+                  int64_t first_query) {
   const bool rotates = op.rotary.defined();
   if (rotates) {
     require_below(op.positions, op.rotary.size(0), "position");
   }
-  const int64_t rows = op.qkv.size(0);
-  const int64_t tokens = op.qkv.size(1);
-  at::Tensor output = empty_with_width(op.qkv, op.heads * op.head_dim, op.qkv.scalar_type());
-  const at::Tensor log_sums = at::empty({rows, op.heads, tokens}, at::kFloat);
+  const at::Tensor& queries = apart.defined() ? apart : joined;
+  at::Tensor output = empty_with_width(queries, op.heads * op.head_dim, joined.scalar_type());
+  const at::Tensor log_sums = at::empty({joined.size(0), op.heads, queries.size(1)}, at::kFloat);
   const at::Tensor starts = op.segments.defined() ? starts_of_runs(op.segments) : at::Tensor();
   const AttentionCall call{
-      .rows = rows,
-      .tokens = tokens,
+      .rows = joined.size(0),
+      .tokens = joined.size(1),
+      .first_query = first_query,
+      .end_query = first_query + queries.size(1),
       .heads = op.heads,
       .kv_heads = op.kv_heads,
       .head_dim = op.head_dim,
-      .qkv = values_of(op.qkv),
+      .qkv = {values_of(joined), values_of(apart)},
       .rotary = floats_of(op.rotary),
-      .positions = rotates ? op.positions.const_data_ptr<int64_t>() : nullptr,
+      .positions = rotates ? op.positions.template const_data_ptr<int64_t>() : nullptr,
       .first_seen = starts.defined() ? starts.const_data_ptr<int32_t>() : nullptr,
       .dropout = mask_of(op.dropout),
       .output = values_of(output),
       .log_sums = floats_of(log_sums)};
-  // Two products over the half of the scores that is seen; recomputation is not counted.
-  const double flops = 2.0 * output.numel() * tokens;
+  // Two products over the scores that are seen; recomputation is not counted.
+  const double flops = 2.0 * output.numel() * (call.first_query + call.end_query);
   engine.times.measure("attention", flops, [&] { engine.kernels.attend(call); });
-  if (!sdk::needs_backward({op.qkv}, {})) {
+  if (!sdk::needs_backward({joined, apart}, {})) {
     return output;
   }
 
   const Tensors pointed_into{log_sums, starts, op.rotary, op.positions, op.dropout.row_keys};
-  sdk::attach_backward({op.qkv}, {output},
-                       [&engine, call, flops, pointed_into, qkv = Kept(op.qkv),
+  sdk::attach_backward({joined, apart}, {output},
+                       [&engine, call, flops, pointed_into, kept_joined = Kept(joined),
+                        kept_apart = apart.defined() ? std::optional(Kept(apart)) : std::nullopt,
                         kept_output = Kept(output)](const Tensors& gradients) {
                          const at::Tensor incoming = gradients[0].contiguous();
-                         const at::Tensor passed = empty_like(qkv.get());
+                         Tensors passed{empty_like(kept_joined.get()),
+                                        kept_apart ? empty_like(kept_apart->get()) : at::Tensor()};
                          AttentionCall again = call;
                          again.output = values_of(kept_output.get());
                          engine.times.measure("attention backward", 2 * flops, [&] {
-                           engine.kernels.attend_backward(again, values_of(incoming),
-                                                          values_of(passed));
+                           engine.kernels.attend_backward(
+                               again, values_of(incoming),
+                               {values_of(passed[0]), values_of(passed[1])});
                          });
-                         return Tensors{passed};
+                         return passed;
                        });
   return output;
+}
+
+std::optional<at::Tensor> attention(Engine& engine, const sdk::Attention& op) {
+  if (!can_attend(op, op.qkv, op.heads)) {
+    return std::nullopt;
+  }
+  return attend(engine, op, op.qkv, {}, 0);
+}
+
+std::optional<at::Tensor> span_attention(Engine& engine, const sdk::SpanAttention& op) {
+  if (!can_attend(op, op.keys_values, 0) || op.queries.dim() != 3 || op.first_query < 0 ||
+      op.first_query + op.queries.size(1) > op.keys_values.size(1) ||
+      !is_dense(op.queries, op.keys_values.scalar_type(),
+                {op.keys_values.size(0), op.queries.size(1), op.heads * op.head_dim})) {
+    return std::nullopt;
+  }
+  return attend(engine, op, op.keys_values, op.queries, op.first_query);
 }
 
 }  // namespace
 
 void provide_attention(OpTable& ops, Engine& engine) {
   provide(ops, engine, attention);
+  provide(ops, engine, span_attention);
 }
 
 }  // namespace trainer::cpu

@@ -28,7 +28,8 @@ std::optional<at::Tensor> dropout(Engine& engine, const sdk::Dropout& op) {
 }
 
 Lookup lookup_of(const at::Tensor& ids, const Parameter& table) {
-  return {ids.const_data_ptr<int64_t>(), ids.numel(), table.shape()[0], table.shape()[1]};
+  return {ids.const_data_ptr<int64_t>(), ids.numel(), table.master().size(0),
+          table.master().size(1)};
 }
 
 std::optional<at::Tensor> embedding(Engine& engine, const sdk::Embedding& op) {
@@ -38,11 +39,11 @@ std::optional<at::Tensor> embedding(Engine& engine, const sdk::Embedding& op) {
   }
   at::Tensor output = at::empty({op.tokens.size(0), op.tokens.size(1), width}, at::kFloat);
   engine.times.measure("embedding", [&] {
-    require_below(op.tokens, op.table->shape()[0], "token");
+    require_below(op.tokens, op.table->master().size(0), "token");
     engine.kernels.look_up(lookup_of(op.tokens, *op.table), floats_of(op.table), floats_of(output),
                            false);
     if (op.position_table != nullptr) {
-      require_below(op.positions, op.position_table->shape()[0], "position");
+      require_below(op.positions, op.position_table->master().size(0), "position");
       engine.kernels.look_up(lookup_of(op.positions, *op.position_table),
                              floats_of(op.position_table), floats_of(output), true);
     }
@@ -89,13 +90,15 @@ struct NormRecord {
                                            : at::empty(kept_sum.sizes(), dtype).zero_();
     const bool branch_differs = has_branch && (dtype != at::kFloat || branch_dropout.active());
     const at::Tensor branch_gradient = branch_differs ? empty_like(normed_gradient) : at::Tensor();
+    NormCall again = call;
+    again.weight = floats_of(weight);  // A sharded one has been gathered anew.
     engine->times.measure("norm backward", [&] {
-      engine->kernels.norm_backward(call, {.normed_gradient = values_of(normed_gradient),
-                                           .sum_gradient = floats_of(sum_gradient),
-                                           .residual_gradient = floats_of(residual_gradient),
-                                           .branch_gradient = values_of(branch_gradient),
-                                           .weight_gradient = claim_gradient(weight),
-                                           .bias_gradient = claim_gradient(bias)});
+      engine->kernels.norm_backward(again, {.normed_gradient = values_of(normed_gradient),
+                                            .sum_gradient = floats_of(sum_gradient),
+                                            .residual_gradient = floats_of(residual_gradient),
+                                            .branch_gradient = values_of(branch_gradient),
+                                            .weight_gradient = claim_gradient(weight),
+                                            .bias_gradient = claim_gradient(bias)});
     });
     return {residual_gradient, has_branch && !branch_differs ? residual_gradient : branch_gradient};
   }

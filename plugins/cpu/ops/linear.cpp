@@ -65,13 +65,13 @@ class WeightProducts {
 };
 
 bool can_multiply(const at::Tensor& input, const Parameter& weight) {
-  return is_activation(input) && fits(&weight, {weight.shape().front(), input.size(-1)});
+  return is_activation(input) && fits(&weight, {weight.master().size(0), input.size(-1)});
 }
 
 std::optional<at::Tensor> linear(Engine& engine, const sdk::Linear& op) {
   static constexpr WeightProducts::Names names{"linear", "linear input gradient",
                                                "linear weight gradient"};
-  const int64_t outputs = op.weight->shape().front();
+  const int64_t outputs = op.weight->master().size(0);
   if (!can_multiply(op.input, *op.weight) || !fits(op.bias, outputs)) {
     return std::nullopt;
   }
@@ -143,7 +143,7 @@ std::optional<sdk::LinearCrossEntropy::Result> linear_cross_entropy(
   if (!can_multiply(op.input, *op.weight) || !fits(op, differentiates)) {
     return std::nullopt;
   }
-  const int64_t vocabulary = op.weight->shape().front();
+  const int64_t vocabulary = op.weight->master().size(0);
   require_below(op.targets, vocabulary, "target");
 
   const WeightProducts products(engine, *op.weight, names);
@@ -179,11 +179,7 @@ std::optional<sdk::LinearCrossEntropy::Result> linear_cross_entropy(
   sdk::LinearCrossEntropy::Result sums{total_of(losses),
                                        op.count_correct ? total_of(correct) : at::Tensor()};
   if (differentiates) {
-    sdk::attach_backward({op.input}, {sums.loss},
-                         [input_gradient, promised = op.loss_gradient](const Tensors& gradients) {
-                           sdk::require_as_promised(gradients[0], promised);
-                           return Tensors{input_gradient};
-                         });
+    sdk::attach_promised_gradient(op, sums.loss, input_gradient);
   }
   return sums;
 }

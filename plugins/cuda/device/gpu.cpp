@@ -21,13 +21,13 @@ std::string describe_version(int version) {
 
 }  // namespace
 
-Gpu Gpu::find() {
+Gpu Gpu::find(int index) {
   int driver = 0;
   if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
     refuse("no NVIDIA driver is installed, or this container was started without its GPUs");
   }
   cudaDeviceProp properties{};
-  const cudaError_t error = cudaGetDeviceProperties(&properties, 0);
+  const cudaError_t error = cudaGetDeviceProperties(&properties, index);
   if (error == cudaErrorInsufficientDriver) {
     refuse(std::format("the NVIDIA driver supports CUDA {}, and this build needs {}; upgrade it",
                        describe_version(driver), describe_version(CUDART_VERSION)));
@@ -41,7 +41,11 @@ Gpu Gpu::find() {
   if (error != cudaSuccess) {
     refuse(std::format("CUDA says: {}", cudaGetErrorString(error)));
   }
-  return {properties.name, properties.major, properties.minor};
+  std::string id;
+  for (const char byte : properties.uuid.bytes) {
+    id += std::format("{:02x}", static_cast<unsigned char>(byte));
+  }
+  return {properties.name, properties.major, properties.minor, id};
 }
 
 }  // namespace trainer::cuda

@@ -8,9 +8,11 @@ struct Gpu {
   std::string name;
   int major = 0;
   int minor = 0;
+  /// The same in every process, and on no other GPU.
+  std::string id;
 
-  /// The first that the process may see. Throws a Refusal with the reason if it cannot use one.
-  static Gpu find();
+  /// Among those that the process may see. Throws a Refusal with the reason if it cannot use one.
+  static Gpu find(int index);
 };
 
 }  // namespace trainer::cuda

@@ -9,13 +9,16 @@
 #include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include <trainer/api/log.h>
 #include <trainer/api/plugin.h>
+#include <trainer/api/tensor/collectives.h>
 
 #include "../ops/aten_backend.h"
 #include "gpu.h"
 #include "graphs.h"
+#include "nccl_group.h"
 #include "stream.h"
 
 namespace trainer::cuda {
@@ -28,11 +31,37 @@ namespace {
 
 constexpr int first_with_bf16 = 8;
 
-class CudaBackend final : public AtenBackend {
+class CudaBackend final : public AtenBackend, public Collectives {
  public:
-  explicit CudaBackend(Options& options) : CudaBackend(options, Gpu::find()) {}
+  static void declare_options(Options& options) {
+    AtenBackend::declare_options(options);
+    options
+        .declare("collectives", OptionType::choice,
+                 "How workers exchange tensors; gloo is slow, but lets them share a GPU")
+        .words({"nccl", "gloo"})
+        .by_default("nccl");
+  }
 
-  c10::Device device() const override { return {c10::kCUDA, 0}; }
+  explicit CudaBackend(Options& options) : CudaBackend(options, Gpu::find(0)) {}
+
+  void* query(std::string_view asked) noexcept override {
+    return asked == Collectives::id ? static_cast<Collectives*>(this) : AtenBackend::query(asked);
+  }
+
+  // A scheduler may show each worker only its own GPU, so sharing one shows only in `connect`.
+  void place(int local_rank, int local_workers) override {
+    const int visible = c10::cuda::device_count();
+    index_ = static_cast<c10::DeviceIndex>(local_rank % visible);
+    sharers_ = uses_nccl() ? 1 : (local_workers + visible - 1) / visible;
+    gpu_ = Gpu::find(index_);
+    c10::cuda::set_device(index_);
+  }
+
+  c10::intrusive_ptr<c10d::Backend> connect(const GroupSetup& setup) override {
+    return uses_nccl() ? connect_nccl(setup, device(), gpu_.id) : nullptr;
+  }
+
+  c10::Device device() const override { return {c10::kCUDA, index_}; }
 
   Support support(at::ScalarType dtype) const override {
     if (dtype == at::kBFloat16) {
@@ -56,7 +85,7 @@ class CudaBackend final : public AtenBackend {
     AtenBackend::start(setup);
   }
 
-  size_t available_bytes() const override { return free_and_total_bytes().first; }
+  size_t available_bytes() const override { return free_and_total_bytes().first / sharers_; }
 
   Action mark() override {
     const auto event = std::make_shared<at::cuda::CUDAEvent>();
@@ -66,13 +95,14 @@ class CudaBackend final : public AtenBackend {
 
   // What is allocated would leave out the graphs' memory.
   MemoryUse memory_use() const override {
-    const auto reserved = c10::cuda::CUDACachingAllocator::getDeviceStats(0).reserved_bytes[0];
+    const auto reserved = c10::cuda::CUDACachingAllocator::getDeviceStats(index_).reserved_bytes[0];
     return {static_cast<size_t>(reserved.current), static_cast<size_t>(reserved.peak),
             free_and_total_bytes().second};
   }
 
   // LibTorch's allocator of pinned memory would round the size up to a power of two.
   std::shared_ptr<std::byte> allocate_staging(size_t bytes) override {
+    const c10::cuda::CUDAGuard on_my_gpu(index_);
     void* memory = nullptr;
     if (cudaHostAlloc(&memory, bytes, cudaHostAllocDefault) != cudaSuccess) {
       (void)cudaGetLastError();
@@ -92,6 +122,8 @@ class CudaBackend final : public AtenBackend {
     }
   }
 
+  bool uses_nccl() const { return options().is("collectives", "nccl"); }
+
   static std::pair<size_t, size_t> free_and_total_bytes() {
     std::pair<size_t, size_t> bytes;
     C10_CUDA_CHECK(cudaMemGetInfo(&bytes.first, &bytes.second));
@@ -106,6 +138,9 @@ class CudaBackend final : public AtenBackend {
   }
 
   Gpu gpu_;
+  c10::DeviceIndex index_ = 0;
+  /// The workers on this GPU.
+  int sharers_ = 1;
   std::optional<c10::cuda::CUDAStream> copies_;
   c10::MempoolId_t pool_;
 };

@@ -30,6 +30,8 @@ class AtenBackend : public Backend, public DeviceQueue, public DeviceMemory {
  protected:
   AtenBackend(const Options& options, Engine engine);
 
+  const Options& options() const { return options_; }
+
   /// As `record`, but throws if it cannot.
   virtual Action capture(const Action& work) = 0;
   /// Runs `copies` on a stream that does not wait for training.

@@ -1,12 +1,9 @@
 // Attention on LibTorch's fused kernels, which take views of the one product's output.
-#include <mutex>
-
 #include <ATen/Context.h>
 #include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
-#include <trainer/api/random.h>
-
+#include "attention_dropout.h"
 #include "tensors.h"
 
 namespace trainer::cuda {
@@ -86,14 +83,6 @@ at::Tensor merge(const at::Tensor& mixed) {
   return merged;
 }
 
-// A function of the step, the rows and the site, so that a resume or a recomputation draws alike.
-void seed_library_dropout(Engine& engine, const sdk::Attention& op) {
-  at::Generator generator = at::globalContext().defaultGenerator(op.qkv.device());
-  const std::scoped_lock lock(generator.mutex());
-  generator.set_current_seed(random::derive(op.dropout.batch_key, op.dropout.site_key));
-  engine.is_unrecordable = true;
-}
-
 bool can_flash_documents(const Engine& engine, const sdk::Attention& op) {
   return engine.has_flash && op.qkv.scalar_type() != at::kFloat && op.head_dim % 8 == 0 &&
          op.head_dim <= 128 && is_dense(op.segment_starts, at::kInt);
@@ -148,13 +137,12 @@ std::optional<at::Tensor> attention(Engine& engine, const sdk::Attention& op) {
     return std::nullopt;
   }
   if (op.dropout.active()) {
-    if (op.qkv.size(0) * op.heads * op.qkv.size(1) * op.qkv.size(1) <=
-        engine.most_exact_dropout_scores) {
+    if (drops_exactly(engine, op.qkv, op.heads)) {
       return op.in_plain_aten([&](const at::Tensor& probabilities) {
         return engine.ops->run(sdk::Dropout{probabilities, op.dropout});
       });
     }
-    seed_library_dropout(engine, op);
+    seed_library_dropout(engine, op.dropout, op.qkv.device());
   }
   return merge(attend(engine, split(engine, op), op));
 }

@@ -77,6 +77,7 @@ struct Engine {
 void provide_linear(OpTable& ops, Engine& engine);
 void provide_head(OpTable& ops, Engine& engine);
 void provide_attention(OpTable& ops, Engine& engine);
+void provide_span_attention(OpTable& ops, Engine& engine);
 void provide_layer_ops(OpTable& ops, Engine& engine);
 void provide_update_ops(OpTable& ops, Engine& engine);
 
@@ -85,6 +86,7 @@ inline void provide_all(OpTable& ops, Engine& engine) {
   provide_linear(ops, engine);
   provide_head(ops, engine);
   provide_attention(ops, engine);
+  provide_span_attention(ops, engine);
   provide_layer_ops(ops, engine);
   provide_update_ops(ops, engine);
 }

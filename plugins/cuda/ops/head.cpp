@@ -74,7 +74,7 @@ void add_weight_gradient(const at::Tensor& logit_gradients, const at::Tensor& in
 std::optional<sdk::LinearCrossEntropy::Result> head(Engine& engine,
                                                     const sdk::LinearCrossEntropy& op) {
   const bool differentiates = sdk::needs_backward({op.input}, {op.weight});
-  const int64_t vocabulary = op.weight->shape().front();
+  const int64_t vocabulary = op.weight->master().size(0);
   if (!engine.has(Part::chunked_head) || !is_activation(op.input) ||
       !fits(op.weight, {vocabulary, op.input.size(-1)}) || !fits(op, differentiates)) {
     return std::nullopt;
@@ -111,11 +111,7 @@ std::optional<sdk::LinearCrossEntropy::Result> head(Engine& engine,
 
   sdk::LinearCrossEntropy::Result sums{losses.sum(), op.count_correct ? correct.sum() : correct};
   if (differentiates) {
-    sdk::attach_backward({op.input}, {sums.loss},
-                         [input_gradient, promised = op.loss_gradient](const Tensors& gradients) {
-                           sdk::require_as_promised(gradients[0], promised);
-                           return Tensors{input_gradient};
-                         });
+    sdk::attach_promised_gradient(op, sums.loss, input_gradient);
   }
   return sums;
 }

@@ -91,7 +91,9 @@ struct NormRecord {
     const bool with_biases = bias != nullptr;
     const int64_t rows = norm_partial_rows(call.tokens);
     const at::Tensor partials = empty_floats({with_biases ? 3 : 1, rows, call.width}, statistics);
-    engine->kernels.normalise_backward({.call = call,
+    NormCall again = call;
+    again.weight = floats_of(weight);  // A sharded one has been gathered anew.
+    engine->kernels.normalise_backward({.call = again,
                                         .normed_gradient = data_of(normed_gradient),
                                         .sum_gradient = floats_of(sum_gradient),
                                         .residual_gradient = floats_of(residual_gradient),

@@ -23,7 +23,7 @@ void add_bias_gradient(Engine& engine, const at::Tensor& gradient, Parameter* bi
 }
 
 std::optional<at::Tensor> linear(Engine& engine, const sdk::Linear& op) {
-  const int64_t outputs = op.weight->shape().front();
+  const int64_t outputs = op.weight->master().size(0);
   if (!engine.has(Part::products) || !is_activation(op.input) ||
       !fits(op.weight, {outputs, op.input.size(-1)}) || !fits(op.bias, outputs)) {
     return std::nullopt;
@@ -49,7 +49,7 @@ std::optional<at::Tensor> linear(Engine& engine, const sdk::Linear& op) {
         }
         at::Tensor passed;
         if (passes_on) {
-          passed = empty_with_width(incoming, weight->shape().back(), dtype);
+          passed = empty_with_width(incoming, weight->master().size(1), dtype);
           multiply(flat(incoming), weights_in(dtype, *weight), {}, flat(passed));
         }
         return Tensors{passed};

@@ -5,6 +5,7 @@
 #include <limits>
 #include <string_view>
 
+#include <trainer/api/error.h>
 #include <trainer/api/options.h>
 #include <trainer/api/tensor/transform.h>
 
@@ -22,6 +23,7 @@ class Saboteur final : public Transform {
     };
     declare_steps("nan_gradient_at", "The steps whose gradient gets a NaN");
     declare_steps("nan_weight_at", "The steps after which a weight is NaN");
+    declare_steps("throw_at", "The steps in which one worker throws");
     declare_steps("signal_at", "The steps in which the signal is raised");
     options.declare("signal", OptionType::integer, "Its number")
         .by_default(SIGTERM)
@@ -35,8 +37,11 @@ class Saboteur final : public Transform {
   }
 
   void transform_gradients(const TransformStep& step) override {
-    if (is_due("nan_gradient_at", step)) {
+    if (is_due("nan_gradient_at", step) && has_last_element()) {
       victim_->gradient().select(0, 0).fill_(nan);
+    }
+    if (is_due("throw_at", step) && has_last_element()) {
+      throw Error("sabotage");
     }
     if (is_due("signal_at", step)) {
       (void)std::raise(static_cast<int>(options_.integer("signal")));
@@ -44,7 +49,7 @@ class Saboteur final : public Transform {
   }
 
   void transform_weights(const TransformStep& step) override {
-    if (is_due("nan_weight_at", step)) {
+    if (is_due("nan_weight_at", step) && has_last_element()) {
       victim_->master().select(0, 0).fill_(nan);
       victim_->mark_written();
     }
@@ -52,6 +57,12 @@ class Saboteur final : public Transform {
 
  private:
   static constexpr double nan = std::numeric_limits<double>::quiet_NaN();
+
+  /// Only one shard is harmed.
+  bool has_last_element() const {
+    const Slice& slice = victim_->slice();
+    return victim_->is_here() && slice.start[0] + slice.extent[0] == victim_->shape()[0];
+  }
 
   bool is_due(std::string_view option, const TransformStep& step) const {
     return std::ranges::count(options_.value(option).list(), Value(step.step)) > 0;

@@ -5,7 +5,6 @@
 #include <limits>
 #include <mutex>
 
-
 #include "sharded_run.h"
 
 namespace trainer::orbax {
@@ -94,7 +93,8 @@ TEST_CASE_FIXTURE(Fixture, "C9 rank 0's refusal is every worker's") {
 TEST_CASE_FIXTURE(Fixture, "C9 a worker that cannot see or write rank 0's folder is refused") {
   const ScratchFolder other_host;
   launch().run_dirs[2] = other_host.path();
-  CHECK(refusal_of_claim() == containing("rank 2: " + (other_host.path() / "checkpoints").string()));
+  CHECK(refusal_of_claim() ==
+        containing("rank 2: " + (other_host.path() / "checkpoints").string()));
   CHECK(fs::is_empty(other_host.path()));
   other_host.write("checkpoints/.scratch/probe-0", "a killed run's");
   CHECK(refusal_of_claim() == containing("a shared file system"));
@@ -175,8 +175,8 @@ TEST_CASE_FIXTURE(Fixture, "C8 one worker's full disk is tried three times by al
 TEST_CASE_FIXTURE(Fixture, "C8 a passing failure in any phase is overcome") {
   launch_and_save_step_1();
   int64_t step = 1;
-  for (const char* name : {"slices.2", "_METADATA", "handover.1", "data0", "records.1", "index",
-                           "checkpoints"}) {
+  for (const char* name :
+       {"slices.2", "_METADATA", "handover.1", "data0", "records.1", "index", "checkpoints"}) {
     CAPTURE(name);
     std::atomic<bool> failed = false;
     const SyncHook hook([&](const fs::path& path) {

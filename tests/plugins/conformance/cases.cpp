@@ -33,6 +33,13 @@ TEST_CASE("attention over long rows") {
   });
 }
 
+TEST_CASE("attention for a span of the queries") {
+  compare_with_reference(36, [](Side& side) {
+    const int64_t tokens = side.between(0, 8) == 0 ? side.between(513, 700) : side.between(1, 140);
+    scenarios::span_attention(side, tokens, side.flag());
+  });
+}
+
 TEST_CASE("residual sum and norm") {
   compare_with_reference(36, [](Side& side) {
     const int64_t tokens = side.between(1, 90);

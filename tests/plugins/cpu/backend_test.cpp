@@ -52,8 +52,12 @@ TEST_CASE("whole models match the reference") {
   for (const std::string arch : {"gpt2", "llama"}) {
     for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {
       INFO(arch, " in ", std::string(c10::toString(dtype)));
-      check_close(DecoderRig("cpu", odd_model(arch), tokens, dtype).start().step(batch),
-                  DecoderRig("reference", odd_model(arch), tokens, dtype).start().step(batch),
+      const CapturedLog log;
+      DecoderRig cpu("cpu", odd_model(arch), tokens, dtype);
+      // Without AVX-512 the products are widened, and so are nearer to fp32 than to bf16.
+      const bool widens = log.text().find("avx512 kernels") == std::string::npos;
+      DecoderRig reference("reference", odd_model(arch), tokens, widens ? at::kFloat : dtype);
+      check_close(cpu.start().step(batch), reference.start().step(batch),
                   dtype == at::kFloat ? 2e-5 : 6e-2, 1e-2);
     }
   }

@@ -131,7 +131,7 @@ TEST_CASE("a transform's hooks reach a projection inside a fused product") {
 
 TEST_CASE("a model of plain ATen calls trains as one block") {
   const Loaded<Backend> backend("reference");
-  Network network(tokens, *backend, at::kFloat, solo_group());
+  Network network(tokens, *backend, at::kFloat);
   Block& block = network.graph().add_block("bigram");
   Parameter& table = network.graph().add_parameter(
       block, "table", {256, 256}, Role::embedding,
@@ -144,10 +144,8 @@ TEST_CASE("a model of plain ATen calls trains as one block") {
   network.initialise(0);
   Batch batch = seeded_batch(1);
   batch.tokens = batch.positions;
-  for (int micro_batch = 0; micro_batch < 2; ++micro_batch) {
-    const MetricSums sums = network.accumulate_gradients(batch, at::scalar_tensor(0.5));
-    CHECK(sums.at("loss").item<double>() == doctest::Approx(tokens * std::log(256)));
-  }
+  const MetricSums sums = network.compute_gradients(std::vector(2, batch), at::scalar_tensor(0.5));
+  CHECK(sums.at("loss").item<double>() == doctest::Approx(2 * tokens * std::log(256)));
   CHECK(table.gradient()[0][batch.targets[0][0].item<int64_t>()].item<double>() ==
         doctest::Approx((1.0 / 256) - 1));
 }

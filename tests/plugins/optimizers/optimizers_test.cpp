@@ -36,7 +36,7 @@ Json cases_of(std::string_view file) {
 class Rig {
  public:
   Rig(std::string_view name, const std::string& options, const Json& values_by_name)
-      : optimizer_(name, options), network_(1, *backend_, at::kFloat, solo_group()) {
+      : optimizer_(name, options), network_(1, *backend_, at::kFloat) {
     Block& block = network_.graph().add_block("all");
     for (const auto& [parameter, values] : values_by_name.items()) {
       const Role role = parameter.starts_with("norm") ? Role::norm : Role::mlp_input;

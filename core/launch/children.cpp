@@ -1,0 +1,101 @@
+#include "launch/children.h"
+
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+#include <format>
+
+#include <trainer/api/error.h>
+#include <trainer/sdk/io/file.h>
+
+#include "launch/stop_signals.h"
+
+namespace trainer {
+namespace {
+
+std::vector<char*> pointers_to(std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (std::string& string : strings) {
+    pointers.push_back(string.data());
+  }
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+std::string describe_end(int status) {
+  if (WIFEXITED(status)) {
+    return std::format("exited with code {}", WEXITSTATUS(status));
+  }
+  const int number = WTERMSIG(status);
+  return std::format("was killed by {}{}", signal_name(number),
+                     number == SIGKILL ? ", which is also how the system frees memory" : "");
+}
+
+}  // namespace
+
+void Children::start(const WorkerRole& role, const std::vector<std::string>& arguments,
+                     const std::vector<int>& held) {
+  std::vector<std::string> command{std::filesystem::read_symlink("/proc/self/exe")};
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  std::vector<std::string> environment{role.as_variable()};
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    environment.emplace_back(*entry);
+  }
+  const std::vector<char*> argv = pointers_to(command);
+  const std::vector<char*> envp = pointers_to(environment);
+
+  const sigset_t blocked = signal_set(held);
+  sigset_t before;
+  pthread_sigmask(SIG_BLOCK, &blocked, &before);
+  const pid_t launcher = getpid();
+  const pid_t pid = fork();
+  if (pid == 0) {
+    // The launcher may have died before the request took effect.
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == launcher) {
+      execve(argv.front(), argv.data(), envp.data());
+    }
+    constexpr int cannot_execute = 126;
+    _exit(cannot_execute);
+  }
+  const std::error_code error = sdk::last_system_error();
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (pid < 0) {
+    throw Error(std::format("cannot start the process of rank {}: {}; lower --workers", role.rank,
+                            error.message()));
+  }
+  running_.push_back({pid, role.rank});
+}
+
+void Children::signal(int number) const {
+  for (const Child& child : running_) {
+    kill(child.pid, number);
+  }
+}
+
+std::optional<Failure> Children::reap() {
+  std::optional<Failure> failure;
+  std::erase_if(running_, [&](const Child& child) {
+    int status = 0;
+    if (waitpid(child.pid, &status, WNOHANG) == 0) {
+      return false;
+    }
+    const ExitCode code = WIFEXITED(status) ? ExitCode{WEXITSTATUS(status)} : ExitCode::failed;
+    if (code == ExitCode::done || code == ExitCode::preempted) {
+      exit_code_ = code;
+    } else if (!failure) {
+      failure = {.reason = std::format("rank {} (process {} on {}) {}. Repeat the command to go on "
+                                       "from the last checkpoint",
+                                       child.rank, child.pid, host_name(), describe_end(status)),
+                 .rank = child.rank};
+    }
+    return true;
+  });
+  return failure;
+}
+
+}  // namespace trainer

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launch/role.h"
+#include "observe/logging.h"
+
+namespace trainer {
+
+struct Launch {
+  LauncherRole role;
+  /// For each worker: the launcher's own, without the program.
+  std::vector<std::string> arguments;
+  /// These go on to the workers. Any other signal ends the launcher, and them with it.
+  std::vector<int> stop_signals;
+  std::optional<double> grace_seconds;
+  double timeout_seconds = 0;
+};
+
+/// Meets the other hosts, starts this one's workers and sees them to their end. Exits with the
+/// run's code, or throws if it does not get as far as the store.
+[[noreturn]] void launch(const Launch& job, Logging& logging);
+
+}  // namespace trainer

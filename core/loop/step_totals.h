@@ -1,0 +1,37 @@
+// The numbers of a step that are summed over all workers, in one collective on the device.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "loop/network.h"
+
+namespace trainer {
+
+class StepTotals {
+ public:
+  StepTotals(Network& network, Mesh& mesh, c10::Device device);
+
+  /// float64: the `metric_names`, and then the squared gradient norm of each of `parameters`.
+  at::Tensor sum(const MetricSums& metrics, const at::Tensor& squared_norms);
+
+  /// Of the last `sum`; the first is "loss".
+  const std::vector<std::string>& metric_names() const { return metric_names_; }
+  /// The trainable ones of every stage.
+  const std::vector<const Parameter*>& parameters() const { return parameters_; }
+
+ private:
+  void settle_names(const MetricSums& metrics);
+
+  Mesh* mesh_;
+  std::vector<std::string> metric_names_;
+  bool has_warned_ = false;
+  std::vector<const Parameter*> parameters_;
+  /// For each of `parameters_`, its place among this worker's norms, or just past them.
+  at::Tensor places_;
+  /// 1 where this worker's norm counts, else 0. A NaN in any copy still shows.
+  at::Tensor factors_;
+};
+
+}  // namespace trainer

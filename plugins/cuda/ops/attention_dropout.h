@@ -1,0 +1,29 @@
+// The choice between every backend's masks, which need the scores stored, and the library's.
+#pragma once
+
+#include <mutex>
+
+#include <ATen/Context.h>
+
+#include <trainer/api/random.h>
+
+#include "engine.h"
+
+namespace trainer::cuda {
+
+/// `whole_rows` is [rows, tokens, anything].
+inline bool drops_exactly(const Engine& engine, const at::Tensor& whole_rows, int64_t heads) {
+  const int64_t tokens = whole_rows.size(1);
+  return whole_rows.size(0) * heads * tokens * tokens <= engine.most_exact_dropout_scores;
+}
+
+/// A function of the step, the rows and the site, so that a resume or a recomputation draws alike.
+inline void seed_library_dropout(Engine& engine, const sdk::DropoutMask& mask, c10::Device device,
+                                 int64_t first_query = 0) {
+  at::Generator generator = at::globalContext().defaultGenerator(device);
+  const std::scoped_lock lock(generator.mutex());
+  generator.set_current_seed(random::derive(mask.batch_key, mask.site_key + first_query));
+  engine.is_unrecordable = true;
+}
+
+}  // namespace trainer::cuda
