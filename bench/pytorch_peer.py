@@ -7,7 +7,7 @@ import time
 
 import torch
 from presets import PRESETS, WARM_UP_STEPS, Preset
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 from torch.nn import functional
 
 
@@ -95,7 +95,11 @@ def train_step(
 
 
 def median_step_seconds(preset: Preset, steps: int, bf16: bool, compiled: bool) -> float:
-    model = Decoder(preset)
+    model: nn.Module = Decoder(preset)
+    if distributed.is_initialized():
+        model = nn.parallel.DistributedDataParallel(
+            model, gradient_as_bucket_view=True, broadcast_buffers=False
+        )
     if compiled:
         model.compile()
     optimizer = make_optimizer(model)
@@ -115,12 +119,20 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--steps", type=int, default=5)
     parser.add_argument("--batch", type=int, nargs=2, metavar=("ROWS", "TOKENS"))
+    parser.add_argument("--ddp", nargs=3, metavar=("STORE_FILE", "RANK", "WORKERS"), help="on Gloo")
     arguments = parser.parse_args()
+    if arguments.ddp:
+        file, rank, workers = arguments.ddp
+        distributed.init_process_group(
+            "gloo", f"file://{file}", rank=int(rank), world_size=int(workers)
+        )
     preset = PRESETS[arguments.preset]
     if arguments.batch:
         preset = dataclasses.replace(preset, rows=arguments.batch[0], tokens=arguments.batch[1])
     seconds = median_step_seconds(preset, arguments.steps, arguments.bf16, arguments.compile)
     print(f"median {preset.rows * preset.tokens / seconds:.1f} tok/s")
+    if arguments.ddp:
+        distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

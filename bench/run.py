@@ -87,6 +87,20 @@ def train(
     return [json.loads(line) for line in lines], log, peak
 
 
+def step_speed(events: list[dict[str, Any]]) -> float:
+    """From one line's clock time to the next, so that nothing of the loop goes uncounted."""
+    steps = [event for event in events if event["event"] == "step"]
+    pairs = zip(steps[WARM_UP_STEPS - 1 :], steps[WARM_UP_STEPS:], strict=False)
+    return median(float(step["tokens"] / (step["time"] - last["time"])) for last, step in pairs)
+
+
+def speed_in(text: str, peer: Path) -> float:
+    speed = re.search(r"median ([\d.]+) tok/s", text)
+    if speed is None:
+        sys.exit(f"bench: {peer} did not print 'median N tok/s':\n{text}")
+    return float(speed[1])
+
+
 def measure_product(dtype: str) -> float | None:
     text, _ = run([BUILD / "bench/bench_product", dtype], {})
     return float(text) if text else None
@@ -106,12 +120,7 @@ class Case:
             "precision.dtype": self.dtype,
         }
         events, _, peak = train(BUILD / "bin/trainer", self.preset, options, overrides)
-        steps = [event for event in events if event["event"] == "step"]
-        # From one line's clock time to the next, so that nothing of the loop goes uncounted.
-        pairs = zip(steps[WARM_UP_STEPS - 1 :], steps[WARM_UP_STEPS:], strict=False)
-        return Measurement(
-            median(step["tokens"] / (step["time"] - last["time"]) for last, step in pairs), peak
-        )
+        return Measurement(step_speed(events), peak)
 
     def measure_pytorch(self, peer: Path, mode: str) -> Measurement:
         flags = [f"--steps={self.preset.timed_steps}"]
@@ -122,10 +131,7 @@ class Case:
         if self.preset != PRESETS[self.name]:
             flags += ["--batch", str(self.preset.rows), str(self.preset.tokens)]
         text, peak = run([sys.executable, peer, self.name, *flags], PYTORCH_ENVIRONMENT)
-        speed = re.search(r"median ([\d.]+) tok/s", text)
-        if speed is None:
-            sys.exit(f"bench: {peer} did not print 'median N tok/s':\n{text}")
-        return Measurement(float(speed[1]), peak)
+        return Measurement(speed_in(text, peer), peak)
 
     def summarise(self, rounds: list[Round]) -> list[str]:
         """Ratios are taken within each round, since a machine's speed drifts."""

@@ -1,0 +1,130 @@
+"""Times workers of one thread each on every axis, beside separate runs and PyTorch's DDP."""
+
+import argparse
+import dataclasses
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from statistics import median
+from typing import Any
+
+from mesh_model import AXES, Job
+from presets import PRESETS, WARM_UP_STEPS
+from run import (
+    BUILD,
+    PYTORCH_ENVIRONMENT,
+    ROOT,
+    describe_machine,
+    positive,
+    run,
+    speed_in,
+    step_speed,
+    train,
+)
+
+SEPARATE = "separate runs"
+COLUMNS = ["Workers", "Tokens/s", "Share of separate runs (range)", "MB sent a step", "Calculated"]
+
+
+@dataclasses.dataclass
+class Bench:
+    """Every contender takes `workers` times the preset's rows in a step."""
+
+    name: str
+    workers: int
+    dtype: str
+    traffic: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+
+    def options(self) -> dict[str, object]:
+        return {
+            "backend": "cpu",
+            "run.threads": 1,
+            "run.steps": WARM_UP_STEPS + PRESETS[self.name].timed_steps,
+            "model.preset": self.name,
+            "precision.dtype": self.dtype,
+        }
+
+    def separate(self) -> float:
+        def one(_: int) -> float:
+            events, _log, _peak = train(
+                BUILD / "bin/trainer", PRESETS[self.name], self.options(), []
+            )
+            return step_speed(events)
+
+        with ThreadPoolExecutor(self.workers) as pool:
+            return sum(pool.map(one, range(self.workers)))
+
+    def along(self, axis: str) -> float:
+        preset = PRESETS[self.name]
+        preset = dataclasses.replace(preset, rows=self.workers * preset.rows)
+        shares = self.workers if axis in ("data", "fsdp") else 1
+        micro_rows = max(1, preset.rows // (4 * self.workers if axis == "pipeline" else shares))
+        options = self.options() | {
+            "workers": self.workers,
+            f"mesh.{axis}": self.workers,
+            "data.micro_batch_size": micro_rows,
+        }
+        events, _, _ = train(BUILD / "bin/trainer", preset, options, [])
+        sent = next(event["bytes_sent"] for event in events if event["event"] == "traffic")
+        size = 4 if self.dtype == "fp32" else 2
+        sizes: dict[str, Any] = {axis: self.workers}
+        job = Job(preset, micro_rows, number_bytes=size, recompute=False, tied=True, **sizes)
+        calculated = sum(job.sent_bytes().values())
+        self.traffic[axis] = [f"{sent / 1e6:.0f}", f"{calculated / 1e6:.0f}"]
+        return step_speed(events)
+
+    def pytorch(self, compiled: bool) -> float:
+        peer = ROOT / "bench/pytorch_peer.py"
+        flags = [self.name, f"--steps={PRESETS[self.name].timed_steps}"]
+        flags += ["--bf16"] * (self.dtype == "bf16") + ["--compile"] * compiled
+        environment = PYTORCH_ENVIRONMENT | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(self.workers) as pool:
+
+            def one(rank: int) -> float:
+                ddp = ["--ddp", f"{folder}/store", str(rank), str(self.workers)]
+                return speed_in(run([sys.executable, peer, *flags, *ddp], environment)[0], peer)
+
+            return sum(pool.map(one, range(self.workers)))
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench scaling", description=__doc__)
+    parser.add_argument("--preset", choices=PRESETS, default="small")
+    parser.add_argument("--workers", type=positive, default=2)
+    parser.add_argument("--axes", nargs="+", choices=AXES, default=AXES)
+    parser.add_argument("--dtype", choices=["fp32", "bf16"], default="fp32")
+    parser.add_argument("--rounds", type=positive, default=3, help="turns for each side")
+    parser.add_argument("--eager-only", action="store_true", help="leave out torch.compile")
+    arguments = parser.parse_args()
+    if arguments.workers < 2:
+        parser.error("--workers must be 2 or more")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    bench = Bench(arguments.preset, arguments.workers, arguments.dtype)
+    print(f"{describe_machine()}: {bench.workers} workers on {bench.name}, in {bench.dtype}\n")
+    rounds = []
+    for _ in range(arguments.rounds):
+        speeds = {SEPARATE: bench.separate()} | {axis: bench.along(axis) for axis in arguments.axes}
+        speeds["PyTorch DDP, eager"] = bench.pytorch(compiled=False)
+        if not arguments.eager_only:
+            speeds["PyTorch DDP, compiled"] = bench.pytorch(compiled=True)
+        rounds.append(speeds)
+
+    print("|", " | ".join(COLUMNS), "|")
+    print("|" + "---|" * len(COLUMNS))
+    for name in rounds[0]:
+        shares = [speeds[name] / speeds[SEPARATE] for speeds in rounds]
+        cells = [
+            name,
+            f"{median(speeds[name] for speeds in rounds):,.0f}",
+            f"{median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})" * (name != SEPARATE),
+            *bench.traffic.get(name, ["", ""]),
+        ]
+        print("|", " | ".join(cells), "|")
+
+
+if __name__ == "__main__":
+    main()
