@@ -10,11 +10,12 @@ export PYTHONPATH=$root/bench${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1
 
 usage() {
   cat <<'END'
-usage: ./dev gpu-check                      build, test, resume and bench
+usage: ./dev gpu-check                      build, test, resume, mesh and bench
        ./dev gpu-check gather               fill .gathered/, for a machine with no network
        ./dev gpu-check build [TARGET...]    build trainer and test_cuda, or these targets
        ./dev gpu-check test [ARGUMENT...]   run test_cuda on the GPU, then under memcheck
        ./dev gpu-check resume [OPTION...]   kill and resume runs, and compare their bits
+       ./dev gpu-check mesh [CASE...]       compare several workers' losses with one's
        ./dev gpu-check bench [SHAPE...]     compare speed and memory with PyTorch's
 END
 }
@@ -114,6 +115,11 @@ run_resume() {
   python3 "$root/gpu_check/resume.py" --program="$build/bin/trainer" "$@"
 }
 
+run_mesh() {
+  python3 "$root/gpu_check/mesh.py" --program="$build/bin/trainer" \
+    --gpus="$(nvidia-smi --list-gpus | wc -l)" "$@"
+}
+
 run_bench() {
   python3 "$root/gpu_check/speed.py" --program="$build/bin/trainer" "$@"
 }
@@ -123,6 +129,7 @@ run_all() {
   local failed=()
   run_test || failed+=(test)
   run_resume || failed+=(resume)
+  run_mesh || failed+=(mesh)
   (need_peer && run_bench) || failed+=(bench)
   if ((${#failed[@]} > 0)); then
     say "FAILED: ${failed[*]}"
@@ -151,6 +158,11 @@ case ${1:-} in
     need_gpu
     build_targets trainer
     run_resume "${@:2}"
+    ;;
+  mesh)
+    need_gpu
+    build_targets trainer
+    run_mesh "${@:2}"
     ;;
   bench)
     need_gpu

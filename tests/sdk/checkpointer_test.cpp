@@ -271,7 +271,8 @@ TEST_CASE_FIXTURE(Fixture, "arrays on a device go through its own staging memory
 
 TEST_CASE_FIXTURE(Fixture, "a part of an array is refused rather than stored as the whole") {
   launch().tree().arrays.front().shape = {1000};
-  CHECK(text(run->save_at(1).failure) == containing("model/weight [1000]: none saves the element [300]"));
+  CHECK(text(run->save_at(1).failure) ==
+        containing("model/weight [1000]: none saves the element [300]"));
   CHECK(names_in(folder).empty());
 }
 

@@ -1,0 +1,133 @@
+"""Trains on meshes of GPU workers, and checks that they give the losses of one worker."""
+
+import argparse
+import json
+import math
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from fallbacks import fallbacks
+from resume import DEADLINE_SECONDS, JOB, MODELS, CheckError, Run
+
+STEPS = 20
+TOLERANCES = {"fp32": 1e-4, "bf16": 5e-3, "fp16": 5e-3}
+MESH_JOB = JOB | {
+    "model.layers": 3,
+    "data.sequence_length": 128,
+    "data.micro_batch_size": 2,
+    "scheduler.steps": STEPS,
+    "mesh.sharding_tolerance": 0.1,
+    "mesh.timeout_seconds": DEADLINE_SECONDS / 2,
+    "run.threads": 1,
+}
+CASES = [
+    "llama/fp32/data=2",
+    "llama/fp32/fsdp=2",
+    "llama/fp32/tensor=2",
+    "llama/fp32/context=2",
+    "llama/fp32/pipeline=2",
+    "gpt2/fp32/data=2,pipeline=2",
+    "gpt2/fp32/pipeline=4",
+    "llama/bf16/fsdp=2,tensor=2",
+    "gpt2/bf16/fsdp=2,context=2",
+    "gpt2/fp16/tensor=2,pipeline=2",
+]
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
+
+
+@dataclass(frozen=True)
+class Machine:
+    command: list[str]
+    gpus: int
+
+    def train(self, options: dict[str, object], workers: int, folder: Path) -> None:
+        command = [*self.command, *(f"--{key}={value}" for key, value in options.items())]
+        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+        meeting |= {"WORLD_SIZE": workers, "LOCAL_WORLD_SIZE": workers}
+
+        def work(rank: int) -> str:
+            variables = meeting | {"RANK": rank, "LOCAL_RANK": rank}
+            if workers > self.gpus:
+                # NCCL lets workers share a GPU if it takes them to be on different hosts.
+                variables["NCCL_HOSTID"] = f"worker-{rank}"
+            try:
+                result = subprocess.run(
+                    [*command, f"--run.dir={folder}"],
+                    env=os.environ | {name: str(value) for name, value in variables.items()},
+                    capture_output=True,
+                    text=True,
+                    errors="replace",
+                    timeout=DEADLINE_SECONDS,
+                )
+            except subprocess.TimeoutExpired:
+                return f"rank {rank} hung\n"
+            if result.returncode != 0 or fallbacks(result.stderr):
+                return f"rank {rank} ended with status {result.returncode}:\n{result.stderr}"
+            return ""
+
+        with ThreadPoolExecutor(workers) as pool:
+            if problems := "".join(pool.map(work, range(workers))):
+                raise CheckError(problems)
+
+
+def losses_in(folder: Path) -> list[float]:
+    run = Run([], folder)
+    return [*run.losses().values(), run.events("eval")[-1]["loss"]]
+
+
+def check(machine: Machine, case: str, folder: Path) -> str:
+    model, dtype, axes = case.split("/")
+    sizes = {f"mesh.{axis}": int(size) for axis, size in (a.split("=") for a in axes.split(","))}
+    job = MODELS[model] | MESH_JOB | {"precision.dtype": dtype, "run.steps": STEPS}
+    machine.train(job, 1, folder / "alone")
+    # In two halves, so that the shards are saved and restored too.
+    for steps in (STEPS // 2, STEPS):
+        machine.train(
+            job | sizes | {"run.steps": steps}, math.prod(sizes.values()), folder / "mesh"
+        )
+    pairs = zip(losses_in(folder / "mesh"), losses_in(folder / "alone"), strict=True)
+    errors = [abs(ours / theirs - 1) for ours, theirs in pairs]
+    if not all(error <= TOLERANCES[dtype] for error in errors):
+        raise CheckError(f"the losses differ from one worker's by {json.dumps(errors)}")
+    return f"the losses are within {max(errors):.1e} of one worker's"
+
+
+def verdict_on(machine: Machine, case: str) -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            print(f"mesh: {case}: pass: {check(machine, case, Path(folder))}")
+        except CheckError as error:
+            print(f"mesh: {case}: FAIL: {error}")
+            return False
+    return True
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev gpu-check mesh", description=__doc__)
+    parser.add_argument("cases", nargs="*", default=CASES, metavar="MODEL/DTYPE/AXIS=N,...")
+    parser.add_argument("--program", type=Path, required=True)
+    parser.add_argument("--gpus", type=int, required=True)
+    parser.add_argument("--at-once", type=int, default=1, help="cases to run side by side")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="SECTION.KEY=VALUE", help="for trainer"
+    )
+    arguments = parser.parse_args()
+    flags = [f"--{setting}" for setting in ["backend=cuda", *arguments.set]]
+    machine = Machine([str(arguments.program), *flags], arguments.gpus)
+    with ThreadPoolExecutor(arguments.at_once) as pool:
+        passes = list(pool.map(lambda case: verdict_on(machine, case), arguments.cases))
+    sys.exit(0 if all(passes) else 1)
+
+
+if __name__ == "__main__":
+    main()
