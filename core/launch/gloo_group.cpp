@@ -33,7 +33,7 @@ class GlooGroup final : public Group {
     // A ring takes two round trips for each member, which small sums cannot make up for.
     constexpr size_t most_without_a_ring = 64U << 10U;
     std::vector<at::Tensor> summed{values.cpu()};
-    const auto finish = [values, sum = summed[0]] { copy_unless_same(values, sum); };
+    Wait finish = [values, sum = summed[0]] { copy_unless_same(values, sum); };
     if (values.nbytes() > most_without_a_ring) {
       c10d::AllreduceOptions options;
       options.timeout = channel_->timeout();

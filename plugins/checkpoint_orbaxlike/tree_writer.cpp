@@ -115,6 +115,7 @@ void write_tree(const sdk::Share& share, const fs::path& folder, sdk::Team& team
   plan = zarr::ChunkPlan::parse(team.broadcast(plan.to_bytes()));
 
   std::vector<zarr::Shard> shards;
+  shards.reserve(share.state.arrays.size());
   for (const StateArray& array : share.state.arrays) {
     shards.push_back({plan.array_for(leaf_name(array.path), array.dtype, array.shape), array.slice,
                       sdk::bytes_of(array)});

@@ -50,7 +50,7 @@ class CudaBackend final : public AtenBackend, public Collectives {
 
   // A scheduler may show each worker only its own GPU, so sharing one shows only in `connect`.
   void place(int local_rank, int local_workers) override {
-    const int visible = c10::cuda::device_count();
+    const c10::DeviceIndex visible = c10::cuda::device_count();
     index_ = static_cast<c10::DeviceIndex>(local_rank % visible);
     sharers_ = uses_nccl() ? 1 : (local_workers + visible - 1) / visible;
     gpu_ = Gpu::find(index_);
