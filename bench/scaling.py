@@ -23,7 +23,14 @@ from run import (
 )
 
 SEPARATE = "separate runs"
-COLUMNS = ["Workers", "Tokens/s", "Share of separate runs (range)", "MB sent a step", "Calculated"]
+COLUMNS = [
+    "Workers",
+    "Tokens/s",
+    "Best",
+    "Share of separate runs (range)",
+    "MB sent a step",
+    "Calculated",
+]
 
 
 @dataclasses.dataclass
@@ -120,6 +127,7 @@ def main() -> None:
         cells = [
             name,
             f"{median(speeds[name] for speeds in rounds):,.0f}",
+            f"{max(speeds[name] for speeds in rounds):,.0f}",
             f"{median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})" * (name != SEPARATE),
             *bench.traffic.get(name, ["", ""]),
         ]
