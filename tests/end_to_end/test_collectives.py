@@ -1,0 +1,25 @@
+"""The core's side of a backend's own collectives, which on a GPU are NCCL's."""
+
+import pytest
+from driver import BUILD, FAILED, Run
+from meshes import assert_close, mesh, name_of, trained
+
+LINKED = {"plugin": BUILD / "tests/end_to_end/linked.so", "backend.name": "linked"}
+
+
+@pytest.mark.parametrize(
+    "sizes", [{"fsdp": 2, "pipeline": 2}, {"tensor": 2, "context": 2}], ids=name_of
+)
+def test_they_give_the_losses_of_one_worker(workspace, sizes):
+    job = LINKED | {"run.steps": 4}
+    assert_close(trained(workspace, "run", job | mesh(**sizes)), trained(workspace, "alone", job))
+
+
+def test_one_host_is_told_to_use_loopback_and_may_refuse(run):
+    message = run.refusal(LINKED | {"workers": 2, "backend.connecting": "refuses"})
+    assert message == "error: nothing may listen on lo\n"
+
+
+def test_a_connection_that_hangs_ends_the_run(workspace):
+    options = LINKED | {"workers": 2, "backend.connecting": "hangs", "mesh.timeout_seconds": 4}
+    assert "timed out" in Run(workspace, options=options).train(expect=FAILED).stderr
