@@ -1,11 +1,11 @@
 #include <algorithm>
-#include <cstdlib>
 #include <iostream>
 #include <utility>
 
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
 #include "launch/channel_groups.h"
+#include "launch/environment.h"
 #include "launch/sockets.h"
 
 namespace trainer {
@@ -152,10 +152,10 @@ class GlooGroup final : public Group {
 c10::intrusive_ptr<c10d::Backend> connect_gloo(const GroupSetup& setup,
                                                const std::string& address) {
   using c10d::ProcessGroupGloo;
-  const char* interface = std::getenv("GLOO_SOCKET_IFNAME");  // NOLINT(concurrency-mt-unsafe)
+  const std::optional<std::string> interface = variable("GLOO_SOCKET_IFNAME");
   const auto options = ProcessGroupGloo::Options::create(setup.timeout);
-  options->devices = {interface != nullptr && *interface != '\0' && !is_loopback(address)
-                          ? ProcessGroupGloo::createDeviceForInterface(interface)
+  options->devices = {interface && !is_loopback(address)
+                          ? ProcessGroupGloo::createDeviceForInterface(*interface)
                           : ProcessGroupGloo::createDeviceForHostname(address)};
   // The Gloo of LibTorch 2.10 announces each group there. Our own results use stdout directly.
   std::cout.setstate(std::ios::failbit);

@@ -205,7 +205,7 @@ size_t Assembly::total_state_bytes() const {
 }
 
 std::string Assembly::state_digest() const {
-  return trainer::state_digest(network().state_tensors(), mesh().hosts());
+  return trainer::state_digest(network().state_arrays(), mesh().hosts());
 }
 
 Configuration& Assembly::configuration() const {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <deque>
-#include <iterator>
 #include <optional>
 #include <set>
 #include <utility>
@@ -197,17 +196,14 @@ void Network::initialise(uint64_t seed) {
   fields_->for_each_slot([](const DeclaredSlots::Slot& slot) { slot.tensor.zero_(); });
 }
 
-std::vector<StateTensor> Network::state_tensors() const {
-  std::vector<StateTensor> tensors;
+std::vector<StateArray> Network::state_arrays() const {
+  std::vector<StateArray> arrays;
   const auto add = [&](StatePath path, const Shape& shape, Slice slice, const at::Tensor& tensor,
                        const Parameter* like) {
     const bool is_duplicate = like != nullptr ? !layout().of(*like).is_representative
                                               : fields_->slots_held_before.contains(describe(path));
-    tensors.push_back(
-        {{std::move(path), stored_dtype(tensor.scalar_type()), shape, std::move(slice),
-          tensor.mutable_data_ptr(), &fields_->backend->memory(), is_duplicate},
-         tensor,
-         like});
+    arrays.push_back({std::move(path), stored_dtype(tensor.scalar_type()), shape, std::move(slice),
+                      tensor.mutable_data_ptr(), &fields_->backend->memory(), is_duplicate});
   };
   for (const Parameter* parameter : layout().parameters()) {
     add({"model", parameter->name()}, parameter->shape(), parameter->slice(), parameter->master(),
@@ -216,12 +212,6 @@ std::vector<StateTensor> Network::state_tensors() const {
   fields_->for_each_slot([&](const DeclaredSlots::Slot& slot) {
     add(slot.path, slot.shape, slot.slice(), slot.tensor, slot.parameter);
   });
-  return tensors;
-}
-
-std::vector<StateArray> Network::state_arrays() const {
-  std::vector<StateArray> arrays;
-  std::ranges::transform(state_tensors(), std::back_inserter(arrays), &StateTensor::array);
   return arrays;
 }
 

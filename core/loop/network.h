@@ -25,14 +25,6 @@ namespace trainer {
 /// this worker's share, so that the workers' add up to the whole.
 using MetricSums = std::map<std::string, at::Tensor, std::less<>>;
 
-/// A tensor of the state.
-struct StateTensor {
-  StateArray array;
-  at::Tensor tensor;
-  /// What it is split like; null if it is whole.
-  const Parameter* parameter = nullptr;
-};
-
 class Network {
  public:
   /// The backend need not have started until `allocate`.
@@ -68,7 +60,6 @@ class Network {
   /// Gives the weights their initial values, and the slots zeros.
   void initialise(uint64_t seed);
   /// The weights under `model`, then the slots. Call `mark_weights_written` after filling them.
-  std::vector<StateTensor> state_tensors() const;
   std::vector<StateArray> state_arrays() const;
   void mark_weights_written();
 

@@ -11,35 +11,9 @@
 #include <ATen/ops/zeros.h>
 
 #include <trainer/api/random.h>
+#include <trainer/sdk/checkpoint/box.h>
 
 namespace trainer {
-namespace {
-
-/// Where the slice's element `index`, in C order, lies in the whole.
-int64_t place_in(const Shape& shape, const Slice& slice, int64_t index) {
-  int64_t place = 0;
-  int64_t stride = 1;
-  for (size_t axis = shape.size(); axis-- > 0;) {
-    place += (slice.start[axis] + (index % slice.extent[axis])) * stride;
-    index /= slice.extent[axis];
-    stride *= shape[axis];
-  }
-  return place;
-}
-
-/// How many of the slice's elements at a time are neighbours in the whole too.
-int64_t run_length(const Shape& shape, const Slice& slice) {
-  int64_t length = 1;
-  for (size_t axis = shape.size(); axis-- > 0;) {
-    length *= slice.extent[axis];
-    if (slice.extent[axis] != shape[axis]) {
-      break;
-    }
-  }
-  return length;
-}
-
-}  // namespace
 
 void initialise_parameter(Parameter& parameter, uint64_t seed) {
   constexpr int64_t elements_per_task = 1 << 14;
@@ -47,14 +21,12 @@ void initialise_parameter(Parameter& parameter, uint64_t seed) {
   const at::Tensor& master = parameter.master();
   const at::Tensor on_host = master.is_cpu() ? master : at::empty(master.sizes(), at::kFloat);
   float* const values = on_host.mutable_data_ptr<float>();
-  const int64_t run = run_length(parameter.shape(), parameter.slice());
-  at::parallel_for(0, on_host.numel(), elements_per_task, [&](int64_t first, int64_t end) {
-    while (first < end) {
-      const int64_t stop = std::min(end, ((first / run) + 1) * run);
-      parameter.initializer()(key, place_in(parameter.shape(), parameter.slice(), first),
-                              std::span(values + first, values + stop));
-      first = stop;
-    }
+  sdk::for_each_run(parameter.slice(), Slice::whole(parameter.shape()), [&](const sdk::Run& run) {
+    const auto fill = [&](int64_t first, int64_t end) {
+      parameter.initializer()(key, static_cast<int64_t>(run.destination) + first,
+                              std::span(values + run.source + first, end - first));
+    };
+    at::parallel_for(0, static_cast<int64_t>(run.length), elements_per_task, fill);
   });
   master.copy_(on_host);
   parameter.mark_written();

@@ -3,12 +3,14 @@
 #include <string>
 #include <vector>
 
-#include "loop/network.h"
+#include <trainer/api/state.h>
 
 namespace trainer {
 
+class Group;
+
 /// Of the weights and the optimizer's state, as docs/running.md defines it. It is a sum over their
 /// elements, so each worker reads only its own slices. All of `hosts` call it.
-std::string state_digest(const std::vector<StateTensor>& tensors, Group& hosts);
+std::string state_digest(const std::vector<StateArray>& arrays, Group& hosts);
 
 }  // namespace trainer
