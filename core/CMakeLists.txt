@@ -1,4 +1,5 @@
 find_package(CLI11 REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(spdlog REQUIRED)
 
 add_subdirectory(loader)
@@ -16,7 +17,7 @@ trainer_add_core_library(trainer_observe observe)
 target_link_libraries(trainer_observe PUBLIC Trainer::sdk
                                       PRIVATE spdlog::spdlog nlohmann_json::nlohmann_json)
 
-trainer_add_core_library(trainer_engine launch loop mesh)
+trainer_add_core_library(trainer_engine launch loop mesh restore)
 target_link_libraries(trainer_engine PUBLIC trainer_config trainer_loader trainer_observe
                                             Trainer::tensor_sdk
                                      PRIVATE nlohmann_json::nlohmann_json)
@@ -26,7 +27,8 @@ set_source_files_properties(launch/gloo_group.cpp PROPERTIES COMPILE_OPTIONS
 
 trainer_sources(sources cli)
 add_library(trainer_core MODULE ${sources})
-target_link_libraries(trainer_core PRIVATE trainer_engine CLI11::CLI11)
+target_link_libraries(trainer_core PRIVATE trainer_engine CLI11::CLI11 OpenSSL::Crypto
+                                           nlohmann_json::nlohmann_json)
 target_link_options(trainer_core PRIVATE LINKER:--no-undefined)
 # Optimising CLI11 would take longer than all the parsing that it will ever do.
 set_source_files_properties(cli/command_line.cpp PROPERTIES

@@ -14,6 +14,7 @@ dependencies:
   - ninja=1.13.2
   - nlohmann_json=3.12.0
   - onednn=3.13.4=omp*
+  - openssl=3.6.5
   - spdlog=1.17.0
   - tomlplusplus=3.3.0
   - xxhash=0.8.3

@@ -29,6 +29,7 @@ take include/doctest lib/cmake/doctest
 take include/nlohmann share/cmake/nlohmann_json
 take include/toml++ lib/cmake/tomlplusplus
 take include/crc32c lib/libcrc32c.so{,.1}
+take include/openssl lib/libcrypto.so{,.3}
 take include/xxhash.h lib/libxxhash.so{,.0}
 take include/zstd{,_errors}.h lib/libzstd.so{,.1}
 

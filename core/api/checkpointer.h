@@ -5,50 +5,25 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include <trainer/api/checkpoint_reader.h>
 #include <trainer/api/component.h>
+#include <trainer/api/coordinator.h>
 #include <trainer/api/state.h>
 
 namespace trainer {
 
+/// All workers see the same checkpoints in this tier. In any other, each host has its own.
+constexpr std::string_view persistent_tier = "persistent";
+constexpr std::string_view local_tier = "local";
+
 struct StoredCheckpoint {
   int64_t step = 0;
-  std::string tier;  ///< "persistent" or "local"
+  std::string tier;
   std::filesystem::path path;
-};
-
-struct StoredArray {
-  StatePath path;
-  DType dtype = DType::float32;
-  Shape shape;
-};
-
-/// One checkpoint, opened. Whatever fails a check throws Damage, naming the file.
-class TRAINER_API CheckpointReader : public Component {
- public:
-  virtual const std::vector<StoredArray>& arrays() const = 0;
-  virtual const StateScalars& scalars() const = 0;
-  /// Reads any slice, however the array was cut when it was saved.
-  virtual void read(const StatePath& path, const Slice& slice,
-                    std::span<std::byte> destination) = 0;
-};
-
-/// How the workers' checkpointers meet, apart from the training group. Host-owned.
-class TRAINER_API Coordinator {
- public:
-  virtual int rank() const = 0;
-  virtual int workers() const = 0;
-  /// A barrier that gives each worker the messages of all, by rank. A worker's nth call with a key
-  /// meets the others' nth. Threads may call at once, with different keys. It throws Error when a
-  /// worker has failed, or at its deadline.
-  virtual std::vector<std::string> exchange(std::string_view key, std::string message) = 0;
-
- protected:
-  ~Coordinator() = default;
 };
 
 /// Host-owned.
@@ -63,6 +38,10 @@ struct CheckpointSetup {
   Coordinator* coordinator = nullptr;
   /// The size of all workers' arrays, without duplicates.
   size_t total_state_bytes = 0;
+  /// The workers on this host.
+  int local_workers = 1;
+  /// Whether steps before the last are evaluated.
+  bool evaluates = false;
 };
 
 /// Host-owned.
@@ -75,6 +54,8 @@ struct SaveMoment {
   bool finished = false;
   /// The run is stopping early and must leave a persistent checkpoint.
   bool preempted = false;
+  /// The user has asked for a persistent checkpoint.
+  bool requested = false;
 };
 
 /// One bit for each tier, with a meaning of the checkpointer's choice. The workers' are OR-ed.
@@ -85,32 +66,61 @@ struct SaveRequest {
   const StateTree* state = nullptr;
   int64_t step = 0;
   TierSet tiers = 0;
-  /// Present if this step was evaluated.
-  std::optional<double> evaluation_loss;
+};
+
+struct SaveStart {
+  StoredCheckpoint checkpoint;
+  /// `save` waited for its outcome.
+  bool is_blocking = false;
+  /// For the tier's previous save to end.
+  double waited_seconds = 0;
 };
 
 struct SaveOutcome {
   StoredCheckpoint checkpoint;
   /// Empty if the checkpoint is committed and durable; otherwise the path, the cause, the remedy.
   std::string failure;
+  /// The run can go on in spite of the failure.
+  bool is_tolerable = false;
   size_t bytes = 0;
   /// All the time for which the training thread was blocked by this save.
   double stall_seconds = 0;
   /// From the call of `save` to the commit.
   double durable_seconds = 0;
+  /// From the commit until the expired checkpoints were gone.
+  double prune_seconds = 0;
+  /// The processor time that this worker gave to it.
+  double cpu_seconds = 0;
+};
+
+/// Host-owned.
+struct Conversion {
+  CheckpointReader* source = nullptr;
+  /// The checkpoint to create, if that is how the format names one; otherwise a folder for it.
+  std::filesystem::path destination;
+  /// Empty to keep the source's names. Otherwise the source has ours.
+  std::string layout;
+  /// For every array of reals.
+  std::optional<DType> dtype;
 };
 
 /// Owns a format, when to save, and what to keep. All calls come from the training thread.
-/// Every worker has one, and all make the same calls of `claim`, `start` and `save`.
+/// Every worker has one, and all make the same calls of `claim`, `start`, `save` and `finish`.
 class TRAINER_API Checkpointer : public Component {
  public:
   static constexpr Kind kind = Kind::checkpointer;
 
-  /// The committed checkpoints of a run, oldest first. Changes nothing, and needs no `claim`.
-  virtual std::vector<StoredCheckpoint> list(const std::filesystem::path& run_dir) const = 0;
+  /// The committed checkpoints of a run that this host sees, oldest first, and a step's persistent
+  /// one before its others. `run_id` may be empty. Changes nothing, and needs no `claim`.
+  virtual std::vector<StoredCheckpoint> list(const std::filesystem::path& run_dir,
+                                             const std::string& run_id) const = 0;
 
   /// Null if `path` is not in this format. Changes nothing, and needs no `claim`.
   virtual std::unique_ptr<CheckpointReader> open(const std::filesystem::path& path) const = 0;
+
+  /// Writes a copy in this format, a part at a time, and returns its path. It replaces nothing,
+  /// leaves nothing if it throws, and needs no `claim`.
+  virtual std::filesystem::path convert(const Conversion& conversion) const = 0;
 
   /// Locks its folders. Throws a Refusal if they are taken, unwritable or too small.
   virtual void claim(const CheckpointSetup& setup) = 0;
@@ -122,9 +132,9 @@ class TRAINER_API Checkpointer : public Component {
   /// The tiers that want a save now; none that already hold, or are writing, this step.
   virtual TierSet due(const SaveMoment& moment) = 0;
 
-  /// Begins a save, after waiting for the previous one. It may still be reading the arrays when it
-  /// returns. State that holds a non-finite number is never committed.
-  virtual void save(const SaveRequest& request) = 0;
+  /// Begins a save in each tier, after waiting for its previous one. It may still be reading the
+  /// arrays when it returns. State that holds a non-finite number is never committed.
+  virtual std::vector<SaveStart> save(const SaveRequest& request) = 0;
 
   /// Returns once the arrays may change again.
   virtual void wait_copied() = 0;
@@ -134,6 +144,9 @@ class TRAINER_API Checkpointer : public Component {
 
   /// The saves that have ended since the last call. Never blocks.
   virtual std::vector<SaveOutcome> take_outcomes() = 0;
+
+  /// The run has reached its end, and every save has an outcome. Frees what served only a restart.
+  virtual void finish() = 0;
 };
 
 }  // namespace trainer

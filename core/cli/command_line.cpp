@@ -24,9 +24,9 @@ constexpr std::string_view overrides_help =
     "--ckpt=NAME|none is short for --checkpoint.name=NAME|none.";
 
 /// Their values may look like anything, an override or a command included.
-constexpr std::array<std::string_view, 9> options_with_values{
-    "--workers", "--nodes",  "--node-rank",   "--rendezvous", "--plugin",
-    "--prompt",  "--tokens", "--temperature", "--seed"};
+constexpr std::array<std::string_view, 13> options_with_values{
+    "--workers",     "--nodes", "--node-rank", "--rendezvous", "--plugin", "--prompt", "--tokens",
+    "--temperature", "--seed",  "--to",        "--layout",     "--dtype",  "--saves"};
 
 /// The key that `--name` sets; empty if it is no override.
 std::string override_key(std::string_view name) {
@@ -103,10 +103,8 @@ class Parser {
         ->capture_default_str();
     generate->add_option("--seed", sampling.seed, "Decides the sample")->capture_default_str();
 
-    CLI::App* ckpt = app_.add_subcommand("ckpt", "Inspect checkpoints")->require_subcommand(1);
-    with_json(add(*ckpt, Command::list_checkpoints, "ls", "List a run's checkpoints"))
-        ->add_option("RUN", line_.operand, "The run's folder")
-        ->required();
+    add_checkpoint_commands(*app_.add_subcommand("ckpt", "Inspect, convert and time checkpoints")
+                                 ->require_subcommand(1));
   }
 
   std::optional<CommandLine> parse(SortedArguments sorted) {
@@ -142,6 +140,42 @@ class Parser {
   }
 
  private:
+  static constexpr const char* checkpoint_help = "A checkpoint's path, RUN, RUN@STEP or RUN@best";
+
+  void add_checkpoint_commands(CLI::App& ckpt) {
+    const auto add_one = [&](Command command, const char* name, const char* help,
+                             const char* operand, const char* operand_help = checkpoint_help) {
+      CLI::App* added = with_json(add(ckpt, command, name, help));
+      added->add_option(operand, line_.operand, operand_help)->required(command != Command::bench);
+      return added;
+    };
+    add_one(Command::list_checkpoints, "ls", "List a run's checkpoints", "RUN",
+            "The run's folder, or a folder of checkpoints");
+    add_one(Command::show, "show", "List what a checkpoint holds", "CHECKPOINT");
+    add_one(Command::verify, "verify", "Read all of a checkpoint, and check it", "CHECKPOINT");
+    add_one(Command::diff, "diff", "Compare the states in two checkpoints", "A")
+        ->add_option("B", line_.second_operand, "Another")
+        ->required();
+
+    CLI::App* convert =
+        add_one(Command::convert, "convert", "Copy a checkpoint into another form", "CHECKPOINT");
+    convert->add_option("DESTINATION", line_.second_operand, "The folder to put it in")->required();
+    convert->add_option("--to", line_.conversion.to, "The format: a checkpointer's name")
+        ->type_name("NAME")
+        ->required();
+    convert
+        ->add_option("--layout", line_.conversion.layout,
+                     "Whose names it gets: trainer, maxtext or maxtext-unscanned")
+        ->type_name("NAME");
+    convert->add_option("--dtype", line_.conversion.dtype, "Of its reals: fp32, bf16, fp16 or fp64")
+        ->type_name("TYPE");
+
+    CLI::App* bench =
+        with_hosts(add_one(Command::bench, "bench", "Time saves and restores, without training",
+                           "CONFIG.toml", "The configuration"));
+    add_count(bench, "--saves", line_.saves, 1, "How many to time in each tier; 3 by default");
+  }
+
   CLI::App* add(CLI::App& parent, Command command, const char* name, const char* help) {
     CLI::App* added = parent.add_subcommand(name, help);
     added->callback([this, command] { line_.command = command; });
@@ -158,8 +192,7 @@ class Parser {
   }
 
   CLI::App* with_checkpoint(CLI::App* command) {
-    command->add_option("CHECKPOINT", line_.operand, "A checkpoint's path, RUN or RUN@STEP")
-        ->required();
+    command->add_option("CHECKPOINT", line_.operand, checkpoint_help)->required();
     return with_hosts(with_json(command));
   }
 
@@ -212,8 +245,11 @@ class Parser {
           "as in --run.steps=100; see trainer --help",
           option->substr(0, option->find('=')));
     }
-    if (app_.got_subcommand("ckpt") && !app_.get_subcommand("ckpt")->got_subcommand("ls")) {
-      return "ckpt takes the subcommand ls: trainer ckpt ls RUN";
+    if (app_.got_subcommand("ckpt")) {
+      const std::vector<CLI::App*> given = app_.get_subcommand("ckpt")->get_subcommands();
+      return given.empty() ? "ckpt takes a subcommand: ls, show, verify, diff, convert or bench"
+                           : std::format("{}; see trainer ckpt {} --help", error.what(),
+                                         given[0]->get_name());
     }
     return std::format("{}; see trainer --help", error.what());
   }

@@ -11,18 +11,47 @@
 
 namespace trainer {
 
-enum class Command { train, config, plugins, eval, generate, list_checkpoints };
+enum class Command {
+  train,
+  config,
+  plugins,
+  eval,
+  generate,
+  list_checkpoints,
+  show,
+  verify,
+  diff,
+  convert,
+  bench
+};
+
+/// Among those that run on workers.
+inline bool takes_configuration(Command command) {
+  return command == Command::train || command == Command::bench;
+}
+
+/// Of `ckpt convert`; each may be empty but the first.
+struct ConversionFlags {
+  std::string to;
+  std::string layout;
+  std::string dtype;
+};
 
 struct CommandLine {
   Command command = Command::train;
   /// What the command works on: a file, a component's name, a checkpoint or a run. May be empty.
   std::string operand;
+  /// The other checkpoint, or the destination.
+  std::string second_operand;
   /// In the order given, with `--backend` and `--ckpt` among them.
   Settings overrides;
   std::vector<std::filesystem::path> plugins;
   bool json = false;
   Sampling sampling;
   LaunchFlags launch;
+  ConversionFlags conversion;
+  /// Of `ckpt bench`.
+  std::optional<int> saves;
 };
 
 /// Returns nothing once it has answered `--help` or `--version`. Throws a Refusal for wrong usage.

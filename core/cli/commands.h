@@ -2,6 +2,8 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
+#include <vector>
 
 #include "cli/command_line.h"
 #include "launch/exit_code.h"
@@ -19,8 +21,15 @@ struct Invocation {
   Worker* worker = nullptr;
 };
 
-/// Of `train` and `config`: the file's, then the overrides.
+/// Of a command that takes a configuration: the file's, then the overrides.
 Settings settings_of(const CommandLine& line);
+/// The same, after the defaults that `run.init_from` brings.
+Settings training_settings(const Invocation& invocation);
+
+/// The overrides that bear on finding and reading a checkpoint.
+inline const std::vector<std::string> reading_overrides{
+    "checkpoint.name", "checkpoint.dir", "checkpoint.local_dir", "checkpoint.read_threads",
+    "checkpoint.read_megabytes"};
 
 ExitCode train_command(const Invocation& invocation);
 ExitCode config_command(const Invocation& invocation);
@@ -28,5 +37,10 @@ ExitCode plugins_command(const Invocation& invocation);
 ExitCode eval_command(const Invocation& invocation);
 ExitCode generate_command(const Invocation& invocation);
 ExitCode list_checkpoints_command(const Invocation& invocation);
+ExitCode show_command(const Invocation& invocation);
+ExitCode verify_command(const Invocation& invocation);
+ExitCode diff_command(const Invocation& invocation);
+ExitCode convert_command(const Invocation& invocation);
+ExitCode bench_command(const Invocation& invocation);
 
 }  // namespace trainer

@@ -27,6 +27,16 @@ ExitCode dispatch(const Invocation& invocation) {
       return eval_command(invocation);
     case Command::generate:
       return generate_command(invocation);
+    case Command::show:
+      return show_command(invocation);
+    case Command::verify:
+      return verify_command(invocation);
+    case Command::diff:
+      return diff_command(invocation);
+    case Command::convert:
+      return convert_command(invocation);
+    case Command::bench:
+      return bench_command(invocation);
     case Command::list_checkpoints:
       break;
   }
@@ -34,7 +44,7 @@ ExitCode dispatch(const Invocation& invocation) {
 }
 
 bool takes_workers(Command command) {
-  return command == Command::train || command == Command::eval || command == Command::generate;
+  return takes_configuration(command) || command == Command::eval || command == Command::generate;
 }
 
 ExitCode work(const CommandLine& line, const std::filesystem::path& prefix, Worker& worker,

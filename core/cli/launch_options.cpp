@@ -21,7 +21,8 @@ std::unique_ptr<Options> read_section(const std::string& section, const CommandL
   auto options = std::make_unique<Options>(section);
   std::ranges::find(core_sections(), section, &CoreSection::name)->declare(*options);
   try {
-    const Settings settings = line.command == Command::train ? settings_of(line) : line.overrides;
+    const Settings settings =
+        takes_configuration(line.command) ? settings_of(line) : line.overrides;
     for (const Setting& setting : settings_under(settings, {section + '.'})) {
       if (const std::string key = setting.key.substr(section.size() + 1);
           options->find(key) != nullptr) {
@@ -38,7 +39,7 @@ std::unique_ptr<Options> read_section(const std::string& section, const CommandL
 
 double timeout_seconds_of(const CommandLine& line) {
   if (std::error_code ignored;
-      line.command == Command::train && std::filesystem::is_other(line.operand, ignored)) {
+      takes_configuration(line.command) && std::filesystem::is_other(line.operand, ignored)) {
     throw Refusal(
         std::format("every worker reads {}, so it must be a file and not a pipe", line.operand));
   }
@@ -48,9 +49,10 @@ double timeout_seconds_of(const CommandLine& line) {
 Launch launch_of(const CommandLine& line, const LauncherRole& role,
                  const std::vector<std::string>& arguments) {
   Launch job{.role = role, .arguments = arguments, .timeout_seconds = timeout_seconds_of(line)};
-  if (line.command == Command::train) {
+  if (takes_configuration(line.command)) {
     const std::unique_ptr<Options> run = read_section("run", line);
     job.stop_signals = stop_signals(*run);
+    job.save_signal = save_signal(*run);
     if (run->has("grace_seconds")) {
       job.grace_seconds = run->real("grace_seconds");
     }

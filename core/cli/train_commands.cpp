@@ -13,6 +13,7 @@
 #include "loop/run_folder.h"
 #include "loop/same_everywhere.h"
 #include "loop/training.h"
+#include "restore/init_from.h"
 
 namespace trainer {
 namespace {
@@ -67,12 +68,17 @@ Settings settings_of(const CommandLine& line) {
   return settings;
 }
 
+Settings training_settings(const Invocation& invocation) {
+  return with_inherited_model(settings_of(invocation.line), invocation.line.operand,
+                              *invocation.catalog);
+}
+
 ExitCode train_command(const Invocation& invocation) {
   // A closed pipe or a limit on file sizes is to fail one write, and not kill the run.
   (void)std::signal(SIGPIPE, SIG_IGN);
   (void)std::signal(SIGXFSZ, SIG_IGN);
 
-  Configuration configuration(settings_of(invocation.line), *invocation.catalog);
+  Configuration configuration(training_settings(invocation), *invocation.catalog);
   World& world = invocation.worker->world();
   require_same_options(world, configuration);
   Assembly assembly(configuration, Purpose::training, world);
@@ -85,7 +91,8 @@ ExitCode train_command(const Invocation& invocation) {
       !data.has("train")) {
     log::warning("data.train is not set, so the text is this program's manual and headers");
   }
-  resolve_run_dir(assembly, invocation.line.operand);
+  check_init_options(configuration);
+  resolve_run_dir(configuration, invocation.line.operand);
   const Ending ending = train(assembly, *invocation.catalog, invocation.demo_folder,
                               *invocation.worker, *invocation.logging);
   if (ending != Ending::finished) {
@@ -100,9 +107,10 @@ ExitCode train_command(const Invocation& invocation) {
 }
 
 ExitCode config_command(const Invocation& invocation) {
-  Configuration configuration(settings_of(invocation.line), *invocation.catalog);
+  Configuration configuration(training_settings(invocation), *invocation.catalog);
   Assembly assembly(configuration, Purpose::training, solo_world());
-  resolve_run_dir(assembly, invocation.line.operand);
+  check_init_options(configuration);
+  resolve_run_dir(configuration, invocation.line.operand);
   const LaunchFlags& flags = invocation.line.launch;
   assembly.rehearse(flags.workers.value_or(1) * flags.nodes.value_or(1), flags.workers.value_or(1));
   const std::string toml = configuration.to_toml();

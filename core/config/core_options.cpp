@@ -35,6 +35,22 @@ void declare_run(Options& options) {
   options.declare("deterministic", boolean, "On a GPU, use only kernels that repeat their bits")
       .by_default(false)
       .on_resume(harmless);
+  options
+      .declare("resume", integer, "The step to go back to, or never to start again; applies once")
+      .words({"auto", "never"})
+      .by_default("auto")
+      .at_least(0)
+      .on_resume(harmless);
+  options.declare("init_from", path, "The checkpoint from which a new run takes its state")
+      .on_resume(guarded);
+  options.declare("init_states", choice, "The parts of the state that it takes")
+      .words({"model", "optimizer", "scheduler", "scaler", "data", "transforms", "step", "all"})
+      .list()
+      .by_default(Value::List{"model"})
+      .on_resume(guarded);
+  options.declare("init_strict", boolean, "Refuse a checkpoint that lacks arrays, or has others")
+      .by_default(true)
+      .on_resume(harmless);
   options.declare("accept_changes", boolean, "Resume although the data or a seed has changed")
       .by_default(false)
       .on_resume(harmless);
@@ -128,6 +144,9 @@ void declare_precision(Options& options) {
 
 void declare_checkpoint(Options& options) {
   declare_name(options, "orbax", "The checkpoint format, or none").on_resume(harmless);
+  options.declare("read_once", boolean, "One worker reads what several need, and sends it on")
+      .by_default(false)
+      .on_resume(harmless);
 }
 
 void declare_eval(Options& options) {

@@ -54,7 +54,7 @@ void wake_on(std::vector<int> signals) {
   pthread_sigmask(SIG_UNBLOCK, &set, nullptr);
 }
 
-/// Returns the stop signal that ended the sleep, or 0 for anything else.
+/// Returns the signal to pass on that ended the sleep, or 0 for anything else.
 int sleep_until_woken(double seconds) {
   constexpr double longest = 3600;
   pollfd readable{.fd = wake_pipe[0], .events = POLLIN};
@@ -86,7 +86,7 @@ class Launcher {
                           .timeout_seconds = job.timeout_seconds})) {}
 
   [[noreturn]] void run() {
-    wake_on(job_.stop_signals);
+    wake_on(passed_signals());
     link_->on_failure([](const Failure& /*failure*/) { wake(0); });
     std::optional<Failure> failure;
     try {
@@ -109,6 +109,14 @@ class Launcher {
   }
 
  private:
+  std::vector<int> passed_signals() const {
+    std::vector<int> numbers = job_.stop_signals;
+    if (job_.save_signal) {
+      numbers.push_back(*job_.save_signal);
+    }
+    return numbers;
+  }
+
   bool store_answers() {
     return link_->ask(1, [](Store& store) { return store.peek("begun"); }).has_value();
   }
@@ -179,7 +187,8 @@ class Launcher {
         log::warning(
             std::format("waiting for all {} hosts to come to {}", role_.nodes, store_.text()));
       }
-      if (const int number = sleep_until_woken(silent_wait_seconds); number != 0) {
+      if (const int number = sleep_until_woken(silent_wait_seconds);
+          number != 0 && number != job_.save_signal) {
         throw Error(std::format("node rank {} got {} while the hosts were meeting; nothing ran",
                                 role_.node_rank, signal_name(number)));
       }
@@ -194,7 +203,7 @@ class Launcher {
                        .local_rank = local_rank,
                        .local_workers = role_.workers,
                        .store = store_},
-                      job_.arguments, job_.stop_signals);
+                      job_.arguments, passed_signals());
     }
   }
 
@@ -223,7 +232,7 @@ class Launcher {
   }
 
   void pass_on(int number) {
-    if (first_signal_ == 0) {
+    if (first_signal_ == 0 && number != job_.save_signal) {
       first_signal_ = number;
       since_signal_.restart();
     } else if (number == SIGINT && since_signal_.seconds() >= signal_echo_seconds) {

@@ -13,8 +13,10 @@ struct Launch {
   LauncherRole role;
   /// For each worker: the launcher's own, without the program.
   std::vector<std::string> arguments;
-  /// These go on to the workers. Any other signal ends the launcher, and them with it.
+  // These go on to the workers. Any other signal ends the launcher, and them with it.
   std::vector<int> stop_signals;
+  std::optional<int> save_signal;
+
   std::optional<double> grace_seconds;
   double timeout_seconds = 0;
 };

@@ -11,6 +11,7 @@
 #include <exception>
 #include <format>
 #include <future>
+#include <numeric>
 #include <sstream>
 #include <thread>
 #include <utility>
@@ -51,14 +52,15 @@ std::map<int, std::string> notes_by_rank(const std::string& appended) {
   return notes;
 }
 
-std::vector<int> absent_from(const std::map<int, std::string>& notes, int size) {
-  std::vector<int> absent;
-  for (int rank = 0; rank < size; ++rank) {
-    if (!notes.contains(rank)) {
-      absent.push_back(rank);
-    }
-  }
-  return absent;
+std::vector<int> all_ranks(int size) {
+  std::vector<int> ranks(size);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
+
+std::vector<int> absent_from(const std::map<int, std::string>& notes, std::vector<int> ranks) {
+  std::erase_if(ranks, [&](int rank) { return notes.contains(rank); });
+  return ranks;
 }
 
 /// However many meet, each makes the same few requests.
@@ -104,6 +106,11 @@ std::shared_ptr<Link> Link::open(const Setup& setup) {
 }
 
 std::vector<std::string> Link::exchange(std::string_view key, const std::string& message) {
+  return exchange_among(all_ranks(setup_.size), key, message);
+}
+
+std::vector<std::string> Link::exchange_among(const std::vector<int>& ranks, std::string_view key,
+                                              const std::string& message) {
   check();
   std::unique_lock lock(mutex_);
   const std::string meeting =
@@ -111,22 +118,23 @@ std::vector<std::string> Link::exchange(std::string_view key, const std::string&
   lock.unlock();
 
   const auto notes = std::make_shared<std::string>();
+  const auto size = static_cast<int>(ranks.size());
   bool met = false;
   try {
-    met = run_within(timeout_seconds(), OnFailure::give_up, [this, notes, meeting, message] {
+    met = run_within(timeout_seconds(), OnFailure::give_up, [=, this] {
       *notes = with_store(
-          [&](Store& store) { return meet(store, meeting, setup_.rank, setup_.size, message); });
+          [&](Store& store) { return meet(store, meeting, setup_.rank, size, message); });
     });
   } catch (const c10::Error&) {
     fail(lost_store());
   }
   if (!met) {
     check();
-    throw Error(fail(blame_missing(meeting, key)).reason);
+    throw Error(fail(blame_missing(ranks, meeting, key)).reason);
   }
-  std::vector<std::string> messages(setup_.size);
+  std::vector<std::string> messages;
   for (auto& [rank, note] : notes_by_rank(*notes)) {
-    messages.at(rank) = std::move(note);
+    messages.push_back(std::move(note));
   }
   return messages;
 }
@@ -308,10 +316,11 @@ Failure Link::lost_store() const {
               setup_.store.text())};
 }
 
-Failure Link::blame_missing(const std::string& meeting, std::string_view key) {
+Failure Link::blame_missing(std::vector<int> ranks, const std::string& meeting,
+                            std::string_view key) {
   const auto notes =
       ask(prompt_seconds, [meeting](Store& store) { return store.peek(meeting + "/notes"); });
-  const std::vector<int> missing = absent_from(notes_by_rank(notes.value_or("")), setup_.size);
+  const std::vector<int> missing = absent_from(notes_by_rank(notes.value_or("")), std::move(ranks));
   if (!notes || missing.empty()) {
     return lost_store();
   }
@@ -341,7 +350,7 @@ Failure Link::blame_by_roll_call(std::string_view group, const std::string& erro
     return lost_store();
   }
   const std::map<int, std::string> roll = notes_by_rank(*answers);
-  std::vector<int> suspects = absent_from(roll, setup_.size);
+  std::vector<int> suspects = absent_from(roll, all_ranks(setup_.size));
   if (suspects.empty() && timed_out) {
     for (const auto& [rank, answer] : roll) {
       if (answer != waiting) {

@@ -43,6 +43,8 @@ class Link : public std::enable_shared_from_this<Link> {
 
   /// As Coordinator::exchange. At the deadline it makes a failure of those who are missing.
   std::vector<std::string> exchange(std::string_view key, const std::string& message);
+  std::vector<std::string> exchange_among(const std::vector<int>& ranks, std::string_view key,
+                                          const std::string& message);
 
   /// Tells the others, unless there has been a failure already. Returns the first.
   Failure fail(const Failure& mine);
@@ -83,7 +85,7 @@ class Link : public std::enable_shared_from_this<Link> {
   void watch_waits();
   void note(const Failure& failure);
   Failure lost_store() const;
-  Failure blame_missing(const std::string& meeting, std::string_view key);
+  Failure blame_missing(std::vector<int> ranks, const std::string& meeting, std::string_view key);
   Failure blame_by_roll_call(std::string_view group, const std::string& error);
 
   const Setup setup_;

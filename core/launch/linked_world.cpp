@@ -73,6 +73,11 @@ std::vector<std::string> LinkedWorld::exchange(std::string_view key, std::string
   return link_->exchange(key, message);
 }
 
+std::vector<std::string> LinkedWorld::exchange_among(const std::vector<int>& ranks,
+                                                     std::string_view key, std::string message) {
+  return link_->exchange_among(ranks, key, message);
+}
+
 std::unique_ptr<Group> LinkedWorld::connect(const std::string& name, const std::vector<int>& ranks,
                                             Collectives* collectives) {
   return groups_->connect(name, ranks, collectives);

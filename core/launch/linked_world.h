@@ -24,6 +24,8 @@ class LinkedWorld final : public World {
   size_t bytes_sent() const override { return groups_->bytes_sent(); }
 
   std::vector<std::string> exchange(std::string_view key, std::string message) override;
+  std::vector<std::string> exchange_among(const std::vector<int>& ranks, std::string_view key,
+                                          std::string message) override;
   std::unique_ptr<Group> connect(const std::string& name, const std::vector<int>& ranks,
                                  Collectives* collectives) override;
 

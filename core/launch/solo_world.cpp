@@ -18,6 +18,11 @@ class SoloWorld final : public World {
     return {std::move(message)};
   }
 
+  std::vector<std::string> exchange_among(const std::vector<int>& /*ranks*/, std::string_view key,
+                                          std::string message) override {
+    return exchange(key, std::move(message));
+  }
+
   std::unique_ptr<Group> connect(const std::string& /*name*/, const std::vector<int>& /*ranks*/,
                                  Collectives* /*collectives*/) override {
     throw std::logic_error("one worker has nobody to connect to");

@@ -40,6 +40,11 @@ std::vector<int> stop_signals(const Options& run) {
   return numbers;
 }
 
+std::optional<int> save_signal(const Options& run) {
+  return std::ranges::count(stop_signals(run), SIGUSR1) == 0 ? std::optional(SIGUSR1)
+                                                             : std::nullopt;
+}
+
 sigset_t signal_set(const std::vector<int>& numbers) {
   sigset_t set;
   sigemptyset(&set);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <csignal>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,8 @@ namespace trainer {
 constexpr double signal_echo_seconds = 1;
 
 std::vector<int> stop_signals(const Options& run);
+/// SIGUSR1, unless that stops the run.
+std::optional<int> save_signal(const Options& run);
 sigset_t signal_set(const std::vector<int>& numbers);
 
 /// "SIGTERM"

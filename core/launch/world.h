@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <trainer/api/checkpointer.h>
+#include <trainer/api/coordinator.h>
 
 namespace trainer {
 

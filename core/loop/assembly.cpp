@@ -188,16 +188,16 @@ void Assembly::initialise() {
   network().initialise(seed());
 }
 
-void Assembly::restore(const SavedRun& saved) {
-  saved.restore(network().state_arrays(), stateful_components());
-  network().mark_weights_written();
-}
-
 void Assembly::start(int64_t step, bool restored) {
+  network().mark_weights_written();
   for (const auto& transform : transforms()) {
     transform->start({.step = step, .seed = seed()}, restored);
   }
   network().mark_weights_written();
+}
+
+std::vector<StateArray> Assembly::state_arrays() const {
+  return network().state_arrays();
 }
 
 size_t Assembly::total_state_bytes() const {

@@ -29,7 +29,7 @@ struct Batch;
 
 enum class Purpose { training, inference };
 
-/// Use it in this order: construct, `declare`, `allocate`, `initialise` or `restore`, `start`.
+/// Use it in this order: construct, `declare`, `allocate`, `initialise` or fill the state, `start`.
 /// Every worker calls `declare`, `allocate` and `start` together with the others.
 class Assembly {
  public:
@@ -48,7 +48,6 @@ class Assembly {
   /// Starts the backend, and takes the memory.
   void allocate();
   void initialise();
-  void restore(const SavedRun& saved);
   /// Lets the transforms finish the state.
   void start(int64_t step, bool restored);
 
@@ -71,6 +70,8 @@ class Assembly {
   /// What context parallelism leaves to this worker.
   Batch my_spans_of(const Batch& batch) const;
   Network& network() const;
+  /// Once allocated.
+  std::vector<StateArray> state_arrays() const;
   /// Of all workers' arrays, without duplicates.
   size_t total_state_bytes() const;
   /// Every worker must ask.

@@ -12,6 +12,7 @@
 #include <trainer/api/tensor/device_queue.h>
 
 #include "loop/evaluation.h"
+#include "loop/save_signal.h"
 #include "loop/stepper.h"
 #include "mesh/agree.h"
 #include "mesh/mesh.h"
@@ -64,7 +65,8 @@ class Loop {
     stepper_.queue_update();
     const Agreement agreed = agree_on({.stop = job_.stop->arrived(),
                                        .save_failed = job_.saver->poll_failed(),
-                                       .tiers_due = tiers_due(false)});
+                                       .tiers_due = tiers_due(false, take_save_request())});
+    job_.record->evaluation.clear();
     step_bytes_sent_ = job_.assembly->world().bytes_sent() - sent_before;
     progress_.evaluation_pending =
         step == last_step_ || (evaluate_every_ > 0 && step % evaluate_every_ == 0);
@@ -88,6 +90,7 @@ class Loop {
     report(result);
     if (verdict.applied) {
       ++progress_.updates;
+      ++progress_.optimizer_updates;
       progress_.consecutive_skips = 0;
     } else if (result.targets == 0) {
       log::warning(std::format("step {} has no target, and makes no update", result.step));
@@ -100,11 +103,9 @@ class Loop {
 
   /// Returns whether the run stops here, before its end.
   bool evaluate_and_save(Agreement agreed) {
-    std::optional<double> evaluation_loss;
     progress_.evaluation_pending = progress_.evaluation_pending && job_.held_out != nullptr;
     if (progress_.evaluation_pending) {
-      evaluation_loss = evaluation_round();
-      progress_.evaluation_pending = !evaluation_loss;
+      progress_.evaluation_pending = !evaluation_round();
       step_clock_.restart();
     }
 
@@ -119,14 +120,14 @@ class Loop {
     if (agreed.tiers_due != 0) {
       job_.saver->save(progress_.step, agreed.tiers_due,
                        collect_scalars(*job_.record, job_.assembly->stateful_components()),
-                       evaluation_loss);
+                       preempted, job_.stop->signalled_at());
       step_clock_.restart();
     }
     return preempted;
   }
 
-  /// Returns the loss, or nothing if a request to stop cut the round short.
-  std::optional<double> evaluation_round() {
+  /// Returns false if a request to stop cut the round short.
+  bool evaluation_round() {
     // A round that is longer than the time limit would otherwise hold the run up for ever.
     const bool ignores_clock = progress_.step == first_step_;
     const auto interrupted = [&] {
@@ -135,14 +136,18 @@ class Loop {
     const std::optional<Event> event =
         evaluate(*job_.assembly, *job_.held_out, progress_.step, interrupted);
     if (!event) {
-      return std::nullopt;
+      return false;
     }
     job_.events->emit(*event);
-    const double loss = (*event)["loss"].real();
-    if (is_fatal(loss)) {
+    if (is_fatal((*event)["loss"].real())) {
       diverge_in_loss("evaluation loss", progress_.step, "");
     }
-    return loss;
+    for (const auto& [name, value] : event->fields()) {
+      if (is_metric(name, value) && std::isfinite(value.real())) {
+        job_.record->evaluation[name] = value.real();
+      }
+    }
+    return true;
   }
 
   void report(const StepResult& result) {
@@ -232,8 +237,11 @@ class Loop {
     }
   }
 
-  TierSet tiers_due(bool preempted) const {
-    return job_.saver->due(progress_.step, progress_.step >= last_step_, preempted);
+  TierSet tiers_due(bool preempted, bool requested = false) const {
+    return job_.saver->due({.step = progress_.step,
+                            .finished = progress_.step >= last_step_,
+                            .preempted = preempted,
+                            .requested = requested});
   }
 
   Agreement agree_on(const Agreement& mine) const {

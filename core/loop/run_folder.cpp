@@ -1,11 +1,13 @@
 #include "loop/run_folder.h"
 
+#include <algorithm>
 #include <format>
 #include <random>
 #include <utility>
 
 #include <nlohmann/json.hpp>
 
+#include <trainer/api/data.h>
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/file.h>
 
@@ -16,9 +18,45 @@ namespace trainer {
 namespace {
 
 constexpr int64_t identity_version = 1;
-constexpr size_t identity_size_limit = 1U << 16U;
+constexpr size_t identity_size_limit = 16U << 20U;
 
-RunIdentity read_identity(const std::filesystem::path& file) {
+std::string to_text(const RunIdentity& identity) {
+  return nlohmann::ordered_json{{"version", identity_version}, {"id", identity.id},
+                                {"began", identity.began},     {"resume", identity.resume},
+                                {"branch", identity.branch},   {"rollbacks", identity.rollbacks}}
+      .dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+RunIdentity identity_in(const nlohmann::json& json) {
+  return {.id = json.at("id"),
+          .began = json.at("began"),
+          .resume = json.at("resume"),
+          .branch = json.at("branch"),
+          .rollbacks = json.at("rollbacks")};
+}
+
+std::string random_id() {
+  std::random_device bits;
+  return std::format("{:08x}{:08x}{:08x}{:08x}", bits(), bits(), bits(), bits());
+}
+
+RunIdentity identity_of_rank_0(const RunIdentity& mine, World& world) {
+  return identity_in(nlohmann::json::parse(from_rank_0(world, "run identity", to_text(mine))));
+}
+
+}  // namespace
+
+bool RunIdentity::has_abandoned(int64_t its_branch, int64_t its_step) const {
+  return std::ranges::any_of(rollbacks, [&](const auto& rollback) {
+    return rollback.first > its_branch && its_step > rollback.second;
+  });
+}
+
+RunIdentity read_identity(const std::filesystem::path& run_dir) {
+  const std::filesystem::path file = RunFolder::identity_file(run_dir);
+  if (!sdk::is_present(file)) {
+    return {};
+  }
   const auto damaged = [&](const std::exception& error) {
     return Refusal(std::format(
         "cannot read {}: {}. Delete that file; the run's checkpoints also hold what it says",
@@ -30,7 +68,7 @@ RunIdentity read_identity(const std::filesystem::path& file) {
       throw Refusal(std::format("{} has version {}, and this trainer reads up to {}; upgrade it",
                                 file.string(), version, identity_version));
     }
-    return {.id = json.at("id"), .began = json.at("began")};
+    return identity_in(json);
   } catch (const nlohmann::json::exception& error) {
     throw damaged(error);
   } catch (const sdk::FileError& error) {
@@ -38,29 +76,31 @@ RunIdentity read_identity(const std::filesystem::path& file) {
   }
 }
 
-std::string random_run_id() {
-  std::random_device bits;
-  return std::format("{:08x}{:08x}{:08x}{:08x}", bits(), bits(), bits(), bits());
+std::string shared_random_id(World& world) {
+  return from_rank_0(world, "random id", random_id());
 }
-
-RunIdentity identity_of_rank_0(const RunIdentity& mine, World& world) {
-  const auto json = nlohmann::json::parse(
-      from_rank_0(world, "run identity", to_json({{"id", mine.id}, {"began", mine.began}})));
-  return {.id = json.at("id"), .began = json.at("began")};
-}
-
-}  // namespace
 
 RunIdentity begin_run(const std::string& id, World& world) {
-  return identity_of_rank_0({.id = id.empty() ? random_run_id() : id, .began = unix_seconds()},
-                            world);
+  return identity_of_rank_0({.id = id.empty() ? random_id() : id, .began = unix_seconds()}, world);
+}
+
+void resolve_run_dir(Configuration& configuration, const std::filesystem::path& config_file) {
+  const std::string name =
+      !config_file.empty()
+          ? config_file.stem().string()
+          : std::format("{}-{}-{}",
+                        configuration.component(Kind::data).create<DataSource>()->label(),
+                        configuration.component(Kind::backend).factory->name,
+                        configuration.core("checkpoint").string("name"));
+  configuration.core("run").resolve("dir",
+                                    (std::filesystem::current_path() / "runs" / name).string());
 }
 
 RunFolder::RunFolder(std::filesystem::path path, World& world) : path_(std::move(path)) {
   if (world.rank() == 0) {
     lock_.emplace(path_);
     if (exists(identity_file(path_))) {
-      identity_ = read_identity(identity_file(path_));
+      identity_ = read_identity(path_);
     } else if (exists(config_file(path_)) && !exists(metrics_file())) {
       throw Refusal(
           std::format("the run would overwrite {}, which no run wrote; choose another run.dir",
@@ -72,9 +112,7 @@ RunFolder::RunFolder(std::filesystem::path path, World& world) : path_(std::move
 
 void RunFolder::record(const RunIdentity& identity, std::string_view config) {
   identity_ = identity;
-  const Fields fields{
-      {"version", identity_version}, {"id", identity.id}, {"began", identity.began}};
-  sdk::write_file_atomically(identity_file(path_), to_json(fields) + '\n');
+  sdk::write_file_atomically(identity_file(path_), to_text(identity) + '\n');
   sdk::write_file_atomically(config_file(path_), config);
 }
 

@@ -1,26 +1,50 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include <trainer/sdk/io/folder_lock.h>
 
+#include "config/configuration.h"
 #include "launch/world.h"
 
 namespace trainer {
 
-/// What stays the same over a run's restarts; stored as `run.json`.
+/// What a run remembers over its restarts, whichever checkpoint it goes on from; stored as
+/// `run.json`.
 struct RunIdentity {
   /// Random. Empty while the folder holds no run.
   std::string id;
   /// Unix seconds.
   double began = 0;
+  /// `run.resume` at the last start, as TOML. It applies only when it changes.
+  std::string resume;
+  /// Rises each time that the user goes back. A checkpoint records that of its time.
+  int64_t branch = 0;
+  /// Each branch, and the last step that it shares with those before it; -1 for none.
+  std::vector<std::pair<int64_t, int64_t>> rollbacks;
+
+  /// Whether the run has gone back past that checkpoint. Setting those aside may be cut short, and
+  /// misses hosts that are away.
+  bool has_abandoned(int64_t its_branch, int64_t its_step) const;
 };
+
+/// Throws a Refusal if `run.json` cannot be read. The id is empty if there is none.
+RunIdentity read_identity(const std::filesystem::path& run_dir);
+
+/// The same on every worker.
+std::string shared_random_id(World& world);
 
 /// Rank 0's, on every worker. An empty `id` takes a random one.
 RunIdentity begin_run(const std::string& id, World& world);
+
+/// Gives `run.dir` its default. `config_file` may be empty.
+void resolve_run_dir(Configuration& configuration, const std::filesystem::path& config_file);
 
 /// The folder of a run, locked by rank 0, which alone reads and writes it. Unless `record` is
 /// called it is left as it was found.

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <format>
-#include <map>
-#include <span>
 
 #include <trainer/api/error.h>
 
@@ -17,6 +15,7 @@ template <class Record, class Visit>
 void visit_record(Record& record, const Visit& visit) {
   visit({"step"}, record.progress.step);
   visit({"scheduler", "position"}, record.progress.updates);
+  visit({"optimizer", "num_updates"}, record.progress.optimizer_updates);
   visit({"scaler", "loss_scale"}, record.progress.scaler.loss_scale);
   visit({"scaler", "steps_since_rescale"}, record.progress.scaler.steps_since_rescale);
   visit({"scaler", "overflows_since_rescale"}, record.progress.scaler.overflows_since_rescale);
@@ -25,6 +24,8 @@ void visit_record(Record& record, const Visit& visit) {
   visit({"data", "fingerprint"}, record.data_fingerprint);
   visit({"data", "evaluation_fingerprint"}, record.evaluation_fingerprint);
   visit({"run", "id"}, record.id);
+  visit({"run", "branch"}, record.branch);
+  visit({"run", "start_id"}, record.start_id);
   visit({"run", "config"}, record.config);
   visit({"run", "consecutive_skips"}, record.progress.consecutive_skips);
   visit({"run", "evaluation_pending"}, record.progress.evaluation_pending);
@@ -51,24 +52,8 @@ bool assign(std::string& field, const Value& value) {
   return value.holds<std::string>();
 }
 
-RunRecord read_record(const StateScalars& scalars, const std::filesystem::path& checkpoint) {
-  const auto version = scalars.find({"run", "format"});
-  if (version == scalars.end() || !version->second.holds<int64_t>()) {
-    throw Refusal(std::format("{} was not written by a run of trainer", checkpoint.string()));
-  }
-  if (version->second.integer() > record_version) {
-    throw Refusal(
-        std::format("{} holds a run of version {}, and this trainer reads up to {}; upgrade it",
-                    checkpoint.string(), version->second.integer(), record_version));
-  }
-  RunRecord record;
-  visit_record(record, [&](const StatePath& path, auto& field) {
-    const auto found = scalars.find(path);
-    if (found == scalars.end() || !assign(field, found->second)) {
-      throw Damage(std::format("{} has no valid {}", checkpoint.string(), describe(path)));
-    }
-  });
-  return record;
+[[noreturn]] void lacks(const StatePath& path, const std::filesystem::path& checkpoint) {
+  throw Damage(std::format("{} has no valid {}", checkpoint.string(), describe(path)));
 }
 
 StateScalars scalars_under(const StatePath& root, const StateScalars& scalars) {
@@ -81,15 +66,17 @@ StateScalars scalars_under(const StatePath& root, const StateScalars& scalars) {
   return found;
 }
 
-std::span<std::byte> bytes_of(const StateArray& array) {
-  return {static_cast<std::byte*>(array.data), array.bytes()};
-}
-
 }  // namespace
 
 StateScalars collect_scalars(const RunRecord& record, const StatefulComponents& components) {
   StateScalars scalars{{{"run", "format"}, record_version}};
   visit_record(record, [&](const StatePath& path, const auto& field) { scalars[path] = field; });
+  for (const auto& [name, value] : record.evaluation) {
+    // A model may name a metric in a way that no format can store.
+    if (!name.empty() && name.find_first_of("/~") == std::string::npos) {
+      scalars[{"run", "evaluation", name}] = value;
+    }
+  }
   for (const auto& [root, component] : components) {
     for (const auto& [path, value] : component->save_state()) {
       StatePath whole = root;
@@ -100,46 +87,55 @@ StateScalars collect_scalars(const RunRecord& record, const StatefulComponents& 
   return scalars;
 }
 
-SavedRun::SavedRun(std::unique_ptr<CheckpointReader> reader, std::filesystem::path path)
-    : reader_(std::move(reader)),
-      path_(std::move(path)),
-      record_(read_record(reader_->scalars(), path_)),
-      settings_(parse_settings(record_.config, "the configuration in " + path_.string(), path_)) {}
-
-void SavedRun::restore(const std::vector<StateArray>& arrays,
-                       const StatefulComponents& components) const {
-  std::map<StatePath, std::string> forms;
-  const auto form_of = [](const auto& array) {
-    return std::format("{} {}", name_of(array.dtype), describe(array.shape));
-  };
-  for (const StoredArray& stored : reader_->arrays()) {
-    forms[stored.path] = form_of(stored);
-  }
-  for (const StateArray& array : arrays) {
-    const std::string& stored = forms.try_emplace(array.path, "missing").first->second;
-    if (stored != form_of(array)) {
-      throw Refusal(std::format("{} is {} in {}, but this configuration needs {}",
-                                describe(array.path), stored, path_.string(), form_of(array)));
-    }
-  }
-  for (const StateArray& array : arrays) {
-    restore_array(array);
-  }
-  for (const auto& [root, component] : components) {
-    if (const StateScalars scalars = scalars_under(root, reader_->scalars()); !scalars.empty()) {
-      component->restore_state(scalars);
-    }
+void check_record_version(const StateScalars& scalars, const std::filesystem::path& checkpoint) {
+  const auto version = scalars.find({"run", "format"});
+  if (version != scalars.end() && version->second.holds<int64_t>() &&
+      version->second.integer() > record_version) {
+    throw Refusal(
+        std::format("{} holds a run of version {}, and this trainer reads up to {}; upgrade it",
+                    checkpoint.string(), version->second.integer(), record_version));
   }
 }
 
-void SavedRun::restore_array(const StateArray& array) const {
-  if (array.memory->is_host()) {
-    reader_->read(array.path, array.slice, bytes_of(array));
-    return;
+RunRecord read_record(const StateScalars& scalars, const std::filesystem::path& checkpoint) {
+  if (!scalars.contains({"run", "format"})) {
+    throw Refusal(std::format(
+        "{} was not written by a run of trainer; to train on from it, name it as run.init_from, "
+        "and save to another folder",
+        checkpoint.string()));
   }
-  std::vector<std::byte> staged(array.bytes());
-  reader_->read(array.path, array.slice, staged);
-  array.memory->from_host(staged, array.data);
+  check_record_version(scalars, checkpoint);
+  RunRecord record;
+  visit_record(record, [&](const StatePath& path, auto& field) {
+    const auto found = scalars.find(path);
+    if (found == scalars.end() || !assign(field, found->second)) {
+      lacks(path, checkpoint);
+    }
+  });
+  for (const auto& [path, value] : scalars_under({"run", "evaluation"}, scalars)) {
+    if (value.holds<double>()) {
+      record.evaluation[path.front()] = value.real();
+    }
+  }
+  return record;
+}
+
+void read_into(RunRecord& record, const std::string& root, const StateScalars& scalars,
+               const std::filesystem::path& checkpoint) {
+  visit_record(record, [&](const StatePath& path, auto& field) {
+    const auto found = scalars.find(path);
+    if (path.front() == root && found != scalars.end() && !assign(field, found->second)) {
+      lacks(path, checkpoint);
+    }
+  });
+}
+
+void restore_components(const StatefulComponents& components, const StateScalars& scalars) {
+  for (const auto& [root, component] : components) {
+    if (const StateScalars own = scalars_under(root, scalars); !own.empty()) {
+      component->restore_state(own);
+    }
+  }
 }
 
 }  // namespace trainer

@@ -3,15 +3,13 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <memory>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include <trainer/api/checkpointer.h>
 #include <trainer/api/state.h>
 
-#include "config/settings.h"
 #include "loop/loss_scaling.h"
 
 namespace trainer {
@@ -21,6 +19,8 @@ struct Progress {
   int64_t step = 0;
   /// The updates applied: the scheduler's position.
   int64_t updates = 0;
+  /// The same, unless `run.init_from` took the optimizer's state or the scheduler's alone.
+  int64_t optimizer_updates = 0;
   int64_t next_row = 0;
   /// Of steps with a non-finite gradient.
   int64_t skips = 0;
@@ -33,12 +33,18 @@ struct Progress {
 /// The core's own scalars.
 struct RunRecord {
   std::string id;
+  /// See RunIdentity.
+  int64_t branch = 0;
+  /// Random, and new at each start, so that hosts' parts of different attempts are never mixed.
+  std::string start_id;
   /// Resolved, as TOML.
   std::string config;
   std::string data_fingerprint;
   /// Empty if nothing is held out.
   std::string evaluation_fingerprint;
   Progress progress;
+  /// The finite metrics of this step's evaluation, if it had one.
+  std::map<std::string, double> evaluation;
 };
 
 /// Components that are Stateful, each with the root of its scalars.
@@ -46,26 +52,14 @@ using StatefulComponents = std::vector<std::pair<StatePath, Stateful*>>;
 
 StateScalars collect_scalars(const RunRecord& record, const StatefulComponents& components);
 
-/// A checkpoint that a run of this program wrote, opened.
-class SavedRun {
- public:
-  /// Throws a Refusal if another program wrote it, or a newer version of this one.
-  SavedRun(std::unique_ptr<CheckpointReader> reader, std::filesystem::path path);
+/// Throws a Refusal if a newer version of this program wrote the scalars.
+void check_record_version(const StateScalars& scalars, const std::filesystem::path& checkpoint);
+/// Throws a Refusal too if another program wrote them, and Damage if one is missing or wrong.
+RunRecord read_record(const StateScalars& scalars, const std::filesystem::path& checkpoint);
+/// Only those that are there, and under this root.
+void read_into(RunRecord& record, const std::string& root, const StateScalars& scalars,
+               const std::filesystem::path& checkpoint);
 
-  const std::filesystem::path& path() const { return path_; }
-  const RunRecord& record() const { return record_; }
-  const Settings& settings() const { return settings_; }
-
-  /// Throws Damage if bytes fail a check, and a Refusal if an array is missing or differs in form.
-  void restore(const std::vector<StateArray>& arrays, const StatefulComponents& components) const;
-
- private:
-  void restore_array(const StateArray& array) const;
-
-  std::unique_ptr<CheckpointReader> reader_;
-  std::filesystem::path path_;
-  RunRecord record_;
-  Settings settings_;
-};
+void restore_components(const StatefulComponents& components, const StateScalars& scalars);
 
 }  // namespace trainer

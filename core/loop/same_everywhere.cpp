@@ -13,11 +13,21 @@ namespace trainer {
 namespace {
 
 /// The paths among these may differ because what they lead to is compared.
-constexpr std::array<std::string_view, 11> own_keys{
-    "run.dir",          "run.threads",         "run.time_limit_seconds",
-    "run.stop_signals", "run.grace_seconds",   "data.train",
-    "data.eval",        "checkpoint.dir",      "log.every",
-    "log.level",        "mesh.timeout_seconds"};
+constexpr std::array<std::string_view, 15> own_keys{"run.dir",
+                                                    "run.threads",
+                                                    "run.time_limit_seconds",
+                                                    "run.stop_signals",
+                                                    "run.grace_seconds",
+                                                    "data.train",
+                                                    "data.eval",
+                                                    "checkpoint.dir",
+                                                    "log.every",
+                                                    "log.level",
+                                                    "mesh.timeout_seconds",
+                                                    "run.init_from",
+                                                    "checkpoint.local_dir",
+                                                    "checkpoint.read_threads",
+                                                    "checkpoint.read_megabytes"};
 
 std::map<std::string, std::string> shared_options(const std::string& toml) {
   std::map<std::string, std::string> options;

@@ -1,6 +1,8 @@
 #include "loop/saver.h"
 
+#include <algorithm>
 #include <exception>
+#include <format>
 #include <utility>
 
 #include <trainer/api/log.h>
@@ -23,20 +25,50 @@ Saver::~Saver() {
   }
 }
 
-TierSet Saver::due(int64_t step, bool finished, bool preempted) {
-  if (!saves()) {
-    return 0;
+TierSet Saver::due(SaveMoment moment) {
+  if (moment.requested && !saves()) {
+    log::warning("SIGUSR1 asks for a checkpoint, but checkpoint.name is none");
   }
-  return checkpointer_->due(
-      {.step = step, .now = unix_seconds(), .finished = finished, .preempted = preempted});
+  moment.now = unix_seconds();
+  return saves() ? checkpointer_->due(moment) : 0;
 }
 
-void Saver::save(int64_t step, TierSet tiers, StateScalars scalars,
-                 std::optional<double> evaluation_loss) {
+void Saver::save(int64_t step, TierSet tiers, StateScalars scalars, bool preempted,
+                 std::optional<double> signalled_at) {
+  const double began = unix_seconds();
   state_.scalars = std::move(scalars);
-  checkpointer_->save(
-      {.state = &state_, .step = step, .tiers = tiers, .evaluation_loss = evaluation_loss});
-  poll_failed();
+  const std::vector<SaveStart> starts =
+      checkpointer_->save({.state = &state_, .step = step, .tiers = tiers});
+  const double blocking_seconds = unix_seconds() - began;
+  // The saves that it waited for are reported before it, and its own outcome after it.
+  const std::vector<SaveOutcome> outcomes = checkpointer_->take_outcomes();
+  const auto report_those = [&](bool of_this_step) {
+    for (const SaveOutcome& outcome : outcomes) {
+      if ((outcome.checkpoint.step == step) == of_this_step) {
+        report(outcome);
+      }
+    }
+  };
+  report_those(false);
+  for (const SaveStart& start : starts) {
+    const std::string& tier = start.checkpoint.tier;
+    began_[{tier, step}] = began;
+    const auto previous = last_commit_.find(tier);
+    events_->emit(
+        Event("save", step)
+            .with("tier", tier)
+            .with("path", start.checkpoint.path.string())
+            .with("began", began)
+            .with("synchronous", start.is_blocking)
+            .with("preempted", preempted)
+            .with("signalled_at", signalled_at ? Value(*signalled_at) : Value())
+            .with("seconds_since_commit", previous == last_commit_.end()
+                                              ? Value()
+                                              : Value(std::max(0.0, began - previous->second)))
+            .with("wait_seconds", start.waited_seconds)
+            .with("blocking_seconds", blocking_seconds));
+  }
+  report_those(true);
 }
 
 void Saver::wait_copied() {
@@ -66,22 +98,34 @@ bool Saver::poll_failed() {
     return false;
   }
   for (const SaveOutcome& outcome : checkpointer_->take_outcomes()) {
-    const bool committed = outcome.failure.empty();
-    Event event(committed ? "checkpoint" : "save_failed", outcome.checkpoint.step);
-    event.with("tier", outcome.checkpoint.tier).with("path", outcome.checkpoint.path.string());
-    if (committed) {
-      event.with("bytes", outcome.bytes)
-          .with("stall_seconds", outcome.stall_seconds)
-          .with("durable_seconds", outcome.durable_seconds);
-    } else {
-      event.with("reason", outcome.failure);
-      if (failure_.empty()) {
-        failure_ = outcome.failure;
-      }
-    }
-    events_->emit(event);
+    report(outcome);
   }
   return !failure_.empty();
+}
+
+void Saver::report(const SaveOutcome& outcome) {
+  const auto& [step, tier, path] = outcome.checkpoint;
+  const auto began = began_.extract({tier, step});
+  const bool committed = outcome.failure.empty();
+  Event event(committed ? "checkpoint" : "save_failed", step);
+  event.with("tier", tier).with("path", path.string());
+  if (committed) {
+    last_commit_[tier] = began ? began.mapped() + outcome.durable_seconds : unix_seconds();
+    failing_.erase(tier);
+    event.with("bytes", outcome.bytes)
+        .with("durable_seconds", outcome.durable_seconds)
+        .with("prune_seconds", outcome.prune_seconds)
+        .with("cpu_seconds", outcome.cpu_seconds);
+  } else {
+    event.with("reason", outcome.failure);
+    if (!outcome.is_tolerable && failure_.empty()) {
+      failure_ = outcome.failure;
+    } else if (outcome.is_tolerable && failing_.insert(tier).second && workers_->rank() == 0) {
+      log::warning(std::format("a {} save failed, and training goes on without it: {}", tier,
+                               outcome.failure));
+    }
+  }
+  events_->emit(event.with("stall_seconds", outcome.stall_seconds));
 }
 
 }  // namespace trainer

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <trainer/api/checkpointer.h>
@@ -22,24 +25,33 @@ class Saver {
   ~Saver();
 
   bool saves() const { return checkpointer_ != nullptr; }
-  TierSet due(int64_t step, bool finished, bool preempted);
-  void save(int64_t step, TierSet tiers, StateScalars scalars,
-            std::optional<double> evaluation_loss);
+  TierSet due(SaveMoment moment);
+  /// `signalled_at` is when the signal came that stops the run, if one did.
+  void save(int64_t step, TierSet tiers, StateScalars scalars, bool preempted,
+            std::optional<double> signalled_at);
   void wait_copied();
   /// Waits for every save, and reports them.
   void wait_durable();
 
-  /// Reports the saves that have ended, and returns whether any save has failed.
+  /// Reports the saves that have ended, and returns whether one has failed that the run cannot
+  /// do without.
   bool poll_failed();
   /// The message of the first save that failed. Every worker must ask, as only some may know yet.
   std::string failure() const;
 
  private:
+  void report(const SaveOutcome& outcome);
+
   Checkpointer* checkpointer_;
   StateTree state_;
   Events* events_;
   Coordinator* workers_;
   std::string failure_;
+  /// In Unix seconds, by tier.
+  std::map<std::pair<std::string, int64_t>, double> began_;
+  std::map<std::string, double> last_commit_;
+  /// The tiers whose last save failed, and was warned of.
+  std::set<std::string> failing_;
 };
 
 }  // namespace trainer

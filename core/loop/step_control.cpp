@@ -92,7 +92,7 @@ at::Tensor StepControl::judge(const at::Tensor& totals, Update& update) {
           : unscale;
   update.gradient_multiplier = multiplier.to(at::kFloat);
   update.learning_rate = rate.to(at::kFloat);
-  update.count = updates_.to(at::kLong);
+  update.count = updates_.to(at::kLong).add_(rules_.optimizer_lead);
   update.skip = applies.logical_not();
   if (rules_.scaling.dynamic) {
     adapt_scale(finite, has_targets);

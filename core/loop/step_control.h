@@ -46,6 +46,8 @@ class StepControl {
     double clip_value = 0;
     /// Whether a loss that is not finite prevents the update.
     bool check_loss = true;
+    /// By how many updates the optimizer's count is ahead of the schedule's.
+    int64_t optimizer_lead = 0;
   };
 
   StepControl(const Rules& rules, c10::Device device, int64_t updates, const ScalerState& scaler);

@@ -43,7 +43,8 @@ StepControl make_control(const Assembly& assembly, const Progress& progress) {
   return {{.scaling = assembly.loss_scaling(),
            .clip_norm = optimizer.real("clip_norm"),
            .clip_value = optimizer.real("clip_value"),
-           .check_loss = assembly.configuration().core("run").boolean("check_loss")},
+           .check_loss = assembly.configuration().core("run").boolean("check_loss"),
+           .optimizer_lead = progress.optimizer_updates - progress.updates},
           assembly.backend().device(),
           progress.updates,
           assembly.loss_scaling().resume(progress.scaler)};

@@ -103,6 +103,10 @@ bool StopRequest::signalled() {
   return signalled_;
 }
 
+std::optional<double> StopRequest::signalled_at() const {
+  return received != 0 ? std::optional(unix_seconds() - seconds_since_signal()) : std::nullopt;
+}
+
 bool StopRequest::arrived() {
   if (time_limit_ && running_.seconds() >= *time_limit_ && !std::exchange(out_of_time_, true)) {
     log::info("stopping at run.time_limit_seconds");

@@ -27,6 +27,8 @@ class StopRequest {
   bool signalled();
   /// A signal has come, or the time is up.
   bool arrived();
+  /// The Unix seconds at which the first signal came, if one has.
+  std::optional<double> signalled_at() const;
   /// All is saved, so the end of the grace is no failure any more.
   void lift_grace() { grace_keeper_ = {}; }
 

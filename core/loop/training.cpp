@@ -9,15 +9,18 @@
 #include <trainer/api/log.h>
 #include <trainer/sdk/system/resources.h>
 
-#include "loop/checkpoint_finder.h"
 #include "loop/loop.h"
 #include "loop/network.h"
-#include "loop/resume.h"
 #include "loop/run_folder.h"
 #include "loop/same_everywhere.h"
+#include "loop/save_signal.h"
 #include "loop/setting_filter.h"
 #include "observe/console_report.h"
 #include "observe/metrics_file.h"
+#include "restore/checkpoint_finder.h"
+#include "restore/init_from.h"
+#include "restore/option_changes.h"
+#include "restore/resume.h"
 
 namespace trainer {
 namespace {
@@ -37,22 +40,17 @@ class Training {
         world_(assembly.world()),
         stop_(configuration_.core("run"), worker),
         folder_(configuration_.core("run").string("dir"), world_),
-        resume_(assembly.checkpointer(), folder_.path(), world_) {
+        resume_(assembly, folder_) {
     if (worker_.leads()) {
       check_no_checkpoint_is_missed(catalog);
       check_no_checkpoint_is_taken(catalog);
     }
-    assembly_.declare(resume_.saved() != nullptr ? resume_.saved()->settings() : Settings());
+    assembly_.declare(resume_.saved() != nullptr ? resume_.saved()->settings : Settings());
     require_same_options(world_, configuration_);
     open_data(demo_folder);
     check_resume();
     assembly_.allocate();
-    if (resume_.saved() != nullptr) {
-      restore();
-    } else {
-      assembly_.initialise();
-    }
-    assembly_.start(record_.progress.step, resume_.saved() != nullptr);
+    fill_state(catalog);
     identify();
     if (Checkpointer* checkpointer = assembly_.checkpointer()) {
       checkpointer->claim({.run_dir = folder_.path(),
@@ -60,7 +58,9 @@ class Training {
                            .run_began = identity_.began,
                            .state_bytes = assembly_.network().state_bytes(),
                            .coordinator = &world_,
-                           .total_state_bytes = assembly_.total_state_bytes()});
+                           .total_state_bytes = assembly_.total_state_bytes(),
+                           .local_workers = world_.local_workers(),
+                           .evaluates = configuration_.core("eval").integer("every") > 0});
     }
     // Nothing is written until no worker can refuse any more.
     for (const std::string& pid : world_.exchange("set up", std::to_string(getpid()))) {
@@ -132,7 +132,7 @@ class Training {
 
   /// Another checkpointer or checkpoint.dir than last time would begin the run again unasked.
   void check_no_checkpoint_is_missed(Catalog& catalog) const {
-    if (resume_.saved() != nullptr || folder_.identity().id.empty()) {
+    if (!resume_.found_nothing() || folder_.identity().id.empty()) {
       return;
     }
     const std::vector<StoredCheckpoint> missed = CheckpointFinder(catalog, {}).list(folder_.path());
@@ -152,18 +152,18 @@ class Training {
       return;
     }
     std::error_code ignored;
-    for (const Setting& setting : settings_under(saved->settings(), {"run.dir"})) {
+    for (const Setting& setting : settings_under(saved->settings, {"run.dir"})) {
       const std::filesystem::path owner = setting.value.string();
       if (!exists(RunFolder::identity_file(owner), ignored) ||
           equivalent(owner, folder_.path(), ignored)) {
         continue;
       }
       for (const StoredCheckpoint& stored : CheckpointFinder(catalog, {}).list(owner)) {
-        if (equivalent(stored.path, saved->path(), ignored)) {
+        if (equivalent(stored.path, saved->stored.path, ignored)) {
           throw Refusal(std::format(
               "{} belongs to another run, the one in {}. Choose another checkpoint.dir, or that "
               "run.dir to go on with it",
-              saved->path().string(), owner.string()));
+              saved->stored.path.string(), owner.string()));
         }
       }
     }
@@ -192,31 +192,64 @@ class Training {
     if (saved == nullptr) {
       return;
     }
-    if (!folder_.identity().id.empty() && folder_.identity().id != saved->record().id) {
+    if (!folder_.identity().id.empty() && folder_.identity().id != saved->record.id) {
       throw Refusal(std::format(
           "{} was saved by another run than the one in {}. Choose another checkpoint.dir, or "
           "delete {} to go on from that checkpoint",
-          saved->path().string(), folder_.path().string(),
+          saved->stored.path.string(), folder_.path().string(),
           RunFolder::identity_file(folder_.path()).string()));
     }
     changes_ = check_changes(*saved, configuration_, record_.data_fingerprint);
   }
 
-  void restore() {
+  void fill_state(Catalog& catalog) {
     const Stopwatch stopwatch;
-    while (!resume_.try_reading([&] { assembly_.restore(*resume_.saved()); })) {
+    std::optional<FillReport> report;
+    bool was_tried = false;
+    while (resume_.saved() != nullptr && !(report = resume_.try_restoring())) {
+      was_tried = true;
+      changes_.clear();
       check_resume();
     }
-    record_.progress = resume_.saved()->record().progress;
-    restore_seconds_ = stopwatch.seconds();
+    bool has_transforms = report.has_value();
+    if (report) {
+      const SavedRun& saved = *resume_.saved();
+      record_.progress = saved.record.progress;
+      record_.evaluation = saved.record.evaluation;
+      origin_.emplace("restore", record_.progress.step)
+          .with("tier", saved.stored.tier)
+          .with("path", saved.stored.path.string())
+          .with("bytes_read", report->bytes_read)
+          .with("read_seconds", report->read_seconds)
+          .with("bytes_received", report->bytes_received)
+          .with("transfer_seconds", report->transfer_seconds);
+    } else if (configuration_.core("run").has("init_from")) {
+      if (was_tried) {
+        assembly_.initialise();
+      }
+      const auto [path, states] = initialise_from_checkpoint(assembly_, record_, catalog);
+      has_transforms = states.contains("transforms");
+      origin_.emplace("init_from", record_.progress.step)
+          .with("path", path.string())
+          .with("states", Value::List(states.begin(), states.end()));
+    } else {
+      assembly_.initialise();
+    }
+    if (origin_) {
+      origin_->with("seconds", stopwatch.seconds());
+    }
+    assembly_.start(record_.progress.step, has_transforms);
   }
 
   void identify() {
     identity_ = folder_.identity();
     if (identity_.id.empty()) {
-      identity_ = begin_run(resume_.saved() != nullptr ? resume_.saved()->record().id : "", world_);
+      identity_ = begin_run(resume_.saved() != nullptr ? resume_.saved()->record.id : "", world_);
     }
+    resume_.update(identity_);
     record_.id = identity_.id;
+    record_.branch = identity_.branch;
+    record_.start_id = shared_random_id(world_);
   }
 
   void announce_workers() const {
@@ -252,11 +285,8 @@ class Training {
                      .with("threads", configuration_.core("run").value("threads"))
                      .with("parameters", assembly_.network().parameter_count())
                      .with("pids", pids_));
-    if (const std::optional<StoredCheckpoint> stored = resume_.stored()) {
-      events_.emit(Event("restore", record_.progress.step)
-                       .with("tier", stored->tier)
-                       .with("path", stored->path.string())
-                       .with("seconds", restore_seconds_));
+    if (origin_) {
+      events_.emit(origin_->restamp());
     }
     for (const std::string& change : changes_) {
       log::info(change);
@@ -268,7 +298,8 @@ class Training {
 
   Ending train_to_end() {
     if (Checkpointer* checkpointer = assembly_.checkpointer()) {
-      checkpointer->start(resume_.stored());
+      const SavedRun* saved = resume_.saved();
+      checkpointer->start(saved != nullptr ? std::optional(saved->stored) : std::nullopt);
     }
     saver_.emplace(assembly_.checkpointer(), assembly_.network().state_arrays(), events_, world_);
     const LoopResult result = run_loop({.assembly = &assembly_,
@@ -279,6 +310,10 @@ class Training {
                                         .stop = &stop_,
                                         .events = &events_});
     stop_.lift_grace();
+    if (Checkpointer* checkpointer = assembly_.checkpointer();
+        checkpointer != nullptr && !result.preempted) {
+      checkpointer->finish();
+    }
     const std::string digest = assembly_.state_digest();
     events_.emit(Event("done", record_.progress.step)
                      .with("reason", result.preempted ? "preempted" : "finished")
@@ -300,7 +335,8 @@ class Training {
   RunIdentity identity_;
   RunRecord record_;
   std::vector<std::string> changes_;
-  double restore_seconds_ = 0;
+  /// Where the state came from, unless it is new.
+  std::optional<Event> origin_;
   Value::List pids_;
   Events events_;
   /// Outlives a failure until the others are told, so that it waits for no save in vain.
@@ -309,19 +345,9 @@ class Training {
 
 }  // namespace
 
-void resolve_run_dir(const Assembly& assembly, const std::filesystem::path& config_file) {
-  Configuration& configuration = assembly.configuration();
-  const std::string name = !config_file.empty()
-                               ? config_file.stem().string()
-                               : std::format("{}-{}-{}", assembly.data().label(),
-                                             configuration.component(Kind::backend).factory->name,
-                                             configuration.core("checkpoint").string("name"));
-  configuration.core("run").resolve("dir",
-                                    (std::filesystem::current_path() / "runs" / name).string());
-}
-
 Ending train(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder,
              Worker& worker, Logging& logging) {
+  listen_for_save_signal(assembly.configuration().core("run"));
   return Training(assembly, catalog, demo_folder, worker).run(logging);
 }
 

@@ -11,9 +11,6 @@ namespace trainer {
 
 enum class Ending { finished, preempted, failed };
 
-/// Gives `run.dir` its default. `config_file` is empty if there is none.
-void resolve_run_dir(const Assembly& assembly, const std::filesystem::path& config_file);
-
 /// Sets the run up, resuming it if it has a checkpoint, and trains. What it throws comes from the
 /// set-up, and a Refusal leaves the disk as it was. A later failure goes to `worker`.
 Ending train(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder,

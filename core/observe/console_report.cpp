@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <format>
+#include <utility>
 
+#include <trainer/api/checkpointer.h>
 #include <trainer/api/log.h>
 
 #include "observe/text.h"
@@ -13,7 +15,7 @@ std::string describe_evaluation(const Event& event) {
   std::string text = std::format("evaluation at step {} over {} targets", event.step(),
                                  event["targets"].integer());
   for (const auto& [name, value] : event.fields()) {
-    if (value.holds<double>() && name != "time" && name != "seconds") {
+    if (is_metric(name, value)) {
       text += std::format("  {} {:.4f}", name, value.real());
     }
   }
@@ -36,9 +38,13 @@ void ConsoleReport::observe(const Event& event) {
   } else if (name == "eval") {
     log::info(describe_evaluation(event));
   } else if (name == "checkpoint") {
-    log::info(std::format("saved step {} to {} ({}; training waited {:.3f} s)", event.step(),
-                          event["path"].string(), describe_size(event["bytes"].integer()),
-                          event["stall_seconds"].real()));
+    const bool is_routine =
+        event["tier"].string() != persistent_tier && std::exchange(has_saved_locally_, true);
+    (is_routine ? log::debug : log::info)(std::format(
+        "saved step {} to {} ({}; training waited {:.3f} s)", event.step(), event["path"].string(),
+        describe_size(event["bytes"].integer()), event["stall_seconds"].real()));
+  } else if (name == "init_from") {
+    log::info(std::format("took {} from {}", event["states"].to_toml(), event["path"].string()));
   } else if (name == "memory") {
     log::info(std::format("device memory: at most {} reserved, of {}",
                           describe_size(event["peak_reserved_bytes"].integer()),

@@ -25,6 +25,7 @@ class ConsoleReport final : public Observer {
   bool live_;
   int64_t last_step_;
   int64_t every_;
+  bool has_saved_locally_ = false;
   int64_t steps_seen_ = 0;
   // Moving averages, so that the figures hold still long enough to be read.
   double seconds_ = 0;

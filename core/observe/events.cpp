@@ -84,10 +84,19 @@ Event& Event::with(std::string_view field, Value value) {
   return *this;
 }
 
+Event& Event::restamp() {
+  std::ranges::find(fields_, "time", &Fields::value_type::first)->second = unix_seconds();
+  return *this;
+}
+
 const Value& Event::operator[](std::string_view field) const {
   static const Value nothing;
   const auto found = std::ranges::find(fields_, field, &Fields::value_type::first);
   return found == fields_.end() ? nothing : found->second;
+}
+
+bool is_metric(std::string_view field, const Value& value) {
+  return value.holds<double>() && field != "time" && field != "seconds";
 }
 
 void Events::emit(const Event& event) {

@@ -46,6 +46,9 @@ class Event {
   /// A field keeps the first value that it is given, so a model's metric cannot replace ours.
   Event& with(std::string_view field, Value value);
 
+  /// Sets its time to now.
+  Event& restamp();
+
   const std::string& name() const { return (*this)["event"].string(); }
   int64_t step() const { return (*this)["step"].integer(); }
   /// Empty if there is no such field.
@@ -55,6 +58,9 @@ class Event {
  private:
   Fields fields_;
 };
+
+/// Whether a field of an `eval` event is one that measures the model.
+bool is_metric(std::string_view field, const Value& value);
 
 class Observer {
  public:

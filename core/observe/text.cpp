@@ -76,6 +76,13 @@ size_t whole_characters(std::string_view bytes) {
   return bytes.size();
 }
 
+std::string abridged(std::string_view text) {
+  constexpr size_t longest = 48;
+  return text.size() <= longest
+             ? std::string(text)
+             : std::string(text.substr(0, whole_characters(text.substr(0, longest - 3)))) + "...";
+}
+
 std::string describe_duration(double seconds) {
   const int64_t whole = std::llround(std::min(seconds, 1e15));
   if (whole < 60) {

@@ -14,6 +14,9 @@ std::string printable(std::string_view bytes);
 /// The length of `bytes` without a last UTF-8 character that later bytes could complete.
 size_t whole_characters(std::string_view bytes);
 
+/// Its beginning, and dots, if it would not fit a column of a table.
+std::string abridged(std::string_view text);
+
 /// "45 s", "12 min 5 s", "3 h 20 min"
 std::string describe_duration(double seconds);
 

@@ -12,6 +12,6 @@ target_include_directories(orbax_format INTERFACE .)
 target_link_libraries(orbax_format PUBLIC Trainer::sdk PRIVATE zstd nlohmann_json::nlohmann_json)
 
 trainer_add_plugin(checkpoint_orbaxlike
-  COMPONENTS checkpointer:orbax
+  COMPONENTS checkpointer:orbax checkpointer:emergency checkpointer:orbax-emergency
   SOURCES plugin.cpp
   LIBRARIES orbax_format)

@@ -12,9 +12,20 @@ namespace trainer::orbax {
 
 void unsupported(std::string_view where, std::string_view what) {
   throw Refusal(std::format(
-      "{} uses {}, which this version cannot read; save it again from Orbax with use_ocdbt and "
-      "use_zarr3 set and nothing else changed from the defaults",
+      "{} uses {}, which this version cannot read; restore it in Orbax, and save it again with "
+      "the default settings",
       where, what));
+}
+
+std::string compress_zstd(std::span<const std::byte> bytes) {
+  std::string frame(ZSTD_compressBound(bytes.size()), '\0');
+  const size_t size =
+      ZSTD_compress(frame.data(), frame.size(), bytes.data(), bytes.size(), zstd_level);
+  if (ZSTD_isError(size) != 0) {
+    throw Error(std::format("zstd cannot compress a chunk: {}", ZSTD_getErrorName(size)));
+  }
+  frame.resize(size);
+  return frame;
 }
 
 std::string decompress_zstd(std::string_view frames, size_t size_limit, std::string_view where) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -21,6 +22,11 @@ using sdk::without_crc;
 
 /// Throws a Refusal, for what may be sound but is beyond this reader.
 [[noreturn]] void unsupported(std::string_view where, std::string_view what);
+
+/// Higher levels gain next to nothing on the bits of reals.
+constexpr int zstd_level = 1;
+
+std::string compress_zstd(std::span<const std::byte> bytes);
 
 /// The frames need not record their size. Memory is taken only as data comes out.
 std::string decompress_zstd(std::string_view frames, size_t size_limit, std::string_view where);

@@ -14,6 +14,8 @@ namespace {
 // A reader has to check all of a chunk to trust any of it, and each chunk costs a key in the index.
 constexpr int64_t chunks_in_an_array = 64;
 constexpr int64_t least_chunk_goal = int64_t{256} << 10U;
+/// Without OCDBT each costs a file, and a sync.
+constexpr int64_t least_goal_for_files = int64_t{8} << 20U;
 constexpr int64_t most_chunk_goal = int64_t{32} << 20U;
 
 int64_t divide_up(int64_t dividend, int64_t divisor) {
@@ -43,7 +45,7 @@ int64_t split(int64_t length, int64_t parts) {
   return divide_up(length, parts);
 }
 
-Shape chunk_shape_for(const sdk::Tiling& tiling) {
+Shape chunk_shape_for(const sdk::Tiling& tiling, int64_t least_goal) {
   Shape chunk(tiling.shape().size(), 1);
   const auto bytes_in = [&](const Shape& shape) {
     return element_count(shape) * static_cast<int64_t>(size_of(tiling.dtype()));
@@ -55,7 +57,7 @@ Shape chunk_shape_for(const sdk::Tiling& tiling) {
     chunk[axis] = period_of(tiling.edges(axis));
   }
   const int64_t goal =
-      std::clamp(bytes_in(tiling.shape()) / chunks_in_an_array, least_chunk_goal, most_chunk_goal);
+      std::clamp(bytes_in(tiling.shape()) / chunks_in_an_array, least_goal, most_chunk_goal);
   // Outer axes first, so that a chunk lies together in the memory of its writer.
   for (int64_t& length : chunk) {
     length = split(length, std::min(length, divide_up(bytes_in(chunk), goal)));
@@ -77,7 +79,8 @@ Shape middle_of(const Slice& box, const Shape& array_shape) {
 }
 
 Array ChunkPlan::add(const std::string& name, const sdk::Tiling& tiling) {
-  const Shape& chunk_shape = chunk_shapes_[name] = chunk_shape_for(tiling);
+  const Shape& chunk_shape = chunk_shapes_[name] =
+      chunk_shape_for(tiling, variant_.use_ocdbt ? least_chunk_goal : least_goal_for_files);
   const Shape origin(chunk_shape.size(), 0);
   tiling.for_each_tile([&](const Slice& tile, int holder) {
     sdk::for_each_cell(tile, origin, chunk_shape, [&](const Shape&, const Slice& box) {
@@ -90,7 +93,7 @@ Array ChunkPlan::add(const std::string& name, const sdk::Tiling& tiling) {
 }
 
 Array ChunkPlan::array_for(const std::string& name, DType dtype, const Shape& shape) const {
-  return {.name = name, .dtype = dtype, .shape = shape, .chunk_shape = chunk_shapes_.at(name)};
+  return to_write(name, dtype, shape, chunk_shapes_.at(name), variant_);
 }
 
 std::set<int> ChunkPlan::donors_of(int rank) const {
@@ -98,9 +101,9 @@ std::set<int> ChunkPlan::donors_of(int rank) const {
   return found == donors_.end() ? std::set<int>() : found->second;
 }
 
-ChunkPlan ChunkPlan::parse(std::string_view bytes) {
+ChunkPlan ChunkPlan::parse(std::string_view bytes, const Variant& variant) {
   ByteReader reader(bytes, "rank 0's plan of the chunks");
-  ChunkPlan plan;
+  ChunkPlan plan(variant);
   for (uint64_t arrays = reader.varint(); arrays > 0; --arrays) {
     const std::string name(reader.text());
     plan.chunk_shapes_[name] = reader.numbers();

@@ -21,6 +21,8 @@ Shape middle_of(const Slice& box, const Shape& array_shape);
 /// Rank 0 makes it, and all workers follow it.
 class ChunkPlan {
  public:
+  explicit ChunkPlan(const Variant& variant) : variant_(variant) {}
+
   /// Chooses the array's chunks.
   Array add(const std::string& name, const sdk::Tiling& tiling);
 
@@ -29,10 +31,11 @@ class ChunkPlan {
   /// The ranks that hold parts of the chunks that `rank` writes.
   std::set<int> donors_of(int rank) const;
 
-  static ChunkPlan parse(std::string_view bytes);
+  static ChunkPlan parse(std::string_view bytes, const Variant& variant);
   std::string to_bytes() const;
 
  private:
+  Variant variant_;
   std::map<std::string, Shape> chunk_shapes_;
   std::map<int, std::set<int>> donors_;
 };

@@ -11,6 +11,7 @@
 #include <string>
 #include <string_view>
 
+#include <trainer/api/state.h>
 #include <trainer/sdk/checkpoint/team.h>
 #include <trainer/sdk/io/file.h>
 

@@ -299,7 +299,13 @@ class Reader final : public StoreReader {
     }
   }
 
-  std::string where() const override { return (folder_ / manifest_name).string(); }
+  Blob at(const std::string& key) const override {
+    std::optional<Blob> blob = find(key);
+    if (!blob) {
+      damaged((folder_ / manifest_name).string(), std::format("it lacks {}", key));
+    }
+    return *std::move(blob);
+  }
 
  private:
   struct Visit {

@@ -239,7 +239,7 @@ void write_index(const fs::path& folder, std::vector<Record> records) {
   std::ranges::sort(records, {}, &Record::key);
   std::string index;
   const Node root = put_tree(index, records);
-  sdk::create_folders((folder / index_name).parent_path());
+  sdk::create_folders((folder / index_name).parent_path(), sdk::Synced::later);
   sdk::write_file(folder / index_name, index);
   sdk::write_file(folder / manifest_name, manifest_for(root));
 }
@@ -256,7 +256,7 @@ class Writer final : public StoreWriter {
   void begin_value(std::string key) override {
     if (!data_) {
       const fs::path path = folder_ / data_name(team_->rank());
-      sdk::create_folders(path.parent_path());
+      sdk::create_folders(path.parent_path(), sdk::Synced::later);
       data_ = sdk::File::create(path);
     }
     open_record_ = records_.size();

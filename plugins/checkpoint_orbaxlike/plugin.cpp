@@ -1,29 +1,41 @@
 // Orbax checkpoints. The format has four layers, and each uses only the one below it:
 //
 //   step   a folder with a tree item and Orbax's bookkeeping     step_format, bookkeeping
-//   tree   paths to named arrays and strings                     tree_*
-//   zarr   an array to chunks under keys                         zarr_*, chunk_plan, handover
-//   store  keys to bytes in files                                store, ocdbt_*
+//   tree   paths to named arrays and strings                     tree_*, seal
+//   zarr   an array to chunks under keys                         zarr_*, chunk_*, handover
+//   store  keys to bytes in files                                store, *_store, ocdbt_*
+//
+// maxtext_layout translates the names of a tree.
 #include <memory>
 
 #include <trainer/api/plugin.h>
-#include <trainer/sdk/checkpoint/persistent_checkpointer.h>
+#include <trainer/sdk/checkpoint/emergency_checkpointer.h>
 
 #include "step_format.h"
 
 namespace trainer::orbax {
 namespace {
 
-class OrbaxCheckpointer final : public sdk::PersistentCheckpointer {
+template <class Tiers>
+class Orbax final : public Tiers {
  public:
-  explicit OrbaxCheckpointer(Options& options)
-      : PersistentCheckpointer(options, std::make_unique<StepFormat>()) {}
+  static void declare_options(Options& options) {
+    Tiers::declare_options(options);
+    FormatOptions::declare(options);
+  }
+
+  explicit Orbax(Options& options)
+      : Tiers(options, std::make_unique<StepFormat>(FormatOptions::from(options))) {}
 };
 
 }  // namespace
 }  // namespace trainer::orbax
 
 TRAINER_PLUGIN(registry) {
-  registry.add<trainer::orbax::OrbaxCheckpointer>(
-      "orbax", "Orbax checkpoints (OCDBT, Zarr 3) with checksums, saved in the background");
+  using namespace trainer;
+  using Emergency = orbax::Orbax<sdk::EmergencyCheckpointer>;
+  registry.add<orbax::Orbax<sdk::PersistentCheckpointer>>(
+      "orbax", "Orbax checkpoints with checksums, saved in the background");
+  registry.add<Emergency>("emergency", "orbax, and frequent checkpoints on each host's RAM disk");
+  registry.add<Emergency>("orbax-emergency", "Another name for emergency");
 }

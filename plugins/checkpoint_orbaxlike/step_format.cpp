@@ -12,6 +12,7 @@
 
 #include "bookkeeping.h"
 #include "bytes.h"
+#include "maxtext_layout.h"
 #include "store.h"
 #include "tree.h"
 
@@ -61,19 +62,31 @@ bool StepFormat::is_checkpoint(const fs::path& path) const {
 
 void StepFormat::write(const sdk::Share& share, const fs::path& path, sdk::Team& team) const {
   const auto began = std::chrono::system_clock::now();
-  write_tree(share, path / our_item, team);
+  write_tree(share, path / our_item, options_.variant, team);
   if (team.leads()) {
     write_bookkeeping(path, began);
   }
 }
 
+void StepFormat::copy(CheckpointReader& source, const fs::path& path) const {
+  const auto began = std::chrono::system_clock::now();
+  copy_tree(source, path / our_item, options_.variant);
+  write_bookkeeping(path, began);
+}
+
+std::unique_ptr<CheckpointReader> StepFormat::in_layout(CheckpointReader& ours,
+                                                        std::string_view layout) const {
+  return maxtext::from_ours(ours, layout == "maxtext", options_.maxtext);
+}
+
 std::unique_ptr<CheckpointReader> StepFormat::open(const fs::path& path) const {
+  const fs::path folder = path.has_filename() ? path : path.parent_path();
   if (is_tree(path)) {
-    return open_tree(path);
+    return open_tree(path, step_in(folder.parent_path().filename().string()), options_);
   }
-  const fs::path name = (path.has_filename() ? path : path.parent_path()).filename();
+  const std::optional<int64_t> label = step_in(folder.filename().string());
   std::error_code ignored;
-  const bool is_step = (step_in(name.string()) && is_checkpoint(path)) ||
+  const bool is_step = (label && is_checkpoint(path)) ||
                        sdk::is_present(path / step_metadata_file) || is_tree(path / our_item);
   if (!is_step) {
     return nullptr;
@@ -85,13 +98,13 @@ std::unique_ptr<CheckpointReader> StepFormat::open(const fs::path& path) const {
       unsupported(path.string(), "the old format that keeps values in a msgpack file");
     }
     // Opening says what is wrong: a file is missing, or out of this user's reach.
-    return open_tree(path / our_item);
+    return open_tree(path / our_item, label, options_);
   }
   if (trees.size() > 1) {
     throw Refusal(std::format("{} holds several trees; name one, such as {}", path.string(),
                               trees.front().string()));
   }
-  auto reader = open_tree(trees.front());
+  auto reader = open_tree(trees.front(), label, options_);
   check_bookkeeping(path);
   return reader;
 }

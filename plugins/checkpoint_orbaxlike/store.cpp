@@ -4,6 +4,8 @@
 #include <format>
 #include <utility>
 
+#include <trainer/sdk/io/checksum.h>
+
 #include "bytes.h"
 
 namespace trainer::orbax {
@@ -74,6 +76,7 @@ Blob Blob::part(uint64_t offset, uint64_t length) const {
   Blob part = *this;
   part.offset_ += offset;
   part.size_ = length;
+  part.crc.reset();
   return part;
 }
 
@@ -103,15 +106,10 @@ std::string Blob::read_all(size_t size_limit) const {
   }
   std::string bytes(size_, '\0');
   read(0, std::as_writable_bytes(std::span(bytes)));
-  return bytes;
-}
-
-Blob StoreReader::at(const std::string& key) const {
-  std::optional<Blob> blob = find(key);
-  if (!blob) {
-    damaged(where(), std::format("it lacks {}", key));
+  if (crc && *crc != sdk::crc32c(bytes)) {
+    damaged(where_, "its checksum does not match");
   }
-  return *std::move(blob);
+  return bytes;
 }
 
 }  // namespace trainer::orbax

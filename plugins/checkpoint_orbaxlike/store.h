@@ -31,6 +31,9 @@ class Blob {
   /// For messages: the file, and the key if there is one.
   const std::string& where() const { return where_; }
 
+  /// The CRC-32C of all of it, where that is kept apart. `read_all` checks it, and `read` does not.
+  std::optional<uint32_t> crc;
+
   Blob part(uint64_t offset, uint64_t length) const;
   Blob under_key(std::string_view key) const;
 
@@ -56,11 +59,8 @@ class StoreReader {
   virtual ~StoreReader() = default;
 
   virtual std::optional<Blob> find(const std::string& key) const = 0;
-  /// The file to blame for a missing key.
-  virtual std::string where() const = 0;
-
   /// A missing key is Damage.
-  Blob at(const std::string& key) const;
+  virtual Blob at(const std::string& key) const = 0;
 };
 
 /// One worker's part in writing a store. No two workers may write the same key.
@@ -71,7 +71,7 @@ class StoreWriter {
   StoreWriter& operator=(const StoreWriter&) = delete;
   virtual ~StoreWriter() = default;
 
-  /// A small value, which the store itself guards against damage.
+  /// A small value, which OCDBT guards against damage.
   virtual void put(std::string key, std::string value) = 0;
   /// Begins a value of any size, made of what is appended until the next one begins.
   virtual void begin_value(std::string key) = 0;

@@ -10,18 +10,28 @@
 namespace trainer::orbax {
 namespace {
 
+constexpr int list_position = 1;
 constexpr int dictionary_key = 2;
+constexpr size_t most_keys = 64;
 
-std::optional<Leaf> parse_leaf(const Json& entry, std::string_view where) {
+void parse_leaf(const Json& entry, TreeMetadata& tree, std::string_view where) {
+  const Json& keys = entry.at("key_metadata");
+  if (keys.empty() || keys.size() > most_keys) {
+    damaged(where, std::format("a leaf's path does not have 1 to {} keys", most_keys));
+  }
   Leaf leaf;
-  for (const Json& key : entry.at("key_metadata")) {
+  for (const Json& key : keys) {
+    if (field_or(key, "key_type", dictionary_key) == list_position) {
+      tree.lists.insert(leaf.path);
+    }
     leaf.path.push_back(key.at("key").get<std::string>());
   }
   const Json& value = entry.at("value_metadata");
   const auto type = value.at("value_type").get<std::string>();
   if (type == "None" || type == "Dict" || type == "List" || type == "Tuple" ||
       type == "NamedTuple") {
-    return std::nullopt;
+    tree.empty_leaves[leaf.path] = type;
+    return;
   }
   if (field_or(value, "skip_deserialize", false)) {
     unsupported(where, "the old format that keeps values in a msgpack file");
@@ -33,7 +43,23 @@ std::optional<Leaf> parse_leaf(const Json& entry, std::string_view where) {
   } else if (type != "jax.Array" && type != "np.ndarray") {
     unsupported(where, std::format("a leaf of the type \"{:.100}\"", type));
   }
-  return leaf;
+  tree.leaves.push_back(std::move(leaf));
+}
+
+Value value_of(const Json& json) {
+  return json.is_boolean()          ? Value(json.get<bool>())
+         : json.is_number_integer() ? Value(json.get<int64_t>())
+         : json.is_number()         ? Value(json.get<double>())
+                                    : Value(json.get<std::string>());
+}
+
+/// Null for a list.
+Json json_of(const Value& value) {
+  return value.holds<bool>()          ? Json(value.boolean())
+         : value.holds<int64_t>()     ? Json(value.integer())
+         : value.holds<double>()      ? Json(value.real())
+         : value.holds<std::string>() ? Json(value.string())
+                                      : Json();
 }
 
 TreeMetadata parse_tree(const Json& json, std::string_view where) {
@@ -44,11 +70,15 @@ TreeMetadata parse_tree(const Json& json, std::string_view where) {
     tree.use_ocdbt = json.at("use_ocdbt").get<bool>();
   }
   for (const Json& entry : json.at("tree_metadata")) {
-    if (std::optional<Leaf> leaf = parse_leaf(entry, where)) {
-      tree.leaves.push_back(*std::move(leaf));
-    }
+    parse_leaf(entry, tree, where);
   }
-  const Json raw = field_or(field_or(json, "custom_metadata", Json()), "trainer_bytes", Json());
+  const Json custom = field_or(json, "custom_metadata", Json());
+  tree.has_seal_file = field_or(custom, "trainer_seal", false);
+  const Json options = field_or(custom, "trainer_options", Json());
+  for (const auto& item : options.items()) {
+    tree.options[item.key()] = value_of(item.value());
+  }
+  const Json raw = field_or(custom, "trainer_bytes", Json());
   for (const auto& item : raw.items()) {
     const auto bytes = item.value().get<std::vector<uint8_t>>();
     tree.raw_strings[item.key()].assign(bytes.begin(), bytes.end());
@@ -69,16 +99,15 @@ std::string entry_name(const StatePath& path) {
   return std::format("({}{})", keys, path.size() == 1 ? "," : "");
 }
 
-Json entry_for(const Leaf& leaf) {
-  Json entry;
-  for (const std::string& key : leaf.path) {
-    entry["key_metadata"].push_back({{"key", key}, {"key_type", dictionary_key}});
+Json keys_of(const StatePath& path, const std::set<StatePath>& lists) {
+  Json keys;
+  StatePath branch;
+  for (const std::string& key : path) {
+    keys.push_back(
+        {{"key", key}, {"key_type", lists.contains(branch) ? list_position : dictionary_key}});
+    branch.push_back(key);
   }
-  // As np.ndarray, an array restores on any devices, with or without shardings from the caller.
-  constexpr std::array names{"np.ndarray", "scalar", "string"};
-  entry["value_metadata"] = {{"value_type", names.at(static_cast<size_t>(leaf.type))},
-                             {"skip_deserialize", false}};
-  return entry;
+  return keys;
 }
 
 }  // namespace
@@ -101,8 +130,26 @@ std::string TreeMetadata::to_json() const {
             {"use_zarr3", use_zarr3},
             {"store_array_data_equal_to_fill_value", every_chunk_stored},
             {"custom_metadata", nullptr}};
+  const auto add = [&](const StatePath& path, std::string_view type, bool is_empty) {
+    json["tree_metadata"][entry_name(path)] = {
+        {"key_metadata", keys_of(path, lists)},
+        {"value_metadata", {{"value_type", type}, {"skip_deserialize", is_empty}}}};
+  };
+  // As np.ndarray, an array restores on any devices, with or without shardings from the caller.
+  constexpr std::array types{"np.ndarray", "scalar", "string"};
   for (const Leaf& leaf : leaves) {
-    json["tree_metadata"][entry_name(leaf.path)] = entry_for(leaf);
+    add(leaf.path, types.at(static_cast<size_t>(leaf.type)), false);
+  }
+  for (const auto& [path, type] : empty_leaves) {
+    add(path, type, true);
+  }
+  if (has_seal_file) {
+    json["custom_metadata"]["trainer_seal"] = true;
+  }
+  for (const auto& [key, value] : options) {
+    if (Json option = json_of(value); !option.is_null()) {
+      json["custom_metadata"]["trainer_options"][key] = std::move(option);
+    }
   }
   for (const auto& [name, text] : raw_strings) {
     json["custom_metadata"]["trainer_bytes"][name] = std::vector<uint8_t>(text.begin(), text.end());
@@ -124,22 +171,6 @@ Strings parse_strings(std::string_view text, std::string_view where) {
 
 std::string strings_to_json(const Strings& strings) {
   return Json(strings).dump(-1, ' ', true, Json::error_handler_t::replace);
-}
-
-Seal Seal::parse(std::string_view text, std::string_view where) {
-  return read_json(text, where, [&](const Json& json) {
-    if (const auto found = json.at("version").get<int64_t>(); found > version) {
-      throw Refusal(std::format(
-          "{} is in version {} of trainer's Orbax format, and this trainer reads up to version {}; "
-          "use a newer trainer",
-          where, found, version));
-    }
-    return Seal{json.at("crc32c").get<decltype(crc32c)>()};
-  });
-}
-
-std::string Seal::to_json() const {
-  return Json{{"version", version}, {"crc32c", crc32c}}.dump();
 }
 
 }  // namespace trainer::orbax

@@ -2,15 +2,16 @@
 // full shape of a chunk, even where it overhangs the array.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include <trainer/api/state.h>
 
+#include "format_options.h"
 #include "store.h"
 
 namespace trainer::orbax::zarr {
@@ -28,6 +29,8 @@ struct Codecs {
   std::shared_ptr<const Sharding> sharding;
   /// What was applied after that, in order.
   std::vector<ByteCodec> byte_codecs;
+
+  bool has(ByteCodec codec) const { return std::ranges::count(byte_codecs, codec) > 0; }
 };
 
 /// A chunk made of inner chunks, with an index of where each lies.
@@ -40,6 +43,7 @@ struct Sharding {
 
 struct Array {
   std::string name;
+  bool is_zarr3 = true;
   DType dtype = DType::float32;
   Shape shape;
   Shape chunk_shape;
@@ -47,17 +51,19 @@ struct Array {
   char key_separator = '/';
   /// Whether a chunk that is missing holds zeros. Otherwise it is Damage.
   bool sparse = false;
+  /// For messages: where its metadata is.
+  std::string where;
 
   std::string chunk_key(const Shape& cell) const;
 };
 
-/// Reads and checks the array's Zarr 3 metadata.
-Array open(const StoreReader& store, const std::string& name);
-/// For an array whose codecs are the plain elements and then crc32c.
-void write_metadata(StoreWriter& store, const Array& array);
+/// Reads and checks the array's metadata.
+Array open(const StoreReader& store, const std::string& name, bool is_zarr3 = true);
 
-/// Fetches only the chunks that `slice` touches. The slice must lie within the array.
-void read(const StoreReader& store, const Array& array, const Slice& slice,
-          std::span<std::byte> destination);
+/// An array as this variant is written: the elements, zstd if it is asked for, and in Zarr 3
+/// crc32c.
+Array to_write(std::string name, DType dtype, Shape shape, Shape chunk_shape,
+               const Variant& variant);
+void write_metadata(StoreWriter& store, const Array& array);
 
 }  // namespace trainer::orbax::zarr

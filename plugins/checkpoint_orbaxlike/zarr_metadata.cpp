@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <format>
 #include <utility>
@@ -14,8 +15,19 @@ constexpr size_t most_axes = 32;
 constexpr int64_t most_elements = int64_t{1} << 44U;
 constexpr size_t most_codecs = 8;
 
-std::string metadata_key(const std::string& name) {
-  return name + "/zarr.json";
+// In the order of DType.
+constexpr std::array<std::string_view, 15> zarr2_types{
+    "|b1", "|i1",           "<i2",         "<i4", "<i8",      "|u1", "<u2", "<u4",
+    "<u8", "float8_e4m3fn", "float8_e5m2", "<f2", "bfloat16", "<f4", "<f8"};
+
+std::string metadata_key(const std::string& name, bool is_zarr3) {
+  return name + (is_zarr3 ? "/zarr.json" : "/.zarray");
+}
+
+[[noreturn]] void refuse_type(std::string_view type, std::string_view where) {
+  throw Refusal(std::format(
+      "{} has the type {:.100}, which this version cannot read; save it again in another type",
+      where, type));
 }
 
 Shape parse_shape(const Json& list, int64_t least, std::string_view where) {
@@ -36,8 +48,8 @@ Shape parse_shape(const Json& list, int64_t least, std::string_view where) {
   return shape;
 }
 
-Shape parse_chunk_shape(const Json& configuration, const Shape& outer, std::string_view where) {
-  Shape shape = parse_shape(configuration.at("chunk_shape"), 1, where);
+Shape parse_chunk_shape(const Json& list, const Shape& outer, std::string_view where) {
+  Shape shape = parse_shape(list, 1, where);
   if (shape.size() != outer.size()) {
     damaged(where, std::format("chunks of {} do not fit {}", describe(shape), describe(outer)));
   }
@@ -57,7 +69,7 @@ Codecs parse_codecs(const Json& list, const Shape& chunk_shape, std::string_view
 
 Sharding parse_sharding(const Json& codec, const Shape& chunk_shape, std::string_view where) {
   const Json& configuration = codec.at("configuration");
-  const Shape inner_shape = parse_chunk_shape(configuration, chunk_shape, where);
+  const Shape inner_shape = parse_chunk_shape(configuration.at("chunk_shape"), chunk_shape, where);
   for (size_t axis = 0; axis < chunk_shape.size(); ++axis) {
     if (chunk_shape[axis] % inner_shape[axis] != 0) {
       damaged(where, std::format("inner chunks of {} do not divide {}", describe(inner_shape),
@@ -102,17 +114,14 @@ bool is_zero(const Json& fill) {
   return fill == false || (fill.is_number() && fill == 0 && !std::signbit(fill.get<double>()));
 }
 
-Array parse_array(const Json& metadata, std::string_view where) {
+Array parse_zarr3(const Json& metadata, std::string_view where) {
   if (metadata.at("zarr_format") != 3 || metadata.at("node_type") != "array") {
     damaged(where, "it does not describe a Zarr 3 array");
   }
   const auto type = metadata.at("data_type").get<std::string>();
   const std::optional<DType> dtype = dtype_named(type);
   if (!dtype) {
-    throw Refusal(
-        std::format("{} has the type {:.100}, which this version cannot read; save it "
-                    "again in another type",
-                    where, type));
+    refuse_type(type, where);
   }
   const Json& grid = metadata.at("chunk_grid");
   const Json& keys = metadata.at("chunk_key_encoding");
@@ -128,39 +137,112 @@ Array parse_array(const Json& metadata, std::string_view where) {
               .shape = parse_shape(metadata.at("shape"), 0, where),
               .key_separator = separator.front(),
               .sparse = is_zero(metadata.at("fill_value"))};
-  array.chunk_shape = parse_chunk_shape(grid.at("configuration"), array.shape, where);
+  array.chunk_shape =
+      parse_chunk_shape(grid.at("configuration").at("chunk_shape"), array.shape, where);
   array.codecs = parse_codecs(metadata.at("codecs"), array.chunk_shape, where);
   return array;
+}
+
+Array parse_zarr2(const Json& metadata, std::string_view where) {
+  if (metadata.at("zarr_format") != 2) {
+    damaged(where, "it does not describe a Zarr 2 array");
+  }
+  const auto type = metadata.at("dtype").get<std::string>();
+  const auto* known = std::ranges::find(zarr2_types, type);
+  if (known == zarr2_types.end()) {
+    refuse_type(type, where);
+  }
+  if (const auto order = metadata.at("order").get<std::string>(); order != "C") {
+    unsupported(where, std::format("the order \"{:.100}\"", order));
+  }
+  if (const Json filters = field_or(metadata, "filters", Json()); !filters.empty()) {
+    unsupported(where, std::format("the filters {:.100}", filters.dump(-1, ' ', true)));
+  }
+  const auto separator = field_or<std::string>(metadata, "dimension_separator", ".");
+  if (separator != "." && separator != "/") {
+    damaged(where, "its dimension_separator is neither a dot nor a slash");
+  }
+  const Json fill = field_or(metadata, "fill_value", Json(0));
+  Array array{.is_zarr3 = false,
+              .dtype = static_cast<DType>(known - zarr2_types.begin()),
+              .shape = parse_shape(metadata.at("shape"), 0, where),
+              .key_separator = separator.front(),
+              .sparse = is_zero(fill)};
+  array.chunk_shape = parse_chunk_shape(metadata.at("chunks"), array.shape, where);
+  if (const Json& compressor = metadata.at("compressor"); !compressor.is_null()) {
+    if (const auto id = compressor.at("id").get<std::string>(); id != "zstd") {
+      unsupported(where, std::format("the compressor \"{:.100}\"", id));
+    }
+    array.codecs.byte_codecs = {ByteCodec::zstd};
+  }
+  return array;
+}
+
+std::string zarr3_metadata(const Array& array, bool compressed) {
+  const std::string zstd = std::format(
+      R"({{"name":"zstd","configuration":{{"level":{},"checksum":false}}}},)", zstd_level);
+  return std::format(
+      R"({{"zarr_format":3,"node_type":"array","shape":{},"data_type":"{}",)"
+      R"("fill_value":{},"chunk_key_encoding":{{"name":"default"}},)"
+      R"("chunk_grid":{{"name":"regular","configuration":{{"chunk_shape":{}}}}},)"
+      R"("codecs":[{{"name":"bytes","configuration":{{"endian":"little"}}}},{}{{"name":"crc32c"}}]}})",
+      Json(array.shape).dump(), name_of(array.dtype), array.dtype == DType::boolean ? "false" : "0",
+      Json(array.chunk_shape).dump(), compressed ? zstd : "");
+}
+
+std::string zarr2_metadata(const Array& array, bool compressed) {
+  return std::format(
+      R"({{"zarr_format":2,"shape":{},"chunks":{},"dtype":"{}","order":"C","fill_value":null,)"
+      R"("filters":null,"dimension_separator":".","compressor":{}}})",
+      Json(array.shape).dump(), Json(array.chunk_shape).dump(),
+      zarr2_types.at(static_cast<size_t>(array.dtype)),
+      compressed ? std::format(R"({{"id":"zstd","level":{}}})", zstd_level) : "null");
 }
 
 }  // namespace
 
 std::string Array::chunk_key(const Shape& cell) const {
-  std::string key = name + "/c";
+  std::string positions;
   for (const int64_t position : cell) {
-    key += key_separator + std::to_string(position);
+    positions += key_separator + std::to_string(position);
   }
-  return key;
+  if (is_zarr3) {
+    return name + "/c" + positions;
+  }
+  return name + '/' + (cell.empty() ? "0" : positions.substr(1));
 }
 
-Array open(const StoreReader& store, const std::string& name) {
-  const Blob blob = store.at(metadata_key(name));
-  Array array = read_json(blob.read_all(largest_metadata), blob.where(),
-                          [&](const Json& json) { return parse_array(json, blob.where()); });
+Array open(const StoreReader& store, const std::string& name, bool is_zarr3) {
+  const Blob blob = store.at(metadata_key(name, is_zarr3));
+  Array array = read_json(blob.read_all(largest_metadata), blob.where(), [&](const Json& json) {
+    return is_zarr3 ? parse_zarr3(json, blob.where()) : parse_zarr2(json, blob.where());
+  });
   array.name = name;
+  array.where = blob.where();
+  return array;
+}
+
+Array to_write(std::string name, DType dtype, Shape shape, Shape chunk_shape,
+               const Variant& variant) {
+  Array array{.name = std::move(name),
+              .is_zarr3 = variant.use_zarr3,
+              .dtype = dtype,
+              .shape = std::move(shape),
+              .chunk_shape = std::move(chunk_shape),
+              .key_separator = variant.use_zarr3 ? '/' : '.'};
+  if (variant.compressed) {
+    array.codecs.byte_codecs.push_back(ByteCodec::zstd);
+  }
+  if (variant.use_zarr3) {
+    array.codecs.byte_codecs.push_back(ByteCodec::crc32c);
+  }
   return array;
 }
 
 void write_metadata(StoreWriter& store, const Array& array) {
-  store.put(
-      metadata_key(array.name),
-      std::format(R"({{"zarr_format":3,"node_type":"array","shape":{},"data_type":"{}",)"
-                  R"("fill_value":{},"chunk_key_encoding":{{"name":"default"}},)"
-                  R"("chunk_grid":{{"name":"regular","configuration":{{"chunk_shape":{}}}}},)"
-                  R"("codecs":[{{"name":"bytes","configuration":{{"endian":"little"}}}},)"
-                  R"({{"name":"crc32c"}}]}})",
-                  Json(array.shape).dump(), name_of(array.dtype),
-                  array.dtype == DType::boolean ? "false" : "0", Json(array.chunk_shape).dump()));
+  const bool compressed = array.codecs.has(ByteCodec::zstd);
+  store.put(metadata_key(array.name, array.is_zarr3),
+            array.is_zarr3 ? zarr3_metadata(array, compressed) : zarr2_metadata(array, compressed));
 }
 
 }  // namespace trainer::orbax::zarr

@@ -1,6 +1,9 @@
+#include "zarr_reader.h"
+
 #include <algorithm>
 #include <format>
 #include <limits>
+#include <memory>
 #include <ranges>
 #include <utility>
 
@@ -8,7 +11,6 @@
 #include <trainer/sdk/io/checksum.h>
 
 #include "bytes.h"
-#include "zarr.h"
 
 namespace trainer::orbax::zarr {
 namespace {
@@ -20,7 +22,8 @@ constexpr size_t index_entry_size = 2 * sizeof(uint64_t);
 /// One pass from the front of a blob to its back, which takes the checksum of all that it passes.
 class Scan {
  public:
-  Scan(const Blob& blob, bool has_crc) : blob_(&blob), has_crc_(has_crc) {}
+  Scan(const Blob& blob, bool ends_with_crc)
+      : blob_(&blob), ends_with_crc_(ends_with_crc), has_crc_(ends_with_crc || blob.crc) {}
 
   /// Offsets must rise from call to call.
   void read(uint64_t offset, std::span<std::byte> destination) {
@@ -48,8 +51,10 @@ class Scan {
       return;
     }
     skip_to(end());
-    uint32_t stored = 0;
-    blob_->read(end(), std::as_writable_bytes(std::span(&stored, 1)));
+    uint32_t stored = blob_->crc.value_or(0);
+    if (ends_with_crc_) {
+      blob_->read(end(), std::as_writable_bytes(std::span(&stored, 1)));
+    }
     if (stored != crc_) {
       damaged(blob_->where(), "its checksum does not match");
     }
@@ -59,7 +64,7 @@ class Scan {
   /// Shorter runs share a window, to save calls to the system.
   static constexpr size_t least_direct_read = 4096;
 
-  uint64_t end() const { return blob_->size() - (has_crc_ ? crc_size : 0); }
+  uint64_t end() const { return blob_->size() - (ends_with_crc_ ? crc_size : 0); }
 
   void fetch(std::span<std::byte> destination) {
     blob_->read(scanned_, destination);
@@ -80,6 +85,7 @@ class Scan {
   }
 
   const Blob* blob_;
+  bool ends_with_crc_;
   bool has_crc_;
   uint64_t scanned_ = 0;
   uint32_t crc_ = 0;
@@ -108,11 +114,12 @@ Blob decode(const Blob& blob, const std::vector<ByteCodec>& codecs, size_t chunk
 /// Fills one slice from the chunks that it touches. Boxes are in the coordinates of the array.
 class SliceReader {
  public:
-  SliceReader(const Array& array, Slice slice, std::span<std::byte> destination)
-      : slice_(std::move(slice)),
+  SliceReader(const Array& array, Slice slice, std::span<std::byte> destination, ChunkCache& cache)
+      : array_(&array),
+        slice_(std::move(slice)),
         destination_(destination),
         element_size_(size_of(array.dtype)),
-        sparse_(array.sparse) {}
+        cache_(&cache) {}
 
   void read_chunk(const Blob& blob, const Codecs& codecs, const Slice& box) const {
     if (codecs.sharding) {
@@ -120,7 +127,7 @@ class SliceReader {
     } else if (codecs.byte_codecs == std::vector{ByteCodec::crc32c}) {
       read_elements(blob, true, box);
     } else {
-      read_elements(decode(blob, codecs.byte_codecs, size_of_box(box)), false, box);
+      read_elements(decoded_elements(blob, codecs, box), false, box);
     }
   }
 
@@ -134,6 +141,15 @@ class SliceReader {
     return static_cast<size_t>(element_count(box.extent)) * element_size_;
   }
 
+  Blob decoded_elements(const Blob& blob, const Codecs& codecs, const Slice& box) const {
+    const auto decode_now = [&] { return decode(blob, codecs.byte_codecs, size_of_box(box)); };
+    const int64_t elements = element_count(sdk::overlap(box, Slice::whole(array_->shape)).extent);
+    const int64_t wanted = element_count(sdk::overlap(box, slice_).extent);
+    return codecs.byte_codecs.empty() || wanted == elements
+               ? decode_now()
+               : cache_->get(array_->name + describe(box.start), elements, wanted, decode_now);
+  }
+
   std::span<std::byte> part(const sdk::Run& run) const {
     return destination_.subspan(run.destination * element_size_, run.length * element_size_);
   }
@@ -141,7 +157,8 @@ class SliceReader {
   void read_elements(const Blob& blob, bool has_crc, const Slice& box) const {
     const size_t expected = size_of_box(box) + (has_crc ? crc_size : 0);
     if (blob.size() != expected) {
-      damaged(blob.where(), std::format("a chunk has {} bytes, not {}", blob.size(), expected));
+      damaged(blob.where(), std::format("a chunk has {} bytes, not {} as {} has it", blob.size(),
+                                        expected, array_->where));
     }
     Scan scan(blob, has_crc);
     sdk::for_each_run(box, slice_, [&](const sdk::Run& run) {
@@ -173,7 +190,7 @@ class SliceReader {
       constexpr uint64_t missing = std::numeric_limits<uint64_t>::max();
       if (offset != missing || length != missing) {
         read_chunk(shard.part(offset, length), sharding.inner_codecs, inner);
-      } else if (sparse_) {
+      } else if (array_->sparse) {
         fill_with_zeros(inner);
       } else {
         damaged(shard.where(), std::format("it lacks the inner chunk {}", describe(cell)));
@@ -182,26 +199,48 @@ class SliceReader {
     sdk::for_each_cell(sdk::overlap(box, slice_), box.start, sharding.inner_shape, read_inner);
   }
 
+  const Array* array_;
   Slice slice_;
   std::span<std::byte> destination_;
   size_t element_size_;
-  bool sparse_;
+  ChunkCache* cache_;
 };
+
+std::optional<Blob> chunk_at(const StoreReader& store, const Array& array, const Shape& cell) {
+  const std::string key = array.chunk_key(cell);
+  try {
+    return array.sparse ? store.find(key) : store.at(key);
+  } catch (const Damage& damage) {
+    // Without checksums, the shape may as well be what is wrong.
+    throw Damage(std::format("{} (a chunk of the {} in {})", damage.what(), describe(array.shape),
+                             array.where));
+  }
+}
 
 }  // namespace
 
-void read(const StoreReader& store, const Array& array, const Slice& slice,
-          std::span<std::byte> destination) {
-  const SliceReader reader(array, slice, destination);
-  const auto read_chunk = [&](const Shape& cell, const Slice& box) {
-    const std::string key = array.chunk_key(cell);
-    if (const std::optional<Blob> blob = array.sparse ? store.find(key) : store.at(key)) {
-      reader.read_chunk(*blob, array.codecs, box);
+void queue_read(const StoreReader& store, const Array& array, const Slice& slice,
+                std::span<std::byte> destination, sdk::ReadPool& pool, ChunkCache& cache) {
+  const auto reader = std::make_shared<const SliceReader>(array, slice, destination, cache);
+  // Keys are looked up here, in order, so that the store's index is read only once.
+  const auto queue_chunk = [&](const Shape& cell, const Slice& box) {
+    if (std::optional<Blob> blob = chunk_at(store, array, cell)) {
+      pool.add(sdk::size_of(box, array.dtype), [reader, &array, box, chunk = *std::move(blob)] {
+        reader->read_chunk(chunk, array.codecs, box);
+      });
     } else {
-      reader.fill_with_zeros(box);
+      reader->fill_with_zeros(box);
     }
   };
-  sdk::for_each_cell(slice, Shape(array.shape.size(), 0), array.chunk_shape, read_chunk);
+  sdk::for_each_cell(slice, Shape(array.shape.size(), 0), array.chunk_shape, queue_chunk);
+}
+
+void read(const StoreReader& store, const Array& array, const Slice& slice,
+          std::span<std::byte> destination) {
+  ChunkCache cache(0);
+  sdk::ReadPool pool({.threads = 1});
+  queue_read(store, array, slice, destination, pool, cache);
+  pool.finish();
 }
 
 }  // namespace trainer::orbax::zarr

@@ -1,7 +1,6 @@
 #include "zarr_writer.h"
 
 #include <algorithm>
-#include <cstring>
 #include <format>
 #include <functional>
 #include <utility>
@@ -18,8 +17,8 @@ namespace {
 /// Smaller chunks go into the store's index, so that the scalars outlive damage to the data.
 constexpr size_t small_chunk = 64;
 
-size_t size_of_box(const Slice& box, DType dtype) {
-  return static_cast<size_t>(element_count(box.extent)) * size_of(dtype);
+std::span<std::byte> writable(std::string& bytes) {
+  return std::as_writable_bytes(std::span(bytes));
 }
 
 /// Visits the chunks that the shard touches: either those that it writes, or those that it does
@@ -36,24 +35,11 @@ void for_each_chunk(const Shard& shard, bool written_here,
       });
 }
 
-/// Returns the number of elements that the two boxes share.
-size_t copy_overlap(const Slice& from, std::span<const std::byte> source, const Slice& to,
-                    std::string& destination, DType dtype) {
-  const size_t size = size_of(dtype);
-  size_t copied = 0;
-  sdk::for_each_run(from, to, [&](const sdk::Run& run) {
-    std::memcpy(&destination[run.destination * size], &source[run.source * size],
-                run.length * size);
-    copied += run.length;
-  });
-  return copied;
-}
-
 void hand_over(const Shard& shard, HandoverWriter& handover) {
   for_each_chunk(shard, false, [&](const std::string& key, const Slice& box) {
     const Slice part = sdk::overlap(box, shard.slice);
-    std::string elements(size_of_box(part, shard.array.dtype), '\0');
-    copy_overlap(shard.slice, shard.elements, part, elements, shard.array.dtype);
+    std::string elements(sdk::size_of(part, shard.array.dtype), '\0');
+    sdk::copy_overlap(shard.slice, shard.elements, part, writable(elements), shard.array.dtype);
     handover.add(key, part, std::move(elements));
   });
 }
@@ -72,49 +58,58 @@ void write_own_chunks(StoreWriter& store, const Shard& shard, const HandoverRead
   const DType dtype = shard.array.dtype;
   std::string buffer;
   for_each_chunk(shard, true, [&](const std::string& key, const Slice& box) {
-    const size_t chunk_size = size_of_box(box, dtype);
     const Slice filled = sdk::overlap(box, Slice::whole(shard.array.shape));
     if (sdk::overlap(box, shard.slice) == filled && is_one_run(filled, shard.slice) &&
         is_one_run(filled, box)) {
       const size_t offset = sdk::offset_in(shard.slice, box.start) * size_of(dtype);
-      write_chunk(store, key, shard.elements.subspan(offset, size_of_box(filled, dtype)),
-                  chunk_size);
+      write_chunk(store, shard.array, key,
+                  shard.elements.subspan(offset, sdk::size_of(filled, dtype)));
       return;
     }
-    buffer.assign(chunk_size, '\0');
-    size_t copied = copy_overlap(shard.slice, shard.elements, box, buffer, dtype);
+    buffer.assign(sdk::size_of(box, dtype), '\0');
+    size_t copied = sdk::copy_overlap(shard.slice, shard.elements, box, writable(buffer), dtype);
     handover.for_each_part(key, [&](const Slice& part, std::string_view elements) {
-      copied += copy_overlap(part, sdk::bytes_of(elements), box, buffer, dtype);
+      copied += sdk::copy_overlap(part, sdk::bytes_of(elements), box, writable(buffer), dtype);
     });
     if (std::cmp_not_equal(copied, element_count(filled.extent))) {
       throw Error(std::format(
           "the workers supplied {} of the {} elements of {}; give each run a folder of its own",
           copied, element_count(filled.extent), key));
     }
-    write_chunk(store, key, sdk::bytes_of(buffer), chunk_size);
+    write_chunk(store, shard.array, key, sdk::bytes_of(buffer));
   });
 }
 
 }  // namespace
 
-void write_chunk(StoreWriter& store, std::string key, std::span<const std::byte> elements,
-                 size_t chunk_size) {
+void write_chunk(StoreWriter& store, const Array& array, std::string key,
+                 std::span<const std::byte> elements) {
+  const size_t chunk_size = sdk::size_of(Slice::whole(array.chunk_shape), array.dtype);
+  const bool has_crc = array.codecs.has(ByteCodec::crc32c);
+  std::string ending(chunk_size - elements.size(), '\0');
+  std::string encoded;
+  if (const bool compressed = array.codecs.has(ByteCodec::zstd);
+      compressed || chunk_size <= small_chunk) {
+    encoded.assign(reinterpret_cast<const char*>(elements.data()), elements.size());
+    encoded += std::exchange(ending, "");
+    encoded = compressed ? compress_zstd(sdk::bytes_of(encoded)) : encoded;
+    elements = sdk::bytes_of(encoded);
+  }
   if (chunk_size <= small_chunk) {
-    std::string value(chunk_size, '\0');
-    std::ranges::copy(elements, std::as_writable_bytes(std::span(value)).begin());
-    store.put(std::move(key), with_crc(std::move(value)));
+    store.put(std::move(key), has_crc ? with_crc(encoded) : encoded);
     return;
   }
   store.begin_value(std::move(key));
   uint32_t crc = 0;
   for (size_t done = 0; done < elements.size(); done += piece_size) {
     const auto piece = elements.subspan(done, std::min(piece_size, elements.size() - done));
-    crc = sdk::crc32c(piece, crc);
+    crc = has_crc ? sdk::crc32c(piece, crc) : 0;
     store.append(piece);
   }
-  std::string padding_and_crc(chunk_size - elements.size(), '\0');
-  put_fixed(padding_and_crc, sdk::crc32c(padding_and_crc, crc));
-  store.append(sdk::bytes_of(padding_and_crc));
+  if (has_crc) {
+    put_fixed(ending, sdk::crc32c(ending, crc));
+  }
+  store.append(sdk::bytes_of(ending));
 }
 
 void write_shards(StoreWriter& store, std::span<const Shard> shards, const ChunkPlan& plan,

@@ -19,9 +19,9 @@ struct Shard {
   std::span<const std::byte> elements;
 };
 
-/// Writes a chunk that begins with `elements`, padded with zeros to `chunk_size`, and its checksum.
-void write_chunk(StoreWriter& store, std::string key, std::span<const std::byte> elements,
-                 size_t chunk_size);
+/// Writes a chunk that begins with `elements`, padded with zeros.
+void write_chunk(StoreWriter& store, const Array& array, std::string key,
+                 std::span<const std::byte> elements);
 
 /// Writes the chunks that fall to this worker. All of the team call it, even with no shards.
 void write_shards(StoreWriter& store, std::span<const Shard> shards, const ChunkPlan& plan,

@@ -1,6 +1,7 @@
 #include <trainer/sdk/checkpoint/box.h>
 
 #include <algorithm>
+#include <cstring>
 
 namespace trainer::sdk {
 namespace {
@@ -51,6 +52,40 @@ Slice overlap(const Slice& one, const Slice& other) {
   return both;
 }
 
+bool overlaps(const Slice& one, const Slice& other) {
+  return std::ranges::all_of(overlap(one, other).extent, [](int64_t extent) { return extent > 0; });
+}
+
+std::vector<Slice> without(const std::vector<Slice>& boxes, const Slice& cut) {
+  std::vector<Slice> left;
+  for (Slice box : boxes) {
+    if (!overlaps(box, cut)) {
+      left.push_back(box);
+      continue;
+    }
+    const Slice both = overlap(box, cut);
+    for (size_t axis = 0; axis < both.start.size(); ++axis) {
+      const int64_t end = box.start[axis] + box.extent[axis];
+      const auto keep = [&](int64_t from, int64_t to) {
+        if (from < to) {
+          left.push_back(box);
+          left.back().start[axis] = from;
+          left.back().extent[axis] = to - from;
+        }
+      };
+      keep(box.start[axis], both.start[axis]);
+      keep(both.start[axis] + both.extent[axis], end);
+      box.start[axis] = both.start[axis];
+      box.extent[axis] = both.extent[axis];
+    }
+  }
+  return left;
+}
+
+size_t size_of(const Slice& box, DType dtype) {
+  return static_cast<size_t>(element_count(box.extent)) * size_of(dtype);
+}
+
 size_t offset_in(const Slice& box, const Shape& point) {
   int64_t offset = 0;
   for (size_t axis = 0; axis < point.size(); ++axis) {
@@ -88,6 +123,25 @@ void for_each_cell(const Slice& region, const Shape& origin, const Shape& cell_s
   });
 }
 
+Shape slab_shape(Shape unit, const Shape& limit, size_t most_elements) {
+  for (size_t axis = unit.size(); axis-- > 0;) {
+    const int64_t needed = std::max<int64_t>(1, (limit[axis] + unit[axis] - 1) / unit[axis]);
+    const int64_t allowed = static_cast<int64_t>(most_elements) / element_count(unit);
+    unit[axis] *= std::clamp<int64_t>(allowed, 1, needed);
+    if (allowed < needed) {
+      break;
+    }
+  }
+  return unit;
+}
+
+void for_each_slab(const Slice& box, size_t most_elements,
+                   const std::function<void(const Slice&)>& visit) {
+  const Shape slab = slab_shape(Shape(box.extent.size(), 1), box.extent, most_elements);
+  for_each_cell(box, box.start, slab,
+                [&](const Shape&, const Slice& cell) { visit(overlap(cell, box)); });
+}
+
 void for_each_run(const Slice& source, const Slice& destination,
                   const std::function<void(const Run&)>& visit) {
   const Slice both = overlap(source, destination);
@@ -105,6 +159,18 @@ void for_each_run(const Slice& source, const Slice& destination,
   for (bool more = true; more; more = advance(point, both, outer_axes)) {
     visit({offset_in(source, point), offset_in(destination, point), length});
   }
+}
+
+size_t copy_overlap(const Slice& from, std::span<const std::byte> source, const Slice& to,
+                    std::span<std::byte> destination, DType dtype) {
+  const size_t size = size_of(dtype);
+  size_t copied = 0;
+  for_each_run(from, to, [&](const Run& run) {
+    std::memcpy(&destination[run.destination * size], &source[run.source * size],
+                run.length * size);
+    copied += run.length;
+  });
+  return copied;
 }
 
 }  // namespace trainer::sdk

@@ -6,15 +6,16 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include <trainer/api/checkpointer.h>
+#include <trainer/api/checkpoint_reader.h>
 #include <trainer/sdk/checkpoint/share.h>
 #include <trainer/sdk/checkpoint/team.h>
 
 namespace trainer::sdk {
 
 /// The part of a checkpointer that is its own: how one checkpoint is named, written and read. A
-/// checkpoint may be a file or a folder. Any thread may call, so keep no state.
+/// checkpoint may be a file or a folder. Any thread may call, so change no state.
 class TRAINER_API CheckpointFormat {
  public:
   CheckpointFormat() = default;
@@ -36,6 +37,17 @@ class TRAINER_API CheckpointFormat {
   /// writes, and a network disk reports a failed write only to the descriptor that wrote. A
   /// FileError is tried again; any other exception is final.
   virtual void write(const Share& share, const std::filesystem::path& path, Team& team) const = 0;
+
+  /// The same for one worker, from another checkpoint that may be larger than memory.
+  virtual void copy(CheckpointReader& source, const std::filesystem::path& path) const = 0;
+
+  /// The names of the layouts of the format's own ecosystem.
+  virtual std::vector<std::string> layouts() const { return {}; }
+  /// A view of `ours` in one of those. Its step is the one that the layout would name it after.
+  virtual std::unique_ptr<CheckpointReader> in_layout(CheckpointReader& /*ours*/,
+                                                      std::string_view /*layout*/) const {
+    return nullptr;
+  }
 
   /// As Checkpointer::open.
   virtual std::unique_ptr<CheckpointReader> open(const std::filesystem::path& path) const = 0;

@@ -1,18 +1,18 @@
 #include <trainer/sdk/checkpoint/persistent_checkpointer.h>
 
 #include <algorithm>
+#include <format>
 #include <stdexcept>
 #include <utility>
 
+#include <trainer/api/log.h>
+#include <trainer/sdk/checkpoint/conversion.h>
+#include <trainer/sdk/checkpoint/finite.h>
+#include <trainer/sdk/checkpoint/host_part.h>
+
 namespace trainer::sdk {
-namespace {
 
 namespace fs = std::filesystem;
-
-constexpr const char* tier_name = "persistent";
-constexpr TierSet tier_bit = 1;
-
-}  // namespace
 
 void PersistentCheckpointer::declare_options(Options& options) {
   options.declare("dir", OptionType::path, "The folder for the checkpoints")
@@ -27,7 +27,8 @@ void PersistentCheckpointer::declare_options(Options& options) {
 
 PersistentCheckpointer::PersistentCheckpointer(Options& options,
                                                std::unique_ptr<CheckpointFormat> format)
-    : format_(std::move(format)),
+    : options_(&options),
+      format_(std::move(format)),
       dir_(options.has("dir") ? options.string("dir") : ""),
       policy_(SavePolicy::from(options)),
       retention_(Retention::from(options)),
@@ -44,17 +45,25 @@ Tier& PersistentCheckpointer::claimed_tier() {
   return *tier_;
 }
 
-std::vector<StoredCheckpoint> PersistentCheckpointer::list(const fs::path& run_dir) const {
-  return Tier(tier_name, folder_for(run_dir), *format_).list();
+std::vector<StoredCheckpoint> PersistentCheckpointer::list(const fs::path& run_dir,
+                                                           const std::string& /*run_id*/) const {
+  return Tier(persistent_tier, folder_for(run_dir), *format_).list();
 }
 
 std::unique_ptr<CheckpointReader> PersistentCheckpointer::open(const fs::path& path) const {
-  return format_->open(path);
+  return with_parts_in_place(format_->open(path));
+}
+
+fs::path PersistentCheckpointer::convert(const Conversion& conversion) const {
+  return sdk::convert(conversion, *format_);
 }
 
 void PersistentCheckpointer::claim(const CheckpointSetup& setup) {
+  if (retention_.best && !setup.evaluates) {
+    options_->refuse("keep_best", "no step before the last is evaluated; set eval.every");
+  }
   try {
-    tier_.emplace(tier_name, folder_for(setup.run_dir), *format_).claim(setup);
+    tier_.emplace(persistent_tier, folder_for(setup.run_dir), *format_).claim(setup);
   } catch (...) {
     tier_.reset();
     throw;
@@ -63,14 +72,15 @@ void PersistentCheckpointer::claim(const CheckpointSetup& setup) {
 }
 
 void PersistentCheckpointer::start(const std::optional<StoredCheckpoint>& restored) {
-  wait_durable();
+  saver_.wait_durable();
   note_outcomes();
   committed_step_.reset();
-  if (restored) {
-    committed_step_ = restored->step;
-    committed_at_ = format_->written_at(restored->path).value_or(committed_at_);
+  if (const auto newest =
+          claimed_tier().rewind_to(restored ? std::optional(restored->step) : std::nullopt)) {
+    committed_step_ = newest->step;
+    committed_at_ = format_->written_at(newest->path).value_or(committed_at_);
   }
-  claimed_tier().rewind_to(committed_step_);
+  is_behind_ = restored && policy_.names_step_in(committed_step_.value_or(0), restored->step);
 }
 
 TierSet PersistentCheckpointer::due(const SaveMoment& moment) {
@@ -78,21 +88,51 @@ TierSet PersistentCheckpointer::due(const SaveMoment& moment) {
   now_ = moment.now;
   // A commit in the future, by another host's clock, must not put saves off until then.
   committed_at_ = std::min(committed_at_, now_);
-  if (committed_step_ == moment.step ||
-      (!pending_.empty() && pending_.back().step == moment.step)) {
+  const std::optional<int64_t> latest = pending_.empty() ? committed_step_ : pending_.back().step;
+  if (latest && moment.step <= *latest) {
     return 0;
   }
+  SavePolicy::Situation situation{.is_empty = !latest};
   // Hosts' clocks differ, so only one of them keeps the timer.
-  const bool timer_runs = pending_.empty() && claimed_tier().team().leads();
-  return policy_.wants(moment, timer_runs ? now_ - committed_at_ : 0) ? tier_bit : 0;
+  if (pending_.empty() && claimed_tier().team().leads()) {
+    situation.idle_seconds = now_ - committed_at_;
+  }
+  return is_behind_ || policy_.wants(moment, situation) ? persistent_bit : 0;
 }
 
-void PersistentCheckpointer::save(const SaveRequest& request) {
-  if ((request.tiers & tier_bit) == 0) {
-    return;
+std::vector<SaveStart> PersistentCheckpointer::save(const SaveRequest& request) {
+  if ((request.tiers & persistent_bit) == 0) {
+    return {};
   }
-  saver_.save(request, claimed_tier(), retention_);
+  check_metric(request.state->scalars);
+  Tier& tier = claimed_tier();
+  const auto work = [this, &tier, step = request.step](Save& save) {
+    tier.team().together([&] {
+      save.stage(saver_.in_background() ? Staging::Copy::all_arrays : Staging::Copy::device_arrays);
+      if (!tier.team().leads()) {
+        save.state.scalars.clear();
+      }
+      require_finite(save.state);
+    });
+    save.note_commit(tier.commit(save.state, step));
+    tier.prune(retention_, step);
+  };
+  const SaveStart start = saver_.save(*request.state, tier.checkpoint_at(request.step), work);
   pending_.push_back({.step = request.step, .began = now_});
+  is_behind_ = false;
+  return {start};
+}
+
+// Which metrics a model has is known only once it has been evaluated.
+void PersistentCheckpointer::check_metric(const StateScalars& scalars) {
+  if (retention_.best && scalars.contains({"run", "evaluation", "loss"}) &&
+      !std::exchange(has_checked_metric_, true) && claimed_tier().team().leads() &&
+      !scalars.contains({"run", "evaluation", retention_.best->metric})) {
+    log::warning(
+        std::format("the evaluation has no '{}', so checkpoint.keep_best keeps nothing; set "
+                    "checkpoint.keep_best_by to a field of the `eval` event",
+                    retention_.best->metric));
+  }
 }
 
 void PersistentCheckpointer::wait_copied() {

@@ -11,6 +11,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include <trainer/api/checkpointer.h>
@@ -29,15 +30,23 @@ class TRAINER_API PersistentCheckpointer : public Checkpointer {
   static void declare_options(Options& options);
   PersistentCheckpointer(Options& options, std::unique_ptr<CheckpointFormat> format);
 
-  std::vector<StoredCheckpoint> list(const std::filesystem::path& run_dir) const override;
+  std::vector<StoredCheckpoint> list(const std::filesystem::path& run_dir,
+                                     const std::string& run_id) const override;
   std::unique_ptr<CheckpointReader> open(const std::filesystem::path& path) const override;
+  std::filesystem::path convert(const Conversion& conversion) const override;
   void claim(const CheckpointSetup& setup) override;
   void start(const std::optional<StoredCheckpoint>& restored) override;
   TierSet due(const SaveMoment& moment) override;
-  void save(const SaveRequest& request) override;
+  std::vector<SaveStart> save(const SaveRequest& request) override;
   void wait_copied() override;
   void wait_durable() override;
   std::vector<SaveOutcome> take_outcomes() override;
+  void finish() override {}
+
+ protected:
+  static constexpr TierSet persistent_bit = 1;
+
+  const CheckpointFormat& format() const { return *format_; }
 
  private:
   struct Pending {
@@ -48,7 +57,9 @@ class TRAINER_API PersistentCheckpointer : public Checkpointer {
   std::filesystem::path folder_for(const std::filesystem::path& run_dir) const;
   Tier& claimed_tier();
   void note_outcomes();
+  void check_metric(const StateScalars& scalars);
 
+  const Options* options_;
   std::unique_ptr<CheckpointFormat> format_;
   /// Empty for the run folder's own, so that a run folder can move.
   std::filesystem::path dir_;
@@ -60,6 +71,9 @@ class TRAINER_API PersistentCheckpointer : public Checkpointer {
   double now_ = 0;
   double committed_at_ = 0;
   std::optional<int64_t> committed_step_;
+  /// The run resumed from another tier, past a step that this one was to save.
+  bool is_behind_ = false;
+  bool has_checked_metric_ = false;
   /// The saves whose outcomes are yet to be noted, oldest first.
   std::deque<Pending> pending_;
   std::vector<SaveOutcome> outcomes_;

@@ -1,26 +1,184 @@
 #include <trainer/sdk/checkpoint/retention.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <utility>
 
 namespace trainer::sdk {
+namespace {
+
+using Checkpoints = std::span<const Retention::Checkpoint>;
+using Steps = std::vector<int64_t>;
+
+Steps last_of(Steps steps, std::optional<int64_t> count) {
+  if (count && *count < std::ssize(steps)) {
+    steps.erase(steps.begin(), steps.end() - *count);
+  }
+  return steps;
+}
+
+template <class Predicate>
+Steps steps_where(Checkpoints checkpoints, Predicate chosen) {
+  Steps steps;
+  for (const Retention::Checkpoint& checkpoint : checkpoints) {
+    if (chosen(checkpoint)) {
+      steps.push_back(checkpoint.step);
+    }
+  }
+  return steps;
+}
+
+template <class T>
+Steps spaced(Checkpoints checkpoints, T Retention::Checkpoint::* field, T distance) {
+  std::optional<T> last;
+  return steps_where(checkpoints, [&](const Retention::Checkpoint& checkpoint) {
+    const bool chosen = !last || checkpoint.*field - *last >= distance;
+    last = chosen ? checkpoint.*field : last;
+    return chosen;
+  });
+}
+
+Steps nearest_to_multiples(Checkpoints checkpoints, int64_t period) {
+  std::map<int64_t, int64_t> by_multiple;
+  const auto multiple_for = [&](int64_t step) {
+    const int64_t below = step / period;
+    const int64_t rest = step % period;
+    // Halfway, the even one.
+    return (below + (rest + (below % 2) > period - rest ? 1 : 0)) * period;
+  };
+  for (const Retention::Checkpoint& checkpoint : checkpoints) {
+    const int64_t multiple = multiple_for(checkpoint.step);
+    int64_t& nearest = by_multiple.try_emplace(multiple, checkpoint.step).first->second;
+    if (std::abs(checkpoint.step - multiple) <= std::abs(nearest - multiple)) {
+      nearest = checkpoint.step;
+    }
+  }
+  return steps_where(checkpoints, [&](const Retention::Checkpoint& checkpoint) {
+    return &checkpoint == &checkpoints.back() ||
+           by_multiple.at(multiple_for(checkpoint.step)) == checkpoint.step;
+  });
+}
+
+Steps chosen_by(const Retention::Period& period, Checkpoints checkpoints) {
+  using enum Retention::Period::Rule;
+  if (period.rule == multiple) {
+    return steps_where(checkpoints, [&](const auto& one) { return one.step % period.steps == 0; });
+  }
+  return period.rule == nearest
+             ? nearest_to_multiples(checkpoints, period.steps)
+             : sdk::spaced(checkpoints, &Retention::Checkpoint::step, period.steps);
+}
+
+Steps chosen_by(const Retention::Best& best, Checkpoints checkpoints) {
+  const bool are_few = std::ssize(checkpoints) <= best.count;
+  std::vector<Retention::Checkpoint> ranked(checkpoints.begin(), checkpoints.end());
+  std::erase_if(ranked, [](const auto& one) { return !one.metric; });
+  std::ranges::stable_sort(
+      ranked, {}, [&](const auto& one) { return best.highest ? *one.metric : -*one.metric; });
+  Steps steps = last_of(steps_where(ranked, [](const auto&) { return true; }), best.count);
+  for (const Retention::Checkpoint& checkpoint : checkpoints) {
+    if (!checkpoint.metric && (are_few || (best.keeps_unmeasured && best.count > 0))) {
+      steps.push_back(checkpoint.step);
+    }
+  }
+  return steps;
+}
+
+Option& declare(Options& options, std::string name, OptionType type, std::string help) {
+  return options.declare(std::move(name), type, std::move(help)).on_resume(OnResume::harmless);
+}
+
+void refuse_without(const Options& options, const char* needed,
+                    std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (options.has(name) && !options.has(needed)) {
+      options.refuse(name, "it has no effect without " + options.section() + '.' + needed);
+    }
+  }
+}
+
+}  // namespace
 
 void Retention::declare_options(Options& options) {
-  options.declare("keep", OptionType::integer, "How many of the latest checkpoints to keep")
+  using enum OptionType;
+  declare(options, "keep", integer, "How many of the latest checkpoints to keep")
       .at_least(1)
       .words({"all"})
-      .by_default(3)
-      .on_resume(OnResume::harmless);
+      .by_default(3);
+  declare(options, "keep_every", integer, "Also keep one for every so many steps").at_least(1);
+  declare(options, "keep_every_rule", choice,
+          "Which: at a multiple, that far after the last one kept, or the nearest to a multiple")
+      .words({"multiple", "spaced", "nearest"})
+      .by_default_from("multiple");
+  declare(options, "keep_every_count", integer, "Keep only the latest so many of those")
+      .at_least(1);
+  declare(options, "keep_every_seconds", real, "Also keep one for every so many seconds").above(0);
+  declare(options, "keep_within_seconds", real, "Also keep all from the last so many seconds")
+      .above(0);
+  declare(options, "keep_steps", integer, "Also keep these steps").list().at_least(0);
+  declare(options, "keep_best", integer, "Also keep so many with the best evaluations").at_least(1);
+  declare(options, "keep_best_by", string, "The field of the evaluation that ranks them")
+      .by_default_from("loss");
+  declare(options, "keep_best_mode", choice, "Whether its lowest or its highest value is the best")
+      .words({"min", "max"})
+      .by_default_from("max for accuracy, else min");
 }
 
 Retention Retention::from(const Options& options) {
-  return options.is("keep", "all") ? Retention{} : Retention{options.integer("keep")};
+  refuse_without(options, "keep_every", {"keep_every_rule", "keep_every_count"});
+  refuse_without(options, "keep_best", {"keep_best_by", "keep_best_mode"});
+  const auto integer = [&](const char* name) {
+    return options.has(name) ? std::optional(options.integer(name)) : std::nullopt;
+  };
+  const auto real = [&](const char* name) {
+    return options.has(name) ? std::optional(options.real(name)) : std::nullopt;
+  };
+  Retention retention{.latest = options.is("keep", "all") ? std::nullopt : integer("keep"),
+                      .every_seconds = real("keep_every_seconds"),
+                      .within_seconds = real("keep_within_seconds")};
+  if (options.has("keep_every")) {
+    retention.period = {.steps = options.integer("keep_every"),
+                        .rule = options.is("keep_every_rule", "spaced")    ? Period::Rule::spaced
+                                : options.is("keep_every_rule", "nearest") ? Period::Rule::nearest
+                                                                           : Period::Rule::multiple,
+                        .count = integer("keep_every_count")};
+  }
+  if (options.has("keep_best")) {
+    const std::string by = options.has("keep_best_by") ? options.string("keep_best_by") : "loss";
+    retention.best = {.count = options.integer("keep_best"),
+                      .metric = by,
+                      .highest = options.has("keep_best_mode") ? options.is("keep_best_mode", "max")
+                                                               : by == "accuracy"};
+  }
+  if (options.has("keep_steps")) {
+    for (const Value& step : options.value("keep_steps").list()) {
+      retention.steps.insert(step.integer());
+    }
+  }
+  return retention;
 }
 
-std::vector<int64_t> Retention::expired(std::vector<int64_t> steps) const {
-  std::ranges::sort(steps);
-  const size_t kept = latest ? std::min(steps.size(), static_cast<size_t>(*latest)) : steps.size();
-  steps.resize(steps.size() - kept);
-  return steps;
+std::vector<int64_t> Retention::expired(Checkpoints checkpoints) const {
+  std::set<int64_t> kept = steps;
+  const auto keep = [&](const Steps& chosen) { kept.insert(chosen.begin(), chosen.end()); };
+  keep(last_of(steps_where(checkpoints, [](const auto&) { return true; }), latest));
+  if (period) {
+    keep(last_of(chosen_by(*period, checkpoints), period->count));
+  }
+  if (every_seconds) {
+    keep(spaced(checkpoints, &Checkpoint::time, *every_seconds));
+  }
+  if (within_seconds) {
+    bool reached = false;
+    keep(steps_where(checkpoints, [&](const Checkpoint& checkpoint) {
+      return reached = reached || checkpoints.back().time - checkpoint.time <= *within_seconds;
+    }));
+  }
+  if (best) {
+    keep(chosen_by(*best, checkpoints));
+  }
+  return steps_where(checkpoints, [&](const auto& one) { return !kept.contains(one.step); });
 }
 
 }  // namespace trainer::sdk

@@ -2,6 +2,9 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
+#include <span>
+#include <string>
 #include <vector>
 
 #include <trainer/api/export.h>
@@ -9,18 +12,55 @@
 
 namespace trainer::sdk {
 
-/// Which of a run's checkpoints a tier keeps. It goes by step numbers, never by file times.
+/// Which of a run's checkpoints a tier keeps: those that any rule chooses. The rules are Orbax's,
+/// and never go by the times of files.
 struct TRAINER_API Retention {
-  /// At least 1; nothing to keep all.
-  std::optional<int64_t> latest;
+  struct Checkpoint {
+    int64_t step = 0;
+    /// The Unix seconds of its commit.
+    double time = 0;
+    std::optional<double> metric;
+  };
 
-  /// `keep`.
+  struct Period {
+    enum class Rule {
+      multiple,  ///< The multiples of `steps`.
+      spaced,    ///< The first, and each that is `steps` or more after the last one chosen.
+      nearest,   ///< The nearest to each multiple, and the newest.
+    };
+
+    int64_t steps = 1;
+    Rule rule = Rule::multiple;
+    /// Only the newest so many of those.
+    std::optional<int64_t> count;
+  };
+
+  struct Best {
+    /// While there are no more checkpoints than this, all are kept. The newer wins a tie.
+    int64_t count = 1;
+    /// A field of the `eval` event.
+    std::string metric = "loss";
+    bool highest = false;
+    bool keeps_unmeasured = false;
+  };
+
+  /// Nothing to keep all.
+  std::optional<int64_t> latest;
+  std::optional<Period> period;
+  /// The first, and each that came this long after the last one chosen.
+  std::optional<double> every_seconds;
+  /// Those that came at most this long before the newest.
+  std::optional<double> within_seconds;
+  std::optional<Best> best;
+  std::set<int64_t> steps;
+
+  /// `keep` and `keep_*`. `keep` is at least 1, so that the newest always stays.
   static void declare_options(Options& options);
   static Retention from(const Options& options);
 
   bool keeps_all() const { return !latest; }
-  /// Those of `steps` that may go, oldest first.
-  std::vector<int64_t> expired(std::vector<int64_t> steps) const;
+  /// The steps that may go. Both lists are oldest first.
+  std::vector<int64_t> expired(std::span<const Checkpoint> checkpoints) const;
 };
 
 }  // namespace trainer::sdk

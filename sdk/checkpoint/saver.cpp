@@ -4,12 +4,12 @@
 
 #include <chrono>
 #include <csignal>
+#include <ctime>
 #include <format>
 #include <new>
 #include <utility>
 
 #include <trainer/api/error.h>
-#include <trainer/sdk/checkpoint/finite.h>
 
 namespace trainer::sdk {
 namespace {
@@ -28,53 +28,35 @@ void block_file_size_signal() {
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
-/// All that the thread of one save uses.
-struct Job {
-  StateTree state;
-  int64_t step = 0;
-  Tier* tier = nullptr;
-  Retention retention;
-  Staging* staging = nullptr;
-  Staging::Copy copy = Staging::Copy::all_arrays;
-  Clock::time_point began;
-};
-
-void stage(Job& job, std::promise<void> copied) {
-  // If copying throws, the promise breaks, which releases the training thread just as well.
-  try {
-    job.staging->take_in(job.state, job.copy);
-  } catch (const std::bad_alloc&) {
-    throw Error("out of memory; checkpoint.async = false needs no copy of what is in host memory");
-  }
-  copied.set_value();
-}
-
-size_t store(Job& job, std::promise<void> copied) {
-  Team& team = job.tier->team();
-  team.together([&] {
-    stage(job, std::move(copied));
-    if (!team.leads()) {
-      job.state.scalars.clear();
-    }
-    require_finite(job.state);
-  });
-  return job.tier->commit(job.state, job.step);
-}
-
-SaveOutcome run(Job job, std::promise<void> copied) {
-  block_file_size_signal();
-  SaveOutcome outcome{.checkpoint = job.tier->checkpoint_at(job.step)};
-  try {
-    outcome.bytes = store(job, std::move(copied));
-    outcome.durable_seconds = seconds_since(job.began);
-    job.tier->prune(job.retention, job.step);
-  } catch (const std::exception& error) {
-    outcome.failure = std::format("{}: {}", outcome.checkpoint.path.string(), error.what());
-  }
-  return outcome;
+double cpu_seconds_of_this_thread() {
+  timespec used{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+  return static_cast<double>(used.tv_sec) + (1e-9 * static_cast<double>(used.tv_nsec));
 }
 
 }  // namespace
+
+void Save::stage(Staging::Copy which) {
+  try {
+    if (staging_->take_in(state, which)) {
+      release_arrays();
+    }
+  } catch (const std::bad_alloc&) {
+    throw Error("out of memory; checkpoint.async = false needs no copy of what is in host memory");
+  }
+}
+
+void Save::release_arrays() {
+  if (released_) {
+    released_->set_value();
+    released_.reset();
+  }
+}
+
+void Save::note_commit(size_t bytes) {
+  outcome.bytes = bytes;
+  outcome.durable_seconds = seconds_since(called_);
+}
 
 Saver::~Saver() {
   if (running_) {
@@ -82,31 +64,43 @@ Saver::~Saver() {
   }
 }
 
-void Saver::save(const SaveRequest& request, Tier& tier, const Retention& retention) {
-  const Clock::time_point called = Clock::now();
+SaveStart Saver::save(const StateTree& state, const StoredCheckpoint& checkpoint,
+                      std::function<void(Save&)> work) {
+  Save save;
+  save.called_ = Clock::now();
   wait_durable();  // That wait counts as the stall of the previous save.
   const Clock::time_point unblocked = Clock::now();
-  Job job{.state = *request.state,
-          .step = request.step,
-          .tier = &tier,
-          .retention = retention,
-          .staging = &staging_,
-          .copy = in_background_ ? Staging::Copy::all_arrays : Staging::Copy::device_arrays,
-          .began = called};
-  std::promise<void> copied;
-  Running running{.copied = copied.get_future()};
-  running.outcome = std::async(std::launch::async, run, std::move(job), std::move(copied));
+  const SaveStart start{checkpoint, !in_background_, seconds_since(save.called_)};
+  save.state = state;
+  save.outcome.checkpoint = checkpoint;
+  save.staging_ = &staging_;
+  Running running{.released = save.released_.emplace().get_future()};
+  running.outcome =
+      std::async(std::launch::async, [save = std::move(save), work = std::move(work)]() mutable {
+        block_file_size_signal();
+        SaveOutcome& outcome = save.outcome;
+        try {
+          work(save);
+          outcome.prune_seconds = seconds_since(save.called_) - outcome.durable_seconds;
+        } catch (const std::exception& error) {
+          outcome.failure = std::format("{}: {}", outcome.checkpoint.path.string(), error.what());
+        }
+        save.release_arrays();
+        outcome.cpu_seconds = cpu_seconds_of_this_thread();
+        return outcome;
+      });
   running.stall_seconds = seconds_since(unblocked);
   running_ = std::move(running);
   if (!in_background_) {
     wait_durable();
   }
+  return start;
 }
 
 void Saver::wait_copied() {
-  if (running_ && running_->copied.valid()) {
+  if (running_ && running_->released.valid()) {
     const Clock::time_point began = Clock::now();
-    std::exchange(running_->copied, {}).wait();
+    std::exchange(running_->released, {}).wait();
     running_->stall_seconds += seconds_since(began);
   }
 }

@@ -1,36 +1,60 @@
 #pragma once
 
+#include <chrono>
+#include <functional>
 #include <future>
 #include <optional>
 #include <vector>
 
 #include <trainer/api/checkpointer.h>
-#include <trainer/sdk/checkpoint/retention.h>
 #include <trainer/sdk/checkpoint/staging.h>
-#include <trainer/sdk/checkpoint/tier.h>
 
 namespace trainer::sdk {
 
-/// Runs one save at a time on a thread of its own: copy, scan for non-finite numbers, commit,
-/// prune. Its calls mean what Checkpointer's do, and come from the training thread.
+/// One save, as the thread that makes it sees it.
+class TRAINER_API Save {
+ public:
+  /// Its own, but for the memory of the arrays.
+  StateTree state;
+  SaveOutcome outcome;
+
+  /// Copies arrays into the saver's buffer, and releases the run's if none is needed any more.
+  void stage(Staging::Copy which);
+  /// The run may change its arrays again.
+  void release_arrays();
+  void note_commit(size_t bytes);
+
+ private:
+  friend class Saver;
+
+  Staging* staging_ = nullptr;
+  std::chrono::steady_clock::time_point called_;
+  std::optional<std::promise<void>> released_;
+};
+
+/// Runs one save at a time on a thread of its own, and keeps its times. Its calls mean what
+/// Checkpointer's do, and come from the training thread.
 class TRAINER_API Saver {
  public:
-  /// Unless `in_background`, `save` returns with the outcome, and so host arrays need no copy.
+  /// Unless `in_background`, `save` returns with the outcome.
   explicit Saver(bool in_background) : in_background_(in_background) {}
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;
   /// Lets the running save end.
   ~Saver();
 
-  /// The tier belongs to the save until it has an outcome.
-  void save(const SaveRequest& request, Tier& tier, const Retention& retention);
+  bool in_background() const { return in_background_; }
+
+  /// What `work` throws becomes the outcome's failure.
+  SaveStart save(const StateTree& state, const StoredCheckpoint& checkpoint,
+                 std::function<void(Save&)> work);
   void wait_copied();
   void wait_durable();
   std::vector<SaveOutcome> take_outcomes();
 
  private:
   struct Running {
-    std::future<void> copied;
+    std::future<void> released;
     std::future<SaveOutcome> outcome;
     double stall_seconds = 0;
   };

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <trainer/api/error.h>
+#include <trainer/sdk/checkpoint/notes.h>
 
 namespace trainer::sdk {
 namespace {
@@ -24,27 +25,16 @@ std::string note_of(const std::vector<StateArray>& arrays) {
   std::string note;
   for (const StateArray& array : arrays) {
     std::string path;
-    for (const std::string& key : array.path) {
-      put_text(path, key);
-    }
+    put_path(path, array.path);
     put_text(note, path);
     put_fixed(note, static_cast<uint8_t>(array.dtype));
     put_numbers(note, array.shape);
     put_fixed(note, static_cast<uint8_t>(array.is_duplicate));
     if (!array.is_duplicate) {
-      put_numbers(note, array.slice.start);
-      put_numbers(note, array.slice.extent);
+      put_slice(note, array.slice);
     }
   }
   return note;
-}
-
-StatePath parse_path(ByteReader keys) {
-  StatePath path;
-  while (!keys.rest().empty()) {
-    path.emplace_back(keys.text());
-  }
-  return path;
 }
 
 /// `all` is by encoded path, which spares decoding it once for each worker.
@@ -54,7 +44,8 @@ void take_report(ByteReader& note, int rank, std::map<std::string, Reports, std:
   const Shape shape = note.numbers();
   auto found = all.find(path);
   if (found == all.end()) {
-    const StoredArray array{parse_path({path, note.where()}), dtype, shape};
+    ByteReader keys(path, note.where());
+    const StoredArray array{take_path(keys), dtype, shape};
     found = all.emplace(path, Reports{array, rank}).first;
   }
   auto& [array, first_rank, pieces] = found->second;
@@ -70,7 +61,7 @@ void take_report(ByteReader& note, int rank, std::map<std::string, Reports, std:
     if (!pieces.empty() && pieces.back().rank == rank) {
       fail(std::format("is twice in the state of rank {}", rank));
     }
-    pieces.push_back({rank, {.start = note.numbers(), .extent = note.numbers()}});
+    pieces.push_back({rank, take_slice(note)});
   }
 }
 

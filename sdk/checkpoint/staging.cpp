@@ -14,13 +14,19 @@ size_t room_for(const StateArray& array) {
 
 }  // namespace
 
-void Staging::take_in(StateTree& state, Copy which) {
+bool Staging::take_in(StateTree& state, Copy which) {
   std::vector<StateArray*> arrays;
   DeviceMemory* allocator = nullptr;
   size_t needed = 0;
+  bool copies_all = true;
   for (StateArray& array : state.arrays) {
     const bool on_device = !array.memory->is_host();
-    if (!array.is_duplicate && array.bytes() > 0 && (on_device || which == Copy::all_arrays)) {
+    if (array.is_duplicate || array.bytes() == 0) {
+      continue;
+    }
+    if (!on_device && which == Copy::device_arrays) {
+      copies_all = false;
+    } else {
       arrays.push_back(&array);
       needed += room_for(array);
       // Only a device gains from memory of its own choosing.
@@ -44,6 +50,7 @@ void Staging::take_in(StateTree& state, Copy which) {
     array->memory = &host_memory();
     next += room_for(*array);
   }
+  return copies_all;
 }
 
 }  // namespace trainer::sdk

@@ -19,8 +19,8 @@ class TRAINER_API Staging {
   enum class Copy { all_arrays, device_arrays };
 
   /// Copies arrays into the buffer and points them there, which ends the life of the last copy.
-  /// Duplicates stay where they are.
-  void take_in(StateTree& state, Copy which);
+  /// Duplicates stay where they are. Returns whether all others were copied.
+  bool take_in(StateTree& state, Copy which);
 
  private:
   std::shared_ptr<std::byte> buffer_;

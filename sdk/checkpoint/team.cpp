@@ -4,6 +4,7 @@
 #include <format>
 #include <limits>
 #include <new>
+#include <numeric>
 #include <utility>
 
 #include <trainer/api/error.h>
@@ -53,18 +54,24 @@ std::pair<char, std::string> describe_current_exception() {
 
 }  // namespace
 
-Team::Team(Coordinator* coordinator, std::string key, fs::path scratch)
-    : coordinator_(coordinator),
-      rank_(coordinator == nullptr ? 0 : coordinator->rank()),
-      workers_(coordinator == nullptr ? 1 : coordinator->workers()),
-      key_(std::move(key)),
-      scratch_(std::move(scratch)) {}
+Team::Team(Coordinator* coordinator, std::string key, fs::path scratch, std::vector<int> members)
+    : coordinator_(coordinator), key_(std::move(key)), scratch_(std::move(scratch)) {
+  if (coordinator == nullptr) {
+    return;
+  }
+  members_ = std::move(members);
+  if (members_.empty()) {
+    members_.resize(coordinator->workers());
+    std::iota(members_.begin(), members_.end(), 0);
+  }
+  rank_ = static_cast<int>(std::ranges::find(members_, coordinator->rank()) - members_.begin());
+}
 
 std::vector<std::string> Team::exchange(char kind, std::string_view text) {
   std::vector<std::string> messages{kind + std::string(text)};
-  if (workers_ > 1 && !lost_) {
+  if (workers() > 1 && !lost_) {
     try {
-      messages = coordinator_->exchange(key_, std::move(messages.front()));
+      messages = coordinator_->exchange_among(members_, key_, std::move(messages.front()));
     } catch (...) {
       lost_ = std::current_exception();
     }
@@ -77,8 +84,9 @@ std::vector<std::string> Team::exchange(char kind, std::string_view text) {
       std::ranges::max_element(messages, {}, [](const std::string& sent) { return sent.at(0); });
   if (worst->front() != success) {
     failure_is_shared_ = true;
-    throw_failure(worst->front(), worst->substr(1),
-                  workers_ > 1 ? std::format("rank {}: ", worst - messages.begin()) : "");
+    throw_failure(
+        worst->front(), worst->substr(1),
+        workers() > 1 ? std::format("rank {}: ", members_[worst - messages.begin()]) : "");
   }
   for (std::string& message : messages) {
     message.erase(0, 1);
@@ -105,6 +113,10 @@ void Team::meet() {
   exchange(success, "");
 }
 
+std::vector<std::string> Team::exchange(std::string_view message) {
+  return exchange(success, message);
+}
+
 std::string Team::broadcast(std::string_view message) {
   return std::move(exchange(success, leads() ? message : "").front());
 }
@@ -115,8 +127,9 @@ void Team::require_same(std::string_view deed) {
       std::ranges::find_if(deeds, [&](const std::string& said) { return said != deeds.front(); });
   if (other != deeds.end()) {
     failure_is_shared_ = true;
-    throw Error(std::format("rank 0 {}, but rank {} {}; start all workers with the same command",
-                            deeds.front(), other - deeds.begin(), *other));
+    throw Error(std::format("rank {} {}, but rank {} {}; start all workers with the same command",
+                            members_.front(), deeds.front(), members_[other - deeds.begin()],
+                            *other));
   }
 }
 
@@ -131,7 +144,7 @@ void Team::gather(std::string_view topic, std::string_view note,
     return;
   }
   receive(0, ByteReader(note, topic));
-  for (int rank = 1; rank < workers_; ++rank) {
+  for (int rank = 1; rank < workers(); ++rank) {
     const std::string file = file_of(rank);
     const std::string bytes = read_file(file, std::numeric_limits<uint32_t>::max());
     receive(rank, ByteReader(without_crc(bytes, file), file));

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include <trainer/api/checkpointer.h>
+#include <trainer/api/coordinator.h>
 #include <trainer/sdk/io/bytes.h>
 
 namespace trainer::sdk {
@@ -19,10 +19,13 @@ class TRAINER_API Team {
   /// One worker alone.
   Team() = default;
   /// With no coordinator, the same. `key` tells this team's exchanges from all others.
-  Team(Coordinator* coordinator, std::string key, std::filesystem::path scratch);
+  /// `members` are some of the coordinator's ranks, in rising order; empty for all.
+  Team(Coordinator* coordinator, std::string key, std::filesystem::path scratch,
+       std::vector<int> members = {});
 
+  /// Within the team.
   int rank() const { return rank_; }
-  int workers() const { return workers_; }
+  int workers() const { return static_cast<int>(members_.size()); }
   bool leads() const { return rank_ == 0; }
   /// A folder that all see, for files that do not outlive a save. One worker alone has none.
   const std::filesystem::path& scratch() const { return scratch_; }
@@ -34,6 +37,8 @@ class TRAINER_API Team {
   // Each of the rest is a meeting, for use within `together`.
 
   void meet();
+  /// Returns each worker's message, by rank.
+  std::vector<std::string> exchange(std::string_view message);
   /// Returns rank 0's message.
   std::string broadcast(std::string_view message);
   /// Throws unless all workers say the same of themselves: "saves step 5".
@@ -47,8 +52,8 @@ class TRAINER_API Team {
   std::vector<std::string> exchange(char kind, std::string_view text);
 
   Coordinator* coordinator_ = nullptr;
+  std::vector<int> members_{0};
   int rank_ = 0;
-  int workers_ = 1;
   std::string key_;
   std::filesystem::path scratch_;
   /// Whether the exception in flight is one that all workers have.

@@ -4,6 +4,7 @@
 #include <array>
 #include <chrono>
 #include <format>
+#include <ranges>
 #include <thread>
 #include <utility>
 
@@ -12,6 +13,7 @@
 #include <trainer/sdk/checkpoint/probes.h>
 #include <trainer/sdk/checkpoint/share.h>
 #include <trainer/sdk/io/file.h>
+#include <trainer/sdk/io/file_system.h>
 
 namespace trainer::sdk {
 namespace {
@@ -20,53 +22,39 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
 constexpr std::array pauses_before_retry{100ms, 500ms};
+constexpr std::string_view set_aside_suffix = ".set-aside";
 
-fs::file_type type_of(const fs::path& path) {
-  std::error_code ignored;
-  return fs::symlink_status(path, ignored).type();
-}
-
-size_t size_of_tree(const fs::path& path) {
-  if (type_of(path) == fs::file_type::regular) {
-    return File::open(path).size();
-  }
-  size_t bytes = 0;
-  if (type_of(path) == fs::file_type::directory) {
-    for (const fs::path& entry : list_folder(path)) {
-      bytes += size_of_tree(entry);
-    }
-  }
-  return bytes;
-}
-
-void sync_tree(const fs::path& path) {
-  if (type_of(path) != fs::file_type::directory) {
-    File::open(path).sync();
-    return;
-  }
-  for (const fs::path& entry : list_folder(path)) {
-    sync_tree(entry);
-  }
-  sync_folder(path);
+bool is_lasting(const FileError& error) {
+  return error.code() == std::errc::read_only_file_system ||
+         error.code() == std::errc::file_too_large;
 }
 
 fs::path free_name_beside(const fs::path& path) {
-  fs::path aside = path.string() + ".set-aside";
+  fs::path aside = fs::path(path) += set_aside_suffix;
   for (int count = 2; is_present(aside); ++count) {
-    aside = std::format("{}.set-aside-{}", path.string(), count);
+    aside = std::format("{}{}-{}", path.string(), set_aside_suffix, count);
   }
   return aside;
 }
 
-void remove_if_possible(const fs::path& path) {
-  std::error_code ignored;
-  fs::remove_all(path, ignored);
-}
-
 }  // namespace
 
-Tier::Tier(std::string name, fs::path folder, const CheckpointFormat& format)
-    : name_(std::move(name)), folder_(std::move(folder)), format_(&format) {}
+size_t publish(const fs::path& unfinished, const fs::path& committed) {
+  sync_tree(unfinished);
+  const size_t bytes = size_of_tree(unfinished);
+  try {
+    rename_durably(unfinished, committed);
+  } catch (const FileError&) {
+    if (!is_present(unfinished)) {
+      file_system().rename(committed, unfinished);  // Renamed, but not durably.
+    }
+    throw;
+  }
+  return bytes;
+}
+
+Tier::Tier(std::string_view name, fs::path folder, const CheckpointFormat& format)
+    : name_(name), folder_(std::move(folder)), format_(&format) {}
 
 std::vector<StoredCheckpoint> Tier::list() const {
   std::vector<StoredCheckpoint> found;
@@ -99,9 +87,10 @@ std::vector<fs::path> Tier::unfinished_saves() const {
   return paths;
 }
 
-void Tier::claim(const CheckpointSetup& setup) {
+void Tier::claim(const CheckpointSetup& setup, std::vector<int> members) {
   run_id_ = setup.run_id;
-  team_ = Team(setup.coordinator, "checkpoint/" + name_, folder_ / ".scratch");
+  std::string key = std::format("checkpoint/{}/{}", name_, members.empty() ? 0 : members.front());
+  team_ = Team(setup.coordinator, std::move(key), folder_ / ".scratch", std::move(members));
   const auto clear_scratch = [&] {
     if (lock_) {
       remove_if_possible(team_.scratch());
@@ -137,39 +126,45 @@ void Tier::check_room(size_t bytes) const {
     return;  // Some network file systems do not say.
   }
   size_t room = space.available;
-  for (const fs::path& path : unfinished_saves()) {
+  // A restart is not to be refused for the very checkpoint that it needs.
+  for (const fs::path& path : is_local() ? list_folder(folder_) : unfinished_saves()) {
     room += size_of_tree(path);
   }
   if (room <= bytes) {
     throw Refusal(std::format(
         "{} has room for {} bytes, but one checkpoint needs more than {}; free some space there, "
-        "or choose another folder for the checkpoints",
-        folder_.string(), room, bytes));
+        "or name another folder with checkpoint.{}",
+        folder_.string(), room, bytes, is_local() ? "local_dir" : "dir"));
   }
 }
 
-Tier::Owner Tier::owner_of(const StoredCheckpoint& checkpoint) {
-  if (const auto known = owners_.find(checkpoint.step); known != owners_.end()) {
-    return known->second;
+Tier::Known Tier::examine(const StoredCheckpoint& checkpoint) {
+  if (is_local()) {
+    return {.owner = Owner::this_run};
   }
-  Owner owner = Owner::another;
+  if (const auto found = known_.find(checkpoint.step); found != known_.end()) {
+    return found->second;
+  }
+  Known known{.time = format_->written_at(checkpoint.path).value_or(0)};
   try {
-    if (const auto reader = format_->open(checkpoint.path)) {
-      const auto id = reader->scalars().find({"run", "id"});
-      if (id != reader->scalars().end() && id->second == Value(run_id_)) {
-        owner = Owner::this_run;
+    const auto reader = format_->open(checkpoint.path);
+    for (const auto& [path, value] : reader ? reader->scalars() : StateScalars()) {
+      if (path == StatePath{"run", "id"} && value == Value(run_id_)) {
+        known.owner = Owner::this_run;
+      } else if (path == StatePath{"run", "evaluation", path.back()} && value.holds<double>()) {
+        known.metrics[path.back()] = value.real();
       }
     }
   } catch (const Damage&) {
-    owner = Owner::unreadable;
+    return {.owner = Owner::unreadable};  // Neither is remembered, since the cause may pass.
   } catch (const Error&) {
-    return Owner::another;  // Not remembered, since the cause may pass.
+    return {.owner = Owner::another};
   }
-  owners_[checkpoint.step] = owner;
-  return owner;
+  return known_[checkpoint.step] = known;
 }
 
-void Tier::rewind_to(std::optional<int64_t> step) {
+std::optional<StoredCheckpoint> Tier::rewind_to(std::optional<int64_t> step) {
+  std::string newest;
   team_.together([&] {
     team_.require_same(step ? std::format("starts from step {}", *step) : "starts afresh");
     if (team_.leads()) {
@@ -178,8 +173,16 @@ void Tier::rewind_to(std::optional<int64_t> step) {
         log::info(std::format("removed the unfinished save {}", path.string()));
       }
       set_aside_after(step);
+      for (const std::vector left = list(); const auto& checkpoint : std::views::reverse(left)) {
+        if (examine(checkpoint).owner == Owner::this_run) {
+          newest = std::to_string(checkpoint.step);
+          break;
+        }
+      }
     }
+    newest = team_.broadcast(newest);
   });
+  return newest.empty() ? std::nullopt : std::optional(checkpoint_at(std::stoll(newest)));
 }
 
 void Tier::set_aside_after(std::optional<int64_t> step) {
@@ -187,27 +190,27 @@ void Tier::set_aside_after(std::optional<int64_t> step) {
     if (step && checkpoint.step <= *step) {
       continue;
     }
-    if (owner_of(checkpoint) == Owner::another) {
+    if (examine(checkpoint).owner == Owner::another) {
       log::warning(std::format("{} is not this run's, so step {} cannot be saved while it is there",
                                checkpoint.path.string(), checkpoint.step));
       continue;
     }
     const fs::path aside = free_name_beside(checkpoint.path);
     rename_durably(checkpoint.path, aside);
-    owners_.erase(checkpoint.step);
-    log::warning(std::format("step {} is set aside as {}; delete it once you no longer want it",
-                             checkpoint.step, aside.string()));
+    known_.erase(checkpoint.step);
+    log::warning(std::format(
+        "step {} is set aside as {}; {}", checkpoint.step, aside.string(),
+        is_local() ? "the next local save deletes it" : "delete it once you no longer want it"));
   }
 }
 
 size_t Tier::commit(const StateTree& state, int64_t step) {
   for (size_t retries = 0;; ++retries) {
     try {
-      const size_t bytes = try_commit(state, step);
-      owners_[step] = Owner::this_run;
-      return bytes;
+      known_.erase(step);
+      return try_commit(state, step);
     } catch (const FileError& error) {
-      if (retries == pauses_before_retry.size()) {
+      if (is_local() || is_lasting(error) || retries == pauses_before_retry.size()) {
         throw;
       }
       if (team_.leads()) {
@@ -229,7 +232,7 @@ size_t Tier::try_commit(const StateTree& state, int64_t step) {
       format_->write(share_of(state, team_), unfinished_path(step), team_);
       team_.meet();
       if (team_.leads()) {
-        published = publish(step);
+        published = publish(unfinished_path(step), checkpoint_at(step).path);
         remove_if_possible(team_.scratch());
       }
     });
@@ -253,33 +256,33 @@ void Tier::prepare(int64_t step) const {
   if (is_present(checkpoint_at(step).path)) {
     throw Error("it exists already; move it away, or choose another folder for the checkpoints");
   }
-  create_folders(folder_);
+  // Some systems empty the RAM disk when the user logs out.
+  is_local() ? create_private_folder(folder_) : create_folders(folder_);
   remove_tree(unfinished_path(step));
   if (team_.workers() > 1) {
     remove_tree(team_.scratch());
-    create_folders(team_.scratch());
+    create_folders(team_.scratch(), Synced::later);
   }
 }
 
-size_t Tier::publish(int64_t step) const {
-  const fs::path unfinished = unfinished_path(step);
-  const fs::path committed = checkpoint_at(step).path;
-  sync_tree(unfinished);
-  const size_t bytes = size_of_tree(unfinished);
-  try {
-    rename_durably(unfinished, committed);
-  } catch (const FileError&) {
-    if (!is_present(unfinished)) {
-      std::error_code ignored;
-      fs::rename(committed, unfinished, ignored);  // Renamed, but not durably.
+std::vector<int64_t> Tier::expired(const Retention& retention, int64_t committed) {
+  std::vector<Retention::Checkpoint> ours;
+  for (const StoredCheckpoint& checkpoint : list()) {
+    const Known known = checkpoint.step <= committed ? examine(checkpoint) : Known();
+    if (known.owner == Owner::this_run) {
+      ours.push_back({checkpoint.step, known.time});
+      if (retention.best && known.metrics.contains(retention.best->metric)) {
+        ours.back().metric = known.metrics.at(retention.best->metric);
+      }
+    } else if (known.owner == Owner::unreadable && checkpoint.step == committed) {
+      throw Error(checkpoint.path.string() + " cannot be read back");
     }
-    throw;
   }
-  return bytes;
+  return retention.expired(ours);
 }
 
 void Tier::prune(const Retention& retention, int64_t committed) {
-  if (retention.keeps_all() || !team_.leads()) {
+  if (!team_.leads()) {
     return;
   }
   const auto warning_on_failure = [](const auto& action) {
@@ -291,24 +294,25 @@ void Tier::prune(const Retention& retention, int64_t committed) {
   };
   std::vector<int64_t> steps;
   warning_on_failure([&] {
-    for (const StoredCheckpoint& checkpoint : list()) {
-      if (checkpoint.step <= committed && owner_of(checkpoint) == Owner::this_run) {
-        steps.push_back(checkpoint.step);
+    steps = retention.keeps_all() ? steps : expired(retention, committed);
+    for (const fs::path& path : is_local() ? list_folder(folder_) : std::vector<fs::path>()) {
+      if (path.filename().string().find(set_aside_suffix) != std::string::npos) {
+        remove_tree(path);
       }
     }
   });
-  for (const int64_t step : retention.expired(steps)) {
+  for (const int64_t step : steps) {
     warning_on_failure([&] { discard(step); });
   }
 }
 
 void Tier::discard(int64_t step) {
   // Somebody may have put another checkpoint in its place since its owner was noted.
-  owners_.erase(step);
-  if (owner_of(checkpoint_at(step)) != Owner::this_run) {
+  known_.erase(step);
+  if (examine(checkpoint_at(step)).owner != Owner::this_run) {
     return;
   }
-  owners_.erase(step);
+  known_.erase(step);
   const fs::path unfinished = unfinished_path(step);
   remove_tree(unfinished);
   rename_durably(checkpoint_at(step).path, unfinished);

@@ -14,6 +14,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <trainer/api/checkpointer.h>
@@ -24,45 +25,61 @@
 
 namespace trainer::sdk {
 
+/// Steps 2 to 4. Returns the checkpoint's size. If it throws, there is none under the new name.
+TRAINER_API size_t publish(const std::filesystem::path& unfinished,
+                           const std::filesystem::path& committed);
+
 /// For one thread at a time. The workers that share the folder all call `claim`, `rewind_to` and
 /// `commit` alike, and each call fails on all of them if it fails on one.
 class TRAINER_API Tier {
  public:
-  /// Touches nothing. `name` is "persistent" or "local". The format must outlive the tier.
-  Tier(std::string name, std::filesystem::path folder, const CheckpointFormat& format);
+  /// Touches nothing. The format must outlive the tier. A persistent tier's folder may hold what
+  /// others wrote. A local tier's is the run's alone, and a failed save there is not tried again.
+  Tier(std::string_view name, std::filesystem::path folder, const CheckpointFormat& format);
 
+  const std::filesystem::path& folder() const { return folder_; }
   /// Oldest first.
   std::vector<StoredCheckpoint> list() const;
   /// Where this step is or would be.
   StoredCheckpoint checkpoint_at(int64_t step) const;
 
-  /// Locks the folder and proves that a checkpoint fits and that the workers of the setup's
-  /// coordinator can all write there, or throws a Refusal and leaves no trace.
-  void claim(const CheckpointSetup& setup);
+  /// Locks the folder and proves that a checkpoint fits and that the workers can all write there,
+  /// or throws a Refusal and leaves no trace. `members` are as for a Team.
+  void claim(const CheckpointSetup& setup, std::vector<int> members = {});
   Team& team() { return team_; }
 
   /// Removes unfinished saves, and renames the checkpoints after `step` (all, if there is none)
-  /// that are this run's or damaged, so that `list` passes over them.
-  void rewind_to(std::optional<int64_t> step);
+  /// that are this run's or damaged, so that `list` passes over them. Returns the newest of the
+  /// run's that is left.
+  std::optional<StoredCheckpoint> rewind_to(std::optional<int64_t> step);
 
   /// Makes host arrays a durable checkpoint, or throws and leaves no trace. Returns its size to
   /// rank 0, and 0 to the others.
   size_t commit(const StateTree& state, int64_t step);
 
-  /// Deletes this run's expired checkpoints from before `committed`. Trouble is only a warning.
+  /// Deletes this run's expired checkpoints from before `committed`, and in a local tier those set
+  /// aside. Trouble is only a warning.
   void prune(const Retention& retention, int64_t committed);
 
  private:
   enum class Owner { this_run, another, unreadable };
 
-  Owner owner_of(const StoredCheckpoint& checkpoint);
+  struct Known {
+    Owner owner = Owner::another;
+    double time = 0;
+    /// Of its evaluation, by name.
+    std::map<std::string, double> metrics;
+  };
+
+  bool is_local() const { return name_ != persistent_tier; }
+  Known examine(const StoredCheckpoint& checkpoint);
   std::filesystem::path unfinished_path(int64_t step) const;
   std::vector<std::filesystem::path> unfinished_saves() const;
   void check_room(size_t bytes) const;
   void set_aside_after(std::optional<int64_t> step);
   size_t try_commit(const StateTree& state, int64_t step);
   void prepare(int64_t step) const;
-  size_t publish(int64_t step) const;
+  std::vector<int64_t> expired(const Retention& retention, int64_t committed);
   void discard(int64_t step);
 
   std::string name_;
@@ -72,7 +89,7 @@ class TRAINER_API Tier {
   Team team_;
   std::optional<FolderLock> lock_;
   /// By step, so that a save need not open every checkpoint that is kept.
-  std::map<int64_t, Owner> owners_;
+  std::map<int64_t, Known> known_;
 };
 
 }  // namespace trainer::sdk

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include <trainer/api/checkpointer.h>
+#include <trainer/api/checkpoint_reader.h>
 
 namespace trainer::sdk {
 

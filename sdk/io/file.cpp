@@ -11,6 +11,8 @@
 #include <format>
 #include <utility>
 
+#include <trainer/sdk/io/file_system.h>
+
 namespace trainer::sdk {
 namespace {
 
@@ -53,6 +55,26 @@ fs::path parent_of(const fs::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
+fs::file_type type_of(const fs::path& path) {
+  std::error_code ignored;
+  return fs::symlink_status(path, ignored).type();
+}
+
+/// A link has none.
+std::vector<fs::path> entries_of(const fs::path& path) {
+  return type_of(path) == fs::file_type::directory ? list_folder(path) : std::vector<fs::path>();
+}
+
+/// Another process may be creating it too.
+void create_folder(const fs::path& folder, mode_t mode) {
+  if (file_system().create_folder(folder, mode) != 0) {
+    const std::error_code code = last_system_error();
+    if (std::error_code ignored; !fs::is_directory(folder, ignored)) {
+      throw FileError("create the folder", folder, code);
+    }
+  }
+}
+
 }  // namespace
 
 FileError::FileError(std::string_view action, const fs::path& path, std::error_code code)
@@ -68,7 +90,7 @@ File::File(fs::path path, int flags, std::string_view action)
     : path_(std::move(path)),
       // O_NONBLOCK means nothing to a regular file, and keeps a pipe from blocking the open.
       descriptor_(uninterrupted(
-          [&] { return ::open(path_.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666); })) {
+          [&] { return file_system().open(path_, flags | O_CLOEXEC | O_NONBLOCK); })) {
   if (descriptor_ < 0) {
     throw FileError(action, path_, last_system_error());
   }
@@ -119,10 +141,8 @@ uint64_t File::size() const {
 
 void File::read_at(uint64_t offset, std::span<std::byte> destination) const {
   while (!destination.empty()) {
-    const ssize_t count = uninterrupted([&] {
-      return ::pread(descriptor_, destination.data(), destination.size(),
-                     static_cast<off_t>(offset));
-    });
+    const ssize_t count =
+        uninterrupted([&] { return file_system().read(*this, offset, destination); });
     if (count < 0) {
       throw FileError("read", path_, last_system_error());
     }
@@ -144,8 +164,7 @@ std::string File::read_at(uint64_t offset, size_t length) const {
 
 void File::append(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
-    const ssize_t count =
-        uninterrupted([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
+    const ssize_t count = uninterrupted([&] { return file_system().append(*this, bytes); });
     if (count < 0) {
       throw FileError("write", path_, last_system_error());
     }
@@ -154,7 +173,7 @@ void File::append(std::span<const std::byte> bytes) {
 }
 
 void File::truncate(uint64_t size) {
-  if (uninterrupted([&] { return ::ftruncate(descriptor_, static_cast<off_t>(size)); }) != 0) {
+  if (uninterrupted([&] { return file_system().truncate(*this, size); }) != 0) {
     throw FileError("truncate", path_, last_system_error());
   }
 }
@@ -165,7 +184,7 @@ void File::begin_sync() {
 }
 
 void File::sync() {
-  if (uninterrupted([&] { return ::fsync(descriptor_); }) != 0) {
+  if (uninterrupted([&] { return file_system().sync(path_, descriptor_); }) != 0) {
     throw FileError("sync", path_, last_system_error());
   }
 }
@@ -204,8 +223,9 @@ std::string read_file(const fs::path& path, size_t size_limit) {
   std::array<char, 16384> block{};
   const uint64_t reported = file.size();
   while (reported <= size_limit && bytes.size() <= size_limit) {
-    const ssize_t count =
-        uninterrupted([&] { return ::read(file.descriptor(), block.data(), block.size()); });
+    const ssize_t count = uninterrupted([&] {
+      return file_system().read(file, bytes.size(), std::as_writable_bytes(std::span(block)));
+    });
     if (count < 0) {
       throw FileError("read", path, last_system_error());
     }
@@ -234,7 +254,7 @@ void write_file_atomically(const fs::path& path, std::string_view bytes) {
     write_file(aside, bytes);
     rename_durably(aside, path);
   } catch (const FileError&) {
-    ::unlink(aside.c_str());
+    file_system().remove(aside);
     throw;
   }
 }
@@ -260,11 +280,11 @@ std::vector<fs::path> list_folder(const fs::path& folder) {
 
 void sync_folder(const fs::path& folder) {
   const int descriptor =
-      uninterrupted([&] { return ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); });
+      uninterrupted([&] { return file_system().open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC); });
   if (descriptor < 0) {
     throw FileError("sync", folder, last_system_error());
   }
-  const int result = uninterrupted([&] { return ::fsync(descriptor); });
+  const int result = uninterrupted([&] { return file_system().sync(folder, descriptor); });
   const std::error_code code = last_system_error();
   ::close(descriptor);
   // Some network file systems cannot sync a folder, and need not.
@@ -273,35 +293,96 @@ void sync_folder(const fs::path& folder) {
   }
 }
 
-void create_folders(const fs::path& folder) {
-  std::error_code code;
-  if (fs::is_directory(folder, code)) {
+void create_folders(const fs::path& folder, Synced synced) {
+  std::error_code ignored;
+  if (fs::is_directory(folder, ignored)) {
     return;
   }
   const fs::path parent = parent_of(folder);
-  if (!fs::exists(parent, code) && parent != folder) {
-    create_folders(parent);
+  if (!fs::exists(parent, ignored) && parent != folder) {
+    create_folders(parent, synced);
   }
-  fs::create_directory(folder, code);
-  if (code) {
-    throw FileError("create the folder", folder, code);
+  create_folder(folder, 0777);
+  if (synced == Synced::now) {
+    sync_folder(parent);
   }
-  sync_folder(parent);
+}
+
+bool is_private_folder(const fs::path& path) {
+  struct stat status{};
+  return ::lstat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+         status.st_uid == ::geteuid() && (status.st_mode & (S_IRWXG | S_IRWXO)) == 0;
+}
+
+void create_private_folder(const fs::path& folder) {
+  if (!is_present(folder)) {
+    create_folders(parent_of(folder));
+    create_folder(folder, S_IRWXU);
+    sync_folder(parent_of(folder));
+  }
+  if (!is_private_folder(folder)) {
+    throw FileError(std::format("{} is not a folder that only this user can enter; remove it, or "
+                                "choose another place",
+                                folder.string()),
+                    {});
+  }
 }
 
 void rename_durably(const fs::path& from, const fs::path& to) {
-  if (::rename(from.c_str(), to.c_str()) != 0) {
+  if (file_system().rename(from, to) != 0) {
     const std::error_code code = last_system_error();
     throw FileError(std::format("rename {} to", from.string()), to, code);
   }
   sync_folder(parent_of(to));
 }
 
+size_t size_of_tree(const fs::path& path) {
+  if (type_of(path) == fs::file_type::regular) {
+    return File::open(path).size();
+  }
+  size_t bytes = 0;
+  for (const fs::path& entry : entries_of(path)) {
+    bytes += size_of_tree(entry);
+  }
+  return bytes;
+}
+
+void sync_tree(const fs::path& path) {
+  if (type_of(path) != fs::file_type::directory) {
+    File::open(path).sync();
+    return;
+  }
+  std::ranges::for_each(list_folder(path), sync_tree);
+  sync_folder(path);
+}
+
 void remove_tree(const fs::path& path) {
-  std::error_code code;
-  fs::remove_all(path, code);
-  if (code) {
-    throw FileError("remove", path, code);
+  std::ranges::for_each(entries_of(path), remove_tree);
+  if (is_present(path) && file_system().remove(path) != 0 && errno != ENOENT) {
+    throw FileError("remove", path, last_system_error());
+  }
+}
+
+bool remove_if_possible(const fs::path& path) {
+  try {
+    remove_tree(path);
+    return true;
+  } catch (const FileError&) {
+    return false;
+  }
+}
+
+NewFolders::NewFolders(const fs::path& folder) {
+  std::error_code ignored;
+  for (fs::path missing = folder; missing.has_relative_path() && !fs::exists(missing, ignored);
+       missing = missing.parent_path()) {
+    missing_.push_back(missing);
+  }
+}
+
+NewFolders::~NewFolders() {
+  for (const fs::path& folder : missing_) {
+    ::rmdir(folder.c_str());
   }
 }
 

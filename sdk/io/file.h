@@ -110,13 +110,39 @@ TRAINER_API std::vector<std::filesystem::path> list_folder(const std::filesystem
 /// Makes the names in a folder survive a power cut.
 TRAINER_API void sync_folder(const std::filesystem::path& folder);
 
-/// Creates the folder and those on the way to it, durably.
-TRAINER_API void create_folders(const std::filesystem::path& folder);
+enum class Synced { now, later };
+
+/// Creates the folder and those on the way to it.
+TRAINER_API void create_folders(const std::filesystem::path& folder, Synced synced = Synced::now);
+
+/// Whether it is a folder, and no link, that is this user's and closed to all others.
+TRAINER_API bool is_private_folder(const std::filesystem::path& path);
+/// Throws if something else has the name.
+TRAINER_API void create_private_folder(const std::filesystem::path& folder);
 
 /// Renames a file or folder within its parent, and syncs the parent.
 TRAINER_API void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to);
 
-/// Removes a file, or a folder with all in it, if it exists. Links are not followed.
+// These take a file, or a folder with all in it. Links are not followed.
+
+TRAINER_API size_t size_of_tree(const std::filesystem::path& path);
+TRAINER_API void sync_tree(const std::filesystem::path& path);
+/// It need not exist.
 TRAINER_API void remove_tree(const std::filesystem::path& path);
+/// Returns whether it is gone.
+TRAINER_API bool remove_if_possible(const std::filesystem::path& path);
+
+/// Notes which folders on a path are missing, and at its end removes those of them that are empty.
+class TRAINER_API NewFolders {
+ public:
+  explicit NewFolders(const std::filesystem::path& folder);
+  NewFolders(const NewFolders&) = delete;
+  NewFolders& operator=(const NewFolders&) = delete;
+  ~NewFolders();
+
+ private:
+  /// Innermost first.
+  std::vector<std::filesystem::path> missing_;
+};
 
 }  // namespace trainer::sdk

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <chrono>
 #include <format>
 #include <string>
@@ -47,17 +48,16 @@ bool still_has_its_name(const File& file) {
          opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
 }
 
+fs::path lock_file(const fs::path& folder, std::string_view purpose) {
+  return folder / std::format(".{}.lock", purpose);
+}
+
 }  // namespace
 
-FolderLock::FolderLock(const fs::path& folder, std::string_view purpose) {
-  std::error_code ignored;
-  for (fs::path missing = folder; missing.has_relative_path() && !fs::exists(missing, ignored);
-       missing = missing.parent_path()) {
-    created_.push_back(missing);
-  }
+FolderLock::FolderLock(const fs::path& folder, std::string_view purpose) : created_(folder) {
   try {
     create_folders(folder);
-    acquire(folder / std::format(".{}.lock", purpose), purpose);
+    acquire(lock_file(folder, purpose), purpose);
     file_->truncate(0);
     file_->append(this_process());
   } catch (const FileError& error) {
@@ -68,6 +68,15 @@ FolderLock::FolderLock(const fs::path& folder, std::string_view purpose) {
 
 FolderLock::~FolderLock() {
   release();
+}
+
+bool FolderLock::is_held(const fs::path& folder, std::string_view purpose) {
+  try {
+    const File file = File::open(lock_file(folder, purpose));
+    return ::flock(file.descriptor(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  } catch (const FileError&) {
+    return false;
+  }
 }
 
 void FolderLock::acquire(const fs::path& path, std::string_view purpose) {
@@ -99,9 +108,6 @@ void FolderLock::release() noexcept {
     ::unlink(file_->path().c_str());
   }
   file_.reset();
-  for (const fs::path& folder : created_) {
-    ::rmdir(folder.c_str());
-  }
 }
 
 }  // namespace trainer::sdk

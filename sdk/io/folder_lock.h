@@ -3,7 +3,6 @@
 #include <filesystem>
 #include <optional>
 #include <string_view>
-#include <vector>
 
 #include <trainer/api/export.h>
 #include <trainer/sdk/io/file.h>
@@ -22,13 +21,15 @@ class TRAINER_API FolderLock {
   /// Removes the lock file, and the folders that it created if they are still empty.
   ~FolderLock();
 
+  /// Whether some process holds the lock at this moment.
+  static bool is_held(const std::filesystem::path& folder, std::string_view purpose = "run");
+
  private:
   void acquire(const std::filesystem::path& path, std::string_view purpose);
   void release() noexcept;
 
+  NewFolders created_;
   std::optional<File> file_;
-  /// Innermost first.
-  std::vector<std::filesystem::path> created_;
 };
 
 }  // namespace trainer::sdk

@@ -15,7 +15,7 @@ set_target_properties(disk_faults PROPERTIES
 # Three tests, so that they can run side by side.
 set(parts trainer plugin_probes plugin_linked plugin_cuda_on_host disk_faults)
 set(mesh_files test_mesh_arithmetic.py test_mesh_state.py)
-set(worker_files test_collectives.py test_hosts.py test_workers.py)
+set(worker_files test_collectives.py test_emergency.py test_hosts.py test_workers.py)
 set(ignored ${mesh_files} ${worker_files})
 list(TRANSFORM ignored PREPEND --ignore=)
 trainer_add_pytest(end_to_end DEPENDS ${parts} ARGUMENTS ${ignored})

@@ -80,6 +80,15 @@ def trainer(*arguments, cwd, expect=DONE, env=None, **popen):
     return result
 
 
+def flip_a_byte(checkpoint):
+    """In the middle of the largest file, which holds the arrays. Returns that file."""
+    file = max(checkpoint.rglob("*"), key=lambda path: path.stat().st_size)
+    content = bytearray(file.read_bytes())
+    content[len(content) // 2] ^= 1
+    file.write_bytes(content)
+    return file
+
+
 def snapshot(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 

@@ -1,22 +1,26 @@
 """Saves that are cut short, fail, or are damaged later; and which of them are kept."""
 
 import itertools
+import json
 import os
 import resource
 import shutil
 import signal
 
 import pytest
-from driver import DEADLINE_SECONDS, DONE, FAILED, REFUSED, Run, disk_fault, trainer, wait_until
-
-
-def flip_a_byte(checkpoint):
-    """In the middle of the largest file, which holds the arrays. Returns that file."""
-    file = max(checkpoint.rglob("*"), key=lambda path: path.stat().st_size)
-    content = bytearray(file.read_bytes())
-    content[len(content) // 2] ^= 1
-    file.write_bytes(content)
-    return file
+from driver import (
+    DEADLINE_SECONDS,
+    DONE,
+    FAILED,
+    PREEMPTED,
+    REFUSED,
+    Run,
+    disk_fault,
+    flip_a_byte,
+    signal_at,
+    trainer,
+    wait_until,
+)
 
 
 def test_c1_a_kill_at_any_stage_of_a_save_loses_nothing(run, straight):
@@ -160,6 +164,58 @@ def test_saves_and_evaluations_keep_their_own_absolute_periods(run):
     run.train({"checkpoint.final": False})
     assert run.steps_of("checkpoint") == [0, 7, 10, 14, 21, 28]
     assert run.steps_of("eval") == [9, 10, 18, 27, 30]
+
+
+def test_listed_steps_are_saved_and_kept_beside_the_other_rules(run):
+    keep = {"checkpoint.keep": 1, "checkpoint.keep_every": 10, "checkpoint.keep_steps": [3]}
+    run.train(keep | {"checkpoint.every": 5, "checkpoint.at_steps": [3, 7]})
+    assert run.steps_of("checkpoint") == [3, 5, 7, 10, 15, 20, 25, 30]
+    assert run.checkpoint_names() == {"3", "10", "20", "30"}
+
+
+def test_the_best_evaluations_are_kept_and_can_be_named(run):
+    run.options |= {"checkpoint.every": 3, "checkpoint.keep": 1, "checkpoint.keep_best": 2}
+    (run.workspace / "unlike.txt").write_text("QXZ" * 50)  # Training only makes it less likely.
+    run.options |= {"data.eval": "unlike.txt"}
+    assert "set eval.every" in run.refusal()
+    run.train({"eval.every": 3, "run.steps": 15})
+    run.train({"eval.every": 3})
+    losses = {event["step"]: event["loss"] for event in run.events("eval")}
+    best = sorted(losses, key=losses.get)[:2]
+    assert 30 not in best
+    assert run.checkpoint_names() == {"30", *map(str, best)}
+    shown = trainer("ckpt", "show", "run@best", "--json", cwd=run.workspace).stdout
+    assert json.loads(shown)["step"] == best[0]
+
+
+def test_continuous_saves_follow_one_another_without_waiting(run, straight):
+    run.train({"checkpoint.continuous": True, "checkpoint.final": False})
+    assert run.steps_of("save")[0] == 1
+    assert run.steps_of("checkpoint") == run.steps_of("save")
+    names = [event["event"] for event in run.events() if event["event"] in ("save", "checkpoint")]
+    assert names == ["save", "checkpoint"] * (len(names) // 2)
+    assert run.outcome() == straight.outcome()
+
+
+def test_sigusr1_saves_the_step_and_training_goes_on(run):
+    run.train(signal_at(7, signal.SIGUSR1))
+    assert run.steps_of("checkpoint") == [7, 30]
+
+
+def test_a_launcher_passes_sigusr1_on_and_starts_no_grace(run):
+    options = {"workers": 2, "run.steps": 10**9, "run.grace_seconds": 100}
+    with run.in_background(options) as launcher:
+        wait_until(lambda: run.events("step"), launcher)
+        launcher.send_signal(signal.SIGUSR1)
+        wait_until(lambda: run.events("checkpoint"), launcher)
+        saved = run.last("checkpoint")["step"]
+        wait_until(lambda: run.last("step")["step"] > saved + 3, launcher)
+        launcher.terminate()
+        assert launcher.wait(DEADLINE_SECONDS) == PREEMPTED
+    asked, *_, stopped = run.events("save")
+    assert (asked["preempted"], asked["signalled_at"]) == (False, None)
+    assert stopped["preempted"] and asked["time"] < stopped["signalled_at"] < stopped["time"]
+    assert stopped["seconds_since_commit"] >= 0 and not stopped["synchronous"]
 
 
 def test_without_a_checkpointer_nothing_is_saved_and_the_result_is_the_same(run, straight):

@@ -1,6 +1,6 @@
-"""Restores a step with stock Orbax, and pickles what it got as plain Python values.
+"""Restores the last step of each folder with stock Orbax, and pickles it as plain Python values.
 
-Usage: orbax_restore.py CHECKPOINTS OUTPUT [--sharded]
+Usage: orbax_restore.py plain|sharded OUTPUT CHECKPOINTS...
 """
 
 import pickle
@@ -31,19 +31,23 @@ def plain(leaf):
     return leaf
 
 
-def main(root, output, *flags):
-    jax.config.update("jax_num_cpu_devices", 2)
+def restore(root, sharded):
     with ocp.CheckpointManager(
         root, options=ocp.CheckpointManagerOptions(read_only=True)
     ) as manager:
         step = manager.latest_step()
-        tree = restore_sharded(manager, step) if flags else manager.restore(step)["items"]
+        tree = restore_sharded(manager, step) if sharded else manager.restore(step)["items"]
         steps = sorted(manager.all_steps())
-    leaves = {
-        tuple(key.key for key in path): plain(leaf)
-        for path, leaf in jax.tree.leaves_with_path(tree)
+    # A position in a list stays a number, so that it cannot pass for a key.
+    return steps, {
+        tuple(key.key if hasattr(key, "key") else key.idx for key in path): plain(leaf)
+        for path, leaf in jax.tree.leaves_with_path(tree, is_leaf=lambda leaf: leaf is None)
     }
-    Path(output).write_bytes(pickle.dumps((steps, leaves)))
+
+
+def main(mode, output, *roots):
+    jax.config.update("jax_num_cpu_devices", 2)
+    Path(output).write_bytes(pickle.dumps([restore(root, mode == "sharded") for root in roots]))
 
 
 if __name__ == "__main__":

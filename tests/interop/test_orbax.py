@@ -4,37 +4,19 @@ import functools
 import itertools
 import json
 import math
-import os
-import pickle
 import shutil
-import subprocess
 import tomllib
-from pathlib import Path
 
 import numpy as np
 import pytest
+from stock_orbax import BUILD, restore, restore_each, run
 
-BUILD = Path(os.environ["TRAINER_BUILD"])
 TYPES = {
     1: ["bool", "int8", "uint8", "float8_e4m3fn", "float8_e5m2"],
     2: ["int16", "uint16", "float16", "bfloat16"],
     4: ["int32", "uint32", "float32"],
     8: ["int64", "uint64", "float64"],
 }
-
-
-def run(*command):
-    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    if result.returncode != 0:
-        raise RuntimeError(result.stderr)
-
-
-def restore(checkpoints, *flags):
-    """The steps that Orbax finds, and the leaves of the latest by their paths."""
-    output = checkpoints.parent / "restored.pickle"
-    script = Path(__file__).with_name("orbax_restore.py")
-    run(os.environ["TRAINER_ORBAX_PYTHON"], script, checkpoints, output, *flags)
-    return pickle.loads(output.read_bytes())
 
 
 def mix(bits):
@@ -112,7 +94,7 @@ def test_c10_orbax_restores_the_state_that_the_run_ended_with(trained, restored)
 
 def test_c10_orbax_restores_onto_a_mesh_of_the_callers_choice(trained, restored):
     model = {path: leaf for path, leaf in restored[1].items() if path[0] == "model"}
-    assert restore(trained / "checkpoints", "--sharded")[1] == model
+    assert restore(trained / "checkpoints", "sharded")[1] == model
 
 
 def test_orbax_restores_the_shards_of_four_workers_whole(scratch):
@@ -121,6 +103,25 @@ def test_orbax_restores_the_shards_of_four_workers_whole(scratch):
     train(folder, *mesh, "--model.vocab_size=301")
     assert len(list(folder.glob("checkpoints/6/items/ocdbt.process_*"))) == 4
     assert state_digest(restore(folder / "checkpoints")[1]) == digest_of(folder)
+
+
+def test_c10_orbax_restores_each_variant_from_one_worker_and_from_two(scratch):
+    folders = []
+    for variant in itertools.product([1, 2], [True, False], [True, False], ["none", "zstd"]):
+        workers, use_ocdbt, use_zarr3, compression = variant
+        folders.append(scratch / "-".join(map(str, variant)))
+        train(
+            folders[-1],
+            *[f"--workers={workers}", f"--mesh.fsdp={workers}", "--model.vocab_size=301"],
+            *[f"--checkpoint.use_ocdbt={use_ocdbt}", f"--checkpoint.use_zarr3={use_zarr3}"],
+            *[f"--checkpoint.compression={compression}", "--run.steps=2"],
+        )
+        item = folders[-1] / "checkpoints/2/items"
+        metadata = json.loads((item / "_METADATA").read_text())
+        assert (metadata["use_ocdbt"], metadata["use_zarr3"]) == (use_ocdbt, use_zarr3)
+        assert (item / "manifest.ocdbt").exists() == use_ocdbt
+    restored = restore_each([folder / "checkpoints" for folder in folders])
+    assert [state_digest(leaves) for _, leaves in restored] == list(map(digest_of, folders))
 
 
 def test_orbax_itself_verifies_our_checksums(trained, scratch):
@@ -160,10 +161,10 @@ def differing(leaves, expected):
 
 
 def test_c10_orbax_restores_what_four_workers_cut_onto_a_mesh_of_two(sample):
-    assert differing(restore(sample, "--sharded")[1], CUT_ARRAYS) == []
+    assert differing(restore(sample, "sharded")[1], CUT_ARRAYS) == []
 
 
-def test_orbax_restores_every_type_and_cut_from_four_workers(sample):
+def test_orbax_restores_every_type_and_cut_from_four_workers_and_in_zarr_2(sample):
     expected = {
         ("scalars", "yes"): True,
         ("scalars", "integer"): -(2**62),
@@ -180,4 +181,8 @@ def test_orbax_restores_every_type_and_cut_from_four_workers(sample):
             "int32", 4, (1 + number % 40,)
         )
 
-    assert differing(restore(sample)[1], expected) == []
+    copy = sample.with_name("zarr2")
+    flags = ["--to=orbax", "--checkpoint.use_zarr3=false"]
+    run(BUILD / "bin/trainer", "ckpt", "convert", sample, copy, *flags)
+    for _, leaves in restore_each([sample, copy]):
+        assert differing(leaves, expected) == []

@@ -29,6 +29,10 @@ class PretendWorker final : public World {
   std::vector<std::string> exchange(std::string_view /*key*/, std::string /*message*/) override {
     throw std::logic_error("there is nobody to exchange with");
   }
+  std::vector<std::string> exchange_among(const std::vector<int>& /*ranks*/, std::string_view key,
+                                          std::string message) override {
+    return exchange(key, std::move(message));
+  }
   std::unique_ptr<Group> connect(const std::string& name, const std::vector<int>& /*ranks*/,
                                  Collectives* /*collectives*/) override {
     return make_group(name);

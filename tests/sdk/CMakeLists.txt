@@ -1,7 +1,7 @@
-# Shared with the tests of each checkpointer. As objects, so that its fsync is always linked.
-add_library(storage_testing OBJECT support/storage_testing.cpp)
+# Shared with the tests of each checkpointer.
+add_library(storage_testing STATIC support/storage_testing.cpp)
 target_include_directories(storage_testing PUBLIC support)
 target_compile_options(storage_testing PRIVATE -O0)
 target_link_libraries(storage_testing PUBLIC test_support)
 
-trainer_add_test(sdk LIBRARIES storage_testing)
+trainer_add_test(sdk LIBRARIES storage_testing nlohmann_json::nlohmann_json)

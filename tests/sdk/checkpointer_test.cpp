@@ -1,68 +1,16 @@
-// The checkpoint parts, assembled around a format so small that it cannot hide their faults.
 #include <cerrno>
-#include <map>
+#include <future>
 #include <set>
 
-#include <trainer/sdk/checkpoint/persistent_checkpointer.h>
 #include <trainer/sdk/io/file.h>
 
-#include "storage_testing.h"
+#include "toy_checkpointer.h"
 
 namespace trainer::sdk {
 namespace {
 
 namespace fs = std::filesystem;
 using namespace testing;
-
-class IdReader final : public CheckpointReader {
- public:
-  explicit IdReader(const fs::path& path) : scalars_{{{"run", "id"}, contents_of(path / "id")}} {}
-
-  const std::vector<StoredArray>& arrays() const override { return arrays_; }
-  const StateScalars& scalars() const override { return scalars_; }
-  void read(const StatePath&, const Slice&, std::span<std::byte>) override {
-    FAIL("a tier has no need of the arrays");
-  }
-
- private:
-  std::vector<StoredArray> arrays_;
-  StateScalars scalars_;
-};
-
-using WriteHook = std::function<void(const StateTree&)>;
-
-/// `s<step>/id` and `s<step>/arrays/weight`, neither of which it syncs. `s<step>/time` is a test's.
-class ToyFormat final : public CheckpointFormat {
- public:
-  explicit ToyFormat(const WriteHook& while_writing) : while_writing_(&while_writing) {}
-
-  std::string name_for(int64_t step) const override { return "s" + std::to_string(step); }
-  std::string_view unfinished_suffix() const override { return ".tmp"; }
-  std::optional<int64_t> step_in(std::string_view name) const override {
-    const bool fits = name.size() > 1 && name.find_first_not_of("0123456789", 1) == name.npos;
-    return fits ? std::optional(std::stoll(std::string(name.substr(1)))) : std::nullopt;
-  }
-  bool is_checkpoint(const fs::path& path) const override { return fs::is_directory(path); }
-
-  void write(const Share& share, const fs::path& path, Team&) const override {
-    const StateTree& state = share.state;
-    fs::create_directories(path / "arrays");
-    File::create(path / "id").append(state.scalars.at({"run", "id"}).string());
-    (*while_writing_)(state);
-    File::create(path / "arrays/weight").append(bytes_of(state.arrays.front()));
-  }
-
-  std::unique_ptr<CheckpointReader> open(const fs::path& path) const override {
-    return std::make_unique<IdReader>(path);
-  }
-  std::optional<double> written_at(const fs::path& path) const override {
-    const std::string time = contents_of(path / "time");
-    return time.empty() ? std::nullopt : std::optional(std::stod(time));
-  }
-
- private:
-  const WriteHook* while_writing_;
-};
 
 /// Stands for a GPU: what it holds is inverted, so only `to_host` gives the true bytes.
 class InvertedMemory final : public DeviceMemory {
@@ -84,34 +32,7 @@ class InvertedMemory final : public DeviceMemory {
   int allocations = 0;
 };
 
-struct Fixture {
-  /// A new process, with these options, on the same run folder.
-  ToyRun& launch(const std::map<std::string, Value>& settings = {},
-                 std::optional<int64_t> restored = std::nullopt) {
-    run.reset();
-    checkpointer.reset();
-    options.emplace("checkpoint");
-    PersistentCheckpointer::declare_options(*options);
-    for (const auto& [name, value] : settings) {
-      options->set(name, value, "the test");
-    }
-    checkpointer.emplace(*options, std::make_unique<ToyFormat>(while_writing));
-    return run.emplace(*checkpointer, scratch.path(), restored);
-  }
-
-  bool due(SaveMoment moment) { return checkpointer->due(moment) != 0; }
-  bool due_after(double seconds) { return due({.step = 99, .now = ToyRun::began + seconds}); }
-
-  ScratchFolder scratch;
-  fs::path folder = scratch.path() / "checkpoints";
-  CapturedLog log;
-  WriteHook while_writing = [](const StateTree&) {};
-  std::optional<Options> options;
-  std::optional<PersistentCheckpointer> checkpointer;
-  std::optional<ToyRun> run;
-};
-
-TEST_CASE_FIXTURE(Fixture, "saves fall on multiples of `every`, wherever the run resumed") {
+TEST_CASE_FIXTURE(ToyCheckpointer, "saves fall on multiples of `every`, wherever the run resumed") {
   launch({{"every", 5}}).save_at(7);
   launch({{"every", 5}}, 7);
   std::vector<int64_t> steps;
@@ -123,18 +44,47 @@ TEST_CASE_FIXTURE(Fixture, "saves fall on multiples of `every`, wherever the run
   CHECK(steps == std::vector<int64_t>{10, 15, 20});
 }
 
-TEST_CASE_FIXTURE(Fixture, "the first and last steps follow `initial` and `final`") {
+TEST_CASE_FIXTURE(ToyCheckpointer, "the first and last steps follow `initial` and `final`") {
   launch({{"every", 0}});
   CHECK_FALSE(due({.step = 0}));
   CHECK_FALSE(due({.step = 3, .now = 1e9}));
   CHECK(due({.step = 3, .finished = true}));
   launch({{"every", 0}, {"initial", true}, {"final", false}});
   CHECK(due({.step = 0}));
+  run->save_at(0);
   CHECK_FALSE(due({.step = 3, .finished = true}));
   CHECK(due({.step = 3, .preempted = true}));
 }
 
-TEST_CASE_FIXTURE(Fixture, "a step that is saved, or being saved, is not due again") {
+TEST_CASE_FIXTURE(ToyCheckpointer, "a request is honoured at any step") {
+  launch({{"every", 0}});
+  CHECK(due({.step = 3, .requested = true}));
+}
+
+TEST_CASE_FIXTURE(ToyCheckpointer, "continuous saves skip the steps that pass during a write") {
+  std::promise<void> go_on;
+  while_writing = [gate = go_on.get_future().share()](const StateTree&) { gate.wait(); };
+  launch({{"continuous", true}}).advance_to(1);
+  CHECK_FALSE(due({.step = 0}));
+  CHECK(due({.step = 1}));
+  run->begin_save();
+  CHECK_FALSE(due({.step = 2}));
+  go_on.set_value();
+  run->finish_save();
+  CHECK(due({.step = 3}));
+}
+
+TEST_CASE_FIXTURE(ToyCheckpointer, "C15 a save that a kill cut short is made up for at once") {
+  launch({{"every", 10}}).save_at(10);
+  checkpointer->start(StoredCheckpoint{19, "local"});
+  CHECK_FALSE(due({.step = 19}));
+  checkpointer->start(StoredCheckpoint{22, "local"});
+  CHECK(due({.step = 22}));
+  run->save_at(22);
+  CHECK_FALSE(due({.step = 23}));
+}
+
+TEST_CASE_FIXTURE(ToyCheckpointer, "a step that is saved, or being saved, is not due again") {
   launch().advance_to(4);
   run->begin_save();
   CHECK_FALSE(due({.step = 4, .preempted = true}));
@@ -144,7 +94,8 @@ TEST_CASE_FIXTURE(Fixture, "a step that is saved, or being saved, is not due aga
   CHECK_FALSE(due({.step = 4, .finished = true}));
 }
 
-TEST_CASE_FIXTURE(Fixture, "with no period given, a save comes 600 seconds after the last") {
+TEST_CASE_FIXTURE(ToyCheckpointer,
+                  "with no period given, a save comes 600 seconds after the last") {
   launch();
   CHECK_FALSE(due_after(599));
   CHECK(due_after(600));
@@ -153,7 +104,7 @@ TEST_CASE_FIXTURE(Fixture, "with no period given, a save comes 600 seconds after
   CHECK(due_after(600 + took + 601));
 }
 
-TEST_CASE_FIXTURE(Fixture, "C15 the timer runs on across restarts") {
+TEST_CASE_FIXTURE(ToyCheckpointer, "C15 the timer runs on across restarts") {
   launch({{"every_seconds", 3600}});
   CHECK_FALSE(due_after(3000));
   launch({{"every_seconds", 3600}});
@@ -165,7 +116,7 @@ TEST_CASE_FIXTURE(Fixture, "C15 the timer runs on across restarts") {
   CHECK(due_after(7200));
 }
 
-TEST_CASE_FIXTURE(Fixture, "a checkpoint dated in the future does not put saves off") {
+TEST_CASE_FIXTURE(ToyCheckpointer, "a checkpoint dated in the future does not put saves off") {
   launch().save_at(5);
   scratch.write("checkpoints/s5/time", "1e12");
   launch({}, 5);
@@ -173,7 +124,8 @@ TEST_CASE_FIXTURE(Fixture, "a checkpoint dated in the future does not put saves 
   CHECK(due_after(600));
 }
 
-TEST_CASE_FIXTURE(Fixture, "a commit syncs every part, renames, syncs the name, and then deletes") {
+TEST_CASE_FIXTURE(ToyCheckpointer,
+                  "a commit syncs every part, renames, syncs the name, and then deletes") {
   launch({{"keep", 1}}).save_at(1);
   std::vector<std::string> syncs;
   const SyncHook hook([&](const fs::path& path) {
@@ -190,7 +142,8 @@ TEST_CASE_FIXTURE(Fixture, "a commit syncs every part, renames, syncs the name, 
   CHECK(outcome.bytes == fs::file_size(folder / "s2/id") + ToyRun::weight_at(2).size());
 }
 
-TEST_CASE_FIXTURE(Fixture, "C8 a full disk is tried three times, and costs no older checkpoint") {
+TEST_CASE_FIXTURE(ToyCheckpointer,
+                  "C8 a full disk is tried three times, and costs no older checkpoint") {
   launch({{"keep", 1}}).save_at(1);
   int attempts = 0;
   while_writing = [&](const StateTree&) {
@@ -205,7 +158,7 @@ TEST_CASE_FIXTURE(Fixture, "C8 a full disk is tried three times, and costs no ol
   CHECK(contents_of(folder / "s1/arrays/weight") == ToyRun::weight_at(1));
 }
 
-TEST_CASE_FIXTURE(Fixture, "a failure that is not the disk's is not tried again") {
+TEST_CASE_FIXTURE(ToyCheckpointer, "a failure that is not the disk's is not tried again") {
   int attempts = 0;
   while_writing = [&](const StateTree&) {
     ++attempts;
@@ -216,14 +169,15 @@ TEST_CASE_FIXTURE(Fixture, "a failure that is not the disk's is not tried again"
   CHECK(names_in(folder).empty());
 }
 
-TEST_CASE_FIXTURE(Fixture, "a rename that cannot be made durable is no commit") {
+TEST_CASE_FIXTURE(ToyCheckpointer, "a rename that cannot be made durable is no commit") {
   launch({{"keep", 1}}).save_at(1);
   const SyncHook hook([&](const fs::path& path) { return path == folder ? EIO : 0; });
   CHECK(text(run->save_at(2).failure) == containing("Input/output error"));
   CHECK(names_in(folder) == "s1");
 }
 
-TEST_CASE_FIXTURE(Fixture, "C6 saves at every step run one at a time, from one reused copy") {
+TEST_CASE_FIXTURE(ToyCheckpointer,
+                  "C6 saves at every step run one at a time, from one reused copy") {
   std::set<const void*> copies;
   while_writing = [&](const StateTree& state) { copies.insert(state.arrays.front().data); };
   launch({{"keep", "all"}});
@@ -242,7 +196,8 @@ TEST_CASE_FIXTURE(Fixture, "C6 saves at every step run one at a time, from one r
   }
 }
 
-TEST_CASE_FIXTURE(Fixture, "a blocking save copies nothing, and has its outcome on return") {
+TEST_CASE_FIXTURE(ToyCheckpointer,
+                  "a blocking save copies nothing, and has its outcome on return") {
   const void* written = nullptr;
   while_writing = [&](const StateTree& state) { written = state.arrays.front().data; };
   launch({{"async", false}}).advance_to(1);
@@ -251,7 +206,7 @@ TEST_CASE_FIXTURE(Fixture, "a blocking save copies nothing, and has its outcome 
   CHECK(written == run->elements().data());
 }
 
-TEST_CASE_FIXTURE(Fixture, "arrays on a device go through its own staging memory") {
+TEST_CASE_FIXTURE(ToyCheckpointer, "arrays on a device go through its own staging memory") {
   InvertedMemory device;
   bool async = true;
   SUBCASE("in the background") {}
@@ -269,21 +224,24 @@ TEST_CASE_FIXTURE(Fixture, "arrays on a device go through its own staging memory
   CHECK(device.allocations == 1);
 }
 
-TEST_CASE_FIXTURE(Fixture, "a part of an array is refused rather than stored as the whole") {
+TEST_CASE_FIXTURE(ToyCheckpointer,
+                  "a part of an array is refused rather than stored as the whole") {
   launch().tree().arrays.front().shape = {1000};
   CHECK(text(run->save_at(1).failure) ==
         containing("model/weight [1000]: none saves the element [300]"));
   CHECK(names_in(folder).empty());
 }
 
-TEST_CASE_FIXTURE(Fixture, "a checkpoint that is swapped for another run's is not deleted") {
+TEST_CASE_FIXTURE(ToyCheckpointer,
+                  "a checkpoint that is swapped for another run's is not deleted") {
   launch({{"keep", 1}}).save_at(1);
   scratch.write("checkpoints/s1/id", "another-run");
   run->save_at(2);
   CHECK(names_in(folder) == "s1 s2");
 }
 
-TEST_CASE_FIXTURE(Fixture, "a deletion that fails is a warning, and is finished by the next run") {
+TEST_CASE_FIXTURE(ToyCheckpointer,
+                  "a deletion that fails is a warning, and is finished by the next run") {
   launch({{"keep", 1}}).save_at(1);
   {
     const SyncHook hook([&](const fs::path&) { return fs::exists(folder / "s1.tmp") ? EIO : 0; });

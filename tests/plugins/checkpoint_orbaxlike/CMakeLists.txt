@@ -9,7 +9,9 @@ foreach(archive IN LISTS archives)
   file(ARCHIVE_EXTRACT INPUT "${archive}" DESTINATION "${samples}")
 endforeach()
 
+trainer_sources(sources . ../checkpointers)
 trainer_add_test(checkpoint_orbaxlike
-  LIBRARIES storage_testing orbax_format nlohmann_json::nlohmann_json
+  SOURCES ${sources}
+  LIBRARIES storage_testing orbax_format
   PLUGINS checkpoint_orbaxlike)
 target_compile_definitions(test_checkpoint_orbaxlike PRIVATE TRAINER_ORBAX_SAMPLES="${samples}")

@@ -54,7 +54,7 @@ struct Fixture {
 
   std::vector<int64_t> listed() {
     std::vector<int64_t> steps;
-    for (const StoredCheckpoint& stored : checkpointer().list(scratch.path())) {
+    for (const StoredCheckpoint& stored : checkpointer().list(scratch.path(), "")) {
       steps.push_back(stored.step);
     }
     return steps;

@@ -7,7 +7,7 @@
 #include "ocdbt.h"
 #include "samples.h"
 #include "step_format.h"
-#include "zarr.h"
+#include "zarr_reader.h"
 
 namespace trainer::orbax {
 namespace {
@@ -37,12 +37,15 @@ std::string with_good_envelope(std::string bytes) {
 }
 
 struct Fixture {
-  Fixture() {
+  Fixture() { write({}); }
+
+  void write(const Variant& variant) {
+    fs::remove_all(step);
     OwnedState state;
     state.add({"model", "weight"}, DType::float32, {5, 7}, dice.bytes(140));
     state.add({"model", "bias"}, DType::bfloat16, {3}, dice.bytes(6));
     state.tree.scalars[{"step"}] = 1;
-    write_step(state.tree, step);
+    write_step(state.tree, step, variant);
   }
 
   /// All that a user is told on restoring: Damage, or a warning.
@@ -71,23 +74,28 @@ struct Fixture {
 };
 
 TEST_CASE_FIXTURE(Fixture, "C3 any flipped bit, cut or lost file is noticed, and the file named") {
-  const std::vector<fs::path> files = files_under(step);
-  REQUIRE(files.size() == 8);
-  for (const fs::path& file : files) {
-    const std::string sound = contents_of(file);
-    for (size_t offset = 0; offset < sound.size(); ++offset) {
-      CAPTURE(offset);
-      std::string flipped = sound;
-      flipped[offset] = static_cast<char>(flipped[offset] ^ (1 << dice.below(8)));
-      overwrite(file, flipped);
-      REQUIRE(complaint() == containing(file));
-      overwrite(file, sound.substr(0, offset));
-      REQUIRE(complaint() == containing(file));
+  for (const Variant& variant : all_variants()) {
+    INFO(toml_for(variant));
+    write(variant);
+    const std::vector<fs::path> files = files_under(step);
+    REQUIRE(files.size() >= 8);
+    const size_t stride = toml_for(variant) == toml_for({}) ? 1 : 7;
+    for (const fs::path& file : files) {
+      const std::string sound = contents_of(file);
+      for (size_t offset = 0; offset < sound.size(); offset += 1 + dice.below(stride)) {
+        CAPTURE(offset);
+        std::string flipped = sound;
+        flipped[offset] = static_cast<char>(flipped[offset] ^ (1 << dice.below(8)));
+        overwrite(file, flipped);
+        REQUIRE(complaint() == containing(file));
+        overwrite(file, sound.substr(0, offset));
+        REQUIRE(complaint() == containing(file));
+      }
+      fs::remove(file);
+      CHECK(complaint() == containing(file));
+      overwrite(file, sound);
+      CHECK(complaint() == "");
     }
-    fs::remove(file);
-    CHECK(complaint() == containing(file));
-    overwrite(file, sound);
-    CHECK(complaint() == "");
   }
 }
 
@@ -160,23 +168,26 @@ TEST_CASE_FIXTURE(Fixture, "a forged index or manifest gives an error of ours, o
 }
 
 TEST_CASE("a flipped byte in a checkpoint of Orbax's, which has few checksums, never crashes") {
-  const ScratchFolder scratch;
-  fs::copy(golden("awkward/0"), scratch.path(), fs::copy_options::recursive);
-  Dice dice(13);
-  int errors = 0;
-  for (const fs::path& file : files_under(scratch.path() / "items")) {
-    const std::string sound = contents_of(file);
-    for (int round = 0; round < 20; ++round) {
+  for (const char* sample : {"awkward/0", "ocdbt_zarr2/10", "plain_zarr2/10", "plain_zarr3/10"}) {
+    const ScratchFolder scratch;
+    fs::copy(golden(sample), scratch.path(), fs::copy_options::recursive);
+    const std::vector<fs::path> files = files_under(scratch.path() / "items");
+    Dice dice(13);
+    int errors = 0;
+    for (int round = 0; round < 150; ++round) {
+      const fs::path& file = files[dice.below(files.size())];
+      const std::string sound = contents_of(file);
       overwrite(file, std::string(sound).replace(dice.below(sound.size()), 1, dice.bytes(1)));
       try {
         read_everything(scratch.path());
-      } catch (const Error&) {
+      } catch (const Error& error) {
+        CHECK(text(error.what()) == containing(scratch.path()));
         ++errors;
       }
+      overwrite(file, sound);
     }
-    overwrite(file, sound);
+    CHECK(errors > 0);
   }
-  CHECK(errors > 0);
 }
 
 TEST_CASE("Zarr metadata beyond the limits is damage") {

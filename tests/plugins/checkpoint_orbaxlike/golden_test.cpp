@@ -1,69 +1,18 @@
-// Reading what Orbax and TensorStore wrote.
-#include <cstdio>
-#include <map>
+// Reading what Orbax and TensorStore wrote. tests/end_to_end/test_ckpt_commands.py checks the
+// hashes.
 #include <numeric>
 
-#include <nlohmann/json.hpp>
+#include <trainer/sdk/io/faulty_disk.h>
 
 #include "ocdbt.h"
 #include "samples.h"
-#include "zarr.h"
+#include "zarr_reader.h"
 
 namespace trainer::orbax {
 namespace {
 
+namespace fs = std::filesystem;
 using namespace testing;
-using nlohmann::json;
-
-std::string sha256(std::string_view bytes) {
-  const ScratchFolder scratch;
-  const std::string command = "sha256sum < '" + scratch.write("leaf", bytes).string() + "'";
-  FILE* output = ::popen(command.c_str(), "r");  // NOLINT(bugprone-command-processor)
-  REQUIRE(output != nullptr);
-  std::string digits(64, '\0');
-  digits.resize(std::fread(digits.data(), 1, digits.size(), output));
-  REQUIRE(::pclose(output) == 0);
-  return digits;
-}
-
-json summary(std::string_view dtype, const json& shape, std::string_view bytes) {
-  return {{"dtype", dtype}, {"shape", shape}, {"sha256", sha256(bytes)}};
-}
-
-template <class T>
-json summary_of_number(std::string_view dtype, T number) {
-  return summary(dtype, Shape{}, {reinterpret_cast<const char*>(&number), sizeof(number)});
-}
-
-/// In the form of the expected.json files.
-json summary_of(CheckpointReader& reader) {
-  json leaves;
-  for (const auto& [path, dtype, shape] : reader.arrays()) {
-    leaves[describe(path)] = summary(name_of(dtype), shape, read_array(reader, path));
-  }
-  for (const auto& [path, value] : reader.scalars()) {
-    leaves[describe(path)] = value.holds<bool>()      ? summary_of_number("bool", value.boolean())
-                             : value.holds<int64_t>() ? summary_of_number("int64", value.integer())
-                             : value.holds<double>()  ? summary_of_number("float64", value.real())
-                                                      : summary("string", nullptr, value.string());
-  }
-  return leaves;
-}
-
-TEST_CASE("C10 checkpoints of stock Orbax have the hashes taken before saving, on any mesh") {
-  const Loaded<Checkpointer> orbax("orbax");
-  const std::map<std::string, std::string> steps{
-      {"ocdbt_zarr3", "10"}, {"sharded_4dev", "200"}, {"two_process", "50"}, {"awkward", "0"}};
-  for (const auto& sample : steps) {
-    INFO(sample.first);
-    json expected = json::parse(contents_of(fixture("orbax/" + sample.first + ".expected.json")));
-    std::erase_if(expected.get_ref<json::object_t&>(),
-                  [](const auto& leaf) { return leaf.second.at("sha256").is_null(); });
-    const auto reader = orbax->open(golden(sample.first) / sample.second);
-    REQUIRE(reader != nullptr);
-    CHECK(json::diff(expected, summary_of(*reader)).dump() == "[]");
-  }
-}
 
 TEST_CASE("slices of arrays that Orbax cut for four devices match the whole") {
   const Loaded<Checkpointer> orbax("orbax");
@@ -79,14 +28,20 @@ TEST_CASE("slices of arrays that Orbax cut for four devices match the whole") {
   }
 }
 
-TEST_CASE("the other variants of Orbax are refused by name") {
-  const Loaded<Checkpointer> orbax("orbax");
-  const auto refusal = [&](std::string_view step) {
-    return message_of<Refusal>([&] { orbax->open(golden(step)); });
-  };
-  CHECK(refusal("deep_btree/3") == containing("uses Zarr 2 with OCDBT"));
-  CHECK(refusal("plain_zarr2/10") == containing("uses Zarr 2 without OCDBT"));
-  CHECK(refusal("plain_zarr3/10") == containing("uses Zarr 3 without OCDBT"));
+TEST_CASE("a compressed chunk that is read a row at a time is fetched once") {
+  const ScratchFolder scratch;
+  fs::copy(golden("plain_zarr2/10"), scratch.path(), fs::copy_options::recursive);
+  const auto reader = StepFormat().open(scratch.path());
+  const StatePath path{"params", "params", "token_embedder", "embedding"};
+  const std::string whole = read_array(*reader, path);
+  const sdk::FaultyDisk disk(scratch.path());
+  constexpr int64_t rows = 40;
+  std::string by_rows;
+  for (int64_t row = 0; row < rows; ++row) {
+    by_rows += read_array(*reader, path, Slice{{row, 0}, {1, 16}});
+  }
+  CHECK((by_rows == whole));
+  CHECK(disk.calls() == rows + 1);  // Each opens the file, and one reads it.
 }
 
 TEST_CASE("what is not an Orbax checkpoint is left to other formats") {

@@ -1,8 +1,7 @@
 #include <array>
 #include <limits>
 
-#include "samples.h"
-#include "step_format.h"
+#include "sharded_run.h"
 
 namespace trainer::orbax {
 namespace {
@@ -65,6 +64,31 @@ TEST_CASE_FIXTURE(Fixture,
   }
 }
 
+TEST_CASE_FIXTURE(Fixture,
+                  "each variant gives back what three workers wrote, and so does its copy") {
+  for (const Variant& variant : all_variants()) {
+    INFO(toml_for(variant));
+    const ScratchFolder run_dir;
+    ShardedRun run(3, run_dir.path(), toml_for(variant));
+    run.hold_rows({"model", "irregular"}, {0, 700, 2001, 3003}, 50);
+    run.hold_rows({"model", "tiny"}, {0, 1, 2, 3}, 2);
+    run.hold(1, {"no axes"}, DType::bfloat16, {}, {});
+    run.hold(2, {"empty"}, DType::int8, {2, 0}, Slice::whole({2, 0}));
+    run.states[0].tree.scalars[{"step"}] = 7;
+    run.start();
+    const SaveOutcome outcome = run.save(7).front();
+    REQUIRE(outcome.failure == "");
+    CHECK(run.is_whole(outcome.checkpoint.path));
+
+    const auto reader = format.open(outcome.checkpoint.path);
+    CHECK((reader->scalars() == run.states[0].tree.scalars));
+    const Slice slice = dice.slice_of({3003, 50});
+    CHECK((read_array(*reader, {"model", "irregular"}, slice) ==
+           cut(run.wholes.at({"model", "irregular"}), {3003, 50}, slice)));
+    CHECK(run.is_whole(run.checkpointers[0]->convert({reader.get(), run_dir.path() / "copy"})));
+  }
+}
+
 TEST_CASE_FIXTURE(Fixture, "scalars keep their type and bits, and strings their bytes") {
   state.tree.scalars = {{{"yes"}, true},
                         {{"no"}, false},
@@ -86,6 +110,7 @@ TEST_CASE_FIXTURE(Fixture, "state that Orbax could not name is refused, by its p
   CHECK(failure({{{"a", "b/c"}, 1}}) == containing("cannot store a/b/c"));
   CHECK(failure({{{"a", ""}, 1}}) == containing("not empty"));
   CHECK(failure({{{"a", "b"}, 1}, {{"a.b"}, 1}}) == containing("a name of its own"));
+  CHECK(failure({{{".."}, 1}}) == containing("a name of its own"));
   CHECK(failure({{{"a"}, 1}, {{"a", "b"}, 1}}) == containing("both a value and the parent"));
   CHECK(failure({{{"a"}, Value::List{1}}}) == containing("a scalar must be"));
 }

@@ -1,14 +1,13 @@
 // States and checkpoints for the tests of this plugin.
 #pragma once
 
-#include <algorithm>
-#include <cstdlib>
-#include <cstring>
 #include <filesystem>
-#include <random>
+#include <format>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "dice.h"
 #include "step_format.h"
 #include "storage_testing.h"
 
@@ -19,57 +18,29 @@ inline std::filesystem::path golden(std::string_view relative) {
   return std::filesystem::path(TRAINER_ORBAX_SAMPLES) / relative;
 }
 
-/// As one worker, and with no commit.
-inline void write_step(const StateTree& state, const std::filesystem::path& step) {
-  sdk::Team alone;
-  orbax::StepFormat().write(sdk::share_of(state, alone), step, alone);
+/// The default first.
+inline std::vector<orbax::Variant> all_variants() {
+  std::vector<orbax::Variant> variants;
+  for (const bool compressed : {false, true}) {
+    for (const bool use_ocdbt : {true, false}) {
+      for (const bool use_zarr3 : {true, false}) {
+        variants.push_back({use_ocdbt, use_zarr3, compressed});
+      }
+    }
+  }
+  return variants;
 }
 
-/// Draws the same on every standard library, which the standard distributions do not.
-class Dice {
- public:
-  explicit Dice(uint64_t seed) : engine_(seed) {}
+inline std::string toml_for(const orbax::Variant& variant) {
+  return std::format("use_ocdbt = {}\nuse_zarr3 = {}\ncompression = '{}'\n", variant.use_ocdbt,
+                     variant.use_zarr3, variant.compressed ? "zstd" : "none");
+}
 
-  int64_t below(size_t bound) { return static_cast<int64_t>(engine_() % bound); }
-
-  std::string bytes(size_t count) {
-    std::string drawn(count + sizeof(uint64_t), '\0');
-    for (size_t offset = 0; offset < count; offset += sizeof(uint64_t)) {
-      const uint64_t word = engine_();
-      std::memcpy(&drawn[offset], &word, sizeof(word));
-    }
-    drawn.resize(count);
-    return drawn;
-  }
-
-  /// It may be empty.
-  Slice slice_of(const Shape& shape) {
-    Slice slice;
-    for (const int64_t extent : shape) {
-      const int64_t one = below(extent + 1);
-      const int64_t other = below(3) == 0 ? extent : below(extent + 1);
-      slice.start.push_back(std::min(one, other));
-      slice.extent.push_back(std::abs(one - other));
-    }
-    return slice;
-  }
-
- private:
-  std::mt19937_64 engine_;
-};
-
-/// A slice of an array's bytes, taken in the plainest way.
-inline std::string cut(std::string_view elements, const Shape& shape, const Slice& slice,
-                       size_t axis = 0) {
-  if (axis == shape.size() || elements.empty()) {
-    return std::string(elements);
-  }
-  const size_t row = elements.size() / shape[axis];
-  std::string rows;
-  for (int64_t index = 0; index < slice.extent[axis]; ++index) {
-    rows += cut(elements.substr((slice.start[axis] + index) * row, row), shape, slice, axis + 1);
-  }
-  return rows;
+/// As one worker, and with no commit.
+inline void write_step(const StateTree& state, const std::filesystem::path& step,
+                       const orbax::Variant& variant = {}) {
+  sdk::Team alone;
+  orbax::StepFormat({.variant = variant}).write(sdk::share_of(state, alone), step, alone);
 }
 
 }  // namespace trainer::testing

@@ -85,7 +85,7 @@ TEST_CASE("C10 any tiling by 1 to 5 workers is read back by any other") {
     REQUIRE(run.failure_of_save(1) == "");
     const auto reader = StepFormat().open(scratch.path() / "checkpoints/1");
     REQUIRE(reader->arrays().size() == run.wholes.size());
-    for (const auto& [path, dtype, shape] : reader->arrays()) {
+    for (const auto& [path, dtype, shape, block] : reader->arrays()) {
       INFO(describe(path), " ", describe(shape));
       for (const Slice& slice : random_tiling(dice, shape, 1 + dice.below(5))) {
         CHECK((read_array(*reader, path, slice) == cut(run.wholes.at(path), shape, slice)));

@@ -1,8 +1,5 @@
 #include "storage_testing.h"
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <fstream>
@@ -18,8 +15,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t weight_elements = 300;
-
-std::function<int(const fs::path&)> sync_hook;
 
 }  // namespace
 
@@ -84,12 +79,12 @@ doctest::String CapturedLog::take() {
   return text(std::exchange(lines_, {}));
 }
 
-SyncHook::SyncHook(std::function<int(const fs::path&)> hook) {
-  sync_hook = std::move(hook);
-}
-
-SyncHook::~SyncHook() {
-  sync_hook = nullptr;
+int SyncHook::sync(const fs::path& path, int descriptor) {
+  if (const int code = hook_(path)) {
+    errno = code;
+    return -1;
+  }
+  return FileSystem::sync(path, descriptor);
 }
 
 OwnedState::OwnedState(std::string_view run_id) {
@@ -129,7 +124,7 @@ ToyRun::ToyRun(Checkpointer& checkpointer, const fs::path& run_dir, std::optiona
       state_(run_id),
       elements_(&state_.add(weight, DType::float32, {weight_elements}, weight_at(0))) {
   std::optional<StoredCheckpoint> start;
-  for (const StoredCheckpoint& stored : checkpointer.list(run_dir)) {
+  for (const StoredCheckpoint& stored : checkpointer.list(run_dir, std::string(run_id))) {
     if (stored.step == restored) {
       start = stored;
     }
@@ -138,7 +133,8 @@ ToyRun::ToyRun(Checkpointer& checkpointer, const fs::path& run_dir, std::optiona
   checkpointer.claim({.run_dir = run_dir,
                       .run_id = std::string(run_id),
                       .run_began = began,
-                      .state_bytes = elements_->size()});
+                      .state_bytes = elements_->size(),
+                      .evaluates = true});
   checkpointer.start(start);
 }
 
@@ -154,7 +150,7 @@ void ToyRun::advance_to(int64_t step) {
 }
 
 void ToyRun::begin_save() {
-  checkpointer_->save({.state = &state_.tree, .step = step_, .tiers = ~TierSet{0}});
+  checkpointer_->save({.state = &state_.tree, .step = step_, .tiers = tiers});
 }
 
 SaveOutcome ToyRun::finish_save() {
@@ -171,15 +167,3 @@ SaveOutcome ToyRun::save_at(int64_t step) {
 }
 
 }  // namespace trainer::testing
-
-// The program's own definition comes before the C library's, for the SDK's calls too.
-extern "C" [[gnu::visibility("default")]] int fsync(int fd) {
-  if (const auto& hook = trainer::testing::sync_hook) {
-    if (const int code =
-            hook(std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(fd)))) {
-      errno = code;
-      return -1;
-    }
-  }
-  return static_cast<int>(::syscall(SYS_fsync, fd));
-}

@@ -9,10 +9,12 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <trainer/api/checkpointer.h>
 #include <trainer/api/error.h>
+#include <trainer/sdk/io/file_system.h>
 
 #include "testing.h"
 
@@ -57,14 +59,18 @@ class CapturedLog {
   std::string lines_;
 };
 
-/// While it lives, each fsync of the process first calls `hook` with the path being synced. The
+/// While it lives, each sync through the SDK first calls `hook` with the path being synced. The
 /// hook returns 0 to let the call through, or the errno with which it is to fail.
-class SyncHook {
+class SyncHook final : public sdk::FileSystem {
  public:
-  explicit SyncHook(std::function<int(const std::filesystem::path&)> hook);
-  SyncHook(const SyncHook&) = delete;
-  SyncHook& operator=(const SyncHook&) = delete;
-  ~SyncHook();
+  explicit SyncHook(std::function<int(const std::filesystem::path&)> hook)
+      : hook_(std::move(hook)) {}
+
+  int sync(const std::filesystem::path& path, int descriptor) override;
+
+ private:
+  std::function<int(const std::filesystem::path&)> hook_;
+  sdk::FileSystemInUse in_use_{*this};
 };
 
 /// A state tree that owns its memory.
@@ -112,6 +118,9 @@ class ToyRun {
   /// The elements of `weight`.
   std::string& elements() { return *elements_; }
   StateTree& tree() { return state_.tree; }
+
+  /// Those that it saves to.
+  TierSet tiers = 1;
 
  private:
   Checkpointer* checkpointer_;

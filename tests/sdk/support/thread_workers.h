@@ -13,7 +13,7 @@
 #include <utility>
 #include <vector>
 
-#include <trainer/api/checkpointer.h>
+#include <trainer/api/coordinator.h>
 #include <trainer/api/error.h>
 
 namespace trainer::testing {
@@ -52,7 +52,11 @@ class ThreadWorkers {
     int rank() const override { return own_rank; }
     int workers() const override { return all->count(); }
     std::vector<std::string> exchange(std::string_view key, std::string message) override {
-      return all->exchange(*this, std::string(key), std::move(message));
+      return all->exchange(*this, all->members_.size(), std::string(key), std::move(message));
+    }
+    std::vector<std::string> exchange_among(const std::vector<int>& ranks, std::string_view key,
+                                            std::string message) override {
+      return all->exchange(*this, ranks.size(), std::string(key), std::move(message));
     }
 
     ThreadWorkers* all;
@@ -61,7 +65,8 @@ class ThreadWorkers {
     std::map<std::string, int> calls;
   };
 
-  std::vector<std::string> exchange(Member& member, const std::string& key, std::string message) {
+  std::vector<std::string> exchange(Member& member, size_t size, const std::string& key,
+                                    std::string message) {
     std::unique_lock lock(mutex_);
     std::map<int, std::string>& round = rounds_[{key, member.calls[key]++}];
     if (member.exchanges_left-- == 0) {
@@ -71,7 +76,7 @@ class ThreadWorkers {
       bytes_exchanged_ += message.size();
       round[member.own_rank] = std::move(message);
     }
-    const auto complete = [&] { return round.size() == members_.size(); };
+    const auto complete = [&] { return round.size() == size; };
     const auto over = [&] { return complete() || !failure_.empty(); };
     if (over()) {
       changed_.notify_all();

@@ -1,4 +1,4 @@
-// `eval`, `generate` and `ckpt ls`: the commands that start from a checkpoint, and write nothing.
+// `eval` and `generate`: the commands that run the model in a checkpoint.
 #include <algorithm>
 #include <cmath>
 #include <format>
@@ -8,19 +8,19 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "loop/checkpoint_finder.h"
 #include "loop/evaluation.h"
 #include "loop/generation.h"
-#include "loop/run_folder.h"
 #include "loop/same_everywhere.h"
 #include "loop/setting_filter.h"
 #include "observe/console_report.h"
+#include "restore/checkpoint_finder.h"
+#include "restore/load_states.h"
 
 namespace trainer {
 namespace {
 
 /// What the checkpoint says of the model and the data, and nothing of the machine that trained it.
-Settings inference_settings(const SavedRun& saved, const Settings& overrides) {
+Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides) {
   Settings settings =
       settings_under(saved.settings(), {"run.seed", "model.", "data.", "eval.", "transform."});
   std::erase_if(settings,
@@ -31,16 +31,19 @@ Settings inference_settings(const SavedRun& saved, const Settings& overrides) {
                   [](const Setting& setting) { return setting.key.starts_with("data.eval"); });
   }
   settings.insert(settings.end(), overrides.begin(), overrides.end());
-  std::erase_if(settings,
-                [](const Setting& setting) { return setting.key.starts_with("checkpoint."); });
+  std::erase_if(settings, [](const Setting& setting) {
+    return setting.key.starts_with("checkpoint.") && setting.key != "checkpoint.read_once";
+  });
   settings.push_back(parse_override("checkpoint.name", "none"));
   return settings;
 }
 
 /// Other heads, say, would fit the stored arrays and compute nonsense.
-void refuse_other_form(const SavedRun& saved, const Configuration& configuration) {
+void refuse_other_form(FoundCheckpoint& saved, const Configuration& configuration) {
   for (const OptionChange& change : configuration.changes_since(saved.settings())) {
-    if (change.rule == OnResume::fixed && !change.key.starts_with("optimizer.")) {
+    // Another program's checkpoint may tell only a part of its model.
+    const bool is_untold = change.before.empty() && change.key.starts_with("model.");
+    if (change.rule == OnResume::fixed && !is_untold && !change.key.starts_with("optimizer.")) {
       throw Refusal(std::format("{} is fixed by the checkpoint in {}; leave that option out",
                                 change.key, saved.path().string()));
     }
@@ -60,16 +63,14 @@ struct LoadedModel {
     refuse_overrides_outside(own_overrides, invocation.line);
     const Options& log = configuration.core("log");
     invocation.logging->show_from(log.was_set("level") ? log.string("level") : "warning");
-    require_same_files(
-        assembly.world(), "checkpoint",
-        std::format("step {} of the run {}", saved.record().progress.step, saved.record().id));
     require_same_options(assembly.world(), configuration);
     assembly.declare(saved.settings());
     require_same_options(assembly.world(), configuration);
     refuse_other_form(saved, configuration);
     assembly.allocate();
-    assembly.restore(saved);
-    assembly.start(saved.record().progress.step, true);
+    load_states(assembly, saved, {"model", "transforms", "run"}, true,
+                "it holds another model than the one that these options describe");
+    assembly.start(saved.step(), true);
   } catch (const Damage& damage) {
     throw Damage(std::format(
         "{}\n`trainer ckpt ls RUN` lists a run's other checkpoints; name one as RUN@STEP",
@@ -77,7 +78,7 @@ struct LoadedModel {
   }
 
   CheckpointFinder finder;
-  SavedRun saved;
+  FoundCheckpoint saved;
   Configuration configuration;
   Assembly assembly;
 };
@@ -97,13 +98,12 @@ ExitCode eval_command(const Invocation& invocation) {
   }
   require_same_files(assembly.world(), "evaluation data",
                      "the fingerprint " + held_out->fingerprint());
-  if (held_out->fingerprint() != model.saved.record().evaluation_fingerprint &&
+  if (held_out->fingerprint() != model.saved.text_at({"data", "evaluation_fingerprint"}) &&
       std::ranges::count(invocation.line.overrides, "data.eval", &Setting::key) == 0) {
     log::warning("this is not the data that the run held out, and may be some that it trained on");
   }
-  const Event event = evaluate(assembly, *held_out, model.saved.record().progress.step, [] {
-                        return false;
-                      }).value();
+  const Event event =
+      evaluate(assembly, *held_out, model.saved.step(), [] { return false; }).value();
   print((invocation.line.json ? to_json(event.fields()) : describe_evaluation(event)) + '\n');
   if (!std::isfinite(event["loss"].real())) {
     throw Error("the evaluation loss is not finite");
@@ -117,30 +117,11 @@ ExitCode generate_command(const Invocation& invocation) {
     std::string text;
     generate(model.assembly, invocation.line.sampling,
              [&](std::string_view more) { text += more; });
-    print(to_json({{"step", model.saved.record().progress.step}, {"text", text}}));
+    print(to_json({{"step", model.saved.step()}, {"text", text}}));
   } else {
     generate(model.assembly, invocation.line.sampling, print);
   }
   print("\n");
-  return ExitCode::done;
-}
-
-ExitCode list_checkpoints_command(const Invocation& invocation) {
-  refuse_overrides_outside({"checkpoint."}, invocation.line);
-  CheckpointFinder finder(*invocation.catalog, invocation.line.overrides);
-  const std::string& run = invocation.line.operand;
-  std::vector<Fields> records;
-  for (const StoredCheckpoint& stored : finder.list(run)) {
-    records.push_back(
-        {{"step", stored.step}, {"tier", stored.tier}, {"path", stored.path.string()}});
-  }
-  if (records.empty()) {
-    if (!exists(RunFolder::identity_file(run))) {
-      throw Refusal(std::format("{} holds no run; name the folder that run.dir named", run));
-    }
-    log::warning(std::format("the run in {} has no checkpoint", run));
-  }
-  print_records(records, invocation.line.json);
   return ExitCode::done;
 }
 

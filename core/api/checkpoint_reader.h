@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <trainer/api/component.h>
+#include <trainer/api/state.h>
+
+namespace trainer {
+
+struct StoredArray {
+  StatePath path;
+  DType dtype = DType::float32;
+  Shape shape;
+  /// Empty, or the shape of the cells of a grid whose lines are costly to read across.
+  Shape block;
+};
+
+struct ArrayRead {
+  StatePath path;
+  Slice slice;
+  /// Of the slice's size.
+  std::span<std::byte> destination;
+};
+
+/// What a checkpoint holds beside its arrays and scalars.
+struct CheckpointFacts {
+  /// For people: "Orbax (OCDBT, Zarr 3)".
+  std::string format;
+  /// Empty, unless the names are those of another program: "maxtext".
+  std::string layout;
+  /// The updates attempted, if it tells.
+  std::optional<int64_t> step;
+  /// Whether reading notices a changed element.
+  bool has_checksums = false;
+  /// It is one host's part of the state.
+  bool is_partial = false;
+  /// The leaves that hold nothing, with the format's names for their types: "None", "Dict".
+  std::map<StatePath, std::string> empty_leaves;
+  /// The branches whose keys are positions in a list.
+  std::set<StatePath> lists;
+  /// What it tells of the configuration, if it has no `run/config`: "model.width".
+  std::map<std::string, Value> options;
+};
+
+/// One checkpoint, opened. Whatever fails a check throws Damage, naming the file.
+class TRAINER_API CheckpointReader : public Component {
+ public:
+  virtual const std::vector<StoredArray>& arrays() const = 0;
+  virtual const StateScalars& scalars() const = 0;
+  virtual const CheckpointFacts& facts() const = 0;
+
+  /// Reads any slices, however the arrays were cut when they were saved. Many in one call may be
+  /// read in parallel.
+  virtual void read_all(std::span<const ArrayRead> reads) = 0;
+  void read(const StatePath& path, const Slice& slice, std::span<std::byte> destination) {
+    const ArrayRead one{path, slice, destination};
+    read_all({&one, 1});
+  }
+
+  /// The boxes of one of `arrays` that can be read. They do not overlap.
+  virtual std::vector<Slice> held(const StoredArray& array) const {
+    return {Slice::whole(array.shape)};
+  }
+
+  /// A view with our names and memory orders, for use while this reader lives. Null unless the
+  /// facts name a layout. Throws a Refusal if the model is one that cannot be translated.
+  virtual std::unique_ptr<CheckpointReader> translated() { return nullptr; }
+};
+
+}  // namespace trainer

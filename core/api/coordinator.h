@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <trainer/api/export.h>
+
+namespace trainer {
+
+/// How the workers' checkpointers meet, apart from the training group. Host-owned.
+class TRAINER_API Coordinator {
+ public:
+  virtual int rank() const = 0;
+  virtual int workers() const = 0;
+  /// A barrier that gives each worker the messages of all, by rank. A worker's nth call with a key
+  /// meets the others' nth. Threads may call at once, with different keys. It throws Error when a
+  /// worker has failed, or at its deadline.
+  virtual std::vector<std::string> exchange(std::string_view key, std::string message) = 0;
+  /// The same for the workers with these ranks, in rising order. No others use the key.
+  virtual std::vector<std::string> exchange_among(const std::vector<int>& ranks,
+                                                  std::string_view key, std::string message) = 0;
+
+ protected:
+  ~Coordinator() = default;
+};
+
+}  // namespace trainer

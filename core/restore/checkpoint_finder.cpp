@@ -1,0 +1,244 @@
+#include "restore/checkpoint_finder.h"
+
+#include <algorithm>
+#include <format>
+#include <iterator>
+#include <optional>
+#include <utility>
+
+#include <trainer/api/error.h>
+#include <trainer/api/log.h>
+
+#include "config/assignment.h"
+#include "loader/spelling.h"
+#include "loop/run_folder.h"
+#include "loop/setting_filter.h"
+
+namespace trainer {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+constexpr std::string_view prefix = "checkpoint.";
+
+/// `[checkpoint]` alone: a whole Configuration would load a backend, a model and all the rest.
+std::unique_ptr<Section> checkpoint_section(const Settings& settings, Catalog& catalog) {
+  auto section = std::make_unique<Section>(
+      *std::ranges::find(core_sections(), Kind::checkpointer, &CoreSection::kind));
+  const auto name =
+      std::ranges::find(settings.rbegin(), settings.rend(), "checkpoint.name", &Setting::key);
+  section->choose(name == settings.rend() ? nullptr : &*name, catalog);
+  for (const Setting& setting : settings) {
+    const std::string key = setting.key.substr(prefix.size());
+    if (Options* owner = section->owner(key); owner != nullptr && key != "name") {
+      assign(*owner, key, setting);
+    }
+  }
+  return section;
+}
+
+Settings operator+(Settings settings, const Settings& more) {
+  settings.insert(settings.end(), more.begin(), more.end());
+  return settings;
+}
+
+std::string id_of_run_in(const fs::path& folder) {
+  try {
+    return read_identity(folder).id;
+  } catch (const Refusal& refusal) {
+    log::debug(refusal.what());
+    return "";
+  }
+}
+
+}  // namespace
+
+CheckpointFinder::CheckpointFinder(Catalog& catalog, const Settings& overrides,
+                                   const Checkpointer* preferred)
+    : catalog_(&catalog),
+      overrides_(settings_under(overrides, {std::string(prefix)})),
+      preferred_(preferred) {
+  if (!overrides_.empty()) {
+    check_overrides();
+  }
+}
+
+void CheckpointFinder::check_overrides() {
+  std::vector<std::string> keys;
+  for (const ComponentListing& listing : catalog_->listings()) {
+    if (listing.kind == Kind::checkpointer && listing.incompatibility.empty()) {
+      std::ranges::copy(
+          checkpoint_section({parse_override("checkpoint.name", listing.name)}, *catalog_)->keys(),
+          std::back_inserter(keys));
+    }
+  }
+  for (const Setting& setting : overrides_) {
+    if (const std::string key = setting.key.substr(prefix.size());
+        std::ranges::count(keys, key) == 0) {
+      throw Refusal(std::format("{} ({}): unknown option; did you mean checkpoint.{}?", setting.key,
+                                setting.origin, nearest(key, keys)));
+    }
+  }
+}
+
+const Checkpointer* CheckpointFinder::create(const Settings& settings) {
+  Format& format = formats_.emplace_back(checkpoint_section(settings, *catalog_));
+  if (const auto chosen = format.options->component(); chosen.factory != nullptr) {
+    format.checkpointer = chosen.create<Checkpointer>();
+  }
+  return format.checkpointer.get();
+}
+
+std::vector<const Checkpointer*> CheckpointFinder::create_all(const Settings& more) {
+  std::vector<const Checkpointer*> all;
+  for (const ComponentListing& listing : catalog_->listings()) {
+    if (listing.kind == Kind::checkpointer && listing.incompatibility.empty()) {
+      all.push_back(
+          create(Settings{parse_override("checkpoint.name", listing.name)} + more + overrides_));
+    }
+  }
+  std::erase(all, nullptr);
+  return all;
+}
+
+const std::vector<const Checkpointer*>& CheckpointFinder::candidates() {
+  if (candidates_.empty()) {
+    candidates_ = create_all({});
+  }
+  return candidates_;
+}
+
+const Checkpointer& CheckpointFinder::named(const std::string& name) {
+  const Checkpointer* checkpointer =
+      create(overrides_ + Settings{parse_override("checkpoint.name", name)});
+  if (checkpointer == nullptr) {
+    throw Refusal("\"none\" is no format; `trainer plugins` lists the checkpointers");
+  }
+  return *checkpointer;
+}
+
+std::vector<StoredCheckpoint> CheckpointFinder::list(const fs::path& run_dir) {
+  if (std::error_code ignored; !is_directory(run_dir, ignored)) {
+    throw Refusal(std::format("there is no run or checkpoint at {}; name the folder of one",
+                              run_dir.string()));
+  }
+  const fs::path folder = absolute(run_dir).lexically_normal();
+  const std::string id = id_of_run_in(folder);
+  std::vector<StoredCheckpoint> found;
+  const auto ask = [&](const std::vector<const Checkpointer*>& checkpointers) {
+    for (const Checkpointer* checkpointer : checkpointers) {
+      if (found.empty() && checkpointer != nullptr) {
+        found = checkpointer->list(folder, id);
+      }
+    }
+    return !found.empty();
+  };
+  // The run's own options say where it saves, which need not be inside its folder.
+  const fs::path config = RunFolder::config_file(folder);
+  const bool is_found =
+      (exists(config) &&
+       ask({create(settings_under(read_settings(config), {std::string(prefix)}) + overrides_)})) ||
+      ask(candidates());
+  if (!is_found) {
+    ask(create_all({{.key = "checkpoint.dir", .value = folder.string(), .origin = "its name"}}));
+  }
+  return found;
+}
+
+std::unique_ptr<CheckpointReader> CheckpointFinder::open_path(const fs::path& path) {
+  if (auto reader = preferred_ != nullptr ? preferred_->open(path) : nullptr) {
+    return reader;
+  }
+  for (const Checkpointer* checkpointer : candidates()) {
+    if (auto reader = checkpointer->open(path)) {
+      return reader;
+    }
+  }
+  return nullptr;
+}
+
+FoundCheckpoint CheckpointFinder::open_listed(const StoredCheckpoint& stored) {
+  auto reader = open_path(stored.path);
+  if (!reader) {
+    throw Damage(std::format("{} is no longer recognised as a checkpoint", stored.path.string()));
+  }
+  return {std::move(reader), stored.path};
+}
+
+FoundCheckpoint CheckpointFinder::open_newest(const std::string& run,
+                                              const std::vector<StoredCheckpoint>& stored) {
+  const auto persistent =
+      std::ranges::find(stored.rbegin(), stored.rend(), persistent_tier, &StoredCheckpoint::tier);
+  if (persistent == stored.rend()) {
+    return open_listed(stored.back());
+  }
+  // A run that is under way would delete a local one within seconds.
+  if (persistent->step < stored.back().step && !sdk::FolderLock::is_held(run)) {
+    if (FoundCheckpoint local = open_listed(stored.back()); !local.stored().facts().is_partial) {
+      return local;
+    }
+  }
+  return open_listed(*persistent);
+}
+
+FoundCheckpoint CheckpointFinder::open_best(const std::string& run,
+                                            const std::vector<StoredCheckpoint>& stored) {
+  std::optional<FoundCheckpoint> best;
+  double lowest = 0;
+  for (const StoredCheckpoint& checkpoint : stored) {
+    if (checkpoint.tier != persistent_tier) {
+      continue;
+    }
+    try {
+      FoundCheckpoint found = open_listed(checkpoint);
+      const StateScalars& scalars = found.stored().scalars();
+      const auto loss = scalars.find({"run", "evaluation", "loss"});
+      if (loss != scalars.end() && (!best || loss->second.real() <= lowest)) {
+        lowest = loss->second.real();
+        best = std::move(found);
+      }
+    } catch (const Damage& damage) {
+      log::warning(std::format("passing over step {}: {}", checkpoint.step, damage.what()));
+    }
+  }
+  if (!best) {
+    throw Refusal(std::format(
+        "none of the checkpoints in {} was evaluated, so none is the best; name a step instead",
+        run));
+  }
+  return *std::move(best);
+}
+
+FoundCheckpoint CheckpointFinder::open(const std::string& name) {
+  // A path that exists is taken as it is, even with an @ in it.
+  std::error_code ignored;
+  const bool is_path = fs::exists(name, ignored);
+  if (auto reader = is_path ? open_path(name) : nullptr) {
+    return {std::move(reader), name};
+  }
+  const size_t at = is_path ? std::string::npos : name.rfind('@');
+  const std::string run = name.substr(0, at);
+  const std::vector<StoredCheckpoint> stored = list(run);
+  if (stored.empty()) {
+    throw Refusal(std::format("{} is neither a checkpoint nor a run that has saved one", run));
+  }
+  if (at == std::string::npos) {
+    return open_newest(run, stored);
+  }
+  const std::string wanted = name.substr(at + 1);
+  if (lower_case(wanted) == "best") {
+    return open_best(run, stored);
+  }
+  std::vector<std::string> steps;
+  for (const StoredCheckpoint& checkpoint : stored) {
+    if (steps.emplace_back(std::to_string(checkpoint.step)) == wanted) {
+      return open_listed(checkpoint);
+    }
+  }
+  steps.erase(std::ranges::unique(steps).begin(), steps.end());
+  throw Refusal(std::format("the run in {} has no checkpoint of step '{}'; it has {}", run, wanted,
+                            join(steps, ", ")));
+}
+
+}  // namespace trainer

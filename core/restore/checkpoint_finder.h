@@ -1,0 +1,57 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <trainer/api/checkpointer.h>
+
+#include "config/section.h"
+#include "loader/catalog.h"
+#include "restore/found_checkpoint.h"
+
+namespace trainer {
+
+/// Finds checkpoints in any format by asking the checkpointers. It writes nothing.
+class CheckpointFinder {
+ public:
+  /// Of `overrides`, those of `[checkpoint]` count, each for the checkpointers that have it.
+  /// `preferred` is asked before any other to open a path.
+  CheckpointFinder(Catalog& catalog, const Settings& overrides,
+                   const Checkpointer* preferred = nullptr);
+
+  /// Of a run, or in a folder of checkpoints. Oldest first.
+  std::vector<StoredCheckpoint> list(const std::filesystem::path& run_dir);
+
+  /// `name` is a checkpoint's path, RUN, RUN@STEP or RUN@best. The result needs this finder alive.
+  FoundCheckpoint open(const std::string& name);
+
+  /// With the overrides. Throws a Refusal if there is none of that name.
+  const Checkpointer& named(const std::string& name);
+
+ private:
+  struct Format {
+    std::unique_ptr<Section> options;
+    std::unique_ptr<Checkpointer> checkpointer;
+  };
+
+  /// The checkpointer that `settings` choose; null for "none".
+  const Checkpointer* create(const Settings& settings);
+  /// The one that the overrides name, or else all that can be loaded, with their defaults.
+  std::vector<const Checkpointer*> create_all(const Settings& more);
+  const std::vector<const Checkpointer*>& candidates();
+  void check_overrides();
+  std::unique_ptr<CheckpointReader> open_path(const std::filesystem::path& path);
+  FoundCheckpoint open_listed(const StoredCheckpoint& stored);
+  FoundCheckpoint open_newest(const std::string& run, const std::vector<StoredCheckpoint>& stored);
+  FoundCheckpoint open_best(const std::string& run, const std::vector<StoredCheckpoint>& stored);
+
+  Catalog* catalog_;
+  Settings overrides_;
+  const Checkpointer* preferred_;
+  std::vector<Format> formats_;
+  std::vector<const Checkpointer*> candidates_;
+};
+
+}  // namespace trainer

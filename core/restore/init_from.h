@@ -1,0 +1,31 @@
+// `run.init_from`: a new run that begins with parts of another checkpoint's state.
+#pragma once
+
+#include <filesystem>
+#include <set>
+#include <string>
+
+#include "config/configuration.h"
+#include "loop/assembly.h"
+#include "loop/run_state.h"
+
+namespace trainer {
+
+/// `settings`, after what the checkpoint that they name says of its model. `file` is where they
+/// came from, if anywhere.
+Settings with_inherited_model(const Settings& settings, const std::filesystem::path& file,
+                              Catalog& catalog);
+
+/// Refuses options that only make sense with `run.init_from`, and those that it needs but lacks.
+void check_init_options(Configuration& configuration);
+
+struct Initialisation {
+  std::filesystem::path checkpoint;
+  /// The roots of the state that were taken.
+  std::set<std::string> states;
+};
+
+/// Fills the state and the record's progress. Every worker calls it.
+Initialisation initialise_from_checkpoint(Assembly& assembly, RunRecord& record, Catalog& catalog);
+
+}  // namespace trainer

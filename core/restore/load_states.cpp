@@ -1,0 +1,102 @@
+#include "restore/load_states.h"
+
+#include <algorithm>
+#include <format>
+#include <map>
+#include <vector>
+
+#include <trainer/api/log.h>
+#include <trainer/sdk/checkpoint/elements.h>
+#include <trainer/sdk/checkpoint/rearranged.h>
+
+#include "loop/same_everywhere.h"
+#include "mesh/agree.h"
+#include "restore/fill_state.h"
+
+namespace trainer {
+namespace {
+
+std::string some_of(const std::set<std::string>& names) {
+  constexpr size_t shown = 4;
+  std::string text;
+  size_t count = 0;
+  for (auto name = names.begin(); name != names.end() && count < shown; ++name, ++count) {
+    text += (count == 0 ? "" : ", ") + *name;
+  }
+  return names.size() > shown ? std::format("{} and {} more", text, names.size() - shown) : text;
+}
+
+void check_fits(const StoredArray& stored, const StateArray& array, const FoundCheckpoint& where) {
+  const bool converts =
+      sdk::is_real(stored.dtype) && sdk::is_real(array.dtype) && size_of(array.dtype) > 1;
+  if (stored.shape != array.shape || (stored.dtype != array.dtype && !converts)) {
+    throw Refusal(std::format(
+        "{} is {} {} in {}, but this configuration needs {} {}; leave out the options of [model] "
+        "that differ from the checkpoint's",
+        describe(array.path), name_of(stored.dtype), describe(stored.shape), where.path().string(),
+        name_of(array.dtype), describe(array.shape)));
+  }
+}
+
+}  // namespace
+
+void load_states(Assembly& assembly, FoundCheckpoint& checkpoint,
+                 const std::set<std::string>& roots, bool strict, std::string_view remedy) {
+  World& world = assembly.world();
+  require_same_files(world, "checkpoint", checkpoint.identify());
+  std::map<StatePath, const StoredArray*> stored;
+  for (const StoredArray& array : checkpoint.ours().arrays()) {
+    if (roots.contains(array.path.front())) {
+      stored[array.path] = &array;
+    }
+  }
+
+  sdk::Rearranged typed(checkpoint.ours());
+  std::vector<StateArray> arrays;
+  std::set<std::string> mine;
+  bool has_all_weights = true;
+  for (const StateArray& array : assembly.state_arrays()) {
+    if (roots.contains(array.path.front())) {
+      mine.insert(describe(array.path));
+    }
+    if (const auto found = stored.find(array.path); found != stored.end()) {
+      check_fits(*found->second, array, checkpoint);
+      typed.add_copy(*found->second, array.path, array.dtype);
+      arrays.push_back(array);
+    } else if (array.path.front() == "model") {
+      has_all_weights = false;
+    }
+  }
+
+  std::set<std::string> missing = unite(world, "loaded arrays", mine);
+  std::set<std::string> unexpected;
+  for (const auto& [path, array] : stored) {
+    if (missing.erase(describe(path)) == 0) {
+      unexpected.insert(describe(path));
+    }
+  }
+  const auto report = [&](const std::set<std::string>& names, std::string_view fault,
+                          std::string_view outcome) {
+    if (names.empty()) {
+      return;
+    }
+    const std::string text =
+        std::format("{} {}: {}", checkpoint.path().string(), fault, some_of(names));
+    if (strict) {
+      throw Refusal(std::format("{}; {}", text, remedy));
+    }
+    log::warning(std::format("{}; {}", text, outcome));
+  };
+  report(missing, "lacks arrays that this configuration has", "they start afresh");
+  report(unexpected, "has arrays that this configuration has no place for", "they are left out");
+
+  if (!has_all_weights) {
+    assembly.initialise();
+  }
+  fill_state(assembly, arrays, &typed, Holders::all_alike);
+  StatefulComponents components = assembly.stateful_components();
+  std::erase_if(components, [&](const auto& one) { return !roots.contains(one.first.front()); });
+  restore_components(components, typed.scalars());
+}
+
+}  // namespace trainer

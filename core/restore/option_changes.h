@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "config/configuration.h"
+#include "restore/resume.h"
+
+namespace trainer {
+
+/// Throws a Refusal if the run may not go on from `saved` with these options and data. Otherwise
+/// returns the changes, in words.
+std::vector<std::string> check_changes(const SavedRun& saved, Configuration& configuration,
+                                       const std::string& data_fingerprint);
+
+}  // namespace trainer

@@ -1,0 +1,71 @@
+// Whether, and from where, a run goes on.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <trainer/api/checkpointer.h>
+
+#include "config/settings.h"
+#include "loop/assembly.h"
+#include "loop/run_folder.h"
+#include "restore/fill_state.h"
+
+namespace trainer {
+
+/// A checkpoint of the run, opened. But for the reader and the path, every worker has the same.
+struct SavedRun {
+  /// The path is another host's if this one has no part of it.
+  StoredCheckpoint stored;
+  StateScalars scalars;
+  RunRecord record;
+  Settings settings;
+  /// Null if this host has no part of it, and once it has been restored.
+  std::unique_ptr<CheckpointReader> reader;
+};
+
+/// Walks the checkpoints of all tiers and hosts from the newest back, past those that cannot be
+/// had whole. The workers take each step together.
+class ResumePoint {
+ public:
+  /// Follows `run.resume`, if that has changed since the last start.
+  ResumePoint(const Assembly& assembly, const RunFolder& folder);
+
+  /// Null if the run starts from the beginning.
+  const SavedRun* saved() const { return saved_ ? &*saved_ : nullptr; }
+  /// Whether the checkpointer found nothing, and the user did not ask for a fresh start either.
+  bool found_nothing() const { return found_nothing_; }
+
+  /// Fills the state from `saved`. If it cannot, it moves on to the next older checkpoint and
+  /// returns nothing, or throws a Refusal with every reason if all are damaged.
+  std::optional<FillReport> try_restoring();
+
+  /// Notes in the identity what this start does to the run's history.
+  void update(RunIdentity& identity) const;
+
+ private:
+  void list_all_hosts();
+  void keep_only(int64_t step);
+  void refuse_other_runs() const;
+  bool open_newest();
+  void open_next();
+  void pass_over_newest(const std::string& reason, bool is_damaged);
+  void check_forms(const std::vector<StateArray>& arrays) const;
+
+  const Assembly& assembly_;
+  World& world_;
+  const RunFolder& folder_;
+  const Options& run_;
+  bool goes_back_ = false;
+  bool found_nothing_ = false;
+  /// Oldest first. The path is empty where this host has none.
+  std::vector<StoredCheckpoint> remaining_;
+  std::optional<SavedRun> saved_;
+  std::string reasons_;
+  bool met_damage_ = false;
+};
+
+}  // namespace trainer

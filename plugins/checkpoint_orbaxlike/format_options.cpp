@@ -1,0 +1,33 @@
+#include "format_options.h"
+
+namespace trainer::orbax {
+
+void FormatOptions::declare(Options& options) {
+  const auto declare = [&](const char* name, OptionType type, const char* help) -> Option& {
+    return options.declare(name, type, help).on_resume(OnResume::harmless);
+  };
+  using enum OptionType;
+  declare("use_ocdbt", boolean, "Write a few large files; false writes one for each chunk")
+      .by_default(true);
+  declare("use_zarr3", boolean, "Write Zarr 3 arrays; false writes Zarr 2").by_default(true);
+  declare("compression", choice, "Of the chunks; zstd is slow, and saves little on trained weights")
+      .words({"none", "zstd"})
+      .by_default("none");
+  sdk::ReadLimits::declare_options(options);
+  declare("maxtext.rotary", choice, "In MaxText's layout: pairs for Llama 3.1 and later")
+      .words({"halves", "pairs"})
+      .by_default_from("halves");
+  declare("maxtext.scaled_logits", boolean, "In MaxText's layout: its normalize_embedding_logits")
+      .by_default_from("true");
+}
+
+FormatOptions FormatOptions::from(const Options& options) {
+  return {.variant = {.use_ocdbt = options.boolean("use_ocdbt"),
+                      .use_zarr3 = options.boolean("use_zarr3"),
+                      .compressed = options.is("compression", "zstd")},
+          .reading = sdk::ReadLimits::from(options),
+          .maxtext = {.rotates_pairs = options.is("maxtext.rotary", "pairs"),
+                      .scales_logits = options.value("maxtext.scaled_logits") != Value(false)}};
+}
+
+}  // namespace trainer::orbax

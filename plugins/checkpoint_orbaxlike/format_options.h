@@ -1,0 +1,32 @@
+#pragma once
+
+#include <trainer/api/options.h>
+#include <trainer/sdk/io/read_pool.h>
+
+namespace trainer::orbax {
+
+/// How a tree is written. A reader goes by what it finds.
+struct Variant {
+  bool use_ocdbt = true;
+  bool use_zarr3 = true;
+  bool compressed = false;
+};
+
+/// What a MaxText checkpoint does not record of its model.
+struct MaxTextConventions {
+  /// Rotary positions turn neighbouring elements of a head, and not one from each half.
+  bool rotates_pairs = false;
+  /// With tied embeddings, the logits are divided by the root of the width.
+  bool scales_logits = true;
+};
+
+struct FormatOptions {
+  Variant variant;
+  sdk::ReadLimits reading;
+  MaxTextConventions maxtext;
+
+  static void declare(Options& options);
+  static FormatOptions from(const Options& options);
+};
+
+}  // namespace trainer::orbax

@@ -1,0 +1,297 @@
+#include "maxtext_layout.h"
+
+#include <algorithm>
+#include <array>
+#include <format>
+#include <limits>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+
+#include <trainer/api/error.h>
+#include <trainer/api/log.h>
+#include <trainer/sdk/checkpoint/elements.h>
+
+#include "maxtext_weights.h"
+#include "tree_metadata.h"
+
+namespace trainer::orbax::maxtext {
+namespace {
+
+constexpr int64_t most_layers = 4096;
+constexpr const char* pairs_option = "maxtext.rotates_pairs";
+constexpr const char* logits_option = "maxtext.scales_logits";
+
+constexpr std::array<std::pair<const char*, int64_t Llama::*>, 7> sizes{
+    {{"model.layers", &Llama::layers},
+     {"model.width", &Llama::width},
+     {"model.heads", &Llama::heads},
+     {"model.kv_heads", &Llama::kv_heads},
+     {"model.head_dim", &Llama::head_dim},
+     {"model.mlp_width", &Llama::mlp_width},
+     {"model.vocab_size", &Llama::vocab_size}}};
+
+StatePath operator+(StatePath path, const StatePath& more) {
+  path.insert(path.end(), more.begin(), more.end());
+  return path;
+}
+
+/// The arrays of a checkpoint, and which of them a translation has used.
+class Inventory {
+ public:
+  /// `trouble` begins each refusal.
+  Inventory(const std::vector<StoredArray>& arrays, std::string trouble)
+      : trouble_(std::move(trouble)) {
+    for (const StoredArray& array : arrays) {
+      arrays_[array.path] = &array;
+    }
+  }
+
+  bool has(const StatePath& path) const { return arrays_.contains(path); }
+
+  const StoredArray& at(const StatePath& path) const {
+    if (!has(path)) {
+      refuse("it has no " + describe(path));
+    }
+    return *arrays_.at(path);
+  }
+
+  const StoredArray& use(const StatePath& path, const Shape& shape) {
+    const StoredArray& array = at(path);
+    if (array.shape != shape || !sdk::is_real(array.dtype)) {
+      refuse(std::format("{} is {} {}, where reals of the shape {} belong", describe(path),
+                         name_of(array.dtype), describe(array.shape), describe(shape)));
+    }
+    used_.insert(path);
+    return array;
+  }
+
+  std::vector<StoredArray> unused() const {
+    std::vector<StoredArray> left;
+    for (const auto& [path, array] : arrays_) {
+      if (!used_.contains(path)) {
+        left.push_back(*array);
+      }
+    }
+    return left;
+  }
+
+  [[noreturn]] void refuse(const std::string& cause) const {
+    throw Refusal(
+        std::format("{}: {}. That layout is known for Llamas with no biases (model.arch = llama)",
+                    trouble_, cause));
+  }
+
+ private:
+  std::string trouble_;
+  std::map<StatePath, const StoredArray*> arrays_;
+  std::set<StatePath> used_;
+};
+
+const StatePath embedding{"token_embedder", "embedding"};
+
+/// A checkpoint of the weights alone may have one `params` less.
+std::optional<StatePath> root_of_weights(const std::vector<StoredArray>& arrays) {
+  for (const StatePath& root : {StatePath{"params", "params"}, StatePath{"params"}}) {
+    if (std::ranges::count(arrays, root + embedding, &StoredArray::path) > 0) {
+      return root;
+    }
+  }
+  return std::nullopt;
+}
+
+std::array<Family, 2> moments_under(const StatePath& adam) {
+  return {{{{"optimizer", "exp_avg"}, adam + StatePath{"mu", "params"}, -1},
+           {{"optimizer", "exp_avg_sq"}, adam + StatePath{"nu", "params"}, -2}}};
+}
+
+void check_sizes(const Llama& llama, const Inventory& inventory) {
+  const bool are_positive =
+      std::ranges::all_of(sizes, [&](const auto& size) { return llama.*size.second > 0; });
+  if (!are_positive || llama.layers > most_layers || llama.head_dim % 2 != 0) {
+    inventory.refuse(
+        std::format("it needs 1 to {} layers, with heads of an even width", most_layers));
+  }
+}
+
+Llama measure(const Inventory& theirs, const StatePath& root) {
+  Llama llama;
+  const StatePath query{"self_attention", "query", "kernel"};
+  const auto layer = [&](const std::string& name) { return root + StatePath{"decoder", name}; };
+  llama.scanned = theirs.has(layer("layers") + query);
+  const StatePath first = layer(llama.scanned ? "layers" : "layers_0");
+  const auto from_end = [&](const StatePath& path, size_t place) {
+    const Shape& shape = theirs.at(path).shape;
+    return place <= shape.size() ? shape[shape.size() - place] : 0;
+  };
+  llama.vocab_size = from_end(root + embedding, 2);
+  llama.width = from_end(root + embedding, 1);
+  llama.heads = from_end(first + query, 2);
+  llama.head_dim = from_end(first + query, 1);
+  llama.kv_heads = from_end(first + StatePath{"self_attention", "key", "kernel"}, 2);
+  llama.mlp_width = from_end(first + StatePath{"mlp", "wi_0", "kernel"}, 1);
+  llama.tied = !theirs.has(root + StatePath{"decoder", "logits_dense", "kernel"});
+  llama.layers = llama.scanned ? from_end(first + query, 3) : 0;
+  while (!llama.scanned && theirs.has(layer(std::format("layers_{}", llama.layers)) + query)) {
+    ++llama.layers;
+  }
+  check_sizes(llama, theirs);
+  return llama;
+}
+
+std::optional<int64_t> read_count(CheckpointReader& theirs, const StatePath& path) {
+  const auto array = std::ranges::find(theirs.arrays(), path, &StoredArray::path);
+  if (array == theirs.arrays().end() || array->dtype != DType::int32 || !array->shape.empty()) {
+    return std::nullopt;
+  }
+  int32_t count = 0;
+  theirs.read(path, {}, std::as_writable_bytes(std::span(&count, 1)));
+  return count;
+}
+
+void take_conventions(std::map<std::string, Value>& options, MaxTextConventions& conventions) {
+  for (const auto& [key, field] : {std::pair(pairs_option, &conventions.rotates_pairs),
+                                   std::pair(logits_option, &conventions.scales_logits)}) {
+    if (const auto recorded = options.extract(key)) {
+      *field = recorded.mapped() == Value(true);
+    }
+  }
+}
+
+int32_t count_in(const CheckpointReader& ours, const StatePath& path) {
+  const auto found = ours.scalars().find(path);
+  const int64_t count =
+      found != ours.scalars().end() && found->second.holds<int64_t>() ? found->second.integer() : 0;
+  if (count > std::numeric_limits<int32_t>::max()) {
+    throw Refusal(std::format("{} is {}, more than MaxText can count", describe(path), count));
+  }
+  return static_cast<int32_t>(count);
+}
+
+Llama llama_in(const std::map<std::string, Value>& options, const Inventory& ours) {
+  const auto option = [&](const char* key) {
+    return options.contains(key) ? options.at(key) : Value();
+  };
+  if (option("model.arch") != Value("llama")) {
+    ours.refuse("its model is no Llama");
+  }
+  Llama llama{.tied = !ours.has({"model", "lm_head.weight"})};
+  for (const auto& [key, field] : sizes) {
+    llama.*field = option(key).holds<int64_t>() ? option(key).integer() : 0;
+  }
+  check_sizes(llama, ours);
+  return llama;
+}
+
+void add_theirs(sdk::Rearranged& view, Inventory& ours, const Llama& llama, const Family& family) {
+  std::map<StatePath, std::vector<sdk::Link>> by_array;
+  for (sdk::Link& link : links_of(llama, family)) {
+    ours.use(link.from.path, link.box_in(link.from).extent);
+    by_array[link.to.path].push_back(std::move(link));
+  }
+  for (const auto& [path, links] : by_array) {
+    view.add({path, ours.at(links.front().from.path).dtype, their_shape(links.front(), llama)},
+             links);
+  }
+}
+
+}  // namespace
+
+bool is_layout_of(const std::vector<StoredArray>& arrays) {
+  return root_of_weights(arrays).has_value();
+}
+
+std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs,
+                                          const std::filesystem::path& folder,
+                                          MaxTextConventions assumed) {
+  Inventory inventory(theirs.arrays(), folder.string() + " cannot be read in MaxText's layout");
+  const StatePath root = root_of_weights(theirs.arrays()).value();
+  Llama llama = measure(inventory, root);
+  auto view = std::make_unique<sdk::Rearranged>(theirs);
+  CheckpointFacts& facts = view->facts();
+  take_conventions(facts.options, assumed);
+  llama.conventions = assumed;
+
+  std::vector<Family> families{{{"model"}, root}};
+  StateScalars& scalars = view->scalars() = {{{"step"}, facts.step.value_or(0)}};
+  // optax's adamw is a chain, and MaxText's adam_pax is not.
+  for (const StatePath& adam : {StatePath{"opt_state", "0"}, StatePath{"opt_state"}}) {
+    if (const auto count = read_count(theirs, adam + StatePath{"count"})) {
+      std::ranges::copy_if(
+          moments_under(adam), std::back_inserter(families),
+          [&](const Family& moment) { return inventory.has(moment.their_root + embedding); });
+      scalars[{"optimizer", "num_updates"}] = *count;
+      scalars[{"scheduler", "position"}] =
+          read_count(theirs, {"opt_state", "2", "count"}).value_or(*count);
+    }
+  }
+  for (const Family& family : families) {
+    for (const sdk::Link& link : links_of(llama, family)) {
+      inventory.use(link.to.path, their_shape(link, llama));
+      view->add({link.from.path, DType::float32, link.box_in(link.from).extent}, {link.reversed()});
+    }
+  }
+  // What has no place in a Llama stays visible, so that a strict load refuses to drop it.
+  for (const StoredArray& array : inventory.unused()) {
+    if (!array.shape.empty()) {
+      const char* our_root = array.path.front() == "params" ? "model" : "optimizer";
+      view->add_copy(array, {our_root, leaf_name(array.path)}, array.dtype);
+    }
+  }
+
+  for (const auto& [key, field] : sizes) {
+    facts.options[key] = llama.*field;
+  }
+  facts.options.insert(
+      {{"model.arch", "llama"}, {"model.bias", false}, {"model.tie_embeddings", llama.tied}});
+  facts.layout.clear();
+  facts.empty_leaves.clear();
+  facts.lists.clear();
+  return view;
+}
+
+std::unique_ptr<CheckpointReader> from_ours(CheckpointReader& ours, bool scanned,
+                                            const MaxTextConventions& conventions) {
+  Inventory inventory(ours.arrays(), "the checkpoint cannot be written in MaxText's layout");
+  Llama llama = llama_in(ours.facts().options, inventory);
+  llama.scanned = scanned;
+  llama.conventions = conventions;
+  auto view = std::make_unique<sdk::Rearranged>(ours);
+  view->scalars().clear();
+  CheckpointFacts& facts = view->facts();
+  facts.layout = "maxtext";
+  facts.options[pairs_option] = conventions.rotates_pairs;
+  facts.options[logits_option] = conventions.scales_logits;
+
+  const int32_t step = count_in(ours, {"step"});
+  view->add_number({"step"}, step);
+  facts.step = std::max(step - 1, 0);
+  add_theirs(*view, inventory, llama, {{"model"}, {"params", "params"}});
+  if (inventory.has({"optimizer", "exp_avg_sq", "embed_tokens.weight"})) {
+    for (const Family& moment : moments_under({"opt_state", "0"})) {
+      add_theirs(*view, inventory, llama, moment);
+    }
+    view->add_number({"opt_state", "0", "count"}, count_in(ours, {"optimizer", "num_updates"}));
+    view->add_number({"opt_state", "2", "count"}, count_in(ours, {"scheduler", "position"}));
+    facts.empty_leaves = {{{"opt_state", "1"}, "None"}};
+    facts.lists = {{"opt_state"}};
+  } else {
+    facts.empty_leaves = {{{"opt_state"}, "Dict"}};
+  }
+
+  std::set<std::string> dropped;
+  for (const StoredArray& array : inventory.unused()) {
+    if (array.path.front() == "model") {
+      inventory.refuse("it has " + describe(array.path));
+    }
+    dropped.insert(describe(StatePath(array.path.begin(), array.path.end() - 1)));
+  }
+  for (const std::string& branch : dropped) {
+    log::warning(std::format("MaxText's layout has no place for {}, so it is left out", branch));
+  }
+  return view;
+}
+
+}  // namespace trainer::orbax::maxtext

@@ -1,0 +1,25 @@
+// MaxText's train state of a Llama, with AdamW's moments, as a view of ours and the reverse.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include <trainer/api/checkpoint_reader.h>
+
+#include "format_options.h"
+
+namespace trainer::orbax::maxtext {
+
+bool is_layout_of(const std::vector<StoredArray>& arrays);
+
+// The views need their source alive. Each throws a Refusal for a model that it cannot translate.
+
+/// Conventions that the checkpoint records, as those do that we wrote, win over `assumed`.
+std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs,
+                                          const std::filesystem::path& folder,
+                                          MaxTextConventions assumed);
+std::unique_ptr<CheckpointReader> from_ours(CheckpointReader& ours, bool scanned,
+                                            const MaxTextConventions& conventions);
+
+}  // namespace trainer::orbax::maxtext

@@ -1,0 +1,65 @@
+#include <trainer/sdk/checkpoint/conversion.h>
+
+#include <algorithm>
+#include <format>
+#include <memory>
+#include <string>
+
+#include <trainer/api/error.h>
+#include <trainer/sdk/checkpoint/elements.h>
+#include <trainer/sdk/checkpoint/rearranged.h>
+#include <trainer/sdk/checkpoint/tier.h>
+#include <trainer/sdk/io/file.h>
+#include <trainer/sdk/io/folder_lock.h>
+
+namespace trainer::sdk {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::unique_ptr<CheckpointReader> in_layout(const Conversion& conversion,
+                                            const CheckpointFormat& format) {
+  const std::vector<std::string> layouts = format.layouts();
+  if (std::ranges::find(layouts, conversion.layout) == layouts.end()) {
+    std::string names = "trainer";
+    for (const std::string& layout : layouts) {
+      names += ", " + layout;
+    }
+    throw Refusal(
+        std::format("this format has no layout '{}'; it has {}", conversion.layout, names));
+  }
+  return format.in_layout(*conversion.source, conversion.layout);
+}
+
+}  // namespace
+
+fs::path convert(const Conversion& conversion, const CheckpointFormat& format) {
+  const auto laid_out = conversion.layout.empty() ? nullptr : in_layout(conversion, format);
+  CheckpointReader& source = laid_out ? *laid_out : *conversion.source;
+  Rearranged typed(source);
+  for (const StoredArray& array : source.arrays()) {
+    typed.add_copy(array, array.path,
+                   is_real(array.dtype) ? conversion.dtype.value_or(array.dtype) : array.dtype);
+  }
+
+  fs::path path = conversion.destination;
+  if (!format.step_in(path.filename().string())) {
+    path /= format.name_for(source.facts().step.value_or(0));
+  }
+  const FolderLock lock(path.parent_path(), "checkpoint");
+  if (is_present(path)) {
+    throw Refusal(std::format("{} exists already; choose another destination", path.string()));
+  }
+  const fs::path unfinished = fs::path(path) += format.unfinished_suffix();
+  try {
+    remove_tree(unfinished);
+    format.copy(typed, unfinished);
+    publish(unfinished, path);
+  } catch (...) {
+    remove_if_possible(unfinished);
+    throw;
+  }
+  return path;
+}
+
+}  // namespace trainer::sdk

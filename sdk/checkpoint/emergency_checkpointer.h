@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <trainer/sdk/checkpoint/persistent_checkpointer.h>
+#include <trainer/sdk/io/file.h>
+
+namespace trainer::sdk {
+
+/// A persistent tier, and beside it a frequent local one on every host, in the same format. The
+/// workers of a host write one local checkpoint together, of all that they hold. A local save that
+/// fails does not end the run, unless the state has diverged.
+class TRAINER_API EmergencyCheckpointer : public PersistentCheckpointer {
+ public:
+  /// Adds `local_dir`, `local_every` and `local_keep`.
+  static void declare_options(Options& options);
+  EmergencyCheckpointer(Options& options, std::unique_ptr<CheckpointFormat> format);
+
+  std::vector<StoredCheckpoint> list(const std::filesystem::path& run_dir,
+                                     const std::string& run_id) const override;
+  void claim(const CheckpointSetup& setup) override;
+  void start(const std::optional<StoredCheckpoint>& restored) override;
+  TierSet due(const SaveMoment& moment) override;
+  std::vector<SaveStart> save(const SaveRequest& request) override;
+  void wait_copied() override;
+  void wait_durable() override;
+  std::vector<SaveOutcome> take_outcomes() override;
+  void finish() override;
+
+ private:
+  static constexpr TierSet local_bit = 2;
+
+  void claim_local(const CheckpointSetup& setup);
+  bool is_local_due(const SaveMoment& moment);
+  void save_locally(Save& save);
+  void commit_on_this_host(Save& save);
+
+  /// Empty for the default.
+  std::filesystem::path local_dir_;
+  /// Nothing to go by the cost.
+  std::optional<int64_t> local_every_;
+  Retention local_retention_;
+
+  size_t total_bytes_ = 0;
+  bool is_in_memory_ = false;
+  std::optional<NewFolders> created_;
+  std::optional<Tier> local_;
+  /// The workers of all hosts.
+  Team everyone_;
+  /// The newest step that every host has. For the thread that saves.
+  std::optional<int64_t> whole_step_;
+
+  int64_t latest_step_ = 0;
+  int unfinished_ = 0;
+  bool trains_on_host_ = true;
+  // On the host's clock.
+  double now_ = 0;
+  std::optional<double> latest_began_;
+  double cost_seconds_ = 0;
+
+  /// Last, so that its thread ends before anything that it uses.
+  Saver local_saver_;
+};
+
+}  // namespace trainer::sdk

@@ -1,0 +1,76 @@
+// A view of a checkpoint under other names, types and memory orders: what a layout is made of.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <span>
+#include <vector>
+
+#include <trainer/api/checkpoint_reader.h>
+
+namespace trainer::sdk {
+
+/// The same elements in two arrays. They are numbered by indices below `extents`, and each axis of
+/// an array merges some of those indices, the slowest first. So [H × D, E] and [E, H, D] are linked
+/// by the extents {H, D, E} and the axes {{0, 1}, {2}} and {{2}, {0}, {1}}.
+struct TRAINER_API Link {
+  struct End {
+    StatePath path;
+    std::vector<std::vector<size_t>> axes;
+    /// Of the elements within a larger array; empty for its origin.
+    Shape start;
+  };
+
+  Shape extents;
+  End from;
+  End to;
+  /// Multiplies reals on their way.
+  double scale = 1;
+
+  Slice box_in(const End& end) const;
+  Link reversed() const { return {extents, to, from, 1 / scale}; }
+};
+
+/// It computes what is read when it is read, a slab at a time.
+class TRAINER_API Rearranged final : public CheckpointReader {
+ public:
+  /// Begins with no arrays, and with the scalars and facts of the source, which must outlive it.
+  explicit Rearranged(CheckpointReader& source);
+
+  /// The links must tile the array, and lie within arrays of the source. Types may differ if both
+  /// are real; a number too large for the new one throws an Error when it is read.
+  void add(StoredArray array, std::vector<Link> links);
+  /// An array of the source, in the order that it has there.
+  void add_copy(const StoredArray& stored, StatePath path, DType dtype);
+  /// An array with no axes.
+  void add_number(StatePath path, int32_t number);
+
+  StateScalars& scalars() { return scalars_; }
+  CheckpointFacts& facts() { return facts_; }
+
+  const std::vector<StoredArray>& arrays() const override { return arrays_; }
+  const StateScalars& scalars() const override { return scalars_; }
+  const CheckpointFacts& facts() const override { return facts_; }
+  void read_all(std::span<const ArrayRead> reads) override;
+
+ private:
+  struct Recipe {
+    DType dtype = DType::float32;
+    std::vector<Link> links;
+    bool is_plain_copy = false;
+    /// For an array with no links.
+    int32_t number = 0;
+  };
+
+  std::vector<std::byte> read_through(const Link& link, const Slice& box, DType dtype);
+
+  CheckpointReader* source_;
+  std::map<StatePath, DType> source_dtypes_;
+  std::vector<StoredArray> arrays_;
+  std::map<StatePath, Recipe> recipes_;
+  StateScalars scalars_;
+  CheckpointFacts facts_;
+};
+
+}  // namespace trainer::sdk
