@@ -66,6 +66,8 @@ struct SaveRequest {
   const StateTree* state = nullptr;
   int64_t step = 0;
   TierSet tiers = 0;
+  /// The process ends after this save, which the next one is likely to read.
+  bool is_last = false;
 };
 
 struct SaveStart {

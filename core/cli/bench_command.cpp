@@ -192,7 +192,7 @@ class Bench {
   }
 
   void time_restores(const StoredCheckpoint& saved) {
-    for (const std::string name : {"restore", "cold_restore"}) {
+    for (const std::string name : {"cold_restore", "restore"}) {
       std::ranges::fill(buffer_, std::byte{0});
       for (const StateArray& array : state_.arrays) {
         array.memory->from_host(std::span(buffer_).first(array.bytes()), array.data);

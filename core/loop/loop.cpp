@@ -118,9 +118,9 @@ class Loop {
       agreed.tiers_due |= agree_on({.tiers_due = tiers_due(true)}).tiers_due;
     }
     if (agreed.tiers_due != 0) {
-      job_.saver->save(progress_.step, agreed.tiers_due,
+      job_.saver->save(moment(preempted), agreed.tiers_due,
                        collect_scalars(*job_.record, job_.assembly->stateful_components()),
-                       preempted, job_.stop->signalled_at());
+                       job_.stop->signalled_at());
       step_clock_.restart();
     }
     return preempted;
@@ -237,11 +237,15 @@ class Loop {
     }
   }
 
+  SaveMoment moment(bool preempted, bool requested = false) const {
+    return {.step = progress_.step,
+            .finished = progress_.step >= last_step_,
+            .preempted = preempted,
+            .requested = requested};
+  }
+
   TierSet tiers_due(bool preempted, bool requested = false) const {
-    return job_.saver->due({.step = progress_.step,
-                            .finished = progress_.step >= last_step_,
-                            .preempted = preempted,
-                            .requested = requested});
+    return job_.saver->due(moment(preempted, requested));
   }
 
   Agreement agree_on(const Agreement& mine) const {

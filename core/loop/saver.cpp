@@ -33,12 +33,16 @@ TierSet Saver::due(SaveMoment moment) {
   return saves() ? checkpointer_->due(moment) : 0;
 }
 
-void Saver::save(int64_t step, TierSet tiers, StateScalars scalars, bool preempted,
+void Saver::save(const SaveMoment& moment, TierSet tiers, StateScalars scalars,
                  std::optional<double> signalled_at) {
+  const int64_t step = moment.step;
   const double began = unix_seconds();
   state_.scalars = std::move(scalars);
   const std::vector<SaveStart> starts =
-      checkpointer_->save({.state = &state_, .step = step, .tiers = tiers});
+      checkpointer_->save({.state = &state_,
+                           .step = step,
+                           .tiers = tiers,
+                           .is_last = moment.finished || moment.preempted});
   const double blocking_seconds = unix_seconds() - began;
   // The saves that it waited for are reported before it, and its own outcome after it.
   const std::vector<SaveOutcome> outcomes = checkpointer_->take_outcomes();
@@ -60,7 +64,7 @@ void Saver::save(int64_t step, TierSet tiers, StateScalars scalars, bool preempt
             .with("path", start.checkpoint.path.string())
             .with("began", began)
             .with("synchronous", start.is_blocking)
-            .with("preempted", preempted)
+            .with("preempted", moment.preempted)
             .with("signalled_at", signalled_at ? Value(*signalled_at) : Value())
             .with("seconds_since_commit", previous == last_commit_.end()
                                               ? Value()

@@ -27,7 +27,7 @@ class Saver {
   bool saves() const { return checkpointer_ != nullptr; }
   TierSet due(SaveMoment moment);
   /// `signalled_at` is when the signal came that stops the run, if one did.
-  void save(int64_t step, TierSet tiers, StateScalars scalars, bool preempted,
+  void save(const SaveMoment& moment, TierSet tiers, StateScalars scalars,
             std::optional<double> signalled_at);
   void wait_copied();
   /// Waits for every save, and reports them.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <trainer/api/options.h>
-#include <trainer/sdk/io/read_pool.h>
+#include <trainer/sdk/checkpoint/read_limits.h>
 
 namespace trainer::orbax {
 

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include <trainer/sdk/checkpoint/team.h>
+#include <trainer/sdk/io/streamed_file.h>
 
 #include "store.h"
 
@@ -28,6 +29,7 @@ constexpr size_t largest_node = 100'000'000;
 std::unique_ptr<StoreReader> open(const std::filesystem::path& folder);
 
 /// Begins a database of one version, uncompressed, with a data file for each worker that needs one.
-std::unique_ptr<StoreWriter> create(const std::filesystem::path& folder, sdk::Team& team);
+std::unique_ptr<StoreWriter> create(const std::filesystem::path& folder, sdk::Team& team,
+                                    sdk::Caching caching = sdk::Caching::avoid);
 
 }  // namespace trainer::orbax::ocdbt

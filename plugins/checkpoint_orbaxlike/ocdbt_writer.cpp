@@ -23,8 +23,6 @@ constexpr size_t largest_inline_value = 1024;
 constexpr uint8_t log2_version_arity = 4;
 /// Few, since a reader fetches a whole node for one key.
 constexpr size_t entries_in_a_node = 128;
-/// The disk is set to work each time this much has been appended.
-constexpr uint64_t sync_stride = uint64_t{8} << 20U;
 
 struct Record {
   std::string key;
@@ -246,7 +244,8 @@ void write_index(const fs::path& folder, std::vector<Record> records) {
 
 class Writer final : public StoreWriter {
  public:
-  Writer(fs::path folder, sdk::Team& team) : folder_(std::move(folder)), team_(&team) {}
+  Writer(fs::path folder, sdk::Team& team, sdk::Caching caching)
+      : folder_(std::move(folder)), team_(&team), caching_(caching) {}
 
   void put(std::string key, std::string value) override {
     const size_t length = value.size();
@@ -257,20 +256,15 @@ class Writer final : public StoreWriter {
     if (!data_) {
       const fs::path path = folder_ / data_name(team_->rank());
       sdk::create_folders(path.parent_path(), sdk::Synced::later);
-      data_ = sdk::File::create(path);
+      data_.emplace(path, caching_);
     }
     open_record_ = records_.size();
-    add({.key = std::move(key), .offset = appended_});
+    add({.key = std::move(key), .offset = data_->size()});
   }
 
   void append(std::span<const std::byte> bytes) override {
     data_->append(bytes);
     records_.at(open_record_).length += bytes.size();
-    appended_ += bytes.size();
-    if (appended_ - syncing_ >= sync_stride) {
-      data_->begin_sync();
-      syncing_ = appended_;
-    }
   }
 
   void finish() override {
@@ -301,17 +295,16 @@ class Writer final : public StoreWriter {
 
   fs::path folder_;
   sdk::Team* team_;
-  std::optional<sdk::File> data_;
+  sdk::Caching caching_;
+  std::optional<sdk::StreamedFile> data_;
   std::vector<Record> records_;
   size_t open_record_ = 0;
-  uint64_t appended_ = 0;
-  uint64_t syncing_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<StoreWriter> create(const fs::path& folder, sdk::Team& team) {
-  return std::make_unique<Writer>(folder, team);
+std::unique_ptr<StoreWriter> create(const fs::path& folder, sdk::Team& team, sdk::Caching caching) {
+  return std::make_unique<Writer>(folder, team, caching);
 }
 
 }  // namespace trainer::orbax::ocdbt

@@ -80,7 +80,7 @@ class TreeReader final : public CheckpointReader {
   const CheckpointFacts& facts() const override { return facts_; }
 
   void read_all(std::span<const ArrayRead> reads) override {
-    sdk::ReadPool pool(options_.reading);
+    sdk::TaskPool pool(options_.reading.threads, options_.reading.bytes_in_flight);
     for (const ArrayRead& read : reads) {
       zarr::queue_read(*store_, array_for(read), read.slice, read.destination, pool, cache_);
     }

@@ -71,11 +71,12 @@ void check_paths(const TreeMetadata& metadata) {
 /// One worker's part in writing a tree. Call in this order.
 class TreeWriter {
  public:
-  TreeWriter(fs::path folder, const Variant& variant, sdk::Team& team)
+  TreeWriter(fs::path folder, const Variant& variant, sdk::Team& team, sdk::Caching caching)
       : folder_(std::move(folder)),
         variant_(variant),
         team_(&team),
-        store_(variant.use_ocdbt ? ocdbt::create(folder_, team) : file_store::create(folder_, team),
+        store_(variant.use_ocdbt ? ocdbt::create(folder_, team, caching)
+                                 : file_store::create(folder_, team),
                variant),
         plan_(variant) {}
 
@@ -195,7 +196,7 @@ sdk::Tiling tiling_by_blocks(const StoredArray& array) {
 
 void write_tree(const sdk::Share& share, const fs::path& folder, const Variant& variant,
                 sdk::Team& team) {
-  TreeWriter writer(folder, variant, team);
+  TreeWriter writer(folder, variant, team, share.caching);
   writer.write_outline(share.layout, share.state.scalars, {});
   std::vector<zarr::Shard> shards;
   shards.reserve(share.state.arrays.size());
@@ -214,7 +215,7 @@ void copy_tree(CheckpointReader& source, const fs::path& folder, const Variant& 
     tilings.emplace(stored.path, tiling_by_blocks(stored));
   }
   sdk::Team alone;
-  TreeWriter writer(folder, variant, alone);
+  TreeWriter writer(folder, variant, alone, sdk::Caching::avoid);
   writer.write_outline(tilings, source.scalars(), source.facts());
   std::vector<std::byte> elements;
   for (const StoredArray& stored : source.arrays()) {

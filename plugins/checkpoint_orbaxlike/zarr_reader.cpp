@@ -220,7 +220,7 @@ std::optional<Blob> chunk_at(const StoreReader& store, const Array& array, const
 }  // namespace
 
 void queue_read(const StoreReader& store, const Array& array, const Slice& slice,
-                std::span<std::byte> destination, sdk::ReadPool& pool, ChunkCache& cache) {
+                std::span<std::byte> destination, sdk::TaskPool& pool, ChunkCache& cache) {
   const auto reader = std::make_shared<const SliceReader>(array, slice, destination, cache);
   // Keys are looked up here, in order, so that the store's index is read only once.
   const auto queue_chunk = [&](const Shape& cell, const Slice& box) {
@@ -238,7 +238,7 @@ void queue_read(const StoreReader& store, const Array& array, const Slice& slice
 void read(const StoreReader& store, const Array& array, const Slice& slice,
           std::span<std::byte> destination) {
   ChunkCache cache(0);
-  sdk::ReadPool pool({.threads = 1});
+  sdk::TaskPool pool(1);
   queue_read(store, array, slice, destination, pool, cache);
   pool.finish();
 }

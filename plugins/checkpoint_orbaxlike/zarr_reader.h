@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <span>
 
-#include <trainer/sdk/io/read_pool.h>
+#include <trainer/sdk/system/task_pool.h>
 
 #include "chunk_cache.h"
 #include "zarr.h"
@@ -13,7 +13,7 @@ namespace trainer::orbax::zarr {
 /// Gives the pool a task for each chunk that `slice` touches, and fetches no other. The slice must
 /// lie within the array. The array, the destination and the cache must outlive the pool.
 void queue_read(const StoreReader& store, const Array& array, const Slice& slice,
-                std::span<std::byte> destination, sdk::ReadPool& pool, ChunkCache& cache);
+                std::span<std::byte> destination, sdk::TaskPool& pool, ChunkCache& cache);
 
 /// The same on this thread, now.
 void read(const StoreReader& store, const Array& array, const Slice& slice,

@@ -7,7 +7,6 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
-#include <trainer/sdk/checkpoint/finite.h>
 #include <trainer/sdk/checkpoint/host_part.h>
 #include <trainer/sdk/checkpoint/local_folder.h>
 
@@ -181,10 +180,10 @@ void EmergencyCheckpointer::commit_on_this_host(Save& save) {
     const bool copies = local_saver_.in_background() && !is_in_memory_;
     save.stage(copies ? Staging::Copy::all_arrays : Staging::Copy::device_arrays);
     save.outcome.is_tolerable = false;
-    require_finite(save.state);
+    save.require_finite();
     save.outcome.is_tolerable = true;
   });
-  save.note_commit(local_->commit(save.state, save.outcome.checkpoint.step));
+  save.note_commit(local_->commit(save.state, save.outcome.checkpoint.step, Caching::avoid));
 }
 
 void EmergencyCheckpointer::save_locally(Save& save) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 #include <format>
+#include <vector>
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/checkpoint/staging.h>
@@ -64,11 +65,17 @@ bool all_finite(DType dtype, std::span<const std::byte> elements) {
 }
 
 void require_finite(const StateTree& state) {
+  std::vector<const StateArray*> arrays;
   for (const StateArray& array : state.arrays) {
-    if (!array.is_duplicate && !all_finite(array.dtype, bytes_of(array))) {
-      diverged(array.path);
+    if (!array.is_duplicate) {
+      arrays.push_back(&array);
     }
   }
+  for_each_piece(arrays, [](const StateArray& array, size_t offset, size_t size) {
+    if (!all_finite(array.dtype, bytes_of(array).subspan(offset, size))) {
+      diverged(array.path);
+    }
+  });
   for (const auto& [path, value] : state.scalars) {
     if (value.holds<double>() && !std::isfinite(value.real())) {
       diverged(path);

@@ -7,7 +7,6 @@
 
 #include <trainer/api/log.h>
 #include <trainer/sdk/checkpoint/conversion.h>
-#include <trainer/sdk/checkpoint/finite.h>
 #include <trainer/sdk/checkpoint/host_part.h>
 
 namespace trainer::sdk {
@@ -106,15 +105,16 @@ std::vector<SaveStart> PersistentCheckpointer::save(const SaveRequest& request) 
   }
   check_metric(request.state->scalars);
   Tier& tier = claimed_tier();
-  const auto work = [this, &tier, step = request.step](Save& save) {
+  const Caching caching = request.is_last ? Caching::keep : Caching::avoid;
+  const auto work = [this, &tier, caching, step = request.step](Save& save) {
     tier.team().together([&] {
       save.stage(saver_.in_background() ? Staging::Copy::all_arrays : Staging::Copy::device_arrays);
       if (!tier.team().leads()) {
         save.state.scalars.clear();
       }
-      require_finite(save.state);
+      save.require_finite();
     });
-    save.note_commit(tier.commit(save.state, step));
+    save.note_commit(tier.commit(save.state, step, caching));
     tier.prune(retention_, step);
   };
   const SaveStart start = saver_.save(*request.state, tier.checkpoint_at(request.step), work);

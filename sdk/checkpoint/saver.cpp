@@ -4,12 +4,13 @@
 
 #include <chrono>
 #include <csignal>
-#include <ctime>
 #include <format>
 #include <new>
 #include <utility>
 
 #include <trainer/api/error.h>
+#include <trainer/sdk/checkpoint/finite.h>
+#include <trainer/sdk/system/task_pool.h>
 
 namespace trainer::sdk {
 namespace {
@@ -28,22 +29,22 @@ void block_file_size_signal() {
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
-double cpu_seconds_of_this_thread() {
-  timespec used{};
-  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-  return static_cast<double>(used.tv_sec) + (1e-9 * static_cast<double>(used.tv_nsec));
-}
-
 }  // namespace
 
 void Save::stage(Staging::Copy which) {
   try {
-    if (staging_->take_in(state, which)) {
+    const Staging::Result result = staging_->take_in(state, which);
+    arrays_are_finite_ = result.are_finite;
+    if (result.copied_all) {
       release_arrays();
     }
   } catch (const std::bad_alloc&) {
     throw Error("out of memory; checkpoint.async = false needs no copy of what is in host memory");
   }
+}
+
+void Save::require_finite() const {
+  sdk::require_finite(arrays_are_finite_ ? StateTree{.scalars = state.scalars} : state);
 }
 
 void Save::release_arrays() {
@@ -86,7 +87,7 @@ SaveStart Saver::save(const StateTree& state, const StoredCheckpoint& checkpoint
           outcome.failure = std::format("{}: {}", outcome.checkpoint.path.string(), error.what());
         }
         save.release_arrays();
-        outcome.cpu_seconds = cpu_seconds_of_this_thread();
+        outcome.cpu_seconds = cpu_seconds_with_helpers();
         return outcome;
       });
   running.stall_seconds = seconds_since(unblocked);

@@ -20,6 +20,8 @@ class TRAINER_API Save {
 
   /// Copies arrays into the saver's buffer, and releases the run's if none is needed any more.
   void stage(Staging::Copy which);
+  /// Once staged. Throws an Error that names a non-finite array or scalar.
+  void require_finite() const;
   /// The run may change its arrays again.
   void release_arrays();
   void note_commit(size_t bytes);
@@ -28,6 +30,7 @@ class TRAINER_API Save {
   friend class Saver;
 
   Staging* staging_ = nullptr;
+  bool arrays_are_finite_ = false;
   std::chrono::steady_clock::time_point called_;
   std::optional<std::promise<void>> released_;
 };

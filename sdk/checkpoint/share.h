@@ -5,6 +5,7 @@
 #include <trainer/api/state.h>
 #include <trainer/sdk/checkpoint/team.h>
 #include <trainer/sdk/checkpoint/tiling.h>
+#include <trainer/sdk/io/streamed_file.h>
 
 namespace trainer::sdk {
 
@@ -14,6 +15,8 @@ struct Share {
   StateTree state;
   /// Every worker's arrays. Only rank 0 has this.
   std::map<StatePath, Tiling> layout;
+  /// For the large files.
+  Caching caching = Caching::avoid;
 };
 
 /// A meeting of the team, which fails unless the workers' slices tile each array exactly.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -13,14 +14,26 @@ inline std::span<const std::byte> bytes_of(const StateArray& array) {
   return {static_cast<const std::byte*>(array.data), array.bytes()};
 }
 
+/// Calls `work(array, offset, size)` for pieces that cover the bytes of these arrays in host
+/// memory, on a few threads: one alone cannot keep the memory busy, least of all beside training.
+TRAINER_API void for_each_piece(std::span<const StateArray* const> arrays,
+                                const std::function<void(const StateArray&, size_t, size_t)>& work);
+
 /// One buffer of host memory that holds a state while it is written, reused from save to save.
 class TRAINER_API Staging {
  public:
   enum class Copy { all_arrays, device_arrays };
 
+  struct Result {
+    /// No array but a duplicate is left where it was.
+    bool copied_all = true;
+    /// All of those were seen to be finite on the way.
+    bool are_finite = true;
+  };
+
   /// Copies arrays into the buffer and points them there, which ends the life of the last copy.
-  /// Duplicates stay where they are. Returns whether all others were copied.
-  bool take_in(StateTree& state, Copy which);
+  /// Duplicates stay where they are.
+  Result take_in(StateTree& state, Copy which);
 
  private:
   std::shared_ptr<std::byte> buffer_;

@@ -204,11 +204,11 @@ void Tier::set_aside_after(std::optional<int64_t> step) {
   }
 }
 
-size_t Tier::commit(const StateTree& state, int64_t step) {
+size_t Tier::commit(const StateTree& state, int64_t step, Caching caching) {
   for (size_t retries = 0;; ++retries) {
     try {
       known_.erase(step);
-      return try_commit(state, step);
+      return try_commit(state, step, caching);
     } catch (const FileError& error) {
       if (is_local() || is_lasting(error) || retries == pauses_before_retry.size()) {
         throw;
@@ -221,7 +221,7 @@ size_t Tier::commit(const StateTree& state, int64_t step) {
   }
 }
 
-size_t Tier::try_commit(const StateTree& state, int64_t step) {
+size_t Tier::try_commit(const StateTree& state, int64_t step, Caching caching) {
   std::optional<size_t> published;
   try {
     team_.together([&] {
@@ -229,7 +229,9 @@ size_t Tier::try_commit(const StateTree& state, int64_t step) {
         prepare(step);
       }
       team_.require_same(std::format("saves step {}", step));
-      format_->write(share_of(state, team_), unfinished_path(step), team_);
+      Share share = share_of(state, team_);
+      share.caching = caching;
+      format_->write(share, unfinished_path(step), team_);
       team_.meet();
       if (team_.leads()) {
         published = publish(unfinished_path(step), checkpoint_at(step).path);

@@ -55,7 +55,7 @@ class TRAINER_API Tier {
 
   /// Makes host arrays a durable checkpoint, or throws and leaves no trace. Returns its size to
   /// rank 0, and 0 to the others.
-  size_t commit(const StateTree& state, int64_t step);
+  size_t commit(const StateTree& state, int64_t step, Caching caching);
 
   /// Deletes this run's expired checkpoints from before `committed`, and in a local tier those set
   /// aside. Trouble is only a warning.
@@ -77,7 +77,7 @@ class TRAINER_API Tier {
   std::vector<std::filesystem::path> unfinished_saves() const;
   void check_room(size_t bytes) const;
   void set_aside_after(std::optional<int64_t> step);
-  size_t try_commit(const StateTree& state, int64_t step);
+  size_t try_commit(const StateTree& state, int64_t step, Caching caching);
   void prepare(int64_t step) const;
   std::vector<int64_t> expired(const Retention& retention, int64_t committed);
   void discard(int64_t step);

@@ -1,4 +1,6 @@
+#include <trainer/sdk/io/faulty_disk.h>
 #include <trainer/sdk/io/file.h>
+#include <trainer/sdk/io/streamed_file.h>
 
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -9,6 +11,7 @@
 
 #include <trainer/sdk/io/folder_lock.h>
 
+#include "dice.h"
 #include "storage_testing.h"
 
 namespace trainer::sdk {
@@ -77,6 +80,36 @@ TEST_CASE("an atomic write that fails leaves the old contents and nothing else")
         containing("No space left on device; free some space"));
   CHECK(contents_of(path) == "old");
   CHECK(list_folder(scratch.path()) == std::vector{path});
+}
+
+TEST_CASE("a streamed file holds what was appended, whatever the pieces and the way to the disk") {
+  Dice dice(43);
+  const std::string bytes = dice.bytes((size_t{69} << 20U) + 123);
+  const ScratchFolder scratch;
+  Caching caching = Caching::avoid;
+  SUBCASE("around the page cache") {}
+  SUBCASE("through it") {
+    caching = Caching::keep;
+  }
+  StreamedFile file(scratch.path() / "file", caching);
+  for (std::string_view rest = bytes; !rest.empty();) {
+    const std::string_view piece = rest.substr(0, dice.below(size_t{3} << 20U));
+    file.append(bytes_of(piece));
+    rest.remove_prefix(piece.size());
+  }
+  file.sync();
+  CHECK((contents_of(file.path()) == bytes));
+}
+
+TEST_CASE("a streamed file's failure comes out, though another thread met it") {
+  const ScratchFolder scratch;
+  FaultyDisk disk(scratch.path());
+  disk.set_capacity((size_t{1} << 20U) + 1);
+  StreamedFile file(scratch.path() / "file", Caching::avoid);
+  CHECK(message_of<FileError>([&] {
+          file.append(std::vector<std::byte>(size_t{8} << 20U));
+          file.sync();
+        }) == containing("No space left"));
 }
 
 TEST_CASE("each new folder is synced into its parent") {

@@ -5,34 +5,29 @@
 #include <deque>
 #include <exception>
 #include <functional>
+#include <limits>
 #include <mutex>
 #include <thread>
 #include <vector>
 
 #include <trainer/api/export.h>
-#include <trainer/api/options.h>
 
 namespace trainer::sdk {
 
-struct TRAINER_API ReadLimits {
-  int threads = 4;
-  /// A task that is larger runs alone.
-  size_t bytes_in_flight = size_t{1} << 30U;
+/// The processor time of this thread, and of the helpers of the pools that it has had.
+TRAINER_API double cpu_seconds_with_helpers();
 
-  /// `read_threads` and `read_megabytes`.
-  static void declare_options(Options& options);
-  static ReadLimits from(const Options& options);
-};
-
-/// Runs the reads of one request in parallel. Its queue is short, so that a forged checkpoint
-/// fails at its first chunk, and not after a list of billions has been made. For one caller.
-class TRAINER_API ReadPool {
+/// Runs the parts of one job in parallel. Its queue is short, so that a forged checkpoint fails at
+/// its first chunk, and not after a list of billions has been made. For one caller.
+class TRAINER_API TaskPool {
  public:
-  explicit ReadPool(const ReadLimits& limits) : limits_(limits) {}
-  ReadPool(const ReadPool&) = delete;
-  ReadPool& operator=(const ReadPool&) = delete;
+  /// The caller is one of the threads. A task of more than `bytes_in_flight` runs alone.
+  explicit TaskPool(int threads, size_t bytes_in_flight = std::numeric_limits<size_t>::max())
+      : threads_(threads), bytes_in_flight_(bytes_in_flight) {}
+  TaskPool(const TaskPool&) = delete;
+  TaskPool& operator=(const TaskPool&) = delete;
   /// Drops the tasks that have not begun, and waits for the others.
-  ~ReadPool();
+  ~TaskPool();
 
   // The caller runs tasks while it waits. Both throw what the first failed task threw.
   void add(size_t bytes, std::function<void()> task);
@@ -46,7 +41,8 @@ class TRAINER_API ReadPool {
 
   void work_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& is_done);
 
-  ReadLimits limits_;
+  int threads_;
+  size_t bytes_in_flight_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Task> queue_;
@@ -54,7 +50,7 @@ class TRAINER_API ReadPool {
   size_t running_bytes_ = 0;
   std::exception_ptr failure_;
   bool ending_ = false;
-  /// Last, so that they end before anything that they use.
+  double helper_seconds_ = 0;
   std::vector<std::jthread> helpers_;
 };
 

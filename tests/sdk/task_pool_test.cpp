@@ -3,7 +3,7 @@
 #include <mutex>
 #include <thread>
 
-#include <trainer/sdk/io/read_pool.h>
+#include <trainer/sdk/system/task_pool.h>
 
 #include "storage_testing.h"
 
@@ -15,7 +15,7 @@ using namespace testing;
 TEST_CASE("as many tasks run at once as there are threads") {
   std::latch all_running(4);
   std::atomic<int> done = 0;
-  ReadPool pool({.threads = 4});
+  TaskPool pool(4);
   for (int task = 0; task < 4; ++task) {
     pool.add(1, [&] {
       all_running.arrive_and_wait();
@@ -31,7 +31,7 @@ TEST_CASE("the bytes in flight stay under the cap, unless one task alone is larg
   size_t in_flight = 0;
   int excesses = 0;
   int done = 0;
-  ReadPool pool({.threads = 8, .bytes_in_flight = 100});
+  TaskPool pool(8, 100);
   for (size_t task = 0; task < 200; ++task) {
     const size_t bytes = task % 20 == 0 ? 500 : task % 70;
     pool.add(bytes, [&, bytes] {
@@ -52,7 +52,7 @@ TEST_CASE("the bytes in flight stay under the cap, unless one task alone is larg
 
 TEST_CASE("a failure ends an endless list of tasks") {
   CHECK(message_of<Damage>([] {
-          ReadPool pool({.threads = 3});
+          TaskPool pool(3);
           for (;;) {
             pool.add(1, [] { throw Damage("a bad chunk"); });
           }

@@ -1,0 +1,31 @@
+#include <trainer/sdk/checkpoint/read_limits.h>
+
+#include <algorithm>
+
+#include <trainer/sdk/system/resources.h>
+
+namespace trainer::sdk {
+
+void ReadLimits::declare_options(Options& options) {
+  options.declare("read_threads", OptionType::integer, "The chunks that a worker reads at once")
+      .at_least(1)
+      .at_most(256)
+      .by_default_from("one for each core, from 4 to 16")
+      .on_resume(OnResume::harmless);
+  options.declare("read_megabytes", OptionType::integer, "The most that those chunks may hold")
+      .at_least(1)
+      .at_most(1e9)
+      .by_default_from("1000, or an eighth of the free memory if that is less")
+      .on_resume(OnResume::harmless);
+}
+
+ReadLimits ReadLimits::from(const Options& options) {
+  constexpr size_t megabyte = 1'000'000;
+  return {.threads = options.has("read_threads") ? static_cast<int>(options.integer("read_threads"))
+                                                 : std::clamp(usable_cores(), 4, 16),
+          .bytes_in_flight = options.has("read_megabytes")
+                                 ? options.integer("read_megabytes") * megabyte
+                                 : std::min(1000 * megabyte, available_memory() / 8)};
+}
+
+}  // namespace trainer::sdk

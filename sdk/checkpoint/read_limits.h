@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstddef>
+
+#include <trainer/api/export.h>
+#include <trainer/api/options.h>
+
+namespace trainer::sdk {
+
+/// For the TaskPool that reads a checkpoint's chunks.
+struct TRAINER_API ReadLimits {
+  int threads = 4;
+  size_t bytes_in_flight = size_t{1} << 30U;
+
+  /// `read_threads` and `read_megabytes`.
+  static void declare_options(Options& options);
+  static ReadLimits from(const Options& options);
+};
+
+}  // namespace trainer::sdk
