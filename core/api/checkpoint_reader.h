@@ -30,6 +30,9 @@ struct ArrayRead {
   std::span<std::byte> destination;
 };
 
+/// By their full keys: "model.width".
+using OptionValues = std::map<std::string, Value>;
+
 /// What a checkpoint holds beside its arrays and scalars.
 struct CheckpointFacts {
   /// For people: "Orbax (OCDBT, Zarr 3)".
@@ -40,14 +43,18 @@ struct CheckpointFacts {
   std::optional<int64_t> step;
   /// Whether reading notices a changed element.
   bool has_checksums = false;
+  /// The format stores a scalar as it does an array with no axes.
+  bool scalars_are_arrays = false;
   /// It is one host's part of the state.
   bool is_partial = false;
   /// The leaves that hold nothing, with the format's names for their types: "None", "Dict".
   std::map<StatePath, std::string> empty_leaves;
   /// The branches whose keys are positions in a list.
   std::set<StatePath> lists;
-  /// What it tells of the configuration, if it has no `run/config`: "model.width".
-  std::map<std::string, Value> options;
+  /// The branches whose keys are integers in a dictionary.
+  std::set<StatePath> numbered;
+  /// What it tells of the configuration, if it has no `run/config`.
+  OptionValues options;
 };
 
 /// One checkpoint, opened. Whatever fails a check throws Damage, naming the file.
@@ -65,6 +72,9 @@ class TRAINER_API CheckpointReader : public Component {
     read_all({&one, 1});
   }
 
+  /// What the format's own tools call a leaf.
+  virtual std::string key_of(const StatePath& path) const { return describe(path); }
+
   /// The boxes of one of `arrays` that can be read. They do not overlap.
   virtual std::vector<Slice> held(const StoredArray& array) const {
     return {Slice::whole(array.shape)};
@@ -72,7 +82,10 @@ class TRAINER_API CheckpointReader : public Component {
 
   /// A view with our names and memory orders, for use while this reader lives. Null unless the
   /// facts name a layout. Throws a Refusal if the model is one that cannot be translated.
-  virtual std::unique_ptr<CheckpointReader> translated() { return nullptr; }
+  /// `stated` are the user's options of [model], for what the checkpoint does not tell.
+  virtual std::unique_ptr<CheckpointReader> translated(const OptionValues& /*stated*/) {
+    return nullptr;
+  }
 };
 
 }  // namespace trainer

@@ -7,6 +7,7 @@
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/checkpoint/rearranged.h>
+#include <trainer/sdk/io/file.h>
 
 #include "cli/commands.h"
 #include "cli/output.h"
@@ -48,7 +49,7 @@ std::filesystem::path destination_of(const std::string& operand) {
 ExitCode convert_command(const Invocation& invocation) {
   (void)std::signal(SIGXFSZ, SIG_IGN);
   const CommandLine& line = invocation.line;
-  refuse_overrides_outside({"checkpoint."}, line);
+  refuse_overrides_outside({"checkpoint.", "model."}, line);
   // These say when a run saves, and what it keeps.
   refuse_overrides_under(
       {"checkpoint.every", "checkpoint.at_steps", "checkpoint.continuous", "checkpoint.initial",
@@ -60,9 +61,19 @@ ExitCode convert_command(const Invocation& invocation) {
   const Checkpointer& target = finder.named(line.conversion.to);
   FoundCheckpoint checkpoint = finder.open(line.operand);
 
+  const std::filesystem::path destination = destination_of(line.second_operand);
+  if (sdk::is_inside(destination, checkpoint.path())) {
+    throw Refusal(
+        std::format("{} is the checkpoint to convert, or lies in it; choose another destination",
+                    destination.string()));
+  }
+
   // A format recognises only the layouts of its own ecosystem.
   const std::string layout = lower_case(line.conversion.layout);
   const bool keeps_names = layout.empty() && target.open(checkpoint.path()) != nullptr;
+  if (keeps_names || checkpoint.stored().facts().layout.empty()) {
+    refuse_overrides_under({"model."}, line);
+  }
   CheckpointReader& reader = keeps_names ? checkpoint.whole() : checkpoint.ours();
   const bool is_foreign = !layout.empty() && layout != "trainer";
   sdk::Rearranged source(reader);
@@ -75,11 +86,10 @@ ExitCode convert_command(const Invocation& invocation) {
       source.facts().options[setting.key] = setting.value;
     }
   }
-  const std::filesystem::path written =
-      target.convert({.source = &source,
-                      .destination = destination_of(line.second_operand),
-                      .layout = is_foreign ? layout : "",
-                      .dtype = dtype});
+  const std::filesystem::path written = target.convert({.source = &source,
+                                                        .destination = destination,
+                                                        .layout = is_foreign ? layout : "",
+                                                        .dtype = dtype});
   print((line.json ? to_json({{"path", written.string()}}) : printable(written.string())) + '\n');
   return ExitCode::done;
 }

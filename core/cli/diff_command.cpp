@@ -7,10 +7,10 @@
 #include <set>
 
 #include <trainer/sdk/checkpoint/elements.h>
+#include <trainer/sdk/checkpoint/slabs.h>
 
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "cli/slabs.h"
 #include "observe/text.h"
 #include "restore/checkpoint_finder.h"
 
@@ -88,7 +88,7 @@ std::optional<Distance> distance_at(const StatePath& path, const Side& one, cons
   const DType other_type = other.arrays.at(path)->dtype;
   Distance distance;
   std::vector<std::byte> theirs;
-  read_in_slabs(*one.reader, array, [&](const Slice& slab, std::span<const std::byte> ours) {
+  sdk::read_in_slabs(*one.reader, array, [&](const Slice& slab, std::span<const std::byte> ours) {
     theirs.resize(sdk::size_of(slab, other_type));
     other.reader->read(path, slab, theirs);
     distance.add(array.dtype, ours, other_type, theirs);
@@ -101,7 +101,7 @@ std::optional<Distance> distance_at(const StatePath& path, const Side& one, cons
 ExitCode diff_command(const Invocation& invocation) {
   const CommandLine& line = invocation.line;
   std::vector<std::string> overrides = reading_overrides;
-  overrides.emplace_back("checkpoint.maxtext.");
+  overrides.insert(overrides.end(), {"checkpoint.maxtext.", "model."});
   refuse_overrides_outside(overrides, line);
   CheckpointFinder finder(*invocation.catalog, line.overrides);
   FoundCheckpoint first = finder.open(line.operand);

@@ -1,6 +1,7 @@
 // `ckpt ls`, `ckpt show` and `ckpt verify`.
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <format>
 #include <map>
 #include <memory>
@@ -11,11 +12,11 @@
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
 #include <trainer/sdk/checkpoint/finite.h>
+#include <trainer/sdk/checkpoint/slabs.h>
 #include <trainer/sdk/io/file.h>
 
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "cli/slabs.h"
 #include "loop/run_folder.h"
 #include "observe/text.h"
 #include "restore/checkpoint_finder.h"
@@ -77,8 +78,18 @@ Json hash_of(CheckpointReader& reader, const StoredArray& array) {
     return nullptr;
   }
   Sha256 hash;
-  read_in_slabs(reader, array, [&](const Slice&, auto elements) { hash.update(elements); });
+  sdk::read_in_slabs(reader, array, [&](const Slice&, auto elements) { hash.update(elements); });
   return hash.finish();
+}
+
+/// JSON has no numbers that are not finite, so those become "inf" and "nan".
+Json json_of(const Value& scalar) {
+  if (scalar.holds<double>()) {
+    return std::isfinite(scalar.real()) ? Json(scalar.real()) : Json(scalar.to_toml());
+  }
+  return scalar.holds<bool>()      ? Json(scalar.boolean())
+         : scalar.holds<int64_t>() ? Json(scalar.integer())
+                                   : Json(scalar.string());
 }
 
 void print_json(const Json& json) {
@@ -90,24 +101,33 @@ void show_as_json(const FoundCheckpoint& checkpoint) {
   const CheckpointFacts& facts = reader.facts();
   Json tensors = Json::object();
   const auto add = [&](const StatePath& path, std::string_view dtype, Json shape, Json hash) {
-    tensors[describe(path)] = {
+    tensors[reader.key_of(path)] = {
         {"dtype", dtype}, {"shape", std::move(shape)}, {"sha256", std::move(hash)}};
   };
   for (const StoredArray& array : reader.arrays()) {
     add(array.path, name_of(array.dtype), array.shape, hash_of(reader, array));
   }
+  Json values = Json::object();
   for (const auto& [path, value] : reader.scalars()) {
-    add(path, type_of(value), value.holds<std::string>() ? Json() : Json::array(), hash_of(value));
+    values[reader.key_of(path)] = json_of(value);
+    if (facts.scalars_are_arrays) {
+      add(path, type_of(value), value.holds<std::string>() ? Json() : Json::array(),
+          hash_of(value));
+    }
   }
   for (const auto& [path, type] : facts.empty_leaves) {
-    add(path, type, nullptr, nullptr);
+    values[reader.key_of(path)] = nullptr;
+    if (facts.scalars_are_arrays) {
+      add(path, type, nullptr, nullptr);
+    }
   }
   print_json({{"path", checkpoint.path().string()},
               {"format", facts.format},
               {"layout", facts.layout.empty() ? Json() : Json(facts.layout)},
               {"step", facts.step ? Json(*facts.step) : Json()},
               {"partial", facts.is_partial},
-              {"tensors", tensors}});
+              {"tensors", tensors},
+              {"values", values}});
 }
 
 size_t bytes_in(const CheckpointReader& reader) {
@@ -146,7 +166,7 @@ void show_as_table(const FoundCheckpoint& checkpoint) {
   records.reserve(leaves.size());
   for (const auto& [path, leaf] : leaves) {
     records.push_back(
-        {{"key", describe(path)}, {"type", leaf.first}, {"shape or value", leaf.second}});
+        {{"key", reader.key_of(path)}, {"type", leaf.first}, {"shape or value", leaf.second}});
   }
   print(summary_of(checkpoint) + '\n');
   print_records(records, false);
@@ -162,14 +182,14 @@ Verification verify(CheckpointReader& reader) {
   for (const StoredArray& array : reader.arrays()) {
     bool is_finite = true;
     try {
-      read_in_slabs(reader, array, [&](const Slice&, std::span<const std::byte> elements) {
+      sdk::read_in_slabs(reader, array, [&](const Slice&, std::span<const std::byte> elements) {
         is_finite = is_finite && sdk::all_finite(array.dtype, elements);
       });
     } catch (const Damage& damage) {
       found.damage.emplace_back(damage.what());
     }
     if (!is_finite) {
-      found.non_finite.push_back(describe(array.path));
+      found.non_finite.push_back(reader.key_of(array.path));
     }
   }
   return found;

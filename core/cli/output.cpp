@@ -1,6 +1,7 @@
 #include "cli/output.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <format>
 #include <string>
@@ -23,6 +24,13 @@ std::string json_list(const std::vector<Fields>& records) {
   return items.empty() ? "[]\n" : "[" + items + "\n]\n";
 }
 
+std::string cell_of(const Value& value) {
+  if (value.holds<double>() && std::abs(value.real()) < 1) {
+    return std::format("{:.6g}", value.real());  // 0.0005, where TOML has 5e-04.
+  }
+  return value.holds<std::string>() ? value.string() : value.to_toml();
+}
+
 std::string table(const std::vector<Fields>& records) {
   if (records.empty()) {
     return "";
@@ -32,7 +40,7 @@ std::string table(const std::vector<Fields>& records) {
     std::vector<std::string> cells{records.front()[column].first};
     for (const Fields& record : records) {
       const Value& value = record[column].second;
-      cells.push_back(printable(value.holds<std::string>() ? value.string() : value.to_toml()));
+      cells.push_back(printable(cell_of(value)));
     }
     const size_t width = std::ranges::max(cells, {}, &std::string::size).size();
     for (size_t row = 0; row < lines.size(); ++row) {

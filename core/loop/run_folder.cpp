@@ -23,7 +23,8 @@ constexpr size_t identity_size_limit = 16U << 20U;
 std::string to_text(const RunIdentity& identity) {
   return nlohmann::ordered_json{{"version", identity_version}, {"id", identity.id},
                                 {"began", identity.began},     {"resume", identity.resume},
-                                {"branch", identity.branch},   {"rollbacks", identity.rollbacks}}
+                                {"branch", identity.branch},   {"rollbacks", identity.rollbacks},
+                                {"starts", identity.starts}}
       .dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
@@ -32,7 +33,8 @@ RunIdentity identity_in(const nlohmann::json& json) {
           .began = json.at("began"),
           .resume = json.at("resume"),
           .branch = json.at("branch"),
-          .rollbacks = json.at("rollbacks")};
+          .rollbacks = json.at("rollbacks"),
+          .starts = json.at("starts")};
 }
 
 std::string random_id() {
@@ -46,10 +48,23 @@ RunIdentity identity_of_rank_0(const RunIdentity& mine, World& world) {
 
 }  // namespace
 
-bool RunIdentity::has_abandoned(int64_t its_branch, int64_t its_step) const {
-  return std::ranges::any_of(rollbacks, [&](const auto& rollback) {
-    return rollback.first > its_branch && its_step > rollback.second;
-  });
+void RunIdentity::begin_branch(int64_t from_step, bool is_rollback) {
+  ++branch;
+  const auto add_to = [&](Forks& forks) {
+    // The new one rules out all that these did.
+    std::erase_if(forks, [&](const auto& fork) { return fork.second >= from_step; });
+    forks.emplace_back(branch, from_step);
+  };
+  add_to(starts);
+  if (is_rollback) {
+    add_to(rollbacks);
+  }
+}
+
+bool RunIdentity::has_abandoned(int64_t its_branch, const StoredCheckpoint& checkpoint) const {
+  return std::ranges::any_of(
+      checkpoint.tier == persistent_tier ? rollbacks : starts,
+      [&](const auto& fork) { return fork.first > its_branch && checkpoint.step > fork.second; });
 }
 
 RunIdentity read_identity(const std::filesystem::path& run_dir) {
@@ -58,9 +73,10 @@ RunIdentity read_identity(const std::filesystem::path& run_dir) {
     return {};
   }
   const auto damaged = [&](const std::exception& error) {
-    return Refusal(std::format(
-        "cannot read {}: {}. Delete that file; the run's checkpoints also hold what it says",
-        file.string(), error.what()));
+    return Refusal(
+        std::format("cannot read {}: {}. Delete that file, and leave out run.resume, to go on from "
+                    "the newest persistent checkpoint",
+                    file.string(), error.what()));
   };
   try {
     const auto json = nlohmann::json::parse(sdk::read_file(file, identity_size_limit));

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include <trainer/api/checkpointer.h>
 #include <trainer/sdk/io/folder_lock.h>
 
 #include "config/configuration.h"
@@ -24,14 +25,20 @@ struct RunIdentity {
   double began = 0;
   /// `run.resume` at the last start, as TOML. It applies only when it changes.
   std::string resume;
-  /// Rises each time that the user goes back. A checkpoint records that of its time.
+  /// Rises at each start. A checkpoint records that of its time.
   int64_t branch = 0;
-  /// Each branch, and the last step that it shares with those before it; -1 for none.
-  std::vector<std::pair<int64_t, int64_t>> rollbacks;
+  /// Branches, each with the last step that it shares with those before it; -1 for none.
+  using Forks = std::vector<std::pair<int64_t, int64_t>>;
+  /// Where the user went back.
+  Forks rollbacks;
+  /// Every start. They rule out only local checkpoints, so that a persistent one which was passed
+  /// over as damaged can be repaired.
+  Forks starts;
 
+  void begin_branch(int64_t from_step, bool is_rollback);
   /// Whether the run has gone back past that checkpoint. Setting those aside may be cut short, and
   /// misses hosts that are away.
-  bool has_abandoned(int64_t its_branch, int64_t its_step) const;
+  bool has_abandoned(int64_t its_branch, const StoredCheckpoint& checkpoint) const;
 };
 
 /// Throws a Refusal if `run.json` cannot be read. The id is empty if there is none.

@@ -20,7 +20,7 @@ void listen_for_save_signal(const Options& run) {
     action.sa_handler = [](int) { requested = true; };
     action.sa_flags = SA_RESTART;
     sigaction(*number, &action, nullptr);
-    // A launcher has held it back until now.
+    // It has been held back since the program began.
     const sigset_t set = signal_set({*number});
     pthread_sigmask(SIG_UNBLOCK, &set, nullptr);
   }

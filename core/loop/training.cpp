@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <format>
 #include <memory>
 #include <optional>
@@ -130,19 +131,28 @@ class Training {
     events_.emit(failed);
   }
 
-  /// Another checkpointer or checkpoint.dir than last time would begin the run again unasked.
+  /// Other [checkpoint] options than last time would drop steps unasked.
   void check_no_checkpoint_is_missed(Catalog& catalog) const {
-    if (!resume_.found_nothing() || folder_.identity().id.empty()) {
+    if (resume_.goes_back() || folder_.identity().id.empty()) {
       return;
     }
-    const std::vector<StoredCheckpoint> missed = CheckpointFinder(catalog, {}).list(folder_.path());
-    if (!missed.empty()) {
-      throw Refusal(std::format(
-          "the run in {} has saved {}, which these checkpoint options would not find. To go on, "
-          "use the [checkpoint] options in {}; to start again, choose another run.dir",
-          folder_.path().string(), missed.back().path.string(),
-          RunFolder::config_file(folder_.path()).string()));
+    std::vector<StoredCheckpoint> missed = CheckpointFinder(catalog, {}).list(folder_.path());
+    std::erase_if(missed, [&](const auto& one) { return one.step <= resume_.newest_listed(); });
+    if (missed.empty()) {
+      return;
     }
+    const std::string finding =
+        std::format("the run in {} has saved {}, which these checkpoint options would not find",
+                    folder_.path().string(), missed.back().path.string());
+    if (resume_.newest_listed() >= 0 &&
+        std::ranges::count(missed, persistent_tier, &StoredCheckpoint::tier) == 0) {
+      log::warning(finding + ". It is given up; delete it to free its room");
+      return;
+    }
+    throw Refusal(std::format(
+        "{}. To go on from there, use the [checkpoint] options in {}; to give it up, name another "
+        "step as run.resume, or choose another run.dir",
+        finding, RunFolder::config_file(folder_.path()).string()));
   }
 
   /// A run may move, and leave its checkpoints behind; two folders may not share them.
@@ -291,7 +301,14 @@ class Training {
     for (const std::string& change : changes_) {
       log::info(change);
     }
-    if (record_.progress.step >= configuration_.core("run").integer("steps")) {
+    const Options& run = configuration_.core("run");
+    if (!run.is("resume", "auto") && !resume_.goes_back()) {
+      log::info(
+          std::format("an earlier start has followed run.resume = {}, so this one does not; to "
+                      "follow it again, start once without it",
+                      run.value("resume").to_toml()));
+    }
+    if (record_.progress.step >= run.integer("steps")) {
       log::info("this run has already taken its last step; to train further, raise run.steps");
     }
   }

@@ -43,13 +43,21 @@ Settings operator+(Settings settings, const Settings& more) {
   return settings;
 }
 
-std::string id_of_run_in(const fs::path& folder) {
+RunIdentity identity_of_run_in(const fs::path& folder) {
   try {
-    return read_identity(folder).id;
+    return read_identity(folder);
   } catch (const Refusal& refusal) {
     log::debug(refusal.what());
-    return "";
+    return {};
   }
+}
+
+bool is_abandoned(const FoundCheckpoint& found, const StoredCheckpoint& stored,
+                  const fs::path& run) {
+  const StateScalars& scalars = found.stored().scalars();
+  const auto branch = scalars.find({"run", "branch"});
+  return branch != scalars.end() && branch->second.holds<int64_t>() &&
+         identity_of_run_in(run).has_abandoned(branch->second.integer(), stored);
 }
 
 }  // namespace
@@ -59,6 +67,9 @@ CheckpointFinder::CheckpointFinder(Catalog& catalog, const Settings& overrides,
     : catalog_(&catalog),
       overrides_(settings_under(overrides, {std::string(prefix)})),
       preferred_(preferred) {
+  for (const Setting& setting : settings_under(overrides, {"model."})) {
+    stated_[setting.key] = setting.value;
+  }
   if (!overrides_.empty()) {
     check_overrides();
   }
@@ -124,7 +135,7 @@ std::vector<StoredCheckpoint> CheckpointFinder::list(const fs::path& run_dir) {
                               run_dir.string()));
   }
   const fs::path folder = absolute(run_dir).lexically_normal();
-  const std::string id = id_of_run_in(folder);
+  const std::string id = identity_of_run_in(folder).id;
   std::vector<StoredCheckpoint> found;
   const auto ask = [&](const std::vector<const Checkpointer*>& checkpointers) {
     for (const Checkpointer* checkpointer : checkpointers) {
@@ -163,7 +174,7 @@ FoundCheckpoint CheckpointFinder::open_listed(const StoredCheckpoint& stored) {
   if (!reader) {
     throw Damage(std::format("{} is no longer recognised as a checkpoint", stored.path.string()));
   }
-  return {std::move(reader), stored.path};
+  return {std::move(reader), stored.path, stated_};
 }
 
 FoundCheckpoint CheckpointFinder::open_newest(const std::string& run,
@@ -175,8 +186,13 @@ FoundCheckpoint CheckpointFinder::open_newest(const std::string& run,
   }
   // A run that is under way would delete a local one within seconds.
   if (persistent->step < stored.back().step && !sdk::FolderLock::is_held(run)) {
-    if (FoundCheckpoint local = open_listed(stored.back()); !local.stored().facts().is_partial) {
-      return local;
+    try {
+      FoundCheckpoint local = open_listed(stored.back());
+      if (!local.stored().facts().is_partial && !is_abandoned(local, stored.back(), run)) {
+        return local;
+      }
+    } catch (const Damage& damage) {
+      log::warning(std::format("passing over step {}: {}", stored.back().step, damage.what()));
     }
   }
   return open_listed(*persistent);
@@ -215,7 +231,7 @@ FoundCheckpoint CheckpointFinder::open(const std::string& name) {
   std::error_code ignored;
   const bool is_path = fs::exists(name, ignored);
   if (auto reader = is_path ? open_path(name) : nullptr) {
-    return {std::move(reader), name};
+    return {std::move(reader), name, stated_};
   }
   const size_t at = is_path ? std::string::npos : name.rfind('@');
   const std::string run = name.substr(0, at);

@@ -17,6 +17,7 @@ namespace trainer {
 class CheckpointFinder {
  public:
   /// Of `overrides`, those of `[checkpoint]` count, each for the checkpointers that have it.
+  /// Those of `[model]` tell what another program's checkpoint does not.
   /// `preferred` is asked before any other to open a path.
   CheckpointFinder(Catalog& catalog, const Settings& overrides,
                    const Checkpointer* preferred = nullptr);
@@ -49,6 +50,7 @@ class CheckpointFinder {
 
   Catalog* catalog_;
   Settings overrides_;
+  OptionValues stated_;
   const Checkpointer* preferred_;
   std::vector<Format> formats_;
   std::vector<const Checkpointer*> candidates_;

@@ -10,8 +10,8 @@
 namespace trainer {
 
 FoundCheckpoint::FoundCheckpoint(std::unique_ptr<CheckpointReader> reader,
-                                 std::filesystem::path path)
-    : stored_(std::move(reader)), path_(std::move(path)) {}
+                                 std::filesystem::path path, OptionValues stated)
+    : stored_(std::move(reader)), path_(std::move(path)), stated_(std::move(stated)) {}
 
 CheckpointReader& FoundCheckpoint::whole() const {
   if (stored_->facts().is_partial) {
@@ -26,7 +26,7 @@ CheckpointReader& FoundCheckpoint::whole() const {
 CheckpointReader& FoundCheckpoint::ours() {
   check_record_version(whole().scalars(), path_);
   if (!translated_) {
-    translated_ = stored_->translated();
+    translated_ = stored_->translated(stated_);
   }
   return translated_ ? *translated_ : *stored_;
 }

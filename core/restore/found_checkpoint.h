@@ -14,7 +14,9 @@ namespace trainer {
 /// A checkpoint that the user named, opened. Any program may have written it.
 class FoundCheckpoint {
  public:
-  FoundCheckpoint(std::unique_ptr<CheckpointReader> reader, std::filesystem::path path);
+  /// `stated` is as for CheckpointReader::translated.
+  FoundCheckpoint(std::unique_ptr<CheckpointReader> reader, std::filesystem::path path,
+                  OptionValues stated);
 
   const std::filesystem::path& path() const { return path_; }
   /// Under the names that it is stored with.
@@ -36,6 +38,7 @@ class FoundCheckpoint {
   std::unique_ptr<CheckpointReader> stored_;
   std::unique_ptr<CheckpointReader> translated_;
   std::filesystem::path path_;
+  OptionValues stated_;
 };
 
 }  // namespace trainer

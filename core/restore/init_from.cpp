@@ -4,6 +4,7 @@
 #include <format>
 
 #include <trainer/api/log.h>
+#include <trainer/sdk/io/file.h>
 
 #include "loader/spelling.h"
 #include "loop/run_folder.h"
@@ -19,11 +20,14 @@ namespace {
 }
 
 /// A run that has begun no longer needs the checkpoint, which may be gone.
-Settings settings_to_inherit(Configuration& configuration, const std::filesystem::path& file,
+Settings settings_to_inherit(const Settings& settings, const std::filesystem::path& file,
                              Catalog& catalog) {
+  Configuration configuration(settings, catalog);
   const Options& run = configuration.core("run");
   try {
-    CheckpointFinder finder(catalog, {});
+    const auto chosen = configuration.component(Kind::checkpointer);
+    const auto own = chosen.factory != nullptr ? chosen.create<Checkpointer>() : nullptr;
+    CheckpointFinder finder(catalog, settings_under(settings, {"model."}), own.get());
     return finder.open(run.string("init_from")).settings();
   } catch (const Error& error) {
     resolve_run_dir(configuration, file);
@@ -94,6 +98,27 @@ void take_progress(RunRecord& record, const Options& run, FoundCheckpoint& check
   }
 }
 
+FoundCheckpoint open_source(CheckpointFinder& finder, const Options& run) {
+  try {
+    return finder.open(run.string("init_from"));
+  } catch (const Refusal& refusal) {
+    refuse_source(refusal);
+  }
+}
+
+/// The run begins by setting its own checkpoints aside, so the command could not be repeated.
+void refuse_own(const FoundCheckpoint& source, const Checkpointer& checkpointer,
+                const Options& run) {
+  const std::filesystem::path folder = run.string("dir");
+  for (const StoredCheckpoint& stored : checkpointer.list(folder, source.text_at({"run", "id"}))) {
+    if (sdk::is_inside(source.path(), stored.path)) {
+      run.refuse("init_from", stored.path.string() +
+                                  " is among this run's own checkpoints; choose another run.dir, "
+                                  "or go back to it with run.resume");
+    }
+  }
+}
+
 }  // namespace
 
 Settings with_inherited_model(const Settings& settings, const std::filesystem::path& file,
@@ -102,8 +127,7 @@ Settings with_inherited_model(const Settings& settings, const std::filesystem::p
   if (value_in(settings, "run.init_from").empty()) {
     return settings;
   }
-  Configuration configuration(settings, catalog);
-  const Settings theirs = settings_to_inherit(configuration, file, catalog);
+  const Settings theirs = settings_to_inherit(settings, file, catalog);
   // Its sizes would override all that these two choose.
   for (const char* key : {"model.name", "model.preset"}) {
     if (differ(value_in(settings, key), value_in(theirs, key))) {
@@ -144,9 +168,14 @@ void check_init_options(Configuration& configuration) {
 
 Initialisation initialise_from_checkpoint(Assembly& assembly, RunRecord& record, Catalog& catalog) {
   const Options& run = assembly.configuration().core("run");
-  CheckpointFinder finder(catalog, {}, assembly.checkpointer());
+  const Settings resolved =
+      parse_settings(assembly.configuration().to_toml(), "the run's options", {});
+  CheckpointFinder finder(catalog, settings_under(resolved, {"model."}), assembly.checkpointer());
   try {
-    FoundCheckpoint checkpoint = finder.open(run.string("init_from"));
+    FoundCheckpoint checkpoint = open_source(finder, run);
+    if (const Checkpointer* checkpointer = assembly.checkpointer()) {
+      refuse_own(checkpoint, *checkpointer, run);
+    }
     const std::set<std::string> states = states_to_take(run, checkpoint);
     take_progress(record, run, checkpoint, states);
     load_states(assembly, checkpoint, states, run.boolean("init_strict"),

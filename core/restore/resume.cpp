@@ -66,6 +66,14 @@ void interpret(SavedRun& saved) {
       parse_settings(saved.record.config, "the configuration in " + path.string(), path);
 }
 
+/// The steps up to the one in its name would count as saved.
+void check_name(const SavedRun& saved) {
+  if (saved.record.progress.step != saved.stored.step) {
+    throw Refusal(std::format("{} holds step {}; name it after that step, or move it away",
+                              saved.stored.path.string(), saved.record.progress.step));
+  }
+}
+
 /// Gives every worker the holder's scalars, and takes the readers of other attempts away.
 void adopt(SavedRun& saved, const std::vector<Finding>& findings, int holder, World& world) {
   std::string mine;
@@ -98,7 +106,7 @@ ResumePoint::ResumePoint(const Assembly& assembly, const RunFolder& folder)
     refuse_other_runs();
     return;
   }
-  found_nothing_ = remaining_.empty();
+  newest_listed_ = remaining_.empty() ? -1 : remaining_.back().step;
   if (goes_back_) {
     keep_only(run_.integer("resume"));
   }
@@ -189,8 +197,9 @@ bool ResumePoint::open_newest() {
       }
       saved.scalars = saved.reader->scalars();
       interpret(saved);
+      check_name(saved);
       const bool is_ours = saved.record.id == identity.id;
-      if (is_ours ? !identity.has_abandoned(saved.record.branch, saved.stored.step)
+      if (is_ours ? !identity.has_abandoned(saved.record.branch, saved.stored)
                   : is_shared(saved.stored)) {
         mine.start_id = "of " + saved.record.start_id;
       }
@@ -278,9 +287,7 @@ std::optional<FillReport> ResumePoint::try_restoring() {
 void ResumePoint::update(RunIdentity& identity) const {
   identity.resume = run_.value("resume").to_toml();
   identity.branch = std::max(identity.branch, saved_ ? saved_->record.branch : 0);
-  if (goes_back_) {
-    identity.rollbacks.emplace_back(++identity.branch, saved_ ? saved_->stored.step : -1);
-  }
+  identity.begin_branch(saved_ ? saved_->stored.step : -1, goes_back_);
 }
 
 }  // namespace trainer

@@ -36,8 +36,10 @@ class ResumePoint {
 
   /// Null if the run starts from the beginning.
   const SavedRun* saved() const { return saved_ ? &*saved_ : nullptr; }
-  /// Whether the checkpointer found nothing, and the user did not ask for a fresh start either.
-  bool found_nothing() const { return found_nothing_; }
+  /// Whether this start follows `run.resume`.
+  bool goes_back() const { return goes_back_; }
+  /// The newest step that the checkpointer found, usable or not; -1 for none.
+  int64_t newest_listed() const { return newest_listed_; }
 
   /// Fills the state from `saved`. If it cannot, it moves on to the next older checkpoint and
   /// returns nothing, or throws a Refusal with every reason if all are damaged.
@@ -60,7 +62,7 @@ class ResumePoint {
   const RunFolder& folder_;
   const Options& run_;
   bool goes_back_ = false;
-  bool found_nothing_ = false;
+  int64_t newest_listed_ = -1;
   /// Oldest first. The path is empty where this host has none.
   std::vector<StoredCheckpoint> remaining_;
   std::optional<SavedRun> saved_;

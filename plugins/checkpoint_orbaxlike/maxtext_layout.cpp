@@ -267,7 +267,7 @@ std::unique_ptr<CheckpointReader> from_ours(CheckpointReader& ours, bool scanned
 
   const int32_t step = count_in(ours, {"step"});
   view->add_number({"step"}, step);
-  facts.step = std::max(step - 1, 0);
+  facts.step = step;
   add_theirs(*view, inventory, llama, {{"model"}, {"params", "params"}});
   if (inventory.has({"optimizer", "exp_avg_sq", "embed_tokens.weight"})) {
     for (const Family& moment : moments_under({"opt_state", "0"})) {

@@ -54,6 +54,14 @@ std::optional<int64_t> StepFormat::step_in(std::string_view name) const {
   return step >= 0 && name_for(step) == name ? std::optional(step) : std::nullopt;
 }
 
+// MaxText names a folder after the step that was taken last, counted from 0.
+std::optional<int64_t> StepFormat::label_of(const CheckpointReader& source) const {
+  const CheckpointFacts& facts = source.facts();
+  const bool has_count =
+      std::ranges::count(source.arrays(), StatePath{"step"}, &StoredArray::path) > 0;
+  return facts.layout == "maxtext" && has_count && facts.step > 0 ? *facts.step - 1 : facts.step;
+}
+
 bool StepFormat::is_checkpoint(const fs::path& path) const {
   std::error_code unreadable;
   return fs::is_directory(path, unreadable) &&

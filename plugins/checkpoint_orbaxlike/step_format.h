@@ -14,6 +14,7 @@ class StepFormat final : public sdk::CheckpointFormat {
   std::string name_for(int64_t step) const override { return std::to_string(step); }
   std::string_view unfinished_suffix() const override { return ".orbax-checkpoint-tmp"; }
   std::optional<int64_t> step_in(std::string_view name) const override;
+  std::optional<int64_t> label_of(const CheckpointReader& source) const override;
   bool is_checkpoint(const std::filesystem::path& path) const override;
 
   void write(const sdk::Share& share, const std::filesystem::path& path,

@@ -70,6 +70,7 @@ class TreeReader final : public CheckpointReader {
               .layout = maxtext::is_layout_of(listing_) ? "maxtext" : "",
               .step = stored_step(label),
               .has_checksums = !seal_.crc32c.empty(),
+              .scalars_are_arrays = true,
               .empty_leaves = std::move(metadata.empty_leaves),
               .lists = std::move(metadata.lists),
               .options = std::move(metadata.options)};
@@ -87,7 +88,7 @@ class TreeReader final : public CheckpointReader {
     pool.finish();
   }
 
-  std::unique_ptr<CheckpointReader> translated() override {
+  std::unique_ptr<CheckpointReader> translated(const OptionValues& /*stated*/) override {
     return facts_.layout.empty() ? nullptr : maxtext::to_ours(*this, folder_, options_.maxtext);
   }
 

@@ -43,8 +43,13 @@ fs::path convert(const Conversion& conversion, const CheckpointFormat& format) {
   }
 
   fs::path path = conversion.destination;
-  if (!format.step_in(path.filename().string())) {
-    path /= format.name_for(source.facts().step.value_or(0));
+  const std::optional<int64_t> label = format.label_of(source);
+  if (const std::optional<int64_t> named = format.step_in(path.filename().string()); !named) {
+    path /= format.name_for(label.value_or(0));
+  } else if (label && named != label) {
+    throw Refusal(std::format(
+        "{} is named after another step than the checkpoint's; call it {}, or name a folder for it",
+        path.string(), format.name_for(*label)));
   }
   const FolderLock lock(path.parent_path(), "checkpoint");
   if (is_present(path)) {

@@ -120,6 +120,14 @@ void EmergencyCheckpointer::claim_local(const CheckpointSetup& setup) {
         "{} is the local tier of an earlier run in {}; delete it to free {} MB", leftover.string(),
         setup.run_dir.string(), (size_of_tree(leftover) + 999'999) / 1'000'000));
   }
+  for (const fs::path& other : place.of_other_paths()) {
+    if (const std::vector saved = Tier(local_tier, other, format()).list(); !saved.empty()) {
+      log::warning(
+          std::format("{} is not used, since the run saved it under another run.dir. Unless a copy "
+                      "of the run goes on there, delete it to free its room",
+                      saved.back().path.string()));
+    }
+  }
 }
 
 void EmergencyCheckpointer::start(const std::optional<StoredCheckpoint>& restored) {

@@ -28,6 +28,10 @@ class TRAINER_API CheckpointFormat {
   virtual std::string_view unfinished_suffix() const = 0;
   /// The step in a name that `name_for` could have given.
   virtual std::optional<int64_t> step_in(std::string_view name) const = 0;
+  /// The step after which a copy of `source` is named.
+  virtual std::optional<int64_t> label_of(const CheckpointReader& source) const {
+    return source.facts().step;
+  }
   /// Whether something with a step's name is a checkpoint, sound or damaged.
   virtual bool is_checkpoint(const std::filesystem::path& path) const = 0;
 
@@ -43,7 +47,7 @@ class TRAINER_API CheckpointFormat {
 
   /// The names of the layouts of the format's own ecosystem.
   virtual std::vector<std::string> layouts() const { return {}; }
-  /// A view of `ours` in one of those. Its step is the one that the layout would name it after.
+  /// A view of `ours` in one of those.
   virtual std::unique_ptr<CheckpointReader> in_layout(CheckpointReader& /*ours*/,
                                                       std::string_view /*layout*/) const {
     return nullptr;

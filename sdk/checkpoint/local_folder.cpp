@@ -60,12 +60,22 @@ fs::path LocalFolder::choose(size_t bytes) const {
 }
 
 std::vector<fs::path> LocalFolder::leftovers() const {
+  return others_like(prefix_, "");
+}
+
+std::vector<fs::path> LocalFolder::of_other_paths() const {
+  return others_like("trainer-", std::string_view(name_).substr(prefix_.size()));
+}
+
+std::vector<fs::path> LocalFolder::others_like(std::string_view begins,
+                                               std::string_view ends) const {
   std::vector<fs::path> found;
   for (const fs::path& parent : parents_) {
     std::error_code ignored;
     for (const fs::directory_entry& entry : fs::directory_iterator(parent, ignored)) {
       const std::string name = entry.path().filename();
-      if (name.starts_with(prefix_) && name != name_ && is_private_folder(entry.path())) {
+      if (name.starts_with(begins) && name.ends_with(ends) && name != name_ &&
+          is_private_folder(entry.path())) {
         found.push_back(entry.path());
       }
     }

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <trainer/sdk/checkpoint/team.h>
@@ -25,8 +26,13 @@ class LocalFolder {
   std::filesystem::path choose(size_t bytes) const;
   /// The folders that earlier runs with the same path have left.
   std::vector<std::filesystem::path> leftovers() const;
+  /// The folders of this run under other paths: from before it moved, or of a copy.
+  std::vector<std::filesystem::path> of_other_paths() const;
 
  private:
+  std::vector<std::filesystem::path> others_like(std::string_view begins,
+                                                 std::string_view ends) const;
+
   std::vector<std::filesystem::path> parents_;
   std::string prefix_;
   std::string name_;

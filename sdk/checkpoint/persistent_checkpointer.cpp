@@ -8,6 +8,7 @@
 #include <trainer/api/log.h>
 #include <trainer/sdk/checkpoint/conversion.h>
 #include <trainer/sdk/checkpoint/host_part.h>
+#include <trainer/sdk/checkpoint/slabs.h>
 
 namespace trainer::sdk {
 
@@ -68,18 +69,68 @@ void PersistentCheckpointer::claim(const CheckpointSetup& setup) {
     throw;
   }
   committed_at_ = setup.run_began;
+  if (tier_->team().leads()) {
+    warn_of_idle_rules();
+  }
+}
+
+void PersistentCheckpointer::warn_of_idle_rules() const {
+  const bool saves_by_step = policy_.every > 0 || !policy_.steps.empty();
+  const auto warn = [](std::string_view option, std::string_view remedy) {
+    log::warning(std::format("checkpoint.{} keeps steps that were saved, and causes no save; {}",
+                             option, remedy));
+  };
+  if (!saves_by_step && retention_.period &&
+      retention_.period->rule == Retention::Period::Rule::multiple) {
+    warn("keep_every", "set checkpoint.every too");
+  }
+  if (!saves_by_step && retention_.best) {
+    warn("keep_best", "give checkpoint.every the period of eval.every");
+  }
+  for (const int64_t step : retention_.steps) {
+    if (step == 0 ? !policy_.at_start && !policy_.steps.contains(0)
+                  : !policy_.names_step_in(step - 1, step)) {
+      warn("keep_steps", std::format("add {} to checkpoint.at_steps", step));
+      break;
+    }
+  }
 }
 
 void PersistentCheckpointer::start(const std::optional<StoredCheckpoint>& restored) {
   saver_.wait_durable();
   note_outcomes();
   committed_step_.reset();
+  unread_twin_.reset();
   if (const auto newest =
           claimed_tier().rewind_to(restored ? std::optional(restored->step) : std::nullopt)) {
     committed_step_ = newest->step;
     committed_at_ = format_->written_at(newest->path).value_or(committed_at_);
+    if (restored && restored->step == newest->step && restored->tier != persistent_tier) {
+      unread_twin_ = newest;
+    }
   }
   is_behind_ = restored && policy_.names_step_in(committed_step_.value_or(0), restored->step);
+}
+
+bool PersistentCheckpointer::is_twin_damaged() {
+  const std::optional<StoredCheckpoint> twin = unread_twin_;
+  if (!twin || !claimed_tier().team().leads()) {
+    return false;
+  }
+  try {
+    const auto reader = format_->open(twin->path);
+    if (!reader) {
+      throw Damage(twin->path.string() + " is no longer recognised as a checkpoint");
+    }
+    for (const StoredArray& array : reader->arrays()) {
+      read_in_slabs(*reader, array, [](const Slice&, std::span<const std::byte>) {});
+    }
+    unread_twin_.reset();
+    return false;
+  } catch (const Damage& damage) {
+    log::warning(std::format("saving step {} again: {}", twin->step, damage.what()));
+    return true;
+  }
 }
 
 TierSet PersistentCheckpointer::due(const SaveMoment& moment) {
@@ -89,7 +140,8 @@ TierSet PersistentCheckpointer::due(const SaveMoment& moment) {
   committed_at_ = std::min(committed_at_, now_);
   const std::optional<int64_t> latest = pending_.empty() ? committed_step_ : pending_.back().step;
   if (latest && moment.step <= *latest) {
-    return 0;
+    // Once the run has finished, the twin is the only copy.
+    return moment.finished && pending_.empty() && is_twin_damaged() ? persistent_bit : 0;
   }
   SavePolicy::Situation situation{.is_empty = !latest};
   // Hosts' clocks differ, so only one of them keeps the timer.
@@ -105,6 +157,9 @@ std::vector<SaveStart> PersistentCheckpointer::save(const SaveRequest& request) 
   }
   check_metric(request.state->scalars);
   Tier& tier = claimed_tier();
+  if (const auto twin = std::exchange(unread_twin_, {}); twin && twin->step == request.step) {
+    tier.rewind_to(request.step - 1);
+  }
   const Caching caching = request.is_last ? Caching::keep : Caching::avoid;
   const auto work = [this, &tier, caching, step = request.step](Save& save) {
     tier.team().together([&] {

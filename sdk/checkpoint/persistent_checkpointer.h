@@ -57,6 +57,8 @@ class TRAINER_API PersistentCheckpointer : public Checkpointer {
   std::filesystem::path folder_for(const std::filesystem::path& run_dir) const;
   Tier& claimed_tier();
   void note_outcomes();
+  bool is_twin_damaged();
+  void warn_of_idle_rules() const;
   void check_metric(const StateScalars& scalars);
 
   const Options* options_;
@@ -73,6 +75,8 @@ class TRAINER_API PersistentCheckpointer : public Checkpointer {
   std::optional<int64_t> committed_step_;
   /// The run resumed from another tier, past a step that this one was to save.
   bool is_behind_ = false;
+  /// This tier's checkpoint of the step that was restored from another, until it proves sound.
+  std::optional<StoredCheckpoint> unread_twin_;
   bool has_checked_metric_ = false;
   /// The saves whose outcomes are yet to be noted, oldest first.
   std::deque<Pending> pending_;

@@ -264,6 +264,12 @@ bool is_present(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, ignored));
 }
 
+bool is_inside(const fs::path& path, const fs::path& outer) {
+  std::error_code unknown;
+  const fs::path way = fs::relative(path, outer, unknown);
+  return !way.empty() && *way.begin() != "..";
+}
+
 std::vector<fs::path> list_folder(const fs::path& folder) {
   std::vector<fs::path> entries;
   std::error_code code;

@@ -104,6 +104,9 @@ TRAINER_API void write_file_atomically(const std::filesystem::path& path, std::s
 /// Whether anything has this name, be it a broken link.
 TRAINER_API bool is_present(const std::filesystem::path& path);
 
+/// Whether `path`, which need not exist, is `outer` or lies below it, once links are followed.
+TRAINER_API bool is_inside(const std::filesystem::path& path, const std::filesystem::path& outer);
+
 /// The paths in a folder, sorted. What does not exist, or is no folder, has none.
 TRAINER_API std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder);
 

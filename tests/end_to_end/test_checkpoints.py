@@ -6,6 +6,7 @@ import os
 import resource
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 from driver import (
@@ -200,6 +201,38 @@ def test_continuous_saves_follow_one_another_without_waiting(run, straight):
 def test_sigusr1_saves_the_step_and_training_goes_on(run):
     run.train(signal_at(7, signal.SIGUSR1))
     assert run.steps_of("checkpoint") == [7, 30]
+
+
+def test_sigusr1_during_start_up_waits_for_the_first_step(run):
+    def holds_it_back():
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        blocked = int(status.partition("SigBlk:")[2].split()[0], 16)
+        return blocked >> (signal.SIGUSR1 - 1) & 1
+
+    with run.in_background() as process:
+        wait_until(holds_it_back, process)
+        process.send_signal(signal.SIGUSR1)
+        assert process.wait(DEADLINE_SECONDS) == 0
+    assert len(run.steps_of("checkpoint")) == 2
+
+
+def test_a_checkpoint_under_another_steps_name_is_refused(run, straight):
+    shutil.copytree(straight.checkpoint(10), run.checkpoint(500))
+    assert "500 holds step 10" in run.refusal()
+
+
+def test_a_newer_step_in_the_last_checkpoint_dir_is_not_dropped_unasked(run, straight):
+    shutil.copytree(straight.checkpoint(10), run.checkpoint(10))
+    shutil.copytree(run.checkpoint(10), run.workspace / "elsewhere/10")
+    run.train({"checkpoint.dir": "elsewhere", "run.steps": 12})
+    assert "elsewhere/12, which these checkpoint options would not find" in run.refusal()
+
+
+def test_rules_that_no_save_would_meet_are_pointed_out(run):
+    rules = {"checkpoint.keep_every": 5, "checkpoint.keep_steps": [10], "run.steps": 1}
+    warnings = run.train(rules).stderr
+    assert "set checkpoint.every too" in warnings and "add 10 to checkpoint.at_steps" in warnings
+    assert "causes no save" not in run.train(rules | {"checkpoint.every": 5}).stderr
 
 
 def test_a_launcher_passes_sigusr1_on_and_starts_no_grace(run):

@@ -61,6 +61,9 @@ def test_show_gives_maxtexts_step_and_a_table(workspace):
     assert "params/params/token_embedder/embedding float32 [40, 16]".split() in map(
         str.split, table
     )
+    assert ckpt("convert", "ocdbt_zarr2", "copy", "--to=orbax", cwd=workspace)["path"].endswith(
+        "/10"
+    )
 
 
 def test_verify_names_damage_and_says_when_there_are_no_checksums(run, straight):
@@ -132,6 +135,11 @@ def test_wrong_conversions_are_refused_and_a_failed_one_leaves_nothing(workspace
         (["--to=orbax", "--checkpoint.use_zar3=false"], "did you mean checkpoint.use_zarr3"),
     ]:
         assert cause in refusal(*convert, *flags, cwd=workspace)
+    for destination, cause in [
+        ("500", "call it 30"),
+        (straight.checkpoint(30) / "a", "lies in it"),
+    ]:
+        assert cause in refusal(*convert[:-1], destination, "--to=orbax", cwd=workspace)
     full = disk_fault("full", "orbax-checkpoint-tmp", after=4)
     assert (
         "No space" in trainer(*convert, "--to=orbax", cwd=workspace, env=full, expect=FAILED).stderr

@@ -71,6 +71,7 @@ def test_config_resolves_every_auto_and_writes_nothing(workspace):
     config = resolved("--model.preset=small", "--optimizer.lr", "3e-4", cwd=workspace)
     assert (config["model"]["width"], config["optimizer"]["lr"]) == (384, 3e-4)
     assert (config["data"]["batch_size"], config["data"]["sequence_length"]) == (8, 256)
+    assert config["run"].pop("resume") == "auto"  # A rule, and not a size to work out.
     assert "auto" not in [value for section in config.values() for value in section.values()]
     assert list(workspace.iterdir()) == []
 

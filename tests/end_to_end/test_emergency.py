@@ -203,3 +203,29 @@ def test_with_read_once_a_worker_reads_its_share_and_receives_the_rest(workspace
     plain = Run(workspace, other.name, {"workers": 2})
     plain.train()
     assert (plain.last("restore")["bytes_read"], plain.digest()) == (state_bytes, digest)
+
+
+def test_a_local_step_that_other_options_gave_up_never_returns(run):
+    kill_at(run, 19)
+    without = {key: None for key in TIERS if "local" in key} | {"checkpoint.name": "orbax"}
+    assert "It is given up" in run.train(without | {"run.steps": 12, "optimizer.lr": 5e-4}).stderr
+    shown = trainer(
+        "ckpt", "verify", "run", "--ckpt=emergency", "--checkpoint.local_dir=ram", cwd=run.workspace
+    )
+    assert ", step 12," in shown.stdout
+    run.train({"optimizer.lr": 5e-4})
+    assert restores(run) == [("persistent", 10), ("persistent", 12)]
+
+
+def test_a_run_that_moved_is_told_of_the_local_step_that_it_left(run):
+    kill_at(run, 19)
+    left = listed(run)[-1]["path"]
+    moved = Run(run.workspace, run.dir.rename(run.workspace / "moved").name, TIERS)
+    assert f"{left} is not used" in moved.train().stderr
+
+
+def test_a_command_passes_over_a_local_step_that_does_not_open(run):
+    kill_at(run, 19)
+    (Path(listed(run)[-1]["path"]) / "items/_METADATA").write_text("{")
+    result = trainer("ckpt", "show", "run", cwd=run.workspace)
+    assert "passing over step 16" in result.stderr and ", step 10," in result.stdout

@@ -113,3 +113,15 @@ def test_never_takes_another_model_but_not_another_runs_folder(workspace, straig
     shutil.copytree(straight.dir, run.dir)
     run.train()
     assert run.checkpoint_names() == {"2", "10.set-aside", "20.set-aside", "30.set-aside"}
+
+
+def test_a_run_cannot_begin_from_a_checkpoint_that_it_would_set_aside(run, straight):
+    shutil.copytree(straight.dir, run.dir)
+    again = {"run.init_from": "run@10", "run.resume": "never"}
+    assert "among this run's own checkpoints" in run.refusal(again)
+
+
+def test_a_start_says_that_it_does_not_go_back_again(workspace):
+    run = Run(workspace, options={"run.resume": "never", "run.steps": 2})
+    assert "an earlier start" not in run.train().stderr
+    assert 'an earlier start has followed run.resume = "never"' in run.train().stderr

@@ -15,6 +15,7 @@ FIELDS = {
     "restore": "tier path seconds",
     "step": "loss lr grad_norm first_row rows tokens targets seconds tokens_per_second skipped",
     "eval": "loss perplexity accuracy targets",
+    "save": "tier path began synchronous preempted blocking_seconds wait_seconds",
     "checkpoint": "tier path bytes stall_seconds durable_seconds",
     "done": "reason goodput state_digest",
 }

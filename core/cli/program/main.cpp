@@ -3,6 +3,7 @@
 // global, a plugin's own oneDNN, of another version, would bind to them.
 #include <dlfcn.h>
 
+#include <csignal>
 #include <cstdio>
 #include <filesystem>
 #include <system_error>
@@ -19,6 +20,12 @@ int cannot_start(const char* reason) {
 }  // namespace
 
 int main(int argc, char** argv) {
+  // A request for a checkpoint waits for its handler, and does not end a run that is starting.
+  sigset_t held;
+  sigemptyset(&held);
+  sigaddset(&held, SIGUSR1);
+  pthread_sigmask(SIG_BLOCK, &held, nullptr);
+
   std::error_code error;
   const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", error);
   if (error) {

@@ -142,6 +142,27 @@ TEST_CASE_FIXTURE(OneHost, "C13 K1 going back sets later local steps aside, unti
   CHECK(names_in(folder) == again.checkpoint.path.filename().string());
 }
 
+TEST_CASE_FIXTURE(OneHost,
+                  "a run that finishes on a local step saves it again if its twin is damaged") {
+  const StoredCheckpoint restored = launch().save_at(8).checkpoint;
+  run->tiers = persistent;
+  const fs::path twin = run->save_at(8).checkpoint.path;
+  (*loaded)->start(restored);
+  CHECK(due({.step = 8, .finished = true}) == 0);
+
+  for (const fs::path& file : fs::is_directory(twin) ? files_under(twin) : std::vector{twin}) {
+    std::string bytes = contents_of(file);
+    if (const size_t place = bytes.find(ToyRun::weight_at(8)); place != std::string::npos) {
+      overwrite(file, bytes.replace(place, 4, "oops"));
+    }
+  }
+  (*loaded)->start(restored);
+  CHECK(due({.step = 8}) == 0);
+  REQUIRE(due({.step = 8, .finished = true}) == persistent);
+  CHECK(run->save_at(8).failure == "");
+  CHECK((read_array(*(*loaded)->open(twin), ToyRun::weight) == ToyRun::weight_at(8)));
+}
+
 TEST_CASE_FIXTURE(OneHost, "K3 a diverged state is not committed locally, and ends the run") {
   launch().save_at(6);
   run->advance_to(7);

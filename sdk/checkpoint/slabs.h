@@ -8,7 +8,7 @@
 #include <trainer/api/checkpoint_reader.h>
 #include <trainer/sdk/checkpoint/box.h>
 
-namespace trainer {
+namespace trainer::sdk {
 
 /// Gives all that the reader holds of an array to `visit`, in C order and in bounded memory.
 inline void read_in_slabs(
@@ -17,12 +17,12 @@ inline void read_in_slabs(
   constexpr size_t slab_elements = size_t{8} << 20U;
   std::vector<std::byte> elements;
   for (const Slice& box : reader.held(array)) {
-    sdk::for_each_slab(box, slab_elements, [&](const Slice& slab) {
-      elements.resize(sdk::size_of(slab, array.dtype));
+    for_each_slab(box, slab_elements, [&](const Slice& slab) {
+      elements.resize(size_of(slab, array.dtype));
       reader.read(array.path, slab, elements);
       visit(slab, elements);
     });
   }
 }
 
-}  // namespace trainer
+}  // namespace trainer::sdk
