@@ -15,6 +15,7 @@ from run import BUILD, ROOT, describe_machine, positive, run
 LAYERS = 6
 MODEL = {"model.preset": "gpt2", "model.layers": LAYERS, "model.vocab_size": 256}
 PEERS = {"orbax": "orbax", "torch": "torch", "disk": "torch"}
+LOCAL_TIERS = {"orbax": "emergency", "mdl": "mdl-emergency"}
 FIGURES = ["stall", "durable", "restore"]
 Events = list[dict[str, Any]]
 Table = dict[str, dict[str, list[float]]]
@@ -56,13 +57,18 @@ def time_peers(peer: Path, scratch: Path, table: Table) -> None:
                 table[name][figure].append(float(value))
 
 
-def time_ours(scratch: Path, table: Table) -> None:
+def time_ours(name: str, scratch: Path, table: Table) -> None:
     """Like the peers', each figure of a save is the best of three."""
     every = 5
-    job = MODEL | {"data.batch_size": 2, "checkpoint.every": every, "checkpoint.keep": 1}
+    job = MODEL | {
+        "ckpt": name,
+        "data.batch_size": 2,
+        "checkpoint.every": every,
+        "checkpoint.keep": 1,
+    }
     last_save = 3 * every
     events = train(scratch / "run", job | {"run.steps": last_save + 4, "checkpoint.final": False})
-    ours = table["trainer, during training"]
+    ours = table[f"{name}, during training"]
     ours["stall"].append(min(field(events, "checkpoint", "stall_seconds")))
     ours["durable"].append(min(field(events, "checkpoint", "durable_seconds")))
     ours["added"].append(added_seconds(events, every, affected=2)[0])
@@ -72,13 +78,13 @@ def time_ours(scratch: Path, table: Table) -> None:
         )
     ours["restore"].append(min(field(events, "restore", "seconds")))
 
-    alone = MODEL | {"backend": "cpu", "run.dir": scratch / "alone"}
+    alone = MODEL | {"ckpt": name, "backend": "cpu", "run.dir": scratch / "alone"}
     (tier,) = json.loads(
         run([BUILD / "bin/trainer", "ckpt", "bench", "--json", *flags(alone)], {})[0]
     )
     for figure in FIGURES:
-        table["trainer ckpt bench"][figure].append(tier[f"{figure}_seconds"])
-    table["the same, not in the page cache"]["restore"].append(tier["cold_restore_seconds"])
+        table[f"{name}, ckpt bench"][figure].append(tier[f"{figure}_seconds"])
+    table[f"{name}, not in the page cache"]["restore"].append(tier["cold_restore_seconds"])
 
 
 def print_table(table: Table) -> None:
@@ -91,9 +97,9 @@ def print_table(table: Table) -> None:
         print(f"| {name} | {' | '.join(cells)} |")
 
 
-def time_local_tier(scratch: Path, saves: int) -> None:
+def time_local_tier(name: str, scratch: Path, saves: int) -> None:
     every = 10
-    job = {"model.preset": "small", "ckpt": "emergency", "checkpoint.local_every": every}
+    job = {"model.preset": "small", "ckpt": name, "checkpoint.local_every": every}
     events = train(
         scratch / "local", job | {"run.steps": every * saves + 5, "checkpoint.final": False}
     )
@@ -101,7 +107,7 @@ def time_local_tier(scratch: Path, saves: int) -> None:
     work = median(field(events, "checkpoint", "cpu_seconds"))
     stall = median(field(events, "checkpoint", "stall_seconds"))
     print(
-        f"\nsmall, saved locally every {every} steps of {step:.3f} s: a save adds {added:.3f} s, or "
+        f"\nsmall, saved by {name} every {every} steps of {step:.3f} s: a save adds {added:.3f} s, or "
         f"{added / (every * step + added):.1%} of the time (stall {stall:.4f} s, one core for {work:.3f} s)"
     )
 
@@ -123,10 +129,13 @@ def main() -> None:
     for _ in range(arguments.rounds):
         with tempfile.TemporaryDirectory(dir=arguments.dir or ROOT / "build") as scratch:
             time_peers(arguments.peer, Path(scratch), table)
-            time_ours(Path(scratch), table)
+        for name in LOCAL_TIERS:
+            with tempfile.TemporaryDirectory(dir=arguments.dir or ROOT / "build") as scratch:
+                time_ours(name, Path(scratch), table)
     print_table(table)
-    with tempfile.TemporaryDirectory(dir=arguments.dir or ROOT / "build") as scratch:
-        time_local_tier(Path(scratch), arguments.local_saves)
+    for name in LOCAL_TIERS.values():
+        with tempfile.TemporaryDirectory(dir=arguments.dir or ROOT / "build") as scratch:
+            time_local_tier(name, Path(scratch), arguments.local_saves)
 
 
 if __name__ == "__main__":

@@ -8,9 +8,11 @@ dependencies:
   - cmake=4.4.4
   - doctest=2.5.2
   - gxx=14.4.0
+  - hdf5=2.2.0=nompi*
   - libboost-headers=1.91.0
   - libcrc32c=1.1.2
   - libtorch=2.14.1=cpu_mkl*
+  - lz4-c=1.10.0
   - ninja=1.13.2
   - nlohmann_json=3.12.0
   - onednn=3.13.4=omp*
@@ -18,4 +20,5 @@ dependencies:
   - spdlog=1.17.0
   - tomlplusplus=3.3.0
   - xxhash=0.8.3
+  - yaml-cpp=0.8.0
   - zstd=1.5.7

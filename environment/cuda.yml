@@ -13,12 +13,14 @@ dependencies:
   - cuda-version=13.0
   - doctest=2.5.2
   - gxx=14.4.0
+  - hdf5=2.2.0=nompi*
   - libboost-headers=1.91.0
   - libcrc32c=1.1.2
   - libcublas-dev=13.1.0.3
   - libcusolver-dev=12.0.4.66
   - libcusparse-dev=12.6.3.3
   - libtorch=2.10.0=cuda130*
+  - lz4-c=1.10.0
   - ninja=1.13.2
   - nlohmann_json=3.12.0
   - onednn=3.13.4=omp*
@@ -26,4 +28,5 @@ dependencies:
   - spdlog=1.17.0
   - tomlplusplus=3.3.0
   - xxhash=0.8.3
+  - yaml-cpp=0.8.0
   - zstd=1.5.7

@@ -47,7 +47,8 @@ struct CheckpointFacts {
   bool scalars_are_arrays = false;
   /// It is one host's part of the state.
   bool is_partial = false;
-  /// The leaves that hold nothing, with the format's names for their types: "None", "Dict".
+  /// The leaves that hold nothing, with their types: "None", "Dict", "List", "Tuple", "NamedTuple";
+  /// or "Object" for one that the reader passes over.
   std::map<StatePath, std::string> empty_leaves;
   /// The branches whose keys are positions in a list.
   std::set<StatePath> lists;

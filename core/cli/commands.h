@@ -28,8 +28,9 @@ Settings training_settings(const Invocation& invocation);
 
 /// The overrides that bear on finding and reading a checkpoint.
 inline const std::vector<std::string> reading_overrides{
-    "checkpoint.name", "checkpoint.dir", "checkpoint.local_dir", "checkpoint.read_threads",
-    "checkpoint.read_megabytes"};
+    "checkpoint.name",           "checkpoint.dir",
+    "checkpoint.local_dir",      "checkpoint.read_threads",
+    "checkpoint.read_megabytes", "checkpoint.follow_links"};
 
 ExitCode train_command(const Invocation& invocation);
 ExitCode config_command(const Invocation& invocation);

@@ -38,7 +38,7 @@ std::optional<DType> dtype_of(const std::string& flag) {
 /// Without a last slash, which would hide its name.
 std::filesystem::path destination_of(const std::string& operand) {
   if (operand.empty()) {
-    throw Refusal("the destination is empty; name a folder");
+    throw Refusal("the destination is empty; name a folder or a file");
   }
   const std::filesystem::path path = std::filesystem::absolute(operand);
   return path.has_filename() ? path : path.parent_path();
@@ -58,7 +58,9 @@ ExitCode convert_command(const Invocation& invocation) {
       line);
   const std::optional<DType> dtype = dtype_of(line.conversion.dtype);
   CheckpointFinder finder(*invocation.catalog, line.overrides);
-  const Checkpointer& target = finder.named(line.conversion.to);
+  std::vector<std::string> for_the_source = reading_overrides;
+  for_the_source.emplace_back("checkpoint.maxtext.");
+  const Checkpointer& target = finder.named(line.conversion.to, for_the_source);
   FoundCheckpoint checkpoint = finder.open(line.operand);
 
   const std::filesystem::path destination = destination_of(line.second_operand);

@@ -98,10 +98,9 @@ void check_record_version(const StateScalars& scalars, const std::filesystem::pa
 }
 
 RunRecord read_record(const StateScalars& scalars, const std::filesystem::path& checkpoint) {
-  if (!scalars.contains({"run", "format"})) {
+  if (!has_record(scalars)) {
     throw Refusal(std::format(
-        "{} was not written by a run of trainer; to train on from it, name it as run.init_from, "
-        "and save to another folder",
+        "{} was not written by a run of trainer; to train on from it, name it as run.init_from",
         checkpoint.string()));
   }
   check_record_version(scalars, checkpoint);

@@ -52,6 +52,10 @@ using StatefulComponents = std::vector<std::pair<StatePath, Stateful*>>;
 
 StateScalars collect_scalars(const RunRecord& record, const StatefulComponents& components);
 
+/// Whether a run of this program wrote the scalars.
+inline bool has_record(const StateScalars& scalars) {
+  return scalars.contains({"run", "format"});
+}
 /// Throws a Refusal if a newer version of this program wrote the scalars.
 void check_record_version(const StateScalars& scalars, const std::filesystem::path& checkpoint);
 /// Throws a Refusal too if another program wrote them, and Damage if one is missing or wrong.

@@ -120,19 +120,26 @@ const std::vector<const Checkpointer*>& CheckpointFinder::candidates() {
   return candidates_;
 }
 
-const Checkpointer& CheckpointFinder::named(const std::string& name) {
+const Checkpointer& CheckpointFinder::named(const std::string& name,
+                                            const std::vector<std::string>& for_others) {
   const Checkpointer* checkpointer =
       create(overrides_ + Settings{parse_override("checkpoint.name", name)});
   if (checkpointer == nullptr) {
     throw Refusal("\"none\" is no format; `trainer plugins` lists the checkpointers");
+  }
+  for (const Setting& setting : overrides_) {
+    if (settings_under({setting}, for_others).empty() &&
+        formats_.back().options->owner(setting.key.substr(prefix.size())) == nullptr) {
+      throw Refusal(std::format("{} is no option of {}; leave it out", setting.key, name));
+    }
   }
   return *checkpointer;
 }
 
 std::vector<StoredCheckpoint> CheckpointFinder::list(const fs::path& run_dir) {
   if (std::error_code ignored; !is_directory(run_dir, ignored)) {
-    throw Refusal(std::format("there is no run or checkpoint at {}; name the folder of one",
-                              run_dir.string()));
+    throw Refusal(
+        std::format("there is no run or checkpoint at {}; name the path of one", run_dir.string()));
   }
   const fs::path folder = absolute(run_dir).lexically_normal();
   const std::string id = identity_of_run_in(folder).id;
@@ -247,10 +254,15 @@ FoundCheckpoint CheckpointFinder::open(const std::string& name) {
     return open_best(run, stored);
   }
   std::vector<std::string> steps;
+  const StoredCheckpoint* latest = nullptr;
   for (const StoredCheckpoint& checkpoint : stored) {
-    if (steps.emplace_back(std::to_string(checkpoint.step)) == wanted) {
-      return open_listed(checkpoint);
+    if (steps.emplace_back(std::to_string(checkpoint.step)) == wanted &&
+        (latest == nullptr || checkpoint.tier == persistent_tier)) {
+      latest = &checkpoint;
     }
+  }
+  if (latest != nullptr) {
+    return open_listed(*latest);
   }
   steps.erase(std::ranges::unique(steps).begin(), steps.end());
   throw Refusal(std::format("the run in {} has no checkpoint of step '{}'; it has {}", run, wanted,

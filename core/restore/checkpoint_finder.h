@@ -28,8 +28,9 @@ class CheckpointFinder {
   /// `name` is a checkpoint's path, RUN, RUN@STEP or RUN@best. The result needs this finder alive.
   FoundCheckpoint open(const std::string& name);
 
-  /// With the overrides. Throws a Refusal if there is none of that name.
-  const Checkpointer& named(const std::string& name);
+  /// With the overrides. Throws a Refusal if there is none of that name, or for an override that it
+  /// lacks and that is not under `for_others`.
+  const Checkpointer& named(const std::string& name, const std::vector<std::string>& for_others);
 
  private:
   struct Format {

@@ -111,7 +111,7 @@ void refuse_own(const FoundCheckpoint& source, const Checkpointer& checkpointer,
                 const Options& run) {
   const std::filesystem::path folder = run.string("dir");
   for (const StoredCheckpoint& stored : checkpointer.list(folder, source.text_at({"run", "id"}))) {
-    if (sdk::is_inside(source.path(), stored.path)) {
+    if (has_record(source.stored().scalars()) && sdk::is_inside(source.path(), stored.path)) {
       run.refuse("init_from", stored.path.string() +
                                   " is among this run's own checkpoints; choose another run.dir, "
                                   "or go back to it with run.resume");

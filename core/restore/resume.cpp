@@ -189,6 +189,7 @@ bool ResumePoint::open_newest() {
   SavedRun saved{.stored = remaining_.back()};
   const RunIdentity& identity = folder_.identity();
   Finding mine;
+  std::string unusable = "the run has gone back past it";
   try {
     if (!saved.stored.path.empty()) {
       saved.reader = assembly_.checkpointer()->open(saved.stored.path);
@@ -196,6 +197,12 @@ bool ResumePoint::open_newest() {
         throw Damage(saved.stored.path.string() + " is no longer recognised as a checkpoint");
       }
       saved.scalars = saved.reader->scalars();
+    }
+    // A run may go on in the folder of the program that it took over from.
+    if (saved.reader && is_shared(saved.stored) && !has_record(saved.scalars) &&
+        (!identity.id.empty() || run_.has("init_from"))) {
+      unusable = saved.stored.path.string() + " was not written by a run of trainer";
+    } else if (saved.reader) {
       interpret(saved);
       check_name(saved);
       const bool is_ours = saved.record.id == identity.id;
@@ -216,7 +223,7 @@ bool ResumePoint::open_newest() {
     return false;
   }
   if (holder < 0) {
-    pass_over_newest("the run has gone back past it", false);
+    pass_over_newest(unusable, false);
     return false;
   }
   if (damaged != findings.end()) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <trainer/api/error.h>
+#include <trainer/sdk/checkpoint/reading.h>
 
 #include "bookkeeping.h"
 #include "bytes.h"
@@ -42,7 +43,7 @@ std::vector<fs::path> trees_in(const fs::path& step) {
     std::erase_if(trees, std::not_fn(is_tree));
     return trees;
   } catch (const sdk::FileError& error) {
-    throw_read_failure(error);
+    sdk::throw_read_failure(error);
   }
 }
 

@@ -4,6 +4,7 @@
 #include <format>
 #include <utility>
 
+#include <trainer/sdk/checkpoint/reading.h>
 #include <trainer/sdk/io/checksum.h>
 
 #include "bytes.h"
@@ -27,16 +28,6 @@ bool stays_inside(const fs::path& folder, const fs::path& relative) {
 
 }  // namespace
 
-void throw_read_failure(const sdk::FileError& error) {
-  const std::error_code code = error.code();
-  if (!code || code == std::errc::no_such_file_or_directory || code == std::errc::not_a_directory ||
-      code == std::errc::io_error || code == std::errc::filename_too_long ||
-      code == std::errc::too_many_symbolic_link_levels) {
-    throw Damage(error.what());
-  }
-  throw Refusal(error.what());
-}
-
 Blob::Blob(std::string bytes, std::string where)
     : memory_(std::make_shared<std::string>(std::move(bytes))),
       size_(memory_->size()),
@@ -59,7 +50,7 @@ Blob Blob::of_trusted_file(const fs::path& path) {
     blob.file_ = std::make_shared<sdk::File>(sdk::File::open(blob.where_));
     blob.size_ = blob.file_->size();
   } catch (const sdk::FileError& error) {
-    throw_read_failure(error);
+    sdk::throw_read_failure(error);
   }
   return blob;
 }
@@ -96,7 +87,7 @@ void Blob::read(uint64_t offset, std::span<std::byte> destination) const {
   try {
     file_->read_at(offset_ + offset, destination);
   } catch (const sdk::FileError& error) {
-    throw_read_failure(error);
+    sdk::throw_read_failure(error);
   }
 }
 

@@ -14,10 +14,6 @@
 
 namespace trainer::orbax {
 
-/// Throws Damage or a Refusal. A resume passes over a damaged checkpoint, which must not happen to
-/// a sound one that this process only lacks the rights or the resources to read.
-[[noreturn]] void throw_read_failure(const sdk::FileError& error);
-
 /// Bytes in a file or in memory, fetched only when they are read. Cheap to copy.
 class Blob {
  public:

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <trainer/sdk/checkpoint/box.h>
+#include <trainer/sdk/checkpoint/reading.h>
 
 #include "bytes.h"
 #include "checked_store.h"
@@ -94,20 +95,13 @@ class TreeReader final : public CheckpointReader {
 
  private:
   const zarr::Array& array_for(const ArrayRead& read) const {
-    const auto& [path, slice, destination] = read;
-    const auto found = arrays_.find(path);
+    const auto found = arrays_.find(read.path);
     if (found == arrays_.end()) {
-      throw Error(std::format("{} has no array {}", folder_.string(), describe(path)));
+      sdk::check_read(read, nullptr, folder_);
     }
-    const zarr::Array& array = found->second;
-    if (!sdk::lies_within(slice, array.shape) ||
-        destination.size() != sdk::size_of(slice, array.dtype)) {
-      throw Error(std::format("{} in {} is {} {}, so {} at {} cannot be read into {} bytes",
-                              describe(path), folder_.string(), name_of(array.dtype),
-                              describe(array.shape), describe(slice.extent), describe(slice.start),
-                              destination.size()));
-    }
-    return array;
+    const StoredArray form{.dtype = found->second.dtype, .shape = found->second.shape};
+    sdk::check_read(read, &form, folder_);
+    return found->second;
   }
 
   void open_store(bool use_ocdbt) {

@@ -56,6 +56,11 @@ bool overlaps(const Slice& one, const Slice& other) {
   return std::ranges::all_of(overlap(one, other).extent, [](int64_t extent) { return extent > 0; });
 }
 
+Slice relative_to(Slice box, const Slice& outer) {
+  std::ranges::transform(box.start, outer.start, box.start.begin(), std::minus());
+  return box;
+}
+
 std::vector<Slice> without(const std::vector<Slice>& boxes, const Slice& cut) {
   std::vector<Slice> left;
   for (Slice box : boxes) {

@@ -19,6 +19,9 @@ TRAINER_API bool overlaps(const Slice& one, const Slice& other);
 /// The boxes must overlap.
 TRAINER_API Slice overlap(const Slice& one, const Slice& other);
 
+/// The same elements, counted from the start of `outer`.
+TRAINER_API Slice relative_to(Slice box, const Slice& outer);
+
 /// What is left of the boxes without the elements of `cut`.
 TRAINER_API std::vector<Slice> without(const std::vector<Slice>& boxes, const Slice& cut);
 

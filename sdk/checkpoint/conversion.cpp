@@ -42,11 +42,16 @@ fs::path convert(const Conversion& conversion, const CheckpointFormat& format) {
                    is_real(array.dtype) ? conversion.dtype.value_or(array.dtype) : array.dtype);
   }
 
+  for (auto& [leaf, type] : typed.facts().empty_leaves) {
+    type = type == "Object" ? "None" : type;  // What was not read cannot be copied.
+  }
+
   fs::path path = conversion.destination;
   const std::optional<int64_t> label = format.label_of(source);
-  if (const std::optional<int64_t> named = format.step_in(path.filename().string()); !named) {
+  if (!format.can_name_one(path.filename().string())) {
     path /= format.name_for(label.value_or(0));
-  } else if (label && named != label) {
+  } else if (const auto named = format.step_in(path.filename().string());
+             label && named && named != label) {
     throw Refusal(std::format(
         "{} is named after another step than the checkpoint's; call it {}, or name a folder for it",
         path.string(), format.name_for(*label)));
@@ -64,6 +69,7 @@ fs::path convert(const Conversion& conversion, const CheckpointFormat& format) {
     remove_if_possible(unfinished);
     throw;
   }
+  Tier(persistent_tier, path.parent_path(), format).note_folder();
   return path;
 }
 

@@ -24,16 +24,28 @@ class TRAINER_API CheckpointFormat {
   virtual ~CheckpointFormat() = default;
 
   virtual std::string name_for(int64_t step) const = 0;
+  /// For a step whose name, and `taken` names of this kind, something else has. It must sort after
+  /// them. With none, that save fails.
+  virtual std::optional<std::string> other_name_for(int64_t /*step*/, int /*taken*/) const {
+    return std::nullopt;
+  }
   /// Follows the name until the commit, and again while the checkpoint is being deleted.
   virtual std::string_view unfinished_suffix() const = 0;
   /// The step in a name that `name_for` could have given.
   virtual std::optional<int64_t> step_in(std::string_view name) const = 0;
+  /// Whether a user who gives a copy this name means the checkpoint, and not a folder for it.
+  virtual bool can_name_one(std::string_view name) const { return step_in(name).has_value(); }
   /// The step after which a copy of `source` is named.
   virtual std::optional<int64_t> label_of(const CheckpointReader& source) const {
     return source.facts().step;
   }
   /// Whether something with a step's name is a checkpoint, sound or damaged.
   virtual bool is_checkpoint(const std::filesystem::path& path) const = 0;
+  /// For a format that keeps a list beside its checkpoints: these are in the folder now, oldest
+  /// first. What it throws is only a warning.
+  virtual void note_folder(const std::filesystem::path& /*folder*/,
+                           const std::vector<std::filesystem::path>& /*checkpoints*/,
+                           bool /*is_of_a_run*/) const {}
 
   /// Creates `path` from arrays in host memory. All of the team call it at once, within `together`,
   /// so they may meet, and any may throw. The caller commits `path` once all have returned, and

@@ -129,8 +129,7 @@ class PartsReader final : public CheckpointReader {
  private:
   void read_overlap(const Part& part, const ArrayRead& read, std::vector<ArrayRead>& direct) {
     const Slice both = overlap(part.box, read.slice);
-    Slice within = both;
-    std::ranges::transform(both.start, part.box.start, within.start.begin(), std::minus());
+    const Slice within = relative_to(both, part.box);
     if (both == read.slice) {
       direct.push_back({part.stored_path, within, read.destination});
       return;

@@ -54,8 +54,9 @@ void Save::release_arrays() {
   }
 }
 
-void Save::note_commit(size_t bytes) {
-  outcome.bytes = bytes;
+void Save::note_commit(const Commit& commit) {
+  outcome.checkpoint.path = commit.path;
+  outcome.bytes = commit.bytes;
   outcome.durable_seconds = seconds_since(called_);
 }
 

@@ -8,6 +8,7 @@
 
 #include <trainer/api/checkpointer.h>
 #include <trainer/sdk/checkpoint/staging.h>
+#include <trainer/sdk/checkpoint/tier.h>
 
 namespace trainer::sdk {
 
@@ -24,7 +25,7 @@ class TRAINER_API Save {
   void require_finite() const;
   /// The run may change its arrays again.
   void release_arrays();
-  void note_commit(size_t bytes);
+  void note_commit(const Commit& commit);
 
  private:
   friend class Saver;

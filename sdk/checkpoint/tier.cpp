@@ -42,6 +42,10 @@ fs::path free_name_beside(const fs::path& path) {
 size_t publish(const fs::path& unfinished, const fs::path& committed) {
   sync_tree(unfinished);
   const size_t bytes = size_of_tree(unfinished);
+  // A file, unlike a folder, would be replaced.
+  if (is_present(committed)) {
+    throw Error(committed.string() + " has appeared meanwhile; move it away");
+  }
   try {
     rename_durably(unfinished, committed);
   } catch (const FileError&) {
@@ -64,7 +68,7 @@ std::vector<StoredCheckpoint> Tier::list() const {
       found.push_back({*step, name_, path});
     }
   }
-  std::ranges::sort(found, {}, &StoredCheckpoint::step);
+  std::ranges::stable_sort(found, {}, &StoredCheckpoint::step);
   return found;
 }
 
@@ -142,7 +146,7 @@ Tier::Known Tier::examine(const StoredCheckpoint& checkpoint) {
   if (is_local()) {
     return {.owner = Owner::this_run};
   }
-  if (const auto found = known_.find(checkpoint.step); found != known_.end()) {
+  if (const auto found = known_.find(checkpoint.path); found != known_.end()) {
     return found->second;
   }
   Known known{.time = format_->written_at(checkpoint.path).value_or(0)};
@@ -160,7 +164,7 @@ Tier::Known Tier::examine(const StoredCheckpoint& checkpoint) {
   } catch (const Error&) {
     return {.owner = Owner::another};
   }
-  return known_[checkpoint.step] = known;
+  return known_[checkpoint.path] = known;
 }
 
 std::optional<StoredCheckpoint> Tier::rewind_to(std::optional<int64_t> step) {
@@ -173,16 +177,19 @@ std::optional<StoredCheckpoint> Tier::rewind_to(std::optional<int64_t> step) {
         log::info(std::format("removed the unfinished save {}", path.string()));
       }
       set_aside_after(step);
+      note_folder();
       for (const std::vector left = list(); const auto& checkpoint : std::views::reverse(left)) {
         if (examine(checkpoint).owner == Owner::this_run) {
-          newest = std::to_string(checkpoint.step);
+          newest = checkpoint.path.filename();
           break;
         }
       }
     }
     newest = team_.broadcast(newest);
   });
-  return newest.empty() ? std::nullopt : std::optional(checkpoint_at(std::stoll(newest)));
+  const std::optional<int64_t> newest_step = format_->step_in(newest);
+  return newest_step ? std::optional(StoredCheckpoint{*newest_step, name_, folder_ / newest})
+                     : std::nullopt;
 }
 
 void Tier::set_aside_after(std::optional<int64_t> step) {
@@ -191,23 +198,25 @@ void Tier::set_aside_after(std::optional<int64_t> step) {
       continue;
     }
     if (examine(checkpoint).owner == Owner::another) {
-      log::warning(std::format("{} is not this run's, so step {} cannot be saved while it is there",
-                               checkpoint.path.string(), checkpoint.step));
+      if (!format_->other_name_for(checkpoint.step, 0)) {
+        log::warning(
+            std::format("{} is not this run's, so step {} cannot be saved while it is there",
+                        checkpoint.path.string(), checkpoint.step));
+      }
       continue;
     }
     const fs::path aside = free_name_beside(checkpoint.path);
     rename_durably(checkpoint.path, aside);
-    known_.erase(checkpoint.step);
+    known_.erase(checkpoint.path);
     log::warning(std::format(
         "step {} is set aside as {}; {}", checkpoint.step, aside.string(),
         is_local() ? "the next local save deletes it" : "delete it once you no longer want it"));
   }
 }
 
-size_t Tier::commit(const StateTree& state, int64_t step, Caching caching) {
+Commit Tier::commit(const StateTree& state, int64_t step, Caching caching) {
   for (size_t retries = 0;; ++retries) {
     try {
-      known_.erase(step);
       return try_commit(state, step, caching);
     } catch (const FileError& error) {
       if (is_local() || is_lasting(error) || retries == pauses_before_retry.size()) {
@@ -221,8 +230,8 @@ size_t Tier::commit(const StateTree& state, int64_t step, Caching caching) {
   }
 }
 
-size_t Tier::try_commit(const StateTree& state, int64_t step, Caching caching) {
-  std::optional<size_t> published;
+Commit Tier::try_commit(const StateTree& state, int64_t step, Caching caching) {
+  std::optional<Commit> published;
   try {
     team_.together([&] {
       if (team_.leads()) {
@@ -234,7 +243,9 @@ size_t Tier::try_commit(const StateTree& state, int64_t step, Caching caching) {
       format_->write(share, unfinished_path(step), team_);
       team_.meet();
       if (team_.leads()) {
-        published = publish(unfinished_path(step), checkpoint_at(step).path);
+        const fs::path path = free_path_for(step);
+        known_.erase(path);
+        published = Commit{path, publish(unfinished_path(step), path)};
         remove_if_possible(team_.scratch());
       }
     });
@@ -251,13 +262,23 @@ size_t Tier::try_commit(const StateTree& state, int64_t step, Caching caching) {
       throw;
     }
   }
-  return published.value_or(0);
+  return published.value_or(Commit{checkpoint_at(step).path});
+}
+
+fs::path Tier::free_path_for(int64_t step) const {
+  fs::path path = checkpoint_at(step).path;
+  for (int taken = 0; is_present(path); ++taken) {
+    const std::optional<std::string> name = format_->other_name_for(step, taken);
+    if (!name) {
+      throw Error("it exists already; move it away, or choose another folder for the checkpoints");
+    }
+    path = folder_ / *name;
+  }
+  return path;
 }
 
 void Tier::prepare(int64_t step) const {
-  if (is_present(checkpoint_at(step).path)) {
-    throw Error("it exists already; move it away, or choose another folder for the checkpoints");
-  }
+  free_path_for(step);  // Fails before the work, if it is to fail.
   // Some systems empty the RAM disk when the user logs out.
   is_local() ? create_private_folder(folder_) : create_folders(folder_);
   remove_tree(unfinished_path(step));
@@ -267,11 +288,13 @@ void Tier::prepare(int64_t step) const {
   }
 }
 
-std::vector<int64_t> Tier::expired(const Retention& retention, int64_t committed) {
+std::vector<StoredCheckpoint> Tier::expired(const Retention& retention, int64_t committed) {
   std::vector<Retention::Checkpoint> ours;
+  std::map<int64_t, StoredCheckpoint> by_step;
   for (const StoredCheckpoint& checkpoint : list()) {
     const Known known = checkpoint.step <= committed ? examine(checkpoint) : Known();
-    if (known.owner == Owner::this_run) {
+    // Of two files of one step, the second is a copy that somebody made, and stays.
+    if (known.owner == Owner::this_run && by_step.emplace(checkpoint.step, checkpoint).second) {
       ours.push_back({checkpoint.step, known.time});
       if (retention.best && known.metrics.contains(retention.best->metric)) {
         ours.back().metric = known.metrics.at(retention.best->metric);
@@ -280,7 +303,11 @@ std::vector<int64_t> Tier::expired(const Retention& retention, int64_t committed
       throw Error(checkpoint.path.string() + " cannot be read back");
     }
   }
-  return retention.expired(ours);
+  std::vector<StoredCheckpoint> checkpoints;
+  for (const int64_t step : retention.expired(ours)) {
+    checkpoints.push_back(by_step.at(step));
+  }
+  return checkpoints;
 }
 
 void Tier::prune(const Retention& retention, int64_t committed) {
@@ -294,30 +321,49 @@ void Tier::prune(const Retention& retention, int64_t committed) {
       log::warning(std::format("an old checkpoint stays: {}", error.what()));
     }
   };
-  std::vector<int64_t> steps;
+  note_folder();
+  std::vector<StoredCheckpoint> old;
   warning_on_failure([&] {
-    steps = retention.keeps_all() ? steps : expired(retention, committed);
+    old = retention.keeps_all() ? old : expired(retention, committed);
     for (const fs::path& path : is_local() ? list_folder(folder_) : std::vector<fs::path>()) {
       if (path.filename().string().find(set_aside_suffix) != std::string::npos) {
         remove_tree(path);
       }
     }
   });
-  for (const int64_t step : steps) {
-    warning_on_failure([&] { discard(step); });
+  for (const StoredCheckpoint& checkpoint : old) {
+    warning_on_failure([&] { discard(checkpoint); });
+  }
+  if (!old.empty()) {
+    note_folder();
   }
 }
 
-void Tier::discard(int64_t step) {
-  // Somebody may have put another checkpoint in its place since its owner was noted.
-  known_.erase(step);
-  if (examine(checkpoint_at(step)).owner != Owner::this_run) {
+void Tier::note_folder() const {
+  if (is_local()) {
     return;
   }
-  known_.erase(step);
-  const fs::path unfinished = unfinished_path(step);
+  try {
+    std::vector<fs::path> paths;
+    for (const StoredCheckpoint& checkpoint : list()) {
+      paths.push_back(checkpoint.path);
+    }
+    format_->note_folder(folder_, paths, lock_.has_value());
+  } catch (const Error& error) {
+    log::warning(std::format("the list of checkpoints is not up to date: {}", error.what()));
+  }
+}
+
+void Tier::discard(const StoredCheckpoint& checkpoint) {
+  // Somebody may have put another checkpoint in its place since its owner was noted.
+  known_.erase(checkpoint.path);
+  if (examine(checkpoint).owner != Owner::this_run) {
+    return;
+  }
+  known_.erase(checkpoint.path);
+  const fs::path unfinished = unfinished_path(checkpoint.step);
   remove_tree(unfinished);
-  rename_durably(checkpoint_at(step).path, unfinished);
+  rename_durably(checkpoint.path, unfinished);
   remove_tree(unfinished);
 }
 

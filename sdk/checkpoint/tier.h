@@ -29,6 +29,12 @@ namespace trainer::sdk {
 TRAINER_API size_t publish(const std::filesystem::path& unfinished,
                            const std::filesystem::path& committed);
 
+/// Only rank 0 learns the size, and a name that is not the usual one.
+struct Commit {
+  std::filesystem::path path;
+  size_t bytes = 0;
+};
+
 /// For one thread at a time. The workers that share the folder all call `claim`, `rewind_to` and
 /// `commit` alike, and each call fails on all of them if it fails on one.
 class TRAINER_API Tier {
@@ -38,9 +44,9 @@ class TRAINER_API Tier {
   Tier(std::string_view name, std::filesystem::path folder, const CheckpointFormat& format);
 
   const std::filesystem::path& folder() const { return folder_; }
-  /// Oldest first.
+  /// By step, and then by name.
   std::vector<StoredCheckpoint> list() const;
-  /// Where this step is or would be.
+  /// Under the step's usual name.
   StoredCheckpoint checkpoint_at(int64_t step) const;
 
   /// Locks the folder and proves that a checkpoint fits and that the workers can all write there,
@@ -53,13 +59,15 @@ class TRAINER_API Tier {
   /// run's that is left.
   std::optional<StoredCheckpoint> rewind_to(std::optional<int64_t> step);
 
-  /// Makes host arrays a durable checkpoint, or throws and leaves no trace. Returns its size to
-  /// rank 0, and 0 to the others.
-  size_t commit(const StateTree& state, int64_t step, Caching caching);
+  /// Makes host arrays a durable checkpoint, or throws and leaves no trace.
+  Commit commit(const StateTree& state, int64_t step, Caching caching);
 
   /// Deletes this run's expired checkpoints from before `committed`, and in a local tier those set
   /// aside. Trouble is only a warning.
   void prune(const Retention& retention, int64_t committed);
+
+  /// Tells the format what the folder holds. The other calls do so themselves.
+  void note_folder() const;
 
  private:
   enum class Owner { this_run, another, unreadable };
@@ -77,10 +85,11 @@ class TRAINER_API Tier {
   std::vector<std::filesystem::path> unfinished_saves() const;
   void check_room(size_t bytes) const;
   void set_aside_after(std::optional<int64_t> step);
-  size_t try_commit(const StateTree& state, int64_t step, Caching caching);
+  Commit try_commit(const StateTree& state, int64_t step, Caching caching);
+  std::filesystem::path free_path_for(int64_t step) const;
   void prepare(int64_t step) const;
-  std::vector<int64_t> expired(const Retention& retention, int64_t committed);
-  void discard(int64_t step);
+  std::vector<StoredCheckpoint> expired(const Retention& retention, int64_t committed);
+  void discard(const StoredCheckpoint& checkpoint);
 
   std::string name_;
   std::filesystem::path folder_;
@@ -88,8 +97,8 @@ class TRAINER_API Tier {
   std::string run_id_;
   Team team_;
   std::optional<FolderLock> lock_;
-  /// By step, so that a save need not open every checkpoint that is kept.
-  std::map<int64_t, Known> known_;
+  /// So that a save need not open every checkpoint that is kept.
+  std::map<std::filesystem::path, Known> known_;
 };
 
 }  // namespace trainer::sdk

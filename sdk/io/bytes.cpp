@@ -55,6 +55,14 @@ std::string_view ByteReader::take(uint64_t count) {
   return taken;
 }
 
+uint64_t ByteReader::big_endian(size_t size) {
+  uint64_t value = 0;
+  for (const char byte : take(size)) {
+    value = (value << 8U) | static_cast<uint8_t>(byte);
+  }
+  return value;
+}
+
 uint64_t ByteReader::varint() {
   uint64_t value = 0;
   for (unsigned shift = 0;; shift += 7) {

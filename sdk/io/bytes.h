@@ -49,6 +49,8 @@ class TRAINER_API ByteReader {
 
   std::string_view take(uint64_t count);
   uint64_t varint();
+  /// Of at most 8 bytes.
+  uint64_t big_endian(size_t size);
   std::string_view text() { return take(varint()); }
   std::vector<int64_t> numbers();
 

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import subprocess
 import time
 import tomllib
@@ -32,6 +33,7 @@ SMALL_JOB = {
     # Its own length, so that run.steps can stop a run without bending the schedule.
     "scheduler.steps": 30,
 }
+INDEX_FILES = {"checkpoints_index.yaml", "checkpoints_index.yaml.lock"}
 ENDLESS = {"run.steps": 10**9}
 ON_HOST = {"backend.name": "cuda-on-host"}
 PLAIN_MODEL = {key: None for key in SMALL_JOB if key.startswith("model.")} | {"model.name": "plain"}
@@ -82,7 +84,7 @@ def trainer(*arguments, cwd, expect=DONE, env=None, **popen):
 
 def flip_a_byte(checkpoint):
     """In the middle of the largest file, which holds the arrays. Returns that file."""
-    file = max(checkpoint.rglob("*"), key=lambda path: path.stat().st_size)
+    file = max([*checkpoint.rglob("*")] or [checkpoint], key=lambda path: path.stat().st_size)
     content = bytearray(file.read_bytes())
     content[len(content) // 2] ^= 1
     file.write_bytes(content)
@@ -190,8 +192,17 @@ class Run:
     def log(self):
         return (self.dir / "train.log").read_text()
 
+    def saves_files(self):
+        return self.options.get("ckpt", "").startswith("mdl")
+
     def checkpoint(self, step):
-        return self.dir / "checkpoints" / str(step)
+        return (
+            self.dir
+            / "checkpoints"
+            / (f"checkpoint_{step}.mdl" if self.saves_files() else str(step))
+        )
 
     def checkpoint_names(self):
-        return {path.name for path in (self.dir / "checkpoints").glob("[!.]*")}
+        """With checkpoint_5.mdl shortened to 5."""
+        names = (path.name for path in (self.dir / "checkpoints").glob("[!.]*"))
+        return {re.sub(r"checkpoint_(\d+)\.mdl", r"\1", name) for name in names} - INDEX_FILES

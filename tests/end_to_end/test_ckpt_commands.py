@@ -131,6 +131,8 @@ def test_wrong_conversions_are_refused_and_a_failed_one_leaves_nothing(workspace
         (["--to=orbax", "--dtype=int8"], "fp32, bf16"),
         (["--to=orbax", "--layout=megatron"], "it has trainer, maxtext"),
         (["--to=orbax", "--layout=maxtext"], "is no Llama"),
+        (["--to=mdl", "--checkpoint.compression=zstd"], "is no option of mdl"),
+        (["--to=mdl", "--model.heads=2"], "has no effect"),
         (["--to=orbax", "--checkpoint.keep=2"], "has no effect"),
         (["--to=orbax", "--checkpoint.use_zar3=false"], "did you mean checkpoint.use_zarr3"),
     ]:
@@ -156,22 +158,26 @@ def peak_bytes(*arguments, cwd):
     return usage.ru_maxrss * 1024
 
 
-def test_the_commands_hold_less_than_one_large_array_in_memory(workspace, straight):
+@pytest.mark.parametrize(("source", "target"), [("orbax", "mdl"), ("mdl", "orbax")])
+def test_the_commands_hold_less_than_one_large_array_in_memory(workspace, straight, source, target):
     array_bytes = 4 * 32 * 3_000_000
     large = {"model.vocab_size": 3_000_000, "optimizer.name": "sgd", "data.sequence_length": 2}
-    Run(workspace, options=large | {"run.steps": 1, "data.eval_fraction": 0}).train()
+    Run(
+        workspace, options=large | {"run.steps": 1, "data.eval_fraction": 0, "ckpt": source}
+    ).train()
     limit = peak_bytes("ls", straight.dir, cwd=workspace) + array_bytes // 2
-    assert peak_bytes("convert", "run", "copy", "--to=orbax", cwd=workspace) < limit
+    assert peak_bytes("convert", "run", "copy", f"--to={target}", cwd=workspace) < limit
     assert peak_bytes("diff", "run", "copy", cwd=workspace) < limit
     assert peak_bytes("show", "run", "--json", cwd=workspace) < limit
     assert peak_bytes("verify", "run", cwd=workspace) < limit
 
 
-def test_bench_times_each_tier_and_leaves_the_run_alone(run, straight):
+@pytest.mark.parametrize("name", ["emergency", "mdl-emergency"])
+def test_bench_times_each_tier_and_leaves_the_run_alone(run, straight, name):
     shutil.copytree(straight.dir, run.dir)
     before = snapshot(run.workspace)
     options = {"workers": 2, "mesh.fsdp": 2, "checkpoint.dir": run.dir / "checkpoints"}
-    options |= {"checkpoint.name": "emergency", "checkpoint.local_dir": "ram"}
+    options |= {"checkpoint.name": name, "checkpoint.local_dir": "ram"}
     tiers = ckpt("bench", *run.arguments(options), "--saves=2", cwd=run.workspace)
     assert snapshot(run.workspace) == before
     assert [(tier["tier"], tier["workers"]) for tier in tiers] == [("persistent", 2), ("local", 2)]

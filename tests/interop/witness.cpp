@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <fstream>
 #include <string>
+#include <vector>
 
 #include <c10/core/GradMode.h>
 
@@ -16,12 +17,28 @@ class Witness final : public Transform {
  public:
   static void declare_options(Options& options) {
     options.declare("dir", OptionType::path, "Where to write");
+    options.declare("tokens", OptionType::integer, "Take the place of each row's in training")
+        .list();
   }
 
-  explicit Witness(Options& options) : dir_(options.string("dir")) {}
+  explicit Witness(Options& options) : dir_(options.string("dir")) {
+    for (const Value& token :
+         options.has("tokens") ? options.value("tokens").list() : Value::List()) {
+      tokens_.push_back(token.integer());
+    }
+  }
 
   void declare(const TransformSetup& setup) override {
     graph_ = setup.graph;
+    if (!tokens_.empty()) {
+      Block& first = *graph_->blocks().front();
+      first.forward = [this, forward = first.forward](const Tensors& inputs, const Pass& pass) {
+        for (size_t place = 0; pass.mode == Mode::train && place < tokens_.size(); ++place) {
+          pass.batch->tokens.select(-1, static_cast<int64_t>(place)).fill_(tokens_[place]);
+        }
+        return forward(inputs, pass);
+      };
+    }
     Block& head = *graph_->blocks().back();
     head.forward = [this, forward = head.forward](const Tensors& inputs, const Pass& pass) {
       if (pass.mode == Mode::train) {
@@ -54,6 +71,7 @@ class Witness final : public Transform {
 
  private:
   std::filesystem::path dir_;
+  std::vector<int64_t> tokens_;
   ModelGraph* graph_ = nullptr;
   Batch batch_;
   at::Tensor logits_;

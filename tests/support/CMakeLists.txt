@@ -1,5 +1,6 @@
 set(TRAINER_TORCH_PYTHON python3 CACHE STRING "A Python with pytest and PyTorch")
 set(TRAINER_ORBAX_PYTHON python3 CACHE STRING "A Python with Orbax")
+set(TRAINER_CEREBRAS_PYTHON python3 CACHE STRING "A Python with cerebras.pytorch")
 
 find_package(Iconv REQUIRED)
 
@@ -28,5 +29,6 @@ function(trainer_add_pytest name)
            WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
   set_property(TEST ${name} PROPERTY LABELS python)
   set_property(TEST ${name} PROPERTY ENVIRONMENT
-    "TRAINER_BUILD=${PROJECT_BINARY_DIR}" "TRAINER_ORBAX_PYTHON=${TRAINER_ORBAX_PYTHON}")
+    "TRAINER_BUILD=${PROJECT_BINARY_DIR}" "TRAINER_ORBAX_PYTHON=${TRAINER_ORBAX_PYTHON}"
+    "TRAINER_CEREBRAS_PYTHON=${TRAINER_CEREBRAS_PYTHON}")
 endfunction()

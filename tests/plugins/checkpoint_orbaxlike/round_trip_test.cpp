@@ -1,7 +1,8 @@
 #include <array>
 #include <limits>
 
-#include "sharded_run.h"
+#include "../checkpointers/sharded_run.h"
+#include "samples.h"
 
 namespace trainer::orbax {
 namespace {

@@ -27,15 +27,16 @@ class Scene {
 
   void restart(std::optional<int64_t> step) {
     run.reset();
-    checkpointer_.emplace(emergency_checkpointer(), std::format("{}keep = 1\nlocal_dir = '{}'",
-                                                                toml_, (root / "ram").string()));
+    checkpointer_.emplace(
+        under_test().with_local_tier,
+        std::format("{}keep = 1\nlocal_dir = '{}'", toml_, (root / "ram").string()));
     run.emplace(**checkpointer_, root / "run", step).tiers = is_local_ ? 2 : 1;
   }
 
   /// The tier's steps on this disk or a copy of it, each of which must be whole.
   Steps whole_steps(const fs::path& disk_root) const {
     const Loaded<Checkpointer> reader(
-        emergency_checkpointer(),
+        under_test().with_local_tier,
         std::format("dir = '{}'", (disk_root / fs::relative(folder_, root)).string()));
     Steps steps;
     for (const StoredCheckpoint& stored : reader->list(disk_root, "")) {
@@ -61,9 +62,8 @@ class Scene {
       CHECK(text(outcome.failure) == containing(folder_));
     }
     restart(steps.back());
-    const SaveOutcome next = run->save_at(3);
-    CHECK(next.failure == "");
-    CHECK(names_in(folder_) == next.checkpoint.path.filename().string());
+    CHECK(run->save_at(3).failure == "");
+    CHECK(steps_in(folder_) == "3");
   }
 
   ScratchFolder scratch;
@@ -83,7 +83,7 @@ class Scene {
 };
 
 void for_each_tier_and_way(const std::function<void(const std::string&, bool)>& test) {
-  for (const std::string& toml : ways_of_writing()) {
+  for (const std::string& toml : under_test().ways_of_writing) {
     for (const bool is_local : {false, true}) {
       INFO(toml, is_local ? "local" : "persistent");
       test(toml, is_local);
@@ -143,7 +143,7 @@ TEST_CASE("C1 K2 a power cut at any sync leaves the old or the new checkpoint wh
 
 TEST_CASE("C8 C14 a disk that fills during a save keeps the old checkpoint, and loses the part") {
   for (const bool is_local : {false, true}) {
-    Scene scene(ways_of_writing().front(), is_local);
+    Scene scene(under_test().ways_of_writing.front(), is_local);
     const size_t used = sdk::size_of_tree(scene.root);
     scene.disk->set_capacity(used + (used / 2));
     const SaveOutcome outcome = scene.run->save_at(2);

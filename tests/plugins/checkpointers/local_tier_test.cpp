@@ -32,7 +32,7 @@ struct OneHost {
   ToyRun& launch(const std::string& toml = "", std::optional<int64_t> restored = std::nullopt,
                  std::string_view run_id = "this-run") {
     run.reset();
-    loaded.emplace(emergency_checkpointer(),
+    loaded.emplace(under_test().with_local_tier,
                    std::format("local_dir = '{}'\n{}", ram.string(), toml));
     run.emplace(**loaded, run_dir, restored, run_id).tiers = local;
     return *run;
@@ -186,7 +186,7 @@ struct Hosts {
       : workers(static_cast<int>(hosts.size())), states(hosts.size()) {
     for (size_t rank = 0; rank < hosts.size(); ++rank) {
       checkpointers.emplace_back(
-          emergency_checkpointer(),
+          under_test().with_local_tier,
           std::format("local_dir = '{}/{}'", scratch.path().string(), hosts[rank]));
       const Slice slice{{rows[rank], 0}, {1, shape[1]}};
       states[rank].add(path, DType::uint8, slice.extent, cut(whole, shape, slice));

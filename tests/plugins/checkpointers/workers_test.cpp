@@ -7,11 +7,10 @@
 
 #include "sharded_run.h"
 
-namespace trainer::orbax {
+namespace trainer::testing {
 namespace {
 
 namespace fs = std::filesystem;
-using namespace testing;
 
 constexpr int workers = 3;
 
@@ -38,13 +37,11 @@ struct Fixture {
     REQUIRE(run->failure_of_save(1) == "");
   }
 
-  StoredCheckpoint stored(int64_t step) const {
-    return {step, "persistent", folder / std::to_string(step)};
-  }
+  StoredCheckpoint stored(int64_t step) const { return {step, "persistent", path_of(step)}; }
 
   /// Hidden names too.
   void check_holds_only(int64_t step) {
-    CHECK(names_in(folder) == std::to_string(step));
+    CHECK(steps_in(folder) == std::to_string(step));
     CHECK_FALSE(fs::exists(folder / ".scratch"));
     CHECK(run->is_whole(stored(step).path));
   }
@@ -68,6 +65,8 @@ struct Fixture {
     return failure_of_all<Refusal>([&](int rank) { run->claim(rank, total_state_bytes); });
   }
 
+  fs::path path_of(int64_t step) const { return folder / under_test().name_for(step); }
+
   ScratchFolder scratch;
   fs::path folder = scratch.path() / "checkpoints";
   CapturedLog log;
@@ -75,15 +74,11 @@ struct Fixture {
   std::vector<std::string*> held;
 };
 
-bool is_data_of(int rank, const fs::path& path) {
-  return path.string().ends_with("ocdbt.process_" + std::to_string(rank) + "/d/data0");
-}
-
 TEST_CASE_FIXTURE(Fixture, "C9 rank 0's refusal is every worker's") {
   launch();
   CHECK(refusal_of_claim(size_t{1} << 60U) == containing(folder.string() + " has room for"));
   CHECK(fs::is_empty(scratch.path()));
-  const Loaded<Checkpointer> other("orbax");
+  const Loaded<Checkpointer> other(under_test().checkpointer);
   other->claim({.run_dir = scratch.path()});
   const fs::path in_use = scratch.write(folder / ".scratch/slices.1", "");
   CHECK(refusal_of_claim() == containing("in use by process"));
@@ -145,9 +140,9 @@ TEST_CASE_FIXTURE(Fixture, "K3 one worker's failure is the failure of all, and l
     run->hold_duplicate(2, {"bias"}, DType::float32, {4});
     cause = "bias [4]: none saves the element [0]";
   }
-  SUBCASE("a name that Orbax cannot store") {
-    run->states[2].add({"a/b"}, DType::uint8, {1}, "x");
-    cause = "cannot store a/b";
+  SUBCASE("a name that the format cannot store") {
+    run->states[2].add({under_test().impossible_key}, DType::uint8, {1}, "x");
+    cause = "cannot store " + under_test().impossible_key;
   }
   CHECK(run->failure_of_save(2) == containing(cause));
   check_holds_only(1);
@@ -162,8 +157,8 @@ TEST_CASE_FIXTURE(Fixture, "C8 one worker's full disk is tried three times by al
   launch_and_save_step_1();
   std::atomic<int> attempts = 0;
   const SyncHook hook([&](const fs::path& path) {
-    attempts += is_data_of(1, path) ? 1 : 0;
-    return is_data_of(1, path) ? ENOSPC : 0;
+    attempts += under_test().is_data_of(1, path) ? 1 : 0;
+    return under_test().is_data_of(1, path) ? ENOSPC : 0;
   });
   const doctest::String failure = run->failure_of_save(2);
   CHECK(failure == containing("rank 1: cannot sync"));
@@ -175,12 +170,11 @@ TEST_CASE_FIXTURE(Fixture, "C8 one worker's full disk is tried three times by al
 TEST_CASE_FIXTURE(Fixture, "C8 a passing failure in any phase is overcome") {
   launch_and_save_step_1();
   int64_t step = 1;
-  for (const char* name :
-       {"slices.2", "_METADATA", "handover.1", "data0", "records.1", "index", "checkpoints"}) {
+  for (const std::string& name : under_test().phases) {
     CAPTURE(name);
     std::atomic<bool> failed = false;
     const SyncHook hook([&](const fs::path& path) {
-      return path.filename() == name && !failed.exchange(true) ? EIO : 0;
+      return path.string().ends_with(name) && !failed.exchange(true) ? EIO : 0;
     });
     CHECK(run->failure_of_save(++step) == "");
     CHECK(log.take() == containing("trying again"));
@@ -194,7 +188,7 @@ TEST_CASE_FIXTURE(Fixture, "nothing is committed while one worker's file is not 
   std::promise<void> go_on;
   std::once_flag first;
   const SyncHook slow_disk([&](const fs::path& path) {
-    if (is_data_of(2, path)) {
+    if (under_test().is_data_of(2, path)) {
       std::call_once(first, [&] {
         syncing.set_value();
         go_on.get_future().wait();
@@ -205,8 +199,8 @@ TEST_CASE_FIXTURE(Fixture, "nothing is committed while one worker's file is not 
   auto failure = std::async(std::launch::async, [&] { return run->failure_of_save(2); });
   syncing.get_future().wait();
   CHECK(failure.wait_for(std::chrono::milliseconds(200)) == std::future_status::timeout);
-  CHECK(names_in(folder) == "1 2.orbax-checkpoint-tmp");
-  CHECK_FALSE(fs::exists(folder / "2.orbax-checkpoint-tmp/items/manifest.ocdbt"));
+  CHECK_FALSE(fs::exists(path_of(2)));
+  CHECK(run->is_whole(path_of(1)));
   go_on.set_value();
   CHECK(failure.get() == "");
   check_holds_only(2);
@@ -239,7 +233,7 @@ TEST_CASE_FIXTURE(Fixture, "K1 going back sets a later step aside once") {
     REQUIRE(run->failure_of_save(step) == "");
   }
   launch().start(stored(2));
-  CHECK(names_in(folder) == "2 3.set-aside");
+  CHECK(steps_in(folder) == "2 3.set-aside");
 }
 
 TEST_CASE_FIXTURE(Fixture, "workers that disagree on the step change nothing") {
@@ -278,4 +272,4 @@ TEST_CASE_FIXTURE(Fixture, "hosts whose clocks differ save once a period") {
 }
 
 }  // namespace
-}  // namespace trainer::orbax
+}  // namespace trainer::testing

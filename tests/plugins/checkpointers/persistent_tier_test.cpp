@@ -2,18 +2,22 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
+#include <cstring>
 #include <future>
 #include <limits>
 
-#include "samples.h"
+#include <trainer/sdk/io/file.h>
 
-namespace trainer::orbax {
+#include "storage_testing.h"
+#include "under_test.h"
+
+namespace trainer::testing {
 namespace {
 
 namespace fs = std::filesystem;
-using namespace testing;
 
 /// While it lives, the process cannot write a file beyond this size.
 class FileSizeLimit {
@@ -34,11 +38,11 @@ struct Fixture {
   ToyRun& launch(std::string_view toml = "", std::optional<int64_t> restored = std::nullopt,
                  std::string_view run_id = "this-run") {
     run.reset();
-    orbax.emplace("orbax", toml);
+    loaded.emplace(under_test().checkpointer, toml);
     return run.emplace(checkpointer(), scratch.path(), restored, run_id);
   }
 
-  Checkpointer& checkpointer() { return **orbax; }
+  Checkpointer& checkpointer() { return **loaded; }
 
   void save_each(std::initializer_list<int64_t> steps) {
     for (const int64_t step : steps) {
@@ -47,7 +51,7 @@ struct Fixture {
   }
 
   bool is_whole(int64_t step) {
-    const auto reader = checkpointer().open(folder / std::to_string(step));
+    const auto reader = checkpointer().open(path_of(step));
     return reader && reader->scalars().at({"step"}) == Value(step) &&
            read_array(*reader, ToyRun::weight) == ToyRun::weight_at(step);
   }
@@ -60,27 +64,31 @@ struct Fixture {
     return steps;
   }
 
+  fs::path path_of(int64_t step) const { return folder / under_test().name_for(step); }
+
   ScratchFolder scratch;
   fs::path folder = scratch.path() / "checkpoints";
   CapturedLog log;
-  std::optional<Loaded<Checkpointer>> orbax;
+  std::optional<Loaded<Checkpointer>> loaded;
   std::optional<ToyRun> run;
 };
 
-TEST_CASE_FIXTURE(Fixture, "only folders that are steps are listed, in numerical order") {
+TEST_CASE_FIXTURE(Fixture, "only what is a step is listed, in numerical order") {
   launch("keep = 'all'");
   save_each({0, 9, 10, 100});
-  for (const char* other : {"007/items/_METADATA", "-1/items/_METADATA", "5", "2024/photo.jpg",
-                            "20.orbax-checkpoint-tmp/items/_METADATA"}) {
-    scratch.write(folder / other, "");
+  for (const std::string& other : {under_test().name_for(-1), under_test().unfinished_name_for(20),
+                                   under_test().name_for(30) + ".bak"}) {
+    fs::copy(path_of(9), folder / other, fs::copy_options::recursive);
   }
+  scratch.write(path_of(2024) / "photo.jpg", "");
   CHECK(listed() == std::vector<int64_t>{0, 9, 10, 100});
 }
 
 TEST_CASE_FIXTURE(Fixture, "`dir` puts the checkpoints elsewhere") {
   const ScratchFolder elsewhere;
   launch("dir = '" + elsewhere.path().string() + "/new/folder'");
-  CHECK(run->save_at(1).checkpoint.path == elsewhere.path() / "new/folder/1");
+  CHECK(run->save_at(1).checkpoint.path ==
+        elsewhere.path() / "new/folder" / under_test().name_for(1));
   CHECK(listed() == std::vector<int64_t>{1});
   CHECK(names_in(scratch.path()) == "");
 }
@@ -94,21 +102,21 @@ TEST_CASE_FIXTURE(Fixture, "options out of range are refused") {
 
 TEST_CASE_FIXTURE(Fixture, "C2 an unfinished save is cleared, and its step saved") {
   launch().save_at(10);
-  scratch.write(folder / "20.orbax-checkpoint-tmp/items/ocdbt.process_0/d/data0", "half");
-  scratch.write(folder / "20.orbax-checkpoint-tmp.copy/file", "the user's");
+  const fs::path unfinished = folder / under_test().unfinished_name_for(20);
+  fs::copy(path_of(10), unfinished, fs::copy_options::recursive);
+  scratch.write(unfinished.string() + ".copy", "the user's");
   launch("", 10);
-  CHECK(names_in(folder) == "10 20.orbax-checkpoint-tmp.copy");
-  scratch.write(folder / "20.orbax-checkpoint-tmp/items/stray", "");
+  CHECK(steps_in(folder) == "10 20.unfinished.copy");
+  scratch.write(unfinished / "stray", "");
   save_each({20});
-  CHECK(names_in(folder) == "10 20 20.orbax-checkpoint-tmp.copy");
+  CHECK(steps_in(folder) == "10 20 20.unfinished.copy");
   CHECK(is_whole(20));
-  CHECK_FALSE(fs::exists(folder / "20/items/stray"));
+  CHECK_FALSE(sdk::is_present(path_of(20) / "stray"));
 }
 
 TEST_CASE_FIXTURE(Fixture, "C5 a background save holds its own step while training goes on") {
   launch().advance_to(10);
   {
-    // The first sync is that of the new folder, before any array is written.
     std::promise<void> go_on;
     const SyncHook slow_disk([gate = go_on.get_future().share()](const fs::path&) {
       gate.wait();
@@ -126,11 +134,11 @@ TEST_CASE_FIXTURE(Fixture, "C5 a background save holds its own step while traini
   CHECK(is_whole(10));
 
   const fs::path background = scratch.path() / "background";
-  fs::rename(folder / "10", background);
+  fs::rename(path_of(10), background);
   launch("async = false").save_at(10);
-  for (const char* file : {"items/ocdbt.process_0/d/data0", "items/d/index", "items/_METADATA"}) {
-    CHECK((contents_of(background / file) == contents_of(folder / "10" / file)));
-  }
+  CHECK(is_whole(10));
+  CHECK(
+      (checkpointer().open(background)->scalars() == checkpointer().open(path_of(10))->scalars()));
 }
 
 TEST_CASE_FIXTURE(Fixture, "C7 a failed background save is reported, and is no checkpoint") {
@@ -140,9 +148,9 @@ TEST_CASE_FIXTURE(Fixture, "C7 a failed background save is reported, and is no c
     const FileSizeLimit limit(1000);
     outcome = run->save_at(2);
   }
-  CHECK(text(outcome.failure) == containing(folder / "2"));
+  CHECK(text(outcome.failure) == containing(path_of(2)));
   CHECK(text(outcome.failure) == containing("File too large; raise the limit"));
-  CHECK(names_in(folder) == "1");
+  CHECK(steps_in(folder) == "1");
   CHECK(is_whole(1));
   CHECK(checkpointer().due({.step = 2, .finished = true}) != 0);
 }
@@ -165,14 +173,14 @@ TEST_CASE_FIXTURE(Fixture, "C8 whichever sync fails, some checkpoint is whole at
     CHECK(is_whole(step));
     injected = syncs_to_go <= 0;
   }
-  CHECK(step > static_cast<int64_t>(files_under(folder / std::to_string(step)).size()));
+  CHECK(step > 4);
 }
 
 TEST_CASE_FIXTURE(Fixture, "C9 a folder that is unwritable or too small is refused at start-up") {
   const auto refusal = [&](const fs::path& run_dir, size_t state_bytes) {
-    const Loaded<Checkpointer> loaded("orbax");
+    const Loaded<Checkpointer> other(under_test().checkpointer);
     return message_of<Refusal>(
-        [&] { loaded->claim({.run_dir = run_dir, .state_bytes = state_bytes}); });
+        [&] { other->claim({.run_dir = run_dir, .state_bytes = state_bytes}); });
   };
   CHECK(refusal(scratch.path(), size_t{1} << 60U) == containing(folder.string() + " has room for"));
   const fs::path file = scratch.write("file", "");
@@ -198,7 +206,7 @@ TEST_CASE_FIXTURE(Fixture, "C11 a second claim is refused, and harms no save und
     return 0;
   });
   run->begin_save();
-  const Loaded<Checkpointer> second("orbax");
+  const Loaded<Checkpointer> second(under_test().checkpointer);
   CHECK_THROWS_WITH_AS(second->claim({.run_dir = scratch.path()}),
                        containing("in use by process " + std::to_string(::getpid())), Refusal);
   go_on.set_value();
@@ -209,15 +217,15 @@ TEST_CASE_FIXTURE(Fixture, "C11 a second claim is refused, and harms no save und
 TEST_CASE_FIXTURE(Fixture, "C13 a damaged later step is set aside, and written anew") {
   launch();
   save_each({20, 30});
-  for (const char* file : {"items/ocdbt.process_0/d/data0", "items/manifest.ocdbt"}) {
-    overwrite(folder / "30" / file, "damaged");
+  for (const std::string& file : under_test().vital_files) {
+    overwrite(file.empty() ? path_of(30) : path_of(30) / file, "damaged");
     launch("", 20);
     CHECK(listed() == std::vector<int64_t>{20});
     CHECK(log.take() == containing("step 30 is set aside"));
     save_each({30});
     CHECK(is_whole(30));
   }
-  CHECK(names_in(folder) == "20 30 30.set-aside 30.set-aside-2");
+  CHECK(steps_in(folder) == "20 30 30.set-aside 30.set-aside-2");
 }
 
 TEST_CASE_FIXTURE(Fixture, "K1 after going back, the new steps are the ones that are kept") {
@@ -232,11 +240,11 @@ TEST_CASE_FIXTURE(Fixture, "K2 the latest steps are kept, whatever the times of 
   launch("keep = 2");
   for (const int64_t step : {8, 9, 10, 11}) {
     save_each({step});
-    const fs::path saved = folder / std::to_string(step);
+    const fs::path saved = path_of(step);
     fs::last_write_time(saved, fs::last_write_time(saved) - std::chrono::hours(step));
     launch("keep = 2", step);
   }
-  CHECK(names_in(folder) == "10 11");
+  CHECK(steps_in(folder) == "10 11");
 }
 
 TEST_CASE_FIXTURE(Fixture, "K3 non-finite state is never committed, and the healthy steps stay") {
@@ -250,7 +258,7 @@ TEST_CASE_FIXTURE(Fixture, "K3 non-finite state is never committed, and the heal
       run->begin_save();
       CHECK(text(run->finish_save().failure) == containing("model/weight holds a non-finite"));
     }
-    CHECK(names_in(folder) == "5 6");
+    CHECK(steps_in(folder) == "5 6");
     CHECK(is_whole(6));
     fs::remove_all(folder);
   }
@@ -260,14 +268,25 @@ TEST_CASE_FIXTURE(Fixture,
                   "what another run or program wrote is never deleted, moved or replaced") {
   launch("", std::nullopt, "another-run");
   save_each({1, 40});
-  fs::copy(golden("awkward/0"), folder / "2", fs::copy_options::recursive);
-  fs::copy(golden("deep_btree/3"), folder / "3", fs::copy_options::recursive);
+  fs::copy(under_test().foreign_samples.at(0), path_of(2), fs::copy_options::recursive);
+  fs::copy(under_test().foreign_samples.at(1), path_of(3), fs::copy_options::recursive);
   launch("keep = 1");
-  CHECK(log.take() == containing("40 is not this run's"));
+  const doctest::String warnings = log.take();
   save_each({10, 20});
-  CHECK(text(run->save_at(40).failure) == containing("it exists already"));
-  CHECK(names_in(folder) == "1 2 20 3 40");
-  CHECK(checkpointer().open(folder / "40")->scalars().at({"run", "id"}) == Value("another-run"));
+  CHECK(steps_in(folder) == "1 2 20 3 40");
+  const SaveOutcome clash = run->save_at(40);
+  if (under_test().format->other_name_for(40, 0)) {
+    CHECK(checkpointer().open(clash.checkpoint.path)->scalars().at({"run", "id"}) ==
+          Value("this-run"));
+    CHECK(listed() == std::vector<int64_t>{1, 2, 3, 40, 40});
+    save_each({50});
+    CHECK(steps_in(folder) == "1 2 3 40 50");
+  } else {
+    CHECK(warnings == containing("40 is not this run's"));
+    CHECK(text(clash.failure) == containing("it exists already"));
+    CHECK(steps_in(folder) == "1 2 20 3 40");
+  }
+  CHECK(checkpointer().open(path_of(40))->scalars().at({"run", "id"}) == Value("another-run"));
 }
 
 TEST_CASE_FIXTURE(Fixture, "C15 after a restart the timer counts from the checkpoint's commit") {
@@ -284,4 +303,4 @@ TEST_CASE_FIXTURE(Fixture, "C15 after a restart the timer counts from the checkp
 }
 
 }  // namespace
-}  // namespace trainer::orbax
+}  // namespace trainer::testing

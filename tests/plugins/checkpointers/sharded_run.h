@@ -3,21 +3,33 @@
 
 #include <deque>
 #include <filesystem>
+#include <fstream>
 #include <map>
 #include <string>
 #include <vector>
 
-#include "samples.h"
+#include "dice.h"
+#include "storage_testing.h"
 #include "thread_workers.h"
+#include "under_test.h"
 
 namespace trainer::testing {
+
+/// By this process so far, from the disk or its cache.
+inline size_t bytes_read() {
+  std::string label;
+  size_t bytes = 0;
+  std::ifstream("/proc/self/io") >> label >> bytes;
+  REQUIRE(label == "rchar:");
+  return bytes;
+}
 
 class ShardedRun {
  public:
   ShardedRun(int count, const std::filesystem::path& run_dir, std::string_view toml = "")
       : workers(count), states(count), run_dirs(count, run_dir) {
     for (int rank = 0; rank < count; ++rank) {
-      checkpointers.emplace_back("orbax", toml);
+      checkpointers.emplace_back(under_test().checkpointer, toml);
     }
   }
 
@@ -91,7 +103,7 @@ class ShardedRun {
   }
 
   bool is_whole(const std::filesystem::path& step) const {
-    const auto reader = orbax::StepFormat().open(step);
+    const auto reader = under_test().format->open(step);
     return reader && reader->arrays().size() == wholes.size() &&
            std::ranges::all_of(wholes, [&](const auto& whole) {
              return read_array(*reader, whole.first) == whole.second;

@@ -1,0 +1,15 @@
+// Files that other programs wrote. Nothing in one is trusted, and nothing in one is run.
+#pragma once
+
+#include <optional>
+
+#include <trainer/sdk/io/file.h>
+
+#include "contents.h"
+
+namespace trainer::mdl::foreign {
+
+/// Nothing if the file begins as no generation of the format does.
+std::optional<Contents> survey(const sdk::File& file, bool follows_links);
+
+}  // namespace trainer::mdl::foreign

@@ -1,0 +1,92 @@
+#include "index_file.h"
+
+#include <sys/file.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <format>
+#include <string>
+#include <thread>
+
+#include <yaml-cpp/yaml.h>
+
+#include <trainer/sdk/io/file.h>
+#include <trainer/sdk/io/text.h>
+
+#include "seal.h"
+
+namespace trainer::mdl {
+namespace {
+
+namespace fs = std::filesystem;
+using Entries = std::vector<std::string>;
+
+constexpr size_t largest_index = size_t{16} << 20U;
+
+/// The lock of Python's `filelock`, held until the file is closed.
+sdk::File lock_beside(const fs::path& index) {
+  constexpr int most_tries = 100;
+  sdk::File file = sdk::File::open_to_append(fs::path(index) += ".lock");
+  for (int tries = 1; ::flock(file.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+       ++tries) {
+    if (tries == most_tries) {
+      throw Error(std::format("another process holds {}", file.path().string()));
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  return file;
+}
+
+Entries read_entries(const fs::path& index) {
+  const std::string bytes = sdk::read_file(index, largest_index);
+  try {
+    const YAML::Node list = YAML::Load(sdk::normalize_text(bytes, index.string()).value_or(bytes));
+    return list.IsNull() ? Entries() : list.as<Entries>();
+  } catch (const YAML::Exception& error) {
+    throw Error(std::format("{} is no list of paths ({}); repair or delete it", index.string(),
+                            error.what()));
+  }
+}
+
+std::string to_yaml(const Entries& entries) {
+  YAML::Emitter yaml;
+  yaml << YAML::BeginSeq;
+  for (const std::string& entry : entries) {
+    yaml << YAML::DoubleQuoted << entry;
+  }
+  yaml << YAML::EndSeq;
+  return std::string(yaml.c_str()) + '\n';
+}
+
+}  // namespace
+
+void update_index(const fs::path& folder, const std::vector<fs::path>& checkpoints,
+                  bool may_create) {
+  const fs::path index = folder / "checkpoints_index.yaml";
+  if ((checkpoints.empty() || !may_create) && !sdk::is_present(index)) {
+    return;
+  }
+  const sdk::File lock = lock_beside(index);
+  const bool is_new = !sdk::is_present(index);
+  const Entries before = is_new ? Entries() : read_entries(index);
+  Entries entries = before;
+  // A relative one is from a working directory that we do not know.
+  std::erase_if(entries, [](const std::string& entry) {
+    std::error_code unknown;
+    return entry.starts_with('/') && !fs::exists(entry, unknown) && !unknown;
+  });
+  for (const fs::path& checkpoint : checkpoints) {
+    const std::string entry = absolute(checkpoint);
+    // A new index must not hide what Model Zoo found without one.
+    if (std::ranges::count(entries, entry) == 0 &&
+        (is_new || Seal::ends(sdk::File::open(checkpoint)))) {
+      entries.push_back(entry);
+    }
+  }
+  if (entries != before) {
+    sdk::write_file_atomically(index, to_yaml(entries));
+  }
+}
+
+}  // namespace trainer::mdl

@@ -1,0 +1,37 @@
+// Cerebras checkpoints. libhdf5 lays a file out and surveys one, but no element passes through it:
+//
+//   contents   what a file holds, and where each array lies
+//   writing    tree_records, skeleton, writer, seal; shards for several workers
+//   reading    the contents come from the seal, or from foreign/; then reader, elements
+//   modelzoo/  translates the names of a model
+#include <memory>
+
+#include <trainer/api/plugin.h>
+#include <trainer/sdk/checkpoint/emergency_checkpointer.h>
+
+#include "file_format.h"
+
+namespace trainer::mdl {
+namespace {
+
+template <class Tiers>
+class Mdl final : public Tiers {
+ public:
+  static void declare_options(Options& options) {
+    Tiers::declare_options(options);
+    FileFormat::declare_options(options);
+  }
+
+  explicit Mdl(Options& options) : Tiers(options, std::make_unique<FileFormat>(options)) {}
+};
+
+}  // namespace
+}  // namespace trainer::mdl
+
+TRAINER_PLUGIN(registry) {
+  using namespace trainer;
+  registry.add<mdl::Mdl<sdk::PersistentCheckpointer>>(
+      "mdl", "Cerebras .mdl files with checksums, saved in the background");
+  registry.add<mdl::Mdl<sdk::EmergencyCheckpointer>>(
+      "mdl-emergency", "mdl, and frequent checkpoints on each host's RAM disk");
+}

@@ -1,0 +1,68 @@
+"""Runs in the Python that has cerebras.pytorch: `load OUTPUT FILE...`, or `save FOLDER`."""
+
+import pickle
+import sys
+from pathlib import Path
+from unittest.mock import MagicMock
+
+# Its compiler, which needs another build of PyTorch, and takes no part in reading or writing a file.
+sys.modules["cerebras.pytorch.lib.cerebras_pytorch_lib"] = MagicMock()
+
+import cerebras.pytorch as cstorch  # noqa: E402
+import dill  # noqa: E402
+import h5py  # noqa: E402
+import torch  # noqa: E402
+from cerebras.pytorch.storage import serializers  # noqa: E402
+from safetensors.torch import save_file  # noqa: E402
+
+
+def plain(value):
+    if isinstance(value, torch.Tensor):
+        elements = (value * 1 if value.dtype != torch.bool else value | False).flatten()
+        return (str(value.dtype), list(value.shape), elements.view(torch.uint8).numpy().tobytes())
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def save(folder):
+    ramp = torch.arange(300_000.0).reshape(600, 500)
+    cstorch.save({"ramp": ramp, "half": ramp[:3].bfloat16()}, folder / "source.mdl")
+    (folder / "raw").write_bytes(ramp.numpy().tobytes())
+    tree = cstorch.load(folder / "source.mdl")
+    cstorch.save(tree, folder / "copied.mdl")
+    tree["raw"] = serializers.DeferredFileTensor(folder / "raw", ramp.shape, ramp.dtype)
+    tree["raw"]._filepath = str(folder / "raw")  # As a Path, Cerebras cannot put it into JSON.
+    save_file({"first": ramp[:2], "ramp": ramp}, folder / "weights.safetensors")
+    tree["safe"] = serializers.DeferredSafeTensor(str(folder / "weights.safetensors"), "ramp")
+    with serializers.use_external_link(True):
+        cstorch.save(tree, folder / "linked.mdl")
+
+
+def save_old_kinds(folder):
+    """No release at hand writes these, so they are made as the old loaders describe them."""
+    ramp = {"filepath": str(folder / "raw"), "shape": [600, 500]}
+    leaves = {
+        "constant": {"is_constructible": True, "shape": [2, 3], "fill_value": 1.5},
+        "file": ramp | {"dtype": dill.dumps(torch.float32).hex()},
+        "alias": {"__H5_TYPE__": "DeferredH5Tensor", "key": "plain", "link_to_self": True},
+        "text": {"is_string": True, "string_val": "é"},
+        "nothing": {"is_none": True},
+    }
+    spec = torch.utils._pytree.tree_structure(
+        dict.fromkeys([*leaves, "plain", "outside", "count"], 0)
+    )
+    with h5py.File(folder / "old.mdl", "w") as file:
+        file.attrs["__spec__"] = dill.dumps(spec).hex()
+        for key, attributes in leaves.items():
+            file.create_dataset(key, dtype="f").attrs.update(attributes)
+        file["plain"] = torch.arange(3).numpy()
+        file.create_dataset("outside", (500,), "f", external=[("raw", 2000, 2000)])
+        file.create_dataset("count", data=7).attrs["is_scalar"] = True
+
+
+if sys.argv[1] == "load":
+    Path(sys.argv[2]).write_bytes(pickle.dumps([plain(cstorch.load(one)) for one in sys.argv[3:]]))
+else:
+    save(Path(sys.argv[2]))
+    save_old_kinds(Path(sys.argv[2]))

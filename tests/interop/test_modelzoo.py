@@ -1,0 +1,155 @@
+"""Model Zoo's GPT-2 and Llama compute the same here, and go back as they came."""
+
+import json
+
+import pytest
+import torch
+from mdl_files import attempt, expected, load_in_cerebras, show, shown, trainer
+from stock_orbax import BUILD
+
+# What a file with no configuration needs stated.
+MODELS = {
+    "gpt2_v05": [],
+    "llama_v05": [],
+    "gpt2_v04": ["--model.heads=2"],
+    "gpt2_torchzip": ["--model.heads=2"],
+}
+
+
+def logits_of(file, tokens, folder, flags=()):
+    trainer(
+        *[
+            f"--run.init_from={file}",
+            f"--run.dir={folder}/run",
+            "--run.steps=1",
+            "--ckpt=none",
+            *flags,
+        ],
+        *[
+            f"--plugin={BUILD}/tests/interop/witness.so",
+            f"--transform.witness.dir={folder}",
+            "--optimizer.lr=1e-3",
+        ],
+        *[
+            f"--transform.witness.tokens={tokens}",
+            "--data.train=synthetic",
+            "--precision.dtype=fp32",
+        ],
+        *[f"--data.sequence_length={len(tokens)}", "--data.batch_size=1"],
+    )
+    return torch.frombuffer(
+        bytearray((folder / "1/logits").read_bytes()), dtype=torch.float32
+    ).view(len(tokens), -1)
+
+
+def check_logits(file, name, folder, flags=()):
+    forward = expected(name)["forward"]
+    found = logits_of(file, forward["input_ids"], folder, flags)
+    torch.testing.assert_close(found, torch.tensor(forward["logits"]), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_decoder_gives_model_zoos_logits(samples, tmp_path, name):
+    check_logits(samples / f"{name}.mdl", name, tmp_path, MODELS[name])
+
+
+def test_a_file_with_no_configuration_needs_its_heads_stated(samples, tmp_path):
+    code, message = attempt("ckpt", "convert", samples / "gpt2_v04.mdl", tmp_path, "--to=orbax")
+    assert code == 2 and "state that as model.heads" in message
+
+
+@pytest.mark.parametrize("name", ["gpt2_v05", "llama_v05"])
+def test_a_model_goes_through_orbax_and_back_to_the_same_file(samples, tmp_path, name):
+    trainer("ckpt", "convert", samples / f"{name}.mdl", tmp_path / "ours", "--to=orbax")
+    assert "model/layers.0.mlp.up_proj.weight" in show(tmp_path / "ours")["tensors"]
+    back = tmp_path / "back.mdl"
+    trainer("ckpt", "convert", tmp_path / "ours", back, "--to=mdl", "--layout=modelzoo")
+    assert show(back)["tensors"] == show(samples / f"{name}.mdl")["tensors"]
+    (tree,) = load_in_cerebras(back)
+    config = expected(name)["config"]
+    config.get("extra_attention_params", {}).pop("attention_kernel", None)
+    assert config.items() <= tree["__metadata__"][-1]["params"]["model"].items()
+
+
+def as_torch(samples, name):
+    """A sample, for changing and saving with torch.save."""
+    (tree,) = load_in_cerebras(samples / f"{name}.mdl")
+    tree["model"] = {
+        key: torch.frombuffer(bytearray(elements), dtype=torch.float32).view(shape)
+        for key, (_, shape, elements) in tree["model"].items()
+    }
+    return tree
+
+
+QUERY = "model.transformer_decoder.layers.0.self_attn.proj_q_dense_layer.weight"
+
+
+def in_our_names(tree, folder):
+    torch.save(tree, folder / "theirs.mdl")
+    path = json.loads(
+        trainer("ckpt", "convert", folder / "theirs.mdl", folder / "ours", "--to=orbax", "--json")
+    )["path"]
+    return show(path)["tensors"]
+
+
+def in_halves(query):
+    return query.view(4, 2, 2, 16).transpose(1, 2).reshape(16, 16)
+
+
+def test_a_mask_zeroes_what_it_prunes(samples, tmp_path):
+    tree = as_torch(samples, "llama_v05")
+    mask = tree["model"][QUERY + "_mask"] = tree["model"][QUERY] > 0
+    found = in_our_names(tree, tmp_path)
+    assert found["model/layers.0.self_attn.q_proj.weight"] == shown(
+        in_halves(tree["model"][QUERY].where(mask, 0))
+    )
+    assert not any(key.endswith("_mask") for key in found)
+
+
+@pytest.mark.parametrize("decays_norms", [False, True])
+def test_adams_moments_find_their_weights_by_index(samples, tmp_path, decays_norms):
+    tree = as_torch(samples, "llama_v05")
+    weights = {key: one for key, one in tree["model"].items() if "decoder.norm" not in key}
+    spared = [key for key, one in weights.items() if one.dim() == 1 and not decays_norms]
+    order = [key for key in weights if key not in spared] + spared
+    indices = list(range(len(order)))
+    split = len(order) - len(spared)
+    tree["optimizer"] = {
+        "state": {
+            index: {"exp_avg": weights[key] * 2, "exp_avg_sq": weights[key] ** 2}
+            for index, key in enumerate(order)
+        },
+        "param_groups": [{"params": indices[:split]}, {"params": indices[split:]}],
+    }
+    found = in_our_names(tree, tmp_path)
+    assert found["optimizer/exp_avg/layers.0.self_attn.q_proj.weight"] == shown(
+        in_halves(weights[QUERY] * 2)
+    )
+    assert found["optimizer/exp_avg_sq/norm.weight"] == shown(weights["model.ln_f.weight"] ** 2)
+
+
+def test_arithmetic_that_the_decoder_lacks_and_stray_weights_are_refused(samples, tmp_path):
+    tree = as_torch(samples, "llama_v05")
+    params = tree["__metadata__"][0]["params"]["model"]
+    tune = [
+        f"--run.init_from={tmp_path}/a.mdl",
+        "--optimizer.lr=1e-3",
+        "--run.steps=1",
+        "--data.train=synthetic",
+        f"--run.dir={tmp_path}/run",
+    ]
+    for key, value in [
+        ("rotary_dim", 2),
+        ("embeddings_scale", 10.0),
+        ("mup_base_hidden_size", 8),
+        ("nonlinearity", "geglu"),
+    ]:
+        tree["__metadata__"][0]["params"]["model"] = params | {key: value}
+        torch.save(tree, tmp_path / "a.mdl")
+        code, message = attempt(*tune)
+        assert code == 2 and f"its model has {key} = " in message
+    tree["__metadata__"][0]["params"]["model"] = params
+    tree["model"]["model.extra.weight"] = torch.ones(2)
+    torch.save(tree, tmp_path / "a.mdl")
+    assert "no place for: model/model.extra.weight" in attempt(*tune)[1]
+    assert attempt(*tune, "--run.init_strict=false")[0] == 0
