@@ -33,7 +33,7 @@ def save(folder):
     cstorch.save(tree, folder / "copied.mdl")
     tree["raw"] = serializers.DeferredFileTensor(folder / "raw", ramp.shape, ramp.dtype)
     tree["raw"]._filepath = str(folder / "raw")  # As a Path, Cerebras cannot put it into JSON.
-    save_file({"first": ramp[:2], "ramp": ramp}, folder / "weights.safetensors")
+    save_file({"first": ramp[:2].clone(), "ramp": ramp}, folder / "weights.safetensors")
     tree["safe"] = serializers.DeferredSafeTensor(str(folder / "weights.safetensors"), "ramp")
     with serializers.use_external_link(True):
         cstorch.save(tree, folder / "linked.mdl")
