@@ -70,7 +70,7 @@ def pytorch(state: State) -> Contender:
 def disk(state: State) -> Contender:
     def write(path: Path) -> Callable[[], object]:
         path.mkdir()
-        with open(path / "plain", "wb") as file:
+        with (path / "plain").open("wb") as file:
             file.writelines(state.values())
         return lambda: None
 

@@ -1,4 +1,4 @@
-"""Times checkpoints of 0.5 GB beside Orbax, PyTorch and a plain write, and the local tier's cost."""
+"""Times checkpoints of 0.5 GB beside Orbax, PyTorch and a plain write, and the local tier."""
 
 import argparse
 import json
@@ -107,8 +107,9 @@ def time_local_tier(name: str, scratch: Path, saves: int) -> None:
     work = median(field(events, "checkpoint", "cpu_seconds"))
     stall = median(field(events, "checkpoint", "stall_seconds"))
     print(
-        f"\nsmall, saved by {name} every {every} steps of {step:.3f} s: a save adds {added:.3f} s, or "
-        f"{added / (every * step + added):.1%} of the time (stall {stall:.4f} s, one core for {work:.3f} s)"
+        f"\nsmall, saved by {name} every {every} steps of {step:.3f} s: "
+        f"a save adds {added:.3f} s, or {added / (every * step + added):.1%} of the time "
+        f"(stall {stall:.4f} s, one core for {work:.3f} s)"
     )
 
 

@@ -165,7 +165,7 @@ class Parser {
         ->required();
     convert
         ->add_option("--layout", line_.conversion.layout,
-                     "Whose names it gets: trainer, maxtext or maxtext-unscanned")
+                     "Whose names it gets: trainer, maxtext, maxtext-unscanned or modelzoo")
         ->type_name("NAME");
     convert->add_option("--dtype", line_.conversion.dtype, "Of its reals: fp32, bf16, fp16 or fp64")
         ->type_name("TYPE");

@@ -72,7 +72,8 @@ ExitCode convert_command(const Invocation& invocation) {
 
   // A format recognises only the layouts of its own ecosystem.
   const std::string layout = lower_case(line.conversion.layout);
-  const bool keeps_names = layout.empty() && target.open(checkpoint.path()) != nullptr;
+  const bool keeps_names = layout.empty() && (checkpoint.stored().facts().layout.empty() ||
+                                              target.open(checkpoint.path()) != nullptr);
   if (keeps_names || checkpoint.stored().facts().layout.empty()) {
     refuse_overrides_under({"model."}, line);
   }

@@ -246,8 +246,8 @@ ExitCode verify_command(const Invocation& invocation) {
                 {"non_finite", found.non_finite}});
   } else if (found.damage.empty()) {
     print(summary + (has_checksums ? "sound: every checksum matches\n"
-                                   : "readable, but it has no checksums for its elements, so a "
-                                     "changed one would go unnoticed\n"));
+                                   : "readable, but its elements have no checksums that trainer "
+                                     "checks, so a changed one would go unnoticed\n"));
   }
   if (!found.non_finite.empty()) {
     log::warning(std::format("{} holds a non-finite number{}", found.non_finite.front(),

@@ -139,7 +139,11 @@ const Checkpointer& CheckpointFinder::named(const std::string& name,
 std::vector<StoredCheckpoint> CheckpointFinder::list(const fs::path& run_dir) {
   if (std::error_code ignored; !is_directory(run_dir, ignored)) {
     throw Refusal(
-        std::format("there is no run or checkpoint at {}; name the path of one", run_dir.string()));
+        is_regular_file(run_dir, ignored)
+            ? std::format("{} is a file that this command does not take; name a run's folder",
+                          run_dir.string())
+            : std::format("there is no run or checkpoint at {}; name the path of one",
+                          run_dir.string()));
   }
   const fs::path folder = absolute(run_dir).lexically_normal();
   const std::string id = identity_of_run_in(folder).id;
@@ -182,6 +186,24 @@ FoundCheckpoint CheckpointFinder::open_listed(const StoredCheckpoint& stored) {
     throw Damage(std::format("{} is no longer recognised as a checkpoint", stored.path.string()));
   }
   return {std::move(reader), stored.path, stated_};
+}
+
+// A run may save beside the later steps of the program that it took over from.
+std::vector<StoredCheckpoint> CheckpointFinder::up_to_its_own(
+    const std::string& run, std::vector<StoredCheckpoint> stored) {
+  const std::string id = identity_of_run_in(run).id;
+  try {
+    while (!id.empty() && !stored.empty() &&
+           open_listed(stored.back()).text_at({"run", "id"}).empty()) {
+      stored.pop_back();
+    }
+  } catch (const Damage& damage) {
+    log::debug(damage.what());
+  }
+  if (stored.empty()) {
+    throw Refusal(std::format("the run in {} has saved no checkpoint of its own", run));
+  }
+  return stored;
 }
 
 FoundCheckpoint CheckpointFinder::open_newest(const std::string& run,
@@ -247,7 +269,7 @@ FoundCheckpoint CheckpointFinder::open(const std::string& name) {
     throw Refusal(std::format("{} is neither a checkpoint nor a run that has saved one", run));
   }
   if (at == std::string::npos) {
-    return open_newest(run, stored);
+    return open_newest(run, up_to_its_own(run, stored));
   }
   const std::string wanted = name.substr(at + 1);
   if (lower_case(wanted) == "best") {

@@ -46,6 +46,8 @@ class CheckpointFinder {
   void check_overrides();
   std::unique_ptr<CheckpointReader> open_path(const std::filesystem::path& path);
   FoundCheckpoint open_listed(const StoredCheckpoint& stored);
+  std::vector<StoredCheckpoint> up_to_its_own(const std::string& run,
+                                              std::vector<StoredCheckpoint> stored);
   FoundCheckpoint open_newest(const std::string& run, const std::vector<StoredCheckpoint>& stored);
   FoundCheckpoint open_best(const std::string& run, const std::vector<StoredCheckpoint>& stored);
 

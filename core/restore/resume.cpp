@@ -159,7 +159,8 @@ void ResumePoint::refuse_other_runs() const {
   for (const StoredCheckpoint& stored : remaining_) {
     try {
       const auto reader = is_shared(stored) ? assembly_.checkpointer()->open(stored.path) : nullptr;
-      if (reader && read_record(reader->scalars(), stored.path).id != folder_.identity().id) {
+      if (reader && (has_record(reader->scalars()) || !run_.has("init_from")) &&
+          read_record(reader->scalars(), stored.path).id != folder_.identity().id) {
         run_.refuse("resume", std::format("{} belongs to another run, and so is not set aside; "
                                           "choose another folder for the checkpoints",
                                           stored.path.string()));
@@ -177,6 +178,9 @@ void ResumePoint::open_next() {
     require_same_files(world_, "checkpoints", "those of the run " + saved_->record.id);
   } else if (goes_back_) {
     run_.refuse("resume", std::format("that step cannot be restored:\n{}Name another", reasons_));
+  } else if (met_damage_ && folder_.identity().id.empty() && run_.has("init_from")) {
+    log::warning("a new run passes over these checkpoints:\n" +
+                 reasons_.substr(0, reasons_.size() - 1));
   } else if (met_damage_) {
     throw Refusal(std::format(
         "every checkpoint of the run in {} is damaged:\n{}Restore one from a backup, or start "

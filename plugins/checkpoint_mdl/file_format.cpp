@@ -118,4 +118,8 @@ std::optional<double> FileFormat::written_at(const fs::path& path) const {
   }
 }
 
+bool FileFormat::is_rewritten(const fs::path& path) const {
+  return !Seal::ends(sdk::File::open(path));
+}
+
 }  // namespace trainer::mdl

@@ -71,10 +71,9 @@ void update_index(const fs::path& folder, const std::vector<fs::path>& checkpoin
   const bool is_new = !sdk::is_present(index);
   const Entries before = is_new ? Entries() : read_entries(index);
   Entries entries = before;
-  // A relative one is from a working directory that we do not know.
-  std::erase_if(entries, [](const std::string& entry) {
-    std::error_code unknown;
-    return entry.starts_with('/') && !fs::exists(entry, unknown) && !unknown;
+  // Any other path may be from another working directory, or another host.
+  std::erase_if(entries, [&](const fs::path& entry) {
+    return entry == absolute(folder) / entry.filename() && !sdk::is_present(entry);
   });
   for (const fs::path& checkpoint : checkpoints) {
     const std::string entry = absolute(checkpoint);

@@ -1,10 +1,12 @@
 #include "reader.h"
 
+#include <cmath>
 #include <format>
 #include <map>
 #include <utility>
 
 #include <trainer/api/log.h>
+#include <trainer/sdk/checkpoint/elements.h>
 #include <trainer/sdk/checkpoint/reading.h>
 
 #include "elements.h"
@@ -27,10 +29,8 @@ class FileReader final : public CheckpointReader {
       : path_(file.path()), contents_(std::move(contents)), limits_(limits) {
     files_.emplace("", std::move(file));
     place_arrays();
-    const auto step = contents_.scalars.find({"step"});
-    const bool has_step = step != contents_.scalars.end() && step->second.holds<int64_t>() &&
-                          step->second.integer() >= 0;
-    contents_.facts.step = has_step ? step->second.integer() : label;
+    const std::optional<int64_t> step = stored_step();
+    contents_.facts.step = step >= 0 ? step : label;
     contents_.facts.layout = modelzoo::is_layout_of(contents_.arrays) ? "modelzoo" : "";
     if (!contents_.warning.empty()) {
       log::warning(contents_.warning);
@@ -66,6 +66,25 @@ class FileReader final : public CheckpointReader {
   }
 
  private:
+  /// A script may have saved it as a tensor.
+  std::optional<int64_t> stored_step() {
+    const StatePath path{"step"};
+    if (const auto scalar = contents_.scalars.find(path);
+        scalar != contents_.scalars.end() && scalar->second.holds<int64_t>()) {
+      return scalar->second.integer();
+    }
+    const auto placed = placed_.find(path);
+    if (placed == placed_.end() || !placed->second.array->shape.empty()) {
+      return std::nullopt;
+    }
+    const DType dtype = placed->second.array->dtype;
+    std::vector<std::byte> element(size_of(dtype));
+    double step = 0;
+    read(path, {}, element);
+    sdk::decode(dtype, element, {&step, 1});
+    return std::abs(step) < 0x1p53 ? std::optional(static_cast<int64_t>(step)) : std::nullopt;
+  }
+
   void place_arrays() {
     uint64_t unbacked = 0;
     for (size_t index = 0; index < contents_.arrays.size(); ++index) {

@@ -39,6 +39,7 @@ constexpr std::array<std::string_view, 8> taken_names{
 
 void check_paths(const TreeMetadata& metadata) {
   std::vector<StatePath> paths;
+  paths.reserve(metadata.leaves.size() + metadata.empty_leaves.size());
   for (const Leaf& leaf : metadata.leaves) {
     paths.push_back(leaf.path);
   }

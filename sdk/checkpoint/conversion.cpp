@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <format>
 #include <memory>
+#include <random>
 #include <string>
 
 #include <trainer/api/error.h>
@@ -60,9 +61,10 @@ fs::path convert(const Conversion& conversion, const CheckpointFormat& format) {
   if (is_present(path)) {
     throw Refusal(std::format("{} exists already; choose another destination", path.string()));
   }
-  const fs::path unfinished = fs::path(path) += format.unfinished_suffix();
+  // The usual name may be the user's, or the very source.
+  const fs::path unfinished =
+      std::format("{}.{:08x}{}", path.string(), std::random_device()(), format.unfinished_suffix());
   try {
-    remove_tree(unfinished);
     format.copy(typed, unfinished);
     publish(unfinished, path);
   } catch (...) {

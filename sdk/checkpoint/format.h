@@ -69,6 +69,8 @@ class TRAINER_API CheckpointFormat {
   virtual std::unique_ptr<CheckpointReader> open(const std::filesystem::path& path) const = 0;
   /// The Unix seconds at which it was written, if that can be told.
   virtual std::optional<double> written_at(const std::filesystem::path& path) const = 0;
+  /// Whether another program has saved it anew, so that retention is to spare it.
+  virtual bool is_rewritten(const std::filesystem::path& /*path*/) const { return false; }
 };
 
 }  // namespace trainer::sdk

@@ -293,8 +293,8 @@ std::vector<StoredCheckpoint> Tier::expired(const Retention& retention, int64_t 
   std::map<int64_t, StoredCheckpoint> by_step;
   for (const StoredCheckpoint& checkpoint : list()) {
     const Known known = checkpoint.step <= committed ? examine(checkpoint) : Known();
-    // Of two files of one step, the second is a copy that somebody made, and stays.
-    if (known.owner == Owner::this_run && by_step.emplace(checkpoint.step, checkpoint).second) {
+    if (known.owner == Owner::this_run && !format_->is_rewritten(checkpoint.path) &&
+        by_step.emplace(checkpoint.step, checkpoint).second) {
       ours.push_back({checkpoint.step, known.time});
       if (retention.best && known.metrics.contains(retention.best->metric)) {
         ours.back().metric = known.metrics.at(retention.best->metric);

@@ -58,9 +58,8 @@ def test_show_gives_maxtexts_step_and_a_table(workspace):
     unpack("ocdbt_zarr2", workspace)
     table = trainer("ckpt", "show", "ocdbt_zarr2/10/items", cwd=workspace).stdout.splitlines()
     assert "Orbax (OCDBT, Zarr 2) in the layout maxtext, step 11" in table[0]
-    assert "params/params/token_embedder/embedding float32 [40, 16]".split() in map(
-        str.split, table
-    )
+    lines = [" ".join(line.split()) for line in table]
+    assert "params/params/token_embedder/embedding float32 [40, 16]" in lines
     assert ckpt("convert", "ocdbt_zarr2", "copy", "--to=orbax", cwd=workspace)["path"].endswith(
         "/10"
     )

@@ -39,6 +39,8 @@ def test_a_destination_with_the_extension_is_the_file(run, straight):
         run.workspace / "my modèl.mdl"
     )
     assert {path.name for path in run.workspace.iterdir()} == {"my modèl.mdl", "text.txt"}
+    unfinished = shutil.copy(run.workspace / "my modèl.mdl", run.workspace / "saved.mdl.tmp")
+    assert ckpt(run, "convert", unfinished, "saved.mdl", "--to=mdl") and unfinished.exists()
     shown = ckpt(run, "show", "my modèl.mdl")
     assert (shown["step"], shown["values"]["global_step"]) == (30, 30)
     assert ckpt(run, "verify", "my modèl.mdl")["has_checksums"]
@@ -110,6 +112,25 @@ def test_a_run_goes_on_in_model_zoos_folder_and_overwrites_nothing(workspace, st
     assert run.last("restore")["path"] == str(ours) and theirs.read_bytes() == before
     index = (workspace / "model_dir/checkpoints_index.yaml").read_text()
     assert index == f'- "{theirs}"\n- "{theirs.with_name("checkpoint_30.mdl")}"\n'
+
+
+def test_a_run_beside_later_and_torn_files_of_model_zoos_is_still_itself(workspace, straight):
+    run = Run(
+        workspace,
+        options={
+            "ckpt": "mdl",
+            "checkpoint.dir": "zoo",
+            "run.init_from": "zoo",
+            "optimizer.lr": 1e-3,
+        },
+    )
+    ckpt(run, "convert", straight.dir, "zoo", "--to=mdl", "--layout=modelzoo")
+    (workspace / "zoo/checkpoint_5.mdl").write_bytes(b"torn")
+    (workspace / "zoo/checkpoints_index.yaml").write_text("- /mounted/there/checkpoint_30.mdl\n")
+    run.train({"run.steps": 2})
+    assert ckpt(run, "show", "run")["step"] == 2
+    assert "/mounted/there" in (workspace / "zoo/checkpoints_index.yaml").read_text()
+    run.train({"run.steps": 1, "run.resume": "never"})
 
 
 def test_states_are_taken_from_a_file_one_by_one(run, straight):

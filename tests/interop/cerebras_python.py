@@ -1,11 +1,14 @@
-"""Runs in the Python that has cerebras.pytorch: `load OUTPUT FILE...`, or `save FOLDER`."""
+"""Runs in the Python that has cerebras.pytorch:
+
+load OUTPUT FILE... | copy FILE COPY | save FOLDER
+"""
 
 import pickle
 import sys
 from pathlib import Path
 from unittest.mock import MagicMock
 
-# Its compiler, which needs another build of PyTorch, and takes no part in reading or writing a file.
+# Its compiler, which needs another build of PyTorch, has no part in reading or writing a file.
 sys.modules["cerebras.pytorch.lib.cerebras_pytorch_lib"] = MagicMock()
 
 import cerebras.pytorch as cstorch  # noqa: E402
@@ -63,6 +66,8 @@ def save_old_kinds(folder):
 
 if sys.argv[1] == "load":
     Path(sys.argv[2]).write_bytes(pickle.dumps([plain(cstorch.load(one)) for one in sys.argv[3:]]))
+elif sys.argv[1] == "copy":
+    cstorch.save(cstorch.load(sys.argv[2]), sys.argv[3])
 else:
     save(Path(sys.argv[2]))
     save_old_kinds(Path(sys.argv[2]))

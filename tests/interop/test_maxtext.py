@@ -1,4 +1,4 @@
-"""MaxText's layout: what stock Orbax finds in it, and what a model with MaxText's conventions computes."""
+"""MaxText's layout: what stock Orbax finds in it, and what its conventions compute."""
 
 import json
 import shutil

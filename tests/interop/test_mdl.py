@@ -93,6 +93,22 @@ def test_c10_cerebras_loads_what_two_workers_saved(tmp_path):
     }
 
 
+def test_cerebras_copy_of_our_file_resumes_and_is_never_deleted(tmp_path):
+    job = [
+        f"--run.dir={tmp_path}",
+        "--ckpt=mdl",
+        "--data.train=synthetic",
+        "--model.layers=1",
+        "--checkpoint.keep=1",
+    ]
+    trainer(*job, "--run.steps=1")
+    copy = tmp_path / "checkpoints/checkpoint_1_20260101_000000.mdl"
+    cerebras("copy", copy.with_name("checkpoint_1.mdl"), copy)
+    trainer(*job, "--run.steps=3", "--checkpoint.every=1")
+    assert f"resumed at step 1 from {copy}" in (tmp_path / "train.log").read_text()
+    assert sorted(copy.parent.glob("*.mdl")) == [copy, copy.with_name("checkpoint_3.mdl")]
+
+
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("saved")

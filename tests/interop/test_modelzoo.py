@@ -128,6 +128,15 @@ def test_adams_moments_find_their_weights_by_index(samples, tmp_path, decays_nor
     assert found["optimizer/exp_avg_sq/norm.weight"] == shown(weights["model.ln_f.weight"] ** 2)
 
 
+def test_numbers_are_taken_from_text_and_from_tensors(samples, tmp_path):
+    tree = as_torch(samples, "llama_v05") | {"global_step": torch.tensor(77)}
+    tree["__metadata__"][0]["params"]["model"] |= {"rope_theta": "5e5"}
+    torch.save(tree, tmp_path / "a.mdl")
+    assert show(tmp_path / "a.mdl")["step"] == 77
+    config = trainer("config", f"--run.init_from={tmp_path}/a.mdl", "--optimizer.lr=1", "--json")
+    assert json.loads(config)["model"]["rope_theta"] == 5e5
+
+
 def test_arithmetic_that_the_decoder_lacks_and_stray_weights_are_refused(samples, tmp_path):
     tree = as_torch(samples, "llama_v05")
     params = tree["__metadata__"][0]["params"]["model"]

@@ -101,7 +101,7 @@ void TreeBuilder::add_dict(size_t size, const std::function<Value(size_t)>& key_
     is_numbered = is_numbered && key.holds<int64_t>();
     const auto [text, is_new] = seen.insert(text_of(key));
     if (!is_new) {
-      sdk::damaged(where(), "two of its keys are alike");
+      unsupported(where(), "two keys that look alike");
     }
     return *text;
   };

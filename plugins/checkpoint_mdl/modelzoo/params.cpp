@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <format>
 
 #include <trainer/api/error.h>
@@ -29,6 +30,17 @@ bool is_number(const Value& value) {
   return value.holds<int64_t>() || value.holds<double>();
 }
 
+/// PyYAML reads 1e-6 as text, which Model Zoo then converts.
+Value with_number_parsed(const Value& value) {
+  if (!value.holds<std::string>()) {
+    return value;
+  }
+  const std::string_view text = value.string();
+  double number = 0;
+  const auto [end, failure] = std::from_chars(text.begin(), text.end(), number);
+  return failure == std::errc() && end == text.end() ? Value(number) : value;
+}
+
 }  // namespace
 
 Params::Params(const StateScalars& scalars, std::string trouble) : trouble_(std::move(trouble)) {
@@ -42,9 +54,11 @@ Params::Params(const StateScalars& scalars, std::string trouble) : trouble_(std:
   }
   for (const auto& [path, value] : scalars) {
     const std::string key = key_of(path);
-    for (const char* section : {".params.model.", ".params.trainer.init.model."}) {
+    for (const char* section :
+         {".params.model.", ".params.trainer.init.model.", ".params.trainer.0.init.model.",
+          ".params.trainer.0.trainer.init.model."}) {
       if (const std::string prefix = key_of(newest) + section; key.starts_with(prefix)) {
-        values_[key.substr(prefix.size())] = value;
+        values_[key.substr(prefix.size())] = with_number_parsed(value);
       }
     }
   }
@@ -79,6 +93,10 @@ OptionValues Params::arithmetic(bool is_llama, int64_t head_dim) const {
         "attention_logit_softcapping", "final_logit_softcapping"}) {
     require(key, {});
   }
+  if (const auto next = values_.lower_bound("fixed_sparse_attention");
+      next != values_.end() && next->first.starts_with("fixed_sparse_attention")) {
+    require(next->first, {});
+  }
   require("norm_first", true);
   require("attention_type", "scaled_dot_product");
   require("position_embedding_type", is_llama ? "rotary" : "learned");
@@ -92,12 +110,17 @@ OptionValues Params::arithmetic(bool is_llama, int64_t head_dim) const {
   });
   if (activation != activations.end()) {
     options["model.activation"] = activation->ours;
-  } else {
-    require("nonlinearity", is_llama ? "swiglu" : "gelu");
+  } else if (const Value other = (*this)["nonlinearity"]; !other.empty()) {
+    throw Refusal(std::format(
+        "{}: its model has nonlinearity = {}, and our decoder computes only {}", trouble_,
+        other.to_toml(), is_llama ? "swiglu and reglu" : "gelu, gelu_new, relu and silu"));
   }
   const auto take_real = [&](const char* ours, const char* theirs) {
     if (const Value value = (*this)[theirs]; is_number(value)) {
       options[ours] = value.real();
+    } else if (!value.empty()) {
+      throw Refusal(std::format("{}: its model has {} = {}, which is no number", trouble_, theirs,
+                                value.to_toml()));
     }
   };
   take_real("model.norm_eps", "layer_norm_epsilon");

@@ -80,7 +80,10 @@ class Translation {
       view_->add_copy(*array, array->path, array->dtype);
     }
     const int64_t step = theirs_->facts().step.value_or(0);
-    view_->scalars() = {{{"step"}, step}};
+    view_->scalars().clear();
+    if (theirs_->facts().step) {
+      view_->scalars()[{"step"}] = step;
+    }
     if (add_moments()) {
       view_->scalars().insert(
           {{{"optimizer", "num_updates"}, step}, {{"scheduler", "position"}, step}});
