@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <csignal>
 #include <format>
@@ -13,6 +14,7 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "launch/replicator.h"
 #include "loop/run_folder.h"
 #include "loop/same_everywhere.h"
 #include "loop/stop_request.h"
@@ -89,7 +91,7 @@ void drop_from_page_cache(const fs::path& path) {
 
 class Bench {
  public:
-  Bench(Assembly& assembly, const fs::path& run_dir, RunRecord record)
+  Bench(Assembly& assembly, const WorkerRole& role, const fs::path& run_dir, RunRecord record)
       : assembly_(assembly),
         world_(assembly.world()),
         checkpointer_(*assembly.checkpointer()),
@@ -102,6 +104,7 @@ class Bench {
       bytes += array.bytes();
     }
     buffer_.resize(bytes);
+    check_replicator(role, &checkpointer_);
     checkpointer_.claim({.run_dir = run_dir,
                          .run_id = record_.id,
                          .run_began = unix_seconds(),
@@ -111,6 +114,7 @@ class Bench {
                          .local_workers = world_.local_workers(),
                          .evaluates = true});
     checkpointer_.start(std::nullopt);
+    backups_ = start_replication(role, checkpointer_);
   }
   Bench(const Bench&) = delete;
   Bench& operator=(const Bench&) = delete;
@@ -128,11 +132,11 @@ class Bench {
   void run_step(int64_t step) {
     record_.progress.step = step;
     state_.scalars = collect_scalars(record_, assembly_.stateful_components());
-    const TierSet tiers =
-        checkpointer_.due({.step = step, .now = unix_seconds(), .preempted = true});
-    for (TierSet tier = 1; tier != 0; tier <<= 1U) {
-      if ((tiers & tier) != 0) {
-        const StoredCheckpoint saved = time_save(step, tier);
+    // One tier's save may bring another's with it.
+    while (const TierSet tiers =
+               checkpointer_.due({.step = step, .now = unix_seconds(), .preempted = true})) {
+      for (const StoredCheckpoint& saved :
+           time_save(step, TierSet{1} << static_cast<unsigned>(std::countr_zero(tiers)))) {
         time_restores(saved);
         time_plain(saved);
       }
@@ -174,21 +178,23 @@ class Bench {
     tiers_[tier].seconds[name].push_back(seconds);
   }
 
-  StoredCheckpoint time_save(int64_t step, TierSet tier) {
+  std::vector<StoredCheckpoint> time_save(int64_t step, TierSet tier) {
     const Stopwatch stopwatch = begin_together();
     checkpointer_.save({.state = &state_, .step = step, .tiers = tier});
     checkpointer_.wait_copied();
     const double stall = stopwatch.seconds();
     checkpointer_.wait_durable();
-    const SaveOutcome outcome = checkpointer_.take_outcomes().at(0);
-    if (!outcome.failure.empty()) {
-      throw Error(outcome.failure);
+    std::vector<StoredCheckpoint> all;
+    for (const SaveOutcome& outcome : checkpointer_.take_outcomes()) {
+      if (!outcome.failure.empty()) {
+        throw Error(outcome.failure);
+      }
+      const StoredCheckpoint& saved = all.emplace_back(outcome.checkpoint);
+      tiers_[saved.tier].bytes = outcome.bytes;
+      note(saved.tier, "stall", stall);
+      note(saved.tier, "durable", outcome.durable_seconds);
     }
-    const StoredCheckpoint& saved = outcome.checkpoint;
-    tiers_[saved.tier].bytes = outcome.bytes;
-    note(saved.tier, "stall", stall);
-    note(saved.tier, "durable", outcome.durable_seconds);
-    return saved;
+    return all;
   }
 
   void time_restores(const StoredCheckpoint& saved) {
@@ -232,6 +238,7 @@ class Bench {
   Assembly& assembly_;
   World& world_;
   Checkpointer& checkpointer_;
+  std::unique_ptr<Backups> backups_;
   RunRecord record_;
   StateTree state_;
   std::string digest_;
@@ -262,7 +269,8 @@ ExitCode bench_command(const Invocation& invocation) {
 
   std::vector<Fields> records;
   {
-    Bench bench(assembly, scratch.run_dir(), {.id = id, .config = configuration.to_toml()});
+    Bench bench(assembly, invocation.worker->role(), scratch.run_dir(),
+                {.id = id, .config = configuration.to_toml()});
     for (int step = 1; step <= invocation.line.saves.value_or(3); ++step) {
       if (std::ranges::count(world.exchange("bench", stop.arrived() ? "stop" : ""), "stop") > 0) {
         throw Error("the benchmark was stopped");

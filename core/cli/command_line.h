@@ -41,6 +41,8 @@ struct CommandLine {
   Command command = Command::train;
   /// What the command works on: a file, a component's name, a checkpoint or a run. May be empty.
   std::string operand;
+  /// Where to read a configuration file's text, if not at its path.
+  std::filesystem::path operand_copy;
   /// The other checkpoint, or the destination.
   std::string second_operand;
   /// In the order given, with `--backend` and `--ckpt` among them.

@@ -1,6 +1,7 @@
 #include "cli/entry.h"
 
 #include <exception>
+#include <format>
 #include <variant>
 
 #include <trainer/api/error.h>
@@ -47,14 +48,16 @@ bool takes_workers(Command command) {
   return takes_configuration(command) || command == Command::eval || command == Command::generate;
 }
 
+std::filesystem::path plugin_folder(const std::filesystem::path& prefix) {
+  return prefix / "lib/trainer/plugins";
+}
+
 ExitCode work(const CommandLine& line, const std::filesystem::path& prefix, Worker& worker,
               Logging& logging) {
-  if (!worker.leads()) {
-    leave_output_to_another();
-  }
+  leave_output_to_another(!worker.leads());
   ExitCode code = ExitCode::failed;
   try {
-    Catalog catalog(line.plugins, prefix / "lib/trainer/plugins");
+    Catalog catalog(line.plugins, plugin_folder(prefix));
     code = dispatch({.line = line,
                      .demo_folder = prefix / "share/trainer/demo",
                      .catalog = &catalog,
@@ -71,16 +74,22 @@ ExitCode work(const CommandLine& line, const std::filesystem::path& prefix, Work
 ExitCode run(const std::vector<std::string>& arguments, const std::filesystem::path& prefix) {
   Logging logging;
   try {
-    const std::optional<CommandLine> line = parse_command_line(arguments);
+    std::optional<CommandLine> line = parse_command_line(arguments);
     if (!line) {
       return ExitCode::done;
     }
-    const ProcessRole role = takes_workers(line->command) ? find_role(line->launch) : WorkerRole();
+    const ProcessRole role = takes_workers(line->command)
+                                 ? find_role(line->launch, [&] { return is_elastic(*line); })
+                                 : WorkerRole();
     if (const auto* launcher = std::get_if<LauncherRole>(&role)) {
-      launch(launch_of(*line, *launcher, arguments), logging);
+      launch(launch_of(*line, *launcher, arguments, plugin_folder(prefix)), logging);
     }
     const auto& part = std::get<WorkerRole>(role);
-    Worker worker(part, part.workers > 1 ? timeout_seconds_of(*line) : 0, logging);
+    if (part.configuration_copy >= 0) {
+      line->operand_copy = std::format("/proc/self/fd/{}", part.configuration_copy);
+    }
+    Worker worker(part, part.workers > 1 || part.has_launcher() ? timeout_seconds_of(*line) : 0,
+                  logging);
     return work(*line, prefix, worker, logging);
   } catch (const Refusal& refusal) {
     log::error(refusal.what());

@@ -23,8 +23,9 @@ namespace {
 Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides) {
   Settings settings =
       settings_under(saved.settings(), {"run.seed", "model.", "data.", "eval.", "transform."});
-  std::erase_if(settings,
-                [](const Setting& setting) { return setting.key.ends_with(".micro_batch_size"); });
+  std::erase_if(settings, [](const Setting& setting) {
+    return setting.key.ends_with(".micro_batch_size") || setting.key == "data.skip_steps";
+  });
   // Naming held-out data in one way replaces what the run held out in the other.
   if (!settings_under(overrides, {"data.eval"}).empty()) {
     std::erase_if(settings,
@@ -86,9 +87,9 @@ struct LoadedModel {
 }  // namespace
 
 ExitCode eval_command(const Invocation& invocation) {
-  refuse_overrides_under(
-      {"eval.every", "data.batch_size", "data.micro_batch_size", "data.seed", "data.shuffle"},
-      invocation.line);
+  refuse_overrides_under({"eval.every", "data.batch_size", "data.micro_batch_size", "data.seed",
+                          "data.shuffle", "data.skip_steps"},
+                         invocation.line);
   const LoadedModel model(invocation, {"data.", "eval."});
   const Assembly& assembly = model.assembly;
   const auto held_out =

@@ -1,5 +1,7 @@
 #include "cli/launch_options.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <format>
@@ -7,12 +9,14 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
+#include <trainer/sdk/io/file.h>
 
 #include "cli/commands.h"
 #include "config/assignment.h"
 #include "config/core_options.h"
 #include "launch/stop_signals.h"
 #include "loop/setting_filter.h"
+#include "restore/checkpoint_finder.h"
 
 namespace trainer {
 namespace {
@@ -35,7 +39,23 @@ std::unique_ptr<Options> read_section(const std::string& section, const CommandL
   return options;
 }
 
+/// A descriptor that the workers inherit.
+int copy_for_children(const std::filesystem::path& file) {
+  constexpr size_t largest = size_t{64} << 20U;
+  const int descriptor = memfd_create("configuration", 0);
+  if (descriptor >= 0) {
+    sdk::write_file(std::format("/proc/self/fd/{}", descriptor), sdk::read_file(file, largest));
+  }
+  return descriptor;
+}
+
 }  // namespace
+
+bool is_elastic(const CommandLine& line) {
+  std::error_code ignored;  // A pipe can be read only once, which is for the worker to do.
+  return line.command == Command::train && !std::filesystem::is_other(line.operand, ignored) &&
+         read_section("elastic", line)->boolean("enabled");
+}
 
 double timeout_seconds_of(const CommandLine& line) {
   if (std::error_code ignored;
@@ -47,7 +67,8 @@ double timeout_seconds_of(const CommandLine& line) {
 }
 
 Launch launch_of(const CommandLine& line, const LauncherRole& role,
-                 const std::vector<std::string>& arguments) {
+                 const std::vector<std::string>& arguments,
+                 const std::filesystem::path& plugin_folder) {
   Launch job{.role = role, .arguments = arguments, .timeout_seconds = timeout_seconds_of(line)};
   if (takes_configuration(line.command)) {
     const std::unique_ptr<Options> run = read_section("run", line);
@@ -57,6 +78,22 @@ Launch launch_of(const CommandLine& line, const LauncherRole& role,
       job.grace_seconds = run->real("grace_seconds");
     }
   }
+  if (is_elastic(line)) {
+    const std::unique_ptr<Options> elastic = read_section("elastic", line);
+    job.elastic = {.min_replicas = elastic->integer("min_replicas"),
+                   .max_failures = elastic->integer("max_failures"),
+                   .max_retries = elastic->integer("max_retries"),
+                   .timeout_seconds = elastic->real("timeout_seconds"),
+                   .longest_wait_seconds = job.timeout_seconds};
+    job.configuration_copy = line.operand.empty() ? -1 : copy_for_children(line.operand);
+  }
+  job.create_checkpointer = [line, plugin_folder]() -> Checkpointer& {
+    // Never destroyed, since the replicator's thread runs until the process ends.
+    auto* catalog = new Catalog(line.plugins, plugin_folder);
+    Section* section =
+        checkpoint_section(settings_under(settings_of(line), {"checkpoint."}), *catalog).release();
+    return *section->component().create<Checkpointer>().release();
+  };
   return job;
 }
 

@@ -2,6 +2,7 @@
 // the plugins, and a wrong one is left for the workers to refuse, so that every host learns of it.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,10 @@ namespace trainer {
 double timeout_seconds_of(const CommandLine& line);
 
 Launch launch_of(const CommandLine& line, const LauncherRole& role,
-                 const std::vector<std::string>& arguments);
+                 const std::vector<std::string>& arguments,
+                 const std::filesystem::path& plugin_folder);
+
+/// Whether it trains, with `elastic.enabled`.
+bool is_elastic(const CommandLine& line);
 
 }  // namespace trainer

@@ -56,8 +56,8 @@ std::string table(const std::vector<Fields>& records) {
 
 }  // namespace
 
-void leave_output_to_another() {
-  prints = false;
+void leave_output_to_another(bool leaves) {
+  prints = !leaves;
 }
 
 void print(std::string_view text) {

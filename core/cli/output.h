@@ -12,7 +12,7 @@ namespace trainer {
 void print(std::string_view text);
 
 /// Makes `print` do nothing, in a worker other than rank 0.
-void leave_output_to_another();
+void leave_output_to_another(bool leaves);
 
 /// As a JSON list of objects, or as a table for people, headed by the names of the fields.
 void print_records(const std::vector<Fields>& records, bool json);

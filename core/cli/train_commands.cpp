@@ -3,6 +3,7 @@
 #include <csignal>
 #include <filesystem>
 #include <format>
+#include <optional>
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
@@ -10,6 +11,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "loop/generation.h"
+#include "loop/recovery_options.h"
 #include "loop/run_folder.h"
 #include "loop/same_everywhere.h"
 #include "loop/training.h"
@@ -19,9 +21,9 @@ namespace trainer {
 namespace {
 
 /// People also give a text or a run's folder in its place.
-Settings read_configuration(const std::filesystem::path& file) {
+Settings read_configuration(const std::filesystem::path& file, const std::filesystem::path& copy) {
   try {
-    return read_settings(file);
+    return read_settings(file, copy);
   } catch (const Refusal& refusal) {
     std::error_code ignored;
     if (exists(RunFolder::identity_file(file), ignored)) {
@@ -50,10 +52,50 @@ bool is_demo(const CommandLine& line) {
          });
 }
 
+/// With the workers that there are now. Nothing if they are to regroup.
+std::optional<ExitCode> train_once(const Invocation& invocation, const Settings& settings,
+                                   Course& course) {
+  Configuration configuration(settings, *invocation.catalog);
+  World& world = invocation.worker->world();
+  require_same_options(world, configuration);
+  Assembly assembly(configuration, Purpose::training, world);
+  // Other levels show once the run begins, so that a refusal is not buried in notes of the set-up.
+  if (configuration.core("log").is("level", "debug")) {
+    invocation.logging->show_from("debug");
+  }
+  if (const Options& data = *configuration.component(Kind::data).options;
+      !is_demo(invocation.line) && configuration.core("data").is("name", "files") &&
+      !data.has("train")) {
+    log::warning("data.train is not set, so the text is this program's manual and headers");
+  }
+  check_init_options(configuration);
+  check_recovery_options(configuration);
+  if (const Options& elastic = configuration.core("elastic");
+      elastic.boolean("enabled") && !world.is_elastic()) {
+    elastic.refuse("enabled", "only a launcher can replace workers; start the run with --workers");
+  }
+  resolve_run_dir(configuration, invocation.line.operand);
+  const Ending ending = train(assembly, *invocation.catalog, invocation.demo_folder,
+                              *invocation.worker, *invocation.logging, course);
+  if (ending == Ending::regroups) {
+    return std::nullopt;
+  }
+  if (ending != Ending::finished) {
+    return ending == Ending::preempted ? ExitCode::preempted : ExitCode::failed;
+  }
+  if (is_demo(invocation.line)) {
+    log::info("a sample of what the model has learned from this program's manual:");
+    generate(assembly, {.prompt = "The ", .tokens = 300, .seed = assembly.seed()}, print);
+    print("\n");
+  }
+  return ExitCode::done;
+}
+
 }  // namespace
 
 Settings settings_of(const CommandLine& line) {
-  Settings settings = line.operand.empty() ? Settings() : read_configuration(line.operand);
+  Settings settings =
+      line.operand.empty() ? Settings() : read_configuration(line.operand, line.operand_copy);
   // A run's own file names the folder as it was, which may since have been moved or copied.
   if (!line.operand.empty()) {
     const std::filesystem::path file = std::filesystem::absolute(line.operand).lexically_normal();
@@ -78,38 +120,37 @@ ExitCode train_command(const Invocation& invocation) {
   (void)std::signal(SIGPIPE, SIG_IGN);
   (void)std::signal(SIGXFSZ, SIG_IGN);
 
-  Configuration configuration(training_settings(invocation), *invocation.catalog);
-  World& world = invocation.worker->world();
-  require_same_options(world, configuration);
-  Assembly assembly(configuration, Purpose::training, world);
-  // Other levels show once the run begins, so that a refusal is not buried in notes of the set-up.
-  if (configuration.core("log").is("level", "debug")) {
-    invocation.logging->show_from("debug");
+  const Settings settings = training_settings(invocation);
+  Worker& worker = *invocation.worker;
+  Course course;
+  if (!worker.role().is_elastic()) {
+    return train_once(invocation, settings, course).value();
   }
-  if (const Options& data = *configuration.component(Kind::data).options;
-      !is_demo(invocation.line) && configuration.core("data").is("name", "files") &&
-      !data.has("train")) {
-    log::warning("data.train is not set, so the text is this program's manual and headers");
+  Configuration configuration(settings, *invocation.catalog);
+  const int replica_size = replica_size_of(configuration, worker.role().workers);
+  while (true) {
+    course.formation = worker.join(replica_size, !course.snapshots.steps().empty());
+    course.since_formed.restart();
+    invocation.logging->set_quiet(course.formation.has_begun);
+    leave_output_to_another(!worker.leads());
+    try {
+      if (const std::optional<ExitCode> code = train_once(invocation, settings, course);
+          code && worker.conclude(*code)) {
+        return *code;
+      }
+    } catch (const std::exception& error) {
+      if (!worker.survives(explain(error), dynamic_cast<const Refusal*>(&error) != nullptr)) {
+        throw;
+      }
+    }
   }
-  check_init_options(configuration);
-  resolve_run_dir(configuration, invocation.line.operand);
-  const Ending ending = train(assembly, *invocation.catalog, invocation.demo_folder,
-                              *invocation.worker, *invocation.logging);
-  if (ending != Ending::finished) {
-    return ending == Ending::preempted ? ExitCode::preempted : ExitCode::failed;
-  }
-  if (is_demo(invocation.line)) {
-    log::info("a sample of what the model has learned from this program's manual:");
-    generate(assembly, {.prompt = "The ", .tokens = 300, .seed = assembly.seed()}, print);
-    print("\n");
-  }
-  return ExitCode::done;
 }
 
 ExitCode config_command(const Invocation& invocation) {
   Configuration configuration(training_settings(invocation), *invocation.catalog);
   Assembly assembly(configuration, Purpose::training, solo_world());
   check_init_options(configuration);
+  check_recovery_options(configuration);
   resolve_run_dir(configuration, invocation.line.operand);
   const LaunchFlags& flags = invocation.line.launch;
   assembly.rehearse(flags.workers.value_or(1) * flags.nodes.value_or(1), flags.workers.value_or(1));

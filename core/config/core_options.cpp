@@ -63,6 +63,21 @@ void declare_run(Options& options) {
       .by_default(10)
       .at_least(1)
       .on_resume(harmless);
+  options
+      .declare("on_divergence", choice, "End the run, or go back and pass over the rows at fault")
+      .words({"fail", "rollback"})
+      .by_default("fail")
+      .on_resume(harmless);
+  options
+      .declare("spike_threshold", real,
+               "With rollback, a loss over this times the recent mean has diverged")
+      .by_default(2.0)
+      .above(1)
+      .on_resume(harmless);
+  options.declare("max_rollbacks", integer, "End the run at the divergence after this many")
+      .by_default(10)
+      .at_least(0)
+      .on_resume(harmless);
   options.declare("stop_signals", choice, "The signals that make the run save and exit with 75")
       .words({"TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "XCPU"})
       .list()
@@ -103,6 +118,12 @@ void declare_data(Options& options) {
       .by_default_from("run.seed")
       .at_least(0)
       .on_resume(guarded);
+  options
+      .declare("skip_steps", integer,
+               "Each of these steps passes over its rows, and takes the next")
+      .list()
+      .by_default(Value::List{})
+      .at_least(1);
 }
 
 void declare_optimizer(Options& options) {
@@ -199,6 +220,30 @@ void declare_mesh(Options& options) {
       .on_resume(harmless);
 }
 
+void declare_elastic(Options& options) {
+  const auto declare = [&](const char* name, OptionType type, const char* help) -> Option& {
+    return options.declare(name, type, help).on_resume(harmless);
+  };
+  declare("enabled", boolean, "Go on without lost workers, and replace them").by_default(false);
+  declare("min_replicas", integer, "With fewer whole replicas, wait for more")
+      .by_default(1)
+      .at_least(1);
+  declare("snapshot_every", integer, "Copy the state to host memory every so many steps")
+      .by_default(5)
+      .at_least(1);
+  declare("timeout_seconds", real, "A worker that is silent for this long is lost")
+      .by_default(30.0)
+      .at_least(0.2)
+      .at_most(1e6);
+  declare("max_failures", integer, "End the run at this many failures").by_default(100).at_least(1);
+  declare("max_retries", integer, "End it after more failures than this with no step gained")
+      .by_default(3)
+      .at_least(0);
+  declare("batch", choice, "While replicas are missing, keep the rows of a step or scale them down")
+      .words({"keep", "scale"})
+      .by_default("keep");
+}
+
 void declare_log(Options& options) {
   options.declare("every", integer, "Log every so many steps; metrics.jsonl has them all")
       .by_default(100)
@@ -210,7 +255,7 @@ void declare_log(Options& options) {
       .on_resume(harmless);
 }
 
-constexpr std::array<CoreSection, 11> sections{{
+constexpr std::array<CoreSection, 12> sections{{
     {"run", std::nullopt, declare_run},
     {"backend", Kind::backend, declare_backend},
     {"model", Kind::model, declare_model},
@@ -221,6 +266,7 @@ constexpr std::array<CoreSection, 11> sections{{
     {"checkpoint", Kind::checkpointer, declare_checkpoint},
     {"eval", std::nullopt, declare_eval},
     {"mesh", std::nullopt, declare_mesh},
+    {"elastic", std::nullopt, declare_elastic},
     {"log", std::nullopt, declare_log},
 }};
 

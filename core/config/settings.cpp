@@ -154,9 +154,9 @@ void collect_leaves(const std::string& key, const toml::node& node, Leaves& leav
 
 }  // namespace
 
-Settings read_settings(const fs::path& file) {
+Settings read_settings(const fs::path& file, const fs::path& copy) {
   // Read as a stream, so that a pipe serves too; one block past the limit is enough to refuse.
-  std::ifstream stream(file, std::ios::binary);
+  std::ifstream stream(copy.empty() ? file : copy, std::ios::binary);
   std::string bytes;
   std::array<char, 65536> block{};
   while (stream && bytes.size() <= largest_text) {

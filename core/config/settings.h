@@ -27,7 +27,8 @@ struct Setting {
 using Settings = std::vector<Setting>;
 
 // Each throws a Refusal that says where the text is wrong.
-Settings read_settings(const std::filesystem::path& file);
+/// With a `copy`, the text comes from there.
+Settings read_settings(const std::filesystem::path& file, const std::filesystem::path& copy = {});
 Settings parse_settings(std::string_view toml, const std::string& source_name,
                         const std::filesystem::path& base);
 /// `text` is TOML, or else a bare string.

@@ -27,6 +27,13 @@ Channel::Channel(std::string name, c10::intrusive_ptr<c10d::Backend> backend, Wa
                  Link& link)
     : name_(std::move(name)), backend_(std::move(backend)), waiter_(waiter), link_(&link) {}
 
+// The backend's threads call back into this object.
+Channel::~Channel() {
+  awaited_messages_.clear();
+  dropped_.clear();
+  backend_.reset();
+}
+
 std::chrono::milliseconds Channel::timeout() const {
   return timeout_of(*link_);
 }
@@ -64,6 +71,12 @@ void Channel::cancel() {
     message->abort();
   }
   changed_.notify_all();
+}
+
+void Channel::abort() {
+  if (waiter_ == Waiter::device) {
+    backend_->abort();
+  }
 }
 
 void Channel::shut_down() {

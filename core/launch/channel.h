@@ -26,6 +26,10 @@ class Channel : public std::enable_shared_from_this<Channel> {
   enum class Waiter { host, device };
 
   Channel(std::string name, c10::intrusive_ptr<c10d::Backend> backend, Waiter waiter, Link& link);
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  /// Waits for the work that is under way to end or fail.
+  ~Channel();
 
   c10d::Backend& backend() const { return *backend_; }
   std::chrono::milliseconds timeout() const;
@@ -38,6 +42,8 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   /// Ends the host's waits, now and later.
   void cancel();
+  /// Ends a device's too, for a process that lives on. It may block.
+  void abort();
   void shut_down();
 
  private:

@@ -38,13 +38,17 @@ std::string describe_end(int status) {
 
 }  // namespace
 
-void Children::start(const WorkerRole& role, const std::vector<std::string>& arguments,
-                     const std::vector<int>& held) {
+pid_t Children::start(const WorkerRole& role, const std::vector<std::string>& arguments,
+                      const std::vector<int>& held) {
   std::vector<std::string> command{std::filesystem::read_symlink("/proc/self/exe")};
   command.insert(command.end(), arguments.begin(), arguments.end());
   std::vector<std::string> environment{role.as_variable()};
   for (char** entry = environ; *entry != nullptr; ++entry) {
     environment.emplace_back(*entry);
+  }
+  if (role.is_elastic()) {
+    // By default NCCL's watchdog ends a worker whose peer has failed.
+    environment.insert(environment.begin(), "TORCH_NCCL_ASYNC_ERROR_HANDLING=2");
   }
   const std::vector<char*> argv = pointers_to(command);
   const std::vector<char*> envp = pointers_to(environment);
@@ -69,33 +73,31 @@ void Children::start(const WorkerRole& role, const std::vector<std::string>& arg
                             error.message()));
   }
   running_.push_back({pid, role.rank});
+  return pid;
 }
 
-void Children::signal(int number) const {
+void Children::signal(int number, std::optional<pid_t> pid) const {
   for (const Child& child : running_) {
-    kill(child.pid, number);
+    if (pid.value_or(child.pid) == child.pid) {
+      kill(child.pid, number);
+    }
   }
 }
 
-std::optional<Failure> Children::reap() {
-  std::optional<Failure> failure;
+std::vector<Children::Ending> Children::reap() {
+  std::vector<Ending> endings;
   std::erase_if(running_, [&](const Child& child) {
     int status = 0;
     if (waitpid(child.pid, &status, WNOHANG) == 0) {
       return false;
     }
-    const ExitCode code = WIFEXITED(status) ? ExitCode{WEXITSTATUS(status)} : ExitCode::failed;
-    if (code == ExitCode::done || code == ExitCode::preempted) {
-      exit_code_ = code;
-    } else if (!failure) {
-      failure = {.reason = std::format("rank {} (process {} on {}) {}. Repeat the command to go on "
-                                       "from the last checkpoint",
-                                       child.rank, child.pid, host_name(), describe_end(status)),
-                 .rank = child.rank};
-    }
+    endings.push_back({child.rank, child.pid,
+                       WIFEXITED(status) ? ExitCode{WEXITSTATUS(status)} : ExitCode::failed,
+                       std::format("rank {} (process {} on {}) {}", child.rank, child.pid,
+                                   host_name(), describe_end(status))});
     return true;
   });
-  return failure;
+  return endings;
 }
 
 }  // namespace trainer

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "launch/exit_code.h"
-#include "launch/failure.h"
 #include "launch/role.h"
 
 namespace trainer {
@@ -15,18 +14,25 @@ namespace trainer {
 /// The worker processes of one launcher. The system kills them when the launcher ends.
 class Children {
  public:
+  struct Ending {
+    int rank = 0;
+    pid_t pid = 0;
+    ExitCode code = ExitCode::failed;
+    /// "rank 1 (process 77 on node3) was killed by SIGSEGV"
+    std::string text;
+  };
+
   /// Runs this program again, from the main thread. The `held` signals wait until the worker is
   /// ready for them.
-  void start(const WorkerRole& role, const std::vector<std::string>& arguments,
-             const std::vector<int>& held);
+  pid_t start(const WorkerRole& role, const std::vector<std::string>& arguments,
+              const std::vector<int>& held);
 
-  void signal(int number) const;
+  /// To that one, if it is still running; or to all.
+  void signal(int number, std::optional<pid_t> pid = std::nullopt) const;
 
-  /// Collects those that have ended, and returns a failure if one of them ended badly.
-  std::optional<Failure> reap();
+  /// Collects those that have ended.
+  std::vector<Ending> reap();
   bool any_running() const { return !running_.empty(); }
-  /// Of those that ended well.
-  ExitCode exit_code() const { return exit_code_; }
 
  private:
   struct Child {
@@ -35,7 +41,6 @@ class Children {
   };
 
   std::vector<Child> running_;
-  ExitCode exit_code_ = ExitCode::done;
 };
 
 }  // namespace trainer

@@ -10,9 +10,12 @@ namespace trainer {
 // CBOR, because a path in the reason need not be UTF-8.
 std::string Failure::encode() const {
   std::string bytes;
-  nlohmann::json::to_cbor(
-      {{"reason", reason}, {"rank", rank.value_or(-1)}, {"tensor", tensor}, {"refused", refused}},
-      bytes);
+  nlohmann::json::to_cbor({{"reason", reason},
+                           {"rank", rank.value_or(-1)},
+                           {"tensor", tensor},
+                           {"refused", refused},
+                           {"passing", is_passing}},
+                          bytes);
   return bytes;
 }
 
@@ -22,7 +25,8 @@ Failure Failure::decode(std::string_view text) {
   return {.reason = json.at("reason"),
           .rank = rank < 0 ? std::nullopt : std::optional(rank),
           .tensor = json.at("tensor"),
-          .refused = json.at("refused")};
+          .refused = json.at("refused"),
+          .is_passing = json.at("passing")};
 }
 
 std::string describe_numbered(std::string_view noun, const std::vector<int>& numbers) {

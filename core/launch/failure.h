@@ -17,6 +17,8 @@ struct Failure {
   std::string tensor;
   /// Nothing has changed, so the exit code is 2.
   bool refused = false;
+  /// It ends only a generation of an elastic run.
+  bool is_passing = false;
 
   std::string encode() const;
   static Failure decode(std::string_view text);

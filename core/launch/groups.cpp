@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <format>
 #include <stdexcept>
+#include <thread>
 #include <utility>
 
 #include <trainer/api/error.h>
@@ -125,7 +126,12 @@ std::unique_ptr<Group> Groups::connect(const std::string& name, const std::vecto
   const auto channel = std::make_shared<Channel>(
       name, *backend, is_gloo ? Channel::Waiter::host : Channel::Waiter::device, *link_);
   channels_.push_back(channel);
-  link_->on_failure([channel](const Failure& /*failure*/) { channel->cancel(); });
+  link_->on_failure([channel](const Failure& failure) {
+    channel->cancel();
+    if (failure.is_passing) {
+      std::thread([channel] { channel->abort(); }).detach();
+    }
+  });
   std::unique_ptr<Group> group = is_gloo ? gloo_group(*channel) : device_group(*channel);
   if (is_gloo) {
     group->sum(at::zeros({1}));  // Nobody goes on, and perhaps ends, while another still connects.

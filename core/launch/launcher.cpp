@@ -1,67 +1,25 @@
 #include "launch/launcher.h"
 
-#include <fcntl.h>
-#include <poll.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
-#include <cerrno>
 #include <csignal>
 #include <format>
 #include <future>
-#include <limits>
 #include <thread>
 #include <utility>
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
-#include <trainer/sdk/io/file.h>
 
-#include "launch/children.h"
+#include "launch/elastic/host.h"
 #include "launch/link.h"
+#include "launch/replicator.h"
 #include "launch/stop_signals.h"
 #include "launch/worker.h"
 #include "observe/events.h"
 
 namespace trainer {
 namespace {
-
-constexpr double never = std::numeric_limits<double>::infinity();
-
-/// Wakes the launcher's main thread, with a signal's number or with 0. All that a handler reaches.
-std::array<int, 2> wake_pipe{};
-
-void wake(int number) {
-  const int saved = errno;
-  const auto byte = static_cast<unsigned char>(number);
-  [[maybe_unused]] const ssize_t written = write(wake_pipe[1], &byte, 1);
-  errno = saved;
-}
-
-void wake_on(std::vector<int> signals) {
-  if (pipe2(wake_pipe.data(), O_CLOEXEC | O_NONBLOCK) != 0) {
-    throw Error("cannot make a pipe: " + sdk::last_system_error().message());
-  }
-  signals.push_back(SIGCHLD);
-  struct sigaction action{};
-  action.sa_handler = wake;
-  action.sa_flags = SA_RESTART;
-  for (const int number : signals) {
-    sigaction(number, &action, nullptr);
-  }
-  const sigset_t set = signal_set(signals);
-  pthread_sigmask(SIG_UNBLOCK, &set, nullptr);
-}
-
-/// Returns the signal to pass on that ended the sleep, or 0 for anything else.
-int sleep_until_woken(double seconds) {
-  constexpr double longest = 3600;
-  pollfd readable{.fd = wake_pipe[0], .events = POLLIN};
-  poll(&readable, 1, static_cast<int>(std::clamp(seconds, 0.0, longest) * 1000) + 1);
-  unsigned char number = 0;
-  return read(wake_pipe[0], &number, 1) == 1 && number != SIGCHLD ? number : 0;
-}
 
 Address find_store(const LauncherRole& role, double timeout_seconds) {
   if (role.node_rank != 0) {
@@ -83,52 +41,61 @@ class Launcher {
                           .party = Link::Party::launchers,
                           .rank = role_.node_rank,
                           .size = role_.nodes,
-                          .timeout_seconds = job.timeout_seconds})) {}
+                          .timeout_seconds = job.timeout_seconds})),
+        supervisor_(job, store_),
+        replicator_(role_, store_, job.create_checkpointer) {}
 
   [[noreturn]] void run() {
-    wake_on(passed_signals());
-    link_->on_failure([](const Failure& /*failure*/) { wake(0); });
-    std::optional<Failure> failure;
+    constexpr double seconds_for_a_backup = 60;
+    const ExitCode code = job_.elastic ? run_elastic() : run_together();
+    replicator_.finish(seconds_for_a_backup);
+    if (!job_.elastic) {
+      link_->leave(role_.node_rank == 0);
+    }
+    exit_now(code, logging_);
+  }
+
+ private:
+  ExitCode run_elastic() {
+    try {
+      return elastic::keep_seats_filled(job_, *link_, store_, supervisor_);
+    } catch (const std::exception& error) {
+      log::error(error.what());
+      supervisor_.end_workers(0);
+      return ExitCode::failed;
+    }
+  }
+
+  /// The first failure on any host ends all.
+  ExitCode run_together() {
+    link_->on_failure([](const Failure& /*failure*/) { Supervisor::wake(); });
+    supervisor_.on_failure([this](const Failure& failure) { link_->fail(failure); });
     try {
       if (role_.nodes > 1) {
         meet_hosts();
       }
-      start_workers();
-      supervise();
+      const ExitCode code = supervise();
       link_->exchange("the end", "");
+      return code;
     } catch (const std::exception& error) {
-      failure = link_->fail({.reason = error.what()});
-      end_workers(*failure);
+      const Failure failure = link_->fail({.reason = error.what()});
+      supervisor_.end_workers(failure.patience_seconds());
       // The first host speaks for all that share its console, unless it is gone.
       if (!role_.shares_console || role_.node_rank == 0 || !store_answers()) {
-        log::error(failure->reason);
+        log::error(failure.reason);
       }
+      return exit_code_of(failure);
     }
-    link_->leave(role_.node_rank == 0);
-    exit_now(failure ? exit_code_of(*failure) : children_.exit_code(), logging_);
-  }
-
- private:
-  std::vector<int> passed_signals() const {
-    std::vector<int> numbers = job_.stop_signals;
-    if (job_.save_signal) {
-      numbers.push_back(*job_.save_signal);
-    }
-    return numbers;
   }
 
   bool store_answers() {
     return link_->ask(1, [](Store& store) { return store.peek("begun"); }).has_value();
   }
 
-  std::string shape() const {
-    return std::format("--nodes={} --workers={}", role_.nodes, role_.workers);
-  }
-
   /// Empty if this host fits in with the first, and has its node rank to itself.
   std::string misfit() {
     const auto answer = link_->ask(job_.timeout_seconds, [role = role_,
-                                                          mine = shape()](Store& store) {
+                                                          mine = role_.shape()](Store& store) {
       if (role.node_rank == 0) {
         store.set("shape", mine);
       }
@@ -178,7 +145,7 @@ class Launcher {
     std::future<void> joined = task.get_future();
     std::thread([task = std::move(task)]() mutable {
       task();
-      wake(0);
+      Supervisor::wake();
     }).detach();
     const Stopwatch waiting;
     bool has_warned = false;
@@ -187,7 +154,7 @@ class Launcher {
         log::warning(
             std::format("waiting for all {} hosts to come to {}", role_.nodes, store_.text()));
       }
-      if (const int number = sleep_until_woken(silent_wait_seconds);
+      if (const int number = Supervisor::sleep(silent_wait_seconds);
           number != 0 && number != job_.save_signal) {
         throw Error(std::format("node rank {} got {} while the hosts were meeting; nothing ran",
                                 role_.node_rank, signal_name(number)));
@@ -196,77 +163,24 @@ class Launcher {
     joined.get();
   }
 
-  void start_workers() {
-    for (int local_rank = 0; local_rank < role_.workers; ++local_rank) {
-      children_.start({.rank = (role_.node_rank * role_.workers) + local_rank,
-                       .workers = role_.nodes * role_.workers,
-                       .local_rank = local_rank,
-                       .local_workers = role_.workers,
-                       .store = store_},
-                      job_.arguments, passed_signals());
-    }
-  }
-
   /// Returns once all workers have ended well. Throws at a failure, on any host.
-  void supervise() {
-    while (children_.any_running()) {
-      if (const int number = sleep_until_woken(grace_left()); number != 0) {
-        pass_on(number);
-      }
-      if (const std::optional<Failure> failure = children_.reap()) {
-        link_->fail(*failure);
-      } else if (grace_left() <= 0) {
-        link_->fail(out_of_grace(first_signal_, job_.grace_seconds.value_or(0)));
+  ExitCode supervise() {
+    for (int local_rank = 0; local_rank < role_.workers; ++local_rank) {
+      supervisor_.start_worker(supervisor_.role_for(local_rank));
+    }
+    ExitCode code = ExitCode::done;
+    while (supervisor_.any_running()) {
+      for (const Children::Ending& ending : supervisor_.watch()) {
+        code = ending.code;
+        if (code != ExitCode::done && code != ExitCode::preempted) {
+          link_->fail(
+              {.reason = ending.text + ". Repeat the command to go on from the last checkpoint",
+               .rank = ending.rank});
+        }
       }
       link_->check();
     }
-  }
-
-  /// The workers keep the grace themselves, unless all hang or have yet to start. Once they have
-  /// saved, they may take a little longer to end.
-  double grace_left() const {
-    constexpr double margin_seconds = 60;
-    return first_signal_ != 0 && job_.grace_seconds
-               ? *job_.grace_seconds + margin_seconds - since_signal_.seconds()
-               : never;
-  }
-
-  void pass_on(int number) {
-    if (first_signal_ == 0 && number != job_.save_signal) {
-      first_signal_ = number;
-      since_signal_.restart();
-    } else if (number == SIGINT && since_signal_.seconds() >= signal_echo_seconds) {
-      kill_workers();
-      link_->fail({.reason = std::format("node rank {} was ended by a second SIGINT, unsaved",
-                                         role_.node_rank)});
-      (void)std::signal(SIGINT, SIG_DFL);
-      (void)std::raise(SIGINT);
-    }
-    children_.signal(number);
-  }
-
-  /// They have heard of the failure too, and end by themselves if they can.
-  void end_workers(const Failure& failure) {
-    constexpr double margin_seconds = 2;
-    children_.signal(SIGCONT);
-    await_workers(failure.patience_seconds() + margin_seconds);
-    kill_workers();
-  }
-
-  void kill_workers() {
-    // One that hangs in the kernel outlives even this.
-    constexpr double seconds_to_die = 10;
-    children_.signal(SIGKILL);
-    await_workers(seconds_to_die);
-  }
-
-  void await_workers(double seconds) {
-    const Stopwatch waiting;
-    children_.reap();
-    while (children_.any_running() && waiting.seconds() < seconds) {
-      sleep_until_woken(seconds - waiting.seconds());
-      children_.reap();
-    }
+    return code;
   }
 
   const Launch& job_;
@@ -274,9 +188,8 @@ class Launcher {
   Logging& logging_;
   Address store_;
   std::shared_ptr<Link> link_;
-  Children children_;
-  int first_signal_ = 0;
-  Stopwatch since_signal_;
+  Supervisor supervisor_;
+  Replicator replicator_;
 };
 
 }  // namespace

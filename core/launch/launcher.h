@@ -1,9 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include <trainer/api/checkpointer.h>
+
+#include "launch/elastic/membership.h"
 #include "launch/role.h"
 #include "observe/logging.h"
 
@@ -19,6 +23,12 @@ struct Launch {
 
   std::optional<double> grace_seconds;
   double timeout_seconds = 0;
+
+  std::optional<elastic::Rules> elastic;
+  /// As for a WorkerRole.
+  int configuration_copy = -1;
+  /// As for a Replicator.
+  std::function<Checkpointer&()> create_checkpointer;
 };
 
 /// Meets the other hosts, starts this one's workers and sees them to their end. Exits with the

@@ -128,12 +128,19 @@ std::vector<std::string> Link::exchange_among(const std::vector<int>& ranks, std
   } catch (const c10::Error&) {
     fail(lost_store());
   }
+  std::map<int, std::string> by_rank = met ? notes_by_rank(*notes) : std::map<int, std::string>();
+  if (met && std::cmp_less(by_rank.size(), size)) {
+    throw Error(fail(lost_store()).reason);  // Somebody has closed the link, and left its cause.
+  }
   if (!met) {
+    lock.lock();
+    given_up_.push_back(meeting);
+    lock.unlock();
     check();
     throw Error(fail(blame_missing(ranks, meeting, key)).reason);
   }
   std::vector<std::string> messages;
-  for (auto& [rank, note] : notes_by_rank(*notes)) {
+  for (auto& [rank, note] : by_rank) {
     messages.push_back(std::move(note));
   }
   return messages;
@@ -194,6 +201,21 @@ void Link::wait_for_workers(std::string_view group, const std::function<void()>&
   check();
 }
 
+void Link::wait_for_disk(const std::function<void()>& wait) {
+  const auto set = [this](std::optional<Stopwatch> since) {
+    const std::scoped_lock lock(mutex_);
+    disk_wait_ = since;
+  };
+  set(Stopwatch());
+  try {
+    wait();
+  } catch (...) {
+    set(std::nullopt);
+    throw;
+  }
+  set(std::nullopt);
+}
+
 void Link::run(const std::function<void()>& job) {
   if (!run_within(timeout_seconds(), OnFailure::give_up, job)) {
     check();
@@ -227,6 +249,21 @@ void Link::leave(bool serves_store) {
         }
         return serves_store ? store.get(party + "/all left") : "";
       });
+}
+
+void Link::close() {
+  note({.is_passing = true});
+  std::unique_lock lock(mutex_);
+  const auto release = [cause = failure_.value_or(Failure()).encode(),
+                        meetings = std::exchange(given_up_, {})](Store& store) {
+    store.replace("cause", "", cause);
+    for (const std::string& meeting : meetings) {
+      store.set(meeting + "/full", "no");
+    }
+    return std::to_string(store.add("alarm", 1));
+  };
+  lock.unlock();
+  ask(prompt_seconds, release);
 }
 
 bool Link::run_within(double seconds, OnFailure on_failure, const std::function<void()>& job) {
@@ -291,6 +328,12 @@ void Link::watch_waits() {
       const std::string group = waits_.front().group;
       lock.unlock();
       fail(blame_by_roll_call(group, "It timed out."));
+    } else if (disk_wait_ && disk_wait_->seconds() > timeout_seconds() + margin_seconds) {
+      lock.unlock();
+      fail({.reason = std::format("rank {}: a save has not ended within mesh.timeout_seconds ({} "
+                                  "s). Check for a hung disk, or raise that limit",
+                                  setup_.rank, timeout_seconds()),
+            .rank = setup_.rank});
     }
   }
 }
@@ -362,7 +405,8 @@ Failure Link::blame_by_roll_call(std::string_view group, const std::string& erro
     return {.reason = std::format("rank {}: a collective of the group '{}' failed, though every "
                                   "worker is alive; check the network between the hosts\n{}",
                                   setup_.rank, group, error),
-            .rank = setup_.rank};
+            .rank = setup_.rank,
+            .is_passing = setup_.is_elastic && !timed_out};
   }
   const std::string who = describe_numbered("rank", suspects);
   return {.reason = timed_out ? std::format("{} did not answer within mesh.timeout_seconds ({} s). "
@@ -371,7 +415,8 @@ Failure Link::blame_by_roll_call(std::string_view group, const std::string& erro
                               : std::format("lost contact with {}: killed, or cut off. Repeat the "
                                             "command to go on from the last checkpoint",
                                             who),
-          .rank = suspects.front()};
+          .rank = suspects.front(),
+          .is_passing = setup_.is_elastic && !timed_out};
 }
 
 }  // namespace trainer

@@ -33,9 +33,11 @@ class Link : public std::enable_shared_from_this<Link> {
     int rank = 0;
     int size = 1;
     double timeout_seconds = 0;
+    /// Whether a broken connection is only a passing failure.
+    bool is_elastic = false;
   };
 
-  /// Its threads keep it alive until the process ends.
+  /// Its threads keep it alive until the process ends, or until `close`.
   static std::shared_ptr<Link> open(const Setup& setup);
   explicit Link(Setup setup) : setup_(std::move(setup)) {}
 
@@ -48,6 +50,8 @@ class Link : public std::enable_shared_from_this<Link> {
 
   /// Tells the others, unless there has been a failure already. Returns the first.
   Failure fail(const Failure& mine);
+  /// For a failure that the others hear of in another way.
+  void note(const Failure& failure);
   std::optional<Failure> failure() const;
   /// Throws an Error with the reason, if there has been one.
   void check() const;
@@ -58,6 +62,9 @@ class Link : public std::enable_shared_from_this<Link> {
   /// If it throws, this finds out who is to blame, and throws the first failure. If it outlasts
   /// the deadline, that is a failure too.
   void wait_for_workers(std::string_view group, const std::function<void()>& wait);
+
+  /// As World::wait_for_disk. For one thread.
+  void wait_for_disk(const std::function<void()>& wait);
 
   // These run `job` on another thread, and may leave it behind, so it must own what it uses.
   /// Throws at the deadline, or when there is a failure.
@@ -70,6 +77,9 @@ class Link : public std::enable_shared_from_this<Link> {
 
   /// The last call. The process that serves the store waits for the others to be done with it.
   void leave(bool serves_store);
+  /// The last call of a process that lives on. It is a passing failure for those who are still
+  /// here.
+  void close();
 
  private:
   enum class OnFailure { give_up, go_on };
@@ -83,7 +93,6 @@ class Link : public std::enable_shared_from_this<Link> {
   std::string with_store(const std::function<std::string(Store&)>& job);
   void watch();
   void watch_waits();
-  void note(const Failure& failure);
   Failure lost_store() const;
   Failure blame_missing(std::vector<int> ranks, const std::string& meeting, std::string_view key);
   Failure blame_by_roll_call(std::string_view group, const std::string& error);
@@ -95,6 +104,9 @@ class Link : public std::enable_shared_from_this<Link> {
   std::map<std::string, int64_t, std::less<>> meetings_;
   /// The calls of `wait_for_workers`, oldest first.
   std::list<Waiting> waits_;
+  std::optional<Stopwatch> disk_wait_;
+  /// The meetings at which a thread still waits.
+  std::vector<std::string> given_up_;
   std::optional<Failure> failure_;
   std::vector<std::function<void(const Failure&)>> listeners_;
 };

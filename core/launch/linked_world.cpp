@@ -1,5 +1,6 @@
 #include "launch/linked_world.h"
 
+#include <algorithm>
 #include <chrono>
 #include <format>
 #include <thread>
@@ -51,17 +52,39 @@ int64_t fresh_generation(const Link::Setup& setup) {
 
 }  // namespace
 
-LinkedWorld::LinkedWorld(const WorkerRole& role, double timeout_seconds) : role_(role) {
+LinkedWorld::LinkedWorld(const WorkerRole& role, double timeout_seconds)
+    : role_(role), seats_(role.workers) {
+  connect_to_store(timeout_seconds, 0);
+}
+
+LinkedWorld::LinkedWorld(const WorkerRole& role, double timeout_seconds,
+                         const elastic::Formation& formation)
+    : role_(role), seats_(role.workers) {
+  role_.rank =
+      static_cast<int>(std::ranges::find(formation.seats, role.rank) - formation.seats.begin());
+  role_.workers = static_cast<int>(formation.seats.size());
+  connect_to_store(timeout_seconds, formation.generation);
+}
+
+LinkedWorld::~LinkedWorld() {
+  link_->close();
+  std::thread([link = link_, groups = std::move(groups_)]() mutable { groups.reset(); }).detach();
+}
+
+void LinkedWorld::connect_to_store(double timeout_seconds, int64_t generation) {
+  const WorkerRole& role = role_;
   allow_many_sockets();
-  const bool one_host = role.local_workers == role.workers;
+  const bool one_host = role.local_workers == seats_;
   if (serves_store()) {
     serve_store(listen_at(role.store, !one_host));
   }
   const Route route = reach(role.store, timeout_seconds);
   Link::Setup setup{.store = route.to,
+                    .generation = generation,
                     .rank = role.rank,
                     .size = role.workers,
-                    .timeout_seconds = timeout_seconds};
+                    .timeout_seconds = timeout_seconds,
+                    .is_elastic = role.is_elastic()};
   if (role.store_owner == WorkerRole::StoreOwner::torchrun) {
     setup.generation = fresh_generation(setup);
   }

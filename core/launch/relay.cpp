@@ -91,9 +91,10 @@ struct Relay::Fields {
   }
 };
 
-Relay::Relay(std::shared_ptr<Link> link, int rank, Logging& logging)
-    : fields_(std::make_unique<Fields>(link, &logging, rank == 0)) {
+Relay::Relay(std::shared_ptr<Link> link, int rank, bool receives, Logging& logging)
+    : fields_(std::make_unique<Fields>(link, &logging, receives)) {
   if (fields_->receives) {
+    logging.divert(nullptr);
     fields_->postman =
         std::jthread([this](const std::stop_token& stop) { fields_->do_rounds(stop); });
     return;

@@ -30,7 +30,8 @@ WorkerRole from_launcher(const std::string& text) {
   WorkerRole role;
   std::istringstream fields(text);
   if (!(fields >> role.rank >> role.workers >> role.local_rank >> role.local_workers >>
-        role.store.host >> role.store.port)) {
+        role.store.host >> role.store.port >> role.began >> role.registrar_port >>
+        role.longest_silence_seconds >> role.configuration_copy)) {
     throw Refusal(
         std::format("the variable {} is for the launcher to set; unset it", role_variable));
   }
@@ -106,12 +107,17 @@ LauncherRole launcher_role(const LaunchFlags& flags, const std::optional<SlurmTa
 
 }  // namespace
 
-std::string WorkerRole::as_variable() const {
-  return std::format("{}={} {} {} {} {} {}", role_variable, rank, workers, local_rank,
-                     local_workers, store.host, store.port);
+std::string LauncherRole::shape() const {
+  return std::format("--nodes={} --workers={}", nodes, workers);
 }
 
-ProcessRole find_role(const LaunchFlags& flags) {
+std::string WorkerRole::as_variable() const {
+  return std::format("{}={} {} {} {} {} {} {} {} {} {}", role_variable, rank, workers, local_rank,
+                     local_workers, store.host, store.port, began, registrar_port,
+                     longest_silence_seconds, configuration_copy);
+}
+
+ProcessRole find_role(const LaunchFlags& flags, const std::function<bool()>& wants_launcher) {
   if (const std::optional<std::string> text = variable(role_variable)) {
     return from_launcher(*text);
   }
@@ -130,8 +136,9 @@ ProcessRole find_role(const LaunchFlags& flags) {
     return from_slurm(*slurm, flags);
   }
   const LauncherRole launcher = launcher_role(flags, slurm);
-  return launcher.workers == 1 && launcher.nodes == 1 ? ProcessRole(WorkerRole())
-                                                      : ProcessRole(launcher);
+  const bool is_alone =
+      launcher.workers == 1 && launcher.nodes == 1 && !(flags.workers && wants_launcher());
+  return is_alone ? ProcessRole(WorkerRole()) : ProcessRole(launcher);
 }
 
 }  // namespace trainer

@@ -181,6 +181,17 @@ Route reach(const Address& address, double seconds) {
   }
 }
 
+int connect_to(const Address& address, double seconds) {
+  std::string problem;
+  const Candidates candidates = resolve(address, problem);
+  for (const addrinfo* next = candidates.get(); next != nullptr; next = next->ai_next) {
+    if (Socket socket(*next, SOCK_NONBLOCK); !socket.connect_within(*next, seconds)) {
+      return socket.release();
+    }
+  }
+  return -1;
+}
+
 bool is_loopback(std::string_view host) {
   return host.starts_with("127.") || host == "::1";
 }

@@ -41,6 +41,9 @@ struct Route {
 /// Tries until something listens there. Throws Error at the deadline.
 Route reach(const Address& address, double seconds);
 
+/// One attempt. Returns a socket that does not block, or -1.
+int connect_to(const Address& address, double seconds);
+
 /// For an address in numbers.
 bool is_loopback(std::string_view host);
 

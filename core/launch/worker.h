@@ -1,9 +1,11 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
 
+#include "launch/elastic/notice.h"
 #include "launch/exit_code.h"
 #include "launch/failure.h"
 #include "launch/role.h"
@@ -23,10 +25,27 @@ class Worker {
   Worker& operator=(const Worker&) = delete;
   ~Worker();
 
+  const WorkerRole& role() const;
+  /// In an elastic run, from one `join` to the next.
   World& world() const;
   /// Rank 0 writes the run folder, the log and the results.
   bool leads() const { return world().rank() == 0; }
-  bool has_launcher() const;
+
+  // These matter only in an elastic run.
+
+  /// Leaves its generation, and waits to be in the next. Ends the process if the run is over.
+  elastic::Formation join(int replica_size, bool has_state);
+  /// Its generation has begun to train.
+  void note_running(const std::filesystem::path& run_dir);
+  void note_step(int64_t step);
+  bool others_wait_to_join() const;
+  /// Whether its generation is broken, and the run is not.
+  bool must_regroup() const;
+  /// Whether it is to `join` again after this error; if not, the run fails. Where only this worker
+  /// is at fault, the process ends here, and the others go on.
+  bool survives(const std::string& reason, bool is_refusal);
+  /// Its generation has ended the run. False if that is broken before the others know.
+  bool conclude(ExitCode code);
 
   /// A failure of this worker's own, marked with its rank where there are others.
   Failure own_failure(const std::string& reason, bool refused = false) const;

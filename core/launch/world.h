@@ -1,6 +1,7 @@
 // The workers of a run, as one of them sees the rest.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -19,6 +20,16 @@ class World : public Coordinator {
   /// Among the workers on this host.
   virtual int local_rank() const = 0;
   virtual int local_workers() const = 0;
+
+  /// Whether these workers are one generation of an elastic run.
+  virtual bool is_elastic() const { return false; }
+  /// The workers with none missing.
+  virtual int seats() const { return workers(); }
+
+  /// Throws an Error if a worker has failed.
+  virtual void check() const {}
+  /// Runs `wait`. If that outlasts the deadline of a wait for other workers, the run ends.
+  virtual void wait_for_disk(const std::function<void()>& wait) { wait(); }
 
   /// Connects the workers with these ranks, which all call it, and only they. There are two or
   /// more, in rising order, and no other group has both them and `name`. Without `collectives`

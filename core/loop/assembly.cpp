@@ -14,6 +14,7 @@
 #include <trainer/api/tensor/transform.h>
 
 #include "loop/auto_options.h"
+#include "loop/live_state.h"
 #include "loop/network.h"
 #include "loop/rows.h"
 #include "loop/state_digest.h"
@@ -67,20 +68,25 @@ struct Assembly::Fields {
     }
   }
 
-  void declare_mesh(int workers) {
+  /// Returns the shape with no replica missing, which is what the options say.
+  MeshShape declare_mesh(int workers) {
     Options& options = configuration->core("mesh");
     const Options& rows = configuration->core("data");
-    mesh = std::make_unique<Mesh>(MeshShape(options, workers), *world);
-    if (purpose == Purpose::training && rows.integer("batch_size") % mesh->row_shares() != 0) {
+    const MeshShape full(options, workers);
+    mesh = std::make_unique<Mesh>(world->is_elastic() ? full.shrunk_to(world->workers()) : full,
+                                  *world);
+    if (const int shares = full.size(Axis::data) * full.size(Axis::fsdp);
+        purpose == Purpose::training && rows.integer("batch_size") % shares != 0) {
       rows.refuse("batch_size",
                   std::format("the rows are shared among mesh.data × mesh.fsdp = {} × {} workers; "
                               "make it a multiple of {}",
-                              mesh->size(Axis::data), mesh->size(Axis::fsdp), mesh->row_shares()));
+                              full.size(Axis::data), full.size(Axis::fsdp), shares));
     }
     span_order = context_order(mesh->size(Axis::context), options.boolean("balance_context"),
                                rows.integer("sequence_length"));
     row_readers = &mesh->hosts_along({Axis::data, Axis::fsdp});
     context_workers = &mesh->along({Axis::context});
+    return full;
   }
 
   MemoryPlan memory_plan() const {
@@ -89,10 +95,10 @@ struct Assembly::Fields {
     const int64_t step_tokens =
         shape.integer("batch_size") / mesh->row_shares() * shape.integer("sequence_length");
     const size_t held_tokens = trains ? (steps_read_ahead(step_tokens) + 1) * step_tokens : 0;
-    const bool stages = checkpointer && backend->memory().is_host();
+    const size_t copies = (checkpointer ? 1 : 0) + (trains ? snapshots_kept(*configuration) : 0);
     return {.available = available_bytes,
             .state = network->state_bytes() + network->working_bytes(trains),
-            .staging = stages ? network->state_bytes() : 0,
+            .staging = backend->memory().is_host() ? copies * network->state_bytes() : 0,
             .rows = held_tokens * row_bytes_per_token,
             .per_row = network->activation_bytes_per_row()};
   }
@@ -120,7 +126,7 @@ Assembly::Assembly(Configuration& configuration, Purpose purpose, World& world)
 Assembly::~Assembly() = default;
 
 void Assembly::declare(const Settings& recorded) {
-  declare(recorded, world().workers(), world().local_workers());
+  declare(recorded, world().seats(), world().local_workers());
 }
 
 void Assembly::rehearse(int workers, int local_workers) {
@@ -139,8 +145,7 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
   data.resolve("sequence_length", batch.tokens);
   data.resolve("batch_size", batch.rows);
   data.resolve("seed", run.value("seed"));
-  fields_->declare_mesh(workers);
-  const Settings reusable = for_this_mesh(recorded, mesh().shape());
+  const Settings reusable = for_this_mesh(recorded, fields_->declare_mesh(workers));
   resolve_threads(run, reusable, workers_on_my_cores(world(), local_workers));
   fields_->available_bytes =
       backend().available_bytes() / (backend().device().is_cpu() ? local_workers : 1);

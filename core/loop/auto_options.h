@@ -30,7 +30,7 @@ struct MemoryPlan {
   size_t available = 0;
   /// With the gradients.
   size_t state = 0;
-  /// The copy from which a checkpoint is written.
+  /// The copy from which a checkpoint is written, and the snapshots.
   size_t staging = 0;
   /// The rows of the steps that are under way or read ahead.
   size_t rows = 0;

@@ -1,16 +1,18 @@
 // The one loop:
 //   rows -> forward and backward -> gradient transforms -> update or skip -> weight transforms
-//        -> agree -> log -> evaluate -> save
+//        -> agree -> log -> evaluate -> save -> snapshot
 #include "loop/loop.h"
 
 #include <cmath>
 #include <format>
+#include <functional>
 #include <optional>
 
 #include <trainer/api/log.h>
 #include <trainer/api/tensor/backend.h>
 #include <trainer/api/tensor/device_queue.h>
 
+#include "loop/divergence.h"
 #include "loop/evaluation.h"
 #include "loop/save_signal.h"
 #include "loop/stepper.h"
@@ -32,15 +34,38 @@ class Loop {
         evaluate_every_(job.assembly->configuration().core("eval").integer("every")),
         stepper_(*job.assembly, *job.training, progress_) {}
 
-  LoopResult run() {
+  Ending run() {
+    try {
+      return take_steps();
+    } catch (const JointFailure&) {
+      job_.state->set_torn(true);
+      throw;
+    } catch (const std::exception&) {
+      if (job_.worker->must_regroup()) {
+        settle();
+      }
+      throw;
+    }
+  }
+
+ private:
+  Ending take_steps() {
     // Before the first step come an evaluation that was cut short, and an initial save.
-    bool preempted = evaluate_and_save(agree_on({.tiers_due = tiers_due(false)}));
-    while (!preempted && progress_.step < last_step_) {
-      preempted = evaluate_and_save(train_step());
+    Agreement agreed = agree_on({.tiers_due = tiers_due(false, job_.saves_at_once)});
+    bool preempted = evaluate_and_save(agreed);
+    while (!preempted && !agreed.regroup && progress_.step < last_step_) {
+      agreed = train_step();
+      preempted = evaluate_and_save(agreed);
+      if (!preempted && is_snapshot_due(agreed)) {
+        stalling([&] { job_.state->snapshot(); });
+      }
     }
 
     job_.saver->wait_durable();
     check_saves(agree_on({.save_failed = job_.saver->poll_failed()}));
+    if (!preempted && progress_.step < last_step_) {
+      return Ending::regroups;
+    }
     if (preempted && !job_.saver->saves()) {
       throw JointFailure(std::format(
           "stopped at step {}; checkpoint.name is none, so nothing was saved", progress_.step));
@@ -48,46 +73,63 @@ class Loop {
     if (!preempted && progress_.updates == 0) {
       throw JointFailure("no step made an update: each had no target, or a non-finite gradient");
     }
-    return {.preempted = preempted, .productive_seconds = productive_seconds_};
+    return preempted ? Ending::preempted : Ending::finished;
   }
 
- private:
   Agreement train_step() {
-    const int64_t step = ++progress_.step;
+    const int64_t step = progress_.step + 1;
     const size_t sent_before = job_.assembly->world().bytes_sent();
     stepper_.queue_gradients();
 
     // Until here a save could go on reading the state.
-    const Stopwatch stall;
-    job_.saver->wait_copied();
-    productive_seconds_ -= stall.seconds();
-
-    stepper_.queue_update();
-    const Agreement agreed = agree_on({.stop = job_.stop->arrived(),
-                                       .save_failed = job_.saver->poll_failed(),
-                                       .tiers_due = tiers_due(false, take_save_request())});
+    stalling([&] { job_.saver->wait_copied(); });
+    stepper_.queue_update([&] { job_.state->set_torn(true); });
+    job_.state->set_torn(false);
+    progress_.step = step;
     job_.record->evaluation.clear();
-    step_bytes_sent_ = job_.assembly->world().bytes_sent() - sent_before;
     progress_.evaluation_pending =
         step == last_step_ || (evaluate_every_ > 0 && step % evaluate_every_ == 0);
 
+    const Agreement agreed = agree_on({.stop = job_.stop->arrived(),
+                                       .save_failed = job_.saver->poll_failed(),
+                                       .regroup = job_.worker->others_wait_to_join(),
+                                       .tiers_due = tiers_due(false, take_save_request())});
+    step_bytes_sent_ = job_.assembly->world().bytes_sent() - sent_before;
+
     // A device is left to work on this step, unless its outcome is needed now.
-    const bool pauses =
-        agreed.stop || agreed.save_failed || agreed.tiers_due != 0 || progress_.evaluation_pending;
+    const bool pauses = agreed.stop || agreed.save_failed || agreed.tiers_due != 0 ||
+                        progress_.evaluation_pending || is_snapshot_due(agreed);
     while (stepper_.has_result(pauses)) {
-      conclude(stepper_.take_result());
+      conclude(stepper_.take_result(), true);
     }
     check_saves(agreed);
     return agreed;
   }
 
-  void conclude(const StepResult& result) {
+  /// This worker may have applied a step whose agreement never came.
+  void settle() {
+    try {
+      while (stepper_.has_result(true)) {
+        conclude(stepper_.take_result(), false);
+      }
+    } catch (const JointFailure&) {
+      job_.state->set_torn(true);  // The next generation will meet it too.
+    }
+  }
+
+  void conclude(const StepResult& result, bool is_agreed) {
     const Verdict& verdict = result.verdict;
-    progress_.next_row += result.rows;
+    progress_.next_row = result.first_row + result.rows;
     if (scaling_.dynamic) {
       progress_.scaler = verdict.scaler;
     }
-    report(result);
+    report(result, is_agreed);
+    if (const double loss = verdict.loss_sum / result.weight; std::isfinite(loss)) {
+      if (const std::string spike = find_spike(loss, result.step, run_, progress_);
+          !spike.empty()) {
+        diverge(spike, result.step, "", true);
+      }
+    }
     if (verdict.applied) {
       ++progress_.updates;
       ++progress_.optimizer_updates;
@@ -95,10 +137,20 @@ class Loop {
     } else if (result.targets == 0) {
       log::warning(std::format("step {} has no target, and makes no update", result.step));
     } else if (is_fatal(verdict.loss_sum)) {
-      diverge_in_loss("loss", result.step, result.non_finite_gradient);
+      diverge(not_finite("loss", result.step), result.step, result.non_finite_gradient, true);
     } else {
       count_skip(result);
     }
+  }
+
+  bool is_snapshot_due(const Agreement& agreed) const {
+    return job_.state->is_snapshot_due(progress_.step, agreed.tiers_due != 0);
+  }
+
+  void stalling(const std::function<void()>& action) {
+    const Stopwatch stall;
+    action();
+    stall_seconds_ += stall.seconds();
   }
 
   /// Returns whether the run stops here, before its end.
@@ -118,8 +170,7 @@ class Loop {
       agreed.tiers_due |= agree_on({.tiers_due = tiers_due(true)}).tiers_due;
     }
     if (agreed.tiers_due != 0) {
-      job_.saver->save(moment(preempted), agreed.tiers_due,
-                       collect_scalars(*job_.record, job_.assembly->stateful_components()),
+      job_.saver->save(moment(preempted), agreed.tiers_due, job_.state->scalars(),
                        job_.stop->signalled_at());
       step_clock_.restart();
     }
@@ -138,9 +189,9 @@ class Loop {
     if (!event) {
       return false;
     }
-    job_.events->emit(*event);
+    job_.journal->note_result(*event, true);
     if (is_fatal((*event)["loss"].real())) {
-      diverge_in_loss("evaluation loss", progress_.step, "");
+      diverge(not_finite("evaluation loss", progress_.step), progress_.step, "", false);
     }
     for (const auto& [name, value] : event->fields()) {
       if (is_metric(name, value) && std::isfinite(value.real())) {
@@ -150,9 +201,8 @@ class Loop {
     return true;
   }
 
-  void report(const StepResult& result) {
+  void report(const StepResult& result, bool is_agreed) {
     const double seconds = step_clock_.lap();
-    productive_seconds_ += seconds;
     Event event("step", result.step);
     event.with("loss", result.verdict.loss_sum / result.weight)
         .with("lr", result.verdict.learning_rate)
@@ -163,14 +213,17 @@ class Loop {
         .with("tokens", result.tokens)
         .with("targets", result.targets)
         .with("seconds", seconds)
-        .with("tokens_per_second", static_cast<double>(result.tokens) / seconds);
+        .with("tokens_per_second", static_cast<double>(result.tokens) / seconds)
+        .with("data_seconds", result.data_seconds)
+        .with("stall_seconds", std::exchange(stall_seconds_, 0));
     if (scaling_.is_on()) {
       event.with("loss_scale", result.verdict.loss_scale);
     }
     for (const auto& [name, sum] : result.metrics) {
       event.with(name, sum / result.weight);
     }
-    job_.events->emit(event);
+    job_.journal->note_result(event, is_agreed);
+    job_.worker->note_step(result.step);
     // By the second step the allocator has all that training needs.
     if (result.step == first_step_ + 2 || result.step == last_step_) {
       report_device_memory(result.step);
@@ -181,16 +234,16 @@ class Loop {
   void report_device_memory(int64_t step) const {
     if (const auto* queue = job_.assembly->backend().as<DeviceQueue>()) {
       const DeviceQueue::MemoryUse use = queue->memory_use();
-      job_.events->emit(Event("memory", step)
-                            .with("reserved_bytes", use.reserved_bytes)
-                            .with("peak_reserved_bytes", use.peak_reserved_bytes)
-                            .with("total_bytes", use.total_bytes));
+      job_.journal->events().emit(Event("memory", step)
+                                      .with("reserved_bytes", use.reserved_bytes)
+                                      .with("peak_reserved_bytes", use.peak_reserved_bytes)
+                                      .with("total_bytes", use.total_bytes));
     }
   }
 
   void report_traffic(int64_t step) const {
     if (job_.assembly->world().workers() > 1) {
-      job_.events->emit(Event("traffic", step).with("bytes_sent", step_bytes_sent_));
+      job_.journal->events().emit(Event("traffic", step).with("bytes_sent", step_bytes_sent_));
     }
   }
 
@@ -208,27 +261,31 @@ class Loop {
     if (++progress_.consecutive_skips >= run_.integer("max_consecutive_skips")) {
       diverge(std::format("{}, and the skips in a row have reached run.max_consecutive_skips ({})",
                           cause, progress_.consecutive_skips),
-              result.step, tensor);
+              result.step, tensor, false);
     }
   }
 
-  bool is_fatal(double loss) const { return !std::isfinite(loss) && run_.boolean("check_loss"); }
+  bool is_fatal(double loss) const {
+    return !std::isfinite(loss) && (run_.boolean("check_loss") || rolls_back(run_));
+  }
 
-  [[noreturn]] void diverge_in_loss(std::string_view which, int64_t step,
-                                    const std::string& tensor) {
-    diverge(std::format("the {} of step {} is not finite (run.check_loss=false would go on)", which,
-                        step),
-            step, tensor);
+  std::string not_finite(std::string_view which, int64_t step) const {
+    return std::format("the {} of step {} is not finite{}", which, step,
+                       rolls_back(run_) ? "" : " (run.check_loss=false would go on)");
   }
 
   // A resume would start from weights that may be ruined already, hence the other folder.
-  [[noreturn]] void diverge(std::string_view cause, int64_t step, const std::string& tensor) {
-    progress_.step = step;  // The device may be a step further.
+  [[noreturn]] void diverge(const std::string& cause, int64_t step, const std::string& tensor,
+                            bool may_be_the_rows) {
+    progress_.step = step;
+    while (stepper_.has_result(true)) {
+      stepper_.take_result();  // The device may be a step further.
+    }
     const bool is_fp16 = job_.assembly->configuration().core("precision").is("dtype", "fp16");
-    throw JointFailure(
-        std::format("{}; try {}a lower optimizer.lr in another run.dir", cause,
-                    is_fp16 ? "precision.dtype=bf16, which has more range, or " : ""),
-        tensor);
+    throw Divergence(cause,
+                     std::format("try {}a lower optimizer.lr in another run.dir",
+                                 is_fp16 ? "precision.dtype=bf16, which has more range, or " : ""),
+                     tensor, may_be_the_rows);
   }
 
   void check_saves(const Agreement& agreed) const {
@@ -264,13 +321,14 @@ class Loop {
   /// Runs on from one step into the next, so that no time escapes `tokens_per_second` but that of
   /// evaluations and saves.
   Stopwatch step_clock_;
-  double productive_seconds_ = 0;
+  /// For saves and snapshots, since the last step was reported.
+  double stall_seconds_ = 0;
   size_t step_bytes_sent_ = 0;
 };
 
 }  // namespace
 
-LoopResult run_loop(const Job& job) {
+Ending run_loop(const Job& job) {
   return Loop(job).run();
 }
 

@@ -1,16 +1,14 @@
 #pragma once
 
-#include <string>
-#include <utility>
-
 #include <trainer/api/data.h>
-#include <trainer/api/error.h>
 
+#include "launch/worker.h"
 #include "loop/assembly.h"
+#include "loop/journal.h"
+#include "loop/live_state.h"
 #include "loop/run_state.h"
 #include "loop/saver.h"
 #include "loop/stop_request.h"
-#include "observe/events.h"
 
 namespace trainer {
 
@@ -22,32 +20,26 @@ struct Job {
   const Dataset* held_out = nullptr;
   /// The loop keeps its progress up to date.
   RunRecord* record = nullptr;
+  LiveState* state = nullptr;
   Saver* saver = nullptr;
   StopRequest* stop = nullptr;
-  Events* events = nullptr;
+  Journal* journal = nullptr;
+  Worker* worker = nullptr;
+  /// Before its first step.
+  bool saves_at_once = false;
 };
 
-struct LoopResult {
+enum class Ending {
+  finished,
   /// It stopped early, and the step that it reached is saved.
-  bool preempted = false;
-  /// The time in steps, less their waiting for saves.
-  double productive_seconds = 0;
+  preempted,
+  /// The workers of an elastic run are to change.
+  regroups,
+  failed,
 };
 
-/// What every worker throws alike, in the same step.
-class JointFailure : public Error {
- public:
-  explicit JointFailure(const std::string& message, std::string tensor = "")
-      : Error(message), tensor_(std::move(tensor)) {}
-
-  /// Empty if none is known to be at fault.
-  const std::string& tensor() const { return tensor_; }
-
- private:
-  std::string tensor_;
-};
-
-/// Trains to `run.steps` or to a request to stop. On return every save is durable.
-LoopResult run_loop(const Job& job);
+/// Trains to `run.steps`, to a request to stop, or until workers wait to join. On return every save
+/// is durable. If it throws since a worker is lost, the state is torn, or else that of the record.
+Ending run_loop(const Job& job);
 
 }  // namespace trainer

@@ -13,6 +13,7 @@
 
 #include "config/configuration.h"
 #include "launch/world.h"
+#include "observe/metrics_file.h"
 
 namespace trainer {
 
@@ -61,7 +62,7 @@ class RunFolder {
   RunFolder(std::filesystem::path path, World& world);
 
   const std::filesystem::path& path() const { return path_; }
-  std::filesystem::path metrics_file() const { return path_ / "metrics.jsonl"; }
+  std::filesystem::path metrics_file() const { return path_ / MetricsFile::name; }
   std::filesystem::path log_file() const { return path_ / "train.log"; }
   static std::filesystem::path identity_file(const std::filesystem::path& run_dir) {
     return run_dir / "run.json";

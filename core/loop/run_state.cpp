@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <format>
+#include <sstream>
 
 #include <trainer/api/error.h>
 
@@ -29,6 +30,9 @@ void visit_record(Record& record, const Visit& visit) {
   visit({"run", "config"}, record.config);
   visit({"run", "consecutive_skips"}, record.progress.consecutive_skips);
   visit({"run", "evaluation_pending"}, record.progress.evaluation_pending);
+  visit({"run", "mean_loss"}, record.progress.mean_loss);
+  visit({"run", "rollbacks"}, record.progress.rollbacks);
+  visit({"run", "diverged_at"}, record.progress.diverged_at);
 }
 
 bool assign(int64_t& field, const Value& value) {
@@ -77,6 +81,9 @@ StateScalars collect_scalars(const RunRecord& record, const StatefulComponents& 
       scalars[{"run", "evaluation", name}] = value;
     }
   }
+  for (const auto& [step, count] : record.progress.skipped_steps) {
+    scalars[{"data", "skipped_steps", std::to_string(step)}] = count;
+  }
   for (const auto& [root, component] : components) {
     for (const auto& [path, value] : component->save_state()) {
       StatePath whole = root;
@@ -114,6 +121,13 @@ RunRecord read_record(const StateScalars& scalars, const std::filesystem::path& 
   for (const auto& [path, value] : scalars_under({"run", "evaluation"}, scalars)) {
     if (value.holds<double>()) {
       record.evaluation[path.front()] = value.real();
+    }
+  }
+  for (const auto& [path, value] : scalars_under({"data", "skipped_steps"}, scalars)) {
+    int64_t step = 0;
+    std::istringstream(path.front()) >> step;
+    if (!assign(record.progress.skipped_steps[step], value)) {
+      lacks({"data", "skipped_steps"}, checkpoint);
     }
   }
   return record;

@@ -10,7 +10,7 @@
 namespace trainer {
 
 Saver::Saver(Checkpointer* checkpointer, std::vector<StateArray> arrays, Events& events,
-             Coordinator& workers)
+             World& workers)
     : checkpointer_(checkpointer),
       state_{.arrays = std::move(arrays)},
       events_(&events),
@@ -38,11 +38,13 @@ void Saver::save(const SaveMoment& moment, TierSet tiers, StateScalars scalars,
   const int64_t step = moment.step;
   const double began = unix_seconds();
   state_.scalars = std::move(scalars);
-  const std::vector<SaveStart> starts =
-      checkpointer_->save({.state = &state_,
-                           .step = step,
-                           .tiers = tiers,
-                           .is_last = moment.finished || moment.preempted});
+  std::vector<SaveStart> starts;
+  workers_->wait_for_disk([&] {
+    starts = checkpointer_->save({.state = &state_,
+                                  .step = step,
+                                  .tiers = tiers,
+                                  .is_last = moment.finished || moment.preempted});
+  });
   const double blocking_seconds = unix_seconds() - began;
   // The saves that it waited for are reported before it, and its own outcome after it.
   const std::vector<SaveOutcome> outcomes = checkpointer_->take_outcomes();
@@ -77,13 +79,13 @@ void Saver::save(const SaveMoment& moment, TierSet tiers, StateScalars scalars,
 
 void Saver::wait_copied() {
   if (saves()) {
-    checkpointer_->wait_copied();
+    workers_->wait_for_disk([&] { checkpointer_->wait_copied(); });
   }
 }
 
 void Saver::wait_durable() {
   if (saves()) {
-    checkpointer_->wait_durable();
+    workers_->wait_for_disk([&] { checkpointer_->wait_durable(); });
     poll_failed();
   }
 }

@@ -10,6 +10,7 @@
 
 #include <trainer/api/checkpointer.h>
 
+#include "launch/world.h"
 #include "observe/events.h"
 
 namespace trainer {
@@ -18,8 +19,7 @@ namespace trainer {
 class Saver {
  public:
   /// The arrays' memory must outlive it.
-  Saver(Checkpointer* checkpointer, std::vector<StateArray> arrays, Events& events,
-        Coordinator& workers);
+  Saver(Checkpointer* checkpointer, std::vector<StateArray> arrays, Events& events, World& workers);
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;
   ~Saver();
@@ -45,7 +45,7 @@ class Saver {
   Checkpointer* checkpointer_;
   StateTree state_;
   Events* events_;
-  Coordinator* workers_;
+  World* workers_;
   std::string failure_;
   /// In Unix seconds, by tier.
   std::map<std::pair<std::string, int64_t>, double> began_;

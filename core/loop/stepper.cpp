@@ -14,25 +14,27 @@
 #include <trainer/api/tensor/device_queue.h>
 #include <trainer/api/tensor/transform.h>
 
+#include "loop/divergence.h"
 #include "loop/network.h"
 #include "loop/prefetcher.h"
+#include "loop/row_plan.h"
 #include "loop/rows.h"
 #include "loop/step_totals.h"
 #include "loop/transfer.h"
 #include "mesh/agree.h"
+#include "observe/events.h"
 
 namespace trainer {
 namespace {
 
 Prefetcher<Rows> prefetch(const Assembly& assembly, const Dataset& training,
-                          const Progress& progress) {
-  const Options& data = assembly.configuration().core("data");
-  const int64_t batch = data.integer("batch_size");
-  const RowReader reader(training, assembly, data.integer("micro_batch_size"));
-  const int64_t share = batch / assembly.mesh().row_shares();
-  const int64_t first = progress.next_row + (share * assembly.mesh().row_share());
-  const auto make = [=](int64_t index) {
-    return reader.read(first + (index * batch), share, progress.step + 1 + index);
+                          const Progress& progress, const RowPlan& plan) {
+  const RowReader reader(training, assembly,
+                         assembly.configuration().core("data").integer("micro_batch_size"));
+  const int64_t share = plan.my_rows();
+  const auto make = [=, first_step = progress.step + 1](int64_t index) {
+    const int64_t step = first_step + index;
+    return reader.read(plan.first_row_of(step) + plan.my_offset(), share, step);
   };
   const int64_t steps = assembly.configuration().core("run").integer("steps") - progress.step;
   return {make, steps, static_cast<size_t>(steps_read_ahead(share * assembly.sequence_length()))};
@@ -40,14 +42,24 @@ Prefetcher<Rows> prefetch(const Assembly& assembly, const Dataset& training,
 
 StepControl make_control(const Assembly& assembly, const Progress& progress) {
   const Options& optimizer = assembly.configuration().core("optimizer");
+  const Options& run = assembly.configuration().core("run");
   return {{.scaling = assembly.loss_scaling(),
            .clip_norm = optimizer.real("clip_norm"),
            .clip_value = optimizer.real("clip_value"),
-           .check_loss = assembly.configuration().core("run").boolean("check_loss"),
+           .check_loss = run.boolean("check_loss") || rolls_back(run),
            .optimizer_lead = progress.optimizer_updates - progress.updates},
           assembly.backend().device(),
           progress.updates,
           assembly.loss_scaling().resume(progress.scaler)};
+}
+
+bool transforms_have_state(const Assembly& assembly) {
+  return std::ranges::any_of(
+             assembly.transforms(),
+             [](const auto& transform) { return transform->template as<Stateful>() != nullptr; }) ||
+         std::ranges::any_of(assembly.state_arrays(), [](const StateArray& array) {
+           return array.path.front() == "transforms";
+         });
 }
 
 // A step whose numbers are on their way to the host.
@@ -75,29 +87,33 @@ class Stepper::Work {
         parameters_(network_.trainable_parameters()),
         queue_(assembly.backend().as<DeviceQueue>()),
         runs_ahead_(queue_ != nullptr && assembly.transforms().empty() &&
+                    !assembly.world().is_elastic() &&
                     assembly.optimizer().as<Replayable>() != nullptr),
         may_record_(runs_ahead_ && assembly.model().as<Replayable>() != nullptr &&
                     assembly.world().workers() == 1),
-        batch_size_(assembly.configuration().core("data").integer("batch_size")),
+        transforms_have_state_(transforms_have_state(assembly)),
+        plan_(assembly, progress),
         step_(progress.step),
-        next_row_(progress.next_row),
         known_updates_(progress.updates),
         control_(make_control(assembly, progress)),
         totals_(network_, assembly.mesh(), device()),
         update_{.ops = &network_.ops()},
-        inputs_(prefetch(assembly, training, progress)) {
+        inputs_(prefetch(assembly, training, progress, plan_)) {
     if (queue_ == nullptr) {
       return;
     }
     queue_->mark()();  // An initial save must find the state at rest.
     if (!runs_ahead_) {
-      log::info("each step waits for the device, since the optimizer or a transform needs that");
+      log::info(
+          "each step waits for the device, since the optimizer, a transform or elastic.enabled "
+          "needs that");
     }
   }
 
   void queue_gradients() {
+    const Stopwatch waiting;
     rows_ = inputs_.next();
-    count_rows();
+    count_rows(waiting.seconds());
     if (queue_ == nullptr) {
       tables_ = rows_.tables;
     } else {
@@ -120,15 +136,18 @@ class Stepper::Work {
     recording_ ? recording_->gradients() : accumulate_gradients();
   }
 
-  void queue_update() {
+  void queue_update(const std::function<void()>& before_change) {
     Pending pending{.result = counts_};
+    if (runs_ahead_ || transforms_have_state_) {
+      before_change();
+    }
     if (recording_) {
       recording_->update();
       network_.mark_weights_written();
     } else if (runs_ahead_) {
       update_on_device();
     } else {
-      update_on_host();
+      update_on_host(before_change);
     }
     pending.metric_names = totals_.metric_names();
     pending.numbers = host_buffer(numbers_.numel(), at::kDouble, device());
@@ -175,16 +194,17 @@ class Stepper::Work {
   }
 
   // The mean loss needs the targets of all workers before the backward pass.
-  void count_rows() {
+  void count_rows(double data_seconds) {
     std::array sums{static_cast<double>(rows_.tokens), static_cast<double>(rows_.targets),
                     rows_.weight};
     sum_numbers(assembly_.row_readers(), sums);
     counts_ = {.step = ++step_,
-               .first_row = std::exchange(next_row_, next_row_ + batch_size_),
-               .rows = batch_size_,
+               .first_row = plan_.first_row_of(step_),
+               .rows = plan_.rows(),
                .tokens = static_cast<int64_t>(sums[0]),
                .targets = static_cast<int64_t>(sums[1]),
-               .weight = sums[2]};
+               .weight = sums[2],
+               .data_seconds = data_seconds};
   }
 
   void accumulate_gradients() {
@@ -211,7 +231,7 @@ class Stepper::Work {
     apply();
   }
 
-  void update_on_host() {
+  void update_on_host(const std::function<void()>& before_change) {
     const TransformStep step{.step = step_, .seed = assembly_.seed()};
     if (!assembly_.transforms().empty()) {
       control_.unscale(parameters_);
@@ -220,9 +240,14 @@ class Stepper::Work {
       transform->transform_gradients(step);
     }
     judge();
-    if (std::exchange(update_.skip, {}).item<bool>()) {
+    const bool skips = std::exchange(update_.skip, {}).item<bool>();
+    if (queue_ != nullptr) {
+      assembly_.world().check();  // A device's collectives that were aborted have left garbage.
+    }
+    if (skips) {
       return;
     }
+    before_change();
     apply();
     for (const auto& transform : assembly_.transforms()) {
       transform->transform_weights(step);
@@ -256,9 +281,9 @@ class Stepper::Work {
   /// Whether the device alone decides on an update, so that the host need not wait for it.
   bool runs_ahead_;
   bool may_record_;
-  int64_t batch_size_;
+  bool transforms_have_state_;
+  RowPlan plan_;
   int64_t step_;
-  int64_t next_row_;
   int64_t known_updates_;
   StepControl control_;
   StepTotals totals_;
@@ -286,8 +311,8 @@ void Stepper::queue_gradients() {
   work_->queue_gradients();
 }
 
-void Stepper::queue_update() {
-  work_->queue_update();
+void Stepper::queue_update(const std::function<void()>& before_change) {
+  work_->queue_update(before_change);
 }
 
 bool Stepper::has_result(bool all) const {

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -22,6 +23,8 @@ struct StepResult {
   int64_t tokens = 0;
   int64_t targets = 0;
   double weight = 0;
+  /// Spent waiting for its rows.
+  double data_seconds = 0;
   Verdict verdict;
   /// Sums over the weighted targets of whatever the model adds.
   std::map<std::string, double> metrics;
@@ -41,7 +44,8 @@ class Stepper {
   /// all of its targets, however it was cut into micro-batches. Changes no state that is saved.
   void queue_gradients();
   /// Transforms, judges and clips the gradients, and applies them unless the step is skipped.
-  void queue_update();
+  /// `before_change` is called before the state that is saved can first change.
+  void queue_update(const std::function<void()>& before_change);
 
   /// Whether a step is left to read. Unless `all` are wanted, the newest may be left running. Once
   /// all are read, the device is idle.

@@ -53,7 +53,7 @@ void keep_grace(const std::stop_token& stop, double seconds, Worker& worker) {
   while (!never_notified.wait_for(lock, stop, period, [&] { return stop.stop_requested(); })) {
     if (received != 0 && seconds_since_signal() >= seconds) {
       Failure failure = out_of_grace(received, seconds);
-      failure.rank = worker.world().rank();
+      failure.rank = worker.role().rank;
       worker.abandon(failure);
     }
   }
@@ -63,9 +63,11 @@ void keep_grace(const std::stop_token& stop, double seconds, Worker& worker) {
 
 StopRequest::StopRequest(const Options& run, Worker& worker) {
   if (run.has("time_limit_seconds")) {
-    time_limit_ = run.real("time_limit_seconds");
+    // A worker that replaces another has that much less.
+    const double used = worker.role().is_elastic() ? unix_seconds() - worker.role().began : 0;
+    time_limit_ = run.real("time_limit_seconds") - used;
   }
-  counts_interrupts = !worker.has_launcher();
+  counts_interrupts = !worker.role().has_launcher();
   const std::vector<int> numbers = stop_signals(run);
   for (const int number : numbers) {
     struct sigaction action{};
@@ -74,7 +76,7 @@ StopRequest::StopRequest(const Options& run, Worker& worker) {
     struct sigaction before{};
     sigaction(number, &action, &before);
     // One of several workers keeps the handler: a late signal would make a failure of their end.
-    if (worker.world().workers() == 1) {
+    if (worker.role().workers == 1 && counts_interrupts) {
       replaced_.emplace_back(number, before);
     }
   }

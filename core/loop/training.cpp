@@ -2,26 +2,23 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <format>
 #include <memory>
 #include <optional>
 
 #include <trainer/api/log.h>
-#include <trainer/sdk/system/resources.h>
 
-#include "loop/loop.h"
+#include "launch/replicator.h"
+#include "loop/divergence.h"
 #include "loop/network.h"
+#include "loop/row_plan.h"
 #include "loop/run_folder.h"
 #include "loop/same_everywhere.h"
 #include "loop/save_signal.h"
-#include "loop/setting_filter.h"
-#include "observe/console_report.h"
-#include "observe/metrics_file.h"
-#include "restore/checkpoint_finder.h"
 #include "restore/init_from.h"
 #include "restore/option_changes.h"
 #include "restore/resume.h"
+#include "restore/stray_checkpoints.h"
 
 namespace trainer {
 namespace {
@@ -34,17 +31,20 @@ class Training {
  public:
   /// Everything that can be refused, and nothing that writes.
   Training(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder,
-           Worker& worker)
+           Worker& worker, Course& course)
       : assembly_(assembly),
         configuration_(assembly.configuration()),
         worker_(worker),
         world_(assembly.world()),
-        stop_(configuration_.core("run"), worker),
+        course_(course),
+        stop_(course.stop ? *course.stop : course.stop.emplace(configuration_.core("run"), worker)),
         folder_(configuration_.core("run").string("dir"), world_),
-        resume_(assembly, folder_) {
-    if (worker_.leads()) {
-      check_no_checkpoint_is_missed(catalog);
-      check_no_checkpoint_is_taken(catalog);
+        resume_(assembly, folder_, course.snapshots),
+        journal_(assembly, course.recent_lines) {
+    check_replicator(worker.role(), assembly.checkpointer());
+    if (worker_.leads() && !course.formation.has_begun) {
+      check_no_checkpoint_is_missed(resume_, folder_, catalog);
+      check_no_checkpoint_is_taken(resume_, folder_, catalog);
     }
     assembly_.declare(resume_.saved() != nullptr ? resume_.saved()->settings : Settings());
     require_same_options(world_, configuration_);
@@ -76,34 +76,42 @@ class Training {
   Ending run(Logging& logging) {
     record_.config = configuration_.to_toml();
     if (worker_.leads()) {
-      open_outputs(logging);
+      folder_.record(identity_, record_.config);
+      journal_.open(folder_, logging);
+      worker_.hear_others();
     }
-    worker_.set_last_words(
-        [this](const Failure& failure) { emit_failure(failure, events_.latest_step()); });
-    announce();
+    logging.set_quiet(false);
+    worker_.set_last_words([this](const Failure& failure) {
+      journal_.note_failure(failure, journal_.events().latest_step());
+    });
+    state_.emplace(assembly_, record_, course_.snapshots);
+    state_->first_snapshot();
     Failure failure;
     try {
+      course_.formation.has_begun ? announce_regroup() : announce_start();
+      worker_.note_running(folder_.path());
       return train_to_end();
     } catch (const JointFailure& joint) {
+      if (worker_.must_regroup()) {
+        return regroup();
+      }
       failure = fail_together(joint);
     } catch (const std::exception& error) {
+      if (worker_.survives(explain(error), false)) {
+        return regroup();
+      }
       failure = worker_.fail(worker_.own_failure(explain(error)));
     }
     saver_.reset();
-    emit_failure(failure, record_.progress.step);
+    journal_.note_failure(failure, record_.progress.step);
     return Ending::failed;
   }
 
  private:
-  void open_outputs(Logging& logging) {
-    folder_.record(identity_, record_.config);
-    logging.show_from(configuration_.core("log").string("level"));
-    logging.append_to(folder_.log_file());
-    worker_.hear_others();
-    events_.add(std::make_unique<MetricsFile>(folder_.metrics_file()));
-    events_.add(std::make_unique<ConsoleReport>(logging,
-                                                configuration_.core("run").integer("steps"),
-                                                configuration_.core("log").integer("every")));
+  Ending regroup() {
+    saver_.reset();
+    state_.value().last_snapshot();
+    return Ending::regroups;
   }
 
   /// A failure would cancel the save of an earlier, healthy step, so all see that through first.
@@ -117,66 +125,6 @@ class Training {
     return worker_.fail({.reason = joint.what(),
                          .rank = world_.workers() == 1 ? std::optional(0) : std::nullopt,
                          .tensor = joint.tensor()});
-  }
-
-  void emit_failure(const Failure& failure, int64_t step) {
-    Event failed("failed", step);
-    failed.with("reason", failure.reason);
-    if (failure.rank) {
-      failed.with("rank", *failure.rank);
-    }
-    if (!failure.tensor.empty()) {
-      failed.with("tensor", failure.tensor);
-    }
-    events_.emit(failed);
-  }
-
-  /// Other [checkpoint] options than last time would drop steps unasked.
-  void check_no_checkpoint_is_missed(Catalog& catalog) const {
-    if (resume_.goes_back() || folder_.identity().id.empty()) {
-      return;
-    }
-    std::vector<StoredCheckpoint> missed = CheckpointFinder(catalog, {}).list(folder_.path());
-    std::erase_if(missed, [&](const auto& one) { return one.step <= resume_.newest_listed(); });
-    if (missed.empty()) {
-      return;
-    }
-    const std::string finding =
-        std::format("the run in {} has saved {}, which these checkpoint options would not find",
-                    folder_.path().string(), missed.back().path.string());
-    if (resume_.newest_listed() >= 0 &&
-        std::ranges::count(missed, persistent_tier, &StoredCheckpoint::tier) == 0) {
-      log::warning(finding + ". It is given up; delete it to free its room");
-      return;
-    }
-    throw Refusal(std::format(
-        "{}. To go on from there, use the [checkpoint] options in {}; to give it up, name another "
-        "step as run.resume, or choose another run.dir",
-        finding, RunFolder::config_file(folder_.path()).string()));
-  }
-
-  /// A run may move, and leave its checkpoints behind; two folders may not share them.
-  void check_no_checkpoint_is_taken(Catalog& catalog) const {
-    const SavedRun* saved = resume_.saved();
-    if (saved == nullptr) {
-      return;
-    }
-    std::error_code ignored;
-    for (const Setting& setting : settings_under(saved->settings, {"run.dir"})) {
-      const std::filesystem::path owner = setting.value.string();
-      if (!exists(RunFolder::identity_file(owner), ignored) ||
-          equivalent(owner, folder_.path(), ignored)) {
-        continue;
-      }
-      for (const StoredCheckpoint& stored : CheckpointFinder(catalog, {}).list(owner)) {
-        if (equivalent(stored.path, saved->stored.path, ignored)) {
-          throw Refusal(std::format(
-              "{} belongs to another run, the one in {}. Choose another checkpoint.dir, or that "
-              "run.dir to go on with it",
-              saved->stored.path.string(), owner.string()));
-        }
-      }
-    }
   }
 
   void open_data(const std::filesystem::path& demo_folder) {
@@ -262,41 +210,15 @@ class Training {
     record_.start_id = shared_random_id(world_);
   }
 
-  void announce_workers() const {
-    const Options& data = configuration_.core("data");
-    const Options& mesh = configuration_.core("mesh");
-    const bool many = world_.workers() > 1;
-    if (many) {
-      log::info(std::format(
-          "{} workers, {} on this host; mesh: data {}, fsdp {}, tensor {}, context {}, pipeline {}",
-          world_.workers(), world_.local_workers(), mesh.integer("data"), mesh.integer("fsdp"),
-          mesh.integer("tensor"), mesh.integer("context"), mesh.integer("pipeline")));
-    }
-    log::info(std::format("each step has {} rows of {} tokens{}, {} at a time{}",
-                          data.integer("batch_size"), data.integer("sequence_length"),
-                          many ? " over all workers" : "", data.integer("micro_batch_size"),
-                          many ? " on each" : ""));
-    log::info(std::format("compute threads: {}{} (usable cores: {})",
-                          configuration_.core("run").integer("threads"),
-                          many ? " for each worker" : "", sdk::usable_cores()));
-  }
-
-  void announce() {
+  void announce_start() {
     log::info("run folder: " + folder_.path().string());
     log::info("training data: " + training_->summary());
     if (held_out_) {
       log::info("evaluation data: " + held_out_->summary());
     }
-    announce_workers();
-    events_.emit(Event("start", record_.progress.step)
-                     .with("backend", configuration_.component(Kind::backend).factory->name)
-                     .with("dtype", configuration_.core("precision").value("dtype"))
-                     .with("workers", world_.workers())
-                     .with("threads", configuration_.core("run").value("threads"))
-                     .with("parameters", assembly_.network().parameter_count())
-                     .with("pids", pids_));
+    journal_.note_start(record_.progress.step, pids_, worker_.role().began);
     if (origin_) {
-      events_.emit(origin_->restamp());
+      journal_.events().emit(origin_->restamp());
     }
     for (const std::string& change : changes_) {
       log::info(change);
@@ -313,38 +235,92 @@ class Training {
     }
   }
 
-  Ending train_to_end() {
-    if (Checkpointer* checkpointer = assembly_.checkpointer()) {
-      const SavedRun* saved = resume_.saved();
-      checkpointer->start(saved != nullptr ? std::optional(saved->stored) : std::nullopt);
+  void announce_regroup() {
+    const std::string source = resume_.saved() != nullptr ? resume_.saved()->stored.tier : "start";
+    journal_.note_regroup(record_.progress.step, course_.formation, source,
+                          course_.since_formed.seconds());
+    if (origin_ && source != memory_tier) {
+      journal_.events().emit(origin_->restamp());
     }
-    saver_.emplace(assembly_.checkpointer(), assembly_.network().state_arrays(), events_, world_);
-    const LoopResult result = run_loop({.assembly = &assembly_,
-                                        .training = training_.get(),
-                                        .held_out = held_out_.get(),
-                                        .record = &record_,
-                                        .saver = &*saver_,
-                                        .stop = &stop_,
-                                        .events = &events_});
-    stop_.lift_grace();
-    if (Checkpointer* checkpointer = assembly_.checkpointer();
-        checkpointer != nullptr && !result.preempted) {
-      checkpointer->finish();
-    }
-    const std::string digest = assembly_.state_digest();
-    events_.emit(Event("done", record_.progress.step)
-                     .with("reason", result.preempted ? "preempted" : "finished")
-                     .with("goodput", result.productive_seconds / wall_clock_.seconds())
-                     .with("state_digest", digest));
-    return result.preempted ? Ending::preempted : Ending::finished;
   }
 
-  Stopwatch wall_clock_;
+  void start_saving(const std::optional<StoredCheckpoint>& restored) {
+    if (Checkpointer* checkpointer = assembly_.checkpointer()) {
+      checkpointer->start(restored);
+      if (!backups_) {
+        backups_ = start_replication(worker_.role(), *checkpointer);
+      }
+    }
+    saver_.emplace(assembly_.checkpointer(), state_.value().arrays(), journal_.events(), world_);
+  }
+
+  Ending train_to_end() {
+    const SavedRun* saved = resume_.saved();
+    start_saving(saved != nullptr ? std::optional(saved->stored) : std::nullopt);
+    const Ending ending = run_guarded_loop();
+    if (ending == Ending::regroups) {
+      return regroup();
+    }
+    stop_.lift_grace();
+    if (Checkpointer* checkpointer = assembly_.checkpointer();
+        checkpointer != nullptr && ending == Ending::finished) {
+      checkpointer->finish();
+    }
+    journal_.note_end(record_.progress.step, ending == Ending::preempted, assembly_.state_digest());
+    return ending;
+  }
+
+  Ending run_guarded_loop() {
+    for (bool saves_at_once = false;;) {
+      try {
+        return run_loop({.assembly = &assembly_,
+                         .training = training_.get(),
+                         .held_out = held_out_.get(),
+                         .record = &record_,
+                         .state = &state_.value(),
+                         .saver = &saver_.value(),
+                         .stop = &stop_,
+                         .journal = &journal_,
+                         .worker = &worker_,
+                         .saves_at_once = saves_at_once});
+      } catch (const Divergence& divergence) {
+        if (!rolls_back(configuration_.core("run"))) {
+          throw;
+        }
+        saves_at_once = roll_back(divergence);
+      }
+    }
+  }
+
+  /// Returns whether that may have set checkpoints aside.
+  bool roll_back(const Divergence& divergence) {
+    LiveState& state = state_.value();
+    const Progress reached = record_.progress;
+    const Rollback rollback(divergence, reached, state.snapshot_steps(),
+                            configuration_.core("run"));
+    const int64_t step = rollback.to_step();
+    saver_.reset();
+    state.go_back_to(step);
+    const int64_t first_row =
+        rollback.apply_to(record_.progress, RowPlan(assembly_, reached).rows());
+    identity_.begin_branch(step, true);
+    record_.branch = identity_.branch;
+    if (worker_.leads()) {
+      folder_.record(identity_, record_.config);
+    }
+    state.snapshot();
+    state.set_torn(false);
+    start_saving(StoredCheckpoint{.step = step, .tier = std::string(memory_tier)});
+    journal_.note_rollback(record_.progress, divergence.cause(), reached, first_row);
+    return !rollback.blames_one_step();
+  }
+
   Assembly& assembly_;
   Configuration& configuration_;
   Worker& worker_;
   World& world_;
-  StopRequest stop_;
+  Course& course_;
+  StopRequest& stop_;
   RunFolder folder_;
   ResumePoint resume_;
   std::unique_ptr<Dataset> training_;
@@ -355,7 +331,9 @@ class Training {
   /// Where the state came from, unless it is new.
   std::optional<Event> origin_;
   Value::List pids_;
-  Events events_;
+  Journal journal_;
+  std::optional<LiveState> state_;
+  std::unique_ptr<Backups> backups_;
   /// Outlives a failure until the others are told, so that it waits for no save in vain.
   std::optional<Saver> saver_;
 };
@@ -363,9 +341,9 @@ class Training {
 }  // namespace
 
 Ending train(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder,
-             Worker& worker, Logging& logging) {
+             Worker& worker, Logging& logging, Course& course) {
   listen_for_save_signal(assembly.configuration().core("run"));
-  return Training(assembly, catalog, demo_folder, worker).run(logging);
+  return Training(assembly, catalog, demo_folder, worker, course).run(logging);
 }
 
 }  // namespace trainer

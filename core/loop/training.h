@@ -2,18 +2,27 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 
 #include "launch/worker.h"
 #include "loop/assembly.h"
+#include "loop/loop.h"
 #include "observe/logging.h"
 
 namespace trainer {
 
-enum class Ending { finished, preempted, failed };
+/// What a worker keeps from one generation of an elastic run to the next. Any other run has one.
+struct Course {
+  elastic::Formation formation;
+  Stopwatch since_formed;
+  MemoryTier snapshots;
+  RecentLines recent_lines;
+  std::optional<StopRequest> stop;
+};
 
 /// Sets the run up, resuming it if it has a checkpoint, and trains. What it throws comes from the
 /// set-up, and a Refusal leaves the disk as it was. A later failure goes to `worker`.
 Ending train(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder,
-             Worker& worker, Logging& logging);
+             Worker& worker, Logging& logging, Course& course);
 
 }  // namespace trainer

@@ -18,6 +18,8 @@ struct Agreement {
   /// A signal came, or the time is up.
   bool stop = false;
   bool save_failed = false;
+  /// Workers wait to join.
+  bool regroup = false;
   TierSet tiers_due = 0;
 };
 

@@ -57,6 +57,12 @@ MeshShape::MeshShape(Options& mesh, int workers) {
   }
 }
 
+MeshShape MeshShape::shrunk_to(int workers) const {
+  MeshShape shape = *this;
+  shape.sizes_.at(static_cast<size_t>(Axis::data)) = workers / stride(Axis::data);
+  return shape;
+}
+
 int MeshShape::stride(Axis axis) const {
   int inner = 1;
   for (const Axis other : all_axes) {

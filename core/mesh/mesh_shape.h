@@ -27,6 +27,9 @@ class MeshShape {
   /// Settles the axis that is -1. Throws a Refusal if the axes do not multiply to `workers`.
   MeshShape(Options& mesh, int workers);
 
+  /// With only as many replicas as these workers make.
+  MeshShape shrunk_to(int workers) const;
+
   int size(Axis axis) const { return sizes_.at(static_cast<size_t>(axis)); }
   int index(Axis axis, int rank) const { return rank / stride(axis) % size(axis); }
   /// The rank that differs from `rank` only in having this index.

@@ -7,9 +7,36 @@
 #include <trainer/api/checkpointer.h>
 #include <trainer/api/log.h>
 
+#include "observe/goodput.h"
 #include "observe/text.h"
 
 namespace trainer {
+namespace {
+
+std::string describe_time(const Event& done) {
+  std::string parts;
+  for (const std::string_view use : Goodput::names) {
+    const double seconds = done[std::format("{}_seconds", use)].real();
+    if (seconds >= 0.05) {
+      parts +=
+          std::format("{} {} {}", parts.empty() ? ":" : ",", use,
+                      seconds < 60 ? std::format("{:.1f} s", seconds) : describe_duration(seconds));
+    }
+  }
+  std::ranges::replace(parts, '_', ' ');
+  return std::format("the run's time over all its starts is {}{}",
+                     describe_duration(done["wall_seconds"].real()), parts);
+}
+
+void report_regroup(const Event& event) {
+  const std::string news = std::format(
+      "going on from step {} with {} worker(s), after {:.2f} s and {} lost step(s)", event.step(),
+      event["workers"].integer(), event["seconds"].real(), event["lost_steps"].integer());
+  event["reason"].empty() ? log::info("workers have joined; " + news)
+                          : log::warning(event["reason"].string() + "; " + news);
+}
+
+}  // namespace
 
 std::string describe_evaluation(const Event& event) {
   std::string text = std::format("evaluation at step {} over {} targets", event.step(),
@@ -55,6 +82,13 @@ void ConsoleReport::observe(const Event& event) {
     log::info(std::format("{} at step {}, goodput {:.0f}%{}", preempted ? "stopped" : "finished",
                           event.step(), 100 * event["goodput"].real(),
                           preempted ? "; repeat the command to go on" : ""));
+    log::info(describe_time(event));
+  } else if (name == "membership") {
+    report_regroup(event);
+  } else if (name == "rollback") {
+    log::warning(std::format("{}; going back to step {}, and passing over rows {} to {}",
+                             event["reason"].string(), event.step(), event["first_row"].integer(),
+                             event["first_row"].integer() + event["rows"].integer() - 1));
   } else if (name == "failed") {
     logging_->set_progress("");
   }

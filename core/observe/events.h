@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -43,6 +44,9 @@ class Event {
  public:
   Event(std::string_view name, int64_t step);
 
+  /// From a line of a metrics file, without its lists. Nothing if it is no event.
+  static std::optional<Event> parse(std::string_view line);
+
   /// A field keeps the first value that it is given, so a model's metric cannot replace ours.
   Event& with(std::string_view field, Value value);
 
@@ -56,6 +60,8 @@ class Event {
   const Fields& fields() const { return fields_; }
 
  private:
+  Event() = default;
+
   Fields fields_;
 };
 

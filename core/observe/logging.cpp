@@ -76,12 +76,16 @@ struct Logging::Fields {
   std::deque<std::string> latest_warnings;
   std::string progress;
   log::Sink diversion;
+  bool is_quiet = false;
 
   void take(log::Level level, std::string text) {
     std::unique_lock lock(mutex);
     if (const log::Sink sink = diversion) {
       lock.unlock();
       sink(level, text);
+      return;
+    }
+    if (is_quiet && (level == log::Level::info || std::ranges::count(latest_warnings, text) > 0)) {
       return;
     }
     if (level >= log::Level::warning) {
@@ -124,6 +128,14 @@ void Logging::close() {
 void Logging::divert(log::Sink sink) {
   const std::scoped_lock lock(fields_->mutex);
   fields_->diversion = std::move(sink);
+}
+
+void Logging::set_quiet(bool is_quiet) {
+  const std::scoped_lock lock(fields_->mutex);
+  fields_->is_quiet = is_quiet;
+  if (is_quiet) {
+    fields_->held.clear();
+  }
 }
 
 void Logging::record_error(std::string_view text) {

@@ -26,6 +26,9 @@ class Logging {
 
   /// Hands later messages to `sink`, in place of the console and the file. Null undoes that.
   void divert(log::Sink sink);
+  /// For a set-up that the run has been through: drops what is held back, later notes, and repeated
+  /// warnings.
+  void set_quiet(bool is_quiet);
   /// For the file alone, when another process tells the console.
   void record_error(std::string_view text);
 

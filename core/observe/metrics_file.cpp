@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <format>
+#include <sstream>
 
 #include <trainer/api/log.h>
 
@@ -12,12 +13,24 @@ MetricsFile::MetricsFile(const std::filesystem::path& path)
   drop_torn_line();
 }
 
-void MetricsFile::observe(const Event& event) {
+std::vector<Event> MetricsFile::last_events() const {
+  const uint64_t length = std::min<uint64_t>(file_.size(), 1U << 16U);
+  std::istringstream lines(file_.read_at(file_.size() - length, length));
+  std::vector<Event> events;
+  for (std::string line; std::getline(lines, line);) {
+    if (std::optional<Event> event = Event::parse(line)) {
+      events.push_back(*std::move(event));
+    }
+  }
+  return events;
+}
+
+void MetricsFile::append_line(const std::string& line) {
   try {
     if (failing_) {
       drop_torn_line();
     }
-    file_.append(to_json(event.fields()) + '\n');
+    file_.append(line + '\n');
     failing_ = false;
   } catch (const sdk::FileError& error) {
     if (!std::exchange(failing_, true)) {

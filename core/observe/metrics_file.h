@@ -1,6 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include <trainer/sdk/io/file.h>
 
@@ -11,9 +14,16 @@ namespace trainer {
 /// Appends each event to `metrics.jsonl` as one line, in one write.
 class MetricsFile final : public Observer {
  public:
+  static constexpr std::string_view name = "metrics.jsonl";
+
   explicit MetricsFile(const std::filesystem::path& path);
 
-  void observe(const Event& event) override;
+  const std::filesystem::path& path() const { return file_.path(); }
+  /// Some hundreds.
+  std::vector<Event> last_events() const;
+
+  void observe(const Event& event) override { append_line(to_json(event.fields())); }
+  void append_line(const std::string& line);
 
  private:
   /// Drops a last line that a crash or a full disk cut short.

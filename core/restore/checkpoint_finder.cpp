@@ -22,22 +22,6 @@ namespace {
 
 constexpr std::string_view prefix = "checkpoint.";
 
-/// `[checkpoint]` alone: a whole Configuration would load a backend, a model and all the rest.
-std::unique_ptr<Section> checkpoint_section(const Settings& settings, Catalog& catalog) {
-  auto section = std::make_unique<Section>(
-      *std::ranges::find(core_sections(), Kind::checkpointer, &CoreSection::kind));
-  const auto name =
-      std::ranges::find(settings.rbegin(), settings.rend(), "checkpoint.name", &Setting::key);
-  section->choose(name == settings.rend() ? nullptr : &*name, catalog);
-  for (const Setting& setting : settings) {
-    const std::string key = setting.key.substr(prefix.size());
-    if (Options* owner = section->owner(key); owner != nullptr && key != "name") {
-      assign(*owner, key, setting);
-    }
-  }
-  return section;
-}
-
 Settings operator+(Settings settings, const Settings& more) {
   settings.insert(settings.end(), more.begin(), more.end());
   return settings;
@@ -61,6 +45,21 @@ bool is_abandoned(const FoundCheckpoint& found, const StoredCheckpoint& stored,
 }
 
 }  // namespace
+
+std::unique_ptr<Section> checkpoint_section(const Settings& settings, Catalog& catalog) {
+  auto section = std::make_unique<Section>(
+      *std::ranges::find(core_sections(), Kind::checkpointer, &CoreSection::kind));
+  const auto name =
+      std::ranges::find(settings.rbegin(), settings.rend(), "checkpoint.name", &Setting::key);
+  section->choose(name == settings.rend() ? nullptr : &*name, catalog);
+  for (const Setting& setting : settings) {
+    const std::string key = setting.key.substr(prefix.size());
+    if (Options* owner = section->owner(key); owner != nullptr && key != "name") {
+      assign(*owner, key, setting);
+    }
+  }
+  return section;
+}
 
 CheckpointFinder::CheckpointFinder(Catalog& catalog, const Settings& overrides,
                                    const Checkpointer* preferred)

@@ -13,6 +13,9 @@
 
 namespace trainer {
 
+/// `[checkpoint]` alone: a whole Configuration would load a backend, a model and all the rest.
+std::unique_ptr<Section> checkpoint_section(const Settings& settings, Catalog& catalog);
+
 /// Finds checkpoints in any format by asking the checkpointers. It writes nothing.
 class CheckpointFinder {
  public:

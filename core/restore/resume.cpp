@@ -94,10 +94,12 @@ void adopt(SavedRun& saved, const std::vector<Finding>& findings, int holder, Wo
 
 }  // namespace
 
-ResumePoint::ResumePoint(const Assembly& assembly, const RunFolder& folder)
+ResumePoint::ResumePoint(const Assembly& assembly, const RunFolder& folder,
+                         const MemoryTier& snapshots)
     : assembly_(assembly),
       world_(assembly.world()),
       folder_(folder),
+      snapshots_(snapshots),
       run_(assembly.configuration().core("run")),
       goes_back_(!run_.is("resume", "auto") &&
                  run_.value("resume").to_toml() != folder.identity().resume) {
@@ -118,6 +120,9 @@ void ResumePoint::list_all_hosts() {
   if (const Checkpointer* checkpointer = assembly_.checkpointer()) {
     own = checkpointer->list(folder_.path(), folder_.identity().id);
   }
+  for (const int64_t step : snapshots_.steps()) {
+    own.push_back({step, std::string(memory_tier), "a worker's memory"});
+  }
   std::string mine;
   for (const StoredCheckpoint& stored : own) {
     if (is_shared(stored)) {
@@ -128,6 +133,7 @@ void ResumePoint::list_all_hosts() {
     }
   }
   require_same_files(world_, "checkpoints", describe_steps(remaining_));
+  static_assert(memory_tier > local_tier, "of one step, the last is tried first");
   std::map<std::pair<int64_t, std::string>, std::filesystem::path> others;
   for (const std::string& sent : world_.exchange("local checkpoints", mine)) {
     for (sdk::ByteReader note(sent, "a worker's message"); !note.rest().empty();) {
@@ -192,11 +198,13 @@ void ResumePoint::open_next() {
 bool ResumePoint::open_newest() {
   SavedRun saved{.stored = remaining_.back()};
   const RunIdentity& identity = folder_.identity();
+  const bool is_snapshot = saved.stored.tier == memory_tier;
   Finding mine;
   std::string unusable = "the run has gone back past it";
   try {
     if (!saved.stored.path.empty()) {
-      saved.reader = assembly_.checkpointer()->open(saved.stored.path);
+      saved.reader = is_snapshot ? snapshots_.open(saved.stored.step)
+                                 : assembly_.checkpointer()->open(saved.stored.path);
       if (!saved.reader) {
         throw Damage(saved.stored.path.string() + " is no longer recognised as a checkpoint");
       }
@@ -212,7 +220,8 @@ bool ResumePoint::open_newest() {
       const bool is_ours = saved.record.id == identity.id;
       if (is_ours ? !identity.has_abandoned(saved.record.branch, saved.stored)
                   : is_shared(saved.stored)) {
-        mine.start_id = "of " + saved.record.start_id;
+        // A worker may have kept its snapshot over several starts from that same step.
+        mine.start_id = "of " + (is_snapshot ? "any" : saved.record.start_id);
       }
     }
   } catch (const Damage& damage) {

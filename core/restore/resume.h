@@ -13,6 +13,7 @@
 #include "loop/assembly.h"
 #include "loop/run_folder.h"
 #include "restore/fill_state.h"
+#include "restore/memory_tier.h"
 
 namespace trainer {
 
@@ -27,12 +28,12 @@ struct SavedRun {
   std::unique_ptr<CheckpointReader> reader;
 };
 
-/// Walks the checkpoints of all tiers and hosts from the newest back, past those that cannot be
-/// had whole. The workers take each step together.
+/// Walks the checkpoints of all tiers and hosts, and the snapshots, from the newest back, past
+/// those that cannot be had whole. The workers take each step together.
 class ResumePoint {
  public:
   /// Follows `run.resume`, if that has changed since the last start.
-  ResumePoint(const Assembly& assembly, const RunFolder& folder);
+  ResumePoint(const Assembly& assembly, const RunFolder& folder, const MemoryTier& snapshots);
 
   /// Null if the run starts from the beginning.
   const SavedRun* saved() const { return saved_ ? &*saved_ : nullptr; }
@@ -60,6 +61,7 @@ class ResumePoint {
   const Assembly& assembly_;
   World& world_;
   const RunFolder& folder_;
+  const MemoryTier& snapshots_;
   const Options& run_;
   bool goes_back_ = false;
   int64_t newest_listed_ = -1;

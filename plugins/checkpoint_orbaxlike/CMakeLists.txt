@@ -13,5 +13,6 @@ target_link_libraries(orbax_format PUBLIC Trainer::sdk PRIVATE zstd nlohmann_jso
 
 trainer_add_plugin(checkpoint_orbaxlike
   COMPONENTS checkpointer:orbax checkpointer:emergency checkpointer:orbax-emergency
+             checkpointer:multitier
   SOURCES plugin.cpp
   LIBRARIES orbax_format)

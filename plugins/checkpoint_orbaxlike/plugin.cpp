@@ -9,7 +9,7 @@
 #include <memory>
 
 #include <trainer/api/plugin.h>
-#include <trainer/sdk/checkpoint/emergency_checkpointer.h>
+#include <trainer/sdk/checkpoint/multi_tier_checkpointer.h>
 
 #include "step_format.h"
 
@@ -38,4 +38,6 @@ TRAINER_PLUGIN(registry) {
       "orbax", "Orbax checkpoints with checksums, saved in the background");
   registry.add<Emergency>("emergency", "orbax, and frequent checkpoints on each host's RAM disk");
   registry.add<Emergency>("orbax-emergency", "Another name for emergency");
+  registry.add<orbax::Orbax<sdk::MultiTierCheckpointer>>(
+      "multitier", "Only local saves, which a replicator copies to a peer and backs up");
 }

@@ -58,10 +58,15 @@ EmergencyCheckpointer::EmergencyCheckpointer(Options& options,
   }
 }
 
+std::optional<fs::path> EmergencyCheckpointer::find_local_folder(const fs::path& run_dir,
+                                                                 const std::string& run_id) const {
+  return LocalFolder(local_dir_, run_dir, run_id).find();
+}
+
 std::vector<StoredCheckpoint> EmergencyCheckpointer::list(const fs::path& run_dir,
                                                           const std::string& run_id) const {
   std::vector<StoredCheckpoint> found = PersistentCheckpointer::list(run_dir, run_id);
-  if (const auto folder = LocalFolder(local_dir_, run_dir, run_id).find()) {
+  if (const auto folder = find_local_folder(run_dir, run_id)) {
     std::ranges::copy(Tier(local_tier, *folder, format()).list(), std::back_inserter(found));
     std::ranges::stable_sort(found, {}, &StoredCheckpoint::step);
   }
@@ -139,7 +144,8 @@ void EmergencyCheckpointer::start(const std::optional<StoredCheckpoint>& restore
   if (restored && restored->tier == local_tier) {
     last_kept = whole_step_ = restored->step;
   } else if (restored) {
-    last_kept = restored->step - 1;  // A local one of the same step would have been preferred.
+    // A sound local one of the same step would have been preferred to a persistent one.
+    last_kept = restored->step - (restored->tier == persistent_tier ? 1 : 0);
   }
   everyone_.together([&] { local_->rewind_to(last_kept); });
 }
@@ -166,8 +172,15 @@ bool EmergencyCheckpointer::is_local_due(const SaveMoment& moment) {
 }
 
 std::vector<SaveStart> EmergencyCheckpointer::save(const SaveRequest& request) {
+  return save_to(request.tiers, request);
+}
+
+std::vector<SaveStart> EmergencyCheckpointer::save_to(TierSet tiers, const SaveRequest& request) {
+  if ((tiers & persistent_bit) != 0) {
+    set_damaged_twin_aside(request.step);
+  }
   std::vector<SaveStart> starts;
-  if ((request.tiers & local_bit) != 0) {
+  if ((tiers & local_bit) != 0) {
     trains_on_host_ = std::ranges::all_of(
         request.state->arrays, [](const StateArray& array) { return array.memory->is_host(); });
     starts.push_back(local_saver_.save(*request.state, local_->checkpoint_at(request.step),
@@ -176,7 +189,9 @@ std::vector<SaveStart> EmergencyCheckpointer::save(const SaveRequest& request) {
     latest_began_ = now_;
     ++unfinished_;
   }
-  std::ranges::copy(PersistentCheckpointer::save(request), std::back_inserter(starts));
+  if ((tiers & persistent_bit) != 0) {
+    starts.push_back(save_persistently(request));
+  }
   return starts;
 }
 
@@ -214,7 +229,8 @@ void EmergencyCheckpointer::save_locally(Save& save) {
   // Another host may have nothing newer to go with this one's part of that step.
   if (report.front() == committed) {
     Retention retention = local_retention_;
-    retention.steps = {whole_step_.value_or(outcome.checkpoint.step)};
+    retention.steps = more_local_steps();
+    retention.steps.insert(whole_step_.value_or(outcome.checkpoint.step));
     local_->prune(retention, outcome.checkpoint.step);
   }
   if (worst->front() != committed) {

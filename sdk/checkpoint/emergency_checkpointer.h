@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -33,12 +34,25 @@ class TRAINER_API EmergencyCheckpointer : public PersistentCheckpointer {
   std::vector<SaveOutcome> take_outcomes() override;
   void finish() override;
 
- private:
+ protected:
   static constexpr TierSet local_bit = 2;
 
+  std::optional<std::filesystem::path> find_local_folder(const std::filesystem::path& run_dir,
+                                                         const std::string& run_id) const;
+  // Once claimed.
+  Tier& local() { return local_.value(); }
+  const std::filesystem::path& local_folder() const { return local_.value().folder(); }
+  Team& everyone() { return everyone_; }
+
+  std::vector<SaveStart> save_to(TierSet tiers, const SaveRequest& request);
+  // For the thread that saves locally.
+  virtual void save_locally(Save& save);
+  /// To keep, beside those of `local_keep`.
+  virtual std::set<int64_t> more_local_steps() const { return {}; }
+
+ private:
   void claim_local(const CheckpointSetup& setup);
   bool is_local_due(const SaveMoment& moment);
-  void save_locally(Save& save);
   void commit_on_this_host(Save& save);
 
   /// Empty for the default.

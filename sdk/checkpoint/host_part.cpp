@@ -51,8 +51,24 @@ std::map<StatePath, std::vector<Holding>> holdings_of(const StateTree& state, Te
 
 struct Part {
   StatePath stored_path;
+  /// What it contributes.
   Slice box;
+  /// All that the stored array holds.
+  Slice stored_box = box;
+  CheckpointReader* reader = nullptr;
 };
+
+/// Replicas' parts repeat each other.
+void add(Part part, std::vector<Part>& parts) {
+  std::vector<Slice> fresh{part.box};
+  for (const Part& other : parts) {
+    fresh = without(fresh, other.box);
+  }
+  for (Slice& box : fresh) {
+    part.box = std::move(box);
+    parts.push_back(part);
+  }
+}
 
 /// The part that a stored array is, and the shape of the whole.
 std::optional<std::pair<Part, Shape>> part_in(const StoredArray& stored) {
@@ -73,23 +89,33 @@ std::optional<std::pair<Part, Shape>> part_in(const StoredArray& stored) {
   return std::pair(Part{stored.path, box}, whole);
 }
 
+using DirectReads = std::map<CheckpointReader*, std::vector<ArrayRead>>;
+
 class PartsReader final : public CheckpointReader {
  public:
-  explicit PartsReader(std::unique_ptr<CheckpointReader> stored)
-      : stored_(std::move(stored)), facts_(stored_->facts()) {
-    facts_.is_partial = true;
+  PartsReader(std::vector<std::unique_ptr<CheckpointReader>> stored, Parts parts)
+      : stored_(std::move(stored)),
+        scalars_(stored_.at(0)->scalars()),
+        facts_(stored_.at(0)->facts()) {
+    facts_.is_partial = parts == Parts::some;
+    if (!facts_.is_partial) {
+      scalars_.erase(partial_mark);
+    }
     std::map<StatePath, StoredArray> wholes;
-    for (StoredArray array : stored_->arrays()) {
-      Part part{array.path, Slice::whole(array.shape)};
-      if (auto found = part_in(array)) {
-        std::tie(part, array.shape) = *std::move(found);
-        array.path.pop_back();
+    for (const auto& reader : stored_) {
+      for (StoredArray array : reader->arrays()) {
+        Part part{array.path, Slice::whole(array.shape)};
+        if (auto found = part_in(array)) {
+          std::tie(part, array.shape) = *std::move(found);
+          array.path.pop_back();
+        }
+        const StoredArray& whole = wholes.try_emplace(array.path, array).first->second;
+        if (whole.shape != array.shape || whole.dtype != array.dtype) {
+          throw Damage(std::format("the parts of {} do not fit together", describe(array.path)));
+        }
+        part.reader = reader.get();
+        add(part, parts_[array.path]);
       }
-      const StoredArray& whole = wholes.try_emplace(array.path, array).first->second;
-      if (whole.shape != array.shape || whole.dtype != array.dtype) {
-        throw Damage(std::format("the parts of {} do not fit together", describe(array.path)));
-      }
-      parts_[array.path].push_back(std::move(part));
     }
     for (auto& [path, array] : wholes) {
       arrays_.push_back(std::move(array));
@@ -97,7 +123,7 @@ class PartsReader final : public CheckpointReader {
   }
 
   const std::vector<StoredArray>& arrays() const override { return arrays_; }
-  const StateScalars& scalars() const override { return stored_->scalars(); }
+  const StateScalars& scalars() const override { return scalars_; }
   const CheckpointFacts& facts() const override { return facts_; }
 
   std::vector<Slice> held(const StoredArray& array) const override {
@@ -109,7 +135,7 @@ class PartsReader final : public CheckpointReader {
   }
 
   void read_all(std::span<const ArrayRead> reads) override {
-    std::vector<ArrayRead> direct;
+    DirectReads direct;
     for (const ArrayRead& read : reads) {
       std::vector<Slice> missing{read.slice};
       for (const Part& part : parts_.at(read.path)) {
@@ -123,24 +149,27 @@ class PartsReader final : public CheckpointReader {
                                 describe(read.path), describe(missing.front().start)));
       }
     }
-    stored_->read_all(direct);
+    for (const auto& [reader, its_reads] : direct) {
+      reader->read_all(its_reads);
+    }
   }
 
  private:
-  void read_overlap(const Part& part, const ArrayRead& read, std::vector<ArrayRead>& direct) {
+  void read_overlap(const Part& part, const ArrayRead& read, DirectReads& direct) {
     const Slice both = overlap(part.box, read.slice);
-    const Slice within = relative_to(both, part.box);
+    const Slice within = relative_to(both, part.stored_box);
     if (both == read.slice) {
-      direct.push_back({part.stored_path, within, read.destination});
+      direct[part.reader].push_back({part.stored_path, within, read.destination});
       return;
     }
     const DType dtype = std::ranges::lower_bound(arrays_, read.path, {}, &StoredArray::path)->dtype;
     std::vector<std::byte> elements(size_of(both, dtype));
-    stored_->read(part.stored_path, within, elements);
+    part.reader->read(part.stored_path, within, elements);
     copy_overlap(both, elements, read.slice, read.destination, dtype);
   }
 
-  std::unique_ptr<CheckpointReader> stored_;
+  std::vector<std::unique_ptr<CheckpointReader>> stored_;
+  StateScalars scalars_;
   CheckpointFacts facts_;
   /// By path.
   std::vector<StoredArray> arrays_;
@@ -187,11 +216,22 @@ StateTree host_part_of(const StateTree& state, size_t total_bytes, Team& team) {
   return part;
 }
 
+bool is_host_part(const StateScalars& scalars) {
+  return scalars.contains(partial_mark);
+}
+
+std::unique_ptr<CheckpointReader> unite_parts(std::vector<std::unique_ptr<CheckpointReader>> stored,
+                                              Parts parts) {
+  return std::make_unique<PartsReader>(std::move(stored), parts);
+}
+
 std::unique_ptr<CheckpointReader> with_parts_in_place(std::unique_ptr<CheckpointReader> reader) {
-  if (reader && reader->scalars().contains(partial_mark)) {
-    return std::make_unique<PartsReader>(std::move(reader));
+  if (!reader || !is_host_part(reader->scalars())) {
+    return reader;
   }
-  return reader;
+  std::vector<std::unique_ptr<CheckpointReader>> stored;
+  stored.push_back(std::move(reader));
+  return unite_parts(std::move(stored), Parts::some);
 }
 
 }  // namespace trainer::sdk

@@ -155,13 +155,32 @@ std::vector<SaveStart> PersistentCheckpointer::save(const SaveRequest& request) 
   if ((request.tiers & persistent_bit) == 0) {
     return {};
   }
+  set_damaged_twin_aside(request.step);
+  return {save_persistently(request)};
+}
+
+SaveStart PersistentCheckpointer::save_persistently(const SaveRequest& request) {
   check_metric(request.state->scalars);
   Tier& tier = claimed_tier();
-  if (const auto twin = std::exchange(unread_twin_, {}); twin && twin->step == request.step) {
-    tier.rewind_to(request.step - 1);
+  const auto work = [this, &tier, commit = work_for(request), step = request.step](Save& save) {
+    commit(save);
+    tier.prune(retention_, step);
+  };
+  SaveStart start = saver_.save(*request.state, tier.checkpoint_at(request.step), work);
+  pending_.push_back({.step = request.step, .began = now_});
+  is_behind_ = false;
+  return start;
+}
+
+void PersistentCheckpointer::set_damaged_twin_aside(int64_t step) {
+  if (const auto twin = std::exchange(unread_twin_, {}); twin && twin->step == step) {
+    claimed_tier().rewind_to(step - 1);
   }
+}
+
+std::function<void(Save&)> PersistentCheckpointer::work_for(const SaveRequest& request) {
   const Caching caching = request.is_last ? Caching::keep : Caching::avoid;
-  const auto work = [this, &tier, caching, step = request.step](Save& save) {
+  return [this, &tier = claimed_tier(), caching, step = request.step](Save& save) {
     tier.team().together([&] {
       save.stage(saver_.in_background() ? Staging::Copy::all_arrays : Staging::Copy::device_arrays);
       if (!tier.team().leads()) {
@@ -170,12 +189,7 @@ std::vector<SaveStart> PersistentCheckpointer::save(const SaveRequest& request) 
       save.require_finite();
     });
     save.note_commit(tier.commit(save.state, step, caching));
-    tier.prune(retention_, step);
   };
-  const SaveStart start = saver_.save(*request.state, tier.checkpoint_at(request.step), work);
-  pending_.push_back({.step = request.step, .began = now_});
-  is_behind_ = false;
-  return {start};
 }
 
 // Which metrics a model has is known only once it has been evaluated.

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <deque>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -47,6 +48,15 @@ class TRAINER_API PersistentCheckpointer : public Checkpointer {
   static constexpr TierSet persistent_bit = 1;
 
   const CheckpointFormat& format() const { return *format_; }
+  Tier& claimed_tier();
+  const std::filesystem::path& persistent_folder() const { return tier_.value().folder(); }
+  bool is_saving_persistently() const { return !pending_.empty(); }
+
+  /// Before any save of this step begins.
+  void set_damaged_twin_aside(int64_t step);
+  SaveStart save_persistently(const SaveRequest& request);
+  /// What a thread of its own does to commit the checkpoint.
+  virtual std::function<void(Save&)> work_for(const SaveRequest& request);
 
  private:
   struct Pending {
@@ -55,7 +65,6 @@ class TRAINER_API PersistentCheckpointer : public Checkpointer {
   };
 
   std::filesystem::path folder_for(const std::filesystem::path& run_dir) const;
-  Tier& claimed_tier();
   void note_outcomes();
   bool is_twin_damaged();
   void warn_of_idle_rules() const;

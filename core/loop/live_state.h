@@ -1,0 +1,49 @@
+#pragma once
+
+#include <vector>
+
+#include "loop/assembly.h"
+#include "restore/memory_tier.h"
+
+namespace trainer {
+
+/// The state that a worker trains, and its snapshots.
+class LiveState {
+ public:
+  /// Once the arrays are filled.
+  LiveState(Assembly& assembly, RunRecord& record, MemoryTier& snapshots);
+
+  const std::vector<StateArray>& arrays() const { return arrays_; }
+  StateScalars scalars() const;
+
+  /// While it is torn, the arrays are not the state after any step of the record's.
+  void set_torn(bool is_torn) { is_torn_ = is_torn; }
+
+  /// With `saves`, the step is also being saved.
+  bool is_snapshot_due(int64_t step, bool saves) const;
+  void snapshot();
+  /// Before the first step. It replaces all others, which a worker that has just joined lacks.
+  void first_snapshot();
+  /// Before the model goes: beside the others, unless it is torn.
+  void last_snapshot();
+
+  std::vector<int64_t> snapshot_steps() const { return snapshots_->steps(); }
+  /// Every worker calls it, with the step of one of its snapshots.
+  void go_back_to(int64_t step);
+
+ private:
+  void take(size_t most);
+
+  Assembly* assembly_;
+  RunRecord* record_;
+  MemoryTier* snapshots_;
+  std::vector<StateArray> arrays_;
+  /// How many to keep; 0 if the run takes none.
+  size_t kept_;
+  bool is_torn_ = false;
+};
+
+/// The snapshots that a run with these options keeps in memory.
+size_t snapshots_kept(Configuration& configuration);
+
+}  // namespace trainer
