@@ -101,7 +101,7 @@ class Job:
         faults = {
             f"it ended with {code}": code != PREEMPTED,
             "a worker is left": any(Path(f"/proc/{pid}").exists() for pid in self.seen),
-            "a step has no line": sorted(steps) != list(range(1, self.events[-1]["step"] + 1)),
+            "a step has no line": not steps.keys() >= set(range(1, self.events[-1]["step"] + 1)),
             "a step took other rows": any(
                 event["first_row"] != (step - 1) * rows for step, event in steps.items()
             ),
@@ -201,7 +201,9 @@ class Faults:
 
 
 def harm(program: Path, folder: Path, count: int, seed: int, more: Options) -> Job:
+    text = shutil.copy(ROOT / "docs/running.md", folder)
     options = {
+        "data.train": text,
         "model.layers": 2,
         "ckpt": "emergency",
         "checkpoint.every": 20,

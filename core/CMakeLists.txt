@@ -34,7 +34,8 @@ target_link_options(trainer_core PRIVATE LINKER:--no-undefined)
 set_source_files_properties(cli/command_line.cpp PROPERTIES
   COMPILE_DEFINITIONS "TRAINER_VERSION=\"${PROJECT_VERSION}\"" COMPILE_OPTIONS -O0)
 
-add_executable(trainer cli/program/main.cpp)
+add_executable(trainer cli/program/main.cpp cli/program/numeric_names.cpp)
+target_link_options(trainer PRIVATE LINKER:--export-dynamic-symbol=getnameinfo)
 target_include_directories(trainer PRIVATE .)
 trainer_link_launcher(trainer)
 

@@ -30,7 +30,7 @@ class LinkedWorld final : public World {
   int local_workers() const override { return role_.local_workers; }
   bool is_elastic() const override { return role_.is_elastic(); }
   int seats() const override { return seats_; }
-  void check() const override { link_->check(); }
+  bool has_failed() const override { return link_->failure().has_value(); }
   void wait_for_disk(const std::function<void()>& wait) override { link_->wait_for_disk(wait); }
   size_t bytes_sent() const override { return groups_->bytes_sent(); }
 

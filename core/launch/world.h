@@ -26,8 +26,7 @@ class World : public Coordinator {
   /// The workers with none missing.
   virtual int seats() const { return workers(); }
 
-  /// Throws an Error if a worker has failed.
-  virtual void check() const {}
+  virtual bool has_failed() const { return false; }
   /// Runs `wait`. If that outlasts the deadline of a wait for other workers, the run ends.
   virtual void wait_for_disk(const std::function<void()>& wait) { wait(); }
 

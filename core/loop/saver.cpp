@@ -126,7 +126,8 @@ void Saver::report(const SaveOutcome& outcome) {
     event.with("reason", outcome.failure);
     if (!outcome.is_tolerable && failure_.empty()) {
       failure_ = outcome.failure;
-    } else if (outcome.is_tolerable && failing_.insert(tier).second && workers_->rank() == 0) {
+    } else if (outcome.is_tolerable && failing_.insert(tier).second && workers_->rank() == 0 &&
+               !workers_->has_failed()) {
       log::warning(std::format("a {} save failed, and training goes on without it: {}", tier,
                                outcome.failure));
     }

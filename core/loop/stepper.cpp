@@ -10,6 +10,7 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
 
+#include <trainer/api/error.h>
 #include <trainer/api/log.h>
 #include <trainer/api/tensor/device_queue.h>
 #include <trainer/api/tensor/transform.h>
@@ -241,8 +242,8 @@ class Stepper::Work {
     }
     judge();
     const bool skips = std::exchange(update_.skip, {}).item<bool>();
-    if (queue_ != nullptr) {
-      assembly_.world().check();  // A device's collectives that were aborted have left garbage.
+    if (queue_ != nullptr && assembly_.world().has_failed()) {
+      throw Error("another worker has failed");  // The collectives that this aborted leave garbage.
     }
     if (skips) {
       return;

@@ -259,8 +259,10 @@ void ResumePoint::pass_over_newest(const std::string& reason, bool is_damaged) {
   saved_.reset();
   remaining_.pop_back();
   if (!remaining_.empty() || !(met_damage_ || goes_back_)) {
-    log::warning(std::format("passing over the {}{}checkpoint of {}", is_damaged ? "damaged " : "",
-                             is_shared(stored) ? "" : stored.tier + ' ', line));
+    // A `membership` event tells what a snapshot that is passed over has cost.
+    (stored.tier == memory_tier ? log::debug : log::warning)(
+        std::format("passing over the {}{}checkpoint of {}", is_damaged ? "damaged " : "",
+                    is_shared(stored) ? "" : stored.tier + ' ', line));
   }
 }
 

@@ -58,7 +58,7 @@ std::unique_ptr<CheckpointReader> open_part(const fs::path& path, const Checkpoi
 void link_tree(const fs::path& original, const fs::path& copy) {
   const fs::path hidden = copy.parent_path() / ".linking";
   remove_tree(hidden);
-  create_folders(copy.parent_path(), Synced::later);
+  fs::create_directory(copy.parent_path());
   fs::copy(original, hidden, fs::copy_options::recursive | fs::copy_options::create_hard_links);
   remove_tree(copy);
   fs::rename(hidden, copy);
@@ -92,6 +92,7 @@ std::vector<BackupOrder> BackupDesk::orders() const {
 void BackupDesk::place(const BackupOrder& order, const fs::path& checkpoint) const {
   const fs::path hidden = folder_ / ".placing";
   remove_tree(hidden);
+  fs::create_directory(folder_);
   link_tree(checkpoint, hidden / checkpoint.filename());
   fs::rename(hidden, path_of(order));
 }
@@ -220,6 +221,9 @@ void BackupDesk::conclude(const BackupOrder& order, const CheckpointFormat& form
   }
   std::error_code is_in_use;
   fs::remove(stagings, is_in_use);
+  if (!is_present(path_of(order))) {
+    return;
+  }
   try {
     write_file(result_of(order), result);
   } catch (const FileError&) {

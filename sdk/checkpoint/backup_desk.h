@@ -32,7 +32,8 @@ class BackupDesk {
 
   // For a worker.
   void place(const BackupOrder& order, const std::filesystem::path& checkpoint) const;
-  /// On the first host. Nothing until it is committed; throws an Error if it has failed.
+  /// On the first host. Nothing until it is committed; throws an Error if it has failed, and a
+  /// FileError if the order was lost.
   std::optional<Commit> take_result(const BackupOrder& order) const;
   /// All, if there is no step.
   void withdraw_after(std::optional<int64_t> step) const;
@@ -54,7 +55,8 @@ class BackupDesk {
   std::filesystem::path persistent_;
 };
 
-/// Makes `copy` appear at once, with hard links to the files of `original`.
+/// Makes `copy` appear at once, with hard links to the files of `original`. It creates at most one
+/// folder above it, so never a local tier that is gone.
 void link_tree(const std::filesystem::path& original, const std::filesystem::path& copy);
 
 }  // namespace trainer::sdk

@@ -140,11 +140,17 @@ std::vector<SaveStart> MultiTierCheckpointer::save(const SaveRequest& request) {
 std::function<void(Save&)> MultiTierCheckpointer::work_for(const SaveRequest& request) {
   return [this, order = latest_order_, is_last = request.is_last](Save& save) {
     save.release_arrays();
-    // As when only the local save has failed; the next backup may fare better.
+    // Trouble in the local tier does not end a run; the next backup may fare better.
     save.outcome.is_tolerable = !is_last;
     const BackupOrder placed = order.get();
-    save.outcome.is_tolerable = false;
-    await_backup(placed, save);
+    try {
+      await_backup(placed, save);
+    } catch (const FileError&) {
+      throw;
+    } catch (const Error&) {
+      save.outcome.is_tolerable = false;
+      throw;
+    }
   };
 }
 

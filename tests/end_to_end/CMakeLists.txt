@@ -12,12 +12,14 @@ target_link_libraries(disk_faults PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(disk_faults PROPERTIES
   CXX_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 
-# Three tests, so that they can run side by side.
+# Several tests, so that they can run side by side.
 set(parts trainer plugin_probes plugin_linked plugin_cuda_on_host disk_faults)
 set(mesh_files test_mesh_arithmetic.py test_mesh_state.py)
 set(worker_files test_collectives.py test_emergency.py test_hosts.py test_workers.py)
-set(ignored ${mesh_files} ${worker_files})
+set(elastic_files test_elastic.py test_multitier.py)
+set(ignored ${mesh_files} ${worker_files} ${elastic_files})
 list(TRANSFORM ignored PREPEND --ignore=)
 trainer_add_pytest(end_to_end DEPENDS ${parts} ARGUMENTS ${ignored})
 trainer_add_pytest(workers DEPENDS ${parts} ARGUMENTS ${worker_files})
+trainer_add_pytest(elastic_runs DEPENDS ${parts} ARGUMENTS ${elastic_files})
 trainer_add_pytest(mesh_runs DEPENDS ${parts} ARGUMENTS ${mesh_files})

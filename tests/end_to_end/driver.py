@@ -55,6 +55,12 @@ def signal_at(step, number):
     return {"transform.saboteur.signal_at": step, "transform.saboteur.signal": int(number)}
 
 
+def doom(workspace, *ranks):
+    """These workers die at the saboteur's `die_at` or `die_after`, once."""
+    for rank in ranks:
+        (workspace / f"victim-{rank}").touch()
+
+
 def disk_fault(fault, path, after=0):
     """The environment for helpers/disk_faults.cpp."""
     return {
@@ -150,9 +156,9 @@ class Run:
         return refusal(*self.arguments(options), cwd=self.workspace, **settings)
 
     @contextmanager
-    def in_background(self, options=None, env=None, under=(), **popen):
+    def in_background(self, options=None, env=None, under=(), config=None, **popen):
         """Gives the process, and kills it if it outlives the block. `under` starts the program."""
-        command = [*under, PROGRAM, *self.arguments(options)]
+        command = [*under, PROGRAM, *([config] if config else []), *self.arguments(options)]
         process = subprocess.Popen(
             command, cwd=self.workspace, env=os.environ | (env or {}), **popen
         )

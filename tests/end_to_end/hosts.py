@@ -54,6 +54,24 @@ def two_hosts():
         yield first, second
 
 
+@contextmanager
+def together(run, *starts):
+    """Each start is the arguments of `in_background`."""
+    with ExitStack() as stack:
+        yield [
+            stack.enter_context(run.in_background(stderr=subprocess.PIPE, text=True, **start))
+            for start in starts
+        ]
+
+
+def launchers(hosts, options=None, second_options=None):
+    meeting = {"nodes": 2, "rendezvous": f"{hosts[0].address}:29500"} | (options or {})
+    return [
+        {"under": hosts[0].enter(), "options": meeting | {"node-rank": 0}},
+        {"under": hosts[1].enter(), "options": meeting | {"node-rank": 1} | (second_options or {})},
+    ]
+
+
 def decode_address(text):
     """From /proc/net, which has words of 32 bits in the machine's order."""
     words = [text[start : start + 8] for start in range(0, len(text), 8)]

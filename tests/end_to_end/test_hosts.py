@@ -2,9 +2,7 @@
 
 import os
 import signal
-import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
 
 import pytest
 from driver import (
@@ -19,7 +17,7 @@ from driver import (
     signal_at,
     wait_until,
 )
-from hosts import listening_addresses, two_hosts
+from hosts import launchers, listening_addresses, together, two_hosts
 
 MESH = {"mesh.fsdp": 2}
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--no-python"]
@@ -40,24 +38,6 @@ def straight_outcome(run, workers, options=None):
     straight = Run(run.workspace, "straight", MESH | {"workers": workers} | (options or {}))
     straight.train()
     return straight.outcome()
-
-
-@contextmanager
-def together(run, *starts):
-    """Each start is the arguments of `in_background`."""
-    with ExitStack() as stack:
-        yield [
-            stack.enter_context(run.in_background(stderr=subprocess.PIPE, text=True, **start))
-            for start in starts
-        ]
-
-
-def launchers(hosts, options=None, second_options=None):
-    meeting = {"nodes": 2, "rendezvous": f"{hosts[0].address}:29500"} | (options or {})
-    return [
-        {"under": hosts[0].enter(), "options": meeting | {"node-rank": 0}},
-        {"under": hosts[1].enter(), "options": meeting | {"node-rank": 1} | (second_options or {})},
-    ]
 
 
 def errors_of(processes, expect):

@@ -2,8 +2,12 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdlib>
+#include <filesystem>
+#include <format>
 #include <limits>
 #include <string_view>
+#include <utility>
 
 #include <trainer/api/error.h>
 #include <trainer/api/options.h>
@@ -25,6 +29,13 @@ class Saboteur final : public Transform {
     declare_steps("nan_weight_at", "The steps after which a weight is NaN");
     declare_steps("throw_at", "The steps in which one worker throws");
     declare_steps("signal_at", "The steps in which the signal is raised");
+    declare_steps("die_at", "The steps in which a worker dies if there is a file victim-RANK");
+    declare_steps("die_after", "The same, once the weights are updated");
+    declare_steps("spike_after", "The steps after which the weights are far too large, once");
+    options.declare("signal_on_replay", OptionType::boolean, "Raise it only after the spike")
+        .by_default(false)
+        .on_resume(OnResume::harmless);
+    options.declare("has_state", OptionType::boolean, "Declare a tensor").by_default(false);
     options.declare("signal", OptionType::integer, "Its number")
         .by_default(SIGTERM)
         .on_resume(OnResume::harmless);
@@ -34,6 +45,9 @@ class Saboteur final : public Transform {
 
   void declare(const TransformSetup& setup) override {
     victim_ = *std::ranges::find(setup.graph->parameters(), "norm.weight", &Parameter::name);
+    if (options_.boolean("has_state")) {
+      setup.state->replicated({"count"}, {}, at::kLong);
+    }
   }
 
   void transform_gradients(const TransformStep& step) override {
@@ -43,7 +57,8 @@ class Saboteur final : public Transform {
     if (is_due("throw_at", step) && has_last_element()) {
       throw Error("sabotage");
     }
-    if (is_due("signal_at", step)) {
+    die_if_victim("die_at", step);
+    if (is_due("signal_at", step) && (has_spiked_ || !options_.boolean("signal_on_replay"))) {
       (void)std::raise(static_cast<int>(options_.integer("signal")));
     }
   }
@@ -53,6 +68,11 @@ class Saboteur final : public Transform {
       victim_->master().select(0, 0).fill_(nan);
       victim_->mark_written();
     }
+    if (is_due("spike_after", step) && !std::exchange(has_spiked_, true)) {
+      victim_->master().fill_(1e3);
+      victim_->mark_written();
+    }
+    die_if_victim("die_after", step);
   }
 
  private:
@@ -64,12 +84,22 @@ class Saboteur final : public Transform {
     return victim_->is_here() && slice.start[0] + slice.extent[0] == victim_->shape()[0];
   }
 
+  void die_if_victim(std::string_view option, const TransformStep& step) const {
+    const char* role = std::getenv("TRAINER_WORKER");  // NOLINT(concurrency-mt-unsafe)
+    // The file goes, so that the replacement lives.
+    if (is_due(option, step) && std::filesystem::remove(std::format(
+                                    "victim-{}", std::stoi(role != nullptr ? role : "0")))) {
+      (void)std::raise(SIGKILL);
+    }
+  }
+
   bool is_due(std::string_view option, const TransformStep& step) const {
     return std::ranges::count(options_.value(option).list(), Value(step.step)) > 0;
   }
 
   const Options& options_;
   Parameter* victim_ = nullptr;
+  bool has_spiked_ = false;
 };
 
 }  // namespace trainer::probes

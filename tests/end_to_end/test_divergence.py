@@ -1,0 +1,97 @@
+"""The divergence guard, skipped rows, and goodput."""
+
+import signal
+
+import pytest
+from driver import FAILED, ON_HOST, PREEMPTED, Run, signal_at
+
+GUARD = {"run.on_divergence": "rollback"}
+USES = [
+    "productive",
+    "startup",
+    "data",
+    "save",
+    "restore",
+    "lost_progress",
+    "recovery",
+    "evaluation",
+]
+
+
+@pytest.fixture
+def run(workspace):
+    return Run(workspace, options=GUARD)
+
+
+def by_hand(run, options=None):
+    skips = {"data.skip_steps": run.last("rollback")["skip_steps"]}
+    other = Run(run.workspace, "by hand", skips | (options or {}))
+    other.train()
+    return other.outcome()
+
+
+def test_a_calm_run_is_not_touched(run, straight):
+    run.train()
+    assert run.outcome() == straight.outcome() and not run.events("rollback")
+
+
+def test_skip_steps_passes_over_a_steps_rows_each_time_that_it_is_named(workspace):
+    run = Run(workspace, options={"data.skip_steps": [2, 4, 4]})
+    run.train({"run.steps": 3})
+    run.train({"run.steps": 5})
+    assert run.series("first_row") == [0, 8, 12, 24, 28]
+
+
+@pytest.mark.parametrize("mesh", [{}, {"workers": 2, "mesh.fsdp": 2}, ON_HOST])
+def test_a_spike_goes_back_to_the_snapshot_and_passes_over_its_rows(run, mesh):
+    errors = run.train({"transform.saboteur.spike_after": 12} | mesh).stderr
+    (rollback,) = run.events("rollback")
+    assert (rollback["step"], rollback["diverged_at"], rollback["skip_steps"]) == (10, 13, [13])
+    assert "run.spike_threshold" in errors and "passing over rows 48 to 51" in errors
+    assert run.outcome() == by_hand(run, mesh)
+    assert run.last("done")["lost_progress_seconds"] > 0
+
+
+def test_a_ruined_snapshot_gives_way_to_the_one_before_and_its_checkpoint_too(run):
+    run.train({"transform.saboteur.spike_after": 10, "checkpoint.every": 10, "checkpoint.keep": 9})
+    first, second = run.events("rollback")
+    assert (first["step"], second["step"], second["first_row"], second["rows"]) == (10, 5, 20, 28)
+    assert run.checkpoint_names() == {"5", "10", "10.set-aside", "20", "30"}
+    assert run.outcome() == by_hand(run)
+
+
+def test_the_skipped_rows_are_part_of_the_state(run):
+    # The replay from step 10 stops at 12, before the step that is to pass over its rows.
+    stop = {"transform.saboteur.spike_after": 13, "transform.saboteur.signal_on_replay": True}
+    run.train(stop | signal_at(12, signal.SIGTERM), expect=PREEMPTED)
+    assert run.steps_of("rollback") == [10] and run.steps_of("checkpoint") == [12]
+    run.train({"transform.saboteur.spike_after": []})
+    assert len(run.events("rollback")) == 1 and run.outcome() == by_hand(run)
+
+
+def test_a_loss_that_stays_non_finite_ends_the_run_at_the_limit(run):
+    options = {"transform.saboteur.nan_weight_at": 7, "run.max_rollbacks": 3, "checkpoint.every": 1}
+    assert (
+        "gone back 3 times, which is run.max_rollbacks" in run.train(options, expect=FAILED).stderr
+    )
+    assert len(run.events("rollback")) == 3
+
+
+def test_its_options_need_it(workspace):
+    assert "no effect without run.on_divergence" in Run(workspace).refusal(
+        {"run.spike_threshold": 3}
+    )
+
+
+def test_goodput_spans_the_starts_and_its_parts_add_up_to_the_wall_time(workspace):
+    run = Run(workspace, options={"checkpoint.every": 10, "checkpoint.async": False})
+    run.train(signal_at(17, signal.SIGKILL), expect=-signal.SIGKILL)
+    errors = run.train({"transform.saboteur.signal_at": []}).stderr
+    done = run.last("done")
+    seconds = {use: done[f"{use}_seconds"] for use in USES}
+    wall = done["time"] - run.events("start")[0]["began"]
+    assert sum(seconds.values()) == pytest.approx(wall) == done["wall_seconds"]
+    assert min(seconds.values()) > 0 and done["goodput"] == pytest.approx(
+        seconds["productive"] / wall
+    )
+    assert "the run's time over all its starts" in errors
