@@ -129,7 +129,8 @@ ExitCode train_command(const Invocation& invocation) {
   Configuration configuration(settings, *invocation.catalog);
   const int replica_size = replica_size_of(configuration, worker.role().workers);
   while (true) {
-    course.formation = worker.join(replica_size, !course.snapshots.steps().empty());
+    course.formation = worker.join(replica_size, !course.snapshots.steps().empty(),
+                                   [&] { return course.stop && course.stop->arrived(); });
     course.since_formed.restart();
     invocation.logging->set_quiet(course.formation.has_begun);
     leave_output_to_another(!worker.leads());

@@ -62,6 +62,7 @@ pid_t Children::start(const WorkerRole& role, const std::vector<std::string>& ar
     // The launcher may have died before the request took effect.
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == launcher) {
       execve(argv.front(), argv.data(), envp.data());
+      execve("/proc/self/exe", argv.data(), envp.data());  // A rebuild has replaced that file.
     }
     constexpr int cannot_execute = 126;
     _exit(cannot_execute);

@@ -119,7 +119,8 @@ World& Worker::world() const {
   return fields_->world ? *fields_->world : solo_world();
 }
 
-elastic::Formation Worker::join(int replica_size, bool has_state) {
+elastic::Formation Worker::join(int replica_size, bool has_state,
+                                const std::function<bool()>& is_to_stop) {
   elastic::Seat& seat = fields_->seat.value();
   const std::optional<Failure> broken =
       fields_->world ? fields_->world->link()->failure() : std::nullopt;
@@ -129,7 +130,8 @@ elastic::Formation Worker::join(int replica_size, bool has_state) {
       seat.await_formation({.kind = Kind::ready,
                             .number = replica_size,
                             .has_state = has_state,
-                            .text = broken ? broken->reason : ""});
+                            .text = broken ? broken->reason : ""},
+                           is_to_stop);
   if (!formation) {
     exit_now(end(ExitCode::done), *fields_->logging);
   }
@@ -162,6 +164,10 @@ void Worker::note_step(int64_t step) {
 
 bool Worker::others_wait_to_join() const {
   return fields_->seat && fields_->seat->others_wait();
+}
+
+const std::string& Worker::final_failure() const {
+  return fields_->formation.final_failure;
 }
 
 bool Worker::must_regroup() const {

@@ -34,11 +34,14 @@ class Worker {
   // These matter only in an elastic run.
 
   /// Leaves its generation, and waits to be in the next. Ends the process if the run is over.
-  elastic::Formation join(int replica_size, bool has_state);
+  elastic::Formation join(int replica_size, bool has_state,
+                          const std::function<bool()>& is_to_stop);
   /// Its generation has begun to train.
   void note_running(const std::filesystem::path& run_dir);
   void note_step(int64_t step);
   bool others_wait_to_join() const;
+  /// Unless it is empty, this generation is only to save, and then fail for this reason.
+  const std::string& final_failure() const;
   /// Whether its generation is broken, and the run is not.
   bool must_regroup() const;
   /// Whether it is to `join` again after this error; if not, the run fails. Where only this worker

@@ -19,27 +19,31 @@ std::string find_spike(double loss, int64_t step, const Options& run, Progress& 
 }
 
 Rollback::Rollback(const Divergence& divergence, const Progress& reached,
-                   std::span<const int64_t> snapshots, const Options& run)
+                   std::span<const int64_t> snapshots, std::optional<int64_t> earlier_checkpoint,
+                   const Options& run)
     : reached_(reached),
-      blames_one_step_(divergence.may_be_the_rows() && reached.step > reached.diverged_at),
+      blames_one_step_(divergence.may_be_the_rows() && reached.step > reached.guard.diverged_at),
       to_step_(blames_one_step_ ? snapshots.back() : snapshots.front()) {
-  if (reached.rollbacks >= run.integer("max_rollbacks")) {
+  if (reached.guard.rollbacks >= run.integer("max_rollbacks")) {
     throw JointFailure(std::format("{}. The run has gone back {} times, which is run.max_rollbacks",
-                                   divergence.what(), reached.rollbacks),
+                                   divergence.what(), reached.guard.rollbacks),
                        divergence.tensor());
+  }
+  if (!blames_one_step_ && reached.step <= to_step_ + 1) {
+    to_step_ = earlier_checkpoint.value_or(to_step_);
   }
   if (to_step_ == reached.step) {
     throw JointFailure(
-        std::format("{}. The run has no earlier state in memory to go back to", divergence.what()),
+        std::format("{}. The run has no earlier state to go back to", divergence.what()),
         divergence.tensor());
   }
 }
 
 int64_t Rollback::apply_to(Progress& restored, int64_t rows_in_a_step) const {
-  restored.rollbacks = reached_.rollbacks + 1;
-  restored.diverged_at = std::max(reached_.step, reached_.diverged_at);
-  restored.skipped_steps = reached_.skipped_steps;
-  auto& skips = restored.skipped_steps;
+  restored.guard.rollbacks = reached_.guard.rollbacks + 1;
+  restored.guard.diverged_at = std::max(reached_.step, reached_.guard.diverged_at);
+  restored.guard.skipped_steps = reached_.guard.skipped_steps;
+  auto& skips = restored.guard.skipped_steps;
   if (blames_one_step_) {
     ++skips[reached_.step];
     return reached_.next_row - rows_in_a_step;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -38,13 +39,15 @@ std::string find_spike(double loss, int64_t step, const Options& run, Progress& 
 
 /// What to do about a divergence. At first only the step's own rows are blamed, which needs no more
 /// than the latest snapshot. If that does not get the run past the step, it goes back to the one
-/// before, and passes over all the rows since.
+/// before, and passes over all the rows since. If not even one step can be taken from there, it
+/// goes back to a checkpoint.
 class Rollback {
  public:
   /// `reached` counts the step at fault and its rows. The snapshots come oldest first. Throws a
   /// JointFailure at `run.max_rollbacks`.
   Rollback(const Divergence& divergence, const Progress& reached,
-           std::span<const int64_t> snapshots, const Options& run);
+           std::span<const int64_t> snapshots, std::optional<int64_t> earlier_checkpoint,
+           const Options& run);
 
   int64_t to_step() const { return to_step_; }
   bool blames_one_step() const { return blames_one_step_; }

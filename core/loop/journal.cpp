@@ -142,8 +142,8 @@ void Journal::note_regroup(int64_t step, const elastic::Formation& formation,
 void Journal::note_rollback(const Progress& restored, const std::string& cause,
                             const Progress& reached, int64_t first_row) {
   recent_.clear();
-  Value::List skips;
-  for (const auto& [step, count] : restored.skipped_steps) {
+  Value::List skips = assembly_.configuration().core("data").value("skip_steps").list();
+  for (const auto& [step, count] : restored.guard.skipped_steps) {
     skips.insert(skips.end(), count, step);
   }
   events_.emit(Event("rollback", restored.step)

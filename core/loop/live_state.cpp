@@ -1,7 +1,6 @@
 #include "loop/live_state.h"
 
 #include "loop/divergence.h"
-#include "restore/fill_state.h"
 
 namespace trainer {
 
@@ -48,18 +47,44 @@ void LiveState::first_snapshot() {
 
 void LiveState::last_snapshot() {
   if (!is_torn_) {
-    take(kept_ + 1);
+    take(kept_ + 2);
   }
 }
 
 void LiveState::go_back_to(int64_t step) {
-  const std::unique_ptr<CheckpointReader> snapshot = snapshots_->open(step);
-  fill_state(*assembly_, arrays_, snapshot.get(), Holders::each_own);
-  restore_components(assembly_->stateful_components(), snapshot->scalars());
-  const RunRecord restored = read_record(snapshot->scalars(), memory_tier);
+  restore(*snapshots_->open(step), Holders::each_own, memory_tier);
+}
+
+std::optional<StoredCheckpoint> LiveState::checkpoint_before_snapshots(
+    const std::filesystem::path& run_dir) const {
+  std::optional<StoredCheckpoint> newest;
+  if (const Checkpointer* checkpointer = assembly_->checkpointer()) {
+    assembly_->world().exchange("saves have ended", "");
+    for (const StoredCheckpoint& stored : checkpointer->list(run_dir, record_->id)) {
+      if (stored.tier == persistent_tier && stored.step < snapshot_steps().front()) {
+        newest = stored;
+      }
+    }
+  }
+  return newest;
+}
+
+void LiveState::go_back_to(const StoredCheckpoint& checkpoint) {
+  const auto reader = assembly_->checkpointer()->open(checkpoint.path);
+  if (!reader) {
+    throw Damage(checkpoint.path.string() + " is no longer recognised as a checkpoint");
+  }
+  restore(*reader, Holders::all_alike, checkpoint.path);
+}
+
+void LiveState::restore(CheckpointReader& reader, Holders holders,
+                        const std::filesystem::path& source) {
+  const RunRecord restored = read_record(reader.scalars(), source);
+  fill_state(*assembly_, arrays_, &reader, holders);
+  restore_components(assembly_->stateful_components(), reader.scalars());
   record_->progress = restored.progress;
   record_->evaluation = restored.evaluation;
-  assembly_->start(step, true);
+  assembly_->start(restored.progress.step, true);
 }
 
 }  // namespace trainer

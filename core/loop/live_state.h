@@ -1,8 +1,11 @@
 #pragma once
 
+#include <filesystem>
+#include <optional>
 #include <vector>
 
 #include "loop/assembly.h"
+#include "restore/fill_state.h"
 #include "restore/memory_tier.h"
 
 namespace trainer {
@@ -31,7 +34,13 @@ class LiveState {
   /// Every worker calls it, with the step of one of its snapshots.
   void go_back_to(int64_t step);
 
+  /// The newest persistent one. Every worker calls it, once its saves have ended.
+  std::optional<StoredCheckpoint> checkpoint_before_snapshots(
+      const std::filesystem::path& run_dir) const;
+  void go_back_to(const StoredCheckpoint& checkpoint);
+
  private:
+  void restore(CheckpointReader& reader, Holders holders, const std::filesystem::path& source);
   void take(size_t most);
 
   Assembly* assembly_;

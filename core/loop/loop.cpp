@@ -7,6 +7,7 @@
 #include <format>
 #include <functional>
 #include <optional>
+#include <utility>
 
 #include <trainer/api/log.h>
 #include <trainer/api/tensor/backend.h>
@@ -51,7 +52,9 @@ class Loop {
  private:
   Ending take_steps() {
     // Before the first step come an evaluation that was cut short, and an initial save.
-    Agreement agreed = agree_on({.tiers_due = tiers_due(false, job_.saves_at_once)});
+    const std::string& final_failure = job_.worker->final_failure();
+    Agreement agreed = agree_on(
+        {.stop = !final_failure.empty(), .tiers_due = tiers_due(false, job_.saves_at_once)});
     bool preempted = evaluate_and_save(agreed);
     while (!preempted && !agreed.regroup && progress_.step < last_step_) {
       agreed = train_step();
@@ -65,6 +68,9 @@ class Loop {
     check_saves(agree_on({.save_failed = job_.saver->poll_failed()}));
     if (!preempted && progress_.step < last_step_) {
       return Ending::regroups;
+    }
+    if (preempted && !final_failure.empty()) {
+      throw JointFailure(final_failure);
     }
     if (preempted && !job_.saver->saves()) {
       throw JointFailure(std::format(
@@ -83,17 +89,22 @@ class Loop {
 
     // Until here a save could go on reading the state.
     stalling([&] { job_.saver->wait_copied(); });
-    stepper_.queue_update([&] { job_.state->set_torn(true); });
+    stepper_.queue_update([&] { confirm_update(); }, [&] { job_.state->set_torn(true); });
     job_.state->set_torn(false);
     progress_.step = step;
     job_.record->evaluation.clear();
     progress_.evaluation_pending =
         step == last_step_ || (evaluate_every_ > 0 && step % evaluate_every_ == 0);
 
-    const Agreement agreed = agree_on({.stop = job_.stop->arrived(),
-                                       .save_failed = job_.saver->poll_failed(),
-                                       .regroup = job_.worker->others_wait_to_join(),
-                                       .tiers_due = tiers_due(false, take_save_request())});
+    // Taking workers in waits for the saves, so training rather goes on until those have ended.
+    Agreement agreed =
+        agree_on({.stop = job_.stop->arrived(),
+                  .save_failed = job_.saver->poll_failed(),
+                  .regroup = job_.worker->others_wait_to_join() && !job_.saver->is_writing(),
+                  .tiers_due = tiers_due(false, take_save_request())});
+    if (agreed.regroup && agreed.tiers_due != 0 && !std::exchange(has_put_off_regroup_, true)) {
+      agreed.regroup = false;  // Only once, or continuous saves would keep them out.
+    }
     step_bytes_sent_ = job_.assembly->world().bytes_sent() - sent_before;
 
     // A device is left to work on this step, unless its outcome is needed now.
@@ -104,6 +115,24 @@ class Loop {
     }
     check_saves(agreed);
     return agreed;
+  }
+
+  /// A loss may let a step's last collective end for only some workers of a replica. Whoever
+  /// passes this barrier knows that all can apply the step. Whoever does not keeps the state both
+  /// before and after it, so one of the two is whole.
+  void confirm_update() {
+    const Mesh& mesh = job_.assembly->mesh();
+    if (!mesh.world().is_elastic() || mesh.size(Axis::data) == mesh.world().workers()) {
+      return;
+    }
+    try {
+      agree_on({});
+    } catch (const Error&) {
+      if (!job_.worker->must_regroup()) {
+        throw;
+      }
+      job_.state->last_snapshot();
+    }
   }
 
   /// This worker may have applied a step whose agreement never came.
@@ -164,7 +193,7 @@ class Loop {
     const bool preempted =
         progress_.evaluation_pending || (agreed.stop && progress_.step < last_step_);
     if (preempted) {
-      if (!job_.stop->arrived()) {
+      if (!job_.stop->arrived() && job_.worker->final_failure().empty()) {
         log::info("stopping, since another worker has had a signal or reached its time limit");
       }
       agreed.tiers_due |= agree_on({.tiers_due = tiers_due(true)}).tiers_due;
@@ -324,6 +353,7 @@ class Loop {
   /// For saves and snapshots, since the last step was reported.
   double stall_seconds_ = 0;
   size_t step_bytes_sent_ = 0;
+  bool has_put_off_regroup_ = false;
 };
 
 }  // namespace

@@ -27,7 +27,7 @@ RowPlan::RowPlan(const Assembly& assembly, const Progress& progress)
   my_offset_ = (shards * ((least * replica) + std::min(replica, with_one_more))) +
                (my_rows_ * mesh.index(Axis::fsdp));
 
-  std::map<int64_t, int64_t> skips = progress.skipped_steps;
+  std::map<int64_t, int64_t> skips = progress.guard.skipped_steps;
   for (const Value& step : configuration.core("data").value("skip_steps").list()) {
     ++skips[step.integer()];
   }

@@ -21,20 +21,29 @@ constexpr int64_t identity_version = 1;
 constexpr size_t identity_size_limit = 16U << 20U;
 
 std::string to_text(const RunIdentity& identity) {
-  return nlohmann::ordered_json{{"version", identity_version}, {"id", identity.id},
-                                {"began", identity.began},     {"resume", identity.resume},
-                                {"branch", identity.branch},   {"rollbacks", identity.rollbacks},
-                                {"starts", identity.starts}}
+  return nlohmann::ordered_json{{"version", identity_version},
+                                {"id", identity.id},
+                                {"began", identity.began},
+                                {"resume", identity.resume},
+                                {"branch", identity.branch},
+                                {"rollbacks", identity.rollbacks},
+                                {"starts", identity.starts},
+                                {"guard",
+                                 {{"rollbacks", identity.guard.rollbacks},
+                                  {"diverged_at", identity.guard.diverged_at},
+                                  {"skipped_steps", identity.guard.skipped_steps}}}}
       .dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 RunIdentity identity_in(const nlohmann::json& json) {
+  const nlohmann::json& guard = json.at("guard");
   return {.id = json.at("id"),
           .began = json.at("began"),
           .resume = json.at("resume"),
           .branch = json.at("branch"),
           .rollbacks = json.at("rollbacks"),
-          .starts = json.at("starts")};
+          .starts = json.at("starts"),
+          .guard = {guard.at("rollbacks"), guard.at("diverged_at"), guard.at("skipped_steps")}};
 }
 
 std::string random_id() {

@@ -13,6 +13,7 @@
 
 #include "config/configuration.h"
 #include "launch/world.h"
+#include "loop/run_state.h"
 #include "observe/metrics_file.h"
 
 namespace trainer {
@@ -35,6 +36,7 @@ struct RunIdentity {
   /// Every start. They rule out only local checkpoints, so that a persistent one which was passed
   /// over as damaged can be repaired.
   Forks starts;
+  GuardRecord guard;
 
   void begin_branch(int64_t from_step, bool is_rollback);
   /// Whether the run has gone back past that checkpoint. Setting those aside may be cut short, and

@@ -31,8 +31,8 @@ void visit_record(Record& record, const Visit& visit) {
   visit({"run", "consecutive_skips"}, record.progress.consecutive_skips);
   visit({"run", "evaluation_pending"}, record.progress.evaluation_pending);
   visit({"run", "mean_loss"}, record.progress.mean_loss);
-  visit({"run", "rollbacks"}, record.progress.rollbacks);
-  visit({"run", "diverged_at"}, record.progress.diverged_at);
+  visit({"run", "rollbacks"}, record.progress.guard.rollbacks);
+  visit({"run", "diverged_at"}, record.progress.guard.diverged_at);
 }
 
 bool assign(int64_t& field, const Value& value) {
@@ -81,7 +81,7 @@ StateScalars collect_scalars(const RunRecord& record, const StatefulComponents& 
       scalars[{"run", "evaluation", name}] = value;
     }
   }
-  for (const auto& [step, count] : record.progress.skipped_steps) {
+  for (const auto& [step, count] : record.progress.guard.skipped_steps) {
     scalars[{"data", "skipped_steps", std::to_string(step)}] = count;
   }
   for (const auto& [root, component] : components) {
@@ -126,7 +126,7 @@ RunRecord read_record(const StateScalars& scalars, const std::filesystem::path& 
   for (const auto& [path, value] : scalars_under({"data", "skipped_steps"}, scalars)) {
     int64_t step = 0;
     std::istringstream(path.front()) >> step;
-    if (!assign(record.progress.skipped_steps[step], value)) {
+    if (!assign(record.progress.guard.skipped_steps[step], value)) {
       lacks({"data", "skipped_steps"}, checkpoint);
     }
   }

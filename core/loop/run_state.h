@@ -14,6 +14,15 @@
 
 namespace trainer {
 
+/// What the divergence guard has done.
+struct GuardRecord {
+  int64_t rollbacks = 0;
+  /// The furthest step at which the run has diverged.
+  int64_t diverged_at = 0;
+  /// By step: how many steps' worth of rows it passes over.
+  std::map<int64_t, int64_t> skipped_steps;
+};
+
 struct Progress {
   /// The updates attempted.
   int64_t step = 0;
@@ -28,15 +37,9 @@ struct Progress {
   ScalerState scaler;
   /// This step is to be evaluated, and has not been.
   bool evaluation_pending = false;
-
-  // The divergence guard's.
   /// A running mean; 0 before the first step.
   double mean_loss = 0;
-  int64_t rollbacks = 0;
-  /// The furthest step at which the run has diverged.
-  int64_t diverged_at = 0;
-  /// By step: how many steps' worth of rows it passes over.
-  std::map<int64_t, int64_t> skipped_steps;
+  GuardRecord guard;
 };
 
 /// The core's own scalars.

@@ -25,6 +25,11 @@ Saver::~Saver() {
   }
 }
 
+bool Saver::is_writing() const {
+  return std::ranges::any_of(began_,
+                             [](const auto& save) { return save.first.first == persistent_tier; });
+}
+
 TierSet Saver::due(SaveMoment moment) {
   if (moment.requested && !saves()) {
     log::warning("SIGUSR1 asks for a checkpoint, but checkpoint.name is none");

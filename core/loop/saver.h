@@ -25,6 +25,8 @@ class Saver {
   ~Saver();
 
   bool saves() const { return checkpointer_ != nullptr; }
+  /// Whether a persistent save is under way, as of the last report.
+  bool is_writing() const;
   TierSet due(SaveMoment moment);
   /// `signalled_at` is when the signal came that stops the run, if one did.
   void save(const SaveMoment& moment, TierSet tiers, StateScalars scalars,

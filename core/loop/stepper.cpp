@@ -137,7 +137,8 @@ class Stepper::Work {
     recording_ ? recording_->gradients() : accumulate_gradients();
   }
 
-  void queue_update(const std::function<void()>& before_change) {
+  void queue_update(const std::function<void()>& once_decided,
+                    const std::function<void()>& before_change) {
     Pending pending{.result = counts_};
     if (runs_ahead_ || transforms_have_state_) {
       before_change();
@@ -148,7 +149,7 @@ class Stepper::Work {
     } else if (runs_ahead_) {
       update_on_device();
     } else {
-      update_on_host(before_change);
+      update_on_host(once_decided, before_change);
     }
     pending.metric_names = totals_.metric_names();
     pending.numbers = host_buffer(numbers_.numel(), at::kDouble, device());
@@ -232,7 +233,8 @@ class Stepper::Work {
     apply();
   }
 
-  void update_on_host(const std::function<void()>& before_change) {
+  void update_on_host(const std::function<void()>& once_decided,
+                      const std::function<void()>& before_change) {
     const TransformStep step{.step = step_, .seed = assembly_.seed()};
     if (!assembly_.transforms().empty()) {
       control_.unscale(parameters_);
@@ -245,6 +247,7 @@ class Stepper::Work {
     if (queue_ != nullptr && assembly_.world().has_failed()) {
       throw Error("another worker has failed");  // The collectives that this aborted leave garbage.
     }
+    once_decided();
     if (skips) {
       return;
     }
@@ -312,8 +315,9 @@ void Stepper::queue_gradients() {
   work_->queue_gradients();
 }
 
-void Stepper::queue_update(const std::function<void()>& before_change) {
-  work_->queue_update(before_change);
+void Stepper::queue_update(const std::function<void()>& once_decided,
+                           const std::function<void()>& before_change) {
+  work_->queue_update(once_decided, before_change);
 }
 
 bool Stepper::has_result(bool all) const {

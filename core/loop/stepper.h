@@ -44,8 +44,10 @@ class Stepper {
   /// all of its targets, however it was cut into micro-batches. Changes no state that is saved.
   void queue_gradients();
   /// Transforms, judges and clips the gradients, and applies them unless the step is skipped.
-  /// `before_change` is called before the state that is saved can first change.
-  void queue_update(const std::function<void()>& before_change);
+  /// `before_change` is called before the state that is saved can first change. Unless the device
+  /// decides alone, `once_decided` is called when the outcome needs no other worker any more.
+  void queue_update(const std::function<void()>& once_decided,
+                    const std::function<void()>& before_change);
 
   /// Whether a step is left to read. Unless `all` are wanted, the newest may be left running. Once
   /// all are read, the device is idle.

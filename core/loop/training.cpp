@@ -7,6 +7,7 @@
 #include <optional>
 
 #include <trainer/api/log.h>
+#include <trainer/sdk/io/streamed_file.h>
 
 #include "launch/replicator.h"
 #include "loop/divergence.h"
@@ -109,6 +110,7 @@ class Training {
 
  private:
   Ending regroup() {
+    const sdk::AbandonedWrites abandoned;  // A save that is still under way can no longer commit.
     saver_.reset();
     state_.value().last_snapshot();
     return Ending::regroups;
@@ -205,6 +207,11 @@ class Training {
       identity_ = begin_run(resume_.saved() != nullptr ? resume_.saved()->record.id : "", world_);
     }
     resume_.update(identity_);
+    // The guard may have acted since the state was saved.
+    if (resume_.goes_back() || identity_.guard.rollbacks < record_.progress.guard.rollbacks) {
+      identity_.guard = record_.progress.guard;
+    }
+    record_.progress.guard = identity_.guard;
     record_.id = identity_.id;
     record_.branch = identity_.branch;
     record_.start_id = shared_random_id(world_);
@@ -296,14 +303,18 @@ class Training {
   bool roll_back(const Divergence& divergence) {
     LiveState& state = state_.value();
     const Progress reached = record_.progress;
+    saver_.reset();
+    const std::optional<StoredCheckpoint> earlier =
+        state.checkpoint_before_snapshots(folder_.path());
     const Rollback rollback(divergence, reached, state.snapshot_steps(),
+                            earlier ? std::optional(earlier->step) : std::nullopt,
                             configuration_.core("run"));
     const int64_t step = rollback.to_step();
-    saver_.reset();
-    state.go_back_to(step);
+    earlier && earlier->step == step ? state.go_back_to(*earlier) : state.go_back_to(step);
     const int64_t first_row =
         rollback.apply_to(record_.progress, RowPlan(assembly_, reached).rows());
     identity_.begin_branch(step, true);
+    identity_.guard = record_.progress.guard;
     record_.branch = identity_.branch;
     if (worker_.leads()) {
       folder_.record(identity_, record_.config);

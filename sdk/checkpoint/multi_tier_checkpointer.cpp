@@ -23,6 +23,10 @@ constexpr std::chrono::hours longest_backup{1};
 
 Options& with_backup_period(Options& options) {
   if (options.has("backup_seconds")) {
+    if (options.has("every_seconds") &&
+        options.value("every_seconds") != options.value("backup_seconds")) {
+      options.refuse("every_seconds", "checkpoint.backup_seconds replaces it; give only one");
+    }
     options.set("every_seconds", options.value("backup_seconds"), "checkpoint.backup_seconds");
   }
   return options;

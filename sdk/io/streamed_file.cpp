@@ -6,7 +6,9 @@
 #include <sys/vfs.h>
 
 #include <algorithm>
+#include <atomic>
 
+#include <trainer/api/error.h>
 #include <trainer/api/state.h>
 
 namespace trainer::sdk {
@@ -14,6 +16,8 @@ namespace {
 
 constexpr size_t block_size = size_t{4} << 20U;
 constexpr size_t ring_size = 16 * block_size;
+
+std::atomic<int> abandonments{0};
 
 /// A network file system would take one block at a time, and a RAM disk is the page cache.
 bool is_on_local_disk(const File& file) {
@@ -29,6 +33,14 @@ bool set_direct(const File& file, bool is_direct) {
 
 }  // namespace
 
+AbandonedWrites::AbandonedWrites() {
+  ++abandonments;
+}
+
+AbandonedWrites::~AbandonedWrites() {
+  --abandonments;
+}
+
 StreamedFile::StreamedFile(const std::filesystem::path& path, Caching caching)
     : file_(File::create(path)) {
   if (caching == Caching::avoid && is_on_local_disk(file_) && set_direct(file_, true)) {
@@ -38,6 +50,9 @@ StreamedFile::StreamedFile(const std::filesystem::path& path, Caching caching)
 }
 
 void StreamedFile::append(std::span<const std::byte> bytes) {
+  if (abandonments > 0) {
+    throw Error("the write was given up");
+  }
   if (!ring_) {
     file_.append(bytes);
     size_ += bytes.size();

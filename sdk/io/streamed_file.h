@@ -22,6 +22,15 @@ enum class Caching {
   keep,
 };
 
+/// While one exists, every StreamedFile of this process fails at its next append.
+class TRAINER_API AbandonedWrites {
+ public:
+  AbandonedWrites();
+  AbandonedWrites(const AbandonedWrites&) = delete;
+  AbandonedWrites& operator=(const AbandonedWrites&) = delete;
+  ~AbandonedWrites();
+};
+
 /// A large new file, which the disk takes while the rest is still being made.
 class TRAINER_API StreamedFile {
  public:

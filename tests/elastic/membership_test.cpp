@@ -5,6 +5,7 @@
 #include <random>
 #include <set>
 
+#include "messages.h"
 #include "testing.h"
 
 namespace trainer::elastic {
@@ -39,6 +40,7 @@ struct Scene {
   std::string orders() {
     std::string text;
     for (const auto& [seat, notice] : membership.take_orders()) {
+      doom = notice.formation.final_failure;
       const char* name = notice.kind == Kind::form    ? "form"
                          : notice.kind == Kind::admit ? "admit"
                          : notice.kind == Kind::evict ? "evict"
@@ -52,6 +54,8 @@ struct Scene {
   int replica_size;
   std::vector<int> pids;
   int last_pid = 100;
+  /// As the latest order tells it.
+  std::string doom;
 };
 
 TEST_CASE("the first generation waits for all, and for a late host no longer than the timeout") {
@@ -104,10 +108,53 @@ TEST_CASE("P1 too few replicas end the run, after a wait") {
   scene.start_all();
   scene.kill(1);
   scene.ready(0);
+  scene.orders();
   scene.membership.pass(599);
-  CHECK(scene.membership.failure() == "");
-  scene.membership.pass(1);
-  CHECK(scene.membership.failure().starts_with("1 died, and the run has had 1 whole replica"));
+  CHECK(scene.orders() == "");
+  SUBCASE("and one try at saving") {
+    scene.membership.pass(1);
+    CHECK(scene.orders() == "form 0");
+    CHECK(scene.doom.starts_with("1 died, and the run has had 1 whole replica"));
+    CHECK(scene.membership.failure() == "");
+    scene.ready(0);
+    CHECK(scene.membership.failure() == scene.doom);
+  }
+  SUBCASE("which a request to stop cuts short") {
+    scene.membership.hear(0, {.kind = Kind::stopping});
+    scene.membership.pass(0);
+    CHECK(scene.orders() == "form 0");
+    CHECK(scene.doom == "");
+  }
+}
+
+TEST_CASE("replacements that never join cost a training run nothing") {
+  Scene scene(2, 1, {.max_failures = 2});
+  scene.start_all();
+  scene.kill(1);
+  scene.ready(0);
+  scene.orders();
+  for (int pid = 200; pid < 210; ++pid) {
+    scene.membership.arrive(1, pid);
+    scene.membership.lose(1, pid, "it cannot start", true);
+  }
+  scene.start(1);
+  CHECK(scene.orders() == "admit 0");
+}
+
+TEST_CASE("an error in setting up is tried again after a pause, and named in the end") {
+  Scene scene(2, 1, {.max_retries = 1});
+  scene.start_all();
+  scene.kill(1);
+  scene.ready(0);
+  for (const double pause : {1, 2}) {
+    scene.orders();
+    scene.membership.hear(0, {.kind = Kind::ready, .has_state = true, .text = "no such file"});
+    scene.membership.pass(pause - 0.5);
+    CHECK(scene.orders() == "");
+    scene.membership.pass(0.5);
+  }
+  scene.orders();
+  testing::check_mentions(scene.doom, {"1 died", "The last: no such file"});
 }
 
 TEST_CASE("a worker that beats but never leaves its broken generation is evicted") {
@@ -127,7 +174,8 @@ TEST_CASE("P3 retries count only while no step is gained, and failures always") 
     scene.kill(seat);
     scene.ready(1 - seat, true, step);
     scene.start(seat);
-    return scene.membership.failure();
+    scene.orders();
+    return scene.doom;
   };
   for (const int64_t step : {5, 5, 6, 6}) {
     REQUIRE(fail_at(step, 0) == "");
@@ -137,7 +185,7 @@ TEST_CASE("P3 retries count only while no step is gained, and failures always") 
   }
   SUBCASE("going on") {
     CHECK(fail_at(7, 1) + fail_at(8, 1) == "");
-    CHECK(fail_at(9, 1) == "1 died. That is failure 7, which reaches elastic.max_failures");
+    CHECK(fail_at(9, 1).starts_with("1 died. That is failure 7, which reaches elastic.max_fail"));
   }
 }
 

@@ -69,6 +69,22 @@ def test_the_skipped_rows_are_part_of_the_state(run):
     assert len(run.events("rollback")) == 1 and run.outcome() == by_hand(run)
 
 
+def test_skips_outlive_a_kill_before_the_next_save_and_add_to_those_by_hand(run):
+    run.options |= {"data.skip_steps": [3, 8], "checkpoint.every": 5, "checkpoint.async": False}
+    kill = {"transform.saboteur.spike_after": 10, "transform.saboteur.signal_on_replay": True}
+    run.train(kill | signal_at(8, signal.SIGKILL), expect=-signal.SIGKILL)
+    run.train({"transform.saboteur.spike_after": []})
+    assert run.steps_of("rollback") == [10, 5] and run.outcome() == by_hand(run)
+
+
+def test_after_a_resume_from_ruined_weights_it_goes_back_to_a_checkpoint(run):
+    run.options |= {"checkpoint.every": 10}
+    ruin = {"transform.saboteur.spike_after": 12}
+    run.train(ruin | signal_at(12, signal.SIGTERM), expect=PREEMPTED)
+    run.train({"transform.saboteur.spike_after": []})
+    assert run.steps_of("rollback") == [12, 10] and run.outcome() == by_hand(run)
+
+
 def test_a_loss_that_stays_non_finite_ends_the_run_at_the_limit(run):
     options = {"transform.saboteur.nan_weight_at": 7, "run.max_rollbacks": 3, "checkpoint.every": 1}
     assert (

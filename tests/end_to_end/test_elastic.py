@@ -199,6 +199,7 @@ def test_p1_below_the_minimum_it_waits_and_at_the_limit_it_fails(run, calm):
     ).stderr
     assert "rank 0 (process" in errors and "elastic.max_failures" in errors
     assert len(run.events("failed")) == 1 and run.last("failed")["reason"] in errors
+    assert run.steps_of("checkpoint") == [12, 14]
 
 
 def test_p3_failures_that_gain_no_step_are_capped_and_the_first_is_shown(run):
@@ -286,15 +287,27 @@ def test_a_partition_leaves_one_group_and_the_host_can_join_again(run):
         await_workers(run, first, 1)
         hosts[1].ip("link", "set", "cable", "up")
 
-        with together(run, launchers(hosts, None, {"optimizer.lr": 0.5})[1]) as (unfit,):
-            assert "optimizer.lr is 0.5 here" in unfit.communicate(timeout=DEADLINE_SECONDS)[1]
-            assert unfit.returncode == REFUSED
+        for key, cause in [("optimizer.lr", "is 0.5 here"), ("optimizer.lrr", "unknown option")]:
+            with together(run, launchers(hosts, None, {key: 0.5})[1]) as (unfit,):
+                assert cause in unfit.communicate(timeout=DEADLINE_SECONDS)[1]
+                assert unfit.returncode == REFUSED
         with together(run, launchers(hosts)[1]) as (again,):
             await_workers(run, first, 2, after=1)
             stop(first)
             assert again.wait(DEADLINE_SECONDS) == PREEMPTED
     steps, commits = run.steps_of("step"), run.steps_of("checkpoint")
     assert steps == list(range(1, len(steps) + 1)) and commits == sorted(set(commits))
+
+
+def test_p5_a_run_that_waits_for_a_lost_host_saves_when_it_is_stopped(run):
+    run.options |= ENDLESS | {"workers": 1, "elastic.min_replicas": 2}
+    with two_hosts() as hosts, together(run, *launchers(hosts)) as (first, second):
+        await_workers(run, first, 2)
+        lost = pids_of(run)[1]
+        second.kill()
+        wait_until(lambda: not is_alive(lost))
+        stop(first)
+    assert run.steps_of("checkpoint") == [run.last("step")["step"]]
 
 
 def test_a_sample_of_seeded_faults_leaves_no_hang_no_stray_and_no_damage(workspace):

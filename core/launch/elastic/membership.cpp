@@ -1,6 +1,7 @@
 #include "launch/elastic/membership.h"
 
 #include <algorithm>
+#include <cmath>
 #include <format>
 
 namespace trainer::elastic {
@@ -21,6 +22,7 @@ void Membership::hear(int seat, const Notice& notice) {
   }
   best_step_ = std::max(best_step_, notice.step);
   has_begun_ = has_begun_ || notice.kind == Kind::running;
+  is_stopping_ = is_stopping_ || notice.kind == Kind::stopping;
   if (notice.kind != Kind::ready) {
     return;
   }
@@ -37,6 +39,11 @@ void Membership::hear(int seat, const Notice& notice) {
   decide();
 }
 
+bool Membership::has_taken_in(int seat) const {
+  const auto found = members_.find(seat);
+  return found != members_.end() && found->second.was_in;
+}
+
 void Membership::lose(int seat, int pid, const std::string& cause, bool is_certain) {
   const auto found = members_.find(seat);
   if (found != members_.end() && found->second.pid == pid) {
@@ -51,11 +58,12 @@ void Membership::lose(int seat, int pid, const std::string& cause, bool is_certa
 }
 
 void Membership::note_trouble(Trouble trouble, bool breaks_generation) {
-  // The workers of one generation that go together, as those of a host do, are one failure.
-  const bool is_new = !breaks_generation || troubles_.empty();
-  if (is_new && ++failures_ >= rules_.max_failures && failure_.empty()) {
-    failure_ = std::format("{}. That is failure {}, which reaches elastic.max_failures",
-                           trouble.cause, failures_);
+  // The workers of one generation that go together, as those of a host do, are one failure. One
+  // that never joined has cost those who train nothing.
+  const bool is_new = breaks_generation ? troubles_.empty() : !stands_;
+  if (is_new && ++failures_ >= rules_.max_failures) {
+    give_up(std::format("{}. That is failure {}, which reaches elastic.max_failures", trouble.cause,
+                        failures_));
   }
   if (!breaks_generation) {
     return;
@@ -69,6 +77,12 @@ void Membership::note_trouble(Trouble trouble, bool breaks_generation) {
   }
   troubles_.push_back(std::move(trouble));
   end_generation();
+}
+
+void Membership::give_up(const std::string& reason) {
+  if (doom_.empty()) {
+    doom_ = reason + ". Repeat the command to go on from the last checkpoint";
+  }
 }
 
 void Membership::end_generation() {
@@ -106,7 +120,7 @@ void Membership::decide() {
   const std::vector<int64_t> present =
       replicas_where([](const Member& one) { return one.is_in || one.is_ready; });
   if (stands_) {
-    if (present.size() > formed_.seats.size() && !std::exchange(admits_, true)) {
+    if (present.size() > formed_.seats.size() && doom_.empty() && !std::exchange(admits_, true)) {
       for (const int64_t seat : formed_.seats) {
         orders_.emplace_back(
             seat, Notice{.kind = Kind::admit, .formation = {.generation = formed_.generation}});
@@ -125,17 +139,31 @@ void Membership::decide() {
   // Without such a replica, the absent may hold the only copy of a shard, in memory or on disk.
   const bool can_heal =
       !replicas_where([](const Member& one) { return one.is_ready && one.has_state; }).empty();
-  if (replicas >= rules_.min_replicas &&
-      (can_heal || std::cmp_equal(present.size(), seats_) || is_overdue ||
-       waited_seconds_ >= rules_.timeout_seconds)) {
-    form(present);
+  const bool forms = replicas >= (is_stopping_ ? 1 : rules_.min_replicas) && !is_pausing() &&
+                     (can_heal || std::cmp_equal(present.size(), seats_) || is_overdue ||
+                      waited_seconds_ >= rules_.timeout_seconds);
+  if (forms) {
+    count_retry();
   } else if (is_overdue) {
-    failure_ = std::format(
-        "{}the run has had {} whole replica(s) for mesh.timeout_seconds ({} s), and "
-        "elastic.min_replicas is {}; start the missing hosts",
-        troubles_.empty() ? "" : troubles_.front().cause + ", and ", replicas,
-        rules_.longest_wait_seconds, rules_.min_replicas);
+    give_up(
+        std::format("{}the run has had {} whole replica(s) for mesh.timeout_seconds ({} s), and "
+                    "elastic.min_replicas is {}; start the missing hosts",
+                    troubles_.empty() ? "" : troubles_.front().cause + ", and ", replicas,
+                    rules_.longest_wait_seconds, rules_.min_replicas));
   }
+  if (doom_.empty() ? forms : can_heal && formed_.final_failure.empty()) {
+    form(present);
+  } else {
+    failure_ = doom_;
+  }
+}
+
+// An error that no death explains may be the file system's, and pass.
+bool Membership::is_pausing() const {
+  const double pause = std::min({std::exp2(static_cast<double>(retries_)), rules_.timeout_seconds,
+                                 rules_.longest_wait_seconds});
+  return !troubles_.empty() && best_step_ <= stuck_at_step_ && waited_seconds_ < pause &&
+         std::ranges::all_of(troubles_, [](const Trouble& one) { return one.pid == 0; });
 }
 
 void Membership::evict_stragglers() {
@@ -150,28 +178,29 @@ void Membership::evict_stragglers() {
 }
 
 // Only now have all survivors told how far they got.
-bool Membership::may_retry() {
+void Membership::count_retry() {
+  if (troubles_.empty()) {
+    return;
+  }
+  const std::string& cause = troubles_.front().cause;
   if (best_step_ > stuck_at_step_) {
     stuck_at_step_ = best_step_;
     retries_ = 0;
-    first_cause_ = troubles_.front().cause;
+    first_cause_ = cause;
   } else if (++retries_ > rules_.max_retries) {
-    failure_ = std::format(
+    give_up(std::format(
         "{}. Since then the run has failed {} more time(s) without getting past step {}, which is "
-        "beyond elastic.max_retries",
-        first_cause_, retries_, best_step_);
+        "beyond elastic.max_retries{}",
+        first_cause_, retries_, best_step_, cause == first_cause_ ? "" : ". The last: " + cause));
   }
-  return failure_.empty();
 }
 
 void Membership::form(std::vector<int64_t> seats) {
-  if (!troubles_.empty() && !may_retry()) {
-    return;
-  }
   formed_ = {.generation = formed_.generation + 1,
              .seats = std::move(seats),
              .waited_seconds = waited_seconds_,
-             .has_begun = has_begun_};
+             .has_begun = has_begun_,
+             .final_failure = doom_};
   constexpr size_t most_told = 4;
   for (size_t index = 0; index < std::min(troubles_.size(), most_told); ++index) {
     formed_.cause += (index == 0 ? "" : "; ") + troubles_[index].cause;

@@ -30,7 +30,7 @@ class Membership {
   Membership(int seats, const Rules& rules) : seats_(seats), rules_(rules) {}
 
   void arrive(int seat, int pid);
-  /// Takes a `beat`, `ready` or `running`.
+  /// Takes a `beat`, `ready`, `running` or `stopping`.
   void hear(int seat, const Notice& notice);
   /// One loss may be told several times; `is_certain` says that this cause beats a guess.
   void lose(int seat, int pid, const std::string& cause, bool is_certain);
@@ -41,6 +41,8 @@ class Membership {
   /// Why the run cannot go on; empty while it can.
   const std::string& failure() const { return failure_; }
   bool has_begun() const { return has_begun_; }
+  /// Whether it is of the latest generation.
+  bool has_taken_in(int seat) const;
   int64_t best_step() const { return best_step_; }
 
  private:
@@ -66,7 +68,9 @@ class Membership {
   std::vector<int64_t> replicas_where(bool (*is_such)(const Member&)) const;
   void decide();
   void evict_stragglers();
-  bool may_retry();
+  bool is_pausing() const;
+  void count_retry();
+  void give_up(const std::string& reason);
   void form(std::vector<int64_t> seats);
 
   int seats_;
@@ -80,6 +84,7 @@ class Membership {
   bool stands_ = false;
   bool admits_ = false;
   bool has_begun_ = false;
+  bool is_stopping_ = false;
   /// Since the generation ended.
   double waited_seconds_ = 0;
 
@@ -91,6 +96,8 @@ class Membership {
   /// At the first of the failures between which the run made no progress.
   int64_t stuck_at_step_ = -1;
   std::string first_cause_;
+  /// Becomes the failure, once the survivors have had one generation in which to save.
+  std::string doom_;
   std::string failure_;
 };
 

@@ -21,6 +21,7 @@ std::string Notice::encode() const {
   sdk::put_fixed(bytes, std::bit_cast<uint64_t>(formation.waited_seconds));
   sdk::put_varint(bytes, formation.has_begun ? 1 : 0);
   sdk::put_varint(bytes, formation.has_state ? 1 : 0);
+  sdk::put_text(bytes, formation.final_failure);
   return sdk::with_crc(bytes);
 }
 
@@ -39,7 +40,8 @@ Notice Notice::decode(std::string_view bytes) {
                         .cause = std::string(note.text()),
                         .waited_seconds = std::bit_cast<double>(note.fixed<uint64_t>()),
                         .has_begun = note.varint() != 0,
-                        .has_state = note.varint() != 0}};
+                        .has_state = note.varint() != 0,
+                        .final_failure = std::string(note.text())}};
 }
 
 double seconds_between_beats(double timeout_seconds) {

@@ -24,6 +24,8 @@ struct Formation {
   bool has_begun = false;
   /// One of its workers has state in memory.
   bool has_state = false;
+  /// Unless it is empty, the run is to save its state, and then fail for this reason.
+  std::string final_failure;
 };
 
 struct Notice {
@@ -38,6 +40,7 @@ struct Notice {
     worker,  ///< Its first: it is `pid`, at the seat `number`.
     ready,   ///< For the next generation, in replicas of `number`. `text` is why it broke the last.
     running,   ///< It leads, and has begun to train in the run folder `text`.
+    stopping,  ///< It waits for a generation, and has been asked to stop the run.
     failing,   ///< It is about to end, for the reason `text`.
     unfit,     ///< The same, and no other process of its host would do better.
     finished,  ///< It leads, and the run has ended with the exit code `number`.

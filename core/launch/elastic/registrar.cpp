@@ -12,6 +12,7 @@
 #include <thread>
 
 #include <trainer/api/error.h>
+#include <trainer/api/log.h>
 
 #include "launch/connection.h"
 #include "launch/exit_code.h"
@@ -84,6 +85,7 @@ class Registrar::Desk {
         replace(ended);
       }
       carry_out_orders();
+      fill_vacancies(passed);
       if (since_beat.seconds() >= period) {
         since_beat.restart();
         tell_all({});
@@ -172,21 +174,31 @@ class Registrar::Desk {
       membership.arrive(notice.number, notice.pid);
     } else {
       for (int local_rank = 0; local_rank < setup_.workers_on_a_host; ++local_rank) {
-        caller.tell({.kind = Kind::restart,
-                     .number = (notice.number * setup_.workers_on_a_host) + local_rank});
+        vacancies_[(notice.number * setup_.workers_on_a_host) + local_rank] = 0;
       }
     }
   }
 
   void hear(const Notice& greeting, const Notice& notice) {
     if (notice.kind == Kind::fatal) {
-      fail(Failure::decode(notice.text));
+      hear_failure(greeting, Failure::decode(notice.text));
     } else if (notice.kind == Kind::finished) {
       end({.kind = Kind::over, .number = notice.number});
     } else if (notice.kind == Kind::ended) {
       endings_.push_back(notice);
     } else if (greeting.kind == Kind::worker) {
       hear_worker(greeting.number, greeting.pid, notice);
+    }
+  }
+
+  /// A newcomer's mistake is not to end a run that is under way.
+  void hear_failure(const Notice& greeting, const Failure& failure) {
+    if (greeting.kind == Kind::worker && membership.has_begun() &&
+        !membership.has_taken_in(greeting.number)) {
+      hear_worker(greeting.number, greeting.pid,
+                  {.kind = failure.refused ? Kind::unfit : Kind::failing, .text = failure.reason});
+    } else {
+      fail(failure);
     }
   }
 
@@ -213,16 +225,41 @@ class Registrar::Desk {
       tell_host_of(ended.number,
                    {.kind = Kind::bar, .number = ended.number, .text = reason.mapped()});
     } else if (!end_) {
-      tell_host_of(ended.number, {.kind = Kind::restart, .number = ended.number});
+      vacancies_[ended.number] = pause_after(ended);
     }
+  }
+
+  /// In seconds. It doubles while a seat's workers end before they have joined.
+  double pause_after(const Notice& ended) {
+    constexpr int tolerated = 3;
+    const int in_a_row = ++endings_in_a_row_[ended.number];
+    if (in_a_row <= tolerated || !membership.has_begun()) {
+      return 0;
+    }
+    const double pause =
+        std::min(std::exp2(in_a_row - tolerated - 1), setup_.rules.timeout_seconds);
+    log::warning(
+        std::format("{} before it could join; the next starts in {} s", ended.text, pause));
+    return pause;
+  }
+
+  void fill_vacancies(double passed) {
+    for (auto& [seat, seconds] : vacancies_) {
+      if ((seconds -= passed) <= 0 && !end_) {
+        tell_host_of(seat, {.kind = Kind::restart, .number = seat});
+      }
+    }
+    std::erase_if(vacancies_, [](const auto& vacancy) { return vacancy.second <= 0; });
   }
 
   void carry_out_orders() {
     if (!membership.failure().empty()) {
-      fail({.reason =
-                membership.failure() + ". Repeat the command to go on from the last checkpoint"});
+      fail({.reason = membership.failure()});
     }
     for (const auto& [seat, notice] : membership.take_orders()) {
+      if (notice.kind == Kind::form) {
+        endings_in_a_row_.erase(seat);
+      }
       if (!end_) {
         notice.kind == Kind::evict ? tell_host_of(seat, notice) : tell(Kind::worker, seat, notice);
       }
@@ -266,6 +303,10 @@ class Registrar::Desk {
   std::set<std::pair<int, int>> greeted_;
   std::map<std::pair<int, int>, std::string> barred_;
   std::vector<Notice> endings_;
+  // By seat.
+  std::map<int, int> endings_in_a_row_;
+  /// The seconds until it gets a worker.
+  std::map<int, double> vacancies_;
   std::optional<Notice> end_;
 };
 

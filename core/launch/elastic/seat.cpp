@@ -47,10 +47,20 @@ void Seat::hear(const Notice& notice) {
   }
 }
 
-std::optional<Formation> Seat::await_formation(const Notice& ready) {
+std::optional<Formation> Seat::await_formation(const Notice& ready,
+                                               const std::function<bool()>& is_to_stop) {
   line_->tell(ready);
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return formation_ || end_; });
+  constexpr std::chrono::milliseconds period{50};
+  for (bool has_told = false;
+       !changed_.wait_for(lock, period, [&] { return formation_ || end_; });) {
+    lock.unlock();
+    if (!has_told && is_to_stop()) {
+      has_told = true;
+      line_->tell({.kind = Kind::stopping});
+    }
+    lock.lock();
+  }
   return end_ ? std::nullopt : std::exchange(formation_, {});
 }
 

@@ -21,7 +21,8 @@ class Seat {
   Line& line() { return *line_; }
 
   /// Tells the registrar `ready`, and waits. Nothing if the run is over.
-  std::optional<Formation> await_formation(const Notice& ready);
+  std::optional<Formation> await_formation(const Notice& ready,
+                                           const std::function<bool()>& is_to_stop);
   /// From now on, what ends that generation also ends the waits of its link.
   void attach(std::shared_ptr<Link> link);
   bool others_wait() const;
