@@ -15,6 +15,8 @@ class Preset:
     rows: int
     tokens: int
     timed_steps: int
+    # Llama never has any.
+    biases: bool = True
 
     @property
     def head_dim(self) -> int:

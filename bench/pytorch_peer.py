@@ -12,7 +12,7 @@ from torch.nn import functional
 
 
 def make_norm(preset: Preset) -> nn.Module:
-    return nn.RMSNorm(preset.width) if preset.llama else nn.LayerNorm(preset.width)
+    return nn.RMSNorm(preset.width) if preset.llama else nn.LayerNorm(preset.width, bias=preset.biases)
 
 
 def rotate(heads: Tensor, rotation: Tensor) -> Tensor:
@@ -26,7 +26,7 @@ class Layer(nn.Module):
         super().__init__()
         self.preset = preset
         self.head_counts = [preset.heads, preset.kv_heads, preset.kv_heads]
-        width, bias = preset.width, not preset.llama
+        width, bias = preset.width, preset.biases and not preset.llama
         self.attention_norm, self.mlp_norm = make_norm(preset), make_norm(preset)
         self.qkv = nn.Linear(width, sum(self.head_counts) * preset.head_dim, bias)
         self.attention_output = nn.Linear(width, width, bias)

@@ -17,7 +17,7 @@ trainer_add_core_library(trainer_observe observe)
 target_link_libraries(trainer_observe PUBLIC Trainer::sdk
                                       PRIVATE spdlog::spdlog nlohmann_json::nlohmann_json)
 
-trainer_add_core_library(trainer_engine launch launch/elastic loop mesh restore)
+trainer_add_core_library(trainer_engine launch launch/elastic loop mesh plan restore update)
 target_link_libraries(trainer_engine PUBLIC trainer_config trainer_loader trainer_observe
                                             Trainer::tensor_sdk
                                      PRIVATE nlohmann_json::nlohmann_json)

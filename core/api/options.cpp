@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <format>
 #include <stdexcept>
 #include <utility>
@@ -280,6 +281,7 @@ struct Options::Fields {
 
   std::string section;
   std::vector<Entry> entries;
+  std::deque<Tables> tables;
 
   Entry* find(std::string_view name) {
     const auto found = std::ranges::find_if(
@@ -315,6 +317,30 @@ Option& Options::declare(std::string name, OptionType type, std::string help) {
   }
   fields_->entries.push_back({std::make_unique<Option>(std::move(name), type, std::move(help))});
   return *fields_->entries.back().option;
+}
+
+Tables& Options::declare_tables(std::string name, std::string help) {
+  return fields_->tables.emplace_back(Tables{.name = std::move(name), .help = std::move(help)});
+}
+
+const std::vector<Tables::Entry>& Options::tables(std::string_view name) const {
+  const auto found = std::ranges::find(fields_->tables, name, &Tables::name);
+  if (found == fields_->tables.end()) {
+    throw std::logic_error(std::format("the tables {}.{} were not declared", section(), name));
+  }
+  return found->entries;
+}
+
+std::vector<Tables*> Options::declared_tables() const {
+  std::vector<Tables*> result;
+  for (Tables& tables : fields_->tables) {
+    result.push_back(&tables);
+  }
+  return result;
+}
+
+std::string Options::origin(std::string_view name) const {
+  return fields_->at(name).origin.value_or("the default");
 }
 
 bool Options::has(std::string_view name) const {
@@ -381,7 +407,7 @@ const Value& Options::resolve(std::string_view name, const Value& choice) {
 }
 
 void Options::refuse(std::string_view name, std::string_view reason) const {
-  fields_->refuse(name, value(name), fields_->at(name).origin.value_or("the default"), reason);
+  fields_->refuse(name, value(name), origin(name), reason);
 }
 
 const std::string& Options::section() const {

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include <trainer/api/component.h>
 #include <trainer/api/export.h>
 #include <trainer/api/value.h>
 
@@ -69,6 +71,41 @@ class TRAINER_API Option {
   std::unique_ptr<Fields> fields_;
 };
 
+class Options;
+
+/// An array of tables within a section, such as `[[scheduler.phase]]`. Host-owned.
+struct Tables {
+  struct Entry {
+    /// Those of `declare`, and `name` if the entry chooses a component.
+    Options* options = nullptr;
+    /// Those of its component.
+    Options* component_options = nullptr;
+    std::function<std::unique_ptr<Component>()> create_component;
+
+    /// `T` is the interface of the tables' kind.
+    template <class T>
+    std::unique_ptr<T> create() const {
+      return std::unique_ptr<T>(static_cast<T*>(create_component().release()));
+    }
+  };
+
+  std::string name;
+  std::string help;
+
+  // Whoever declares the tables sets these.
+  /// The options of each entry.
+  void (*declare)(Options&) = nullptr;
+  /// If set, each entry also chooses a component of this kind, from any plugin, by its `name`.
+  std::optional<Kind> kind;
+  /// Each entry also takes the options of the section's own component, to override them.
+  bool overrides = false;
+  /// One plain table at most, and no array.
+  bool is_single = false;
+
+  /// The host fills these before it creates the component.
+  std::vector<Entry> entries;
+};
+
 /// The options of one component: declared by it, filled and checked by the host, then read by it.
 /// They outlive the component. Using a name that was not declared throws std::logic_error.
 class TRAINER_API Options {
@@ -81,6 +118,8 @@ class TRAINER_API Options {
 
   /// A dot in `name` makes a sub-table: "rope_scaling.factor".
   Option& declare(std::string name, OptionType type, std::string help);
+
+  Tables& declare_tables(std::string name, std::string help);
 
   /// Whether there is a value: the user's, a default or a resolved one.
   bool has(std::string_view name) const;
@@ -96,6 +135,7 @@ class TRAINER_API Options {
   const std::string& string(std::string_view name) const;
   std::vector<double> reals(std::string_view name) const;
   std::vector<std::string> strings(std::string_view name) const;
+  const std::vector<Tables::Entry>& tables(std::string_view name) const;
 
   /// Gives `choice` to an option that has no value or is "auto", so that the run records what was
   /// really used. Returns the value now in force.
@@ -108,6 +148,9 @@ class TRAINER_API Options {
   const std::string& section() const;
   /// In the order of declaration.
   std::vector<const Option*> declared() const;
+  std::vector<Tables*> declared_tables() const;
+  /// Where it was set, or "the default".
+  std::string origin(std::string_view name) const;
   /// Null if there is no such option.
   const Option* find(std::string_view name) const;
   /// Throws a Refusal if the value is not valid. `origin`: "run.toml:12", "the command line".

@@ -24,9 +24,9 @@ constexpr std::string_view overrides_help =
     "--ckpt=NAME|none is short for --checkpoint.name=NAME|none.";
 
 /// Their values may look like anything, an override or a command included.
-constexpr std::array<std::string_view, 13> options_with_values{
+constexpr std::array<std::string_view, 14> options_with_values{
     "--workers",     "--nodes", "--node-rank", "--rendezvous", "--plugin", "--prompt", "--tokens",
-    "--temperature", "--seed",  "--to",        "--layout",     "--dtype",  "--saves"};
+    "--temperature", "--seed",  "--to",        "--layout",     "--dtype",  "--saves", "--widths"};
 
 /// The key that `--name` sets; empty if it is no override.
 std::string override_key(std::string_view name) {
@@ -87,12 +87,14 @@ class Parser {
     with_hosts(add(app_, Command::train, "train",
                    "Train, or resume; with no file and no data, run the demo"))
         ->add_option("CONFIG.toml", line_.operand, "The configuration");
+    add_check_command();
     with_workers(
         with_json(add(app_, Command::config, "config", "Print the resolved configuration")))
         ->add_option("CONFIG.toml", line_.operand, "The configuration");
     with_json(add(app_, Command::plugins, "plugins", "List the components, or one's options"))
         ->add_option("NAME", line_.operand, "A component, or a section of the configuration");
-    with_checkpoint(add(app_, Command::eval, "eval", "Evaluate a checkpoint on held-out data"));
+    with_checkpoint(add(app_, Command::eval, "eval", "Evaluate a checkpoint on held-out data"))
+->add_flag("--all", line_.all, "Evaluate every checkpoint of the run, oldest first");
 
     CLI::App* generate =
         with_checkpoint(add(app_, Command::generate, "generate", "Continue a text"));
@@ -141,6 +143,24 @@ class Parser {
 
  private:
   static constexpr const char* checkpoint_help = "A checkpoint's path, RUN, RUN@STEP or RUN@best";
+
+  void add_check_command() {
+    CLI::App* check = with_hosts(with_json(
+        add(app_, Command::check, "check", "Set a run up and read a batch, but write nothing")));
+    check->add_option("CONFIG.toml", line_.operand, "The configuration");
+    CheckFlags& flags = line_.check;
+    CLI::Option* one_step = check->add_flag("--one-step", flags.one_step,
+                                            "Also take a step, and evaluate one batch");
+    CLI::Option* coordinates =
+        check
+            ->add_flag("--coordinates", flags.coordinates,
+                       "Instead, show how activations grow with the width: muP's check")
+            ->excludes(one_step);
+    check->add_option("--widths", flags.widths, "For --coordinates; 128,256,512,1024 by default")
+        ->delimiter(',')
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+        ->needs(coordinates);
+  }
 
   void add_checkpoint_commands(CLI::App& ckpt) {
     const auto add_one = [&](Command command, const char* name, const char* help,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -13,6 +14,7 @@ namespace trainer {
 
 enum class Command {
   train,
+  check,
   config,
   plugins,
   eval,
@@ -27,7 +29,7 @@ enum class Command {
 
 /// Among those that run on workers.
 inline bool takes_configuration(Command command) {
-  return command == Command::train || command == Command::bench;
+  return command == Command::train || command == Command::check || command == Command::bench;
 }
 
 /// Of `ckpt convert`; each may be empty but the first.
@@ -35,6 +37,14 @@ struct ConversionFlags {
   std::string to;
   std::string layout;
   std::string dtype;
+};
+
+/// Of `check`.
+struct CheckFlags {
+  bool one_step = false;
+  bool coordinates = false;
+  /// Empty for the usual ones.
+  std::vector<int64_t> widths;
 };
 
 struct CommandLine {
@@ -52,6 +62,9 @@ struct CommandLine {
   Sampling sampling;
   LaunchFlags launch;
   ConversionFlags conversion;
+  CheckFlags check;
+  /// Of `eval`.
+  bool all = false;
   /// Of `ckpt bench`.
   std::optional<int> saves;
 };

@@ -13,6 +13,9 @@
 
 namespace trainer {
 
+class Assembly;
+class Configuration;
+
 struct Invocation {
   CommandLine line;
   std::filesystem::path demo_folder;
@@ -25,6 +28,8 @@ struct Invocation {
 Settings settings_of(const CommandLine& line);
 /// The same, after the defaults that `run.init_from` brings.
 Settings training_settings(const Invocation& invocation);
+/// Refuses the training options that contradict each other, and settles `run.dir`.
+void settle_training_options(const CommandLine& line, Configuration& configuration);
 
 /// The overrides that bear on finding and reading a checkpoint.
 inline const std::vector<std::string> reading_overrides{
@@ -33,6 +38,10 @@ inline const std::vector<std::string> reading_overrides{
     "checkpoint.read_megabytes", "checkpoint.follow_links"};
 
 ExitCode train_command(const Invocation& invocation);
+ExitCode check_command(const Invocation& invocation);
+ExitCode coordinates_command(const Invocation& invocation);
+/// What `train` does in place of training, if `data.micro_batch_size` is "explore".
+void explore_micro_batches(const Invocation& invocation, Assembly& assembly);
 ExitCode config_command(const Invocation& invocation);
 ExitCode plugins_command(const Invocation& invocation);
 ExitCode eval_command(const Invocation& invocation);

@@ -20,6 +20,9 @@ ExitCode dispatch(const Invocation& invocation) {
   switch (invocation.line.command) {
     case Command::train:
       return train_command(invocation);
+    case Command::check:
+      return invocation.line.check.coordinates ? coordinates_command(invocation)
+                                               : check_command(invocation);
     case Command::config:
       return config_command(invocation);
     case Command::plugins:

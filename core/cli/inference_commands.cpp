@@ -8,6 +8,7 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "loader/spelling.h"
 #include "loop/evaluation.h"
 #include "loop/generation.h"
 #include "loop/same_everywhere.h"
@@ -24,7 +25,7 @@ Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides) {
   Settings settings =
       settings_under(saved.settings(), {"run.seed", "model.", "data.", "eval.", "transform."});
   std::erase_if(settings, [](const Setting& setting) {
-    return setting.key.ends_with(".micro_batch_size") || setting.key == "data.skip_steps";
+    return setting.key.ends_with(".micro_batch_size") || setting.key == "data.skip_steps" || setting.key.starts_with("data.rampup.") || setting.key.starts_with("data.explore.");
   });
   // Naming held-out data in one way replaces what the run held out in the other.
   if (!settings_under(overrides, {"data.eval"}).empty()) {
@@ -54,9 +55,9 @@ void refuse_other_form(FoundCheckpoint& saved, const Configuration& configuratio
 /// The model in a checkpoint, ready to run.
 struct LoadedModel {
   /// The command takes the overrides under `own_overrides`, beside those that running a model does.
-  LoadedModel(const Invocation& invocation, std::vector<std::string> own_overrides) try
+  LoadedModel(const Invocation& invocation, const std::string& checkpoint, std::vector<std::string> own_overrides) try
       : finder(*invocation.catalog, invocation.line.overrides),
-        saved(finder.open(invocation.line.operand)),
+        saved(finder.open(checkpoint)),
         configuration(inference_settings(saved, invocation.line.overrides), *invocation.catalog),
         assembly(configuration, Purpose::inference, invocation.worker->world()) {
     own_overrides.insert(own_overrides.end(), {"run.threads", "backend.", "model.", "precision.",
@@ -84,13 +85,8 @@ struct LoadedModel {
   Assembly assembly;
 };
 
-}  // namespace
-
-ExitCode eval_command(const Invocation& invocation) {
-  refuse_overrides_under({"eval.every", "data.batch_size", "data.micro_batch_size", "data.seed",
-                          "data.shuffle", "data.skip_steps"},
-                         invocation.line);
-  const LoadedModel model(invocation, {"data.", "eval."});
+Event evaluate_checkpoint(const Invocation& invocation, const std::string& checkpoint) {
+  const LoadedModel model(invocation, checkpoint, {"data.", "eval."});
   const Assembly& assembly = model.assembly;
   const auto held_out =
       assembly.data().open_evaluation(assembly.data_setup(invocation.demo_folder));
@@ -103,17 +99,55 @@ ExitCode eval_command(const Invocation& invocation) {
       std::ranges::count(invocation.line.overrides, "data.eval", &Setting::key) == 0) {
     log::warning("this is not the data that the run held out, and may be some that it trained on");
   }
-  const Event event =
-      evaluate(assembly, *held_out, model.saved.step(), [] { return false; }).value();
-  print((invocation.line.json ? to_json(event.fields()) : describe_evaluation(event)) + '\n');
-  if (!std::isfinite(event["loss"].real())) {
+  return evaluate(assembly, *held_out, model.saved.step(), [] { return false; }).value();
+}
+
+/// A step that is in several tiers counts once.
+std::vector<std::string> checkpoints_of_run(const Invocation& invocation) {
+  const std::string& run = invocation.line.operand;
+  CheckpointFinder finder(*invocation.catalog, invocation.line.overrides);
+  std::vector<StoredCheckpoint> stored = finder.list(run);
+  stored.erase(std::ranges::unique(stored, {}, &StoredCheckpoint::step).begin(), stored.end());
+  std::vector<std::string> names(stored.size());
+  std::ranges::transform(stored, names.begin(), [&](const StoredCheckpoint& checkpoint) {
+    return std::format("{}@{}", run, checkpoint.step);
+  });
+  if (names.empty()) {
+    throw Refusal(std::format("{} holds no checkpoint; --all takes the folder of a run", run));
+  }
+  require_same_files(invocation.worker->world(), "checkpoints", join(names, ", "));
+  return names;
+}
+
+}  // namespace
+
+ExitCode eval_command(const Invocation& invocation) {
+  const CommandLine& line = invocation.line;
+  refuse_overrides_under({"eval.every", "eval.target_loss", "data.batch_size", "data.micro_batch_size", "data.seed",
+                          "data.shuffle", "data.skip_steps", "data.rampup.", "data.explore."},
+                         line);
+  std::vector<Fields> results;
+  bool are_finite = true;
+  for (const std::string& checkpoint :
+       line.all ? checkpoints_of_run(invocation) : std::vector{line.operand}) {
+    const Event event = evaluate_checkpoint(invocation, checkpoint);
+    results.push_back(event.fields());
+    are_finite = are_finite && std::isfinite(event["loss"].real());
+    if (!line.json) {
+      print(describe_evaluation(event) + '\n');
+    }
+  }
+  if (line.json) {
+    line.all ? print_records(results, true) : print(to_json(results.front()) + '\n');
+  }
+  if (!are_finite) {
     throw Error("the evaluation loss is not finite");
   }
   return ExitCode::done;
 }
 
 ExitCode generate_command(const Invocation& invocation) {
-  const LoadedModel model(invocation, {"data.sequence_length", "data.tokenizer"});
+  const LoadedModel model(invocation, invocation.line.operand, {"data.sequence_length", "data.tokenizer"});
   if (invocation.line.json) {
     std::string text;
     generate(model.assembly, invocation.line.sampling,

@@ -15,6 +15,7 @@
 #include "loop/run_folder.h"
 #include "loop/same_everywhere.h"
 #include "loop/training.h"
+#include "plan/run_length.h"
 #include "restore/init_from.h"
 
 namespace trainer {
@@ -68,19 +69,18 @@ std::optional<ExitCode> train_once(const Invocation& invocation, const Settings&
       !data.has("train")) {
     log::warning("data.train is not set, so the text is this program's manual and headers");
   }
-  check_init_options(configuration);
-  check_recovery_options(configuration);
-  if (const Options& elastic = configuration.core("elastic");
-      elastic.boolean("enabled") && !world.is_elastic()) {
-    elastic.refuse("enabled", "only a launcher can replace workers; start the run with --workers");
+  settle_training_options(invocation.line, configuration);
+  require_launcher(configuration.core("elastic"), world.is_elastic());
+  if (configuration.core("data").is("micro_batch_size", "explore")) {
+    explore_micro_batches(invocation, assembly);
+    return ExitCode::done;
   }
-  resolve_run_dir(configuration, invocation.line.operand);
   const Ending ending = train(assembly, *invocation.catalog, invocation.demo_folder,
                               *invocation.worker, *invocation.logging, course);
   if (ending == Ending::regroups) {
     return std::nullopt;
   }
-  if (ending != Ending::finished) {
+  if (!is_final(ending)) {
     return ending == Ending::preempted ? ExitCode::preempted : ExitCode::failed;
   }
   if (is_demo(invocation.line)) {
@@ -113,6 +113,12 @@ Settings settings_of(const CommandLine& line) {
 Settings training_settings(const Invocation& invocation) {
   return with_inherited_model(settings_of(invocation.line), invocation.line.operand,
                               *invocation.catalog);
+}
+
+void settle_training_options(const CommandLine& line, Configuration& configuration) {
+  check_init_options(configuration);
+  check_recovery_options(configuration);
+  resolve_run_dir(configuration, line.operand);
 }
 
 ExitCode train_command(const Invocation& invocation) {
@@ -150,11 +156,14 @@ ExitCode train_command(const Invocation& invocation) {
 ExitCode config_command(const Invocation& invocation) {
   Configuration configuration(training_settings(invocation), *invocation.catalog);
   Assembly assembly(configuration, Purpose::training, solo_world());
-  check_init_options(configuration);
-  check_recovery_options(configuration);
-  resolve_run_dir(configuration, invocation.line.operand);
+  settle_training_options(invocation.line, configuration);
   const LaunchFlags& flags = invocation.line.launch;
   assembly.rehearse(flags.workers.value_or(1) * flags.nodes.value_or(1), flags.workers.value_or(1));
+  // Otherwise the run's length, and so the schedule's, would take the data or a checkpoint to tell.
+  if (const Options& run = configuration.core("run");
+      !RunLength::counts_epochs(configuration) && !(run.has("more_steps") && run.has("init_from"))) {
+    assembly.plan_steps(0, std::nullopt);
+  }
   const std::string toml = configuration.to_toml();
   print(invocation.line.json ? as_json(toml) : toml);
   return ExitCode::done;

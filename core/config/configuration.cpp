@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <format>
+#include <iterator>
 #include <map>
 #include <stdexcept>
 #include <utility>
@@ -18,20 +19,6 @@ namespace trainer {
 namespace {
 
 constexpr std::string_view transform_table = "transform";
-
-/// "a.b.c" as "a" and "b.c".
-std::pair<std::string, std::string> split_first(std::string_view key) {
-  const size_t dot = std::min(key.find('.'), key.size());
-  return {std::string(key.substr(0, dot)), std::string(key.substr(std::min(dot + 1, key.size())))};
-}
-
-bool is_index(std::string_view text) {
-  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
-}
-
-[[noreturn]] void refuse(const Setting& setting, std::string_view reason) {
-  throw Refusal(std::format("{} ({}): {}", setting.key, setting.origin, reason));
-}
 
 /// Null if the key is not set.
 const Setting* last_setting(const Settings& settings, std::string_view key) {
@@ -80,7 +67,13 @@ struct Configuration::Fields {
 
   void choose_components(const Settings& settings, Catalog& catalog) {
     for (Section& section : sections) {
-      section.choose(last_setting(settings, section.name() + ".name"), catalog);
+      std::vector<RoutedSetting> own;
+      for (const Setting& setting : settings) {
+        if (auto [table, key] = split_first(setting.key); table == section.name()) {
+          own.push_back({&section, std::move(key), &setting});
+        }
+      }
+      section.choose_by(own, catalog);
     }
     while (const Setting* name = last_setting(
                settings, std::format("{}.{}.name", transform_table, transforms.size()))) {
@@ -149,7 +142,11 @@ struct Configuration::Fields {
                                   "remove it, or choose a checkpointer",
                                   section.name()));
     }
-    const std::string close = nearest(key, section.keys());
+    std::vector<std::string> known = section.keys();
+    for (const Tables* tables : section.tables()) {
+      known.push_back(tables->name + key.substr(split_first(key).first.size()));
+    }
+    const std::string close = nearest(key, known);
     std::vector<std::string> meant = homes_of(key);
     if (!close.empty() && (meant.empty() || edit_distance(key, close) <= 2)) {
       meant.insert(meant.begin(), section.name() + '.' + close);
@@ -194,17 +191,34 @@ struct Configuration::Fields {
     return {&transform_for(setting, entry, catalog), option};
   }
 
+  /// In their own order, each with the innermost table that it belongs to.
+  std::vector<RoutedSetting> route_all(const Settings& settings, Catalog& catalog) {
+    std::map<Section*, std::vector<RoutedSetting>> by_section;
+    for (const Setting& setting : settings) {
+      auto [section, key] = route(setting, catalog);
+      by_section[section].push_back({section, std::move(key), &setting});
+    }
+    std::vector<RoutedSetting> all;
+    for (std::deque<Section>* group : {&sections, &transforms}) {
+      for (Section& section : *group) {
+        std::ranges::copy(section.open_tables(by_section[&section], catalog),
+                          std::back_inserter(all));
+      }
+    }
+    std::ranges::sort(all, {}, &RoutedSetting::setting);
+    return all;
+  }
+
   void apply(const Settings& settings, Catalog& catalog) {
     // Only the last setting of an option is read, so that an override can mend a file's bad value.
     std::map<std::pair<Options*, std::string>, const Setting*> last;
     std::vector<decltype(last)::const_iterator> in_order;
-    for (const Setting& setting : settings) {
-      const auto [section, key] = route(setting, catalog);
+    for (const auto& [section, key, setting] : route_all(settings, catalog)) {
       Options* options = section->owner(key);
       if (options == nullptr) {
-        check_non_option(setting, *section, key);
+        check_non_option(*setting, *section, key);
       } else if (key != "name" || !section->kind()) {
-        in_order.emplace_back(last.insert_or_assign({options, key}, &setting).first);
+        in_order.emplace_back(last.insert_or_assign({options, key}, setting).first);
       }
     }
     for (const auto& entry : in_order) {
@@ -251,12 +265,12 @@ std::vector<ChosenComponent> Configuration::transforms() {
 std::string Configuration::to_toml() const {
   std::vector<std::string> tables;
   for (const Section& section : fields_->sections) {
-    if (const std::string lines = section.to_toml(); !lines.empty()) {
+    if (const std::string lines = section.to_toml(section.name()); !lines.empty()) {
       tables.push_back(std::format("[{}]\n{}", section.name(), lines));
     }
   }
   for (const Section& transform : fields_->transforms) {
-    tables.push_back(std::format("[[{}]]\n{}", transform_table, transform.to_toml()));
+    tables.push_back(std::format("[[{}]]\n{}", transform_table, transform.to_toml(std::string(transform_table))));
   }
   return join(tables, "\n");
 }

@@ -22,7 +22,15 @@ void declare_run(Options& options) {
       .by_default(0)
       .at_least(0)
       .on_resume(guarded);
-  options.declare("steps", integer, "The step at which the run ends").by_default(1000).at_least(1);
+  options.declare("steps", integer, "The step at which the run ends; the earliest end given wins")
+      .by_default_from("1000, if no other end is given")
+      .at_least(1);
+  options.declare("more_steps", integer, "End this many steps after the one the run first began at")
+      .at_least(1);
+  options.declare("epochs", real, "End after this many passes over the data").above(0);
+  options.declare("steps_per_epoch", integer, "The whole batches that count as one epoch")
+      .by_default_from("as many as the data holds")
+      .at_least(1);
   options.declare("time_limit_seconds", real, "Save and exit with 75 this long after starting")
       .above(0)
       .on_resume(harmless);
@@ -109,11 +117,20 @@ void declare_data(Options& options) {
       .at_most(1 << 24);
   options
       .declare("micro_batch_size", integer,
-               "The most rows in a worker's pass; auto is as many as fit")
+               "The most rows in a worker's pass; auto is as many as fit, and explore only times "
+               "the choices")
       .by_default("auto")
-      .words({"auto"})
+      .words({"auto", "explore"})
       .at_least(1)
       .on_resume(harmless);
+  options.declare("explore.min", integer, "The least micro-batch that explore tries").at_least(1);
+  options.declare("explore.max", integer, "The largest that it tries").at_least(1);
+  options.declare("rampup.start", integer, "The rows of the first steps, which grow to batch_size")
+      .at_least(1);
+  options.declare("rampup.increment", integer, "The rows that each stage adds").at_least(1);
+  options.declare("rampup.rows", integer, "The rows that the stages take between them")
+      .at_least(1)
+      .at_most(0x1p60);
   options.declare("seed", integer, "Decides the order of rows")
       .by_default_from("run.seed")
       .at_least(0)
@@ -126,6 +143,19 @@ void declare_data(Options& options) {
       .at_least(1);
 }
 
+void declare_group(Options& options) {
+  options.declare("filter", string, "Globs, of which one must match whole parts of the name").list();
+  options.declare("role", choice, "What the parameters are for")
+      .words({"embedding", "attention", "mlp_input", "mlp_output", "head", "norm", "bias"})
+      .list();
+  options.declare("lr_scale", real, "Multiplies the scheduled rate")
+      .by_default_from("the model's, which is 1 without muP")
+      .at_least(0);
+  options.declare("frozen", boolean, "Leave them as they are, with no gradient or optimizer state")
+      .on_resume(fixed);
+  options.declare("tags", string, "Names by which a scheduler chooses them").list();
+}
+
 void declare_optimizer(Options& options) {
   declare_name(options, "adamw", "The update rule").on_resume(fixed);
   options.declare("clip_norm", real, "Scale the gradient down to this norm; 0 turns it off")
@@ -134,10 +164,35 @@ void declare_optimizer(Options& options) {
   options.declare("clip_value", real, "Then limit each element to this size; 0 turns it off")
       .by_default(0.0)
       .at_least(0);
+  options
+      .declare("skip_unused", boolean,
+               "A parameter whose gradient is all zero gets no update, and does not count one")
+      .by_default(false)
+      .on_resume(fixed);
+  Tables& groups = options.declare_tables("group", "Settings for some parameters; the later wins");
+  groups.declare = declare_group;
+  groups.overrides = true;
+}
+
+void declare_tags(Options& options) {
+  options.declare("tags", string, "Drive only the groups with one of these tags, or the untagged")
+      .list()
+      .by_default_from("all parameters");
 }
 
 void declare_scheduler(Options& options) {
   declare_name(options, "cosine", "The schedule of the learning rate");
+  declare_tags(options);
+  Tables& decay = options.declare_tables("weight_decay", "The schedule of the weight decay");
+  decay.declare = declare_tags;
+  decay.kind = Kind::scheduler;
+  decay.is_single = true;
+  Tables& extra = options.declare_tables("extra", "More schedules; the later wins");
+  extra.kind = Kind::scheduler;
+  extra.declare = [](Options& entry) {
+    declare_tags(entry);
+    entry.declare("drives", choice, "What it gives").words({"lr", "weight_decay"}).by_default("lr");
+  };
 }
 
 void declare_precision(Options& options) {
@@ -172,7 +227,11 @@ void declare_checkpoint(Options& options) {
 
 void declare_eval(Options& options) {
   options.declare("every", integer, "Evaluate every so many steps; 0 is only at the end")
+      .words({"epoch"})
       .by_default(0)
+      .at_least(0)
+      .on_resume(harmless);
+  options.declare("target_loss", real, "End the run at an evaluation with this loss, or less")
       .at_least(0)
       .on_resume(harmless);
   options.declare("batches", integer, "The batches in one evaluation")

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <format>
+#include <iterator>
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
@@ -45,7 +46,9 @@ Section::Section(const CoreSection& declaration)
     : kind_(declaration.kind),
       core_(std::string(declaration.name)),
       component_(std::string(declaration.name)) {
-  declaration.declare(core_);
+  if (declaration.declare != nullptr) {
+    declaration.declare(core_);
+  }
 }
 
 void Section::choose(const Setting* setting, Catalog& catalog) {
@@ -78,6 +81,23 @@ void Section::choose(const Setting* setting, Catalog& catalog) {
   }
 }
 
+void Section::choose_by(const std::vector<RoutedSetting>& settings, Catalog& catalog) {
+  const auto name = std::ranges::find(settings.rbegin(), settings.rend(), "name", &RoutedSetting::key);
+  const auto phase = std::ranges::find_if(
+      settings, [](const RoutedSetting& routed) { return routed.key.starts_with("phase."); });
+  if (name != settings.rend()) {
+    choose(name->setting, catalog);
+  } else if (kind_ == Kind::scheduler && phase != settings.end()) {
+    const Setting implied{.value = "sequence", .origin = phase->setting->origin};
+    choose(&implied, catalog);
+  } else if (kind_ && !core_.has("name")) {
+    throw Refusal(std::format("{} ({}) needs a `name`, which chooses the {}", this->name(),
+                              settings.front().setting->origin, name_of(*kind_)));
+  } else {
+    choose(nullptr, catalog);
+  }
+}
+
 Options* Section::owner(std::string_view key) {
   if (component_.find(key) != nullptr) {
     return &component_;
@@ -101,12 +121,33 @@ std::vector<std::string> Section::keys() const {
   return result;
 }
 
-std::string Section::to_toml() const {
+std::vector<Tables*> Section::tables() const {
+  std::vector<Tables*> result = core_.declared_tables();
+  if (entry_of_ == nullptr || !entry_of_->overrides) {
+    std::ranges::copy(component_.declared_tables(), std::back_inserter(result));
+  }
+  return result;
+}
+
+Value Section::value_of(std::string_view key) const {
+  const Options& options = options_of(key);
+  const bool inherits = entry_of_ != nullptr && entry_of_->overrides && &options == &component_ &&
+                        !options.was_set(key);
+  return inherits ? Value() : options.value(key);
+}
+
+std::string Section::to_toml(const std::string& path) const {
   std::string text;
   for (const std::string& key : keys()) {
-    if (const Value& value = options_of(key).value(key); !value.empty()) {
+    if (const Value value = value_of(key); !value.empty()) {
       text += std::format("{} = {}\n", key, value.to_toml());
     }
+  }
+  for (const Section& inner : inner_) {
+    const std::string its_path = path + '.' + inner.entry_of_->name;
+    text += inner.entry_of_->is_single ? std::format("\n[{}]\n", its_path)
+                                       : std::format("\n[[{}]]\n", its_path);
+    text += inner.to_toml(its_path);
   }
   return text;
 }
@@ -119,13 +160,24 @@ void Section::add_changes(SectionValues recorded, std::vector<OptionChange>& cha
     const Options& options = options_of(key);
     const Option& option = *options.find(key);
     const Value before = option.canonical(recorded[key]).value_or(recorded[key]);
-    const Value& after = options.value(key);
+    const Value after = value_of(key);
     recorded.erase(key);
     // An option that the record lacks may be newer than the run, which then had its default.
     const bool unchanged = before == after || (before.empty() && after == option.default_value());
     if (!unchanged && (same_component || &options == &core_)) {
       changes.push_back({name() + '.' + key, before, after, option.on_resume()});
     }
+  }
+  for (const Section& inner : inner_) {
+    const std::string prefix = inner.name().substr(name().size() + 1) + '.';
+    SectionValues its_own;
+    for (const auto& [key, value] : SectionValues(recorded)) {
+      if (key.starts_with(prefix)) {
+        its_own[key.substr(prefix.size())] = value;
+        recorded.erase(key);
+      }
+    }
+    inner.add_changes(std::move(its_own), changes);
   }
   if (same_component) {
     for (const auto& [key, before] : recorded) {

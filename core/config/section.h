@@ -1,10 +1,12 @@
 // One table of the configuration: the core's options in it, and those of the component it names.
 #pragma once
 
+#include <list>
 #include <map>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <trainer/api/options.h>
@@ -17,6 +19,15 @@ namespace trainer {
 /// Values by their key within a section.
 using SectionValues = std::map<std::string, Value>;
 
+class Section;
+
+/// A setting, with its key within a section.
+struct RoutedSetting {
+  Section* section = nullptr;
+  std::string key;
+  const Setting* setting = nullptr;
+};
+
 class Section {
  public:
   explicit Section(const CoreSection& declaration);
@@ -28,6 +39,12 @@ class Section {
 
   /// Loads the component that `setting` names, or with none the default, and declares its options.
   void choose(const Setting* setting, Catalog& catalog);
+  /// The same, by the last `name` among the settings of this section.
+  void choose_by(const std::vector<RoutedSetting>& settings, Catalog& catalog);
+  /// Once the component is chosen. Creates the tables within this one that its settings speak of,
+  /// at any depth, and returns the settings routed to those.
+  std::vector<RoutedSetting> open_tables(const std::vector<RoutedSetting>& settings,
+                                         Catalog& catalog);
   /// The name of the chosen component.
   const std::string& choice() const { return core_.string("name"); }
 
@@ -35,18 +52,30 @@ class Section {
   Options* owner(std::string_view key);
   /// In the order in which they are printed.
   std::vector<std::string> keys() const;
+  std::vector<Tables*> tables() const;
 
-  /// The lines below the table's header.
-  std::string to_toml() const;
+  /// The lines below the table's header, which names `path`, and the tables within it.
+  std::string to_toml(const std::string& path) const;
   void add_changes(SectionValues recorded, std::vector<OptionChange>& changes) const;
 
  private:
   const Options& options_of(std::string_view key) const;
+  /// Empty if it only overrides, and is not set.
+  Value value_of(std::string_view key) const;
+  Section& add_entry(Tables& tables, const std::string& name,
+                     const std::vector<RoutedSetting>& settings, Catalog& catalog);
+  std::vector<RoutedSetting> open_array(Tables& tables, const std::vector<RoutedSetting>& settings,
+                                        Catalog& catalog);
 
   std::optional<Kind> kind_;
   Options core_;
   Options component_;
   const ComponentFactory* factory_ = nullptr;
+  /// What it is an entry of; null for a section at the top.
+  const Tables* entry_of_ = nullptr;
+  int depth_ = 0;
+  /// Their options are pointed to, so they never move.
+  std::list<Section> inner_;
 };
 
 }  // namespace trainer

@@ -154,6 +154,19 @@ void collect_leaves(const std::string& key, const toml::node& node, Leaves& leav
 
 }  // namespace
 
+std::pair<std::string, std::string> split_first(std::string_view key) {
+  const size_t dot = std::min(key.find('.'), key.size());
+  return {std::string(key.substr(0, dot)), std::string(key.substr(std::min(dot + 1, key.size())))};
+}
+
+bool is_index(std::string_view part) {
+  return !part.empty() && part.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+void refuse(const Setting& setting, std::string_view reason) {
+  throw Refusal(std::format("{} ({}): {}", setting.key, setting.origin, reason));
+}
+
 Settings read_settings(const fs::path& file, const fs::path& copy) {
   // Read as a stream, so that a pipe serves too; one block past the limit is enough to refuse.
   std::ifstream stream(copy.empty() ? file : copy, std::ios::binary);

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <trainer/api/value.h>
@@ -25,6 +26,13 @@ struct Setting {
 
 /// Of two settings of one key, the later wins.
 using Settings = std::vector<Setting>;
+
+/// "a.b.c" as "a" and "b.c".
+std::pair<std::string, std::string> split_first(std::string_view key);
+/// Whether this part of a key numbers an entry.
+bool is_index(std::string_view part);
+/// Throws a Refusal with the key, where it was set, and `reason`.
+[[noreturn]] void refuse(const Setting& setting, std::string_view reason);
 
 // Each throws a Refusal that says where the text is wrong.
 /// With a `copy`, the text comes from there.

@@ -10,7 +10,6 @@
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
 #include <trainer/api/tensor/collectives.h>
-#include <trainer/api/tensor/optimizer.h>
 #include <trainer/api/tensor/transform.h>
 
 #include "loop/auto_options.h"
@@ -22,6 +21,8 @@
 #include "mesh/context_order.h"
 #include "mesh/row_cutter.h"
 #include "mesh/sharding_assertion.h"
+#include "plan/run_length.h"
+#include "update/updater.h"
 
 namespace trainer {
 
@@ -36,8 +37,8 @@ struct Assembly::Fields {
   std::unique_ptr<DataSource> data;
   std::vector<std::unique_ptr<Transform>> transforms;
   std::vector<StatePath> transform_roots;
-  std::unique_ptr<Optimizer> optimizer;
-  std::unique_ptr<Scheduler> scheduler;
+  std::unique_ptr<Updater> updater;
+  std::unique_ptr<RunLength> length;
   std::unique_ptr<Network> network;
   std::unique_ptr<Checkpointer> checkpointer;
   at::ScalarType dtype = at::kFloat;
@@ -117,8 +118,8 @@ Assembly::Assembly(Configuration& configuration, Purpose purpose, World& world)
   fields_->create(fields_->data);
   fields_->create_transforms();
   if (purpose == Purpose::training) {
-    fields_->create(fields_->optimizer);
-    fields_->create(fields_->scheduler);
+    fields_->updater = std::make_unique<Updater>(configuration);
+    RunLength::resolve_default(configuration.core("run"));
     fields_->create(fields_->checkpointer);
   }
 }
@@ -158,16 +159,34 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
     transforms()[index]->declare(
         {.graph = &network().graph(), .state = &network().slots(fields_->transform_roots[index])});
   }
+  if (fields_->updater) {
+    updater().choose_groups(network().graph());
+  }
   assert_sharded(network().graph(), network().layout(), mesh(),
                  configuration().core("mesh").real("sharding_tolerance"));
   if (fields_->purpose == Purpose::training) {
     fields_->loss_scaling = LossScaling::resolve(configuration().core("precision"));
-    network().declare_state_of(optimizer());
-    scheduler().start({.run_steps = run.integer("steps")});
+    updater().declare(network(), mesh());
   }
 
   resolve_micro_batch(data, fields_->memory_plan(), reusable, mesh());
   resolve_evaluation_batch(configuration().core("eval"), data);
+}
+
+void Assembly::plan_steps(int64_t first_step, std::optional<int64_t> data_rows) {
+  if (!fields_->length) {
+    fields_->length = std::make_unique<RunLength>(configuration(), first_step, data_rows);
+    updater().start(length().last_step());
+  }
+}
+
+const RunLength& Assembly::length() const {
+  return *fields_->length;
+}
+
+int64_t Assembly::most_rows_at_once() const {
+  return rows_that_fit(fields_->memory_plan(), 1,
+                       configuration().core("data").integer("batch_size") / mesh().row_shares());
 }
 
 void Assembly::allocate() {
@@ -249,12 +268,8 @@ DataSource& Assembly::data() const {
   return *fields_->data;
 }
 
-Optimizer& Assembly::optimizer() const {
-  return *fields_->optimizer;
-}
-
-Scheduler& Assembly::scheduler() const {
-  return *fields_->scheduler;
+Updater& Assembly::updater() const {
+  return *fields_->updater;
 }
 
 Checkpointer* Assembly::checkpointer() const {
@@ -278,8 +293,11 @@ StatefulComponents Assembly::stateful_components() const {
   add({"run", "checkpointer"}, fields_->checkpointer.get());
   add({"model"}, fields_->model.get());
   add({"data"}, fields_->data.get());
-  add({"optimizer"}, fields_->optimizer.get());
-  add({"scheduler"}, fields_->scheduler.get());
+  if (fields_->updater) {
+    for (const auto& [root, component] : updater().components()) {
+      add(root, component);
+    }
+  }
   for (size_t index = 0; index < transforms().size(); ++index) {
     add(fields_->transform_roots[index], transforms()[index].get());
   }

@@ -5,12 +5,12 @@
 #include <exception>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include <trainer/api/checkpointer.h>
 #include <trainer/api/data.h>
-#include <trainer/api/scheduler.h>
 
 #include "config/configuration.h"
 #include "launch/world.h"
@@ -23,8 +23,9 @@ class Group;
 class Mesh;
 class Model;
 class Network;
-class Optimizer;
+class RunLength;
 class Transform;
+class Updater;
 struct Batch;
 
 enum class Purpose { training, inference };
@@ -45,6 +46,9 @@ class Assembly {
   /// The same for so many workers, without them, on hosts like this one. It warns if the state
   /// would not fit. Nothing can be allocated then.
   void rehearse(int workers, int local_workers);
+  /// Once declared, for training: settles where the run ends, and starts the schedules. See
+  /// RunLength. Only the first call counts.
+  void plan_steps(int64_t first_step, std::optional<int64_t> data_rows);
   /// Starts the backend, and takes the memory.
   void allocate();
   void initialise();
@@ -56,8 +60,7 @@ class Assembly {
   Backend& backend() const;
   Model& model() const;
   DataSource& data() const;
-  Optimizer& optimizer() const;
-  Scheduler& scheduler() const;
+  Updater& updater() const;
   /// Null for "none".
   Checkpointer* checkpointer() const;
   const std::vector<std::unique_ptr<Transform>>& transforms() const;
@@ -70,6 +73,10 @@ class Assembly {
   /// What context parallelism leaves to this worker.
   Batch my_spans_of(const Batch& batch) const;
   Network& network() const;
+  /// The most rows of a micro-batch that this worker has memory for, by the model's estimate.
+  int64_t most_rows_at_once() const;
+  /// Once planned.
+  const RunLength& length() const;
   /// Once allocated.
   std::vector<StateArray> state_arrays() const;
   /// Of all workers' arrays, without duplicates.

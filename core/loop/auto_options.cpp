@@ -37,7 +37,8 @@ int64_t recorded_count(const Settings& recorded, std::string_view key, int64_t m
   return usable ? value.integer() : fresh;
 }
 
-/// How many of `batch` rows fit in `share` of the available memory; at least 1.
+}  // namespace
+
 int64_t rows_that_fit(const MemoryPlan& plan, double share, int64_t batch) {
   if (plan.per_row == 0) {
     return batch;
@@ -47,8 +48,6 @@ int64_t rows_that_fit(const MemoryPlan& plan, double share, int64_t batch) {
   return static_cast<int64_t>(
       std::clamp(room / static_cast<double>(plan.per_row), 1.0, static_cast<double>(batch)));
 }
-
-}  // namespace
 
 Settings for_this_mesh(Settings recorded, const MeshShape& shape) {
   const bool is_same = std::ranges::all_of(all_axes, [&](Axis axis) {
@@ -116,6 +115,15 @@ at::ScalarType resolve_dtype(Options& precision, const Backend& backend, const S
 
 void resolve_micro_batch(Options& data, const MemoryPlan& plan, const Settings& recorded,
                          const Mesh& mesh) {
+  if (data.is("micro_batch_size", "explore")) {
+    data.set("micro_batch_size", "auto", data.origin("micro_batch_size"));
+  } else {
+    for (const char* bound : {"explore.min", "explore.max"}) {
+      if (data.has(bound)) {
+        data.refuse(bound, R"(it has no effect without data.micro_batch_size = "explore")");
+      }
+    }
+  }
   // The activations are an estimate, and the allocator and the data need room too.
   constexpr double planned_share = 0.7;
   // With four micro-batches for each stage, a pipeline idles for under a fifth of a step.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include <c10/core/ScalarType.h>
 
@@ -39,6 +40,9 @@ struct MemoryPlan {
 
   size_t without_activations() const { return state + staging + rows; }
 };
+
+/// How many of `batch` rows fit in `share` of the available memory; at least 1.
+int64_t rows_that_fit(const MemoryPlan& plan, double share, int64_t batch);
 
 /// Every worker calls it, and all choose alike.
 void resolve_micro_batch(Options& data, const MemoryPlan& plan, const Settings& recorded,

@@ -39,15 +39,16 @@ Rollback::Rollback(const Divergence& divergence, const Progress& reached,
   }
 }
 
-int64_t Rollback::apply_to(Progress& restored, int64_t rows_in_a_step) const {
+int64_t Rollback::apply_to(Progress& restored, const BatchSizes& sizes) const {
   restored.guard.rollbacks = reached_.guard.rollbacks + 1;
   restored.guard.diverged_at = std::max(reached_.step, reached_.guard.diverged_at);
   restored.guard.skipped_steps = reached_.guard.skipped_steps;
   auto& skips = restored.guard.skipped_steps;
   if (blames_one_step_) {
     ++skips[reached_.step];
-    return reached_.next_row - rows_in_a_step;
+    return reached_.next_row - sizes.of(reached_.step);
   }
+  const int64_t rows_in_a_step = sizes.of(to_step_ + 1);
   skips.erase(skips.upper_bound(to_step_), skips.end());
   skips[to_step_ + 1] =
       (reached_.next_row - restored.next_row + rows_in_a_step - 1) / rows_in_a_step;

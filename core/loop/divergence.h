@@ -10,6 +10,7 @@
 
 #include "loop/joint_failure.h"
 #include "loop/run_state.h"
+#include "plan/batch_sizes.h"
 
 namespace trainer {
 
@@ -54,7 +55,7 @@ class Rollback {
 
   /// Notes the skip in the progress of that snapshot. Returns the first row that is passed over;
   /// they end at `reached.next_row`.
-  int64_t apply_to(Progress& restored, int64_t rows_in_a_step) const;
+  int64_t apply_to(Progress& restored, const BatchSizes& sizes) const;
 
  private:
   Progress reached_;

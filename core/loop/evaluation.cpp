@@ -73,8 +73,7 @@ std::optional<Event> evaluate(const Assembly& assembly, const Dataset& held_out,
       }
     }
     const int64_t first = (pass * rows_at_once) + (pass_rows * mesh.row_share());
-    const Rows rows =
-        first < end ? reader.read(first, std::min(pass_rows, end - first), step) : reader.blank();
+    const Rows rows = reader.read(first, std::clamp<int64_t>(end - first, 0, pass_rows), step);
     targets += static_cast<double>(rows.targets);
     weight += rows.weight;
     const Batch batch = rows.micro_batches(rows.tables.to(assembly.backend().device())).front();

@@ -13,6 +13,8 @@
 #include "observe/console_report.h"
 #include "observe/goodput.h"
 #include "observe/metrics_file.h"
+#include "plan/run_length.h"
+#include "update/updater.h"
 
 namespace trainer {
 namespace {
@@ -45,7 +47,7 @@ void Journal::open(const RunFolder& folder, Logging& logging) {
   auto metrics = std::make_unique<MetricsFile>(folder.metrics_file());
   metrics_ = metrics.get();
   events_.add(std::move(metrics));
-  events_.add(std::make_unique<ConsoleReport>(logging, configuration.core("run").integer("steps"),
+  events_.add(std::make_unique<ConsoleReport>(logging, assembly_.length().last_step(),
                                               configuration.core("log").integer("every")));
 }
 
@@ -79,6 +81,13 @@ void Journal::describe_workers() const {
                         data.integer("batch_size"), data.integer("sequence_length"),
                         many ? " over all workers" : "", data.integer("micro_batch_size"),
                         many ? " on each" : ""));
+  if (const int64_t steps = BatchSizes(data).ramp_steps(); steps > 0) {
+    log::info(std::format("the rows rise to that from {}, over the first {} steps",
+                          data.integer("rampup.start"), steps));
+  }
+  for (const std::string& line : assembly_.updater().describe()) {
+    log::info(line);
+  }
   log::info(std::format("compute threads: {}{} (usable cores: {})",
                         configuration.core("run").integer("threads"),
                         many ? " for each worker" : "", sdk::usable_cores()));
@@ -154,14 +163,14 @@ void Journal::note_rollback(const Progress& restored, const std::string& cause,
                    .with("skip_steps", skips));
 }
 
-void Journal::note_end(int64_t step, bool is_preempted, const std::string& digest) {
+void Journal::note_end(int64_t step, std::string_view reason, const std::string& digest) {
   if (metrics_ == nullptr) {
     return;
   }
   Goodput goodput = Goodput::of_run(metrics_->path());
   Event done("done", step);
   goodput.take(
-      done.with("reason", is_preempted ? "preempted" : "finished").with("state_digest", digest));
+      done.with("reason", reason).with("state_digest", digest));
   goodput.describe_in(done);
   events_.emit(done);
 }

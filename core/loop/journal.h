@@ -41,7 +41,7 @@ class Journal {
   /// The rows from `first_row` up to those after `reached` are passed over.
   void note_rollback(const Progress& restored, const std::string& cause, const Progress& reached,
                      int64_t first_row);
-  void note_end(int64_t step, bool is_preempted, const std::string& digest);
+  void note_end(int64_t step, std::string_view reason, const std::string& digest);
   /// Any thread may call it.
   void note_failure(const Failure& failure, int64_t step);
 

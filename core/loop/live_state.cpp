@@ -1,6 +1,7 @@
 #include "loop/live_state.h"
 
 #include "loop/divergence.h"
+#include "plan/run_length.h"
 
 namespace trainer {
 
@@ -26,7 +27,7 @@ StateScalars LiveState::scalars() const {
 // one.
 bool LiveState::is_snapshot_due(int64_t step, bool saves) const {
   Configuration& configuration = assembly_->configuration();
-  return kept_ > 0 && step < configuration.core("run").integer("steps") &&
+  return kept_ > 0 && step < assembly_->length().last_step() &&
          (step % configuration.core("elastic").integer("snapshot_every") == 0 ||
           (saves && rolls_back(configuration.core("run"))));
 }

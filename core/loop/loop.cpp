@@ -19,6 +19,7 @@
 #include "loop/stepper.h"
 #include "mesh/agree.h"
 #include "mesh/mesh.h"
+#include "plan/run_length.h"
 
 namespace trainer {
 namespace {
@@ -31,8 +32,8 @@ class Loop {
         run_(job.assembly->configuration().core("run")),
         scaling_(job.assembly->loss_scaling()),
         first_step_(progress_.step),
-        last_step_(run_.integer("steps")),
-        evaluate_every_(job.assembly->configuration().core("eval").integer("every")),
+        length_(job.assembly->length()),
+        last_step_(has_reached_target() ? first_step_ : length_.last_step()),
         stepper_(*job.assembly, *job.training, progress_) {}
 
   Ending run() {
@@ -79,8 +80,13 @@ class Loop {
     if (!preempted && progress_.updates == 0) {
       throw JointFailure("no step made an update: each had no target, or a non-finite gradient");
     }
-    return preempted ? Ending::preempted : Ending::finished;
+    if (preempted) {
+      return Ending::preempted;
+    }
+    return has_reached_target() ? Ending::target : Ending::finished;
   }
+
+  bool has_reached_target() const { return length_.reaches_target(job_.record->evaluation); }
 
   Agreement train_step() {
     const int64_t step = progress_.step + 1;
@@ -93,8 +99,7 @@ class Loop {
     job_.state->set_torn(false);
     progress_.step = step;
     job_.record->evaluation.clear();
-    progress_.evaluation_pending =
-        step == last_step_ || (evaluate_every_ > 0 && step % evaluate_every_ == 0);
+    progress_.evaluation_pending = length_.evaluates(step);
 
     // Taking workers in waits for the saves, so training rather goes on until those have ended.
     Agreement agreed =
@@ -188,6 +193,10 @@ class Loop {
     if (progress_.evaluation_pending) {
       progress_.evaluation_pending = !evaluation_round();
       step_clock_.restart();
+      if (has_reached_target()) {
+        last_step_ = progress_.step;
+        agreed.tiers_due |= agree_on({.tiers_due = tiers_due(false)}).tiers_due;
+      }
     }
 
     const bool preempted =
@@ -344,8 +353,8 @@ class Loop {
   const LossScaling& scaling_;
   /// The step at which this invocation began.
   int64_t first_step_;
+  const RunLength& length_;
   int64_t last_step_;
-  int64_t evaluate_every_;
   Stepper stepper_;
   /// Runs on from one step into the next, so that no time escapes `tokens_per_second` but that of
   /// evaluations and saves.

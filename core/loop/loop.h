@@ -31,6 +31,8 @@ struct Job {
 
 enum class Ending {
   finished,
+  /// An evaluation has met `eval.target_loss`.
+  target,
   /// It stopped early, and the step that it reached is saved.
   preempted,
   /// The workers of an elastic run are to change.
@@ -38,7 +40,11 @@ enum class Ending {
   failed,
 };
 
-/// Trains to `run.steps`, to a request to stop, or until workers wait to join. On return every save
+inline bool is_final(Ending ending) {
+  return ending == Ending::finished || ending == Ending::target;
+}
+
+/// Trains to the run's end, to a request to stop, or until workers wait to join. On return every save
 /// is durable. If it throws since a worker is lost, the state is torn, or else that of the record.
 Ending run_loop(const Job& job);
 

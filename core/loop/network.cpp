@@ -112,8 +112,8 @@ OpTable& Network::ops() {
   return fields_->ops;
 }
 
-StateSlots& Network::slots(StatePath root) {
-  return fields_->slot_owners.emplace_back(std::move(root));
+StateSlots& Network::slots(StatePath root, StatePath owner) {
+  return fields_->slot_owners.emplace_back(std::move(root), std::move(owner));
 }
 
 const Layout& Network::layout() const {
@@ -125,13 +125,11 @@ const Layout& Network::layout() const {
   return *fields_->layout;
 }
 
-void Network::declare_state_of(Optimizer& optimizer) {
-  std::vector<Parameter*> parameters = trainable_parameters();
-  if (!optimizer.is_elementwise()) {
-    parameters =
-        fields_->stand_ins.emplace(trainable_among(fields_->graph.parameters())).parameters();
-  }
-  optimizer.declare({.parameters = std::move(parameters), .state = &slots({"optimizer"})});
+std::vector<Parameter*> Network::parameters_to_update(bool takes_shards) {
+  const std::vector<Parameter*> placed = trainable_parameters();
+  return takes_shards
+             ? placed
+             : fields_->stand_ins.emplace(trainable_among(fields_->graph.parameters())).parameters();
 }
 
 int64_t Network::parameter_count() const {
@@ -241,12 +239,8 @@ at::Tensor Network::squared_gradient_norms() {
              : fields_->ops.run(op);
 }
 
-void Network::update(Optimizer& optimizer, const Update& update) {
-  if (fields_->stand_ins) {
-    fields_->stand_ins->around([&] { optimizer.update(update); });
-  } else {
-    optimizer.update(update);
-  }
+void Network::update(const std::function<void()>& change) {
+  fields_->stand_ins ? fields_->stand_ins->around(change) : change();
   mark_weights_written();
 }
 

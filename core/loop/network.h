@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -13,7 +14,6 @@
 #include <trainer/api/tensor/backend.h>
 #include <trainer/api/tensor/model.h>
 #include <trainer/api/tensor/op_table.h>
-#include <trainer/api/tensor/optimizer.h>
 #include <trainer/api/tensor/state_slots.h>
 
 #include "mesh/layout.h"
@@ -37,11 +37,12 @@ class Network {
   // Before allocation.
   ModelGraph& graph();
   OpTable& ops();
-  /// Tensors declared here are stored under `root`.
-  StateSlots& slots(StatePath root);
+  /// Tensors declared here are stored under `root`, and those of no parameter under `owner` there.
+  StateSlots& slots(StatePath root, StatePath owner = {});
   /// The first call places the parameters, so the graph must be complete by then.
   const Layout& layout() const;
-  void declare_state_of(Optimizer& optimizer);
+  /// What this worker's optimizers update: its trainable parameters, or whole stand-ins for some.
+  std::vector<Parameter*> parameters_to_update(bool takes_shards);
 
   /// Of all workers.
   int64_t parameter_count() const;
@@ -69,7 +70,8 @@ class Network {
   MetricSums compute_gradients(std::span<const Batch> batches, const at::Tensor& loss_gradient);
   /// Of each of `trainable_parameters`, in float64 on the device.
   at::Tensor squared_gradient_norms();
-  void update(Optimizer& optimizer, const Update& update);
+  /// `change` writes the masters of the `parameters_to_update`.
+  void update(const std::function<void()>& change);
 
   /// Call `finish_evaluation` after the last.
   MetricSums evaluate(const Batch& batch);

@@ -37,7 +37,13 @@ const at::Tensor& DeclaredSlots::like(Parameter& parameter, std::string name,
   return declare({{std::move(name), parameter.name()}, parameter.shape(), dtype, &parameter});
 }
 
+const at::Tensor& DeclaredSlots::beside(Parameter& parameter, std::string name, Shape shape,
+                                        at::ScalarType dtype) {
+  return declare({{std::move(name), parameter.name()}, std::move(shape), dtype, nullptr});
+}
+
 const at::Tensor& DeclaredSlots::replicated(StatePath path, Shape shape, at::ScalarType dtype) {
+  path.insert(path.begin(), owner_.begin(), owner_.end());
   return declare({std::move(path), std::move(shape), dtype, nullptr});
 }
 

@@ -30,9 +30,12 @@ class DeclaredSlots final : public StateSlots {
     Slice slice() const { return parameter != nullptr ? parameter->slice() : Slice::whole(shape); }
   };
 
-  explicit DeclaredSlots(StatePath root) : root_(std::move(root)) {}
+  /// `owner` keeps the `replicated` ones apart from those of others under this root.
+  DeclaredSlots(StatePath root, StatePath owner) : root_(std::move(root)), owner_(std::move(owner)) {}
 
   const at::Tensor& like(Parameter& parameter, std::string name, at::ScalarType dtype) override;
+  const at::Tensor& beside(Parameter& parameter, std::string name, Shape shape,
+                           at::ScalarType dtype) override;
   const at::Tensor& replicated(StatePath path, Shape shape, at::ScalarType dtype) override;
 
   void allocate(c10::Device device);
@@ -42,6 +45,7 @@ class DeclaredSlots final : public StateSlots {
   const at::Tensor& declare(Slot slot);
 
   StatePath root_;
+  StatePath owner_;
   std::deque<Slot> slots_;
   std::set<StatePath> paths_;
 };

@@ -34,6 +34,12 @@ void check_recovery_options(Configuration& configuration) {
   }
 }
 
+void require_launcher(const Options& elastic, bool has_launcher) {
+  if (elastic.boolean("enabled") && !has_launcher) {
+    elastic.refuse("enabled", "only a launcher can replace workers; start the run with --workers");
+  }
+}
+
 int replica_size_of(Configuration& configuration, int workers) {
   const int replicas = MeshShape(configuration.core("mesh"), workers).size(Axis::data);
   if (const Options& elastic = configuration.core("elastic");

@@ -93,16 +93,12 @@ Rows RowReader::allocate(int64_t count) const {
           .micro_batch_size = micro_batch_size_};
 }
 
-Rows RowReader::blank() const {
-  Rows rows = allocate(1);
-  rows.tables.zero_();
-  rows.segment_starts.emplace_back();
-  return rows;
-}
-
-Rows RowReader::read(int64_t first, int64_t count, int64_t step) const {
-  Rows rows = allocate(count);
-  const Batch all = tables_in(rows.tables, count, sequence_length_);
+Rows RowReader::read(int64_t first, int64_t count, int64_t step, int64_t least) const {
+  Rows rows = allocate(std::max(count, least));
+  if (rows.count > count) {
+    rows.tables.zero_();
+  }
+  const Batch all = tables_in(rows.tables, rows.count, sequence_length_);
   const uint64_t step_key = random::derive(dropout_key_, step);
   for (int64_t index = 0; index < count; ++index) {
     const Row row{.tokens = row_of<int64_t>(all.tokens, index),

@@ -43,10 +43,9 @@ class RowReader {
  public:
   RowReader(const Dataset& dataset, const Assembly& assembly, int64_t micro_batch_size);
 
-  /// `step` decides only the rows' random keys.
-  Rows read(int64_t first, int64_t count, int64_t step) const;
-  /// One row of padding, for a worker that has none left but must keep the others company.
-  Rows blank() const;
+  /// `step` decides only the rows' random keys. Rows of padding follow, up to `least` in all, for a
+  /// worker that must keep others company.
+  Rows read(int64_t first, int64_t count, int64_t step, int64_t least = 1) const;
 
  private:
   Rows allocate(int64_t count) const;

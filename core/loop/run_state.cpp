@@ -24,6 +24,7 @@ void visit_record(Record& record, const Visit& visit) {
   visit({"data", "next_row"}, record.progress.next_row);
   visit({"data", "fingerprint"}, record.data_fingerprint);
   visit({"data", "evaluation_fingerprint"}, record.evaluation_fingerprint);
+  visit({"run", "first_step"}, record.progress.first_step);
   visit({"run", "id"}, record.id);
   visit({"run", "branch"}, record.branch);
   visit({"run", "start_id"}, record.start_id);

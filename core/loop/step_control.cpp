@@ -14,7 +14,7 @@
 namespace trainer {
 namespace {
 
-enum PlanField { inverse_weight, known_updates, rate_now, rate_next };
+enum PlanField { inverse_weight, known_updates, schedules };
 enum ScalerField { scale, steps, overflows };
 
 // A NaN compares as false.
@@ -22,7 +22,7 @@ at::Tensor fits_fp32(const at::Tensor& magnitude) {
   return magnitude.le(std::numeric_limits<float>::max());
 }
 
-at::Tensor host_numbers(std::initializer_list<double> numbers, c10::Device device) {
+at::Tensor host_numbers(const std::vector<double>& numbers, c10::Device device) {
   at::Tensor tensor = host_buffer(std::ssize(numbers), at::kDouble, device);
   std::ranges::copy(numbers, tensor.mutable_data_ptr<double>());
   return tensor;
@@ -42,7 +42,7 @@ Verdict Verdict::read(std::span<const double, numbers> values) {
 StepControl::StepControl(const Rules& rules, c10::Device device, int64_t updates,
                          const ScalerState& scaler)
     : rules_(rules),
-      plan_(host_numbers({0, 0, 0, 0}, device).to(device)),
+      plan_(host_numbers(std::vector<double>(schedules + (2 * rules.scheduled_values)), device).to(device)),
       updates_(host_numbers({static_cast<double>(updates)}, device).to(device)[0]),
       scaler_(host_numbers({scaler.loss_scale, static_cast<double>(scaler.steps_since_rescale),
                             static_cast<double>(scaler.overflows_since_rescale)},
@@ -50,10 +50,12 @@ StepControl::StepControl(const Rules& rules, c10::Device device, int64_t updates
                   .to(device)) {}
 
 void StepControl::plan(const StepPlan& plan) {
-  queue_copy(host_numbers({plan.weight > 0 ? 1 / plan.weight : 0, static_cast<double>(plan.updates),
-                           plan.rates[0], plan.rates[1]},
-                          plan_.device()),
-             plan_);
+  std::vector<double> numbers{plan.weight > 0 ? 1 / plan.weight : 0,
+                              static_cast<double>(plan.updates)};
+  for (const std::vector<double>& values : plan.schedules) {
+    numbers.insert(numbers.end(), values.begin(), values.end());
+  }
+  queue_copy(host_numbers(numbers, plan_.device()), plan_);
 }
 
 at::Tensor StepControl::loss_gradient() const {
@@ -81,8 +83,9 @@ at::Tensor StepControl::judge(const at::Tensor& totals, Update& update) {
   if (rules_.check_loss) {
     applies &= fits_fp32(totals[0].abs());
   }
-  const at::Tensor rate =
-      at::where(updates_.eq(plan_[known_updates]), plan_[rate_now], plan_[rate_next]);
+  const at::Tensor both = plan_.slice(0, schedules).view({2, -1});
+  const at::Tensor values = at::where(updates_.eq(plan_[known_updates]), both[0], both[1]);
+  scheduled_ = values.to(at::kFloat);
   const at::Tensor applied = applies.to(at::kDouble);
   updates_.add_(applied);
 
@@ -91,13 +94,13 @@ at::Tensor StepControl::judge(const at::Tensor& totals, Update& update) {
           ? (norm + 1e-6).reciprocal_().mul_(rules_.clip_norm).clamp_max_(1) * unscale
           : unscale;
   update.gradient_multiplier = multiplier.to(at::kFloat);
-  update.learning_rate = rate.to(at::kFloat);
+  update.learning_rate = scheduled_[0];
   update.count = updates_.to(at::kLong).add_(rules_.optimizer_lead);
   update.skip = applies.logical_not();
   if (rules_.scaling.dynamic) {
     adapt_scale(finite, has_targets);
   }
-  return at::cat({at::stack({totals[0], norm, rate, used_scale, applied}), scaler_});
+  return at::cat({at::stack({totals[0], norm, values[0], used_scale, applied}), scaler_});
 }
 
 // Model Zoo's rule. Growth takes one clean step more than `growth_steps`.

@@ -18,8 +18,8 @@ struct StepPlan {
   double weight = 0;
   /// The updates that are known to be applied. One more may be under way.
   int64_t updates = 0;
-  /// The learning rate after that many updates, and after one more.
-  std::array<double, 2> rates{};
+  /// The scheduled values after that many updates, and after one more. The first is the rate.
+  std::array<std::vector<double>, 2> schedules;
 };
 
 /// What the device decided.
@@ -48,6 +48,7 @@ class StepControl {
     bool check_loss = true;
     /// By how many updates the optimizer's count is ahead of the schedule's.
     int64_t optimizer_lead = 0;
+    int64_t scheduled_values = 1;
   };
 
   StepControl(const Rules& rules, c10::Device device, int64_t updates, const ScalerState& scaler);
@@ -61,6 +62,8 @@ class StepControl {
   /// Takes float64 [the summed loss, the gradients' squared norm], advances the scaler, and sets
   /// the tensors of `update`. Gives the numbers of a Verdict.
   at::Tensor judge(const at::Tensor& totals, Update& update);
+  /// In fp32: those of the plan's schedules that the last `judge` took.
+  const at::Tensor& scheduled() const { return scheduled_; }
   void clip_values(const std::vector<Parameter*>& parameters, const Update& update) const;
 
  private:
@@ -68,6 +71,7 @@ class StepControl {
 
   Rules rules_;
   bool unscaled_ = false;
+  at::Tensor scheduled_;
   // All float64.
   at::Tensor plan_;
   at::Tensor updates_;

@@ -18,12 +18,14 @@
 #include "loop/divergence.h"
 #include "loop/network.h"
 #include "loop/prefetcher.h"
-#include "loop/row_plan.h"
 #include "loop/rows.h"
 #include "loop/step_totals.h"
 #include "loop/transfer.h"
 #include "mesh/agree.h"
 #include "observe/events.h"
+#include "plan/row_plan.h"
+#include "plan/run_length.h"
+#include "update/updater.h"
 
 namespace trainer {
 namespace {
@@ -32,13 +34,14 @@ Prefetcher<Rows> prefetch(const Assembly& assembly, const Dataset& training,
                           const Progress& progress, const RowPlan& plan) {
   const RowReader reader(training, assembly,
                          assembly.configuration().core("data").integer("micro_batch_size"));
-  const int64_t share = plan.my_rows();
   const auto make = [=, first_step = progress.step + 1](int64_t index) {
-    const int64_t step = first_step + index;
-    return reader.read(plan.first_row_of(step) + plan.my_offset(), share, step);
+    const RowPlan::Share share = plan.my_share_of(first_step + index);
+    return reader.read(share.first_row, share.rows, first_step + index, share.padded_rows);
   };
-  const int64_t steps = assembly.configuration().core("run").integer("steps") - progress.step;
-  return {make, steps, static_cast<size_t>(steps_read_ahead(share * assembly.sequence_length()))};
+  const int64_t most_rows = plan.my_share_of(plan.sizes().ramp_steps() + 1).padded_rows;
+  // A check takes a step even where the run has ended.
+  return {make, std::max<int64_t>(1, assembly.length().last_step() - progress.step),
+          static_cast<size_t>(steps_read_ahead(most_rows * assembly.sequence_length()))};
 }
 
 StepControl make_control(const Assembly& assembly, const Progress& progress) {
@@ -48,7 +51,8 @@ StepControl make_control(const Assembly& assembly, const Progress& progress) {
            .clip_norm = optimizer.real("clip_norm"),
            .clip_value = optimizer.real("clip_value"),
            .check_loss = run.boolean("check_loss") || rolls_back(run),
-           .optimizer_lead = progress.optimizer_updates - progress.updates},
+           .optimizer_lead = progress.optimizer_updates - progress.updates,
+.scheduled_values = std::ssize(assembly.updater().schedule(0))},
           assembly.backend().device(),
           progress.updates,
           assembly.loss_scaling().resume(progress.scaler)};
@@ -85,11 +89,12 @@ class Stepper::Work {
   Work(Assembly& assembly, const Dataset& training, const Progress& progress)
       : assembly_(assembly),
         network_(assembly.network()),
+        updater_(assembly.updater()),
         parameters_(network_.trainable_parameters()),
         queue_(assembly.backend().as<DeviceQueue>()),
         runs_ahead_(queue_ != nullptr && assembly.transforms().empty() &&
                     !assembly.world().is_elastic() &&
-                    assembly.optimizer().as<Replayable>() != nullptr),
+                    updater_.is_replayable()),
         may_record_(runs_ahead_ && assembly.model().as<Replayable>() != nullptr &&
                     assembly.world().workers() == 1),
         transforms_have_state_(transforms_have_state(assembly)),
@@ -119,15 +124,15 @@ class Stepper::Work {
       tables_ = rows_.tables;
     } else {
       // A recording reads the same memory every time.
-      if (!tables_.defined()) {
+      if (!tables_.defined() || tables_.sizes() != rows_.tables.sizes()) {
         tables_ = rows_.tables.new_empty(rows_.tables.sizes(), at::device(device()));
       }
       queue_copy(rows_.tables, tables_);
     }
-    const double rate = learning_rate(known_updates_);
+    const std::vector<double> now = updater_.schedule(known_updates_);
     control_.plan({counts_.weight,
                    known_updates_,
-                   {rate, pending_.empty() ? rate : learning_rate(known_updates_ + 1)}});
+                   {now, pending_.empty() ? now : updater_.schedule(known_updates_ + 1)}});
 
     // Packed documents change the shapes from step to step.
     if (rows_.is_packed()) {
@@ -158,7 +163,8 @@ class Stepper::Work {
       pending.wait = queue_->mark();
     }
     pending_.push_back(std::move(pending));
-    if (std::exchange(may_record_, false)) {
+    // A ramp changes the shapes too.
+    if (step_ > plan_.sizes().ramp_steps() && std::exchange(may_record_, false)) {
       record();
     }
   }
@@ -191,10 +197,6 @@ class Stepper::Work {
  private:
   c10::Device device() const { return assembly_.backend().device(); }
 
-  double learning_rate(int64_t applied) const {
-    return assembly_.scheduler().value(applied, assembly_.optimizer().base_learning_rate());
-  }
-
   // The mean loss needs the targets of all workers before the backward pass.
   void count_rows(double data_seconds) {
     std::array sums{static_cast<double>(rows_.tokens), static_cast<double>(rows_.targets),
@@ -202,7 +204,7 @@ class Stepper::Work {
     sum_numbers(assembly_.row_readers(), sums);
     counts_ = {.step = ++step_,
                .first_row = plan_.first_row_of(step_),
-               .rows = plan_.rows(),
+               .rows = plan_.sizes().of(step_),
                .tokens = static_cast<int64_t>(sums[0]),
                .targets = static_cast<int64_t>(sums[1]),
                .weight = sums[2],
@@ -219,18 +221,20 @@ class Stepper::Work {
 
   void judge() {
     const at::Tensor totals = totals_.sum(metrics_, network_.squared_gradient_norms());
-    const at::Tensor squared_norm = totals.slice(0, std::ssize(totals_.metric_names())).sum();
-    numbers_ = at::cat({control_.judge(at::stack({totals[0], squared_norm}), update_), totals});
+    squared_norms_ = totals.slice(0, std::ssize(totals_.metric_names()));
+    numbers_ =
+        at::cat({control_.judge(at::stack({totals[0], squared_norms_.sum()}), update_), totals});
   }
 
-  void apply() {
+  void prepare() {
     control_.clip_values(parameters_, update_);
-    network_.update(assembly_.optimizer(), update_);
+    updater_.prepare(update_, control_.scheduled(), squared_norms_);
   }
 
   void update_on_device() {
     judge();
-    apply();
+    prepare();
+    updater_.apply();
   }
 
   void update_on_host(const std::function<void()>& once_decided,
@@ -244,6 +248,12 @@ class Stepper::Work {
     }
     judge();
     const bool skips = std::exchange(update_.skip, {}).item<bool>();
+    if (!skips) {
+      prepare();
+    }
+    if (queue_ != nullptr && assembly_.world().is_elastic()) {
+      queue_->mark()();  // The optimizer may have had collectives of its own.
+    }
     if (queue_ != nullptr && assembly_.world().has_failed()) {
       throw Error("another worker has failed");  // The collectives that this aborted leave garbage.
     }
@@ -252,7 +262,7 @@ class Stepper::Work {
       return;
     }
     before_change();
-    apply();
+    updater_.apply();
     for (const auto& transform : assembly_.transforms()) {
       transform->transform_weights(step);
     }
@@ -280,6 +290,7 @@ class Stepper::Work {
 
   Assembly& assembly_;
   Network& network_;
+  Updater& updater_;
   std::vector<Parameter*> parameters_;
   DeviceQueue* queue_;
   /// Whether the device alone decides on an update, so that the host need not wait for it.
@@ -299,6 +310,7 @@ class Stepper::Work {
   // A replay writes into the tensors that these held when it was recorded.
   MetricSums metrics_;
   Update update_;
+  at::Tensor squared_norms_;
   at::Tensor numbers_;
   std::optional<Recording> recording_;
 
@@ -322,6 +334,12 @@ void Stepper::queue_update(const std::function<void()>& once_decided,
 
 bool Stepper::has_result(bool all) const {
   return work_->has_result(all);
+}
+
+StepResult Stepper::take_whole_step() {
+  queue_gradients();
+  queue_update([] {}, [] {});
+  return take_result();
 }
 
 StepResult Stepper::take_result() {

@@ -55,6 +55,9 @@ class Stepper {
   /// Waits for the oldest step that is unread.
   StepResult take_result();
 
+  /// All of the above, where nothing else reads the state.
+  StepResult take_whole_step();
+
  private:
   class Work;
   std::unique_ptr<Work> work_;

@@ -65,7 +65,7 @@ void Goodput::take(const Event& event) {
     total(evaluation) += advance_to(time);
   } else if (name == "save" || name == "done") {
     total(save) += advance_to(time);
-    if (event["reason"] == Value("finished")) {
+    if (name == "done" && event["reason"] != Value("preempted")) {
       now_.reset();  // The time until somebody lengthens it is not the run's.
     }
   }

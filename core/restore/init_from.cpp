@@ -80,7 +80,7 @@ std::set<std::string> states_to_take(const Options& run, FoundCheckpoint& checkp
   return states;
 }
 
-void take_progress(RunRecord& record, const Options& run, FoundCheckpoint& checkpoint,
+void take_progress(RunRecord& record, FoundCheckpoint& checkpoint,
                    const std::set<std::string>& states) {
   RunRecord theirs = record;
   for (const std::string& state : states) {
@@ -91,11 +91,7 @@ void take_progress(RunRecord& record, const Options& run, FoundCheckpoint& check
     log::warning(std::format("{} was trained on other data, yet this run begins at its row {}",
                              checkpoint.path().string(), record.progress.next_row));
   }
-  if (record.progress.step >= run.integer("steps")) {
-    run.refuse("steps", std::format("the run would begin at step {}, that of {}, and this is the "
-                                    "step at which it ends; raise it",
-                                    record.progress.step, checkpoint.path().string()));
-  }
+  record.progress.first_step = record.progress.step;
 }
 
 FoundCheckpoint open_source(CheckpointFinder& finder, const Options& run) {
@@ -177,7 +173,7 @@ Initialisation initialise_from_checkpoint(Assembly& assembly, RunRecord& record,
       refuse_own(checkpoint, *checkpointer, run);
     }
     const std::set<std::string> states = states_to_take(run, checkpoint);
-    take_progress(record, run, checkpoint, states);
+    take_progress(record, checkpoint, states);
     load_states(assembly, checkpoint, states, run.boolean("init_strict"),
                 "run.init_strict=false takes the arrays that fit");
     return {checkpoint.path(), states};

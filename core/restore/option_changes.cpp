@@ -42,7 +42,7 @@ std::string lines_of(const std::vector<Change>& changes, std::initializer_list<O
 
 }  // namespace
 
-std::vector<std::string> check_changes(const SavedRun& saved, Configuration& configuration,
+std::vector<std::string> check_changes(const SavedRun& saved, Configuration& configuration, const RunLength& length,
                                        const std::string& data_fingerprint) {
   using enum OnResume;
   std::vector<Change> changes;
@@ -67,10 +67,9 @@ std::vector<std::string> check_changes(const SavedRun& saved, Configuration& con
     throw refusal("and cannot go on with these changes", lines, "undo them");
   }
   if (const std::string lines = lines_of(changes, {applies, guarded});
-      !lines.empty() && step >= run.integer("steps")) {
-    throw refusal(
-        "with nothing left to train, so these changes would have no effect", lines,
-        unaccepted.empty() ? "raise run.steps" : "raise run.steps and set run.accept_changes=true");
+      !lines.empty() && length.has_ended(step, saved.record.evaluation)) {
+    throw refusal("with nothing left to train, so these changes would have no effect", lines,
+        length.how_to_go_on(step) + (unaccepted.empty() ? "" : " and set run.accept_changes=true"));
   }
   if (!unaccepted.empty()) {
     throw refusal("and these changes would make it another run", unaccepted,

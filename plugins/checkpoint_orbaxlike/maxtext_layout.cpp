@@ -177,6 +177,10 @@ Llama llama_in(const std::map<std::string, Value>& options, const Inventory& our
   if (option("model.arch") != Value("llama")) {
     ours.refuse("its model is no Llama");
   }
+  if (const auto next = options.lower_bound("model.mup.");
+      next != options.end() && next->first.starts_with("model.mup.")) {
+    ours.refuse("MaxText has no counterpart of " + next->first);
+  }
   Llama llama{.tied = !ours.has({"model", "lm_head.weight"})};
   for (const auto& [key, field] : sizes) {
     llama.*field = option(key).holds<int64_t>() ? option(key).integer() : 0;

@@ -1,1 +1,1 @@
-trainer_add_plugin(models LIBTORCH COMPONENTS model:decoder SOURCES decoder.cpp decoder_config.cpp)
+trainer_add_plugin(models LIBTORCH COMPONENTS model:decoder SOURCES decoder.cpp decoder_config.cpp mup.cpp)

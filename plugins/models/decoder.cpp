@@ -41,19 +41,33 @@ NormLayer::Spec norm_spec(const DecoderConfig& config) {
 
 LinearLayer::Spec input_spec(const DecoderConfig& config, Role role, bool bias,
                              std::vector<LinearLayer::Projection> projections) {
-  return {std::move(projections), config.width, role, bias, sdk::normal(config.init_std), 0};
+  const double ratio = role == Role::head ? 1 : config.mup.width_ratio;
+  return {.projections = std::move(projections),
+          .inputs = config.width,
+          .role = role,
+          .bias = bias,
+          .initializer = sdk::normal(config.init_std / std::sqrt(ratio)),
+          .split_axis = 0,
+          .rate_scale = 1 / ratio};
 }
 
 // Scaled down so that the stream's variance does not grow with depth.
 LinearLayer::Spec output_spec(const DecoderConfig& config, Role role, std::string name,
                               int64_t inputs) {
-  const double deviation = config.init_std / std::sqrt(2 * static_cast<double>(config.layers));
+  const double ratio = role == Role::mlp_output ? config.mup.mlp_ratio : config.mup.width_ratio;
+  const double deviation =
+      config.init_std / std::sqrt(2 * static_cast<double>(config.layers) * ratio);
   return {{{std::move(name), config.width}},
           inputs,
           role,
           config.other_biases,
           sdk::normal(deviation),
-          1};
+          1,
+          1 / ratio};
+}
+
+at::Tensor scaled(const at::Tensor& values, double scale) {
+  return scale == 1 ? values : values.mul(scale);
 }
 
 std::vector<LinearLayer::Projection> mlp_projections(const DecoderConfig& config,
@@ -154,7 +168,8 @@ class Layer {
                         .kv_heads = config_->kv_heads / parts,
                         .head_dim = config_->head_dim,
                         .rotary = rotary_ != nullptr ? rotary_->on(qkv.device()) : at::Tensor(),
-                        .dropout = DropoutMask::at_site(attention_name_, config_->dropout, pass)},
+                        .dropout = DropoutMask::at_site(attention_name_, config_->dropout, pass),
+.scale = config_->mup.score_scale},
                        pass);
   }
 
@@ -235,7 +250,8 @@ class Decoder final : public Model, public Replayable {
                                     position_table, config_.width, sdk::normal(config_.init_std));
     block.forward = [this, embed, &block](const Tensors&, const Pass& pass) -> Tensors {
       const DropoutMask mask = sdk::token_dropout(block.name, config_.dropout, config_.width, pass);
-      return {mask.active() ? pass.ops->run(sdk::Dropout{embed(pass), mask}) : embed(pass)};
+      const at::Tensor embedded = scaled(embed(pass), config_.mup.embedding_scale);
+      return {mask.active() ? pass.ops->run(sdk::Dropout{embedded, mask}) : embedded};
     };
     return embed.token_table();
   }
@@ -264,7 +280,9 @@ class Decoder final : public Model, public Replayable {
             : LinearLayer(graph, block,
                           input_spec(config_, Role::head, false, {{"lm_head", vocab_size()}}));
     block.forward = [this, norm, head, &block](const Tensors& inputs, const Pass& pass) -> Tensors {
-      const at::Tensor normed = enter_block(norm, inputs, block.name, config_, pass).normed;
+      // The head has no bias, and its input is smaller than its logits.
+      const at::Tensor normed = scaled(enter_block(norm, inputs, block.name, config_, pass).normed,
+                                       config_.mup.logit_scale);
       return {pass.mode == Mode::predict ? head.logits(normed, pass)
                                          : head.cross_entropy(normed, pass)};
     };

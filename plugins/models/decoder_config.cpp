@@ -106,6 +106,7 @@ void DecoderConfig::declare_options(Options& options) {
       .words({"none", "cheap", "layer"})
       .by_default("none")
       .on_resume(OnResume::harmless);
+  Mup::declare_options(options);
 }
 
 DecoderConfig::DecoderConfig(Options& options)
@@ -138,6 +139,7 @@ DecoderConfig::DecoderConfig(Options& options)
                    std::format("it must divide model.width ({}), or set model.head_dim", width));
   }
   head_dim = size("head_dim", width / heads);
+  mup = Mup::resolve(options, width, mlp_width, head_dim);
 
   if (llama) {
     rope_theta = options.resolve("rope_theta", 10000.0).real();

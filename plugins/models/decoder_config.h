@@ -6,6 +6,8 @@
 
 #include <trainer/api/options.h>
 
+#include "mup.h"
+
 namespace trainer::models {
 
 enum class Architecture { gpt2, llama };
@@ -42,6 +44,7 @@ struct DecoderConfig {
   double init_std = 0;
   double dropout = 0;
   Recompute recompute = Recompute::none;
+  Mup mup;
   DefaultBatch cpu_batch;
   DefaultBatch gpu_batch;
 };

@@ -1,1 +1,4 @@
-trainer_add_plugin(optimizers LIBTORCH COMPONENTS optimizer:adamw optimizer:sgd SOURCES plugin.cpp)
+set(names adadelta adafactor adagrad adam adam_pax adamax adamw asgd lamb lion muon nadam radam
+          rmsprop rprop sgd)
+list(TRANSFORM names PREPEND optimizer:)
+trainer_add_plugin(optimizers LIBTORCH COMPONENTS ${names} SOURCES plugin.cpp)

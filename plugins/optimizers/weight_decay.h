@@ -1,39 +1,45 @@
 #pragma once
 
-#include <string>
-#include <utility>
-
 #include <trainer/api/options.h>
-#include <trainer/api/tensor/parameter.h>
+#include <trainer/api/tensor/optimizer.h>
 
 namespace trainer::optimizers {
 
+/// The strength of one parameter's decay in one update: `factor`, times `scheduled` if defined.
+struct Decay {
+  double factor = 0;
+  at::Tensor scheduled;
+};
+
 /// How much each parameter decays.
-class WeightDecay {
- public:
-  static void declare_options(Options& options, std::string default_in_words) {
-    options.declare("weight_decay", OptionType::real, "The strength of weight decay")
-        .by_default_from(std::move(default_in_words))
-        .at_least(0);
+struct WeightDecay {
+  /// Returns `weight_decay`, for its default.
+  static Option& declare_options(Options& options) {
+    Option& strength =
+        options.declare("weight_decay", OptionType::real, "The strength of weight decay");
     options
         .declare("weight_decay_on", OptionType::choice,
                  "What decays: matrices spares norms and biases")
         .words({"matrices", "all"})
         .by_default("matrices");
+    return strength.at_least(0);
   }
 
-  WeightDecay(Options& options, double by_default)
-      : strength_(options.resolve("weight_decay", by_default).real()),
-        on_all_(options.is("weight_decay_on", "all")) {}
-
-  double of(const Parameter& parameter) const {
-    const bool spared = parameter.role() == Role::norm || parameter.role() == Role::bias;
-    return spared && !on_all_ ? 0 : strength_;
+  static WeightDecay from(const Options& options) {
+    return {options.real("weight_decay"), options.is("weight_decay_on", "all")};
   }
 
- private:
-  double strength_;
-  bool on_all_;
+  Decay of(const Parameter& parameter, const Update& update) const {
+    if (!on_all && (parameter.role() == Role::norm || parameter.role() == Role::bias)) {
+      return {};
+    }
+    return follows_schedule && update.weight_decay.defined() ? Decay{1, update.weight_decay}
+                                                             : Decay{strength};
+  }
+
+  double strength = 0;
+  bool on_all = false;
+  bool follows_schedule = true;
 };
 
 }  // namespace trainer::optimizers

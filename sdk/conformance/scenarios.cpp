@@ -37,6 +37,9 @@ Attention random_attention(Side& side, int64_t tokens, bool with_dropout) {
     op.segment_starts = starts_of(op.segments);
   }
   op.dropout = side.mask(rows, with_dropout ? 0.3 : 0);
+  if (op.heads % 2 == 0) {
+    op.scale = 1.5 / static_cast<double>(op.head_dim);
+  }
   op.qkv =
       side.input("qkv", {rows, tokens, (op.heads + (2 * op.kv_heads)) * op.head_dim}, side.dtype);
   return op;
@@ -89,7 +92,7 @@ void span_attention(Side& side, int64_t tokens, bool with_dropout) {
               side.ops.run(SpanAttention{
                   copy(whole.qkv.narrow(1, first, count).slice(2, 0, query_width)), first,
                   copy(whole.qkv.slice(2, query_width)), whole.heads, whole.kv_heads,
-                  whole.head_dim, whole.rotary, whole.positions, whole.segments, whole.dropout}));
+                  whole.head_dim, whole.rotary, whole.positions, whole.segments, whole.dropout, whole.scale}));
 }
 
 void add_norm(Side& side, int64_t tokens_per_row, int64_t width) {
@@ -175,6 +178,9 @@ void adamw(Side& side, int64_t matrices) {
                  .count = side.scalar(static_cast<double>(side.between(1, 30)), at::kLong),
                  .eps_before_correction = side.flag(),
                  .is_last_write = true};
+  if (op.eps_before_correction) {
+    op.decay_multiplier = side.scalar(0.4);
+  }
   const int64_t inputs = side.width(99);
   const at::Tensor input = side.normal({1, 3, inputs}).to(side.dtype);
   for (int64_t index = 0; index < matrices; ++index) {

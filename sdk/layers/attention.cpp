@@ -36,7 +36,8 @@ at::Tensor attend_in_spans(const Attention& op, const RowCut& cut, const OpTable
                                             .rotary = op.rotary,
                                             .positions = cut.positions,
                                             .segments = cut.segments,
-                                            .dropout = op.dropout}));
+                                            .dropout = op.dropout,
+.scale = op.scale}));
   }
   return at::stack(outputs, 1).flatten(0, 1);
 }

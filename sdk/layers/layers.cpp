@@ -91,6 +91,7 @@ LinearLayer::LinearLayer(ModelGraph& graph, Block& block, const Spec& spec) {
   for (const auto& [name, outputs] : spec.projections) {
     Parameter& weight = graph.add_parameter(block, name + ".weight", {outputs, spec.inputs},
                                             spec.role, spec.initializer);
+    weight.scale_rate(spec.rate_scale);
     weights.push_back(spec.split_axis ? &weight.split_along(*spec.split_axis) : &weight);
     Parameter* bias = nullptr;
     if (spec.bias) {

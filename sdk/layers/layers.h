@@ -44,6 +44,8 @@ class TRAINER_API LinearLayer {
     /// Under tensor parallelism, 0 gives this worker's part of each projection's outputs, and 1
     /// takes its part of the inputs.
     std::optional<int64_t> split_axis;
+    /// Of the weights, not the biases.
+    double rate_scale = 1;
   };
 
   LinearLayer(ModelGraph& graph, Block& block, const Spec& spec);

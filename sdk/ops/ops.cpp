@@ -82,12 +82,12 @@ at::Tensor out_of_sight(int64_t first, int64_t end, const at::Tensor& segments,
   return (later | runs.unsqueeze(1).ne(runs.slice(1, first).unsqueeze(2))).unsqueeze(1);
 }
 
-at::Tensor attend(const std::array<at::Tensor, 3>& heads, const at::Tensor& hidden,
+at::Tensor attend(const std::array<at::Tensor, 3>& heads, const at::Tensor& hidden, std::optional<double> scale,
                   const std::function<at::Tensor(const at::Tensor&)>& drop) {
   const auto& [queries, keys, values] = heads;
   const int64_t group = queries.size(1) / keys.size(1);
-  const at::Tensor scores = queries.matmul(keys.repeat_interleave(group, 1).transpose(2, 3)) /
-                            std::sqrt(static_cast<double>(queries.size(3)));
+  const at::Tensor scores = queries.matmul(keys.repeat_interleave(group, 1).transpose(2, 3)) *
+                            scale.value_or(1 / std::sqrt(static_cast<double>(queries.size(3))));
   const at::Tensor probabilities =
       scores.masked_fill(hidden, -std::numeric_limits<double>::infinity()).softmax(-1);
   return drop(probabilities)
@@ -180,7 +180,7 @@ Attention::Result Attention::reference() const {
 
 Attention::Result Attention::in_plain_aten(
     const std::function<at::Tensor(const at::Tensor&)>& drop) const {
-  return attend(split_heads(at::kFloat), hidden(), drop).to(qkv.scalar_type());
+  return attend(split_heads(at::kFloat), hidden(), scale, drop).to(qkv.scalar_type());
 }
 
 at::Tensor SpanAttention::hidden() const {
@@ -213,7 +213,7 @@ SpanAttention::Result SpanAttention::reference() const {
     return drop(dropout, probabilities,
                 ((query.unsqueeze(2) * tokens) + count(probabilities.size(3))).flatten());
   };
-  return attend(split_heads(at::kFloat), hidden(), drop_in_span).to(queries.scalar_type());
+  return attend(split_heads(at::kFloat), hidden(), scale, drop_in_span).to(queries.scalar_type());
 }
 
 LinearCrossEntropy::Result LinearCrossEntropy::reference() const {
@@ -247,6 +247,8 @@ AdamWUpdate::Result AdamWUpdate::reference() const {
   const at::Tensor updates = count.to(at::kDouble);
   const at::Tensor step_size = (learning_rate / (1 - at::pow(beta1, updates))).to(at::kFloat);
   const at::Tensor root_correction = (1 - at::pow(beta2, updates)).sqrt().to(at::kFloat);
+  const at::Tensor decay_rate =
+      decay_multiplier.defined() ? learning_rate * decay_multiplier : learning_rate;
   for (const Entry& entry : entries) {
     const at::Tensor gradient = entry.parameter->gradient() * gradient_multiplier;
     const at::Tensor mean = entry.exp_avg.mul(beta1).add_(gradient, 1 - beta1);
@@ -257,9 +259,18 @@ AdamWUpdate::Result AdamWUpdate::reference() const {
     store_unless(skip, entry.exp_avg, mean);
     store_unless(skip, entry.exp_avg_sq, square);
     store_unless(skip, master,
-                 (master * (1 - learning_rate * entry.weight_decay)) - (step_size * mean / root));
+                 (master * (1 - decay_rate * entry.weight_decay)) - (step_size * mean / root));
   }
   return {};
+}
+
+Orthogonalise::Result Orthogonalise::reference() const {
+  at::Tensor result = matrices;
+  for (int64_t iteration = 0; iteration < iterations; ++iteration) {
+    const at::Tensor gram = result.bmm(result.transpose(1, 2));
+    result = result.baddbmm(gram.baddbmm(gram, gram, b, c), result, a);
+  }
+  return result;
 }
 
 }  // namespace trainer::sdk

@@ -8,6 +8,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -114,7 +115,7 @@ struct TRAINER_API Activation {
   Result reference() const;
 };
 
-/// Causal attention with scores divided by sqrt(head_dim). Gives [B, T, heads * head_dim].
+/// Causal attention. Gives [B, T, heads * head_dim].
 struct TRAINER_API Attention {
   static constexpr std::string_view id = "attention/1";
   using Result = at::Tensor;
@@ -135,6 +136,8 @@ struct TRAINER_API Attention {
   at::Tensor segment_starts;
   /// Over the probabilities [B, heads, T, T].
   DropoutMask dropout;
+  /// Multiplies the scores; nothing for 1 / sqrt(head_dim).
+  std::optional<double> scale;
 
   Result reference() const;
   /// The reference, with `drop` in place of `dropout.apply`.
@@ -163,6 +166,7 @@ struct TRAINER_API SpanAttention {
   at::Tensor positions;
   at::Tensor segments;
   DropoutMask dropout;
+  std::optional<double> scale;
 
   Result reference() const;
   /// As in Attention. Keys and values end with the span.
@@ -232,6 +236,24 @@ struct TRAINER_API AdamWUpdate {
   /// A promise that the host will mark the masters written before anything else writes them, so
   /// that a backend may renew its compute copies in the same pass.
   bool is_last_write = false;
+  /// If defined, an fp32 scalar that multiplies each entry's weight decay.
+  at::Tensor decay_multiplier;
+
+  Result reference() const;
+};
+
+/// Muon's Newton-Schulz iteration, which takes the singular values of each matrix to about 1.
+struct TRAINER_API Orthogonalise {
+  static constexpr std::string_view id = "orthogonalise/1";
+  using Result = at::Tensor;
+  /// With P = X X', each iteration sets X to (a + b P + c P P) X.
+  static constexpr double a = 3.4445;
+  static constexpr double b = -4.7750;
+  static constexpr double c = 2.0315;
+
+  /// [count, rows, columns], with no more rows than columns, each of norm at most 1.
+  at::Tensor matrices;
+  int64_t iterations = 5;
 
   Result reference() const;
 };

@@ -10,9 +10,9 @@ set(manual "${PROJECT_SOURCE_DIR}/docs/plugins.md")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${manual}")
 file(READ "${manual}" text)
 string(REGEX MATCH "```cpp\n([^`]*)```" block "${text}")
-file(CONFIGURE OUTPUT inverse_sqrt.cpp CONTENT "${CMAKE_MATCH_1}" @ONLY)
-trainer_add_plugin(manual_example DIRECTORY "${folder}/manual" COMPONENTS scheduler:inverse_sqrt
-  SOURCES "${CMAKE_CURRENT_BINARY_DIR}/inverse_sqrt.cpp")
+file(CONFIGURE OUTPUT slow_decay.cpp CONTENT "${CMAKE_MATCH_1}" @ONLY)
+trainer_add_plugin(manual_example DIRECTORY "${folder}/manual" COMPONENTS scheduler:slow_decay
+  SOURCES "${CMAKE_CURRENT_BINARY_DIR}/slow_decay.cpp")
 
 trainer_add_test(core PLUGINS stand_ins failing manual_example)
 target_compile_definitions(test_core PRIVATE

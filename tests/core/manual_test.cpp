@@ -8,7 +8,7 @@ namespace {
 
 TEST_CASE("the plugin in the manual builds, takes its option and gives its rates") {
   Catalog catalog({MANUAL_PLUGIN}, TEST_PLUGIN_DIRECTORY);
-  Configuration configuration({parse_override("scheduler.name", "inverse_sqrt"),
+  Configuration configuration({parse_override("scheduler.name", "slow_decay"),
                                parse_override("scheduler.hold_steps", "50")},
                               catalog);
   const auto scheduler = configuration.component(Kind::scheduler).create<Scheduler>();

@@ -137,6 +137,22 @@ def test_numbers_are_taken_from_text_and_from_tensors(samples, tmp_path):
     assert json.loads(config)["model"]["rope_theta"] == 5e5
 
 
+def test_mups_options_go_through_orbax_and_back(samples, tmp_path):
+    mup = {"mup_base_hidden_size": 8, "mup_base_filter_size": 6, "embeddings_scale": 10.0}
+    mup |= {"output_logits_alpha": 2.0, "scale_qk_dot_by_d": False}
+    tree = as_torch(samples, "llama_v05")
+    tree["__metadata__"][0]["params"]["model"] |= mup
+    in_our_names(tree, tmp_path)
+    tune = [f"--run.init_from={tmp_path}/ours", "--optimizer.lr=1"]
+    assert "mup.base_width = 8\nmup.base_mlp_width = 6\n" in trainer("config", *tune)
+    back = tmp_path / "back.mdl"
+    trainer("ckpt", "convert", tmp_path / "ours", back, "--to=mdl", "--layout=modelzoo")
+    assert mup.items() <= load_in_cerebras(back)[0]["__metadata__"][-1]["params"]["model"].items()
+    convert = ["ckpt", "convert", tmp_path / "ours", tmp_path / "maxtext", "--layout=maxtext"]
+    code, message = attempt(*convert)
+    assert code == 2 and "mup" in message
+
+
 def test_arithmetic_that_the_decoder_lacks_and_stray_weights_are_refused(samples, tmp_path):
     tree = as_torch(samples, "llama_v05")
     params = tree["__metadata__"][0]["params"]["model"]
@@ -149,8 +165,7 @@ def test_arithmetic_that_the_decoder_lacks_and_stray_weights_are_refused(samples
     ]
     for key, value in [
         ("rotary_dim", 2),
-        ("embeddings_scale", 10.0),
-        ("mup_base_hidden_size", 8),
+        ("output_logits_scale", 10.0),
         ("nonlinearity", "geglu"),
     ]:
         tree["__metadata__"][0]["params"]["model"] = params | {key: value}

@@ -13,6 +13,15 @@ BUILD = Path(os.environ["TRAINER_BUILD"])
 STEPS, ROWS, TOKENS = 10, 3, 41
 LAYERS, WIDTH, HEADS, MLP_WIDTH, VOCABULARY = 2, 48, 6, 70, 256
 RATE, BETAS, EPS, DECAY, CLIP = 0.01, (0.9, 0.95), 1e-6, 0.1, 1.0
+LLAMA_SIZES = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": WIDTH,
+    "intermediate_size": MLP_WIDTH,
+    "num_hidden_layers": LAYERS,
+    "num_attention_heads": HEADS,
+    "num_key_value_heads": 2,
+    "rms_norm_eps": 1e-5,
+}
 OUR_LAYERS_IN_GPT2 = {
     "wte": ["embed_tokens"],
     "wpe": ["embed_positions"],
@@ -26,21 +35,17 @@ OUR_LAYERS_IN_GPT2 = {
 }
 
 
-class Llama:
+class Family:
+    @staticmethod
+    def rate_scale(_name):
+        return 1
+
+
+class Llama(Family):
     options = ("--model.arch=llama", "--model.kv_heads=2", "--model.tie_embeddings=false")
 
     def __init__(self):
-        self.model = transformers.LlamaForCausalLM(
-            transformers.LlamaConfig(
-                vocab_size=VOCABULARY,
-                hidden_size=WIDTH,
-                intermediate_size=MLP_WIDTH,
-                num_hidden_layers=LAYERS,
-                num_attention_heads=HEADS,
-                num_key_value_heads=2,
-                rms_norm_eps=1e-5,
-            )
-        )
+        self.model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**LLAMA_SIZES))
 
     @staticmethod
     def convert(name, shape, ours):
@@ -48,7 +53,34 @@ class Llama:
         return ours(name.removeprefix("model.")).view(shape)
 
 
-class Gpt2:
+class MupLlama(Llama):
+    """Granite is Llama with multipliers where muP has them."""
+
+    options = (
+        *Llama.options,
+        f"--model.mup.base_width={WIDTH // 4}",
+        f"--model.mup.base_mlp_width={MLP_WIDTH // 2}",
+        "--model.mup.embeddings_scale=3",
+        "--model.mup.output_logits_alpha=2",
+        "--model.mup.attention_logits_alpha=5",
+    )
+
+    def __init__(self):
+        self.model = transformers.GraniteForCausalLM(
+            transformers.GraniteConfig(
+                **LLAMA_SIZES,
+                embedding_multiplier=3.0,
+                logits_scaling=4 / 2,
+                attention_multiplier=5 / (WIDTH // HEADS),
+            )
+        )
+
+    @staticmethod
+    def rate_scale(name):
+        return 1 / 2 if "down_proj" in name else 1 / 4 if "_proj" in name else 1
+
+
+class Gpt2(Family):
     options = ("--model.arch=gpt2",)
 
     def __init__(self):
@@ -139,7 +171,7 @@ def relative_error(ours, theirs):
     return ((ours - theirs).abs().max() / theirs.abs().max()).item()
 
 
-@pytest.mark.parametrize("family", [Gpt2, Llama])
+@pytest.mark.parametrize("family", [Gpt2, Llama, MupLlama])
 @pytest.mark.parametrize(
     ("backend", "dtype", "tolerance"),
     [("cpu", "fp32", 2e-5), ("reference", "fp32", 2e-5), ("cpu", "bf16", 5e-2)],
@@ -162,8 +194,8 @@ def test_logits_gradients_and_ten_losses(tmp_path, family, backend, dtype, toler
             assert relative_error(gradient, parameter.grad) < tolerance
 
     groups = [
-        {"params": [each for each in parameters if each.dim() == 2], "weight_decay": DECAY},
-        {"params": [each for each in parameters if each.dim() == 1], "weight_decay": 0},
+        {"params": [one], "lr": RATE * theirs.rate_scale(name), "weight_decay": DECAY * (one.dim() == 2)}
+        for name, one in theirs.model.named_parameters()
     ]
     optimizer = torch.optim.AdamW(groups, RATE, BETAS, EPS)
     assert len(run.steps) == STEPS

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
@@ -10,13 +11,18 @@
 
 namespace trainer {
 
+class Group;
 class OpTable;
 
 /// Host-owned.
 struct OptimizerSetup {
-  /// The trainable ones. They have no tensors yet.
+  /// Trainable ones that share their options and their rate. They have no tensors yet.
   std::vector<Parameter*> parameters;
   StateSlots* state = nullptr;
+  /// The workers that have these same parameters, in slices or in copies, and may share out work.
+  Group* workers = nullptr;
+  /// What the host multiplies the scheduled rate of these parameters by.
+  double rate_scale = 1;
 };
 
 /// The values are scalar tensors on the device, so that an update need not wait for it. Host-owned.
@@ -30,18 +36,29 @@ struct Update {
   at::Tensor count;
   /// bool: if true, nothing may change. Undefined unless the optimizer is `Replayable`.
   at::Tensor skip;
+  /// fp32, in place of `base_weight_decay`. Undefined unless a scheduler drives that.
+  at::Tensor weight_decay;
 };
 
+/// The host creates one for each group of parameters.
 class TRAINER_API Optimizer : public Component {
  public:
   static constexpr Kind kind = Kind::optimizer;
 
   /// What the scheduler takes as its base.
   virtual double base_learning_rate() const = 0;
-  /// Whether each element's update depends on that element alone, so that shards will do.
-  virtual bool is_elementwise() const = 0;
+  /// False if it ignores `Update::learning_rate`.
+  virtual bool follows_rate() const { return true; }
+  /// Nothing unless it honours `Update::weight_decay`.
+  virtual std::optional<double> base_weight_decay() const { return std::nullopt; }
+  /// Whether it is element-wise, or else sums over `Parameter::shards` by itself. If not, the host
+  /// gathers whole tensors for it.
+  virtual bool takes_shards() const = 0;
 
   virtual void declare(const OptimizerSetup& setup) = 0;
+  /// Comes before each `update`, and changes no state. Collectives belong here: then the loss of a
+  /// worker leaves nobody half updated.
+  virtual void prepare(const Update& /*update*/) {}
   /// Changes the masters. The host then marks them written, once, and discards the gradients.
   virtual void update(const Update& update) = 0;
 };

@@ -34,6 +34,7 @@ struct Parameter::Fields {
   Initializer initializer;
   std::optional<int64_t> split_axis;
   bool frozen = false;
+  double rate_scale = 1;
   std::vector<Parameter*> members;
 
   bool is_here = true;
@@ -94,6 +95,14 @@ Parameter& Parameter::split_along(int64_t axis) {
 
 std::optional<int64_t> Parameter::split_axis() const {
   return fields_->split_axis;
+}
+
+void Parameter::scale_rate(double scale) {
+  fields_->rate_scale = scale;
+}
+
+double Parameter::rate_scale() const {
+  return fields_->rate_scale;
 }
 
 void Parameter::freeze() {

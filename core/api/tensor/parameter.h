@@ -50,6 +50,10 @@ class TRAINER_API Parameter {
   Parameter& split_along(int64_t axis);
   std::optional<int64_t> split_axis() const;
 
+  /// Multiplies its learning rate, as muP needs, unless the user gives its group a scale.
+  void scale_rate(double scale);
+  double rate_scale() const;
+
   /// Before allocation only. A frozen parameter gets no gradient and no optimizer state.
   void freeze();
   /// For a fused handle: whether any member is.

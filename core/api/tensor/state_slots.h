@@ -17,6 +17,9 @@ class TRAINER_API StateSlots {
  public:
   /// Shaped and split like `parameter`; stored as `<name>/<parameter's name>`.
   virtual const at::Tensor& like(Parameter& parameter, std::string name, at::ScalarType dtype) = 0;
+  /// Stored in the same way, but of its own shape, and whole wherever the parameter is.
+  virtual const at::Tensor& beside(Parameter& parameter, std::string name, Shape shape,
+                                   at::ScalarType dtype) = 0;
   /// Whole on every worker.
   virtual const at::Tensor& replicated(StatePath path, Shape shape, at::ScalarType dtype) = 0;
 

@@ -26,6 +26,22 @@ constexpr std::array<Activation, 6> activations{{{false, "gelu", "gelu"},
                                                  {true, "silu", "swiglu"},
                                                  {true, "relu", "reglu"}}};
 
+struct MupOption {
+  const char* ours;
+  const char* theirs;
+  /// Whether it counts only with the base sizes.
+  bool needs_base;
+};
+
+constexpr std::array<MupOption, 7> mup_options{
+    {{"model.mup.base_width", "mup_base_hidden_size", false},
+     {"model.mup.base_mlp_width", "mup_base_filter_size", false},
+     {"model.mup.embeddings_scale", "embeddings_scale", false},
+     {"model.mup.attention_logits_alpha", "attention_logits_alpha", false},
+     {"model.mup.scale_qk_dot_by_d", "scale_qk_dot_by_d", false},
+     {"model.mup.output_logits_alpha", "output_logits_alpha", true},
+     {"model.mup.scale_output_logits_by_d", "scale_output_logits_by_d", true}}};
+
 bool is_number(const Value& value) {
   return value.holds<int64_t>() || value.holds<double>();
 }
@@ -80,16 +96,15 @@ void Params::require(const std::string& key, const Value& needed) const {
 }
 
 OptionValues Params::arithmetic(bool is_llama, int64_t head_dim) const {
-  for (const char* key : {"embeddings_scale", "output_logits_scale", "output_logits_alpha",
-                          "attention_logits_alpha", "pos_scaling_factor"}) {
+  for (const char* key : {"output_logits_scale", "pos_scaling_factor"}) {
     require(key, 1);
   }
   for (const char* key :
-       {"scale_qk_dot_by_d", "scale_qk_dot_by_layer_idx", "embedding_layer_norm"}) {
+       {"scale_qk_dot_by_layer_idx", "embedding_layer_norm"}) {
     require(key, false);
   }
   for (const char* key :
-       {"mup_base_hidden_size", "mup_base_filter_size", "attention_sliding_window_length",
+       {"attention_sliding_window_length",
         "attention_logit_softcapping", "final_logit_softcapping"}) {
     require(key, {});
   }
@@ -123,6 +138,16 @@ OptionValues Params::arithmetic(bool is_llama, int64_t head_dim) const {
                                 value.to_toml()));
     }
   };
+  const bool is_mup = !(*this)["mup_base_hidden_size"].empty();
+  for (const auto& [ours, theirs, needs_base] : mup_options) {
+    const Value value = (*this)[theirs];
+    // Model Zoo reads an alpha of 0 as 1.
+    const bool is_idle = is_number(value) ? value.real() == 0 || (value.real() == 1 && !is_mup)
+                                          : value == Value(false) && !is_mup;
+    if (!value.empty() && !is_idle && (is_mup || !needs_base)) {
+      options[ours] = value;
+    }
+  }
   take_real("model.norm_eps", "layer_norm_epsilon");
   if (is_llama) {
     require("rotary_dim", head_dim);
@@ -146,7 +171,7 @@ StateScalars metadata_for(const OptionValues& options) {
   const int64_t inner_width = option("model.heads").integer() * option("model.head_dim").integer();
   const Value positions = option("model.max_positions");
   const bool has_groups = option("model.kv_heads") != option("model.heads");
-  const std::initializer_list<std::pair<StatePath, Value>> params{
+  std::vector<std::pair<StatePath, Value>> params{
       {{"vocab_size"}, option("model.vocab_size")},
       {{"max_position_embeddings"}, positions.empty() ? option("data.sequence_length") : positions},
       {{"hidden_size"}, option("model.width")},
@@ -175,6 +200,9 @@ StateScalars metadata_for(const OptionValues& options) {
       {{"dropout_rate"}, option("model.dropout")}};
   StateScalars scalars{{{"__metadata__", "0", "version"}, release},
                        {{"__metadata__", "0", "model_name"}, "Gpt2Model"}};
+  for (const MupOption& mup : mup_options) {
+    params.emplace_back(StatePath{mup.theirs}, option(mup.ours));
+  }
   for (const auto& [keys, value] : params) {
     StatePath path{"__metadata__", "0", "params", "model"};
     path.insert(path.end(), keys.begin(), keys.end());

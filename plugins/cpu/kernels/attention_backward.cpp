@@ -36,7 +36,7 @@ struct Plan {
                      float* staging) const {
     const HeadMover mover(call, row);
     transpose(gradient, dim, tile_queries, staging);
-    mover.write(staging, query, tile_queries, score_scale(call), mover.queries(qkv_gradient, head));
+    mover.write(staging, query, tile_queries, call.scale, mover.queries(qkv_gradient, head));
   }
 };
 
@@ -151,7 +151,7 @@ class KeySpans {
       const Part present{max(0, min(lanes, call_.end_query - query - offset))};
       log_sums_[offset / lanes] = load(log_sums + offset, present);
     }
-    mover_.read(mover_.queries(call_.qkv, head), query, tile_queries, score_scale(call_) * log2_e,
+    mover_.read(mover_.queries(call_.qkv, head), query, tile_queries, call_.scale * log2_e,
                 queries_);
     transpose(queries_, tile_queries, dim_, transposed_queries_);
   }

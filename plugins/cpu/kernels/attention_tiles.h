@@ -234,8 +234,4 @@ class Sight {
   int32_t first_seen_[tile_queries] = {};
 };
 
-inline float score_scale(const AttentionCall& call) {
-  return 1 / __builtin_sqrtf(static_cast<float>(call.head_dim));
-}
-
 }  // namespace trainer::cpu::TRAINER_ISA

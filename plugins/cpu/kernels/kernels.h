@@ -86,6 +86,8 @@ struct AttentionCall {
   int64_t heads = 0;
   int64_t kv_heads = 0;
   int64_t head_dim = 0;
+  /// Of the scores.
+  float scale = 0;
   Qkv qkv;
   const float* rotary = nullptr;
   const int64_t* positions = nullptr;

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "tensors.h"
 
 namespace trainer::cpu {
@@ -53,6 +55,7 @@ at::Tensor attend(Engine& engine, const Op& op, const at::Tensor& joined, const 
       .heads = op.heads,
       .kv_heads = op.kv_heads,
       .head_dim = op.head_dim,
+      .scale = static_cast<float>(op.scale.value_or(1 / std::sqrt(op.head_dim))),
       .qkv = {values_of(joined), values_of(apart)},
       .rotary = floats_of(op.rotary),
       .positions = rotates ? op.positions.template const_data_ptr<int64_t>() : nullptr,

@@ -48,12 +48,14 @@ std::optional<std::monostate> adamw(Engine& engine, const sdk::AdamWUpdate& op) 
     return std::monostate();
   }
   const auto rate = op.learning_rate.item<double>();
+  const double decay_rate =
+      rate * (op.decay_multiplier.defined() ? op.decay_multiplier.item<double>() : 1);
   std::vector<AdamWPiece> pieces;
   for (const auto& [parameter, exp_avg, exp_avg_sq, weight_decay] : op.entries) {
     const at::Tensor& master = parameter->master();
     const AdamWPiece whole{floats_of(master),  floats_of(parameter->gradient()),
                            floats_of(exp_avg), floats_of(exp_avg_sq),
-                           master.numel(),     static_cast<float>(1 - (rate * weight_decay))};
+                           master.numel(),     static_cast<float>(1 - (decay_rate * weight_decay))};
     for_pieces(master, [&](int64_t first, int64_t count) {
       pieces.push_back({whole.weights + first, whole.gradients + first, whole.exp_avg + first,
                         whole.exp_avg_sq + first, count, whole.shrink});

@@ -68,6 +68,7 @@ __global__ void adamw_kernel(Group group) {
   }
   const AdamWTensor tensor = group.tensors[index];
   const float rate = *group.call.learning_rate;
+  const float* const decay_multiplier = group.call.decay_multiplier;
   const auto updates = static_cast<float>(*group.call.count);
   // 1 - beta^updates, without the cancellation.
   const float inverse_root_correction = rsqrtf(-expm1f(updates * group.log_beta2));
@@ -75,7 +76,7 @@ __global__ void adamw_kernel(Group group) {
       group.share1,
       group.share2,
       *group.call.gradient_multiplier,
-      1 - (rate * tensor.weight_decay),
+      1 - (rate * tensor.weight_decay * (decay_multiplier != nullptr ? *decay_multiplier : 1)),
       rate / -expm1f(updates * group.log_beta1),
       inverse_root_correction,
       group.call.eps * (group.call.eps_before_correction ? inverse_root_correction : 1)};

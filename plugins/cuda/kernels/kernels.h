@@ -204,8 +204,9 @@ struct AdamWCall {
   const float* learning_rate = nullptr;
   const float* gradient_multiplier = nullptr;
   const int64_t* count = nullptr;
-  /// May be null.
+  /// These two may be null.
   const bool* skip = nullptr;
+  const float* decay_multiplier = nullptr;
 };
 
 void start_column_sums(const Matrix& matrix, float* partials);

@@ -96,7 +96,7 @@ at::Tensor flash_documents(const Triple& parts, const sdk::Attention& op) {
   const at::Tensor mixed = std::get<0>(at::_flash_attention_forward(
       by_token(parts[0]), by_token(parts[1]), by_token(parts[2]), op.segment_starts,
       op.segment_starts, tokens, tokens, op.dropout.probability, /*is_causal=*/true,
-      /*return_debug_mask=*/false));
+      /*return_debug_mask=*/false, op.scale));
   return mixed.unflatten(0, {-1, tokens}).transpose(1, 2);
 }
 
@@ -121,7 +121,7 @@ at::Tensor attend(Engine& engine, Triple parts, const sdk::Attention& op) {
   return at::scaled_dot_product_attention(
              parts[0], parts[1], parts[2],
              packed ? std::optional(op.hidden().logical_not()) : std::nullopt,
-             op.dropout.probability, /*is_causal=*/!packed, /*scale=*/std::nullopt,
+             op.dropout.probability, /*is_causal=*/!packed, op.scale,
              /*enable_gqa=*/parts[1].size(1) != op.heads)
       .to(op.qkv.scalar_type());
 }

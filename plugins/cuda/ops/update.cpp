@@ -22,7 +22,8 @@ std::optional<std::monostate> adamw(Engine& engine, const sdk::AdamWUpdate& op) 
   if (!engine.has(Part::adamw) || op.entries.empty() ||
       !std::ranges::all_of(op.entries, [](const auto& entry) { return fits(entry); }) ||
       !is_scalar(op.learning_rate, at::kFloat) || !is_scalar(op.gradient_multiplier, at::kFloat) ||
-      !is_scalar(op.count, at::kLong) || (op.skip.defined() && !is_scalar(op.skip, at::kBool))) {
+      !is_scalar(op.count, at::kLong) || (op.skip.defined() && !is_scalar(op.skip, at::kBool)) ||
+(op.decay_multiplier.defined() && !is_scalar(op.decay_multiplier, at::kFloat))) {
     return std::nullopt;
   }
   std::optional<Type> shadow_type;
@@ -53,7 +54,8 @@ std::optional<std::monostate> adamw(Engine& engine, const sdk::AdamWUpdate& op) 
                                .learning_rate = floats_of(op.learning_rate),
                                .gradient_multiplier = floats_of(op.gradient_multiplier),
                                .count = op.count.const_data_ptr<int64_t>(),
-                               .skip = static_cast<const bool*>(data_of(op.skip))});
+                               .skip = static_cast<const bool*>(data_of(op.skip)),
+.decay_multiplier = floats_of(op.decay_multiplier)});
   return std::monostate();
 }
 

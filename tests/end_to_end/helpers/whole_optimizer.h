@@ -15,7 +15,7 @@ class WholeOptimizer final : public Optimizer {
   explicit WholeOptimizer(Options& /*options*/) {}
 
   double base_learning_rate() const override { return 0.1; }
-  bool is_elementwise() const override { return false; }
+  bool takes_shards() const override { return false; }
 
   void declare(const OptimizerSetup& setup) override {
     for (Parameter* parameter : setup.parameters) {

@@ -1,140 +1,124 @@
-// The updates that MaxText (through optax) and Cerebras' SGD made from the same gradients.
-#include <format>
-#include <fstream>
+// The updates that MaxText (through optax) and Cerebras' optimizers made from the same gradients.
+#include <ATen/Parallel.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/randn.h>
 
-#include <ATen/ops/from_blob.h>
-#include <ATen/ops/stack.h>
-#include <nlohmann/json.hpp>
-
-#include <trainer/api/tensor/optimizer.h>
-
-#include "config/core_options.h"
-#include "config/settings.h"
-#include "loop/step_control.h"
-#include "tensor_testing.h"
-// After LibTorch's headers.
-#include "messages.h"
+#include "loader/spelling.h"
+#include "rig.h"
 
 namespace trainer::testing {
 namespace {
 
-using Json = nlohmann::json;
+const std::string steady = "[scheduler]\nname = 'constant'\n";
 
-at::Tensor tensor_of(const Json& values) {
-  std::vector<float> floats;
-  for (const Json& value : values) {
-    floats.push_back(value.is_string() ? std::stof(value.get<std::string>()) : value.get<float>());
-  }
-  return at::from_blob(floats.data(), {std::ssize(floats)}).clone();
+void check_near(const at::Tensor& ours, const at::Tensor& theirs, double relative, double absolute) {
+  const at::Tensor expected = theirs.reshape(ours.sizes());
+  CHECK(ours.sub(expected).abs().sub(expected.abs().mul(relative)).max().item<double>() <= absolute);
 }
 
-Json cases_of(std::string_view file) {
-  return Json::parse(std::ifstream(fixture(file))).at("cases");
+NamedTensors gradients_of(const Json& golden) {
+  NamedTensors gradients;
+  for (const auto& [name, values] : golden.items()) {
+    if (!values.is_null()) {
+      gradients[name] = tensor_of(values);
+    }
+  }
+  return gradients;
 }
 
-// An optimizer over flat parameters.
-class Rig {
- public:
-  Rig(std::string_view name, const std::string& options, const Json& values_by_name)
-      : optimizer_(name, options), network_(1, *backend_, at::kFloat) {
-    Block& block = network_.graph().add_block("all");
-    for (const auto& [parameter, values] : values_by_name.items()) {
-      const Role role = parameter.starts_with("norm") ? Role::norm : Role::mlp_input;
-      network_.graph().add_parameter(block, parameter, {std::ssize(values)}, role, nullptr);
-    }
-    optimizer_->declare({network_.trainable_parameters(), &network_.slots({"optimizer"})});
-    network_.allocate(true);
-    for (Parameter* parameter : network_.trainable_parameters()) {
-      parameter->master().copy_(tensor_of(values_by_name.at(parameter->name())));
+std::string lines_of(const Json& options, std::initializer_list<std::pair<const char*, const char*>> names) {
+  std::string lines;
+  for (const auto& [theirs, ours] : names) {
+    if (options.contains(theirs) && !options[theirs].is_null()) {
+      lines += std::format("{} = {}\n", ours, options[theirs].dump());
     }
   }
-
-  void update(const Json& gradients, double rate, double multiplier) {
-    for (Parameter* parameter : network_.trainable_parameters()) {
-      parameter->gradient().copy_(tensor_of(gradients.at(parameter->name())));
-    }
-    optimizer_->update({.ops = &network_.ops(),
-                        .learning_rate = at::scalar_tensor(rate),
-                        .gradient_multiplier = at::scalar_tensor(multiplier),
-                        .count = at::scalar_tensor(++updates_, at::kLong)});
-  }
-
-  /// A whole step, from the unscaled gradients.
-  Verdict step(StepControl& control, const Json& gradients, double rate) {
-    const std::vector<Parameter*> parameters = network_.trainable_parameters();
-    control.plan({.weight = 1, .rates = {rate, rate}});
-    for (Parameter* parameter : parameters) {
-      parameter->gradient().copy_(
-          tensor_of(gradients.at(parameter->name())).mul(control.loss_gradient()));
-    }
-    Update update{.ops = &network_.ops()};
-    const at::Tensor squares = network_.squared_gradient_norms().sum();
-    const at::Tensor numbers = control.judge(at::stack({squares.new_zeros({}), squares}), update);
-    control.clip_values(parameters, update);
-    optimizer_->update(update);
-    ++updates_;
-    return Verdict::read(std::span<const double, Verdict::numbers>(numbers.const_data_ptr<double>(),
-                                                                   Verdict::numbers));
-  }
-
-  void check_weights(const Json& expected, double tolerance = 2e-6) const {
-    for (Parameter* parameter : network_.trainable_parameters()) {
-      INFO(parameter->name(), " after update ", updates_);
-      CHECK(relative_error(parameter->master(), tensor_of(expected.at(parameter->name()))) <
-            tolerance);
-    }
-  }
-
- private:
-  Loaded<Backend> backend_{"reference"};
-  Loaded<Optimizer> optimizer_;
-  Network network_;
-  int64_t updates_ = 0;
-};
-
-LossScaling scaling_of(const Json& golden) {
-  Options precision("precision");
-  std::ranges::find(core_sections(), "precision", &CoreSection::name)->declare(precision);
-  for (const auto& [theirs, ours] : {std::pair("loss_scaling_factor", "loss_scale"),
-                                     {"initial_loss_scale", "initial_loss_scale"},
-                                     {"min_loss_scale", "min_loss_scale"},
-                                     {"max_loss_scale", "max_loss_scale"},
-                                     {"steps_per_increase", "growth_steps"},
-                                     {"overflow_tolerance", "overflow_tolerance"}}) {
-    if (golden.contains(theirs)) {
-      precision.set(ours, parse_override(ours, golden[theirs].dump()).value, "the golden case");
-    }
-  }
-  return LossScaling::resolve(precision);
+  return lines;
 }
 
-}  // namespace
+std::map<std::string, Weight> cerebras_weights(const Json& golden) {
+  std::map<std::string, Weight> weights;
+  for (const auto& [name, parameter] : golden["inputs"]["params"].items()) {
+    weights[name] = {tensor_of(parameter["values"]).view(parameter["shape"].get<Shape>())};
+  }
+  return weights;
+}
+
+/// Their options have our names.
+std::string cerebras_optimizer(const Json& type, const Json& options) {
+  const std::string name = lower_case(type.get<std::string>());
+  std::string toml = std::format("[optimizer]\nname = '{}'\n{}", name,
+                                 name == "adam" || name == "adamw" ? "variant = 'modelzoo'\n" : "");
+  for (const auto& [key, value] : options.items()) {
+    toml += std::format("{} = {}\n", key, value.dump());
+  }
+  return toml;
+}
+
+void check_weights(const Rig& rig, const Json& expected, const Json& tolerance) {
+  for (const auto& [name, values] : expected.items()) {
+    INFO(name);
+    check_near(rig.state().at("model/" + name), tensor_of(values), tolerance["rtol"], tolerance["atol"]);
+  }
+}
+
+TEST_CASE("Cerebras' optimizers") {
+  const Json cases = cases_of("modelzoo/optimizers.json");
+  REQUIRE(cases.size() == 41);
+  for (const Json& golden : cases) {
+    INFO(golden["name"].dump());
+    const Json& inputs = golden["inputs"];
+    std::string toml = cerebras_optimizer(golden["optimizer"], golden["options"]) +
+                       "clip_norm = 0\nskip_unused = true\n";
+    for (const Json& group : inputs.value("groups", Json::array())) {
+      toml += "[[optimizer.group]]\n" +
+              lines_of(group, {{"params", "filter"}, {"weight_decay", "weight_decay"}});
+    }
+    toml += inputs.contains("lr_per_step")
+                ? "[scheduler]\nname = 'piecewise'\nmilestones = [1, 2, 3, 4, 5]\nvalues = " +
+                      inputs["lr_per_step"].dump()
+                : steady;
+    Rig rig(toml, cerebras_weights(golden));
+    for (size_t step = 0; step < inputs["grads"].size(); ++step) {
+      rig.step(gradients_of(inputs["grads"][step]));
+      check_weights(rig, golden["expected"]["params"][step], golden["tolerance"]);
+    }
+    for (const auto& [parameter, state] : golden["expected"]["state"].items()) {
+      for (const auto& [name, tensor] : state.items()) {
+        // The core counts the updates, and the powers follow from that.
+        if (name != "step" && !name.ends_with("_power")) {
+          const std::string path = std::format("optimizer/{}/{}", name, parameter);
+          INFO(path);
+          check_near(rig.state().at(path), tensor_of(tensor["values"]), golden["tolerance"]["rtol"],
+                     golden["tolerance"]["atol"]);
+        }
+      }
+    }
+  }
+}
 
 TEST_CASE("Cerebras' loss scaler, clipping and AdamW") {
   const Json cases = cases_of("modelzoo/loss_scale.json");
   REQUIRE(cases.size() == 9);
   for (const Json& golden : cases) {
     INFO(golden["name"].dump());
-    const Json& optimizer = golden["optimizer"]["options"];
-    const bool is_adamw = golden["optimizer"]["type"] == "AdamW";
-    Json weights;
-    for (const auto& [name, parameter] : golden["inputs"]["params"].items()) {
-      weights[name] = parameter["values"];
-    }
-    Rig rig(
-        is_adamw ? "adamw" : "sgd",
-        is_adamw ? "variant = 'modelzoo'\nweight_decay = " + optimizer["weight_decay"].dump() : "",
-        weights);
-    const LossScaling scaling = scaling_of(golden["options"]);
-    StepControl control({.scaling = scaling,
-                         .clip_norm = golden["options"].value("max_gradient_norm", 0.0),
-                         .clip_value = golden["options"].value("max_gradient_value", 0.0)},
-                        c10::kCPU, 0, scaling.resume({}));
+    const Json& options = golden["options"];
+    Rig rig(cerebras_optimizer(golden["optimizer"]["type"], golden["optimizer"]["options"]) +
+                std::format("clip_norm = {}\nclip_value = {}\n", options.value("max_gradient_norm", 0.0),
+                            options.value("max_gradient_value", 0.0)) +
+                steady + "[precision]\n" +
+                lines_of(options, {{"loss_scaling_factor", "loss_scale"},
+                                   {"initial_loss_scale", "initial_loss_scale"},
+                                   {"min_loss_scale", "min_loss_scale"},
+                                   {"max_loss_scale", "max_loss_scale"},
+                                   {"steps_per_increase", "growth_steps"},
+                                   {"overflow_tolerance", "overflow_tolerance"}}),
+            cerebras_weights(golden));
     int64_t skips = 0;
     for (size_t step = 0; step < golden["expected"]["steps"].size(); ++step) {
       const Json& expected = golden["expected"]["steps"][step];
-      const Verdict verdict = rig.step(control, golden["inputs"]["grads"][step], optimizer["lr"]);
-      rig.check_weights(expected["params"], golden["tolerance"]["atol"]);
+      const Verdict verdict = rig.step(gradients_of(golden["inputs"]["grads"][step]));
+      check_weights(rig, expected["params"], golden["tolerance"]);
       skips += verdict.applied ? 0 : 1;
       const Json& scaler = expected["scaler"];
       CHECK(verdict.scaler.loss_scale == scaler["loss_scale"].get<double>());
@@ -145,67 +129,151 @@ TEST_CASE("Cerebras' loss scaler, clipping and AdamW") {
   }
 }
 
-TEST_CASE("MaxText's SGD and AdamW") {
+/// A Muon kernel as ours: [its other axes, outputs, inputs].
+at::Tensor in_our_layout(const Json& values, const Json& parameter) {
+  const at::Tensor theirs = tensor_of(values).view(parameter["shape"].get<Shape>());
+  if (parameter["muon"].is_null()) {
+    return theirs;
+  }
+  const auto inputs = parameter["muon"]["in_axes"].get<Shape>();
+  Shape axes = parameter["muon"]["out_axes"].get<Shape>();
+  axes.insert(axes.end(), inputs.begin(), inputs.end());
+  const int64_t others = theirs.dim() - std::ssize(axes);
+  for (int64_t axis = theirs.dim(); axis-- > 0;) {
+    if (std::ranges::count(axes, axis) == 0) {
+      axes.insert(axes.begin(), axis);
+    }
+  }
+  return theirs.permute(axes).flatten(-std::ssize(inputs)).flatten(others, -2);
+}
+
+std::string maxtext_options(const Json& options) {
+  const auto name = options["opt_type"].get<std::string>();
+  std::string toml = std::format("[optimizer]\nname = '{}'\nweight_decay_on = 'all'\n", name) +
+                     lines_of(options, {{"learning_rate", "lr"}, {"gradient_clipping_threshold", "clip_norm"}});
+  if (name != "sgd") {
+    toml += std::format("betas = [{}, {}]\n", options["adam_b1"].dump(), options["adam_b2"].dump()) +
+            lines_of(options, {{"adam_eps", "eps"},
+                               {"adam_eps_root", "eps_root"},
+                               {"adam_weight_decay", name == "muon" ? "adam_weight_decay" : "weight_decay"}});
+  }
+  if (name == "muon") {
+    toml += lines_of(options, {{"muon_beta", "momentum"},
+                               {"muon_weight_decay", "weight_decay"},
+                               {"muon_consistent_rms", "consistent_rms"}});
+  }
+  toml += options["mu_dtype"] == "bfloat16" ? "first_moment_dtype = 'bf16'\n" : "";
+  return options["schedule"] == "constant"
+             ? toml + steady
+             : toml + "[scheduler]\n" +
+                   lines_of(options, {{"learning_rate_schedule_steps", "steps"},
+                                      {"warmup_steps_fraction", "warmup_fraction"},
+                                      {"cosine_learning_rate_final_fraction", "final_fraction"}}) +
+                   "after = 'zero'\n";
+}
+
+TEST_CASE("MaxText's optimizers") {
   const Json cases = cases_of("maxtext/optimizers.json");
-  REQUIRE(cases.size() == 5);
+  REQUIRE(cases.size() == 15);
   for (const Json& golden : cases) {
     INFO(golden["name"].dump());
-    const Json& options = golden["options"];
     const Json& expected = golden["expected"];
-    Json weights;
+    std::map<std::string, Json> parameters;
+    std::map<std::string, Weight> weights;
     for (const Json& parameter : golden["inputs"]["params"]) {
-      weights[parameter["name"].get<std::string>()] = parameter["values"];
+      const auto name = parameter["name"].get<std::string>();
+      parameters[name] = parameter;
+      weights[name] = {in_our_layout(parameter["values"], parameter),
+                       parameter["muon"].is_null() ? Role::embedding : Role::attention};
     }
-    const std::string adamw =
-        std::format("betas = [{}, {}]\neps = {}\nweight_decay = {}\nweight_decay_on = 'all'",
-                    options["adam_b1"].dump(), options["adam_b2"].dump(),
-                    options["adam_eps"].dump(), options["adam_weight_decay"].dump());
-    const auto name = options["opt_type"].get<std::string>();
-    Rig rig(name, name == "adamw" ? adamw : "", weights);
+    Rig rig(maxtext_options(golden["options"]), weights);
     for (size_t step = 0; step < expected["params"].size(); ++step) {
-      rig.update(golden["inputs"]["grads"][step], expected["learning_rate"][step],
-                 expected["grad_norm"][step].get<double>() /
-                     expected["raw_grad_norm"][step].get<double>());
-      rig.check_weights(expected["params"][step]);
+      NamedTensors gradients;
+      for (const auto& [name, parameter] : parameters) {
+        gradients[name] = in_our_layout(golden["inputs"]["grads"][step][name], parameter);
+      }
+      CHECK(rig.step(gradients).gradient_norm ==
+            doctest::Approx(expected["raw_grad_norm"][step].get<double>()).epsilon(1e-5));
+      for (const auto& [name, parameter] : parameters) {
+        check_near(rig.state().at("model/" + name),
+                   in_our_layout(expected["params"][step][name], parameter), 0, golden["atol"]);
+      }
     }
   }
 }
 
-TEST_CASE("Cerebras' SGD") {
-  const Json cases = cases_of("modelzoo/optimizers.json");
-  REQUIRE(cases.size() == 3);
-  for (const Json& golden : cases) {
-    INFO(golden["name"].dump());
-    std::string options;
-    for (const auto& [key, value] : golden["options"].items()) {
-      options += key == "maximize" ? "" : std::format("{} = {}\n", key, value.dump());
+const std::vector<std::string> all_names{"adadelta", "adafactor", "adagrad", "adam", "adam_pax", "adamax",
+                                         "adamw", "asgd", "lamb", "lion", "muon", "nadam", "radam",
+                                         "rmsprop", "rprop", "sgd"};
+
+TEST_CASE("an update that is skipped on the device leaves no trace, even as the first") {
+  seed_tensors(1);
+  const std::map<std::string, Weight> weights{{"matrix", {at::randn({5, 3})}},
+                                              {"norm", {at::randn({3}), Role::norm}}};
+  const NamedTensors sound{{"matrix", at::randn({5, 3})}, {"norm", at::randn({3})}};
+  const NamedTensors broken{{"matrix", sound.at("matrix").div(0)}};
+  for (const std::string& name : all_names) {
+    INFO(name);
+    const std::string toml = std::format("optimizer.name = '{}'\n{}", name, steady);
+    Rig calm(toml, weights);
+    Rig troubled(toml, weights);
+    for (int step = 0; step < 2; ++step) {
+      CHECK_FALSE(troubled.step(broken).applied);
+      troubled.step(sound);
+      calm.step(sound);
     }
-    Json weights;
-    for (const auto& [name, parameter] : golden["inputs"]["params"].items()) {
-      weights[name] = parameter["values"];
-    }
-    Rig rig("sgd", options, weights);
-    for (size_t step = 0; step < golden["expected"]["params"].size(); ++step) {
-      rig.update(golden["inputs"]["grads"][step], golden["options"]["lr"],
-                 golden["options"].value("maximize", false) ? -1 : 1);
-      rig.check_weights(golden["expected"]["params"][step]);
-    }
+    check_close(troubled.state(), calm.state(), 0);
   }
 }
 
-TEST_CASE("by default decay spares norms") {
-  for (const char* name : {"adamw", "sgd"}) {
-    Rig rig(name, "weight_decay = 0.5", Json::parse(R"({"norm": [2], "matrix": [2]})"));
-    rig.update(Json::parse(R"({"norm": [0], "matrix": [0]})"), 0.5, 1);
-    rig.check_weights(Json::parse(R"({"norm": [2], "matrix": [1.5]})"));
+TEST_CASE("a tensor of many pieces is updated as its elements would be alone") {
+  for (const char* name : {"nadam", "asgd", "rprop"}) {
+    INFO(name);
+    const std::string toml = std::format("optimizer = {{name = '{}', clip_norm = 0}}\n{}", name, steady);
+    const int64_t size = (int64_t{at::get_num_threads()} << 15U) + 5;
+    Rig large(toml, {{"weight", {at::ones({size})}}});
+    Rig small(toml, {{"weight", {at::ones({1})}}});
+    for (int step = 0; step < 3; ++step) {
+      large.step({{"weight", at::ones({size})}});
+      small.step({{"weight", at::ones({1})}});
+    }
+    check_near(large.state().at("model/weight"), small.state().at("model/weight").expand({size}), 1e-6, 0);
   }
 }
 
-TEST_CASE("D5 SGD refuses options that would have no effect") {
-  check_mentions(refusal_of([] { const Loaded<Optimizer> sgd("sgd", "nesterov = true"); }),
-                 {"optimizer.nesterov", "momentum"});
-  check_mentions(refusal_of([] { const Loaded<Optimizer> sgd("sgd", "dampening = 0.5"); }),
-                 {"optimizer.dampening", "momentum"});
+TEST_CASE("decay spares norms unless a group is for them, and follows its schedule") {
+  const at::Tensor two = at::ones({1, 1}).mul(2);
+  const auto after_a_step = [&](const std::string& name, const std::string& more) {
+    Rig rig(std::format("[optimizer]\nname = '{}'\nlr = 0.5\nweight_decay = 0.5\n{}{}", name, steady, more),
+            {{"norm", {two, Role::norm}}, {"matrix", {two}}, {"table", {two, Role::embedding}}});
+    rig.step({});
+    std::vector<double> weights;
+    for (const char* path : {"model/norm", "model/matrix", "model/table"}) {
+      weights.push_back(rig.state().at(path).item<double>());
+    }
+    return weights;
+  };
+  for (const char* name : {"adamw", "sgd", "lion", "muon"}) {
+    INFO(std::string(name));
+    CHECK(after_a_step(name, "") == std::vector{2.0, 1.5, 1.5});
+    CHECK(after_a_step(name, "[[optimizer.group]]\nrole = 'norm'\nweight_decay = 1") ==
+          std::vector{1.0, 1.5, 1.5});
+    CHECK(after_a_step(name, "[scheduler.weight_decay]\nname = 'constant'\nstart = 0.25") ==
+          std::vector{2.0, 1.75, 1.75});
+  }
 }
 
+TEST_CASE("D5 options that contradict each other, or would have no effect, are refused") {
+  const auto refusal_for = [](const std::string& toml) {
+    return refusal_of([&] { const Rig rig("[optimizer]\n" + toml, {{"vector", {at::ones({2})}}}); });
+  };
+  check_mentions(refusal_for("name = 'sgd'\nnesterov = true"), {"optimizer.nesterov", "momentum"});
+  check_mentions(refusal_for("name = 'sgd'\ndampening = 0.5"), {"optimizer.dampening", "momentum"});
+  check_mentions(refusal_for("name = 'rprop'\netas = [1.2, 0.5]"), {"optimizer.etas", "above 1"});
+  check_mentions(refusal_for("name = 'rprop'\n[scheduler.weight_decay]\nname = 'linear'"),
+                 {"scheduler.weight_decay", "no weight decay"});
+  check_mentions(refusal_for("name = 'muon'"), {"vector", "orthogonalise = false"});
+}
+
+}  // namespace
 }  // namespace trainer::testing

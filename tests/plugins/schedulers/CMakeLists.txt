@@ -1,1 +1,2 @@
-trainer_add_test(schedulers PLUGINS schedulers LIBRARIES nlohmann_json::nlohmann_json)
+trainer_add_test(schedulers PLUGINS schedulers optimizers reference models data
+                 LIBRARIES nlohmann_json::nlohmann_json)

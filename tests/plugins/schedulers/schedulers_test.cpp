@@ -3,13 +3,14 @@
 #include <fstream>
 #include <random>
 #include <string>
+#include <vector>
 
 #include <nlohmann/json.hpp>
 
 #include <trainer/api/scheduler.h>
 
+#include "configured.h"
 #include "messages.h"
-#include "testing.h"
 
 namespace trainer::testing {
 namespace {
@@ -106,7 +107,72 @@ TEST_CASE("options that contradict each other or are out of range are refused") 
     check_mentions(refusal_for(name, "warmup_fraction = 10"), {"at most 1"});
   }
   check_mentions(refusal_for("cosine", "steps = 0"), {"at least 1"});
-  check_mentions(refusal_for("cosine", "after = 'stop'"), {"hold or zero"});
+  check_mentions(refusal_for("cosine", "after = 'stop'"), {"hold, zero"});
+  check_mentions(refusal_for("linear", "end = 1\nfinal_fraction = 1"), {"only one"});
+  check_mentions(refusal_for("constant", "after = 'zero'"), {"no end"});
+  check_mentions(refusal_for("step", "factor = 0.5"), {"scheduler.period", "needs it"});
+  check_mentions(refusal_for("piecewise", "values = [1, 2, 3]\nmilestones = [4, 4]"), {"rise"});
+  check_mentions(refusal_for("piecewise", "values = [1]\nmilestones = [4]"), {"give 2"});
+  check_mentions(refusal_for("cyclic", "factor = 0.5"), {"exp_range"});
+}
+
+using Values = std::vector<double>;
+
+/// The first values of a run of 8 steps, in 64ths of the base.
+Values values_of(const std::string& toml, int64_t count) {
+  Configured configuration("[scheduler]\n" + toml);
+  const auto scheduler = configuration->component(Kind::scheduler).create<Scheduler>();
+  scheduler->start({.run_steps = 8});
+  Values values;
+  for (int64_t applied = 0; applied < count; ++applied) {
+    values.push_back(std::round(scheduler->value(applied, 64) * 1e6) / 1e6);
+  }
+  return values;
+}
+
+TEST_CASE("past its end a schedule holds, stops, restarts, mirrors or stretches") {
+  const std::string line = "name = 'linear'\nsteps = 2\nend = 16\nafter = ";
+  CHECK(values_of(line + "'hold'", 6) == Values{64, 40, 16, 16, 16, 16});
+  CHECK(values_of(line + "'zero'", 6) == Values{64, 40, 0, 0, 0, 0});
+  CHECK(values_of(line + "'restart'", 6) == Values{64, 40, 64, 40, 64, 40});
+  CHECK(values_of(line + "'mirror'", 6) == Values{64, 40, 16, 40, 64, 40});
+  CHECK(values_of(line + "'stretch'", 6) == Values{64, 40, 40, 28, 32, 24});
+  CHECK(values_of("name = 'one_cycle'\nend = 1", 12).back() == 1);
+}
+
+TEST_CASE("wsd warms up, holds and decays, and inverse_sqrt falls from the top of its warm-up") {
+  const std::string wsd = "name = 'wsd'\nwarmup_steps = 2\nend = 0\n";
+  CHECK(values_of(wsd + "decay_steps = 4", 9) == Values{0, 32, 64, 64, 64, 48, 32, 16, 0});
+  CHECK(values_of(wsd + "decay_fraction = 0.5\nshape = 'sqrt'", 6).back() == 32);
+  const Values roots = values_of("name = 'inverse_sqrt'\nwarmup_steps = 4", 17);
+  CHECK(Values{roots[2], roots[4], roots[16]} == Values{32, 64, 32});
+}
+
+TEST_CASE("sequences and chains nest, and each phase counts from its own beginning") {
+  const std::string nested = R"(
+    [[scheduler.phase]]
+      [[scheduler.phase.phase]]
+        name = 'linear'
+        start = 0
+        end = 8
+        steps = 2
+      [[scheduler.phase.phase]]
+        name = 'chain'
+        phase = [{name = 'constant', steps = 2}, {name = 'multiplicative', start = 3, factor = 0.5}]
+    [[scheduler.phase]]
+      name = 'linear'
+      end = 0
+  )";
+  CHECK(values_of(nested, 9) == Values{0, 4, 64, 32, 64, 48, 32, 16, 0});
+  CHECK(values_of("milestones = [1]\n" + nested, 2) == Values{0, 64});
+
+  const auto refusal_for = [](const std::string& toml) { return refusal_of([&] { values_of(toml, 1); }); };
+  check_mentions(refusal_for("phase = [{name = 'constant'}, {name = 'cosine'}]"),
+                 {"scheduler.phase.0 has no end"});
+  check_mentions(refusal_for("name = 'chain'"), {"no phases"});
+  check_mentions(refusal_for("phase = [{steps = 3}]"), {"scheduler.phase.0", "needs a `name`"});
+  check_mentions(refusal_for("phase = {name = 'cosine'}"), {"[[scheduler.phase]]"});
+  check_mentions(refusal_for("phase = [{name = 'cosine', stepz = 3}]"), {"scheduler.phase.0.steps?"});
 }
 
 }  // namespace

@@ -1,0 +1,121 @@
+// `check`: all that `train` does before its first step, and nothing that writes.
+#include <cmath>
+#include <format>
+
+#include <trainer/api/error.h>
+
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "loop/evaluation.h"
+#include "loop/recovery_options.h"
+#include "loop/rows.h"
+#include "loop/same_everywhere.h"
+#include "loop/set_up.h"
+#include "loop/stepper.h"
+#include "observe/text.h"
+#include "plan/row_plan.h"
+#include "plan/run_length.h"
+#include "update/updater.h"
+
+namespace trainer {
+namespace {
+
+/// The same findings for people and for programs.
+struct Findings {
+  std::string text;
+  Fields fields;
+
+  void add(const std::string& line, const Fields& more = {}) {
+    text += line + '\n';
+    fields.insert(fields.end(), more.begin(), more.end());
+  }
+};
+
+void describe_run(const Assembly& assembly, const SetUp& set_up, Findings& findings) {
+  const int64_t parameters = assembly.network().parameter_count();
+  findings.add(std::format("model: {} parameters", parameters), {{"parameters", parameters}});
+  for (const std::string& line : assembly.updater().describe()) {
+    findings.add(line);
+  }
+  findings.add("training data: " + set_up.training->summary());
+  if (set_up.held_out) {
+    findings.add("evaluation data: " + set_up.held_out->summary());
+  }
+  const int64_t step = set_up.record.progress.step;
+  const int64_t last_step = assembly.length().last_step();
+  findings.add(std::format("the run in {} stands at step {} of {}", set_up.folder.path().string(),
+                           step, last_step),
+               {{"step", step}, {"last_step", last_step}});
+  if (set_up.origin) {
+    findings.add("its state comes from " + (*set_up.origin)["path"].string(),
+                 {{"restored_from", (*set_up.origin)["path"]}});
+  }
+  for (const std::string& change : set_up.changes) {
+    findings.add(change);
+  }
+}
+
+/// Reading checks each row against the model.
+void read_batch(const Assembly& assembly, const SetUp& set_up, Findings& findings) {
+  const int64_t step = set_up.record.progress.step + 1;
+  const RowPlan plan(assembly, set_up.record.progress);
+  const int64_t count = plan.sizes().of(step);
+  const Rows rows =
+      RowReader(*set_up.training, assembly, count).read(plan.first_row_of(step), count, step);
+  findings.add(std::format("the next batch has {} rows, {} tokens and {} targets", count,
+                           rows.tokens, rows.targets),
+               {{"rows", count}, {"tokens", rows.tokens}, {"targets", rows.targets}});
+}
+
+void take_step(Assembly& assembly, const SetUp& set_up, Findings& findings) {
+  Stepper stepper(assembly, *set_up.training, set_up.record.progress);
+  const StepResult result = stepper.take_whole_step();
+  const double loss = result.verdict.loss_sum / result.weight;
+  if (result.targets > 0 && !std::isfinite(loss)) {
+    throw Error(std::format("the loss of step {} is not finite", result.step));
+  }
+  if (!result.non_finite_gradient.empty() &&
+      !assembly.loss_scaling().can_fall_from(result.verdict.loss_scale)) {
+    throw Error(std::format("the gradient of {} is not finite", result.non_finite_gradient));
+  }
+  findings.add(std::format("one step: loss {:.4f}, gradient norm {:.4g}", loss,
+                           result.verdict.gradient_norm),
+               {{"loss", loss}, {"grad_norm", result.verdict.gradient_norm}});
+  if (!set_up.held_out) {
+    return;
+  }
+  assembly.configuration().core("eval").set("batches", 1, "check --one-step");
+  const double eval_loss =
+      evaluate(assembly, *set_up.held_out, result.step, [] { return false; }).value()["loss"].real();
+  if (!std::isfinite(eval_loss)) {
+    throw Error("the evaluation loss after one step is not finite");
+  }
+  findings.add(std::format("one evaluation batch: loss {:.4f}", eval_loss),
+               {{"eval_loss", eval_loss}});
+}
+
+}  // namespace
+
+ExitCode check_command(const Invocation& invocation) {
+  const Worker& worker = *invocation.worker;
+  Configuration configuration(training_settings(invocation), *invocation.catalog);
+  require_same_options(worker.world(), configuration);
+  Assembly assembly(configuration, Purpose::training, worker.world());
+  settle_training_options(invocation.line, configuration);
+  require_launcher(configuration.core("elastic"), worker.role().has_launcher());
+  const Course course;
+  const SetUp set_up(assembly, *invocation.catalog, invocation.demo_folder, worker, course);
+  replica_size_of(configuration, worker.role().workers);
+
+  Findings findings;
+  describe_run(assembly, set_up, findings);
+  read_batch(assembly, set_up, findings);
+  if (invocation.line.check.one_step) {
+    take_step(assembly, set_up, findings);
+  }
+  findings.add("the check has passed, and nothing was written");
+  print(invocation.line.json ? to_json(findings.fields) + '\n' : printable(findings.text));
+  return ExitCode::done;
+}
+
+}  // namespace trainer

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include <trainer/api/options.h>
+
+namespace trainer {
+
+/// The rows of each step, over all workers: those of `[data.rampup]`, and then `data.batch_size`.
+class BatchSizes {
+ public:
+  /// Throws a Refusal for a ramp that does not lead to the batch size.
+  explicit BatchSizes(const Options& data);
+
+  /// With each size in this proportion, and at least 1.
+  BatchSizes scaled(int64_t numerator, int64_t denominator) const;
+
+  /// The last step of the ramp; 0 if there is none.
+  int64_t ramp_steps() const { return stages_.back().steps_before; }
+  int64_t of(int64_t step) const { return stage_of(step).size; }
+  /// Of the steps from 1 to this one.
+  int64_t through(int64_t step) const;
+  /// The last step through which there are no more rows than these.
+  int64_t last_step_within(int64_t rows) const;
+
+ private:
+  struct Stage {
+    int64_t size = 0;
+    int64_t steps_before = 0;
+    int64_t rows_before = 0;
+  };
+
+  BatchSizes() = default;
+  void add(int64_t size, int64_t steps_before);
+  const Stage& stage_of(int64_t step) const;
+
+  std::vector<Stage> stages_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,52 @@
+#include "plan/row_plan.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "mesh/mesh.h"
+
+namespace trainer {
+
+RowPlan::RowPlan(const Assembly& assembly, const Progress& progress)
+    : mesh_(&assembly.mesh()),
+      sizes_(assembly.configuration().core("data")),
+      step_(progress.step),
+      next_row_(progress.next_row) {
+  Configuration& configuration = assembly.configuration();
+  if (configuration.core("elastic").is("batch", "scale")) {
+    sizes_ = sizes_.scaled(mesh_->size(Axis::data), configuration.core("mesh").integer("data"));
+  }
+  std::map<int64_t, int64_t> skips = progress.guard.skipped_steps;
+  for (const Value& step : configuration.core("data").value("skip_steps").list()) {
+    ++skips[step.integer()];
+  }
+  int64_t so_far = 0;
+  for (auto skip = skips.upper_bound(step_); skip != skips.end(); ++skip) {
+    skipped_so_far_[skip->first] = so_far += skip->second * sizes_.of(skip->first);
+  }
+}
+
+int64_t RowPlan::first_row_of(int64_t step) const {
+  const auto later = skipped_so_far_.upper_bound(step);
+  const int64_t skipped = later == skipped_so_far_.begin() ? 0 : std::prev(later)->second;
+  return next_row_ + sizes_.through(step - 1) - sizes_.through(step_) + skipped;
+}
+
+// On a ramp, and while replicas are missing, replicas may have unequal shares. Those within one
+// are padded to be equal, since its workers gather the weights for each micro-batch together.
+RowPlan::Share RowPlan::my_share_of(int64_t step) const {
+  const int64_t rows = sizes_.of(step);
+  const int64_t shards = mesh_->size(Axis::fsdp);
+  const int64_t rounds = (rows + shards - 1) / shards;
+  const int64_t least = rounds / mesh_->size(Axis::data);
+  const int64_t with_one_more = rounds % mesh_->size(Axis::data);
+  const int64_t replica = mesh_->index(Axis::data);
+  const int64_t mine = least + (replica < with_one_more ? 1 : 0);
+  const int64_t offset = (shards * ((least * replica) + std::min(replica, with_one_more))) +
+                         (mine * mesh_->index(Axis::fsdp));
+  return {.first_row = first_row_of(step) + offset,
+          .rows = std::clamp<int64_t>(rows - offset, 0, mine),
+          .padded_rows = std::max<int64_t>(mine, 1)};
+}
+
+}  // namespace trainer

@@ -1,0 +1,33 @@
+// Sorts a model's parameters by the entries of [[optimizer.group]] that they match.
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include <trainer/api/options.h>
+
+namespace trainer {
+
+class Parameter;
+
+/// Trainable parameters, of all stages, that are treated alike.
+struct ParameterGroup {
+  std::vector<Parameter*> parameters;
+  /// Those that they match, in order.
+  std::vector<const Tables::Entry*> entries;
+  double rate_scale = 1;
+  /// Never empty: without others it has `untagged`.
+  std::set<std::string> tags;
+};
+
+/// Whether the glob matches some run of whole parts of the dotted name.
+bool matches_parts(const std::string& glob, const std::string& name);
+
+/// Freezes those that are to be frozen, and groups the rest in the order of their first members.
+/// Refuses an entry that matches nothing.
+std::vector<ParameterGroup> group_parameters(const std::vector<Parameter*>& parameters,
+                                             const std::vector<Tables::Entry>& entries,
+                                             bool each_apart);
+
+}  // namespace trainer

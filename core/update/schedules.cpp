@@ -1,0 +1,69 @@
+#include "update/schedules.h"
+
+#include <algorithm>
+#include <format>
+#include <ranges>
+
+#include "loader/spelling.h"
+
+namespace trainer {
+
+Schedules::Schedules(Configuration& configuration) {
+  const Options& options = configuration.core("scheduler");
+  schedules_.push_back(
+      {configuration.component(Kind::scheduler).create<Scheduler>(), &options, Quantity::rate});
+  for (const Tables::Entry& entry : options.tables("weight_decay")) {
+    schedules_.push_back({entry.create<Scheduler>(), entry.options, Quantity::weight_decay});
+  }
+  for (const Tables::Entry& entry : options.tables("extra")) {
+    schedules_.push_back(
+        {entry.create<Scheduler>(), entry.options,
+         entry.options->is("drives", "lr") ? Quantity::rate : Quantity::weight_decay});
+    if (!entry.options->has("tags")) {
+      entry.options->refuse("tags", "name the tags of the groups that this schedule drives");
+    }
+  }
+}
+
+const Scheduler* Schedules::driver_of(Quantity quantity, const std::set<std::string>& tags) const {
+  const auto is_carried = [&](const std::string& tag) { return tags.contains(tag); };
+  for (const Schedule& schedule : schedules_ | std::views::reverse) {
+    if (schedule.quantity == quantity &&
+        (!schedule.options->has("tags") ||
+         std::ranges::any_of(schedule.options->strings("tags"), is_carried))) {
+      return schedule.scheduler.get();
+    }
+  }
+  return nullptr;
+}
+
+void Schedules::check(const std::set<std::string>& all_tags, bool has_weight_decay) const {
+  for (const auto& [scheduler, options, quantity] : schedules_) {
+    if (quantity == Quantity::weight_decay && !has_weight_decay) {
+      options->refuse("name", "this optimizer has no weight decay for it to drive");
+    }
+    const std::vector<std::string> tags = options->strings("tags");
+    if (options->has("tags") && tags.empty()) {
+      options->refuse("tags", "name at least one, or leave it out to drive all parameters");
+    }
+    for (const std::string& tag : tags) {
+      if (!all_tags.contains(tag)) {
+        options->refuse("tags", std::format("no parameter that is trained has '{}'; the tags from "
+                                            "[[optimizer.group]] are {}",
+                                            tag, join({all_tags.begin(), all_tags.end()}, ", ")));
+      }
+      if (std::ranges::count(tags, tag) > 1) {
+        options->refuse("tags", std::format("'{}' is named twice", tag));
+      }
+    }
+  }
+}
+
+void Schedules::start(int64_t run_steps) {
+  for (const Schedule& schedule : schedules_) {
+    schedule.scheduler->start(
+        {.run_steps = run_steps, .is_outermost = &schedule == &schedules_.front()});
+  }
+}
+
+}  // namespace trainer

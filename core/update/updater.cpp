@@ -1,0 +1,206 @@
+#include "update/updater.h"
+
+#include <algorithm>
+#include <format>
+#include <iterator>
+#include <map>
+
+#include <trainer/api/log.h>
+#include <trainer/sdk/ops/ops.h>
+
+#include "loader/spelling.h"
+
+namespace trainer {
+namespace {
+
+using Quantity = Schedules::Quantity;
+
+StatePath owner_of(size_t member) {
+  return member == 0 ? StatePath() : StatePath{std::format("group_{}", member)};
+}
+
+bool is_vector(const Parameter* parameter) {
+  return parameter->role() == Role::norm || parameter->role() == Role::bias;
+}
+
+}  // namespace
+
+Updater::Updater(Configuration& configuration)
+    : chosen_(configuration.component(Kind::optimizer)),
+      core_(configuration.core("optimizer")),
+      has_constant_rate_(configuration.core("scheduler").is("name", "constant")),
+      prototype_(chosen_.create<Optimizer>()),
+      schedules_(configuration) {}
+
+std::unique_ptr<Options> Updater::options_of(const ParameterGroup& group) const {
+  if (group.entries.empty()) {
+    return nullptr;
+  }
+  auto merged = std::make_unique<Options>(group.entries.back()->options->section());
+  chosen_.factory->declare(*merged);
+  bool has_own_decay = false;
+  for (const Option* option : merged->declared()) {
+    const std::string& name = option->name();
+    const Options* source = chosen_.options;
+    for (const Tables::Entry* entry : group.entries) {
+      source = entry->component_options->was_set(name) ? entry->component_options : source;
+    }
+    if (source->was_set(name) || source->value(name) != option->default_value()) {
+      merged->set(name, source->value(name), source->origin(name));
+    }
+    has_own_decay = has_own_decay || (name == "weight_decay" && source != chosen_.options);
+  }
+  // A decay that is meant for nothing but norms and biases would otherwise spare them all.
+  if (has_own_decay && merged->find("weight_decay_on") != nullptr &&
+      std::ranges::all_of(group.parameters, is_vector)) {
+    merged->set("weight_decay_on", "all", merged->origin("weight_decay"));
+  }
+  return merged;
+}
+
+void Updater::choose_groups(const ModelGraph& graph) {
+  std::set<std::string> tags;
+  for (ParameterGroup& group :
+       group_parameters(graph.parameters(), core_.tables("group"), core_.boolean("skip_unused"))) {
+    Member& member = members_.emplace_back();
+    member.options = options_of(group);
+    member.optimizer = ChosenComponent{chosen_.factory,
+                                       member.options ? member.options.get() : chosen_.options}
+                           .create<Optimizer>();
+    member.rate_driver = schedules_.driver_of(Quantity::rate, group.tags);
+    member.decay_driver = schedules_.driver_of(Quantity::weight_decay, group.tags);
+    takes_shards_ = takes_shards_ && member.optimizer->takes_shards();
+    tags.insert(group.tags.begin(), group.tags.end());
+    member.group = std::move(group);
+  }
+  schedules_.check(tags, prototype_->base_weight_decay().has_value());
+  if (!prototype_->follows_rate() && !has_constant_rate_) {
+    log::warning(std::format(
+        "{} finds its own step sizes, so the schedule has no effect; set scheduler.name=constant",
+        chosen_.factory->name));
+  }
+}
+
+void Updater::declare(Network& network, Mesh& mesh) {
+  network_ = &network;
+  std::map<std::string, Parameter*> here;
+  for (Parameter* parameter : network.parameters_to_update(takes_shards_)) {
+    here[parameter->name()] = parameter;
+  }
+  Group& workers = takes_shards_ ? mesh.along({Axis::data, Axis::fsdp, Axis::tensor, Axis::context})
+                                 : solo_group();
+  for (size_t index = 0; index < members_.size(); ++index) {
+    Member& member = members_[index];
+    OptimizerSetup setup{.state = &network.slots({"optimizer"}, owner_of(index)),
+                         .workers = &workers,
+                         .rate_scale = member.group.rate_scale};
+    for (const Parameter* parameter : member.group.parameters) {
+      if (const auto found = here.find(parameter->name()); found != here.end()) {
+        setup.parameters.push_back(found->second);
+      }
+    }
+    member.optimizer->declare(setup);
+    if (core_.boolean("skip_unused")) {
+      member.count = &setup.state->beside(*member.group.parameters.front(), "step", {}, at::kLong);
+    }
+  }
+}
+
+std::vector<std::pair<StatePath, Component*>> Updater::components() const {
+  std::vector<std::pair<StatePath, Component*>> found{{{"scheduler"}, &schedules_.outermost()}};
+  for (size_t index = 0; index < members_.size(); ++index) {
+    StatePath root = owner_of(index);
+    root.insert(root.begin(), "optimizer");
+    found.emplace_back(std::move(root), members_[index].optimizer.get());
+  }
+  return found;
+}
+
+std::vector<std::string> Updater::describe() const {
+  std::map<std::string, std::vector<const Parameter*>> by_treatment;
+  for (const Member& member : members_) {
+    std::vector<std::string> parts;
+    for (const Tables::Entry* entry : member.group.entries) {
+      parts.push_back(entry->options->section());
+    }
+    if (member.group.rate_scale != 1) {
+      parts.push_back(std::format("{:.4g} times the rate", member.group.rate_scale));
+    }
+    std::ranges::copy(member.group.parameters, std::back_inserter(by_treatment[join(parts, ", ")]));
+  }
+  by_treatment.erase("");
+  for (const Parameter* parameter : network_->graph().parameters()) {
+    if (!parameter->trainable()) {
+      by_treatment["frozen"].push_back(parameter);
+    }
+  }
+  std::vector<std::string> lines;
+  for (const auto& [treatment, parameters] : by_treatment) {
+    lines.push_back(
+        std::format("{}: {}{}", treatment, parameters.front()->name(),
+                    parameters.size() > 1 ? std::format(" and {} more", parameters.size() - 1) : ""));
+  }
+  return lines;
+}
+
+std::vector<double> Updater::schedule(int64_t applied) const {
+  const auto driven = [applied](const Scheduler* driver, double base) {
+    return driver != nullptr ? driver->value(applied, base) : base;
+  };
+  std::vector<double> values{driven(&schedules_.outermost(), prototype_->base_learning_rate())};
+  for (const Member& member : members_) {
+    const Optimizer& optimizer = *member.optimizer;
+    values.push_back(driven(member.rate_driver, optimizer.base_learning_rate()) *
+                     member.group.rate_scale);
+    values.push_back(driven(member.decay_driver, optimizer.base_weight_decay().value_or(0)));
+  }
+  return values;
+}
+
+void Updater::skip_if_unused(Member& member, const at::Tensor& squared_norm) const {
+  Update& update = member.update;
+  const at::Tensor is_unused = squared_norm.eq(0);
+  update.count = member.count->add(1);
+  if (is_replayable()) {
+    update.skip = update.skip.defined() ? update.skip.logical_or(is_unused) : is_unused;
+  } else {
+    member.rests = is_unused.item<bool>();
+  }
+}
+
+void Updater::prepare(const Update& step, const at::Tensor& scheduled,
+                      const at::Tensor& squared_norms) {
+  for (int64_t index = 0; index < std::ssize(members_); ++index) {
+    Member& member = members_[index];
+    member.update = step;
+    member.update.learning_rate = scheduled[1 + (2 * index)];
+    if (member.decay_driver != nullptr) {
+      member.update.weight_decay = scheduled[2 + (2 * index)];
+    }
+    if (member.count != nullptr) {
+      skip_if_unused(member, squared_norms[index]);
+    }
+    if (takes_shards_ && !member.rests) {
+      member.optimizer->prepare(member.update);
+    }
+  }
+}
+
+void Updater::apply() {
+  network_->update([&] {
+    for (Member& member : members_) {
+      if (member.rests) {
+        continue;
+      }
+      if (!takes_shards_) {
+        member.optimizer->prepare(member.update);  // Only now do its stand-ins have tensors.
+      }
+      member.optimizer->update(member.update);
+      if (member.count != nullptr) {
+        sdk::store_unless(member.update.skip, *member.count, member.update.count);
+      }
+    }
+  });
+}
+
+}  // namespace trainer

@@ -1,0 +1,75 @@
+// An optimizer for each group of parameters, and the schedules that drive them.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <trainer/api/tensor/device_queue.h>
+#include <trainer/api/tensor/optimizer.h>
+
+#include "config/configuration.h"
+#include "loop/network.h"
+#include "loop/run_state.h"
+#include "update/parameter_groups.h"
+#include "update/schedules.h"
+
+namespace trainer {
+
+class Updater {
+ public:
+  /// Creates the components, which check their options.
+  explicit Updater(Configuration& configuration);
+
+  /// Once the graph is complete, and before it is laid out, since this may freeze parameters.
+  void choose_groups(const ModelGraph& graph);
+  void declare(Network& network, Mesh& mesh);
+  void start(int64_t run_steps) { schedules_.start(run_steps); }
+
+  bool is_replayable() const { return prototype_->as<Replayable>() != nullptr; }
+  /// With the roots of their state.
+  std::vector<std::pair<StatePath, Component*>> components() const;
+  /// A line for each group that the configuration has shaped.
+  std::vector<std::string> describe() const;
+
+  /// For the update after `applied` others: the rate of `[scheduler]`, then the rate and the decay
+  /// of each group.
+  std::vector<double> schedule(int64_t applied) const;
+
+  /// Changes no state. `scheduled` is the schedule in fp32 on the device, and `squared_norms` are
+  /// those of all stages' trainable parameters.
+  void prepare(const Update& step, const at::Tensor& scheduled, const at::Tensor& squared_norms);
+  void apply();
+
+ private:
+  struct Member {
+    ParameterGroup group;
+    /// Null if it has the section's own.
+    std::unique_ptr<Options> options;
+    std::unique_ptr<Optimizer> optimizer;
+    // Null where the optimizer's own value stays.
+    const Scheduler* rate_driver = nullptr;
+    const Scheduler* decay_driver = nullptr;
+    /// Its own number of updates; null unless unused parameters are skipped.
+    const at::Tensor* count = nullptr;
+    Update update;
+    /// It is known to be left out of this update.
+    bool rests = false;
+  };
+
+  std::unique_ptr<Options> options_of(const ParameterGroup& group) const;
+  void skip_if_unused(Member& member, const at::Tensor& squared_norm) const;
+
+  ChosenComponent chosen_;
+  const Options& core_;
+  bool has_constant_rate_;
+  /// Has the section's own options, and no parameters.
+  std::unique_ptr<Optimizer> prototype_;
+  Schedules schedules_;
+  std::vector<Member> members_;
+  Network* network_ = nullptr;
+  bool takes_shards_ = true;
+};
+
+}  // namespace trainer

@@ -1,0 +1,55 @@
+// The options that several optimizers have, under one name and one help text.
+#pragma once
+
+#include <c10/core/ScalarType.h>
+
+#include <trainer/api/options.h>
+
+namespace trainer::optimizers {
+
+inline Option& declare_real(Options& options, const char* name, const char* help, double value) {
+  return options.declare(name, OptionType::real, help).by_default(value).at_least(0);
+}
+
+inline Option& declare_switch(Options& options, const char* name, const char* help, bool value) {
+  return options.declare(name, OptionType::boolean, help).by_default(value);
+}
+
+inline Option& declare_pair(Options& options, const char* name, const char* help) {
+  return options.declare(name, OptionType::real, help).list(2).at_least(0);
+}
+
+inline Option& declare_betas(Options& options) {
+  return declare_pair(options, "betas", "How slowly the first and second moments forget").below(1);
+}
+
+inline Option& declare_eps(Options& options) {
+  return options.declare("eps", OptionType::real, "Keeps a divisor from being zero").above(0);
+}
+
+inline void declare_eps_root(Options& options) {
+  declare_real(options, "eps_root", "Added to the second moment, before its root is taken", 0);
+}
+
+inline Option& declare_dtype(Options& options, const char* name, const char* help) {
+  return options.declare(name, OptionType::choice, help).words({"fp32", "bf16"}).by_default("fp32");
+}
+
+inline void declare_first_moment_dtype(Options& options) {
+  declare_dtype(options, "first_moment_dtype", "How the first moment is stored")
+      .on_resume(OnResume::fixed);
+}
+
+inline at::ScalarType dtype_of(const Options& options, const char* name) {
+  return options.is(name, "bf16") ? at::kBFloat16 : at::kFloat;
+}
+
+struct Betas {
+  explicit Betas(const Options& options)
+      : first(options.reals("betas")[0]), second(options.reals("betas")[1]) {}
+
+  double first;
+  double second;
+};
+
+}  // namespace trainer::optimizers

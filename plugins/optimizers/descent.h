@@ -1,0 +1,132 @@
+// The optimizers that step along the gradient, or its sign, without measuring it.
+#pragma once
+
+#include "formula.h"
+
+namespace trainer::optimizers {
+
+/// Model Zoo's rule: dampening applies from the first update.
+class Sgd final : public Formula {
+ public:
+  static void declare_options(Options& options) {
+    declare_common(options, 1e-3);
+    declare_real(options, "momentum", "How much of the last direction carries over", 0);
+    declare_real(options, "dampening", "The share of a gradient that momentum ignores", 0).at_most(1);
+    declare_switch(options, "nesterov", "Look one step ahead along the momentum", false);
+    WeightDecay::declare_options(options).by_default(0.0);
+  }
+
+  explicit Sgd(Options& options)
+      : Formula(options),
+        momentum_(options.real("momentum")),
+        dampening_(options.real("dampening")),
+        nesterov_(options.boolean("nesterov")) {
+    if (nesterov_ && (momentum_ == 0 || dampening_ != 0)) {
+      options.refuse("nesterov", "it needs a momentum above 0 and no dampening");
+    }
+    if (momentum_ == 0 && dampening_ != 0) {
+      options.refuse("dampening", "it needs a momentum above 0");
+    }
+  }
+
+ private:
+  std::vector<Slot> slots_of(const Parameter& /*parameter*/) const override {
+    return momentum_ == 0 ? std::vector<Slot>() : std::vector<Slot>{{"momentum_buffer"}};
+  }
+
+  void apply(Step& step) const override {
+    step.add_decay_to_gradient();
+    if (momentum_ == 0) {
+      step.descend(step.gradient);
+      return;
+    }
+    at::Tensor& buffer = step["momentum_buffer"];
+    buffer = (buffer * momentum_).add_(step.gradient, 1 - dampening_);
+    step.descend(nesterov_ ? step.gradient.add(buffer, momentum_) : buffer);
+  }
+
+  double momentum_;
+  double dampening_;
+  bool nesterov_;
+};
+
+class Asgd final : public Formula {
+ public:
+  static void declare_options(Options& options) {
+    declare_common(options, 1e-2);
+    declare_real(options, "lambd", "Shrinks the weights, and with time the rate", 1e-4);
+    declare_real(options, "alpha", "The power with which the rate falls", 0.75);
+    declare_real(options, "t0", "The update at which averaging begins", 1e6);
+    WeightDecay::declare_options(options).by_default(0.0);
+  }
+
+  explicit Asgd(Options& options)
+      : Formula(options),
+        lambd_(options.real("lambd")),
+        alpha_(options.real("alpha")),
+        t0_(options.real("t0")) {}
+
+ private:
+  std::vector<Slot> slots_of(const Parameter& /*parameter*/) const override {
+    return {{"ax"}, {.name = "eta", .shape = Shape()}, {.name = "mu", .shape = Shape()}};
+  }
+
+  // Each update works out the next one's rate, so a schedule acts one update late.
+  void apply(Step& step) const override {
+    step.add_decay_to_gradient();
+    const at::Tensor& count = step.clock->count();
+    const at::Tensor scheduled = std::exchange(step.rate, step.starting_at("eta", unscheduled_rate()));
+    step.descend(step.gradient.add(step.weight, lambd_));
+    step["ax"] = step["ax"].lerp(step.weight, step.starting_at("mu", 1));
+    step["eta"] = scheduled / (1 + (lambd_ * scheduled * count)).pow(alpha_);
+    step["mu"] = (count - t0_).clamp_min(1).reciprocal();
+  }
+
+  double lambd_;
+  double alpha_;
+  double t0_;
+};
+
+class Rprop final : public Formula {
+ public:
+  static void declare_options(Options& options) {
+    declare_common(options, 1e-3);
+    declare_pair(options, "etas", "Multiply a step size when the sign turns, and when it holds")
+        .by_default(Value::List{0.5, 1.2});
+    declare_pair(options, "step_sizes", "The least and the largest")
+        .by_default(Value::List{1e-6, 50.0});
+  }
+
+  explicit Rprop(Options& options)
+      : Formula(options, {}), etas_(options.reals("etas")), bounds_(options.reals("step_sizes")) {
+    if (etas_[0] == 0 || etas_[0] >= 1 || etas_[1] <= 1) {
+      options.refuse("etas", "the first must be between 0 and 1, and the second above 1");
+    }
+    if (bounds_[0] > bounds_[1]) {
+      options.refuse("step_sizes", "the least comes first");
+    }
+  }
+
+  bool follows_rate() const override { return false; }
+  std::optional<double> base_weight_decay() const override { return std::nullopt; }
+
+ private:
+  std::vector<Slot> slots_of(const Parameter& /*parameter*/) const override {
+    return {{"prev"}, {"step_size"}};
+  }
+
+  void apply(Step& step) const override {
+    const at::Tensor agreement = step.gradient * step["prev"];
+    const at::Tensor turns = agreement.lt(0);
+    at::Tensor& size = step.starting_at("step_size", unscheduled_rate());
+    size = at::where(turns, size * etas_[0], at::where(agreement.gt(0), size * etas_[1], size))
+               .clamp_(bounds_[0], bounds_[1]);
+    step["prev"] = step.gradient.masked_fill(turns, 0);
+    step.weight = step.weight.addcmul(step["prev"].sign(), size, -1);
+  }
+
+  std::vector<double> etas_;
+  std::vector<double> bounds_;
+};
+
+}  // namespace trainer::optimizers

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <ATen/ops/stack.h>
+
+#include "adam_relatives.h"
+#include "shard_sums.h"
+
+namespace trainer::optimizers {
+
+/// Model Zoo's rule, which corrects no bias. Each direction is worked out twice, for its norm and
+/// for the step, so that no copy of them all is kept in between.
+class Lamb final : public WithMoments {
+ public:
+  static void declare_options(Options& options) {
+    declare_shared(options, {});
+    declare_switch(options, "adam", "Leave the length of the steps as Adam has it", false);
+  }
+  explicit Lamb(Options& options) : WithMoments(options), is_adam_(options.boolean("adam")) {}
+
+  void prepare(const Update& update) override {
+    if (is_adam_) {
+      return;
+    }
+    Clock clock(update);
+    ShardSums sums;
+    squared_norms_.resize(entries().size());
+    for (size_t index = 0; index < entries().size(); ++index) {
+      Step step = begin(entries()[index], update, clock);
+      squared_norms_[index] = at::stack({step.weight.square().sum(), direction(step).square().sum()});
+      sums.add(*entries()[index].parameter, squared_norms_[index]);
+    }
+    sums.finish();
+  }
+
+  void update(const Update& update) override {
+    constexpr double largest_weight_norm = 10;
+    Clock clock(update);
+    for (size_t index = 0; index < entries().size(); ++index) {
+      at::Tensor rate = update.learning_rate;
+      if (!is_adam_) {
+        const at::Tensor norms = squared_norms_[index].sqrt();
+        const at::Tensor trust = norms[0].clamp_max(largest_weight_norm) / norms[1];
+        rate = rate * at::where(norms.gt(0).all(), trust, 1.0);
+      }
+      update_in_pieces(entries()[index], update, clock, rate);
+    }
+  }
+
+ private:
+  at::Tensor direction(Step& step) const {
+    const auto [mean, square] = advance_moments(step);
+    return step.with_decay(mean / square.sqrt().add_(eps()));
+  }
+
+  void apply(Step& step) const override { step.descend(direction(step)); }
+
+  bool is_adam_;
+  /// For each entry, of the whole weight and the whole direction.
+  std::vector<at::Tensor> squared_norms_;
+};
+
+}  // namespace trainer::optimizers

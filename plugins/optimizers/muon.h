@@ -1,0 +1,155 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <format>
+
+#include <trainer/api/error.h>
+
+#include "formula.h"
+#include "orthogonaliser.h"
+
+namespace trainer::optimizers {
+
+/// MaxText's rule, which is optax's. The base class runs Nesterov AdamW on all but hidden matrices.
+class Muon final : public Formula {
+ public:
+  static void declare_options(Options& options) {
+    declare_common(options, 0.02);
+    declare_real(options, "momentum", "How slowly a matrix's momentum forgets", 0.95).below(1);
+    options.declare("ns_steps", OptionType::integer, "The Newton-Schulz iterations")
+        .by_default(5)
+        .at_least(0)
+        .at_most(100);
+    declare_dtype(options, "ns_dtype", "What they compute in");
+    options
+        .declare("consistent_rms", OptionType::real,
+                 "Give each matrix's step this root mean square; 0.2 lets AdamW's rate serve")
+        .above(0);
+    declare_switch(options, "orthogonalise", "False, in a group, gives its matrices to AdamW", true)
+        .on_resume(OnResume::fixed);
+    WeightDecay::declare_options(options).by_default_from("0");
+    options.declare("adam_weight_decay", OptionType::real, "The decay of what AdamW updates")
+        .by_default_from("weight_decay if that is given, else 0.1")
+        .at_least(0);
+    declare_betas(options).by_default(Value::List{0.9, 0.95});
+    declare_eps(options).by_default(1e-8);
+    declare_eps_root(options);
+    declare_first_moment_dtype(options);
+  }
+
+  explicit Muon(Options& options)
+      : Formula(options, resolve_adam_decay(options)),
+        options_(options),
+        matrix_decay_(WeightDecay::from(options)),
+        momentum_(options.real("momentum")),
+        consistent_rms_(options.has("consistent_rms") ? options.real("consistent_rms") : 0),
+        betas_(options),
+        eps_(options.real("eps")),
+        eps_root_(options.real("eps_root")) {}
+
+  std::optional<double> base_weight_decay() const override { return matrix_decay_.strength; }
+
+  void declare(const OptimizerSetup& setup) override {
+    std::vector<Parameter*> matrices;
+    for (Parameter* parameter : setup.parameters) {
+      is_hidden_matrix(*parameter) ? matrices.push_back(parameter) : add(*parameter, *setup.state);
+    }
+    for (Parameter* matrix : matrices) {
+      if (matrix->shape().size() < 2) {
+        throw Refusal(std::format("Muon needs {} to be a matrix; put it in an [[optimizer.group]] "
+                                  "with orthogonalise = false",
+                                  matrix->name()));
+      }
+      matrices_.push_back(entry_for(*matrix, *setup.state));
+    }
+    orthogonaliser_.emplace(
+        matrices, *setup.workers,
+        Orthogonaliser::Rules{options_.integer("ns_steps"), eps_, dtype_of(options_, "ns_dtype")});
+  }
+
+  void prepare(const Update& update) override {
+    Clock clock(update);
+    const auto input = [&](size_t index) {
+      Step step = begin(matrices_[index], update, clock);
+      return look_ahead(step, "momentum_buffer", momentum_);
+    };
+    directions_ = orthogonaliser_.value()(input, *update.ops);
+  }
+
+  void update(const Update& update) override {
+    Formula::update(update);
+    Clock clock(update);
+    for (size_t index = 0; index < matrices_.size(); ++index) {
+      const Entry& entry = matrices_[index];
+      Step step = begin(entry, update, clock);
+      step.decay = matrix_decay_.of(*entry.parameter, update);
+      step.average("momentum_buffer", step.gradient, momentum_);
+      step.descend(step.with_decay(directions_[index].mul_(scale_of(entry.parameter->shape()))));
+      commit(entry, update, step);
+    }
+    directions_.clear();
+  }
+
+ private:
+  static WeightDecay resolve_adam_decay(Options& options) {
+    if (!options.has("weight_decay")) {
+      options.resolve("weight_decay", 0.0);
+      options.resolve("adam_weight_decay", 0.1);
+    }
+    const bool has_own = options.has("adam_weight_decay");
+    return {.strength = options.real(has_own ? "adam_weight_decay" : "weight_decay"),
+            .on_all = options.is("weight_decay_on", "all"),
+            .follows_schedule = !has_own};
+  }
+
+  /// Advances the moment, and gives where it is about to be, with its bias corrected.
+  static at::Tensor look_ahead(Step& step, std::string_view moment, double beta) {
+    const at::Tensor& mean = step.average(moment, step.gradient, beta);
+    return (mean * (beta / step.clock->correction(beta, 1)).to(at::kFloat))
+        .addcmul_(step.gradient, ((1 - beta) / step.clock->correction(beta)).to(at::kFloat));
+  }
+
+  bool is_hidden_matrix(const Parameter& parameter) const {
+    const Role role = parameter.role();
+    return options_.boolean("orthogonalise") &&
+           (role == Role::attention || role == Role::mlp_input || role == Role::mlp_output);
+  }
+
+  double scale_of(const Shape& shape) const {
+    const auto outputs = static_cast<double>(shape.end()[-2]);
+    const auto inputs = static_cast<double>(shape.back());
+    return consistent_rms_ > 0 ? consistent_rms_ * std::sqrt(std::max(inputs, outputs))
+                               : std::sqrt(std::max(1.0, outputs / inputs));
+  }
+
+  std::vector<Slot> slots_of(const Parameter& parameter) const override {
+    const at::ScalarType dtype = dtype_of(options_, "first_moment_dtype");
+    if (is_hidden_matrix(parameter)) {
+      return {{"momentum_buffer", dtype}};
+    }
+    return {{"exp_avg", dtype}, {"exp_avg_sq"}};
+  }
+
+  void apply(Step& step) const override {
+    const at::Tensor mean = look_ahead(step, "exp_avg", betas_.first);
+    const at::Tensor square = step.average("exp_avg_sq", step.gradient.square(), betas_.second) /
+                              step.clock->correction(betas_.second);
+    step.descend(step.with_decay(mean / square.add_(eps_root_).sqrt_().add_(eps_)));
+  }
+
+  const Options& options_;
+  WeightDecay matrix_decay_;
+  double momentum_;
+  /// 0 for none.
+  double consistent_rms_;
+  Betas betas_;
+  double eps_;
+  double eps_root_;
+  std::vector<Entry> matrices_;
+  std::optional<Orthogonaliser> orthogonaliser_;
+  /// For each of `matrices_`, from `prepare` to `update`.
+  std::vector<at::Tensor> directions_;
+};
+
+}  // namespace trainer::optimizers

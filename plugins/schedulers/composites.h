@@ -1,0 +1,128 @@
+// The schedulers that are made of others, which may come from any plugin.
+#pragma once
+
+#include <memory>
+
+#include <trainer/api/error.h>
+
+#include "curve.h"
+
+namespace trainer::schedulers {
+
+class Composite : public Scheduler {
+ protected:
+  static void declare_phases(Options& options, const char* help) {
+    options.declare_tables("phase", help).kind = Kind::scheduler;
+  }
+
+  explicit Composite(const Options& options) {
+    for (const Tables::Entry& entry : options.tables("phase")) {
+      phases_.push_back(entry.create<Scheduler>());
+    }
+    if (phases_.empty()) {
+      throw Refusal(std::format("{0} has no phases; add tables [[{0}.phase]], each with a `name`",
+                                options.section()));
+    }
+  }
+
+  const std::vector<std::unique_ptr<Scheduler>>& phases() const { return phases_; }
+
+ private:
+  std::vector<std::unique_ptr<Scheduler>> phases_;
+};
+
+class Sequence final : public Composite {
+ public:
+  static void declare_options(Options& options) {
+    declare_updates(options, "milestones", "The next phase begins once so many updates are made")
+        .list()
+        .by_default_from("the sums of the phases' steps");
+    declare_phases(options, "One after the other, each counting from 0; the last runs on");
+  }
+
+  explicit Sequence(Options& options) : Composite(options) {
+    if (options.has("milestones")) {
+      milestones_ = read_milestones(options, false);
+      if (milestones_.size() + 1 != phases().size()) {
+        options.refuse("milestones", std::format("give {}, one fewer than there are phases",
+                                                 phases().size() - 1));
+      }
+    }
+    for (size_t index = milestones_.size(); index + 1 < phases().size(); ++index) {
+      const std::optional<int64_t> steps = phases()[index]->length();
+      if (!steps) {
+        throw Refusal(std::format("{} has no end, so the next phase would never begin; give it "
+                                  "`steps`, or give {}.milestones",
+                                  options.tables("phase")[index].options->section(),
+                                  options.section()));
+      }
+      milestones_.push_back(after(begin_of(index), *steps));
+    }
+  }
+
+  std::optional<int64_t> length() const override {
+    const std::optional<int64_t> last = phases().back()->length();
+    return last ? std::optional(after(begin_of(milestones_.size()), *last)) : std::nullopt;
+  }
+
+  void start(const SchedulerSetup& setup) override {
+    for (size_t index = 0; index < phases().size(); ++index) {
+      const int64_t end = index < milestones_.size() ? milestones_[index] : setup.run_steps;
+      phases()[index]->start(
+          {.run_steps = std::max<int64_t>(1, end - begin_of(index)), .is_outermost = false});
+    }
+  }
+
+  double value(int64_t applied, double base) const override {
+    const int64_t index = passed(milestones_, applied);
+    return phases()[index]->value(applied - begin_of(index), base);
+  }
+
+ private:
+  static int64_t after(int64_t begin, int64_t steps) {
+    return begin + std::min(steps, INT64_MAX - begin);
+  }
+
+  int64_t begin_of(size_t phase) const { return phase == 0 ? 0 : milestones_[phase - 1]; }
+
+  std::vector<int64_t> milestones_;
+};
+
+class Chain final : public Composite {
+ public:
+  static void declare_options(Options& options) {
+    declare_phases(options, "The first gives a value, and each other a factor: its own over its start");
+  }
+
+  explicit Chain(Options& options) : Composite(options) {
+    for (size_t index = 1; index < phases().size(); ++index) {
+      const Options& own = *options.tables("phase")[index].component_options;
+      const bool has_start = own.find("start") != nullptr && own.value("start").holds<double>();
+      if (starts_.emplace_back(has_start ? own.real("start") : 1) == 0) {
+        own.refuse("start", "in a chain the value is divided by it; use a warm-up to rise from 0");
+      }
+    }
+  }
+
+  std::optional<int64_t> length() const override { return phases().front()->length(); }
+
+  void start(const SchedulerSetup& setup) override {
+    for (const auto& phase : phases()) {
+      phase->start({.run_steps = setup.run_steps, .is_outermost = false});
+    }
+  }
+
+  double value(int64_t applied, double base) const override {
+    double product = phases().front()->value(applied, base);
+    for (size_t index = 1; index < phases().size(); ++index) {
+      product *= phases()[index]->value(applied, 1) / starts_[index - 1];
+    }
+    return product;
+  }
+
+ private:
+  /// Of all phases but the first.
+  std::vector<double> starts_;
+};
+
+}  // namespace trainer::schedulers
