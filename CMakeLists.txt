@@ -16,6 +16,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
+# Most of a file's compile time goes to LibTorch's headers and to std::format, so files share them.
+option(CMAKE_UNITY_BUILD "Compile a target's files in batches" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -g1 -DNDEBUG")
 
 # The build tree has the layout of an installation, so the program finds its parts in one way.
@@ -28,6 +31,7 @@ include(cmake/targets.cmake)
 include(sdk/cmake/TrainerPlugin.cmake)
 
 set(warnings -Wall -Wextra -Wshadow -Wno-missing-field-initializers
+             $<$<BOOL:${CMAKE_UNITY_BUILD}>:-Wno-subobject-linkage>
              $<$<BOOL:${TRAINER_WARNINGS_AS_ERRORS}>:-Werror>)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 

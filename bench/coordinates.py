@@ -56,7 +56,9 @@ def draw_panel(title: str, records: list[Record], left: int, decades: range) -> 
     for record in records:
         points = " ".join(f"{x:.0f},{y_of(record[str(width)]):.1f}" for width, x in places.items())
         colour = COLOURS[kind_of(record["output"])]
-        parts.append(f'<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="2"/>')
+        parts.append(
+            f'<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="2"/>'
+        )
     return parts
 
 

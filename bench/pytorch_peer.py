@@ -12,7 +12,9 @@ from torch.nn import functional
 
 
 def make_norm(preset: Preset) -> nn.Module:
-    return nn.RMSNorm(preset.width) if preset.llama else nn.LayerNorm(preset.width, bias=preset.biases)
+    return (
+        nn.RMSNorm(preset.width) if preset.llama else nn.LayerNorm(preset.width, bias=preset.biases)
+    )
 
 
 def rotate(heads: Tensor, rotation: Tensor) -> Tensor:

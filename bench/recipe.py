@@ -34,7 +34,9 @@ def train_theirs(text: Path, seed: int, *flags: str) -> Outcome:
     peer = ROOT / "bench/nanogpt_peer.py"
     start = time.perf_counter()
     output, _ = run([sys.executable, peer, text, f"--seed={seed}", *flags], PYTORCH_ENVIRONMENT)
-    return Outcome(time.perf_counter() - start, float(output.split("evaluation loss")[1].split()[0]))
+    return Outcome(
+        time.perf_counter() - start, float(output.split("evaluation loss")[1].split()[0])
+    )
 
 
 def main() -> None:

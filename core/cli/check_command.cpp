@@ -85,8 +85,9 @@ void take_step(Assembly& assembly, const SetUp& set_up, Findings& findings) {
     return;
   }
   assembly.configuration().core("eval").set("batches", 1, "check --one-step");
-  const double eval_loss =
-      evaluate(assembly, *set_up.held_out, result.step, [] { return false; }).value()["loss"].real();
+  const double eval_loss = evaluate(assembly, *set_up.held_out, result.step, [] { return false; })
+                               .value()["loss"]
+                               .real();
   if (!std::isfinite(eval_loss)) {
     throw Error("the evaluation loss after one step is not finite");
   }

@@ -26,7 +26,7 @@ constexpr std::string_view overrides_help =
 /// Their values may look like anything, an override or a command included.
 constexpr std::array<std::string_view, 14> options_with_values{
     "--workers",     "--nodes", "--node-rank", "--rendezvous", "--plugin", "--prompt", "--tokens",
-    "--temperature", "--seed",  "--to",        "--layout",     "--dtype",  "--saves", "--widths"};
+    "--temperature", "--seed",  "--to",        "--layout",     "--dtype",  "--saves",  "--widths"};
 
 /// The key that `--name` sets; empty if it is no override.
 std::string override_key(std::string_view name) {
@@ -94,7 +94,7 @@ class Parser {
     with_json(add(app_, Command::plugins, "plugins", "List the components, or one's options"))
         ->add_option("NAME", line_.operand, "A component, or a section of the configuration");
     with_checkpoint(add(app_, Command::eval, "eval", "Evaluate a checkpoint on held-out data"))
-->add_flag("--all", line_.all, "Evaluate every checkpoint of the run, oldest first");
+        ->add_flag("--all", line_.all, "Evaluate every checkpoint of the run, oldest first");
 
     CLI::App* generate =
         with_checkpoint(add(app_, Command::generate, "generate", "Continue a text"));
@@ -149,8 +149,8 @@ class Parser {
         add(app_, Command::check, "check", "Set a run up and read a batch, but write nothing")));
     check->add_option("CONFIG.toml", line_.operand, "The configuration");
     CheckFlags& flags = line_.check;
-    CLI::Option* one_step = check->add_flag("--one-step", flags.one_step,
-                                            "Also take a step, and evaluate one batch");
+    CLI::Option* one_step =
+        check->add_flag("--one-step", flags.one_step, "Also take a step, and evaluate one batch");
     CLI::Option* coordinates =
         check
             ->add_flag("--coordinates", flags.coordinates,

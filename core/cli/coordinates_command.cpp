@@ -18,8 +18,8 @@ namespace {
 
 constexpr int64_t steps = 5;
 constexpr double tolerated_spread = 2;
-const std::vector<std::string> relevant_keys{"run.seed", "run.threads", "backend.", "model.",
-                                             "data.", "optimizer.", "precision.", "transform."};
+const std::vector<std::string> relevant_keys{"run.seed", "run.threads", "backend.",   "model.",
+                                             "data.",    "optimizer.",  "precision.", "transform."};
 
 /// The root mean square of each block's outputs, in the model's order.
 using Sizes = std::vector<std::pair<std::string, double>>;
@@ -44,11 +44,13 @@ Settings widened(Settings settings, const Options& model, int64_t width) {
     }
     const double scaled = model.real(key) * static_cast<double>(width) / model.real("width");
     if (scaled < 1 || scaled != std::floor(scaled)) {
-      throw Refusal(std::format("at width {}, model.{} would be {:.4g}; give --widths that make it "
-                                "whole, such as multiples of {}",
-                                width, key, scaled, model.integer("width")));
+      throw Refusal(
+          std::format("at width {}, model.{} would be {:.4g}; give --widths that make it "
+                      "whole, such as multiples of {}",
+                      width, key, scaled, model.integer("width")));
     }
-    settings.push_back({.key = std::format("model.{}", key), .value = scaled, .origin = "--widths"});
+    settings.push_back(
+        {.key = std::format("model.{}", key), .value = scaled, .origin = "--widths"});
   }
   return settings;
 }
@@ -105,7 +107,8 @@ ExitCode coordinates_command(const Invocation& invocation) {
   }
   const std::vector<int64_t> widths =
       line.check.widths.empty() ? std::vector<int64_t>{128, 256, 512, 1024} : line.check.widths;
-  if (widths.size() < 2 || std::ranges::adjacent_find(widths, std::greater_equal()) != widths.end()) {
+  if (widths.size() < 2 ||
+      std::ranges::adjacent_find(widths, std::greater_equal()) != widths.end()) {
     throw Refusal("--widths takes two or more that rise, as in --widths=128,1024");
   }
   const Settings settings = for_a_few_steps(training_settings(invocation));

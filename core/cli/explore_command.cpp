@@ -78,8 +78,8 @@ void explore_micro_batches(const Invocation& invocation, Assembly& assembly) {
   for (int round = 0; round <= timed_rounds; ++round) {
     for (const int64_t size : sizes) {
       const RowReader reader(*training, assembly, size);
-      const double seconds =
-          seconds_of_gradients(assembly, reader.read(share * assembly.mesh().row_share(), share, 1));
+      const double seconds = seconds_of_gradients(
+          assembly, reader.read(share * assembly.mesh().row_share(), share, 1));
       if (round > 0) {
         times[size].push_back(seconds);
       }

@@ -25,7 +25,8 @@ Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides) {
   Settings settings =
       settings_under(saved.settings(), {"run.seed", "model.", "data.", "eval.", "transform."});
   std::erase_if(settings, [](const Setting& setting) {
-    return setting.key.ends_with(".micro_batch_size") || setting.key == "data.skip_steps" || setting.key.starts_with("data.rampup.") || setting.key.starts_with("data.explore.");
+    return setting.key.ends_with(".micro_batch_size") || setting.key == "data.skip_steps" ||
+           setting.key.starts_with("data.rampup.") || setting.key.starts_with("data.explore.");
   });
   // Naming held-out data in one way replaces what the run held out in the other.
   if (!settings_under(overrides, {"data.eval"}).empty()) {
@@ -55,7 +56,8 @@ void refuse_other_form(FoundCheckpoint& saved, const Configuration& configuratio
 /// The model in a checkpoint, ready to run.
 struct LoadedModel {
   /// The command takes the overrides under `own_overrides`, beside those that running a model does.
-  LoadedModel(const Invocation& invocation, const std::string& checkpoint, std::vector<std::string> own_overrides) try
+  LoadedModel(const Invocation& invocation, const std::string& checkpoint,
+              std::vector<std::string> own_overrides) try
       : finder(*invocation.catalog, invocation.line.overrides),
         saved(finder.open(checkpoint)),
         configuration(inference_settings(saved, invocation.line.overrides), *invocation.catalog),
@@ -123,9 +125,10 @@ std::vector<std::string> checkpoints_of_run(const Invocation& invocation) {
 
 ExitCode eval_command(const Invocation& invocation) {
   const CommandLine& line = invocation.line;
-  refuse_overrides_under({"eval.every", "eval.target_loss", "data.batch_size", "data.micro_batch_size", "data.seed",
-                          "data.shuffle", "data.skip_steps", "data.rampup.", "data.explore."},
-                         line);
+  refuse_overrides_under(
+      {"eval.every", "eval.target_loss", "data.batch_size", "data.micro_batch_size", "data.seed",
+       "data.shuffle", "data.skip_steps", "data.rampup.", "data.explore."},
+      line);
   std::vector<Fields> results;
   bool are_finite = true;
   for (const std::string& checkpoint :
@@ -147,7 +150,8 @@ ExitCode eval_command(const Invocation& invocation) {
 }
 
 ExitCode generate_command(const Invocation& invocation) {
-  const LoadedModel model(invocation, invocation.line.operand, {"data.sequence_length", "data.tokenizer"});
+  const LoadedModel model(invocation, invocation.line.operand,
+                          {"data.sequence_length", "data.tokenizer"});
   if (invocation.line.json) {
     std::string text;
     generate(model.assembly, invocation.line.sampling,

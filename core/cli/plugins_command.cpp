@@ -70,11 +70,12 @@ struct OptionHelp {
     for (const Tables* tables : options.declared_tables()) {
       const std::string path = section + '.' + tables->name;
       const std::string more =
-          tables->kind        ? std::format(". It takes the `name` and options of any {}",
-                                            name_of(*tables->kind))
+          tables->kind
+              ? std::format(". It takes the `name` and options of any {}", name_of(*tables->kind))
           : tables->overrides ? std::format(". It takes the options of the {} too", section)
                               : "";
-      add(std::format("{}: {}{}", tables->is_single ? '[' + path + ']' : "[[" + path + "]]",
+      add(
+          std::format("{}: {}{}", tables->is_single ? '[' + path + ']' : "[[" + path + "]]",
                       tables->help, more),
           tables->is_single ? path : path + ".N",
           tables->declare != nullptr ? tables->declare : [](Options&) {});

@@ -161,7 +161,8 @@ ExitCode config_command(const Invocation& invocation) {
   assembly.rehearse(flags.workers.value_or(1) * flags.nodes.value_or(1), flags.workers.value_or(1));
   // Otherwise the run's length, and so the schedule's, would take the data or a checkpoint to tell.
   if (const Options& run = configuration.core("run");
-      !RunLength::counts_epochs(configuration) && !(run.has("more_steps") && run.has("init_from"))) {
+      !RunLength::counts_epochs(configuration) &&
+      !(run.has("more_steps") && run.has("init_from"))) {
     assembly.plan_steps(0, std::nullopt);
   }
   const std::string toml = configuration.to_toml();

@@ -270,7 +270,8 @@ std::string Configuration::to_toml() const {
     }
   }
   for (const Section& transform : fields_->transforms) {
-    tables.push_back(std::format("[[{}]]\n{}", transform_table, transform.to_toml(std::string(transform_table))));
+    tables.push_back(std::format("[[{}]]\n{}", transform_table,
+                                 transform.to_toml(std::string(transform_table))));
   }
   return join(tables, "\n");
 }

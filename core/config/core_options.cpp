@@ -144,7 +144,8 @@ void declare_data(Options& options) {
 }
 
 void declare_group(Options& options) {
-  options.declare("filter", string, "Globs, of which one must match whole parts of the name").list();
+  options.declare("filter", string, "Globs, of which one must match whole parts of the name")
+      .list();
   options.declare("role", choice, "What the parameters are for")
       .words({"embedding", "attention", "mlp_input", "mlp_output", "head", "norm", "bias"})
       .list();

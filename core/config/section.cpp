@@ -82,7 +82,8 @@ void Section::choose(const Setting* setting, Catalog& catalog) {
 }
 
 void Section::choose_by(const std::vector<RoutedSetting>& settings, Catalog& catalog) {
-  const auto name = std::ranges::find(settings.rbegin(), settings.rend(), "name", &RoutedSetting::key);
+  const auto name =
+      std::ranges::find(settings.rbegin(), settings.rend(), "name", &RoutedSetting::key);
   const auto phase = std::ranges::find_if(
       settings, [](const RoutedSetting& routed) { return routed.key.starts_with("phase."); });
   if (name != settings.rend()) {

@@ -20,7 +20,8 @@ Routed take_under(Routed& settings, const std::string& part) {
   Routed left;
   for (RoutedSetting& routed : settings) {
     const auto [first, rest] = split_first(routed.key);
-    first == part ? taken.push_back({routed.section, rest, routed.setting}) : left.push_back(routed);
+    first == part ? taken.push_back({routed.section, rest, routed.setting})
+                  : left.push_back(routed);
   }
   settings = std::move(left);
   return taken;

@@ -27,7 +27,7 @@ using Seconds = std::chrono::duration<double>;
 
 /// For what the store answers at once, when the run is ending anyway.
 constexpr double prompt_seconds = 2;
-constexpr std::string_view waiting = "waiting";
+constexpr std::string_view is_waiting = "waiting";
 
 /// Adds to a key that holds the notes of many. The store takes at most 8 MiB in one request.
 void append_note(Store& store, const std::string& key, int rank, std::string_view note) {
@@ -309,7 +309,7 @@ void Link::watch() {
       std::unique_lock lock(mutex_);
       const bool waits = !waits_.empty();
       lock.unlock();
-      append_note(*store, "roll", setup_.rank, waits ? waiting : "busy");
+      append_note(*store, "roll", setup_.rank, waits ? is_waiting : "busy");
     }
     note(Failure::decode(store->get("cause")));
   } catch (const std::exception&) {
@@ -396,7 +396,7 @@ Failure Link::blame_by_roll_call(std::string_view group, const std::string& erro
   std::vector<int> suspects = absent_from(roll, all_ranks(setup_.size));
   if (suspects.empty() && timed_out) {
     for (const auto& [rank, answer] : roll) {
-      if (answer != waiting) {
+      if (answer != is_waiting) {
         suspects.push_back(rank);
       }
     }

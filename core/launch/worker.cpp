@@ -19,8 +19,6 @@
 namespace trainer {
 namespace {
 
-using Kind = elastic::Notice::Kind;
-
 void sleep_for(double seconds) {
   std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
 }
@@ -127,7 +125,7 @@ elastic::Formation Worker::join(int replica_size, bool has_state,
   fields_->relay.reset();
   fields_->world.reset();
   const std::optional<elastic::Formation> formation =
-      seat.await_formation({.kind = Kind::ready,
+      seat.await_formation({.kind = elastic::Notice::Kind::ready,
                             .number = replica_size,
                             .has_state = has_state,
                             .text = broken ? broken->reason : ""},
@@ -142,7 +140,7 @@ elastic::Formation Worker::join(int replica_size, bool has_state,
   fields_->relay.emplace(link, role().rank, leads(), *fields_->logging);
   link->on_failure([&seat](const Failure& failure) {
     if (!failure.is_passing) {
-      seat.line().tell({.kind = Kind::fatal, .text = failure.encode()});
+      seat.line().tell({.kind = elastic::Notice::Kind::fatal, .text = failure.encode()});
     }
   });
   seat.attach(link);
@@ -152,7 +150,7 @@ elastic::Formation Worker::join(int replica_size, bool has_state,
 void Worker::note_running(const std::filesystem::path& run_dir) {
   fields_->formation.has_begun = true;
   if (fields_->seat && leads()) {
-    fields_->seat->line().tell({.kind = Kind::running, .text = run_dir});
+    fields_->seat->line().tell({.kind = elastic::Notice::Kind::running, .text = run_dir});
   }
 }
 
@@ -192,7 +190,8 @@ bool Worker::survives(const std::string& reason, bool is_refusal) {
     return false;
   }
   fields_->seat->line().tell(
-      {.kind = is_refusal ? Kind::unfit : Kind::failing, .text = own.reason});
+      {.kind = is_refusal ? elastic::Notice::Kind::unfit : elastic::Notice::Kind::failing,
+       .text = own.reason});
   exit_now(ExitCode::failed, *fields_->logging);
 }
 
@@ -202,7 +201,8 @@ bool Worker::conclude(ExitCode code) {
   }
   if (leads()) {
     hear_others();
-    fields_->seat->line().tell({.kind = Kind::finished, .number = static_cast<int>(code)});
+    fields_->seat->line().tell(
+        {.kind = elastic::Notice::Kind::finished, .number = static_cast<int>(code)});
   }
   fields_->seat->await_end(fields_->timeout_seconds, true);
   return fields_->seat->end().has_value();
@@ -221,7 +221,7 @@ Failure Worker::fail(const Failure& failure) {
   Failure first = failure;
   if (std::optional<elastic::Seat>& seat = fields_->seat) {
     constexpr double seconds_to_answer = 2;
-    seat->line().tell({.kind = Kind::fatal, .text = failure.encode()});
+    seat->line().tell({.kind = elastic::Notice::Kind::fatal, .text = failure.encode()});
     seat->await_end(seconds_to_answer, false);
     if (const std::optional<elastic::Notice> over = seat->end(); over && !over->text.empty()) {
       first = Failure::decode(over->text);

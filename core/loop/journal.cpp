@@ -169,8 +169,7 @@ void Journal::note_end(int64_t step, std::string_view reason, const std::string&
   }
   Goodput goodput = Goodput::of_run(metrics_->path());
   Event done("done", step);
-  goodput.take(
-      done.with("reason", reason).with("state_digest", digest));
+  goodput.take(done.with("reason", reason).with("state_digest", digest));
   goodput.describe_in(done);
   events_.emit(done);
 }

@@ -44,8 +44,9 @@ inline bool is_final(Ending ending) {
   return ending == Ending::finished || ending == Ending::target;
 }
 
-/// Trains to the run's end, to a request to stop, or until workers wait to join. On return every save
-/// is durable. If it throws since a worker is lost, the state is torn, or else that of the record.
+/// Trains to the run's end, to a request to stop, or until workers wait to join. On return every
+/// save is durable. If it throws since a worker is lost, the state is torn, or else that of the
+/// record.
 Ending run_loop(const Job& job);
 
 }  // namespace trainer

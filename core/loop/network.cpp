@@ -127,9 +127,9 @@ const Layout& Network::layout() const {
 
 std::vector<Parameter*> Network::parameters_to_update(bool takes_shards) {
   const std::vector<Parameter*> placed = trainable_parameters();
-  return takes_shards
-             ? placed
-             : fields_->stand_ins.emplace(trainable_among(fields_->graph.parameters())).parameters();
+  return takes_shards ? placed
+                      : fields_->stand_ins.emplace(trainable_among(fields_->graph.parameters()))
+                            .parameters();
 }
 
 int64_t Network::parameter_count() const {

@@ -31,7 +31,8 @@ class DeclaredSlots final : public StateSlots {
   };
 
   /// `owner` keeps the `replicated` ones apart from those of others under this root.
-  DeclaredSlots(StatePath root, StatePath owner) : root_(std::move(root)), owner_(std::move(owner)) {}
+  DeclaredSlots(StatePath root, StatePath owner)
+      : root_(std::move(root)), owner_(std::move(owner)) {}
 
   const at::Tensor& like(Parameter& parameter, std::string name, at::ScalarType dtype) override;
   const at::Tensor& beside(Parameter& parameter, std::string name, Shape shape,

@@ -58,94 +58,95 @@ SetUp::SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& 
   }
 }
 
-  void SetUp::open_data(const Assembly& assembly, const std::filesystem::path& demo_folder) {
-    const DataSetup setup = assembly.data_setup(demo_folder);
-    training = assembly.data().open_training(setup);
-    held_out = assembly.data().open_evaluation(setup);
-    record.data_fingerprint = training->fingerprint();
-    record.evaluation_fingerprint = held_out ? held_out->fingerprint() : "";
-    require_same_files(assembly.world(), "training data", describe_data(training.get()));
-    require_same_files(assembly.world(), "evaluation data", describe_data(held_out.get()));
-    const Options& eval = assembly.configuration().core("eval");
-    const auto refuse_if = [&](bool asked, std::string_view option) {
-      if (asked && !held_out) {
-        eval.refuse(option, "no data is held out; set data.eval or data.eval_fraction");
-      }
-    };
-    refuse_if(RunLength::evaluates_on_the_way(eval), "every");
-    refuse_if(!eval.is("batches", "all"), "batches");
-  }
+void SetUp::open_data(const Assembly& assembly, const std::filesystem::path& demo_folder) {
+  const DataSetup setup = assembly.data_setup(demo_folder);
+  training = assembly.data().open_training(setup);
+  held_out = assembly.data().open_evaluation(setup);
+  record.data_fingerprint = training->fingerprint();
+  record.evaluation_fingerprint = held_out ? held_out->fingerprint() : "";
+  require_same_files(assembly.world(), "training data", describe_data(training.get()));
+  require_same_files(assembly.world(), "evaluation data", describe_data(held_out.get()));
+  const Options& eval = assembly.configuration().core("eval");
+  const auto refuse_if = [&](bool asked, std::string_view option) {
+    if (asked && !held_out) {
+      eval.refuse(option, "no data is held out; set data.eval or data.eval_fraction");
+    }
+  };
+  refuse_if(RunLength::evaluates_on_the_way(eval), "every");
+  refuse_if(!eval.is("batches", "all"), "batches");
+}
 
-  void SetUp::check_resume(Assembly& assembly) {
-    const SavedRun* saved = resume.saved();
-    if (saved == nullptr) {
-      return;
-    }
-    if (!folder.identity().id.empty() && folder.identity().id != saved->record.id) {
-      throw Refusal(std::format(
-          "{} was saved by another run than the one in {}. Choose another checkpoint.dir, or "
-          "delete {} to go on from that checkpoint",
-          saved->stored.path.string(), folder.path().string(),
-          RunFolder::identity_file(folder.path()).string()));
-    }
-    assembly.plan_steps(saved->record.progress.first_step, training->rows());
-    changes = check_changes(*saved, assembly.configuration(), assembly.length(), record.data_fingerprint);
+void SetUp::check_resume(Assembly& assembly) {
+  const SavedRun* saved = resume.saved();
+  if (saved == nullptr) {
+    return;
   }
+  if (!folder.identity().id.empty() && folder.identity().id != saved->record.id) {
+    throw Refusal(std::format(
+        "{} was saved by another run than the one in {}. Choose another checkpoint.dir, or "
+        "delete {} to go on from that checkpoint",
+        saved->stored.path.string(), folder.path().string(),
+        RunFolder::identity_file(folder.path()).string()));
+  }
+  assembly.plan_steps(saved->record.progress.first_step, training->rows());
+  changes =
+      check_changes(*saved, assembly.configuration(), assembly.length(), record.data_fingerprint);
+}
 
-  void SetUp::fill_state(Assembly& assembly, Catalog& catalog) {
-    const Stopwatch stopwatch;
-    std::optional<FillReport> report;
-    bool was_tried = false;
-    while (resume.saved() != nullptr && !(report = resume.try_restoring())) {
-      was_tried = true;
-      changes.clear();
-      check_resume(assembly);
-    }
-    bool has_transforms = report.has_value();
-    if (report) {
-      const SavedRun& saved = *resume.saved();
-      record.progress = saved.record.progress;
-      record.evaluation = saved.record.evaluation;
-      origin.emplace("restore", record.progress.step)
-          .with("tier", saved.stored.tier)
-          .with("path", saved.stored.path.string())
-          .with("bytes_read", report->bytes_read)
-          .with("read_seconds", report->read_seconds)
-          .with("bytes_received", report->bytes_received)
-          .with("transfer_seconds", report->transfer_seconds);
-    } else if (assembly.configuration().core("run").has("init_from")) {
-      if (was_tried) {
-        assembly.initialise();
-      }
-      const auto [path, states] = initialise_from_checkpoint(assembly, record, catalog);
-      has_transforms = states.contains("transforms");
-      origin.emplace("init_from", record.progress.step)
-          .with("path", path.string())
-          .with("states", Value::List(states.begin(), states.end()));
-    } else {
+void SetUp::fill_state(Assembly& assembly, Catalog& catalog) {
+  const Stopwatch stopwatch;
+  std::optional<FillReport> report;
+  bool was_tried = false;
+  while (resume.saved() != nullptr && !(report = resume.try_restoring())) {
+    was_tried = true;
+    changes.clear();
+    check_resume(assembly);
+  }
+  bool has_transforms = report.has_value();
+  if (report) {
+    const SavedRun& saved = *resume.saved();
+    record.progress = saved.record.progress;
+    record.evaluation = saved.record.evaluation;
+    origin.emplace("restore", record.progress.step)
+        .with("tier", saved.stored.tier)
+        .with("path", saved.stored.path.string())
+        .with("bytes_read", report->bytes_read)
+        .with("read_seconds", report->read_seconds)
+        .with("bytes_received", report->bytes_received)
+        .with("transfer_seconds", report->transfer_seconds);
+  } else if (assembly.configuration().core("run").has("init_from")) {
+    if (was_tried) {
       assembly.initialise();
     }
-    if (origin) {
-      origin->with("seconds", stopwatch.seconds());
-    }
-    assembly.plan_steps(record.progress.first_step, training->rows());
-    assembly.start(record.progress.step, has_transforms);
+    const auto [path, states] = initialise_from_checkpoint(assembly, record, catalog);
+    has_transforms = states.contains("transforms");
+    origin.emplace("init_from", record.progress.step)
+        .with("path", path.string())
+        .with("states", Value::List(states.begin(), states.end()));
+  } else {
+    assembly.initialise();
   }
+  if (origin) {
+    origin->with("seconds", stopwatch.seconds());
+  }
+  assembly.plan_steps(record.progress.first_step, training->rows());
+  assembly.start(record.progress.step, has_transforms);
+}
 
-  void SetUp::identify(World& world) {
-    identity = folder.identity();
-    if (identity.id.empty()) {
-      identity = begin_run(resume.saved() != nullptr ? resume.saved()->record.id : "", world);
-    }
-    resume.update(identity);
-    // The guard may have acted since the state was saved.
-    if (resume.goes_back() || identity.guard.rollbacks < record.progress.guard.rollbacks) {
-      identity.guard = record.progress.guard;
-    }
-    record.progress.guard = identity.guard;
-    record.id = identity.id;
-    record.branch = identity.branch;
-    record.start_id = shared_random_id(world);
+void SetUp::identify(World& world) {
+  identity = folder.identity();
+  if (identity.id.empty()) {
+    identity = begin_run(resume.saved() != nullptr ? resume.saved()->record.id : "", world);
   }
+  resume.update(identity);
+  // The guard may have acted since the state was saved.
+  if (resume.goes_back() || identity.guard.rollbacks < record.progress.guard.rollbacks) {
+    identity.guard = record.progress.guard;
+  }
+  record.progress.guard = identity.guard;
+  record.id = identity.id;
+  record.branch = identity.branch;
+  record.start_id = shared_random_id(world);
+}
 
 }  // namespace trainer

@@ -42,7 +42,8 @@ Verdict Verdict::read(std::span<const double, numbers> values) {
 StepControl::StepControl(const Rules& rules, c10::Device device, int64_t updates,
                          const ScalerState& scaler)
     : rules_(rules),
-      plan_(host_numbers(std::vector<double>(schedules + (2 * rules.scheduled_values)), device).to(device)),
+      plan_(host_numbers(std::vector<double>(schedules + (2 * rules.scheduled_values)), device)
+                .to(device)),
       updates_(host_numbers({static_cast<double>(updates)}, device).to(device)[0]),
       scaler_(host_numbers({scaler.loss_scale, static_cast<double>(scaler.steps_since_rescale),
                             static_cast<double>(scaler.overflows_since_rescale)},

@@ -52,7 +52,7 @@ StepControl make_control(const Assembly& assembly, const Progress& progress) {
            .clip_value = optimizer.real("clip_value"),
            .check_loss = run.boolean("check_loss") || rolls_back(run),
            .optimizer_lead = progress.optimizer_updates - progress.updates,
-.scheduled_values = std::ssize(assembly.updater().schedule(0))},
+           .scheduled_values = std::ssize(assembly.updater().schedule(0))},
           assembly.backend().device(),
           progress.updates,
           assembly.loss_scaling().resume(progress.scaler)};
@@ -93,8 +93,7 @@ class Stepper::Work {
         parameters_(network_.trainable_parameters()),
         queue_(assembly.backend().as<DeviceQueue>()),
         runs_ahead_(queue_ != nullptr && assembly.transforms().empty() &&
-                    !assembly.world().is_elastic() &&
-                    updater_.is_replayable()),
+                    !assembly.world().is_elastic() && updater_.is_replayable()),
         may_record_(runs_ahead_ && assembly.model().as<Replayable>() != nullptr &&
                     assembly.world().workers() == 1),
         transforms_have_state_(transforms_have_state(assembly)),

@@ -118,7 +118,8 @@ class Training {
   }
 
   void announce_regroup() {
-    const std::string source = set_up_.resume.saved() != nullptr ? set_up_.resume.saved()->stored.tier : "start";
+    const std::string source =
+        set_up_.resume.saved() != nullptr ? set_up_.resume.saved()->stored.tier : "start";
     journal_.note_regroup(record_.progress.step, course_.formation, source,
                           course_.since_formed.seconds());
     if (set_up_.origin && source != memory_tier) {
@@ -149,7 +150,8 @@ class Training {
       checkpointer->finish();
     }
     const char* reason = ending == Ending::target ? "target" : "finished";
-    journal_.note_end(record_.progress.step, is_final(ending) ? reason : "preempted", assembly_.state_digest());
+    journal_.note_end(record_.progress.step, is_final(ending) ? reason : "preempted",
+                      assembly_.state_digest());
     return ending;
   }
 

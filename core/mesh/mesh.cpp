@@ -9,7 +9,7 @@ namespace trainer {
 namespace {
 
 constexpr const char* device_name = "device";
-constexpr const char* host_name = "host";
+constexpr const char* hosts_group = "host";
 
 }  // namespace
 
@@ -78,7 +78,7 @@ Group& Mesh::along(const std::vector<Axis>& axes, const std::vector<int>& stages
 }
 
 Group& Mesh::hosts_along(const std::vector<Axis>& axes) {
-  return among(host_name, shape_.ranks_along(axes, world_->rank()));
+  return among(hosts_group, shape_.ranks_along(axes, world_->rank()));
 }
 
 Group& Mesh::among(const std::string& name, std::vector<int> ranks) {
@@ -97,7 +97,7 @@ Group& Mesh::among(const std::string& name, std::vector<int> ranks) {
 void Mesh::connect(Collectives* collectives) {
   for (const auto& [key, group] : groups_) {
     const auto& [name, ranks] = key;
-    group->fulfil(world_->connect(name, ranks, name == host_name ? nullptr : collectives));
+    group->fulfil(world_->connect(name, ranks, name == hosts_group ? nullptr : collectives));
   }
 }
 

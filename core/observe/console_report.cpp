@@ -79,7 +79,8 @@ void ConsoleReport::observe(const Event& event) {
   } else if (name == "done") {
     logging_->set_progress("");
     const bool preempted = event["reason"].string() == "preempted";
-    const char* ending = event["reason"].string() == "target" ? "reached eval.target_loss" : "finished";
+    const char* ending =
+        event["reason"].string() == "target" ? "reached eval.target_loss" : "finished";
     log::info(std::format("{} at step {}, goodput {:.0f}%{}", preempted ? "stopped" : ending,
                           event.step(), 100 * event["goodput"].real(),
                           preempted ? "; repeat the command to go on" : ""));

@@ -27,8 +27,9 @@ int64_t check_ramp(const Options& data) {
     data.refuse("rampup.start", std::format("it must be below data.batch_size, which is {}", full));
   }
   if (rise % increment != 0) {
-    data.refuse("rampup.increment",
-                std::format("it must divide the rise from start to data.batch_size, which is {}", rise));
+    data.refuse(
+        "rampup.increment",
+        std::format("it must divide the rise from start to data.batch_size, which is {}", rise));
   }
   if (rise / increment > most_stages) {
     data.refuse("rampup.increment", std::format("a ramp has at most {} stages", most_stages));

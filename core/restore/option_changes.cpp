@@ -42,7 +42,8 @@ std::string lines_of(const std::vector<Change>& changes, std::initializer_list<O
 
 }  // namespace
 
-std::vector<std::string> check_changes(const SavedRun& saved, Configuration& configuration, const RunLength& length,
+std::vector<std::string> check_changes(const SavedRun& saved, Configuration& configuration,
+                                       const RunLength& length,
                                        const std::string& data_fingerprint) {
   using enum OnResume;
   std::vector<Change> changes;
@@ -68,7 +69,8 @@ std::vector<std::string> check_changes(const SavedRun& saved, Configuration& con
   }
   if (const std::string lines = lines_of(changes, {applies, guarded});
       !lines.empty() && length.has_ended(step, saved.record.evaluation)) {
-    throw refusal("with nothing left to train, so these changes would have no effect", lines,
+    throw refusal(
+        "with nothing left to train, so these changes would have no effect", lines,
         length.how_to_go_on(step) + (unaccepted.empty() ? "" : " and set run.accept_changes=true"));
   }
   if (!unaccepted.empty()) {

@@ -11,7 +11,8 @@ namespace trainer {
 
 /// Throws a Refusal if the run may not go on from `saved` with these options and data. Otherwise
 /// returns the changes, in words.
-std::vector<std::string> check_changes(const SavedRun& saved, Configuration& configuration, const RunLength& length,
+std::vector<std::string> check_changes(const SavedRun& saved, Configuration& configuration,
+                                       const RunLength& length,
                                        const std::string& data_fingerprint);
 
 }  // namespace trainer

@@ -53,9 +53,9 @@ void check_matches(const Options& entry, const std::vector<Parameter*>& paramete
   }
   for (const std::string& glob : entry.strings("filter")) {
     if (std::ranges::none_of(names, [&](const auto& name) { return matches_parts(glob, name); })) {
-      entry.refuse("filter", std::format("'{}' matches no parameter{}; the nearest name is {}", glob,
-                                         entry.has("role") ? " with that role" : "",
-                                         nearest(glob, names)));
+      entry.refuse("filter",
+                   std::format("'{}' matches no parameter{}; the nearest name is {}", glob,
+                               entry.has("role") ? " with that role" : "", nearest(glob, names)));
     }
   }
   if (matched == 0) {

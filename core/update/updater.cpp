@@ -64,9 +64,9 @@ void Updater::choose_groups(const ModelGraph& graph) {
        group_parameters(graph.parameters(), core_.tables("group"), core_.boolean("skip_unused"))) {
     Member& member = members_.emplace_back();
     member.options = options_of(group);
-    member.optimizer = ChosenComponent{chosen_.factory,
-                                       member.options ? member.options.get() : chosen_.options}
-                           .create<Optimizer>();
+    member.optimizer =
+        ChosenComponent{chosen_.factory, member.options ? member.options.get() : chosen_.options}
+            .create<Optimizer>();
     member.rate_driver = schedules_.driver_of(Quantity::rate, group.tags);
     member.decay_driver = schedules_.driver_of(Quantity::weight_decay, group.tags);
     takes_shards_ = takes_shards_ && member.optimizer->takes_shards();
@@ -136,9 +136,9 @@ std::vector<std::string> Updater::describe() const {
   }
   std::vector<std::string> lines;
   for (const auto& [treatment, parameters] : by_treatment) {
-    lines.push_back(
-        std::format("{}: {}{}", treatment, parameters.front()->name(),
-                    parameters.size() > 1 ? std::format(" and {} more", parameters.size() - 1) : ""));
+    lines.push_back(std::format(
+        "{}: {}{}", treatment, parameters.front()->name(),
+        parameters.size() > 1 ? std::format(" and {} more", parameters.size() - 1) : ""));
   }
   return lines;
 }

@@ -8,9 +8,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-class Reader final : public StoreReader {
+class FileReader final : public StoreReader {
  public:
-  explicit Reader(fs::path folder) : folder_(std::move(folder)) {}
+  explicit FileReader(fs::path folder) : folder_(std::move(folder)) {}
 
   std::optional<Blob> find(const std::string& key) const override {
     // What is out of this user's reach must not pass for a chunk of zeros.
@@ -26,9 +26,9 @@ class Reader final : public StoreReader {
   fs::path folder_;
 };
 
-class Writer final : public StoreWriter {
+class FileWriter final : public StoreWriter {
  public:
-  Writer(fs::path folder, sdk::Team& team) : folder_(std::move(folder)), team_(&team) {}
+  FileWriter(fs::path folder, sdk::Team& team) : folder_(std::move(folder)), team_(&team) {}
 
   void put(std::string key, std::string value) override {
     begin_value(std::move(key));
@@ -69,11 +69,11 @@ class Writer final : public StoreWriter {
 }  // namespace
 
 std::unique_ptr<StoreReader> open(const fs::path& folder) {
-  return std::make_unique<Reader>(folder);
+  return std::make_unique<FileReader>(folder);
 }
 
 std::unique_ptr<StoreWriter> create(const fs::path& folder, sdk::Team& team) {
-  return std::make_unique<Writer>(folder, team);
+  return std::make_unique<FileWriter>(folder, team);
 }
 
 }  // namespace trainer::orbax::file_store

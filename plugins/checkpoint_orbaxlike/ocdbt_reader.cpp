@@ -273,9 +273,9 @@ class NodeParser {
   Node node_;
 };
 
-class Reader final : public StoreReader {
+class OcdbtReader final : public StoreReader {
  public:
-  explicit Reader(fs::path folder) : folder_(std::move(folder)) {
+  explicit OcdbtReader(fs::path folder) : folder_(std::move(folder)) {
     branch_.push_back({.node = NodeParser(std::string(manifest_name), branch_budget)
                                    .parse_manifest(Blob::of_file(folder_, manifest_name))});
   }
@@ -350,7 +350,7 @@ class Reader final : public StoreReader {
 }  // namespace
 
 std::unique_ptr<StoreReader> open(const fs::path& folder) {
-  return std::make_unique<Reader>(folder);
+  return std::make_unique<OcdbtReader>(folder);
 }
 
 }  // namespace trainer::orbax::ocdbt

@@ -34,7 +34,7 @@ struct Record {
 };
 
 /// A node in the index file, and the totals of its subtree.
-struct Node {
+struct PlacedNode {
   std::string first_key;
   uint8_t height = 0;
   uint64_t offset = 0;
@@ -96,10 +96,10 @@ void put_file_table(std::string& body, const std::vector<std::string>& paths) {
 }
 
 /// Where children or roots lie, which is always the table's one file, and their totals.
-void put_references(std::string& body, std::span<const Node> nodes) {
+void put_references(std::string& body, std::span<const PlacedNode> nodes) {
   put_zeros(body, nodes.size());
-  for (const auto field :
-       {&Node::offset, &Node::length, &Node::keys, &Node::tree_bytes, &Node::indirect_bytes}) {
+  for (const auto field : {&PlacedNode::offset, &PlacedNode::length, &PlacedNode::keys,
+                           &PlacedNode::tree_bytes, &PlacedNode::indirect_bytes}) {
     put_column(body, nodes, field);
   }
 }
@@ -123,7 +123,7 @@ std::string begin_node(uint8_t height, const std::vector<std::string>& files,
   return body + suffixes;
 }
 
-Node place(std::string& index, std::string_view body, Node node) {
+PlacedNode place(std::string& index, std::string_view body, PlacedNode node) {
   node.offset = index.size();
   index += wrap(node_magic, body);
   node.length = index.size() - node.offset;
@@ -131,8 +131,8 @@ Node place(std::string& index, std::string_view body, Node node) {
   return node;
 }
 
-Node put_leaf(std::string& index, std::span<const Record> records) {
-  Node leaf{.first_key = records.front().key, .keys = records.size()};
+PlacedNode put_leaf(std::string& index, std::span<const Record> records) {
+  PlacedNode leaf{.first_key = records.front().key, .keys = records.size()};
   std::vector<std::string> files;
   std::map<int, size_t> file_of_rank;
   std::string file_numbers;
@@ -156,24 +156,24 @@ Node put_leaf(std::string& index, std::span<const Record> records) {
   return place(index, body + file_numbers + offsets + inline_values, leaf);
 }
 
-Node put_parent(std::string& index, std::span<const Node> children) {
-  Node parent{.first_key = children.front().first_key,
-              .height = static_cast<uint8_t>(children.front().height + 1)};
-  for (const Node& child : children) {
+PlacedNode put_parent(std::string& index, std::span<const PlacedNode> children) {
+  PlacedNode parent{.first_key = children.front().first_key,
+                    .height = static_cast<uint8_t>(children.front().height + 1)};
+  for (const PlacedNode& child : children) {
     parent.keys += child.keys;
     parent.tree_bytes += child.tree_bytes;
     parent.indirect_bytes += child.indirect_bytes;
   }
   std::string body =
-      begin_node(parent.height, {std::string(index_name)}, children, &Node::first_key);
+      begin_node(parent.height, {std::string(index_name)}, children, &PlacedNode::first_key);
   put_references(body, children);
   return place(index, body, parent);
 }
 
 template <class Row>
-std::vector<Node> put_level(std::string& index, std::span<const Row> rows,
-                            Node (*put_node)(std::string&, std::span<const Row>)) {
-  std::vector<Node> nodes;
+std::vector<PlacedNode> put_level(std::string& index, std::span<const Row> rows,
+                                  PlacedNode (*put_node)(std::string&, std::span<const Row>)) {
+  std::vector<PlacedNode> nodes;
   while (!rows.empty()) {
     const size_t count = std::min(rows.size(), entries_in_a_node);
     nodes.push_back(put_node(index, rows.first(count)));
@@ -182,15 +182,15 @@ std::vector<Node> put_level(std::string& index, std::span<const Row> rows,
   return nodes;
 }
 
-Node put_tree(std::string& index, std::span<const Record> records) {
-  std::vector<Node> level = put_level(index, records, put_leaf);
+PlacedNode put_tree(std::string& index, std::span<const Record> records) {
+  std::vector<PlacedNode> level = put_level(index, records, put_leaf);
   while (level.size() > 1) {
-    level = put_level<Node>(index, level, put_parent);
+    level = put_level<PlacedNode>(index, level, put_parent);
   }
   return level.at(0);
 }
 
-std::string manifest_for(const Node& root) {
+std::string manifest_for(const PlacedNode& root) {
   std::string body;
   std::random_device entropy;
   while (body.size() < database_id_size) {
@@ -236,15 +236,15 @@ Record take_record(ByteReader& note, int rank) {
 void write_index(const fs::path& folder, std::vector<Record> records) {
   std::ranges::sort(records, {}, &Record::key);
   std::string index;
-  const Node root = put_tree(index, records);
+  const PlacedNode root = put_tree(index, records);
   sdk::create_folders((folder / index_name).parent_path(), sdk::Synced::later);
   sdk::write_file(folder / index_name, index);
   sdk::write_file(folder / manifest_name, manifest_for(root));
 }
 
-class Writer final : public StoreWriter {
+class OcdbtWriter final : public StoreWriter {
  public:
-  Writer(fs::path folder, sdk::Team& team, sdk::Caching caching)
+  OcdbtWriter(fs::path folder, sdk::Team& team, sdk::Caching caching)
       : folder_(std::move(folder)), team_(&team), caching_(caching) {}
 
   void put(std::string key, std::string value) override {
@@ -304,7 +304,7 @@ class Writer final : public StoreWriter {
 }  // namespace
 
 std::unique_ptr<StoreWriter> create(const fs::path& folder, sdk::Team& team, sdk::Caching caching) {
-  return std::make_unique<Writer>(folder, team, caching);
+  return std::make_unique<OcdbtWriter>(folder, team, caching);
 }
 
 }  // namespace trainer::orbax::ocdbt

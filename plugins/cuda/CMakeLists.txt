@@ -16,7 +16,7 @@ target_compile_options(cuda_kernels PRIVATE --expt-relaxed-constexpr
                        $<$<BOOL:${TRAINER_WARNINGS_AS_ERRORS}>:-Werror=all-warnings>)
 # Torch's package has put the architectures of TORCH_CUDA_ARCH_LIST among nvcc's flags.
 set_target_properties(cuda_kernels PROPERTIES
-  CUDA_STANDARD 20 CUDA_ARCHITECTURES OFF CUDA_VISIBILITY_PRESET hidden)
+  CUDA_STANDARD 20 CUDA_ARCHITECTURES OFF CUDA_VISIBILITY_PRESET hidden UNITY_BUILD OFF)
 
 trainer_sources(sources device)
 trainer_add_plugin(cuda LIBTORCH COMPONENTS backend:cuda SOURCES ${sources}

@@ -169,7 +169,7 @@ class Layer {
                         .head_dim = config_->head_dim,
                         .rotary = rotary_ != nullptr ? rotary_->on(qkv.device()) : at::Tensor(),
                         .dropout = DropoutMask::at_site(attention_name_, config_->dropout, pass),
-.scale = config_->mup.score_scale},
+                        .scale = config_->mup.score_scale},
                        pass);
   }
 

@@ -125,7 +125,8 @@ class Adafactor final : public Formula {
     const at::Tensor rows = average("exp_avg_sq_row", wholes_[index].rows);
     const at::Tensor columns = average("exp_avg_sq_col", wholes_[index].columns);
     // Two roots, since the product of two means near eps would underflow.
-    return (step.gradient * slice_of_means(parameter, (rows / rows.mean(-1, true)).rsqrt(), rank - 1))
+    return (step.gradient *
+            slice_of_means(parameter, (rows / rows.mean(-1, true)).rsqrt(), rank - 1))
         .mul_(slice_of_means(parameter, columns.rsqrt(), rank - 2));
   }
 

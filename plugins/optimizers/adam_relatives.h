@@ -135,7 +135,8 @@ class RAdam final : public WithMoments {
         ((length - 4) * (length - 2) * limit * correction / ((limit - 4) * (limit - 2) * length))
             .sqrt();
     const at::Tensor corrected = mean / step.clock->correction(betas().first);
-    step.descend(at::where(length.gt(5), corrected * rectifier / (square.sqrt() + eps()), corrected));
+    step.descend(
+        at::where(length.gt(5), corrected * rectifier / (square.sqrt() + eps()), corrected));
   }
 };
 
@@ -151,7 +152,9 @@ class Lion final : public Formula {
   explicit Lion(Options& options) : Formula(options), betas_(options) {}
 
  private:
-  std::vector<Slot> slots_of(const Parameter& /*parameter*/) const override { return {{"exp_avg"}}; }
+  std::vector<Slot> slots_of(const Parameter& /*parameter*/) const override {
+    return {{"exp_avg"}};
+  }
 
   void apply(Step& step) const override {
     step.descend(step.with_decay(step["exp_avg"].lerp(step.gradient, 1 - betas_.first).sign_()));

@@ -11,7 +11,8 @@ class Sgd final : public Formula {
   static void declare_options(Options& options) {
     declare_common(options, 1e-3);
     declare_real(options, "momentum", "How much of the last direction carries over", 0);
-    declare_real(options, "dampening", "The share of a gradient that momentum ignores", 0).at_most(1);
+    declare_real(options, "dampening", "The share of a gradient that momentum ignores", 0)
+        .at_most(1);
     declare_switch(options, "nesterov", "Look one step ahead along the momentum", false);
     WeightDecay::declare_options(options).by_default(0.0);
   }
@@ -75,7 +76,8 @@ class Asgd final : public Formula {
   void apply(Step& step) const override {
     step.add_decay_to_gradient();
     const at::Tensor& count = step.clock->count();
-    const at::Tensor scheduled = std::exchange(step.rate, step.starting_at("eta", unscheduled_rate()));
+    const at::Tensor scheduled =
+        std::exchange(step.rate, step.starting_at("eta", unscheduled_rate()));
     step.descend(step.gradient.add(step.weight, lambd_));
     step["ax"] = step["ax"].lerp(step.weight, step.starting_at("mu", 1));
     step["eta"] = scheduled / (1 + (lambd_ * scheduled * count)).pow(alpha_);

@@ -66,8 +66,8 @@ class Formula : public Optimizer, public Replayable {
   explicit Formula(const Options& options) : Formula(options, WeightDecay::from(options)) {}
 
   virtual std::vector<Slot> slots_of(const Parameter& parameter) const = 0;
-  /// Element by element; one that is not overrides `update`. A slot that is a scalar must not depend
-  /// on the elements.
+  /// Element by element; one that is not overrides `update`. A slot that is a scalar must not
+  /// depend on the elements.
   virtual void apply(Step& step) const = 0;
 
   const std::vector<Entry>& entries() const { return entries_; }
@@ -84,7 +84,9 @@ class Formula : public Optimizer, public Replayable {
     return entry;
   }
 
-  void add(Parameter& parameter, StateSlots& slots) { entries_.push_back(entry_for(parameter, slots)); }
+  void add(Parameter& parameter, StateSlots& slots) {
+    entries_.push_back(entry_for(parameter, slots));
+  }
 
   at::Tensor multiplier_of(const Update& update) const {
     return maximizes_ ? -update.gradient_multiplier : update.gradient_multiplier;
@@ -116,9 +118,11 @@ class Formula : public Optimizer, public Replayable {
     sdk::store_unless(update.skip, view(entry.parameter->master()), step.weight);
   }
 
-  void update_in_pieces(const Entry& entry, const Update& update, Clock& clock, const at::Tensor& rate) const {
+  void update_in_pieces(const Entry& entry, const Update& update, Clock& clock,
+                        const at::Tensor& rate) const {
     const at::Tensor& master = entry.parameter->master();
-    // ATen gives a thread no fewer elements than this, and a core's cache holds a few times as many.
+    // ATen gives a thread no fewer elements than this, and a core's cache holds a few times as
+    // many.
     constexpr int64_t elements_per_thread = 1 << 15;
     const int64_t size = master.is_cpu() ? elements_per_thread * at::get_num_threads() : 1 << 24;
     int64_t first = 0;

@@ -26,7 +26,8 @@ class Lamb final : public WithMoments {
     squared_norms_.resize(entries().size());
     for (size_t index = 0; index < entries().size(); ++index) {
       Step step = begin(entries()[index], update, clock);
-      squared_norms_[index] = at::stack({step.weight.square().sum(), direction(step).square().sum()});
+      squared_norms_[index] =
+          at::stack({step.weight.square().sum(), direction(step).square().sum()});
       sums.add(*entries()[index].parameter, squared_norms_[index]);
     }
     sums.finish();

@@ -57,9 +57,10 @@ class Muon final : public Formula {
     }
     for (Parameter* matrix : matrices) {
       if (matrix->shape().size() < 2) {
-        throw Refusal(std::format("Muon needs {} to be a matrix; put it in an [[optimizer.group]] "
-                                  "with orthogonalise = false",
-                                  matrix->name()));
+        throw Refusal(
+            std::format("Muon needs {} to be a matrix; put it in an [[optimizer.group]] "
+                        "with orthogonalise = false",
+                        matrix->name()));
       }
       matrices_.push_back(entry_for(*matrix, *setup.state));
     }

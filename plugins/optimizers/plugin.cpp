@@ -11,7 +11,8 @@
 
 TRAINER_PLUGIN(registry) {
   using namespace trainer::optimizers;
-  registry.add<Adadelta>("adadelta", "Steps as large as the recent ones, over the recent gradients");
+  registry.add<Adadelta>("adadelta",
+                         "Steps as large as the recent ones, over the recent gradients");
   registry.add<Adafactor>("adafactor", "Keeps second moments for rows and columns only");
   registry.add<Adagrad>("adagrad", "Divides by the root of all squared gradients so far");
   registry.add<Adam>("adam", "Adam, with weight decay added to the gradient");

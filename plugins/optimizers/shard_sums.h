@@ -21,7 +21,8 @@ class ShardSums {
       return;
     }
     const auto found = std::ranges::find(batches_, shards, &Batch::first);
-    (found != batches_.end() ? *found : batches_.emplace_back(shards, Parts())).second.push_back(&part);
+    (found != batches_.end() ? *found : batches_.emplace_back(shards, Parts()))
+        .second.push_back(&part);
   }
 
   void finish() {

@@ -51,10 +51,10 @@ class Sequence final : public Composite {
     for (size_t index = milestones_.size(); index + 1 < phases().size(); ++index) {
       const std::optional<int64_t> steps = phases()[index]->length();
       if (!steps) {
-        throw Refusal(std::format("{} has no end, so the next phase would never begin; give it "
-                                  "`steps`, or give {}.milestones",
-                                  options.tables("phase")[index].options->section(),
-                                  options.section()));
+        throw Refusal(
+            std::format("{} has no end, so the next phase would never begin; give it "
+                        "`steps`, or give {}.milestones",
+                        options.tables("phase")[index].options->section(), options.section()));
       }
       milestones_.push_back(after(begin_of(index), *steps));
     }
@@ -91,7 +91,8 @@ class Sequence final : public Composite {
 class Chain final : public Composite {
  public:
   static void declare_options(Options& options) {
-    declare_phases(options, "The first gives a value, and each other a factor: its own over its start");
+    declare_phases(options,
+                   "The first gives a value, and each other a factor: its own over its start");
   }
 
   explicit Chain(Options& options) : Composite(options) {

@@ -90,7 +90,8 @@ class OneCycle final : public Curve {
     knots.emplace_back(static_cast<double>(span() - 1), end_from(first));
 
     const auto now = static_cast<double>(position);
-    const auto next = std::ranges::find_if(knots, [&](const auto& knot) { return knot.first > now; });
+    const auto next =
+        std::ranges::find_if(knots, [&](const auto& knot) { return knot.first > now; });
     if (next == knots.end()) {
       return knots.back().second;
     }

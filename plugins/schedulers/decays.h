@@ -75,7 +75,9 @@ class Stepwise final : public Exponential {
 
 class Multiplicative final : public Exponential {
  public:
-  static void declare_options(Options& options) { declare_periodic(options, factor_help, false, 1); }
+  static void declare_options(Options& options) {
+    declare_periodic(options, factor_help, false, 1);
+  }
   using Exponential::Exponential;
 };
 

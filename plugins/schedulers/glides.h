@@ -22,7 +22,8 @@ class Glide : public Curve {
     const bool is_usual = repetition == nullptr;
     declare_start(options);
     declare_end(options, is_usual ? "0.1" : "0");
-    declare_common(options, is_usual ? "0.1 for [scheduler] itself, unless start is set; else 0" : "0",
+    declare_common(options,
+                   is_usual ? "0.1 for [scheduler] itself, unless start is set; else 0" : "0",
                    "the run's")
         .words({"hold", "zero", "restart", "mirror", "stretch"})
         .by_default(is_usual ? "hold" : repetition);
@@ -95,7 +96,9 @@ class Polynomial final : public Glide {
  public:
   static void declare_options(Options& options) {
     declare_glide(options);
-    declare_value(options, "power", "Of the share of the steps that is left").above(0).by_default(1.0);
+    declare_value(options, "power", "Of the share of the steps that is left")
+        .above(0)
+        .by_default(1.0);
   }
   explicit Polynomial(Options& options) : Glide(options), power_(options.real("power")) {}
 
@@ -129,7 +132,8 @@ class Wsd final : public Glide {
     Glide::start(setup);
     const bool counts = options().has("decay_steps");
     const int64_t steps = options().integer("steps");
-    const int64_t decay = counts ? options().integer("decay_steps") : share_of(steps, "decay_fraction");
+    const int64_t decay =
+        counts ? options().integer("decay_steps") : share_of(steps, "decay_fraction");
     if (decay > span()) {
       log::warning(std::format("{}: the warm-up leaves only {} of the decay's {} steps",
                                options().section(), std::max<int64_t>(0, steps - warmup()), decay));

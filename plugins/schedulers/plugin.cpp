@@ -7,7 +7,8 @@
 
 TRAINER_PLUGIN(registry) {
   using namespace trainer::schedulers;
-  registry.add<Chain>("chain", "Its first phase, times how far each other has moved from its start");
+  registry.add<Chain>("chain",
+                      "Its first phase, times how far each other has moved from its start");
   registry.add<Constant>("constant", "One value, after an optional warm-up");
   registry.add<Cosine>("cosine", "A linear warm-up, then half a cosine down to a floor");
   registry.add<CosineAnnealing>("cosine_annealing", "A cosine that falls to 0, and climbs again");

@@ -20,9 +20,9 @@ constexpr double share_of_the_time = 0.01;
 constexpr double guessed_bytes_per_second = 1e9;
 
 // The first byte of what a worker reports after a local save; the highest counts.
-constexpr char committed = '0';
-constexpr char failed = '1';
-constexpr char diverged = '2';
+constexpr char has_committed = '0';
+constexpr char has_failed = '1';
+constexpr char has_diverged = '2';
 
 }  // namespace
 
@@ -212,29 +212,29 @@ void EmergencyCheckpointer::commit_on_this_host(Save& save) {
 void EmergencyCheckpointer::save_locally(Save& save) {
   SaveOutcome& outcome = save.outcome;
   outcome.is_tolerable = true;
-  std::string report{committed};
+  std::string report{has_committed};
   try {
     commit_on_this_host(save);
   } catch (const std::exception& error) {
-    report = std::format("{}{}", outcome.is_tolerable ? failed : diverged, error.what());
+    report = std::format("{}{}", outcome.is_tolerable ? has_failed : has_diverged, error.what());
   }
   save.release_arrays();
 
   const std::vector<std::string> reports = everyone_.exchange(report);
   const auto worst =
       std::ranges::max_element(reports, {}, [](const std::string& sent) { return sent.front(); });
-  if (worst->front() == committed) {
+  if (worst->front() == has_committed) {
     whole_step_ = outcome.checkpoint.step;
   }
   // Another host may have nothing newer to go with this one's part of that step.
-  if (report.front() == committed) {
+  if (report.front() == has_committed) {
     Retention retention = local_retention_;
     retention.steps = more_local_steps();
     retention.steps.insert(whole_step_.value_or(outcome.checkpoint.step));
     local_->prune(retention, outcome.checkpoint.step);
   }
-  if (worst->front() != committed) {
-    outcome.is_tolerable = worst->front() == failed;
+  if (worst->front() != has_committed) {
+    outcome.is_tolerable = worst->front() == has_failed;
     throw Error(*worst == report ? report.substr(1)
                                  : std::format("on the host of rank {}: {}",
                                                worst - reports.begin(), worst->substr(1)));

@@ -36,7 +36,7 @@ bool none_saturates(std::span<const std::byte> elements, Bits mask) {
   return !carries(elements.data(), elements.size() / sizeof(Bits));
 }
 
-[[noreturn]] void diverged(const StatePath& path) {
+[[noreturn]] void fail_as_diverged(const StatePath& path) {
   throw Error(
       std::format("{} holds a non-finite number, so training has diverged; resume from the last "
                   "checkpoint with a lower learning rate",
@@ -73,12 +73,12 @@ void require_finite(const StateTree& state) {
   }
   for_each_piece(arrays, [](const StateArray& array, size_t offset, size_t size) {
     if (!all_finite(array.dtype, bytes_of(array).subspan(offset, size))) {
-      diverged(array.path);
+      fail_as_diverged(array.path);
     }
   });
   for (const auto& [path, value] : state.scalars) {
     if (value.holds<double>() && !std::isfinite(value.real())) {
-      diverged(path);
+      fail_as_diverged(path);
     }
   }
 }

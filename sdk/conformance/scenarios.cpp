@@ -88,11 +88,11 @@ void span_attention(Side& side, int64_t tokens, bool with_dropout) {
   const int64_t count = side.between(1, tokens - first);
   const int64_t query_width = whole.heads * whole.head_dim;
   const auto copy = [](const at::Tensor& part) { return part.clone(at::MemoryFormat::Contiguous); };
-  side.output("output",
-              side.ops.run(SpanAttention{
-                  copy(whole.qkv.narrow(1, first, count).slice(2, 0, query_width)), first,
-                  copy(whole.qkv.slice(2, query_width)), whole.heads, whole.kv_heads,
-                  whole.head_dim, whole.rotary, whole.positions, whole.segments, whole.dropout, whole.scale}));
+  side.output("output", side.ops.run(SpanAttention{
+                            copy(whole.qkv.narrow(1, first, count).slice(2, 0, query_width)), first,
+                            copy(whole.qkv.slice(2, query_width)), whole.heads, whole.kv_heads,
+                            whole.head_dim, whole.rotary, whole.positions, whole.segments,
+                            whole.dropout, whole.scale}));
 }
 
 void add_norm(Side& side, int64_t tokens_per_row, int64_t width) {

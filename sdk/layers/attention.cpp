@@ -37,7 +37,7 @@ at::Tensor attend_in_spans(const Attention& op, const RowCut& cut, const OpTable
                                             .positions = cut.positions,
                                             .segments = cut.segments,
                                             .dropout = op.dropout,
-.scale = op.scale}));
+                                            .scale = op.scale}));
   }
   return at::stack(outputs, 1).flatten(0, 1);
 }

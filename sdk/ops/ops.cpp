@@ -82,7 +82,8 @@ at::Tensor out_of_sight(int64_t first, int64_t end, const at::Tensor& segments,
   return (later | runs.unsqueeze(1).ne(runs.slice(1, first).unsqueeze(2))).unsqueeze(1);
 }
 
-at::Tensor attend(const std::array<at::Tensor, 3>& heads, const at::Tensor& hidden, std::optional<double> scale,
+at::Tensor attend(const std::array<at::Tensor, 3>& heads, const at::Tensor& hidden,
+                  std::optional<double> scale,
                   const std::function<at::Tensor(const at::Tensor&)>& drop) {
   const auto& [queries, keys, values] = heads;
   const int64_t group = queries.size(1) / keys.size(1);

@@ -74,7 +74,9 @@ def test_each_resumes_bit_for_bit_from_both_formats_and_stays_close_on_shards(wo
         ("lamb", {"pipeline": 2, "tensor": 2}),
     ],
 )
-def test_whole_tensors_are_seen_on_every_mesh_and_the_state_moves_to_another(workspace, name, sizes):
+def test_whole_tensors_are_seen_on_every_mesh_and_the_state_moves_to_another(
+    workspace, name, sizes
+):
     job = optimizer(name) | {"model.tie_embeddings": True}
     split = trained(workspace, "split", job | mesh(**sizes) | {"run.steps": 5})
     Run(workspace, "split", JOB | job).train()

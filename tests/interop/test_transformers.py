@@ -194,7 +194,11 @@ def test_logits_gradients_and_ten_losses(tmp_path, family, backend, dtype, toler
             assert relative_error(gradient, parameter.grad) < tolerance
 
     groups = [
-        {"params": [one], "lr": RATE * theirs.rate_scale(name), "weight_decay": DECAY * (one.dim() == 2)}
+        {
+            "params": [one],
+            "lr": RATE * theirs.rate_scale(name),
+            "weight_decay": DECAY * (one.dim() == 2),
+        }
         for name, one in theirs.model.named_parameters()
     ]
     optimizer = torch.optim.AdamW(groups, RATE, BETAS, EPS)

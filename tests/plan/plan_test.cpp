@@ -12,8 +12,9 @@ namespace trainer::testing {
 namespace {
 
 std::string ramp(int64_t start, int64_t increment, int64_t batch, int64_t rows) {
-  return std::format("[data]\nbatch_size = {}\nrampup = {{start = {}, increment = {}, rows = {}}}\n",
-                     batch, start, increment, rows);
+  return std::format(
+      "[data]\nbatch_size = {}\nrampup = {{start = {}, increment = {}, rows = {}}}\n", batch, start,
+      increment, rows);
 }
 
 BatchSizes sizes_of(const std::string& toml) {
@@ -28,7 +29,8 @@ TEST_CASE("R4 the ramp is MaxText's, wherever it is resumed") {
     const auto& options = golden["options"];
     const auto& expected = golden["expected"];
     const auto global = [&](const char* key) {
-      return static_cast<int64_t>(options[key].get<double>() * options["num_devices"].get<double>());
+      return static_cast<int64_t>(options[key].get<double>() *
+                                  options["num_devices"].get<double>());
     };
     const std::string toml =
         ramp(global("per_device_batch_size_start"), global("per_device_batch_size_increment"),
@@ -57,7 +59,8 @@ TEST_CASE("rows and steps convert into each other on any ramp") {
     const int64_t start = up_to(5);
     const int64_t increment = up_to(4);
     const BatchSizes sizes =
-        sizes_of(ramp(start, increment, start + (increment * up_to(5)), up_to(90))).scaled(up_to(3), 3);
+        sizes_of(ramp(start, increment, start + (increment * up_to(5)), up_to(90)))
+            .scaled(up_to(3), 3);
     for (int64_t step = 1, rows = 0; step < sizes.ramp_steps() + 3; ++step) {
       REQUIRE(sizes.through(step) == (rows += sizes.of(step)));
       REQUIRE(sizes.last_step_within(rows) == step);
@@ -81,7 +84,8 @@ TEST_CASE("the earliest end wins, and all but `steps` count from the run's first
   CHECK(last_step("more_steps = 30\nsteps = 100", 80) == 100);
   CHECK(last_step("more_steps = 30", 80) == 110);
   CHECK(last_step("epochs = 3", 25) == 55);
-  check_mentions(refusal_of([] { last_step("steps = 80", 80); }), {"run.steps", "begin at step 80"});
+  check_mentions(refusal_of([] { last_step("steps = 80", 80); }),
+                 {"run.steps", "begin at step 80"});
   check_mentions(refusal_of([] { last_step("epochs = 0.01"); }), {"less than one step"});
   check_mentions(refusal_of([] { last_step("epochs = 1\nsteps_per_epoch = 11"); }), {"only 10"});
   check_mentions(refusal_of([] { last_step("steps_per_epoch = 5"); }), {"no effect"});

@@ -11,9 +11,10 @@ namespace trainer::testing {
 class Configured {
  public:
   explicit Configured(const std::string& toml)
-      : configuration_(parse_settings("backend.name = 'reference'\ncheckpoint.name = 'none'\n" + toml,
-                                      "test.toml", {}),
-                       catalog()) {}
+      : configuration_(
+            parse_settings("backend.name = 'reference'\ncheckpoint.name = 'none'\n" + toml,
+                           "test.toml", {}),
+            catalog()) {}
 
   Configuration& operator*() { return configuration_; }
   Configuration* operator->() { return &configuration_; }

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <initializer_list>
+#include <mutex>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include <trainer/api/log.h>
 
@@ -21,15 +23,27 @@ inline void check_mentions(const std::string& message, std::initializer_list<std
 class CapturedLog {
  public:
   CapturedLog() {
-    log::set_sink([this](log::Level, std::string_view message) { (text_ += message) += '\n'; });
+    log::set_sink([this](log::Level, std::string_view message) {
+      const std::scoped_lock lock(mutex_);
+      (text_ += message) += '\n';
+    });
   }
   CapturedLog(const CapturedLog&) = delete;
   CapturedLog& operator=(const CapturedLog&) = delete;
   ~CapturedLog() { log::set_sink(nullptr); }
 
-  const std::string& text() const { return text_; }
+  std::string text() const {
+    const std::scoped_lock lock(mutex_);
+    return text_;
+  }
+  /// What came since the last call.
+  doctest::String take() {
+    const std::scoped_lock lock(mutex_);
+    return std::exchange(text_, {}).c_str();
+  }
 
  private:
+  mutable std::mutex mutex_;
   std::string text_;
 };
 

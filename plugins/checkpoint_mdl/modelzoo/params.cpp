@@ -99,13 +99,11 @@ OptionValues Params::arithmetic(bool is_llama, int64_t head_dim) const {
   for (const char* key : {"output_logits_scale", "pos_scaling_factor"}) {
     require(key, 1);
   }
-  for (const char* key :
-       {"scale_qk_dot_by_layer_idx", "embedding_layer_norm"}) {
+  for (const char* key : {"scale_qk_dot_by_layer_idx", "embedding_layer_norm"}) {
     require(key, false);
   }
-  for (const char* key :
-       {"attention_sliding_window_length",
-        "attention_logit_softcapping", "final_logit_softcapping"}) {
+  for (const char* key : {"attention_sliding_window_length", "attention_logit_softcapping",
+                          "final_logit_softcapping"}) {
     require(key, {});
   }
   if (const auto next = values_.lower_bound("fixed_sparse_attention");

@@ -67,8 +67,7 @@ class QuerySpan {
 
   void start(int64_t query) const {
     const State state = state_of(query);
-    mover_.read(mover_.queries(call_.qkv, head_), query, tile_queries, call_.scale * log2_e,
-                keys_);
+    mover_.read(mover_.queries(call_.qkv, head_), query, tile_queries, call_.scale * log2_e, keys_);
     transpose(keys_, tile_queries, dim_, state.queries);
     std::memset(state.outputs, 0, dim_ * tile_queries * sizeof(float));
     for (int offset = 0; offset < tile_queries; offset += lanes) {

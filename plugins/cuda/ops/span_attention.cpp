@@ -15,15 +15,15 @@ at::Tensor attend(const Engine& engine, const sdk::SpanAttention& op) {
   // Of the fused kernels, only this one lets the last query see the last key without a mask.
   if (engine.has_flash && dtype != at::kFloat && op.head_dim % 8 == 0 && op.head_dim <= 128 &&
       !op.segments.defined()) {
-    return std::get<0>(at::_scaled_dot_product_flash_attention(queries, keys, values,
-                                                               op.dropout.probability,
-                                                               /*is_causal=*/true, /*return_debug_mask=*/false, op.scale));
+    return std::get<0>(at::_scaled_dot_product_flash_attention(
+        queries, keys, values, op.dropout.probability,
+        /*is_causal=*/true, /*return_debug_mask=*/false, op.scale));
   }
   at::globalContext().setSDPUseCuDNN(false);
   const int64_t group = op.heads / op.kv_heads;
-  return at::scaled_dot_product_attention(queries, keys.repeat_interleave(group, 1),
-                                          values.repeat_interleave(group, 1),
-                                          op.hidden().logical_not(), op.dropout.probability, /*is_causal=*/false, op.scale);
+  return at::scaled_dot_product_attention(
+      queries, keys.repeat_interleave(group, 1), values.repeat_interleave(group, 1),
+      op.hidden().logical_not(), op.dropout.probability, /*is_causal=*/false, op.scale);
 }
 
 std::optional<at::Tensor> span_attention(Engine& engine, const sdk::SpanAttention& op) {

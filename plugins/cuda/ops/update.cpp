@@ -23,7 +23,7 @@ std::optional<std::monostate> adamw(Engine& engine, const sdk::AdamWUpdate& op) 
       !std::ranges::all_of(op.entries, [](const auto& entry) { return fits(entry); }) ||
       !is_scalar(op.learning_rate, at::kFloat) || !is_scalar(op.gradient_multiplier, at::kFloat) ||
       !is_scalar(op.count, at::kLong) || (op.skip.defined() && !is_scalar(op.skip, at::kBool)) ||
-(op.decay_multiplier.defined() && !is_scalar(op.decay_multiplier, at::kFloat))) {
+      (op.decay_multiplier.defined() && !is_scalar(op.decay_multiplier, at::kFloat))) {
     return std::nullopt;
   }
   std::optional<Type> shadow_type;
@@ -55,7 +55,7 @@ std::optional<std::monostate> adamw(Engine& engine, const sdk::AdamWUpdate& op) 
                                .gradient_multiplier = floats_of(op.gradient_multiplier),
                                .count = op.count.const_data_ptr<int64_t>(),
                                .skip = static_cast<const bool*>(data_of(op.skip)),
-.decay_multiplier = floats_of(op.decay_multiplier)});
+                               .decay_multiplier = floats_of(op.decay_multiplier)});
   return std::monostate();
 }
 

@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 using namespace testing;
 using namespace std::string_literals;
 
-struct Fixture {
+struct DamageFixture {
   void read_all_of(std::string_view bytes) const {
     overwrite(file, bytes);
     const auto reader = FileFormat().open(file);
@@ -56,7 +56,8 @@ struct Fixture {
   CapturedLog log;
 };
 
-TEST_CASE_FIXTURE(Fixture, "C3 any changed byte of our file is noticed, and any other length") {
+TEST_CASE_FIXTURE(DamageFixture,
+                  "C3 any changed byte of our file is noticed, and any other length") {
   const std::string bytes = sound();
   for (size_t place = 0; place < bytes.size(); place += place + 1000 < bytes.size() ? 7 : 1) {
     CAPTURE(place);
@@ -70,7 +71,7 @@ TEST_CASE_FIXTURE(Fixture, "C3 any changed byte of our file is noticed, and any 
   CHECK(damage_in(bytes + '\n') == containing("its checksums are gone"));
 }
 
-TEST_CASE_FIXTURE(Fixture, "a seal that lies about an array is damage") {
+TEST_CASE_FIXTURE(DamageFixture, "a seal that lies about an array is damage") {
   const auto damage = [&](const std::function<void(StoredArray&, Storage&)>& change) {
     return damage_in(
         forged([&](Contents& all) { change(all.arrays.back(), all.storages.back()); }));
@@ -83,13 +84,13 @@ TEST_CASE_FIXTURE(Fixture, "a seal that lies about an array is damage") {
   CHECK(damage([](auto&, auto& storage) { storage.file = "other"; }) == containing("outside it"));
 }
 
-TEST_CASE_FIXTURE(Fixture, "a seal of a later version is refused, and is not damage") {
+TEST_CASE_FIXTURE(DamageFixture, "a seal of a later version is refused, and is not damage") {
   std::string seal = sdk::with_crc("\x02");
   sdk::put_fixed<uint64_t>(seal, seal.size());
   CHECK(message_of<Refusal>([&] { read_all_of(seal + "trainer\n"); }) == containing("upgrade"));
 }
 
-TEST_CASE_FIXTURE(Fixture, "a damaged file of another program's is read or named") {
+TEST_CASE_FIXTURE(DamageFixture, "a damaged file of another program's is read or named") {
   Dice dice(5);
   for (const char* name : {"types_v05", "types_v04", "gpt2_torchzip"}) {
     const std::string bytes = contents_of(golden(name));

@@ -13,7 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 using namespace testing;
 
-struct Fixture {
+struct PoliciesFixture {
   ToyRun& launch(std::optional<int64_t> restored = std::nullopt) {
     run.reset();
     loaded.emplace("mdl", "keep = 2");
@@ -36,7 +36,8 @@ struct Fixture {
   std::optional<ToyRun> run;
 };
 
-TEST_CASE_FIXTURE(Fixture, "the latest is by step and then by time, and other names are ignored") {
+TEST_CASE_FIXTURE(PoliciesFixture,
+                  "the latest is by step and then by time, and other names are ignored") {
   const std::vector<std::string> in_order{"checkpoint_9_20250101_000000.mdl", "checkpoint_10.mdl",
                                           "checkpoint_10_20240229_235959.mdl",
                                           "checkpoint_10_20240301_000000.mdl"};
@@ -55,7 +56,7 @@ TEST_CASE_FIXTURE(Fixture, "the latest is by step and then by time, and other na
   CHECK(listed == in_order);
 }
 
-TEST_CASE_FIXTURE(Fixture, "collisions within one second overwrite nothing") {
+TEST_CASE_FIXTURE(PoliciesFixture, "collisions within one second overwrite nothing") {
   launch();
   std::vector<fs::path> taken{folder / "checkpoint_5.mdl"};
   for (const int seconds : {0, 1, 2}) {
@@ -72,7 +73,7 @@ TEST_CASE_FIXTURE(Fixture, "collisions within one second overwrite nothing") {
   }
 }
 
-TEST_CASE_FIXTURE(Fixture, "the index follows saves, deletions and going back") {
+TEST_CASE_FIXTURE(PoliciesFixture, "the index follows saves, deletions and going back") {
   fs::create_directory(folder);
   fs::copy(golden("gpt2_torchzip"), folder / "checkpoint_0.mdl");
   launch();
@@ -84,14 +85,14 @@ TEST_CASE_FIXTURE(Fixture, "the index follows saves, deletions and going back") 
   CHECK(contents_of(index) == entries({0, 2}));
 }
 
-TEST_CASE_FIXTURE(Fixture, "an index keeps its entries, and what it left out stays out") {
+TEST_CASE_FIXTURE(PoliciesFixture, "an index keeps its entries, and what it left out stays out") {
   scratch.write(index, "\xef\xbb\xbf# by hand\r\n[model_dir/checkpoint_7.mdl]\r\n");
   fs::copy(golden("gpt2_torchzip"), folder / "checkpoint_0.mdl");
   launch().save_at(1);
   CHECK(contents_of(index) == "- \"model_dir/checkpoint_7.mdl\"\n" + entries({1}));
 }
 
-TEST_CASE_FIXTURE(Fixture,
+TEST_CASE_FIXTURE(PoliciesFixture,
                   "an index that is unreadable or locked is left alone, and fails no save") {
   launch();
   std::optional<sdk::File> lock;

@@ -36,8 +36,8 @@ std::string with_good_envelope(std::string bytes) {
   return bytes;
 }
 
-struct Fixture {
-  Fixture() { write({}); }
+struct DamageFixture {
+  DamageFixture() { write({}); }
 
   void write(const Variant& variant) {
     fs::remove_all(step);
@@ -73,7 +73,8 @@ struct Fixture {
   Dice dice{11};
 };
 
-TEST_CASE_FIXTURE(Fixture, "C3 any flipped bit, cut or lost file is noticed, and the file named") {
+TEST_CASE_FIXTURE(DamageFixture,
+                  "C3 any flipped bit, cut or lost file is noticed, and the file named") {
   for (const Variant& variant : all_variants()) {
     INFO(toml_for(variant));
     write(variant);
@@ -99,13 +100,13 @@ TEST_CASE_FIXTURE(Fixture, "C3 any flipped bit, cut or lost file is noticed, and
   }
 }
 
-TEST_CASE_FIXTURE(Fixture, "damage to Orbax's bookkeeping does not cost the step") {
+TEST_CASE_FIXTURE(DamageFixture, "damage to Orbax's bookkeeping does not cost the step") {
   overwrite(step / "_CHECKPOINT_METADATA", "{");
   CHECK_NOTHROW(read_everything(step));
   CHECK_FALSE(StepFormat().written_at(step).has_value());
 }
 
-TEST_CASE_FIXTURE(Fixture, "reading a slice checks all of its chunk") {
+TEST_CASE_FIXTURE(DamageFixture, "reading a slice checks all of its chunk") {
   std::string data = contents_of(step / "items/ocdbt.process_0/d/data0");
   data[100] ^= 1;
   overwrite(step / "items/ocdbt.process_0/d/data0", data);
@@ -113,18 +114,19 @@ TEST_CASE_FIXTURE(Fixture, "reading a slice checks all of its chunk") {
   CHECK_THROWS_AS(read_array(*reader, {"model", "weight"}, Slice{{0, 0}, {1, 1}}), Damage);
 }
 
-TEST_CASE_FIXTURE(Fixture, "a step that has lost all of its files is damaged, not unknown") {
+TEST_CASE_FIXTURE(DamageFixture, "a step that has lost all of its files is damaged, not unknown") {
   fs::remove_all(step);
   fs::create_directory(step);
   CHECK(complaint() == containing(step / "items/_METADATA"));
 }
 
-TEST_CASE_FIXTURE(Fixture, "a newer version of our format is refused, and not taken for damage") {
+TEST_CASE_FIXTURE(DamageFixture,
+                  "a newer version of our format is refused, and not taken for damage") {
   replace_in_index("\"version\":1", "\"version\":2");
   CHECK(message_of<Refusal>([&] { read_everything(step); }) == containing("is in version 2"));
 }
 
-TEST_CASE_FIXTURE(Fixture, "a path cannot lead out of the checkpoint") {
+TEST_CASE_FIXTURE(DamageFixture, "a path cannot lead out of the checkpoint") {
   const fs::path data = step / "items/ocdbt.process_0/d/data0";
   fs::rename(data, step / "a");
   SUBCASE("by dots") {
@@ -136,12 +138,12 @@ TEST_CASE_FIXTURE(Fixture, "a path cannot lead out of the checkpoint") {
   CHECK(complaint() == containing("leads out of the folder"));
 }
 
-TEST_CASE_FIXTURE(Fixture, "a link to the checkpoint as a whole is followed") {
+TEST_CASE_FIXTURE(DamageFixture, "a link to the checkpoint as a whole is followed") {
   fs::create_directory_symlink(step, scratch.path() / "latest");
   CHECK_NOTHROW(read_everything(scratch.path() / "latest"));
 }
 
-TEST_CASE_FIXTURE(Fixture, "a forged index or manifest gives an error of ours, or is read") {
+TEST_CASE_FIXTURE(DamageFixture, "a forged index or manifest gives an error of ours, or is read") {
   int errors = 0;
   constexpr int rounds = 1500;
   for (const fs::path& file : {index, step / "items/manifest.ocdbt"}) {

@@ -9,7 +9,7 @@ namespace {
 
 using namespace testing;
 
-struct Fixture {
+struct RoundTripFixture {
   std::unique_ptr<CheckpointReader> write_and_open() const {
     write_step(state.tree, step);
     return format.open(step);
@@ -22,7 +22,7 @@ struct Fixture {
   Dice dice{7};
 };
 
-TEST_CASE_FIXTURE(Fixture, "every type and odd shape comes back, whole and in any slice") {
+TEST_CASE_FIXTURE(RoundTripFixture, "every type and odd shape comes back, whole and in any slice") {
   // So many arrays that the index needs several leaves.
   constexpr int count = 900;
   constexpr int dtypes = static_cast<int>(DType::float64) + 1;
@@ -49,7 +49,7 @@ TEST_CASE_FIXTURE(Fixture, "every type and odd shape comes back, whole and in an
   }
 }
 
-TEST_CASE_FIXTURE(Fixture,
+TEST_CASE_FIXTURE(RoundTripFixture,
                   "an array of several chunks, the last one padded, is read in any slice") {
   const Shape shape{1009, 9, 8, 128};
   const std::string& elements =
@@ -65,7 +65,7 @@ TEST_CASE_FIXTURE(Fixture,
   }
 }
 
-TEST_CASE_FIXTURE(Fixture,
+TEST_CASE_FIXTURE(RoundTripFixture,
                   "each variant gives back what three workers wrote, and so does its copy") {
   for (const Variant& variant : all_variants()) {
     INFO(toml_for(variant));
@@ -90,7 +90,7 @@ TEST_CASE_FIXTURE(Fixture,
   }
 }
 
-TEST_CASE_FIXTURE(Fixture, "scalars keep their type and bits, and strings their bytes") {
+TEST_CASE_FIXTURE(RoundTripFixture, "scalars keep their type and bits, and strings their bytes") {
   state.tree.scalars = {{{"yes"}, true},
                         {{"no"}, false},
                         {{"least"}, std::numeric_limits<int64_t>::min()},
@@ -104,7 +104,7 @@ TEST_CASE_FIXTURE(Fixture, "scalars keep their type and bits, and strings their 
   CHECK(reader->arrays().empty());
 }
 
-TEST_CASE_FIXTURE(Fixture, "state that Orbax could not name is refused, by its path") {
+TEST_CASE_FIXTURE(RoundTripFixture, "state that Orbax could not name is refused, by its path") {
   const auto failure = [&](StateScalars scalars) {
     return message_of<Error>([&] { write_step({.scalars = std::move(scalars)}, step); });
   };
@@ -116,7 +116,8 @@ TEST_CASE_FIXTURE(Fixture, "state that Orbax could not name is refused, by its p
   CHECK(failure({{{"a"}, Value::List{1}}}) == containing("a scalar must be"));
 }
 
-TEST_CASE_FIXTURE(Fixture, "a read outside the array, or into the wrong size, is an error") {
+TEST_CASE_FIXTURE(RoundTripFixture,
+                  "a read outside the array, or into the wrong size, is an error") {
   state.add({"w"}, DType::uint8, {2, 3}, "abcdef");
   const auto reader = write_and_open();
   std::array<std::byte, 4> four{};

@@ -14,12 +14,13 @@ namespace {
 namespace fs = std::filesystem;
 using namespace testing;
 
-struct Fixture {
+struct ShardsFixture {
   ScratchFolder scratch;
   fs::path step = scratch.path() / "checkpoints/1";
 };
 
-TEST_CASE_FIXTURE(Fixture, "a worker writes its own shards, and neither duplicates nor scalars") {
+TEST_CASE_FIXTURE(ShardsFixture,
+                  "a worker writes its own shards, and neither duplicates nor scalars") {
   ShardedRun run(3, scratch.path());
   const std::vector<std::string*> held = run.hold_rows({"weight"}, {0, 1000, 1900}, 50);
   run.hold_duplicate(2, {"weight"}, DType::float32, {1900, 50});
@@ -44,7 +45,7 @@ TEST_CASE_FIXTURE(Fixture, "a worker writes its own shards, and neither duplicat
   CHECK(files_under(step.parent_path()).size() == files_under(step).size() + 1);  // The lock.
 }
 
-TEST_CASE_FIXTURE(Fixture, "only irregular cuts hand anything over, and then little") {
+TEST_CASE_FIXTURE(ShardsFixture, "only irregular cuts hand anything over, and then little") {
   Shape edges{0, 12565, 25130, 37695, 50258};
   bool regular = true;
   SUBCASE("regular") {}
@@ -69,7 +70,8 @@ TEST_CASE_FIXTURE(Fixture, "only irregular cuts hand anything over, and then lit
   CHECK(zarr::open(*ocdbt::open(step / "items"), "weight").chunk_shape[0] > 1000);
 }
 
-TEST_CASE_FIXTURE(Fixture, "the exchanges carry no elements, and no list of a worker's arrays") {
+TEST_CASE_FIXTURE(ShardsFixture,
+                  "the exchanges carry no elements, and no list of a worker's arrays") {
   constexpr int workers = 16;
   constexpr int arrays = 1100;  // So many chunks that the index has three levels.
   ShardedRun run(workers, scratch.path());
@@ -89,7 +91,8 @@ TEST_CASE_FIXTURE(Fixture, "the exchanges carry no elements, and no list of a wo
   CHECK(bytes_read() - before < fs::file_size(step / "items/d/index") / 20);
 }
 
-TEST_CASE_FIXTURE(Fixture, "C3 damage to any worker's file is named, and spares other slices") {
+TEST_CASE_FIXTURE(ShardsFixture,
+                  "C3 damage to any worker's file is named, and spares other slices") {
   ShardedRun run(3, scratch.path());
   run.hold_rows({"weight"}, {0, 10, 20, 30}, 8);
   run.start();

@@ -33,7 +33,7 @@ class FileSizeLimit {
   rlimit before_{};
 };
 
-struct Fixture {
+struct PersistentFixture {
   /// A new process, with these options, on the same run folder.
   ToyRun& launch(std::string_view toml = "", std::optional<int64_t> restored = std::nullopt,
                  std::string_view run_id = "this-run") {
@@ -73,7 +73,7 @@ struct Fixture {
   std::optional<ToyRun> run;
 };
 
-TEST_CASE_FIXTURE(Fixture, "only what is a step is listed, in numerical order") {
+TEST_CASE_FIXTURE(PersistentFixture, "only what is a step is listed, in numerical order") {
   launch("keep = 'all'");
   save_each({0, 9, 10, 100});
   for (const std::string& other : {under_test().name_for(-1), under_test().unfinished_name_for(20),
@@ -84,7 +84,7 @@ TEST_CASE_FIXTURE(Fixture, "only what is a step is listed, in numerical order") 
   CHECK(listed() == std::vector<int64_t>{0, 9, 10, 100});
 }
 
-TEST_CASE_FIXTURE(Fixture, "`dir` puts the checkpoints elsewhere") {
+TEST_CASE_FIXTURE(PersistentFixture, "`dir` puts the checkpoints elsewhere") {
   const ScratchFolder elsewhere;
   launch("dir = '" + elsewhere.path().string() + "/new/folder'");
   CHECK(run->save_at(1).checkpoint.path ==
@@ -93,14 +93,14 @@ TEST_CASE_FIXTURE(Fixture, "`dir` puts the checkpoints elsewhere") {
   CHECK(names_in(scratch.path()) == "");
 }
 
-TEST_CASE_FIXTURE(Fixture, "options out of range are refused") {
+TEST_CASE_FIXTURE(PersistentFixture, "options out of range are refused") {
   for (const std::string key : {"keep", "every", "every_seconds"}) {
     CHECK(message_of<Refusal>([&] { launch(key + " = -1"); }) == containing(key));
   }
   CHECK(message_of<Refusal>([&] { launch("keep = 0"); }) == containing("at least 1"));
 }
 
-TEST_CASE_FIXTURE(Fixture, "C2 an unfinished save is cleared, and its step saved") {
+TEST_CASE_FIXTURE(PersistentFixture, "C2 an unfinished save is cleared, and its step saved") {
   launch().save_at(10);
   const fs::path unfinished = folder / under_test().unfinished_name_for(20);
   fs::copy(path_of(10), unfinished, fs::copy_options::recursive);
@@ -114,7 +114,8 @@ TEST_CASE_FIXTURE(Fixture, "C2 an unfinished save is cleared, and its step saved
   CHECK_FALSE(sdk::is_present(path_of(20) / "stray"));
 }
 
-TEST_CASE_FIXTURE(Fixture, "C5 a background save holds its own step while training goes on") {
+TEST_CASE_FIXTURE(PersistentFixture,
+                  "C5 a background save holds its own step while training goes on") {
   launch().advance_to(10);
   {
     std::promise<void> go_on;
@@ -141,7 +142,8 @@ TEST_CASE_FIXTURE(Fixture, "C5 a background save holds its own step while traini
       (checkpointer().open(background)->scalars() == checkpointer().open(path_of(10))->scalars()));
 }
 
-TEST_CASE_FIXTURE(Fixture, "C7 a failed background save is reported, and is no checkpoint") {
+TEST_CASE_FIXTURE(PersistentFixture,
+                  "C7 a failed background save is reported, and is no checkpoint") {
   launch("keep = 1").save_at(1);
   SaveOutcome outcome;
   {
@@ -155,7 +157,8 @@ TEST_CASE_FIXTURE(Fixture, "C7 a failed background save is reported, and is no c
   CHECK(checkpointer().due({.step = 2, .finished = true}) != 0);
 }
 
-TEST_CASE_FIXTURE(Fixture, "C8 whichever sync fails, some checkpoint is whole at every moment") {
+TEST_CASE_FIXTURE(PersistentFixture,
+                  "C8 whichever sync fails, some checkpoint is whole at every moment") {
   launch("keep = 1").save_at(1);
   int64_t step = 1;
   for (bool injected = true; injected;) {
@@ -176,7 +179,8 @@ TEST_CASE_FIXTURE(Fixture, "C8 whichever sync fails, some checkpoint is whole at
   CHECK(step > 4);
 }
 
-TEST_CASE_FIXTURE(Fixture, "C9 a folder that is unwritable or too small is refused at start-up") {
+TEST_CASE_FIXTURE(PersistentFixture,
+                  "C9 a folder that is unwritable or too small is refused at start-up") {
   const auto refusal = [&](const fs::path& run_dir, size_t state_bytes) {
     const Loaded<Checkpointer> other(under_test().checkpointer);
     return message_of<Refusal>(
@@ -198,7 +202,7 @@ TEST_CASE_FIXTURE(Fixture, "C9 a folder that is unwritable or too small is refus
   CHECK(names_in(scratch.path()) == "file");
 }
 
-TEST_CASE_FIXTURE(Fixture, "C11 a second claim is refused, and harms no save under way") {
+TEST_CASE_FIXTURE(PersistentFixture, "C11 a second claim is refused, and harms no save under way") {
   launch().advance_to(1);
   std::promise<void> go_on;
   const SyncHook slow_disk([gate = go_on.get_future().share()](const fs::path&) {
@@ -214,7 +218,7 @@ TEST_CASE_FIXTURE(Fixture, "C11 a second claim is refused, and harms no save und
   CHECK(is_whole(1));
 }
 
-TEST_CASE_FIXTURE(Fixture, "C13 a damaged later step is set aside, and written anew") {
+TEST_CASE_FIXTURE(PersistentFixture, "C13 a damaged later step is set aside, and written anew") {
   launch();
   save_each({20, 30});
   for (const std::string& file : under_test().vital_files) {
@@ -228,7 +232,8 @@ TEST_CASE_FIXTURE(Fixture, "C13 a damaged later step is set aside, and written a
   CHECK(steps_in(folder) == "20 30 30.set-aside 30.set-aside-2");
 }
 
-TEST_CASE_FIXTURE(Fixture, "K1 after going back, the new steps are the ones that are kept") {
+TEST_CASE_FIXTURE(PersistentFixture,
+                  "K1 after going back, the new steps are the ones that are kept") {
   launch("keep = 3");
   save_each({500, 600, 700});
   launch("keep = 3", 500);
@@ -236,7 +241,8 @@ TEST_CASE_FIXTURE(Fixture, "K1 after going back, the new steps are the ones that
   CHECK(listed() == std::vector<int64_t>{500, 550});
 }
 
-TEST_CASE_FIXTURE(Fixture, "K2 the latest steps are kept, whatever the times of their files") {
+TEST_CASE_FIXTURE(PersistentFixture,
+                  "K2 the latest steps are kept, whatever the times of their files") {
   launch("keep = 2");
   for (const int64_t step : {8, 9, 10, 11}) {
     save_each({step});
@@ -247,7 +253,8 @@ TEST_CASE_FIXTURE(Fixture, "K2 the latest steps are kept, whatever the times of 
   CHECK(steps_in(folder) == "10 11");
 }
 
-TEST_CASE_FIXTURE(Fixture, "K3 non-finite state is never committed, and the healthy steps stay") {
+TEST_CASE_FIXTURE(PersistentFixture,
+                  "K3 non-finite state is never committed, and the healthy steps stay") {
   for (const char* toml : {"keep = 2", "keep = 2\nasync = false"}) {
     launch(toml);
     save_each({5, 6});
@@ -264,7 +271,7 @@ TEST_CASE_FIXTURE(Fixture, "K3 non-finite state is never committed, and the heal
   }
 }
 
-TEST_CASE_FIXTURE(Fixture,
+TEST_CASE_FIXTURE(PersistentFixture,
                   "what another run or program wrote is never deleted, moved or replaced") {
   launch("", std::nullopt, "another-run");
   save_each({1, 40});
@@ -289,7 +296,8 @@ TEST_CASE_FIXTURE(Fixture,
   CHECK(checkpointer().open(path_of(40))->scalars().at({"run", "id"}) == Value("another-run"));
 }
 
-TEST_CASE_FIXTURE(Fixture, "C15 after a restart the timer counts from the checkpoint's commit") {
+TEST_CASE_FIXTURE(PersistentFixture,
+                  "C15 after a restart the timer counts from the checkpoint's commit") {
   const auto now = [] {
     return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch())
         .count();

@@ -24,7 +24,7 @@ class BrokenMemory final : public DeviceMemory {
   void from_host(std::span<const std::byte>, void*) override { throw std::runtime_error("no GPU"); }
 };
 
-struct Fixture {
+struct WorkersFixture {
   /// New processes on the same run folder. The cuts are irregular, so that a save has every phase.
   ShardedRun& launch(std::string_view toml = "keep = 1") {
     run.reset();
@@ -74,7 +74,7 @@ struct Fixture {
   std::vector<std::string*> held;
 };
 
-TEST_CASE_FIXTURE(Fixture, "C9 rank 0's refusal is every worker's") {
+TEST_CASE_FIXTURE(WorkersFixture, "C9 rank 0's refusal is every worker's") {
   launch();
   CHECK(refusal_of_claim(size_t{1} << 60U) == containing(folder.string() + " has room for"));
   CHECK(fs::is_empty(scratch.path()));
@@ -85,7 +85,8 @@ TEST_CASE_FIXTURE(Fixture, "C9 rank 0's refusal is every worker's") {
   CHECK(fs::exists(in_use));
 }
 
-TEST_CASE_FIXTURE(Fixture, "C9 a worker that cannot see or write rank 0's folder is refused") {
+TEST_CASE_FIXTURE(WorkersFixture,
+                  "C9 a worker that cannot see or write rank 0's folder is refused") {
   const ScratchFolder other_host;
   launch().run_dirs[2] = other_host.path();
   CHECK(refusal_of_claim() ==
@@ -100,7 +101,8 @@ TEST_CASE_FIXTURE(Fixture, "C9 a worker that cannot see or write rank 0's folder
   CHECK(fs::is_empty(scratch.path()));
 }
 
-TEST_CASE_FIXTURE(Fixture, "K3 one worker's failure is the failure of all, and leaves no trace") {
+TEST_CASE_FIXTURE(WorkersFixture,
+                  "K3 one worker's failure is the failure of all, and leaves no trace") {
   launch_and_save_step_1();
   BrokenMemory broken;
   std::vector<StateArray>& arrays = run->states[2].tree.arrays;
@@ -153,7 +155,7 @@ TEST_CASE_FIXTURE(Fixture, "K3 one worker's failure is the failure of all, and l
   check_holds_only(2);
 }
 
-TEST_CASE_FIXTURE(Fixture, "C8 one worker's full disk is tried three times by all") {
+TEST_CASE_FIXTURE(WorkersFixture, "C8 one worker's full disk is tried three times by all") {
   launch_and_save_step_1();
   std::atomic<int> attempts = 0;
   const SyncHook hook([&](const fs::path& path) {
@@ -167,7 +169,7 @@ TEST_CASE_FIXTURE(Fixture, "C8 one worker's full disk is tried three times by al
   check_holds_only(1);
 }
 
-TEST_CASE_FIXTURE(Fixture, "C8 a passing failure in any phase is overcome") {
+TEST_CASE_FIXTURE(WorkersFixture, "C8 a passing failure in any phase is overcome") {
   launch_and_save_step_1();
   int64_t step = 1;
   for (const std::string& name : under_test().phases) {
@@ -182,7 +184,7 @@ TEST_CASE_FIXTURE(Fixture, "C8 a passing failure in any phase is overcome") {
   }
 }
 
-TEST_CASE_FIXTURE(Fixture, "nothing is committed while one worker's file is not durable") {
+TEST_CASE_FIXTURE(WorkersFixture, "nothing is committed while one worker's file is not durable") {
   launch_and_save_step_1();
   std::promise<void> syncing;
   std::promise<void> go_on;
@@ -206,7 +208,8 @@ TEST_CASE_FIXTURE(Fixture, "nothing is committed while one worker's file is not 
   check_holds_only(2);
 }
 
-TEST_CASE_FIXTURE(Fixture, "C1 a worker that is lost at any meeting leaves a whole checkpoint") {
+TEST_CASE_FIXTURE(WorkersFixture,
+                  "C1 a worker that is lost at any meeting leaves a whole checkpoint") {
   launch_and_save_step_1();
   int64_t step = 1;
   for (const int lost : {0, 2}) {
@@ -227,7 +230,7 @@ TEST_CASE_FIXTURE(Fixture, "C1 a worker that is lost at any meeting leaves a who
   }
 }
 
-TEST_CASE_FIXTURE(Fixture, "K1 going back sets a later step aside once") {
+TEST_CASE_FIXTURE(WorkersFixture, "K1 going back sets a later step aside once") {
   launch("keep = 2").start();
   for (const int64_t step : {1, 2, 3}) {
     REQUIRE(run->failure_of_save(step) == "");
@@ -236,7 +239,7 @@ TEST_CASE_FIXTURE(Fixture, "K1 going back sets a later step aside once") {
   CHECK(steps_in(folder) == "2 3.set-aside");
 }
 
-TEST_CASE_FIXTURE(Fixture, "workers that disagree on the step change nothing") {
+TEST_CASE_FIXTURE(WorkersFixture, "workers that disagree on the step change nothing") {
   launch_and_save_step_1();
   CHECK(failure_of_all<Error>([&](int rank) {
           run->checkpointers[rank]->start(rank == 0 ? std::nullopt : std::optional(stored(1)));
@@ -251,7 +254,7 @@ TEST_CASE_FIXTURE(Fixture, "workers that disagree on the step change nothing") {
   check_holds_only(1);
 }
 
-TEST_CASE_FIXTURE(Fixture, "hosts whose clocks differ save once a period") {
+TEST_CASE_FIXTURE(WorkersFixture, "hosts whose clocks differ save once a period") {
   launch("every_seconds = 1000").start();
   std::vector<int64_t> saved;
   for (int64_t step = 1; step <= 8; ++step) {

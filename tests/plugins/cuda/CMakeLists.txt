@@ -3,6 +3,7 @@ set(plugin_source "${PROJECT_SOURCE_DIR}/plugins/cuda")
 file(GLOB kernels CONFIGURE_DEPENDS "${plugin_source}/kernels/*.cu")
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 add_library(cuda_kernels_on_host OBJECT ${kernels})
+set_target_properties(cuda_kernels_on_host PROPERTIES UNITY_BUILD OFF)
 target_include_directories(cuda_kernels_on_host PUBLIC host "${plugin_source}")
 target_link_libraries(cuda_kernels_on_host PRIVATE Trainer::sdk)
 target_compile_options(cuda_kernels_on_host PRIVATE -O1 -fno-strict-aliasing -Wno-unknown-pragmas

@@ -29,7 +29,8 @@ const std::map<std::string, Translation, std::less<>> translations{
     {"Chained", {"chain"}}};
 
 const std::map<std::string, std::vector<std::string>> their_names{
-    {"start", {"learning_rate", "val", "initial_learning_rate", "initial_val", "base_lr", "base_val"}},
+    {"start",
+     {"learning_rate", "val", "initial_learning_rate", "initial_val", "base_lr", "base_val"}},
     {"end", {"end_learning_rate", "end_val", "eta_min"}},
     {"peak", {"max_lr", "max_val"}},
     {"steps", {"total_iters", "T_max", "T_0", "total_steps"}},
@@ -85,7 +86,8 @@ TEST_CASE("Cerebras' schedulers") {
       weights[name] = {at::ones({1})};
       toml += std::format("[[optimizer.group]]\nfilter = '{}'\n", name);
       for (const auto& [key, value] : group.items()) {
-        toml += std::format("{} = {}\n", key == "adjust_learning_rate" ? "lr_scale" : key, value.dump());
+        toml += std::format("{} = {}\n", key == "adjust_learning_rate" ? "lr_scale" : key,
+                            value.dump());
       }
     }
     const Rig rig(toml, weights);
@@ -108,7 +110,9 @@ std::vector<double> moves(const std::string& tables) {
                                               {"layers.1.q_proj.bias", {one, Role::bias}},
                                               {"layers.1.q_proj.weight", {one, Role::attention}},
                                               {"layers.10.q_proj.weight", {one, Role::attention}}};
-  Rig rig("[optimizer]\nname = 'sgd'\nlr = 1\nclip_norm = 0\n[scheduler]\nname = 'constant'\n" + tables, weights);
+  Rig rig(
+      "[optimizer]\nname = 'sgd'\nlr = 1\nclip_norm = 0\n[scheduler]\nname = 'constant'\n" + tables,
+      weights);
   NamedTensors gradients;
   for (const auto& [name, weight] : weights) {
     gradients[name] = one;
@@ -133,11 +137,14 @@ TEST_CASE("a group takes whole parts of names and roles, and the later group win
               "role = 'attention'\nfrozen = false\nlr_scale = 4") == Moves{0, 0, 8, 8});
   CHECK(moves(group + "role = 'bias'\ntags = 'a'\n" + group + "filter = 'layers.1'\ntags = 'b'\n" +
               "[[scheduler.extra]]\nname = 'constant'\nstart = 5\ntags = ['b', 'untagged']\n" +
-              "[[scheduler.extra]]\nname = 'constant'\nstart = 7\ntags = 'a'") == Moves{5, 7, 5, 5});
+              "[[scheduler.extra]]\nname = 'constant'\nstart = 7\ntags = 'a'") ==
+        Moves{5, 7, 5, 5});
 }
 
 TEST_CASE("groups and tags that match nothing are refused") {
-  const auto refusal_for = [](const std::string& tables) { return refusal_of([&] { moves(tables); }); };
+  const auto refusal_for = [](const std::string& tables) {
+    return refusal_of([&] { moves(tables); });
+  };
   check_mentions(refusal_for(group + "filter = ['embed', 'q_prj.bias']"),
                  {"optimizer.group.0.filter", "'q_prj.bias'", "layers.1.q_proj.bias"});
   check_mentions(refusal_for(group + "role = 'head'"), {"optimizer.group.0.role", "tied"});

@@ -11,9 +11,11 @@ namespace {
 
 const std::string steady = "[scheduler]\nname = 'constant'\n";
 
-void check_near(const at::Tensor& ours, const at::Tensor& theirs, double relative, double absolute) {
+void check_near(const at::Tensor& ours, const at::Tensor& theirs, double relative,
+                double absolute) {
   const at::Tensor expected = theirs.reshape(ours.sizes());
-  CHECK(ours.sub(expected).abs().sub(expected.abs().mul(relative)).max().item<double>() <= absolute);
+  CHECK(ours.sub(expected).abs().sub(expected.abs().mul(relative)).max().item<double>() <=
+        absolute);
 }
 
 NamedTensors gradients_of(const Json& golden) {
@@ -26,7 +28,8 @@ NamedTensors gradients_of(const Json& golden) {
   return gradients;
 }
 
-std::string lines_of(const Json& options, std::initializer_list<std::pair<const char*, const char*>> names) {
+std::string lines_of(const Json& options,
+                     std::initializer_list<std::pair<const char*, const char*>> names) {
   std::string lines;
   for (const auto& [theirs, ours] : names) {
     if (options.contains(theirs) && !options[theirs].is_null()) {
@@ -58,7 +61,8 @@ std::string cerebras_optimizer(const Json& type, const Json& options) {
 void check_weights(const Rig& rig, const Json& expected, const Json& tolerance) {
   for (const auto& [name, values] : expected.items()) {
     INFO(name);
-    check_near(rig.state().at("model/" + name), tensor_of(values), tolerance["rtol"], tolerance["atol"]);
+    check_near(rig.state().at("model/" + name), tensor_of(values), tolerance["rtol"],
+               tolerance["atol"]);
   }
 }
 
@@ -70,9 +74,9 @@ TEST_CASE("Cerebras' optimizers") {
     const Json& inputs = golden["inputs"];
     std::string toml = cerebras_optimizer(golden["optimizer"], golden["options"]) +
                        "clip_norm = 0\nskip_unused = true\n";
-    for (const Json& group : inputs.value("groups", Json::array())) {
+    for (const Json& theirs : inputs.value("groups", Json::array())) {
       toml += "[[optimizer.group]]\n" +
-              lines_of(group, {{"params", "filter"}, {"weight_decay", "weight_decay"}});
+              lines_of(theirs, {{"params", "filter"}, {"weight_decay", "weight_decay"}});
     }
     toml += inputs.contains("lr_per_step")
                 ? "[scheduler]\nname = 'piecewise'\nmilestones = [1, 2, 3, 4, 5]\nvalues = " +
@@ -104,7 +108,8 @@ TEST_CASE("Cerebras' loss scaler, clipping and AdamW") {
     INFO(golden["name"].dump());
     const Json& options = golden["options"];
     Rig rig(cerebras_optimizer(golden["optimizer"]["type"], golden["optimizer"]["options"]) +
-                std::format("clip_norm = {}\nclip_value = {}\n", options.value("max_gradient_norm", 0.0),
+                std::format("clip_norm = {}\nclip_value = {}\n",
+                            options.value("max_gradient_norm", 0.0),
                             options.value("max_gradient_value", 0.0)) +
                 steady + "[precision]\n" +
                 lines_of(options, {{"loss_scaling_factor", "loss_scale"},
@@ -149,13 +154,16 @@ at::Tensor in_our_layout(const Json& values, const Json& parameter) {
 
 std::string maxtext_options(const Json& options) {
   const auto name = options["opt_type"].get<std::string>();
-  std::string toml = std::format("[optimizer]\nname = '{}'\nweight_decay_on = 'all'\n", name) +
-                     lines_of(options, {{"learning_rate", "lr"}, {"gradient_clipping_threshold", "clip_norm"}});
+  std::string toml =
+      std::format("[optimizer]\nname = '{}'\nweight_decay_on = 'all'\n", name) +
+      lines_of(options, {{"learning_rate", "lr"}, {"gradient_clipping_threshold", "clip_norm"}});
   if (name != "sgd") {
-    toml += std::format("betas = [{}, {}]\n", options["adam_b1"].dump(), options["adam_b2"].dump()) +
-            lines_of(options, {{"adam_eps", "eps"},
-                               {"adam_eps_root", "eps_root"},
-                               {"adam_weight_decay", name == "muon" ? "adam_weight_decay" : "weight_decay"}});
+    toml +=
+        std::format("betas = [{}, {}]\n", options["adam_b1"].dump(), options["adam_b2"].dump()) +
+        lines_of(options,
+                 {{"adam_eps", "eps"},
+                  {"adam_eps_root", "eps_root"},
+                  {"adam_weight_decay", name == "muon" ? "adam_weight_decay" : "weight_decay"}});
   }
   if (name == "muon") {
     toml += lines_of(options, {{"muon_beta", "momentum"},
@@ -202,9 +210,9 @@ TEST_CASE("MaxText's optimizers") {
   }
 }
 
-const std::vector<std::string> all_names{"adadelta", "adafactor", "adagrad", "adam", "adam_pax", "adamax",
-                                         "adamw", "asgd", "lamb", "lion", "muon", "nadam", "radam",
-                                         "rmsprop", "rprop", "sgd"};
+const std::vector<std::string> all_names{
+    "adadelta", "adafactor", "adagrad", "adam",  "adam_pax", "adamax",  "adamw", "asgd",
+    "lamb",     "lion",      "muon",    "nadam", "radam",    "rmsprop", "rprop", "sgd"};
 
 TEST_CASE("an update that is skipped on the device leaves no trace, even as the first") {
   seed_tensors(1);
@@ -229,7 +237,8 @@ TEST_CASE("an update that is skipped on the device leaves no trace, even as the 
 TEST_CASE("a tensor of many pieces is updated as its elements would be alone") {
   for (const char* name : {"nadam", "asgd", "rprop"}) {
     INFO(name);
-    const std::string toml = std::format("optimizer = {{name = '{}', clip_norm = 0}}\n{}", name, steady);
+    const std::string toml =
+        std::format("optimizer = {{name = '{}', clip_norm = 0}}\n{}", name, steady);
     const int64_t size = (int64_t{at::get_num_threads()} << 15U) + 5;
     Rig large(toml, {{"weight", {at::ones({size})}}});
     Rig small(toml, {{"weight", {at::ones({1})}}});
@@ -237,14 +246,16 @@ TEST_CASE("a tensor of many pieces is updated as its elements would be alone") {
       large.step({{"weight", at::ones({size})}});
       small.step({{"weight", at::ones({1})}});
     }
-    check_near(large.state().at("model/weight"), small.state().at("model/weight").expand({size}), 1e-6, 0);
+    check_near(large.state().at("model/weight"), small.state().at("model/weight").expand({size}),
+               1e-6, 0);
   }
 }
 
 TEST_CASE("decay spares norms unless a group is for them, and follows its schedule") {
   const at::Tensor two = at::ones({1, 1}).mul(2);
   const auto after_a_step = [&](const std::string& name, const std::string& more) {
-    Rig rig(std::format("[optimizer]\nname = '{}'\nlr = 0.5\nweight_decay = 0.5\n{}{}", name, steady, more),
+    Rig rig(std::format("[optimizer]\nname = '{}'\nlr = 0.5\nweight_decay = 0.5\n{}{}", name,
+                        steady, more),
             {{"norm", {two, Role::norm}}, {"matrix", {two}}, {"table", {two, Role::embedding}}});
     rig.step({});
     std::vector<double> weights;
@@ -265,7 +276,8 @@ TEST_CASE("decay spares norms unless a group is for them, and follows its schedu
 
 TEST_CASE("D5 options that contradict each other, or would have no effect, are refused") {
   const auto refusal_for = [](const std::string& toml) {
-    return refusal_of([&] { const Rig rig("[optimizer]\n" + toml, {{"vector", {at::ones({2})}}}); });
+    return refusal_of(
+        [&] { const Rig rig("[optimizer]\n" + toml, {{"vector", {at::ones({2})}}}); });
   };
   check_mentions(refusal_for("name = 'sgd'\nnesterov = true"), {"optimizer.nesterov", "momentum"});
   check_mentions(refusal_for("name = 'sgd'\ndampening = 0.5"), {"optimizer.dampening", "momentum"});

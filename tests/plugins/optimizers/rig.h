@@ -42,7 +42,8 @@ class Rig {
       : configuration_(toml), updater_(*configuration_), network_(1, *backend_, at::kFloat) {
     Block& block = network_.graph().add_block("all");
     for (const auto& [name, weight] : weights) {
-      network_.graph().add_parameter(block, name, weight.values.sizes().vec(), weight.role, nullptr);
+      network_.graph().add_parameter(block, name, weight.values.sizes().vec(), weight.role,
+                                     nullptr);
     }
     updater_.choose_groups(network_.graph());
     updater_.declare(network_, Mesh::solo());

@@ -166,13 +166,16 @@ TEST_CASE("sequences and chains nest, and each phase counts from its own beginni
   CHECK(values_of(nested, 9) == Values{0, 4, 64, 32, 64, 48, 32, 16, 0});
   CHECK(values_of("milestones = [1]\n" + nested, 2) == Values{0, 64});
 
-  const auto refusal_for = [](const std::string& toml) { return refusal_of([&] { values_of(toml, 1); }); };
+  const auto refusal_for = [](const std::string& toml) {
+    return refusal_of([&] { values_of(toml, 1); });
+  };
   check_mentions(refusal_for("phase = [{name = 'constant'}, {name = 'cosine'}]"),
                  {"scheduler.phase.0 has no end"});
   check_mentions(refusal_for("name = 'chain'"), {"no phases"});
   check_mentions(refusal_for("phase = [{steps = 3}]"), {"scheduler.phase.0", "needs a `name`"});
   check_mentions(refusal_for("phase = {name = 'cosine'}"), {"[[scheduler.phase]]"});
-  check_mentions(refusal_for("phase = [{name = 'cosine', stepz = 3}]"), {"scheduler.phase.0.steps?"});
+  check_mentions(refusal_for("phase = [{name = 'cosine', stepz = 3}]"),
+                 {"scheduler.phase.0.steps?"});
 }
 
 }  // namespace

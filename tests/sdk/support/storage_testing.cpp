@@ -63,22 +63,6 @@ std::vector<fs::path> files_under(const fs::path& folder) {
   return files;
 }
 
-CapturedLog::CapturedLog() {
-  log::set_sink([this](log::Level, std::string_view message) {
-    const std::scoped_lock lock(mutex_);
-    lines_.append(message) += '\n';
-  });
-}
-
-CapturedLog::~CapturedLog() {
-  log::set_sink(nullptr);
-}
-
-doctest::String CapturedLog::take() {
-  const std::scoped_lock lock(mutex_);
-  return text(std::exchange(lines_, {}));
-}
-
 int SyncHook::sync(const fs::path& path, int descriptor) {
   if (const int code = hook_(path)) {
     errno = code;

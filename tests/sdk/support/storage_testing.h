@@ -16,7 +16,7 @@
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/file_system.h>
 
-#include "testing.h"
+#include "messages.h"
 
 namespace trainer::testing {
 
@@ -42,22 +42,6 @@ void overwrite(const std::filesystem::path& file, std::string_view bytes);
 std::string names_in(const std::filesystem::path& folder);
 /// The regular files at any depth, sorted.
 std::vector<std::filesystem::path> files_under(const std::filesystem::path& folder);
-
-/// Collects what is logged while it lives.
-class CapturedLog {
- public:
-  CapturedLog();
-  CapturedLog(const CapturedLog&) = delete;
-  CapturedLog& operator=(const CapturedLog&) = delete;
-  ~CapturedLog();
-
-  /// What came since the last call.
-  doctest::String take();
-
- private:
-  std::mutex mutex_;
-  std::string lines_;
-};
 
 /// While it lives, each sync through the SDK first calls `hook` with the path being synced. The
 /// hook returns 0 to let the call through, or the errno with which it is to fail.
