@@ -1,8 +1,10 @@
 // `check`: all that `train` does before its first step, and nothing that writes.
 #include <cmath>
 #include <format>
+#include <optional>
 
 #include <trainer/api/error.h>
+#include <trainer/sdk/io/file.h>
 
 #include "cli/commands.h"
 #include "cli/output.h"
@@ -101,8 +103,13 @@ ExitCode check_command(const Invocation& invocation) {
   const Worker& worker = *invocation.worker;
   Configuration configuration(training_settings(invocation), *invocation.catalog);
   require_same_options(worker.world(), configuration);
+  // Outlives the checkpointer, whose lock may lie in the run's folder.
+  std::optional<sdk::NewFolders> run_folder;
   Assembly assembly(configuration, Purpose::training, worker.world());
   settle_training_options(invocation.line, configuration);
+  if (worker.world().rank() == 0) {
+    run_folder.emplace(configuration.core("run").string("dir"));
+  }
   require_launcher(configuration.core("elastic"), worker.role().has_launcher());
   const Course course;
   const SetUp set_up(assembly, *invocation.catalog, invocation.demo_folder, worker, course);

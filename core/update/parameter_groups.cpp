@@ -32,6 +32,20 @@ bool matches(const Options& entry, const Parameter& parameter) {
          (!entry.has("filter") || std::ranges::any_of(entry.strings("filter"), fits));
 }
 
+/// Each run of whole parts: all that a filter without wildcards could match.
+std::vector<std::string> parts_of(const std::vector<std::string>& names) {
+  std::set<std::string> runs;
+  for (const std::string& name : names) {
+    for (size_t begin = 0; begin < name.size(); begin = std::min(name.find('.', begin), name.size()) + 1) {
+      for (size_t end = begin; end != std::string::npos;) {
+        end = name.find('.', end + 1);
+        runs.insert(name.substr(begin, end - begin));
+      }
+    }
+  }
+  return {runs.begin(), runs.end()};
+}
+
 void check_matches(const Options& entry, const std::vector<Parameter*>& parameters) {
   if (!entry.has("filter") && !entry.has("role")) {
     throw Refusal(entry.section() + " needs a `filter` or a `role`, to choose its parameters");
@@ -54,8 +68,8 @@ void check_matches(const Options& entry, const std::vector<Parameter*>& paramete
   for (const std::string& glob : entry.strings("filter")) {
     if (std::ranges::none_of(names, [&](const auto& name) { return matches_parts(glob, name); })) {
       entry.refuse("filter",
-                   std::format("'{}' matches no parameter{}; the nearest name is {}", glob,
-                               entry.has("role") ? " with that role" : "", nearest(glob, names)));
+                   std::format("'{}' matches no parameter{}; the nearest that does is '{}'", glob,
+                               entry.has("role") ? " with that role" : "", nearest(glob, parts_of(names))));
     }
   }
   if (matched == 0) {

@@ -30,6 +30,9 @@ class Recorder final : public Transform {
     const std::filesystem::path folder = dir_ / std::format("{}-{}", what, step.step);
     create_directories(folder);
     for (Parameter* parameter : graph_->parameters()) {
+      if (what == "gradients" && !parameter->trainable()) {
+        continue;
+      }
       const at::Tensor& values = what == "gradients" ? parameter->gradient() : parameter->master();
       std::ofstream(folder / parameter->name(), std::ios::binary)
           .write(static_cast<const char*>(values.const_data_ptr()),

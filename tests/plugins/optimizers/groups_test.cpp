@@ -146,7 +146,7 @@ TEST_CASE("groups and tags that match nothing are refused") {
     return refusal_of([&] { moves(tables); });
   };
   check_mentions(refusal_for(group + "filter = ['embed', 'q_prj.bias']"),
-                 {"optimizer.group.0.filter", "'q_prj.bias'", "layers.1.q_proj.bias"});
+                 {"optimizer.group.0.filter", "'q_prj.bias'", "'q_proj.bias'"});
   check_mentions(refusal_for(group + "role = 'head'"), {"optimizer.group.0.role", "tied"});
   check_mentions(refusal_for(group + "lr = 2"), {"optimizer.group.0 needs"});
   check_mentions(refusal_for(group + "filter = '*'\nfrozen = true"), {"nothing to train"});
