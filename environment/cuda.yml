@@ -20,13 +20,16 @@ dependencies:
   - libcusolver-dev=12.0.4.66
   - libcusparse-dev=12.6.3.3
   - libtorch=2.10.0=cuda130*
+  - libutf8proc=2.11.3
   - lz4-c=1.10.0
   - ninja=1.13.2
   - nlohmann_json=3.12.0
   - onednn=3.13.4=omp*
   - openssl=3.6.5
+  - pcre2=10.47
   - spdlog=1.17.0
   - tomlplusplus=3.3.0
   - xxhash=0.8.3
   - yaml-cpp=0.8.0
+  - zlib=1.3.2
   - zstd=1.5.7

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <span>
@@ -25,6 +26,12 @@ struct Row {
   std::span<int64_t> segments;
 };
 
+/// Consecutive rows of evaluation data that are also reported by themselves.
+struct DatasetPart {
+  std::string name;
+  int64_t rows = 0;
+};
+
 /// Rows as a pure function of their number, so that a resume reads nothing twice.
 class TRAINER_API Dataset : public Component {
  public:
@@ -39,15 +46,32 @@ class TRAINER_API Dataset : public Component {
 
   /// One line for the log.
   virtual std::string summary() const = 0;
+
+  /// None, or all of its rows, in their order.
+  virtual std::vector<DatasetPart> parts() const { return {}; }
+};
+
+struct Message {
+  /// "system", "user" or "assistant".
+  std::string role;
+  std::string content;
 };
 
 class TRAINER_API Tokenizer : public Component {
  public:
   /// One more than the largest id.
   virtual int64_t vocab_size() const = 0;
+  /// As the beginning of a document: after any tokens that open one, and with no end.
   virtual std::vector<int64_t> encode(std::string_view text) const = 0;
-  /// The result may begin or end within a UTF-8 character.
+  /// Each token's bytes in turn, so the result may begin or end within a UTF-8 character.
   virtual std::string decode(std::span<const int64_t> tokens) const = 0;
+
+  /// The messages, and what opens an answer to them. Throws a Refusal if it has no chat format.
+  virtual std::vector<int64_t> encode_chat(std::span<const Message> messages) const = 0;
+  /// Those that end a document or an answer.
+  virtual std::vector<int64_t> end_tokens() const = 0;
+  /// The files that define it, of which a run keeps a copy.
+  virtual std::vector<std::filesystem::path> files() const = 0;
 };
 
 /// Host-owned.
@@ -71,6 +95,32 @@ class TRAINER_API DataSource : public Component {
   virtual const Tokenizer* tokenizer() = 0;
   /// A short name of the data, safe in a file name, for the default run folder.
   virtual std::string label() const = 0;
+};
+
+/// A data source that can store its training data as tokens, for `trainer data tokenize`.
+class TRAINER_API TokenWriter {
+ public:
+  static constexpr std::string_view id = "token-writer/1";
+
+  /// Host-owned.
+  struct Request {
+    /// To be created.
+    std::filesystem::path folder;
+    /// 1, 2 or 4; 0 for the fewest that hold every id.
+    int bytes_per_token = 0;
+    int64_t tokens_per_shard = 0;
+  };
+  struct Totals {
+    int64_t tokens = 0;
+    int64_t documents = 0;
+    int64_t shards = 0;
+  };
+
+  /// Leaves nothing if it throws.
+  virtual Totals write_tokens(const Request& request) = 0;
+
+ protected:
+  ~TokenWriter() = default;
 };
 
 }  // namespace trainer

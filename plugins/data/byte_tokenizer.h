@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <trainer/api/data.h>
+#include <trainer/api/error.h>
 
 namespace trainer::data {
 
@@ -38,6 +39,12 @@ class ByteTokenizer final : public Tokenizer {
     }
     return text;
   }
+
+  std::vector<int64_t> encode_chat(std::span<const Message> /*messages*/) const override {
+    throw Refusal("byte tokens have no chat format");
+  }
+  std::vector<int64_t> end_tokens() const override { return {}; }
+  std::vector<std::filesystem::path> files() const override { return {}; }
 };
 
 }  // namespace trainer::data
