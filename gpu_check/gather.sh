@@ -30,6 +30,9 @@ take include/nlohmann share/cmake/nlohmann_json
 take include/toml++ lib/cmake/tomlplusplus
 take include/crc32c lib/libcrc32c.so{,.1}
 take include/openssl lib/libcrypto.so{,.3}
+take include/pcre2.h lib/libpcre2-8.so{,.0}
+take include/utf8proc.h lib/libutf8proc.so{,.3}
+take include/z{conf,lib}.h lib/libz.so{,.1}
 take include/xxhash.h lib/libxxhash.so{,.0}
 take include/zstd{,_errors}.h lib/libzstd.so{,.1}
 

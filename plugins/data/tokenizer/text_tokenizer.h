@@ -49,9 +49,12 @@ class TextTokenizer : public Tokenizer {
   virtual std::string text_digest() const = 0;
   /// Changes when those of some conversation might.
   virtual std::string chat_digest() const = 0;
+
+  /// The table `chat` as a Jinja template that `transformers` reads; empty if it states no format.
+  virtual std::string stated_template() const = 0;
 };
 
-/// `tokenizer`, and the table `chat`.
+/// `tokenizer`, `end_token`, and the table `chat`.
 void declare_tokenizer_options(Options& options);
 /// Resolves `tokenizer`.
 std::unique_ptr<TextTokenizer> make_tokenizer(Options& options);

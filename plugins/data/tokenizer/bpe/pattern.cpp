@@ -1,0 +1,166 @@
+#include "bpe/pattern.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <format>
+#include <new>
+
+#include <trainer/api/error.h>
+#include <trainer/sdk/io/text.h>
+
+#include "unicode.h"
+
+namespace trainer::data::tokenizing {
+namespace {
+
+constexpr std::string_view llama3_pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*)"
+    R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view mistral_nemo_pattern =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+    R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+template <class T>
+using Owned = std::unique_ptr<T, void (*)(T*)>;
+
+[[noreturn]] void refuse_pattern(std::string_view source, std::string_view reason) {
+  throw Refusal(std::format("the pattern {:.200} cannot be used: {}", source, reason));
+}
+
+std::string pcre2_message(int code) {
+  std::array<PCRE2_UCHAR, 200> text{};
+  pcre2_get_error_message(code, text.data(), text.size());
+  return reinterpret_cast<const char*>(text.data());
+}
+
+std::string in_pcre2_syntax(std::string_view source) {
+  std::string result;
+  bool in_class = false;
+  for (std::string_view rest = source; !rest.empty();) {
+    size_t size = rest[0] == '\\' ? 2 : 1;
+    if (rest.starts_with("\\p{") || rest.starts_with("\\P{") || rest.starts_with("\\x{")) {
+      size = std::min(rest.find('}'), rest.size()) + 1;
+    }
+    for (const std::string_view other : {"\\h", "\\H", "\\v", "\\K", "\\Q", in_class ? "[" : "}+",
+                                         in_class ? "&&" : "(?m", in_class ? "[" : "(*"}) {
+      if (rest.starts_with(other)) {
+        refuse_pattern(source, std::format("{} is not supported there", other));
+      }
+    }
+    const std::string_view element = rest.substr(0, size);
+    in_class = element == "[" || (in_class && element != "]");
+    // PCRE2's own \s takes U+180E too.
+    result += element == "\\s"   ? "\\p{White_Space}"
+              : element == "\\S" ? "\\P{White_Space}"
+                                 : element;
+    rest.remove_prefix(element.size());
+  }
+  return result;
+}
+
+/// What a thread needs to match.
+struct Matcher {
+  Matcher() {
+    if (!found || !context) {
+      throw std::bad_alloc();
+    }
+    pcre2_jit_stack_assign(context.get(), nullptr, stack.get());
+    pcre2_set_heap_limit(context.get(), 1 << 18);  // In KiB.
+  }
+
+  Owned<pcre2_match_data> found{pcre2_match_data_create(1, nullptr), pcre2_match_data_free};
+  Owned<pcre2_match_context> context{pcre2_match_context_create(nullptr), pcre2_match_context_free};
+  Owned<pcre2_jit_stack> stack{pcre2_jit_stack_create(1 << 15, 1 << 26, nullptr),
+                               pcre2_jit_stack_free};
+};
+
+}  // namespace
+
+struct Pattern::Compiled {
+  std::string source;
+  Owned<pcre2_code> code;
+  /// Some systems forbid making machine code.
+  bool is_native;
+};
+
+Pattern::Pattern(std::string_view source)
+    : is_familiar_(source == gpt2 || source == qwen2 || source == llama3_pattern ||
+                   source == mistral_nemo_pattern) {
+  const std::string translated = in_pcre2_syntax(source);
+  int error = 0;
+  PCRE2_SIZE offset = 0;
+  Owned<pcre2_code> code(
+      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(translated.data()), translated.size(),
+                    PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, &error,
+                    &offset, nullptr),
+      pcre2_code_free);
+  if (!code) {
+    refuse_pattern(source, pcre2_message(error));
+  }
+  const bool is_native = pcre2_jit_compile(code.get(), PCRE2_JIT_COMPLETE) == 0;
+  compiled_ = std::make_shared<Compiled>(Compiled{std::string(source), std::move(code), is_native});
+}
+
+void Pattern::split(std::string_view text, const PieceSink& take) const {
+  while (!text.empty()) {
+    const size_t valid = sdk::find_invalid_utf8(text).value_or(text.size());
+    split_valid(text.substr(0, valid), take);
+    text.remove_prefix(valid);
+    const std::string_view rest =
+        without_leading(text, [](char32_t code) { return code == Character::stray; });
+    if (rest.size() < text.size()) {
+      take(text.substr(0, text.size() - rest.size()));
+    }
+    text = rest;
+  }
+}
+
+void Pattern::split_valid(std::string_view text, const PieceSink& take) const {
+  thread_local const Matcher of_thread;
+  pcre2_match_data* const found = of_thread.found.get();
+  pcre2_match_context* const context = of_thread.context.get();
+  const PCRE2_SIZE* const span = pcre2_get_ovector_pointer(found);
+  const auto match = compiled_->is_native ? pcre2_jit_match : pcre2_match;
+  const auto most_steps =
+      static_cast<uint32_t>(std::min<size_t>(10'000'000 + 16 * text.size(), UINT32_MAX));
+
+  size_t taken = 0;
+  const auto take_up_to = [&](size_t end) {
+    if (end > taken) {
+      take(text.substr(taken, end - taken));
+      taken = end;
+    }
+  };
+  for (size_t from = 0; from < text.size();) {
+    pcre2_set_match_limit(context, most_steps);  // `take` may match too.
+    const int outcome = match(compiled_->code.get(), reinterpret_cast<PCRE2_SPTR>(text.data()),
+                              text.size(), from, PCRE2_NO_UTF_CHECK, found, context);
+    if (outcome == PCRE2_ERROR_NOMATCH) {
+      break;
+    }
+    if (outcome < 0) {
+      refuse_pattern(compiled_->source, pcre2_message(outcome));
+    }
+    const size_t begin = span[0];
+    const size_t end = span[1];
+    take_up_to(begin);
+    take_up_to(end);
+    from = end > begin || end == text.size() ? end : end + first_character(text.substr(end)).size;
+  }
+  take_up_to(text.size());
+}
+
+bool Pattern::separates(char32_t left, char32_t right) const {
+  // In each familiar pattern a space can only lead a piece or follow white space, and a run of
+  // letters or digits takes no white space or punctuation after it.
+  const bool ends_word =
+      (is_letter(left) || is_number(left)) && (is_white_space(right) || is_punctuation(right));
+  return is_familiar_ && (ends_word || (right == ' ' && !is_white_space(left)));
+}
+
+}  // namespace trainer::data::tokenizing

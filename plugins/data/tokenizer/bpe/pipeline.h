@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "bpe/added_tokens.h"
+#include "bpe/model.h"
+#include "bpe/normalizer.h"
+#include "bpe/pre_tokenizer.h"
+#include "encoding.h"
+
+namespace trainer::data::tokenizing {
+
+/// The steps of a tokenizer.json: added tokens, the normalizer, the pre-tokenizer and the model.
+class Pipeline final : public Encoding {
+ public:
+  /// Each throws a Refusal or an exception of the JSON library for what it cannot follow.
+  static std::shared_ptr<const BpeModel> read_model(const nlohmann::json& description,
+                                                    BpeTables tables);
+  Pipeline(const nlohmann::json& description, std::shared_ptr<const BpeModel> model);
+
+  void append(std::string_view text, Place place, std::vector<TokenId>& tokens) const override;
+  size_t last_cut(std::string_view text) const override;
+
+  size_t size() const override;
+  std::string text_of(TokenId id) const override;
+  std::optional<TokenId> find(std::string_view text) const override;
+  bool is_marker(TokenId id) const override;
+
+ private:
+  void add_tokens(const nlohmann::json& entries);
+  bool allows_cut(Neighbours neighbours) const;
+
+  std::shared_ptr<const BpeModel> model_;
+  Normalizer normalizer_;
+  PreTokenizer pre_tokenizer_;
+  AddedTokenFinder in_raw_text_;
+  AddedTokenFinder in_normalized_text_;
+  std::map<std::string, AddedToken, std::less<>> added_by_content_;
+  std::map<TokenId, std::string> added_by_id_;
+  std::optional<char32_t> space_mark_;
+};
+
+}  // namespace trainer::data::tokenizing

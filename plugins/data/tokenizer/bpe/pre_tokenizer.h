@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "bpe/model.h"
+#include "bpe/normalizer.h"
+#include "bpe/pattern.h"
+
+namespace trainer::data::tokenizing {
+
+/// The `pre_tokenizer` of tokenizer.json. Each stage splits the pieces of the one before.
+class PreTokenizer {
+ public:
+  explicit PreTokenizer(const nlohmann::json& description);
+
+  void split(std::string_view text, Lead lead, const PieceSink& take) const {
+    split_from(0, text, lead, take);
+  }
+
+  /// Whether a cut between these normalized characters is sure to change no token.
+  bool allows_cut(Neighbours neighbours, const BpeModel& model) const;
+
+  bool is_byte_level() const { return byte_level_; }
+  /// The character that it puts for a space, if any.
+  std::optional<char32_t> space_mark() const;
+
+ private:
+  struct Stage {
+    enum class Kind {
+      mark_spaces,     ///< Puts `mark` for each space.
+      lead_each,       ///< Puts `mark` before each piece that lacks it.
+      lead_first,      ///< The same for the document's first piece alone.
+      split_at_marks,  ///< Begins a piece at each `mark`.
+      split_digits,    ///< Makes a piece of each.
+      split_numbers,   ///< Makes a piece of each run of digits.
+      split_by_pattern,
+    } kind;
+    char32_t mark = ' ';
+    std::optional<Pattern> pattern;
+  };
+
+  void add_metaspace(const nlohmann::json& step);
+  void split_from(size_t index, std::string_view text, Lead lead, const PieceSink& take) const;
+
+  std::vector<Stage> stages_;
+  bool byte_level_ = false;
+};
+
+}  // namespace trainer::data::tokenizing

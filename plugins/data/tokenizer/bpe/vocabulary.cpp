@@ -1,0 +1,90 @@
+#include "bpe/vocabulary.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <functional>
+#include <utility>
+
+#include "unicode.h"
+
+namespace trainer::data::tokenizing {
+namespace {
+
+/// Printable bytes stand for themselves, and the others for the characters from U+0100 on.
+constexpr std::array<char32_t, 256> byte_alphabet = [] {
+  std::array<char32_t, 256> codes{};
+  char32_t next = 256;
+  for (char32_t byte = 0; byte < 256; ++byte) {
+    codes[byte] = (byte > 32 && byte < 127) || (byte > 160 && byte != 173) ? byte : next++;
+  }
+  return codes;
+}();
+
+uint32_t hash_of_spelling(std::string_view spelling) {
+  return static_cast<uint32_t>(std::hash<std::string_view>{}(spelling));
+}
+
+}  // namespace
+
+Vocabulary::Vocabulary(StringList spellings, std::vector<TokenId> ids)
+    : spellings_(std::move(spellings)),
+      ids_(std::move(ids)),
+      slots_(std::bit_ceil(2 * ids_.size() + 1)),
+      entry_of_id_(ids_.empty() ? 0 : std::ranges::max(ids_) + 1, vacant) {
+  for (uint32_t entry = 0; entry < ids_.size(); ++entry) {
+    const uint32_t hash = hash_of_spelling(spellings_[entry]);
+    Slot& slot = slots_[slot_of(spellings_[entry], hash)];
+    count_ += slot.entry == vacant ? 1 : 0;
+    slot = {entry, hash};
+    entry_of_id_[ids_[entry]] = entry;
+  }
+}
+
+size_t Vocabulary::slot_of(std::string_view spelling, uint32_t hash) const {
+  const size_t mask = slots_.size() - 1;
+  for (size_t index = hash & mask;; index = (index + 1) & mask) {
+    const Slot& slot = slots_[index];
+    if (slot.entry == vacant || (slot.hash == hash && spellings_[slot.entry] == spelling)) {
+      return index;
+    }
+  }
+}
+
+std::optional<TokenId> Vocabulary::find(std::string_view spelling) const {
+  const uint32_t entry = slots_[slot_of(spelling, hash_of_spelling(spelling))].entry;
+  return entry == vacant ? std::nullopt : std::optional(ids_[entry]);
+}
+
+std::string_view Vocabulary::spelling_of(TokenId id) const {
+  return id < size() && entry_of_id_[id] != vacant ? spellings_[entry_of_id_[id]] : "";
+}
+
+void spell_bytes(std::string_view bytes, std::string& spelling) {
+  spelling.clear();
+  for (const char byte : bytes) {
+    const char32_t code = byte_alphabet[static_cast<unsigned char>(byte)];
+    if (code < 0x80) {
+      spelling += byte;
+    } else {
+      spelling += static_cast<char>(0xC0 | (code >> 6));
+      spelling += static_cast<char>(0x80 | (code & 0x3F));
+    }
+  }
+}
+
+std::string bytes_spelled_by(std::string_view spelling) {
+  std::string bytes;
+  for (std::string_view rest = spelling; !rest.empty();) {
+    const Character character = first_character(rest);
+    const size_t byte = std::ranges::find(byte_alphabet, character.code) - byte_alphabet.begin();
+    if (byte == byte_alphabet.size()) {
+      return std::string(spelling);
+    }
+    bytes += static_cast<char>(byte);
+    rest.remove_prefix(character.size);
+  }
+  return bytes;
+}
+
+}  // namespace trainer::data::tokenizing

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "encoding.h"
+
+namespace trainer::data::tokenizing {
+
+struct ChatTemplate {
+  std::string text;
+  /// For messages: "the chat template in tokenizer_config.json".
+  std::string name;
+  /// `bos_token` and its like.
+  std::map<std::string, std::string> variables;
+};
+
+/// A tokenizer before the user's options apply.
+struct Definition {
+  std::shared_ptr<const Encoding> for_text;
+  /// Has every token of `for_text`.
+  std::shared_ptr<const Encoding> for_chats;
+  /// What the ids of each depend on, in any form.
+  std::string text_identity;
+  std::string chat_identity;
+
+  std::vector<TokenId> opening;
+  std::optional<TokenId> closing;
+  std::vector<TokenId> end_tokens;
+  /// Its text is empty if there is none.
+  ChatTemplate chat_template;
+  std::vector<std::filesystem::path> files;
+};
+
+/// Each byte is a token, and NUL ends a document.
+Definition define_bytes();
+
+/// From a model's folder or a tokenizer.json. Throws an Error with the cause.
+Definition read_definition(const std::filesystem::path& path);
+
+}  // namespace trainer::data::tokenizing

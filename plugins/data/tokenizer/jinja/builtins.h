@@ -1,0 +1,33 @@
+// The functions, methods, filters and tests that chat templates use for plain messages. Each of
+// these throws a Fault for a name or an argument that it does not know, and never guesses.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "jinja/value.h"
+
+namespace trainer::data::tokenizing::jinja {
+
+struct Call {
+  std::string_view name;
+  /// For all but a function, the first is the object that it applies to.
+  std::vector<Object> arguments;
+  std::vector<std::pair<std::string, Object>> keywords;
+
+  /// Whether it has this name, no keywords, and so many arguments.
+  bool is(std::string_view wanted, size_t fewest, size_t most) const {
+    return name == wanted && keywords.empty() && arguments.size() >= fewest &&
+           arguments.size() <= most;
+  }
+  bool is(std::string_view wanted, size_t count) const { return is(wanted, count, count); }
+};
+
+Object call_function(const Call& call, Budget& budget);
+Object call_method(const Call& call, Budget& budget);
+Object call_filter(const Call& call, Budget& budget);
+bool call_test(const Call& call, Budget& budget);
+
+}  // namespace trainer::data::tokenizing::jinja

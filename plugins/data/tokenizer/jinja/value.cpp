@@ -1,0 +1,213 @@
+#include "jinja/value.h"
+
+#include <algorithm>
+#include <array>
+#include <format>
+
+#include "unicode.h"
+
+namespace trainer::data::tokenizing::jinja {
+namespace {
+
+constexpr int deepest_object = 32;
+constexpr size_t most_keys = 256;
+constexpr size_t most_characters_listed = 1 << 20;
+
+}  // namespace
+
+struct Object::Items {
+  /// Empty for a list.
+  std::vector<std::string> keys;
+  std::vector<Object> values;
+  size_t weight = 4;
+  int depth = 1;
+};
+
+Object Object::text(Text value) {
+  Object object(Type::text, 0);
+  object.text_ = std::make_shared<Text>(std::move(value));
+  return object;
+}
+
+Object Object::list(std::vector<Object> items, Type type) {
+  Object object(type, 0);
+  object.items_ = std::make_shared<Items>();
+  for (const Object& item : items) {
+    object.account_for(item);
+  }
+  object.items_->values = std::move(items);
+  return object;
+}
+
+Object Object::map(const std::vector<std::pair<std::string, Object>>& entries, Type type) {
+  Object object = list({}, Type::name_space);
+  for (const auto& [name, value] : entries) {
+    object.set(name, value);
+  }
+  object.type_ = type;
+  return object;
+}
+
+void Object::account_for(const Object& item) const {
+  if (item.is(Type::name_space)) {
+    item.refuse("stores");
+  }
+  items_->weight = std::min(items_->weight + 4 + item.weight(), SIZE_MAX / 1024);
+  items_->depth = std::max(items_->depth, item.items_ ? item.items_->depth + 1 : 1);
+  if (items_->depth > deepest_object) {
+    throw Fault("it nests lists too deeply");
+  }
+}
+
+void Object::set(const std::string& name, const Object& value) const {
+  if (!is(Type::name_space) || items_->keys.size() == most_keys) {
+    refuse("sets a member of");
+  }
+  account_for(value);
+  items_->weight += name.size() / 16;
+  const size_t index = std::ranges::find(items_->keys, name) - items_->keys.begin();
+  if (index == items_->keys.size()) {
+    items_->keys.push_back(name);
+    items_->values.push_back(value);
+  } else {
+    items_->values[index] = value;
+  }
+}
+
+size_t Object::weight() const {
+  return text_ ? text_->weight() : items_ && !is(Type::name_space) ? items_->weight : 1;
+}
+
+void Object::refuse(std::string_view action) const {
+  constexpr std::array names{"something undefined", "none",     "a boolean",
+                             "an integer",          "a string", "a list",
+                             "a generator",         "a dict",   "a namespace"};
+  throw Fault(std::format("it {} {}", action, names.at(static_cast<size_t>(type_))));
+}
+
+bool Object::is_true() const {
+  if (is(Type::text)) {
+    return !text_->view().empty();
+  }
+  if (is(Type::list) || is(Type::map)) {
+    return !items_->values.empty();
+  }
+  return number_ != 0 || items_;
+}
+
+int64_t Object::number() const {
+  if (!is_number()) {
+    refuse("needs a number and has");
+  }
+  return number_;
+}
+
+const Text& Object::as_text() const {
+  if (!text_) {
+    refuse("needs a string and has");
+  }
+  return *text_;
+}
+
+Text Object::printed() const {
+  switch (type_) {
+    case Type::undefined:
+      return {};
+    case Type::none:
+      return Text("None");
+    case Type::boolean:
+      return Text(number_ != 0 ? "True" : "False");
+    case Type::integer:
+      return Text(std::to_string(number_));
+    case Type::text:
+      return *text_;
+    default:
+      refuse("prints");
+  }
+}
+
+std::vector<Object> Object::elements() const {
+  std::vector<Object> all;
+  if (is(Type::list) || is(Type::generator)) {
+    all = items_->values;
+  } else if (is(Type::map)) {
+    for (const std::string& key : items_->keys) {
+      all.push_back(text(key));
+    }
+  } else if (is(Type::text) && text_->view().size() <= most_characters_listed) {
+    for (std::string_view rest = text_->view(); !rest.empty();) {
+      const size_t size = first_character(rest).size;
+      all.push_back(text(text_->piece(rest.substr(0, size))));
+      rest.remove_prefix(size);
+    }
+  } else if (!is(Type::undefined)) {
+    refuse("goes through");
+  }
+  return all;
+}
+
+int64_t Object::length() const {
+  if (is(Type::text)) {
+    return std::ranges::count_if(text_->view(), [](char byte) { return (byte & 0xC0) != 0x80; });
+  }
+  if (!is(Type::list) && !is(Type::map) && !is(Type::undefined)) {
+    refuse("takes the length of");
+  }
+  return items_ ? std::ssize(items_->values) : 0;
+}
+
+const Object* Object::find(std::string_view name) const {
+  if (!items_) {
+    return nullptr;
+  }
+  const size_t index = std::ranges::find(items_->keys, name) - items_->keys.begin();
+  return index < items_->keys.size() ? &items_->values[index] : nullptr;
+}
+
+Object Object::at(std::string_view name) const {
+  if (is(Type::undefined)) {
+    refuse(std::format("reads {:.40} from", name));
+  }
+  const Object* found = find(name);
+  return found == nullptr ? Object() : *found;
+}
+
+Object Object::at(const Object& key) const {
+  if (!key.is_number() || !(is(Type::list) || is(Type::text))) {
+    return key.text_ ? at(key.text_->view()) : is(Type::undefined) ? at("an item") : Object();
+  }
+  const std::vector<Object> characters = text_ ? elements() : std::vector<Object>();
+  const std::vector<Object>& all = text_ ? characters : items_->values;
+  const int64_t index = key.number_ < 0 ? key.number_ + std::ssize(all) : key.number_;
+  return index >= 0 && index < std::ssize(all) ? all[index] : Object();
+}
+
+bool Object::contains(const Object& other) const {
+  if (is(Type::text)) {
+    return find_in(text_->view(), other.as_text().view()) != std::string_view::npos;
+  }
+  return std::ranges::count(elements(), other) > 0;
+}
+
+bool Object::operator==(const Object& other) const {
+  if (is_number() && other.is_number()) {
+    return number_ == other.number_;
+  }
+  if (type_ != other.type_) {
+    return false;
+  }
+  if (is(Type::text)) {
+    return text_->view() == other.text_->view();
+  }
+  if (is(Type::list)) {
+    return items_->values == other.items_->values;
+  }
+  if (is(Type::map)) {
+    return length() == other.length() && std::ranges::all_of(items_->keys, [&](const auto& key) {
+             return other.find(key) != nullptr && *other.find(key) == *find(key);
+           });
+  }
+  return items_ == other.items_;
+}
+
+}  // namespace trainer::data::tokenizing::jinja

@@ -1,0 +1,95 @@
+#include "model_folder.h"
+
+#include <format>
+
+#include <trainer/api/error.h>
+#include <trainer/sdk/io/file.h>
+
+namespace trainer::data::tokenizing {
+namespace {
+
+std::filesystem::path tokenizer_file_in(const std::filesystem::path& folder) {
+  if (sdk::is_present(folder / "tokenizer.json")) {
+    return folder / "tokenizer.json";
+  }
+  for (const char* older : {"tokenizer.model", "vocab.json", "tekken.json"}) {
+    if (sdk::is_present(folder / older)) {
+      throw Refusal(std::format(
+          "this folder has {} but no tokenizer.json; download that too, or make it in Python with "
+          "transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
+          older));
+    }
+  }
+  // So does a run's copy of a file that stood alone.
+  const std::vector<std::filesystem::path> all = sdk::list_folder(folder);
+  if (all.size() == 1 && all[0].extension() == ".json" &&
+      !all[0].string().ends_with("config.json")) {
+    return all[0];
+  }
+  throw Refusal("this folder has no tokenizer.json; name a model's folder, that file, or bytes");
+}
+
+}  // namespace
+
+ModelFolder::ModelFolder(const std::filesystem::path& path) {
+  if (!sdk::is_present(path)) {
+    throw Refusal(
+        "there is no such folder or file; name a model's folder, its tokenizer.json, or "
+        "bytes");
+  }
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored)) {
+    files_.push_back(tokenizer_file_in(path));
+  } else if (path.extension() == ".json" && path.filename() != "vocab.json") {
+    files_.push_back(path);
+  } else {
+    throw Refusal("only a tokenizer.json can be read; name that, or the folder that holds it");
+  }
+  if (files_[0].filename() != "tokenizer.json") {
+    return;
+  }
+  for (const char* name :
+       {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+        "chat_template.jinja", "chat_template.json", "generation_config.json", "config.json"}) {
+    const std::filesystem::path file = files_[0].parent_path() / name;
+    if (!sdk::is_present(file)) {
+      continue;
+    }
+    files_.push_back(file);
+    if (file.extension() == ".json") {
+      settings_[name] = parse_json_object(read_tokenizer_file(file), file);
+    } else {
+      template_text_ = read_tokenizer_file(file);
+    }
+  }
+}
+
+const nlohmann::json& ModelFolder::settings(const std::string& name) const {
+  static const nlohmann::json missing;
+  const auto found = settings_.find(name);
+  return found == settings_.end() ? missing : found->second;
+}
+
+nlohmann::json ModelFolder::special_tokens() const {
+  nlohmann::json tokens = nlohmann::json::object();
+  const auto take = [&tokens](const nlohmann::json& source, bool overrides) {
+    for (const auto& entry : source.items()) {
+      const nlohmann::json& token = entry.value();
+      if (entry.key().ends_with("_token") && (token.is_null() || !content_of(token).empty()) &&
+          (overrides || !tokens.contains(entry.key()))) {
+        tokens[entry.key()] = token;
+      }
+    }
+  };
+  const nlohmann::json& config = settings("tokenizer_config.json");
+  take(config, true);
+  take(settings("special_tokens_map.json"), !config.contains("added_tokens_decoder"));
+  return tokens;
+}
+
+std::string content_of(const nlohmann::json& token) {
+  const nlohmann::json& text = token.is_object() ? member_of(token, "content") : token;
+  return text.is_string() ? text.get<std::string>() : "";
+}
+
+}  // namespace trainer::data::tokenizing

@@ -1,0 +1,132 @@
+#include "unicode.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+namespace trainer::data::tokenizing {
+namespace {
+
+utf8proc_category_t category_of(char32_t code) {
+  return utf8proc_category(static_cast<utf8proc_int32_t>(code));
+}
+
+bool is_within(char32_t code, utf8proc_category_t first, utf8proc_category_t last) {
+  const utf8proc_category_t category = category_of(code);
+  return category >= first && category <= last;
+}
+
+int combining_class_of(utf8proc_int32_t code) {
+  return utf8proc_get_property(code)->combining_class;
+}
+
+/// Whether composition leaves it alone unless a later character joins it.
+bool is_settled(char32_t code) {
+  return code < 0x300 || (code >= 0x4E00 && code <= 0x9FFF);
+}
+
+void append_composed(std::string_view run, std::vector<utf8proc_int32_t>& codes, std::string& out) {
+  constexpr auto canonical = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE);
+  codes.clear();
+  while (!run.empty()) {
+    const Character character = first_character(run);
+    std::array<utf8proc_int32_t, 8> parts{};
+    const auto count = utf8proc_decompose_char(static_cast<utf8proc_int32_t>(character.code),
+                                               parts.data(), parts.size(), canonical, nullptr);
+    codes.insert(codes.end(), parts.begin(), parts.begin() + count);
+    run.remove_prefix(character.size);
+  }
+  // The library's own ordering of marks takes quadratic time.
+  for (auto mark = codes.begin(); mark != codes.end();) {
+    const auto end = std::ranges::find(mark, codes.end(), 0, combining_class_of);
+    if (end - mark > 1) {
+      std::ranges::stable_sort(mark, end, {}, combining_class_of);
+    }
+    mark = end == mark ? end + 1 : end;
+  }
+  codes.resize(utf8proc_normalize_utf32(codes.data(), std::ssize(codes), canonical));
+  for (const utf8proc_int32_t code : codes) {
+    out += utf8_of(code);
+  }
+}
+
+}  // namespace
+
+Character multibyte_character(std::string_view text) {
+  utf8proc_int32_t code = 0;
+  const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
+                                     std::ssize(text), &code);
+  return size > 0 ? Character{static_cast<char32_t>(code), static_cast<size_t>(size)} : Character{};
+}
+
+Character last_character(std::string_view text) {
+  for (size_t size = 1; size <= std::min<size_t>(4, text.size()); ++size) {
+    const Character character = first_character(text.substr(text.size() - size));
+    if (character.code != Character::stray && character.size == size) {
+      return character;
+    }
+  }
+  return {};
+}
+
+std::string utf8_of(char32_t code) {
+  std::array<utf8proc_uint8_t, 4> bytes{};
+  const auto size = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data());
+  return {bytes.begin(), bytes.begin() + size};
+}
+
+bool is_white_space(char32_t code) {
+  return (code >= '\t' && code <= '\r') || code == 0x85 ||
+         is_within(code, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
+}
+
+bool is_letter(char32_t code) {
+  return is_within(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LO);
+}
+
+bool is_number(char32_t code) {
+  return is_within(code, UTF8PROC_CATEGORY_ND, UTF8PROC_CATEGORY_NO);
+}
+
+bool is_punctuation(char32_t code) {
+  return is_within(code, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PO);
+}
+
+bool is_word_character(char32_t code) {
+  const auto among = [code](char32_t first, char32_t last) {
+    return code >= first && code <= last;
+  };
+  const bool is_joiner = among(0x200C, 0x200D);
+  const bool is_enclosed_letter = among(0x24B6, 0x24E9) || among(0x1F130, 0x1F149) ||
+                                  among(0x1F150, 0x1F169) || among(0x1F170, 0x1F189);
+  return is_within(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NL) ||
+         category_of(code) == UTF8PROC_CATEGORY_PC || is_joiner || is_enclosed_letter;
+}
+
+std::string composed(std::string_view text) {
+  std::string result;
+  result.reserve(text.size());
+  std::vector<utf8proc_int32_t> codes;
+  size_t copied = 0;
+  size_t starter = 0;
+  for (size_t at = 0; at < text.size();) {
+    const Character character = first_character(text.substr(at));
+    if (character.code == Character::stray || is_settled(character.code)) {
+      starter = character.code == Character::stray ? at + character.size : at;
+      at += character.size;
+      continue;
+    }
+    const std::string_view rest = without_leading(text.substr(at), [](char32_t code) {
+      return code != Character::stray && !is_settled(code);
+    });
+    at = text.size() - rest.size();
+    result += text.substr(copied, starter - copied);
+    append_composed(text.substr(starter, at - starter), codes, result);
+    copied = starter = at;
+  }
+  return result += text.substr(copied);
+}
+
+}  // namespace trainer::data::tokenizing

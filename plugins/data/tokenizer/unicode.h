@@ -1,0 +1,56 @@
+// UTF-8 that may hold stray bytes.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace trainer::data::tokenizing {
+
+struct Character {
+  /// The code of a byte that is part of no character.
+  static constexpr char32_t stray = 0x110000;
+
+  char32_t code = stray;
+  size_t size = 1;
+};
+
+Character multibyte_character(std::string_view text);
+
+/// Neither takes an empty text.
+inline Character first_character(std::string_view text) {
+  const auto byte = static_cast<unsigned char>(text.front());
+  return byte < 0x80 ? Character{byte, 1} : multibyte_character(text);
+}
+Character last_character(std::string_view text);
+
+std::string utf8_of(char32_t code);
+
+/// Unicode's White_Space.
+bool is_white_space(char32_t code);
+bool is_letter(char32_t code);
+bool is_number(char32_t code);
+bool is_punctuation(char32_t code);
+/// What `\w` matches.
+bool is_word_character(char32_t code);
+
+/// `text` without the characters at its start, or its end, that are `unwanted`.
+template <class Predicate>
+std::string_view without_leading(std::string_view text, const Predicate& unwanted) {
+  while (!text.empty() && unwanted(first_character(text).code)) {
+    text.remove_prefix(first_character(text).size);
+  }
+  return text;
+}
+template <class Predicate>
+std::string_view without_trailing(std::string_view text, const Predicate& unwanted) {
+  while (!text.empty() && unwanted(last_character(text).code)) {
+    text.remove_suffix(last_character(text).size);
+  }
+  return text;
+}
+
+/// Normalization Form C. Stray bytes are kept.
+std::string composed(std::string_view text);
+
+}  // namespace trainer::data::tokenizing
