@@ -185,6 +185,8 @@ void Layout::place(Parameter& parameter, Mesh& mesh, int representing_replica) {
   (placement.split_by_fsdp ? splitting : summing).push_back(Axis::fsdp);
   if (placement.split_by_tensor) {
     splitting.push_back(Axis::tensor);
+  } else if (parameter.is_shared_among_parts()) {
+    summing.push_back(Axis::tensor);
   }
   parameter.place(part, slice, mesh.along(splitting));
   placement.summed_over = &mesh.along(summing, placement.stages);

@@ -37,7 +37,8 @@ Batch cut_rows(const Batch& whole, const std::vector<int64_t>& order, Group& wor
                             [&](int64_t first) { return keys.new_full(keys.sizes(), first); }),
                         .positions = whole.positions,
                         .segments = whole.segments,
-                        .row_keys = keys}};
+                        .row_keys = keys,
+                        .segment_starts = whole.segment_starts}};
 }
 
 }  // namespace trainer

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <utility>
 
+#include "rotary.h"
+
 namespace trainer::models {
 namespace {
 
@@ -73,6 +75,9 @@ void DecoderConfig::declare_options(Options& options) {
   declare_size(options, "vocab_size", "The number of token ids", largest_extent);
   declare_size(options, "max_positions", "The longest row that the model can take", largest_extent,
                "the preset's, or a longer data.sequence_length");
+  declare_shape(options, "sliding_window", OptionType::integer,
+                "The tokens that a model made with a sliding window sees; longer rows are refused")
+      .at_least(1);
   declare_shape(options, "bias", OptionType::boolean,
                 "Biases in linear layers and LayerNorms; qkv: only for queries, keys and values")
       .words({"qkv"})
@@ -86,9 +91,9 @@ void DecoderConfig::declare_options(Options& options) {
   options.declare("norm_eps", OptionType::real, "Added to the variance in norms")
       .above(0)
       .by_default(1e-5);
-  options.declare("rope_theta", OptionType::real, "The base of the rotary frequencies")
-      .above(0)
-      .by_default_from("10000 for llama");
+  declare_shape(options, "qk_norm", OptionType::boolean,
+                "For llama: RMSNorm on each head of the queries and keys, before their rotation");
+  declare_rotary_options(options);
   declare_shape(options, "init_std", OptionType::real,
                 "The deviation of initial weights; over sqrt(2 layers) for output projections")
       .at_least(0)
@@ -111,6 +116,7 @@ void DecoderConfig::declare_options(Options& options) {
 
 DecoderConfig::DecoderConfig(Options& options)
     : tie_embeddings(options.boolean("tie_embeddings")),
+      qk_norm(options.value("qk_norm") == Value(true)),
       norm_eps(options.real("norm_eps")),
       init_std(options.real("init_std")),
       dropout(options.real("dropout")) {
@@ -142,12 +148,12 @@ DecoderConfig::DecoderConfig(Options& options)
   mup = Mup::resolve(options, width, mlp_width, head_dim);
 
   if (llama) {
-    rope_theta = options.resolve("rope_theta", 10000.0).real();
-    if (head_dim % 2 != 0) {
-      options.refuse("head_dim", "rotary positions need an even one");
+    rotary_frequencies = resolve_rotary_frequencies(options, head_dim);
+  } else {
+    refuse_rotary_options(options);
+    if (qk_norm) {
+      options.refuse("qk_norm", "gpt2 has no such norm; remove it or set model.arch = llama");
     }
-  } else if (options.has("rope_theta")) {
-    options.refuse("rope_theta", "gpt2 learns its positions; remove it or set model.arch = llama");
   }
 
   const Value& bias = options.resolve("bias", !llama);
@@ -169,7 +175,13 @@ void DecoderConfig::check_split(const Options& options, int64_t parts) const {
 }
 
 int64_t DecoderConfig::resolve_positions(Options& options, int64_t sequence_length) const {
-  if (architecture == Architecture::llama && !options.has("max_positions")) {
+  if (options.has("sliding_window") && options.integer("sliding_window") < sequence_length) {
+    options.refuse("sliding_window",
+                   std::format("attention does not slide here, so data.sequence_length ({}) cannot "
+                               "be longer; lower that",
+                               sequence_length));
+  }
+  if (is_llama() && !options.has("max_positions")) {
     return sequence_length;  // Left unrecorded, so that a resume may lengthen the rows.
   }
   const int64_t positions =

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include <trainer/api/options.h>
 
@@ -22,7 +23,9 @@ struct DecoderConfig {
   static void declare_options(Options& options);
   explicit DecoderConfig(Options& options);
 
-  /// Settles `max_positions`, whose default depends on the data.
+  bool is_llama() const { return architecture == Architecture::llama; }
+  /// Settles `max_positions`, whose default depends on the data, and refuses rows that are too
+  /// long.
   int64_t resolve_positions(Options& options, int64_t sequence_length) const;
   /// Refuses sizes that tensor parallelism cannot cut into so many equal parts.
   void check_split(const Options& options, int64_t parts) const;
@@ -38,9 +41,11 @@ struct DecoderConfig {
   bool qkv_bias = false;
   bool other_biases = false;
   bool tie_embeddings = false;
+  bool qk_norm = false;
   std::string activation;
   double norm_eps = 0;
-  double rope_theta = 0;
+  /// Empty where positions are learned.
+  std::vector<double> rotary_frequencies;
   double init_std = 0;
   double dropout = 0;
   Recompute recompute = Recompute::none;

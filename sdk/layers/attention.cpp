@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <ATen/ops/stack.h>
 
 #include <trainer/api/random.h>
@@ -37,9 +39,41 @@ at::Tensor attend_in_spans(const Attention& op, const RowCut& cut, const OpTable
                                             .positions = cut.positions,
                                             .segments = cut.segments,
                                             .dropout = op.dropout,
-                                            .scale = op.scale}));
+                                            .scale = op.scale,
+                                            .segment_starts = cut.segment_starts}));
   }
   return at::stack(outputs, 1).flatten(0, 1);
+}
+
+/// The pass's next entry, with room for the tokens of `op`.
+const at::Tensor& next_entry(KeyValueCache& cache, const Attention& op) {
+  if (cache.next_entry == cache.entries.size()) {
+    cache.entries.emplace_back();
+  }
+  at::Tensor& entry = cache.entries.at(cache.next_entry++);
+  const int64_t rows = op.qkv.size(0);
+  const int64_t needed = cache.tokens + op.qkv.size(1);
+  if (!entry.defined() || entry.size(0) != rows || entry.size(2) < needed) {
+    // By a share of its size, so that copying takes a constant time for each token.
+    constexpr int64_t least_spare = 64;
+    const int64_t room = needed + std::max(least_spare, needed / 4);
+    const at::Tensor larger = op.qkv.new_empty({rows, 2 * op.kv_heads, room, op.head_dim});
+    if (cache.tokens > 0) {
+      larger.narrow(2, 0, cache.tokens).copy_(entry.narrow(2, 0, cache.tokens));
+    }
+    entry = larger;
+  }
+  return entry;
+}
+
+at::Tensor attend_with_cache(const Attention& op, KeyValueCache& cache, const OpTable& ops) {
+  const CachedAttention cached{op, next_entry(cache, op), cache.tokens};
+  if (cache.tokens > 0) {
+    return ops.run(cached);
+  }
+  // A prompt has many queries, for which the kernels of training are the quickest.
+  cached.store();
+  return ops.run(op);
 }
 
 }  // namespace
@@ -55,7 +89,7 @@ at::Tensor attend(Attention op, const Pass& pass) {
   op.segments = batch.segments;
   op.segment_starts = batch.segment_starts;
   op.dropout = for_my_heads(op, op.qkv.size(1), *pass.tensor_workers);
-  return pass.ops->run(op);
+  return pass.cache != nullptr ? attend_with_cache(op, *pass.cache, *pass.ops) : pass.ops->run(op);
 }
 
 }  // namespace trainer::sdk

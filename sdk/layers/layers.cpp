@@ -153,7 +153,8 @@ at::Tensor LinearLayer::operator()(const at::Tensor& input, const Pass& pass,
 }
 
 at::Tensor LinearLayer::logits(const at::Tensor& input, const Pass& pass) const {
-  at::Tensor mine = (*this)(input, pass);
+  at::Tensor mine =
+      (*this)(pass.wants_only_last_logits ? input.slice(1, -1).contiguous() : input, pass);
   if (!is_split(0, pass)) {
     return mine;
   }
@@ -214,12 +215,23 @@ NormLayer::NormLayer(ModelGraph& graph, Block& block, const std::string& name, c
       weight_(&graph.add_parameter(block, name + ".weight", {spec.width}, Role::norm, constant(1))),
       bias_(spec.bias
                 ? &graph.add_parameter(block, name + ".bias", {spec.width}, Role::bias, constant(0))
-                : nullptr) {}
+                : nullptr) {
+  for (Parameter* parameter : {weight_, bias_}) {
+    if (spec.is_per_head && parameter != nullptr) {
+      parameter->share_among_parts();
+    }
+  }
+}
 
 AddNorm::Result NormLayer::operator()(const at::Tensor& residual, const at::Tensor& branch,
                                       const DropoutMask& branch_dropout, const Pass& pass) const {
   return pass.ops->run(
       AddNorm{residual, branch, branch_dropout, spec_.kind, weight_, bias_, spec_.eps, pass.dtype});
+}
+
+at::Tensor NormLayer::per_head(const at::Tensor& heads, const Pass& pass) const {
+  const at::Tensor apart = heads.to(at::kFloat).contiguous().unflatten(2, {-1, spec_.width});
+  return (*this)(apart, {}, {}, pass).normed.flatten(2);
 }
 
 }  // namespace trainer::sdk

@@ -26,6 +26,7 @@ TRAINER_API DropoutMask token_dropout(std::string_view site, double probability,
 
 /// Runs `op`, of which the caller sets all but `positions`, `segments` and `segment_starts`, and
 /// with the numbers of this worker's heads. Where rows are cut, it gathers their keys and values.
+/// It reads and fills `Pass::cache`.
 TRAINER_API at::Tensor attend(Attention op, const Pass& pass);
 
 /// One or more projections of the same input, computed by one product and laid side by side.
@@ -54,7 +55,7 @@ class TRAINER_API LinearLayer {
 
   at::Tensor operator()(const at::Tensor& input, const Pass& pass, Remake remake_input = {}) const;
 
-  /// All outputs of one projection, also where it is split.
+  /// All outputs of one projection, also where it is split, for the tokens that the pass wants.
   at::Tensor logits(const at::Tensor& input, const Pass& pass) const;
 
   /// Takes the outputs as logits: gives the summed loss, and when evaluating reports `accuracy`.
@@ -100,6 +101,8 @@ class TRAINER_API NormLayer {
     int64_t width = 0;
     bool bias = false;
     double eps = 0;
+    /// It normalises each head, of which a tensor worker has only some.
+    bool is_per_head = false;
   };
 
   NormLayer(ModelGraph& graph, Block& block, const std::string& name, const Spec& spec);
@@ -107,6 +110,9 @@ class TRAINER_API NormLayer {
   /// See AddNorm.
   AddNorm::Result operator()(const at::Tensor& residual, const at::Tensor& branch,
                              const DropoutMask& branch_dropout, const Pass& pass) const;
+
+  /// Normalises each run of `width` channels in `heads` [rows, tokens, heads * width].
+  at::Tensor per_head(const at::Tensor& heads, const Pass& pass) const;
 
  private:
   Spec spec_;

@@ -217,6 +217,22 @@ SpanAttention::Result SpanAttention::reference() const {
   return attend(split_heads(at::kFloat), hidden(), scale, drop_in_span).to(queries.scalar_type());
 }
 
+std::array<at::Tensor, 3> CachedAttention::store() const {
+  const auto [queries, keys, values] = fresh.split_heads(cache.scalar_type());
+  const auto all = cache.narrow(2, 0, earlier + queries.size(2)).chunk(2, 1);
+  all[0].slice(2, earlier).copy_(keys);
+  all[1].slice(2, earlier).copy_(values);
+  return {queries, all[0], all[1]};
+}
+
+CachedAttention::Result CachedAttention::reference() const {
+  const auto [queries, keys, values] = store();
+  return attend({queries.to(at::kFloat), keys.to(at::kFloat), values.to(at::kFloat)},
+                out_of_sight(earlier, keys.size(2), {}, cache.device()), fresh.scale,
+                std::identity())
+      .to(fresh.qkv.scalar_type());
+}
+
 LinearCrossEntropy::Result LinearCrossEntropy::reference() const {
   return from_logits(Linear{.input = input, .weight = weight}.reference());
 }

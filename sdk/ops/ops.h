@@ -167,11 +167,29 @@ struct TRAINER_API SpanAttention {
   at::Tensor segments;
   DropoutMask dropout;
   std::optional<double> scale;
+  at::Tensor segment_starts;
 
   Result reference() const;
   /// As in Attention. Keys and values end with the span.
   std::array<at::Tensor, 3> split_heads(at::ScalarType dtype) const;
   at::Tensor hidden() const;
+};
+
+/// Attention for tokens that follow those in a cache, to which it adds them. It has no gradient.
+struct TRAINER_API CachedAttention {
+  static constexpr std::string_view id = "cached-attention/1";
+  using Result = at::Tensor;
+
+  /// Of the new tokens, with neither segments nor dropout.
+  Attention fresh;
+  /// [B, 2 * kv_heads, at least `earlier` + T, head_dim]: the rotated keys, then the values.
+  at::Tensor cache;
+  /// How many tokens of each row it holds.
+  int64_t earlier = 0;
+
+  Result reference() const;
+  /// Adds the new tokens. Gives their queries and all keys and values, as `split_heads` does.
+  std::array<at::Tensor, 3> store() const;
 };
 
 /// The head's product and the cross-entropy, as fp32 scalar sums over the weighted targets.

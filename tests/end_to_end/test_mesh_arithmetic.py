@@ -27,8 +27,13 @@ def test_each_axis_and_each_pair_gives_the_losses_of_one_worker(workspace, alone
 
 PACKED = scripted(16, 13, 7, 0, 16, 9, 3) | {"data.pack_odd_rows": True}
 WITH_SPLIT_ROWS = {"data.micro_batch_size": 2}
+HEAD_NORMS = MODELS["llama"] | {"model.qk_norm": True}
 VARIANTS = {
+    "head norms": (HEAD_NORMS | WITH_SPLIT_ROWS, {"tensor": 2, "pipeline": 2}),
+    "sharded head norms": (HEAD_NORMS | {"model.recompute": "layer"}, {"fsdp": 2, "tensor": 2}),
+    "head norms in spans": (HEAD_NORMS | {"model.recompute": "cheap"}, {"context": 2, "tensor": 2}),
     "packed": (PACKED | MODELS["llama"], {"context": 2, "tensor": 2}),
+    "packed stages": (PACKED | WITH_SPLIT_ROWS, {"context": 2, "pipeline": 2}),
     "unbalanced": (
         PACKED | {"mesh.balance_context": False, "data.sequence_length": 18},
         {"context": 3},

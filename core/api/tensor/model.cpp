@@ -14,6 +14,7 @@ struct ModelGraph::Fields {
   int64_t tensor_parts = 1;
   bool allows_tensor_split = false;
   bool allows_context_split = false;
+  bool allows_cache = false;
   std::deque<Block> owned_blocks;
   std::deque<Parameter> owned_parameters;
   std::deque<Site> owned_sites;
@@ -45,12 +46,20 @@ void ModelGraph::allow_context_split() {
   fields_->allows_context_split = true;
 }
 
+void ModelGraph::allow_cache() {
+  fields_->allows_cache = true;
+}
+
 bool ModelGraph::allows_tensor_split() const {
   return fields_->allows_tensor_split;
 }
 
 bool ModelGraph::allows_context_split() const {
   return fields_->allows_context_split;
+}
+
+bool ModelGraph::allows_cache() const {
+  return fields_->allows_cache;
 }
 
 Block& ModelGraph::add_block(std::string name) {

@@ -55,8 +55,12 @@ class TRAINER_API ModelGraph {
   int64_t allow_tensor_split();
   /// Promises that the blocks honour `Batch::cut`, as the SDK's layers do.
   void allow_context_split();
+  /// Promises that the blocks honour `Pass::cache`: so they do if tokens meet only in
+  /// `sdk::attend`, and take their places from `Batch::positions`.
+  void allow_cache();
   bool allows_tensor_split() const;
   bool allows_context_split() const;
+  bool allows_cache() const;
 
   Block& add_block(std::string name);
   Parameter& add_parameter(Block& block, std::string name, Shape shape, Role role,

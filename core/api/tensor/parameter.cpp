@@ -38,6 +38,7 @@ struct Parameter::Fields {
   std::vector<Parameter*> members;
 
   bool is_here = true;
+  bool is_shared_among_parts = false;
   Slice part;
   Slice slice;
   Group* shards = &solo_group();
@@ -95,6 +96,14 @@ Parameter& Parameter::split_along(int64_t axis) {
 
 std::optional<int64_t> Parameter::split_axis() const {
   return fields_->split_axis;
+}
+
+void Parameter::share_among_parts() {
+  fields_->is_shared_among_parts = true;
+}
+
+bool Parameter::is_shared_among_parts() const {
+  return fields_->is_shared_among_parts;
 }
 
 void Parameter::scale_rate(double scale) {

@@ -49,6 +49,10 @@ class TRAINER_API Parameter {
   /// Lets tensor parallelism cut the parameter along this axis.
   Parameter& split_along(int64_t axis);
   std::optional<int64_t> split_axis() const;
+  /// For an unsplit parameter that each tensor worker applies to its own part of the activations,
+  /// such as its heads: their gradients are summed.
+  void share_among_parts();
+  bool is_shared_among_parts() const;
 
   /// Multiplies its learning rate, as muP needs, unless the user gives its group a scale.
   void scale_rate(double scale);

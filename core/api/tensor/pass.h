@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -26,6 +27,7 @@ struct RowCut {
   at::Tensor positions;
   at::Tensor segments;
   at::Tensor row_keys;
+  at::Tensor segment_starts;
 };
 
 /// One micro-batch on the device. Tensors are [rows, tokens], with the meanings of `Row`.
@@ -54,6 +56,16 @@ enum class Mode {
   predict,  ///< The batch has only tokens and positions.
 };
 
+/// What attention keeps of the earlier tokens of the rows that a model continues. Host-owned.
+struct KeyValueCache {
+  /// How many tokens of each row come before those of the batch. At 0, the entries are stale.
+  int64_t tokens = 0;
+  /// The blocks' own: one for each attention in a pass, in their order.
+  std::vector<at::Tensor> entries;
+  /// The entry of the next attention. The host sets it to 0 before each pass.
+  size_t next_entry = 0;
+};
+
 /// What a block's forward sees. Host-owned.
 struct Pass {
   Mode mode = Mode::train;
@@ -67,6 +79,10 @@ struct Pass {
   /// The workers that hold the other parts of split weights. They get the same batch, and each
   /// returns the whole loss and adds the whole metrics.
   Group* tensor_workers = nullptr;
+  /// Only to predict, and only for a model that has called `ModelGraph::allow_cache`.
+  KeyValueCache* cache = nullptr;
+  /// The host reads only the logits of each row's last token, so the others may be left out.
+  bool wants_only_last_logits = false;
 };
 
 }  // namespace trainer

@@ -55,6 +55,21 @@ TEST_CASE("D5 sizes that cannot work together are refused") {
   check_mentions(refusal("max_positions = 8"), {"model.max_positions", "sequence_length"});
 }
 
+TEST_CASE("options of newer families are refused where they would do nothing, or not enough") {
+  const auto refusal = [](const std::string& options) {
+    return refusal_of([&] { const DecoderRig rig("reference", options, tokens); });
+  };
+  check_mentions(refusal("qk_norm = true"), {"model.qk_norm", "llama"});
+  check_mentions(refusal("rope_scaling.factor = 2"), {"model.rope_scaling.factor", "llama"});
+  check_mentions(refusal("sliding_window = 11"), {"model.sliding_window", "sequence_length (12)"});
+  const std::string scaling = "arch = 'llama'\n[rope_scaling]\nfactor = 2\n";
+  check_mentions(refusal(scaling), {"model.rope_scaling.factor", "without"});
+  check_mentions(refusal(scaling + "type = 'llama3'"), {"needs", "low_freq_factor"});
+  const std::string bands = "low_freq_factor = 4\nhigh_freq_factor = 4\noriginal_max_positions = 9";
+  check_mentions(refusal(scaling + "type = 'linear'\n" + bands), {"low_freq_factor", "no effect"});
+  check_mentions(refusal(scaling + "type = 'llama3'\n" + bands), {"high_freq_factor", "above"});
+}
+
 TEST_CASE("an initial weight depends on its name and place, not on the rest of the model") {
   DecoderRig shallow("reference", "layers = 1", tokens);
   DecoderRig deep("reference", "layers = 8", tokens);
