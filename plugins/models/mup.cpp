@@ -1,7 +1,9 @@
 #include "mup.h"
 
-#include <cmath>
+#include <string>
 #include <utility>
+
+#include <trainer/sdk/layers/mup_multipliers.h>
 
 namespace trainer::models {
 
@@ -27,8 +29,7 @@ void Mup::declare_options(Options& options) {
 }
 
 Mup Mup::resolve(Options& options, int64_t width, int64_t mlp_width, int64_t head_dim) {
-  const auto factor = [&](const char* name) { return options.has(name) ? options.real(name) : 1; };
-  Mup mup{.embedding_scale = factor("mup.embeddings_scale")};
+  Mup mup;
   if (options.has("mup.base_width") != options.has("mup.base_mlp_width")) {
     options.refuse(options.has("mup.base_width") ? "mup.base_width" : "mup.base_mlp_width",
                    "muP needs both model.mup.base_width and model.mup.base_mlp_width");
@@ -36,9 +37,7 @@ Mup Mup::resolve(Options& options, int64_t width, int64_t mlp_width, int64_t hea
   if (options.has("mup.base_width")) {
     mup.width_ratio = static_cast<double>(width) / options.real("mup.base_width");
     mup.mlp_ratio = static_cast<double>(mlp_width) / options.real("mup.base_mlp_width");
-    const bool by_ratio = options.resolve("mup.scale_output_logits_by_d", true).boolean();
-    mup.logit_scale = factor("mup.output_logits_alpha") /
-                      (by_ratio ? mup.width_ratio : std::sqrt(mup.width_ratio));
+    options.resolve("mup.scale_output_logits_by_d", true);
     options.resolve("mup.scale_qk_dot_by_d", true);
   } else {
     for (const char* name : {"mup.output_logits_alpha", "mup.scale_output_logits_by_d"}) {
@@ -47,11 +46,11 @@ Mup Mup::resolve(Options& options, int64_t width, int64_t mlp_width, int64_t hea
       }
     }
   }
-  const bool by_dim = options.value("mup.scale_qk_dot_by_d") == Value(true);
-  if (by_dim || options.has("mup.attention_logits_alpha")) {
-    const auto dim = static_cast<double>(head_dim);
-    mup.score_scale = factor("mup.attention_logits_alpha") / (by_dim ? dim : std::sqrt(dim));
-  }
+  const auto multipliers = sdk::MupMultipliers::from(
+      [&](const std::string& name) { return options.value("mup." + name); }, width, head_dim);
+  mup.embedding_scale = multipliers.embeddings;
+  mup.logit_scale = multipliers.logits;
+  mup.score_scale = multipliers.scores;
   return mup;
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "chat_formats.h"
+#include <trainer/sdk/chat/formats.h>
 
 namespace trainer::data::tokenizing {
 namespace {
@@ -28,7 +28,7 @@ constexpr std::array chat_parts{
 
 void declare_chat_options(Options& options) {
   options.declare("chat.format", OptionType::choice, "A known chat format")
-      .words({chat_format_names.begin(), chat_format_names.end()})
+      .words({sdk::chat_format_names.begin(), sdk::chat_format_names.end()})
       .by_default_from("the model's own template")
       .on_resume(OnResume::harmless);
   for (const ChatPart& part : chat_parts) {
@@ -47,7 +47,7 @@ std::string stated_chat_template(const Options& options, const Definition& defin
       definition.closing ? definition.for_chats->text_of(*definition.closing) : "";
   const auto stated = std::ranges::find_if(
       chat_parts, [&options](const ChatPart& part) { return options.has(part.option); });
-  const ChatOption option = [&options](const std::string& key) {
+  const sdk::ChatOption option = [&options](const std::string& key) {
     return options.has("chat." + key) ? std::optional(options.string("chat." + key)) : std::nullopt;
   };
 
@@ -60,7 +60,7 @@ std::string stated_chat_template(const Options& options, const Definition& defin
                    "this replaces the model's template, and nothing would part a question from its "
                    "answer; set data.chat.assistant_prefix or data.chat.user_suffix too");
   }
-  return template_of_options(option, begin, end).value_or("");
+  return sdk::template_of_options(option, begin, end).value_or("");
 }
 
 }  // namespace trainer::data::tokenizing

@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-namespace trainer::data::tokenizing {
+namespace trainer::sdk {
 
 struct StatedChat {
   struct Role {
@@ -106,4 +106,4 @@ inline std::optional<std::string> template_of_options(const ChatOption& option,
   return is_stated ? std::optional(template_of(chat)) : std::nullopt;
 }
 
-}  // namespace trainer::data::tokenizing
+}  // namespace trainer::sdk

@@ -1,0 +1,31 @@
+// JSON that a reader cannot trust. The parser is the caller's: nlohmann's, as `Json`.
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+#include <trainer/api/export.h>
+#include <trainer/sdk/io/bytes.h>
+
+namespace trainer::sdk {
+
+/// Copying or printing a document recurses, so its depth is bounded before it is built. Throws
+/// Damage, or returns the number of members of all its objects, repeated keys included.
+TRAINER_API size_t survey_json(std::string_view text, std::string_view where);
+
+/// Returns what `interpret` makes of the document. Bad syntax, a missing field and a wrong type are
+/// all Damage.
+template <class Json, class Interpret>
+auto interpret_json(std::string_view text, std::string_view where, Interpret interpret) {
+  survey_json(text, where);
+  try {
+    return interpret(Json::parse(text));
+  } catch (const typename Json::exception& error) {
+    constexpr size_t longest = 200;
+    const std::string_view message = error.what();
+    // The library's message opens with an identifier in brackets.
+    damaged(where, message.substr(message.find(']') + 2, longest));
+  }
+}
+
+}  // namespace trainer::sdk
