@@ -13,6 +13,7 @@
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
 #include <trainer/sdk/checkpoint/elements.h>
+#include <trainer/sdk/checkpoint/layout_options.h>
 
 #include "maxtext_weights.h"
 #include "tree_metadata.h"
@@ -177,9 +178,10 @@ Llama llama_in(const std::map<std::string, Value>& options, const Inventory& our
   if (option("model.arch") != Value("llama")) {
     ours.refuse("its model is no Llama");
   }
-  if (const auto next = options.lower_bound("model.mup.");
-      next != options.end() && next->first.starts_with("model.mup.")) {
-    ours.refuse("MaxText has no counterpart of " + next->first);
+  if (const auto key = sdk::first_option_in_use(
+          options,
+          {"model.mup.", "model.qk_norm", "model.rope_scaling.", "model.sliding_window"})) {
+    ours.refuse("it has no place for " + *key);
   }
   Llama llama{.tied = !ours.has({"model", "lm_head.weight"})};
   for (const auto& [key, field] : sizes) {

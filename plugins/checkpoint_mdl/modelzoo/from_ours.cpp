@@ -4,6 +4,7 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
+#include <trainer/sdk/checkpoint/layout_options.h>
 
 #include "modelzoo/layout.h"
 #include "modelzoo/params.h"
@@ -42,6 +43,11 @@ OptionValues with_defaults(OptionValues options) {
 std::unique_ptr<CheckpointReader> from_ours(CheckpointReader& ours) {
   const OptionValues options = with_defaults(ours.facts().options);
   const bool is_llama = options.at("model.arch") == Value("llama");
+  if (const auto key = sdk::first_option_in_use(
+          options, {"model.qk_norm", "model.rope_scaling.", "model.sliding_window"})) {
+    throw Refusal("the checkpoint cannot be written in Model Zoo's layout: it has no place for " +
+                  *key);
+  }
   const int64_t layers = size_in(options, "model.layers");
   const int64_t head_dim = size_in(options, "model.head_dim");
   size_in(options, "model.heads");
