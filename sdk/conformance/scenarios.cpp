@@ -5,6 +5,7 @@
 #include <string>
 
 #include <ATen/ops/cat.h>
+#include <c10/core/GradMode.h>
 
 namespace trainer::sdk::scenarios {
 namespace {
@@ -92,7 +93,32 @@ void span_attention(Side& side, int64_t tokens, bool with_dropout) {
                             copy(whole.qkv.narrow(1, first, count).slice(2, 0, query_width)), first,
                             copy(whole.qkv.slice(2, query_width)), whole.heads, whole.kv_heads,
                             whole.head_dim, whole.rotary, whole.positions, whole.segments,
-                            whole.dropout, whole.scale}));
+                            whole.dropout, whole.scale, whole.segment_starts}));
+}
+
+void cached_attention(Side& side, int64_t tokens) {
+  const c10::NoGradGuard no_graph;
+  const Attention whole = random_attention(side, tokens, false);
+  const int64_t rows = whole.qkv.size(0);
+  CachedAttention op{.fresh = {.heads = whole.heads,
+                               .kv_heads = whole.kv_heads,
+                               .head_dim = whole.head_dim,
+                               .rotary = whole.rotary,
+                               .scale = whole.scale}};
+  // What lies beyond the tokens must not be read.
+  op.cache = whole.qkv.new_full({rows, 2 * whole.kv_heads, tokens + 3, whole.head_dim}, NAN);
+  while (op.earlier < tokens) {
+    const int64_t count = side.flag() ? 1 : side.between(1, tokens - op.earlier);
+    const auto part = [&](const at::Tensor& all) {
+      return all.defined() ? all.narrow(1, op.earlier, count).clone(at::MemoryFormat::Contiguous)
+                           : all;
+    };
+    op.fresh.qkv = part(whole.qkv);
+    op.fresh.positions = part(whole.positions);
+    side.record(std::format("after {}", op.earlier), side.ops.run(op));
+    op.earlier += count;
+  }
+  side.record("cache", op.cache.narrow(2, 0, tokens));
 }
 
 void add_norm(Side& side, int64_t tokens_per_row, int64_t width) {

@@ -99,6 +99,14 @@ struct AttentionCall {
   float* log_sums = nullptr;
 };
 
+/// [rows, 2 * kv_heads, capacity, head_dim], in the type of the call's queries.
+struct KeyValues {
+  Values values;
+  int64_t capacity = 0;
+  /// The tokens before the call's.
+  int64_t earlier = 0;
+};
+
 struct CrossEntropyCall {
   Matrix logits;
   const int64_t* targets = nullptr;
@@ -155,6 +163,8 @@ struct Kernels {
   void (*activate_backward)(const ActivationCall&, Values output_gradient, Values input_gradient);
   void (*attend)(const AttentionCall&);
   void (*attend_backward)(const AttentionCall&, Values output_gradient, Qkv qkv_gradient);
+  /// Every token attends; there is no dropout, no `first_seen` and no `log_sums`.
+  void (*attend_cached)(const AttentionCall&, const KeyValues&);
   void (*cross_entropy)(const CrossEntropyCall&);
   void (*squared_norms)(std::span<const std::span<const float>> pieces, float* sums);
   void (*adamw)(const AdamWCall&);

@@ -15,6 +15,7 @@ constexpr Kernels kernels{.name = TRAINER_ISA_NAME,
                           .activate_backward = activate_backward,
                           .attend = attend,
                           .attend_backward = attend_backward,
+                          .attend_cached = attend_cached,
                           .cross_entropy = cross_entropy,
                           .squared_norms = squared_norms,
                           .adamw = adamw};

@@ -6,6 +6,8 @@
 namespace trainer::cpu::TRAINER_ISA {
 
 void multiply(const Product& product);
+/// For one row on the left, and a right operand that is stored by columns.
+void multiply_vector(const Product& product);
 void convert(const Matrix& from, const Matrix& to);
 void sum_columns(const Matrix& matrix, GradientSum sums);
 void dropout(const Mask& mask, const Matrix& from, Values to);
@@ -17,6 +19,7 @@ void activate(const ActivationCall& call, Values output);
 void activate_backward(const ActivationCall& call, Values output_gradient, Values input_gradient);
 void attend(const AttentionCall& call);
 void attend_backward(const AttentionCall& call, Values output_gradient, Qkv qkv_gradient);
+void attend_cached(const AttentionCall& call, const KeyValues& cache);
 void cross_entropy(const CrossEntropyCall& call);
 void squared_norms(std::span<const std::span<const float>> pieces, float* sums);
 void adamw(const AdamWCall& call);

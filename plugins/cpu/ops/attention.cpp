@@ -35,34 +35,39 @@ bool can_attend(const Op& op, const at::Tensor& joined, int64_t query_heads) {
          (!op.segments.defined() || is_dense(op.segments, at::kLong, token_sizes(joined)));
 }
 
-// `apart` is undefined if the queries are in `joined`.
+// Without `first_seen` and `log_sums`. `apart` is undefined if the queries are in `joined`.
 template <class Op>
-at::Tensor attend(Engine& engine, const Op& op, const at::Tensor& joined, const at::Tensor& apart,
-                  int64_t first_query) {
+AttentionCall call_of(const Op& op, const at::Tensor& joined, const at::Tensor& apart,
+                      int64_t first_query, const at::Tensor& output) {
   const bool rotates = op.rotary.defined();
   if (rotates) {
     require_below(op.positions, op.rotary.size(0), "position");
   }
+  return {.rows = joined.size(0),
+          .tokens = joined.size(1),
+          .first_query = first_query,
+          .end_query = first_query + output.size(1),
+          .heads = op.heads,
+          .kv_heads = op.kv_heads,
+          .head_dim = op.head_dim,
+          .scale = static_cast<float>(op.scale.value_or(1 / std::sqrt(op.head_dim))),
+          .qkv = {values_of(joined), values_of(apart)},
+          .rotary = floats_of(op.rotary),
+          .positions = rotates ? op.positions.template const_data_ptr<int64_t>() : nullptr,
+          .dropout = mask_of(op.dropout),
+          .output = values_of(output)};
+}
+
+template <class Op>
+at::Tensor attend(Engine& engine, const Op& op, const at::Tensor& joined, const at::Tensor& apart,
+                  int64_t first_query) {
   const at::Tensor& queries = apart.defined() ? apart : joined;
   at::Tensor output = empty_with_width(queries, op.heads * op.head_dim, joined.scalar_type());
   const at::Tensor log_sums = at::empty({joined.size(0), op.heads, queries.size(1)}, at::kFloat);
   const at::Tensor starts = op.segments.defined() ? starts_of_runs(op.segments) : at::Tensor();
-  const AttentionCall call{
-      .rows = joined.size(0),
-      .tokens = joined.size(1),
-      .first_query = first_query,
-      .end_query = first_query + queries.size(1),
-      .heads = op.heads,
-      .kv_heads = op.kv_heads,
-      .head_dim = op.head_dim,
-      .scale = static_cast<float>(op.scale.value_or(1 / std::sqrt(op.head_dim))),
-      .qkv = {values_of(joined), values_of(apart)},
-      .rotary = floats_of(op.rotary),
-      .positions = rotates ? op.positions.template const_data_ptr<int64_t>() : nullptr,
-      .first_seen = starts.defined() ? starts.const_data_ptr<int32_t>() : nullptr,
-      .dropout = mask_of(op.dropout),
-      .output = values_of(output),
-      .log_sums = floats_of(log_sums)};
+  AttentionCall call = call_of(op, joined, apart, first_query, output);
+  call.first_seen = starts.defined() ? starts.const_data_ptr<int32_t>() : nullptr;
+  call.log_sums = floats_of(log_sums);
   // Two products over the scores that are seen; recomputation is not counted.
   const double flops = 2.0 * output.numel() * (call.first_query + call.end_query);
   engine.times.measure("attention", flops, [&] { engine.kernels.attend(call); });
@@ -107,11 +112,29 @@ std::optional<at::Tensor> span_attention(Engine& engine, const sdk::SpanAttentio
   return attend(engine, op, op.keys_values, op.queries, op.first_query);
 }
 
+std::optional<at::Tensor> cached_attention(Engine& engine, const sdk::CachedAttention& op) {
+  const sdk::Attention& fresh = op.fresh;
+  const at::Tensor& qkv = fresh.qkv;
+  if (!can_attend(fresh, qkv, fresh.heads) || op.cache.dim() != 4 || op.earlier < 0 ||
+      op.earlier + qkv.size(1) > op.cache.size(2) ||
+      !is_dense(op.cache, qkv.scalar_type(),
+                {qkv.size(0), 2 * fresh.kv_heads, op.cache.size(2), fresh.head_dim})) {
+    return std::nullopt;
+  }
+  at::Tensor output = empty_with_width(qkv, fresh.heads * fresh.head_dim, qkv.scalar_type());
+  engine.times.measure("cached attention", [&] {
+    engine.kernels.attend_cached(call_of(fresh, qkv, {}, 0, output),
+                                 {values_of(op.cache), op.cache.size(2), op.earlier});
+  });
+  return output;
+}
+
 }  // namespace
 
 void provide_attention(OpTable& ops, Engine& engine) {
   provide(ops, engine, attention);
   provide(ops, engine, span_attention);
+  provide(ops, engine, cached_attention);
 }
 
 }  // namespace trainer::cpu

@@ -114,7 +114,10 @@ class CudaBackend final : public AtenBackend, public Collectives {
 
  private:
   CudaBackend(Options& options, Gpu gpu)
-      : AtenBackend(options, {.has_flash = gpu.major >= first_with_bf16}), gpu_(std::move(gpu)) {
+      : AtenBackend(options,
+                    {.has_flash = gpu.major >= first_with_bf16,
+                     .documents = gpu.major >= first_with_bf16 ? flash_documents : nullptr}),
+        gpu_(std::move(gpu)) {
     if (!at::hasCUDA()) {
       throw Refusal(
           "LibTorch cannot start CUDA, most likely since a plugin used it before the cuda backend "

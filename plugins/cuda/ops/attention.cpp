@@ -1,6 +1,5 @@
 // Attention on LibTorch's fused kernels, which take views of the one product's output.
 #include <ATen/Context.h>
-#include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
 #include "attention_dropout.h"
@@ -83,28 +82,12 @@ at::Tensor merge(const at::Tensor& mixed) {
   return merged;
 }
 
-bool can_flash_documents(const Engine& engine, const sdk::Attention& op) {
-  return engine.has_flash && op.qkv.scalar_type() != at::kFloat && op.head_dim % 8 == 0 &&
-         op.head_dim <= 128 && is_dense(op.segment_starts, at::kInt);
-}
-
-// cuDNN's call for documents gives wrong gradients. So does this one, if a document is longer than
-// the length that it is told: no document is longer than a row.
-at::Tensor flash_documents(const Triple& parts, const sdk::Attention& op) {
-  const auto by_token = [](const at::Tensor& part) { return part.transpose(1, 2).flatten(0, 1); };
-  const int64_t tokens = op.qkv.size(1);
-  const at::Tensor mixed = std::get<0>(at::_flash_attention_forward(
-      by_token(parts[0]), by_token(parts[1]), by_token(parts[2]), op.segment_starts,
-      op.segment_starts, tokens, tokens, op.dropout.probability, /*is_causal=*/true,
-      /*return_debug_mask=*/false, op.scale));
-  return mixed.unflatten(0, {-1, tokens}).transpose(1, 2);
-}
-
 // The general call picks a kernel that supports the type; cuDNN by name gives NaN for fp32.
 at::Tensor attend(Engine& engine, Triple parts, const sdk::Attention& op) {
   const bool packed = op.segments.defined();
-  if (packed && can_flash_documents(engine, op)) {
-    return flash_documents(parts, op);
+  if (packed && engine.takes_documents(op.qkv.scalar_type(), op.head_dim, op.segment_starts)) {
+    return engine.documents(
+        {parts, op.segment_starts, op.segment_starts, op.dropout.probability, op.scale});
   }
   if (op.qkv.is_cpu()) {
     // The same arithmetic, at a speed that tests can afford on any processor.

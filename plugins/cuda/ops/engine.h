@@ -11,6 +11,7 @@
 #include <trainer/sdk/ops/fused.h>
 
 #include "../kernels/kernels.h"
+#include "documents.h"
 
 namespace trainer::cuda {
 
@@ -22,6 +23,8 @@ enum class Part {
   products,
   chunked_head,
   library_attention,
+  cached_attention,
+  documents_in_spans,
   // Our kernels.
   column_sums,
   dropout,
@@ -57,6 +60,9 @@ class ColumnSumOffer {
 
 struct Engine {
   bool has(Part part) const { return parts.contains(part); }
+  bool takes_documents(at::ScalarType dtype, int64_t head_dim, const at::Tensor& starts) const {
+    return documents != nullptr && flash_takes(dtype, head_dim) && sdk::is_dense(starts, at::kInt);
+  }
 
   Kernels kernels;
   const OpTable* ops = nullptr;
@@ -66,6 +72,8 @@ struct Engine {
   bool may_use_cudnn = false;
   /// The GPU has FlashAttention.
   bool has_flash = false;
+  /// Without it, packed rows take a mask.
+  DocumentKernel documents = nullptr;
 
   /// The one row length that cuDNN gets, since it takes up to a second to plan each.
   std::optional<int64_t> cudnn_tokens;
@@ -78,6 +86,7 @@ void provide_linear(OpTable& ops, Engine& engine);
 void provide_head(OpTable& ops, Engine& engine);
 void provide_attention(OpTable& ops, Engine& engine);
 void provide_span_attention(OpTable& ops, Engine& engine);
+void provide_cached_attention(OpTable& ops, Engine& engine);
 void provide_layer_ops(OpTable& ops, Engine& engine);
 void provide_update_ops(OpTable& ops, Engine& engine);
 
@@ -87,6 +96,7 @@ inline void provide_all(OpTable& ops, Engine& engine) {
   provide_head(ops, engine);
   provide_attention(ops, engine);
   provide_span_attention(ops, engine);
+  provide_cached_attention(ops, engine);
   provide_layer_ops(ops, engine);
   provide_update_ops(ops, engine);
 }

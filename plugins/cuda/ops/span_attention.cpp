@@ -9,12 +9,31 @@
 namespace trainer::cuda {
 namespace {
 
+// Where the documents begin, once each row of `tokens` is cut down to those from `first` to `end`.
+at::Tensor starts_within(const at::Tensor& starts, int64_t tokens, int64_t first, int64_t end) {
+  const at::Tensor in_row = starts.remainder(tokens).clamp(first, end).sub(first);
+  return in_row.add(starts.div(tokens, "floor"), end - first);
+}
+
+at::Tensor attend_in_documents(const Engine& engine, const sdk::SpanAttention& op) {
+  const int64_t tokens = op.keys_values.size(1);
+  const int64_t end = op.first_query + op.queries.size(1);
+  return engine.documents({op.split_heads(op.queries.scalar_type()),
+                           starts_within(op.segment_starts, tokens, op.first_query, end),
+                           starts_within(op.segment_starts, tokens, 0, end), op.dropout.probability,
+                           op.scale});
+}
+
 at::Tensor attend(const Engine& engine, const sdk::SpanAttention& op) {
+  // Told of one query at most, FlashAttention takes every document to have exactly one.
+  if (engine.has(Part::documents_in_spans) && op.queries.size(1) > 1 &&
+      engine.takes_documents(op.queries.scalar_type(), op.head_dim, op.segment_starts)) {
+    return attend_in_documents(engine, op);
+  }
   const at::ScalarType dtype = op.queries.is_cpu() ? at::kFloat : op.queries.scalar_type();
   const auto [queries, keys, values] = op.split_heads(dtype);
   // Of the fused kernels, only this one lets the last query see the last key without a mask.
-  if (engine.has_flash && dtype != at::kFloat && op.head_dim % 8 == 0 && op.head_dim <= 128 &&
-      !op.segments.defined()) {
+  if (engine.has_flash && flash_takes(dtype, op.head_dim) && !op.segments.defined()) {
     return std::get<0>(at::_scaled_dot_product_flash_attention(
         queries, keys, values, op.dropout.probability,
         /*is_causal=*/true, /*return_debug_mask=*/false, op.scale));

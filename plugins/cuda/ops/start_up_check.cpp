@@ -27,6 +27,8 @@ std::vector<Check> all_checks() {
   const auto linear = [](Side& side) { scenarios::linear(side, 70); };
   const auto head = [](Side& side) { scenarios::head(side, 3, side.width(300)); };
   const auto attention = [](Side& side) { scenarios::attention(side, 19, false); };
+  const auto cached = [](Side& side) { scenarios::cached_attention(side, 19); };
+  const auto spans = [](Side& side) { scenarios::span_attention(side, 19, false); };
   const auto norm = [](Side& side) { scenarios::add_norm(side, 3, side.width(300) + 8); };
   const auto activations = [](Side& side) {
     for (const auto kind : {sdk::ActivationKind::gelu, sdk::ActivationKind::gelu_tanh,
@@ -38,6 +40,11 @@ std::vector<Check> all_checks() {
       {Part::products, "the 16-bit matrix product", {linear}},
       {Part::chunked_head, "the chunked head", {head}, Part::products},
       {Part::library_attention, "LibTorch's fused attention", {attention}},
+      {Part::cached_attention, "the attention for generation", {cached}},
+      {Part::documents_in_spans,
+       "the attention for packed spans",
+       {spans},
+       Part::library_attention},
       {Part::column_sums, "the kernel for biases' gradients", {linear}, Part::products},
       {Part::dropout, "the dropout kernel", {scenarios::dropout}},
       {Part::norm, "the norm kernel", {norm, scenarios::mlp}},

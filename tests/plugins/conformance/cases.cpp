@@ -1,4 +1,6 @@
 // Every op against its reference, values and gradients, on random and often odd shapes.
+#include <cmath>
+
 #include <trainer/sdk/conformance/scenarios.h>
 
 #include "compare.h"
@@ -37,6 +39,22 @@ TEST_CASE("attention for a span of the queries") {
   compare_with_reference(36, [](Side& side) {
     const int64_t tokens = side.between(0, 8) == 0 ? side.between(513, 700) : side.between(1, 140);
     scenarios::span_attention(side, tokens, side.flag());
+  });
+}
+
+TEST_CASE("attention with a cache") {
+  compare_with_reference(
+      24, [](Side& side) { scenarios::cached_attention(side, side.between(1, 140)); });
+}
+
+TEST_CASE("a linear layer for one token") {
+  compare_with_reference(18, [](Side& side) {
+    const int64_t inputs = side.width(300);
+    const int64_t outputs = side.width(900);
+    Parameter* weight = side.parameter("weight", {outputs, inputs}, 1 / std::sqrt(inputs));
+    Parameter* bias = side.flag() ? side.parameter("bias", {outputs}) : nullptr;
+    const at::Tensor input = side.input("input", {1, 1, inputs}, side.dtype);
+    side.output("output", side.ops.run(sdk::Linear{input, weight, bias}));
   });
 }
 

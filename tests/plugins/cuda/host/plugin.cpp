@@ -7,6 +7,7 @@
 
 #include "guarded_allocator.h"
 #include "ops/aten_backend.h"
+#include "plain_documents.h"
 #include "recording.h"
 #include "wrong_kernels.h"
 
@@ -23,7 +24,8 @@ class CudaOnHost final : public AtenBackend {
   }
 
   explicit CudaOnHost(Options& options)
-      : AtenBackend(options, {.kernels = kernels_with(options.string("fault"))}),
+      : AtenBackend(options, {.kernels = kernels_with(options.string("fault")),
+                              .documents = plain_documents}),
         lacks_memory_(options.string("fault") == "memory") {
     if (options.boolean("guard_pages")) {
       static auto* const allocator = new GuardedAllocator;

@@ -1,0 +1,112 @@
+// Attention for too few queries to fill a tile: a task takes one query of one head past the cache.
+#include "../threads.h"
+#include "attention_tiles.h"
+#include "table.h"
+
+namespace trainer::cpu::TRAINER_ISA {
+namespace {
+
+template <class Element>
+class CachedHeads {
+ public:
+  CachedHeads(const AttentionCall& call, const KeyValues& cache, int64_t row)
+      : call_(call), cache_(cache), mover_(call, row), row_(row), dim_(call.head_dim) {}
+
+  void keep(int64_t kv_head, int64_t token) const {
+    float* const staging = thread_scratch(HeadMover::padded_dim(call_));
+    const auto copy = [&](const HeadMover::Head& from, Element* head) {
+      mover_.read(from, token, 1, 1, staging);
+      Element* const to = head + ((cache_.earlier + token) * dim_);
+      for_vectors(dim_, [&](int64_t index, auto extent) {
+        store(to + index, load(staging + index, extent), extent);
+      });
+    };
+    copy(mover_.keys(call_.qkv, kv_head), keys(kv_head));
+    copy(mover_.values(call_.qkv, kv_head), values(kv_head));
+  }
+
+  void attend(int64_t head, int64_t token) const {
+    const int64_t seen = cache_.earlier + token + 1;
+    const int64_t kv_head = head / (call_.heads / call_.kv_heads);
+    const int64_t padded = HeadMover::padded_dim(call_);
+    Carver scratch(thread_scratch((2 * padded) + round_up(seen, lanes)));
+    float* const query = scratch.take(padded);
+    float* const output = scratch.take(padded);
+    float* const weights = scratch.take(seen);
+    mover_.read(mover_.queries(call_.qkv, head), token, 1, call_.scale * log2_e, query);
+    score(query, keys(kv_head), seen, weights);
+    const float total = exponentiate(weights, seen);
+    mix(weights, values(kv_head), seen, output);
+    mover_.write(output, token, 1, 1 / total, mover_.outputs(call_.output, head));
+  }
+
+ private:
+  Element* keys(int64_t kv_head) const {
+    return static_cast<Element*>(cache_.values.data) +
+           (((row_ * 2 * call_.kv_heads) + kv_head) * cache_.capacity * dim_);
+  }
+  Element* values(int64_t kv_head) const { return keys(call_.kv_heads + kv_head); }
+
+  void score(const float* query, const Element* key, int64_t count, float* scores) const {
+    for (int64_t token = 0; token < count; ++token, key += dim_) {
+      Floats sums{};
+      for_vectors(dim_, [&](int64_t index, auto extent) {
+        sums += load(query + index, extent) * load(key + index, extent);
+      });
+      scores[token] = sum_of(sums);
+    }
+  }
+
+  /// Gives the sum of the results.
+  static float exponentiate(float* scores, int64_t count) {
+    const auto read = [=](int64_t index, auto extent) {
+      return fill_rest(load(scores + index, extent), extent, -infinity);
+    };
+    Floats largest = splat(-infinity);
+    for_vectors(count,
+                [&](int64_t index, auto extent) { largest = max(largest, read(index, extent)); });
+    const float peak = max_of(largest);
+    Floats sums{};
+    for_vectors(count, [&](int64_t index, auto extent) {
+      const Floats weights = exp2(read(index, extent) - peak);
+      store(scores + index, weights);
+      sums += weights;
+    });
+    return sum_of(sums);
+  }
+
+  void mix(const float* weights, const Element* value, int64_t count, float* output) const {
+    std::memset(output, 0, round_up(dim_, lanes) * sizeof(float));
+    for (int64_t token = 0; token < count; ++token, value += dim_) {
+      const Floats weight = splat(weights[token]);
+      for_vectors(dim_, [&](int64_t index, auto extent) {
+        store(output + index, load(output + index) + (weight * load(value + index, extent)));
+      });
+    }
+  }
+
+  const AttentionCall& call_;
+  const KeyValues& cache_;
+  HeadMover mover_;
+  int64_t row_;
+  int64_t dim_;
+};
+
+}  // namespace
+
+void attend_cached(const AttentionCall& call, const KeyValues& cache) {
+  with_type(cache.values, [&]<class Element>(Element* /*values*/) {
+    parallel(call.rows * call.tokens, [&](int64_t task) {
+      for (int64_t kv_head = 0; kv_head < call.kv_heads; ++kv_head) {
+        CachedHeads<Element>(call, cache, task / call.tokens).keep(kv_head, task % call.tokens);
+      }
+    });
+    parallel(call.rows * call.heads * call.tokens, [&](int64_t task) {
+      const int64_t head = task / call.tokens;
+      CachedHeads<Element>(call, cache, head / call.heads)
+          .attend(head % call.heads, task % call.tokens);
+    });
+  });
+}
+
+}  // namespace trainer::cpu::TRAINER_ISA

@@ -1,0 +1,43 @@
+// Attention for tokens that follow a cache, on LibTorch's fused kernels.
+#include <ATen/Context.h>
+#include <ATen/ops/scaled_dot_product_attention.h>
+
+#include "tensors.h"
+
+namespace trainer::cuda {
+namespace {
+
+std::optional<at::Tensor> cached_attention(Engine& engine, const sdk::CachedAttention& op) {
+  const at::Tensor& qkv = op.fresh.qkv;
+  if (!engine.has(Part::cached_attention) || !is_activation(qkv)) {
+    return std::nullopt;
+  }
+  const auto [queries, keys, values] = op.store();
+  const int64_t tokens = qkv.size(1);
+  // The heads of a group pass for more queries of one head, so the cache is read once.
+  const at::Tensor grouped = queries.reshape({qkv.size(0), op.fresh.kv_heads, -1, keys.size(3)});
+  std::optional<at::Tensor> seen;
+  if (tokens > 1) {
+    seen = qkv.new_ones({tokens, keys.size(2)}, at::kBool)
+               .tril(op.earlier)
+               .repeat({op.fresh.heads / op.fresh.kv_heads, 1});
+  }
+  const at::ScalarType dtype = qkv.is_cpu() ? at::kFloat : qkv.scalar_type();
+  at::globalContext().setSDPUseCuDNN(false);
+  const at::Tensor mixed =
+      at::scaled_dot_product_attention(grouped.to(dtype), keys.to(dtype), values.to(dtype), seen, 0,
+                                       /*is_causal=*/false, op.fresh.scale);
+  return mixed.reshape(queries.sizes())
+      .transpose(1, 2)
+      .contiguous()
+      .flatten(2)
+      .to(qkv.scalar_type());
+}
+
+}  // namespace
+
+void provide_cached_attention(OpTable& ops, Engine& engine) {
+  provide(ops, engine, cached_attention);
+}
+
+}  // namespace trainer::cuda

@@ -1,0 +1,32 @@
+// Attention within each of many documents of different lengths, with no mask.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include <ATen/core/Tensor.h>
+
+namespace trainer::cuda {
+
+/// A document's last query sees all its keys, the one before sees one fewer, and so on.
+struct Documents {
+  /// Queries, keys and values, each [B, heads, its T, head_dim]. No document leaves its row.
+  std::array<at::Tensor, 3> parts;
+  /// As `Batch::segment_starts`. A document may have no queries, or neither queries nor keys.
+  at::Tensor query_starts;
+  at::Tensor key_starts;
+  double dropout = 0;
+  std::optional<double> scale;
+};
+
+/// Gives the shape of the queries.
+using DocumentKernel = at::Tensor (*)(const Documents&);
+
+at::Tensor flash_documents(const Documents& documents);
+
+inline bool flash_takes(at::ScalarType dtype, int64_t head_dim) {
+  return dtype != at::kFloat && head_dim % 8 == 0 && head_dim <= 128;
+}
+
+}  // namespace trainer::cuda
