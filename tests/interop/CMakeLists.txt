@@ -12,3 +12,9 @@ endif()
 trainer_add_plugin(witness LIBTORCH COMPONENTS transform:witness SOURCES witness.cpp
                    DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 add_dependencies(test_interop plugin_witness)
+
+add_executable(tokenizer_driver tokenizer_driver.cpp)
+target_link_libraries(tokenizer_driver PRIVATE data_tokenizer nlohmann_json::nlohmann_json)
+set_target_properties(tokenizer_driver PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
+add_dependencies(test_interop tokenizer_driver)

@@ -29,11 +29,10 @@ std::string digest_of(const std::vector<std::string>& parts) {
 
 class DefinedTokenizer final : public TextTokenizer {
  public:
-  DefinedTokenizer(Definition definition, std::string stated)
+  DefinedTokenizer(Definition definition, const std::string& stated)
       : definition_(std::move(definition)),
-        stated_(std::move(stated)),
-        template_(stated_.empty() ? definition_.chat_template
-                                  : ChatTemplate{stated_, "the format in [data.chat]"}),
+        template_(stated.empty() ? definition_.chat_template
+                                 : ChatTemplate{stated, "the format in [data.chat]"}),
         chat_(template_, definition_.for_chats) {}
 
   int64_t vocab_size() const override {
@@ -119,11 +118,8 @@ class DefinedTokenizer final : public TextTokenizer {
     return digest_of(parts);
   }
 
-  std::string stated_template() const override { return stated_; }
-
  private:
   Definition definition_;
-  std::string stated_;
   ChatTemplate template_;
   Chat chat_;
 };
@@ -160,8 +156,8 @@ std::unique_ptr<TextTokenizer> make_tokenizer(Options& options) {
       options.refuse("end_token", "the tokenizer has no one token with this text");
     }
   }
-  std::string stated = stated_chat_template(options, definition);
-  return std::make_unique<DefinedTokenizer>(std::move(definition), std::move(stated));
+  const std::string stated = stated_chat_template(options, definition);
+  return std::make_unique<DefinedTokenizer>(std::move(definition), stated);
 }
 
 }  // namespace trainer::data

@@ -49,9 +49,6 @@ class TextTokenizer : public Tokenizer {
   virtual std::string text_digest() const = 0;
   /// Changes when those of some conversation might.
   virtual std::string chat_digest() const = 0;
-
-  /// The table `chat` as a Jinja template that `transformers` reads; empty if it states no format.
-  virtual std::string stated_template() const = 0;
 };
 
 /// `tokenizer`, `end_token`, and the table `chat`.

@@ -4,17 +4,14 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 #include <vector>
 
 namespace trainer::data::tokenizing {
 namespace {
 
-utf8proc_category_t category_of(char32_t code) {
-  return utf8proc_category(static_cast<utf8proc_int32_t>(code));
-}
-
 bool is_within(char32_t code, utf8proc_category_t first, utf8proc_category_t last) {
-  const utf8proc_category_t category = category_of(code);
+  const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
   return category >= first && category <= last;
 }
 
@@ -25,6 +22,23 @@ int combining_class_of(utf8proc_int32_t code) {
 /// Whether composition leaves it alone unless a later character joins it.
 bool is_settled(char32_t code) {
   return code < 0x300 || (code >= 0x4E00 && code <= 0x9FFF);
+}
+
+/// `tokenizers` composes by Unicode 9. These ranges hold the marks and compositions added since.
+constexpr std::array<std::pair<char32_t, char32_t>, 22> added_after_unicode_9{{
+    {0x7FD, 0x7FD},     {0x897, 0x8D3},     {0x9FE, 0x9FE},     {0xC3C, 0xC3C},
+    {0xD3B, 0xD3C},     {0xEBA, 0xEBA},     {0x1715, 0x1715},   {0x1ABF, 0x1AFF},
+    {0x1DF6, 0x1DFA},   {0xA82C, 0xA82C},   {0x105C0, 0x105FF}, {0x10D00, 0x10FFF},
+    {0x11070, 0x11070}, {0x1133B, 0x1133B}, {0x11380, 0x113FF}, {0x1145E, 0x1145E},
+    {0x11800, 0x11AFF}, {0x11D00, 0x11FFF}, {0x16100, 0x1613F}, {0x16D40, 0x16D7F},
+    {0x16FF0, 0x16FF1}, {0x1E08F, 0x1E7FF},
+}};
+
+/// Whether composition neither changes it nor reaches across it.
+bool is_barrier(char32_t code) {
+  const auto* range = std::ranges::lower_bound(added_after_unicode_9, code, {},
+                                               &std::pair<char32_t, char32_t>::second);
+  return code == Character::stray || (range != added_after_unicode_9.end() && code >= range->first);
 }
 
 void append_composed(std::string_view run, std::vector<utf8proc_int32_t>& codes, std::string& out) {
@@ -94,17 +108,6 @@ bool is_punctuation(char32_t code) {
   return is_within(code, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PO);
 }
 
-bool is_word_character(char32_t code) {
-  const auto among = [code](char32_t first, char32_t last) {
-    return code >= first && code <= last;
-  };
-  const bool is_joiner = among(0x200C, 0x200D);
-  const bool is_enclosed_letter = among(0x24B6, 0x24E9) || among(0x1F130, 0x1F149) ||
-                                  among(0x1F150, 0x1F169) || among(0x1F170, 0x1F189);
-  return is_within(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NL) ||
-         category_of(code) == UTF8PROC_CATEGORY_PC || is_joiner || is_enclosed_letter;
-}
-
 std::string composed(std::string_view text) {
   std::string result;
   result.reserve(text.size());
@@ -113,14 +116,13 @@ std::string composed(std::string_view text) {
   size_t starter = 0;
   for (size_t at = 0; at < text.size();) {
     const Character character = first_character(text.substr(at));
-    if (character.code == Character::stray || is_settled(character.code)) {
-      starter = character.code == Character::stray ? at + character.size : at;
+    if (is_settled(character.code) || is_barrier(character.code)) {
+      starter = is_settled(character.code) ? at : at + character.size;
       at += character.size;
       continue;
     }
-    const std::string_view rest = without_leading(text.substr(at), [](char32_t code) {
-      return code != Character::stray && !is_settled(code);
-    });
+    const std::string_view rest = without_leading(
+        text.substr(at), [](char32_t code) { return !is_settled(code) && !is_barrier(code); });
     at = text.size() - rest.size();
     result += text.substr(copied, starter - copied);
     append_composed(text.substr(starter, at - starter), codes, result);

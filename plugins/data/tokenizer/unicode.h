@@ -31,8 +31,6 @@ bool is_white_space(char32_t code);
 bool is_letter(char32_t code);
 bool is_number(char32_t code);
 bool is_punctuation(char32_t code);
-/// What `\w` matches.
-bool is_word_character(char32_t code);
 
 /// `text` without the characters at its start, or its end, that are `unwanted`.
 template <class Predicate>

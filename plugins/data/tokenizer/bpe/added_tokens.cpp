@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bpe/pattern.h"
 #include "unicode.h"
 
 namespace trainer::data::tokenizing {
@@ -12,8 +13,9 @@ size_t edge_key(size_t node, char byte) {
 }
 
 bool touches_word(std::string_view before, std::string_view after) {
-  return (!before.empty() && is_word_character(last_character(before).code)) ||
-         (!after.empty() && is_word_character(first_character(after).code));
+  static const Pattern word(R"([\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control}])");
+  return (!before.empty() && word.matches(last_character(before).code)) ||
+         (!after.empty() && word.matches(first_character(after).code));
 }
 
 }  // namespace

@@ -77,6 +77,9 @@ std::optional<TokenId> BpeModel::token_of(char32_t code) const {
 }
 
 std::optional<char> BpeModel::fallback_byte_of(TokenId id) const {
+  if (!vocabulary_.spelling_of(id).starts_with("<0x")) {
+    return std::nullopt;
+  }
   const size_t byte =
       std::ranges::find(fallback_bytes_, std::optional(id)) - fallback_bytes_.begin();
   return byte < fallback_bytes_.size() ? std::optional(static_cast<char>(byte)) : std::nullopt;

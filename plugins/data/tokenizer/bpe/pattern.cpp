@@ -79,6 +79,11 @@ struct Matcher {
                                pcre2_jit_stack_free};
 };
 
+const Matcher& matcher_of_thread() {
+  thread_local const Matcher matcher;
+  return matcher;
+}
+
 }  // namespace
 
 struct Pattern::Compiled {
@@ -121,7 +126,7 @@ void Pattern::split(std::string_view text, const PieceSink& take) const {
 }
 
 void Pattern::split_valid(std::string_view text, const PieceSink& take) const {
-  thread_local const Matcher of_thread;
+  const Matcher& of_thread = matcher_of_thread();
   pcre2_match_data* const found = of_thread.found.get();
   pcre2_match_context* const context = of_thread.context.get();
   const PCRE2_SIZE* const span = pcre2_get_ovector_pointer(found);
@@ -155,12 +160,25 @@ void Pattern::split_valid(std::string_view text, const PieceSink& take) const {
   take_up_to(text.size());
 }
 
+bool Pattern::matches(char32_t code) const {
+  const std::string text = utf8_of(code);
+  return code != Character::stray &&
+         pcre2_match(compiled_->code.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(),
+                     0, PCRE2_NO_UTF_CHECK, matcher_of_thread().found.get(), nullptr) >= 0;
+}
+
 bool Pattern::separates(char32_t left, char32_t right) const {
   // In each familiar pattern a space can only lead a piece or follow white space, and a run of
   // letters or digits takes no white space or punctuation after it.
   const bool ends_word =
       (is_letter(left) || is_number(left)) && (is_white_space(right) || is_punctuation(right));
-  return is_familiar_ && (ends_word || (right == ' ' && !is_white_space(left)));
+  if (!is_familiar_ || !(ends_word || (right == ' ' && !is_white_space(left)))) {
+    return false;
+  }
+  // A letter may be too new for PCRE2.
+  int pieces = 0;
+  split_valid(utf8_of(left) + utf8_of(right), [&pieces](std::string_view /*piece*/) { ++pieces; });
+  return pieces == 2;
 }
 
 }  // namespace trainer::data::tokenizing

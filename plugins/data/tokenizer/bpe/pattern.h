@@ -24,6 +24,9 @@ class Pattern {
   /// Gives the matches and the gaps between them. Each run of stray bytes is a piece too.
   void split(std::string_view text, const PieceSink& take) const;
 
+  /// Whether the pattern matches this character by itself.
+  bool matches(char32_t code) const;
+
   /// Whether a piece is sure to end between these neighbours, neither side affecting the other.
   bool separates(char32_t left, char32_t right) const;
 

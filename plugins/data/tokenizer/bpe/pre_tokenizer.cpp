@@ -25,8 +25,10 @@ void split_where(std::string_view text, const Predicate& is_boundary, const Piec
   take(text.substr(begin));
 }
 
+/// PCRE2 has the last word, since it is at the same version of Unicode as `tokenizers`.
 bool is_numeral(char32_t code) {
-  return code < 0x80 ? code >= '0' && code <= '9' : is_number(code);
+  static const Pattern numeral(R"(\p{N})");
+  return code < 0x80 ? code >= '0' && code <= '9' : is_number(code) && numeral.matches(code);
 }
 
 }  // namespace

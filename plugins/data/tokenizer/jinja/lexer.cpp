@@ -172,10 +172,10 @@ class Lexer {
       return {meanings[index]};
     }
     if (letter == 'x' || letter == 'u' || letter == 'U') {
-      const std::string_view digits = take(letter == 'x' ? 2 : letter == 'u' ? 4 : 8);
+      const std::string digits(take(letter == 'x' ? 2 : letter == 'u' ? 4 : 8));
       const char* const end = digits.data() + digits.size();
       uint32_t code = Character::stray;
-      if (std::from_chars(&*digits.begin(), end, code, 16).ptr != end || code >= Character::stray ||
+      if (std::from_chars(digits.data(), end, code, 16).ptr != end || code >= Character::stray ||
           (code >= 0xD800 && code < 0xE000)) {
         fail("an escape that is no character");
       }

@@ -186,6 +186,9 @@ bool Object::contains(const Object& other) const {
   if (is(Type::text)) {
     return find_in(text_->view(), other.as_text().view()) != std::string_view::npos;
   }
+  if (is(Type::map)) {
+    return other.text_ && find(other.text_->view()) != nullptr;
+  }
   return std::ranges::count(elements(), other) > 0;
 }
 

@@ -1,0 +1,1 @@
+trainer_add_test(tokenizer LIBRARIES data_tokenizer nlohmann_json::nlohmann_json)
