@@ -26,7 +26,7 @@ Record = dict[str, Any]
 
 def measure(text: Path, flags: list[str]) -> list[Record]:
     check = ["check", "--coordinates", f"--widths={','.join(map(str, WIDTHS))}", "--json"]
-    job = ["--backend=cpu", f"--data.train={text}", "--optimizer.lr=3e-3", *flags]
+    job = ["--backend=cpu", f"--data.train={text}", *flags]
     return list(json.loads(subprocess.check_output([BUILD / "bin/trainer", *check, *job])))
 
 

@@ -17,9 +17,12 @@ namespace trainer {
 namespace {
 
 constexpr int64_t steps = 5;
+/// After so few steps, one seed's sizes can lie twice as far apart as the widths put them.
+constexpr int64_t seeds = 3;
 constexpr double tolerated_spread = 2;
-const std::vector<std::string> relevant_keys{"run.seed", "run.threads", "backend.",   "model.",
-                                             "data.",    "optimizer.",  "precision.", "transform."};
+const std::vector<std::string> relevant_keys{"run.seed",   "run.threads", "backend.",
+                                             "model.",     "data.",       "optimizer.",
+                                             "precision.", "transform.",  "log.level"};
 
 /// The root mean square of each block's outputs, in the model's order.
 using Sizes = std::vector<std::pair<std::string, double>>;
@@ -78,7 +81,7 @@ Sizes sizes_after_training(const Invocation& invocation, const Settings& setting
   assembly.declare({});
   measure_blocks(assembly.network().graph(), sizes);
   const auto training = assembly.data().open_training(assembly.data_setup(invocation.demo_folder));
-  assembly.plan_steps(0, training->rows());
+  assembly.plan_steps({}, training->rows());
   assembly.allocate();
   assembly.initialise();
   assembly.start(0, false);
@@ -91,6 +94,19 @@ Sizes sizes_after_training(const Invocation& invocation, const Settings& setting
   assembly.network().predict(
       rows.micro_batches(rows.tables.to(assembly.backend().device())).front().tokens);
   return sizes;
+}
+
+Sizes mean_over_seeds(const Invocation& invocation, Settings settings, int64_t first_seed) {
+  Sizes mean;
+  for (int64_t index = 0; index < seeds; ++index) {
+    settings.push_back({.key = "run.seed", .value = first_seed ^ index, .origin = "--coordinates"});
+    const Sizes sizes = sizes_after_training(invocation, settings);
+    mean.resize(sizes.size());
+    for (size_t output = 0; output < sizes.size(); ++output) {
+      mean[output] = {sizes[output].first, mean[output].second + (sizes[output].second / seeds)};
+    }
+  }
+  return mean;
 }
 
 Value rounded(double number) {
@@ -113,6 +129,9 @@ ExitCode coordinates_command(const Invocation& invocation) {
   }
   const Settings settings = for_a_few_steps(training_settings(invocation));
   Configuration given(settings, *invocation.catalog);
+  if (const Options& log = given.core("log"); log.was_set("level")) {
+    invocation.logging->show_from(log.string("level"));
+  }
   given.component(Kind::model).create<Model>();  // Resolves its sizes.
   std::vector<Settings> variants;
   variants.reserve(widths.size());
@@ -122,7 +141,7 @@ ExitCode coordinates_command(const Invocation& invocation) {
   std::vector<Sizes> by_width;
   by_width.reserve(widths.size());
   for (const Settings& variant : variants) {
-    by_width.push_back(sizes_after_training(invocation, variant));
+    by_width.push_back(mean_over_seeds(invocation, variant, given.core("run").integer("seed")));
   }
 
   std::vector<Fields> records;
@@ -141,8 +160,9 @@ ExitCode coordinates_command(const Invocation& invocation) {
   }
   print_records(records, line.json);
   if (!line.json) {
-    print(std::format("\nroot mean squares after {} steps: {} within {} times across the widths\n",
-                      steps, holds ? "all stay" : "they do not stay", tolerated_spread));
+    print(std::format(
+        "\nroot mean squares after {} steps, over {} seeds: {} within {} times across the widths\n",
+        steps, seeds, holds ? "all stay" : "they do not stay", tolerated_spread));
   }
   return ExitCode::done;
 }

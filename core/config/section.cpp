@@ -164,7 +164,9 @@ void Section::add_changes(SectionValues recorded, std::vector<OptionChange>& cha
     const Value after = value_of(key);
     recorded.erase(key);
     // An option that the record lacks may be newer than the run, which then had its default.
-    const bool unchanged = before == after || (before.empty() && after == option.default_value());
+    const bool inherits = entry_of_ != nullptr && entry_of_->overrides && &options != &core_;
+    const bool unchanged =
+        before == after || (before.empty() && !inherits && after == option.default_value());
     if (!unchanged && (same_component || &options == &core_)) {
       changes.push_back({name() + '.' + key, before, after, option.on_resume()});
     }

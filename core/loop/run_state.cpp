@@ -25,6 +25,7 @@ void visit_record(Record& record, const Visit& visit) {
   visit({"data", "fingerprint"}, record.data_fingerprint);
   visit({"data", "evaluation_fingerprint"}, record.evaluation_fingerprint);
   visit({"run", "first_step"}, record.progress.first_step);
+  visit({"run", "steps_before_schedule"}, record.progress.steps_before_schedule);
   visit({"run", "id"}, record.id);
   visit({"run", "branch"}, record.branch);
   visit({"run", "start_id"}, record.start_id);

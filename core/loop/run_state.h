@@ -28,6 +28,8 @@ struct Progress {
   int64_t step = 0;
   /// The step at which the run first began: 0, unless `run.init_from` took that.
   int64_t first_step = 0;
+  /// Those steps, unless it took the scheduler's position too.
+  int64_t steps_before_schedule = 0;
   /// The updates applied: the scheduler's position.
   int64_t updates = 0;
   /// The same, unless `run.init_from` took the optimizer's state or the scheduler's alone.

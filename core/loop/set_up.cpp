@@ -37,7 +37,7 @@ SetUp::SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& 
   open_data(assembly, demo_folder);
   check_resume(assembly);
   if (!configuration.core("run").has("init_from")) {
-    assembly.plan_steps(0, training->rows());  // So that its refusals need not wait for the model.
+    assembly.plan_steps({}, training->rows());  // So that its refusals need not wait for the model.
   }
   assembly.allocate();
   fill_state(assembly, catalog);
@@ -88,7 +88,7 @@ void SetUp::check_resume(Assembly& assembly) {
         saved->stored.path.string(), folder.path().string(),
         RunFolder::identity_file(folder.path()).string()));
   }
-  assembly.plan_steps(saved->record.progress.first_step, training->rows());
+  assembly.plan_steps(saved->record.progress, training->rows());
   changes =
       check_changes(*saved, assembly.configuration(), assembly.length(), record.data_fingerprint);
 }
@@ -118,10 +118,11 @@ void SetUp::fill_state(Assembly& assembly, Catalog& catalog) {
     if (was_tried) {
       assembly.initialise();
     }
-    const auto [path, states] = initialise_from_checkpoint(assembly, record, catalog);
+    const auto [path, states, bytes_read] = initialise_from_checkpoint(assembly, record, catalog);
     has_transforms = states.contains("transforms");
     origin.emplace("init_from", record.progress.step)
         .with("path", path.string())
+        .with("bytes_read", bytes_read)
         .with("states", Value::List(states.begin(), states.end()));
   } else {
     assembly.initialise();
@@ -129,7 +130,7 @@ void SetUp::fill_state(Assembly& assembly, Catalog& catalog) {
   if (origin) {
     origin->with("seconds", stopwatch.seconds());
   }
-  assembly.plan_steps(record.progress.first_step, training->rows());
+  assembly.plan_steps(record.progress, training->rows());
   assembly.start(record.progress.step, has_transforms);
 }
 

@@ -29,6 +29,22 @@ Change change_of(const OptionChange& option) {
   return {text, option.rule};
 }
 
+/// Some options are fixed only because of others.
+Change in_context(const OptionChange& option, const SavedRun& saved, Configuration& configuration) {
+  Change change = change_of(option);
+  const std::string& key = option.key;
+  const std::string frozen = key.substr(0, key.rfind('.')) + ".frozen";
+  if (key.starts_with("optimizer.group.") &&
+      (key.ends_with(".filter") || key.ends_with(".role") || key == frozen) &&
+      std::ranges::count(saved.settings, frozen, &Setting::key) > 0) {
+    change.rule = OnResume::fixed;
+  } else if ((key == "data.batch_size" || key.starts_with("data.rampup.")) &&
+             RunLength::counts_epochs(configuration)) {
+    change = {change.text + ", and epochs are counted by the batch", OnResume::fixed};
+  }
+  return change;
+}
+
 /// The changes whose rule is one of `rules`, a line for each.
 std::string lines_of(const std::vector<Change>& changes, std::initializer_list<OnResume> rules) {
   std::string lines;
@@ -48,7 +64,7 @@ std::vector<std::string> check_changes(const SavedRun& saved, Configuration& con
   using enum OnResume;
   std::vector<Change> changes;
   for (const OptionChange& option : configuration.changes_since(saved.settings)) {
-    changes.push_back(change_of(option));
+    changes.push_back(in_context(option, saved, configuration));
   }
   if (data_fingerprint != saved.record.data_fingerprint) {
     changes.push_back({"the training data has changed", guarded});

@@ -36,7 +36,8 @@ bool matches(const Options& entry, const Parameter& parameter) {
 std::vector<std::string> parts_of(const std::vector<std::string>& names) {
   std::set<std::string> runs;
   for (const std::string& name : names) {
-    for (size_t begin = 0; begin < name.size(); begin = std::min(name.find('.', begin), name.size()) + 1) {
+    for (size_t begin = 0; begin < name.size();
+         begin = std::min(name.find('.', begin), name.size()) + 1) {
       for (size_t end = begin; end != std::string::npos;) {
         end = name.find('.', end + 1);
         runs.insert(name.substr(begin, end - begin));
@@ -63,13 +64,16 @@ void check_matches(const Options& entry, const std::vector<Parameter*>& paramete
     }
   }
   if (names.empty()) {
-    entry.refuse("role", "no parameter that can be trained has it; a tied head is an embedding");
+    const bool is_head = std::ranges::count(entry.strings("role"), "head") > 0;
+    entry.refuse("role", std::format("no parameter that can be trained has it; {}",
+                                     is_head ? "a tied head is an embedding" : "remove the group"));
   }
   for (const std::string& glob : entry.strings("filter")) {
     if (std::ranges::none_of(names, [&](const auto& name) { return matches_parts(glob, name); })) {
-      entry.refuse("filter",
-                   std::format("'{}' matches no parameter{}; the nearest that does is '{}'", glob,
-                               entry.has("role") ? " with that role" : "", nearest(glob, parts_of(names))));
+      entry.refuse(
+          "filter",
+          std::format("'{}' matches no parameter{}; the nearest that does is '{}'", glob,
+                      entry.has("role") ? " with that role" : "", nearest(glob, parts_of(names))));
     }
   }
   if (matched == 0) {
@@ -81,7 +85,8 @@ void check_matches(const Options& entry, const std::vector<Parameter*>& paramete
 }
 
 /// Of this parameter alone. It has none if that is frozen.
-ParameterGroup group_of(Parameter& parameter, const std::vector<Tables::Entry>& entries) {
+ParameterGroup group_of(Parameter& parameter, const std::vector<Tables::Entry>& entries,
+                        const std::vector<Parameter*>& all) {
   ParameterGroup group{.rate_scale = parameter.rate_scale()};
   bool is_frozen = false;
   for (const Tables::Entry& entry : entries) {
@@ -89,6 +94,11 @@ ParameterGroup group_of(Parameter& parameter, const std::vector<Tables::Entry>& 
       group.entries.push_back(&entry);
       group.rate_scale = options.has("lr_scale") ? options.real("lr_scale") : group.rate_scale;
       is_frozen = options.has("frozen") ? options.boolean("frozen") : is_frozen;
+      if (const Options& own = *entry.component_options;
+          own.find("weight_decay") != nullptr && own.was_set("weight_decay")) {
+        group.has_decay_for_vectors = std::ranges::all_of(
+            all, [&](const Parameter* one) { return is_vector(one) || !matches(options, *one); });
+      }
       for (const std::string& tag : options.strings("tags")) {
         group.tags.insert(tag);
       }
@@ -102,6 +112,10 @@ ParameterGroup group_of(Parameter& parameter, const std::vector<Tables::Entry>& 
 }
 
 }  // namespace
+
+bool is_vector(const Parameter* parameter) {
+  return parameter->role() == Role::norm || parameter->role() == Role::bias;
+}
 
 bool matches_parts(const std::string& glob, const std::string& name) {
   return std::ranges::any_of(std::array{glob, glob + ".*", "*." + glob, "*." + glob + ".*"},
@@ -120,7 +134,7 @@ std::vector<ParameterGroup> group_parameters(const std::vector<Parameter*>& para
   }
   std::vector<ParameterGroup> groups;
   for (Parameter* parameter : trainable) {
-    ParameterGroup own = group_of(*parameter, entries);
+    ParameterGroup own = group_of(*parameter, entries, trainable);
     if (own.parameters.empty()) {
       continue;
     }

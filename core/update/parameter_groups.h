@@ -17,9 +17,13 @@ struct ParameterGroup {
   /// Those that they match, in order.
   std::vector<const Tables::Entry*> entries;
   double rate_scale = 1;
+  /// Its weight decay comes from an entry that matches nothing but norms and biases.
+  bool has_decay_for_vectors = false;
   /// Never empty: without others it has `untagged`.
   std::set<std::string> tags;
 };
+
+bool is_vector(const Parameter* parameter);
 
 /// Whether the glob matches some run of whole parts of the dotted name.
 bool matches_parts(const std::string& glob, const std::string& name);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <format>
+#include <functional>
 #include <iterator>
 #include <map>
 
@@ -19,8 +20,15 @@ StatePath owner_of(size_t member) {
   return member == 0 ? StatePath() : StatePath{std::format("group_{}", member)};
 }
 
-bool is_vector(const Parameter* parameter) {
-  return parameter->role() == Role::norm || parameter->role() == Role::bias;
+/// Whether `holds` for the first and the last update, and some between.
+bool throughout(int64_t steps, const std::function<bool(int64_t)>& holds) {
+  constexpr int64_t parts = 16;
+  for (int64_t part = 0; part < parts; ++part) {
+    if (!holds(steps <= parts ? std::min(part, steps - 1) : steps / parts * part)) {
+      return false;
+    }
+  }
+  return holds(steps - 1);
 }
 
 }  // namespace
@@ -38,7 +46,7 @@ std::unique_ptr<Options> Updater::options_of(const ParameterGroup& group) const 
   }
   auto merged = std::make_unique<Options>(group.entries.back()->options->section());
   chosen_.factory->declare(*merged);
-  bool has_own_decay = false;
+  bool says_what_decays = false;
   for (const Option* option : merged->declared()) {
     const std::string& name = option->name();
     const Options* source = chosen_.options;
@@ -48,11 +56,11 @@ std::unique_ptr<Options> Updater::options_of(const ParameterGroup& group) const 
     if (source->was_set(name) || source->value(name) != option->default_value()) {
       merged->set(name, source->value(name), source->origin(name));
     }
-    has_own_decay = has_own_decay || (name == "weight_decay" && source != chosen_.options);
+    says_what_decays |= name == "weight_decay_on" && source != chosen_.options;
   }
   // A decay that is meant for nothing but norms and biases would otherwise spare them all.
-  if (has_own_decay && merged->find("weight_decay_on") != nullptr &&
-      std::ranges::all_of(group.parameters, is_vector)) {
+  if (group.has_decay_for_vectors && !says_what_decays &&
+      merged->find("weight_decay_on") != nullptr) {
     merged->set("weight_decay_on", "all", merged->origin("weight_decay"));
   }
   return merged;
@@ -103,6 +111,60 @@ void Updater::declare(Network& network, Mesh& mesh) {
     if (core_.boolean("skip_unused")) {
       member.count = &setup.state->beside(*member.group.parameters.front(), "step", {}, at::kLong);
     }
+  }
+}
+
+void Updater::start(int64_t run_steps) {
+  schedules_.start(run_steps);
+  warn_of_idle_rates(run_steps);
+  warn_of_idle_decays(run_steps);
+}
+
+const Options& Updater::options_for(const Member& member) const {
+  return member.options ? *member.options : *chosen_.options;
+}
+
+void Updater::warn_of_idle_rates(int64_t run_steps) const {
+  for (const Member& member : members_) {
+    const Options& options = options_for(member);
+    const Scheduler* driver = member.rate_driver;
+    const Option* lr = options.find("lr");
+    if (driver == nullptr || lr == nullptr || lr->default_value().empty() ||
+        options.value("lr") == lr->default_value() || run_steps < 2) {
+      continue;
+    }
+    const double base = member.optimizer->base_learning_rate();
+    if (throughout(run_steps, [&](int64_t applied) {
+          return driver->value(applied, base) == driver->value(applied, (2 * base) + 1);
+        })) {
+      log::warning(std::format(
+          "the rate {} of {} has no effect, since the schedule states its own values; to scale "
+          "those, give a group an lr_scale",
+          base, options.origin("lr")));
+      return;
+    }
+  }
+}
+
+void Updater::warn_of_idle_decays(int64_t run_steps) const {
+  std::map<const Scheduler*, bool> acts;
+  for (const Member& member : members_) {
+    if (member.decay_driver == nullptr) {
+      continue;
+    }
+    const Options& options = options_for(member);
+    const bool is_spared = options.find("weight_decay_on") != nullptr &&
+                           !options.is("weight_decay_on", "all") &&
+                           std::ranges::all_of(member.group.parameters, is_vector);
+    const double base = member.optimizer->base_weight_decay().value_or(0);
+    acts[member.decay_driver] |= !is_spared && !throughout(run_steps, [&](int64_t applied) {
+      return member.decay_driver->value(applied, base) == 0;
+    });
+  }
+  if (std::ranges::any_of(acts, [](const auto& driver) { return !driver.second; })) {
+    log::warning(
+        "a schedule of the weight decay has no effect; set optimizer.weight_decay, and for norms "
+        "and biases weight_decay_on = \"all\"");
   }
 }
 

@@ -25,7 +25,7 @@ class Updater {
   /// Once the graph is complete, and before it is laid out, since this may freeze parameters.
   void choose_groups(const ModelGraph& graph);
   void declare(Network& network, Mesh& mesh);
-  void start(int64_t run_steps) { schedules_.start(run_steps); }
+  void start(int64_t run_steps);
 
   bool is_replayable() const { return prototype_->as<Replayable>() != nullptr; }
   /// With the roots of their state.
@@ -59,6 +59,9 @@ class Updater {
   };
 
   std::unique_ptr<Options> options_of(const ParameterGroup& group) const;
+  const Options& options_for(const Member& member) const;
+  void warn_of_idle_rates(int64_t run_steps) const;
+  void warn_of_idle_decays(int64_t run_steps) const;
   void skip_if_unused(Member& member, const at::Tensor& squared_norm) const;
 
   ChosenComponent chosen_;

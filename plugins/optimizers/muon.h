@@ -39,9 +39,9 @@ class Muon final : public Formula {
   }
 
   explicit Muon(Options& options)
-      : Formula(options, resolve_adam_decay(options)),
+      : Formula(options, adam_decay(options)),
         options_(options),
-        matrix_decay_(WeightDecay::from(options)),
+        matrix_decay_{options.has("weight_decay") ? options.real("weight_decay") : 0},
         momentum_(options.real("momentum")),
         consistent_rms_(options.has("consistent_rms") ? options.real("consistent_rms") : 0),
         betas_(options),
@@ -93,15 +93,13 @@ class Muon final : public Formula {
   }
 
  private:
-  static WeightDecay resolve_adam_decay(Options& options) {
-    if (!options.has("weight_decay")) {
-      options.resolve("weight_decay", 0.0);
-      options.resolve("adam_weight_decay", 0.1);
-    }
-    const bool has_own = options.has("adam_weight_decay");
-    return {.strength = options.real(has_own ? "adam_weight_decay" : "weight_decay"),
+  /// The defaults are left unresolved, or a group would inherit them beside its own `weight_decay`.
+  static WeightDecay adam_decay(const Options& options) {
+    const bool follows = options.has("weight_decay") && !options.has("adam_weight_decay");
+    const char* name = follows ? "weight_decay" : "adam_weight_decay";
+    return {.strength = options.has(name) ? options.real(name) : 0.1,
             .on_all = options.is("weight_decay_on", "all"),
-            .follows_schedule = !has_own};
+            .follows_schedule = follows};
   }
 
   /// Advances the moment, and gives where it is about to be, with its bias corrected.

@@ -9,13 +9,16 @@
 
 namespace trainer::schedulers {
 
-class Composite : public Scheduler {
+class Composite : public Starting {
+ public:
+  double start_value(double base) const final { return start_of(0, base); }
+
  protected:
   static void declare_phases(Options& options, const char* help) {
     options.declare_tables("phase", help).kind = Kind::scheduler;
   }
 
-  explicit Composite(const Options& options) {
+  explicit Composite(const Options& options) : entries_(&options.tables("phase")) {
     for (const Tables::Entry& entry : options.tables("phase")) {
       phases_.push_back(entry.create<Scheduler>());
     }
@@ -27,7 +30,19 @@ class Composite : public Scheduler {
 
   const std::vector<std::unique_ptr<Scheduler>>& phases() const { return phases_; }
 
+  const Options& options_of(size_t phase) const { return *(*entries_)[phase].component_options; }
+
+  double start_of(size_t phase, double base) const {
+    if (const auto* ours = dynamic_cast<const Starting*>(phases_[phase].get())) {
+      return ours->start_value(base);
+    }
+    const Options& own = options_of(phase);
+    return own.find("start") != nullptr && own.value("start").holds<double>() ? own.real("start")
+                                                                              : base;
+  }
+
  private:
+  const std::vector<Tables::Entry>* entries_;
   std::vector<std::unique_ptr<Scheduler>> phases_;
 };
 
@@ -95,15 +110,7 @@ class Chain final : public Composite {
                    "The first gives a value, and each other a factor: its own over its start");
   }
 
-  explicit Chain(Options& options) : Composite(options) {
-    for (size_t index = 1; index < phases().size(); ++index) {
-      const Options& own = *options.tables("phase")[index].component_options;
-      const bool has_start = own.find("start") != nullptr && own.value("start").holds<double>();
-      if (starts_.emplace_back(has_start ? own.real("start") : 1) == 0) {
-        own.refuse("start", "in a chain the value is divided by it; use a warm-up to rise from 0");
-      }
-    }
-  }
+  explicit Chain(Options& options) : Composite(options) {}
 
   std::optional<int64_t> length() const override { return phases().front()->length(); }
 
@@ -111,19 +118,24 @@ class Chain final : public Composite {
     for (const auto& phase : phases()) {
       phase->start({.run_steps = setup.run_steps, .is_outermost = false});
     }
+    for (size_t index = 1; index < phases().size(); ++index) {
+      if (start_of(index, 1) == 0) {
+        throw Refusal(std::format(
+            "{0} begins at 0, and in a chain its value is divided by that; give another {0}.start, "
+            "and use a warm-up to rise from 0",
+            options_of(index).section()));
+      }
+    }
   }
 
   double value(int64_t applied, double base) const override {
     double product = phases().front()->value(applied, base);
     for (size_t index = 1; index < phases().size(); ++index) {
-      product *= phases()[index]->value(applied, 1) / starts_[index - 1];
+      const double own_base = start_of(index, base) != 0 ? base : 1;
+      product *= phases()[index]->value(applied, own_base) / start_of(index, own_base);
     }
     return product;
   }
-
- private:
-  /// Of all phases but the first.
-  std::vector<double> starts_;
 };
 
 }  // namespace trainer::schedulers

@@ -78,8 +78,20 @@ inline int64_t passed(const std::vector<int64_t>& milestones, int64_t position) 
   return std::ranges::upper_bound(milestones, position) - milestones.begin();
 }
 
-class Curve : public Scheduler {
+/// A scheduler that knows what a chain is to divide its values by.
+class Starting : public Scheduler {
  public:
+  virtual double start_value(double base) const = 0;
+};
+
+class Curve : public Starting {
+ public:
+  double start_value(double base) const final {
+    const bool has_plain_start =
+        options_.find("start") != nullptr && options_.find("peak") == nullptr;
+    return has_plain_start ? real_or("start", base) : at(0, base);
+  }
+
   std::optional<int64_t> length() const final {
     return options_.has("steps") ? std::optional(options_.integer("steps")) : std::nullopt;
   }

@@ -105,8 +105,20 @@ def test_groups_freeze_and_are_recorded_resumed_and_changed(workspace):
     more = ["b/config.toml", "--run.steps=9"]
     errors = trainer(*more, "--optimizer.group.1.frozen=false", cwd=workspace, expect=2).stderr
     assert "optimizer.group.1.frozen was true and is now false" in errors
+    errors = trainer(*more, "--optimizer.group.1.filter=norm", cwd=workspace, expect=2).stderr
+    assert "cannot go on" in errors and "optimizer.group.1.filter was" in errors
     errors = trainer(*more, "--scheduler.extra.0.phase.cosine.steps=6", cwd=workspace).stderr
     assert "scheduler.extra.0.phase.1.steps was 5 and is now 6" in errors
+
+
+def test_under_muon_a_groups_decay_reaches_what_adamw_updates(workspace):
+    def digest(name, options):
+        run = Run(workspace, name, SHORT | {"optimizer.name": "muon", "ckpt": "none"} | options)
+        run.train()
+        return run.events("done")[-1]["state_digest"]
+
+    group = {"optimizer.group.0.role": "embedding", "optimizer.group.0.weight_decay": 5}
+    assert digest("group", group) != digest("other", group | {"optimizer.group.0.weight_decay": 0})
 
 
 @pytest.mark.parametrize("name", ["adamw", "muon"])
@@ -147,7 +159,7 @@ def test_mup_scales_the_initial_weights_and_the_rates(workspace):
 
 def test_under_mup_activations_keep_their_size_and_without_it_they_grow(run):
     def largest_spread(options):
-        job = {"model.dropout": None, "run.threads": None, "optimizer.lr": 3e-3} | options
+        job = {"model.dropout": None, "run.threads": None} | options
         flags = run.arguments(job | dict.fromkeys(["run.dir", "run.steps", "scheduler.steps"]))
         check = ["check", "--coordinates", "--widths=128,1024", "--json"]
         rows = json.loads(trainer(*check, *flags, cwd=run.workspace).stdout)

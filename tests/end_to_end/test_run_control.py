@@ -91,7 +91,33 @@ def test_eval_all_gives_each_checkpoint_its_own_result(run):
     assert [one["loss"] for one in results] == pytest.approx(
         [one["loss"] for one in run.events("eval")], rel=1e-6
     )
+    assert "names one checkpoint" in refusal("eval", "run@10", "--all", cwd=run.workspace)
     assert "run/checkpoints/10" in refusal("eval", "run/checkpoints/10", "--all", cwd=run.workspace)
+
+
+def test_eval_all_goes_on_past_a_damaged_checkpoint(run):
+    run.train({"checkpoint.every": 10})
+    files = [path for path in (run.workspace / "run/checkpoints/10").rglob("*") if path.is_file()]
+    max(files, key=lambda path: path.stat().st_size).write_bytes(b"cut short")
+    result = trainer("eval", "run", "--all", "--json", cwd=run.workspace, expect=FAILED)
+    assert [one["step"] for one in json.loads(result.stdout)] == [20, 30]
+    assert "left out: run@10" in result.stderr
+
+
+def test_the_batch_cannot_change_while_epochs_are_counted(run):
+    run.train({"run.epochs": 2, "run.steps": 5})
+    assert "epochs are counted" in run.refusal({"run.epochs": 2, "data.batch_size": 8})
+
+
+def test_a_schedule_that_starts_afresh_spans_only_the_new_steps(run):
+    run.train()
+    fresh = {"run.steps": None, "scheduler.steps": None, "run.more_steps": 10, "optimizer.lr": 1e-3}
+    alone = Run(run.workspace, "alone", fresh)
+    alone.train()
+    taken = {"run.init_from": "run", "run.init_states": ["model", "step"]}
+    later = Run(run.workspace, "later", fresh | taken)
+    later.train()
+    assert [event["lr"] for event in later.events("step")] == alone.series("lr")
 
 
 def look(run, *command, options=None, **settings):
@@ -118,6 +144,8 @@ def test_check_finds_what_a_start_or_a_resume_would(run):
     broken = PLAIN_MODEL | {"model.overflows": True}
     look(run, "check", options=broken)
     assert "not finite" in look(run, "check", "--one-step", options=broken, expect=FAILED).stderr
+    wild = {"optimizer.lr": 1e30}
+    assert "not finite" in look(run, "check", "--one-step", options=wild, expect=FAILED).stderr
     run.train({"run.steps": 5})
     assert "at step 5 of 30" in look(run, "check").stdout
     assert "model.width was 32" in refusal(

@@ -13,7 +13,7 @@ class Configured {
   explicit Configured(const std::string& toml)
       : configuration_(
             parse_settings("backend.name = 'reference'\ncheckpoint.name = 'none'\n" + toml,
-                           "test.toml", {}),
+                           "test.toml", std::filesystem::current_path()),
             catalog()) {}
 
   Configuration& operator*() { return configuration_; }

@@ -1,4 +1,5 @@
 // Which parameter gets which rate and decay: groups, tags, and the values of Cerebras' schedulers.
+#include "messages.h"
 #include "rig.h"
 
 namespace trainer::testing {
@@ -139,6 +140,31 @@ TEST_CASE("a group takes whole parts of names and roles, and the later group win
               "[[scheduler.extra]]\nname = 'constant'\nstart = 5\ntags = ['b', 'untagged']\n" +
               "[[scheduler.extra]]\nname = 'constant'\nstart = 7\ntags = 'a'") ==
         Moves{5, 7, 5, 5});
+}
+
+TEST_CASE("norms and biases decay by an entry for them alone, however the rest is grouped") {
+  using Moves = std::vector<double>;
+  const std::string layer = group + "filter = 'layers.1'\nweight_decay = 2\n";
+  const std::string biases = group + "role = 'bias'\n";
+  CHECK(moves(layer) == Moves{1, 1, 3, 1});
+  CHECK(moves(layer + biases + "tags = 'a'") == Moves{1, 1, 3, 1});
+  CHECK(moves(biases + "weight_decay = 2") == Moves{1, 3, 1, 1});
+  CHECK(moves(biases + "weight_decay = 2\nweight_decay_on = 'matrices'") == Moves{1, 1, 1, 1});
+}
+
+TEST_CASE("a rate or a schedule that can have no effect gets a warning") {
+  const auto warnings = [](const std::string& tables) {
+    const CapturedLog log;
+    moves(tables);
+    return log.text();
+  };
+  const std::string own_rate = group + "role = 'bias'\nlr = 3\ntags = 'a'\n";
+  const std::string extra = "[[scheduler.extra]]\nname = 'constant'\ntags = 'a'\n";
+  CHECK(warnings(own_rate + extra).empty());
+  check_mentions(warnings(own_rate + extra + "start = 5"), {"the rate 3", "lr_scale"});
+  check_mentions(warnings("[scheduler.weight_decay]\nname = 'linear'"), {"decay has no effect"});
+  check_mentions(warnings(own_rate + extra + "start = 5\ndrives = 'weight_decay'"),
+                 {"decay has no effect"});
 }
 
 TEST_CASE("groups and tags that match nothing are refused") {

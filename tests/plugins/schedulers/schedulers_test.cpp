@@ -178,5 +178,18 @@ TEST_CASE("sequences and chains nest, and each phase counts from its own beginni
                  {"scheduler.phase.0.steps?"});
 }
 
+TEST_CASE("in a chain, stating the default start of a phase changes nothing") {
+  const auto chained = [](const std::string& phase) {
+    return values_of("name = 'chain'\nphase = [{name = 'constant'}, {" + phase + "}]", 5);
+  };
+  CHECK(chained("name = 'linear', steps = 4, end = 32") == Values{64, 56, 48, 40, 32});
+  CHECK(chained("name = 'linear', steps = 4, end = 32, start = 64") == Values{64, 56, 48, 40, 32});
+  CHECK(chained("name = 'cyclic', up_steps = 2") ==
+        chained("name = 'cyclic', up_steps = 2, start = 6.4"));
+  CHECK(chained("name = 'sequence', phase = [{name = 'constant', start = 8}]") == Values(5, 64));
+  check_mentions(refusal_of([&] { chained("name = 'linear', start = 0, end = 1"); }),
+                 {"scheduler.phase.1 begins at 0"});
+}
+
 }  // namespace
 }  // namespace trainer::testing
