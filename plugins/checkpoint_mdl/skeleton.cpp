@@ -9,14 +9,15 @@
 
 #include <trainer/sdk/checkpoint/box.h>
 #include <trainer/sdk/io/file.h>
+#include <trainer/sdk/io/libhdf5.h>
 
-#include "libhdf5.h"
 #include "seal.h"
 #include "tree_records.h"
 
 namespace trainer::mdl {
 namespace {
 
+namespace h5 = sdk::h5;
 using h5::checked;
 using h5::Handle;
 using Records = std::vector<std::pair<std::string, std::string>>;

@@ -1,4 +1,18 @@
 add_subdirectory(tokenizer)
 
-trainer_sources(sources .)
-trainer_add_plugin(data COMPONENTS data:files SOURCES ${sources})
+trainer_find_library(zlib zlib.h z)
+trainer_find_library(zstd zstd.h zstd)
+trainer_find_library(hdf5 hdf5.h hdf5)
+
+trainer_sources(sources . files rows text)
+trainer_add_plugin(data
+  COMPONENTS data:files
+  SOURCES ${sources}
+  LIBRARIES data_tokenizer zlib zstd nlohmann_json::nlohmann_json)
+target_include_directories(plugin_data PRIVATE .)
+if(TARGET hdf5)
+  target_link_libraries(plugin_data PRIVATE hdf5)
+  target_compile_definitions(plugin_data PRIVATE TRAINER_HAS_HDF5)
+else()
+  message(STATUS "HDF5 was not found, so the plugin data will not read Model Zoo's files")
+endif()

@@ -378,6 +378,17 @@ bool remove_if_possible(const fs::path& path) {
   }
 }
 
+void copy_files(const std::vector<fs::path>& files, const fs::path& folder) {
+  for (const fs::path& file : files) {
+    const fs::path copy = folder / file.filename();
+    const MappedFile original(file);
+    if (!is_present(copy) || MappedFile(copy).text() != original.text()) {
+      create_folders(folder);
+      write_file_atomically(copy, original.text());
+    }
+  }
+}
+
 NewFolders::NewFolders(const fs::path& folder) {
   std::error_code ignored;
   for (fs::path missing = folder; missing.has_relative_path() && !fs::exists(missing, ignored);

@@ -101,6 +101,10 @@ TRAINER_API void write_file(const std::filesystem::path& path, std::string_view 
 /// After a crash or a power cut at any moment, the file holds its old contents or `bytes`.
 TRAINER_API void write_file_atomically(const std::filesystem::path& path, std::string_view bytes);
 
+/// Makes `folder` hold copies of these files, atomically one by one. With none it is not created.
+TRAINER_API void copy_files(const std::vector<std::filesystem::path>& files,
+                            const std::filesystem::path& folder);
+
 /// Whether anything has this name, be it a broken link.
 TRAINER_API bool is_present(const std::filesystem::path& path);
 

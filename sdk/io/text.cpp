@@ -83,13 +83,14 @@ bool is_surrogate(uint32_t code) {
   return code >= 0xD800 && code <= 0xDFFF;
 }
 
-std::string decode_utf16(std::string_view bytes, std::endian order, std::string_view source) {
+std::string decode_utf16(std::string_view bytes, std::endian order, std::string_view source,
+                         size_t lines_before) {
   std::string text;
   text.reserve(bytes.size() / 2);
   size_t offset = 0;
   const auto broken = [&] {
     return Refusal(std::format("{} is in UTF-16, but cut short or damaged in line {}", source,
-                               line_at(text, text.size())));
+                               lines_before + line_at(text, text.size())));
   };
   const auto next_unit = [&] {
     if (offset + 2 > bytes.size()) {
@@ -144,24 +145,42 @@ size_t multibyte_length(std::string_view text) {
 
 }  // namespace
 
-std::optional<std::string> normalize_text(std::string_view bytes, std::string_view source) {
-  refuse_known_formats(bytes, source);
-  std::optional<std::string> decoded;
-  if (const std::optional<std::endian> order = utf16_order(bytes)) {
-    decoded = decode_utf16(bytes, *order, source);
+std::string TextCleaner::clean(std::string_view block, bool is_last) {
+  const bool is_first = std::exchange(is_first_, false);
+  if (is_first) {
+    refuse_known_formats(block, source_);
+    utf16_order_ = utf16_order(block);
   }
-  std::string_view text = decoded ? *decoded : bytes;
-  while (text.starts_with(utf8_mark)) {
-    text.remove_prefix(utf8_mark.size());
+  std::string decoded;
+  if (utf16_order_) {
+    undecoded_ += block;
+    size_t whole = is_last ? undecoded_.size() : undecoded_.size() / 2 * 2;
+    if (!is_last && whole > 0 && unit_at(undecoded_, whole - 2, *utf16_order_) >> 10U == 0x36) {
+      whole -= 2;  // The first half of a surrogate pair.
+    }
+    block = decoded = decode_utf16(std::string_view(undecoded_).substr(0, whole), *utf16_order_,
+                                   source_, lines_before_);
+    undecoded_.erase(0, whole);
   }
-  if (const size_t nul = text.find('\0'); nul != std::string_view::npos) {
+  while (is_first && block.starts_with(utf8_mark)) {
+    block.remove_prefix(utf8_mark.size());
+  }
+  if (!block.empty() && std::exchange(ends_in_return_, block.ends_with('\r')) &&
+      block.starts_with('\n')) {
+    block.remove_prefix(1);
+  }
+  std::string text = with_plain_line_ends(block);
+  if (const size_t nul = text.find('\0'); nul != std::string::npos) {
     throw Refusal(std::format("{} is not text: line {} holds a NUL byte; give a file in UTF-8",
-                              source, line_at(text, nul)));
+                              source_, lines_before_ + line_at(text, nul)));
   }
-  if (!decoded && text.size() == bytes.size() && text.find('\r') == std::string_view::npos) {
-    return std::nullopt;
-  }
-  return with_plain_line_ends(text);
+  lines_before_ += line_at(text, text.size()) - 1;
+  return text;
+}
+
+std::optional<std::string> normalize_text(std::string_view bytes, std::string_view source) {
+  std::string text = TextCleaner(std::string(source)).clean(bytes, true);
+  return text == bytes ? std::nullopt : std::optional(std::move(text));
 }
 
 std::optional<size_t> find_invalid_utf8(std::string_view text) {

@@ -29,6 +29,20 @@ TEST_CASE("clean text is not copied") {
   }
 }
 
+TEST_CASE("blocks may end anywhere, within a character or a line's end too") {
+  const std::string text = "A first line, long enough to tell\n\n🙂 世界\nend\n";
+  for (const SavedText& saved : saved_forms(text)) {
+    for (size_t block = 1; block < 8; ++block) {
+      sdk::TextCleaner cleaner("a.txt");
+      std::string result = cleaner.clean(saved.bytes.substr(0, 32), false);
+      for (size_t offset = 32; offset < saved.bytes.size(); offset += block) {
+        result += cleaner.clean(saved.bytes.substr(offset, block), false);
+      }
+      REQUIRE_MESSAGE(result + cleaner.clean("", true) == text, saved.form);
+    }
+  }
+}
+
 TEST_CASE("any text comes back from every form in which it is saved") {
   // The first and last character of each length in UTF-8, and those around the surrogates.
   const std::vector<std::string> letters{"\n",     "\t",     "\x7F",       "\u0080",

@@ -4,10 +4,13 @@
 #include <optional>
 #include <string>
 
+#include <trainer/sdk/io/libhdf5.h>
+
 #include "foreign/tree_builder.h"
-#include "libhdf5.h"
 
 namespace trainer::mdl::foreign {
+
+namespace h5 = sdk::h5;
 
 class Links;
 

@@ -1,1 +1,1 @@
-trainer_add_test(data PLUGINS data)
+trainer_add_test(data PLUGINS data models optimizers reference schedulers LIBRARIES zstd)

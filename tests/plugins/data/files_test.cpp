@@ -56,8 +56,8 @@ TEST_CASE_FIXTURE(Files, "with no train option the text is the demo's") {
 }
 
 TEST_CASE_FIXTURE(Files, "a text gives the same rows and fingerprint however it was saved") {
-  // The longer one is mapped rather than copied.
-  for (const int lines : {2, 8000}) {
+  // The longer one is read in several blocks.
+  for (const int lines : {2, 22000}) {
     std::string text;
     for (int line = 0; line < lines; ++line) {
       text += "Grüße, 世界 🙂, and a line in plain letters\n\n";
@@ -137,15 +137,15 @@ TEST_CASE_FIXTURE(Files, "text that is missing or too short is refused") {
 }
 
 TEST_CASE_FIXTURE(Files, "what is not text is refused") {
-  folder.write("a.gz", "\x1F\x8B\x08 and more");
-  folder.write("a.jsonl", R"({"text": "a line of JSON"})");
+  folder.write("a.xz", "\xFD\x37zXZ and more");
+  folder.write("a.bin", "a line of letters");
   folder.write("a.dat", std::string("ab\n\1\0\2\0\3", 8));
   REQUIRE(mkfifo("pipe", 0600) == 0);
-  check_mentions(refusal("train = 'a.gz'"), {"a.gz", "gzip", "unpack"});
+  check_mentions(refusal("train = 'a.xz'"), {"a.xz", "with xz", "unpack"});
   check_mentions(refusal("train = 'a.dat'"), {"a.dat", "line 2", "NUL"});
   check_mentions(refusal("train = 'pipe'"), {"pipe"});
-  check_mentions(refusal("train = 'a.jsonl'"), {"a.jsonl", "data.format"});
-  CHECK(text_in("'a.jsonl'\nformat = 'text'") == R"({"text": "a line of JSON"})");
+  check_mentions(refusal("train = 'a.bin'"), {"a.bin", "data.format"});
+  CHECK(text_in("'a.bin'\nformat = 'text'") == "a line of letters");
 }
 
 TEST_CASE_FIXTURE(Files, "D2 an id beyond the vocabulary is refused with its file and position") {
@@ -160,7 +160,7 @@ TEST_CASE_FIXTURE(Files, "D5 an option that would have no effect is refused") {
   check_mentions(refusal("eval = 'a'\neval_fraction = 0.1"), {"eval_fraction", "data.eval"});
   check_mentions(refusal("train = ['synthetic', 'a.txt']"), {"stands alone"});
   for (const std::string option : {"eval = 'a'", "eval_fraction = 0.1", "shuffle = false",
-                                   "format = 'text'", "tokenizer = 'bytes'"}) {
+                                   "format = 'text'", "tokenizer = 'bytes'", "packing = true"}) {
     check_mentions(refusal("train = 'synthetic'\n" + option), {"no effect on synthetic"});
   }
 }

@@ -13,8 +13,6 @@
 namespace trainer::testing {
 namespace {
 
-using Numbers = std::vector<int64_t>;
-
 constexpr std::string_view all_of_it = "train = 'a.txt'\neval_fraction = 0\n";
 
 class Rows : public TextSource {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdlib>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -9,9 +10,11 @@
 
 #include <trainer/api/data.h>
 
-#include "testing.h"
+#include "configured.h"
 
 namespace trainer::testing {
+
+using Numbers = std::vector<int64_t>;
 
 struct OwnedRow {
   std::vector<int64_t> tokens;
@@ -26,18 +29,21 @@ struct OwnedRow {
 /// The scratch folder is the working directory, so options name files by relative paths.
 class TextSource {
  public:
-  TextSource() { std::filesystem::current_path(folder.path()); }
+  TextSource() {
+    std::filesystem::current_path(folder.path());
+    setenv("XDG_CACHE_HOME", (folder.path() / ".cache").c_str(), 1);
+  }
   ~TextSource() {
     std::error_code ignored;
     std::filesystem::current_path(previous_folder_, ignored);
   }
 
   std::unique_ptr<Dataset> training(std::string_view toml) const {
-    return Loaded<DataSource>("files", toml)->open_training(setup);
+    return source_in(*Configured("[data]\n" + std::string(toml)))->open_training(setup);
   }
 
   std::unique_ptr<Dataset> evaluation(std::string_view toml) const {
-    return Loaded<DataSource>("files", toml)->open_evaluation(setup);
+    return source_in(*Configured("[data]\n" + std::string(toml)))->open_evaluation(setup);
   }
 
   std::string refusal(std::string_view toml) const {
@@ -69,10 +75,34 @@ class TextSource {
     return text;
   }
 
+  /// Each row of one pass, with targets in capitals, and its documents apart: "abC|dE".
+  std::vector<std::string> picture_of(const Dataset& dataset) const {
+    const auto letter = [](int64_t token, bool counts) {
+      return static_cast<char>(token == 0 ? '$' : (counts ? token - 'a' + 'A' : token));
+    };
+    std::vector<std::string> rows;
+    for (int64_t number = 0; number < dataset.rows().value(); ++number) {
+      const OwnedRow owned = row(dataset, number);
+      std::string& text = rows.emplace_back();
+      for (size_t i = 0; i < owned.tokens.size() && owned.segments[i] != 0; ++i) {
+        const bool begins = i == 0 || owned.segments[i] != owned.segments[i - 1];
+        REQUIRE(owned.positions[i] == (begins ? 0 : owned.positions[i - 1] + 1));
+        REQUIRE((begins || owned.tokens[i] == owned.targets[i - 1]));
+        text += begins ? std::string(i > 0 ? "|" : "") + letter(owned.tokens[i], false) : "";
+        text += letter(owned.targets[i], owned.weights[i] > 0);
+      }
+    }
+    return rows;
+  }
+
   ScratchFolder folder;
   DataSetup setup{.sequence_length = 4, .vocab_size = 256, .seed = 1};
 
  private:
+  static std::unique_ptr<DataSource> source_in(Configuration& configuration) {
+    return configuration.component(Kind::data).create<DataSource>();
+  }
+
   std::filesystem::path previous_folder_ = std::filesystem::current_path();
 };
 

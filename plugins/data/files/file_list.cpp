@@ -1,4 +1,4 @@
-#include "file_list.h"
+#include "files/file_list.h"
 
 #include <fnmatch.h>
 
@@ -98,7 +98,9 @@ std::set<fs::path> expand(const fs::path& entry) {
 std::vector<fs::path> list_files(const std::vector<std::string>& entries) {
   std::vector<fs::path> files;
   for (const std::string& entry : entries) {
-    const std::set<fs::path> matches = expand(entry);
+    // Megatron's files go by their common prefix.
+    const bool is_prefix = !is_present(entry) && is_present(entry + ".idx");
+    const std::set<fs::path> matches = expand(is_prefix ? entry + ".bin" : entry);
     if (matches.empty()) {
       throw Refusal(has_wildcard(entry) ? "no file matches " + entry
                                         : entry + " does not exist, or cannot be reached");

@@ -1,0 +1,212 @@
+#include "files/foreign_tokens.h"
+
+#include <algorithm>
+#include <format>
+#include <utility>
+
+#include <trainer/api/error.h>
+#include <trainer/sdk/io/bytes.h>
+
+namespace trainer::data {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int32_t llmc_gpt2 = 20240520;
+constexpr int32_t llmc_llama3 = 20240801;
+constexpr int32_t llmc_evaluation = 20240522;
+constexpr int32_t llmc_vocabulary = 20240328;
+
+class FlatFile : public TokenFile {
+ public:
+  FlatFile(Blob blob, size_t header_size, IdType type, Separator separator)
+      : blob_(std::move(blob)),
+        array_(blob_.bytes().substr(header_size)),
+        type_(type),
+        separator_(separator) {
+    if (array_.size() % type.bytes != 0) {
+      throw Refusal(std::format(
+          "{} has {} bytes, which is no whole number of {}-bit ids; it is cut short, or of another "
+          "format",
+          blob_.name(), array_.size(), 8 * type.bytes));
+    }
+  }
+
+  const std::string& name() const override { return blob_.name(); }
+  int64_t size() const final { return std::ssize(array_) / type_.bytes; }
+  void read(int64_t first, std::span<int64_t> tokens) const override {
+    type_.widen(array_, first, tokens);
+  }
+
+  bool knows_documents() const override { return separator_.id.has_value(); }
+  std::vector<int64_t> starts_in(int64_t /*first*/,
+                                 std::span<const int64_t> tokens) const override {
+    return separator_.starts_in(tokens);
+  }
+
+ private:
+  Blob blob_;
+  std::string_view array_;
+  IdType type_;
+  Separator separator_;
+};
+
+class MegatronIndex {
+ public:
+  explicit MegatronIndex(const fs::path& file) : blob_(file) {
+    constexpr std::string_view magic("MMIDIDX\0\0", 9);
+    sdk::ByteReader reader(blob_.bytes(), blob_.name());
+    if (!reader.rest().starts_with(magic)) {
+      throw Refusal(std::format(
+          "{} is no index of Megatron's present format; prepare the data again with a newer one",
+          blob_.name()));
+    }
+    reader.take(magic.size());
+    if (const auto version = reader.fixed<uint64_t>(); version != 1) {
+      throw Refusal(std::format("{} has version {}; only 1 can be read", blob_.name(), version));
+    }
+    type_ = type_with_code(reader.fixed<uint8_t>());
+    const auto sequences = reader.fixed<uint64_t>();
+    const auto bounds = reader.fixed<uint64_t>();
+    if (std::max(sequences, bounds) > reader.rest().size()) {
+      sdk::damaged(blob_.name(), "it is shorter than its header says");
+    }
+    lengths_ = reader.take(sequences * sizeof(int32_t));
+    offsets_ = reader.take(sequences * sizeof(int64_t));
+    bounds_ = reader.take(bounds * sizeof(int64_t));
+    sequences_ = static_cast<int64_t>(sequences);
+    documents_ = std::max<int64_t>(static_cast<int64_t>(bounds) - 1, 0);
+  }
+
+  IdType type() const { return type_; }
+  int64_t documents() const { return documents_; }
+
+  /// The sequences must follow each other and fill the file. A large index is sampled.
+  void check(int64_t tokens) const {
+    constexpr int64_t most_checked_whole = 1 << 20;
+    constexpr int64_t samples = 256;
+    const auto start = [&](int64_t sequence) {
+      return sequence < sequences_ ? start_of_sequence(sequence) : tokens;
+    };
+    const int64_t stride = sequences_ <= most_checked_whole ? 1 : sequences_ / samples;
+    bool fits = start(0) == 0;
+    for (int64_t sequence = sequences_ - 1; fits && sequence >= 0; sequence -= stride) {
+      const int64_t length = element_at<int32_t>(lengths_, sequence);
+      fits = length >= 0 && start(sequence) == start(sequence + 1) - length;
+    }
+    if (!fits) {
+      sdk::damaged(blob_.name(), "its sequences are not those of the .bin file beside it");
+    }
+  }
+
+  int64_t start_of_document(int64_t document, int64_t tokens) const {
+    const auto sequence = element_at<int64_t>(bounds_, document);
+    if (sequence < 0 || sequence > sequences_) {
+      sdk::damaged(blob_.name(), std::format("document {} begins at no sequence", document));
+    }
+    return sequence < sequences_ ? start_of_sequence(sequence) : tokens;
+  }
+
+ private:
+  int64_t start_of_sequence(int64_t sequence) const {
+    const auto offset = element_at<int64_t>(offsets_, sequence);
+    if (offset < 0 || offset % type_.bytes != 0) {
+      sdk::damaged(blob_.name(), std::format("sequence {} begins at no token", sequence));
+    }
+    return offset / type_.bytes;
+  }
+
+  IdType type_with_code(int code) const {
+    switch (code) {
+      case 1:
+        return IdType::of<uint8_t>();
+      case 2:
+        return IdType::of<int8_t>();
+      case 3:
+        return IdType::of<int16_t>();
+      case 4:
+        return IdType::of<int32_t>();
+      case 5:
+        return IdType::of<int64_t>();
+      case 8:
+        return IdType::of<uint16_t>();
+      default:
+        throw Refusal(
+            std::format("{} has elements of type {}, which are no token ids", blob_.name(), code));
+    }
+  }
+
+  Blob blob_;
+  IdType type_;
+  int64_t sequences_ = 0;
+  int64_t documents_ = 0;
+  std::string_view lengths_;
+  std::string_view offsets_;
+  std::string_view bounds_;
+};
+
+class MegatronFile final : public FlatFile {
+ public:
+  MegatronFile(const fs::path& file, MegatronIndex index)
+      : FlatFile(Blob(file), 0, index.type(), {}), index_(std::move(index)) {
+    index_.check(size());
+  }
+
+  bool knows_documents() const override { return true; }
+  std::vector<int64_t> starts_in(int64_t first, std::span<const int64_t> tokens) const override {
+    return starts_by_index(
+        index_.documents(),
+        [&](int64_t document) { return index_.start_of_document(document, size()); }, first,
+        std::ssize(tokens));
+  }
+
+ private:
+  MegatronIndex index_;
+};
+
+}  // namespace
+
+std::unique_ptr<TokenFile> open_bare_tokens(const fs::path& file, IdType type,
+                                            Separator separator) {
+  return std::make_unique<FlatFile>(Blob(file), 0, type, separator);
+}
+
+bool is_llmc_file(std::string_view beginning) {
+  const int32_t magic = beginning.size() < sizeof(int32_t) ? 0 : element_at<int32_t>(beginning, 0);
+  return magic == llmc_gpt2 || magic == llmc_llama3 || magic == llmc_evaluation ||
+         magic == llmc_vocabulary;
+}
+
+std::unique_ptr<TokenFile> open_llmc_tokens(const fs::path& file) {
+  constexpr size_t header_size = 1024;
+  Blob blob(file);
+  const std::string_view header = sdk::ByteReader(blob.bytes(), blob.name()).take(header_size);
+  const auto magic = element_at<int32_t>(header, 0);
+  if (magic == llmc_evaluation || magic == llmc_vocabulary) {
+    throw Refusal(std::format("{} is llm.c's {}, and no training data; leave it out", blob.name(),
+                              magic == llmc_evaluation ? "multiple-choice test" : "vocabulary"));
+  }
+  const bool is_gpt2 = magic == llmc_gpt2;
+  if (const auto version = element_at<int32_t>(header, 1); version != (is_gpt2 ? 1 : 7)) {
+    throw Refusal(std::format("{} has llm.c's version {}; only {} can be read", blob.name(),
+                              version, is_gpt2 ? 1 : 7));
+  }
+  const IdType type = is_gpt2 ? IdType::of<uint16_t>() : IdType::of<uint32_t>();
+  if (const int64_t count = element_at<int32_t>(header, 2);
+      std::cmp_not_equal(count * type.bytes, blob.bytes().size() - header_size)) {
+    sdk::damaged(blob.name(), std::format("its header counts {} tokens, and it has {} bytes", count,
+                                          blob.bytes().size()));
+  }
+  return std::make_unique<FlatFile>(std::move(blob), header_size, type,
+                                    Separator{is_gpt2 ? 50256 : 128000, true});
+}
+
+fs::path megatron_index_of(fs::path file) {
+  return file.replace_extension(".idx");
+}
+
+std::unique_ptr<TokenFile> open_megatron_tokens(const fs::path& file) {
+  return std::make_unique<MegatronFile>(file, MegatronIndex(megatron_index_of(file)));
+}
+
+}  // namespace trainer::data

@@ -1,0 +1,98 @@
+// Our own token files; docs/data-formats.md has the layout.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cache.h"
+#include "files/flat_tokens.h"
+#include "files/token_file.h"
+#include "text_tokenizer.h"
+
+namespace trainer::data {
+
+class Shard final : public TokenFile {
+ public:
+  static constexpr std::string_view magic = "TRAINTOK";
+
+  struct Document {
+    int64_t first = 0;
+    int64_t size = 0;
+    /// A chat or a completion: only its beginning makes sense by itself.
+    bool is_example = false;
+  };
+
+  /// Checks the header and the size.
+  explicit Shard(Blob blob);
+
+  const std::string& name() const override { return blob_.name(); }
+  int64_t size() const override { return size_; }
+  void read(int64_t first, std::span<int64_t> tokens) const override;
+  bool knows_documents() const override { return true; }
+  std::vector<int64_t> starts_in(int64_t first, std::span<const int64_t> tokens) const override;
+  std::optional<Record> record() const override { return record_; }
+
+  const std::string& tokenizer_digest() const { return tokenizer_digest_; }
+  /// Empty unless it holds a chat.
+  const std::string& chat_digest() const { return chat_digest_; }
+  bool has_examples() const { return !trained_.empty(); }
+  bool is_trained(int64_t place) const;
+  /// The rest of a text that began in the shard before counts as one.
+  int64_t documents() const { return documents_; }
+  Document document(int64_t index) const;
+
+ private:
+  uint64_t entry(int64_t index) const { return element_at<uint64_t>(entries_, index); }
+
+  Blob blob_;
+  IdType type_;
+  int64_t size_ = 0;
+  int64_t documents_ = 0;
+  Record record_;
+  std::string tokenizer_digest_;
+  std::string chat_digest_;
+  std::string_view tokens_;
+  std::string_view entries_;
+  std::string_view trained_;
+};
+
+/// Emits a shard whenever it has enough tokens, so no more than one is in memory.
+class ShardWriter {
+ public:
+  /// 0 `bytes_per_token` takes the fewest that hold the tokenizer's ids.
+  ShardWriter(const TextTokenizer& tokenizer, int bytes_per_token, int64_t tokens_per_shard,
+              Emit emit);
+
+  /// A text may come in several parts, and lie in several shards.
+  void add_text(std::span<const TokenId> tokens, bool begins_document);
+  /// Keeps it within one shard.
+  void add_example(const Example& example, bool is_chat);
+  TokenWriter::Totals finish();
+
+ private:
+  void add_entry(uint64_t flags);
+  void append(std::span<const TokenId> tokens);
+  void emit_shard();
+
+  const TextTokenizer* tokenizer_;
+  int bytes_per_token_;
+  int64_t tokens_per_shard_;
+  Emit emit_;
+  TokenWriter::Totals totals_;
+
+  struct Open {
+    /// After room for the header.
+    std::string bytes;
+    std::string entries;
+    /// Up to the end of the last example.
+    std::vector<bool> trained;
+    int64_t size = 0;
+    TokenId largest_id = 0;
+    bool has_chats = false;
+  } open_;
+};
+
+}  // namespace trainer::data

@@ -1,0 +1,68 @@
+// Between the files of an option and the rows of a run.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include <trainer/api/data.h>
+
+#include "cache.h"
+
+namespace trainer::data {
+
+/// A fixed list of rows, in the files' order. Any number of threads may read at once.
+class Samples {
+ public:
+  virtual ~Samples() = default;
+
+  virtual int64_t size() const = 0;
+  /// Rows that can be cut anywhere are cut `shift` modulo their length later.
+  virtual void read(int64_t index, uint64_t shift, const Row& row) const = 0;
+  virtual std::string fingerprint() const = 0;
+  /// What is in the rows: "1200 tokens of a.txt".
+  virtual std::string contents() const = 0;
+};
+
+enum class Use { training, evaluation };
+
+struct RowRules {
+  int64_t length = 0;
+  int64_t vocab_size = 0;
+  bool packing = false;
+  /// Empty for the usual one.
+  std::filesystem::path cache_folder;
+};
+
+/// Files, opened. They count in tokens, documents or samples: whichever they can be split between.
+class Collection {
+ public:
+  virtual ~Collection() = default;
+
+  virtual int64_t size() const = 0;
+  virtual int64_t tokens() const = 0;
+  /// Of [begin, end). Throws a Refusal if those give no row.
+  virtual std::unique_ptr<Samples> samples(int64_t begin, int64_t end, Use use) const = 0;
+};
+
+/// Makes padding of the places from `used` on.
+inline void pad(const Row& row, size_t used) {
+  for (size_t place = used; place < row.tokens.size(); ++place) {
+    row.tokens[place] = row.targets[place] = row.segments[place] = 0;
+    row.weights[place] = 0;
+    row.positions[place] = static_cast<int64_t>(place);
+  }
+}
+
+/// Makes the places [begin, end) the row's next document.
+inline void mark_document(const Row& row, size_t begin, size_t end) {
+  const int64_t segment = begin == 0 ? 1 : row.segments[begin - 1] + 1;
+  for (size_t place = begin; place < end; ++place) {
+    row.segments[place] = segment;
+    row.positions[place] = static_cast<int64_t>(place - begin);
+  }
+}
+
+}  // namespace trainer::data

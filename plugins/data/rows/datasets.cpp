@@ -1,0 +1,104 @@
+#include "rows/datasets.h"
+
+#include <format>
+#include <utility>
+
+#include <trainer/api/error.h>
+#include <trainer/api/random.h>
+
+#include "rows/shuffle.h"
+
+namespace trainer::data {
+namespace {
+
+class Epochs final : public Dataset {
+ public:
+  Epochs(std::unique_ptr<Samples> samples, std::optional<Subset> subset,
+         std::optional<uint64_t> shuffle_key, int64_t length)
+      : samples_(std::move(samples)),
+        subset_(std::move(subset)),
+        shuffle_key_(shuffle_key),
+        length_(length),
+        rows_(subset_ ? subset_->size_within(samples_->size()) : samples_->size()) {
+    if (rows_ == 0) {
+      throw Refusal(std::format("the subset has none of the {} rows of {}; widen it",
+                                samples_->size(), samples_->contents()));
+    }
+  }
+
+  std::optional<int64_t> rows() const override { return rows_; }
+
+  /// Stored runs depend on this exact function.
+  void read(int64_t number, const Row& row) const override {
+    int64_t index = number % rows_;
+    uint64_t shift = 0;
+    if (shuffle_key_) {
+      const int64_t epoch = number / rows_;
+      const uint64_t epoch_key = random::derive(*shuffle_key_, epoch);
+      index = static_cast<int64_t>(shuffled(index, rows_, epoch_key));
+      // Rows that were cut at the same places in every epoch would be learned by heart sooner. But
+      // shifted ones would reach out of a subset.
+      shift = epoch == 0 || subset_ ? 0 : random::derive(epoch_key, "shift");
+    }
+    samples_->read(subset_ ? subset_->place_of(index, samples_->size()) : index, shift, row);
+  }
+
+  std::string fingerprint() const override {
+    return samples_->fingerprint() +
+           (subset_ ? std::format(":{} from {}", rows_, subset_->place_of(0, samples_->size()))
+                    : "");
+  }
+
+  std::string summary() const override {
+    return std::format("{}, in {} rows of {}{}", samples_->contents(), samples_->size(), length_,
+                       subset_ ? std::format(", of which the subset has {}", rows_) : "");
+  }
+
+ private:
+  std::unique_ptr<Samples> samples_;
+  std::optional<Subset> subset_;
+  std::optional<uint64_t> shuffle_key_;
+  int64_t length_;
+  int64_t rows_;
+};
+
+class Synthetic final : public Dataset {
+ public:
+  explicit Synthetic(const DataSetup& setup)
+      : key_(random::derive(setup.seed, "synthetic")), vocab_size_(setup.vocab_size) {}
+
+  std::optional<int64_t> rows() const override { return std::nullopt; }
+
+  void read(int64_t number, const Row& row) const override {
+    const uint64_t row_key = random::derive(key_, number);
+    for (size_t i = 0; i < row.tokens.size(); ++i) {
+      row.tokens[i] = static_cast<int64_t>(random::derive(row_key, i) % vocab_size_);
+      row.targets[i] = static_cast<int64_t>(random::derive(row_key, i + 1) % vocab_size_);
+      row.weights[i] = 1;
+    }
+    mark_document(row, 0, row.tokens.size());
+  }
+
+  std::string fingerprint() const override { return std::format("synthetic:{}", vocab_size_); }
+
+  std::string summary() const override {
+    return std::format("endless random tokens below {}", vocab_size_);
+  }
+
+ private:
+  uint64_t key_;
+  uint64_t vocab_size_;
+};
+
+}  // namespace
+
+std::unique_ptr<Dataset> epochs_of(std::unique_ptr<Samples> samples, std::optional<Subset> subset,
+                                   std::optional<uint64_t> shuffle_key, int64_t length) {
+  return std::make_unique<Epochs>(std::move(samples), std::move(subset), shuffle_key, length);
+}
+
+std::unique_ptr<Dataset> synthetic_rows(const DataSetup& setup) {
+  return std::make_unique<Synthetic>(setup);
+}
+
+}  // namespace trainer::data

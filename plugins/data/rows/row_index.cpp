@@ -1,0 +1,121 @@
+// An index is its Counts, the number of each row's first piece and then of the end, and the pieces.
+#include "rows/row_index.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include <trainer/sdk/io/bytes.h>
+
+namespace trainer::data {
+namespace {
+
+using Piece = RowIndex::Piece;
+
+/// An example is cut to a row, and a text goes on in the next.
+std::vector<Piece> pieces_in(const Shard& shard, int64_t begin, int64_t end, int64_t length,
+                             RowIndex::Counts& counts) {
+  std::vector<Piece> pieces;
+  for (int64_t index = begin; index < end; ++index) {
+    const Shard::Document document = shard.document(index);
+    const int64_t size = document.is_example ? std::min(document.size, length + 1) : document.size;
+    int64_t targets = 0;
+    for (int64_t place = 1; place < size; ++place) {
+      targets += shard.is_trained(document.first + place) ? 1 : 0;
+    }
+    if (targets == 0) {
+      ++counts.left_out;
+      continue;
+    }
+    counts.cut += size < document.size ? 1 : 0;
+    counts.inputs += size - 1;
+    counts.targets += targets;
+    for (int64_t offset = 0; offset < size - 1; offset += length) {
+      pieces.push_back({document.first + offset, std::min(size - offset, length + 1)});
+    }
+  }
+  return pieces;
+}
+
+/// The row of each piece. The longest go first, each into the fullest row that has room.
+std::vector<size_t> pack(const std::vector<Piece>& pieces, int64_t length) {
+  std::vector<size_t> order(pieces.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](size_t piece) { return pieces[piece].size; });
+  std::vector<size_t> rows(pieces.size());
+  std::multimap<int64_t, size_t> by_room;
+  for (const size_t piece : order) {
+    const int64_t inputs = pieces[piece].size - 1;
+    auto fullest = by_room.lower_bound(inputs);
+    if (fullest == by_room.end()) {
+      fullest = by_room.emplace(length, piece);  // A row is known by its longest piece.
+    }
+    auto row = by_room.extract(fullest);
+    rows[piece] = row.mapped();
+    row.key() -= inputs;
+    by_room.insert(std::move(row));
+  }
+  return rows;
+}
+
+template <class T>
+void put_raw(std::string& bytes, const T& value) {
+  bytes.append(std::bit_cast<std::array<char, sizeof(T)>>(value).data(), sizeof(T));
+}
+
+}  // namespace
+
+std::string RowIndex::build(const Shard& shard, int64_t begin, int64_t end, const RowRules& rules) {
+  Counts counts;
+  const std::vector<Piece> pieces = pieces_in(shard, begin, end, rules.length, counts);
+  std::vector<size_t> order(pieces.size());
+  std::iota(order.begin(), order.end(), 0);
+  const std::vector<size_t> rows = rules.packing ? pack(pieces, rules.length) : order;
+  std::ranges::stable_sort(order, {}, [&](size_t piece) { return rows[piece]; });
+
+  std::string firsts;
+  std::string sorted;
+  for (size_t place = 0; place < order.size(); ++place) {
+    if (place == 0 || rows[order[place]] != rows[order[place - 1]]) {
+      put_raw<uint64_t>(firsts, place);
+      ++counts.rows;
+    }
+    put_raw(sorted, pieces[order[place]]);
+  }
+  put_raw<uint64_t>(firsts, order.size());
+  std::string bytes;
+  put_raw(bytes, counts);
+  return bytes + firsts + sorted;
+}
+
+RowIndex::RowIndex(Blob blob)
+    : blob_(std::move(blob)),
+      counts_(element_at<Counts>(sdk::ByteReader(blob_.bytes(), blob_.name()).take(sizeof(Counts)),
+                                 0)) {
+  if (counts_.rows < 0 || counts_.rows >= std::ssize(blob_.bytes()) / 8) {
+    sdk::damaged(blob_.name(), "it counts more rows than it has");
+  }
+}
+
+std::vector<Piece> RowIndex::pieces_of(int64_t row, const Shard& shard, int64_t length) const {
+  sdk::ByteReader reader(blob_.bytes().substr(sizeof(Counts)), blob_.name());
+  const std::string_view firsts = reader.take((counts_.rows + 1) * sizeof(uint64_t));
+  const auto require = [&](bool holds) {
+    if (!holds) {
+      sdk::damaged(blob_.name(), "it is not the index of these tokens; delete its folder");
+    }
+  };
+  std::vector<Piece> pieces;
+  for (auto next = element_at<uint64_t>(firsts, row); next < element_at<uint64_t>(firsts, row + 1);
+       ++next) {
+    require(next < reader.rest().size() / sizeof(Piece));
+    const Piece piece = pieces.emplace_back(element_at<Piece>(reader.rest(), next));
+    require(piece.size > 1 && piece.size - 1 <= length && piece.first >= 0 &&
+            piece.first <= shard.size() - piece.size);
+    length -= piece.size - 1;
+  }
+  return pieces;
+}
+
+}  // namespace trainer::data

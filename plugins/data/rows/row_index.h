@@ -1,0 +1,44 @@
+// Which documents of a shard go into which row.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "files/shard.h"
+#include "rows/collection.h"
+
+namespace trainer::data {
+
+class RowIndex {
+ public:
+  /// Tokens of one document. All but the last are inputs, and all but the first targets.
+  struct Piece {
+    int64_t first = 0;
+    int64_t size = 0;
+  };
+  struct Counts {
+    int64_t rows = 0;
+    int64_t inputs = 0;
+    int64_t targets = 0;
+    /// Examples that are longer than a row.
+    int64_t cut = 0;
+    /// Documents with no target in what is left of them.
+    int64_t left_out = 0;
+  };
+
+  /// The bytes of the index of the documents [begin, end). Stored runs depend on its rows.
+  static std::string build(const Shard& shard, int64_t begin, int64_t end, const RowRules& rules);
+
+  explicit RowIndex(Blob blob);
+
+  const Counts& counts() const { return counts_; }
+  /// Throws Damage unless they lie in `shard` and fit a row of this length.
+  std::vector<Piece> pieces_of(int64_t row, const Shard& shard, int64_t length) const;
+
+ private:
+  Blob blob_;
+  Counts counts_;
+};
+
+}  // namespace trainer::data

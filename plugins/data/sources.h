@@ -1,0 +1,35 @@
+// The options of `files`, checked and sorted into what is trained on and what is evaluated.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <trainer/api/options.h>
+
+#include "opening.h"
+#include "rows/subset.h"
+
+namespace trainer::data {
+
+struct Source {
+  /// For messages: "data.mix.0.train".
+  std::string option;
+  /// Empty unless it is one of several.
+  std::string name;
+  /// It has no entries for the demo's text.
+  Selection selection;
+  std::optional<Subset> subset;
+  double weight = 1;
+};
+
+struct Sources {
+  static void declare_options(Options& options);
+  explicit Sources(const Options& options);
+
+  /// None for synthetic data.
+  std::vector<Source> training;
+  std::vector<Source> evaluation;
+};
+
+}  // namespace trainer::data

@@ -1,0 +1,39 @@
+// Stretches of raw files that can be tokenized independently.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "files/formats.h"
+#include "text_tokenizer.h"
+
+namespace trainer::data {
+
+/// A part of a text, or whole lines of records.
+struct TextPiece {
+  const DataFile* file = nullptr;
+  std::string text;
+  int64_t first_line = 1;
+  bool is_first = false;
+  bool is_last = false;
+};
+
+/// A record, or what a piece has of a text.
+struct Encoded {
+  /// `trained` is empty for a text.
+  Example example;
+  int64_t line = 0;
+  bool begins_document = true;
+  bool is_chat = false;
+};
+
+/// Throws a Refusal that names the file and the line of a bad record.
+std::vector<Encoded> encode_piece(const TextPiece& piece, const TextTokenizer& tokenizer);
+
+/// Where to end a piece of a file that goes on after `text`; 0 if that takes more of it.
+size_t end_of_piece(std::string_view text, Format format, const TextTokenizer& tokenizer);
+
+}  // namespace trainer::data

@@ -1,0 +1,111 @@
+#include "text/records.h"
+
+#include <format>
+#include <utility>
+
+#include <nlohmann/json.hpp>
+
+#include <trainer/api/error.h>
+
+namespace trainer::data {
+namespace {
+
+using nlohmann::json;
+
+/// Exported tables fill the columns that a record lacks with null.
+bool has_field(const json& object, const char* key) {
+  return object.contains(key) && !object[key].is_null();
+}
+
+std::string take_string(json& object, const char* key, std::string_view owner) {
+  if (!object.contains(key)) {
+    throw Refusal(std::format("{} has no \"{}\"", owner, key));
+  }
+  if (!object[key].is_string()) {
+    throw Refusal(
+        std::format("\"{}\" of {} must be a string, not {}", key, owner, object[key].type_name()));
+  }
+  return std::move(object[key].get_ref<std::string&>());
+}
+
+void refuse_tools(const json& object, std::string_view owner) {
+  for (const char* key : {"tools", "tool_calls", "function_call"}) {
+    if (has_field(object, key) && !object[key].empty()) {
+      throw Refusal(
+          std::format("{} has \"{}\", which cannot be trained on; write them into a message's text",
+                      owner, key));
+    }
+  }
+}
+
+std::string take_content(json& message, const std::string& owner) {
+  if (!message.contains("content") || !message["content"].is_array()) {
+    return take_string(message, "content", owner);
+  }
+  std::string content;
+  for (json& part : message["content"]) {
+    content += take_string(part, "text", "a part of " + owner);
+  }
+  return content;
+}
+
+void add_messages(json& record, const char* key, Chat& chat) {
+  if (!record[key].is_array()) {
+    throw Refusal(
+        std::format("\"{}\" must be a list of messages, not {}", key, record[key].type_name()));
+  }
+  for (json& message : record[key]) {
+    const std::string owner = std::format("message {}", chat.size() + 1);
+    refuse_tools(message, owner);
+    chat.push_back({take_string(message, "role", owner), take_content(message, owner)});
+  }
+}
+
+json parse_object(std::string_view line) {
+  if (line[line.find_first_not_of(" \t")] == '[') {
+    throw Refusal(
+        "a list, where each line must hold one object; `jq -c '.[]'` turns one into the other");
+  }
+  try {
+    return json::parse(line);
+  } catch (const json::parse_error& error) {
+    const std::string_view what = error.what();
+    const size_t dash = what.find(" - ");
+    const std::string_view cause = what.substr(dash == std::string_view::npos ? 0 : dash + 3);
+    throw Refusal(
+        std::format("not valid JSON at column {} ({}); each line must hold one whole object",
+                    error.byte, cause.substr(0, cause.find("; last read"))));
+  } catch (const json::out_of_range&) {
+    throw Refusal("a number is too large");
+  }
+}
+
+}  // namespace
+
+Record parse_record(std::string_view line) {
+  json record = parse_object(line);
+  const bool has_completion = has_field(record, "prompt") && has_field(record, "completion");
+  if (has_field(record, "messages") || (has_completion && record["prompt"].is_array())) {
+    refuse_tools(record, "the record");
+    Chat chat;
+    if (has_field(record, "messages")) {
+      add_messages(record, "messages", chat);
+    } else {
+      add_messages(record, "prompt", chat);
+      add_messages(record, "completion", chat);
+    }
+    return chat;
+  }
+  if (has_completion) {
+    return Completion{take_string(record, "prompt", "the record"),
+                      take_string(record, "completion", "the record")};
+  }
+  if (!has_field(record, "text")) {
+    throw Refusal(
+        R"(the record needs "text", or "prompt" and "completion", or "messages"; for a file that )"
+        R"(is to be learned as it is, set data.format to "text")");
+  }
+  return take_string(record, "text", "the record");
+}
+
+}  // namespace trainer::data

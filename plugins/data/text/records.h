@@ -1,0 +1,25 @@
+// One line of a JSON Lines file.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include <trainer/api/data.h>
+
+namespace trainer::data {
+
+struct Completion {
+  std::string prompt;
+  std::string completion;
+};
+
+using Chat = std::vector<Message>;
+/// A string is a text.
+using Record = std::variant<std::string, Completion, Chat>;
+
+/// Throws a Refusal with the cause alone.
+Record parse_record(std::string_view line);
+
+}  // namespace trainer::data

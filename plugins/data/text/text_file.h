@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include <trainer/sdk/io/file.h>
+#include <trainer/sdk/io/text.h>
+
+namespace trainer::data {
+
+class Decompressor;
+
+/// By its first bytes: gzip or zstd.
+bool is_compressed(const std::filesystem::path& file);
+
+/// The clean text of a file, compressed or not, a block at a time.
+class TextFile {
+ public:
+  explicit TextFile(const std::filesystem::path& path);
+  ~TextFile();
+
+  bool has_ended() const { return has_ended_; }
+  std::string next_block();
+  /// Of the file as it is stored.
+  uint64_t bytes_read() const { return offset_; }
+
+ private:
+  std::string next_stored();
+  std::string next_unpacked();
+
+  sdk::File file_;
+  uint64_t size_;
+  uint64_t offset_ = 0;
+  bool has_ended_ = false;
+  std::unique_ptr<Decompressor> decompressor_;
+  std::string packed_;
+  size_t packed_used_ = 0;
+  sdk::TextCleaner cleaner_;
+};
+
+}  // namespace trainer::data

@@ -1,0 +1,148 @@
+#include "text/tokenize.h"
+
+#include <algorithm>
+#include <chrono>
+#include <deque>
+#include <format>
+#include <future>
+#include <utility>
+
+#include <trainer/api/error.h>
+#include <trainer/api/log.h>
+#include <trainer/sdk/io/progress_bar.h>
+#include <trainer/sdk/system/resources.h>
+#include <trainer/sdk/system/task_pool.h>
+
+#include "files/corpus.h"
+#include "text/pieces.h"
+#include "text/text_file.h"
+
+namespace trainer::data {
+namespace {
+
+/// This thread reads the files and writes the tokens; between the two it helps the others encode.
+class Pipeline {
+ public:
+  Pipeline(const TextTokenizer& tokenizer, int64_t vocab_size, ShardWriter& writer)
+      : tokenizer_(&tokenizer), vocab_size_(vocab_size), writer_(&writer) {}
+
+  void add(TextPiece piece) {
+    Job& job = jobs_.emplace_back(std::move(piece));
+    job.task = Task([&job, this] {
+      job.stray_byte = sdk::find_invalid_utf8(job.piece.text);
+      return encode_piece(job.piece, *tokenizer_);
+    });
+    job.result = job.task.get_future();
+    // The task is moved out, since the job may be gone as soon as its result is ready.
+    pool_.add(0, [&job] { Task(std::move(job.task))(); });
+    if (std::ssize(jobs_) > 16 * threads_) {
+      pool_.finish();
+    }
+    write_finished();
+  }
+
+  void finish() {
+    pool_.finish();
+    write_finished();
+  }
+
+ private:
+  using Task = std::packaged_task<std::vector<Encoded>()>;
+
+  struct Job {
+    TextPiece piece;
+    Task task;
+    std::future<std::vector<Encoded>> result;
+    std::optional<size_t> stray_byte;
+  };
+
+  void write_finished() {
+    for (; !jobs_.empty() &&
+           jobs_.front().result.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+         jobs_.pop_front()) {
+      Job& job = jobs_.front();
+      const TextPiece& piece = job.piece;
+      position_ = piece.is_first ? 0 : position_;
+      for (const Encoded& encoded : job.result.get()) {
+        check_ids(encoded, *piece.file);
+        encoded.example.trained.empty()
+            ? writer_->add_text(encoded.example.tokens, encoded.begins_document)
+            : writer_->add_example(encoded.example, encoded.is_chat);
+      }
+      if (job.stray_byte && !std::exchange(has_warned_, true)) {
+        log::warning(std::format("{}: line {} is not in UTF-8; its bytes are used as they are",
+                                 piece.file->path.string(),
+                                 piece.first_line - 1 + sdk::line_at(piece.text, *job.stray_byte)));
+      }
+    }
+  }
+
+  void check_ids(const Encoded& encoded, const DataFile& file) {
+    const std::vector<TokenId>& tokens = encoded.example.tokens;
+    if (vocab_size_ < tokenizer_->vocab_size()) {
+      const auto beyond =
+          std::ranges::find_if(tokens, [&](int64_t id) { return id >= vocab_size_; });
+      if (beyond != tokens.end()) {
+        const int64_t place = beyond - tokens.begin();
+        check_id(*beyond, vocab_size_, file.path.string(),
+                 encoded.line > 0 ? std::format("position {} of line {}", place, encoded.line)
+                                  : std::format("position {}", position_ + place));
+      }
+    }
+    position_ += std::ssize(tokens);
+  }
+
+  const TextTokenizer* tokenizer_;
+  int64_t vocab_size_;
+  ShardWriter* writer_;
+  int threads_ = sdk::usable_cores();
+  /// Within the file.
+  int64_t position_ = 0;
+  bool has_warned_ = false;
+  std::deque<Job> jobs_;
+  sdk::TaskPool pool_{threads_};
+};
+
+}  // namespace
+
+void tokenize(const std::vector<DataFile>& files, const TextTokenizer& tokenizer,
+              int64_t vocab_size, ShardWriter& writer) {
+  constexpr size_t longest_piece = 256U << 20U;
+  uint64_t total_bytes = 0;
+  for (const DataFile& file : files) {
+    total_bytes += sdk::File::open(file.path).size();
+  }
+  sdk::ProgressBar progress("tokenizing", total_bytes);
+  Pipeline pipeline(tokenizer, vocab_size, writer);
+  uint64_t bytes_before = 0;
+  for (const DataFile& file : files) {
+    TextFile reader(file.path);
+    TextPiece piece{.file = &file, .is_first = true};
+    // A search that has failed is repeated only on twice the text.
+    for (size_t searched = 0; !reader.has_ended();
+         progress.show(bytes_before + reader.bytes_read())) {
+      piece.text += reader.next_block();
+      if (reader.has_ended() || piece.text.size() < 2 * searched) {
+        continue;
+      }
+      const size_t end = end_of_piece(piece.text, file.format, tokenizer);
+      searched = end == 0 ? piece.text.size() : 0;
+      if (searched > longest_piece) {
+        throw Refusal(std::format("{}:{}: this goes on for over {} MiB without a break; divide it",
+                                  file.path.string(), piece.first_line, longest_piece >> 20U));
+      }
+      if (end > 0) {
+        TextPiece rest{.file = &file, .text = piece.text.substr(end)};
+        piece.text.resize(end);
+        rest.first_line = piece.first_line + std::ranges::count(piece.text, '\n');
+        pipeline.add(std::exchange(piece, std::move(rest)));
+      }
+    }
+    piece.is_last = true;
+    pipeline.add(std::move(piece));
+    bytes_before += reader.bytes_read();
+  }
+  pipeline.finish();
+}
+
+}  // namespace trainer::data

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "files/formats.h"
+#include "files/shard.h"
+#include "text_tokenizer.h"
+
+namespace trainer::data {
+
+/// Gives `writer` the tokens of raw files, in their order. It works on all cores, holds a few
+/// megabytes for each, and shows its progress. Throws a Refusal for the first fault in the files,
+/// of which an id of `vocab_size` or more is one.
+void tokenize(const std::vector<DataFile>& files, const TextTokenizer& tokenizer,
+              int64_t vocab_size, ShardWriter& writer);
+
+}  // namespace trainer::data

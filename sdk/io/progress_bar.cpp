@@ -1,0 +1,47 @@
+#include <trainer/sdk/io/progress_bar.h>
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <format>
+#include <utility>
+
+namespace trainer::sdk {
+namespace {
+
+constexpr const char* clear_line = "\r\x1B[K";
+
+}  // namespace
+
+ProgressBar::ProgressBar(std::string label, uint64_t total_bytes)
+    : label_(std::move(label)),
+      total_bytes_(total_bytes),
+      is_on_terminal_(::isatty(STDERR_FILENO) != 0) {}
+
+ProgressBar::~ProgressBar() {
+  if (is_on_terminal_ && shown_ != began_) {
+    (void)std::fputs(clear_line, stderr);
+  }
+}
+
+void ProgressBar::show(uint64_t bytes_done) {
+  constexpr size_t width = 24;
+  const Clock::time_point now = Clock::now();
+  if (bytes_done == 0 || now - shown_ < std::chrono::milliseconds(is_on_terminal_ ? 200 : 10'000)) {
+    return;
+  }
+  shown_ = now;
+  const auto done = static_cast<double>(bytes_done);
+  const double share = done / std::max(done, static_cast<double>(total_bytes_));
+  const double seconds = std::chrono::duration<double>(now - began_).count();
+  const std::string figures = std::format("{:3.0f}%, {:.1f} MB/s, {:.0f} s left", 100 * share,
+                                          done / seconds / 1e6, (seconds / share) - seconds);
+  const std::string bar(static_cast<size_t>(share * width), '#');
+  const std::string line =
+      is_on_terminal_ ? std::format("{}{} [{:{}}] {}", clear_line, label_, bar, width, figures)
+                      : std::format("{}: {}\n", label_, figures);
+  (void)std::fputs(line.c_str(), stderr);
+}
+
+}  // namespace trainer::sdk
