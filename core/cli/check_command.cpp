@@ -8,6 +8,7 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/shown_row.h"
 #include "loop/evaluation.h"
 #include "loop/recovery_options.h"
 #include "loop/rows.h"
@@ -67,10 +68,17 @@ void read_batch(const Assembly& assembly, const SetUp& set_up, Findings& finding
   findings.add(std::format("the next batch has {} rows, {} tokens and {} targets", count,
                            rows.tokens, rows.targets),
                {{"rows", count}, {"tokens", rows.tokens}, {"targets", rows.targets}});
+  findings.add(ShownRow(*set_up.training, plan.first_row_of(step), assembly.sequence_length())
+                   .describe(assembly.data().tokenizer()) +
+               "\n──");
 }
 
 void take_step(Assembly& assembly, const SetUp& set_up, Findings& findings) {
-  Stepper stepper(assembly, *set_up.training, set_up.record.progress);
+  Progress progress = set_up.record.progress;
+  // A warm-up begins at a rate of 0, which would try out nothing.
+  progress.updates += assembly.updater().schedule(progress.updates).front() == 0 ? 1 : 0;
+  const double rate = assembly.updater().schedule(progress.updates).front();
+  Stepper stepper(assembly, *set_up.training, progress);
   const StepResult result = stepper.take_whole_step();
   const double loss = result.verdict.loss_sum / result.weight;
   if (result.targets > 0 && !std::isfinite(loss)) {
@@ -80,8 +88,8 @@ void take_step(Assembly& assembly, const SetUp& set_up, Findings& findings) {
       !assembly.loss_scaling().can_fall_from(result.verdict.loss_scale)) {
     throw Error(std::format("the gradient of {} is not finite", result.non_finite_gradient));
   }
-  findings.add(std::format("one step: loss {:.4f}, gradient norm {:.4g}", loss,
-                           result.verdict.gradient_norm),
+  findings.add(std::format("one step at the rate {:.3g}: loss {:.4f}, gradient norm {:.4g}", rate,
+                           loss, result.verdict.gradient_norm),
                {{"loss", loss}, {"grad_norm", result.verdict.gradient_norm}});
   if (!set_up.held_out) {
     return;

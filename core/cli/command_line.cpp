@@ -24,9 +24,11 @@ constexpr std::string_view overrides_help =
     "--ckpt=NAME|none is short for --checkpoint.name=NAME|none.";
 
 /// Their values may look like anything, an override or a command included.
-constexpr std::array<std::string_view, 14> options_with_values{
-    "--workers",     "--nodes", "--node-rank", "--rendezvous", "--plugin", "--prompt", "--tokens",
-    "--temperature", "--seed",  "--to",        "--layout",     "--dtype",  "--saves",  "--widths"};
+constexpr std::array<std::string_view, 22> options_with_values{
+    "--top-k",      "--top-p",  "--system", "--workers",     "--nodes",       "--node-rank",
+    "--rendezvous", "--plugin", "--prompt", "--tokens",      "--temperature", "--seed",
+    "--to",         "--layout", "--dtype",  "--saves",       "--widths",      "--step",
+    "--tokenizer",  "--out",    "--bits",   "--shard-tokens"};
 
 /// The key that `--name` sets; empty if it is no override.
 std::string override_key(std::string_view name) {
@@ -96,17 +98,12 @@ class Parser {
     with_checkpoint(add(app_, Command::eval, "eval", "Evaluate a checkpoint on held-out data"))
         ->add_flag("--all", line_.all, "Evaluate every checkpoint of the run, oldest first");
 
-    CLI::App* generate =
-        with_checkpoint(add(app_, Command::generate, "generate", "Continue a text"));
-    Sampling& sampling = line_.sampling;
-    generate->add_option("--prompt", sampling.prompt, "The text to continue");
-    generate->add_option("--tokens", sampling.tokens, "How many to add")->capture_default_str();
-    generate->add_option("--temperature", sampling.temperature, "0 takes the likeliest token")
-        ->capture_default_str();
-    generate->add_option("--seed", sampling.seed, "Decides the sample")->capture_default_str();
+    add_generate_command();
 
     add_checkpoint_commands(*app_.add_subcommand("ckpt", "Inspect, convert and time checkpoints")
                                  ->require_subcommand(1));
+    add_data_commands(*app_.add_subcommand("data", "Show a step's rows, or tokenize text")
+                           ->require_subcommand(1));
   }
 
   std::optional<CommandLine> parse(SortedArguments sorted) {
@@ -132,10 +129,7 @@ class Parser {
     } catch (const CLI::ParseError& error) {
       throw Refusal(explain_usage(error));
     }
-    const Sampling& sampling = line_.sampling;
-    if (sampling.tokens < 0 || sampling.temperature < 0 || !std::isfinite(sampling.temperature)) {
-      throw Refusal("--tokens and --temperature take a number of at least 0");
-    }
+    check_sampling(line_.sampling);
     line_.overrides = std::move(sorted.overrides);
     line_.plugins.assign(plugins_.begin(), plugins_.end());
     return line_;
@@ -160,6 +154,42 @@ class Parser {
         ->delimiter(',')
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
         ->needs(coordinates);
+  }
+
+  void add_generate_command() {
+    CLI::App* generate = with_checkpoint(
+        add(app_, Command::generate, "generate", "Continue a text, or answer a message"));
+    Sampling& sampling = line_.sampling;
+    generate->add_option("--prompt", sampling.prompt, "The text to continue");
+    CLI::Option* chat =
+        generate->add_flag("--chat", sampling.chat, "Answer the prompt as a user's message");
+    generate
+        ->add_option_function<std::string>(
+            "--system", [&sampling](const std::string& text) { sampling.system = text; },
+            "The system's message before it")
+        ->needs(chat);
+    generate->add_option("--tokens", sampling.tokens, "The most to add")->capture_default_str();
+    generate->add_flag("--ignore-end", sampling.ignore_end, "Go on past the end of a text");
+    Sampler& sampler = sampling.sampler;
+    generate->add_option("--temperature", sampler.temperature, "0 takes the likeliest token")
+        ->capture_default_str();
+    generate->add_option("--top-k", sampler.top_k, "Draw from so many of the likeliest; 0 for all");
+    generate->add_option("--top-p", sampler.top_p,
+                         "Draw from the likeliest that have this share of the probability");
+    generate->add_option("--seed", sampling.seed, "Decides the sample")->capture_default_str();
+  }
+
+  static void check_sampling(const Sampling& sampling) {
+    const auto [temperature, top_k, top_p] = sampling.sampler;
+    if (sampling.tokens < 0 || top_k < 0 || temperature < 0 || !std::isfinite(temperature)) {
+      throw Refusal("--tokens, --temperature and --top-k take a number of at least 0");
+    }
+    if (top_p < 0 || top_p > 1 || std::isnan(top_p)) {
+      throw Refusal("--top-p takes a share from 0 to 1, such as 0.9");
+    }
+    if (sampling.chat && sampling.prompt.empty()) {
+      throw Refusal("--chat needs the user's message: --prompt=TEXT");
+    }
   }
 
   void add_checkpoint_commands(CLI::App& ckpt) {
@@ -194,6 +224,31 @@ class Parser {
         with_hosts(add_one(Command::bench, "bench", "Time saves and restores, without training",
                            "CONFIG.toml", "The configuration"));
     add_count(bench, "--saves", line_.saves, 1, "How many to time in each tier; 3 by default");
+  }
+
+  void add_data_commands(CLI::App& data) {
+    DataFlags& flags = line_.data;
+    CLI::App* show = with_json(
+        add(data, Command::show_data, "show", "Print a step's rows, with their targets marked"));
+    show->add_option("RUN", line_.operand, "A run's folder, or a configuration");
+    show->add_option("--step", flags.step, "Taken or still to come")
+        ->check(CLI::Range(int64_t{1}, int64_t{1'000'000'000'000}))
+        ->capture_default_str();
+
+    CLI::App* tokenize =
+        with_json(add(data, Command::tokenize, "tokenize", "Store text or JSON Lines as tokens"));
+    tokenize->add_option("FILE", flags.files, "Files, folders or globs")
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+        ->required();
+    tokenize->add_option("--tokenizer", flags.tokenizer, "A model, a tokenizer.json, or bytes")
+        ->type_name("PATH")
+        ->required();
+    tokenize->add_option("--out", flags.out, "The folder to create")->type_name("PATH")->required();
+    tokenize->add_option("--bits", flags.bits, "Of a stored id; by default the fewest that will do")
+        ->check(CLI::IsMember({8, 16, 32}));
+    tokenize->add_option("--shard-tokens", flags.shard_tokens, "In each file")
+        ->check(CLI::Range(int64_t{1}, int64_t{4'000'000'000}))
+        ->capture_default_str();
   }
 
   CLI::App* add(CLI::App& parent, Command command, const char* name, const char* help) {
@@ -265,11 +320,15 @@ class Parser {
           "as in --run.steps=100; see trainer --help",
           option->substr(0, option->find('=')));
     }
-    if (app_.got_subcommand("ckpt")) {
-      const std::vector<CLI::App*> given = app_.get_subcommand("ckpt")->get_subcommands();
-      return given.empty() ? "ckpt takes a subcommand: ls, show, verify, diff, convert or bench"
-                           : std::format("{}; see trainer ckpt {} --help", error.what(),
-                                         given[0]->get_name());
+    for (const auto& [name, subcommands] :
+         {std::pair("ckpt", "ls, show, verify, diff, convert or bench"),
+          {"data", "show or tokenize"}}) {
+      if (app_.got_subcommand(name)) {
+        const std::vector<CLI::App*> given = app_.get_subcommand(name)->get_subcommands();
+        return given.empty() ? std::format("{} takes a subcommand: {}", name, subcommands)
+                             : std::format("{}; see trainer {} {} --help", error.what(), name,
+                                           given[0]->get_name());
+      }
     }
     return std::format("{}; see trainer --help", error.what());
   }
@@ -309,6 +368,14 @@ class Parser {
 
 std::optional<CommandLine> parse_command_line(const std::vector<std::string>& arguments) {
   return Parser().parse(sort_arguments(arguments));
+}
+
+std::filesystem::path destination_of(const std::string& operand) {
+  if (operand.empty()) {
+    throw Refusal("the destination is empty; name a folder or a file");
+  }
+  const std::filesystem::path path = std::filesystem::absolute(operand);
+  return path.has_filename() ? path : path.parent_path();
 }
 
 void refuse_overrides_outside(const std::vector<std::string>& prefixes, const CommandLine& line) {

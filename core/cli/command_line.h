@@ -24,7 +24,9 @@ enum class Command {
   verify,
   diff,
   convert,
-  bench
+  bench,
+  show_data,
+  tokenize
 };
 
 /// Among those that run on workers.
@@ -47,6 +49,17 @@ struct CheckFlags {
   std::vector<int64_t> widths;
 };
 
+/// Of `data show`, and then of `data tokenize`.
+struct DataFlags {
+  int64_t step = 1;
+  std::vector<std::string> files;
+  std::string tokenizer;
+  std::string out;
+  /// Of an id; 0 for the fewest that will do.
+  int bits = 0;
+  int64_t shard_tokens = 100'000'000;
+};
+
 struct CommandLine {
   Command command = Command::train;
   /// What the command works on: a file, a component's name, a checkpoint or a run. May be empty.
@@ -63,6 +76,7 @@ struct CommandLine {
   LaunchFlags launch;
   ConversionFlags conversion;
   CheckFlags check;
+  DataFlags data;
   /// Of `eval`.
   bool all = false;
   /// Of `ckpt bench`.
@@ -71,6 +85,9 @@ struct CommandLine {
 
 /// Returns nothing once it has answered `--help` or `--version`. Throws a Refusal for wrong usage.
 std::optional<CommandLine> parse_command_line(const std::vector<std::string>& arguments);
+
+/// An operand that names what is to be created: absolute, and with no last slash to hide its name.
+std::filesystem::path destination_of(const std::string& operand);
 
 /// For a command that would ignore other overrides than those under `prefixes`.
 void refuse_overrides_outside(const std::vector<std::string>& prefixes, const CommandLine& line);

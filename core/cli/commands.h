@@ -52,5 +52,7 @@ ExitCode verify_command(const Invocation& invocation);
 ExitCode diff_command(const Invocation& invocation);
 ExitCode convert_command(const Invocation& invocation);
 ExitCode bench_command(const Invocation& invocation);
+ExitCode show_data_command(const Invocation& invocation);
+ExitCode tokenize_command(const Invocation& invocation);
 
 }  // namespace trainer

@@ -41,6 +41,10 @@ ExitCode dispatch(const Invocation& invocation) {
       return convert_command(invocation);
     case Command::bench:
       return bench_command(invocation);
+    case Command::show_data:
+      return show_data_command(invocation);
+    case Command::tokenize:
+      return tokenize_command(invocation);
     case Command::list_checkpoints:
       break;
   }

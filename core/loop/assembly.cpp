@@ -9,6 +9,7 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
+#include <trainer/api/published_models.h>
 #include <trainer/api/tensor/collectives.h>
 #include <trainer/api/tensor/transform.h>
 
@@ -58,6 +59,16 @@ struct Assembly::Fields {
     }
   }
 
+  /// A tokenizer that the user chose says more of the vocabulary than a preset does.
+  void resolve_vocabulary() const {
+    Options& options = *configuration->component(Kind::model).options;
+    if (const Tokenizer* tokenizer = data->tokenizer(); tokenizer != nullptr &&
+                                                        !tokenizer->files().empty() &&
+                                                        options.find("vocab_size") != nullptr) {
+      options.resolve("vocab_size", tokenizer->vocab_size());
+    }
+  }
+
   void create_transforms() {
     std::vector<std::string> names;
     for (const ChosenComponent& chosen : configuration->transforms()) {
@@ -101,7 +112,8 @@ struct Assembly::Fields {
             .state = network->state_bytes() + network->working_bytes(trains),
             .staging = backend->memory().is_host() ? copies * network->state_bytes() : 0,
             .rows = held_tokens * row_bytes_per_token,
-            .per_row = network->activation_bytes_per_row()};
+            .per_row = network->activation_bytes_per_row(),
+            .trains = trains};
   }
 };
 
@@ -114,13 +126,21 @@ Assembly::Assembly(Configuration& configuration, Purpose purpose, World& world)
   if (auto* collectives = backend().as<Collectives>()) {
     collectives->place(world.local_rank(), world.local_workers());
   }
-  fields_->create(fields_->model);
   fields_->create(fields_->data);
+  fields_->resolve_vocabulary();
+  fields_->create(fields_->model);
   fields_->create_transforms();
   if (purpose == Purpose::training) {
     fields_->updater = std::make_unique<Updater>(configuration);
     RunLength::resolve_default(configuration.core("run"));
     fields_->create(fields_->checkpointer);
+    if (fields_->checkpointer && fields_->checkpointer->as<ModelExporter>() != nullptr) {
+      const Options& checkpoint = configuration.core("checkpoint");
+      checkpoint.refuse("name",
+                        "it holds only weights, so the run could not resume. Leave it out, "
+                        "and afterwards use `trainer ckpt convert RUN DESTINATION --to=" +
+                            checkpoint.string("name") + '`');
+    }
   }
 }
 
@@ -173,10 +193,10 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
   resolve_evaluation_batch(configuration().core("eval"), data);
 }
 
-void Assembly::plan_steps(int64_t first_step, std::optional<int64_t> data_rows) {
+void Assembly::plan_steps(const Progress& progress, std::optional<int64_t> data_rows) {
   if (!fields_->length) {
-    fields_->length = std::make_unique<RunLength>(configuration(), first_step, data_rows);
-    updater().start(length().last_step());
+    fields_->length = std::make_unique<RunLength>(configuration(), progress.first_step, data_rows);
+    updater().start(std::max<int64_t>(1, length().last_step() - progress.steps_before_schedule));
   }
 }
 

@@ -48,7 +48,7 @@ class Assembly {
   void rehearse(int workers, int local_workers);
   /// Once declared, for training: settles where the run ends, and starts the schedules. See
   /// RunLength. Only the first call counts.
-  void plan_steps(int64_t first_step, std::optional<int64_t> data_rows);
+  void plan_steps(const Progress& progress, std::optional<int64_t> data_rows);
   /// Starts the backend, and takes the memory.
   void allocate();
   void initialise();

@@ -16,14 +16,35 @@
 namespace trainer {
 namespace {
 
-int64_t rows_to_evaluate(const Dataset& held_out, const Options& eval) {
-  const std::optional<int64_t> rows = held_out.rows();
-  if (!rows) {
-    throw Error(std::format("the evaluation data ({}) has no end", held_out.summary()));
+/// The loss and the model's metrics, summed over some rows.
+struct EvaluationSums {
+  std::map<std::string, double> metrics;
+  double targets = 0;
+  double weight = 0;
+
+  void add(const EvaluationSums& more) {
+    for (const auto& [name, sum] : more.metrics) {
+      metrics[name] += sum;
+    }
+    targets += more.targets;
+    weight += more.weight;
   }
+
+  void report(Event& event, const std::string& suffix) const {
+    const double loss = metrics.at("loss") / weight;
+    event.with("loss" + suffix, loss)
+        .with("perplexity" + suffix, std::exp(loss))
+        .with("targets" + suffix, static_cast<int64_t>(targets));
+    for (const auto& [name, sum] : metrics) {
+      event.with(name + suffix, sum / weight);
+    }
+  }
+};
+
+int64_t rows_to_evaluate(int64_t rows, const Options& eval) {
   const int64_t batch = eval.integer("batch_size");
-  if (eval.is("batches", "all") || eval.integer("batches") > *rows / batch) {
-    return *rows;
+  if (eval.is("batches", "all") || eval.integer("batches") > rows / batch) {
+    return rows;
   }
   return eval.integer("batches") * batch;
 }
@@ -47,13 +68,11 @@ std::map<std::string, double> sum_over_workers(std::map<std::string, double> sum
   return sums;
 }
 
-}  // namespace
-
-std::optional<Event> evaluate(const Assembly& assembly, const Dataset& held_out, int64_t step,
-                              const std::function<bool()>& interrupted) {
-  const Stopwatch stopwatch;
+std::optional<EvaluationSums> evaluate_rows(const Assembly& assembly, const Dataset& held_out,
+                                            int64_t begin, int64_t count, int64_t step,
+                                            const std::function<bool()>& interrupted) {
   const Options& eval = assembly.configuration().core("eval");
-  const int64_t end = rows_to_evaluate(held_out, eval);
+  const int64_t end = rows_to_evaluate(count, eval);
   const int64_t pass_rows = eval.integer("micro_batch_size");
   const RowReader reader(held_out, assembly, pass_rows);
 
@@ -73,7 +92,8 @@ std::optional<Event> evaluate(const Assembly& assembly, const Dataset& held_out,
       }
     }
     const int64_t first = (pass * rows_at_once) + (pass_rows * mesh.row_share());
-    const Rows rows = reader.read(first, std::clamp<int64_t>(end - first, 0, pass_rows), step);
+    const Rows rows =
+        reader.read(begin + first, std::clamp<int64_t>(end - first, 0, pass_rows), step);
     targets += static_cast<double>(rows.targets);
     weight += rows.weight;
     const Batch batch = rows.micro_batches(rows.tables.to(assembly.backend().device())).front();
@@ -83,20 +103,40 @@ std::optional<Event> evaluate(const Assembly& assembly, const Dataset& held_out,
   }
   assembly.network().finish_evaluation();
   sum_numbers(assembly.row_readers(), counts);
-  sums = sum_over_workers(sums, mesh);
   if (targets == 0) {
     throw Error(std::format("the evaluation data ({}) has no target", held_out.summary()));
   }
+  return EvaluationSums{sum_over_workers(sums, mesh), targets, weight};
+}
 
-  const double loss = sums.at("loss") / weight;
-  Event event("eval", step);
-  event.with("loss", loss)
-      .with("perplexity", std::exp(loss))
-      .with("targets", static_cast<int64_t>(targets))
-      .with("seconds", stopwatch.seconds());
-  for (const auto& [name, sum] : sums) {
-    event.with(name, sum / weight);
+}  // namespace
+
+std::optional<Event> evaluate(const Assembly& assembly, const Dataset& held_out, int64_t step,
+                              const std::function<bool()>& interrupted) {
+  const Stopwatch stopwatch;
+  if (!held_out.rows()) {
+    throw Error(std::format("the evaluation data ({}) has no end", held_out.summary()));
   }
+  std::vector<DatasetPart> parts = held_out.parts();
+  if (parts.empty()) {
+    parts.push_back({.rows = *held_out.rows()});
+  }
+  EvaluationSums whole;
+  std::vector<EvaluationSums> by_part;
+  for (int64_t begin = 0; const DatasetPart& part : parts) {
+    const auto sums = evaluate_rows(assembly, held_out, begin, part.rows, step, interrupted);
+    if (!sums) {
+      return std::nullopt;
+    }
+    whole.add(by_part.emplace_back(*sums));
+    begin += part.rows;
+  }
+  Event event("eval", step);
+  whole.report(event, "");
+  for (size_t index = 0; index < parts.size() && !parts[index].name.empty(); ++index) {
+    by_part[index].report(event, '.' + parts[index].name);
+  }
+  event.with("seconds", stopwatch.seconds());
   return event;
 }
 

@@ -141,4 +141,8 @@ void RunFolder::record(const RunIdentity& identity, std::string_view config) {
   sdk::write_file_atomically(config_file(path_), config);
 }
 
+void RunFolder::keep_tokenizer(const std::vector<std::filesystem::path>& files) const {
+  sdk::copy_files(files, path_ / "tokenizer");
+}
+
 }  // namespace trainer

@@ -75,6 +75,8 @@ class RunFolder {
 
   const RunIdentity& identity() const { return identity_; }
   void record(const RunIdentity& identity, std::string_view config);
+  /// So that the run does not depend on the model that it began from.
+  void keep_tokenizer(const std::vector<std::filesystem::path>& files) const;
 
  private:
   std::filesystem::path path_;

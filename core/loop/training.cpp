@@ -39,6 +39,9 @@ class Training {
     record_.config = configuration_.to_toml();
     if (worker_.leads()) {
       set_up_.folder.record(set_up_.identity, record_.config);
+      if (const Tokenizer* tokenizer = assembly_.data().tokenizer()) {
+        set_up_.folder.keep_tokenizer(tokenizer->files());
+      }
       journal_.open(set_up_.folder, logging);
       worker_.hear_others();
     }

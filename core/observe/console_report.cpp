@@ -42,7 +42,9 @@ std::string describe_evaluation(const Event& event) {
   std::string text = std::format("evaluation at step {} over {} targets", event.step(),
                                  event["targets"].integer());
   for (const auto& [name, value] : event.fields()) {
-    if (is_metric(name, value)) {
+    // Of a named set, the loss is enough.
+    if (is_metric(name, value) &&
+        (name.find('.') == std::string::npos || name.starts_with("loss."))) {
       text += std::format("  {} {:.4f}", name, value.real());
     }
   }

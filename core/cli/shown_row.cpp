@@ -1,0 +1,82 @@
+#include "cli/shown_row.h"
+
+#include <algorithm>
+#include <format>
+#include <span>
+
+#include "loader/spelling.h"
+#include "observe/text.h"
+
+namespace trainer {
+namespace {
+
+std::string text_of_token(int64_t token, const Tokenizer* tokenizer) {
+  if (tokenizer == nullptr) {
+    return std::format("{} ", token);
+  }
+  const std::string text = tokenizer->decode(std::span(&token, 1));
+  return text == std::string(1, '\0') ? "␀" : text;
+}
+
+template <class T>
+Value as_list(const std::vector<T>& numbers) {
+  return Value::List(numbers.begin(), numbers.end());
+}
+
+}  // namespace
+
+ShownRow::ShownRow(const Dataset& dataset, int64_t number, int64_t length)
+    : number_(number),
+      tokens_(length),
+      targets_(length),
+      weights_(length),
+      positions_(length),
+      segments_(length) {
+  dataset.read(number, {tokens_, targets_, weights_, positions_, segments_});
+}
+
+std::vector<std::string> ShownRow::documents(const Tokenizer* tokenizer) const {
+  std::vector<std::string> texts;
+  bool is_marked = false;
+  const auto mark = [&](bool is_target) {
+    if (is_target != is_marked) {
+      texts.back() += is_target ? "⟦" : "⟧";
+    }
+    is_marked = is_target;
+  };
+  for (size_t place = 0; place < tokens_.size() && segments_[place] != 0; ++place) {
+    if (place == 0 || segments_[place] != segments_[place - 1]) {
+      texts.push_back(text_of_token(tokens_[place], tokenizer));
+    }
+    const bool is_last = place + 1 == tokens_.size() || segments_[place + 1] != segments_[place];
+    mark(weights_[place] > 0);
+    if (is_marked || !is_last) {
+      texts.back() += text_of_token(is_marked ? targets_[place] : tokens_[place + 1], tokenizer);
+    }
+    mark(is_marked && !is_last);
+  }
+  std::ranges::transform(texts, texts.begin(), printable);
+  return texts;
+}
+
+std::string ShownRow::describe(const Tokenizer* tokenizer) const {
+  const std::vector<std::string> texts = documents(tokenizer);
+  const int64_t padding = std::ranges::count(segments_, 0);
+  return std::format(
+      "── row {}: {} tokens{}, {} ⟦targets⟧{}\n{}", number_, std::ssize(tokens_) - padding,
+      texts.size() > 1 ? std::format(" in {} documents", texts.size()) : "",
+      std::ssize(weights_) - std::ranges::count(weights_, 0.0F),
+      padding > 0 ? std::format(", {} of padding", padding) : "", join(texts, "\n┄┄\n"));
+}
+
+Fields ShownRow::fields(const Tokenizer* tokenizer) const {
+  return {{"row", number_},
+          {"tokens", as_list(tokens_)},
+          {"targets", as_list(targets_)},
+          {"weights", as_list(weights_)},
+          {"positions", as_list(positions_)},
+          {"segments", as_list(segments_)},
+          {"documents", as_list(documents(tokenizer))}};
+}
+
+}  // namespace trainer

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <trainer/api/data.h>
+
+#include "observe/events.h"
+
+namespace trainer {
+
+/// One row of a data set, read for people to see.
+class ShownRow {
+ public:
+  ShownRow(const Dataset& dataset, int64_t number, int64_t length);
+
+  /// A heading, and each document with its targets between ⟦ and ⟧. With no tokenizer, as ids.
+  std::string describe(const Tokenizer* tokenizer) const;
+  Fields fields(const Tokenizer* tokenizer) const;
+
+ private:
+  std::vector<std::string> documents(const Tokenizer* tokenizer) const;
+
+  int64_t number_;
+  std::vector<int64_t> tokens_;
+  std::vector<int64_t> targets_;
+  std::vector<float> weights_;
+  std::vector<int64_t> positions_;
+  std::vector<int64_t> segments_;
+};
+
+}  // namespace trainer
