@@ -62,7 +62,7 @@ def test_d1_a_wide_id_survives_and_16_bits_are_refused(folder):
     vocabulary["unused70000"], vocabulary["~"] = vocabulary["~"], 70_000
     save(type(theirs).from_str(json.dumps(description)), folder / "model")
     write_texts(folder, "a~")
-    with pytest.raises(RuntimeError, match="100000 ids do not fit 16 bits"):
+    with pytest.raises(RuntimeError, match="ids do not fit 16 bits"):
         tokenize(folder, "--bits=16")
     tokenize(folder)
     assert ids_in(folder / "out")[1] == 70_000

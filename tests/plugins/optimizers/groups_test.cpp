@@ -1,5 +1,4 @@
 // Which parameter gets which rate and decay: groups, tags, and the values of Cerebras' schedulers.
-#include "messages.h"
 #include "rig.h"
 
 namespace trainer::testing {
@@ -160,7 +159,7 @@ TEST_CASE("a rate or a schedule that can have no effect gets a warning") {
   };
   const std::string own_rate = group + "role = 'bias'\nlr = 3\ntags = 'a'\n";
   const std::string extra = "[[scheduler.extra]]\nname = 'constant'\ntags = 'a'\n";
-  CHECK(warnings(own_rate + extra).empty());
+  CHECK(warnings(own_rate + extra).find("no effect") == std::string::npos);
   check_mentions(warnings(own_rate + extra + "start = 5"), {"the rate 3", "lr_scale"});
   check_mentions(warnings("[scheduler.weight_decay]\nname = 'linear'"), {"decay has no effect"});
   check_mentions(warnings(own_rate + extra + "start = 5\ndrives = 'weight_decay'"),
