@@ -15,6 +15,8 @@
 #include "loop/setting_filter.h"
 #include "observe/text.h"
 #include "restore/checkpoint_finder.h"
+#include "restore/export_options.h"
+#include "restore/tokenizer_source.h"
 
 namespace trainer {
 namespace {
@@ -35,21 +37,13 @@ std::optional<DType> dtype_of(const std::string& flag) {
   throw Refusal(std::format("--dtype takes fp32, bf16, fp16 or fp64, not '{}'", flag));
 }
 
-/// Without a last slash, which would hide its name.
-std::filesystem::path destination_of(const std::string& operand) {
-  if (operand.empty()) {
-    throw Refusal("the destination is empty; name a folder or a file");
-  }
-  const std::filesystem::path path = std::filesystem::absolute(operand);
-  return path.has_filename() ? path : path.parent_path();
-}
-
 }  // namespace
 
 ExitCode convert_command(const Invocation& invocation) {
   (void)std::signal(SIGXFSZ, SIG_IGN);
   const CommandLine& line = invocation.line;
-  refuse_overrides_outside({"checkpoint.", "model."}, line);
+  refuse_overrides_outside({"checkpoint.", "model.", tokenizer_key, "data.chat.", "data.end_token"},
+                           line);
   // These say when a run saves, and what it keeps.
   refuse_overrides_under(
       {"checkpoint.every", "checkpoint.at_steps", "checkpoint.continuous", "checkpoint.initial",
@@ -60,7 +54,11 @@ ExitCode convert_command(const Invocation& invocation) {
   CheckpointFinder finder(*invocation.catalog, line.overrides);
   std::vector<std::string> for_the_source = reading_overrides;
   for_the_source.emplace_back("checkpoint.maxtext.");
-  const Checkpointer& target = finder.named(line.conversion.to, for_the_source);
+  Checkpointer& target = finder.named(line.conversion.to, for_the_source);
+  const auto* exporter = target.as<ModelExporter>();
+  if (exporter == nullptr) {
+    refuse_overrides_under({"data."}, line);
+  }
   FoundCheckpoint checkpoint = finder.open(line.operand);
 
   const std::filesystem::path destination = destination_of(line.second_operand);
@@ -71,7 +69,9 @@ ExitCode convert_command(const Invocation& invocation) {
   }
 
   // A format recognises only the layouts of its own ecosystem.
-  const std::string layout = lower_case(line.conversion.layout);
+  const std::string layout = exporter != nullptr && line.conversion.layout.empty()
+                                 ? exporter->layout()
+                                 : lower_case(line.conversion.layout);
   const bool keeps_names = layout.empty() && (checkpoint.stored().facts().layout.empty() ||
                                               target.open(checkpoint.path()) != nullptr);
   if (keeps_names || checkpoint.stored().facts().layout.empty()) {
@@ -83,10 +83,18 @@ ExitCode convert_command(const Invocation& invocation) {
   for (const StoredArray& array : reader.arrays()) {
     source.add_copy(array, array.path, array.dtype);
   }
-  if (is_foreign) {
+  if (exporter != nullptr) {
+    source.facts().options =
+        options_to_export(checkpoint, line.overrides, finder, *invocation.catalog);
+  } else if (is_foreign) {
     for (const Setting& setting :
          settings_under(checkpoint.settings(), {"model.", "data.sequence_length"})) {
       source.facts().options[setting.key] = setting.value;
+    }
+  }
+  for (const Setting& setting : settings_under(line.overrides, {"model."})) {
+    if (source.facts().options[setting.key] != setting.value) {
+      refuse(setting, "the checkpoint tells this itself, or has no use for it; leave it out");
     }
   }
   const std::filesystem::path written = target.convert({.source = &source,

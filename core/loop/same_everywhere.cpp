@@ -13,13 +13,14 @@ namespace trainer {
 namespace {
 
 /// The paths among these may differ because what they lead to is compared.
-constexpr std::array<std::string_view, 15> own_keys{"run.dir",
+constexpr std::array<std::string_view, 16> own_keys{"run.dir",
                                                     "run.threads",
                                                     "run.time_limit_seconds",
                                                     "run.stop_signals",
                                                     "run.grace_seconds",
                                                     "data.train",
                                                     "data.eval",
+                                                    "data.tokenizer",
                                                     "checkpoint.dir",
                                                     "log.every",
                                                     "log.level",

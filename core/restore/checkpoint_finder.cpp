@@ -92,7 +92,7 @@ void CheckpointFinder::check_overrides() {
   }
 }
 
-const Checkpointer* CheckpointFinder::create(const Settings& settings) {
+Checkpointer* CheckpointFinder::create(const Settings& settings) {
   Format& format = formats_.emplace_back(checkpoint_section(settings, *catalog_));
   if (const auto chosen = format.options->component(); chosen.factory != nullptr) {
     format.checkpointer = chosen.create<Checkpointer>();
@@ -119,9 +119,9 @@ const std::vector<const Checkpointer*>& CheckpointFinder::candidates() {
   return candidates_;
 }
 
-const Checkpointer& CheckpointFinder::named(const std::string& name,
-                                            const std::vector<std::string>& for_others) {
-  const Checkpointer* checkpointer =
+Checkpointer& CheckpointFinder::named(const std::string& name,
+                                      const std::vector<std::string>& for_others) {
+  Checkpointer* checkpointer =
       create(overrides_ + Settings{parse_override("checkpoint.name", name)});
   if (checkpointer == nullptr) {
     throw Refusal("\"none\" is no format; `trainer plugins` lists the checkpointers");
@@ -135,16 +135,47 @@ const Checkpointer& CheckpointFinder::named(const std::string& name,
   return *checkpointer;
 }
 
-std::vector<StoredCheckpoint> CheckpointFinder::list(const fs::path& run_dir) {
-  if (std::error_code ignored; !is_directory(run_dir, ignored)) {
-    throw Refusal(
-        is_regular_file(run_dir, ignored)
-            ? std::format("{} is a file that this command does not take; name a run's folder",
-                          run_dir.string())
-            : std::format("there is no run or checkpoint at {}; name the path of one",
-                          run_dir.string()));
+std::vector<const ModelHub*> CheckpointFinder::hubs() {
+  const std::vector<const Checkpointer*>& all = candidates();
+  std::vector<const ModelHub*> hubs;
+  for (const Format& format : formats_) {
+    if (std::ranges::count(all, format.checkpointer.get()) > 0) {
+      hubs.push_back(format.checkpointer->as<ModelHub>());
+    }
   }
-  const fs::path folder = absolute(run_dir).lexically_normal();
+  std::erase(hubs, nullptr);
+  return hubs;
+}
+
+std::string CheckpointFinder::how_to_fetch(const std::string& name, const fs::path& base) {
+  std::string advice;
+  if (std::error_code ignored; !exists(base / name.substr(0, name.find('/')), ignored)) {
+    for (const ModelHub* hub : hubs()) {
+      const std::string sentence = hub->how_to_fetch(name);
+      advice += sentence.empty() ? "" : ". " + sentence;
+    }
+  }
+  return advice;
+}
+
+fs::path CheckpointFinder::find_on_hubs(const std::string& name, const std::string& path) {
+  for (const ModelHub* hub : hubs()) {
+    if (std::optional<fs::path> folder = hub->find(name)) {
+      return *std::move(folder);
+    }
+  }
+  throw Refusal(std::format("there is no run or checkpoint at {}; name the path of one{}", path,
+                            how_to_fetch(name)));
+}
+
+std::vector<StoredCheckpoint> CheckpointFinder::list(const fs::path& run_dir) {
+  std::error_code ignored;
+  if (is_regular_file(run_dir, ignored)) {
+    throw Refusal(std::format("{} is a file that this command does not take; name a run's folder",
+                              run_dir.string()));
+  }
+  const fs::path folder = is_directory(run_dir, ignored) ? absolute(run_dir).lexically_normal()
+                                                         : find_on_hubs(run_dir, run_dir);
   const std::string id = identity_of_run_in(folder).id;
   std::vector<StoredCheckpoint> found;
   const auto ask = [&](const std::vector<const Checkpointer*>& checkpointers) {
@@ -263,15 +294,25 @@ FoundCheckpoint CheckpointFinder::open(const std::string& name) {
   }
   const size_t at = is_path ? std::string::npos : name.rfind('@');
   const std::string run = name.substr(0, at);
+  if (!fs::exists(run, ignored)) {
+    return open(find_on_hubs(name, run));
+  }
+  FoundCheckpoint found =
+      open_in_run(run, at == std::string::npos ? std::nullopt : std::optional(name.substr(at + 1)));
+  found.set_run(run);
+  return found;
+}
+
+FoundCheckpoint CheckpointFinder::open_in_run(const std::string& run,
+                                              const std::optional<std::string>& wanted) {
   const std::vector<StoredCheckpoint> stored = list(run);
   if (stored.empty()) {
     throw Refusal(std::format("{} is neither a checkpoint nor a run that has saved one", run));
   }
-  if (at == std::string::npos) {
+  if (!wanted) {
     return open_newest(run, up_to_its_own(run, stored));
   }
-  const std::string wanted = name.substr(at + 1);
-  if (lower_case(wanted) == "best") {
+  if (lower_case(*wanted) == "best") {
     return open_best(run, stored);
   }
   std::vector<std::string> steps;
@@ -286,7 +327,7 @@ FoundCheckpoint CheckpointFinder::open(const std::string& name) {
     return open_listed(*latest);
   }
   steps.erase(std::ranges::unique(steps).begin(), steps.end());
-  throw Refusal(std::format("the run in {} has no checkpoint of step '{}'; it has {}", run, wanted,
+  throw Refusal(std::format("the run in {} has no checkpoint of step '{}'; it has {}", run, *wanted,
                             join(steps, ", ")));
 }
 

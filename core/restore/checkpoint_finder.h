@@ -2,10 +2,12 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include <trainer/api/checkpointer.h>
+#include <trainer/api/published_models.h>
 
 #include "config/section.h"
 #include "loader/catalog.h"
@@ -28,12 +30,18 @@ class CheckpointFinder {
   /// Of a run, or in a folder of checkpoints. Oldest first.
   std::vector<StoredCheckpoint> list(const std::filesystem::path& run_dir);
 
-  /// `name` is a checkpoint's path, RUN, RUN@STEP or RUN@best. The result needs this finder alive.
+  /// `name` is a checkpoint's path, RUN, RUN@STEP or RUN@best; failing those, a model's name on a
+  /// hub. The result needs this finder alive.
   FoundCheckpoint open(const std::string& name);
+
+  std::vector<const ModelHub*> hubs();
+  /// To append to a message that nothing is at `name`, below `base`. Empty unless it is more like a
+  /// model's name than like a mistyped path.
+  std::string how_to_fetch(const std::string& name, const std::filesystem::path& base = {});
 
   /// With the overrides. Throws a Refusal if there is none of that name, or for an override that it
   /// lacks and that is not under `for_others`.
-  const Checkpointer& named(const std::string& name, const std::vector<std::string>& for_others);
+  Checkpointer& named(const std::string& name, const std::vector<std::string>& for_others);
 
  private:
   struct Format {
@@ -42,11 +50,15 @@ class CheckpointFinder {
   };
 
   /// The checkpointer that `settings` choose; null for "none".
-  const Checkpointer* create(const Settings& settings);
+  Checkpointer* create(const Settings& settings);
   /// The one that the overrides name, or else all that can be loaded, with their defaults.
   std::vector<const Checkpointer*> create_all(const Settings& more);
   const std::vector<const Checkpointer*>& candidates();
   void check_overrides();
+  /// The copy of the model of this name. Throws a Refusal, which speaks of `path`, if there is
+  /// none.
+  std::filesystem::path find_on_hubs(const std::string& name, const std::string& path);
+  FoundCheckpoint open_in_run(const std::string& run, const std::optional<std::string>& wanted);
   std::unique_ptr<CheckpointReader> open_path(const std::filesystem::path& path);
   FoundCheckpoint open_listed(const StoredCheckpoint& stored);
   std::vector<StoredCheckpoint> up_to_its_own(const std::string& run,

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include <trainer/api/checkpoint_reader.h>
 
@@ -26,7 +27,11 @@ class FoundCheckpoint {
   /// Whole, and under our names if its own are those of a known layout.
   CheckpointReader& ours();
 
-  /// What it tells of the configuration that it was trained with.
+  /// The run that it was found through.
+  void set_run(std::filesystem::path run) { run_ = std::move(run); }
+
+  /// What it tells of the configuration that it was trained with. A tokenizer that is gone becomes
+  /// the copy of its run, if that can be found.
   Settings settings();
   int64_t step() const { return stored_->facts().step.value_or(0); }
   /// Empty if it has no such string.
@@ -35,9 +40,12 @@ class FoundCheckpoint {
   std::string identify() const;
 
  private:
+  void find_tokenizer(Settings& settings) const;
+
   std::unique_ptr<CheckpointReader> stored_;
   std::unique_ptr<CheckpointReader> translated_;
   std::filesystem::path path_;
+  std::filesystem::path run_;
   OptionValues stated_;
 };
 

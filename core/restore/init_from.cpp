@@ -10,41 +10,83 @@
 #include "loop/run_folder.h"
 #include "loop/setting_filter.h"
 #include "restore/checkpoint_finder.h"
+#include "restore/hub_names.h"
 #include "restore/load_states.h"
+#include "restore/tokenizer_source.h"
 
 namespace trainer {
 namespace {
 
-[[noreturn]] void refuse_source(const Error& error) {
-  throw Refusal(std::format("run.init_from: {}", error.what()));
+constexpr const char* source_key = "run.init_from";
+
+[[noreturn]] void refuse_source(const Error& error, const std::string& advice = "") {
+  throw Refusal(std::format("{}: {}{}", source_key, error.what(), advice));
 }
 
-/// A run that has begun no longer needs the checkpoint, which may be gone.
-Settings settings_to_inherit(const Settings& settings, const std::filesystem::path& file,
-                             Catalog& catalog) {
-  Configuration configuration(settings, catalog);
-  const Options& run = configuration.core("run");
-  try {
-    const auto chosen = configuration.component(Kind::checkpointer);
-    const auto own = chosen.factory != nullptr ? chosen.create<Checkpointer>() : nullptr;
-    CheckpointFinder finder(catalog, settings_under(settings, {"model."}), own.get());
-    return finder.open(run.string("init_from")).settings();
-  } catch (const Error& error) {
+/// The run that these settings go on with. Both fields are empty if it has not begun.
+struct BegunRun {
+  BegunRun(const Settings& settings, const std::filesystem::path& file, Catalog& catalog) {
+    Configuration configuration(without_tokenizer(settings), catalog);
     resolve_run_dir(configuration, file);
-    if (!exists(RunFolder::identity_file(run.string("dir")))) {
-      refuse_source(error);
+    std::error_code ignored;
+    if (const std::filesystem::path folder = configuration.core("run").string("dir");
+        exists(RunFolder::identity_file(folder), ignored)) {
+      dir = folder;
+      if (exists(RunFolder::config_file(folder), ignored)) {
+        recorded = read_settings(RunFolder::config_file(folder));
+      }
     }
-    return read_settings(RunFolder::config_file(run.string("dir")));
+  }
+
+  std::filesystem::path dir;
+  Settings recorded;
+};
+
+/// A run that has begun no longer needs the checkpoint, which may be gone.
+Settings settings_to_inherit(const Settings& settings, const BegunRun& begun, Catalog& catalog) {
+  Configuration configuration(settings, catalog);
+  const auto chosen = configuration.component(Kind::checkpointer);
+  const auto own = chosen.factory != nullptr ? chosen.create<Checkpointer>() : nullptr;
+  CheckpointFinder finder(catalog, settings_under(settings, {"model."}), own.get());
+  try {
+    return finder.open(configuration.core("run").string("init_from")).settings();
+  } catch (const Error& error) {
+    if (begun.recorded.empty()) {
+      refuse_source(error, hub_advice(settings, source_key, finder));
+    }
+    return begun.recorded;
   }
 }
 
 Value value_in(const Settings& settings, std::string_view key) {
-  const auto found = std::ranges::find(settings.rbegin(), settings.rend(), key, &Setting::key);
-  return found == settings.rend() ? Value() : found->value;
+  const Setting* setting = setting_of(settings, key);
+  return setting == nullptr ? Value() : setting->value;
 }
 
 bool differ(const Value& mine, const Value& theirs) {
   return !mine.empty() && !theirs.empty() && lower_case(mine.to_toml()) != theirs.to_toml();
+}
+
+void inherit_model(const Settings& theirs, Settings& mine) {
+  constexpr int64_t longest_default_row = 1024;
+  // Its sizes would override all that these two choose.
+  for (const char* key : {"model.name", "model.preset"}) {
+    if (differ(value_in(mine, key), value_in(theirs, key))) {
+      return;
+    }
+  }
+  const Value window = value_in(theirs, "model.sliding_window");
+  const int64_t longest = std::min(
+      longest_default_row, window.holds<int64_t>() ? window.integer() : longest_default_row);
+  Settings inherited = settings_under(theirs, {"model."});
+  for (const char* key : {"data.sequence_length", "model.max_positions"}) {
+    if (const Value length = value_in(theirs, key); length.holds<int64_t>()) {
+      inherited.push_back({.key = "data.sequence_length",
+                           .value = std::min(length.integer(), longest),
+                           .origin = "the model of run.init_from"});
+    }
+  }
+  mine.insert(mine.begin(), inherited.begin(), inherited.end());
 }
 
 std::set<std::string> roots_in(const CheckpointReader& reader) {
@@ -92,6 +134,7 @@ void take_progress(RunRecord& record, FoundCheckpoint& checkpoint,
                              checkpoint.path().string(), record.progress.next_row));
   }
   record.progress.first_step = record.progress.step;
+  record.progress.steps_before_schedule = states.contains("scheduler") ? 0 : record.progress.step;
 }
 
 FoundCheckpoint open_source(CheckpointFinder& finder, const Options& run) {
@@ -119,26 +162,29 @@ void refuse_own(const FoundCheckpoint& source, const Checkpointer& checkpointer,
 
 Settings with_inherited_model(const Settings& settings, const std::filesystem::path& file,
                               Catalog& catalog) {
-  constexpr int64_t longest_default_row = 1024;
-  if (value_in(settings, "run.init_from").empty()) {
+  const bool has_source = !value_in(settings, source_key).empty();
+  if (!has_source && !is_tokenizer_gone(settings)) {
     return settings;
   }
-  const Settings theirs = settings_to_inherit(settings, file, catalog);
-  // Its sizes would override all that these two choose.
-  for (const char* key : {"model.name", "model.preset"}) {
-    if (differ(value_in(settings, key), value_in(theirs, key))) {
-      return settings;
-    }
+  const BegunRun begun(settings, file, catalog);
+  CheckpointFinder finder(catalog, {});
+  Settings all = settings;
+  if (is_tokenizer_gone(all)) {
+    resolve_hub_name(all, tokenizer_key, finder, begun.recorded);
   }
-  Settings all = settings_under(theirs, {"model."});
-  for (const char* key : {"data.sequence_length", "model.max_positions"}) {
-    if (const Value length = value_in(theirs, key); length.holds<int64_t>()) {
-      all.push_back({.key = "data.sequence_length",
-                     .value = std::min(length.integer(), longest_default_row),
-                     .origin = "the model of run.init_from"});
-    }
+  if (has_source) {
+    resolve_hub_name(all, source_key, finder, begun.recorded);
+    const Settings theirs = settings_to_inherit(all, begun, catalog);
+    inherit_model(theirs, all);
+    inherit_tokenizer(theirs, all);
+    warn_of_untold_tokenizer(all);
   }
-  all.insert(all.end(), settings.begin(), settings.end());
+  if (const Value gone = value_in(all, tokenizer_key);
+      !begun.dir.empty() && use_tokenizer_copy(all, begun.dir)) {
+    log::warning(std::format("there is no tokenizer at {}, so the run goes on with its own copy",
+                             gone.string()));
+  }
+  resolve_tokenizer_name(all, finder);
   return all;
 }
 
@@ -174,9 +220,9 @@ Initialisation initialise_from_checkpoint(Assembly& assembly, RunRecord& record,
     }
     const std::set<std::string> states = states_to_take(run, checkpoint);
     take_progress(record, checkpoint, states);
-    load_states(assembly, checkpoint, states, run.boolean("init_strict"),
-                "run.init_strict=false takes the arrays that fit");
-    return {checkpoint.path(), states};
+    const FillReport report = load_states(assembly, checkpoint, states, run.boolean("init_strict"),
+                                          "run.init_strict=false takes the arrays that fit");
+    return {checkpoint.path(), states, report.bytes_read};
   } catch (const Damage& damage) {
     refuse_source(damage);
   }

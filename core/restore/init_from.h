@@ -11,8 +11,8 @@
 
 namespace trainer {
 
-/// `settings`, after what the checkpoint that they name says of its model. `file` is where they
-/// came from, if anywhere.
+/// `settings`, after what the checkpoint that they name says of its model and its tokenizer, and
+/// with paths in place of hub names. `file` is where they came from, if anywhere.
 Settings with_inherited_model(const Settings& settings, const std::filesystem::path& file,
                               Catalog& catalog);
 
@@ -23,6 +23,8 @@ struct Initialisation {
   std::filesystem::path checkpoint;
   /// The roots of the state that were taken.
   std::set<std::string> states;
+  /// By this worker, counted in the types of the state.
+  size_t bytes_read = 0;
 };
 
 /// Fills the state and the record's progress. Every worker calls it.

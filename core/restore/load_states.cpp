@@ -11,7 +11,6 @@
 
 #include "loop/same_everywhere.h"
 #include "mesh/agree.h"
-#include "restore/fill_state.h"
 
 namespace trainer {
 namespace {
@@ -40,8 +39,8 @@ void check_fits(const StoredArray& stored, const StateArray& array, const FoundC
 
 }  // namespace
 
-void load_states(Assembly& assembly, FoundCheckpoint& checkpoint,
-                 const std::set<std::string>& roots, bool strict, std::string_view remedy) {
+FillReport load_states(Assembly& assembly, FoundCheckpoint& checkpoint,
+                       const std::set<std::string>& roots, bool strict, std::string_view remedy) {
   World& world = assembly.world();
   require_same_files(world, "checkpoint", checkpoint.identify());
   std::map<StatePath, const StoredArray*> stored;
@@ -93,10 +92,11 @@ void load_states(Assembly& assembly, FoundCheckpoint& checkpoint,
   if (!has_all_weights) {
     assembly.initialise();
   }
-  fill_state(assembly, arrays, &typed, Holders::all_alike);
+  const FillReport filled = fill_state(assembly, arrays, &typed, Holders::all_alike);
   StatefulComponents components = assembly.stateful_components();
   std::erase_if(components, [&](const auto& one) { return !roots.contains(one.first.front()); });
   restore_components(components, typed.scalars());
+  return filled;
 }
 
 }  // namespace trainer

@@ -149,7 +149,7 @@ def test_mups_options_go_through_orbax_and_back(samples, tmp_path):
     trainer("ckpt", "convert", tmp_path / "ours", back, "--to=mdl", "--layout=modelzoo")
     assert mup.items() <= load_in_cerebras(back)[0]["__metadata__"][-1]["params"]["model"].items()
     convert = ["ckpt", "convert", tmp_path / "ours", tmp_path / "maxtext", "--layout=maxtext"]
-    code, message = attempt(*convert)
+    code, message = attempt(*convert, "--to=orbax")
     assert code == 2 and "mup" in message
 
 

@@ -19,9 +19,12 @@ class Witness final : public Transform {
     options.declare("dir", OptionType::path, "Where to write");
     options.declare("tokens", OptionType::integer, "Take the place of each row's in training")
         .list();
+    options.declare("parameters", OptionType::boolean, "Write their weights and gradients too")
+        .by_default(true);
   }
 
-  explicit Witness(Options& options) : dir_(options.string("dir")) {
+  explicit Witness(Options& options)
+      : dir_(options.string("dir")), writes_parameters_(options.boolean("parameters")) {
     for (const Value& token :
          options.has("tokens") ? options.value("tokens").list() : Value::List()) {
       tokens_.push_back(token.integer());
@@ -63,6 +66,9 @@ class Witness final : public Transform {
     write("tokens", batch_.tokens);
     write("targets", batch_.targets);
     write("logits", logits_);
+    if (!writes_parameters_) {
+      return;
+    }
     for (Parameter* parameter : graph_->parameters()) {
       write("weight:" + parameter->name(), parameter->master());
       write("gradient:" + parameter->name(), parameter->gradient());
@@ -71,6 +77,7 @@ class Witness final : public Transform {
 
  private:
   std::filesystem::path dir_;
+  bool writes_parameters_;
   std::vector<int64_t> tokens_;
   ModelGraph* graph_ = nullptr;
   Batch batch_;

@@ -1,0 +1,52 @@
+// Optional abilities of a checkpointer whose format is one that models are published in.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <trainer/api/export.h>
+
+namespace trainer {
+
+/// Knows models by name, and where this machine keeps its copies. It never uses the network.
+class TRAINER_API ModelHub {
+ public:
+  static constexpr std::string_view id = "model-hub/1";
+
+  /// Nothing if there is no copy, or if `name` is not of the hub's form.
+  virtual std::optional<std::filesystem::path> find(std::string_view name) const = 0;
+  /// Whether `find` may once have given `folder`, which need not exist any more.
+  virtual bool once_found(std::string_view name, const std::filesystem::path& folder) const = 0;
+  /// A sentence on how to get a copy; empty if `name` is not of the hub's form.
+  virtual std::string how_to_fetch(std::string_view name) const = 0;
+
+ protected:
+  ~ModelHub() = default;
+};
+
+/// Holds a model and its tokenizer, and no other state, so no run can save in it.
+///
+/// The source of its `convert` always has our names. Its facts hold the options of `[model]` and of
+/// the tokenizer, `data.sequence_length`, and as `run.init_from` the checkpoint that the model came
+/// from, which may be gone.
+class TRAINER_API ModelExporter {
+ public:
+  static constexpr std::string_view id = "model-exporter/1";
+
+  // Further keys of those options, if there is a tokenizer: the ids before a document, and their
+  // text; the ids that end a document or an answer, and the text of the first of these.
+  static constexpr const char* opening_tokens = "tokenizer.opening_tokens";
+  static constexpr const char* opening_text = "tokenizer.opening_text";
+  static constexpr const char* end_tokens = "tokenizer.end_tokens";
+  static constexpr const char* end_text = "tokenizer.end_text";
+
+  /// The only one that it writes.
+  virtual std::string layout() const = 0;
+
+ protected:
+  ~ModelExporter() = default;
+};
+
+}  // namespace trainer

@@ -1,0 +1,27 @@
+// Options that take the name of a published model in place of a path.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "config/settings.h"
+#include "restore/checkpoint_finder.h"
+
+namespace trainer {
+
+/// The one that counts; null if the key is not set.
+const Setting* setting_of(const Settings& settings, std::string_view key);
+
+/// As the host would make it for an option that is a path.
+std::filesystem::path path_in(const Setting& setting);
+
+/// If `key` is the name of a model and of no path, sets it to this machine's copy of that model. A
+/// run keeps the revision that it has `recorded`, though the cache has moved on or is gone.
+void resolve_hub_name(Settings& settings, std::string_view key, CheckpointFinder& finder,
+                      const Settings& recorded = {});
+
+/// To append to a message, if `key` is still such a name; otherwise empty.
+std::string hub_advice(const Settings& settings, std::string_view key, CheckpointFinder& finder);
+
+}  // namespace trainer

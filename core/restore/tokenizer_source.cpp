@@ -1,0 +1,102 @@
+#include "restore/tokenizer_source.h"
+
+#include <format>
+
+#include <trainer/api/log.h>
+
+#include "loader/spelling.h"
+#include "loop/setting_filter.h"
+#include "restore/hub_names.h"
+
+namespace trainer {
+namespace {
+
+bool says(const Settings& settings, std::string_view key, std::string_view word) {
+  const Setting* setting = setting_of(settings, key);
+  if (setting == nullptr) {
+    return false;
+  }
+  const Value& value = setting->value;
+  const Value& one =
+      value.holds<Value::List>() && value.list().size() == 1 ? value.list()[0] : value;
+  return one.holds<std::string>() && lower_case(one.string()) == word;
+}
+
+bool has_text(const Settings& settings) {
+  return (setting_of(settings, "data.name") == nullptr || says(settings, "data.name", "files")) &&
+         !says(settings, "data.train", "synthetic");
+}
+
+}  // namespace
+
+bool tells_tokenizer(const Settings& settings) {
+  return setting_of(settings, tokenizer_key) != nullptr && !says(settings, tokenizer_key, "auto");
+}
+
+Settings tokenizer_settings(const Settings& settings) {
+  return settings_under(settings, {tokenizer_key, "data.chat.", "data.end_token"});
+}
+
+Settings without_tokenizer(Settings settings) {
+  std::erase_if(settings, [](const Setting& one) { return !tokenizer_settings({one}).empty(); });
+  return settings;
+}
+
+bool is_tokenizer_gone(const Settings& settings) {
+  const Setting* setting = setting_of(settings, tokenizer_key);
+  std::error_code ignored;
+  return tells_tokenizer(settings) && setting->value.holds<std::string>() &&
+         !says(settings, tokenizer_key, "bytes") && !exists(path_in(*setting), ignored);
+}
+
+bool use_tokenizer_copy(Settings& settings, const std::filesystem::path& run_dir) {
+  const std::filesystem::path copy = absolute(run_dir / "tokenizer").lexically_normal();
+  if (std::error_code ignored; !is_tokenizer_gone(settings) || !is_directory(copy, ignored)) {
+    return false;
+  }
+  settings.push_back({.key = tokenizer_key, .value = copy.string(), .origin = "the run's copy"});
+  return true;
+}
+
+void resolve_tokenizer_name(Settings& settings, CheckpointFinder& finder) {
+  if (!is_tokenizer_gone(settings)) {
+    return;
+  }
+  resolve_hub_name(settings, tokenizer_key, finder);
+  if (const std::string advice = hub_advice(settings, tokenizer_key, finder); !advice.empty()) {
+    const Setting& setting = *setting_of(settings, tokenizer_key);
+    refuse(setting, std::format("there is nothing at {}{}", path_in(setting).string(), advice));
+  }
+}
+
+void inherit_tokenizer(const Settings& theirs, Settings& mine) {
+  if (!has_text(mine)) {
+    return;
+  }
+  if (says(mine, tokenizer_key, "auto")) {
+    std::erase_if(mine, [](const Setting& setting) { return setting.key == tokenizer_key; });
+  }
+  Settings inherited = tokenizer_settings(theirs);
+  // A format is named or spelled out, and never both.
+  if (!settings_under(mine, {"data.chat."}).empty()) {
+    const bool is_named = setting_of(mine, "data.chat.format") != nullptr;
+    std::erase_if(inherited, [&](const Setting& setting) {
+      return setting.key.starts_with(is_named ? "data.chat." : "data.chat.format");
+    });
+  }
+  mine.insert(mine.begin(), inherited.begin(), inherited.end());
+}
+
+void warn_of_untold_tokenizer(const Settings& settings) {
+  constexpr int64_t byte_values = 256;
+  const Setting* size = setting_of(settings, "model.vocab_size");
+  if (has_text(settings) && !tells_tokenizer(settings) && size != nullptr &&
+      size->value.holds<int64_t>() && size->value.integer() > byte_values) {
+    log::warning(std::format(
+        "the checkpoint names no tokenizer, so any text is read as bytes, though its model has {} "
+        "tokens; set data.tokenizer to the folder of its tokenizer.json, or to \"bytes\"",
+        size->value.integer()));
+  }
+}
+
+}  // namespace trainer

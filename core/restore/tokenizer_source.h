@@ -1,0 +1,35 @@
+// The tokenizer follows the model: out of a checkpoint, a hub's cache, or a run's own copy.
+#pragma once
+
+#include <filesystem>
+
+#include "config/settings.h"
+#include "restore/checkpoint_finder.h"
+
+namespace trainer {
+
+constexpr const char* tokenizer_key = "data.tokenizer";
+
+/// `data.tokenizer`, and the options that say how it is used.
+Settings tokenizer_settings(const Settings& settings);
+Settings without_tokenizer(Settings settings);
+
+/// Whether `data.tokenizer` is set, and not to `auto`.
+bool tells_tokenizer(const Settings& settings);
+
+/// Whether `data.tokenizer` is a path at which there is nothing.
+bool is_tokenizer_gone(const Settings& settings);
+
+/// If it is gone and the run has a copy, sets `data.tokenizer` to that, and returns true.
+bool use_tokenizer_copy(Settings& settings, const std::filesystem::path& run_dir);
+
+/// Lets `data.tokenizer` be the name of a published model. Throws a Refusal if that is not here.
+void resolve_tokenizer_name(Settings& settings, CheckpointFinder& finder);
+
+/// Makes what `theirs` says of its tokenizer the default in `mine`, and the meaning of `auto`.
+void inherit_tokenizer(const Settings& theirs, Settings& mine);
+
+/// For a model from a checkpoint, whose large vocabulary would otherwise meet bytes unnoticed.
+void warn_of_untold_tokenizer(const Settings& settings);
+
+}  // namespace trainer

@@ -1,0 +1,86 @@
+#include "companions.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <trainer/api/log.h>
+#include <trainer/api/published_models.h>
+
+#include "config.h"
+#include "tokenizer_export.h"
+
+namespace trainer::hf {
+namespace {
+
+/// Empty if the model came from elsewhere, or its source is gone.
+Json config_of_source(const OptionValues& options) {
+  const std::string source = text_option(options, "run.init_from");
+  try {
+    return source.empty() ? Json::object() : ModelFolder(source).object(config_file);
+  } catch (const Error& error) {
+    log::debug(error.what());
+    return Json::object();
+  }
+}
+
+Json ids_at(const OptionValues& options, const char* key) {
+  Json ids = Json::array();
+  if (const auto found = options.find(key); found != options.end()) {
+    for (const Value& id : found->second.list()) {
+      ids.push_back(id.integer());
+    }
+  }
+  return ids;
+}
+
+/// A null keeps `transformers` from taking the family's default, which is another tokenizer's.
+Json token_ids(const Json& stated, const OptionValues& options) {
+  Json ids{{"pad_token_id", member(stated, "pad_token_id")}};
+  for (const auto& [field, key] : {std::pair("bos_token_id", ModelExporter::opening_tokens),
+                                   std::pair("eos_token_id", ModelExporter::end_tokens)}) {
+    const Json ours = ids_at(options, key);
+    const bool is_replaced =
+        std::string_view(field) == "eos_token_id" && options.contains("data.end_token");
+    ids[field] = ours.empty() || (!member(stated, field).is_null() && !is_replaced)
+                     ? member(stated, field)
+                     : ours.front();
+  }
+  return ids;
+}
+
+/// `transformers` stops wherever `trainer generate` does.
+Json generation_config(Json stated, const Json& ids, const OptionValues& options) {
+  for (const auto& [field, id] : ids.items()) {
+    if (member(stated, field).is_null() && !id.is_null()) {
+      stated[field] = id;
+    }
+  }
+  for (const Json& id : ids_at(options, ModelExporter::end_tokens)) {
+    Json& ends = stated["eos_token_id"];
+    if (std::count(ends.begin(), ends.end(), id) == 0) {
+      ends = ends.is_array() ? ends : Json::array({ends});
+      ends.push_back(id);
+    }
+  }
+  stated.erase("_from_model_config");
+  return stated;
+}
+
+}  // namespace
+
+FileContents companions_of(const Decoder& decoder, DType dtype, const OptionValues& options) {
+  // The tokenizer's folder is usually the model that was fine-tuned, or a run's copy of its files.
+  const ExportedTokenizer tokenizer(options);
+  const Json source = config_of_source(options);
+  Json config = config_for(decoder, source.empty() ? tokenizer.config() : source);
+  const Json ids = token_ids(tokenizer.is_known() ? tokenizer.config() : source, options);
+  config.update(ids);
+  config["dtype"] = config["torch_dtype"] = name_of(dtype);
+
+  FileContents files = tokenizer.files(config);
+  files[config_file] = text_of(config);
+  files[generation_file] = text_of(generation_config(tokenizer.generation(), ids, options));
+  return files;
+}
+
+}  // namespace trainer::hf

@@ -1,0 +1,98 @@
+#include <cmath>
+#include <format>
+#include <map>
+#include <set>
+#include <utility>
+
+#include <trainer/api/log.h>
+#include <trainer/sdk/checkpoint/elements.h>
+
+#include "layout.h"
+#include "weights.h"
+
+namespace trainer::hf {
+namespace {
+
+/// What a weight of ours is multiplied by, so that a model without muP computes the same.
+double folded_scale(const std::string& name, const Decoder& decoder) {
+  const sdk::MupMultipliers& mup = decoder.mup;
+  if (name.starts_with("embed_")) {
+    return mup.embeddings;
+  }
+  // The last norm also undoes what a tied head has gained, which can thus stay tied.
+  if (name.starts_with("norm.")) {
+    return decoder.is_tied ? mup.logits / mup.embeddings : mup.logits;
+  }
+  const char* last_of_queries = decoder.qk_norm ? ".q_norm." : ".q_proj.";
+  return mup.scores && name.find(last_of_queries) != std::string::npos
+             ? *mup.scores * std::sqrt(static_cast<double>(decoder.head_dim))
+             : 1;
+}
+
+using ArraysByPath = std::map<StatePath, const StoredArray*>;
+
+ArraysByPath model_arrays(const CheckpointReader& ours) {
+  ArraysByPath arrays;
+  bool has_transforms = false;
+  for (const StoredArray& array : ours.arrays()) {
+    has_transforms = has_transforms || array.path.front() == "transforms";
+    if (array.path.front() == "model") {
+      arrays[array.path] = &array;
+    }
+  }
+  if (has_transforms) {
+    log::warning("the state 'transforms' is left out of the Hugging Face model");
+  }
+  return arrays;
+}
+
+void take_weight(ArraysByPath& left, const std::string& name, const Shape& shape) {
+  const auto found = left.extract({"model", name});
+  if (!found) {
+    refuse_export("it has no model/" + name);
+  }
+  const StoredArray& array = *found.mapped();
+  if (array.shape != shape || !sdk::is_real(array.dtype)) {
+    refuse_export(std::format("model/{} is {} {}, but its options make it reals of the shape {}",
+                              name, name_of(array.dtype), describe(array.shape), describe(shape)));
+  }
+}
+
+}  // namespace
+
+DType shared_dtype(const CheckpointReader& ours) {
+  std::set<DType> types;
+  for (const StoredArray& array : ours.arrays()) {
+    if (array.path.front() == "model") {
+      types.insert(array.dtype);
+    }
+  }
+  return types.size() == 1 && size_of(*types.begin()) > 1 ? *types.begin() : DType::float32;
+}
+
+TheirWeights from_ours(CheckpointReader& ours, const Decoder& decoder, DType dtype) {
+  ArraysByPath left = model_arrays(ours);
+  TheirWeights theirs;
+  auto view = std::make_unique<sdk::Rearranged>(ours);
+  for (const Weight& weight : weights_of(decoder)) {
+    StoredArray array{{weight.theirs}, dtype, weight.their_shape()};
+    if (weight.is_only_theirs) {
+      theirs.zeros.push_back(std::move(array));
+      continue;
+    }
+    std::vector<sdk::Link> links;
+    for (size_t part = 0; part < weight.ours.size(); ++part) {
+      take_weight(left, weight.ours[part], weight.shape);
+      links.push_back(weight.link(part, array.path));
+      links.back().scale = folded_scale(weight.ours[part], decoder);
+    }
+    view->add(std::move(array), std::move(links));
+  }
+  if (!left.empty()) {
+    refuse_export("no family has a place for " + describe(left.begin()->first));
+  }
+  theirs.view = std::move(view);
+  return theirs;
+}
+
+}  // namespace trainer::hf

@@ -1,0 +1,30 @@
+// Views of a model under the other side's names.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <trainer/api/checkpoint_reader.h>
+
+#include "decoder.h"
+#include "model_folder.h"
+
+namespace trainer::hf {
+
+/// `theirs` holds the tensors of the model in `folder`. The facts tell its options and tokenizer.
+std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs, const ModelFolder& folder);
+
+struct TheirWeights {
+  /// With muP's multipliers folded in.
+  std::unique_ptr<CheckpointReader> view;
+  /// The biases that the family has and our model lacks.
+  std::vector<StoredArray> zeros;
+};
+
+/// That of our weights, if they share one that can be written; otherwise float32.
+DType shared_dtype(const CheckpointReader& ours);
+
+/// Throws a Refusal unless the weights are exactly those of `decoder`.
+TheirWeights from_ours(CheckpointReader& ours, const Decoder& decoder, DType dtype);
+
+}  // namespace trainer::hf

@@ -1,0 +1,69 @@
+#include "model_folder.h"
+
+#include <algorithm>
+#include <format>
+#include <string_view>
+
+#include <trainer/sdk/checkpoint/reading.h>
+#include <trainer/sdk/io/json.h>
+#include <trainer/sdk/io/text.h>
+
+#include "hub_cache.h"
+
+namespace trainer::hf {
+
+sdk::File ModelFolder::open(const std::string& name) const {
+  constexpr std::string_view pointer = "version https://git-lfs";
+  std::error_code is_missing;
+  const std::filesystem::path real = canonical(path_ / name, is_missing);
+  if (!is_missing && !sdk::is_inside(real, path_) && !HubCache::is_blob(real)) {
+    throw Refusal(std::format(
+        "{} leads out of its folder, to {}; if that is meant, put a copy or a hard link there",
+        path_of(name), real.string()));
+  }
+  try {
+    sdk::File file = sdk::File::open(path_ / name);
+    if (file.read_at(0, std::min<uint64_t>(file.size(), pointer.size())) == pointer) {
+      throw Refusal(std::format("{} is only a pointer of Git LFS; run `git lfs pull` in its folder",
+                                path_of(name)));
+    }
+    return file;
+  } catch (const sdk::FileError& error) {
+    sdk::throw_read_failure(error);
+  }
+}
+
+std::string ModelFolder::bytes(const std::string& name) const {
+  constexpr size_t largest = 100'000'000;
+  try {
+    return sdk::read_file(open(name).path(), largest);
+  } catch (const sdk::FileError& error) {
+    sdk::throw_read_failure(error);
+  }
+}
+
+Json ModelFolder::object(const std::string& name) const {
+  if (!has(name)) {
+    return Json::object();
+  }
+  const std::string where = path_of(name);
+  const std::string saved = bytes(name);
+  Json document = sdk::interpret_json<Json>(sdk::normalize_text(saved, where).value_or(saved),
+                                            where, [](Json parsed) { return parsed; });
+  if (!document.is_object()) {
+    sdk::damaged(where, "it holds no JSON object");
+  }
+  return document;
+}
+
+const Json& member(const Json& object, std::string_view key) {
+  static const Json none;
+  const auto found = object.find(key);
+  return found == object.end() ? none : *found;
+}
+
+std::string text_of(const Json& document) {
+  return document.dump(2) + '\n';
+}
+
+}  // namespace trainer::hf

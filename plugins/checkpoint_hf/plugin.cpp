@@ -1,0 +1,81 @@
+// Hugging Face's models: a folder with safetensors, config.json and a tokenizer.
+//
+//   files    model_folder, hub_cache, safetensors
+//   a model  decoder is what it computes, config its config.json, weights the table of its tensors
+//   reading  reader, then to_ours
+//   writing  from_ours and companions, then writer
+#include <memory>
+
+#include <trainer/api/error.h>
+#include <trainer/api/plugin.h>
+
+#include "hub_cache.h"
+#include "reader.h"
+#include "writer.h"
+
+namespace trainer::hf {
+namespace {
+
+class HuggingFace final : public Checkpointer, public HubCache, public ModelExporter {
+ public:
+  static void declare_options(Options& options) {
+    sdk::ReadLimits::declare_options(options);
+    options
+        .declare("shard_megabytes", OptionType::real,
+                 "The most in one file of an exported model's weights")
+        .above(0)
+        .at_most(1e9)
+        .by_default(5000.0);
+  }
+
+  explicit HuggingFace(Options& options)
+      : limits_(sdk::ReadLimits::from(options)),
+        shard_bytes_(static_cast<uint64_t>(options.real("shard_megabytes") * 1e6)) {}
+
+  void* query(std::string_view asked) noexcept override {
+    if (asked == ModelHub::id) {
+      return static_cast<ModelHub*>(this);
+    }
+    return asked == ModelExporter::id ? static_cast<ModelExporter*>(this) : nullptr;
+  }
+
+  std::string layout() const override { return layout_name; }
+
+  std::vector<StoredCheckpoint> list(const std::filesystem::path& run_dir,
+                                     const std::string& run_id) const override {
+    if (!run_id.empty() || !has_weights(run_dir)) {
+      return {};
+    }
+    return {{.tier = std::string(persistent_tier), .path = run_dir}};
+  }
+
+  std::unique_ptr<CheckpointReader> open(const std::filesystem::path& path) const override {
+    return open_model(path, limits_);
+  }
+
+  std::filesystem::path convert(const Conversion& conversion) const override {
+    return export_model(conversion, shard_bytes_);
+  }
+
+  // The host lets no run save with a ModelExporter.
+  void claim(const CheckpointSetup& /*setup*/) override { throw Refusal("no run can save as hf"); }
+  void start(const std::optional<StoredCheckpoint>& /*restored*/) override {}
+  TierSet due(const SaveMoment& /*moment*/) override { return 0; }
+  std::vector<SaveStart> save(const SaveRequest& /*request*/) override { return {}; }
+  void wait_copied() override {}
+  void wait_durable() override {}
+  std::vector<SaveOutcome> take_outcomes() override { return {}; }
+  void finish() override {}
+
+ private:
+  sdk::ReadLimits limits_;
+  uint64_t shard_bytes_;
+};
+
+}  // namespace
+}  // namespace trainer::hf
+
+TRAINER_PLUGIN(registry) {
+  registry.add<trainer::hf::HuggingFace>(
+      "hf", "Hugging Face models, to start from and to export; no run saves in it");
+}

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+
+#include <trainer/api/checkpoint_reader.h>
+#include <trainer/sdk/checkpoint/read_limits.h>
+
+namespace trainer::hf {
+
+constexpr const char* layout_name = "huggingface";
+/// Each stays open, and a process may often have only 1024 open files.
+constexpr size_t most_shards = 500;
+
+/// Whether it is a folder with weights in safetensors.
+bool has_weights(const std::filesystem::path& path);
+
+/// A model's folder, or one .safetensors file, under the names that it stores. Null for any other
+/// path. Throws a Refusal for a model whose weights are absent or in another form.
+std::unique_ptr<CheckpointReader> open_model(const std::filesystem::path& path,
+                                             const sdk::ReadLimits& limits);
+
+}  // namespace trainer::hf

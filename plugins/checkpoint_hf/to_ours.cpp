@@ -1,0 +1,132 @@
+#include <algorithm>
+#include <format>
+#include <map>
+
+#include <trainer/sdk/checkpoint/box.h>
+#include <trainer/sdk/checkpoint/elements.h>
+
+#include "config.h"
+#include "layout.h"
+#include "weights.h"
+
+namespace trainer::hf {
+namespace {
+
+/// Older releases of `transformers` saved these, and compute them now.
+bool is_buffer(const std::string& name) {
+  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
+         name.ends_with("rotary_emb.inv_freq");
+}
+
+/// Of a matrix, some rows from all over it: no worker is to read it all.
+std::vector<double> sample_of(CheckpointReader& reader, const StoredArray& matrix) {
+  constexpr int64_t rows = 16;
+  const int64_t width = matrix.shape[1];
+  std::vector<double> values(rows * width);
+  std::vector<std::byte> elements(width * size_of(matrix.dtype));
+  for (int64_t index = 0; index < rows; ++index) {
+    reader.read(matrix.path, {{index * (matrix.shape[0] - 1) / (rows - 1), 0}, {1, width}},
+                elements);
+    sdk::decode(matrix.dtype, elements, std::span(values).subspan(index * width, width));
+  }
+  return values;
+}
+
+class Translation {
+ public:
+  Translation(CheckpointReader& theirs, const ModelFolder& folder)
+      : theirs_(theirs),
+        config_path_(folder.path_of(config_file)),
+        decoder_(read_config(folder.object(config_file), config_path_)) {
+    for (const StoredArray& array : theirs.arrays()) {
+      left_[array.path.front()] = &array;
+    }
+  }
+
+  std::unique_ptr<sdk::Rearranged> view() && {
+    auto view = std::make_unique<sdk::Rearranged>(theirs_);
+    const std::vector<Weight> weights = weights_of(decoder_);
+    for (const Weight& weight : weights) {
+      const bool is_shared = decoder_.is_tied && &weight == &weights.front();
+      const StoredArray* array = is_shared ? take_tied(weight) : take(weight.theirs, weight);
+      if (array != nullptr && weight.is_plain()) {
+        view->add_copy(*array, {"model", weight.ours.front()}, array->dtype);
+        continue;
+      }
+      for (size_t part = 0; array != nullptr && part < weight.ours.size(); ++part) {
+        view->add({{"model", weight.ours[part]}, array->dtype, weight.shape},
+                  {weight.link(part, array->path).reversed()});
+      }
+    }
+    // What has no place in the model stays visible, so that a strict load refuses to drop it.
+    for (const auto& [name, array] : left_) {
+      if (!is_buffer(name)) {
+        view->add_copy(*array, {"model", "unused." + name}, array->dtype);
+      }
+    }
+    view->facts().layout.clear();
+    view->facts().options = options();
+    return view;
+  }
+
+ private:
+  OptionValues options() const {
+    constexpr int64_t longest_default_row = 1024;
+    OptionValues options = decoder_.options();
+    options["data.sequence_length"] =
+        std::min({decoder_.max_positions, decoder_.sliding_window.value_or(longest_default_row),
+                  longest_default_row});
+    return options;
+  }
+
+  /// Null if it is absent.
+  const StoredArray* take(const std::string& name, const Weight& weight) {
+    auto found = left_.extract(name);
+    if (const std::string prefix = body_prefix(decoder_); !found && name.starts_with(prefix)) {
+      found = left_.extract(name.substr(prefix.size()));
+    }
+    const StoredArray* array = found ? found.mapped() : nullptr;
+    if (array != nullptr && (array->shape != weight.their_shape() || !sdk::is_real(array->dtype))) {
+      throw Refusal(std::format(
+          "{} makes {} reals of the shape {}, but it is stored as {} {}; use the {} that belongs "
+          "to these weights",
+          config_path_, found.key(), describe(weight.their_shape()), name_of(array->dtype),
+          describe(array->shape), config_file));
+    }
+    return array;
+  }
+
+  /// Either of the two may be stored, or both.
+  const StoredArray* take_tied(const Weight& embeddings) {
+    const StoredArray* table = take(embeddings.theirs, embeddings);
+    const StoredArray* head = take(head_weight, embeddings);
+    if (table != nullptr && head != nullptr &&
+        sample_of(theirs_, *table) != sample_of(theirs_, *head)) {
+      throw Refusal(std::format(
+          "by {} the head is tied, but {} differs from {}; set tie_word_embeddings to false there",
+          config_path_, head_weight, table->path.front()));
+    }
+    return table != nullptr ? table : head;
+  }
+
+  CheckpointReader& theirs_;
+  std::string config_path_;
+  Decoder decoder_;
+  std::map<std::string, const StoredArray*> left_;
+};
+
+}  // namespace
+
+std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs, const ModelFolder& folder) {
+  if (!folder.has(config_file)) {
+    throw Refusal(std::format("{} is missing, so the model is unknown; download or copy it too",
+                              folder.path_of(config_file)));
+  }
+  std::unique_ptr<sdk::Rearranged> view = Translation(theirs, folder).view();
+  if (folder.has(tokenizer_file)) {
+    view->facts().options["data.tokenizer"] = weakly_canonical(folder.path()).string();
+  }
+  return view;
+}
+
+}  // namespace trainer::hf

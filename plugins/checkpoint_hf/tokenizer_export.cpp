@@ -1,0 +1,141 @@
+#include "tokenizer_export.h"
+
+#include <format>
+#include <vector>
+
+#include <trainer/api/log.h>
+#include <trainer/api/published_models.h>
+#include <trainer/sdk/chat/formats.h>
+
+namespace trainer::hf {
+namespace {
+
+constexpr const char* settings_file = "tokenizer_config.json";
+constexpr const char* special_tokens_file = "special_tokens_map.json";
+constexpr const char* template_file = "chat_template.jinja";
+constexpr unsigned byte_values = 256;
+
+/// Each byte's id is its value. Byte-level BPE spells bytes that do not print from U+0100 on.
+Json byte_tokenizer() {
+  Json vocabulary;
+  unsigned next_spare = byte_values;
+  for (unsigned byte = 0; byte < byte_values; ++byte) {
+    const bool prints = (byte > ' ' && byte <= '~') || (byte > 0xa0 && byte != 0xad);
+    const unsigned letter = prints ? byte : next_spare++;
+    // As an added token, U+0100 would be found in a text that has that letter.
+    vocabulary[Json::parse(std::format(R"("\u{:04x}")", byte == 0 ? 0 : letter))
+                   .get<std::string>()] = byte;
+  }
+  const Json level{{"type", "ByteLevel"},
+                   {"add_prefix_space", false},
+                   {"trim_offsets", false},
+                   {"use_regex", true}};
+  const Json end{{"id", 0},
+                 {"content", std::string(1, '\0')},
+                 {"special", true},
+                 {"single_word", false},
+                 {"lstrip", false},
+                 {"rstrip", false},
+                 {"normalized", false}};
+  return {{"version", "1.0"},
+          {"added_tokens", Json::array({end})},
+          {"pre_tokenizer", level},
+          {"decoder", level},
+          {"model", {{"type", "BPE"}, {"vocab", vocabulary}, {"merges", Json::array()}}}};
+}
+
+/// A run's copy of a file that stood alone keeps its name.
+std::filesystem::path definition_at(const std::filesystem::path& path) {
+  const std::vector<std::filesystem::path> inside = sdk::list_folder(path);
+  return inside.empty() ? path : inside.size() == 1 ? inside.front() : path / tokenizer_file;
+}
+
+std::optional<std::string> stated_template(const OptionValues& options) {
+  return sdk::template_of_options(
+      [&](const std::string& name) {
+        const std::string key = "data.chat." + name;
+        return options.contains(key) ? std::optional(text_option(options, key)) : std::nullopt;
+      },
+      text_option(options, ModelExporter::opening_text),
+      text_option(options, ModelExporter::end_text));
+}
+
+}  // namespace
+
+std::string text_option(const OptionValues& options, const std::string& key) {
+  const auto found = options.find(key);
+  return found != options.end() && found->second.holds<std::string>() ? found->second.string() : "";
+}
+
+ExportedTokenizer::ExportedTokenizer(const OptionValues& options) : options_(&options) {
+  const std::string tokenizer = text_option(options, "data.tokenizer");
+  if (tokenizer == "bytes") {
+    definition_ = text_of(byte_tokenizer());
+  } else if (!tokenizer.empty()) {
+    const std::filesystem::path file = definition_at(tokenizer);
+    const ModelFolder folder(file.parent_path());
+    definition_ = folder.bytes(file.filename());
+    if (file.filename() == tokenizer_file) {
+      folder_ = folder;
+    }
+  }
+}
+
+FileContents ExportedTokenizer::files(const Json& model_config) const {
+  const bool is_too_small = text_option(*options_, "data.tokenizer") == "bytes" &&
+                            model_config["vocab_size"] > byte_values;
+  if (!is_known() || is_too_small) {
+    log::warning(std::format(
+        "the model has {} tokens, and is exported with {}; to give it one of "
+        "its own, add --data.tokenizer=FOLDER",
+        model_config["vocab_size"].dump(), is_known() ? "a tokenizer of bytes" : "no tokenizer"));
+  }
+  if (!is_known()) {
+    return {};
+  }
+  FileContents files{{tokenizer_file, definition_}};
+  for (const char* name : {settings_file, special_tokens_file, template_file, "chat_template.json",
+                           "added_tokens.json", "vocab.json", "merges.txt", "tokenizer.model"}) {
+    if (folder_ && folder_->has(name)) {
+      files[name] = folder_->bytes(name);
+    }
+  }
+  settle_settings(model_config, files);
+  return files;
+}
+
+void ExportedTokenizer::settle_settings(const Json& model_config, FileContents& files) const {
+  Json settings = object(settings_file);
+  if (const std::optional<std::string> own = stated_template(*options_)) {
+    // Early releases of `transformers` 4 look only in the settings.
+    settings["chat_template"] = files[template_file] = *own;
+    files.erase("chat_template.json");
+  }
+  // Without a class it would take the family's, which need not suit this tokenizer.
+  const bool is_generic = member(settings, "tokenizer_class").is_null() &&
+                          member(config(), "model_type") != model_config["model_type"];
+  if (is_generic) {
+    settings["tokenizer_class"] = "PreTrainedTokenizerFast";
+    settings["model_input_names"] = {"input_ids", "attention_mask"};
+    settings.emplace("clean_up_tokenization_spaces", false);
+  }
+
+  const std::string chat = member(settings, "chat_template").dump() +
+                           (files.contains(template_file) ? files[template_file] : "");
+  Json special_tokens = object(special_tokens_file);
+  const bool lacks_end =
+      is_generic && !settings.contains("eos_token") && !special_tokens.contains("eos_token");
+  // A template that writes `eos_token` has to give the text that was trained on.
+  const bool replaces_end =
+      options_->contains("data.end_token") && chat.find("eos_token") == std::string::npos;
+  if (const std::string end = text_option(*options_, ModelExporter::end_text);
+      !end.empty() && (lacks_end || replaces_end)) {
+    settings["eos_token"] = end;
+    if (special_tokens.erase("eos_token") > 0) {
+      files[special_tokens_file] = text_of(special_tokens);
+    }
+  }
+  files[settings_file] = text_of(settings);
+}
+
+}  // namespace trainer::hf

@@ -1,0 +1,116 @@
+#include "writer.h"
+
+#include <algorithm>
+#include <format>
+#include <random>
+#include <vector>
+
+#include <trainer/sdk/checkpoint/slabs.h>
+#include <trainer/sdk/checkpoint/tier.h>
+#include <trainer/sdk/io/streamed_file.h>
+
+#include "companions.h"
+#include "layout.h"
+#include "reader.h"
+#include "safetensors.h"
+
+namespace trainer::hf {
+namespace {
+
+using Shard = std::vector<StoredArray>;
+
+std::vector<Shard> shards_of(const TheirWeights& weights, uint64_t shard_bytes) {
+  std::vector<Shard> shards;
+  uint64_t filled = 0;
+  for (const std::vector<StoredArray>* arrays : {&weights.view->arrays(), &weights.zeros}) {
+    for (const StoredArray& array : *arrays) {
+      if (shards.empty() || filled + bytes_in(array) > shard_bytes) {
+        shards.emplace_back();
+        filled = 0;
+      }
+      shards.back().push_back(array);
+      filled += bytes_in(array);
+    }
+  }
+  return shards;
+}
+
+void write_shard(const TheirWeights& weights, const Shard& shard,
+                 const std::filesystem::path& path) {
+  sdk::StreamedFile file(path, sdk::Caching::avoid);
+  file.append(sdk::bytes_of(header_for(shard)));
+  for (const StoredArray& array : shard) {
+    if (std::ranges::count(weights.zeros, array.path, &StoredArray::path) > 0) {
+      file.append(std::vector<std::byte>(bytes_in(array)));
+    } else {
+      sdk::read_in_slabs(*weights.view, array,
+                         [&](const Slice&, auto elements) { file.append(elements); });
+    }
+  }
+  file.sync();
+}
+
+void write_weights(const TheirWeights& weights, const std::vector<Shard>& shards,
+                   const std::filesystem::path& folder) {
+  if (shards.size() == 1) {
+    write_shard(weights, shards.front(), folder / weights_file);
+    return;
+  }
+  Json places = Json::object();
+  uint64_t total = 0;
+  for (size_t index = 0; index < shards.size(); ++index) {
+    const std::string name =
+        std::format("model-{:05}-of-{:05}.safetensors", index + 1, shards.size());
+    write_shard(weights, shards[index], folder / name);
+    for (const StoredArray& array : shards[index]) {
+      places[array.path.front()] = name;
+      total += bytes_in(array);
+    }
+  }
+  sdk::write_file(folder / index_file,
+                  text_of({{"metadata", {{"total_size", total}}}, {"weight_map", places}}));
+}
+
+}  // namespace
+
+std::filesystem::path export_model(const Conversion& conversion, uint64_t shard_bytes) {
+  const std::filesystem::path& folder = conversion.destination;
+  if (conversion.layout != layout_name) {
+    throw Refusal(
+        std::format("this format has only the layout {}; leave out --layout", layout_name));
+  }
+  if (sdk::is_present(folder)) {
+    throw Refusal(std::format("{} exists already; choose another destination", folder.string()));
+  }
+  const OptionValues& options = conversion.source->facts().options;
+  const Decoder decoder = Decoder::from_options(options);
+  const DType dtype = conversion.dtype.value_or(shared_dtype(*conversion.source));
+  const FileContents companions = companions_of(decoder, dtype, options);
+  const TheirWeights weights = from_ours(*conversion.source, decoder, dtype);
+  const std::vector<Shard> shards = shards_of(weights, shard_bytes);
+  if (shards.size() > most_shards) {
+    throw Refusal(
+        std::format("the weights would take {} files, and at most {} can be read; raise "
+                    "checkpoint.shard_megabytes",
+                    shards.size(), most_shards));
+  }
+
+  const sdk::NewFolders parents(folder.parent_path());
+  const std::filesystem::path unfinished =
+      std::format("{}.{:08x}.unfinished", folder.string(), std::random_device()());
+  try {
+    sdk::create_folders(unfinished);
+    write_weights(weights, shards, unfinished);
+    // Last, so that what a kill leaves is taken for a model by nothing.
+    for (const auto& [name, contents] : companions) {
+      sdk::write_file(unfinished / name, contents);
+    }
+    sdk::publish(unfinished, folder);
+  } catch (...) {
+    sdk::remove_if_possible(unfinished);
+    throw;
+  }
+  return folder;
+}
+
+}  // namespace trainer::hf

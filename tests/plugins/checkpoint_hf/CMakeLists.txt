@@ -1,0 +1,1 @@
+trainer_add_test(checkpoint_hf LIBRARIES storage_testing PLUGINS checkpoint_hf)
