@@ -172,7 +172,8 @@ bool Pattern::separates(char32_t left, char32_t right) const {
   // letters or digits takes no white space or punctuation after it.
   const bool ends_word =
       (is_letter(left) || is_number(left)) && (is_white_space(right) || is_punctuation(right));
-  if (!is_familiar_ || !(ends_word || (right == ' ' && !is_white_space(left)))) {
+  const bool begins_spaces = right == ' ' && !is_white_space(left);
+  if (!is_familiar_ || (!ends_word && !begins_spaces)) {
     return false;
   }
   // A letter may be too new for PCRE2.

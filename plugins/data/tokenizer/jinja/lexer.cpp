@@ -81,7 +81,7 @@ class Lexer {
     const bool begins_line = rest_.size() == source_.size() || *(rest_.data() - 1) == '\n';
     size_t size = 0;
     while (size < rest_.size() &&
-           !(rest_[size] == '{' && rest_.substr(size + 1, 1).find_first_of("{%#") == 0)) {
+           (rest_[size] != '{' || rest_.substr(size + 1, 1).find_first_of("{%#") != 0)) {
       ++size;
     }
     std::string_view data = take(size);

@@ -86,7 +86,8 @@ Object operate(std::string_view sign, const Object& left, const Object& right, B
 Object slice_of(const Object& object, const Object& start, const Object& stop, const Object& step) {
   const int64_t stride = step.is(Object::Type::none) ? 1 : small_number(step);
   const bool is_text = object.is(Object::Type::text);
-  if (stride == 0 || !(object.is(Object::Type::list) || (is_text && stride == 1))) {
+  const bool can_slice = is_text ? stride == 1 : object.is(Object::Type::list) && stride != 0;
+  if (!can_slice) {
     object.refuse("takes this slice of");
   }
   const int64_t length = object.length();
