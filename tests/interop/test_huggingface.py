@@ -1,4 +1,4 @@
-"""A Hugging Face model computes here what it does in `transformers`, and so does an exported one."""
+"""Hugging Face models, read or exported, compute the same here and in `transformers`."""
 
 import json
 import shutil
@@ -265,6 +265,19 @@ def test_mup_is_folded_into_the_weights_and_bytes_get_a_tokenizer(options):
     assert tokenizer(text + "\0").input_ids == list(text.encode() + b"\0")
     assert tokenizer.decode(list(text.encode())) == text
     assert generate("out")["ids"] == generate("run")["ids"]
+
+
+@pytest.mark.parametrize("tokenizer", ["source", "alone.json"])
+def test_a_new_model_is_exported_with_a_borrowed_tokenizer_and_its_own_end_token(tokenizer):
+    shutil.copy(save_model(Path("source"), "gpt2") / "tokenizer.json", "alone.json")
+    train(
+        *["--model.arch=llama", "--model.layers=1", f"--model.vocab_size={VOCABULARY}"],
+        *[f"--data.tokenizer={tokenizer}", "--data.end_token=<|im_end|>", held_out(TEXT[:90])],
+    )
+    Path("alone.json").unlink()
+    ours = events("eval")[-1]["loss"]
+    assert text_loss(export("run"), TEXT[:90]) == pytest.approx(ours, abs=1e-4)
+    assert load("out").config.eos_token_id == 2
 
 
 def test_two_sharded_workers_read_half_each():
