@@ -16,7 +16,7 @@ namespace {
 
 using Layout = dnnl::memory::desc;
 
-// Generation meets a new shape with every token.
+// Generation without a cache meets a new shape with every token.
 constexpr size_t most_primitives = 512;
 
 dnnl::memory::data_type data_type(Type type) {
@@ -123,7 +123,7 @@ struct OneDnnProducts::Fields {
     return plans.try_emplace(key_of(product), engine, product).first->second;
   }
 
-  const void* current_form(Shadows& shadows, const Matrix& weight, const Layout& packed) {
+  void* current_form(Shadows& shadows, const Matrix& weight, const Layout& packed) {
     const Layout master = layout_of(weight);
     std::vector<Shadow>& list = shadows.forms_->list;
     auto form = std::ranges::find_if(list, [&](const Shadow& shadow) {
@@ -146,6 +146,14 @@ struct OneDnnProducts::Fields {
 OneDnnProducts::OneDnnProducts() : fields_(std::make_unique<Fields>()) {}
 
 OneDnnProducts::~OneDnnProducts() = default;
+
+Matrix OneDnnProducts::narrowed(const Matrix& weight, Shadows& shadows) {
+  Matrix narrow = weight;
+  narrow.values.type = Type::bf16;
+  narrow.values.data = fields_->current_form(shadows, weight, layout_of(narrow));
+  fields_->stream.wait();
+  return narrow;
+}
 
 void OneDnnProducts::multiply(const Product& product, Shadows* shadows) {
   const Plan& plan = fields_->plan_for(product);

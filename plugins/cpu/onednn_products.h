@@ -37,6 +37,9 @@ class OneDnnProducts {
   /// That takes the weight's `shadows`.
   void multiply(const Product& product, Shadows* shadows);
 
+  /// The fp32 `weight` in bf16, with the same steps.
+  Matrix narrowed(const Matrix& weight, Shadows& shadows);
+
  private:
   struct Fields;
   std::unique_ptr<Fields> fields_;

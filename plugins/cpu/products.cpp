@@ -37,11 +37,21 @@ class Widened {
   Buffer memory_;
 };
 
+bool is_one_token(const Product& product) {
+  return product.left.rows == 1 && product.left.column_step == 1 && product.right.row_step == 1 &&
+         !product.accumulate;
+}
+
 }  // namespace
 
 void Products::multiply(const Product& product, Shadows* shadows) {
   const bool is_fp32 = product.left.values.type == Type::f32;
-  if (is_fp32 && own_fp32_) {
+  if (is_fp32 && own_fp32_ && is_one_token(product)) {
+    processor_.kernels->multiply_vector(product);
+  } else if (!is_fp32 && processor_.avx512 && shadows != nullptr && is_one_token(product)) {
+    processor_.kernels->multiply_vector(
+        {product.left, onednn_.narrowed(product.right, *shadows), product.result, product.bias});
+  } else if (is_fp32 && own_fp32_) {
     processor_.kernels->multiply(product);
   } else if (is_fp32 || processor_.avx512) {
     onednn_.multiply(product, shadows);

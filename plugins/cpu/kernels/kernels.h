@@ -150,6 +150,8 @@ struct Kernels {
   const char* name;
   /// fp32 only.
   void (*multiply)(const Product&);
+  /// Sets one row. All three have one type, and the right operand is stored by columns.
+  void (*multiply_vector)(const Product&);
   /// Both have a column step of 1.
   void (*convert)(const Matrix& from, const Matrix& to);
   void (*sum_columns)(const Matrix&, GradientSum);

@@ -212,10 +212,7 @@ class Multiplication {
 }  // namespace
 
 void multiply(const Product& product) {
-  if (product.left.rows == 1 && product.left.column_step == 1 && product.right.row_step == 1 &&
-      !product.accumulate) {
-    multiply_vector(product);
-  } else if (product.left.column_step == 1) {
+  if (product.left.column_step == 1) {
     Multiplication<true>(product).run();
   } else {
     Multiplication<false>(product).run();

@@ -1,4 +1,4 @@
-// One token's product. It uses each weight once, so packing would only add to the memory's work.
+// One token's product. It uses each weight once, so it reads them in place, in the memory's order.
 #include "../threads.h"
 #include "simd.h"
 #include "table.h"
@@ -6,45 +6,33 @@
 namespace trainer::cpu::TRAINER_ISA {
 namespace {
 
-// One core reads faster from several places at once.
-constexpr int streams = 4;
-
-// For `Streams` outputs that are `apart` from each other.
-template <int Streams>
-void dot_products(const Product& product, int64_t first, int64_t apart) {
-  const auto* const input = static_cast<const float*>(product.left.values.data);
-  const int64_t step = product.right.column_step;
-  const float* const weights =
-      static_cast<const float*>(product.right.values.data) + (first * step);
-  Floats sums[Streams] = {};
-  for_vectors(product.left.columns, [&](int64_t index, auto extent) {
-    const Floats factors = load(input + index, extent);
-#pragma GCC unroll 8
-    for (int stream = 0; stream < Streams; ++stream) {
-      sums[stream] += factors * load(weights + (stream * apart * step) + index, extent);
-    }
+// Not unrolled: with several sums, fp32 weights arrive a quarter slower on an EPYC.
+template <class Element>
+float dot_product(const Element* input, const Element* weights, int64_t count) {
+  Floats sums{};
+  for_vectors(count, [&](int64_t index, auto extent) {
+    sums += load(input + index, extent) * load(weights + index, extent);
   });
-  for (int stream = 0; stream < Streams; ++stream) {
-    const int64_t output = first + (stream * apart);
-    static_cast<float*>(product.result.values.data)[output] =
-        sum_of(sums[stream]) + (product.bias != nullptr ? product.bias[output] : 0);
-  }
+  return sum_of(sums);
 }
 
 }  // namespace
 
 void multiply_vector(const Product& product) {
   constexpr int64_t weights_per_task = int64_t{1} << 16U;
-  const int64_t outputs_per_task =
-      round_up(divide_up(weights_per_task, product.left.columns), streams);
-  parallel_ranges(product.result.columns, outputs_per_task, [&](int64_t first, int64_t end) {
-    const int64_t apart = (end - first) / streams;
-    for (int64_t output = first; output < first + apart; ++output) {
-      dot_products<streams>(product, output, apart);
-    }
-    for (int64_t output = first + (streams * apart); output < end; ++output) {
-      dot_products<1>(product, output, 0);
-    }
+  const int64_t inputs = product.left.columns;
+  with_type(product.left.values, [&](const auto* input) {
+    const auto* const weights = typed_like(input, product.right.values);
+    auto* const result = typed_like(input, product.result.values);
+    parallel_ranges(product.result.columns, divide_up(weights_per_task, inputs),
+                    [&](int64_t first, int64_t end) {
+                      for (int64_t output = first; output < end; ++output) {
+                        const float sum = dot_product(
+                            input, weights + (output * product.right.column_step), inputs);
+                        const float bias = product.bias != nullptr ? product.bias[output] : 0;
+                        store(result + output, splat(sum + bias), Part{1});
+                      }
+                    });
   });
 }
 

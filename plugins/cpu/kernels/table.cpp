@@ -4,6 +4,7 @@ namespace trainer::cpu::TRAINER_ISA {
 
 constexpr Kernels kernels{.name = TRAINER_ISA_NAME,
                           .multiply = multiply,
+                          .multiply_vector = multiply_vector,
                           .convert = convert,
                           .sum_columns = sum_columns,
                           .dropout = dropout,

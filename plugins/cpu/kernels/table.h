@@ -6,7 +6,6 @@
 namespace trainer::cpu::TRAINER_ISA {
 
 void multiply(const Product& product);
-/// For one row on the left, and a right operand that is stored by columns.
 void multiply_vector(const Product& product);
 void convert(const Matrix& from, const Matrix& to);
 void sum_columns(const Matrix& matrix, GradientSum sums);

@@ -66,8 +66,8 @@ TEST_CASE("activations with more rows than their column sums have blocks") {
 }
 
 TEST_CASE("a vocabulary that needs padding, and one that takes a thread many packs") {
-  for (const int64_t vocabulary : {63, 64, 65, 50257}) {
-    compare_with_reference(3, [=](Side& side) { scenarios::head(side, 2, vocabulary); });
+  for (const int64_t ids : {63, 64, 65, 50257}) {
+    compare_with_reference(3, [=](Side& side) { scenarios::head(side, 2, ids); });
   }
 }
 
