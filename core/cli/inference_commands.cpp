@@ -16,14 +16,16 @@
 #include "observe/console_report.h"
 #include "restore/checkpoint_finder.h"
 #include "restore/load_states.h"
+#include "restore/tokenizer_source.h"
 
 namespace trainer {
 namespace {
 
 /// What the checkpoint says of the model and the data, and nothing of the machine that trained it.
-Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides) {
-  Settings settings =
-      settings_under(saved.settings(), {"run.seed", "model.", "data.", "eval.", "transform."});
+Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides,
+                            CheckpointFinder& finder) {
+  Settings settings = without_tokenizer(
+      settings_under(saved.settings(), {"run.seed", "model.", "data.", "eval.", "transform."}));
   std::erase_if(settings, [](const Setting& setting) {
     return setting.key.ends_with(".micro_batch_size") || setting.key == "data.skip_steps" ||
            setting.key.starts_with("data.rampup.") || setting.key.starts_with("data.explore.");
@@ -34,6 +36,9 @@ Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides) {
                   [](const Setting& setting) { return setting.key.starts_with("data.eval"); });
   }
   settings.insert(settings.end(), overrides.begin(), overrides.end());
+  inherit_tokenizer(saved.settings(), settings);
+  resolve_tokenizer_name(settings, finder);
+  warn_of_untold_tokenizer(settings);
   std::erase_if(settings, [](const Setting& setting) {
     return setting.key.starts_with("checkpoint.") && setting.key != "checkpoint.read_once";
   });
@@ -60,7 +65,8 @@ struct LoadedModel {
               std::vector<std::string> own_overrides) try
       : finder(*invocation.catalog, invocation.line.overrides),
         saved(finder.open(checkpoint)),
-        configuration(inference_settings(saved, invocation.line.overrides), *invocation.catalog),
+        configuration(inference_settings(saved, invocation.line.overrides, finder),
+                      *invocation.catalog),
         assembly(configuration, Purpose::inference, invocation.worker->world()) {
     own_overrides.insert(own_overrides.end(), {"run.threads", "backend.", "model.", "precision.",
                                                "checkpoint.", "log.level", "transform.", "mesh."});
@@ -108,11 +114,17 @@ Event evaluate_checkpoint(const Invocation& invocation, const std::string& check
 std::vector<std::string> checkpoints_of_run(const Invocation& invocation) {
   const std::string& run = invocation.line.operand;
   CheckpointFinder finder(*invocation.catalog, invocation.line.overrides);
+  if (std::error_code ignored;
+      run.find('@') != std::string::npos && !std::filesystem::exists(run, ignored)) {
+    throw Refusal(std::format("{} names one checkpoint; --all takes the folder of a run", run));
+  }
   std::vector<StoredCheckpoint> stored = finder.list(run);
   stored.erase(std::ranges::unique(stored, {}, &StoredCheckpoint::step).begin(), stored.end());
   std::vector<std::string> names(stored.size());
   std::ranges::transform(stored, names.begin(), [&](const StoredCheckpoint& checkpoint) {
-    return std::format("{}@{}", run, checkpoint.step);
+    // After a model's name on a hub, @ would begin a revision.
+    return std::filesystem::exists(run) ? std::format("{}@{}", run, checkpoint.step)
+                                        : checkpoint.path.string();
   });
   if (names.empty()) {
     throw Refusal(std::format("{} holds no checkpoint; --all takes the folder of a run", run));
@@ -130,10 +142,23 @@ ExitCode eval_command(const Invocation& invocation) {
        "data.shuffle", "data.skip_steps", "data.rampup.", "data.explore."},
       line);
   std::vector<Fields> results;
+  std::vector<std::string> damaged;
   bool are_finite = true;
   for (const std::string& checkpoint :
        line.all ? checkpoints_of_run(invocation) : std::vector{line.operand}) {
-    const Event event = evaluate_checkpoint(invocation, checkpoint);
+    std::optional<Event> evaluated;
+    try {
+      evaluated = evaluate_checkpoint(invocation, checkpoint);
+    } catch (const Damage& damage) {
+      // Another worker may not have met it, and would go on with this checkpoint.
+      if (!line.all || invocation.worker->world().workers() > 1) {
+        throw;
+      }
+      log::warning(damage.what());
+      damaged.push_back(checkpoint);
+      continue;
+    }
+    const Event& event = *evaluated;
     results.push_back(event.fields());
     are_finite = are_finite && std::isfinite(event["loss"].real());
     if (!line.json) {
@@ -143,6 +168,9 @@ ExitCode eval_command(const Invocation& invocation) {
   if (line.json) {
     line.all ? print_records(results, true) : print(to_json(results.front()) + '\n');
   }
+  if (!damaged.empty()) {
+    throw Damage("these are damaged, and were left out: " + join(damaged, ", "));
+  }
   if (!are_finite) {
     throw Error("the evaluation loss is not finite");
   }
@@ -150,17 +178,35 @@ ExitCode eval_command(const Invocation& invocation) {
 }
 
 ExitCode generate_command(const Invocation& invocation) {
-  const LoadedModel model(invocation, invocation.line.operand,
-                          {"data.sequence_length", "data.tokenizer"});
-  if (invocation.line.json) {
-    std::string text;
-    generate(model.assembly, invocation.line.sampling,
-             [&](std::string_view more) { text += more; });
-    print(to_json({{"step", model.saved.step()}, {"text", text}}));
-  } else {
-    generate(model.assembly, invocation.line.sampling, print);
+  const CommandLine& line = invocation.line;
+  if (!line.sampling.chat && !settings_under(line.overrides, {"data.chat."}).empty()) {
+    throw Refusal("the options under data.chat have no effect without --chat");
+  }
+  const LoadedModel model(
+      invocation, line.operand,
+      {"data.sequence_length", "data.tokenizer", "data.chat.", "data.end_token"});
+  std::string text;
+  const Generated generated = generate(model.assembly, line.sampling, [&](std::string_view more) {
+    line.json ? void(text += more) : print(more);
+  });
+  if (line.json) {
+    print(to_json({{"step", model.saved.step()},
+                   {"text", text},
+                   {"ids", Value::List(generated.ids.begin(), generated.ids.end())},
+                   {"stop", generated.has_ended ? "end" : "length"}}));
   }
   print("\n");
+  if (line.sampling.chat && generated.has_outgrown) {
+    log::warning(std::format(
+        "the chat outgrew {} tokens, so the model lost sight of its beginning; raise "
+        "--data.sequence_length as far as model.max_positions allows",
+        model.assembly.sequence_length()));
+  }
+  if (generated.ids.size() > 1) {
+    log::info(std::format("the first token took {:.3f} s, and {} more took {:.3f} s",
+                          generated.prompt_seconds, generated.ids.size() - 1,
+                          generated.later_seconds));
+  }
   return ExitCode::done;
 }
 

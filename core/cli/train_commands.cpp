@@ -85,7 +85,9 @@ std::optional<ExitCode> train_once(const Invocation& invocation, const Settings&
   }
   if (is_demo(invocation.line)) {
     log::info("a sample of what the model has learned from this program's manual:");
-    generate(assembly, {.prompt = "The ", .tokens = 300, .seed = assembly.seed()}, print);
+    generate(assembly,
+             {.prompt = "The ", .tokens = 300, .ignore_end = true, .seed = assembly.seed()},
+             print);
     print("\n");
   }
   return ExitCode::done;
@@ -158,12 +160,18 @@ ExitCode config_command(const Invocation& invocation) {
   Assembly assembly(configuration, Purpose::training, solo_world());
   settle_training_options(invocation.line, configuration);
   const LaunchFlags& flags = invocation.line.launch;
+  Options& data = configuration.core("data");
+  const bool explores = data.is("micro_batch_size", "explore");
   assembly.rehearse(flags.workers.value_or(1) * flags.nodes.value_or(1), flags.workers.value_or(1));
+  if (explores) {
+    data.set("micro_batch_size", "explore", data.origin("micro_batch_size"));
+  }
+  const BatchSizes checked(data);
   // Otherwise the run's length, and so the schedule's, would take the data or a checkpoint to tell.
   if (const Options& run = configuration.core("run");
       !RunLength::counts_epochs(configuration) &&
       !(run.has("more_steps") && run.has("init_from"))) {
-    assembly.plan_steps(0, std::nullopt);
+    assembly.plan_steps({}, std::nullopt);
   }
   const std::string toml = configuration.to_toml();
   print(invocation.line.json ? as_json(toml) : toml);

@@ -148,7 +148,7 @@ void resolve_micro_batch(Options& data, const MemoryPlan& plan, const Settings& 
   }
   const int64_t rows = std::min(data.integer("micro_batch_size"), share);
   const size_t needed = plan.without_activations() + (plan.per_row * rows);
-  if (plan.state + plan.rows <= plan.available && needed > plan.available) {
+  if (plan.trains && plan.state + plan.rows <= plan.available && needed > plan.available) {
     log::warning(std::format("this run may need {} of memory, and {} is available; {}",
                              describe_size(needed), describe_size(plan.available),
                              rows > 1 ? "lower data.micro_batch_size"

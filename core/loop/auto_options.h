@@ -37,6 +37,8 @@ struct MemoryPlan {
   size_t rows = 0;
   /// Of a micro-batch.
   size_t per_row = 0;
+  /// Otherwise a row needs much less than that, since no activations are kept.
+  bool trains = true;
 
   size_t without_activations() const { return state + staging + rows; }
 };

@@ -72,6 +72,20 @@ struct Network::Fields {
             .tensor_workers = tensor_workers};
   }
 
+  at::Tensor predict(const at::Tensor& tokens, KeyValueCache* cache, bool only_last) const {
+    const int64_t first = cache != nullptr ? cache->tokens : 0;
+    const at::Tensor positions = at::arange(first, first + tokens.size(1), tokens.options());
+    const Batch batch{.tokens = tokens.contiguous(),
+                      .positions = positions.repeat({tokens.size(0), 1})};
+    MetricSums unused;
+    Pass pass = pass_over(batch, Mode::predict, unused);
+    pass.cache = cache;
+    pass.wants_only_last_logits = only_last;
+    at::Tensor logits = runner->infer(pass);
+    runner->finish_inference();
+    return logits;
+  }
+
   template <class Visit>
   void for_each_slot(Visit visit) const {
     for (const DeclaredSlots& owner : slot_owners) {
@@ -258,13 +272,18 @@ void Network::finish_evaluation() {
 }
 
 at::Tensor Network::predict(const at::Tensor& tokens) {
-  const Batch batch{
-      .tokens = tokens.contiguous(),
-      .positions = at::arange(tokens.size(1), tokens.options()).repeat({tokens.size(0), 1})};
-  MetricSums unused;
-  at::Tensor logits = fields_->runner->infer(fields_->pass_over(batch, Mode::predict, unused));
-  fields_->runner->finish_inference();
-  return logits;
+  return fields_->predict(tokens, nullptr, /*only_last=*/false);
+}
+
+at::Tensor Network::predict_next(const at::Tensor& tokens, KeyValueCache* cache) {
+  if (cache != nullptr) {
+    cache->next_entry = 0;
+  }
+  const at::Tensor logits = fields_->predict(tokens, cache, /*only_last=*/true);
+  if (cache != nullptr) {
+    cache->tokens += tokens.size(1);
+  }
+  return logits.defined() ? logits.select(1, -1) : logits;
 }
 
 }  // namespace trainer

@@ -79,6 +79,9 @@ class Network {
   /// fp32 logits [rows, tokens, vocabulary] for int64 `tokens` [rows, tokens]. Undefined but in
   /// the last stage.
   at::Tensor predict(const at::Tensor& tokens);
+  /// The same for only the last token, as [rows, vocabulary]. A cache, which the model must allow,
+  /// holds the tokens before these, and gains them.
+  at::Tensor predict_next(const at::Tensor& tokens, KeyValueCache* cache);
 
  private:
   struct Fields;

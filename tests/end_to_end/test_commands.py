@@ -1,4 +1,4 @@
-"""`eval`, `generate`, `ckpt ls`, `plugins`, and wrong usage."""
+"""`eval`, `ckpt ls`, `plugins`, and wrong usage."""
 
 import json
 import shutil
@@ -11,10 +11,6 @@ ONE_THREAD = "--run.threads=1"
 
 def evaluate(*arguments, cwd):
     return json.loads(trainer("eval", *arguments, ONE_THREAD, "--json", cwd=cwd).stdout)
-
-
-def generate(run, *arguments):
-    return trainer("generate", run.dir, ONE_THREAD, *arguments, cwd=run.workspace).stdout
 
 
 def test_eval_repeats_the_runs_own_evaluation_and_writes_nothing(straight):
@@ -55,22 +51,6 @@ def test_eval_of_a_damaged_checkpoint_fails_naming_the_file(straight, workspace)
     (workspace / "copy/items/manifest.ocdbt").write_bytes(b"")
     result = trainer("eval", "copy", ONE_THREAD, cwd=workspace, expect=FAILED)
     assert "manifest.ocdbt" in result.stderr and "RUN@STEP" in result.stderr
-
-
-def test_generate_continues_what_was_learned_beyond_the_context(run):
-    (run.workspace / "text.txt").write_text("abcdé" * 200)
-    run.train({"run.steps": 150, "scheduler.steps": 150, "optimizer.lr": 0.01})
-    (run.workspace / "text.txt").unlink()
-    text = generate(run, "--prompt=ab", "--tokens=34", "--temperature=0")
-    assert text == "abcdé" * 6 + "\n"
-
-
-def test_generate_samples_by_its_seed(straight):
-    sample = generate(straight, "--prompt", "--the king", "--seed=1")
-    assert sample.startswith("--the king") and "\x1b" not in sample
-    assert sample != generate(straight, "--prompt=--the king", "--seed=2")
-    printed = json.loads(generate(straight, "--prompt=--the king", "--seed=1", "--json"))
-    assert printed == {"step": 30, "text": sample.removesuffix("\n")}
 
 
 def test_a_model_of_synthetic_tokens_has_no_text_to_write_or_evaluate(run):

@@ -28,13 +28,14 @@ def replays(run):
     [
         {"backend.kernels": True},
         {"backend.kernels": True, "model.arch": "llama", "model.recompute": "layer"},
+        {"backend.kernels": True, "model.arch": "llama", "model.qk_norm": True},
         {"data.micro_batch_size": 3, "optimizer.clip_value": 0.01},
         {"optimizer.name": "sgd", "optimizer.momentum": 0.9, "optimizer.lr": 0.1},
         {"precision.dtype": "fp16", "precision.initial_loss_scale": 2**20}
         | {"precision.max_loss_scale": 2**20, "precision.growth_steps": 1},
         scripted(*[16] * 8, 0, 0, 0, 0, 5),
     ],
-    ids=["gpt2", "llama", "accumulating", "sgd", "overflowing", "without targets"],
+    ids=["gpt2", "llama", "head norms", "accumulating", "sgd", "overflowing", "without targets"],
 )
 def test_graphs_and_running_ahead_change_no_bit(workspace, job):
     job = QUICK | {"run.steps": 8, "eval.every": 4, "checkpoint.every": 5} | job

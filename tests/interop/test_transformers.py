@@ -10,6 +10,7 @@ import torch
 import transformers
 
 BUILD = Path(os.environ["TRAINER_BUILD"])
+WITNESS = f"--plugin={BUILD}/tests/interop/witness.so"
 STEPS, ROWS, TOKENS = 10, 3, 41
 LAYERS, WIDTH, HEADS, MLP_WIDTH, VOCABULARY = 2, 48, 6, 70, 256
 RATE, BETAS, EPS, DECAY, CLIP = 0.01, (0.9, 0.95), 1e-6, 0.1, 1.0
@@ -51,6 +52,56 @@ class Llama(Family):
     def convert(name, shape, ours):
         """Their tensor of this name and shape, from ours."""
         return ours(name.removeprefix("model.")).view(shape)
+
+
+class Qwen3(Llama):
+    """Its heads are wider than their share of the stream, and have norms."""
+
+    options = (*Llama.options, "--model.qk_norm=true", "--model.head_dim=12")
+
+    def __init__(self):
+        self.model = transformers.Qwen3ForCausalLM(
+            transformers.Qwen3Config(**LLAMA_SIZES, head_dim=12)
+        )
+
+
+class Llama3(Llama):
+    """Of its four frequencies one stays, one is blended, and two are divided."""
+
+    options = (
+        *Llama.options,
+        "--model.rope_theta=200",
+        "--model.rope_scaling.type=llama3",
+        "--model.rope_scaling.factor=8",
+        "--model.rope_scaling.low_freq_factor=1.5",
+        "--model.rope_scaling.high_freq_factor=4",
+        "--model.rope_scaling.original_max_positions=60",
+    )
+
+    def __init__(self):
+        rope = {"rope_type": "llama3", "rope_theta": 200.0, "factor": 8.0}
+        rope |= {"low_freq_factor": 1.5, "high_freq_factor": 4.0}
+        rope |= {"original_max_position_embeddings": 60}
+        self.model = transformers.LlamaForCausalLM(
+            transformers.LlamaConfig(**LLAMA_SIZES, rope_parameters=rope)
+        )
+
+
+class StretchedMistral(Llama):
+    """A row just fills its window."""
+
+    options = (
+        *Llama.options,
+        f"--model.sliding_window={TOKENS}",
+        "--model.rope_scaling.type=linear",
+        "--model.rope_scaling.factor=2.5",
+    )
+
+    def __init__(self):
+        rope = {"rope_type": "linear", "rope_theta": 10000.0, "factor": 2.5}
+        self.model = transformers.MistralForCausalLM(
+            transformers.MistralConfig(**LLAMA_SIZES, sliding_window=TOKENS, rope_parameters=rope)
+        )
 
 
 class MupLlama(Llama):
@@ -114,11 +165,10 @@ class Witnessed:
         self.folder = folder
         command = [
             BUILD / "bin/trainer",
-            f"--plugin={BUILD}/tests/interop/witness.so",
+            WITNESS,
             f"--transform.witness.dir={folder}/steps",
             f"--run.dir={folder}/run",
             f"--run.steps={STEPS}",
-            "--ckpt=none",
             f"--data.train={__file__}",
             f"--data.batch_size={ROWS}",
             f"--data.sequence_length={TOKENS}",
@@ -139,6 +189,14 @@ class Witnessed:
         assert result.returncode == 0, result.stderr
         events = map(json.loads, (folder / "run/metrics.jsonl").read_text().splitlines())
         self.steps = [event for event in events if event["event"] == "step"]
+
+    def generate(self, step, prompt, *flags):
+        """The new ids, from the weights that this step began with."""
+        command = [BUILD / "bin/trainer", "generate", f"{self.folder}/run@{step - 1}", WITNESS]
+        command += [f"--prompt={prompt}", "--json", "--ignore-end", "--precision.dtype=fp32"]
+        result = subprocess.run([*command, *flags], capture_output=True, text=True, timeout=300)
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)["ids"]
 
     def read(self, step, name, dtype=torch.float32):
         file = self.folder / "steps" / str(step) / name
@@ -171,15 +229,20 @@ def relative_error(ours, theirs):
     return ((ours - theirs).abs().max() / theirs.abs().max()).item()
 
 
-@pytest.mark.parametrize("family", [Gpt2, Llama, MupLlama])
+FP32_ON_CPU = ("cpu", "fp32", 2e-5)
+SETTINGS = [FP32_ON_CPU, ("reference", "fp32", 2e-5), ("cpu", "bf16", 5e-2)]
+
+
 @pytest.mark.parametrize(
-    ("backend", "dtype", "tolerance"),
-    [("cpu", "fp32", 2e-5), ("reference", "fp32", 2e-5), ("cpu", "bf16", 5e-2)],
+    ("family", "backend", "dtype", "tolerance"),
+    [(family, *setting) for family in (Gpt2, Llama, Qwen3, MupLlama) for setting in SETTINGS]
+    + [(family, *FP32_ON_CPU) for family in (Llama3, StretchedMistral)],
 )
 def test_logits_gradients_and_ten_losses(tmp_path, family, backend, dtype, tolerance):
     theirs = family()
     run = Witnessed(
-        tmp_path, [*family.options, f"--backend={backend}", f"--precision.dtype={dtype}"]
+        tmp_path,
+        [*family.options, "--ckpt=none", f"--backend={backend}", f"--precision.dtype={dtype}"],
     )
     parameters = list(theirs.model.parameters())
     start = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[0])
@@ -210,3 +273,47 @@ def test_logits_gradients_and_ten_losses(tmp_path, family, backend, dtype, toler
         assert event["loss"] == pytest.approx(loss, rel=tolerance / 5)
         assert event["grad_norm"] == pytest.approx(norm, rel=tolerance * 2)
     assert max(event["grad_norm"] for event in run.steps) > CLIP
+
+
+@pytest.mark.parametrize("family", [Gpt2, Qwen3])
+def test_generated_tokens_are_those_that_transformers_allows(tmp_path, family):
+    theirs = family()
+    # Barely trained and with large weights, so that every token of a text matters.
+    options = [
+        "--run.steps=2",
+        "--checkpoint.every=1",
+        "--model.init_std=0.5",
+        "--optimizer.lr=1e-6",
+    ]
+    run = Witnessed(tmp_path, [*family.options, *options])
+    run.give_weights(theirs, 2)
+
+    def each_with_their_logits(*flags):
+        seen = list(b"def ")
+        for token in run.generate(2, "def ", *flags):
+            with torch.no_grad():
+                yield token, theirs.model(torch.tensor([seen]), use_cache=False).logits[:, -1]
+            seen.append(token)
+            if len(seen) > TOKENS:
+                seen = seen[TOKENS // 4 - TOKENS :]
+
+    greedy = list(each_with_their_logits("--tokens=70", "--temperature=0"))
+    assert [token for token, _ in greedy] == [logits.argmax().item() for _, logits in greedy]
+    assert len({token for token, _ in greedy}) > 5
+
+    warp = transformers.LogitsProcessorList(
+        [
+            transformers.TemperatureLogitsWarper(1.5),
+            transformers.TopKLogitsWarper(6),
+            transformers.TopPLogitsWarper(0.7),
+        ]
+    )
+    rarest_drawn, chances = 0, []
+    flags = ["--tokens=400", "--temperature=1.5", "--top-k=6", "--top-p=0.7"]
+    for token, logits in each_with_their_logits(*flags):
+        shares = warp(None, logits)[0].softmax(0)
+        assert shares[token] > 0
+        chances.append(shares[shares > 0].min().item())
+        rarest_drawn += shares[token].item() == chances[-1]
+    deviation = sum(chance * (1 - chance) for chance in chances) ** 0.5
+    assert rarest_drawn == pytest.approx(sum(chances), abs=4 * deviation)

@@ -36,14 +36,19 @@ class PlainModel final : public Model, public Replayable {
     Block& block = graph.add_block("all");
     table_ = &graph.add_parameter(block, "table", {256, 16}, Role::embedding, sdk::normal(1));
     head_ = &graph.add_parameter(block, "head", {256, 16}, Role::head, sdk::normal(0.02));
-    block.forward = [this](const Tensors&, const Pass& pass) { return Tensors{loss(pass)}; };
+    block.forward = [this](const Tensors&, const Pass& pass) {
+      return Tensors{pass.mode == Mode::predict ? logits_of(*pass.batch) : loss(pass)};
+    };
   }
 
  private:
+  at::Tensor logits_of(const Batch& batch) const {
+    return at::linear(at::embedding(table_->value(), batch.tokens), head_->value());
+  }
+
   at::Tensor loss(const Pass& pass) const {
     const Batch& batch = *pass.batch;
-    const at::Tensor logits =
-        at::linear(at::embedding(table_->value(), batch.tokens), head_->value());
+    const at::Tensor logits = logits_of(batch);
     pass.add_metric("logit_bytes", batch.weights.sum().mul(logits.element_size()));
     const at::Tensor losses = at::cross_entropy_loss(logits.flatten(0, 1), batch.targets.flatten(),
                                                      {}, at::Reduction::None);

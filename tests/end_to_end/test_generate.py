@@ -1,0 +1,181 @@
+"""`generate`: where it starts and stops, chats, meshes and wrong usage."""
+
+import json
+import shutil
+
+import pytest
+from driver import ON_HOST, PLAIN_MODEL, PROBES, Run, refusal, trainer
+
+GREEDY = "--temperature=0"
+LEARNS = {"run.steps": 250, "scheduler.steps": 250, "optimizer.lr": 0.01, "model.dropout": 0}
+CHAT_FORMAT = {
+    "data.chat.system_prefix": "[",
+    "data.chat.system_suffix": "]",
+    "data.chat.user_prefix": "<",
+    "data.chat.user_suffix": ">",
+    "data.chat.assistant_prefix": "=",
+}
+
+
+def generate(run, *arguments):
+    flags = [f"--plugin={PROBES.parent}", "--run.threads=1"]
+    return trainer("generate", run.dir, *flags, *arguments, cwd=run.workspace)
+
+
+def generated(run, *arguments):
+    return json.loads(generate(run, "--json", *arguments).stdout)
+
+
+@pytest.fixture(scope="module")
+def talker(tmp_path_factory):
+    """It has learned three conversations by heart. Tests only read it."""
+    folder = tmp_path_factory.mktemp("talker")
+    conversations = [
+        {"user": "a", "assistant": " né"},
+        {"user": "b", "assistant": "yes"},
+        {"system": "s", "user": "b", "assistant": "sir"},
+    ]
+    lines = [
+        json.dumps({"messages": [{"role": role, "content": text} for role, text in each.items()]})
+        for each in conversations * 20
+    ]
+    (folder / "chats.jsonl").write_text("\n".join(lines))
+    options = {"data.train": "chats.jsonl", "model.arch": "llama", "data.batch_size": 8}
+    run = Run(folder, options=LEARNS | CHAT_FORMAT | options)
+    run.train()
+    yield run
+    shutil.rmtree(folder)
+
+
+def test_it_continues_what_was_learned_beyond_the_sequence_length(run):
+    (run.workspace / "text.txt").write_text("abcdé" * 200)
+    run.train(LEARNS)
+    (run.workspace / "text.txt").unlink()
+    result = generate(run, "--prompt=ab", "--tokens=34", GREEDY)
+    assert (result.stdout, result.stderr) == ("abcdé" * 6 + "\n", "")
+
+    result = generate(run, f"--prompt={'abcdé' * 3}", "--tokens=6", GREEDY)
+    assert result.stdout == "abcdé" * 4 + "\n"
+    assert "18 tokens" in result.stderr and "--data.sequence_length" in result.stderr
+    longer = generate(run, f"--prompt={'abcdé' * 3}", "--tokens=6", "--data.sequence_length=64")
+    assert longer.stderr == ""
+    assert "max_positions" in refusal(
+        "generate", run.dir, "--data.sequence_length=65", cwd=run.workspace
+    )
+
+
+def test_a_model_that_allows_no_cache_generates_too(run):
+    (run.workspace / "text.txt").write_text("abcdé" * 200)
+    run.train(LEARNS | PLAIN_MODEL)
+    assert generate(run, "--prompt=ab", "--tokens=34", GREEDY).stdout == "abcdé" * 6 + "\n"
+
+
+def test_it_samples_by_its_seed(straight):
+    sample = generate(straight, "--prompt", "--the king", "--seed=1", "--ignore-end").stdout
+    assert sample.startswith("--the king") and "\x1b" not in sample
+    printed = generated(straight, "--prompt=--the king", "--seed=1", "--ignore-end")
+    assert (printed["step"], printed["text"]) == (30, sample.removesuffix("\n"))
+    assert (len(printed["ids"]), printed["stop"]) == (200, "length")
+    assert printed != generated(straight, "--prompt=--the king", "--seed=2", "--ignore-end")
+
+
+def test_a_chat_prints_the_answer_and_stops_at_its_end(talker):
+    assert generate(talker, "--chat", "--prompt=a", GREEDY).stdout == " né\n"
+    answer = generated(talker, "--chat", "--prompt=b", GREEDY)
+    assert answer == {"step": 250, "text": "yes", "ids": [*b"yes", 0], "stop": "end"}
+    assert generated(talker, "--chat", "--prompt=b", "--system", "s", GREEDY)["text"] == "sir"
+
+    endless = generated(talker, "--chat", "--prompt=b", "--ignore-end", "--tokens=9", GREEDY)
+    assert (endless["ids"][:4], len(endless["ids"]), endless["stop"]) == (
+        answer["ids"],
+        9,
+        "length",
+    )
+    for tokens, warns in [(13, False), (14, True)]:
+        result = generate(talker, "--chat", "--prompt=b", "--ignore-end", f"--tokens={tokens}")
+        assert ("--data.sequence_length" in result.stderr) == warns
+    # It ends within a character.
+    assert generated(talker, "--chat", "--prompt=a", "--tokens=3", GREEDY)["text"] == " n\ufffd"
+
+
+def test_overrides_change_the_chat_format_and_the_end(talker):
+    as_system = "--data.chat.user_prefix='[s]<'"
+    assert generated(talker, "--chat", "--prompt=b", as_system, GREEDY)["text"] == "sir"
+    cut = generated(talker, "--prompt=<b>=", "--data.end_token=s", GREEDY)
+    assert (cut["text"], cut["stop"]) == ("<b>=ye", "end")
+
+
+def write_sentencepiece(folder):
+    """Llama 2's kind of tokenizer, with no merges. Returns its size."""
+    markers = ["<unk>", "<s>", "</s>"]
+    pieces = [*markers, *(f"<0x{byte:02X}>" for byte in range(256)), "▁"]
+    opening = {"SpecialToken": {"id": "<s>", "type_id": 0}}
+    vocabulary = {piece: index for index, piece in enumerate(pieces)}
+    description = {
+        "added_tokens": [
+            {"id": vocabulary[text], "content": text, "special": True, "normalized": False}
+            for text in markers
+        ],
+        "pre_tokenizer": {
+            "type": "Metaspace",
+            "replacement": "▁",
+            "prepend_scheme": "first",
+            "split": False,
+        },
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": [opening, {"Sequence": {"id": "A", "type_id": 0}}],
+            "special_tokens": {"<s>": {"id": "<s>", "ids": [1], "tokens": ["<s>"]}},
+        },
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": [], "byte_fallback": True},
+    }
+    folder.mkdir()
+    (folder / "tokenizer.json").write_text(json.dumps(description))
+    (folder / "tokenizer_config.json").write_text('{"bos_token": "<s>", "eos_token": "</s>"}')
+    return len(pieces)
+
+
+def test_the_space_that_sentencepiece_puts_before_a_text_is_not_printed(run):
+    size = write_sentencepiece(run.workspace / "pieces")
+    options = {"data.train": "some.jsonl", "data.tokenizer": "pieces", "model.vocab_size": size}
+    options |= {"data.chat.format": "llama2", "data.sequence_length": 32}
+    chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "no sir"}]
+    records = [{"text": "é là"}, {"messages": chat}] * 20
+    (run.workspace / "some.jsonl").write_text("\n".join(map(json.dumps, records)))
+    run.train(LEARNS | options)
+    # Without a prompt it starts from the opening token.
+    assert generate(run, GREEDY).stdout == "é là\n"
+    assert generate(run, "--prompt=é", GREEDY).stdout == "é là\n"
+    assert generate(run, "--chat", "--prompt=a", GREEDY).stdout.rstrip() == "no sir"
+
+
+def test_every_backend_and_mesh_writes_the_same_text(run):
+    run.train({"model.arch": "llama", "model.qk_norm": True, "model.init_std": 0.3})
+    flags = ["--prompt=the", "--tokens=40", "--ignore-end", "--top-p=0.9", "--precision.dtype=fp32"]
+    expected = generated(run, *flags, "--backend=reference")
+    assert len(set(expected["ids"])) > 5
+    mesh = ["--workers=4", "--mesh.sharding_tolerance=1"]
+    for other in [
+        ["--backend=cpu"],
+        [f"--backend={ON_HOST['backend.name']}"],
+        [*mesh, "--mesh.tensor=2", "--mesh.pipeline=2"],
+        [*mesh, "--mesh.fsdp=2", "--mesh.context=2"],
+    ]:
+        assert generated(run, *flags, *other) == expected, other
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--top-k=-1", "--top-k"),
+        ("--top-k=0.5", "--top-k"),
+        ("--top-p=1.5", "from 0 to 1"),
+        ("--top-p=nan", "from 0 to 1"),
+        ("--system=s --prompt=a", "--chat"),
+        ("--chat", "--prompt"),
+        ("--data.chat.user_prefix=a", "--chat"),
+        ("--chat --prompt=a", "data.chat"),
+    ],
+)
+def test_wrong_flags_are_refused(straight, flags, message):
+    assert message in refusal("generate", straight.dir, *flags.split(), cwd=straight.workspace)
