@@ -1,15 +1,13 @@
-"""Times a resume on corpora of two sizes, and training on packed rows against plain ones."""
+"""Times a resume on corpora of two sizes, for each kind of source."""
 
 import argparse
 import json
 import random
-import statistics
 import struct
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from run import BUILD, ROOT, describe_machine, positive, run
 
@@ -59,17 +57,6 @@ def time_starts(source: str, megabytes: int) -> str:
     return f"{first:.1f} s, then {seconds:.2f} s in {gigabytes:.2f} GB"
 
 
-def tokens_per_second(file: Path, *flags: str) -> float:
-    with tempfile.TemporaryDirectory(dir=ROOT / "build") as folder:
-        job = ["--model.preset=small", "--data.sequence_length=1024", "--data.batch_size=2"]
-        job += ["--run.steps=12", "--ckpt=none", "--data.eval_fraction=0", f"--run.dir={folder}"]
-        timed([*job, f"--data.train={file}", *flags])
-        lines = Path(folder, "metrics.jsonl").read_text().splitlines()
-    events: list[dict[str, Any]] = [json.loads(line) for line in lines]
-    speeds = [event["tokens_per_second"] for event in events if event["event"] == "step"]
-    return float(statistics.median(speeds[2:]))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench data", description=__doc__)
     parser.add_argument("--megabytes", type=positive, default=50, help="of the smaller corpus")
@@ -77,16 +64,6 @@ def main() -> None:
     print(f"{describe_machine()}\n\n| Source | {sizes[0]} MB | {sizes[1]} MB |\n|---|---|---|")
     for source in SOURCES:
         print(f"| {source} | {' | '.join(time_starts(source, size) for size in sizes)} |")
-    with tempfile.TemporaryDirectory(dir=ROOT / "build") as folder:
-        file = Path(folder, "a.jsonl")
-        file.write_bytes(pairs(32, 224, MEGABYTE))
-        print("\n| Rows | Tokens a second |\n|---|---|")
-        for title, flag in {
-            "One text that fills the row": "--data.format=text",
-            "One example, and padding": "--data.packing=false",
-            "Packed examples": "--data.packing=true",
-        }.items():
-            print(f"| {title} | {tokens_per_second(file, flag):,.0f} |")
 
 
 if __name__ == "__main__":

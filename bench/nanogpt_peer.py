@@ -44,7 +44,6 @@ def train(model: nn.Module, text: Tensor) -> None:
         scheduler.step()
 
 
-@torch.no_grad()
 def evaluate(model: nn.Module, text: Tensor) -> float:
     padding = (0, -(len(text) - 1) % PRESET.tokens)
     tokens = nn.functional.pad(text[:-1], padding).view(-1, PRESET.tokens)
@@ -68,7 +67,8 @@ def main() -> None:
     if arguments.compile:
         model.compile()
     train(model, text[:split])
-    print(f"evaluation loss {evaluate(model, text[split:])}")
+    with torch.no_grad():
+        print(f"evaluation loss {evaluate(model, text[split:])}")
 
 
 if __name__ == "__main__":

@@ -55,6 +55,8 @@ struct Message {
   /// "system", "user" or "assistant".
   std::string role;
   std::string content;
+  /// False for an answer that is only there to be read.
+  bool is_trained = true;
 };
 
 class TRAINER_API Tokenizer : public Component {
@@ -108,6 +110,7 @@ class TRAINER_API TokenWriter {
     std::filesystem::path folder;
     /// 1, 2 or 4; 0 for the fewest that hold every id.
     int bytes_per_token = 0;
+    /// 0 for the usual number.
     int64_t tokens_per_shard = 0;
   };
   struct Totals {

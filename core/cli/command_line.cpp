@@ -246,9 +246,10 @@ class Parser {
     tokenize->add_option("--out", flags.out, "The folder to create")->type_name("PATH")->required();
     tokenize->add_option("--bits", flags.bits, "Of a stored id; by default the fewest that will do")
         ->check(CLI::IsMember({8, 16, 32}));
-    tokenize->add_option("--shard-tokens", flags.shard_tokens, "In each file")
-        ->check(CLI::Range(int64_t{1}, int64_t{4'000'000'000}))
-        ->capture_default_str();
+    tokenize
+        ->add_option("--shard-tokens", flags.shard_tokens,
+                     "In each file; by default as in the cache")
+        ->check(CLI::Range(int64_t{1}, int64_t{4'000'000'000}));
   }
 
   CLI::App* add(CLI::App& parent, Command command, const char* name, const char* help) {

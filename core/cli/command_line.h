@@ -57,7 +57,8 @@ struct DataFlags {
   std::string out;
   /// Of an id; 0 for the fewest that will do.
   int bits = 0;
-  int64_t shard_tokens = 100'000'000;
+  /// 0 for the usual number.
+  int64_t shard_tokens = 0;
 };
 
 struct CommandLine {

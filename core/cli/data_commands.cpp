@@ -6,6 +6,7 @@
 #include <optional>
 
 #include <trainer/api/error.h>
+#include <trainer/api/log.h>
 
 #include "cli/commands.h"
 #include "cli/output.h"
@@ -15,6 +16,7 @@
 #include "loop/setting_filter.h"
 #include "observe/text.h"
 #include "plan/row_plan.h"
+#include "restore/checkpoint_finder.h"
 
 namespace trainer {
 namespace {
@@ -51,6 +53,18 @@ std::pair<int64_t, int64_t> rows_of_step(const Assembly& assembly,
   return {plan.first_row_of(step), plan.sizes().of(step)};
 }
 
+void warn_of_changed_data(const Invocation& invocation, const std::string& run_dir,
+                          const Dataset& training) {
+  try {
+    CheckpointFinder finder(*invocation.catalog, {});
+    if (finder.open(run_dir).text_at({"data", "fingerprint"}) != training.fingerprint()) {
+      log::warning(std::format("the run in {} was trained on other data than this", run_dir));
+    }
+  } catch (const Error& error) {
+    log::debug(error.what());  // With no checkpoint there is nothing to compare.
+  }
+}
+
 }  // namespace
 
 ExitCode show_data_command(const Invocation& invocation) {
@@ -75,9 +89,12 @@ ExitCode show_data_command(const Invocation& invocation) {
   assembly.declare({});
   const auto training = assembly.data().open_training(assembly.data_setup(invocation.demo_folder));
   resolve_run_dir(configuration, line.operand);
+  const std::string& run_dir = configuration.core("run").string("dir");
+  if (exists(RunFolder::identity_file(run_dir))) {
+    warn_of_changed_data(invocation, run_dir, *training);
+  }
 
-  const auto [first, count] =
-      rows_of_step(assembly, configuration.core("run").string("dir"), line.data.step);
+  const auto [first, count] = rows_of_step(assembly, run_dir, line.data.step);
   std::vector<Fields> records;
   for (int64_t number = first; number < first + count; ++number) {
     const ShownRow row(*training, number, assembly.sequence_length());

@@ -197,10 +197,10 @@ ExitCode generate_command(const Invocation& invocation) {
   }
   print("\n");
   if (line.sampling.chat && generated.has_outgrown) {
-    log::warning(std::format(
-        "the chat outgrew {} tokens, so the model lost sight of its beginning; raise "
-        "--data.sequence_length as far as model.max_positions allows",
-        model.assembly.sequence_length()));
+    log::warning(
+        std::format("the chat outgrew {} tokens, so the model lost sight of its beginning; raise "
+                    "--data.sequence_length as far as model.max_positions allows",
+                    model.assembly.sequence_length()));
   }
   if (generated.ids.size() > 1) {
     log::info(std::format("the first token took {:.3f} s, and {} more took {:.3f} s",

@@ -140,6 +140,7 @@ std::vector<std::string> Link::exchange_among(const std::vector<int>& ranks, std
     throw Error(fail(blame_missing(ranks, meeting, key)).reason);
   }
   std::vector<std::string> messages;
+  messages.reserve(by_rank.size());
   for (auto& [rank, note] : by_rank) {
     messages.push_back(std::move(note));
   }

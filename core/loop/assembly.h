@@ -34,7 +34,7 @@ enum class Purpose { training, inference };
 /// Every worker calls `declare`, `allocate` and `start` together with the others.
 class Assembly {
  public:
-  /// Creates the components, which check their options. Opens no file.
+  /// Creates the components, which check their options. Opens no data.
   Assembly(Configuration& configuration, Purpose purpose, World& world);
   Assembly(const Assembly&) = delete;
   Assembly& operator=(const Assembly&) = delete;

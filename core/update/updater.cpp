@@ -182,6 +182,7 @@ std::vector<std::string> Updater::describe() const {
   std::map<std::string, std::vector<const Parameter*>> by_treatment;
   for (const Member& member : members_) {
     std::vector<std::string> parts;
+    parts.reserve(member.group.entries.size() + 1);
     for (const Tables::Entry* entry : member.group.entries) {
       parts.push_back(entry->options->section());
     }
@@ -197,6 +198,7 @@ std::vector<std::string> Updater::describe() const {
     }
   }
   std::vector<std::string> lines;
+  lines.reserve(by_treatment.size());
   for (const auto& [treatment, parameters] : by_treatment) {
     lines.push_back(std::format(
         "{}: {}{}", treatment, parameters.front()->name(),

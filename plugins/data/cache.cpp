@@ -112,13 +112,14 @@ std::vector<Blob> cached(const fs::path& folder, const CacheKey& key,
     make([&](std::string bytes) { blobs.emplace_back(std::move(bytes), "the tokens"); });
     return blobs;
   }
-  const fs::path entry = (folder.empty() ? usual_cache_folder() : folder) /
-                         sdk::Hasher().update(key.subject).hex_digest();
+  const std::string name = sdk::Hasher().update(key.subject).hex_digest();
+  const fs::path entry =
+      (folder.empty() ? usual_cache_folder() : folder) / (name + cache_entry_extension);
   const std::string state =
       std::format("{} {}\n", cache_version, sdk::Hasher().update(key.state).hex_digest());
   try {
     sdk::create_folders(entry.parent_path());
-    const sdk::File lock = wait_for_lock(entry.string() + ".lock");
+    const sdk::File lock = wait_for_lock(entry.parent_path() / ('.' + name + ".lock"));
     std::optional<std::vector<Blob>> blobs = open_entry(entry, state);
     return blobs ? std::move(*blobs) : fill_entry(entry, state, make);
   } catch (const sdk::FileError& error) {

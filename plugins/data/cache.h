@@ -10,6 +10,9 @@
 
 namespace trainer::data {
 
+/// Of an entry's folder, which may lie among the data.
+constexpr const char* cache_entry_extension = ".trainer-cache";
+
 using Emit = std::function<void(std::string)>;
 
 struct CacheKey {

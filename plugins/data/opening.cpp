@@ -1,6 +1,7 @@
 #include "opening.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <format>
 #include <utility>
 
@@ -34,11 +35,24 @@ bool is_bytes(const TextTokenizer& tokenizer) {
   return tokenizer.files().empty();
 }
 
+/// nanoGPT and llm.c keep both in one folder.
+void warn_of_validation_files(const std::vector<DataFile>& files) {
+  const auto is_for_validation = [](const DataFile& file) {
+    const std::string name = file.path.filename().string();
+    return name == "val.bin" ||
+           (file.format == Format::llmc && name.find("_val_") != std::string::npos);
+  };
+  if (const auto found = std::ranges::find_if(files, is_for_validation);
+      found != files.end() && !std::ranges::all_of(files, is_for_validation)) {
+    log::warning(std::format(
+        "{} is trained on too; to hold it out, name only the others, and give it to data.eval",
+        found->path.string()));
+  }
+}
+
 /// Raw files go through the cache.
 std::vector<Blob> shards_for(const std::vector<DataFile>& files, CacheKey key,
                              const TextTokenizer& tokenizer, const RowRules& rules) {
-  // One is in memory while it is made, and a process may map about 65,000.
-  constexpr int64_t tokens_per_shard = 1 << 25;
   key.subject += tokenizer.text_digest();
   // With too small a vocabulary, a new pass finds the file and the position.
   key.state += std::to_string(std::min(rules.vocab_size, tokenizer.vocab_size()));
@@ -50,18 +64,32 @@ std::vector<Blob> shards_for(const std::vector<DataFile>& files, CacheKey key,
     key.state += tokenizer.chat_digest();
   }
   return cached(rules.cache_folder, key, [&](const Emit& emit) {
-    ShardWriter writer(tokenizer, 0, tokens_per_shard, emit);
+    ShardWriter writer(tokenizer, 0, 0, emit);
     tokenize(files, tokenizer, rules.vocab_size, writer);
     writer.finish();
   });
 }
 
+/// A copy that was cut short looks like a smaller corpus.
+void warn_of_missing_shards(const Shards& shards) {
+  for (const auto& shard : shards) {
+    const fs::path file = shard->name();
+    const int64_t number = std::strtoll(file.filename().c_str(), nullptr, 10);
+    const fs::path next = file.parent_path() / shard_name(std::min(number, INT64_MAX - 1) + 1);
+    if (file.filename() == shard_name(number) && shard->has_successor() && !sdk::is_present(next)) {
+      log::warning(next.string() + " is missing, so this is only a part of the tokens");
+    }
+  }
+}
+
 void check_tokenizer(const Shard& shard, const TextTokenizer& tokenizer) {
   if (shard.tokenizer_digest() != tokenizer.text_digest()) {
-    throw Refusal(std::format(
-        "{} was made with another tokenizer than data.tokenizer; name that one, or tokenize the "
-        "text again",
-        shard.name()));
+    const fs::path copy = fs::path(shard.name()).parent_path() / "tokenizer";
+    throw Refusal(
+        std::format("{} was made with another tokenizer or end token than this run's; set "
+                    "data.tokenizer to {}, "
+                    "with any data.end_token that it was made with, or tokenize the text again",
+                    shard.name(), sdk::is_present(copy) ? copy.string() : "that one"));
   }
   if (!shard.chat_digest().empty() && shard.chat_digest() != tokenizer.chat_digest()) {
     throw Refusal(std::format(
@@ -83,6 +111,7 @@ std::unique_ptr<Collection> open_shards(const std::vector<DataFile>& files,
     for (const DataFile& file : files) {
       check_tokenizer(*shards.emplace_back(std::make_shared<Shard>(Blob(file.path))), tokenizer);
     }
+    warn_of_missing_shards(shards);
   }
   if (std::ranges::any_of(shards, &Shard::has_examples)) {
     return examples_of(std::move(shards), name_of_files(files), key.subject, rules);
@@ -93,7 +122,7 @@ std::unique_ptr<Collection> open_shards(const std::vector<DataFile>& files,
 std::unique_ptr<TokenFile> open_foreign(const DataFile& file, const TextTokenizer& tokenizer,
                                         Separator separator) {
   if (file.format == Format::llmc) {
-    return open_llmc_tokens(file.path);
+    return open_llmc_tokens(file.path, is_bytes(tokenizer) ? nullptr : &tokenizer, separator);
   }
   if (file.format == Format::megatron) {
     return open_megatron_tokens(file.path);
@@ -115,6 +144,9 @@ std::unique_ptr<Collection> open_collection(const Selection& selection,
                                             const TextTokenizer& tokenizer, const RowRules& rules) {
   const std::vector<DataFile> files = recognise(list_files(selection.entries), selection.format);
   const Format format = files.front().format;
+  if (selection.is_trained_on) {
+    warn_of_validation_files(files);
+  }
   if (is_raw(format) || format == Format::shard) {
     return open_shards(files, tokenizer, rules);
   }
@@ -138,7 +170,7 @@ std::unique_ptr<Collection> open_collection(const Selection& selection,
 
 TokenWriter::Totals write_shards(const Selection& selection, const TextTokenizer& tokenizer,
                                  const TokenWriter::Request& request) {
-  const fs::path& folder = request.folder;
+  const fs::path folder = weakly_canonical(request.folder);
   if (sdk::is_present(folder) && (!is_directory(folder) || !sdk::list_folder(folder).empty())) {
     throw Refusal(folder.string() + " exists already; choose another --out, or delete it");
   }
@@ -172,13 +204,18 @@ TokenWriter::Totals write_shards(const Selection& selection, const TextTokenizer
   }
 }
 
-std::optional<fs::path> tokenizer_beside(const fs::path& entry) {
-  std::error_code ignored;
-  const fs::path folder = is_directory(entry, ignored) ? entry : entry.parent_path();
-  const bool is_ours = (folder == entry || entry.extension() == ".tokens") &&
-                       exists(folder / shard_name(0), ignored) &&
-                       exists(folder / "tokenizer", ignored);
-  return is_ours ? std::optional(folder / "tokenizer") : std::nullopt;
+std::optional<fs::path> tokenizer_beside(const Selection& selection) {
+  try {
+    for (const fs::path& file : list_files(selection.entries)) {
+      if (const fs::path copy = file.parent_path() / "tokenizer";
+          file.extension() == ".tokens" && sdk::is_present(copy)) {
+        return copy;
+      }
+    }
+  } catch (const Refusal& refusal) {
+    log::debug(refusal.what());  // Only some commands need the files.
+  }
+  return std::nullopt;
 }
 
 }  // namespace trainer::data

@@ -17,6 +17,7 @@ struct Selection {
   std::vector<std::string> entries;
   /// A word of `data.format`.
   std::string format;
+  bool is_trained_on = false;
 };
 
 std::unique_ptr<Collection> open_collection(const Selection& selection,
@@ -26,7 +27,7 @@ std::unique_ptr<Collection> open_collection(const Selection& selection,
 TokenWriter::Totals write_shards(const Selection& selection, const TextTokenizer& tokenizer,
                                  const TokenWriter::Request& request);
 
-/// That copy, if the entry names such a folder or shards in it.
-std::optional<std::filesystem::path> tokenizer_beside(const std::filesystem::path& entry);
+/// That copy, if there are such shards among the files.
+std::optional<std::filesystem::path> tokenizer_beside(const Selection& selection);
 
 }  // namespace trainer::data

@@ -51,8 +51,9 @@ class Files final : public DataSource, public TokenWriter {
     if (sources_.training.empty()) {
       return;
     }
-    for (const std::string& entry : sources_.training.front().selection.entries) {
-      if (const auto tokenizer = tokenizer_beside(entry)) {
+    for (const Source& source : sources_.training) {
+      if (const auto tokenizer =
+              options.is("tokenizer", "auto") ? tokenizer_beside(source.selection) : std::nullopt) {
         options.resolve("tokenizer", tokenizer->string());
       }
     }

@@ -50,9 +50,10 @@ void declare_evaluation_set(Options& options) {
 }
 
 Source source_in(const Options& options, const char* key, const Options& data) {
-  Source source{.option = std::format("{}.{}", options.section(), key),
-                .selection = {options.strings(key),
-                              (options.has("format") ? options : data).string("format")}};
+  Source source{
+      .option = std::format("{}.{}", options.section(), key),
+      .selection = {options.strings(key), (options.has("format") ? options : data).string("format"),
+                    key == std::string_view("train")}};
   const std::vector<std::string>& entries = source.selection.entries;
   if (options.has(key) && entries.empty()) {
     options.refuse(key, "the list is empty; name some text, or remove the option");

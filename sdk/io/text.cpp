@@ -29,12 +29,21 @@ void refuse_known_formats(std::string_view bytes, std::string_view source) {
       {"\x1F\x8B", "compressed with gzip; unpack it first"},
       {"\x28\xB5\x2F\xFD", "compressed with zstd; unpack it first"},
       {"\xFD\x37zXZ", "compressed with xz; unpack it first"},
-      {"BZh91AY&SY", "compressed with bzip2; unpack it first"},
       {"PK\x03\x04", "a zip archive or an office document; unpack it or export it as plain text"},
       {"PAR1\x15", "a Parquet table; export its text first"},
       {"%PDF-", "a PDF document; export its text first"},
       {std::string_view("\xFF\xFE\0\0", 4), "in UTF-32; save it as UTF-8"},
+      {std::string_view("\0\0\xFE\xFF", 4), "in UTF-32; save it as UTF-8"},
   }};
+  const auto has_at = [&](size_t offset, std::string_view mark) {
+    return bytes.size() > offset && bytes.substr(offset).starts_with(mark);
+  };
+  if (has_at(0, "BZh") && has_at(4, "1AY&SY")) {
+    throw Refusal(std::format("{} is compressed with bzip2; unpack it first", source));
+  }
+  if (has_at(257, "ustar") && bytes.substr(0, 257).ends_with('\0')) {
+    throw Refusal(std::format("{} is a tar archive; unpack it first", source));
+  }
   for (const auto& [signature, remedy] : signatures) {
     if (bytes.starts_with(signature)) {
       throw Refusal(std::format("{} is {}", source, remedy));

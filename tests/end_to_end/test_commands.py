@@ -85,7 +85,7 @@ def test_plugins_lists_components_and_explains_options(workspace):
     assert {("backend", "cpu", "ok"), ("checkpointer", "orbax", "ok")} <= found
     assert "optimizer.betas" in trainer("plugins", "AdamW", cwd=workspace).stdout
     options = json.loads(trainer("plugins", "run", "--json", cwd=workspace).stdout)
-    assert {option["key"]: option["default"] for option in options}["run.steps"] == 1000
+    assert {option["key"]: option["default"] for option in options}["run.seed"] == 0
 
 
 def test_help_and_version_answer_on_standard_output(workspace):
@@ -107,7 +107,7 @@ def test_help_and_version_answer_on_standard_output(workspace):
         ("ckpt", "ls"),
         ("ckpt ls .", "holds no run"),
         ("ckpt ls absent", "absent"),
-        ("plugins adam", "adamw"),
+        ("plugins adamww", "adamw"),
         ("plugins --run.steps=3", "no effect"),
         ("eval", "CHECKPOINT"),
         ("eval absent", "absent"),

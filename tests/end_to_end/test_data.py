@@ -137,6 +137,8 @@ def test_show_gives_the_rows_of_steps_taken_and_to_come(workspace):
         event = run.events("step")[step - 1]
         assert [row["row"] - event["first_row"] for row in rows] == list(range(event["rows"]))
         assert sum(sum(row["weights"]) for row in rows) == event["targets"]
+    (workspace / "d/a.jsonl").write_bytes(chats(50))
+    assert "trained on other data" in trainer("data", "show", "run", cwd=workspace).stderr
     assert "holds no run" in refusal("data", "show", "d", cwd=workspace)
     assert "--step" in refusal("data", "show", "run", "--step=0", cwd=workspace)
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 import struct
+import subprocess
 import tomllib
 from array import array
 
@@ -77,6 +78,7 @@ def test_shards_bring_their_tokenizer_and_the_run_keeps_it(folder):
     job = [f"--data.train={folder / 'out'}", "--model.layers=1", "--run.steps=2"]
     with pytest.raises(RuntimeError, match="another tokenizer"):
         run(TRAINER, "check", *job, "--data.tokenizer=bytes", f"--run.dir={folder / 'run'}")
+    job[0] = f"--data.train={folder}/o*/*.tokens"
     run(TRAINER, *job, f"--run.dir={folder / 'run'}")
     config = tomllib.loads((folder / "run/config.toml").read_text())
     assert config["model"]["vocab_size"] == theirs.get_vocab_size()
@@ -84,3 +86,19 @@ def test_shards_bring_their_tokenizer_and_the_run_keeps_it(folder):
     assert row["documents"][0].replace("⟦", "").replace("⟧", "") in verse(1, 200)
     shutil.rmtree(folder / "out")
     assert run(TRAINER, "generate", folder / "run", "--prompt=ROMEO", "--tokens=3")[:5] == "ROMEO"
+
+
+def test_a_models_files_stay_in_its_folder(folder):
+    save(small_tokenizer("gpt2"), folder / "model")
+    write_texts(folder, "private")
+    (folder / "model/chat_template.jinja").symlink_to(folder / "text/0.txt")
+    with pytest.raises(RuntimeError, match="chat_template.jinja leads out of its folder"):
+        tokenize(folder)
+
+
+def test_llmcs_header_is_held_against_the_tokenizer(folder):
+    save(small_tokenizer("gpt2"), folder / "model")
+    (folder / "a.bin").write_bytes(struct.pack("<3i1012x2000x", 20240520, 1, 1000))
+    flags = [f"--data.train={folder / 'a.bin'}", f"--data.tokenizer={folder / 'model'}"]
+    shown = subprocess.run([TRAINER, "data", "show", *flags], capture_output=True, check=True)
+    assert b"holds GPT-2's tokens" in shown.stderr

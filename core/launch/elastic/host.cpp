@@ -12,8 +12,6 @@
 namespace trainer::elastic {
 namespace {
 
-using Kind = Notice::Kind;
-
 struct Inbox {
   std::mutex mutex;
   std::vector<Notice> notices;

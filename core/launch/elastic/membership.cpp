@@ -6,8 +6,6 @@
 
 namespace trainer::elastic {
 
-using Kind = Notice::Kind;
-
 void Membership::arrive(int seat, int pid) {
   if (const auto before = members_.find(seat); before != members_.end()) {
     lose(seat, before->second.pid, std::format("rank {} was replaced", seat), false);

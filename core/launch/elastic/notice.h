@@ -73,6 +73,8 @@ struct Notice {
   static Notice decode(std::string_view bytes);
 };
 
+using Kind = Notice::Kind;
+
 /// Ten of them make the timeout.
 double seconds_between_beats(double timeout_seconds);
 

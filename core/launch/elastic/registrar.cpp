@@ -21,8 +21,6 @@
 namespace trainer::elastic {
 namespace {
 
-using Kind = Notice::Kind;
-
 /// A notice is small, so a peer that cannot take one is gone.
 constexpr double seconds_to_send = 0.1;
 
@@ -245,7 +243,8 @@ class Registrar::Desk {
 
   void fill_vacancies(double passed) {
     for (auto& [seat, seconds] : vacancies_) {
-      if ((seconds -= passed) <= 0 && !end_) {
+      seconds -= passed;
+      if (seconds <= 0 && !end_) {
         tell_host_of(seat, {.kind = Kind::restart, .number = seat});
       }
     }

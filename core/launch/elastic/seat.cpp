@@ -6,8 +6,6 @@
 
 namespace trainer::elastic {
 
-using Kind = Notice::Kind;
-
 Seat::Seat(const WorkerRole& role, std::function<void(const Failure&)> on_failure)
     : on_failure_(std::move(on_failure)),
       line_(Line::open({role.store.host, role.registrar_port}, role.longest_silence_seconds,
@@ -64,7 +62,7 @@ std::optional<Formation> Seat::await_formation(const Notice& ready,
   return end_ ? std::nullopt : std::exchange(formation_, {});
 }
 
-void Seat::attach(std::shared_ptr<Link> link) {
+void Seat::attach(const std::shared_ptr<Link>& link) {
   std::unique_lock lock(mutex_);
   link_ = link;
   const std::optional<Failure> interruption = interruption_;

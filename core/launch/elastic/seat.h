@@ -24,7 +24,7 @@ class Seat {
   std::optional<Formation> await_formation(const Notice& ready,
                                            const std::function<bool()>& is_to_stop);
   /// From now on, what ends that generation also ends the waits of its link.
-  void attach(std::shared_ptr<Link> link);
+  void attach(const std::shared_ptr<Link>& link);
   bool others_wait() const;
 
   /// Waits for the end of the run, or if `or_dissolution` for that of the generation.

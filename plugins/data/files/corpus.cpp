@@ -12,7 +12,8 @@ namespace {
 
 /// Reads `places` evenly spaced stretches of a file, or all of it if that is no more. Stored runs
 /// depend on this exact function.
-void probe(const TokenFile& file, int64_t places, int64_t vocab_size, sdk::Hasher& hasher) {
+void probe(const TokenFile& file, int64_t places, int64_t vocab_size, bool with_documents,
+           sdk::Hasher& hasher) {
   constexpr int64_t stretch = 1024;
   const int64_t stretches = (file.size() + stretch - 1) / stretch;
   places = std::min(places, stretches);
@@ -24,6 +25,10 @@ void probe(const TokenFile& file, int64_t places, int64_t vocab_size, sdk::Hashe
     tokens.resize(std::min(stretch, file.size() - first));
     read_checked(file, first, tokens, vocab_size);
     hasher.update(std::as_bytes(std::span(tokens)));
+    if (with_documents) {
+      const std::vector<int64_t> starts = file.starts_in(first, tokens);
+      hasher.update(std::as_bytes(std::span(starts)));
+    }
   }
 }
 
@@ -49,7 +54,7 @@ void read_checked(const TokenFile& file, int64_t first, std::span<int64_t> token
   }
 }
 
-Corpus::Corpus(TokenFiles files, int64_t vocab_size)
+Corpus::Corpus(TokenFiles files, int64_t vocab_size, bool with_documents)
     : files_(std::move(files)), vocab_size_(vocab_size) {
   constexpr int64_t most_read_whole = 1 << 22;
   constexpr int64_t places_in_all = 256;
@@ -66,7 +71,7 @@ Corpus::Corpus(TokenFiles files, int64_t vocab_size)
       const bool is_read_whole = record || size() <= most_read_whole;
       probe(*file,
             is_read_whole ? size() : std::max<int64_t>(2, places_in_all / std::ssize(files_)),
-            vocab_size, hasher);
+            vocab_size, with_documents, hasher);
     }
   }
   digest_ = hasher.hex_digest();

@@ -23,7 +23,8 @@ void read_checked(const TokenFile& file, int64_t first, std::span<int64_t> token
 class Corpus {
  public:
   /// Reads and checks a small corpus whole, and a large one in a fixed number of places.
-  Corpus(TokenFiles files, int64_t vocab_size);
+  /// `with_documents` makes the digest depend on where those begin.
+  Corpus(TokenFiles files, int64_t vocab_size, bool with_documents);
 
   int64_t size() const { return firsts_.back(); }
   /// Of the contents alone.

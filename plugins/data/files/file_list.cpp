@@ -11,6 +11,8 @@
 
 #include <trainer/api/error.h>
 
+#include "cache.h"
+
 namespace trainer::data {
 namespace {
 
@@ -31,8 +33,9 @@ bool is_present(const fs::path& path) {
 }
 
 /// A run's output changes as it trains, and by default lies below the working directory.
-bool is_run_folder(const fs::path& path) {
-  return is_present(path / "run.json") && is_present(path / "config.toml");
+bool is_our_output(const fs::path& path) {
+  return path.extension() == cache_entry_extension ||
+         (is_present(path / "run.json") && is_present(path / "config.toml"));
 }
 
 /// In order of name, so that of two links to one folder the same is followed on every machine.
@@ -44,7 +47,7 @@ std::set<fs::path> children_matching(const fs::path& folder, const fs::path& pat
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     if (fnmatch(pattern.c_str(), entry.path().filename().c_str(), FNM_PERIOD) == 0 &&
-        !is_run_folder(entry.path())) {
+        !is_our_output(entry.path())) {
       children.insert(entry.path());
     }
   }

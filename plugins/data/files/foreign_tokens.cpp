@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <trainer/api/error.h>
+#include <trainer/api/log.h>
 #include <trainer/sdk/io/bytes.h>
 
 namespace trainer::data {
@@ -177,7 +178,8 @@ bool is_llmc_file(std::string_view beginning) {
          magic == llmc_vocabulary;
 }
 
-std::unique_ptr<TokenFile> open_llmc_tokens(const fs::path& file) {
+std::unique_ptr<TokenFile> open_llmc_tokens(const fs::path& file, const Tokenizer* tokenizer,
+                                            Separator separator) {
   constexpr size_t header_size = 1024;
   Blob blob(file);
   const std::string_view header = sdk::ByteReader(blob.bytes(), blob.name()).take(header_size);
@@ -197,8 +199,18 @@ std::unique_ptr<TokenFile> open_llmc_tokens(const fs::path& file) {
     sdk::damaged(blob.name(), std::format("its header counts {} tokens, and it has {} bytes", count,
                                           blob.bytes().size()));
   }
-  return std::make_unique<FlatFile>(std::move(blob), header_size, type,
-                                    Separator{is_gpt2 ? 50256 : 128000, true});
+  // Other programs write this header over the ids of any tokenizer.
+  const int64_t opening = is_gpt2 ? 50256 : 128000;
+  if (tokenizer == nullptr ||
+      tokenizer->decode({&opening, 1}) == (is_gpt2 ? "<|endoftext|>" : "<|begin_of_text|>")) {
+    separator = {opening, true};
+  } else {
+    log::warning(
+        std::format("by its header {} holds {}'s tokens, and data.tokenizer is another; check with "
+                    "`trainer data show`",
+                    blob.name(), is_gpt2 ? "GPT-2" : "Llama 3"));
+  }
+  return std::make_unique<FlatFile>(std::move(blob), header_size, type, separator);
 }
 
 fs::path megatron_index_of(fs::path file) {

@@ -5,6 +5,8 @@
 #include <memory>
 #include <string_view>
 
+#include <trainer/api/data.h>
+
 #include "files/flat_tokens.h"
 #include "files/token_file.h"
 
@@ -16,7 +18,9 @@ std::unique_ptr<TokenFile> open_bare_tokens(const std::filesystem::path& file, I
 
 /// By the first bytes of a file.
 bool is_llmc_file(std::string_view beginning);
-std::unique_ptr<TokenFile> open_llmc_tokens(const std::filesystem::path& file);
+/// If `tokenizer` is given and is not the one of llm.c's header, it warns, and takes `separator`.
+std::unique_ptr<TokenFile> open_llmc_tokens(const std::filesystem::path& file,
+                                            const Tokenizer* tokenizer, Separator separator);
 
 /// The index that lies beside a Megatron file.
 std::filesystem::path megatron_index_of(std::filesystem::path file);

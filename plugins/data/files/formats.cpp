@@ -47,6 +47,13 @@ Format format_of(const fs::path& file, std::string_view stated) {
   if (const std::optional<Format> format = format_by_signature(file)) {
     return *format;
   }
+  const std::string extension = extension_of(file);
+  const bool has_records = extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
+  // Any bytes pass for ids, so a width is not held against a name that says otherwise.
+  if (stated.starts_with('u') && (has_records || extension == ".txt" || file.extension() == ".gz" ||
+                                  file.extension() == ".zst")) {
+    stated = "auto";
+  }
   for (const auto& [word, format] : {std::pair("text", Format::text),
                                      {"jsonl", Format::jsonl},
                                      {"chat", Format::chat},
@@ -56,14 +63,12 @@ Format format_of(const fs::path& file, std::string_view stated) {
       return format;
     }
   }
-  const std::string extension = extension_of(file);
   if (extension == ".bin") {
     throw Refusal(std::format(
         "{} has no header that tells its format. Set data.format: \"u16\" for nanoGPT's files, "
         "\"u32\" for wider ids, or \"text\". A Megatron file needs its .idx beside it",
         file.string()));
   }
-  const bool has_records = extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
   return has_records ? Format::jsonl : Format::text;
 }
 
@@ -72,6 +77,13 @@ bool accompanies_tokens(const fs::path& file) {
   static const std::set<std::string> extensions{".idx",  ".pkl", ".json", ".jinja", ".npy",
                                                 ".yaml", ".log", ".md",   ".py"};
   return extensions.contains(file.extension().string()) || file.filename() == "checkpoint.txt";
+}
+
+/// What published data sets have beside their records.
+bool describes_records(const fs::path& file) {
+  const std::string name = file.filename().string();
+  return name.starts_with("README") || name.starts_with("LICENSE") ||
+         name.starts_with("dataset_info");
 }
 
 }  // namespace
@@ -85,15 +97,18 @@ std::vector<DataFile> recognise(const std::vector<fs::path>& files, std::string_
     }
     found.push_back({file, format_of(file, stated)});
   }
-  const auto is_aside = [](const DataFile& file) { return accompanies_tokens(file.path); };
-  const auto holds_tokens = [&](const DataFile& file) {
-    return !is_raw(file.format) && !is_aside(file);
+  // These go only if what they accompany is there.
+  const auto leave_out = [&](bool (*is_aside)(const fs::path&), bool (*is_main)(Format)) {
+    if (std::ranges::any_of(found, [&](const DataFile& file) {
+          return is_main(file.format) && !is_aside(file.path);
+        })) {
+      std::erase_if(found, [&](const DataFile& file) { return is_aside(file.path); });
+    }
   };
+  leave_out(describes_records, [](Format format) { return format != Format::text; });
+  leave_out(accompanies_tokens, [](Format format) { return !is_raw(format); });
   if (std::ranges::all_of(found, is_raw, &DataFile::format)) {
     return found;
-  }
-  if (std::ranges::any_of(found, holds_tokens)) {
-    std::erase_if(found, is_aside);
   }
   if (const auto other = std::ranges::adjacent_find(found, std::not_equal_to(), &DataFile::format);
       other != found.end()) {

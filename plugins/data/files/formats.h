@@ -19,7 +19,7 @@ struct DataFile {
   Format format = Format::text;
 };
 
-/// All raw, or all of one format, without the files that only accompany token files. `stated` is a
+/// All raw, or all of one format, without the files that only accompany data. `stated` is a
 /// word of `data.format`; it decides for those that have no signature.
 std::vector<DataFile> recognise(const std::vector<std::filesystem::path>& files,
                                 std::string_view stated);

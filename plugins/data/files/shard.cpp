@@ -15,6 +15,13 @@ constexpr uint32_t shard_version = 1;
 constexpr size_t shard_header_size = 256;
 constexpr size_t digest_size = 32;
 
+/// One is in memory while it is made, and a process may map about 65,000.
+constexpr int64_t usual_tokens_per_shard = 1 << 25;
+
+// In the header.
+constexpr uint32_t examples_flag = 1;
+constexpr uint32_t successor_flag = 2;
+
 // A document's entry is its first token, and these.
 constexpr uint64_t example_flag = uint64_t{1} << 63U;
 constexpr uint64_t continued_flag = uint64_t{1} << 62U;
@@ -53,7 +60,9 @@ Shard::Shard(Blob blob) : blob_(std::move(blob)) {
   const auto size = header.fixed<uint64_t>();
   const auto documents = header.fixed<uint64_t>();
   record_.largest_id = header.fixed<uint32_t>();
-  const bool has_examples = header.fixed<uint32_t>() != 0;
+  const auto flags = header.fixed<uint32_t>();
+  const bool has_examples = (flags & examples_flag) != 0;
+  has_successor_ = (flags & successor_flag) != 0;
   record_.digest = header.take(digest_size);
   tokenizer_digest_ = header.text();
   chat_digest_ = header.text();
@@ -103,7 +112,7 @@ ShardWriter::ShardWriter(const TextTokenizer& tokenizer, int bytes_per_token,
                          int64_t tokens_per_shard, Emit emit)
     : tokenizer_(&tokenizer),
       bytes_per_token_(std::max(bytes_per_token, fewest_bytes_for(tokenizer.vocab_size()))),
-      tokens_per_shard_(tokens_per_shard),
+      tokens_per_shard_(tokens_per_shard > 0 ? tokens_per_shard : usual_tokens_per_shard),
       emit_(std::move(emit)) {
   if (bytes_per_token != 0 && bytes_per_token < bytes_per_token_) {
     throw Refusal(std::format("the tokenizer's {} ids do not fit {} bits; ask for {}, or for none",
@@ -140,7 +149,7 @@ void ShardWriter::add_example(const Example& example, bool is_chat) {
 }
 
 TokenWriter::Totals ShardWriter::finish() {
-  emit_shard();
+  emit_shard(true);
   return totals_;
 }
 
@@ -158,7 +167,7 @@ void ShardWriter::append(std::span<const TokenId> tokens) {
   open_.size += std::ssize(tokens);
 }
 
-void ShardWriter::emit_shard() {
+void ShardWriter::emit_shard(bool is_last) {
   if (open_.size == 0) {
     return;
   }
@@ -182,7 +191,8 @@ void ShardWriter::emit_shard() {
   sdk::put_fixed<uint64_t>(header, shard.size);
   sdk::put_fixed<uint64_t>(header, shard.entries.size() / sizeof(uint64_t));
   sdk::put_fixed(header, shard.largest_id);
-  sdk::put_fixed<uint32_t>(header, has_examples ? 1 : 0);
+  sdk::put_fixed<uint32_t>(header,
+                           (has_examples ? examples_flag : 0) | (is_last ? 0 : successor_flag));
   header +=
       sdk::Hasher().update(std::string_view(shard.bytes).substr(shard_header_size)).hex_digest();
   sdk::put_text(header, tokenizer_->text_digest());

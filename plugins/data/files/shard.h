@@ -38,6 +38,8 @@ class Shard final : public TokenFile {
   const std::string& tokenizer_digest() const { return tokenizer_digest_; }
   /// Empty unless it holds a chat.
   const std::string& chat_digest() const { return chat_digest_; }
+  /// It was not the last that was written.
+  bool has_successor() const { return has_successor_; }
   bool has_examples() const { return !trained_.empty(); }
   bool is_trained(int64_t place) const;
   /// The rest of a text that began in the shard before counts as one.
@@ -51,6 +53,7 @@ class Shard final : public TokenFile {
   IdType type_;
   int64_t size_ = 0;
   int64_t documents_ = 0;
+  bool has_successor_ = false;
   Record record_;
   std::string tokenizer_digest_;
   std::string chat_digest_;
@@ -62,7 +65,8 @@ class Shard final : public TokenFile {
 /// Emits a shard whenever it has enough tokens, so no more than one is in memory.
 class ShardWriter {
  public:
-  /// 0 `bytes_per_token` takes the fewest that hold the tokenizer's ids.
+  /// 0 `bytes_per_token` takes the fewest that hold the tokenizer's ids, and 0 `tokens_per_shard`
+  /// the usual number.
   ShardWriter(const TextTokenizer& tokenizer, int bytes_per_token, int64_t tokens_per_shard,
               Emit emit);
 
@@ -75,7 +79,7 @@ class ShardWriter {
  private:
   void add_entry(uint64_t flags);
   void append(std::span<const TokenId> tokens);
-  void emit_shard();
+  void emit_shard(bool is_last = false);
 
   const TextTokenizer* tokenizer_;
   int bytes_per_token_;

@@ -19,6 +19,8 @@ class Samples {
   virtual ~Samples() = default;
 
   virtual int64_t size() const = 0;
+  /// Without a row that only evaluation has, so that subsets of the two uses fit together.
+  virtual int64_t size_for_subsets() const { return size(); }
   /// Rows that can be cut anywhere are cut `shift` modulo their length later.
   virtual void read(int64_t index, uint64_t shift, const Row& row) const = 0;
   virtual std::string fingerprint() const = 0;
@@ -36,7 +38,7 @@ struct RowRules {
   std::filesystem::path cache_folder;
 };
 
-/// Files, opened. They count in tokens, documents or samples: whichever they can be split between.
+/// Files, opened. They count in tokens, or in samples if they cannot be split between tokens.
 class Collection {
  public:
   virtual ~Collection() = default;

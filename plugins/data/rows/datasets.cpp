@@ -19,7 +19,7 @@ class Epochs final : public Dataset {
         subset_(std::move(subset)),
         shuffle_key_(shuffle_key),
         length_(length),
-        rows_(subset_ ? subset_->size_within(samples_->size()) : samples_->size()) {
+        rows_(subset_ ? subset_->size_within(samples_->size_for_subsets()) : samples_->size()) {
     if (rows_ == 0) {
       throw Refusal(std::format("the subset has none of the {} rows of {}; widen it",
                                 samples_->size(), samples_->contents()));
@@ -40,12 +40,14 @@ class Epochs final : public Dataset {
       // shifted ones would reach out of a subset.
       shift = epoch == 0 || subset_ ? 0 : random::derive(epoch_key, "shift");
     }
-    samples_->read(subset_ ? subset_->place_of(index, samples_->size()) : index, shift, row);
+    samples_->read(subset_ ? subset_->place_of(index, samples_->size_for_subsets()) : index, shift,
+                   row);
   }
 
   std::string fingerprint() const override {
     return samples_->fingerprint() +
-           (subset_ ? std::format(":{} from {}", rows_, subset_->place_of(0, samples_->size()))
+           (subset_ ? std::format(":{} from {}", rows_,
+                                  subset_->place_of(0, samples_->size_for_subsets()))
                     : "");
   }
 

@@ -19,7 +19,6 @@ struct Documents {
   std::string subject;
   RowRules rules;
   std::string digest;
-  int64_t count = 0;
   int64_t tokens = 0;
 };
 
@@ -33,11 +32,11 @@ std::vector<Blob> indexes_of(const Documents& all, int64_t begin, int64_t end, U
                      std::format("{} {} {}", all.digest, begin, end), all.tokens >= least_stored};
   return cached(rules.cache_folder, key, [&](const Emit& emit) {
     for (int64_t before = 0; const auto& shard : all.shards) {
-      const auto within = [&](int64_t document) {
-        return std::clamp<int64_t>(document - before, 0, shard->documents());
+      const auto within = [&](int64_t token) {
+        return std::clamp<int64_t>(token - before, 0, shard->size());
       };
       emit(RowIndex::build(*shard, within(begin), within(end), rules));
-      before += shard->documents();
+      before += shard->size();
     }
   });
 }
@@ -49,6 +48,7 @@ class ExampleRows final : public Samples {
     for (Blob& blob : indexes_of(*all_, begin, end, use)) {
       const RowIndex::Counts counts = indexes_.emplace_back(std::move(blob)).counts();
       first_rows_.push_back(std::exchange(totals_.rows, totals_.rows + counts.rows));
+      totals_.documents += counts.documents;
       totals_.inputs += counts.inputs;
       totals_.targets += counts.targets;
       totals_.cut += counts.cut;
@@ -79,34 +79,41 @@ class ExampleRows final : public Samples {
   }
 
   std::string fingerprint() const override {
-    return std::format("{}:documents {}-{}", all_->digest, begin_, end_);
+    return std::format("{}:examples {}-{}", all_->digest, begin_, end_);
   }
 
   std::string contents() const override {
     const int64_t padding = 100 - (100 * totals_.inputs / (totals_.rows * all_->rules.length));
     return std::format("{} examples of {} ({} targets; {}% padding{})",
-                       end_ - begin_ - totals_.left_out, all_->name, totals_.targets, padding,
+                       totals_.documents - totals_.left_out, all_->name, totals_.targets, padding,
                        padding > 30 && !all_->rules.packing ? ", less with data.packing" : "");
   }
 
  private:
   void report_losses() const {
-    const std::string lack =
-        std::format("no answer within data.sequence_length ({})", all_->rules.length);
+    if (totals_.documents == 0) {
+      throw Refusal(
+          all_->name +
+          " has too few examples to hold some out; give more, or set data.eval_fraction to 0");
+    }
+    const std::string name = (begin_ > 0 ? "the held-out end of " : "") + all_->name;
+    const auto of_all = [&](int64_t count) {
+      return std::format("{} of {} examples", count, totals_.documents);
+    };
+    const std::string length = std::format("data.sequence_length ({})", all_->rules.length);
     if (totals_.rows == 0) {
       throw Refusal(std::format(
-          "there is no target in {}: {} of {} examples have {}; lengthen the rows, or add answers",
-          all_->name, totals_.left_out, end_ - begin_, lack));
+          "there is no target in {}: {} have no answer within {}; lengthen the rows, or {}", name,
+          of_all(totals_.left_out), length,
+          begin_ > 0 ? "change data.eval_fraction" : "add answers"));
     }
     if (totals_.left_out > 0) {
-      log::warning(std::format("{}: {} of {} examples have {}, and are left out", all_->name,
-                               totals_.left_out, end_ - begin_, lack));
+      log::warning(std::format("{}: {} have no answer within {}, and are left out", name,
+                               of_all(totals_.left_out), length));
     }
     if (totals_.cut > 0) {
-      log::warning(
-          std::format("{}: {} of {} examples are longer than data.sequence_length ({}), and lose "
-                      "their ends",
-                      all_->name, totals_.cut, end_ - begin_, all_->rules.length));
+      log::warning(std::format("{}: {} are longer than {}, and lose their ends", name,
+                               of_all(totals_.cut), length));
     }
   }
 
@@ -122,16 +129,10 @@ class Examples final : public Collection {
  public:
   explicit Examples(Documents all) : all_(std::make_shared<Documents>(std::move(all))) {}
 
-  int64_t size() const override { return all_->count; }
+  int64_t size() const override { return all_->tokens; }
   int64_t tokens() const override { return all_->tokens; }
 
   std::unique_ptr<Samples> samples(int64_t begin, int64_t end, Use use) const override {
-    if (begin == end) {
-      throw Refusal(
-          std::format("{} has too few examples ({}) to hold some out; give more, or set "
-                      "data.eval_fraction to 0",
-                      all_->name, size()));
-    }
     return std::make_unique<ExampleRows>(all_, begin, end, use);
   }
 
@@ -143,13 +144,9 @@ class Examples final : public Collection {
 
 std::unique_ptr<Collection> examples_of(Shards shards, std::string name, std::string subject,
                                         const RowRules& rules) {
-  const Corpus corpus({shards.begin(), shards.end()}, rules.vocab_size);
-  int64_t count = 0;
-  for (const auto& shard : shards) {
-    count += shard->documents();
-  }
+  const Corpus corpus({shards.begin(), shards.end()}, rules.vocab_size, true);
   return std::make_unique<Examples>(Documents{std::move(shards), std::move(name),
-                                              std::move(subject), rules, corpus.digest(), count,
+                                              std::move(subject), rules, corpus.digest(),
                                               corpus.size()});
 }
 

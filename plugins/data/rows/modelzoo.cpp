@@ -27,6 +27,8 @@ enum Feature { input_ids, loss_mask, labels, attention_span, position_ids };
 struct Preparation {
   std::optional<int64_t> end_of_text;
   bool has_inverted_mask = false;
+  /// 0 if it lists none.
+  int64_t features = 0;
   /// Where each Feature lies in a sample.
   std::array<int64_t, 5> places{0, 1, 2, 3, 4};
 };
@@ -42,8 +44,12 @@ void read_features(const nlohmann::json& features, const fs::path& file, Prepara
       throw Refusal(std::format("{} lists the feature '{}', so this is no data for a decoder",
                                 file.string(), name));
     }
+    if (std::count(features.begin(), features.end(), name) > 1) {
+      throw Refusal(std::format("{} lists the feature '{}' twice", file.string(), name));
+    }
     preparation.places.at(feature) = place;
   }
+  preparation.features = std::ssize(features);
 }
 
 Preparation preparation_in(const fs::path& folder) {
@@ -195,7 +201,7 @@ class SampleRows final : public Samples {
     if (!has_target) {
       throw Refusal(std::format(
           "there is no target in {}: the loss masks of all {} samples that were read are empty",
-          name_, count));
+          (begin_ > 0 ? "the held-out end of " : "") + name_, count));
     }
     digest_ = hasher.hex_digest();
   }
@@ -228,7 +234,8 @@ class PreparedSamples final : public Collection {
   std::string name_;
 };
 
-void check_form(const Hdf5Array& array, const Hdf5Array& first, const RowRules& rules) {
+void check_form(const PreparedFile& file, const Hdf5Array& first, const RowRules& rules) {
+  const Hdf5Array& array = *file.array;
   const std::vector<int64_t>& shape = array.shape();
   const bool has_samples = shape.size() == 3 && (shape[1] == 3 || shape[1] == 5) && shape[2] > 0;
   if (shape.size() != 1 && !has_samples) {
@@ -239,6 +246,12 @@ void check_form(const Hdf5Array& array, const Hdf5Array& first, const RowRules& 
   if (!std::equal(shape.begin() + 1, shape.end(), first.shape().begin() + 1, first.shape().end())) {
     throw Refusal(std::format("{} and {} differ in their form; give each an entry of [[data.mix]]",
                               first.name(), array.name()));
+  }
+  if (const int64_t listed = file.preparation.features;
+      has_samples && listed > 0 && listed != shape[1]) {
+    throw Refusal(
+        std::format("the samples in {} have {} rows, and data_params.json lists {} features",
+                    array.name(), shape[1], listed));
   }
   if (has_samples && shape[2] > rules.length) {
     throw Refusal(std::format("the samples in {} have {} tokens; set data.sequence_length to that",
@@ -264,7 +277,7 @@ std::unique_ptr<Collection> open_modelzoo(const std::vector<fs::path>& files, st
       by_folder[folder] = preparation_in(folder);
     }
     opened.push_back({std::make_shared<Hdf5Array>(file), by_folder[folder]});
-    check_form(*opened.back().array, *opened.front().array, rules);
+    check_form(opened.back(), *opened.front().array, rules);
   }
   if (opened.front().array->shape().size() > 1) {
     return std::make_unique<PreparedSamples>(SampleFiles(std::move(opened), rules.vocab_size),

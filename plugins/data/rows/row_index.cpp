@@ -17,8 +17,20 @@ using Piece = RowIndex::Piece;
 std::vector<Piece> pieces_in(const Shard& shard, int64_t begin, int64_t end, int64_t length,
                              RowIndex::Counts& counts) {
   std::vector<Piece> pieces;
-  for (int64_t index = begin; index < end; ++index) {
-    const Shard::Document document = shard.document(index);
+  for (int64_t index = 0; index < shard.documents() && begin < end; ++index) {
+    Shard::Document document = shard.document(index);
+    const int64_t past = document.first + document.size;
+    if (past <= begin || (document.is_example ? past > end : document.first >= end)) {
+      continue;
+    }
+    if (!document.is_example) {
+      document.first = std::max(document.first, begin);
+      document.size = std::min(past, end) - document.first;
+      if (document.size < 2) {
+        continue;
+      }
+    }
+    ++counts.documents;
     const int64_t size = document.is_example ? std::min(document.size, length + 1) : document.size;
     int64_t targets = 0;
     for (int64_t place = 1; place < size; ++place) {

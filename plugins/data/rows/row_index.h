@@ -19,6 +19,7 @@ class RowIndex {
   };
   struct Counts {
     int64_t rows = 0;
+    int64_t documents = 0;
     int64_t inputs = 0;
     int64_t targets = 0;
     /// Examples that are longer than a row.
@@ -27,7 +28,8 @@ class RowIndex {
     int64_t left_out = 0;
   };
 
-  /// The bytes of the index of the documents [begin, end). Stored runs depend on its rows.
+  /// The bytes of the index of the tokens [begin, end), among which an example counts if its last
+  /// does. Stored runs depend on its rows.
   static std::string build(const Shard& shard, int64_t begin, int64_t end, const RowRules& rules);
 
   explicit RowIndex(Blob blob);

@@ -23,6 +23,10 @@ class Windows final : public Samples {
 
   int64_t size() const override { return rows_; }
 
+  int64_t size_for_subsets() const override {
+    return std::max<int64_t>(1, (end_ - begin_ - 1) / stream_->rules.length);
+  }
+
   /// Stored runs depend on where this cuts.
   void read(int64_t index, uint64_t shift, const Row& row) const override {
     const int64_t length = stream_->rules.length;
@@ -108,7 +112,7 @@ std::unique_ptr<Collection> windows_of(TokenFiles files, std::string name, const
     }
   }
   return std::make_unique<WindowedTokens>(
-      Stream{Corpus(std::move(files), rules.vocab_size), std::move(name), rules});
+      Stream{Corpus(std::move(files), rules.vocab_size, rules.packing), std::move(name), rules});
 }
 
 }  // namespace trainer::data

@@ -80,8 +80,9 @@ size_t end_of_piece(std::string_view text, Format format, const TextTokenizer& t
   }
   // The last character may not be whole yet.
   const size_t least = text.size() - std::min<size_t>(text.size(), 4);
-  size_t end = text.size();
-  while (end > least && (static_cast<unsigned char>(text[--end]) & 0xC0U) == 0x80) {
+  size_t end = text.size() - std::min<size_t>(text.size(), 1);
+  while (end > least && (static_cast<unsigned char>(text[end]) & 0xC0U) == 0x80) {
+    --end;
   }
   return tokenizer.last_cut(text.substr(0, end));
 }

@@ -1,6 +1,7 @@
 #include "text/records.h"
 
 #include <format>
+#include <set>
 #include <utility>
 
 #include <nlohmann/json.hpp>
@@ -38,6 +39,17 @@ void refuse_tools(const json& object, std::string_view owner) {
   }
 }
 
+/// A template would write any role out, and its answers would go untrained.
+std::string take_role(json& message, const std::string& owner) {
+  static const std::set<std::string> roles{"system", "developer", "user", "assistant", "tool"};
+  std::string role = take_string(message, "role", owner);
+  if (!roles.contains(role)) {
+    throw Refusal(std::format("{} has the role '{}'; rename it to system, user or assistant", owner,
+                              role.substr(0, 100)));
+  }
+  return role;
+}
+
 std::string take_content(json& message, const std::string& owner) {
   if (!message.contains("content") || !message["content"].is_array()) {
     return take_string(message, "content", owner);
@@ -57,7 +69,9 @@ void add_messages(json& record, const char* key, Chat& chat) {
   for (json& message : record[key]) {
     const std::string owner = std::format("message {}", chat.size() + 1);
     refuse_tools(message, owner);
-    chat.push_back({take_string(message, "role", owner), take_content(message, owner)});
+    const bool is_excluded = key == std::string_view("prompt") ||
+                             (has_field(message, "weight") && message["weight"] == 0);
+    chat.push_back({take_role(message, owner), take_content(message, owner), !is_excluded});
   }
 }
 
@@ -72,9 +86,9 @@ json parse_object(std::string_view line) {
     const std::string_view what = error.what();
     const size_t dash = what.find(" - ");
     const std::string_view cause = what.substr(dash == std::string_view::npos ? 0 : dash + 3);
-    throw Refusal(
-        std::format("not valid JSON at column {} ({}); each line must hold one whole object",
-                    error.byte, cause.substr(0, cause.find("; last read"))));
+    throw Refusal(std::format(
+        "not valid JSON at column {} ({}); correct the line, which must hold one object",
+        error.byte, cause.substr(0, cause.find("; last read"))));
   } catch (const json::out_of_range&) {
     throw Refusal("a number is too large");
   }

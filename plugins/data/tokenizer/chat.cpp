@@ -136,7 +136,10 @@ std::vector<Chat::Span> Chat::find_answers(const jinja::Text& text,
     Span span{first->begin, (next - 1)->end};
     if (messages[source].role == "assistant") {
       const size_t free_to = next == marks.end() ? text.view().size() : next->begin;
-      span = answers.emplace_back(widened(text.view(), span, {free_from, free_to}));
+      span = widened(text.view(), span, {free_from, free_to});
+      if (messages[source].is_trained) {
+        answers.push_back(span);
+      }
     }
     is_shown[source] = true;
     free_from = span.end;

@@ -55,6 +55,12 @@ ModelFolder::ModelFolder(const std::filesystem::path& path) {
     if (!sdk::is_present(file)) {
       continue;
     }
+    // It will be copied into runs and exports. A hub's cache links all of them to one place.
+    if (!sdk::is_inside(file, files_[0].parent_path()) &&
+        !sdk::is_inside(file, canonical(files_[0], ignored).parent_path())) {
+      throw Refusal(std::format("{} leads out of its folder; if that is meant, put a copy there",
+                                file.string()));
+    }
     files_.push_back(file);
     if (file.extension() == ".json") {
       settings_[name] = parse_json_object(read_tokenizer_file(file), file);

@@ -45,6 +45,15 @@ TEST_CASE_FIXTURE(Mixtures, "a subset keeps the rows that Model Zoo's does, in e
   check_mentions(refusal("train = 'digits.txt'\nsubset = '0-0.01'"), {"none of the 8 rows"});
 }
 
+TEST_CASE_FIXTURE(Mixtures, "subsets for training and for evaluation that adjoin share no row") {
+  setup.sequence_length = 3;
+  const std::string toml =
+      "train = 'digits.txt'\nsubset = '0.5-1'\nshuffle = false\n"
+      "eval_set = [{eval = 'digits.txt', subset = '0-0.5'}]";
+  CHECK(tokens_of(*training(toml), 0, 2) == "36");
+  CHECK(evaluation(toml)->rows() == 1);
+}
+
 TEST_CASE_FIXTURE(Mixtures, "members take turns by weight, each in its own order") {
   const auto dataset = training(mix(3, 1) + "shuffle = false\neval_fraction = 0");
   CHECK(dataset->rows() == 13);

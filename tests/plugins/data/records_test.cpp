@@ -71,6 +71,11 @@ TEST_CASE_FIXTURE(Records, "a chat is trained on its answers") {
         Picture{"uqqvaRRZuqqvaRRZ"});
   CHECK(rows_of(std::format(R"({{"prompt": [{}], "completion": [{}]}})", ask, answer), format) ==
         Picture{"uqqvaRRZ"});
+  CHECK(rows_of(std::format(R"({{"prompt": [{0}, {1}, {0}], "completion": [{1}]}})", ask, answer),
+                format) == Picture{"uqqvarrzuqqvaRRZ"});
+  CHECK(rows_of(std::format(R"({{"messages": [{0}, {1}, {0}, {{"weight": 0, {2}]}})", ask, answer,
+                            answer.substr(1)),
+                format) == Picture{"uqqvaRRZuqqvarrz"});
   check_mentions(refusal("train = 'a.jsonl'"), {"a.jsonl:1", "data.chat"});
 }
 
@@ -108,6 +113,17 @@ TEST_CASE_FIXTURE(Records, "whole examples are held out") {
   const std::string toml = "train = 'a.jsonl'\nshuffle = false\npacking = true";
   CHECK(picture_of(*training(toml)) == Picture{"aB$|cD$"});
   CHECK(picture_of(*evaluation(toml)) == Picture{"eF$"});
+}
+
+TEST_CASE_FIXTURE(Records,
+                  "of a text beside examples only the end is held out, and no README is read") {
+  folder.write("d/a.jsonl", pair_line("a", "b"));
+  folder.write("d/b.txt", "cdefghijk");
+  folder.write("d/README.md", "about");
+  folder.write("d/dataset_info.json", "{\n}");
+  const std::string toml = "train = 'd'\nshuffle = false\neval_fraction = 0.25";
+  CHECK(picture_of(*training(toml)) == Picture{"aB$", "cDEFG", "gH"});
+  CHECK(picture_of(*evaluation(toml)) == Picture{"iJK"});
 }
 
 TEST_CASE_FIXTURE(Records, "records give the same tokens however they were saved") {
@@ -167,6 +183,7 @@ TEST_CASE_FIXTURE(Records, "a bad record is reported by file and line") {
            {R"({"text": "a", "n": 1e999})", "too large"},
            {R"({"messages": "hello"})", "list of messages"},
            {R"({"messages": [{"from": "human"}]})", R"(message 1 has no "role")"},
+           {R"({"messages": [{"role": "gpt"}]})", "has the role 'gpt'"},
            {R"({"messages": [], "tools": [1]})", "tools"},
            {R"({"a": )" + std::string(100000, '['), "not valid JSON"}}) {
     folder.write("a.jsonl", "\n" + record + "\n");

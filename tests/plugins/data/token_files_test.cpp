@@ -60,6 +60,12 @@ TEST_CASE_FIXTURE(TokenFiles, "D1 bare ids keep their values, and need their wid
   check_mentions(refusal("train = 'a'"), {"1.bin", "u16"});
   check_mentions(refusal("train = 'a'\nformat = 'u32'"), {"1.bin", "6 bytes"});
   check_mentions(refusal("train = 'a'\nformat = 'u16'\npacking = true"), {"data.tokenizer"});
+  folder.write("a/val.bin", array_of<uint16_t>({6, 7}));
+  training("train = 'a'\nformat = 'u16'\neval_fraction = 0");
+  check_mentions(log.text(), {"val.bin is trained on too"});
+  folder.write("a/input.txt", "not ids.");
+  check_mentions(refusal("train = 'a'\nformat = 'u16'"), {"input.txt", "different formats"});
+  CHECK(first_row("eval = 'a/input.txt'\nformat = 'u16'").tokens == Numbers{'n', 'o', 't', ' '});
 }
 
 TEST_CASE_FIXTURE(TokenFiles,
@@ -100,6 +106,9 @@ TEST_CASE_FIXTURE(TokenFiles, "Megatron's index gives the documents, and must fi
     CHECK(owned.tokens == Numbers{70000, 2, 3, 4});
     CHECK(owned.segments == Numbers{1, 1, 1, 2});
   }
+  const std::string fingerprint = evaluation("packing = true\neval = 'm'")->fingerprint();
+  folder.write("m/a.idx", megatron_index({2, 3}, {0, 8}, {0, 1, 2}));
+  CHECK(evaluation("packing = true\neval = 'm'")->fingerprint() != fingerprint);
   folder.write("m/a.idx", megatron_index({3, 3}, {0, 12}, {0, 2}));
   check_mentions(refusal("train = 'm'"), {"a.idx", "not those of the .bin"});
   folder.write("m/a.idx", "TNTIDX" + index.substr(6));
@@ -120,6 +129,16 @@ TEST_CASE_FIXTURE(TokenFiles, "shards give the rows of their source, however the
       fs::remove_all("out");
     }
   }
+}
+
+TEST_CASE_FIXTURE(TokenFiles, "a lost shard gets a warning, and a choice among them none") {
+  folder.write("a.txt", "abcdefghi");
+  tokenize("train = 'a.txt'", "out", 3);
+  CHECK(text_of(*evaluation("eval = 'out/00000[01].tokens'")) == "abcdef");
+  CHECK(log.text().find("missing") == std::string::npos);
+  fs::remove("out/000002.tokens");
+  evaluation("eval = 'out'");
+  check_mentions(log.text(), {"000002.tokens is missing"});
 }
 
 TEST_CASE_FIXTURE(TokenFiles, "tokenizing replaces nothing, and leaves nothing if it fails") {
@@ -161,7 +180,7 @@ TEST_CASE_FIXTURE(TokenFiles, "a large text is tokenized once, and again when it
   std::string text(3U << 20U, 'a');
   const auto written = fs::last_write_time(folder.write("a.txt", text));
   const std::string fingerprint = evaluation(toml)->fingerprint();
-  const fs::path tokens = sdk::list_folder("kept").front() / "0";
+  const fs::path tokens = sdk::list_folder("kept").back() / "0";
   fs::last_write_time(tokens, written - std::chrono::hours(1));
   CHECK(evaluation(toml)->fingerprint() == fingerprint);
   CHECK(fs::last_write_time(tokens) < written);
@@ -175,6 +194,7 @@ TEST_CASE_FIXTURE(TokenFiles, "a large text is tokenized once, and again when it
   CHECK(first_row(toml).tokens == Numbers{'a', 'b', 'a', 'a'});
   CHECK(row(*mapped_before, 0).tokens == Numbers{'a', 'a', 'a', 'a'});
   CHECK(sdk::list_folder("kept").size() == 2);  // The one entry, and its lock.
+  CHECK(evaluation("eval = '.'\ncache_dir = 'kept'")->rows() == mapped_before->rows());
   check_mentions(refusal("train = 'a.txt'\ncache_dir = 'a.txt/below'"), {"data.cache_dir"});
 }
 

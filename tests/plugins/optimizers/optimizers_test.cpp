@@ -136,7 +136,7 @@ TEST_CASE("Cerebras' loss scaler, clipping and AdamW") {
 
 /// A Muon kernel as ours: [its other axes, outputs, inputs].
 at::Tensor in_our_layout(const Json& values, const Json& parameter) {
-  const at::Tensor theirs = tensor_of(values).view(parameter["shape"].get<Shape>());
+  at::Tensor theirs = tensor_of(values).view(parameter["shape"].get<Shape>());
   if (parameter["muon"].is_null()) {
     return theirs;
   }
