@@ -46,6 +46,11 @@ RunIdentity identity_in(const nlohmann::json& json) {
           .guard = {guard.at("rollbacks"), guard.at("diverged_at"), guard.at("skipped_steps")}};
 }
 
+bool needs_copy(const std::vector<std::filesystem::path>& files,
+                const std::filesystem::path& folder) {
+  return !files.empty() && !sdk::is_inside(files.front().parent_path(), folder);
+}
+
 std::string random_id() {
   std::random_device bits;
   return std::format("{:08x}{:08x}{:08x}{:08x}", bits(), bits(), bits(), bits());
@@ -141,8 +146,26 @@ void RunFolder::record(const RunIdentity& identity, std::string_view config) {
   sdk::write_file_atomically(config_file(path_), config);
 }
 
+void RunFolder::check_room_for_tokenizer(const std::vector<std::filesystem::path>& files) const {
+  const std::filesystem::path folder = tokenizer_folder(path_);
+  if (needs_copy(files, folder) && identity_.id.empty() && sdk::is_present(folder) &&
+      !exists(metrics_file())) {
+    throw Refusal(std::format(
+        "the run would overwrite {}, which no run wrote; choose another run.dir", folder.string()));
+  }
+}
+
 void RunFolder::keep_tokenizer(const std::vector<std::filesystem::path>& files) const {
-  sdk::copy_files(files, path_ / "tokenizer");
+  const std::filesystem::path folder = tokenizer_folder(path_);
+  if (!needs_copy(files, folder)) {
+    return;
+  }
+  sdk::copy_files(files, folder);
+  for (const std::filesystem::path& kept : sdk::list_folder(folder)) {
+    if (std::ranges::count(files, kept.filename(), &std::filesystem::path::filename) == 0) {
+      sdk::remove_if_possible(kept);  // Of an earlier tokenizer.
+    }
+  }
 }
 
 }  // namespace trainer

@@ -73,8 +73,14 @@ class RunFolder {
     return run_dir / "config.toml";
   }
 
+  static std::filesystem::path tokenizer_folder(const std::filesystem::path& run_dir) {
+    return run_dir / "tokenizer";
+  }
+
   const RunIdentity& identity() const { return identity_; }
   void record(const RunIdentity& identity, std::string_view config);
+  /// Throws a Refusal if `keep_tokenizer` would replace files that no run wrote.
+  void check_room_for_tokenizer(const std::vector<std::filesystem::path>& files) const;
   /// So that the run does not depend on the model that it began from.
   void keep_tokenizer(const std::vector<std::filesystem::path>& files) const;
 

@@ -34,6 +34,9 @@ SetUp::SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& 
   }
   assembly.declare(resume.saved() != nullptr ? resume.saved()->settings : Settings());
   require_same_options(world, configuration);
+  if (const Tokenizer* tokenizer = assembly.data().tokenizer()) {
+    folder.check_room_for_tokenizer(tokenizer->files());
+  }
   open_data(assembly, demo_folder);
   check_resume(assembly);
   if (!configuration.core("run").has("init_from")) {

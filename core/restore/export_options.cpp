@@ -1,9 +1,13 @@
 #include "restore/export_options.h"
 
+#include <algorithm>
+#include <format>
 #include <span>
 #include <vector>
 
 #include <trainer/api/data.h>
+#include <trainer/api/error.h>
+#include <trainer/api/log.h>
 
 #include "config/configuration.h"
 #include "loop/setting_filter.h"
@@ -12,11 +16,38 @@
 namespace trainer {
 namespace {
 
-// The data source checks the options and knows the tokens, so that no exporter has to.
-void add_tokenizer(Settings settings, Catalog& catalog, OptionValues& options) {
+Settings without_a_machine(Settings settings) {
   settings.insert(settings.end(), {parse_override("checkpoint.name", "none"),
                                    parse_override("backend.name", "reference")});
-  Configuration configuration(settings, catalog);
+  return settings;
+}
+
+/// The model refuses what it would in a run.
+void check_model_overrides(Settings told, const Settings& overrides, Catalog& catalog) {
+  for (const Setting& idle :
+       settings_under(overrides, {"model.preset", "model.init_std", "model.recompute"})) {
+    refuse(idle, "it has no effect on an export; leave it out");
+  }
+  told.insert(told.end(), overrides.begin(), overrides.end());
+  Configuration configuration(without_a_machine(settings_under(told, {"model."})), catalog);
+  configuration.component(Kind::model).create<Component>();
+}
+
+void check_fits(const Tokenizer& tokenizer, int64_t vocab_size) {
+  if (tokenizer.vocab_size() <= vocab_size) {
+    return;
+  }
+  const std::string fault = std::format("the tokenizer has {} tokens, and the model only {}",
+                                        tokenizer.vocab_size(), vocab_size);
+  if (std::ranges::any_of(tokenizer.end_tokens(), [&](int64_t id) { return id >= vocab_size; })) {
+    throw Refusal(fault + "; name the model's own as --data.tokenizer");
+  }
+  log::warning(fault + ", so it cannot take every text");
+}
+
+// The data source checks the options and knows the tokens, so that no exporter has to.
+void add_tokenizer(const Settings& settings, Catalog& catalog, OptionValues& options) {
+  Configuration configuration(without_a_machine(settings), catalog);
   const auto data = configuration.component(Kind::data).create<DataSource>();
   const Tokenizer& tokenizer = *data->tokenizer();
   for (const Setting& setting :
@@ -25,6 +56,10 @@ void add_tokenizer(Settings settings, Catalog& catalog, OptionValues& options) {
   }
   const std::vector<int64_t> opening = tokenizer.encode("");
   const std::vector<int64_t> ends = tokenizer.end_tokens();
+  if (const auto size = options.find("model.vocab_size");
+      size != options.end() && size->second.holds<int64_t>()) {
+    check_fits(tokenizer, size->second.integer());
+  }
   options[ModelExporter::opening_tokens] = Value::List(opening.begin(), opening.end());
   options[ModelExporter::opening_text] = tokenizer.decode(opening);
   options[ModelExporter::end_tokens] = Value::List(ends.begin(), ends.end());
@@ -42,6 +77,9 @@ OptionValues options_to_export(FoundCheckpoint& checkpoint, const Settings& over
   for (const Setting& setting :
        settings_under(told, {"model.", "data.sequence_length", "run.init_from"})) {
     options[setting.key] = setting.value;
+  }
+  if (!settings_under(overrides, {"model."}).empty()) {
+    check_model_overrides(told, overrides, catalog);
   }
   for (const Setting& setting : settings_under(overrides, {"model."})) {
     options.try_emplace(setting.key, setting.value);

@@ -42,12 +42,11 @@ Settings FoundCheckpoint::settings() {
   for (const auto& [key, value] : ours().facts().options) {
     settings.push_back({.key = key, .value = value, .origin = origin, .base = path_});
   }
-  if (is_tokenizer_gone(settings)) {
-    find_tokenizer(settings);
-  }
+  find_tokenizer(settings);
   return settings;
 }
 
+// The original may have changed since, so the run's copy is the one to trust.
 // Its run is the one that was named, or a folder above it, or where the run was at the time.
 void FoundCheckpoint::find_tokenizer(Settings& settings) const {
   std::vector<std::filesystem::path> runs{run_};

@@ -23,7 +23,7 @@ constexpr const char* source_key = "run.init_from";
   throw Refusal(std::format("{}: {}{}", source_key, error.what(), advice));
 }
 
-/// The run that these settings go on with. Both fields are empty if it has not begun.
+/// The run that these settings go on with. The fields are empty if it has not begun.
 struct BegunRun {
   BegunRun(const Settings& settings, const std::filesystem::path& file, Catalog& catalog) {
     Configuration configuration(without_tokenizer(settings), catalog);
@@ -35,14 +35,25 @@ struct BegunRun {
       if (exists(RunFolder::config_file(folder), ignored)) {
         recorded = read_settings(RunFolder::config_file(folder));
       }
+      const auto chosen = configuration.component(Kind::checkpointer);
+      resumes = !recorded.empty() && !configuration.core("run").is("resume", "never") &&
+                chosen.factory != nullptr &&
+                !chosen.create<Checkpointer>()->list(folder, read_identity(folder).id).empty();
     }
+  }
+
+  /// Whether it goes on from a checkpoint of its own, after starting from this source.
+  bool has_left(const Setting& source) const {
+    const Setting* before = setting_of(recorded, source_key);
+    return resumes && before != nullptr && path_in(*before) == path_in(source);
   }
 
   std::filesystem::path dir;
   Settings recorded;
+  bool resumes = false;
 };
 
-/// A run that has begun no longer needs the checkpoint, which may be gone.
+/// The source may be gone while other hosts have the run's checkpoints.
 Settings settings_to_inherit(const Settings& settings, const BegunRun& begun, Catalog& catalog) {
   Configuration configuration(settings, catalog);
   const auto chosen = configuration.component(Kind::checkpointer);
@@ -163,26 +174,38 @@ void refuse_own(const FoundCheckpoint& source, const Checkpointer& checkpointer,
 Settings with_inherited_model(const Settings& settings, const std::filesystem::path& file,
                               Catalog& catalog) {
   const bool has_source = !value_in(settings, source_key).empty();
-  if (!has_source && !is_tokenizer_gone(settings)) {
+  if (!has_source && !tokenizer_path(settings)) {
     return settings;
   }
   const BegunRun begun(settings, file, catalog);
+  const Settings pinned = begun.resumes ? begun.recorded : Settings();
   CheckpointFinder finder(catalog, {});
   Settings all = settings;
   if (is_tokenizer_gone(all)) {
-    resolve_hub_name(all, tokenizer_key, finder, begun.recorded);
+    resolve_hub_name(all, tokenizer_key, finder, pinned);
   }
+  bool keeps_its_tokenizer = false;
   if (has_source) {
-    resolve_hub_name(all, source_key, finder, begun.recorded);
-    const Settings theirs = settings_to_inherit(all, begun, catalog);
+    resolve_hub_name(all, source_key, finder, pinned);
+    // What has become of the source since must not change a run that no longer needs it.
+    const bool has_left = begun.has_left(*setting_of(all, source_key));
+    const Settings theirs = has_left ? begun.recorded : settings_to_inherit(all, begun, catalog);
+    if (has_left) {
+      const Settings length = settings_under(theirs, {"data.sequence_length"});
+      all.insert(all.begin(), length.begin(), length.end());
+    }
+    keeps_its_tokenizer = has_left && !tells_tokenizer(all);
     inherit_model(theirs, all);
     inherit_tokenizer(theirs, all);
     warn_of_untold_tokenizer(all);
   }
-  if (const Value gone = value_in(all, tokenizer_key);
-      !begun.dir.empty() && use_tokenizer_copy(all, begun.dir)) {
-    log::warning(std::format("there is no tokenizer at {}, so the run goes on with its own copy",
-                             gone.string()));
+  const Original original = begun.dir.empty() ? Original::same : compare_with_copy(all, begun.dir);
+  if (original == Original::gone || (original == Original::changed && keeps_its_tokenizer)) {
+    log::warning(std::format(
+        "{} at {}, so the run goes on with its own copy",
+        original == Original::gone ? "there is no tokenizer" : "the tokenizer has changed",
+        value_in(all, tokenizer_key).string()));
+    use_tokenizer_copy(all, begun.dir);
   }
   resolve_tokenizer_name(all, finder);
   return all;

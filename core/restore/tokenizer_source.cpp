@@ -1,15 +1,20 @@
 #include "restore/tokenizer_source.h"
 
 #include <format>
+#include <optional>
 
 #include <trainer/api/log.h>
+#include <trainer/sdk/io/file.h>
 
 #include "loader/spelling.h"
+#include "loop/run_folder.h"
 #include "loop/setting_filter.h"
 #include "restore/hub_names.h"
 
 namespace trainer {
 namespace {
+
+namespace fs = std::filesystem;
 
 bool says(const Settings& settings, std::string_view key, std::string_view word) {
   const Setting* setting = setting_of(settings, key);
@@ -42,16 +47,42 @@ Settings without_tokenizer(Settings settings) {
   return settings;
 }
 
-bool is_tokenizer_gone(const Settings& settings) {
+std::optional<fs::path> tokenizer_path(const Settings& settings) {
   const Setting* setting = setting_of(settings, tokenizer_key);
-  std::error_code ignored;
-  return tells_tokenizer(settings) && setting->value.holds<std::string>() &&
-         !says(settings, tokenizer_key, "bytes") && !exists(path_in(*setting), ignored);
+  const bool is_path = tells_tokenizer(settings) && setting->value.holds<std::string>() &&
+                       !says(settings, tokenizer_key, "bytes");
+  return is_path ? std::optional(path_in(*setting)) : std::nullopt;
 }
 
-bool use_tokenizer_copy(Settings& settings, const std::filesystem::path& run_dir) {
-  const std::filesystem::path copy = absolute(run_dir / "tokenizer").lexically_normal();
-  if (std::error_code ignored; !is_tokenizer_gone(settings) || !is_directory(copy, ignored)) {
+bool is_tokenizer_gone(const Settings& settings) {
+  const std::optional<fs::path> path = tokenizer_path(settings);
+  std::error_code ignored;
+  return path && !exists(*path, ignored);
+}
+
+Original compare_with_copy(const Settings& settings, const fs::path& run_dir) {
+  const std::optional<fs::path> path = tokenizer_path(settings);
+  std::error_code ignored;
+  Original original = Original::same;
+  for (const fs::path& copy :
+       path ? sdk::list_folder(RunFolder::tokenizer_folder(run_dir)) : std::vector<fs::path>()) {
+    const fs::path file =
+        (is_regular_file(*path, ignored) ? path->parent_path() : *path) / copy.filename();
+    const bool is_there = is_regular_file(file, ignored);
+    if (!exists(*path, ignored) ||
+        (is_directory(*path, ignored) && !is_there && file.filename() == "tokenizer.json")) {
+      return Original::gone;
+    }
+    if (!is_there || sdk::MappedFile(file).text() != sdk::MappedFile(copy).text()) {
+      original = Original::changed;
+    }
+  }
+  return original;
+}
+
+bool use_tokenizer_copy(Settings& settings, const fs::path& run_dir) {
+  const fs::path copy = absolute(RunFolder::tokenizer_folder(run_dir)).lexically_normal();
+  if (std::error_code ignored; !tokenizer_path(settings) || !is_directory(copy, ignored)) {
     return false;
   }
   settings.push_back({.key = tokenizer_key, .value = copy.string(), .origin = "the run's copy"});

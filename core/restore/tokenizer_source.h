@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 
 #include "config/settings.h"
 #include "restore/checkpoint_finder.h"
@@ -17,10 +18,18 @@ Settings without_tokenizer(Settings settings);
 /// Whether `data.tokenizer` is set, and not to `auto`.
 bool tells_tokenizer(const Settings& settings);
 
+/// Nothing unless `data.tokenizer` is a path.
+std::optional<std::filesystem::path> tokenizer_path(const Settings& settings);
+
 /// Whether `data.tokenizer` is a path at which there is nothing.
 bool is_tokenizer_gone(const Settings& settings);
 
-/// If it is gone and the run has a copy, sets `data.tokenizer` to that, and returns true.
+/// How the files at `data.tokenizer` stand to a run's copy.
+enum class Original { same, changed, gone };
+/// `same` too if there is no copy, or no path.
+Original compare_with_copy(const Settings& settings, const std::filesystem::path& run_dir);
+
+/// If `data.tokenizer` is a path and the run has a copy, sets it to that, and returns true.
 bool use_tokenizer_copy(Settings& settings, const std::filesystem::path& run_dir);
 
 /// Lets `data.tokenizer` be the name of a published model. Throws a Refusal if that is not here.

@@ -123,7 +123,9 @@ std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs, const ModelF
                               folder.path_of(config_file)));
   }
   std::unique_ptr<sdk::Rearranged> view = Translation(theirs, folder).view();
-  if (folder.has(tokenizer_file)) {
+  // With only an older file the tokenizer is refused, which is better than reading text as bytes.
+  if (folder.has(tokenizer_file) || folder.has("vocab.json") || folder.has("tokenizer.model") ||
+      folder.has("tekken.json")) {
     view->facts().options["data.tokenizer"] = weakly_canonical(folder.path()).string();
   }
   return view;

@@ -93,6 +93,12 @@ FileContents ExportedTokenizer::files(const Json& model_config) const {
   if (!is_known()) {
     return {};
   }
+  if (const Json origin = member(config(), "model_type");
+      model_config["model_type"] == "qwen2" && origin != "qwen2" && origin != "qwen3") {
+    log::warning(
+        "transformers' AutoTokenizer splits text in Qwen's way for every qwen2 model, and so gives "
+        "other ids than this tokenizer; load it with PreTrainedTokenizerFast");
+  }
   FileContents files{{tokenizer_file, definition_}};
   for (const char* name : {settings_file, special_tokens_file, template_file, "chat_template.json",
                            "added_tokens.json", "vocab.json", "merges.txt", "tokenizer.model"}) {

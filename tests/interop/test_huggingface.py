@@ -280,6 +280,45 @@ def test_a_new_model_is_exported_with_a_borrowed_tokenizer_and_its_own_end_token
     assert load("out").config.eos_token_id == 2
 
 
+def test_a_run_keeps_its_model_and_tokenizer_whatever_becomes_of_the_source():
+    source = save_model(Path("source"), "llama3")
+    trained_with = (source / "tokenizer.json").read_bytes()
+    train("--run.init_from=source")
+    shutil.rmtree(source)
+    save_model(source, "llama2", hidden_size=64)
+    other = json.loads(trained_with)
+    other["model"]["merges"] = []
+    (source / "tokenizer.json").write_text(json.dumps(other))
+    assert (export("run") / "tokenizer.json").read_bytes() == trained_with
+    train("--run.init_from=source", steps=3)
+    assert events("restore")[-1]["step"] == 2
+    assert Path("run/tokenizer/tokenizer.json").read_bytes() == trained_with
+
+
+def test_a_tokenizer_that_does_not_serve_is_refused():
+    source = save_model(Path("source"), "gpt2")
+    Path("taken/tokenizer").mkdir(parents=True)
+    start = ["--run.init_from=source", "--optimizer.lr=0.1", "--data.train=text.txt"]
+    assert "would overwrite" in refusal(*start, "--run.dir=taken")
+    train("--model.layers=1", "--model.vocab_size=256")
+    convert = ["ckpt", "convert", "run", "out", "--to=hf"]
+    larger = ["--data.tokenizer=source", f"--data.end_token={last_token_of(source)}"]
+    assert "the model only 256" in refusal(*convert, *larger)
+    (source / "tokenizer.json").rename(source / "vocab.json")
+    assert "save_pretrained" in refusal(*start, "--run.dir=other")
+
+
+def last_token_of(folder):
+    vocabulary = json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"]
+    return json.dumps(max(vocabulary, key=vocabulary.get).replace("Ġ", " "))
+
+
+def test_an_export_checks_its_overrides_as_the_model_would():
+    convert = ["ckpt", "convert", save_model(Path("source"), "gpt2"), "out", "--to=hf"]
+    for flag in ("rope_theta=3", "dropout=7", "init_std=3"):
+        assert f"model.{flag.split('=')[0]}" in refusal(*convert, f"--model.{flag}")
+
+
 def test_two_sharded_workers_read_half_each():
     source = save_model(Path("source"), "gpt2", hidden_size=128, n_inner=512)
     size = (source / "model.safetensors").stat().st_size
