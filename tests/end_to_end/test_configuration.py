@@ -36,7 +36,7 @@ def test_d4_a_mistake_in_a_file_is_located(workspace, text, told):
         ({"run.stpes": 3}, ["run.stpes", "command line", "run.steps"]),
         ({"checkpoint.kepe": 3}, ["checkpoint.keep"]),
         ({"optimizer.lr": "fast"}, ["optimizer.lr", "command line", "fast"]),
-        ({"optimizer.name": "adam"}, ["adamw"]),
+        ({"optimizer.name": "adamww"}, ['the nearest is "adamw"']),
         ({"run.steps": 0}, ["run.steps", "at least 1"]),
     ],
 )
@@ -71,7 +71,8 @@ def test_config_resolves_every_auto_and_writes_nothing(workspace):
     config = resolved("--model.preset=small", "--optimizer.lr", "3e-4", cwd=workspace)
     assert (config["model"]["width"], config["optimizer"]["lr"]) == (384, 3e-4)
     assert (config["data"]["batch_size"], config["data"]["sequence_length"]) == (8, 256)
-    assert config["run"].pop("resume") == "auto"  # A rule, and not a size to work out.
+    # Rules for each start and each file, and not sizes to work out.
+    assert config["run"].pop("resume") == config["data"].pop("format") == "auto"
     assert "auto" not in [value for section in config.values() for value in section.values()]
     assert list(workspace.iterdir()) == []
 
@@ -108,7 +109,8 @@ def test_the_manual_lists_exactly_the_cores_options(workspace):
         for option in json.loads(trainer("plugins", section, "--json", cwd=workspace).stdout)
     }
     table = (REPOSITORY / "docs/running.md").read_text().split("## The core's options")[1]
-    assert set(re.findall(r"^\| `([\w.]+)`", table, re.MULTILINE)) == declared
+    first_column = " ".join(re.findall(r"^\|([^|]*)\|", table, re.MULTILINE))
+    assert set(re.findall(r"`([\w.]+)`", first_column)) == declared
 
 
 def test_paths_are_relative_to_what_names_them(workspace):
