@@ -207,7 +207,7 @@ TokenWriter::Totals write_shards(const Selection& selection, const TextTokenizer
 std::optional<fs::path> tokenizer_beside(const Selection& selection) {
   try {
     for (const fs::path& file : list_files(selection.entries)) {
-      if (const fs::path copy = file.parent_path() / "tokenizer";
+      if (fs::path copy = file.parent_path() / "tokenizer";
           file.extension() == ".tokens" && sdk::is_present(copy)) {
         return copy;
       }

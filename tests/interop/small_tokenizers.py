@@ -7,8 +7,6 @@ import random
 import subprocess
 from pathlib import Path
 
-import huggingface_hub
-import pytest
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
 
@@ -168,14 +166,6 @@ def save(tokenizer, folder, **settings):
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return folder
-
-
-def download(name):
-    try:
-        files = ["tokenizer*.json", "special_tokens_map.json", "*config.json", "chat_template.*"]
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=files))
-    except Exception as error:
-        pytest.skip(f"{name} could not be downloaded: {type(error).__name__}")
 
 
 def ask_all(jobs):

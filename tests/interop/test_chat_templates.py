@@ -6,7 +6,8 @@ import random
 import chat_templates as written
 import jinja2
 import pytest
-from small_tokenizers import ask, ask_all, download, mixed, save, small_tokenizer
+from published import download
+from small_tokenizers import ask, ask_all, mixed, save, small_tokenizer
 from transformers import AutoTokenizer
 
 PLAIN = {"tokenizer_class": "PreTrainedTokenizerFast"}

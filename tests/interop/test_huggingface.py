@@ -10,6 +10,7 @@ import pytest
 import torch
 import transformers
 from mdl_files import attempt, show, shown, trainer
+from published import download
 from safetensors.torch import load_file
 from stock_orbax import BUILD
 from tiny_models import FAMILIES, TEXT, VOCABULARY, rewrite_as_version_4, save_model
@@ -141,12 +142,7 @@ def test_each_family_gives_their_logits_and_text_and_goes_back_as_it_came(family
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_a_published_model_is_found_by_name_and_gives_their_logits_and_text(name):
-    wanted = ["config.json", "generation_config.json", "tokenizer*.json", "model.safetensors"]
-    try:
-        folder = huggingface_hub.snapshot_download(name, allow_patterns=wanted)
-    except (OSError, huggingface_hub.errors.HfHubHTTPError) as error:
-        pytest.skip(f"{name} could not be downloaded: {error}")
-    ours, theirs = check_same_as_transformers(name, folder)
+    ours, theirs = check_same_as_transformers(name, download(name, "model.safetensors"))
     assert ours == theirs
 
 

@@ -92,7 +92,7 @@ def test_a_models_files_stay_in_its_folder(folder):
     save(small_tokenizer("gpt2"), folder / "model")
     write_texts(folder, "private")
     (folder / "model/chat_template.jinja").symlink_to(folder / "text/0.txt")
-    with pytest.raises(RuntimeError, match="chat_template.jinja leads out of its folder"):
+    with pytest.raises(RuntimeError, match=r"chat_template\.jinja leads out of its folder"):
         tokenize(folder)
 
 

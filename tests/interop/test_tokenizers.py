@@ -5,7 +5,8 @@ import random
 import unicodedata
 
 import pytest
-from small_tokenizers import FAMILIES, ask, download, mixed, save, small_tokenizer, verse
+from published import download
+from small_tokenizers import FAMILIES, ask, mixed, save, small_tokenizer, verse
 from tokenizers import AddedToken, Tokenizer, normalizers
 
 MAIN_FAMILIES = ["gpt2", "smollm2", "llama3", "qwen2", "llama2", "mistral"]

@@ -1,0 +1,27 @@
+"""The files of a published model. They are asked for by name, since some mirrors list none."""
+
+import contextlib
+from pathlib import Path
+
+import pytest
+from huggingface_hub import errors, hf_hub_download
+
+OPTIONAL = [
+    "chat_template.jinja",
+    "generation_config.json",
+    "special_tokens_map.json",
+    "tokenizer_config.json",
+]
+
+
+def download(name, *more_files):
+    """The folder with its tokenizer, its settings and these files. Skips the test without them."""
+    try:
+        for file in ("config.json", "tokenizer.json", *more_files):
+            folder = Path(hf_hub_download(name, file)).parent
+        for file in OPTIONAL:
+            with contextlib.suppress(errors.EntryNotFoundError):
+                hf_hub_download(name, file)
+    except (OSError, errors.HfHubHTTPError) as error:
+        pytest.skip(f"{name} could not be downloaded: {type(error).__name__}")
+    return folder
