@@ -4,6 +4,7 @@ channels:
   - nodefaults
 dependencies:
   - numpy=2.5.4
+  - peft=0.18.1
   - pytest=9.1.1
   - python=3.13.16
   - pytorch=2.14.1=cpu_mkl*

@@ -28,9 +28,9 @@ class TRAINER_API ModelHub {
 
 /// Holds a model and its tokenizer, and no other state, so no run can save in it.
 ///
-/// The source of its `convert` always has our names. Its facts hold the options of `[model]` and of
-/// the tokenizer, `data.sequence_length`, and as `run.init_from` the checkpoint that the model came
-/// from, which may be gone.
+/// The source of its `convert` always has our names. Its facts hold the options of `[model]`, of
+/// the transforms and of the tokenizer, `data.sequence_length`, and as `run.init_from` the
+/// checkpoint that the model came from, which may be gone.
 class TRAINER_API ModelExporter {
  public:
   static constexpr std::string_view id = "model-exporter/1";
@@ -42,7 +42,7 @@ class TRAINER_API ModelExporter {
   static constexpr const char* end_tokens = "tokenizer.end_tokens";
   static constexpr const char* end_text = "tokenizer.end_text";
 
-  /// The only one that it writes.
+  /// The one that it writes unless another is named.
   virtual std::string layout() const = 0;
 
  protected:

@@ -87,6 +87,8 @@ struct StateArray {
   DeviceMemory* memory = nullptr;
   /// Another worker has these very bytes, and saves them. The other slices tile the array.
   bool is_duplicate = false;
+  /// It does not change while the checkpointer lives, so a save needs no copy of it.
+  bool is_constant = false;
 
   size_t bytes() const { return static_cast<size_t>(element_count(slice.extent)) * size_of(dtype); }
 };

@@ -37,7 +37,7 @@ struct Findings {
 void describe_run(const Assembly& assembly, const SetUp& set_up, Findings& findings) {
   const int64_t parameters = assembly.network().parameter_count();
   findings.add(std::format("model: {} parameters", parameters), {{"parameters", parameters}});
-  for (const std::string& line : assembly.updater().describe()) {
+  for (const std::string& line : assembly.describe_treatments()) {
     findings.add(line);
   }
   findings.add("training data: " + set_up.training->summary());

@@ -10,8 +10,8 @@
 #include <CLI/CLI.hpp>
 
 #include <trainer/api/error.h>
+#include <trainer/sdk/io/spelling.h>
 
-#include "loader/spelling.h"
 #include "loop/setting_filter.h"
 
 namespace trainer {
@@ -215,10 +215,12 @@ class Parser {
         ->required();
     convert
         ->add_option("--layout", line_.conversion.layout,
-                     "Whose names it gets: trainer, maxtext, maxtext-unscanned or modelzoo")
+                     "Whose names it gets: trainer, maxtext, maxtext-unscanned, modelzoo or peft")
         ->type_name("NAME");
     convert->add_option("--dtype", line_.conversion.dtype, "Of its reals: fp32, bf16, fp16 or fp64")
         ->type_name("TYPE");
+    convert->add_flag("--merge-lora", line_.conversion.merge_lora,
+                      "Write only the model, with its LoRA adapters added into the weights");
 
     CLI::App* bench =
         with_hosts(add_one(Command::bench, "bench", "Time saves and restores, without training",
@@ -352,7 +354,7 @@ class Parser {
         !std::filesystem::exists(words.front(), ignored)) {
       throw Refusal(std::format(
           "'{}' is neither a command nor a file; the nearest command is {} (see trainer --help)",
-          words.front(), nearest(words.front(), commands())));
+          words.front(), sdk::nearest(words.front(), commands())));
     }
   }
 

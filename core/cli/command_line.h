@@ -39,6 +39,7 @@ struct ConversionFlags {
   std::string to;
   std::string layout;
   std::string dtype;
+  bool merge_lora = false;
 };
 
 /// Of `check`.

@@ -6,12 +6,14 @@
 #include <utility>
 
 #include <trainer/api/error.h>
+#include <trainer/api/log.h>
+#include <trainer/sdk/checkpoint/adapters.h>
 #include <trainer/sdk/checkpoint/rearranged.h>
 #include <trainer/sdk/io/file.h>
+#include <trainer/sdk/io/spelling.h>
 
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "loader/spelling.h"
 #include "loop/setting_filter.h"
 #include "observe/text.h"
 #include "restore/checkpoint_finder.h"
@@ -30,11 +32,48 @@ std::optional<DType> dtype_of(const std::string& flag) {
                                                                      {"fp32", DType::float32},
                                                                      {"fp64", DType::float64}}};
   for (const auto& [name, dtype] : types) {
-    if (lower_case(flag) == name || lower_case(flag) == name_of(dtype)) {
+    if (sdk::lower_case(flag) == name || sdk::lower_case(flag) == name_of(dtype)) {
       return dtype;
     }
   }
   throw Refusal(std::format("--dtype takes fp32, bf16, fp16 or fp64, not '{}'", flag));
+}
+
+OptionValues values_of(const Settings& settings) {
+  OptionValues values;
+  for (const Setting& setting : settings) {
+    values[setting.key] = setting.value;
+  }
+  return values;
+}
+
+/// `options` lose the transforms, which belong to the weights as they were.
+std::unique_ptr<CheckpointReader> merge_adapters(FoundCheckpoint& checkpoint,
+                                                 OptionValues& options) {
+  const std::vector<sdk::Adapter> adapters = sdk::adapters_in(checkpoint.ours(), options);
+  if (adapters.empty()) {
+    throw Refusal(checkpoint.path().string() + " has no LoRA adapter; leave out --merge-lora");
+  }
+  std::erase_if(options, [](const auto& option) { return option.first.starts_with("transform."); });
+  return sdk::with_adapters_merged(checkpoint.ours(), adapters, options);
+}
+
+void check_transforms_fit(const OptionValues& options, const std::string& layout, bool merges) {
+  if (merges && layout == "peft") {
+    throw Refusal("--merge-lora leaves no adapter for --layout=peft; leave out one of the two");
+  }
+  for (const std::string& name : sdk::transforms_in(options)) {
+    if (name != "lora") {
+      log::warning(
+          std::format("the transform {} is left out; the weights are those that were saved", name));
+    } else if (!merges && layout != "peft") {
+      throw Refusal(
+          std::format("the layout {} has no place for LoRA adapters; add --merge-lora, or write "
+                      "them alone with "
+                      "--to=hf --layout=peft",
+                      layout));
+    }
+  }
 }
 
 }  // namespace
@@ -71,26 +110,36 @@ ExitCode convert_command(const Invocation& invocation) {
   // A format recognises only the layouts of its own ecosystem.
   const std::string layout = exporter != nullptr && line.conversion.layout.empty()
                                  ? exporter->layout()
-                                 : lower_case(line.conversion.layout);
-  const bool keeps_names = layout.empty() && (checkpoint.stored().facts().layout.empty() ||
-                                              target.open(checkpoint.path()) != nullptr);
-  if (keeps_names || checkpoint.stored().facts().layout.empty()) {
+                                 : sdk::lower_case(line.conversion.layout);
+  const bool merges = line.conversion.merge_lora;
+  const bool is_ours = checkpoint.stored().facts().layout.empty();
+  const bool keeps_names =
+      layout.empty() && !merges && (is_ours || target.open(checkpoint.path()) != nullptr);
+  if (keeps_names || is_ours) {
     refuse_overrides_under({"model."}, line);
   }
-  CheckpointReader& reader = keeps_names ? checkpoint.whole() : checkpoint.ours();
   const bool is_foreign = !layout.empty() && layout != "trainer";
+  OptionValues options;
+  if (is_foreign || merges) {
+    options = exporter != nullptr
+                  ? options_to_export(checkpoint, line.overrides, finder, *invocation.catalog)
+                  : values_of(checkpoint.settings());
+    check_transforms_fit(options, layout, merges);
+  }
+  const auto merged = merges ? merge_adapters(checkpoint, options) : nullptr;
+  CheckpointReader& unmerged = keeps_names ? checkpoint.whole() : checkpoint.ours();
+  CheckpointReader& reader = merged ? *merged : unmerged;
   sdk::Rearranged source(reader);
   for (const StoredArray& array : reader.arrays()) {
     source.add_copy(array, array.path, array.dtype);
   }
-  if (exporter != nullptr) {
-    source.facts().options =
-        options_to_export(checkpoint, line.overrides, finder, *invocation.catalog);
-  } else if (is_foreign) {
-    for (const Setting& setting :
-         settings_under(checkpoint.settings(), {"model.", "data.sequence_length"})) {
-      source.facts().options[setting.key] = setting.value;
-    }
+  if (merges) {
+    std::erase_if(source.scalars(),
+                  [](const auto& one) { return one.first.front() == "transforms"; });
+    source.scalars().erase({"run", "config"});  // The options stand in for it.
+  }
+  if (is_foreign || merges) {
+    source.facts().options = options;
   }
   for (const Setting& setting : settings_under(line.overrides, {"model."})) {
     if (source.facts().options[setting.key] != setting.value) {

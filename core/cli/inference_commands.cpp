@@ -5,10 +5,10 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
+#include <trainer/sdk/io/spelling.h>
 
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "loader/spelling.h"
 #include "loop/evaluation.h"
 #include "loop/generation.h"
 #include "loop/same_everywhere.h"
@@ -51,7 +51,11 @@ void refuse_other_form(FoundCheckpoint& saved, const Configuration& configuratio
   for (const OptionChange& change : configuration.changes_since(saved.settings())) {
     // Another program's checkpoint may tell only a part of its model.
     const bool is_untold = change.before.empty() && change.key.starts_with("model.");
-    if (change.rule == OnResume::fixed && !is_untold && !change.key.starts_with("optimizer.")) {
+    // Loading refuses an added transform that has state.
+    const bool is_added = change.before.empty() && change.key.starts_with("transform.");
+    const bool is_for_training =
+        change.key.starts_with("optimizer.") || change.key == "precision.frozen_dtype";
+    if (change.rule == OnResume::fixed && !is_untold && !is_added && !is_for_training) {
       throw Refusal(std::format("{} is fixed by the checkpoint in {}; leave that option out",
                                 change.key, saved.path().string()));
     }
@@ -71,6 +75,7 @@ struct LoadedModel {
     own_overrides.insert(own_overrides.end(), {"run.threads", "backend.", "model.", "precision.",
                                                "checkpoint.", "log.level", "transform.", "mesh."});
     refuse_overrides_outside(own_overrides, invocation.line);
+    refuse_overrides_under({"precision.frozen_dtype"}, invocation.line);
     const Options& log = configuration.core("log");
     invocation.logging->show_from(log.was_set("level") ? log.string("level") : "warning");
     require_same_options(assembly.world(), configuration);
@@ -129,7 +134,7 @@ std::vector<std::string> checkpoints_of_run(const Invocation& invocation) {
   if (names.empty()) {
     throw Refusal(std::format("{} holds no checkpoint; --all takes the folder of a run", run));
   }
-  require_same_files(invocation.worker->world(), "checkpoints", join(names, ", "));
+  require_same_files(invocation.worker->world(), "checkpoints", sdk::join(names, ", "));
   return names;
 }
 
@@ -169,7 +174,7 @@ ExitCode eval_command(const Invocation& invocation) {
     line.all ? print_records(results, true) : print(to_json(results.front()) + '\n');
   }
   if (!damaged.empty()) {
-    throw Damage("these are damaged, and were left out: " + join(damaged, ", "));
+    throw Damage("these are damaged, and were left out: " + sdk::join(damaged, ", "));
   }
   if (!are_finite) {
     throw Error("the evaluation loss is not finite");

@@ -1,11 +1,11 @@
 #include <format>
 
 #include <trainer/api/error.h>
+#include <trainer/sdk/io/spelling.h>
 
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "config/core_options.h"
-#include "loader/spelling.h"
 #include "observe/text.h"
 
 namespace trainer {
@@ -87,13 +87,13 @@ void explain_options(Catalog& catalog, const std::string& name, bool json) {
   OptionHelp help;
   std::vector<std::string> known;
   for (const CoreSection& section : core_sections()) {
-    if (known.emplace_back(section.name) == lower_case(name)) {
+    if (known.emplace_back(section.name) == sdk::lower_case(name)) {
       help.add(std::format("[{}]: the options that the core reads", section.name),
                std::string(section.name), section.declare);
     }
   }
   for (const ComponentListing& listing : catalog.listings()) {
-    if (known.emplace_back(listing.name) == lower_case(name)) {
+    if (known.emplace_back(listing.name) == sdk::lower_case(name)) {
       const ComponentFactory& factory = catalog.load(listing.kind, listing.name);
       help.add(std::format("{} {}: {}", name_of(factory.kind), factory.name, factory.summary),
                section_of(factory), factory.declare);
@@ -103,7 +103,7 @@ void explain_options(Catalog& catalog, const std::string& name, bool json) {
     throw Refusal(std::format(
         "no component or section is named '{}'; the nearest is {}, and `trainer plugins` lists the "
         "components",
-        name, nearest(name, known)));
+        name, sdk::nearest(name, known)));
   }
   if (json) {
     print_records(help.records, true);

@@ -4,8 +4,9 @@
 #include <format>
 #include <span>
 
-#include "loader/spelling.h"
 #include "observe/text.h"
+
+#include <trainer/sdk/io/spelling.h>
 
 namespace trainer {
 namespace {
@@ -66,7 +67,7 @@ std::string ShownRow::describe(const Tokenizer* tokenizer) const {
       "── row {}: {} tokens{}, {} ⟦targets⟧{}\n{}", number_, std::ssize(tokens_) - padding,
       texts.size() > 1 ? std::format(" in {} documents", texts.size()) : "",
       std::ssize(weights_) - std::ranges::count(weights_, 0.0F),
-      padding > 0 ? std::format(", {} of padding", padding) : "", join(texts, "\n┄┄\n"));
+      padding > 0 ? std::format(", {} of padding", padding) : "", sdk::join(texts, "\n┄┄\n"));
 }
 
 Fields ShownRow::fields(const Tokenizer* tokenizer) const {

@@ -9,9 +9,8 @@
 #include <vector>
 
 #include <trainer/api/error.h>
+#include <trainer/sdk/io/spelling.h>
 #include <trainer/sdk/io/text.h>
-
-#include "loader/spelling.h"
 
 namespace trainer {
 namespace {
@@ -20,7 +19,7 @@ namespace fs = std::filesystem;
 
 Value split_items(std::string_view text) {
   Value::List items;
-  for (std::string item : split(text, ',')) {
+  for (std::string item : sdk::split(text, ',')) {
     item.erase(0, item.find_first_not_of(' '));
     item.erase(item.find_last_not_of(' ') + 1);
     items.emplace_back(std::move(item));
@@ -38,7 +37,7 @@ std::vector<Value> other_readings(const std::string& text) {
   // 2024 for a path, TERM,INT for words
   readings.insert(readings.end(), {text, split_items(text)});
   // False, 0.9,0.99 and .5
-  for (const std::string& toml : {lower_case(text), '[' + text + ']', '0' + text}) {
+  for (const std::string& toml : {sdk::lower_case(text), '[' + text + ']', '0' + text}) {
     readings.push_back(parse_override("", toml).value);
   }
   return readings;

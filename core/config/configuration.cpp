@@ -9,11 +9,11 @@
 #include <utility>
 
 #include <trainer/api/error.h>
+#include <trainer/sdk/io/spelling.h>
 
 #include "config/assignment.h"
 #include "config/core_options.h"
 #include "config/section.h"
-#include "loader/spelling.h"
 
 namespace trainer {
 namespace {
@@ -58,7 +58,7 @@ struct Configuration::Fields {
       refuse(name, "expected the name of a transform");
     }
     const std::string title =
-        std::format("{}.{}", transform_table, lower_case(name.value.string()));
+        std::format("{}.{}", transform_table, sdk::lower_case(name.value.string()));
     Section& section =
         transforms.emplace_back(CoreSection{title, Kind::transform, &declare_transform});
     section.choose(&name, catalog);
@@ -85,7 +85,7 @@ struct Configuration::Fields {
   Section& transform_for(const Setting& setting, const std::string& entry, Catalog& catalog) {
     std::vector<Section*> matches;
     for (size_t i = 0; i < transforms.size(); ++i) {
-      if (entry == std::to_string(i) || lower_case(entry) == transforms[i].choice()) {
+      if (entry == std::to_string(i) || sdk::lower_case(entry) == transforms[i].choice()) {
         matches.push_back(&transforms[i]);
       }
     }
@@ -117,20 +117,20 @@ struct Configuration::Fields {
     const auto [table, key] = split_first(setting.key);
     if (const std::vector<std::string> homes = homes_of(table); key.empty() && !homes.empty()) {
       refuse(setting,
-             std::format("this key needs a section; did you mean {}?", join(homes, " or ")));
+             std::format("this key needs a section; did you mean {}?", sdk::join(homes, " or ")));
     }
     std::vector<std::string> names{std::string(transform_table)};
     for (const Section& section : sections) {
       names.push_back(section.name());
     }
-    std::string meant = nearest(table, names);
+    std::string meant = sdk::nearest(table, names);
     const std::string known =
-        edit_distance(table, meant) > 2 ? " The sections are " + join(names, ", ") : "";
+        sdk::edit_distance(table, meant) > 2 ? " The sections are " + sdk::join(names, ", ") : "";
     if (Section* section = find_section(meant); section != nullptr && !key.empty()) {
       const std::vector<std::string> homes = homes_of(key);
       meant = section->owner(key) != nullptr || homes.empty()
-                  ? meant + '.' + nearest(key, section->keys())
-                  : join(homes, " or ");
+                  ? meant + '.' + sdk::nearest(key, section->keys())
+                  : sdk::join(homes, " or ");
     }
     refuse(setting,
            std::format("there is no section [{}]; did you mean {}?{}", table, meant, known));
@@ -146,15 +146,16 @@ struct Configuration::Fields {
     for (const Tables* tables : section.tables()) {
       known.push_back(tables->name + key.substr(split_first(key).first.size()));
     }
-    const std::string close = nearest(key, known);
+    const std::string close = sdk::nearest(key, known);
     std::vector<std::string> meant = homes_of(key);
-    if (!close.empty() && (meant.empty() || edit_distance(key, close) <= 2)) {
+    if (!close.empty() && (meant.empty() || sdk::edit_distance(key, close) <= 2)) {
       meant.insert(meant.begin(), section.name() + '.' + close);
     }
     const std::optional<Kind> kind = section.kind();
     const std::string owner =
         kind ? std::format(" for the {} \"{}\"", name_of(*kind), section.choice()) : "";
-    refuse(setting, std::format("unknown option{}; did you mean {}?", owner, join(meant, " or ")));
+    refuse(setting,
+           std::format("unknown option{}; did you mean {}?", owner, sdk::join(meant, " or ")));
   }
 
   /// Returns if the setting is the header of an empty table that could hold options.
@@ -273,7 +274,7 @@ std::string Configuration::to_toml() const {
     tables.push_back(std::format("[[{}]]\n{}", transform_table,
                                  transform.to_toml(std::string(transform_table))));
   }
-  return join(tables, "\n");
+  return sdk::join(tables, "\n");
 }
 
 std::vector<OptionChange> Configuration::changes_since(const Settings& recorded) const {

@@ -200,6 +200,10 @@ void declare_precision(Options& options) {
   options.declare("dtype", choice, "Of matrix products; auto is bf16 where it is fast, else fp32")
       .words({"auto", "fp32", "bf16", "fp16", "cbfloat16"})
       .by_default("auto");
+  options.declare("frozen_dtype", choice, "How frozen matrices are held and saved")
+      .words({"fp32", "bf16", "fp16"})
+      .by_default("fp32")
+      .on_resume(OnResume::fixed);
   const auto declare_scale = [&](const char* name, const char* help) -> Option& {
     return options.declare(name, real, help).at_least(0x1p-14).at_most(0x1p64);
   };

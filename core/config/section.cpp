@@ -8,9 +8,9 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
+#include <trainer/sdk/io/spelling.h>
 
 #include "config/assignment.h"
-#include "loader/spelling.h"
 
 namespace trainer {
 namespace {
@@ -57,7 +57,7 @@ void Section::choose(const Setting* setting, Catalog& catalog) {
   }
   if (setting != nullptr) {
     assign(core_, "name", *setting);
-    core_.set("name", lower_case(choice()), setting->origin);
+    core_.set("name", sdk::lower_case(choice()), setting->origin);
   }
   if (kind_ == Kind::backend && core_.is("name", "auto")) {
     core_.resolve("name", can_run_cuda(catalog) ? "cuda" : "cpu");

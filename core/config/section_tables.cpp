@@ -4,7 +4,8 @@
 #include <iterator>
 
 #include "config/section.h"
-#include "loader/spelling.h"
+
+#include <trainer/sdk/io/spelling.h>
 
 namespace trainer {
 namespace {
@@ -59,7 +60,7 @@ Routed Section::open_array(Tables& tables, const Routed& settings, Catalog& cata
   }
   for (const RoutedSetting& routed : left) {
     const auto [entry, key] = split_first(routed.key);
-    const auto is_named = [&tables, name = lower_case(entry)](const auto& candidate) {
+    const auto is_named = [&tables, name = sdk::lower_case(entry)](const auto& candidate) {
       return tables.kind && candidate.first->choice() == name;
     };
     if (std::ranges::count_if(entries, is_named) != 1 || key == "name") {

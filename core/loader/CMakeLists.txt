@@ -8,4 +8,4 @@ target_compile_definitions(trainer_loader PRIVATE
   BOOST_DLL_USE_STD_FS
   TRAINER_SDK_LEVEL=${TRAINER_SDK_LEVEL}
   TRAINER_LIBTORCH_VERSION="${Torch_VERSION}")
-target_link_libraries(trainer_loader PUBLIC trainer_api PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(trainer_loader PUBLIC Trainer::sdk PRIVATE ${CMAKE_DL_LIBS})

@@ -11,10 +11,10 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
+#include <trainer/sdk/io/spelling.h>
 
 #include "loader/plugin_library.h"
 #include "loader/plugin_stamp.h"
-#include "loader/spelling.h"
 
 namespace trainer {
 namespace {
@@ -46,7 +46,7 @@ std::string find_exposure(const fs::path& path) {
 std::vector<fs::path> folders_from_environment() {
   const char* value = std::getenv(path_variable);
   std::vector<fs::path> folders;
-  for (const std::string& entry : split(value == nullptr ? "" : value, ':')) {
+  for (const std::string& entry : sdk::split(value == nullptr ? "" : value, ':')) {
     if (entry.starts_with('/')) {
       folders.emplace_back(entry);
     } else if (!entry.empty()) {
@@ -136,11 +136,11 @@ struct Catalog::Fields {
     }
     std::string message = std::format("no plugin provides the {} \"{}\"", name_of(kind), name);
     if (!names.empty()) {
-      message += std::format("; the nearest is \"{}\" (available: {})", nearest(name, names),
-                             join(names, ", "));
+      message += std::format("; the nearest is \"{}\" (available: {})", sdk::nearest(name, names),
+                             sdk::join(names, ", "));
     }
-    message += std::format(". Searched {}; add a place with --plugin or {}", join(places, ", "),
-                           path_variable);
+    message += std::format(". Searched {}; add a place with --plugin or {}",
+                           sdk::join(places, ", "), path_variable);
     for (const std::string& file : passed_over) {
       message += "\n  passed over " + file;
     }
@@ -169,7 +169,7 @@ struct Catalog::Fields {
       refuse_missing(kind, name);
     }
     if (chosen == nullptr) {
-      throw Refusal(join(obstacles, "\n"));
+      throw Refusal(sdk::join(obstacles, "\n"));
     }
     std::ranges::for_each(obstacles, log::warning);
     return chosen->file;
@@ -197,7 +197,7 @@ const std::vector<ComponentListing>& Catalog::listings() const {
 }
 
 const ComponentFactory& Catalog::load(Kind kind, std::string_view name) {
-  const std::string wanted = lower_case(name);
+  const std::string wanted = sdk::lower_case(name);
   const fs::path& file = fields_->provider(kind, wanted);
   Plugin& plugin = fields_->plugins.at(file);
   if (!plugin.factories) {

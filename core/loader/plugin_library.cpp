@@ -8,8 +8,7 @@
 #include <boost/dll/shared_library.hpp>
 
 #include <trainer/api/error.h>
-
-#include "loader/spelling.h"
+#include <trainer/sdk/io/spelling.h>
 
 namespace trainer {
 namespace {
@@ -21,7 +20,7 @@ class Registrations final : public Registry {
   void add_component(Kind kind, std::string_view name, std::string_view summary, Declare declare,
                      Create create) override {
     factories.push_back({.kind = kind,
-                         .name = lower_case(name),
+                         .name = sdk::lower_case(name),
                          .summary = std::string(summary),
                          .declare = declare,
                          .create = create});
@@ -61,7 +60,7 @@ decltype(trainer_plugin_init)& find_entry_point(const std::filesystem::path& fil
 std::string describe(const std::vector<ComponentName>& components) {
   std::vector<std::string> names(components.size());
   std::ranges::transform(components, names.begin(), &ComponentName::describe);
-  return names.empty() ? "nothing" : join(names, " ");
+  return names.empty() ? "nothing" : sdk::join(names, " ");
 }
 
 }  // namespace

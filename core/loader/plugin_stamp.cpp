@@ -11,9 +11,9 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/stamp.h>
+#include <trainer/sdk/io/spelling.h>
 
 #include "loader/elf_section.h"
-#include "loader/spelling.h"
 
 namespace trainer {
 namespace {
@@ -22,7 +22,7 @@ using StampLines = std::map<std::string, std::string>;
 
 StampLines parse_lines(std::string_view text) {
   StampLines lines;
-  for (const std::string& line : split(text.substr(0, text.find('\0')), '\n')) {
+  for (const std::string& line : sdk::split(text.substr(0, text.find('\0')), '\n')) {
     if (const size_t equals = line.find('='); equals != std::string::npos) {
       lines.emplace(line.substr(0, equals), line.substr(equals + 1));
     }
@@ -35,7 +35,7 @@ std::optional<ComponentName> parse_component(std::string_view text) {
     const auto kind = static_cast<Kind>(index);
     const std::string prefix = std::string(name_of(kind)) + ':';
     if (text.starts_with(prefix) && text != prefix) {
-      return ComponentName{kind, lower_case(text.substr(prefix.size()))};
+      return ComponentName{kind, sdk::lower_case(text.substr(prefix.size()))};
     }
   }
   return std::nullopt;
@@ -87,7 +87,7 @@ PluginStamp read_stamp(const std::filesystem::path& file) {
   }
   StampLines lines = parse_lines(*text);
   PluginStamp stamp{.incompatibility = find_incompatibility(lines)};
-  for (const std::string& item : split(lines["components"], ' ')) {
+  for (const std::string& item : sdk::split(lines["components"], ' ')) {
     if (std::optional<ComponentName> component = parse_component(item)) {
       stamp.components.push_back(std::move(*component));
     } else if (stamp.incompatibility.empty()) {

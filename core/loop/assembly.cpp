@@ -11,7 +11,6 @@
 #include <trainer/api/log.h>
 #include <trainer/api/published_models.h>
 #include <trainer/api/tensor/collectives.h>
-#include <trainer/api/tensor/transform.h>
 
 #include "loop/auto_options.h"
 #include "loop/live_state.h"
@@ -23,6 +22,7 @@
 #include "mesh/row_cutter.h"
 #include "mesh/sharding_assertion.h"
 #include "plan/run_length.h"
+#include "update/transforms.h"
 #include "update/updater.h"
 
 namespace trainer {
@@ -36,8 +36,7 @@ struct Assembly::Fields {
   std::unique_ptr<Mesh> mesh;
   std::unique_ptr<Model> model;
   std::unique_ptr<DataSource> data;
-  std::vector<std::unique_ptr<Transform>> transforms;
-  std::vector<StatePath> transform_roots;
+  std::unique_ptr<Transforms> transforms;
   std::unique_ptr<Updater> updater;
   std::unique_ptr<RunLength> length;
   std::unique_ptr<Network> network;
@@ -69,17 +68,6 @@ struct Assembly::Fields {
     }
   }
 
-  void create_transforms() {
-    std::vector<std::string> names;
-    for (const ChosenComponent& chosen : configuration->transforms()) {
-      transforms.push_back(chosen.create<Transform>());
-      const std::string& name = names.emplace_back(chosen.factory->name);
-      const auto uses = std::ranges::count(names, name);
-      transform_roots.push_back(
-          {"transforms", uses == 1 ? name : std::format("{}_{}", name, uses)});
-    }
-  }
-
   /// Returns the shape with no replica missing, which is what the options say.
   MeshShape declare_mesh(int workers) {
     Options& options = configuration->core("mesh");
@@ -107,10 +95,11 @@ struct Assembly::Fields {
     const int64_t step_tokens =
         shape.integer("batch_size") / mesh->row_shares() * shape.integer("sequence_length");
     const size_t held_tokens = trains ? (steps_read_ahead(step_tokens) + 1) * step_tokens : 0;
-    const size_t copies = (checkpointer ? 1 : 0) + (trains ? snapshots_kept(*configuration) : 0);
+    const size_t copies = (checkpointer ? network->state_bytes() - network->frozen_bytes() : 0) +
+                          ((trains ? snapshots_kept(*configuration) : 0) * network->state_bytes());
     return {.available = available_bytes,
             .state = network->state_bytes() + network->working_bytes(trains),
-            .staging = backend->memory().is_host() ? copies * network->state_bytes() : 0,
+            .staging = backend->memory().is_host() ? copies : 0,
             .rows = held_tokens * row_bytes_per_token,
             .per_row = network->activation_bytes_per_row(),
             .trains = trains};
@@ -129,7 +118,7 @@ Assembly::Assembly(Configuration& configuration, Purpose purpose, World& world)
   fields_->create(fields_->data);
   fields_->resolve_vocabulary();
   fields_->create(fields_->model);
-  fields_->create_transforms();
+  fields_->transforms = std::make_unique<Transforms>(configuration);
   if (purpose == Purpose::training) {
     fields_->updater = std::make_unique<Updater>(configuration);
     RunLength::resolve_default(configuration.core("run"));
@@ -175,12 +164,10 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
   fields_->network =
       std::make_unique<Network>(sequence_length(), backend(), fields_->dtype, mesh());
   fields_->model->declare(network().graph());
-  for (size_t index = 0; index < transforms().size(); ++index) {
-    transforms()[index]->declare(
-        {.graph = &network().graph(), .state = &network().slots(fields_->transform_roots[index])});
-  }
+  fields_->transforms->declare(network(), seed());
   if (fields_->updater) {
     updater().choose_groups(network().graph());
+    network().hold_frozen_weights_once(frozen_dtype(configuration().core("precision")));
   }
   assert_sharded(network().graph(), network().layout(), mesh(),
                  configuration().core("mesh").real("sharding_tolerance"));
@@ -232,12 +219,20 @@ void Assembly::initialise() {
   network().initialise(seed());
 }
 
-void Assembly::start(int64_t step, bool restored) {
+void Assembly::start(int64_t step, bool restored, const std::set<std::string>& missing) {
   network().mark_weights_written();
-  for (const auto& transform : transforms()) {
-    transform->start({.step = step, .seed = seed()}, restored);
-  }
+  transforms().start(step, [&](const StatePath& root) {
+    return restored && std::ranges::none_of(missing, [&](const std::string& path) {
+             return path.starts_with(describe(root) + '/');
+           });
+  });
   network().mark_weights_written();
+}
+
+std::vector<std::string> Assembly::describe_treatments() const {
+  std::vector<std::string> lines = transforms().describe();
+  std::ranges::move(updater().describe(), std::back_inserter(lines));
+  return lines;
 }
 
 std::vector<StateArray> Assembly::state_arrays() const {
@@ -296,8 +291,8 @@ Checkpointer* Assembly::checkpointer() const {
   return fields_->checkpointer.get();
 }
 
-const std::vector<std::unique_ptr<Transform>>& Assembly::transforms() const {
-  return fields_->transforms;
+const Transforms& Assembly::transforms() const {
+  return *fields_->transforms;
 }
 
 StatefulComponents Assembly::stateful_components() const {
@@ -318,8 +313,8 @@ StatefulComponents Assembly::stateful_components() const {
       add(root, component);
     }
   }
-  for (size_t index = 0; index < transforms().size(); ++index) {
-    add(fields_->transform_roots[index], transforms()[index].get());
+  for (const Transforms::Member& member : transforms().members()) {
+    add(member.root, member.transform.get());
   }
   return found;
 }

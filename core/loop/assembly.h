@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -24,7 +25,7 @@ class Mesh;
 class Model;
 class Network;
 class RunLength;
-class Transform;
+class Transforms;
 class Updater;
 struct Batch;
 
@@ -52,8 +53,9 @@ class Assembly {
   /// Starts the backend, and takes the memory.
   void allocate();
   void initialise();
-  /// Lets the transforms finish the state.
-  void start(int64_t step, bool restored);
+  /// Lets the transforms finish the state. One counts as `restored` only if none of its arrays is
+  /// among the `missing`, which are as `describe` gives paths.
+  void start(int64_t step, bool restored, const std::set<std::string>& missing = {});
 
   Configuration& configuration() const;
   World& world() const;
@@ -63,10 +65,12 @@ class Assembly {
   Updater& updater() const;
   /// Null for "none".
   Checkpointer* checkpointer() const;
-  const std::vector<std::unique_ptr<Transform>>& transforms() const;
+  const Transforms& transforms() const;
   StatefulComponents stateful_components() const;
 
   // Once declared.
+  /// A line for each transform, and for each group of parameters that is treated apart.
+  std::vector<std::string> describe_treatments() const;
   Mesh& mesh() const;
   /// On the host: one worker for each share of a step's rows.
   Group& row_readers() const;

@@ -113,6 +113,10 @@ at::ScalarType resolve_dtype(Options& precision, const Backend& backend, const S
   return dtype;
 }
 
+at::ScalarType frozen_dtype(const Options& precision) {
+  return std::ranges::find(precisions, precision.string("frozen_dtype"), &Precision::name)->dtype;
+}
+
 void resolve_micro_batch(Options& data, const MemoryPlan& plan, const Settings& recorded,
                          const Mesh& mesh) {
   if (data.is("micro_batch_size", "explore")) {

@@ -26,6 +26,8 @@ void resolve_threads(Options& run, const Settings& recorded, int workers_on_thes
 /// Refuses a precision that the backend lacks, and warns of a slow one.
 at::ScalarType resolve_dtype(Options& precision, const Backend& backend, const Settings& recorded);
 
+at::ScalarType frozen_dtype(const Options& precision);
+
 /// For one worker, in bytes, on the backend's device.
 struct MemoryPlan {
   size_t available = 0;

@@ -14,7 +14,6 @@
 #include "observe/goodput.h"
 #include "observe/metrics_file.h"
 #include "plan/run_length.h"
-#include "update/updater.h"
 
 namespace trainer {
 namespace {
@@ -85,7 +84,7 @@ void Journal::describe_workers() const {
     log::info(std::format("the rows rise to that from {}, over the first {} steps",
                           data.integer("rampup.start"), steps));
   }
-  for (const std::string& line : assembly_.updater().describe()) {
+  for (const std::string& line : assembly_.describe_treatments()) {
     log::info(line);
   }
   log::info(std::format("compute threads: {}{} (usable cores: {})",

@@ -20,6 +20,7 @@
 #include "mesh/agree.h"
 #include "mesh/mesh.h"
 #include "plan/run_length.h"
+#include "update/transforms.h"
 
 namespace trainer {
 namespace {
@@ -118,6 +119,7 @@ class Loop {
     while (stepper_.has_result(pauses)) {
       conclude(stepper_.take_result(), true);
     }
+    report_summaries(step);
     check_saves(agreed);
     return agreed;
   }
@@ -266,6 +268,17 @@ class Loop {
     if (result.step == first_step_ + 2 || result.step == last_step_) {
       report_device_memory(result.step);
       report_traffic(result.step);
+    }
+  }
+
+  void report_summaries(int64_t step) const {
+    const auto values = job_.assembly->transforms().summaries(job_.assembly->mesh().hosts());
+    if (!values.empty()) {
+      Event event("summary", step);
+      for (const auto& [name, value] : values) {
+        event.with(name, value);
+      }
+      job_.journal->events().emit(event);
     }
   }
 

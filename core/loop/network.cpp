@@ -27,7 +27,7 @@ std::vector<Parameter*> trainable_among(std::vector<Parameter*> parameters) {
 size_t bytes_of(const std::vector<Parameter*>& parameters, const Slice& (Parameter::*box)() const) {
   size_t bytes = 0;
   for (const Parameter* parameter : parameters) {
-    bytes += element_count((parameter->*box)().extent) * sizeof(float);
+    bytes += element_count((parameter->*box)().extent) * c10::elementSize(parameter->stored_type());
   }
   return bytes;
 }
@@ -130,6 +130,23 @@ StateSlots& Network::slots(StatePath root, StatePath owner) {
   return fields_->slot_owners.emplace_back(std::move(root), std::move(owner));
 }
 
+void Network::hold_frozen_weights_once(at::ScalarType dtype) {
+  std::map<const Parameter*, Parameter*> handles;
+  for (Parameter* handle : graph().fused()) {
+    for (const Parameter* member : handle->members()) {
+      handles[member] = handle;
+    }
+  }
+  for (const Block* block : graph().blocks()) {
+    for (const Site* site : block->sites) {
+      Parameter& handle = *handles.try_emplace(&site->weight(), &site->weight()).first->second;
+      if (!handle.trainable()) {
+        handle.hold_once(dtype);
+      }
+    }
+  }
+}
+
 const Layout& Network::layout() const {
   if (!fields_->layout) {
     fields_->layout = std::make_unique<Layout>(fields_->graph, *fields_->mesh);
@@ -166,6 +183,11 @@ size_t Network::state_bytes() const {
   return bytes;
 }
 
+size_t Network::frozen_bytes() const {
+  return bytes_of(layout().parameters(), &Parameter::slice) -
+         bytes_of(trainable_parameters(), &Parameter::slice);
+}
+
 size_t Network::working_bytes(bool with_gradients) const {
   size_t largest_block = 0;
   for (const Block* block : layout().blocks()) {
@@ -174,7 +196,8 @@ size_t Network::working_bytes(bool with_gradients) const {
   // The block that runs and the one that arrives, and their gradients on the way out.
   const size_t gathered =
       fields_->mesh->size(Axis::fsdp) > 1 ? (with_gradients ? 4 : 2) * largest_block : 0;
-  return gathered + (fields_->stand_ins ? fields_->stand_ins->bytes() : 0) +
+  return gathered + RoundedWeights::bytes(layout(), fields_->mesh->size(Axis::fsdp) == 1) +
+         (fields_->stand_ins ? fields_->stand_ins->bytes() : 0) +
          (with_gradients ? bytes_of(trainable_parameters(), &Parameter::slice) : 0);
 }
 
@@ -201,11 +224,17 @@ void Network::allocate(bool with_gradients) {
   fields_->find_slots_held_before();
 }
 
-void Network::initialise(uint64_t seed) {
+void Network::initialise(uint64_t seed, const std::set<StatePath>& except) {
   for (Parameter* parameter : layout().parameters()) {
-    initialise_parameter(*parameter, seed);
+    if (!except.contains({"model", parameter->name()})) {
+      initialise_parameter(*parameter, seed);
+    }
   }
-  fields_->for_each_slot([](const DeclaredSlots::Slot& slot) { slot.tensor.zero_(); });
+  fields_->for_each_slot([&](const DeclaredSlots::Slot& slot) {
+    if (!except.contains(slot.path)) {
+      slot.tensor.zero_();
+    }
+  });
 }
 
 std::vector<StateArray> Network::state_arrays() const {
@@ -220,6 +249,7 @@ std::vector<StateArray> Network::state_arrays() const {
   for (const Parameter* parameter : layout().parameters()) {
     add({"model", parameter->name()}, parameter->shape(), parameter->slice(), parameter->master(),
         parameter);
+    arrays.back().is_constant = !parameter->trainable();
   }
   fields_->for_each_slot([&](const DeclaredSlots::Slot& slot) {
     add(slot.path, slot.shape, slot.slice(), slot.tensor, slot.parameter);
@@ -229,6 +259,26 @@ std::vector<StateArray> Network::state_arrays() const {
 
 void Network::mark_weights_written() {
   std::ranges::for_each(fields_->graph.parameters(), &Parameter::mark_written);
+}
+
+void Network::mark_updated() {
+  std::ranges::for_each(trainable_parameters(), &Parameter::mark_written);
+}
+
+Tensors Network::slots_like(const Parameter& parameter, std::string_view root) const {
+  Tensors found;
+  for (const DeclaredSlots& owner : fields_->slot_owners) {
+    for (const DeclaredSlots::Slot* slot : owner.slots_like(parameter)) {
+      if (slot->path.front() == root) {
+        found.push_back(slot->tensor);
+      }
+    }
+  }
+  return found;
+}
+
+bool Network::has_stand_ins() const {
+  return fields_->stand_ins.has_value();
 }
 
 MetricSums Network::compute_gradients(std::span<const Batch> batches,
@@ -255,7 +305,7 @@ at::Tensor Network::squared_gradient_norms() {
 
 void Network::update(const std::function<void()>& change) {
   fields_->stand_ins ? fields_->stand_ins->around(change) : change();
-  mark_weights_written();
+  mark_updated();
 }
 
 MetricSums Network::evaluate(const Batch& batch) {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -39,6 +40,8 @@ class Network {
   OpTable& ops();
   /// Tensors declared here are stored under `root`, and those of no parameter under `owner` there.
   StateSlots& slots(StatePath root, StatePath owner = {});
+  /// For training, once all is frozen that will be: see `Parameter::is_held_once`.
+  void hold_frozen_weights_once(at::ScalarType dtype);
   /// The first call places the parameters, so the graph must be complete by then.
   const Layout& layout() const;
   /// What this worker's optimizers update: its trainable parameters, or whole stand-ins for some.
@@ -50,6 +53,8 @@ class Network {
   std::vector<Parameter*> trainable_parameters() const;
   /// The size of `state_arrays`.
   size_t state_bytes() const;
+  /// The part of that which never changes.
+  size_t frozen_bytes() const;
   /// Gradients, and what is gathered for a while.
   size_t working_bytes(bool with_gradients) const;
   /// An estimate of what one row of a training micro-batch needs; 0 if the model gives none.
@@ -59,10 +64,16 @@ class Network {
   /// gradients.
   void allocate(bool with_gradients);
   /// Gives the weights their initial values, and the slots zeros.
-  void initialise(uint64_t seed);
+  void initialise(uint64_t seed, const std::set<StatePath>& except = {});
   /// The weights under `model`, then the slots. Call `mark_weights_written` after filling them.
   std::vector<StateArray> state_arrays() const;
   void mark_weights_written();
+  /// The same for those that an update changes.
+  void mark_updated();
+  /// The tensors under `root` that were declared `like` this parameter, or its stand-in.
+  Tensors slots_like(const Parameter& parameter, std::string_view root) const;
+  /// Whether the optimizers work on whole stand-ins.
+  bool has_stand_ins() const;
 
   // Every worker calls these with the others, and with as many micro-batches.
 

@@ -19,7 +19,9 @@ void initialise_parameter(Parameter& parameter, uint64_t seed) {
   constexpr int64_t elements_per_task = 1 << 14;
   const uint64_t key = random::derive(random::derive(seed, "weights"), parameter.name());
   const at::Tensor& master = parameter.master();
-  const at::Tensor on_host = master.is_cpu() ? master : at::empty(master.sizes(), at::kFloat);
+  const at::Tensor on_host = master.is_cpu() && master.scalar_type() == at::kFloat
+                                 ? master
+                                 : at::empty(master.sizes(), at::kFloat);
   float* const values = on_host.mutable_data_ptr<float>();
   sdk::for_each_run(parameter.slice(), Slice::whole(parameter.shape()), [&](const sdk::Run& run) {
     const auto fill = [&](int64_t first, int64_t end) {
@@ -34,7 +36,14 @@ void initialise_parameter(Parameter& parameter, uint64_t seed) {
 
 const at::Tensor& DeclaredSlots::like(Parameter& parameter, std::string name,
                                       at::ScalarType dtype) {
-  return declare({{std::move(name), parameter.name()}, parameter.shape(), dtype, &parameter});
+  declare({{std::move(name), parameter.name()}, parameter.shape(), dtype, &parameter});
+  return by_parameter_[parameter.name()].emplace_back(&slots_.back())->tensor;
+}
+
+std::vector<const DeclaredSlots::Slot*> DeclaredSlots::slots_like(
+    const Parameter& parameter) const {
+  const auto found = by_parameter_.find(parameter.name());
+  return found != by_parameter_.end() ? found->second : std::vector<const Slot*>();
 }
 
 const at::Tensor& DeclaredSlots::beside(Parameter& parameter, std::string name, Shape shape,

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -41,6 +42,8 @@ class DeclaredSlots final : public StateSlots {
 
   void allocate(c10::Device device);
   const std::deque<Slot>& slots() const { return slots_; }
+  /// By its name, which a parameter shares with its stand-in.
+  std::vector<const Slot*> slots_like(const Parameter& parameter) const;
 
  private:
   const at::Tensor& declare(Slot slot);
@@ -49,6 +52,7 @@ class DeclaredSlots final : public StateSlots {
   StatePath owner_;
   std::deque<Slot> slots_;
   std::set<StatePath> paths_;
+  std::map<std::string, std::vector<const Slot*>> by_parameter_;
 };
 
 /// Throws for a type that the state tree cannot hold.

@@ -99,13 +99,12 @@ void SetUp::check_resume(Assembly& assembly) {
 void SetUp::fill_state(Assembly& assembly, Catalog& catalog) {
   const Stopwatch stopwatch;
   std::optional<FillReport> report;
-  bool was_tried = false;
   while (resume.saved() != nullptr && !(report = resume.try_restoring())) {
-    was_tried = true;
     changes.clear();
     check_resume(assembly);
   }
   bool has_transforms = report.has_value();
+  std::set<std::string> missing;
   if (report) {
     const SavedRun& saved = *resume.saved();
     record.progress = saved.record.progress;
@@ -118,14 +117,12 @@ void SetUp::fill_state(Assembly& assembly, Catalog& catalog) {
         .with("bytes_received", report->bytes_received)
         .with("transfer_seconds", report->transfer_seconds);
   } else if (assembly.configuration().core("run").has("init_from")) {
-    if (was_tried) {
-      assembly.initialise();
-    }
-    const auto [path, states, bytes_read] = initialise_from_checkpoint(assembly, record, catalog);
+    const auto [path, states, loaded] = initialise_from_checkpoint(assembly, record, catalog);
+    missing = loaded.missing;
     has_transforms = states.contains("transforms");
     origin.emplace("init_from", record.progress.step)
         .with("path", path.string())
-        .with("bytes_read", bytes_read)
+        .with("bytes_read", loaded.bytes_read)
         .with("states", Value::List(states.begin(), states.end()));
   } else {
     assembly.initialise();
@@ -134,7 +131,7 @@ void SetUp::fill_state(Assembly& assembly, Catalog& catalog) {
     origin->with("seconds", stopwatch.seconds());
   }
   assembly.plan_steps(record.progress, training->rows());
-  assembly.start(record.progress.step, has_transforms);
+  assembly.start(record.progress.step, has_transforms, missing);
 }
 
 void SetUp::identify(World& world) {

@@ -19,4 +19,11 @@ inline Settings settings_under(const Settings& settings, const std::vector<std::
   return found;
 }
 
+/// For a Configuration that is only to check options.
+inline Settings without_a_machine(Settings settings) {
+  settings.insert(settings.end(), {parse_override("checkpoint.name", "none"),
+                                   parse_override("backend.name", "reference")});
+  return settings;
+}
+
 }  // namespace trainer

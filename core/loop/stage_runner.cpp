@@ -32,11 +32,15 @@ void StageRunner::allocate(at::ScalarType dtype, bool with_gradients) {
   const auto gradient_of = [&](Parameter& holder) {
     return buckets_ && holder.trainable() ? buckets_->gradient_of(holder) : at::Tensor();
   };
-  const auto floats = at::device(backend_->device()).dtype(at::kFloat);
+  const auto masters = [&](const Parameter& holder, const Shape& sizes) {
+    return at::empty(sizes, at::device(backend_->device()).dtype(holder.stored_type()));
+  };
   if (is_sharded) {
     for (Parameter* parameter : layout_->parameters()) {
-      parameter->bind(at::empty(parameter->slice().extent, floats), gradient_of(*parameter));
+      parameter->bind(masters(*parameter, parameter->slice().extent), gradient_of(*parameter));
     }
+    rounded_ = RoundedWeights(*layout_, /*fused=*/false);
+    const auto shown = rounded_.shown();  // These are the shards to send.
     sharded_.emplace(*graph_, *layout_, *shards_, dtype, with_gradients);
     return;
   }
@@ -44,13 +48,16 @@ void StageRunner::allocate(at::ScalarType dtype, bool with_gradients) {
   for (const Block* block : layout_->blocks()) {
     for (Parameter* handle : layout_->handles_of(*block)) {
       if (bound.insert(handle).second) {
-        bind_parts(*handle, &Parameter::bind, at::empty(part_sizes(*handle), floats), gradient_of);
+        bind_parts(*handle, &Parameter::bind, masters(*handle, part_sizes(*handle)), gradient_of);
       }
     }
   }
+  rounded_ = RoundedWeights(*layout_, /*fused=*/true);
 }
 
 at::Tensor StageRunner::infer(const Pass& pass) {
+  rounded_.refresh(*pass.ops);
+  const auto shown = rounded_.shown();
   Tensors flowing = previous_.exists() ? previous_.receive() : Tensors();
   for (size_t block = 0; block < layout_->blocks().size(); ++block) {
     enter(block, 1);
@@ -74,6 +81,8 @@ void StageRunner::finish_inference() {
 // One forward, one backward: a stage runs ahead by one micro-batch for each stage after it, which
 // keeps them all busy and bounds the activations that it holds.
 void StageRunner::train(std::span<const Pass> passes) {
+  rounded_.refresh(*passes.front().ops);
+  const auto shown = rounded_.shown();
   for (Parameter* parameter : layout_->parameters()) {
     parameter->discard_gradient();
     if (sharded_ && parameter->trainable()) {

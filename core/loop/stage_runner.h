@@ -8,6 +8,7 @@
 #include <trainer/api/tensor/backend.h>
 
 #include "loop/block_runner.h"
+#include "loop/rounded_weights.h"
 #include "mesh/gradient_buckets.h"
 #include "mesh/sharded_weights.h"
 #include "mesh/stage_link.h"
@@ -56,6 +57,7 @@ class StageRunner {
   StageLink next_;
   StageLink previous_;
   std::optional<GradientBuckets> buckets_;
+  RoundedWeights rounded_;
   std::optional<ShardedWeights> sharded_;
   Group::Wait last_send_;
 };

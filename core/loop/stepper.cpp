@@ -13,7 +13,6 @@
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
 #include <trainer/api/tensor/device_queue.h>
-#include <trainer/api/tensor/transform.h>
 
 #include "loop/divergence.h"
 #include "loop/network.h"
@@ -25,6 +24,7 @@
 #include "observe/events.h"
 #include "plan/row_plan.h"
 #include "plan/run_length.h"
+#include "update/transforms.h"
 #include "update/updater.h"
 
 namespace trainer {
@@ -59,9 +59,10 @@ StepControl make_control(const Assembly& assembly, const Progress& progress) {
 }
 
 bool transforms_have_state(const Assembly& assembly) {
-  return std::ranges::any_of(
-             assembly.transforms(),
-             [](const auto& transform) { return transform->template as<Stateful>() != nullptr; }) ||
+  return std::ranges::any_of(assembly.transforms().members(),
+                             [](const Transforms::Member& one) {
+                               return one.transform->as<Stateful>() != nullptr;
+                             }) ||
          std::ranges::any_of(assembly.state_arrays(), [](const StateArray& array) {
            return array.path.front() == "transforms";
          });
@@ -90,9 +91,10 @@ class Stepper::Work {
       : assembly_(assembly),
         network_(assembly.network()),
         updater_(assembly.updater()),
+        transforms_(assembly.transforms()),
         parameters_(network_.trainable_parameters()),
         queue_(assembly.backend().as<DeviceQueue>()),
-        runs_ahead_(queue_ != nullptr && assembly.transforms().empty() &&
+        runs_ahead_(queue_ != nullptr && transforms_.are_replayable() &&
                     !assembly.world().is_elastic() && updater_.is_replayable()),
         may_record_(runs_ahead_ && assembly.model().as<Replayable>() != nullptr &&
                     assembly.world().workers() == 1),
@@ -149,7 +151,7 @@ class Stepper::Work {
     }
     if (recording_) {
       recording_->update();
-      network_.mark_weights_written();
+      network_.mark_updated();
     } else if (runs_ahead_) {
       update_on_device();
     } else {
@@ -219,6 +221,10 @@ class Stepper::Work {
   }
 
   void judge() {
+    if (!transforms_.members().empty()) {
+      control_.unscale(parameters_);
+      transforms_.transform_gradients(step_);
+    }
     const at::Tensor totals = totals_.sum(metrics_, network_.squared_gradient_norms());
     squared_norms_ = totals.slice(0, std::ssize(totals_.metric_names()));
     numbers_ =
@@ -232,22 +238,19 @@ class Stepper::Work {
 
   void update_on_device() {
     judge();
-    prepare();
-    updater_.apply();
+    transforms_.around(step_, [&] {
+      prepare();
+      updater_.apply();
+    });
   }
 
   void update_on_host(const std::function<void()>& once_decided,
                       const std::function<void()>& before_change) {
-    const TransformStep step{.step = step_, .seed = assembly_.seed()};
-    if (!assembly_.transforms().empty()) {
-      control_.unscale(parameters_);
-    }
-    for (const auto& transform : assembly_.transforms()) {
-      transform->transform_gradients(step);
-    }
     judge();
     const bool skips = std::exchange(update_.skip, {}).item<bool>();
-    if (!skips) {
+    // The optimizer must not look at the weights before those transforms have changed them.
+    const bool prepares_late = transforms_.surround_updates();
+    if (!skips && !prepares_late) {
       prepare();
     }
     if (queue_ != nullptr && assembly_.world().is_elastic()) {
@@ -261,10 +264,12 @@ class Stepper::Work {
       return;
     }
     before_change();
-    updater_.apply();
-    for (const auto& transform : assembly_.transforms()) {
-      transform->transform_weights(step);
-    }
+    transforms_.around(step_, [&] {
+      if (prepares_late) {
+        prepare();
+      }
+      updater_.apply();
+    });
   }
 
   // Straight after a step, the backend's caches are as stale as they will be before any other; an
@@ -277,7 +282,7 @@ class Stepper::Work {
     if (recording.update) {
       recording_ = std::move(recording);
     }
-    network_.mark_weights_written();
+    network_.mark_updated();
   }
 
   void drop_recording() {
@@ -290,6 +295,7 @@ class Stepper::Work {
   Assembly& assembly_;
   Network& network_;
   Updater& updater_;
+  const Transforms& transforms_;
   std::vector<Parameter*> parameters_;
   DeviceQueue* queue_;
   /// Whether the device alone decides on an update, so that the host need not wait for it.

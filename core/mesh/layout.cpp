@@ -72,7 +72,7 @@ void check_model_allows(const ModelGraph& graph, const Mesh& mesh) {
   }
   for (const Block* block : graph.blocks()) {
     for (const Site* site : block->sites) {
-      if (mesh.size(Axis::tensor) > 1 && site->weight().split_axis() && !site->is_plain()) {
+      if (mesh.size(Axis::tensor) > 1 && site->weight().split_axis() && !site->can_fuse()) {
         throw Refusal(std::format(
             "a transform has changed {}, which mesh.tensor would split; use mesh.fsdp instead",
             site->name()));

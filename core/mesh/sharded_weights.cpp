@@ -28,7 +28,7 @@ std::set<const Parameter*> only_in_products(const ModelGraph& graph) {
   for (const Block* block : graph.blocks()) {
     for (const Site* site : block->sites) {
       verdicts.try_emplace(&site->weight(), true).first->second &=
-          site->kind() == SiteKind::linear && site->is_plain();
+          site->kind() == SiteKind::linear && site->can_fuse();
     }
   }
   std::set<const Parameter*> found;
@@ -69,7 +69,9 @@ ShardedWeights::ShardedWeights(const ModelGraph& graph, const Layout& layout, Gr
         Piece piece{.parameter = member,
                     .shard = member->master(),
                     .shard_gradient = trains ? member->gradient() : at::Tensor(),
-                    .sent_as = rounded.contains(member) ? dtype : at::kFloat,
+                    .sent_as = rounded.contains(member) && member->stored_type() == at::kFloat
+                                   ? dtype
+                                   : member->stored_type(),
                     .weight_offset = unit.weight_bytes,
                     .gradient_offset = unit.gradient_elements};
         if (layout.of(*member).split_by_fsdp) {
@@ -97,7 +99,8 @@ void ShardedWeights::bind_gathered(Parameter& handle, bool with_gradients) {
   }
   Loan& loan = entry->second;
   const auto hollow = [&](Parameter& parameter) {
-    at::Tensor tensor = at::empty(part_sizes(parameter), at::device(device_).dtype(at::kFloat));
+    at::Tensor tensor =
+        at::empty(part_sizes(parameter), at::device(device_).dtype(parameter.stored_type()));
     take_memory(tensor.storage());
     return tensor;
   };

@@ -8,9 +8,9 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
+#include <trainer/sdk/io/spelling.h>
 
 #include "config/assignment.h"
-#include "loader/spelling.h"
 #include "loop/run_folder.h"
 #include "loop/setting_filter.h"
 
@@ -87,7 +87,7 @@ void CheckpointFinder::check_overrides() {
     if (const std::string key = setting.key.substr(prefix.size());
         std::ranges::count(keys, key) == 0) {
       throw Refusal(std::format("{} ({}): unknown option; did you mean checkpoint.{}?", setting.key,
-                                setting.origin, nearest(key, keys)));
+                                setting.origin, sdk::nearest(key, keys)));
     }
   }
 }
@@ -312,7 +312,7 @@ FoundCheckpoint CheckpointFinder::open_in_run(const std::string& run,
   if (!wanted) {
     return open_newest(run, up_to_its_own(run, stored));
   }
-  if (lower_case(*wanted) == "best") {
+  if (sdk::lower_case(*wanted) == "best") {
     return open_best(run, stored);
   }
   std::vector<std::string> steps;
@@ -328,7 +328,7 @@ FoundCheckpoint CheckpointFinder::open_in_run(const std::string& run,
   }
   steps.erase(std::ranges::unique(steps).begin(), steps.end());
   throw Refusal(std::format("the run in {} has no checkpoint of step '{}'; it has {}", run, *wanted,
-                            join(steps, ", ")));
+                            sdk::join(steps, ", ")));
 }
 
 }  // namespace trainer

@@ -16,12 +16,6 @@
 namespace trainer {
 namespace {
 
-Settings without_a_machine(Settings settings) {
-  settings.insert(settings.end(), {parse_override("checkpoint.name", "none"),
-                                   parse_override("backend.name", "reference")});
-  return settings;
-}
-
 /// The model refuses what it would in a run.
 void check_model_overrides(Settings told, const Settings& overrides, Catalog& catalog) {
   for (const Setting& idle :
@@ -75,7 +69,7 @@ OptionValues options_to_export(FoundCheckpoint& checkpoint, const Settings& over
   const Settings told = checkpoint.settings();
   OptionValues options{{"run.init_from", absolute(checkpoint.path()).string()}};
   for (const Setting& setting :
-       settings_under(told, {"model.", "data.sequence_length", "run.init_from"})) {
+       settings_under(told, {"model.", "transform.", "data.sequence_length", "run.init_from"})) {
     options[setting.key] = setting.value;
   }
   if (!settings_under(overrides, {"model."}).empty()) {

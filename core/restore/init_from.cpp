@@ -5,19 +5,20 @@
 
 #include <trainer/api/log.h>
 #include <trainer/sdk/io/file.h>
+#include <trainer/sdk/io/spelling.h>
 
-#include "loader/spelling.h"
 #include "loop/run_folder.h"
 #include "loop/setting_filter.h"
 #include "restore/checkpoint_finder.h"
 #include "restore/hub_names.h"
-#include "restore/load_states.h"
+#include "restore/inherited_transforms.h"
 #include "restore/tokenizer_source.h"
 
 namespace trainer {
 namespace {
 
 constexpr const char* source_key = "run.init_from";
+constexpr const char* frozen_dtype_key = "precision.frozen_dtype";
 
 [[noreturn]] void refuse_source(const Error& error, const std::string& advice = "") {
   throw Refusal(std::format("{}: {}{}", source_key, error.what(), advice));
@@ -53,6 +54,21 @@ struct BegunRun {
   bool resumes = false;
 };
 
+/// The smallest type that holds its matrices as they are. Adapters do not count.
+std::string exact_dtype(const CheckpointReader& source) {
+  std::set<DType> types;
+  for (const StoredArray& array : source.arrays()) {
+    if (array.path.front() == "model" && array.path.back().ends_with("weight") &&
+        array.shape.size() > 1) {
+      types.insert(array.dtype);
+    }
+  }
+  if (types == std::set{DType::bfloat16}) {
+    return "bf16";
+  }
+  return types == std::set{DType::float16} ? "fp16" : "fp32";
+}
+
 /// The source may be gone while other hosts have the run's checkpoints.
 Settings settings_to_inherit(const Settings& settings, const BegunRun& begun, Catalog& catalog) {
   Configuration configuration(settings, catalog);
@@ -60,7 +76,12 @@ Settings settings_to_inherit(const Settings& settings, const BegunRun& begun, Ca
   const auto own = chosen.factory != nullptr ? chosen.create<Checkpointer>() : nullptr;
   CheckpointFinder finder(catalog, settings_under(settings, {"model."}), own.get());
   try {
-    return finder.open(configuration.core("run").string("init_from")).settings();
+    FoundCheckpoint source = finder.open(configuration.core("run").string("init_from"));
+    Settings told = source.settings();
+    told.push_back({.key = frozen_dtype_key,
+                    .value = exact_dtype(source.ours()),
+                    .origin = "the weights of run.init_from"});
+    return told;
   } catch (const Error& error) {
     if (begun.recorded.empty()) {
       refuse_source(error, hub_advice(settings, source_key, finder));
@@ -75,7 +96,7 @@ Value value_in(const Settings& settings, std::string_view key) {
 }
 
 bool differ(const Value& mine, const Value& theirs) {
-  return !mine.empty() && !theirs.empty() && lower_case(mine.to_toml()) != theirs.to_toml();
+  return !mine.empty() && !theirs.empty() && sdk::lower_case(mine.to_toml()) != theirs.to_toml();
 }
 
 void inherit_model(const Settings& theirs, Settings& mine) {
@@ -196,6 +217,9 @@ Settings with_inherited_model(const Settings& settings, const std::filesystem::p
     }
     keeps_its_tokenizer = has_left && !tells_tokenizer(all);
     inherit_model(theirs, all);
+    inherit_transforms(theirs, all, catalog);
+    const Settings held = settings_under(theirs, {frozen_dtype_key});
+    all.insert(all.begin(), held.begin(), held.end());
     inherit_tokenizer(theirs, all);
     warn_of_untold_tokenizer(all);
   }
@@ -243,9 +267,10 @@ Initialisation initialise_from_checkpoint(Assembly& assembly, RunRecord& record,
     }
     const std::set<std::string> states = states_to_take(run, checkpoint);
     take_progress(record, checkpoint, states);
-    const FillReport report = load_states(assembly, checkpoint, states, run.boolean("init_strict"),
-                                          "run.init_strict=false takes the arrays that fit");
-    return {checkpoint.path(), states, report.bytes_read};
+    return {checkpoint.path(), states,
+            load_states(assembly, checkpoint, states, run.boolean("init_strict"),
+                        "run.init_strict=false takes the arrays that fit",
+                        new_additions(assembly.transforms(), checkpoint.settings()))};
   } catch (const Damage& damage) {
     refuse_source(damage);
   }

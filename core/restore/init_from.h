@@ -8,6 +8,7 @@
 #include "config/configuration.h"
 #include "loop/assembly.h"
 #include "loop/run_state.h"
+#include "restore/load_states.h"
 
 namespace trainer {
 
@@ -23,8 +24,7 @@ struct Initialisation {
   std::filesystem::path checkpoint;
   /// The roots of the state that were taken.
   std::set<std::string> states;
-  /// By this worker, counted in the types of the state.
-  size_t bytes_read = 0;
+  LoadReport loaded;
 };
 
 /// Fills the state and the record's progress. Every worker calls it.

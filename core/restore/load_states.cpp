@@ -9,8 +9,10 @@
 #include <trainer/sdk/checkpoint/elements.h>
 #include <trainer/sdk/checkpoint/rearranged.h>
 
+#include "loop/network.h"
 #include "loop/same_everywhere.h"
 #include "mesh/agree.h"
+#include "restore/fill_state.h"
 
 namespace trainer {
 namespace {
@@ -29,18 +31,20 @@ void check_fits(const StoredArray& stored, const StateArray& array, const FoundC
   const bool converts =
       sdk::is_real(stored.dtype) && sdk::is_real(array.dtype) && size_of(array.dtype) > 1;
   if (stored.shape != array.shape || (stored.dtype != array.dtype && !converts)) {
-    throw Refusal(std::format(
-        "{} is {} {} in {}, but this configuration needs {} {}; leave out the options of [model] "
-        "that differ from the checkpoint's",
-        describe(array.path), name_of(stored.dtype), describe(stored.shape), where.path().string(),
-        name_of(array.dtype), describe(array.shape)));
+    throw Refusal(
+        std::format("{} is {} {} in {}, but this configuration needs {} {}; leave out the options "
+                    "of [model] and "
+                    "[[transform]] that differ from the checkpoint's",
+                    describe(array.path), name_of(stored.dtype), describe(stored.shape),
+                    where.path().string(), name_of(array.dtype), describe(array.shape)));
   }
 }
 
 }  // namespace
 
-FillReport load_states(Assembly& assembly, FoundCheckpoint& checkpoint,
-                       const std::set<std::string>& roots, bool strict, std::string_view remedy) {
+LoadReport load_states(Assembly& assembly, FoundCheckpoint& checkpoint,
+                       const std::set<std::string>& roots, bool strict, std::string_view remedy,
+                       const std::set<std::string>& expected_to_lack) {
   World& world = assembly.world();
   require_same_files(world, "checkpoint", checkpoint.identify());
   std::map<StatePath, const StoredArray*> stored;
@@ -53,7 +57,6 @@ FillReport load_states(Assembly& assembly, FoundCheckpoint& checkpoint,
   sdk::Rearranged typed(checkpoint.ours());
   std::vector<StateArray> arrays;
   std::set<std::string> mine;
-  bool has_all_weights = true;
   for (const StateArray& array : assembly.state_arrays()) {
     if (roots.contains(array.path.front())) {
       mine.insert(describe(array.path));
@@ -62,8 +65,6 @@ FillReport load_states(Assembly& assembly, FoundCheckpoint& checkpoint,
       check_fits(*found->second, array, checkpoint);
       typed.add_copy(*found->second, array.path, array.dtype);
       arrays.push_back(array);
-    } else if (array.path.front() == "model") {
-      has_all_weights = false;
     }
   }
 
@@ -86,17 +87,20 @@ FillReport load_states(Assembly& assembly, FoundCheckpoint& checkpoint,
     }
     log::warning(std::format("{}; {}", text, outcome));
   };
+  std::erase_if(missing, [&](const std::string& path) { return expected_to_lack.contains(path); });
   report(missing, "lacks arrays that this configuration has", "they start afresh");
   report(unexpected, "has arrays that this configuration has no place for", "they are left out");
 
-  if (!has_all_weights) {
-    assembly.initialise();
+  std::set<StatePath> filled_paths;
+  for (const StateArray& array : arrays) {
+    filled_paths.insert(array.path);
   }
+  assembly.network().initialise(assembly.seed(), filled_paths);
   const FillReport filled = fill_state(assembly, arrays, &typed, Holders::all_alike);
   StatefulComponents components = assembly.stateful_components();
   std::erase_if(components, [&](const auto& one) { return !roots.contains(one.first.front()); });
   restore_components(components, typed.scalars());
-  return filled;
+  return {filled.bytes_read, missing};
 }
 
 }  // namespace trainer

@@ -5,15 +5,23 @@
 #include <string>
 
 #include "loop/assembly.h"
-#include "restore/fill_state.h"
 #include "restore/found_checkpoint.h"
 
 namespace trainer {
 
+struct LoadReport {
+  /// By this worker, counted in the types of the state.
+  size_t bytes_read = 0;
+  /// The arrays under the roots that kept their initial values, as `describe` gives paths.
+  std::set<std::string> missing;
+};
+
 /// Fills the arrays and components under `roots`, with reals in whatever type they are stored, and
 /// gives all other arrays their initial values. An array of another shape is refused, and if
-/// `strict` so is one that either side lacks, with `remedy`. Every worker calls it.
-FillReport load_states(Assembly& assembly, FoundCheckpoint& checkpoint,
-                       const std::set<std::string>& roots, bool strict, std::string_view remedy);
+/// `strict` so is one that either side lacks, with `remedy`; but not one that is
+/// `expected_to_lack`. Every worker calls it.
+LoadReport load_states(Assembly& assembly, FoundCheckpoint& checkpoint,
+                       const std::set<std::string>& roots, bool strict, std::string_view remedy,
+                       const std::set<std::string>& expected_to_lack = {});
 
 }  // namespace trainer

@@ -5,8 +5,8 @@
 
 #include <trainer/api/log.h>
 #include <trainer/sdk/io/file.h>
+#include <trainer/sdk/io/spelling.h>
 
-#include "loader/spelling.h"
 #include "loop/run_folder.h"
 #include "loop/setting_filter.h"
 #include "restore/hub_names.h"
@@ -24,7 +24,7 @@ bool says(const Settings& settings, std::string_view key, std::string_view word)
   const Value& value = setting->value;
   const Value& one =
       value.holds<Value::List>() && value.list().size() == 1 ? value.list()[0] : value;
-  return one.holds<std::string>() && lower_case(one.string()) == word;
+  return one.holds<std::string>() && sdk::lower_case(one.string()) == word;
 }
 
 bool has_text(const Settings& settings) {

@@ -1,7 +1,5 @@
 #include "update/parameter_groups.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <array>
 #include <format>
@@ -10,8 +8,7 @@
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
 #include <trainer/api/tensor/parameter.h>
-
-#include "loader/spelling.h"
+#include <trainer/sdk/io/spelling.h>
 
 namespace trainer {
 namespace {
@@ -27,24 +24,11 @@ bool has_role(const Options& entry, const Parameter& parameter) {
 }
 
 bool matches(const Options& entry, const Parameter& parameter) {
-  const auto fits = [&](const std::string& glob) { return matches_parts(glob, parameter.name()); };
+  const auto fits = [&](const std::string& glob) {
+    return sdk::matches_parts(glob, parameter.name());
+  };
   return has_role(entry, parameter) &&
          (!entry.has("filter") || std::ranges::any_of(entry.strings("filter"), fits));
-}
-
-/// Each run of whole parts: all that a filter without wildcards could match.
-std::vector<std::string> parts_of(const std::vector<std::string>& names) {
-  std::set<std::string> runs;
-  for (const std::string& name : names) {
-    for (size_t begin = 0; begin < name.size();
-         begin = std::min(name.find('.', begin), name.size()) + 1) {
-      for (size_t end = begin; end != std::string::npos;) {
-        end = name.find('.', end + 1);
-        runs.insert(name.substr(begin, end - begin));
-      }
-    }
-  }
-  return {runs.begin(), runs.end()};
 }
 
 void check_matches(const Options& entry, const std::vector<Parameter*>& parameters) {
@@ -69,11 +53,12 @@ void check_matches(const Options& entry, const std::vector<Parameter*>& paramete
                                      is_head ? "a tied head is an embedding" : "remove the group"));
   }
   for (const std::string& glob : entry.strings("filter")) {
-    if (std::ranges::none_of(names, [&](const auto& name) { return matches_parts(glob, name); })) {
+    if (std::ranges::none_of(names,
+                             [&](const auto& name) { return sdk::matches_parts(glob, name); })) {
       entry.refuse(
           "filter",
           std::format("'{}' matches no parameter{}; the nearest that does is '{}'", glob,
-                      entry.has("role") ? " with that role" : "", nearest(glob, parts_of(names))));
+                      entry.has("role") ? " with that role" : "", sdk::nearest_parts(glob, names)));
     }
   }
   if (matched == 0) {
@@ -115,13 +100,6 @@ ParameterGroup group_of(Parameter& parameter, const std::vector<Tables::Entry>& 
 
 bool is_vector(const Parameter* parameter) {
   return parameter->role() == Role::norm || parameter->role() == Role::bias;
-}
-
-bool matches_parts(const std::string& glob, const std::string& name) {
-  return std::ranges::any_of(std::array{glob, glob + ".*", "*." + glob, "*." + glob + ".*"},
-                             [&](const std::string& pattern) {
-                               return fnmatch(pattern.c_str(), name.c_str(), FNM_NOESCAPE) == 0;
-                             });
 }
 
 std::vector<ParameterGroup> group_parameters(const std::vector<Parameter*>& parameters,

@@ -25,9 +25,6 @@ struct ParameterGroup {
 
 bool is_vector(const Parameter* parameter);
 
-/// Whether the glob matches some run of whole parts of the dotted name.
-bool matches_parts(const std::string& glob, const std::string& name);
-
 /// Freezes those that are to be frozen, and groups the rest in the order of their first members.
 /// Refuses an entry that matches nothing.
 std::vector<ParameterGroup> group_parameters(const std::vector<Parameter*>& parameters,

@@ -4,7 +4,7 @@
 #include <format>
 #include <ranges>
 
-#include "loader/spelling.h"
+#include <trainer/sdk/io/spelling.h>
 
 namespace trainer {
 
@@ -48,9 +48,10 @@ void Schedules::check(const std::set<std::string>& all_tags, bool has_weight_dec
     }
     for (const std::string& tag : tags) {
       if (!all_tags.contains(tag)) {
-        options->refuse("tags", std::format("no parameter that is trained has '{}'; the tags from "
-                                            "[[optimizer.group]] are {}",
-                                            tag, join({all_tags.begin(), all_tags.end()}, ", ")));
+        options->refuse("tags",
+                        std::format("no parameter that is trained has '{}'; the tags from "
+                                    "[[optimizer.group]] are {}",
+                                    tag, sdk::join({all_tags.begin(), all_tags.end()}, ", ")));
       }
       if (std::ranges::count(tags, tag) > 1) {
         options->refuse("tags", std::format("'{}' is named twice", tag));

@@ -7,9 +7,8 @@
 #include <map>
 
 #include <trainer/api/log.h>
+#include <trainer/sdk/io/spelling.h>
 #include <trainer/sdk/ops/ops.h>
-
-#include "loader/spelling.h"
 
 namespace trainer {
 namespace {
@@ -189,7 +188,8 @@ std::vector<std::string> Updater::describe() const {
     if (member.group.rate_scale != 1) {
       parts.push_back(std::format("{:.4g} times the rate", member.group.rate_scale));
     }
-    std::ranges::copy(member.group.parameters, std::back_inserter(by_treatment[join(parts, ", ")]));
+    std::ranges::copy(member.group.parameters,
+                      std::back_inserter(by_treatment[sdk::join(parts, ", ")]));
   }
   by_treatment.erase("");
   for (const Parameter* parameter : network_->graph().parameters()) {

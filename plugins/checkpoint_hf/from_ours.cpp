@@ -13,22 +13,6 @@
 namespace trainer::hf {
 namespace {
 
-/// What a weight of ours is multiplied by, so that a model without muP computes the same.
-double folded_scale(const std::string& name, const Decoder& decoder) {
-  const sdk::MupMultipliers& mup = decoder.mup;
-  if (name.starts_with("embed_")) {
-    return mup.embeddings;
-  }
-  // The last norm also undoes what a tied head has gained, which can thus stay tied.
-  if (name.starts_with("norm.")) {
-    return decoder.is_tied ? mup.logits / mup.embeddings : mup.logits;
-  }
-  const char* last_of_queries = decoder.qk_norm ? ".q_norm." : ".q_proj.";
-  return mup.scores && name.find(last_of_queries) != std::string::npos
-             ? *mup.scores * std::sqrt(static_cast<double>(decoder.head_dim))
-             : 1;
-}
-
 using ArraysByPath = std::map<StatePath, const StoredArray*>;
 
 ArraysByPath model_arrays(const CheckpointReader& ours) {
@@ -59,6 +43,21 @@ void take_weight(ArraysByPath& left, const std::string& name, const Shape& shape
 }
 
 }  // namespace
+
+double folded_scale(const std::string& name, const Decoder& decoder) {
+  const sdk::MupMultipliers& mup = decoder.mup;
+  if (name.starts_with("embed_") || (decoder.is_tied && name == head_weight)) {
+    return mup.embeddings;
+  }
+  // The last norm also undoes what a tied head has gained, which can thus stay tied.
+  if (name.starts_with("norm.")) {
+    return decoder.is_tied ? mup.logits / mup.embeddings : mup.logits;
+  }
+  const char* last_of_queries = decoder.qk_norm ? ".q_norm." : ".q_proj.";
+  return mup.scores && name.find(last_of_queries) != std::string::npos
+             ? *mup.scores * std::sqrt(static_cast<double>(decoder.head_dim))
+             : 1;
+}
 
 DType shared_dtype(const CheckpointReader& ours) {
   std::set<DType> types;

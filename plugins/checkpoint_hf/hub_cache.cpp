@@ -115,6 +115,16 @@ std::string HubCache::how_to_fetch(std::string_view name) const {
       parsed->revision == "main" ? "" : " --revision " + parsed->revision);
 }
 
+std::optional<std::string> HubCache::name_of(const fs::path& folder) {
+  std::string name = folder.parent_path().parent_path().filename();
+  if (!name.starts_with(repository_prefix) || !is_commit(folder.filename().string())) {
+    return std::nullopt;
+  }
+  name.erase(0, repository_prefix.size());
+  const size_t slash = name.find("--");
+  return slash == std::string::npos ? name : name.replace(slash, 2, "/");
+}
+
 bool HubCache::is_blob(const fs::path& real) {
   const fs::path blobs = real.parent_path();
   return (blobs.filename() == "blobs" &&

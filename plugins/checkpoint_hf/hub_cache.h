@@ -19,9 +19,10 @@ class HubCache : public ModelHub {
 
   /// Whether a path with no link in it is among the contents that a cache's links lead to.
   static bool is_blob(const std::filesystem::path& real);
+  /// Of the model whose copy this folder is, if it lies in a cache.
+  static std::optional<std::string> name_of(const std::filesystem::path& folder);
 
- protected:
-  ~HubCache() = default;
+  virtual ~HubCache() = default;
 };
 
 }  // namespace trainer::hf

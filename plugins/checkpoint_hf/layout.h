@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include <trainer/api/checkpoint_reader.h>
@@ -20,6 +21,9 @@ struct TheirWeights {
   /// The biases that the family has and our model lacks.
   std::vector<StoredArray> zeros;
 };
+
+/// What a weight of ours is multiplied by, so that a model without muP computes the same.
+double folded_scale(const std::string& name, const Decoder& decoder);
 
 /// That of our weights, if they share one that can be written; otherwise float32.
 DType shared_dtype(const CheckpointReader& ours);

@@ -4,12 +4,14 @@
 //   a model  decoder is what it computes, config its config.json, weights the table of its tensors
 //   reading  reader, then to_ours
 //   writing  from_ours and companions, then writer
+//   LoRA     peft, which builds on both
 #include <memory>
 
 #include <trainer/api/error.h>
 #include <trainer/api/plugin.h>
 
 #include "hub_cache.h"
+#include "peft.h"
 #include "reader.h"
 #include "writer.h"
 
@@ -43,7 +45,8 @@ class HuggingFace final : public Checkpointer, public HubCache, public ModelExpo
 
   std::vector<StoredCheckpoint> list(const std::filesystem::path& run_dir,
                                      const std::string& run_id) const override {
-    if (!run_id.empty() || !has_weights(run_dir)) {
+    if (!run_id.empty() ||
+        (!has_weights(run_dir) && !sdk::is_present(run_dir / adapter_config_file))) {
       return {};
     }
     return {{.tier = std::string(persistent_tier), .path = run_dir}};
@@ -54,7 +57,7 @@ class HuggingFace final : public Checkpointer, public HubCache, public ModelExpo
   }
 
   std::filesystem::path convert(const Conversion& conversion) const override {
-    return export_model(conversion, shard_bytes_);
+    return export_model(conversion, shard_bytes_, limits_);
   }
 
   // The host lets no run save with a ModelExporter.

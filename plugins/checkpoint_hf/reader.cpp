@@ -15,6 +15,7 @@
 
 #include "layout.h"
 #include "model_folder.h"
+#include "peft.h"
 #include "safetensors.h"
 
 namespace trainer::hf {
@@ -65,6 +66,11 @@ class WeightsReader final : public CheckpointReader {
     return names;
   }
 
+  void add_adapter() {
+    add(folder_.open(adapter_weights_file));
+    facts_.layout = adapter_layout_name;
+  }
+
   void add_shards() {
     for (const auto& [file, listed] : read_index(folder_)) {
       if (!folder_.has(file)) {
@@ -111,7 +117,8 @@ class WeightsReader final : public CheckpointReader {
   }
 
   std::unique_ptr<CheckpointReader> translated(const OptionValues& /*stated*/) override {
-    return to_ours(*this, folder_);
+    return facts_.layout == layout_name ? to_ours(*this, folder_)
+                                        : adapted_model(*this, folder_, limits_);
   }
 
  private:
@@ -156,9 +163,10 @@ void refuse_other_weights(const ModelFolder& folder) {
         "transformers.AutoModelForCausalLM.from_pretrained(\"{0}\").save_pretrained(\"{0}\")",
         path, weights_file));
   }
-  if (folder.has("adapter_config.json")) {
+  if (folder.has(adapter_config_file)) {
     throw Refusal(std::format(
-        "{} holds an adapter, and no whole model; merge it into its base model first", path));
+        "{} has an adapter's {}, but no {}; download that, or save the adapter again with peft",
+        path, adapter_config_file, adapter_weights_file));
   }
   if (describes_a_model(folder)) {
     throw Refusal(
@@ -178,14 +186,17 @@ std::unique_ptr<CheckpointReader> open_model(const std::filesystem::path& path,
   std::error_code ignored;
   const bool is_file = path.extension() == ".safetensors" && !is_directory(path, ignored);
   const ModelFolder folder(is_file ? absolute(path).parent_path() : absolute(path));
-  if (!is_file && !has_weights(path)) {
+  const bool is_adapter = folder.has(adapter_config_file) && folder.has(adapter_weights_file) &&
+                          (is_file ? path.filename() == adapter_weights_file : !has_weights(path));
+  if (!is_file && !is_adapter && !has_weights(path)) {
     refuse_other_weights(folder);
     return nullptr;
   }
   try {
     auto reader = std::make_unique<WeightsReader>(folder, limits);
-    // If there are both, `transformers` too takes the single file.
-    if (is_file || folder.has(weights_file)) {
+    if (is_adapter) {
+      reader->add_adapter();
+    } else if (is_file || folder.has(weights_file)) {  // `transformers` too prefers it to shards.
       reader->add(folder.open(is_file ? path.filename().string() : weights_file));
     } else {
       reader->add_shards();

@@ -16,8 +16,9 @@ constexpr size_t most_shards = 500;
 /// Whether it is a folder with weights in safetensors.
 bool has_weights(const std::filesystem::path& path);
 
-/// A model's folder, or one .safetensors file, under the names that it stores. Null for any other
-/// path. Throws a Refusal for a model whose weights are absent or in another form.
+/// The folder of a model or of an adapter, or one .safetensors file, under the names that it
+/// stores. Null for any other path. Throws a Refusal for a model whose weights are absent or in
+/// another form.
 std::unique_ptr<CheckpointReader> open_model(const std::filesystem::path& path,
                                              const sdk::ReadLimits& limits);
 

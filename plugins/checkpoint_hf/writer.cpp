@@ -11,6 +11,7 @@
 
 #include "companions.h"
 #include "layout.h"
+#include "peft.h"
 #include "reader.h"
 #include "safetensors.h"
 
@@ -73,20 +74,13 @@ void write_weights(const TheirWeights& weights, const std::vector<Shard>& shards
 
 }  // namespace
 
-std::filesystem::path export_model(const Conversion& conversion, uint64_t shard_bytes) {
-  const std::filesystem::path& folder = conversion.destination;
-  if (conversion.layout != layout_name) {
-    throw Refusal(
-        std::format("this format has only the layout {}; leave out --layout", layout_name));
-  }
-  if (sdk::is_present(folder)) {
-    throw Refusal(std::format("{} exists already; choose another destination", folder.string()));
-  }
-  const OptionValues& options = conversion.source->facts().options;
+void write_model(CheckpointReader& ours, std::optional<DType> wanted,
+                 const std::filesystem::path& folder, uint64_t shard_bytes) {
+  const OptionValues& options = ours.facts().options;
   const Decoder decoder = Decoder::from_options(options);
-  const DType dtype = conversion.dtype.value_or(shared_dtype(*conversion.source));
+  const DType dtype = wanted.value_or(shared_dtype(ours));
   const FileContents companions = companions_of(decoder, dtype, options);
-  const TheirWeights weights = from_ours(*conversion.source, decoder, dtype);
+  const TheirWeights weights = from_ours(ours, decoder, dtype);
   const std::vector<Shard> shards = shards_of(weights, shard_bytes);
   if (shards.size() > most_shards) {
     throw Refusal(
@@ -94,17 +88,32 @@ std::filesystem::path export_model(const Conversion& conversion, uint64_t shard_
                     "checkpoint.shard_megabytes",
                     shards.size(), most_shards));
   }
+  sdk::create_folders(folder);
+  write_weights(weights, shards, folder);
+  // Last, so that what a kill leaves is taken for a model by nothing.
+  for (const auto& [name, contents] : companions) {
+    sdk::write_file(folder / name, contents);
+  }
+}
 
+std::filesystem::path export_model(const Conversion& conversion, uint64_t shard_bytes,
+                                   const sdk::ReadLimits& limits) {
+  const std::filesystem::path& folder = conversion.destination;
+  if (conversion.layout != layout_name && conversion.layout != adapter_layout_name) {
+    throw Refusal(std::format("this format has only the layouts {} and {}; leave out --layout",
+                              layout_name, adapter_layout_name));
+  }
+  if (sdk::is_present(folder)) {
+    throw Refusal(std::format("{} exists already; choose another destination", folder.string()));
+  }
   const sdk::NewFolders parents(folder.parent_path());
   const std::filesystem::path unfinished =
       std::format("{}.{:08x}.unfinished", folder.string(), std::random_device()());
   try {
     sdk::create_folders(unfinished);
-    write_weights(weights, shards, unfinished);
-    // Last, so that what a kill leaves is taken for a model by nothing.
-    for (const auto& [name, contents] : companions) {
-      sdk::write_file(unfinished / name, contents);
-    }
+    conversion.layout == layout_name
+        ? write_model(*conversion.source, conversion.dtype, unfinished, shard_bytes)
+        : write_adapter(conversion, unfinished, shard_bytes, limits);
     sdk::publish(unfinished, folder);
   } catch (...) {
     sdk::remove_if_possible(unfinished);

@@ -2,13 +2,20 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 
 #include <trainer/api/checkpointer.h>
+#include <trainer/sdk/checkpoint/read_limits.h>
 
 namespace trainer::hf {
 
-/// As Checkpointer::convert for a ModelExporter; the destination becomes the model's folder. A file
-/// of weights holds at most `shard_bytes` of them, or one tensor.
-std::filesystem::path export_model(const Conversion& conversion, uint64_t shard_bytes);
+/// `ours` is as the source of a ModelExporter. A file of weights holds at most `shard_bytes` of
+/// them, or one tensor.
+void write_model(CheckpointReader& ours, std::optional<DType> wanted,
+                 const std::filesystem::path& folder, uint64_t shard_bytes);
+
+/// As Checkpointer::convert; the destination becomes the folder of a model, or of an adapter.
+std::filesystem::path export_model(const Conversion& conversion, uint64_t shard_bytes,
+                                   const sdk::ReadLimits& limits);
 
 }  // namespace trainer::hf

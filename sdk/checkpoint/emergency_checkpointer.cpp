@@ -201,7 +201,7 @@ void EmergencyCheckpointer::commit_on_this_host(Save& save) {
     save.state = host_part_of(save.state, total_bytes_, team);
     // Writing to a RAM disk is itself the one copy.
     const bool copies = local_saver_.in_background() && !is_in_memory_;
-    save.stage(copies ? Staging::Copy::all_arrays : Staging::Copy::device_arrays);
+    save.stage(copies ? Staging::Copy::changing_arrays : Staging::Copy::device_arrays);
     save.outcome.is_tolerable = false;
     save.require_finite();
     save.outcome.is_tolerable = true;

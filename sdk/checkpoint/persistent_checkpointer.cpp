@@ -182,7 +182,8 @@ std::function<void(Save&)> PersistentCheckpointer::work_for(const SaveRequest& r
   const Caching caching = request.is_last ? Caching::keep : Caching::avoid;
   return [this, &tier = claimed_tier(), caching, step = request.step](Save& save) {
     tier.team().together([&] {
-      save.stage(saver_.in_background() ? Staging::Copy::all_arrays : Staging::Copy::device_arrays);
+      save.stage(saver_.in_background() ? Staging::Copy::changing_arrays
+                                        : Staging::Copy::device_arrays);
       if (!tier.team().leads()) {
         save.state.scalars.clear();
       }

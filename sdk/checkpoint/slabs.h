@@ -7,6 +7,7 @@
 
 #include <trainer/api/checkpoint_reader.h>
 #include <trainer/sdk/checkpoint/box.h>
+#include <trainer/sdk/checkpoint/elements.h>
 
 namespace trainer::sdk {
 
@@ -23,6 +24,15 @@ inline void read_in_slabs(
       visit(slab, elements);
     });
   }
+}
+
+inline std::vector<double> read_reals(CheckpointReader& reader, const StoredArray& array,
+                                      const Slice& box) {
+  std::vector<std::byte> elements(size_of(box, array.dtype));
+  reader.read(array.path, box, elements);
+  std::vector<double> values(element_count(box.extent));
+  decode(array.dtype, elements, values);
+  return values;
 }
 
 }  // namespace trainer::sdk

@@ -43,6 +43,7 @@ Staging::Result Staging::take_in(StateTree& state, Copy which) {
   DeviceMemory* allocator = nullptr;
   size_t needed = 0;
   bool copies_all = true;
+  bool leaves_constants = false;
   for (StateArray& array : state.arrays) {
     const bool on_device = !array.memory->is_host();
     if (array.is_duplicate || array.bytes() == 0) {
@@ -50,6 +51,8 @@ Staging::Result Staging::take_in(StateTree& state, Copy which) {
     }
     if (!on_device && which == Copy::device_arrays) {
       copies_all = false;
+    } else if (!on_device && which == Copy::changing_arrays && array.is_constant) {
+      leaves_constants = true;
     } else {
       arrays.push_back(&array);
       needed += room_for(array);
@@ -79,7 +82,7 @@ Staging::Result Staging::take_in(StateTree& state, Copy which) {
     }
     next += room_for(*array);
   }
-  std::atomic<bool> are_finite = copies_all && on_host.size() == arrays.size();
+  std::atomic<bool> are_finite = copies_all && !leaves_constants && on_host.size() == arrays.size();
   for_each_piece(on_host, [&](const StateArray& array, size_t offset, size_t size) {
     // The scan brings each part into the cache, so that the two together read the memory once.
     constexpr size_t part_size = size_t{256} << 10U;

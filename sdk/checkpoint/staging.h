@@ -22,10 +22,11 @@ TRAINER_API void for_each_piece(std::span<const StateArray* const> arrays,
 /// One buffer of host memory that holds a state while it is written, reused from save to save.
 class TRAINER_API Staging {
  public:
-  enum class Copy { all_arrays, device_arrays };
+  /// Each includes all that are on a device.
+  enum class Copy { all_arrays, changing_arrays, device_arrays };
 
   struct Result {
-    /// No array but a duplicate is left where it was.
+    /// No array but a duplicate or a constant one is left where it was.
     bool copied_all = true;
     /// All of those were seen to be finite on the way.
     bool are_finite = true;

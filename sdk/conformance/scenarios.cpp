@@ -4,6 +4,7 @@
 #include <format>
 #include <string>
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
 #include <c10/core/GradMode.h>
 
@@ -14,6 +15,22 @@ at::Tensor project(Side& side, const std::string& name, const at::Tensor& input,
   const int64_t inputs = input.size(-1);
   Parameter* weight = side.parameter(name, {outputs, inputs}, 1 / std::sqrt(inputs));
   return side.ops.run(Linear{input, weight, side.parameter(name + " bias", {outputs})});
+}
+
+/// None, one or two.
+std::vector<LowRank> random_addends(Side& side, const std::string& name, const at::Tensor& input,
+                                    int64_t outputs) {
+  std::vector<LowRank> addends(side.between(0, 2));
+  for (size_t index = 0; index < addends.size(); ++index) {
+    const std::string its_name = std::format("{} addend {}", name, index);
+    const int64_t rank = side.between(1, 9);
+    const int64_t first = side.flag() ? 0 : side.between(0, outputs - 1);
+    addends[index] = {
+        side.input(its_name + " features", {input.size(0), input.size(1), rank}, side.dtype),
+        side.parameter(its_name, {side.between(1, outputs - first), rank}, 0.5 / std::sqrt(rank)),
+        first};
+  }
+  return addends;
 }
 
 at::Tensor starts_of(const at::Tensor& segments) {
@@ -57,21 +74,24 @@ void linear(Side& side, int64_t largest_extent) {
   // The second use adds to the gradients that the first has set.
   for (const std::string use : {"first", "second"}) {
     const at::Tensor input = side.input(use + " input", {1, extent(), inputs}, side.dtype);
-    side.output(use, side.ops.run(Linear{input, weight, bias}));
+    side.output(use, side.ops.run(Linear{
+                         input, weight, bias, {}, random_addends(side, use, input, outputs)}));
   }
 }
 
 void head(Side& side, int64_t tokens_per_row, int64_t vocabulary) {
   const int64_t width = side.width(40);
   const at::Tensor loss_gradient = side.scalar(0.25);
+  const at::Tensor input = side.input("input", {2, tokens_per_row, width}, side.dtype);
   const auto sums = side.ops.run(LinearCrossEntropy{
-      .input = side.input("input", {2, tokens_per_row, width}, side.dtype),
+      .input = input,
       .weight = side.parameter("weight", {vocabulary, width}, 2 / std::sqrt(width)),
       .targets = side.ids({2, tokens_per_row}, vocabulary),
       .target_weights = side.ids({2, tokens_per_row}, 3).to(at::kFloat),
       .loss_gradient = loss_gradient,
       // In 16 bits, rounding decides between logits that are nearly tied.
-      .count_correct = side.dtype == at::kFloat});
+      .count_correct = side.dtype == at::kFloat,
+      .addends = random_addends(side, "head", input, vocabulary)});
   side.record("loss", sums.loss);
   if (sums.correct.defined()) {
     side.record("correct", sums.correct);
@@ -193,6 +213,28 @@ void squared_norms(Side& side) {
   for (int64_t index = 0; index < sums.size(0); ++index) {
     side.record(std::to_string(index), sums[index]);
   }
+}
+
+void apply_masks(Side& side) {
+  ApplyMasks op;
+  for (const int64_t count : {side.width(99), side.width(70000), side.width(999)}) {
+    const at::Tensor kept = side.uniform({count}).lt(0.5);
+    const at::Tensor values = side.normal({count}).masked_fill_(~kept, side.flag() ? 0 : NAN);
+    op.entries.push_back({values, kept, side.flag() ? side.normal({count}) : at::Tensor()});
+  }
+  side.ops.run(op);
+  for (size_t index = 0; index < op.entries.size(); ++index) {
+    side.record(std::to_string(index), op.entries[index].values);
+  }
+}
+
+void microscale(Side& side) {
+  const Shape shape{side.between(1, 200), side.width(150)};
+  const at::Tensor values = side.normal(shape).mul(side.normal(shape).mul(3).exp());
+  const Microscale op =
+      side.flag() ? Microscale{values, 3, -6, 8, 448} : Microscale{values, 7, 0, 2, 7.96875};
+  // As a ratio, so that the smallest count too.
+  side.record("rounded", side.ops.run(op).div(values));
 }
 
 void adamw(Side& side, int64_t matrices) {

@@ -20,6 +20,8 @@ TRAINER_API void mlp(Side& side);
 TRAINER_API void dropout(Side& side);
 TRAINER_API void embedding(Side& side);
 TRAINER_API void squared_norms(Side& side);
+TRAINER_API void apply_masks(Side& side);
+TRAINER_API void microscale(Side& side);
 TRAINER_API void adamw(Side& side, int64_t matrices);
 
 }  // namespace trainer::sdk::scenarios

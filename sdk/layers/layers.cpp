@@ -26,22 +26,47 @@ std::pair<float, float> normal_pair(uint64_t bits) {
   return {radius * std::cos(angle), radius * std::sin(angle)};
 }
 
-at::Tensor project_alone(const Site& site, Parameter* bias, const at::Tensor& input,
-                         const Pass& pass) {
-  if (site.is_plain()) {
-    return pass.ops->run(Linear{.input = input, .weight = &site.weight(), .bias = bias});
+/// Of sites whose outputs lie side by side.
+std::vector<LowRank> addends_of(std::span<Site* const> sites, const at::Tensor& input,
+                                const Pass& pass) {
+  std::vector<LowRank> addends;
+  int64_t first_output = 0;
+  for (const Site* site : sites) {
+    for (const auto& [features, weight] : site->products()) {
+      addends.push_back({features(input, pass).to(input.scalar_type()), weight, first_output});
+    }
+    first_output += site->weight().part().extent[0];
+  }
+  return addends;
+}
+
+at::Tensor project_alone(Site* site, Parameter* bias, const at::Tensor& input, const Pass& pass) {
+  if (site->can_fuse()) {
+    return pass.ops->run(Linear{.input = input,
+                                .weight = &site->weight(),
+                                .bias = bias,
+                                .addends = addends_of({&site, 1}, input, pass)});
   }
   const at::ScalarType dtype = input.scalar_type();
   const at::Tensor addend = bias != nullptr ? bias->value().to(dtype) : at::Tensor();
-  return site.hooked_output(input, at::linear(input, site.hooked_weight(pass).to(dtype), addend),
-                            pass);
+  return site->hooked_output(input, at::linear(input, site->hooked_weight(pass).to(dtype), addend),
+                             pass);
+}
+
+bool is_fp32(const Site& site) {
+  return site.weight().master().scalar_type() == at::kFloat;
 }
 
 at::Tensor look_up_alone(const Site& site, const at::Tensor& ids, const Pass& pass) {
-  if (site.is_plain()) {
-    return pass.ops->run(Embedding{.tokens = ids, .table = &site.weight()});
+  if (!site.can_fuse()) {
+    return site.hooked_output(ids, at::embedding(site.hooked_weight(pass), ids), pass);
   }
-  return site.hooked_output(ids, at::embedding(site.hooked_weight(pass), ids), pass);
+  const Embedding op{.tokens = ids, .table = &site.weight()};
+  at::Tensor rows = is_fp32(site) ? pass.ops->run(op) : op.reference();
+  for (const auto& [features, weight] : site.products()) {
+    rows = rows.add(pass.ops->run(Linear{.input = features(ids, pass), .weight = weight}));
+  }
+  return rows;
 }
 
 // Each worker looks up the tokens that it has rows for, and gives zeros for the others.
@@ -112,7 +137,7 @@ LinearLayer::LinearLayer(ModelGraph& graph, Block& block, std::string name, Para
       weight_(&tied_weight) {}
 
 bool LinearLayer::runs_fused() const {
-  return std::ranges::all_of(sites_, &Site::is_plain) && trains_as_a_whole(weight_) &&
+  return std::ranges::all_of(sites_, &Site::can_fuse) && trains_as_a_whole(weight_) &&
          trains_as_a_whole(bias_);
 }
 
@@ -123,12 +148,12 @@ bool LinearLayer::is_split(int64_t axis, const Pass& pass) const {
 at::Tensor LinearLayer::project(const at::Tensor& input, const Pass& pass, Remake remake_input,
                                 bool with_bias) const {
   if (runs_fused()) {
-    return pass.ops->run(
-        Linear{input, weight_, with_bias ? bias_ : nullptr, std::move(remake_input)});
+    return pass.ops->run(Linear{input, weight_, with_bias ? bias_ : nullptr,
+                                std::move(remake_input), addends_of(sites_, input, pass)});
   }
   Tensors outputs;
-  for (const Site* site : sites_) {
-    outputs.push_back(project_alone(*site, with_bias ? site->bias() : nullptr, input, pass));
+  for (Site* site : sites_) {
+    outputs.push_back(project_alone(site, with_bias ? site->bias() : nullptr, input, pass));
   }
   return outputs.size() == 1 ? outputs[0] : at::cat(outputs, -1);
 }
@@ -164,18 +189,21 @@ at::Tensor LinearLayer::logits(const at::Tensor& input, const Pass& pass) const 
 }
 
 at::Tensor LinearLayer::cross_entropy(const at::Tensor& input, const Pass& pass) const {
-  const LinearCrossEntropy op{.input = input,
-                              .weight = weight_,
-                              .targets = pass.batch->targets,
-                              .target_weights = pass.batch->weights,
-                              .loss_gradient = pass.loss_gradient,
-                              .count_correct = pass.mode == Mode::evaluate};
+  LinearCrossEntropy op{.input = input,
+                        .weight = weight_,
+                        .targets = pass.batch->targets,
+                        .target_weights = pass.batch->weights,
+                        .loss_gradient = pass.loss_gradient,
+                        .count_correct = pass.mode == Mode::evaluate};
   LinearCrossEntropy::Result sums;
   if (!runs_fused() || bias_ != nullptr || is_split(1, pass)) {
     sums = op.from_logits(logits(input, pass));
   } else if (is_split(0, pass)) {
+    op.input = enter_parts(input, *pass.tensor_workers);
+    op.addends = addends_of(sites_, op.input, pass);
     sums = split_cross_entropy(op, *pass.ops, *pass.tensor_workers);
   } else {
+    op.addends = addends_of(sites_, input, pass);
     sums = pass.ops->run(op);
   }
   if (op.count_correct) {
@@ -201,7 +229,10 @@ at::Tensor EmbeddingLayer::operator()(const Pass& pass) const {
   const Batch& batch = *pass.batch;
   const bool has_positions = positions_ != nullptr;
   const bool is_split = pass.tensor_workers->size() > 1;
-  if (!is_split && tokens_->is_plain() && (!has_positions || positions_->is_plain())) {
+  const auto can_join = [](const Site* site) {
+    return site == nullptr || (site->is_plain() && is_fp32(*site));
+  };
+  if (!is_split && can_join(tokens_) && can_join(positions_)) {
     return pass.ops->run(Embedding{batch.tokens, &tokens_->weight(), batch.positions,
                                    has_positions ? &positions_->weight() : nullptr});
   }

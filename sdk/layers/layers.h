@@ -1,5 +1,5 @@
 // The parts of a model. Each declares its parameters and sites when it is built, runs through the
-// backend's ops, and falls back to plain ATen where a transform has hooked a site. They also do
+// backend's ops, and falls back to plain ATen where a site cannot be fused. They also do
 // all that tensor and context parallelism need.
 #pragma once
 

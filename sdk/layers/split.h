@@ -18,7 +18,7 @@ TRAINER_API at::Tensor sum_parts(const at::Tensor& part, Group& workers);
 TRAINER_API at::Tensor join_spans(const at::Tensor& spans, const RowCut& cut);
 
 /// `op`, for a weight whose rows are split over the workers. They exchange four numbers a token,
-/// and no logits.
+/// and no logits. Its input comes through `enter_parts`.
 TRAINER_API LinearCrossEntropy::Result split_cross_entropy(const LinearCrossEntropy& op,
                                                            const OpTable& ops, Group& workers);
 

@@ -77,19 +77,25 @@ class Softmax {
 LinearCrossEntropy::Result split_cross_entropy(const LinearCrossEntropy& op, const OpTable& ops,
                                                Group& workers) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  const bool differentiates = needs_backward({op.input}, {op.weight});
-  const bool passes_on = needs_backward({op.input}, {});
-  const at::Tensor input = op.input.tensor_data().flatten(0, -2);
-  const at::Tensor input_gradient = passes_on ? sdk::empty_like(op.input) : at::Tensor();
+  const std::vector<LowRank> products = products_of(op);
+  const bool differentiates = any_needs_backward(products);
+  const std::vector<at::Tensor> input_gradients = empty_input_gradients(products);
   const at::Tensor targets = op.targets.flatten() - op.weight->part().start[0];
   const at::Tensor zero = at::zeros({}, op.target_weights.options());
   LinearCrossEntropy::Result sums{zero.clone(), op.count_correct ? zero : at::Tensor()};
   const int64_t length = tokens_per_chunk(op, workers);
-  for (int64_t first = 0; first < input.size(0); first += length) {
+  for (int64_t first = 0; first < targets.size(0); first += length) {
     const auto part = [&](const at::Tensor& all) { return all.slice(0, first, first + length); };
     const at::Tensor weights = part(op.target_weights.flatten());
-    const at::Tensor chunk = part(input).variable_data().requires_grad_(passes_on);
-    const at::Tensor logits = ops.run(Linear{.input = chunk, .weight = op.weight});
+    std::vector<LowRank> chunks = products;
+    for (size_t index = 0; index < chunks.size(); ++index) {
+      at::Tensor& input = chunks[index].features;
+      input = part(input.tensor_data().flatten(0, -2)).variable_data();
+      input.requires_grad_(input_gradients[index].defined());
+    }
+    const at::Tensor logits = ops.run(Linear{.input = chunks[0].features,
+                                             .weight = op.weight,
+                                             .addends = {chunks.begin() + 1, chunks.end()}});
     const Softmax softmax(logits.variable_data(), part(targets), workers);
     sums.loss.add_((softmax.losses() * weights).sum());
     if (op.count_correct) {
@@ -98,15 +104,14 @@ LinearCrossEntropy::Result split_cross_entropy(const LinearCrossEntropy& op, con
     if (differentiates) {
       logits.backward(softmax.gradient(weights * op.loss_gradient).to(logits.scalar_type()));
     }
-    if (passes_on) {
-      part(input_gradient.flatten(0, -2)).copy_(chunk.grad());
+    for (size_t index = 0; index < chunks.size(); ++index) {
+      if (input_gradients[index].defined()) {
+        part(input_gradients[index].flatten(0, -2)).copy_(chunks[index].features.grad());
+      }
     }
   }
-  if (passes_on) {
-    workers.sum(input_gradient);
-  }
   if (differentiates) {
-    attach_promised_gradient(op, sums.loss, input_gradient);
+    attach_promised_gradients(op, sums.loss, input_gradients);
   }
   return sums;
 }

@@ -1,6 +1,7 @@
 // What a backend's own versions of ops have in common: checking arguments, and keeping tensors.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <format>
 #include <optional>
@@ -47,6 +48,44 @@ inline at::IntArrayRef token_sizes(const at::Tensor& tensor) {
   return tensor.sizes().slice(0, tensor.dim() - 1);
 }
 
+/// Of any type, since a frozen one may have 16 bits.
+inline bool can_multiply(const at::Tensor& input, const Parameter& weight) {
+  const at::Tensor& master = weight.master();
+  return is_dense(master, master.scalar_type(), {master.size(0), input.size(-1)});
+}
+
+/// For Linear and LinearCrossEntropy: whether the weight and the addends fit the input.
+template <class Op>
+bool products_fit(const Op& op) {
+  const auto addend_fits = [&](const LowRank& addend) {
+    return is_dense(addend.features, op.input.scalar_type()) &&
+           token_sizes(addend.features) == token_sizes(op.input) &&
+           can_multiply(addend.features, *addend.weight) && addend.first_output >= 0 &&
+           addend.first_output + addend.weight->master().size(0) <= op.weight->master().size(0);
+  };
+  return can_multiply(op.input, *op.weight) && std::ranges::all_of(op.addends, addend_fits);
+}
+
+/// For the same two: the op's own product, and then its addends.
+template <class Op>
+std::vector<LowRank> products_of(const Op& op) {
+  std::vector<LowRank> products{{op.input, op.weight}};
+  products.insert(products.end(), op.addends.begin(), op.addends.end());
+  return products;
+}
+
+inline std::vector<at::Tensor> inputs_of(const std::vector<LowRank>& products) {
+  std::vector<at::Tensor> inputs(products.size());
+  std::ranges::transform(products, inputs.begin(), &LowRank::features);
+  return inputs;
+}
+
+inline bool any_needs_backward(const std::vector<LowRank>& products) {
+  return std::ranges::any_of(products, [](const LowRank& product) {
+    return needs_backward({product.features}, {product.weight});
+  });
+}
+
 inline bool fits(const Embedding& op) {
   const auto can_look_up = [&](const at::Tensor& ids, const Parameter* table) {
     return table == nullptr || (is_dense(ids, at::kLong, op.tokens.sizes()) &&
@@ -87,14 +126,15 @@ inline void require_as_promised(const at::Tensor& given, const at::Tensor& promi
   }
 }
 
-/// Ends the backward pass of a head that has already taken its input's gradient.
-inline void attach_promised_gradient(const LinearCrossEntropy& op, const at::Tensor& loss,
-                                     const at::Tensor& input_gradient) {
+/// Ends the backward pass of a head that has already taken the gradient of each of its products'
+/// inputs.
+inline void attach_promised_gradients(const LinearCrossEntropy& op, const at::Tensor& loss,
+                                      const std::vector<at::Tensor>& input_gradients) {
   attach_backward(
-      {op.input}, {loss},
-      [input_gradient, promised = op.loss_gradient](const std::vector<at::Tensor>& gradients) {
+      inputs_of(products_of(op)), {loss},
+      [input_gradients, promised = op.loss_gradient](const std::vector<at::Tensor>& gradients) {
         require_as_promised(gradients[0], promised);
-        return std::vector{input_gradient};
+        return input_gradients;
       });
 }
 
@@ -108,6 +148,16 @@ inline at::Tensor empty_with_width(const at::Tensor& like, int64_t width, at::Sc
 /// Contiguous.
 inline at::Tensor empty_like(const at::Tensor& like) {
   return at::empty(like.sizes(), like.options());
+}
+
+/// Room for the gradient of each product's input; undefined where none is needed.
+inline std::vector<at::Tensor> empty_input_gradients(const std::vector<LowRank>& products) {
+  std::vector<at::Tensor> gradients(products.size());
+  std::ranges::transform(products, gradients.begin(), [](const LowRank& product) {
+    return needs_backward({product.features}, {}) ? sdk::empty_like(product.features)
+                                                  : at::Tensor();
+  });
+  return gradients;
 }
 
 /// These are null for what is absent.
@@ -147,5 +197,28 @@ class Kept {
   at::Tensor tensor_;
   int64_t version_ = 0;
 };
+
+/// What the backward pass needs of one of a linear layer's products.
+struct KeptProduct {
+  Parameter* weight = nullptr;
+  int64_t first_output = 0;
+  /// Gives the input again; empty if the weight is frozen.
+  Remake input;
+  /// Whether the input needs a gradient.
+  bool passes_on = false;
+};
+
+inline std::vector<KeptProduct> keep_products(const Linear& op) {
+  std::vector<KeptProduct> kept;
+  for (const auto& [features, weight, first_output] : products_of(op)) {
+    Remake input;
+    if (weight->trainable()) {
+      input = kept.empty() && op.remake_input ? op.remake_input
+                                              : [tensor = Kept(features)] { return tensor.get(); };
+    }
+    kept.push_back({weight, first_output, std::move(input), features.requires_grad()});
+  }
+  return kept;
+}
 
 }  // namespace trainer::sdk

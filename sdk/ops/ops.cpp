@@ -9,6 +9,7 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/embedding.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/layer_norm.h>
@@ -128,7 +129,7 @@ Dropout::Result Dropout::reference() const {
 }
 
 Embedding::Result Embedding::reference() const {
-  const at::Tensor rows = at::embedding(table->value(), tokens);
+  const at::Tensor rows = at::embedding(table->value(), tokens).to(at::kFloat);
   return position_table == nullptr ? rows
                                    : rows + at::embedding(position_table->value(), positions);
 }
@@ -147,7 +148,13 @@ AddNorm::Result AddNorm::reference() const {
 
 Linear::Result Linear::reference() const {
   const at::ScalarType dtype = input.scalar_type();
-  return at::linear(input, value_as(weight, dtype), value_as(bias, dtype));
+  at::Tensor output = at::linear(input, value_as(weight, dtype), value_as(bias, dtype));
+  for (const auto& [features, its_weight, first] : addends) {
+    const at::Tensor addend = at::linear(features, value_as(its_weight, dtype));
+    output =
+        output + at::constant_pad_nd(addend, {first, output.size(-1) - first - addend.size(-1)});
+  }
+  return output;
 }
 
 Activation::Result Activation::reference() const {
@@ -234,7 +241,7 @@ CachedAttention::Result CachedAttention::reference() const {
 }
 
 LinearCrossEntropy::Result LinearCrossEntropy::reference() const {
-  return from_logits(Linear{.input = input, .weight = weight}.reference());
+  return from_logits(Linear{.input = input, .weight = weight, .addends = addends}.reference());
 }
 
 LinearCrossEntropy::Result LinearCrossEntropy::from_logits(const at::Tensor& logits) const {
@@ -279,6 +286,38 @@ AdamWUpdate::Result AdamWUpdate::reference() const {
                  (master * (1 - decay_rate * entry.weight_decay)) - (step_size * mean / root));
   }
   return {};
+}
+
+ApplyMasks::Result ApplyMasks::reference() const {
+  for (const auto& [values, kept, others] : entries) {
+    others.defined() ? values.copy_(at::where(kept, values, others))
+                     : values.masked_fill_(~kept, 0);
+  }
+  return {};
+}
+
+Microscale::Result Microscale::reference() const {
+  // Exact, which neither log2 nor exp2 promises.
+  const auto exponent_of = [](const at::Tensor& doubles) {
+    return (doubles.view(at::kLong).bitwise_right_shift(52) & 0x7ff) - 1023;
+  };
+  const auto two_to = [](const at::Tensor& exponents) {
+    return (exponents + 1023).bitwise_left_shift(52).view(at::kDouble);
+  };
+  const int64_t width = values.size(-1);
+  const at::Tensor blocks =
+      at::constant_pad_nd(values.to(at::kDouble), {0, (block - (width % block)) % block})
+          .unflatten(-1, {-1, block});
+  const at::Tensor top = blocks.abs().amax(-1, /*keepdim=*/true);
+  const at::Tensor scale = two_to((exponent_of(top) - most_exponent).clamp(-127, 127));
+  const at::Tensor scaled = blocks / scale;
+  const at::Tensor unit = two_to(exponent_of(scaled).clamp_min(least_exponent) - mantissa_bits);
+  const at::Tensor rounded = ((scaled / unit).round() * unit).clamp(-largest, largest) * scale;
+  return rounded.masked_fill(~top.isfinite(), NAN)
+      .flatten(-2)
+      .narrow(-1, 0, width)
+      .to(at::kFloat)
+      .contiguous();
 }
 
 Orthogonalise::Result Orthogonalise::reference() const {

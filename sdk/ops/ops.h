@@ -90,6 +90,14 @@ struct TRAINER_API AddNorm {
 /// Gives a tensor again, with the same bits, outside autograd.
 using Remake = std::function<at::Tensor()>;
 
+/// An addend of some of a product's outputs, such as an adapter's: `features` [B, T, k] times the
+/// transposed `weight` [those outputs, k].
+struct LowRank {
+  at::Tensor features;
+  Parameter* weight = nullptr;
+  int64_t first_output = 0;
+};
+
 struct TRAINER_API Linear {
   static constexpr std::string_view id = "linear/1";
   using Result = at::Tensor;
@@ -99,6 +107,7 @@ struct TRAINER_API Linear {
   Parameter* bias = nullptr;
   /// If set, the backward pass may call this instead of keeping `input`.
   Remake remake_input;
+  std::vector<LowRank> addends;
 
   Result reference() const;
 };
@@ -209,6 +218,7 @@ struct TRAINER_API LinearCrossEntropy {
   /// backward pass for each chunk of logits at once, and never hold them all.
   at::Tensor loss_gradient;
   bool count_correct = false;
+  std::vector<LowRank> addends;
 
   Result reference() const;
   /// The same sums from whole logits [B, T, vocabulary].
@@ -256,6 +266,40 @@ struct TRAINER_API AdamWUpdate {
   bool is_last_write = false;
   /// If defined, an fp32 scalar that multiplies each entry's weight decay.
   at::Tensor decay_multiplier;
+
+  Result reference() const;
+};
+
+/// In place: each element that its mask does not keep becomes zero, even a NaN.
+struct TRAINER_API ApplyMasks {
+  static constexpr std::string_view id = "apply-masks/1";
+  using Result = std::monostate;
+  struct Entry {
+    at::Tensor values;
+    /// bool, of the same shape.
+    at::Tensor kept;
+    /// If defined, it has the elements to take in place of zeros.
+    at::Tensor others;
+  };
+
+  std::vector<Entry> entries;
+
+  Result reference() const;
+};
+
+/// Rounds fp32 values to a microscaling format: along the last axis, each block of small floats
+/// shares a power of two. A block with a NaN or an infinity becomes NaNs.
+struct TRAINER_API Microscale {
+  static constexpr std::string_view id = "microscale/1";
+  using Result = at::Tensor;
+  static constexpr int64_t block = 32;
+
+  at::Tensor values;
+  int mantissa_bits = 0;
+  /// Of the normal numbers of the format.
+  int least_exponent = 0;
+  int most_exponent = 0;
+  double largest = 0;
 
   Result reference() const;
 };

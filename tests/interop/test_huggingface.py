@@ -2,19 +2,20 @@
 
 import json
 import shutil
-import tomllib
 from pathlib import Path
 
 import huggingface_hub
 import pytest
 import torch
 import transformers
+from hf_runs import events, export, load, loss_of, recorded, refusal, train
 from mdl_files import attempt, show, shown, trainer
 from published import download
 from safetensors.torch import load_file
 from stock_orbax import BUILD
 from tiny_models import FAMILIES, TEXT, VOCABULARY, rewrite_as_version_4, save_model
 
+pytestmark = pytest.mark.usefixtures("text_workspace")
 ROW = 48
 PROMPT = "The ferry left the"
 COMMIT = "0123456789" * 4
@@ -26,45 +27,6 @@ CHATS = [
     ]
     for question, answer in [("Who?", "The bakers."), ("Où ça?", "On deck")]
 ]
-
-
-@pytest.fixture(autouse=True)
-def workspace(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("text.txt").write_text(TEXT)
-    yield
-    shutil.rmtree(tmp_path)
-
-
-def load(folder):
-    """Every stored tensor has a place, and every place a tensor."""
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
-    )
-    assert not any(report.values()), report
-    return model.eval()
-
-
-def train(*options, run="run", steps=2):
-    return trainer(
-        f"--run.dir={run}",
-        f"--run.steps={steps}",
-        "--run.threads=1",
-        "--data.train=text.txt",
-        "--data.batch_size=2",
-        "--precision.dtype=fp32",
-        "--optimizer.lr=0.01",
-        *options,
-    )
-
-
-def events(name, run="run"):
-    lines = Path(run, "metrics.jsonl").read_text().splitlines()
-    return [event for event in map(json.loads, lines) if event["event"] == name]
-
-
-def recorded(run="run"):
-    return tomllib.loads(Path(run, "config.toml").read_text())
 
 
 def witnessed_logits(*options):
@@ -87,17 +49,6 @@ def witnessed_logits(*options):
 def generate(checkpoint, *options):
     flags = [f"--prompt={PROMPT}", "--tokens=16", "--temperature=0", "--precision.dtype=fp32"]
     return json.loads(trainer("generate", checkpoint, *flags, "--json", *options))
-
-
-def export(checkpoint, *options, to="out"):
-    assert trainer("ckpt", "convert", checkpoint, to, "--to=hf", *options) == f"{Path.cwd() / to}\n"
-    return Path(to)
-
-
-def refusal(*arguments):
-    code, message = attempt(*arguments)
-    assert code == 2, message
-    return message
 
 
 def check_same_as_transformers(name, folder):
@@ -166,18 +117,6 @@ def test_a_model_comes_back_from_maxtext_with_the_tokenizer_that_the_user_names(
     back = export(theirs, "--model.norm_eps=0.01", "--data.tokenizer=bytes")
     torch.testing.assert_close(load(back)(tokens).logits, load(source)(tokens).logits)
     assert len(transformers.AutoTokenizer.from_pretrained(back)) == 256
-
-
-def loss_of(model, rows):
-    """Each row is its tokens, and for each whether it counts."""
-    losses = []
-    for tokens, counts in rows:
-        ids = torch.tensor(tokens)
-        with torch.no_grad():
-            logits = model(ids[None, :-1]).logits[0]
-        each = torch.nn.functional.cross_entropy(logits, ids[1:], reduction="none")
-        losses.append(each[torch.tensor(counts[1:])])
-    return torch.cat(losses).mean().item()
 
 
 def text_loss(folder, text):

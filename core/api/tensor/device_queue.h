@@ -35,9 +35,9 @@ class TRAINER_API DeviceQueue {
   ~DeviceQueue() = default;
 };
 
-/// A promise by a model or an optimizer: it queues the same operations in every step, reads nothing
-/// back from the device, and takes all that varies from the tensors it is given. An optimizer also
-/// honours `Update::skip`.
+/// A promise by a model, an optimizer or a transform: it queues the same operations in every step,
+/// reads nothing back from the device, and takes all that varies from the tensors it is given. An
+/// optimizer also honours `Update::skip`; a transform is called for a skipped update too.
 class TRAINER_API Replayable {
  public:
   static constexpr std::string_view id = "replayable/1";

@@ -130,6 +130,7 @@ struct Site::Fields {
   Parameter* bias;
   std::vector<Hook> substitutions;
   std::vector<Hook> addends;
+  std::vector<Product> products;
 };
 
 Site::Site(std::string name, SiteKind kind, Parameter& weight, Parameter* bias)
@@ -162,12 +163,24 @@ void Site::add_to_output(Hook hook) {
   fields_->addends.push_back(std::move(hook));
 }
 
+void Site::add_product(Product product) {
+  fields_->products.push_back(std::move(product));
+}
+
 bool Site::is_plain() const {
+  return can_fuse() && products().empty();
+}
+
+bool Site::can_fuse() const {
   return fields_->substitutions.empty() && fields_->addends.empty();
 }
 
+const std::vector<Site::Product>& Site::products() const {
+  return fields_->products;
+}
+
 at::Tensor Site::hooked_weight(const Pass& pass) const {
-  at::Tensor value = weight().value();
+  at::Tensor value = weight().value().to(at::kFloat);
   for (const Hook& substitute : fields_->substitutions) {
     value = substitute(value, pass);
   }
@@ -175,6 +188,10 @@ at::Tensor Site::hooked_weight(const Pass& pass) const {
 }
 
 at::Tensor Site::hooked_output(const at::Tensor& input, at::Tensor output, const Pass& pass) const {
+  for (const auto& [features, weight] : products()) {
+    const at::Tensor left = features(input, pass);
+    output = output.add(left.matmul(weight->value().to(left.scalar_type()).t()));
+  }
   for (const Hook& addend : fields_->addends) {
     output = output.add(addend(input, pass).to(output.scalar_type()));
   }

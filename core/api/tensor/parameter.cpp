@@ -34,7 +34,9 @@ struct Parameter::Fields {
   Initializer initializer;
   std::optional<int64_t> split_axis;
   bool frozen = false;
+  std::optional<at::ScalarType> held_once_as;
   double rate_scale = 1;
+  Rounding rounding;
   std::vector<Parameter*> members;
 
   bool is_here = true;
@@ -45,6 +47,7 @@ struct Parameter::Fields {
   Binding kept;
   Binding gathered;
   Binding* shown = &kept;
+  at::Tensor rounded;
   std::unique_ptr<ComputeCopy> compute_copy;
   uint64_t version = 0;
 };
@@ -127,6 +130,14 @@ bool Parameter::trainable() const {
                            : std::ranges::any_of(members(), &Parameter::trainable);
 }
 
+void Parameter::round_with(Rounding rounding) {
+  if (fields_->kept.master.defined() || !members().empty()) {
+    throw std::logic_error(
+        std::format("{} is fused or allocated, so it cannot be rounded", name()));
+  }
+  fields_->rounding = std::move(rounding);
+}
+
 bool Parameter::is_here() const {
   return members().empty() ? fields_->is_here : members().front()->is_here();
 }
@@ -167,7 +178,8 @@ const at::Tensor& Parameter::master() const {
                     is_here() ? "before the model is allocated, or by a block that does not list it"
                               : "on a worker whose stage of the pipeline does not have it"));
   }
-  return fields_->shown->master;
+  const bool shows_rounded = fields_->rounded.defined() && fields_->shown == &fields_->kept;
+  return shows_rounded ? fields_->rounded : fields_->shown->master;
 }
 
 void Parameter::mark_written() {
@@ -185,6 +197,10 @@ uint64_t Parameter::version() const {
 
 std::unique_ptr<ComputeCopy>& Parameter::compute_copy() {
   return fields_->compute_copy;
+}
+
+bool Parameter::is_held_once() const {
+  return fields_->held_once_as.has_value();
 }
 
 at::Tensor Parameter::value() {
@@ -268,6 +284,25 @@ void Parameter::show_gathered(bool gathered) {
   for (Parameter* member : members()) {
     member->show_gathered(gathered);
   }
+}
+
+void Parameter::hold_once(at::ScalarType dtype) {
+  fields_->held_once_as = dtype;
+  for (Parameter* member : members()) {
+    member->hold_once(dtype);
+  }
+}
+
+at::ScalarType Parameter::stored_type() const {
+  return fields_->held_once_as.value_or(at::kFloat);
+}
+
+const Parameter::Rounding& Parameter::rounding() const {
+  return fields_->rounding;
+}
+
+void Parameter::show_rounded(at::Tensor rounded) {
+  fields_->rounded = std::move(rounded);
 }
 
 void Parameter::discard_gradient() {

@@ -16,6 +16,7 @@
 namespace trainer {
 
 class Group;
+class OpTable;
 
 /// What a parameter is for. Weight decay and default filters go by this, never by its name.
 enum class Role { embedding, attention, mlp_input, mlp_output, head, norm, bias };
@@ -63,6 +64,12 @@ class TRAINER_API Parameter {
   /// For a fused handle: whether any member is.
   bool trainable() const;
 
+  /// Maps the `slice`, in fp32, to values of the same shape. All of the `shards` call it together.
+  using Rounding = std::function<at::Tensor(const at::Tensor&, const OpTable&)>;
+  /// Before allocation only. Blocks then compute with the rounded master, on any backend's fused
+  /// path, and its gradient counts as the master's. It replaces an earlier rounding.
+  void round_with(Rounding rounding);
+
   /// Whether this worker's stage of the pipeline uses it. If not, it gets no tensors.
   bool is_here() const;
   /// What this worker computes with: all of it, unless tensor parallelism has cut it.
@@ -76,9 +83,9 @@ class TRAINER_API Parameter {
   /// The view of `slice` in a tensor of the whole `shape`.
   at::Tensor slice_of(at::Tensor whole) const;
 
-  /// In fp32, outside autograd: the `slice`, but while a block that uses it runs, the `part`. Its
-  /// memory may move between the forward and the backward pass. Call `mark_written` after changing
-  /// it.
+  /// Outside autograd: the `slice`, but while a block that uses it runs, the `part`. It is fp32,
+  /// except that the frozen weight of a site may have 16 bits. Its memory may move between the
+  /// forward and the backward pass. Call `mark_written` after changing it.
   const at::Tensor& master() const;
 
   void mark_written();
@@ -86,6 +93,8 @@ class TRAINER_API Parameter {
   uint64_t version() const;
   /// A slot that belongs to the backend.
   std::unique_ptr<ComputeCopy>& compute_copy();
+  /// A frozen weight in training is held only once: a backend converts it for each use, if it must.
+  bool is_held_once() const;
 
   /// The master, for plain ATen code. Autograd adds its gradient into `gradient()`.
   at::Tensor value();
@@ -115,6 +124,13 @@ class TRAINER_API Parameter {
   void bind_gathered(at::Tensor master, at::Tensor gradient);
   /// Chooses between the two bindings, and drops the compute copy.
   void show_gathered(bool gathered);
+  void hold_once(at::ScalarType dtype);
+  /// Of the master.
+  at::ScalarType stored_type() const;
+  /// Empty if it has none.
+  const Rounding& rounding() const;
+  /// Makes `master` give this tensor in place of the kept one; an undefined one ends that.
+  void show_rounded(at::Tensor rounded);
   /// Makes the gradient read as zero, without touching its memory yet.
   void discard_gradient();
 

@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include <ATen/core/Tensor.h>
 
@@ -21,6 +22,12 @@ class TRAINER_API Site {
   /// Maps the weight to what is computed with, or the site's input to an addend of its output.
   using Hook = std::function<at::Tensor(const at::Tensor&, const Pass&)>;
 
+  /// An addend of the output: `features(input)`, [rows, tokens, k], times a `weight` [outputs, k].
+  struct Product {
+    Hook features;
+    Parameter* weight = nullptr;
+  };
+
   Site(std::string name, SiteKind kind, Parameter& weight, Parameter* bias);
   Site(const Site&) = delete;
   Site& operator=(const Site&) = delete;
@@ -33,11 +40,22 @@ class TRAINER_API Site {
   Parameter* bias() const;
 
   // For transforms. Hooks apply in the order in which they were added.
+
+  /// These two take the site off a backend's fused path, and rule out splitting its weight.
   void substitute_weight(Hook hook);
   void add_to_output(Hook hook);
+  /// This does neither. Under tensor parallelism `features` gets the input as this worker has it,
+  /// and the transform splits its own parameters so that the product is this worker's share.
+  void add_product(Product product);
 
-  // For layers. Where a site is not plain they run unfused, through these.
+  // For layers.
+
+  /// Whether it has no hook of any kind.
   bool is_plain() const;
+  /// Whether it has none but `products`.
+  bool can_fuse() const;
+  const std::vector<Product>& products() const;
+  /// These two honour every hook, in plain ATen.
   at::Tensor hooked_weight(const Pass& pass) const;
   at::Tensor hooked_output(const at::Tensor& input, at::Tensor output, const Pass& pass) const;
 

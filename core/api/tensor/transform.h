@@ -1,6 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include <trainer/api/component.h>
 #include <trainer/api/tensor/model.h>
@@ -8,10 +12,15 @@
 
 namespace trainer {
 
+class OpTable;
+class Transform;
+
 /// Host-owned.
 struct TransformSetup {
   ModelGraph* graph = nullptr;
   StateSlots* state = nullptr;
+  /// The transforms of this name, this one included, in the order of the configuration.
+  std::vector<Transform*> namesakes;
 };
 
 /// Host-owned.
@@ -19,21 +28,62 @@ struct TransformStep {
   /// The step under way; for `start`, the number of steps done.
   int64_t step = 0;
   uint64_t seed = 0;
+  const OpTable* ops = nullptr;
+  /// The optimizer's tensors that are shaped like the parameter's `slice`.
+  std::function<Tensors(const Parameter&)> optimizer_state;
+  /// If true they have its whole shape instead, and only one of its `shards` has them.
+  bool optimizer_state_is_whole = false;
 };
 
-/// Changes a declared model and its updates. Transforms run in the order of the configuration.
+/// Changes a declared model and its updates. Every worker calls each function, with the others.
 class TRAINER_API Transform : public Component {
  public:
   static constexpr Kind kind = Kind::transform;
 
+  /// Transforms run in rising order of this, and equals in the order of the configuration. The
+  /// built-in ones have 100 (lora), 200 (sparsity), 300 (compression) and 400 (selective_grad).
+  virtual int precedence() const { return 1000; }
+  /// If so, it counts as a part of the model: `run.init_from` brings it along with the weights.
+  virtual bool adds_parameters() const { return false; }
+
   /// Before allocation: add or freeze parameters, hook sites, declare state.
   virtual void declare(const TransformSetup& setup) = 0;
-  /// Once the weights are initialised, or `restored` together with this transform's state.
+  /// Once declared, for the log: a line on what it does to this model.
+  virtual std::string describe() const { return ""; }
+  /// Once the weights are initialised, or `restored` together with this transform's state. Nothing
+  /// may change a frozen parameter later.
   virtual void start(const TransformStep& /*step*/, bool /*restored*/) {}
   /// When the gradients are complete and unscaled, before their norm is taken.
   virtual void transform_gradients(const TransformStep& /*step*/) {}
   /// After each applied update.
   virtual void transform_weights(const TransformStep& /*step*/) {}
+};
+
+/// Optional, for a transform that shows the optimizer other weights than the model has.
+class TRAINER_API AroundUpdate {
+ public:
+  static constexpr std::string_view id = "around-update/1";
+
+  virtual void before_update(const TransformStep& step) = 0;
+  /// Comes before any transform's `transform_weights`.
+  virtual void after_update(const TransformStep& step) = 0;
+
+ protected:
+  ~AroundUpdate() = default;
+};
+
+/// Optional, for a transform that has numbers for the `summary` event after each step.
+class TRAINER_API Summarising {
+ public:
+  static constexpr std::string_view id = "summarising/1";
+  /// The host adds up each of the two numbers over all calls and workers, and logs their ratio.
+  using Report = std::function<void(const std::string& name, double sum, double count)>;
+
+  /// Every worker reports the same names.
+  virtual void summarise(const Report& report) const = 0;
+
+ protected:
+  ~Summarising() = default;
 };
 
 }  // namespace trainer

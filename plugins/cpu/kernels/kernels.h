@@ -146,6 +146,24 @@ struct AdamWCall {
   float inverse_root_correction = 0;
 };
 
+struct MaskPiece {
+  float* values;
+  const bool* kept;
+  /// Null for zeros.
+  const float* others;
+  int64_t count;
+};
+
+struct MicroscaleCall {
+  /// fp32, and contiguous.
+  Matrix values;
+  float* result = nullptr;
+  int mantissa_bits = 0;
+  int least_exponent = 0;
+  int most_exponent = 0;
+  float largest = 0;
+};
+
 struct Kernels {
   const char* name;
   /// fp32 only.
@@ -170,6 +188,8 @@ struct Kernels {
   void (*cross_entropy)(const CrossEntropyCall&);
   void (*squared_norms)(std::span<const std::span<const float>> pieces, float* sums);
   void (*adamw)(const AdamWCall&);
+  void (*apply_masks)(std::span<const MaskPiece>);
+  void (*microscale)(const MicroscaleCall&);
 };
 
 namespace portable {

@@ -19,6 +19,8 @@ constexpr Kernels kernels{.name = TRAINER_ISA_NAME,
                           .attend_cached = attend_cached,
                           .cross_entropy = cross_entropy,
                           .squared_norms = squared_norms,
-                          .adamw = adamw};
+                          .adamw = adamw,
+                          .apply_masks = apply_masks,
+                          .microscale = microscale};
 
 }  // namespace trainer::cpu::TRAINER_ISA

@@ -22,5 +22,7 @@ void attend_cached(const AttentionCall& call, const KeyValues& cache);
 void cross_entropy(const CrossEntropyCall& call);
 void squared_norms(std::span<const std::span<const float>> pieces, float* sums);
 void adamw(const AdamWCall& call);
+void apply_masks(std::span<const MaskPiece> pieces);
+void microscale(const MicroscaleCall& call);
 
 }  // namespace trainer::cpu::TRAINER_ISA

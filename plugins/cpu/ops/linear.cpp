@@ -13,39 +13,65 @@ struct WeightCopies final : ComputeCopy {
   Shadows shadows;
 };
 
-// The three products of a weight [outputs, inputs].
+Matrix advanced(Matrix matrix, int64_t elements) {
+  const int64_t element = matrix.values.type == Type::f32 ? 4 : 2;
+  matrix.values.data = static_cast<char*>(matrix.values.data) + (elements * element);
+  return matrix;
+}
+
+Matrix rows_of(Matrix matrix, int64_t first, int64_t count) {
+  matrix.rows = count;
+  return advanced(matrix, first * matrix.row_step);
+}
+
+struct ProductNames {
+  std::string_view forward;
+  std::string_view input_gradient;
+  std::string_view weight_gradient;
+};
+
+// The three products of a weight [outputs, inputs], within one pass of an op. The outputs and their
+// gradients that it is given are the op's, of which an addend has only some.
 class WeightProducts {
  public:
-  struct Names {
-    std::string_view forward;
-    std::string_view input_gradient;
-    std::string_view weight_gradient;
-  };
+  WeightProducts(Engine& engine, Parameter& weight, int64_t first_output, at::ScalarType dtype,
+                 const ProductNames& names)
+      : engine_(&engine),
+        weight_(&weight),
+        first_output_(first_output),
+        names_(&names),
+        values_(weight.master().scalar_type() == at::kFloat ? weight.master()
+                                                            : weight.master().to(dtype)) {}
 
-  WeightProducts(Engine& engine, Parameter& weight, const Names& names)
-      : engine_(&engine), weight_(&weight), names_(&names) {}
-
-  void forward(const Matrix& input, const float* bias, const Matrix& output) const {
-    run(names_->forward, {input, transposed(master()), output, bias}, shadows());
+  void forward(const Matrix& input, const float* bias, const Matrix& output, bool adds) {
+    run(names_->forward, {input, transposed(matrix_of(values_)), mine(output), bias, adds},
+        shadows());
   }
 
-  void input_gradient(const Matrix& output_gradient, const Matrix& result) const {
-    run(names_->input_gradient, {output_gradient, master(), result}, shadows());
+  void input_gradient(const Matrix& output_gradient, const Matrix& result) {
+    run(names_->input_gradient, {mine(output_gradient), matrix_of(values_), result}, shadows());
   }
 
   void add_weight_gradient(const Matrix& output_gradient, const Matrix& input) const {
     const GradientSum sum = claim_gradient(weight_);
-    Matrix result = master();
+    Matrix result = matrix_of(values_);
     result.values.data = sum.data;
     run(names_->weight_gradient,
-        {transposed(output_gradient), input, result, nullptr, sum.accumulate}, nullptr);
+        {transposed(mine(output_gradient)), input, result, nullptr, sum.accumulate}, nullptr);
   }
 
  private:
-  Matrix master() const { return matrix_of(weight_->master()); }
+  Matrix mine(Matrix outputs) const {
+    outputs.columns = values_.size(0);
+    return advanced(outputs, first_output_);
+  }
 
-  Shadows* shadows() const {
-    std::unique_ptr<ComputeCopy>& slot = weight_->compute_copy();
+  Shadows* shadows() {
+    if (values_.scalar_type() != at::kFloat) {
+      return nullptr;
+    }
+    std::unique_ptr<ComputeCopy>& slot =
+        weight_->is_held_once() ? passing_copy_ : weight_->compute_copy();
     if (!slot) {
       slot = std::make_unique<WeightCopies>();
     }
@@ -61,57 +87,61 @@ class WeightProducts {
 
   Engine* engine_;
   Parameter* weight_;
-  const Names* names_;
+  int64_t first_output_;
+  const ProductNames* names_;
+  at::Tensor values_;
+  std::unique_ptr<ComputeCopy> passing_copy_;
 };
 
-bool can_multiply(const at::Tensor& input, const Parameter& weight) {
-  return is_activation(input) && fits(&weight, {weight.master().size(0), input.size(-1)});
+constexpr ProductNames linear_names{"linear", "linear input gradient", "linear weight gradient"};
+constexpr ProductNames head_names{"head", "head input gradient", "head weight gradient"};
+constexpr ProductNames addend_names{"addend", "addend input gradient", "addend weight gradient"};
+
+Tensors linear_backward(Engine& engine, const std::vector<sdk::KeptProduct>& products,
+                        Parameter* bias, const at::Tensor& incoming) {
+  const Matrix gradient = matrix_of(incoming);
+  if (const GradientSum sum = claim_gradient(bias); sum.data != nullptr) {
+    engine.times.measure("bias gradient", [&] { engine.kernels.sum_columns(gradient, sum); });
+  }
+  // The input's gradient comes last, so that the next op finds it in the cache.
+  Tensors passed(products.size());
+  for (size_t index = products.size(); index-- > 0;) {
+    const auto& [weight, first_output, input, passes_on] = products[index];
+    WeightProducts its(engine, *weight, first_output, incoming.scalar_type(),
+                       index == 0 ? linear_names : addend_names);
+    if (input) {
+      its.add_weight_gradient(gradient, matrix_of(input()));
+    }
+    if (passes_on) {
+      passed[index] = empty_with_width(incoming, weight->master().size(1), incoming.scalar_type());
+      its.input_gradient(gradient, matrix_of(passed[index]));
+    }
+  }
+  return passed;
 }
 
 std::optional<at::Tensor> linear(Engine& engine, const sdk::Linear& op) {
-  static constexpr WeightProducts::Names names{"linear", "linear input gradient",
-                                               "linear weight gradient"};
   const int64_t outputs = op.weight->master().size(0);
-  if (!can_multiply(op.input, *op.weight) || !fits(op.bias, outputs)) {
+  if (!is_activation(op.input) || !sdk::products_fit(op) || !fits(op.bias, outputs)) {
     return std::nullopt;
   }
-  const WeightProducts products(engine, *op.weight, names);
-  at::Tensor output = empty_with_width(op.input, outputs, op.input.scalar_type());
-  products.forward(matrix_of(op.input), floats_of(op.bias), matrix_of(output));
-  if (!sdk::needs_backward({op.input}, {op.weight, op.bias})) {
-    return output;
+  const at::ScalarType dtype = op.input.scalar_type();
+  at::Tensor output = empty_with_width(op.input, outputs, dtype);
+  WeightProducts(engine, *op.weight, 0, dtype, linear_names)
+      .forward(matrix_of(op.input), floats_of(op.bias), matrix_of(output), false);
+  for (const auto& [features, weight, first_output] : op.addends) {
+    WeightProducts(engine, *weight, first_output, dtype, addend_names)
+        .forward(matrix_of(features), nullptr, matrix_of(output), true);
   }
-
-  const bool trains = op.weight->trainable();
-  sdk::attach_backward(
-      {op.input}, {output},
-      [&engine, products, trains, bias = op.bias, remake = op.remake_input,
-       input = trains && !op.remake_input ? Kept(op.input) : Kept(),
-       inputs = op.input.requires_grad() ? op.input.size(-1) : 0](const Tensors& gradients) {
-        const at::Tensor incoming = gradients[0].contiguous();
-        const Matrix gradient = matrix_of(incoming);
-        if (const GradientSum sum = claim_gradient(bias); sum.data != nullptr) {
-          engine.times.measure("bias gradient", [&] { engine.kernels.sum_columns(gradient, sum); });
-        }
-        if (trains) {
-          products.add_weight_gradient(gradient, matrix_of(remake ? remake() : input.get()));
-        }
-        // Last, so that the next op finds it in the cache.
-        at::Tensor passed;
-        if (inputs > 0) {
-          passed = empty_with_width(incoming, inputs, incoming.scalar_type());
-          products.input_gradient(gradient, matrix_of(passed));
-        }
-        return Tensors{passed};
-      });
+  const std::vector<sdk::LowRank> products = sdk::products_of(op);
+  if (sdk::any_needs_backward(products) || sdk::needs_backward({}, {op.bias})) {
+    sdk::attach_backward(
+        sdk::inputs_of(products), {output},
+        [&engine, kept = sdk::keep_products(op), bias = op.bias](const Tensors& gradients) {
+          return linear_backward(engine, kept, bias, gradients[0].contiguous());
+        });
+  }
   return output;
-}
-
-Matrix rows_of(Matrix matrix, int64_t first, int64_t count) {
-  const int64_t element = matrix.values.type == Type::f32 ? 4 : 2;
-  matrix.values.data = static_cast<char*>(matrix.values.data) + (first * matrix.row_step * element);
-  matrix.rows = count;
-  return matrix;
 }
 
 // Every chunk reads the weight twice and rewrites its gradient, which takes several hundred tokens
@@ -137,28 +167,34 @@ at::Tensor total_of(const std::vector<float>& values) {
 
 std::optional<sdk::LinearCrossEntropy::Result> linear_cross_entropy(
     Engine& engine, const sdk::LinearCrossEntropy& op) {
-  static constexpr WeightProducts::Names names{"head", "head input gradient",
-                                               "head weight gradient"};
-  const bool differentiates = sdk::needs_backward({op.input}, {op.weight});
-  if (!can_multiply(op.input, *op.weight) || !fits(op, differentiates)) {
+  const std::vector<sdk::LowRank> products = sdk::products_of(op);
+  const bool differentiates = sdk::any_needs_backward(products);
+  if (!is_activation(op.input) || !sdk::products_fit(op) || !fits(op, differentiates)) {
     return std::nullopt;
   }
   const int64_t vocabulary = op.weight->master().size(0);
   require_below(op.targets, vocabulary, "target");
 
-  const WeightProducts products(engine, *op.weight, names);
+  std::vector<WeightProducts> weights;
+  weights.reserve(products.size());
+  for (const sdk::LowRank& product : products) {
+    weights.emplace_back(engine, *product.weight, product.first_output, op.input.scalar_type(),
+                         weights.empty() ? head_names : addend_names);
+  }
   const Matrix input = matrix_of(op.input);
   const int64_t chunk = tokens_per_chunk(input.rows, vocabulary);
   const int64_t step = logits_row_step(vocabulary, op.input.element_size());
   const Buffer memory(chunk * step * op.input.element_size());
-  const at::Tensor input_gradient =
-      differentiates && op.input.requires_grad() ? empty_like(op.input) : at::Tensor();
+  const Tensors input_gradients = sdk::empty_input_gradients(products);
   std::vector<float> losses(input.rows);
   std::vector<float> correct(op.count_correct ? input.rows : 0);
   for (int64_t first = 0; first < input.rows; first += chunk) {
     const int64_t count = std::min(chunk, input.rows - first);
     const Matrix logits{{memory.as<void>(), input.values.type}, count, vocabulary, step};
-    products.forward(rows_of(input, first, count), nullptr, logits);
+    const auto part = [&](const at::Tensor& all) { return rows_of(matrix_of(all), first, count); };
+    for (size_t index = 0; index < products.size(); ++index) {
+      weights[index].forward(part(products[index].features), nullptr, logits, index > 0);
+    }
     engine.times.measure("cross-entropy", [&] {
       engine.kernels.cross_entropy(
           {.logits = logits,
@@ -168,18 +204,20 @@ std::optional<sdk::LinearCrossEntropy::Result> linear_cross_entropy(
            .correct = op.count_correct ? &correct[first] : nullptr,
            .loss_gradient = differentiates ? floats_of(op.loss_gradient) : nullptr});
     });
-    if (differentiates && op.weight->trainable()) {
-      products.add_weight_gradient(logits, rows_of(input, first, count));
-    }
-    if (input_gradient.defined()) {
-      products.input_gradient(logits, rows_of(matrix_of(input_gradient), first, count));
+    for (size_t index = 0; index < products.size(); ++index) {
+      if (differentiates && products[index].weight->trainable()) {
+        weights[index].add_weight_gradient(logits, part(products[index].features));
+      }
+      if (input_gradients[index].defined()) {
+        weights[index].input_gradient(logits, part(input_gradients[index]));
+      }
     }
   }
 
   sdk::LinearCrossEntropy::Result sums{total_of(losses),
                                        op.count_correct ? total_of(correct) : at::Tensor()};
   if (differentiates) {
-    sdk::attach_promised_gradient(op, sums.loss, input_gradient);
+    sdk::attach_promised_gradients(op, sums.loss, input_gradients);
   }
   return sums;
 }

@@ -1,4 +1,4 @@
-// The gradient norm and the optimizer's pass, each as one parallel loop over all tensors.
+// The passes over whole weights, gradients and optimizer state, each as one parallel loop.
 #include <cmath>
 #include <numeric>
 
@@ -75,11 +75,46 @@ std::optional<std::monostate> adamw(Engine& engine, const sdk::AdamWUpdate& op) 
   return std::monostate();
 }
 
+std::optional<std::monostate> apply_masks(Engine& engine, const sdk::ApplyMasks& op) {
+  std::vector<MaskPiece> pieces;
+  for (const sdk::ApplyMasks::Entry& entry : op.entries) {
+    const at::IntArrayRef sizes = entry.values.sizes();
+    if (!is_dense(entry.values, at::kFloat) || !is_dense(entry.kept, at::kBool, sizes) ||
+        (entry.others.defined() && !is_dense(entry.others, at::kFloat, sizes))) {
+      sdk::ApplyMasks{{entry}}.reference();
+      continue;
+    }
+    const MaskPiece whole{floats_of(entry.values), entry.kept.const_data_ptr<bool>(),
+                          floats_of(entry.others), entry.values.numel()};
+    for_pieces(entry.values, [&](int64_t first, int64_t count) {
+      pieces.push_back({whole.values + first, whole.kept + first,
+                        whole.others != nullptr ? whole.others + first : nullptr, count});
+    });
+  }
+  engine.times.measure("masks", [&] { engine.kernels.apply_masks(pieces); });
+  return std::monostate();
+}
+
+std::optional<at::Tensor> microscale(Engine& engine, const sdk::Microscale& op) {
+  if (!is_dense(op.values, at::kFloat) || op.values.dim() == 0) {
+    return std::nullopt;
+  }
+  at::Tensor result = empty_like(op.values);
+  engine.times.measure("microscale", [&] {
+    engine.kernels.microscale({matrix_of(op.values), floats_of(result), op.mantissa_bits,
+                               op.least_exponent, op.most_exponent,
+                               static_cast<float>(op.largest)});
+  });
+  return result;
+}
+
 }  // namespace
 
 void provide_update_ops(OpTable& ops, Engine& engine) {
   provide(ops, engine, squared_norms);
   provide(ops, engine, adamw);
+  provide(ops, engine, apply_masks);
+  provide(ops, engine, microscale);
 }
 
 }  // namespace trainer::cpu

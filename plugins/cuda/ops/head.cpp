@@ -73,21 +73,21 @@ void add_weight_gradient(const at::Tensor& logit_gradients, const at::Tensor& in
 
 std::optional<sdk::LinearCrossEntropy::Result> head(Engine& engine,
                                                     const sdk::LinearCrossEntropy& op) {
-  const bool differentiates = sdk::needs_backward({op.input}, {op.weight});
+  const std::vector<sdk::LowRank> products = sdk::products_of(op);
+  const bool differentiates = sdk::any_needs_backward(products);
   const int64_t vocabulary = op.weight->master().size(0);
-  if (!engine.has(Part::chunked_head) || !is_activation(op.input) ||
-      !fits(op.weight, {vocabulary, op.input.size(-1)}) || !fits(op, differentiates)) {
+  if (!engine.has(Part::chunked_head) || !is_activation(op.input) || !sdk::products_fit(op) ||
+      !fits(op, differentiates)) {
     return std::nullopt;
   }
-  const at::Tensor& weights = padded_weights_in(op.input.scalar_type(), *op.weight);
+  const at::Tensor weights = padded_weights_in(op.input.scalar_type(), *op.weight);
   const at::Tensor input = flat(op.input);
   const int64_t tokens = input.size(0);
   const int64_t length = std::min(tokens, tokens_per_chunk(vocabulary));
   const at::Tensor logits = input.new_empty({length, weights.size(0)});
   const at::Tensor losses = empty_floats({tokens}, input);
   const at::Tensor correct = op.count_correct ? empty_like(losses) : at::Tensor();
-  const at::Tensor input_gradient =
-      differentiates && op.input.requires_grad() ? empty_like(op.input) : at::Tensor();
+  const Tensors input_gradients = sdk::empty_input_gradients(products);
   for (int64_t first = 0; first < tokens; first += length) {
     const auto part = [&](const at::Tensor& all) {
       return all.defined() ? all.slice(0, first, first + length) : all;
@@ -100,18 +100,27 @@ std::optional<sdk::LinearCrossEntropy::Result> head(Engine& engine,
                       .correct = part(correct),
                       .loss_gradient = differentiates ? op.loss_gradient : at::Tensor()};
     multiply(part(input), weights.t(), {}, chunk.logits);
-    score(engine, chunk);
-    if (input_gradient.defined()) {
-      multiply(chunk.logits, weights, {}, part(flat(input_gradient)));
+    for (const auto& [features, weight, first_output] : op.addends) {
+      add_low_rank(part(flat(features)), *weight, outputs_of(*weight, first_output, chunk.logits));
     }
-    if (differentiates && op.weight->trainable()) {
-      add_weight_gradient(chunk.logits, part(input), *op.weight);
+    score(engine, chunk);
+    for (size_t index = 0; index < products.size(); ++index) {
+      const auto& [features, weight, first_output] = products[index];
+      const at::Tensor gradient =
+          index == 0 ? chunk.logits : outputs_of(*weight, first_output, chunk.logits);
+      if (input_gradients[index].defined()) {
+        multiply(gradient, index == 0 ? weights : weights_in(input.scalar_type(), *weight), {},
+                 part(flat(input_gradients[index])));
+      }
+      if (differentiates && weight->trainable()) {
+        add_weight_gradient(gradient, part(flat(features)), *weight);
+      }
     }
   }
 
   sdk::LinearCrossEntropy::Result sums{losses.sum(), op.count_correct ? correct.sum() : correct};
   if (differentiates) {
-    sdk::attach_promised_gradient(op, sums.loss, input_gradient);
+    sdk::attach_promised_gradients(op, sums.loss, input_gradients);
   }
   return sums;
 }

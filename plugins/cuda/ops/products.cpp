@@ -23,12 +23,20 @@ void renew(Parameter& parameter) {
   }
 }
 
+at::Tensor padded_zeros(at::ScalarType dtype, const at::Tensor& master) {
+  Shape shape = master.sizes().vec();
+  shape[0] = (shape[0] + fast_multiple - 1) / fast_multiple * fast_multiple;
+  return master.new_zeros(shape, dtype);
+}
+
+bool has_no_shadow(at::ScalarType dtype, const Parameter& parameter) {
+  return dtype == at::kFloat || parameter.is_held_once();
+}
+
 const Shadow& current_shadow(at::ScalarType dtype, Parameter& parameter) {
   if (const Shadow* shadow = find_shadow(parameter);
       shadow == nullptr || shadow->values.scalar_type() != dtype) {
-    Shape shape = parameter.master().sizes().vec();
-    shape[0] = (shape[0] + fast_multiple - 1) / fast_multiple * fast_multiple;
-    const at::Tensor padded = parameter.master().new_zeros(shape, dtype);
+    const at::Tensor padded = padded_zeros(dtype, parameter.master());
     attach_shadow(parameter, padded);
     int64_t first = 0;
     for (Parameter* member : parameter.members()) {
@@ -51,12 +59,28 @@ Shadow* find_shadow(Parameter& parameter) {
   return static_cast<Shadow*>(parameter.compute_copy().get());
 }
 
-const at::Tensor& weights_in(at::ScalarType dtype, Parameter& parameter) {
-  return dtype == at::kFloat ? parameter.master() : current_shadow(dtype, parameter).values;
+at::Tensor weights_in(at::ScalarType dtype, Parameter& parameter) {
+  return has_no_shadow(dtype, parameter) ? parameter.master().to(dtype)
+                                         : current_shadow(dtype, parameter).values;
 }
 
-const at::Tensor& padded_weights_in(at::ScalarType dtype, Parameter& parameter) {
-  return dtype == at::kFloat ? parameter.master() : current_shadow(dtype, parameter).padded;
+at::Tensor padded_weights_in(at::ScalarType dtype, Parameter& parameter) {
+  if (!has_no_shadow(dtype, parameter)) {
+    return current_shadow(dtype, parameter).padded;
+  }
+  const at::Tensor& master = parameter.master();
+  if (dtype == at::kFloat || master.size(0) % fast_multiple == 0) {
+    return master.to(dtype);
+  }
+  at::Tensor padded = padded_zeros(dtype, master);
+  padded.narrow(0, 0, master.size(0)).copy_(master);
+  return padded;
+}
+
+void add_low_rank(const at::Tensor& features, Parameter& weight, const at::Tensor& outputs) {
+  const at::Tensor right = weights_in(outputs.scalar_type(), weight).t();
+  outputs.is_cpu() ? outputs.add_(at::mm(features.to(at::kFloat), right.to(at::kFloat)))
+                   : outputs.addmm_(features, right);
 }
 
 void multiply(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias,

@@ -23,9 +23,18 @@ struct Shadow final : ComputeCopy {
 /// Null if no product has used the parameter. Members of a fused handle have parts of its shadow.
 Shadow* find_shadow(Parameter& parameter);
 
-/// Renews the shadow if it is stale. In fp32 these give the master.
-const at::Tensor& weights_in(at::ScalarType dtype, Parameter& parameter);
-const at::Tensor& padded_weights_in(at::ScalarType dtype, Parameter& parameter);
+/// Renews the shadow if it is stale. These give the master if it has that type, and a passing copy
+/// of a weight that is held once.
+at::Tensor weights_in(at::ScalarType dtype, Parameter& parameter);
+at::Tensor padded_weights_in(at::ScalarType dtype, Parameter& parameter);
+
+/// The columns of a layer's outputs [tokens, outputs] that this weight gives.
+inline at::Tensor outputs_of(const Parameter& weight, int64_t first, const at::Tensor& all) {
+  return all.narrow(1, first, weight.master().size(0));
+}
+
+/// Adds to `outputs`, outside autograd.
+void add_low_rank(const at::Tensor& features, Parameter& weight, const at::Tensor& outputs);
 
 /// All are outside autograd. `bias` may be undefined.
 void multiply(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias,

@@ -1,5 +1,5 @@
 // Which parameter gets which rate and decay: groups, tags, and the values of Cerebras' schedulers.
-#include "rig.h"
+#include "update_rig.h"
 
 namespace trainer::testing {
 namespace {

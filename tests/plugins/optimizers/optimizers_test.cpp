@@ -3,30 +3,10 @@
 #include <ATen/ops/ones.h>
 #include <ATen/ops/randn.h>
 
-#include "loader/spelling.h"
-#include "rig.h"
+#include "cerebras_cases.h"
 
 namespace trainer::testing {
 namespace {
-
-const std::string steady = "[scheduler]\nname = 'constant'\n";
-
-void check_near(const at::Tensor& ours, const at::Tensor& theirs, double relative,
-                double absolute) {
-  const at::Tensor expected = theirs.reshape(ours.sizes());
-  CHECK(ours.sub(expected).abs().sub(expected.abs().mul(relative)).max().item<double>() <=
-        absolute);
-}
-
-NamedTensors gradients_of(const Json& golden) {
-  NamedTensors gradients;
-  for (const auto& [name, values] : golden.items()) {
-    if (!values.is_null()) {
-      gradients[name] = tensor_of(values);
-    }
-  }
-  return gradients;
-}
 
 std::string lines_of(const Json& options,
                      std::initializer_list<std::pair<const char*, const char*>> names) {
@@ -37,33 +17,6 @@ std::string lines_of(const Json& options,
     }
   }
   return lines;
-}
-
-std::map<std::string, Weight> cerebras_weights(const Json& golden) {
-  std::map<std::string, Weight> weights;
-  for (const auto& [name, parameter] : golden["inputs"]["params"].items()) {
-    weights[name] = {tensor_of(parameter["values"]).view(parameter["shape"].get<Shape>())};
-  }
-  return weights;
-}
-
-/// Their options have our names.
-std::string cerebras_optimizer(const Json& type, const Json& options) {
-  const std::string name = lower_case(type.get<std::string>());
-  std::string toml = std::format("[optimizer]\nname = '{}'\n{}", name,
-                                 name == "adam" || name == "adamw" ? "variant = 'modelzoo'\n" : "");
-  for (const auto& [key, value] : options.items()) {
-    toml += std::format("{} = {}\n", key, value.dump());
-  }
-  return toml;
-}
-
-void check_weights(const Rig& rig, const Json& expected, const Json& tolerance) {
-  for (const auto& [name, values] : expected.items()) {
-    INFO(name);
-    check_near(rig.state().at("model/" + name), tensor_of(values), tolerance["rtol"],
-               tolerance["atol"]);
-  }
 }
 
 TEST_CASE("Cerebras' optimizers") {
@@ -87,17 +40,7 @@ TEST_CASE("Cerebras' optimizers") {
       rig.step(gradients_of(inputs["grads"][step]));
       check_weights(rig, golden["expected"]["params"][step], golden["tolerance"]);
     }
-    for (const auto& [parameter, state] : golden["expected"]["state"].items()) {
-      for (const auto& [name, tensor] : state.items()) {
-        // The core counts the updates, and the powers follow from that.
-        if (name != "step" && !name.ends_with("_power")) {
-          const std::string path = std::format("optimizer/{}/{}", name, parameter);
-          INFO(path);
-          check_near(rig.state().at(path), tensor_of(tensor["values"]), golden["tolerance"]["rtol"],
-                     golden["tolerance"]["atol"]);
-        }
-      }
-    }
+    check_optimizer_state(rig, golden);
   }
 }
 

@@ -9,6 +9,7 @@
 
 #include "loop/step_control.h"
 #include "tensor_testing.h"
+#include "update/transforms.h"
 #include "update/updater.h"
 // After LibTorch's headers.
 #include "configured.h"
@@ -39,12 +40,16 @@ struct Weight {
 class Rig {
  public:
   Rig(const std::string& toml, const std::map<std::string, Weight>& weights)
-      : configuration_(toml), updater_(*configuration_), network_(1, *backend_, at::kFloat) {
+      : configuration_(toml),
+        transforms_(*configuration_),
+        updater_(*configuration_),
+        network_(1, *backend_, at::kFloat) {
     Block& block = network_.graph().add_block("all");
     for (const auto& [name, weight] : weights) {
       network_.graph().add_parameter(block, name, weight.values.sizes().vec(), weight.role,
                                      nullptr);
     }
+    transforms_.declare(network_, 0);
     updater_.choose_groups(network_.graph());
     updater_.declare(network_, Mesh::solo());
     updater_.start(100);
@@ -52,6 +57,7 @@ class Rig {
     for (Parameter* parameter : network_.graph().parameters()) {
       parameter->master().copy_(weights.at(parameter->name()).values);
     }
+    transforms_.start(0, [](const StatePath&) { return false; });
     const Options& core = configuration_->core("optimizer");
     const LossScaling scaling = LossScaling::resolve(configuration_->core("precision"));
     control_.emplace(StepControl::Rules{.scaling = scaling,
@@ -62,6 +68,7 @@ class Rig {
   }
 
   const Updater& updater() const { return updater_; }
+  const Transforms& transforms() const { return transforms_; }
 
   /// From the unscaled gradients; those that are left out are zero.
   Verdict step(const NamedTensors& gradients) {
@@ -77,24 +84,28 @@ class Rig {
       }
     }
     Update update{.ops = &network_.ops()};
+    transforms_.transform_gradients(updates_ + 1);
     const at::Tensor squares = network_.squared_gradient_norms();
     const at::Tensor numbers =
         control.judge(at::stack({squares.new_zeros({}), squares.sum()}), update);
     control.clip_values(parameters, update);
-    updater_.prepare(update, control.scheduled(), squares);
-    updater_.apply();
+    transforms_.around(updates_ + 1, [&] {
+      updater_.prepare(update, control.scheduled(), squares);
+      updater_.apply();
+    });
     const Verdict verdict = Verdict::read(std::span<const double, Verdict::numbers>(
         numbers.const_data_ptr<double>(), Verdict::numbers));
     updates_ += verdict.applied ? 1 : 0;
     return verdict;
   }
 
-  /// Copies of the fp32 arrays, by paths such as "model/weight".
+  /// Copies of the fp32 arrays and of the masks, by paths such as "model/weight".
   NamedTensors state() const {
     NamedTensors found;
     for (const StateArray& array : network_.state_arrays()) {
-      if (array.dtype == DType::float32) {
-        found[describe(array.path)] = at::from_blob(array.data, array.shape).clone();
+      if (array.dtype == DType::float32 || array.dtype == DType::boolean) {
+        const auto type = array.dtype == DType::boolean ? at::kBool : at::kFloat;
+        found[describe(array.path)] = at::from_blob(array.data, array.shape, type).clone();
       }
     }
     return found;
@@ -103,6 +114,7 @@ class Rig {
  private:
   Loaded<Backend> backend_{"reference"};
   Configured configuration_;
+  Transforms transforms_;
   Updater updater_;
   Network network_;
   std::optional<StepControl> control_;

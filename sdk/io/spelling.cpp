@@ -1,10 +1,14 @@
-#include "loader/spelling.h"
+#include <trainer/sdk/io/spelling.h>
+
+#include <fnmatch.h>
 
 #include <algorithm>
+#include <array>
 #include <numeric>
+#include <set>
 #include <utility>
 
-namespace trainer {
+namespace trainer::sdk {
 
 std::string lower_case(std::string_view text) {
   std::string result(text);
@@ -76,4 +80,25 @@ std::vector<std::string> split(std::string_view text, char separator) {
   return parts;
 }
 
-}  // namespace trainer
+bool matches_parts(const std::string& glob, const std::string& name) {
+  return std::ranges::any_of(std::array{glob, glob + ".*", "*." + glob, "*." + glob + ".*"},
+                             [&](const std::string& pattern) {
+                               return fnmatch(pattern.c_str(), name.c_str(), FNM_NOESCAPE) == 0;
+                             });
+}
+
+std::string nearest_parts(std::string_view glob, const std::vector<std::string>& names) {
+  std::set<std::string> runs;
+  for (const std::string& name : names) {
+    for (size_t begin = 0; begin < name.size();
+         begin = std::min(name.find('.', begin), name.size()) + 1) {
+      for (size_t end = begin; end != std::string::npos;) {
+        end = name.find('.', end + 1);
+        runs.insert(name.substr(begin, end - begin));
+      }
+    }
+  }
+  return nearest(glob, {runs.begin(), runs.end()});
+}
+
+}  // namespace trainer::sdk

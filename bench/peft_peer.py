@@ -1,0 +1,59 @@
+"""Trains LoRA on a published model with transformers and peft, and prints its speed."""
+
+import argparse
+import time
+from statistics import median
+
+import peft
+import torch
+import transformers
+from presets import PRESETS, WARM_UP_STEPS
+
+MODES = {
+    "fp32": (torch.float32, False),
+    "autocast": (torch.float32, True),
+    "bf16": (torch.bfloat16, False),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("--mode", choices=MODES, required=True)
+    parser.add_argument("--rank", type=int, required=True)
+    parser.add_argument("--targets", nargs="+", required=True)
+    arguments = parser.parse_args()
+    dtype, autocasts = MODES[arguments.mode]
+    # Their defaults would add dropout, and a faster GELU is theirs for the asking.
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        arguments.model,
+        dtype=dtype,
+        attn_pdrop=0,
+        embd_pdrop=0,
+        resid_pdrop=0,
+        activation_function="gelu_pytorch_tanh",
+    )
+    config = peft.LoraConfig(
+        r=arguments.rank, target_modules=arguments.targets, fan_in_fan_out=True
+    )
+    model = peft.get_peft_model(model, config, autocast_adapter_dtype=False).train()
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(trained, lr=1e-4, fused=True)
+
+    preset = PRESETS["gpt2"]
+    speeds = []
+    for _ in range(WARM_UP_STEPS + preset.timed_steps):
+        ids = torch.randint(preset.vocabulary, (preset.rows, preset.tokens))
+        start = time.perf_counter()
+        with torch.autocast("cpu", torch.bfloat16, enabled=autocasts):
+            loss = model(ids, labels=ids, use_cache=False).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(trained, 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        speeds.append(ids.numel() / (time.perf_counter() - start))
+    print(f"median {median(speeds[WARM_UP_STEPS:]):.1f} tok/s")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+#include "restore/inherited_transforms.h"
+
+#include <algorithm>
+#include <format>
+#include <map>
+#include <vector>
+
+#include <trainer/api/error.h>
+#include <trainer/api/log.h>
+#include <trainer/sdk/io/spelling.h>
+
+#include "loop/setting_filter.h"
+#include "restore/hub_names.h"
+#include "update/transforms.h"
+
+namespace trainer {
+namespace {
+
+std::string prefix_of(size_t index) {
+  return std::format("transform.{}.", index);
+}
+
+/// In the order that a Configuration gives them: the tables, then those that are only named.
+std::vector<std::string> transform_names(const Settings& settings) {
+  std::vector<std::string> names;
+  while (const Setting* name = setting_of(settings, prefix_of(names.size()) + "name")) {
+    names.push_back(name->value.holds<std::string>() ? sdk::lower_case(name->value.string()) : "");
+  }
+  for (const Setting& setting : settings_under(settings, {"transform."})) {
+    const std::string entry = sdk::lower_case(split_first(split_first(setting.key).second).first);
+    if (!is_index(entry) && std::ranges::count(names, entry) == 0) {
+      names.push_back(entry);
+    }
+  }
+  return names;
+}
+
+Settings renumbered(const Settings& settings, size_t from, size_t to) {
+  Settings entry = settings_under(settings, {prefix_of(from)});
+  for (Setting& setting : entry) {
+    setting.key.replace(0, prefix_of(from).size(), prefix_of(to));
+  }
+  return entry;
+}
+
+bool adds_parameters(Settings only_transform, Catalog& catalog) {
+  try {
+    Configuration configuration(without_a_machine(std::move(only_transform)), catalog);
+    return configuration.transforms().at(0).create<Transform>()->adds_parameters();
+  } catch (const Refusal& refusal) {
+    log::debug(refusal.what());  // If it does add some, loading will name them.
+    return false;
+  }
+}
+
+/// Of the entry with this name that has so many `earlier` namesakes. Adds it if need be.
+size_t place_among(std::vector<std::string>& names, const std::string& name, int earlier) {
+  for (size_t index = 0; index < names.size(); ++index) {
+    if (names[index] == name && earlier-- == 0) {
+      return index;
+    }
+  }
+  names.push_back(name);
+  return names.size() - 1;
+}
+
+}  // namespace
+
+void inherit_transforms(const Settings& theirs, Settings& mine, Catalog& catalog) {
+  const std::vector<std::string> their_names = transform_names(theirs);
+  std::vector<std::string> names = transform_names(mine);
+  std::map<std::string, int> seen;
+  Settings inherited;
+  for (size_t index = 0; index < their_names.size(); ++index) {
+    if (const std::string& name = their_names[index];
+        adds_parameters(renumbered(theirs, index, 0), catalog)) {
+      std::ranges::move(renumbered(theirs, index, place_among(names, name, seen[name]++)),
+                        std::back_inserter(inherited));
+    }
+  }
+  for (size_t index = 0; !inherited.empty() && index < names.size(); ++index) {
+    inherited.push_back(parse_override(prefix_of(index) + "name", names[index]));
+  }
+  mine.insert(mine.begin(), inherited.begin(), inherited.end());
+}
+
+std::set<std::string> new_additions(const Transforms& transforms, const Settings& theirs) {
+  const std::vector<std::string> their_names = transform_names(theirs);
+  std::map<std::string, int> seen;
+  std::set<std::string> paths;
+  for (const Transforms::Member& member : transforms.members()) {
+    if (seen[member.name]++ >= std::ranges::count(their_names, member.name)) {
+      for (const Parameter* parameter : member.additions) {
+        paths.insert(describe(StatePath{"model", parameter->name()}));
+      }
+    }
+  }
+  return paths;
+}
+
+}  // namespace trainer

@@ -1,0 +1,22 @@
+// A transform that adds parameters is a part of its model, and so comes with `run.init_from`.
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "config/settings.h"
+#include "loader/catalog.h"
+
+namespace trainer {
+
+class Transforms;
+
+/// Gives `mine` those transforms of `theirs`. Where it has one of that name itself, they only
+/// supply its defaults.
+void inherit_transforms(const Settings& theirs, Settings& mine, Catalog& catalog);
+
+/// The parameters of the transforms that a source with these settings did not have, as `describe`
+/// gives paths. They begin afresh; any other that it lacks has been lost.
+std::set<std::string> new_additions(const Transforms& transforms, const Settings& theirs);
+
+}  // namespace trainer

@@ -1,0 +1,132 @@
+#include "update/transforms.h"
+
+#include <algorithm>
+#include <array>
+#include <format>
+#include <ranges>
+
+#include <trainer/api/tensor/device_queue.h>
+
+#include "mesh/agree.h"
+
+namespace trainer {
+namespace {
+
+template <class Interface>
+bool offers(const Transforms::Member& member) {
+  return member.transform->as<Interface>() != nullptr;
+}
+
+}  // namespace
+
+Transforms::Transforms(Configuration& configuration) {
+  for (const ChosenComponent& chosen : configuration.transforms()) {
+    const std::string& name = chosen.factory->name;
+    const auto earlier = std::ranges::count(members_, name, &Member::name);
+    members_.push_back(
+        {chosen.create<Transform>(),
+         name,
+         {"transforms", earlier == 0 ? name : std::format("{}_{}", name, earlier + 1)}});
+  }
+  std::ranges::stable_sort(members_, {},
+                           [](const Member& member) { return member.transform->precedence(); });
+}
+
+bool Transforms::are_replayable() const {
+  return std::ranges::all_of(members_, offers<Replayable>);
+}
+
+bool Transforms::surround_updates() const {
+  return std::ranges::any_of(members_, offers<AroundUpdate>);
+}
+
+void Transforms::declare(Network& network, uint64_t seed) {
+  network_ = &network;
+  seed_ = seed;
+  const std::vector<Parameter*>& parameters = network.graph().parameters();
+  for (Member& member : members_) {
+    TransformSetup setup{.graph = &network.graph(), .state = &network.slots(member.root)};
+    for (const Member& other : members_) {
+      if (other.name == member.name) {
+        setup.namesakes.push_back(other.transform.get());
+      }
+    }
+    const auto before = std::ssize(parameters);
+    member.transform->declare(setup);
+    member.additions.assign(parameters.begin() + before, parameters.end());
+  }
+}
+
+std::vector<std::string> Transforms::describe() const {
+  std::vector<std::string> lines;
+  for (const Member& member : members_) {
+    if (const std::string line = member.transform->describe(); !line.empty()) {
+      lines.push_back(std::format("{}: {}", member.name, line));
+    }
+  }
+  return lines;
+}
+
+TransformStep Transforms::at(int64_t step) const {
+  return {.step = step,
+          .seed = seed_,
+          .ops = &network_->ops(),
+          .optimizer_state =
+              [this](const Parameter& parameter) {
+                return network_->slots_like(parameter, "optimizer");
+              },
+          .optimizer_state_is_whole = network_->has_stand_ins()};
+}
+
+void Transforms::start(int64_t step,
+                       const std::function<bool(const StatePath&)>& is_restored) const {
+  for (const Member& member : members_) {
+    member.transform->start(at(step), is_restored(member.root));
+  }
+}
+
+void Transforms::transform_gradients(int64_t step) const {
+  for (const Member& member : members_) {
+    member.transform->transform_gradients(at(step));
+  }
+}
+
+void Transforms::around(int64_t step, const std::function<void()>& update) const {
+  auto surrounding = members_ | std::views::filter(offers<AroundUpdate>);
+  for (const Member& member : surrounding) {
+    member.transform->as<AroundUpdate>()->before_update(at(step));
+  }
+  update();
+  for (const Member& member : surrounding | std::views::reverse) {
+    member.transform->as<AroundUpdate>()->after_update(at(step));
+  }
+  for (const Member& member : members_) {
+    member.transform->transform_weights(at(step));
+  }
+}
+
+std::map<std::string, double> Transforms::summaries(Group& workers) const {
+  std::map<std::string, size_t> places;
+  std::vector<double> numbers;
+  for (const Member& member : members_ | std::views::filter(offers<Summarising>)) {
+    member.transform->as<Summarising>()->summarise(
+        [&](const std::string& name, double sum, double count) {
+          const size_t place = places.try_emplace(name, numbers.size()).first->second;
+          numbers.resize(2 * places.size());
+          numbers[place] += sum;
+          numbers[place + 1] += count;
+        });
+  }
+  if (!numbers.empty()) {
+    sum_numbers(workers, numbers);
+  }
+  std::map<std::string, double> ratios;
+  for (const auto& [name, place] : places) {
+    if (numbers[place + 1] > 0) {
+      ratios[name] = numbers[place] / numbers[place + 1];
+    }
+  }
+  return ratios;
+}
+
+}  // namespace trainer

@@ -1,0 +1,58 @@
+// LoRA adapters as the library `peft` stores them.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <trainer/api/checkpointer.h>
+#include <trainer/sdk/checkpoint/read_limits.h>
+
+#include "decoder.h"
+#include "model_folder.h"
+
+namespace trainer::hf {
+
+constexpr const char* adapter_layout_name = "peft";
+constexpr const char* adapter_config_file = "adapter_config.json";
+constexpr const char* adapter_weights_file = "adapter_model.safetensors";
+/// Within an adapter's folder: its base model, if no published one is.
+constexpr const char* base_folder = "base";
+
+/// A linear layer or an embedding of theirs.
+struct Module {
+  std::string name;
+  /// Ours, whose outputs lie side by side in it.
+  std::vector<std::string> layers;
+  /// Of each of those.
+  int64_t inputs = 0;
+  int64_t outputs = 0;
+  bool is_embedding = false;
+
+  std::string stored(std::string_view part) const {
+    return "base_model.model." + name + '.' + std::string(part);
+  }
+  std::string stored_a() const {
+    return stored(is_embedding ? "lora_embedding_A" : "lora_A.weight");
+  }
+  std::string stored_b() const {
+    return stored(is_embedding ? "lora_embedding_B" : "lora_B.weight");
+  }
+};
+
+/// With the head, tied or not.
+std::vector<Module> modules_of(const Decoder& decoder);
+
+/// The folder of the model that this adapter is for. Throws a Refusal if it is not here.
+std::filesystem::path base_of(const ModelFolder& adapter);
+
+/// The base model together with the adapter, whose tensors `theirs` holds.
+std::unique_ptr<CheckpointReader> adapted_model(CheckpointReader& theirs, const ModelFolder& folder,
+                                                const sdk::ReadLimits& limits);
+
+/// Fills the folder `unfinished`, which is to become the conversion's destination.
+void write_adapter(const Conversion& conversion, const std::filesystem::path& unfinished,
+                   uint64_t shard_bytes, const sdk::ReadLimits& limits);
+
+}  // namespace trainer::hf

@@ -1,0 +1,207 @@
+#include <trainer/sdk/checkpoint/adapters.h>
+
+#include <algorithm>
+#include <format>
+#include <map>
+#include <optional>
+#include <utility>
+
+#include <trainer/api/error.h>
+#include <trainer/sdk/checkpoint/elements.h>
+#include <trainer/sdk/checkpoint/slabs.h>
+#include <trainer/sdk/io/spelling.h>
+
+namespace trainer::sdk {
+namespace {
+
+using ArraysByName = std::map<std::string, StoredArray>;
+
+ArraysByName model_of(const CheckpointReader& ours) {
+  ArraysByName arrays;
+  for (const StoredArray& array : ours.arrays()) {
+    if (array.path.size() == 2 && array.path[0] == "model") {
+      arrays[array.path[1]] = array;
+    }
+  }
+  return arrays;
+}
+
+Value transform_option(const OptionValues& options, size_t index, std::string_view key) {
+  const auto found = options.find(std::format("transform.{}.{}", index, key));
+  return found != options.end() ? found->second : Value();
+}
+
+/// The first `lora` whose targets have the layer.
+std::optional<size_t> entry_for(const std::string& layer, const OptionValues& options) {
+  const std::vector<std::string> names = transforms_in(options);
+  for (size_t index = 0; index < names.size(); ++index) {
+    const Value targets = transform_option(options, index, "targets");
+    const auto matches = [&](const Value& glob) { return matches_parts(glob.string(), layer); };
+    if (names[index] == "lora" &&
+        (targets.empty() || std::ranges::any_of(targets.list(), matches))) {
+      return index;
+    }
+  }
+  return std::nullopt;
+}
+
+/// The layers that have, or may have, a weight or an adapter.
+std::vector<std::string> layers_in(const ArraysByName& arrays, const OptionValues& options) {
+  std::vector<std::string> layers;
+  const auto is_tied = options.find("model.tie_embeddings");
+  if (is_tied != options.end() && is_tied->second == Value(true)) {
+    layers.emplace_back("lm_head");
+  }
+  for (const auto& [name, array] : arrays) {
+    const std::string layer = name.substr(0, name.rfind('.'));
+    const bool is_matrix = array.shape.size() == 2 && name.ends_with(".weight");
+    if ((is_matrix || name.ends_with(lora_a_suffix) || name.ends_with(lora_b_suffix)) &&
+        std::ranges::count(layers, layer) == 0) {
+      layers.push_back(layer);
+    }
+  }
+  return layers;
+}
+
+class Merged final : public CheckpointReader {
+ public:
+  Merged(CheckpointReader& source, const std::vector<Adapter>& adapters, bool unties)
+      : source_(&source) {
+    ArraysByName model = model_of(source);
+    if (unties) {
+      model["lm_head.weight"] = model.at("embed_tokens.weight");
+    }
+    for (const Adapter& adapter : adapters) {
+      model.erase(adapter.a.path[1]);
+      model.erase(adapter.b.path[1]);
+    }
+    for (const auto& [name, base] : model) {
+      const auto adapter = std::ranges::find_if(
+          adapters, [&](const Adapter& one) { return one.layer + ".weight" == name; });
+      Recipe& recipe = recipes_[name] = {base};
+      if (adapter != adapters.end()) {
+        recipe.adapter = *adapter;
+        recipe.is_table = is_table(*adapter, base);
+      }
+      arrays_.push_back(
+          {{"model", name}, recipe.adapter ? DType::float32 : base.dtype, base.shape});
+    }
+    for (const Adapter& adapter : adapters) {
+      if (!recipes_.contains(adapter.layer + ".weight")) {
+        throw Damage(
+            std::format("the checkpoint has an adapter of {}, but not its weight", adapter.layer));
+      }
+    }
+  }
+
+  const std::vector<StoredArray>& arrays() const override { return arrays_; }
+  const StateScalars& scalars() const override { return source_->scalars(); }
+  const CheckpointFacts& facts() const override { return source_->facts(); }
+
+  void read_all(std::span<const ArrayRead> reads) override {
+    for (const auto& [path, slice, destination] : reads) {
+      const Recipe& recipe = recipes_.at(path.at(1));
+      if (!recipe.adapter) {
+        source_->read(recipe.base.path, slice, destination);
+        continue;
+      }
+      std::vector<double> values = read_reals(*source_, recipe.base, slice);
+      add_product(*recipe.adapter, recipe.is_table, slice, values);
+      encode(values, DType::float32, destination);
+    }
+  }
+
+ private:
+  struct Recipe {
+    StoredArray base;
+    std::optional<Adapter> adapter;
+    /// An embedding's weight is [inputs, outputs].
+    bool is_table = false;
+  };
+
+  static bool is_table(const Adapter& adapter, const StoredArray& base) {
+    const bool fits_linear = base.shape == Shape{adapter.b.shape[0], adapter.a.shape[1]};
+    const bool fits_table = base.shape == Shape{adapter.a.shape[1], adapter.b.shape[0]};
+    if ((!fits_linear && !fits_table) || !is_real(base.dtype)) {
+      throw Damage(std::format("the adapter of {} does not fit its weight", adapter.layer));
+    }
+    return fits_table && (!fits_linear || adapter.layer.find("embed") != std::string::npos);
+  }
+
+  void add_product(const Adapter& adapter, bool is_table, const Slice& box,
+                   std::vector<double>& values) const {
+    const int64_t rank = adapter.rank();
+    const size_t in = is_table ? 0 : 1;
+    const int64_t inputs = box.extent[in];
+    const int64_t outputs = box.extent[1 - in];
+    const std::vector<double> a =
+        read_reals(*source_, adapter.a, {{0, box.start[in]}, {rank, inputs}});
+    const std::vector<double> b =
+        read_reals(*source_, adapter.b, {{box.start[1 - in], 0}, {outputs, rank}});
+    const int64_t input_step = is_table ? outputs : 1;
+    for (int64_t output = 0; output < outputs; ++output) {
+      double* const sums = &values[is_table ? output : output * inputs];
+      for (int64_t inner = 0; inner < rank; ++inner) {
+        const double factor = adapter.scale() * b[(output * rank) + inner];
+        for (int64_t input = 0; input < inputs; ++input) {
+          sums[input * input_step] += factor * a[(inner * inputs) + input];
+        }
+      }
+    }
+  }
+
+  CheckpointReader* source_;
+  std::vector<StoredArray> arrays_;
+  std::map<std::string, Recipe> recipes_;
+};
+
+}  // namespace
+
+std::vector<std::string> transforms_in(const OptionValues& options) {
+  std::vector<std::string> names;
+  for (Value name; !(name = transform_option(options, names.size(), "name")).empty();) {
+    names.push_back(lower_case(name.string()));
+  }
+  return names;
+}
+
+std::vector<Adapter> adapters_in(const CheckpointReader& ours, const OptionValues& options) {
+  const ArraysByName arrays = model_of(ours);
+  std::vector<Adapter> adapters;
+  for (const std::string& layer : layers_in(arrays, options)) {
+    const auto a = arrays.find(layer + lora_a_suffix);
+    const auto b = arrays.find(layer + lora_b_suffix);
+    const std::optional<size_t> entry = entry_for(layer, options);
+    if (!entry && a == arrays.end() && b == arrays.end()) {
+      continue;
+    }
+    const auto is_matrix = [&](ArraysByName::const_iterator factor) {
+      return factor != arrays.end() && factor->second.shape.size() == 2 &&
+             is_real(factor->second.dtype) && element_count(factor->second.shape) > 0;
+    };
+    if (!entry || !is_matrix(a) || !is_matrix(b) || a->second.shape[0] != b->second.shape[1]) {
+      throw Damage(std::format(
+          "the checkpoint's adapter of {} is missing, or not as its options say", layer));
+    }
+    adapters.push_back({layer, a->second, b->second,
+                        transform_option(options, *entry, "alpha").real(),
+                        transform_option(options, *entry, "dropout").real()});
+  }
+  return adapters;
+}
+
+std::unique_ptr<CheckpointReader> with_adapters_merged(CheckpointReader& ours,
+                                                       const std::vector<Adapter>& adapters,
+                                                       OptionValues& options) {
+  const ArraysByName model = model_of(ours);
+  const bool unties = model.contains("embed_tokens.weight") && !model.contains("lm_head.weight") &&
+                      std::ranges::any_of(adapters, [](const Adapter& adapter) {
+                        return adapter.layer == "embed_tokens" || adapter.layer == "lm_head";
+                      });
+  if (unties) {
+    options["model.tie_embeddings"] = false;
+  }
+  return std::make_unique<Merged>(ours, adapters, unties);
+}
+
+}  // namespace trainer::sdk

@@ -1,0 +1,42 @@
+// The LoRA adapters in a checkpoint with our names, for whoever converts it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <trainer/api/checkpoint_reader.h>
+
+namespace trainer::sdk {
+
+/// These follow a layer's name.
+inline constexpr const char* lora_a_suffix = ".lora_A";
+inline constexpr const char* lora_b_suffix = ".lora_B";
+
+struct Adapter {
+  std::string layer;
+  /// [rank, inputs] and [outputs, rank].
+  StoredArray a;
+  StoredArray b;
+  double alpha = 1;
+  double dropout = 0;
+
+  int64_t rank() const { return a.shape[0]; }
+  double scale() const { return alpha / static_cast<double>(rank()); }
+};
+
+/// `options` have the run's `transform.*`. Throws Damage if those and the arrays do not agree.
+TRAINER_API std::vector<Adapter> adapters_in(const CheckpointReader& ours,
+                                             const OptionValues& options);
+
+/// The names of the transforms in `options`, in their order.
+TRAINER_API std::vector<std::string> transforms_in(const OptionValues& options);
+
+/// A view of the model alone, in which each adapted weight is fp32 and includes its adapter. If
+/// that unties the head, it has both matrices and sets `model.tie_embeddings` in `options` to
+/// false.
+TRAINER_API std::unique_ptr<CheckpointReader> with_adapters_merged(
+    CheckpointReader& ours, const std::vector<Adapter>& adapters, OptionValues& options);
+
+}  // namespace trainer::sdk

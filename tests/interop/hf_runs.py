@@ -1,0 +1,63 @@
+"""Runs and exports in the working directory, and the same models in `transformers`."""
+
+import json
+import tomllib
+from pathlib import Path
+
+import torch
+import transformers
+from mdl_files import attempt, trainer
+
+
+def load(folder):
+    """Every stored tensor has a place, and every place a tensor."""
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    assert not any(report.values()), report
+    return model.eval()
+
+
+def train(*options, run="run", steps=2):
+    return trainer(
+        f"--run.dir={run}",
+        f"--run.steps={steps}",
+        "--run.threads=1",
+        "--data.train=text.txt",
+        "--data.batch_size=2",
+        "--precision.dtype=fp32",
+        "--optimizer.lr=0.01",
+        *options,
+    )
+
+
+def events(name, run="run"):
+    lines = Path(run, "metrics.jsonl").read_text().splitlines()
+    return [event for event in map(json.loads, lines) if event["event"] == name]
+
+
+def recorded(run="run"):
+    return tomllib.loads(Path(run, "config.toml").read_text())
+
+
+def export(checkpoint, *options, to="out"):
+    assert trainer("ckpt", "convert", checkpoint, to, "--to=hf", *options) == f"{Path.cwd() / to}\n"
+    return Path(to)
+
+
+def refusal(*arguments):
+    code, message = attempt(*arguments)
+    assert code == 2, message
+    return message
+
+
+def loss_of(model, rows):
+    """Each row is its tokens, and for each whether it counts."""
+    losses = []
+    for tokens, counts in rows:
+        ids = torch.tensor(tokens)
+        with torch.no_grad():
+            logits = model(ids[None, :-1]).logits[0]
+        each = torch.nn.functional.cross_entropy(logits, ids[1:], reduction="none")
+        losses.append(each[torch.tensor(counts[1:])])
+    return torch.cat(losses).mean().item()
