@@ -22,16 +22,17 @@ def main() -> None:
     parser.add_argument("--mode", choices=MODES, required=True)
     parser.add_argument("--rank", type=int, required=True)
     parser.add_argument("--targets", nargs="+", required=True)
+    parser.add_argument("--activation", required=True)
     arguments = parser.parse_args()
     dtype, autocasts = MODES[arguments.mode]
-    # Their defaults would add dropout, and a faster GELU is theirs for the asking.
+    # The published model has dropout, which ours leaves out by default.
     model = transformers.AutoModelForCausalLM.from_pretrained(
         arguments.model,
         dtype=dtype,
         attn_pdrop=0,
         embd_pdrop=0,
         resid_pdrop=0,
-        activation_function="gelu_pytorch_tanh",
+        activation_function=arguments.activation,
     )
     config = peft.LoraConfig(
         r=arguments.rank, target_modules=arguments.targets, fan_in_fan_out=True

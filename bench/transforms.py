@@ -12,6 +12,7 @@ from run import (
     PYTORCH_ENVIRONMENT,
     Measurement,
     describe_machine,
+    measure_product,
     positive,
     run,
     speed_in,
@@ -46,11 +47,17 @@ def measure_ours(
     return Measurement(step_speed(events), peak)
 
 
-def measure_peft(
-    folder: Path, mode: str, targets: list[str], environment: dict[str, str]
-) -> Measurement:
-    flags = [f"--mode={mode}", f"--rank={RANK}", "--targets", *targets]
-    text, peak = run([sys.executable, PEER, folder, *flags], environment)
+def measure_peft(folder: Path, mode: str, targets: list[str], tuned: bool) -> Measurement:
+    """Tuned, it has PyTorch's fused GELU in place of the model's own, and a malloc that keeps memory."""
+    activation = "gelu_pytorch_tanh" if tuned else "gelu_new"
+    flags = [
+        f"--mode={mode}",
+        f"--rank={RANK}",
+        f"--activation={activation}",
+        "--targets",
+        *targets,
+    ]
+    text, peak = run([sys.executable, PEER, folder, *flags], PYTORCH_ENVIRONMENT if tuned else {})
     return Measurement(speed_in(text, PEER), peak)
 
 
@@ -59,67 +66,66 @@ def with_range(values: list[float], form: str) -> str:
 
 
 def compare_lora(folder: Path, label: str, dtype: str, rounds: int) -> list[str]:
-    """Their fastest mode counts for the speed, and their smallest, with malloc as it is, for memory."""
+    """Of their modes, the fastest counts for speed, and the smallest for memory."""
     our_targets, their_targets = TARGETS[label]
     lora = [f"lora.rank={RANK}", f"lora.targets={our_targets}"]
-    ours, theirs = [], []
+    ours, their_peaks = [], []
+    ratios: dict[bool, list[float]] = {False: [], True: []}
     for _ in range(rounds):
         ours.append(measure_ours("gpt2", dtype, {"run.init_from": folder}, lora))
-        theirs.append(
-            max(
-                measure_peft(folder, mode, their_targets, PYTORCH_ENVIRONMENT).tokens_per_second
-                for mode in THEIR_MODES[dtype]
+        for tuned, its_ratios in ratios.items():
+            modes = [
+                measure_peft(folder, mode, their_targets, tuned) for mode in THEIR_MODES[dtype]
+            ]
+            its_ratios.append(
+                ours[-1].tokens_per_second / max(one.tokens_per_second for one in modes)
             )
-        )
-    least = measure_peft(folder, THEIR_MODES[dtype][-1], their_targets, {}).peak_gigabytes
-    speeds = [one.tokens_per_second for one in ours]
+            their_peaks += [one.peak_gigabytes for one in modes]
     return [
         label,
-        dtype,
-        f"{median(speeds):.0f}",
-        f"{median(theirs):.0f}",
-        with_range([one / other for one, other in zip(speeds, theirs, strict=True)], ".2f"),
+        f"{median(one.tokens_per_second for one in ours):.0f}",
+        *(with_range(its_ratios, ".2f") for its_ratios in ratios.values()),
         f"{max(one.peak_gigabytes for one in ours):.2f}",
-        f"{least:.2f}",
+        f"{min(their_peaks):.2f}",
     ]
 
 
-def measure_cost(label: str, dtype: str, rounds: int) -> list[str]:
-    def speed(transform: list[str]) -> float:
-        return measure_ours("small", dtype, {"model.preset": "small"}, transform).tokens_per_second
-
-    return [
-        label,
-        dtype,
-        with_range([1 - speed(COSTS[label]) / speed([]) for _ in range(rounds)], ".1%"),
-    ]
+def measure_losses(dtype: str) -> list[float]:
+    """One round: the share of the speed that each transform costs."""
+    plain, *speeds = (
+        measure_ours("small", dtype, {"model.preset": "small"}, transform).tokens_per_second
+        for transform in [[], *COSTS.values()]
+    )
+    return [1 - speed / plain for speed in speeds]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench transforms", description=__doc__)
     parser.add_argument("--only", choices=["lora", "costs"])
+    parser.add_argument("--rounds", type=positive, default=3, help="the costs take twice as many")
     parser.add_argument(
-        "--rounds", type=positive, default=3, help="the costs take three times as many"
+        "--dtype", choices=THEIR_MODES, help="by default bf16 if oneDNN has it here"
     )
-    parser.add_argument("--dtype", choices=THEIR_MODES, default="bf16")
     arguments = parser.parse_args()
-    print(describe_machine())
+    dtype = arguments.dtype or ("bf16" if measure_product("bf16") else "fp32")
+    print(f"{describe_machine()}, in {dtype}")
     if arguments.only != "costs":
         for file in ("config.json", "tokenizer.json", "model.safetensors"):
             folder = Path(hf_hub_download(MODEL, file)).parent
         print(
-            "\n| Adapters on | Type | Tokens/s | peft | Ratio (range) | Peak GB | peft's |\n"
-            + "|---" * 7
-            + "|"
+            "\n| Adapters on | Tokens/s | Ratio to peft (range) | To tuned peft | Peak GB | peft's |"
         )
+        print("|---" * 6 + "|")
         for label in TARGETS:
-            cells = compare_lora(folder, label, arguments.dtype, arguments.rounds)
-            print(f"| {' | '.join(cells)} |", flush=True)
+            print(
+                f"| {' | '.join(compare_lora(folder, label, dtype, arguments.rounds))} |",
+                flush=True,
+            )
     if arguments.only != "lora":
-        print("\n| On `small` | Type | Tokens/s lost (range) |\n|---|---|---|")
-        for label in COSTS:
-            cells = measure_cost(label, arguments.dtype, 3 * arguments.rounds)
-            print(f"| {' | '.join(cells)} |", flush=True)
+        print("\n| On `small` | Tokens/s lost (range) |\n|---|---|")
+        rounds = [measure_losses(dtype) for _ in range(2 * arguments.rounds)]
+        for label, losses in zip(COSTS, zip(*rounds, strict=True), strict=True):
+            print(f"| {label} | {with_range(list(losses), '.1%')} |")
 
 
 if __name__ == "__main__":

@@ -44,6 +44,7 @@ OptionValues values_of(const Settings& settings) {
   for (const Setting& setting : settings) {
     values[setting.key] = setting.value;
   }
+  std::erase_if(values, [](const auto& option) { return option.second.empty(); });
   return values;
 }
 

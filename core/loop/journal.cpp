@@ -101,6 +101,8 @@ void Journal::note_start(int64_t step, const Value::List& pids, double began) {
                    .with("workers", assembly_.world().workers())
                    .with("threads", configuration.core("run").value("threads"))
                    .with("parameters", assembly_.network().parameter_count())
+                   .with("trainable_parameters",
+                         assembly_.network().parameter_count(/*only_trainable=*/true))
                    .with("pids", pids)
                    .with("began", began));
 }

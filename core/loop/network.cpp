@@ -163,10 +163,10 @@ std::vector<Parameter*> Network::parameters_to_update(bool takes_shards) {
                             .parameters();
 }
 
-int64_t Network::parameter_count() const {
+int64_t Network::parameter_count(bool only_trainable) const {
   int64_t count = 0;
   for (const Parameter* parameter : fields_->graph.parameters()) {
-    count += element_count(parameter->shape());
+    count += !only_trainable || parameter->trainable() ? element_count(parameter->shape()) : 0;
   }
   return count;
 }

@@ -48,7 +48,7 @@ class Network {
   std::vector<Parameter*> parameters_to_update(bool takes_shards);
 
   /// Of all workers.
-  int64_t parameter_count() const;
+  int64_t parameter_count(bool only_trainable = false) const;
   /// Of this worker, as are these sizes.
   std::vector<Parameter*> trainable_parameters() const;
   /// The size of `state_arrays`.

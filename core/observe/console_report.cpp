@@ -59,9 +59,11 @@ void ConsoleReport::observe(const Event& event) {
   if (name == "step") {
     observe_step(event);
   } else if (name == "start") {
-    log::info(std::format("training {} parameters on backend {} in {}",
-                          event["parameters"].integer(), event["backend"].string(),
-                          event["dtype"].string()));
+    const int64_t all = event["parameters"].integer();
+    const int64_t trained = event["trainable_parameters"].integer();
+    log::info(std::format("training {}{} parameters on backend {} in {}",
+                          trained < all ? std::format("{} of ", trained) : "", all,
+                          event["backend"].string(), event["dtype"].string()));
   } else if (name == "restore") {
     log::info(std::format("resumed at step {} from {}", event.step(), event["path"].string()));
   } else if (name == "eval") {

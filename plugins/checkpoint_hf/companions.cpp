@@ -66,21 +66,36 @@ Json generation_config(Json stated, const Json& ids, const OptionValues& options
   return stated;
 }
 
-}  // namespace
-
-FileContents companions_of(const Decoder& decoder, DType dtype, const OptionValues& options) {
+/// With no `dtype`, there is no config.json.
+FileContents files_for(const Decoder& decoder, std::optional<DType> dtype,
+                       const OptionValues& options) {
   // The tokenizer's folder is usually the model that was fine-tuned, or a run's copy of its files.
   const ExportedTokenizer tokenizer(options);
   const Json source = config_of_source(options);
   Json config = config_for(decoder, source.empty() ? tokenizer.config() : source);
   const Json ids = token_ids(tokenizer.is_known() ? tokenizer.config() : source, options);
   config.update(ids);
-  config["dtype"] = config["torch_dtype"] = name_of(dtype);
+  if (!dtype) {
+    config["model_type"] = "";  // So that the tokenizer's settings count on no family's defaults.
+  }
 
   FileContents files = tokenizer.files(config);
-  files[config_file] = text_of(config);
   files[generation_file] = text_of(generation_config(tokenizer.generation(), ids, options));
+  if (dtype) {
+    config["dtype"] = config["torch_dtype"] = name_of(*dtype);
+    files[config_file] = text_of(config);
+  }
   return files;
+}
+
+}  // namespace
+
+FileContents companions_of(const Decoder& decoder, DType dtype, const OptionValues& options) {
+  return files_for(decoder, dtype, options);
+}
+
+FileContents adapter_companions_of(const Decoder& decoder, const OptionValues& options) {
+  return files_for(decoder, std::nullopt, options);
 }
 
 }  // namespace trainer::hf

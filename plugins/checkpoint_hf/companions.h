@@ -15,4 +15,7 @@ using FileContents = std::map<std::string, std::string>;
 /// them. Throws a Refusal if no family fits.
 FileContents companions_of(const Decoder& decoder, DType dtype, const OptionValues& options);
 
+/// The same but for config.json, for a folder that has none.
+FileContents adapter_companions_of(const Decoder& decoder, const OptionValues& options);
+
 }  // namespace trainer::hf

@@ -186,8 +186,7 @@ void write_adapter(const Conversion& conversion, const std::filesystem::path& un
                     base_name.get<std::string>()));
     write_model(base, std::nullopt, unfinished / base_folder, shard_bytes);
   }
-  FileContents contents = companions_of(decoder, shared_dtype(base), options);
-  contents.erase(config_file);
+  FileContents contents = adapter_companions_of(decoder, options);
   contents[adapter_weights_file] = files.weights();
   for (const auto& [name, bytes] : contents) {
     sdk::write_file(unfinished / name, bytes);

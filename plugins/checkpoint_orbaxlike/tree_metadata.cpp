@@ -47,14 +47,23 @@ void parse_leaf(const Json& entry, TreeMetadata& tree, std::string_view where) {
 }
 
 Value value_of(const Json& json) {
+  if (json.is_array()) {
+    Value::List items(json.size());
+    std::transform(json.begin(), json.end(), items.begin(), value_of);
+    return items;
+  }
   return json.is_boolean()          ? Value(json.get<bool>())
          : json.is_number_integer() ? Value(json.get<int64_t>())
          : json.is_number()         ? Value(json.get<double>())
                                     : Value(json.get<std::string>());
 }
 
-/// Null for a list.
 Json json_of(const Value& value) {
+  if (value.holds<Value::List>()) {
+    Json items = Json::array();
+    std::ranges::transform(value.list(), std::back_inserter(items), json_of);
+    return items;
+  }
   return value.holds<bool>()          ? Json(value.boolean())
          : value.holds<int64_t>()     ? Json(value.integer())
          : value.holds<double>()      ? Json(value.real())

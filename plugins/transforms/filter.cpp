@@ -112,10 +112,16 @@ std::string list_briefly(const std::vector<std::string>& names) {
     known != families.end() ? known->numbers.push_back(own.numbers[0])
                             : families.push_back(std::move(own));
   }
-  std::vector<std::string> items(families.size());
-  std::ranges::transform(families, items.begin(), [](const Family& family) {
-    return family.before + as_ranges(family.numbers) + family.after;
-  });
+  std::vector<std::string> items;
+  for (auto family = families.begin(); family != families.end();) {
+    const std::string stem = family->before + as_ranges(family->numbers);
+    std::vector<std::string> ends;
+    for (; family != families.end() && family->before + as_ranges(family->numbers) == stem;
+         ++family) {
+      ends.push_back(family->after);
+    }
+    items.push_back(stem + (ends.size() > 1 ? '{' + sdk::join(ends, ",") + '}' : ends.front()));
+  }
   return sdk::join(items, ", ");
 }
 

@@ -4,6 +4,28 @@
 #include <cstdint>
 
 namespace trainer::sdk {
+namespace {
+
+void put_scalar(std::string& note, const Value& value) {
+  if (value.holds<bool>()) {
+    note += value.boolean() ? 't' : 'f';
+  } else if (value.holds<int64_t>()) {
+    put_fixed(note += 'i', static_cast<uint64_t>(value.integer()));
+  } else if (value.holds<double>()) {
+    put_fixed(note += 'r', std::bit_cast<uint64_t>(value.real()));
+  } else {
+    put_text(note += 's', value.string());
+  }
+}
+
+Value take_scalar(ByteReader& note, char type) {
+  return type == 'i'   ? Value(note.fixed<uint64_t>())
+         : type == 'r' ? Value(std::bit_cast<double>(note.fixed<uint64_t>()))
+         : type == 's' ? Value(note.text())
+                       : Value(type == 't');
+}
+
+}  // namespace
 
 void put_path(std::string& note, const StatePath& path) {
   put_varint(note, path.size());
@@ -33,14 +55,13 @@ void put_scalars(std::string& note, const StateScalars& scalars) {
   put_varint(note, scalars.size());
   for (const auto& [path, value] : scalars) {
     put_path(note, path);
-    if (value.holds<bool>()) {
-      note += value.boolean() ? 't' : 'f';
-    } else if (value.holds<int64_t>()) {
-      put_fixed(note += 'i', static_cast<uint64_t>(value.integer()));
-    } else if (value.holds<double>()) {
-      put_fixed(note += 'r', std::bit_cast<uint64_t>(value.real()));
-    } else {
-      put_text(note += 's', value.string());
+    if (!value.holds<Value::List>()) {
+      put_scalar(note, value);
+      continue;
+    }
+    put_varint(note += 'l', value.list().size());
+    for (const Value& item : value.list()) {
+      put_scalar(note, item);
     }
   }
 }
@@ -49,11 +70,15 @@ StateScalars take_scalars(ByteReader& note) {
   StateScalars scalars;
   for (uint64_t count = note.varint(); count > 0; --count) {
     Value& value = scalars[take_path(note)];
-    const char type = note.take(1).front();
-    value = type == 'i'   ? Value(note.fixed<uint64_t>())
-            : type == 'r' ? Value(std::bit_cast<double>(note.fixed<uint64_t>()))
-            : type == 's' ? Value(note.text())
-                          : Value(type == 't');
+    if (const char type = note.take(1).front(); type != 'l') {
+      value = take_scalar(note, type);
+      continue;
+    }
+    Value::List items;
+    for (uint64_t left = note.varint(); left > 0; --left) {
+      items.push_back(take_scalar(note, note.take(1).front()));
+    }
+    value = std::move(items);
   }
   return scalars;
 }

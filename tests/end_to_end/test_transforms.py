@@ -87,7 +87,7 @@ def test_they_apply_in_one_order_and_keep_the_fused_ops(together):
     places = [log.index(f" {name}: ") for name in EACH]
     assert places == sorted(places)
     assert "rank 4 and alpha 8" in log
-    assert "layers.{0-2}.self_attn.q_proj, " in log
+    assert "layers.{0-2}{.self_attn.q_proj,.self_attn.k_proj," in log
     assert "reference" not in log
 
 

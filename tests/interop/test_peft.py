@@ -120,13 +120,14 @@ def test_an_adapter_of_theirs_loads_and_trains_on(family, settings):
 
 def test_training_follows_theirs():
     model = their_adapter("llama2", target_modules=["q_proj", "down_proj", "lm_head"])
+    tokenizer = transformers.AutoTokenizer.from_pretrained("source")
+    ids = torch.tensor([[*tokenizer(HELD_OUT).input_ids, tokenizer.eos_token_id]])
     Path("text.txt").write_text(HELD_OUT)
     options = ["--optimizer.name=sgd", "--optimizer.lr=0.1", "--optimizer.clip_norm=0"]
     options += ["--scheduler.name=constant", "--data.batch_size=1"]
+    options += [f"--data.sequence_length={ids.numel() - 1}"]
     train("--run.init_from=theirs", *EVALUATION, *options, steps=4)
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained("source")
-    ids = torch.tensor([[*tokenizer(HELD_OUT).input_ids, tokenizer.eos_token_id]])
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     for step in events("step"):
         loss = model(ids, labels=ids).loss

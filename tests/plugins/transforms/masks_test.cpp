@@ -2,6 +2,8 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/randn.h>
 
+#include <trainer/api/error.h>
+
 #include "cerebras_cases.h"
 
 namespace trainer::testing {
