@@ -1,6 +1,7 @@
 find_package(CLI11 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(spdlog REQUIRED)
+find_package(ZLIB REQUIRED)
 
 add_subdirectory(loader)
 add_subdirectory(config)
@@ -15,9 +16,11 @@ endfunction()
 # LibTorch's headers bring a copy of fmt that clashes with spdlog's, so no target sees both.
 trainer_add_core_library(trainer_observe observe)
 target_link_libraries(trainer_observe PUBLIC Trainer::sdk
-                                      PRIVATE spdlog::spdlog nlohmann_json::nlohmann_json)
+                                      PRIVATE spdlog::spdlog nlohmann_json::nlohmann_json
+                                              ZLIB::ZLIB)
 
-trainer_add_core_library(trainer_engine launch launch/elastic loop mesh plan restore update)
+trainer_add_core_library(trainer_engine
+  inspect launch launch/elastic loop mesh plan restore update)
 target_link_libraries(trainer_engine PUBLIC trainer_config trainer_loader trainer_observe
                                             Trainer::tensor_sdk
                                      PRIVATE nlohmann_json::nlohmann_json)

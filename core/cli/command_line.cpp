@@ -154,6 +154,10 @@ class Parser {
         ->delimiter(',')
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
         ->needs(coordinates);
+    check
+        ->add_flag("--memory", flags.memory,
+                   "Instead, only plan the memory, for any mesh: no worker starts")
+        ->excludes(one_step, coordinates);
   }
 
   void add_generate_command() {

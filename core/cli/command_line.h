@@ -46,6 +46,7 @@ struct ConversionFlags {
 struct CheckFlags {
   bool one_step = false;
   bool coordinates = false;
+  bool memory = false;
   /// Empty for the usual ones.
   std::vector<int64_t> widths;
 };

@@ -40,6 +40,7 @@ inline const std::vector<std::string> reading_overrides{
 ExitCode train_command(const Invocation& invocation);
 ExitCode check_command(const Invocation& invocation);
 ExitCode coordinates_command(const Invocation& invocation);
+ExitCode memory_command(const Invocation& invocation);
 /// What `train` does in place of training, if `data.micro_batch_size` is "explore".
 void explore_micro_batches(const Invocation& invocation, Assembly& assembly);
 ExitCode config_command(const Invocation& invocation);

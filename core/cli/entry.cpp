@@ -21,6 +21,9 @@ ExitCode dispatch(const Invocation& invocation) {
     case Command::train:
       return train_command(invocation);
     case Command::check:
+      if (invocation.line.check.memory) {
+        return memory_command(invocation);
+      }
       return invocation.line.check.coordinates ? coordinates_command(invocation)
                                                : check_command(invocation);
     case Command::config:
@@ -51,8 +54,9 @@ ExitCode dispatch(const Invocation& invocation) {
   return list_checkpoints_command(invocation);
 }
 
-bool takes_workers(Command command) {
-  return takes_configuration(command) || command == Command::eval || command == Command::generate;
+bool takes_workers(const CommandLine& line) {
+  return (takes_configuration(line.command) && !line.check.memory) ||
+         line.command == Command::eval || line.command == Command::generate;
 }
 
 std::filesystem::path plugin_folder(const std::filesystem::path& prefix) {
@@ -85,7 +89,7 @@ ExitCode run(const std::vector<std::string>& arguments, const std::filesystem::p
     if (!line) {
       return ExitCode::done;
     }
-    const ProcessRole role = takes_workers(line->command)
+    const ProcessRole role = takes_workers(*line)
                                  ? find_role(line->launch, [&] { return is_elastic(*line); })
                                  : WorkerRole();
     if (const auto* launcher = std::get_if<LauncherRole>(&role)) {
