@@ -89,14 +89,6 @@ TEST_CASE("squared norms") {
   compare_with_reference(8, scenarios::squared_norms);
 }
 
-TEST_CASE("masks") {
-  compare_with_reference(12, scenarios::apply_masks);
-}
-
-TEST_CASE("microscaling") {
-  compare_with_reference(12, scenarios::microscale);
-}
-
 TEST_CASE("AdamW update") {
   compare_with_reference(12, [](Side& side) { scenarios::adamw(side, 2); });
 }

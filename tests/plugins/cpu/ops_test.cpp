@@ -50,4 +50,12 @@ TEST_CASE("no bit of a product depends on how many threads share it") {
   }
 }
 
+TEST_CASE("masks") {
+  compare_with_reference(12, sdk::scenarios::apply_masks);
+}
+
+TEST_CASE("microscaling") {
+  compare_with_reference(12, sdk::scenarios::microscale);
+}
+
 }  // namespace trainer::testing
