@@ -8,4 +8,5 @@ dependencies:
   - pytest=9.1.1
   - python=3.13.16
   - pytorch=2.14.1=cpu_mkl*
+  - tensorboard=2.20.0
   - transformers=5.9.0

@@ -106,6 +106,22 @@ struct Conversion {
   std::optional<DType> dtype;
 };
 
+/// How much one worker will have to save, in bytes. Host-owned.
+struct SaveSizes {
+  /// Its arrays that are no duplicates, and the constant ones among those.
+  size_t own = 0;
+  size_t constant = 0;
+  /// Its share of all that the workers of its host hold.
+  size_t of_its_host = 0;
+  bool is_on_device = false;
+};
+
+/// Of the host's memory, for one worker, in bytes.
+struct SaveMemory {
+  size_t staging = 0;
+  size_t ram_disk = 0;
+};
+
 /// Owns a format, when to save, and what to keep. All calls come from the training thread.
 /// Every worker has one, and all make the same calls of `claim`, `start`, `save` and `finish`.
 class TRAINER_API Checkpointer : public Component {
@@ -123,6 +139,9 @@ class TRAINER_API Checkpointer : public Component {
   /// Writes a copy in this format, a part at a time, and returns its path. It replaces nothing,
   /// leaves nothing if it throws, and needs no `claim`.
   virtual std::filesystem::path convert(const Conversion& conversion) const = 0;
+
+  /// For the memory plan. It needs no `claim`.
+  virtual SaveMemory memory_for(const SaveSizes& /*sizes*/) const { return {}; }
 
   /// Locks its folders. Throws a Refusal if they are taken, unwritable or too small.
   virtual void claim(const CheckpointSetup& setup) = 0;

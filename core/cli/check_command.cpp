@@ -1,4 +1,5 @@
 // `check`: all that `train` does before its first step, and nothing that writes.
+#include <algorithm>
 #include <cmath>
 #include <format>
 #include <optional>
@@ -15,7 +16,9 @@
 #include "loop/same_everywhere.h"
 #include "loop/set_up.h"
 #include "loop/stepper.h"
+#include "mesh/mesh.h"
 #include "observe/text.h"
+#include "plan/memory_plan.h"
 #include "plan/row_plan.h"
 #include "plan/run_length.h"
 #include "update/updater.h"
@@ -40,6 +43,7 @@ void describe_run(const Assembly& assembly, const SetUp& set_up, Findings& findi
   for (const std::string& line : assembly.describe_treatments()) {
     findings.add(line);
   }
+  findings.add(assembly.memory_plan().describe(), assembly.memory_plan().fields());
   findings.add("training data: " + set_up.training->summary());
   if (set_up.held_out) {
     findings.add("evaluation data: " + set_up.held_out->summary());
@@ -131,6 +135,42 @@ ExitCode check_command(const Invocation& invocation) {
   }
   findings.add("the check has passed, and nothing was written");
   print(invocation.line.json ? to_json(findings.fields) + '\n' : printable(findings.text));
+  return ExitCode::done;
+}
+
+ExitCode memory_command(const Invocation& invocation) {
+  const Settings settings = training_settings(invocation);
+  const LaunchFlags& flags = invocation.line.launch;
+  const int local_workers = flags.workers.value_or(1);
+  const int workers = local_workers * flags.nodes.value_or(1);
+  Configuration whole(settings, *invocation.catalog);
+  const MeshShape shape(whole.core("mesh"), workers);
+
+  // Only the stages of a pipeline differ much. All take the smallest of their micro-batches.
+  std::vector<MemoryPlan> plans;
+  for (int stage = 0; stage < shape.size(Axis::pipeline); ++stage) {
+    Configuration configuration(settings, *invocation.catalog);
+    const std::unique_ptr<World> world = rehearsal_as(shape.moved(0, Axis::pipeline, stage));
+    Assembly assembly(configuration, Purpose::training, *world);
+    settle_training_options(invocation.line, configuration);
+    assembly.rehearse(workers, local_workers);
+    plans.push_back(assembly.memory_plan());
+  }
+  const int64_t rows = std::ranges::min(plans, {}, &MemoryPlan::micro_batch_rows).micro_batch_rows;
+  for (MemoryPlan& plan : plans) {
+    plan.micro_batch_rows = rows;
+    plan.program = plans.front().program;
+  }
+  const auto largest = std::ranges::max_element(plans, {}, &MemoryPlan::expected_peak);
+  Findings findings;
+  findings.add(std::format("{} worker(s), with {} row(s) at a time", workers, rows));
+  if (plans.size() > 1) {
+    const int64_t stage = largest - plans.begin();
+    findings.add(std::format("stage {} of the pipeline needs the most", stage), {{"stage", stage}});
+  }
+  findings.add(largest->describe(), largest->fields());
+  print(invocation.line.json ? to_json(findings.fields) + '\n' : findings.text);
+  largest->check(/*is_lenient=*/false);
   return ExitCode::done;
 }
 

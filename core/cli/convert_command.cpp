@@ -18,6 +18,7 @@
 #include "observe/text.h"
 #include "restore/checkpoint_finder.h"
 #include "restore/export_options.h"
+#include "restore/reading_progress.h"
 #include "restore/tokenizer_source.h"
 
 namespace trainer {
@@ -130,7 +131,13 @@ ExitCode convert_command(const Invocation& invocation) {
   const auto merged = merges ? merge_adapters(checkpoint, options) : nullptr;
   CheckpointReader& unmerged = keeps_names ? checkpoint.whole() : checkpoint.ours();
   CheckpointReader& reader = merged ? *merged : unmerged;
-  sdk::Rearranged source(reader);
+  size_t bytes = 0;
+  for (const StoredArray& array : reader.arrays()) {
+    const bool is_written = !is_foreign || array.path.front() == "model";
+    bytes += is_written ? element_count(array.shape) * size_of(array.dtype) : 0;
+  }
+  std::optional<ReadingProgress> progress(std::in_place, reader, "converting", bytes);
+  sdk::Rearranged source(*progress);
   for (const StoredArray& array : reader.arrays()) {
     source.add_copy(array, array.path, array.dtype);
   }
@@ -151,6 +158,7 @@ ExitCode convert_command(const Invocation& invocation) {
                                                         .destination = destination,
                                                         .layout = is_foreign ? layout : "",
                                                         .dtype = dtype});
+  progress.reset();
   print((line.json ? to_json({{"path", written.string()}}) : printable(written.string())) + '\n');
   return ExitCode::done;
 }

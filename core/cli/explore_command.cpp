@@ -14,6 +14,7 @@
 #include "loop/network.h"
 #include "loop/rows.h"
 #include "mesh/agree.h"
+#include "plan/memory_plan.h"
 
 namespace trainer {
 namespace {
@@ -21,7 +22,9 @@ namespace {
 /// The divisors of a worker's share, the powers of two, and the bounds themselves.
 std::vector<int64_t> candidates(const Assembly& assembly, int64_t share) {
   const Options& data = assembly.configuration().core("data");
-  int64_t most = assembly.most_rows_at_once();
+  int64_t most = assembly.memory_plan().rows_that_fit(
+      1,
+      assembly.configuration().core("data").integer("batch_size") / assembly.mesh().row_shares());
   for (const std::string& theirs : assembly.world().exchange("most rows", std::to_string(most))) {
     most = std::min<int64_t>(most, std::stoll(theirs));
   }

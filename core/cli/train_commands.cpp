@@ -10,11 +10,13 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "inspect/inspect_options.h"
 #include "loop/generation.h"
 #include "loop/recovery_options.h"
 #include "loop/run_folder.h"
 #include "loop/same_everywhere.h"
 #include "loop/training.h"
+#include "plan/memory_plan.h"
 #include "plan/run_length.h"
 #include "restore/init_from.h"
 
@@ -119,6 +121,7 @@ Settings training_settings(const Invocation& invocation) {
 void settle_training_options(const CommandLine& line, Configuration& configuration) {
   check_init_options(configuration);
   check_recovery_options(configuration);
+  check_inspect_options(configuration);
   resolve_run_dir(configuration, line.operand);
 }
 
@@ -162,6 +165,11 @@ ExitCode config_command(const Invocation& invocation) {
   Options& data = configuration.core("data");
   const bool explores = data.is("micro_batch_size", "explore");
   assembly.rehearse(flags.workers.value_or(1) * flags.nodes.value_or(1), flags.workers.value_or(1));
+  try {
+    assembly.memory_plan().check(/*is_lenient=*/true);
+  } catch (const Refusal& refusal) {
+    log::warning(std::format("on this machine, {}", refusal.what()));
+  }
   if (explores) {
     data.set("micro_batch_size", "explore", data.origin("micro_batch_size"));
   }

@@ -62,6 +62,9 @@ void declare_run(Options& options) {
   options.declare("accept_changes", boolean, "Resume although the data or a seed has changed")
       .by_default(false)
       .on_resume(harmless);
+  options.declare("check_memory", boolean, "Refuse a run whose memory plan does not fit")
+      .by_default(true)
+      .on_resume(harmless);
   options.declare("check_loss", boolean, "End the run when a loss is not finite")
       .by_default(true)
       .on_resume(harmless);
@@ -317,9 +320,60 @@ void declare_log(Options& options) {
       .words({"debug", "info", "warning", "error"})
       .by_default("info")
       .on_resume(harmless);
+  options.declare("tensorboard", boolean, "Write event files for TensorBoard")
+      .by_default(true)
+      .on_resume(harmless);
+  options
+      .declare("norms", boolean,
+               "Log the norms of the weights and the gradients, whole and by block")
+      .by_default(false)
+      .on_resume(harmless);
 }
 
-constexpr std::array<CoreSection, 12> sections{{
+void declare_window(Options& options, const char* first, const char* steps) {
+  const auto declare = [&](const char* name, const char* help) -> Option& {
+    return options.declare(name, integer, help).at_least(1).at_most(1e15).on_resume(harmless);
+  };
+  declare("first", "The first step").by_default_from(first);
+  declare("steps", "How many in a row").by_default_from(steps);
+  declare("every", "Begin again after so many steps").by_default_from("never");
+}
+
+void declare_profile(Options& options) {
+  declare_window(options, "3; any of these three options turns the profiler on", "5");
+  options.declare("all_workers", boolean, "Each worker writes a trace, and not only the first")
+      .by_default_from("false")
+      .on_resume(harmless);
+  options
+      .declare("wait_for_device", boolean,
+               "On a GPU, wait after each op, so that its time is its own")
+      .by_default_from("true")
+      .on_resume(harmless);
+}
+
+void declare_listener(Options& options) {
+  options.declare("type", choice, "summary stores the tensors, and norm logs their norms")
+      .words({"summary", "norm"})
+      .on_resume(harmless);
+  options.declare("name", string, "What begins the names of its results")
+      .by_default_from("its type")
+      .on_resume(harmless);
+  options.declare("tensors", string, "Globs over the names of tensors").list().on_resume(harmless);
+}
+
+void declare_debug(Options& options) {
+  declare_window(options, "1", "all; with `activations` or `every`, 1");
+  const auto declare = [&](const char* name, const char* help) {
+    options.declare(name, boolean, help).by_default(false).on_resume(harmless);
+  };
+  declare("inputs", "Store each batch");
+  declare("activations", "Store every activation and gradient");
+  declare("statistics", "Log each activation's mean, deviation and share of zeros");
+  options.declare_tables("listener", "Stores chosen tensors, or logs their norms").declare =
+      declare_listener;
+}
+
+constexpr std::array<CoreSection, 14> sections{{
     {"run", std::nullopt, declare_run},
     {"backend", Kind::backend, declare_backend},
     {"model", Kind::model, declare_model},
@@ -332,6 +386,8 @@ constexpr std::array<CoreSection, 12> sections{{
     {"mesh", std::nullopt, declare_mesh},
     {"elastic", std::nullopt, declare_elastic},
     {"log", std::nullopt, declare_log},
+    {"profile", std::nullopt, declare_profile},
+    {"debug", std::nullopt, declare_debug},
 }};
 
 }  // namespace

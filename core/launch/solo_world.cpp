@@ -8,7 +8,9 @@ namespace {
 
 class SoloWorld final : public World {
  public:
-  int rank() const override { return 0; }
+  explicit SoloWorld(int rank) : rank_(rank) {}
+
+  int rank() const override { return rank_; }
   int workers() const override { return 1; }
   int local_rank() const override { return 0; }
   int local_workers() const override { return 1; }
@@ -27,13 +29,20 @@ class SoloWorld final : public World {
                                  Collectives* /*collectives*/) override {
     throw std::logic_error("one worker has nobody to connect to");
   }
+
+ private:
+  int rank_;
 };
 
 }  // namespace
 
 World& solo_world() {
-  static SoloWorld world;
+  static SoloWorld world(0);
   return world;
+}
+
+std::unique_ptr<World> rehearsal_as(int rank) {
+  return std::make_unique<SoloWorld>(rank);
 }
 
 }  // namespace trainer

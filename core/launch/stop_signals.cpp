@@ -13,26 +13,26 @@ struct Signal {
   int number;
 };
 
-constexpr std::array<Signal, 13> signals{{{"TERM", SIGTERM},
-                                          {"INT", SIGINT},
-                                          {"HUP", SIGHUP},
-                                          {"QUIT", SIGQUIT},
-                                          {"USR1", SIGUSR1},
-                                          {"USR2", SIGUSR2},
-                                          {"XCPU", SIGXCPU},
-                                          {"KILL", SIGKILL},
-                                          {"SEGV", SIGSEGV},
-                                          {"ABRT", SIGABRT},
-                                          {"BUS", SIGBUS},
-                                          {"ILL", SIGILL},
-                                          {"FPE", SIGFPE}}};
+constexpr std::array<Signal, 13> known_signals{{{"TERM", SIGTERM},
+                                                {"INT", SIGINT},
+                                                {"HUP", SIGHUP},
+                                                {"QUIT", SIGQUIT},
+                                                {"USR1", SIGUSR1},
+                                                {"USR2", SIGUSR2},
+                                                {"XCPU", SIGXCPU},
+                                                {"KILL", SIGKILL},
+                                                {"SEGV", SIGSEGV},
+                                                {"ABRT", SIGABRT},
+                                                {"BUS", SIGBUS},
+                                                {"ILL", SIGILL},
+                                                {"FPE", SIGFPE}}};
 
 }  // namespace
 
 std::vector<int> stop_signals(const Options& run) {
   const std::vector<std::string> chosen = run.strings("stop_signals");
   std::vector<int> numbers;
-  for (const auto& [name, number] : signals) {
+  for (const auto& [name, number] : known_signals) {
     if (std::ranges::find(chosen, name) != chosen.end()) {
       numbers.push_back(number);
     }
@@ -55,9 +55,9 @@ sigset_t signal_set(const std::vector<int>& numbers) {
 }
 
 std::string signal_name(int number) {
-  const auto* found = std::ranges::find(signals, number, &Signal::number);
-  return found != signals.end() ? std::format("SIG{}", found->name)
-                                : std::format("signal {}", number);
+  const auto* found = std::ranges::find(known_signals, number, &Signal::number);
+  return found != known_signals.end() ? std::format("SIG{}", found->name)
+                                      : std::format("signal {}", number);
 }
 
 Failure out_of_grace(int signal, double grace_seconds) {

@@ -42,5 +42,7 @@ class World : public Coordinator {
 
 /// Of a run with one worker.
 World& solo_world();
+/// For declaring what the worker of that rank would hold, with no others there.
+std::unique_ptr<World> rehearsal_as(int rank);
 
 }  // namespace trainer

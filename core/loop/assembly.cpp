@@ -13,7 +13,6 @@
 #include <trainer/api/tensor/collectives.h>
 
 #include "loop/auto_options.h"
-#include "loop/live_state.h"
 #include "loop/network.h"
 #include "loop/rows.h"
 #include "loop/state_digest.h"
@@ -21,6 +20,7 @@
 #include "mesh/context_order.h"
 #include "mesh/row_cutter.h"
 #include "mesh/sharding_assertion.h"
+#include "plan/estimates.h"
 #include "plan/run_length.h"
 #include "update/transforms.h"
 #include "update/updater.h"
@@ -46,8 +46,10 @@ struct Assembly::Fields {
   Group* row_readers = nullptr;
   Group* context_workers = nullptr;
   std::vector<int64_t> span_order;
-  /// Taken before any worker has allocated.
-  size_t available_bytes = 0;
+  /// Made before any worker has allocated.
+  MemoryPlan memory_plan;
+  /// It goes on from a checkpoint, so its own snapshots and local tier may count as taken already.
+  bool has_run_before = false;
   size_t total_state_bytes = 0;
 
   template <class T>
@@ -88,22 +90,6 @@ struct Assembly::Fields {
     context_workers = &mesh->along({Axis::context});
     return full;
   }
-
-  MemoryPlan memory_plan() const {
-    const bool trains = purpose == Purpose::training;
-    const Options& shape = configuration->core("data");
-    const int64_t step_tokens =
-        shape.integer("batch_size") / mesh->row_shares() * shape.integer("sequence_length");
-    const size_t held_tokens = trains ? (steps_read_ahead(step_tokens) + 1) * step_tokens : 0;
-    const size_t copies = (checkpointer ? network->state_bytes() - network->frozen_bytes() : 0) +
-                          ((trains ? snapshots_kept(*configuration) : 0) * network->state_bytes());
-    return {.available = available_bytes,
-            .state = network->state_bytes() + network->working_bytes(trains),
-            .staging = backend->memory().is_host() ? copies : 0,
-            .rows = held_tokens * row_bytes_per_token,
-            .per_row = network->activation_bytes_per_row(),
-            .trains = trains};
-  }
 };
 
 Assembly::Assembly(Configuration& configuration, Purpose purpose, World& world)
@@ -141,11 +127,6 @@ void Assembly::declare(const Settings& recorded) {
 
 void Assembly::rehearse(int workers, int local_workers) {
   declare({}, workers, local_workers);
-  try {
-    check_fits(fields_->memory_plan());
-  } catch (const Refusal& refusal) {
-    log::warning(std::format("on this machine, {}", refusal.what()));
-  }
 }
 
 void Assembly::declare(const Settings& recorded, int workers, int local_workers) {
@@ -157,8 +138,7 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
   data.resolve("seed", run.value("seed"));
   const Settings reusable = for_this_mesh(recorded, fields_->declare_mesh(workers));
   resolve_threads(run, reusable, workers_on_my_cores(world(), local_workers));
-  fields_->available_bytes =
-      backend().available_bytes() / (backend().device().is_cpu() ? local_workers : 1);
+  fields_->has_run_before = !recorded.empty();
   fields_->dtype = resolve_dtype(configuration().core("precision"), backend(), recorded);
 
   fields_->network =
@@ -176,7 +156,9 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
     updater().declare(network(), mesh());
   }
 
-  resolve_micro_batch(data, fields_->memory_plan(), reusable, mesh());
+  fields_->memory_plan =
+      plan_memory(*this, fields_->dtype, fields_->purpose == Purpose::training, local_workers);
+  resolve_micro_batch(data, fields_->memory_plan, reusable, mesh());
   resolve_evaluation_batch(configuration().core("eval"), data);
 }
 
@@ -191,13 +173,14 @@ const RunLength& Assembly::length() const {
   return *fields_->length;
 }
 
-int64_t Assembly::most_rows_at_once() const {
-  return rows_that_fit(fields_->memory_plan(), 1,
-                       configuration().core("data").integer("batch_size") / mesh().row_shares());
+const MemoryPlan& Assembly::memory_plan() const {
+  return fields_->memory_plan;
 }
 
 void Assembly::allocate() {
-  check_fits(fields_->memory_plan());
+  if (configuration().core("run").boolean("check_memory")) {
+    memory_plan().check(/*is_lenient=*/fields_->has_run_before);
+  }
   const auto threads = static_cast<int>(configuration().core("run").integer("threads"));
   at::set_num_threads(threads);
   backend().start({.dtype = fields_->dtype,

@@ -28,6 +28,7 @@ class RunLength;
 class Transforms;
 class Updater;
 struct Batch;
+struct MemoryPlan;
 
 enum class Purpose { training, inference };
 
@@ -44,8 +45,8 @@ class Assembly {
   /// Declares the model, its transforms and the optimizer's state, and resolves every `auto`: to
   /// its value in `recorded`, the configuration of a checkpoint, where that is still possible.
   void declare(const Settings& recorded);
-  /// The same for so many workers, without them, on hosts like this one. It warns if the state
-  /// would not fit. Nothing can be allocated then.
+  /// The same for so many workers, without them, on hosts like this one. Nothing can be allocated
+  /// then.
   void rehearse(int workers, int local_workers);
   /// Once declared, for training: settles where the run ends, and starts the schedules. See
   /// RunLength. Only the first call counts.
@@ -77,8 +78,7 @@ class Assembly {
   /// What context parallelism leaves to this worker.
   Batch my_spans_of(const Batch& batch) const;
   Network& network() const;
-  /// The most rows of a micro-batch that this worker has memory for, by the model's estimate.
-  int64_t most_rows_at_once() const;
+  const MemoryPlan& memory_plan() const;
   /// Once planned.
   const RunLength& length() const;
   /// Once allocated.

@@ -11,8 +11,6 @@
 #include <trainer/api/log.h>
 #include <trainer/sdk/system/resources.h>
 
-#include "observe/text.h"
-
 namespace trainer {
 namespace {
 
@@ -38,16 +36,6 @@ int64_t recorded_count(const Settings& recorded, std::string_view key, int64_t m
 }
 
 }  // namespace
-
-int64_t rows_that_fit(const MemoryPlan& plan, double share, int64_t batch) {
-  if (plan.per_row == 0) {
-    return batch;
-  }
-  const double room = (share * static_cast<double>(plan.available)) -
-                      static_cast<double>(plan.without_activations());
-  return static_cast<int64_t>(
-      std::clamp(room / static_cast<double>(plan.per_row), 1.0, static_cast<double>(batch)));
-}
 
 Settings for_this_mesh(Settings recorded, const MeshShape& shape) {
   const bool is_same = std::ranges::all_of(all_axes, [&](Axis axis) {
@@ -117,7 +105,7 @@ at::ScalarType frozen_dtype(const Options& precision) {
   return std::ranges::find(precisions, precision.string("frozen_dtype"), &Precision::name)->dtype;
 }
 
-void resolve_micro_batch(Options& data, const MemoryPlan& plan, const Settings& recorded,
+void resolve_micro_batch(Options& data, MemoryPlan& plan, const Settings& recorded,
                          const Mesh& mesh) {
   if (data.is("micro_batch_size", "explore")) {
     data.set("micro_batch_size", "auto", data.origin("micro_batch_size"));
@@ -134,13 +122,13 @@ void resolve_micro_batch(Options& data, const MemoryPlan& plan, const Settings& 
   const int64_t least_passes = mesh.size(Axis::pipeline) > 1 ? 4 * mesh.size(Axis::pipeline) : 1;
   const int64_t batch = data.integer("batch_size");
   const int64_t share = at::ceil_div<int64_t>(batch, mesh.row_shares());
-  const int64_t passes = at::ceil_div<int64_t>(share, rows_that_fit(plan, planned_share, share));
+  const int64_t passes = at::ceil_div<int64_t>(share, plan.rows_that_fit(planned_share, share));
   int64_t automatic =
       std::min(at::ceil_div<int64_t>(share, passes), std::max<int64_t>(1, share / least_passes));
   if (recorded_value(recorded, "data.batch_size") == Value(batch)) {
     // Identical results are worth that margin.
     automatic =
-        recorded_count(recorded, "data.micro_batch_size", rows_that_fit(plan, 1, share), automatic);
+        recorded_count(recorded, "data.micro_batch_size", plan.rows_that_fit(1, share), automatic);
   }
   for (const std::string& theirs :
        mesh.world().exchange("micro-batch", std::to_string(automatic))) {
@@ -150,14 +138,7 @@ void resolve_micro_batch(Options& data, const MemoryPlan& plan, const Settings& 
     data.refuse("micro_batch_size",
                 std::format("it cannot be more than data.batch_size, which is {}", batch));
   }
-  const int64_t rows = std::min(data.integer("micro_batch_size"), share);
-  const size_t needed = plan.without_activations() + (plan.per_row * rows);
-  if (plan.trains && plan.state + plan.rows <= plan.available && needed > plan.available) {
-    log::warning(std::format("this run may need {} of memory, and {} is available; {}",
-                             describe_size(needed), describe_size(plan.available),
-                             rows > 1 ? "lower data.micro_batch_size"
-                                      : "lower data.sequence_length, or the model's size"));
-  }
+  plan.micro_batch_rows = std::min(data.integer("micro_batch_size"), share);
 }
 
 void resolve_evaluation_batch(Options& eval, const Options& data) {
@@ -166,20 +147,6 @@ void resolve_evaluation_batch(Options& eval, const Options& data) {
   if (eval.resolve("micro_batch_size", automatic).integer() > batch) {
     eval.refuse("micro_batch_size",
                 std::format("it cannot be more than eval.batch_size, which is {}", batch));
-  }
-}
-
-void check_fits(const MemoryPlan& plan) {
-  if (plan.state > plan.available) {
-    throw Refusal(std::format(
-        "the model's state needs {} of memory, and {} is available; choose a smaller model, or "
-        "share it among more workers' memory with mesh.fsdp",
-        describe_size(plan.state), describe_size(plan.available)));
-  }
-  if (plan.state + plan.rows > plan.available) {
-    throw Refusal(std::format(
-        "the rows of the steps need {} of memory, and the model leaves {}; lower data.batch_size",
-        describe_size(plan.rows), describe_size(plan.available - plan.state)));
   }
 }
 

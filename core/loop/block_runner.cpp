@@ -1,18 +1,25 @@
 #include "loop/block_runner.h"
 
 #include <algorithm>
+#include <format>
 #include <utility>
 
 #include <c10/core/GradMode.h>
 
+#include <trainer/api/trace.h>
 #include <trainer/sdk/ops/backward.h>
 
 namespace trainer {
 namespace {
 
 Tensors call(const Block& block, const Tensors& inputs, Backend& backend, const Pass& pass) {
+  const TraceSpan span(block.name);
   Tensors outputs;
   backend.autocast([&] { outputs = block.forward(inputs, pass); });
+  for (size_t index = 0; pass.show && index < outputs.size(); ++index) {
+    pass.show({outputs.size() == 1 ? block.name : std::format("{}.output{}", block.name, index),
+               outputs[index]});
+  }
   return outputs;
 }
 
@@ -36,6 +43,7 @@ Tensors BlockRecord::backward(Tensors gradients, Backend& backend, const Pass& p
   if (std::ranges::none_of(gradients, &at::Tensor::defined)) {
     return {};
   }
+  const TraceSpan span(block_->name);
   if (!root_.defined()) {
     Pass again = pass;
     again.add_metric = [](std::string_view, const at::Tensor&) {};

@@ -9,10 +9,13 @@
 #include <trainer/sdk/io/bytes.h>
 #include <trainer/sdk/system/resources.h>
 
+#include "inspect/inspect_options.h"
 #include "loop/network.h"
 #include "observe/console_report.h"
 #include "observe/goodput.h"
 #include "observe/metrics_file.h"
+#include "observe/tensorboard.h"
+#include "plan/memory_plan.h"
 #include "plan/run_length.h"
 
 namespace trainer {
@@ -28,6 +31,19 @@ bool marks_progress(const Event& event) {
   const std::string& name = event.name();
   return name == "step" || name == "eval" || name == "start" || name == "membership" ||
          name == "rollback";
+}
+
+/// Its name, and those of these options that it has values for.
+std::string in_brief(const ChosenComponent& chosen, std::initializer_list<const char*> keys) {
+  std::string text = chosen.factory != nullptr ? chosen.factory->name : "none";
+  for (const char* key : keys) {
+    if (chosen.options->find(key) != nullptr && chosen.options->has(key)) {
+      const Value& value = chosen.options->value(key);
+      text += std::format(", {} {}", key,
+                          value.holds<std::string>() ? value.string() : value.to_toml());
+    }
+  }
+  return text;
 }
 
 }  // namespace
@@ -46,6 +62,12 @@ void Journal::open(const RunFolder& folder, Logging& logging) {
   auto metrics = std::make_unique<MetricsFile>(folder.metrics_file());
   metrics_ = metrics.get();
   events_.add(std::move(metrics));
+  if (configuration.core("log").boolean("tensorboard")) {
+    auto tensorboard =
+        std::make_unique<TensorBoard>(folder.tensorboard_folder(), configuration.to_toml());
+    tensorboard_ = tensorboard.get();
+    events_.add(std::move(tensorboard));
+  }
   events_.add(std::make_unique<ConsoleReport>(logging, assembly_.length().last_step(),
                                               configuration.core("log").integer("every")));
 }
@@ -64,12 +86,15 @@ void Journal::note_result(const Event& event, bool is_agreed) {
   }
 }
 
-void Journal::describe_workers() const {
+void Journal::describe_run(int64_t step) const {
   Configuration& configuration = assembly_.configuration();
   const World& world = assembly_.world();
   const Options& data = configuration.core("data");
   const Mesh& mesh = assembly_.mesh();
   const bool many = world.workers() > 1;
+  log::info("model: " +
+            in_brief(configuration.component(Kind::model),
+                     {"arch", "layers", "width", "heads", "kv_heads", "mlp_width", "vocab_size"}));
   if (many) {
     log::info(std::format(
         "{} workers, {} on this host; mesh: data {}, fsdp {}, tensor {}, context {}, pipeline {}",
@@ -90,11 +115,21 @@ void Journal::describe_workers() const {
   log::info(std::format("compute threads: {}{} (usable cores: {})",
                         configuration.core("run").integer("threads"),
                         many ? " for each worker" : "", sdk::usable_cores()));
+  log::info("checkpoints: " + in_brief(configuration.component(Kind::checkpointer),
+                                       {"every", "every_seconds", "keep", "local_every", "dir"}));
+  log::info(assembly_.memory_plan().describe());
+  for (const auto& [section, window] :
+       {std::pair("profile", profile_window(configuration.core("profile"))),
+        std::pair("debug", debug_window(configuration.core("debug")))}) {
+    if (window) {
+      window->warn_if_outside(section, step + 1, assembly_.length().last_step());
+    }
+  }
 }
 
 void Journal::note_start(int64_t step, const Value::List& pids, double began) {
   Configuration& configuration = assembly_.configuration();
-  describe_workers();
+  describe_run(step);
   events_.emit(Event("start", step)
                    .with("backend", configuration.component(Kind::backend).factory->name)
                    .with("dtype", configuration.core("precision").value("dtype"))
@@ -105,6 +140,11 @@ void Journal::note_start(int64_t step, const Value::List& pids, double began) {
                          assembly_.network().parameter_count(/*only_trainable=*/true))
                    .with("pids", pids)
                    .with("began", began));
+  Event plan("memory_plan", step);
+  for (const auto& [field, value] : assembly_.memory_plan().fields()) {
+    plan.with(field, value);
+  }
+  events_.emit(plan);
 }
 
 int64_t Journal::add_missing_lines(int64_t step) {
@@ -131,6 +171,10 @@ int64_t Journal::add_missing_lines(int64_t step) {
   }
   for (auto line = all.upper_bound(place_of(latest[-1])); line != all.end(); ++line) {
     metrics_->append_line(line->second);
+    if (const std::optional<Event> event = Event::parse(line->second);
+        event && tensorboard_ != nullptr) {
+      tensorboard_->observe(*event);
+    }
   }
   return std::max(step, latest[-1].step());
 }

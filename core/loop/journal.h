@@ -46,7 +46,7 @@ class Journal {
   void note_failure(const Failure& failure, int64_t step);
 
  private:
-  void describe_workers() const;
+  void describe_run(int64_t step) const;
   /// Returns the step that the file then stands at.
   int64_t add_missing_lines(int64_t step);
 
@@ -56,6 +56,7 @@ class Journal {
   // Null unless it is open.
   Logging* logging_ = nullptr;
   MetricsFile* metrics_ = nullptr;
+  Observer* tensorboard_ = nullptr;
 };
 
 }  // namespace trainer

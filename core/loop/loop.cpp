@@ -10,17 +10,19 @@
 #include <utility>
 
 #include <trainer/api/log.h>
-#include <trainer/api/tensor/backend.h>
-#include <trainer/api/tensor/device_queue.h>
+#include <trainer/api/trace.h>
 
+#include "inspect/debugger.h"
+#include "inspect/non_finite.h"
+#include "inspect/profiler.h"
 #include "loop/divergence.h"
 #include "loop/evaluation.h"
 #include "loop/save_signal.h"
+#include "loop/step_report.h"
 #include "loop/stepper.h"
 #include "mesh/agree.h"
 #include "mesh/mesh.h"
 #include "plan/run_length.h"
-#include "update/transforms.h"
 
 namespace trainer {
 namespace {
@@ -35,7 +37,10 @@ class Loop {
         first_step_(progress_.step),
         length_(job.assembly->length()),
         last_step_(has_reached_target() ? first_step_ : length_.last_step()),
-        stepper_(*job.assembly, *job.training, progress_) {}
+        stepper_(*job.assembly, *job.training, progress_),
+        reports_(*job.assembly),
+        profiler_(*job.assembly, job.folder->profile_folder()),
+        debugger_(*job.assembly, job.folder->debug_folder(), job.journal->events()) {}
 
   Ending run() {
     try {
@@ -59,10 +64,14 @@ class Loop {
         {.stop = !final_failure.empty(), .tiers_due = tiers_due(false, job_.saves_at_once)});
     bool preempted = evaluate_and_save(agreed);
     while (!preempted && !agreed.regroup && progress_.step < last_step_) {
+      profiler_.begin_step(progress_.step + 1);
       agreed = train_step();
       preempted = evaluate_and_save(agreed);
       if (!preempted && is_snapshot_due(agreed)) {
-        stalling([&] { job_.state->snapshot(); });
+        stalling("snapshot", [&] { job_.state->snapshot(); });
+      }
+      if (profiler_.end_step(progress_.step)) {
+        step_clock_.restart();
       }
     }
 
@@ -70,6 +79,9 @@ class Loop {
     check_saves(agree_on({.save_failed = job_.saver->poll_failed()}));
     if (!preempted && progress_.step < last_step_) {
       return Ending::regroups;
+    }
+    if (progress_.step > first_step_) {
+      emit(reports_.memory_event(progress_.step));
     }
     if (preempted && !final_failure.empty()) {
       throw JointFailure(final_failure);
@@ -92,10 +104,11 @@ class Loop {
   Agreement train_step() {
     const int64_t step = progress_.step + 1;
     const size_t sent_before = job_.assembly->world().bytes_sent();
-    stepper_.queue_gradients();
+    debugger_.watch_training(step, scaling_.resume(progress_.scaler).loss_scale,
+                             [&] { stepper_.queue_gradients(is_watched(step)); });
 
     // Until here a save could go on reading the state.
-    stalling([&] { job_.saver->wait_copied(); });
+    stalling("wait for a save", [&] { job_.saver->wait_copied(); });
     stepper_.queue_update([&] { confirm_update(); }, [&] { job_.state->set_torn(true); });
     job_.state->set_torn(false);
     progress_.step = step;
@@ -115,11 +128,13 @@ class Loop {
 
     // A device is left to work on this step, unless its outcome is needed now.
     const bool pauses = agreed.stop || agreed.save_failed || agreed.tiers_due != 0 ||
-                        progress_.evaluation_pending || is_snapshot_due(agreed);
+                        progress_.evaluation_pending || is_snapshot_due(agreed) ||
+                        is_watched(step) || is_watched(step + 1);
+    debugger_.report();
     while (stepper_.has_result(pauses)) {
       conclude(stepper_.take_result(), true);
     }
-    report_summaries(step);
+    emit(reports_.summary_event(step));
     check_saves(agreed);
     return agreed;
   }
@@ -173,17 +188,21 @@ class Loop {
     } else if (result.targets == 0) {
       log::warning(std::format("step {} has no target, and makes no update", result.step));
     } else if (is_fatal(verdict.loss_sum)) {
-      diverge(not_finite("loss", result.step), result.step, result.non_finite_gradient, true);
+      diverge(not_finite("loss", result.step) + whereabouts(result, is_agreed), result.step,
+              result.non_finite_gradient, true);
     } else {
-      count_skip(result);
+      count_skip(result, is_agreed);
     }
   }
+
+  bool is_watched(int64_t step) const { return profiler_.watches(step) || debugger_.watches(step); }
 
   bool is_snapshot_due(const Agreement& agreed) const {
     return job_.state->is_snapshot_due(progress_.step, agreed.tiers_due != 0);
   }
 
-  void stalling(const std::function<void()>& action) {
+  void stalling(std::string_view what, const std::function<void()>& action) {
+    const TraceSpan span(what);
     const Stopwatch stall;
     action();
     stall_seconds_ += stall.seconds();
@@ -210,6 +229,7 @@ class Loop {
       agreed.tiers_due |= agree_on({.tiers_due = tiers_due(true)}).tiers_due;
     }
     if (agreed.tiers_due != 0) {
+      const TraceSpan span("save");
       job_.saver->save(moment(preempted), agreed.tiers_due, job_.state->scalars(),
                        job_.stop->signalled_at());
       step_clock_.restart();
@@ -224,14 +244,21 @@ class Loop {
     const auto interrupted = [&] {
       return agree_on({.stop = ignores_clock ? job_.stop->signalled() : job_.stop->arrived()}).stop;
     };
-    const std::optional<Event> event =
-        evaluate(*job_.assembly, *job_.held_out, progress_.step, interrupted);
+    const TraceSpan span("evaluation");
+    std::optional<Event> event;
+    const auto passes = [&] {
+      event = evaluate(*job_.assembly, *job_.held_out, progress_.step, interrupted);
+    };
+    debugger_.watch_evaluation(progress_.step, passes);
     if (!event) {
       return false;
     }
     job_.journal->note_result(*event, true);
     if (is_fatal((*event)["loss"].real())) {
-      diverge(not_finite("evaluation loss", progress_.step), progress_.step, "", false);
+      const std::string place = locate_non_finite(*job_.assembly, std::nullopt, passes);
+      diverge(not_finite("evaluation loss", progress_.step) +
+                  (place.empty() ? "" : "; that begins at " + place),
+              progress_.step, "", false);
     }
     for (const auto& [name, value] : event->fields()) {
       if (is_metric(name, value) && std::isfinite(value.real())) {
@@ -242,63 +269,37 @@ class Loop {
   }
 
   void report(const StepResult& result, bool is_agreed) {
-    const double seconds = step_clock_.lap();
-    Event event("step", result.step);
-    event.with("loss", result.verdict.loss_sum / result.weight)
-        .with("lr", result.verdict.learning_rate)
-        .with("grad_norm", result.verdict.gradient_norm)
-        .with("skipped", !result.verdict.applied)
-        .with("first_row", result.first_row)
-        .with("rows", result.rows)
-        .with("tokens", result.tokens)
-        .with("targets", result.targets)
-        .with("seconds", seconds)
-        .with("tokens_per_second", static_cast<double>(result.tokens) / seconds)
-        .with("data_seconds", result.data_seconds)
-        .with("stall_seconds", std::exchange(stall_seconds_, 0));
-    if (scaling_.is_on()) {
-      event.with("loss_scale", result.verdict.loss_scale);
-    }
-    for (const auto& [name, sum] : result.metrics) {
-      event.with(name, sum / result.weight);
-    }
-    job_.journal->note_result(event, is_agreed);
+    const TraceSpan span("log");
+    const StepReport::Times times{step_clock_.lap(), std::exchange(stall_seconds_, 0)};
+    job_.journal->note_result(reports_.step_event(result, progress_.updates, times), is_agreed);
     job_.worker->note_step(result.step);
+    emit(is_agreed ? reports_.norms_event(result) : std::nullopt);
     // By the second step the allocator has all that training needs.
-    if (result.step == first_step_ + 2 || result.step == last_step_) {
-      report_device_memory(result.step);
-      report_traffic(result.step);
+    const bool is_second = result.step == first_step_ + 2;
+    if (is_second && result.step < last_step_) {
+      emit(reports_.memory_event(result.step));
+    }
+    if ((is_second || result.step == last_step_) && job_.assembly->world().workers() > 1) {
+      emit(Event("traffic", result.step).with("bytes_sent", step_bytes_sent_));
     }
   }
 
-  void report_summaries(int64_t step) const {
-    const auto values = job_.assembly->transforms().summaries(job_.assembly->mesh().hosts());
-    if (!values.empty()) {
-      Event event("summary", step);
-      for (const auto& [name, value] : values) {
-        event.with(name, value);
-      }
-      job_.journal->events().emit(event);
+  void emit(const std::optional<Event>& event) const {
+    if (event) {
+      job_.journal->events().emit(*event);
     }
   }
 
-  void report_device_memory(int64_t step) const {
-    if (const auto* queue = job_.assembly->backend().as<DeviceQueue>()) {
-      const DeviceQueue::MemoryUse use = queue->memory_use();
-      job_.journal->events().emit(Event("memory", step)
-                                      .with("reserved_bytes", use.reserved_bytes)
-                                      .with("peak_reserved_bytes", use.peak_reserved_bytes)
-                                      .with("total_bytes", use.total_bytes));
-    }
+  /// To follow a message that a value is not finite. Without the other workers it names only the
+  /// rows.
+  std::string whereabouts(const StepResult& result, bool is_agreed) {
+    const std::string place = is_agreed ? stepper_.locate_fault(result) : "";
+    return std::format("; {}the step has rows {} to {}",
+                       place.empty() ? "" : std::format("that begins at {}, and ", place),
+                       result.first_row, result.first_row + result.rows - 1);
   }
 
-  void report_traffic(int64_t step) const {
-    if (job_.assembly->world().workers() > 1) {
-      job_.journal->events().emit(Event("traffic", step).with("bytes_sent", step_bytes_sent_));
-    }
-  }
-
-  void count_skip(const StepResult& result) {
+  void count_skip(const StepResult& result, bool is_agreed) {
     const std::string& tensor = result.non_finite_gradient;
     const std::string cause =
         std::format("the gradient of {} is not finite", tensor.empty() ? "the model" : tensor);
@@ -308,11 +309,13 @@ class Loop {
       log::info(std::format("{}; the loss scale is now {}", skip, progress_.scaler.loss_scale));
       return;
     }
-    log::warning(skip);
+    const std::string where = whereabouts(result, is_agreed);
+    log::warning(skip + where);
     if (++progress_.consecutive_skips >= run_.integer("max_consecutive_skips")) {
-      diverge(std::format("{}, and the skips in a row have reached run.max_consecutive_skips ({})",
-                          cause, progress_.consecutive_skips),
-              result.step, tensor, false);
+      diverge(
+          std::format("{}, and the skips in a row have reached run.max_consecutive_skips ({}){}",
+                      cause, progress_.consecutive_skips, where),
+          result.step, tensor, false);
     }
   }
 
@@ -357,6 +360,7 @@ class Loop {
   }
 
   Agreement agree_on(const Agreement& mine) const {
+    const TraceSpan span("agree");
     return agree(job_.assembly->mesh().hosts(), mine);
   }
 
@@ -369,6 +373,9 @@ class Loop {
   const RunLength& length_;
   int64_t last_step_;
   Stepper stepper_;
+  StepReport reports_;
+  Profiler profiler_;
+  Debugger debugger_;
   /// Runs on from one step into the next, so that no time escapes `tokens_per_second` but that of
   /// evaluations and saves.
   Stopwatch step_clock_;

@@ -23,6 +23,7 @@ struct Job {
   LiveState* state = nullptr;
   Saver* saver = nullptr;
   StopRequest* stop = nullptr;
+  const RunFolder* folder = nullptr;
   Journal* journal = nullptr;
   Worker* worker = nullptr;
   /// Before its first step.

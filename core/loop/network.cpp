@@ -54,6 +54,12 @@ struct Network::Fields {
   std::deque<DeclaredSlots> slot_owners;
   /// The unsplit slots that a lower rank has too.
   std::set<std::string> slots_held_before;
+  std::function<void(const Shown&, const Batch&)> watcher;
+
+  at::Tensor squared_norms(Tensors tensors) const {
+    return tensors.empty() ? at::zeros({0}, at::device(backend->device()).dtype(at::kDouble))
+                           : ops.run(sdk::SquaredNorms{std::move(tensors)});
+  }
 
   Pass pass_over(const Batch& batch, Mode mode, MetricSums& sums) const {
     const bool counts = tensor_workers->rank() == 0;
@@ -64,12 +70,16 @@ struct Network::Fields {
         total = total.defined() ? total.add(addend) : addend;
       }
     };
-    return {.mode = mode,
-            .dtype = dtype,
-            .ops = &ops,
-            .batch = &batch,
-            .add_metric = add_metric,
-            .tensor_workers = tensor_workers};
+    Pass pass{.mode = mode,
+              .dtype = dtype,
+              .ops = &ops,
+              .batch = &batch,
+              .add_metric = add_metric,
+              .tensor_workers = tensor_workers};
+    if (watcher) {
+      pass.show = [this, &batch](const Shown& shown) { watcher(shown, batch); };
+    }
+    return pass;
   }
 
   at::Tensor predict(const at::Tensor& tokens, KeyValueCache* cache, bool only_last) const {
@@ -176,16 +186,19 @@ std::vector<Parameter*> Network::trainable_parameters() const {
 }
 
 size_t Network::state_bytes() const {
-  size_t bytes = bytes_of(layout().parameters(), &Parameter::slice);
+  size_t bytes = weight_bytes();
   fields_->for_each_slot([&](const DeclaredSlots::Slot& slot) {
     bytes += element_count(slot.slice().extent) * c10::elementSize(slot.dtype);
   });
   return bytes;
 }
 
+size_t Network::weight_bytes() const {
+  return bytes_of(layout().parameters(), &Parameter::slice);
+}
+
 size_t Network::frozen_bytes() const {
-  return bytes_of(layout().parameters(), &Parameter::slice) -
-         bytes_of(trainable_parameters(), &Parameter::slice);
+  return weight_bytes() - bytes_of(trainable_parameters(), &Parameter::slice);
 }
 
 size_t Network::working_bytes(bool with_gradients) const {
@@ -197,22 +210,7 @@ size_t Network::working_bytes(bool with_gradients) const {
   const size_t gathered =
       fields_->mesh->size(Axis::fsdp) > 1 ? (with_gradients ? 4 : 2) * largest_block : 0;
   return gathered + RoundedWeights::bytes(layout(), fields_->mesh->size(Axis::fsdp) == 1) +
-         (fields_->stand_ins ? fields_->stand_ins->bytes() : 0) +
-         (with_gradients ? bytes_of(trainable_parameters(), &Parameter::slice) : 0);
-}
-
-size_t Network::activation_bytes_per_row() const {
-  size_t kept = 0;
-  size_t largest = 0;
-  for (const Block* block : layout().blocks()) {
-    kept += block->recompute ? block->input_bytes_per_token : block->activation_bytes_per_token;
-    largest = std::max(largest, block->activation_bytes_per_token);
-  }
-  const Mesh& mesh = *fields_->mesh;
-  const size_t in_flight = mesh.size(Axis::pipeline) - mesh.index(Axis::pipeline);
-  // The largest block counts again, for its recomputation or for the gradients within it.
-  return ((in_flight * kept) + largest) * fields_->graph.sequence_length() /
-         mesh.size(Axis::context);
+         (fields_->stand_ins ? fields_->stand_ins->bytes() : 0);
 }
 
 void Network::allocate(bool with_gradients) {
@@ -294,13 +292,20 @@ MetricSums Network::compute_gradients(std::span<const Batch> batches,
 }
 
 at::Tensor Network::squared_gradient_norms() {
-  sdk::SquaredNorms op;
-  for (Parameter* parameter : trainable_parameters()) {
-    op.tensors.push_back(parameter->gradient());
-  }
-  return op.tensors.empty()
-             ? at::zeros({0}, at::device(fields_->backend->device()).dtype(at::kDouble))
-             : fields_->ops.run(op);
+  Tensors gradients;
+  std::ranges::transform(trainable_parameters(), std::back_inserter(gradients),
+                         &Parameter::gradient);
+  return fields_->squared_norms(std::move(gradients));
+}
+
+at::Tensor Network::squared_weight_norms() {
+  Tensors weights;
+  std::ranges::transform(trainable_parameters(), std::back_inserter(weights), &Parameter::master);
+  return fields_->squared_norms(std::move(weights));
+}
+
+void Network::watch(std::function<void(const Shown&, const Batch&)> watcher) {
+  fields_->watcher = std::move(watcher);
 }
 
 void Network::update(const std::function<void()>& change) {

@@ -51,14 +51,12 @@ class Network {
   int64_t parameter_count(bool only_trainable = false) const;
   /// Of this worker, as are these sizes.
   std::vector<Parameter*> trainable_parameters() const;
-  /// The size of `state_arrays`.
+  /// The size of `state_arrays`, of the weights among them, and of the frozen ones among those.
   size_t state_bytes() const;
-  /// The part of that which never changes.
+  size_t weight_bytes() const;
   size_t frozen_bytes() const;
-  /// Gradients, and what is gathered for a while.
+  /// What is gathered for a while, or rounded.
   size_t working_bytes(bool with_gradients) const;
-  /// An estimate of what one row of a training micro-batch needs; 0 if the model gives none.
-  size_t activation_bytes_per_row() const;
 
   /// Once the mesh is connected. Leaves the weights unset, and the slots zero. Inference needs no
   /// gradients.
@@ -75,12 +73,16 @@ class Network {
   /// Whether the optimizers work on whole stand-ins.
   bool has_stand_ins() const;
 
+  /// Until it is called again, `watcher` sees what the passes show. It may be empty.
+  void watch(std::function<void(const Shown&, const Batch&)> watcher);
+
   // Every worker calls these with the others, and with as many micro-batches.
 
   /// Sets the gradients to `loss_gradient` times that of all workers' summed loss.
   MetricSums compute_gradients(std::span<const Batch> batches, const at::Tensor& loss_gradient);
   /// Of each of `trainable_parameters`, in float64 on the device.
   at::Tensor squared_gradient_norms();
+  at::Tensor squared_weight_norms();
   /// `change` writes the masters of the `parameters_to_update`.
   void update(const std::function<void()>& change);
 

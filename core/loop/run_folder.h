@@ -66,6 +66,10 @@ class RunFolder {
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path metrics_file() const { return path_ / MetricsFile::name; }
   std::filesystem::path log_file() const { return path_ / "train.log"; }
+  std::filesystem::path tensorboard_folder() const { return path_ / "tensorboard"; }
+  // Any worker may write into these two.
+  std::filesystem::path profile_folder() const { return path_ / "profile"; }
+  std::filesystem::path debug_folder() const { return path_ / "debug"; }
   static std::filesystem::path identity_file(const std::filesystem::path& run_dir) {
     return run_dir / "run.json";
   }

@@ -9,6 +9,7 @@
 #include <ATen/ops/empty.h>
 
 #include <trainer/api/error.h>
+#include <trainer/api/trace.h>
 
 #include "mesh/binding.h"
 
@@ -105,6 +106,7 @@ void StageRunner::train(std::span<const Pass> passes) {
              done + 1 == passes.size());
     flights.pop_front();
   }
+  const TraceSpan span("sum gradients");
   if (sharded_) {
     sharded_->leave();
   }
@@ -113,6 +115,7 @@ void StageRunner::train(std::span<const Pass> passes) {
 }
 
 StageRunner::InFlight StageRunner::forward(const Pass& pass) {
+  const TraceSpan span("forward");
   InFlight flight;
   Tensors flowing = previous_.exists() ? previous_.receive() : Tensors();
   bool trains_before = layout_->trains_before();
@@ -139,6 +142,7 @@ void StageRunner::send_outputs(InFlight& flight) {
 }
 
 void StageRunner::backward(InFlight flight, Tensors gradients, const Pass& pass, bool is_last) {
+  const TraceSpan span("backward");
   if (flight.outputs_sent) {
     std::exchange(flight.outputs_sent, {})();
   }
@@ -155,6 +159,7 @@ void StageRunner::backward(InFlight flight, Tensors gradients, const Pass& pass,
 
 void StageRunner::enter(size_t block, int direction) {
   if (sharded_) {
+    const TraceSpan span("gather weights");
     const size_t next = block + direction;
     sharded_->enter(block, next < layout_->blocks().size() ? std::optional(next) : std::nullopt);
   }
@@ -167,6 +172,7 @@ void StageRunner::reduce(size_t block, bool is_last) {
     }
   };
   if (sharded_) {
+    const TraceSpan span("sum gradients");
     sharded_->reduce(sum_over_replicas);
     return;
   }

@@ -49,18 +49,20 @@ void StepTotals::settle_names(const MetricSums& metrics) {
   }
 }
 
-at::Tensor StepTotals::sum(const MetricSums& metrics, const at::Tensor& squared_norms) {
+at::Tensor StepTotals::sum(const MetricSums& metrics, const Tensors& squared_norms) {
   settle_names(metrics);
-  const auto zero = [&] { return squared_norms.new_zeros({1}); };
+  const auto zero = [&] { return squared_norms.front().new_zeros({1}); };
   Tensors parts;
   for (const std::string& name : metric_names_) {
     const auto mine = metrics.find(name);
     parts.push_back(mine != metrics.end() ? mine->second.to(at::kDouble).reshape({1}) : zero());
   }
   Group& workers = mesh_->devices();
-  parts.push_back(workers.size() == 1
-                      ? squared_norms
-                      : at::cat({squared_norms, zero()}).index_select(0, places_).mul_(factors_));
+  for (const at::Tensor& mine : squared_norms) {
+    parts.push_back(workers.size() == 1
+                        ? mine
+                        : at::cat({mine, zero()}).index_select(0, places_).mul_(factors_));
+  }
   at::Tensor totals = at::cat(parts);
   workers.sum(totals);
   return totals;

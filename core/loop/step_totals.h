@@ -13,8 +13,9 @@ class StepTotals {
  public:
   StepTotals(Network& network, Mesh& mesh, c10::Device device);
 
-  /// float64: the `metric_names`, and then the squared gradient norm of each of `parameters`.
-  at::Tensor sum(const MetricSums& metrics, const at::Tensor& squared_norms);
+  /// float64: the `metric_names`, and then for each of the `squared_norms`, which are of this
+  /// worker's trainable parameters, those of all `parameters`.
+  at::Tensor sum(const MetricSums& metrics, const Tensors& squared_norms);
 
   /// Of the last `sum`; the first is "loss".
   const std::vector<std::string>& metric_names() const { return metric_names_; }

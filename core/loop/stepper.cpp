@@ -13,7 +13,9 @@
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
 #include <trainer/api/tensor/device_queue.h>
+#include <trainer/api/trace.h>
 
+#include "inspect/non_finite.h"
 #include "loop/divergence.h"
 #include "loop/network.h"
 #include "loop/prefetcher.h"
@@ -30,13 +32,21 @@
 namespace trainer {
 namespace {
 
-Prefetcher<Rows> prefetch(const Assembly& assembly, const Dataset& training,
-                          const Progress& progress, const RowPlan& plan) {
+/// Gives this worker's rows of a step.
+std::function<Rows(int64_t)> rows_by_step(const Assembly& assembly, const Dataset& training,
+                                          const RowPlan& plan) {
   const RowReader reader(training, assembly,
                          assembly.configuration().core("data").integer("micro_batch_size"));
-  const auto make = [=, first_step = progress.step + 1](int64_t index) {
-    const RowPlan::Share share = plan.my_share_of(first_step + index);
-    return reader.read(share.first_row, share.rows, first_step + index, share.padded_rows);
+  return [=](int64_t step) {
+    const RowPlan::Share share = plan.my_share_of(step);
+    return reader.read(share.first_row, share.rows, step, share.padded_rows);
+  };
+}
+
+Prefetcher<Rows> prefetch(const Assembly& assembly, const std::function<Rows(int64_t)>& rows_of,
+                          const Progress& progress, const RowPlan& plan) {
+  const auto make = [rows_of, first_step = progress.step + 1](int64_t index) {
+    return rows_of(first_step + index);
   };
   const int64_t most_rows = plan.my_share_of(plan.sizes().ramp_steps() + 1).padded_rows;
   // A check takes a step even where the run has ended.
@@ -81,6 +91,8 @@ struct Pending {
 struct Recording {
   DeviceQueue::Action gradients;
   DeviceQueue::Action update;
+  /// Where the update leaves its numbers.
+  at::Tensor numbers;
 };
 
 }  // namespace
@@ -99,13 +111,15 @@ class Stepper::Work {
         may_record_(runs_ahead_ && assembly.model().as<Replayable>() != nullptr &&
                     assembly.world().workers() == 1),
         transforms_have_state_(transforms_have_state(assembly)),
+        logs_norms_(assembly.configuration().core("log").boolean("norms")),
         plan_(assembly, progress),
         step_(progress.step),
         known_updates_(progress.updates),
         control_(make_control(assembly, progress)),
         totals_(network_, assembly.mesh(), device()),
         update_{.ops = &network_.ops()},
-        inputs_(prefetch(assembly, training, progress, plan_)) {
+        rows_of_(rows_by_step(assembly, training, plan_)),
+        inputs_(prefetch(assembly, rows_of_, progress, plan_)) {
     if (queue_ == nullptr) {
       return;
     }
@@ -117,10 +131,9 @@ class Stepper::Work {
     }
   }
 
-  void queue_gradients() {
-    const Stopwatch waiting;
-    rows_ = inputs_.next();
-    count_rows(waiting.seconds());
+  void queue_gradients(bool is_watched) {
+    is_watched_ = is_watched;
+    take_rows();
     if (queue_ == nullptr) {
       tables_ = rows_.tables;
     } else {
@@ -140,17 +153,19 @@ class Stepper::Work {
       may_record_ = false;
       drop_recording();
     }
-    recording_ ? recording_->gradients() : accumulate_gradients();
+    recording_ && !is_watched_ ? recording_->gradients() : accumulate_gradients();
   }
 
   void queue_update(const std::function<void()>& once_decided,
                     const std::function<void()>& before_change) {
+    const TraceSpan span("update");
     Pending pending{.result = counts_};
     if (runs_ahead_ || transforms_have_state_) {
       before_change();
     }
-    if (recording_) {
+    if (recording_ && !is_watched_) {
       recording_->update();
+      numbers_ = recording_->numbers;
       network_.mark_updated();
     } else if (runs_ahead_) {
       update_on_device();
@@ -165,7 +180,7 @@ class Stepper::Work {
     }
     pending_.push_back(std::move(pending));
     // A ramp changes the shapes too.
-    if (step_ > plan_.sizes().ramp_steps() && std::exchange(may_record_, false)) {
+    if (step_ > plan_.sizes().ramp_steps() && !is_watched_ && std::exchange(may_record_, false)) {
       record();
     }
   }
@@ -192,14 +207,32 @@ class Stepper::Work {
         result.non_finite_gradient = parameter->name();
       }
     }
+    if (logs_norms_) {
+      const auto weights = numbers.end() - std::ssize(totals_.parameters());
+      result.squared_gradients.assign(weights - std::ssize(totals_.parameters()), weights);
+      result.squared_weights.assign(weights, numbers.end());
+    }
     return std::move(result);
+  }
+
+  std::string locate_fault(const StepResult& result) {
+    return locate_non_finite(assembly_, plan_.my_share_of(result.step).first_row, [&] {
+      const Rows rows = rows_of_(result.step);
+      const double factor = result.verdict.loss_scale / std::max(result.weight, 1e-30);
+      const at::Tensor tables = rows.tables.to(device());
+      network_.compute_gradients(batches_of(rows, tables), tables.new_full({}, factor, at::kFloat));
+    });
   }
 
  private:
   c10::Device device() const { return assembly_.backend().device(); }
 
   // The mean loss needs the targets of all workers before the backward pass.
-  void count_rows(double data_seconds) {
+  void take_rows() {
+    const TraceSpan span("rows");
+    const Stopwatch waiting;
+    rows_ = inputs_.next();
+    const double data_seconds = waiting.seconds();
     std::array sums{static_cast<double>(rows_.tokens), static_cast<double>(rows_.targets),
                     rows_.weight};
     sum_numbers(assembly_.row_readers(), sums);
@@ -212,12 +245,16 @@ class Stepper::Work {
                .data_seconds = data_seconds};
   }
 
-  void accumulate_gradients() {
-    std::vector<Batch> batches = rows_.micro_batches(tables_);
+  std::vector<Batch> batches_of(const Rows& rows, const at::Tensor& tables) const {
+    std::vector<Batch> batches = rows.micro_batches(tables);
     for (Batch& batch : batches) {
       batch = assembly_.my_spans_of(batch);
     }
-    metrics_ = network_.compute_gradients(batches, control_.loss_gradient());
+    return batches;
+  }
+
+  void accumulate_gradients() {
+    metrics_ = network_.compute_gradients(batches_of(rows_, tables_), control_.loss_gradient());
   }
 
   void judge() {
@@ -225,8 +262,13 @@ class Stepper::Work {
       control_.unscale(parameters_);
       transforms_.transform_gradients(step_);
     }
-    const at::Tensor totals = totals_.sum(metrics_, network_.squared_gradient_norms());
-    squared_norms_ = totals.slice(0, std::ssize(totals_.metric_names()));
+    Tensors norms{network_.squared_gradient_norms()};
+    if (logs_norms_) {
+      norms.push_back(network_.squared_weight_norms());
+    }
+    const at::Tensor totals = totals_.sum(metrics_, norms);
+    squared_norms_ =
+        totals.narrow(0, std::ssize(totals_.metric_names()), std::ssize(totals_.parameters()));
     numbers_ =
         at::cat({control_.judge(at::stack({totals[0], squared_norms_.sum()}), update_), totals});
   }
@@ -280,6 +322,7 @@ class Stepper::Work {
       recording.update = queue_->record([&] { update_on_device(); });
     }
     if (recording.update) {
+      recording.numbers = numbers_;
       recording_ = std::move(recording);
     }
     network_.mark_updated();
@@ -302,6 +345,8 @@ class Stepper::Work {
   bool runs_ahead_;
   bool may_record_;
   bool transforms_have_state_;
+  bool logs_norms_;
+  bool is_watched_ = false;
   RowPlan plan_;
   int64_t step_;
   int64_t known_updates_;
@@ -320,6 +365,7 @@ class Stepper::Work {
   std::optional<Recording> recording_;
 
   std::deque<Pending> pending_;
+  std::function<Rows(int64_t)> rows_of_;
   Prefetcher<Rows> inputs_;
 };
 
@@ -328,8 +374,12 @@ Stepper::Stepper(Assembly& assembly, const Dataset& training, const Progress& pr
 
 Stepper::~Stepper() = default;
 
-void Stepper::queue_gradients() {
-  work_->queue_gradients();
+void Stepper::queue_gradients(bool is_watched) {
+  work_->queue_gradients(is_watched);
+}
+
+std::string Stepper::locate_fault(const StepResult& result) {
+  return work_->locate_fault(result);
 }
 
 void Stepper::queue_update(const std::function<void()>& once_decided,

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include <trainer/api/data.h>
 
@@ -30,6 +31,10 @@ struct StepResult {
   std::map<std::string, double> metrics;
   /// The first parameter whose gradient is not finite; empty if there is none.
   std::string non_finite_gradient;
+  /// With `log.norms`, for each trainable parameter of the model: squared, and the gradients'
+  /// perhaps with the loss scale.
+  std::vector<double> squared_gradients;
+  std::vector<double> squared_weights;
 };
 
 class Stepper {
@@ -42,7 +47,8 @@ class Stepper {
 
   /// Sends the next step's rows forward and backward. The gradients are those of the mean loss over
   /// all of its targets, however it was cut into micro-batches. Changes no state that is saved.
-  void queue_gradients();
+  /// A step that `is_watched` runs op by op, and not as a recording.
+  void queue_gradients(bool is_watched = false);
   /// Transforms, judges and clips the gradients, and applies them unless the step is skipped.
   /// `before_change` is called before the state that is saved can first change. Unless the device
   /// decides alone, `once_decided` is called when the outcome needs no other worker any more.
@@ -54,6 +60,10 @@ class Stepper {
   bool has_result(bool all) const;
   /// Waits for the oldest step that is unread.
   StepResult take_result();
+
+  /// Every worker calls it. Sends that step's rows forward and backward again,
+  /// and says where a value is first not finite; see `locate_non_finite`.
+  std::string locate_fault(const StepResult& result);
 
   /// All of the above, where nothing else reads the state.
   StepResult take_whole_step();

@@ -168,6 +168,7 @@ class Training {
                          .state = &state_.value(),
                          .saver = &saver_.value(),
                          .stop = &stop_,
+                         .folder = &set_up_.folder,
                          .journal = &journal_,
                          .worker = &worker_,
                          .saves_at_once = saves_at_once});

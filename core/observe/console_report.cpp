@@ -6,6 +6,7 @@
 
 #include <trainer/api/checkpointer.h>
 #include <trainer/api/log.h>
+#include <trainer/sdk/io/progress_bar.h>
 
 #include "observe/goodput.h"
 #include "observe/text.h"
@@ -26,6 +27,16 @@ std::string describe_time(const Event& done) {
   std::ranges::replace(parts, '_', ' ');
   return std::format("the run's time over all its starts is {}{}",
                      describe_duration(done["wall_seconds"].real()), parts);
+}
+
+std::string describe_peak(const Event& memory) {
+  const auto size = [&](const char* field) { return describe_size(memory[field].integer()); };
+  if (memory["peak_reserved_bytes"].empty()) {
+    return std::format("memory so far: at most {}, of {} planned", size("peak_resident_bytes"),
+                       size("planned_bytes"));
+  }
+  return std::format("device memory: at most {} reserved, of {}; {} planned",
+                     size("peak_reserved_bytes"), size("total_bytes"), size("planned_bytes"));
 }
 
 void report_regroup(const Event& event) {
@@ -77,9 +88,7 @@ void ConsoleReport::observe(const Event& event) {
   } else if (name == "init_from") {
     log::info(std::format("took {} from {}", event["states"].to_toml(), event["path"].string()));
   } else if (name == "memory") {
-    log::info(std::format("device memory: at most {} reserved, of {}",
-                          describe_size(event["peak_reserved_bytes"].integer()),
-                          describe_size(event["total_bytes"].integer())));
+    log::info(describe_peak(event));
   } else if (name == "done") {
     logging_->set_progress("");
     const bool preempted = event["reason"].string() == "preempted";
@@ -116,14 +125,15 @@ void ConsoleReport::observe_step(const Event& event) {
   if (!logged && !drawn) {
     return;
   }
-  std::string line = std::format(
+  const std::string line = std::format(
       "step {}/{}  loss {:.4f}  {:.0f} tokens/s  {} left", step, last_step_, event["loss"].real(),
       tokens_ / seconds_, describe_duration(seconds_ * static_cast<double>(last_step_ - step)));
   if (logged) {
     log::info(line);
   }
   if (drawn) {
-    logging_->set_progress(std::move(line));
+    logging_->set_progress(
+        sdk::draw_bar(static_cast<double>(step) / static_cast<double>(last_step_)) + ' ' + line);
     since_drawn_.restart();
   }
 }

@@ -16,6 +16,7 @@
 
 #include "mesh/mesh.h"
 #include "observe/events.h"
+#include "restore/reading_progress.h"
 #include "restore/transfer_plan.h"
 
 namespace trainer {
@@ -44,7 +45,14 @@ void copy_out(const StateArray& array, const Slice& box, std::span<std::byte> el
   });
 }
 
-void read_arrays(CheckpointReader& reader, const std::vector<const StateArray*>& arrays) {
+void read_arrays(CheckpointReader& source, const std::vector<const StateArray*>& arrays,
+                 bool shows_progress) {
+  size_t bytes = 0;
+  for (const StateArray* array : arrays) {
+    bytes += array->bytes();
+  }
+  ReadingProgress watched(source, "restoring", bytes);
+  CheckpointReader& reader = shows_progress ? watched : source;
   std::vector<ArrayRead> direct;
   std::vector<std::byte> staged;
   for (const StateArray* array : arrays) {
@@ -123,7 +131,8 @@ class Filling {
         readable.push_back(array);
       }
     }
-    if (!readable.empty() && try_reading([&] { read_arrays(*reader_, readable); })) {
+    if (!readable.empty() &&
+        try_reading([&] { read_arrays(*reader_, readable, world_.rank() == 0); })) {
       for (const StateArray* array : readable) {
         needed_.erase(array->path);
         report_.bytes_read += array->bytes();

@@ -221,6 +221,20 @@ std::vector<double> Updater::schedule(int64_t applied) const {
   return values;
 }
 
+std::vector<std::pair<std::string, double>> Updater::rates_by_group(int64_t applied) const {
+  const std::vector<double> values = schedule(applied);
+  std::set<std::pair<std::vector<const Tables::Entry*>, double>> treatments;
+  std::vector<std::pair<std::string, double>> rates;
+  for (size_t index = 0; index < members_.size(); ++index) {
+    if (const ParameterGroup& group = members_[index].group;
+        treatments.emplace(group.entries, group.rate_scale).second) {
+      rates.emplace_back(group.parameters.front()->name(), values[1 + (2 * index)]);
+    }
+  }
+  rates.resize(rates.size() == 1 && rates.front().second == values.front() ? 0 : rates.size());
+  return rates;
+}
+
 void Updater::skip_if_unused(Member& member, const at::Tensor& squared_norm) const {
   Update& update = member.update;
   const at::Tensor is_unused = squared_norm.eq(0);

@@ -37,6 +37,10 @@ class Updater {
   /// of each group.
   std::vector<double> schedule(int64_t applied) const;
 
+  /// For that update, if the groups are treated differently: the rate of each, under the name of
+  /// its first parameter.
+  std::vector<std::pair<std::string, double>> rates_by_group(int64_t applied) const;
+
   /// Changes no state. `scheduled` is the schedule in fp32 on the device, and `squared_norms` are
   /// those of all stages' trainable parameters.
   void prepare(const Update& step, const at::Tensor& scheduled, const at::Tensor& squared_norms);

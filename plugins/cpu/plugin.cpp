@@ -58,6 +58,15 @@ class CpuBackend final : public sdk::HostBackend {
     return HostBackend::support(dtype);
   }
 
+  // A weight is packed in one way for the forward pass, and in another for the backward pass.
+  size_t working_bytes(const Workload& workload) const override {
+    const bool packs = workload.dtype == at::kBFloat16 && processor_.avx512;
+    const int64_t logits =
+        tokens_per_chunk(workload.tokens, workload.vocabulary) * workload.vocabulary;
+    return (logits + (packs ? 2 * workload.multiplied_weights : 0)) *
+           c10::elementSize(workload.dtype);
+  }
+
   void start(const BackendSetup& setup) override {
     HostBackend::start(setup);
     // Never destroyed: tensors remember their allocator.

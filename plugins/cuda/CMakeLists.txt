@@ -20,7 +20,9 @@ set_target_properties(cuda_kernels PROPERTIES
 
 trainer_sources(sources device)
 trainer_add_plugin(cuda LIBTORCH COMPONENTS backend:cuda SOURCES ${sources}
-                   LIBRARIES cuda_ops cuda_kernels torch CUDA::cudart)
-# pip's PyTorch keeps NCCL's header in a package beside it.
+                   LIBRARIES cuda_ops cuda_kernels torch CUDA::cudart ${CMAKE_DL_LIBS})
+# pip's PyTorch keeps the headers of NCCL and NVTX in packages beside it.
 find_path(NCCL_HEADERS nccl.h HINTS "${TORCH_INSTALL_PREFIX}/../nvidia/nccl/include" REQUIRED)
-target_include_directories(plugin_cuda SYSTEM PRIVATE "${NCCL_HEADERS}")
+file(GLOB pip_headers "${TORCH_INSTALL_PREFIX}/../nvidia/*/include")
+find_path(NVTX_HEADERS nvtx3/nvToolsExt.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${pip_headers} REQUIRED)
+target_include_directories(plugin_cuda SYSTEM PRIVATE "${NCCL_HEADERS}" "${NVTX_HEADERS}")

@@ -79,6 +79,8 @@ class Decoder final : public Model, public Replayable {
         config_.qk_norm ? (config_.heads + config_.kv_heads) * config_.head_dim / parts : 0;
     const int64_t hidden = (config_.is_llama() ? 2 : 1) * config_.mlp_width / parts;
     const int64_t cheap = (2 * config_.width) + (config_.mlp_width / parts);
+    // Only the causal half of the scores and of their product with the values.
+    block.other_flops_per_token = 2 * graph.sequence_length() * config_.heads * config_.head_dim;
     block.input_bytes_per_token = 2 * config_.width * sizeof(float);
     block.activation_bytes_per_token =
         block.input_bytes_per_token +

@@ -129,14 +129,22 @@ Tensors Layer::operator()(const Tensors& inputs, const Pass& pass) const {
   const auto entered = enter_block(attention_norm_, inputs, name_, *config_, pass);
   const at::Tensor qkv =
       qkv_(entered.normed, pass, renormalise(attention_norm_, entered.residual, pass));
-  const at::Tensor attended = attention_output_(attend(qkv, pass), pass);
+  const at::Tensor heads = attend(qkv, pass);
+  if (pass.show) {
+    pass.show({.name = attention_name_ + ".heads", .tensor = heads, .is_part = true});
+  }
+  const at::Tensor attended = attention_output_(heads, pass);
 
   const auto middle =
       mlp_norm_(entered.residual, attended,
                 sdk::token_dropout(mlp_name_, config_->dropout, config_->width, pass), pass);
   const at::Tensor hidden =
       mlp_input_(middle.normed, pass, renormalise(mlp_norm_, middle.residual, pass));
-  return {middle.residual, mlp_output_(activate(hidden, pass), pass, reactivate(hidden, pass))};
+  const at::Tensor active = activate(hidden, pass);
+  if (pass.show) {
+    pass.show({.name = mlp_name_ + ".activation", .tensor = active, .is_part = true});
+  }
+  return {middle.residual, mlp_output_(active, pass, reactivate(hidden, pass))};
 }
 
 at::Tensor Layer::attend(const at::Tensor& qkv, const Pass& pass) const {

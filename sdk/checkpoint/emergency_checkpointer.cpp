@@ -73,6 +73,15 @@ std::vector<StoredCheckpoint> EmergencyCheckpointer::list(const fs::path& run_di
   return found;
 }
 
+SaveMemory EmergencyCheckpointer::memory_for(const SaveSizes& sizes) const {
+  const bool is_in_memory = local_dir_.empty() || is_on_ram_disk(local_dir_);
+  const bool stages = sizes.is_on_device || (!is_in_memory && local_saver_.in_background());
+  return {
+      .staging =
+          PersistentCheckpointer::memory_for(sizes).staging + (stages ? sizes.of_its_host : 0),
+      .ram_disk = is_in_memory ? sizes.of_its_host * (local_retention_.latest.value_or(1) + 1) : 0};
+}
+
 void EmergencyCheckpointer::claim(const CheckpointSetup& setup) {
   PersistentCheckpointer::claim(setup);
   total_bytes_ = setup.total_state_bytes;

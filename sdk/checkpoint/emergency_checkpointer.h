@@ -25,6 +25,7 @@ class TRAINER_API EmergencyCheckpointer : public PersistentCheckpointer {
 
   std::vector<StoredCheckpoint> list(const std::filesystem::path& run_dir,
                                      const std::string& run_id) const override;
+  SaveMemory memory_for(const SaveSizes& sizes) const override;
   void claim(const CheckpointSetup& setup) override;
   void start(const std::optional<StoredCheckpoint>& restored) override;
   TierSet due(const SaveMoment& moment) override;

@@ -111,6 +111,15 @@ std::unique_ptr<CheckpointReader> MultiTierCheckpointer::open(const fs::path& pa
   return unite_parts(std::move(parts), Parts::some);
 }
 
+SaveMemory MultiTierCheckpointer::memory_for(const SaveSizes& sizes) const {
+  SaveSizes only_local = sizes;
+  only_local.own = only_local.constant = 0;
+  SaveMemory memory = EmergencyCheckpointer::memory_for(only_local);
+  // A step that is being backed up stays, and so does the copy of another host's part.
+  memory.ram_disk += memory.ram_disk > 0 ? 2 * sizes.of_its_host : 0;
+  return memory;
+}
+
 void MultiTierCheckpointer::start(const std::optional<StoredCheckpoint>& restored) {
   wait_durable();
   first_step_ = restored ? restored->step : 0;

@@ -32,6 +32,7 @@ class TRAINER_API MultiTierCheckpointer : public EmergencyCheckpointer, public R
                                      const std::string& run_id) const override;
   /// With the copy that another host has sent of the same local step.
   std::unique_ptr<CheckpointReader> open(const std::filesystem::path& path) const override;
+  SaveMemory memory_for(const SaveSizes& sizes) const override;
   void start(const std::optional<StoredCheckpoint>& restored) override;
   TierSet due(const SaveMoment& moment) override;
   std::vector<SaveStart> save(const SaveRequest& request) override;

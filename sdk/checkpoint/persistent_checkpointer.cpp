@@ -58,6 +58,11 @@ fs::path PersistentCheckpointer::convert(const Conversion& conversion) const {
   return sdk::convert(conversion, *format_);
 }
 
+SaveMemory PersistentCheckpointer::memory_for(const SaveSizes& sizes) const {
+  const size_t of_host_arrays = saver_.in_background() ? sizes.own - sizes.constant : 0;
+  return {.staging = sizes.is_on_device ? sizes.own : of_host_arrays};
+}
+
 void PersistentCheckpointer::claim(const CheckpointSetup& setup) {
   if (retention_.best && !setup.evaluates) {
     options_->refuse("keep_best", "no step before the last is evaluated; set eval.every");

@@ -35,6 +35,7 @@ class TRAINER_API PersistentCheckpointer : public Checkpointer {
                                      const std::string& run_id) const override;
   std::unique_ptr<CheckpointReader> open(const std::filesystem::path& path) const override;
   std::filesystem::path convert(const Conversion& conversion) const override;
+  SaveMemory memory_for(const SaveSizes& sizes) const override;
   void claim(const CheckpointSetup& setup) override;
   void start(const std::optional<StoredCheckpoint>& restored) override;
   TierSet due(const SaveMoment& moment) override;

@@ -14,6 +14,12 @@ constexpr const char* clear_line = "\r\x1B[K";
 
 }  // namespace
 
+std::string draw_bar(double share) {
+  constexpr size_t width = 20;
+  return std::format(
+      "[{:{}}]", std::string(static_cast<size_t>(std::clamp(share, 0.0, 1.0) * width), '#'), width);
+}
+
 ProgressBar::ProgressBar(std::string label, uint64_t total_bytes)
     : label_(std::move(label)),
       total_bytes_(total_bytes),
@@ -26,7 +32,6 @@ ProgressBar::~ProgressBar() {
 }
 
 void ProgressBar::show(uint64_t bytes_done) {
-  constexpr size_t width = 24;
   const Clock::time_point now = Clock::now();
   if (bytes_done == 0 || now - shown_ < std::chrono::milliseconds(is_on_terminal_ ? 200 : 10'000)) {
     return;
@@ -37,9 +42,8 @@ void ProgressBar::show(uint64_t bytes_done) {
   const double seconds = std::chrono::duration<double>(now - began_).count();
   const std::string figures = std::format("{:3.0f}%, {:.1f} MB/s, {:.0f} s left", 100 * share,
                                           done / seconds / 1e6, (seconds / share) - seconds);
-  const std::string bar(static_cast<size_t>(share * width), '#');
   const std::string line =
-      is_on_terminal_ ? std::format("{}{} [{:{}}] {}", clear_line, label_, bar, width, figures)
+      is_on_terminal_ ? std::format("{}{} {} {}", clear_line, label_, draw_bar(share), figures)
                       : std::format("{}: {}\n", label_, figures);
   (void)std::fputs(line.c_str(), stderr);
 }

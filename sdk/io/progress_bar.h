@@ -8,6 +8,9 @@
 
 namespace trainer::sdk {
 
+/// "[#####     ]", for a share from 0 to 1.
+TRAINER_API std::string draw_bar(double share);
+
 /// Shows on standard error how far a long pass over some bytes has come: a bar on a terminal, and
 /// otherwise a line now and then. A short pass shows nothing.
 class TRAINER_API ProgressBar {

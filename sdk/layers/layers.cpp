@@ -160,6 +160,19 @@ at::Tensor LinearLayer::project(const at::Tensor& input, const Pass& pass, Remak
 
 at::Tensor LinearLayer::operator()(const at::Tensor& input, const Pass& pass,
                                    Remake remake_input) const {
+  at::Tensor output = project_over_workers(input, pass, std::move(remake_input));
+  if (pass.show) {
+    for (int64_t first = 0; const Site* site : sites_) {
+      const int64_t columns = site->weight().part().extent[0];
+      pass.show({site->name(), output, columns, std::exchange(first, first + columns),
+                 is_split(0, pass)});
+    }
+  }
+  return output;
+}
+
+at::Tensor LinearLayer::project_over_workers(const at::Tensor& input, const Pass& pass,
+                                             Remake remake_input) const {
   Group& workers = *pass.tensor_workers;
   if (!is_split(1, pass)) {
     return project(is_split(0, pass) ? enter_parts(input, workers) : input, pass,
@@ -242,7 +255,8 @@ at::Tensor EmbeddingLayer::operator()(const Pass& pass) const {
 }
 
 NormLayer::NormLayer(ModelGraph& graph, Block& block, const std::string& name, const Spec& spec)
-    : spec_(spec),
+    : name_(name),
+      spec_(spec),
       weight_(&graph.add_parameter(block, name + ".weight", {spec.width}, Role::norm, constant(1))),
       bias_(spec.bias
                 ? &graph.add_parameter(block, name + ".bias", {spec.width}, Role::bias, constant(0))
@@ -256,8 +270,12 @@ NormLayer::NormLayer(ModelGraph& graph, Block& block, const std::string& name, c
 
 AddNorm::Result NormLayer::operator()(const at::Tensor& residual, const at::Tensor& branch,
                                       const DropoutMask& branch_dropout, const Pass& pass) const {
-  return pass.ops->run(
+  AddNorm::Result result = pass.ops->run(
       AddNorm{residual, branch, branch_dropout, spec_.kind, weight_, bias_, spec_.eps, pass.dtype});
+  if (pass.show) {
+    pass.show({.name = name_, .tensor = result.normed, .is_part = spec_.is_per_head});
+  }
+  return result;
 }
 
 at::Tensor NormLayer::per_head(const at::Tensor& heads, const Pass& pass) const {

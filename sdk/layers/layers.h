@@ -1,6 +1,6 @@
 // The parts of a model. Each declares its parameters and sites when it is built, runs through the
 // backend's ops, and falls back to plain ATen where a site cannot be fused. They also do
-// all that tensor and context parallelism need.
+// all that tensor and context parallelism need, and show their outputs to the debugging tools.
 #pragma once
 
 #include <cstdint>
@@ -65,6 +65,8 @@ class TRAINER_API LinearLayer {
   bool runs_fused() const;
   /// Whether tensor parallelism has cut the weight along this axis.
   bool is_split(int64_t axis, const Pass& pass) const;
+  at::Tensor project_over_workers(const at::Tensor& input, const Pass& pass,
+                                  Remake remake_input) const;
   at::Tensor project(const at::Tensor& input, const Pass& pass, Remake remake_input,
                      bool with_bias) const;
 
@@ -115,6 +117,7 @@ class TRAINER_API NormLayer {
   at::Tensor per_head(const at::Tensor& heads, const Pass& pass) const;
 
  private:
+  std::string name_;
   Spec spec_;
   Parameter* weight_ = nullptr;
   Parameter* bias_ = nullptr;

@@ -9,6 +9,8 @@
 
 #include <torch/csrc/autograd/function.h>
 
+#include <trainer/api/trace.h>
+
 namespace trainer::sdk {
 namespace {
 
@@ -17,7 +19,11 @@ namespace autograd = torch::autograd;
 // A bare node costs a fraction of what torch::autograd::Function does for each call.
 class ClosureNode final : public autograd::Node {
  public:
-  explicit ClosureNode(Backward backward) : backward_(std::move(backward)) {}
+  explicit ClosureNode(Backward backward) : backward_(std::move(backward)) {
+    if (const Tracer* tracer = Tracer::active()) {
+      traced_as_ = std::string(tracer->current()) + " backward";
+    }
+  }
 
   std::string name() const override { return "trainer::sdk::attach_backward"; }
 
@@ -26,10 +32,12 @@ class ClosureNode final : public autograd::Node {
     if (!backward_) {
       throw std::logic_error("a fused op's backward pass can run only once");
     }
+    const TraceSpan span(traced_as_);
     return std::exchange(backward_, nullptr)(gradients);
   }
 
   Backward backward_;
+  std::string traced_as_;
 };
 
 // LibTorch versions differ in how they own nodes.

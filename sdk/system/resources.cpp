@@ -167,4 +167,12 @@ size_t available_memory(const fs::path& root) {
   return bytes;
 }
 
+size_t resident_memory() {
+  return to_number(read_field("/proc/self/status", "VmRSS:")).value_or(0) * 1024;
+}
+
+size_t peak_resident_memory() {
+  return to_number(read_field("/proc/self/status", "VmHWM:")).value_or(0) * 1024;
+}
+
 }  // namespace trainer::sdk

@@ -19,4 +19,8 @@ TRAINER_API std::string identify_cores(const std::filesystem::path& root = "/");
 /// The memory that could still be taken without swapping or passing the container's limit.
 TRAINER_API size_t available_memory(const std::filesystem::path& root = "/");
 
+/// Of this process: now, and the most so far.
+TRAINER_API size_t resident_memory();
+TRAINER_API size_t peak_resident_memory();
+
 }  // namespace trainer::sdk

@@ -89,7 +89,11 @@ def test_too_little_memory_warns_or_refuses(workspace):
     huge_batch = {"backend.memory": 8 * MEGABYTE, "data.batch_size": 1000}
     assert "lower data.batch_size" in run.refusal(huge_batch)
     forced = {"backend.memory": 8 * MEGABYTE, "data.micro_batch_size": 12}
-    assert re.search("warning: .* lower data.micro_batch_size", run.train(forced).stderr)
+    assert "lower data.micro_batch_size" in run.refusal(forced)
+    assert "warning" not in run.train(forced | {"run.check_memory": False}).stderr
+    # A run that has fitted before is not kept from going on.
+    resumed = run.train(forced | {"run.steps": 3})
+    assert re.search("warning: .* lower data.micro_batch_size", resumed.stderr)
 
 
 @pytest.mark.parametrize(("asked", "used"), [("auto", "fp32"), ("bf16", "bf16")])

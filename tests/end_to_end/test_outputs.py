@@ -17,6 +17,8 @@ FIELDS = {
     "eval": "loss perplexity accuracy targets",
     "save": "tier path began synchronous preempted blocking_seconds wait_seconds",
     "checkpoint": "tier path bytes stall_seconds durable_seconds",
+    "memory_plan": "planned_bytes weights_bytes activations_bytes staging_bytes",
+    "memory": "planned_bytes peak_resident_bytes",
     "done": "reason goodput state_digest",
 }
 
@@ -48,7 +50,26 @@ def test_the_figures_mean_what_they_say(straight):
 
 def test_a_finished_run_leaves_only_its_own_files(straight):
     names = {path.name for path in straight.dir.iterdir()}
-    assert names == {"checkpoints", "config.toml", "metrics.jsonl", "run.json", "train.log"}
+    assert names == {
+        "checkpoints",
+        "config.toml",
+        "metrics.jsonl",
+        "run.json",
+        "tensorboard",
+        "train.log",
+    }
+
+
+def test_the_log_begins_with_a_summary(straight):
+    before_the_first_step = straight.log().partition("step 1/30")[0]
+    for line in [
+        "model: decoder, arch gpt2, layers 2, width 32",
+        "training data: ",
+        "checkpoints: orbax, every 10",
+        "memory plan for a worker",
+        "parameters on backend cpu in ",
+    ]:
+        assert line in before_the_first_step
 
 
 def test_a_quiet_console_still_leaves_a_log(run):
@@ -66,7 +87,9 @@ def test_a_terminal_gets_a_live_line_and_a_pipe_does_not(run):
             while more := output.read(4096):
                 shown += more
         assert process.wait(DEADLINE_SECONDS) == DONE
-    assert re.search(rb"\rstep \d+/30  loss [\d.]+  \d+ tokens/s  [\w ]+ left\x1b\[K", shown)
+    assert re.search(
+        rb"\r\[#* *\] step \d+/30  loss [\d.]+  \d+ tokens/s  [\w ]+ left\x1b\[K", shown
+    )
 
 
 def test_metrics_that_cannot_be_written_do_not_end_the_run(run):

@@ -28,6 +28,17 @@ struct BackendSetup {
   bool deterministic = false;
 };
 
+/// What a worker's passes will be like. Host-owned.
+struct Workload {
+  at::ScalarType dtype = at::kFloat;
+  /// The most elements of weights that have compute copies at one time.
+  int64_t multiplied_weights = 0;
+  /// Of a micro-batch.
+  int64_t tokens = 0;
+  /// The logits of a token on this worker.
+  int64_t vocabulary = 0;
+};
+
 class TRAINER_API Backend : public Component {
  public:
   static constexpr Kind kind = Kind::backend;
@@ -44,6 +55,8 @@ class TRAINER_API Backend : public Component {
   virtual DeviceMemory& memory() = 0;
   /// What tensors could still take on the device, within any container's limit.
   virtual size_t available_bytes() const = 0;
+  /// For the memory plan: its compute copies, and what its ops need for a while.
+  virtual size_t working_bytes(const Workload& /*workload*/) const { return 0; }
 };
 
 }  // namespace trainer

@@ -36,6 +36,8 @@ struct Block {
   /// needs kept, in fp32.
   size_t input_bytes_per_token = 0;
   size_t activation_bytes_per_token = 0;
+  /// Of the forward pass, beside those of its linear sites. They count in the logged TFLOP/s.
+  int64_t other_flops_per_token = 0;
 };
 
 /// A model as declared: the host allocates it once transforms have had their say. Everything that

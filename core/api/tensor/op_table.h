@@ -9,6 +9,7 @@
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <trainer/api/export.h>
+#include <trainer/api/trace.h>
 
 namespace trainer {
 
@@ -37,6 +38,7 @@ class TRAINER_API OpTable {
 
   template <class Op>
   typename Op::Result run(const Op& op) const {
+    const TraceSpan span(Op::id);
     // An op's arguments state its precision.
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
     if (const auto* function = static_cast<const Override<Op>*>(find(Op::id))) {

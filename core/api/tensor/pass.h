@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -66,6 +67,19 @@ struct KeyValueCache {
   size_t next_entry = 0;
 };
 
+/// An activation that a block offers to the debugging tools, which also follow its gradient.
+struct Shown {
+  /// Unique in the model: "layers.0.mlp.up_proj".
+  std::string name;
+  /// Its first axis is the row.
+  at::Tensor tensor;
+  /// Of its last axis; 0 for all.
+  int64_t columns = 0;
+  int64_t first_column = 0;
+  /// The tensor workers each have other elements of it.
+  bool is_part = false;
+};
+
 /// What a block's forward sees. Host-owned.
 struct Pass {
   Mode mode = Mode::train;
@@ -83,6 +97,8 @@ struct Pass {
   KeyValueCache* cache = nullptr;
   /// The host reads only the logits of each row's last token, so the others may be left out.
   bool wants_only_last_logits = false;
+  /// Empty unless the pass is watched. The host itself shows each block's outputs.
+  std::function<void(const Shown&)> show;
 };
 
 }  // namespace trainer

@@ -18,6 +18,9 @@ struct Engine {
   OpTimes times;
 };
 
+/// Of the logits that the head holds at a time.
+int64_t tokens_per_chunk(int64_t tokens, int64_t vocabulary);
+
 void provide_linear_ops(OpTable& ops, Engine& engine);
 void provide_layer_ops(OpTable& ops, Engine& engine);
 void provide_attention(OpTable& ops, Engine& engine);

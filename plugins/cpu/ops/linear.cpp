@@ -144,16 +144,6 @@ std::optional<at::Tensor> linear(Engine& engine, const sdk::Linear& op) {
   return output;
 }
 
-// Every chunk reads the weight twice and rewrites its gradient, which takes several hundred tokens
-// to pay for. A small vocabulary can have more.
-int64_t tokens_per_chunk(int64_t tokens, int64_t vocabulary) {
-  constexpr int64_t least_tokens = 512;
-  constexpr int64_t least_logits = int64_t{1} << 23U;
-  const int64_t most = std::max(least_tokens, least_logits / vocabulary);
-  const int64_t chunks = (tokens + most - 1) / most;
-  return (tokens + chunks - 1) / chunks;
-}
-
 // An odd number of cache lines, so that a column of logits spreads over all cache sets.
 int64_t logits_row_step(int64_t vocabulary, int64_t element_bytes) {
   const int64_t line = 64 / element_bytes;
@@ -223,6 +213,16 @@ std::optional<sdk::LinearCrossEntropy::Result> linear_cross_entropy(
 }
 
 }  // namespace
+
+// Every chunk reads the weight twice and rewrites its gradient, which takes several hundred tokens
+// to pay for. A small vocabulary can have more.
+int64_t tokens_per_chunk(int64_t tokens, int64_t vocabulary) {
+  constexpr int64_t least_tokens = 512;
+  constexpr int64_t least_logits = int64_t{1} << 23U;
+  const int64_t most = std::max(least_tokens, least_logits / vocabulary);
+  const int64_t chunks = (tokens + most - 1) / most;
+  return (tokens + chunks - 1) / chunks;
+}
 
 void provide_linear_ops(OpTable& ops, Engine& engine) {
   provide(ops, engine, linear);

@@ -19,6 +19,7 @@
 #include "gpu.h"
 #include "graphs.h"
 #include "nccl_group.h"
+#include "nsight.h"
 #include "stream.h"
 
 namespace trainer::cuda {
@@ -31,7 +32,7 @@ namespace {
 
 constexpr int first_with_bf16 = 8;
 
-class CudaBackend final : public AtenBackend, public Collectives {
+class CudaBackend final : public AtenBackend, public Collectives, public Nsight {
  public:
   static void declare_options(Options& options) {
     AtenBackend::declare_options(options);
@@ -45,6 +46,9 @@ class CudaBackend final : public AtenBackend, public Collectives {
   explicit CudaBackend(Options& options) : CudaBackend(options, Gpu::find(0)) {}
 
   void* query(std::string_view asked) noexcept override {
+    if (asked == DeviceProfiler::id) {
+      return static_cast<DeviceProfiler*>(this);
+    }
     return asked == Collectives::id ? static_cast<Collectives*>(this) : AtenBackend::query(asked);
   }
 

@@ -63,6 +63,12 @@ void AtenBackend::start(const BackendSetup& setup) {
   provide_all(*setup.ops, engine_);
 }
 
+size_t AtenBackend::working_bytes(const Workload& workload) const {
+  const int64_t tokens = std::min(workload.tokens, tokens_per_chunk(workload.vocabulary));
+  const int64_t shadows = workload.dtype == at::kFloat ? 0 : workload.multiplied_weights;
+  return ((tokens * workload.vocabulary) + shadows) * c10::elementSize(workload.dtype);
+}
+
 void AtenBackend::autocast(const std::function<void()>& forward) {
   sdk::run_autocast(device().type(), dtype_, forward);
 }

@@ -20,6 +20,7 @@ class AtenBackend : public Backend, public DeviceQueue, public DeviceMemory {
   void start(const BackendSetup& setup) override;
   void autocast(const std::function<void()>& forward) override;
   DeviceMemory& memory() override { return *this; }
+  size_t working_bytes(const Workload& workload) const override;
 
   Action record(const Action& work) override;
 

@@ -83,6 +83,8 @@ struct Engine {
 };
 
 void provide_linear(OpTable& ops, Engine& engine);
+/// The most whose logits the head holds at a time.
+int64_t tokens_per_chunk(int64_t vocabulary);
 void provide_head(OpTable& ops, Engine& engine);
 void provide_attention(OpTable& ops, Engine& engine);
 void provide_span_attention(OpTable& ops, Engine& engine);

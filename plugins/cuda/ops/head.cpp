@@ -7,13 +7,6 @@
 namespace trainer::cuda {
 namespace {
 
-// Shorter chunks slow the products down, and longer ones only take memory.
-int64_t tokens_per_chunk(int64_t vocabulary) {
-  constexpr int64_t least_tokens = 4096;
-  constexpr int64_t most_logits = int64_t{1} << 29U;
-  return std::max<int64_t>(1, most_logits / vocabulary / least_tokens) * least_tokens;
-}
-
 // `correct` and `loss_gradient` may be undefined; see CrossEntropyCall.
 struct Chunk {
   at::Tensor logits;
@@ -126,6 +119,13 @@ std::optional<sdk::LinearCrossEntropy::Result> head(Engine& engine,
 }
 
 }  // namespace
+
+// Shorter chunks slow the products down, and longer ones only take memory.
+int64_t tokens_per_chunk(int64_t vocabulary) {
+  constexpr int64_t least_tokens = 4096;
+  constexpr int64_t most_logits = int64_t{1} << 29U;
+  return std::max<int64_t>(1, most_logits / vocabulary / least_tokens) * least_tokens;
+}
 
 void provide_head(OpTable& ops, Engine& engine) {
   provide(ops, engine, head);

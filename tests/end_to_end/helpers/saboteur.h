@@ -35,6 +35,9 @@ class Saboteur final : public Transform {
     options.declare("signal_on_replay", OptionType::boolean, "Raise it only after the spike")
         .by_default(false)
         .on_resume(OnResume::harmless);
+    options.declare("poison", OptionType::string, "The layer whose output is NaN at the token `!`");
+    options.declare("counts_tokens", OptionType::boolean, "Add the metric mean_token")
+        .by_default(false);
     options.declare("has_state", OptionType::boolean, "Declare a tensor").by_default(false);
     options.declare("signal", OptionType::integer, "Its number")
         .by_default(SIGTERM)
@@ -45,6 +48,22 @@ class Saboteur final : public Transform {
 
   void declare(const TransformSetup& setup) override {
     victim_ = *std::ranges::find(setup.graph->parameters(), "norm.weight", &Parameter::name);
+    for (const Block* block : setup.graph->blocks()) {
+      for (Site* site : block->sites) {
+        if (options_.value("poison") == Value(site->name())) {
+          site->add_to_output([](const at::Tensor& /*input*/, const Pass& pass) {
+            return pass.batch->tokens.ne('!').to(at::kFloat).log().mul(0).unsqueeze(-1);
+          });
+        }
+      }
+    }
+    if (options_.boolean("counts_tokens")) {
+      Block& first = *setup.graph->blocks().front();
+      first.forward = [inner = first.forward](const Tensors& inputs, const Pass& pass) {
+        pass.add_metric("mean_token", pass.batch->tokens.mul(pass.batch->weights).sum());
+        return inner(inputs, pass);
+      };
+    }
     if (options_.boolean("has_state")) {
       setup.state->replicated({"count"}, {}, at::kLong);
     }

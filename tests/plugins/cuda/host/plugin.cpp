@@ -1,8 +1,11 @@
 // The cuda backend's own ops and kernels, with the host in place of the GPU.
+#include <format>
+
 #include <c10/core/CPUAllocator.h>
 
 #include <trainer/api/log.h>
 #include <trainer/api/plugin.h>
+#include <trainer/api/trace.h>
 #include <trainer/sdk/system/resources.h>
 
 #include "guarded_allocator.h"
@@ -14,7 +17,7 @@
 namespace trainer::cuda {
 namespace {
 
-class CudaOnHost final : public AtenBackend {
+class CudaOnHost final : public AtenBackend, public DeviceProfiler {
  public:
   static void declare_options(Options& options) {
     AtenBackend::declare_options(options);
@@ -32,6 +35,18 @@ class CudaOnHost final : public AtenBackend {
       c10::SetCPUAllocator(allocator, /*priority=*/1);
     }
   }
+
+  void* query(std::string_view asked) noexcept override {
+    return asked == DeviceProfiler::id ? static_cast<DeviceProfiler*>(this)
+                                       : AtenBackend::query(asked);
+  }
+
+  void start_profile() override { pushed_ = popped_ = 0; }
+  void stop_profile() override {
+    log::info(std::format("{} ranges pushed, {} popped", pushed_, popped_));
+  }
+  void push_range(const char* /*name*/) override { ++pushed_; }
+  void pop_range() override { ++popped_; }
 
   c10::Device device() const override { return c10::kCPU; }
   Support support(at::ScalarType /*dtype*/) const override { return Support::native; }
@@ -61,6 +76,8 @@ class CudaOnHost final : public AtenBackend {
   void beside_training(const Action& copies) override { copies(); }
 
   bool lacks_memory_;
+  int pushed_ = 0;
+  int popped_ = 0;
 };
 
 }  // namespace

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "inspect/inspect_options.h"
+#include "loop/assembly.h"
+#include "observe/events.h"
+
+namespace trainer {
+
+/// Stores tensors and logs their statistics, in the steps that [debug] chooses. Every worker makes
+/// the same calls.
+class Debugger {
+ public:
+  Debugger(const Assembly& assembly, std::filesystem::path folder, Events& events);
+  Debugger(const Debugger&) = delete;
+  Debugger& operator=(const Debugger&) = delete;
+  ~Debugger();
+
+  bool watches(int64_t step) const { return window_ && window_->has(step); }
+
+  /// Runs the step's forward and backward passes, whose gradients are multiplied by `loss_scale`.
+  void watch_training(int64_t step, double loss_scale, const std::function<void()>& passes);
+  /// Sums what that saw over the workers, and logs it.
+  void report();
+  /// Both at once.
+  void watch_evaluation(int64_t step, const std::function<void()>& passes);
+
+ private:
+  class Findings;
+
+  const Assembly* assembly_;
+  std::filesystem::path folder_;
+  Events* events_;
+  std::optional<StepWindow> window_;
+  std::unique_ptr<Findings> findings_;
+  bool has_listed_names_ = false;
+};
+
+}  // namespace trainer

@@ -1,0 +1,87 @@
+#include "inspect/non_finite.h"
+
+#include <format>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include <trainer/sdk/io/bytes.h>
+#include <trainer/sdk/io/spelling.h>
+
+#include "inspect/taps.h"
+
+namespace trainer {
+namespace {
+
+/// The forward pass comes first, and then the backward pass through the stages in reverse.
+using Moment = std::tuple<bool, int64_t, int64_t>;
+
+struct Fault {
+  std::string name;
+  std::set<int64_t> rows;
+};
+
+std::string describe_fault(const Fault& fault) {
+  constexpr size_t most_listed = 5;
+  const size_t dot = fault.name.rfind('.');
+  std::string text = std::format("the {} of {}",
+                                 fault.name.ends_with(".fwd") ? "output" : "gradient of the output",
+                                 fault.name.substr(0, dot));
+  std::vector<std::string> rows;
+  for (auto row = fault.rows.begin(); row != fault.rows.end() && rows.size() < most_listed; ++row) {
+    rows.push_back(std::to_string(*row));
+  }
+  if (!rows.empty()) {
+    text += std::format(", for row{} {}", rows.size() > 1 ? "s" : "", sdk::join(rows, ", "));
+  }
+  return text + (fault.rows.size() > rows.size()
+                     ? std::format(" and {} more", fault.rows.size() - rows.size())
+                     : "");
+}
+
+}  // namespace
+
+std::string locate_non_finite(const Assembly& assembly, std::optional<int64_t> first_row,
+                              const std::function<void()>& passes) {
+  const Mesh& mesh = assembly.mesh();
+  const int64_t rows_of_a_pass = assembly.configuration().core("data").integer("micro_batch_size");
+  std::map<std::string, size_t> order;
+  std::string message;
+  const Taps taps(assembly, [&](const Sighting& seen) {
+    const size_t place = order.try_emplace(seen.name, order.size()).first->second;
+    if (seen.name.starts_with("input.") || seen.tensor.isfinite().all().item<bool>()) {
+      return;
+    }
+    std::vector<int64_t> rows;
+    if (first_row && seen.tensor.dim() > 0 && seen.tensor.size(0) % seen.rows == 0) {
+      const at::Tensor sound = seen.tensor.isfinite().reshape({seen.rows, -1}).all(1).cpu();
+      for (int64_t row = 0; row < seen.rows; ++row) {
+        if (!sound.const_data_ptr<bool>()[row]) {
+          rows.push_back(*first_row + (seen.pass * rows_of_a_pass) + row);
+        }
+      }
+    }
+    sdk::put_text(message, seen.name);
+    sdk::put_varint(message, mesh.index(Axis::pipeline));
+    sdk::put_varint(message, place);
+    sdk::put_numbers(message, rows);
+  });
+  passes();
+
+  std::map<Moment, Fault> faults;
+  for (const std::string& sent : assembly.world().exchange("not finite", message)) {
+    for (sdk::ByteReader note(sent, "a worker's message"); !note.rest().empty();) {
+      const std::string_view name = note.text();
+      const bool is_backward = name.ends_with(".bwd");
+      const auto stage = static_cast<int64_t>(note.varint());
+      Fault& fault = faults[{is_backward, is_backward ? -stage : stage, note.varint()}];
+      fault.name = name;
+      for (const int64_t row : note.numbers()) {
+        fault.rows.insert(row);
+      }
+    }
+  }
+  return faults.empty() ? "" : describe_fault(faults.begin()->second);
+}
+
+}  // namespace trainer

@@ -1,0 +1,83 @@
+#include "inspect/taps.h"
+
+#include <utility>
+
+#include <c10/core/GradMode.h>
+
+namespace trainer {
+namespace {
+
+/// What the tools compute must neither join the graph nor be cast.
+void without_side_effects(const std::function<void()>& look) {
+  const c10::NoGradGuard no_graph;
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  look();
+}
+
+}  // namespace
+
+Taps::Taps(const Assembly& assembly, std::function<void(const Sighting&)> see)
+    : assembly_(&assembly), see_(std::move(see)) {
+  assembly.network().watch([this](const Shown& shown, const Batch& batch) { take(shown, batch); });
+}
+
+void Taps::take(const Shown& shown, const Batch& batch) {
+  if (!shown.tensor.defined()) {
+    return;
+  }
+  const auto [entry, is_new] = seen_.try_emplace(batch.key, Seen{.pass = std::ssize(seen_)});
+  const Sighting like{.counts = shown.is_part || assembly_->mesh().index(Axis::tensor) == 0,
+                      .pass = entry->second.pass,
+                      .rows = (batch.cut ? batch.cut->row_keys : batch.tokens).size(0)};
+  if (is_new) {
+    see_inputs(batch, like);
+  }
+  const auto see_as = [this, like, first = shown.first_column, columns = shown.columns](
+                          const std::string& name, const at::Tensor& tensor) {
+    without_side_effects([&] {
+      Sighting sighting = like;
+      sighting.name = name;
+      sighting.tensor =
+          columns > 0 ? tensor.tensor_data().narrow(-1, first, columns) : tensor.tensor_data();
+      see_(sighting);
+    });
+  };
+  if (entry->second.forward.insert(shown.name).second) {
+    see_as(shown.name + ".fwd", shown.tensor);
+  }
+  // A block that is recomputed has a graph only the second time.
+  if (shown.tensor.requires_grad() && entry->second.backward.insert(shown.name).second) {
+    shown.tensor.register_hook([see_as, name = shown.name + ".bwd"](const at::Tensor& gradient) {
+      if (gradient.defined()) {
+        see_as(name, gradient);
+      }
+    });
+  }
+}
+
+void Taps::see_inputs(const Batch& batch, const Sighting& like) const {
+  const Mesh& mesh = assembly_->mesh();
+  const at::Tensor segments = batch.segments.defined() || batch.cut
+                                  ? batch.segments
+                                  : batch.tokens.new_ones(batch.tokens.sizes());
+  for (const auto& [name, tensor] :
+       {std::pair("tokens", batch.tokens), std::pair("targets", batch.targets),
+        std::pair("weights", batch.weights), std::pair("positions", batch.positions),
+        std::pair("segments", segments)}) {
+    if (tensor.defined()) {
+      const bool counts = mesh.index(Axis::tensor) == 0 && mesh.index(Axis::pipeline) == 0;
+      without_side_effects(
+          [&] { see_({std::string("input.") + name, tensor, counts, like.pass, like.rows}); });
+    }
+  }
+}
+
+void Taps::see_gradients() const {
+  const Network& network = assembly_->network();
+  for (Parameter* parameter : network.trainable_parameters()) {
+    see_({parameter->name() + ".grad", parameter->gradient(),
+          network.layout().of(*parameter).is_representative});
+  }
+}
+
+}  // namespace trainer

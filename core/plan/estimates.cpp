@@ -1,0 +1,129 @@
+#include "plan/estimates.h"
+
+#include <algorithm>
+#include <set>
+
+#include <trainer/sdk/system/resources.h>
+
+#include "loop/assembly.h"
+#include "loop/live_state.h"
+#include "loop/network.h"
+#include "loop/rows.h"
+
+namespace trainer {
+namespace {
+
+/// The residual stream that a block takes is fp32 in any case.
+size_t kept_per_token(const Block& block, at::ScalarType dtype) {
+  const size_t stream = std::min(block.input_bytes_per_token, block.activation_bytes_per_token);
+  return stream +
+         ((block.activation_bytes_per_token - stream) / sizeof(float) * c10::elementSize(dtype));
+}
+
+size_t activation_bytes_per_row(const Assembly& assembly, at::ScalarType dtype) {
+  size_t kept = 0;
+  size_t largest = 0;
+  for (const Block* block : assembly.network().layout().blocks()) {
+    kept += block->recompute ? block->input_bytes_per_token : kept_per_token(*block, dtype);
+    largest = std::max(largest, kept_per_token(*block, dtype));
+  }
+  const Mesh& mesh = assembly.mesh();
+  const size_t in_flight = mesh.size(Axis::pipeline) - mesh.index(Axis::pipeline);
+  // The largest block counts again, for its recomputation or for the gradients within it.
+  return ((in_flight * kept) + largest) * assembly.sequence_length() / mesh.size(Axis::context);
+}
+
+Workload workload_of(const Assembly& assembly, at::ScalarType dtype, int64_t rows) {
+  const Mesh& mesh = assembly.mesh();
+  Workload workload{.dtype = dtype,
+                    .tokens = rows * assembly.sequence_length() / mesh.size(Axis::context),
+                    .vocabulary = 1};
+  int64_t passing = 0;
+  std::set<const Parameter*> seen;
+  for (const Block* block : assembly.network().layout().blocks()) {
+    int64_t of_block = 0;
+    for (const Site* site : block->sites) {
+      const Parameter& weight = site->weight();
+      if (site->kind() != SiteKind::linear || !seen.insert(&weight).second) {
+        continue;
+      }
+      const int64_t elements =
+          weight.stored_type() == dtype ? 0 : element_count(weight.part().extent);
+      (weight.is_held_once() || mesh.size(Axis::fsdp) > 1 ? of_block
+                                                          : workload.multiplied_weights) +=
+          elements;
+      if (weight.role() == Role::head || weight.role() == Role::embedding) {
+        workload.vocabulary = weight.part().extent[0];
+      }
+    }
+    passing = std::max(passing, of_block);
+  }
+  workload.multiplied_weights += passing;
+  return workload;
+}
+
+SaveSizes save_sizes(const Assembly& assembly, int local_workers) {
+  const Mesh& mesh = assembly.mesh();
+  const size_t state = assembly.network().state_bytes();
+  const int copies = mesh.size(Axis::data) * mesh.size(Axis::context);
+  const int in_one_copy =
+      mesh.size(Axis::fsdp) * mesh.size(Axis::tensor) * mesh.size(Axis::pipeline);
+  return {.own = state / copies,
+          .constant = assembly.network().frozen_bytes() / copies,
+          .of_its_host = state / std::max(1, local_workers / in_one_copy),
+          .is_on_device = !assembly.backend().memory().is_host()};
+}
+
+}  // namespace
+
+MemoryPlan plan_memory(const Assembly& assembly, at::ScalarType dtype, bool trains,
+                       int local_workers) {
+  const Network& network = assembly.network();
+  const Backend& backend = assembly.backend();
+  const Options& data = assembly.configuration().core("data");
+  const int64_t share =
+      std::max<int64_t>(1, data.integer("batch_size") / assembly.mesh().row_shares());
+  const Value& micro_batch = data.value("micro_batch_size");
+  const int64_t most_rows =
+      micro_batch.holds<int64_t>() ? std::min(share, micro_batch.integer()) : share;
+  const int64_t step_tokens = share * assembly.sequence_length();
+  const Checkpointer* checkpointer = assembly.checkpointer();
+  const SaveMemory saves = checkpointer != nullptr
+                               ? checkpointer->memory_for(save_sizes(assembly, local_workers))
+                               : SaveMemory();
+  const size_t device_available =
+      backend.available_bytes() / (backend.device().is_cpu() ? local_workers : 1);
+  const bool is_on_host = assembly.backend().memory().is_host();
+  return {
+      .is_on_host = is_on_host,
+      .trains = trains,
+      .device_available = device_available,
+      .host_available = is_on_host ? device_available : sdk::available_memory() / local_workers,
+      .weights = network.weight_bytes(),
+      .gradients = trains ? network.weight_bytes() - network.frozen_bytes() : 0,
+      .optimizer = network.state_bytes() - network.weight_bytes(),
+      .working = network.working_bytes(trains) +
+                 backend.working_bytes(workload_of(assembly, dtype, most_rows)),
+      .rows = trains ? (steps_read_ahead(step_tokens) + 1) * step_tokens * row_bytes_per_token : 0,
+      .per_row = activation_bytes_per_row(assembly, dtype),
+      .snapshots = trains ? snapshots_kept(assembly.configuration()) * network.state_bytes() : 0,
+      .staging = saves.staging,
+      .ram_disk = saves.ram_disk,
+      .program = sdk::resident_memory()};
+}
+
+double training_flops_per_token(const ModelGraph& graph) {
+  int64_t flops = 0;
+  for (const Block* block : graph.blocks()) {
+    flops += 3 * block->other_flops_per_token;
+    for (const Site* site : block->sites) {
+      const int64_t products = site->weight().trainable() ? 3 : 2;
+      flops += site->kind() == SiteKind::linear
+                   ? products * 2 * element_count(site->weight().shape())
+                   : 0;
+    }
+  }
+  return static_cast<double>(flops);
+}
+
+}  // namespace trainer

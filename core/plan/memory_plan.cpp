@@ -1,0 +1,151 @@
+#include "plan/memory_plan.h"
+
+#include <algorithm>
+#include <array>
+#include <format>
+#include <span>
+#include <string_view>
+
+#include <trainer/api/error.h>
+#include <trainer/api/log.h>
+
+#include "observe/text.h"
+
+namespace trainer {
+namespace {
+
+struct PlanPart {
+  std::string_view field;
+  std::string_view label;
+  size_t bytes;
+};
+
+std::array<PlanPart, 6> device_parts(const MemoryPlan& plan) {
+  return {{{"weights", "weights", plan.weights},
+           {"gradients", "gradients", plan.gradients},
+           {"optimizer", "optimizer", plan.optimizer},
+           {"activations", "activations", plan.activations()},
+           {"working", "working copies", plan.working},
+           {"rows", "rows", plan.rows}}};
+}
+
+std::array<PlanPart, 4> host_parts(const MemoryPlan& plan) {
+  return {{{"snapshots", "snapshots", plan.snapshots},
+           {"staging", "staging", plan.staging},
+           {"ram_disk", "RAM disk", plan.ram_disk},
+           {"program", "program", plan.program}}};
+}
+
+size_t state_of(const MemoryPlan& plan) {
+  return plan.weights + plan.gradients + plan.optimizer;
+}
+
+size_t copies_of(const MemoryPlan& plan) {
+  return plan.snapshots + plan.staging + plan.ram_disk;
+}
+
+std::string list_parts(std::span<const PlanPart> parts) {
+  std::string text;
+  for (const PlanPart& part : parts) {
+    text += part.bytes > 0 ? std::format(", {} {}", part.label, describe_size(part.bytes)) : "";
+  }
+  return text;
+}
+
+std::string remedy_for_copies(const MemoryPlan& plan) {
+  if (plan.ram_disk > 0) {
+    return "put checkpoint.local_dir on a disk";
+  }
+  return plan.staging > 0 && plan.is_on_host ? "set checkpoint.async=false"
+                                             : "share the state among more hosts with mesh.fsdp";
+}
+
+}  // namespace
+
+size_t MemoryPlan::without_activations() const {
+  return state_of(*this) + working + rows + (is_on_host ? copies_of(*this) : 0);
+}
+
+size_t MemoryPlan::expected_peak() const {
+  return without_activations() + activations() + (is_on_host ? program - ram_disk : 0);
+}
+
+int64_t MemoryPlan::rows_that_fit(double share, int64_t batch) const {
+  if (per_row == 0) {
+    return batch;
+  }
+  const double room =
+      (share * static_cast<double>(device_available)) - static_cast<double>(without_activations());
+  return static_cast<int64_t>(
+      std::clamp(room / static_cast<double>(per_row), 1.0, static_cast<double>(batch)));
+}
+
+void MemoryPlan::check(bool is_lenient) const {
+  constexpr size_t percent_of_doubt = 15;
+  const size_t state = state_of(*this);
+  if (state > device_available) {
+    throw Refusal(std::format(
+        "the model's state needs {} of memory, and {} is available; choose a smaller model, or "
+        "share it among more workers' memory with mesh.fsdp\n{}",
+        describe_size(state), describe_size(device_available), describe()));
+  }
+  if (state + rows > device_available) {
+    throw Refusal(std::format(
+        "the rows of the steps need {} of memory, and the model leaves {}; lower data.batch_size",
+        describe_size(rows), describe_size(device_available - state)));
+  }
+  const size_t needed = without_activations() + activations();
+  const bool copies_fail = is_on_host ? state + rows + copies_of(*this) > device_available
+                                      : copies_of(*this) > host_available;
+  if (!trains || (needed <= device_available && !copies_fail)) {
+    return;
+  }
+  const std::string remedy = copies_fail ? remedy_for_copies(*this)
+                             : micro_batch_rows > 1
+                                 ? "lower data.micro_batch_size"
+                                 : "set model.recompute=layer, or lower data.sequence_length";
+  const size_t doubt = (activations() + working) / 100 * percent_of_doubt;
+  if (is_lenient || (!copies_fail && needed - doubt <= device_available)) {
+    log::warning(
+        std::format("this run may need more memory than is available; {}\n{}", remedy, describe()));
+    return;
+  }
+  throw Refusal(
+      std::format("this run needs more memory than is available; {}. run.check_memory=false tries "
+                  "it anyway\n{}",
+                  remedy, describe()));
+}
+
+std::string MemoryPlan::describe() const {
+  const std::string on_device = list_parts(device_parts(*this));
+  const std::string on_host = list_parts(host_parts(*this));
+  const auto line = [](std::string_view place, size_t needed, size_t available,
+                       const std::string& parts) {
+    return std::format("{} {} of {}:{}", place, describe_size(needed), describe_size(available),
+                       parts.substr(std::min<size_t>(1, parts.size())));
+  };
+  const size_t needed = without_activations() + activations();
+  if (is_on_host) {
+    return line("memory plan for a worker,", needed + program, device_available + program,
+                on_device + on_host);
+  }
+  return line("memory plan for a worker's device,", needed, device_available, on_device) + '\n' +
+         line("and for its host,", copies_of(*this) + program, host_available + program, on_host);
+}
+
+Fields MemoryPlan::fields() const {
+  Fields all{{"planned_bytes", expected_peak()},
+             {"device_available_bytes", device_available},
+             {"host_available_bytes", host_available},
+             {"micro_batch_size", micro_batch_rows}};
+  const auto add = [&](std::span<const PlanPart> parts) {
+    for (const PlanPart& part : parts) {
+      all.emplace_back(std::format("{}_bytes", part.field), part.bytes);
+    }
+  };
+  add(device_parts(*this));
+  add(host_parts(*this));
+  return all;
+}
+
+}  // namespace trainer

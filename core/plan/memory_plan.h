@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "observe/events.h"
+
+namespace trainer {
+
+/// What one worker will need, in bytes.
+struct MemoryPlan {
+  /// Whether the backend's device is the host, and shares its memory.
+  bool is_on_host = true;
+  /// Otherwise a row needs much less than `per_row`, since no activations are kept.
+  bool trains = true;
+  /// This worker's share of what is free.
+  size_t device_available = 0;
+  size_t host_available = 0;
+
+  // On the device.
+  size_t weights = 0;
+  size_t gradients = 0;
+  /// With the state of transforms.
+  size_t optimizer = 0;
+  /// Gathered, rounded and 16-bit weights, and the logits.
+  size_t working = 0;
+  /// The rows of the steps that are under way or read ahead.
+  size_t rows = 0;
+  /// The activations of one row of a micro-batch: an estimate.
+  size_t per_row = 0;
+  int64_t micro_batch_rows = 0;
+
+  // On the host.
+  size_t snapshots = 0;
+  size_t staging = 0;
+  size_t ram_disk = 0;
+  /// Taken already.
+  size_t program = 0;
+
+  size_t activations() const { return trains ? per_row * micro_batch_rows : 0; }
+  /// All that competes with the activations.
+  size_t without_activations() const;
+  /// What a peak is to be compared with: the process's resident memory, or else the device's.
+  size_t expected_peak() const;
+
+  /// How many of `batch` rows fit in `share` of the device's free memory; at least 1.
+  int64_t rows_that_fit(double share, int64_t batch) const;
+
+  /// Refuses a run that cannot fit, and warns of one that may not. If `is_lenient`, only one whose
+  /// state cannot fit is refused.
+  void check(bool is_lenient) const;
+
+  std::string describe() const;
+  Fields fields() const;
+};
+
+}  // namespace trainer

@@ -1,0 +1,67 @@
+"""What a run will need, before it takes any."""
+
+import json
+import os
+import subprocess
+
+import pytest
+from driver import PROGRAM, REFUSED, Run, trainer
+
+LLAMA_8B = ["--model.arch=llama", "--model.layers=32", "--model.width=4096", "--model.heads=32"]
+LLAMA_8B += ["--model.kv_heads=8", "--model.mlp_width=14336", "--model.vocab_size=128256"]
+LLAMA_8B += ["--model.tie_embeddings=false", "--data.train=synthetic", "--data.batch_size=64"]
+PARAMETERS = 8_030_261_248
+
+
+def planned(workspace, *flags):
+    checked = trainer("check", "--memory", "--json", *LLAMA_8B, *flags, cwd=workspace, expect=None)
+    return json.loads(checked.stdout)
+
+
+def test_the_plan_is_near_the_measured_peak(workspace):
+    flags = ["--model.preset=small", "--data.train=synthetic", "--run.steps=2", "--run.dir=run"]
+    process = subprocess.Popen([PROGRAM, *flags], cwd=workspace)
+    _, process.returncode, usage = os.wait4(process.pid, 0)
+    assert process.returncode == 0
+    memory = Run(workspace).last("memory")
+    assert memory["planned_bytes"] == pytest.approx(1024 * usage.ru_maxrss, rel=0.15)
+    assert memory["peak_resident_bytes"] == pytest.approx(1024 * usage.ru_maxrss, rel=0.05)
+
+
+def test_any_mesh_is_planned_without_its_workers(workspace):
+    alone = planned(workspace)
+    assert [
+        alone[f"{part}_bytes"] / PARAMETERS
+        for part in ("weights", "gradients", "optimizer", "staging")
+    ] == [4, 4, 8, 12]
+    sharded = planned(
+        workspace,
+        "--workers=8",
+        "--nodes=8",
+        "--mesh.fsdp=32",
+        "--ckpt=emergency",
+        "--elastic.enabled=true",
+    )
+    state = 12 * PARAMETERS / 32
+    assert [sharded[f"{part}_bytes"] / state for part in ("snapshots", "staging", "ram_disk")] == [
+        1,
+        0.5,
+        2,
+    ]
+    staged = planned(workspace, "--workers=4", "--mesh.pipeline=4")
+    assert 1 < staged["weights_bytes"] / PARAMETERS < 1.3
+    tuned = planned(workspace, "--transform.lora.rank=8", "--precision.frozen_dtype=bf16")
+    assert tuned["weights_bytes"] / PARAMETERS == pytest.approx(2, rel=0.01)
+    assert (
+        tuned["gradients_bytes"] + tuned["optimizer_bytes"] + tuned["staging_bytes"]
+        < PARAMETERS / 10
+    )
+    assert not any(workspace.iterdir())
+
+
+@pytest.mark.parametrize("command", [["train"], ["check"], ["check", "--memory"]], ids=" ".join)
+def test_a_plan_that_cannot_fit_is_refused_before_anything_is_allocated(workspace, command):
+    refused = trainer(*command, *LLAMA_8B, "--model.layers=3200", cwd=workspace, expect=REFUSED)
+    assert "mesh.fsdp" in refused.stderr
+    assert "optimizer " in refused.stderr
+    assert not any(workspace.iterdir())
