@@ -19,6 +19,8 @@ target_link_libraries(trainer_observe PUBLIC Trainer::sdk
                                       PRIVATE spdlog::spdlog nlohmann_json::nlohmann_json
                                               ZLIB::ZLIB)
 
+add_subdirectory(report)
+
 trainer_add_core_library(trainer_engine
   inspect launch launch/elastic loop mesh plan restore update)
 target_link_libraries(trainer_engine PUBLIC trainer_config trainer_loader trainer_observe
@@ -30,7 +32,7 @@ set_source_files_properties(launch/gloo_group.cpp PROPERTIES COMPILE_OPTIONS
 
 trainer_sources(sources cli)
 add_library(trainer_core MODULE ${sources})
-target_link_libraries(trainer_core PRIVATE trainer_engine CLI11::CLI11 OpenSSL::Crypto
+target_link_libraries(trainer_core PRIVATE trainer_engine trainer_report CLI11::CLI11 OpenSSL::Crypto
                                            nlohmann_json::nlohmann_json)
 target_link_options(trainer_core PRIVATE LINKER:--no-undefined)
 # Optimising CLI11 would take longer than all the parsing that it will ever do.

@@ -99,6 +99,7 @@ class Parser {
         ->add_flag("--all", line_.all, "Evaluate every checkpoint of the run, oldest first");
 
     add_generate_command();
+    add_report_command();
 
     add_checkpoint_commands(*app_.add_subcommand("ckpt", "Inspect, convert and time checkpoints")
                                  ->require_subcommand(1));
@@ -181,6 +182,17 @@ class Parser {
     generate->add_option("--top-p", sampler.top_p,
                          "Draw from the likeliest that have this share of the probability");
     generate->add_option("--seed", sampling.seed, "Decides the sample")->capture_default_str();
+  }
+
+  void add_report_command() {
+    CLI::App* report =
+        with_json(add(app_, Command::report, "report", "Draw runs' curves and events as a page"));
+    report->add_option("RUN", line_.report.runs, "The folders of the runs to compare")
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+        ->required();
+    report->add_option("--out", line_.report.out, "The HTML file to write")
+        ->type_name("FILE")
+        ->capture_default_str();
   }
 
   static void check_sampling(const Sampling& sampling) {

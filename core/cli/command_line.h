@@ -26,7 +26,8 @@ enum class Command {
   convert,
   bench,
   show_data,
-  tokenize
+  tokenize,
+  report
 };
 
 /// Among those that run on workers.
@@ -63,6 +64,12 @@ struct DataFlags {
   int64_t shard_tokens = 0;
 };
 
+/// Of `report`.
+struct ReportFlags {
+  std::vector<std::string> runs;
+  std::string out = "report.html";
+};
+
 struct CommandLine {
   Command command = Command::train;
   /// What the command works on: a file, a component's name, a checkpoint or a run. May be empty.
@@ -80,6 +87,7 @@ struct CommandLine {
   ConversionFlags conversion;
   CheckFlags check;
   DataFlags data;
+  ReportFlags report;
   /// Of `eval`.
   bool all = false;
   /// Of `ckpt bench`.

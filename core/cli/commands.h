@@ -55,5 +55,6 @@ ExitCode convert_command(const Invocation& invocation);
 ExitCode bench_command(const Invocation& invocation);
 ExitCode show_data_command(const Invocation& invocation);
 ExitCode tokenize_command(const Invocation& invocation);
+ExitCode report_command(const Invocation& invocation);
 
 }  // namespace trainer

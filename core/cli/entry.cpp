@@ -48,6 +48,8 @@ ExitCode dispatch(const Invocation& invocation) {
       return show_data_command(invocation);
     case Command::tokenize:
       return tokenize_command(invocation);
+    case Command::report:
+      return report_command(invocation);
     case Command::list_checkpoints:
       break;
   }
