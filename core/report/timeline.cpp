@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <format>
+#include <ranges>
 
 #include "observe/text.h"
 #include "report/fields.h"
@@ -101,19 +102,19 @@ std::vector<Mark> Timeline::marks(size_t most) const {
   const uint64_t stretch = (static_cast<uint64_t>(last_step) / most) + 1;
   std::map<std::pair<std::string_view, uint64_t>, size_t> places;
   std::vector<Mark> kept;
-  for (auto mark = marks_.rbegin(); mark != marks_.rend(); ++mark) {
-    if (mark->count == 0) {
+  for (const Mark& mark : std::views::reverse(marks_)) {
+    if (mark.count == 0) {
       continue;
     }
-    if (counts[mark->kind] > most) {
-      const auto [place, is_new] = places.try_emplace(
-          {mark->kind, static_cast<uint64_t>(mark->step) / stretch}, kept.size());
+    if (counts[mark.kind] > most) {
+      const auto [place, is_new] =
+          places.try_emplace({mark.kind, static_cast<uint64_t>(mark.step) / stretch}, kept.size());
       if (!is_new) {
         ++kept[place->second].count;
         continue;
       }
     }
-    kept.push_back(*mark);
+    kept.push_back(mark);
   }
   std::ranges::reverse(kept);
   return kept;
