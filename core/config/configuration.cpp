@@ -90,7 +90,9 @@ struct Configuration::Fields {
       }
     }
     if (matches.size() > 1) {
-      refuse(setting, "several transforms have this name; give the index of one, from 0");
+      refuse(setting,
+             "several transforms have this name; give the index of one, from 0. Those that "
+             "run.init_from brings count too, and `trainer config` lists them");
     }
     if (matches.empty() && is_index(entry)) {
       refuse(setting, std::format("transform {} has no `name`; each [[transform]] needs one",

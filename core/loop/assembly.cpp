@@ -147,7 +147,8 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
   fields_->transforms->declare(network(), seed());
   if (fields_->updater) {
     updater().choose_groups(network().graph());
-    network().hold_frozen_weights_once(frozen_dtype(configuration().core("precision")));
+    network().hold_frozen_weights_once(
+        resolve_frozen_dtype(configuration().core("precision"), network().graph()));
   }
   assert_sharded(network().graph(), network().layout(), mesh(),
                  configuration().core("mesh").real("sharding_tolerance"));
@@ -205,9 +206,13 @@ void Assembly::initialise() {
 void Assembly::start(int64_t step, bool restored, const std::set<std::string>& missing) {
   network().mark_weights_written();
   transforms().start(step, [&](const StatePath& root) {
-    return restored && std::ranges::none_of(missing, [&](const std::string& path) {
-             return path.starts_with(describe(root) + '/');
-           });
+    const bool is_whole = std::ranges::none_of(
+        missing, [&](const std::string& path) { return path.starts_with(describe(root) + '/'); });
+    if (restored && !is_whole) {
+      log::warning(
+          std::format("all of {} starts afresh, since some of it is missing", describe(root)));
+    }
+    return restored && is_whole;
   });
   network().mark_weights_written();
 }

@@ -101,7 +101,14 @@ at::ScalarType resolve_dtype(Options& precision, const Backend& backend, const S
   return dtype;
 }
 
-at::ScalarType frozen_dtype(const Options& precision) {
+at::ScalarType resolve_frozen_dtype(Options& precision, const ModelGraph& graph) {
+  if (!precision.is("frozen_dtype", "fp32") &&
+      std::ranges::all_of(graph.parameters(), &Parameter::trainable)) {
+    if (precision.origin("frozen_dtype") != origin_of_frozen_dtype) {
+      precision.refuse("frozen_dtype", "nothing is frozen, so it has no effect; leave it out");
+    }
+    precision.set("frozen_dtype", "fp32", origin_of_frozen_dtype);
+  }
   return std::ranges::find(precisions, precision.string("frozen_dtype"), &Precision::name)->dtype;
 }
 

@@ -9,6 +9,7 @@
 
 #include <trainer/api/options.h>
 #include <trainer/api/tensor/backend.h>
+#include <trainer/api/tensor/model.h>
 
 #include "config/settings.h"
 #include "mesh/mesh.h"
@@ -27,7 +28,11 @@ void resolve_threads(Options& run, const Settings& recorded, int workers_on_thes
 /// Refuses a precision that the backend lacks, and warns of a slow one.
 at::ScalarType resolve_dtype(Options& precision, const Backend& backend, const Settings& recorded);
 
-at::ScalarType frozen_dtype(const Options& precision);
+/// Of the default that `run.init_from` gives `precision.frozen_dtype`.
+constexpr const char* origin_of_frozen_dtype = "the weights of run.init_from";
+
+/// With nothing frozen it is fp32, and a type that the user chose is refused.
+at::ScalarType resolve_frozen_dtype(Options& precision, const ModelGraph& graph);
 
 /// Every worker calls it, and all choose alike. The plan gets the choice.
 void resolve_micro_batch(Options& data, MemoryPlan& plan, const Settings& recorded,

@@ -68,14 +68,15 @@ StepControl make_control(const Assembly& assembly, const Progress& progress) {
           assembly.loss_scaling().resume(progress.scaler)};
 }
 
-bool transforms_have_state(const Assembly& assembly) {
-  return std::ranges::any_of(assembly.transforms().members(),
-                             [](const Transforms::Member& one) {
-                               return one.transform->as<Stateful>() != nullptr;
-                             }) ||
-         std::ranges::any_of(assembly.state_arrays(), [](const StateArray& array) {
-           return array.path.front() == "transforms";
-         });
+bool gradients_may_change_state(const Assembly& assembly) {
+  const std::vector<StateArray> arrays = assembly.state_arrays();
+  return std::ranges::any_of(assembly.transforms().members(), [&](const Transforms::Member& one) {
+    const auto is_its_own = [&](const StateArray& array) {
+      return std::ranges::mismatch(one.root, array.path).in1 == one.root.end();
+    };
+    return one.transform->as<Replayable>() == nullptr &&
+           (one.transform->as<Stateful>() != nullptr || std::ranges::any_of(arrays, is_its_own));
+  });
 }
 
 // A step whose numbers are on their way to the host.
@@ -110,7 +111,7 @@ class Stepper::Work {
                     !assembly.world().is_elastic() && updater_.is_replayable()),
         may_record_(runs_ahead_ && assembly.model().as<Replayable>() != nullptr &&
                     assembly.world().workers() == 1),
-        transforms_have_state_(transforms_have_state(assembly)),
+        gradients_may_change_state_(gradients_may_change_state(assembly)),
         logs_norms_(assembly.configuration().core("log").boolean("norms")),
         plan_(assembly, progress),
         step_(progress.step),
@@ -160,7 +161,7 @@ class Stepper::Work {
                     const std::function<void()>& before_change) {
     const TraceSpan span("update");
     Pending pending{.result = counts_};
-    if (runs_ahead_ || transforms_have_state_) {
+    if (runs_ahead_ || gradients_may_change_state_) {
       before_change();
     }
     if (recording_ && !is_watched_) {
@@ -344,7 +345,7 @@ class Stepper::Work {
   /// Whether the device alone decides on an update, so that the host need not wait for it.
   bool runs_ahead_;
   bool may_record_;
-  bool transforms_have_state_;
+  bool gradients_may_change_state_;
   bool logs_norms_;
   bool is_watched_ = false;
   RowPlan plan_;

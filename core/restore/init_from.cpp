@@ -7,6 +7,7 @@
 #include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/spelling.h>
 
+#include "loop/auto_options.h"
 #include "loop/run_folder.h"
 #include "loop/setting_filter.h"
 #include "restore/checkpoint_finder.h"
@@ -80,7 +81,7 @@ Settings settings_to_inherit(const Settings& settings, const BegunRun& begun, Ca
     Settings told = source.settings();
     told.push_back({.key = frozen_dtype_key,
                     .value = exact_dtype(source.ours()),
-                    .origin = "the weights of run.init_from"});
+                    .origin = origin_of_frozen_dtype});
     return told;
   } catch (const Error& error) {
     if (begun.recorded.empty()) {

@@ -108,6 +108,11 @@ std::vector<ParameterGroup> group_parameters(const std::vector<Parameter*>& para
   std::vector<Parameter*> trainable = parameters;
   std::erase_if(trainable, [](const Parameter* parameter) { return !parameter->trainable(); });
   for (const Tables::Entry& entry : entries) {
+    const auto is_chosen = [&](const Parameter* one) { return matches(*entry.options, *one); };
+    if (std::ranges::any_of(parameters, is_chosen) && std::ranges::none_of(trainable, is_chosen)) {
+      throw Refusal(entry.options->section() +
+                    " has only parameters that a transform has frozen; remove it");
+    }
     check_matches(*entry.options, trainable);
   }
   std::vector<ParameterGroup> groups;

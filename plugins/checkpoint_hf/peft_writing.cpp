@@ -170,8 +170,7 @@ void write_adapter(const Conversion& conversion, const std::filesystem::path& un
   sdk::Rearranged base(ours);
   for (const StoredArray& array : ours.arrays()) {
     const std::string& name = array.path.back();
-    if (array.path.front() == "model" && !name.ends_with(sdk::lora_a_suffix) &&
-        !name.ends_with(sdk::lora_b_suffix)) {
+    if (array.path.front() == "model" && !sdk::is_adapter(name)) {
       base.add_copy(array, array.path, array.dtype);
     }
   }

@@ -90,9 +90,8 @@ void Filter::check(const std::vector<Parameter*>& parameters, std::string_view w
 
 void Filter::refuse_as_idle() const {
   throw Refusal(
-      std::format("{0} would have no effect, since {0}.{1} matches nothing that another entry of "
-                  "that name does "
-                  "not take; change that option, or remove the transform",
+      std::format("{0} would have no effect: the model has nothing for {0}.{1}, or other entries "
+                  "of that name take it all; change that option, or remove the transform",
                   options_->section(), key_));
 }
 

@@ -8,9 +8,12 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/random.h>
+#include <trainer/sdk/checkpoint/adapters.h>
 
 namespace trainer::transforms {
 namespace {
+
+constexpr const char* scheduled = "on a schedule";
 
 std::string common_beginning(const std::vector<std::string>& names) {
   const auto [first, last] = std::ranges::minmax(names);
@@ -109,7 +112,12 @@ void* Sparsity::query(std::string_view asked) noexcept {
 }
 
 void Sparsity::declare(const TransformSetup& setup) {
-  parameters_ = choose(setup.namesakes, setup.graph->parameters());
+  std::vector<Parameter*> candidates = setup.graph->parameters();
+  // Half of an adapter begins as zeros, among which there is nothing to choose by.
+  std::erase_if(candidates, [&](const Parameter* parameter) {
+    return !options_->has("filter") && sdk::is_adapter(parameter->name());
+  });
+  parameters_ = choose(setup.namesakes, candidates);
   for (const Parameter* parameter : parameters_) {
     contest_.check(*parameter);
   }
@@ -124,12 +132,15 @@ void Sparsity::declare(const TransformSetup& setup) {
   }
 }
 
+std::string Sparsity::level() const {
+  if (!sparsity_) {
+    return options_->string("pattern");
+  }
+  return sparsity_->is_constant() ? std::format("{:.6g}%", 100 * target()) : scheduled;
+}
+
 std::string Sparsity::describe() const {
-  const std::string level = contest_.has_pattern() ? options_->string("pattern")
-                            : sparsity_.value().is_constant()
-                                ? std::format("{:.4g}%", 100 * target())
-                                : "on a schedule";
-  return std::format("{}, {}, of {}", options_->string("algorithm"), level,
+  return std::format("{}, {}, of {}", options_->string("algorithm"), level(),
                      list_briefly(names_of(parameters_)));
 }
 
@@ -148,6 +159,14 @@ at::Tensor Sparsity::first_mask(const Parameter& parameter, uint64_t seed) const
   const at::Tensor sizes = whole_sizes(parameter, parameter.master());
   if (!mask_updates_.includes(0)) {
     return sizes.new_ones(sizes.sizes(), at::kBool);
+  }
+  const bool goes_by_values = options_->is("init_method", "from_zeros") ||
+                              (options_->is("init_method", "topk") && target() > 0);
+  if (goes_by_values && !sizes.any().item<bool>()) {
+    options_->refuse("init_method",
+                     std::format("{} is all zeros, so there is nothing to choose by; leave it "
+                                 "out of the filter, or use random",
+                                 parameter.name()));
   }
   if (options_->is("init_method", "from_zeros")) {
     return sizes.ne(0);
@@ -182,6 +201,10 @@ at::Tensor Sparsity::next_mask(const Masked& masked, uint64_t seed) const {
 }
 
 void Sparsity::start(const TransformStep& step, bool restored) {
+  if (!is("static") && std::ranges::none_of(parameters_, &Parameter::trainable)) {
+    options_->refuse("algorithm",
+                     "all its weights are frozen, and would keep their first masks; use static");
+  }
   const std::vector<Masked> here = those_here(masks_);
   trained_ = those_trained(here);
   if (!restored) {
@@ -217,7 +240,7 @@ void Sparsity::transform_weights(const TransformStep& step) {
 }
 
 StateScalars Sparsity::save_state() const {
-  return {{{"updates"}, updates_}};
+  return {{{"updates"}, updates_}, {{"level"}, level()}};
 }
 
 void Sparsity::restore_state(const StateScalars& scalars) {
@@ -227,6 +250,15 @@ void Sparsity::restore_state(const StateScalars& scalars) {
     throw Damage("the checkpoint has no valid count of updates for " + options_->section());
   }
   updates_ = found->second.integer();
+  const auto stored = scalars.find({"level"});
+  if (is("static") && stored != scalars.end() && stored->second != Value(level()) &&
+      stored->second != Value(scheduled)) {
+    throw Refusal(
+        std::format("{} is static, and the checkpoint's masks were made for {}, not for {}. To "
+                    "prune anew, begin "
+                    "another run with run.init_from, and without the state `transforms`",
+                    options_->section(), stored->second.to_toml(), level()));
+  }
 }
 
 void Sparsity::count_pruned() {

@@ -37,6 +37,8 @@ class Sparsity final : public Filtered, public Stateful, public Summarising, pub
  private:
   bool is(std::string_view algorithm) const { return options_->is("algorithm", algorithm); }
   void check_options() const;
+  /// In words.
+  std::string level() const;
   /// The share to prune, after the updates so far.
   float target() const;
   // These two give whole masks.

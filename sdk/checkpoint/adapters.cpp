@@ -55,8 +55,7 @@ std::vector<std::string> layers_in(const ArraysByName& arrays, const OptionValue
   for (const auto& [name, array] : arrays) {
     const std::string layer = name.substr(0, name.rfind('.'));
     const bool is_matrix = array.shape.size() == 2 && name.ends_with(".weight");
-    if ((is_matrix || name.ends_with(lora_a_suffix) || name.ends_with(lora_b_suffix)) &&
-        std::ranges::count(layers, layer) == 0) {
+    if ((is_matrix || is_adapter(name)) && std::ranges::count(layers, layer) == 0) {
       layers.push_back(layer);
     }
   }

@@ -14,6 +14,10 @@ namespace trainer::sdk {
 inline constexpr const char* lora_a_suffix = ".lora_A";
 inline constexpr const char* lora_b_suffix = ".lora_B";
 
+inline bool is_adapter(const std::string& parameter) {
+  return parameter.ends_with(lora_a_suffix) || parameter.ends_with(lora_b_suffix);
+}
+
 struct Adapter {
   std::string layer;
   /// [rank, inputs] and [outputs, rank].

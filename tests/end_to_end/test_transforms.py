@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from driver import ON_HOST, Run, read_tensors, refusal, trainer
+from driver import ON_HOST, Run, doom, read_tensors, refusal, trainer
 from meshes import MODELS, assert_close, mesh, name_of, trained
 
 
@@ -157,6 +157,31 @@ def test_lora_begins_as_its_base_and_leaves_that_alone(workspace, straight):
     assert evaluated(workspace, f"{further.dir}@0") == evaluated(workspace, run.dir)
 
 
+def test_adapters_train_on_a_pruned_model_whose_level_stays(workspace):
+    pruned = Run(workspace, "pruned", STATIC | {"run.steps": 2})
+    pruned.train()
+    denser = {"run.steps": 3, "transform.sparsity.sparsity": 0.25}
+    assert 'masks were made for "50%", not for 25%' in pruned.refusal(denser)
+    start = {"run.init_from": pruned.dir, "optimizer.lr": 0.01, "run.steps": 2}
+    for name, masks in {
+        "kept": {"run.init_states": ["model", "transforms"]},
+        "found": {"transform.sparsity.init_method": "from_zeros"},
+    }.items():
+        run = Run(workspace, name, start | STATIC | LORA | masks)
+        run.train()
+        assert run.last("step")["grad_norm"] > 0
+        assert run.last("summary")["sparsity/*/actual"] == 0.5
+    assert Run(workspace, "kept").series("loss") == run.series("loss")
+
+
+def test_fixed_masks_cost_an_elastic_run_no_step(workspace):
+    doom(workspace, 1)
+    elastic = {"workers": 2, "elastic.enabled": True, "transform.saboteur.die_at": 9}
+    run = Run(workspace, options=STATIC | SELECTIVE | elastic)
+    run.train()
+    assert run.events("membership")[0]["lost_steps"] == 0
+
+
 def test_adapters_merge_into_any_format(workspace):
     options = LORA | {"precision.dtype": "fp32", "optimizer.lr": 0.01}
     run = Run(workspace, "run", options | {"precision.frozen_dtype": "bf16"})
@@ -194,6 +219,10 @@ def test_compression_applies_to_a_checkpoint_that_was_trained_without(workspace,
         (entry("compression", format="mx9", filter="weight"), "mx10-e2m7"),
         (entry("compression", format="mx8-e4m3"), "filter is missing"),
         (entry("sparsity", sparsity=0.5, filter="lm_head"), "a tied head is embed_tokens"),
+        (LORA | RIGL, "all its weights are frozen"),
+        (entry("sparsity", sparsity=0.5, filter="mlp", init_method="topk"), "bias is all zeros"),
+        (LORA | {"optimizer.group.0.role": "norm"}, "a transform has frozen"),
+        ({"precision.frozen_dtype": "bf16"}, "nothing is frozen"),
         (LORA | entry("selective_grad", filter="q_proj.weight"), "that can be trained"),
     ],
 )

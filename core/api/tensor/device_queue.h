@@ -37,7 +37,8 @@ class TRAINER_API DeviceQueue {
 
 /// A promise by a model, an optimizer or a transform: it queues the same operations in every step,
 /// reads nothing back from the device, and takes all that varies from the tensors it is given. An
-/// optimizer also honours `Update::skip`; a transform is called for a skipped update too.
+/// optimizer also honours `Update::skip`; a transform is called for a skipped update too, and
+/// changes no state of its own in `transform_gradients`.
 class TRAINER_API Replayable {
  public:
   static constexpr std::string_view id = "replayable/1";
