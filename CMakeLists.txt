@@ -20,6 +20,7 @@ endif()
 option(CMAKE_UNITY_BUILD "Compile a target's files in batches" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -g1 -DNDEBUG")
+set(CMAKE_CXX_FLAGS_UNOPTIMISED "-O0 -DNDEBUG")
 
 # The build tree has the layout of an installation, so the program finds its parts in one way.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")

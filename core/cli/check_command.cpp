@@ -158,19 +158,34 @@ ExitCode memory_command(const Invocation& invocation) {
   }
   const int64_t rows = std::ranges::min(plans, {}, &MemoryPlan::micro_batch_rows).micro_batch_rows;
   for (MemoryPlan& plan : plans) {
+    if (!whole.core("eval").value("micro_batch_size").holds<int64_t>()) {
+      plan.evaluated_rows = std::min(plan.evaluated_rows, rows);
+    }
     plan.micro_batch_rows = rows;
     plan.program = plans.front().program;
   }
   const auto largest = std::ranges::max_element(plans, {}, &MemoryPlan::expected_peak);
+  const auto stage = static_cast<int>(largest - plans.begin());
+  const int rank = shape.moved(0, Axis::pipeline, stage);
+  std::vector<size_t> neighbours;
+  for (int place = 0; place < local_workers; ++place) {
+    if (const int other = rank - (rank % local_workers) + place;
+        other != rank && plans.size() > 1) {
+      neighbours.push_back(plans[shape.index(Axis::pipeline, other)].needed());
+    }
+  }
+  largest->take_what_is_left(neighbours);
+
   Findings findings;
   findings.add(std::format("{} worker(s), with {} row(s) at a time", workers, rows));
   if (plans.size() > 1) {
-    const int64_t stage = largest - plans.begin();
     findings.add(std::format("stage {} of the pipeline needs the most", stage), {{"stage", stage}});
   }
   findings.add(largest->describe(), largest->fields());
   print(invocation.line.json ? to_json(findings.fields) + '\n' : findings.text);
-  largest->check(/*is_lenient=*/false);
+  if (whole.core("run").boolean("check_memory")) {
+    largest->check(/*is_lenient=*/false);
+  }
   return ExitCode::done;
 }
 

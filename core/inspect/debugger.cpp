@@ -92,6 +92,7 @@ class Debugger::Findings {
       : world_(debugger.assembly_->world()),
         options_(debugger.assembly_->configuration().core("debug")),
         event_(evaluates ? "eval_debug" : "debug", step),
+        evaluates_(evaluates),
         loss_scale_(loss_scale),
         dump_(debugger.folder_ /
               std::format("{}_{}_rank_{}", evaluates ? "eval" : "step", step, world_.rank())) {}
@@ -103,14 +104,20 @@ class Debugger::Findings {
     const auto values = [&] {
       return is_scaled ? sighting.tensor.to(at::kFloat).div(loss_scale_) : sighting.tensor;
     };
+    const auto store = [&](const std::string& key) {
+      // All of an evaluation would fill any disk.
+      if (!evaluates_ || sighting.pass == 0) {
+        dump_.add(key, values());
+      }
+    };
     if (options_.boolean(is_input ? "inputs" : "activations")) {
-      dump_.add(name, values());
+      store(name);
     }
     bool is_measured = has_statistics(name);
     for (const Tables::Entry& entry : options_.tables("listener")) {
       if (const Options& listener = *entry.options; listens_to(listener, name)) {
         listener.is("type", "norm") ? void(is_measured = true)
-                                    : dump_.add(listener.string("name") + '/' + name, values());
+                                    : store(listener.string("name") + '/' + name);
       }
     }
     if (is_measured && sighting.counts) {
@@ -161,6 +168,7 @@ class Debugger::Findings {
   World& world_;
   const Options& options_;
   Event event_;
+  bool evaluates_;
   double loss_scale_;
   TensorDump dump_;
   std::set<std::string> names_;
@@ -204,14 +212,17 @@ void Debugger::report() {
   }
 }
 
-void Debugger::watch_evaluation(int64_t step, const std::function<void()>& passes) {
+void Debugger::watch_evaluation(int64_t step, const std::function<bool()>& passes) {
   if (!watches(step)) {
     passes();
     return;
   }
   findings_ = std::make_unique<Findings>(*this, step, true, 1);
   const Taps taps(*assembly_, [this](const Sighting& sighting) { findings_->see(sighting); });
-  passes();
+  if (!passes()) {
+    findings_.reset();
+    return;
+  }
   findings_->write();
   report();
 }

@@ -27,8 +27,8 @@ class Debugger {
   void watch_training(int64_t step, double loss_scale, const std::function<void()>& passes);
   /// Sums what that saw over the workers, and logs it.
   void report();
-  /// Both at once.
-  void watch_evaluation(int64_t step, const std::function<void()>& passes);
+  /// Both at once, unless `passes` says that it was cut short.
+  void watch_evaluation(int64_t step, const std::function<bool()>& passes);
 
  private:
   class Findings;

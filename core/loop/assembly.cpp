@@ -123,6 +123,9 @@ Assembly::~Assembly() = default;
 
 void Assembly::declare(const Settings& recorded) {
   declare(recorded, world().seats(), world().local_workers());
+  if (mesh().size(Axis::pipeline) > 1) {
+    fields_->memory_plan.take_what_is_left(needs_of_neighbours(world(), memory_plan().needed()));
+  }
 }
 
 void Assembly::rehearse(int workers, int local_workers) {
@@ -161,6 +164,7 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
       plan_memory(*this, fields_->dtype, fields_->purpose == Purpose::training, local_workers);
   resolve_micro_batch(data, fields_->memory_plan, reusable, mesh());
   resolve_evaluation_batch(configuration().core("eval"), data);
+  fields_->memory_plan.evaluated_rows = configuration().core("eval").integer("micro_batch_size");
 }
 
 void Assembly::plan_steps(const Progress& progress, std::optional<int64_t> data_rows) {

@@ -248,6 +248,7 @@ class Loop {
     std::optional<Event> event;
     const auto passes = [&] {
       event = evaluate(*job_.assembly, *job_.held_out, progress_.step, interrupted);
+      return event.has_value();
     };
     debugger_.watch_evaluation(progress_.step, passes);
     if (!event) {

@@ -150,11 +150,11 @@ class Stepper::Work {
                    {now, pending_.empty() ? now : updater_.schedule(known_updates_ + 1)}});
 
     // Packed documents change the shapes from step to step.
-    if (rows_.is_packed()) {
-      may_record_ = false;
+    may_record_ = may_record_ && !rows_.is_packed();
+    if (rows_.is_packed() || is_watched_) {
       drop_recording();
     }
-    recording_ && !is_watched_ ? recording_->gradients() : accumulate_gradients();
+    recording_ ? recording_->gradients() : accumulate_gradients();
   }
 
   void queue_update(const std::function<void()>& once_decided,
@@ -164,7 +164,7 @@ class Stepper::Work {
     if (runs_ahead_ || gradients_may_change_state_) {
       before_change();
     }
-    if (recording_ && !is_watched_) {
+    if (recording_) {
       recording_->update();
       numbers_ = recording_->numbers;
       network_.mark_updated();
@@ -181,7 +181,7 @@ class Stepper::Work {
     }
     pending_.push_back(std::move(pending));
     // A ramp changes the shapes too.
-    if (step_ > plan_.sizes().ramp_steps() && !is_watched_ && std::exchange(may_record_, false)) {
+    if (step_ > plan_.sizes().ramp_steps() && !is_watched_ && may_record_ && !recording_) {
       record();
     }
   }
@@ -217,6 +217,7 @@ class Stepper::Work {
   }
 
   std::string locate_fault(const StepResult& result) {
+    drop_recording();
     return locate_non_finite(assembly_, plan_.my_share_of(result.step).first_row, [&] {
       const Rows rows = rows_of_(result.step);
       const double factor = result.verdict.loss_scale / std::max(result.weight, 1e-30);
@@ -322,13 +323,15 @@ class Stepper::Work {
     if (recording.gradients) {
       recording.update = queue_->record([&] { update_on_device(); });
     }
-    if (recording.update) {
+    may_record_ = static_cast<bool>(recording.update);
+    if (may_record_) {
       recording.numbers = numbers_;
       recording_ = std::move(recording);
     }
     network_.mark_updated();
   }
 
+  // A recording holds on to the memory of a whole pass, and another pass may not fit beside it.
   void drop_recording() {
     if (recording_) {
       queue_->mark()();

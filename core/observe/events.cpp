@@ -72,9 +72,9 @@ double unix_seconds() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
-Event::Event(std::string_view name, int64_t step) {
+Event::Event(std::string_view name, int64_t step, Value time) {
   fields_.reserve(16);
-  with("event", name).with("step", step).with("time", unix_seconds());
+  with("event", name).with("step", step).with("time", std::move(time));
 }
 
 std::optional<Event> Event::parse(std::string_view line) {

@@ -42,7 +42,7 @@ class Stopwatch {
 
 class Event {
  public:
-  Event(std::string_view name, int64_t step);
+  Event(std::string_view name, int64_t step, Value time = unix_seconds());
 
   /// From a line of a metrics file, without its lists. Nothing if it is no event.
   static std::optional<Event> parse(std::string_view line);

@@ -20,17 +20,24 @@ size_t kept_per_token(const Block& block, at::ScalarType dtype) {
          ((block.activation_bytes_per_token - stream) / sizeof(float) * c10::elementSize(dtype));
 }
 
-size_t activation_bytes_per_row(const Assembly& assembly, at::ScalarType dtype) {
-  size_t kept = 0;
+size_t passing_bytes_per_row(const Assembly& assembly, at::ScalarType dtype) {
   size_t largest = 0;
   for (const Block* block : assembly.network().layout().blocks()) {
-    kept += block->recompute ? block->input_bytes_per_token : kept_per_token(*block, dtype);
     largest = std::max(largest, kept_per_token(*block, dtype));
+  }
+  return largest * assembly.sequence_length() / assembly.mesh().size(Axis::context);
+}
+
+size_t activation_bytes_per_row(const Assembly& assembly, at::ScalarType dtype) {
+  size_t kept = 0;
+  for (const Block* block : assembly.network().layout().blocks()) {
+    kept += block->recompute ? block->input_bytes_per_token : kept_per_token(*block, dtype);
   }
   const Mesh& mesh = assembly.mesh();
   const size_t in_flight = mesh.size(Axis::pipeline) - mesh.index(Axis::pipeline);
   // The largest block counts again, for its recomputation or for the gradients within it.
-  return ((in_flight * kept) + largest) * assembly.sequence_length() / mesh.size(Axis::context);
+  return (in_flight * kept * assembly.sequence_length() / mesh.size(Axis::context)) +
+         passing_bytes_per_row(assembly, dtype);
 }
 
 Workload workload_of(const Assembly& assembly, at::ScalarType dtype, int64_t rows) {
@@ -106,10 +113,24 @@ MemoryPlan plan_memory(const Assembly& assembly, at::ScalarType dtype, bool trai
                  backend.working_bytes(workload_of(assembly, dtype, most_rows)),
       .rows = trains ? (steps_read_ahead(step_tokens) + 1) * step_tokens * row_bytes_per_token : 0,
       .per_row = activation_bytes_per_row(assembly, dtype),
+      .per_evaluated_row = passing_bytes_per_row(assembly, dtype),
       .snapshots = trains ? snapshots_kept(assembly.configuration()) * network.state_bytes() : 0,
       .staging = saves.staging,
       .ram_disk = saves.ram_disk,
       .program = sdk::resident_memory()};
+}
+
+std::vector<size_t> needs_of_neighbours(World& world, size_t mine) {
+  const std::vector<std::string> all = world.exchange("memory", std::to_string(mine));
+  const int first = world.rank() - world.local_rank();
+  std::vector<size_t> needs;
+  for (int rank = std::max(0, first);
+       rank < std::min(first + world.local_workers(), world.workers()); ++rank) {
+    if (rank != world.rank()) {
+      needs.push_back(std::stoull(all[rank]));
+    }
+  }
+  return needs;
 }
 
 double training_flops_per_token(const ModelGraph& graph) {

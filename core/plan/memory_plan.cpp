@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <format>
-#include <span>
+#include <numeric>
 #include <string_view>
 
 #include <trainer/api/error.h>
@@ -60,14 +60,34 @@ std::string remedy_for_copies(const MemoryPlan& plan) {
                                              : "share the state among more hosts with mesh.fsdp";
 }
 
+std::string remedy_for_activations(const MemoryPlan& plan) {
+  if (plan.activations() > plan.per_row * plan.micro_batch_rows) {
+    return "lower eval.micro_batch_size";
+  }
+  return plan.micro_batch_rows > 1 ? "lower data.micro_batch_size"
+                                   : "set model.recompute=layer, or lower data.sequence_length";
+}
+
 }  // namespace
+
+size_t MemoryPlan::activations() const {
+  return trains ? std::max(per_row * micro_batch_rows, per_evaluated_row * evaluated_rows) : 0;
+}
+
+void MemoryPlan::take_what_is_left(std::span<const size_t> needs_of_others) {
+  const size_t theirs = needs_of_others.size() * device_available;
+  const size_t taken = std::reduce(needs_of_others.begin(), needs_of_others.end());
+  if (is_on_host && taken < theirs) {
+    host_available = device_available += theirs - taken;
+  }
+}
 
 size_t MemoryPlan::without_activations() const {
   return state_of(*this) + working + rows + (is_on_host ? copies_of(*this) : 0);
 }
 
 size_t MemoryPlan::expected_peak() const {
-  return without_activations() + activations() + (is_on_host ? program - ram_disk : 0);
+  return needed() + (is_on_host ? program - ram_disk : 0);
 }
 
 int64_t MemoryPlan::rows_that_fit(double share, int64_t batch) const {
@@ -86,26 +106,23 @@ void MemoryPlan::check(bool is_lenient) const {
   if (state > device_available) {
     throw Refusal(std::format(
         "the model's state needs {} of memory, and {} is available; choose a smaller model, or "
-        "share it among more workers' memory with mesh.fsdp\n{}",
-        describe_size(state), describe_size(device_available), describe()));
+        "share it among more {} with mesh.fsdp\n{}",
+        describe_size(state), describe_size(device_available), is_on_host ? "hosts" : "devices",
+        describe()));
   }
   if (state + rows > device_available) {
     throw Refusal(std::format(
         "the rows of the steps need {} of memory, and the model leaves {}; lower data.batch_size",
         describe_size(rows), describe_size(device_available - state)));
   }
-  const size_t needed = without_activations() + activations();
   const bool copies_fail = is_on_host ? state + rows + copies_of(*this) > device_available
                                       : copies_of(*this) > host_available;
-  if (!trains || (needed <= device_available && !copies_fail)) {
+  if (!trains || (needed() <= device_available && !copies_fail)) {
     return;
   }
-  const std::string remedy = copies_fail ? remedy_for_copies(*this)
-                             : micro_batch_rows > 1
-                                 ? "lower data.micro_batch_size"
-                                 : "set model.recompute=layer, or lower data.sequence_length";
+  const std::string remedy = copies_fail ? remedy_for_copies(*this) : remedy_for_activations(*this);
   const size_t doubt = (activations() + working) / 100 * percent_of_doubt;
-  if (is_lenient || (!copies_fail && needed - doubt <= device_available)) {
+  if (is_lenient || (!copies_fail && needed() - doubt <= device_available)) {
     log::warning(
         std::format("this run may need more memory than is available; {}\n{}", remedy, describe()));
     return;
@@ -124,12 +141,11 @@ std::string MemoryPlan::describe() const {
     return std::format("{} {} of {}:{}", place, describe_size(needed), describe_size(available),
                        parts.substr(std::min<size_t>(1, parts.size())));
   };
-  const size_t needed = without_activations() + activations();
   if (is_on_host) {
-    return line("memory plan for a worker,", needed + program, device_available + program,
+    return line("memory plan for a worker,", needed() + program, device_available + program,
                 on_device + on_host);
   }
-  return line("memory plan for a worker's device,", needed, device_available, on_device) + '\n' +
+  return line("memory plan for a worker's device,", needed(), device_available, on_device) + '\n' +
          line("and for its host,", copies_of(*this) + program, host_available + program, on_host);
 }
 

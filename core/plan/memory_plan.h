@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 
 #include "observe/events.h"
@@ -30,6 +31,8 @@ struct MemoryPlan {
   /// The activations of one row of a micro-batch: an estimate.
   size_t per_row = 0;
   int64_t micro_batch_rows = 0;
+  size_t per_evaluated_row = 0;
+  int64_t evaluated_rows = 0;
 
   // On the host.
   size_t snapshots = 0;
@@ -38,11 +41,16 @@ struct MemoryPlan {
   /// Taken already.
   size_t program = 0;
 
-  size_t activations() const { return trains ? per_row * micro_batch_rows : 0; }
+  /// Of training or of an evaluation, whichever needs more.
+  size_t activations() const;
   /// All that competes with the activations.
   size_t without_activations() const;
   /// What a peak is to be compared with: the process's resident memory, or else the device's.
   size_t expected_peak() const;
+
+  /// Where workers of unequal needs share a host's memory, adds what the others leave of theirs.
+  void take_what_is_left(std::span<const size_t> needs_of_others);
+  size_t needed() const { return without_activations() + activations(); }
 
   /// How many of `batch` rows fit in `share` of the device's free memory; at least 1.
   int64_t rows_that_fit(double share, int64_t batch) const;

@@ -64,13 +64,6 @@ Value value_named(std::string_view quoted_name, const std::vector<JsonMember>& m
   return found == members.end() ? Value() : scalar_of(found->value);
 }
 
-Event event_at(const std::string& name, int64_t step, Value time) {
-  Event event(name, step);
-  // An event is stamped when it is made, and `with` replaces nothing.
-  const_cast<Value&>(event["time"]) = std::move(time);
-  return event;
-}
-
 }  // namespace
 
 void read_events(const std::filesystem::path& file, std::span<const std::string_view> names,
@@ -88,7 +81,7 @@ void read_events(const std::filesystem::path& file, std::span<const std::string_
         std::ranges::find(names, name.string()) == names.end()) {
       return;
     }
-    Event event = event_at(name.string(), step.integer(), value_named(R"("time")", members));
+    Event event(name.string(), step.integer(), value_named(R"("time")", members));
     members.resize(std::min(members.size(), most_fields));
     for (const JsonMember& member : members) {
       if (member.name.find('\\') == std::string_view::npos) {

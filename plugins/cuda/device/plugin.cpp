@@ -83,7 +83,6 @@ class CudaBackend final : public AtenBackend, public Collectives, public Nsight 
     // The default stream cannot be captured.
     c10::cuda::setCurrentCUDAStream(c10::cuda::getStreamFromPool());
     copies_ = c10::cuda::getStreamFromPool();
-    pool_ = at::cuda::graph_pool_handle();
     log::info(std::format("cuda backend: {}, compute capability {}.{}", gpu_.name, gpu_.major,
                           gpu_.minor));
     AtenBackend::start(setup);
@@ -137,7 +136,13 @@ class CudaBackend final : public AtenBackend, public Collectives, public Nsight 
     return bytes;
   }
 
-  Action capture(const Action& work) override { return capture_graph(work, pool_); }
+  Action capture(const Action& work) override {
+    std::shared_ptr<const c10::MempoolId_t> pool = pool_.lock();
+    if (!pool) {
+      pool_ = pool = std::make_shared<const c10::MempoolId_t>(at::cuda::graph_pool_handle());
+    }
+    return [pool, replay = capture_graph(work, *pool)] { replay(); };
+  }
 
   void beside_training(const Action& copies) override {
     const c10::cuda::CUDAStreamGuard on_side_stream(*copies_);
@@ -149,7 +154,8 @@ class CudaBackend final : public AtenBackend, public Collectives, public Nsight 
   /// The workers on this GPU.
   int sharers_ = 1;
   std::optional<c10::cuda::CUDAStream> copies_;
-  c10::MempoolId_t pool_;
+  /// Of the graphs that exist: LibTorch cannot use a pool again once its last graph is gone.
+  std::weak_ptr<const c10::MempoolId_t> pool_;
 };
 
 }  // namespace
