@@ -207,6 +207,8 @@ def harm(program: Path, folder: Path, count: int, seed: int, more: Options) -> J
         "model.layers": 2,
         "ckpt": "emergency",
         "checkpoint.every": 20,
+        # A wipe may leave half of a local checkpoint, and a run that has no other is refused.
+        "checkpoint.initial": "true",
         "checkpoint.local_every": 3,
         "checkpoint.local_dir": folder / "ram",
         "eval.every": 25,

@@ -105,7 +105,7 @@ def test_a_file_without_data_and_a_warm_up_without_end_are_warned_of(workspace):
 def test_the_manual_lists_exactly_the_cores_options(workspace):
     declared = {
         option["key"]
-        for section in resolved(cwd=workspace)
+        for section in {*resolved(cwd=workspace), "profile"}
         for option in json.loads(trainer("plugins", section, "--json", cwd=workspace).stdout)
     }
     table = (REPOSITORY / "docs/running.md").read_text().split("## The core's options")[1]
