@@ -56,6 +56,8 @@ struct CheckpointFacts {
   std::set<StatePath> numbered;
   /// What it tells of the configuration, if it has no `run/config`.
   OptionValues options;
+  /// By a root of the state: why a translation has left it out.
+  std::map<std::string, std::string> caveats;
 };
 
 /// One checkpoint, opened. Whatever fails a check throws Damage, naming the file.

@@ -24,11 +24,11 @@ constexpr std::string_view overrides_help =
     "--ckpt=NAME|none is short for --checkpoint.name=NAME|none.";
 
 /// Their values may look like anything, an override or a command included.
-constexpr std::array<std::string_view, 22> options_with_values{
-    "--top-k",      "--top-p",  "--system", "--workers",     "--nodes",       "--node-rank",
-    "--rendezvous", "--plugin", "--prompt", "--tokens",      "--temperature", "--seed",
-    "--to",         "--layout", "--dtype",  "--saves",       "--widths",      "--step",
-    "--tokenizer",  "--out",    "--bits",   "--shard-tokens"};
+constexpr std::array<std::string_view, 23> options_with_values{
+    "--top-k",      "--top-p",  "--system", "--workers",      "--nodes",       "--node-rank",
+    "--rendezvous", "--plugin", "--prompt", "--tokens",       "--temperature", "--seed",
+    "--to",         "--layout", "--dtype",  "--saves",        "--widths",      "--step",
+    "--tokenizer",  "--out",    "--bits",   "--shard-tokens", "--devices"};
 
 /// The key that `--name` sets; empty if it is no override.
 std::string override_key(std::string_view name) {
@@ -90,9 +90,7 @@ class Parser {
                    "Train, or resume; with no file and no data, run the demo"))
         ->add_option("CONFIG.toml", line_.operand, "The configuration");
     add_check_command();
-    with_workers(
-        with_json(add(app_, Command::config, "config", "Print the resolved configuration")))
-        ->add_option("CONFIG.toml", line_.operand, "The configuration");
+    add_config_commands();
     with_json(add(app_, Command::plugins, "plugins", "List the components, or one's options"))
         ->add_option("NAME", line_.operand, "A component, or a section of the configuration");
     with_checkpoint(add(app_, Command::eval, "eval", "Evaluate a checkpoint on held-out data"))
@@ -159,6 +157,22 @@ class Parser {
         ->add_flag("--memory", flags.memory,
                    "Instead, only plan the memory, for any mesh: no worker starts")
         ->excludes(one_step, coordinates);
+  }
+
+  void add_config_commands() {
+    CLI::App* config = with_workers(with_json(
+        add(app_, Command::config, "config", "Print the resolved configuration, or import one")));
+    config->add_option("CONFIG.toml", line_.operand, "The configuration");
+    CLI::App* import = add(*config, Command::import, "import",
+                           "Translate a configuration of MaxText or Model Zoo");
+    config->callback(
+        [this, import] { line_.command = import->parsed() ? Command::import : Command::config; });
+    import->add_option("FILE.yaml", line_.operand, "Their configuration")->required();
+    import->add_option("OVERRIDE", line_.import.overrides, "Each is key=value, in their terms")
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+    constexpr int most_devices = 1 << 20;
+    add_count(import, "--devices", line_.import.devices, 1,
+              "That their run had, where its batch is per device", most_devices);
   }
 
   void add_generate_command() {
@@ -292,9 +306,8 @@ class Parser {
 
   /// Not left to the parser, which would take 010 as octal and say little of a wrong value.
   static void add_count(CLI::App* command, const char* name, std::optional<int>& count, int least,
-                        const char* help) {
-    const auto take = [name, &count, least](const std::string& text) {
-      constexpr int most = 4096;
+                        const char* help, int most = 4096) {
+    const auto take = [name, &count, least, most](const std::string& text) {
       const char* end = text.data() + text.size();
       int value = -1;
       if (std::from_chars(text.data(), end, value).ptr != end || value < least || value > most) {

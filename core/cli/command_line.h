@@ -16,6 +16,7 @@ enum class Command {
   train,
   check,
   config,
+  import,
   plugins,
   eval,
   generate,
@@ -70,6 +71,12 @@ struct ReportFlags {
   std::string out = "report.html";
 };
 
+/// Of `config import`.
+struct ImportFlags {
+  std::vector<std::string> overrides;
+  std::optional<int> devices;
+};
+
 struct CommandLine {
   Command command = Command::train;
   /// What the command works on: a file, a component's name, a checkpoint or a run. May be empty.
@@ -88,6 +95,7 @@ struct CommandLine {
   CheckFlags check;
   DataFlags data;
   ReportFlags report;
+  ImportFlags import;
   /// Of `eval`.
   bool all = false;
   /// Of `ckpt bench`.

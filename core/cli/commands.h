@@ -44,6 +44,7 @@ ExitCode memory_command(const Invocation& invocation);
 /// What `train` does in place of training, if `data.micro_batch_size` is "explore".
 void explore_micro_batches(const Invocation& invocation, Assembly& assembly);
 ExitCode config_command(const Invocation& invocation);
+ExitCode import_command(const Invocation& invocation);
 ExitCode plugins_command(const Invocation& invocation);
 ExitCode eval_command(const Invocation& invocation);
 ExitCode generate_command(const Invocation& invocation);

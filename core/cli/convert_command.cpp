@@ -64,6 +64,9 @@ void check_transforms_fit(const OptionValues& options, const std::string& layout
   if (merges && layout == "peft") {
     throw Refusal("--merge-lora leaves no adapter for --layout=peft; leave out one of the two");
   }
+  if (layout == "modelzoo" && !merges) {
+    return;
+  }
   for (const std::string& name : sdk::transforms_in(options)) {
     if (name != "lora") {
       log::warning(
@@ -126,14 +129,20 @@ ExitCode convert_command(const Invocation& invocation) {
     options = exporter != nullptr
                   ? options_to_export(checkpoint, line.overrides, finder, *invocation.catalog)
                   : values_of(checkpoint.settings());
+    if (is_foreign && exporter == nullptr) {
+      set_next_rate(options, checkpoint, *invocation.catalog);
+    }
     check_transforms_fit(options, layout, merges);
   }
   const auto merged = merges ? merge_adapters(checkpoint, options) : nullptr;
   CheckpointReader& unmerged = keeps_names ? checkpoint.whole() : checkpoint.ours();
   CheckpointReader& reader = merged ? *merged : unmerged;
+  for (const auto& [root, caveat] : reader.facts().caveats) {
+    log::warning(std::format("the state '{}' is left out: {}", root, caveat));
+  }
   size_t bytes = 0;
   for (const StoredArray& array : reader.arrays()) {
-    const bool is_written = !is_foreign || array.path.front() == "model";
+    const bool is_written = exporter == nullptr || array.path.front() == "model";
     bytes += is_written ? element_count(array.shape) * size_of(array.dtype) : 0;
   }
   std::optional<ReadingProgress> progress(std::in_place, reader, "converting", bytes);

@@ -28,6 +28,8 @@ ExitCode dispatch(const Invocation& invocation) {
                                                : check_command(invocation);
     case Command::config:
       return config_command(invocation);
+    case Command::import:
+      return import_command(invocation);
     case Command::plugins:
       return plugins_command(invocation);
     case Command::eval:

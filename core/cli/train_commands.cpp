@@ -33,6 +33,12 @@ Settings read_configuration(const std::filesystem::path& file, const std::filesy
       throw Refusal(std::format("{} is the folder of a run; to go on with it, give {}",
                                 file.string(), RunFolder::config_file(file).string()));
     }
+    if ((file.extension() == ".yaml" || file.extension() == ".yml") && exists(file, ignored)) {
+      throw Refusal(
+          std::format("{0} is YAML; `trainer config import {0} > job.toml` translates a "
+                      "configuration of MaxText or Model Zoo",
+                      file.string()));
+    }
     if (file.extension() != ".toml" && is_regular_file(file, ignored)) {
       throw Refusal(std::format("{}\nTo train on this file's text, give it as --data.train={}",
                                 refusal.what(), file.string()));

@@ -135,22 +135,10 @@ Checkpointer& CheckpointFinder::named(const std::string& name,
   return *checkpointer;
 }
 
-std::vector<const ModelHub*> CheckpointFinder::hubs() {
-  const std::vector<const Checkpointer*>& all = candidates();
-  std::vector<const ModelHub*> hubs;
-  for (const Format& format : formats_) {
-    if (std::ranges::count(all, format.checkpointer.get()) > 0) {
-      hubs.push_back(format.checkpointer->as<ModelHub>());
-    }
-  }
-  std::erase(hubs, nullptr);
-  return hubs;
-}
-
 std::string CheckpointFinder::how_to_fetch(const std::string& name, const fs::path& base) {
   std::string advice;
   if (std::error_code ignored; !exists(base / name.substr(0, name.find('/')), ignored)) {
-    for (const ModelHub* hub : hubs()) {
+    for (const ModelHub* hub : offering<ModelHub>()) {
       const std::string sentence = hub->how_to_fetch(name);
       advice += sentence.empty() ? "" : ". " + sentence;
     }
@@ -159,7 +147,7 @@ std::string CheckpointFinder::how_to_fetch(const std::string& name, const fs::pa
 }
 
 fs::path CheckpointFinder::find_on_hubs(const std::string& name, const std::string& path) {
-  for (const ModelHub* hub : hubs()) {
+  for (const ModelHub* hub : offering<ModelHub>()) {
     if (std::optional<fs::path> folder = hub->find(name)) {
       return *std::move(folder);
     }

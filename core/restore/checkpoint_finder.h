@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -34,7 +35,19 @@ class CheckpointFinder {
   /// hub. The result needs this finder alive.
   FoundCheckpoint open(const std::string& name);
 
-  std::vector<const ModelHub*> hubs();
+  /// The checkpointers that have this optional interface.
+  template <class Interface>
+  std::vector<const Interface*> offering() {
+    const std::vector<const Checkpointer*>& all = candidates();
+    std::vector<const Interface*> found;
+    for (const Format& format : formats_) {
+      if (std::ranges::count(all, format.checkpointer.get()) > 0) {
+        found.push_back(format.checkpointer->as<Interface>());
+      }
+    }
+    std::erase(found, nullptr);
+    return found;
+  }
   /// To append to a message that nothing is at `name`, below `base`. Empty unless it is more like a
   /// model's name than like a mistyped path.
   std::string how_to_fetch(const std::string& name, const std::filesystem::path& base = {});

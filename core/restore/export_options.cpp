@@ -8,6 +8,9 @@
 #include <trainer/api/data.h>
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
+#include <trainer/api/scheduler.h>
+#include <trainer/sdk/checkpoint/elements.h>
+#include <trainer/sdk/checkpoint/layout_options.h>
 
 #include "config/configuration.h"
 #include "loop/setting_filter.h"
@@ -89,6 +92,25 @@ OptionValues options_to_export(FoundCheckpoint& checkpoint, const Settings& over
     }
   }
   return options;
+}
+
+void set_next_rate(OptionValues& options, FoundCheckpoint& checkpoint, Catalog& catalog) {
+  const std::optional<int64_t> position =
+      sdk::read_count(checkpoint.ours(), {"scheduler", "position"});
+  if (!position || !options.contains("scheduler.name") || !options.contains("optimizer.lr")) {
+    return;
+  }
+  try {
+    Configuration configuration(
+        without_a_machine(settings_under(checkpoint.settings(), {"scheduler."})), catalog);
+    const auto scheduler = configuration.component(Kind::scheduler).create<Scheduler>();
+    const Value steps = sdk::value_at(options, "run.steps");
+    scheduler->start({.run_steps = steps.holds<int64_t>() ? steps.integer() : *position + 1});
+    options["optimizer.lr"] = scheduler->value(*position, options.at("optimizer.lr").real());
+  } catch (const Refusal& refusal) {
+    log::warning(
+        std::format("the export has the base rate, and not the schedule's: {}", refusal.what()));
+  }
 }
 
 }  // namespace trainer

@@ -10,4 +10,7 @@ namespace trainer {
 OptionValues options_to_export(FoundCheckpoint& checkpoint, const Settings& overrides,
                                CheckpointFinder& finder, Catalog& catalog);
 
+/// Makes `optimizer.lr` the rate of the next update, which some programs keep with the optimizer.
+void set_next_rate(OptionValues& options, FoundCheckpoint& checkpoint, Catalog& catalog);
+
 }  // namespace trainer

@@ -44,7 +44,7 @@ void resolve_hub_name(Settings& settings, std::string_view key, CheckpointFinder
     return;
   }
   const Setting* before = setting_of(recorded, key);
-  for (const ModelHub* hub : finder.hubs()) {
+  for (const ModelHub* hub : finder.offering<ModelHub>()) {
     const bool keeps = before != nullptr && hub->once_found(name, path_in(*before));
     if (const auto folder = keeps ? path_in(*before) : hub->find(name)) {
       settings.push_back(

@@ -134,7 +134,8 @@ std::set<std::string> roots_in(const CheckpointReader& reader) {
 }
 
 /// "all" takes what is there. A state that is named must be.
-std::set<std::string> states_to_take(const Options& run, FoundCheckpoint& checkpoint) {
+std::set<std::string> states_to_take(const Options& run, FoundCheckpoint& checkpoint,
+                                     bool scales_loss) {
   const std::vector<std::string> named = run.strings("init_states");
   const std::set<std::string> present = roots_in(checkpoint.ours());
   std::set<std::string> states;
@@ -143,16 +144,32 @@ std::set<std::string> states_to_take(const Options& run, FoundCheckpoint& checkp
     if (state == "all" || (!is_named && std::ranges::count(named, "all") == 0)) {
       continue;
     }
-    const std::string lack = std::format("{} has no state '{}'", checkpoint.path().string(), state);
+    const auto& caveats = checkpoint.ours().facts().caveats;
+    const std::string lack =
+        caveats.contains(state)
+            ? std::format("the state '{}' of {} cannot be taken over: {}", state,
+                          checkpoint.path().string(), caveats.at(state))
+            : std::format("{} has no state '{}'", checkpoint.path().string(), state);
     if (present.contains(state) || state == "model") {
       states.insert(state);
     } else if (is_named && run.boolean("init_strict")) {
       run.refuse("init_states", lack + "; leave that out, or set run.init_strict=false");
-    } else if (is_named || state != "transforms") {
+    } else if (is_named || (state != "transforms" && (state != "scaler" || scales_loss))) {
       log::warning(lack + ", so that starts afresh");
     }
   }
   return states;
+}
+
+void warn_of_other_rule(FoundCheckpoint& checkpoint, const Settings& mine) {
+  const Settings theirs = checkpoint.settings();
+  for (const char* key :
+       {"optimizer.name", "optimizer.variant", "optimizer.betas", "optimizer.eps"}) {
+    if (differ(value_in(mine, key), value_in(theirs, key))) {
+      log::warning(std::format("{} is {}, but the optimizer's state was made with {}", key,
+                               value_in(mine, key).to_toml(), value_in(theirs, key).to_toml()));
+    }
+  }
 }
 
 void take_progress(RunRecord& record, FoundCheckpoint& checkpoint,
@@ -266,7 +283,11 @@ Initialisation initialise_from_checkpoint(Assembly& assembly, RunRecord& record,
     if (const Checkpointer* checkpointer = assembly.checkpointer()) {
       refuse_own(checkpoint, *checkpointer, run);
     }
-    const std::set<std::string> states = states_to_take(run, checkpoint);
+    const std::set<std::string> states =
+        states_to_take(run, checkpoint, assembly.loss_scaling().dynamic);
+    if (states.contains("optimizer")) {
+      warn_of_other_rule(checkpoint, resolved);
+    }
     take_progress(record, checkpoint, states);
     return {checkpoint.path(), states,
             load_states(assembly, checkpoint, states, run.boolean("init_strict"),

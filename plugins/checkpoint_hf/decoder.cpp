@@ -88,21 +88,22 @@ std::optional<RopeScaling> scaling_in(UnreadOptions& options) {
   return scaling;
 }
 
-sdk::MupMultipliers multipliers_in(UnreadOptions& options, const Decoder& decoder) {
-  OptionValues mup;
-  for (const std::string name : {"base_width", "base_mlp_width", "embeddings_scale",
-                                 "output_logits_alpha", "attention_logits_alpha"}) {
-    if (const auto number = options.take_as<double>("mup." + name)) {
-      mup[name] = *number;
+sdk::Multipliers multipliers_in(UnreadOptions& options, const Decoder& decoder) {
+  OptionValues given;
+  for (const char* name :
+       {"score_scale", "logit_scale", "mup.base_width", "mup.base_mlp_width",
+        "mup.embeddings_scale", "mup.output_logits_alpha", "mup.attention_logits_alpha"}) {
+    if (const auto number = options.take_as<double>(name)) {
+      given[name] = *number;
     }
   }
-  for (const std::string name : {"scale_output_logits_by_d", "scale_qk_dot_by_d"}) {
-    if (const auto flag = options.take_as<bool>("mup." + name)) {
-      mup[name] = *flag;
+  for (const char* name : {"mup.scale_output_logits_by_d", "mup.scale_qk_dot_by_d"}) {
+    if (const auto flag = options.take_as<bool>(name)) {
+      given[name] = *flag;
     }
   }
-  return sdk::MupMultipliers::from([&](const std::string& name) { return mup[name]; },
-                                   decoder.width, decoder.head_dim);
+  return sdk::Multipliers::from([&](const std::string& name) { return given[name]; }, decoder.width,
+                                decoder.head_dim);
 }
 
 }  // namespace
@@ -148,7 +149,7 @@ Decoder Decoder::from_options(const OptionValues& options) {
   decoder.rope_scaling = scaling_in(model);
   decoder.sliding_window = model.take_as<int64_t>("sliding_window");
   decoder.dropout = model.take_as<double>("dropout");
-  decoder.mup = multipliers_in(model, decoder);
+  decoder.multipliers = multipliers_in(model, decoder);
   model.refuse_rest();
   return decoder;
 }

@@ -6,7 +6,7 @@
 #include <string>
 
 #include <trainer/api/checkpoint_reader.h>
-#include <trainer/sdk/layers/mup_multipliers.h>
+#include <trainer/sdk/layers/multipliers.h>
 
 namespace trainer::hf {
 
@@ -49,7 +49,7 @@ struct Decoder {
   std::optional<RopeScaling> rope_scaling;
   std::optional<int64_t> sliding_window;
   std::optional<double> dropout;
-  sdk::MupMultipliers mup;
+  sdk::Multipliers multipliers;
 };
 
 /// Throws a Refusal: no Hugging Face model can be written, for this reason.

@@ -45,17 +45,17 @@ void take_weight(ArraysByPath& left, const std::string& name, const Shape& shape
 }  // namespace
 
 double folded_scale(const std::string& name, const Decoder& decoder) {
-  const sdk::MupMultipliers& mup = decoder.mup;
+  const sdk::Multipliers& scales = decoder.multipliers;
   if (name.starts_with("embed_") || (decoder.is_tied && name == head_weight)) {
-    return mup.embeddings;
+    return scales.embeddings;
   }
   // The last norm also undoes what a tied head has gained, which can thus stay tied.
   if (name.starts_with("norm.")) {
-    return decoder.is_tied ? mup.logits / mup.embeddings : mup.logits;
+    return decoder.is_tied ? scales.logits / scales.embeddings : scales.logits;
   }
   const char* last_of_queries = decoder.qk_norm ? ".q_norm." : ".q_proj.";
-  return mup.scores && name.find(last_of_queries) != std::string::npos
-             ? *mup.scores * std::sqrt(static_cast<double>(decoder.head_dim))
+  return scales.scores && name.find(last_of_queries) != std::string::npos
+             ? *scales.scores * std::sqrt(static_cast<double>(decoder.head_dim))
              : 1;
 }
 

@@ -134,7 +134,9 @@ std::optional<std::filesystem::path> unchanged_origin(CheckpointReader& base,
   try {
     const std::filesystem::path origin =
         source.has(adapter_config_file) ? base_of(source) : source.path();
-    if (!has_weights(origin) || sdk::first_option_in_use(options, {"model.mup."})) {
+    if (!has_weights(origin) ||
+        sdk::first_option_in_use(options,
+                                 {"model.mup.", "model.score_scale", "model.logit_scale"})) {
       return std::nullopt;
     }
     const auto stored = open_model(origin, limits);

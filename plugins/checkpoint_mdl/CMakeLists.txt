@@ -1,13 +1,12 @@
 trainer_find_library(hdf5 hdf5.h hdf5)
 trainer_find_library(lz4 lz4.h lz4)
-trainer_find_library(yaml_cpp yaml-cpp/yaml.h yaml-cpp)
-if(NOT (TARGET hdf5 AND TARGET lz4 AND TARGET yaml_cpp))
-  message(STATUS "HDF5, LZ4 or yaml-cpp was not found, so the plugin checkpoint_mdl is left out")
+if(NOT (TARGET hdf5 AND TARGET lz4))
+  message(STATUS "HDF5 or LZ4 was not found, so the plugin checkpoint_mdl is left out")
   return()
 endif()
 
 # Apart from the entry point, so that tests can also reach each layer of the format.
-trainer_sources(sources . foreign modelzoo)
+trainer_sources(sources . foreign modelzoo modelzoo/config)
 list(FILTER sources EXCLUDE REGEX "/plugin\\.cpp$")
 add_library(mdl_format STATIC ${sources})
 target_include_directories(mdl_format PUBLIC .)

@@ -3,19 +3,20 @@
 //   contents   what a file holds, and where each array lies
 //   writing    tree_records, skeleton, writer, seal; shards for several workers
 //   reading    the contents come from the seal, or from foreign/; then reader, elements
-//   modelzoo/  translates the names of a model
+//   modelzoo/  translates a model, its training state and, in config/, its configuration
 #include <memory>
 
 #include <trainer/api/plugin.h>
 #include <trainer/sdk/checkpoint/emergency_checkpointer.h>
 
 #include "file_format.h"
+#include "modelzoo/config/parts.h"
 
 namespace trainer::mdl {
 namespace {
 
 template <class Tiers>
-class Mdl final : public Tiers {
+class Mdl final : public Tiers, public ConfigImporter {
  public:
   static void declare_options(Options& options) {
     Tiers::declare_options(options);
@@ -23,6 +24,14 @@ class Mdl final : public Tiers {
   }
 
   explicit Mdl(Options& options) : Tiers(options, std::make_unique<FileFormat>(options)) {}
+
+  void* query(std::string_view asked) noexcept override {
+    return asked == ConfigImporter::id ? static_cast<ConfigImporter*>(this) : Tiers::query(asked);
+  }
+
+  std::optional<ImportedConfig> import_config(const ImportRequest& request) const override {
+    return modelzoo::import_params(request);
+  }
 };
 
 }  // namespace

@@ -1,6 +1,5 @@
 #include "reader.h"
 
-#include <cmath>
 #include <format>
 #include <map>
 #include <utility>
@@ -29,9 +28,9 @@ class FileReader final : public CheckpointReader {
       : path_(file.path()), contents_(std::move(contents)), limits_(limits) {
     files_.emplace("", std::move(file));
     place_arrays();
-    const std::optional<int64_t> step = stored_step();
-    contents_.facts.step = step >= 0 ? step : label;
-    contents_.facts.layout = modelzoo::is_layout_of(contents_.arrays) ? "modelzoo" : "";
+    const std::optional<int64_t> step = sdk::read_count(*this, {"step"});
+    contents_.facts.step = step ? step : label;
+    contents_.facts.layout = modelzoo::is_layout_of(*this) ? "modelzoo" : "";
     if (!contents_.warning.empty()) {
       log::warning(contents_.warning);
     }
@@ -66,25 +65,6 @@ class FileReader final : public CheckpointReader {
   }
 
  private:
-  /// A script may have saved it as a tensor.
-  std::optional<int64_t> stored_step() {
-    const StatePath path{"step"};
-    if (const auto scalar = contents_.scalars.find(path);
-        scalar != contents_.scalars.end() && scalar->second.holds<int64_t>()) {
-      return scalar->second.integer();
-    }
-    const auto placed = placed_.find(path);
-    if (placed == placed_.end() || !placed->second.array->shape.empty()) {
-      return std::nullopt;
-    }
-    const DType dtype = placed->second.array->dtype;
-    std::vector<std::byte> element(size_of(dtype));
-    double step = 0;
-    read(path, {}, element);
-    sdk::decode(dtype, element, {&step, 1});
-    return std::abs(step) < 0x1p53 ? std::optional(static_cast<int64_t>(step)) : std::nullopt;
-  }
-
   void place_arrays() {
     uint64_t unbacked = 0;
     for (size_t index = 0; index < contents_.arrays.size(); ++index) {

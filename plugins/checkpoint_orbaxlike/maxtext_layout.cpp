@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <format>
 #include <limits>
 #include <map>
@@ -14,6 +15,7 @@
 #include <trainer/api/log.h>
 #include <trainer/sdk/checkpoint/elements.h>
 #include <trainer/sdk/checkpoint/layout_options.h>
+#include <trainer/sdk/layers/multipliers.h>
 
 #include "maxtext_weights.h"
 #include "tree_metadata.h"
@@ -103,9 +105,27 @@ std::optional<StatePath> root_of_weights(const std::vector<StoredArray>& arrays)
   return std::nullopt;
 }
 
-std::array<Family, 2> moments_under(const StatePath& adam) {
-  return {{{{"optimizer", "exp_avg"}, adam + StatePath{"mu", "params"}, -1},
-           {{"optimizer", "exp_avg_sq"}, adam + StatePath{"nu", "params"}, -2}}};
+/// One of MaxText's optimizers.
+struct Rule {
+  const char* name;
+  /// optax's adamw is a chain, and MaxText's adam_pax is not.
+  StatePath state;
+  const char* mean;
+  const char* square;
+
+  std::array<Family, 2> moments() const {
+    return {{{{"optimizer", mean}, state + StatePath{"mu", "params"}, -1},
+             {{"optimizer", square}, state + StatePath{"nu", "params"}, -2}}};
+  }
+};
+
+const std::array<Rule, 2> optax_rules{
+    {{"adamw", {"opt_state", "0"}, "exp_avg", "exp_avg_sq"},
+     {"adam_pax", {"opt_state"}, "corrected_avg", "corrected_avg_sq"}}};
+
+/// What MaxText multiplies the logits by.
+double logit_scale_of(const Llama& llama, const MaxTextConventions& conventions) {
+  return llama.tied && conventions.scales_logits ? 1 / std::sqrt(llama.width) : 1;
 }
 
 void check_sizes(const Llama& llama, const Inventory& inventory) {
@@ -142,16 +162,6 @@ Llama measure(const Inventory& theirs, const StatePath& root) {
   return llama;
 }
 
-std::optional<int64_t> read_count(CheckpointReader& theirs, const StatePath& path) {
-  const auto array = std::ranges::find(theirs.arrays(), path, &StoredArray::path);
-  if (array == theirs.arrays().end() || array->dtype != DType::int32 || !array->shape.empty()) {
-    return std::nullopt;
-  }
-  int32_t count = 0;
-  theirs.read(path, {}, std::as_writable_bytes(std::span(&count, 1)));
-  return count;
-}
-
 void take_conventions(std::map<std::string, Value>& options, MaxTextConventions& conventions) {
   for (const auto& [key, field] : {std::pair(pairs_option, &conventions.rotates_pairs),
                                    std::pair(logits_option, &conventions.scales_logits)}) {
@@ -179,8 +189,7 @@ Llama llama_in(const std::map<std::string, Value>& options, const Inventory& our
     ours.refuse("its model is no Llama");
   }
   if (const auto key = sdk::first_option_in_use(
-          options,
-          {"model.mup.", "model.qk_norm", "model.rope_scaling.", "model.sliding_window"})) {
+          options, {"model.mup.", "model.qk_norm", "model.sliding_window"})) {
     ours.refuse("it has no place for " + *key);
   }
   Llama llama{.tied = !ours.has({"model", "lm_head.weight"})};
@@ -203,6 +212,38 @@ void add_theirs(sdk::Rearranged& view, Inventory& ours, const Llama& llama, cons
   }
 }
 
+void add_their_optimizer(sdk::Rearranged& view, const CheckpointReader& ours, Inventory& inventory,
+                         const Llama& llama) {
+  const auto add_count = [&](const StatePath& theirs, const StatePath& our_path) {
+    view.add_number(theirs + StatePath{"count"}, DType::int32, count_in(ours, our_path));
+  };
+  CheckpointFacts& facts = view.facts();
+  const Value name = sdk::value_at(facts.options, "optimizer.name");
+  const auto* rule = std::ranges::find_if(optax_rules, [&](const Rule& one) {
+    return (name.empty() || name == Value(one.name)) &&
+           inventory.has({"optimizer", one.square, "embed_tokens.weight"});
+  });
+  facts.empty_leaves.clear();
+  facts.lists.clear();
+  if (rule != optax_rules.end()) {
+    for (const Family& moment : rule->moments()) {
+      add_theirs(view, inventory, llama, moment);
+    }
+    add_count(rule->state, {"optimizer", "num_updates"});
+  }
+  if (rule == optax_rules.begin()) {
+    add_count({"opt_state", "2"}, {"scheduler", "position"});
+    facts.empty_leaves = {{{"opt_state", "1"}, "None"}};
+    facts.lists = {{"opt_state"}};
+  } else if (name == Value("sgd") && ours.scalars().contains({"scheduler", "position"})) {
+    add_count({"opt_state", "1"}, {"scheduler", "position"});
+    facts.empty_leaves = {{{"opt_state", "0"}, "None"}};
+    facts.lists = {{"opt_state"}};
+  } else if (rule == optax_rules.end()) {
+    facts.empty_leaves = {{{"opt_state"}, "Dict"}};
+  }
+}
+
 }  // namespace
 
 bool is_layout_of(const std::vector<StoredArray>& arrays) {
@@ -218,20 +259,35 @@ std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs,
   auto view = std::make_unique<sdk::Rearranged>(theirs);
   CheckpointFacts& facts = view->facts();
   take_conventions(facts.options, assumed);
-  llama.conventions = assumed;
+  llama.rotates_pairs = assumed.rotates_pairs;
 
   std::vector<Family> families{{{"model"}, root}};
   StateScalars& scalars = view->scalars() = {{{"step"}, facts.step.value_or(0)}};
-  // optax's adamw is a chain, and MaxText's adam_pax is not.
-  for (const StatePath& adam : {StatePath{"opt_state", "0"}, StatePath{"opt_state"}}) {
-    if (const auto count = read_count(theirs, adam + StatePath{"count"})) {
-      std::ranges::copy_if(
-          moments_under(adam), std::back_inserter(families),
-          [&](const Family& moment) { return inventory.has(moment.their_root + embedding); });
+  for (const Rule& rule : optax_rules) {
+    const std::array<Family, 2> moments = rule.moments();
+    const auto count = sdk::read_count(theirs, rule.state + StatePath{"count"});
+    if (count && inventory.has(moments.back().their_root + embedding)) {
+      families.insert(families.end(), moments.begin(), moments.end());
       scalars[{"optimizer", "num_updates"}] = *count;
       scalars[{"scheduler", "position"}] =
-          read_count(theirs, {"opt_state", "2", "count"}).value_or(*count);
+          sdk::read_count(theirs, {"opt_state", "2", "count"}).value_or(*count);
+      facts.options["optimizer.name"] = rule.name;
     }
+  }
+  const auto is_moment = [](const StoredArray& array) {
+    return array.path.front() == "opt_state" && !array.shape.empty();
+  };
+  // Its sgd has only the schedule's count.
+  if (const auto count = sdk::read_count(theirs, {"opt_state", "1", "count"});
+      count && std::ranges::none_of(theirs.arrays(), is_moment)) {
+    scalars[{"optimizer", "num_updates"}] = scalars[{"scheduler", "position"}] = *count;
+    facts.options["optimizer.name"] = "sgd";
+  } else if (families.size() == 1 && std::ranges::any_of(theirs.arrays(), is_moment)) {
+    scalars[{"scheduler", "position"}] = facts.step.value_or(0);
+    facts.caveats["optimizer"] = "only the states of adamw, adam_pax and sgd are known";
+  }
+  if (facts.step > 0) {
+    facts.caveats["data"] = "MaxText reads its rows in an order that trainer lacks";
   }
   for (const Family& family : families) {
     for (const sdk::Link& link : links_of(llama, family)) {
@@ -241,7 +297,7 @@ std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs,
   }
   // What has no place in a Llama stays visible, so that a strict load refuses to drop it.
   for (const StoredArray& array : inventory.unused()) {
-    if (!array.shape.empty()) {
+    if (!array.shape.empty() && !(is_moment(array) && facts.caveats.contains("optimizer"))) {
       const char* our_root = array.path.front() == "params" ? "model" : "optimizer";
       view->add_copy(array, {our_root, leaf_name(array.path)}, array.dtype);
     }
@@ -252,6 +308,13 @@ std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs,
   }
   facts.options.insert(
       {{"model.arch", "llama"}, {"model.bias", false}, {"model.tie_embeddings", llama.tied}});
+  // Its attention does not scale the scores. Folding that into the weights would change Adam's
+  // steps.
+  facts.options["model.score_scale"] = 1.0;
+  facts.options.erase("model.logit_scale");
+  if (const double scale = logit_scale_of(llama, assumed); scale != 1) {
+    facts.options["model.logit_scale"] = scale;
+  }
   facts.layout.clear();
   facts.empty_leaves.clear();
   facts.lists.clear();
@@ -259,11 +322,20 @@ std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs,
 }
 
 std::unique_ptr<CheckpointReader> from_ours(CheckpointReader& ours, bool scanned,
-                                            const MaxTextConventions& conventions) {
+                                            MaxTextConventions conventions) {
   Inventory inventory(ours.arrays(), "the checkpoint cannot be written in MaxText's layout");
   Llama llama = llama_in(ours.facts().options, inventory);
   llama.scanned = scanned;
-  llama.conventions = conventions;
+  const auto option = [&](const std::string& key) {
+    return sdk::value_at(ours.facts().options, key);
+  };
+  // MaxText has this scaling only together with that order.
+  conventions.rotates_pairs |= option("model.rope_scaling.type") == Value("llama3");
+  llama.rotates_pairs = conventions.rotates_pairs;
+  const auto scales = sdk::Multipliers::from(
+      [&](const std::string& key) { return option("model." + key); }, llama.width, llama.head_dim);
+  llama.query_gain = scales.scores.value_or(1 / std::sqrt(llama.head_dim));
+  llama.last_norm_gain = scales.logits / logit_scale_of(llama, conventions);
   auto view = std::make_unique<sdk::Rearranged>(ours);
   view->scalars().clear();
   CheckpointFacts& facts = view->facts();
@@ -272,20 +344,10 @@ std::unique_ptr<CheckpointReader> from_ours(CheckpointReader& ours, bool scanned
   facts.options[logits_option] = conventions.scales_logits;
 
   const int32_t step = count_in(ours, {"step"});
-  view->add_number({"step"}, step);
+  view->add_number({"step"}, DType::int32, step);
   facts.step = step;
   add_theirs(*view, inventory, llama, {{"model"}, {"params", "params"}});
-  if (inventory.has({"optimizer", "exp_avg_sq", "embed_tokens.weight"})) {
-    for (const Family& moment : moments_under({"opt_state", "0"})) {
-      add_theirs(*view, inventory, llama, moment);
-    }
-    view->add_number({"opt_state", "0", "count"}, count_in(ours, {"optimizer", "num_updates"}));
-    view->add_number({"opt_state", "2", "count"}, count_in(ours, {"scheduler", "position"}));
-    facts.empty_leaves = {{{"opt_state", "1"}, "None"}};
-    facts.lists = {{"opt_state"}};
-  } else {
-    facts.empty_leaves = {{{"opt_state"}, "Dict"}};
-  }
+  add_their_optimizer(*view, ours, inventory, llama);
 
   std::set<std::string> dropped;
   for (const StoredArray& array : inventory.unused()) {

@@ -1,4 +1,4 @@
-// MaxText's train state of a Llama, with AdamW's moments, as a view of ours and the reverse.
+// MaxText's train state of a Llama, with its optimizer's state, as a view of ours and the reverse.
 #pragma once
 
 #include <filesystem>
@@ -20,6 +20,6 @@ std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs,
                                           const std::filesystem::path& folder,
                                           MaxTextConventions assumed);
 std::unique_ptr<CheckpointReader> from_ours(CheckpointReader& ours, bool scanned,
-                                            const MaxTextConventions& conventions);
+                                            MaxTextConventions conventions);
 
 }  // namespace trainer::orbax::maxtext

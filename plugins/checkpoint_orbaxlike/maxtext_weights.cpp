@@ -35,15 +35,13 @@ std::vector<sdk::Link> links_of_a_layer(const Llama& llama) {
     return StatePath{"self_attention", name, "kernel"};
   };
   const auto rotated = [&](const char* ours, const char* theirs, int64_t heads, double scale) {
-    const Axes axes =
-        llama.conventions.rotates_pairs ? Axes{{3}, {0}, {2, 1}} : Axes{{3}, {0}, {1, 2}};
+    const Axes axes = llama.rotates_pairs ? Axes{{3}, {0}, {2, 1}} : Axes{{3}, {0}, {1, 2}};
     return link(ours, attention(theirs), {heads, 2, head_dim / 2, width}, {{0, 1, 2}, {3}}, axes,
                 scale);
   };
   return {norm("input_layernorm", {"pre_self_attention_layer_norm"}, width),
           norm("post_attention_layernorm", {"post_self_attention_layer_norm"}, width),
-          // MaxText's attention does not scale its scores.
-          rotated("self_attn.q_proj", "query", llama.heads, 1 / std::sqrt(head_dim)),
+          rotated("self_attn.q_proj", "query", llama.heads, llama.query_gain),
           rotated("self_attn.k_proj", "key", llama.kv_heads, 1),
           link("self_attn.v_proj", attention("value"), {llama.kv_heads, head_dim, width},
                {{0, 1}, {2}}, {{2}, {0}, {1}}),
@@ -61,12 +59,10 @@ void prepend(StatePath& path, const StatePath& root) {
 }  // namespace
 
 std::vector<sdk::Link> links_of(const Llama& llama, const Family& family) {
-  // The last norm's weight undoes the division of the logits.
-  const bool divides = llama.tied && llama.conventions.scales_logits;
   std::vector<sdk::Link> links{
       link("embed_tokens", {"token_embedder", "embedding"}, {llama.vocab_size, llama.width},
            {{0}, {1}}, {{0}, {1}}),
-      norm("norm", {"decoder", "decoder_norm"}, llama.width, divides ? std::sqrt(llama.width) : 1)};
+      norm("norm", {"decoder", "decoder_norm"}, llama.width, llama.last_norm_gain)};
   if (!llama.tied) {
     links.push_back(
         transposed("lm_head", {"decoder", "logits_dense"}, llama.vocab_size, llama.width));

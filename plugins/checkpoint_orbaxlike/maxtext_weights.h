@@ -6,8 +6,6 @@
 
 #include <trainer/sdk/checkpoint/rearranged.h>
 
-#include "format_options.h"
-
 namespace trainer::orbax::maxtext {
 
 struct Llama {
@@ -21,7 +19,10 @@ struct Llama {
   bool tied = false;
   /// All layers share their arrays, stacked along axis 1.
   bool scanned = false;
-  MaxTextConventions conventions;
+  bool rotates_pairs = false;
+  /// MaxText's over ours, where its weights must make up for our model's multipliers.
+  double query_gain = 1;
+  double last_norm_gain = 1;
 };
 
 /// The arrays that are shaped like the weights: those themselves, or one of their moments.

@@ -34,7 +34,11 @@ class Files final : public DataSource, public TokenWriter {
   static void declare_options(Options& options) {
     Sources::declare_options(options);
     declare_tokenizer_options(options);
-    options.declare("shuffle", OptionType::boolean, "Cut and order the rows anew in every epoch")
+    options
+        .declare(
+            "shuffle", OptionType::boolean,
+            "Cut and order the rows anew in every epoch; modelzoo orders them as Model Zoo does")
+        .words({"modelzoo"})
         .by_default(true)
         .on_resume(OnResume::guarded);
     options
@@ -72,7 +76,7 @@ class Files final : public DataSource, public TokenWriter {
     std::vector<Member> members;
     for (const Source& source : sources_.training) {
       std::optional<uint64_t> key;
-      if (options_.boolean("shuffle")) {
+      if (options_.value("shuffle") == Value(true)) {
         key = random::derive(setup.seed, "shuffle");
         key = is_mixture ? random::derive(*key, members.size()) : key;
       }
@@ -85,6 +89,9 @@ class Files final : public DataSource, public TokenWriter {
                                        source.subset, key, setup.sequence_length);
                                  }),
                          source.weight});
+    }
+    if (options_.is("shuffle", "modelzoo")) {
+      return in_model_zoos_order(std::move(members), setup.seed);
     }
     return is_mixture ? mixture_of(std::move(members)) : std::move(members.front().rows);
   }

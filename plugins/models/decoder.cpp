@@ -63,7 +63,7 @@ class Decoder final : public Model, public Replayable {
     block.forward = [this, embed, &block](const Tensors&, const Pass& pass) -> Tensors {
       const sdk::DropoutMask mask =
           sdk::token_dropout(block.name, config_.dropout, config_.width, pass);
-      const at::Tensor embedded = scaled(embed(pass), config_.mup.embedding_scale);
+      const at::Tensor embedded = scaled(embed(pass), config_.scales.embeddings);
       return {mask.active() ? pass.ops->run(sdk::Dropout{embedded, mask}) : embedded};
     };
     return embed.token_table();
@@ -99,7 +99,7 @@ class Decoder final : public Model, public Replayable {
     block.forward = [this, norm, head, &block](const Tensors& inputs, const Pass& pass) -> Tensors {
       // The head has no bias, and its input is smaller than its logits.
       const at::Tensor normed = scaled(enter_block(norm, inputs, block.name, config_, pass).normed,
-                                       config_.mup.logit_scale);
+                                       config_.scales.logits);
       return {pass.mode == Mode::predict ? head.logits(normed, pass)
                                          : head.cross_entropy(normed, pass)};
     };

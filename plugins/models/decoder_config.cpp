@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <format>
 #include <string_view>
 #include <utility>
@@ -94,6 +95,13 @@ void DecoderConfig::declare_options(Options& options) {
   declare_shape(options, "qk_norm", OptionType::boolean,
                 "For llama: RMSNorm on each head of the queries and keys, before their rotation");
   declare_rotary_options(options);
+  declare_shape(options, "score_scale", OptionType::real,
+                "Multiplies the attention scores; MaxText has 1")
+      .above(0)
+      .by_default_from("1 / sqrt(head_dim)");
+  declare_shape(options, "logit_scale", OptionType::real, "Multiplies the logits")
+      .above(0)
+      .by_default_from("1");
   declare_shape(options, "init_std", OptionType::real,
                 "The deviation of initial weights; over sqrt(2 layers) for output projections")
       .at_least(0)
@@ -145,7 +153,16 @@ DecoderConfig::DecoderConfig(Options& options)
                    std::format("it must divide model.width ({}), or set model.head_dim", width));
   }
   head_dim = size("head_dim", width / heads);
-  mup = Mup::resolve(options, width, mlp_width, head_dim);
+  mup = Mup::resolve(options, width, mlp_width);
+  scales = sdk::Multipliers::from([&](const std::string& name) { return options.value(name); },
+                                  width, head_dim);
+  if (options.has("score_scale")) {
+    if (options.has("mup.attention_logits_alpha") ||
+        options.value("mup.scale_qk_dot_by_d") == Value(true)) {
+      options.refuse("score_scale", "model.mup scales the scores too; leave out one of the two");
+    }
+    query_gain = 1 / (options.real("score_scale") * std::sqrt(head_dim));
+  }
 
   if (llama) {
     rotary_frequencies = resolve_rotary_frequencies(options, head_dim);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <trainer/api/options.h>
+#include <trainer/sdk/layers/multipliers.h>
 
 #include "mup.h"
 
@@ -50,6 +51,9 @@ struct DecoderConfig {
   double dropout = 0;
   Recompute recompute = Recompute::none;
   Mup mup;
+  sdk::Multipliers scales;
+  /// Of the initial queries.
+  double query_gain = 1;
   DefaultBatch cpu_batch;
   DefaultBatch gpu_batch;
 };

@@ -109,7 +109,9 @@ Layer::Layer(ModelGraph& graph, Block& block, const DecoderConfig& config, Rotar
       attention_norm_(graph, block, name_ + ".input_layernorm", norm_spec(config)),
       qkv_(graph, block,
            input_spec(config, Role::attention, config.qkv_bias,
-                      {{attention_name_ + ".q_proj", config.heads * config.head_dim},
+                      {{attention_name_ + ".q_proj", config.heads * config.head_dim,
+                        sdk::normal(config.init_std * config.query_gain /
+                                    std::sqrt(config.mup.width_ratio))},
                        {attention_name_ + ".k_proj", config.kv_heads * config.head_dim},
                        {attention_name_ + ".v_proj", config.kv_heads * config.head_dim}})),
       query_norm_(head_norm(graph, block, attention_name_ + ".q_norm", config)),
@@ -155,7 +157,7 @@ at::Tensor Layer::attend(const at::Tensor& qkv, const Pass& pass) const {
                       .head_dim = config_->head_dim,
                       .rotary = rotary_ != nullptr ? rotary_->on(qkv.device()) : at::Tensor(),
                       .dropout = DropoutMask::at_site(attention_name_, config_->dropout, pass),
-                      .scale = config_->mup.score_scale},
+                      .scale = config_->scales.scores},
                      pass);
 }
 

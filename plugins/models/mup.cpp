@@ -3,8 +3,6 @@
 #include <string>
 #include <utility>
 
-#include <trainer/sdk/layers/mup_multipliers.h>
-
 namespace trainer::models {
 
 void Mup::declare_options(Options& options) {
@@ -28,7 +26,7 @@ void Mup::declare_options(Options& options) {
       .by_default_from("true under muP");
 }
 
-Mup Mup::resolve(Options& options, int64_t width, int64_t mlp_width, int64_t head_dim) {
+Mup Mup::resolve(Options& options, int64_t width, int64_t mlp_width) {
   Mup mup;
   if (options.has("mup.base_width") != options.has("mup.base_mlp_width")) {
     options.refuse(options.has("mup.base_width") ? "mup.base_width" : "mup.base_mlp_width",
@@ -46,11 +44,6 @@ Mup Mup::resolve(Options& options, int64_t width, int64_t mlp_width, int64_t hea
       }
     }
   }
-  const auto multipliers = sdk::MupMultipliers::from(
-      [&](const std::string& name) { return options.value("mup." + name); }, width, head_dim);
-  mup.embedding_scale = multipliers.embeddings;
-  mup.logit_scale = multipliers.logits;
-  mup.score_scale = multipliers.scores;
   return mup;
 }
 

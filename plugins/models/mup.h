@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include <trainer/api/options.h>
 
@@ -12,16 +11,12 @@ namespace trainer::models {
 /// Without `[model.mup]` it changes nothing.
 struct Mup {
   static void declare_options(Options& options);
-  static Mup resolve(Options& options, int64_t width, int64_t mlp_width, int64_t head_dim);
+  static Mup resolve(Options& options, int64_t width, int64_t mlp_width);
 
   /// Over their base sizes. A matrix's rate is divided by that of its inputs, and its initial
   /// weights by the root.
   double width_ratio = 1;
   double mlp_ratio = 1;
-  double embedding_scale = 1;
-  double logit_scale = 1;
-  /// Nothing for the usual one.
-  std::optional<double> score_scale;
 };
 
 }  // namespace trainer::models

@@ -102,4 +102,24 @@ void encode(std::span<const double> values, DType dtype, std::span<std::byte> el
   }
 }
 
+std::optional<double> read_number(CheckpointReader& reader, const StatePath& path) {
+  double number = NAN;
+  if (const auto scalar = reader.scalars().find(path); scalar != reader.scalars().end()) {
+    const Value& value = scalar->second;
+    number = value.holds<int64_t>() || value.holds<double>() ? value.real() : NAN;
+  } else if (const auto array = std::ranges::find(reader.arrays(), path, &StoredArray::path);
+             array != reader.arrays().end() && array->shape.empty()) {
+    std::vector<std::byte> element(size_of(array->dtype));
+    reader.read(path, {}, element);
+    decode(array->dtype, element, {&number, 1});
+  }
+  return std::isfinite(number) ? std::optional(number) : std::nullopt;
+}
+
+std::optional<int64_t> read_count(CheckpointReader& reader, const StatePath& path) {
+  const double number = read_number(reader, path).value_or(-1);
+  return number >= 0 && number < 0x1p53 ? std::optional(static_cast<int64_t>(number))
+                                        : std::nullopt;
+}
+
 }  // namespace trainer::sdk

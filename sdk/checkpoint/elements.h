@@ -2,9 +2,10 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 
-#include <trainer/api/state.h>
+#include <trainer/api/checkpoint_reader.h>
 
 namespace trainer::sdk {
 
@@ -15,5 +16,10 @@ TRAINER_API void decode(DType dtype, std::span<const std::byte> elements, std::s
 
 /// Into reals of 16 bits or more, rounded to the nearest, and to the even one in a tie.
 TRAINER_API void encode(std::span<const double> values, DType dtype, std::span<std::byte> elements);
+
+/// A scalar, or an array with no axes. Nothing unless it is there, and finite.
+TRAINER_API std::optional<double> read_number(CheckpointReader& reader, const StatePath& path);
+/// Nothing unless that number can count steps or rows.
+TRAINER_API std::optional<int64_t> read_count(CheckpointReader& reader, const StatePath& path);
 
 }  // namespace trainer::sdk

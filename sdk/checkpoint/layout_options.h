@@ -10,6 +10,13 @@
 
 namespace trainer::sdk {
 
+/// Empty if there is no such entry.
+template <class Values>
+Value value_at(const Values& values, const typename Values::key_type& key) {
+  const auto found = values.find(key);
+  return found == values.end() ? Value() : found->second;
+}
+
 /// For a layout to refuse what it cannot carry: a key under one of `prefixes` that has a value
 /// other than false.
 inline std::optional<std::string> first_option_in_use(

@@ -195,9 +195,9 @@ void Rearranged::add_copy(const StoredArray& stored, StatePath path, DType dtype
   arrays_.push_back({std::move(path), dtype, stored.shape, stored.block});
 }
 
-void Rearranged::add_number(StatePath path, int32_t number) {
-  recipes_[path] = {.dtype = DType::int32, .number = number};
-  arrays_.push_back({std::move(path), DType::int32});
+void Rearranged::add_number(StatePath path, DType dtype, double number) {
+  recipes_[path] = {.dtype = dtype, .number = number};
+  arrays_.push_back({std::move(path), dtype});
 }
 
 std::vector<std::byte> Rearranged::read_through(const Link& link, const Slice& box, DType dtype) {
@@ -218,8 +218,11 @@ void Rearranged::read_all(std::span<const ArrayRead> reads) {
   std::multimap<StatePath, std::pair<const ArrayRead*, const Link*>> linked;
   for (const ArrayRead& read : reads) {
     const Recipe& recipe = recipes_.at(read.path);
-    if (recipe.links.empty()) {
-      std::memcpy(read.destination.data(), &recipe.number, read.destination.size());
+    if (recipe.links.empty() && is_real(recipe.dtype)) {
+      encode({&recipe.number, 1}, recipe.dtype, read.destination);
+    } else if (recipe.links.empty()) {
+      const auto integer = static_cast<int64_t>(recipe.number);  // Its low bytes come first.
+      std::memcpy(read.destination.data(), &integer, read.destination.size());
     }
     for (const Link& link : recipe.links) {
       if (recipe.is_plain_copy) {

@@ -43,8 +43,8 @@ class TRAINER_API Rearranged final : public CheckpointReader {
   void add(StoredArray array, std::vector<Link> links);
   /// An array of the source, in the order that it has there.
   void add_copy(const StoredArray& stored, StatePath path, DType dtype);
-  /// An array with no axes.
-  void add_number(StatePath path, int32_t number);
+  /// An array with no axes, of int32, int64 or float32.
+  void add_number(StatePath path, DType dtype, double number);
 
   StateScalars& scalars() { return scalars_; }
   CheckpointFacts& facts() { return facts_; }
@@ -60,7 +60,7 @@ class TRAINER_API Rearranged final : public CheckpointReader {
     std::vector<Link> links;
     bool is_plain_copy = false;
     /// For an array with no links.
-    int32_t number = 0;
+    double number = 0;
   };
 
   std::vector<std::byte> read_through(const Link& link, const Slice& box, DType dtype);

@@ -113,9 +113,10 @@ DropoutMask token_dropout(std::string_view site, double probability, int64_t wid
 LinearLayer::LinearLayer(ModelGraph& graph, Block& block, const Spec& spec) {
   std::vector<Parameter*> weights;
   std::vector<Parameter*> biases;
-  for (const auto& [name, outputs] : spec.projections) {
-    Parameter& weight = graph.add_parameter(block, name + ".weight", {outputs, spec.inputs},
-                                            spec.role, spec.initializer);
+  for (const auto& [name, outputs, initializer] : spec.projections) {
+    Parameter& weight =
+        graph.add_parameter(block, name + ".weight", {outputs, spec.inputs}, spec.role,
+                            initializer ? initializer : spec.initializer);
     weight.scale_rate(spec.rate_scale);
     weights.push_back(spec.split_axis ? &weight.split_along(*spec.split_axis) : &weight);
     Parameter* bias = nullptr;

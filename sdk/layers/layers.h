@@ -35,6 +35,8 @@ class TRAINER_API LinearLayer {
   struct Projection {
     std::string name;
     int64_t outputs = 0;
+    /// Empty for that of the Spec.
+    Initializer initializer;
   };
   struct Spec {
     std::vector<Projection> projections;

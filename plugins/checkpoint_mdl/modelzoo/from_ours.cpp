@@ -1,19 +1,15 @@
 #include <format>
 #include <map>
-#include <set>
 
 #include <trainer/api/error.h>
-#include <trainer/api/log.h>
 #include <trainer/sdk/checkpoint/layout_options.h>
 
 #include "modelzoo/layout.h"
-#include "modelzoo/params.h"
-#include "modelzoo/weights.h"
+#include "modelzoo/metadata.h"
+#include "modelzoo/training_state.h"
 
 namespace trainer::mdl::modelzoo {
 namespace {
-
-constexpr int64_t most_layers = 4096;
 
 [[noreturn]] void refuse(const std::string& cause) {
   throw Refusal(std::format(
@@ -43,8 +39,8 @@ OptionValues with_defaults(OptionValues options) {
 std::unique_ptr<CheckpointReader> from_ours(CheckpointReader& ours) {
   const OptionValues options = with_defaults(ours.facts().options);
   const bool is_llama = options.at("model.arch") == Value("llama");
-  if (const auto key = sdk::first_option_in_use(
-          options, {"model.qk_norm", "model.rope_scaling.", "model.sliding_window"})) {
+  if (const auto key =
+          sdk::first_option_in_use(options, {"model.qk_norm", "model.sliding_window"})) {
     throw Refusal("the checkpoint cannot be written in Model Zoo's layout: it has no place for " +
                   *key);
   }
@@ -55,6 +51,7 @@ std::unique_ptr<CheckpointReader> from_ours(CheckpointReader& ours) {
   for (const StoredArray& array : ours.arrays()) {
     left[array.path] = &array;
   }
+  const bool is_tied = !left.contains({"model", "lm_head.weight"});
   // Model Zoo stores a tied head too.
   if (const auto embedding = left.find({"model", "embed_tokens.weight"}); embedding != left.end()) {
     left.try_emplace({"model", "lm_head.weight"}, embedding->second);
@@ -63,28 +60,29 @@ std::unique_ptr<CheckpointReader> from_ours(CheckpointReader& ours) {
   }
 
   auto view = std::make_unique<sdk::Rearranged>(ours);
+  view->scalars() = {{{"step"}, ours.facts().step.value_or(0)}};
+  view->facts() = {.layout = "modelzoo", .step = ours.facts().step};
+  StoredModel model{.head_dim = head_dim};
   for (const Weight& weight : weights_of(layers, is_llama)) {
     const auto array = left.extract({"model", weight.ours});
-    const size_t names = weight.is_norm ? weight.theirs.size() : 1;
-    for (size_t index = 0; array && index < names; ++index) {
-      add_moved(*view, *array.mapped(), {"model", "model." + weight.theirs[index]},
-                weight.is_rotated ? head_dim : 0, false);
+    if (!array) {
+      continue;
+    }
+    const StoredWeight stored{weight, array.mapped()};
+    for (size_t index = 0; index < (weight.is_norm ? weight.theirs.size() : 1); ++index) {
+      model.add(*view, stored, *stored.array, {"model", "model." + weight.theirs[index]}, false);
+    }
+    if (!is_tied || weight.ours != "lm_head.weight") {
+      model.weights.push_back(stored);
     }
   }
-  std::set<std::string> dropped;
   for (const auto& [path, array] : left) {
     if (path.front() == "model") {
       refuse("it has " + describe(path));
     }
-    dropped.insert(path.front());
   }
-  for (const std::string& root : dropped) {
-    log::warning(std::format("the state '{}' is left out of Model Zoo's layout", root));
-  }
-
-  view->scalars() = metadata_for(options);
-  view->scalars()[{"step"}] = ours.facts().step.value_or(0);
-  view->facts() = {.layout = "modelzoo", .step = ours.facts().step, .lists = {{"__metadata__"}}};
+  add_metadata(*view, ours, options);
+  add_state_for_them(*view, ours, model, options);
   return view;
 }
 

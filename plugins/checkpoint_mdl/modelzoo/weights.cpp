@@ -3,6 +3,7 @@
 #include <format>
 
 #include <trainer/api/error.h>
+#include <trainer/sdk/checkpoint/adapters.h>
 
 namespace trainer::mdl::modelzoo {
 
@@ -32,9 +33,10 @@ std::vector<Weight> weights_of(int64_t layers, bool is_llama) {
 
   std::vector<Weight> weights;
   for (const Weight& module : modules) {
-    for (const char* suffix : {".weight", ".bias"}) {
+    for (const char* suffix : {".weight", ".bias", sdk::lora_a_suffix, sdk::lora_b_suffix}) {
       Weight& weight = weights.emplace_back(module);
       weight.ours += suffix;
+      weight.is_rotated = module.is_rotated && !weight.ours.ends_with(sdk::lora_a_suffix);
       for (std::string& name : weight.theirs) {
         name += suffix;
       }

@@ -9,6 +9,8 @@
 
 namespace trainer::mdl::modelzoo {
 
+constexpr int64_t most_layers = 4096;
+
 struct Weight {
   std::string ours;
   /// Without the prefix `model.`. The first is the usual one, and any other is the same tensor.
@@ -18,7 +20,7 @@ struct Weight {
   bool is_norm = false;
 };
 
-/// All that a model may have, in the order in which Model Zoo registers them.
+/// All that a model may have, with adapters, in the order in which Model Zoo registers them.
 std::vector<Weight> weights_of(int64_t layers, bool is_llama);
 
 /// Adds an array of the view's source to it under another path. Model Zoo rotates neighbours where

@@ -29,6 +29,13 @@ struct Member {
   double weight = 1;
 };
 
+std::string fingerprint_of(const std::vector<Member>& members);
+/// As in Model Zoo: until each member with over 5% of the weight has been read through.
+double rows_of_an_epoch(const std::vector<Member>& members);
+
+/// Shuffles the rows of unshuffled members, and mixes them, as Model Zoo's map loader does.
+std::unique_ptr<Dataset> in_model_zoos_order(std::vector<Member> members, uint64_t seed);
+
 /// Deals the rows to the members by their weights, as evenly as can be. Each goes through its own
 /// epochs.
 std::unique_ptr<Dataset> mixture_of(std::vector<Member> members);

@@ -12,14 +12,6 @@
 namespace trainer::data {
 namespace {
 
-std::string fingerprint_of(const std::vector<Member>& members) {
-  sdk::Hasher hasher;
-  for (const Member& member : members) {
-    hasher.update(member.rows->fingerprint() + '\n');
-  }
-  return hasher.hex_digest();
-}
-
 /// The members take turns in a pattern that repeats, so that any row is found at once. Stored runs
 /// depend on that pattern.
 class Mixture final : public Dataset {
@@ -36,19 +28,7 @@ class Mixture final : public Dataset {
     deal();
   }
 
-  /// As in Model Zoo: until each member with over 5% of the weight has been read through.
-  std::optional<int64_t> rows() const override {
-    constexpr double minor_share = 0.05;
-    const bool are_all_minor = std::ranges::all_of(
-        members_, [](const Member& member) { return member.weight <= minor_share; });
-    double rows = 0;
-    for (const Member& member : members_) {
-      if (are_all_minor || member.weight > minor_share) {
-        rows = std::max(rows, static_cast<double>(*member.rows->rows()) / member.weight);
-      }
-    }
-    return std::llround(rows);
-  }
+  std::optional<int64_t> rows() const override { return std::llround(rows_of_an_epoch(members_)); }
 
   void read(int64_t number, const Row& row) const override {
     const auto [member, turn] = pattern_[number % period];
@@ -150,6 +130,31 @@ class Parts final : public Dataset {
 };
 
 }  // namespace
+
+std::string fingerprint_of(const std::vector<Member>& members) {
+  sdk::Hasher hasher;
+  for (const Member& member : members) {
+    hasher.update(member.rows->fingerprint() + '\n');
+  }
+  return hasher.hex_digest();
+}
+
+double rows_of_an_epoch(const std::vector<Member>& members) {
+  constexpr double minor_share = 0.05;
+  double total = 0;
+  for (const Member& member : members) {
+    total += member.weight;
+  }
+  const auto is_minor = [&](const Member& member) { return member.weight / total <= minor_share; };
+  const bool are_all_minor = std::ranges::all_of(members, is_minor);
+  double rows = 0;
+  for (const Member& member : members) {
+    if (are_all_minor || !is_minor(member)) {
+      rows = std::max(rows, static_cast<double>(*member.rows->rows()) / (member.weight / total));
+    }
+  }
+  return rows;
+}
 
 std::unique_ptr<Dataset> mixture_of(std::vector<Member> members) {
   return std::make_unique<Mixture>(std::move(members));

@@ -1,0 +1,271 @@
+#include <algorithm>
+#include <cmath>
+#include <format>
+#include <utility>
+
+#include <trainer/sdk/checkpoint/adapters.h>
+#include <trainer/sdk/io/spelling.h>
+
+#include "modelzoo/config/parts.h"
+#include "modelzoo/config/vocabulary.h"
+
+namespace trainer::mdl::modelzoo {
+namespace {
+
+constexpr const char* mixed_architecture =
+    "trainer lacks this mix of parts: it has LayerNorm with learned positions and a plain MLP, and "
+    "RMSNorm with rotary positions and a gated MLP";
+
+void refuse_other_arithmetic(ConfigTranslation& books, const std::string& model) {
+  struct Feature {
+    const char* key;
+    Value usual;
+    const char* name;
+  };
+  for (const auto& [key, usual, name] : std::initializer_list<Feature>{
+           {"attention_type", "scaled_dot_product", "other kinds of attention"},
+           {"attention_sliding_window_length", {}, "sliding-window attention"},
+           {"attention_sink_tokens", {}, "attention sinks"},
+           {"use_sink_token", false, "attention sinks"},
+           {"attention_vertical_column_spacing", {}, "sparse attention"},
+           {"attention_vertical_column_width", {}, "sparse attention"},
+           {"attention_chunk_size", {}, "chunked attention"},
+           {"fixed_sparse_attention", {}, "sparse attention"},
+           {"attention_logit_softcapping", {}, "soft caps"},
+           {"final_logit_softcapping", {}, "soft caps"},
+           {"attention_qk_norm_layer", {}, "Model Zoo's norms of queries and keys"},
+           {"scale_qk_dot_by_layer_idx", false, "scores that are scaled by the depth"},
+           {"embedding_layer_norm", false, "a norm of the embeddings"},
+           {"norm_first", true, "norms after the branches"},
+           {"norm_first_sandwich", false, "norms after the branches"},
+           {"position_embedding_offset", 0, "an offset of the positions"},
+           {"constant_pos_embedding", {}, "constant positions"},
+           {"rel_distance_mode", "default", "capped and grouped distances"},
+           {"moe.num_experts", 1, "mixtures of experts"},
+           {"moe_params.num_experts", 1, "mixtures of experts"}}) {
+    books.require(model + key, usual, name);
+  }
+}
+
+void translate_rotary(ConfigTranslation& books, const std::string& model, int64_t head_dim) {
+  if (books.integer(model + "rotary_dim", head_dim / 4) != head_dim) {
+    books.refuse(model + "rotary_dim",
+                 std::format("trainer lacks rotary positions on a part of a head, which is also "
+                             "the default; it turns all {} elements",
+                             head_dim));
+  }
+  books.set("model.rope_theta", books.real(model + "rope_theta", 10000), "rope_theta");
+  const std::string type = sdk::lower_case(books.text(model + "pos_scaling_type", "linear"));
+  const double factor = books.real(model + "pos_scaling_factor", 1);
+  if (type != "linear" && type != "llama3") {
+    books.refuse(model + "pos_scaling_type",
+                 "trainer lacks scalings of rotary positions other than linear and llama3");
+  } else if (type == "llama3" || factor != 1) {
+    books.set("model.rope_scaling.type", type, "pos_scaling_type");
+    books.set("model.rope_scaling.factor", factor, "pos_scaling_factor");
+  }
+  if (type == "llama3") {
+    for (const auto& [ours, theirs] : rope_arguments) {
+      books.carry(model + "pos_scaling_extra_args." + theirs, ours);
+    }
+  }
+}
+
+void translate_mup(ConfigTranslation& books, const std::string& model) {
+  const bool is_mup = books.has(model + "mup_base_hidden_size");
+  for (const auto& [ours, theirs, needs_base] : mup_options) {
+    const std::string key = model + theirs;
+    if (!books.has(key) || (needs_base && !is_mup)) {
+      continue;
+    }
+    if (std::string_view(theirs).starts_with("scale_")) {
+      const bool is_on = books.boolean(key, false);
+      books.set(ours, is_on || is_mup ? Value(is_on) : Value(), theirs);
+    } else if (std::string_view(theirs).starts_with("mup_base_")) {
+      books.set(ours, books.integer(key, 1), theirs);
+    } else if (const double factor = books.real(key, 1); factor != 0 && (factor != 1 || is_mup)) {
+      books.set(ours, factor, theirs);  // Model Zoo reads an alpha of 0 as 1.
+    }
+  }
+  if (const double scale = books.real(model + "output_logits_scale", 1); scale != 0 && scale != 1) {
+    books.set("model.logit_scale", scale, "output_logits_scale");
+  }
+}
+
+Value translate_biases(ConfigTranslation& books, const std::string& model, bool is_llama) {
+  const bool of_qkv = books.boolean(model + "use_projection_bias_in_attention", true);
+  const bool of_output = books.boolean(model + "use_ffn_bias_in_attention", true);
+  const bool of_mlp = books.boolean(model + "use_ffn_bias", true);
+  const bool of_norms =
+      is_llama ? of_mlp : books.text(model + "norm_type", "layernorm") == "layernorm";
+  if (of_output != of_mlp || of_norms != of_mlp || (of_mlp && !of_qkv)) {
+    books.refuse(model + "use_ffn_bias",
+                 "trainer lacks this choice of biases: it has them in all layers and LayerNorms, "
+                 "in none, or only for queries, keys and values");
+  }
+  books.require(model + "use_bias_in_output", false, "a bias in the head");
+  return of_qkv && !of_mlp ? Value("qkv") : Value(of_mlp);
+}
+
+void translate_dropout(ConfigTranslation& books, const std::string& model) {
+  const double rate = books.real(model + "dropout_rate", 0.1);
+  books.set("model.dropout", rate, "dropout_rate");
+  for (const char* key : {"attention_dropout_rate", "embedding_dropout_rate", "embd_pdrop"}) {
+    books.require(model + key, rate, "a rate of dropout other than dropout_rate for some sites");
+  }
+}
+
+void translate_initialisation(ConfigTranslation& books, const std::string& model, int64_t layers) {
+  const double deviation =
+      books.real(model + "initializer.std", books.real(model + "initializer_range", 0.02));
+  books.set("model.init_std", deviation, "initializer_range");
+  if (!books.option("run.init_from").empty()) {
+    books.pass_over(model + "*initializer", "The weights come from a checkpoint");
+    return;
+  }
+  books.note("The initial weights are normal, where Model Zoo cuts most off at two deviations.");
+  const bool scales_itself = books.has(model + "mup_base_hidden_size");
+  for (const std::string name : {"initializer", "embedding_initializer", "ffn_initializer",
+                                 "output_layer_initializer", "ffn_output_layer_initializer"}) {
+    if (!books.has(model + name)) {
+      continue;
+    }
+    const std::string key = model + name + '.';
+    const bool is_output = name.find("output") != std::string::npos && !scales_itself;
+    const double ours = deviation / (is_output ? std::sqrt(2 * static_cast<double>(layers)) : 1);
+    if (!books.text(key + "name").ends_with("normal") ||
+        books.text(key + "name").starts_with("xavier") || books.real(key + "mean", 0) != 0 ||
+        std::abs(books.real(key + "std", 0) - ours) > 1e-3 * ours) {
+      books.refuse(
+          model + name,
+          std::format(
+              "trainer lacks initializers other than a normal one, here with a deviation of {:.4g}",
+              ours));
+    }
+    books.pass_over(std::format("{0}a {0}b", key), "The initial weights are not cut off");
+  }
+}
+
+void translate_loss(ConfigTranslation& books, const std::string& model) {
+  if (books.text(model + "loss_scaling", "num_tokens") == "num_tokens") {
+    books.pass_over(model + "loss_weight", "Model Zoo ignores them in this configuration");
+    return;
+  }
+  const double tokens = books.option("data.sequence_length").real();
+  if (std::abs((books.real(model + "loss_weight", 1) * tokens) - 1) > 1e-2) {
+    books.refuse(model + "loss_scaling",
+                 "trainer lacks a loss that is not the mean over the targets");
+  }
+  books.note(
+      "The loss is divided by the targets of a step. That is loss_scaling's only where no token is "
+      "masked.");
+}
+
+bool is_among_weights(const Weight& weight, const ConfigTranslation& books) {
+  const std::string& name = weight.ours;
+  const bool is_llama = books.option("model.arch") == Value("llama");
+  const auto has = [&](std::string_view part) { return name.find(part) != std::string::npos; };
+  if (sdk::is_adapter(name) || has(is_llama ? "embed_positions" : "gate_proj")) {
+    return false;
+  }
+  if (!name.ends_with(".bias")) {
+    return !has("lm_head") || books.option("model.tie_embeddings") == Value(false);
+  }
+  const Value bias = books.option("model.bias");
+  if (has("q_proj") || has("k_proj") || has("v_proj")) {
+    return bias != Value(false);
+  }
+  return bias == Value(true) && (weight.is_norm ? !is_llama : name.starts_with("layers."));
+}
+
+}  // namespace
+
+void translate_arithmetic(ConfigTranslation& books, const Sections& sections, bool is_llama,
+                          int64_t head_dim) {
+  const std::string& model = sections.model;
+  refuse_other_arithmetic(books, model);
+  books.require(model + "position_embedding_type", is_llama ? "rotary" : "learned",
+                "such positions, in this architecture");
+  const std::string norm = books.text(model + "norm_type", is_llama ? "rmsnorm" : "layernorm");
+  if (is_llama ? norm != "rmsnorm" : !norm.ends_with("layernorm")) {
+    books.refuse(model + "norm_type", mixed_architecture);
+  }
+  const std::string theirs = books.text(model + "nonlinearity", is_llama ? "swiglu" : "gelu");
+  const auto* activation = std::ranges::find(activations, theirs, &Activation::theirs);
+  if (activation == activations.end() || activation->is_gated != is_llama) {
+    books.refuse(model + "nonlinearity", activation == activations.end()
+                                             ? "trainer lacks this activation"
+                                             : mixed_architecture);
+  } else {
+    books.set("model.activation", activation->ours, "nonlinearity");
+  }
+  books.set("model.norm_eps", books.real(model + "layer_norm_epsilon", 1e-5), "layer_norm_epsilon");
+  if (is_llama) {
+    translate_rotary(books, model, head_dim);
+  }
+  translate_mup(books, model);
+}
+
+std::vector<Weight> translate_model(ConfigTranslation& books, const Sections& sections) {
+  const std::string& model = sections.model;
+  const auto size = [&](const char* ours, const char* theirs, int64_t fallback) {
+    constexpr int64_t largest = 1 << 22;
+    const int64_t given = books.integer(model + theirs, fallback);
+    books.set(ours, given, theirs);
+    return std::clamp<int64_t>(given, 1, largest);
+  };
+  if (const std::string name = sdk::lower_case(books.text(model + "name", "gpt2"));
+      name != "gpt2" && name != "gpt3" && name != "llama" && name != "mistral") {
+    books.refuse(model + "name", "trainer lacks models other than gpt2, gpt3, llama and mistral");
+  }
+  const bool is_llama = books.peek(model + "position_embedding_type") == Value("rotary");
+  for (const char* key : {"norm_type", "nonlinearity"}) {
+    if (is_llama && !books.has(model + key)) {
+      books.refuse(model + key, mixed_architecture);
+    }
+  }
+  books.set("model.arch", is_llama ? "llama" : "gpt2", "position_embedding_type");
+  const int64_t layers = std::min(size("model.layers", "num_hidden_layers", 12), most_layers);
+  const int64_t width = size("model.width", "hidden_size", 768);
+  const int64_t heads = size("model.heads", "num_heads", 12);
+  const std::string attention = books.text(model + "attention_module", "aiayn_attention");
+  if (attention == "multiquery_attention") {
+    size("model.kv_heads", "extra_attention_params.num_kv_groups", 1);
+  } else if (attention == "aiayn_attention") {
+    books.set("model.kv_heads", heads, "num_heads");
+  } else {
+    books.refuse(model + "attention_module", "trainer lacks other kinds of attention");
+  }
+  const int64_t head_dim = books.integer(model + "attention_inner_dim", width) / heads;
+  books.set("model.head_dim", head_dim);
+  size("model.mlp_width", "filter_size", 3072);
+  size("model.vocab_size", "vocab_size", 50257);
+  size("model.max_positions", "max_position_embeddings", 1024);
+  books.set("model.tie_embeddings", books.boolean(model + "share_embedding_weights", true),
+            "share_embedding_weights");
+  books.set("model.bias", translate_biases(books, model, is_llama), "use_ffn_bias");
+  books.require(model + "num_extra_input_vocab_tokens", 0, "tokens that are only inputs");
+  translate_arithmetic(books, sections, is_llama, head_dim);
+  translate_dropout(books, model);
+  translate_initialisation(books, model, layers);
+  translate_loss(books, model);
+
+  books.pass_over(
+      "attention_softmax_fp32 attention_kernel extra_attention_params.attention_kernel "
+      "boundary_casting fold_rope_consts use_experimental_flex_api",
+      "They tune Cerebras' hardware and cluster", model);
+  books.pass_over(
+      "rotary_dim rope_theta pos_scaling_* output_logits_alpha scale_output_logits_by_d "
+      "num_relative_attention_buckets alibi_trainable_slopes attention_qk_norm_eps "
+      "sliding_window_every_* moe moe_params",
+      "Model Zoo ignores them in this configuration", model);
+  books.pass_over("start_token stop_sequences max_tokens temperature top_k top_p loop_dim",
+                  "They are for generation, which has flags here", model);
+  books.pass_over(model + "compute_eval_metrics", "They choose what is logged, and where");
+
+  std::vector<Weight> weights = weights_of(layers, is_llama);
+  std::erase_if(weights, [&](const Weight& weight) { return !is_among_weights(weight, books); });
+  return weights;
+}
+
+}  // namespace trainer::mdl::modelzoo

@@ -1,0 +1,48 @@
+// Where a Model Zoo configuration keeps what, in the flat layout and in the Trainer's.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <trainer/sdk/import/config_translation.h>
+
+namespace trainer::mdl::modelzoo {
+
+using sdk::ConfigTranslation;
+
+/// Each prefix ends in a dot.
+struct Sections {
+  explicit Sections(const ConfigTranslation& books);
+
+  /// The key in the flat layout, or that below the Trainer's `init`.
+  std::string either(const std::string& flat, const std::string& in_trainer) const {
+    return is_flat ? flat : init + in_trainer;
+  }
+  /// The key in the flat layout, or that of the callback's argument.
+  std::string either(const std::string& flat, const std::string& callback,
+                     const std::string& argument) const {
+    return is_flat ? flat : this->callback(callback) + argument;
+  }
+  /// The prefix of its arguments, under which there is nothing if it is not used.
+  std::string callback(const std::string& name) const;
+  bool has_callback(const std::string& name) const;
+
+  bool is_flat = true;
+  /// Empty in the flat layout.
+  std::string trainer;
+  std::string init;
+  std::string model = "model.";
+  std::string optimizer = "optimizer.";
+  /// Its class, in the Trainer's layout.
+  std::string optimizer_class;
+  std::string training_data = "train_input.";
+  std::string evaluation_data = "eval_input.";
+  /// The prefixes of the callbacks' arguments, in their order.
+  std::vector<std::string> callbacks;
+};
+
+/// Of what may be one mapping or a list of them: the key of each.
+std::vector<std::string> entries_of(const ConfigTranslation& books, const std::string& key);
+
+}  // namespace trainer::mdl::modelzoo

@@ -1,0 +1,57 @@
+// All of a checkpoint but the weights: the optimizer, the masks and the counters.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include <trainer/sdk/checkpoint/rearranged.h>
+
+#include "modelzoo/config/sections.h"
+#include "modelzoo/weights.h"
+
+namespace trainer::mdl::modelzoo {
+
+/// Follows the name of a weight, for the booleans that say which of its elements are trained.
+constexpr std::string_view selection_suffix = "_requires_grad";
+
+struct StoredWeight {
+  Weight weight;
+  const StoredArray* array = nullptr;
+  /// Only in their checkpoints, and either may be null.
+  const StoredArray* mask = nullptr;
+  const StoredArray* selection = nullptr;
+};
+
+struct StoredModel {
+  /// In Model Zoo's order.
+  std::vector<StoredWeight> weights;
+  int64_t head_dim = 0;
+
+  /// Only the adapters, if there are any.
+  std::vector<StoredWeight> trained() const;
+  /// Adds an array that goes with a weight, with its rows in the other side's order if it has them.
+  void add(sdk::Rearranged& view, const StoredWeight& owner, const StoredArray& array,
+           const StatePath& path, bool is_for_us) const;
+};
+
+/// The weights that share a group of Model Zoo's optimizer.
+struct WeightGroup {
+  std::set<std::string> tags;
+  double rate_scale = 1;
+  bool decays = true;
+  std::vector<StoredWeight> members;
+};
+
+/// In the order in which Model Zoo makes them, without empty ones. `books` has the model's options.
+std::vector<WeightGroup> groups_of(const std::vector<StoredWeight>& trained,
+                                   ConfigTranslation& books, bool decays_norms);
+
+/// What cannot be taken over gets a caveat in the view's facts.
+void add_state_for_us(sdk::Rearranged& view, CheckpointReader& theirs, const StoredModel& model,
+                      ConfigTranslation& books);
+
+/// Warns of what it leaves out.
+void add_state_for_them(sdk::Rearranged& view, CheckpointReader& ours, const StoredModel& model,
+                        const OptionValues& options);
+
+}  // namespace trainer::mdl::modelzoo
