@@ -11,8 +11,9 @@ add_library(orbax_format STATIC ${sources})
 target_include_directories(orbax_format INTERFACE .)
 target_link_libraries(orbax_format PUBLIC Trainer::sdk PRIVATE zstd nlohmann_json::nlohmann_json)
 
+trainer_sources(importer maxtext_config)
 trainer_add_plugin(checkpoint_orbaxlike
   COMPONENTS checkpointer:orbax checkpointer:emergency checkpointer:orbax-emergency
              checkpointer:multitier
-  SOURCES plugin.cpp
+  SOURCES plugin.cpp ${importer}
   LIBRARIES orbax_format)

@@ -5,19 +5,21 @@
 //   zarr   an array to chunks under keys                         zarr_*, chunk_*, handover
 //   store  keys to bytes in files                                store, *_store, ocdbt_*
 //
-// maxtext_layout translates the names of a tree.
+// maxtext_layout translates the names of a tree, and maxtext_config/ MaxText's configurations.
 #include <memory>
+#include <string_view>
 
 #include <trainer/api/plugin.h>
 #include <trainer/sdk/checkpoint/multi_tier_checkpointer.h>
 
+#include "maxtext_config/importer.h"
 #include "step_format.h"
 
 namespace trainer::orbax {
 namespace {
 
 template <class Tiers>
-class Orbax final : public Tiers {
+class Orbax final : public Tiers, public maxtext_config::Importer {
  public:
   static void declare_options(Options& options) {
     Tiers::declare_options(options);
@@ -26,6 +28,10 @@ class Orbax final : public Tiers {
 
   explicit Orbax(Options& options)
       : Tiers(options, std::make_unique<StepFormat>(FormatOptions::from(options))) {}
+
+  void* query(std::string_view asked) noexcept override {
+    return asked == ConfigImporter::id ? static_cast<ConfigImporter*>(this) : Tiers::query(asked);
+  }
 };
 
 }  // namespace

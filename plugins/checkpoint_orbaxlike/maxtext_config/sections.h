@@ -1,0 +1,29 @@
+// The parts of the translation. A fallback in them is MaxText's default, for a missing base.yml.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include <trainer/sdk/import/config_translation.h>
+
+namespace trainer::orbax::maxtext_config {
+
+using Translation = sdk::ConfigTranslation;
+
+void translate_checkpoints(Translation& keys);
+void translate_model(Translation& keys);
+void translate_optimizer(Translation& keys);
+void translate_schedule(Translation& keys);
+void translate_precision(Translation& keys);
+void translate_data(Translation& keys);
+void translate_batch(Translation& keys, std::optional<int64_t> devices);
+void translate_mesh(Translation& keys, std::optional<int64_t> devices);
+/// The run's folder and what it starts from. Returns the steps in the checkpoints of MaxText's run.
+int64_t translate_start(Translation& keys);
+void translate_observers(Translation& keys, int64_t steps_done);
+
+// These two come last, since their globs would take others' keys.
+void refuse_lacking_features(Translation& keys);
+void pass_over_idle_keys(Translation& keys);
+
+}  // namespace trainer::orbax::maxtext_config
