@@ -15,9 +15,11 @@
 #include "loop/recovery_options.h"
 #include "loop/run_folder.h"
 #include "loop/same_everywhere.h"
+#include "loop/setting_filter.h"
 #include "loop/training.h"
 #include "plan/memory_plan.h"
 #include "plan/run_length.h"
+#include "restore/hub_names.h"
 #include "restore/init_from.h"
 
 namespace trainer {
@@ -45,6 +47,20 @@ Settings read_configuration(const std::filesystem::path& file, const std::filesy
     }
     throw;
   }
+}
+
+/// `--data.train=synthetic` tries any configuration without its data.
+void leave_out_files(Settings& settings) {
+  std::vector<std::string> kept{
+      "data.name",     "data.sequence_length", "data.batch_size", "data.micro_batch_size",
+      "data.explore.", "data.rampup.",         "data.seed",       "data.skip_steps"};
+  if (settings_under(settings, {"model.vocab_size"}).empty()) {
+    kept.emplace_back("data.tokenizer");  // It would have sized the model, so it is refused.
+  }
+  std::erase_if(settings, [&](const Setting& setting) {
+    return (setting.key.starts_with("data.") || setting.key.starts_with("eval.")) &&
+           settings_under({setting}, kept).empty();
+  });
 }
 
 std::string as_json(const std::string& toml) {
@@ -114,6 +130,10 @@ Settings settings_of(const CommandLine& line) {
       std::erase_if(settings, [](const Setting& setting) { return setting.key == "mesh.data"; });
       settings.push_back({.key = "run.dir", .value = folder.string(), .origin = file.string()});
     }
+  }
+  if (const Setting* train = setting_of(line.overrides, "data.train");
+      train != nullptr && train->value == Value("synthetic")) {
+    leave_out_files(settings);
   }
   settings.insert(settings.end(), line.overrides.begin(), line.overrides.end());
   return settings;

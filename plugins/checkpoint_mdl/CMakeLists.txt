@@ -5,10 +5,17 @@ if(NOT (TARGET hdf5 AND TARGET lz4))
   return()
 endif()
 
+# Translating a configuration takes no time, and optimising that would.
+trainer_sources(sources modelzoo/config)
+add_library(mdl_config OBJECT ${sources})
+target_include_directories(mdl_config PRIVATE .)
+target_link_libraries(mdl_config PRIVATE Trainer::sdk)
+target_compile_options(mdl_config PRIVATE -O0)
+
 # Apart from the entry point, so that tests can also reach each layer of the format.
-trainer_sources(sources . foreign modelzoo modelzoo/config)
+trainer_sources(sources . foreign modelzoo)
 list(FILTER sources EXCLUDE REGEX "/plugin\\.cpp$")
-add_library(mdl_format STATIC ${sources})
+add_library(mdl_format STATIC ${sources} $<TARGET_OBJECTS:mdl_config>)
 target_include_directories(mdl_format PUBLIC .)
 target_link_libraries(mdl_format PUBLIC Trainer::sdk lz4
                                  PRIVATE hdf5 yaml_cpp nlohmann_json::nlohmann_json)

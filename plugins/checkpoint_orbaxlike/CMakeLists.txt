@@ -17,3 +17,4 @@ trainer_add_plugin(checkpoint_orbaxlike
              checkpointer:multitier
   SOURCES plugin.cpp ${importer}
   LIBRARIES orbax_format)
+target_compile_options(plugin_checkpoint_orbaxlike PRIVATE -O0) # The format's work is all in that library.

@@ -113,15 +113,56 @@ struct Rule {
   const char* mean;
   const char* square;
 
-  std::array<Family, 2> moments() const {
-    return {{{{"optimizer", mean}, state + StatePath{"mu", "params"}, -1},
-             {{"optimizer", square}, state + StatePath{"nu", "params"}, -2}}};
+  std::vector<Family> moments() const {
+    return {{{"optimizer", mean}, state + StatePath{"mu", "params"}, -1},
+            {{"optimizer", square}, state + StatePath{"nu", "params"}, -2}};
   }
 };
 
 const std::array<Rule, 2> optax_rules{
     {{"adamw", {"opt_state", "0"}, "exp_avg", "exp_avg_sq"},
      {"adam_pax", {"opt_state"}, "corrected_avg", "corrected_avg_sq"}}};
+
+/// Gives the view the optimizer's name and counts, and returns its moments.
+std::vector<Family> take_optimizer(CheckpointReader& theirs, sdk::Rearranged& view) {
+  const auto count_under = [&](const StatePath& state) {
+    return sdk::read_count(theirs, state + StatePath{"count"});
+  };
+  const auto is_rule = [&](const char* name, const StatePath& state, const StatePath& schedule) {
+    const std::optional<int64_t> count = count_under(state);
+    if (count) {
+      view.scalars()[{"optimizer", "num_updates"}] = *count;
+      view.scalars()[{"scheduler", "position"}] = count_under(schedule).value_or(*count);
+      view.facts().options["optimizer.name"] = name;
+    }
+    return count.has_value();
+  };
+  for (const Rule& rule : optax_rules) {
+    if (is_rule(rule.name, rule.state, {"opt_state", "2"})) {
+      return rule.moments();
+    }
+  }
+  const auto part_of_muon = [](const char* part, const char* place) {
+    return StatePath{"opt_state", "inner_states", part, "inner_state", place};
+  };
+  if (is_rule("muon", part_of_muon("muon", "0"), part_of_muon("adam", "2"))) {
+    std::vector<Family> moments =
+        Rule{"", part_of_muon("adam", "0"), "exp_avg", "exp_avg_sq"}.moments();
+    moments.push_back({{"optimizer", "momentum_buffer"},
+                       part_of_muon("muon", "0") + StatePath{"mu", "params"},
+                       -1});
+    return moments;
+  }
+  if (std::ranges::any_of(theirs.arrays(), [](const StoredArray& array) {
+        return array.path.front() == "opt_state" && !array.shape.empty();
+      })) {
+    view.facts().caveats["optimizer"] =
+        "only the states of adamw, adam_pax, muon and sgd are known";
+  } else {
+    is_rule("sgd", {"opt_state", "1"}, {"opt_state", "1"});
+  }
+  return {};
+}
 
 /// What MaxText multiplies the logits by.
 double logit_scale_of(const Llama& llama, const MaxTextConventions& conventions) {
@@ -261,45 +302,31 @@ std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs,
   take_conventions(facts.options, assumed);
   llama.rotates_pairs = assumed.rotates_pairs;
 
-  std::vector<Family> families{{{"model"}, root}};
-  StateScalars& scalars = view->scalars() = {{{"step"}, facts.step.value_or(0)}};
-  for (const Rule& rule : optax_rules) {
-    const std::array<Family, 2> moments = rule.moments();
-    const auto count = sdk::read_count(theirs, rule.state + StatePath{"count"});
-    if (count && inventory.has(moments.back().their_root + embedding)) {
-      families.insert(families.end(), moments.begin(), moments.end());
-      scalars[{"optimizer", "num_updates"}] = *count;
-      scalars[{"scheduler", "position"}] =
-          sdk::read_count(theirs, {"opt_state", "2", "count"}).value_or(*count);
-      facts.options["optimizer.name"] = rule.name;
-    }
-  }
-  const auto is_moment = [](const StoredArray& array) {
-    return array.path.front() == "opt_state" && !array.shape.empty();
-  };
-  // Its sgd has only the schedule's count.
-  if (const auto count = sdk::read_count(theirs, {"opt_state", "1", "count"});
-      count && std::ranges::none_of(theirs.arrays(), is_moment)) {
-    scalars[{"optimizer", "num_updates"}] = scalars[{"scheduler", "position"}] = *count;
-    facts.options["optimizer.name"] = "sgd";
-  } else if (families.size() == 1 && std::ranges::any_of(theirs.arrays(), is_moment)) {
-    scalars[{"scheduler", "position"}] = facts.step.value_or(0);
-    facts.caveats["optimizer"] = "only the states of adamw, adam_pax and sgd are known";
-  }
+  view->scalars() = {{{"step"}, facts.step.value_or(0)}};
   if (facts.step > 0) {
+    view->scalars()[{"scheduler", "position"}] = *facts.step;
     facts.caveats["data"] = "MaxText reads its rows in an order that trainer lacks";
   }
-  for (const Family& family : families) {
+  const auto add = [&](const sdk::Link& link) {
+    inventory.use(link.to.path, their_shape(link, llama));
+    view->add({link.from.path, DType::float32, link.box_in(link.from).extent}, {link.reversed()});
+  };
+  std::ranges::for_each(links_of(llama, {{"model"}, root}), add);
+  for (const Family& family : take_optimizer(theirs, *view)) {
     for (const sdk::Link& link : links_of(llama, family)) {
-      inventory.use(link.to.path, their_shape(link, llama));
-      view->add({link.from.path, DType::float32, link.box_in(link.from).extent}, {link.reversed()});
+      // Muon has each moment only for some of the weights.
+      if (inventory.has(link.to.path)) {
+        add(link);
+      }
     }
   }
   // What has no place in a Llama stays visible, so that a strict load refuses to drop it.
   for (const StoredArray& array : inventory.unused()) {
-    if (!array.shape.empty() && !(is_moment(array) && facts.caveats.contains("optimizer"))) {
-      const char* our_root = array.path.front() == "params" ? "model" : "optimizer";
-      view->add_copy(array, {our_root, leaf_name(array.path)}, array.dtype);
+    const bool is_weight = array.path.front() == "params";
+    if (!array.shape.empty() && array.path.back() != "ns_coeffs" &&
+        (is_weight || !facts.caveats.contains("optimizer"))) {
+      view->add_copy(array, {is_weight ? "model" : "optimizer", leaf_name(array.path)},
+                     array.dtype);
     }
   }
 

@@ -103,7 +103,9 @@ void DecoderConfig::declare_options(Options& options) {
       .above(0)
       .by_default_from("1");
   declare_shape(options, "init_std", OptionType::real,
-                "The deviation of initial weights; over sqrt(2 layers) for output projections")
+                "The deviation of initial weights; over sqrt(2 layers) for output projections. "
+                "fan_in is MaxText's")
+      .words({"fan_in"})
       .at_least(0)
       .by_default(0.02);
   options
@@ -126,7 +128,8 @@ DecoderConfig::DecoderConfig(Options& options)
     : tie_embeddings(options.boolean("tie_embeddings")),
       qk_norm(options.value("qk_norm") == Value(true)),
       norm_eps(options.real("norm_eps")),
-      init_std(options.real("init_std")),
+      init_std(options.is("init_std", "fan_in") ? std::nullopt
+                                                : std::optional(options.real("init_std"))),
       dropout(options.real("dropout")) {
   const Preset& preset = *std::ranges::find(presets, options.string("preset"), &Preset::name);
   const auto size = [&](std::string_view name, int64_t fallback) {
@@ -180,6 +183,10 @@ DecoderConfig::DecoderConfig(Options& options)
   if (!options.is("recompute", "none")) {
     recompute = options.is("recompute", "cheap") ? Recompute::cheap : Recompute::layer;
   }
+}
+
+double DecoderConfig::deviation(int64_t inputs, double variance_divisor) const {
+  return init_std ? *init_std / std::sqrt(variance_divisor) : 1 / std::sqrt(inputs);
 }
 
 void DecoderConfig::check_split(const Options& options, int64_t parts) const {

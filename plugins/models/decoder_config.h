@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,8 @@ struct DecoderConfig {
   /// Settles `max_positions`, whose default depends on the data, and refuses rows that are too
   /// long.
   int64_t resolve_positions(Options& options, int64_t sequence_length) const;
+  /// Of the initial weights of a matrix.
+  double deviation(int64_t inputs, double variance_divisor) const;
   /// Refuses sizes that tensor parallelism cannot cut into so many equal parts.
   void check_split(const Options& options, int64_t parts) const;
 
@@ -47,7 +50,8 @@ struct DecoderConfig {
   double norm_eps = 0;
   /// Empty where positions are learned.
   std::vector<double> rotary_frequencies;
-  double init_std = 0;
+  /// Nothing where each matrix goes by its inputs.
+  std::optional<double> init_std;
   double dropout = 0;
   Recompute recompute = Recompute::none;
   Mup mup;

@@ -1,7 +1,5 @@
 #include "layer.h"
 
-#include <cmath>
-
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/tensor.h>
@@ -20,8 +18,7 @@ using sdk::NormLayer;
 LinearLayer::Spec output_spec(const DecoderConfig& config, Role role, std::string name,
                               int64_t inputs) {
   const double ratio = role == Role::mlp_output ? config.mup.mlp_ratio : config.mup.width_ratio;
-  const double deviation =
-      config.init_std / std::sqrt(2 * static_cast<double>(config.layers) * ratio);
+  const double deviation = config.deviation(inputs, 2 * static_cast<double>(config.layers) * ratio);
   return {{{std::move(name), config.width}},
           inputs,
           role,
@@ -78,7 +75,7 @@ LinearLayer::Spec input_spec(const DecoderConfig& config, Role role, bool bias,
           .inputs = config.width,
           .role = role,
           .bias = bias,
-          .initializer = sdk::normal(config.init_std / std::sqrt(ratio)),
+          .initializer = sdk::normal(config.deviation(config.width, ratio)),
           .split_axis = 0,
           .rate_scale = 1 / ratio};
 }
@@ -110,8 +107,8 @@ Layer::Layer(ModelGraph& graph, Block& block, const DecoderConfig& config, Rotar
       qkv_(graph, block,
            input_spec(config, Role::attention, config.qkv_bias,
                       {{attention_name_ + ".q_proj", config.heads * config.head_dim,
-                        sdk::normal(config.init_std * config.query_gain /
-                                    std::sqrt(config.mup.width_ratio))},
+                        sdk::normal(config.query_gain *
+                                    config.deviation(config.width, config.mup.width_ratio))},
                        {attention_name_ + ".k_proj", config.kv_heads * config.head_dim},
                        {attention_name_ + ".v_proj", config.kv_heads * config.head_dim}})),
       query_norm_(head_norm(graph, block, attention_name_ + ".q_norm", config)),

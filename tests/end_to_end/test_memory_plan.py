@@ -50,6 +50,8 @@ def test_any_mesh_is_planned_without_its_workers(workspace):
     ]
     staged = planned(workspace, "--workers=4", "--mesh.pipeline=4")
     assert 1 < staged["weights_bytes"] / PARAMETERS < 1.3
+    evaluating = planned(workspace, "--eval.batch_size=4096", "--eval.micro_batch_size=4096")
+    assert evaluating["activations_bytes"] > 50 * alone["activations_bytes"]
     tuned = planned(workspace, "--transform.lora.rank=8", "--precision.frozen_dtype=bf16")
     assert tuned["weights_bytes"] / PARAMETERS == pytest.approx(2, rel=0.01)
     assert (
@@ -57,6 +59,14 @@ def test_any_mesh_is_planned_without_its_workers(workspace):
         < PARAMETERS / 10
     )
     assert not any(workspace.iterdir())
+
+
+def test_a_stage_may_take_what_the_others_on_its_host_leave(workspace):
+    small = ["--model.layers=4", "--model.width=256", "--model.mlp_width=256", "--workers=4"]
+    stage, replica = (
+        planned(workspace, *small, f"--mesh.{axis}=4") for axis in ("pipeline", "data")
+    )
+    assert stage["device_available_bytes"] > 2 * replica["device_available_bytes"]
 
 
 @pytest.mark.parametrize("command", [["train"], ["check"], ["check", "--memory"]], ids=" ".join)

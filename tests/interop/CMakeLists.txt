@@ -9,7 +9,7 @@ if(TARGET orbax_format)
   add_dependencies(test_interop orbax_sample)
 endif()
 
-trainer_add_plugin(witness LIBTORCH COMPONENTS transform:witness SOURCES witness.cpp
+trainer_add_plugin(witness LIBTORCH COMPONENTS transform:witness model:one-layer SOURCES witness.cpp
                    DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 add_dependencies(test_interop plugin_witness)
 

@@ -1,6 +1,6 @@
 """Runs in the Python that has cerebras.pytorch:
 
-load OUTPUT FILE... | copy FILE COPY | save FOLDER
+load OUTPUT FILE... | copy FILE COPY | save FOLDER | update OUTPUT FILE | resume OUTPUT FILE GRADIENTS
 """
 
 import pickle
@@ -64,7 +64,53 @@ def save_old_kinds(folder):
         file.create_dataset("count", data=7).attrs["is_scalar"] = True
 
 
-if sys.argv[1] == "load":
+def optimizer_for(groups, tree):
+    """AdamW under a warm-up and a cosine, as the tests configure them, with the state of `tree`."""
+    optimizer = cstorch.optim.AdamW([{"params": group} for group in groups])
+    curves = cstorch.optim.lr_scheduler
+    phases = [
+        curves.LinearLR(optimizer, 0.0, 0.01, 2),
+        curves.CosineDecayLR(optimizer, 0.01, 0.001, 8),
+    ]
+    schedule = curves.SequentialLR(optimizer, phases, [2])
+    optimizer.load_state_dict(tree["optimizer"])
+    schedule.load_state_dict(tree["schedulers"][0])
+    return optimizer, schedule
+
+
+def update_one_layer(file):
+    tree = cstorch.load(file)
+    weights = [torch.nn.Parameter(tree["model"][name] * 1) for name in ("fc.weight", "fc.bias")]
+    optimizer, _ = optimizer_for([[one] for one in weights], tree)
+    torch.nn.functional.linear(torch.arange(1.0, 5), *weights).square().sum().backward()
+    for one, name in zip(weights, ("fc.weight_mask", "fc.bias_mask"), strict=True):
+        one.grad *= tree["model"][name]
+    optimizer.step()
+    return [one.tolist() for one in weights]
+
+
+def resume(file, gradients):
+    """Makes Model Zoo's two groups of a Llama, and one update. Returns the weights and the next rate."""
+    tree = cstorch.load(file)
+    names = [
+        name for name in tree["model"] if name.endswith("weight") and "decoder.norm" not in name
+    ]
+    weights = {name: torch.nn.Parameter(tree["model"][name] * 1) for name in names}
+    optimizer, schedule = optimizer_for([list(weights.values()), []], tree)
+    for name, gradient in pickle.loads(Path(gradients).read_bytes()).items():
+        weights[name].grad = torch.tensor(gradient)
+    optimizer.step()
+    schedule.step()
+    return {name: one.tolist() for name, one in weights.items()}, float(
+        optimizer.param_groups[0]["lr"]
+    )
+
+
+if sys.argv[1] in ("update", "resume"):
+    cstorch.backend("CPU", artifact_dir=str(Path(sys.argv[2]).parent / "artifacts"))
+    act = update_one_layer if sys.argv[1] == "update" else resume
+    Path(sys.argv[2]).write_bytes(pickle.dumps(act(*sys.argv[3:])))
+elif sys.argv[1] == "load":
     Path(sys.argv[2]).write_bytes(pickle.dumps([plain(cstorch.load(one)) for one in sys.argv[3:]]))
 elif sys.argv[1] == "copy":
     cstorch.save(cstorch.load(sys.argv[2]), sys.argv[3])

@@ -1,6 +1,8 @@
 """MaxText's layout: what stock Orbax finds in it, and what its conventions compute."""
 
 import json
+import os
+import pickle
 import shutil
 import tarfile
 from pathlib import Path
@@ -27,16 +29,20 @@ def loss_of(checkpoint, text_file):
 
 
 def array(leaf):
-    return torch.tensor(np.frombuffer(leaf["bytes"], leaf["dtype"]).reshape(leaf["shape"]))
+    elements = torch.frombuffer(bytearray(leaf["bytes"]), dtype=getattr(torch, leaf["dtype"]))
+    return elements.reshape(leaf["shape"])
 
 
-def maxtext_loss(leaves, rotary):
-    """Scores are not scaled, and the logits of a tied head are."""
-    weights = {
+def weights_in(leaves):
+    return {
         ".".join(path[2:]): array(leaf).double()
         for path, leaf in leaves.items()
         if path[0] == "params"
     }
+
+
+def maxtext_loss(weights, rotary, text=TEXT):
+    """Scores are not scaled, and the logits of a tied head are."""
 
     def of_layer(layer, name):
         scanned = weights.get(f"decoder.layers.{name}")
@@ -46,13 +52,13 @@ def maxtext_loss(leaves, rotary):
         return x * scale / (x.square().mean(-1, keepdim=True) + 1e-5).sqrt()
 
     def rotate(x):
-        half = torch.arange(HEAD_DIM // 2)
+        half = torch.arange(x.shape[-1] // 2)
         first, second = (half, half + len(half)) if rotary == "halves" else (2 * half, 2 * half + 1)
         angles = torch.arange(len(x))[:, None, None] * 10000.0 ** (-half.double() / len(half))
         turned = torch.complex(x[..., first], x[..., second]) * torch.exp(1j * angles)
         return torch.cat([turned.real, turned.imag], -1)
 
-    tokens = torch.tensor(list(TEXT))
+    tokens = torch.tensor(list(text))
     x = weights["token_embedder.embedding"][tokens[:-1]]
     for layer in range(2):
         h = norm(x, of_layer(layer, "pre_self_attention_layer_norm.scale"))
@@ -71,7 +77,7 @@ def maxtext_loss(leaves, rotary):
     x = norm(x, weights["decoder.decoder_norm.scale"])
     tied_head = weights["token_embedder.embedding"].T / WIDTH**0.5
     logits = x @ weights.get("decoder.logits_dense.kernel", tied_head)
-    return torch.nn.functional.cross_entropy(logits, tokens[1:]).item()
+    return torch.nn.functional.cross_entropy(logits, tokens[1:])
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +113,7 @@ def exports(scratch):
 def test_the_export_computes_our_loss_there_and_here(scratch, exports, layout, tied, rotary):
     steps, leaves = exports[scratch / layout]
     ours = loss_of(scratch / f"run-{layout}", scratch / "text")
-    assert maxtext_loss(leaves, rotary) == pytest.approx(ours, rel=1e-5)
+    assert maxtext_loss(weights_in(leaves), rotary).item() == pytest.approx(ours, rel=1e-5)
     assert loss_of(scratch / layout, scratch / "text") == pytest.approx(ours, rel=1e-5)
     counts = [("step",), ("opt_state", 0, "count"), ("opt_state", 2, "count")]
     assert steps == [4] and [array(leaves[path]).item() for path in counts] == [5, 5, 5]
@@ -123,27 +129,157 @@ def test_the_moments_of_the_query_scale_against_its_weight(scratch, exports):
         torch.testing.assert_close(found, expected, rtol=1e-6, atol=0)
 
 
-@pytest.mark.parametrize(
-    ("name", "layout"), [("plain_zarr3", "maxtext"), ("sharded_4dev", "maxtext-unscanned")]
-)
-def test_a_sample_is_trained_from_and_comes_back_with_the_same_tree(scratch, name, layout):
-    with tarfile.open(SAMPLES / f"{name}.tar.gz") as archive:
-        archive.extractall(scratch, filter="data")
+STATES = {"plain_zarr3": "maxtext", "sharded_4dev": "maxtext-unscanned", "two_process": "maxtext"}
+ROW = bytes([3, 1, 4, 1, 5, 9, 26, 5, 35])
+
+
+def go_on(scratch, name, more=None):
+    """Trains that state for one more step, and exports it before that and after."""
     step = json.loads(trainer("ckpt", "show", scratch / name, "--json"))["step"]
     folder = scratch / f"from-{name}"
+    options = {
+        "run": {
+            "dir": folder,
+            "init_from": scratch / name,
+            "init_states": "all",
+            "steps": step + 1,
+        },
+        "data": {
+            "train": scratch / "row",
+            "format": "u16",
+            "eval_fraction": 0,
+            "sequence_length": len(ROW) - 1,
+            "batch_size": 1,
+        },
+        "optimizer": {"lr": 0.01, "clip_norm": 0, "weight_decay_on": "all"} | (more or {}),
+        "scheduler": {"name": "linear", "warmup_steps": 0, "end": 0, "steps": 400},
+        "checkpoint": {"initial": "true"},
+        "precision": {"dtype": "fp32"},
+    }
     trainer(
-        *[f"--run.dir={folder}", f"--run.init_from={scratch / name}", "--run.init_states=all"],
-        *[f"--run.steps={step + 1}", "--optimizer.lr=1e-4", "--data.train=synthetic"],
-        "--checkpoint.initial=true",
+        *(
+            f"--{section}.{key}={value}"
+            for section, own in options.items()
+            for key, value in own.items()
+        )
     )
+    form = ["--to=orbax", f"--layout={STATES.get(name, 'maxtext')}"]
+    for moment, at in [("back", step), ("next", step + 1)]:
+        trainer("ckpt", "convert", f"{folder}@{at}", scratch / f"{moment}-{name}", *form)
+    return step
+
+
+@pytest.fixture(scope="module")
+def continued(scratch):
+    """The step of each sample."""
+    (scratch / "row").write_bytes(np.array(list(ROW), np.uint16).tobytes())
+    for name in STATES:
+        with tarfile.open(SAMPLES / f"{name}.tar.gz") as archive:
+            archive.extractall(scratch, filter="data")
+    return {name: go_on(scratch, name) for name in STATES}
+
+
+@pytest.mark.parametrize("name", STATES)
+def test_a_train_state_is_taken_over_and_comes_back_bit_for_bit(scratch, continued, name):
     back = scratch / f"back-{name}"
-    trainer("ckpt", "convert", f"{folder}@{step}", back, "--to=orbax", f"--layout={layout}")
-    assert (back / str(step - 1)).is_dir()
+    assert (back / str(continued[name] - 1)).is_dir()
     expected = json.loads((SAMPLES / f"{name}.expected.json").read_text())
     found = json.loads(trainer("ckpt", "show", back, "--json"))["tensors"]
-    assert {key: leaf["shape"] for key, leaf in found.items()} == {
-        key: leaf["shape"] for key, leaf in expected.items()
+    assert found.keys() == expected.keys()
+    assert all(found[key] == leaf for key, leaf in expected.items() if leaf["dtype"] != "bfloat16")
+
+
+def test_the_next_update_is_that_of_optax(scratch, continued):
+    before = [
+        weights_in(leaves)
+        for _, leaves in restore_each([scratch / f"back-{name}" for name in STATES])
+    ]
+    jobs = []
+    for name, weights in zip(STATES, before, strict=True):
+        maxtext_loss(
+            {key: one.requires_grad_() for key, one in weights.items()}, "halves", ROW
+        ).backward()
+        (items,) = (scratch / name).glob("*/items")
+        jobs.append((str(items), {key: one.grad.tolist() for key, one in weights.items()}, None))
+    jobs.append((*jobs[0][:2], str(scratch / "muon")))
+    (scratch / "jobs").write_bytes(pickle.dumps(jobs))
+    script = Path(__file__).with_name("optax_update.py")
+    run(os.environ["TRAINER_ORBAX_PYTHON"], script, scratch / "jobs")
+    go_on(scratch, "muon", {"name": "muon"})
+
+    after = restore_each([scratch / f"next-{name}" for name in [*STATES, "muon"]])
+    wanted = pickle.loads((scratch / "jobs").read_bytes())
+    for first, (_, leaves), theirs in zip([*before, before[0]], after, wanted, strict=True):
+        for key, weight in weights_in(leaves).items():
+            assert (weight - first[key]).abs().max() > 1e-3
+            torch.testing.assert_close(
+                weight, torch.tensor(theirs[key]).double(), rtol=5e-7, atol=5e-7
+            )
+
+
+def test_every_layout_keeps_the_loss_of_a_model_with_scales_of_its_own(scratch):
+    rope = {
+        "type": "llama3",
+        "factor": 8,
+        "low_freq_factor": 1,
+        "high_freq_factor": 4,
+        "original_max_positions": 16,
     }
-    for key, leaf in expected.items():
-        if "query" not in key and leaf["dtype"] != "bfloat16":
-            assert found[key] == leaf
+    model = {
+        "arch": "llama",
+        "layers": 1,
+        "width": 32,
+        "init_std": 0.5,
+        "score_scale": 1.5,
+        "logit_scale": 0.3,
+    }
+    model |= {f"rope_scaling.{key}": value for key, value in rope.items()}
+    source = scratch / "scaled"
+    trainer(
+        f"--run.dir={source}",
+        "--run.steps=1",
+        f"--data.train={__file__}",
+        *(f"--model.{key}={value}" for key, value in model.items()),
+    )
+    loss = loss_of(source, scratch / "text")
+    for name, form in [("orbax", "maxtext"), ("mdl", "modelzoo"), ("hf", None)]:
+        flags = [f"--to={name}", *([f"--layout={form}"] if form else [])]
+        trainer("ckpt", "convert", source, scratch / f"scaled-{name}", *flags)
+        assert loss_of(scratch / f"scaled-{name}", scratch / "text") == pytest.approx(
+            loss, rel=1e-5
+        )
+
+
+@pytest.mark.parametrize("optimizer", ["adam_pax", "sgd"])
+def test_maxtexts_other_optimizers_go_there_and_back(scratch, optimizer):
+    job = [
+        f"--optimizer.name={optimizer}",
+        "--optimizer.lr=0.01",
+        "--data.train=synthetic",
+        "--run.steps=4",
+        "--data.sequence_length=8",
+    ]
+    model = [
+        "--model.arch=llama",
+        "--model.layers=1",
+        "--model.width=16",
+        "--model.score_scale=1",
+        "--model.logit_scale=0.25",
+    ]
+    straight, moved, there = (
+        scratch / f"{optimizer}-{part}" for part in ("straight", "moved", "there")
+    )
+    trainer(*job, *model, f"--run.dir={straight}", "--checkpoint.every=2")
+    trainer("ckpt", "convert", f"{straight}@2", there, "--to=orbax", "--layout=maxtext")
+    trainer(
+        *job,
+        f"--run.dir={moved}",
+        f"--run.init_from={there}",
+        "--run.init_states=all",
+        "--checkpoint.initial=true",
+    )
+    before = [
+        json.loads(trainer("ckpt", "show", f"{one}@2", "--json")) for one in (straight, moved)
+    ]
+    for key, leaf in before[0]["tensors"].items():
+        assert key.startswith(("run/", "data/", "scaler/")) or before[1]["tensors"][key] == leaf

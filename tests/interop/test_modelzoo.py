@@ -103,6 +103,9 @@ def test_a_mask_zeroes_what_it_prunes(samples, tmp_path):
     assert found["model/layers.0.self_attn.q_proj.weight"] == shown(
         in_halves(tree["model"][QUERY].where(mask, 0))
     )
+    assert found["transforms/sparsity/mask/layers.0.self_attn.q_proj.weight"] == shown(
+        in_halves(mask)
+    )
     assert not any(key.endswith("_mask") for key in found)
 
 
@@ -165,13 +168,13 @@ def test_arithmetic_that_the_decoder_lacks_and_stray_weights_are_refused(samples
     ]
     for key, value in [
         ("rotary_dim", 2),
-        ("output_logits_scale", 10.0),
-        ("nonlinearity", "geglu"),
+        ("final_logit_softcapping", 10.0),
+        ("nonlinearity", "mish"),
     ]:
         tree["__metadata__"][0]["params"]["model"] = params | {key: value}
         torch.save(tree, tmp_path / "a.mdl")
         code, message = attempt(*tune)
-        assert code == 2 and f"its model has {key} = " in message
+        assert code == 2 and f"model.{key} = " in message
     tree["__metadata__"][0]["params"]["model"] = params
     tree["model"]["model.extra.weight"] = torch.ones(2)
     torch.save(tree, tmp_path / "a.mdl")

@@ -1,14 +1,17 @@
 // A transform that writes <dir>/<step>/<name> as raw bytes: the batch, its logits, and each
-// parameter's weights before the step and gradient after it.
+// parameter's weights before the step and gradient after it. And a model of one linear layer.
 #include <filesystem>
 #include <fstream>
 #include <string>
 #include <vector>
 
+#include <ATen/ops/linear.h>
 #include <c10/core/GradMode.h>
 
 #include <trainer/api/plugin.h>
+#include <trainer/api/tensor/model.h>
 #include <trainer/api/tensor/transform.h>
+#include <trainer/sdk/layers/layers.h>
 
 namespace trainer {
 namespace {
@@ -84,9 +87,34 @@ class Witness final : public Transform {
   at::Tensor logits_;
 };
 
+/// Its loss is the squared norm of fc([1, 2, 3, 4]), whatever the rows.
+class OneLayer final : public Model {
+ public:
+  static void declare_options(Options& /*options*/) {}
+  explicit OneLayer(Options& /*options*/) {}
+
+  int64_t vocab_size() const override { return 256; }
+  BatchShape default_batch(c10::Device /*device*/) const override { return {1, 4}; }
+
+  void declare(ModelGraph& graph) override {
+    Block& block = graph.add_block("all");
+    Parameter& weight =
+        graph.add_parameter(block, "fc.weight", {3, 4}, Role::mlp_input, sdk::constant(0));
+    Parameter& bias = graph.add_parameter(block, "fc.bias", {3}, Role::bias, sdk::constant(0));
+    block.forward = [&weight, &bias](const Tensors& /*inputs*/, const Pass& pass) {
+      const at::Tensor input = weight.value().new_ones({4}).cumsum(0);
+      return Tensors{at::linear(input, weight.value(), bias.value())
+                         .square()
+                         .sum()
+                         .mul(pass.batch->weights.sum())};
+    };
+  }
+};
+
 }  // namespace
 }  // namespace trainer
 
 TRAINER_PLUGIN(registry) {
   registry.add<trainer::Witness>("witness", "Writes what a step saw and computed to files");
+  registry.add<trainer::OneLayer>("one-layer", "A single linear layer");
 }

@@ -69,7 +69,8 @@ class StateWriting {
       const std::string root = entry == 0 ? name : std::format("{}_{}", name, entry + 1);
       Value::List chosen;
       for (const StoredWeight& one : model_->weights) {
-        if (const auto mask = left_.extract({"transforms", root, "mask", one.weight.ours})) {
+        if (const auto mask =
+                left_.extract({"transforms", root, slot_of_masks(name), one.weight.ours})) {
           chosen.emplace_back("model." + one.weight.theirs.front());
           model_->add(*view_, one, *mask.mapped(),
                       {"model", chosen.back().string() + std::string(suffix)}, false);

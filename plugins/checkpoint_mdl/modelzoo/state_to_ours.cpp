@@ -81,7 +81,8 @@ class StateReading {
       });
       const int64_t index = entry == entries.end() ? 0 : entry - entries.begin();
       const std::string root = index == 0 ? name : std::format("{}_{}", name, index + 1);
-      model_->add(*view_, one, *(one.*kind), {"transforms", root, "mask", one.weight.ours}, true);
+      model_->add(*view_, one, *(one.*kind),
+                  {"transforms", root, slot_of_masks(name), one.weight.ours}, true);
       if (name == "sparsity") {
         view_->scalars()[{"transforms", root, "scalars", "updates"}] =
             count({"sparsity", std::to_string(index), "step"})

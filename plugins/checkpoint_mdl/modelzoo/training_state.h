@@ -14,6 +14,11 @@ namespace trainer::mdl::modelzoo {
 /// Follows the name of a weight, for the booleans that say which of its elements are trained.
 constexpr std::string_view selection_suffix = "_requires_grad";
 
+/// Under which that transform of ours keeps its masks.
+inline std::string slot_of_masks(std::string_view transform) {
+  return transform == "sparsity" ? "mask" : "requires_grad";
+}
+
 struct StoredWeight {
   Weight weight;
   const StoredArray* array = nullptr;

@@ -163,8 +163,7 @@ void translate_model(Translation& keys) {
   }
   translate_attention(keys, block);
   translate_head(keys);
-  // That of most of MaxText's matrices.
-  keys.set("model.init_std", 1 / std::sqrt(keys.option("model.width").real()), "1 / sqrt(width)");
+  keys.set("model.init_std", "fan_in");
   translate_recomputation(keys);
 
   const double dropout = keys.real("dropout_rate", 0);

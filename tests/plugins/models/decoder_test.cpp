@@ -33,6 +33,21 @@ TEST_CASE("the gpt2 preset has as many parameters as OpenAI's model") {
   CHECK(DecoderRig("reference", "preset = 'gpt2'", 256).network.parameter_count() == 124439808);
 }
 
+TEST_CASE("MaxText's initial weights go by their inputs, and the queries make up for the scores") {
+  DecoderRig rig("reference",
+                 "arch = 'llama'\nlayers = 1\nwidth = 64\nmlp_width = 256\ninit_std = "
+                 "'fan_in'\nscore_scale = 1",
+                 tokens);
+  rig.start();
+  for (const auto& [name, deviation] : {std::pair("embed_tokens.weight", 1.0),
+                                        {"layers.0.self_attn.q_proj.weight", 1.0 / 32},
+                                        {"layers.0.self_attn.o_proj.weight", 1.0 / 8},
+                                        {"layers.0.mlp.down_proj.weight", 1.0 / 16}}) {
+    CHECK(std::abs((parameter_named(rig, name).master().std().item<double>() / deviation) - 1) <
+          0.05);
+  }
+}
+
 TEST_CASE("the bias option") {
   const auto biases = [](const std::string& options) {
     DecoderRig rig("reference", "layers = 1\n" + options, tokens);

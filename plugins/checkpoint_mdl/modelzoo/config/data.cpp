@@ -45,11 +45,11 @@ bool translate_loader(ConfigTranslation& books, const std::string& input) {
                 "epochs of a set length; data.subset takes a share of the rows");
   books.pass_over(
       "num_workers prefetch_factor persistent_workers use_worker_cache micro_batch_size",
-      "They tune Cerebras' hardware and cluster", input);
+      for_their_cluster, input);
   books.pass_over("use_vsl", "The files tell it themselves", input);
   books.pass_over("drop_last pad_last",
                   "Training batches are always full, and an evaluation takes every row", input);
-  books.pass_over("vocab_size repeat", "Model Zoo ignores them in this configuration", input);
+  books.pass_over("vocab_size repeat", idle_there, input);
   return is_synthetic;
 }
 
@@ -117,7 +117,7 @@ int64_t passes_of_a_step(ConfigTranslation& books, const Sections& sections,
   const bool is_on_csx = books.peek(sections.either("runconfig.target_device",
                                                     "backend.backend_type")) == Value("CSX");
   if (is_on_csx) {
-    books.pass_over(accumulation, "Model Zoo ignores them in this configuration");
+    books.pass_over(accumulation, idle_there);
   }
   const int64_t passes = is_on_csx ? 1 : books.integer(accumulation, 1);
   const std::string distributed =

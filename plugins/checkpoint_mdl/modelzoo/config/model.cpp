@@ -148,7 +148,7 @@ void translate_initialisation(ConfigTranslation& books, const std::string& model
 
 void translate_loss(ConfigTranslation& books, const std::string& model) {
   if (books.text(model + "loss_scaling", "num_tokens") == "num_tokens") {
-    books.pass_over(model + "loss_weight", "Model Zoo ignores them in this configuration");
+    books.pass_over(model + "loss_weight", idle_there);
     return;
   }
   const double tokens = books.option("data.sequence_length").real();
@@ -253,15 +253,15 @@ std::vector<Weight> translate_model(ConfigTranslation& books, const Sections& se
   books.pass_over(
       "attention_softmax_fp32 attention_kernel extra_attention_params.attention_kernel "
       "boundary_casting fold_rope_consts use_experimental_flex_api",
-      "They tune Cerebras' hardware and cluster", model);
+      for_their_cluster, model);
   books.pass_over(
       "rotary_dim rope_theta pos_scaling_* output_logits_alpha scale_output_logits_by_d "
       "num_relative_attention_buckets alibi_trainable_slopes attention_qk_norm_eps "
       "sliding_window_every_* moe moe_params",
-      "Model Zoo ignores them in this configuration", model);
+      idle_there, model);
   books.pass_over("start_token stop_sequences max_tokens temperature top_k top_p loop_dim",
                   "They are for generation, which has flags here", model);
-  books.pass_over(model + "compute_eval_metrics", "They choose what is logged, and where");
+  books.pass_over(model + "compute_eval_metrics", for_their_logs);
 
   std::vector<Weight> weights = weights_of(layers, is_llama);
   std::erase_if(weights, [&](const Weight& weight) { return !is_among_weights(weight, books); });

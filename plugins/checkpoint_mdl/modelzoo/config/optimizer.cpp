@@ -55,8 +55,7 @@ void translate_rule(ConfigTranslation& books, const Sections& sections) {
         "optimizer.weight_decay_on = \"all\" does as it does.");
   }
   for (const UpdateRule& other : update_rules) {
-    books.pass_over(other.options, "Model Zoo ignores them in this configuration",
-                    sections.optimizer);
+    books.pass_over(other.options, idle_there, sections.optimizer);
   }
 }
 
@@ -153,8 +152,7 @@ void translate_precision(ConfigTranslation& books, const Sections& sections) {
   books.pass_over(
       "loss_scaling_factor initial_loss_scale min_loss_scale max_loss_scale steps_per_increase",
       "No dynamic loss scale is in use", scaler(""));
-  books.pass_over("mixed_precision fp16_type", "Model Zoo ignores them in this configuration",
-                  sections.model);
+  books.pass_over("mixed_precision fp16_type", idle_there, sections.model);
 }
 
 }  // namespace

@@ -120,7 +120,7 @@ void translate_length(ConfigTranslation& books, const Sections& sections) {
   } else if (!books.has(loop + "max_steps") && !books.has(loop + "num_steps")) {
     books.refuse(loop + "max_steps", "one of max_steps, num_steps and num_epochs is needed");
   }
-  books.pass_over(loop + "steps_per_epoch", "Model Zoo ignores them in this configuration");
+  books.pass_over(loop + "steps_per_epoch", idle_there);
   if (!books.has(sections.evaluation_data.substr(0, sections.evaluation_data.size() - 1))) {
     return;
   }
@@ -161,35 +161,33 @@ void translate_watching(ConfigTranslation& books, const Sections& sections) {
   if (sections.is_flat) {
     books.carry("runconfig.check_loss_values", "run.check_loss");
   }
-  constexpr const char* observers = "They choose what is logged, and where";
   books.pass_over(
       "logging summary_dir legacy_event_dirs op_profiler_config experimental.listeners "
       "use_cstorch_optimizer_step enable_act_frequency",
-      observers, "runconfig.");
-  books.pass_over("logging loggers precision.log_loss_scale", observers, sections.init);
+      for_their_logs, "runconfig.");
+  books.pass_over("logging loggers precision.log_loss_scale", for_their_logs, sections.init);
   books.pass_over(
       "*Listener *Profiler Log* ComputeNorm* Dump* CheckLoss NaNChecker ModelEvalMetrics "
       "ModelZooParamsMetadata FlopUtilization SavePerformanceData SamplesStreamedInfo CountParams "
       "*Notification",
-      observers, sections.init + "callbacks.*.");
+      for_their_logs, sections.init + "callbacks.*.");
 }
 
 void pass_over_cluster(ConfigTranslation& books, const Sections& sections) {
-  constexpr const char* cluster = "They tune Cerebras' hardware and cluster";
   books.pass_over(
       "target_device num_csx compile_dir precision_opt_level lazy_initialization drop_data "
       "retrace_every_iteration num_*_servers num_workers_per_csx "
       "mgmt_* job_* mount_dirs python_paths credentials_path debug_args* ini *_memory_gi "
       "transfer_processes wsc_log_level disable_version_check "
       "dist_backend dist_addr init_method main_process_id sync_batchnorm",
-      cluster, "runconfig.");
+      for_their_cluster, "runconfig.");
   books.pass_over(
       "backend.backend_type backend.cluster_config backend.compile_* backend.validate_only "
       "backend.drop_data backend.retrace_* backend.dist_backend backend.init_method "
       "backend.main_process_id backend.sync_batchnorm device precision.precision_opt_level "
       "callbacks.*Flags callbacks.*.DebugArgsPath callbacks.*.AutoRestart autorestart",
-      cluster, sections.init);
-  constexpr const char* commands = "The command chooses that here: train, eval or check";
+      for_their_cluster, sections.init);
+  constexpr const char* commands = "Here the commands train, eval and check choose that";
   books.pass_over("mode compile_only validate_only", commands, "runconfig.");
   books.pass_over("validate validate_all", commands, sections.trainer);
 }

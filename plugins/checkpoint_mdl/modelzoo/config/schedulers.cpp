@@ -107,8 +107,7 @@ void translate_curve(ConfigTranslation& books, const Schedule& curve, const std:
     if (books.peek(curve.key("mode")) == Value("exp_range")) {
       books.carry(curve.key("gamma"), table + "factor", 1);
     }
-    books.pass_over("gamma scale_mode", "Model Zoo ignores them in this configuration",
-                    curve.prefix);
+    books.pass_over("gamma scale_mode", idle_there, curve.prefix);
   } else if (curve.type == "onecycle") {
     books.set(table + "final_fraction", 1 / books.real(curve.key("final_div_factor"), 1e4),
               "final_div_factor");

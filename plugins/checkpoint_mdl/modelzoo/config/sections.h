@@ -11,6 +11,11 @@ namespace trainer::mdl::modelzoo {
 
 using sdk::ConfigTranslation;
 
+// Reasons for passing keys over.
+inline constexpr const char* for_their_cluster = "They tune Cerebras' hardware and cluster";
+inline constexpr const char* for_their_logs = "They choose what is logged, and where";
+inline constexpr const char* idle_there = "Model Zoo ignores them in this configuration";
+
 /// Each prefix ends in a dot.
 struct Sections {
   explicit Sections(const ConfigTranslation& books);

@@ -73,7 +73,7 @@ void translate_sparsity(ConfigTranslation& books, const std::string& entry,
   }
   const std::string level = entry + (books.has(entry + ".schedule") ? ".schedule" : ".sparsity");
   if (!books.has(level)) {
-    books.pass_over(entry, "Model Zoo ignores them in this configuration");
+    books.pass_over(entry, idle_there);
     return;
   }
   const std::string table = add_transform(books, "sparsity", entry);

@@ -1,0 +1,236 @@
+"""`config import` on Model Zoo's two layouts. JSON is YAML too."""
+
+import json
+import tomllib
+
+import pytest
+from driver import REPOSITORY, Run, refusal, trainer
+
+MODEL = {
+    "hidden_size": 16,
+    "num_heads": 2,
+    "filter_size": 24,
+    "num_hidden_layers": 2,
+    "vocab_size": 64,
+    "max_position_embeddings": 4,
+}
+ROWS = {"data_processor": "GptHDF5MapDataProcessor", "data_dir": "rows [1]", "batch_size": 3}
+RANDOM_ROWS = {"data_processor": "Gpt2SyntheticDataProcessor", "batch_size": 1}
+FLAT = {
+    "model": MODEL,
+    "train_input": ROWS,
+    "optimizer": {"optimizer_type": "adamw"},
+    "runconfig": {"max_steps": 9},
+}
+
+
+def translate(workspace, params, *overrides):
+    text = params if isinstance(params, bytes) else json.dumps(params, indent=1).encode()
+    (workspace / "params.yaml").write_bytes(text)
+    toml = trainer("config", "import", "params.yaml", *overrides, cwd=workspace).stdout
+    (workspace / "job.toml").write_text(toml)
+    return tomllib.loads(toml)
+
+
+def in_trainers_layout(rows=ROWS, **init):
+    usual = {"model": MODEL, "optimizer": {"AdamW": {}}, "loop": {"max_steps": 9}}
+    return {"trainer": {"init": usual | init, "fit": {"train_dataloader": rows}}}
+
+
+def nested(scheduler):
+    options = dict(scheduler["options"])
+    if "schedulers" in scheduler:
+        options["schedulers"] = [nested(one) for one in scheduler["schedulers"]]
+    return {scheduler["type"]: options}
+
+
+def golden_schedules(key):
+    cases = json.loads((REPOSITORY / "tests/fixtures/modelzoo/schedulers.json").read_text())[
+        "cases"
+    ]
+    return {
+        case["name"]: case
+        for case in cases
+        if case["status"] == "normative"
+        and case["inputs"]["key"] == key
+        and len(case["inputs"]["groups"]) == 1
+    }
+
+
+def one_after_another(cases, suffix):
+    milestones = [
+        sum(case["inputs"]["steps"] for case in cases[:end]) for end in range(1, len(cases))
+    ]
+    return {
+        f"Sequential{suffix}": {
+            "schedulers": [nested(case["scheduler"]) for case in cases],
+            "milestones": milestones,
+        }
+    }
+
+
+def test_every_scheduler_gives_cerebras_rates(workspace):
+    cases = list(golden_schedules("lr").values())
+    rates = [values[0] for case in cases for values in case["expected"]["values"]]
+    params = in_trainers_layout(
+        RANDOM_ROWS, schedulers=[one_after_another(cases, "LR")], loop={"max_steps": len(rates)}
+    )
+    translate(workspace, params)
+    trainer("job.toml", "--run.dir=run", "--ckpt=mdl", "--run.threads=1", cwd=workspace)
+    assert Run(workspace).series("lr") == pytest.approx(rates, rel=1e-5, abs=2e-7)
+
+
+def test_schedulers_of_the_decay_are_those_of_the_rate(workspace):
+    decays = list(golden_schedules("weight_decay").values())
+    as_rates = json.dumps(one_after_another(decays, "WD")).replace('WD"', 'LR"')
+    for theirs, for_rates in {
+        "val": "learning_rate",
+        "vals": "learning_rates",
+        "initial_val": "initial_learning_rate",
+        "end_val": "end_learning_rate",
+        "base_val": "base_lr",
+        "max_val": "max_lr",
+    }.items():
+        as_rates = as_rates.replace(f'"{theirs}"', f'"{for_rates}"')
+    job = translate(
+        workspace,
+        in_trainers_layout(schedulers=[json.loads(as_rates), one_after_another(decays, "WD")]),
+    )
+    assert job["scheduler"].pop("weight_decay") == job["scheduler"]
+    assert job["optimizer"]["weight_decay_on"] == "all"
+
+
+def test_both_layouts_give_one_job_that_can_be_checked_without_its_data(workspace):
+    warm_up = {"initial_learning_rate": 0, "end_learning_rate": 1e-3, "total_iters": 5}
+    rule = {"weight_decay": 0.1, "params": [{"params": "lora_B", "tag": "up"}]}
+    scaler = {"loss_scaling_factor": "dynamic", "steps_per_increase": 7, "max_gradient_norm": 2.0}
+    lora = {"r": 2, "target_modules": ["TransformerDecoderLayer", "MultiheadAttention", "Linear"]}
+    sparsity = {
+        "sparsity": 0.5,
+        "param_filter": ["*layers.1.*proj_[qk]*weight", "*ffn.ffn.1.*weight"],
+    }
+    loop = {"max_steps": 9, "eval_frequency": 3, "eval_steps": 2}
+    flat = translate(
+        workspace,
+        FLAT
+        | {
+            "model": MODEL | {"mixed_precision": True, "fp16_type": "float16", "lora_params": lora},
+            "eval_input": ROWS,
+            "optimizer": {
+                "optimizer_type": "AdamW",
+                "grad_accum_steps": 2,
+                "learning_rate": [{"scheduler": "linear"} | warm_up],
+            }
+            | rule
+            | scaler,
+            "sparsity": sparsity,
+            "runconfig": loop | {"checkpoint_steps": 4, "max_checkpoints": 2, "num_csx": 4},
+        },
+    )
+    assert "runconfig.num_csx" in (workspace / "job.toml").read_text().split("no effect here")[1]
+    params = in_trainers_layout(
+        optimizer={"AdamW": rule},
+        schedulers=[{"LinearLR": warm_up}],
+        precision={"fp16_type": "float16"} | scaler,
+        sparsity=sparsity,
+        loop=loop | {"grad_accum_steps": 2},
+        checkpoint={"steps": 4},
+        callbacks=[{"Lora": {"lora_params": [lora]}}, {"KeepNCheckpoints": {"n": 2}}],
+    )
+    params["trainer"]["fit"]["val_dataloader"] = ROWS
+    assert translate(workspace, params) == flat
+    assert (
+        flat["data"]["batch_size"] == 6 and flat["data"]["train"] == f"{workspace}/rows [[]1]/*.h5"
+    )
+    assert (
+        flat["optimizer"].items() >= {"variant": "modelzoo", "eps": 1e-6, "clip_norm": 2.0}.items()
+    )
+    assert flat["precision"] == {"dtype": "fp16", "loss_scale": "dynamic", "growth_steps": 7}
+    assert flat["transform"][0]["targets"] == [f"self_attn.{name}_proj" for name in "qkvo"]
+    assert flat["transform"][1]["filter"] == [
+        "mlp.down_proj.weight",
+        "layers.1.self_attn.q_proj.weight",
+        "layers.1.self_attn.k_proj.weight",
+    ]
+    trainer("check", "job.toml", "--data.train=synthetic", "--one-step", cwd=workspace)
+
+
+def test_overrides_and_devices_are_in_their_terms(workspace):
+    overrides = [
+        "model.num_heads=4",
+        "optimizer.betas=[0.8, 0.9]",
+        "runconfig.model_dir=a # b",
+        "--devices=4",
+    ]
+    job = translate(workspace, FLAT, *overrides)
+    assert (job["model"]["heads"], job["optimizer"]["betas"], job["data"]["batch_size"]) == (
+        4,
+        [0.8, 0.9],
+        12,
+    )
+    assert job["run"]["dir"] == str(workspace / "a # b/trainer")
+
+
+def test_anchors_and_any_encoding_give_the_same_job(workspace):
+    text = f"""
+        model: {json.dumps(MODEL)}
+        train_input: &rows
+          data_processor: GptHDF5MapDataProcessor  # é
+          data_dir: 2024
+          batch_size: 1_0
+          shuffle: Yes
+        eval_input: {{<<: *rows, batch_size: 2}}
+        optimizer: {{optimizer_type: SGD, learning_rate: 1e-2}}
+        runconfig: {{max_steps: 1.0e+3}}"""
+    job = translate(workspace, text.encode())
+    assert (
+        job["data"]["batch_size"],
+        job["eval"]["batch_size"],
+        job["optimizer"]["lr"],
+        job["run"]["steps"],
+    ) == (10, 2, 0.01, 1000)
+    assert job["data"]["eval"] == job["data"]["train"] == f"{workspace}/2024/*.h5"
+    assert translate(workspace, text.replace("\n", "\r\n").encode("utf-16")) == job
+
+
+def test_all_that_would_change_the_result_is_refused_at_once_by_name(workspace):
+    model = MODEL | {
+        "attention_sliding_window_length": 2,
+        "hiden_size": 8,
+        "dropout_rate": "much",
+        "x\ny": 1,
+    }
+    (workspace / "params.yaml").write_text(json.dumps(FLAT | {"model": model}, indent=1))
+    message = refusal("config", "import", "params.yaml", cwd=workspace)
+    assert "model.attention_sliding_window_length = 2 (params.yaml:9): trainer lacks" in message
+    assert "did you mean model.hidden_size?" in message and "it must be a number" in message
+
+
+BOMB = "model:\n a0: &a0 [x, x]\n" + "".join(
+    f" a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(28)
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments", "cause"),
+    [
+        ("model: [1,\nb: {", [], "params.yaml:2:"),
+        ("just words", [], "key: value"),
+        ("colour: red", [], "no plugin knows"),
+        (BOMB, [], "unfold"),
+        ("model: &loop {a: *loop}", [], "nest"),
+        (json.dumps(FLAT), ["model.num_heads"], "key=value"),
+        (json.dumps(FLAT), ["--run.steps=1"], "the file's own keys"),
+        (json.dumps(FLAT), ["optimizer.betas=[2, 2]"], "imported from betas"),
+        (json.dumps(FLAT), ["runconfig.enable_distributed=true"], "--devices=N"),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_wrong_input_is_refused(workspace, text, arguments, cause):
+    (workspace / "params.yaml").write_text(text)
+    assert cause in refusal("config", "import", "params.yaml", *arguments, cwd=workspace)
+
+
+def test_yaml_given_to_train_points_to_the_import(workspace):
+    (workspace / "params.yaml").write_text("model:\n  a: 1")
+    assert "trainer config import params.yaml" in refusal("params.yaml", cwd=workspace)
