@@ -26,7 +26,7 @@ def tiny_speed(overrides: list[str]) -> float:
 
 
 def logging_share() -> float:
-    """Of a step, by the profiler: steadier than a difference of two speeds, and too high if anything."""
+    """Of a step, by the profiler: steadier than two speeds, and too high if anything."""
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--data.train=synthetic", "--ckpt=none", "--run.steps=110", "--profile.steps=100"]
         run([PROGRAM, f"--run.dir={folder}", *flags], {})
@@ -55,9 +55,7 @@ def main() -> None:
         print(f"| {' | '.join(compare_plan(preset, overrides))} |", flush=True)
     print(f"\nAll logging takes {logging_share():.2%} of a step of tiny.")
     losses = [1 - tiny_speed([]) / tiny_speed(QUIET) for _ in range(arguments.rounds)]
-    print(
-        f"Beside a quiet run it loses {median(losses):.1%} ({min(losses):.1%} to {max(losses):.1%})."
-    )
+    print(f"Against a quiet run: {median(losses):.1%} ({min(losses):.1%} to {max(losses):.1%}).")
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ def measure_ours(
 
 
 def measure_peft(folder: Path, mode: str, targets: list[str], tuned: bool) -> Measurement:
-    """Tuned, it has PyTorch's fused GELU in place of the model's own, and a malloc that keeps memory."""
+    """Tuned, it has PyTorch's fused GELU for the model's own, and a malloc that keeps memory."""
     activation = "gelu_pytorch_tanh" if tuned else "gelu_new"
     flags = [
         f"--mode={mode}",
@@ -112,9 +112,7 @@ def main() -> None:
     if arguments.only != "costs":
         for file in ("config.json", "tokenizer.json", "model.safetensors"):
             folder = Path(hf_hub_download(MODEL, file)).parent
-        print(
-            "\n| Adapters on | Tokens/s | Ratio to peft (range) | To tuned peft | Peak GB | peft's |"
-        )
+        print("\n| Adapters on | Tokens/s | Ratio to peft (range) | To tuned peft | GB | peft's |")
         print("|---" * 6 + "|")
         for label in TARGETS:
             print(

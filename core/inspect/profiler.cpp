@@ -53,7 +53,7 @@ class Profiler::Session final : public Tracer {
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
 
-  virtual ~Session() {
+  ~Session() {
     at::removeCallback(callback_);
     activate(nullptr);
     if (device_profiler_ != nullptr) {

@@ -1,6 +1,7 @@
 """Runs in the Python that has cerebras.pytorch:
 
-load OUTPUT FILE... | copy FILE COPY | save FOLDER | update OUTPUT FILE | resume OUTPUT FILE GRADIENTS
+load OUTPUT FILE... | copy FILE COPY | save FOLDER
+update OUTPUT FILE | resume OUTPUT FILE GRADIENTS
 """
 
 import pickle
@@ -90,7 +91,7 @@ def update_one_layer(file):
 
 
 def resume(file, gradients):
-    """Makes Model Zoo's two groups of a Llama, and one update. Returns the weights and the next rate."""
+    """Updates a Llama once, in Model Zoo's two groups. Returns the weights and the next rate."""
     tree = cstorch.load(file)
     names = [
         name for name in tree["model"] if name.endswith("weight") and "decoder.norm" not in name

@@ -25,7 +25,8 @@ def trainer(*arguments):
 
 def loss_of(checkpoint, text_file):
     flags = [f"--data.eval={text_file}", f"--data.sequence_length={len(TEXT) - 1}", "--json"]
-    return json.loads(trainer("eval", checkpoint, "--precision.dtype=fp32", *flags))["loss"]
+    flags += ["--precision.dtype=fp32", "--data.tokenizer=bytes"]
+    return json.loads(trainer("eval", checkpoint, *flags))["loss"]
 
 
 def array(leaf):

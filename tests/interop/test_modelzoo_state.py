@@ -13,6 +13,7 @@ from mdl_files import attempt, cerebras, expected, load_in_cerebras, show, train
 from stock_orbax import BUILD, run
 
 WITNESS = f"--plugin={BUILD}/tests/interop/witness.so"
+GATE = "model.transformer_decoder.layers.0.ffn.ffn.0.linear_layer_for_glu.weight"
 RATES = [
     {
         "scheduler": "Linear",
@@ -84,10 +85,22 @@ def test_a_train_state_is_taken_whole_and_updated_as_by_cerebras(samples, tmp_pa
         model.name = "one-layer"
         data.train = "synthetic"
         precision.dtype = "fp32"
-        optimizer = {{variant = "modelzoo", lr = 1e-3, betas = [0.9, 0.95], eps = 1e-8, weight_decay = 0.1, clip_norm = 0}}
-        scheduler.phase = [{{name = "linear", start = 0, end = 0.01, steps = 2}}, {{name = "cosine", start = 0.01, end = 0.001, steps = 8}}]
         checkpoint = {{name = "mdl", initial = true, keep = "all"}}
-        transform = [{{name = "sparsity", sparsity = 0.5, filter = "fc"}}, {{name = "witness", dir = "seen"}}]
+        scheduler.phase = [
+            {{name = "linear", start = 0, end = 0.01, steps = 2}},
+            {{name = "cosine", start = 0.01, end = 0.001, steps = 8}},
+        ]
+        transform = [
+            {{name = "sparsity", sparsity = 0.5, filter = "fc"}},
+            {{name = "witness", dir = "seen"}},
+        ]
+        [optimizer]
+        variant = "modelzoo"
+        lr = 1e-3
+        betas = [0.9, 0.95]
+        eps = 1e-8
+        weight_decay = 0.1
+        clip_norm = 0
     """)
     trainer(tmp_path / "job.toml", WITNESS)
     ours, theirs = load_in_cerebras(tmp_path / "run/checkpoints/checkpoint_3.mdl", sample)
@@ -189,7 +202,7 @@ def test_cerebras_optimizer_and_scheduler_go_on_from_an_export(rows, tmp_path):
     names = {
         "model.ln_f.weight": "norm.weight",
         "model.lm_head.weight": "lm_head.weight",
-        "model.transformer_decoder.layers.0.ffn.ffn.0.linear_layer_for_glu.weight": "layers.0.mlp.gate_proj.weight",
+        GATE: "layers.0.mlp.gate_proj.weight",
     }
     shapes, seen = show(after)["tensors"], weights_in(tmp_path / "seen/4")
     gradients = {
