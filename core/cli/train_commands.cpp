@@ -121,6 +121,11 @@ std::optional<ExitCode> train_once(const Invocation& invocation, const Settings&
 Settings settings_of(const CommandLine& line) {
   Settings settings =
       line.operand.empty() ? Settings() : read_configuration(line.operand, line.operand_copy);
+  // A failed `config import > FILE` leaves such a one, and the demo is not what was meant.
+  if (!line.operand.empty() && settings.empty() && line.overrides.empty()) {
+    throw Refusal(
+        std::format("{} sets nothing; fill it in, or leave it out to run the demo", line.operand));
+  }
   // A run's own file names the folder as it was, which may since have been moved or copied.
   if (!line.operand.empty()) {
     const std::filesystem::path file = std::filesystem::absolute(line.operand).lexically_normal();

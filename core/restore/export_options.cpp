@@ -21,8 +21,9 @@ namespace {
 
 /// The model refuses what it would in a run.
 void check_model_overrides(Settings told, const Settings& overrides, Catalog& catalog) {
-  for (const Setting& idle :
-       settings_under(overrides, {"model.preset", "model.init_std", "model.recompute"})) {
+  for (const Setting& idle : settings_under(
+           overrides, {"model.preset", "model.init_std", "model.embedding_init_std",
+                       "model.output_init_std", "model.mlp_output_init_std", "model.recompute"})) {
     refuse(idle, "it has no effect on an export; leave it out");
   }
   told.insert(told.end(), overrides.begin(), overrides.end());

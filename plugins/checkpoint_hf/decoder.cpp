@@ -119,7 +119,8 @@ Decoder Decoder::from_options(const OptionValues& options) {
   if (const auto name = model.take_as<std::string>("name"); name && name != "decoder") {
     refuse_export(std::format("its model.name is {}, and only a decoder can be", *name));
   }
-  for (const char* idle : {"preset", "init_std", "recompute"}) {
+  for (const char* idle : {"preset", "init_std", "embedding_init_std", "output_init_std",
+                           "mlp_output_init_std", "recompute"}) {
     model.take(idle);
   }
   Decoder decoder{.is_llama = model.require<std::string>("arch") == "llama",

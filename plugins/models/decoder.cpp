@@ -60,7 +60,7 @@ class Decoder final : public Model, public Replayable {
     }
     const sdk::EmbeddingLayer embed(graph, block, {"embed_tokens", config_.vocab_size},
                                     position_table, config_.width,
-                                    sdk::normal(config_.init_std.value_or(1)));
+                                    sdk::normal(config_.embedding_std));
     block.forward = [this, embed, &block](const Tensors&, const Pass& pass) -> Tensors {
       const sdk::DropoutMask mask =
           sdk::token_dropout(block.name, config_.dropout, config_.width, pass);

@@ -108,6 +108,18 @@ void DecoderConfig::declare_options(Options& options) {
       .words({"fan_in"})
       .at_least(0)
       .by_default(0.02);
+  declare_shape(options, "embedding_init_std", OptionType::real,
+                "That deviation, for the embeddings")
+      .at_least(0)
+      .by_default_from("init_std");
+  declare_shape(options, "output_init_std", OptionType::real,
+                "That deviation, for o_proj and down_proj")
+      .at_least(0)
+      .by_default_from("init_std / sqrt(2 layers)");
+  declare_shape(options, "mlp_output_init_std", OptionType::real,
+                "That deviation, for down_proj alone")
+      .at_least(0)
+      .by_default_from("output_init_std");
   options
       .declare("dropout", OptionType::real,
                "The share dropped from embeddings, attention weights and residual branches")
@@ -176,6 +188,13 @@ DecoderConfig::DecoderConfig(Options& options)
     }
   }
 
+  embedding_std =
+      options.has("embedding_init_std") ? options.real("embedding_init_std") : init_std.value_or(1);
+  if (options.has("output_init_std")) {
+    output_std = options.real("output_init_std");
+  }
+  mlp_output_std =
+      options.has("mlp_output_init_std") ? options.real("mlp_output_init_std") : output_std;
   const Value& bias = options.resolve("bias", !llama);
   other_biases = bias == Value(true);
   qkv_bias = bias != Value(false);

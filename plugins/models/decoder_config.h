@@ -52,6 +52,10 @@ struct DecoderConfig {
   std::vector<double> rotary_frequencies;
   /// Nothing where each matrix goes by its inputs.
   std::optional<double> init_std;
+  double embedding_std = 0;
+  /// Nothing where it follows from `init_std`.
+  std::optional<double> output_std;
+  std::optional<double> mlp_output_std;
   double dropout = 0;
   Recompute recompute = Recompute::none;
   Mup mup;

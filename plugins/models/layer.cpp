@@ -1,5 +1,7 @@
 #include "layer.h"
 
+#include <cmath>
+
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/tensor.h>
@@ -18,7 +20,11 @@ using sdk::NormLayer;
 LinearLayer::Spec output_spec(const DecoderConfig& config, Role role, std::string name,
                               int64_t inputs) {
   const double ratio = role == Role::mlp_output ? config.mup.mlp_ratio : config.mup.width_ratio;
-  const double deviation = config.deviation(inputs, 2 * static_cast<double>(config.layers) * ratio);
+  const std::optional<double>& own =
+      role == Role::mlp_output ? config.mlp_output_std : config.output_std;
+  const double deviation =
+      own ? *own / std::sqrt(ratio)
+          : config.deviation(inputs, 2 * static_cast<double>(config.layers) * ratio);
   return {{{std::move(name), config.width}},
           inputs,
           role,

@@ -13,6 +13,10 @@
 namespace trainer::sdk {
 namespace {
 
+bool is_nothing(const Value& value) {
+  return value.empty() || value == Value(Value::List());
+}
+
 bool is_numeric(const Value& value) {
   return value.holds<int64_t>() || value.holds<double>();
 }
@@ -48,6 +52,19 @@ Value converted(const Value& value, const Value& like) {
              : Value();
 }
 
+Value with_numbers_read(const Value& value) {
+  if (value.holds<Value::List>()) {
+    Value::List items(value.list().size());
+    std::ranges::transform(value.list(), items.begin(), with_numbers_read);
+    return items;
+  }
+  const bool is_whole =
+      value.holds<std::string>() && value.string().find_first_of(".eE") == std::string::npos;
+  const Value number =
+      value.holds<std::string>() ? converted(value, is_whole ? Value(0) : Value(0.0)) : Value();
+  return number.empty() ? value : number;
+}
+
 bool are_alike(const Value& value, const Value& usual) {
   if (usual.empty() || usual.holds<Value::List>()) {
     return value == usual;
@@ -80,7 +97,7 @@ std::vector<std::string> ConfigTranslation::branch(const std::string& key) const
 
 bool ConfigTranslation::has(const std::string& key) const {
   return std::ranges::any_of(branch(key),
-                             [&](const std::string& one) { return !peek(one).empty(); });
+                             [&](const std::string& one) { return !is_nothing(peek(one)); });
 }
 
 Value ConfigTranslation::peek(const std::string& key) const {
@@ -163,7 +180,7 @@ void ConfigTranslation::set(const std::string& ours, Value value, const std::str
 
 void ConfigTranslation::carry(const std::string& theirs, const std::string& ours,
                               const Value& fallback) {
-  const Value value = take(theirs);
+  const Value value = with_numbers_read(take(theirs));
   const std::string name = theirs.substr(theirs.rfind('.') + 1);
   set(ours, value.empty() ? fallback : value, value.empty() ? "the default of " + name : name);
 }
@@ -234,7 +251,7 @@ ImportedConfig ConfigTranslation::finish(std::string_view trouble) && {
     if (answered_.contains(key)) {
       continue;
     }
-    if (foreign.value.empty()) {
+    if (is_nothing(foreign.value)) {
       unset.keys.push_back(key);
       continue;
     }

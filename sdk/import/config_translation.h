@@ -19,7 +19,7 @@ class TRAINER_API ConfigTranslation {
  public:
   ConfigTranslation(std::string system, ForeignKeys keys);
 
-  /// Whether it, or a key under it, has a value.
+  /// Whether it, or a key under it, has a value other than an empty list.
   bool has(const std::string& key) const;
   /// Takes nothing. Empty if it is absent or null.
   Value peek(const std::string& key) const;
@@ -37,7 +37,7 @@ class TRAINER_API ConfigTranslation {
 
   /// Sets an option of ours, unless the value is empty. `source` names their keys, for a comment.
   void set(const std::string& ours, Value value, const std::string& source = "");
-  /// Takes their key, or else `fallback`, as our option.
+  /// Takes their key, or else `fallback`, as our option. A number in quotes becomes a number.
   void carry(const std::string& theirs, const std::string& ours, const Value& fallback = {});
   /// The value that has been set; empty if none has.
   Value option(const std::string& ours) const;

@@ -148,9 +148,10 @@ class Flattener {
 
 ForeignKeys read_yaml(const std::filesystem::path& file) {
   const std::string name = file.string();
+  std::string text;
   try {
     const std::string bytes = read_file(file, largest_yaml);
-    const std::string text = normalize_text(bytes, name).value_or(bytes);
+    text = normalize_text(bytes, name).value_or(bytes);
     if (const std::optional<size_t> at = find_invalid_utf8(text)) {
       throw Refusal(std::format("{}:{}: this line is not in UTF-8; save the file in that encoding",
                                 name, line_at(text, *at)));
@@ -161,8 +162,12 @@ ForeignKeys read_yaml(const std::filesystem::path& file) {
     }
     return Flattener(name, true)("", root);
   } catch (const YAML::Exception& error) {
-    throw Refusal(std::format("{}:{}:{}: not valid YAML: {}", name, error.mark.line + 1,
-                              error.mark.column + 1, error.msg));
+    const char* hint = text.find("\u00A0") != std::string::npos
+                           ? "; replace the file's no-break spaces"
+                       : text.find("\n\t") != std::string::npos ? "; indent with spaces, not tabs"
+                                                                : "";
+    throw Refusal(std::format("{}:{}:{}: not valid YAML: {}{}", name, error.mark.line + 1,
+                              error.mark.column + 1, error.msg, hint));
   } catch (const Error& error) {
     throw Refusal(error.what());
   }

@@ -155,6 +155,20 @@ def test_both_layouts_give_one_job_that_can_be_checked_without_its_data(workspac
     trainer("check", "job.toml", "--data.train=synthetic", "--one-step", cwd=workspace)
 
 
+def test_their_defaults_hold_for_initial_weights_and_dropout(workspace):
+    normal = {"name": "truncated_normal", "std": 0.1, "a": -1, "b": 1}
+    params = in_trainers_layout(model=MODEL | {"initializer": normal}, callbacks=[], sparsity=[])
+    model = translate(workspace, params)["model"]
+    assert [model[f"{part}init_std"] for part in ("", "embedding_", "output_")] == [0.1, 0.02, 0.1]
+    without = ["config", "import", "params.yaml", "trainer.init.model.dropout_rate=0"]
+    assert "attention_dropout_rate: left out" in refusal(*without, cwd=workspace)
+
+
+def test_what_a_failed_import_leaves_does_not_train_the_demo(workspace):
+    (workspace / "job.toml").touch()
+    assert "sets nothing" in refusal("job.toml", cwd=workspace)
+
+
 def test_overrides_and_devices_are_in_their_terms(workspace):
     overrides = [
         "model.num_heads=4",
@@ -181,7 +195,7 @@ def test_anchors_and_any_encoding_give_the_same_job(workspace):
           shuffle: Yes
         eval_input: {{<<: *rows, batch_size: 2}}
         optimizer: {{optimizer_type: SGD, learning_rate: 1e-2}}
-        runconfig: {{max_steps: 1.0e+3}}"""
+        runconfig: {{max_steps: "1000"}}"""
     job = translate(workspace, text.encode())
     assert (
         job["data"]["batch_size"],
@@ -215,6 +229,7 @@ BOMB = "model:\n a0: &a0 [x, x]\n" + "".join(
     ("text", "arguments", "cause"),
     [
         ("model: [1,\nb: {", [], "params.yaml:2:"),
+        ("model:\n\ta: 1\n\t\tb: 2", [], "not tabs"),
         ("just words", [], "key: value"),
         ("colour: red", [], "no plugin knows"),
         (BOMB, [], "unfold"),

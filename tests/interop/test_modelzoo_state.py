@@ -4,12 +4,13 @@ import json
 import os
 import pickle
 import shutil
+import tarfile
 from pathlib import Path
 
 import pytest
 import torch
 import yaml
-from mdl_files import attempt, cerebras, expected, load_in_cerebras, show, trainer
+from mdl_files import SAMPLES, attempt, cerebras, expected, load_in_cerebras, show, trainer
 from stock_orbax import BUILD, run
 
 WITNESS = f"--plugin={BUILD}/tests/interop/witness.so"
@@ -129,6 +130,18 @@ def test_a_train_state_is_taken_whole_and_updated_as_by_cerebras(samples, tmp_pa
         assert (
             found[f"weight:{name}"] - weights_in(tmp_path / "seen/4")[f"weight:{name}"]
         ).abs().max() > 1e-3
+
+
+@pytest.mark.parametrize("name", ["lora", "mup", "sparse", "tags"])
+def test_two_commands_go_on_with_a_run_of_model_zoos_trainer(rows, tmp_path, monkeypatch, name):
+    with tarfile.open(SAMPLES / "trainer_runs.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    (tmp_path / "rows").symlink_to(rows)
+    monkeypatch.chdir(tmp_path)
+    Path("job.toml").write_text(trainer("config", "import", f"{name}.yaml"))
+    trainer("job.toml")
+    losses = [event["loss"] for event in events(tmp_path / "md" / name, "step")]
+    assert losses == pytest.approx(json.loads(Path("losses.json").read_text())[name], abs=2e-5)
 
 
 RIGL = {

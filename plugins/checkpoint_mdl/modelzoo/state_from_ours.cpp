@@ -254,7 +254,6 @@ class StateWriting {
     return starts;
   }
 
-  // NOLINTNEXTLINE(misc-no-recursion): as deep as the phases, whose depth is limited.
   void add_position(const StatePath& path, const std::string& table, int64_t position) {
     add_count(below(path, {"last_epoch"}), position);
     view_->facts().lists.insert(below(path, {"_schedulers"}));

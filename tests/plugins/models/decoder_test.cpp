@@ -48,6 +48,22 @@ TEST_CASE("MaxText's initial weights go by their inputs, and the queries make up
   }
 }
 
+TEST_CASE("embeddings and output projections may have deviations of their own") {
+  DecoderRig rig(
+      "reference",
+      "layers = 1\nembedding_init_std = 0.5\noutput_init_std = 0.1\nmlp_output_init_std = 0.25",
+      tokens);
+  rig.start();
+  CHECK(std::abs(
+            parameter_named(rig, "layers.0.self_attn.o_proj.weight").master().std().item<double>() -
+            0.1) < 0.01);
+  CHECK(std::abs(parameter_named(rig, "embed_tokens.weight").master().std().item<double>() - 0.5) <
+        0.02);
+  CHECK(
+      std::abs(parameter_named(rig, "layers.0.mlp.down_proj.weight").master().std().item<double>() -
+               0.25) < 0.01);
+}
+
 TEST_CASE("the bias option") {
   const auto biases = [](const std::string& options) {
     DecoderRig rig("reference", "layers = 1\n" + options, tokens);

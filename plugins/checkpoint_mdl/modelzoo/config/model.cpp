@@ -107,42 +107,70 @@ Value translate_biases(ConfigTranslation& books, const std::string& model, bool 
   return of_qkv && !of_mlp ? Value("qkv") : Value(of_mlp);
 }
 
-void translate_dropout(ConfigTranslation& books, const std::string& model) {
+void translate_dropout(ConfigTranslation& books, const Sections& sections) {
+  const std::string& model = sections.model;
   const double rate = books.real(model + "dropout_rate", 0.1);
   books.set("model.dropout", rate, "dropout_rate");
+  if (!sections.is_flat && rate != 0.1 &&
+      std::ranges::count(books.children(sections.init + "model"), "attention_dropout_rate") == 0) {
+    books.refuse(model + "attention_dropout_rate",
+                 "left out, it is 0.1 in recent releases, and trainer has one rate of dropout; set "
+                 "it to dropout_rate");
+  }
   for (const char* key : {"attention_dropout_rate", "embedding_dropout_rate", "embd_pdrop"}) {
     books.require(model + key, rate, "a rate of dropout other than dropout_rate for some sites");
   }
 }
 
+double deviation_of(ConfigTranslation& books, const std::string& key, double fallback) {
+  if (!books.has(key)) {
+    return fallback;
+  }
+  if (const std::string name = books.text(key + ".name");
+      (name != "normal" && name != "truncated_normal") || books.real(key + ".mean", 0) != 0) {
+    books.refuse(key,
+                 "trainer lacks initializers other than a normal one around 0; set it to null for "
+                 "the usual one");
+  }
+  books.pass_over("a b", "The initial weights are not cut off", key + '.');
+  return books.real(key + ".std", 0.05);
+}
+
 void translate_initialisation(ConfigTranslation& books, const std::string& model, int64_t layers) {
-  const double deviation =
-      books.real(model + "initializer.std", books.real(model + "initializer_range", 0.02));
-  books.set("model.init_std", deviation, "initializer_range");
   if (!books.option("run.init_from").empty()) {
-    books.pass_over(model + "*initializer", "The weights come from a checkpoint");
+    books.pass_over("*initializer initializer_range", "The weights come from a checkpoint", model);
     return;
   }
   books.note("The initial weights are normal, where Model Zoo cuts most off at two deviations.");
-  const bool scales_itself = books.has(model + "mup_base_hidden_size");
-  for (const std::string name : {"initializer", "embedding_initializer", "ffn_initializer",
-                                 "output_layer_initializer", "ffn_output_layer_initializer"}) {
-    if (!books.has(model + name)) {
-      continue;
-    }
-    const std::string key = model + name + '.';
-    const bool is_output = name.find("output") != std::string::npos && !scales_itself;
-    const double ours = deviation / (is_output ? std::sqrt(2 * static_cast<double>(layers)) : 1);
-    if (!books.text(key + "name").ends_with("normal") ||
-        books.text(key + "name").starts_with("xavier") || books.real(key + "mean", 0) != 0 ||
-        std::abs(books.real(key + "std", 0) - ours) > 1e-3 * ours) {
-      books.refuse(
-          model + name,
-          std::format(
-              "trainer lacks initializers other than a normal one, here with a deviation of {:.4g}",
-              ours));
-    }
-    books.pass_over(std::format("{0}a {0}b", key), "The initial weights are not cut off");
+  const auto differ = [](double one, double other) { return std::abs(one - other) > 1e-3 * other; };
+  const double range = books.real(model + "initializer_range", 0.02);
+  const double inner = deviation_of(books, model + "initializer", range);
+  books.set("model.init_std", inner,
+            books.has(model + "initializer") ? "initializer" : "initializer_range");
+  if (const double of_mlps = deviation_of(books, model + "ffn_initializer", inner);
+      differ(of_mlps, inner)) {
+    books.refuse(model + "ffn_initializer",
+                 std::format("trainer lacks a deviation of {:.4g} for the MLPs beside {:.4g} for "
+                             "attention; set it to null",
+                             of_mlps, inner));
+  }
+  if (const double tables = deviation_of(books, model + "embedding_initializer", range);
+      differ(tables, inner)) {
+    books.set("model.embedding_init_std", tables, "embedding_initializer");
+  }
+  // Under muP Model Zoo divides by the depth even an initializer that is given.
+  const bool is_mup = books.has(model + "mup_base_hidden_size");
+  const double depth = std::sqrt(2 * static_cast<double>(layers));
+  const double usual = is_mup ? range : books.has(model + "initializer") ? inner : range / depth;
+  const double given = deviation_of(books, model + "output_layer_initializer", usual);
+  if (const double of_mlps =
+          deviation_of(books, model + "ffn_output_layer_initializer", is_mup ? range : given);
+      differ(of_mlps, given)) {
+    books.set("model.mlp_output_init_std", of_mlps / (is_mup ? depth : 1),
+              "ffn_output_layer_initializer");
+  }
+  if (const double output = given / (is_mup ? depth : 1); differ(output, inner / depth)) {
+    books.set("model.output_init_std", output, "output_layer_initializer");
   }
 }
 
@@ -215,7 +243,8 @@ std::vector<Weight> translate_model(ConfigTranslation& books, const Sections& se
     return std::clamp<int64_t>(given, 1, largest);
   };
   if (const std::string name = sdk::lower_case(books.text(model + "name", "gpt2"));
-      name != "gpt2" && name != "gpt3" && name != "llama" && name != "mistral") {
+      name != "gpt2" && name != "gpt3" && name != "llama" && name != "llamamodel" &&
+      name != "mistral") {
     books.refuse(model + "name", "trainer lacks models other than gpt2, gpt3, llama and mistral");
   }
   const bool is_llama = books.peek(model + "position_embedding_type") == Value("rotary");
@@ -246,7 +275,7 @@ std::vector<Weight> translate_model(ConfigTranslation& books, const Sections& se
   books.set("model.bias", translate_biases(books, model, is_llama), "use_ffn_bias");
   books.require(model + "num_extra_input_vocab_tokens", 0, "tokens that are only inputs");
   translate_arithmetic(books, sections, is_llama, head_dim);
-  translate_dropout(books, model);
+  translate_dropout(books, sections);
   translate_initialisation(books, model, layers);
   translate_loss(books, model);
 

@@ -64,6 +64,12 @@ void translate_start(ConfigTranslation& books, const Sections& sections,
   const std::string path = books.text(path_key);
   const bool has_own =
       books.boolean(checkpoint + "autoload_last_checkpoint", true) && holds_checkpoints(model_dir);
+  if (path.empty() && books.boolean(checkpoint + "autoload_last_checkpoint", true)) {
+    const std::string lack =
+        "a search for checkpoints under other names; give the newest as " + path_key;
+    books.require(sections.init + "checkpoint.checkpoint_name", "checkpoint_{step}.mdl", lack);
+    books.require(sections.init + "checkpoint.checkpoint_root", {}, lack);
+  }
   if (path.empty() && !has_own) {
     books.pass_over(std::format("{} {}disable_strict_checkpoint_loading", states_key, checkpoint),
                     "There is no checkpoint to load");
@@ -165,6 +171,7 @@ void translate_watching(ConfigTranslation& books, const Sections& sections) {
       "logging summary_dir legacy_event_dirs op_profiler_config experimental.listeners "
       "use_cstorch_optimizer_step enable_act_frequency",
       for_their_logs, "runconfig.");
+  books.pass_over("wandb runconfig.wandb optimizer.ws_summary", for_their_logs);
   books.pass_over("logging loggers precision.log_loss_scale", for_their_logs, sections.init);
   books.pass_over(
       "*Listener *Profiler Log* ComputeNorm* Dump* CheckLoss NaNChecker ModelEvalMetrics "
@@ -179,13 +186,15 @@ void pass_over_cluster(ConfigTranslation& books, const Sections& sections) {
       "retrace_every_iteration num_*_servers num_workers_per_csx "
       "mgmt_* job_* mount_dirs python_paths credentials_path debug_args* ini *_memory_gi "
       "transfer_processes wsc_log_level disable_version_check "
-      "dist_backend dist_addr init_method main_process_id sync_batchnorm",
+      "cbcore_image log_initialization fabric_type_blacklist hf_cache_dir dist_backend dist_addr "
+      "init_method main_process_id sync_batchnorm",
       for_their_cluster, "runconfig.");
   books.pass_over(
       "backend.backend_type backend.cluster_config backend.compile_* backend.validate_only "
       "backend.drop_data backend.retrace_* backend.dist_backend backend.init_method "
       "backend.main_process_id backend.sync_batchnorm device precision.precision_opt_level "
-      "callbacks.*Flags callbacks.*.DebugArgsPath callbacks.*.AutoRestart autorestart",
+      "callbacks.*Flags callbacks.*.HFCacheDir callbacks.*.DebugArgsPath callbacks.*.AutoRestart "
+      "autorestart",
       for_their_cluster, sections.init);
   constexpr const char* commands = "Here the commands train, eval and check choose that";
   books.pass_over("mode compile_only validate_only", commands, "runconfig.");

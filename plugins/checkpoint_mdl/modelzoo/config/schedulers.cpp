@@ -119,7 +119,6 @@ void translate_curve(ConfigTranslation& books, const Schedule& curve, const std:
 void translate_schedule(ConfigTranslation& books, const std::string& entry,
                         const std::string& table);
 
-// NOLINTBEGIN(misc-no-recursion): as deep as the file, whose depth is limited.
 void translate_phases(ConfigTranslation& books, const std::vector<std::string>& entries,
                       const std::string& table, bool is_chain, Value milestones) {
   books.set(table + "name", is_chain ? "chain" : "sequence");
@@ -154,7 +153,6 @@ void translate_schedule(ConfigTranslation& books, const std::string& entry,
     translate_curve(books, schedule, table);
   }
 }
-// NOLINTEND(misc-no-recursion)
 
 void translate_flat_schedule(ConfigTranslation& books) {
   const std::vector<std::string> entries = entries_of(books, "optimizer.learning_rate");

@@ -95,7 +95,7 @@ std::vector<std::string> our_names(const std::vector<Weight>& weights) {
 std::vector<std::string> sparsity_entries(const ConfigTranslation& books,
                                           const Sections& sections) {
   const std::string key = sections.either("sparsity", "sparsity");
-  return books.peek(key).empty() ? entries_of(books, key) : std::vector{key};
+  return books.peek(key).empty() || !books.has(key) ? entries_of(books, key) : std::vector{key};
 }
 
 std::vector<std::string> selective_entries(const ConfigTranslation& books,
