@@ -48,7 +48,7 @@ def compare_plan(preset: str, overrides: list[str]) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench observers", description=__doc__)
-    parser.add_argument("--rounds", type=positive, default=7)
+    parser.add_argument("--rounds", type=positive, default=31)
     arguments = parser.parse_args()
     print(f"{describe_machine()}\n\n| Run | Planned GB | Peak GB | Error |\n|---|---|---|---|")
     for preset, overrides in PLANS:

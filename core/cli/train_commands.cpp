@@ -58,7 +58,8 @@ void leave_out_files(Settings& settings) {
     kept.emplace_back("data.tokenizer");  // It would have sized the model, so it is refused.
   }
   std::erase_if(settings, [&](const Setting& setting) {
-    return (setting.key.starts_with("data.") || setting.key.starts_with("eval.")) &&
+    return !settings_under({setting}, {"data.", "eval.", "run.epochs", "run.steps_per_epoch"})
+                .empty() &&
            settings_under({setting}, kept).empty();
   });
 }

@@ -109,7 +109,7 @@ def test_both_layouts_give_one_job_that_can_be_checked_without_its_data(workspac
         "sparsity": 0.5,
         "param_filter": ["*layers.1.*proj_[qk]*weight", "*ffn.ffn.1.*weight"],
     }
-    loop = {"max_steps": 9, "eval_frequency": 3, "eval_steps": 2}
+    loop = {"max_steps": 9, "num_epochs": 1, "eval_frequency": 3, "eval_steps": 2}
     flat = translate(
         workspace,
         FLAT
