@@ -22,12 +22,18 @@ void FormatOptions::declare(Options& options) {
 }
 
 FormatOptions FormatOptions::from(const Options& options) {
+  MaxTextConventions maxtext;
+  if (options.has("maxtext.rotary")) {
+    maxtext.rotates_pairs = options.is("maxtext.rotary", "pairs");
+  }
+  if (options.has("maxtext.scaled_logits")) {
+    maxtext.scales_logits = options.boolean("maxtext.scaled_logits");
+  }
   return {.variant = {.use_ocdbt = options.boolean("use_ocdbt"),
                       .use_zarr3 = options.boolean("use_zarr3"),
                       .compressed = options.is("compression", "zstd")},
           .reading = sdk::ReadLimits::from(options),
-          .maxtext = {.rotates_pairs = options.is("maxtext.rotary", "pairs"),
-                      .scales_logits = options.value("maxtext.scaled_logits") != Value(false)}};
+          .maxtext = maxtext};
 }
 
 }  // namespace trainer::orbax

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include <trainer/api/options.h>
 #include <trainer/sdk/checkpoint/read_limits.h>
 
@@ -12,12 +14,12 @@ struct Variant {
   bool compressed = false;
 };
 
-/// What a MaxText checkpoint does not record of its model.
+/// What a MaxText checkpoint does not record of its model. Each is empty unless it is stated.
 struct MaxTextConventions {
   /// Rotary positions turn neighbouring elements of a head, and not one from each half.
-  bool rotates_pairs = false;
+  std::optional<bool> rotates_pairs;
   /// With tied embeddings, the logits are divided by the root of the width.
-  bool scales_logits = true;
+  std::optional<bool> scales_logits;
 };
 
 struct FormatOptions {

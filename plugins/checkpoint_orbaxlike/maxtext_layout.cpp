@@ -166,7 +166,7 @@ std::vector<Family> take_optimizer(CheckpointReader& theirs, sdk::Rearranged& vi
 
 /// What MaxText multiplies the logits by.
 double logit_scale_of(const Llama& llama, const MaxTextConventions& conventions) {
-  return llama.tied && conventions.scales_logits ? 1 / std::sqrt(llama.width) : 1;
+  return llama.tied && conventions.scales_logits.value_or(true) ? 1 / std::sqrt(llama.width) : 1;
 }
 
 void check_sizes(const Llama& llama, const Inventory& inventory) {
@@ -300,7 +300,7 @@ std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs,
   auto view = std::make_unique<sdk::Rearranged>(theirs);
   CheckpointFacts& facts = view->facts();
   take_conventions(facts.options, assumed);
-  llama.rotates_pairs = assumed.rotates_pairs;
+  llama.rotates_pairs = assumed.rotates_pairs.value_or(false);
 
   view->scalars() = {{{"step"}, facts.step.value_or(0)}};
   if (facts.step > 0) {
@@ -356,9 +356,12 @@ std::unique_ptr<CheckpointReader> from_ours(CheckpointReader& ours, bool scanned
   const auto option = [&](const std::string& key) {
     return sdk::value_at(ours.facts().options, key);
   };
-  // MaxText has this scaling only together with that order.
-  conventions.rotates_pairs |= option("model.rope_scaling.type") == Value("llama3");
-  llama.rotates_pairs = conventions.rotates_pairs;
+  // An imported run tells its conventions, and MaxText has that scaling only with pairs.
+  llama.rotates_pairs =
+      conventions.rotates_pairs.value_or(option("checkpoint.maxtext.rotary") == Value("pairs") ||
+                                         option("model.rope_scaling.type") == Value("llama3"));
+  conventions.scales_logits = conventions.scales_logits.value_or(
+      option("checkpoint.maxtext.scaled_logits") != Value(false));
   const auto scales = sdk::Multipliers::from(
       [&](const std::string& key) { return option("model." + key); }, llama.width, llama.head_dim);
   llama.query_gain = scales.scores.value_or(1 / std::sqrt(llama.head_dim));
@@ -367,8 +370,8 @@ std::unique_ptr<CheckpointReader> from_ours(CheckpointReader& ours, bool scanned
   view->scalars().clear();
   CheckpointFacts& facts = view->facts();
   facts.layout = "maxtext";
-  facts.options[pairs_option] = conventions.rotates_pairs;
-  facts.options[logits_option] = conventions.scales_logits;
+  facts.options[pairs_option] = llama.rotates_pairs;
+  facts.options[logits_option] = *conventions.scales_logits;
 
   const int32_t step = count_in(ours, {"step"});
   view->add_number({"step"}, DType::int32, step);

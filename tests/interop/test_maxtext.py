@@ -104,8 +104,9 @@ def exports(scratch):
                 "--model.init_std=0.5",
             ],
             *[f"--model.width={WIDTH}", f"--model.tie_embeddings={tied}"],
+            f"--checkpoint.maxtext.rotary={rotary}",
         )
-        flags = ["--to=orbax", f"--layout={layout}", f"--checkpoint.maxtext.rotary={rotary}"]
+        flags = ["--to=orbax", f"--layout={layout}"]
         trainer("ckpt", "convert", folders[-2].parent, folders[-1], *flags)
     return dict(zip(folders, restore_each(folders), strict=True))
 
