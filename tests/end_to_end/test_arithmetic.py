@@ -26,7 +26,7 @@ def assert_close(left, right, tolerance):
     assert math.dist(left, right) <= tolerance * math.hypot(*right)
 
 
-def test_n2_the_loss_is_the_mean_over_targets_however_the_batch_is_cut(workspace):
+def test_n2_n4_the_loss_is_the_mean_over_targets_however_the_batch_is_cut(workspace):
     def first_step(name, targets, micro_batch):
         shape = {"data.batch_size": len(targets), "data.micro_batch_size": micro_batch}
         options = EXACT | scripted(*targets) | {"run.steps": 1, "data.sequence_length": 100}
@@ -56,9 +56,10 @@ def test_dropout_masks_do_not_depend_on_the_micro_batch(workspace):
     assert runs[0].series("grad_norm") == pytest.approx(runs[1].series("grad_norm"), rel=1e-3)
 
 
-@pytest.mark.parametrize("clip_norm", [0, 0.01, 1000])
-def test_an_update_is_the_clipped_gradient_applied_once(workspace, clip_norm):
+@pytest.mark.parametrize(("clip_norm", "clip_value"), [(0, 0), (0.01, 0), (1000, 0), (0.5, 0.005)])
+def test_an_update_is_the_clipped_gradient_applied_once(workspace, clip_norm, clip_value):
     sgd = {"optimizer.name": "sgd", "optimizer.lr": 0.5, "optimizer.clip_norm": clip_norm}
+    sgd |= {"optimizer.clip_value": clip_value}
     run, tensors = recorded_run(workspace, "run", CONSTANT_RATE | sgd | {"run.steps": 2})
     gradient = flat(tensors("gradients-2"))
     norm = math.hypot(*gradient)
@@ -66,7 +67,10 @@ def test_an_update_is_the_clipped_gradient_applied_once(workspace, clip_norm):
     scale = min(1, clip_norm / (norm + 1e-6)) if clip_norm else 1
     before, after = flat(tensors("weights-1")), flat(tensors("weights-2"))
     moved = [new - old for old, new in zip(before, after, strict=True)]
-    assert_close(moved, [-0.5 * scale * value for value in gradient], 1e-3)
+    limit = clip_value or math.inf
+    clipped = [max(-limit, min(scale * value, limit)) for value in gradient]
+    assert (limit in clipped) == bool(clip_value)
+    assert_close(moved, [-0.5 * value for value in clipped], 1e-3)
 
 
 def test_r10_a_tied_head_stays_one_tensor_over_a_resume(workspace, straight):
@@ -125,7 +129,7 @@ def test_a_non_finite_loss_ends_the_run_unless_unchecked(workspace):
         assert reason in run.last("failed")["reason"]
 
 
-def test_steps_without_targets_make_no_update_and_never_pass_for_success(workspace):
+def test_n5_steps_without_targets_make_no_update_and_never_pass_for_success(workspace):
     some = Run(workspace, "some", scripted(5, 0) | {"data.batch_size": 1, "run.steps": 3})
     assert "step 2 has no target" in some.train().stderr
     assert some.series("skipped") == [False, True, False]
@@ -133,7 +137,7 @@ def test_steps_without_targets_make_no_update_and_never_pass_for_success(workspa
     assert "no target" in none.train(expect=FAILED).stderr
 
 
-def test_a_token_beyond_the_vocabulary_never_reaches_the_model(workspace):
+def test_d2_a_token_beyond_the_vocabulary_never_reaches_the_model(workspace):
     run = Run(workspace, options=scripted(16) | {"data.ids": 100_000})
     assert "outside the model's vocabulary" in run.train(expect=FAILED).stderr
 

@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from pathlib import Path
 
 import pytest
 from driver import Run, trainer
@@ -101,6 +102,14 @@ def test_l7_bf16_without_instructions_is_not_chosen_and_warns(run, asked, used):
     log = run.train({"precision.dtype": asked, "run.steps": 3}, env=WITHOUT_BF16).stderr
     assert run.last("start")["dtype"] == used
     assert ("precision.dtype=fp32 is faster" in log) == (asked == "bf16")
+
+
+def test_auto_is_bf16_where_the_processor_has_it_and_the_backend_is_the_cpu(straight):
+    if "ONEDNN_MAX_CPU_ISA" in os.environ:
+        pytest.skip("the instruction set is capped")
+    has_bf16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    start = straight.last("start")
+    assert (start["backend"], start["dtype"]) == ("cpu", "bf16" if has_bf16 else "fp32")
 
 
 def test_l7_fp16_warns_with_a_setting_that_is_faster(run):

@@ -20,6 +20,20 @@ def test_saves_and_evaluations_keep_their_own_absolute_periods(run):
     run.train({"checkpoint.final": False})
     assert run.steps_of("checkpoint") == [0, 7, 10, 14, 21, 28]
     assert run.steps_of("eval") == [9, 10, 18, 27, 30]
+    assert run.checkpoint_names() == {"14", "21", "28"}
+
+
+def test_c15_the_save_timer_spans_the_starts_and_the_time_limit_does_not(run):
+    run.options |= {"checkpoint.every_seconds": 3600, "run.time_limit_seconds": 3600}
+    run.options |= {"checkpoint.async": False}
+    run.train(signal_at(3, signal.SIGKILL), expect=-signal.SIGKILL)
+    assert run.checkpoint_names() == set()
+    # An hour passes.
+    file = run.dir / "run.json"
+    identity = json.loads(file.read_text())
+    file.write_text(json.dumps(identity | {"began": identity["began"] - 3600}))
+    run.train({"run.steps": 5})
+    assert run.steps_of("checkpoint") == [1, 5]
 
 
 def test_listed_steps_are_saved_and_kept_beside_the_other_rules(run):

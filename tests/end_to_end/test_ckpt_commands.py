@@ -171,13 +171,13 @@ def test_the_commands_hold_less_than_one_large_array_in_memory(workspace, straig
     assert peak_bytes("verify", "run", cwd=workspace) < limit
 
 
-@pytest.mark.parametrize("name", ["emergency", "mdl-emergency"])
+@pytest.mark.parametrize("name", ["orbax-emergency", "mdl-emergency"])
 def test_bench_times_each_tier_and_leaves_the_run_alone(run, straight, name):
     shutil.copytree(straight.dir, run.dir)
+    (run.workspace / "job.toml").write_text(f"[checkpoint]\nname = '{name}'\nlocal_dir = 'ram'")
     before = snapshot(run.workspace)
     options = {"workers": 2, "mesh.fsdp": 2, "checkpoint.dir": run.dir / "checkpoints"}
-    options |= {"checkpoint.name": name, "checkpoint.local_dir": "ram"}
-    tiers = ckpt("bench", *run.arguments(options), "--saves=2", cwd=run.workspace)
+    tiers = ckpt("bench", "job.toml", *run.arguments(options), "--saves=2", cwd=run.workspace)
     assert snapshot(run.workspace) == before
     assert [(tier["tier"], tier["workers"]) for tier in tiers] == [("persistent", 2), ("local", 2)]
     state_bytes = 12 * straight.last("start")["parameters"]

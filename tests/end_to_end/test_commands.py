@@ -88,6 +88,14 @@ def test_plugins_lists_components_and_explains_options(workspace):
     assert {option["key"]: option["default"] for option in options}["run.seed"] == 0
 
 
+@pytest.mark.parametrize(
+    "command", ["config import text.txt", "data show run", "ckpt ls run", "report run", "plugins"]
+)
+def test_commands_that_do_not_train_look_for_the_plugin_that_they_are_given(straight, command):
+    message = refusal(*command.split(), "--plugin=absent.so", cwd=straight.workspace)
+    assert "absent.so" in message
+
+
 def test_help_and_version_answer_on_standard_output(workspace):
     assert "--SECTION.KEY=VALUE" in trainer("--help", cwd=workspace).stdout
     assert "--temperature" in trainer("help", "generate", cwd=workspace).stdout

@@ -8,6 +8,52 @@ import pytest
 from driver import REPOSITORY, Run, make_text, refusal, trainer
 
 EXAMPLE = REPOSITORY / "examples/shakespeare.toml"
+DEFAULTS = """
+run.seed = 0
+run.steps = 1000
+run.resume = "auto"
+run.init_states = ["model"]
+run.init_strict = true
+run.accept_changes = false
+run.check_loss = true
+run.max_consecutive_skips = 10
+run.stop_signals = ["TERM", "INT"]
+model = {name = "decoder", preset = "tiny", dropout = 0}
+data = {format = "auto", tokenizer = "bytes", shuffle = true, seed = 0, packing = false}
+optimizer.name = "adamw"
+optimizer.lr = 1e-3
+optimizer.betas = [0.9, 0.95]
+optimizer.eps = 1e-8
+optimizer.weight_decay = 0.1
+optimizer.weight_decay_on = "matrices"
+optimizer.clip_norm = 1
+scheduler.name = "cosine"
+scheduler.warmup_fraction = 0.1
+scheduler.final_fraction = 0.1
+scheduler.steps = 1000
+scheduler.after = "hold"
+checkpoint.name = "orbax"
+checkpoint.every_seconds = 600
+checkpoint.async = true
+checkpoint.initial = false
+checkpoint.final = true
+checkpoint.keep = 3
+eval = {every = 0, batches = "all"}
+mesh.data = 1
+mesh.fsdp = 1
+mesh.tensor = 1
+mesh.context = 1
+mesh.pipeline = 1
+mesh.balance_context = true
+mesh.sharding_tolerance = 0.02
+elastic.enabled = false
+elastic.min_replicas = 1
+elastic.snapshot_every = 5
+elastic.max_failures = 100
+elastic.max_retries = 3
+elastic.batch = "keep"
+log = {tensorboard = true, norms = false}
+"""
 
 
 def resolved(*arguments, cwd):
@@ -77,6 +123,27 @@ def test_config_resolves_every_auto_and_writes_nothing(workspace):
     assert list(workspace.iterdir()) == []
 
 
+def test_the_defaults_are_those_that_scripts_rely_on(workspace):
+    config = resolved(cwd=workspace)
+    for section, expected in tomllib.loads(DEFAULTS).items():
+        assert {key: config[section].get(key) for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("preset", "shape", "batch"),
+    [
+        ("tiny", ["gpt2", 4, 128, 4, 4, 512, 256], (12, 64)),
+        ("small", ["llama", 6, 384, 6, 2, 1024, 8192], (8, 256)),
+        ("gpt2", ["gpt2", 12, 768, 12, 12, 3072, 50257], (4, 256)),
+    ],
+)
+def test_each_preset_has_its_shape_and_its_batch(workspace, preset, shape, batch):
+    config = resolved(f"--model.preset={preset}", cwd=workspace)
+    keys = ["arch", "layers", "width", "heads", "kv_heads", "mlp_width", "vocab_size"]
+    assert [config["model"][key] for key in keys] == shape and config["model"]["tie_embeddings"]
+    assert (config["data"]["batch_size"], config["data"]["sequence_length"]) == batch
+
+
 def test_config_as_json_says_the_same(run):
     arguments = run.arguments({"transform.saboteur.signal_at": [1, 2]})
     printed = trainer("config", *arguments, "--json", cwd=run.workspace).stdout
@@ -97,7 +164,8 @@ def test_a_run_without_held_out_data_resumes_from_its_own_configuration(run):
 
 def test_a_file_without_data_and_a_warm_up_without_end_are_warned_of(workspace):
     (workspace / "job.toml").write_text("run.steps = 1\nscheduler.warmup_steps = 2\n")
-    warnings = trainer("job.toml", "--model.layers=1", cwd=workspace).stderr
+    warnings = trainer("job.toml", "--model.layers=1", "--log.level=warning", cwd=workspace).stderr
+    assert all("warning: " in line for line in warnings.splitlines())
     assert "warning: data.train is not set" in warnings
     assert "warning: scheduler.warmup_steps (2) outlasts" in warnings
 

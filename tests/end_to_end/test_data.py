@@ -103,6 +103,23 @@ def test_compressed_records_are_those_of_the_plain_file(workspace):
     assert "a.jsonl.gz" in errors and "cut short" in errors
 
 
+def test_the_format_says_what_a_files_name_does_not(workspace):
+    for name in ("a.jsonl", "a.log"):
+        (workspace / name).write_bytes(TEXTS)
+    records = shown("--data.train=a.jsonl", cwd=workspace)
+    assert shown("--data.train=a.log", "--data.format=jsonl", cwd=workspace) == records
+    assert shown("--data.train=a.jsonl", "--data.format=text", cwd=workspace) != records
+
+
+def test_the_order_of_the_rows_follows_the_datas_seed_and_by_default_the_runs(straight):
+    def rows(*seeds):
+        return shown("run/config.toml", *seeds, cwd=straight.workspace)
+
+    job = ["--data.train=text.txt", "--data.sequence_length=16", "--data.batch_size=4"]
+    by_default = shown(*job, "--run.seed=1", cwd=straight.workspace)
+    assert by_default == rows("--data.seed=1") != rows("--run.seed=1", "--data.seed=0")
+
+
 def test_workers_share_one_cache(workspace):
     job = job_on(workspace, "gzip") | {"run.steps": 3, "ckpt": "none"}
     two, one = Run(workspace, "two", job | {"workers": 2}), Run(workspace, "one", job)
@@ -137,6 +154,8 @@ def test_show_gives_the_rows_of_steps_taken_and_to_come(workspace):
         event = run.events("step")[step - 1]
         assert [row["row"] - event["first_row"] for row in rows] == list(range(event["rows"]))
         assert sum(sum(row["weights"]) for row in rows) == event["targets"]
+        unpadded = sum(segment != 0 for row in rows for segment in row["segments"])
+        assert event["targets"] < event["tokens"] == unpadded < 16 * len(rows)
     (workspace / "d/a.jsonl").write_bytes(chats(50))
     assert "trained on other data" in trainer("data", "show", "run", cwd=workspace).stderr
     assert "holds no run" in refusal("data", "show", "d", cwd=workspace)

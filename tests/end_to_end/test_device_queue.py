@@ -29,7 +29,7 @@ def replays(run):
         {"backend.kernels": True},
         {"backend.kernels": True, "model.arch": "llama", "model.recompute": "layer"},
         {"backend.kernels": True, "model.arch": "llama", "model.qk_norm": True},
-        {"data.micro_batch_size": 3, "optimizer.clip_value": 0.01},
+        {"data.micro_batch_size": 3, "optimizer.clip_value": 0.01, "run.deterministic": True},
         {"optimizer.name": "sgd", "optimizer.momentum": 0.9, "optimizer.lr": 0.1},
         {"precision.dtype": "fp16", "precision.initial_loss_scale": 2**20}
         | {"precision.max_loss_scale": 2**20, "precision.growth_steps": 1},

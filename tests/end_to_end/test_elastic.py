@@ -105,6 +105,8 @@ def test_p1_p9_p10_each_update_applies_once_and_each_step_has_one_line(run, calm
     loss = run.events("membership")[0]
     assert f"rank {rank} (process {run.last('start')['pids'][rank]}" in errors
     assert (loss["workers"], loss["lost_steps"], loss["source"]) == (2, 0, "memory")
+    survivors = [pid for index, pid in enumerate(run.last("start")["pids"]) if index != rank]
+    assert loss["pids"] == survivors and loss["generation"] > 1 and loss["seconds"] > 0
     assert run.steps_of("step") == list(range(1, 31)) and run.steps_of("eval") == [10, 20, 30]
     assert_kept_its_course(run, calm)
 
@@ -168,9 +170,9 @@ def test_with_scale_a_step_has_fewer_rows_and_none_is_left_out(run):
 def test_survivors_that_are_half_updated_go_back_to_their_snapshot(run, calm):
     """A transform with state has changed it before the step's last collective."""
     doom(run.workspace, 1)
-    run.train(DIE_AT_8 | {"transform.saboteur.has_state": True})
+    run.train(DIE_AT_8 | {"transform.saboteur.has_state": True, "elastic.snapshot_every": 3})
     loss = run.events("membership")[0]
-    assert (loss["step"], loss["lost_steps"], loss["source"]) == (5, 2, "memory")
+    assert (loss["step"], loss["lost_steps"], loss["source"]) == (6, 1, "memory")
     assert_kept_its_course(run, calm)
     assert run.last("done")["lost_progress_seconds"] > 0
 

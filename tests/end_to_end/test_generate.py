@@ -64,6 +64,16 @@ def test_it_continues_what_was_learned_beyond_the_sequence_length(run):
     )
 
 
+def test_accuracy_is_the_share_of_targets_that_it_would_write(talker, workspace):
+    ask = {"role": "user", "content": "b"}
+    chats = [[ask, {"role": "assistant", "content": answer}] for answer in ("yes", "ye")]
+    lines = [json.dumps({"messages": chat}) for chat in chats]
+    (workspace / "two.jsonl").write_text("\n".join(lines))
+    printed = trainer("eval", talker.dir, "--data.eval=two.jsonl", "--json", cwd=workspace).stdout
+    # Of five letters and two ends, it misses the end that comes early.
+    assert json.loads(printed)["accuracy"] == pytest.approx(6 / 7)
+
+
 def test_a_model_that_allows_no_cache_generates_too(run):
     (run.workspace / "text.txt").write_text("abcdé" * 200)
     run.train(LEARNS | PLAIN_MODEL)
@@ -147,6 +157,13 @@ def test_the_space_that_sentencepiece_puts_before_a_text_is_not_printed(run):
     assert generate(run, GREEDY).stdout == "é là\n"
     assert generate(run, "--prompt=é", GREEDY).stdout == "é là\n"
     assert generate(run, "--chat", "--prompt=a", GREEDY).stdout.rstrip() == "no sir"
+
+
+def test_r12_a_resume_with_another_tokenizer_is_refused(run):
+    run.options |= {"model.vocab_size": write_sentencepiece(run.workspace / "pieces")}
+    run.train({"run.steps": 1})
+    message = run.refusal({"data.tokenizer": "pieces"})
+    assert "run.dir" in message and "run.accept_changes" in message
 
 
 def test_every_backend_and_mesh_writes_the_same_text(run):

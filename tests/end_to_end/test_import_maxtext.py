@@ -142,6 +142,11 @@ def test_a_lone_file_gets_maxtexts_defaults_and_their_data_stops_the_run(job):
     assert "/replace/data.train" in refusal("job.toml", "--data.tokenizer=bytes", cwd=job.workspace)
 
 
+def test_a_single_controller_means_plain_files_and_zarr_2(job):
+    checkpoint = job.imported(enable_single_controller=True)["checkpoint"]
+    assert (checkpoint["use_ocdbt"], checkpoint["use_zarr3"]) == (False, False)
+
+
 def test_sources_are_overlaid_in_maxtexts_order(job):
     job.write("configs/base.yml", **TINY, adam_b1=0.1, adam_b2=0.1, adam_eps=0.1, log_period=1)
     job.write("configs/models/llama3.1-toy.yml", adam_b2=0.3, adam_eps=0.3, hardware="tpu")

@@ -185,6 +185,16 @@ def test_overrides_and_devices_are_in_their_terms(workspace):
     assert job["run"]["dir"] == str(workspace / "a # b/trainer")
 
 
+def test_a_job_for_cerebras_hardware_keeps_its_batch_and_lists_what_has_no_equivalent(workspace):
+    idle = ["target_device=CSX", "main_process_id=1", "sync_batchnorm=true"]
+    idle = [*(f"runconfig.{setting}" for setting in idle), "optimizer.grad_accum_steps=2"]
+    job = translate(workspace, FLAT, *idle)
+    assert job["data"]["batch_size"] == 3 and "backend" not in job
+    listed = (workspace / "job.toml").read_text().partition("no effect here")[2]
+    assert [setting for setting in idle if setting.partition("=")[0] not in listed] == []
+    assert "csx" in refusal("job.toml", "--backend=CSX", cwd=workspace).lower()
+
+
 def test_anchors_and_any_encoding_give_the_same_job(workspace):
     text = f"""
         model: {json.dumps(MODEL)}

@@ -29,6 +29,13 @@ def test_by_default_only_the_weights_and_the_models_options_are_taken(run, strai
     assert roots == {"optimizer", "scheduler", "data", "step"}
 
 
+def test_the_default_row_stops_at_1024_tokens(run):
+    Run(run.workspace, "base", {"model.max_positions": 2048, "run.steps": 1}).train()
+    flags = run.arguments({"run.init_from": "base", "data.sequence_length": None})
+    config = json.loads(trainer("config", *flags, "--json", cwd=run.workspace).stdout)
+    assert (config["model"]["max_positions"], config["data"]["sequence_length"]) == (2048, 1024)
+
+
 def test_all_states_go_on_as_the_other_run_did(run, straight):
     run.train({"run.init_states": "all"})
     assert run.steps_of("step") == list(range(11, 31))

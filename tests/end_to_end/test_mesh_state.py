@@ -7,7 +7,7 @@ import shutil
 import tomllib
 
 import pytest
-from driver import PLAIN_MODEL, Run, scripted, trainer
+from driver import PLAIN_MODEL, Run, refusal, scripted, trainer
 from meshes import JOB, assert_close, mesh, name_of, trained
 
 
@@ -139,6 +139,13 @@ def test_the_sharding_assertion_names_the_worst_offenders(workspace):
     assert len(offenders) == 5
     assert offenders[0] == "embed_positions.weight"
     assert re.search(r"leaves \d\d\.\d\d% .* allows 2\.00%", message)
+
+
+def test_the_sharding_assertion_counts_fsdp_and_no_axis_that_only_copies(run):
+    run.options |= {"workers": 64, "data.batch_size": 64, "mesh.sharding_tolerance": 0}
+    trainer("config", *run.arguments({"mesh.context": 2, "mesh.pipeline": 2}), cwd=run.workspace)
+    message = refusal("config", *run.arguments({"mesh.fsdp": 64}), cwd=run.workspace)
+    assert "not split along fsdp" in message
 
 
 def test_a_runs_own_file_goes_on_with_other_workers(workspace):

@@ -96,12 +96,13 @@ def test_tensorboard_can_be_off_and_cannot_end_a_run(workspace):
 def test_no_observer_changes_the_state(workspace, backend):
     job = backend | {"run.steps": 12, "data.micro_batch_size": 2, "eval.every": 4}
     bare = Run(workspace, "bare", job | {"log.tensorboard": False})
-    windows = {"profile.first": 3, "profile.steps": 2, "profile.every": 6, "debug.every": 7}
+    windows = {"profile.first": 3, "profile.steps": 2, "profile.every": 6}
+    windows |= {"debug.steps": 2, "debug.every": 7}
     watched = Run(workspace, "watched", job | EVERYTHING | windows | {"debug.activations": True})
     bare.train()
     log = watched.train({"log.level": "debug"}).stderr
     assert watched.outcome() == bare.outcome()
-    assert watched.steps_of("debug") == [1, 8]
+    assert watched.steps_of("debug") == [1, 2, 8, 9]
     if backend:
         assert "replaying a graph" in log
         assert len(re.findall(r" ([1-9]\d+) ranges pushed, \1 popped", log)) == 2
@@ -139,17 +140,21 @@ def test_a_profile_is_a_trace_and_a_table(run):
     assert "the profile of steps 9 to 10" in log
 
 
-@pytest.mark.parametrize("recompute", ["cheap", "layer"])
-def test_dumps_hold_what_the_layers_computed(run, recompute):
+ACTIVATIONS = {"relu": lambda x: np.maximum(x, 0), "silu": lambda x: x / (1 + np.exp(-x))}
+
+
+@pytest.mark.parametrize(("recompute", "activation"), [("cheap", "relu"), ("layer", "silu")])
+def test_dumps_hold_what_the_layers_computed(run, recompute, activation):
     run.train(
         EVERYTHING
         | {"debug.activations": True, "debug.first": 2, "run.steps": 2, "model.dropout": 0}
         | {"precision.dtype": "fp32", "precision.loss_scale": 64, "data.micro_batch_size": 3}
-        | {"model.recompute": recompute}
+        | {"model.recompute": recompute, "model.activation": activation, "eval.micro_batch_size": 2}
         | {"debug.listener.1.type": "summary", "debug.listener.1.tensors": "q_proj.fwd"}
     )
     dump = np.load(run.dir / "debug/step_2_rank_0.npz")
     assert np.array_equal(dump["input.tokens"][:, 1:], dump["input.targets"][:, :-1])
+    assert dump["head.fwd"].size == 2  # One for each pass.
     assert dump["head.fwd"].sum() / 64 == pytest.approx(run.last("step")["loss"])
     queries = "layers.1.self_attn.q_proj"
     assert np.array_equal(dump[f"summary/{queries}.fwd"], dump[f"{queries}.fwd"])
@@ -161,6 +166,8 @@ def test_dumps_hold_what_the_layers_computed(run, recompute):
 
     event, active = run.last("debug"), dump["layers.0.mlp.activation.fwd"]
     assert active.shape == (4, 16, 128)
+    by_hand = ACTIVATIONS[activation](dump["layers.0.mlp.up_proj.fwd"])
+    np.testing.assert_allclose(active, by_hand, atol=1e-6)
     assert event["activ_mean/layers.0.mlp.activation.fwd"] == pytest.approx(active.mean(), rel=1e-4)
     assert event["activ_stdev/layers.0.mlp.activation.fwd"] == pytest.approx(active.std(), rel=1e-4)
     assert event[f"norm/{queries}.bwd"] == pytest.approx(
@@ -172,7 +179,7 @@ def test_dumps_hold_what_the_layers_computed(run, recompute):
     )
     names = (run.dir / "debug/available_tensor_names.txt").read_text().split()
     assert names == sorted(name for name in dump if "/" not in name)
-    assert np.load(run.dir / "debug/eval_2_rank_0.npz")["norm.fwd"].shape[1:] == (16, 32)
+    assert np.load(run.dir / "debug/eval_2_rank_0.npz")["norm.fwd"].shape == (2, 16, 32)
     assert run.steps_of("eval_debug") == [2]
 
 

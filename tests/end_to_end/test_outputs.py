@@ -48,6 +48,11 @@ def test_the_figures_mean_what_they_say(straight):
     assert 0 < done["goodput"] <= 1
 
 
+def test_a_number_that_is_not_finite_is_a_string(run):
+    run.train({"transform.saboteur.spike_after": 1, "run.steps": 1, "model.init_std": 1})
+    assert run.last("eval")["loss"] > 710 and run.last("eval")["perplexity"] == "inf"
+
+
 def test_a_finished_run_leaves_only_its_own_files(straight):
     names = {path.name for path in straight.dir.iterdir()}
     assert names == {

@@ -48,7 +48,7 @@ def test_l1_cpu_trains_like_plain_libtorch(workspace, arch, dtype, tolerance):
     assert cpu.last("eval")["loss"] == pytest.approx(plain.last("eval")["loss"], rel=tolerance)
 
 
-def test_the_log_names_each_plugin_that_was_loaded(straight):
+def test_l2_the_log_names_each_plugin_that_was_loaded(straight):
     loaded = {Path(file).stem for file in re.findall(r"loaded (.+)", straight.log())}
     assert loaded == {"cpu", "models", "data", "optimizers", "schedulers", "checkpoint_orbaxlike"}
 
@@ -78,12 +78,14 @@ def test_l3_a_plugin_that_cannot_load_is_refused_with_the_reason(workspace, old,
 
 
 def test_l4_fifty_short_runs_with_every_plugin_exit_cleanly(workspace):
-    choices = itertools.product(["cpu", "reference"], ["adamw", "sgd"])
+    keys = ["backend", "optimizer.name", "ckpt"]
+    choices = itertools.product(["cpu", "reference"], ["adamw", "sgd"], ["orbax", "mdl"])
     runs = [
-        Run(workspace, str(number), {"backend.name": backend, "optimizer.name": optimizer})
-        for number, (backend, optimizer) in zip(range(50), itertools.cycle(choices))
+        Run(workspace, str(number), dict(zip(keys, choice, strict=True)))
+        for number, choice in zip(range(50), itertools.cycle(choices))
     ]
     short = {"run.steps": 2, "run.threads": 2, "transform.saboteur.signal_at": []}
+    short |= {"transform.lora.rank": 2}
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda run: run.train(short), runs))
     assert [run.last("done")["reason"] for run in runs] == ["finished"] * 50

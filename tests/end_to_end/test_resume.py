@@ -105,7 +105,7 @@ def test_options_that_would_miss_the_checkpoints_do_not_start_again(run):
     assert "elsewhere/5" in run.refusal({"checkpoint.name": "none"})
 
 
-def test_the_checkpoints_of_another_run_are_refused(run):
+def test_k1_the_checkpoints_of_another_run_are_refused(run):
     run.train({"run.steps": 5})
     other = Run(run.workspace, "other")
     other.train({"run.steps": 2, "checkpoint.name": "none"})
@@ -159,7 +159,7 @@ def test_a_run_folder_that_is_newer_or_damaged_is_refused(run):
     assert json.loads(file.read_text())["id"] == identity["id"]
 
 
-def test_a_torn_last_line_of_the_metrics_is_dropped(run, straight):
+def test_p10_a_torn_last_line_of_the_metrics_is_dropped(run, straight):
     run.train({"run.steps": 5})
     with (run.dir / "metrics.jsonl").open("a") as metrics:
         metrics.write('{"event":"step","st')

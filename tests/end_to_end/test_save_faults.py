@@ -64,7 +64,7 @@ def test_c2_an_unfinished_save_is_cleared_and_written_anew(run):
     trainer("eval", f"{run.dir}@20", cwd=run.workspace)
 
 
-def test_a_resume_falls_back_past_damage_and_writes_that_step_anew(run, straight):
+def test_c13_a_resume_falls_back_past_damage_and_writes_that_step_anew(run, straight):
     shutil.copytree(straight.dir, run.dir)
     damaged = flip_a_byte(run.checkpoint(30))
     assert str(damaged) in run.train().stderr
@@ -102,6 +102,10 @@ def test_c5_a_slow_background_save_holds_exactly_its_step(run):
         {"run.steps": 10, "checkpoint.async": False, "ckpt": run.options["ckpt"]},
     )
     blocking.train()
+    slow, waited_for = run.events("checkpoint")[0], blocking.last("checkpoint")
+    steps = run.events("step")
+    assert slow["durable_seconds"] > steps[14]["time"] - steps[10]["time"]
+    assert waited_for["stall_seconds"] >= waited_for["durable_seconds"] > 0
     run.checkpoint(15).rename(run.workspace / "later")
     # The digest at step 10 is out of reach, but any other state would lead elsewhere.
     for resumed in (run, blocking):

@@ -87,7 +87,7 @@ def test_pressing_control_c_again_ends_a_stuck_save(run):
         assert process.returncode == -signal.SIGINT
 
 
-def test_an_evaluation_that_was_cut_short_comes_first_on_resume(workspace):
+def test_p7_an_evaluation_that_was_cut_short_comes_first_on_resume(workspace):
     run = Run(workspace, options=scripted(*[16] * 12) | {"eval.every": 10})
     run.train({"data.terminate_in_evaluation": True}, expect=PREEMPTED)
     assert (run.steps_of("eval"), run.steps_of("checkpoint")) == ([], [10])

@@ -1,6 +1,7 @@
 """LoRA, sparsity, compression and selective gradients in whole runs."""
 
 import json
+import shutil
 
 import pytest
 from driver import ON_HOST, Run, doom, read_tensors, refusal, trainer
@@ -35,7 +36,7 @@ def evaluated(workspace, checkpoint, *flags):
 
 
 @pytest.mark.parametrize("name", EACH)
-def test_a_resume_from_either_format_gives_the_same_bits(workspace, straight, name):
+def test_r8_r11_a_resume_from_either_format_gives_the_same_bits(workspace, straight, name):
     whole = Run(workspace, "whole", EACH[name])
     whole.train()
     assert whole.series("loss") != straight.series("loss")
@@ -116,7 +117,7 @@ def test_summaries_follow_the_schedule(run):
     assert run.steps_of("summary") == list(range(1, 10))
 
 
-def test_pruned_weights_are_zero_after_every_step_and_in_the_checkpoint(workspace):
+def test_n10_pruned_weights_are_zero_after_every_step_and_in_the_checkpoint(workspace):
     late = entry("sparsity", algorithm="gmp", sparsity=[0.5, 0.5], update__steps=[10])
     run = Run(workspace, "run", late | entry("recorder", dir="seen"))
     run.train()
@@ -134,7 +135,7 @@ def test_pruned_weights_are_zero_after_every_step_and_in_the_checkpoint(workspac
     assert zeros("loaded/start-0") == pruned
 
 
-def test_lora_begins_as_its_base_and_leaves_that_alone(workspace, straight):
+def test_r8_lora_begins_as_its_base_and_leaves_that_alone(workspace, straight):
     start = {"run.init_from": straight.dir, "optimizer.lr": 3e-3, "checkpoint.initial": True}
     run = Run(workspace, "run", start | LORA)
     run.train()
@@ -150,11 +151,27 @@ def test_lora_begins_as_its_base_and_leaves_that_alone(workspace, straight):
     assert moments
     assert all("lora_" in key for key in moments)
 
+    # The adapters add nothing yet, so their dropout shows only in the gradient.
+    undropped = Run(workspace, "undropped", start | LORA | entry("lora", dropout=0))
+    undropped.train({"run.steps": 1})
+    assert undropped.series("loss")[0] == run.series("loss")[0]
+    assert undropped.series("grad_norm")[0] != run.series("grad_norm")[0]
+
     # The adapters come along, unasked.
     further = Run(workspace, "further", start | {"run.init_from": run.dir, "run.steps": 1})
     further.train()
     assert further.config()["transform"] == run.config()["transform"]
     assert evaluated(workspace, f"{further.dir}@0") == evaluated(workspace, run.dir)
+
+
+def test_r8_missing_adapters_are_never_replaced_by_fresh_ones(workspace):
+    run = Run(workspace, options=LORA | {"checkpoint.use_ocdbt": False})
+    run.train({"run.steps": 10})
+    adapter = "layers.1.mlp.up_proj.lora_B"
+    shutil.rmtree(run.checkpoint(10) / f"items/model.{adapter}")
+    assert adapter in run.refusal()
+    further = Run(workspace, "further", {"run.init_from": run.dir, "optimizer.lr": 1e-3})
+    assert adapter in further.refusal()
 
 
 def test_adapters_train_on_a_pruned_model_whose_level_stays(workspace):

@@ -156,7 +156,7 @@ def test_p7_a_signal_does_not_cut_a_save_short(run):
 
 
 @pytest.mark.parametrize("axis", ["data", "pipeline"])
-def test_a_killed_worker_ends_all_and_is_named(workspace, axis):
+def test_p1_a_killed_worker_ends_all_and_is_named(workspace, axis):
     run = Run(workspace, options={"workers": 3, "data.batch_size": 6, f"mesh.{axis}": 3})
     with training(run) as (launcher, pids):
         os.kill(pids[2], signal.SIGKILL)
@@ -182,7 +182,7 @@ def test_an_error_in_one_worker_is_the_cause_shown(run):
     assert (run.last("failed")["rank"], run.last("failed")["reason"]) == (1, "rank 1: sabotage")
 
 
-def test_a_full_disk_ends_all_and_keeps_the_last_checkpoint(run):
+def test_c8_a_full_disk_ends_all_and_keeps_the_last_checkpoint(run):
     options = {"checkpoint.every": 5}
     only_rank_1 = "10.orbax-checkpoint-tmp/items/ocdbt.process_1"
     run.train(options | {"run.steps": 10}, env=disk_fault("full", only_rank_1), expect=FAILED)
@@ -204,7 +204,7 @@ def test_damage_that_one_worker_finds_sends_all_back(run):
     assert run.digest() == digest
 
 
-def test_a_second_copy_is_refused(run):
+def test_c11_a_second_copy_is_refused(run):
     with training(run):
         assert "in use" in run.train(expect=REFUSED).stderr
 
