@@ -21,18 +21,28 @@ option(CMAKE_UNITY_BUILD "Compile a target's files in batches" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -g1 -DNDEBUG")
 set(CMAKE_CXX_FLAGS_UNOPTIMISED "-O0 -DNDEBUG")
+set(checked "-O1 -g1 -DNDEBUG -fno-omit-frame-pointer -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS")
+set(CMAKE_CXX_FLAGS_ADDRESS "${checked} -fsanitize=address,undefined")
+set(CMAKE_CXX_FLAGS_THREAD "${checked} -fsanitize=thread")
+set(CMAKE_CXX_FLAGS_FUZZ "${checked} -fsanitize=address,undefined,fuzzer-no-link")
+if(CMAKE_BUILD_TYPE STREQUAL Fuzz)
+  link_libraries(-Wl,-z,undefs) # Clang leaves a library's sanitizer to the program.
+endif()
 
 # The build tree has the layout of an installation, so the program finds its parts in one way.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 set(TRAINER_PLUGIN_DIRECTORY "${PROJECT_BINARY_DIR}/lib/trainer/plugins")
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
+add_link_options(LINKER:--as-needed)
 
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 include(sdk/cmake/TrainerPlugin.cmake)
 
 set(warnings -Wall -Wextra -Wshadow -Wno-missing-field-initializers
-             $<$<BOOL:${CMAKE_UNITY_BUILD}>:-Wno-subobject-linkage>
+             $<$<AND:$<CXX_COMPILER_ID:GNU>,$<BOOL:${CMAKE_UNITY_BUILD}>>:-Wno-subobject-linkage>
              $<$<BOOL:${TRAINER_WARNINGS_AS_ERRORS}>:-Werror>)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 
@@ -41,6 +51,8 @@ add_subdirectory(sdk)
 add_subdirectory(core)
 trainer_add_subdirectories(plugins)
 add_subdirectory(bench)
+include(cmake/shared_files.cmake)
+include(cmake/install.cmake)
 
 if(TRAINER_BUILD_TESTS)
   enable_testing()

@@ -72,7 +72,7 @@ class Bench:
             "data.micro_batch_size": micro_rows,
         }
         events, _, _ = train(BUILD / "bin/trainer", preset, options, [])
-        sent = next(event["bytes_sent"] for event in events if event["event"] == "traffic")
+        sent = next(event["sent_bytes"] for event in events if event["event"] == "traffic")
         size = 4 if self.dtype == "fp32" else 2
         sizes: dict[str, Any] = {axis: self.workers}
         job = Job(preset, micro_rows, number_bytes=size, recompute=False, tied=True, **sizes)

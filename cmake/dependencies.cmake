@@ -5,6 +5,10 @@ find_package(Torch REQUIRED)
 if(TARGET torch_cuda)
   enable_language(CUDA)
 endif()
+if(TARGET caffe2::mkl AND NOT MKL_ROOT)
+  # LibTorch would add /lib/intel64 and the like to every search for a library.
+  set_property(TARGET caffe2::mkl PROPERTY INTERFACE_LINK_DIRECTORIES "")
+endif()
 find_package(nlohmann_json REQUIRED)
 
 # LibTorch with one header for each operator: including all of them triples a file's compile time.

@@ -25,7 +25,7 @@ function(trainer_add_test name)
   add_test(NAME ${name} COMMAND test_${name})
 endfunction()
 
-foreach(folder core elastic mesh plan sdk end_to_end interop report)
+foreach(folder core elastic mesh plan sdk compat end_to_end fuzz interop package report)
   if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt")
     add_subdirectory(${folder})
   endif()

@@ -1,11 +1,12 @@
 // What all seven kinds of plugin share.
 //
-// How these headers stay compatible:
+// How these headers stay compatible (docs/compatibility.md has the promises):
 //  - A class that plugins implement never changes. A new ability is a new interface, found through
 //    `query`.
 //  - A struct or class marked "host-owned" is created only by the host and reaches plugins by
 //    reference, so it may grow at its end. Plugins neither copy nor construct it.
-//  - Every other struct is frozen.
+//  - Every other struct is frozen. An enum may grow at its end.
+//  - Members under "For the host" are not for plugins, and may change.
 #pragma once
 
 #include <string_view>

@@ -83,7 +83,7 @@ struct DataSetup {
   int64_t vocab_size = 0;
   uint64_t seed = 0;
   /// Holds the product's own manual and headers: the training text when the user names none.
-  std::string demo_folder;
+  std::filesystem::path demo_folder;
 };
 
 class TRAINER_API DataSource : public Component {

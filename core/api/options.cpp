@@ -88,6 +88,8 @@ struct Option::Fields {
   bool is_list = false;
   std::optional<size_t> list_size;
   OnResume on_resume = OnResume::applies;
+  bool is_per_host = false;
+  AlsoFor also_for = AlsoFor::nothing;
 
   std::optional<Value> word(const Value& value) const {
     if (value.holds<std::string>()) {
@@ -162,6 +164,24 @@ Option& Option::by_default(Value value) {
 Option& Option::by_default_from(std::string description) {
   fields_->default_source = std::move(description);
   return *this;
+}
+
+Option& Option::per_host() {
+  fields_->is_per_host = true;
+  return *this;
+}
+
+bool Option::is_per_host() const {
+  return fields_->is_per_host;
+}
+
+Option& Option::also_for(AlsoFor use) {
+  fields_->also_for = use;
+  return *this;
+}
+
+AlsoFor Option::also_for() const {
+  return fields_->also_for;
 }
 
 Option& Option::at_least(double bound) {

@@ -31,6 +31,13 @@ enum class OnResume {
   fixed,     ///< Refused.
 };
 
+/// The commands that take an option of a checkpointer, beside those that write checkpoints.
+enum class AlsoFor {
+  nothing,
+  reading,      ///< All that find or read one.
+  translating,  ///< Those that read one by `CheckpointReader::translated`.
+};
+
 /// The declaration of one option. Only the host constructs it, so it can gain fields.
 class TRAINER_API Option {
  public:
@@ -51,6 +58,9 @@ class TRAINER_API Option {
   /// Takes a list of `size` values. With no size it takes any number, and one value as a list.
   Option& list(std::optional<size_t> size = std::nullopt);
   Option& on_resume(OnResume rule);
+  /// The hosts of one run may give it different values, as for a path.
+  Option& per_host();
+  Option& also_for(AlsoFor use);
 
   const std::string& name() const;
   OptionType type() const;
@@ -58,6 +68,8 @@ class TRAINER_API Option {
   const Value& default_value() const;
   const std::vector<std::string>& words() const;
   OnResume on_resume() const;
+  bool is_per_host() const;
+  AlsoFor also_for() const;
   /// For people: "an integer of at least 1, or auto".
   std::string describe_values() const;
   /// For people: the default, or where it comes from; empty if there is none.
@@ -75,6 +87,7 @@ class Options;
 
 /// An array of tables within a section, such as `[[scheduler.phase]]`. Host-owned.
 struct Tables {
+  /// Frozen, since plugins index an array of them.
   struct Entry {
     /// Those of `declare`, and `name` if the entry chooses a component.
     Options* options = nullptr;
@@ -144,15 +157,16 @@ class TRAINER_API Options {
   /// Throws a Refusal with the option's full name, its value, where it was set, and `reason`.
   [[noreturn]] void refuse(std::string_view name, std::string_view reason) const;
 
-  // For the host.
   const std::string& section() const;
   /// In the order of declaration.
   std::vector<const Option*> declared() const;
-  std::vector<Tables*> declared_tables() const;
   /// Where it was set, or "the default".
   std::string origin(std::string_view name) const;
   /// Null if there is no such option.
   const Option* find(std::string_view name) const;
+
+  // For the host.
+  std::vector<Tables*> declared_tables() const;
   /// Throws a Refusal if the value is not valid. `origin`: "run.toml:12", "the command line".
   void set(std::string_view name, const Value& value, std::string origin);
 

@@ -104,7 +104,7 @@ struct StateTree {
 };
 
 /// Optional, for a component of any kind that has scalars to carry over a resume. The host stores
-/// them under the component's own root.
+/// them under the component's own root. Of the schedulers, it asks only `[scheduler]` itself.
 class TRAINER_API Stateful {
  public:
   static constexpr std::string_view id = "stateful/1";

@@ -7,7 +7,7 @@
 
 namespace trainer {
 
-/// For the host.
+/// Host-owned.
 class TRAINER_API Tracer {
  public:
   /// Null while nothing is profiled.

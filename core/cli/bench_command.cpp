@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <csignal>
 #include <format>
 #include <map>
 #include <set>
@@ -249,7 +248,6 @@ class Bench {
 }  // namespace
 
 ExitCode bench_command(const Invocation& invocation) {
-  (void)std::signal(SIGXFSZ, SIG_IGN);
   World& world = invocation.worker->world();
   Configuration configuration(training_settings(invocation), *invocation.catalog);
   require_same_options(world, configuration);

@@ -124,7 +124,7 @@ ExitCode check_command(const Invocation& invocation) {
   }
   require_launcher(configuration.core("elastic"), worker.role().has_launcher());
   const Course course;
-  const SetUp set_up(assembly, *invocation.catalog, invocation.demo_folder, worker, course);
+  const SetUp set_up(assembly, *invocation.catalog, invocation.demo_folder(), worker, course);
   replica_size_of(configuration, worker.role().workers);
 
   Findings findings;

@@ -81,7 +81,7 @@ SortedArguments sort_arguments(const std::vector<std::string>& arguments) {
 class Parser {
  public:
   Parser() {
-    app_.set_version_flag("--version", "trainer " TRAINER_VERSION);
+    app_.add_flag("--version", "Print the versions of the program, LibTorch and the plugins");
     app_.footer(std::string(overrides_help));
     app_.require_subcommand(1);
     app_.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
@@ -91,8 +91,7 @@ class Parser {
         ->add_option("CONFIG.toml", line_.operand, "The configuration");
     add_check_command();
     add_config_commands();
-    with_json(add(app_, Command::plugins, "plugins", "List the components, or one's options"))
-        ->add_option("NAME", line_.operand, "A component, or a section of the configuration");
+    add_plugin_commands();
     with_checkpoint(add(app_, Command::eval, "eval", "Evaluate a checkpoint on held-out data"))
         ->add_flag("--all", line_.all, "Evaluate every checkpoint of the run, oldest first");
 
@@ -105,6 +104,29 @@ class Parser {
                            ->require_subcommand(1));
   }
 
+  std::vector<std::string> words_after(const std::vector<std::string>& arguments) const {
+    const CLI::App* command = &app_;
+    for (const std::string& argument : arguments) {
+      if (const CLI::App* inner = command->get_subcommand_no_throw(argument)) {
+        command = inner;
+      }
+    }
+    std::vector<std::string> words;
+    for (const CLI::App* inner : command->get_subcommands({})) {
+      words.push_back(inner->get_name());
+    }
+    std::vector<const CLI::Option*> options = command->get_options();
+    if (command == &app_) {
+      std::ranges::copy(app_.get_subcommand("train")->get_options(), std::back_inserter(options));
+    }
+    for (const CLI::Option* option : options) {
+      for (const std::string& name : option->get_lnames()) {
+        words.push_back("--" + name + (option->get_expected_min() > 0 ? "=" : ""));
+      }
+    }
+    return words;
+  }
+
   std::optional<CommandLine> parse(SortedArguments sorted) {
     std::vector<std::string> arguments = std::move(sorted.words);
     if (!arguments.empty() && arguments.front() == "help") {
@@ -114,8 +136,12 @@ class Parser {
     const auto given = [&](std::string_view option) {
       return std::ranges::find(sorted.options, option) != sorted.options.end();
     };
-    if (arguments.empty() ? !given("--help") && !given("-h") && !given("--version")
-                          : !is_command(arguments.front())) {
+    if (arguments.empty() && given("--version")) {
+      std::erase(sorted.options, "--version");
+      with_json(add(app_, Command::version, "version", "Print the versions"));
+      arguments.emplace_back("version");
+    }
+    if (arguments.empty() ? !given("--help") && !given("-h") : !is_command(arguments.front())) {
       check_not_misspelled(arguments);
       arguments.insert(arguments.begin(), "train");
     }
@@ -131,6 +157,9 @@ class Parser {
     check_sampling(line_.sampling);
     line_.overrides = std::move(sorted.overrides);
     line_.plugins.assign(plugins_.begin(), plugins_.end());
+    if (line_.command == Command::test_plugin) {
+      line_.plugins.emplace_back(line_.operand);
+    }
     return line_;
   }
 
@@ -173,6 +202,30 @@ class Parser {
     constexpr int most_devices = 1 << 20;
     add_count(import, "--devices", line_.import.devices, 1,
               "That their run had, where its batch is per device", most_devices);
+  }
+
+  void add_plugin_commands() {
+    CLI::App* plugins =
+        with_json(add(app_, Command::plugins, "plugins",
+                      "List the components, or one's options; write and test more"));
+    plugins->add_option("NAME", line_.operand, "A component, or a section of the configuration");
+    plugins->add_flag("--markdown", line_.markdown, "Print the options as a page of reference")
+        ->excludes("--json");
+    CLI::App* test = with_json(
+        add(*plugins, Command::test_plugin, "test", "Run the conformance kit on a plugin"));
+    test->add_option("FILE.so", line_.operand, "The plugin")->required();
+    test->add_option("NAME", line_.second_operand, "Only this one of its components");
+    CLI::App* create = add(*plugins, Command::new_plugin, "new", "Write a plugin to start from");
+    create
+        ->add_option("KIND", line_.operand,
+                     "backend, optimizer, scheduler, checkpointer, model, data or transform")
+        ->required();
+    create->add_option("NAME", line_.second_operand, "Of the component and its folder")->required();
+    plugins->callback([this, test, create] {
+      line_.command = test->parsed()     ? Command::test_plugin
+                      : create->parsed() ? Command::new_plugin
+                                         : Command::plugins;
+    });
   }
 
   void add_generate_command() {
@@ -399,7 +452,15 @@ class Parser {
 }  // namespace
 
 std::optional<CommandLine> parse_command_line(const std::vector<std::string>& arguments) {
+  if (!arguments.empty() && arguments.front() == "--complete") {
+    return CommandLine{.command = Command::complete,
+                       .typed = {arguments.begin() + 1, arguments.end()}};
+  }
   return Parser().parse(sort_arguments(arguments));
+}
+
+std::vector<std::string> words_after(const std::vector<std::string>& arguments) {
+  return Parser().words_after(arguments);
 }
 
 std::filesystem::path destination_of(const std::string& operand) {

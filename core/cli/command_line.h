@@ -18,6 +18,10 @@ enum class Command {
   config,
   import,
   plugins,
+  test_plugin,
+  new_plugin,
+  version,
+  complete,
   eval,
   generate,
   list_checkpoints,
@@ -83,7 +87,7 @@ struct CommandLine {
   std::string operand;
   /// Where to read a configuration file's text, if not at its path.
   std::filesystem::path operand_copy;
-  /// The other checkpoint, or the destination.
+  /// The other checkpoint, the destination, or a component's name.
   std::string second_operand;
   /// In the order given, with `--backend` and `--ckpt` among them.
   Settings overrides;
@@ -100,10 +104,18 @@ struct CommandLine {
   bool all = false;
   /// Of `ckpt bench`.
   std::optional<int> saves;
+  /// Of `plugins`.
+  bool markdown = false;
+  /// Of `complete`: what follows the program's name, up to the cursor.
+  std::vector<std::string> typed;
 };
 
-/// Returns nothing once it has answered `--help` or `--version`. Throws a Refusal for wrong usage.
+/// Returns nothing once it has answered `--help`. Throws a Refusal for wrong usage.
 std::optional<CommandLine> parse_command_line(const std::vector<std::string>& arguments);
+
+/// The subcommands and the flags that may follow these arguments. A flag that takes a value ends
+/// in `=`.
+std::vector<std::string> words_after(const std::vector<std::string>& arguments);
 
 /// An operand that names what is to be created: absolute, and with no last slash to hide its name.
 std::filesystem::path destination_of(const std::string& operand);

@@ -18,10 +18,13 @@ class Configuration;
 
 struct Invocation {
   CommandLine line;
-  std::filesystem::path demo_folder;
+  /// The folder that has the program's `bin`, `lib` and `share`.
+  std::filesystem::path prefix;
   Catalog* catalog = nullptr;
   Logging* logging = nullptr;
   Worker* worker = nullptr;
+
+  std::filesystem::path demo_folder() const { return prefix / "share/trainer/demo"; }
 };
 
 /// Of a command that takes a configuration: the file's, then the overrides.
@@ -30,12 +33,6 @@ Settings settings_of(const CommandLine& line);
 Settings training_settings(const Invocation& invocation);
 /// Refuses the training options that contradict each other, and settles `run.dir`.
 void settle_training_options(const CommandLine& line, Configuration& configuration);
-
-/// The overrides that bear on finding and reading a checkpoint.
-inline const std::vector<std::string> reading_overrides{
-    "checkpoint.name",           "checkpoint.dir",
-    "checkpoint.local_dir",      "checkpoint.read_threads",
-    "checkpoint.read_megabytes", "checkpoint.follow_links"};
 
 ExitCode train_command(const Invocation& invocation);
 ExitCode check_command(const Invocation& invocation);
@@ -46,6 +43,10 @@ void explore_micro_batches(const Invocation& invocation, Assembly& assembly);
 ExitCode config_command(const Invocation& invocation);
 ExitCode import_command(const Invocation& invocation);
 ExitCode plugins_command(const Invocation& invocation);
+ExitCode test_plugin_command(const Invocation& invocation);
+ExitCode new_plugin_command(const Invocation& invocation);
+ExitCode version_command(const Invocation& invocation);
+ExitCode complete_command(const Invocation& invocation);
 ExitCode eval_command(const Invocation& invocation);
 ExitCode generate_command(const Invocation& invocation);
 ExitCode list_checkpoints_command(const Invocation& invocation);

@@ -1,7 +1,6 @@
 // `ckpt convert`.
 #include <algorithm>
 #include <array>
-#include <csignal>
 #include <format>
 #include <utility>
 
@@ -84,7 +83,6 @@ void check_transforms_fit(const OptionValues& options, const std::string& layout
 }  // namespace
 
 ExitCode convert_command(const Invocation& invocation) {
-  (void)std::signal(SIGXFSZ, SIG_IGN);
   const CommandLine& line = invocation.line;
   refuse_overrides_outside({"checkpoint.", "model.", tokenizer_key, "data.chat.", "data.end_token"},
                            line);
@@ -96,9 +94,8 @@ ExitCode convert_command(const Invocation& invocation) {
       line);
   const std::optional<DType> dtype = dtype_of(line.conversion.dtype);
   CheckpointFinder finder(*invocation.catalog, line.overrides);
-  std::vector<std::string> for_the_source = reading_overrides;
-  for_the_source.emplace_back("checkpoint.maxtext.");
-  Checkpointer& target = finder.named(line.conversion.to, for_the_source);
+  Checkpointer& target =
+      finder.named(line.conversion.to, keys_for(AlsoFor::translating, *invocation.catalog));
   const auto* exporter = target.as<ModelExporter>();
   if (exporter == nullptr) {
     refuse_overrides_under({"data."}, line);

@@ -80,7 +80,8 @@ Sizes sizes_after_training(const Invocation& invocation, const Settings& setting
   Assembly assembly(configuration, Purpose::training, solo_world());
   assembly.declare({});
   measure_blocks(assembly.network().graph(), sizes);
-  const auto training = assembly.data().open_training(assembly.data_setup(invocation.demo_folder));
+  const auto training =
+      assembly.data().open_training(assembly.data_setup(invocation.demo_folder()));
   assembly.plan_steps({}, training->rows());
   assembly.allocate();
   assembly.initialise();

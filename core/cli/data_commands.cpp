@@ -1,6 +1,5 @@
 // `data show` and `data tokenize`.
 #include <algorithm>
-#include <csignal>
 #include <format>
 #include <fstream>
 #include <optional>
@@ -87,7 +86,8 @@ ExitCode show_data_command(const Invocation& invocation) {
   Configuration configuration(settings, *invocation.catalog);
   Assembly assembly(configuration, Purpose::inference, solo_world());
   assembly.declare({});
-  const auto training = assembly.data().open_training(assembly.data_setup(invocation.demo_folder));
+  const auto training =
+      assembly.data().open_training(assembly.data_setup(invocation.demo_folder()));
   resolve_run_dir(configuration, line.operand);
   const std::string& run_dir = configuration.core("run").string("dir");
   if (exists(RunFolder::identity_file(run_dir))) {
@@ -111,7 +111,6 @@ ExitCode show_data_command(const Invocation& invocation) {
 }
 
 ExitCode tokenize_command(const Invocation& invocation) {
-  (void)std::signal(SIGXFSZ, SIG_IGN);
   const CommandLine& line = invocation.line;
   const DataFlags& flags = line.data;
   refuse_overrides_outside({"data.name", "data.format", "data.chat.", "data.end_token"}, line);

@@ -100,8 +100,8 @@ std::optional<Distance> distance_at(const StatePath& path, const Side& one, cons
 
 ExitCode diff_command(const Invocation& invocation) {
   const CommandLine& line = invocation.line;
-  std::vector<std::string> overrides = reading_overrides;
-  overrides.insert(overrides.end(), {"checkpoint.maxtext.", "model."});
+  std::vector<std::string> overrides = keys_for(AlsoFor::translating, *invocation.catalog);
+  overrides.emplace_back("model.");
   refuse_overrides_outside(overrides, line);
   CheckpointFinder finder(*invocation.catalog, line.overrides);
   FoundCheckpoint first = finder.open(line.operand);

@@ -1,5 +1,6 @@
 #include "cli/entry.h"
 
+#include <csignal>
 #include <exception>
 #include <format>
 #include <variant>
@@ -12,6 +13,7 @@
 #include "cli/output.h"
 #include "launch/launcher.h"
 #include "loop/assembly.h"
+#include "loop/explain.h"
 
 namespace trainer {
 namespace {
@@ -32,6 +34,14 @@ ExitCode dispatch(const Invocation& invocation) {
       return import_command(invocation);
     case Command::plugins:
       return plugins_command(invocation);
+    case Command::test_plugin:
+      return test_plugin_command(invocation);
+    case Command::new_plugin:
+      return new_plugin_command(invocation);
+    case Command::version:
+      return version_command(invocation);
+    case Command::complete:
+      return complete_command(invocation);
     case Command::eval:
       return eval_command(invocation);
     case Command::generate:
@@ -74,7 +84,7 @@ ExitCode work(const CommandLine& line, const std::filesystem::path& prefix, Work
   try {
     Catalog catalog(line.plugins, plugin_folder(prefix));
     code = dispatch({.line = line,
-                     .demo_folder = prefix / "share/trainer/demo",
+                     .prefix = prefix,
                      .catalog = &catalog,
                      .logging = &logging,
                      .worker = &worker});
@@ -87,6 +97,7 @@ ExitCode work(const CommandLine& line, const std::filesystem::path& prefix, Work
 }
 
 ExitCode run(const std::vector<std::string>& arguments, const std::filesystem::path& prefix) {
+  (void)std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is to fail one write.
   Logging logging;
   try {
     std::optional<CommandLine> line = parse_command_line(arguments);

@@ -68,7 +68,8 @@ double seconds_of_gradients(const Assembly& assembly, const Rows& rows) {
 void explore_micro_batches(const Invocation& invocation, Assembly& assembly) {
   constexpr int timed_rounds = 3;
   assembly.declare({});
-  const auto training = assembly.data().open_training(assembly.data_setup(invocation.demo_folder));
+  const auto training =
+      assembly.data().open_training(assembly.data_setup(invocation.demo_folder()));
   const int64_t batch = assembly.configuration().core("data").integer("batch_size");
   const int64_t share = batch / assembly.mesh().row_shares();
   const std::vector<int64_t> sizes = candidates(assembly, share);

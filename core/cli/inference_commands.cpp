@@ -102,7 +102,7 @@ Event evaluate_checkpoint(const Invocation& invocation, const std::string& check
   const LoadedModel model(invocation, checkpoint, {"data.", "eval."});
   const Assembly& assembly = model.assembly;
   const auto held_out =
-      assembly.data().open_evaluation(assembly.data_setup(invocation.demo_folder));
+      assembly.data().open_evaluation(assembly.data_setup(invocation.demo_folder()));
   if (!held_out) {
     throw Refusal("this run holds out no data; name some with --data.eval=PATH");
   }

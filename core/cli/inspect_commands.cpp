@@ -217,7 +217,7 @@ ExitCode list_checkpoints_command(const Invocation& invocation) {
 }
 
 ExitCode show_command(const Invocation& invocation) {
-  refuse_overrides_outside(reading_overrides, invocation.line);
+  refuse_overrides_outside(keys_for(AlsoFor::reading, *invocation.catalog), invocation.line);
   CheckpointFinder finder(*invocation.catalog, invocation.line.overrides);
   (invocation.line.json ? show_as_json : show_as_table)(finder.open(invocation.line.operand));
   return ExitCode::done;
@@ -225,7 +225,7 @@ ExitCode show_command(const Invocation& invocation) {
 
 ExitCode verify_command(const Invocation& invocation) {
   constexpr size_t most_shown = 10;
-  refuse_overrides_outside(reading_overrides, invocation.line);
+  refuse_overrides_outside(keys_for(AlsoFor::reading, *invocation.catalog), invocation.line);
   CheckpointFinder finder(*invocation.catalog, invocation.line.overrides);
   Verification found;
   std::string summary;

@@ -1,14 +1,13 @@
 #include "config/assignment.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <format>
 #include <optional>
-#include <system_error>
 #include <utility>
 #include <vector>
 
 #include <trainer/api/error.h>
+#include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/spelling.h>
 #include <trainer/sdk/io/text.h>
 
@@ -68,25 +67,6 @@ void check_needless_quotes(const Options& options, const Option& option, const S
   }
 }
 
-fs::path absolute_path(const std::string& text, const fs::path& base) {
-  // No shell expands the tilde in a file, or in --data.train=~/text.
-  const char* home = std::getenv("HOME");
-  const bool in_home = text.starts_with("~/") && home != nullptr;
-  fs::path result;
-  const fs::path whole = fs::absolute(in_home ? fs::path(home + text.substr(1)) : base / text);
-  for (const fs::path& part : whole) {
-    if (part == "..") {
-      // The parent of a link is that of its target.
-      std::error_code error;
-      const fs::path real = fs::canonical(result, error);
-      result = (error ? result : real).parent_path();
-    } else if (part != "." && !part.empty()) {
-      result /= part;
-    }
-  }
-  return result;
-}
-
 Value with_absolute_paths(const Option& option, const Value& value, const fs::path& base) {
   if (value.holds<Value::List>()) {
     Value::List items = value.list();
@@ -96,7 +76,7 @@ Value with_absolute_paths(const Option& option, const Value& value, const fs::pa
     return items;
   }
   const bool is_word = std::ranges::count(option.words(), value.string()) > 0;
-  return is_word ? value : absolute_path(value.string(), base).string();
+  return is_word ? value : sdk::absolute_path(value.string(), base).string();
 }
 
 }  // namespace

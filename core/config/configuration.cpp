@@ -265,6 +265,18 @@ std::vector<ChosenComponent> Configuration::transforms() {
   return result;
 }
 
+std::vector<std::string> Configuration::per_host_keys() const {
+  std::vector<std::string> keys;
+  for (Section& section : fields_->sections) {
+    for (const Option* option : section.component().options->declared()) {
+      if (option->is_per_host()) {
+        keys.push_back(section.name() + '.' + option->name());
+      }
+    }
+  }
+  return keys;
+}
+
 std::string Configuration::to_toml() const {
   std::vector<std::string> tables;
   for (const Section& section : fields_->sections) {

@@ -53,6 +53,8 @@ class Configuration {
 
   /// Every option that has a value, as a file that gives the same configuration from any folder.
   std::string to_toml() const;
+  /// The keys of the sections' components that are marked `per_host`.
+  std::vector<std::string> per_host_keys() const;
 
   /// `recorded` is an earlier `to_toml`, parsed. Call it once every option is resolved.
   std::vector<OptionChange> changes_since(const Settings& recorded) const;

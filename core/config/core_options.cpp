@@ -150,7 +150,7 @@ void declare_group(Options& options) {
   options.declare("filter", string, "Globs, of which one must match whole parts of the name")
       .list();
   options.declare("role", choice, "What the parameters are for")
-      .words({"embedding", "attention", "mlp_input", "mlp_output", "head", "norm", "bias"})
+      .words({"embedding", "attention", "mlp_input", "mlp_output", "head", "norm", "bias", "other"})
       .list();
   options.declare("lr_scale", real, "Multiplies the scheduled rate")
       .by_default_from("the model's, which is 1 without muP")

@@ -7,6 +7,7 @@
 #include <trainer/api/log.h>
 
 #include "loop/assembly.h"
+#include "loop/explain.h"
 #include "loop/parameter_memory.h"
 #include "observe/npz_file.h"
 

@@ -83,7 +83,8 @@ struct Catalog::Fields {
       }
     }
     for (const ComponentName& component : stamp.components) {
-      listings.push_back({component.kind, component.name, file, stamp.incompatibility});
+      listings.push_back(
+          {component.kind, component.name, file, stamp.incompatibility, stamp.version});
     }
     return plugins[file] = {std::move(stamp)};
   }

@@ -18,6 +18,7 @@ struct ComponentListing {
   std::filesystem::path file;
   /// Why this program cannot load the file; empty if it can.
   std::string incompatibility;
+  std::string version;
 };
 
 /// A component of a loaded plugin.

@@ -80,13 +80,17 @@ std::string ComponentName::describe() const {
   return std::string(name_of(kind)) + ':' + name;
 }
 
+HostVersions host_versions() {
+  return {TRAINER_VERSION, TRAINER_SDK_LEVEL, TRAINER_LIBTORCH_VERSION};
+}
+
 PluginStamp read_stamp(const std::filesystem::path& file) {
   const std::optional<std::string> text = read_elf_section(file, TRAINER_STAMP_SECTION);
   if (!text) {
     throw Refusal("it has no plugin stamp; build it with trainer_add_plugin");
   }
   StampLines lines = parse_lines(*text);
-  PluginStamp stamp{.incompatibility = find_incompatibility(lines)};
+  PluginStamp stamp{.incompatibility = find_incompatibility(lines), .version = lines["version"]};
   for (const std::string& item : sdk::split(lines["components"], ' ')) {
     if (std::optional<ComponentName> component = parse_component(item)) {
       stamp.components.push_back(std::move(*component));

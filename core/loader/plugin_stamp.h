@@ -25,7 +25,17 @@ struct PluginStamp {
   std::vector<ComponentName> components;
   /// Why this program cannot load the plugin; empty if it can.
   std::string incompatibility;
+  /// Its author's; may be empty.
+  std::string version;
 };
+
+/// What plugins are checked against.
+struct HostVersions {
+  std::string program;
+  int sdk_level = 0;
+  std::string libtorch;
+};
+HostVersions host_versions();
 
 /// Throws a Refusal, which does not name the file, if it has no readable stamp.
 PluginStamp read_stamp(const std::filesystem::path& file);

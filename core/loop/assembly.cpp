@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <format>
-#include <new>
 
 #include <ATen/Parallel.h>
 
@@ -331,23 +330,7 @@ DataSetup Assembly::data_setup(const std::filesystem::path& demo_folder) const {
   return {.sequence_length = sequence_length(),
           .vocab_size = vocab_size(),
           .seed = static_cast<uint64_t>(configuration().core("data").integer("seed")),
-          .demo_folder = demo_folder.string()};
-}
-
-std::string explain(const std::exception& error) {
-  constexpr std::string_view remedy =
-      "lower data.micro_batch_size, set model.recompute=layer, or lower data.sequence_length";
-  if (const auto* exhausted = dynamic_cast<const c10::OutOfMemoryError*>(&error)) {
-    return std::format("the device is out of memory; {}\nLibTorch says: {}", remedy,
-                       exhausted->what_without_backtrace());
-  }
-  if (const auto* libtorch_error = dynamic_cast<const c10::Error*>(&error)) {
-    return libtorch_error->what_without_backtrace();
-  }
-  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) {
-    return std::format("out of memory; {}", remedy);
-  }
-  return error.what();
+          .demo_folder = demo_folder};
 }
 
 }  // namespace trainer

@@ -100,7 +100,4 @@ class Assembly {
   std::unique_ptr<Fields> fields_;
 };
 
-/// The message of any exception, without LibTorch's stack trace.
-std::string explain(const std::exception& error);
-
 }  // namespace trainer

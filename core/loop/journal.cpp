@@ -202,7 +202,7 @@ void Journal::note_rollback(const Progress& restored, const std::string& cause,
   }
   events_.emit(Event("rollback", restored.step)
                    .with("reason", cause)
-                   .with("diverged_at", reached.step)
+                   .with("diverged_step", reached.step)
                    .with("first_row", first_row)
                    .with("rows", reached.next_row - first_row)
                    .with("skip_steps", skips));

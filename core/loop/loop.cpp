@@ -281,7 +281,7 @@ class Loop {
       emit(reports_.memory_event(result.step));
     }
     if ((is_second || result.step == last_step_) && job_.assembly->world().workers() > 1) {
-      emit(Event("traffic", result.step).with("bytes_sent", step_bytes_sent_));
+      emit(Event("traffic", result.step).with("sent_bytes", step_bytes_sent_));
     }
   }
 

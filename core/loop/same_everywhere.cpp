@@ -1,7 +1,6 @@
 #include "loop/same_everywhere.h"
 
 #include <algorithm>
-#include <array>
 #include <format>
 #include <map>
 
@@ -12,28 +11,16 @@
 namespace trainer {
 namespace {
 
-/// The paths among these may differ because what they lead to is compared.
-constexpr std::array<std::string_view, 16> own_keys{"run.dir",
-                                                    "run.threads",
-                                                    "run.time_limit_seconds",
-                                                    "run.stop_signals",
-                                                    "run.grace_seconds",
-                                                    "data.train",
-                                                    "data.eval",
-                                                    "data.tokenizer",
-                                                    "checkpoint.dir",
-                                                    "log.every",
-                                                    "log.level",
-                                                    "mesh.timeout_seconds",
-                                                    "run.init_from",
-                                                    "checkpoint.local_dir",
-                                                    "checkpoint.read_threads",
-                                                    "checkpoint.read_megabytes"};
-
-std::map<std::string, std::string> shared_options(const std::string& toml) {
+std::map<std::string, std::string> shared_options(const std::string& toml,
+                                                  const Configuration& configuration) {
+  // The paths among these may differ because what they lead to is compared.
+  std::vector<std::string> own_keys = configuration.per_host_keys();
+  own_keys.insert(own_keys.end(), {"run.dir", "run.threads", "run.time_limit_seconds",
+                                   "run.stop_signals", "run.grace_seconds", "run.init_from",
+                                   "log.every", "log.level", "mesh.timeout_seconds"});
   std::map<std::string, std::string> options;
   for (const Setting& setting : parse_settings(toml, "a worker's configuration", {})) {
-    if (!setting.value.empty() && std::ranges::find(own_keys, setting.key) == own_keys.end()) {
+    if (!setting.value.empty() && std::ranges::count(own_keys, setting.key) == 0) {
       options[setting.key] = setting.value.to_toml();
     }
   }
@@ -49,8 +36,8 @@ std::string from_rank_0(World& world, std::string_view key, const std::string& v
 void require_same_options(World& world, const Configuration& configuration) {
   const std::string toml = configuration.to_toml();
   if (const std::string first = from_rank_0(world, "options", toml); first != toml) {
-    auto here = shared_options(toml);
-    auto there = shared_options(first);
+    auto here = shared_options(toml, configuration);
+    auto there = shared_options(first, configuration);
     for (const auto& [key, value] : there) {
       here.try_emplace(key, "unset");
     }

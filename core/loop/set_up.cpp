@@ -112,9 +112,9 @@ void SetUp::fill_state(Assembly& assembly, Catalog& catalog) {
     origin.emplace("restore", record.progress.step)
         .with("tier", saved.stored.tier)
         .with("path", saved.stored.path.string())
-        .with("bytes_read", report->bytes_read)
+        .with("read_bytes", report->bytes_read)
         .with("read_seconds", report->read_seconds)
-        .with("bytes_received", report->bytes_received)
+        .with("received_bytes", report->bytes_received)
         .with("transfer_seconds", report->transfer_seconds);
   } else if (assembly.configuration().core("run").has("init_from")) {
     const auto [path, states, loaded] = initialise_from_checkpoint(assembly, record, catalog);
@@ -122,7 +122,7 @@ void SetUp::fill_state(Assembly& assembly, Catalog& catalog) {
     has_transforms = states.contains("transforms");
     origin.emplace("init_from", record.progress.step)
         .with("path", path.string())
-        .with("bytes_read", loaded.bytes_read)
+        .with("read_bytes", loaded.bytes_read)
         .with("states", Value::List(states.begin(), states.end()));
   } else {
     assembly.initialise();

@@ -5,10 +5,11 @@
 #include <optional>
 
 #include <trainer/api/log.h>
-#include <trainer/sdk/io/streamed_file.h>
+#include <trainer/sdk/io/file_system.h>
 
 #include "launch/replicator.h"
 #include "loop/divergence.h"
+#include "loop/explain.h"
 #include "loop/save_signal.h"
 #include "loop/set_up.h"
 #include "plan/row_plan.h"

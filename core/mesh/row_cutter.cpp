@@ -31,14 +31,15 @@ Batch cut_rows(const Batch& whole, const std::vector<int64_t>& order, Group& wor
           .positions = cut(whole.positions),
           .row_keys = for_my_spans([&](int64_t) { return keys; }),
           .key = whole.key,
-          .cut = RowCut{.workers = &workers,
-                        .order = order,
-                        .first_tokens = for_my_spans(
-                            [&](int64_t first) { return keys.new_full(keys.sizes(), first); }),
-                        .positions = whole.positions,
-                        .segments = whole.segments,
-                        .row_keys = keys,
-                        .segment_starts = whole.segment_starts}};
+          .cut = std::make_shared<RowCut>(RowCut{.workers = &workers,
+                                                 .order = order,
+                                                 .first_tokens = for_my_spans([&](int64_t first) {
+                                                   return keys.new_full(keys.sizes(), first);
+                                                 }),
+                                                 .positions = whole.positions,
+                                                 .segments = whole.segments,
+                                                 .row_keys = keys,
+                                                 .segment_starts = whole.segment_starts})};
 }
 
 }  // namespace trainer

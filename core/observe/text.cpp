@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <format>
 
+#include <trainer/sdk/io/text.h>
+
 namespace trainer {
 namespace {
 
@@ -15,35 +17,6 @@ constexpr size_t longest_character = 4;
 /// 0 for ASCII, 1 for a continuation, and otherwise the length of the character that it begins.
 size_t leading_ones(char byte) {
   return std::countl_one(static_cast<unsigned char>(byte));
-}
-
-struct Character {
-  uint32_t code = 0;
-  /// 0 if the bytes are not UTF-8.
-  size_t length = 0;
-};
-
-Character first_character(std::string_view bytes) {
-  const size_t length = leading_ones(bytes[0]);
-  uint32_t code = static_cast<unsigned char>(bytes[0]) & (0xffU >> length);
-  if (length == 0) {
-    return {code, 1};
-  }
-  if (length == 1 || length > std::min(longest_character, bytes.size())) {
-    return {};
-  }
-  for (const char byte : bytes.substr(1, length - 1)) {
-    if (leading_ones(byte) != 1) {
-      return {};
-    }
-    code = (code << 6U) | (static_cast<unsigned char>(byte) & 0x3fU);
-  }
-  constexpr std::array<uint32_t, longest_character + 1> least_code{0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = code >= 0xd800 && code < 0xe000;
-  if (code < least_code.at(length) || surrogate || code > 0x10ffff) {
-    return {};
-  }
-  return {code, length};
 }
 
 bool is_control(uint32_t code) {
@@ -55,7 +28,7 @@ bool is_control(uint32_t code) {
 std::string printable(std::string_view bytes) {
   std::string text;
   while (!bytes.empty()) {
-    const auto [code, length] = first_character(bytes);
+    const auto [code, length] = sdk::first_character(bytes);
     if (length > 0 && !is_control(code)) {
       text += bytes.substr(0, length);
     } else if (code != '\r') {

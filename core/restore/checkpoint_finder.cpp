@@ -44,7 +44,48 @@ bool is_abandoned(const FoundCheckpoint& found, const StoredCheckpoint& stored,
          identity_of_run_in(run).has_abandoned(branch->second.integer(), stored);
 }
 
+Settings choosing(const std::string& name) {
+  return {parse_override("checkpoint.name", name)};
+}
+
+/// One that does not load is passed over, so that it cannot hide the other formats.
+std::vector<std::unique_ptr<Section>> sections_of_all(Catalog& catalog) {
+  std::vector<std::unique_ptr<Section>> sections;
+  for (const ComponentListing& listing : catalog.listings()) {
+    try {
+      if (listing.kind == Kind::checkpointer && listing.incompatibility.empty()) {
+        sections.push_back(checkpoint_section(choosing(listing.name), catalog));
+      }
+    } catch (const Refusal& refusal) {
+      log::debug(refusal.what());
+    }
+  }
+  return sections;
+}
+
+bool takes_its_defaults(Section& section) {
+  try {
+    section.component().create<Checkpointer>();
+    return true;
+  } catch (const Refusal& refusal) {
+    log::debug(refusal.what());
+    return false;
+  }
+}
+
 }  // namespace
+
+std::vector<std::string> keys_for(AlsoFor use, Catalog& catalog) {
+  std::vector<std::string> keys{"checkpoint.name"};
+  for (const auto& section : sections_of_all(catalog)) {
+    for (const Option* option : section->component().options->declared()) {
+      if (option->also_for() == use || option->also_for() == AlsoFor::reading) {
+        keys.push_back(std::string(prefix) + option->name());
+      }
+    }
+  }
+  return keys;
+}
 
 std::unique_ptr<Section> checkpoint_section(const Settings& settings, Catalog& catalog) {
   auto section = std::make_unique<Section>(
@@ -76,12 +117,8 @@ CheckpointFinder::CheckpointFinder(Catalog& catalog, const Settings& overrides,
 
 void CheckpointFinder::check_overrides() {
   std::vector<std::string> keys;
-  for (const ComponentListing& listing : catalog_->listings()) {
-    if (listing.kind == Kind::checkpointer && listing.incompatibility.empty()) {
-      std::ranges::copy(
-          checkpoint_section({parse_override("checkpoint.name", listing.name)}, *catalog_)->keys(),
-          std::back_inserter(keys));
-    }
+  for (const auto& section : sections_of_all(*catalog_)) {
+    std::ranges::copy(section->keys(), std::back_inserter(keys));
   }
   for (const Setting& setting : overrides_) {
     if (const std::string key = setting.key.substr(prefix.size());
@@ -102,10 +139,15 @@ Checkpointer* CheckpointFinder::create(const Settings& settings) {
 
 std::vector<const Checkpointer*> CheckpointFinder::create_all(const Settings& more) {
   std::vector<const Checkpointer*> all;
-  for (const ComponentListing& listing : catalog_->listings()) {
-    if (listing.kind == Kind::checkpointer && listing.incompatibility.empty()) {
-      all.push_back(
-          create(Settings{parse_override("checkpoint.name", listing.name)} + more + overrides_));
+  for (const auto& section : sections_of_all(*catalog_)) {
+    try {
+      all.push_back(create(choosing(section->choice()) + more + overrides_));
+    } catch (const Refusal&) {
+      // One that needs options of its own is asked only by name.
+      if (takes_its_defaults(*section) ||
+          !settings_under(overrides_, {"checkpoint.name"}).empty()) {
+        throw;
+      }
     }
   }
   std::erase(all, nullptr);
@@ -121,8 +163,7 @@ const std::vector<const Checkpointer*>& CheckpointFinder::candidates() {
 
 Checkpointer& CheckpointFinder::named(const std::string& name,
                                       const std::vector<std::string>& for_others) {
-  Checkpointer* checkpointer =
-      create(overrides_ + Settings{parse_override("checkpoint.name", name)});
+  Checkpointer* checkpointer = create(overrides_ + choosing(name));
   if (checkpointer == nullptr) {
     throw Refusal("\"none\" is no format; `trainer plugins` lists the checkpointers");
   }

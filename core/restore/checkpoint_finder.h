@@ -19,6 +19,9 @@ namespace trainer {
 /// `[checkpoint]` alone: a whole Configuration would load a backend, a model and all the rest.
 std::unique_ptr<Section> checkpoint_section(const Settings& settings, Catalog& catalog);
 
+/// The keys of `[checkpoint]` that bear on this use. Translating includes reading.
+std::vector<std::string> keys_for(AlsoFor use, Catalog& catalog);
+
 /// Finds checkpoints in any format by asking the checkpointers. It writes nothing.
 class CheckpointFinder {
  public:

@@ -14,8 +14,8 @@ namespace trainer {
 namespace {
 
 /// In the order of Role.
-constexpr std::array<std::string_view, 7> role_names{
-    "embedding", "attention", "mlp_input", "mlp_output", "head", "norm", "bias"};
+constexpr std::array<std::string_view, 8> role_names{
+    "embedding", "attention", "mlp_input", "mlp_output", "head", "norm", "bias", "other"};
 
 bool has_role(const Options& entry, const Parameter& parameter) {
   return !entry.has("role") ||

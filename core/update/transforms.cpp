@@ -60,7 +60,7 @@ void Transforms::declare(Network& network, uint64_t seed) {
 std::vector<std::string> Transforms::describe() const {
   std::vector<std::string> lines;
   for (const Member& member : members_) {
-    if (const std::string line = member.transform->describe(); !line.empty()) {
+    if (const std::string line = member.transform->summary(); !line.empty()) {
       lines.push_back(std::format("{}: {}", member.name, line));
     }
   }
@@ -108,8 +108,8 @@ void Transforms::around(int64_t step, const std::function<void()>& update) const
 std::map<std::string, double> Transforms::summaries(Group& workers) const {
   std::map<std::string, size_t> places;
   std::vector<double> numbers;
-  for (const Member& member : members_ | std::views::filter(offers<Summarising>)) {
-    member.transform->as<Summarising>()->summarise(
+  for (const Member& member : members_ | std::views::filter(offers<Summarizing>)) {
+    member.transform->as<Summarizing>()->summarize(
         [&](const std::string& name, double sum, double count) {
           const size_t place = places.try_emplace(name, numbers.size()).first->second;
           numbers.resize(2 * places.size());

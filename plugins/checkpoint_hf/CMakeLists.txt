@@ -1,5 +1,7 @@
+# Apart from the entry point, so that tests can also reach each layer of the format.
 trainer_sources(sources .)
-trainer_add_plugin(checkpoint_hf
-  COMPONENTS checkpointer:hf
-  SOURCES ${sources}
-  LIBRARIES nlohmann_json::nlohmann_json)
+list(FILTER sources EXCLUDE REGEX "/plugin\\.cpp$")
+add_library(hf_format STATIC ${sources})
+target_link_libraries(hf_format PUBLIC Trainer::sdk nlohmann_json::nlohmann_json)
+
+trainer_add_plugin(checkpoint_hf COMPONENTS checkpointer:hf SOURCES plugin.cpp LIBRARIES hf_format)

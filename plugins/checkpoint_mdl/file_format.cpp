@@ -45,6 +45,7 @@ void FileFormat::declare_options(Options& options) {
       .declare("follow_links", OptionType::boolean,
                "Read the other files that a .mdl file names for its tensors")
       .by_default(false)
+      .also_for(AlsoFor::reading)
       .on_resume(OnResume::harmless);
 }
 

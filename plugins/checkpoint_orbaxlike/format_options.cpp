@@ -16,9 +16,11 @@ void FormatOptions::declare(Options& options) {
   sdk::ReadLimits::declare_options(options);
   declare("maxtext.rotary", choice, "In MaxText's layout: pairs for Llama 3.1 and later")
       .words({"halves", "pairs"})
-      .by_default_from("halves");
+      .by_default_from("halves")
+      .also_for(AlsoFor::translating);
   declare("maxtext.scaled_logits", boolean, "In MaxText's layout: its normalize_embedding_logits")
-      .by_default_from("true");
+      .by_default_from("true")
+      .also_for(AlsoFor::translating);
 }
 
 FormatOptions FormatOptions::from(const Options& options) {

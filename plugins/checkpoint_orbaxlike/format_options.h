@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <optional>
+#include <utility>
 
 #include <trainer/api/options.h>
 #include <trainer/sdk/checkpoint/read_limits.h>
@@ -21,6 +23,13 @@ struct MaxTextConventions {
   /// With tied embeddings, the logits are divided by the root of the width.
   std::optional<bool> scales_logits;
 };
+
+/// The options under `model.rope_scaling` for which MaxText has no keys.
+constexpr std::array<std::pair<const char*, int>, 4> llama3_scaling{
+    {{"factor", 8},
+     {"low_freq_factor", 1},
+     {"high_freq_factor", 4},
+     {"original_max_positions", 8192}}};
 
 struct FormatOptions {
   Variant variant;

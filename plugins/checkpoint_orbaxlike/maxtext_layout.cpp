@@ -233,6 +233,15 @@ Llama llama_in(const std::map<std::string, Value>& options, const Inventory& our
           options, {"model.mup.", "model.qk_norm", "model.sliding_window"})) {
     ours.refuse("it has no place for " + *key);
   }
+  for (const auto& [name, fixed] : llama3_scaling) {
+    const std::string key = std::string("model.rope_scaling.") + name;
+    if (const Value stated = option(key.c_str());
+        option("model.rope_scaling.type") == Value("llama3") && !stated.empty() &&
+        stated.real() != fixed) {
+      log::warning(std::format("{} is {}, where MaxText always takes {}; its results will differ",
+                               key, stated.real(), fixed));
+    }
+  }
   Llama llama{.tied = !ours.has({"model", "lm_head.weight"})};
   for (const auto& [key, field] : sizes) {
     llama.*field = option(key).holds<int64_t>() ? option(key).integer() : 0;

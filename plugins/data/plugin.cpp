@@ -48,6 +48,7 @@ class Files final : public DataSource, public TokenWriter {
         .on_resume(OnResume::guarded);
     options.declare("cache_dir", OptionType::path, "Where the tokens of large texts are kept")
         .by_default_from("trainer/data in the user's cache folder")
+        .per_host()
         .on_resume(OnResume::harmless);
   }
 
@@ -152,7 +153,7 @@ class Files final : public DataSource, public TokenWriter {
     if (!collection) {
       Selection selection = source.selection;
       if (selection.entries.empty()) {
-        selection.entries = {setup.demo_folder};
+        selection.entries = {setup.demo_folder.string()};
       }
       collection = open_collection(
           selection, *tokenizer_,

@@ -120,11 +120,12 @@ void check_synthetic(const Options& options) {
 void Sources::declare_options(Options& options) {
   declare_paths(options, "train", "Data to train on: files, folders or globs")
       .words({"synthetic"})
+      .per_host()
       .by_default_from("the program's own manual and headers");
   declare_subset(options, OnResume::guarded);
   options.declare_tables("mix", "In place of train: sources that share the rows by weight")
       .declare = declare_member;
-  declare_paths(options, "eval", "Data to evaluate on: files, folders or globs");
+  declare_paths(options, "eval", "Data to evaluate on: files, folders or globs").per_host();
   options.declare_tables("eval_set", "In place of eval: sets that are reported by name").declare =
       declare_evaluation_set;
   options.declare("eval_fraction", OptionType::real, "With no eval, the end of train to hold out")

@@ -7,7 +7,7 @@
 #include <trainer/api/error.h>
 
 #include "formula.h"
-#include "orthogonaliser.h"
+#include "orthogonalizer.h"
 
 namespace trainer::optimizers {
 
@@ -26,7 +26,7 @@ class Muon final : public Formula {
         .declare("consistent_rms", OptionType::real,
                  "Give each matrix's step this root mean square; 0.2 lets AdamW's rate serve")
         .above(0);
-    declare_switch(options, "orthogonalise", "False, in a group, gives its matrices to AdamW", true)
+    declare_switch(options, "orthogonalize", "False, in a group, gives its matrices to AdamW", true)
         .on_resume(OnResume::fixed);
     WeightDecay::declare_options(options).by_default_from("0");
     options.declare("adam_weight_decay", OptionType::real, "The decay of what AdamW updates")
@@ -59,14 +59,14 @@ class Muon final : public Formula {
       if (matrix->shape().size() < 2) {
         throw Refusal(
             std::format("Muon needs {} to be a matrix; put it in an [[optimizer.group]] "
-                        "with orthogonalise = false",
+                        "with orthogonalize = false",
                         matrix->name()));
       }
       matrices_.push_back(entry_for(*matrix, *setup.state));
     }
-    orthogonaliser_.emplace(
+    orthogonalizer_.emplace(
         matrices, *setup.workers,
-        Orthogonaliser::Rules{options_.integer("ns_steps"), eps_, dtype_of(options_, "ns_dtype")});
+        Orthogonalizer::Rules{options_.integer("ns_steps"), eps_, dtype_of(options_, "ns_dtype")});
   }
 
   void prepare(const Update& update) override {
@@ -75,7 +75,7 @@ class Muon final : public Formula {
       Step step = begin(matrices_[index], update, clock);
       return look_ahead(step, "momentum_buffer", momentum_);
     };
-    directions_ = orthogonaliser_.value()(input, *update.ops);
+    directions_ = orthogonalizer_.value()(input, *update.ops);
   }
 
   void update(const Update& update) override {
@@ -111,7 +111,7 @@ class Muon final : public Formula {
 
   bool is_hidden_matrix(const Parameter& parameter) const {
     const Role role = parameter.role();
-    return options_.boolean("orthogonalise") &&
+    return options_.boolean("orthogonalize") &&
            (role == Role::attention || role == Role::mlp_input || role == Role::mlp_output);
   }
 
@@ -146,7 +146,7 @@ class Muon final : public Formula {
   double eps_;
   double eps_root_;
   std::vector<Entry> matrices_;
-  std::optional<Orthogonaliser> orthogonaliser_;
+  std::optional<Orthogonalizer> orthogonalizer_;
   /// For each of `matrices_`, from `prepare` to `update`.
   std::vector<at::Tensor> directions_;
 };

@@ -22,7 +22,7 @@ TRAINER_PLUGIN(registry) {
   registry.add<Asgd>("asgd", "Gradient descent that keeps an average of the weights");
   registry.add<Lamb>("lamb", "Adam's direction, at a length in proportion to each tensor");
   registry.add<Lion>("lion", "The sign of an interpolated momentum");
-  registry.add<Muon>("muon", "Orthogonalised momentum for hidden matrices, AdamW for the rest");
+  registry.add<Muon>("muon", "Orthogonalized momentum for hidden matrices, AdamW for the rest");
   registry.add<NAdam>("nadam", "Adam with Nesterov's momentum");
   registry.add<RAdam>("radam", "Adam that trusts its second moment only as that settles");
   registry.add<RmsProp>("rmsprop", "Divides by the root of the recent squared gradients");

@@ -77,7 +77,7 @@ void Compression::start(const TransformStep& /*step*/, bool /*restored*/) {
   }
 }
 
-std::string Compression::describe() const {
+std::string Compression::summary() const {
   return std::format("{} for {}", format_, list_briefly(names_of(parameters_)));
 }
 

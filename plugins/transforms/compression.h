@@ -22,7 +22,7 @@ class Compression final : public Filtered, public Replayable {
   int precedence() const override { return 300; }
 
   void declare(const TransformSetup& setup) override;
-  std::string describe() const override;
+  std::string summary() const override;
   void start(const TransformStep& step, bool restored) override;
 
  private:

@@ -138,7 +138,7 @@ void Lora::adapt_embedding(ModelGraph& graph, Block& block, Site& site) const {
   site.add_product({features, &up});
 }
 
-std::string Lora::describe() const {
+std::string Lora::summary() const {
   return std::format("rank {} and alpha {}, {} parameters in all, on {}", rank_,
                      options_->real("alpha"), elements_, list_briefly(adapted_));
 }

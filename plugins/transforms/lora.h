@@ -22,7 +22,7 @@ class Lora final : public Filtered, public Replayable {
   bool adds_parameters() const override { return true; }
 
   void declare(const TransformSetup& setup) override;
-  std::string describe() const override;
+  std::string summary() const override;
 
  private:
   void adapt_linear(ModelGraph& graph, Block& block, Site& site) const;

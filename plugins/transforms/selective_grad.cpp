@@ -39,7 +39,7 @@ void SelectiveGrad::declare(const TransformSetup& setup) {
   masks_ = declare_masks(parameters_, "requires_grad", *setup.state);
 }
 
-std::string SelectiveGrad::describe() const {
+std::string SelectiveGrad::summary() const {
   return "the outliers of " + list_briefly(names_of(parameters_));
 }
 

@@ -20,7 +20,7 @@ class SelectiveGrad final : public Filtered, public AroundUpdate, public Replaya
   int precedence() const override { return 400; }
 
   void declare(const TransformSetup& setup) override;
-  std::string describe() const override;
+  std::string summary() const override;
   void start(const TransformStep& step, bool restored) override;
   void transform_gradients(const TransformStep& step) override { mask_gradients(trained_, step); }
 

@@ -102,8 +102,8 @@ void Sparsity::check_options() const {
 }
 
 void* Sparsity::query(std::string_view asked) noexcept {
-  if (asked == Summarising::id) {
-    return static_cast<Summarising*>(this);
+  if (asked == Summarizing::id) {
+    return static_cast<Summarizing*>(this);
   }
   if (asked == Stateful::id) {
     return static_cast<Stateful*>(this);
@@ -139,7 +139,7 @@ std::string Sparsity::level() const {
   return sparsity_->is_constant() ? std::format("{:.6g}%", 100 * target()) : scheduled;
 }
 
-std::string Sparsity::describe() const {
+std::string Sparsity::summary() const {
   return std::format("{}, {}, of {}", options_->string("algorithm"), level(),
                      list_briefly(names_of(parameters_)));
 }
@@ -267,7 +267,7 @@ void Sparsity::count_pruned() {
   }
 }
 
-void Sparsity::summarise(const Report& report) const {
+void Sparsity::summarize(const Report& report) const {
   if (!summarises_) {
     return;
   }

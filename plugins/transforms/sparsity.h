@@ -16,7 +16,7 @@
 namespace trainer::transforms {
 
 /// Holds pruned weights, their gradients and their optimizer state at exactly zero.
-class Sparsity final : public Filtered, public Stateful, public Summarising, public Replayable {
+class Sparsity final : public Filtered, public Stateful, public Summarizing, public Replayable {
  public:
   static void declare_options(Options& options);
   explicit Sparsity(Options& options);
@@ -25,14 +25,14 @@ class Sparsity final : public Filtered, public Stateful, public Summarising, pub
   int precedence() const override { return 200; }
 
   void declare(const TransformSetup& setup) override;
-  std::string describe() const override;
+  std::string summary() const override;
   void start(const TransformStep& step, bool restored) override;
   void transform_gradients(const TransformStep& step) override;
   void transform_weights(const TransformStep& step) override;
 
   StateScalars save_state() const override;
   void restore_state(const StateScalars& scalars) override;
-  void summarise(const Report& report) const override;
+  void summarize(const Report& report) const override;
 
  private:
   bool is(std::string_view algorithm) const { return options_->is("algorithm", algorithm); }

@@ -31,16 +31,16 @@ struct Adapter {
 };
 
 /// `options` have the run's `transform.*`. Throws Damage if those and the arrays do not agree.
-TRAINER_API std::vector<Adapter> adapters_in(const CheckpointReader& ours,
-                                             const OptionValues& options);
+std::vector<Adapter> adapters_in(const CheckpointReader& ours, const OptionValues& options);
 
 /// The names of the transforms in `options`, in their order.
-TRAINER_API std::vector<std::string> transforms_in(const OptionValues& options);
+std::vector<std::string> transforms_in(const OptionValues& options);
 
 /// A view of the model alone, in which each adapted weight is fp32 and includes its adapter. If
 /// that unties the head, it has both matrices and sets `model.tie_embeddings` in `options` to
 /// false.
-TRAINER_API std::unique_ptr<CheckpointReader> with_adapters_merged(
-    CheckpointReader& ours, const std::vector<Adapter>& adapters, OptionValues& options);
+std::unique_ptr<CheckpointReader> with_adapters_merged(CheckpointReader& ours,
+                                                       const std::vector<Adapter>& adapters,
+                                                       OptionValues& options);
 
 }  // namespace trainer::sdk

@@ -10,41 +10,41 @@
 
 namespace trainer::sdk {
 
-TRAINER_API bool lies_within(const Slice& box, const Shape& shape);
+bool lies_within(const Slice& box, const Shape& shape);
 
-TRAINER_API bool contains(const Slice& box, const Shape& point);
+bool contains(const Slice& box, const Shape& point);
 
-TRAINER_API bool overlaps(const Slice& one, const Slice& other);
+bool overlaps(const Slice& one, const Slice& other);
 
 /// The boxes must overlap.
-TRAINER_API Slice overlap(const Slice& one, const Slice& other);
+Slice overlap(const Slice& one, const Slice& other);
 
 /// The same elements, counted from the start of `outer`.
-TRAINER_API Slice relative_to(Slice box, const Slice& outer);
+Slice relative_to(Slice box, const Slice& outer);
 
 /// What is left of the boxes without the elements of `cut`.
-TRAINER_API std::vector<Slice> without(const std::vector<Slice>& boxes, const Slice& cut);
+std::vector<Slice> without(const std::vector<Slice>& boxes, const Slice& cut);
 
-TRAINER_API size_t size_of(const Slice& box, DType dtype);
+size_t size_of(const Slice& box, DType dtype);
 using trainer::size_of;
 
 /// How many elements come before `point` in the memory of `box`.
-TRAINER_API size_t offset_in(const Slice& box, const Shape& point);
+size_t offset_in(const Slice& box, const Shape& point);
 
 /// In C order.
-TRAINER_API void for_each_point(const Slice& box, const std::function<void(const Shape&)>& visit);
+void for_each_point(const Slice& box, const std::function<void(const Shape&)>& visit);
 
 /// Calls `visit(cell, box)` for each cell that `region` touches, of a grid that starts at `origin`.
-TRAINER_API void for_each_cell(const Slice& region, const Shape& origin, const Shape& cell_shape,
-                               const std::function<void(const Shape&, const Slice&)>& visit);
+void for_each_cell(const Slice& region, const Shape& origin, const Shape& cell_shape,
+                   const std::function<void(const Shape&, const Slice&)>& visit);
 
 /// Grows `unit` by whole multiples, from the last axis outwards, until it covers `limit` or would
 /// hold more than `most_elements`.
-TRAINER_API Shape slab_shape(Shape unit, const Shape& limit, size_t most_elements);
+Shape slab_shape(Shape unit, const Shape& limit, size_t most_elements);
 
 /// Cuts a box into slabs that follow one another in its memory.
-TRAINER_API void for_each_slab(const Slice& box, size_t most_elements,
-                               const std::function<void(const Slice&)>& visit);
+void for_each_slab(const Slice& box, size_t most_elements,
+                   const std::function<void(const Slice&)>& visit);
 
 /// Elements that lie together in the memory of both of two boxes.
 struct Run {
@@ -54,11 +54,11 @@ struct Run {
 };
 
 /// Covers the overlap of two boxes with runs that are as long as they can be, in rising order.
-TRAINER_API void for_each_run(const Slice& source, const Slice& destination,
-                              const std::function<void(const Run&)>& visit);
+void for_each_run(const Slice& source, const Slice& destination,
+                  const std::function<void(const Run&)>& visit);
 
 /// Copies the overlap of two boxes between their memories. Returns the number of its elements.
-TRAINER_API size_t copy_overlap(const Slice& from, std::span<const std::byte> source,
-                                const Slice& to, std::span<std::byte> destination, DType dtype);
+size_t copy_overlap(const Slice& from, std::span<const std::byte> source, const Slice& to,
+                    std::span<std::byte> destination, DType dtype);
 
 }  // namespace trainer::sdk

@@ -8,7 +8,6 @@
 namespace trainer::sdk {
 
 /// As Checkpointer::convert.
-TRAINER_API std::filesystem::path convert(const Conversion& conversion,
-                                          const CheckpointFormat& format);
+std::filesystem::path convert(const Conversion& conversion, const CheckpointFormat& format);
 
 }  // namespace trainer::sdk

@@ -31,6 +31,8 @@ void EmergencyCheckpointer::declare_options(Options& options) {
   options
       .declare("local_dir", OptionType::path, "Where each host gets a private folder for the run")
       .by_default_from("/dev/shm, or the folder for temporary files if that is too small")
+      .per_host()
+      .also_for(AlsoFor::reading)
       .on_resume(OnResume::harmless);
   options
       .declare(

@@ -17,7 +17,7 @@ namespace trainer::sdk {
 /// A persistent tier, and beside it a frequent local one on every host, in the same format. The
 /// workers of a host write one local checkpoint together, of all that they hold. A local save that
 /// fails does not end the run, unless the state has diverged.
-class TRAINER_API EmergencyCheckpointer : public PersistentCheckpointer {
+class EmergencyCheckpointer : public PersistentCheckpointer {
  public:
   /// Adds `local_dir`, `local_every` and `local_keep`.
   static void declare_options(Options& options);

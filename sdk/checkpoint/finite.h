@@ -8,10 +8,10 @@
 namespace trainer::sdk {
 
 /// False if an element is infinite or not a number. Runs at the speed of memory.
-TRAINER_API bool all_finite(DType dtype, std::span<const std::byte> elements);
+bool all_finite(DType dtype, std::span<const std::byte> elements);
 
 /// Throws an Error that names a non-finite array or scalar. Arrays are in host memory,
 /// but for duplicates, which are left to the worker that saves them.
-TRAINER_API void require_finite(const StateTree& state);
+void require_finite(const StateTree& state);
 
 }  // namespace trainer::sdk

@@ -16,7 +16,7 @@ namespace trainer::sdk {
 
 /// The part of a checkpointer that is its own: how one checkpoint is named, written and read. A
 /// checkpoint may be a file or a folder. Any thread may call, so change no state.
-class TRAINER_API CheckpointFormat {
+class CheckpointFormat {
  public:
   CheckpointFormat() = default;
   CheckpointFormat(const CheckpointFormat&) = delete;

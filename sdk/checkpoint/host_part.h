@@ -15,21 +15,20 @@ namespace trainer::sdk {
 
 /// A meeting of the host's team. Returns what this worker is to save, so that each slice which any
 /// of them holds is saved once. `total_bytes` is the size of the whole state.
-TRAINER_API StateTree host_part_of(const StateTree& state, size_t total_bytes, Team& team);
+StateTree host_part_of(const StateTree& state, size_t total_bytes, Team& team);
 
 /// Whether `host_part_of` has marked it as less than the whole.
-TRAINER_API bool is_host_part(const StateScalars& scalars);
+bool is_host_part(const StateScalars& scalars);
 
 enum class Parts { some, all };
 
 /// A view of several hosts' parts of one checkpoint, as the format has opened them. It has the
 /// scalars of the first.
-TRAINER_API std::unique_ptr<CheckpointReader> unite_parts(
-    std::vector<std::unique_ptr<CheckpointReader>> stored, Parts parts);
+std::unique_ptr<CheckpointReader> unite_parts(std::vector<std::unique_ptr<CheckpointReader>> stored,
+                                              Parts parts);
 
 /// Gives the arrays of a host's part their true names and shapes. Returns any other reader as it
 /// is.
-TRAINER_API std::unique_ptr<CheckpointReader> with_parts_in_place(
-    std::unique_ptr<CheckpointReader> reader);
+std::unique_ptr<CheckpointReader> with_parts_in_place(std::unique_ptr<CheckpointReader> reader);
 
 }  // namespace trainer::sdk

@@ -15,7 +15,7 @@ namespace trainer::sdk {
 
 /// The workers write only the local tier. The hosts' replicators copy its parts to each other, and
 /// make the persistent checkpoints from it.
-class TRAINER_API MultiTierCheckpointer : public EmergencyCheckpointer, public Replicated {
+class MultiTierCheckpointer : public EmergencyCheckpointer, public Replicated {
  public:
   /// Adds `backup_seconds`.
   static void declare_options(Options& options);

@@ -8,13 +8,13 @@
 
 namespace trainer::sdk {
 
-TRAINER_API void put_path(std::string& note, const StatePath& path);
-TRAINER_API StatePath take_path(ByteReader& note);
+void put_path(std::string& note, const StatePath& path);
+StatePath take_path(ByteReader& note);
 
-TRAINER_API void put_slice(std::string& note, const Slice& slice);
-TRAINER_API Slice take_slice(ByteReader& note);
+void put_slice(std::string& note, const Slice& slice);
+Slice take_slice(ByteReader& note);
 
-TRAINER_API void put_scalars(std::string& note, const StateScalars& scalars);
-TRAINER_API StateScalars take_scalars(ByteReader& note);
+void put_scalars(std::string& note, const StateScalars& scalars);
+StateScalars take_scalars(ByteReader& note);
 
 }  // namespace trainer::sdk

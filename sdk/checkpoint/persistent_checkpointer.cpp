@@ -17,6 +17,8 @@ namespace fs = std::filesystem;
 void PersistentCheckpointer::declare_options(Options& options) {
   options.declare("dir", OptionType::path, "The folder for the checkpoints")
       .by_default_from("checkpoints in the run folder")
+      .per_host()
+      .also_for(AlsoFor::reading)
       .on_resume(OnResume::harmless);
   SavePolicy::declare_options(options);
   options.declare("async", OptionType::boolean, "Write in the background, from a copy of the state")

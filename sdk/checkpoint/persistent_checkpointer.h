@@ -26,7 +26,7 @@
 namespace trainer::sdk {
 
 /// One persistent tier, in a folder that all workers see.
-class TRAINER_API PersistentCheckpointer : public Checkpointer {
+class PersistentCheckpointer : public Checkpointer {
  public:
   static void declare_options(Options& options);
   PersistentCheckpointer(Options& options, std::unique_ptr<CheckpointFormat> format);

@@ -2,13 +2,12 @@
 
 #include <cstddef>
 
-#include <trainer/api/export.h>
 #include <trainer/api/options.h>
 
 namespace trainer::sdk {
 
 /// For the TaskPool that reads a checkpoint's chunks.
-struct TRAINER_API ReadLimits {
+struct ReadLimits {
   int threads = 4;
   size_t bytes_in_flight = size_t{1} << 30U;
 

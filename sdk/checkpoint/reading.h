@@ -10,10 +10,10 @@ namespace trainer::sdk {
 
 /// Throws Damage or a Refusal. A resume passes over a damaged checkpoint, which must not happen to
 /// a sound one that this process only lacks the rights or the resources to read.
-[[noreturn]] TRAINER_API void throw_read_failure(const FileError& error);
+[[noreturn]] void throw_read_failure(const FileError& error);
 
 /// Throws an Error unless `array`, which is null if there is none of that path, can serve the read.
-TRAINER_API void check_read(const ArrayRead& read, const StoredArray* array,
-                            const std::filesystem::path& checkpoint);
+void check_read(const ArrayRead& read, const StoredArray* array,
+                const std::filesystem::path& checkpoint);
 
 }  // namespace trainer::sdk

@@ -14,7 +14,7 @@ namespace trainer::sdk {
 /// The same elements in two arrays. They are numbered by indices below `extents`, and each axis of
 /// an array merges some of those indices, the slowest first. So [H × D, E] and [E, H, D] are linked
 /// by the extents {H, D, E} and the axes {{0, 1}, {2}} and {{2}, {0}, {1}}.
-struct TRAINER_API Link {
+struct Link {
   struct End {
     StatePath path;
     std::vector<std::vector<size_t>> axes;
@@ -33,7 +33,7 @@ struct TRAINER_API Link {
 };
 
 /// It computes what is read when it is read, a slab at a time.
-class TRAINER_API Rearranged final : public CheckpointReader {
+class Rearranged final : public CheckpointReader {
  public:
   /// Begins with no arrays, and with the scalars and facts of the source, which must outlive it.
   explicit Rearranged(CheckpointReader& source);

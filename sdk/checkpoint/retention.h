@@ -7,14 +7,13 @@
 #include <string>
 #include <vector>
 
-#include <trainer/api/export.h>
 #include <trainer/api/options.h>
 
 namespace trainer::sdk {
 
 /// Which of a run's checkpoints a tier keeps: those that any rule chooses. The rules are Orbax's,
 /// and never go by the times of files.
-struct TRAINER_API Retention {
+struct Retention {
   struct Checkpoint {
     int64_t step = 0;
     /// The Unix seconds of its commit.

@@ -11,7 +11,7 @@ namespace trainer::sdk {
 
 /// When a tier saves: whenever any rule says so, and always on preemption and on request. Both
 /// periods are absolute, so a restart shifts neither.
-struct TRAINER_API SavePolicy {
+struct SavePolicy {
   /// What the tier knows.
   struct Situation {
     /// It holds no checkpoint of the run, and has begun none.

@@ -13,7 +13,7 @@
 namespace trainer::sdk {
 
 /// One save, as the thread that makes it sees it.
-class TRAINER_API Save {
+class Save {
  public:
   /// Its own, but for the memory of the arrays.
   StateTree state;
@@ -38,7 +38,7 @@ class TRAINER_API Save {
 
 /// Runs one save at a time on a thread of its own, and keeps its times. Its calls mean what
 /// Checkpointer's do, and come from the training thread.
-class TRAINER_API Saver {
+class Saver {
  public:
   /// Unless `in_background`, `save` returns with the outcome.
   explicit Saver(bool in_background) : in_background_(in_background) {}

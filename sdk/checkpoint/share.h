@@ -20,6 +20,6 @@ struct Share {
 };
 
 /// A meeting of the team, which fails unless the workers' slices tile each array exactly.
-TRAINER_API Share share_of(const StateTree& state, Team& team);
+Share share_of(const StateTree& state, Team& team);
 
 }  // namespace trainer::sdk

@@ -16,11 +16,11 @@ inline std::span<const std::byte> bytes_of(const StateArray& array) {
 
 /// Calls `work(array, offset, size)` for pieces that cover the bytes of these arrays in host
 /// memory, on a few threads: one alone cannot keep the memory busy, least of all beside training.
-TRAINER_API void for_each_piece(std::span<const StateArray* const> arrays,
-                                const std::function<void(const StateArray&, size_t, size_t)>& work);
+void for_each_piece(std::span<const StateArray* const> arrays,
+                    const std::function<void(const StateArray&, size_t, size_t)>& work);
 
 /// One buffer of host memory that holds a state while it is written, reused from save to save.
-class TRAINER_API Staging {
+class Staging {
  public:
   /// Each includes all that are on a device.
   enum class Copy { all_arrays, changing_arrays, device_arrays };

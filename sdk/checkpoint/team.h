@@ -14,7 +14,7 @@ namespace trainer::sdk {
 
 /// The workers that write one folder of checkpoints, as one of them sees it. All make the same
 /// calls in the same order, one thread at a time.
-class TRAINER_API Team {
+class Team {
  public:
   /// One worker alone.
   Team() = default;

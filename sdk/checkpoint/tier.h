@@ -26,8 +26,7 @@
 namespace trainer::sdk {
 
 /// Steps 2 to 4. Returns the checkpoint's size. If it throws, there is none under the new name.
-TRAINER_API size_t publish(const std::filesystem::path& unfinished,
-                           const std::filesystem::path& committed);
+size_t publish(const std::filesystem::path& unfinished, const std::filesystem::path& committed);
 
 /// Only rank 0 learns the size, and a name that is not the usual one.
 struct Commit {
@@ -37,7 +36,7 @@ struct Commit {
 
 /// For one thread at a time. The workers that share the folder all call `claim`, `rewind_to` and
 /// `commit` alike, and each call fails on all of them if it fails on one.
-class TRAINER_API Tier {
+class Tier {
  public:
   /// Touches nothing. The format must outlive the tier. A persistent tier's folder may hold what
   /// others wrote. A local tier's is the run's alone, and a failed save there is not tried again.

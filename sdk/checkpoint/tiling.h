@@ -12,7 +12,7 @@ namespace trainer::sdk {
 
 /// How one array is divided among the workers. Every cut is carried through the whole array, which
 /// gives a grid of tiles, each within the slice of one worker.
-class TRAINER_API Tiling {
+class Tiling {
  public:
   struct Piece {
     int rank = 0;

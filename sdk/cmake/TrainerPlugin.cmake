@@ -5,20 +5,30 @@ set(TRAINER_SDK_LEVEL 1)
 #                    [LIBTORCH] [LIBRARIES <target>...] [DIRECTORY <folder>])
 #
 # Builds <name>.so as the target plugin_<name>, with the stamp that the host reads before loading.
+# Its version is the project's.
 # Without LIBTORCH the plugin links only the parts of the SDK that need none, and survives an
 # upgrade of LibTorch. LIBRARIES come first in the search for symbols.
 function(trainer_add_plugin name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "LIBTORCH" "DIRECTORY" "COMPONENTS;SOURCES;LIBRARIES")
+  if(arg_UNPARSED_ARGUMENTS OR NOT arg_COMPONENTS OR NOT arg_SOURCES)
+    message(FATAL_ERROR "trainer_add_plugin takes a name, COMPONENTS kind:name... and SOURCES file...")
+  endif()
   set(target plugin_${name})
   list(JOIN arg_COMPONENTS " " stamp_components)
   set(stamp_libtorch "")
   set(sdk Trainer::sdk)
   if(arg_LIBTORCH)
-    set(stamp_libtorch "${Torch_VERSION}")
     set(sdk Trainer::tensor_sdk)
+    if(NOT TARGET ${sdk})
+      message(FATAL_ERROR "The plugin ${name} needs the LibTorch that trainer uses, with its "
+                          "headers; name its folder with -DTRAINER_LIBTORCH=FOLDER")
+    endif()
+    get_target_property(stamp_libtorch ${sdk} TRAINER_LIBTORCH_VERSION)
   endif()
-  if(NOT arg_DIRECTORY)
+  if(NOT arg_DIRECTORY AND TRAINER_PLUGIN_DIRECTORY)
     set(arg_DIRECTORY "${TRAINER_PLUGIN_DIRECTORY}")
+  elseif(NOT arg_DIRECTORY)
+    set(arg_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
   endif()
 
   set(stamp "${CMAKE_CURRENT_BINARY_DIR}/${name}_stamp.cpp")
@@ -29,7 +39,7 @@ function(trainer_add_plugin name)
   target_link_options(${target} PRIVATE LINKER:--no-undefined LINKER:-z,nodelete)
   set_target_properties(${target} PROPERTIES
     PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY "${arg_DIRECTORY}"
-    CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+    CXX_SCAN_FOR_MODULES OFF CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   if(arg_DIRECTORY STREQUAL TRAINER_PLUGIN_DIRECTORY)
     set_property(GLOBAL APPEND PROPERTY TRAINER_PLUGINS ${target})
   endif()

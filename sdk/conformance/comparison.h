@@ -29,7 +29,7 @@ struct Trial {
 };
 
 /// One side of a comparison. Both sides draw the same values, and leave LibTorch's generator alone.
-class TRAINER_API Side {
+class Side {
  public:
   Side(const OpTable& table, const Trial& trial);
 
@@ -73,12 +73,10 @@ class TRAINER_API Side {
 using Scenario = std::function<void(Side&)>;
 
 /// The largest difference, as a share of the largest expected magnitude or of `least`.
-TRAINER_API double relative_error(const at::Tensor& actual, const at::Tensor& expected,
-                                  double least = 1e-30);
+double relative_error(const at::Tensor& actual, const at::Tensor& expected, double least = 1e-30);
 
 /// What the ops of `table` get wrong in the scenario, in words; empty if they agree with the
 /// references to within the rounding of the trial's precision.
-TRAINER_API std::string find_disagreement(const OpTable& table, const Scenario& scenario,
-                                          const Trial& trial);
+std::string find_disagreement(const OpTable& table, const Scenario& scenario, const Trial& trial);
 
 }  // namespace trainer::sdk

@@ -113,7 +113,7 @@ void span_attention(Side& side, int64_t tokens, bool with_dropout) {
                             copy(whole.qkv.narrow(1, first, count).slice(2, 0, query_width)), first,
                             copy(whole.qkv.slice(2, query_width)), whole.heads, whole.kv_heads,
                             whole.head_dim, whole.rotary, whole.positions, whole.segments,
-                            whole.dropout, whole.scale, whole.segment_starts}));
+                            whole.segment_starts, whole.dropout, whole.scale}));
 }
 
 void cached_attention(Side& side, int64_t tokens) {

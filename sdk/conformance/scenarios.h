@@ -2,26 +2,39 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include <trainer/sdk/conformance/comparison.h>
 
 namespace trainer::sdk::scenarios {
 
-TRAINER_API void linear(Side& side, int64_t largest_extent);
-TRAINER_API void head(Side& side, int64_t tokens_per_row, int64_t vocabulary);
-TRAINER_API void attention(Side& side, int64_t tokens, bool with_dropout);
-TRAINER_API void span_attention(Side& side, int64_t tokens, bool with_dropout);
+void linear(Side& side, int64_t largest_extent);
+void head(Side& side, int64_t tokens_per_row, int64_t vocabulary);
+void attention(Side& side, int64_t tokens, bool with_dropout);
+void span_attention(Side& side, int64_t tokens, bool with_dropout);
 /// Several calls that fill a cache with so many tokens.
-TRAINER_API void cached_attention(Side& side, int64_t tokens);
-TRAINER_API void add_norm(Side& side, int64_t tokens_per_row, int64_t width);
-TRAINER_API void activation(Side& side, int64_t tokens_per_row, ActivationKind kind);
+void cached_attention(Side& side, int64_t tokens);
+void add_norm(Side& side, int64_t tokens_per_row, int64_t width);
+void activation(Side& side, int64_t tokens_per_row, ActivationKind kind);
 /// A linear layer, an activation, another layer and a norm: a backend may fuse across them.
-TRAINER_API void mlp(Side& side);
-TRAINER_API void dropout(Side& side);
-TRAINER_API void embedding(Side& side);
-TRAINER_API void squared_norms(Side& side);
-TRAINER_API void apply_masks(Side& side);
-TRAINER_API void microscale(Side& side);
-TRAINER_API void adamw(Side& side, int64_t matrices);
+void mlp(Side& side);
+void dropout(Side& side);
+void embedding(Side& side);
+void squared_norms(Side& side);
+void apply_masks(Side& side);
+void microscale(Side& side);
+void adamw(Side& side, int64_t matrices);
+
+struct Case {
+  std::string name;
+  /// How many seeds it takes to cover the settings.
+  int rounds = 0;
+  Scenario scenario;
+};
+
+/// Those above, on random and often odd shapes: the ops of every step, and those of transforms.
+std::vector<Case> of_training();
+std::vector<Case> of_transforms();
 
 }  // namespace trainer::sdk::scenarios

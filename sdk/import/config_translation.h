@@ -9,13 +9,13 @@
 #include <vector>
 
 #include <trainer/api/config_import.h>
-#include <trainer/sdk/import/yaml.h>
+#include <trainer/sdk/io/yaml.h>
 
 namespace trainer::sdk {
 
 /// Each of their keys must be taken, passed over or refused before `finish`. Refusals are gathered,
 /// so that the user sees all at once; after one, the translation goes on with defaults.
-class TRAINER_API ConfigTranslation {
+class ConfigTranslation {
  public:
   ConfigTranslation(std::string system, ForeignKeys keys);
 

@@ -11,8 +11,6 @@
 #include <string_view>
 #include <vector>
 
-#include <trainer/api/export.h>
-
 namespace trainer::sdk {
 
 static_assert(std::endian::native == std::endian::little,
@@ -21,7 +19,7 @@ static_assert(std::endian::native == std::endian::little,
 constexpr size_t crc_size = sizeof(uint32_t);
 
 /// Throws Damage. `where` names the file, and the place in it if there is one.
-[[noreturn]] TRAINER_API void damaged(std::string_view where, std::string_view what);
+[[noreturn]] void damaged(std::string_view where, std::string_view what);
 
 template <std::unsigned_integral T>
 void put_fixed(std::string& bytes, T value) {
@@ -29,18 +27,18 @@ void put_fixed(std::string& bytes, T value) {
 }
 
 /// Unsigned LEB128.
-TRAINER_API void put_varint(std::string& bytes, uint64_t value);
+void put_varint(std::string& bytes, uint64_t value);
 /// The length, and then the contents.
-TRAINER_API void put_text(std::string& bytes, std::string_view text);
-TRAINER_API void put_numbers(std::string& bytes, std::span<const int64_t> numbers);
+void put_text(std::string& bytes, std::string_view text);
+void put_numbers(std::string& bytes, std::span<const int64_t> numbers);
 
 /// Ends `bytes` with their CRC-32C.
-TRAINER_API std::string with_crc(std::string bytes);
+std::string with_crc(std::string bytes);
 /// Checks the CRC-32C that ends `bytes`, and returns what it covers.
-TRAINER_API std::string_view without_crc(std::string_view bytes, std::string_view where);
+std::string_view without_crc(std::string_view bytes, std::string_view where);
 
 /// Takes from the front of some bytes what the functions above put. Passing their end is Damage.
-class TRAINER_API ByteReader {
+class ByteReader {
  public:
   ByteReader(std::string_view bytes, std::string_view where) : rest_(bytes), where_(where) {}
 

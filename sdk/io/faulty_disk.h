@@ -16,7 +16,7 @@ namespace trainer::sdk {
 
 /// For tests. While it lives it stands between the process and one small folder of the real disk,
 /// where it makes calls fail and keeps track of what has been synced.
-class TRAINER_API FaultyDisk final : public FileSystem {
+class FaultyDisk final : public FileSystem {
  public:
   /// What is in `root` now counts as synced.
   explicit FaultyDisk(std::filesystem::path root);

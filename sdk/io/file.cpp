@@ -259,6 +259,25 @@ void write_file_atomically(const fs::path& path, std::string_view bytes) {
   }
 }
 
+fs::path absolute_path(const std::string& text, const fs::path& base) {
+  // No shell expands the tilde in a file, or in --data.train=~/text.
+  const char* home = std::getenv("HOME");
+  const bool in_home = text.starts_with("~/") && home != nullptr;
+  fs::path result;
+  const fs::path whole = fs::absolute(in_home ? fs::path(home + text.substr(1)) : base / text);
+  for (const fs::path& part : whole) {
+    if (part == "..") {
+      // The parent of a link is that of its target.
+      std::error_code error;
+      const fs::path real = fs::canonical(result, error);
+      result = (error ? result : real).parent_path();
+    } else if (part != "." && !part.empty()) {
+      result /= part;
+    }
+  }
+  return result;
+}
+
 bool is_present(const fs::path& path) {
   std::error_code ignored;
   return fs::exists(fs::symlink_status(path, ignored));

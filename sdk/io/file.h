@@ -105,6 +105,10 @@ TRAINER_API void write_file_atomically(const std::filesystem::path& path, std::s
 TRAINER_API void copy_files(const std::vector<std::filesystem::path>& files,
                             const std::filesystem::path& folder);
 
+/// A path as the user typed it, taken from `base` or else the working directory.
+TRAINER_API std::filesystem::path absolute_path(const std::string& text,
+                                                const std::filesystem::path& base = {});
+
 /// Whether anything has this name, be it a broken link.
 TRAINER_API bool is_present(const std::filesystem::path& path);
 

@@ -14,6 +14,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+std::atomic<int> abandonments{0};
+
 std::atomic<FileSystem*>& in_use() {
   // Never destroyed, since threads may still be writing when the process exits.
   static std::atomic<FileSystem*> current{new FileSystem};
@@ -63,6 +65,18 @@ FileSystemInUse::FileSystemInUse(FileSystem& other) : before_(in_use().exchange(
 
 FileSystemInUse::~FileSystemInUse() {
   in_use() = before_;
+}
+
+AbandonedWrites::AbandonedWrites() {
+  ++abandonments;
+}
+
+AbandonedWrites::~AbandonedWrites() {
+  --abandonments;
+}
+
+bool AbandonedWrites::are_any() {
+  return abandonments > 0;
 }
 
 }  // namespace trainer::sdk

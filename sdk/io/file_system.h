@@ -51,4 +51,15 @@ class TRAINER_API FileSystemInUse {
   FileSystem* before_;
 };
 
+/// While one exists, every StreamedFile of this process fails at its next append.
+class TRAINER_API AbandonedWrites {
+ public:
+  AbandonedWrites();
+  AbandonedWrites(const AbandonedWrites&) = delete;
+  AbandonedWrites& operator=(const AbandonedWrites&) = delete;
+  ~AbandonedWrites();
+
+  static bool are_any();
+};
+
 }  // namespace trainer::sdk

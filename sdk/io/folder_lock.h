@@ -4,14 +4,13 @@
 #include <optional>
 #include <string_view>
 
-#include <trainer/api/export.h>
 #include <trainer/sdk/io/file.h>
 
 namespace trainer::sdk {
 
 /// Keeps a second process out of a folder. The system releases the lock when its holder dies, so
 /// none is ever stale.
-class TRAINER_API FolderLock {
+class FolderLock {
  public:
   /// Creates the folder if need be, and locks `.<purpose>.lock` in it; one folder can thus serve
   /// several purposes. Throws a Refusal that names the holder, or says why it cannot be written.

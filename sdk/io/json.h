@@ -4,14 +4,14 @@
 #include <cstddef>
 #include <string_view>
 
-#include <trainer/api/export.h>
 #include <trainer/sdk/io/bytes.h>
 
 namespace trainer::sdk {
 
-/// Copying or printing a document recurses, so its depth is bounded before it is built. Throws
-/// Damage, or returns the number of members of all its objects, repeated keys included.
-TRAINER_API size_t survey_json(std::string_view text, std::string_view where);
+/// Copying or printing a document recurses, so its depth is bounded before it is built, as is
+/// the number of its values. Throws Damage, or returns the number of members of all its objects,
+/// repeated keys included.
+size_t survey_json(std::string_view text, std::string_view where);
 
 /// Returns what `interpret` makes of the document. Bad syntax, a missing field and a wrong type are
 /// all Damage.

@@ -4,16 +4,14 @@
 #include <cstdint>
 #include <string>
 
-#include <trainer/api/export.h>
-
 namespace trainer::sdk {
 
 /// "[#####     ]", for a share from 0 to 1.
-TRAINER_API std::string draw_bar(double share);
+std::string draw_bar(double share);
 
 /// Shows on standard error how far a long pass over some bytes has come: a bar on a terminal, and
 /// otherwise a line now and then. A short pass shows nothing.
-class TRAINER_API ProgressBar {
+class ProgressBar {
  public:
   ProgressBar(std::string label, uint64_t total_bytes);
   ProgressBar(const ProgressBar&) = delete;

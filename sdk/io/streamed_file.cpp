@@ -6,18 +6,16 @@
 #include <sys/vfs.h>
 
 #include <algorithm>
-#include <atomic>
 
 #include <trainer/api/error.h>
 #include <trainer/api/state.h>
+#include <trainer/sdk/io/file_system.h>
 
 namespace trainer::sdk {
 namespace {
 
 constexpr size_t block_size = size_t{4} << 20U;
 constexpr size_t ring_size = 16 * block_size;
-
-std::atomic<int> abandonments{0};
 
 /// A network file system would take one block at a time, and a RAM disk is the page cache.
 bool is_on_local_disk(const File& file) {
@@ -33,14 +31,6 @@ bool set_direct(const File& file, bool is_direct) {
 
 }  // namespace
 
-AbandonedWrites::AbandonedWrites() {
-  ++abandonments;
-}
-
-AbandonedWrites::~AbandonedWrites() {
-  --abandonments;
-}
-
 StreamedFile::StreamedFile(const std::filesystem::path& path, Caching caching)
     : file_(File::create(path)) {
   if (caching == Caching::avoid && is_on_local_disk(file_) && set_direct(file_, true)) {
@@ -50,7 +40,7 @@ StreamedFile::StreamedFile(const std::filesystem::path& path, Caching caching)
 }
 
 void StreamedFile::append(std::span<const std::byte> bytes) {
-  if (abandonments > 0) {
+  if (AbandonedWrites::are_any()) {
     throw Error("the write was given up");
   }
   if (!ring_) {

@@ -22,17 +22,8 @@ enum class Caching {
   keep,
 };
 
-/// While one exists, every StreamedFile of this process fails at its next append.
-class TRAINER_API AbandonedWrites {
- public:
-  AbandonedWrites();
-  AbandonedWrites(const AbandonedWrites&) = delete;
-  AbandonedWrites& operator=(const AbandonedWrites&) = delete;
-  ~AbandonedWrites();
-};
-
 /// A large new file, which the disk takes while the rest is still being made.
-class TRAINER_API StreamedFile {
+class StreamedFile {
  public:
   StreamedFile(const std::filesystem::path& path, Caching caching);
   StreamedFile(const StreamedFile&) = delete;

@@ -135,23 +135,6 @@ std::string with_plain_line_ends(std::string_view text) {
   return result;
 }
 
-/// The bytes of the character that begins `text`, which is not ASCII; 0 if it is ill-formed.
-size_t multibyte_length(std::string_view text) {
-  static constexpr std::array<uint32_t, 3> smallest{0x80, 0x800, 0x10000};
-  const auto length = static_cast<size_t>(std::countl_one(static_cast<uint8_t>(text.front())));
-  if (length < 2 || length > 4 || length > text.size()) {
-    return 0;
-  }
-  uint32_t code = byte_at(text, 0) & (0x7FU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    if ((byte_at(text, i) & 0xC0U) != 0x80) {
-      return 0;
-    }
-    code = (code << 6U) | (byte_at(text, i) & 0x3FU);
-  }
-  return code < smallest.at(length - 2) || code > 0x10FFFF || is_surrogate(code) ? 0 : length;
-}
-
 }  // namespace
 
 std::string TextCleaner::clean(std::string_view block, bool is_last) {
@@ -192,9 +175,30 @@ std::optional<std::string> normalize_text(std::string_view bytes, std::string_vi
   return text == bytes ? std::nullopt : std::optional(std::move(text));
 }
 
+Character first_character(std::string_view text) {
+  static constexpr std::array<uint32_t, 3> smallest{0x80, 0x800, 0x10000};
+  const auto length = static_cast<size_t>(std::countl_one(static_cast<uint8_t>(text.front())));
+  if (length == 0) {
+    return {byte_at(text, 0), 1};
+  }
+  if (length < 2 || length > 4 || length > text.size()) {
+    return {};
+  }
+  uint32_t code = byte_at(text, 0) & (0x7FU >> length);
+  for (size_t i = 1; i < length; ++i) {
+    if ((byte_at(text, i) & 0xC0U) != 0x80) {
+      return {};
+    }
+    code = (code << 6U) | (byte_at(text, i) & 0x3FU);
+  }
+  const bool is_valid = code >= smallest.at(length - 2) && code <= 0x10FFFF && !is_surrogate(code);
+  return is_valid ? Character{code, length} : Character{};
+}
+
 std::optional<size_t> find_invalid_utf8(std::string_view text) {
   for (size_t offset = 0; offset < text.size();) {
-    const size_t length = byte_at(text, offset) < 0x80 ? 1 : multibyte_length(text.substr(offset));
+    const size_t length =
+        byte_at(text, offset) < 0x80 ? 1 : first_character(text.substr(offset)).length;
     if (length == 0) {
       return offset;
     }

@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -34,6 +35,15 @@ class TRAINER_API TextCleaner {
   bool ends_in_return_ = false;
   size_t lines_before_ = 0;
 };
+
+struct Character {
+  uint32_t code = 0;
+  /// In bytes; 0 if they are not UTF-8.
+  size_t length = 0;
+};
+
+/// `text` is not empty.
+TRAINER_API Character first_character(std::string_view text);
 
 /// The offset of the first byte that is not part of a well-formed UTF-8 character.
 TRAINER_API std::optional<size_t> find_invalid_utf8(std::string_view text);

@@ -38,9 +38,9 @@ at::Tensor attend_in_spans(const Attention& op, const RowCut& cut, const OpTable
                                             .rotary = op.rotary,
                                             .positions = cut.positions,
                                             .segments = cut.segments,
+                                            .segment_starts = cut.segment_starts,
                                             .dropout = op.dropout,
-                                            .scale = op.scale,
-                                            .segment_starts = cut.segment_starts}));
+                                            .scale = op.scale}));
   }
   return at::stack(outputs, 1).flatten(0, 1);
 }

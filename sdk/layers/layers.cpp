@@ -106,8 +106,8 @@ Initializer normal(double deviation) {
 DropoutMask token_dropout(std::string_view site, double probability, int64_t width,
                           const Pass& pass) {
   const DropoutMask mask = DropoutMask::at_site(site, probability, pass);
-  const std::optional<RowCut>& cut = pass.batch->cut;
-  return cut && mask.active() ? mask.skipping(cut->first_tokens.mul(width)) : mask;
+  const RowCut* cut = pass.batch->cut.get();
+  return cut != nullptr && mask.active() ? mask.skipping(cut->first_tokens.mul(width)) : mask;
 }
 
 LinearLayer::LinearLayer(ModelGraph& graph, Block& block, const Spec& spec) {

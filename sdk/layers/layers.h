@@ -9,28 +9,27 @@
 #include <string_view>
 #include <vector>
 
-#include <trainer/api/export.h>
 #include <trainer/api/tensor/model.h>
 #include <trainer/sdk/ops/ops.h>
 
 namespace trainer::sdk {
 
 /// Fills with one value.
-TRAINER_API Initializer constant(float value);
+Initializer constant(float value);
 /// Draws from a normal distribution with mean 0.
-TRAINER_API Initializer normal(double deviation);
+Initializer normal(double deviation);
 
 /// The dropout of a tensor [rows, tokens, width]; a token's mask is the same in any span.
-TRAINER_API DropoutMask token_dropout(std::string_view site, double probability, int64_t width,
-                                      const Pass& pass);
+DropoutMask token_dropout(std::string_view site, double probability, int64_t width,
+                          const Pass& pass);
 
 /// Runs `op`, of which the caller sets all but `positions`, `segments` and `segment_starts`, and
 /// with the numbers of this worker's heads. Where rows are cut, it gathers their keys and values.
 /// It reads and fills `Pass::cache`.
-TRAINER_API at::Tensor attend(Attention op, const Pass& pass);
+at::Tensor attend(Attention op, const Pass& pass);
 
 /// One or more projections of the same input, computed by one product and laid side by side.
-class TRAINER_API LinearLayer {
+class LinearLayer {
  public:
   struct Projection {
     std::string name;
@@ -41,7 +40,7 @@ class TRAINER_API LinearLayer {
   struct Spec {
     std::vector<Projection> projections;
     int64_t inputs = 0;
-    Role role = Role::attention;
+    Role role = Role::other;
     bool bias = false;
     Initializer initializer;
     /// Under tensor parallelism, 0 gives this worker's part of each projection's outputs, and 1
@@ -78,7 +77,7 @@ class TRAINER_API LinearLayer {
 };
 
 /// Looks up tokens, and learned positions if there are any, and adds the two.
-class TRAINER_API EmbeddingLayer {
+class EmbeddingLayer {
  public:
   struct Table {
     std::string name;
@@ -98,7 +97,7 @@ class TRAINER_API EmbeddingLayer {
   Site* positions_ = nullptr;
 };
 
-class TRAINER_API NormLayer {
+class NormLayer {
  public:
   struct Spec {
     NormKind kind = NormKind::layer;

@@ -1,7 +1,6 @@
 // Collectives that take part in autograd, for layers whose weights or rows are split over workers.
 #pragma once
 
-#include <trainer/api/export.h>
 #include <trainer/api/tensor/group.h>
 #include <trainer/sdk/ops/ops.h>
 
@@ -9,17 +8,17 @@ namespace trainer::sdk {
 
 /// For an input that every worker has, and uses with its own part of a weight: it stays as it is,
 /// and its gradient is summed over the workers.
-TRAINER_API at::Tensor enter_parts(const at::Tensor& input, Group& workers);
+at::Tensor enter_parts(const at::Tensor& input, Group& workers);
 
 /// The reverse: sums the workers' results, in the memory of `part`, and hands the gradient to each.
-TRAINER_API at::Tensor sum_parts(const at::Tensor& part, Group& workers);
+at::Tensor sum_parts(const at::Tensor& part, Group& workers);
 
 /// Whole rows [rows, tokens, C] from each worker's spans [rows × spans, their tokens, C].
-TRAINER_API at::Tensor join_spans(const at::Tensor& spans, const RowCut& cut);
+at::Tensor join_spans(const at::Tensor& spans, const RowCut& cut);
 
 /// `op`, for a weight whose rows are split over the workers. They exchange four numbers a token,
 /// and no logits. Its input comes through `enter_parts`.
-TRAINER_API LinearCrossEntropy::Result split_cross_entropy(const LinearCrossEntropy& op,
-                                                           const OpTable& ops, Group& workers);
+LinearCrossEntropy::Result split_cross_entropy(const LinearCrossEntropy& op, const OpTable& ops,
+                                               Group& workers);
 
 }  // namespace trainer::sdk

@@ -7,7 +7,6 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <trainer/api/export.h>
 #include <trainer/api/tensor/parameter.h>
 
 namespace trainer::sdk {
@@ -18,11 +17,11 @@ using Backward = std::function<std::vector<at::Tensor>(const std::vector<at::Ten
 
 /// Makes `outputs`, which were computed outside autograd, depend on `inputs`, which may be
 /// undefined. `backward` must capture an output as `output.detach()`, or neither is ever freed.
-TRAINER_API void attach_backward(const std::vector<at::Tensor>& inputs,
-                                 const std::vector<at::Tensor>& outputs, Backward backward);
+void attach_backward(const std::vector<at::Tensor>& inputs, const std::vector<at::Tensor>& outputs,
+                     Backward backward);
 
 /// Whether an op with these inputs and parameters needs a backward pass. Any may be absent.
-TRAINER_API bool needs_backward(std::initializer_list<at::Tensor> inputs,
-                                std::initializer_list<const Parameter*> parameters);
+bool needs_backward(std::initializer_list<at::Tensor> inputs,
+                    std::initializer_list<const Parameter*> parameters);
 
 }  // namespace trainer::sdk

@@ -320,7 +320,7 @@ Microscale::Result Microscale::reference() const {
       .contiguous();
 }
 
-Orthogonalise::Result Orthogonalise::reference() const {
+Orthogonalize::Result Orthogonalize::reference() const {
   at::Tensor result = matrices;
   for (int64_t iteration = 0; iteration < iterations; ++iteration) {
     const at::Tensor gram = result.bmm(result.transpose(1, 2));

@@ -15,7 +15,6 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <trainer/api/export.h>
 #include <trainer/api/tensor/parameter.h>
 #include <trainer/api/tensor/pass.h>
 #include <trainer/sdk/ops/activation_kind.h>
@@ -23,7 +22,7 @@
 namespace trainer::sdk {
 
 /// Which elements are dropped: a pure function of the row's key, the site and the element.
-struct TRAINER_API DropoutMask {
+struct DropoutMask {
   double probability = 0;
   at::Tensor row_keys;
   uint64_t site_key = 0;
@@ -40,7 +39,7 @@ struct TRAINER_API DropoutMask {
   at::Tensor apply(const at::Tensor& values) const;
 };
 
-struct TRAINER_API Dropout {
+struct Dropout {
   static constexpr std::string_view id = "dropout/1";
   using Result = at::Tensor;
 
@@ -51,7 +50,7 @@ struct TRAINER_API Dropout {
 };
 
 /// fp32 [B, T, C]: the rows of `table` for `tokens`, plus those of `position_table` if it is given.
-struct TRAINER_API Embedding {
+struct Embedding {
   static constexpr std::string_view id = "embedding/1";
   using Result = at::Tensor;
 
@@ -66,7 +65,7 @@ struct TRAINER_API Embedding {
 enum class NormKind { layer, rms };
 
 /// Adds a branch to the fp32 residual stream, and normalises the sum.
-struct TRAINER_API AddNorm {
+struct AddNorm {
   static constexpr std::string_view id = "add-norm/1";
   struct Result {
     at::Tensor residual;
@@ -98,7 +97,7 @@ struct LowRank {
   int64_t first_output = 0;
 };
 
-struct TRAINER_API Linear {
+struct Linear {
   static constexpr std::string_view id = "linear/1";
   using Result = at::Tensor;
 
@@ -113,7 +112,7 @@ struct TRAINER_API Linear {
 };
 
 /// f(x). Gated, the last axis holds a gate and then a value, and the result is f(gate) * value.
-struct TRAINER_API Activation {
+struct Activation {
   static constexpr std::string_view id = "activation/1";
   using Result = at::Tensor;
 
@@ -125,7 +124,7 @@ struct TRAINER_API Activation {
 };
 
 /// Causal attention. Gives [B, T, heads * head_dim].
-struct TRAINER_API Attention {
+struct Attention {
   static constexpr std::string_view id = "attention/1";
   using Result = at::Tensor;
 
@@ -158,7 +157,7 @@ struct TRAINER_API Attention {
 };
 
 /// The same attention for a span of each row's queries. Gives [B, the span's T, heads * head_dim].
-struct TRAINER_API SpanAttention {
+struct SpanAttention {
   static constexpr std::string_view id = "span-attention/1";
   using Result = at::Tensor;
 
@@ -174,9 +173,9 @@ struct TRAINER_API SpanAttention {
   at::Tensor rotary;
   at::Tensor positions;
   at::Tensor segments;
+  at::Tensor segment_starts;
   DropoutMask dropout;
   std::optional<double> scale;
-  at::Tensor segment_starts;
 
   Result reference() const;
   /// As in Attention. Keys and values end with the span.
@@ -185,7 +184,7 @@ struct TRAINER_API SpanAttention {
 };
 
 /// Attention for tokens that follow those in a cache, to which it adds them. It has no gradient.
-struct TRAINER_API CachedAttention {
+struct CachedAttention {
   static constexpr std::string_view id = "cached-attention/1";
   using Result = at::Tensor;
 
@@ -202,7 +201,7 @@ struct TRAINER_API CachedAttention {
 };
 
 /// The head's product and the cross-entropy, as fp32 scalar sums over the weighted targets.
-struct TRAINER_API LinearCrossEntropy {
+struct LinearCrossEntropy {
   static constexpr std::string_view id = "linear-cross-entropy/1";
   struct Result {
     at::Tensor loss;
@@ -226,7 +225,7 @@ struct TRAINER_API LinearCrossEntropy {
 };
 
 /// The sum of the squares of each of some fp32 tensors, as a float64 vector.
-struct TRAINER_API SquaredNorms {
+struct SquaredNorms {
   static constexpr std::string_view id = "squared-norms/1";
   using Result = at::Tensor;
 
@@ -237,11 +236,10 @@ struct TRAINER_API SquaredNorms {
 };
 
 /// Copies `value` into `target`, unless `skip`, as in `Update`, is defined and true.
-TRAINER_API void store_unless(const at::Tensor& skip, const at::Tensor& target,
-                              const at::Tensor& value);
+void store_unless(const at::Tensor& skip, const at::Tensor& target, const at::Tensor& value);
 
 /// One AdamW update. The scalar tensors are those of `Update`.
-struct TRAINER_API AdamWUpdate {
+struct AdamWUpdate {
   static constexpr std::string_view id = "adamw-update/1";
   using Result = std::monostate;
   struct Entry {
@@ -271,7 +269,7 @@ struct TRAINER_API AdamWUpdate {
 };
 
 /// In place: each element that its mask does not keep becomes zero, even a NaN.
-struct TRAINER_API ApplyMasks {
+struct ApplyMasks {
   static constexpr std::string_view id = "apply-masks/1";
   using Result = std::monostate;
   struct Entry {
@@ -289,7 +287,7 @@ struct TRAINER_API ApplyMasks {
 
 /// Rounds fp32 values to a microscaling format: along the last axis, each block of small floats
 /// shares a power of two. A block with a NaN or an infinity becomes NaNs.
-struct TRAINER_API Microscale {
+struct Microscale {
   static constexpr std::string_view id = "microscale/1";
   using Result = at::Tensor;
   static constexpr int64_t block = 32;
@@ -305,8 +303,8 @@ struct TRAINER_API Microscale {
 };
 
 /// Muon's Newton-Schulz iteration, which takes the singular values of each matrix to about 1.
-struct TRAINER_API Orthogonalise {
-  static constexpr std::string_view id = "orthogonalise/1";
+struct Orthogonalize {
+  static constexpr std::string_view id = "orthogonalize/1";
   using Result = at::Tensor;
   /// With P = X X', each iteration sets X to (a + b P + c P P) X.
   static constexpr double a = 3.4445;

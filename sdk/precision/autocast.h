@@ -5,12 +5,10 @@
 #include <c10/core/DeviceType.h>
 #include <c10/core/ScalarType.h>
 
-#include <trainer/api/export.h>
-
 namespace trainer::sdk {
 
 /// Runs `forward` under LibTorch's autocast to `dtype`; for fp32 it just runs it.
-TRAINER_API void run_autocast(c10::DeviceType device, at::ScalarType dtype,
-                              const std::function<void()>& forward);
+void run_autocast(c10::DeviceType device, at::ScalarType dtype,
+                  const std::function<void()>& forward);
 
 }  // namespace trainer::sdk

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <trainer/api/export.h>
 #include <trainer/api/tensor/backend.h>
 
 namespace trainer::sdk {
 
 /// A backend whose tensors are in ordinary memory. As it stands it overrides no op.
-class TRAINER_API HostBackend : public Backend {
+class HostBackend : public Backend {
  public:
   c10::Device device() const override;
   /// bf16 is native where the processor has instructions for its products.

@@ -5,22 +5,20 @@
 #include <filesystem>
 #include <string>
 
-#include <trainer/api/export.h>
-
 namespace trainer::sdk {
 
 /// The physical cores that affinity allows, capped by the container's quota; at least 1.
 /// `root` is where /proc and /sys are found.
-TRAINER_API int usable_cores(const std::filesystem::path& root = "/");
+int usable_cores(const std::filesystem::path& root = "/");
 
 /// The same text in processes that may run on the same cores of the same machine.
-TRAINER_API std::string identify_cores(const std::filesystem::path& root = "/");
+std::string identify_cores(const std::filesystem::path& root = "/");
 
 /// The memory that could still be taken without swapping or passing the container's limit.
-TRAINER_API size_t available_memory(const std::filesystem::path& root = "/");
+size_t available_memory(const std::filesystem::path& root = "/");
 
 /// Of this process: now, and the most so far.
-TRAINER_API size_t resident_memory();
-TRAINER_API size_t peak_resident_memory();
+size_t resident_memory();
+size_t peak_resident_memory();
 
 }  // namespace trainer::sdk

@@ -10,16 +10,14 @@
 #include <thread>
 #include <vector>
 
-#include <trainer/api/export.h>
-
 namespace trainer::sdk {
 
 /// The processor time of this thread, and of the helpers of the pools that it has had.
-TRAINER_API double cpu_seconds_with_helpers();
+double cpu_seconds_with_helpers();
 
 /// Runs the parts of one job in parallel. Its queue is short, so that a forged checkpoint fails at
 /// its first chunk, and not after a list of billions has been made. For one caller.
-class TRAINER_API TaskPool {
+class TaskPool {
  public:
   /// The caller is one of the threads. A task of more than `bytes_in_flight` runs alone.
   explicit TaskPool(int threads, size_t bytes_in_flight = std::numeric_limits<size_t>::max())

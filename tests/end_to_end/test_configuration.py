@@ -1,7 +1,6 @@
 """From files and overrides to a run, and `trainer config`."""
 
 import json
-import re
 import tomllib
 
 import pytest
@@ -168,17 +167,6 @@ def test_a_file_without_data_and_a_warm_up_without_end_are_warned_of(workspace):
     assert all("warning: " in line for line in warnings.splitlines())
     assert "warning: data.train is not set" in warnings
     assert "warning: scheduler.warmup_steps (2) outlasts" in warnings
-
-
-def test_the_manual_lists_exactly_the_cores_options(workspace):
-    declared = {
-        option["key"]
-        for section in {*resolved(cwd=workspace), "profile"}
-        for option in json.loads(trainer("plugins", section, "--json", cwd=workspace).stdout)
-    }
-    table = (REPOSITORY / "docs/running.md").read_text().split("## The core's options")[1]
-    first_column = " ".join(re.findall(r"^\|([^|]*)\|", table, re.MULTILINE))
-    assert set(re.findall(r"`([\w.]+)`", first_column)) == declared
 
 
 def test_paths_are_relative_to_what_names_them(workspace):

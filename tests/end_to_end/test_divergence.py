@@ -46,7 +46,7 @@ def test_skip_steps_passes_over_a_steps_rows_each_time_that_it_is_named(workspac
 def test_a_spike_goes_back_to_the_snapshot_and_passes_over_its_rows(run, mesh):
     errors = run.train({"transform.saboteur.spike_after": 12} | mesh).stderr
     (rollback,) = run.events("rollback")
-    assert (rollback["step"], rollback["diverged_at"], rollback["skip_steps"]) == (10, 13, [13])
+    assert (rollback["step"], rollback["diverged_step"], rollback["skip_steps"]) == (10, 13, [13])
     assert "run.spike_threshold" in errors and "passing over rows 48 to 51" in errors
     assert run.outcome() == by_hand(run, mesh)
     assert run.last("done")["lost_progress_seconds"] > 0

@@ -170,7 +170,7 @@ def test_replicas_make_up_for_each_others_lost_or_damaged_copies(run):
     errors = on_hosts(run, "cb")
     assert all(str(file) in errors for file in damaged)
     assert restores(run) == [("local", 4), ("local", 16)]
-    assert run.events("restore")[0]["bytes_read"] == 0
+    assert run.events("restore")[0]["read_bytes"] == 0
     assert run.outcome() == same_job_on_one_host(run)
 
 
@@ -198,11 +198,11 @@ def test_with_read_once_a_worker_reads_its_share_and_receives_the_rest(workspace
     run.train({"checkpoint.read_once": True})
     restore, digest = run.last("restore"), run.digest()
     state_bytes = 12 * run.last("start")["parameters"]
-    assert restore["bytes_read"] + restore["bytes_received"] == state_bytes
-    assert restore["bytes_read"] < 0.7 * state_bytes
+    assert restore["read_bytes"] + restore["received_bytes"] == state_bytes
+    assert restore["read_bytes"] < 0.7 * state_bytes
     plain = Run(workspace, other.name, {"workers": 2})
     plain.train()
-    assert (plain.last("restore")["bytes_read"], plain.digest()) == (state_bytes, digest)
+    assert (plain.last("restore")["read_bytes"], plain.digest()) == (state_bytes, digest)
 
 
 def test_a_local_step_that_other_options_gave_up_never_returns(run):

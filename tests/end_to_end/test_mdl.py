@@ -75,9 +75,8 @@ def test_the_local_tier_needs_no_further_option(workspace, straight):
 
 def test_c3_c12_c13_the_newest_sound_step_of_this_run_is_restored(workspace):
     tiers = {"ckpt": "mdl-emergency", "checkpoint.every": 10, "checkpoint.local_every": 4}
-    run = Run(
-        workspace, options=tiers | {"checkpoint.local_dir": "ram", "workers": 2, "mesh.fsdp": 2}
-    )
+    tiers |= {"checkpoint.local_dir": "ram", "checkpoint.async": False}
+    run = Run(workspace, options=tiers | {"workers": 2, "mesh.fsdp": 2})
     run.train({"transform.saboteur.throw_at": 15}, expect=FAILED)
     run.train({"transform.saboteur.throw_at": 19}, expect=FAILED)
     damaged = flip_a_byte(Path(ckpt(run, "ls", "run")[-1]["path"]))

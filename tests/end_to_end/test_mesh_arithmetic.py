@@ -80,7 +80,7 @@ def test_weights_travel_in_bf16_where_they_are_used_in_it(workspace):
     run = trained(workspace, "run", options | mesh(fsdp=2))
     assert_close(run, trained(workspace, "alone", options), tolerance=5e-3)
     wide = trained(workspace, "wide", options | mesh(fsdp=2) | {"precision.dtype": "fp32"})
-    assert run.last("traffic")["bytes_sent"] < 0.8 * wide.last("traffic")["bytes_sent"]
+    assert run.last("traffic")["sent_bytes"] < 0.8 * wide.last("traffic")["sent_bytes"]
 
 
 def test_a_model_in_plain_aten_is_sharded_and_keeps_its_metrics(workspace):

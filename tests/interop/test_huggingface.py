@@ -259,7 +259,7 @@ def test_two_sharded_workers_read_half_each():
     size = (source / "model.safetensors").stat().st_size
     saving = ["--run.init_from=source", "--checkpoint.initial=true"]
     train(*saving, "--workers=2", "--mesh.fsdp=2", steps=1)
-    assert 0.45 * size < events("init_from")[0]["bytes_read"] < 0.55 * size
+    assert 0.45 * size < events("init_from")[0]["read_bytes"] < 0.55 * size
     assert "identical" in trainer("ckpt", "diff", source, export("run@0"))
 
 
@@ -351,11 +351,10 @@ def test_what_cannot_work_is_refused_or_warned_of():
     for name in ("hf", "orbax"):
         assert "model.heads" in refusal(*convert, f"--to={name}", "--model.heads=2")
     assert "no effect" in refusal(*convert, "--to=orbax", "--data.tokenizer=bytes")
-    for family, option in [
-        ("llama3", "rope_scaling"),
-        ("qwen3", "qk_norm"),
-        ("mistral", "sliding"),
-    ]:
+    assert "model.rope_scaling" in refusal(*convert, "--to=mdl", "--layout=modelzoo")
+    code, message = attempt(*convert[:3], "scaled", "--to=orbax", "--layout=maxtext")
+    assert code == 0 and "original_max_positions is 64, where MaxText always takes 8192" in message
+    for family, option in [("qwen3", "qk_norm"), ("mistral", "sliding")]:
         convert[2] = save_model(Path(family), family)
         assert f"model.{option}" in refusal(*convert, "--to=orbax", "--layout=maxtext")
         assert f"model.{option}" in refusal(*convert, "--to=mdl", "--layout=modelzoo")

@@ -32,3 +32,12 @@ function(trainer_add_pytest name)
     "TRAINER_BUILD=${PROJECT_BINARY_DIR}" "TRAINER_ORBAX_PYTHON=${TRAINER_ORBAX_PYTHON}"
     "TRAINER_CEREBRAS_PYTHON=${TRAINER_CEREBRAS_PYTHON}")
 endfunction()
+
+# Gives a test the tools that the program was built with.
+function(trainer_build_plugins_in test)
+  cmake_path(GET CMAKE_COMMAND PARENT_PATH tools)
+  set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT
+    "CXX=${CMAKE_CXX_COMPILER}" "CMAKE_GENERATOR=${CMAKE_GENERATOR}"
+    "CMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER}")
+  set_property(TEST ${test} PROPERTY ENVIRONMENT_MODIFICATION "PATH=path_list_prepend:${tools}")
+endfunction()

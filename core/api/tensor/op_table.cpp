@@ -1,5 +1,6 @@
 #include <trainer/api/tensor/op_table.h>
 
+#include <atomic>
 #include <format>
 #include <map>
 #include <mutex>
@@ -13,6 +14,7 @@ namespace trainer {
 struct OpTable::Fields {
   std::map<std::string, std::shared_ptr<void>, std::less<>> overrides;
   bool logs_fallbacks = true;
+  std::atomic<bool> has_found_an_override = false;
   // A backward pass may run ops on another thread.
   std::mutex fallbacks_mutex;
   std::set<std::string, std::less<>> fallbacks;
@@ -30,7 +32,15 @@ void OpTable::store(std::string_view id, std::shared_ptr<void> function) {
 
 const void* OpTable::find(std::string_view id) const {
   const auto found = fields_->overrides.find(id);
-  return found == fields_->overrides.end() ? nullptr : found->second.get();
+  if (found == fields_->overrides.end()) {
+    return nullptr;
+  }
+  fields_->has_found_an_override.store(true, std::memory_order_relaxed);
+  return found->second.get();
+}
+
+bool OpTable::has_found_an_override() const {
+  return fields_->has_found_an_override;
 }
 
 void OpTable::note_fallback(std::string_view id) const {

@@ -13,7 +13,7 @@
 
 namespace trainer {
 
-/// The ops that a backend overrides. Host-owned.
+/// The ops that a backend overrides.
 ///
 /// An op is a frozen struct of arguments with a versioned `id`, a `Result` type, and a method
 /// `reference()` in plain ATen. The SDK's are in <trainer/sdk/ops/ops.h>; a plugin may add its own.
@@ -49,6 +49,9 @@ class TRAINER_API OpTable {
     note_fallback(Op::id);
     return op.reference();
   }
+
+  /// For the host: whether any op that was run had one.
+  bool has_found_an_override() const;
 
  private:
   void store(std::string_view id, std::shared_ptr<void> function);

@@ -19,7 +19,7 @@ class Group;
 class OpTable;
 
 /// What a parameter is for. Weight decay and default filters go by this, never by its name.
-enum class Role { embedding, attention, mlp_input, mlp_output, head, norm, bias };
+enum class Role { embedding, attention, mlp_input, mlp_output, head, norm, bias, other };
 
 /// Fills `values` with a parameter's elements from `first` on, in C order. `key` stands for the
 /// seed and the name; the result must not depend on how the elements are cut into calls.
@@ -110,10 +110,11 @@ class TRAINER_API Parameter {
   /// For a fused backward that can store as cheaply as it adds. It saves clearing the gradient.
   GradientTarget gradient_target();
 
-  // For the host.
-  const Initializer& initializer() const;
   /// Empty unless this is a fused handle.
   const std::vector<Parameter*>& members() const;
+
+  // For the host.
+  const Initializer& initializer() const;
   /// Until then it is here, and whole.
   void place(Slice part, Slice slice, Group& shards);
   void place_elsewhere();

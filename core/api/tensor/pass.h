@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <optional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -47,8 +47,8 @@ struct Batch {
   at::Tensor segment_starts;
   /// The first of `row_keys`, on the host. Work that depends on it cannot be recorded.
   uint64_t key = 0;
-  /// Present if the rows are spans; `segments` is then undefined.
-  std::optional<RowCut> cut;
+  /// Null unless the rows are spans; `segments` is then undefined.
+  std::shared_ptr<const RowCut> cut;
 };
 
 enum class Mode {

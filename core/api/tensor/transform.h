@@ -49,7 +49,7 @@ class TRAINER_API Transform : public Component {
   /// Before allocation: add or freeze parameters, hook sites, declare state.
   virtual void declare(const TransformSetup& setup) = 0;
   /// Once declared, for the log: a line on what it does to this model.
-  virtual std::string describe() const { return ""; }
+  virtual std::string summary() const { return ""; }
   /// Once the weights are initialised, or `restored` together with this transform's state. Nothing
   /// may change a frozen parameter later.
   virtual void start(const TransformStep& /*step*/, bool /*restored*/) {}
@@ -73,17 +73,17 @@ class TRAINER_API AroundUpdate {
 };
 
 /// Optional, for a transform that has numbers for the `summary` event after each step.
-class TRAINER_API Summarising {
+class TRAINER_API Summarizing {
  public:
-  static constexpr std::string_view id = "summarising/1";
+  static constexpr std::string_view id = "summarizing/1";
   /// The host adds up each of the two numbers over all calls and workers, and logs their ratio.
   using Report = std::function<void(const std::string& name, double sum, double count)>;
 
   /// Every worker reports the same names.
-  virtual void summarise(const Report& report) const = 0;
+  virtual void summarize(const Report& report) const = 0;
 
  protected:
-  ~Summarising() = default;
+  ~Summarizing() = default;
 };
 
 }  // namespace trainer

@@ -5,6 +5,7 @@
 
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <filesystem>
 #include <system_error>
 
@@ -15,6 +16,20 @@ namespace {
 int cannot_start(const char* reason) {
   (void)std::fprintf(stderr, "trainer cannot start: %s\n", reason);
   return 1;
+}
+
+// They unregister every operator, which takes as long as the rest of a short command. Handlers run
+// in reverse order, so those of the plugins, which are loaded later, still run.
+void skip_libtorchs_destructors() {
+#if !defined(__SANITIZE_ADDRESS__) && \
+    !defined(__SANITIZE_THREAD__)  // These report at the very end.
+  on_exit(
+      [](int status, void* /*argument*/) {
+        (void)std::fflush(nullptr);
+        std::_Exit(status);
+      },
+      nullptr);
+#endif
 }
 
 }  // namespace
@@ -37,5 +52,6 @@ int main(int argc, char** argv) {
   if (entry == nullptr) {
     return cannot_start(dlerror());  // NOLINT(concurrency-mt-unsafe): there is one thread.
   }
+  skip_libtorchs_destructors();
   return reinterpret_cast<decltype(&trainer_main)>(entry)(argc, argv, prefix.c_str());
 }

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include <trainer/sdk/io/file.h>
+#include <trainer/sdk/io/json.h>
 
 namespace trainer::mdl::foreign {
 
@@ -40,6 +41,7 @@ Tensor Links::in_safetensors(const std::string& named, const std::string& key,
   const sdk::MappedFile file(path);
   sdk::ByteReader bytes(file.text(), path);
   const std::string_view header = bytes.take(bytes.fixed<uint64_t>());
+  sdk::survey_json(header, path);
   const nlohmann::json entry = nlohmann::json::parse(header).at(key);
   const std::string type = entry.at("dtype");
   if (!types.contains(type)) {

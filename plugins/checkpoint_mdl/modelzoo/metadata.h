@@ -2,7 +2,7 @@
 #pragma once
 
 #include <trainer/sdk/checkpoint/rearranged.h>
-#include <trainer/sdk/import/yaml.h>
+#include <trainer/sdk/io/yaml.h>
 
 namespace trainer::mdl::modelzoo {
 

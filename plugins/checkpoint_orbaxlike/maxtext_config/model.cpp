@@ -6,6 +6,7 @@
 
 #include <trainer/sdk/io/spelling.h>
 
+#include "../format_options.h"
 #include "sections.h"
 #include "values.h"
 
@@ -87,12 +88,10 @@ void translate_rotary_positions(Translation& keys) {
   const std::string source = type == "default" ? "model_name" : "rope_type";
   set_convention(keys, "rotary", "pairs", source);
   if (keys.boolean("rope_use_scale", true)) {
-    // MaxText has no keys for the four numbers.
     keys.set("model.rope_scaling.type", "llama3", source + ", rope_use_scale");
-    keys.set("model.rope_scaling.factor", 8.0);
-    keys.set("model.rope_scaling.low_freq_factor", 1.0);
-    keys.set("model.rope_scaling.high_freq_factor", 4.0);
-    keys.set("model.rope_scaling.original_max_positions", 8192);
+    for (const auto& [name, fixed] : llama3_scaling) {
+      keys.set(std::string("model.rope_scaling.") + name, fixed);
+    }
   }
 }
 

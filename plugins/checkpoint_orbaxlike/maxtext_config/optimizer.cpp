@@ -24,7 +24,7 @@ void translate_muon(Translation& keys) {
   keys.carry("muon_consistent_rms", "optimizer.consistent_rms");
   for (const char* const fused : {"fused_qkv", "fused_mlp"}) {
     keys.require(fused, false,
-                 "Muon on fused matrices, which MaxText orthogonalises in other pieces");
+                 "Muon on fused matrices, which MaxText orthogonalizes in other pieces");
   }
 }
 

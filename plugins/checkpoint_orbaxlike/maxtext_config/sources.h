@@ -5,7 +5,7 @@
 #include <vector>
 
 #include <trainer/api/config_import.h>
-#include <trainer/sdk/import/yaml.h>
+#include <trainer/sdk/io/yaml.h>
 
 namespace trainer::orbax::maxtext_config {
 

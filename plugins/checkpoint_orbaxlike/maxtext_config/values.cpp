@@ -5,6 +5,7 @@
 #include <limits>
 #include <vector>
 
+#include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/spelling.h>
 
 namespace trainer::orbax::maxtext_config {
@@ -48,7 +49,7 @@ bool is_url(std::string_view path) {
 }
 
 std::string absolute_path(const std::string& path) {
-  return (std::filesystem::current_path() / path).lexically_normal().string();
+  return sdk::absolute_path(path.empty() ? "." : path).string();
 }
 
 std::string path_to_replace(std::string_view option) {

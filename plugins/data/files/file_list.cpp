@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include <trainer/api/error.h>
+#include <trainer/sdk/io/file.h>
 
 #include "cache.h"
 
@@ -27,15 +28,10 @@ bool is_folder(const fs::path& path) {
   return fs::is_directory(path, ignored);
 }
 
-bool is_present(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
-
 /// A run's output changes as it trains, and by default lies below the working directory.
 bool is_our_output(const fs::path& path) {
   return path.extension() == cache_entry_extension ||
-         (is_present(path / "run.json") && is_present(path / "config.toml"));
+         (sdk::is_present(path / "run.json") && sdk::is_present(path / "config.toml"));
 }
 
 /// In order of name, so that of two links to one folder the same is followed on every machine.
@@ -83,7 +79,7 @@ std::set<fs::path> expand(const fs::path& entry) {
   for (const fs::path& part : entry) {
     std::set<fs::path> next;
     for (const fs::path& folder : matches) {
-      if (is_present(folder / part)) {
+      if (sdk::is_present(folder / part)) {
         next.insert(folder / part);
       } else if (part == "**") {
         next.merge(trees_of({folder}));
@@ -102,7 +98,7 @@ std::vector<fs::path> list_files(const std::vector<std::string>& entries) {
   std::vector<fs::path> files;
   for (const std::string& entry : entries) {
     // Megatron's files go by their common prefix.
-    const bool is_prefix = !is_present(entry) && is_present(entry + ".idx");
+    const bool is_prefix = !sdk::is_present(entry) && sdk::is_present(entry + ".idx");
     const std::set<fs::path> matches = expand(is_prefix ? entry + ".bin" : entry);
     if (matches.empty()) {
       throw Refusal(has_wildcard(entry) ? "no file matches " + entry

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include <trainer/api/error.h>
+#include <trainer/sdk/io/json.h>
 
 namespace trainer::data {
 namespace {
@@ -81,7 +82,12 @@ json parse_object(std::string_view line) {
         "a list, where each line must hold one object; `jq -c '.[]'` turns one into the other");
   }
   try {
+    if (constexpr size_t always_affordable = 1U << 20U; line.size() > always_affordable) {
+      sdk::survey_json(line, "the line");
+    }
     return json::parse(line);
+  } catch (const Damage& damage) {
+    throw Refusal(damage.what());
   } catch (const json::parse_error& error) {
     const std::string_view what = error.what();
     const size_t dash = what.find(" - ");

@@ -139,6 +139,7 @@ Definition definition_named_in(const Options& options) {
 void declare_tokenizer_options(Options& options) {
   options.declare("tokenizer", OptionType::path, "A model's folder, or its tokenizer.json")
       .words({"auto", "bytes"})
+      .per_host()
       .by_default("auto")
       .on_resume(OnResume::harmless);
   options.declare("end_token", OptionType::string, "The token that ends each document")

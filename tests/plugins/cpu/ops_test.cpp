@@ -50,12 +50,11 @@ TEST_CASE("no bit of a product depends on how many threads share it") {
   }
 }
 
-TEST_CASE("masks") {
-  compare_with_reference(12, sdk::scenarios::apply_masks);
-}
-
-TEST_CASE("microscaling") {
-  compare_with_reference(12, sdk::scenarios::microscale);
+TEST_CASE("each op of a transform agrees with its reference") {
+  for (const scenarios::Case& each : scenarios::of_transforms()) {
+    INFO(each.name);
+    compare_with_reference(each.rounds, each.scenario);
+  }
 }
 
 }  // namespace trainer::testing

@@ -227,7 +227,7 @@ TEST_CASE("D5 options that contradict each other, or would have no effect, are r
   check_mentions(refusal_for("name = 'rprop'\netas = [1.2, 0.5]"), {"optimizer.etas", "above 1"});
   check_mentions(refusal_for("name = 'rprop'\n[scheduler.weight_decay]\nname = 'linear'"),
                  {"scheduler.weight_decay", "no weight decay"});
-  check_mentions(refusal_for("name = 'muon'"), {"vector", "orthogonalise = false"});
+  check_mentions(refusal_for("name = 'muon'"), {"vector", "orthogonalize = false"});
 }
 
 }  // namespace

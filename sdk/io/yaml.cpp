@@ -7,10 +7,10 @@
 #include <yaml-cpp/yaml.h>
 
 #include <trainer/api/error.h>
-#include <trainer/sdk/import/yaml.h>
 #include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/spelling.h>
 #include <trainer/sdk/io/text.h>
+#include <trainer/sdk/io/yaml.h>
 
 namespace trainer::sdk {
 namespace {

@@ -11,9 +11,9 @@
 
 namespace trainer::optimizers {
 
-/// Orthogonalises whole matrices whose slices are on several workers. Those of one shape go in one
+/// Orthogonalizes whole matrices whose slices are on several workers. Those of one shape go in one
 /// batch, of which each worker takes a share, replicas too.
-class Orthogonaliser {
+class Orthogonalizer {
  public:
   struct Rules {
     int64_t iterations = 0;
@@ -22,7 +22,7 @@ class Orthogonaliser {
   };
 
   /// The last two axes of each parameter are a matrix.
-  Orthogonaliser(std::vector<Parameter*> parameters, Group& workers, const Rules& rules)
+  Orthogonalizer(std::vector<Parameter*> parameters, Group& workers, const Rules& rules)
       : parameters_(std::move(parameters)), workers_(&workers), rules_(rules) {
     for (size_t index = 0; index < parameters_.size(); ++index) {
       const Parameter& parameter = *parameters_[index];
@@ -81,7 +81,7 @@ class Orthogonaliser {
       const at::Tensor mine = matrices.slice(0, begin, end);
       const at::Tensor wide = mine.size(1) > mine.size(2) ? mine.transpose(1, 2) : mine;
       mine.div_(mine.norm(2, {1, 2}, true) + rules_.eps);
-      wide.copy_(ops.run(sdk::Orthogonalise{wide.to(rules_.dtype), rules_.iterations}));
+      wide.copy_(ops.run(sdk::Orthogonalize{wide.to(rules_.dtype), rules_.iterations}));
     }
     matrices.slice(0, 0, begin).zero_();
     matrices.slice(0, end).zero_();

@@ -1,0 +1,96 @@
+#include "kit/subject.h"
+
+#include <algorithm>
+#include <format>
+
+#include <trainer/api/error.h>
+#include <trainer/api/published_models.h>
+
+namespace trainer::kit {
+namespace {
+
+/// A failure of the others would be blamed on the subject, so they are our plainest.
+Overrides choices_around(const Subject& subject) {
+  const Kind kind = subject.listing.kind;
+  const bool has_cpu = std::ranges::any_of(subject.catalog->listings(), [](const auto& listing) {
+    return listing.kind == Kind::backend && listing.name == "cpu";
+  });
+  Overrides job{{"backend.name", has_cpu ? "cpu" : "reference"},
+                {"data.name", "files"},
+                {"scheduler.name", "constant"}};
+  if (kind != Kind::model) {
+    job.insert(job.end(), {{"model.layers", "2"}, {"model.width", "32"}, {"model.heads", "2"}});
+  }
+  if (kind != Kind::checkpointer) {
+    job.emplace_back("checkpoint.every", std::to_string(Subject::halfway));
+  } else {
+    Options options("checkpoint");
+    subject.factory().declare(options);
+    if (options.find("local_dir") != nullptr) {
+      job.emplace_back("checkpoint.local_dir", subject.scratch / "local");
+    }
+  }
+  const std::string section = kind == Kind::checkpointer ? "checkpoint"
+                              : kind == Kind::transform  ? "transform.0"
+                                                         : std::string(name_of(kind));
+  job.emplace_back(section + ".name", subject.listing.name);
+  return job;
+}
+
+}  // namespace
+
+Settings Subject::settings(const Overrides& more) const {
+  Settings all;
+  const auto add = [&all](const Overrides& some) {
+    for (const auto& [key, text] : some) {
+      all.push_back(parse_override(key, text));
+    }
+  };
+  add({{"run.steps", std::to_string(steps)},
+       {"run.threads", "1"},
+       {"run.deterministic", "true"},
+       {"precision.dtype", "fp32"},
+       {"data.sequence_length", "16"},
+       {"data.batch_size", "8"},
+       {"eval.every", "1"},
+       {"eval.batches", "4"},
+       {"log.tensorboard", "false"}});
+  add(choices_around(*this));
+  all.insert(all.end(), overrides.begin(), overrides.end());
+  add(more);
+  return all;
+}
+
+std::vector<std::string> Subject::plugin_arguments() const {
+  std::vector<std::string> words;
+  words.reserve(plugins.size());
+  for (const std::filesystem::path& plugin : plugins) {
+    words.push_back("--plugin=" + plugin.string());
+  }
+  return words;
+}
+
+std::vector<std::string> Subject::arguments(const Overrides& more) const {
+  std::vector<std::string> words = plugin_arguments();
+  for (const Setting& setting : settings(more)) {
+    words.push_back(std::format("--{}={}", setting.key, setting.text));
+  }
+  return words;
+}
+
+ChosenComponent Subject::chosen_in(Configuration& configuration) const {
+  return listing.kind == Kind::transform ? configuration.transforms().front()
+                                         : configuration.component(listing.kind);
+}
+
+bool Subject::is_exporter() const {
+  return Instance<Component>(*this)->as<ModelExporter>() != nullptr;
+}
+
+void require(bool holds, const std::string& otherwise) {
+  if (!holds) {
+    throw Error(otherwise);
+  }
+}
+
+}  // namespace trainer::kit

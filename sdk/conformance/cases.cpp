@@ -1,0 +1,71 @@
+#include <algorithm>
+#include <cmath>
+
+#include <trainer/sdk/conformance/scenarios.h>
+
+namespace trainer::sdk::scenarios {
+namespace {
+
+void one_token(Side& side) {
+  const int64_t inputs = side.width(300);
+  const int64_t outputs = side.width(900);
+  Parameter* weight = side.parameter("weight", {outputs, inputs}, 1 / std::sqrt(inputs));
+  Parameter* bias = side.flag() ? side.parameter("bias", {outputs}) : nullptr;
+  const at::Tensor input = side.input("input", {1, 1, inputs}, side.dtype);
+  side.output("output", side.ops.run(Linear{input, weight, bias}));
+}
+
+Scenario attention_between(int64_t least, int64_t most) {
+  return [=](Side& side) {
+    const int64_t tokens = side.between(least, most);
+    attention(side, tokens, side.flag());
+  };
+}
+
+Scenario activation_of(ActivationKind kind) {
+  return [kind](Side& side) { activation(side, side.between(1, 70), kind); };
+}
+
+}  // namespace
+
+std::vector<Case> of_training() {
+  return {
+      {"linear", 36, [](Side& side) { linear(side, 900); }},
+      {"linear for one token", 18, one_token},
+      {"head and cross-entropy", 18,
+       [](Side& side) {
+         const int64_t tokens = side.between(1, 40);
+         head(side, tokens, side.width(side.flag() ? 5 : 700));
+       }},
+      {"attention", 48, attention_between(1, 140)},
+      {"attention over long rows", 8, attention_between(513, 700)},
+      {"attention for a span of the queries", 36,
+       [](Side& side) {
+         const int64_t tokens =
+             side.between(0, 8) == 0 ? side.between(513, 700) : side.between(1, 140);
+         span_attention(side, tokens, side.flag());
+       }},
+      {"attention with a cache", 24,
+       [](Side& side) { cached_attention(side, side.between(1, 140)); }},
+      {"residual sum and norm", 36,
+       [](Side& side) {
+         const int64_t tokens = side.between(1, 90);
+         add_norm(side, tokens, std::max<int64_t>(3, side.width(150)));
+       }},
+      {"GELU", 12, activation_of(ActivationKind::gelu)},
+      {"GELU by tanh", 12, activation_of(ActivationKind::gelu_tanh)},
+      {"ReLU", 12, activation_of(ActivationKind::relu)},
+      {"SiLU", 12, activation_of(ActivationKind::silu)},
+      {"an MLP between norms", 18, mlp},
+      {"dropout", 12, dropout},
+      {"embedding", 12, embedding},
+      {"squared norms", 8, squared_norms},
+      {"AdamW update", 12, [](Side& side) { adamw(side, 2); }},
+  };
+}
+
+std::vector<Case> of_transforms() {
+  return {{"masks", 12, apply_masks}, {"microscaling", 12, microscale}};
+}
+
+}  // namespace trainer::sdk::scenarios

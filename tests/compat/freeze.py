@@ -1,0 +1,89 @@
+"""Keeps the built version's SDK, examples, options and some stored runs in releases/.
+
+Run once for each release, after ./dev build:
+    PATH=$PWD/.env/cpu/bin:$PATH PYTHONPATH=tests/package python3 tests/compat/freeze.py
+"""
+
+import json
+import re
+import shutil
+import tarfile
+import tempfile
+from pathlib import Path
+
+from installed import BUILD, REPOSITORY, events, run
+from interface import KINDS, defaults, printed, symbols
+
+JOB = """
+run = { steps = 4, threads = 1 }
+model = { layers = 1, width = 8, heads = 2, mlp_width = 8, dropout = 0.1, arch = "llama" }
+data = { train = "tokens", sequence_length = 16, batch_size = 4 }
+optimizer.lr = 0.01
+scheduler.steps = 8
+precision.dtype = "fp32"
+"""
+STORED_RUNS = {
+    "orbax": [],
+    "orbax-zarr2": ["--checkpoint.use_ocdbt=false", "--checkpoint.use_zarr3=false"],
+    "orbax-sharded": ["--workers=2", "--mesh.fsdp=2", "--checkpoint.compression=zstd"],
+    "mdl": ["--ckpt=mdl", "--precision.loss_scale=dynamic"],
+    "mdl-lora": ["--ckpt=mdl", "--transform.lora.rank=2"],
+    "emergency-sparse": ["--ckpt=emergency", "--transform.sparsity.sparsity=0.5"],
+}
+
+
+def keep_sdk(prefix, kept):
+    shutil.copytree(prefix / "include", kept / "include")
+    shutil.copytree(REPOSITORY / "sdk/cmake", kept / "cmake")
+    for part in ("sdk", "tensor_sdk"):
+        batches = (BUILD / f"sdk/CMakeFiles/trainer_{part}.dir/Unity").glob("*.cxx")
+        (kept / "static" / part).mkdir(parents=True)
+        for source in re.findall('"(.+)"', "".join(batch.read_text() for batch in batches)):
+            if Path(source).parent.name not in ("conformance", "import"):  # No example uses these.
+                shutil.copy(source, kept / "static" / part)
+    (kept / "examples").mkdir()
+    for kind in KINDS:
+        run(prefix / "bin/trainer", "plugins", "new", kind, f"old_{kind}", cwd=kept / "examples")
+    (kept / "symbols.json").write_text(json.dumps(symbols(prefix), indent=0))
+    (kept / "defaults.json").write_text(json.dumps(defaults(prefix), indent=0))
+
+
+def keep_runs(prefix, stored):
+    def trainer(*arguments):
+        run(prefix / "bin/trainer", *arguments, cwd=stored)
+
+    stored.mkdir()
+    (stored / "job.toml").write_text(JOB)
+    (stored / "text.txt").write_text("".join(f"{n} squared is {n * n}.\n" for n in range(100)))
+    trainer("data", "tokenize", "text.txt", "--tokenizer=bytes", "--out=tokens")
+    expected = {}
+    for name, flags in STORED_RUNS.items():
+        trainer("job.toml", *flags, f"--run.dir={name}")
+        trainer("job.toml", *flags, "--run.dir=straight", "--run.steps=8")
+        expected[name] = {
+            "flags": flags,
+            "tensors": printed(prefix, "ckpt", "show", name, cwd=stored)["tensors"],
+            "losses": [event["loss"] for event in events(stored / "straight", "step")],
+        }
+        shutil.rmtree(stored / "straight")
+    trainer("ckpt", "convert", "orbax", "hf", "--to=hf")
+    (stored / "expected.json").write_text(json.dumps(expected, indent=1))
+
+
+def anonymous(member):
+    return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
+
+
+def main():
+    with tempfile.TemporaryDirectory(prefix="trainer-") as folder:
+        prefix, kept = Path(folder, "prefix"), Path(folder, "kept")
+        run("cmake", "--install", BUILD, "--prefix", prefix, cwd=folder)
+        keep_sdk(prefix, kept)
+        keep_runs(prefix, kept / "stored")
+        version = printed(prefix, "--version", cwd=folder)["trainer"]
+        with tarfile.open(Path(__file__).parent / f"releases/{version}.tar.xz", "x:xz") as archive:
+            archive.add(kept, ".", filter=anonymous)
+
+
+if __name__ == "__main__":
+    main()
