@@ -4,6 +4,9 @@ find_package(doctest REQUIRED)
 set(TRAINER_TEST_PLUGINS "${PROJECT_BINARY_DIR}/tests/lib")
 file(MAKE_DIRECTORY "${TRAINER_TEST_PLUGINS}")
 
+# Tests run side by side, so a thread that spins takes the core from one that has work.
+set(TRAINER_TEST_ENVIRONMENT OMP_WAIT_POLICY=passive)
+
 add_subdirectory(support)
 
 # trainer_add_test(<name> [LIBRARIES <target>...] [PLUGINS <name>...] [SOURCES <file>...])
@@ -23,6 +26,7 @@ function(trainer_add_test name)
     add_dependencies(test_${name} plugin_${plugin})
   endforeach()
   add_test(NAME ${name} COMMAND test_${name})
+  set_property(TEST ${name} PROPERTY ENVIRONMENT ${TRAINER_TEST_ENVIRONMENT})
 endfunction()
 
 foreach(folder core elastic mesh plan sdk compat end_to_end fuzz interop package report)

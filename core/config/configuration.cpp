@@ -37,6 +37,25 @@ SectionValues values_in(const Settings& settings, const std::string& table) {
   return values;
 }
 
+/// The nearest name would mislead: `checkpoint.dir` is no remedy for `checkpoint.local_dir`.
+void refuse_a_siblings_option(const Setting& setting, Section& section, const std::string& key,
+                              Catalog& catalog) {
+  const ComponentFactory* chosen = section.component().factory;
+  if (chosen == nullptr || chosen->kind != Kind::checkpointer) {
+    return;
+  }
+  for (const ComponentListing& listing : catalog.listings()) {
+    if (listing.kind == chosen->kind && listing.file == chosen->file) {
+      Options options(section.name());
+      catalog.load(listing.kind, listing.name).declare(options);
+      if (options.find(key) != nullptr) {
+        refuse(setting, std::format("unknown option for the checkpointer \"{}\"; --ckpt={} has it",
+                                    chosen->name, listing.name));
+      }
+    }
+  }
+}
+
 void declare_transform(Options& options) {
   options.declare("name", OptionType::string, "The transform").on_resume(OnResume::fixed);
 }
@@ -219,6 +238,7 @@ struct Configuration::Fields {
     for (const auto& [section, key, setting] : route_all(settings, catalog)) {
       Options* options = section->owner(key);
       if (options == nullptr) {
+        refuse_a_siblings_option(*setting, *section, key, catalog);
         check_non_option(*setting, *section, key);
       } else if (key != "name" || !section->kind()) {
         in_order.emplace_back(last.insert_or_assign({options, key}, setting).first);

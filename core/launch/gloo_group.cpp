@@ -1,4 +1,7 @@
+#include <sched.h>
+
 #include <algorithm>
+#include <future>
 #include <iostream>
 #include <utility>
 
@@ -154,9 +157,15 @@ c10::intrusive_ptr<c10d::Backend> connect_gloo(const GroupSetup& setup,
   using c10d::ProcessGroupGloo;
   const std::optional<std::string> interface = variable("GLOO_SOCKET_IFNAME");
   const auto options = ProcessGroupGloo::Options::create(setup.timeout);
-  options->devices = {interface && !is_loopback(address)
-                          ? ProcessGroupGloo::createDeviceForInterface(*interface)
-                          : ProcessGroupGloo::createDeviceForHostname(address)};
+  // The device's thread spins on a lock that a sender holds, so on a busy core it must not take
+  // that sender's place when it wakes. It inherits this policy from the thread that creates it.
+  options->devices = {std::async(std::launch::async, [&] {
+                        const sched_param no_priority{};
+                        sched_setscheduler(0, SCHED_BATCH, &no_priority);
+                        return interface && !is_loopback(address)
+                                   ? ProcessGroupGloo::createDeviceForInterface(*interface)
+                                   : ProcessGroupGloo::createDeviceForHostname(address);
+                      }).get()};
   // The Gloo of LibTorch 2.10 announces each group there. Our own results use stdout directly.
   std::cout.setstate(std::ios::failbit);
   auto backend =

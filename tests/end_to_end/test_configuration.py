@@ -193,3 +193,7 @@ def test_the_shakespeare_example_trains(workspace):
     assert run.last("eval")["targets"] == 999
     # Four layers of 12 matrices of 128 x 128 and two norms, embeddings, and the last norm.
     assert run.last("start")["parameters"] == 4 * (12 * 128 + 2) * 128 + (256 + 64 + 1) * 128
+
+
+def test_an_option_of_the_local_tier_points_to_the_checkpointer_that_has_one(run):
+    assert "--ckpt=emergency has it" in run.refusal({"checkpoint.local_dir": "ram"})

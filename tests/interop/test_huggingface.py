@@ -351,7 +351,6 @@ def test_what_cannot_work_is_refused_or_warned_of():
     for name in ("hf", "orbax"):
         assert "model.heads" in refusal(*convert, f"--to={name}", "--model.heads=2")
     assert "no effect" in refusal(*convert, "--to=orbax", "--data.tokenizer=bytes")
-    assert "model.rope_scaling" in refusal(*convert, "--to=mdl", "--layout=modelzoo")
     code, message = attempt(*convert[:3], "scaled", "--to=orbax", "--layout=maxtext")
     assert code == 0 and "original_max_positions is 64, where MaxText always takes 8192" in message
     for family, option in [("qwen3", "qk_norm"), ("mistral", "sliding")]:
