@@ -31,4 +31,5 @@ add_custom_target(trainer_shared_files DEPENDS ${copies})
 
 # Building `trainer` builds all that it loads.
 get_property(plugins GLOBAL PROPERTY TRAINER_PLUGINS)
-add_dependencies(trainer trainer_core trainer_shared_files ${plugins})
+add_custom_target(trainer ALL)
+add_dependencies(trainer trainer_program trainer_shared_files ${plugins})

@@ -42,7 +42,9 @@ target_link_options(trainer_core PRIVATE LINKER:--no-undefined)
 # Optimising CLI11 would take longer than all the parsing that it will ever do.
 set_source_files_properties(cli/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-add_executable(trainer cli/program/main.cpp cli/program/numeric_names.cpp)
-target_link_options(trainer PRIVATE LINKER:--export-dynamic-symbol=getnameinfo)
-target_include_directories(trainer PRIVATE .)
-trainer_link_launcher(trainer)
+add_executable(trainer_program cli/program/main.cpp cli/program/numeric_names.cpp)
+set_target_properties(trainer_program PROPERTIES OUTPUT_NAME trainer)
+target_link_options(trainer_program PRIVATE LINKER:--export-dynamic-symbol=getnameinfo)
+target_include_directories(trainer_program PRIVATE .)
+trainer_link_launcher(trainer_program)
+add_dependencies(trainer_program trainer_core)

@@ -54,7 +54,10 @@ BEFORE = {
         "trainer ckpt convert runs/mine one.mdl --to=mdl --layout=modelzoo && "
         "mkdir model_dir && mv one.mdl model_dir/checkpoint_5000.mdl"
     ),
-    "--coordinates": "sed -i 's/heads = 2/&, mup = { base_width = 64, base_mlp_width = 256 }/' job.toml",
+    "--coordinates": (
+        "sed -i 's/heads = 2/&, mup = { base_width = 64, base_mlp_width = 256 }/;"
+        "s/batch_size = 128/batch_size = 2/' job.toml"
+    ),
     "models/gpt2": f"{GPT2} --local-dir models/gpt2",
     "more.jsonl.gz": "gzip more.jsonl",
     "jsonl.zst": "zstd more.jsonl -o corpus/more.jsonl.zst",

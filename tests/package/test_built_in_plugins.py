@@ -16,6 +16,8 @@ NEEDS = {
     **dict.fromkeys(["exponential", "inverse_time", "multiplicative", "step"], PERIODS),
     "multi_step": ["--scheduler.factor=0.9", "--scheduler.milestones=2"],
     "piecewise": ["--scheduler.milestones=2", "--scheduler.values=[1e-3, 1e-4]"],
+    # At its default rate it magnifies the rounding of two workers' sums.
+    "rmsprop": ["--optimizer.lr=1e-4"],
     "compression": [
         "--transform.compression.format=mx8-e4m3",
         "--transform.compression.filter=mlp",

@@ -12,7 +12,7 @@ from installed import REPOSITORY, shell
 from readers_files import provide_for
 
 # The guide to plugins has a test of its own, and the others are about the checkout.
-ELSEWHERE = {"architecture", "building", "first-plugin", "installing"}
+ELSEWHERE = {"architecture", "building", "first-plugin", "hardening", "installing"}
 # These need a download, a thousand steps or eight workers.
 SLOW = {"data", "data-formats", "elastic", "fine-tuning", "generation", "huggingface", "lora"}
 SLOW |= {"maxtext", "mesh", "models", "pretraining", "running", "transforms", "workers"}

@@ -18,5 +18,8 @@ trainer_add_test(cuda SOURCES ${sources} PLUGINS cuda_on_host reference models
                  LIBRARIES trainer_engine)
 if(TARGET plugin_cuda)
   add_dependencies(test_cuda plugin_cuda)
-  trainer_add_pytest(cuda_build DEPENDS trainer)
+  # The checkpointers use no LibTorch, so they are the same in both flavours.
+  get_property(plugins GLOBAL PROPERTY TRAINER_PLUGINS)
+  list(FILTER plugins EXCLUDE REGEX checkpoint)
+  trainer_add_pytest(cuda_build DEPENDS trainer_program ${plugins})
 endif()

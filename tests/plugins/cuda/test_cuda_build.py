@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 BUILD = Path(os.environ["TRAINER_BUILD"])
-JOB = ["--run.dir=run", "--run.steps=1", "--data.train=synthetic"]
+JOB = ["--run.dir=run", "--run.steps=1", "--data.train=synthetic", "--ckpt=none"]
 CUDA_LIBRARY = re.compile(r"calling init: .*/lib((?:cu|nv|nccl|torch_cuda|c10_cuda)\w*)")
 # In a CUDA package, libtorch_cpu.so itself links these two. They need no driver.
 PART_OF_LIBTORCH = {"cudart", "cupti"}
