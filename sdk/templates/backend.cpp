@@ -11,7 +11,7 @@ namespace {
 using namespace trainer;
 
 std::optional<at::Tensor> squared_norms(const sdk::SquaredNorms& op) {
-  const at::Tensor sums = op.tensors.front().new_empty({std::ssize(op.tensors)}, at::kDouble);
+  at::Tensor sums = op.tensors.front().new_empty({std::ssize(op.tensors)}, at::kDouble);
   auto* next = sums.mutable_data_ptr<double>();
   for (const at::Tensor& tensor : op.tensors) {
     if (!tensor.is_contiguous()) {
