@@ -33,7 +33,7 @@ endfunction()
 # For an executable that loads LibTorch later, through dlopen. MKL loads its kernels at run time, and
 # they look for the rest of MKL in the global scope; an empty library of LibTorch's puts it there.
 function(trainer_link_launcher target)
-  target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
+  target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
   find_library(TORCH_GLOBAL_DEPS torch_global_deps HINTS "${TORCH_INSTALL_PREFIX}/lib")
   # In pip's package MKL is part of LibTorch, and that library would only load all of CUDA.
   cmake_path(GET TORCH_GLOBAL_DEPS PARENT_PATH folder)

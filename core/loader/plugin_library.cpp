@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <format>
+#include <list>
 #include <string>
 #include <utility>
 
@@ -37,9 +38,10 @@ class Registrations final : public Registry {
 decltype(trainer_plugin_init)& find_entry_point(const std::filesystem::path& file) {
   namespace dll = boost::dll;
   try {
-    // Leaked: closing it would pull the code from under objects that the plugin has made.
+    // Never closed: that would pull the code from under objects that a plugin has made.
+    static auto* const libraries = new std::list<dll::shared_library>;
     const auto* library =
-        new dll::shared_library(file, dll::load_mode::rtld_now | dll::load_mode::rtld_local);
+        &libraries->emplace_back(file, dll::load_mode::rtld_now | dll::load_mode::rtld_local);
     if (library->has(entry_point)) {
       return library->get<int(const PluginHost*) noexcept>(entry_point);
     }
