@@ -26,12 +26,20 @@ class PoolAllocator final : public c10::Allocator {
   }
 };
 
+Products::Choice choice_of_products(const Options& options) {
+  if (options.is("products", "auto")) {
+    return Products::Choice::automatic;
+  }
+  return options.is("products", "own") ? Products::Choice::own : Products::Choice::onednn;
+}
+
 class CpuBackend final : public sdk::HostBackend {
  public:
   static void declare_options(Options& options) {
     options
-        .declare("fp32_products", OptionType::choice,
-                 "Whose kernel multiplies fp32 matrices; auto is our own with AVX2 or better")
+        .declare("products", OptionType::choice,
+                 "Whose kernel multiplies matrices; auto is our own with AVX2 or better, except "
+                 "for bf16 with AMX")
         .words({"auto", "own", "onednn"})
         .by_default("auto");
     options
@@ -44,11 +52,7 @@ class CpuBackend final : public sdk::HostBackend {
 
   explicit CpuBackend(Options& options)
       : processor_(Processor::detect()),
-        own_products_(options
-                          .resolve("fp32_products",
-                                   processor_.kernels != &portable::kernels ? "own" : "onednn")
-                          .string() == "own"),
-        engine_{*processor_.kernels, Products(processor_, own_products_),
+        engine_{*processor_.kernels, Products(processor_, choice_of_products(options)),
                 OpTimes(options.integer("time_ops"))} {}
 
   Support support(at::ScalarType dtype) const override {
@@ -58,9 +62,10 @@ class CpuBackend final : public sdk::HostBackend {
     return HostBackend::support(dtype);
   }
 
-  // A weight is packed in one way for the forward pass, and in another for the backward pass.
+  // oneDNN packs a weight in one way for the forward pass, and in another for the backward pass.
   size_t working_bytes(const Workload& workload) const override {
-    const bool packs = workload.dtype == at::kBFloat16 && processor_.avx512;
+    const bool packs = workload.dtype == at::kBFloat16 && processor_.avx512 &&
+                       !engine_.products.is_own(Type::bf16);
     const int64_t logits =
         tokens_per_chunk(workload.tokens, workload.vocabulary) * workload.vocabulary;
     return (logits + (packs ? 2 * workload.multiplied_weights : 0)) *
@@ -76,13 +81,13 @@ class CpuBackend final : public sdk::HostBackend {
     provide_layer_ops(*setup.ops, engine_);
     provide_attention(*setup.ops, engine_);
     provide_update_ops(*setup.ops, engine_);
+    const Type type = setup.dtype == at::kBFloat16 ? Type::bf16 : Type::f32;
     log::info(std::format("cpu backend: {} kernels, {} products", engine_.kernels.name,
-                          setup.dtype == at::kFloat && own_products_ ? "our own" : "oneDNN"));
+                          engine_.products.is_own(type) ? "our own" : "oneDNN"));
   }
 
  private:
   Processor processor_;
-  bool own_products_;
   Engine engine_;
 };
 
@@ -90,5 +95,5 @@ class CpuBackend final : public sdk::HostBackend {
 }  // namespace trainer::cpu
 
 TRAINER_PLUGIN(registry) {
-  registry.add<trainer::cpu::CpuBackend>("cpu", "Fused kernels and oneDNN products, on the CPU");
+  registry.add<trainer::cpu::CpuBackend>("cpu", "Fused kernels and fast products, on the CPU");
 }

@@ -12,6 +12,7 @@ Processor Processor::detect() {
   };
   processor.avx512 = has(dnnl_cpu_isa_avx512_core);
   processor.bf16_instructions = has(dnnl_cpu_isa_avx512_core_bf16);
+  processor.matrix_unit = has(dnnl_cpu_isa_avx512_core_amx);
   if (processor.avx512) {
     processor.kernels = &avx512::kernels;
   } else if (has(dnnl_cpu_isa_avx2) && __builtin_cpu_supports("fma")) {

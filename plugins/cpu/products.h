@@ -8,8 +8,12 @@ namespace trainer::cpu {
 /// Sends each matrix product to the code that can run it.
 class Products {
  public:
-  Products(const Processor& processor, bool own_fp32)
-      : processor_(processor), own_fp32_(own_fp32) {}
+  /// With `automatic`, each type goes to the faster code.
+  enum class Choice { automatic, own, onednn };
+
+  Products(const Processor& processor, Choice choice);
+
+  bool is_own(Type type) const { return type == Type::f32 ? own_fp32_ : own_bf16_; }
 
   /// As `OneDnnProducts::multiply`.
   void multiply(const Product& product, Shadows* shadows = nullptr);
@@ -19,6 +23,7 @@ class Products {
 
   Processor processor_;
   bool own_fp32_;
+  bool own_bf16_;
   OneDnnProducts onednn_;
 };
 

@@ -166,7 +166,7 @@ struct MicroscaleCall {
 
 struct Kernels {
   const char* name;
-  /// fp32 only.
+  /// All in fp32. With AVX512_BF16 the left operand may be bf16, and the others then either.
   void (*multiply)(const Product&);
   /// Sets one row. All three have one type, and the right operand is stored by columns.
   void (*multiply_vector)(const Product&);

@@ -1,4 +1,4 @@
-// The fp32 matrix product, in Goto's arrangement: a packed block of the right operand stays in the
+// The matrix product, in Goto's arrangement: a packed block of the right operand stays in the
 // L2 cache while strips of the left one pass over it. The tiles prefetch all that the next strip
 // and the next block will touch, so the multipliers rarely wait for memory.
 //
@@ -42,27 +42,30 @@ Piece piece_for_each_thread(int64_t rows, int64_t columns) {
 }
 
 // What a thread keeps from one task to the next.
+template <class Slots, class Layout>
 struct Workbench {
-  alignas(64) float block[block_depth * block_columns];
-  alignas(64) float strips[StripLayout<false>::group_strips * strip_floats];
-  Prefetches prefetches;
+  alignas(64) float block[Slots::block_slots * Slots::block_columns];
+  alignas(64) float strips[Layout::group_strips * Layout::floats];
+  Prefetches<Slots> prefetches;
   /// Where `block` was packed from.
-  const float* block_source = nullptr;
+  const void* block_source = nullptr;
 };
 
 // A band of the left operand times a block of the right one.
 struct Task {
   View left{};
   View right{};
+  /// What the sums are added to, if it has data, and where they go.
+  View addend{};
   View result{};
-  int64_t column = 0;
+  int64_t piece = 0;
   int64_t band = 0;
-  /// Counts the blocks that add to one part of the result.
-  int64_t layer = 0;
+  /// Counts the blocks that its band has met before.
+  int32_t turn = 0;
 };
 
-// Tasks are numbered by piece, then panel of columns, then layer, then band.
-template <bool ByRows>
+// Tasks are numbered by piece, then panel of columns, then layer in depth, then band.
+template <class Slots, bool ByRows>
 class Multiplication {
  public:
   explicit Multiplication(const Product& product)
@@ -71,17 +74,21 @@ class Multiplication {
         right_(view_of(product.right)),
         result_(view_of(product.result)),
         piece_(piece_for_each_thread(result_.rows, result_.columns)),
-        depth_(even_size(right_.rows, block_depth, line_floats)),
-        width_(even_size(piece_.columns, block_columns, tile_columns)),
+        depth_(even_size(right_.rows, Slots::block_slots * Slots::per_slot,
+                         line_floats * Slots::per_slot)),
+        width_(even_size(piece_.columns, Slots::block_columns, tile_columns)),
         bands_(divide_up(piece_.rows, band_rows)),
         layers_(divide_up(right_.rows, depth_)),
         panels_(divide_up(piece_.columns, width_)) {
     // A task must not allocate: if it failed, the next layer's would wait for ever.
     const int64_t threads = thread_count();
-    const int64_t counters = threads * panels_ * bands_;
-    float* const memory = thread_scratch((threads * sizeof(Workbench) / sizeof(float)) + counters);
-    benches_ = new (memory) Workbench[threads];
-    layers_done_ = new (benches_ + threads) int32_t[counters]();
+    const int64_t bench_floats = threads * sizeof(Bench) / sizeof(float);
+    const bool sums_apart = layers_ > 1 && result_.values.type != Type::f32;
+    const int64_t sum_floats = sums_apart ? threads * piece_.rows * width_ : 0;
+    float* const memory = thread_scratch(bench_floats + sum_floats + (threads * bands_));
+    benches_ = new (memory) Bench[threads];
+    partial_sums_ = sums_apart ? memory + bench_floats : nullptr;
+    turns_done_ = new (memory + bench_floats + sum_floats) int32_t[threads * bands_]();
   }
 
   void run() const {
@@ -89,7 +96,8 @@ class Multiplication {
   }
 
  private:
-  using Layout = StripLayout<ByRows>;
+  using Layout = StripLayout<Slots, ByRows>;
+  using Bench = Workbench<Slots, Layout>;
   static constexpr int64_t band_strips = ByRows ? 4 : Layout::group_strips;
   static constexpr int64_t band_rows = band_strips * strip_rows;
 
@@ -107,12 +115,31 @@ class Multiplication {
     }
     const int64_t rows = min(band_rows, piece_.rows - (band * band_rows));
     const int64_t columns = min(width_, piece_.columns - (panel * width_));
+    const View result = result_.part(row, column, rows, columns);
+    View sums = result;
+    if (partial_sums_ != nullptr) {
+      sums.values = {partial_sums_ + (((piece * piece_.rows) + (band * band_rows)) * width_)};
+      sums.row_step = width_;
+    }
     return {.left = left_.part(row, layer * depth_, rows, depth_),
             .right = right_.part(layer * depth_, column, depth_, columns),
-            .result = result_.part(row, column, rows, columns),
-            .column = column,
+            .addend = layer > 0 ? sums : first_addend(result, column),
+            .result = layer + 1 < layers_ ? sums : result,
+            .piece = piece,
             .band = band,
-            .layer = layer};
+            .turn = static_cast<int32_t>((panel * layers_) + layer)};
+  }
+
+  View first_addend(const View& result, int64_t column) const {
+    if (product_.accumulate) {
+      return result;
+    }
+    return product_.bias != nullptr ? View{{const_cast<float*>(product_.bias) + column},
+                                           result.rows,
+                                           result.columns,
+                                           0,
+                                           1}
+                                    : View{};
   }
 
   /// Empty if it begins another piece.
@@ -125,17 +152,16 @@ class Multiplication {
     if (task.result.empty()) {
       return;
     }
-    Workbench& bench = benches_[thread_index()];
-    if (std::exchange(bench.block_source, task.right.data) != task.right.data) {
-      pack_block(task.right, bench.block);
+    Bench& bench = benches_[thread_index()];
+    if (std::exchange(bench.block_source, task.right.values.data) != task.right.values.data) {
+      pack_block<Slots>(task.right, bench.block);
     }
     const Task next = later_task(index + 1);
     const View next_block = later_task(index - task.band + bands_).right.as_stored();
 
-    // A piece's tasks are taken in order, so the layer before is at least under way.
-    const std::atomic_ref<int32_t> layers_done(
-        layers_done_[(index / bands_ / layers_ * bands_) + task.band]);
-    while (layers_done.load(std::memory_order_acquire) != task.layer) {
+    // A piece's tasks are taken in order, so the band's turn before is at least under way.
+    const std::atomic_ref<int32_t> turns_done(turns_done_[(task.piece * bands_) + task.band]);
+    while (turns_done.load(std::memory_order_acquire) != task.turn) {
       std::this_thread::yield();
     }
     for (int64_t strip = 0; strip * strip_rows < task.left.rows; ++strip) {
@@ -143,11 +169,11 @@ class Multiplication {
       prefetch_next_block(task, strip, next_block, bench.prefetches);
       run_strip(task, strip, bench);
     }
-    layers_done.store(task.layer + 1, std::memory_order_release);
+    turns_done.store(task.turn + 1, std::memory_order_release);
   }
 
   void prefetch_next_strip(const Task& task, int64_t strip, const Task& next,
-                           Prefetches& prefetches) const {
+                           Prefetches<Slots>& prefetches) const {
     const bool is_last = (strip + 1) * strip_rows >= task.left.rows;
     const Task& then = is_last ? next : task;
     const int64_t row = is_last ? 0 : (strip + 1) * strip_rows;
@@ -162,36 +188,31 @@ class Multiplication {
 
   // As late as it can, so that the block is still in the cache when it is needed.
   void prefetch_next_block(const Task& task, int64_t strip, const View& block,
-                           Prefetches& prefetches) const {
+                           Prefetches<Slots>& prefetches) const {
     const int64_t strips = divide_up(piece_.rows, strip_rows);
-    const int64_t slots =
-        divide_up(task.right.columns, tile_columns) * task.right.rows / depth_per_prefetch;
-    const int64_t share = max(divide_up(block.rows, strips),
-                              slots / 4 / max(1, divide_up(block.columns, line_floats)));
+    const int64_t chances = divide_up(task.right.columns, tile_columns) * task.right.rows /
+                            Slots::per_slot / slots_per_prefetch;
+    const int64_t share =
+        max(divide_up(block.rows, strips), chances / 4 / max(1, block.row_lines()));
     const int64_t strips_left = strips - 1 - (task.band * band_strips) - strip;
     if (strips_left * share < block.rows) {
       prefetches.add(block.part(strips_left * share, 0, share, block.columns));
     }
   }
 
-  void run_strip(const Task& task, int64_t strip, Workbench& bench) const {
+  void run_strip(const Task& task, int64_t strip, Bench& bench) const {
     const int64_t row = strip * strip_rows;
     const int64_t in_group = strip % Layout::group_strips;
     if (in_group == 0) {
-      pack_group<ByRows>(task.left.part(row, 0, Layout::group_rows, depth_), bench.strips);
+      pack_group<Slots, ByRows>(task.left.part(row, 0, Layout::group_rows, depth_), bench.strips);
     }
-    StripWork work{.strip = bench.strips + (in_group * strip_floats),
-                   .block = bench.block,
-                   .depth = task.right.rows,
-                   .result = task.result.part(row, 0, strip_rows, width_),
-                   .prefetches = bench.prefetches.take(bench.strips)};
-    if (task.layer > 0 || product_.accumulate) {
-      work.addend = work.result.data;
-      work.addend_step = result_.row_step;
-    } else if (product_.bias != nullptr) {
-      work.addend = product_.bias + task.column;
-    }
-    multiply_strip<ByRows, strip_rows>(work);
+    multiply_strip<Slots, ByRows, strip_rows>(
+        {.strip = bench.strips + (in_group * Layout::floats),
+         .block = bench.block,
+         .slots = divide_up(task.right.rows, Slots::per_slot),
+         .result = task.result.part(row, 0, strip_rows, width_),
+         .addend = task.addend.part(row, 0, strip_rows, width_),
+         .prefetches = bench.prefetches.take(bench.strips)});
   }
 
   const Product& product_;
@@ -204,19 +225,31 @@ class Multiplication {
   int64_t bands_;
   int64_t layers_;
   int64_t panels_;
-  Workbench* benches_;
-  /// For each band of each panel.
-  int32_t* layers_done_;
+  Bench* benches_;
+  /// For each piece, a panel in fp32, if the result is narrower and takes several layers.
+  float* partial_sums_;
+  /// For each band of each piece.
+  int32_t* turns_done_;
 };
+
+template <class Slots>
+void multiply_in(const Product& product) {
+  if (product.left.column_step == 1) {
+    Multiplication<Slots, true>(product).run();
+  } else {
+    Multiplication<Slots, false>(product).run();
+  }
+}
 
 }  // namespace
 
 void multiply(const Product& product) {
-  if (product.left.column_step == 1) {
-    Multiplication<true>(product).run();
-  } else {
-    Multiplication<false>(product).run();
+#ifdef __AVX512F__
+  if (product.left.values.type == Type::bf16) {
+    return multiply_in<Pairs>(product);
   }
+#endif
+  multiply_in<Singles>(product);
 }
 
 }  // namespace trainer::cpu::TRAINER_ISA

@@ -1,135 +1,152 @@
-// The forms into which the fp32 product copies its operands, so that a tile reads both in order.
+// The forms into which the product copies its operands, so that a tile reads both in order.
 #pragma once
 
-#include "simd.h"
+#include "multiply_slots.h"
+#include "multiply_view.h"
 
 namespace trainer::cpu::TRAINER_ISA {
 
 inline constexpr int tile_vectors = lanes == 16 ? 4 : 2;
 inline constexpr int tile_columns = tile_vectors * lanes;
 inline constexpr int strip_rows = 6;
-inline constexpr int64_t block_depth = 256;
-// Processors without AVX-512 may have as little as 512 KiB of L2 cache.
-inline constexpr int64_t block_columns = lanes == 16 ? 384 : 256;
 
-struct View {
+/// Panels of [slots][tile_columns], one after the other; columns past the end are zeros.
+struct Block {
   float* data;
-  int64_t rows;
-  int64_t columns;
-  int64_t row_step;
-  int64_t column_step;
+  int64_t slots;
 
-  View part(int64_t row, int64_t column, int64_t most_rows, int64_t most_columns) const {
-    return {data + (row * row_step) + (column * column_step), min(most_rows, rows - row),
-            min(most_columns, columns - column), row_step, column_step};
-  }
-  bool empty() const { return rows <= 0 || columns <= 0; }
-  /// The same memory, with a column step of 1.
-  View as_stored() const {
-    return column_step == 1 ? *this : View{data, columns, rows, column_step, 1};
+  float* at(int64_t slot, int64_t column) const {
+    return data + (((column / tile_columns * slots) + slot) * tile_columns) +
+           (column % tile_columns);
   }
 };
 
-inline View view_of(const Matrix& matrix) {
-  return {static_cast<float*>(matrix.values.data), matrix.rows, matrix.columns, matrix.row_step,
-          matrix.column_step};
+/// The step from the line at `depth` to the one that shares its slots, or 0 past the end.
+inline int64_t step_to_partner(const View& lines, int64_t depth) {
+  return depth + 1 < lines.rows ? lines.row_step : 0;
 }
 
-// Panels of [depth][tile_columns], one after the other; columns past the end are zeros.
-inline void pack_block(const View right, float* packed) {
-  const int64_t depth = right.rows;
-  const auto place = [&](int64_t row, int64_t column) {
-    return packed + (column / tile_columns * depth * tile_columns) + (row * tile_columns) +
-           (column % tile_columns);
-  };
-  if (right.columns % tile_columns != 0) {
-    std::memset(place(0, right.columns / tile_columns * tile_columns), 0,
-                depth * tile_columns * sizeof(float));
-  }
-  if (right.column_step == 1) {
-    // The panels are a power of two apart, so one row at a time would write to one cache set.
-    constexpr int64_t rows_at_once = 8;
-    for (int64_t first = 0; first < depth; first += rows_at_once) {
-      const int64_t rows = min(rows_at_once, depth - first);
-      for (int64_t column = 0; column < right.columns; column += tile_columns) {
-        const float* from = right.data + (first * right.row_step) + column;
-        float* to = place(first, column);
-        const int64_t present = right.columns - column;
-        for (int64_t row = 0; row < rows; ++row, from += right.row_step, to += tile_columns) {
-          if (present >= tile_columns) {
+template <class Slots, class Element>
+void pack_rows(const Element* values, const View right, const Block block) {
+  // The panels are a power of two apart, so one row at a time would write to one cache set.
+  constexpr int64_t slots_at_once = 8;
+  for (int64_t first = 0; first < block.slots; first += slots_at_once) {
+    const int64_t end = min(first + slots_at_once, block.slots);
+    for (int64_t column = 0; column < right.columns; column += tile_columns) {
+      float* to = block.at(first, column);
+      const int64_t present = right.columns - column;
+      for (int64_t slot = first; slot < end; ++slot, to += tile_columns) {
+        const Element* const from = values + (slot * Slots::per_slot * right.row_step) + column;
+        const int64_t next = step_to_partner(right, slot * Slots::per_slot);
+        const auto move = [&](int64_t offset, auto extent) {
+          store(to + offset, Slots::across(from + offset, next, extent));
+        };
+        if (present >= tile_columns) {
 #pragma GCC unroll 4
-            for (int offset = 0; offset < tile_columns; offset += lanes) {
-              store(to + offset, load(from + offset));
-            }
-          } else {
-            std::memcpy(to, from, present * sizeof(float));
+          for (int offset = 0; offset < tile_columns; offset += lanes) {
+            move(offset, Whole{});
           }
+        } else {
+          for_vectors(present, move);
         }
       }
     }
-    return;
   }
+}
+
+template <class Slots, class Element>
+void pack_columns(const Element* values, const View right, const Block block) {
   for (int64_t column = 0; column < right.columns; column += lanes) {
-    const float* from = right.data + (column * right.column_step);
-    const int64_t present = right.columns - column;
-    for_vectors(depth, [&](int64_t row, auto extent) {
+    const auto move = [&](int64_t slot, int64_t depth,
+                          int64_t columns) __attribute__((always_inline)) {
+      const Element* const from = values + (column * right.column_step) + (slot * Slots::per_slot);
       Square square;
 #pragma GCC unroll 16
       for (int i = 0; i < lanes; ++i) {
         square.rows[i] =
-            i < present ? load(from + (i * right.column_step) + row, extent) : Floats{};
+            i < columns ? Slots::along(from + (i * right.column_step), depth) : Floats{};
       }
       square.transpose();
-      float* to = place(row, column);
+      float* const to = block.at(slot, column);
 #pragma GCC unroll 16
       for (int i = 0; i < lanes; ++i) {
-        if (row + i < depth) {
+        if (i * Slots::per_slot < depth) {
           store(to + (i * tile_columns), square.rows[i]);
         }
       }
-    });
+    };
+    for (int64_t slot = 0; slot < block.slots; slot += lanes) {
+      const int64_t depth = right.rows - (slot * Slots::per_slot);
+      if (depth >= lanes * Slots::per_slot && column + lanes <= right.columns) {
+        move(slot, lanes * Slots::per_slot, lanes);
+      } else {
+        move(slot, depth, right.columns - column);
+      }
+    }
   }
+}
+
+template <class Slots>
+void pack_block(const View& right, float* packed) {
+  const Block block{packed, divide_up(right.rows, Slots::per_slot)};
+  if (right.columns % tile_columns != 0) {
+    std::memset(block.at(0, right.columns / tile_columns * tile_columns), 0,
+                block.slots * tile_columns * sizeof(float));
+  }
+  Slots::with_elements(right.values, [&](const auto* values) {
+    right.column_step == 1 ? pack_rows<Slots>(values, right, block)
+                           : pack_columns<Slots>(values, right, block);
+  });
 }
 
 // A packed strip keeps the order of its source, with steps that the compiler knows. Strips are
 // packed in groups: a transposed one covers only a part of each cache line that it touches.
-template <bool ByRows>
+template <class Slots, bool ByRows>
 struct StripLayout {
-  static constexpr int64_t row_step = ByRows ? block_depth + line_floats : 1;
-  static constexpr int64_t depth_step = ByRows ? 1 : strip_rows;
-  static constexpr int64_t group_strips = ByRows ? 1 : 8;
+  static constexpr int64_t floats = strip_rows * (Slots::block_slots + line_floats);
+  static constexpr int64_t row_step = ByRows ? Slots::block_slots + line_floats : 1;
+  static constexpr int64_t slot_step = ByRows ? 1 : strip_rows;
+  static constexpr int64_t group_strips = ByRows ? 1 : 8 * Slots::per_slot;
   static constexpr int64_t group_rows = group_strips * strip_rows;
 };
-inline constexpr int64_t strip_floats = strip_rows * (block_depth + line_floats);
 
-template <bool ByRows>
+template <class Slots, bool ByRows>
 void pack_group(const View& left, float* packed) {
-  using Layout = StripLayout<ByRows>;
+  using Layout = StripLayout<Slots, ByRows>;
   const View stored = left.as_stored();
-  for (int64_t row = 0; row < stored.rows; ++row) {
-    const float* from = stored.data + (row * stored.row_step);
-    if constexpr (ByRows) {
-      for_vectors(stored.columns, [&](int64_t index, auto extent) {
-        store(packed + (row * Layout::row_step) + index, load(from + index, extent));
-      });
-    } else if (stored.columns == Layout::group_rows) {
-      // One move of 8 is faster than two that add up to 6, and the next row overwrites the excess.
-#pragma GCC unroll 8
-      for (int64_t strip = 0; strip < Layout::group_strips; ++strip) {
-        std::memcpy(packed + (strip * strip_floats) + (row * strip_rows),
-                    from + (strip * strip_rows),
-                    (strip + 1 < Layout::group_strips ? 8 : strip_rows) * sizeof(float));
+  const auto* from = static_cast<const Slots::Element*>(stored.values.data);
+  if constexpr (ByRows) {
+    constexpr int64_t at_once = lanes * Slots::per_slot;
+    for (int64_t row = 0; row < stored.rows; ++row, from += stored.row_step) {
+      float* to = packed + (row * Layout::row_step);
+      int64_t depth = 0;
+      for (; depth + at_once <= stored.columns; depth += at_once, to += lanes) {
+        store(to, Slots::along(from + depth, at_once));
       }
-    } else {
-      float* to = packed + (row * strip_rows);
-      int64_t first = 0;
-      for (; first + strip_rows <= stored.columns; first += strip_rows, to += strip_floats) {
-        std::memcpy(to, from + first, strip_rows * sizeof(float));
-      }
-      for (; first < stored.columns; ++first) {
-        *to++ = from[first];
+      if (depth < stored.columns) {
+        store(to, Slots::along(from + depth, stored.columns - depth));
       }
     }
+    return;
+  }
+  for (int64_t depth = 0; depth < stored.rows; depth += Slots::per_slot) {
+    const int64_t next = step_to_partner(stored, depth);
+    float* to = packed + (depth / Slots::per_slot * strip_rows);
+    int64_t first = 0;
+    // One move of 8 is faster than two that add up to 6, and the next slot overwrites the excess.
+#pragma GCC unroll 4
+    for (; first + 8 <= stored.columns; first += strip_rows, to += Layout::floats) {
+      Slots::template move_across<8>(from + first, next, to);
+    }
+    if (first + strip_rows <= stored.columns) {
+      Slots::template move_across<strip_rows>(from + first, next, to);
+      first += strip_rows;
+      to += Layout::floats;
+    }
+    for (; first < stored.columns; ++first) {
+      Slots::template move_across<1>(from + first, next, to++);
+    }
+    from += Slots::per_slot * stored.row_step;
   }
 }
 

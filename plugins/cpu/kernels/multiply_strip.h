@@ -1,38 +1,39 @@
-// The fp32 product's inner loops: a packed strip of the left operand times a packed block.
+// The product's inner loops: a packed strip of the left operand times a packed block.
 #pragma once
 
 #include <utility>
 
 #include "multiply_packing.h"
-#include "tile.h"
 
 namespace trainer::cpu::TRAINER_ISA {
 
-inline constexpr int64_t depth_per_prefetch = lanes == 16 ? 4 : 8;
+inline constexpr int64_t slots_per_prefetch = lanes == 16 ? 4 : 8;
 
 // The cache lines that the tiles of one strip will ask for, one at a time, between their sums.
+template <class Slots>
 class Prefetches {
  public:
   void add(const View& view) {
     const View stored = view.as_stored();
-    const int64_t lines = divide_up(stored.columns, line_floats);
+    const int64_t lines = stored.row_lines();
     if (lines == 1) {
       for (int64_t row = 0; row < stored.rows && count_ < capacity; ++row) {
-        lines_[count_++] = stored.data + (row * stored.row_step) + stored.columns - 1;
+        lines_[count_++] = stored.address(row, stored.columns - 1);
       }
       return;
     }
     for (int64_t row = 0; row < stored.rows && count_ + lines <= capacity; ++row) {
-      const float** to = lines_ + count_;
+      const void** const to = lines_ + count_;
+      const std::byte* const from = stored.address(row, 0);
       for (int64_t line = 0; line < lines; ++line) {
-        to[line] = stored.data + (row * stored.row_step) + (line * line_floats);
+        to[line] = from + (line * line_floats * sizeof(float));
       }
       count_ += lines;
     }
   }
 
   /// Ends the list with `cached`, a line that needs no fetching, and starts a new one.
-  const float* const* take(const float* cached) {
+  const void* const* take(const void* cached) {
     for (int64_t index = count_; index < stale_; ++index) {
       lines_[index] = cached;
     }
@@ -42,8 +43,8 @@ class Prefetches {
 
  private:
   static constexpr int64_t capacity =
-      block_columns / tile_columns * block_depth / depth_per_prefetch;
-  const float* lines_[capacity];
+      Slots::block_columns / tile_columns * Slots::block_slots / slots_per_prefetch;
+  const void* lines_[capacity];
   int64_t count_ = 0;
   int64_t stale_ = capacity;
 };
@@ -52,63 +53,63 @@ class Prefetches {
 struct StripWork {
   const float* strip;
   const float* block;
-  int64_t depth;
+  int64_t slots;
   View result;
-  const float* addend;
-  int64_t addend_step;
-  const float* const* prefetches;
+  View addend;
+  const void* const* prefetches;
 };
 
-template <bool ByRows, int Rows>
-[[gnu::noinline]] void multiply_strip(const StripWork& work) {
-  using Layout = StripLayout<ByRows>;
+/// `extent_at(offset)` tells how much of each vector is within the result.
+template <class Slots, class Sums, class ExtentAt>
+void finish_tile(Sums& tile, const StripWork& work, int64_t column, ExtentAt extent_at) {
+  if (work.addend.values.data != nullptr) {
+    Slots::with_elements(work.addend.values, [&, step = work.addend.row_step](const auto* addend) {
+      tile.for_each([&](int row, int offset, Floats& sums) {
+        sums += load(addend + column + (row * step) + offset, extent_at(offset));
+      });
+    });
+  }
+  Slots::with_elements(work.result.values, [&, step = work.result.row_step](auto* result) {
+    tile.for_each([&](int row, int offset, Floats sums) {
+      Slots::store_sums(result + column + (row * step) + offset, sums, extent_at(offset));
+    });
+  });
+}
+
+template <class Slots, bool ByRows, int Rows>
+[[gnu::noinline, gnu::flatten]] void multiply_strip(const StripWork& work) {
+  using Layout = StripLayout<Slots, ByRows>;
   if constexpr (Rows > 1) {
     if (work.result.rows < Rows) {
-      return multiply_strip<ByRows, Rows - 1>(work);
+      return multiply_strip<Slots, ByRows, Rows - 1>(work);
     }
   }
   const float* right = work.block;
-  const float* const* prefetch = work.prefetches;
+  const void* const* prefetch = work.prefetches;
   for (int64_t column = 0; column < work.result.columns; column += tile_columns) {
     Tile<Rows, tile_vectors> tile;
     const float* left = work.strip;
     const auto advance = [&] {
-      tile.add(left, Layout::row_step, right);
-
-      left += Layout::depth_step;
+      tile.template add<Slots::add>(left, Layout::row_step, right);
+      left += Layout::slot_step;
       right += tile_columns;
     };
-    for (int64_t left_over = work.depth / depth_per_prefetch; left_over > 0; --left_over) {
+    for (int64_t left_over = work.slots / slots_per_prefetch; left_over > 0; --left_over) {
       __builtin_prefetch(*prefetch++, 0, 2);
 #pragma GCC unroll 8
-      for (int i = 0; i < depth_per_prefetch; ++i) {
+      for (int i = 0; i < slots_per_prefetch; ++i) {
         advance();
       }
     }
-    for (int64_t left_over = work.depth % depth_per_prefetch; left_over > 0; --left_over) {
+    for (int64_t left_over = work.slots % slots_per_prefetch; left_over > 0; --left_over) {
       advance();
     }
 
-    float* const to = work.result.data + column;
-    const int64_t step = work.result.row_step;
-    const int64_t addend_step = work.addend_step;
-    const int64_t present = work.result.columns - column;
-    if (present < tile_columns) {
-      tile.for_each([&](int row, int offset, Floats sums) {
-        const Part part{max(0, min(lanes, present - offset))};
-        if (work.addend != nullptr) {
-          sums += load(work.addend + column + (row * addend_step) + offset, part);
-        }
-        store(to + (row * step) + offset, sums, part);
-      });
-    } else if (work.addend != nullptr) {
-      const float* const addend = work.addend + column;
-      tile.for_each([&](int row, int offset, Floats sums) {
-        store(to + (row * step) + offset, sums + load(addend + (row * addend_step) + offset));
-      });
+    if (const int64_t present = work.result.columns - column; present < tile_columns) {
+      finish_tile<Slots>(tile, work, column,
+                         [=](int offset) { return Part{max(0, min(lanes, present - offset))}; });
     } else {
-      tile.for_each(
-          [&](int row, int offset, Floats sums) { store(to + (row * step) + offset, sums); });
+      finish_tile<Slots>(tile, work, column, [](int /*offset*/) { return Whole{}; });
     }
   }
 }

@@ -123,9 +123,23 @@ void store(float* to, Floats values, Extent extent = {}) {
   store_bits(to, values, extent);
 }
 
+#ifdef __AVX512F__
+/// Needs AVX512_BF16, whose instructions are spelt out so that the rest compiles without them.
+inline HalfWords rounded_natively(Floats values) {
+  HalfWords narrow;
+  asm volatile("vcvtneps2bf16 %1, %0" : "=v"(narrow) : "v"(values));
+  return narrow;
+}
+#endif
+
 /// Rounds to the nearest, ties to even.
 template <class Extent = Whole>
-void store(Bf16* to, Floats values, Extent extent = {}) {
+[[gnu::always_inline]] inline void store(Bf16* to, Floats values, Extent extent = {}) {
+#ifdef __AVX512F__
+  if (__builtin_cpu_supports("avx512bf16")) [[likely]] {
+    return store_bits(to, rounded_natively(values), extent);
+  }
+#endif
   const auto bits = reinterpret_cast<Words>(values);
   const Words rounded = (bits + 0x7fffU + ((bits >> 16U) & 1U)) >> 16U;
   // Rounding could carry a NaN's bits over into a zero.

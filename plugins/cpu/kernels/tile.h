@@ -1,4 +1,4 @@
-// The innermost piece of every fp32 product: a block of sums that stays in registers.
+// The innermost piece of every product: a block of sums that stays in registers.
 #pragma once
 
 #include "simd.h"
@@ -20,6 +20,7 @@ struct Tile {
   Floats sums[Rows][Vectors] = {};
 
   /// Adds the outer product of a column, whose elements are `step` apart, and a row.
+  template <auto AddProduct = add_product>
   [[gnu::always_inline]] void add(const float* column, int64_t step, const float* row) {
     Floats factors[Vectors];
 #pragma GCC unroll 4
@@ -31,14 +32,14 @@ struct Tile {
       const Floats factor = splat(column[i * step]);
 #pragma GCC unroll 4
       for (int j = 0; j < Vectors; ++j) {
-        sums[i][j] = add_product(sums[i][j], factor, factors[j]);
+        sums[i][j] = AddProduct(sums[i][j], factor, factors[j]);
       }
     }
   }
 
   /// Calls `body(row, column, sums)` for each vector.
   template <class Body>
-  [[gnu::always_inline]] void for_each(Body body) const {
+  [[gnu::always_inline]] void for_each(Body body) {
 #pragma GCC unroll 16
     for (int i = 0; i < Rows; ++i) {
 #pragma GCC unroll 4

@@ -21,14 +21,20 @@ void compare_under(std::string_view options, int rounds, const sdk::Scenario& sc
   }
 }
 
+void deep_and_odd_linear(Side& side) {
+  const at::Tensor input = side.input("input", {781, 811}, side.dtype);
+  side.output("output", side.ops.run(sdk::Linear{input, side.parameter("w", {795, 811}, 0.03),
+                                                 side.parameter("b", {795})}));
+}
+
 }  // namespace
 
 void compare_with_reference(int rounds, const sdk::Scenario& scenario) {
-  compare_under("fp32_products = 'own'", rounds, scenario);
+  compare_under("products = 'own'", rounds, scenario);
 }
 
 TEST_CASE("linear on oneDNN") {
-  compare_under("fp32_products = 'onednn'", 12, [](Side& side) { scenarios::linear(side, 900); });
+  compare_under("products = 'onednn'", 12, [](Side& side) { scenarios::linear(side, 900); });
 }
 
 TEST_CASE("head and cross-entropy, in several chunks") {
@@ -36,18 +42,26 @@ TEST_CASE("head and cross-entropy, in several chunks") {
 }
 
 TEST_CASE("no bit of a product depends on how many threads share it") {
-  const CpuOps cpu(at::kFloat, "fp32_products = 'own'");
-  const auto with = [&](int count) {
-    const ThreadCount threads(count);
-    Side side(cpu.table, {});
-    const at::Tensor input = side.input("input", {601, 555}, at::kFloat);
-    side.output("output", cpu.table.run(sdk::Linear{input, side.parameter("w", {523, 555})}));
-    return side.results();
-  };
-  const NamedTensors alone = with(1);
-  for (const int count : {2, 5, 64}) {
-    check_close(with(count), alone, 0);
+  for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {
+    const CpuOps cpu(dtype, "products = 'own'");
+    if (dtype == at::kBFloat16 && cpu.backend->support(dtype) != Support::native) {
+      continue;  // oneDNN may multiply those.
+    }
+    const auto with = [&](int count) {
+      const ThreadCount threads(count);
+      Side side(cpu.table, {.dtype = dtype});
+      deep_and_odd_linear(side);
+      return side.results();
+    };
+    const NamedTensors alone = with(1);
+    for (const int count : {2, 5, 64}) {
+      check_close(with(count), alone, 0);
+    }
   }
+}
+
+TEST_CASE("linear, with each of its products in several panels and layers") {
+  compare_with_reference(3, deep_and_odd_linear);
 }
 
 TEST_CASE("each op of a transform agrees with its reference") {

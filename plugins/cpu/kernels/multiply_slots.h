@@ -1,0 +1,127 @@
+// What the product keeps in each four bytes of its packed operands, and how it multiplies them.
+// A slot holds values that are neighbours in depth, the direction of the sums.
+#pragma once
+
+#include "tile.h"
+
+namespace trainer::cpu::TRAINER_ISA {
+
+/// One fp32 value in each slot.
+struct Singles {
+  using Element = float;
+  static constexpr int64_t per_slot = 1;
+  static constexpr int64_t block_slots = 256;
+  // Processors without AVX-512 may have as little as 512 KiB of L2 cache.
+  static constexpr int64_t block_columns = lanes == 16 ? 384 : 256;
+
+  /// As `with_type`, for the types that its operands and results can have.
+  template <class Body>
+  static void with_elements(Values values, Body body) {
+    body(static_cast<float*>(values.data));
+  }
+
+  /// The slots of a line that runs along the depth, and has `present` more values.
+  static Floats along(const float* from, int64_t present) {
+    return present >= lanes ? load(from) : load(from, Part{present});
+  }
+
+  /// The slots of a line that runs across the depth. `next` leads to the line after it, or is 0.
+  template <class Extent>
+  static Floats across(const float* from, int64_t /*next*/, Extent extent) {
+    return load(from, extent);
+  }
+
+  /// As `across`, for so few slots that a vector would be a waste.
+  template <int Count>
+  static void move_across(const float* from, int64_t /*next*/, float* to) {
+    std::memcpy(to, from, Count * sizeof(float));
+  }
+
+  [[gnu::always_inline]] static Floats add(Floats sum, Floats a, Floats b) {
+    return add_product(sum, a, b);
+  }
+
+  template <class Extent>
+  static void store_sums(float* to, Floats sums, Extent extent) {
+    store(to, sums, extent);
+  }
+};
+
+#ifdef __AVX512F__
+/// Two bf16 values in each slot, rounded as they are packed. It needs AVX512_BF16.
+struct Pairs {
+  using Element = Bf16;
+  static constexpr int64_t per_slot = 2;
+  static constexpr int64_t block_slots = 384;
+  static constexpr int64_t block_columns = 256;
+
+  template <class Body>
+  static void with_elements(Values values, Body body) {
+    with_type(values, body);
+  }
+
+  static Floats along(const Bf16* from, int64_t present) {
+    const __mmask32 mask = present >= 2 * lanes ? ~0U : (1U << present) - 1;
+    return reinterpret_cast<Floats>(_mm512_maskz_loadu_epi16(mask, from));
+  }
+
+  static Floats along(const float* from, int64_t present) {
+    return rounded(Singles::along(from, present),
+                   Singles::along(from + lanes, max(0, present - lanes)));
+  }
+
+  template <class Extent>
+  static Floats across(const Bf16* from, int64_t next, Extent extent) {
+    const auto words = [&](const Bf16* line) {
+      return __builtin_convertvector(load_bits<HalfWords>(line, extent), Words);
+    };
+    return reinterpret_cast<Floats>(words(from) |
+                                    (next != 0 ? words(from + next) << 16U : Words{}));
+  }
+
+  template <class Extent>
+  static Floats across(const float* from, int64_t next, Extent extent) {
+    const Floats halves =
+        rounded(load(from, extent), next != 0 ? load(from + next, extent) : Floats{});
+    const Ints in_turn = lane_numbers() | ((lane_numbers() + lanes) << 16);
+    return reinterpret_cast<Floats>(_mm512_maskz_permutexvar_epi16(
+        ~0U, reinterpret_cast<__m512i>(in_turn), reinterpret_cast<__m512i>(halves)));
+  }
+
+  template <int Count>
+  static void move_across(const Bf16* from, int64_t next, float* to) {
+    constexpr __mmask8 mask = (1U << Count) - 1;
+    const auto words = [](const Bf16* line) {
+      return _mm256_cvtepu16_epi32(_mm_maskz_loadu_epi16(mask, line));
+    };
+    const __m256i slots =
+        next != 0 ? words(from) | _mm256_slli_epi32(words(from + next), 16) : words(from);
+    std::memcpy(to, &slots, Count * sizeof(float));
+  }
+
+  [[gnu::always_inline]] static Floats add(Floats sum, Floats a, Floats b) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+  }
+
+  template <class Extent>
+  static void store_sums(float* to, Floats sums, Extent extent) {
+    store(to, sums, extent);
+  }
+
+  template <class Extent>
+  static void store_sums(Bf16* to, Floats sums, Extent extent) {
+    store_bits(to, rounded_natively(sums), extent);
+  }
+
+ private:
+  /// The values of `first` and then those of `second`, in bf16.
+  static Floats rounded(Floats first, Floats second) {
+    Floats both;
+    asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(both) : "v"(first), "v"(second));
+    return both;
+  }
+};
+#endif
+
+}  // namespace trainer::cpu::TRAINER_ISA
