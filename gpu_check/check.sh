@@ -10,10 +10,11 @@ export PYTHONPATH=$root/bench${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1
 
 usage() {
   cat <<'END'
-usage: ./dev gpu-check                      build, test, resume, mesh and bench
+usage: ./dev gpu-check                      build, test, features, resume, mesh and bench
        ./dev gpu-check gather               fill .gathered/, for a machine with no network
        ./dev gpu-check build [TARGET...]    build trainer and test_cuda, or these targets
        ./dev gpu-check test [ARGUMENT...]   run test_cuda on the GPU, then under memcheck
+       ./dev gpu-check features [CASE...]   compare each feature's losses with the reference's
        ./dev gpu-check resume [OPTION...]   kill and resume runs, and compare their bits
        ./dev gpu-check mesh [CASE...]       compare several workers' losses with one's
        ./dev gpu-check bench [SHAPE...]     compare speed and memory with PyTorch's
@@ -111,6 +112,10 @@ run_test() {
   "$build/tests/bin/test_cuda" "$@" && run_memcheck "$build/tests/bin/test_cuda" "$@"
 }
 
+run_features() {
+  python3 "$root/gpu_check/features.py" --program="$build/bin/trainer" "$@"
+}
+
 run_resume() {
   python3 "$root/gpu_check/resume.py" --program="$build/bin/trainer" "$@"
 }
@@ -128,6 +133,7 @@ run_bench() {
 run_all() {
   local failed=()
   run_test || failed+=(test)
+  run_features || failed+=(features)
   run_resume || failed+=(resume)
   run_mesh || failed+=(mesh)
   (need_peer && run_bench) || failed+=(bench)
@@ -154,15 +160,10 @@ case ${1:-} in
     build_targets test_cuda
     run_test "${@:2}"
     ;;
-  resume)
+  features | resume | mesh)
     need_gpu
     build_targets trainer
-    run_resume "${@:2}"
-    ;;
-  mesh)
-    need_gpu
-    build_targets trainer
-    run_mesh "${@:2}"
+    "run_$1" "${@:2}"
     ;;
   bench)
     need_gpu

@@ -32,6 +32,7 @@ take include/crc32c lib/libcrc32c.so{,.1}
 take include/openssl lib/libcrypto.so{,.3}
 take include/pcre2.h lib/libpcre2-8.so{,.0}
 take include/utf8proc.h lib/libutf8proc.so{,.3}
+take include/yaml-cpp lib/libyaml-cpp.so{,.0.8}
 take include/z{conf,lib}.h lib/libz.so{,.1}
 take include/xxhash.h lib/libxxhash.so{,.0}
 take include/zstd{,_errors}.h lib/libzstd.so{,.1}

@@ -1,0 +1,153 @@
+"""Trains with each feature on the GPU, and checks it against the reference backend on the host."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from fallbacks import fallbacks
+from mesh import losses_in
+from resume import DEADLINE_SECONDS, JOB, MODELS, CheckError, Run
+
+Options = dict[str, object]
+
+STEPS = 12
+TOLERANCES = {"fp32": 1e-4, "bf16": 1e-3}
+REFERENCE: Options = {"backend": "reference", "precision.dtype": "fp32"}
+FEATURE_JOB: Options = (
+    JOB
+    | MODELS["llama"]
+    | {"data.sequence_length": 128, "run.steps": STEPS, "scheduler.steps": STEPS, "run.threads": 1}
+)
+OPTIMIZERS = (
+    "adadelta adafactor adagrad adam adam_pax adamax asgd lamb lion muon nadam radam rmsprop rprop "
+    "sgd"
+).split()
+CHANGING_MASKS = {"transform.sparsity.sparsity": 0.5, "transform.sparsity.update.freq": 4}
+FEATURES: dict[str, Options] = {
+    "qk_norm": {"model.qk_norm": "true", "model.bias": "qkv"},
+    "mup": {"model.mup.base_width": 64, "model.mup.base_mlp_width": 256},
+    "packing": {"data.packing": "true", "model.dropout": 0},
+    "recompute_cheap": {"model.recompute": "cheap"},
+    "recompute_layer": {"model.recompute": "layer"},
+    "rampup": {"data.rampup.start": 4, "data.rampup.increment": 2, "data.rampup.rows": 30},
+    "clip_value": {"optimizer.clip_value": 0.001, "optimizer.skip_unused": "true"},
+    "bf16_moment": {"optimizer.first_moment_dtype": "bf16", "optimizer.amsgrad": "true"},
+    "rollback": {"run.on_divergence": "rollback", "checkpoint.every": 3},
+    "emergency": {"checkpoint.name": "emergency", "checkpoint.local_every": 2},
+    "lora": {"transform.lora.alpha": 32, "transform.lora.dropout": 0.1},
+    "frozen_bf16": {"transform.lora.alpha": 32, "precision.frozen_dtype": "bf16"},
+    "static": {"transform.sparsity.sparsity": 0.5},
+    "gmp": CHANGING_MASKS
+    | {"transform.sparsity.algorithm": "gmp", "transform.sparsity.sparsity": "[0.2,0.4,0.6]"},
+    "set": CHANGING_MASKS | {"transform.sparsity.algorithm": "set"},
+    "rigl": CHANGING_MASKS | {"transform.sparsity.algorithm": "rigl"},
+    "compression": {
+        "transform.compression.format": "mx8-e4m3",
+        "transform.compression.filter": "*_proj.weight",
+    },
+    "selective_grad": {"transform.selective_grad.init_method": "outlier"},
+    "norms": {"log.norms": "true", "log.every": 2},
+    "profile": {"profile.first": 3, "profile.steps": 1},
+    "debug": {"debug.first": 3, "debug.activations": "true", "debug.statistics": "true"},
+} | {name: {"optimizer.name": name, "optimizer.lr": 3e-4} for name in OPTIMIZERS}
+
+
+def command_for(program: Path, options: Options) -> list[str]:
+    return [str(program), *(f"--{key}={value}" for key, value in options.items())]
+
+
+def output_of(command: list[str]) -> str:
+    try:
+        result = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=DEADLINE_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        raise CheckError(f"{command[1]} hung") from None
+    if result.returncode != 0 or fallbacks(result.stderr):
+        raise CheckError(f"status {result.returncode}:\n{result.stdout}{result.stderr}")
+    return result.stdout
+
+
+def check_training(feature: Options, program: Path, backend: Options, folder: Path) -> str:
+    job = FEATURE_JOB | feature
+    Run(command_for(program, job | REFERENCE), folder / "reference").start()
+    expected = losses_in(folder / "reference")
+    findings = []
+    for dtype, tolerance in TOLERANCES.items():
+        # In two halves, so that the feature's state leaves the GPU and comes back.
+        for steps in (STEPS // 2, STEPS):
+            options = job | backend | {"precision.dtype": dtype, "run.steps": steps}
+            Run(command_for(program, options), folder / dtype).start()
+        pairs = zip(losses_in(folder / dtype), expected, strict=True)
+        errors = [abs(ours / theirs - 1) for ours, theirs in pairs]
+        if not all(error <= tolerance for error in errors):
+            raise CheckError(f"in {dtype} the losses differ by {json.dumps(errors)}")
+        findings.append(f"{max(errors):.1e} in {dtype}")
+    return f"the losses are within {' and '.join(findings)}"
+
+
+def check_generation(program: Path, backend: Options, folder: Path) -> str:
+    job = FEATURE_JOB | backend | {"run.steps": 300, "scheduler.steps": 300}
+    Run(command_for(program, job), folder).start()
+
+    def generate(options: Options) -> list[int]:
+        # More tokens than a row has, so that the cache is filled anew too.
+        _, *flags = command_for(program, options | {"tokens": 150, "prompt": "The run"})
+        text = output_of([str(program), "generate", str(folder), "--json", *flags])
+        return list(json.loads(text)["ids"])
+
+    expected = generate(REFERENCE)
+    if (ids := generate(backend | {"precision.dtype": "fp32"})) != expected:
+        raise CheckError(f"it sampled {ids}, and the reference {expected}")
+    if (ids := generate(backend | {"precision.dtype": "bf16"}))[:3] != expected[:3]:
+        raise CheckError(f"in bf16 it began with {ids[:3]}, and the reference {expected[:3]}")
+    return f"the {len(expected)} sampled tokens are the reference's"
+
+
+def check_kit(program: Path, _backend: Options, _folder: Path) -> str:
+    plugin = program.parents[1] / "lib/trainer/plugins/cuda.so"
+    return output_of([str(program), "plugins", "test", str(plugin)]).splitlines()[-1]
+
+
+CASES: dict[str, Callable[[Path, Options, Path], str]] = {
+    "kit": check_kit,
+    "generate": check_generation,
+} | {name: partial(check_training, feature) for name, feature in FEATURES.items()}
+
+
+def verdict_on(case: str, program: Path, backend: Options) -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            print(f"features: {case}: pass: {CASES[case](program, backend, Path(folder))}")
+        except CheckError as error:
+            print(f"features: {case}: FAIL: {error}")
+            return False
+    return True
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev gpu-check features", description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("--program", type=Path, required=True)
+    parser.add_argument("--at-once", type=int, default=4, help="cases to run side by side")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="SECTION.KEY=VALUE", help="for trainer"
+    )
+    arguments = parser.parse_intermixed_args()
+    if unknown := [case for case in arguments.cases if case not in CASES]:
+        parser.error(f"no case is called {unknown[0]}; there are: {', '.join(CASES)}")
+    backend = dict(setting.partition("=")[::2] for setting in ["backend=cuda", *arguments.set])
+    with ThreadPoolExecutor(arguments.at_once) as pool:
+        verdict = partial(verdict_on, program=arguments.program, backend=backend)
+        passes = list(pool.map(verdict, arguments.cases or CASES))
+    sys.exit(0 if all(passes) else 1)
+
+
+if __name__ == "__main__":
+    main()
