@@ -1,18 +1,13 @@
 """Trains with each feature on the GPU, and checks it against the reference backend on the host."""
 
-import argparse
 import json
 import subprocess
-import sys
-import tempfile
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from fallbacks import fallbacks
-from mesh import losses_in
-from resume import DEADLINE_SECONDS, JOB, MODELS, CheckError, Run
+from runs import DEADLINE_SECONDS, JOB, MODELS, CheckError, Run, compare_losses, judge, parser_for
 
 Options = dict[str, object]
 
@@ -77,18 +72,14 @@ def output_of(command: list[str]) -> str:
 def check_training(feature: Options, program: Path, backend: Options, folder: Path) -> str:
     job = FEATURE_JOB | feature
     Run(command_for(program, job | REFERENCE), folder / "reference").start()
-    expected = losses_in(folder / "reference")
     findings = []
     for dtype, tolerance in TOLERANCES.items():
         # In two halves, so that the feature's state leaves the GPU and comes back.
         for steps in (STEPS // 2, STEPS):
             options = job | backend | {"precision.dtype": dtype, "run.steps": steps}
             Run(command_for(program, options), folder / dtype).start()
-        pairs = zip(losses_in(folder / dtype), expected, strict=True)
-        errors = [abs(ours / theirs - 1) for ours, theirs in pairs]
-        if not all(error <= tolerance for error in errors):
-            raise CheckError(f"in {dtype} the losses differ by {json.dumps(errors)}")
-        findings.append(f"{max(errors):.1e} in {dtype}")
+        error = compare_losses(folder / dtype, folder / "reference", tolerance)
+        findings.append(f"{error:.1e} in {dtype}")
     return f"the losses are within {' and '.join(findings)}"
 
 
@@ -121,32 +112,18 @@ CASES: dict[str, Callable[[Path, Options, Path], str]] = {
 } | {name: partial(check_training, feature) for name, feature in FEATURES.items()}
 
 
-def verdict_on(case: str, program: Path, backend: Options) -> bool:
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            print(f"features: {case}: pass: {CASES[case](program, backend, Path(folder))}")
-        except CheckError as error:
-            print(f"features: {case}: FAIL: {error}")
-            return False
-    return True
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev gpu-check features", description=__doc__)
+    parser = parser_for("features", __doc__, at_once=8)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--program", type=Path, required=True)
-    parser.add_argument("--at-once", type=int, default=4, help="cases to run side by side")
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="SECTION.KEY=VALUE", help="for trainer"
-    )
     arguments = parser.parse_intermixed_args()
     if unknown := [case for case in arguments.cases if case not in CASES]:
         parser.error(f"no case is called {unknown[0]}; there are: {', '.join(CASES)}")
-    backend = dict(setting.partition("=")[::2] for setting in ["backend=cuda", *arguments.set])
-    with ThreadPoolExecutor(arguments.at_once) as pool:
-        verdict = partial(verdict_on, program=arguments.program, backend=backend)
-        passes = list(pool.map(verdict, arguments.cases or CASES))
-    sys.exit(0 if all(passes) else 1)
+    backend: Options = dict(one.partition("=")[::2] for one in ["backend=cuda", *arguments.set])
+
+    def check(case: str, folder: Path) -> str:
+        return CASES[case](arguments.program, backend, folder)
+
+    judge("features", arguments.cases or CASES, check, arguments.at_once)
 
 
 if __name__ == "__main__":

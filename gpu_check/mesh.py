@@ -1,19 +1,16 @@
 """Trains on meshes of GPU workers, and checks that they give the losses of one worker."""
 
-import argparse
-import json
 import math
 import os
 import socket
 import subprocess
-import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from fallbacks import fallbacks
-from resume import DEADLINE_SECONDS, JOB, MODELS, CheckError, Run
+from runs import DEADLINE_SECONDS, JOB, MODELS, CheckError, compare_losses, judge, parser_for
 
 STEPS = 20
 TOLERANCES = {"fp32": 1e-4, "bf16": 5e-3, "fp16": 5e-3}
@@ -80,11 +77,6 @@ class Machine:
                 raise CheckError(problems)
 
 
-def losses_in(folder: Path) -> list[float]:
-    run = Run([], folder)
-    return [*run.losses().values(), run.events("eval")[-1]["loss"]]
-
-
 def check(machine: Machine, case: str, folder: Path) -> str:
     model, dtype, axes = case.split("/")
     sizes = {f"mesh.{axis}": int(size) for axis, size in (a.split("=") for a in axes.split(","))}
@@ -95,38 +87,18 @@ def check(machine: Machine, case: str, folder: Path) -> str:
         machine.train(
             job | sizes | {"run.steps": steps}, math.prod(sizes.values()), folder / "mesh"
         )
-    pairs = zip(losses_in(folder / "mesh"), losses_in(folder / "alone"), strict=True)
-    errors = [abs(ours / theirs - 1) for ours, theirs in pairs]
-    if not all(error <= TOLERANCES[dtype] for error in errors):
-        raise CheckError(f"the losses differ from one worker's by {json.dumps(errors)}")
-    return f"the losses are within {max(errors):.1e} of one worker's"
-
-
-def verdict_on(machine: Machine, case: str) -> bool:
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            print(f"mesh: {case}: pass: {check(machine, case, Path(folder))}")
-        except CheckError as error:
-            print(f"mesh: {case}: FAIL: {error}")
-            return False
-    return True
+    error = compare_losses(folder / "mesh", folder / "alone", TOLERANCES[dtype])
+    return f"the losses are within {error:.1e} of one worker's"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev gpu-check mesh", description=__doc__)
+    parser = parser_for("mesh", __doc__, at_once=1)
     parser.add_argument("cases", nargs="*", default=CASES, metavar="MODEL/DTYPE/AXIS=N,...")
-    parser.add_argument("--program", type=Path, required=True)
     parser.add_argument("--gpus", type=int, required=True)
-    parser.add_argument("--at-once", type=int, default=1, help="cases to run side by side")
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="SECTION.KEY=VALUE", help="for trainer"
-    )
     arguments = parser.parse_args()
     flags = [f"--{setting}" for setting in ["backend=cuda", *arguments.set]]
     machine = Machine([str(arguments.program), *flags], arguments.gpus)
-    with ThreadPoolExecutor(arguments.at_once) as pool:
-        passes = list(pool.map(lambda case: verdict_on(machine, case), arguments.cases))
-    sys.exit(0 if all(passes) else 1)
+    judge("mesh", arguments.cases, partial(check, machine), arguments.at_once)
 
 
 if __name__ == "__main__":

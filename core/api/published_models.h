@@ -49,4 +49,23 @@ class TRAINER_API ModelExporter {
   ~ModelExporter() = default;
 };
 
+/// Has foreign layouts that can hold more than plain weights.
+class TRAINER_API TransformKeeper {
+ public:
+  static constexpr std::string_view id = "transform-keeper/1";
+
+  enum class Kept {
+    nothing,
+    /// LoRA's adapters, and not the weights below them.
+    adapters_alone,
+    /// It warns by itself of any transform that it must leave out.
+    what_it_can,
+  };
+
+  virtual Kept kept_in(std::string_view layout) const = 0;
+
+ protected:
+  ~TransformKeeper() = default;
+};
+
 }  // namespace trainer

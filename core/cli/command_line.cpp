@@ -1,7 +1,6 @@
 #include "cli/command_line.h"
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <cmath>
 #include <format>
@@ -23,13 +22,6 @@ constexpr std::string_view overrides_help =
     "--backend=NAME is short for --backend.name=NAME.\n"
     "--ckpt=NAME|none is short for --checkpoint.name=NAME|none.";
 
-/// Their values may look like anything, an override or a command included.
-constexpr std::array<std::string_view, 23> options_with_values{
-    "--top-k",      "--top-p",  "--system", "--workers",      "--nodes",       "--node-rank",
-    "--rendezvous", "--plugin", "--prompt", "--tokens",       "--temperature", "--seed",
-    "--to",         "--layout", "--dtype",  "--saves",        "--widths",      "--step",
-    "--tokenizer",  "--out",    "--bits",   "--shard-tokens", "--devices"};
-
 /// The key that `--name` sets; empty if it is no override.
 std::string override_key(std::string_view name) {
   if (name == "--backend") {
@@ -50,8 +42,17 @@ struct SortedArguments {
   std::vector<std::string> words;
 };
 
+/// In this command or one below it.
+bool takes_a_value(const CLI::App& command, const std::string& name) {
+  const CLI::Option* option = name.starts_with("--") ? command.get_option_no_throw(name) : nullptr;
+  return (option != nullptr && option->get_expected_min() > 0) ||
+         std::ranges::any_of(command.get_subcommands({}),
+                             [&](const CLI::App* inner) { return takes_a_value(*inner, name); });
+}
+
 /// Which overrides exist depends on the plugins chosen, so they cannot be declared to the parser.
-SortedArguments sort_arguments(const std::vector<std::string>& arguments) {
+/// An option's value may look like anything, an override or a command included.
+SortedArguments sort_arguments(const std::vector<std::string>& arguments, const CLI::App& app) {
   SortedArguments sorted;
   for (auto next = arguments.begin(); next != arguments.end();) {
     const std::string& argument = *next++;
@@ -69,7 +70,7 @@ SortedArguments sort_arguments(const std::vector<std::string>& arguments) {
     };
     if (!key.empty()) {
       sorted.overrides.push_back(parse_override(key, take_value()));
-    } else if (std::ranges::find(options_with_values, name) != options_with_values.end()) {
+    } else if (takes_a_value(app, name)) {
       sorted.options.insert(sorted.options.end(), {name, take_value()});
     } else {
       (argument.starts_with('-') ? sorted.options : sorted.words).push_back(argument);
@@ -127,7 +128,8 @@ class Parser {
     return words;
   }
 
-  std::optional<CommandLine> parse(SortedArguments sorted) {
+  std::optional<CommandLine> parse(const std::vector<std::string>& typed) {
+    SortedArguments sorted = sort_arguments(typed, app_);
     std::vector<std::string> arguments = std::move(sorted.words);
     if (!arguments.empty() && arguments.front() == "help") {
       arguments.erase(arguments.begin());
@@ -456,7 +458,7 @@ std::optional<CommandLine> parse_command_line(const std::vector<std::string>& ar
     return CommandLine{.command = Command::complete,
                        .typed = {arguments.begin() + 1, arguments.end()}};
   }
-  return Parser().parse(sort_arguments(arguments));
+  return Parser().parse(arguments);
 }
 
 std::vector<std::string> words_after(const std::vector<std::string>& arguments) {

@@ -59,18 +59,23 @@ std::unique_ptr<CheckpointReader> merge_adapters(FoundCheckpoint& checkpoint,
   return sdk::with_adapters_merged(checkpoint.ours(), adapters, options);
 }
 
-void check_transforms_fit(const OptionValues& options, const std::string& layout, bool merges) {
-  if (merges && layout == "peft") {
-    throw Refusal("--merge-lora leaves no adapter for --layout=peft; leave out one of the two");
+void check_transforms_fit(const OptionValues& options, Checkpointer& target,
+                          const std::string& layout, bool merges) {
+  using Kept = TransformKeeper::Kept;
+  const auto* keeper = target.as<TransformKeeper>();
+  const Kept kept = keeper != nullptr ? keeper->kept_in(layout) : Kept::nothing;
+  if (merges && kept == Kept::adapters_alone) {
+    throw Refusal(std::format(
+        "--merge-lora leaves no adapter for --layout={}; leave out one of the two", layout));
   }
-  if (layout == "modelzoo" && !merges) {
+  if (kept == Kept::what_it_can && !merges) {
     return;
   }
   for (const std::string& name : sdk::transforms_in(options)) {
     if (name != "lora") {
       log::warning(
           std::format("the transform {} is left out; the weights are those that were saved", name));
-    } else if (!merges && layout != "peft") {
+    } else if (!merges && kept == Kept::nothing) {
       throw Refusal(
           std::format("the layout {} has no place for LoRA adapters; add --merge-lora, or write "
                       "them alone with "
@@ -129,7 +134,7 @@ ExitCode convert_command(const Invocation& invocation) {
     if (is_foreign && exporter == nullptr) {
       set_next_rate(options, checkpoint, *invocation.catalog);
     }
-    check_transforms_fit(options, layout, merges);
+    check_transforms_fit(options, target, layout, merges);
   }
   const auto merged = merges ? merge_adapters(checkpoint, options) : nullptr;
   CheckpointReader& unmerged = keeps_names ? checkpoint.whole() : checkpoint.ours();

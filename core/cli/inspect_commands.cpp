@@ -1,7 +1,6 @@
 // `ckpt ls`, `ckpt show` and `ckpt verify`.
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <format>
 #include <map>
 #include <memory>
@@ -18,6 +17,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "loop/run_folder.h"
+#include "observe/events.h"
 #include "observe/text.h"
 #include "restore/checkpoint_finder.h"
 
@@ -82,16 +82,6 @@ Json hash_of(CheckpointReader& reader, const StoredArray& array) {
   return hash.finish();
 }
 
-/// JSON has no numbers that are not finite, so those become "inf" and "nan".
-Json json_of(const Value& scalar) {
-  if (scalar.holds<double>()) {
-    return std::isfinite(scalar.real()) ? Json(scalar.real()) : Json(scalar.to_toml());
-  }
-  return scalar.holds<bool>()      ? Json(scalar.boolean())
-         : scalar.holds<int64_t>() ? Json(scalar.integer())
-                                   : Json(scalar.string());
-}
-
 void print_json(const Json& json) {
   print(json.dump(1, ' ', false, Json::error_handler_t::replace) + '\n');
 }
@@ -109,7 +99,7 @@ void show_as_json(const FoundCheckpoint& checkpoint) {
   }
   Json values = Json::object();
   for (const auto& [path, value] : reader.scalars()) {
-    values[reader.key_of(path)] = json_of(value);
+    values[reader.key_of(path)] = Json::parse(value_to_json(value));
     if (facts.scalars_are_arrays) {
       add(path, type_of(value), value.holds<std::string>() ? Json() : Json::array(),
           hash_of(value));

@@ -37,23 +37,20 @@ SectionValues values_in(const Settings& settings, const std::string& table) {
   return values;
 }
 
-/// The nearest name would mislead: `checkpoint.dir` is no remedy for `checkpoint.local_dir`.
-void refuse_a_siblings_option(const Setting& setting, Section& section, const std::string& key,
-                              Catalog& catalog) {
+/// The components that come in one plugin with the section's own, and have this option.
+std::vector<std::string> siblings_with(const std::string& key, Section& section, Catalog& catalog) {
+  std::vector<std::string> names;
   const ComponentFactory* chosen = section.component().factory;
-  if (chosen == nullptr || chosen->kind != Kind::checkpointer) {
-    return;
-  }
   for (const ComponentListing& listing : catalog.listings()) {
-    if (listing.kind == chosen->kind && listing.file == chosen->file) {
+    if (chosen != nullptr && listing.kind == chosen->kind && listing.file == chosen->file) {
       Options options(section.name());
       catalog.load(listing.kind, listing.name).declare(options);
       if (options.find(key) != nullptr) {
-        refuse(setting, std::format("unknown option for the checkpointer \"{}\"; --ckpt={} has it",
-                                    chosen->name, listing.name));
+        names.push_back(listing.name);
       }
     }
   }
+  return names;
 }
 
 void declare_transform(Options& options) {
@@ -157,11 +154,21 @@ struct Configuration::Fields {
            std::format("there is no section [{}]; did you mean {}?{}", table, meant, known));
   }
 
-  [[noreturn]] void refuse_key(const Setting& setting, Section& section, const std::string& key) {
+  [[noreturn]] void refuse_key(const Setting& setting, Section& section, const std::string& key,
+                               Catalog& catalog) {
     if (section.kind() && section.component().factory == nullptr) {
       refuse(setting, std::format("{}.name is \"none\", so this option could have no effect; "
                                   "remove it, or choose a checkpointer",
                                   section.name()));
+    }
+    const std::optional<Kind> kind = section.kind();
+    const std::string owner =
+        kind ? std::format(" for the {} \"{}\"", name_of(*kind), section.choice()) : "";
+    // The nearest name would mislead: `checkpoint.dir` is no remedy for `checkpoint.local_dir`.
+    if (const auto siblings = siblings_with(key, section, catalog); !siblings.empty()) {
+      refuse(setting,
+             std::format("unknown option{}; remove it, or set {}.name to one that has it: {}",
+                         owner, section.name(), sdk::join(siblings, ", ")));
     }
     std::vector<std::string> known = section.keys();
     for (const Tables* tables : section.tables()) {
@@ -172,21 +179,19 @@ struct Configuration::Fields {
     if (!close.empty() && (meant.empty() || sdk::edit_distance(key, close) <= 2)) {
       meant.insert(meant.begin(), section.name() + '.' + close);
     }
-    const std::optional<Kind> kind = section.kind();
-    const std::string owner =
-        kind ? std::format(" for the {} \"{}\"", name_of(*kind), section.choice()) : "";
     refuse(setting,
            std::format("unknown option{}; did you mean {}?", owner, sdk::join(meant, " or ")));
   }
 
   /// Returns if the setting is the header of an empty table that could hold options.
-  void check_non_option(const Setting& setting, Section& section, const std::string& key) {
+  void check_non_option(const Setting& setting, Section& section, const std::string& key,
+                        Catalog& catalog) {
     const std::vector<std::string> keys = section.keys();
     const std::string prefix = key.empty() ? "" : key + '.';
     const auto inside = std::ranges::find_if(
         keys, [&](const std::string& option) { return option.starts_with(prefix); });
     if (inside == keys.end()) {
-      refuse_key(setting, section, key);
+      refuse_key(setting, section, key, catalog);
     }
     if (!setting.value.empty()) {
       refuse(setting, std::format("this is a table, and takes no value; did you mean {}.{}?",
@@ -238,8 +243,7 @@ struct Configuration::Fields {
     for (const auto& [section, key, setting] : route_all(settings, catalog)) {
       Options* options = section->owner(key);
       if (options == nullptr) {
-        refuse_a_siblings_option(*setting, *section, key, catalog);
-        check_non_option(*setting, *section, key);
+        check_non_option(*setting, *section, key, catalog);
       } else if (key != "name" || !section->kind()) {
         in_order.emplace_back(last.insert_or_assign({options, key}, setting).first);
       }

@@ -5,9 +5,24 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/published_models.h>
+#include <trainer/sdk/io/file.h>
 
 namespace trainer::kit {
 namespace {
+
+/// Not the demo's text, with which a verdict could change whenever the manual does.
+std::filesystem::path text_in(const std::filesystem::path& scratch) {
+  constexpr int lines = 500;
+  std::filesystem::path file = scratch / "squares.txt";
+  if (!sdk::is_present(file)) {
+    std::string text;
+    for (int number = 0; number < lines; ++number) {
+      text += std::format("The square of {} is {}.\n", number, number * number);
+    }
+    sdk::write_file(file, text);
+  }
+  return file;
+}
 
 /// A failure of the others would be blamed on the subject, so they are our plainest.
 Overrides choices_around(const Subject& subject) {
@@ -20,6 +35,9 @@ Overrides choices_around(const Subject& subject) {
                 {"scheduler.name", "constant"}};
   if (kind != Kind::model) {
     job.insert(job.end(), {{"model.layers", "2"}, {"model.width", "32"}, {"model.heads", "2"}});
+  }
+  if (kind != Kind::data) {
+    job.emplace_back("data.train", text_in(subject.scratch));
   }
   if (kind != Kind::checkpointer) {
     job.emplace_back("checkpoint.every", std::to_string(Subject::halfway));

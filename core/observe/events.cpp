@@ -58,6 +58,10 @@ std::string to_json(const Fields& fields) {
   return dump(object, -1);
 }
 
+std::string value_to_json(const Value& value) {
+  return dump(json_of(value), -1);
+}
+
 std::string to_nested_json(const Fields& fields) {
   Json object = Json::object();
   for (const auto& [name, value] : fields) {

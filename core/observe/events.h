@@ -20,6 +20,7 @@ using Fields = std::vector<std::pair<std::string, Value>>;
 
 /// One line of JSON. A number that is not finite becomes a string: "nan", "inf" or "-inf".
 std::string to_json(const Fields& fields);
+std::string value_to_json(const Value& value);
 /// Indented, with an object for each dot in a name, or a list where an index follows it.
 std::string to_nested_json(const Fields& fields);
 

@@ -115,9 +115,16 @@ CheckpointFinder::CheckpointFinder(Catalog& catalog, const Settings& overrides,
   }
 }
 
+const std::vector<std::unique_ptr<Section>>& CheckpointFinder::defaults() {
+  if (defaults_.empty()) {
+    defaults_ = sections_of_all(*catalog_);
+  }
+  return defaults_;
+}
+
 void CheckpointFinder::check_overrides() {
   std::vector<std::string> keys;
-  for (const auto& section : sections_of_all(*catalog_)) {
+  for (const auto& section : defaults()) {
     std::ranges::copy(section->keys(), std::back_inserter(keys));
   }
   for (const Setting& setting : overrides_) {
@@ -139,7 +146,7 @@ Checkpointer* CheckpointFinder::create(const Settings& settings) {
 
 std::vector<const Checkpointer*> CheckpointFinder::create_all(const Settings& more) {
   std::vector<const Checkpointer*> all;
-  for (const auto& section : sections_of_all(*catalog_)) {
+  for (const auto& section : defaults()) {
     try {
       all.push_back(create(choosing(section->choice()) + more + overrides_));
     } catch (const Refusal&) {

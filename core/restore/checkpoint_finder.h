@@ -70,6 +70,8 @@ class CheckpointFinder {
   /// The one that the overrides name, or else all that can be loaded, with their defaults.
   std::vector<const Checkpointer*> create_all(const Settings& more);
   const std::vector<const Checkpointer*>& candidates();
+  /// The section of each checkpointer that loads, with nothing set.
+  const std::vector<std::unique_ptr<Section>>& defaults();
   void check_overrides();
   /// The copy of the model of this name. Throws a Refusal, which speaks of `path`, if there is
   /// none.
@@ -86,6 +88,7 @@ class CheckpointFinder {
   Settings overrides_;
   OptionValues stated_;
   const Checkpointer* preferred_;
+  std::vector<std::unique_ptr<Section>> defaults_;
   std::vector<Format> formats_;
   std::vector<const Checkpointer*> candidates_;
 };

@@ -18,7 +18,10 @@
 namespace trainer::hf {
 namespace {
 
-class HuggingFace final : public Checkpointer, public HubCache, public ModelExporter {
+class HuggingFace final : public Checkpointer,
+                          public HubCache,
+                          public ModelExporter,
+                          public TransformKeeper {
  public:
   static void declare_options(Options& options) {
     sdk::ReadLimits::declare_options(options);
@@ -38,10 +41,17 @@ class HuggingFace final : public Checkpointer, public HubCache, public ModelExpo
     if (asked == ModelHub::id) {
       return static_cast<ModelHub*>(this);
     }
+    if (asked == TransformKeeper::id) {
+      return static_cast<TransformKeeper*>(this);
+    }
     return asked == ModelExporter::id ? static_cast<ModelExporter*>(this) : nullptr;
   }
 
   std::string layout() const override { return layout_name; }
+
+  Kept kept_in(std::string_view layout) const override {
+    return layout == adapter_layout_name ? Kept::adapters_alone : Kept::nothing;
+  }
 
   std::vector<StoredCheckpoint> list(const std::filesystem::path& run_dir,
                                      const std::string& run_id) const override {

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include <trainer/api/plugin.h>
+#include <trainer/api/published_models.h>
 #include <trainer/sdk/checkpoint/emergency_checkpointer.h>
 
 #include "file_format.h"
@@ -16,7 +17,7 @@ namespace trainer::mdl {
 namespace {
 
 template <class Tiers>
-class Mdl final : public Tiers, public ConfigImporter {
+class Mdl final : public Tiers, public ConfigImporter, public TransformKeeper {
  public:
   static void declare_options(Options& options) {
     Tiers::declare_options(options);
@@ -26,7 +27,14 @@ class Mdl final : public Tiers, public ConfigImporter {
   explicit Mdl(Options& options) : Tiers(options, std::make_unique<FileFormat>(options)) {}
 
   void* query(std::string_view asked) noexcept override {
+    if (asked == TransformKeeper::id) {
+      return static_cast<TransformKeeper*>(this);
+    }
     return asked == ConfigImporter::id ? static_cast<ConfigImporter*>(this) : Tiers::query(asked);
+  }
+
+  Kept kept_in(std::string_view layout) const override {
+    return layout == "modelzoo" ? Kept::what_it_can : Kept::nothing;
   }
 
   std::optional<ImportedConfig> import_config(const ImportRequest& request) const override {

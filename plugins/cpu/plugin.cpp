@@ -26,20 +26,25 @@ class PoolAllocator final : public c10::Allocator {
   }
 };
 
-Products::Choice choice_of_products(const Options& options) {
-  if (options.is("products", "auto")) {
-    return Products::Choice::automatic;
-  }
-  return options.is("products", "own") ? Products::Choice::own : Products::Choice::onednn;
+Products choose_products(Options& options, const Processor& processor) {
+  const auto is_own = [&](std::string_view option, bool by_default) {
+    return options.resolve(option, by_default ? "own" : "onednn").string() == "own";
+  };
+  return {processor, is_own("fp32_products", processor.kernels != &portable::kernels),
+          is_own("bf16_products", processor.bf16_instructions && !processor.matrix_unit)};
 }
 
 class CpuBackend final : public sdk::HostBackend {
  public:
   static void declare_options(Options& options) {
     options
-        .declare("products", OptionType::choice,
-                 "Whose kernel multiplies matrices; auto is our own with AVX2 or better, except "
-                 "for bf16 with AMX")
+        .declare("fp32_products", OptionType::choice,
+                 "Whose kernel multiplies fp32 matrices; auto is our own with AVX2 or better")
+        .words({"auto", "own", "onednn"})
+        .by_default("auto");
+    options
+        .declare("bf16_products", OptionType::choice,
+                 "The same for bf16; auto is our own with AVX512_BF16 and no AMX")
         .words({"auto", "own", "onednn"})
         .by_default("auto");
     options
@@ -52,7 +57,7 @@ class CpuBackend final : public sdk::HostBackend {
 
   explicit CpuBackend(Options& options)
       : processor_(Processor::detect()),
-        engine_{*processor_.kernels, Products(processor_, choice_of_products(options)),
+        engine_{*processor_.kernels, choose_products(options, processor_),
                 OpTimes(options.integer("time_ops"))} {}
 
   Support support(at::ScalarType dtype) const override {
@@ -64,8 +69,8 @@ class CpuBackend final : public sdk::HostBackend {
 
   // oneDNN packs a weight in one way for the forward pass, and in another for the backward pass.
   size_t working_bytes(const Workload& workload) const override {
-    const bool packs = workload.dtype == at::kBFloat16 && processor_.avx512 &&
-                       !engine_.products.is_own(Type::bf16);
+    const bool packs = workload.dtype == at::kBFloat16 && !engine_.products.widens() &&
+                       engine_.products.uses_onednn(Type::bf16);
     const int64_t logits =
         tokens_per_chunk(workload.tokens, workload.vocabulary) * workload.vocabulary;
     return (logits + (packs ? 2 * workload.multiplied_weights : 0)) *
@@ -83,7 +88,7 @@ class CpuBackend final : public sdk::HostBackend {
     provide_update_ops(*setup.ops, engine_);
     const Type type = setup.dtype == at::kBFloat16 ? Type::bf16 : Type::f32;
     log::info(std::format("cpu backend: {} kernels, {} products", engine_.kernels.name,
-                          engine_.products.is_own(type) ? "our own" : "oneDNN"));
+                          engine_.products.uses_onednn(type) ? "oneDNN" : "our own"));
   }
 
  private:

@@ -44,27 +44,19 @@ bool is_one_token(const Product& product) {
 
 }  // namespace
 
-Products::Products(const Processor& processor, Choice choice)
-    : processor_(processor),
-      own_fp32_(choice == Choice::automatic ? processor.kernels != &portable::kernels
-                                            : choice == Choice::own),
-      own_bf16_(processor.avx512 ? own_fp32_ && processor.bf16_instructions &&
-                                       (choice == Choice::own || !processor.matrix_unit)
-                                 : own_fp32_) {}
-
 void Products::multiply(const Product& product, Shadows* shadows) {
   const Type type = product.left.values.type;
-  if (type == Type::bf16 && !processor_.avx512) {
+  if (type == Type::bf16 && widens()) {
     multiply_widened(product);
   } else if (type == Type::f32 && own_fp32_ && is_one_token(product)) {
     processor_.kernels->multiply_vector(product);
   } else if (type == Type::bf16 && shadows != nullptr && is_one_token(product)) {
     processor_.kernels->multiply_vector(
         {product.left, onednn_.narrowed(product.right, *shadows), product.result, product.bias});
-  } else if (is_own(type)) {
-    processor_.kernels->multiply(product);
-  } else {
+  } else if (uses_onednn(type)) {
     onednn_.multiply(product, shadows);
+  } else {
+    processor_.kernels->multiply(product);
   }
 }
 

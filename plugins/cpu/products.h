@@ -8,12 +8,14 @@ namespace trainer::cpu {
 /// Sends each matrix product to the code that can run it.
 class Products {
  public:
-  /// With `automatic`, each type goes to the faster code.
-  enum class Choice { automatic, own, onednn };
+  Products(const Processor& processor, bool own_fp32, bool own_bf16)
+      : processor_(processor), own_fp32_(own_fp32), own_bf16_(own_bf16) {}
 
-  Products(const Processor& processor, Choice choice);
-
-  bool is_own(Type type) const { return type == Type::f32 ? own_fp32_ : own_bf16_; }
+  bool uses_onednn(Type type) const {
+    return type == Type::f32 || widens() ? !own_fp32_ : !own_bf16_;
+  }
+  /// Whether bf16 is multiplied as fp32, for want of instructions.
+  bool widens() const { return own_bf16_ ? !processor_.bf16_instructions : !processor_.avx512; }
 
   /// As `OneDnnProducts::multiply`.
   void multiply(const Product& product, Shadows* shadows = nullptr);

@@ -68,4 +68,8 @@ std::vector<Case> of_transforms() {
   return {{"masks", 12, apply_masks}, {"microscaling", 12, microscale}};
 }
 
+std::vector<Case> of_muon() {
+  return {{"orthogonalizing", 8, orthogonalize}};
+}
+
 }  // namespace trainer::sdk::scenarios

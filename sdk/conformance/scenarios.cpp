@@ -237,6 +237,14 @@ void microscale(Side& side) {
   side.record("rounded", side.ops.run(op).div(values));
 }
 
+void orthogonalize(Side& side) {
+  const int64_t rows = side.width(40);
+  const at::Tensor matrices = side.normal({side.between(1, 3), rows, rows + side.between(0, 50)});
+  const at::Tensor norms = matrices.square().sum({1, 2}, /*keepdim=*/true).sqrt();
+  side.record("orthogonalized",
+              side.ops.run(Orthogonalize{matrices.div(norms), side.between(0, 5)}));
+}
+
 void adamw(Side& side, int64_t matrices) {
   AdamWUpdate op{.beta1 = 0.8,
                  .beta2 = 0.99,

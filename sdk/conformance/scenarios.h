@@ -24,6 +24,7 @@ void embedding(Side& side);
 void squared_norms(Side& side);
 void apply_masks(Side& side);
 void microscale(Side& side);
+void orthogonalize(Side& side);
 void adamw(Side& side, int64_t matrices);
 
 struct Case {
@@ -33,8 +34,9 @@ struct Case {
   Scenario scenario;
 };
 
-/// Those above, on random and often odd shapes: the ops of every step, and those of transforms.
+/// Those above, on random and often odd shapes: the ops of every step, of transforms and of Muon.
 std::vector<Case> of_training();
 std::vector<Case> of_transforms();
+std::vector<Case> of_muon();
 
 }  // namespace trainer::sdk::scenarios

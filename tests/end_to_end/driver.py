@@ -11,6 +11,8 @@ from array import array
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 REPOSITORY = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TRAINER_BUILD", REPOSITORY / "build/cpu"))
 PROGRAM = BUILD / "bin/trainer"
@@ -19,6 +21,9 @@ PROBES = BUILD / "tests/lib/probes.so"
 DONE, FAILED, REFUSED, PREEMPTED = 0, 1, 2, 75
 # Only so that a hang ends; nothing is timed.
 DEADLINE_SECONDS = 300
+measures_memory = pytest.mark.skipif(
+    bool(os.environ.get("TRAINER_SANITIZE")), reason="a sanitizer takes memory of its own"
+)
 
 SMALL_JOB = {
     "run.steps": 30,

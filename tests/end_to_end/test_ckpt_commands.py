@@ -15,6 +15,7 @@ from driver import (
     Run,
     disk_fault,
     flip_a_byte,
+    measures_memory,
     refusal,
     snapshot,
     trainer,
@@ -158,6 +159,7 @@ def peak_bytes(*arguments, cwd):
 
 
 @pytest.mark.parametrize(("source", "target"), [("orbax", "mdl"), ("mdl", "orbax")])
+@measures_memory
 def test_the_commands_hold_less_than_one_large_array_in_memory(workspace, straight, source, target):
     array_bytes = 4 * 32 * 3_000_000
     large = {"model.vocab_size": 3_000_000, "optimizer.name": "sgd", "data.sequence_length": 2}

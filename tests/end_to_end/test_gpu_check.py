@@ -50,7 +50,7 @@ def call(*command, **env):
     return result.returncode, result.stdout + result.stderr
 
 
-@pytest.mark.parametrize("part", ["", "build", "test", "resume", "mesh", "bench"])
+@pytest.mark.parametrize("part", ["", "build", "test", "features", "resume", "mesh", "bench"])
 def test_each_part_refuses_without_a_gpu(tmp_path, part):
     script(tmp_path / "nvidia-smi", "exit('No devices were found')")
     path = f"{tmp_path}:{os.environ['PATH']}"
@@ -83,7 +83,9 @@ def test_resume_tells_a_sound_backend_from_faulty_ones(tmp_path, fault, verdict)
     assert status == bool(fault)
 
 
-@pytest.mark.parametrize(("clip_norm", "verdict"), [(1, "pass"), (0.01, "FAIL: the losses differ")])
+@pytest.mark.parametrize(
+    ("clip_norm", "verdict"), [(1, "pass"), (0.01, "FAIL: the losses of the mesh run differ")]
+)
 def test_mesh_tells_a_sound_backend_from_a_faulty_one(tmp_path, clip_norm, verdict):
     source = f"""
 import os, sys
@@ -94,6 +96,18 @@ os.execv({str(PROGRAM)!r}, ["trainer", *sys.argv[1:], "--backend=cpu", *fault])
     mesh = [sys.executable, REPOSITORY / "gpu_check/mesh.py", f"--program={program}", "--gpus=2"]
     status, text = call(*mesh, "llama/fp32/fsdp=2")
     assert f"llama/fp32/fsdp=2: {verdict}" in text
+    assert status == (verdict != "pass")
+
+
+@pytest.mark.parametrize(
+    ("clip_norm", "verdict"), [(1, "pass"), (1e-6, "FAIL: the losses of the fp32")]
+)
+def test_features_tells_a_sound_backend_from_a_faulty_one(clip_norm, verdict):
+    features = [sys.executable, REPOSITORY / "gpu_check/features.py", f"--program={PROGRAM}"]
+    status, text = call(
+        *features, "--set=backend=cpu", f"--set=optimizer.clip_norm={clip_norm}", "packing"
+    )
+    assert f"packing: {verdict}" in text
     assert status == (verdict != "pass")
 
 

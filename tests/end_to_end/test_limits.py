@@ -5,7 +5,7 @@ import shutil
 import struct
 
 import pytest
-from driver import FAILED, REFUSED, trainer
+from driver import FAILED, REFUSED, measures_memory, trainer
 
 MIB = 1 << 20
 CAP = 2048 * MIB
@@ -59,6 +59,7 @@ def cap_memory():
 
 
 @pytest.mark.parametrize("case", CASES)
+@measures_memory
 def test_the_worst_file_within_a_limit_and_one_beyond_it(workspace, straight, case):
     name, limit, content, command = CASES[case]
     if name.startswith("hf/"):

@@ -5,7 +5,7 @@ import os
 import subprocess
 
 import pytest
-from driver import PROGRAM, REFUSED, Run, trainer
+from driver import PROGRAM, REFUSED, Run, measures_memory, trainer
 
 LLAMA_8B = ["--model.arch=llama", "--model.layers=32", "--model.width=4096", "--model.heads=32"]
 LLAMA_8B += ["--model.kv_heads=8", "--model.mlp_width=14336", "--model.vocab_size=128256"]
@@ -18,6 +18,7 @@ def planned(workspace, *flags):
     return json.loads(checked.stdout)
 
 
+@measures_memory
 def test_the_plan_is_near_the_measured_peak(workspace):
     flags = ["--model.preset=small", "--data.train=synthetic", "--run.steps=2", "--run.dir=run"]
     process = subprocess.Popen([PROGRAM, *flags], cwd=workspace)

@@ -7,7 +7,7 @@ import shutil
 import tomllib
 
 import pytest
-from driver import PLAIN_MODEL, Run, refusal, scripted, trainer
+from driver import PLAIN_MODEL, Run, measures_memory, refusal, scripted, trainer
 from meshes import JOB, assert_close, mesh, name_of, trained
 
 
@@ -99,6 +99,7 @@ def peak_bytes(run):
     return usage.ru_maxrss * 1024
 
 
+@measures_memory
 def test_with_fsdp_4_a_worker_holds_about_a_quarter_of_the_state(workspace):
     job = JOB | {"run.steps": 2, "checkpoint.name": "none", "data.batch_size": 4}
     large = job | {"model.layers": 48, "model.width": 256, "model.mlp_width": 1024}

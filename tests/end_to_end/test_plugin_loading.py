@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from driver import BUILD, PROBES, Run, refusal, wait_until
+from driver import BUILD, PROBES, Run, refusal, trainer, wait_until
 
 INSTALLED = BUILD / "lib/trainer/plugins"
 
@@ -75,6 +75,17 @@ def test_l3_a_plugin_that_cannot_load_is_refused_with_the_reason(workspace, old,
     (workspace / "broken.so").write_bytes(original.replace(old, new))
     message = refusal("--plugin=broken.so", "--backend=cramped", cwd=workspace)
     assert "broken.so" in message and re.search(told, message)
+
+
+def test_l3_a_checkpointer_that_cannot_load_does_not_hide_the_others(straight, workspace):
+    content = (
+        (INSTALLED / "checkpoint_hf.so")
+        .read_bytes()
+        .replace(b"checkpointer:hf", b"checkpointer:aa")
+    )
+    (workspace / "broken.so").write_bytes(content.replace(b"libtrainer_api", b"libtrainer_xyz"))
+    assert "cannot open" in refusal("--plugin=broken.so", "--ckpt=aa", cwd=workspace)
+    assert "30" in trainer("--plugin=broken.so", "ckpt", "ls", straight.dir, cwd=workspace).stdout
 
 
 def test_l4_fifty_short_runs_with_every_plugin_exit_cleanly(workspace):

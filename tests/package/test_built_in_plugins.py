@@ -25,7 +25,7 @@ NEEDS = {
     "sparsity": ["--transform.sparsity.sparsity=0.5"],
 }
 # The checks that do not apply: it overrides no op, only exports, or has a replicator.
-SKIPS = {"reference": 19, "hf": 8, "multitier": 1}
+SKIPS = {"reference": 20, "cpu": 1, "hf": 8, "multitier": 1}
 
 
 @pytest.mark.parametrize("name", sorted(COMPONENTS.keys() - {"cuda", "orbax-emergency"}))

@@ -40,5 +40,9 @@ function(trainer_build_plugins_in test)
   set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT
     "CXX=${CMAKE_CXX_COMPILER}" "CMAKE_GENERATOR=${CMAKE_GENERATOR}"
     "CMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER}")
+  if(CMAKE_BUILD_TYPE MATCHES "^(Address|Thread)$")
+    string(TOUPPER "${CMAKE_BUILD_TYPE}" type)
+    set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT "CXXFLAGS=${CMAKE_CXX_FLAGS_${type}}")
+  endif()
   set_property(TEST ${test} PROPERTY ENVIRONMENT_MODIFICATION "PATH=path_list_prepend:${tools}")
 endfunction()

@@ -11,6 +11,8 @@ namespace {
 namespace scenarios = sdk::scenarios;
 using sdk::Side;
 
+constexpr std::string_view own_products = "fp32_products = 'own'\nbf16_products = 'own'";
+
 void compare_under(std::string_view options, int rounds, const sdk::Scenario& scenario) {
   constexpr std::array thread_counts{1, 2, 3, 7};
   for (int round = 0; round < rounds; ++round) {
@@ -30,11 +32,12 @@ void deep_and_odd_linear(Side& side) {
 }  // namespace
 
 void compare_with_reference(int rounds, const sdk::Scenario& scenario) {
-  compare_under("products = 'own'", rounds, scenario);
+  compare_under(own_products, rounds, scenario);
 }
 
 TEST_CASE("linear on oneDNN") {
-  compare_under("products = 'onednn'", 12, [](Side& side) { scenarios::linear(side, 900); });
+  compare_under("fp32_products = 'onednn'\nbf16_products = 'onednn'", 12,
+                [](Side& side) { scenarios::linear(side, 900); });
 }
 
 TEST_CASE("head and cross-entropy, in several chunks") {
@@ -43,10 +46,7 @@ TEST_CASE("head and cross-entropy, in several chunks") {
 
 TEST_CASE("no bit of a product depends on how many threads share it") {
   for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {
-    const CpuOps cpu(dtype, "products = 'own'");
-    if (dtype == at::kBFloat16 && cpu.backend->support(dtype) != Support::native) {
-      continue;  // oneDNN may multiply those.
-    }
+    const CpuOps cpu(dtype, own_products);
     const auto with = [&](int count) {
       const ThreadCount threads(count);
       Side side(cpu.table, {.dtype = dtype});
