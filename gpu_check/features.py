@@ -57,10 +57,10 @@ def command_for(program: Path, options: Options) -> list[str]:
     return [str(program), *(f"--{key}={value}" for key, value in options.items())]
 
 
-def output_of(command: list[str]) -> str:
+def output_of(command: list[str], seconds: int = DEADLINE_SECONDS) -> str:
     try:
         result = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=DEADLINE_SECONDS
+            command, capture_output=True, text=True, errors="replace", timeout=seconds
         )
     except subprocess.TimeoutExpired:
         raise CheckError(f"{command[1]} hung") from None
@@ -84,14 +84,17 @@ def check_training(feature: Options, program: Path, backend: Options, folder: Pa
 
 
 def check_generation(program: Path, backend: Options, folder: Path) -> str:
-    job = FEATURE_JOB | backend | {"run.steps": 300, "scheduler.steps": 300}
-    Run(command_for(program, job), folder).start()
+    text = folder / "squares.txt"
+    text.write_text("".join(f"The square of {n} is {n * n}.\n" for n in range(2000)))
+    job = FEATURE_JOB | backend | {"run.steps": 300, "scheduler.steps": 300, "data.train": text}
+    Run(command_for(program, job), folder / "run").start()
+    backend = {key: value for key, value in backend.items() if key.startswith("backend")}
 
     def generate(options: Options) -> list[int]:
         # More tokens than a row has, so that the cache is filled anew too.
-        _, *flags = command_for(program, options | {"tokens": 150, "prompt": "The run"})
-        text = output_of([str(program), "generate", str(folder), "--json", *flags])
-        return list(json.loads(text)["ids"])
+        _, *flags = command_for(program, options | {"tokens": 150, "prompt": "The squ"})
+        printed = output_of([str(program), "generate", str(folder / "run"), "--json", *flags])
+        return list(json.loads(printed)["ids"])
 
     expected = generate(REFERENCE)
     if (ids := generate(backend | {"precision.dtype": "fp32"})) != expected:
@@ -103,7 +106,9 @@ def check_generation(program: Path, backend: Options, folder: Path) -> str:
 
 def check_kit(program: Path, _backend: Options, _folder: Path) -> str:
     plugin = program.parents[1] / "lib/trainer/plugins/cuda.so"
-    return output_of([str(program), "plugins", "test", str(plugin)]).splitlines()[-1]
+    return output_of(
+        [str(program), "plugins", "test", str(plugin)], 4 * DEADLINE_SECONDS
+    ).splitlines()[-1]
 
 
 CASES: dict[str, Callable[[Path, Options, Path], str]] = {

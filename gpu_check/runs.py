@@ -126,7 +126,7 @@ def judge(
         with tempfile.TemporaryDirectory() as folder:
             try:
                 print(f"{part}: {case}: pass: {check(case, Path(folder))}\n", end="")
-            except CheckError as error:
+            except (CheckError, LookupError, ValueError) as error:  # Those: events are missing.
                 print(f"{part}: {case}: FAIL: {error}\n", end="")
                 return False
         return True

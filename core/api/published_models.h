@@ -1,4 +1,4 @@
-// Optional abilities of a checkpointer whose format is one that models are published in.
+// Optional abilities of a checkpointer whose format other programs publish or train models in.
 #pragma once
 
 #include <filesystem>
@@ -58,10 +58,12 @@ class TRAINER_API TransformKeeper {
     nothing,
     /// LoRA's adapters, and not the weights below them.
     adapters_alone,
-    /// It warns by itself of any transform that it must leave out.
+    /// It warns by itself of any transform that it must leave out. When adapters are merged, the
+    /// host leaves all transforms out, and warns.
     what_it_can,
   };
 
+  /// `layout` is in lower case, and may be empty or one that the format does not have.
   virtual Kept kept_in(std::string_view layout) const = 0;
 
  protected:

@@ -41,8 +41,12 @@ SectionValues values_in(const Settings& settings, const std::string& table) {
 std::vector<std::string> siblings_with(const std::string& key, Section& section, Catalog& catalog) {
   std::vector<std::string> names;
   const ComponentFactory* chosen = section.component().factory;
+  if (chosen == nullptr || chosen->kind == Kind::transform ||
+      section.name().find('.') != std::string::npos) {
+    return names;  // No `name` chooses between those.
+  }
   for (const ComponentListing& listing : catalog.listings()) {
-    if (chosen != nullptr && listing.kind == chosen->kind && listing.file == chosen->file) {
+    if (listing.kind == chosen->kind && listing.file == chosen->file) {
       Options options(section.name());
       catalog.load(listing.kind, listing.name).declare(options);
       if (options.find(key) != nullptr) {

@@ -165,8 +165,8 @@ void Section::add_changes(SectionValues recorded, std::vector<OptionChange>& cha
     recorded.erase(key);
     // An option that the record lacks may be newer than the run, which then had its default.
     const bool inherits = entry_of_ != nullptr && entry_of_->overrides && &options != &core_;
-    const bool unchanged =
-        before == after || (before.empty() && !inherits && after == option.default_value());
+    const bool is_default = !options.was_set(key) || after == option.default_value();
+    const bool unchanged = before == after || (before.empty() && !inherits && is_default);
     if (!unchanged && (same_component || &options == &core_)) {
       changes.push_back({name() + '.' + key, before, after, option.on_resume()});
     }

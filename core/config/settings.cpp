@@ -9,11 +9,11 @@
 #include <system_error>
 #include <utility>
 
-#include <toml++/toml.h>
-
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
 #include <trainer/sdk/io/text.h>
+
+#include "config/toml.h"
 
 namespace trainer {
 namespace {

@@ -36,7 +36,10 @@ Overrides choices_around(const Subject& subject) {
   if (kind != Kind::model) {
     job.insert(job.end(), {{"model.layers", "2"}, {"model.width", "32"}, {"model.heads", "2"}});
   }
-  if (kind != Kind::data) {
+  const bool has_its_data = std::ranges::any_of(subject.overrides, [](const Setting& setting) {
+    return setting.key == "data.name" || setting.key.starts_with("data.mix.");
+  });
+  if (kind != Kind::data && !has_its_data) {
     job.emplace_back("data.train", text_in(subject.scratch));
   }
   if (kind != Kind::checkpointer) {

@@ -9,10 +9,19 @@ namespace trainer {
 namespace {
 
 /// These leave the mathematics alone, and change how it is rounded.
-constexpr std::array<std::string_view, 11> rounding_keys{
-    "backend.name",    "run.threads",   "run.deterministic",   "data.micro_batch_size",
-    "precision.dtype", "mesh.data",     "mesh.fsdp",           "mesh.tensor",
-    "mesh.context",    "mesh.pipeline", "mesh.balance_context"};
+constexpr std::array<std::string_view, 13> rounding_keys{"backend.name",
+                                                         "run.threads",
+                                                         "run.deterministic",
+                                                         "data.micro_batch_size",
+                                                         "precision.dtype",
+                                                         "mesh.data",
+                                                         "mesh.fsdp",
+                                                         "mesh.tensor",
+                                                         "mesh.context",
+                                                         "mesh.pipeline",
+                                                         "mesh.balance_context",
+                                                         "backend.fp32_products",
+                                                         "backend.bf16_products"};
 
 struct Change {
   std::string text;

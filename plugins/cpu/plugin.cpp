@@ -41,12 +41,16 @@ class CpuBackend final : public sdk::HostBackend {
         .declare("fp32_products", OptionType::choice,
                  "Whose kernel multiplies fp32 matrices; auto is our own with AVX2 or better")
         .words({"auto", "own", "onednn"})
-        .by_default("auto");
+        .by_default("auto")
+        .on_resume(OnResume::harmless)
+        .per_host();
     options
         .declare("bf16_products", OptionType::choice,
                  "The same for bf16; auto is our own with AVX512_BF16 and no AMX")
         .words({"auto", "own", "onednn"})
-        .by_default("auto");
+        .by_default("auto")
+        .on_resume(OnResume::harmless)
+        .per_host();
     options
         .declare("time_ops", OptionType::integer,
                  "Log a table of the time per op, over this many steps at a time; 0 for none")
@@ -87,8 +91,10 @@ class CpuBackend final : public sdk::HostBackend {
     provide_attention(*setup.ops, engine_);
     provide_update_ops(*setup.ops, engine_);
     const Type type = setup.dtype == at::kBFloat16 ? Type::bf16 : Type::f32;
-    log::info(std::format("cpu backend: {} kernels, {} products", engine_.kernels.name,
-                          engine_.products.uses_onednn(type) ? "oneDNN" : "our own"));
+    log::info(
+        std::format("cpu backend: {} kernels, {} products{}", engine_.kernels.name,
+                    engine_.products.uses_onednn(type) ? "oneDNN" : "our own",
+                    type == Type::bf16 && engine_.products.widens() ? ", widened to fp32" : ""));
   }
 
  private:

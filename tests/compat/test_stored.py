@@ -35,6 +35,12 @@ def test_each_run_goes_on_as_it_would_have(stored):
             assert then.keys() <= now.keys(), name
 
 
+def test_repeating_a_finished_run_finds_no_option_changed(stored):
+    for name, expected in json.loads((stored / "expected.json").read_text()).items():
+        result = run(PROGRAM, "job.toml", *expected["flags"], f"--run.dir={name}", cwd=stored)
+        assert "was unset" not in result.stderr, name
+
+
 def test_a_runs_own_configuration_its_report_and_its_export_still_work(stored):
     then = events(stored / "orbax", "eval")[-1]["loss"]
     flags = ["--data.eval=text.txt", "--data.sequence_length=16", "--precision.dtype=fp32"]

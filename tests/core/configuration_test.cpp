@@ -239,6 +239,9 @@ TEST_CASE("a file that is no configuration is refused with the cause") {
                  {"absent.toml", "No such file"});
   check_mentions(refusal_of([&] { read_settings(folder.path()); }), {"Is a directory"});
   check_mentions(refusal_for("[run]\nsteps: 5\n"), {"job.toml:2:", "not valid TOML", "steps: 5"});
+  for (const char* text : {"run.steps = 5é", "run.dir = прогон", "é = 1"}) {
+    check_mentions(refusal_for(text), {"job.toml:1:", "not valid TOML"});
+  }
   check_mentions(refusal_for("[run]\nsteps = 5\nsteps = 6"), {"job.toml:3:"});
   check_mentions(refusal_for("\nrun.dir = 'caf\xE9'"), {"job.toml:2", "UTF-8"});
   check_mentions(refusal_for("", {{"run.dir", "caf\xE9"}}), {"run.dir", "UTF-8"});

@@ -198,3 +198,5 @@ def test_the_shakespeare_example_trains(workspace):
 def test_an_option_of_the_local_tier_points_to_the_checkpointer_that_has_one(run):
     assert "one that has it: emergency" in run.refusal({"checkpoint.local_dir": "ram"})
     assert "optimizer.name to one that has it: sgd" in run.refusal({"optimizer.nesterov": True})
+    assert "did you mean" in run.refusal({"transform.lora.filter": "mlp"})
+    assert "did you mean" in run.refusal({"optimizer.group.0.nesterov": True})

@@ -4,6 +4,8 @@
 #include <ATen/ops/ones.h>
 #include <ATen/ops/tensor.h>
 
+#include <trainer/api/tensor/op_table.h>
+
 #include "loop/stage_runner.h"
 #include "pretend_world.h"
 // After LibTorch's headers.
@@ -72,6 +74,8 @@ std::vector<Message> messages_of(int stage, int stages, int micro_batches) {
   worker.mesh().connect(nullptr);
   runner.allocate(at::kFloat, /*with_gradients=*/true);
   Pass pass{.add_metric = [](std::string_view, const at::Tensor&) {}};
+  const OpTable ops;
+  pass.ops = &ops;
   pass.loss_gradient = at::ones({});
   runner.train(std::vector(micro_batches, pass));
   return messages;

@@ -7,11 +7,13 @@ set_target_properties(cuda_kernels_on_host PROPERTIES UNITY_BUILD OFF)
 target_include_directories(cuda_kernels_on_host PUBLIC host "${plugin_source}")
 target_link_libraries(cuda_kernels_on_host PRIVATE Trainer::sdk)
 target_compile_options(cuda_kernels_on_host PRIVATE -O1 -fno-strict-aliasing -Wno-unknown-pragmas
-                       -fsanitize=alignment,bounds -fsanitize-trap=all)
+                       -fno-sanitize=all -fsanitize=alignment,bounds -fsanitize-trap=all)
 
 trainer_sources(sources host)
 trainer_add_plugin(cuda_on_host LIBTORCH COMPONENTS backend:cuda-on-host SOURCES ${sources}
                    LIBRARIES cuda_ops cuda_kernels_on_host DIRECTORY "${TRAINER_TEST_PLUGINS}")
+# AddressSanitizer cannot follow the jumps between the simulated threads' stacks.
+target_compile_options(plugin_cuda_on_host PRIVATE -fno-sanitize=address)
 
 trainer_sources(sources . ../conformance)
 trainer_add_test(cuda SOURCES ${sources} PLUGINS cuda_on_host reference models
