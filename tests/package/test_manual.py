@@ -18,10 +18,14 @@ SLOW = {"data", "data-formats", "elastic", "fine-tuning", "generation", "hugging
 SLOW |= {"maxtext", "mesh", "models", "pretraining", "running", "transforms", "workers"}
 # The checkout, Slurm, a GPU, a server that never ends, and other hosts.
 NOT_HERE = re.compile(r"^(\./dev|sbatch|nsys|tensorboard) |--rendezvous")
-# As a reader would stop a long run, and then go on with its checkpoint.
-IMPATIENT = (
-    'trainer() { timeout --foreground --preserve-status 30 trainer "$@" || (($? == 75)); }\n'
-)
+# A long run is stopped, and then ends at its next step, with an evaluation.
+IMPATIENT = """
+trainer() {
+  [[ $1 == --* || $1 == *.toml ]] || { command trainer "$@"; return; }
+  timeout --foreground --preserve-status 30 trainer "$@" ||
+    { (($? == 75)) && command trainer "$@" --eval.every=1 --eval.batches=1 --eval.target_loss=99; }
+}
+"""
 
 
 def commands_of(page):
