@@ -117,7 +117,8 @@ TEST_CASE("a parser that crashes or hoards memory ends only its own process") {
     return message_of<Damage>([&] { foreign::run_isolated("the file", 0, work); });
   };
   CHECK(damage([] { return std::to_string(std::raise(SIGSEGV)); }) == containing("crash"));
-#ifndef __SANITIZE_ADDRESS__  // Its `new` ends the process, and does not throw.
+// A sanitizer's `new` ends the process, and does not throw.
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
   CHECK(damage([] { return std::string(size_t{2} << 30U, 'x'); }) == containing("too much memory"));
 #endif
   CHECK(foreign::run_isolated("", 0, [] { return std::string(1'000'000, 'x'); }).size() ==
