@@ -42,11 +42,11 @@ Piece piece_for_each_thread(int64_t rows, int64_t columns) {
 }
 
 // What a thread keeps from one task to the next.
-template <class Slots, class Layout>
+template <class Layout>
 struct Workbench {
-  alignas(64) float block[Slots::block_slots * Slots::block_columns];
-  alignas(64) float strips[Layout::group_strips * Layout::floats];
-  Prefetches<Slots> prefetches;
+  alignas(64) float block[Layout::block_slots * Layout::block_columns];
+  alignas(64) float strips[Layout::group_floats];
+  Prefetches<Layout> prefetches;
   /// Where `block` was packed from.
   const void* block_source = nullptr;
 };
@@ -74,9 +74,9 @@ class Multiplication {
         right_(view_of(product.right)),
         result_(view_of(product.result)),
         piece_(piece_for_each_thread(result_.rows, result_.columns)),
-        depth_(even_size(right_.rows, Slots::block_slots * Slots::per_slot,
+        depth_(even_size(right_.rows, Layout::block_slots * Slots::per_slot,
                          line_floats * Slots::per_slot)),
-        width_(even_size(piece_.columns, Slots::block_columns, tile_columns)),
+        width_(even_size(piece_.columns, Layout::block_columns, tile_columns)),
         bands_(divide_up(piece_.rows, band_rows)),
         layers_(divide_up(right_.rows, depth_)),
         panels_(divide_up(piece_.columns, width_)) {
@@ -97,7 +97,7 @@ class Multiplication {
 
  private:
   using Layout = StripLayout<Slots, ByRows>;
-  using Bench = Workbench<Slots, Layout>;
+  using Bench = Workbench<Layout>;
   static constexpr int64_t band_strips = ByRows ? 4 : Layout::group_strips;
   static constexpr int64_t band_rows = band_strips * strip_rows;
 
@@ -173,7 +173,7 @@ class Multiplication {
   }
 
   void prefetch_next_strip(const Task& task, int64_t strip, const Task& next,
-                           Prefetches<Slots>& prefetches) const {
+                           Prefetches<Layout>& prefetches) const {
     const bool is_last = (strip + 1) * strip_rows >= task.left.rows;
     const Task& then = is_last ? next : task;
     const int64_t row = is_last ? 0 : (strip + 1) * strip_rows;
@@ -188,7 +188,7 @@ class Multiplication {
 
   // As late as it can, so that the block is still in the cache when it is needed.
   void prefetch_next_block(const Task& task, int64_t strip, const View& block,
-                           Prefetches<Slots>& prefetches) const {
+                           Prefetches<Layout>& prefetches) const {
     const int64_t strips = divide_up(piece_.rows, strip_rows);
     const int64_t chances = divide_up(task.right.columns, tile_columns) * task.right.rows /
                             Slots::per_slot / slots_per_prefetch;
@@ -207,7 +207,7 @@ class Multiplication {
       pack_group<Slots, ByRows>(task.left.part(row, 0, Layout::group_rows, depth_), bench.strips);
     }
     multiply_strip<Slots, ByRows, strip_rows>(
-        {.strip = bench.strips + (in_group * Layout::floats),
+        {.strip = bench.strips + Layout::start_of(in_group),
          .block = bench.block,
          .slots = divide_up(task.right.rows, Slots::per_slot),
          .result = task.result.part(row, 0, strip_rows, width_),

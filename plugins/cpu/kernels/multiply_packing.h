@@ -103,50 +103,92 @@ void pack_block(const View& right, float* packed) {
 // packed in groups: a transposed one covers only a part of each cache line that it touches.
 template <class Slots, bool ByRows>
 struct StripLayout {
-  static constexpr int64_t floats = strip_rows * (Slots::block_slots + line_floats);
-  static constexpr int64_t row_step = ByRows ? Slots::block_slots + line_floats : 1;
-  static constexpr int64_t slot_step = ByRows ? 1 : strip_rows;
-  static constexpr int64_t group_strips = ByRows ? 1 : 8 * Slots::per_slot;
+  // A deep block spares a bf16 result its partial sums, and a wide one packs the strips less often.
+  // Processors without AVX-512 may have as little as 512 KiB of L2 cache.
+  static constexpr bool is_deep = ByRows && Slots::per_slot > 1;
+  static constexpr int64_t block_slots = is_deep ? 384 : 256;
+  static constexpr int64_t block_columns = is_deep || lanes < 16 ? 256 : 384;
+
+  /// Two transposed strips of pairs share each vector, which then is interleaved and stored whole.
+  static constexpr int64_t abreast = ByRows ? 1 : Slots::per_slot;
+  static constexpr int64_t row_step = ByRows ? block_slots + line_floats : 1;
+  static constexpr int64_t slot_step = ByRows ? 1 : abreast > 1 ? lanes : strip_rows;
+  static constexpr int64_t floats =
+      (ByRows ? strip_rows : slot_step) * (block_slots + line_floats + abreast - 1);
+  static constexpr int64_t group_strips = ByRows ? 1 : 8 * abreast;
   static constexpr int64_t group_rows = group_strips * strip_rows;
+  static constexpr int64_t group_floats = group_strips / abreast * floats;
+
+  static int64_t start_of(int64_t strip) {
+    return (strip / abreast * floats) + (strip % abreast * strip_rows);
+  }
 };
 
-template <class Slots, bool ByRows>
-void pack_group(const View& left, float* packed) {
-  using Layout = StripLayout<Slots, ByRows>;
-  const View stored = left.as_stored();
+template <class Slots, class Layout>
+void pack_strip(const View stored, float* packed) {
+  constexpr int64_t at_once = lanes * Slots::per_slot;
   const auto* from = static_cast<const Slots::Element*>(stored.values.data);
-  if constexpr (ByRows) {
-    constexpr int64_t at_once = lanes * Slots::per_slot;
-    for (int64_t row = 0; row < stored.rows; ++row, from += stored.row_step) {
-      float* to = packed + (row * Layout::row_step);
-      int64_t depth = 0;
-      for (; depth + at_once <= stored.columns; depth += at_once, to += lanes) {
-        store(to, Slots::along(from + depth, at_once));
-      }
-      if (depth < stored.columns) {
-        store(to, Slots::along(from + depth, stored.columns - depth));
-      }
+  for (int64_t row = 0; row < stored.rows; ++row, from += stored.row_step) {
+    float* to = packed + (row * Layout::row_step);
+    int64_t depth = 0;
+    for (; depth + at_once <= stored.columns; depth += at_once, to += lanes) {
+      store(to, Slots::along(from + depth, at_once));
     }
-    return;
+    if (depth < stored.columns) {
+      store(to, Slots::along(from + depth, stored.columns - depth));
+    }
   }
-  for (int64_t depth = 0; depth < stored.rows; depth += Slots::per_slot) {
-    const int64_t next = step_to_partner(stored, depth);
-    float* to = packed + (depth / Slots::per_slot * strip_rows);
+}
+
+template <class Layout>
+void pack_transposed_singles(const View stored, float* packed) {
+  const auto* from = static_cast<const float*>(stored.values.data);
+  for (int64_t depth = 0; depth < stored.rows; ++depth, from += stored.row_step) {
+    float* to = packed + (depth * strip_rows);
     int64_t first = 0;
     // One move of 8 is faster than two that add up to 6, and the next slot overwrites the excess.
 #pragma GCC unroll 4
     for (; first + 8 <= stored.columns; first += strip_rows, to += Layout::floats) {
-      Slots::template move_across<8>(from + first, next, to);
+      std::memcpy(to, from + first, 8 * sizeof(float));
     }
     if (first + strip_rows <= stored.columns) {
-      Slots::template move_across<strip_rows>(from + first, next, to);
+      std::memcpy(to, from + first, strip_rows * sizeof(float));
       first += strip_rows;
       to += Layout::floats;
     }
     for (; first < stored.columns; ++first) {
-      Slots::template move_across<1>(from + first, next, to++);
+      *to++ = from[first];
     }
-    from += Slots::per_slot * stored.row_step;
+  }
+}
+
+template <class Slots, class Layout>
+void pack_transposed_pairs(const View stored, float* packed) {
+  constexpr int64_t at_once = Layout::abreast * strip_rows;
+  const auto* from = static_cast<const Bf16*>(stored.values.data);
+  for (int64_t depth = 0; depth < stored.rows; depth += 2, packed += lanes) {
+    const Bf16* const line = from + (depth * stored.row_step);
+    const int64_t next = step_to_partner(stored, depth);
+    float* to = packed;
+    int64_t first = 0;
+    for (; first + lanes <= stored.columns; first += at_once, to += Layout::floats) {
+      store(to, Slots::across(line + first, next, Whole{}));
+    }
+    for (; first < stored.columns; first += at_once, to += Layout::floats) {
+      store(to, Slots::across(line + first, next, Part{stored.columns - first}));
+    }
+  }
+}
+
+template <class Slots, bool ByRows>
+void pack_group(const View& left, float* packed) {
+  using Layout = StripLayout<Slots, ByRows>;
+  if constexpr (ByRows) {
+    pack_strip<Slots, Layout>(left, packed);
+  } else if constexpr (Slots::per_slot == 1) {
+    pack_transposed_singles<Layout>(left.as_stored(), packed);
+  } else {
+    pack_transposed_pairs<Slots, Layout>(left.as_stored(), packed);
   }
 }
 

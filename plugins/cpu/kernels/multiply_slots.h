@@ -10,9 +10,6 @@ namespace trainer::cpu::TRAINER_ISA {
 struct Singles {
   using Element = float;
   static constexpr int64_t per_slot = 1;
-  static constexpr int64_t block_slots = 256;
-  // Processors without AVX-512 may have as little as 512 KiB of L2 cache.
-  static constexpr int64_t block_columns = lanes == 16 ? 384 : 256;
 
   /// As `with_type`, for the types that its operands and results can have.
   template <class Body>
@@ -31,12 +28,6 @@ struct Singles {
     return load(from, extent);
   }
 
-  /// As `across`, for so few slots that a vector would be a waste.
-  template <int Count>
-  static void move_across(const float* from, int64_t /*next*/, float* to) {
-    std::memcpy(to, from, Count * sizeof(float));
-  }
-
   [[gnu::always_inline]] static Floats add(Floats sum, Floats a, Floats b) {
     return add_product(sum, a, b);
   }
@@ -52,8 +43,6 @@ struct Singles {
 struct Pairs {
   using Element = Bf16;
   static constexpr int64_t per_slot = 2;
-  static constexpr int64_t block_slots = 384;
-  static constexpr int64_t block_columns = 256;
 
   template <class Body>
   static void with_elements(Values values, Body body) {
@@ -86,17 +75,6 @@ struct Pairs {
     const Ints in_turn = lane_numbers() | ((lane_numbers() + lanes) << 16);
     return reinterpret_cast<Floats>(_mm512_maskz_permutexvar_epi16(
         ~0U, reinterpret_cast<__m512i>(in_turn), reinterpret_cast<__m512i>(halves)));
-  }
-
-  template <int Count>
-  static void move_across(const Bf16* from, int64_t next, float* to) {
-    constexpr __mmask8 mask = (1U << Count) - 1;
-    const auto words = [](const Bf16* line) {
-      return _mm256_cvtepu16_epi32(_mm_maskz_loadu_epi16(mask, line));
-    };
-    const __m256i slots =
-        next != 0 ? words(from) | _mm256_slli_epi32(words(from + next), 16) : words(from);
-    std::memcpy(to, &slots, Count * sizeof(float));
   }
 
   [[gnu::always_inline]] static Floats add(Floats sum, Floats a, Floats b) {

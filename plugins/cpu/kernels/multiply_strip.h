@@ -10,7 +10,7 @@ namespace trainer::cpu::TRAINER_ISA {
 inline constexpr int64_t slots_per_prefetch = lanes == 16 ? 4 : 8;
 
 // The cache lines that the tiles of one strip will ask for, one at a time, between their sums.
-template <class Slots>
+template <class Layout>
 class Prefetches {
  public:
   void add(const View& view) {
@@ -43,7 +43,7 @@ class Prefetches {
 
  private:
   static constexpr int64_t capacity =
-      Slots::block_columns / tile_columns * Slots::block_slots / slots_per_prefetch;
+      Layout::block_columns / tile_columns * Layout::block_slots / slots_per_prefetch;
   const void* lines_[capacity];
   int64_t count_ = 0;
   int64_t stale_ = capacity;
