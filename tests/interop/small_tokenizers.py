@@ -2,15 +2,14 @@
 
 import functools
 import json
-import os
 import random
 import subprocess
 from pathlib import Path
 
+from stock_orbax import BUILD
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
 
-BUILD = Path(os.environ["TRAINER_BUILD"])
 LLAMA3_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"

@@ -1,15 +1,14 @@
 """From equal weights and rows, the program trains as `transformers` does under PyTorch's AdamW."""
 
 import json
-import os
 import subprocess
 from pathlib import Path
 
 import pytest
 import torch
 import transformers
+from stock_orbax import BUILD
 
-BUILD = Path(os.environ["TRAINER_BUILD"])
 WITNESS = f"--plugin={BUILD}/tests/interop/witness.so"
 STEPS, ROWS, TOKENS = 10, 3, 41
 LAYERS, WIDTH, HEADS, MLP_WIDTH, VOCABULARY = 2, 48, 6, 70, 256
