@@ -160,10 +160,20 @@ case ${1:-} in
     build_targets test_cuda
     run_test "${@:2}"
     ;;
-  features | resume | mesh)
+  features)
     need_gpu
     build_targets trainer
-    "run_$1" "${@:2}"
+    run_features "${@:2}"
+    ;;
+  resume)
+    need_gpu
+    build_targets trainer
+    run_resume "${@:2}"
+    ;;
+  mesh)
+    need_gpu
+    build_targets trainer
+    run_mesh "${@:2}"
     ;;
   bench)
     need_gpu

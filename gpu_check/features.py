@@ -50,7 +50,8 @@ FEATURES: dict[str, Options] = {
     "norms": {"log.norms": "true", "log.every": 2},
     "profile": {"profile.first": 3, "profile.steps": 1},
     "debug": {"debug.first": 3, "debug.activations": "true", "debug.statistics": "true"},
-} | {name: {"optimizer.name": name, "optimizer.lr": 3e-4} for name in OPTIMIZERS}
+    **{name: {"optimizer.name": name, "optimizer.lr": 3e-4} for name in OPTIMIZERS},
+}
 
 
 def command_for(program: Path, options: Options) -> list[str]:
@@ -114,7 +115,8 @@ def check_kit(program: Path, _backend: Options, _folder: Path) -> str:
 CASES: dict[str, Callable[[Path, Options, Path], str]] = {
     "kit": check_kit,
     "generate": check_generation,
-} | {name: partial(check_training, feature) for name, feature in FEATURES.items()}
+    **{name: partial(check_training, feature) for name, feature in FEATURES.items()},
+}
 
 
 def main() -> None:

@@ -4,7 +4,6 @@ import functools
 import json
 import random
 import subprocess
-from pathlib import Path
 
 from stock_orbax import BUILD
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, processors, trainers
