@@ -19,10 +19,23 @@ FEATURE_JOB: Options = (
     | MODELS["llama"]
     | {"data.sequence_length": 128, "run.steps": STEPS, "scheduler.steps": STEPS, "run.threads": 1}
 )
-OPTIMIZERS = (
-    "adadelta adafactor adagrad adam adam_pax adamax asgd lamb lion muon nadam radam rmsprop rprop "
-    "sgd"
-).split()
+OPTIMIZERS = [
+    "adadelta",
+    "adafactor",
+    "adagrad",
+    "adam",
+    "adam_pax",
+    "adamax",
+    "asgd",
+    "lamb",
+    "lion",
+    "muon",
+    "nadam",
+    "radam",
+    "rmsprop",
+    "rprop",
+    "sgd",
+]
 CHANGING_MASKS = {"transform.sparsity.sparsity": 0.5, "transform.sparsity.update.freq": 4}
 FEATURES: dict[str, Options] = {
     "qk_norm": {"model.qk_norm": "true", "model.bias": "qkv"},
