@@ -89,6 +89,7 @@ struct Option::Fields {
   std::optional<size_t> list_size;
   OnResume on_resume = OnResume::applies;
   bool is_per_host = false;
+  bool affects_rounding = false;
   AlsoFor also_for = AlsoFor::nothing;
 
   std::optional<Value> word(const Value& value) const {
@@ -173,6 +174,15 @@ Option& Option::per_host() {
 
 bool Option::is_per_host() const {
   return fields_->is_per_host;
+}
+
+Option& Option::affects_rounding() {
+  fields_->affects_rounding = true;
+  return *this;
+}
+
+bool Option::does_affect_rounding() const {
+  return fields_->affects_rounding;
 }
 
 Option& Option::also_for(AlsoFor use) {

@@ -60,6 +60,8 @@ class TRAINER_API Option {
   Option& on_resume(OnResume rule);
   /// The hosts of one run may give it different values, as for a path.
   Option& per_host();
+  /// Another value leaves the mathematics alone and rounds it differently, which a resume says.
+  Option& affects_rounding();
   Option& also_for(AlsoFor use);
 
   const std::string& name() const;
@@ -69,6 +71,7 @@ class TRAINER_API Option {
   const std::vector<std::string>& words() const;
   OnResume on_resume() const;
   bool is_per_host() const;
+  bool does_affect_rounding() const;
   AlsoFor also_for() const;
   /// For people: "an integer of at least 1, or auto".
   std::string describe_values() const;

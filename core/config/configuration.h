@@ -32,6 +32,7 @@ struct OptionChange {
   Value before;
   Value after;
   OnResume rule = OnResume::applies;
+  bool affects_rounding = false;
 };
 
 class Configuration {

@@ -39,10 +39,12 @@ void declare_run(Options& options) {
       .words({"auto"})
       .at_least(1)
       .at_most(4096)
-      .on_resume(harmless);
+      .on_resume(harmless)
+      .affects_rounding();
   options.declare("deterministic", boolean, "On a GPU, use only kernels that repeat their bits")
       .by_default(false)
-      .on_resume(harmless);
+      .on_resume(harmless)
+      .affects_rounding();
   options
       .declare("resume", integer, "The step to go back to, or never to start again; applies once")
       .words({"auto", "never"})
@@ -100,7 +102,7 @@ void declare_run(Options& options) {
 }
 
 void declare_backend(Options& options) {
-  declare_name(options, "auto", "Where and how to compute").on_resume(harmless);
+  declare_name(options, "auto", "Where and how to compute").on_resume(harmless).affects_rounding();
 }
 
 void declare_model(Options& options) {
@@ -125,7 +127,8 @@ void declare_data(Options& options) {
       .by_default("auto")
       .words({"auto", "explore"})
       .at_least(1)
-      .on_resume(harmless);
+      .on_resume(harmless)
+      .affects_rounding();
   options.declare("explore.min", integer, "The least micro-batch that explore tries").at_least(1);
   options.declare("explore.max", integer, "The largest that it tries").at_least(1);
   options.declare("rampup.start", integer, "The rows of the first steps, which grow to batch_size")
@@ -202,7 +205,8 @@ void declare_scheduler(Options& options) {
 void declare_precision(Options& options) {
   options.declare("dtype", choice, "Of matrix products; auto is bf16 where it is fast, else fp32")
       .words({"auto", "fp32", "bf16", "fp16", "cbfloat16"})
-      .by_default("auto");
+      .by_default("auto")
+      .affects_rounding();
   options.declare("frozen_dtype", choice, "How frozen matrices are held and saved")
       .words({"fp32", "bf16", "fp16"})
       .by_default("fp32")
@@ -264,7 +268,8 @@ void declare_mesh(Options& options) {
         .by_default(size)
         .at_least(-1)
         .at_most(1 << 20)
-        .on_resume(harmless);
+        .on_resume(harmless)
+        .affects_rounding();
   };
   declare_axis("data", -1, "Replicas of the model; one axis may be -1, for the remaining workers");
   declare_axis("fsdp", 1, "Workers that share out the rows and the state");
@@ -273,7 +278,8 @@ void declare_mesh(Options& options) {
   declare_axis("pipeline", 1, "Workers that share out the layers");
   options.declare("balance_context", boolean, "Give each worker an early and a late span of a row")
       .by_default(true)
-      .on_resume(harmless);
+      .on_resume(harmless)
+      .affects_rounding();
   options
       .declare("sharding_tolerance", real, "The share of weights that fsdp or tensor may not split")
       .by_default(0.02)

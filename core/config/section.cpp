@@ -168,7 +168,8 @@ void Section::add_changes(SectionValues recorded, std::vector<OptionChange>& cha
     const bool is_default = !options.was_set(key) || after == option.default_value();
     const bool unchanged = before == after || (before.empty() && !inherits && is_default);
     if (!unchanged && (same_component || &options == &core_)) {
-      changes.push_back({name() + '.' + key, before, after, option.on_resume()});
+      changes.push_back(
+          {name() + '.' + key, before, after, option.on_resume(), option.does_affect_rounding()});
     }
   }
   for (const Section& inner : inner_) {

@@ -1,27 +1,11 @@
 #include "restore/option_changes.h"
 
 #include <algorithm>
-#include <array>
 #include <format>
 #include <string_view>
 
 namespace trainer {
 namespace {
-
-/// These leave the mathematics alone, and change how it is rounded.
-constexpr std::array<std::string_view, 13> rounding_keys{"backend.name",
-                                                         "run.threads",
-                                                         "run.deterministic",
-                                                         "data.micro_batch_size",
-                                                         "precision.dtype",
-                                                         "mesh.data",
-                                                         "mesh.fsdp",
-                                                         "mesh.tensor",
-                                                         "mesh.context",
-                                                         "mesh.pipeline",
-                                                         "mesh.balance_context",
-                                                         "backend.fp32_products",
-                                                         "backend.bf16_products"};
 
 struct Change {
   std::string text;
@@ -32,7 +16,7 @@ Change change_of(const OptionChange& option) {
   const auto shown = [](const Value& value) { return value.empty() ? "unset" : value.to_toml(); };
   std::string text =
       std::format("{} was {} and is now {}", option.key, shown(option.before), shown(option.after));
-  if (std::ranges::find(rounding_keys, option.key) != rounding_keys.end()) {
+  if (option.affects_rounding) {
     text += ", so results will be close, not identical";
   }
   return {text, option.rule};

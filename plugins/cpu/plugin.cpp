@@ -37,20 +37,18 @@ Products choose_products(Options& options, const Processor& processor) {
 class CpuBackend final : public sdk::HostBackend {
  public:
   static void declare_options(Options& options) {
-    options
-        .declare("fp32_products", OptionType::choice,
-                 "Whose kernel multiplies fp32 matrices; auto is our own with AVX2 or better")
-        .words({"auto", "own", "onednn"})
-        .by_default("auto")
-        .on_resume(OnResume::harmless)
-        .per_host();
-    options
-        .declare("bf16_products", OptionType::choice,
-                 "The same for bf16; auto is our own with AVX512_BF16 and no AMX")
-        .words({"auto", "own", "onednn"})
-        .by_default("auto")
-        .on_resume(OnResume::harmless)
-        .per_host();
+    const auto declare_products = [&](const char* name, const char* help) {
+      options.declare(name, OptionType::choice, help)
+          .words({"auto", "own", "onednn"})
+          .by_default("auto")
+          .on_resume(OnResume::harmless)
+          .per_host()
+          .affects_rounding();
+    };
+    declare_products("fp32_products",
+                     "Whose kernel multiplies fp32 matrices; auto is our own with AVX2 or better");
+    declare_products("bf16_products",
+                     "The same for bf16; auto is our own with AVX512_BF16 and no AMX");
     options
         .declare("time_ops", OptionType::integer,
                  "Log a table of the time per op, over this many steps at a time; 0 for none")

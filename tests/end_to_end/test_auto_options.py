@@ -51,6 +51,14 @@ def test_r13_fewer_cores_are_said_to_give_close_results(run):
     assert "run.threads was 2 and is now 1, so results will be close, not identical" in run.log()
 
 
+def test_a_plugins_option_is_said_to_give_close_results_only_if_it_affects_rounding(run):
+    run.train({"run.steps": 2, "backend": "cpu", "backend.fp32_products": "own"})
+    changes = {"backend.fp32_products": "onednn", "backend.time_ops": 100}
+    run.train({"run.steps": 4, "backend": "cpu"} | changes)
+    assert 'is now "onednn", so results will be close, not identical' in run.log()
+    assert "backend.time_ops was 0 and is now 100\n" in run.log()
+
+
 def test_r13_the_recorded_precision_is_reused(workspace):
     for dtype in ("fp32", "bf16"):
         run = Run(workspace, dtype)

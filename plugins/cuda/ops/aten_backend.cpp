@@ -33,9 +33,11 @@ void AtenBackend::declare_options(Options& options) {
       .by_default(true)
       .on_resume(OnResume::harmless);
   options.declare("kernels", OptionType::boolean, "Use our fused kernels beside LibTorch's")
-      .by_default(true);
+      .by_default(true)
+      .affects_rounding();
   options.declare("tf32", OptionType::boolean, "Let fp32 products round their inputs to TF32")
-      .by_default(false);
+      .by_default(false)
+      .affects_rounding();
   options
       .declare("attention_dropout", OptionType::choice,
                "exact has the masks of every backend, library is faster; auto goes by the size")
