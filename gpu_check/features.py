@@ -7,9 +7,18 @@ from functools import partial
 from pathlib import Path
 
 from fallbacks import fallbacks
-from runs import DEADLINE_SECONDS, JOB, MODELS, CheckError, Run, compare_losses, judge, parser_for
-
-Options = dict[str, object]
+from runs import (
+    DEADLINE_SECONDS,
+    JOB,
+    MODELS,
+    CheckError,
+    Options,
+    Run,
+    command_for,
+    compare_losses,
+    judge,
+    parser_for,
+)
 
 STEPS = 12
 TOLERANCES = {"fp32": 1e-4, "bf16": 1e-3}
@@ -65,10 +74,6 @@ FEATURES: dict[str, Options] = {
     "debug": {"debug.first": 3, "debug.activations": "true", "debug.statistics": "true"},
     **{name: {"optimizer.name": name, "optimizer.lr": 3e-4} for name in OPTIMIZERS},
 }
-
-
-def command_for(program: Path, options: Options) -> list[str]:
-    return [str(program), *(f"--{key}={value}" for key, value in options.items())]
 
 
 def output_of(command: list[str], seconds: int = DEADLINE_SECONDS) -> str:

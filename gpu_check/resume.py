@@ -4,7 +4,7 @@ import argparse
 import random
 from pathlib import Path
 
-from runs import JOB, MODELS, CheckError, Run, judge, parser_for
+from runs import JOB, MODELS, CheckError, Run, command_for, judge, parser_for
 
 KILLS = 3
 SAVES = 20
@@ -62,8 +62,8 @@ def main() -> None:
     def check_case(case: str, folder: Path) -> str:
         model, dtype = case.split()
         options = common | MODELS[model] | {"precision.dtype": dtype}
-        settings = [f"{key}={value}" for key, value in options.items()] + arguments.set
-        command = [str(arguments.program), *(f"--{setting}" for setting in settings)]
+        command = command_for(arguments.program, options)
+        command += [f"--{setting}" for setting in arguments.set]
         generator = random.Random(f"{arguments.seed} {case}")
         # After a save has been committed, and early enough to land before the end.
         kill_steps = sorted(generator.sample(range(steps // 5, steps * 3 // 4), KILLS))

@@ -15,6 +15,8 @@ from typing import Any, NoReturn
 
 from fallbacks import fallbacks
 
+Options = dict[str, object]
+
 ROOT = Path(__file__).resolve().parents[1]
 # Only so that a hang ends; nothing is timed.
 DEADLINE_SECONDS = 120
@@ -92,6 +94,10 @@ class Run:
             f"{straight.digest()}; "
             + (f"the losses part at step {first}" if first else "the losses are the same")
         )
+
+
+def command_for(program: Path, options: Options) -> list[str]:
+    return [str(program), *(f"--{key}={value}" for key, value in options.items())]
 
 
 def compare_losses(ours: Path, theirs: Path, tolerance: float) -> float:
