@@ -16,6 +16,7 @@ class Products {
   }
   /// Whether bf16 is multiplied as fp32, for want of instructions.
   bool widens() const { return own_bf16_ ? !processor_.bf16_instructions : !processor_.avx512; }
+  bool uses_own_bf16_kernel() const { return own_bf16_ && !widens(); }
 
   /// As `OneDnnProducts::multiply`.
   void multiply(const Product& product, Shadows* shadows = nullptr);

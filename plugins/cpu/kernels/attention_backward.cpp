@@ -47,6 +47,7 @@ auto adding_to(float* target, int64_t step) {
   };
 }
 
+template <class Slots>
 class KeySpans {
  public:
   KeySpans(const Plan& plan, int64_t row, int64_t kv_head, int64_t part)
@@ -57,11 +58,12 @@ class KeySpans {
         row_(row),
         kv_head_(kv_head),
         part_(part),
-        dim_(plan.dim) {
+        dim_(plan.dim),
+        key_slots_(dim_ / Slots::per_slot) {
     const int64_t span = plan.span * dim_;
     const int64_t tile = tile_queries * dim_;
     const int64_t chunk = chunk_keys * tile_queries;
-    Carver scratch(thread_scratch((4 * span) + (5 * tile) + (2 * chunk)));
+    Carver scratch(thread_scratch((5 * span) + (5 * tile) + (3 * chunk)));
     keys_ = scratch.take(span);
     values_ = scratch.take(span);
     key_gradients_ = scratch.take(span);
@@ -73,6 +75,8 @@ class KeySpans {
     query_gradients_ = scratch.take(tile);
     probabilities_ = scratch.take(chunk);
     score_gradients_ = scratch.take(chunk);
+    spare_chunk_ = scratch.take(chunk);
+    spare_span_ = scratch.take(span);
   }
 
   void run() {
@@ -88,8 +92,11 @@ class KeySpans {
         continue;
       }
       const int64_t count = min(plan_.span, round_up(call_.tokens - first, tile_rows));
-      mover_.read(mover_.keys(call_.qkv, kv_head_), first, count, 1, keys_);
-      mover_.read(mover_.values(call_.qkv, kv_head_), first, count, 1, values_);
+      mover_.read(mover_.keys(call_.qkv, kv_head_), first, count, keys_);
+      mover_.read(mover_.values(call_.qkv, kv_head_), first, count, values_);
+      keys_across_ = slots_across<Slots>(keys_, count, dim_, spare_span_);
+      slots_along<Slots>(keys_, count, dim_, keys_);
+      slots_along<Slots>(values_, count, dim_, values_);
       std::memset(key_gradients_, 0, count * dim_ * sizeof(float));
       std::memset(value_gradients_, 0, count * dim_ * sizeof(float));
       const int64_t first_query =
@@ -99,8 +106,7 @@ class KeySpans {
           visit(head, query, first);
         }
       }
-      // The queries were scaled for base-2 exponentials.
-      mover_.write(key_gradients_, first, count, 1 / log2_e,
+      mover_.write(key_gradients_, first, count, call_.scale,
                    mover_.keys(plan_.qkv_gradient, kv_head_));
       mover_.write(value_gradients_, first, count, 1, mover_.values(plan_.qkv_gradient, kv_head_));
     }
@@ -122,11 +128,14 @@ class KeySpans {
     }
     for (int64_t key = first; key < end; key += chunk_keys) {
       const int64_t count = min(chunk_keys, end - key);
-      const int64_t offset = (key - span_first) * dim_;
-      recompute_probabilities(offset, count);
-      sight.hide(probabilities_, key, key + count, 0);
-      differentiate_scores(offset, count, (((head * call_.tokens) + query) * call_.tokens) + key);
-      add_gradients(offset, count, gradients);
+      const int64_t skipped = key - span_first;
+      dot_products<Slots>(keys_ + (skipped * key_slots_), count, transposed_queries_, call_,
+                          call_.scale * log2_e, probabilities_);
+      dot_products<Slots>(values_ + (skipped * key_slots_), count, transposed_output_gradients_,
+                          call_, 1, score_gradients_);
+      sight.hide(probabilities_, key, key + count);
+      differentiate_softmax(count, (((head * call_.tokens) + query) * call_.tokens) + key);
+      add_gradients(skipped, count, gradients);
     }
     if (is_whole) {
       plan_.write_queries(row_, head, query, gradients, queries_);
@@ -136,9 +145,9 @@ class KeySpans {
   void read_tile(int64_t head, int64_t query) {
     // The outputs pass through two blocks that are not in use yet.
     float* const outputs = transposed_queries_;
-    mover_.read(mover_.outputs(call_.output, head), query, tile_queries, 1, queries_);
+    mover_.read(mover_.outputs(call_.output, head), query, tile_queries, queries_);
     transpose(queries_, tile_queries, dim_, outputs);
-    mover_.read(mover_.outputs(plan_.output_gradient, head), query, tile_queries, 1,
+    mover_.read(mover_.outputs(plan_.output_gradient, head), query, tile_queries,
                 output_gradients_);
     transpose(output_gradients_, tile_queries, dim_, transposed_output_gradients_);
     const float* const log_sums = mover_.log_sums(head, query);
@@ -151,54 +160,51 @@ class KeySpans {
       const Part present{max(0, min(lanes, call_.end_query - query - offset))};
       log_sums_[offset / lanes] = load(log_sums + offset, present);
     }
-    mover_.read(mover_.queries(call_.qkv, head), query, tile_queries, call_.scale * log2_e,
-                queries_);
+    mover_.read(mover_.queries(call_.qkv, head), query, tile_queries, queries_);
     transpose(queries_, tile_queries, dim_, transposed_queries_);
+    for (float* const block : {queries_, output_gradients_}) {
+      slots_across<Slots>(block, tile_queries, dim_, block);
+    }
+    for (float* const block : {transposed_queries_, transposed_output_gradients_}) {
+      slots_across<Slots>(block, dim_, tile_queries, block);
+    }
   }
 
-  void recompute_probabilities(int64_t span_offset, int64_t count) const {
-    float* const probabilities = probabilities_;
-    const Floats log_sums[] = {log_sums_[0], log_sums_[1]};
-    small_product({keys_ + span_offset, dim_, 1}, transposed_queries_, tile_queries, count,
-                  call_.head_dim, [&](int64_t key, int offset, Floats scores) {
-                    store(probabilities + (key * tile_queries) + offset,
-                          exp2(scores - log_sums[offset / lanes]));
-                  });
-  }
-
-  // Leaves the probabilities as the values saw them, after dropout.
-  void differentiate_scores(int64_t span_offset, int64_t count, int64_t first_element) const {
-    float* const probabilities = probabilities_;
-    float* const gradients = score_gradients_;
-    const Floats means[] = {mean_gradients_[0], mean_gradients_[1]};
+  // Turns the scores into probabilities as the values saw them, after dropout, and the gradients of
+  // those into the scores' own. Within the products, this would push their sums out of the
+  // registers.
+  void differentiate_softmax(int64_t count, int64_t first_element) const {
     const bool drops = mask_.active();
-    small_product({values_ + span_offset, dim_, 1}, transposed_output_gradients_, tile_queries,
-                  count, call_.head_dim, [&](int64_t key, int offset, Floats sums) {
-                    const int64_t at = (key * tile_queries) + offset;
-                    store(gradients + at,
-                          drops ? sums : load(probabilities + at) * (sums - means[offset / lanes]));
-                  });
-    for (int64_t key = 0; drops && key < count; ++key) {
-      for (int offset = 0; offset < tile_queries; offset += lanes) {
-        const int64_t at = (key * tile_queries) + offset;
+    for (int offset = 0; offset < tile_queries; offset += lanes) {
+      const Floats log_sum = log_sums_[offset / lanes];
+      const Floats mean = mean_gradients_[offset / lanes];
+      float* scores = probabilities_ + offset;
+      float* gradients = score_gradients_ + offset;
+      for (int64_t key = 0; key < count; ++key, scores += tile_queries, gradients += tile_queries) {
+        const Floats probability = exp2(load(scores) - log_sum);
         const Floats kept =
-            mask_.factors(first_element + (offset * call_.tokens) + key, call_.tokens);
-        const Floats probability = load(probabilities + at);
-        store(gradients + at,
-              probability * ((load(gradients + at) * kept) - means[offset / lanes]));
-        store(probabilities + at, probability * kept);
+            drops ? mask_.factors(first_element + (offset * call_.tokens) + key, call_.tokens)
+                  : splat(1);
+        store(gradients, probability * ((load(gradients) * kept) - mean));
+        store(scores, probability * kept);
       }
     }
   }
 
-  void add_gradients(int64_t span_offset, int64_t count, float* query_gradients) const {
-    small_product({keys_ + span_offset, 1, dim_}, score_gradients_, tile_queries, call_.head_dim,
-                  count, adding_to(query_gradients, tile_queries));
+  void add_gradients(int64_t skipped, int64_t count, float* query_gradients) const {
+    small_product<Slots>({keys_across_ + (skipped * key_slots_), 1, dim_},
+                         slots_across<Slots>(score_gradients_, count, tile_queries, spare_chunk_),
+                         tile_queries, call_.head_dim, count,
+                         adding_to(query_gradients, tile_queries));
+    slots_along<Slots>(score_gradients_, count, tile_queries, score_gradients_);
+    slots_along<Slots>(probabilities_, count, tile_queries, probabilities_);
+    constexpr int64_t query_slots = tile_queries / Slots::per_slot;
     for (int64_t channel = 0; channel < dim_; channel += tile_queries) {
-      small_product({score_gradients_, tile_queries, 1}, queries_ + channel, dim_, count,
-                    tile_queries, adding_to(key_gradients_ + span_offset + channel, dim_));
-      small_product({probabilities_, tile_queries, 1}, output_gradients_ + channel, dim_, count,
-                    tile_queries, adding_to(value_gradients_ + span_offset + channel, dim_));
+      const int64_t at = (skipped * dim_) + channel;
+      small_product<Slots>({score_gradients_, query_slots, 1}, queries_ + channel, dim_, count,
+                           tile_queries, adding_to(key_gradients_ + at, dim_));
+      small_product<Slots>({probabilities_, query_slots, 1}, output_gradients_ + channel, dim_,
+                           count, tile_queries, adding_to(value_gradients_ + at, dim_));
     }
   }
 
@@ -213,7 +219,9 @@ class KeySpans {
   int64_t kv_head_;
   int64_t part_;
   int64_t dim_;
+  int64_t key_slots_;
   // [span][dim]
+  const float* keys_across_ = nullptr;
   float* keys_;
   float* values_;
   float* key_gradients_;
@@ -228,6 +236,9 @@ class KeySpans {
   // [chunk_keys][tile_queries]
   float* probabilities_;
   float* score_gradients_;
+  // For the two operands that are summed over in both directions, whose slots may then differ.
+  float* spare_chunk_;
+  float* spare_span_;
 };
 
 void add_up_shares(const Plan& plan) {
@@ -270,7 +281,10 @@ void attend_backward(const AttentionCall& call, Values output_gradient, Qkv qkv_
     plan.shares = shares.as<float>();
   }
   parallel(key_heads * parts, [&](int64_t task) {
-    KeySpans(plan, task / parts / call.kv_heads, task / parts % call.kv_heads, task % parts).run();
+    const int64_t head = task / parts;
+    with_slots(call, [&]<class Slots>(Slots /*kind*/) {
+      KeySpans<Slots>(plan, head / call.kv_heads, head % call.kv_heads, task % parts).run();
+    });
   });
   if (plan.shares != nullptr) {
     add_up_shares(plan);

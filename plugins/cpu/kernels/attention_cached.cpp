@@ -15,7 +15,7 @@ class CachedHeads {
   void keep(int64_t kv_head, int64_t token) const {
     float* const staging = thread_scratch(HeadMover::padded_dim(call_));
     const auto copy = [&](const HeadMover::Head& from, Element* head) {
-      mover_.read(from, token, 1, 1, staging);
+      mover_.read(from, token, 1, staging);
       Element* const to = head + ((cache_.earlier + token) * dim_);
       for_vectors(dim_, [&](int64_t index, auto extent) {
         store(to + index, load(staging + index, extent), extent);
@@ -33,7 +33,7 @@ class CachedHeads {
     float* const query = scratch.take(padded);
     float* const output = scratch.take(padded);
     float* const weights = scratch.take(seen);
-    mover_.read(mover_.queries(call_.qkv, head), token, 1, call_.scale * log2_e, query);
+    mover_.read(mover_.queries(call_.qkv, head), token, 1, query);
     score(query, keys(kv_head), seen, weights);
     const float total = exponentiate(weights, seen);
     mix(weights, values(kv_head), seen, output);
@@ -48,12 +48,13 @@ class CachedHeads {
   Element* values(int64_t kv_head) const { return keys(call_.kv_heads + kv_head); }
 
   void score(const float* query, const Element* key, int64_t count, float* scores) const {
+    const float scale = call_.scale * log2_e;
     for (int64_t token = 0; token < count; ++token, key += dim_) {
       Floats sums{};
       for_vectors(dim_, [&](int64_t index, auto extent) {
         sums += load(query + index, extent) * load(key + index, extent);
       });
-      scores[token] = sum_of(sums);
+      scores[token] = sum_of(sums) * scale;
     }
   }
 

@@ -11,6 +11,7 @@ namespace {
 constexpr int64_t chunk_keys = 128;
 constexpr int64_t longest_span = 256;
 
+template <class Slots>
 class QuerySpan {
  public:
   QuerySpan(const AttentionCall& call, int64_t row, int64_t head, int64_t first, int64_t end)
@@ -39,8 +40,10 @@ class QuerySpan {
     const int64_t first_chunk = Sight(call_, row_, first_).first_key() / chunk_keys * chunk_keys;
     for (int64_t chunk = first_chunk; chunk < end_; chunk += chunk_keys) {
       const int64_t count = min(chunk_keys, round_up(end_ - chunk, tile_rows));
-      mover_.read(mover_.keys(call_.qkv, kv_head), chunk, count, 1, keys_);
-      mover_.read(mover_.values(call_.qkv, kv_head), chunk, count, 1, values_);
+      mover_.read(mover_.keys(call_.qkv, kv_head), chunk, count, keys_);
+      mover_.read(mover_.values(call_.qkv, kv_head), chunk, count, values_);
+      slots_along<Slots>(keys_, count, dim_, keys_);
+      slots_across<Slots>(values_, count, dim_, values_);
       for (int64_t query = first_; query < end_; query += tile_queries) {
         absorb(query, chunk);
       }
@@ -67,8 +70,9 @@ class QuerySpan {
 
   void start(int64_t query) const {
     const State state = state_of(query);
-    mover_.read(mover_.queries(call_.qkv, head_), query, tile_queries, call_.scale * log2_e, keys_);
-    transpose(keys_, tile_queries, dim_, state.queries);
+    mover_.read(mover_.queries(call_.qkv, head_), query, tile_queries, keys_);
+    slots_along<Slots>(keys_, tile_queries, dim_, keys_);
+    transpose(keys_, tile_queries, dim_ / Slots::per_slot, state.queries);
     std::memset(state.outputs, 0, dim_ * tile_queries * sizeof(float));
     for (int offset = 0; offset < tile_queries; offset += lanes) {
       // Finite, since a query may see nothing of a chunk and infinity minus itself is a NaN.
@@ -86,11 +90,9 @@ class QuerySpan {
     }
     const State state = state_of(query);
     float* const scores = scores_;
-    small_product({keys_ + ((first - chunk) * dim_), dim_, 1}, state.queries, tile_queries, count,
-                  call_.head_dim, [=](int64_t key, int offset, Floats sums) {
-                    store(scores + (key * tile_queries) + offset, sums);
-                  });
-    sight.hide(scores, first, first + count, -infinity);
+    const int64_t skipped = (first - chunk) * dim_ / Slots::per_slot;
+    dot_products<Slots>(keys_ + skipped, count, state.queries, call_, call_.scale * log2_e, scores);
+    sight.hide(scores, first, first + count);
 
     Floats shrink[query_vectors];
     for (int offset = 0; offset < tile_queries; offset += lanes) {
@@ -101,11 +103,12 @@ class QuerySpan {
         store(at, load(at) * mask_.factors(element + key, call_.tokens));
       }
     }
-    small_product({values_ + ((first - chunk) * dim_), 1, dim_}, scores, tile_queries,
-                  call_.head_dim, count, [&](int64_t channel, int offset, Floats sums) {
-                    float* const at = state.outputs + (channel * tile_queries) + offset;
-                    store(at, (load(at) * shrink[offset / lanes]) + sums);
-                  });
+    slots_across<Slots>(scores, count, tile_queries, scores);
+    small_product<Slots>({values_ + skipped, 1, dim_}, scores, tile_queries, call_.head_dim, count,
+                         [&](int64_t channel, int offset, Floats sums) {
+                           float* const at = state.outputs + (channel * tile_queries) + offset;
+                           store(at, (load(at) * shrink[offset / lanes]) + sums);
+                         });
   }
 
   // Turns one vector of queries' scores into weights; gives the factor for what came before them.
@@ -176,8 +179,10 @@ void attend(const AttentionCall& call) {
     // Later queries see more keys, so they go first and the short tasks even out the end.
     const int64_t first = call.first_query + ((spans - 1 - (task % spans)) * span);
     const int64_t head = task / spans;
-    QuerySpan(call, head / call.heads, head % call.heads, first, min(first + span, call.end_query))
-        .run();
+    const int64_t end = min(first + span, call.end_query);
+    with_slots(call, [&]<class Slots>(Slots /*kind*/) {
+      QuerySpan<Slots>(call, head / call.heads, head % call.heads, first, end).run();
+    });
   });
 }
 

@@ -2,54 +2,11 @@
 // a query, so the softmax needs no sum across lanes, and keys and values need no transposing.
 #pragma once
 
+#include "attention_products.h"
 #include "functions.h"
 #include "kernels.h"
-#include "tile.h"
 
 namespace trainer::cpu::TRAINER_ISA {
-
-inline constexpr int query_vectors = 2;
-inline constexpr int64_t tile_queries = query_vectors * lanes;
-inline constexpr int tile_rows = lanes == 16 ? 8 : 4;
-// With 16 registers, GCC spills the sums of an unrolled loop.
-inline constexpr int depth_unrolled = lanes == 16 ? 2 : 1;
-
-/// The left operand of a small product: element (row, k) is at row * row_step + k * depth_step.
-struct Left {
-  const float* data;
-  int64_t row_step;
-  int64_t depth_step;
-};
-
-template <int Rows, class Finish>
-[[gnu::always_inline]] inline void product_rows(Left left, const float* right, int64_t right_step,
-                                                int64_t row, int64_t depth, Finish& finish) {
-  Tile<Rows, query_vectors> tile;
-  const float* column = left.data + (row * left.row_step);
-#pragma GCC unroll depth_unrolled
-  for (int64_t k = 0; k < depth; ++k, column += left.depth_step, right += right_step) {
-    tile.add(column, left.row_step, right);
-  }
-  tile.for_each([&](int in_tile, int offset, Floats sums)
-                    __attribute__((always_inline)) { finish(row + in_tile, offset, sums); });
-}
-
-/// Calls `finish(row, column, sums)` for each vector of left × right, which has `tile_queries`
-/// columns. Rows are rounded up to `tile_rows`.
-template <class Finish>
-[[gnu::always_inline]] inline void small_product(Left left, const float* right, int64_t right_step,
-                                                 int64_t rows, int64_t depth, Finish finish) {
-  int64_t row = 0;
-  if constexpr (tile_rows == 4) {
-    // Eight sums barely keep the multipliers busy, and sixteen do not fit in the registers.
-    for (const int64_t end = round_up(rows, tile_rows) / 12 * 12; row < end; row += 6) {
-      product_rows<6>(left, right, right_step, row, depth, finish);
-    }
-  }
-  for (; row < rows; row += tile_rows) {
-    product_rows<tile_rows>(left, right, right_step, row, depth, finish);
-  }
-}
 
 /// Both extents are multiples of `lanes`.
 inline void transpose(const float* from, int64_t rows, int64_t columns, float* to) {
@@ -67,6 +24,17 @@ inline void transpose(const float* from, int64_t rows, int64_t columns, float* t
       }
     }
   }
+}
+
+/// Calls `body` with the kind of slots that the call's products take.
+template <class Body>
+void with_slots([[maybe_unused]] const AttentionCall& call, Body body) {
+#ifdef __AVX512F__
+  if (call.in_bf16) {
+    return body(Pairs{});
+  }
+#endif
+  body(Singles{});
 }
 
 /// Hands out consecutive parts of a thread's scratch memory.
@@ -114,12 +82,12 @@ class HeadMover {
   }
 
   /// Tokens past the tensor's end become zeros.
-  void read(const Head& head, int64_t first, int64_t count, float scale, float* block) const {
+  void read(const Head& head, int64_t first, int64_t count, float* block) const {
     const int64_t present = min(count, head.end - first);
     const int64_t step = padded_dim(call_);
     with_type(head.tensor, [&](const auto* tensor) {
       move(head, first, present, tensor + offset(head, first), head.heads * call_.head_dim, block,
-           step, scale, scale);
+           step, 1, 1);
     });
     if (present < count) {
       std::memset(block + (present * step), 0, (count - present) * step * sizeof(float));
@@ -192,6 +160,16 @@ class HeadMover {
   int64_t row_;
 };
 
+/// Of `count` rows of a head with a transposed tile, as [count][tile_queries].
+template <class Slots>
+void dot_products(const float* rows, int64_t count, const float* tile, const AttentionCall& call,
+                  float scale, float* result) {
+  small_product<Slots>({rows, HeadMover::padded_dim(call) / Slots::per_slot, 1}, tile, tile_queries,
+                       count, call.head_dim, [=](int64_t row, int offset, Floats sums) {
+                         store(result + (row * tile_queries) + offset, sums * scale);
+                       });
+}
+
 /// The keys that each query of a tile sees.
 class Sight {
  public:
@@ -211,8 +189,8 @@ class Sight {
   int64_t first_key() const { return first_seen_[0] / tile_rows * tile_rows; }
   int64_t end_key() const { return end_key_; }
 
-  /// Puts `filler` in place of the scores [keys][tile_queries] that are out of sight.
-  void hide(float* scores, int64_t first, int64_t end, float filler) const {
+  /// Puts minus infinity in place of the scores [keys][tile_queries] that are out of sight.
+  void hide(float* scores, int64_t first, int64_t end) const {
     const int64_t seen_by_all = min(end, max(first, first_seen_[tile_queries - 1]));
     const auto hide_keys = [&](int64_t from, int64_t to) {
       for (auto key = static_cast<int32_t>(from); key < to; ++key) {
@@ -220,7 +198,7 @@ class Sight {
           const Ints queries = lane_numbers() + static_cast<int32_t>(first_query_ + offset);
           const auto firsts = load_bits<Ints>(first_seen_ + offset, Whole{});
           float* const at = scores + ((key - first) * tile_queries) + offset;
-          store(at, ((queries - key) | (key - firsts)) >= 0 ? load(at) : splat(filler));
+          store(at, ((queries - key) | (key - firsts)) >= 0 ? load(at) : splat(-infinity));
         }
       }
     };

@@ -88,6 +88,8 @@ struct AttentionCall {
   int64_t head_dim = 0;
   /// Of the scores.
   float scale = 0;
+  /// Whether its products take bf16 operands, which needs AVX512_BF16 and an even `head_dim`.
+  bool in_bf16 = false;
   Qkv qkv;
   const float* rotary = nullptr;
   const int64_t* positions = nullptr;

@@ -1,8 +1,8 @@
 // The forms into which the product copies its operands, so that a tile reads both in order.
 #pragma once
 
-#include "multiply_slots.h"
 #include "multiply_view.h"
+#include "slots.h"
 
 namespace trainer::cpu::TRAINER_ISA {
 
@@ -113,6 +113,7 @@ struct StripLayout {
   static constexpr int64_t abreast = ByRows ? 1 : Slots::per_slot;
   static constexpr int64_t row_step = ByRows ? block_slots + line_floats : 1;
   static constexpr int64_t slot_step = ByRows ? 1 : abreast > 1 ? lanes : strip_rows;
+  /// For pairs an odd number of cache lines, so that the strips of a group are in different sets.
   static constexpr int64_t floats =
       (ByRows ? strip_rows : slot_step) * (block_slots + line_floats + abreast - 1);
   static constexpr int64_t group_strips = ByRows ? 1 : 8 * abreast;

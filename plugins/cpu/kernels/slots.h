@@ -1,4 +1,4 @@
-// What the product keeps in each four bytes of its packed operands, and how it multiplies them.
+// What a product keeps in each four bytes of its packed operands, and how it multiplies them.
 // A slot holds values that are neighbours in depth, the direction of the sums.
 #pragma once
 
