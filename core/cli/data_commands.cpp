@@ -84,7 +84,7 @@ ExitCode show_data_command(const Invocation& invocation) {
     return setting.key == "data.micro_batch_size" || setting.key.starts_with("data.explore.");
   });
   Configuration configuration(settings, *invocation.catalog);
-  Assembly assembly(configuration, Purpose::inference, solo_world());
+  Assembly assembly(configuration, Purpose::evaluation, solo_world());
   assembly.declare({});
   const auto training =
       assembly.data().open_training(assembly.data_setup(invocation.demo_folder()));

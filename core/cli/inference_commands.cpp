@@ -65,13 +65,13 @@ void refuse_other_form(FoundCheckpoint& saved, const Configuration& configuratio
 /// The model in a checkpoint, ready to run.
 struct LoadedModel {
   /// The command takes the overrides under `own_overrides`, beside those that running a model does.
-  LoadedModel(const Invocation& invocation, const std::string& checkpoint,
+  LoadedModel(const Invocation& invocation, const std::string& checkpoint, Purpose purpose,
               std::vector<std::string> own_overrides) try
       : finder(*invocation.catalog, invocation.line.overrides),
         saved(finder.open(checkpoint)),
         configuration(inference_settings(saved, invocation.line.overrides, finder),
                       *invocation.catalog),
-        assembly(configuration, Purpose::inference, invocation.worker->world()) {
+        assembly(configuration, purpose, invocation.worker->world()) {
     own_overrides.insert(own_overrides.end(), {"run.threads", "backend.", "model.", "precision.",
                                                "checkpoint.", "log.level", "transform.", "mesh."});
     refuse_overrides_outside(own_overrides, invocation.line);
@@ -99,7 +99,7 @@ struct LoadedModel {
 };
 
 Event evaluate_checkpoint(const Invocation& invocation, const std::string& checkpoint) {
-  const LoadedModel model(invocation, checkpoint, {"data.", "eval."});
+  const LoadedModel model(invocation, checkpoint, Purpose::evaluation, {"data.", "eval."});
   const Assembly& assembly = model.assembly;
   const auto held_out =
       assembly.data().open_evaluation(assembly.data_setup(invocation.demo_folder()));
@@ -188,7 +188,7 @@ ExitCode generate_command(const Invocation& invocation) {
     throw Refusal("the options under data.chat have no effect without --chat");
   }
   const LoadedModel model(
-      invocation, line.operand,
+      invocation, line.operand, Purpose::generation,
       {"data.sequence_length", "data.tokenizer", "data.chat.", "data.end_token"});
   std::string text;
   const Generated generated = generate(model.assembly, line.sampling, [&](std::string_view more) {

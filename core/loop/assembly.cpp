@@ -159,8 +159,7 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
     updater().declare(network(), mesh());
   }
 
-  fields_->memory_plan =
-      plan_memory(*this, fields_->dtype, fields_->purpose == Purpose::training, local_workers);
+  fields_->memory_plan = plan_memory(*this, fields_->dtype, local_workers);
   resolve_micro_batch(data, fields_->memory_plan, reusable, mesh());
   resolve_evaluation_batch(configuration().core("eval"), data);
   fields_->memory_plan.evaluated_rows = configuration().core("eval").integer("micro_batch_size");
@@ -252,6 +251,10 @@ Group& Assembly::row_readers() const {
 
 Batch Assembly::my_spans_of(const Batch& batch) const {
   return cut_rows(batch, fields_->span_order, *fields_->context_workers);
+}
+
+Purpose Assembly::purpose() const {
+  return fields_->purpose;
 }
 
 World& Assembly::world() const {

@@ -30,7 +30,7 @@ class Updater;
 struct Batch;
 struct MemoryPlan;
 
-enum class Purpose { training, inference };
+enum class Purpose { training, evaluation, generation };
 
 /// Use it in this order: construct, `declare`, `allocate`, `initialise` or fill the state, `start`.
 /// Every worker calls `declare`, `allocate` and `start` together with the others.
@@ -59,6 +59,7 @@ class Assembly {
   void start(int64_t step, bool restored, const std::set<std::string>& missing = {});
 
   Configuration& configuration() const;
+  Purpose purpose() const;
   World& world() const;
   Backend& backend() const;
   Model& model() const;

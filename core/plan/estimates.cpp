@@ -44,7 +44,8 @@ Workload workload_of(const Assembly& assembly, at::ScalarType dtype, int64_t row
   const Mesh& mesh = assembly.mesh();
   Workload workload{.dtype = dtype,
                     .tokens = rows * assembly.sequence_length() / mesh.size(Axis::context),
-                    .vocabulary = 1};
+                    .vocabulary = 1,
+                    .generates = assembly.purpose() == Purpose::generation};
   int64_t passing = 0;
   std::set<const Parameter*> seen;
   for (const Block* block : assembly.network().layout().blocks()) {
@@ -83,8 +84,8 @@ SaveSizes save_sizes(const Assembly& assembly, int local_workers) {
 
 }  // namespace
 
-MemoryPlan plan_memory(const Assembly& assembly, at::ScalarType dtype, bool trains,
-                       int local_workers) {
+MemoryPlan plan_memory(const Assembly& assembly, at::ScalarType dtype, int local_workers) {
+  const bool trains = assembly.purpose() == Purpose::training;
   const Network& network = assembly.network();
   const Backend& backend = assembly.backend();
   const Options& data = assembly.configuration().core("data");

@@ -14,8 +14,7 @@ class ModelGraph;
 class World;
 
 /// Of this worker, with what is free now, and for no rows of a micro-batch yet.
-MemoryPlan plan_memory(const Assembly& assembly, at::ScalarType dtype, bool trains,
-                       int local_workers);
+MemoryPlan plan_memory(const Assembly& assembly, at::ScalarType dtype, int local_workers);
 
 /// Every worker tells what it needs, and learns that of the others on its host.
 std::vector<size_t> needs_of_neighbours(World& world, size_t mine);

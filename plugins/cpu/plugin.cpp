@@ -69,14 +69,12 @@ class CpuBackend final : public sdk::HostBackend {
     return HostBackend::support(dtype);
   }
 
-  // oneDNN packs a weight in one way for the forward pass, and in another for the backward pass.
   size_t working_bytes(const Workload& workload) const override {
-    const bool packs = workload.dtype == at::kBFloat16 && !engine_.products.widens() &&
-                       engine_.products.uses_onednn(Type::bf16);
+    const int64_t copies =
+        workload.dtype == at::kBFloat16 ? engine_.products.bf16_copies(workload.generates) : 0;
     const int64_t logits =
         tokens_per_chunk(workload.tokens, workload.vocabulary) * workload.vocabulary;
-    return (logits + (packs ? 2 * workload.multiplied_weights : 0)) *
-           c10::elementSize(workload.dtype);
+    return (logits + (copies * workload.multiplied_weights)) * c10::elementSize(workload.dtype);
   }
 
   void start(const BackendSetup& setup) override {

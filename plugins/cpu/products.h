@@ -17,6 +17,14 @@ class Products {
   /// Whether bf16 is multiplied as fp32, for want of instructions.
   bool widens() const { return own_bf16_ ? !processor_.bf16_instructions : !processor_.avx512; }
   bool uses_own_bf16_kernel() const { return own_bf16_ && !widens(); }
+  /// Of a weight. oneDNN packs one for each direction of a pass, and a single token reads a plain
+  /// one.
+  int bf16_copies(bool generates) const {
+    if (widens()) {
+      return 0;
+    }
+    return own_bf16_ ? static_cast<int>(generates) : 2;
+  }
 
   /// As `OneDnnProducts::multiply`.
   void multiply(const Product& product, Shadows* shadows = nullptr);

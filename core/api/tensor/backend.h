@@ -37,6 +37,8 @@ struct Workload {
   int64_t tokens = 0;
   /// The logits of a token on this worker.
   int64_t vocabulary = 0;
+  /// Whether passes of one token follow the first.
+  bool generates = false;
 };
 
 class TRAINER_API Backend : public Component {

@@ -31,6 +31,16 @@ Batch seeded_batch() {
 
 }  // namespace
 
+TEST_CASE("the plan counts the bf16 weights that only generating keeps") {
+  const CpuOps cpu(at::kBFloat16, "bf16_products = 'own'");
+  Workload workload{
+      .dtype = at::kBFloat16, .multiplied_weights = 1000, .tokens = 1, .vocabulary = 8};
+  CHECK(cpu.backend->working_bytes(workload) == 16);
+  workload.generates = true;
+  const bool is_native = cpu.backend->support(at::kBFloat16) == Support::native;
+  CHECK(cpu.backend->working_bytes(workload) == (is_native ? 2016 : 16));
+}
+
 TEST_CASE("the kernels follow the cap on the instruction set") {
   const char* const variable = std::getenv("ONEDNN_MAX_CPU_ISA");
   const std::string cap = variable != nullptr ? variable : "";
