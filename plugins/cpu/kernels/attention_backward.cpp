@@ -95,8 +95,8 @@ class KeySpans {
       mover_.read(mover_.keys(call_.qkv, kv_head_), first, count, keys_);
       mover_.read(mover_.values(call_.qkv, kv_head_), first, count, values_);
       keys_across_ = slots_across<Slots>(keys_, count, dim_, spare_span_);
-      slots_along<Slots>(keys_, count, dim_, keys_);
-      slots_along<Slots>(values_, count, dim_, values_);
+      slots_along<Slots>(keys_, count, dim_);
+      slots_along<Slots>(values_, count, dim_);
       std::memset(key_gradients_, 0, count * dim_ * sizeof(float));
       std::memset(value_gradients_, 0, count * dim_ * sizeof(float));
       const int64_t first_query =
@@ -196,8 +196,8 @@ class KeySpans {
                          slots_across<Slots>(score_gradients_, count, tile_queries, spare_chunk_),
                          tile_queries, call_.head_dim, count,
                          adding_to(query_gradients, tile_queries));
-    slots_along<Slots>(score_gradients_, count, tile_queries, score_gradients_);
-    slots_along<Slots>(probabilities_, count, tile_queries, probabilities_);
+    slots_along<Slots>(score_gradients_, count, tile_queries);
+    slots_along<Slots>(probabilities_, count, tile_queries);
     constexpr int64_t query_slots = tile_queries / Slots::per_slot;
     for (int64_t channel = 0; channel < dim_; channel += tile_queries) {
       const int64_t at = (skipped * dim_) + channel;

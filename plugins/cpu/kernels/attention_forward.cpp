@@ -42,7 +42,7 @@ class QuerySpan {
       const int64_t count = min(chunk_keys, round_up(end_ - chunk, tile_rows));
       mover_.read(mover_.keys(call_.qkv, kv_head), chunk, count, keys_);
       mover_.read(mover_.values(call_.qkv, kv_head), chunk, count, values_);
-      slots_along<Slots>(keys_, count, dim_, keys_);
+      slots_along<Slots>(keys_, count, dim_);
       slots_across<Slots>(values_, count, dim_, values_);
       for (int64_t query = first_; query < end_; query += tile_queries) {
         absorb(query, chunk);
@@ -71,7 +71,7 @@ class QuerySpan {
   void start(int64_t query) const {
     const State state = state_of(query);
     mover_.read(mover_.queries(call_.qkv, head_), query, tile_queries, keys_);
-    slots_along<Slots>(keys_, tile_queries, dim_, keys_);
+    slots_along<Slots>(keys_, tile_queries, dim_);
     transpose(keys_, tile_queries, dim_ / Slots::per_slot, state.queries);
     std::memset(state.outputs, 0, dim_ * tile_queries * sizeof(float));
     for (int offset = 0; offset < tile_queries; offset += lanes) {

@@ -50,23 +50,21 @@ template <class Slots, class Finish>
   }
 }
 
-// These two make slots of an fp32 block in `room`, which may be the block itself, and say where
-// they are. Singles are slots already, and stay where they were.
+// These two make slots of an fp32 block. Singles are slots already, and stay as they are.
 
-/// For a depth that runs along the rows, which become as much shorter as a slot holds values.
+/// In place, for a depth that runs along the rows, which become shorter.
 template <class Slots>
-const float* slots_along(const float* block, int64_t rows, int64_t columns, float* room) {
+void slots_along(float* block, int64_t rows, int64_t columns) {
   constexpr int64_t at_once = lanes * Slots::per_slot;
-  if constexpr (Slots::per_slot == 1) {
-    return block;
+  if constexpr (Slots::per_slot > 1) {
+    for (int64_t index = 0; index < rows * columns; index += at_once) {
+      store(block + (index / Slots::per_slot), Slots::along(block + index, at_once));
+    }
   }
-  for (int64_t index = 0; index < rows * columns; index += at_once) {
-    store(room + (index / Slots::per_slot), Slots::along(block + index, at_once));
-  }
-  return room;
 }
 
-/// For a depth that runs across the rows, which become fewer.
+/// For a depth that runs across the rows, which become fewer. Says where the slots are: pairs go to
+/// `room`, which may be the block itself.
 template <class Slots>
 const float* slots_across(const float* block, int64_t rows, int64_t columns, float* room) {
   if constexpr (Slots::per_slot == 1) {
