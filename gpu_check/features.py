@@ -14,6 +14,7 @@ from runs import (
     CheckError,
     Options,
     Run,
+    backend_options,
     command_for,
     compare_losses,
     judge,
@@ -143,7 +144,7 @@ def main() -> None:
     arguments = parser.parse_intermixed_args()
     if unknown := [case for case in arguments.cases if case not in CASES]:
         parser.error(f"no case is called {unknown[0]}; there are: {', '.join(CASES)}")
-    backend: Options = dict(one.partition("=")[::2] for one in ["backend=cuda", *arguments.set])
+    backend = backend_options(arguments)
 
     def check(case: str, folder: Path) -> str:
         return CASES[case](arguments.program, backend, folder)

@@ -10,7 +10,18 @@ from functools import partial
 from pathlib import Path
 
 from fallbacks import fallbacks
-from runs import DEADLINE_SECONDS, JOB, MODELS, CheckError, compare_losses, judge, parser_for
+from runs import (
+    DEADLINE_SECONDS,
+    JOB,
+    MODELS,
+    CheckError,
+    Options,
+    backend_options,
+    command_for,
+    compare_losses,
+    judge,
+    parser_for,
+)
 
 STEPS = 20
 TOLERANCES = {"fp32": 1e-4, "bf16": 5e-3, "fp16": 5e-3}
@@ -44,11 +55,12 @@ def free_port() -> int:
 
 @dataclass(frozen=True)
 class Machine:
-    command: list[str]
+    program: Path
+    settings: Options
     gpus: int
 
-    def train(self, options: dict[str, object], workers: int, folder: Path) -> None:
-        command = [*self.command, *(f"--{key}={value}" for key, value in options.items())]
+    def train(self, options: Options, workers: int, folder: Path) -> None:
+        command = command_for(self.program, self.settings | options)
         meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
         meeting |= {"WORLD_SIZE": workers, "LOCAL_WORLD_SIZE": workers}
 
@@ -96,8 +108,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=CASES, metavar="MODEL/DTYPE/AXIS=N,...")
     parser.add_argument("--gpus", type=int, required=True)
     arguments = parser.parse_args()
-    flags = [f"--{setting}" for setting in ["backend=cuda", *arguments.set]]
-    machine = Machine([str(arguments.program), *flags], arguments.gpus)
+    machine = Machine(arguments.program, backend_options(arguments), arguments.gpus)
     judge("mesh", arguments.cases, partial(check, machine), arguments.at_once)
 
 

@@ -123,6 +123,10 @@ def parser_for(part: str, description: str | None, at_once: int) -> argparse.Arg
     return parser
 
 
+def backend_options(arguments: argparse.Namespace) -> Options:
+    return dict(one.partition("=")[::2] for one in ["backend=cuda", *arguments.set])
+
+
 def judge(
     part: str, cases: Iterable[str], check: Callable[[str, Path], str], at_once: int
 ) -> NoReturn:
