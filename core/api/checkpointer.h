@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -42,6 +44,11 @@ struct CheckpointSetup {
   int local_workers = 1;
   /// Whether steps before the last are evaluated.
   bool evaluates = false;
+  /// Whether an epoch ends at a step after `after`, up to and with `last`. Empty unless the run
+  /// counts epochs, which it does if the checkpointer's option `every` is the word "epoch".
+  std::function<bool(int64_t after, int64_t last)> ends_epoch_in;
+  /// Evaluations of another validation set do not compare with this run's.
+  std::string evaluation_fingerprint;
 };
 
 /// Host-owned.
@@ -56,6 +63,8 @@ struct SaveMoment {
   bool preempted = false;
   /// The user has asked for a persistent checkpoint.
   bool requested = false;
+  /// The fields of this step's `eval` event. `due` is asked again once they are known.
+  std::map<std::string, double> evaluation;
 };
 
 /// One bit for each tier, with a meaning of the checkpointer's choice. The workers' are OR-ed.
@@ -68,6 +77,8 @@ struct SaveRequest {
   TierSet tiers = 0;
   /// The process ends after this save, which the next one is likely to read.
   bool is_last = false;
+  /// After a divergence the run may go back as far as this step, from a checkpoint at or before it.
+  std::optional<int64_t> may_return_to;
 };
 
 struct SaveStart {

@@ -6,10 +6,13 @@
 #include <cmath>
 #include <deque>
 #include <format>
+#include <mutex>
+#include <set>
 #include <stdexcept>
 #include <utility>
 
 #include <trainer/api/error.h>
+#include <trainer/api/log.h>
 
 namespace trainer {
 namespace {
@@ -88,6 +91,8 @@ struct Option::Fields {
   bool is_list = false;
   std::optional<size_t> list_size;
   OnResume on_resume = OnResume::applies;
+  bool is_per_start = false;
+  Value former_value;
   bool is_per_host = false;
   bool affects_rounding = false;
   AlsoFor also_for = AlsoFor::nothing;
@@ -165,6 +170,24 @@ Option& Option::by_default(Value value) {
 Option& Option::by_default_from(std::string description) {
   fields_->default_source = std::move(description);
   return *this;
+}
+
+Option& Option::per_start() {
+  fields_->is_per_start = true;
+  return *this;
+}
+
+bool Option::is_per_start() const {
+  return fields_->is_per_start;
+}
+
+Option& Option::formerly(Value value) {
+  fields_->former_value = std::move(value);
+  return *this;
+}
+
+const Value& Option::former_value() const {
+  return fields_->former_value;
 }
 
 Option& Option::per_host() {
@@ -307,6 +330,8 @@ struct Options::Fields {
     Value value;
     /// Absent unless the user gave a value.
     std::optional<std::string> origin;
+    bool is_derived = false;
+    bool may_be_derived = false;
   };
 
   std::string section;
@@ -423,8 +448,8 @@ std::vector<std::string> Options::strings(std::string_view name) const {
 }
 
 const Value& Options::resolve(std::string_view name, const Value& choice) {
+  Fields::Entry& entry = fields_->at(name);
   if (!choice.empty() && (!has(name) || is(name, "auto"))) {
-    Fields::Entry& entry = fields_->at(name);
     // A recorded choice is read back as input, so it has to be one that a user could give.
     std::optional<Value> valid = entry.option->canonical(choice);
     if (!valid) {
@@ -432,8 +457,34 @@ const Value& Options::resolve(std::string_view name, const Value& choice) {
                       "expected " + entry.option->describe_values());
     }
     entry.value = std::move(*valid);
+    entry.is_derived = true;
+  } else if (entry.may_be_derived && entry.option->canonical(choice) == entry.value) {
+    entry.is_derived = true;
   }
   return value(name);
+}
+
+bool Options::is_derived(std::string_view name) const {
+  return fields_->at(name).is_derived;
+}
+
+void Options::mark_as_possibly_derived(std::string_view name) {
+  fields_->at(name).may_be_derived = true;
+}
+
+// A command builds its configuration several times.
+void Options::warn_of_no_effect(std::string_view name, std::string_view reason) const {
+  static std::mutex mutex;
+  static std::set<std::string> given;
+  const Fields::Entry& entry = fields_->at(name);
+  if (!entry.origin || entry.may_be_derived || entry.value == entry.option->default_value()) {
+    return;
+  }
+  const std::string warning = std::format("{}.{} = {} ({}): it has no effect {}", section(), name,
+                                          entry.value.to_toml(), *entry.origin, reason);
+  if (const std::scoped_lock lock(mutex); given.insert(warning).second) {
+    log::warning(warning);
+  }
 }
 
 void Options::refuse(std::string_view name, std::string_view reason) const {
@@ -466,6 +517,7 @@ void Options::set(std::string_view name, const Value& value, std::string origin)
   }
   entry.value = std::move(*valid);
   entry.origin = std::move(origin);
+  entry.is_derived = entry.may_be_derived = false;
 }
 
 }  // namespace trainer

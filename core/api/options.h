@@ -58,6 +58,12 @@ class TRAINER_API Option {
   /// Takes a list of `size` values. With no size it takes any number, and one value as a list.
   Option& list(std::optional<size_t> size = std::nullopt);
   Option& on_resume(OnResume rule);
+  /// It belongs to one invocation, like a number of threads. Any other option that a resume does
+  /// not state keeps the value that the run recorded.
+  Option& per_start();
+  /// For an option that is newer than some runs, and always has a value: a run whose record lacks
+  /// it resumes with this one, which gives the behaviour that the run began with.
+  Option& formerly(Value value);
   /// The hosts of one run may give it different values, as for a path.
   Option& per_host();
   /// Another value leaves the mathematics alone and rounds it differently, which a resume says.
@@ -70,6 +76,8 @@ class TRAINER_API Option {
   const Value& default_value() const;
   const std::vector<std::string>& words() const;
   OnResume on_resume() const;
+  bool is_per_start() const;
+  const Value& former_value() const;
   bool is_per_host() const;
   bool does_affect_rounding() const;
   AlsoFor also_for() const;
@@ -154,11 +162,14 @@ class TRAINER_API Options {
   const std::vector<Tables::Entry>& tables(std::string_view name) const;
 
   /// Gives `choice` to an option that has no value or is "auto", so that the run records what was
-  /// really used. Returns the value now in force.
+  /// really used. A resume derives it again. Returns the value now in force.
   const Value& resolve(std::string_view name, const Value& choice);
 
   /// Throws a Refusal with the option's full name, its value, where it was set, and `reason`.
   [[noreturn]] void refuse(std::string_view name, std::string_view reason) const;
+  /// Logs, once in a process, that it has no effect and why, if it was set to other than its
+  /// default. `reason` goes on from "it has no effect": "without run.init_from".
+  void warn_of_no_effect(std::string_view name, std::string_view reason) const;
 
   const std::string& section() const;
   /// In the order of declaration.
@@ -172,6 +183,10 @@ class TRAINER_API Options {
   std::vector<Tables*> declared_tables() const;
   /// Throws a Refusal if the value is not valid. `origin`: "run.toml:12", "the command line".
   void set(std::string_view name, const Value& value, std::string origin);
+  /// Whether `resolve` gave the value.
+  bool is_derived(std::string_view name) const;
+  /// The value that was set comes from a record, and counts as derived if `resolve` agrees with it.
+  void mark_as_possibly_derived(std::string_view name);
 
  private:
   struct Fields;

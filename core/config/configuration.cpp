@@ -255,6 +255,9 @@ struct Configuration::Fields {
     for (const auto& entry : in_order) {
       const auto& [options, key] = entry->first;
       assign(*options, key, *entry->second);
+      if (entry->second->may_be_derived) {
+        options->mark_as_possibly_derived(key);
+      }
     }
   }
 };
@@ -303,6 +306,17 @@ std::vector<std::string> Configuration::per_host_keys() const {
     }
   }
   return keys;
+}
+
+std::map<std::string, PlacedOption> Configuration::options() {
+  std::map<std::string, PlacedOption> all;
+  for (Section& section : fields_->sections) {
+    section.add_options(section.name(), all);
+  }
+  for (size_t i = 0; i < fields_->transforms.size(); ++i) {
+    fields_->transforms[i].add_options(std::format("{}.{}", transform_table, i), all);
+  }
+  return all;
 }
 
 std::string Configuration::to_toml() const {

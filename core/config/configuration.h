@@ -1,6 +1,7 @@
 // Settings checked against the options that the core and the chosen components declare.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -35,6 +36,13 @@ struct OptionChange {
   bool affects_rounding = false;
 };
 
+struct PlacedOption {
+  Options* options = nullptr;
+  const Option* option = nullptr;
+  /// Left unset, it has the value of the enclosing section, and not its own default.
+  bool inherits = false;
+};
+
 class Configuration {
  public:
   /// Loads the plugins that the settings choose. Throws a Refusal for an unknown key or a bad
@@ -52,7 +60,11 @@ class Configuration {
   ChosenComponent component(Kind kind);
   std::vector<ChosenComponent> transforms();
 
+  /// All that are declared, by their full keys: "optimizer.lr", "transform.0.rank".
+  std::map<std::string, PlacedOption> options();
+
   /// Every option that has a value, as a file that gives the same configuration from any folder.
+  /// A comment marks those that were derived.
   std::string to_toml() const;
   /// The keys of the sections' components that are marked `per_host`.
   std::vector<std::string> per_host_keys() const;

@@ -94,7 +94,7 @@ void declare_run(Options& options) {
   options.declare("stop_signals", choice, "The signals that make the run save and exit with 75")
       .words({"TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "XCPU"})
       .list()
-      .by_default(Value::List{"TERM", "INT"})
+      .by_default(Value::List{"TERM", "INT", "HUP", "XCPU"})
       .on_resume(harmless);
   options.declare("grace_seconds", real, "End the run, unsaved, this long after such a signal")
       .above(0)

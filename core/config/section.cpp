@@ -130,18 +130,31 @@ std::vector<Tables*> Section::tables() const {
   return result;
 }
 
+bool Section::inherits(const Options& options) const {
+  return entry_of_ != nullptr && entry_of_->overrides && &options == &component_;
+}
+
 Value Section::value_of(std::string_view key) const {
   const Options& options = options_of(key);
-  const bool inherits = entry_of_ != nullptr && entry_of_->overrides && &options == &component_ &&
-                        !options.was_set(key);
-  return inherits ? Value() : options.value(key);
+  return inherits(options) && !options.was_set(key) ? Value() : options.value(key);
+}
+
+void Section::add_options(const std::string& path, std::map<std::string, PlacedOption>& all) {
+  for (const std::string& key : keys()) {
+    Options* options = owner(key);
+    all[path + '.' + key] = {options, options->find(key), inherits(*options)};
+  }
+  for (Section& inner : inner_) {
+    inner.add_options(path + inner.name().substr(name().size()), all);
+  }
 }
 
 std::string Section::to_toml(const std::string& path) const {
   std::string text;
   for (const std::string& key : keys()) {
     if (const Value value = value_of(key); !value.empty()) {
-      text += std::format("{} = {}\n", key, value.to_toml());
+      text += std::format("{} = {}{}\n", key, value.to_toml(),
+                          options_of(key).is_derived(key) ? derived_mark : "");
     }
   }
   for (const Section& inner : inner_) {
@@ -163,10 +176,12 @@ void Section::add_changes(SectionValues recorded, std::vector<OptionChange>& cha
     const Value before = option.canonical(recorded[key]).value_or(recorded[key]);
     const Value after = value_of(key);
     recorded.erase(key);
-    // An option that the record lacks may be newer than the run, which then had its default.
-    const bool inherits = entry_of_ != nullptr && entry_of_->overrides && &options != &core_;
+    // An option that the record lacks may be newer than the run.
     const bool is_default = !options.was_set(key) || after == option.default_value();
-    const bool unchanged = before == after || (before.empty() && !inherits && is_default);
+    const bool is_as_before =
+        option.former_value().empty() ? is_default : after == option.former_value();
+    const bool unchanged =
+        before == after || (before.empty() && !inherits(options) && is_as_before);
     if (!unchanged && (same_component || &options == &core_)) {
       changes.push_back(
           {name() + '.' + key, before, after, option.on_resume(), option.does_affect_rounding()});

@@ -54,12 +54,15 @@ class Section {
   std::vector<std::string> keys() const;
   std::vector<Tables*> tables() const;
 
+  /// With those of the tables within it, by keys that begin with `path`.
+  void add_options(const std::string& path, std::map<std::string, PlacedOption>& all);
   /// The lines below the table's header, which names `path`, and the tables within it.
   std::string to_toml(const std::string& path) const;
   void add_changes(SectionValues recorded, std::vector<OptionChange>& changes) const;
 
  private:
   const Options& options_of(std::string_view key) const;
+  bool inherits(const Options& options) const;
   /// Empty if it only overrides, and is not set.
   Value value_of(std::string_view key) const;
   Section& add_entry(Tables& tables, const std::string& name,

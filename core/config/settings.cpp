@@ -11,6 +11,7 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
+#include <trainer/sdk/io/spelling.h>
 #include <trainer/sdk/io/text.h>
 
 #include "config/toml.h"
@@ -81,11 +82,10 @@ std::optional<size_t> find_deep_nesting(std::string_view text) {
 }
 
 std::string_view line_of(std::string_view text, size_t number) {
-  constexpr size_t longest_shown = 200;
   for (; number > 1 && text.find('\n') != std::string_view::npos; --number) {
     text.remove_prefix(text.find('\n') + 1);
   }
-  return text.substr(0, std::min(text.find('\n'), longest_shown));
+  return text.substr(0, text.find('\n'));
 }
 
 toml::table parse_table(std::string_view text, const std::string& source) {
@@ -100,9 +100,11 @@ toml::table parse_table(std::string_view text, const std::string& source) {
   try {
     return toml::parse(text);
   } catch (const toml::parse_error& error) {
+    constexpr size_t longest_shown = 200;
     const toml::source_position where = error.source().begin;
     throw Refusal(std::format("{}:{}:{}: not valid TOML. {}\n  {}", source, where.line,
-                              where.column, error.description(), line_of(text, where.line)));
+                              where.column, error.description(),
+                              line_of(text, where.line).substr(0, longest_shown)));
   }
 }
 
@@ -194,8 +196,9 @@ Settings parse_settings(std::string_view toml, const std::string& source_name,
                               source_name, largest_text >> 20U));
   }
   const std::optional<std::string> normalized = sdk::normalize_text(toml, source_name);
-  const toml::table root =
-      parse_table(with_plain_spaces(normalized ? *normalized : toml), source_name);
+  const std::string text = with_plain_spaces(normalized ? *normalized : toml);
+  const toml::table root = parse_table(text, source_name);
+  const std::vector<std::string> lines = sdk::split(text, '\n');
   Leaves leaves;
   for (const auto& [name, node] : root) {
     collect_leaves(std::string(name.str()), node, leaves);
@@ -214,7 +217,11 @@ Settings parse_settings(std::string_view toml, const std::string& source_name,
           key, origin));
     }
     settings.push_back(
-        {.key = key, .value = std::move(*value), .origin = std::move(origin), .base = base});
+        {.key = key,
+         .value = std::move(*value),
+         .origin = std::move(origin),
+         .base = base,
+         .may_be_derived = lines.at(node->source().begin.line - 1).ends_with(derived_mark)});
   }
   return settings;
 }

@@ -22,7 +22,12 @@ struct Setting {
   std::string origin;
   /// What a relative path in the value is relative to.
   std::filesystem::path base;
+  /// It comes from a run's record, and the run may have derived it from other options.
+  bool may_be_derived = false;
 };
+
+/// Ends the line of a value that a run derived from other options, in the run's own record.
+constexpr std::string_view derived_mark = "  # derived";
 
 /// Of two settings of one key, the later wins.
 using Settings = std::vector<Setting>;

@@ -84,6 +84,7 @@ void NpzFile::finish() {
   put_all<uint32_t>(end, {directory_.size(), file_.size()});
   put_all<uint16_t>(end, {0});
   file_.append(directory_ + end);
+  file_.close();
   sdk::rename_durably(file_.path(), path_);
 }
 

@@ -57,7 +57,7 @@ class FileWriter final : public StoreWriter {
  private:
   void sync_down_to(size_t count) {
     for (; unsynced_.size() > count; unsynced_.pop_front()) {
-      unsynced_.front().sync();
+      unsynced_.front().close();
     }
   }
 

@@ -49,7 +49,7 @@ void HandoverWriter::finish() {
     std::string ending = with_crc(std::move(table_));
     put_fixed(ending, size_);
     file_->append(ending);
-    file_->sync();
+    file_->close();
     file_.reset();
   }
 }

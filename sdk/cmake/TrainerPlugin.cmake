@@ -1,5 +1,5 @@
 # Rises when the SDK gains something. A host loads plugins of its own level and of all before it.
-set(TRAINER_SDK_LEVEL 1)
+set(TRAINER_SDK_LEVEL 2)
 
 # trainer_add_plugin(<name> COMPONENTS <kind>:<name>... SOURCES <file>...
 #                    [LIBTORCH] [LIBRARIES <target>...] [DIRECTORY <folder>])

@@ -189,6 +189,14 @@ void File::sync() {
   }
 }
 
+void File::close() {
+  sync();
+  // Linux frees the descriptor even if the call fails, so it is never repeated.
+  if (::close(std::exchange(descriptor_, -1)) != 0) {
+    throw FileError("close", path_, last_system_error());
+  }
+}
+
 MappedFile::MappedFile(const fs::path& path) {
   const File file = File::open(path);
   size_ = file.size();
@@ -244,7 +252,7 @@ std::string read_file(const fs::path& path, size_t size_limit) {
 void write_file(const fs::path& path, std::string_view bytes) {
   File file = File::create(path);
   file.append(bytes);
-  file.sync();
+  file.close();
 }
 
 void write_file_atomically(const fs::path& path, std::string_view bytes) {

@@ -66,6 +66,9 @@ class TRAINER_API File {
   void begin_sync();
   /// Returns once the contents would survive a power cut. A new name also needs `sync_folder`.
   void sync();
+  /// The last call for a file that was written: syncs it, and closes it. NFS and the mounts of
+  /// buckets may store the contents, and fail to, only then.
+  void close();
 
  private:
   File(std::filesystem::path path, int flags, std::string_view action);

@@ -79,6 +79,11 @@ bool FolderLock::is_held(const fs::path& folder, std::string_view purpose) {
   }
 }
 
+bool FolderLock::is_held_here(const fs::path& folder, std::string_view purpose) {
+  const fs::path path = lock_file(folder, purpose);
+  return is_present(path) && holder_of(File::open(path)) + '\n' == this_process();
+}
+
 void FolderLock::acquire(const fs::path& path, std::string_view purpose) {
   for (int attempt = 1;; ++attempt) {
     File file = File::open_to_append(path);

@@ -22,6 +22,9 @@ class FolderLock {
 
   /// Whether some process holds the lock at this moment.
   static bool is_held(const std::filesystem::path& folder, std::string_view purpose = "run");
+  /// Whether the lock at this path names this process. It does not once the folder has been
+  /// deleted, moved or unmounted, or where a file system without locks has let another one in.
+  static bool is_held_here(const std::filesystem::path& folder, std::string_view purpose = "run");
 
  private:
   void acquire(const std::filesystem::path& path, std::string_view purpose);

@@ -133,7 +133,7 @@ void StreamedFile::sync() {
     set_direct(file_, false);
     file_.append({ring_.get() + (written_ % ring_size), size_ - written_});
   }
-  file_.sync();
+  file_.close();
 }
 
 }  // namespace trainer::sdk

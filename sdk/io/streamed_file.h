@@ -35,7 +35,7 @@ class StreamedFile {
 
   // Either may throw the failure of an earlier write.
   void append(std::span<const std::byte> bytes);
-  /// The last call.
+  /// The last call, which also closes the file.
   void sync();
 
  private:

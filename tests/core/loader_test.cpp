@@ -34,7 +34,7 @@ std::string replaced(std::string text, std::string_view old, std::string_view wi
 }
 
 std::string good_stamp() {
-  return "sdk_level=1\nlibtorch=\ncomponents=optimizer:lion\n" TRAINER_STAMP_TOOLCHAIN;
+  return "sdk_level=2\nlibtorch=\ncomponents=optimizer:lion\n" TRAINER_STAMP_TOOLCHAIN;
 }
 
 /// A library that holds a stamp and no code, so whatever is said of it was found without loading.
@@ -148,7 +148,7 @@ TEST_CASE_FIXTURE(Places, "L3 a plugin for another interface is refused with bot
   };
   check_mentions(refusal_with("libtorch=", "libtorch=1.13.0"),
                  {"LibTorch 1.13.0", "LibTorch " TRAINER_LIBTORCH_VERSION});
-  check_mentions(refusal_with("sdk_level=1", "sdk_level=99"), {"level 99", "has level 1"});
+  check_mentions(refusal_with("sdk_level=2", "sdk_level=99"), {"level 99", "has level 2"});
   check_mentions(refusal_with("=libstdc++", "=libc++"), {"with libc++", "with libstdc++"});
   check_mentions(refusal_with("cxx11_abi=1", "cxx11_abi=0"), {"ABI=0", "ABI=1"});
   check_mentions(refusal_with("containers=0", "containers=1"), {"DEBUG=1", "DEBUG=0"});
@@ -193,7 +193,7 @@ TEST_CASE_FIXTURE(Places, "two files with one name are refused, but not one file
 TEST_CASE_FIXTURE(Places, "a stale copy gives way to the one that can be loaded, with a warning") {
   const CapturedLog log;
   const fs::path stale =
-      put("installed/a.so", replaced(built_plugin("stand_ins"), "sdk_level=1", "sdk_level=9"));
+      put("installed/a.so", replaced(built_plugin("stand_ins"), "sdk_level=2", "sdk_level=9"));
   const fs::path fresh = put("installed/b.so", built_plugin("stand_ins"));
   CHECK(provider("adamw") == fresh);
   check_mentions(log.text(), {stale, "level 9"});
