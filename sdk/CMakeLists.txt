@@ -4,7 +4,8 @@ trainer_find_library(yaml_cpp yaml-cpp/yaml.h yaml-cpp)
 
 # Shared are only the parts that hold state of the whole process or use another library, and what
 # those need. Their layouts are frozen.
-set(shared_parts io/checksum io/file io/file_system io/spelling io/text io/yaml system/library_lock)
+set(shared_parts io/checksum io/file io/file_system io/interruption io/spelling io/text io/yaml
+                 system/library_lock)
 list(TRANSFORM shared_parts REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/\\0.cpp")
 add_library(trainer_io SHARED ${shared_parts})
 trainer_publish_headers(trainer_io sdk)

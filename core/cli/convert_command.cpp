@@ -9,6 +9,7 @@
 #include <trainer/sdk/checkpoint/adapters.h>
 #include <trainer/sdk/checkpoint/rearranged.h>
 #include <trainer/sdk/io/file.h>
+#include <trainer/sdk/io/interruption.h>
 #include <trainer/sdk/io/spelling.h>
 
 #include "cli/commands.h"
@@ -165,6 +166,8 @@ ExitCode convert_command(const Invocation& invocation) {
       refuse(setting, "the checkpoint tells this itself, or has no use for it; leave it out");
     }
   }
+  // After Ctrl-C the source throws, which makes any format remove what it has written.
+  const sdk::Interruptible interruptible;
   const std::filesystem::path written = target.convert({.source = &source,
                                                         .destination = destination,
                                                         .layout = is_foreign ? layout : "",

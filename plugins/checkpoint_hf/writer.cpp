@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <format>
-#include <random>
 #include <vector>
 
 #include <trainer/sdk/checkpoint/slabs.h>
-#include <trainer/sdk/checkpoint/tier.h>
+#include <trainer/sdk/io/staged_output.h>
 #include <trainer/sdk/io/streamed_file.h>
 
 #include "companions.h"
@@ -103,22 +102,12 @@ std::filesystem::path export_model(const Conversion& conversion, uint64_t shard_
     throw Refusal(std::format("this format has only the layouts {} and {}; leave out --layout",
                               layout_name, adapter_layout_name));
   }
-  if (sdk::is_present(folder)) {
-    throw Refusal(std::format("{} exists already; choose another destination", folder.string()));
-  }
-  const sdk::NewFolders parents(folder.parent_path());
-  const std::filesystem::path unfinished =
-      std::format("{}.{:08x}.unfinished", folder.string(), std::random_device()());
-  try {
-    sdk::create_folders(unfinished);
-    conversion.layout == layout_name
-        ? write_model(*conversion.source, conversion.dtype, unfinished, shard_bytes)
-        : write_adapter(conversion, unfinished, shard_bytes, limits);
-    sdk::publish(unfinished, folder);
-  } catch (...) {
-    sdk::remove_if_possible(unfinished);
-    throw;
-  }
+  sdk::StagedOutput staged(folder);
+  sdk::create_folders(staged.path());
+  conversion.layout == layout_name
+      ? write_model(*conversion.source, conversion.dtype, staged.path(), shard_bytes)
+      : write_adapter(conversion, staged.path(), shard_bytes, limits);
+  staged.commit();
   return folder;
 }
 

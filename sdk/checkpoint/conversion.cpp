@@ -3,15 +3,14 @@
 #include <algorithm>
 #include <format>
 #include <memory>
-#include <random>
 #include <string>
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/checkpoint/elements.h>
 #include <trainer/sdk/checkpoint/rearranged.h>
 #include <trainer/sdk/checkpoint/tier.h>
-#include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/folder_lock.h>
+#include <trainer/sdk/io/staged_output.h>
 
 namespace trainer::sdk {
 namespace {
@@ -57,20 +56,12 @@ fs::path convert(const Conversion& conversion, const CheckpointFormat& format) {
         "{} is named after another step than the checkpoint's; call it {}, or name a folder for it",
         path.string(), format.name_for(*label)));
   }
+  const Interruptible interruptible;
   const FolderLock lock(path.parent_path(), "checkpoint");
-  if (is_present(path)) {
-    throw Refusal(std::format("{} exists already; choose another destination", path.string()));
-  }
-  // The usual name may be the user's, or the very source.
-  const fs::path unfinished =
-      std::format("{}.{:08x}{}", path.string(), std::random_device()(), format.unfinished_suffix());
-  try {
-    format.copy(typed, unfinished);
-    publish(unfinished, path);
-  } catch (...) {
-    remove_if_possible(unfinished);
-    throw;
-  }
+  // One name for the whole folder, since a retry may find that the run has a later step by now.
+  StagedOutput staged(path, "conversion");
+  format.copy(typed, staged.path());
+  staged.commit();
   Tier(persistent_tier, path.parent_path(), format).note_folder();
   return path;
 }

@@ -7,6 +7,8 @@
 #include <format>
 #include <utility>
 
+#include <trainer/sdk/io/interruption.h>
+
 namespace trainer::sdk {
 namespace {
 
@@ -32,6 +34,7 @@ ProgressBar::~ProgressBar() {
 }
 
 void ProgressBar::show(uint64_t bytes_done) {
+  throw_if_interrupted();
   const Clock::time_point now = Clock::now();
   if (bytes_done == 0 || now - shown_ < std::chrono::milliseconds(is_on_terminal_ ? 200 : 10'000)) {
     return;

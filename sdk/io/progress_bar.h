@@ -19,6 +19,7 @@ class ProgressBar {
   /// Clears the bar.
   ~ProgressBar();
 
+  /// Calls `throw_if_interrupted`, so that Ctrl-C ends every long pass.
   void show(uint64_t bytes_done);
 
  private:

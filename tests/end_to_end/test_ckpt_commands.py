@@ -142,7 +142,7 @@ def test_wrong_conversions_are_refused_and_a_failed_one_leaves_nothing(workspace
         (straight.checkpoint(30) / "a", "lies in it"),
     ]:
         assert cause in refusal(*convert[:-1], destination, "--to=orbax", cwd=workspace)
-    full = disk_fault("full", "orbax-checkpoint-tmp", after=4)
+    full = disk_fault("full", "partial/unfinished", after=4)
     assert (
         "No space" in trainer(*convert, "--to=orbax", cwd=workspace, env=full, expect=FAILED).stderr
     )
