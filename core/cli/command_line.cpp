@@ -10,6 +10,7 @@
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/spelling.h>
+#include <trainer/sdk/io/url.h>
 
 #include "loop/setting_filter.h"
 
@@ -157,6 +158,7 @@ class Parser {
       throw Refusal(explain_usage(error));
     }
     check_sampling(line_.sampling);
+    check_paths();
     line_.overrides = std::move(sorted.overrides);
     line_.plugins.assign(plugins_.begin(), plugins_.end());
     if (line_.command == Command::test_plugin) {
@@ -274,6 +276,20 @@ class Parser {
     }
     if (sampling.chat && sampling.prompt.empty()) {
       throw Refusal("--chat needs the user's message: --prompt=TEXT");
+    }
+  }
+
+  /// An operand is a path, or a name that has no slash.
+  void check_paths() const {
+    const DataFlags& data = line_.data;
+    for (const std::vector<std::string>& paths :
+         {{line_.operand, line_.second_operand, data.tokenizer, data.out, line_.report.out},
+          data.files,
+          line_.report.runs,
+          plugins_}) {
+      if (const auto url = std::ranges::find_if(paths, sdk::is_url); url != paths.end()) {
+        throw Refusal(std::format("{}: {}", *url, sdk::url_in_place_of_path));
+      }
     }
   }
 

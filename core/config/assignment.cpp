@@ -10,6 +10,7 @@
 #include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/spelling.h>
 #include <trainer/sdk/io/text.h>
+#include <trainer/sdk/io/url.h>
 
 namespace trainer {
 namespace {
@@ -90,6 +91,9 @@ void assign(Options& options, std::string_view name, const Setting& setting) {
   check_needless_quotes(options, option, setting);
   options.set(name, read_for(option, setting), setting.origin);
   if (option.type() == OptionType::path) {
+    if (std::ranges::any_of(options.strings(name), sdk::is_url)) {
+      options.refuse(name, sdk::url_in_place_of_path);
+    }
     options.set(name, with_absolute_paths(option, options.value(name), setting.base),
                 setting.origin);
   }

@@ -8,7 +8,9 @@
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/import/config_translation.h>
+#include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/spelling.h>
+#include <trainer/sdk/io/url.h>
 
 namespace trainer::sdk {
 namespace {
@@ -169,6 +171,26 @@ std::vector<std::string> ConfigTranslation::texts(const std::string& key) {
     }
   }
   return items;
+}
+
+std::filesystem::path ConfigTranslation::as_path(const std::string& key, const std::string& text) {
+  if (is_url(text)) {
+    refuse(key, std::format("{}, as {}=PATH", url_in_place_of_path, key));
+  }
+  return absolute_path(text.empty() ? "." : text);
+}
+
+std::vector<std::filesystem::path> ConfigTranslation::paths(const std::string& key) {
+  std::vector<std::filesystem::path> all;
+  for (const std::string& one : texts(key)) {
+    all.push_back(as_path(key, one));
+  }
+  return all;
+}
+
+std::filesystem::path ConfigTranslation::path(const std::string& key) {
+  const std::string given = text(key);
+  return given.empty() ? std::filesystem::path() : as_path(key, given);
 }
 
 void ConfigTranslation::set(const std::string& ours, Value value, const std::string& source) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <set>
 #include <string>
@@ -34,6 +35,11 @@ class ConfigTranslation {
   std::string text(const std::string& key, const std::string& fallback = "");
   /// One text, or a list of them.
   std::vector<std::string> texts(const std::string& key);
+  /// Takes one path or a list of them, and gives them from the working directory, as they are meant
+  /// there. Refuses a URL.
+  std::vector<std::filesystem::path> paths(const std::string& key);
+  /// Empty if it is absent or empty.
+  std::filesystem::path path(const std::string& key);
 
   /// Sets an option of ours, unless the value is empty. `source` names their keys, for a comment.
   void set(const std::string& ours, Value value, const std::string& source = "");
@@ -60,6 +66,7 @@ class ConfigTranslation {
 
  private:
   std::vector<std::string> branch(const std::string& key) const;
+  std::filesystem::path as_path(const std::string& key, const std::string& text);
   Value take_typed(const std::string& key, const Value& fallback, std::string_view type);
 
   ForeignKeys keys_;

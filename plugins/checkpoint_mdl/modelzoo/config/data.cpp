@@ -9,10 +9,9 @@ namespace {
 /// Model Zoo reads the .h5 files directly in each folder.
 Value files_in(ConfigTranslation& books, const std::string& key) {
   Value::List globs;
-  for (const std::string& folder : books.texts(key)) {
+  for (const std::filesystem::path& folder : books.paths(key)) {
     std::string glob;
-    for (const char letter :
-         std::filesystem::absolute(folder.empty() ? "." : folder).lexically_normal().string()) {
+    for (const char letter : folder.string()) {
       glob += letter == '*' || letter == '?' || letter == '[' ? std::format("[{}]", letter)
                                                               : std::string(1, letter);
     }

@@ -4,6 +4,7 @@
 #include <format>
 #include <map>
 
+#include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/spelling.h>
 
 #include "modelzoo/config/parts.h"
@@ -13,11 +14,6 @@ namespace trainer::mdl::modelzoo {
 namespace {
 
 namespace fs = std::filesystem;
-
-fs::path from_working_directory(const std::string& path) {
-  const fs::path whole = fs::absolute(path.empty() ? "." : path).lexically_normal();
-  return whole.has_filename() ? whole : whole.parent_path();
-}
 
 bool holds_checkpoints(const fs::path& folder) {
   std::error_code ignored;
@@ -61,7 +57,7 @@ void translate_start(ConfigTranslation& books, const Sections& sections,
   const std::string states_key = sections.either("runconfig.load_checkpoint_states",
                                                  "LoadCheckpointStates", "load_checkpoint_states");
   const std::string checkpoint = sections.either("runconfig.", "checkpoint.");
-  const std::string path = books.text(path_key);
+  const fs::path path = books.path(path_key);
   const bool has_own =
       books.boolean(checkpoint + "autoload_last_checkpoint", true) && holds_checkpoints(model_dir);
   if (path.empty() && books.boolean(checkpoint + "autoload_last_checkpoint", true)) {
@@ -79,11 +75,8 @@ void translate_start(ConfigTranslation& books, const Sections& sections,
                     model_dir.string()));
     return;
   }
-  if (path.find("://") != std::string::npos) {
-    books.refuse(path_key, "trainer reads only mounted files; copy it, and override this key");
-  }
   const Value states = states_to_load(books, sections, states_key);
-  books.set("run.init_from", (path.empty() ? model_dir : from_working_directory(path)).string(),
+  books.set("run.init_from", (path.empty() ? model_dir : path).string(),
             path.empty() ? "autoload_last_checkpoint" : path_key);
   books.set("run.init_states", states, "load_checkpoint_states");
   if (books.boolean(checkpoint + "disable_strict_checkpoint_loading", false)) {
@@ -204,8 +197,10 @@ void pass_over_cluster(ConfigTranslation& books, const Sections& sections) {
 }  // namespace
 
 void translate_run(ConfigTranslation& books, const Sections& sections) {
-  const fs::path model_dir = from_working_directory(
-      books.text(sections.either("runconfig.model_dir", "model_dir"), "model_dir"));
+  const std::string folder_key = sections.either("runconfig.model_dir", "model_dir");
+  const fs::path named = books.path(folder_key);
+  const fs::path model_dir =
+      named.empty() ? sdk::absolute_path(books.has(folder_key) ? "." : "model_dir") : named;
   books.set("run.dir", (model_dir / "trainer").string(), "model_dir");
   books.carry(sections.either("runconfig.seed", "seed"), "run.seed");
   translate_length(books, sections);
