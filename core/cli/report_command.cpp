@@ -78,6 +78,10 @@ std::filesystem::path report_file(const std::string& out, std::vector<std::files
                                 run.string(), remedy));
     }
   }
+  if (exists(file, unknown) && !is_empty(file, unknown) && !report::is_report(file)) {
+    throw Refusal(std::format("{} exists, and is no report of trainer's; move it away, or {}",
+                              file.string(), remedy));
+  }
   return file;
 }
 

@@ -10,6 +10,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <trainer/sdk/io/file.h>
+
 #include "observe/text.h"
 #include "page_template.h"
 
@@ -161,6 +163,13 @@ std::string Page::html() const {
       .replace(page_template.find(slot), slot.size(),
                std::format(R"({{"runs":[{}],"options":{}}})", runs_,
                            inert_json(describe_options(options_))));
+}
+
+// Every release's page opens with the same lines, up to its style.
+bool is_report(const std::filesystem::path& file) {
+  constexpr std::string_view opening = page_template.substr(0, page_template.find("<style>"));
+  const sdk::File opened = sdk::File::open(file);
+  return opened.size() >= opening.size() && opened.read_at(0, opening.size()) == opening;
 }
 
 }  // namespace trainer::report

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,5 +26,8 @@ class Page {
   std::string runs_;
   std::vector<std::optional<OptionTexts>> options_;
 };
+
+/// Whether it is a page that this or an earlier release wrote. Throws a FileError.
+bool is_report(const std::filesystem::path& file);
 
 }  // namespace trainer::report

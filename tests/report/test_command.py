@@ -70,6 +70,34 @@ def test_refusals(workspace, run, arguments, words):
     assert words in refusal("report", *arguments, cwd=workspace)
 
 
+@pytest.mark.parametrize(
+    "text", ["my corpus", '<!doctype html>\n<html lang="en">\n<title>Training report</title>' * 9]
+)
+def test_a_file_that_is_no_report_is_not_replaced(workspace, run, text):
+    (workspace / "report.html").write_text(text)
+    (workspace / "link").symlink_to("report.html")
+    for flags in [[], ["--out=link"]]:
+        assert "is no report of trainer's" in refusal("report", "run", *flags, cwd=workspace)
+
+
+FIRST_RELEASES_OPENING = """<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
+<title>Training report</title>
+<style>
+"""
+
+
+@pytest.mark.parametrize("text", [FIRST_RELEASES_OPENING, ""], ids=["report", "empty"])
+def test_an_earlier_report_or_an_empty_file_is_replaced(workspace, run, text):
+    (workspace / "report.html").write_text(text)
+    assert data_in(report_of(run))["runs"][0]["name"] == "run"
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_as_people_save_them(run, encoding):
     clean = report_of(run).read_bytes()
