@@ -16,7 +16,7 @@ void FormatOptions::declare(Options& options) {
   sdk::ReadLimits::declare_options(options);
   declare("maxtext.rotary", choice, "In MaxText's layout: pairs for Llama 3.1 and later")
       .words({"halves", "pairs"})
-      .by_default_from("halves")
+      .by_default_from("pairs with the rotary scaling llama3, and otherwise halves in an export")
       .also_for(AlsoFor::translating);
   declare("maxtext.scaled_logits", boolean, "In MaxText's layout: its normalize_embedding_logits")
       .by_default_from("true")

@@ -212,6 +212,34 @@ void take_conventions(std::map<std::string, Value>& options, MaxTextConventions&
   }
 }
 
+/// The shapes do not show these. A copy of the checkpoint keeps what the user has stated of them.
+void take_untold_options(OptionValues& options, const OptionValues& stated) {
+  for (const auto& [key, value] : stated) {
+    if (key.starts_with("model.rope_") || key == "model.norm_eps" || key == "model.activation") {
+      options.emplace(key, value);
+    }
+  }
+}
+
+/// The weights fit either order, and the wrong one ruins the model, so it is never guessed.
+bool rotates_pairs(const MaxTextConventions& conventions, const OptionValues& options,
+                   const std::filesystem::path& folder) {
+  if (conventions.rotates_pairs) {
+    return *conventions.rotates_pairs;
+  }
+  // MaxText has that scaling only with pairs.
+  if (sdk::value_at(options, "model.rope_scaling.type") == Value("llama3")) {
+    return true;
+  }
+  throw Refusal(std::format(
+      "{} is MaxText's, and does not tell how its model rotates queries and keys. `trainer config "
+      "import` takes that from the run's configuration. Or state --checkpoint.maxtext.rotary=pairs "
+      "for Llama 3.1 and later, and halves for Llama 2, Llama 3 and Mistral, along with "
+      "model.rope_theta and model.rope_scaling unless they are 10000 and none. For a run that does "
+      "not save as Orbax, state them to `trainer ckpt convert --layout=trainer` first",
+      folder.string()));
+}
+
 int32_t count_in(const CheckpointReader& ours, const StatePath& path) {
   const auto found = ours.scalars().find(path);
   const int64_t count =
@@ -302,14 +330,15 @@ bool is_layout_of(const std::vector<StoredArray>& arrays) {
 
 std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs,
                                           const std::filesystem::path& folder,
-                                          MaxTextConventions assumed) {
+                                          MaxTextConventions assumed, const OptionValues& stated) {
   Inventory inventory(theirs.arrays(), folder.string() + " cannot be read in MaxText's layout");
   const StatePath root = root_of_weights(theirs.arrays()).value();
   Llama llama = measure(inventory, root);
   auto view = std::make_unique<sdk::Rearranged>(theirs);
   CheckpointFacts& facts = view->facts();
   take_conventions(facts.options, assumed);
-  llama.rotates_pairs = assumed.rotates_pairs.value_or(false);
+  take_untold_options(facts.options, stated);
+  llama.rotates_pairs = rotates_pairs(assumed, facts.options, folder);
 
   view->scalars() = {{{"step"}, facts.step.value_or(0)}};
   if (facts.step > 0) {

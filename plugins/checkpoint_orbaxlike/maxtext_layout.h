@@ -16,9 +16,10 @@ bool is_layout_of(const std::vector<StoredArray>& arrays);
 // The views need their source alive. Each throws a Refusal for a model that it cannot translate.
 
 /// Conventions that the checkpoint records, as those do that we wrote, win over `assumed`.
+/// `stated` has the user's options of [model].
 std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs,
                                           const std::filesystem::path& folder,
-                                          MaxTextConventions assumed);
+                                          MaxTextConventions assumed, const OptionValues& stated);
 std::unique_ptr<CheckpointReader> from_ours(CheckpointReader& ours, bool scanned,
                                             MaxTextConventions conventions);
 

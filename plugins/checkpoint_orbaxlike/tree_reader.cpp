@@ -89,8 +89,9 @@ class TreeReader final : public CheckpointReader {
     pool.finish();
   }
 
-  std::unique_ptr<CheckpointReader> translated(const OptionValues& /*stated*/) override {
-    return facts_.layout.empty() ? nullptr : maxtext::to_ours(*this, folder_, options_.maxtext);
+  std::unique_ptr<CheckpointReader> translated(const OptionValues& stated) override {
+    return facts_.layout.empty() ? nullptr
+                                 : maxtext::to_ours(*this, folder_, options_.maxtext, stated);
   }
 
  private:

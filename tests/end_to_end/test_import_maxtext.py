@@ -1,10 +1,11 @@
 """`trainer config import` of MaxText's configurations."""
 
 import json
+import tarfile
 import tomllib
 
 import pytest
-from driver import REPOSITORY, make_text, refusal, trainer
+from driver import DONE, FAILED, REPOSITORY, make_text, refusal, trainer
 
 GOLDEN = REPOSITORY / "tests/fixtures/maxtext"
 TINY = {
@@ -129,7 +130,7 @@ def test_accumulation_multiplies_every_batch_but_that_of_evaluation(job):
 
 def test_a_lone_file_gets_maxtexts_defaults_and_their_data_stops_the_run(job):
     job.write(job.file, base_config="base.yml", global_parameter_scale=16, hf_access_token="secret")
-    config = job.imported(num_devices=2, base_output_directory="gs://b", run_name="r")
+    config = job.imported(num_devices=2, base_output_directory="", run_name="r")
     shape = {"layers": 32, "width": 4096, "heads": 64, "kv_heads": 64, "mlp_width": 28672}
     rest = {"arch": "llama", "tie_embeddings": False, "score_scale": 1, "recompute": "layer"}
     assert config["model"].items() >= (shape | rest).items()
@@ -140,6 +141,33 @@ def test_a_lone_file_gets_maxtexts_defaults_and_their_data_stops_the_run(job):
     assert "secret" not in job.text
     assert config["data"]["tokenizer"].startswith("/replace/")
     assert "/replace/data.train" in refusal("job.toml", "--data.tokenizer=bytes", cwd=job.workspace)
+
+
+def test_a_run_in_a_bucket_does_not_begin_anew_until_the_user_decides(job):
+    assert "dir" not in job.imported(base_output_directory="gs://b")["run"]
+    assert "base_output_directory=MOUNT" in job.comments()
+    assert "/replace/run.init_from" in refusal("job.toml", cwd=job.workspace)
+    unsaved = job.imported(base_output_directory="gs://b", enable_checkpointing=False)
+    assert not unsaved["run"].keys() & {"dir", "init_from"}
+
+
+def test_the_rotary_order_of_their_checkpoint_is_never_guessed(job):
+    with tarfile.open(REPOSITORY / "tests/fixtures/orbax/plain_zarr3.tar.gz") as archive:
+        archive.extractall(job.workspace, filter="data")
+    convert = ["ckpt", "convert", "plain_zarr3", "--to=orbax", "--layout=trainer"]
+    assert "maxtext.rotary=pairs for Llama 3.1" in refusal(*convert, "copy", cwd=job.workspace)
+
+    scaling = {"type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}
+    scaling |= {"original_max_positions": 8192}
+    llama31 = [f"--model.rope_scaling.{key}={value}" for key, value in scaling.items()]
+    trainer(*convert, "scaled", *llama31, "--model.rope_theta=5e5", cwd=job.workspace)
+    for order, code in {"pairs": DONE, "halves": FAILED}.items():
+        flag = f"--checkpoint.maxtext.rotary={order}"
+        trainer("ckpt", "diff", "plain_zarr3", "scaled", flag, cwd=job.workspace, expect=code)
+    tune = ["config", "--run.init_from=scaled", "--optimizer.lr=1", "--data.train=synthetic"]
+    model = tomllib.loads(trainer(*tune, cwd=job.workspace).stdout)["model"]
+    assert (model["rope_theta"], model["rope_scaling"]) == (5e5, scaling)
+    assert job.imported()["checkpoint"]["maxtext"] == {"rotary": "halves"}
 
 
 def test_a_single_controller_means_plain_files_and_zarr_2(job):

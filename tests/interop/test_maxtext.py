@@ -155,7 +155,7 @@ def go_on(scratch, name, more=None):
         },
         "optimizer": {"lr": 0.01, "clip_norm": 0, "weight_decay_on": "all"} | (more or {}),
         "scheduler": {"name": "linear", "warmup_steps": 0, "end": 0, "steps": 400},
-        "checkpoint": {"initial": "true"},
+        "checkpoint": {"initial": "true", "maxtext.rotary": "halves"},
         "precision": {"dtype": "fp32"},
     }
     trainer(

@@ -74,6 +74,7 @@ void translate_rotary_positions(Translation& keys) {
       take_choice(keys, "rope_type", {{"default", "default"}, {"llama3.1", "llama3.1"}});
   const std::string model = keys.text("model_name");
   if (type == "default" && !model.starts_with("llama3.1")) {
+    set_convention(keys, "rotary", "halves", "rope_type");
     if (const double factor = keys.real("rope_linear_scaling_factor", 1); factor != 1) {
       keys.set("model.rope_scaling.type", "linear", "rope_linear_scaling_factor");
       keys.set("model.rope_scaling.factor", factor, "rope_linear_scaling_factor");

@@ -11,24 +11,18 @@
 namespace trainer::orbax::maxtext_config {
 namespace {
 
-/// The folder of MaxText's run; empty if it has none that we can use.
-std::filesystem::path take_run_folder(Translation& keys) {
+/// The folder of MaxText's run, which may be a URL; empty if it has none.
+std::string take_run_folder(Translation& keys) {
   const std::string base = keys.text("base_output_directory");
   const std::string name = keys.text("run_name");
-  if (is_url(base)) {
-    keys.note(std::format(
-        "{} is a URL, so no checkpoint there was looked for, and run.dir has its default. To go on "
-        "with a run there, mount it, as with gcsfuse, and import with base_output_directory=MOUNT.",
-        base));
-    return {};
-  }
   if (base.empty() || name.empty()) {
     keys.note(
         "run.dir has its default. To go on with a run of MaxText, import with its "
         "base_output_directory and run_name.");
     return {};
   }
-  return absolute_path(std::filesystem::path(base) / name);
+  const std::string folder = std::filesystem::path(base) / name;
+  return is_url(folder) ? folder : absolute_path(folder);
 }
 
 /// MaxText's folder N holds N + 1 updates. One that is not committed has a suffix.
@@ -74,13 +68,25 @@ void start_from(Translation& keys, const std::string& path, bool takes_state,
   }
 }
 
+/// Whether that run has checkpoints cannot be seen from here, so the user has to decide.
+void leave_start_open(Translation& keys, const std::string& url, const std::string& source) {
+  keys.set("run.init_from", path_to_replace("run.init_from"), source);
+  keys.set("run.init_states", "all", source);
+  keys.note(std::format(
+      "{} is a URL, so it is unknown whether the run has checkpoints, and this file is refused. To "
+      "go on with that run, mount the bucket and import with base_output_directory=MOUNT. To begin "
+      "anew, import with base_output_directory=NEW_FOLDER.",
+      url));
+}
+
 }  // namespace
 
 int64_t translate_start(Translation& keys) {
   keys.set("run.seed", keys.integer("init_weights_seed", 0), "init_weights_seed");
   const std::filesystem::path folder = take_run_folder(keys);
   const std::string source = "base_output_directory, run_name";
-  if (!folder.empty()) {
+  const bool is_remote = is_url(folder.string());
+  if (!folder.empty() && !is_remote) {
     keys.set("run.dir", (folder / "trainer").string(), source);
   }
 
@@ -93,6 +99,10 @@ int64_t translate_start(Translation& keys) {
   }
   if (!restores && !(parameters + state).empty()) {
     keys.refuse("enable_checkpointing", "MaxText loads no checkpoint without it; set it to true");
+  }
+  if (restores && is_remote) {
+    leave_start_open(keys, folder, source);
+    return 0;
   }
   const int64_t steps_done =
       restores && !folder.empty() ? steps_saved_in(keys, folder / "checkpoints") : 0;

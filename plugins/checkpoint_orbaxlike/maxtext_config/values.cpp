@@ -44,10 +44,6 @@ std::string take_choice(
   return std::string(pairs.begin()->second);
 }
 
-bool is_url(std::string_view path) {
-  return path.find("://") != std::string_view::npos;
-}
-
 std::string absolute_path(const std::string& path) {
   return sdk::absolute_path(path.empty() ? "." : path).string();
 }

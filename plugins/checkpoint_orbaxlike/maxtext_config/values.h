@@ -7,6 +7,8 @@
 #include <string_view>
 #include <utility>
 
+#include <trainer/sdk/io/url.h>
+
 #include "sections.h"
 
 namespace trainer::orbax::maxtext_config {
@@ -21,7 +23,7 @@ double take_fraction(Translation& keys, const std::string& key, double fallback)
 std::string take_choice(Translation& keys, const std::string& key,
                         std::initializer_list<std::pair<std::string_view, std::string_view>> pairs);
 
-bool is_url(std::string_view path);
+using sdk::is_url;
 
 /// MaxText's paths are relative to the working directory.
 std::string absolute_path(const std::string& path);
