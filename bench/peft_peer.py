@@ -35,7 +35,10 @@ def main() -> None:
         activation_function=arguments.activation,
     )
     config = peft.LoraConfig(
-        r=arguments.rank, target_modules=arguments.targets, fan_in_fan_out=True
+        r=arguments.rank,
+        lora_alpha=2 * arguments.rank,
+        target_modules=arguments.targets,
+        fan_in_fan_out=True,
     )
     model = peft.get_peft_model(model, config, autocast_adapter_dtype=False).train()
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]

@@ -15,6 +15,7 @@
 #include "loop/setting_filter.h"
 #include "observe/console_report.h"
 #include "restore/checkpoint_finder.h"
+#include "restore/inherited_transforms.h"
 #include "restore/load_states.h"
 #include "restore/tokenizer_source.h"
 
@@ -23,9 +24,10 @@ namespace {
 
 /// What the checkpoint says of the model and the data, and nothing of the machine that trained it.
 Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides,
-                            CheckpointFinder& finder) {
-  Settings settings = without_tokenizer(
-      settings_under(saved.settings(), {"run.seed", "model.", "data.", "eval.", "transform."}));
+                            CheckpointFinder& finder, Catalog& catalog) {
+  Settings settings =
+      without_tokenizer(settings_under(saved.settings(), {"run.seed", "model.", "data.", "eval."}));
+  std::ranges::move(stored_transforms(saved.settings(), catalog), std::back_inserter(settings));
   std::erase_if(settings, [](const Setting& setting) {
     return setting.key.ends_with(".micro_batch_size") || setting.key == "data.skip_steps" ||
            setting.key.starts_with("data.rampup.") || setting.key.starts_with("data.explore.");
@@ -69,8 +71,9 @@ struct LoadedModel {
               std::vector<std::string> own_overrides) try
       : finder(*invocation.catalog, invocation.line.overrides),
         saved(finder.open(checkpoint)),
-        configuration(inference_settings(saved, invocation.line.overrides, finder),
-                      *invocation.catalog),
+        configuration(
+            inference_settings(saved, invocation.line.overrides, finder, *invocation.catalog),
+            *invocation.catalog),
         assembly(configuration, purpose, invocation.worker->world()) {
     own_overrides.insert(own_overrides.end(), {"run.threads", "backend.", "model.", "precision.",
                                                "checkpoint.", "log.level", "transform.", "mesh."});
@@ -78,6 +81,11 @@ struct LoadedModel {
     refuse_overrides_under({"precision.frozen_dtype"}, invocation.line);
     const Options& log = configuration.core("log");
     invocation.logging->show_from(log.was_set("level") ? log.string("level") : "warning");
+    const Options& model = *configuration.component(Kind::model).options;
+    for (const Setting& idle :
+         settings_under(invocation.line.overrides, {"model.dropout", "model.recompute"})) {
+      model.warn_of_no_effect(split_first(idle.key).second, "outside of training");
+    }
     require_same_options(assembly.world(), configuration);
     assembly.declare(saved.settings());
     require_same_options(assembly.world(), configuration);

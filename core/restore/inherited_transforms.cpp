@@ -66,7 +66,30 @@ size_t place_among(std::vector<std::string>& names, const std::string& name, int
 
 }  // namespace
 
-void inherit_transforms(const Settings& theirs, Settings& mine, Catalog& catalog) {
+Settings stored_transforms(const Settings& stored, Catalog& catalog) {
+  Settings settings = settings_under(stored, {"transform."});
+  const std::vector<std::string> names = transform_names(settings);
+  for (size_t index = 0; index < names.size(); ++index) {
+    Options declared("transform");
+    try {
+      catalog.load(Kind::transform, names[index]).declare(declared);
+    } catch (const Refusal& refusal) {
+      log::debug(refusal.what());  // Whoever needs the transform says so.
+    }
+    for (const Option* option : declared.declared()) {
+      const std::string key = prefix_of(index) + option->name();
+      if (!option->former_value().empty() && setting_of(settings, key) == nullptr) {
+        settings.push_back({.key = key,
+                            .value = option->former_value(),
+                            .origin = "the default when the checkpoint was saved"});
+      }
+    }
+  }
+  return settings;
+}
+
+void inherit_transforms(const Settings& stored, Settings& mine, Catalog& catalog) {
+  const Settings theirs = stored_transforms(stored, catalog);
   const std::vector<std::string> their_names = transform_names(theirs);
   std::vector<std::string> names = transform_names(mine);
   std::map<std::string, int> seen;

@@ -11,9 +11,13 @@ namespace trainer {
 
 class Transforms;
 
-/// Gives `mine` those transforms of `theirs`. Where it has one of that name itself, they only
-/// supply its defaults.
-void inherit_transforms(const Settings& theirs, Settings& mine, Catalog& catalog);
+/// The transforms among a checkpoint's settings. An option that they lack has its former value,
+/// and not today's default.
+Settings stored_transforms(const Settings& stored, Catalog& catalog);
+
+/// Gives `mine` the stored transforms that add parameters. Where it has one of that name itself,
+/// they only supply its defaults.
+void inherit_transforms(const Settings& stored, Settings& mine, Catalog& catalog);
 
 /// The parameters of the transforms that a source with these settings did not have, as `describe`
 /// gives paths. They begin afresh; any other that it lacks has been lost.

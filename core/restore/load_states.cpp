@@ -13,6 +13,7 @@
 #include "loop/same_everywhere.h"
 #include "mesh/agree.h"
 #include "restore/fill_state.h"
+#include "restore/hub_names.h"
 
 namespace trainer {
 namespace {
@@ -37,6 +38,16 @@ void check_fits(const StoredArray& stored, const StateArray& array, const FoundC
                     "[[transform]] that differ from the checkpoint's",
                     describe(array.path), name_of(stored.dtype), describe(stored.shape),
                     where.path().string(), name_of(array.dtype), describe(array.shape)));
+  }
+}
+
+void warn_of_idle_initialisers(const Options& model, const Settings& stored) {
+  for (const Option* option : model.declared()) {
+    const std::string& name = option->name();
+    const Setting* told = setting_of(stored, "model." + name);
+    if (name.ends_with("init_std") && (told == nullptr || told->value != model.value(name))) {
+      model.warn_of_no_effect(name, "on weights that are loaded");
+    }
   }
 }
 
@@ -90,6 +101,10 @@ LoadReport load_states(Assembly& assembly, FoundCheckpoint& checkpoint,
   std::erase_if(missing, [&](const std::string& path) { return expected_to_lack.contains(path); });
   report(missing, "lacks arrays that this configuration has", "they start afresh");
   report(unexpected, "has arrays that this configuration has no place for", "they are left out");
+  if (roots.contains("model") && missing.empty() && world.rank() == 0) {
+    warn_of_idle_initialisers(*assembly.configuration().component(Kind::model).options,
+                              checkpoint.settings());
+  }
 
   std::set<StatePath> filled_paths;
   for (const StateArray& array : arrays) {

@@ -17,9 +17,17 @@ bool offers(const Transforms::Member& member) {
   return member.transform->as<Interface>() != nullptr;
 }
 
+bool loads_weights(const Options& run) {
+  return run.has("init_from") &&
+         std::ranges::any_of(run.strings("init_states"), [](const std::string& state) {
+           return state == "model" || state == "all";
+         });
+}
+
 }  // namespace
 
-Transforms::Transforms(Configuration& configuration) {
+Transforms::Transforms(Configuration& configuration)
+    : begins_with_loaded_weights_(loads_weights(configuration.core("run"))) {
   for (const ChosenComponent& chosen : configuration.transforms()) {
     const std::string& name = chosen.factory->name;
     const auto earlier = std::ranges::count(members_, name, &Member::name);
@@ -45,7 +53,9 @@ void Transforms::declare(Network& network, uint64_t seed) {
   seed_ = seed;
   const std::vector<Parameter*>& parameters = network.graph().parameters();
   for (Member& member : members_) {
-    TransformSetup setup{.graph = &network.graph(), .state = &network.slots(member.root)};
+    TransformSetup setup{.graph = &network.graph(),
+                         .state = &network.slots(member.root),
+                         .begins_with_loaded_weights = begins_with_loaded_weights_};
     for (const Member& other : members_) {
       if (other.name == member.name) {
         setup.namesakes.push_back(other.transform.get());

@@ -48,6 +48,7 @@ class Transforms {
   TransformStep at(int64_t step) const;
 
   std::vector<Member> members_;
+  bool begins_with_loaded_weights_;
   Network* network_ = nullptr;
   uint64_t seed_ = 0;
 };

@@ -1,5 +1,6 @@
 #include "lora.h"
 
+#include <algorithm>
 #include <cmath>
 #include <format>
 
@@ -9,6 +10,7 @@
 #include <trainer/api/random.h>
 #include <trainer/api/tensor/op_table.h>
 #include <trainer/sdk/checkpoint/adapters.h>
+#include <trainer/sdk/io/spelling.h>
 #include <trainer/sdk/layers/layers.h>
 
 namespace trainer::transforms {
@@ -49,6 +51,30 @@ at::Tensor drop_input(const Site& site, double probability, const at::Tensor& in
       .view(input.sizes());
 }
 
+/// The linear layers but the head, by the last part of their names where that is theirs alone.
+Value::List hidden_layers(const ModelGraph& graph) {
+  std::vector<std::string> hidden;
+  std::vector<std::string> others;
+  for (const Block* block : graph.blocks()) {
+    for (const Site* site : block->sites) {
+      const Role role = site->weight().role();
+      const bool is_hidden =
+          site->kind() == SiteKind::linear && role != Role::head && role != Role::embedding;
+      (is_hidden ? hidden : others).push_back(site->name());
+    }
+  }
+  Value::List targets;
+  for (const std::string& name : hidden) {
+    const std::string last = name.substr(name.rfind('.') + 1);
+    const bool is_shared = std::ranges::any_of(
+        others, [&](const std::string& other) { return sdk::matches_parts(last, other); });
+    if (const Value target = is_shared ? name : last; std::ranges::count(targets, target) == 0) {
+      targets.push_back(target);
+    }
+  }
+  return targets;
+}
+
 }  // namespace
 
 void Lora::declare_options(Options& options) {
@@ -58,7 +84,7 @@ void Lora::declare_options(Options& options) {
       .at_most(1 << 16)
       .on_resume(OnResume::fixed);
   options.declare("alpha", OptionType::real, "An adapter's output is multiplied by alpha / rank")
-      .by_default(1.0)
+      .by_default_from("twice the rank")
       .above(0)
       .on_resume(OnResume::guarded);
   options.declare("dropout", OptionType::real, "Of the input of a linear layer's adapter")
@@ -66,7 +92,8 @@ void Lora::declare_options(Options& options) {
       .at_least(0)
       .below(1);
   options.declare("targets", OptionType::string, "Names of layers, such as q_proj, or globs")
-      .by_default_from("every linear layer and embedding")
+      .by_default_from("the linear layers of attention and of the MLPs")
+      .formerly(Value::List{"*"})
       .list()
       .on_resume(OnResume::fixed);
 }
@@ -75,7 +102,7 @@ Lora::Lora(Options& options)
     : Filtered(options, "targets"),
       options_(&options),
       rank_(options.integer("rank")),
-      scale_(options.real("alpha") / static_cast<double>(rank_)),
+      scale_(options.resolve("alpha", 2 * rank_).real() / static_cast<double>(rank_)),
       dropout_(options.real("dropout")) {}
 
 void Lora::declare(const TransformSetup& setup) {
@@ -83,6 +110,7 @@ void Lora::declare(const TransformSetup& setup) {
   if (setup.namesakes.front() == this) {
     std::ranges::for_each(graph.parameters(), &Parameter::freeze);
   }
+  options_->resolve("targets", hidden_layers(graph));
   std::vector<std::string> layers;
   bool has_linear = false;
   for (Block* block : graph.blocks()) {

@@ -28,7 +28,7 @@ class Lora final : public Filtered, public Replayable {
   void adapt_linear(ModelGraph& graph, Block& block, Site& site) const;
   void adapt_embedding(ModelGraph& graph, Block& block, Site& site) const;
 
-  const Options* options_;
+  Options* options_;
   int64_t rank_;
   double scale_;
   double dropout_;

@@ -36,7 +36,7 @@ void Sparsity::declare_options(Options& options) {
       .on_resume(OnResume::fixed);
   options.declare("init_method", OptionType::choice, "Of the first masks")
       .words({"random", "topk", "from_zeros", "checkerboard"})
-      .by_default("random")
+      .by_default_from("topk for the weights of run.init_from, and random for new ones")
       .on_resume(OnResume::fixed);
   Filter::declare(options).by_default_from("the matrices of attention and of the MLPs");
   Contest::declare_options(options);
@@ -85,7 +85,7 @@ void Sparsity::check_options() const {
     if (sparsity_) {
       options.refuse(given, "`pattern` sets the sparsity; leave out one of the two");
     }
-    if (!options.is("init_method", "random") && !options.is("init_method", "topk")) {
+    if (options.is("init_method", "from_zeros") || options.is("init_method", "checkerboard")) {
       options.refuse("init_method", "it would not keep to the pattern; use random or topk");
     }
   } else if (!sparsity_) {
@@ -112,6 +112,10 @@ void* Sparsity::query(std::string_view asked) noexcept {
 }
 
 void Sparsity::declare(const TransformSetup& setup) {
+  options_->resolve("init_method", setup.begins_with_loaded_weights ? "topk" : "random");
+  if (!mask_updates_.includes(0) && !options_->is("init_method", "random")) {
+    options_->warn_of_no_effect("init_method", "on a run that starts dense, as `update` says");
+  }
   std::vector<Parameter*> candidates = setup.graph->parameters();
   // Half of an adapter begins as zeros, among which there is nothing to choose by.
   std::erase_if(candidates, [&](const Parameter* parameter) {
@@ -169,6 +173,9 @@ at::Tensor Sparsity::first_mask(const Parameter& parameter, uint64_t seed) const
                                  parameter.name()));
   }
   if (options_->is("init_method", "from_zeros")) {
+    if (target() > 0 && sizes.all().item<bool>()) {
+      options_->warn_of_no_effect("init_method", "on weights without zeros; topk would prune them");
+    }
     return sizes.ne(0);
   }
   if (options_->is("init_method", "checkerboard")) {

@@ -47,7 +47,7 @@ class Sparsity final : public Filtered, public Stateful, public Summarizing, pub
   at::Tensor noise_for(const Parameter& parameter, const at::Tensor& like, uint64_t seed) const;
   void count_pruned();
 
-  const Options* options_;
+  Options* options_;
   Contest contest_;
   UpdateSchedule mask_updates_;
   /// Nothing with a pattern.

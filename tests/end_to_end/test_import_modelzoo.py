@@ -164,6 +164,15 @@ def test_their_defaults_hold_for_initial_weights_and_dropout(workspace):
     assert "attention_dropout_rate: left out" in refusal(*without, cwd=workspace)
 
 
+@pytest.mark.parametrize("sparsity", [0.5, {"sparsity": 0.5}], ids=["number", "table"])
+def test_their_defaults_hold_for_adapters_and_the_first_masks(workspace, sparsity):
+    lora = {"model": MODEL | {"lora_params": {"r": 4}}}
+    (adapters,) = translate(workspace, FLAT | lora)["transform"]
+    assert adapters["alpha"] == 1 and {"embed_tokens", "lm_head"} < set(adapters["targets"])
+    (masks,) = translate(workspace, FLAT | {"sparsity": sparsity})["transform"]
+    assert masks["init_method"] == "random"
+
+
 def test_what_a_failed_import_leaves_does_not_train_the_demo(workspace):
     (workspace / "job.toml").touch()
     assert "sets nothing" in refusal("job.toml", cwd=workspace)
@@ -245,6 +254,9 @@ BOMB = "model:\n a0: &a0 [x, x]\n" + "".join(
         (BOMB, [], "unfold"),
         ("model: &loop {a: *loop}", [], "nest"),
         (json.dumps(FLAT), ["model.num_heads"], "key=value"),
+        (json.dumps(FLAT), ["runconfig.model_dir=s3://b/run"], "this is a URL"),
+        (json.dumps(FLAT), ["runconfig.checkpoint_path=s3://b/a.mdl"], "this is a URL"),
+        (json.dumps(FLAT), ["train_input.data_dir=s3://b/rows"], "this is a URL"),
         (json.dumps(FLAT), ["--run.steps=1"], "the file's own keys"),
         (json.dumps(FLAT), ["optimizer.betas=[2, 2]"], "imported from betas"),
         (json.dumps(FLAT), ["runconfig.enable_distributed=true"], "--devices=N"),

@@ -29,6 +29,17 @@ def test_by_default_only_the_weights_and_the_models_options_are_taken(run, strai
     assert roots == {"optimizer", "scheduler", "data", "step"}
 
 
+def test_options_of_the_model_that_loading_makes_idle_get_a_warning(run):
+    Run(run.workspace, "base", {"model.init_std": 0.1, "run.steps": 1}).train()
+    start = {"run.init_from": "base", "run.steps": 1}
+    assert "no effect" not in run.train(start).stderr
+    said = run.train(start | {"run.dir": "other", "model.init_std": 0.5}).stderr
+    assert "model.init_std = 0.5 (the command line): it has no effect on weights that" in said
+    assert "no effect" not in trainer("eval", "base", cwd=run.workspace).stderr
+    said = trainer("eval", "base", "--model.dropout=0.5", cwd=run.workspace).stderr
+    assert "no effect outside of training" in said
+
+
 def test_the_default_row_stops_at_1024_tokens(run):
     Run(run.workspace, "base", {"model.max_positions": 2048, "run.steps": 1}).train()
     flags = run.arguments({"run.init_from": "base", "data.sequence_length": None})

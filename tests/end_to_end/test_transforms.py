@@ -2,9 +2,10 @@
 
 import json
 import shutil
+import tarfile
 
 import pytest
-from driver import ON_HOST, Run, doom, read_tensors, refusal, trainer
+from driver import ON_HOST, REPOSITORY, Run, doom, read_tensors, refusal, trainer
 from meshes import MODELS, assert_close, mesh, name_of, trained
 
 
@@ -162,6 +163,52 @@ def test_r8_lora_begins_as_its_base_and_leaves_that_alone(workspace, straight):
     further.train()
     assert further.config()["transform"] == run.config()["transform"]
     assert evaluated(workspace, f"{further.dir}@0") == evaluated(workspace, run.dir)
+
+
+def test_lora_with_only_a_rank_has_twice_that_alpha_on_attention_and_the_mlps(workspace, straight):
+    start = {"run.init_from": straight.dir, "optimizer.lr": 3e-3, "run.steps": 2}
+    plain = Run(workspace, "plain", start | entry("lora", rank=16))
+    stated = Run(workspace, "stated", plain.options | {"run.dir": workspace / "stated"})
+    plain.train({"run.steps": 1})
+    plain.train()
+    stated.train(entry("lora", alpha=32, targets=["self_attn", "mlp"]))
+    assert plain.digest() == stated.digest()
+    assert evaluated(workspace, plain.dir) == evaluated(workspace, stated.dir)
+
+
+def test_the_first_releases_adapters_on_every_layer_keep_their_meaning(workspace):
+    with tarfile.open(REPOSITORY / "tests/compat/releases/0.1.0.tar.xz") as archive:
+        kept = [member for member in archive if member.name.startswith("./stored")]
+        archive.extractall(workspace, kept, filter="data")
+    cwd = workspace / "stored"
+    assert "model.embed_tokens.lora_A" in stored(cwd, "mdl-lora")
+    start = ["--run.init_from=mdl-lora", "--checkpoint.initial=true", "--run.dir=further"]
+    trainer("job.toml", *start, "--run.steps=1", cwd=cwd)
+    trainer("ckpt", "convert", "mdl-lora", "merged", "--to=mdl", "--merge-lora", cwd=cwd)
+    then = pytest.approx(Run(cwd, "mdl-lora").last("eval")["loss"], rel=1e-5)
+    for checkpoint in ["mdl-lora", "further@0", "merged"]:
+        assert evaluated(cwd, checkpoint, "--data.train=tokens", "--precision.dtype=fp32") == then
+
+
+def test_loaded_weights_are_pruned_by_magnitude_and_new_ones_at_random(workspace, straight):
+    start = {"run.init_from": straight.dir, "optimizer.lr": 1e-3}
+    for method, options in {"topk": start, "random": {}}.items():
+        plain = Run(workspace, f"plain-{method}", options | STATIC | {"run.steps": 2})
+        plain.train({"run.steps": 1})
+        plain.train()
+        stated = Run(workspace, method, options | STATIC | {"run.steps": 2})
+        stated.train(entry("sparsity", init_method=method))
+        assert plain.digest() == stated.digest()
+
+
+def test_a_way_to_the_first_masks_that_prunes_nothing_gets_a_warning(workspace):
+    late = entry("sparsity", algorithm="gmp", sparsity=[0.5, 0.5], update__steps=[10])
+    for name, options, cause in [
+        ("topk", late, "on a run that starts dense"),
+        ("from_zeros", STATIC, "on weights without zeros"),
+    ]:
+        run = Run(workspace, name, options | entry("sparsity", init_method=name))
+        assert f"no effect {cause}" in run.train({"run.steps": 1}).stderr
 
 
 def test_r8_missing_adapters_are_never_replaced_by_fresh_ones(workspace):

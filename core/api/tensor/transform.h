@@ -21,6 +21,8 @@ struct TransformSetup {
   StateSlots* state = nullptr;
   /// The transforms of this name, this one included, in the order of the configuration.
   std::vector<Transform*> namesakes;
+  /// The run begins with the weights of `run.init_from`, and not with random ones.
+  bool begins_with_loaded_weights = false;
 };
 
 /// Host-owned.

@@ -68,6 +68,7 @@ void translate_sparsity(ConfigTranslation& books, const std::string& entry,
   if (!books.peek(entry).empty()) {
     const std::string table = add_transform(books, "sparsity", entry);
     books.carry(entry, table + "sparsity");
+    books.set(table + "init_method", "random", "the default of init_method");
     translate_filter(books, entry, table, weights);
     return;
   }
@@ -79,8 +80,9 @@ void translate_sparsity(ConfigTranslation& books, const std::string& entry,
   const std::string table = add_transform(books, "sparsity", entry);
   books.carry(entry + (books.has(entry + ".type") ? ".type" : ".algorithm"), table + "algorithm");
   carry_schedule(books, level, table + "sparsity");
-  for (const char* key : {"init_method", "update", "drop_fraction", "balance_out_groups",
-                          "balance_in_groups", "add_summaries"}) {
+  books.carry(entry + ".init_method", table + "init_method", "random");
+  for (const char* key :
+       {"update", "drop_fraction", "balance_out_groups", "balance_in_groups", "add_summaries"}) {
     carry_schedule(books, std::format("{}.{}", entry, key), table + key);
   }
   translate_filter(books, entry, table, weights);
