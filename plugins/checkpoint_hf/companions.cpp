@@ -80,7 +80,12 @@ FileContents files_for(const Decoder& decoder, std::optional<DType> dtype,
   }
 
   FileContents files = tokenizer.files(config);
-  files[generation_file] = text_of(generation_config(tokenizer.generation(), ids, options));
+  Json generation = generation_config(tokenizer.generation(), ids, options);
+  if (generation.contains("max_length") &&
+      generation["max_length"] == context_in(tokenizer.config())) {
+    generation["max_length"] = context_in(config);
+  }
+  files[generation_file] = text_of(generation);
   if (dtype) {
     config["dtype"] = config["torch_dtype"] = name_of(*dtype);
     files[config_file] = text_of(config);

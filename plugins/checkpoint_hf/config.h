@@ -35,4 +35,9 @@ Decoder read_config(const Json& config, const std::string& where);
 /// one came from, or empty; its family is kept if it can be. Throws a Refusal if no family fits.
 Json config_for(const Decoder& decoder, const Json& origin);
 
+/// The most tokens that its model takes; null if it does not say.
+inline Json context_in(const Json& config) {
+  return member(config, config.contains("n_positions") ? "n_positions" : "max_position_embeddings");
+}
+
 }  // namespace trainer::hf

@@ -14,7 +14,7 @@ std::string their_activation(const Decoder& decoder) {
   return std::string(name->theirs);
 }
 
-Json gpt2_config(const Decoder& decoder) {
+Json gpt2_config(const Decoder& decoder, const Json& origin) {
   if (decoder.kv_heads != decoder.heads) {
     refuse_export("GPT-2 needs model.kv_heads to equal model.heads");
   }
@@ -33,6 +33,9 @@ Json gpt2_config(const Decoder& decoder) {
               {"n_positions", decoder.max_positions},
               {"activation_function", their_activation(decoder)},
               {"layer_norm_epsilon", decoder.norm_eps}};
+  if (origin.contains("n_ctx") || member(origin, "model_type") != "gpt2") {
+    config["n_ctx"] = decoder.max_positions;  // Its older name, which llama.cpp's converter reads.
+  }
   if (decoder.dropout) {
     config["attn_pdrop"] = config["embd_pdrop"] = config["resid_pdrop"] = *decoder.dropout;
   }
@@ -129,7 +132,8 @@ Json llama_like_config(const Decoder& decoder, const Json& origin) {
 }  // namespace
 
 Json config_for(const Decoder& decoder, const Json& origin) {
-  Json config = decoder.is_llama ? llama_like_config(decoder, origin) : gpt2_config(decoder);
+  Json config =
+      decoder.is_llama ? llama_like_config(decoder, origin) : gpt2_config(decoder, origin);
   config["vocab_size"] = decoder.vocab_size;
   config["tie_word_embeddings"] = decoder.is_tied;
   return config;

@@ -1,14 +1,13 @@
 #include "hub_cache.h"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
-#include <cstdlib>
 #include <format>
 #include <ranges>
 #include <utility>
 
 #include <trainer/sdk/io/file.h>
+#include <trainer/sdk/io/model_links.h>
 
 namespace trainer::hf {
 namespace {
@@ -16,28 +15,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view repository_prefix = "models--";
-
-std::string environment_value(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
-fs::path cache_folder() {
-  constexpr std::array<std::pair<const char*, const char*>, 4> places{
-      {{"HF_HUB_CACHE", ""},
-       {"HUGGINGFACE_HUB_CACHE", ""},
-       {"HF_HOME", "/hub"},
-       {"XDG_CACHE_HOME", "/huggingface/hub"}}};
-  std::string folder = "~/.cache/huggingface/hub";
-  for (const auto& [variable, below] : places) {
-    if (const std::string value = environment_value(variable); !value.empty()) {
-      folder = value + below;
-      break;
-    }
-  }
-  return fs::absolute(folder.starts_with("~/") ? environment_value("HOME") + folder.substr(1)
-                                               : folder);
-}
 
 /// Words between slashes, of which none can lead out of a folder.
 bool is_plain(std::string_view text) {
@@ -84,7 +61,7 @@ std::optional<fs::path> HubCache::find(std::string_view name) const {
   if (!parsed) {
     return std::nullopt;
   }
-  const fs::path repository = cache_folder() / parsed->repository();
+  const fs::path repository = sdk::hub_cache_folder() / parsed->repository();
   std::string commit = parsed->revision;
   std::error_code ignored;
   if (const fs::path reference = repository / "refs" / commit;
@@ -111,25 +88,21 @@ std::string HubCache::how_to_fetch(std::string_view name) const {
   return std::format(
       "Nor is {} in the Hugging Face cache, {}. If it is a model on the hub, download it first: hf "
       "download {}{}",
-      name, cache_folder().string(), parsed->model,
+      name, sdk::hub_cache_folder().string(), parsed->model,
       parsed->revision == "main" ? "" : " --revision " + parsed->revision);
 }
 
-std::optional<std::string> HubCache::name_of(const fs::path& folder) {
-  std::string name = folder.parent_path().parent_path().filename();
-  if (!name.starts_with(repository_prefix) || !is_commit(folder.filename().string())) {
+std::optional<HubCache::Published> HubCache::published_as(const fs::path& folder) {
+  const std::string commit = folder.filename();
+  if (!sdk::is_hub_snapshot(folder) || !is_commit(commit)) {
     return std::nullopt;
   }
+  std::string name = folder.parent_path().parent_path().filename();
   name.erase(0, repository_prefix.size());
-  const size_t slash = name.find("--");
-  return slash == std::string::npos ? name : name.replace(slash, 2, "/");
-}
-
-bool HubCache::is_blob(const fs::path& real) {
-  const fs::path blobs = real.parent_path();
-  return (blobs.filename() == "blobs" &&
-          blobs.parent_path().filename().string().starts_with(repository_prefix)) ||
-         sdk::is_inside(real, cache_folder() / "blobs");
+  if (const size_t slash = name.find("--"); slash != std::string::npos) {
+    name.replace(slash, 2, "/");
+  }
+  return Published{name, commit};
 }
 
 }  // namespace trainer::hf

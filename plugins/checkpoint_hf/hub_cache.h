@@ -17,10 +17,12 @@ class HubCache : public ModelHub {
   bool once_found(std::string_view name, const std::filesystem::path& folder) const override;
   std::string how_to_fetch(std::string_view name) const override;
 
-  /// Whether a path with no link in it is among the contents that a cache's links lead to.
-  static bool is_blob(const std::filesystem::path& real);
-  /// Of the model whose copy this folder is, if it lies in a cache.
-  static std::optional<std::string> name_of(const std::filesystem::path& folder);
+  struct Published {
+    std::string name;
+    std::string commit;
+  };
+  /// The model whose copy this folder is, if it lies in a cache.
+  static std::optional<Published> published_as(const std::filesystem::path& folder);
 
   virtual ~HubCache() = default;
 };

@@ -6,20 +6,17 @@
 
 #include <trainer/sdk/checkpoint/reading.h>
 #include <trainer/sdk/io/json.h>
+#include <trainer/sdk/io/model_links.h>
 #include <trainer/sdk/io/text.h>
-
-#include "hub_cache.h"
 
 namespace trainer::hf {
 
 sdk::File ModelFolder::open(const std::string& name) const {
   constexpr std::string_view pointer = "version https://git-lfs";
-  std::error_code is_missing;
-  const std::filesystem::path real = canonical(path_ / name, is_missing);
-  if (!is_missing && !sdk::is_inside(real, path_) && !HubCache::is_blob(real)) {
+  if (sdk::leads_out_of_model(path_ / name, path_)) {
     throw Refusal(std::format(
         "{} leads out of its folder, to {}; if that is meant, put a copy or a hard link there",
-        path_of(name), real.string()));
+        path_of(name), canonical(path_ / name).string()));
   }
   try {
     sdk::File file = sdk::File::open(path_ / name);
@@ -42,14 +39,17 @@ std::string ModelFolder::bytes(const std::string& name) const {
   }
 }
 
+std::string ModelFolder::text(const std::string& name) const {
+  const std::string saved = bytes(name);
+  return sdk::normalize_text(saved, path_of(name)).value_or(saved);
+}
+
 Json ModelFolder::object(const std::string& name) const {
   if (!has(name)) {
     return Json::object();
   }
   const std::string where = path_of(name);
-  const std::string saved = bytes(name);
-  Json document = sdk::interpret_json<Json>(sdk::normalize_text(saved, where).value_or(saved),
-                                            where, [](Json parsed) { return parsed; });
+  Json document = sdk::interpret_json<Json>(text(name), where, [](Json parsed) { return parsed; });
   if (!document.is_object()) {
     sdk::damaged(where, "it holds no JSON object");
   }

@@ -33,7 +33,9 @@ class ModelFolder {
   /// Follows a link only within the folder, or into a hub cache. Refuses a pointer of Git LFS.
   sdk::File open(const std::string& name) const;
   std::string bytes(const std::string& name) const;
-  /// An object, however the text was saved. It is empty if there is no such file.
+  /// In UTF-8, however it was saved.
+  std::string text(const std::string& name) const;
+  /// It is empty if there is no such file.
   Json object(const std::string& name) const;
 
  private:

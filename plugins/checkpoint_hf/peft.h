@@ -47,7 +47,7 @@ std::vector<Module> modules_of(const Decoder& decoder);
 /// The folder of the model that this adapter is for. Throws a Refusal if it is not here.
 std::filesystem::path base_of(const ModelFolder& adapter);
 
-/// The base model together with the adapter, whose tensors `theirs` holds.
+/// The base model together with the adapter. `theirs` holds all the tensors of the folder.
 std::unique_ptr<CheckpointReader> adapted_model(CheckpointReader& theirs, const ModelFolder& folder,
                                                 const sdk::ReadLimits& limits);
 

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <format>
 #include <map>
-#include <set>
+#include <tuple>
 #include <utility>
 
 #include <trainer/api/log.h>
@@ -12,12 +12,28 @@
 
 #include "config.h"
 #include "hub_cache.h"
+#include "module_pattern.h"
 #include "peft.h"
 #include "reader.h"
 #include "weights.h"
 
 namespace trainer::hf {
 namespace {
+
+/// In the order of the file, which a Json does not keep. The text is known to be valid.
+std::vector<std::string> alpha_pattern_keys(const std::string& text) {
+  std::vector<std::string> keys;
+  bool is_within = false;
+  std::ignore = Json::parse(text, [&](int depth, Json::parse_event_t event, const Json& parsed) {
+    if (event == Json::parse_event_t::key && depth == 1) {
+      is_within = parsed == "alpha_pattern";
+    } else if (event == Json::parse_event_t::key && depth == 2 && is_within) {
+      keys.push_back(parsed);
+    }
+    return event != Json::parse_event_t::key;  // No value is kept.
+  });
+  return keys;
+}
 
 /// adapter_config.json
 class AdapterConfig {
@@ -35,6 +51,14 @@ class AdapterConfig {
     const Json& start = member(fields_, "init_lora_weights");
     require(!start.is_string() || start == "gaussian" || start == "eva" || start == "orthogonal",
             "init_lora_weights");
+    constexpr size_t most_patterns = 10'000;
+    const Json& alphas = member(fields_, "alpha_pattern");
+    const std::vector<std::string> keys = alpha_pattern_keys(folder.text(adapter_config_file));
+    require((alphas.is_object() || alphas.empty()) && keys.size() <= most_patterns,
+            "alpha_pattern");
+    for (const std::string& key : keys) {
+      alphas_.emplace_back(ModulePattern(key), number(member(alphas, key), "alpha_pattern", 0));
+    }
   }
 
   double dropout() const {
@@ -47,13 +71,19 @@ class AdapterConfig {
   double alpha(const Module& module, int64_t rank) const {
     constexpr double by_default = 8;
     double found = number(member(fields_, "lora_alpha"), "lora_alpha", by_default);
-    std::set<double> particular;
-    for (const auto& [pattern, value] : member(fields_, "alpha_pattern").items()) {
-      if (names(pattern, module)) {
-        found = *particular.insert(number(value, "alpha_pattern", 0)).first;
+    for (const auto& [pattern, value] : alphas_) {
+      const std::optional<bool> matches = pattern.matches(module.name);
+      if (!matches) {
+        throw Refusal(std::format(
+            "{} has a key in alpha_pattern that is no regular expression, or one that takes too "
+            "long on {}; mend it",
+            where_, module.name));
+      }
+      if (*matches) {
+        found = value;
+        break;
       }
     }
-    require(particular.size() < 2, "alpha_pattern");
     require(found > 0, "lora_alpha");
     return is_off("use_rslora") ? found : found * std::sqrt(static_cast<double>(rank));
   }
@@ -88,18 +118,10 @@ class AdapterConfig {
     return value.is_null() ? otherwise : value.get<double>();
   }
 
-  /// `peft` takes the pattern as a regular expression for the end of the name.
-  bool names(std::string pattern, const Module& module) const {
-    for (size_t at = 0; (at = pattern.find("\\.")) != std::string::npos;) {
-      pattern.erase(at, 1);
-    }
-    require(pattern.find_first_of("\\*+?|()[]{}$") == std::string::npos, "alpha_pattern");
-    return pattern.starts_with('^') ? module.name == pattern.substr(1)
-                                    : ('.' + module.name).ends_with('.' + pattern);
-  }
-
   std::string where_;
   Json fields_;
+  /// The first that matches counts.
+  std::vector<std::pair<ModulePattern, double>> alphas_;
 };
 
 /// What one [[transform]] says.
@@ -116,11 +138,23 @@ class AdaptedModel final : public CheckpointReader {
       : config_(folder), where_(folder.path_of(adapter_weights_file)), own_(theirs) {
     const ModelFolder base(base_of(folder));
     log::info(std::format("the adapter's base model is {}", base.path().string()));
-    stored_base_ = open_model(base.path(), limits);
+    const bool is_beside = has_weights(folder.path());
+    if (!is_beside && base.has(adapter_config_file)) {
+      throw Refusal(std::format(
+          "{} is an adapter of {}, which has an adapter of its own. Put the model that it was "
+          "trained on, merged or plain, at {}",
+          folder.path().string(), base.path().string(), folder.path_of(base_folder)));
+    }
+    stored_base_ = open_weights(base.path(), limits);
     base_ = stored_base_->translated({});
     facts_ = base_->facts();
     for (const StoredArray& array : theirs.arrays()) {
       left_[array.path.front()] = &array;
+    }
+    if (is_beside) {
+      for (const StoredArray& array : stored_base_->arrays()) {
+        left_.erase(array.path.front());
+      }
     }
     const Decoder decoder = read_config(base.object(config_file), base.path_of(config_file));
     for (const Module& module : modules_of(decoder)) {
@@ -288,8 +322,8 @@ std::filesystem::path base_of(const ModelFolder& adapter) {
   const std::string on_hub = text("revision").empty() ? name : name + '@' + text("revision");
   const HubCache hub;
   for (const std::filesystem::path& place :
-       {adapter.path() / base_folder, std::filesystem::path(name), adapter.path() / name,
-        hub.find(on_hub).value_or("")}) {
+       {adapter.path(), adapter.path() / base_folder, std::filesystem::path(name),
+        adapter.path() / name, hub.find(on_hub).value_or("")}) {
     if (!place.empty() && has_weights(place)) {
       return absolute(place);
     }

@@ -134,12 +134,13 @@ std::optional<std::filesystem::path> unchanged_origin(CheckpointReader& base,
   try {
     const std::filesystem::path origin =
         source.has(adapter_config_file) ? base_of(source) : source.path();
-    if (!has_weights(origin) ||
+    // `transformers` would apply an adapter that lies beside the weights.
+    if (!has_weights(origin) || sdk::is_present(origin / adapter_config_file) ||
         sdk::first_option_in_use(options,
                                  {"model.mup.", "model.score_scale", "model.logit_scale"})) {
       return std::nullopt;
     }
-    const auto stored = open_model(origin, limits);
+    const auto stored = open_weights(origin, limits);
     const auto theirs = stored->translated({});
     const bool is_same =
         Decoder::from_options(theirs->facts().options).options() == decoder.options() &&
@@ -163,6 +164,13 @@ void write_adapter(const Conversion& conversion, const std::filesystem::path& un
   for (const Module& module : modules_of(decoder)) {
     if (const Joined joined = join_adapters(module, adapters, ours, decoder); joined.rank > 0) {
       files.add(module, joined);
+      if (const std::string& layer = module.layers.front();
+          decoder.is_tied && (layer == "lm_head" || layer == "embed_tokens")) {
+        log::warning(std::format(
+            "{} is tied and has an adapter, which peft applies rightly but merges wrongly, and "
+            "llama.cpp refuses; merge it here, with --merge-lora",
+            layer));
+      }
     }
   }
   if (files.modules() == 0) {
@@ -178,7 +186,11 @@ void write_adapter(const Conversion& conversion, const std::filesystem::path& un
   }
   Json& base_name = files.config()["base_model_name_or_path"];
   if (const auto origin = unchanged_origin(base, decoder, limits)) {
-    base_name = HubCache::name_of(*origin).value_or(origin->string());
+    const auto published = HubCache::published_as(*origin);
+    base_name = published ? published->name : origin->string();
+    if (published) {
+      files.config()["revision"] = published->commit;  // A branch or a tag may move.
+    }
   } else {
     base_name = absolute(conversion.destination / base_folder).string();
     log::warning(

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <format>
+#include <functional>
 #include <iterator>
 #include <map>
 #include <set>
@@ -69,6 +70,15 @@ class WeightsReader final : public CheckpointReader {
   void add_adapter() {
     add(folder_.open(adapter_weights_file));
     facts_.layout = adapter_layout_name;
+  }
+
+  // `transformers` too prefers the single file to shards.
+  void add_model() {
+    if (folder_.has(weights_file)) {
+      add(folder_.open(weights_file));
+    } else {
+      add_shards();
+    }
   }
 
   void add_shards() {
@@ -163,15 +173,23 @@ void refuse_other_weights(const ModelFolder& folder) {
         "transformers.AutoModelForCausalLM.from_pretrained(\"{0}\").save_pretrained(\"{0}\")",
         path, weights_file));
   }
-  if (folder.has(adapter_config_file)) {
-    throw Refusal(std::format(
-        "{} has an adapter's {}, but no {}; download that, or save the adapter again with peft",
-        path, adapter_config_file, adapter_weights_file));
-  }
   if (describes_a_model(folder)) {
     throw Refusal(
         std::format("{} has a model's {}, but neither {} nor {}; download or copy the weights too",
                     path, config_file, weights_file, index_file));
+  }
+}
+
+/// `add` gives the reader its files.
+template <class Add>
+std::unique_ptr<CheckpointReader> reader_of(const ModelFolder& folder,
+                                            const sdk::ReadLimits& limits, Add add) {
+  try {
+    auto reader = std::make_unique<WeightsReader>(folder, limits);
+    add(*reader);
+    return reader;
+  } catch (const sdk::FileError& error) {
+    sdk::throw_read_failure(error);
   }
 }
 
@@ -181,30 +199,38 @@ bool has_weights(const std::filesystem::path& path) {
   return sdk::is_present(path / weights_file) || sdk::is_present(path / index_file);
 }
 
+std::unique_ptr<CheckpointReader> open_weights(const std::filesystem::path& folder,
+                                               const sdk::ReadLimits& limits) {
+  return reader_of(ModelFolder(absolute(folder)), limits, std::mem_fn(&WeightsReader::add_model));
+}
+
 std::unique_ptr<CheckpointReader> open_model(const std::filesystem::path& path,
                                              const sdk::ReadLimits& limits) {
   std::error_code ignored;
   const bool is_file = path.extension() == ".safetensors" && !is_directory(path, ignored);
   const ModelFolder folder(is_file ? absolute(path).parent_path() : absolute(path));
-  const bool is_adapter = folder.has(adapter_config_file) && folder.has(adapter_weights_file) &&
-                          (is_file ? path.filename() == adapter_weights_file : !has_weights(path));
-  if (!is_file && !is_adapter && !has_weights(path)) {
+  if (folder.has(adapter_config_file) && (!is_file || path.filename() == adapter_weights_file)) {
+    if (!folder.has(adapter_weights_file)) {
+      throw Refusal(std::format(
+          "{} has an adapter's {}, but no {}; download that, or save the adapter again with peft",
+          folder.path().string(), adapter_config_file, adapter_weights_file));
+    }
+    return reader_of(folder, limits, [&](WeightsReader& reader) {
+      if (!is_file && has_weights(path)) {
+        reader.add_model();
+      }
+      reader.add_adapter();
+    });
+  }
+  if (is_file) {
+    return reader_of(folder, limits,
+                     [&](WeightsReader& reader) { reader.add(folder.open(path.filename())); });
+  }
+  if (!has_weights(path)) {
     refuse_other_weights(folder);
     return nullptr;
   }
-  try {
-    auto reader = std::make_unique<WeightsReader>(folder, limits);
-    if (is_adapter) {
-      reader->add_adapter();
-    } else if (is_file || folder.has(weights_file)) {  // `transformers` too prefers it to shards.
-      reader->add(folder.open(is_file ? path.filename().string() : weights_file));
-    } else {
-      reader->add_shards();
-    }
-    return reader;
-  } catch (const sdk::FileError& error) {
-    sdk::throw_read_failure(error);
-  }
+  return open_weights(path, limits);
 }
 
 }  // namespace trainer::hf

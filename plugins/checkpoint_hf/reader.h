@@ -16,8 +16,12 @@ constexpr size_t most_shards = 500;
 /// Whether it is a folder with weights in safetensors.
 bool has_weights(const std::filesystem::path& path);
 
-/// The folder of a model or of an adapter, or one .safetensors file, under the names that it
-/// stores. Null for any other path. Throws a Refusal for a model whose weights are absent or in
+/// Those weights, without an adapter that lies beside them.
+std::unique_ptr<CheckpointReader> open_weights(const std::filesystem::path& folder,
+                                               const sdk::ReadLimits& limits);
+
+/// The folder of a model, of an adapter or of both, or one .safetensors file, under the names that
+/// it stores. Null for any other path. Throws a Refusal for a model whose weights are absent or in
 /// another form.
 std::unique_ptr<CheckpointReader> open_model(const std::filesystem::path& path,
                                              const sdk::ReadLimits& limits);

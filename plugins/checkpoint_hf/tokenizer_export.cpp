@@ -6,6 +6,9 @@
 #include <trainer/api/log.h>
 #include <trainer/api/published_models.h>
 #include <trainer/sdk/chat/formats.h>
+#include <trainer/sdk/checkpoint/layout_options.h>
+
+#include "config.h"
 
 namespace trainer::hf {
 namespace {
@@ -74,7 +77,12 @@ ExportedTokenizer::ExportedTokenizer(const OptionValues& options) : options_(&op
   } else if (!tokenizer.empty()) {
     const std::filesystem::path file = definition_at(tokenizer);
     const ModelFolder folder(file.parent_path());
-    definition_ = folder.bytes(file.filename());
+    definition_ = folder.text(file.filename());
+    // The oldest files, such as GPT-2's, leave the type out, and llama.cpp's converter needs it.
+    if (Json definition = folder.object(file.filename());
+        definition["model"].is_object() && definition["model"].emplace("type", "BPE").second) {
+      definition_ = definition.dump();
+    }
     if (file.filename() == tokenizer_file) {
       folder_ = folder;
     }
@@ -141,7 +149,24 @@ void ExportedTokenizer::settle_settings(const Json& model_config, FileContents& 
       files[special_tokens_file] = text_of(special_tokens);
     }
   }
+  settle_length(model_config, settings);
   files[settings_file] = text_of(settings);
+}
+
+// `truncation=True` cuts a text at this length. A limit that its makers set below the context of
+// their model stays, as long as the run has neither changed that context nor trained beyond it.
+void ExportedTokenizer::settle_length(const Json& model_config, Json& settings) const {
+  constexpr double unlimited = 1e18;
+  const Json context = context_in(model_config);
+  const Value trained = sdk::value_at(*options_, "data.sequence_length");
+  for (const char* key : {"model_max_length", "max_len"}) {
+    const Json& limit = member(settings, key);
+    if (limit.is_number() && limit < unlimited &&
+        (context != context_in(config()) ||
+         (trained.holds<int64_t>() && limit < trained.integer()))) {
+      settings[key] = context;
+    }
+  }
 }
 
 }  // namespace trainer::hf

@@ -28,6 +28,7 @@ class ExportedTokenizer {
  private:
   Json object(const char* name) const { return folder_ ? folder_->object(name) : Json::object(); }
   void settle_settings(const Json& model_config, FileContents& files) const;
+  void settle_length(const Json& model_config, Json& settings) const;
 
   const OptionValues* options_;
   /// The text of tokenizer.json.

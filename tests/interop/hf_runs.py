@@ -1,6 +1,7 @@
 """Runs and exports in the working directory, and the same models in `transformers`."""
 
 import json
+import shutil
 import tomllib
 from pathlib import Path
 
@@ -61,3 +62,15 @@ def loss_of(model, rows):
         each = torch.nn.functional.cross_entropy(logits, ids[1:], reduction="none")
         losses.append(each[torch.tensor(counts[1:])])
     return torch.cat(losses).mean().item()
+
+
+def put_in_cache(cache, name, source, commit="0123456789" * 4, reference="main"):
+    repository = cache / f"models--{name.replace('/', '--')}"
+    snapshot = repository / "snapshots" / commit
+    for folder in (snapshot, repository / "blobs", repository / "refs"):
+        folder.mkdir(parents=True, exist_ok=True)
+    for file in source.iterdir():
+        shutil.copy(file, repository / "blobs" / (commit + file.name))
+        (snapshot / file.name).symlink_to(f"../../blobs/{commit}{file.name}")
+    (repository / "refs" / reference).write_text(commit)
+    return snapshot

@@ -8,7 +8,7 @@ import huggingface_hub
 import pytest
 import torch
 import transformers
-from hf_runs import events, export, load, loss_of, recorded, refusal, train
+from hf_runs import events, export, load, loss_of, put_in_cache, recorded, refusal, train
 from mdl_files import attempt, show, shown, trainer
 from published import download
 from safetensors.torch import load_file
@@ -18,7 +18,6 @@ from tiny_models import FAMILIES, TEXT, VOCABULARY, rewrite_as_version_4, save_m
 pytestmark = pytest.mark.usefixtures("text_workspace")
 ROW = 48
 PROMPT = "The ferry left the"
-COMMIT = "0123456789" * 4
 CHATS = [
     [
         {"role": "system", "content": "Be brief."},
@@ -261,18 +260,6 @@ def test_two_sharded_workers_read_half_each():
     train(*saving, "--workers=2", "--mesh.fsdp=2", steps=1)
     assert 0.45 * size < events("init_from")[0]["read_bytes"] < 0.55 * size
     assert "identical" in trainer("ckpt", "diff", source, export("run@0"))
-
-
-def put_in_cache(cache, name, source, commit=COMMIT, reference="main"):
-    repository = cache / f"models--{name.replace('/', '--')}"
-    snapshot = repository / "snapshots" / commit
-    for folder in (snapshot, repository / "blobs", repository / "refs"):
-        folder.mkdir(parents=True, exist_ok=True)
-    for file in source.iterdir():
-        shutil.copy(file, repository / "blobs" / (commit + file.name))
-        (snapshot / file.name).symlink_to(f"../../blobs/{commit}{file.name}")
-    (repository / "refs" / reference).write_text(commit)
-    return snapshot
 
 
 def test_each_variable_that_moves_the_hub_cache_wins_over_those_after_it(monkeypatch):

@@ -8,7 +8,7 @@ import peft
 import pytest
 import torch
 import transformers
-from hf_runs import events, export, load, loss_of, recorded, refusal, train
+from hf_runs import events, export, load, loss_of, put_in_cache, recorded, refusal, train
 from mdl_files import attempt, trainer
 from published import download
 from safetensors.torch import load_file, save_file
@@ -57,7 +57,31 @@ def test_an_adapter_of_the_published_gpt2():
     base = download(name, "model.safetensors")
     targets = {"rank": 8, "alpha": 16, "targets": ["self_attn", "mlp"]}
     train(f"--run.init_from={name}", *EVALUATION, "--optimizer.lr=1e-3", *entries(targets))
-    assert check_both_exports(base)["base_model_name_or_path"] == name
+    config = check_both_exports(base)
+    assert (config["base_model_name_or_path"], config["revision"]) == (name, base.name)
+
+
+def test_default_adapters_on_a_tied_model_merge_alike_in_peft():
+    base = save_model(Path("source"), "llama3")
+    train("--run.init_from=source", *EVALUATION, "--transform.lora.rank=4", steps=5)
+    adapted = peft.PeftModel.from_pretrained(load(base), export("run", "--layout=peft"))
+    ours = pytest.approx(events("eval")[-1]["loss"], rel=1e-5)
+    assert their_loss(adapted.merge_and_unload(), base) == ours
+
+
+def test_an_adapter_loads_onto_the_revision_that_it_was_trained_on(monkeypatch):
+    cache = Path.cwd() / "cache"
+    monkeypatch.setenv("HF_HUB_CACHE", str(cache))
+    put_in_cache(cache, "me/tiny", save_model(Path("first"), "llama2"), "a" * 40, "v1")
+    put_in_cache(cache, "me/tiny", save_model(Path("later"), "llama2", rms_norm_eps=1.0))
+    train("--run.init_from=me/tiny@v1", *EVALUATION, *entries({"targets": "q_proj"}))
+    ours = pytest.approx(events("eval")[-1]["loss"], rel=1e-5)
+    adapter = export("run", "--layout=peft")
+    assert our_loss(adapter) == ours
+    theirs = peft.AutoPeftModelForCausalLM.from_pretrained(
+        adapter, cache_dir=cache, local_files_only=True
+    )
+    assert their_loss(theirs, adapter) == ours
 
 
 @pytest.mark.parametrize("family", ["gpt2", "gpt2-untied", "llama3", "qwen3"])
@@ -79,7 +103,8 @@ def test_a_base_that_is_not_published_goes_with_the_adapter():
     model = ["--model.layers=1", "--model.width=32", "--model.mup.base_width=16"]
     model += ["--model.mup.base_mlp_width=32", "--model.mup.embeddings_scale=3"]
     tokenizer = save_model(Path("source"), "gpt2")
-    train(*model, f"--data.tokenizer={tokenizer}", *EVALUATION, *entries({"alpha": 8}), steps=9)
+    everywhere = entries({"alpha": 8, "targets": "*"})
+    train(*model, f"--data.tokenizer={tokenizer}", *EVALUATION, *everywhere, steps=9)
     assert check_both_exports("adapter/base")["base_model_name_or_path"].endswith("adapter/base")
     loaded = peft.AutoPeftModelForCausalLM.from_pretrained("adapter")
     shutil.move("adapter", "moved")
@@ -107,15 +132,45 @@ def their_adapter(family, **settings):
             {"target_modules": "all-linear", "rank_pattern": {"k_proj": 2}}
             | {"alpha_pattern": {"^model.layers.1.mlp.up_proj": 30}},
         ),
+        (
+            "llama2",
+            {"target_modules": "all-linear"}
+            | {"alpha_pattern": {r"(?i:[QV])_proj|0\..*": 20, "k.proj": 2, r"\w+_proj": 9}},
+        ),
     ],
 )
 def test_an_adapter_of_theirs_loads_and_trains_on(family, settings):
-    theirs = pytest.approx(their_loss(their_adapter(family, **settings), "source"), rel=1e-5)
+    their_adapter(family, **settings)
+    # As they load it: saving has sorted the patterns, of which the first that matches counts.
+    loaded = peft.PeftModel.from_pretrained(load("source"), "theirs")
+    theirs = pytest.approx(their_loss(loaded, "source"), rel=1e-5)
     assert our_loss("theirs") == theirs
     assert our_loss(trainer("ckpt", "convert", "theirs", "copy", "--to=mdl").strip()) == theirs
     train("--run.init_from=theirs", *EVALUATION, "--checkpoint.initial=true")
     assert our_loss("run@0") == theirs
     assert our_loss("run") != theirs
+
+
+def test_of_alphas_patterns_the_first_in_the_file_counts():
+    their_adapter("llama2", target_modules=["q_proj", "v_proj"])
+    file = Path("theirs/adapter_config.json")
+    patterns = {"alpha_pattern": {"v_proj": 40, ".*": 1}}
+    file.write_text(json.dumps(json.loads(file.read_text()) | patterns))
+    loaded = peft.PeftModel.from_pretrained(load("source"), "theirs")
+    assert our_loss("theirs") == pytest.approx(their_loss(loaded, "source"), rel=1e-5)
+
+
+def test_an_adapter_that_lies_beside_its_model_is_applied():
+    theirs = their_loss(their_adapter("llama2", target_modules=["q_proj", "up_proj"]), "source")
+    shutil.copytree("theirs", "source", dirs_exist_ok=True)
+    both = Path("source").rename("both")
+    assert our_loss(both) == pytest.approx(theirs, rel=1e-5)
+    assert our_loss(both / "model.safetensors") != pytest.approx(theirs, rel=1e-3)
+    train("--run.init_from=both", *EVALUATION)
+    assert check_both_exports("adapter/base")["base_model_name_or_path"].endswith("adapter/base")
+
+    (both / "adapter_model.safetensors").rename(both / "adapter_model.bin")
+    assert "no adapter_model.safetensors" in refusal("eval", both, *EVALUATION)
 
 
 def test_training_follows_theirs():
@@ -144,6 +199,8 @@ def test_what_cannot_be_read_is_named():
     for change, cause in [
         ({"use_dora": True}, "use_dora = true"),
         ({"init_lora_weights": "pissa"}, "init_lora_weights"),
+        ({"alpha_pattern": {"q_proj(": 2}}, "no regular expression"),
+        ({"alpha_pattern": {r"(.*.*)*\d{9}": 2}}, "takes too long"),
         ({"lora_alpha": "six"}, "lora_alpha"),
         ({"base_model_name_or_path": "nobody/nothing"}, "hf download nobody/nothing"),
         ({"base_model_name_or_path": str(save_model(Path("other"), "gpt2"))}, "is no adapter of"),

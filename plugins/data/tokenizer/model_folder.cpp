@@ -4,6 +4,7 @@
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/file.h>
+#include <trainer/sdk/io/model_links.h>
 
 namespace trainer::data::tokenizing {
 namespace {
@@ -55,8 +56,8 @@ ModelFolder::ModelFolder(const std::filesystem::path& path) {
     if (!sdk::is_present(file)) {
       continue;
     }
-    // It will be copied into runs and exports. A hub's cache links all of them to one place.
-    if (!sdk::is_inside(file, files_[0].parent_path()) &&
+    // It will be copied into runs and exports. Links that all lead to one folder are fine too.
+    if (sdk::leads_out_of_model(file, files_[0].parent_path()) &&
         !sdk::is_inside(file, canonical(files_[0], ignored).parent_path())) {
       throw Refusal(std::format("{} leads out of its folder; if that is meant, put a copy there",
                                 file.string()));
