@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include <trainer/api/component.h>
+#include <trainer/api/value.h>
 
 namespace trainer {
 
@@ -84,6 +86,10 @@ struct DataSetup {
   uint64_t seed = 0;
   /// Holds the product's own manual and headers: the training text when the user names none.
   std::filesystem::path demo_folder;
+  /// The weights come from elsewhere, so text has to be tokenized as it was there.
+  bool is_model_trained = false;
+  /// The command only checks, and nothing may stay on a disk after it.
+  bool leaves_nothing = false;
 };
 
 class TRAINER_API DataSource : public Component {
@@ -97,6 +103,27 @@ class TRAINER_API DataSource : public Component {
   virtual const Tokenizer* tokenizer() = 0;
   /// A short name of the data, safe in a file name, for the default run folder.
   virtual std::string label() const = 0;
+};
+
+/// Where a stored state stands in its training data. Host-owned.
+struct DataPosition {
+  int64_t next_row = 0;
+  /// These two are those of the run when it saved the state. The keys are whole: "data.train".
+  std::string fingerprint;
+  std::map<std::string, Value> options;
+};
+
+/// A data source whose rows depend on the point at which its options changed.
+class TRAINER_API DataContinuation {
+ public:
+  static constexpr std::string_view id = "data-continuation/1";
+
+  /// Called whenever a state has been restored, after any `Stateful::restore_state`, and while no
+  /// row is being read. It applies to the training data that is open.
+  virtual void continue_from(const DataPosition& position) = 0;
+
+ protected:
+  ~DataContinuation() = default;
 };
 
 /// A data source that can store its training data as tokens, for `trainer data tokenize`.

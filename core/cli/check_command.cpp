@@ -123,7 +123,8 @@ ExitCode check_command(const Invocation& invocation) {
     run_folder.emplace(configuration.core("run").string("dir"));
   }
   require_launcher(configuration.core("elastic"), worker.role().has_launcher());
-  const Course course;
+  Course course;
+  course.only_checks = true;
   const SetUp set_up(assembly, *invocation.catalog, invocation.demo_folder(), worker, course);
   replica_size_of(configuration, worker.role().workers);
 

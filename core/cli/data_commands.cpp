@@ -16,6 +16,7 @@
 #include "observe/text.h"
 #include "plan/row_plan.h"
 #include "restore/checkpoint_finder.h"
+#include "restore/data_position.h"
 
 namespace trainer {
 namespace {
@@ -52,13 +53,16 @@ std::pair<int64_t, int64_t> rows_of_step(const Assembly& assembly,
   return {plan.first_row_of(step), plan.sizes().of(step)};
 }
 
-void warn_of_changed_data(const Invocation& invocation, const std::string& run_dir,
-                          const Dataset& training) {
+/// Its last checkpoint knows where the mixture has changed.
+void follow_run(const Invocation& invocation, const std::string& run_dir, const Assembly& assembly,
+                const Dataset& training) {
   try {
     CheckpointFinder finder(*invocation.catalog, {});
-    if (finder.open(run_dir).text_at({"data", "fingerprint"}) != training.fingerprint()) {
+    const FoundCheckpoint last = finder.open(run_dir);
+    if (last.text_at({"data", "fingerprint"}) != training.fingerprint()) {
       log::warning(std::format("the run in {} was trained on other data than this", run_dir));
     }
+    restore_data_source(assembly, last.stored().scalars());
   } catch (const Error& error) {
     log::debug(error.what());  // With no checkpoint there is nothing to compare.
   }
@@ -91,7 +95,7 @@ ExitCode show_data_command(const Invocation& invocation) {
   resolve_run_dir(configuration, line.operand);
   const std::string& run_dir = configuration.core("run").string("dir");
   if (exists(RunFolder::identity_file(run_dir))) {
-    warn_of_changed_data(invocation, run_dir, *training);
+    follow_run(invocation, run_dir, assembly, *training);
   }
 
   const auto [first, count] = rows_of_step(assembly, run_dir, line.data.step);
@@ -113,7 +117,9 @@ ExitCode show_data_command(const Invocation& invocation) {
 ExitCode tokenize_command(const Invocation& invocation) {
   const CommandLine& line = invocation.line;
   const DataFlags& flags = line.data;
-  refuse_overrides_outside({"data.name", "data.format", "data.chat.", "data.end_token"}, line);
+  refuse_overrides_outside({"data.name", "data.format", "data.detect", "data.as_listed",
+                            "data.chat.", "data.end_token", "data.require_end_token"},
+                           line);
   const auto path_setting = [](const char* key, Value value) {
     return Setting{.key = key,
                    .value = std::move(value),

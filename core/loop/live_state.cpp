@@ -2,6 +2,7 @@
 
 #include "loop/divergence.h"
 #include "plan/run_length.h"
+#include "restore/data_position.h"
 
 namespace trainer {
 
@@ -83,6 +84,7 @@ void LiveState::restore(CheckpointReader& reader, Holders holders,
   const RunRecord restored = read_record(reader.scalars(), source);
   fill_state(*assembly_, arrays_, &reader, holders);
   restore_components(assembly_->stateful_components(), reader.scalars());
+  continue_data(*assembly_, reader.scalars());
   record_->progress = restored.progress;
   record_->evaluation = restored.evaluation;
   assembly_->start(restored.progress.step, true);

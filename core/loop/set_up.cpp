@@ -37,7 +37,11 @@ SetUp::SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& 
   if (const Tokenizer* tokenizer = assembly.data().tokenizer()) {
     folder.check_room_for_tokenizer(tokenizer->files());
   }
-  open_data(assembly, demo_folder);
+  DataSetup data_setup = assembly.data_setup(demo_folder);
+  data_setup.is_model_trained =
+      configuration.core("run").has("init_from") && resume.saved() == nullptr;
+  data_setup.leaves_nothing = course.only_checks;
+  open_data(assembly, data_setup);
   check_resume(assembly);
   if (!configuration.core("run").has("init_from")) {
     assembly.plan_steps({}, training->rows());  // So that its refusals need not wait for the model.
@@ -61,8 +65,7 @@ SetUp::SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& 
   }
 }
 
-void SetUp::open_data(const Assembly& assembly, const std::filesystem::path& demo_folder) {
-  const DataSetup setup = assembly.data_setup(demo_folder);
+void SetUp::open_data(const Assembly& assembly, const DataSetup& setup) {
   training = assembly.data().open_training(setup);
   held_out = assembly.data().open_evaluation(setup);
   record.data_fingerprint = training->fingerprint();
@@ -77,6 +80,12 @@ void SetUp::open_data(const Assembly& assembly, const std::filesystem::path& dem
   };
   refuse_if(RunLength::evaluates_on_the_way(eval), "every");
   refuse_if(!eval.is("batches", "all"), "batches");
+  const Options& files = *assembly.configuration().component(Kind::data).options;
+  if (const Options& data = assembly.configuration().core("data");
+      data.is("name", "files") && files.value("shuffle") == Value(false) &&
+      setup.seed != assembly.seed()) {
+    data.warn_of_no_effect("seed", "with data.shuffle = false");
+  }
 }
 
 void SetUp::check_resume(Assembly& assembly) {

@@ -32,7 +32,7 @@ struct SetUp {
   Value::List pids;
 
  private:
-  void open_data(const Assembly& assembly, const std::filesystem::path& demo_folder);
+  void open_data(const Assembly& assembly, const DataSetup& setup);
   void check_resume(Assembly& assembly);
   void fill_state(Assembly& assembly, Catalog& catalog);
   void identify(World& world);

@@ -18,6 +18,8 @@ struct Course {
   MemoryTier snapshots;
   RecentLines recent_lines;
   std::optional<StopRequest> stop;
+  /// For `trainer check`, which sets the run up and leaves nothing.
+  bool only_checks = false;
 };
 
 /// Sets the run up, resuming it if it has a checkpoint, and trains. What it throws comes from the

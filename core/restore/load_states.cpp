@@ -12,6 +12,7 @@
 #include "loop/network.h"
 #include "loop/same_everywhere.h"
 #include "mesh/agree.h"
+#include "restore/data_position.h"
 #include "restore/fill_state.h"
 #include "restore/hub_names.h"
 
@@ -115,6 +116,9 @@ LoadReport load_states(Assembly& assembly, FoundCheckpoint& checkpoint,
   StatefulComponents components = assembly.stateful_components();
   std::erase_if(components, [&](const auto& one) { return !roots.contains(one.first.front()); });
   restore_components(components, typed.scalars());
+  if (roots.contains("data")) {
+    continue_data(assembly, typed.scalars());
+  }
   return {filled.bytes_read, missing};
 }
 

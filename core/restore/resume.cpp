@@ -9,6 +9,7 @@
 #include <trainer/sdk/checkpoint/notes.h>
 
 #include "loop/same_everywhere.h"
+#include "restore/data_position.h"
 
 namespace trainer {
 namespace {
@@ -296,6 +297,7 @@ std::optional<FillReport> ResumePoint::try_restoring() {
                    is_shared(saved_->stored) ? Holders::all_alike : Holders::each_own);
     saved_->reader.reset();
     restore_components(assembly_.stateful_components(), saved_->scalars);
+    continue_data(assembly_, saved_->scalars);
     return report;
   } catch (const Incomplete& gap) {
     pass_over_newest(gap.what(), false);
