@@ -15,6 +15,7 @@
 #include "loop/setting_filter.h"
 #include "observe/console_report.h"
 #include "restore/checkpoint_finder.h"
+#include "restore/hub_names.h"
 #include "restore/inherited_transforms.h"
 #include "restore/load_states.h"
 #include "restore/tokenizer_source.h"
@@ -22,8 +23,24 @@
 namespace trainer {
 namespace {
 
+/// A run that is older than an option of its data read that data as the option's former value does.
+void add_former_data_options(Settings& recorded, Catalog& catalog) {
+  const Setting* name = setting_of(recorded, "data.name");
+  if (name == nullptr || !name->value.holds<std::string>()) {
+    return;
+  }
+  Options options("data");
+  catalog.load(Kind::data, name->value.string()).declare(options);
+  for (const Option* option : options.declared()) {
+    if (const std::string key = "data." + option->name();
+        !option->former_value().empty() && setting_of(recorded, key) == nullptr) {
+      recorded.push_back({.key = key, .value = option->former_value(), .origin = "the run's age"});
+    }
+  }
+}
+
 /// What the checkpoint says of the model and the data, and nothing of the machine that trained it.
-Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides,
+Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides, Purpose purpose,
                             CheckpointFinder& finder, Catalog& catalog) {
   Settings settings =
       without_tokenizer(settings_under(saved.settings(), {"run.seed", "model.", "data.", "eval."}));
@@ -36,11 +53,15 @@ Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides,
   if (!settings_under(overrides, {"data.eval"}).empty()) {
     std::erase_if(settings,
                   [](const Setting& setting) { return setting.key.starts_with("data.eval"); });
+  } else {
+    add_former_data_options(settings, catalog);
   }
   settings.insert(settings.end(), overrides.begin(), overrides.end());
   inherit_tokenizer(saved.settings(), settings);
   resolve_tokenizer_name(settings, finder);
-  warn_of_untold_tokenizer(settings);
+  if (purpose == Purpose::generation) {
+    require_told_tokenizer(settings);  // Evaluation may be on token files, which need none.
+  }
   std::erase_if(settings, [](const Setting& setting) {
     return setting.key.starts_with("checkpoint.") && setting.key != "checkpoint.read_once";
   });
@@ -71,9 +92,9 @@ struct LoadedModel {
               std::vector<std::string> own_overrides) try
       : finder(*invocation.catalog, invocation.line.overrides),
         saved(finder.open(checkpoint)),
-        configuration(
-            inference_settings(saved, invocation.line.overrides, finder, *invocation.catalog),
-            *invocation.catalog),
+        configuration(inference_settings(saved, invocation.line.overrides, purpose, finder,
+                                         *invocation.catalog),
+                      *invocation.catalog),
         assembly(configuration, purpose, invocation.worker->world()) {
     own_overrides.insert(own_overrides.end(), {"run.threads", "backend.", "model.", "precision.",
                                                "checkpoint.", "log.level", "transform.", "mesh."});
@@ -106,20 +127,39 @@ struct LoadedModel {
   Assembly assembly;
 };
 
+/// What a run holds out of its training files moves when they or the options change.
+void check_held_out_data(const LoadedModel& model, const Dataset& held_out,
+                         const Settings& overrides) {
+  const bool is_named = !settings_under(overrides, {"data.eval_set."}).empty() ||
+                        std::ranges::count(overrides, "data.eval", &Setting::key) > 0;
+  if (is_named ||
+      held_out.fingerprint() == model.saved.text_at({"data", "evaluation_fingerprint"})) {
+    return;
+  }
+  Configuration& configuration = model.assembly.configuration();
+  const Options& data = *configuration.component(Kind::data).options;
+  if (configuration.core("data").is("name", "files") && !data.has("eval") &&
+      data.tables("eval_set").empty() && !model.saved.text_at({"data", "fingerprint"}).empty()) {
+    throw Refusal(
+        "the training data or its options have changed since this checkpoint, so what they hold "
+        "out now may have been trained on; undo the change, or name the validation set with "
+        "--data.eval=PATH");
+  }
+  log::warning("this is not the data that the run held out, and may be some that it trained on");
+}
+
 Event evaluate_checkpoint(const Invocation& invocation, const std::string& checkpoint) {
   const LoadedModel model(invocation, checkpoint, Purpose::evaluation, {"data.", "eval."});
   const Assembly& assembly = model.assembly;
-  const auto held_out =
-      assembly.data().open_evaluation(assembly.data_setup(invocation.demo_folder()));
+  DataSetup setup = assembly.data_setup(invocation.demo_folder());
+  setup.is_model_trained = true;
+  const auto held_out = assembly.data().open_evaluation(setup);
   if (!held_out) {
     throw Refusal("this run holds out no data; name some with --data.eval=PATH");
   }
   require_same_files(assembly.world(), "evaluation data",
                      "the fingerprint " + held_out->fingerprint());
-  if (held_out->fingerprint() != model.saved.text_at({"data", "evaluation_fingerprint"}) &&
-      std::ranges::count(invocation.line.overrides, "data.eval", &Setting::key) == 0) {
-    log::warning("this is not the data that the run held out, and may be some that it trained on");
-  }
+  check_held_out_data(model, *held_out, invocation.line.overrides);
   return evaluate(assembly, *held_out, model.saved.step(), [] { return false; }).value();
 }
 

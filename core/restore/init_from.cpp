@@ -239,7 +239,6 @@ Settings with_inherited_model(const Settings& settings, const std::filesystem::p
     const Settings held = settings_under(theirs, {frozen_dtype_key});
     all.insert(all.begin(), held.begin(), held.end());
     inherit_tokenizer(theirs, all);
-    warn_of_untold_tokenizer(all);
   }
   const Original original = begun.dir.empty() ? Original::same : compare_with_copy(all, begun.dir);
   if (original == Original::gone || (original == Original::changed && keeps_its_tokenizer)) {

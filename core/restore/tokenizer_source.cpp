@@ -3,7 +3,7 @@
 #include <format>
 #include <optional>
 
-#include <trainer/api/log.h>
+#include <trainer/api/error.h>
 #include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/spelling.h>
 
@@ -118,14 +118,14 @@ void inherit_tokenizer(const Settings& theirs, Settings& mine) {
   mine.insert(mine.begin(), inherited.begin(), inherited.end());
 }
 
-void warn_of_untold_tokenizer(const Settings& settings) {
+void require_told_tokenizer(const Settings& settings) {
   constexpr int64_t byte_values = 256;
   const Setting* size = setting_of(settings, "model.vocab_size");
   if (has_text(settings) && !tells_tokenizer(settings) && size != nullptr &&
       size->value.holds<int64_t>() && size->value.integer() > byte_values) {
-    log::warning(std::format(
-        "the checkpoint names no tokenizer, so any text is read as bytes, though its model has {} "
-        "tokens; set data.tokenizer to the folder of its tokenizer.json, or to \"bytes\"",
+    throw Refusal(std::format(
+        "the model has {} tokens and comes with no tokenizer; set data.tokenizer to the folder of "
+        "its tokenizer.json, or to \"bytes\" if it reads bytes",
         size->value.integer()));
   }
 }

@@ -38,7 +38,8 @@ void resolve_tokenizer_name(Settings& settings, CheckpointFinder& finder);
 /// Makes what `theirs` says of its tokenizer the default in `mine`, and the meaning of `auto`.
 void inherit_tokenizer(const Settings& theirs, Settings& mine);
 
-/// For a model from a checkpoint, whose large vocabulary would otherwise meet bytes unnoticed.
-void warn_of_untold_tokenizer(const Settings& settings);
+/// For text that goes to a model from a checkpoint, whose large vocabulary would otherwise meet
+/// bytes. Throws a Refusal.
+void require_told_tokenizer(const Settings& settings);
 
 }  // namespace trainer

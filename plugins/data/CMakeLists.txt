@@ -4,7 +4,7 @@ trainer_find_library(zlib zlib.h z)
 trainer_find_library(zstd zstd.h zstd)
 trainer_find_library(hdf5 hdf5.h hdf5)
 
-trainer_sources(sources . files rows text)
+trainer_sources(sources . cache files rows text)
 trainer_add_plugin(data
   COMPONENTS data:files
   SOURCES ${sources}

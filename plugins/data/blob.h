@@ -3,32 +3,62 @@
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
+#include <functional>
+#include <memory>
+#include <span>
 #include <string>
 #include <string_view>
-#include <utility>
-#include <variant>
 
 #include <trainer/sdk/io/file.h>
 
 namespace trainer::data {
 
-/// The bytes of a mapped file, or what would be in one if it were worth storing.
+/// Appends the CRC-32C of each block of `bytes`.
+std::string with_block_checksums(std::string bytes);
+
+/// The bytes of a mapped file, or what would be in one if it were worth storing. They are only ever
+/// copied out, so that what is wrong with the file is a Damage. Any number of threads may read.
 class Blob {
  public:
-  explicit Blob(const std::filesystem::path& file)
-      : storage_(sdk::MappedFile(file)), name_(file.string()) {}
-  Blob(std::string bytes, std::string name) : storage_(std::move(bytes)), name_(std::move(name)) {}
+  explicit Blob(const std::filesystem::path& file) : Blob(sdk::File::open(file), file.string()) {}
+  Blob(const sdk::File& file, std::string name);
+  Blob(std::string bytes, std::string name);
 
-  std::string_view bytes() const {
-    const auto* mapped = std::get_if<sdk::MappedFile>(&storage_);
-    return mapped != nullptr ? mapped->text() : std::get<std::string>(storage_);
-  }
   /// For messages.
   const std::string& name() const { return name_; }
+  uint64_t size() const { return size_; }
+
+  /// For bytes from `with_block_checksums`. From now on `size` leaves the checksums out, and each
+  /// read verifies the blocks that it touches.
+  void verify_reads();
+  /// Called when damage is found. It returns the remedy for the message.
+  void on_damage(std::function<std::string()> mend) { mend_ = std::move(mend); }
+  [[noreturn]] void damaged(std::string_view what) const;
+
+  void read(uint64_t offset, std::span<std::byte> destination) const;
+  std::string read(uint64_t offset, uint64_t count) const;
+
+  /// Element `index` of the array that begins at `offset`.
+  template <class T>
+  T element(uint64_t offset, int64_t index) const {
+    T value{};
+    read(offset + (index * sizeof(T)), std::as_writable_bytes(std::span(&value, 1)));
+    return value;
+  }
 
  private:
-  std::variant<sdk::MappedFile, std::string> storage_;
+  void check_range(uint64_t offset, uint64_t count) const;
+  /// The first that fails its checksum among those that hold these bytes, or else `size_`.
+  uint64_t find_bad_block(uint64_t offset, uint64_t count) const;
+
   std::string name_;
+  uint64_t size_ = 0;
+  std::shared_ptr<const char> bytes_;
+  bool has_checksums_ = false;
+  /// A byte near the end, which is gone or 0 once the file has lost anything.
+  uint64_t witness_offset_ = 0;
+  char witness_ = 0;
+  std::function<std::string()> mend_;
 };
 
 /// Element `index` of an array that begins at `bytes`, aligned or not. The caller checks the

@@ -1,17 +1,14 @@
 #include "opening.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <format>
 #include <utility>
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
-#include <trainer/sdk/io/folder_lock.h>
 
-#include "files/file_list.h"
 #include "files/foreign_tokens.h"
-#include "files/formats.h"
+#include "files/integrity.h"
 #include "rows/examples.h"
 #include "rows/modelzoo.h"
 #include "rows/windows.h"
@@ -23,39 +20,25 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string shard_name(int64_t index) {
-  return std::format("{:06}.tokens", index);
-}
-
-std::string name_of_files(const std::vector<DataFile>& files) {
-  return files.size() == 1 ? files.front().path.string() : std::format("{} files", files.size());
-}
-
 bool is_bytes(const TextTokenizer& tokenizer) {
   return tokenizer.files().empty();
 }
 
-/// nanoGPT and llm.c keep both in one folder.
-void warn_of_validation_files(const std::vector<DataFile>& files) {
-  const auto is_for_validation = [](const DataFile& file) {
-    const std::string name = file.path.filename().string();
-    return name == "val.bin" ||
-           (file.format == Format::llmc && name.find("_val_") != std::string::npos);
-  };
-  if (const auto found = std::ranges::find_if(files, is_for_validation);
-      found != files.end() && !std::ranges::all_of(files, is_for_validation)) {
-    log::warning(std::format(
-        "{} is trained on too; to hold it out, name only the others, and give it to data.eval",
-        found->path.string()));
-  }
-}
-
 /// Raw files go through the cache.
 std::vector<Blob> shards_for(const std::vector<DataFile>& files, CacheKey key,
-                             const TextTokenizer& tokenizer, const RowRules& rules) {
+                             const ReadingRules& reading, const RowRules& rules) {
+  if (reading.is_tokenizer_unknown) {
+    throw Refusal(std::format(
+        "the model has {} tokens and comes with no tokenizer, so {} cannot be turned into them; "
+        "set "
+        "data.tokenizer to the folder of its tokenizer.json, or to \"bytes\" if it reads bytes",
+        rules.vocab_size, name_of_files(files)));
+  }
+  const TextTokenizer& tokenizer = *reading.tokenizer;
   key.subject += tokenizer.text_digest();
   // With too small a vocabulary, a new pass finds the file and the position.
   key.state += std::to_string(std::min(rules.vocab_size, tokenizer.vocab_size()));
+  key.state += !tokenizer.closing() && !reading.requires_end_token ? " unended" : "";
   for (const DataFile& file : files) {
     key.subject += std::to_string(static_cast<int>(file.format));
     key.is_worth_storing = key.is_worth_storing || is_compressed(file.path);
@@ -63,23 +46,11 @@ std::vector<Blob> shards_for(const std::vector<DataFile>& files, CacheKey key,
   if (std::ranges::count(files, Format::text, &DataFile::format) < std::ssize(files)) {
     key.state += tokenizer.chat_digest();
   }
-  return cached(rules.cache_folder, key, [&](const Emit& emit) {
+  return rules.cache->get(key, [&](const Emit& emit) {
     ShardWriter writer(tokenizer, 0, 0, emit);
-    tokenize(files, tokenizer, rules.vocab_size, writer);
+    tokenize(files, tokenizer, rules.vocab_size, reading.requires_end_token, writer);
     writer.finish();
   });
-}
-
-/// A copy that was cut short looks like a smaller corpus.
-void warn_of_missing_shards(const Shards& shards) {
-  for (const auto& shard : shards) {
-    const fs::path file = shard->name();
-    const int64_t number = std::strtoll(file.filename().c_str(), nullptr, 10);
-    const fs::path next = file.parent_path() / shard_name(std::min(number, INT64_MAX - 1) + 1);
-    if (file.filename() == shard_name(number) && shard->has_successor() && !sdk::is_present(next)) {
-      log::warning(next.string() + " is missing, so this is only a part of the tokens");
-    }
-  }
 }
 
 void check_tokenizer(const Shard& shard, const TextTokenizer& tokenizer) {
@@ -100,18 +71,25 @@ void check_tokenizer(const Shard& shard, const TextTokenizer& tokenizer) {
 }
 
 std::unique_ptr<Collection> open_shards(const std::vector<DataFile>& files,
-                                        const TextTokenizer& tokenizer, const RowRules& rules) {
-  const CacheKey key = key_of_files(paths_of(files));
+                                        const Selection& selection, const ReadingRules& reading,
+                                        const RowRules& rules) {
+  // Less takes a few hundredths of a second to tokenize.
+  constexpr int64_t least_stored = 2 << 20;
+  const CacheKey key = key_of_files(paths_of(files), least_stored);
   Shards shards;
   if (is_raw(files.front().format)) {
-    for (Blob& blob : shards_for(files, key, tokenizer, rules)) {
+    for (Blob& blob : shards_for(files, key, reading, rules)) {
       shards.push_back(std::make_shared<Shard>(std::move(blob)));
     }
   } else {
     for (const DataFile& file : files) {
-      check_tokenizer(*shards.emplace_back(std::make_shared<Shard>(Blob(file.path))), tokenizer);
+      check_tokenizer(*shards.emplace_back(std::make_shared<Shard>(Blob(file.path))),
+                      *reading.tokenizer);
     }
-    warn_of_missing_shards(shards);
+    if (!selection.as_listed) {
+      check_set_is_whole(shards);
+    }
+    verify_unchecked_shards(shards, *rules.cache);
   }
   if (std::ranges::any_of(shards, &Shard::has_examples)) {
     return examples_of(std::move(shards), name_of_files(files), key.subject, rules);
@@ -120,9 +98,10 @@ std::unique_ptr<Collection> open_shards(const std::vector<DataFile>& files,
 }
 
 std::unique_ptr<TokenFile> open_foreign(const DataFile& file, const TextTokenizer& tokenizer,
-                                        Separator separator) {
+                                        Separator separator, Detection detection) {
   if (file.format == Format::llmc) {
-    return open_llmc_tokens(file.path, is_bytes(tokenizer) ? nullptr : &tokenizer, separator);
+    return open_llmc_tokens(file.path, is_bytes(tokenizer) ? nullptr : &tokenizer, separator,
+                            detection);
   }
   if (file.format == Format::megatron) {
     return open_megatron_tokens(file.path);
@@ -138,18 +117,33 @@ std::unique_ptr<TokenFile> open_foreign(const DataFile& file, const TextTokenize
       separator);
 }
 
+/// It makes the pass at its first call, if there is one.
+std::function<std::string()> deferred_digest(const std::vector<DataFile>& files, Cache& cache) {
+  std::vector<fs::path> paths = paths_of(files);
+  for (const DataFile& file : files) {
+    if (file.format == Format::megatron) {
+      paths.push_back(megatron_index_of(file.path));
+    }
+  }
+  return [paths, &cache, digest = std::make_shared<std::string>()] {
+    return digest->empty() ? *digest = digest_of_files(paths, cache) : *digest;
+  };
+}
+
 }  // namespace
 
-std::unique_ptr<Collection> open_collection(const Selection& selection,
-                                            const TextTokenizer& tokenizer, const RowRules& rules) {
-  const std::vector<DataFile> files = recognise(list_files(selection.entries), selection.format);
+std::unique_ptr<Collection> open_collection(const std::vector<DataFile>& files,
+                                            const Selection& selection, const ReadingRules& reading,
+                                            RowRules rules) {
+  check_formats(files);
   const Format format = files.front().format;
-  if (selection.is_trained_on) {
-    warn_of_validation_files(files);
-  }
   if (is_raw(format) || format == Format::shard) {
-    return open_shards(files, tokenizer, rules);
+    return open_shards(files, selection, reading, rules);
   }
+  if (reading.hashes_whole_files) {
+    rules.digest_of_files = deferred_digest(files, *rules.cache);
+  }
+  const TextTokenizer& tokenizer = *reading.tokenizer;
   Separator separator;
   if (!is_bytes(tokenizer)) {
     separator.id = tokenizer.closing();
@@ -163,59 +157,9 @@ std::unique_ptr<Collection> open_collection(const Selection& selection,
   }
   TokenFiles opened;
   for (const DataFile& file : files) {
-    opened.push_back(open_foreign(file, tokenizer, separator));
+    opened.push_back(open_foreign(file, tokenizer, separator, selection.detection));
   }
   return windows_of(std::move(opened), name_of_files(files), rules);
-}
-
-TokenWriter::Totals write_shards(const Selection& selection, const TextTokenizer& tokenizer,
-                                 const TokenWriter::Request& request) {
-  const fs::path folder = weakly_canonical(request.folder);
-  if (sdk::is_present(folder) && (!is_directory(folder) || !sdk::list_folder(folder).empty())) {
-    throw Refusal(folder.string() + " exists already; choose another --out, or delete it");
-  }
-  const std::vector<DataFile> files = recognise(list_files(selection.entries), selection.format);
-  if (!is_raw(files.front().format)) {
-    throw Refusal(files.front().path.string() + " holds tokens already; give it to data.train");
-  }
-  const fs::path partial = folder.parent_path() / ('.' + folder.filename().string() + ".partial");
-  const sdk::FolderLock lock(partial, "tokenize");
-  const fs::path staged = partial / "tokens";
-  try {
-    sdk::remove_tree(staged);
-    sdk::create_folders(staged);
-    int64_t written = 0;
-    ShardWriter writer(
-        tokenizer, request.bytes_per_token, request.tokens_per_shard,
-        [&](const std::string& bytes) { sdk::write_file(staged / shard_name(written++), bytes); });
-    tokenize(files, tokenizer, tokenizer.vocab_size(), writer);
-    const TokenWriter::Totals totals = writer.finish();
-    if (totals.tokens == 0) {
-      throw Refusal("there is no text in " + name_of_files(files));
-    }
-    sdk::copy_files(tokenizer.files(), staged / "tokenizer");
-    sdk::sync_folder(staged);
-    fs::rename(staged, folder);
-    sdk::sync_folder(folder.parent_path());
-    return totals;
-  } catch (...) {
-    sdk::remove_if_possible(staged);
-    throw;
-  }
-}
-
-std::optional<fs::path> tokenizer_beside(const Selection& selection) {
-  try {
-    for (const fs::path& file : list_files(selection.entries)) {
-      if (fs::path copy = file.parent_path() / "tokenizer";
-          file.extension() == ".tokens" && sdk::is_present(copy)) {
-        return copy;
-      }
-    }
-  } catch (const Refusal& refusal) {
-    log::debug(refusal.what());  // Only some commands need the files.
-  }
-  return std::nullopt;
 }
 
 }  // namespace trainer::data

@@ -1,33 +1,27 @@
-// From the paths in an option to what can be cut into rows, or stored as shards.
+// From files to what can be cut into rows.
 #pragma once
 
-#include <filesystem>
 #include <memory>
-#include <optional>
-#include <string>
 #include <vector>
 
 #include "rows/collection.h"
+#include "selection.h"
 #include "text_tokenizer.h"
 
 namespace trainer::data {
 
-/// Some files, as an option names them.
-struct Selection {
-  std::vector<std::string> entries;
-  /// A word of `data.format`.
-  std::string format;
-  bool is_trained_on = false;
+/// What the options say of reading.
+struct ReadingRules {
+  const TextTokenizer* tokenizer = nullptr;
+  /// It is only bytes by default, and the model was trained with another.
+  bool is_tokenizer_unknown = false;
+  bool requires_end_token = true;
+  bool hashes_whole_files = true;
 };
 
-std::unique_ptr<Collection> open_collection(const Selection& selection,
-                                            const TextTokenizer& tokenizer, const RowRules& rules);
-
-/// Writes shards, and a copy of the tokenizer, into a new folder.
-TokenWriter::Totals write_shards(const Selection& selection, const TextTokenizer& tokenizer,
-                                 const TokenWriter::Request& request);
-
-/// That copy, if there are such shards among the files.
-std::optional<std::filesystem::path> tokenizer_beside(const Selection& selection);
+/// `files` are some of those of `selection`.
+std::unique_ptr<Collection> open_collection(const std::vector<DataFile>& files,
+                                            const Selection& selection, const ReadingRules& reading,
+                                            RowRules rules);
 
 }  // namespace trainer::data

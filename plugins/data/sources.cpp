@@ -50,10 +50,15 @@ void declare_evaluation_set(Options& options) {
 }
 
 Source source_in(const Options& options, const char* key, const Options& data) {
+  const Options& with_format = options.has("format") ? options : data;
   Source source{
       .option = std::format("{}.{}", options.section(), key),
-      .selection = {options.strings(key), (options.has("format") ? options : data).string("format"),
-                    key == std::string_view("train")}};
+      .selection = {.entries = options.strings(key),
+                    .format = with_format.string("format"),
+                    .use = key == std::string_view("train") ? Use::training : Use::evaluation,
+                    .detection = data.is("detect", "name") ? Detection::name : Detection::content,
+                    .as_listed = data.boolean("as_listed")},
+      .format_options = &with_format};
   const std::vector<std::string>& entries = source.selection.entries;
   if (options.has(key) && entries.empty()) {
     options.refuse(key, "the list is empty; name some text, or remove the option");
@@ -105,6 +110,7 @@ void check_synthetic(const Options& options) {
   for (const Option* option : options.declared()) {
     const std::string& name = option->name();
     const bool is_idle = name == "train" || options.value(name) == option->default_value() ||
+                         options.value(name) == option->former_value() ||
                          (name == "eval_fraction" && options.real(name) == 0);
     if (!is_idle) {
       options.refuse(name, "this has no effect on synthetic data; remove it");
@@ -134,6 +140,20 @@ void Sources::declare_options(Options& options) {
       .below(1)
       .on_resume(OnResume::guarded);
   declare_format(options, OnResume::guarded).by_default("auto");
+  // The fingerprint guards a resume against any change of these that matters.
+  options
+      .declare("detect", OptionType::choice,
+               "What tells records, tables and READMEs from text, where format does not")
+      .words({"content", "name"})
+      .by_default("content")
+      .formerly("name")
+      .on_resume(OnResume::harmless);
+  options
+      .declare("as_listed", OptionType::boolean,
+               "Also read held-out files, repeated ones, and an incomplete set of shards")
+      .by_default(false)
+      .formerly(true)
+      .on_resume(OnResume::harmless);
 }
 
 Sources::Sources(const Options& options) {
@@ -154,6 +174,9 @@ Sources::Sources(const Options& options) {
     training.back().subset = subset_in(options);
   }
   add_entries(options, "mix", "train", training);
+  if (options.tables("mix").size() == 1 && training.size() == 1) {
+    options.tables("mix")[0].options->warn_of_no_effect("weight", "with no other entry");
+  }
   if (training.empty()) {
     throw Refusal("every weight in [[data.mix]] is 0; raise one");
   }

@@ -5,10 +5,11 @@
 #include <string>
 #include <vector>
 
+#include <trainer/api/error.h>
 #include <trainer/api/options.h>
 
-#include "opening.h"
 #include "rows/subset.h"
+#include "selection.h"
 
 namespace trainer::data {
 
@@ -21,6 +22,18 @@ struct Source {
   Selection selection;
   std::optional<Subset> subset;
   double weight = 1;
+  /// The options in which `format` was stated for it.
+  const Options* format_options = nullptr;
+
+  /// Whatever is wrong with data is the fault of the option that names it.
+  template <class Action>
+  auto blaming(const Action& action) const {
+    try {
+      return action();
+    } catch (const Error& error) {
+      throw Refusal(option + ": " + error.what());
+    }
+  }
 };
 
 struct Sources {

@@ -39,10 +39,11 @@ def test_eval_takes_other_data_once_the_training_text_is_gone(run):
     assert evaluate("run", "--data.eval=other.txt", cwd=run.workspace)["targets"] == 100
 
 
-def test_eval_warns_once_the_held_out_text_has_changed(run):
-    run.train({"run.steps": 1})
+def test_eval_warns_once_the_validation_set_has_changed(run):
+    (run.workspace / "other.txt").write_text(make_text(101))
+    run.train({"run.steps": 1, "data.eval": "other.txt"})
     assert trainer("eval", "run", ONE_THREAD, cwd=run.workspace).stderr == ""
-    (run.workspace / "text.txt").write_text(make_text()[:400])
+    (run.workspace / "other.txt").write_text(make_text(90))
     assert "not the data" in trainer("eval", "run", ONE_THREAD, cwd=run.workspace).stderr
 
 

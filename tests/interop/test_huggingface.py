@@ -347,5 +347,5 @@ def test_what_cannot_work_is_refused_or_warned_of():
     assert not Path("out").exists()
 
     (source / "tokenizer.json").unlink()
-    code, message = attempt("config", "--run.init_from=source", "--optimizer.lr=1e-4")
-    assert code == 0 and f"read as bytes, though its model has {VOCABULARY} tokens" in message
+    message = refusal("check", "--run.init_from=source", "--optimizer.lr=1e-4")
+    assert f"has {VOCABULARY} tokens and comes with no tokenizer" in message

@@ -69,6 +69,7 @@ Corpus::Corpus(TokenFiles files, int64_t vocab_size, bool with_documents)
       hasher.update(record->digest);
     } else {
       const bool is_read_whole = record || size() <= most_read_whole;
+      is_sampled_ = is_sampled_ || !is_read_whole;
       probe(*file,
             is_read_whole ? size() : std::max<int64_t>(2, places_in_all / std::ssize(files_)),
             vocab_size, with_documents, hasher);

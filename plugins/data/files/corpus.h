@@ -29,6 +29,8 @@ class Corpus {
   int64_t size() const { return firsts_.back(); }
   /// Of the contents alone.
   const std::string& digest() const { return digest_; }
+  /// Whether that leaves some of them out.
+  bool is_sampled() const { return is_sampled_; }
 
   /// The tokens from `first` on, which must all exist. `starts`, if given, gets the places among
   /// them, or just past them, at which documents begin.
@@ -40,6 +42,7 @@ class Corpus {
   std::vector<int64_t> firsts_{0};
   int64_t vocab_size_;
   std::string digest_;
+  bool is_sampled_ = false;
 };
 
 }  // namespace trainer::data

@@ -6,13 +6,15 @@
 #include <cctype>
 #include <format>
 #include <iterator>
+#include <map>
 #include <set>
 #include <system_error>
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/file.h>
+#include <trainer/sdk/io/spelling.h>
 
-#include "cache.h"
+#include "cache/entry.h"
 
 namespace trainer::data {
 namespace {
@@ -35,15 +37,23 @@ bool is_our_output(const fs::path& path) {
 }
 
 /// In order of name, so that of two links to one folder the same is followed on every machine.
-std::set<fs::path> children_matching(const fs::path& folder, const fs::path& pattern) {
+std::set<fs::path> children_matching(const fs::path& folder, const fs::path& pattern,
+                                     std::vector<LeftOut>& left_out) {
   std::set<fs::path> children;
   if (!is_folder(folder)) {
     return children;
   }
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    if (fnmatch(pattern.c_str(), entry.path().filename().c_str(), FNM_PERIOD) == 0 &&
-        !is_our_output(entry.path())) {
+    const fs::path name = entry.path().filename();
+    if (fnmatch(pattern.c_str(), name.c_str(), 0) != 0) {
+      continue;
+    }
+    if (fnmatch(pattern.c_str(), name.c_str(), FNM_PERIOD) != 0) {
+      left_out.push_back({entry.path(), "hidden"});
+    } else if (is_our_output(entry.path())) {
+      left_out.push_back({entry.path(), "written by a run"});
+    } else {
       children.insert(entry.path());
     }
   }
@@ -54,37 +64,43 @@ std::set<fs::path> children_matching(const fs::path& folder, const fs::path& pat
 }
 
 /// Adds `path` and all below it. `visited` keeps a link from leading in a circle.
-void add_tree(const fs::path& path, std::set<fs::path>& found, std::set<fs::path>& visited) {
+void add_tree(const fs::path& path, std::set<fs::path>& found, std::set<fs::path>& visited,
+              std::vector<LeftOut>& left_out) {
   if (is_folder(path) && !visited.insert(fs::canonical(path)).second) {
     return;
   }
   found.insert(path);
-  for (const fs::path& child : children_matching(path, "*")) {
-    add_tree(child, found, visited);
+  for (const fs::path& child : children_matching(path, "*", left_out)) {
+    add_tree(child, found, visited, left_out);
   }
 }
 
-std::set<fs::path> trees_of(const std::set<fs::path>& paths) {
+std::set<fs::path> trees_of(const std::set<fs::path>& paths, std::vector<LeftOut>& left_out) {
   std::set<fs::path> found;
   std::set<fs::path> visited;
   for (const fs::path& path : paths) {
-    add_tree(path, found, visited);
+    add_tree(path, found, visited, left_out);
   }
   return found;
 }
 
 /// Part by part, since a folder on the way to a glob may itself have brackets in its name.
-std::set<fs::path> expand(const fs::path& entry) {
+std::set<fs::path> expand(const fs::path& entry, Listing& listing) {
+  bool is_literal = true;
   std::set<fs::path> matches{fs::path()};
   for (const fs::path& part : entry) {
+    is_literal = is_literal && sdk::is_present(listing.root / part);
+    if (is_literal) {
+      listing.root /= part;
+    }
     std::set<fs::path> next;
     for (const fs::path& folder : matches) {
       if (sdk::is_present(folder / part)) {
         next.insert(folder / part);
       } else if (part == "**") {
-        next.merge(trees_of({folder}));
+        next.merge(trees_of({folder}, listing.left_out));
       } else if (has_wildcard(part)) {
-        next.merge(children_matching(folder, part));
+        next.merge(children_matching(folder, part, listing.left_out));
       }
     }
     matches.swap(next);
@@ -94,23 +110,40 @@ std::set<fs::path> expand(const fs::path& entry) {
 
 }  // namespace
 
-std::vector<fs::path> list_files(const std::vector<std::string>& entries) {
-  std::vector<fs::path> files;
-  for (const std::string& entry : entries) {
-    // Megatron's files go by their common prefix.
-    const bool is_prefix = !sdk::is_present(entry) && sdk::is_present(entry + ".idx");
-    const std::set<fs::path> matches = expand(is_prefix ? entry + ".bin" : entry);
-    if (matches.empty()) {
-      throw Refusal(has_wildcard(entry) ? "no file matches " + entry
-                                        : entry + " does not exist, or cannot be reached");
-    }
-    const size_t before = files.size();
-    std::ranges::remove_copy_if(trees_of(matches), std::back_inserter(files), is_folder);
-    if (files.size() == before) {
-      throw Refusal("there are no files in " + entry);
+Listing list_files(const std::string& entry) {
+  Listing listing;
+  // Megatron's files go by their common prefix.
+  const bool is_prefix = !sdk::is_present(entry) && sdk::is_present(entry + ".idx");
+  const std::set<fs::path> matches = expand(is_prefix ? entry + ".bin" : entry, listing);
+  if (matches.empty()) {
+    throw Refusal(has_wildcard(entry) ? "no file matches " + entry
+                                      : entry + " does not exist, or cannot be reached");
+  }
+  std::ranges::remove_copy_if(trees_of(matches, listing.left_out),
+                              std::back_inserter(listing.files), is_folder);
+  if (listing.files.empty()) {
+    throw Refusal("there are no files in " + entry);
+  }
+  listing.is_named = listing.files.front() == listing.root;
+  return listing;
+}
+
+std::string describe_left_out(const std::vector<LeftOut>& all) {
+  constexpr size_t most_shown = 12;
+  std::map<std::string, std::set<std::string>> by_reason;
+  for (const auto& [path, reason] : all) {
+    by_reason[reason].insert(path.string());
+  }
+  std::string text;
+  for (const auto& [reason, paths] : by_reason) {
+    std::vector<std::string> shown(paths.begin(), paths.end());
+    shown.resize(std::min(shown.size(), most_shown));
+    text += std::format("\n  left out ({}): {}", reason, sdk::join(shown, ", "));
+    if (paths.size() > shown.size()) {
+      text += std::format(" and {} more", paths.size() - shown.size());
     }
   }
-  return files;
+  return text;
 }
 
 std::string label_of(const fs::path& entry) {

@@ -15,15 +15,25 @@ namespace trainer::data {
 /// How such an array stores an id.
 struct IdType {
   int64_t bytes = 0;
-  void (*widen)(std::string_view array, int64_t first, std::span<int64_t> tokens) = nullptr;
+  void (*widen)(std::span<int64_t> tokens) = nullptr;
 
   template <class T>
   static constexpr IdType of() {
-    return {sizeof(T), [](std::string_view array, int64_t first, std::span<int64_t> tokens) {
-              for (int64_t& token : tokens) {
-                token = element_at<T>(array, first++);  // NOLINT(bugprone-signed-char-misuse)
+    // The ids lie at the front of the space that they grow to fill, so the last moves first.
+    return {sizeof(T), [](std::span<int64_t> tokens) {
+              const std::string_view ids(reinterpret_cast<const char*>(tokens.data()),
+                                         tokens.size_bytes());
+              for (int64_t place = std::ssize(tokens) - 1; place >= 0; --place) {
+                tokens[place] = element_at<T>(ids, place);  // NOLINT(bugprone-signed-char-misuse)
               }
             }};
+  }
+
+  /// From the array that begins at `offset`.
+  void read(const Blob& blob, uint64_t offset, int64_t first, std::span<int64_t> tokens) const {
+    blob.read(offset + (first * bytes),
+              std::as_writable_bytes(tokens).first(tokens.size() * bytes));
+    widen(tokens);
   }
 };
 

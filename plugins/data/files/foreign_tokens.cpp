@@ -21,22 +21,21 @@ constexpr int32_t llmc_vocabulary = 20240328;
 class FlatFile : public TokenFile {
  public:
   FlatFile(Blob blob, size_t header_size, IdType type, Separator separator)
-      : blob_(std::move(blob)),
-        array_(blob_.bytes().substr(header_size)),
-        type_(type),
-        separator_(separator) {
-    if (array_.size() % type.bytes != 0) {
+      : blob_(std::move(blob)), header_size_(header_size), type_(type), separator_(separator) {
+    if (const uint64_t bytes = blob_.size() - header_size; bytes % type.bytes != 0) {
       throw Refusal(std::format(
           "{} has {} bytes, which is no whole number of {}-bit ids; it is cut short, or of another "
           "format",
-          blob_.name(), array_.size(), 8 * type.bytes));
+          blob_.name(), bytes, 8 * type.bytes));
     }
   }
 
   const std::string& name() const override { return blob_.name(); }
-  int64_t size() const final { return std::ssize(array_) / type_.bytes; }
+  int64_t size() const final {
+    return static_cast<int64_t>(blob_.size() - header_size_) / type_.bytes;
+  }
   void read(int64_t first, std::span<int64_t> tokens) const override {
-    type_.widen(array_, first, tokens);
+    type_.read(blob_, header_size_, first, tokens);
   }
 
   bool knows_documents() const override { return separator_.id.has_value(); }
@@ -47,7 +46,7 @@ class FlatFile : public TokenFile {
 
  private:
   Blob blob_;
-  std::string_view array_;
+  uint64_t header_size_;
   IdType type_;
   Separator separator_;
 };
@@ -56,7 +55,8 @@ class MegatronIndex {
  public:
   explicit MegatronIndex(const fs::path& file) : blob_(file) {
     constexpr std::string_view magic("MMIDIDX\0\0", 9);
-    sdk::ByteReader reader(blob_.bytes(), blob_.name());
+    const std::string header = blob_.read(0, std::min(blob_.size(), lengths));
+    sdk::ByteReader reader(header, blob_.name());
     if (!reader.rest().starts_with(magic)) {
       throw Refusal(std::format(
           "{} is no index of Megatron's present format; prepare the data again with a newer one",
@@ -69,12 +69,12 @@ class MegatronIndex {
     type_ = type_with_code(reader.fixed<uint8_t>());
     const auto sequences = reader.fixed<uint64_t>();
     const auto bounds = reader.fixed<uint64_t>();
-    if (std::max(sequences, bounds) > reader.rest().size()) {
+    offsets_ = lengths + (sequences * sizeof(int32_t));
+    bounds_ = offsets_ + (sequences * sizeof(int64_t));
+    if (std::max(sequences, bounds) > blob_.size() ||
+        bounds_ + (bounds * sizeof(int64_t)) > blob_.size()) {
       sdk::damaged(blob_.name(), "it is shorter than its header says");
     }
-    lengths_ = reader.take(sequences * sizeof(int32_t));
-    offsets_ = reader.take(sequences * sizeof(int64_t));
-    bounds_ = reader.take(bounds * sizeof(int64_t));
     sequences_ = static_cast<int64_t>(sequences);
     documents_ = std::max<int64_t>(static_cast<int64_t>(bounds) - 1, 0);
   }
@@ -92,7 +92,7 @@ class MegatronIndex {
     const int64_t stride = sequences_ <= most_checked_whole ? 1 : sequences_ / samples;
     bool fits = start(0) == 0;
     for (int64_t sequence = sequences_ - 1; fits && sequence >= 0; sequence -= stride) {
-      const int64_t length = element_at<int32_t>(lengths_, sequence);
+      const int64_t length = blob_.element<int32_t>(lengths, sequence);
       fits = length >= 0 && start(sequence) == start(sequence + 1) - length;
     }
     if (!fits) {
@@ -101,7 +101,7 @@ class MegatronIndex {
   }
 
   int64_t start_of_document(int64_t document, int64_t tokens) const {
-    const auto sequence = element_at<int64_t>(bounds_, document);
+    const auto sequence = blob_.element<int64_t>(bounds_, document);
     if (sequence < 0 || sequence > sequences_) {
       sdk::damaged(blob_.name(), std::format("document {} begins at no sequence", document));
     }
@@ -110,7 +110,7 @@ class MegatronIndex {
 
  private:
   int64_t start_of_sequence(int64_t sequence) const {
-    const auto offset = element_at<int64_t>(offsets_, sequence);
+    const auto offset = blob_.element<int64_t>(offsets_, sequence);
     if (offset < 0 || offset % type_.bytes != 0) {
       sdk::damaged(blob_.name(), std::format("sequence {} begins at no token", sequence));
     }
@@ -141,9 +141,10 @@ class MegatronIndex {
   IdType type_;
   int64_t sequences_ = 0;
   int64_t documents_ = 0;
-  std::string_view lengths_;
-  std::string_view offsets_;
-  std::string_view bounds_;
+  // Where its three arrays begin.
+  static constexpr uint64_t lengths = 34;
+  uint64_t offsets_ = 0;
+  uint64_t bounds_ = 0;
 };
 
 class MegatronFile final : public FlatFile {
@@ -165,6 +166,16 @@ class MegatronFile final : public FlatFile {
   MegatronIndex index_;
 };
 
+/// To another tokenizer, the id of llm.c's separator is that of a rare token.
+bool is_divided_by(int64_t separator, const Blob& blob, uint64_t header_size, IdType type) {
+  constexpr uint64_t most_read = 1 << 17;
+  constexpr int64_t telling_count = 16;
+  std::vector<int64_t> tokens(std::min((blob.size() - header_size) / type.bytes, most_read));
+  type.read(blob, header_size, 0, tokens);
+  return !tokens.empty() &&
+         (tokens[0] == separator || std::ranges::count(tokens, separator) >= telling_count);
+}
+
 }  // namespace
 
 std::unique_ptr<TokenFile> open_bare_tokens(const fs::path& file, IdType type,
@@ -179,10 +190,10 @@ bool is_llmc_file(std::string_view beginning) {
 }
 
 std::unique_ptr<TokenFile> open_llmc_tokens(const fs::path& file, const Tokenizer* tokenizer,
-                                            Separator separator) {
+                                            Separator separator, Detection detection) {
   constexpr size_t header_size = 1024;
   Blob blob(file);
-  const std::string_view header = sdk::ByteReader(blob.bytes(), blob.name()).take(header_size);
+  const std::string header = blob.read(0, header_size);
   const auto magic = element_at<int32_t>(header, 0);
   if (magic == llmc_evaluation || magic == llmc_vocabulary) {
     throw Refusal(std::format("{} is llm.c's {}, and no training data; leave it out", blob.name(),
@@ -195,15 +206,20 @@ std::unique_ptr<TokenFile> open_llmc_tokens(const fs::path& file, const Tokenize
   }
   const IdType type = is_gpt2 ? IdType::of<uint16_t>() : IdType::of<uint32_t>();
   if (const int64_t count = element_at<int32_t>(header, 2);
-      std::cmp_not_equal(count * type.bytes, blob.bytes().size() - header_size)) {
+      std::cmp_not_equal(count * type.bytes, blob.size() - header_size)) {
     sdk::damaged(blob.name(), std::format("its header counts {} tokens, and it has {} bytes", count,
-                                          blob.bytes().size()));
+                                          blob.size()));
   }
   // Other programs write this header over the ids of any tokenizer.
   const int64_t opening = is_gpt2 ? 50256 : 128000;
   if (tokenizer == nullptr ||
       tokenizer->decode({&opening, 1}) == (is_gpt2 ? "<|endoftext|>" : "<|begin_of_text|>")) {
     separator = {opening, true};
+  } else if (detection == Detection::content && is_divided_by(opening, blob, header_size, type)) {
+    throw Refusal(std::format(
+        "{0} holds {1}'s tokens, and this run has another tokenizer; set data.tokenizer to {1}'s, "
+        "or tokenize the text again with this one",
+        blob.name(), is_gpt2 ? "GPT-2" : "Llama 3"));
   } else {
     log::warning(
         std::format("by its header {} holds {}'s tokens, and data.tokenizer is another; check with "

@@ -1,7 +1,6 @@
 #include "files/formats.h"
 
 #include <algorithm>
-#include <cctype>
 #include <format>
 #include <optional>
 #include <set>
@@ -9,32 +8,36 @@
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/file.h>
+#include <trainer/sdk/io/spelling.h>
 
 #include "files/foreign_tokens.h"
 #include "files/shard.h"
+#include "text/records.h"
+#include "text/text_file.h"
 
 namespace trainer::data {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// In lower case, and that of the contents for a compressed file.
-std::string extension_of(const fs::path& file) {
-  std::string extension = file.extension().string();
-  std::ranges::transform(extension, extension.begin(),
-                         [](unsigned char letter) { return std::tolower(letter); });
-  const bool is_compression = extension == ".gz" || extension == ".zst" || extension == ".zstd";
-  return is_compression ? extension_of(file.stem()) : extension;
+/// In lower case, and that of the contents for a compressed file. With `Detection::content` also
+/// for a numbered part, such as "a.jsonl.1" or "a.csv-00001-of-00004".
+std::string extension_of(const fs::path& file, Detection detection) {
+  std::string extension = sdk::lower_case(file.extension().string());
+  bool is_outer = extension == ".gz" || extension == ".zst" || extension == ".zstd";
+  if (detection == Detection::content && !extension.empty()) {
+    extension.resize(std::min(extension.size(), extension.find_first_of("-_0123456789")));
+    is_outer = is_outer || extension == "." || extension == ".part";
+  }
+  return is_outer ? extension_of(file.stem(), detection) : extension;
 }
 
-std::optional<Format> format_by_signature(const fs::path& path) {
+std::optional<Format> format_by_signature(const fs::path& path, std::string_view beginning) {
   if (path.extension() == ".bin" && sdk::is_present(megatron_index_of(path))) {
     return Format::megatron;
   }
-  const sdk::File file = sdk::File::open(path);
-  const std::string beginning = file.read_at(0, std::min<size_t>(file.size(), 12));
   // A text may begin with these letters too, but has no NUL.
-  if (beginning.starts_with(Shard::magic) && beginning.ends_with('\0')) {
+  if (beginning.starts_with(Shard::magic) && beginning.substr(0, 12).ends_with('\0')) {
     return Format::shard;
   }
   if (beginning.starts_with("\x89HDF\r\n\x1A\n")) {
@@ -43,33 +46,47 @@ std::optional<Format> format_by_signature(const fs::path& path) {
   return is_llmc_file(beginning) ? std::optional(Format::llmc) : std::nullopt;
 }
 
-Format format_of(const fs::path& file, std::string_view stated) {
-  if (const std::optional<Format> format = format_by_signature(file)) {
-    return *format;
-  }
-  const std::string extension = extension_of(file);
-  const bool has_records = extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
-  // Any bytes pass for ids, so a width is not held against a name that says otherwise.
-  if (stated.starts_with('u') && (has_records || extension == ".txt" || file.extension() == ".gz" ||
-                                  file.extension() == ".zst")) {
-    stated = "auto";
-  }
-  for (const auto& [word, format] : {std::pair("text", Format::text),
-                                     {"jsonl", Format::jsonl},
-                                     {"chat", Format::chat},
-                                     {"u16", Format::u16},
-                                     {"u32", Format::u32}}) {
-    if (stated == word) {
-      return format;
+/// What Git LFS and git-annex put in the place of a file that has not been fetched.
+bool is_pointer(std::string_view beginning) {
+  return beginning.starts_with("version https://git-lfs.github.com/spec/") ||
+         beginning.starts_with("/annex/objects/");
+}
+
+/// Whether its first lines are JSON objects. In a file that is called a text they must be records
+/// that can be trained on.
+bool begins_with_records(const fs::path& file, bool is_called_text) {
+  constexpr size_t block_size = 4096;
+  constexpr size_t most_read = 4U << 20U;
+  constexpr int lines_tried = 2;
+  int records = 0;
+  try {
+    TextFile reader(file, block_size);
+    for (std::string text; records < lines_tried && !(text.empty() && reader.has_ended());) {
+      text.erase(0, text.find_first_not_of(" \t\n"));
+      if (!text.empty() && text.front() != '{') {
+        return false;
+      }
+      const size_t end = text.find('\n');
+      if (end == std::string::npos && !reader.has_ended()) {
+        if (text.size() > most_read) {
+          return !is_called_text;
+        }
+        text += reader.next_block();
+      } else if (!text.empty()) {
+        const std::string line = text.substr(0, end);
+        if (is_called_text) {
+          parse_record(line);
+        } else if (!is_json(line)) {
+          return false;
+        }
+        text.erase(0, end);
+        ++records;
+      }
     }
+  } catch (const Refusal&) {
+    return false;  // What is not even text is refused when it is read.
   }
-  if (extension == ".bin") {
-    throw Refusal(std::format(
-        "{} has no header that tells its format. Set data.format: \"u16\" for nanoGPT's files, "
-        "\"u32\" for wider ids, or \"text\". A Megatron file needs its .idx beside it",
-        file.string()));
-  }
-  return has_records ? Format::jsonl : Format::text;
+  return records > 0;
 }
 
 /// What the programs that write token files put beside them.
@@ -80,44 +97,120 @@ bool accompanies_tokens(const fs::path& file) {
 }
 
 /// What published data sets have beside their records.
-bool describes_records(const fs::path& file) {
-  const std::string name = file.filename().string();
+bool describes_records(const DataFile& file, Detection detection) {
+  const std::string name = file.path.filename().string();
+  if (detection == Detection::content && file.format != Format::text) {
+    return name == "dataset_info.json" || name == "dataset_infos.json";
+  }
   return name.starts_with("README") || name.starts_with("LICENSE") ||
          name.starts_with("dataset_info");
 }
 
+/// Whether a companion is read along with the tokens.
+bool serves_tokens(const fs::path& file) {
+  return file.extension() == ".idx" || file.filename() == "data_params.json" ||
+         file.parent_path().filename() == "tokenizer";
+}
+
+void refuse_unreadable(const DataFile& file) {
+  const std::string name = file.path.string();
+  if (file.format == Format::unknown_ids) {
+    throw Refusal(std::format(
+        "{} has no header that tells its format. Set data.format: \"u16\" for nanoGPT's files, "
+        "\"u32\" for wider ids, or \"text\". A Megatron file needs its .idx beside it",
+        name));
+  }
+  if (file.format == Format::table) {
+    throw Refusal(std::format(
+        "{} is a table, and its columns cannot be read; convert it to JSON Lines with the key "
+        "\"text\", or to learn the file as it is, set data.format=text",
+        name));
+  }
+  if (file.format == Format::pointer) {
+    throw Refusal(std::format(
+        "{} is a pointer of Git LFS or git-annex, and not the data; fetch that with `git lfs pull` "
+        "or `git annex get`, or to learn the file as it is, set data.format=text",
+        name));
+  }
+}
+
 }  // namespace
 
-std::vector<DataFile> recognise(const std::vector<fs::path>& files, std::string_view stated) {
-  std::vector<DataFile> found;
-  found.reserve(files.size());
-  for (fs::path file : files) {
-    if (files.size() == 1 && file.extension() == ".idx") {
-      file.replace_extension(".bin");
-    }
-    found.push_back({file, format_of(file, stated)});
+DataFile recognise(const fs::path& file, std::string_view stated, Detection detection) {
+  const bool by_content = detection == Detection::content;
+  const sdk::File opened = sdk::File::open(file);
+  const std::string beginning = opened.read_at(0, std::min<size_t>(opened.size(), 64));
+  if (by_content && stated != "text" && is_pointer(beginning)) {
+    return {file, Format::pointer};
   }
+  if (const std::optional<Format> format = format_by_signature(file, beginning)) {
+    return {file, *format};
+  }
+  const std::string extension = extension_of(file, detection);
+  const bool has_records = extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
+  const bool is_table = by_content && (extension == ".csv" || extension == ".tsv");
+  // Any bytes pass for ids, so a width is not held against a name that says otherwise.
+  if (stated.starts_with('u') && (has_records || is_table || extension == ".txt" ||
+                                  file.extension() == ".gz" || file.extension() == ".zst")) {
+    stated = "auto";
+  }
+  for (const auto& [word, format] : {std::pair("text", Format::text),
+                                     {"jsonl", Format::jsonl},
+                                     {"chat", Format::chat},
+                                     {"u16", Format::u16},
+                                     {"u32", Format::u32}}) {
+    if (stated == word) {
+      return {file, format, true};
+    }
+  }
+  if (extension == ".bin" || is_table) {
+    return {file, is_table ? Format::table : Format::unknown_ids};
+  }
+  const bool is_called_text = extension == ".txt" || extension == ".md" || extension == ".ipynb";
+  return {file, has_records || (by_content && begins_with_records(file, is_called_text))
+                    ? Format::jsonl
+                    : Format::text};
+}
+
+std::vector<LeftOut> remove_companions(std::vector<DataFile>& files, Detection detection) {
+  std::vector<LeftOut> left_out;
   // These go only if what they accompany is there.
-  const auto leave_out = [&](bool (*is_aside)(const fs::path&), bool (*is_main)(Format)) {
-    if (std::ranges::any_of(found, [&](const DataFile& file) {
-          return is_main(file.format) && !is_aside(file.path);
-        })) {
-      std::erase_if(found, [&](const DataFile& file) { return is_aside(file.path); });
+  const auto leave_out = [&](const auto& is_aside, bool (*is_main)(Format), const char* reason) {
+    if (std::ranges::none_of(
+            files, [&](const DataFile& file) { return is_main(file.format) && !is_aside(file); })) {
+      return;
     }
+    for (const DataFile& file : files) {
+      if (is_aside(file) && !serves_tokens(file.path)) {
+        left_out.push_back({file.path, reason});
+      }
+    }
+    std::erase_if(files, is_aside);
   };
-  leave_out(describes_records, [](Format format) { return format != Format::text; });
-  leave_out(accompanies_tokens, [](Format format) { return !is_raw(format); });
-  if (std::ranges::all_of(found, is_raw, &DataFile::format)) {
-    return found;
+  leave_out([&](const DataFile& file) { return describes_records(file, detection); },
+            [](Format format) { return format != Format::text; }, "describes the data");
+  leave_out([](const DataFile& file) { return accompanies_tokens(file.path); },
+            [](Format format) { return !is_raw(format) && format != Format::table; },
+            "no tokens, beside token files");
+  return left_out;
+}
+
+void check_formats(const std::vector<DataFile>& files) {
+  std::ranges::for_each(files, refuse_unreadable);
+  if (std::ranges::all_of(files, is_raw, &DataFile::format)) {
+    return;
   }
-  if (const auto other = std::ranges::adjacent_find(found, std::not_equal_to(), &DataFile::format);
-      other != found.end()) {
+  if (const auto other = std::ranges::adjacent_find(files, std::not_equal_to(), &DataFile::format);
+      other != files.end()) {
     throw Refusal(
         std::format("{} and {} are of different formats; name only one kind, or give each an entry "
                     "of [[data.mix]]",
                     other[0].path.string(), other[1].path.string()));
   }
-  return found;
+}
+
+std::string name_of_files(const std::vector<DataFile>& files) {
+  return files.size() == 1 ? files.front().path.string() : std::format("{} files", files.size());
 }
 
 std::vector<fs::path> paths_of(const std::vector<DataFile>& files) {

@@ -5,9 +5,28 @@
 #include <string_view>
 #include <vector>
 
+#include "files/file_list.h"
+
 namespace trainer::data {
 
-enum class Format { text, jsonl, chat, shard, u16, u32, llmc, megatron, hdf5 };
+/// The last three cannot be read.
+enum class Format {
+  text,
+  jsonl,
+  chat,
+  shard,
+  u16,
+  u32,
+  llmc,
+  megatron,
+  hdf5,
+  unknown_ids,
+  table,
+  pointer
+};
+
+/// The words of `data.detect`.
+enum class Detection { content, name };
 
 /// Whether it is still to be tokenized.
 constexpr bool is_raw(Format format) {
@@ -17,13 +36,22 @@ constexpr bool is_raw(Format format) {
 struct DataFile {
   std::filesystem::path path;
   Format format = Format::text;
+  /// `data.format` has decided it.
+  bool is_stated = false;
 };
 
-/// All raw, or all of one format, without the files that only accompany data. `stated` is a
-/// word of `data.format`; it decides for those that have no signature.
-std::vector<DataFile> recognise(const std::vector<std::filesystem::path>& files,
-                                std::string_view stated);
+/// `stated` is a word of `data.format`; it decides for a file that has no signature.
+DataFile recognise(const std::filesystem::path& file, std::string_view stated, Detection detection);
 
+/// Removes the files that only describe or accompany the data among the others, and returns those
+/// of them that nothing reads.
+std::vector<LeftOut> remove_companions(std::vector<DataFile>& files, Detection detection);
+
+/// Throws a Refusal unless all can be read, and are raw or of one format.
+void check_formats(const std::vector<DataFile>& files);
+
+/// For people: the path of one, or their number.
+std::string name_of_files(const std::vector<DataFile>& files);
 std::vector<std::filesystem::path> paths_of(const std::vector<DataFile>& files);
 
 }  // namespace trainer::data

@@ -8,6 +8,7 @@
 
 #ifdef TRAINER_HAS_HDF5
 #include <trainer/sdk/io/bytes.h>
+#include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/libhdf5.h>
 #endif
 
@@ -86,6 +87,7 @@ Hdf5Array::Hdf5Array(const std::filesystem::path& file) : name_(file.string()) {
       sdk::damaged(name_, "/data is impossibly large");
     }
     shape_.assign(extents.begin(), extents.end());
+    file_size_ = sdk::File::open(file).size();
   } catch (const h5::Failure& failure) {
     sdk::damaged(name_, failure.what());
   }
@@ -116,6 +118,10 @@ void Hdf5Array::read(int64_t first, std::span<int64_t> values) const {
     const h5::Handle memory(
         H5Screate_simple(static_cast<int>(count.size()), count.data(), nullptr));
     h5::checked(H5Dread(data, H5T_NATIVE_INT64, *memory, *stored, H5P_DEFAULT, values.data()));
+    // The library gives zeros for what lies beyond the end of a file.
+    if (std::error_code moved; std::filesystem::file_size(name_, moved) < file_size_ && !moved) {
+      sdk::damaged(name_, "it was truncated while in use");
+    }
   } catch (const h5::Failure& failure) {
     sdk::damaged(name_, failure.what());
   }

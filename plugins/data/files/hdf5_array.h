@@ -25,6 +25,7 @@ class Hdf5Array {
  private:
   std::string name_;
   std::vector<int64_t> shape_;
+  uint64_t file_size_ = 0;
 };
 
 }  // namespace trainer::data

@@ -11,7 +11,7 @@
 namespace trainer::data {
 namespace {
 
-constexpr uint32_t shard_version = 1;
+constexpr uint32_t shard_version = 2;
 constexpr size_t shard_header_size = 256;
 constexpr size_t digest_size = 32;
 
@@ -48,10 +48,10 @@ void append_as(std::string& bytes, std::span<const TokenId> tokens) {
 }  // namespace
 
 Shard::Shard(Blob blob) : blob_(std::move(blob)) {
-  sdk::ByteReader file(blob_.bytes(), name());
-  const std::string_view whole_header = file.take(shard_header_size);
-  sdk::ByteReader header(whole_header.substr(magic.size()), name());
-  if (const auto version = header.fixed<uint32_t>(); version > shard_version) {
+  const std::string whole_header = blob_.read(0, shard_header_size);
+  sdk::ByteReader header(std::string_view(whole_header).substr(magic.size()), name());
+  const auto version = header.fixed<uint32_t>();
+  if (version > shard_version) {
     throw Refusal(std::format("{} has version {}, and this trainer reads up to {}; upgrade it",
                               name(), version, shard_version));
   }
@@ -61,7 +61,7 @@ Shard::Shard(Blob blob) : blob_(std::move(blob)) {
   const auto documents = header.fixed<uint64_t>();
   record_.largest_id = header.fixed<uint32_t>();
   const auto flags = header.fixed<uint32_t>();
-  const bool has_examples = (flags & examples_flag) != 0;
+  has_examples_ = (flags & examples_flag) != 0;
   has_successor_ = (flags & successor_flag) != 0;
   record_.digest = header.take(digest_size);
   tokenizer_digest_ = header.text();
@@ -69,23 +69,24 @@ Shard::Shard(Blob blob) : blob_(std::move(blob)) {
   if (!std::has_single_bit(bytes_per_token) || bytes_per_token > 4 || documents > size) {
     sdk::damaged(name(), "its header is not valid");
   }
-  if (size > file.rest().size() || file.rest().size() != (size * bytes_per_token) +
-                                                             (documents * sizeof(uint64_t)) +
-                                                             (has_examples ? (size + 7) / 8 : 0)) {
-    sdk::damaged(name(), "its size is not the one in its header");
+  has_block_checksums_ = version >= 2;
+  if (has_block_checksums_) {
+    blob_.verify_reads();
+  }
+  entries_ = shard_header_size + (size * bytes_per_token);
+  trained_ = entries_ + (documents * sizeof(uint64_t));
+  if (size > blob_.size() || blob_.size() != trained_ + (has_examples_ ? (size + 7) / 8 : 0)) {
+    blob_.damaged("its size is not the one in its header");
   }
   type_ = bytes_per_token == 1   ? IdType::of<uint8_t>()
           : bytes_per_token == 2 ? IdType::of<uint16_t>()
                                  : IdType::of<uint32_t>();
   size_ = static_cast<int64_t>(size);
   documents_ = static_cast<int64_t>(documents);
-  tokens_ = file.take(size * bytes_per_token);
-  entries_ = file.take(documents * sizeof(uint64_t));
-  trained_ = file.rest();
 }
 
 void Shard::read(int64_t first, std::span<int64_t> tokens) const {
-  type_.widen(tokens_, first, tokens);
+  type_.read(blob_, shard_header_size, first, tokens);
 }
 
 std::vector<int64_t> Shard::starts_in(int64_t first, std::span<const int64_t> tokens) const {
@@ -95,17 +96,30 @@ std::vector<int64_t> Shard::starts_in(int64_t first, std::span<const int64_t> to
       std::ssize(tokens));
 }
 
-bool Shard::is_trained(int64_t place) const {
-  return trained_.empty() || ((element_at<uint8_t>(trained_, place / 8) >> (place % 8)) & 1) != 0;
+Shard::Targets Shard::targets(int64_t first, int64_t count) const {
+  const int64_t bytes = ((first + count + 7) / 8) - (first / 8);
+  return {has_examples_ ? blob_.read(trained_ + (first / 8), bytes) : "", first};
+}
+
+void Shard::verify_digest() const {
+  constexpr uint64_t stretch = 1U << 20U;
+  sdk::Hasher hasher;
+  for (uint64_t offset = shard_header_size; offset < blob_.size(); offset += stretch) {
+    hasher.update(blob_.read(offset, std::min(stretch, blob_.size() - offset)));
+  }
+  if (hasher.hex_digest() != record_.digest) {
+    blob_.damaged("its contents fail the checksum in its header");
+  }
 }
 
 Shard::Document Shard::document(int64_t index) const {
-  const int64_t first = start_in(entry(index));
+  const uint64_t own = entry(index);
+  const int64_t first = start_in(own);
   const int64_t end = index + 1 < documents_ ? start_in(entry(index + 1)) : size_;
   if (first > end || end > size_) {
     sdk::damaged(name(), std::format("document {} lies outside its tokens", index));
   }
-  return {first, end - first, (entry(index) & example_flag) != 0};
+  return {first, end - first, (own & example_flag) != 0};
 }
 
 ShardWriter::ShardWriter(const TextTokenizer& tokenizer, int bytes_per_token,
@@ -202,7 +216,7 @@ void ShardWriter::emit_shard(bool is_last) {
 
   totals_.tokens += shard.size;
   ++totals_.shards;
-  emit_(std::move(shard.bytes));
+  emit_(with_block_checksums(std::move(shard.bytes)));
 }
 
 }  // namespace trainer::data

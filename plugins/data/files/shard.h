@@ -2,12 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "cache.h"
+#include "cache/cache.h"
 #include "files/flat_tokens.h"
 #include "files/token_file.h"
 #include "text_tokenizer.h"
@@ -25,6 +26,22 @@ class Shard final : public TokenFile {
     bool is_example = false;
   };
 
+  /// Whether each of some consecutive tokens is a target.
+  class Targets {
+   public:
+    Targets(std::string bits, int64_t first) : bits_(std::move(bits)), first_(first) {}
+
+    /// `place` counts within the shard.
+    bool has(int64_t place) const {
+      return bits_.empty() ||
+             ((element_at<uint8_t>(bits_, (place / 8) - (first_ / 8)) >> (place % 8)) & 1) != 0;
+    }
+
+   private:
+    std::string bits_;
+    int64_t first_;
+  };
+
   /// Checks the header and the size.
   explicit Shard(Blob blob);
 
@@ -40,27 +57,36 @@ class Shard final : public TokenFile {
   const std::string& chat_digest() const { return chat_digest_; }
   /// It was not the last that was written.
   bool has_successor() const { return has_successor_; }
-  bool has_examples() const { return !trained_.empty(); }
-  bool is_trained(int64_t place) const;
+  bool has_examples() const { return has_examples_; }
+  Targets targets(int64_t first, int64_t count) const;
   /// The rest of a text that began in the shard before counts as one.
   int64_t documents() const { return documents_; }
   Document document(int64_t index) const;
 
+  /// Those of version 1 have none, so nothing is verified as they are read.
+  bool has_block_checksums() const { return has_block_checksums_; }
+  /// Reads all of it, and throws Damage unless it has the digest in its header.
+  void verify_digest() const;
+
  private:
-  uint64_t entry(int64_t index) const { return element_at<uint64_t>(entries_, index); }
+  uint64_t entry(int64_t index) const { return blob_.element<uint64_t>(entries_, index); }
 
   Blob blob_;
   IdType type_;
   int64_t size_ = 0;
   int64_t documents_ = 0;
   bool has_successor_ = false;
+  bool has_examples_ = false;
+  bool has_block_checksums_ = false;
   Record record_;
   std::string tokenizer_digest_;
   std::string chat_digest_;
-  std::string_view tokens_;
-  std::string_view entries_;
-  std::string_view trained_;
+  // Where the arrays after the tokens begin.
+  uint64_t entries_ = 0;
+  uint64_t trained_ = 0;
 };
+
+using Shards = std::vector<std::shared_ptr<const Shard>>;
 
 /// Emits a shard whenever it has enough tokens, so no more than one is in memory.
 class ShardWriter {

@@ -3,13 +3,13 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 
 #include <trainer/api/data.h>
 
-#include "cache.h"
+#include "cache/cache.h"
 
 namespace trainer::data {
 
@@ -34,8 +34,10 @@ struct RowRules {
   int64_t length = 0;
   int64_t vocab_size = 0;
   bool packing = false;
-  /// Empty for the usual one.
-  std::filesystem::path cache_folder;
+  Cache* cache = nullptr;
+  /// Hashes every byte of the files, for a fingerprint that would else come from a sample of them.
+  /// Empty if a sample is to do.
+  std::function<std::string()> digest_of_files;
 };
 
 /// Files, opened. They count in tokens, or in samples if they cannot be split between tokens.

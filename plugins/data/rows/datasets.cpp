@@ -11,59 +11,6 @@
 namespace trainer::data {
 namespace {
 
-class Epochs final : public Dataset {
- public:
-  Epochs(std::unique_ptr<Samples> samples, std::optional<Subset> subset,
-         std::optional<uint64_t> shuffle_key, int64_t length)
-      : samples_(std::move(samples)),
-        subset_(std::move(subset)),
-        shuffle_key_(shuffle_key),
-        length_(length),
-        rows_(subset_ ? subset_->size_within(samples_->size_for_subsets()) : samples_->size()) {
-    if (rows_ == 0) {
-      throw Refusal(std::format("the subset has none of the {} rows of {}; widen it",
-                                samples_->size(), samples_->contents()));
-    }
-  }
-
-  std::optional<int64_t> rows() const override { return rows_; }
-
-  /// Stored runs depend on this exact function.
-  void read(int64_t number, const Row& row) const override {
-    int64_t index = number % rows_;
-    uint64_t shift = 0;
-    if (shuffle_key_) {
-      const int64_t epoch = number / rows_;
-      const uint64_t epoch_key = random::derive(*shuffle_key_, epoch);
-      index = static_cast<int64_t>(shuffled(index, rows_, epoch_key));
-      // Rows that were cut at the same places in every epoch would be learned by heart sooner. But
-      // shifted ones would reach out of a subset.
-      shift = epoch == 0 || subset_ ? 0 : random::derive(epoch_key, "shift");
-    }
-    samples_->read(subset_ ? subset_->place_of(index, samples_->size_for_subsets()) : index, shift,
-                   row);
-  }
-
-  std::string fingerprint() const override {
-    return samples_->fingerprint() +
-           (subset_ ? std::format(":{} from {}", rows_,
-                                  subset_->place_of(0, samples_->size_for_subsets()))
-                    : "");
-  }
-
-  std::string summary() const override {
-    return std::format("{}, in {} rows of {}{}", samples_->contents(), samples_->size(), length_,
-                       subset_ ? std::format(", of which the subset has {}", rows_) : "");
-  }
-
- private:
-  std::unique_ptr<Samples> samples_;
-  std::optional<Subset> subset_;
-  std::optional<uint64_t> shuffle_key_;
-  int64_t length_;
-  int64_t rows_;
-};
-
 class Synthetic final : public Dataset {
  public:
   explicit Synthetic(const DataSetup& setup)
@@ -94,9 +41,45 @@ class Synthetic final : public Dataset {
 
 }  // namespace
 
-std::unique_ptr<Dataset> epochs_of(std::unique_ptr<Samples> samples, std::optional<Subset> subset,
-                                   std::optional<uint64_t> shuffle_key, int64_t length) {
-  return std::make_unique<Epochs>(std::move(samples), std::move(subset), shuffle_key, length);
+Epochs::Epochs(std::unique_ptr<Samples> samples, std::optional<Subset> subset, int64_t length,
+               std::string remarks)
+    : samples_(std::move(samples)),
+      subset_(std::move(subset)),
+      length_(length),
+      remarks_(std::move(remarks)),
+      rows_(subset_ ? subset_->size_within(samples_->size_for_subsets()) : samples_->size()) {
+  if (rows_ == 0) {
+    throw Refusal(std::format("the subset has none of the {} rows of {}; widen it",
+                              samples_->size(), samples_->contents()));
+  }
+}
+
+// Stored runs depend on this exact function.
+void Epochs::read_shuffled(int64_t number, std::optional<uint64_t> key, const Row& row) const {
+  int64_t index = number % rows_;
+  uint64_t shift = 0;
+  if (key) {
+    const int64_t epoch = number / rows_;
+    const uint64_t epoch_key = random::derive(*key, epoch);
+    index = static_cast<int64_t>(shuffled(index, rows_, epoch_key));
+    // Rows that were cut at the same places in every epoch would be learned by heart sooner. But
+    // shifted ones would reach out of a subset.
+    shift = epoch == 0 || subset_ ? 0 : random::derive(epoch_key, "shift");
+  }
+  samples_->read(subset_ ? subset_->place_of(index, samples_->size_for_subsets()) : index, shift,
+                 row);
+}
+
+std::string Epochs::fingerprint() const {
+  return samples_->fingerprint() +
+         (subset_ ? std::format(":{} from {}", rows_,
+                                subset_->place_of(0, samples_->size_for_subsets()))
+                  : "");
+}
+
+std::string Epochs::summary() const {
+  return std::format("{}, in {} rows of {}{}{}", samples_->contents(), samples_->size(), length_,
+                     subset_ ? std::format(", of which the subset has {}", rows_) : "", remarks_);
 }
 
 std::unique_ptr<Dataset> synthetic_rows(const DataSetup& setup) {

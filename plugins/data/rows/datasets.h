@@ -14,17 +14,34 @@
 
 namespace trainer::data {
 
-/// The samples over and over. With a key, each epoch has its own order, and each but the first also
-/// its own shift. Throws a Refusal if the subset has none of them.
-std::unique_ptr<Dataset> epochs_of(std::unique_ptr<Samples> samples, std::optional<Subset> subset,
-                                   std::optional<uint64_t> shuffle_key, int64_t length);
+/// The samples over and over.
+class Epochs final : public Dataset {
+ public:
+  /// `remarks` end the summary. Throws a Refusal if the subset has none of the samples.
+  Epochs(std::unique_ptr<Samples> samples, std::optional<Subset> subset, int64_t length,
+         std::string remarks);
+
+  std::optional<int64_t> rows() const override { return rows_; }
+  void read(int64_t number, const Row& row) const override { read_shuffled(number, {}, row); }
+  /// With a key, each epoch has its own order, and each but the first also its own shift.
+  void read_shuffled(int64_t number, std::optional<uint64_t> key, const Row& row) const;
+  std::string fingerprint() const override;
+  std::string summary() const override;
+
+ private:
+  std::unique_ptr<Samples> samples_;
+  std::optional<Subset> subset_;
+  int64_t length_;
+  std::string remarks_;
+  int64_t rows_;
+};
 
 /// Endless, and uniform over the vocabulary.
 std::unique_ptr<Dataset> synthetic_rows(const DataSetup& setup);
 
 struct Member {
   std::string name;
-  std::unique_ptr<Dataset> rows;
+  std::unique_ptr<Epochs> rows;
   /// Above 0.
   double weight = 1;
 };
@@ -35,10 +52,6 @@ double rows_of_an_epoch(const std::vector<Member>& members);
 
 /// Shuffles the rows of unshuffled members, and mixes them, as Model Zoo's map loader does.
 std::unique_ptr<Dataset> in_model_zoos_order(std::vector<Member> members, uint64_t seed);
-
-/// Deals the rows to the members by their weights, as evenly as can be. Each goes through its own
-/// epochs.
-std::unique_ptr<Dataset> mixture_of(std::vector<Member> members);
 
 /// One pass over each member in turn, as named parts.
 std::unique_ptr<Dataset> parts_of(std::vector<Member> members);

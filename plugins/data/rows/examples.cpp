@@ -30,7 +30,7 @@ std::vector<Blob> indexes_of(const Documents& all, int64_t begin, int64_t end, U
   const CacheKey key{std::format("rows {} {} {} {}", rules.length, rules.packing,
                                  use == Use::training, all.subject),
                      std::format("{} {} {}", all.digest, begin, end), all.tokens >= least_stored};
-  return cached(rules.cache_folder, key, [&](const Emit& emit) {
+  return rules.cache->get(key, [&](const Emit& emit) {
     for (int64_t before = 0; const auto& shard : all.shards) {
       const auto within = [&](int64_t token) {
         return std::clamp<int64_t>(token - before, 0, shard->size());
@@ -69,8 +69,9 @@ class ExampleRows final : public Samples {
       const int64_t inputs = size - 1;
       read_checked(shard, first, row.tokens.subspan(used, inputs), rules.vocab_size);
       read_checked(shard, first + 1, row.targets.subspan(used, inputs), rules.vocab_size);
+      const Shard::Targets targets = shard.targets(first + 1, inputs);
       for (int64_t place = 0; place < inputs; ++place) {
-        row.weights[used + place] = shard.is_trained(first + 1 + place) ? 1.0F : 0.0F;
+        row.weights[used + place] = targets.has(first + 1 + place) ? 1.0F : 0.0F;
       }
       mark_document(row, used, used + inputs);
       used += inputs;

@@ -9,8 +9,6 @@
 
 namespace trainer::data {
 
-using Shards = std::vector<std::shared_ptr<const Shard>>;
-
 /// Counts in tokens. Each document begins in a row of its own or, with packing, beside others.
 /// `name` is for people, and `subject` tells the cache which files these are.
 std::unique_ptr<Collection> examples_of(Shards shards, std::string name, std::string subject,

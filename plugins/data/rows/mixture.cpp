@@ -1,43 +1,71 @@
+#include "rows/mixture.h"
+
 #include <algorithm>
 #include <cmath>
 #include <format>
-#include <queue>
+#include <map>
+#include <mutex>
 #include <utility>
 
 #include <trainer/api/error.h>
+#include <trainer/api/random.h>
 #include <trainer/sdk/io/checksum.h>
 
-#include "rows/datasets.h"
+#include "rows/turns.h"
 
 namespace trainer::data {
 namespace {
 
-/// The members take turns in a pattern that repeats, so that any row is found at once. Stored runs
-/// depend on that pattern.
 class Mixture final : public Dataset {
  public:
-  explicit Mixture(std::vector<Member> members)
-      : members_(std::move(members)), turns_(members_.size()) {
-    double total = 0;
-    for (const Member& member : members_) {
-      total += member.weight;
+  Mixture(std::vector<Member> members, std::shared_ptr<const MixtureHistory> history,
+          std::optional<uint64_t> shuffle_key)
+      : members_(std::move(members)),
+        history_(std::move(history)),
+        shuffle_key_(shuffle_key),
+        turns_(history_->phases.back().weights) {
+    for (size_t member = 0; member < members_.size(); ++member) {
+      members_[member].weight = history_->phases.back().weights[member];
+      if (turns_.is_idle(member)) {
+        throw Refusal(std::format(
+            "data.mix: {} has under a millionth of the weight, and would never be read; raise it",
+            members_[member].name));
+      }
     }
-    for (Member& member : members_) {
-      member.weight /= total;
-    }
-    deal();
   }
 
   std::optional<int64_t> rows() const override { return std::llround(rows_of_an_epoch(members_)); }
 
   void read(int64_t number, const Row& row) const override {
-    const auto [member, turn] = pattern_[number % period];
-    members_[member].rows->read((number / period * turns_[member]) + turn, row);
+    const std::vector<Phase>& phases = history_->phases;
+    const Phase& phase =
+        *std::prev(std::ranges::upper_bound(phases, number, {}, &Phase::first_row));
+    const Turns::Turn turn = turns_of(phase).at(number - phase.first_row);
+    const size_t origin = phase.members[turn.member];
+    const std::vector<size_t>& present = phases.back().members;
+    const auto member = std::ranges::find(present, origin);
+    if (member == present.end()) {
+      throw Refusal(std::format(
+          "sequence {} came from a source that the run no longer has; name it in data.mix again",
+          number));
+    }
+    std::optional<uint64_t> key = shuffle_key_;
+    if (const int64_t stream = history_->origins[origin].stream;
+        key && stream != MixtureHistory::alone) {
+      key = random::derive(*key, stream);
+    }
+    members_[member - present.begin()].rows->read_shuffled(phase.taken[origin] + turn.number, key,
+                                                           row);
   }
 
-  std::string fingerprint() const override { return fingerprint_of(members_); }
+  std::string fingerprint() const override {
+    return members_.size() == 1 ? members_[0].rows->fingerprint() : fingerprint_of(members_);
+  }
 
   std::string summary() const override {
+    if (members_.size() == 1) {
+      return members_[0].rows->summary();
+    }
     std::string text = std::format("a mixture, with {} rows in an epoch", *rows());
     for (const Member& member : members_) {
       text += std::format("\n  {:.3g}% {}", 100 * member.weight, member.rows->summary());
@@ -46,43 +74,23 @@ class Mixture final : public Dataset {
   }
 
  private:
-  /// Every number up to 16 divides it, so simple ratios are exact.
-  static constexpr int64_t period = 720'720;
+  using Phase = MixtureHistory::Phase;
 
-  struct Turn {
-    int32_t member;
-    /// Of that member within the period.
-    int32_t number;
-  };
-
-  /// A member's turn n is due when the mixture has given (n + 1/2) / weight rows.
-  void deal() {
-    using Due = std::pair<double, int32_t>;
-    std::priority_queue<Due, std::vector<Due>, std::greater<>> next;
-    const auto queue = [&](int32_t member) {
-      next.emplace((turns_[member] + 0.5) / members_[member].weight, member);
-    };
-    for (int32_t member = 0; member < std::ssize(members_); ++member) {
-      queue(member);
+  /// Training reads only the last phase, and `trainer data show` any.
+  const Turns& turns_of(const Phase& phase) const {
+    if (&phase == &history_->phases.back()) {
+      return turns_;
     }
-    pattern_.reserve(period);
-    while (std::ssize(pattern_) < period) {
-      const int32_t member = next.top().second;
-      next.pop();
-      pattern_.push_back({member, turns_[member]++});
-      queue(member);
-    }
-    if (const auto idle = std::ranges::find(turns_, 0); idle != turns_.end()) {
-      throw Refusal(std::format(
-          "data.mix: {} has under a millionth of the weight, and would never be read; raise it",
-          members_[idle - turns_.begin()].name));
-    }
+    const std::scoped_lock lock(mutex_);
+    return earlier_turns_.try_emplace(phase.weights, phase.weights).first->second;
   }
 
   std::vector<Member> members_;
-  /// Of each member in a period.
-  std::vector<int32_t> turns_;
-  std::vector<Turn> pattern_;
+  std::shared_ptr<const MixtureHistory> history_;
+  std::optional<uint64_t> shuffle_key_;
+  Turns turns_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::vector<double>, Turns> earlier_turns_;
 };
 
 class Parts final : public Dataset {
@@ -156,8 +164,10 @@ double rows_of_an_epoch(const std::vector<Member>& members) {
   return rows;
 }
 
-std::unique_ptr<Dataset> mixture_of(std::vector<Member> members) {
-  return std::make_unique<Mixture>(std::move(members));
+std::unique_ptr<Dataset> mixture_of(std::vector<Member> members,
+                                    std::shared_ptr<const MixtureHistory> history,
+                                    std::optional<uint64_t> shuffle_key) {
+  return std::make_unique<Mixture>(std::move(members), std::move(history), shuffle_key);
 }
 
 std::unique_ptr<Dataset> parts_of(std::vector<Member> members) {

@@ -167,9 +167,13 @@ class SampleFiles {
 
 class SampleRows final : public Samples {
  public:
-  SampleRows(std::shared_ptr<const SampleFiles> files, std::string name, int64_t begin, int64_t end)
+  SampleRows(std::shared_ptr<const SampleFiles> files, std::string name, int64_t begin, int64_t end,
+             const RowRules& rules)
       : files_(std::move(files)), name_(std::move(name)), begin_(begin), end_(end) {
     probe();
+    if (size() > most_probed && rules.digest_of_files) {
+      digest_ += rules.digest_of_files();
+    }
   }
 
   int64_t size() const override { return end_ - begin_; }
@@ -182,9 +186,11 @@ class SampleRows final : public Samples {
   std::string contents() const override { return "the samples of " + name_; }
 
  private:
+  static constexpr int64_t most_probed = 256;
+
   /// Checks and hashes some evenly spaced ones. Stored runs depend on which.
   void probe() {
-    const int64_t count = std::min<int64_t>(size(), 256);
+    const int64_t count = std::min(size(), most_probed);
     const auto length = static_cast<size_t>(files_->length());
     std::vector<int64_t> numbers(4 * length);
     std::vector<float> weights(length);
@@ -215,8 +221,10 @@ class SampleRows final : public Samples {
 
 class PreparedSamples final : public Collection {
  public:
-  PreparedSamples(SampleFiles files, std::string name)
-      : files_(std::make_shared<SampleFiles>(std::move(files))), name_(std::move(name)) {}
+  PreparedSamples(SampleFiles files, std::string name, RowRules rules)
+      : files_(std::make_shared<SampleFiles>(std::move(files))),
+        name_(std::move(name)),
+        rules_(std::move(rules)) {}
 
   int64_t size() const override { return files_->size(); }
   int64_t tokens() const override { return size() * files_->length(); }
@@ -226,12 +234,13 @@ class PreparedSamples final : public Collection {
       throw Refusal(std::format(
           "{} has too few samples ({}); give more, or set data.eval_fraction to 0", name_, size()));
     }
-    return std::make_unique<SampleRows>(files_, name_, begin, end);
+    return std::make_unique<SampleRows>(files_, name_, begin, end, rules_);
   }
 
  private:
   std::shared_ptr<const SampleFiles> files_;
   std::string name_;
+  RowRules rules_;
 };
 
 void check_form(const PreparedFile& file, const Hdf5Array& first, const RowRules& rules) {
@@ -281,7 +290,7 @@ std::unique_ptr<Collection> open_modelzoo(const std::vector<fs::path>& files, st
   }
   if (opened.front().array->shape().size() > 1) {
     return std::make_unique<PreparedSamples>(SampleFiles(std::move(opened), rules.vocab_size),
-                                             std::move(name));
+                                             std::move(name), rules);
   }
   TokenFiles corpus;
   for (const PreparedFile& file : opened) {

@@ -2,11 +2,11 @@
 #include "rows/row_index.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <map>
 #include <numeric>
 #include <utility>
-
-#include <trainer/sdk/io/bytes.h>
 
 namespace trainer::data {
 namespace {
@@ -17,6 +17,7 @@ using Piece = RowIndex::Piece;
 std::vector<Piece> pieces_in(const Shard& shard, int64_t begin, int64_t end, int64_t length,
                              RowIndex::Counts& counts) {
   std::vector<Piece> pieces;
+  const Shard::Targets all_targets = shard.targets(0, begin < end ? shard.size() : 0);
   for (int64_t index = 0; index < shard.documents() && begin < end; ++index) {
     Shard::Document document = shard.document(index);
     const int64_t past = document.first + document.size;
@@ -34,7 +35,7 @@ std::vector<Piece> pieces_in(const Shard& shard, int64_t begin, int64_t end, int
     const int64_t size = document.is_example ? std::min(document.size, length + 1) : document.size;
     int64_t targets = 0;
     for (int64_t place = 1; place < size; ++place) {
-      targets += shard.is_trained(document.first + place) ? 1 : 0;
+      targets += all_targets.has(document.first + place) ? 1 : 0;
     }
     if (targets == 0) {
       ++counts.left_out;
@@ -98,31 +99,28 @@ std::string RowIndex::build(const Shard& shard, int64_t begin, int64_t end, cons
   put_raw<uint64_t>(firsts, order.size());
   std::string bytes;
   put_raw(bytes, counts);
-  return bytes + firsts + sorted;
+  return with_block_checksums(bytes + firsts + sorted);
 }
 
-RowIndex::RowIndex(Blob blob)
-    : blob_(std::move(blob)),
-      counts_(element_at<Counts>(sdk::ByteReader(blob_.bytes(), blob_.name()).take(sizeof(Counts)),
-                                 0)) {
-  if (counts_.rows < 0 || counts_.rows >= std::ssize(blob_.bytes()) / 8) {
-    sdk::damaged(blob_.name(), "it counts more rows than it has");
+RowIndex::RowIndex(Blob blob) : blob_(std::move(blob)), counts_(blob_.element<Counts>(0, 0)) {
+  if (counts_.rows < 0 || std::cmp_greater_equal(counts_.rows, blob_.size() / 8)) {
+    blob_.damaged("it counts more rows than it has");
   }
 }
 
 std::vector<Piece> RowIndex::pieces_of(int64_t row, const Shard& shard, int64_t length) const {
-  sdk::ByteReader reader(blob_.bytes().substr(sizeof(Counts)), blob_.name());
-  const std::string_view firsts = reader.take((counts_.rows + 1) * sizeof(uint64_t));
+  const uint64_t pieces_offset = sizeof(Counts) + ((counts_.rows + 1) * sizeof(int64_t));
   const auto require = [&](bool holds) {
     if (!holds) {
-      sdk::damaged(blob_.name(), "it is not the index of these tokens; delete its folder");
+      blob_.damaged("it is not the index of these tokens");
     }
   };
-  std::vector<Piece> pieces;
-  for (auto next = element_at<uint64_t>(firsts, row); next < element_at<uint64_t>(firsts, row + 1);
-       ++next) {
-    require(next < reader.rest().size() / sizeof(Piece));
-    const Piece piece = pieces.emplace_back(element_at<Piece>(reader.rest(), next));
+  const auto first = blob_.element<int64_t>(sizeof(Counts), row);
+  const auto end = blob_.element<int64_t>(sizeof(Counts), row + 1);
+  require(first >= 0 && first <= end && end - first <= length);
+  std::vector<Piece> pieces(end - first);
+  blob_.read(pieces_offset + (first * sizeof(Piece)), std::as_writable_bytes(std::span(pieces)));
+  for (const Piece& piece : pieces) {
     require(piece.size > 1 && piece.size - 1 <= length && piece.first >= 0 &&
             piece.first <= shard.size() - piece.size);
     length -= piece.size - 1;

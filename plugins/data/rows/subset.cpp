@@ -36,6 +36,17 @@ std::optional<Subset> Subset::parse(std::string_view text) {
   return subset;
 }
 
+bool Subset::overlaps(const Subset& other) const {
+  for (const auto& [from, to] : ranges_) {
+    for (const auto& [other_from, other_to] : other.ranges_) {
+      if (from < other_to && other_from < to) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
 int64_t Subset::size_within(int64_t whole) const {
   int64_t size = 0;
   for (const auto& [from, to] : ranges_) {

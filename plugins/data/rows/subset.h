@@ -14,6 +14,7 @@ class Subset {
   /// Nothing unless the ranges rise from 0 to 1 and do not overlap.
   static std::optional<Subset> parse(std::string_view text);
 
+  bool overlaps(const Subset& other) const;
   int64_t size_within(int64_t whole) const;
   /// Where in the whole list the subset's entry `index` lies.
   int64_t place_of(int64_t index, int64_t whole) const;

@@ -14,6 +14,7 @@ struct Stream {
   Corpus corpus;
   std::string name;
   RowRules rules;
+  std::string digest;
 };
 
 class Windows final : public Samples {
@@ -53,7 +54,7 @@ class Windows final : public Samples {
   }
 
   std::string fingerprint() const override {
-    return std::format("{}:{}-{}", stream_->corpus.digest(), begin_, end_);
+    return std::format("{}:{}-{}", stream_->digest, begin_, end_);
   }
 
   std::string contents() const override {
@@ -111,8 +112,13 @@ std::unique_ptr<Collection> windows_of(TokenFiles files, std::string name, const
           file->name()));
     }
   }
+  Corpus corpus(std::move(files), rules.vocab_size, rules.packing);
+  std::string digest = corpus.digest();
+  if (corpus.is_sampled() && rules.digest_of_files) {
+    digest += rules.digest_of_files();
+  }
   return std::make_unique<WindowedTokens>(
-      Stream{Corpus(std::move(files), rules.vocab_size, rules.packing), std::move(name), rules});
+      Stream{std::move(corpus), std::move(name), rules, std::move(digest)});
 }
 
 }  // namespace trainer::data

@@ -102,6 +102,10 @@ json parse_object(std::string_view line) {
 
 }  // namespace
 
+bool is_json(std::string_view line) {
+  return json::accept(line);
+}
+
 Record parse_record(std::string_view line) {
   json record = parse_object(line);
   const bool has_completion = has_field(record, "prompt") && has_field(record, "completion");

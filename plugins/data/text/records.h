@@ -19,6 +19,8 @@ using Chat = std::vector<Message>;
 /// A string is a text.
 using Record = std::variant<std::string, Completion, Chat>;
 
+bool is_json(std::string_view line);
+
 /// Throws a Refusal with the cause alone.
 Record parse_record(std::string_view line);
 

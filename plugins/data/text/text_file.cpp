@@ -27,8 +27,6 @@ class Decompressor {
 
 namespace {
 
-constexpr size_t block_size = 1U << 20U;
-
 class Gzip final : public Decompressor {
  public:
   Gzip() {
@@ -98,9 +96,10 @@ bool is_compressed(const std::filesystem::path& file) {
   return decompressor_for(sdk::File::open(file)) != nullptr;
 }
 
-TextFile::TextFile(const std::filesystem::path& path)
+TextFile::TextFile(const std::filesystem::path& path, size_t block_size)
     : file_(sdk::File::open(path)),
       size_(file_.size()),
+      block_size_(block_size),
       decompressor_(decompressor_for(file_)),
       cleaner_(path.string()) {}
 
@@ -108,18 +107,18 @@ TextFile::~TextFile() = default;
 
 std::string TextFile::next_block() {
   const std::string bytes = decompressor_ ? next_unpacked() : next_stored();
-  has_ended_ = bytes.size() < block_size;
+  has_ended_ = bytes.size() < block_size_;
   return cleaner_.clean(bytes, has_ended_);
 }
 
 std::string TextFile::next_stored() {
-  std::string bytes = file_.read_at(offset_, std::min<uint64_t>(block_size, size_ - offset_));
+  std::string bytes = file_.read_at(offset_, std::min<uint64_t>(block_size_, size_ - offset_));
   offset_ += bytes.size();
   return bytes;
 }
 
 std::string TextFile::next_unpacked() {
-  std::string bytes(block_size, '\0');
+  std::string bytes(block_size_, '\0');
   std::span<char> room(bytes);
   while (!room.empty()) {
     if (packed_used_ == packed_.size()) {

@@ -18,7 +18,7 @@ bool is_compressed(const std::filesystem::path& file);
 /// The clean text of a file, compressed or not, a block at a time.
 class TextFile {
  public:
-  explicit TextFile(const std::filesystem::path& path);
+  explicit TextFile(const std::filesystem::path& path, size_t block_size = 1U << 20U);
   ~TextFile();
 
   bool has_ended() const { return has_ended_; }
@@ -32,6 +32,7 @@ class TextFile {
 
   sdk::File file_;
   uint64_t size_;
+  size_t block_size_;
   uint64_t offset_ = 0;
   bool has_ended_ = false;
   std::unique_ptr<Decompressor> decompressor_;

@@ -23,8 +23,12 @@ namespace {
 /// This thread reads the files and writes the tokens; between the two it helps the others encode.
 class Pipeline {
  public:
-  Pipeline(const TextTokenizer& tokenizer, int64_t vocab_size, ShardWriter& writer)
-      : tokenizer_(&tokenizer), vocab_size_(vocab_size), writer_(&writer) {}
+  Pipeline(const TextTokenizer& tokenizer, int64_t vocab_size, bool requires_end_token,
+           ShardWriter& writer)
+      : tokenizer_(&tokenizer),
+        vocab_size_(vocab_size),
+        lacks_end_token_(requires_end_token && !tokenizer.closing()),
+        writer_(&writer) {}
 
   void add(TextPiece piece) {
     Job& job = jobs_.emplace_back(std::move(piece));
@@ -65,6 +69,7 @@ class Pipeline {
       position_ = piece.is_first ? 0 : position_;
       for (const Encoded& encoded : job.result.get()) {
         check_ids(encoded, *piece.file);
+        check_ending(encoded, *piece.file);
         encoded.example.trained.empty()
             ? writer_->add_text(encoded.example.tokens, encoded.begins_document)
             : writer_->add_example(encoded.example, encoded.is_chat);
@@ -92,8 +97,25 @@ class Pipeline {
     position_ += std::ssize(tokens);
   }
 
+  /// A chat's format ends its answers, and a text that stands alone runs into nothing.
+  void check_ending(const Encoded& encoded, const DataFile& file) {
+    if (!lacks_end_token_ || !encoded.begins_document || encoded.example.tokens.empty()) {
+      return;
+    }
+    const bool is_text = encoded.example.trained.empty();
+    if (std::exchange(has_open_text_, is_text) || (!is_text && !encoded.is_chat)) {
+      throw Refusal(std::format(
+          "the tokenizer has no end-of-text token, so the documents of {} would run together, and "
+          "the model would not learn to stop; name one of its tokens as data.end_token, or set "
+          "data.require_end_token=false",
+          file.path.string()));
+    }
+  }
+
   const TextTokenizer* tokenizer_;
   int64_t vocab_size_;
+  bool lacks_end_token_;
+  bool has_open_text_ = false;
   ShardWriter* writer_;
   int threads_ = sdk::usable_cores();
   /// Within the file.
@@ -106,14 +128,14 @@ class Pipeline {
 }  // namespace
 
 void tokenize(const std::vector<DataFile>& files, const TextTokenizer& tokenizer,
-              int64_t vocab_size, ShardWriter& writer) {
+              int64_t vocab_size, bool requires_end_token, ShardWriter& writer) {
   constexpr size_t longest_piece = 256U << 20U;
   uint64_t total_bytes = 0;
   for (const DataFile& file : files) {
     total_bytes += sdk::File::open(file.path).size();
   }
   sdk::ProgressBar progress("tokenizing", total_bytes);
-  Pipeline pipeline(tokenizer, vocab_size, writer);
+  Pipeline pipeline(tokenizer, vocab_size, requires_end_token, writer);
   uint64_t bytes_before = 0;
   for (const DataFile& file : files) {
     TextFile reader(file.path);

@@ -11,8 +11,9 @@ namespace trainer::data {
 
 /// Gives `writer` the tokens of raw files, in their order. It works on all cores, holds a few
 /// megabytes for each, and shows its progress. Throws a Refusal for the first fault in the files,
-/// of which an id of `vocab_size` or more is one.
+/// of which an id of `vocab_size` or more is one. With `requires_end_token`, so is a completion or
+/// a second text that the tokenizer has no token to end.
 void tokenize(const std::vector<DataFile>& files, const TextTokenizer& tokenizer,
-              int64_t vocab_size, ShardWriter& writer);
+              int64_t vocab_size, bool requires_end_token, ShardWriter& writer);
 
 }  // namespace trainer::data

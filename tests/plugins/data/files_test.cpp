@@ -1,6 +1,7 @@
 // Which text the options stand for.
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <string>
 
 #include "messages.h"
@@ -28,13 +29,57 @@ TEST_CASE_FIXTURE(Files, "paths, lists, folders and globs give their files in a 
   folder.write("texts/.hidden.txt", "hh");
   folder.write("texts/.git/config", "gg");
   CHECK(text_in("'texts/b.txt'") == "bb");
-  CHECK(text_in("['texts/b.txt', 'texts/empty.txt', 'texts/a.txt', 'texts/b.txt']") == "bbaabb");
+  CHECK(text_in("['texts/b.txt', 'texts/empty.txt', 'texts/a.txt', 'texts/b.txt']") == "bbaa");
+  CHECK(text_in("['texts/b.txt', 'texts/a.txt', 'texts/b.txt']\nas_listed = true") == "bbaabb");
   CHECK(text_in("'texts'") == "aabbccmm");
   CHECK(text_in("'texts/*.txt'") == "aabb");
   CHECK(text_in("'t?xts/[b-m].*'") == "bbmm");
   CHECK(text_in("'**/*.txt'") == "aabbcc");
   CHECK(text_in("'texts/**'") == "aabbccmm");
   CHECK(text_in("'texts/.hidden.txt'") == "hh");
+}
+
+TEST_CASE_FIXTURE(Files, "the names of files and folders tell their split") {
+  setup.sequence_length = 1;
+  // The file with index n holds the digit n, twenty times.
+  const auto division = [&](const std::vector<std::string>& names, const std::string& more = "") {
+    fs::remove_all("d");
+    for (char digit = '0'; const std::string& name : names) {
+      folder.write("d/" + name, std::string(20, digit++));
+    }
+    const std::string toml = "train = 'd'\nshuffle = false\n" + more;
+    std::string text = text_of(*training(toml)) + '|' + text_of(*evaluation(toml));
+    text.erase(std::ranges::unique(text).begin(), text.end());
+    return text;
+  };
+  CHECK(division({"train.txt", "valid.txt", "test.txt"}) == "0|1");
+  CHECK(division({"wiki.train.raw", "wiki.valid.raw", "wiki.test.raw"}) == "0|1");
+  CHECK(division({"train-00000-of-00001", "validation-00000-of-00001", "test_hard"}) == "0|1");
+  CHECK(division({"Train/a", "dev/a", "test/train.txt"}) == "0|1");
+  CHECK(division({"training/train.txt", "training/eval.txt"}) == "0|1");
+  CHECK(division({"part1.txt", "part2.txt", "val.txt"}) == "01|2");
+  CHECK(division({"train.txt", "test.txt"}) == "0|0");
+  CHECK(division({"test/a", "test/b"}) == "01|1");
+  CHECK(division({"train/a/test/b", "train/a/test.py", "valid/a"}) == "01|2");
+  CHECK(division({"acid-test", "dev/notes", "eval.py", "latest", "night-train"}) == "01234|4");
+  CHECK(division({"train.txt", "valid.txt"}, "eval_fraction = 0.5") == "0|0");
+  CHECK(division({"train.txt", "valid.txt", "test.txt"}, "eval = 'd'") == "0|1");
+  CHECK(division({"train.txt", "valid.txt", "test.txt"}, "eval = 'd/test.txt'") == "0|2");
+  fs::remove("d/train.txt");
+  check_mentions(refusal("train = 'd'"), {"only a validation and a test split"});
+}
+
+TEST_CASE_FIXTURE(Files, "a text that only resembles records stays a text") {
+  for (const auto& [name, text] : {std::pair("a.jl", "f(x) = x\n"),
+                                   {"b.jl", "{ not JSON }\n"},
+                                   {"a.txt", "{\"level\": 1}\n"},
+                                   {"b.txt", "{\"text\": \"a\"}\nand prose\n"}}) {
+    folder.write(name, text);
+    CHECK(text_in(std::string("'") + name + "'") == text);
+  }
+  folder.write("a.csv.1", "a,b\n");
+  check_mentions(refusal("train = 'a.csv.1'"), {"is a table"});
+  CHECK(text_in("'a.csv.1'\ndetect = 'name'") == "a,b\n");
 }
 
 TEST_CASE_FIXTURE(Files, "names may hold spaces, brackets and any script") {

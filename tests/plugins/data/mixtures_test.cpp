@@ -73,6 +73,22 @@ TEST_CASE_FIXTURE(Mixtures, "R6 however far on, a member has its share and skips
   }
 }
 
+TEST_CASE_FIXTURE(Mixtures, "a state with no history continues by the options that it recorded") {
+  const std::string rest = "shuffle = false\neval_fraction = 0";
+  // As above: "01a234b5" under the old weights.
+  DataPosition position{.next_row = 8, .fingerprint = training(mix(3, 1) + rest)->fingerprint()};
+  position.options = {{"data.mix.0.train", Value::List{"/elsewhere/digits.txt"}},
+                      {"data.mix.0.weight", 3.0},
+                      {"data.mix.1.train", Value::List{"/elsewhere/letters.txt"}}};
+  for (const auto& [weight, tokens] : {std::pair(3.0, "01a234b567c8"), {1.0, "01a234b56c7a"}}) {
+    Configured configuration("[data]\n" + mix(weight, 1) + rest);
+    const auto source = configuration->component(Kind::data).create<DataSource>();
+    const auto dataset = source->open_training(setup);
+    source->as<DataContinuation>()->continue_from(position);
+    CHECK(tokens_of(*dataset, 0, 12) == tokens);
+  }
+}
+
 TEST_CASE_FIXTURE(Mixtures, "each member holds out its own end, and sets are evaluated by name") {
   const auto held_out = evaluation(mix(3, 1) + "eval_fraction = 0.5");
   CHECK(tokens_of(*held_out, 0, *held_out->rows()) == "56789c");

@@ -60,9 +60,6 @@ TEST_CASE_FIXTURE(TokenFiles, "D1 bare ids keep their values, and need their wid
   check_mentions(refusal("train = 'a'"), {"1.bin", "u16"});
   check_mentions(refusal("train = 'a'\nformat = 'u32'"), {"1.bin", "6 bytes"});
   check_mentions(refusal("train = 'a'\nformat = 'u16'\npacking = true"), {"data.tokenizer"});
-  folder.write("a/val.bin", array_of<uint16_t>({6, 7}));
-  training("train = 'a'\nformat = 'u16'\neval_fraction = 0");
-  check_mentions(log.text(), {"val.bin is trained on too"});
   folder.write("a/input.txt", "not ids.");
   check_mentions(refusal("train = 'a'\nformat = 'u16'"), {"input.txt", "different formats"});
   CHECK(first_row("eval = 'a/input.txt'\nformat = 'u16'").tokens == Numbers{'n', 'o', 't', ' '});
@@ -71,7 +68,8 @@ TEST_CASE_FIXTURE(TokenFiles, "D1 bare ids keep their values, and need their wid
 TEST_CASE_FIXTURE(TokenFiles,
                   "D2 an id beyond the vocabulary is named, at the start or when read") {
   setup.vocab_size = 256;
-  const std::string toml = "train = 'a.bin'\nformat = 'u16'\nshuffle = false\neval_fraction = 0";
+  const std::string toml =
+      "train = 'a.bin'\nformat = 'u16'\nshuffle = false\neval_fraction = 0\nfingerprint = 'sample'";
   folder.write("a.bin", array_of<uint16_t>({1, 2, 256, 3, 4, 5}));
   check_mentions(refusal(toml), {"a.bin", "id 256 at position 2"});
   fs::resize_file(folder.write("a.bin", std::string(4096, '\0') + array_of<uint16_t>({256})),
@@ -131,14 +129,13 @@ TEST_CASE_FIXTURE(TokenFiles, "shards give the rows of their source, however the
   }
 }
 
-TEST_CASE_FIXTURE(TokenFiles, "a lost shard gets a warning, and a choice among them none") {
+TEST_CASE_FIXTURE(TokenFiles, "a lost shard is refused, and a choice among them is not") {
   folder.write("a.txt", "abcdefghi");
   tokenize("train = 'a.txt'", "out", 3);
   CHECK(text_of(*evaluation("eval = 'out/00000[01].tokens'")) == "abcdef");
-  CHECK(log.text().find("missing") == std::string::npos);
   fs::remove("out/000002.tokens");
-  evaluation("eval = 'out'");
-  check_mentions(log.text(), {"000002.tokens is missing"});
+  check_mentions(refusal("train = 'out'"), {"000002.tokens is missing", "data.as_listed"});
+  CHECK(text_of(*evaluation("eval = 'out'\nas_listed = true")) == "abcdef");
 }
 
 TEST_CASE_FIXTURE(TokenFiles, "tokenizing replaces nothing, and leaves nothing if it fails") {
@@ -193,7 +190,7 @@ TEST_CASE_FIXTURE(TokenFiles, "a large text is tokenized once, and again when it
   fs::last_write_time(folder.write("a.txt", text), written);
   CHECK(first_row(toml).tokens == Numbers{'a', 'b', 'a', 'a'});
   CHECK(row(*mapped_before, 0).tokens == Numbers{'a', 'a', 'a', 'a'});
-  CHECK(sdk::list_folder("kept").size() == 2);  // The one entry, and its lock.
+  CHECK(sdk::list_folder("kept").size() == 1);
   CHECK(evaluation("eval = '.'\ncache_dir = 'kept'")->rows() == mapped_before->rows());
   check_mentions(refusal("train = 'a.txt'\ncache_dir = 'a.txt/below'"), {"data.cache_dir"});
 }

@@ -64,6 +64,8 @@ void translate_training_files(ConfigTranslation& books, const std::string& input
     books.set("data.train", files_in(books, input + "data_dir"), "data_dir");
     books.carry(input + "data_subset", "data.subset");
   }
+  // Model Zoo knows no splits, and may evaluate on the files that it trains on.
+  books.set("data.as_listed", true, "data_dir");
   const bool shuffles = books.boolean(input + "shuffle", false);
   const bool is_streamed = books.text(input + "data_processor") == "GptHDF5DataProcessor";
   books.set("data.shuffle", shuffles && !is_streamed ? Value("modelzoo") : Value(shuffles),

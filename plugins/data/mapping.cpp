@@ -1,0 +1,56 @@
+// The system reports a mapped page that cannot be read by SIGBUS, which would end the process
+// without a word. A thread that reads one through this file jumps out of the handler instead.
+#include "mapping.h"
+
+#include <sys/mman.h>
+
+#include <csetjmp>
+#include <csignal>
+
+namespace trainer::data {
+namespace {
+
+thread_local sigjmp_buf* volatile way_out = nullptr;
+struct sigaction former_handling{};
+
+void on_bus_error(int number, siginfo_t* cause, void* /*context*/) {
+  if (cause->si_code > 0 && way_out != nullptr) {
+    siglongjmp(*way_out, 1);
+  }
+  ::sigaction(number, &former_handling, nullptr);
+  (void)std::raise(number);
+}
+
+bool catch_bus_errors() {
+  struct sigaction handling{};
+  handling.sa_sigaction = on_bus_error;
+  // The signal stays unblocked, so a jump need not restore the mask, which takes a system call.
+  handling.sa_flags = SA_SIGINFO | SA_NODEFER;
+  return ::sigaction(SIGBUS, &handling, &former_handling) == 0;
+}
+
+}  // namespace
+
+std::shared_ptr<const char> map_file(const sdk::File& file, size_t size) {
+  [[maybe_unused]] static const bool catches = catch_bus_errors();
+  void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
+  if (address == MAP_FAILED) {
+    throw sdk::FileError("map", file.path(), sdk::last_system_error());
+  }
+  return {static_cast<const char*>(address),
+          [address, size](const char* /*same*/) { ::munmap(address, size); }};
+}
+
+bool try_mapped_access(void (*access)(const void*), const void* context) {
+  sigjmp_buf here;
+  if (sigsetjmp(here, 0) != 0) {
+    way_out = nullptr;
+    return false;
+  }
+  way_out = &here;
+  access(context);
+  way_out = nullptr;
+  return true;
+}
+
+}  // namespace trainer::data

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace trainer::data {
+
+/// The members of a mixture take turns, as evenly as their weights allow. The pattern repeats, so
+/// that any row is found at once. Stored runs depend on it.
+class Turns {
+ public:
+  struct Turn {
+    size_t member = 0;
+    /// How many that member has had before.
+    int64_t number = 0;
+  };
+
+  /// The weights add up to 1.
+  explicit Turns(const std::vector<double>& weights);
+
+  Turn at(int64_t row) const;
+  /// How many of the rows before this one each member has.
+  std::vector<int64_t> counts_before(int64_t row) const;
+  /// Whether its weight is too small for a single turn.
+  bool is_idle(size_t member) const { return counts_[member] == 0; }
+
+ private:
+  struct Dealt {
+    int32_t member;
+    int32_t number;
+  };
+
+  /// Of each member in the pattern.
+  std::vector<int32_t> counts_;
+  std::vector<Dealt> pattern_;
+};
+
+}  // namespace trainer::data

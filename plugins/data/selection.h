@@ -1,0 +1,40 @@
+// From the paths in an option to the files that are read.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "files/file_list.h"
+#include "files/formats.h"
+#include "rows/collection.h"
+
+namespace trainer::data {
+
+/// Some files, as an option names them.
+struct Selection {
+  std::vector<std::string> entries;
+  /// A word of `data.format`.
+  std::string format;
+  Use use = Use::training;
+  Detection detection = Detection::content;
+  /// `data.as_listed`
+  bool as_listed = false;
+};
+
+struct SelectedFiles {
+  std::vector<DataFile> files;
+  /// That split of the folders and globs that are trained on.
+  std::vector<DataFile> validation;
+  std::vector<LeftOut> left_out;
+  /// Each entry is the name of a file.
+  bool are_named = true;
+};
+
+/// Throws a Refusal for an entry that gives none.
+SelectedFiles select_files(const Selection& selection);
+
+/// Removes those of `files` that are among `others`, under any name, and returns them.
+std::vector<DataFile> remove_shared(std::vector<DataFile>& files,
+                                    const std::vector<DataFile>& others);
+
+}  // namespace trainer::data
