@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <chrono>
 #include <format>
+#include <set>
 #include <string>
 #include <thread>
 
@@ -38,8 +39,7 @@ sdk::File lock_beside(const fs::path& index) {
   return file;
 }
 
-Entries read_entries(const fs::path& index) {
-  const std::string bytes = sdk::read_file(index, largest_index);
+Entries read_entries(const std::string& bytes, const fs::path& index) {
   try {
     const YAML::Node list = YAML::Load(sdk::normalize_text(bytes, index.string()).value_or(bytes));
     return list.IsNull() ? Entries() : list.as<Entries>();
@@ -69,17 +69,27 @@ void update_index(const fs::path& folder, const std::vector<fs::path>& checkpoin
   }
   const sdk::File lock = lock_beside(index);
   const bool is_new = !sdk::is_present(index);
-  const Entries before = is_new ? Entries() : read_entries(index);
+  const std::string bytes = is_new ? "" : sdk::read_file(index, largest_index);
+  // A save adds one line, which need not wait for a list of thousands to be parsed.
+  if (checkpoints.size() > 1 && bytes.ends_with(to_yaml({absolute(checkpoints.end()[-2])})) &&
+      Seal::ends(sdk::File::open(checkpoints.back()))) {
+    if (const std::string line = to_yaml({absolute(checkpoints.back())});
+        bytes.find(line) == std::string::npos) {
+      sdk::write_file_atomically(index, bytes + line);
+      return;
+    }
+  }
+  const Entries before = read_entries(bytes, index);
   Entries entries = before;
   // Any other path may be from another working directory, or another host.
   std::erase_if(entries, [&](const fs::path& entry) {
     return entry == absolute(folder) / entry.filename() && !sdk::is_present(entry);
   });
+  const std::set<std::string> listed(entries.begin(), entries.end());
   for (const fs::path& checkpoint : checkpoints) {
     const std::string entry = absolute(checkpoint);
     // A new index must not hide what Model Zoo found without one.
-    if (std::ranges::count(entries, entry) == 0 &&
-        (is_new || Seal::ends(sdk::File::open(checkpoint)))) {
+    if (!listed.contains(entry) && (is_new || Seal::ends(sdk::File::open(checkpoint)))) {
       entries.push_back(entry);
     }
   }

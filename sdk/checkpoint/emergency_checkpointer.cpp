@@ -15,10 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr double share_of_the_time = 0.01;
-/// Until a save has been timed.
-constexpr double guessed_bytes_per_second = 1e9;
-
 // The first byte of what a worker reports after a local save; the highest counts.
 constexpr char has_committed = '0';
 constexpr char has_failed = '1';
@@ -87,7 +83,7 @@ SaveMemory EmergencyCheckpointer::memory_for(const SaveSizes& sizes) const {
 void EmergencyCheckpointer::claim(const CheckpointSetup& setup) {
   PersistentCheckpointer::claim(setup);
   total_bytes_ = setup.total_state_bytes;
-  cost_seconds_ = static_cast<double>(setup.state_bytes) / guessed_bytes_per_second;
+  cost_seconds_ = static_cast<double>(setup.state_bytes) / SavePolicy::guessed_bytes_per_second;
   everyone_ = Team(setup.coordinator, "checkpoint/hosts", {});
   try {
     everyone_.together([&] {
@@ -175,25 +171,25 @@ bool EmergencyCheckpointer::is_local_due(const SaveMoment& moment) {
   if (moment.preempted) {
     return true;
   }
+  if (must_wait_for_the_best()) {
+    return false;
+  }
   if (local_every_) {
     return moment.step % *local_every_ == 0;
   }
   return everyone_.leads() && unfinished_ == 0 && !moment.finished &&
-         (now_ - *latest_began_) * share_of_the_time >= cost_seconds_;
+         (now_ - *latest_began_) * SavePolicy::share_of_the_time >= cost_seconds_;
 }
 
 std::vector<SaveStart> EmergencyCheckpointer::save(const SaveRequest& request) {
   return save_to(request.tiers, request);
 }
 
-std::vector<SaveStart> EmergencyCheckpointer::save_to(TierSet tiers, const SaveRequest& request) {
-  if ((tiers & persistent_bit) != 0) {
-    set_damaged_twin_aside(request.step);
-  }
+std::vector<SaveStart> EmergencyCheckpointer::save_to(TierSet tiers, SaveRequest request) {
+  const StateTree state = prepare_save(request);
+  request.state = &state;
   std::vector<SaveStart> starts;
   if ((tiers & local_bit) != 0) {
-    trains_on_host_ = std::ranges::all_of(
-        request.state->arrays, [](const StateArray& array) { return array.memory->is_host(); });
     starts.push_back(local_saver_.save(*request.state, local_->checkpoint_at(request.step),
                                        [this](Save& save) { save_locally(save); }));
     latest_step_ = request.step;
@@ -266,8 +262,7 @@ std::vector<SaveOutcome> EmergencyCheckpointer::take_outcomes() {
   std::vector<SaveOutcome> outcomes = local_saver_.take_outcomes();
   for (const SaveOutcome& outcome : outcomes) {
     --unfinished_;
-    // On a CPU, the thread that saves takes its core from training.
-    cost_seconds_ = outcome.stall_seconds + (trains_on_host_ ? outcome.cpu_seconds : 0);
+    cost_seconds_ = cost_of(outcome);
   }
   std::ranges::copy(PersistentCheckpointer::take_outcomes(), std::back_inserter(outcomes));
   return outcomes;

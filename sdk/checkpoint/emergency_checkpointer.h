@@ -45,7 +45,9 @@ class EmergencyCheckpointer : public PersistentCheckpointer {
   const std::filesystem::path& local_folder() const { return local_.value().folder(); }
   Team& everyone() { return everyone_; }
 
-  std::vector<SaveStart> save_to(TierSet tiers, const SaveRequest& request);
+  std::vector<SaveStart> save_to(TierSet tiers, SaveRequest request);
+  /// A resume from a later local step would never save that one again.
+  virtual bool must_wait_for_the_best() const { return may_be_saving_the_best(); }
   // For the thread that saves locally.
   virtual void save_locally(Save& save);
   /// To keep, beside those of `local_keep`.
@@ -73,7 +75,6 @@ class EmergencyCheckpointer : public PersistentCheckpointer {
 
   int64_t latest_step_ = 0;
   int unfinished_ = 0;
-  bool trains_on_host_ = true;
   // On the host's clock.
   double now_ = 0;
   std::optional<double> latest_began_;

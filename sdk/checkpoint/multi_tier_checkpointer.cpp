@@ -27,7 +27,7 @@ Options& with_backup_period(Options& options) {
         options.value("every_seconds") != options.value("backup_seconds")) {
       options.refuse("every_seconds", "checkpoint.backup_seconds replaces it; give only one");
     }
-    options.set("every_seconds", options.value("backup_seconds"), "checkpoint.backup_seconds");
+    options.resolve("every_seconds", options.value("backup_seconds"));
   }
   return options;
 }
@@ -134,7 +134,8 @@ void MultiTierCheckpointer::start(const std::optional<StoredCheckpoint>& restore
 
 TierSet MultiTierCheckpointer::due(const SaveMoment& moment) {
   const TierSet tiers = EmergencyCheckpointer::due(moment);
-  const bool may_stall = moment.finished || moment.preempted || moment.requested;
+  const bool may_stall =
+      moment.finished || moment.preempted || moment.requested || must_save(moment.step);
   return is_saving_persistently() && !may_stall ? tiers & ~persistent_bit : tiers;
 }
 
@@ -174,6 +175,7 @@ void MultiTierCheckpointer::await_backup(const BackupOrder& order, Save& save) {
   std::optional<Commit> commit;
   team.together([&] {
     do {
+      withdraw_if_folder_is_lost(order);
       for (int polls = 0; team.leads() && polls < 20 && !(commit = desk().take_result(order));
            ++polls) {
         std::this_thread::sleep_for(10ms);
@@ -184,6 +186,15 @@ void MultiTierCheckpointer::await_backup(const BackupOrder& order, Save& save) {
     } while (team.broadcast(commit ? "committed" : "").empty());
   });
   save.note_commit({save.outcome.checkpoint.path, commit ? commit->bytes : 0});
+}
+
+void MultiTierCheckpointer::withdraw_if_folder_is_lost(const BackupOrder& order) {
+  try {
+    claimed_tier().require_own_folder();
+  } catch (const Error&) {
+    desk().withdraw_after(order.step - 1);
+    throw;
+  }
 }
 
 bool MultiTierCheckpointer::are_copies_done() {
@@ -237,9 +248,15 @@ BackupOrder MultiTierCheckpointer::hand_over(const Save& save, bool backs_up, bo
     const auto hosts_before = [&](int rank) {
       return static_cast<int>(rank - std::count(hosts.begin(), hosts.begin() + rank, ""));
     };
+    // If the folder is lost, `await_backup` says so.
+    const bool may_back_up =
+        everyone()
+            .broadcast(backs_up && everyone().leads() && !claimed_tier().is_own_folder() ? "lost"
+                                                                                         : "")
+            .empty();
     order.host = hosts_before(everyone().rank());
     order.hosts = hosts.front() == "whole" ? 1 : hosts_before(everyone().workers());
-    if (leads_host && backs_up && order.host < order.hosts) {
+    if (leads_host && backs_up && order.host < order.hosts && may_back_up) {
       desk().place(order, checkpoint.path);
     }
     // Hosts that each hold the whole state have each other's copies already.

@@ -47,8 +47,11 @@ class MultiTierCheckpointer : public EmergencyCheckpointer, public Replicated {
   };
 
   BackupDesk desk() const;
+  /// An order for a backup outlasts the workers.
+  bool must_wait_for_the_best() const override { return false; }
   std::function<void(Save&)> work_for(const SaveRequest& request) override;
   void await_backup(const BackupOrder& order, Save& save);
+  void withdraw_if_folder_is_lost(const BackupOrder& order);
   void save_locally(Save& save) override;
   bool are_copies_done();
   BackupOrder hand_over(const Save& save, bool backs_up, bool copies);

@@ -8,6 +8,7 @@
 #include <trainer/api/log.h>
 #include <trainer/sdk/checkpoint/conversion.h>
 #include <trainer/sdk/checkpoint/host_part.h>
+#include <trainer/sdk/checkpoint/marks.h>
 #include <trainer/sdk/checkpoint/slabs.h>
 
 namespace trainer::sdk {
@@ -25,6 +26,12 @@ void PersistentCheckpointer::declare_options(Options& options) {
       .by_default(true)
       .on_resume(OnResume::harmless);
   Retention::declare_options(options);
+  options
+      .declare("milestones", OptionType::boolean,
+               "Both save and keep the steps of at_steps, initial, keep_steps and keep_every; with "
+               "false, as in Orbax, the first two only save and the others only keep")
+      .by_default(true)
+      .on_resume(OnResume::harmless);
 }
 
 PersistentCheckpointer::PersistentCheckpointer(Options& options,
@@ -66,39 +73,41 @@ SaveMemory PersistentCheckpointer::memory_for(const SaveSizes& sizes) const {
 }
 
 void PersistentCheckpointer::claim(const CheckpointSetup& setup) {
-  if (retention_.best && !setup.evaluates) {
-    options_->refuse("keep_best", "no step before the last is evaluated; set eval.every");
-  }
+  settle_rules(setup);
   try {
     tier_.emplace(persistent_tier, folder_for(setup.run_dir), *format_).claim(setup);
   } catch (...) {
     tier_.reset();
     throw;
   }
-  committed_at_ = setup.run_began;
-  if (tier_->team().leads()) {
-    warn_of_idle_rules();
-  }
+  committed_at_ = regular_at_ = setup.run_began;
+  cost_seconds_ = static_cast<double>(setup.state_bytes) / SavePolicy::guessed_bytes_per_second;
 }
 
-void PersistentCheckpointer::warn_of_idle_rules() const {
-  const bool saves_by_step = policy_.every > 0 || !policy_.steps.empty();
-  const auto warn = [](std::string_view option, std::string_view remedy) {
-    log::warning(std::format("checkpoint.{} keeps steps that were saved, and causes no save; {}",
-                             option, remedy));
-  };
-  if (!saves_by_step && retention_.period &&
-      retention_.period->rule == Retention::Period::Rule::multiple) {
-    warn("keep_every", "set checkpoint.every too");
+void PersistentCheckpointer::settle_rules(const CheckpointSetup& setup) {
+  retention_ = Retention::from(*options_, setup.evaluates);
+  if (retention_.best && !setup.evaluates) {
+    options_->refuse("keep_best", "no step before the last is evaluated; set eval.every");
   }
-  if (!saves_by_step && retention_.best) {
-    warn("keep_best", "give checkpoint.every the period of eval.every");
+  for (const char* name : {"keep_best_by", "keep_best_mode"}) {
+    if (!retention_.best && options_->has(name)) {
+      options_->refuse(name, "it has no effect without checkpoint.keep_best and eval.every");
+    }
   }
-  for (const int64_t step : retention_.steps) {
-    if (step == 0 ? !policy_.at_start && !policy_.steps.contains(0)
-                  : !policy_.names_step_in(step - 1, step)) {
-      warn("keep_steps", std::format("add {} to checkpoint.at_steps", step));
-      break;
+  if (options_->is("every", "epoch")) {
+    policy_.ends_epoch_in = setup.ends_epoch_in;
+  }
+  if (retention_.keeps_all()) {
+    for (const char* name : {"keep_every_count", "keep_every_seconds", "keep_within_seconds"}) {
+      options_->warn_of_no_effect(name, "while checkpoint.keep is all");
+    }
+  }
+  if (options_->boolean("milestones")) {
+    policy_.steps.insert(retention_.steps.begin(), retention_.steps.end());
+    retention_.steps = policy_.steps;
+    retention_.initial = policy_.at_start;
+    if (retention_.period && retention_.period->rule == Retention::Period::Rule::multiple) {
+      policy_.milestone_every = retention_.period->steps;
     }
   }
 }
@@ -117,6 +126,57 @@ void PersistentCheckpointer::start(const std::optional<StoredCheckpoint>& restor
     }
   }
   is_behind_ = restored && policy_.names_step_in(committed_step_.value_or(0), restored->step);
+  regular_step_ = interim_step_ = kept_step_ = std::nullopt;
+  recall_history();
+}
+
+void PersistentCheckpointer::recall_history() {
+  best_.clear();
+  for (const auto& checkpoint : claimed_tier().inventory().for_retention(retention_, INT64_MAX)) {
+    if (!checkpoint.is_interim && checkpoint.time > 0) {
+      regular_at_ = checkpoint.time;
+    }
+    if (checkpoint.metric) {
+      note_metric(*checkpoint.metric);
+    }
+  }
+}
+
+void PersistentCheckpointer::note_metric(double value) {
+  const Retention::Best& rule = retention_.best.value();
+  best_.insert(
+      std::ranges::find_if(best_, [&](double other) { return rule.is_as_good(value, other); }),
+      value);
+  best_.resize(std::min<size_t>(best_.size(), rule.count));
+}
+
+bool PersistentCheckpointer::is_among_the_best(const Metrics& evaluation) const {
+  const std::optional<Retention::Best>& rule = retention_.best;
+  return rule && evaluation.contains(rule->metric) &&
+         (std::ssize(best_) < rule->count ||
+          rule->is_as_good(evaluation.at(rule->metric), best_.back()));
+}
+
+bool PersistentCheckpointer::may_be_saving_the_best() const {
+  return retention_.best && std::ranges::any_of(pending_, &Pending::is_evaluated);
+}
+
+void PersistentCheckpointer::note_late_evaluation(const SaveMoment& moment) {
+  if (!is_among_the_best(moment.evaluation) || !pending_.empty() ||
+      !claimed_tier().team().leads()) {
+    return;
+  }
+  try {
+    claimed_tier().inventory().add_evaluation(moment.step, moment.evaluation);
+  } catch (const FileError& error) {
+    log::warning(std::format("after a restart, step {} will not count as the best: {}", moment.step,
+                             error.what()));
+  }
+  recall_history();
+}
+
+std::optional<int64_t> PersistentCheckpointer::latest_step() const {
+  return pending_.empty() ? committed_step_ : pending_.back().step;
 }
 
 bool PersistentCheckpointer::is_twin_damaged() {
@@ -145,36 +205,83 @@ TierSet PersistentCheckpointer::due(const SaveMoment& moment) {
   now_ = moment.now;
   // A commit in the future, by another host's clock, must not put saves off until then.
   committed_at_ = std::min(committed_at_, now_);
-  const std::optional<int64_t> latest = pending_.empty() ? committed_step_ : pending_.back().step;
+  regular_at_ = std::min(regular_at_, now_);
+  const std::optional<int64_t> latest = latest_step();
   if (latest && moment.step <= *latest) {
+    note_late_evaluation(moment);
     // Once the run has finished, the twin is the only copy.
     return moment.finished && pending_.empty() && is_twin_damaged() ? persistent_bit : 0;
   }
   SavePolicy::Situation situation{.is_empty = !latest};
   // Hosts' clocks differ, so only one of them keeps the timer.
-  if (pending_.empty() && claimed_tier().team().leads()) {
-    situation.idle_seconds = now_ - committed_at_;
+  const bool leads = claimed_tier().team().leads();
+  if (pending_.empty() && leads) {
+    situation.idle_seconds = now_ - regular_at_;
   }
-  return is_behind_ || policy_.wants(moment, situation) ? persistent_bit : 0;
+  const bool is_regular = is_behind_ || policy_.wants(moment, situation);
+  const bool is_best = leads && is_among_the_best(moment.evaluation);
+  const bool is_extra = is_best || (situation.idle_seconds && moment.step > 0 &&
+                                    policy_.wants_interim(now_ - committed_at_, cost_seconds_));
+  const auto note_if = [&](bool holds, std::optional<int64_t>& step) {
+    step = holds ? moment.step : step;
+  };
+  note_if(is_regular, regular_step_);
+  note_if(is_extra, interim_step_);
+  note_if(is_best || policy_.names_milestone_in(moment.step - 1, moment.step), kept_step_);
+  return is_regular || is_extra ? persistent_bit : 0;
+}
+
+StateTree PersistentCheckpointer::prepare_save(const SaveRequest& request) {
+  StateTree state = *request.state;
+  trains_on_host_ = std::ranges::all_of(
+      state.arrays, [](const StateArray& array) { return array.memory->is_host(); });
+  if ((request.tiers & persistent_bit) == 0) {
+    return state;
+  }
+  set_damaged_twin_aside(request.step);
+  Retention::Checkpoint marks{.is_interim = is_interim(request.step)};
+  const std::optional<int64_t> latest = latest_step();
+  const int64_t first = first_step_in(state.scalars);
+  if (!latest && retention_.initial && request.step > first) {
+    marks.stands_in_after = first - 1;
+  } else if (policy_.names_milestone_in(latest.value_or(first), request.step - 1)) {
+    marks.stands_in_after = latest.value_or(first);
+  }
+  put_marks(state.scalars, marks);
+  return state;
 }
 
 std::vector<SaveStart> PersistentCheckpointer::save(const SaveRequest& request) {
   if ((request.tiers & persistent_bit) == 0) {
     return {};
   }
-  set_damaged_twin_aside(request.step);
-  return {save_persistently(request)};
+  const StateTree state = prepare_save(request);
+  SaveRequest marked = request;
+  marked.state = &state;
+  return {save_persistently(marked)};
 }
 
 SaveStart PersistentCheckpointer::save_persistently(const SaveRequest& request) {
-  check_metric(request.state->scalars);
+  const StateScalars& scalars = request.state->scalars;
+  check_metric(scalars);
   Tier& tier = claimed_tier();
-  const auto work = [this, &tier, commit = work_for(request), step = request.step](Save& save) {
+  Retention retention = retention_;
+  retention.reach_back_to = request.may_return_to;
+  const auto work = [&tier, retention, commit = work_for(request),
+                     step = request.step](Save& save) {
     commit(save);
-    tier.prune(retention_, step);
+    tier.prune(retention, step);
   };
   SaveStart start = saver_.save(*request.state, tier.checkpoint_at(request.step), work);
-  pending_.push_back({.step = request.step, .began = now_});
+  const auto metric =
+      retention.best ? scalars.find({"run", "evaluation", retention.best->metric}) : scalars.end();
+  if (metric != scalars.end()) {
+    note_metric(metric->second.real());
+  }
+  pending_.push_back({.step = request.step,
+                      .began = now_,
+                      .is_interim = is_interim(request.step),
+                      .is_evaluated = metric != scalars.end()});
   is_behind_ = false;
   return start;
 }
@@ -212,6 +319,11 @@ void PersistentCheckpointer::check_metric(const StateScalars& scalars) {
   }
 }
 
+double PersistentCheckpointer::cost_of(const SaveOutcome& outcome) const {
+  // On a CPU, the thread that saves takes its core from training.
+  return outcome.stall_seconds + (trains_on_host_ ? outcome.cpu_seconds : 0);
+}
+
 void PersistentCheckpointer::wait_copied() {
   saver_.wait_copied();
 }
@@ -230,6 +342,8 @@ void PersistentCheckpointer::note_outcomes() {
     if (outcome.failure.empty()) {
       committed_step_ = outcome.checkpoint.step;
       committed_at_ = pending_.front().began + outcome.durable_seconds;
+      regular_at_ = pending_.front().is_interim ? regular_at_ : committed_at_;
+      cost_seconds_ = cost_of(outcome);
     }
     pending_.pop_front();
     outcomes_.push_back(std::move(outcome));

@@ -52,9 +52,16 @@ class PersistentCheckpointer : public Checkpointer {
   Tier& claimed_tier();
   const std::filesystem::path& persistent_folder() const { return tier_.value().folder(); }
   bool is_saving_persistently() const { return !pending_.empty(); }
+  /// Whether a save under way may be the best, which no later step could stand in for.
+  bool may_be_saving_the_best() const;
+  /// Whether `due` has asked for this step because it is to be kept, so that it may not be skipped.
+  bool must_save(int64_t step) const { return kept_step_ == step; }
 
-  /// Before any save of this step begins.
-  void set_damaged_twin_aside(int64_t step);
+  /// What a save has taken of the training's time.
+  double cost_of(const SaveOutcome& outcome) const;
+
+  /// Before any tier's save of this step begins. Returns the state with its marks for retention.
+  StateTree prepare_save(const SaveRequest& request);
   SaveStart save_persistently(const SaveRequest& request);
   /// What a thread of its own does to commit the checkpoint.
   virtual std::function<void(Save&)> work_for(const SaveRequest& request);
@@ -63,12 +70,21 @@ class PersistentCheckpointer : public Checkpointer {
   struct Pending {
     int64_t step = 0;
     double began = 0;
+    bool is_interim = false;
+    bool is_evaluated = false;
   };
 
   std::filesystem::path folder_for(const std::filesystem::path& run_dir) const;
   void note_outcomes();
   bool is_twin_damaged();
-  void warn_of_idle_rules() const;
+  void set_damaged_twin_aside(int64_t step);
+  void settle_rules(const CheckpointSetup& setup);
+  void recall_history();
+  std::optional<int64_t> latest_step() const;
+  bool is_interim(int64_t step) const { return interim_step_ == step && regular_step_ != step; }
+  bool is_among_the_best(const Metrics& evaluation) const;
+  void note_metric(double value);
+  void note_late_evaluation(const SaveMoment& moment);
   void check_metric(const StateScalars& scalars);
 
   const Options* options_;
@@ -82,7 +98,17 @@ class PersistentCheckpointer : public Checkpointer {
   // Times are on the host's clock, as `due` last gave it.
   double now_ = 0;
   double committed_at_ = 0;
+  double regular_at_ = 0;
+  /// What the last save took of the training's time.
+  double cost_seconds_ = 0;
+  bool trains_on_host_ = true;
   std::optional<int64_t> committed_step_;
+  // The last step that `due` has wanted for each reason. It is asked several times of one step.
+  std::optional<int64_t> regular_step_;
+  std::optional<int64_t> interim_step_;
+  std::optional<int64_t> kept_step_;
+  /// The metrics of the checkpoints that `keep_best` keeps, best first. Only rank 0 has them.
+  std::vector<double> best_;
   /// The run resumed from another tier, past a step that this one was to save.
   bool is_behind_ = false;
   /// This tier's checkpoint of the step that was restored from another, until it proves sound.

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <trainer/api/error.h>
+#include <trainer/sdk/checkpoint/tier.h>
 #include <trainer/sdk/io/file.h>
 
 namespace trainer::sdk {
@@ -56,6 +57,34 @@ void probe_writing(const fs::path& folder, Team& team) {
         folder.string()));
   }
   write_file(team.scratch() / std::format("{}.{}", name, team.rank()), "probe");
+}
+
+void probe_commit(const fs::path& folder, const fs::path& scratch, const CheckpointFormat& format) {
+  float number = 0;
+  const StateTree state{.arrays = {{.path = {"model", "probe"},
+                                    .shape = {1},
+                                    .slice = {{0}, {1}},
+                                    .data = &number,
+                                    .memory = &host_memory()}},
+                        .scalars = {{{"step"}, 0}, {{"run", "id"}, "probe"}}};
+  const fs::path unfinished = scratch / "trial.unfinished";
+  Team alone;
+  alone.together([&] {
+    Share share = share_of(state, alone);
+    share.caching = Caching::keep;
+    format.write(share, unfinished, alone);
+  });
+  try {
+    publish(unfinished, scratch / "trial");
+  } catch (const FileError& error) {
+    // The usual remedy for the code would mislead: gcsfuse answers "too many open files".
+    const bool is_folder = is_directory(unfinished);
+    throw Refusal(std::format(
+        "no checkpoint can be committed in {}, since syncing and renaming a {} fails there ({}). "
+        "Name a folder on another file system with checkpoint.dir{}",
+        folder.string(), is_folder ? "folder" : "file", error.code().message(),
+        is_folder ? ", or choose a format that saves one file, such as --ckpt=mdl" : ""));
+  }
 }
 
 }  // namespace trainer::sdk

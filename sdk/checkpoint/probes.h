@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <filesystem>
 
+#include <trainer/sdk/checkpoint/format.h>
 #include <trainer/sdk/checkpoint/team.h>
 
 namespace trainer::sdk {
@@ -14,5 +15,10 @@ void check_file_size_limit(const std::filesystem::path& folder, size_t bytes);
 /// Every worker writes to the team's scratch folder, which lies in `folder`, after finding there
 /// what rank 0 wrote. Throws a Refusal or a FileError. The caller removes the scratch folder.
 void probe_writing(const std::filesystem::path& folder, Team& team);
+
+/// Writes a checkpoint of one number into `scratch`, which exists, and commits it there. Throws a
+/// Refusal or a FileError.
+void probe_commit(const std::filesystem::path& folder, const std::filesystem::path& scratch,
+                  const CheckpointFormat& format);
 
 }  // namespace trainer::sdk

@@ -13,14 +13,16 @@ void ReadLimits::declare_options(Options& options) {
       .by_default_from("one for each core, from 4 to 16")
       .per_host()
       .also_for(AlsoFor::reading)
-      .on_resume(OnResume::harmless);
+      .on_resume(OnResume::harmless)
+      .per_start();
   options.declare("read_megabytes", OptionType::integer, "The most that those chunks may hold")
       .at_least(1)
       .at_most(1e9)
       .by_default_from("1000, or an eighth of the free memory if that is less")
       .per_host()
       .also_for(AlsoFor::reading)
-      .on_resume(OnResume::harmless);
+      .on_resume(OnResume::harmless)
+      .per_start();
 }
 
 ReadLimits ReadLimits::from(const Options& options) {

@@ -63,7 +63,9 @@ Steps nearest_to_multiples(Checkpoints checkpoints, int64_t period) {
 Steps chosen_by(const Retention::Period& period, Checkpoints checkpoints) {
   using enum Retention::Period::Rule;
   if (period.rule == multiple) {
-    return steps_where(checkpoints, [&](const auto& one) { return one.step % period.steps == 0; });
+    return steps_where(checkpoints, [&](const Retention::Checkpoint& one) {
+      return one.stands_for(one.step / period.steps * period.steps);
+    });
   }
   return period.rule == nearest
              ? nearest_to_multiples(checkpoints, period.steps)
@@ -81,6 +83,32 @@ Steps chosen_by(const Retention::Best& best, Checkpoints checkpoints) {
     if (!checkpoint.metric && (are_few || (best.keeps_unmeasured && best.count > 0))) {
       steps.push_back(checkpoint.step);
     }
+  }
+  return steps;
+}
+
+Steps latest_of(Checkpoints checkpoints, std::optional<int64_t> count) {
+  if (!count || *count == 0 || checkpoints.empty()) {
+    return last_of(steps_where(checkpoints, [](const auto&) { return true; }), count);
+  }
+  Steps steps =
+      last_of(steps_where(checkpoints, [](const auto& one) { return !one.is_interim; }), count);
+  // Interim ones fill the places that are still free.
+  const Steps interim =
+      last_of(steps_where(checkpoints, [](const auto& one) { return one.is_interim; }),
+              *count - std::ssize(steps));
+  steps.insert(steps.end(), interim.begin(), interim.end());
+  steps.push_back(checkpoints.back().step);
+  return steps;
+}
+
+Steps on_either_side_of(int64_t step, Checkpoints checkpoints) {
+  Steps steps =
+      last_of(steps_where(checkpoints, [&](const auto& one) { return one.step <= step; }), 1);
+  if (const auto next =
+          std::ranges::upper_bound(checkpoints, step, {}, &Retention::Checkpoint::step);
+      next != checkpoints.end()) {
+    steps.push_back(next->step);
   }
   return steps;
 }
@@ -116,8 +144,10 @@ void Retention::declare_options(Options& options) {
   declare(options, "keep_every_seconds", real, "Also keep one for every so many seconds").above(0);
   declare(options, "keep_within_seconds", real, "Also keep all from the last so many seconds")
       .above(0);
-  declare(options, "keep_steps", integer, "Also keep these steps").list().at_least(0);
-  declare(options, "keep_best", integer, "Also keep so many with the best evaluations").at_least(1);
+  declare(options, "keep_steps", integer, "Also save and keep these steps").list().at_least(0);
+  declare(options, "keep_best", integer, "Also save and keep so many with the best evaluations")
+      .by_default_from("1 with eval.every, else 0")
+      .at_least(0);
   declare(options, "keep_best_by", string, "The field of the evaluation that ranks them")
       .by_default_from("loss");
   declare(options, "keep_best_mode", choice, "Whether its lowest or its highest value is the best")
@@ -125,9 +155,8 @@ void Retention::declare_options(Options& options) {
       .by_default_from("max for accuracy, else min");
 }
 
-Retention Retention::from(const Options& options) {
+Retention Retention::from(const Options& options, bool evaluates) {
   refuse_without(options, "keep_every", {"keep_every_rule", "keep_every_count"});
-  refuse_without(options, "keep_best", {"keep_best_by", "keep_best_mode"});
   const auto integer = [&](const char* name) {
     return options.has(name) ? std::optional(options.integer(name)) : std::nullopt;
   };
@@ -144,9 +173,9 @@ Retention Retention::from(const Options& options) {
                                                                            : Period::Rule::multiple,
                         .count = integer("keep_every_count")};
   }
-  if (options.has("keep_best")) {
+  if (const int64_t count = integer("keep_best").value_or(evaluates ? 1 : 0); count > 0) {
     const std::string by = options.has("keep_best_by") ? options.string("keep_best_by") : "loss";
-    retention.best = {.count = options.integer("keep_best"),
+    retention.best = {.count = count,
                       .metric = by,
                       .highest = options.has("keep_best_mode") ? options.is("keep_best_mode", "max")
                                                                : by == "accuracy"};
@@ -160,9 +189,17 @@ Retention Retention::from(const Options& options) {
 }
 
 std::vector<int64_t> Retention::expired(Checkpoints checkpoints) const {
-  std::set<int64_t> kept = steps;
-  const auto keep = [&](const Steps& chosen) { kept.insert(chosen.begin(), chosen.end()); };
-  keep(last_of(steps_where(checkpoints, [](const auto&) { return true; }), latest));
+  Steps kept = latest_of(checkpoints, latest);
+  const auto keep = [&](const Steps& chosen) {
+    kept.insert(kept.end(), chosen.begin(), chosen.end());
+  };
+  keep(steps_where(checkpoints, [&](const Checkpoint& one) {
+    const auto named = steps.lower_bound(one.first_step_it_stands_for());
+    return (named != steps.end() && *named <= one.step) || (initial && one.is_initial);
+  }));
+  if (reach_back_to) {
+    keep(on_either_side_of(*reach_back_to, checkpoints));
+  }
   if (period) {
     keep(last_of(chosen_by(*period, checkpoints), period->count));
   }
@@ -178,7 +215,9 @@ std::vector<int64_t> Retention::expired(Checkpoints checkpoints) const {
   if (best) {
     keep(chosen_by(*best, checkpoints));
   }
-  return steps_where(checkpoints, [&](const auto& one) { return !kept.contains(one.step); });
+  std::ranges::sort(kept);
+  return steps_where(checkpoints,
+                     [&](const auto& one) { return !std::ranges::binary_search(kept, one.step); });
 }
 
 }  // namespace trainer::sdk

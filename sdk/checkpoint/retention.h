@@ -12,13 +12,24 @@
 namespace trainer::sdk {
 
 /// Which of a run's checkpoints a tier keeps: those that any rule chooses. The rules are Orbax's,
-/// and never go by the times of files.
+/// with some added, and never go by the times of files.
 struct Retention {
   struct Checkpoint {
     int64_t step = 0;
     /// The Unix seconds of its commit.
     double time = 0;
     std::optional<double> metric;
+    /// It was saved between the regular ones, and does not push those out of the `latest`.
+    bool is_interim = false;
+    /// A milestone after this step was never saved, and this checkpoint takes its place.
+    std::optional<int64_t> stands_in_after;
+    /// It holds, or stands in for, the state before the run's first step.
+    bool is_initial = false;
+
+    int64_t first_step_it_stands_for() const { return stands_in_after.value_or(step - 1) + 1; }
+    bool stands_for(int64_t other) const {
+      return first_step_it_stands_for() <= other && other <= step;
+    }
   };
 
   struct Period {
@@ -41,6 +52,10 @@ struct Retention {
     std::string metric = "loss";
     bool highest = false;
     bool keeps_unmeasured = false;
+
+    bool is_as_good(double value, double other) const {
+      return highest ? value >= other : value <= other;
+    }
   };
 
   /// Nothing to keep all.
@@ -52,10 +67,14 @@ struct Retention {
   std::optional<double> within_seconds;
   std::optional<Best> best;
   std::set<int64_t> steps;
+  bool initial = false;
+  /// The newest at or before this step, and the one that is to succeed it.
+  std::optional<int64_t> reach_back_to;
 
   /// `keep` and `keep_*`. `keep` is at least 1, so that the newest always stays.
   static void declare_options(Options& options);
-  static Retention from(const Options& options);
+  /// `evaluates` is whether steps before the last are evaluated; then the best is kept by default.
+  static Retention from(const Options& options, bool evaluates = false);
 
   bool keeps_all() const { return !latest; }
   /// The steps that may go. Both lists are oldest first.

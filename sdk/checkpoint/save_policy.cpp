@@ -3,23 +3,38 @@
 #include <algorithm>
 
 namespace trainer::sdk {
+namespace {
+
+constexpr double shortest_period_seconds = 30;
+constexpr double longest_period_seconds = 600;
+
+bool has_multiple_in(int64_t after, int64_t last, int64_t period) {
+  return period > 0 && last / period > std::max<int64_t>(after, 0) / period;
+}
+
+}  // namespace
 
 void SavePolicy::declare_options(Options& options) {
   options.declare("every", OptionType::integer, "Save at each multiple of this step; 0 for at none")
+      .words({"epoch"})
       .at_least(0)
       .on_resume(OnResume::harmless);
-  options.declare("every_seconds", OptionType::real, "Save once the last checkpoint is this old")
+  options
+      .declare("every_seconds", OptionType::real,
+               "Save once the last checkpoint is this old; auto is as often as costs 1% of the "
+               "time, from 30 to 600 seconds")
       .above(0)
-      .by_default_from("600, unless there is `every` or `continuous`")
+      .words({"auto"})
+      .by_default_from("auto, unless there is `every` or `continuous`; 600 if all are kept")
       .on_resume(OnResume::harmless);
-  options.declare("at_steps", OptionType::integer, "Also save at these steps")
+  options.declare("at_steps", OptionType::integer, "Also save and keep these steps")
       .list()
       .at_least(0)
       .on_resume(OnResume::harmless);
   options.declare("continuous", OptionType::boolean, "Save whenever no save is under way")
       .by_default(false)
       .on_resume(OnResume::harmless);
-  options.declare("initial", OptionType::boolean, "Save before the first step")
+  options.declare("initial", OptionType::boolean, "Save and keep the state before the first step")
       .by_default(false)
       .on_resume(OnResume::harmless);
   options.declare("final", OptionType::boolean, "Save after the last step")
@@ -32,12 +47,16 @@ SavePolicy SavePolicy::from(Options& options) {
                     .at_start = options.boolean("initial"),
                     .at_end = options.boolean("final")};
   if (options.has("every")) {
-    policy.every = options.integer("every");
+    policy.every = options.is("every", "epoch") ? 0 : options.integer("every");
   } else if (!policy.continuous) {
-    options.resolve("every_seconds", 600.0);
+    // Interim saves that are never deleted would fill the disk twenty times as fast.
+    const bool keeps_all = options.find("keep") != nullptr && options.is("keep", "all");
+    options.resolve("every_seconds", keeps_all ? Value(longest_period_seconds) : Value("auto"));
   }
   if (options.has("every_seconds")) {
-    policy.every_seconds = options.real("every_seconds");
+    policy.saves_by_cost = options.is("every_seconds", "auto");
+    policy.every_seconds =
+        policy.saves_by_cost ? longest_period_seconds : options.real("every_seconds");
   }
   if (options.has("at_steps")) {
     for (const Value& step : options.value("at_steps").list()) {
@@ -56,10 +75,20 @@ bool SavePolicy::wants(const SaveMoment& moment, const Situation& situation) con
          (continuous || (every_seconds && *situation.idle_seconds >= *every_seconds));
 }
 
+bool SavePolicy::wants_interim(double idle_seconds, double cost_seconds) const {
+  return saves_by_cost &&
+         idle_seconds >= std::max(shortest_period_seconds, cost_seconds / share_of_the_time);
+}
+
 bool SavePolicy::names_step_in(int64_t after, int64_t last) const {
+  return names_milestone_in(after, last) || has_multiple_in(after, last, every) ||
+         (ends_epoch_in && ends_epoch_in(after, last));
+}
+
+bool SavePolicy::names_milestone_in(int64_t after, int64_t last) const {
   const auto listed = steps.upper_bound(after);
   return (listed != steps.end() && *listed <= last) ||
-         (every > 0 && last / every > std::max<int64_t>(after, 0) / every);
+         has_multiple_in(after, last, milestone_every);
 }
 
 }  // namespace trainer::sdk

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <set>
 
@@ -16,14 +17,25 @@ struct SavePolicy {
   struct Situation {
     /// It holds no checkpoint of the run, and has begun none.
     bool is_empty = false;
-    /// Since its last commit; nothing while it is saving, and on all workers but one.
+    /// Since its last regular commit; nothing while it is saving, and on all workers but one.
     std::optional<double> idle_seconds;
   };
 
+  /// Of the run's time, what saves that go by their cost may take.
+  static constexpr double share_of_the_time = 0.01;
+  /// Until a save has been timed.
+  static constexpr double guessed_bytes_per_second = 1e9;
+
   /// 0 for none.
   int64_t every = 0;
+  /// As in CheckpointSetup, if `every` is "epoch".
+  std::function<bool(int64_t, int64_t)> ends_epoch_in;
   std::optional<double> every_seconds;
+  /// Between the saves of `every_seconds` come interim ones, as often as is cheap.
+  bool saves_by_cost = false;
   std::set<int64_t> steps;
+  /// Each multiple of this counts as one of `steps`; 0 for none.
+  int64_t milestone_every = 0;
   bool continuous = false;
   bool at_start = false;
   bool at_end = true;
@@ -33,8 +45,12 @@ struct SavePolicy {
   static SavePolicy from(Options& options);
 
   bool wants(const SaveMoment& moment, const Situation& situation) const;
-  /// Whether `every` or `steps` names a step after `after`, up to and with `last`.
+  /// `idle_seconds` count from the last commit of any kind, which cost so much.
+  bool wants_interim(double idle_seconds, double cost_seconds) const;
+  /// Whether any rule names a step after `after`, up to and with `last`.
   bool names_step_in(int64_t after, int64_t last) const;
+  /// The same for `steps` and `milestone_every` alone.
+  bool names_milestone_in(int64_t after, int64_t last) const;
 };
 
 }  // namespace trainer::sdk

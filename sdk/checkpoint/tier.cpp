@@ -92,7 +92,7 @@ std::vector<fs::path> Tier::unfinished_saves() const {
 }
 
 void Tier::claim(const CheckpointSetup& setup, std::vector<int> members) {
-  run_id_ = setup.run_id;
+  inventory_.emplace(*format_, setup);
   std::string key = std::format("checkpoint/{}/{}", name_, members.empty() ? 0 : members.front());
   team_ = Team(setup.coordinator, std::move(key), folder_ / ".scratch", std::move(members));
   const auto clear_scratch = [&] {
@@ -110,6 +110,10 @@ void Tier::claim(const CheckpointSetup& setup, std::vector<int> members) {
         probe_writing(folder_, team_);
         if (team_.leads()) {
           check_room(std::max(setup.total_state_bytes, setup.state_bytes));
+          probe_commit(folder_, team_.scratch(), *format_);
+          if (!setup.run_dir.empty() && FolderLock::is_held_here(setup.run_dir)) {
+            run_dir_ = setup.run_dir;
+          }
         }
       } catch (const FileError& error) {
         throw Refusal(error.what());
@@ -142,45 +146,22 @@ void Tier::check_room(size_t bytes) const {
   }
 }
 
-Tier::Known Tier::examine(const StoredCheckpoint& checkpoint) {
-  if (is_local()) {
-    return {.owner = Owner::this_run};
-  }
-  if (const auto found = known_.find(checkpoint.path); found != known_.end()) {
-    return found->second;
-  }
-  Known known{.time = format_->written_at(checkpoint.path).value_or(0)};
-  try {
-    const auto reader = format_->open(checkpoint.path);
-    for (const auto& [path, value] : reader ? reader->scalars() : StateScalars()) {
-      if (path == StatePath{"run", "id"} && value == Value(run_id_)) {
-        known.owner = Owner::this_run;
-      } else if (path == StatePath{"run", "evaluation", path.back()} && value.holds<double>()) {
-        known.metrics[path.back()] = value.real();
-      }
-    }
-  } catch (const Damage&) {
-    return {.owner = Owner::unreadable};  // Neither is remembered, since the cause may pass.
-  } catch (const Error&) {
-    return {.owner = Owner::another};
-  }
-  return known_[checkpoint.path] = known;
-}
-
 std::optional<StoredCheckpoint> Tier::rewind_to(std::optional<int64_t> step) {
   std::string newest;
   team_.together([&] {
     team_.require_same(step ? std::format("starts from step {}", *step) : "starts afresh");
+    require_own_folder();
     if (team_.leads()) {
       for (const fs::path& path : unfinished_saves()) {
         remove_tree(path);
         log::info(std::format("removed the unfinished save {}", path.string()));
       }
+      inventory().update(list());
       set_aside_after(step);
       note_folder();
-      for (const std::vector left = list(); const auto& checkpoint : std::views::reverse(left)) {
-        if (examine(checkpoint).owner == Owner::this_run) {
-          newest = checkpoint.path.filename();
+      for (const Inventory::Entry& entry : std::views::reverse(inventory().entries())) {
+        if (entry.owner == Owner::this_run) {
+          newest = entry.path.filename();
           break;
         }
       }
@@ -197,7 +178,7 @@ void Tier::set_aside_after(std::optional<int64_t> step) {
     if (step && checkpoint.step <= *step) {
       continue;
     }
-    if (examine(checkpoint).owner == Owner::another) {
+    if (inventory().examine(checkpoint).owner == Owner::another) {
       if (!format_->other_name_for(checkpoint.step, 0)) {
         log::warning(
             std::format("{} is not this run's, so step {} cannot be saved while it is there",
@@ -207,11 +188,32 @@ void Tier::set_aside_after(std::optional<int64_t> step) {
     }
     const fs::path aside = free_name_beside(checkpoint.path);
     rename_durably(checkpoint.path, aside);
-    known_.erase(checkpoint.path);
+    inventory().remove(checkpoint.path);
     log::warning(std::format(
         "step {} is set aside as {}; {}", checkpoint.step, aside.string(),
         is_local() ? "the next local save deletes it" : "delete it once you no longer want it"));
   }
+}
+
+// Somebody who has only cleared out the checkpoints is not to lose the run as well.
+bool Tier::is_own_folder() const {
+  return is_local() || FolderLock::is_held_here(folder_, "checkpoint") ||
+         (!run_dir_.empty() && is_inside(folder_, run_dir_) && FolderLock::is_held_here(run_dir_));
+}
+
+void Tier::require_own_folder() {
+  if (is_local() || !team_.leads() || FolderLock::is_held_here(folder_, "checkpoint")) {
+    return;
+  }
+  if (is_own_folder()) {
+    lock_.reset();
+    lock_.emplace(folder_, "checkpoint");
+    return;
+  }
+  throw Error(std::format(
+      "{} is no longer this run's folder: it has been deleted, moved or unmounted, or another run "
+      "has taken it. Resume the run where its checkpoints are now",
+      folder_.string()));
 }
 
 Commit Tier::commit(const StateTree& state, int64_t step, Caching caching) {
@@ -234,6 +236,7 @@ Commit Tier::try_commit(const StateTree& state, int64_t step, Caching caching) {
   std::optional<Commit> published;
   try {
     team_.together([&] {
+      require_own_folder();
       if (team_.leads()) {
         prepare(step);
       }
@@ -243,9 +246,10 @@ Commit Tier::try_commit(const StateTree& state, int64_t step, Caching caching) {
       format_->write(share, unfinished_path(step), team_);
       team_.meet();
       if (team_.leads()) {
+        require_own_folder();
         const fs::path path = free_path_for(step);
-        known_.erase(path);
         published = Commit{path, publish(unfinished_path(step), path)};
+        published_ = {step, name_, path};
         remove_if_possible(team_.scratch());
       }
     });
@@ -254,7 +258,7 @@ Commit Tier::try_commit(const StateTree& state, int64_t step, Caching caching) {
     if (!published) {
       // No worker reports the failure, which may end the run, before its traces are gone.
       team_.together([&] {
-        if (team_.leads()) {
+        if (team_.leads() && is_own_folder()) {
           remove_if_possible(unfinished_path(step));
           remove_if_possible(team_.scratch());
         }
@@ -288,24 +292,29 @@ void Tier::prepare(int64_t step) const {
   }
 }
 
+// Older checkpoints go on the strength of the newest few, so a listing follows if one of those
+// has been taken away. A local tier holds few, and may be emptied at any time.
+void Tier::take_stock(int64_t committed) {
+  constexpr int checked = 8;
+  const auto newest = inventory().entries() | std::views::reverse | std::views::take(checked);
+  const bool is_current = !is_local() && std::ranges::all_of(newest, [](const auto& entry) {
+    return entry.owner != Owner::unreadable && is_present(entry.path);
+  });
+  if (!is_current) {
+    inventory().update(list());
+  }
+  if (!is_local()) {
+    inventory().add(std::exchange(published_, {}).value_or(checkpoint_at(committed)));
+  }
+}
+
 std::vector<StoredCheckpoint> Tier::expired(const Retention& retention, int64_t committed) {
-  std::vector<Retention::Checkpoint> ours;
-  std::map<int64_t, StoredCheckpoint> by_step;
-  for (const StoredCheckpoint& checkpoint : list()) {
-    const Known known = checkpoint.step <= committed ? examine(checkpoint) : Known();
-    if (known.owner == Owner::this_run && !format_->is_rewritten(checkpoint.path) &&
-        by_step.emplace(checkpoint.step, checkpoint).second) {
-      ours.push_back({checkpoint.step, known.time});
-      if (retention.best && known.metrics.contains(retention.best->metric)) {
-        ours.back().metric = known.metrics.at(retention.best->metric);
-      }
-    } else if (known.owner == Owner::unreadable && checkpoint.step == committed) {
-      throw Error(checkpoint.path.string() + " cannot be read back");
-    }
+  if (!is_local() && inventory().own_at(committed) == nullptr) {
+    throw Error(checkpoint_at(committed).path.string() + " cannot be read back");
   }
   std::vector<StoredCheckpoint> checkpoints;
-  for (const int64_t step : retention.expired(ours)) {
-    checkpoints.push_back(by_step.at(step));
+  for (const int64_t step : retention.expired(inventory().for_retention(retention, committed))) {
+    checkpoints.push_back({step, name_, inventory().own_at(step)->path});
   }
   return checkpoints;
 }
@@ -321,9 +330,10 @@ void Tier::prune(const Retention& retention, int64_t committed) {
       log::warning(std::format("an old checkpoint stays: {}", error.what()));
     }
   };
-  note_folder();
   std::vector<StoredCheckpoint> old;
   warning_on_failure([&] {
+    take_stock(committed);
+    note_folder();
     old = retention.keeps_all() ? old : expired(retention, committed);
     for (const fs::path& path : is_local() ? list_folder(folder_) : std::vector<fs::path>()) {
       if (path.filename().string().find(set_aside_suffix) != std::string::npos) {
@@ -344,11 +354,11 @@ void Tier::note_folder() const {
     return;
   }
   try {
-    std::vector<fs::path> paths;
-    for (const StoredCheckpoint& checkpoint : list()) {
-      paths.push_back(checkpoint.path);
+    std::vector<fs::path> listed;
+    for (const StoredCheckpoint& checkpoint : lock_ ? std::vector<StoredCheckpoint>() : list()) {
+      listed.push_back(checkpoint.path);
     }
-    format_->note_folder(folder_, paths, lock_.has_value());
+    format_->note_folder(folder_, lock_ ? inventory_->paths() : listed, lock_.has_value());
   } catch (const Error& error) {
     log::warning(std::format("the list of checkpoints is not up to date: {}", error.what()));
   }
@@ -356,14 +366,16 @@ void Tier::note_folder() const {
 
 void Tier::discard(const StoredCheckpoint& checkpoint) {
   // Somebody may have put another checkpoint in its place since its owner was noted.
-  known_.erase(checkpoint.path);
-  if (examine(checkpoint).owner != Owner::this_run) {
+  if (const Inventory::Entry now = inventory().examine(checkpoint);
+      now.owner != Owner::this_run || now.is_rewritten) {
+    inventory().remove(checkpoint.path);
+    inventory().update(list());
     return;
   }
-  known_.erase(checkpoint.path);
   const fs::path unfinished = unfinished_path(checkpoint.step);
   remove_tree(unfinished);
   rename_durably(checkpoint.path, unfinished);
+  inventory().remove(checkpoint.path);
   remove_tree(unfinished);
 }
 

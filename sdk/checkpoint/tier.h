@@ -11,7 +11,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -19,6 +18,7 @@
 
 #include <trainer/api/checkpointer.h>
 #include <trainer/sdk/checkpoint/format.h>
+#include <trainer/sdk/checkpoint/inventory.h>
 #include <trainer/sdk/checkpoint/retention.h>
 #include <trainer/sdk/checkpoint/team.h>
 #include <trainer/sdk/io/folder_lock.h>
@@ -58,6 +58,15 @@ class Tier {
   /// run's that is left.
   std::optional<StoredCheckpoint> rewind_to(std::optional<int64_t> step);
 
+  /// Only rank 0 has one, and only after `rewind_to`.
+  Inventory& inventory() { return inventory_.value(); }
+
+  /// On rank 0: whether the folder is still the one that was claimed. If not, a commit would land
+  /// in another run's folder, or on the disk beneath a lost mount. Any thread may ask.
+  bool is_own_folder() const;
+  /// On rank 0, throws an Error if it is not.
+  void require_own_folder();
+
   /// Makes host arrays a durable checkpoint, or throws and leaves no trace.
   Commit commit(const StateTree& state, int64_t step, Caching caching);
 
@@ -69,17 +78,9 @@ class Tier {
   void note_folder() const;
 
  private:
-  enum class Owner { this_run, another, unreadable };
-
-  struct Known {
-    Owner owner = Owner::another;
-    double time = 0;
-    /// Of its evaluation, by name.
-    std::map<std::string, double> metrics;
-  };
+  using Owner = Inventory::Owner;
 
   bool is_local() const { return name_ != persistent_tier; }
-  Known examine(const StoredCheckpoint& checkpoint);
   std::filesystem::path unfinished_path(int64_t step) const;
   std::vector<std::filesystem::path> unfinished_saves() const;
   void check_room(size_t bytes) const;
@@ -87,17 +88,20 @@ class Tier {
   Commit try_commit(const StateTree& state, int64_t step, Caching caching);
   std::filesystem::path free_path_for(int64_t step) const;
   void prepare(int64_t step) const;
+  void take_stock(int64_t committed);
   std::vector<StoredCheckpoint> expired(const Retention& retention, int64_t committed);
   void discard(const StoredCheckpoint& checkpoint);
 
   std::string name_;
   std::filesystem::path folder_;
   const CheckpointFormat* format_;
-  std::string run_id_;
+  /// Empty unless this process holds that folder's lock.
+  std::filesystem::path run_dir_;
   Team team_;
   std::optional<FolderLock> lock_;
-  /// So that a save need not open every checkpoint that is kept.
-  std::map<std::filesystem::path, Known> known_;
+  std::optional<Inventory> inventory_;
+  /// Of the last commit, unless another process made it.
+  std::optional<StoredCheckpoint> published_;
 };
 
 }  // namespace trainer::sdk

@@ -94,14 +94,71 @@ TEST_CASE_FIXTURE(ToyCheckpointer, "a step that is saved, or being saved, is not
   CHECK_FALSE(due({.step = 4, .finished = true}));
 }
 
-TEST_CASE_FIXTURE(ToyCheckpointer,
-                  "with no period given, a save comes 600 seconds after the last") {
-  launch();
+TEST_CASE_FIXTURE(ToyCheckpointer, "where all are kept, a save comes 600 seconds after the last") {
+  launch({{"keep", "all"}});
   CHECK_FALSE(due_after(599));
   CHECK(due_after(600));
   const double took = run->save_at(1).durable_seconds;
   CHECK_FALSE(due_after(600 + took + 599));
   CHECK(due_after(600 + took + 601));
+}
+
+TEST_CASE_FIXTURE(ToyCheckpointer, "by default a cheap save comes every 30 seconds") {
+  launch();
+  CHECK_FALSE(due_after(29));
+  CHECK(due_after(30));
+}
+
+TEST_CASE("a save by cost takes a hundredth of the time, and never waits over 600 seconds") {
+  Options options("checkpoint");
+  PersistentCheckpointer::declare_options(options);
+  const SavePolicy policy = SavePolicy::from(options);
+  CHECK_FALSE(policy.wants_interim(199, 2));
+  CHECK(policy.wants_interim(200, 2));
+  CHECK_FALSE(policy.wants_interim(600, 50));
+  CHECK(policy.wants({.step = 1}, {.idle_seconds = 600}));
+}
+
+TEST_CASE_FIXTURE(ToyCheckpointer, "frequent saves leave as old a checkpoint as rare ones would") {
+  launch({{"async", false}});
+  // A step takes 31 seconds, so every twentieth is one that the period of 600 seconds asks for.
+  for (int64_t step = 1; step <= 95; ++step) {
+    const double now = ToyRun::began + (31.0 * static_cast<double>(step));
+    while_writing = [&](const StateTree&) {
+      scratch.write(folder / ("s" + std::to_string(step) + ".tmp/time"), std::to_string(now));
+    };
+    if (step == 50) {
+      launch({{"async", false}}, 49);
+    }
+    if (due({.step = step, .now = now})) {
+      run->save_at(step);
+    }
+    if (step == 4) {
+      CHECK(names_in(folder) == "s2 s3 s4");
+    }
+  }
+  CHECK(names_in(folder) == "s40 s60 s80 s95");
+}
+
+TEST_CASE_FIXTURE(ToyCheckpointer, "a save opens no checkpoint but its own and those that go") {
+  launch({{"keep", 1}, {"keep_every", 2}});
+  for (int64_t step = 1; step <= 41; ++step) {
+    run->save_at(step);
+  }
+  looks = 0;
+  run->save_at(42);
+  CHECK(looks == 2);
+  CHECK(checkpointer->list(scratch.path(), "").size() == 21);
+}
+
+TEST_CASE_FIXTURE(ToyCheckpointer, "checkpoints that somebody has deleted do not count as kept") {
+  launch({{"keep", 3}});
+  for (const int64_t step : {1, 2, 3}) {
+    run->save_at(step);
+  }
+  fs::remove_all(folder / "s2");
+  run->save_at(4);
+  CHECK(names_in(folder) == "s1 s3 s4");
 }
 
 TEST_CASE_FIXTURE(ToyCheckpointer, "C15 the timer runs on across restarts") {

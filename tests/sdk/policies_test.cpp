@@ -89,7 +89,8 @@ struct Translation {
     }
   }
 
-  std::map<std::string, Value> settings{{"every", 0}, {"initial", false}, {"async", false}};
+  std::map<std::string, Value> settings{
+      {"every", 0}, {"initial", false}, {"async", false}, {"milestones", false}, {"keep_best", 0}};
   Value::List listed;
   // What no option can say: our runs always save on preemption, keep the newest step, and keep no
   // step as one of the best that has no metric.
@@ -185,7 +186,7 @@ TEST_CASE_FIXTURE(ToyCheckpointer, "the best are remembered over a restart, and 
 }
 
 TEST_CASE_FIXTURE(ToyCheckpointer, "an option that qualifies a rule is refused without the rule") {
-  CHECK(message_of<Refusal>([&] { launch({{"keep_best_by", "accuracy"}}); }) ==
+  CHECK(message_of<Refusal>([&] { launch({{"keep_best_by", "accuracy"}, {"keep_best", 0}}); }) ==
         containing("no effect without checkpoint.keep_best"));
   CHECK(message_of<Refusal>([&] { launch({{"keep_every_count", 2}}); }) ==
         containing("no effect without checkpoint.keep_every"));

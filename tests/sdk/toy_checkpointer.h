@@ -12,10 +12,15 @@ namespace trainer::testing {
 
 class IdReader final : public CheckpointReader {
  public:
+  static inline const StatePath interim{"run", "checkpointer", "is_interim"};
+
   explicit IdReader(const std::filesystem::path& path)
       : scalars_{{{"run", "id"}, contents_of(path / "id")}} {
     if (const std::string loss = contents_of(path / "loss"); !loss.empty()) {
       scalars_[{"run", "evaluation", "loss"}] = std::stod(loss);
+    }
+    if (std::filesystem::exists(path / "interim")) {
+      scalars_[interim] = true;
     }
   }
 
@@ -36,7 +41,8 @@ using WriteHook = std::function<void(const StateTree&)>;
 /// test's.
 class ToyFormat final : public sdk::CheckpointFormat {
  public:
-  explicit ToyFormat(const WriteHook& while_writing) : while_writing_(&while_writing) {}
+  ToyFormat(const WriteHook& while_writing, int& looks)
+      : while_writing_(&while_writing), looks_(&looks) {}
 
   std::string name_for(int64_t step) const override { return "s" + std::to_string(step); }
   std::string_view unfinished_suffix() const override { return ".tmp"; }
@@ -45,6 +51,7 @@ class ToyFormat final : public sdk::CheckpointFormat {
     return fits ? std::optional(std::stoll(std::string(name.substr(1)))) : std::nullopt;
   }
   bool is_checkpoint(const std::filesystem::path& path) const override {
+    ++*looks_;
     return std::filesystem::is_directory(path);
   }
 
@@ -53,7 +60,12 @@ class ToyFormat final : public sdk::CheckpointFormat {
     const StateTree& state = share.state;
     std::filesystem::create_directories(path / "arrays");
     sdk::File::create(path / "id").append(state.scalars.at({"run", "id"}).string());
-    (*while_writing_)(state);
+    if (state.scalars.contains(IdReader::interim)) {
+      sdk::File::create(path / "interim");
+    }
+    if (step_in(path.stem().string())) {  // Not for the trial commit at start-up.
+      (*while_writing_)(state);
+    }
     sdk::File::create(path / "arrays/weight").append(sdk::bytes_of(state.arrays.front()));
   }
 
@@ -62,6 +74,7 @@ class ToyFormat final : public sdk::CheckpointFormat {
   }
 
   std::unique_ptr<CheckpointReader> open(const std::filesystem::path& path) const override {
+    ++*looks_;
     return std::make_unique<IdReader>(path);
   }
   std::optional<double> written_at(const std::filesystem::path& path) const override {
@@ -71,6 +84,7 @@ class ToyFormat final : public sdk::CheckpointFormat {
 
  private:
   const WriteHook* while_writing_;
+  int* looks_;
 };
 
 struct ToyCheckpointer {
@@ -84,7 +98,7 @@ struct ToyCheckpointer {
     for (const auto& [name, value] : settings) {
       options->set(name, value, "the test");
     }
-    checkpointer.emplace(*options, std::make_unique<ToyFormat>(while_writing));
+    checkpointer.emplace(*options, std::make_unique<ToyFormat>(while_writing, looks));
     return run.emplace(*checkpointer, scratch.path(), restored);
   }
 
@@ -95,6 +109,8 @@ struct ToyCheckpointer {
   std::filesystem::path folder = scratch.path() / "checkpoints";
   CapturedLog log;
   WriteHook while_writing = [](const StateTree&) {};
+  /// How often the format has been asked about a checkpoint.
+  int looks = 0;
   std::optional<Options> options;
   std::optional<sdk::PersistentCheckpointer> checkpointer;
   std::optional<ToyRun> run;

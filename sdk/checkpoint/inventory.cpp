@@ -1,0 +1,159 @@
+#include <trainer/sdk/checkpoint/inventory.h>
+
+#include <algorithm>
+#include <utility>
+
+#include <trainer/api/error.h>
+#include <trainer/api/log.h>
+#include <trainer/sdk/checkpoint/marks.h>
+#include <trainer/sdk/checkpoint/notes.h>
+#include <trainer/sdk/io/file.h>
+
+namespace trainer::sdk {
+namespace {
+
+namespace fs = std::filesystem;
+
+const StatePath fingerprint_path{"data", "evaluation_fingerprint"};
+
+int64_t step_of(const Inventory::Entry& entry) {
+  return entry.facts.step;
+}
+
+fs::path evaluation_file_of(const fs::path& checkpoint) {
+  return checkpoint.parent_path() / ('.' + checkpoint.filename().string() + ".evaluation");
+}
+
+/// Empty if there is none that can be read, which costs only the step's claim to be the best.
+StateScalars late_evaluation_of(const fs::path& checkpoint) {
+  constexpr size_t largest = size_t{1} << 20U;
+  const fs::path file = evaluation_file_of(checkpoint);
+  try {
+    const std::string bytes = read_file(file, largest);
+    ByteReader note(bytes, file.native());
+    return take_scalars(note);
+  } catch (const Error& error) {
+    log::debug(error.what());
+    return {};
+  }
+}
+
+}  // namespace
+
+Metrics Inventory::metrics_in(const StateScalars& scalars) const {
+  Metrics metrics;
+  const auto fingerprint = scalars.find(fingerprint_path);
+  if (fingerprint == scalars.end() || fingerprint->second == Value(evaluation_fingerprint_)) {
+    for (const auto& [path, value] : scalars) {
+      if (path == StatePath{"run", "evaluation", path.back()} && value.holds<double>()) {
+        metrics[path.back()] = value.real();
+      }
+    }
+  }
+  return metrics;
+}
+
+Inventory::Entry Inventory::examine(const StoredCheckpoint& checkpoint) const {
+  Entry entry{.path = checkpoint.path, .facts = {.step = checkpoint.step}};
+  if (checkpoint.tier != persistent_tier) {
+    entry.owner = Owner::this_run;
+    return entry;
+  }
+  try {
+    const auto reader = format_->open(checkpoint.path);
+    const StateScalars scalars = reader ? reader->scalars() : StateScalars();
+    if (const auto id = scalars.find({"run", "id"});
+        id == scalars.end() || id->second != Value(run_id_)) {
+      return entry;
+    }
+    const auto pending = scalars.find({"run", "evaluation_pending"});
+    const bool was_pending = pending != scalars.end() && pending->second == Value(true);
+    entry.metrics = metrics_in(was_pending ? late_evaluation_of(checkpoint.path) : scalars);
+    entry.is_rewritten = format_->is_rewritten(checkpoint.path);
+    entry.facts.time = format_->written_at(checkpoint.path).value_or(0);
+    read_marks(scalars, entry.facts);
+    entry.owner = Owner::this_run;
+  } catch (const Damage&) {
+    entry.owner = Owner::unreadable;
+  } catch (const Error& error) {
+    log::debug(error.what());
+  }
+  return entry;
+}
+
+std::vector<Retention::Checkpoint> Inventory::for_retention(const Retention& retention,
+                                                            int64_t last) const {
+  std::vector<Retention::Checkpoint> ours;
+  for (const Entry& entry : entries_) {
+    if (entry.owner == Owner::this_run && !entry.is_rewritten && entry.facts.step <= last &&
+        (ours.empty() || ours.back().step < entry.facts.step)) {
+      ours.push_back(entry.facts);
+      if (retention.best && entry.metrics.contains(retention.best->metric)) {
+        ours.back().metric = entry.metrics.at(retention.best->metric);
+      }
+    }
+  }
+  return ours;
+}
+
+const Inventory::Entry* Inventory::own_at(int64_t step) const {
+  for (const Entry& entry : std::ranges::equal_range(entries_, step, {}, step_of)) {
+    if (entry.owner == Owner::this_run && !entry.is_rewritten) {
+      return &entry;
+    }
+  }
+  return nullptr;
+}
+
+void Inventory::update(const std::vector<StoredCheckpoint>& listing) {
+  std::map<std::string, Entry> known;
+  for (Entry& entry : std::exchange(entries_, {})) {
+    if (entry.owner != Owner::unreadable) {
+      known[entry.path.native()] = entry;
+    }
+  }
+  paths_.clear();
+  for (const StoredCheckpoint& checkpoint : listing) {
+    const auto found = known.find(checkpoint.path.native());
+    entries_.push_back(found != known.end() ? found->second : examine(checkpoint));
+    paths_.push_back(checkpoint.path);
+  }
+}
+
+void Inventory::add(const StoredCheckpoint& checkpoint) {
+  // Somebody may have deleted an earlier checkpoint of that name.
+  const auto same = std::ranges::equal_range(entries_, checkpoint.step, {}, step_of);
+  if (std::ranges::count(same, checkpoint.path, &Entry::path) > 0) {
+    remove(checkpoint.path);
+  }
+  const auto place = std::ranges::upper_bound(entries_, checkpoint.step, {}, step_of);
+  paths_.insert(paths_.begin() + (place - entries_.begin()), checkpoint.path);
+  entries_.insert(place, examine(checkpoint));
+}
+
+void Inventory::remove(const fs::path& path) {
+  remove_if_possible(evaluation_file_of(path));
+  const auto found =
+      std::ranges::find(paths_, path.native(), [](const fs::path& one) { return one.native(); });
+  if (found != paths_.end()) {
+    entries_.erase(entries_.begin() + (found - paths_.begin()));
+    paths_.erase(found);
+  }
+}
+
+void Inventory::add_evaluation(int64_t step, const Metrics& metrics) {
+  const Entry* entry = own_at(step);
+  if (entry == nullptr || !entry->metrics.empty()) {
+    return;
+  }
+  entries_[entry - entries_.data()].metrics = metrics;
+  StateScalars scalars{{fingerprint_path, evaluation_fingerprint_}};
+  for (const auto& [name, value] : metrics) {
+    scalars[{"run", "evaluation", name}] = value;
+  }
+  std::string bytes;
+  put_scalars(bytes, scalars);
+  write_file_atomically(evaluation_file_of(entry->path), bytes);
+}
+
+}  // namespace trainer::sdk
