@@ -18,7 +18,7 @@ install(DIRECTORY sdk/ DESTINATION include/trainer/sdk FILES_MATCHING PATTERN "*
         PATTERN cmake EXCLUDE PATTERN templates EXCLUDE)
 install(DIRECTORY "${PROJECT_BINARY_DIR}/share/trainer" DESTINATION share)
 install(DIRECTORY docs examples DESTINATION share/doc/trainer)
-install(FILES README.md DESTINATION share/doc/trainer)
+install(FILES README.md CHANGELOG.md DESTINATION share/doc/trainer)
 install(FILES packaging/completion.bash DESTINATION share/bash-completion/completions RENAME trainer)
 install(FILES packaging/completion.zsh DESTINATION share/zsh/site-functions RENAME _trainer)
 install(FILES packaging/completion.fish DESTINATION share/fish/vendor_completions.d

@@ -25,7 +25,7 @@ trainer_add_core_library(trainer_engine
   inspect launch launch/elastic loop mesh plan restore update)
 target_link_libraries(trainer_engine PUBLIC trainer_config trainer_loader trainer_observe
                                             Trainer::tensor_sdk
-                                     PRIVATE nlohmann_json::nlohmann_json)
+                                     PRIVATE trainer_report nlohmann_json::nlohmann_json)
 # Gloo's process group includes Gloo's headers, which no package ships, and the C++ front end's.
 set_source_files_properties(launch/gloo_group.cpp PROPERTIES COMPILE_OPTIONS
   "-I${CMAKE_CURRENT_SOURCE_DIR}/launch/stand_ins;-isystem${TORCH_INSTALL_PREFIX}/include/torch/csrc/api/include")

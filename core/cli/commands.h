@@ -29,8 +29,10 @@ struct Invocation {
 
 /// Of a command that takes a configuration: the file's, then the overrides.
 Settings settings_of(const CommandLine& line);
-/// The same, after the defaults that `run.init_from` brings.
+/// The same, after those that a resume keeps, and the defaults that `run.init_from` brings.
 Settings training_settings(const Invocation& invocation);
+/// The user's configuration file; empty if there is none, or it is the run's own copy.
+std::filesystem::path starting_file(const CommandLine& line);
 /// Refuses the training options that contradict each other, and settles `run.dir`.
 void settle_training_options(const CommandLine& line, Configuration& configuration);
 

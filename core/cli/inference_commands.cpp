@@ -171,7 +171,7 @@ std::vector<std::string> checkpoints_of_run(const Invocation& invocation) {
       run.find('@') != std::string::npos && !std::filesystem::exists(run, ignored)) {
     throw Refusal(std::format("{} names one checkpoint; --all takes the folder of a run", run));
   }
-  std::vector<StoredCheckpoint> stored = finder.list(run);
+  std::vector<StoredCheckpoint> stored = finder.list_own(run);
   stored.erase(std::ranges::unique(stored, {}, &StoredCheckpoint::step).begin(), stored.end());
   std::vector<std::string> names(stored.size());
   std::ranges::transform(stored, names.begin(), [&](const StoredCheckpoint& checkpoint) {

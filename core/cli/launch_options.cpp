@@ -16,6 +16,7 @@
 #include "config/core_options.h"
 #include "launch/stop_signals.h"
 #include "loop/setting_filter.h"
+#include "restore/begun_run.h"
 #include "restore/checkpoint_finder.h"
 
 namespace trainer {
@@ -90,8 +91,13 @@ Launch launch_of(const CommandLine& line, const LauncherRole& role,
   job.create_checkpointer = [line, plugin_folder]() -> Checkpointer& {
     // Never destroyed, since the replicator's thread runs until the process ends.
     auto* catalog = new Catalog(line.plugins, plugin_folder);
+    // The workers have recorded their options by now, those that a resume has kept too.
+    Settings settings = settings_of(line);
+    const BegunRun begun(settings, line.operand, *catalog);
+    const Settings kept = settings_under(begun.recorded, {"checkpoint."});
+    settings.insert(settings.begin(), kept.begin(), kept.end());
     Section* section =
-        checkpoint_section(settings_under(settings_of(line), {"checkpoint."}), *catalog).release();
+        checkpoint_section(settings_under(settings, {"checkpoint."}), *catalog).release();
     return *section->component().create<Checkpointer>().release();
   };
   return job;

@@ -80,10 +80,15 @@ OptionHelp::OptionHelp(Catalog& catalog, const std::string& name) {
 void OptionHelp::add(Topic topic, const std::string& section, Registry::Declare declare) {
   Options options(section);
   declare(options);
+  const bool is_per_start = std::ranges::any_of(core_sections(), [&](const CoreSection& core) {
+    return core.is_per_start && core.name == split_first(section).first;
+  });
   for (const Option* option : options.declared()) {
-    topic.entries.push_back({section + '.' + option->name(), option->help(),
-                             option->describe_values(), option->default_value(),
-                             option->describe_default(), describe(option->on_resume())});
+    topic.entries.push_back(
+        {section + '.' + option->name(), option->help(), option->describe_values(),
+         option->default_value(), option->describe_default(),
+         is_per_start || option->is_per_start() ? "is not carried over"
+                                                : describe(option->on_resume())});
   }
   topics_.push_back(std::move(topic));
   for (const Tables* tables : options.declared_tables()) {

@@ -18,7 +18,7 @@
 #include "plan/memory_plan.h"
 #include "plan/run_length.h"
 #include "restore/hub_names.h"
-#include "restore/init_from.h"
+#include "restore/kept_options.h"
 
 namespace trainer {
 namespace {
@@ -31,10 +31,26 @@ std::string as_json(const std::string& toml) {
   return to_nested_json(fields) + '\n';
 }
 
-bool is_demo(const CommandLine& line) {
-  return line.operand.empty() && std::ranges::none_of(line.overrides, [](const Setting& setting) {
-           return setting.key == "data.train" || setting.key == "data.name";
-         });
+/// The data is this program's manual and headers.
+bool has_no_data(Configuration& configuration) {
+  const Options& data = *configuration.component(Kind::data).options;
+  return configuration.core("data").is("name", "files") && !data.has("train") &&
+         data.tables("mix").empty();
+}
+
+/// A refusal may be about two options, and name the origin of only one.
+[[noreturn]] void refuse_with_kept_options(const Refusal& refusal, const Settings& settings) {
+  std::string message = refusal.what();
+  const std::string said = message;
+  for (const Setting& setting : settings) {
+    const std::string name = setting.key.substr(setting.key.rfind('.') + 1);
+    if (is_kept(setting.origin) && said.find(setting.origin) == std::string::npos &&
+        (said.find(setting.key) != std::string::npos ||
+         said.find(' ' + name + " is set") != std::string::npos)) {
+      message += std::format("\n{} is {}", setting.key, setting.origin);
+    }
+  }
+  throw Refusal(message);
 }
 
 /// With the workers that there are now. Nothing if they are to regroup.
@@ -48,12 +64,17 @@ std::optional<ExitCode> train_once(const Invocation& invocation, const Settings&
   if (configuration.core("log").is("level", "debug")) {
     invocation.logging->show_from("debug");
   }
-  if (const Options& data = *configuration.component(Kind::data).options;
-      !is_demo(invocation.line) && configuration.core("data").is("name", "files") &&
-      !data.has("train")) {
+  const bool is_demo = has_no_data(configuration) && invocation.line.operand.empty();
+  if (has_no_data(configuration) && !is_demo) {
     log::warning("data.train is not set, so the text is this program's manual and headers");
   }
   settle_training_options(invocation.line, configuration);
+  if (const Options& run = configuration.core("run");
+      has_no_data(configuration) && run.has("init_from") &&
+      !exists(RunFolder::identity_file(run.string("dir")))) {
+    run.refuse("init_from",
+               "there is no data to train it on but this program's manual; set data.train");
+  }
   require_launcher(configuration.core("elastic"), world.is_elastic());
   if (configuration.core("data").is("micro_batch_size", "explore")) {
     explore_micro_batches(invocation, assembly);
@@ -67,7 +88,7 @@ std::optional<ExitCode> train_once(const Invocation& invocation, const Settings&
   if (!is_final(ending)) {
     return ending == Ending::preempted ? ExitCode::preempted : ExitCode::failed;
   }
-  if (is_demo(invocation.line)) {
+  if (is_demo) {
     log::info("a sample of what the model has learned from this program's manual:");
     generate(assembly,
              {.prompt = "The ", .tokens = 300, .ignore_end = true, .seed = assembly.seed()}, print);
@@ -76,15 +97,10 @@ std::optional<ExitCode> train_once(const Invocation& invocation, const Settings&
   return ExitCode::done;
 }
 
-}  // namespace
-
-ExitCode train_command(const Invocation& invocation) {
-  // A closed pipe is to fail one write, and not kill the run.
-  (void)std::signal(SIGPIPE, SIG_IGN);
-
-  const Settings settings = training_settings(invocation);
+ExitCode train_with(const Invocation& invocation, const Settings& settings) {
   Worker& worker = *invocation.worker;
   Course course;
+  course.config_file = starting_file(invocation.line);
   if (!worker.role().is_elastic()) {
     return train_once(invocation, settings, course).value();
   }
@@ -106,6 +122,20 @@ ExitCode train_command(const Invocation& invocation) {
         throw;
       }
     }
+  }
+}
+
+}  // namespace
+
+ExitCode train_command(const Invocation& invocation) {
+  // A closed pipe is to fail one write, and not kill the run.
+  (void)std::signal(SIGPIPE, SIG_IGN);
+
+  const Settings settings = training_settings(invocation);
+  try {
+    return train_with(invocation, settings);
+  } catch (const Refusal& refusal) {
+    refuse_with_kept_options(refusal, settings);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <format>
 
 #include <trainer/api/error.h>
+#include <trainer/sdk/io/file.h>
 
 #include "cli/commands.h"
 #include "inspect/inspect_options.h"
@@ -11,6 +12,7 @@
 #include "loop/setting_filter.h"
 #include "restore/hub_names.h"
 #include "restore/init_from.h"
+#include "restore/kept_options.h"
 
 namespace trainer {
 namespace {
@@ -36,6 +38,27 @@ Settings read_configuration(const std::filesystem::path& file, const std::filesy
                                 refusal.what(), file.string()));
     }
     throw;
+  }
+}
+
+bool is_a_runs_own(const std::filesystem::path& file) {
+  return file == RunFolder::config_file(file.parent_path()) &&
+         exists(RunFolder::identity_file(file.parent_path()));
+}
+
+/// low/job.toml and high/job.toml both lead to runs/job.
+void refuse_run_of_another_file(const BegunRun& begun, const std::filesystem::path& file) {
+  const std::string started_by = read_identity(begun.dir).config_file;
+  Settings paths = settings_under(begun.recorded, {"run.dir"});
+  paths.push_back({.key = "file", .value = started_by});
+  const std::string moved = with_moved_paths(paths, begun.dir).back().value.string();
+  std::error_code ignored;
+  if (!started_by.empty() && !equivalent(file, started_by, ignored) &&
+      !equivalent(file, moved, ignored) && file != started_by) {
+    throw Refusal(std::format(
+        "{0} holds the run of {1}, and {2} would take it over. Give this run a folder of its own "
+        "with run.dir; or, if it is the same run, go on with --run.dir={0}",
+        begun.dir.string(), moved, file.string()));
   }
 }
 
@@ -68,7 +91,8 @@ Settings settings_of(const CommandLine& line) {
   if (!line.operand.empty()) {
     const std::filesystem::path file = std::filesystem::absolute(line.operand).lexically_normal();
     const std::filesystem::path folder = file.parent_path();
-    if (file == RunFolder::config_file(folder) && exists(RunFolder::identity_file(folder))) {
+    if (is_a_runs_own(file)) {
+      settings = with_moved_paths(std::move(settings), folder);
       // The replicas are as many as this start's workers allow.
       std::erase_if(settings, [](const Setting& setting) { return setting.key == "mesh.data"; });
       settings.push_back({.key = "run.dir", .value = folder.string(), .origin = file.string()});
@@ -83,8 +107,24 @@ Settings settings_of(const CommandLine& line) {
 }
 
 Settings training_settings(const Invocation& invocation) {
-  return with_inherited_model(settings_of(invocation.line), invocation.line.operand,
-                              *invocation.catalog);
+  const CommandLine& line = invocation.line;
+  Settings settings = settings_of(line);
+  const BegunRun begun(settings, line.operand, *invocation.catalog);
+  const bool goes_on = line.command == Command::train || line.command == Command::show_data ||
+                       (line.command == Command::check && !line.check.coordinates);
+  if (goes_on && !begun.dir.empty() && !line.operand.empty() &&
+      setting_of(settings, "run.dir") == nullptr) {
+    refuse_run_of_another_file(begun, sdk::absolute_path(line.operand));
+  }
+  if (goes_on && begun.resumes) {
+    settings = with_kept_options(settings, begun.recorded, *invocation.catalog);
+  }
+  return with_inherited_model(settings, begun, *invocation.catalog);
+}
+
+std::filesystem::path starting_file(const CommandLine& line) {
+  const std::filesystem::path file = line.operand.empty() ? "" : sdk::absolute_path(line.operand);
+  return file.empty() || is_a_runs_own(file) ? "" : file;
 }
 
 void settle_training_options(const CommandLine& line, Configuration& configuration) {

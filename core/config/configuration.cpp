@@ -20,12 +20,6 @@ namespace {
 
 constexpr std::string_view transform_table = "transform";
 
-/// Null if the key is not set.
-const Setting* last_setting(const Settings& settings, std::string_view key) {
-  const auto found = std::ranges::find(settings.rbegin(), settings.rend(), key, &Setting::key);
-  return found == settings.rend() ? nullptr : &*found;
-}
-
 /// The values below a table, by the rest of their key.
 SectionValues values_in(const Settings& settings, const std::string& table) {
   SectionValues values;
@@ -95,7 +89,7 @@ struct Configuration::Fields {
       }
       section.choose_by(own, catalog);
     }
-    while (const Setting* name = last_setting(
+    while (const Setting* name = setting_of(
                settings, std::format("{}.{}.name", transform_table, transforms.size()))) {
       add_transform(*name, catalog);
     }

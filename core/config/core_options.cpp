@@ -1,8 +1,11 @@
 #include "config/core_options.h"
 
+#include <algorithm>
 #include <array>
 #include <string>
 #include <utility>
+
+#include "config/assignment.h"
 
 namespace trainer {
 namespace {
@@ -17,7 +20,8 @@ Option& declare_name(Options& options, const char* by_default, std::string help)
 void declare_run(Options& options) {
   options.declare("dir", path, "The folder for the run's logs and checkpoints")
       .by_default_from("runs/<configuration's name>, or runs/<data>-<backend>-<checkpointer>")
-      .on_resume(harmless);
+      .on_resume(harmless)
+      .per_start();
   options.declare("seed", integer, "Decides the initial weights, dropout and the order of rows")
       .by_default(0)
       .at_least(0)
@@ -28,19 +32,25 @@ void declare_run(Options& options) {
   options.declare("more_steps", integer, "End this many steps after the one the run first began at")
       .at_least(1);
   options.declare("epochs", real, "End after this many passes over the data").above(0);
-  options.declare("steps_per_epoch", integer, "The whole batches that count as one epoch")
-      .by_default_from("as many as the data holds")
+  options
+      .declare("steps_per_epoch", integer,
+               "The batches that count as one epoch; whole_batches leaves out a last, partial one")
+      .words({"all_data", "whole_batches"})
+      .by_default("all_data")
+      .formerly("whole_batches")
       .at_least(1);
   options.declare("time_limit_seconds", real, "Save and exit with 75 this long after starting")
       .above(0)
-      .on_resume(harmless);
+      .on_resume(harmless)
+      .per_start();
   options.declare("threads", integer, "Compute threads a worker; auto shares out the usable cores")
       .by_default("auto")
       .words({"auto"})
       .at_least(1)
       .at_most(4096)
       .on_resume(harmless)
-      .affects_rounding();
+      .affects_rounding()
+      .per_start();
   options.declare("deterministic", boolean, "On a GPU, use only kernels that repeat their bits")
       .by_default(false)
       .on_resume(harmless)
@@ -50,7 +60,15 @@ void declare_run(Options& options) {
       .words({"auto", "never"})
       .by_default("auto")
       .at_least(0)
-      .on_resume(harmless);
+      .on_resume(harmless)
+      .per_start();
+  options
+      .declare("reset", string,
+               "Options or tables that a resume takes as a new run would, and not from its record")
+      .list()
+      .by_default(Value::List{})
+      .on_resume(harmless)
+      .per_start();
   options.declare("init_from", path, "The checkpoint from which a new run takes its state")
       .on_resume(guarded);
   options.declare("init_states", choice, "The parts of the state that it takes")
@@ -63,10 +81,12 @@ void declare_run(Options& options) {
       .on_resume(harmless);
   options.declare("accept_changes", boolean, "Resume although the data or a seed has changed")
       .by_default(false)
-      .on_resume(harmless);
+      .on_resume(harmless)
+      .per_start();
   options.declare("check_memory", boolean, "Refuse a run whose memory plan does not fit")
       .by_default(true)
-      .on_resume(harmless);
+      .on_resume(harmless)
+      .per_start();
   options.declare("check_loss", boolean, "End the run when a loss is not finite")
       .by_default(true)
       .on_resume(harmless);
@@ -95,10 +115,12 @@ void declare_run(Options& options) {
       .words({"TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "XCPU"})
       .list()
       .by_default(Value::List{"TERM", "INT", "HUP", "XCPU"})
-      .on_resume(harmless);
+      .on_resume(harmless)
+      .per_start();
   options.declare("grace_seconds", real, "End the run, unsaved, this long after such a signal")
       .above(0)
-      .on_resume(harmless);
+      .on_resume(harmless)
+      .per_start();
 }
 
 void declare_backend(Options& options) {
@@ -128,9 +150,12 @@ void declare_data(Options& options) {
       .words({"auto", "explore"})
       .at_least(1)
       .on_resume(harmless)
-      .affects_rounding();
-  options.declare("explore.min", integer, "The least micro-batch that explore tries").at_least(1);
-  options.declare("explore.max", integer, "The largest that it tries").at_least(1);
+      .affects_rounding()
+      .per_start();
+  options.declare("explore.min", integer, "The least micro-batch that explore tries")
+      .at_least(1)
+      .per_start();
+  options.declare("explore.max", integer, "The largest that it tries").at_least(1).per_start();
   options.declare("rampup.start", integer, "The rows of the first steps, which grow to batch_size")
       .at_least(1);
   options.declare("rampup.increment", integer, "The rows that each stage adds").at_least(1);
@@ -234,7 +259,8 @@ void declare_checkpoint(Options& options) {
   declare_name(options, "orbax", "The checkpoint format, or none").on_resume(harmless);
   options.declare("read_once", boolean, "One worker reads what several need, and sends it on")
       .by_default(false)
-      .on_resume(harmless);
+      .on_resume(harmless)
+      .per_start();
 }
 
 void declare_eval(Options& options) {
@@ -259,7 +285,8 @@ void declare_eval(Options& options) {
   options.declare("micro_batch_size", integer, "The rows in one evaluation pass")
       .by_default_from("data.micro_batch_size")
       .at_least(1)
-      .on_resume(harmless);
+      .on_resume(harmless)
+      .per_start();
 }
 
 void declare_mesh(Options& options) {
@@ -295,13 +322,15 @@ void declare_mesh(Options& options) {
 
 void declare_elastic(Options& options) {
   const auto declare = [&](const char* name, OptionType type, const char* help) -> Option& {
-    return options.declare(name, type, help).on_resume(harmless);
+    return options.declare(name, type, help).on_resume(harmless).per_start();
   };
   declare("enabled", boolean, "Go on without lost workers, and replace them").by_default(false);
   declare("min_replicas", integer, "With fewer whole replicas, wait for more")
       .by_default(1)
       .at_least(1);
-  declare("snapshot_every", integer, "Copy the state to host memory every so many steps")
+  // It decides where a rollback goes, and so outlasts the start.
+  options.declare("snapshot_every", integer, "Copy the state to host memory every so many steps")
+      .on_resume(harmless)
       .by_default(5)
       .at_least(1);
   declare("timeout_seconds", real, "A worker that is silent for this long is lost")
@@ -381,7 +410,7 @@ void declare_debug(Options& options) {
 
 constexpr std::array<CoreSection, 14> sections{{
     {"run", std::nullopt, declare_run},
-    {"backend", Kind::backend, declare_backend},
+    {"backend", Kind::backend, declare_backend, true},
     {"model", Kind::model, declare_model},
     {"data", Kind::data, declare_data},
     {"optimizer", Kind::optimizer, declare_optimizer},
@@ -389,17 +418,29 @@ constexpr std::array<CoreSection, 14> sections{{
     {"precision", std::nullopt, declare_precision},
     {"checkpoint", Kind::checkpointer, declare_checkpoint},
     {"eval", std::nullopt, declare_eval},
-    {"mesh", std::nullopt, declare_mesh},
+    {"mesh", std::nullopt, declare_mesh, true},
     {"elastic", std::nullopt, declare_elastic},
-    {"log", std::nullopt, declare_log},
-    {"profile", std::nullopt, declare_profile},
-    {"debug", std::nullopt, declare_debug},
+    {"log", std::nullopt, declare_log, true},
+    {"profile", std::nullopt, declare_profile, true},
+    {"debug", std::nullopt, declare_debug, true},
 }};
 
 }  // namespace
 
 std::span<const CoreSection> core_sections() {
   return sections;
+}
+
+std::unique_ptr<Options> read_core_options(const std::string& section, const Settings& settings,
+                                           std::initializer_list<const char*> names) {
+  auto options = std::make_unique<Options>(section);
+  std::ranges::find(sections, section, &CoreSection::name)->declare(*options);
+  for (const char* name : names) {
+    if (const Setting* setting = setting_of(settings, section + '.' + name)) {
+      assign(*options, name, *setting);
+    }
+  }
+  return options;
 }
 
 }  // namespace trainer

@@ -1,12 +1,16 @@
 // The options that the core itself reads. Components declare all the others.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include <trainer/api/component.h>
 #include <trainer/api/options.h>
+
+#include "config/settings.h"
 
 namespace trainer {
 
@@ -16,9 +20,16 @@ struct CoreSection {
   std::optional<Kind> kind;
   /// Declares the core's options in the section, `name` among them.
   void (*declare)(Options&);
+  /// As if all its options, and those of its component, were `Option::per_start`.
+  bool is_per_start = false;
 };
 
 /// In the order in which they are printed. `[[transform]]` has none of the core's, and comes last.
 std::span<const CoreSection> core_sections();
+
+/// The core's options in one section, of which only these are read from the settings. It needs no
+/// plugin, and the other settings need not be valid.
+std::unique_ptr<Options> read_core_options(const std::string& section, const Settings& settings,
+                                           std::initializer_list<const char*> names);
 
 }  // namespace trainer

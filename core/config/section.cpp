@@ -154,7 +154,7 @@ std::string Section::to_toml(const std::string& path) const {
   for (const std::string& key : keys()) {
     if (const Value value = value_of(key); !value.empty()) {
       text += std::format("{} = {}{}\n", key, value.to_toml(),
-                          options_of(key).is_derived(key) ? derived_mark : "");
+                          key != "name" && options_of(key).is_derived(key) ? derived_mark : "");
     }
   }
   for (const Section& inner : inner_) {

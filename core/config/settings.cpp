@@ -156,6 +156,16 @@ void collect_leaves(const std::string& key, const toml::node& node, Leaves& leav
 
 }  // namespace
 
+const Setting* setting_of(const Settings& settings, std::string_view key) {
+  const auto found = std::ranges::find(settings.rbegin(), settings.rend(), key, &Setting::key);
+  return found == settings.rend() ? nullptr : &*found;
+}
+
+Value value_in(const Settings& settings, std::string_view key) {
+  const Setting* setting = setting_of(settings, key);
+  return setting == nullptr ? Value() : setting->value;
+}
+
 std::pair<std::string, std::string> split_first(std::string_view key) {
   const size_t dot = std::min(key.find('.'), key.size());
   return {std::string(key.substr(0, dot)), std::string(key.substr(std::min(dot + 1, key.size())))};

@@ -32,6 +32,11 @@ constexpr std::string_view derived_mark = "  # derived";
 /// Of two settings of one key, the later wins.
 using Settings = std::vector<Setting>;
 
+/// The one that wins; null if the key is not set.
+const Setting* setting_of(const Settings& settings, std::string_view key);
+/// Its value; empty if the key is not set.
+Value value_in(const Settings& settings, std::string_view key);
+
 /// "a.b.c" as "a" and "b.c".
 std::pair<std::string, std::string> split_first(std::string_view key);
 /// Whether this part of a key numbers an entry.

@@ -166,8 +166,10 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
 }
 
 void Assembly::plan_steps(const Progress& progress, std::optional<int64_t> data_rows) {
-  if (!fields_->length) {
-    fields_->length = std::make_unique<RunLength>(configuration(), progress.first_step, data_rows);
+  const bool is_first = !fields_->length;
+  fields_->length = std::make_unique<RunLength>(configuration(), progress.first_step, data_rows,
+                                                progress.rows_short);
+  if (is_first) {
     updater().start(std::max<int64_t>(1, length().last_step() - progress.steps_before_schedule));
   }
 }

@@ -49,7 +49,7 @@ class Assembly {
   /// then.
   void rehearse(int workers, int local_workers);
   /// Once declared, for training: settles where the run ends, and starts the schedules. See
-  /// RunLength. Only the first call counts.
+  /// RunLength. The schedules keep the length of the first call.
   void plan_steps(const Progress& progress, std::optional<int64_t> data_rows);
   /// Starts the backend, and takes the memory.
   void allocate();

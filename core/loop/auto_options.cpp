@@ -22,15 +22,10 @@ struct Precision {
 constexpr std::array<Precision, 3> precisions{
     {{"fp32", at::kFloat}, {"bf16", at::kBFloat16}, {"fp16", at::kHalf}}};
 
-Value recorded_value(const Settings& recorded, std::string_view key) {
-  const auto found = std::ranges::find(recorded, key, &Setting::key);
-  return found == recorded.end() ? Value() : found->value;
-}
-
 /// The recorded count if it is between 1 and `most`, and otherwise `fresh`.
 int64_t recorded_count(const Settings& recorded, std::string_view key, int64_t most,
                        int64_t fresh) {
-  const Value value = recorded_value(recorded, key);
+  const Value value = value_in(recorded, key);
   const bool usable = value.holds<int64_t>() && value.integer() >= 1 && value.integer() <= most;
   return usable ? value.integer() : fresh;
 }
@@ -39,7 +34,7 @@ int64_t recorded_count(const Settings& recorded, std::string_view key, int64_t m
 
 Settings for_this_mesh(Settings recorded, const MeshShape& shape) {
   const bool is_same = std::ranges::all_of(all_axes, [&](Axis axis) {
-    return recorded_value(recorded, std::format("mesh.{}", name_of(axis))) ==
+    return value_in(recorded, std::format("mesh.{}", name_of(axis))) ==
            Value(int64_t{shape.size(axis)});
   });
   std::erase_if(recorded, [&](const Setting& setting) {
@@ -78,7 +73,7 @@ at::ScalarType resolve_dtype(Options& precision, const Backend& backend, const S
       backend.support(at::kBFloat16) == Support::native ? "bf16" : "fp32";
   std::string_view automatic = fastest;
   for (const auto& [name, dtype] : precisions) {
-    if (recorded_value(recorded, "precision.dtype") == Value(name) &&
+    if (value_in(recorded, "precision.dtype") == Value(name) &&
         backend.support(dtype) != Support::none) {
       automatic = name;
     }
@@ -132,7 +127,7 @@ void resolve_micro_batch(Options& data, MemoryPlan& plan, const Settings& record
   const int64_t passes = at::ceil_div<int64_t>(share, plan.rows_that_fit(planned_share, share));
   int64_t automatic =
       std::min(at::ceil_div<int64_t>(share, passes), std::max<int64_t>(1, share / least_passes));
-  if (recorded_value(recorded, "data.batch_size") == Value(batch)) {
+  if (value_in(recorded, "data.batch_size") == Value(batch)) {
     // Identical results are worth that margin.
     automatic =
         recorded_count(recorded, "data.micro_batch_size", plan.rows_that_fit(1, share), automatic);

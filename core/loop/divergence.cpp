@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <format>
 
+#include "plan/row_plan.h"
+
 namespace trainer {
 
 std::string find_spike(double loss, int64_t step, const Options& run, Progress& progress) {
@@ -18,41 +20,63 @@ std::string find_spike(double loss, int64_t step, const Options& run, Progress& 
   return "";
 }
 
-Rollback::Rollback(const Divergence& divergence, const Progress& reached,
-                   std::span<const int64_t> snapshots, std::optional<int64_t> earlier_checkpoint,
-                   const Options& run)
+std::optional<int64_t> furthest_return(const Progress& progress, Configuration& configuration) {
+  const Options& run = configuration.core("run");
+  if (!rolls_back(run)) {
+    return std::nullopt;
+  }
+  // The first goes back by up to two periods, and each further one by another.
+  const auto periods = static_cast<double>(run.integer("max_rollbacks") - progress.guard.rollbacks);
+  const double reach = (periods + 1) * configuration.core("elastic").real("snapshot_every");
+  return static_cast<int64_t>(std::max(0.0, static_cast<double>(progress.step) - reach));
+}
+
+Rollback::Rollback(const Divergence& divergence, const Progress& reached, int64_t oldest,
+                   Configuration& configuration)
     : reached_(reached),
       blames_one_step_(divergence.may_be_the_rows() && reached.step > reached.guard.diverged_at),
-      to_step_(blames_one_step_ ? snapshots.back() : snapshots.front()) {
-  if (reached.guard.rollbacks >= run.integer("max_rollbacks")) {
+      last_sound_step_(reached.step - 1) {
+  if (reached.guard.rollbacks >= configuration.core("run").integer("max_rollbacks")) {
     throw JointFailure(std::format("{}. The run has gone back {} times, which is run.max_rollbacks",
                                    divergence.what(), reached.guard.rollbacks),
                        divergence.tensor());
   }
-  if (!blames_one_step_ && reached.step <= to_step_ + 1) {
-    to_step_ = earlier_checkpoint.value_or(to_step_);
+  if (!blames_one_step_) {
+    const int64_t period = configuration.core("elastic").integer("snapshot_every");
+    last_sound_step_ = (((reached.step - 1) / period) - 1) * period;
+    // Where the run went back to last time stays good, unless not even one step succeeds from
+    // there.
+    if (reached.step > reached.guard.went_back_to + 1) {
+      last_sound_step_ = std::max(last_sound_step_, reached.guard.went_back_to);
+    }
   }
-  if (to_step_ == reached.step) {
+  last_sound_step_ = std::max(last_sound_step_, oldest);
+  if (last_sound_step_ >= reached.step) {
     throw JointFailure(
         std::format("{}. The run has no earlier state to go back to", divergence.what()),
         divergence.tensor());
   }
 }
 
-int64_t Rollback::apply_to(Progress& restored, const BatchSizes& sizes) const {
-  restored.guard.rollbacks = reached_.guard.rollbacks + 1;
-  restored.guard.diverged_at = std::max(reached_.step, reached_.guard.diverged_at);
-  restored.guard.skipped_steps = reached_.guard.skipped_steps;
-  auto& skips = restored.guard.skipped_steps;
+int64_t Rollback::apply_to(Progress& restored, const Assembly& assembly) const {
+  GuardRecord& guard = restored.guard = reached_.guard;
+  ++guard.rollbacks;
+  guard.diverged_at = std::max(reached_.step, guard.diverged_at);
+  const RowPlan plan(assembly, restored);
+  auto& skips = guard.skipped_steps;
   if (blames_one_step_) {
     ++skips[reached_.step];
-    return reached_.next_row - sizes.of(reached_.step);
+    return reached_.next_row - plan.sizes().of(reached_.step);
   }
-  const int64_t rows_in_a_step = sizes.of(to_step_ + 1);
-  skips.erase(skips.upper_bound(to_step_), skips.end());
-  skips[to_step_ + 1] =
-      (reached_.next_row - restored.next_row + rows_in_a_step - 1) / rows_in_a_step;
-  return restored.next_row;
+  const int64_t sound = last_sound_step_;
+  const int64_t first_row = sound == restored.step
+                                ? restored.next_row
+                                : plan.first_row_of(sound) + plan.sizes().of(sound);
+  const int64_t rows_in_a_step = plan.sizes().of(sound + 1);
+  guard.went_back_to = sound;
+  skips.erase(skips.upper_bound(sound), skips.end());
+  skips[sound + 1] = (reached_.next_row - first_row + rows_in_a_step - 1) / rows_in_a_step;
+  return first_row;
 }
 
 }  // namespace trainer

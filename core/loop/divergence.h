@@ -3,14 +3,13 @@
 
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
 
 #include <trainer/api/options.h>
 
+#include "loop/assembly.h"
 #include "loop/joint_failure.h"
 #include "loop/run_state.h"
-#include "plan/batch_sizes.h"
 
 namespace trainer {
 
@@ -38,29 +37,34 @@ inline bool rolls_back(const Options& run) {
 /// Takes a finite loss into the running mean, unless it is a spike; then it says so in words.
 std::string find_spike(double loss, int64_t step, const Options& run, Progress& progress);
 
-/// What to do about a divergence. At first only the step's own rows are blamed, which needs no more
-/// than the latest snapshot. If that does not get the run past the step, it goes back to the one
-/// before, and passes over all the rows since. If not even one step can be taken from there, it
-/// goes back to a checkpoint.
+/// The earliest step that the run's remaining rollbacks could go back to; nothing if it makes none.
+std::optional<int64_t> furthest_return(const Progress& progress, Configuration& configuration);
+
+/// What to do about a divergence. At first only the step's own rows are blamed. If that does not
+/// get the run past the step, all the rows since the last multiple but one of
+/// `elastic.snapshot_every` are.
+///
+/// Which rows are passed over follows from the steps alone, and never from what happens to be in
+/// memory or on disk. Any earlier state leads to the same bits, by taking the steps between again.
 class Rollback {
  public:
-  /// `reached` counts the step at fault and its rows. The snapshots come oldest first. Throws a
-  /// JointFailure at `run.max_rollbacks`.
-  Rollback(const Divergence& divergence, const Progress& reached,
-           std::span<const int64_t> snapshots, std::optional<int64_t> earlier_checkpoint,
-           const Options& run);
+  /// `reached` counts the step at fault and its rows. `oldest` is the step of the oldest state that
+  /// can be had. Throws a JointFailure at `run.max_rollbacks`.
+  Rollback(const Divergence& divergence, const Progress& reached, int64_t oldest,
+           Configuration& configuration);
 
-  int64_t to_step() const { return to_step_; }
+  /// The steps up to this one stay as they were.
+  int64_t last_sound_step() const { return last_sound_step_; }
   bool blames_one_step() const { return blames_one_step_; }
 
-  /// Notes the skip in the progress of that snapshot. Returns the first row that is passed over;
-  /// they end at `reached.next_row`.
-  int64_t apply_to(Progress& restored, const BatchSizes& sizes) const;
+  /// Notes the skip in the progress of a state from that step or before. Returns the first row that
+  /// is passed over; they end at `reached.next_row`.
+  int64_t apply_to(Progress& restored, const Assembly& assembly) const;
 
  private:
   Progress reached_;
   bool blames_one_step_;
-  int64_t to_step_;
+  int64_t last_sound_step_;
 };
 
 }  // namespace trainer

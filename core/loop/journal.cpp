@@ -127,7 +127,8 @@ void Journal::describe_run(int64_t step) const {
   }
 }
 
-void Journal::note_start(int64_t step, const Value::List& pids, double began) {
+void Journal::note_start(int64_t step, const Value::List& pids, double began,
+                         const std::string& evaluation_fingerprint) {
   Configuration& configuration = assembly_.configuration();
   describe_run(step);
   events_.emit(Event("start", step)
@@ -139,7 +140,8 @@ void Journal::note_start(int64_t step, const Value::List& pids, double began) {
                    .with("trainable_parameters",
                          assembly_.network().parameter_count(/*only_trainable=*/true))
                    .with("pids", pids)
-                   .with("began", began));
+                   .with("began", began)
+                   .with("evaluation_fingerprint", evaluation_fingerprint));
   Event plan("memory_plan", step);
   for (const auto& [field, value] : assembly_.memory_plan().fields()) {
     plan.with(field, value);

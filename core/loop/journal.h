@@ -34,7 +34,8 @@ class Journal {
   /// until the next generation has adopted it.
   void note_result(const Event& event, bool is_agreed);
 
-  void note_start(int64_t step, const Value::List& pids, double began);
+  void note_start(int64_t step, const Value::List& pids, double began,
+                  const std::string& evaluation_fingerprint);
   /// Every worker calls it. `source` is the tier that the state came from.
   void note_regroup(int64_t step, const elastic::Formation& formation, std::string_view source,
                     double seconds);

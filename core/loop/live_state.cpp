@@ -24,13 +24,9 @@ StateScalars LiveState::scalars() const {
   return collect_scalars(*record_, assembly_->stateful_components());
 }
 
-// Going back to a snapshot from before a checkpoint would set that aside, and it may be the only
-// one.
-bool LiveState::is_snapshot_due(int64_t step, bool saves) const {
-  Configuration& configuration = assembly_->configuration();
+bool LiveState::is_snapshot_due(int64_t step) const {
   return kept_ > 0 && step < assembly_->length().last_step() &&
-         (step % configuration.core("elastic").integer("snapshot_every") == 0 ||
-          (saves && rolls_back(configuration.core("run"))));
+         step % assembly_->configuration().core("elastic").integer("snapshot_every") == 0;
 }
 
 void LiveState::take(size_t most) {
@@ -57,18 +53,19 @@ void LiveState::go_back_to(int64_t step) {
   restore(*snapshots_->open(step), Holders::each_own, memory_tier);
 }
 
-std::optional<StoredCheckpoint> LiveState::checkpoint_before_snapshots(
+std::vector<StoredCheckpoint> LiveState::checkpoints_before_snapshots(
     const std::filesystem::path& run_dir) const {
-  std::optional<StoredCheckpoint> newest;
+  std::vector<StoredCheckpoint> older;
   if (const Checkpointer* checkpointer = assembly_->checkpointer()) {
     assembly_->world().exchange("saves have ended", "");
     for (const StoredCheckpoint& stored : checkpointer->list(run_dir, record_->id)) {
-      if (stored.tier == persistent_tier && stored.step < snapshot_steps().front()) {
-        newest = stored;
+      if (stored.tier == persistent_tier && stored.step < snapshot_steps().front() &&
+          stored.step >= record_->progress.first_step) {
+        older.push_back(stored);
       }
     }
   }
-  return newest;
+  return older;
 }
 
 void LiveState::go_back_to(const StoredCheckpoint& checkpoint) {

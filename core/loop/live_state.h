@@ -22,8 +22,7 @@ class LiveState {
   /// While it is torn, the arrays are not the state after any step of the record's.
   void set_torn(bool is_torn) { is_torn_ = is_torn; }
 
-  /// With `saves`, the step is also being saved.
-  bool is_snapshot_due(int64_t step, bool saves) const;
+  bool is_snapshot_due(int64_t step) const;
   void snapshot();
   /// Before the first step. It replaces all others, which a worker that has just joined lacks.
   void first_snapshot();
@@ -34,8 +33,9 @@ class LiveState {
   /// Every worker calls it, with the step of one of its snapshots.
   void go_back_to(int64_t step);
 
-  /// The newest persistent one. Every worker calls it, once its saves have ended.
-  std::optional<StoredCheckpoint> checkpoint_before_snapshots(
+  /// The run's persistent ones that are older than every snapshot, oldest first. Every worker
+  /// calls it, once its saves have ended.
+  std::vector<StoredCheckpoint> checkpoints_before_snapshots(
       const std::filesystem::path& run_dir) const;
   void go_back_to(const StoredCheckpoint& checkpoint);
 

@@ -67,7 +67,7 @@ class Loop {
       profiler_.begin_step(progress_.step + 1);
       agreed = train_step();
       preempted = evaluate_and_save(agreed);
-      if (!preempted && is_snapshot_due(agreed)) {
+      if (!preempted && is_snapshot_due()) {
         stalling("snapshot", [&] { job_.state->snapshot(); });
       }
       if (profiler_.end_step(progress_.step)) {
@@ -128,8 +128,8 @@ class Loop {
 
     // A device is left to work on this step, unless its outcome is needed now.
     const bool pauses = agreed.stop || agreed.save_failed || agreed.tiers_due != 0 ||
-                        progress_.evaluation_pending || is_snapshot_due(agreed) ||
-                        is_watched(step) || is_watched(step + 1);
+                        progress_.evaluation_pending || is_snapshot_due() || is_watched(step) ||
+                        is_watched(step + 1);
     debugger_.report();
     while (stepper_.has_result(pauses)) {
       conclude(stepper_.take_result(), true);
@@ -171,6 +171,7 @@ class Loop {
   void conclude(const StepResult& result, bool is_agreed) {
     const Verdict& verdict = result.verdict;
     progress_.next_row = result.first_row + result.rows;
+    progress_.rows_short += result.step == length_.last_step() ? length_.last_step_lacks() : 0;
     if (scaling_.dynamic) {
       progress_.scaler = verdict.scaler;
     }
@@ -197,9 +198,7 @@ class Loop {
 
   bool is_watched(int64_t step) const { return profiler_.watches(step) || debugger_.watches(step); }
 
-  bool is_snapshot_due(const Agreement& agreed) const {
-    return job_.state->is_snapshot_due(progress_.step, agreed.tiers_due != 0);
-  }
+  bool is_snapshot_due() const { return job_.state->is_snapshot_due(progress_.step); }
 
   void stalling(std::string_view what, const std::function<void()>& action) {
     const TraceSpan span(what);
@@ -216,8 +215,9 @@ class Loop {
       step_clock_.restart();
       if (has_reached_target()) {
         last_step_ = progress_.step;
-        agreed.tiers_due |= agree_on({.tiers_due = tiers_due(false)}).tiers_due;
       }
+      // The result may make this step the last, or the best.
+      agreed.tiers_due |= agree_on({.tiers_due = tiers_due_once_evaluated()}).tiers_due;
     }
 
     const bool preempted =
@@ -231,7 +231,8 @@ class Loop {
     if (agreed.tiers_due != 0) {
       const TraceSpan span("save");
       job_.saver->save(moment(preempted), agreed.tiers_due, job_.state->scalars(),
-                       job_.stop->signalled_at());
+                       job_.stop->signalled_at(),
+                       furthest_return(progress_, job_.assembly->configuration()));
       step_clock_.restart();
     }
     return preempted;
@@ -358,6 +359,12 @@ class Loop {
 
   TierSet tiers_due(bool preempted, bool requested = false) const {
     return job_.saver->due(moment(preempted, requested));
+  }
+
+  TierSet tiers_due_once_evaluated() const {
+    SaveMoment evaluated = moment(false);
+    evaluated.evaluation = job_.record->evaluation;
+    return job_.saver->due(evaluated);
   }
 
   Agreement agree_on(const Agreement& mine) const {

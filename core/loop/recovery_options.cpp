@@ -4,6 +4,7 @@
 
 #include "loop/divergence.h"
 #include "mesh/mesh_shape.h"
+#include "restore/kept_options.h"
 
 namespace trainer {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 void refuse_without(const Options& options, std::string_view its_switch, std::string_view needed,
                     std::initializer_list<const char*> keys) {
   for (const char* key : keys) {
-    if (!options.was_set(its_switch) && options.was_set(key)) {
+    if (!options.was_set(its_switch) && options.was_set(key) && !is_kept(options.origin(key))) {
       options.refuse(key, std::format("it has no effect without {}", needed));
     }
   }

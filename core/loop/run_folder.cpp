@@ -13,6 +13,7 @@
 
 #include "loop/same_everywhere.h"
 #include "observe/events.h"
+#include "restore/run_log.h"
 
 namespace trainer {
 namespace {
@@ -25,12 +26,14 @@ std::string to_text(const RunIdentity& identity) {
                                 {"id", identity.id},
                                 {"began", identity.began},
                                 {"resume", identity.resume},
+                                {"config_file", identity.config_file},
                                 {"branch", identity.branch},
                                 {"rollbacks", identity.rollbacks},
                                 {"starts", identity.starts},
                                 {"guard",
                                  {{"rollbacks", identity.guard.rollbacks},
                                   {"diverged_at", identity.guard.diverged_at},
+                                  {"went_back_to", identity.guard.went_back_to},
                                   {"skipped_steps", identity.guard.skipped_steps}}}}
       .dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
@@ -40,10 +43,14 @@ RunIdentity identity_in(const nlohmann::json& json) {
   return {.id = json.at("id"),
           .began = json.at("began"),
           .resume = json.at("resume"),
+          .config_file = json.value("config_file", ""),
           .branch = json.at("branch"),
           .rollbacks = json.at("rollbacks"),
           .starts = json.at("starts"),
-          .guard = {guard.at("rollbacks"), guard.at("diverged_at"), guard.at("skipped_steps")}};
+          .guard = {.rollbacks = guard.at("rollbacks"),
+                    .diverged_at = guard.at("diverged_at"),
+                    .went_back_to = guard.value("went_back_to", int64_t{0}),
+                    .skipped_steps = guard.at("skipped_steps")}};
 }
 
 bool needs_copy(const std::vector<std::filesystem::path>& files,
@@ -87,10 +94,10 @@ RunIdentity read_identity(const std::filesystem::path& run_dir) {
     return {};
   }
   const auto damaged = [&](const std::exception& error) {
-    return Refusal(
-        std::format("cannot read {}: {}. Delete that file, and leave out run.resume, to go on from "
-                    "the newest persistent checkpoint",
-                    file.string(), error.what()));
+    return Refusal(std::format(
+        "cannot read {}: {}. Delete that file, and leave out run.resume, to go on from "
+        "the newest persistent checkpoint; if it is another program's, choose another run.dir",
+        file.string(), error.what()));
   };
   try {
     const auto json = nlohmann::json::parse(sdk::read_file(file, identity_size_limit));
@@ -114,6 +121,10 @@ RunIdentity begin_run(const std::string& id, World& world) {
   return identity_of_rank_0({.id = id.empty() ? random_id() : id, .began = unix_seconds()}, world);
 }
 
+std::filesystem::path default_run_dir(const std::string& name) {
+  return std::filesystem::current_path() / "runs" / name;
+}
+
 void resolve_run_dir(Configuration& configuration, const std::filesystem::path& config_file) {
   const std::string name =
       !config_file.empty()
@@ -122,25 +133,32 @@ void resolve_run_dir(Configuration& configuration, const std::filesystem::path& 
                         configuration.component(Kind::data).create<DataSource>()->label(),
                         configuration.component(Kind::backend).factory->name,
                         configuration.core("checkpoint").string("name"));
-  configuration.core("run").resolve("dir",
-                                    (std::filesystem::current_path() / "runs" / name).string());
+  configuration.core("run").resolve("dir", default_run_dir(name).string());
 }
 
 RunFolder::RunFolder(std::filesystem::path path, World& world) : path_(std::move(path)) {
   if (world.rank() == 0) {
     lock_.emplace(path_);
-    if (exists(identity_file(path_))) {
-      identity_ = read_identity(path_);
-    } else if (exists(config_file(path_)) && !exists(metrics_file())) {
-      throw Refusal(
-          std::format("the run would overwrite {}, which no run wrote; choose another run.dir",
-                      config_file(path_).string()));
-    }
+    identity_ = read_identity(path_);
+    refuse_to_overwrite(config_file(path_));
+    refuse_to_overwrite(metrics_file());
   }
   identity_ = identity_of_rank_0(identity_, world);
 }
 
+// A run whose run.json was deleted is still known by its events.
+void RunFolder::refuse_to_overwrite(const std::filesystem::path& entry) const {
+  if (identity_.id.empty() && sdk::is_present(entry) && !has_our_events(path_)) {
+    throw Refusal(std::format(
+        "the run would overwrite {}, which no run wrote; choose another run.dir", entry.string()));
+  }
+}
+
 void RunFolder::record(const RunIdentity& identity, std::string_view config) {
+  if (!sdk::FolderLock::is_held_here(path_)) {
+    throw Error(std::format("{} is no longer this run's folder: it has been deleted or moved",
+                            path_.string()));
+  }
   identity_ = identity;
   sdk::write_file_atomically(identity_file(path_), to_text(identity) + '\n');
   sdk::write_file_atomically(config_file(path_), config);
@@ -148,10 +166,8 @@ void RunFolder::record(const RunIdentity& identity, std::string_view config) {
 
 void RunFolder::check_room_for_tokenizer(const std::vector<std::filesystem::path>& files) const {
   const std::filesystem::path folder = tokenizer_folder(path_);
-  if (needs_copy(files, folder) && identity_.id.empty() && sdk::is_present(folder) &&
-      !exists(metrics_file())) {
-    throw Refusal(std::format(
-        "the run would overwrite {}, which no run wrote; choose another run.dir", folder.string()));
+  if (needs_copy(files, folder)) {
+    refuse_to_overwrite(folder);
   }
 }
 

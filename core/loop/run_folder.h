@@ -27,6 +27,8 @@ struct RunIdentity {
   double began = 0;
   /// `run.resume` at the last start, as TOML. It applies only when it changes.
   std::string resume;
+  /// The configuration file of the last start that had one.
+  std::string config_file;
   /// Rises at each start. A checkpoint records that of its time.
   int64_t branch = 0;
   /// Branches, each with the last step that it shares with those before it; -1 for none.
@@ -53,6 +55,8 @@ std::string shared_random_id(World& world);
 /// Rank 0's, on every worker. An empty `id` takes a random one.
 RunIdentity begin_run(const std::string& id, World& world);
 
+/// In the working directory.
+std::filesystem::path default_run_dir(const std::string& name);
 /// Gives `run.dir` its default. `config_file` may be empty.
 void resolve_run_dir(Configuration& configuration, const std::filesystem::path& config_file);
 
@@ -82,6 +86,7 @@ class RunFolder {
   }
 
   const RunIdentity& identity() const { return identity_; }
+  /// Throws an Error if the folder is no longer the one that was locked.
   void record(const RunIdentity& identity, std::string_view config);
   /// Throws a Refusal if `keep_tokenizer` would replace files that no run wrote.
   void check_room_for_tokenizer(const std::vector<std::filesystem::path>& files) const;
@@ -89,6 +94,8 @@ class RunFolder {
   void keep_tokenizer(const std::vector<std::filesystem::path>& files) const;
 
  private:
+  void refuse_to_overwrite(const std::filesystem::path& entry) const;
+
   std::filesystem::path path_;
   std::optional<sdk::FolderLock> lock_;
   RunIdentity identity_;

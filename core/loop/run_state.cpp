@@ -37,6 +37,19 @@ void visit_record(Record& record, const Visit& visit) {
   visit({"run", "diverged_at"}, record.progress.guard.diverged_at);
 }
 
+/// The same for those that are stored only where they are not 0.
+template <class Record, class Visit>
+void visit_optional(Record& record, const Visit& visit) {
+  visit({"run", "rows_short"}, record.progress.rows_short);
+  visit({"run", "went_back_to"}, record.progress.guard.went_back_to);
+  visit({"run", "rewarming", "from"}, record.rewarming.from);
+  visit({"run", "rewarming", "updates"}, record.rewarming.updates);
+}
+
+StatePath rewarming_share(size_t index) {
+  return {"run", "rewarming", "shares", std::to_string(index)};
+}
+
 bool assign(int64_t& field, const Value& value) {
   field = value.holds<int64_t>() ? value.integer() : -1;
   // Counters go on rising from here, and must not overflow.
@@ -77,6 +90,14 @@ StateScalars scalars_under(const StatePath& root, const StateScalars& scalars) {
 StateScalars collect_scalars(const RunRecord& record, const StatefulComponents& components) {
   StateScalars scalars{{{"run", "format"}, record_version}};
   visit_record(record, [&](const StatePath& path, const auto& field) { scalars[path] = field; });
+  visit_optional(record, [&](const StatePath& path, int64_t field) {
+    if (field != 0) {
+      scalars[path] = field;
+    }
+  });
+  for (size_t index = 0; index < record.rewarming.shares.size(); ++index) {
+    scalars[rewarming_share(index)] = record.rewarming.shares[index];
+  }
   for (const auto& [name, value] : record.evaluation) {
     // A model may name a metric in a way that no format can store.
     if (!name.empty() && name.find_first_of("/~") == std::string::npos) {
@@ -120,6 +141,16 @@ RunRecord read_record(const StateScalars& scalars, const std::filesystem::path& 
       lacks(path, checkpoint);
     }
   });
+  visit_optional(record, [&](const StatePath& path, int64_t& field) {
+    if (scalars.contains(path) && !assign(field, scalars.at(path))) {
+      lacks(path, checkpoint);
+    }
+  });
+  for (size_t index = 0; scalars.contains(rewarming_share(index)); ++index) {
+    if (!assign(record.rewarming.shares.emplace_back(), scalars.at(rewarming_share(index)))) {
+      lacks(rewarming_share(index), checkpoint);
+    }
+  }
   for (const auto& [path, value] : scalars_under({"run", "evaluation"}, scalars)) {
     if (value.holds<double>()) {
       record.evaluation[path.front()] = value.real();

@@ -11,6 +11,7 @@
 #include <trainer/api/state.h>
 
 #include "loop/loss_scaling.h"
+#include "update/rewarming.h"
 
 namespace trainer {
 
@@ -19,6 +20,8 @@ struct GuardRecord {
   int64_t rollbacks = 0;
   /// The furthest step at which the run has diverged.
   int64_t diverged_at = 0;
+  /// The step after which it last passed over all the rows up to a divergence.
+  int64_t went_back_to = 0;
   /// By step: how many steps' worth of rows it passes over.
   std::map<int64_t, int64_t> skipped_steps;
 };
@@ -35,6 +38,8 @@ struct Progress {
   /// The same, unless `run.init_from` took the optimizer's state or the scheduler's alone.
   int64_t optimizer_updates = 0;
   int64_t next_row = 0;
+  /// What the short steps that ended the run's epochs have lacked of a whole batch.
+  int64_t rows_short = 0;
   /// Of steps with a non-finite gradient.
   int64_t skips = 0;
   int64_t consecutive_skips = 0;
@@ -59,6 +64,7 @@ struct RunRecord {
   /// Empty if nothing is held out.
   std::string evaluation_fingerprint;
   Progress progress;
+  Rewarming rewarming;
   /// The finite metrics of this step's evaluation, if it had one.
   std::map<std::string, double> evaluation;
 };

@@ -39,7 +39,7 @@ TierSet Saver::due(SaveMoment moment) {
 }
 
 void Saver::save(const SaveMoment& moment, TierSet tiers, StateScalars scalars,
-                 std::optional<double> signalled_at) {
+                 std::optional<double> signalled_at, std::optional<int64_t> may_return_to) {
   const int64_t step = moment.step;
   const double began = unix_seconds();
   state_.scalars = std::move(scalars);
@@ -48,7 +48,8 @@ void Saver::save(const SaveMoment& moment, TierSet tiers, StateScalars scalars,
     starts = checkpointer_->save({.state = &state_,
                                   .step = step,
                                   .tiers = tiers,
-                                  .is_last = moment.finished || moment.preempted});
+                                  .is_last = moment.finished || moment.preempted,
+                                  .may_return_to = may_return_to});
   });
   const double blocking_seconds = unix_seconds() - began;
   // The saves that it waited for are reported before it, and its own outcome after it.

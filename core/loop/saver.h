@@ -28,9 +28,10 @@ class Saver {
   /// Whether a persistent save is under way, as of the last report.
   bool is_writing() const;
   TierSet due(SaveMoment moment);
-  /// `signalled_at` is when the signal came that stops the run, if one did.
+  /// `signalled_at` is when the signal came that stops the run, if one did. `may_return_to` is
+  /// SaveRequest's.
   void save(const SaveMoment& moment, TierSet tiers, StateScalars scalars,
-            std::optional<double> signalled_at);
+            std::optional<double> signalled_at, std::optional<int64_t> may_return_to);
   void wait_copied();
   /// Waits for every save, and reports them.
   void wait_durable();

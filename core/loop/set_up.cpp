@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <format>
+#include <functional>
 
 #include "launch/replicator.h"
 #include "loop/network.h"
@@ -11,6 +12,7 @@
 #include "restore/init_from.h"
 #include "restore/option_changes.h"
 #include "restore/stray_checkpoints.h"
+#include "update/updater.h"
 
 namespace trainer {
 namespace {
@@ -30,6 +32,7 @@ SetUp::SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& 
   check_replicator(worker.role(), assembly.checkpointer());
   if (worker.leads() && !course.formation.has_begun) {
     check_no_checkpoint_is_missed(resume, folder, catalog);
+    check_no_checkpoint_is_lost(resume, folder);
     check_no_checkpoint_is_taken(resume, folder, catalog);
   }
   assembly.declare(resume.saved() != nullptr ? resume.saved()->settings : Settings());
@@ -49,7 +52,14 @@ SetUp::SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& 
   assembly.allocate();
   fill_state(assembly, catalog);
   identify(world);
+  if (!course.config_file.empty()) {
+    identity.config_file = course.config_file.string();
+  }
   if (Checkpointer* checkpointer = assembly.checkpointer()) {
+    std::function<bool(int64_t, int64_t)> ends_epoch_in;
+    if (RunLength::counts_epochs(configuration)) {
+      ends_epoch_in = std::bind_front(&RunLength::ends_epoch_in, assembly.length());
+    }
     checkpointer->claim({.run_dir = folder.path(),
                          .run_id = identity.id,
                          .run_began = identity.began,
@@ -57,7 +67,9 @@ SetUp::SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& 
                          .coordinator = &world,
                          .total_state_bytes = assembly.total_state_bytes(),
                          .local_workers = world.local_workers(),
-                         .evaluates = RunLength::evaluates_on_the_way(configuration.core("eval"))});
+                         .evaluates = RunLength::evaluates_on_the_way(configuration.core("eval")),
+                         .ends_epoch_in = ends_epoch_in,
+                         .evaluation_fingerprint = record.evaluation_fingerprint});
   }
   // Nothing is written until no worker can refuse any more.
   for (const std::string& pid : world.exchange("set up", std::to_string(getpid()))) {
@@ -117,6 +129,7 @@ void SetUp::fill_state(Assembly& assembly, Catalog& catalog) {
   if (report) {
     const SavedRun& saved = *resume.saved();
     record.progress = saved.record.progress;
+    record.rewarming = saved.record.rewarming;
     record.evaluation = saved.record.evaluation;
     origin.emplace("restore", record.progress.step)
         .with("tier", saved.stored.tier)
@@ -140,6 +153,9 @@ void SetUp::fill_state(Assembly& assembly, Catalog& catalog) {
     origin->with("seconds", stopwatch.seconds());
   }
   assembly.plan_steps(record.progress, training->rows());
+  if (report) {
+    assembly.updater().resume(assembly.configuration(), resume.saved()->settings, record, catalog);
+  }
   assembly.start(record.progress.step, has_transforms, missing);
 }
 

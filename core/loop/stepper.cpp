@@ -140,6 +140,7 @@ class Stepper::Work {
     } else {
       // A recording reads the same memory every time.
       if (!tables_.defined() || tables_.sizes() != rows_.tables.sizes()) {
+        drop_recording();  // The last step of a run may be short.
         tables_ = rows_.tables.new_empty(rows_.tables.sizes(), at::device(device()));
       }
       queue_copy(rows_.tables, tables_);

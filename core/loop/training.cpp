@@ -1,6 +1,8 @@
 #include "loop/training.h"
 
+#include <algorithm>
 #include <format>
+#include <iterator>
 #include <memory>
 #include <optional>
 
@@ -12,7 +14,6 @@
 #include "loop/explain.h"
 #include "loop/save_signal.h"
 #include "loop/set_up.h"
-#include "plan/row_plan.h"
 #include "plan/run_length.h"
 
 namespace trainer {
@@ -100,12 +101,19 @@ class Training {
     if (set_up_.held_out) {
       log::info("evaluation data: " + set_up_.held_out->summary());
     }
-    journal_.note_start(record_.progress.step, set_up_.pids, worker_.role().began);
+    journal_.note_start(record_.progress.step, set_up_.pids, worker_.role().began,
+                        record_.evaluation_fingerprint);
     if (set_up_.origin) {
       journal_.events().emit(set_up_.origin->restamp());
     }
     for (const std::string& change : set_up_.changes) {
       log::info(change);
+    }
+    if (const Rewarming& rewarming = record_.rewarming;
+        rewarming.updates > 0 && rewarming.from == record_.progress.updates) {
+      log::info(std::format(
+          "the schedule is longer now; the learning rate moves to its new curve over {} steps",
+          rewarming.updates));
     }
     const Options& run = configuration_.core("run");
     if (!run.is("resume", "auto") && !set_up_.resume.goes_back()) {
@@ -160,7 +168,11 @@ class Training {
   }
 
   Ending run_guarded_loop() {
-    for (bool saves_at_once = false;;) {
+    // However soon a run is killed, a rollback must find a state from before its checkpoints.
+    const bool saves_its_start =
+        rolls_back(configuration_.core("run")) && assembly_.checkpointer() != nullptr &&
+        (set_up_.resume.saved() == nullptr || !set_up_.resume.has_listed_persistent());
+    for (bool saves_at_once = saves_its_start;;) {
       try {
         return run_loop({.assembly = &assembly_,
                          .training = set_up_.training.get(),
@@ -187,15 +199,19 @@ class Training {
     LiveState& state = state_.value();
     const Progress reached = record_.progress;
     saver_.reset();
-    const std::optional<StoredCheckpoint> earlier =
-        state.checkpoint_before_snapshots(set_up_.folder.path());
-    const Rollback rollback(divergence, reached, state.snapshot_steps(),
-                            earlier ? std::optional(earlier->step) : std::nullopt,
-                            configuration_.core("run"));
-    const int64_t step = rollback.to_step();
-    earlier && earlier->step == step ? state.go_back_to(*earlier) : state.go_back_to(step);
-    const int64_t first_row =
-        rollback.apply_to(record_.progress, RowPlan(assembly_, reached).sizes());
+    const std::vector<int64_t> snapshots = state.snapshot_steps();
+    const std::vector<StoredCheckpoint> older =
+        state.checkpoints_before_snapshots(set_up_.folder.path());
+    const Rollback rollback(divergence, reached,
+                            older.empty() ? snapshots.front() : older.front().step, configuration_);
+    const int64_t step = rollback.last_sound_step();
+    if (step >= snapshots.front()) {
+      state.go_back_to(*std::prev(std::ranges::upper_bound(snapshots, step)));
+    } else {
+      state.go_back_to(
+          *std::prev(std::ranges::upper_bound(older, step, {}, &StoredCheckpoint::step)));
+    }
+    const int64_t first_row = rollback.apply_to(record_.progress, assembly_);
     set_up_.identity.begin_branch(step, true);
     set_up_.identity.guard = record_.progress.guard;
     record_.branch = set_up_.identity.branch;
@@ -206,7 +222,7 @@ class Training {
     state.set_torn(false);
     start_saving(StoredCheckpoint{.step = step, .tier = std::string(memory_tier)});
     journal_.note_rollback(record_.progress, divergence.cause(), reached, first_row);
-    return !rollback.blames_one_step();
+    return !rollback.blames_one_step() && assembly_.checkpointer() != nullptr;
   }
 
   Assembly& assembly_;

@@ -13,6 +13,8 @@ namespace trainer {
 
 /// What a worker keeps from one generation of an elastic run to the next. Any other run has one.
 struct Course {
+  /// See RunIdentity. Empty to leave that as it is.
+  std::filesystem::path config_file;
   elastic::Formation formation;
   Stopwatch since_formed;
   MemoryTier snapshots;

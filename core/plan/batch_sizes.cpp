@@ -63,6 +63,13 @@ BatchSizes BatchSizes::scaled(int64_t numerator, int64_t denominator) const {
   return result;
 }
 
+BatchSizes BatchSizes::with_short_step(int64_t step, int64_t rows) const {
+  BatchSizes result = *this;
+  result.short_step_ = step;
+  result.lack_ = std::max<int64_t>(0, stage_of(step).size - rows);
+  return result;
+}
+
 const BatchSizes::Stage& BatchSizes::stage_of(int64_t step) const {
   return *std::prev(
       std::ranges::lower_bound(stages_, std::max<int64_t>(step, 1), {}, &Stage::steps_before));
@@ -70,7 +77,8 @@ const BatchSizes::Stage& BatchSizes::stage_of(int64_t step) const {
 
 int64_t BatchSizes::through(int64_t step) const {
   const Stage& stage = stage_of(step);
-  return stage.rows_before + ((step - stage.steps_before) * stage.size);
+  return stage.rows_before + ((step - stage.steps_before) * stage.size) -
+         (step >= short_step_ ? lack_ : 0);
 }
 
 int64_t BatchSizes::last_step_within(int64_t rows) const {

@@ -16,12 +16,15 @@ class BatchSizes {
   /// With each size in this proportion, and at least 1.
   BatchSizes scaled(int64_t numerator, int64_t denominator) const;
 
+  /// With no more than `rows` in this one step.
+  BatchSizes with_short_step(int64_t step, int64_t rows) const;
+
   /// The last step of the ramp; 0 if there is none.
   int64_t ramp_steps() const { return stages_.back().steps_before; }
-  int64_t of(int64_t step) const { return stage_of(step).size; }
+  int64_t of(int64_t step) const { return stage_of(step).size - (step == short_step_ ? lack_ : 0); }
   /// Of the steps from 1 to this one.
   int64_t through(int64_t step) const;
-  /// The last step through which there are no more rows than these.
+  /// The last step through which there are no more rows than these, if none is short.
   int64_t last_step_within(int64_t rows) const;
 
  private:
@@ -36,6 +39,8 @@ class BatchSizes {
   const Stage& stage_of(int64_t step) const;
 
   std::vector<Stage> stages_;
+  int64_t short_step_ = 0;
+  int64_t lack_ = 0;
 };
 
 }  // namespace trainer

@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "mesh/mesh.h"
+#include "plan/run_length.h"
 
 namespace trainer {
 
@@ -15,6 +16,10 @@ RowPlan::RowPlan(const Assembly& assembly, const Progress& progress)
   Configuration& configuration = assembly.configuration();
   if (configuration.core("elastic").is("batch", "scale")) {
     sizes_ = sizes_.scaled(mesh_->size(Axis::data), configuration.core("mesh").integer("data"));
+  }
+  if (assembly.purpose() == Purpose::training) {
+    const RunLength& length = assembly.length();
+    sizes_ = sizes_.with_short_step(length.last_step(), length.rows_of_last_step());
   }
   std::map<int64_t, int64_t> skips = progress.guard.skipped_steps;
   for (const Value& step : configuration.core("data").value("skip_steps").list()) {

@@ -9,9 +9,12 @@
 namespace trainer {
 namespace {
 
-/// As in Model Zoo, an epoch is its whole batches. The rows left over begin the next.
+bool states_steps_per_epoch(const Options& run) {
+  return run.value("steps_per_epoch").holds<int64_t>();
+}
+
 int64_t rows_of_epoch(const Options& run, int64_t batch, std::optional<int64_t> data_rows) {
-  if (run.has("steps_per_epoch")) {
+  if (states_steps_per_epoch(run)) {
     const int64_t most = data_rows.value_or(int64_t{1} << 60U) / batch;
     if (run.integer("steps_per_epoch") > most) {
       run.refuse("steps_per_epoch", std::format("the data holds only {} whole batches", most));
@@ -20,6 +23,9 @@ int64_t rows_of_epoch(const Options& run, int64_t batch, std::optional<int64_t> 
   }
   if (!data_rows) {
     throw Refusal("the data has no end, and so no epochs; set run.steps_per_epoch, or count steps");
+  }
+  if (run.is("steps_per_epoch", "all_data")) {
+    return *data_rows;
   }
   if (*data_rows < batch) {
     throw Refusal(std::format(
@@ -39,18 +45,22 @@ void RunLength::resolve_default(Options& run) {
 }
 
 bool RunLength::counts_epochs(Configuration& configuration) {
-  return configuration.core("run").has("epochs") || configuration.core("eval").is("every", "epoch");
+  const Options& checkpoint = *configuration.component(Kind::checkpointer).options;
+  return configuration.core("run").has("epochs") ||
+         configuration.core("eval").is("every", "epoch") ||
+         (checkpoint.find("every") != nullptr && checkpoint.is("every", "epoch"));
 }
 
 RunLength::RunLength(Configuration& configuration, int64_t first_step,
-                     std::optional<int64_t> data_rows)
+                     std::optional<int64_t> data_rows, int64_t rows_short)
     : eval_(&configuration.core("eval")),
       sizes_(configuration.core("data")),
-      rows_before_(sizes_.through(first_step)) {
+      rows_before_(sizes_.through(first_step) + rows_short) {
   const Options& run = configuration.core("run");
   if (counts_epochs(configuration)) {
     epoch_rows_ = rows_of_epoch(run, configuration.core("data").integer("batch_size"), data_rows);
-  } else if (run.has("steps_per_epoch")) {
+    has_whole_batches_ = !run.is("steps_per_epoch", "all_data");
+  } else if (states_steps_per_epoch(run)) {
     run.refuse("steps_per_epoch", R"(it has no effect without run.epochs or eval.every = "epoch")");
   }
   if (eval_->has("target_loss") && !evaluates_on_the_way(*eval_)) {
@@ -64,10 +74,7 @@ RunLength::RunLength(Configuration& configuration, int64_t first_step,
     end_by("more_steps", first_step + std::min(run.integer("more_steps"), INT64_MAX - first_step));
   }
   if (run.has("epochs")) {
-    // The margin keeps 0.29 of 100 steps from being 28.
-    const double rows = run.real("epochs") * static_cast<double>(epoch_rows_) * (1 + 1e-15);
-    end_by("epochs",
-           sizes_.last_step_within(rows_before_ + static_cast<int64_t>(std::min(rows, 0x1p61))));
+    end_by_epochs(run.real("epochs"));
   }
   if (last_step_ <= first_step) {
     run.refuse(limit_, limit_ == "epochs"
@@ -86,6 +93,29 @@ void RunLength::end_by(const char* option, int64_t step) {
   }
 }
 
+void RunLength::end_by_epochs(double epochs) {
+  // The margin keeps 0.29 of 100 steps from being 28.
+  const double rows = epochs * static_cast<double>(epoch_rows_) * (1 + 1e-15);
+  const int64_t end = rows_before_ + static_cast<int64_t>(std::min(rows, 0x1p61));
+  const int64_t whole = sizes_.last_step_within(end);
+  const bool has_short_step = !has_whole_batches_ && sizes_.through(whole) < end;
+  end_by("epochs", whole + (has_short_step ? 1 : 0));
+  if (has_short_step && last_step_ == whole + 1) {
+    last_step_lacks_ = sizes_.through(last_step_) - end;
+  }
+}
+
+int64_t RunLength::epochs_through(int64_t step) const {
+  const int64_t rows = has_whole_batches_
+                           ? sizes_.through(step + 1) - 1
+                           : sizes_.through(step) - (step >= last_step_ ? last_step_lacks_ : 0);
+  return std::max<int64_t>(0, rows - rows_before_) / epoch_rows_;
+}
+
+bool RunLength::ends_epoch_in(int64_t after, int64_t last) const {
+  return last > 0 && epochs_through(last) > epochs_through(std::max<int64_t>(after, 0));
+}
+
 bool RunLength::evaluates(int64_t step) const {
   if (step == last_step_ || !evaluates_on_the_way(*eval_)) {
     return step == last_step_;
@@ -93,10 +123,7 @@ bool RunLength::evaluates(int64_t step) const {
   if (!eval_->is("every", "epoch")) {
     return step % eval_->integer("every") == 0;
   }
-  const auto epoch_of = [&](int64_t one) {
-    return (sizes_.through(one) - rows_before_ - 1) / epoch_rows_;
-  };
-  return epoch_of(step + 1) > epoch_of(step);
+  return ends_epoch_in(step - 1, step);
 }
 
 bool RunLength::reaches_target(const std::map<std::string, double>& evaluation) const {

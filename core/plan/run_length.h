@@ -14,8 +14,10 @@ namespace trainer {
 class RunLength {
  public:
   /// `first_step` is that at which the run first began, and `data_rows` are those of one pass, if
-  /// the data has an end. Throws a Refusal if the options leave no step.
-  RunLength(Configuration& configuration, int64_t first_step, std::optional<int64_t> data_rows);
+  /// the data has an end. `rows_short` is Progress's. Throws a Refusal if the options leave no
+  /// step.
+  RunLength(Configuration& configuration, int64_t first_step, std::optional<int64_t> data_rows,
+            int64_t rows_short = 0);
 
   /// Gives `run.steps` its default, if no end is given.
   static void resolve_default(Options& run);
@@ -24,6 +26,11 @@ class RunLength {
   static bool evaluates_on_the_way(const Options& eval) { return eval.value("every") != Value(0); }
 
   int64_t last_step() const { return last_step_; }
+  /// A last step that ends the epochs takes only the rows that are left of them.
+  int64_t rows_of_last_step() const { return sizes_.of(last_step_) - last_step_lacks_; }
+  int64_t last_step_lacks() const { return last_step_lacks_; }
+  /// Whether an epoch ends at a step after `after`, up to and with `last`.
+  bool ends_epoch_in(int64_t after, int64_t last) const;
   bool evaluates(int64_t step) const;
   /// By the metrics of a step's evaluation, which are empty if it had none.
   bool reaches_target(const std::map<std::string, double>& evaluation) const;
@@ -37,13 +44,18 @@ class RunLength {
 
  private:
   void end_by(const char* option, int64_t step);
+  void end_by_epochs(double epochs);
+  int64_t epochs_through(int64_t step) const;
 
   const Options* eval_;
   BatchSizes sizes_;
   int64_t rows_before_;
   /// 0 if nothing counts in epochs.
   int64_t epoch_rows_ = 0;
+  /// As in Model Zoo: an epoch ends with the last step that fits into it, and no step is short.
+  bool has_whole_batches_ = false;
   int64_t last_step_ = INT64_MAX;
+  int64_t last_step_lacks_ = 0;
   /// The option that sets it.
   std::string limit_;
 };

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <format>
 #include <iterator>
+#include <map>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include <trainer/api/error.h>
@@ -13,6 +15,8 @@
 #include "config/assignment.h"
 #include "loop/run_folder.h"
 #include "loop/setting_filter.h"
+#include "restore/begun_run.h"
+#include "restore/run_log.h"
 
 namespace trainer {
 
@@ -42,6 +46,25 @@ bool is_abandoned(const FoundCheckpoint& found, const StoredCheckpoint& stored,
   const auto branch = scalars.find({"run", "branch"});
   return branch != scalars.end() && branch->second.holds<int64_t>() &&
          identity_of_run_in(run).has_abandoned(branch->second.integer(), stored);
+}
+
+/// Empty if the folder has no record of a run.
+Settings recorded_checkpoint_options(const fs::path& run) {
+  const fs::path config = RunFolder::config_file(run);
+  return exists(config)
+             ? settings_under(with_moved_paths(read_settings(config), run), {std::string(prefix)})
+             : Settings();
+}
+
+/// A stop may have saved a step before its evaluation, whose result is then only in the log.
+std::optional<double> metric_of(const FoundCheckpoint& found, const std::string& metric,
+                                const std::map<int64_t, double>& logged) {
+  const StateScalars& scalars = found.stored().scalars();
+  if (const auto own = scalars.find({"run", "evaluation", metric}); own != scalars.end()) {
+    return own->second.real();
+  }
+  const auto late = logged.find(found.step());
+  return late != logged.end() ? std::optional(late->second) : std::nullopt;
 }
 
 Settings choosing(const std::string& name) {
@@ -223,11 +246,9 @@ std::vector<StoredCheckpoint> CheckpointFinder::list(const fs::path& run_dir) {
     return !found.empty();
   };
   // The run's own options say where it saves, which need not be inside its folder.
-  const fs::path config = RunFolder::config_file(folder);
+  const Settings recorded = recorded_checkpoint_options(folder);
   const bool is_found =
-      (exists(config) &&
-       ask({create(settings_under(read_settings(config), {std::string(prefix)}) + overrides_)})) ||
-      ask(candidates());
+      (!recorded.empty() && ask({create(recorded + overrides_)})) || ask(candidates());
   if (!is_found) {
     ask(create_all({{.key = "checkpoint.dir", .value = folder.string(), .origin = "its name"}}));
   }
@@ -254,17 +275,33 @@ FoundCheckpoint CheckpointFinder::open_listed(const StoredCheckpoint& stored) {
   return {std::move(reader), stored.path, stated_};
 }
 
+// One that is damaged counts, so that opening it says what is wrong.
+bool CheckpointFinder::is_of_run(const StoredCheckpoint& stored, const std::string& id) {
+  try {
+    return id.empty() || open_listed(stored).text_at({"run", "id"}) == id;
+  } catch (const Damage& damage) {
+    log::debug(damage.what());
+    return true;
+  }
+}
+
+std::vector<StoredCheckpoint> CheckpointFinder::list_own(const fs::path& run_dir) {
+  std::vector<StoredCheckpoint> stored = list(run_dir);
+  const std::string id = identity_of_run_in(run_dir).id;
+  std::erase_if(stored, [&](const StoredCheckpoint& one) { return !is_of_run(one, id); });
+  return stored;
+}
+
 // A run may save beside the later steps of the program that it took over from.
 std::vector<StoredCheckpoint> CheckpointFinder::up_to_its_own(
     const std::string& run, std::vector<StoredCheckpoint> stored) {
   const std::string id = identity_of_run_in(run).id;
-  try {
-    while (!id.empty() && !stored.empty() &&
-           open_listed(stored.back()).text_at({"run", "id"}).empty()) {
-      stored.pop_back();
+  for (auto one = stored.end(); one != stored.begin();) {
+    if (!is_of_run(*--one, id)) {
+      one = stored.erase(one);
+    } else if (one->tier == persistent_tier) {
+      break;
     }
-  } catch (const Damage& damage) {
-    log::debug(damage.what());
   }
   if (stored.empty()) {
     throw Refusal(std::format("the run in {} has saved no checkpoint of its own", run));
@@ -293,21 +330,35 @@ FoundCheckpoint CheckpointFinder::open_newest(const std::string& run,
   return open_listed(*persistent);
 }
 
+sdk::Retention::Best CheckpointFinder::ranking_of(const fs::path& run) {
+  const auto section = checkpoint_section(recorded_checkpoint_options(run), *catalog_);
+  const Options& options = *section->component().options;
+  const bool ranks = options.find("keep_best_mode") != nullptr;
+  return (ranks ? sdk::Retention::from(options, true).best : std::nullopt)
+      .value_or(sdk::Retention::Best());
+}
+
 FoundCheckpoint CheckpointFinder::open_best(const std::string& run,
                                             const std::vector<StoredCheckpoint>& stored) {
+  const sdk::Retention::Best ranking = ranking_of(run);
+  const std::map<int64_t, double> logged = evaluations_in(run, ranking.metric);
+  const std::string id = identity_of_run_in(run).id;
   std::optional<FoundCheckpoint> best;
-  double lowest = 0;
-  for (const StoredCheckpoint& checkpoint : stored) {
-    if (checkpoint.tier != persistent_tier) {
+  double best_value = 0;
+  std::optional<std::string> validation_set;
+  for (const StoredCheckpoint& checkpoint : std::views::reverse(stored)) {
+    if (checkpoint.tier != persistent_tier || !is_of_run(checkpoint, id)) {
       continue;
     }
     try {
       FoundCheckpoint found = open_listed(checkpoint);
-      const StateScalars& scalars = found.stored().scalars();
-      const auto loss = scalars.find({"run", "evaluation", "loss"});
-      if (loss != scalars.end() && (!best || loss->second.real() <= lowest)) {
-        lowest = loss->second.real();
+      const std::optional<double> value = metric_of(found, ranking.metric, logged);
+      const std::string its_set = found.text_at({"data", "evaluation_fingerprint"});
+      if (value && its_set == validation_set.value_or(its_set) &&
+          (!best || !ranking.is_as_good(best_value, *value))) {
+        best_value = *value;
         best = std::move(found);
+        validation_set = its_set;
       }
     } catch (const Damage& damage) {
       log::warning(std::format("passing over step {}: {}", checkpoint.step, damage.what()));
@@ -317,6 +368,16 @@ FoundCheckpoint CheckpointFinder::open_best(const std::string& run,
     throw Refusal(std::format(
         "none of the checkpoints in {} was evaluated, so none is the best; name a step instead",
         run));
+  }
+  const auto better = std::ranges::min_element(logged, [&](const auto& one, const auto& other) {
+    return !ranking.is_as_good(other.second, one.second);
+  });
+  if (better != logged.end() && better->first != best->step() &&
+      !ranking.is_as_good(best_value, better->second)) {
+    throw Refusal(std::format(
+        "the best evaluation of {0} was that of step {1} ({2} {3:.4g}), which has no checkpoint. "
+        "The best that is left is {0}@{4} ({2} {5:.4g}); name that to use it",
+        run, better->first, ranking.metric, better->second, best->step(), best_value));
   }
   return *std::move(best);
 }
@@ -358,6 +419,10 @@ FoundCheckpoint CheckpointFinder::open_in_run(const std::string& run,
         (latest == nullptr || checkpoint.tier == persistent_tier)) {
       latest = &checkpoint;
     }
+  }
+  if (latest != nullptr && !is_of_run(*latest, identity_of_run_in(run).id)) {
+    throw Refusal(std::format("{} was not saved by the run in {}; to use it anyway, name its path",
+                              latest->path.string(), run));
   }
   if (latest != nullptr) {
     return open_listed(*latest);

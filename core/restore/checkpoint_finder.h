@@ -9,6 +9,7 @@
 
 #include <trainer/api/checkpointer.h>
 #include <trainer/api/published_models.h>
+#include <trainer/sdk/checkpoint/retention.h>
 
 #include "config/section.h"
 #include "loader/catalog.h"
@@ -33,6 +34,8 @@ class CheckpointFinder {
 
   /// Of a run, or in a folder of checkpoints. Oldest first.
   std::vector<StoredCheckpoint> list(const std::filesystem::path& run_dir);
+  /// The same without those of other runs and programs, for which it opens each.
+  std::vector<StoredCheckpoint> list_own(const std::filesystem::path& run_dir);
 
   /// `name` is a checkpoint's path, RUN, RUN@STEP or RUN@best; failing those, a model's name on a
   /// hub. The result needs this finder alive.
@@ -82,6 +85,9 @@ class CheckpointFinder {
   std::vector<StoredCheckpoint> up_to_its_own(const std::string& run,
                                               std::vector<StoredCheckpoint> stored);
   FoundCheckpoint open_newest(const std::string& run, const std::vector<StoredCheckpoint>& stored);
+  bool is_of_run(const StoredCheckpoint& stored, const std::string& id);
+  /// What the run's `keep_best` goes by.
+  sdk::Retention::Best ranking_of(const std::filesystem::path& run);
   FoundCheckpoint open_best(const std::string& run, const std::vector<StoredCheckpoint>& stored);
 
   Catalog* catalog_;

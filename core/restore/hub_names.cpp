@@ -23,11 +23,6 @@ std::string name_of_no_path(const Setting* setting) {
 
 }  // namespace
 
-const Setting* setting_of(const Settings& settings, std::string_view key) {
-  const auto found = std::ranges::find(settings.rbegin(), settings.rend(), key, &Setting::key);
-  return found == settings.rend() ? nullptr : &*found;
-}
-
 std::filesystem::path path_in(const Setting& setting) {
   const auto [section, name] = split_first(setting.key);
   Options options(section);

@@ -10,9 +10,6 @@
 
 namespace trainer {
 
-/// The one that counts; null if the key is not set.
-const Setting* setting_of(const Settings& settings, std::string_view key);
-
 /// As the host would make it for an option that is a path.
 std::filesystem::path path_in(const Setting& setting);
 

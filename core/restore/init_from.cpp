@@ -13,6 +13,7 @@
 #include "restore/checkpoint_finder.h"
 #include "restore/hub_names.h"
 #include "restore/inherited_transforms.h"
+#include "restore/kept_options.h"
 #include "restore/tokenizer_source.h"
 
 namespace trainer {
@@ -25,35 +26,11 @@ constexpr const char* frozen_dtype_key = "precision.frozen_dtype";
   throw Refusal(std::format("{}: {}{}", source_key, error.what(), advice));
 }
 
-/// The run that these settings go on with. The fields are empty if it has not begun.
-struct BegunRun {
-  BegunRun(const Settings& settings, const std::filesystem::path& file, Catalog& catalog) {
-    Configuration configuration(without_tokenizer(settings), catalog);
-    resolve_run_dir(configuration, file);
-    std::error_code ignored;
-    if (const std::filesystem::path folder = configuration.core("run").string("dir");
-        exists(RunFolder::identity_file(folder), ignored)) {
-      dir = folder;
-      if (exists(RunFolder::config_file(folder), ignored)) {
-        recorded = read_settings(RunFolder::config_file(folder));
-      }
-      const auto chosen = configuration.component(Kind::checkpointer);
-      resumes = !recorded.empty() && !configuration.core("run").is("resume", "never") &&
-                chosen.factory != nullptr &&
-                !chosen.create<Checkpointer>()->list(folder, read_identity(folder).id).empty();
-    }
-  }
-
-  /// Whether it goes on from a checkpoint of its own, after starting from this source.
-  bool has_left(const Setting& source) const {
-    const Setting* before = setting_of(recorded, source_key);
-    return resumes && before != nullptr && path_in(*before) == path_in(source);
-  }
-
-  std::filesystem::path dir;
-  Settings recorded;
-  bool resumes = false;
-};
+/// Whether the run goes on from a checkpoint of its own, after starting from this source.
+bool has_left_source(const BegunRun& begun, const Setting& source) {
+  const Setting* before = setting_of(begun.recorded, source_key);
+  return begun.resumes && before != nullptr && is_same_source(path_in(*before), path_in(source));
+}
 
 /// The smallest type that holds its matrices as they are. Adapters do not count.
 std::string exact_dtype(const CheckpointReader& source) {
@@ -89,11 +66,6 @@ Settings settings_to_inherit(const Settings& settings, const BegunRun& begun, Ca
     }
     return begun.recorded;
   }
-}
-
-Value value_in(const Settings& settings, std::string_view key) {
-  const Setting* setting = setting_of(settings, key);
-  return setting == nullptr ? Value() : setting->value;
 }
 
 bool differ(const Value& mine, const Value& theirs) {
@@ -210,30 +182,29 @@ void refuse_own(const FoundCheckpoint& source, const Checkpointer& checkpointer,
 
 }  // namespace
 
-Settings with_inherited_model(const Settings& settings, const std::filesystem::path& file,
-                              Catalog& catalog) {
+Settings with_inherited_model(const Settings& settings, const BegunRun& begun, Catalog& catalog) {
   const bool has_source = !value_in(settings, source_key).empty();
   if (!has_source && !tokenizer_path(settings)) {
     return settings;
   }
-  const BegunRun begun(settings, file, catalog);
   const Settings pinned = begun.resumes ? begun.recorded : Settings();
   CheckpointFinder finder(catalog, {});
   Settings all = settings;
   if (is_tokenizer_gone(all)) {
     resolve_hub_name(all, tokenizer_key, finder, pinned);
   }
-  bool keeps_its_tokenizer = false;
+  const Setting* tokenizer = setting_of(all, tokenizer_key);
+  bool keeps_its_tokenizer = tokenizer != nullptr && is_kept(tokenizer->origin);
   if (has_source) {
     resolve_hub_name(all, source_key, finder, pinned);
     // What has become of the source since must not change a run that no longer needs it.
-    const bool has_left = begun.has_left(*setting_of(all, source_key));
+    const bool has_left = has_left_source(begun, *setting_of(all, source_key));
     const Settings theirs = has_left ? begun.recorded : settings_to_inherit(all, begun, catalog);
     if (has_left) {
       const Settings length = settings_under(theirs, {"data.sequence_length"});
       all.insert(all.begin(), length.begin(), length.end());
     }
-    keeps_its_tokenizer = has_left && !tells_tokenizer(all);
+    keeps_its_tokenizer |= has_left && !tells_tokenizer(all);
     inherit_model(theirs, all);
     inherit_transforms(theirs, all, catalog);
     const Settings held = settings_under(theirs, {frozen_dtype_key});
@@ -250,6 +221,13 @@ Settings with_inherited_model(const Settings& settings, const std::filesystem::p
   }
   resolve_tokenizer_name(all, finder);
   return all;
+}
+
+bool is_same_source(const std::filesystem::path& before, const std::filesystem::path& now) {
+  const auto is_there = [](const std::string& path) {
+    return sdk::is_present(path) || sdk::is_present(path.substr(0, path.rfind('@')));
+  };
+  return before == now || (before.filename() == now.filename() && !is_there(before));
 }
 
 void check_init_options(Configuration& configuration) {

@@ -8,14 +8,17 @@
 #include "config/configuration.h"
 #include "loop/assembly.h"
 #include "loop/run_state.h"
+#include "restore/begun_run.h"
 #include "restore/load_states.h"
 
 namespace trainer {
 
 /// `settings`, after what the checkpoint that they name says of its model and its tokenizer, and
-/// with paths in place of hub names. `file` is where they came from, if anywhere.
-Settings with_inherited_model(const Settings& settings, const std::filesystem::path& file,
-                              Catalog& catalog);
+/// with paths in place of hub names.
+Settings with_inherited_model(const Settings& settings, const BegunRun& begun, Catalog& catalog);
+
+/// Whether `run.init_from` names what it did before, which may have moved.
+bool is_same_source(const std::filesystem::path& before, const std::filesystem::path& now);
 
 /// Refuses options that only make sense with `run.init_from`, and those that it needs but lacks.
 void check_init_options(Configuration& configuration);

@@ -4,6 +4,11 @@
 #include <format>
 #include <string_view>
 
+#include <trainer/sdk/io/spelling.h>
+
+#include "restore/init_from.h"
+#include "restore/kept_options.h"
+
 namespace trainer {
 namespace {
 
@@ -31,6 +36,9 @@ Change in_context(const OptionChange& option, const SavedRun& saved, Configurati
       (key.ends_with(".filter") || key.ends_with(".role") || key == frozen) &&
       std::ranges::count(saved.settings, frozen, &Setting::key) > 0) {
     change.rule = OnResume::fixed;
+  } else if (key == "run.init_from" && !option.before.empty() && !option.after.empty() &&
+             is_same_source(option.before.string(), option.after.string())) {
+    change.rule = OnResume::harmless;
   } else if ((key == "data.batch_size" || key.starts_with("data.rampup.")) &&
              RunLength::counts_epochs(configuration)) {
     change = {change.text + ", and epochs are counted by the batch", OnResume::fixed};
@@ -55,15 +63,16 @@ std::vector<std::string> check_changes(const SavedRun& saved, Configuration& con
                                        const RunLength& length,
                                        const std::string& data_fingerprint) {
   using enum OnResume;
+  const Options& run = configuration.core("run");
   std::vector<Change> changes;
-  for (const OptionChange& option : configuration.changes_since(saved.settings)) {
+  for (const OptionChange& option :
+       configuration.changes_since(with_moved_paths(saved.settings, run.string("dir")))) {
     changes.push_back(in_context(option, saved, configuration));
   }
   if (data_fingerprint != saved.record.data_fingerprint) {
     changes.push_back({"the training data has changed", guarded});
   }
 
-  const Options& run = configuration.core("run");
   const int64_t step = saved.record.progress.step;
   const auto refusal = [&](std::string_view state, const std::string& lines,
                            std::string_view other_remedy) {
@@ -89,6 +98,9 @@ std::vector<std::string> check_changes(const SavedRun& saved, Configuration& con
 
   std::vector<std::string> texts(changes.size());
   std::ranges::transform(changes, texts.begin(), &Change::text);
+  if (const std::vector<std::string> kept = describe_kept_options(configuration); !kept.empty()) {
+    texts.push_back("kept from the run's last start: " + sdk::join(kept, ", "));
+  }
   return texts;
 }
 

@@ -110,6 +110,7 @@ ResumePoint::ResumePoint(const Assembly& assembly, const RunFolder& folder,
     return;
   }
   newest_listed_ = remaining_.empty() ? -1 : remaining_.back().step;
+  has_listed_persistent_ = std::ranges::any_of(remaining_, is_shared);
   if (goes_back_) {
     keep_only(run_.integer("resume"));
   }

@@ -41,6 +41,7 @@ class ResumePoint {
   bool goes_back() const { return goes_back_; }
   /// The newest step that the checkpointer found, usable or not; -1 for none.
   int64_t newest_listed() const { return newest_listed_; }
+  bool has_listed_persistent() const { return has_listed_persistent_; }
 
   /// Fills the state from `saved`. If it cannot, it moves on to the next older checkpoint and
   /// returns nothing, or throws a Refusal with every reason if all are damaged.
@@ -65,6 +66,7 @@ class ResumePoint {
   const Options& run_;
   bool goes_back_ = false;
   int64_t newest_listed_ = -1;
+  bool has_listed_persistent_ = false;
   /// Oldest first. The path is empty where this host has none.
   std::vector<StoredCheckpoint> remaining_;
   std::optional<SavedRun> saved_;

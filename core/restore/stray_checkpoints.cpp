@@ -4,9 +4,11 @@
 #include <format>
 
 #include <trainer/api/log.h>
+#include <trainer/sdk/io/file.h>
 
 #include "loop/setting_filter.h"
 #include "restore/checkpoint_finder.h"
+#include "restore/run_log.h"
 
 namespace trainer {
 
@@ -32,6 +34,25 @@ void check_no_checkpoint_is_missed(const ResumePoint& resume, const RunFolder& f
       "{}. To go on from there, use the [checkpoint] options in {}; to give it up, name another "
       "step as run.resume, or choose another run.dir",
       finding, RunFolder::config_file(folder.path()).string()));
+}
+
+void check_no_checkpoint_is_lost(const ResumePoint& resume, const RunFolder& folder) {
+  if (resume.goes_back() || folder.identity().id.empty() || resume.has_listed_persistent()) {
+    return;
+  }
+  const std::optional<StoredCheckpoint> last = last_commit_in(folder.path());
+  if (!last || last->tier != persistent_tier) {
+    return;
+  }
+  // From a local checkpoint the run can go on, unless it would then save beneath a missing mount.
+  if (resume.saved() != nullptr && sdk::is_inside(last->path, folder.path())) {
+    return;
+  }
+  throw Refusal(std::format(
+      "the run in {} has committed step {} as {}, but no checkpoint is there now. Mount that "
+      "volume, or name the folder that has them as checkpoint.dir; to start again, set "
+      "run.resume=never, or choose another run.dir",
+      folder.path().string(), last->step, last->path.string()));
 }
 
 void check_no_checkpoint_is_taken(const ResumePoint& resume, const RunFolder& folder,

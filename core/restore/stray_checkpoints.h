@@ -10,6 +10,9 @@ namespace trainer {
 void check_no_checkpoint_is_missed(const ResumePoint& resume, const RunFolder& folder,
                                    Catalog& catalog);
 
+/// A run whose checkpoints have all gone, as with a volume that is not mounted, would start again.
+void check_no_checkpoint_is_lost(const ResumePoint& resume, const RunFolder& folder);
+
 /// A run may move, and leave its checkpoints behind; two folders may not share them.
 void check_no_checkpoint_is_taken(const ResumePoint& resume, const RunFolder& folder,
                                   Catalog& catalog);

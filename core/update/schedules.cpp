@@ -60,7 +60,28 @@ void Schedules::check(const std::set<std::string>& all_tags, bool has_weight_dec
   }
 }
 
+double Schedules::value(const Scheduler& scheduler, int64_t applied, double base) const {
+  const auto found = std::ranges::find(schedules_, &scheduler,
+                                       [](const Schedule& one) { return one.scheduler.get(); });
+  return scheduler.value(applied, base) * rewarming_.factor(found - schedules_.begin(), applied);
+}
+
+Rewarming Schedules::rewarming_from(const Schedules& shorter, int64_t applied, double base) const {
+  // As long as a first warm-up would be: a tenth of what is left, within bounds.
+  const int64_t left = run_steps_ - applied;
+  Rewarming rewarming{.from = applied,
+                      .updates = std::min(left, std::clamp<int64_t>(left / 10, 10, 1000))};
+  for (size_t index = 0; index < schedules_.size(); ++index) {
+    const double last = shorter.value(*shorter.schedules_.at(index).scheduler, applied - 1, base);
+    const double next = schedules_[index].scheduler->value(applied, base);
+    rewarming.shares.push_back(
+        schedules_[index].quantity == Quantity::rate && next > 0 ? std::max(0.0, last / next) : 1);
+  }
+  return rewarming;
+}
+
 void Schedules::start(int64_t run_steps) {
+  run_steps_ = run_steps;
   for (const Schedule& schedule : schedules_) {
     schedule.scheduler->start(
         {.run_steps = run_steps, .is_outermost = &schedule == &schedules_.front()});

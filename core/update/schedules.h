@@ -5,11 +5,13 @@
 #include <memory>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <trainer/api/scheduler.h>
 
 #include "config/configuration.h"
+#include "update/rewarming.h"
 
 namespace trainer {
 
@@ -28,6 +30,13 @@ class Schedules {
   void check(const std::set<std::string>& all_tags, bool has_weight_decay) const;
   void start(int64_t run_steps);
 
+  /// Of one of these schedulers, with the warm-up of a run that was lengthened.
+  double value(const Scheduler& scheduler, int64_t applied, double base) const;
+  void set_rewarming(Rewarming rewarming) { rewarming_ = std::move(rewarming); }
+  /// What leads to these curves from the last learning rates of `shorter`, which has the same
+  /// schedules and has served `applied` updates.
+  Rewarming rewarming_from(const Schedules& shorter, int64_t applied, double base) const;
+
  private:
   struct Schedule {
     std::unique_ptr<Scheduler> scheduler;
@@ -36,6 +45,8 @@ class Schedules {
   };
 
   std::vector<Schedule> schedules_;
+  int64_t run_steps_ = 0;
+  Rewarming rewarming_;
 };
 
 }  // namespace trainer

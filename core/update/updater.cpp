@@ -10,6 +10,8 @@
 #include <trainer/sdk/io/spelling.h>
 #include <trainer/sdk/ops/ops.h>
 
+#include "loop/setting_filter.h"
+
 namespace trainer {
 namespace {
 
@@ -28,6 +30,15 @@ bool throughout(int64_t steps, const std::function<bool(int64_t)>& holds) {
     }
   }
   return holds(steps - 1);
+}
+
+/// Whoever changes more of a schedule than its length has asked for that very curve.
+bool is_only_lengthened(std::vector<OptionChange> changes) {
+  std::erase_if(changes, [](const auto& change) { return !change.key.starts_with("scheduler."); });
+  return !changes.empty() && std::ranges::all_of(changes, [](const OptionChange& change) {
+    return change.key.ends_with(".steps") && change.before.holds<int64_t>() &&
+           change.after.holds<int64_t>() && change.after.integer() > change.before.integer();
+  });
 }
 
 }  // namespace
@@ -117,6 +128,30 @@ void Updater::start(int64_t run_steps) {
   schedules_.start(run_steps);
   warn_of_idle_rates(run_steps);
   warn_of_idle_decays(run_steps);
+  warn_of_idle_decay_options();
+}
+
+void Updater::resume(Configuration& configuration, const Settings& recorded, RunRecord& record,
+                     Catalog& catalog) {
+  const int64_t applied = record.progress.updates;
+  if (applied > 0 && is_only_lengthened(configuration.changes_since(recorded))) {
+    Configuration before(without_a_machine(settings_under(recorded, {"scheduler."})), catalog);
+    Schedules shorter(before);
+    shorter.start(applied);  // The record has the lengths that it took from the run's.
+    shorter.set_rewarming(record.rewarming);
+    record.rewarming =
+        schedules_.rewarming_from(shorter, applied, prototype_->base_learning_rate());
+  }
+  schedules_.set_rewarming(record.rewarming);
+}
+
+void Updater::warn_of_idle_decay_options() const {
+  const bool decays = std::ranges::any_of(members_, [](const Member& member) {
+    return member.decay_driver != nullptr || member.optimizer->base_weight_decay().value_or(0) > 0;
+  });
+  if (!decays && chosen_.options->find("weight_decay_on") != nullptr) {
+    chosen_.options->warn_of_no_effect("weight_decay_on", "while optimizer.weight_decay is 0");
+  }
 }
 
 const Options& Updater::options_for(const Member& member) const {
@@ -208,8 +243,8 @@ std::vector<std::string> Updater::describe() const {
 }
 
 std::vector<double> Updater::schedule(int64_t applied) const {
-  const auto driven = [applied](const Scheduler* driver, double base) {
-    return driver != nullptr ? driver->value(applied, base) : base;
+  const auto driven = [&](const Scheduler* driver, double base) {
+    return driver != nullptr ? schedules_.value(*driver, applied, base) : base;
   };
   std::vector<double> values{driven(&schedules_.outermost(), prototype_->base_learning_rate())};
   for (const Member& member : members_) {

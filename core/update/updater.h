@@ -26,6 +26,10 @@ class Updater {
   void choose_groups(const ModelGraph& graph);
   void declare(Network& network, Mesh& mesh);
   void start(int64_t run_steps);
+  /// Once started, for a run that goes on from `record`, which was saved with the `recorded`
+  /// options. Brings the record's rewarming up to date.
+  void resume(Configuration& configuration, const Settings& recorded, RunRecord& record,
+              Catalog& catalog);
 
   bool is_replayable() const { return prototype_->as<Replayable>() != nullptr; }
   /// With the roots of their state.
@@ -65,6 +69,7 @@ class Updater {
   std::unique_ptr<Options> options_of(const ParameterGroup& group) const;
   const Options& options_for(const Member& member) const;
   void warn_of_idle_rates(int64_t run_steps) const;
+  void warn_of_idle_decay_options() const;
   void warn_of_idle_decays(int64_t run_steps) const;
   void skip_if_unused(Member& member, const at::Tensor& squared_norm) const;
 

@@ -56,7 +56,7 @@ def test_a_ruined_snapshot_gives_way_to_the_one_before_and_its_checkpoint_too(ru
     run.train({"transform.saboteur.spike_after": 10, "checkpoint.every": 10, "checkpoint.keep": 9})
     first, second = run.events("rollback")
     assert (first["step"], second["step"], second["first_row"], second["rows"]) == (10, 5, 20, 28)
-    assert run.checkpoint_names() == {"5", "10", "10.set-aside", "20", "30"}
+    assert run.checkpoint_names() == {"0", "5", "10", "10.set-aside", "20", "30"}
     assert run.outcome() == by_hand(run)
 
 
@@ -64,7 +64,7 @@ def test_the_skipped_rows_are_part_of_the_state(run):
     # The replay from step 10 stops at 12, before the step that is to pass over its rows.
     stop = {"transform.saboteur.spike_after": 13, "transform.saboteur.signal_on_replay": True}
     run.train(stop | signal_at(12, signal.SIGTERM), expect=PREEMPTED)
-    assert run.steps_of("rollback") == [10] and run.steps_of("checkpoint") == [12]
+    assert run.steps_of("rollback") == [10] and run.steps_of("checkpoint") == [0, 12]
     run.train({"transform.saboteur.spike_after": []})
     assert len(run.events("rollback")) == 1 and run.outcome() == by_hand(run)
 
@@ -82,7 +82,34 @@ def test_after_a_resume_from_ruined_weights_it_goes_back_to_a_checkpoint(run):
     ruin = {"transform.saboteur.spike_after": 12}
     run.train(ruin | signal_at(12, signal.SIGTERM), expect=PREEMPTED)
     run.train({"transform.saboteur.spike_after": []})
-    assert run.steps_of("rollback") == [12, 10] and run.outcome() == by_hand(run)
+    assert run.steps_of("rollback") == [12, 0] and run.last("rollback")["first_row"] == 20
+    assert run.outcome() == by_hand(run)
+
+
+def test_a_divergence_that_recurs_gives_the_same_bits_whatever_is_saved_or_killed(workspace):
+    # The threshold is so low that mere noise diverges, again and again, up to the limit.
+    options = GUARD | {"run.spike_threshold": 1.01, "run.max_rollbacks": 16, "optimizer.lr": 0.1}
+    options |= {"run.steps": 400, "scheduler.name": "constant", "scheduler.steps": None}
+    options |= {"precision.dtype": "fp32", "transform.saboteur.signal_at": []}
+
+    def history(run):
+        run.train(expect=FAILED)
+        rollbacks = [(one["diverged_step"], one["skip_steps"]) for one in run.events("rollback")]
+        return rollbacks, run.last("step")["step"], run.last("step")["loss"]
+
+    straight = Run(workspace, "straight", options)
+    expected = history(straight)
+    before = (
+        next(one for one in straight.events("rollback") if one["rows"] > 4)["diverged_step"] - 1
+    )
+
+    assert history(Run(workspace, "saved", options | {"checkpoint.at_steps": [before]})) == expected
+    stopped = Run(workspace, "stopped", options | {"checkpoint.keep": 1})
+    stopped.train(signal_at(before, signal.SIGTERM), expect=PREEMPTED)
+    assert history(stopped) == expected
+    killed = Run(workspace, "killed", options | {"checkpoint.every": 7, "checkpoint.keep": 1})
+    killed.train(signal_at(before, signal.SIGKILL), expect=-signal.SIGKILL)
+    assert history(killed) == expected
 
 
 def test_a_loss_that_stays_non_finite_ends_the_run_at_the_limit(run):

@@ -101,7 +101,7 @@ def test_a_new_batch_size_goes_on_from_the_next_row(run):
 
 def test_options_that_would_miss_the_checkpoints_do_not_start_again(run):
     run.train({"run.steps": 5, "checkpoint.dir": "elsewhere"})
-    assert "elsewhere/5" in run.refusal()
+    assert "elsewhere/5" in run.refusal({"checkpoint.dir": "other"})
     assert "elsewhere/5" in run.refusal({"checkpoint.name": "none"})
 
 

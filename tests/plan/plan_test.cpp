@@ -78,12 +78,14 @@ int64_t last_step(const std::string& run, int64_t first_step = 0) {
 
 TEST_CASE("the earliest end wins, and all but `steps` count from the run's first step") {
   CHECK(last_step("") == 1000);
-  CHECK(last_step("epochs = 200") == 2000);
-  CHECK(last_step("epochs = 0.55") == 5);
+  CHECK(last_step("epochs = 200") == 2150);
+  CHECK(last_step("epochs = 0.55") == 6);
+  CHECK(last_step("epochs = 200\nsteps_per_epoch = 'whole_batches'") == 2000);
+  CHECK(last_step("epochs = 0.55\nsteps_per_epoch = 'whole_batches'") == 5);
   CHECK(last_step("epochs = 2\nsteps_per_epoch = 7") == 14);
   CHECK(last_step("more_steps = 30\nsteps = 100", 80) == 100);
   CHECK(last_step("more_steps = 30", 80) == 110);
-  CHECK(last_step("epochs = 3", 25) == 55);
+  CHECK(last_step("epochs = 3", 25) == 58);
   check_mentions(refusal_of([] { last_step("steps = 80", 80); }),
                  {"run.steps", "begin at step 80"});
   check_mentions(refusal_of([] { last_step("epochs = 0.01"); }), {"less than one step"});
@@ -91,8 +93,36 @@ TEST_CASE("the earliest end wins, and all but `steps` count from the run's first
   check_mentions(refusal_of([] { last_step("steps_per_epoch = 5"); }), {"no effect"});
 }
 
-TEST_CASE("on a ramp an epoch takes more steps, and ends with the last that fits") {
-  Configured configuration("run.epochs = 3\neval.every = 'epoch'\n" + ramp(1, 3, 4, 6));
+TEST_CASE("epochs take each row equally often, however a run is lengthened") {
+  std::mt19937 dice(2);  // NOLINT(cert-msc*,bugprone-random-generator-seed)
+  const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(dice() % most); };
+  for (int trial = 0; trial < 30; ++trial) {
+    const int64_t data_rows = up_to(40);
+    const int64_t start = up_to(5);
+    const std::string data = ramp(start, 2, start + (2 * up_to(3)), up_to(60));
+    const BatchSizes sizes = sizes_of(data);
+    int64_t step = 0;
+    int64_t rows = 0;
+    int64_t rows_short = 0;
+    for (int64_t epochs = up_to(3); epochs < 8; epochs += up_to(3)) {
+      Configured configuration(std::format("run.epochs = {}\n{}", epochs, data));
+      const RunLength length(*configuration, 0, data_rows, rows_short);
+      for (; step < length.last_step(); ++step) {
+        const int64_t before = rows;
+        rows += step + 1 == length.last_step() ? length.rows_of_last_step() : sizes.of(step + 1);
+        REQUIRE(length.ends_epoch_in(step, step + 1) == (rows / data_rows > before / data_rows));
+      }
+      REQUIRE(rows == epochs * data_rows);
+      rows_short += length.last_step_lacks();
+    }
+  }
+}
+
+TEST_CASE(
+    "on a ramp an epoch of whole batches takes more steps, and ends with the last that fits") {
+  Configured configuration(
+      "run = {epochs = 3, steps_per_epoch = 'whole_batches'}\neval.every = 'epoch'\n" +
+      ramp(1, 3, 4, 6));
   const RunLength length(*configuration, 0, 9);
   std::vector<int64_t> evaluated;
   for (int64_t step = 1; step <= length.last_step(); ++step) {

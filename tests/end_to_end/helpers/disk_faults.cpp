@@ -3,7 +3,10 @@
 //   DISK_FAULT_PATH   the writes, syncs and renames of paths that hold this text are affected,
 //   DISK_FAULT_AFTER  once this many have gone through; many in a row on one path count as three
 //   DISK_FAULT        kill: SIGKILL; full: fail with ENOSPC; a path: wait until that file exists
+//                     close: only the closing of files that were written fails, as on NFS
+//                     no-folder-renames: only the renaming of folders fails, as on gcsfuse
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -29,9 +32,13 @@ std::string path_of(int descriptor) {
   return std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(descriptor), ignored);
 }
 
-bool fails(const std::string& path) {
+/// `kind` names a fault that strikes this call alone.
+bool fails(const std::string& path, const std::string& kind = "") {
   static std::atomic<int> counted{0};
-  if (path.find(variable("DISK_FAULT_PATH")) == std::string::npos) {
+  const std::string fault = variable("DISK_FAULT");
+  const bool is_particular = fault == "close" || fault == "no-folder-renames";
+  if (path.find(variable("DISK_FAULT_PATH")) == std::string::npos ||
+      kind != (is_particular ? fault : "")) {
     return false;
   }
   thread_local std::string previous;
@@ -41,9 +48,8 @@ bool fails(const std::string& path) {
     counted += repeats < 3 ? 1 : 0;
     return false;
   }
-  const std::string fault = variable("DISK_FAULT");
-  if (fault == "full") {
-    errno = ENOSPC;
+  if (fault == "full" || is_particular) {
+    errno = fault == "no-folder-renames" ? EMFILE : ENOSPC;
     return true;
   }
   if (fault == "kill") {
@@ -74,7 +80,17 @@ int fsync(int descriptor) {
 }
 
 int rename(const char* from, const char* to) noexcept {
-  return fails(from) ? -1 : real<decltype(rename)>("rename")(from, to);
+  std::error_code ignored;
+  const bool is_refused = fails(from) || (std::filesystem::is_directory(from, ignored) &&
+                                          fails(from, "no-folder-renames"));
+  return is_refused ? -1 : real<decltype(rename)>("rename")(from, to);
+}
+
+int close(int descriptor) {
+  const bool was_written = (fcntl(descriptor, F_GETFL) & O_ACCMODE) == O_WRONLY;
+  const std::string path = was_written ? path_of(descriptor) : "";
+  const int result = real<decltype(close)>("close")(descriptor);
+  return was_written && fails(path, "close") ? -1 : result;
 }
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

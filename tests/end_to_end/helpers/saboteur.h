@@ -23,7 +23,8 @@ class Saboteur final : public Transform {
       options.declare(name, OptionType::integer, help)
           .list()
           .by_default(Value::List{})
-          .on_resume(OnResume::harmless);
+          .on_resume(OnResume::harmless)
+          .per_start();
     };
     declare_steps("nan_gradient_at", "The steps whose gradient gets a NaN");
     declare_steps("nan_weight_at", "The steps after which a weight is NaN");
@@ -34,14 +35,16 @@ class Saboteur final : public Transform {
     declare_steps("spike_after", "The steps after which the weights are far too large, once");
     options.declare("signal_on_replay", OptionType::boolean, "Raise it only after the spike")
         .by_default(false)
-        .on_resume(OnResume::harmless);
+        .on_resume(OnResume::harmless)
+        .per_start();
     options.declare("poison", OptionType::string, "The layer whose output is NaN at the token `!`");
     options.declare("counts_tokens", OptionType::boolean, "Add the metric mean_token")
         .by_default(false);
     options.declare("has_state", OptionType::boolean, "Declare a tensor").by_default(false);
     options.declare("signal", OptionType::integer, "Its number")
         .by_default(SIGTERM)
-        .on_resume(OnResume::harmless);
+        .on_resume(OnResume::harmless)
+        .per_start();
   }
 
   explicit Saboteur(Options& options) : options_(options) {}

@@ -1,0 +1,44 @@
+"""A run that a release has stopped ends as it would have there, whatever the defaults are now."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+from installed import BUILD, events, run
+
+PROGRAM = BUILD / "bin/trainer"
+ARCHIVES = sorted((Path(__file__).parent / "stopped").glob("*.tar.xz"))
+assert ARCHIVES
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name.removesuffix(".tar.xz"))
+def stopped(request, tmp_path):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+@pytest.mark.parametrize("repeats_the_command", [True, False])
+def test_each_ends_at_its_planned_step_with_the_same_losses(stopped, repeats_the_command):
+    for name, expected in json.loads((stopped / "expected.json").read_text()).items():
+        flags = expected["flags"] if repeats_the_command else []
+        run(PROGRAM, *flags, f"--run.dir={name}", cwd=stopped)
+        assert events(stopped / name, "restore")[-1]["step"] == 3, name
+        # Not to the bit, since the processor may be another.
+        losses = [event["loss"] for event in events(stopped / name, "step")]
+        assert losses == pytest.approx(expected["losses"], rel=1e-5), name
+        evaluations = {event["step"]: event["loss"] for event in events(stopped / name, "eval")}
+        assert evaluations == pytest.approx(dict(expected["evaluations"]), rel=1e-5), name
+
+
+def test_a_second_resume_keeps_their_behaviour_and_a_longer_run_its_derived_schedule(stopped):
+    for name in ("epochs-orbax", "splits-mdl"):
+        run(PROGRAM, f"--run.dir={name}", cwd=stopped)
+    run(PROGRAM, "--run.dir=epochs-orbax", "--run.epochs=4", cwd=stopped)
+    run(PROGRAM, "--run.dir=splits-mdl", "--run.steps=12", cwd=stopped)
+    assert {event["rows"] for event in events(stopped / "epochs-orbax", "step")} == {4}
+    for name in ("epochs-orbax", "splits-mdl"):
+        assert events(stopped / name, "done")[-1]["step"] == 12
+        scheduler = (stopped / name / "config.toml").read_text().partition("[scheduler]")[2]
+        assert "\nsteps = 12" in scheduler
