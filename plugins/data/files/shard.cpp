@@ -11,7 +11,7 @@
 namespace trainer::data {
 namespace {
 
-constexpr uint32_t shard_version = 2;
+constexpr uint32_t shard_version = 1;
 constexpr size_t shard_header_size = 256;
 constexpr size_t digest_size = 32;
 
@@ -21,6 +21,7 @@ constexpr int64_t usual_tokens_per_shard = 1 << 25;
 // In the header.
 constexpr uint32_t examples_flag = 1;
 constexpr uint32_t successor_flag = 2;
+constexpr uint32_t checksums_flag = 4;
 
 // A document's entry is its first token, and these.
 constexpr uint64_t example_flag = uint64_t{1} << 63U;
@@ -50,8 +51,7 @@ void append_as(std::string& bytes, std::span<const TokenId> tokens) {
 Shard::Shard(Blob blob) : blob_(std::move(blob)) {
   const std::string whole_header = blob_.read(0, shard_header_size);
   sdk::ByteReader header(std::string_view(whole_header).substr(magic.size()), name());
-  const auto version = header.fixed<uint32_t>();
-  if (version > shard_version) {
+  if (const auto version = header.fixed<uint32_t>(); version > shard_version) {
     throw Refusal(std::format("{} has version {}, and this trainer reads up to {}; upgrade it",
                               name(), version, shard_version));
   }
@@ -69,7 +69,7 @@ Shard::Shard(Blob blob) : blob_(std::move(blob)) {
   if (!std::has_single_bit(bytes_per_token) || bytes_per_token > 4 || documents > size) {
     sdk::damaged(name(), "its header is not valid");
   }
-  has_block_checksums_ = version >= 2;
+  has_block_checksums_ = (flags & checksums_flag) != 0;
   if (has_block_checksums_) {
     blob_.verify_reads();
   }
@@ -205,8 +205,8 @@ void ShardWriter::emit_shard(bool is_last) {
   sdk::put_fixed<uint64_t>(header, shard.size);
   sdk::put_fixed<uint64_t>(header, shard.entries.size() / sizeof(uint64_t));
   sdk::put_fixed(header, shard.largest_id);
-  sdk::put_fixed<uint32_t>(header,
-                           (has_examples ? examples_flag : 0) | (is_last ? 0 : successor_flag));
+  sdk::put_fixed<uint32_t>(
+      header, checksums_flag | (has_examples ? examples_flag : 0) | (is_last ? 0 : successor_flag));
   header +=
       sdk::Hasher().update(std::string_view(shard.bytes).substr(shard_header_size)).hex_digest();
   sdk::put_text(header, tokenizer_->text_digest());

@@ -63,7 +63,7 @@ class Shard final : public TokenFile {
   int64_t documents() const { return documents_; }
   Document document(int64_t index) const;
 
-  /// Those of version 1 have none, so nothing is verified as they are read.
+  /// If it has none, nothing is verified as they are read.
   bool has_block_checksums() const { return has_block_checksums_; }
   /// Reads all of it, and throws Damage unless it has the digest in its header.
   void verify_digest() const;
