@@ -185,8 +185,8 @@ def test_an_interrupted_tokenizing_leaves_nothing_and_a_killed_one_nothing_after
         process.send_signal(signal.SIGINT)
         go_on.touch()
     assert process.returncode == -signal.SIGINT
-    assert os.listdir(workspace) == ["a.txt"]
+    assert {path.name for path in workspace.iterdir()} == {"a.txt"}
 
     trainer(*command, cwd=workspace, env=disk_fault("kill", "000001"), expect=-signal.SIGKILL)
     trainer(*command, cwd=workspace)
-    assert sorted(os.listdir(workspace)) == ["a.txt", "t"]
+    assert {path.name for path in workspace.iterdir()} == {"a.txt", "t"}

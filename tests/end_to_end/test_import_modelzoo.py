@@ -223,6 +223,7 @@ def test_anchors_and_any_encoding_give_the_same_job(workspace):
         job["run"]["steps"],
     ) == (10, 2, 0.01, 1000)
     assert job["data"]["eval"] == job["data"]["train"] == f"{workspace}/2024/*.h5"
+    assert job["data"]["as_listed"]
     assert translate(workspace, text.replace("\n", "\r\n").encode("utf-16")) == job
 
 

@@ -1,10 +1,9 @@
 """A resume with another mixture continues each source where it was."""
 
 import json
-import signal
 
 import pytest
-from driver import PREEMPTED, Run, signal_at, trainer
+from driver import Run, trainer
 
 EXAMPLES = 40
 MIXTURE = {"data.train": None, "data.mix.0.train": "a.jsonl", "data.mix.1.train": "b.jsonl"}
@@ -67,7 +66,7 @@ def test_training_reads_the_examples_that_follow(run):
     run.train(weights(1, 1) | {"run.steps": 3, "run.resume": 2})
     assert run.last("step")["targets"] == sum(n + 2 for n in (6, 7, 2, 3))
 
-    alone = {key: None for key in MIXTURE} | {"data.train": "a.jsonl", "run.steps": 2}
+    alone = dict.fromkeys(MIXTURE) | {"data.train": "a.jsonl", "run.steps": 2}
     base = sibling(run, "base", alone)
     base.train()
     states = {"run.init_from": "base", "run.init_states": ["model", "data"], "optimizer.lr": 1e-4}
@@ -76,16 +75,18 @@ def test_training_reads_the_examples_that_follow(run):
     assert later.last("step")["targets"] == sum(n + 2 for n in (8, 9, 0, 1))
 
 
-def test_a_changed_mixture_survives_a_stop_and_a_rollback_bit_for_bit(run):
-    job = {"run.on_divergence": "rollback", "run.steps": 16}
+def test_a_changed_mixture_survives_a_stop_and_a_rollback_to_before_the_change(run):
+    job = {"run.on_divergence": "rollback", "run.steps": 16, "checkpoint.every": 5}
+    job["transform.saboteur.spike_after"] = 10
     straight, stopped = (sibling(run, name, job) for name in ("straight", "stopped"))
-    changed = weights(1, 3) | {"transform.saboteur.spike_after": 12}
+    changed = weights(1, 3)
     for one in (straight, stopped):
-        one.train(weights(3, 1) | signal_at(7, signal.SIGTERM), expect=PREEMPTED)
-    straight.train(changed | signal_at(7, signal.SIGTERM))
-    stopped.train(changed | signal_at(9, signal.SIGTERM), expect=PREEMPTED)
-    stopped.train(changed | signal_at(9, signal.SIGTERM))
-    assert straight.events("rollback") and stopped.outcome() == straight.outcome()
+        one.train(weights(3, 1) | {"run.steps": 7})
+    straight.train(changed)
+    for last in (9, 13, 16):
+        stopped.train(changed | {"run.steps": last})
+    assert straight.last("rollback")["step"] < 7
+    assert stopped.outcome() == straight.outcome()
 
 
 def test_model_zoos_order_cannot_continue_under_other_weights(run):

@@ -41,6 +41,9 @@ for number in range(140):  # More than are kept open.
     sample = [tokens[:, :-1], np.ones((2, 4)), tokens[:, 1:]]
     write(f"many/{number}.h5", np.stack(sample, 1).astype(np.int32))
 
+with h5py.File(Path(sys.argv[1], "plain.h5"), "w") as file:
+    file["data"] = np.full((1000, 3, 4), 0x1234, np.int32)
+
 write("unmasked/a.h5", np.zeros((3, 3, 4), np.int32))
 write("preference/a.h5", np.ones((3, 6, 4), np.int32))
 write("reals/a.h5", np.ones(50, np.float32))

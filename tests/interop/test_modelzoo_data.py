@@ -79,3 +79,13 @@ def test_r6_a_run_resumes_bit_for_bit_while_it_saves_hdf5_too(data, name):
         digests.append(json.loads(last)["state_digest"])
         shutil.rmtree(folder)
     assert digests[0] == digests[1]
+
+
+def test_an_edit_of_any_sample_is_noticed_at_a_resume(data):
+    file = Path(shutil.copy(data / "plain.h5", data / "edited.h5"))
+    job = [f"--data.train={file}", *MODEL, "--data.sequence_length=4", f"--run.dir={data}/edited"]
+    run(TRAINER, *job, "--run.steps=1")
+    sample = (0x1234).to_bytes(4, "little") * 12
+    file.write_bytes(file.read_bytes().replace(sample * 2, sample + b"\1" + sample[1:], 1))
+    with pytest.raises(RuntimeError, match="the training data has changed"):
+        run(TRAINER, *job, "--run.steps=2")
