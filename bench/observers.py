@@ -16,7 +16,7 @@ PLANS = [
     ("small", ["--ckpt=none", "--model.recompute=layer"]),
     ("gpt2", []),
     ("gpt2", ["--ckpt=none"]),
-    ("gpt2", ["--transform.lora.rank=8"]),
+    ("gpt2", ["--transform.lora.rank=8", "--transform.lora.targets=*"]),
 ]
 
 

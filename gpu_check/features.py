@@ -58,7 +58,11 @@ FEATURES: dict[str, Options] = {
     "bf16_moment": {"optimizer.first_moment_dtype": "bf16", "optimizer.amsgrad": "true"},
     "rollback": {"run.on_divergence": "rollback", "checkpoint.every": 3},
     "emergency": {"checkpoint.name": "emergency", "checkpoint.local_every": 2},
-    "lora": {"transform.lora.alpha": 32, "transform.lora.dropout": 0.1},
+    "lora": {
+        "transform.lora.alpha": 32,
+        "transform.lora.dropout": 0.1,
+        "transform.lora.targets": "*",
+    },
     "frozen_bf16": {"transform.lora.alpha": 32, "precision.frozen_dtype": "bf16"},
     "static": {"transform.sparsity.sparsity": 0.5},
     "gmp": CHANGING_MASKS

@@ -5,7 +5,7 @@ import tarfile
 import tomllib
 
 import pytest
-from driver import DONE, FAILED, REPOSITORY, make_text, refusal, trainer
+from driver import DONE, FAILED, REPOSITORY, Run, make_text, refusal, trainer
 
 GOLDEN = REPOSITORY / "tests/fixtures/maxtext"
 TINY = {
@@ -265,6 +265,17 @@ def test_local_json_lines_are_read_for_their_epochs(job):
     )
     assert config["data"]["train"] == str(job.workspace / "*.jsonl")
     assert len(job.train("--data.tokenizer=bytes")) == 3
+
+
+def test_their_files_epochs_and_checkpoints_are_not_chosen_by_our_defaults(job):
+    # Seven sequences of eight tokens, which are three batches and a half.
+    for name, size in {"train": 32, "test": 24}.items():
+        (job.workspace / f"{name}.jsonl").write_text(json.dumps({"text": make_text(size)}))
+    files = {"dataset_type": "hf", "hf_path": "json", "tokenizer_path": "."}
+    files |= {"hf_train_files": "*.jsonl", "hf_eval_files": "test.jsonl"}
+    job.imported(steps=100, eval_interval=1, **files)
+    assert [step["rows"] for step in job.train("--data.tokenizer=bytes")] == [2, 2, 2]
+    assert Run(job.workspace, "out/r/trainer").steps_of("checkpoint") == [3]
 
 
 def test_a_run_goes_on_from_its_own_checkpoint_before_any_other(job):

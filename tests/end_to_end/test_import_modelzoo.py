@@ -173,6 +173,15 @@ def test_their_defaults_hold_for_adapters_and_the_first_masks(workspace, sparsit
     assert masks["init_method"] == "random"
 
 
+def test_their_rules_hold_for_epochs_files_and_what_is_kept(workspace):
+    loop = {"num_epochs": 2, "checkpoint_steps": 4}
+    job = translate(workspace, FLAT | {"eval_input": ROWS, "runconfig": loop})
+    assert job["run"]["steps_per_epoch"] == "whole_batches"
+    assert (job["checkpoint"]["keep_best"], job["data"]["as_listed"]) == (0, True)
+    stated = translate(workspace, FLAT | {"runconfig": loop | {"steps_per_epoch": 5}})
+    assert stated["run"]["steps_per_epoch"] == 5
+
+
 def test_what_a_failed_import_leaves_does_not_train_the_demo(workspace):
     (workspace / "job.toml").touch()
     assert "sets nothing" in refusal("job.toml", cwd=workspace)

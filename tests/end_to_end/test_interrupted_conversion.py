@@ -17,6 +17,10 @@ def arguments(source, target):
     return ["ckpt", "convert", source, f"{OUT}/copy", f"--to={target}"]
 
 
+def names_in(folder):
+    return [path.name for path in folder.iterdir()]
+
+
 def files_in(folder):
     return sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
 
@@ -53,7 +57,7 @@ def test_a_conversion_under_nohup_outlives_its_terminal(workspace, straight):
         process.send_signal(signal.SIGHUP)
         release.touch()
         assert process.wait(DEADLINE_SECONDS) == 0
-    assert os.listdir(workspace / OUT) == ["copy"]
+    assert names_in(workspace / OUT) == ["copy"]
 
 
 @each_format
@@ -62,9 +66,9 @@ def test_a_retry_removes_what_a_kill_has_left(workspace, straight, target):
         pass
     assert files_in(workspace)
     trainer(*arguments(straight.dir, target), cwd=workspace)
-    assert os.listdir(workspace / OUT) == ["copy"]
+    assert names_in(workspace / OUT) == ["copy"]
     if target != "hf":
-        assert len(os.listdir(workspace / OUT / "copy")) == 1
+        assert len(names_in(workspace / OUT / "copy")) == 1
 
 
 @each_format

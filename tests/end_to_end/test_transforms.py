@@ -13,7 +13,7 @@ def entry(name, **options):
     return {f"transform.{name}.{key.replace('__', '.')}": value for key, value in options.items()}
 
 
-LORA = entry("lora", rank=4, alpha=8, dropout=0.1)
+LORA = entry("lora", rank=4, alpha=8, dropout=0.1, targets="*")
 RIGL = entry(
     "sparsity", algorithm="rigl", sparsity=[0.3, 0.5, 0.6], drop_fraction=[0.3, 0.1], update__freq=4
 )

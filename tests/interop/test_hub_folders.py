@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import huggingface_hub
@@ -30,7 +31,7 @@ def put_in_sharing_cache(cache, source):
         for path in chain:
             path.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, chain[-1])
-        for link, target in zip(chain, chain[1:], strict=False):
+        for link, target in pairwise(chain):
             link.symlink_to(os.path.relpath(target, link.parent))
     (repository / "refs").mkdir()
     (repository / "refs/main").write_text(COMMIT)

@@ -48,6 +48,7 @@ void translate_saves(Translation& keys, bool is_multi_tier) {
   } else {
     keys.set("checkpoint.keep", "all", keep_key);
   }
+  keys.set("checkpoint.keep_best", 0, "as in MaxText");
   keys.set("checkpoint.async", keys.boolean("async_checkpointing", true), "async_checkpointing");
   keys.set("checkpoint.final", keys.boolean("save_checkpoint_on_completion", true),
            "save_checkpoint_on_completion");

@@ -53,6 +53,9 @@ void translate_files(Translation& keys, const std::string& type, const std::stri
   const std::filesystem::path folder = keys.text("hf_data_dir");
   keys.set(option, absolute_path(folder / keys.text(files_key)), files_key);
   keys.set("data.format", "jsonl", "hf_path");
+  if (split == "train") {
+    keys.set("data.as_listed", true, "MaxText reads every file that is named");
+  }
 }
 
 void translate_tokenizer(Translation& keys, const std::string& type) {
@@ -138,6 +141,7 @@ void translate_data(Translation& keys) {
     // That pipeline repeats its data without end.
     if (type != "c4_mlperf") {
       keys.set("run.epochs", take_count(keys, "num_epoch", 1), "num_epoch");
+      keys.set("run.steps_per_epoch", "whole_batches", "MaxText takes no partial batch");
     }
   }
   keys.pass_over("eval_interval eval_steps target_eval_loss", "There is no evaluation");

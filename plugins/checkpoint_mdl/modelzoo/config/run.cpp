@@ -99,6 +99,8 @@ void translate_saving(ConfigTranslation& books, const Sections& sections) {
     books.note(
         "Model Zoo would save no checkpoint. This run does, unless you set checkpoint.name = "
         "\"none\".");
+  } else {
+    books.set("checkpoint.keep_best", 0, "as in Model Zoo");
   }
   books.carry(sections.either("runconfig.max_checkpoints", "KeepNCheckpoints", "n"),
               "checkpoint.keep", steps > 0 ? Value("all") : Value());
@@ -115,7 +117,7 @@ void translate_length(ConfigTranslation& books, const Sections& sections) {
   books.carry(loop + "num_steps", "run.more_steps");
   books.carry(loop + "num_epochs", "run.epochs");
   if (books.has(loop + "num_epochs")) {
-    books.carry(loop + "steps_per_epoch", "run.steps_per_epoch");
+    books.carry(loop + "steps_per_epoch", "run.steps_per_epoch", "whole_batches");
   } else if (!books.has(loop + "max_steps") && !books.has(loop + "num_steps")) {
     books.refuse(loop + "max_steps", "one of max_steps, num_steps and num_epochs is needed");
   }
