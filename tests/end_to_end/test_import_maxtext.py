@@ -137,7 +137,12 @@ def test_a_lone_file_gets_maxtexts_defaults_and_their_data_stops_the_run(job):
     assert config["optimizer"].items() >= {"lr": 3e-5, "weight_decay_on": "all"}.items()
     assert config["checkpoint"].items() >= {"every": 10000, "keep": "all"}.items()
     assert config["data"].items() >= {"batch_size": 24, "packing": True, "eval_fraction": 0}.items()
-    assert config["run"] == {"steps": 150001, "epochs": 1, "seed": 0}
+    assert config["run"] == {
+        "steps": 150001,
+        "epochs": 1,
+        "steps_per_epoch": "whole_batches",
+        "seed": 0,
+    }
     assert "secret" not in job.text
     assert config["data"]["tokenizer"].startswith("/replace/")
     assert "/replace/data.train" in refusal("job.toml", "--data.tokenizer=bytes", cwd=job.workspace)

@@ -109,8 +109,8 @@ def test_k1_after_going_back_the_new_steps_are_kept_and_resumed_from(workspace, 
     run.train()
     assert run.steps_of("restore") == [10, 15]
     assert run.outcome() == straight.outcome()
-    flip_a_byte(run.checkpoint(15))
-    assert "cannot be restored" in run.refusal({"run.resume": 15})
+    flip_a_byte(run.checkpoint(20))
+    assert "cannot be restored" in run.refusal({"run.resume": 20})
 
 
 def test_r14_a_kill_while_steps_are_set_aside_does_not_bring_them_back(workspace, straight):
@@ -129,7 +129,7 @@ def test_never_takes_another_model_but_not_another_runs_folder(workspace, straig
     }
     assert "belongs to another run" in run.refusal(borrowed)
     shutil.copytree(straight.dir, run.dir)
-    run.train()
+    run.train({"checkpoint.every": 10})  # By time, the age of the copied run would make a save due.
     assert run.checkpoint_names() == {"2", "10.set-aside", "20.set-aside", "30.set-aside"}
 
 
