@@ -15,29 +15,13 @@
 #include "loop/setting_filter.h"
 #include "observe/console_report.h"
 #include "restore/checkpoint_finder.h"
-#include "restore/hub_names.h"
+#include "restore/former_values.h"
 #include "restore/inherited_transforms.h"
 #include "restore/load_states.h"
 #include "restore/tokenizer_source.h"
 
 namespace trainer {
 namespace {
-
-/// A run that is older than an option of its data read that data as the option's former value does.
-void add_former_data_options(Settings& recorded, Catalog& catalog) {
-  const Setting* name = setting_of(recorded, "data.name");
-  if (name == nullptr || !name->value.holds<std::string>()) {
-    return;
-  }
-  Options options("data");
-  catalog.load(Kind::data, name->value.string()).declare(options);
-  for (const Option* option : options.declared()) {
-    if (const std::string key = "data." + option->name();
-        !option->former_value().empty() && setting_of(recorded, key) == nullptr) {
-      recorded.push_back({.key = key, .value = option->former_value(), .origin = "the run's age"});
-    }
-  }
-}
 
 /// What the checkpoint says of the model and the data, and nothing of the machine that trained it.
 Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides, Purpose purpose,
@@ -54,7 +38,7 @@ Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides, P
     std::erase_if(settings,
                   [](const Setting& setting) { return setting.key.starts_with("data.eval"); });
   } else {
-    add_former_data_options(settings, catalog);
+    add_former_values(settings, "data", Kind::data, catalog);
   }
   settings.insert(settings.end(), overrides.begin(), overrides.end());
   inherit_tokenizer(saved.settings(), settings);

@@ -10,6 +10,7 @@
 #include <trainer/sdk/io/spelling.h>
 
 #include "loop/setting_filter.h"
+#include "restore/former_values.h"
 #include "restore/hub_names.h"
 #include "update/transforms.h"
 
@@ -68,22 +69,9 @@ size_t place_among(std::vector<std::string>& names, const std::string& name, int
 
 Settings stored_transforms(const Settings& stored, Catalog& catalog) {
   Settings settings = settings_under(stored, {"transform."});
-  const std::vector<std::string> names = transform_names(settings);
-  for (size_t index = 0; index < names.size(); ++index) {
-    Options declared("transform");
-    try {
-      catalog.load(Kind::transform, names[index]).declare(declared);
-    } catch (const Refusal& refusal) {
-      log::debug(refusal.what());  // Whoever needs the transform says so.
-    }
-    for (const Option* option : declared.declared()) {
-      const std::string key = prefix_of(index) + option->name();
-      if (!option->former_value().empty() && setting_of(settings, key) == nullptr) {
-        settings.push_back({.key = key,
-                            .value = option->former_value(),
-                            .origin = "the default when the checkpoint was saved"});
-      }
-    }
+  const size_t count = transform_names(settings).size();
+  for (size_t index = 0; index < count; ++index) {
+    add_former_values(settings, std::format("transform.{}", index), Kind::transform, catalog);
   }
   return settings;
 }

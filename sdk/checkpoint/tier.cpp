@@ -13,7 +13,6 @@
 #include <trainer/sdk/checkpoint/probes.h>
 #include <trainer/sdk/checkpoint/share.h>
 #include <trainer/sdk/io/file.h>
-#include <trainer/sdk/io/file_system.h>
 
 namespace trainer::sdk {
 namespace {
@@ -38,24 +37,6 @@ fs::path free_name_beside(const fs::path& path) {
 }
 
 }  // namespace
-
-size_t publish(const fs::path& unfinished, const fs::path& committed) {
-  sync_tree(unfinished);
-  const size_t bytes = size_of_tree(unfinished);
-  // A file, unlike a folder, would be replaced.
-  if (is_present(committed)) {
-    throw Error(committed.string() + " has appeared meanwhile; move it away");
-  }
-  try {
-    rename_durably(unfinished, committed);
-  } catch (const FileError&) {
-    if (!is_present(unfinished)) {
-      file_system().rename(committed, unfinished);  // Renamed, but not durably.
-    }
-    throw;
-  }
-  return bytes;
-}
 
 Tier::Tier(std::string_view name, fs::path folder, const CheckpointFormat& format)
     : name_(name), folder_(std::move(folder)), format_(&format) {}

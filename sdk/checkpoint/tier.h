@@ -22,11 +22,9 @@
 #include <trainer/sdk/checkpoint/retention.h>
 #include <trainer/sdk/checkpoint/team.h>
 #include <trainer/sdk/io/folder_lock.h>
+#include <trainer/sdk/io/publish.h>
 
 namespace trainer::sdk {
-
-/// Steps 2 to 4. Returns the checkpoint's size. If it throws, there is none under the new name.
-size_t publish(const std::filesystem::path& unfinished, const std::filesystem::path& committed);
 
 /// Only rank 0 learns the size, and a name that is not the usual one.
 struct Commit {

@@ -5,7 +5,7 @@
 #include <format>
 #include <utility>
 
-#include <trainer/sdk/checkpoint/tier.h>
+#include <trainer/sdk/io/publish.h>
 
 namespace trainer::sdk {
 
