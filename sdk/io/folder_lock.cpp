@@ -1,11 +1,9 @@
 #include <trainer/sdk/io/folder_lock.h>
 
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <chrono>
 #include <format>
@@ -13,7 +11,7 @@
 #include <thread>
 #include <utility>
 
-#include <trainer/api/log.h>
+#include <trainer/sdk/io/lease.h>
 
 namespace trainer::sdk {
 namespace {
@@ -22,14 +20,8 @@ namespace fs = std::filesystem;
 
 // A killed holder keeps its lock until the system has torn it down, and a new holder takes a moment
 // to write its name.
-constexpr int attempts = 40;
+constexpr std::chrono::seconds patience{1};
 constexpr std::chrono::milliseconds pause{25};
-
-std::string this_process() {
-  std::array<char, 256> host{};
-  ::gethostname(host.data(), host.size() - 1);
-  return std::format("process {} on {}\n", ::getpid(), host.data());
-}
 
 std::string holder_of(const File& file) {
   constexpr size_t longest = 512;
@@ -40,12 +32,28 @@ std::string holder_of(const File& file) {
   return text.empty() ? "another process" : text;
 }
 
-/// False if the previous holder removed the file between our opening and locking it.
-bool still_has_its_name(const File& file) {
-  struct stat opened{};
-  struct stat named{};
-  return ::fstat(file.descriptor(), &opened) == 0 && ::stat(file.path().c_str(), &named) == 0 &&
-         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+bool names_this_process(const File& file) {
+  return Lease::signature().starts_with(holder_of(file) + '\n');
+}
+
+void sign(File& file) {
+  file.truncate(0);
+  file.append(Lease::signature());
+}
+
+/// Takes the file's name for a new file, so that a former holder who wakes up can tell.
+bool take_over(File& file) {
+  // Of two that come at once, the later has replaced the other's file by then.
+  constexpr std::chrono::milliseconds time_to_settle{100};
+  if (!still_has_its_name(file)) {
+    return false;
+  }
+  ::unlink(file.path().c_str());
+  file = File::open_to_append(file.path());
+  file.append(Lease::signature());
+  file.sync();
+  std::this_thread::sleep_for(time_to_settle);
+  return still_has_its_name(file) && names_this_process(file);
 }
 
 fs::path lock_file(const fs::path& folder, std::string_view purpose) {
@@ -58,8 +66,6 @@ FolderLock::FolderLock(const fs::path& folder, std::string_view purpose) : creat
   try {
     create_folders(folder);
     acquire(lock_file(folder, purpose), purpose);
-    file_->truncate(0);
-    file_->append(this_process());
   } catch (const FileError& error) {
     release();
     throw Refusal(error.what());
@@ -73,7 +79,8 @@ FolderLock::~FolderLock() {
 bool FolderLock::is_held(const fs::path& folder, std::string_view purpose) {
   try {
     const File file = File::open(lock_file(folder, purpose));
-    return ::flock(file.descriptor(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    return ::flock(file.descriptor(), LOCK_SH | LOCK_NB) != 0 &&
+           (errno == EWOULDBLOCK || Lease::is_held(file.path()));
   } catch (const FileError&) {
     return false;
   }
@@ -81,24 +88,25 @@ bool FolderLock::is_held(const fs::path& folder, std::string_view purpose) {
 
 bool FolderLock::is_held_here(const fs::path& folder, std::string_view purpose) {
   const fs::path path = lock_file(folder, purpose);
-  return is_present(path) && holder_of(File::open(path)) + '\n' == this_process();
+  return is_present(path) && names_this_process(File::open(path));
 }
 
 void FolderLock::acquire(const fs::path& path, std::string_view purpose) {
-  for (int attempt = 1;; ++attempt) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (true) {
+    const bool is_last_attempt = std::chrono::steady_clock::now() >= deadline;
     File file = File::open_to_append(path);
-    const bool locked = ::flock(file.descriptor(), LOCK_EX | LOCK_NB) == 0;
-    const std::error_code code = last_system_error();
-    const bool unsupported = !locked && code != std::errc::operation_would_block;
-    if (unsupported) {
-      log::warning(std::format("cannot lock {}: {}; take care that no second run uses this folder",
-                               path.string(), code.message()));
-    }
-    if (unsupported || (locked && still_has_its_name(file))) {
-      file_ = std::move(file);
+    if (::flock(file.descriptor(), LOCK_EX | LOCK_NB) == 0) {
+      // The previous holder may have removed the file between our opening and locking it.
+      if (still_has_its_name(file)) {
+        sign(file_.emplace(std::move(file)));
+        return;
+      }
+    } else if (errno != EWOULDBLOCK && !Lease::is_held(path) && take_over(file)) {
+      lease_ = std::make_unique<Lease>(file_.emplace(std::move(file)));
       return;
     }
-    if (attempt == attempts) {
+    if (is_last_attempt) {
       throw Refusal(
           std::format("the {} folder {} is in use by {}; wait for it to end, or choose "
                       "another folder",
@@ -109,6 +117,7 @@ void FolderLock::acquire(const fs::path& path, std::string_view purpose) {
 }
 
 void FolderLock::release() noexcept {
+  lease_.reset();
   if (file_ && still_has_its_name(*file_)) {
     ::unlink(file_->path().c_str());
   }

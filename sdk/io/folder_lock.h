@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string_view>
 
@@ -8,8 +9,10 @@
 
 namespace trainer::sdk {
 
+class Lease;
+
 /// Keeps a second process out of a folder. The system releases the lock when its holder dies, so
-/// none is ever stale.
+/// none is ever stale. Where the file system has no locks, a Lease takes its place.
 class FolderLock {
  public:
   /// Creates the folder if need be, and locks `.<purpose>.lock` in it; one folder can thus serve
@@ -32,6 +35,7 @@ class FolderLock {
 
   NewFolders created_;
   std::optional<File> file_;
+  std::unique_ptr<Lease> lease_;
 };
 
 }  // namespace trainer::sdk
