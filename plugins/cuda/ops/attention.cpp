@@ -93,8 +93,11 @@ at::Tensor attend(Engine& engine, Triple parts, const sdk::Attention& op) {
     // The same arithmetic, at a speed that tests can afford on any processor.
     parts = {parts[0].to(at::kFloat), parts[1].to(at::kFloat), parts[2].to(at::kFloat)};
   }
-  // The only fused kernel for fp32 or a mask knows no groups.
-  if (op.heads != op.kv_heads && (packed || op.qkv.scalar_type() == at::kFloat)) {
+  // Where FlashAttention cannot run, as before sm_80, the only fused kernel knows no groups, and
+  // LibTorch would store all the scores.
+  const bool takes_groups =
+      engine.has_flash && flash_takes(op.qkv.scalar_type(), op.head_dim) && !packed;
+  if (op.heads != op.kv_heads && !takes_groups) {
     parts[1] = parts[1].repeat_interleave(op.heads / op.kv_heads, 1);
     parts[2] = parts[2].repeat_interleave(op.heads / op.kv_heads, 1);
   }

@@ -1,6 +1,9 @@
 // How the shared cases run here, and the shapes at which our kernels take another path.
 #include <array>
 #include <map>
+#include <string_view>
+
+#include <ATen/record_function.h>
 
 #include <trainer/sdk/conformance/scenarios.h>
 
@@ -51,6 +54,30 @@ TEST_CASE("attention at one row length, which on a GPU goes to cuDNN") {
     check_agreement(ours.table, [](Side& side) { scenarios::attention(side, 128, false); },
                     {ours.backend->device(), at::kBFloat16, seed, 64});
   }
+}
+
+TEST_CASE("without FlashAttention, LibTorch's attention gets no grouped heads" *
+          doctest::skip(is_on_gpu())) {
+  static int calls = 0;
+  static int grouped_calls = 0;
+  const auto count = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
+    if (std::string_view(call.name()) == "aten::scaled_dot_product_attention") {
+      ++calls;
+      const auto heads_of = [&](size_t input) { return call.inputs()[input].toTensor().size(1); };
+      grouped_calls += heads_of(0) != heads_of(1) ? 1 : 0;
+    }
+    return nullptr;
+  };
+  const Started& ours = started(at::kHalf);
+  const at::CallbackHandle counter =
+      at::addThreadLocalCallback(at::RecordFunctionCallback(count).needsInputs(true));
+  for (uint64_t seed = 0; seed < 16; ++seed) {
+    check_agreement(ours.table, [](Side& side) { scenarios::attention(side, 16, false); },
+                    {ours.backend->device(), at::kHalf, seed, 8});
+  }
+  at::removeCallback(counter);
+  CHECK(calls > 0);
+  CHECK(grouped_calls == 0);
 }
 
 TEST_CASE("norms that are wide, and that have more tokens than blocks") {
