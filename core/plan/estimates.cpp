@@ -1,6 +1,7 @@
 #include "plan/estimates.h"
 
 #include <algorithm>
+#include <optional>
 #include <set>
 
 #include <trainer/sdk/system/resources.h>
@@ -82,6 +83,17 @@ SaveSizes save_sizes(const Assembly& assembly, int local_workers) {
           .is_on_device = !assembly.backend().memory().is_host()};
 }
 
+/// Less what the threads that are yet to start will reserve.
+std::optional<size_t> address_space_for(int64_t compute_threads) {
+  constexpr size_t stack = size_t{8} << 20U;
+  constexpr size_t other_threads = 24;
+  // The allocators map memory in large pieces, and the kernels' libraries load on first use.
+  constexpr size_t slack = size_t{256} << 20U;
+  const std::optional<size_t> left = sdk::address_space_left();
+  const size_t reserved = slack + ((compute_threads + other_threads) * stack);
+  return left ? std::optional(*left - std::min(*left, reserved)) : std::nullopt;
+}
+
 }  // namespace
 
 MemoryPlan plan_memory(const Assembly& assembly, at::ScalarType dtype, int local_workers) {
@@ -102,11 +114,12 @@ MemoryPlan plan_memory(const Assembly& assembly, at::ScalarType dtype, int local
   const size_t device_available =
       backend.available_bytes() / (backend.device().is_cpu() ? local_workers : 1);
   const bool is_on_host = assembly.backend().memory().is_host();
-  return {
+  MemoryPlan plan{
       .is_on_host = is_on_host,
       .trains = trains,
       .device_available = device_available,
       .host_available = is_on_host ? device_available : sdk::available_memory() / local_workers,
+      .address_space = address_space_for(assembly.configuration().core("run").integer("threads")),
       .weights = network.weight_bytes(),
       .gradients = trains ? network.weight_bytes() - network.frozen_bytes() : 0,
       .optimizer = network.state_bytes() - network.weight_bytes(),
@@ -119,6 +132,8 @@ MemoryPlan plan_memory(const Assembly& assembly, at::ScalarType dtype, int local
       .staging = saves.staging,
       .ram_disk = saves.ram_disk,
       .program = sdk::resident_memory()};
+  plan.keep_within_address_space();
+  return plan;
 }
 
 std::vector<size_t> needs_of_neighbours(World& world, size_t mine) {

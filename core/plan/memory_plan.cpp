@@ -74,11 +74,19 @@ size_t MemoryPlan::activations() const {
   return trains ? std::max(per_row * micro_batch_rows, per_evaluated_row * evaluated_rows) : 0;
 }
 
+void MemoryPlan::keep_within_address_space() {
+  if (address_space) {
+    host_available = std::min(host_available, *address_space + ram_disk);  // That is not mapped.
+    device_available = is_on_host ? host_available : device_available;
+  }
+}
+
 void MemoryPlan::take_what_is_left(std::span<const size_t> needs_of_others) {
   const size_t theirs = needs_of_others.size() * device_available;
   const size_t taken = std::reduce(needs_of_others.begin(), needs_of_others.end());
   if (is_on_host && taken < theirs) {
     host_available = device_available += theirs - taken;
+    keep_within_address_space();
   }
 }
 
@@ -141,12 +149,18 @@ std::string MemoryPlan::describe() const {
     return std::format("{} {} of {}:{}", place, describe_size(needed), describe_size(available),
                        parts.substr(std::min<size_t>(1, parts.size())));
   };
+  const std::string limit =
+      address_space && host_available == *address_space + ram_disk
+          ? "\nmore is free, but `ulimit -v` or `ulimit -d` limits this process; raise that limit"
+          : "";
   if (is_on_host) {
     return line("memory plan for a worker,", needed() + program, device_available + program,
-                on_device + on_host);
+                on_device + on_host) +
+           limit;
   }
   return line("memory plan for a worker's device,", needed(), device_available, on_device) + '\n' +
-         line("and for its host,", copies_of(*this) + program, host_available + program, on_host);
+         line("and for its host,", copies_of(*this) + program, host_available + program, on_host) +
+         limit;
 }
 
 Fields MemoryPlan::fields() const {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -18,6 +19,8 @@ struct MemoryPlan {
   /// This worker's share of what is free.
   size_t device_available = 0;
   size_t host_available = 0;
+  /// What `ulimit -v` or `ulimit -d` leaves to this process, whatever the others take.
+  std::optional<size_t> address_space;
 
   // On the device.
   size_t weights = 0;
@@ -48,6 +51,8 @@ struct MemoryPlan {
   /// What a peak is to be compared with: the process's resident memory, or else the device's.
   size_t expected_peak() const;
 
+  /// Lowers what is available on the host to `address_space`.
+  void keep_within_address_space();
   /// Where workers of unequal needs share a host's memory, adds what the others leave of theirs.
   void take_what_is_left(std::span<const size_t> needs_of_others);
   size_t needed() const { return without_activations() + activations(); }

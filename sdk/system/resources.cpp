@@ -1,5 +1,6 @@
 #include <trainer/sdk/system/resources.h>
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,6 +13,7 @@
 #include <string>
 #include <string_view>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace trainer::sdk {
@@ -165,6 +167,19 @@ size_t available_memory(const fs::path& root) {
     apply_limit("memory.limit_in_bytes", "memory.usage_in_bytes", "total_");
   }
   return bytes;
+}
+
+std::optional<size_t> address_space_left() {
+  std::optional<size_t> left;
+  for (const auto& [resource, usage] :
+       {std::pair(RLIMIT_AS, "VmSize:"), std::pair(RLIMIT_DATA, "VmData:")}) {
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+      const size_t used = to_number(read_field("/proc/self/status", usage)).value_or(0) * 1024;
+      const size_t room = limit.rlim_cur - std::min<size_t>(limit.rlim_cur, used);
+      left = std::min(left.value_or(room), room);
+    }
+  }
+  return left;
 }
 
 size_t resident_memory() {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <optional>
 #include <string>
 
 namespace trainer::sdk {
@@ -16,6 +17,10 @@ std::string identify_cores(const std::filesystem::path& root = "/");
 
 /// The memory that could still be taken without swapping or passing the container's limit.
 size_t available_memory(const std::filesystem::path& root = "/");
+
+/// What this process alone could still map within `ulimit -v` and `ulimit -d`; nothing if neither
+/// is set. Memory counts against these when it is reserved, used or not.
+std::optional<size_t> address_space_left();
 
 /// Of this process: now, and the most so far.
 size_t resident_memory();

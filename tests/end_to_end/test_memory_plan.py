@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import subprocess
 
 import pytest
@@ -76,3 +77,23 @@ def test_a_plan_that_cannot_fit_is_refused_before_anything_is_allocated(workspac
     assert "mesh.fsdp" in refused.stderr
     assert "optimizer " in refused.stderr
     assert not any(workspace.iterdir())
+
+
+def limited_to(gibibytes, limit=resource.RLIMIT_AS):
+    return {"preexec_fn": lambda: resource.setrlimit(limit, (int(gibibytes * 2**30),) * 2)}
+
+
+@measures_memory
+@pytest.mark.parametrize("limit", [resource.RLIMIT_AS, resource.RLIMIT_DATA], ids=["v", "d"])
+def test_a_model_beyond_ulimit_is_refused(workspace, limit):
+    flags = ["--model.preset=gpt2", "--data.train=synthetic", "--run.steps=1"]
+    refused = trainer(*flags, cwd=workspace, expect=REFUSED, **limited_to(2, limit))
+    assert "`ulimit -v` or `ulimit -d` limits this process" in refused.stderr
+
+
+@measures_memory
+def test_the_micro_batch_is_chosen_to_fit_within_ulimit(workspace):
+    flags = ["--model.preset=small", "--data.train=synthetic", "--data.batch_size=48"]
+    flags += ["--run.steps=1", "--precision.dtype=fp32", "--run.threads=2"]
+    trainer(*flags, "--run.dir=run", cwd=workspace, **limited_to(3))
+    assert 1 < Run(workspace).last("memory_plan")["micro_batch_size"] < 48

@@ -2,6 +2,8 @@
 // libtorch_cpu.so exports weak template symbols of the oneDNN that is built into it. Were they
 // global, a plugin's own oneDNN, of another version, would bind to them.
 #include <dlfcn.h>
+#include <malloc.h>
+#include <sys/resource.h>
 
 #include <csignal>
 #include <cstdio>
@@ -32,6 +34,13 @@ void skip_libtorchs_destructors() {
 #endif
 }
 
+// glibc reserves 64 MiB of addresses for each thread that allocates, which `ulimit -v` counts.
+void spare_a_limited_address_space() {
+  if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+    mallopt(M_ARENA_MAX, 1);  // NOLINT(concurrency-mt-unsafe): there is one thread.
+  }
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -40,6 +49,8 @@ int main(int argc, char** argv) {
   sigemptyset(&held);
   sigaddset(&held, SIGUSR1);
   pthread_sigmask(SIG_BLOCK, &held, nullptr);
+
+  spare_a_limited_address_space();
 
   std::error_code error;
   const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", error);
