@@ -27,13 +27,21 @@ constexpr std::array<Signal, 13> known_signals{{{"TERM", SIGTERM},
                                                 {"ILL", SIGILL},
                                                 {"FPE", SIGFPE}}};
 
+/// Whoever starts a run with one of these two ignored, as `nohup` does, wants it to go on. A shell
+/// ignores SIGINT for any job in a script's background, which says nothing of the user's wish.
+bool is_waived(int number) {
+  struct sigaction now{};
+  return (number == SIGHUP || number == SIGXCPU) && sigaction(number, nullptr, &now) == 0 &&
+         now.sa_handler == SIG_IGN;
+}
+
 }  // namespace
 
 std::vector<int> stop_signals(const Options& run) {
   const std::vector<std::string> chosen = run.strings("stop_signals");
   std::vector<int> numbers;
   for (const auto& [name, number] : known_signals) {
-    if (std::ranges::find(chosen, name) != chosen.end()) {
+    if (std::ranges::find(chosen, name) != chosen.end() && !is_waived(number)) {
       numbers.push_back(number);
     }
   }

@@ -16,6 +16,7 @@ namespace trainer {
 /// SIGINT that comes this long after the first signal ends the run at once.
 constexpr double signal_echo_seconds = 1;
 
+/// Without SIGHUP or SIGXCPU, if the process was started with that one ignored.
 std::vector<int> stop_signals(const Options& run);
 /// SIGUSR1, unless that stops the run.
 std::optional<int> save_signal(const Options& run);

@@ -2,7 +2,9 @@
 
 import os
 import random
+import resource
 import signal
+import subprocess
 import time
 
 import pytest
@@ -43,7 +45,7 @@ def test_a_job_killed_at_random_moments_ends_like_a_straight_run(workspace, seed
     assert run.outcome() == straight.outcome()
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXCPU])
 def test_a_signal_saves_and_exits_with_75(run, number):
     with run.in_background(ENDLESS) as process:
         wait_until(lambda: run.events("step"), process)
@@ -59,6 +61,49 @@ def test_a_signal_saves_and_exits_with_75(run, number):
     uninterrupted = Run(run.workspace, "uninterrupted", end)
     uninterrupted.train()
     assert run.outcome() == uninterrupted.outcome()
+
+
+ALONE_AND_LAUNCHED = pytest.mark.parametrize(
+    "options",
+    [{}, {"workers": 2}, {"workers": 2, "elastic.enabled": True}],
+    ids=["alone", "launcher", "elastic"],
+)
+
+
+@ALONE_AND_LAUNCHED
+def test_closing_the_terminal_saves_and_exits_with_75(run, options):
+    window, terminal = os.openpty()
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    with run.in_background(ENDLESS | options, under=["setsid", "--ctty"], **streams) as process:
+        os.close(terminal)
+        wait_until(lambda: run.events("step"), process)
+        os.close(window)
+        assert process.wait(DEADLINE_SECONDS) == PREEMPTED
+    assert run.steps_of("checkpoint")[-1] == run.last("step")["step"]
+    assert "stopping on SIGHUP" in run.log()
+
+
+@ALONE_AND_LAUNCHED
+def test_a_limit_on_processor_time_saves_and_exits_with_75(run, options):
+    with run.in_background(ENDLESS | options) as process:
+        wait_until(lambda: run.events("step"), process)
+        hard = resource.getrlimit(resource.RLIMIT_CPU)[1]
+        resource.prlimit(run.last("start")["pids"][-1], resource.RLIMIT_CPU, (1, hard))
+        assert process.wait(DEADLINE_SECONDS) == PREEMPTED
+    assert run.steps_of("checkpoint")[-1] == run.last("step")["step"]
+
+
+@ALONE_AND_LAUNCHED
+def test_under_nohup_a_hang_up_changes_nothing(run, options):
+    settings = {"under": ["nohup"], "process_group": 0, "stdout": subprocess.DEVNULL}
+    with run.in_background(ENDLESS | options, **settings) as process:
+        wait_until(lambda: run.events("step"), process)
+        os.killpg(process.pid, signal.SIGHUP)
+        reached = run.last("step")["step"]
+        wait_until(lambda: run.last("step")["step"] > reached + 20, process)
+        process.terminate()
+        assert process.wait(DEADLINE_SECONDS) == PREEMPTED
+    assert "stopping on SIGTERM" in run.log()
 
 
 def test_only_the_chosen_signals_stop_a_run_gently(run):
