@@ -17,6 +17,7 @@
 #include "loop/state_digest.h"
 #include "mesh/agree.h"
 #include "mesh/context_order.h"
+#include "mesh/idle_options.h"
 #include "mesh/row_cutter.h"
 #include "mesh/sharding_assertion.h"
 #include "plan/estimates.h"
@@ -83,6 +84,7 @@ struct Assembly::Fields {
                               "make it a multiple of {}",
                               full.size(Axis::data), full.size(Axis::fsdp), shares));
     }
+    warn_of_idle_mesh_options(*configuration, full, backend->device().is_cpu());
     span_order = context_order(mesh->size(Axis::context), options.boolean("balance_context"),
                                rows.integer("sequence_length"));
     row_readers = &mesh->hosts_along({Axis::data, Axis::fsdp});

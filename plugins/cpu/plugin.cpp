@@ -26,12 +26,16 @@ class PoolAllocator final : public c10::Allocator {
   }
 };
 
+bool prefers_own_bf16(const Processor& processor) {
+  return processor.bf16_instructions && !processor.matrix_unit;
+}
+
 Products choose_products(Options& options, const Processor& processor) {
   const auto is_own = [&](std::string_view option, bool by_default) {
     return options.resolve(option, by_default ? "own" : "onednn").string() == "own";
   };
   return {processor, is_own("fp32_products", processor.kernels != &portable::kernels),
-          is_own("bf16_products", processor.bf16_instructions && !processor.matrix_unit)};
+          is_own("bf16_products", prefers_own_bf16(processor))};
 }
 
 class CpuBackend final : public sdk::HostBackend {
@@ -58,7 +62,8 @@ class CpuBackend final : public sdk::HostBackend {
   }
 
   explicit CpuBackend(Options& options)
-      : processor_(Processor::detect()),
+      : options_(options),
+        processor_(Processor::detect()),
         engine_{*processor_.kernels, choose_products(options, processor_),
                 OpTimes(options.integer("time_ops"))} {}
 
@@ -79,6 +84,10 @@ class CpuBackend final : public sdk::HostBackend {
 
   void start(const BackendSetup& setup) override {
     HostBackend::start(setup);
+    if (setup.dtype != at::kBFloat16 &&
+        options_.is("bf16_products", "own") != prefers_own_bf16(processor_)) {
+      options_.warn_of_no_effect("bf16_products", "unless precision.dtype is bf16");
+    }
     // Never destroyed: tensors remember their allocator.
     static auto* const allocator = new PoolAllocator;
     c10::SetCPUAllocator(allocator, /*priority=*/1);
@@ -94,6 +103,7 @@ class CpuBackend final : public sdk::HostBackend {
   }
 
  private:
+  const Options& options_;
   Processor processor_;
   Engine engine_;
 };

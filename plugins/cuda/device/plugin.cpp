@@ -3,6 +3,7 @@
 #include <format>
 #include <memory>
 #include <new>
+#include <utility>
 
 #include <ATen/Context.h>
 #include <ATen/cuda/CUDAEvent.h>
@@ -62,6 +63,7 @@ class CudaBackend final : public AtenBackend, public Collectives, public Nsight 
   }
 
   c10::intrusive_ptr<c10d::Backend> connect(const GroupSetup& setup) override {
+    may_be_alone_ = false;
     return uses_nccl() ? connect_nccl(setup, device(), gpu_.id) : nullptr;
   }
 
@@ -91,6 +93,10 @@ class CudaBackend final : public AtenBackend, public Collectives, public Nsight 
   size_t available_bytes() const override { return free_and_total_bytes().first / sharers_; }
 
   Action mark() override {
+    // Several workers have connected before they queue any work.
+    if (std::exchange(may_be_alone_, false)) {
+      options().warn_of_no_effect("collectives", "with one worker");
+    }
     const auto event = std::make_shared<at::cuda::CUDAEvent>();
     event->record(c10::cuda::getCurrentCUDAStream());
     return [event] { event->synchronize(); };
@@ -153,6 +159,7 @@ class CudaBackend final : public AtenBackend, public Collectives, public Nsight 
   c10::DeviceIndex index_ = 0;
   /// The workers on this GPU.
   int sharers_ = 1;
+  bool may_be_alone_ = true;
   std::optional<c10::cuda::CUDAStream> copies_;
   /// Of the graphs that exist: LibTorch cannot use a pool again once its last graph is gone.
   std::weak_ptr<const c10::MempoolId_t> pool_;
