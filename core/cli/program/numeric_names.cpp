@@ -1,5 +1,5 @@
-// c10d asks the name server about every connection to its store, only for its log. That tells
-// others of a run on loopback, and a lost answer holds a start or a regroup up for five seconds. A
+// c10d asks the name server about its connection to torchrun's store, only for its log. That tells
+// others of a run on loopback, and a lost answer holds the start up for five seconds. A
 // function of the executable takes the place of the C library's in all that it loads.
 #include <dlfcn.h>
 #include <netdb.h>
