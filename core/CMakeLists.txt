@@ -1,5 +1,5 @@
 find_package(CLI11 REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto SSL)
 find_package(spdlog REQUIRED)
 find_package(ZLIB REQUIRED)
 
@@ -25,7 +25,8 @@ trainer_add_core_library(trainer_engine
   inspect launch launch/elastic loop mesh plan restore update)
 target_link_libraries(trainer_engine PUBLIC trainer_config trainer_loader trainer_observe
                                             Trainer::tensor_sdk
-                                     PRIVATE trainer_report nlohmann_json::nlohmann_json)
+                                     PRIVATE trainer_report OpenSSL::SSL
+                                             nlohmann_json::nlohmann_json)
 # Gloo's process group includes Gloo's headers, which no package ships, and the C++ front end's.
 set_source_files_properties(launch/gloo_group.cpp PROPERTIES COMPILE_OPTIONS
   "-I${CMAKE_CURRENT_SOURCE_DIR}/launch/stand_ins;-isystem${TORCH_INSTALL_PREFIX}/include/torch/csrc/api/include")
@@ -42,9 +43,11 @@ target_link_options(trainer_core PRIVATE LINKER:--no-undefined)
 # Optimising CLI11 would take longer than all the parsing that it will ever do.
 set_source_files_properties(cli/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-add_executable(trainer_program cli/program/main.cpp cli/program/numeric_names.cpp)
+trainer_sources(sources cli/program)
+add_executable(trainer_program ${sources})
 set_target_properties(trainer_program PROPERTIES OUTPUT_NAME trainer)
-target_link_options(trainer_program PRIVATE LINKER:--export-dynamic-symbol=getnameinfo)
+target_link_options(trainer_program PRIVATE LINKER:--export-dynamic-symbol=getnameinfo
+                                            LINKER:--export-dynamic-symbol=shm_open)
 target_include_directories(trainer_program PRIVATE .)
 trainer_link_launcher(trainer_program)
 add_dependencies(trainer_program trainer_core)

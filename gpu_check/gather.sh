@@ -29,7 +29,7 @@ take include/doctest lib/cmake/doctest
 take include/nlohmann share/cmake/nlohmann_json
 take include/toml++ lib/cmake/tomlplusplus
 take include/crc32c lib/libcrc32c.so{,.1}
-take include/openssl lib/libcrypto.so{,.3}
+take include/openssl lib/lib{crypto,ssl}.so{,.3}
 take include/pcre2.h lib/libpcre2-8.so{,.0}
 take include/utf8proc.h lib/libutf8proc.so{,.3}
 take include/yaml-cpp lib/libyaml-cpp.so{,.0.8}

@@ -79,6 +79,18 @@ void Channel::abort() {
   }
 }
 
+std::string Channel::trouble() const {
+  try {
+    const c10d::ErrorType error = backend_->getError();
+    if (error == c10d::ErrorType::SUCCESS) {
+      return "";
+    }
+    return error == c10d::ErrorType::TIMEOUT ? "It timed out." : "The device reports an error.";
+  } catch (const c10::Error&) {
+    return "";  // This backend keeps no such record.
+  }
+}
+
 void Channel::shut_down() {
   link_->wait_for_workers(name_, [&] { backend_->shutdown(); });
 }

@@ -44,6 +44,8 @@ class Channel : public std::enable_shared_from_this<Channel> {
   void cancel();
   /// Ends a device's too, for a process that lives on. It may block.
   void abort();
+  /// What a device's watchdog has found, or "". Any thread may ask.
+  std::string trouble() const;
   void shut_down();
 
  private:

@@ -13,7 +13,8 @@ namespace trainer {
 /// For the channel of a backend's own Collectives.
 std::unique_ptr<Group> device_group(Channel& channel);
 
-/// Listens at `address`, and returns once all members are connected.
+/// Listens at `address` or where GLOO_SOCKET_IFNAME says, and returns once all members are
+/// connected.
 c10::intrusive_ptr<c10d::Backend> connect_gloo(const GroupSetup& setup, const std::string& address);
 /// Takes tensors on any device, through the host's memory.
 std::unique_ptr<Group> gloo_group(Channel& channel);

@@ -5,9 +5,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <filesystem>
 #include <format>
+#include <string_view>
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/file.h>
@@ -27,6 +29,26 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
   return pointers;
 }
 
+std::vector<std::string> environment_for(const WorkerRole& role) {
+  std::vector<std::string> own{role.as_variable()};
+  if (role.is_elastic()) {
+    // Without all three, NCCL's watchdog ends a worker whose peer has failed, or holds up the
+    // closing of its group.
+    own.insert(own.end(), {"TORCH_NCCL_ASYNC_ERROR_HANDLING=0", "TORCH_NCCL_DUMP_ON_TIMEOUT=0",
+                           "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC=100"});
+  }
+  std::vector<std::string> environment = own;
+  for (char** next = environ; *next != nullptr; ++next) {
+    const std::string_view entry = *next;
+    if (std::ranges::none_of(own, [&](std::string_view mine) {
+          return entry.starts_with(mine.substr(0, mine.find('=') + 1));
+        })) {
+      environment.emplace_back(entry);
+    }
+  }
+  return environment;
+}
+
 std::string describe_end(int status) {
   if (WIFEXITED(status)) {
     return std::format("exited with code {}", WEXITSTATUS(status));
@@ -42,14 +64,7 @@ pid_t Children::start(const WorkerRole& role, const std::vector<std::string>& ar
                       const std::vector<int>& held) {
   std::vector<std::string> command{std::filesystem::read_symlink("/proc/self/exe")};
   command.insert(command.end(), arguments.begin(), arguments.end());
-  std::vector<std::string> environment{role.as_variable()};
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    environment.emplace_back(*entry);
-  }
-  if (role.is_elastic()) {
-    // By default NCCL's watchdog ends a worker whose peer has failed.
-    environment.insert(environment.begin(), "TORCH_NCCL_ASYNC_ERROR_HANDLING=2");
-  }
+  std::vector<std::string> environment = environment_for(role);
   const std::vector<char*> argv = pointers_to(command);
   const std::vector<char*> envp = pointers_to(environment);
 

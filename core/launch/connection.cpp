@@ -6,83 +6,226 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
+#include <atomic>
 #include <cerrno>
-#include <cmath>
+#include <cstdint>
+#include <format>
+#include <mutex>
 
+#include <trainer/api/error.h>
+#include <trainer/api/log.h>
 #include <trainer/sdk/io/bytes.h>
+
+#include "launch/secret.h"
+#include "launch/tls.h"
 
 namespace trainer {
 namespace {
 
-bool is_passing(int error) {
-  return error == EAGAIN || error == EINTR;
+bool leads_to_this_user(int descriptor) {
+  ucred other{};
+  socklen_t size = sizeof(other);
+  return getsockopt(descriptor, SOL_SOCKET, SO_PEERCRED, &other, &size) == 0 &&
+         other.uid == geteuid();
+}
+
+/// Only once, so that a stranger cannot fill the log.
+void warn_of_other_secret() {
+  if (static std::atomic<bool> has_warned{false}; !has_warned.exchange(true)) {
+    log::warning("a host with another secret has tried to join, and was turned away");
+  }
 }
 
 }  // namespace
 
-Connection::Connection(int descriptor) : descriptor_(descriptor) {
+struct Connection::Fields {
+  enum class Progress { some, none, ended };
+
+  explicit Fields(int socket) : descriptor(socket) {}
+  Fields(const Fields&) = delete;
+  Fields& operator=(const Fields&) = delete;
+  ~Fields() { close(descriptor); }
+
+  /// Gives the socket what it takes without waiting. Returns `none` if something is left.
+  Progress write() {
+    const std::scoped_lock lock(mutex);
+    if (tls) {
+      tls->take_output(outgoing);
+    }
+    while (written < outgoing.size()) {
+      const ssize_t count =
+          ::send(descriptor, outgoing.data() + written, outgoing.size() - written, MSG_NOSIGNAL);
+      if (count < 0) {
+        return errno == EAGAIN ? Progress::none : Progress::ended;
+      }
+      written += count;
+    }
+    outgoing = std::string();
+    written = 0;
+    return Progress::some;
+  }
+
+  /// Takes one block from the socket, and waits that long for it.
+  Progress read(double seconds) {
+    std::array<char, 65536> block;  // NOLINT(*-member-init): filled below.
+    if (!becomes_ready(descriptor, POLLIN, seconds)) {
+      return Progress::none;
+    }
+    const ssize_t count = recv(descriptor, block.data(), block.size(), 0);
+    if (count <= 0) {
+      return count < 0 && errno == EAGAIN ? Progress::some : Progress::ended;
+    }
+    const std::string_view bytes(block.data(), count);
+    if (!tls) {
+      arrived += bytes;
+      return Progress::some;
+    }
+    std::unique_lock lock(mutex);
+    const bool goes_on = tls->decrypt(bytes, arrived);
+    lock.unlock();
+    write();  // The handshake's answer.
+    return goes_on ? Progress::some : Progress::ended;
+  }
+
+  bool enqueue(std::string_view message) {
+    std::string framed;
+    sdk::put_fixed(framed, uint64_t{message.size()});
+    framed += message;
+    const std::scoped_lock lock(mutex);
+    if (tls) {
+      return tls->encrypt(framed);
+    }
+    outgoing += framed;
+    return true;
+  }
+
+  std::optional<std::string> take_message() {
+    constexpr size_t header = sizeof(uint64_t);
+    if (arrived.size() < header) {
+      return std::nullopt;
+    }
+    const auto size = sdk::ByteReader(arrived, "").fixed<uint64_t>();
+    if (arrived.size() - header < size) {
+      return std::nullopt;
+    }
+    std::string message = arrived.substr(header, size);
+    arrived = arrived.substr(header + size);
+    return message;
+  }
+
+  const int descriptor;
+  // Of the thread that receives.
+  std::string arrived;
+  bool is_open = true;
+
+  /// For the rest.
+  std::mutex mutex;
+  std::optional<Tls> tls;
+  std::string outgoing;
+  size_t written = 0;
+};
+
+Connection::Connection(int descriptor) : fields_(std::make_unique<Fields>(descriptor)) {
   const int on = 1;
   setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
 }
 
-Connection::~Connection() {
-  if (descriptor_ >= 0) {
-    close(descriptor_);
-  }
-}
+Connection::Connection(Connection&& other) noexcept = default;
+Connection::~Connection() = default;
 
 std::optional<Connection> Connection::to(const Address& address, double seconds) {
   const int descriptor = connect_to(address, seconds);
-  return descriptor < 0 ? std::nullopt : std::optional(Connection(descriptor));
+  if (descriptor < 0) {
+    return std::nullopt;
+  }
+  Connection connection(descriptor);
+  if (address.is_private()) {
+    if (!leads_to_this_user(descriptor)) {
+      throw Refusal(
+          std::format("another user listens at {}; choose another port for the run to meet at",
+                      address.text()));
+    }
+    return connection;
+  }
+  const Tls& tls = connection.fields_->tls.emplace(Tls::Side::caller);
+  connection.flush();
+  while (!tls.is_established()) {
+    if (connection.fields_->read(seconds) == Fields::Progress::some) {
+      continue;
+    }
+    if (tls.keys_differ()) {
+      throw Refusal(std::format("the run at {} has another secret than this host. {}",
+                                address.text(), secret_remedy()));
+    }
+    return std::nullopt;
+  }
+  return connection;
 }
 
 std::optional<Connection> Connection::accept(const Listener& listener) {
   const int descriptor =
       accept4(listener.descriptor, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
-  return descriptor < 0 ? std::nullopt : std::optional(Connection(descriptor));
+  if (descriptor < 0) {
+    return std::nullopt;
+  }
+  Connection connection(descriptor);
+  if (!listener.address.is_private()) {
+    connection.fields_->tls.emplace(Tls::Side::listener);
+  } else if (!leads_to_this_user(descriptor)) {
+    return std::nullopt;
+  }
+  return connection;
 }
 
-bool Connection::becomes_ready(int16_t event, double seconds) const {
-  pollfd wanted{.fd = descriptor_, .events = event};
-  return poll(&wanted, 1, static_cast<int>(std::ceil(std::clamp(seconds, 0.0, 1e6) * 1000))) != 0;
+int Connection::descriptor() const {
+  return fields_->descriptor;
+}
+
+bool Connection::is_open() const {
+  return fields_->is_open;
+}
+
+bool Connection::is_trusted() const {
+  const std::scoped_lock lock(fields_->mutex);
+  return !fields_->tls || fields_->tls->is_established();
 }
 
 bool Connection::send(std::string_view message, double seconds) const {
-  std::string framed;
-  sdk::put_fixed(framed, static_cast<uint32_t>(message.size()));
-  framed += message;
-  for (std::string_view rest = framed; !rest.empty();) {
-    const ssize_t count = ::send(descriptor_, rest.data(), rest.size(), MSG_NOSIGNAL);
-    if (count < 0 && (!is_passing(errno) || !becomes_ready(POLLOUT, seconds))) {
-      shutdown(descriptor_, SHUT_RDWR);  // Half a message would garble all after it.
-      return false;
-    }
-    rest.remove_prefix(std::max<ssize_t>(count, 0));
+  using enum Fields::Progress;
+  Fields::Progress progress = fields_->enqueue(message) ? fields_->write() : ended;
+  while (progress == none && becomes_ready(descriptor(), POLLOUT, seconds)) {
+    progress = fields_->write();
   }
-  return true;
+  if (progress != some) {
+    shutdown(descriptor(), SHUT_RDWR);
+  }
+  return progress == some;
+}
+
+void Connection::post(std::string_view message) const {
+  fields_->enqueue(message);
+  flush();
+}
+
+void Connection::flush() const {
+  fields_->write();
 }
 
 std::optional<std::string> Connection::receive(double seconds) {
-  constexpr size_t header = sizeof(uint32_t);
-  while (is_open_) {
-    const size_t size =
-        arrived_.size() < header ? 0 : sdk::ByteReader(arrived_, "").fixed<uint32_t>();
-    if (arrived_.size() >= header + size) {
-      std::string message = arrived_.substr(header, size);
-      arrived_.erase(0, header + size);
+  while (true) {
+    if (std::optional<std::string> message = fields_->take_message(); message || !is_open()) {
       return message;
     }
-    if (!becomes_ready(POLLIN, seconds)) {
-      break;
+    const Fields::Progress progress = fields_->read(seconds);
+    if (progress == Fields::Progress::none) {
+      return std::nullopt;
     }
-    std::array<char, 65536> block;  // NOLINT(*-member-init): filled below.
-    const ssize_t count = recv(descriptor_, block.data(), block.size(), 0);
-    is_open_ = size <= longest_message && (count > 0 || (count < 0 && is_passing(errno)));
-    arrived_.append(block.data(), std::max<ssize_t>(count, 0));
+    fields_->is_open = progress != Fields::Progress::ended;
+    if (fields_->tls && fields_->tls->keys_differ()) {
+      warn_of_other_secret();
+    }
   }
-  return std::nullopt;
 }
 
 }  // namespace trainer

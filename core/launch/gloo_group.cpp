@@ -1,11 +1,15 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <format>
 #include <future>
 #include <iostream>
+#include <sstream>
 #include <utility>
 
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+
+#include <trainer/api/error.h>
 
 #include "launch/channel_groups.h"
 #include "launch/environment.h"
@@ -150,22 +154,41 @@ class GlooGroup final : public Group {
   c10d::Backend* backend_;
 };
 
+/// One for each interface that the user lists, as in PyTorch; or else one at `address`.
+std::vector<std::shared_ptr<gloo::transport::Device>> gloo_devices(const std::string& address) {
+  std::vector<std::shared_ptr<gloo::transport::Device>> devices;
+  std::istringstream names(variable("GLOO_SOCKET_IFNAME").value_or(""));
+  for (std::string name; std::getline(names, name, ',');) {
+    try {
+      if (!name.empty()) {
+        devices.push_back(c10d::ProcessGroupGloo::createDeviceForInterface(name));
+      }
+    } catch (const std::exception&) {
+      throw Refusal(
+          std::format("GLOO_SOCKET_IFNAME names '{}', but {} has no such interface with an "
+                      "address; correct the variable, or unset it",
+                      name, host_name()));
+    }
+  }
+  if (devices.empty()) {
+    devices.push_back(c10d::ProcessGroupGloo::createDeviceForHostname(address));
+  }
+  return devices;
+}
+
 }  // namespace
 
 c10::intrusive_ptr<c10d::Backend> connect_gloo(const GroupSetup& setup,
                                                const std::string& address) {
   using c10d::ProcessGroupGloo;
-  const std::optional<std::string> interface = variable("GLOO_SOCKET_IFNAME");
   const auto options = ProcessGroupGloo::Options::create(setup.timeout);
   // The device's thread spins on a lock that a sender holds, so on a busy core it must not take
   // that sender's place when it wakes. It inherits this policy from the thread that creates it.
-  options->devices = {std::async(std::launch::async, [&] {
-                        const sched_param no_priority{};
-                        sched_setscheduler(0, SCHED_BATCH, &no_priority);
-                        return interface && !is_loopback(address)
-                                   ? ProcessGroupGloo::createDeviceForInterface(*interface)
-                                   : ProcessGroupGloo::createDeviceForHostname(address);
-                      }).get()};
+  options->devices = std::async(std::launch::async, [&] {
+                       const sched_param no_priority{};
+                       sched_setscheduler(0, SCHED_BATCH, &no_priority);
+                       return gloo_devices(address);
+                     }).get();
   // The Gloo of LibTorch 2.10 announces each group there. Our own results use stdout directly.
   std::cout.setstate(std::ios::failbit);
   auto backend =

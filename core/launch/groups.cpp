@@ -8,6 +8,7 @@
 
 #include <trainer/api/error.h>
 
+#include "launch/c10d_store.h"
 #include "launch/channel_groups.h"
 #include "launch/sockets.h"
 
@@ -93,18 +94,24 @@ std::unique_ptr<Group> Groups::connect(const std::string& name, const std::vecto
         std::format("the group '{}' needs rank {} and at least one more", name, rank_));
   }
   const auto store = std::make_shared<c10::intrusive_ptr<c10d::Store>>();
+  const auto outer_host = std::make_shared<std::string>();
+  link_->wait_for_workers(name, [&] {
+    link_->run([link = link_, store, outer_host, folder = folder_for(name, ranks)] {
+      Store keys = link->connect(folder);
+      *outer_host = keys.outer_host();
+      *store = as_c10d_store(std::move(keys));
+      (*store)->setTimeout(timeout_of(*link));
+    });
+  });
+  if (is_loopback(address_) && !outer_host->empty()) {
+    address_ = *outer_host;
+  }
   const std::string interface = interface_with(address_);
   const GroupSetup setup{.store = store.get(),
                          .rank = static_cast<int>(me - ranks.begin()),
                          .size = static_cast<int>(ranks.size()),
                          .timeout = timeout_of(*link_),
                          .network_interface = interface};
-  link_->wait_for_workers(name, [&] {
-    link_->run([link = link_, store, setup, folder = folder_for(name, ranks)] {
-      *store = c10::intrusive_ptr<c10d::Store>::reclaim_copy(&link->connect(folder)->native());
-      (*store)->setTimeout(setup.timeout);
-    });
-  });
 
   const auto backend = std::make_shared<c10::intrusive_ptr<c10d::Backend>>();
   bool is_gloo = false;
@@ -112,14 +119,14 @@ std::unique_ptr<Group> Groups::connect(const std::string& name, const std::vecto
     // On this thread, because a backend's device is chosen for each thread.
     try {
       *backend = collectives != nullptr ? collectives->connect(setup) : nullptr;
+      is_gloo = !*backend;
+      if (is_gloo) {
+        link_->run([backend, store, setup, address = address_] {
+          *backend = connect_gloo(setup, address);
+        });
+      }
     } catch (const Refusal& refusal) {
       link_->fail({.reason = refusal.what(), .rank = rank_, .refused = true});
-      return;
-    }
-    is_gloo = !*backend;
-    if (is_gloo) {
-      link_->run(
-          [backend, store, setup, address = address_] { *backend = connect_gloo(setup, address); });
     }
   });
 
@@ -132,6 +139,12 @@ std::unique_ptr<Group> Groups::connect(const std::string& name, const std::vecto
       std::thread([channel] { channel->abort(); }).detach();
     }
   });
+  if (!is_gloo) {
+    link_->watch_group(name, [watched = std::weak_ptr(channel)] {
+      const std::shared_ptr<Channel> open = watched.lock();
+      return open ? open->trouble() : "";
+    });
+  }
   std::unique_ptr<Group> group = is_gloo ? gloo_group(*channel) : device_group(*channel);
   if (is_gloo) {
     group->sum(at::zeros({1}));  // Nobody goes on, and perhaps ends, while another still connects.

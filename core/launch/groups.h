@@ -19,7 +19,8 @@ class Group;
 /// why a worker has failed before they see it gone.
 class Groups {
  public:
-  /// They listen at `address`.
+  /// They listen at `address`. If that is loopback and other hosts have come, they listen where
+  /// those have reached this one.
   Groups(std::shared_ptr<Link> link, int rank, std::string address);
 
   /// As World::connect. The group needs this object alive.

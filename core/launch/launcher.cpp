@@ -15,6 +15,7 @@
 #include "launch/link.h"
 #include "launch/replicator.h"
 #include "launch/stop_signals.h"
+#include "launch/store_server.h"
 #include "launch/worker.h"
 #include "observe/events.h"
 
@@ -22,12 +23,8 @@ namespace trainer {
 namespace {
 
 Address find_store(const LauncherRole& role, double timeout_seconds) {
-  if (role.node_rank != 0) {
-    return reach(role.rendezvous, timeout_seconds).to;
-  }
-  const Listener listener = listen_at(role.rendezvous, role.nodes > 1);
-  serve_store(listener);
-  return listener.address;
+  return role.node_rank == 0 ? serve_store(role.rendezvous)
+                             : reach_store(role.rendezvous, timeout_seconds).to;
 }
 
 class Launcher {

@@ -16,8 +16,6 @@
 #include <thread>
 #include <utility>
 
-#include <c10/util/Exception.h>
-
 #include <trainer/api/error.h>
 
 namespace trainer {
@@ -29,14 +27,9 @@ using Seconds = std::chrono::duration<double>;
 constexpr double prompt_seconds = 2;
 constexpr std::string_view is_waiting = "waiting";
 
-/// Adds to a key that holds the notes of many. The store takes at most 8 MiB in one request.
+/// Adds to a key that holds the notes of many.
 void append_note(Store& store, const std::string& key, int rank, std::string_view note) {
-  constexpr size_t longest_piece = 4U << 20U;
-  do {
-    const std::string_view piece = note.substr(0, longest_piece);
-    store.append(key, std::format("{} {} {}", rank, piece.size(), piece));
-    note.remove_prefix(piece.size());
-  } while (!note.empty());
+  store.append(key, std::format("{} {} {}", rank, note.size(), note));
 }
 
 std::map<int, std::string> notes_by_rank(const std::string& appended) {
@@ -45,9 +38,9 @@ std::map<int, std::string> notes_by_rank(const std::string& appended) {
   int rank = 0;
   size_t size = 0;
   while (stream >> rank >> size && stream.ignore() && size <= appended.size()) {
-    std::string piece(size, '\0');
-    stream.read(piece.data(), std::ssize(piece));
-    notes[rank] += piece;
+    std::string& note = notes[rank];
+    note.resize(size);
+    stream.read(note.data(), std::ssize(note));
   }
   return notes;
 }
@@ -125,7 +118,7 @@ std::vector<std::string> Link::exchange_among(const std::vector<int>& ranks, std
       *notes = with_store(
           [&](Store& store) { return meet(store, meeting, setup_.rank, size, message); });
     });
-  } catch (const c10::Error&) {
+  } catch (const StoreLost&) {
     fail(lost_store());
   }
   std::map<int, std::string> by_rank = met ? notes_by_rank(*notes) : std::map<int, std::string>();
@@ -202,6 +195,11 @@ void Link::wait_for_workers(std::string_view group, const std::function<void()>&
   check();
 }
 
+void Link::watch_group(std::string group, std::function<std::string()> trouble) {
+  const std::scoped_lock lock(mutex_);
+  watched_groups_.emplace_back(std::move(group), std::move(trouble));
+}
+
 void Link::wait_for_disk(const std::function<void()>& wait) {
   const auto set = [this](std::optional<Stopwatch> since) {
     const std::scoped_lock lock(mutex_);
@@ -231,14 +229,13 @@ std::optional<std::string> Link::ask(double seconds,
     const bool answered =
         run_within(seconds, OnFailure::go_on, [this, answer, job] { *answer = with_store(job); });
     return answered ? std::optional(*answer) : std::nullopt;
-  } catch (const c10::Error&) {
+  } catch (const StoreLost&) {
     return std::nullopt;
   }
 }
 
-std::unique_ptr<Store> Link::connect(const std::string& folder) const {
-  return std::make_unique<Store>(setup_.store,
-                                 std::format("trainer/{}{}", setup_.generation, folder));
+Store Link::connect(const std::string& folder) const {
+  return {setup_.store, std::format("trainer/{}{}", setup_.generation, folder)};
 }
 
 void Link::leave(bool serves_store) {
@@ -294,7 +291,7 @@ std::string Link::with_store(const std::function<std::string(Store&)>& job) {
     idle_stores_.pop_back();
   }
   if (!store) {
-    store = connect("");
+    store = std::make_unique<Store>(connect(""));
   }
   std::string answer = job(*store);
   const std::scoped_lock lock(mutex_);
@@ -304,15 +301,15 @@ std::string Link::with_store(const std::function<std::string(Store&)>& job) {
 
 void Link::watch() {
   try {
-    const std::unique_ptr<Store> store = connect("");
-    store->get("alarm");
+    Store store = connect("");
+    store.get("alarm");
     if (setup_.party == Party::workers) {
       std::unique_lock lock(mutex_);
       const bool waits = !waits_.empty();
       lock.unlock();
-      append_note(*store, "roll", setup_.rank, waits ? is_waiting : "busy");
+      append_note(store, "roll", setup_.rank, waits ? is_waiting : "busy");
     }
-    note(Failure::decode(store->get("cause")));
+    note(Failure::decode(store.get("cause")));
   } catch (const std::exception&) {
     note(lost_store());
   }
@@ -324,6 +321,7 @@ void Link::watch_waits() {
   constexpr double margin_seconds = 10;
   while (!failure()) {
     std::this_thread::sleep_for(Seconds(1));
+    check_watched_groups();
     std::unique_lock lock(mutex_);
     if (!waits_.empty() && waits_.front().since.seconds() > timeout_seconds() + margin_seconds) {
       const std::string group = waits_.front().group;
@@ -335,6 +333,17 @@ void Link::watch_waits() {
                                   "s). Check for a hung disk, or raise that limit",
                                   setup_.rank, timeout_seconds()),
             .rank = setup_.rank});
+    }
+  }
+}
+
+void Link::check_watched_groups() {
+  std::unique_lock lock(mutex_);
+  const auto groups = watched_groups_;
+  lock.unlock();
+  for (const auto& [group, trouble] : groups) {
+    if (const std::string error = failure() ? "" : trouble(); !error.empty()) {
+      fail(blame_by_roll_call(group, error));
     }
   }
 }

@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "launch/failure.h"
@@ -63,6 +64,10 @@ class Link : public std::enable_shared_from_this<Link> {
   /// the deadline, that is a failure too.
   void wait_for_workers(std::string_view group, const std::function<void()>& wait);
 
+  /// For a group on a device, which the host does not wait for. `trouble` is asked every second,
+  /// from another thread, and any answer but "" is taken as a `wait` that has thrown it.
+  void watch_group(std::string group, std::function<std::string()> trouble);
+
   /// As World::wait_for_disk. For one thread.
   void wait_for_disk(const std::function<void()>& wait);
 
@@ -73,7 +78,7 @@ class Link : public std::enable_shared_from_this<Link> {
   std::optional<std::string> ask(double seconds, const std::function<std::string(Store&)>& job);
 
   /// A connection that nothing else uses, for the keys under `folder`.
-  std::unique_ptr<Store> connect(const std::string& folder) const;
+  Store connect(const std::string& folder) const;
 
   /// The last call. The process that serves the store waits for the others to be done with it.
   void leave(bool serves_store);
@@ -93,6 +98,7 @@ class Link : public std::enable_shared_from_this<Link> {
   std::string with_store(const std::function<std::string(Store&)>& job);
   void watch();
   void watch_waits();
+  void check_watched_groups();
   Failure lost_store() const;
   Failure blame_missing(std::vector<int> ranks, const std::string& meeting, std::string_view key);
   Failure blame_by_roll_call(std::string_view group, const std::string& error);
@@ -105,6 +111,7 @@ class Link : public std::enable_shared_from_this<Link> {
   /// The calls of `wait_for_workers`, oldest first.
   std::list<Waiting> waits_;
   std::optional<Stopwatch> disk_wait_;
+  std::vector<std::pair<std::string, std::function<std::string()>>> watched_groups_;
   /// The meetings at which a thread still waits.
   std::vector<std::string> given_up_;
   std::optional<Failure> failure_;

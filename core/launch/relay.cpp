@@ -104,7 +104,7 @@ Relay::Relay(std::shared_ptr<Link> link, int rank, bool receives, Logging& loggi
     if (level >= log::Level::warning && !link->failure()) {
       link->ask(store_seconds, [letter = letter_of(rank, level, text)](Store& store) {
         store.append(mailbox, letter);
-        return store.peek("nothing");  // Returns once the store has the letter.
+        return std::string();
       });
     }
   });

@@ -17,7 +17,7 @@
 namespace trainer {
 namespace {
 
-constexpr const char* folder = "trainer/replicators";
+constexpr const char* replicators_prefix = "trainer/replicators";
 constexpr std::chrono::milliseconds pause{20};
 
 std::string briefing_key(int node_rank) {
@@ -53,9 +53,10 @@ void repeat(const std::stop_token& stop, std::string_view trouble,
 /// The hosts form a ring, in which each copies to the next.
 void copy_between_hosts(const LauncherRole& role, const Address& store_address, Store& store,
                         const Briefing& briefing) {
-  const Listener listener = listen_at({reach(store_address, 10).from, 0}, false);
+  const Route route = reach(store_address, 10);
+  const Listener listener = listen_at(route.own_address(role.rendezvous));
   std::random_device entropy;
-  // Keeps out what reaches this port by chance, such as a host of an earlier run.
+  // Keeps out a host of an earlier run, which has the same secret and may have this port noted.
   const std::string word = std::format("{:08x}{:08x}", entropy(), entropy());
   store.set(address_key(role.node_rank), word + listener.address.text());
   std::thread([=] { receive_copies(listener, word, briefing.incoming); }).detach();
@@ -65,7 +66,9 @@ void copy_between_hosts(const LauncherRole& role, const Address& store_address, 
     return send_copies(briefing.outgoing, [&]() -> std::optional<Peer> {
       const std::string found = store.peek(address_key(peer));
       const auto address = Address::parse(found.substr(std::min(word.size(), found.size())));
-      return address ? std::optional(Peer{*address, found.substr(0, word.size())}) : std::nullopt;
+      return address
+                 ? std::optional(Peer{route.seen_from_here(*address), found.substr(0, word.size())})
+                 : std::nullopt;
     });
   });
 }
@@ -87,7 +90,7 @@ Replicator::Replicator(const LauncherRole& role, const Address& store,
     : shared_(std::make_shared<Shared>()) {
   std::thread([role, store, shared = shared_, create = std::move(create)] {
     try {
-      Store keys(store, folder);
+      Store keys(store, replicators_prefix);
       const Briefing briefing = await_briefing(keys, role.node_rank);
       if (const Replicated* checkpointer = create().as<Replicated>()) {
         const std::scoped_lock lock(shared->mutex);
@@ -136,7 +139,7 @@ std::unique_ptr<Backups> start_replication(const WorkerRole& role, Checkpointer&
   sdk::put_text(bytes, briefing.outgoing.native());
   sdk::put_text(bytes, briefing.incoming.native());
   sdk::put_text(bytes, briefing.backups);
-  Store store(role.store, folder);
+  Store store(role.store, replicators_prefix);
   store.replace(briefing_key(role.rank / role.local_workers), "", bytes);
   return nullptr;
 }

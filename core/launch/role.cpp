@@ -45,15 +45,19 @@ std::optional<WorkerRole> from_torch_variables() {
   if (!host || !port || !variable("RANK") || !variable("WORLD_SIZE")) {
     return std::nullopt;
   }
-  const std::optional<Address> store = Address::parse(std::format("[{}]:{}", *host, *port));
+  std::optional<Address> store = Address::parse(std::format("[{}]:{}", *host, *port));
   if (!store) {
     throw Refusal(
         std::format("the variable MASTER_PORT is '{}', not a port from 1 to 65535", *port));
   }
   const int local_rank = count_variable("LOCAL_RANK").value_or(0);
   const bool has_agent = variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
+  const int workers = count_variable("WORLD_SIZE").value_or(1);
+  if (!has_agent && count_variable("LOCAL_WORLD_SIZE") == workers) {
+    store->host = private_host;
+  }
   return checked({.rank = count_variable("RANK").value_or(0),
-                  .workers = count_variable("WORLD_SIZE").value_or(1),
+                  .workers = workers,
                   .local_rank = local_rank,
                   .local_workers = count_variable("LOCAL_WORLD_SIZE").value_or(local_rank + 1),
                   .store = *store,
@@ -62,11 +66,15 @@ std::optional<WorkerRole> from_torch_variables() {
 }
 
 WorkerRole from_slurm(const SlurmTask& task, const LaunchFlags& flags) {
+  Address store = flags.rendezvous ? *flags.rendezvous : task.rendezvous();
+  if (task.nodes == 1) {
+    store.host = private_host;
+  }
   return checked({.rank = task.rank,
                   .workers = task.tasks,
                   .local_rank = task.local_rank,
                   .local_workers = task.local_tasks(),
-                  .store = flags.rendezvous ? *flags.rendezvous : task.rendezvous(),
+                  .store = store,
                   .store_owner = StoreOwner::rank_0},
                  "Slurm's variables");
 }
@@ -92,11 +100,8 @@ LauncherRole launcher_role(const LaunchFlags& flags, const std::optional<SlurmTa
     }
     role.node_rank = flags.node_rank ? *flags.node_rank : slurm->node_rank;
     role.rendezvous = flags.rendezvous ? *flags.rendezvous : slurm->rendezvous();
-  } else if (flags.rendezvous) {
-    if (!flags.nodes && !is_step) {
-      throw Refusal("--rendezvous is where several hosts meet; give their number as --nodes");
-    }
-    role.rendezvous = *flags.rendezvous;
+  } else if (flags.rendezvous && !flags.nodes && !is_step) {
+    throw Refusal("--rendezvous is where several hosts meet; give their number as --nodes");
   }
   if (role.node_rank >= role.nodes) {
     throw Refusal(std::format("--node-rank is {}, but counts from 0 and must be below --nodes ({})",

@@ -25,7 +25,7 @@ struct LauncherRole {
   int workers = 1;
   int nodes = 1;
   int node_rank = 0;
-  Address rendezvous{loopback, 0};
+  Address rendezvous{private_host, 0};
   /// Whether all launchers write to one log, so that only one of them is to report a failure.
   bool shares_console = false;
 

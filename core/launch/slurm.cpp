@@ -1,5 +1,8 @@
 #include "launch/slurm.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <sstream>
@@ -37,6 +40,26 @@ std::string first_host(std::string_view list) {
   return host;
 }
 
+bool has_terminal() {
+  const int terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  if (terminal >= 0) {
+    close(terminal);
+  }
+  return terminal >= 0;
+}
+
+/// Whether the task is the shell of `srun --pty`, and this a command typed there. Such a task alone
+/// leads a session with a terminal. SLURM_PTY_PORT is not enough to go by, since every `srun` typed
+/// in an interactive shell hands it on to its tasks.
+bool is_in_interactive_shell() {
+  const std::optional<pid_t> task = count_variable<pid_t>("SLURM_TASK_PID");
+  if (!variable("SLURM_PTY_PORT") || count_variable("SLURM_PROCID") > 0 || task == getpid()) {
+    return false;
+  }
+  const pid_t session = task ? getsid(*task) : -1;
+  return session >= 0 ? session == task : has_terminal();  // A container may hide the task.
+}
+
 }  // namespace
 
 // The list reads "4(x2),3": two nodes with four tasks, then one with three.
@@ -66,7 +89,7 @@ Address SlurmTask::rendezvous() const {
   const int64_t step = is_step ? count_variable<int64_t>("SLURM_STEP_ID").value_or(0) : 0;
   const auto port = static_cast<uint16_t>(first_port + (((job * steps_a_job) + step) % ports));
   if (nodes == 1) {
-    return {loopback, port};
+    return {private_host, port};
   }
   const std::string host = first_host(
       variable("SLURM_STEP_NODELIST").value_or(variable("SLURM_JOB_NODELIST").value_or("")));
@@ -81,7 +104,7 @@ std::optional<SlurmTask> slurm_task() {
     return std::nullopt;
   }
   const std::optional<int64_t> step = count_variable<int64_t>("SLURM_STEP_ID");
-  return SlurmTask{.is_step = step && *step < first_special_step && !variable("SLURM_PTY_PORT"),
+  return SlurmTask{.is_step = step && *step < first_special_step && !is_in_interactive_shell(),
                    .rank = count_variable("SLURM_PROCID").value_or(0),
                    .tasks = first_count("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", 1),
                    .local_rank = count_variable("SLURM_LOCALID").value_or(0),

@@ -9,6 +9,9 @@
 namespace trainer {
 
 constexpr const char* loopback = "127.0.0.1";
+/// In place of a host, for a run that has only one: a Unix socket with the name "@trainer:PORT". It
+/// is in Linux's abstract namespace, so even a killed run leaves nothing behind.
+constexpr const char* private_host = "@trainer";
 /// A longer wait for another host is logged.
 constexpr double silent_wait_seconds = 3;
 
@@ -19,23 +22,29 @@ struct Address {
   /// "HOST:PORT", or "[HOST]:PORT" for an IPv6 number.
   static std::optional<Address> parse(std::string_view text);
   std::string text() const;
+  bool is_private() const { return host == private_host; }
 };
 
 struct Listener {
   int descriptor = -1;
-  /// In numbers.
+  /// In numbers, and as this host reaches it.
   Address address;
 };
 
-/// Listens at that one address; port 0 takes a free one. Throws a Refusal. If it is
-/// `for_other_hosts`, this warns of a name that leads only to loopback.
-Listener listen_at(const Address& address, bool for_other_hosts);
+/// Port 0 takes a free one. It listens at that one address, unless the host is a name that means
+/// loopback only here, as on Debian: then on every interface. Throws a Refusal.
+Listener listen_at(const Address& address);
 
-/// In numbers.
+/// To the first host, in numbers.
 struct Route {
   Address to;
   /// This host's address on the interface that leads there.
   std::string from;
+
+  /// Where to listen for all who reach the first host as `rendezvous`. Its port is 0.
+  Address own_address(const Address& rendezvous) const;
+  /// Of a listener at another's `own_address`, in which loopback stands for the first host.
+  Address seen_from_here(const Address& listener) const;
 };
 
 /// Tries until something listens there. Throws Error at the deadline.
@@ -43,6 +52,12 @@ Route reach(const Address& address, double seconds);
 
 /// One attempt. Returns a socket that does not block, or -1.
 int connect_to(const Address& address, double seconds);
+
+/// Waits that long at most for one of `poll`'s events, whatever signals come.
+bool becomes_ready(int descriptor, int16_t event, double seconds);
+
+/// This end's address of a TCP connection, in numbers.
+std::string near_host_of(int descriptor);
 
 /// For an address in numbers.
 bool is_loopback(std::string_view host);

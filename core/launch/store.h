@@ -1,51 +1,68 @@
-// c10d's key-value store, without its headers.
+// The keys and values through which the processes of a run meet. c10d's own store would let anybody
+// read and write them.
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <optional>
+#include <stdexcept>
 #include <string>
 
+#include "launch/connection.h"
 #include "launch/sockets.h"
-
-namespace c10d {
-class Store;
-}
+#include "launch/store_request.h"
 
 namespace trainer {
 
-/// Serves the store from a thread of this process, for as long as the process lives.
-void serve_store(const Listener& listener);
+/// No Error, because it is only the echo of a failure, which a Link puts into words.
+class StoreLost : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
 
-/// One connection, for one thread at a time. No call has a deadline, so a Link makes them.
+/// Tries until the store answers. Throws Error at the deadline, and a Refusal if it is a
+/// stranger's.
+Route reach_store(const Address& address, double seconds);
+
+/// One connection, for one thread at a time. Every call may throw StoreLost. Only `get_within` has
+/// a deadline, so a Link makes the others.
 class Store {
  public:
   /// Something must be listening there already. `prefix` goes before every key.
-  Store(const Address& address, const std::string& prefix);
-  Store(const Store&) = delete;
-  Store& operator=(const Store&) = delete;
-  ~Store();
+  Store(Address address, std::string prefix);
 
-  // These two do not wait for the store's answer.
+  /// Another connection to the same keys.
+  Store clone() const { return {address_, prefix_}; }
+
   void set(const std::string& key, const std::string& value);
   void append(const std::string& key, const std::string& value);
 
   /// Waits until the key exists.
   std::string get(const std::string& key);
+  std::optional<std::string> get_within(const std::string& key, double seconds);
   /// Empty if the key does not exist.
   std::string peek(const std::string& key);
+  bool has(const std::string& key);
   /// Sets the key if it holds `expected`; a missing one holds "". Returns what it then holds.
   std::string replace(const std::string& key, const std::string& expected,
                       const std::string& value);
   /// Returns the sum.
   int64_t add(const std::string& key, int64_t amount);
-  void erase(const std::string& key);
+  /// Returns whether it existed.
+  bool erase(const std::string& key);
+  /// Of the keys under any prefix.
+  int64_t count();
 
-  /// Counts its own references, so an intrusive pointer to it may outlive this object.
-  c10d::Store& native() const;
+  /// The address, in numbers, at which another host has reached the store. Empty if none has.
+  std::string outer_host();
 
  private:
-  struct Fields;
-  std::unique_ptr<Fields> fields_;
+  std::optional<std::string> ask_within(StoreRequest request, double seconds);
+  std::string ask(const StoreRequest& request);
+
+  Address address_;
+  std::string prefix_;
+  Connection connection_;
+  uint64_t serial_ = 0;
 };
 
 }  // namespace trainer

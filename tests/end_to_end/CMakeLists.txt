@@ -16,7 +16,8 @@ set_target_properties(disk_faults PROPERTIES
 set(parts trainer plugin_probes plugin_linked plugin_cuda_on_host disk_faults)
 set(mesh_files test_mesh_arithmetic.py test_mesh_state.py test_optimizers.py test_packing.py
                test_transforms.py)
-set(worker_files test_collectives.py test_emergency.py test_hosts.py test_workers.py)
+set(worker_files test_collectives.py test_emergency.py test_hosts.py test_strangers.py
+                 test_workers.py)
 set(elastic_files test_elastic.py test_multitier.py)
 set(ignored ${mesh_files} ${worker_files} ${elastic_files})
 list(TRANSFORM ignored PREPEND --ignore=)

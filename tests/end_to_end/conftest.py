@@ -1,7 +1,11 @@
+import os
 import shutil
 
 import pytest
 from driver import Run
+
+# So that no test with several hosts makes a secret in the real home folder.
+os.environ["TRAINER_SECRET"] = os.urandom(32).hex()
 
 
 @pytest.fixture

@@ -5,11 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from driver import DEADLINE_SECONDS
 
 # Says when the namespace exists, and keeps it until its input is closed.
 HOLD = ["sh", "-c", "echo ready; read line"]
@@ -64,6 +65,12 @@ def together(run, *starts):
         ]
 
 
+def errors_of(processes, expect):
+    errors = [process.communicate(timeout=DEADLINE_SECONDS)[1] for process in processes]
+    assert [process.returncode for process in processes] == [expect] * len(processes), errors
+    return errors
+
+
 def launchers(hosts, options=None, second_options=None):
     meeting = {"nodes": 2, "rendezvous": f"{hosts[0].address}:29500"} | (options or {})
     return [
@@ -80,16 +87,36 @@ def decode_address(text):
     )
 
 
-def listening_addresses(pids):
+def sockets_of(pid, tables, inode_column):
+    """The table's name and the fields of each line in /proc/net that is about this process."""
+    process = Path(f"/proc/{pid}")
+    owned = set()
+    for link in (process / "fd").iterdir():
+        with suppress(FileNotFoundError):
+            owned.add(os.readlink(link))
+    for table in process.glob(f"net/{tables}"):
+        for fields in map(str.split, table.read_text().splitlines()[1:]):
+            if f"socket:[{fields[inode_column]}]" in owned:
+                yield table.name, fields
+
+
+def listeners(pid):
     listening_state = "0A"
-    addresses = set()
-    for pid in pids:
-        process = Path(f"/proc/{pid}")
-        owned = {os.path.realpath(link).rpartition("/")[2] for link in (process / "fd").iterdir()}
-        for table in process.glob("net/[tu][cd]p*"):
-            for line in table.read_text().splitlines()[1:]:
-                fields = line.split()
-                listens = fields[3] == listening_state or table.name.startswith("udp")
-                if listens and f"socket:[{fields[9]}]" in owned:
-                    addresses.add(str(decode_address(fields[1].split(":")[0])))
-    return addresses
+    for table, fields in sockets_of(pid, "[tu][cd]p*", 9):
+        if fields[3] == listening_state or table.startswith("udp"):
+            address, port = fields[1].split(":")
+            yield str(decode_address(address)), int(port, 16)
+
+
+def listening_addresses(pids):
+    return {address for pid in pids for address, _ in listeners(pid)}
+
+
+def listening_ports(pid):
+    return {port for _, port in listeners(pid)}
+
+
+def private_sockets(pid):
+    """The names of the Unix sockets at which it listens."""
+    listens = "00010000"
+    return [fields[7] for _, fields in sockets_of(pid, "unix", 6) if fields[3] == listens]

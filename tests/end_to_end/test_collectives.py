@@ -23,3 +23,10 @@ def test_one_host_is_told_to_use_loopback_and_may_refuse(run):
 def test_a_connection_that_hangs_ends_the_run(workspace):
     options = LINKED | {"workers": 2, "backend.connecting": "hangs", "mesh.timeout_seconds": 4}
     assert "timed out" in Run(workspace, options=options).train(expect=FAILED).stderr
+
+
+def test_what_only_the_devices_watchdog_notices_ends_the_run(workspace):
+    options = LINKED | {"workers": 2, "backend.connecting": "stalls", "elastic.enabled": True}
+    run = Run(workspace, options=options | {"run.steps": 10**9, "run.time_limit_seconds": 60})
+    run.train(expect=FAILED)
+    assert "mesh.timeout_seconds" in run.last("failed")["reason"]

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from driver import (
@@ -266,6 +267,16 @@ def test_p6_a_signal_stops_all_at_one_step_though_a_worker_dies_with_it(run, cal
     assert run.steps_of("checkpoint") == run.steps_of("done")
     run.train({"transform.saboteur.signal_at": []})
     assert_kept_its_course(run, calm)
+
+
+def test_nccls_watchdog_is_told_to_let_the_survivors_live(run):
+    with under_way(run, env={"TORCH_NCCL_DUMP_ON_TIMEOUT": "1"}):
+        environment = Path(f"/proc/{pids_of(run)[0]}/environ").read_text().split("\0")
+    assert {entry for entry in environment if entry.startswith("TORCH_NCCL_")} == {
+        "TORCH_NCCL_ASYNC_ERROR_HANDLING=0",
+        "TORCH_NCCL_DUMP_ON_TIMEOUT=0",
+        "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC=100",
+    }
 
 
 def test_wrong_options_are_refused(run):

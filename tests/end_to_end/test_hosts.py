@@ -6,7 +6,6 @@ import sys
 
 import pytest
 from driver import (
-    DEADLINE_SECONDS,
     DONE,
     ENDLESS,
     FAILED,
@@ -17,7 +16,7 @@ from driver import (
     signal_at,
     wait_until,
 )
-from hosts import launchers, listening_addresses, together, two_hosts
+from hosts import errors_of, launchers, listening_addresses, private_sockets, together, two_hosts
 
 MESH = {"mesh.fsdp": 2}
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--no-python"]
@@ -38,12 +37,6 @@ def straight_outcome(run, workers, options=None):
     straight = Run(run.workspace, "straight", MESH | {"workers": workers} | (options or {}))
     straight.train()
     return straight.outcome()
-
-
-def errors_of(processes, expect):
-    errors = [process.communicate(timeout=DEADLINE_SECONDS)[1] for process in processes]
-    assert [process.returncode for process in processes] == [expect] * len(processes), errors
-    return errors
 
 
 def test_two_hosts_stop_and_go_on_like_one(run, hosts):
@@ -103,6 +96,63 @@ def test_hosts_that_differ_are_refused(run, hosts, difference, words):
     assert not run.events()
 
 
+def with_names(host, file, lines):
+    """Goes before a command that is to run there with these lines as /etc/hosts."""
+    file.write_text(lines)
+    bind = 'mount --bind "$0" /etc/hosts && exec "$@"'
+    return [*host.enter(), "unshare", "--mount", "sh", "-c", bind, file]
+
+
+@pytest.mark.parametrize("starter", ["launcher", "elastic", "torchrun"])
+def test_a_name_that_means_loopback_on_the_first_host_still_serves_all(workspace, hosts, starter):
+    run = Run(workspace, options=ENDLESS | {"mesh.timeout_seconds": 20})
+    starts = launchers(hosts, {"rendezvous": "first:29500"})
+    for rank, start in enumerate(starts):
+        meaning = ["127.0.1.1", hosts[0].address][rank]
+        start["under"] = with_names(hosts[rank], workspace / f"hosts-{rank}", f"{meaning} first\n")
+        if starter == "elastic":
+            start["options"] |= {"elastic.enabled": True, "ckpt": "multitier"} | MESH
+            start["options"] |= {"checkpoint.local_dir": f"ram-{rank}", "checkpoint.local_every": 2}
+        elif starter == "torchrun":
+            start["under"] += [
+                *TORCHRUN,
+                "--nnodes=2",
+                "--master-addr=first",
+                f"--node-rank={rank}",
+            ]
+            start["options"] = {}
+    with together(run, *starts) as processes:
+        wait_until(lambda: len(run.events("step")) > 10, processes[0])
+        pids = run.last("start")["pids"]
+        assert listening_addresses(pids) - {"0.0.0.0"} == {host.address for host in hosts}
+        if starter == "elastic":
+            for rank in range(2):
+                wait_until(lambda rank=rank: [*workspace.glob(f"ram-{rank}/*/from-peer/[0-9]*")])
+        os.kill(pids[0], signal.SIGTERM)
+        wait_until(lambda: run.events("done"), processes[0])
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_gloo_listens_on_each_interface_that_the_user_lists(run, hosts, nodes):
+    for number, host in enumerate(hosts, 1):
+        if number == 1:
+            peer = ["peer", "name", "spare", "netns", str(hosts[1].holder)]
+            host.ip("link", "add", "spare", "type", "veth", *peer)
+        host.ip("address", "add", f"10.8.0.{number}/24", "dev", "spare")
+        host.ip("link", "set", "spare", "up")
+    alone = [{"under": hosts[0].enter(), "options": ENDLESS | {"workers": 2}}]
+    starts = launchers(hosts, ENDLESS) if nodes == 2 else alone
+    listed = {"env": {"GLOO_SOCKET_IFNAME": "spare,cable"}}
+    with together(run, *(start | listed for start in starts)) as processes:
+        wait_until(lambda: run.events("step"), processes[0])
+        assert listening_addresses(run.last("start")["pids"][:1]) == {"10.7.0.1", "10.8.0.1"}
+
+
+def test_an_interface_that_does_not_exist_is_refused(run):
+    message = run.refusal({"workers": 2}, env={"GLOO_SOCKET_IFNAME": "lo,absent0"})
+    assert "GLOO_SOCKET_IFNAME names 'absent0'" in message
+
+
 # torchrun listens on every interface, so it too runs in a namespace.
 def test_torchrun_starts_the_workers_of_two_hosts(run, hosts):
     flags = ["--nnodes=2", "--nproc-per-node=2", f"--master-addr={hosts[0].address}"]
@@ -122,6 +172,7 @@ def test_torchrun_restarts_killed_workers(run, hosts):
         run, {"under": under, "options": long_job | {"checkpoint.every": 2}}
     ) as processes:
         wait_until(lambda: run.events("checkpoint"), processes[0])
+        assert private_sockets(run.last("start")["pids"][0])  # A store of the run's own.
         os.kill(run.last("start")["pids"][1], signal.SIGKILL)
         errors_of(processes, DONE)
     assert len(run.events("restore")) == 1
@@ -153,6 +204,29 @@ def test_slurms_variables_say_where_to_meet(run, hosts, tasks, options):
     with together(run, *starts) as processes:
         errors_of(processes, DONE)
     assert run.outcome() == straight_outcome(run, 4)
+
+
+# As srun starts a task, here one that runs the program as its child.
+AS_TASK = ["sh", "-c", 'SLURM_TASK_PID=$$ "$@"; exit $?', "-"]
+FROM_A_TERMINAL = {"SLURM_PTY_PORT": "40000"}
+
+
+def test_the_tasks_of_an_srun_typed_in_sallocs_shell_form_one_run(run, hosts):
+    starts = [
+        {"under": [*host.enter(), *AS_TASK], "env": slurm_task(rank, 1) | FROM_A_TERMINAL}
+        for rank, host in enumerate(hosts)
+    ]
+    with together(run, *starts) as processes:
+        errors_of(processes, DONE)
+    assert run.last("start")["workers"] == 2
+
+
+def test_a_command_typed_in_the_shell_of_srun_pty_is_alone(workspace, hosts):
+    run = Run(workspace, options={"mesh.timeout_seconds": 4})
+    shell = {"under": [*hosts[0].enter(), *AS_TASK], "start_new_session": True}
+    with together(run, shell | {"env": slurm_task(0, 1) | FROM_A_TERMINAL}) as processes:
+        errors_of(processes, DONE)
+    assert run.last("start")["workers"] == 1
 
 
 @pytest.mark.parametrize(("state", "requests"), [("RUNNING", "requeue 7\n"), ("COMPLETING", "")])

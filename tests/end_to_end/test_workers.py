@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from driver import (
@@ -70,8 +71,8 @@ def test_the_output_is_that_of_one_run(run):
 
 
 def test_one_host_listens_on_loopback_only(run):
-    with training(run, env={"GLOO_SOCKET_IFNAME": "eth0"}) as (launcher, pids):
-        for pid in [launcher.pid, *pids]:
+    with training(run) as (_, pids):
+        for pid in pids:
             assert listening_addresses([pid]) == {"127.0.0.1"}
 
 
@@ -239,3 +240,45 @@ def test_wrong_flags_are_refused_once(workspace, flags, words):
     assert words in message
     assert message.count("error: ") == 1
     assert not message.startswith("error: rank")
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_even_a_killed_run_leaves_nothing_in_shared_memory(workspace, workers):
+    def registrations():
+        return {file for folder in ("/dev/shm", "/tmp") for file in Path(folder).glob("__KMP_*")}
+
+    earlier = registrations()
+    with training(Run(workspace, options={"workers": workers})) as (launcher, pids):
+        pids.append(launcher.pid)
+    assert not [file for file in registrations() - earlier if int(file.name.split("_")[-2]) in pids]
+
+
+def test_options_that_this_mesh_does_not_use_get_a_warning(workspace):
+    idle = {
+        "mesh.balance_context": False,
+        "mesh.sharding_tolerance": 0.5,
+        "mesh.timeout_seconds": 500,
+        "elastic.max_retries": 9,
+        "profile.all_workers": True,
+        "profile.wait_for_device": False,
+    }
+    job = idle | {"elastic.enabled": False, "profile.first": 1, "run.steps": 1}
+
+    def warned_of(name, options):
+        errors = Run(workspace, name, job | options).train().stderr
+        return sorted(re.findall(r"warning: (\S+) = .*: it has no effect", errors))
+
+    assert warned_of("alone", {}) == sorted(idle)
+    busy = {"workers": 4, "mesh.context": 2, "mesh.fsdp": 2, "elastic.enabled": True}
+    assert warned_of("busy", busy) == ["profile.wait_for_device"]
+
+
+def test_the_choice_of_a_bf16_kernel_gets_a_warning_in_fp32(workspace):
+    job = {"backend.name": "cpu", "precision.dtype": "fp32", "run.steps": 1}
+    errors = [
+        Run(workspace, kernel, job | {"backend.bf16_products": kernel}).train().stderr
+        for kernel in ("auto", "own", "onednn")
+    ]
+    # One of the last two is what `auto` takes on this processor.
+    assert "no effect" not in errors[0]
+    assert "".join(errors).count("no effect unless precision.dtype is bf16") == 1

@@ -30,8 +30,9 @@ class Host {
     const std::string shape =
         std::format("{} --elastic.timeout_seconds={}", role.shape(), rules_.timeout_seconds);
     if (role.node_rank == 0) {
-      registrar_.emplace(
-          Registrar::Setup{{store.host, 0}, role.nodes, role.workers, shape, rules_});
+      const Route to_itself{.to = store, .from = store.host};
+      registrar_.emplace(Registrar::Setup{to_itself.own_address(role.rendezvous), role.nodes,
+                                          role.workers, shape, rules_});
     }
     const auto port = launchers.ask(job.timeout_seconds,
                                     [own = registrar_ ? registrar_->port() : 0](Store& keys) {

@@ -48,7 +48,7 @@ Notice end_with(const Failure& failure) {
 class Registrar::Desk {
  public:
   explicit Desk(const Setup& setup)
-      : listener(listen_at(setup.address, false)),
+      : listener(listen_at(setup.address)),
         membership(setup.nodes * setup.workers_on_a_host, setup.rules),
         setup_(setup) {}
 
@@ -319,8 +319,11 @@ uint16_t Registrar::port() const {
 
 void Registrar::await_the_others(double seconds) const {
   std::unique_lock lock(desk_->mutex);
-  desk_->changed.wait_for(lock, std::chrono::duration<double>(seconds),
-                          [&] { return desk_->callers.size() <= 1; });
+  desk_->changed.wait_for(lock, std::chrono::duration<double>(seconds), [&] {
+    return std::ranges::count_if(desk_->callers, [](const Caller& caller) {
+             return caller.connection.is_trusted();
+           }) <= 1;
+  });
 }
 
 std::filesystem::path Registrar::run_dir() const {

@@ -31,10 +31,11 @@ void refuse_shared_gpus(const GroupSetup& setup, const std::string& gpu_id) {
   }
 }
 
-// Left to itself, NCCL would listen on an outer interface even for one host.
+// Left to itself, NCCL would listen on an outer interface even for one host. The user's choice
+// wins.
 void choose_interface(std::string_view name) {
   if (!name.empty()) {
-    ::setenv("NCCL_SOCKET_IFNAME", std::format("={}", name).c_str(), name == "lo" ? 1 : 0);
+    ::setenv("NCCL_SOCKET_IFNAME", std::format("={}", name).c_str(), /*replace=*/0);
   }
 }
 

@@ -1,6 +1,7 @@
 // A backend with collectives of its own, which stand in for NCCL's.
 #include <chrono>
 #include <thread>
+#include <vector>
 
 #include <trainer/api/error.h>
 #include <trainer/api/options.h>
@@ -12,11 +13,29 @@
 namespace trainer::probes {
 namespace {
 
+/// Like NCCL when a GPU hangs: the host queues work without a hitch, and only the watchdog knows.
+class StalledCollectives final : public c10d::Backend {
+ public:
+  using c10d::Backend::Backend;
+
+  c10::intrusive_ptr<c10d::Work> allreduce(std::vector<at::Tensor>& /*tensors*/,
+                                           const c10d::AllreduceOptions& /*options*/) override {
+    return c10::make_intrusive<Queued>();
+  }
+
+  c10d::ErrorType getError() override { return c10d::ErrorType::TIMEOUT; }
+
+ private:
+  struct Queued final : c10d::Work {
+    bool wait(std::chrono::milliseconds /*timeout*/) override { return true; }
+  };
+};
+
 class LinkedBackend final : public sdk::HostBackend, public Collectives {
  public:
   static void declare_options(Options& options) {
     options.declare("connecting", OptionType::choice, "What it does when asked to connect")
-        .words({"works", "refuses", "hangs"})
+        .words({"works", "refuses", "hangs", "stalls"})
         .by_default("works");
   }
 
@@ -34,6 +53,9 @@ class LinkedBackend final : public sdk::HostBackend, public Collectives {
     }
     if (options_.is("connecting", "hangs")) {
       std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+    if (options_.is("connecting", "stalls")) {
+      return c10::make_intrusive<StalledCollectives>(setup.rank, setup.size);
     }
     return connect_gloo(setup, loopback);
   }
