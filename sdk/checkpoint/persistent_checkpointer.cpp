@@ -206,6 +206,7 @@ TierSet PersistentCheckpointer::due(const SaveMoment& moment) {
   // A commit in the future, by another host's clock, must not put saves off until then.
   committed_at_ = std::min(committed_at_, now_);
   regular_at_ = std::min(regular_at_, now_);
+  started_at_ = std::min(started_at_.value_or(now_), now_);
   const std::optional<int64_t> latest = latest_step();
   if (latest && moment.step <= *latest) {
     note_late_evaluation(moment);
@@ -220,8 +221,10 @@ TierSet PersistentCheckpointer::due(const SaveMoment& moment) {
   }
   const bool is_regular = is_behind_ || policy_.wants(moment, situation);
   const bool is_best = leads && is_among_the_best(moment.evaluation);
+  // The time in which no process ran has made nothing to save.
+  const double unsaved_seconds = now_ - std::max(committed_at_, *started_at_);
   const bool is_extra = is_best || (situation.idle_seconds && moment.step > 0 &&
-                                    policy_.wants_interim(now_ - committed_at_, cost_seconds_));
+                                    policy_.wants_interim(unsaved_seconds, cost_seconds_));
   const auto note_if = [&](bool holds, std::optional<int64_t>& step) {
     step = holds ? moment.step : step;
   };

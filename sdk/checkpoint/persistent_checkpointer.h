@@ -99,6 +99,7 @@ class PersistentCheckpointer : public Checkpointer {
   double now_ = 0;
   double committed_at_ = 0;
   double regular_at_ = 0;
+  std::optional<double> started_at_;
   /// What the last save took of the training's time.
   double cost_seconds_ = 0;
   bool trains_on_host_ = true;

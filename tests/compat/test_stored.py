@@ -4,10 +4,20 @@ import json
 import shutil
 
 import pytest
-from installed import BUILD, events, run
+from installed import BUILD, REPOSITORY, events, run
 from interface import defaults, printed
 
 PROGRAM = BUILD / "bin/trainer"
+# Each gave a wrong result or lost work. The changelog says how to get the old value back.
+CHANGED_DEFAULTS = {
+    "alpha",
+    "init_method",
+    "keep_best",
+    "maxtext.rotary",
+    "steps_per_epoch",
+    "stop_signals",
+    "targets",
+}
 
 
 @pytest.fixture
@@ -52,6 +62,10 @@ def test_a_runs_own_configuration_its_report_and_its_export_still_work(stored):
     assert events(stored / "orbax", "done")[-1]["step"] == 5
 
 
-def test_each_option_remains_with_its_default(release):
+def test_each_option_remains_with_its_default_unless_the_changelog_names_it(release):
     then, now = json.loads((release / "defaults.json").read_text()), defaults(BUILD)
-    assert {key: now.get(key, "gone") for key in then} == then
+    assert not then.keys() - now.keys()
+    changed = {key.partition(": ")[2] for key in then if now[key] != then[key]}
+    assert changed == CHANGED_DEFAULTS
+    changelog = (REPOSITORY / "CHANGELOG.md").read_text()
+    assert {name for name in changed if f"{name} = " not in changelog and f"{name}=" not in changelog} == set()

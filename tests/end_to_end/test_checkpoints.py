@@ -16,11 +16,12 @@ from driver import (
 
 def test_saves_and_evaluations_keep_their_own_absolute_periods(run):
     run.options |= {"checkpoint.every": 7, "eval.every": 9, "checkpoint.initial": True}
+    run.options |= {"checkpoint.keep_best": 0}
     run.train({"run.steps": 10})
     run.train({"checkpoint.final": False})
     assert run.steps_of("checkpoint") == [0, 7, 10, 14, 21, 28]
     assert run.steps_of("eval") == [9, 10, 18, 27, 30]
-    assert run.checkpoint_names() == {"14", "21", "28"}
+    assert run.checkpoint_names() == {"0", "14", "21", "28"}
 
 
 def test_c15_the_save_timer_spans_the_starts_and_the_time_limit_does_not(run):
@@ -40,7 +41,7 @@ def test_listed_steps_are_saved_and_kept_beside_the_other_rules(run):
     keep = {"checkpoint.keep": 1, "checkpoint.keep_every": 10, "checkpoint.keep_steps": [3]}
     run.train(keep | {"checkpoint.every": 5, "checkpoint.at_steps": [3, 7]})
     assert run.steps_of("checkpoint") == [3, 5, 7, 10, 15, 20, 25, 30]
-    assert run.checkpoint_names() == {"3", "10", "20", "30"}
+    assert run.checkpoint_names() == {"3", "7", "10", "20", "30"}
 
 
 def test_the_best_evaluations_are_kept_and_can_be_named(run):
@@ -94,14 +95,14 @@ def test_a_newer_step_in_the_last_checkpoint_dir_is_not_dropped_unasked(run, str
     shutil.copytree(straight.checkpoint(10), run.checkpoint(10))
     shutil.copytree(run.checkpoint(10), run.workspace / "elsewhere/10")
     run.train({"checkpoint.dir": "elsewhere", "run.steps": 12})
-    assert "elsewhere/12, which these checkpoint options would not find" in run.refusal()
+    message = run.refusal({"run.reset": "checkpoint.dir"})
+    assert "elsewhere/12, which these checkpoint options would not find" in message
 
 
-def test_rules_that_no_save_would_meet_are_pointed_out(run):
-    rules = {"checkpoint.keep_every": 5, "checkpoint.keep_steps": [10], "run.steps": 1}
-    warnings = run.train(rules).stderr
-    assert "set checkpoint.every too" in warnings and "add 10 to checkpoint.at_steps" in warnings
-    assert "causes no save" not in run.train(rules | {"checkpoint.every": 5}).stderr
+def test_without_milestones_saving_and_keeping_are_apart_as_in_orbax(run):
+    rules = {"checkpoint.keep_every": 5, "checkpoint.keep_steps": [10], "checkpoint.keep": 1}
+    run.train(rules | {"checkpoint.at_steps": [7, 15], "checkpoint.milestones": False})
+    assert run.steps_of("checkpoint") == [7, 15, 30] and run.checkpoint_names() == {"15", "30"}
 
 
 def test_a_launcher_passes_sigusr1_on_and_starts_no_grace(run):

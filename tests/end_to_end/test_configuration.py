@@ -16,7 +16,7 @@ run.init_strict = true
 run.accept_changes = false
 run.check_loss = true
 run.max_consecutive_skips = 10
-run.stop_signals = ["TERM", "INT"]
+run.stop_signals = ["TERM", "INT", "HUP", "XCPU"]
 model = {name = "decoder", preset = "tiny", dropout = 0}
 data = {format = "auto", tokenizer = "bytes", shuffle = true, seed = 0, packing = false}
 optimizer.name = "adamw"
@@ -116,8 +116,9 @@ def test_config_resolves_every_auto_and_writes_nothing(workspace):
     config = resolved("--model.preset=small", "--optimizer.lr", "3e-4", cwd=workspace)
     assert (config["model"]["width"], config["optimizer"]["lr"]) == (384, 3e-4)
     assert (config["data"]["batch_size"], config["data"]["sequence_length"]) == (8, 256)
-    # Rules for each start and each file, and not sizes to work out.
+    # Rules for each start, each file and each save, and not sizes to work out.
     assert config["run"].pop("resume") == config["data"].pop("format") == "auto"
+    assert config["checkpoint"].pop("every_seconds") == "auto"
     assert "auto" not in [value for section in config.values() for value in section.values()]
     assert list(workspace.iterdir()) == []
 

@@ -110,7 +110,7 @@ def test_a_run_goes_on_in_model_zoos_folder_and_overwrites_nothing(workspace, st
     run.train({"transform.saboteur.throw_at": []})
     assert run.last("restore")["path"] == str(ours) and theirs.read_bytes() == before
     index = (workspace / "model_dir/checkpoints_index.yaml").read_text()
-    assert index == f'- "{theirs}"\n- "{theirs.with_name("checkpoint_30.mdl")}"\n'
+    assert index == f'- "{theirs}"\n- "{ours}"\n- "{theirs.with_name("checkpoint_30.mdl")}"\n'
 
 
 def test_a_run_beside_later_and_torn_files_of_model_zoos_is_still_itself(workspace, straight):

@@ -73,6 +73,7 @@ def test_more_steps_count_from_where_the_run_first_began(run, straight):
 @pytest.mark.parametrize("workers", [None, 2])
 def test_a_target_ends_the_run_with_a_checkpoint_and_for_good(run, workers):
     run.options |= {"eval.every": 4, "eval.target_loss": 5.3, "workers": workers}
+    run.options |= {"checkpoint.keep_best": 0}
     run.train()
     *earlier, last = run.events("eval")
     assert min(event["loss"] for event in earlier) > 5.3 >= last["loss"] and last["step"] < 30

@@ -105,8 +105,9 @@ TEST_CASE_FIXTURE(ToyCheckpointer, "where all are kept, a save comes 600 seconds
 
 TEST_CASE_FIXTURE(ToyCheckpointer, "by default a cheap save comes every 30 seconds") {
   launch();
-  CHECK_FALSE(due_after(29));
-  CHECK(due_after(30));
+  CHECK_FALSE(due_after(100));
+  CHECK_FALSE(due_after(129));
+  CHECK(due_after(130));
 }
 
 TEST_CASE("a save by cost takes a hundredth of the time, and never waits over 600 seconds") {
@@ -130,6 +131,7 @@ TEST_CASE_FIXTURE(ToyCheckpointer, "frequent saves leave as old a checkpoint as 
     if (step == 50) {
       launch({{"async", false}}, 49);
     }
+    due({.step = step - 1, .now = now - 31});  // The loop also asks before its first step.
     if (due({.step = step, .now = now})) {
       run->save_at(step);
     }
