@@ -80,8 +80,9 @@ Sizes sizes_after_training(const Invocation& invocation, const Settings& setting
   Assembly assembly(configuration, Purpose::training, solo_world());
   assembly.declare({});
   measure_blocks(assembly.network().graph(), sizes);
-  const auto training =
-      assembly.data().open_training(assembly.data_setup(invocation.demo_folder()));
+  DataSetup setup = assembly.data_setup(invocation.demo_folder());
+  setup.leaves_nothing = true;
+  const auto training = assembly.data().open_training(setup);
   assembly.plan_steps({}, training->rows());
   assembly.allocate();
   assembly.initialise();

@@ -22,6 +22,7 @@ from driver import (
     trainer,
     wait_until,
 )
+from test_file_systems import forbid_flock
 
 # Two steps read every token.
 WHOLE_EPOCH = {"run.steps": 2, "data.sequence_length": 64, "data.batch_size": 64}
@@ -163,6 +164,15 @@ def test_a_read_only_cache_is_read_and_a_text_that_it_lacks_still_trains(workspa
         result = subprocess.run(command, cwd=workspace, capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
         assert ("cannot be written" not in result.stderr) == is_cached
+
+
+def test_workers_fill_the_cache_on_a_disk_without_locks(workspace):
+    run = Run(workspace, options=packed(workspace) | {"workers": 2})
+    run.train(preexec_fn=forbid_flock)
+    (entry,) = entries(workspace / "cache")
+    written = (entry / "0").stat().st_mtime_ns
+    run.train({"run.steps": 2}, preexec_fn=forbid_flock)
+    assert (entry / "0").stat().st_mtime_ns == written
 
 
 def test_what_a_killed_start_left_in_the_cache_goes_at_the_next(workspace):
