@@ -21,10 +21,13 @@ void FormatOptions::declare(Options& options) {
   declare("maxtext.scaled_logits", boolean, "In MaxText's layout: its normalize_embedding_logits")
       .by_default_from("true")
       .also_for(AlsoFor::translating);
+  declare("maxtext.check_scaling", boolean,
+          "Refuse to export a rotary scaling llama3 with other numbers than MaxText's fixed ones")
+      .by_default(true);
 }
 
 FormatOptions FormatOptions::from(const Options& options) {
-  MaxTextConventions maxtext;
+  MaxTextConventions maxtext{.checks_scaling = options.boolean("maxtext.check_scaling")};
   if (options.has("maxtext.rotary")) {
     maxtext.rotates_pairs = options.is("maxtext.rotary", "pairs");
   }

@@ -22,6 +22,8 @@ struct MaxTextConventions {
   std::optional<bool> rotates_pairs;
   /// With tied embeddings, the logits are divided by the root of the width.
   std::optional<bool> scales_logits;
+  /// An export is refused if MaxText would scale its rotary positions otherwise.
+  bool checks_scaling = true;
 };
 
 /// The options under `model.rope_scaling` for which MaxText has no keys.

@@ -250,7 +250,8 @@ int32_t count_in(const CheckpointReader& ours, const StatePath& path) {
   return static_cast<int32_t>(count);
 }
 
-Llama llama_in(const std::map<std::string, Value>& options, const Inventory& ours) {
+Llama llama_in(const std::map<std::string, Value>& options, const Inventory& ours,
+               bool checks_scaling) {
   const auto option = [&](const char* key) {
     return options.contains(key) ? options.at(key) : Value();
   };
@@ -265,9 +266,11 @@ Llama llama_in(const std::map<std::string, Value>& options, const Inventory& our
     const std::string key = std::string("model.rope_scaling.") + name;
     if (const Value stated = option(key.c_str());
         option("model.rope_scaling.type") == Value("llama3") && !stated.empty() &&
-        stated.real() != fixed) {
-      log::warning(std::format("{} is {}, where MaxText always takes {}; its results will differ",
-                               key, stated.real(), fixed));
+        stated.real() != fixed && checks_scaling) {
+      ours.refuse(std::format(
+          "{} is {}, where MaxText always takes {}, so the model would compute otherwise there. To "
+          "accept that, add --checkpoint.maxtext.check_scaling=false",
+          key, stated.real(), fixed));
     }
   }
   Llama llama{.tied = !ours.has({"model", "lm_head.weight"})};
@@ -389,7 +392,7 @@ std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs,
 std::unique_ptr<CheckpointReader> from_ours(CheckpointReader& ours, bool scanned,
                                             MaxTextConventions conventions) {
   Inventory inventory(ours.arrays(), "the checkpoint cannot be written in MaxText's layout");
-  Llama llama = llama_in(ours.facts().options, inventory);
+  Llama llama = llama_in(ours.facts().options, inventory, conventions.checks_scaling);
   llama.scanned = scanned;
   const auto option = [&](const std::string& key) {
     return sdk::value_at(ours.facts().options, key);

@@ -68,4 +68,6 @@ def test_each_option_remains_with_its_default_unless_the_changelog_names_it(rele
     changed = {key.partition(": ")[2] for key in then if now[key] != then[key]}
     assert changed == CHANGED_DEFAULTS
     changelog = (REPOSITORY / "CHANGELOG.md").read_text()
-    assert {name for name in changed if f"{name} = " not in changelog and f"{name}=" not in changelog} == set()
+    assert {
+        name for name in changed if f"{name} = " not in changelog and f"{name}=" not in changelog
+    } == set()

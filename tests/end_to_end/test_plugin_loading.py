@@ -64,7 +64,7 @@ def test_l3_a_missing_plugin_is_refused_with_the_places_searched(run):
     ("old", "new", "told"),
     [
         (b"trainer_plugin_init", b"trainer_plugin_none", "entry point trainer_plugin_init"),
-        (b"sdk_level=1", b"sdk_level=9", "level 9 .* level 1"),
+        (b"sdk_level=2", b"sdk_level=9", "level 9 .* level 2"),
         (b"libtorch=2.", b"libtorch=1.", r"LibTorch 1\..* LibTorch 2\."),
         (b"libtrainer_api.so", b"libtrainer_xyz.so", "libtrainer_xyz.so: cannot open"),
     ],

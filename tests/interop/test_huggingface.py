@@ -9,7 +9,7 @@ import pytest
 import torch
 import transformers
 from hf_runs import events, export, load, loss_of, put_in_cache, recorded, refusal, train
-from mdl_files import attempt, show, shown, trainer
+from mdl_files import show, shown, trainer
 from published import download
 from safetensors.torch import load_file
 from stock_orbax import BUILD
@@ -338,8 +338,9 @@ def test_what_cannot_work_is_refused_or_warned_of():
     for name in ("hf", "orbax"):
         assert "model.heads" in refusal(*convert, f"--to={name}", "--model.heads=2")
     assert "no effect" in refusal(*convert, "--to=orbax", "--data.tokenizer=bytes")
-    code, message = attempt(*convert[:3], "scaled", "--to=orbax", "--layout=maxtext")
-    assert code == 0 and "original_max_positions is 64, where MaxText always takes 8192" in message
+    scaled = [*convert[:3], "scaled", "--to=orbax", "--layout=maxtext"]
+    assert "original_max_positions is 64, where MaxText always takes 8192" in refusal(*scaled)
+    trainer(*scaled, "--checkpoint.maxtext.check_scaling=false")
     for family, option in [("qwen3", "qk_norm"), ("mistral", "sliding")]:
         convert[2] = save_model(Path(family), family)
         assert f"model.{option}" in refusal(*convert, "--to=orbax", "--layout=maxtext")

@@ -246,6 +246,7 @@ def test_every_layout_keeps_the_loss_of_a_model_with_scales_of_its_own(scratch):
     loss = loss_of(source, scratch / "text")
     for name, form in [("orbax", "maxtext"), ("mdl", "modelzoo"), ("hf", None)]:
         flags = [f"--to={name}", *([f"--layout={form}"] if form else [])]
+        flags += ["--checkpoint.maxtext.check_scaling=false"] if form == "maxtext" else []
         trainer("ckpt", "convert", source, scratch / f"scaled-{name}", *flags)
         assert loss_of(scratch / f"scaled-{name}", scratch / "text") == pytest.approx(
             loss, rel=1e-5
