@@ -11,13 +11,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from driver import DEADLINE_SECONDS, DONE, ENDLESS, PREEMPTED, REFUSED, Run, wait_until
+from driver import DEADLINE_SECONDS, DONE, ENDLESS, FAILED, PREEMPTED, REFUSED, Run, wait_until
 from hosts import errors_of, launchers, listening_ports, private_sockets, together, two_hosts
 
 SECRET = "a secret of more than 32 characters"
 OTHER_SECRET = {"TRAINER_SECRET": "another secret of more than 32 characters"}
 ALL_SERVICES = ENDLESS | {"elastic.enabled": True, "ckpt": "multitier"}
 NOBODY = 65534
+needs_openssl = pytest.mark.skipif(not shutil.which("openssl"), reason="it needs OpenSSL's program")
 
 
 @pytest.fixture
@@ -88,7 +89,7 @@ with socket.socket(socket.AF_UNIX) as store:
     assert owner > 0 and other == 0
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="it needs OpenSSL's own client")
+@needs_openssl
 def test_every_service_takes_only_tls_with_the_secret(run, hosts):
     def is_let_in(port, secret):
         key = hashlib.sha256(secret.encode()).hexdigest()
@@ -108,6 +109,21 @@ def test_every_service_takes_only_tls_with_the_secret(run, hosts):
         assert SECRET not in "".join(errors_of(processes, PREEMPTED))
     for file in run.workspace.rglob("*"):
         assert not file.is_file() or SECRET.encode() not in file.read_bytes()
+
+
+@needs_openssl
+def test_a_certificate_is_no_substitute_for_the_secret(run, hosts):
+    certify = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=first -keyout key -out cert"
+    subprocess.run(certify.split(), cwd=run.workspace, check=True, capture_output=True)
+    serve = f"openssl s_server -quiet -key key -cert cert -accept {hosts[0].address}:29500"
+    with subprocess.Popen(
+        [*hosts[0].enter(), *serve.split()], cwd=run.workspace, stdin=subprocess.PIPE
+    ) as server:
+        try:
+            with together(run, launchers(hosts, {"mesh.timeout_seconds": 20})[1]) as processes:
+                assert "is not the first host" in errors_of(processes, FAILED)[0]
+        finally:
+            server.kill()
 
 
 def test_a_host_with_another_secret_cannot_take_an_empty_seat(run, hosts):
