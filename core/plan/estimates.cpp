@@ -84,13 +84,15 @@ SaveSizes save_sizes(const Assembly& assembly, int local_workers) {
 }
 
 /// Less what the threads that are yet to start will reserve.
-std::optional<size_t> address_space_for(int64_t compute_threads) {
+std::optional<size_t> address_space_for(const Assembly& assembly) {
   constexpr size_t stack = size_t{8} << 20U;
-  constexpr size_t other_threads = 24;
+  // A few read and save, and each group of workers has several.
+  const size_t threads = assembly.configuration().core("run").integer("threads") +
+                         (assembly.world().seats() > 1 ? 20 : 4);
   // The allocators map memory in large pieces, and the kernels' libraries load on first use.
-  constexpr size_t slack = size_t{256} << 20U;
+  constexpr size_t slack = size_t{96} << 20U;
   const std::optional<size_t> left = sdk::address_space_left();
-  const size_t reserved = slack + ((compute_threads + other_threads) * stack);
+  const size_t reserved = slack + (threads * stack);
   return left ? std::optional(*left - std::min(*left, reserved)) : std::nullopt;
 }
 
@@ -119,7 +121,7 @@ MemoryPlan plan_memory(const Assembly& assembly, at::ScalarType dtype, int local
       .trains = trains,
       .device_available = device_available,
       .host_available = is_on_host ? device_available : sdk::available_memory() / local_workers,
-      .address_space = address_space_for(assembly.configuration().core("run").integer("threads")),
+      .address_space = address_space_for(assembly),
       .weights = network.weight_bytes(),
       .gradients = trains ? network.weight_bytes() - network.frozen_bytes() : 0,
       .optimizer = network.state_bytes() - network.weight_bytes(),

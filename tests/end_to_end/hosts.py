@@ -1,7 +1,6 @@
 """Hosts made of network namespaces, and the sockets that processes listen on."""
 
 import ipaddress
-import os
 import shutil
 import subprocess
 import sys
@@ -93,7 +92,7 @@ def sockets_of(pid, tables, inode_column):
     owned = set()
     for link in (process / "fd").iterdir():
         with suppress(FileNotFoundError):
-            owned.add(os.readlink(link))
+            owned.add(str(link.readlink()))
     for table in process.glob(f"net/{tables}"):
         for fields in map(str.split, table.read_text().splitlines()[1:]):
             if f"socket:[{fields[inode_column]}]" in owned:
