@@ -1,5 +1,7 @@
 """The core's side of a backend's own collectives, which on a GPU are NCCL's."""
 
+import re
+
 import pytest
 from driver import BUILD, FAILED, Run
 from meshes import assert_close, mesh, name_of, trained
@@ -29,4 +31,5 @@ def test_what_only_the_devices_watchdog_notices_ends_the_run(workspace):
     options = LINKED | {"workers": 2, "backend.connecting": "stalls", "elastic.enabled": True}
     run = Run(workspace, options=options | {"run.steps": 10**9, "run.time_limit_seconds": 60})
     run.train(expect=FAILED)
-    assert "mesh.timeout_seconds" in run.last("failed")["reason"]
+    # The words depend on whether the roll call finds a worker that is not waiting.
+    assert re.search("mesh.timeout_seconds|It timed out", run.last("failed")["reason"])
