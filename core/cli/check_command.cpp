@@ -57,7 +57,7 @@ void describe_run(const Assembly& assembly, const SetUp& set_up, Findings& findi
     findings.add("its state comes from " + (*set_up.origin)["path"].string(),
                  {{"restored_from", (*set_up.origin)["path"]}});
   }
-  for (const std::string& change : set_up.changes) {
+  for (const std::string& change : set_up.changes.lines) {
     findings.add(change);
   }
 }

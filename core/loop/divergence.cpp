@@ -28,7 +28,8 @@ std::optional<int64_t> furthest_return(const Progress& progress, Configuration& 
   // The first goes back by up to two periods, and each further one by another.
   const auto periods = static_cast<double>(run.integer("max_rollbacks") - progress.guard.rollbacks);
   const double reach = (periods + 1) * configuration.core("elastic").real("snapshot_every");
-  return static_cast<int64_t>(std::max(0.0, static_cast<double>(progress.step) - reach));
+  const double step = std::max(0.0, static_cast<double>(progress.step) - reach);
+  return std::max(static_cast<int64_t>(step), progress.changed_at);
 }
 
 Rollback::Rollback(const Divergence& divergence, const Progress& reached, int64_t oldest,
@@ -50,7 +51,7 @@ Rollback::Rollback(const Divergence& divergence, const Progress& reached, int64_
       last_sound_step_ = std::max(last_sound_step_, reached.guard.went_back_to);
     }
   }
-  last_sound_step_ = std::max(last_sound_step_, oldest);
+  last_sound_step_ = std::max({last_sound_step_, oldest, reached.changed_at});
   if (last_sound_step_ >= reached.step) {
     throw JointFailure(
         std::format("{}. The run has no earlier state to go back to", divergence.what()),
@@ -59,6 +60,7 @@ Rollback::Rollback(const Divergence& divergence, const Progress& reached, int64_
 }
 
 int64_t Rollback::apply_to(Progress& restored, const Assembly& assembly) const {
+  restored.changed_at = reached_.changed_at;  // The checkpoint of that step is from before it.
   GuardRecord& guard = restored.guard = reached_.guard;
   ++guard.rollbacks;
   guard.diverged_at = std::max(reached_.step, guard.diverged_at);

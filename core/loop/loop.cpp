@@ -217,7 +217,7 @@ class Loop {
         last_step_ = progress_.step;
       }
       // The result may make this step the last, or the best.
-      agreed.tiers_due |= agree_on({.tiers_due = tiers_due_once_evaluated()}).tiers_due;
+      agreed.tiers_due |= agree_on({.tiers_due = tiers_due(false)}).tiers_due;
     }
 
     const bool preempted =
@@ -354,17 +354,12 @@ class Loop {
     return {.step = progress_.step,
             .finished = progress_.step >= last_step_,
             .preempted = preempted,
-            .requested = requested};
+            .requested = requested,
+            .evaluation = job_.record->evaluation};
   }
 
   TierSet tiers_due(bool preempted, bool requested = false) const {
     return job_.saver->due(moment(preempted, requested));
-  }
-
-  TierSet tiers_due_once_evaluated() const {
-    SaveMoment evaluated = moment(false);
-    evaluated.evaluation = job_.record->evaluation;
-    return job_.saver->due(evaluated);
   }
 
   Agreement agree_on(const Agreement& mine) const {

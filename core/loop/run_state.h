@@ -40,6 +40,8 @@ struct Progress {
   int64_t next_row = 0;
   /// What the short steps that ended the run's epochs have lacked of a whole batch.
   int64_t rows_short = 0;
+  /// The step at which a resume last changed how steps are taken. No rollback goes back past it.
+  int64_t changed_at = 0;
   /// Of steps with a non-finite gradient.
   int64_t skips = 0;
   int64_t consecutive_skips = 0;

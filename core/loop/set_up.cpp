@@ -10,7 +10,6 @@
 #include "loop/same_everywhere.h"
 #include "plan/run_length.h"
 #include "restore/init_from.h"
-#include "restore/option_changes.h"
 #include "restore/stray_checkpoints.h"
 #include "update/updater.h"
 
@@ -121,7 +120,7 @@ void SetUp::fill_state(Assembly& assembly, Catalog& catalog) {
   const Stopwatch stopwatch;
   std::optional<FillReport> report;
   while (resume.saved() != nullptr && !(report = resume.try_restoring())) {
-    changes.clear();
+    changes = {};
     check_resume(assembly);
   }
   bool has_transforms = report.has_value();
@@ -130,7 +129,14 @@ void SetUp::fill_state(Assembly& assembly, Catalog& catalog) {
     const SavedRun& saved = *resume.saved();
     record.progress = saved.record.progress;
     record.rewarming = saved.record.rewarming;
-    record.evaluation = saved.record.evaluation;
+    if (changes.alter_the_past) {
+      record.progress.changed_at = record.progress.step;
+    }
+    // A result on another validation set must not compete for the best, though it may end the run.
+    if (saved.record.evaluation_fingerprint == record.evaluation_fingerprint ||
+        assembly.length().reaches_target(saved.record.evaluation)) {
+      record.evaluation = saved.record.evaluation;
+    }
     origin.emplace("restore", record.progress.step)
         .with("tier", saved.stored.tier)
         .with("path", saved.stored.path.string())

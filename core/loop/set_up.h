@@ -8,6 +8,7 @@
 
 #include "loop/run_folder.h"
 #include "loop/training.h"
+#include "restore/option_changes.h"
 #include "restore/resume.h"
 
 namespace trainer {
@@ -26,7 +27,7 @@ struct SetUp {
   RunIdentity identity;
   RunRecord record;
   /// Of the options, since the checkpoint.
-  std::vector<std::string> changes;
+  AcceptedChanges changes;
   /// Where the state came from, unless it is new.
   std::optional<Event> origin;
   Value::List pids;

@@ -106,7 +106,7 @@ class Training {
     if (set_up_.origin) {
       journal_.events().emit(set_up_.origin->restamp());
     }
-    for (const std::string& change : set_up_.changes) {
+    for (const std::string& change : set_up_.changes.lines) {
       log::info(change);
     }
     if (const Rewarming& rewarming = record_.rewarming;
@@ -171,7 +171,8 @@ class Training {
     // However soon a run is killed, a rollback must find a state from before its checkpoints.
     const bool saves_its_start =
         rolls_back(configuration_.core("run")) && assembly_.checkpointer() != nullptr &&
-        (set_up_.resume.saved() == nullptr || !set_up_.resume.has_listed_persistent());
+        (set_up_.resume.saved() == nullptr || !set_up_.resume.has_listed_persistent() ||
+         set_up_.changes.alter_the_past);
     for (bool saves_at_once = saves_its_start;;) {
       try {
         return run_loop({.assembly = &assembly_,

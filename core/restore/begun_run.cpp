@@ -1,5 +1,8 @@
 #include "restore/begun_run.h"
 
+#include <fnmatch.h>
+
+#include <algorithm>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -65,6 +68,26 @@ struct SavedSoFar {
   std::vector<StoredCheckpoint> stored;
 };
 
+/// `rest` is a path, a glob or RUN@STEP below the roots.
+bool has_moved(const std::string& rest, const fs::path& old_root, const fs::path& new_root) {
+  if (sdk::is_present(new_root / rest)) {
+    return true;
+  }
+  const size_t pattern = rest.find_first_of("*?[");
+  if (pattern == std::string::npos) {
+    return sdk::is_present(new_root / rest.substr(0, rest.rfind('@')));
+  }
+  // Its first wildcard must match there. One such as */*.txt matches almost anywhere, so it moves
+  // only if its old place is gone.
+  const fs::path start = rest.substr(0, rest.find('/', pattern));
+  const std::vector<fs::path> entries = sdk::list_folder(new_root / start.parent_path());
+  const bool matches = std::ranges::any_of(entries, [&](const fs::path& entry) {
+    return fnmatch(start.filename().c_str(), entry.filename().c_str(), FNM_PERIOD) == 0;
+  });
+  return matches && (start == rest || !sdk::is_present(old_root / start.parent_path()) ||
+                     start.has_parent_path());
+}
+
 Value with_new_root(const Value& value, const std::string& old_root, const fs::path& new_root) {
   if (value.holds<Value::List>()) {
     Value::List items = value.list();
@@ -77,14 +100,7 @@ Value with_new_root(const Value& value, const std::string& old_root, const fs::p
     return value;
   }
   const std::string rest = value.string().substr(old_root.size());
-  // Of a glob or of RUN@STEP, only the beginning is a path.
-  const size_t pattern = rest.find_first_of("*?[");
-  const std::string plain = pattern == std::string::npos
-                                ? rest.substr(0, rest.rfind('@'))
-                                : fs::path(rest.substr(0, pattern)).parent_path().string();
-  return sdk::is_present(new_root / rest) || sdk::is_present(new_root / plain)
-             ? Value((new_root / rest).string())
-             : value;
+  return has_moved(rest, old_root, new_root) ? Value((new_root / rest).string()) : value;
 }
 
 }  // namespace

@@ -51,9 +51,9 @@ bool is_abandoned(const FoundCheckpoint& found, const StoredCheckpoint& stored,
 /// Empty if the folder has no record of a run.
 Settings recorded_checkpoint_options(const fs::path& run) {
   const fs::path config = RunFolder::config_file(run);
-  return exists(config)
-             ? settings_under(with_moved_paths(read_settings(config), run), {std::string(prefix)})
-             : Settings();
+  Settings recorded = exists(config) ? with_moved_paths(read_settings(config), run) : Settings();
+  std::erase_if(recorded, [](const Setting& setting) { return setting.may_be_derived; });
+  return settings_under(recorded, {std::string(prefix)});
 }
 
 /// A stop may have saved a step before its evaluation, whose result is then only in the log.

@@ -46,12 +46,20 @@ void mark_derived_of_0_1_0(Settings& recorded, const Settings& stated) {
   };
   const bool has_new_end =
       changes("run.steps") || changes("run.more_steps") || changes("run.epochs");
+  // It filled these in wherever the option that excludes them was not set.
+  const std::map<std::string, std::string> rivals{
+      {"scheduler.warmup_fraction", "scheduler.warmup_steps"},
+      {"scheduler.final_fraction", "scheduler.end"},
+      {"scheduler.decay_fraction", "scheduler.decay_steps"},
+      {"checkpoint.every_seconds", "checkpoint.backup_seconds"}};
   const bool counts_epochs = setting_of(recorded, "run.epochs") != nullptr;
   for (Setting& setting : recorded) {
     const std::string& key = setting.key;
     if (key.starts_with("scheduler.") && key.ends_with(".steps")) {
       setting.may_be_derived = equals(setting, "run.steps") || equals(setting, "run.more_steps") ||
                                (counts_epochs && has_new_end);
+    } else if (const auto rival = rivals.find(key); rival != rivals.end()) {
+      setting.may_be_derived = changes(rival->second);
     } else if (key == "run.steps") {
       setting.may_be_derived = setting.value == Value(1000) && has_new_end;
     } else if (key.starts_with("precision.") && key != "precision.frozen_dtype") {
@@ -159,10 +167,12 @@ Settings with_kept_options(const Settings& stated, const Settings& recorded, Cat
   all.insert(all.end(), stated.begin(), stated.end());
   Configuration configuration(all, catalog);
   const std::map<std::string, PlacedOption> options = configuration.options();
+  // A command that is repeated names a table that its first start has taken out of the record.
+  const auto reset_before = read_core_options("run", recorded, {"reset"})->strings("reset");
   for (const std::string& key : reset) {
     if (const auto next = options.lower_bound(key);
         (next == options.end() || !is_at_or_under(next->first, key)) &&
-        !has_at_or_under(recorded, key)) {
+        !has_at_or_under(recorded, key) && std::ranges::count(reset_before, key) == 0) {
       configuration.core("run").refuse(
           "reset", std::format("the run has no option or table {}; name one as in its config.toml, "
                                "such as run.epochs or data.mix",

@@ -46,6 +46,13 @@ Change in_context(const OptionChange& option, const SavedRun& saved, Configurati
   return change;
 }
 
+bool alters_the_past(const std::string& key, OnResume rule) {
+  if (rule == OnResume::harmless) {
+    return key == "run.on_divergence" || key == "run.spike_threshold";
+  }
+  return key != "run.steps" && key != "run.more_steps";  // Their schedule is a change of its own.
+}
+
 /// The changes whose rule is one of `rules`, a line for each.
 std::string lines_of(const std::vector<Change>& changes, std::initializer_list<OnResume> rules) {
   std::string lines;
@@ -59,15 +66,16 @@ std::string lines_of(const std::vector<Change>& changes, std::initializer_list<O
 
 }  // namespace
 
-std::vector<std::string> check_changes(const SavedRun& saved, Configuration& configuration,
-                                       const RunLength& length,
-                                       const std::string& data_fingerprint) {
+AcceptedChanges check_changes(const SavedRun& saved, Configuration& configuration,
+                              const RunLength& length, const std::string& data_fingerprint) {
   using enum OnResume;
   const Options& run = configuration.core("run");
   std::vector<Change> changes;
+  bool alter_the_past = data_fingerprint != saved.record.data_fingerprint;
   for (const OptionChange& option :
        configuration.changes_since(with_moved_paths(saved.settings, run.string("dir")))) {
     changes.push_back(in_context(option, saved, configuration));
+    alter_the_past = alter_the_past || alters_the_past(option.key, changes.back().rule);
   }
   if (data_fingerprint != saved.record.data_fingerprint) {
     changes.push_back({"the training data has changed", guarded});
@@ -101,7 +109,7 @@ std::vector<std::string> check_changes(const SavedRun& saved, Configuration& con
   if (const std::vector<std::string> kept = describe_kept_options(configuration); !kept.empty()) {
     texts.push_back("kept from the run's last start: " + sdk::join(kept, ", "));
   }
-  return texts;
+  return {texts, alter_the_past};
 }
 
 }  // namespace trainer

@@ -9,10 +9,15 @@
 
 namespace trainer {
 
-/// Throws a Refusal if the run may not go on from `saved` with these options and data. Otherwise
-/// returns the changes, in words.
-std::vector<std::string> check_changes(const SavedRun& saved, Configuration& configuration,
-                                       const RunLength& length,
-                                       const std::string& data_fingerprint);
+struct AcceptedChanges {
+  /// In words.
+  std::vector<std::string> lines;
+  /// The steps so far would not come out the same if they were taken again now.
+  bool alter_the_past = false;
+};
+
+/// Throws a Refusal if the run may not go on from `saved` with these options and data.
+AcceptedChanges check_changes(const SavedRun& saved, Configuration& configuration,
+                              const RunLength& length, const std::string& data_fingerprint);
 
 }  // namespace trainer

@@ -37,6 +37,13 @@ def test_a_second_resume_keeps_their_behaviour_and_a_longer_run_its_derived_sche
         run(PROGRAM, f"--run.dir={name}", cwd=stopped)
     run(PROGRAM, "--run.dir=epochs-orbax", "--run.epochs=4", cwd=stopped)
     run(PROGRAM, "--run.dir=splits-mdl", "--run.steps=12", cwd=stopped)
+    run(
+        PROGRAM,
+        "--run.dir=lora-mdl",
+        "--scheduler.warmup_steps=2",
+        "--scheduler.end=0",
+        cwd=stopped,
+    )
     assert {event["rows"] for event in events(stopped / "epochs-orbax", "step")} == {4}
     for name in ("epochs-orbax", "splits-mdl"):
         assert events(stopped / name, "done")[-1]["step"] == 12

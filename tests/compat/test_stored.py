@@ -13,10 +13,9 @@ CHANGED_DEFAULTS = {
     "alpha",
     "init_method",
     "keep_best",
-    "maxtext.rotary",
+    "rotary",
     "steps_per_epoch",
     "stop_signals",
-    "targets",
 }
 
 
@@ -65,7 +64,7 @@ def test_a_runs_own_configuration_its_report_and_its_export_still_work(stored):
 def test_each_option_remains_with_its_default_unless_the_changelog_names_it(release):
     then, now = json.loads((release / "defaults.json").read_text()), defaults(BUILD)
     assert not then.keys() - now.keys()
-    changed = {key.partition(": ")[2] for key in then if now[key] != then[key]}
+    changed = {key.partition(": ")[2].split(".")[-1] for key in then if now[key] != then[key]}
     assert changed == CHANGED_DEFAULTS
     changelog = (REPOSITORY / "CHANGELOG.md").read_text()
     assert {

@@ -112,6 +112,14 @@ def test_a_divergence_that_recurs_gives_the_same_bits_whatever_is_saved_or_kille
     assert history(killed) == expected
 
 
+def test_no_rollback_takes_steps_again_under_options_that_came_after_them(run):
+    run.train({"run.steps": 12, "transform.saboteur.spike_after": []})
+    rates = run.series("lr")
+    run.train({"optimizer.lr": 5e-4, "transform.saboteur.nan_weight_at": 13}, expect=FAILED)
+    assert set(run.steps_of("rollback")) == {12} and run.series("lr")[:12] == rates
+    assert "12" in run.checkpoint_names()
+
+
 def test_a_loss_that_stays_non_finite_ends_the_run_at_the_limit(run):
     options = {"transform.saboteur.nan_weight_at": 7, "run.max_rollbacks": 3, "checkpoint.every": 1}
     assert (

@@ -82,6 +82,16 @@ def test_a_stop_within_the_best_evaluation_does_not_lose_that_step(overfit):
     assert step_of("run@best", overfit.workspace) == best
 
 
+def test_the_best_step_is_saved_again_from_its_local_twin(overfit):
+    overfit.options |= {"ckpt": "emergency", "checkpoint.local_dir": "ram", "run.steps": 15}
+    overfit.options |= {"checkpoint.local_every": 10}
+    stuck = disk_fault(overfit.workspace / "never", "checkpoints/10.")
+    with overfit.in_background(env=stuck) as process:
+        wait_until(lambda: list(overfit.workspace.glob("ram/*/10")), process)
+    overfit.train()
+    assert overfit.steps_of("restore") == [10] and "10" in overfit.checkpoint_names()
+
+
 def test_losses_on_another_validation_set_do_not_compete(overfit):
     overfit.train({"run.epochs": 3})
     (overfit.workspace / "hard.txt").write_text("QZXJ#@!" * 30)

@@ -90,6 +90,9 @@ def test_an_array_in_the_file_is_stated_whole_and_one_of_overrides_is_kept(works
     assert len(run.config()["optimizer"]["group"]) == 1
     resume(run, "--run.steps=7", "--optimizer.group.0.lr_scale=2")
     assert run.config()["optimizer"]["group"] == [{"role": ["attention"], "lr_scale": 2}]
+    for steps in (8, 9):
+        resume(run, f"--run.steps={steps}", "--run.reset=optimizer.group")
+        assert "group" not in run.config()["optimizer"]
 
 
 def test_a_kept_option_that_is_in_the_way_is_named_and_can_be_reset(run):
@@ -144,6 +147,18 @@ def test_a_project_moves_with_its_model_its_data_and_its_checkpoints(workspace, 
     carry(new, old)
     trainer("runs/job/config.toml", "--run.steps=8", cwd=old)
     assert Run(old, "runs/job").steps_of("restore") == [4, 6, 7] and (old / "saves/8").is_dir()
+
+
+def test_a_glob_stays_behind_unless_its_files_have_moved_too(workspace):
+    old, new = workspace / "old", workspace / "new"
+    project(old)
+    trainer("job.toml", "--data.train=t*.txt", cwd=old)
+    shutil.move(old / "runs", new / "runs")
+    trainer("runs/job/config.toml", "--run.steps=5", cwd=new)
+    shutil.move(new / "runs", old / "runs")
+    trainer("--run.dir=runs/job", "--run.steps=6", cwd=old)
+    moved = old.rename(workspace / "moved")
+    trainer("--run.dir=runs/job", "--run.steps=7", cwd=moved)
 
 
 def test_a_run_whose_volume_is_gone_does_not_start_again(run):
