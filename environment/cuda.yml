@@ -21,12 +21,14 @@ dependencies:
   - libcusparse-dev=12.6.3.3
   - libtorch=2.10.0=cuda130*
   - libutf8proc=2.11.3
+  - libzip=1.12.1
   - lz4-c=1.10.0
   - ninja=1.13.2
   - nlohmann_json=3.12.0
   - onednn=3.13.4=omp*
   - openssl=3.6.5
   - pcre2=10.47
+  - simdjson=4.6.11
   - spdlog=1.17.0
   - tomlplusplus=3.3.0
   - xxhash=0.8.3
