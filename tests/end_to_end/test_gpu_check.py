@@ -73,7 +73,7 @@ def test_each_part_refuses_without_a_gpu(tmp_path, part):
 def test_resume_tells_a_sound_backend_from_faulty_ones(tmp_path, fault, verdict):
     status, text = call(
         sys.executable,
-        REPOSITORY / "gpu_check/resume.py",
+        REPOSITORY / "tests/gpu/resume.py",
         f"--program={script(tmp_path / 'trainer', CUDA_ON_THE_CPU)}",
         *["--models=llama", "--dtypes=fp32", "--steps=40", "--set=data.sequence_length=16"],
         "--set=run.threads=1",
@@ -93,7 +93,7 @@ fault = ["--optimizer.clip_norm={clip_norm}"] * (os.environ["WORLD_SIZE"] != "1"
 os.execv({str(PROGRAM)!r}, ["trainer", *sys.argv[1:], "--backend=cpu", *fault])
 """
     program = script(tmp_path / "trainer", source)
-    mesh = [sys.executable, REPOSITORY / "gpu_check/mesh.py", f"--program={program}", "--gpus=2"]
+    mesh = [sys.executable, REPOSITORY / "tests/gpu/mesh.py", f"--program={program}", "--gpus=2"]
     status, text = call(*mesh, "llama/fp32/fsdp=2")
     assert f"llama/fp32/fsdp=2: {verdict}" in text
     assert status == (verdict != "pass")
@@ -103,7 +103,7 @@ os.execv({str(PROGRAM)!r}, ["trainer", *sys.argv[1:], "--backend=cpu", *fault])
     ("clip_norm", "verdict"), [(1, "pass"), (1e-6, "FAIL: the losses of the fp32")]
 )
 def test_features_tells_a_sound_backend_from_a_faulty_one(clip_norm, verdict):
-    features = [sys.executable, REPOSITORY / "gpu_check/features.py", f"--program={PROGRAM}"]
+    features = [sys.executable, REPOSITORY / "tests/gpu/features.py", f"--program={PROGRAM}"]
     status, text = call(
         *features, "--set=backend=cpu", f"--set=optimizer.clip_norm={clip_norm}", "packing"
     )
@@ -125,7 +125,7 @@ def test_bench_holds_each_figure_to_its_floor(tmp_path, peer_speed, peer_gib, ex
     peer.write_text(f"print('1.5 ms {peer_speed} tok/s peak 1.0 GiB reserved {peer_gib} GiB')")
     status, text = call(
         sys.executable,
-        REPOSITORY / "gpu_check/speed.py",
+        REPOSITORY / "tests/gpu/speed.py",
         f"--program={script(tmp_path / 'trainer', TIMED_TRAINER)}",
         *["gpt2", f"--peer={peer}"],
         EXACT_SECONDS=str(exact_seconds),

@@ -2,7 +2,7 @@
 # The parts of `./dev gpu-check` that run on the machine with the GPU; see docs/gpu-check.md.
 set -euo pipefail
 
-root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
+root=$(realpath "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/../..")
 readonly root
 readonly gathered=$root/.gathered
 readonly memcheck_seconds=240
@@ -113,20 +113,20 @@ run_test() {
 }
 
 run_features() {
-  python3 "$root/gpu_check/features.py" --program="$build/bin/trainer" "$@"
+  python3 "$root/tests/gpu/features.py" --program="$build/bin/trainer" "$@"
 }
 
 run_resume() {
-  python3 "$root/gpu_check/resume.py" --program="$build/bin/trainer" "$@"
+  python3 "$root/tests/gpu/resume.py" --program="$build/bin/trainer" "$@"
 }
 
 run_mesh() {
-  python3 "$root/gpu_check/mesh.py" --program="$build/bin/trainer" \
+  python3 "$root/tests/gpu/mesh.py" --program="$build/bin/trainer" \
     --gpus="$(nvidia-smi --list-gpus | wc -l)" "$@"
 }
 
 run_bench() {
-  python3 "$root/gpu_check/speed.py" --program="$build/bin/trainer" "$@"
+  python3 "$root/tests/gpu/speed.py" --program="$build/bin/trainer" "$@"
 }
 
 # Time on a GPU is scarce, so a part that fails does not keep the others from running.

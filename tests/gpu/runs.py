@@ -17,7 +17,7 @@ from fallbacks import fallbacks
 
 Options = dict[str, object]
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 # Only so that a hang ends; nothing is timed.
 DEADLINE_SECONDS = 120
 

@@ -3,7 +3,7 @@
 # prefix that works from any path and with GCC 13.
 set -euo pipefail
 
-root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
+root=$(realpath "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/../..")
 readonly root
 readonly gathered=$root/.gathered
 readonly partial=$root/build/gathering
@@ -15,7 +15,7 @@ take() {
 
 # All of Boost is 200 MB, so the preprocessor says which headers the sources reach.
 boost_headers() {
-  grep -rhE '^#include <boost/' "$root"/{core,plugins,sdk,tests} |
+  git -C "$root" grep --untracked -hE '^#include <boost/' -- '*.cpp' '*.h' |
     bin/g++ -std=c++20 -DBOOST_DLL_USE_STD_FS -M -x c++ - |
     grep -oE 'include/boost/[^ ]+' | sort -u
 }
@@ -38,7 +38,7 @@ take include/xxhash.h lib/libxxhash.so{,.0}
 take include/zstd{,_errors}.h lib/libzstd.so{,.1}
 
 take include/spdlog
-install -D -m 644 -t "$partial/lib/cmake/spdlog" "$root/gpu_check/spdlogConfig.cmake"
+install -D -m 644 -t "$partial/lib/cmake/spdlog" "$root/tests/gpu/spdlogConfig.cmake"
 
 take include/boost/config # Another compiler picks other files of it.
 mapfile -t headers < <(boost_headers)
