@@ -16,9 +16,6 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
-# Most of a file's compile time goes to LibTorch's headers and to std::format, so files share them.
-option(CMAKE_UNITY_BUILD "Compile a target's files in batches" ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_CXX_FLAGS_UNOPTIMISED "-O0 -DNDEBUG")
 set(checked "-g1 -DNDEBUG -fno-omit-frame-pointer -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS")
@@ -40,6 +37,7 @@ add_link_options(LINKER:--as-needed)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 include(sdk/cmake/TrainerPlugin.cmake)
+include(cmake/build_time.cmake)
 
 set(warnings -Wall -Wextra -Wshadow -Wno-missing-field-initializers
              $<$<AND:$<CXX_COMPILER_ID:GNU>,$<BOOL:${CMAKE_UNITY_BUILD}>>:-Wno-subobject-linkage>
@@ -48,8 +46,12 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 
 add_subdirectory(core/api)
 add_subdirectory(sdk)
+trainer_add_layer(net LIBRARIES OpenSSL::SSL)
 add_subdirectory(core)
+add_subdirectory(app)
 trainer_add_subdirectories(plugins)
+trainer_use_prelude(trainer_tensor_sdk plugin_models plugin_optimizers plugin_reference
+                    plugin_transforms)
 add_subdirectory(bench)
 include(cmake/shared_files.cmake)
 include(cmake/install.cmake)

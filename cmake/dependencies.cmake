@@ -10,6 +10,7 @@ if(TARGET caffe2::mkl AND NOT MKL_ROOT)
   set_property(TARGET caffe2::mkl PROPERTY INTERFACE_LINK_DIRECTORIES "")
 endif()
 find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto SSL)
 
 # LibTorch with one header for each operator: including all of them triples a file's compile time.
 add_library(trainer_libtorch INTERFACE)

@@ -43,3 +43,33 @@ function(trainer_link_launcher target)
       -Wl,--push-state,--no-as-needed "${TORCH_GLOBAL_DEPS}" -Wl,--pop-state)
   endif()
 endfunction()
+
+# trainer_add_layer(<name> [LIBTORCH] [ABOVE <layer>...] [LIBRARIES <target>...])
+#
+# Builds the folder <name> as the static library trainer_<name>. Its sources can include
+# "<layer>/..." only of itself and of the layers below it. Those must exist already, so an include
+# that closes a cycle does not build.
+function(trainer_add_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "LIBTORCH" "" "ABOVE;LIBRARIES")
+  set(target trainer_${name})
+  set(folder "${CMAKE_CURRENT_SOURCE_DIR}/${name}")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${folder}/*.cpp")
+  add_library(${target} STATIC ${sources})
+
+  set(root "${PROJECT_BINARY_DIR}/headers/${name}")
+  file(MAKE_DIRECTORY "${root}")
+  file(CREATE_LINK "${folder}" "${root}/${name}" SYMBOLIC)
+  target_include_directories(${target} PUBLIC "${root}")
+
+  foreach(layer IN LISTS arg_ABOVE)
+    if(NOT TARGET trainer_${layer})
+      message(FATAL_ERROR "The layer ${name} cannot use ${layer}, which is not below it")
+    endif()
+    target_link_libraries(${target} PUBLIC trainer_${layer})
+  endforeach()
+  target_link_libraries(${target} PUBLIC Trainer::sdk PRIVATE ${arg_LIBRARIES})
+  if(arg_LIBTORCH)
+    target_link_libraries(${target} PUBLIC Trainer::tensor_sdk)
+    trainer_use_prelude(${target})
+  endif()
+endfunction()

@@ -1,53 +1,35 @@
-find_package(CLI11 REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto SSL)
+# The layers of the core, from the bottom up. Below them all lie core/api, the SDK and net/.
 find_package(spdlog REQUIRED)
+find_package(tomlplusplus REQUIRED)
 find_package(ZLIB REQUIRED)
+find_path(BOOST_DLL_INCLUDE_DIR boost/dll/shared_library.hpp REQUIRED)
+set(json nlohmann_json::nlohmann_json)
 
-add_subdirectory(loader)
-add_subdirectory(config)
-
-# A static library made of the sources in the given folders, which include by their path in core/.
-function(trainer_add_core_library target)
-  trainer_sources(sources ${ARGN})
-  add_library(${target} STATIC ${sources})
-  target_include_directories(${target} PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
-endfunction()
-
+trainer_add_layer(loader LIBRARIES ${CMAKE_DL_LIBS})
+trainer_add_layer(config ABOVE loader LIBRARIES tomlplusplus::tomlplusplus)
 # LibTorch's headers bring a copy of fmt that clashes with spdlog's, so no target sees both.
-trainer_add_core_library(trainer_observe observe)
-target_link_libraries(trainer_observe PUBLIC Trainer::sdk
-                                      PRIVATE spdlog::spdlog nlohmann_json::nlohmann_json
-                                              ZLIB::ZLIB)
+trainer_add_layer(observe LIBRARIES spdlog::spdlog ZLIB::ZLIB ${json})
+trainer_add_layer(world LIBTORCH ABOVE net observe LIBRARIES ${json})
+trainer_add_layer(mesh LIBTORCH ABOVE config world)
+trainer_add_layer(network LIBTORCH ABOVE mesh)
+trainer_add_layer(state LIBTORCH ABOVE config world LIBRARIES ${json})
+trainer_add_layer(update LIBTORCH ABOVE network state)
+trainer_add_layer(plan LIBTORCH ABOVE network state)
+trainer_add_layer(assembly LIBTORCH ABOVE update plan)
+trainer_add_layer(restore LIBTORCH ABOVE assembly)
+trainer_add_layer(inspect LIBTORCH ABOVE assembly)
+trainer_add_layer(loop LIBTORCH ABOVE restore inspect)
+trainer_add_layer(run LIBTORCH ABOVE loop)
 
-add_subdirectory(report)
-
-trainer_add_core_library(trainer_engine
-  inspect launch launch/elastic loop mesh plan restore update)
-target_link_libraries(trainer_engine PUBLIC trainer_config trainer_loader trainer_observe
-                                            Trainer::tensor_sdk
-                                     PRIVATE trainer_report OpenSSL::SSL
-                                             nlohmann_json::nlohmann_json)
+target_include_directories(trainer_loader SYSTEM PRIVATE "${BOOST_DLL_INCLUDE_DIR}")
+target_compile_definitions(trainer_loader PRIVATE
+  BOOST_DLL_USE_STD_FS
+  TRAINER_VERSION="${PROJECT_VERSION}"
+  TRAINER_SDK_LEVEL=${TRAINER_SDK_LEVEL}
+  TRAINER_LIBTORCH_VERSION="${Torch_VERSION}")
+# Reading options takes no time, and optimising toml++ takes much.
+target_compile_options(trainer_config PRIVATE -Og)
 # Gloo's process group includes Gloo's headers, which no package ships, and the C++ front end's.
-set_source_files_properties(launch/gloo_group.cpp PROPERTIES COMPILE_OPTIONS
-  "-I${CMAKE_CURRENT_SOURCE_DIR}/launch/stand_ins;-isystem${TORCH_INSTALL_PREFIX}/include/torch/csrc/api/include")
-
-trainer_add_core_library(trainer_kit kit)
-target_link_libraries(trainer_kit PUBLIC trainer_engine PRIVATE trainer_report)
-target_compile_options(trainer_kit PRIVATE -O0) # What it tests does the work.
-
-trainer_sources(sources cli)
-add_library(trainer_core MODULE ${sources})
-target_link_libraries(trainer_core PRIVATE trainer_kit trainer_engine trainer_report CLI11::CLI11
-                                           OpenSSL::Crypto nlohmann_json::nlohmann_json)
-target_link_options(trainer_core PRIVATE LINKER:--no-undefined)
-# Optimising CLI11 would take longer than all the parsing that it will ever do.
-set_source_files_properties(cli/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
-
-trainer_sources(sources cli/program)
-add_executable(trainer_program ${sources})
-set_target_properties(trainer_program PROPERTIES OUTPUT_NAME trainer)
-target_link_options(trainer_program PRIVATE LINKER:--export-dynamic-symbol=getnameinfo
-                                            LINKER:--export-dynamic-symbol=shm_open)
-target_include_directories(trainer_program PRIVATE .)
-trainer_link_launcher(trainer_program)
-add_dependencies(trainer_program trainer_core)
+target_include_directories(trainer_world PRIVATE world/stand_ins)
+target_include_directories(trainer_world SYSTEM PRIVATE
+  "${TORCH_INSTALL_PREFIX}/include/torch/csrc/api/include")

@@ -6,8 +6,8 @@
 #include <memory>
 #include <optional>
 
+#include "assembly/assembly.h"
 #include "inspect/inspect_options.h"
-#include "loop/assembly.h"
 #include "observe/events.h"
 
 namespace trainer {

@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "loop/assembly.h"
+#include "assembly/assembly.h"
 
 namespace trainer {
 

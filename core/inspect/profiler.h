@@ -5,8 +5,8 @@
 #include <memory>
 #include <optional>
 
+#include "assembly/assembly.h"
 #include "inspect/inspect_options.h"
-#include "loop/assembly.h"
 
 namespace trainer {
 

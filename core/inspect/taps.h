@@ -6,8 +6,8 @@
 #include <set>
 #include <string>
 
-#include "loop/assembly.h"
-#include "loop/network.h"
+#include "assembly/assembly.h"
+#include "network/network.h"
 
 namespace trainer {
 

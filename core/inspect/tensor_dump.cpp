@@ -6,10 +6,10 @@
 
 #include <trainer/api/log.h>
 
-#include "loop/assembly.h"
-#include "loop/explain.h"
-#include "loop/parameter_memory.h"
+#include "assembly/assembly.h"
+#include "network/parameter_memory.h"
 #include "observe/npz_file.h"
+#include "world/explain.h"
 
 namespace trainer {
 

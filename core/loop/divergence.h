@@ -7,9 +7,10 @@
 
 #include <trainer/api/options.h>
 
-#include "loop/assembly.h"
+#include "assembly/assembly.h"
+#include "config/recovery.h"
 #include "loop/joint_failure.h"
-#include "loop/run_state.h"
+#include "state/run_state.h"
 
 namespace trainer {
 
@@ -29,10 +30,6 @@ class Divergence : public JointFailure {
   std::string cause_;
   bool may_be_the_rows_;
 };
-
-inline bool rolls_back(const Options& run) {
-  return run.is("on_divergence", "rollback");
-}
 
 /// Takes a finite loss into the running mean, unless it is a spike; then it says so in words.
 std::string find_spike(double loss, int64_t step, const Options& run, Progress& progress);

@@ -9,9 +9,9 @@
 
 #include <trainer/api/error.h>
 
-#include "loop/network.h"
-#include "loop/rows.h"
 #include "mesh/agree.h"
+#include "network/network.h"
+#include "plan/rows.h"
 
 namespace trainer {
 namespace {
@@ -74,7 +74,7 @@ std::optional<EvaluationSums> evaluate_rows(const Assembly& assembly, const Data
   const Options& eval = assembly.configuration().core("eval");
   const int64_t end = rows_to_evaluate(count, eval);
   const int64_t pass_rows = eval.integer("micro_batch_size");
-  const RowReader reader(held_out, assembly, pass_rows);
+  const RowReader reader = assembly.reader_of(held_out, pass_rows);
 
   const Mesh& mesh = assembly.mesh();
   // Asking makes the stages of a pipeline wait for each other.

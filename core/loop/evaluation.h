@@ -6,7 +6,7 @@
 
 #include <trainer/api/data.h>
 
-#include "loop/assembly.h"
+#include "assembly/assembly.h"
 #include "observe/events.h"
 
 namespace trainer {

@@ -10,7 +10,7 @@
 #include <trainer/sdk/system/resources.h>
 
 #include "inspect/inspect_options.h"
-#include "loop/network.h"
+#include "network/network.h"
 #include "observe/console_report.h"
 #include "observe/goodput.h"
 #include "observe/metrics_file.h"

@@ -4,12 +4,12 @@
 #include <map>
 #include <string>
 
-#include "launch/elastic/notice.h"
-#include "launch/failure.h"
-#include "loop/assembly.h"
-#include "loop/run_folder.h"
+#include "assembly/assembly.h"
 #include "observe/events.h"
 #include "observe/logging.h"
+#include "state/run_folder.h"
+#include "world/elastic/notice.h"
+#include "world/failure.h"
 
 namespace trainer {
 

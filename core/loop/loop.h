@@ -2,13 +2,13 @@
 
 #include <trainer/api/data.h>
 
-#include "launch/worker.h"
-#include "loop/assembly.h"
+#include "assembly/assembly.h"
 #include "loop/journal.h"
-#include "loop/live_state.h"
-#include "loop/run_state.h"
 #include "loop/saver.h"
 #include "loop/stop_request.h"
+#include "restore/live_state.h"
+#include "state/run_state.h"
+#include "world/worker.h"
 
 namespace trainer {
 

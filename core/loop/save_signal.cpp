@@ -5,7 +5,7 @@
 #include <atomic>
 #include <csignal>
 
-#include "launch/stop_signals.h"
+#include "world/stop_signals.h"
 
 namespace trainer {
 namespace {

@@ -10,8 +10,8 @@
 
 #include <trainer/api/checkpointer.h>
 
-#include "launch/world.h"
 #include "observe/events.h"
+#include "world/world.h"
 
 namespace trainer {
 

@@ -9,7 +9,7 @@
 #include <ATen/ops/stack.h>
 #include <ATen/ops/where.h>
 
-#include "loop/transfer.h"
+#include "plan/transfer.h"
 
 namespace trainer {
 namespace {

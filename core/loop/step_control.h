@@ -8,7 +8,7 @@
 
 #include <trainer/api/tensor/optimizer.h>
 
-#include "loop/loss_scaling.h"
+#include "state/loss_scaling.h"
 
 namespace trainer {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "loop/assembly.h"
+#include "assembly/assembly.h"
 #include "loop/stepper.h"
 #include "observe/events.h"
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "loop/network.h"
+#include "network/network.h"
 
 namespace trainer {
 

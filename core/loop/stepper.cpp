@@ -15,17 +15,17 @@
 #include <trainer/api/tensor/device_queue.h>
 #include <trainer/api/trace.h>
 
+#include "config/recovery.h"
 #include "inspect/non_finite.h"
-#include "loop/divergence.h"
-#include "loop/network.h"
 #include "loop/prefetcher.h"
-#include "loop/rows.h"
 #include "loop/step_totals.h"
-#include "loop/transfer.h"
 #include "mesh/agree.h"
+#include "network/network.h"
 #include "observe/events.h"
 #include "plan/row_plan.h"
+#include "plan/rows.h"
 #include "plan/run_length.h"
+#include "plan/transfer.h"
 #include "update/transforms.h"
 #include "update/updater.h"
 
@@ -35,8 +35,8 @@ namespace {
 /// Gives this worker's rows of a step.
 std::function<Rows(int64_t)> rows_by_step(const Assembly& assembly, const Dataset& training,
                                           const RowPlan& plan) {
-  const RowReader reader(training, assembly,
-                         assembly.configuration().core("data").integer("micro_batch_size"));
+  const RowReader reader = assembly.reader_of(
+      training, assembly.configuration().core("data").integer("micro_batch_size"));
   return [=](int64_t step) {
     const RowPlan::Share share = plan.my_share_of(step);
     return reader.read(share.first_row, share.rows, step, share.padded_rows);
@@ -113,7 +113,7 @@ class Stepper::Work {
                     assembly.world().workers() == 1),
         gradients_may_change_state_(gradients_may_change_state(assembly)),
         logs_norms_(assembly.configuration().core("log").boolean("norms")),
-        plan_(assembly, progress),
+        plan_(assembly.steps_after(progress)),
         step_(progress.step),
         known_updates_(progress.updates),
         control_(make_control(assembly, progress)),

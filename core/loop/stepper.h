@@ -12,7 +12,7 @@
 
 #include <trainer/api/data.h>
 
-#include "loop/assembly.h"
+#include "assembly/assembly.h"
 #include "loop/step_control.h"
 
 namespace trainer {

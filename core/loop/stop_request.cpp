@@ -12,7 +12,7 @@
 
 #include <trainer/api/log.h>
 
-#include "launch/stop_signals.h"
+#include "world/stop_signals.h"
 
 namespace trainer {
 namespace {

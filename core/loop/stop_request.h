@@ -8,8 +8,8 @@
 
 #include <trainer/api/options.h>
 
-#include "launch/worker.h"
 #include "observe/events.h"
+#include "world/worker.h"
 
 namespace trainer {
 

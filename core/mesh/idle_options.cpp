@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "loop/divergence.h"
+#include "config/recovery.h"
 
 namespace trainer {
 namespace {

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "launch/world.h"
 #include "mesh/mesh_shape.h"
+#include "world/world.h"
 
 namespace trainer {
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -13,6 +12,7 @@
 #include <vector>
 
 #include <trainer/api/value.h>
+#include <trainer/sdk/system/stopwatch.h>
 
 namespace trainer {
 
@@ -25,21 +25,6 @@ std::string value_to_json(const Value& value);
 std::string to_nested_json(const Fields& fields);
 
 double unix_seconds();
-
-class Stopwatch {
- public:
-  double seconds() const { return std::chrono::duration<double>(Clock::now() - began_).count(); }
-  void restart() { began_ = Clock::now(); }
-  /// Returns the seconds so far and restarts, with no time lost in between.
-  double lap() {
-    const Clock::time_point began = std::exchange(began_, Clock::now());
-    return std::chrono::duration<double>(began_ - began).count();
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point began_ = Clock::now();
-};
 
 class Event {
  public:

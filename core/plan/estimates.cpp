@@ -4,15 +4,19 @@
 #include <optional>
 #include <set>
 
+#include <trainer/api/checkpointer.h>
 #include <trainer/sdk/system/resources.h>
 
-#include "loop/assembly.h"
-#include "loop/live_state.h"
-#include "loop/network.h"
-#include "loop/rows.h"
+#include "config/recovery.h"
+#include "network/network.h"
+#include "plan/rows.h"
 
 namespace trainer {
 namespace {
+
+int64_t sequence_length_of(const DeclaredWorker& worker) {
+  return worker.configuration->core("data").integer("sequence_length");
+}
 
 /// The residual stream that a block takes is fp32 in any case.
 size_t kept_per_token(const Block& block, at::ScalarType dtype) {
@@ -21,35 +25,35 @@ size_t kept_per_token(const Block& block, at::ScalarType dtype) {
          ((block.activation_bytes_per_token - stream) / sizeof(float) * c10::elementSize(dtype));
 }
 
-size_t passing_bytes_per_row(const Assembly& assembly, at::ScalarType dtype) {
+size_t passing_bytes_per_row(const DeclaredWorker& worker) {
   size_t largest = 0;
-  for (const Block* block : assembly.network().layout().blocks()) {
-    largest = std::max(largest, kept_per_token(*block, dtype));
+  for (const Block* block : worker.network->layout().blocks()) {
+    largest = std::max(largest, kept_per_token(*block, worker.dtype));
   }
-  return largest * assembly.sequence_length() / assembly.mesh().size(Axis::context);
+  return largest * sequence_length_of(worker) / worker.mesh->size(Axis::context);
 }
 
-size_t activation_bytes_per_row(const Assembly& assembly, at::ScalarType dtype) {
+size_t activation_bytes_per_row(const DeclaredWorker& worker) {
   size_t kept = 0;
-  for (const Block* block : assembly.network().layout().blocks()) {
-    kept += block->recompute ? block->input_bytes_per_token : kept_per_token(*block, dtype);
+  for (const Block* block : worker.network->layout().blocks()) {
+    kept += block->recompute ? block->input_bytes_per_token : kept_per_token(*block, worker.dtype);
   }
-  const Mesh& mesh = assembly.mesh();
+  const Mesh& mesh = *worker.mesh;
   const size_t in_flight = mesh.size(Axis::pipeline) - mesh.index(Axis::pipeline);
   // The largest block counts again, for its recomputation or for the gradients within it.
-  return (in_flight * kept * assembly.sequence_length() / mesh.size(Axis::context)) +
-         passing_bytes_per_row(assembly, dtype);
+  return (in_flight * kept * sequence_length_of(worker) / mesh.size(Axis::context)) +
+         passing_bytes_per_row(worker);
 }
 
-Workload workload_of(const Assembly& assembly, at::ScalarType dtype, int64_t rows) {
-  const Mesh& mesh = assembly.mesh();
-  Workload workload{.dtype = dtype,
-                    .tokens = rows * assembly.sequence_length() / mesh.size(Axis::context),
+Workload workload_of(const DeclaredWorker& worker, int64_t rows) {
+  const Mesh& mesh = *worker.mesh;
+  Workload workload{.dtype = worker.dtype,
+                    .tokens = rows * sequence_length_of(worker) / mesh.size(Axis::context),
                     .vocabulary = 1,
-                    .generates = assembly.purpose() == Purpose::generation};
+                    .generates = worker.purpose == Purpose::generation};
   int64_t passing = 0;
   std::set<const Parameter*> seen;
-  for (const Block* block : assembly.network().layout().blocks()) {
+  for (const Block* block : worker.network->layout().blocks()) {
     int64_t of_block = 0;
     for (const Site* site : block->sites) {
       const Parameter& weight = site->weight();
@@ -57,7 +61,7 @@ Workload workload_of(const Assembly& assembly, at::ScalarType dtype, int64_t row
         continue;
       }
       const int64_t elements =
-          weight.stored_type() == dtype ? 0 : element_count(weight.part().extent);
+          weight.stored_type() == worker.dtype ? 0 : element_count(weight.part().extent);
       (weight.is_held_once() || mesh.size(Axis::fsdp) > 1 ? of_block
                                                           : workload.multiplied_weights) +=
           elements;
@@ -71,24 +75,24 @@ Workload workload_of(const Assembly& assembly, at::ScalarType dtype, int64_t row
   return workload;
 }
 
-SaveSizes save_sizes(const Assembly& assembly, int local_workers) {
-  const Mesh& mesh = assembly.mesh();
-  const size_t state = assembly.network().state_bytes();
+SaveSizes save_sizes(const DeclaredWorker& worker) {
+  const Mesh& mesh = *worker.mesh;
+  const size_t state = worker.network->state_bytes();
   const int copies = mesh.size(Axis::data) * mesh.size(Axis::context);
   const int in_one_copy =
       mesh.size(Axis::fsdp) * mesh.size(Axis::tensor) * mesh.size(Axis::pipeline);
   return {.own = state / copies,
-          .constant = assembly.network().frozen_bytes() / copies,
-          .of_its_host = state / std::max(1, local_workers / in_one_copy),
-          .is_on_device = !assembly.backend().memory().is_host()};
+          .constant = worker.network->frozen_bytes() / copies,
+          .of_its_host = state / std::max(1, worker.local_workers / in_one_copy),
+          .is_on_device = !worker.backend->memory().is_host()};
 }
 
 /// Less what the threads that are yet to start will reserve.
-std::optional<size_t> address_space_for(const Assembly& assembly) {
+std::optional<size_t> address_space_for(const DeclaredWorker& worker) {
   constexpr size_t stack = size_t{8} << 20U;
   // A few read and save, and each group of workers has several.
-  const size_t threads = assembly.configuration().core("run").integer("threads") +
-                         (assembly.world().seats() > 1 ? 20 : 4);
+  const size_t threads = worker.configuration->core("run").integer("threads") +
+                         (worker.mesh->world().seats() > 1 ? 20 : 4);
   // The allocators map memory in large pieces, and the kernels' libraries load on first use.
   constexpr size_t slack = size_t{96} << 20U;
   const std::optional<size_t> left = sdk::address_space_left();
@@ -98,39 +102,39 @@ std::optional<size_t> address_space_for(const Assembly& assembly) {
 
 }  // namespace
 
-MemoryPlan plan_memory(const Assembly& assembly, at::ScalarType dtype, int local_workers) {
-  const bool trains = assembly.purpose() == Purpose::training;
-  const Network& network = assembly.network();
-  const Backend& backend = assembly.backend();
-  const Options& data = assembly.configuration().core("data");
+MemoryPlan plan_memory(const DeclaredWorker& worker) {
+  const bool trains = worker.purpose == Purpose::training;
+  const Network& network = *worker.network;
+  const Backend& backend = *worker.backend;
+  const Options& data = worker.configuration->core("data");
   const int64_t share =
-      std::max<int64_t>(1, data.integer("batch_size") / assembly.mesh().row_shares());
+      std::max<int64_t>(1, data.integer("batch_size") / worker.mesh->row_shares());
   const Value& micro_batch = data.value("micro_batch_size");
   const int64_t most_rows =
       micro_batch.holds<int64_t>() ? std::min(share, micro_batch.integer()) : share;
-  const int64_t step_tokens = share * assembly.sequence_length();
-  const Checkpointer* checkpointer = assembly.checkpointer();
-  const SaveMemory saves = checkpointer != nullptr
-                               ? checkpointer->memory_for(save_sizes(assembly, local_workers))
-                               : SaveMemory();
+  const int64_t step_tokens = share * sequence_length_of(worker);
+  const Checkpointer* checkpointer = worker.checkpointer;
+  const SaveMemory saves =
+      checkpointer != nullptr ? checkpointer->memory_for(save_sizes(worker)) : SaveMemory();
   const size_t device_available =
-      backend.available_bytes() / (backend.device().is_cpu() ? local_workers : 1);
-  const bool is_on_host = assembly.backend().memory().is_host();
+      backend.available_bytes() / (backend.device().is_cpu() ? worker.local_workers : 1);
+  const bool is_on_host = worker.backend->memory().is_host();
   MemoryPlan plan{
       .is_on_host = is_on_host,
       .trains = trains,
       .device_available = device_available,
-      .host_available = is_on_host ? device_available : sdk::available_memory() / local_workers,
-      .address_space = address_space_for(assembly),
+      .host_available =
+          is_on_host ? device_available : sdk::available_memory() / worker.local_workers,
+      .address_space = address_space_for(worker),
       .weights = network.weight_bytes(),
       .gradients = trains ? network.weight_bytes() - network.frozen_bytes() : 0,
       .optimizer = network.state_bytes() - network.weight_bytes(),
-      .working = network.working_bytes(trains) +
-                 backend.working_bytes(workload_of(assembly, dtype, most_rows)),
+      .working =
+          network.working_bytes(trains) + backend.working_bytes(workload_of(worker, most_rows)),
       .rows = trains ? (steps_read_ahead(step_tokens) + 1) * step_tokens * row_bytes_per_token : 0,
-      .per_row = activation_bytes_per_row(assembly, dtype),
-      .per_evaluated_row = passing_bytes_per_row(assembly, dtype),
-      .snapshots = trains ? snapshots_kept(assembly.configuration()) * network.state_bytes() : 0,
+      .per_row = activation_bytes_per_row(worker),
+      .per_evaluated_row = passing_bytes_per_row(worker),
+      .snapshots = trains ? snapshots_kept(*worker.configuration) * network.state_bytes() : 0,
       .staging = saves.staging,
       .ram_disk = saves.ram_disk,
       .program = sdk::resident_memory()};

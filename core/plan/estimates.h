@@ -6,15 +6,33 @@
 #include <c10/core/ScalarType.h>
 
 #include "plan/memory_plan.h"
+#include "plan/purpose.h"
 
 namespace trainer {
 
-class Assembly;
+class Backend;
+class Checkpointer;
+class Configuration;
+class Mesh;
 class ModelGraph;
+class Network;
 class World;
 
+/// A worker whose network is declared, and not yet allocated.
+struct DeclaredWorker {
+  Configuration* configuration = nullptr;
+  Purpose purpose = Purpose::training;
+  const Network* network = nullptr;
+  const Mesh* mesh = nullptr;
+  Backend* backend = nullptr;
+  /// Null if it saves nothing.
+  const Checkpointer* checkpointer = nullptr;
+  at::ScalarType dtype = at::kFloat;
+  int local_workers = 1;
+};
+
 /// Of this worker, with what is free now, and for no rows of a micro-batch yet.
-MemoryPlan plan_memory(const Assembly& assembly, at::ScalarType dtype, int local_workers);
+MemoryPlan plan_memory(const DeclaredWorker& worker);
 
 /// Every worker tells what it needs, and learns that of the others on its host.
 std::vector<size_t> needs_of_neighbours(World& world, size_t mine);

@@ -4,22 +4,20 @@
 #include <iterator>
 
 #include "mesh/mesh.h"
-#include "plan/run_length.h"
 
 namespace trainer {
 
-RowPlan::RowPlan(const Assembly& assembly, const Progress& progress)
-    : mesh_(&assembly.mesh()),
-      sizes_(assembly.configuration().core("data")),
+RowPlan::RowPlan(Configuration& configuration, const Mesh& mesh, const RunLength* length,
+                 const Progress& progress)
+    : mesh_(&mesh),
+      sizes_(configuration.core("data")),
       step_(progress.step),
       next_row_(progress.next_row) {
-  Configuration& configuration = assembly.configuration();
   if (configuration.core("elastic").is("batch", "scale")) {
     sizes_ = sizes_.scaled(mesh_->size(Axis::data), configuration.core("mesh").integer("data"));
   }
-  if (assembly.purpose() == Purpose::training) {
-    const RunLength& length = assembly.length();
-    sizes_ = sizes_.with_short_step(length.last_step(), length.rows_of_last_step());
+  if (length != nullptr) {
+    sizes_ = sizes_.with_short_step(length->last_step(), length->rows_of_last_step());
   }
   std::map<int64_t, int64_t> skips = progress.guard.skipped_steps;
   for (const Value& step : configuration.core("data").value("skip_steps").list()) {

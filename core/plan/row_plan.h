@@ -3,10 +3,12 @@
 #include <cstdint>
 #include <map>
 
-#include "loop/assembly.h"
-#include "plan/batch_sizes.h"
+#include "plan/run_length.h"
+#include "state/run_state.h"
 
 namespace trainer {
+
+class Mesh;
 
 /// Which rows the steps after some progress take, and which of them are this worker's.
 class RowPlan {
@@ -18,7 +20,9 @@ class RowPlan {
     int64_t padded_rows = 0;
   };
 
-  RowPlan(const Assembly& assembly, const Progress& progress);
+  /// `length` is null for a command that does not train.
+  RowPlan(Configuration& configuration, const Mesh& mesh, const RunLength* length,
+          const Progress& progress);
 
   /// Of all workers.
   const BatchSizes& sizes() const { return sizes_; }

@@ -12,11 +12,11 @@
 #include <trainer/sdk/io/file.h>
 
 #include "config/core_options.h"
-#include "loop/run_folder.h"
-#include "loop/setting_filter.h"
+#include "config/setting_filter.h"
 #include "restore/checkpoint_finder.h"
-#include "restore/run_log.h"
 #include "restore/tokenizer_source.h"
+#include "state/run_folder.h"
+#include "state/run_log.h"
 
 namespace trainer {
 namespace {

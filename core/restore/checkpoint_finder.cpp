@@ -13,10 +13,10 @@
 #include <trainer/sdk/io/spelling.h>
 
 #include "config/assignment.h"
-#include "loop/run_folder.h"
-#include "loop/setting_filter.h"
+#include "config/setting_filter.h"
 #include "restore/begun_run.h"
-#include "restore/run_log.h"
+#include "state/run_folder.h"
+#include "state/run_log.h"
 
 namespace trainer {
 

@@ -2,9 +2,9 @@
 
 #include <trainer/api/data.h>
 
+#include "config/setting_filter.h"
 #include "config/settings.h"
-#include "loop/run_state.h"
-#include "loop/setting_filter.h"
+#include "state/run_state.h"
 
 namespace trainer {
 

@@ -3,7 +3,7 @@
 
 #include <trainer/api/state.h>
 
-#include "loop/assembly.h"
+#include "assembly/assembly.h"
 
 namespace trainer {
 

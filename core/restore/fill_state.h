@@ -7,7 +7,7 @@
 #include <trainer/api/checkpoint_reader.h>
 #include <trainer/api/error.h>
 
-#include "loop/assembly.h"
+#include "assembly/assembly.h"
 
 namespace trainer {
 

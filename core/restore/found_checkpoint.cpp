@@ -7,10 +7,10 @@
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
 
-#include "loop/run_folder.h"
-#include "loop/run_state.h"
 #include "restore/hub_names.h"
 #include "restore/tokenizer_source.h"
+#include "state/run_folder.h"
+#include "state/run_state.h"
 
 namespace trainer {
 

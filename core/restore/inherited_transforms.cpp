@@ -9,7 +9,7 @@
 #include <trainer/api/log.h>
 #include <trainer/sdk/io/spelling.h>
 
-#include "loop/setting_filter.h"
+#include "config/setting_filter.h"
 #include "restore/former_values.h"
 #include "restore/hub_names.h"
 #include "update/transforms.h"

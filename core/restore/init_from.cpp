@@ -7,14 +7,14 @@
 #include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/spelling.h>
 
-#include "loop/auto_options.h"
-#include "loop/run_folder.h"
-#include "loop/setting_filter.h"
+#include "assembly/auto_options.h"
+#include "config/setting_filter.h"
 #include "restore/checkpoint_finder.h"
 #include "restore/hub_names.h"
 #include "restore/inherited_transforms.h"
 #include "restore/kept_options.h"
 #include "restore/tokenizer_source.h"
+#include "state/run_folder.h"
 
 namespace trainer {
 namespace {

@@ -5,11 +5,11 @@
 #include <set>
 #include <string>
 
+#include "assembly/assembly.h"
 #include "config/configuration.h"
-#include "loop/assembly.h"
-#include "loop/run_state.h"
 #include "restore/begun_run.h"
 #include "restore/load_states.h"
+#include "state/run_state.h"
 
 namespace trainer {
 

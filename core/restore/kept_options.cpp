@@ -8,7 +8,7 @@
 #include <trainer/sdk/io/spelling.h>
 
 #include "config/core_options.h"
-#include "loop/setting_filter.h"
+#include "config/setting_filter.h"
 
 namespace trainer {
 namespace {

@@ -9,12 +9,12 @@
 #include <trainer/sdk/checkpoint/elements.h>
 #include <trainer/sdk/checkpoint/rearranged.h>
 
-#include "loop/network.h"
-#include "loop/same_everywhere.h"
 #include "mesh/agree.h"
+#include "network/network.h"
 #include "restore/data_position.h"
 #include "restore/fill_state.h"
 #include "restore/hub_names.h"
+#include "state/same_everywhere.h"
 
 namespace trainer {
 namespace {

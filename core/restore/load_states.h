@@ -4,7 +4,7 @@
 #include <set>
 #include <string>
 
-#include "loop/assembly.h"
+#include "assembly/assembly.h"
 #include "restore/found_checkpoint.h"
 
 namespace trainer {

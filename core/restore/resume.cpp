@@ -8,8 +8,8 @@
 #include <trainer/api/log.h>
 #include <trainer/sdk/checkpoint/notes.h>
 
-#include "loop/same_everywhere.h"
 #include "restore/data_position.h"
+#include "state/same_everywhere.h"
 
 namespace trainer {
 namespace {

@@ -9,11 +9,11 @@
 
 #include <trainer/api/checkpointer.h>
 
+#include "assembly/assembly.h"
 #include "config/settings.h"
-#include "loop/assembly.h"
-#include "loop/run_folder.h"
 #include "restore/fill_state.h"
 #include "restore/memory_tier.h"
+#include "state/run_folder.h"
 
 namespace trainer {
 

@@ -6,9 +6,9 @@
 #include <trainer/api/log.h>
 #include <trainer/sdk/io/file.h>
 
-#include "loop/setting_filter.h"
+#include "config/setting_filter.h"
 #include "restore/checkpoint_finder.h"
-#include "restore/run_log.h"
+#include "state/run_log.h"
 
 namespace trainer {
 

@@ -7,9 +7,9 @@
 #include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/spelling.h>
 
-#include "loop/run_folder.h"
-#include "loop/setting_filter.h"
+#include "config/setting_filter.h"
 #include "restore/hub_names.h"
+#include "state/run_folder.h"
 
 namespace trainer {
 namespace {

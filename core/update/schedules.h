@@ -11,7 +11,7 @@
 #include <trainer/api/scheduler.h>
 
 #include "config/configuration.h"
-#include "update/rewarming.h"
+#include "state/rewarming.h"
 
 namespace trainer {
 

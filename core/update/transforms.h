@@ -11,7 +11,7 @@
 #include <trainer/api/tensor/transform.h>
 
 #include "config/configuration.h"
-#include "loop/network.h"
+#include "network/network.h"
 
 namespace trainer {
 

@@ -10,7 +10,7 @@
 #include <trainer/sdk/io/spelling.h>
 #include <trainer/sdk/ops/ops.h>
 
-#include "loop/setting_filter.h"
+#include "config/setting_filter.h"
 
 namespace trainer {
 namespace {

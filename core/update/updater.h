@@ -10,8 +10,8 @@
 #include <trainer/api/tensor/optimizer.h>
 
 #include "config/configuration.h"
-#include "loop/network.h"
-#include "loop/run_state.h"
+#include "network/network.h"
+#include "state/run_state.h"
 #include "update/parameter_groups.h"
 #include "update/schedules.h"
 

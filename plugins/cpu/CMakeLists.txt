@@ -10,7 +10,7 @@ function(trainer_add_kernels name)
   trainer_sources(sources kernels)
   add_library(cpu_${name} OBJECT ${sources})
   # Apart, so that what is inlined into one kernel does not depend on the others.
-  set_target_properties(cpu_${name} PROPERTIES UNITY_BUILD OFF)
+  set_target_properties(cpu_${name} PROPERTIES UNITY_BUILD OFF TRAINER_NO_FORMAT_ONCE ON)
   target_link_libraries(cpu_${name} PRIVATE Trainer::sdk)
   target_compile_definitions(cpu_${name} PRIVATE TRAINER_ISA=${name} TRAINER_ISA_NAME="${name}")
   target_compile_options(cpu_${name} PRIVATE -O2 -ffp-contract=fast -fno-math-errno ${ARGN})

@@ -1,1 +1,1 @@
-trainer_add_test(elastic LIBRARIES trainer_engine)
+trainer_add_test(elastic LIBRARIES trainer_launch)

@@ -1,9 +1,9 @@
-#include "launch/store.h"
+#include "net/store.h"
 
 #include <cstdlib>
 #include <string>
 
-#include "launch/store_server.h"
+#include "net/store_server.h"
 #include "testing.h"
 
 namespace trainer::testing {

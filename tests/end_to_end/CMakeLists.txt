@@ -5,7 +5,7 @@ trainer_add_plugin(probes LIBTORCH
   DIRECTORY "${TRAINER_TEST_PLUGINS}")
 
 trainer_add_plugin(linked LIBTORCH COMPONENTS backend:linked SOURCES helpers/linked_backend.cpp
-  LIBRARIES trainer_engine DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+  LIBRARIES trainer_world DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 
 add_library(disk_faults MODULE helpers/disk_faults.cpp)
 target_link_libraries(disk_faults PRIVATE ${CMAKE_DL_LIBS})

@@ -1,1 +1,1 @@
-trainer_add_test(mesh LIBRARIES trainer_engine storage_testing nlohmann_json::nlohmann_json PLUGINS reference)
+trainer_add_test(mesh LIBRARIES trainer_restore storage_testing nlohmann_json::nlohmann_json PLUGINS reference)

@@ -6,7 +6,7 @@
 
 #include <trainer/api/tensor/op_table.h>
 
-#include "loop/stage_runner.h"
+#include "network/stage_runner.h"
 #include "pretend_world.h"
 // After LibTorch's headers.
 #include "messages.h"

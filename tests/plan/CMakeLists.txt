@@ -1,2 +1,2 @@
 trainer_add_test(plan PLUGINS schedulers optimizers reference models data
-                 LIBRARIES trainer_engine nlohmann_json::nlohmann_json)
+                 LIBRARIES trainer_plan nlohmann_json::nlohmann_json)

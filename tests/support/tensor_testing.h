@@ -14,7 +14,7 @@
 
 #include <trainer/sdk/conformance/comparison.h>
 
-#include "loop/network.h"
+#include "network/network.h"
 #include "testing.h"
 
 namespace trainer::testing {

@@ -8,7 +8,7 @@
 #include <trainer/api/plugin.h>
 #include <trainer/sdk/precision/host_backend.h>
 
-#include "launch/channel_groups.h"
+#include "world/channel_groups.h"
 
 namespace trainer::probes {
 namespace {

@@ -8,7 +8,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 trainer_sources(cases . ../conformance)
 add_library(cpu_cases MODULE ${cases} "${PROJECT_SOURCE_DIR}/plugins/cpu/memory_pool.cpp")
 target_include_directories(cpu_cases PRIVATE "${PROJECT_SOURCE_DIR}/plugins/cpu")
-target_link_libraries(cpu_cases PRIVATE test_support trainer_engine OpenMP::OpenMP_CXX)
+target_link_libraries(cpu_cases PRIVATE test_support trainer_network OpenMP::OpenMP_CXX)
 target_compile_options(cpu_cases PRIVATE -O0)
 set_target_properties(cpu_cases PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 

@@ -17,7 +17,7 @@ target_compile_options(plugin_cuda_on_host PRIVATE -fno-sanitize=address)
 
 trainer_sources(sources . ../conformance)
 trainer_add_test(cuda SOURCES ${sources} PLUGINS cuda_on_host reference models
-                 LIBRARIES trainer_engine)
+                 LIBRARIES trainer_network)
 if(TARGET plugin_cuda)
   add_dependencies(test_cuda plugin_cuda)
   # The checkpointers use no LibTorch, so they are the same in both flavours.

@@ -6,7 +6,7 @@
 
 #include <trainer/api/error.h>
 
-#include "loop/sampler.h"
+#include "generation/sampler.h"
 #include "tensor_testing.h"
 // After LibTorch's headers.
 #include "messages.h"

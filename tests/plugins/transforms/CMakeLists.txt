@@ -1,2 +1,2 @@
 trainer_add_test(transforms PLUGINS transforms optimizers schedulers reference models data
-                 LIBRARIES trainer_engine nlohmann_json::nlohmann_json)
+                 LIBRARIES trainer_loop nlohmann_json::nlohmann_json)

@@ -1,0 +1,193 @@
+// `check`: all that `train` does before its first step, and nothing that writes.
+#include <algorithm>
+#include <cmath>
+#include <format>
+#include <optional>
+
+#include <trainer/api/error.h>
+#include <trainer/sdk/io/file.h>
+
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/recovery_options.h"
+#include "cli/shown_row.h"
+#include "loop/evaluation.h"
+#include "loop/stepper.h"
+#include "mesh/mesh.h"
+#include "observe/text.h"
+#include "plan/memory_plan.h"
+#include "plan/row_plan.h"
+#include "plan/rows.h"
+#include "plan/run_length.h"
+#include "run/set_up.h"
+#include "state/same_everywhere.h"
+#include "update/updater.h"
+
+namespace trainer {
+namespace {
+
+/// The same findings for people and for programs.
+struct Findings {
+  std::string text;
+  Fields fields;
+
+  void add(const std::string& line, const Fields& more = {}) {
+    text += line + '\n';
+    fields.insert(fields.end(), more.begin(), more.end());
+  }
+};
+
+void describe_run(const Assembly& assembly, const SetUp& set_up, Findings& findings) {
+  const int64_t parameters = assembly.network().parameter_count();
+  findings.add(std::format("model: {} parameters", parameters), {{"parameters", parameters}});
+  for (const std::string& line : assembly.describe_treatments()) {
+    findings.add(line);
+  }
+  findings.add(assembly.memory_plan().describe(), assembly.memory_plan().fields());
+  findings.add("training data: " + set_up.training->summary());
+  if (set_up.held_out) {
+    findings.add("evaluation data: " + set_up.held_out->summary());
+  }
+  const int64_t step = set_up.record.progress.step;
+  const int64_t last_step = assembly.length().last_step();
+  findings.add(std::format("the run in {} stands at step {} of {}", set_up.folder.path().string(),
+                           step, last_step),
+               {{"step", step}, {"last_step", last_step}});
+  if (set_up.origin) {
+    findings.add("its state comes from " + (*set_up.origin)["path"].string(),
+                 {{"restored_from", (*set_up.origin)["path"]}});
+  }
+  for (const std::string& change : set_up.changes.lines) {
+    findings.add(change);
+  }
+}
+
+/// Reading checks each row against the model.
+void read_batch(const Assembly& assembly, const SetUp& set_up, Findings& findings) {
+  const int64_t step = set_up.record.progress.step + 1;
+  const RowPlan plan = assembly.steps_after(set_up.record.progress);
+  const int64_t count = plan.sizes().of(step);
+  const Rows rows =
+      assembly.reader_of(*set_up.training, count).read(plan.first_row_of(step), count, step);
+  findings.add(std::format("the next batch has {} rows, {} tokens and {} targets", count,
+                           rows.tokens, rows.targets),
+               {{"rows", count}, {"tokens", rows.tokens}, {"targets", rows.targets}});
+  findings.add(ShownRow(*set_up.training, plan.first_row_of(step), assembly.sequence_length())
+                   .describe(assembly.data().tokenizer()) +
+               "\n──");
+}
+
+void take_step(Assembly& assembly, const SetUp& set_up, Findings& findings) {
+  Progress progress = set_up.record.progress;
+  // A warm-up begins at a rate of 0, which would try out nothing.
+  progress.updates += assembly.updater().schedule(progress.updates).front() == 0 ? 1 : 0;
+  const double rate = assembly.updater().schedule(progress.updates).front();
+  Stepper stepper(assembly, *set_up.training, progress);
+  const StepResult result = stepper.take_whole_step();
+  const double loss = result.verdict.loss_sum / result.weight;
+  if (result.targets > 0 && !std::isfinite(loss)) {
+    throw Error(std::format("the loss of step {} is not finite", result.step));
+  }
+  if (!result.non_finite_gradient.empty() &&
+      !assembly.loss_scaling().can_fall_from(result.verdict.loss_scale)) {
+    throw Error(std::format("the gradient of {} is not finite", result.non_finite_gradient));
+  }
+  findings.add(std::format("one step at the rate {:.3g}: loss {:.4f}, gradient norm {:.4g}", rate,
+                           loss, result.verdict.gradient_norm),
+               {{"loss", loss}, {"grad_norm", result.verdict.gradient_norm}});
+  if (!set_up.held_out) {
+    return;
+  }
+  assembly.configuration().core("eval").set("batches", 1, "check --one-step");
+  const double eval_loss = evaluate(assembly, *set_up.held_out, result.step, [] { return false; })
+                               .value()["loss"]
+                               .real();
+  if (!std::isfinite(eval_loss)) {
+    throw Error("the evaluation loss after one step is not finite");
+  }
+  findings.add(std::format("one evaluation batch: loss {:.4f}", eval_loss),
+               {{"eval_loss", eval_loss}});
+}
+
+}  // namespace
+
+ExitCode check_command(const Invocation& invocation) {
+  const Worker& worker = *invocation.worker;
+  Configuration configuration(training_settings(invocation), *invocation.catalog);
+  require_same_options(worker.world(), configuration);
+  // Outlives the checkpointer, whose lock may lie in the run's folder.
+  std::optional<sdk::NewFolders> run_folder;
+  Assembly assembly(configuration, Purpose::training, worker.world());
+  settle_training_options(invocation.line, configuration);
+  if (worker.world().rank() == 0) {
+    run_folder.emplace(configuration.core("run").string("dir"));
+  }
+  require_launcher(configuration.core("elastic"), worker.role().has_launcher());
+  Course course;
+  course.only_checks = true;
+  const SetUp set_up(assembly, *invocation.catalog, invocation.demo_folder(), worker, course);
+  replica_size_of(configuration, worker.role().workers);
+
+  Findings findings;
+  describe_run(assembly, set_up, findings);
+  read_batch(assembly, set_up, findings);
+  if (invocation.line.check.one_step) {
+    take_step(assembly, set_up, findings);
+  }
+  findings.add("the check has passed, and nothing was written");
+  print(invocation.line.json ? to_json(findings.fields) + '\n' : printable(findings.text));
+  return ExitCode::done;
+}
+
+ExitCode memory_command(const Invocation& invocation) {
+  const Settings settings = training_settings(invocation);
+  const LaunchFlags& flags = invocation.line.launch;
+  const int local_workers = flags.workers.value_or(1);
+  const int workers = local_workers * flags.nodes.value_or(1);
+  Configuration whole(settings, *invocation.catalog);
+  const MeshShape shape(whole.core("mesh"), workers);
+
+  // Only the stages of a pipeline differ much. All take the smallest of their micro-batches.
+  std::vector<MemoryPlan> plans;
+  for (int stage = 0; stage < shape.size(Axis::pipeline); ++stage) {
+    Configuration configuration(settings, *invocation.catalog);
+    const std::unique_ptr<World> world = rehearsal_as(shape.moved(0, Axis::pipeline, stage));
+    Assembly assembly(configuration, Purpose::training, *world);
+    settle_training_options(invocation.line, configuration);
+    assembly.rehearse(workers, local_workers);
+    plans.push_back(assembly.memory_plan());
+  }
+  const int64_t rows = std::ranges::min(plans, {}, &MemoryPlan::micro_batch_rows).micro_batch_rows;
+  for (MemoryPlan& plan : plans) {
+    if (!whole.core("eval").value("micro_batch_size").holds<int64_t>()) {
+      plan.evaluated_rows = std::min(plan.evaluated_rows, rows);
+    }
+    plan.micro_batch_rows = rows;
+    plan.program = plans.front().program;
+  }
+  const auto largest = std::ranges::max_element(plans, {}, &MemoryPlan::expected_peak);
+  const auto stage = static_cast<int>(largest - plans.begin());
+  const int rank = shape.moved(0, Axis::pipeline, stage);
+  std::vector<size_t> neighbours;
+  for (int place = 0; place < local_workers; ++place) {
+    if (const int other = rank - (rank % local_workers) + place;
+        other != rank && plans.size() > 1) {
+      neighbours.push_back(plans[shape.index(Axis::pipeline, other)].needed());
+    }
+  }
+  largest->take_what_is_left(neighbours);
+
+  Findings findings;
+  findings.add(std::format("{} worker(s), with {} row(s) at a time", workers, rows));
+  if (plans.size() > 1) {
+    findings.add(std::format("stage {} of the pipeline needs the most", stage), {{"stage", stage}});
+  }
+  findings.add(largest->describe(), largest->fields());
+  print(invocation.line.json ? to_json(findings.fields) + '\n' : findings.text);
+  if (whole.core("run").boolean("check_memory")) {
+    largest->check(/*is_lenient=*/false);
+  }
+  return ExitCode::done;
+}
+
+}  // namespace trainer

@@ -1,0 +1,504 @@
+#include "cli/command_line.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <format>
+#include <string_view>
+
+#include <CLI/CLI.hpp>
+
+#include <trainer/api/error.h>
+#include <trainer/sdk/io/spelling.h>
+#include <trainer/sdk/io/url.h>
+
+#include "config/setting_filter.h"
+
+namespace trainer {
+namespace {
+
+constexpr std::string_view overrides_help =
+    "Set any option of the configuration as --SECTION.KEY=VALUE.\n"
+    "`trainer config` shows them, and `trainer plugins NAME` explains them.\n"
+    "--backend=NAME is short for --backend.name=NAME.\n"
+    "--ckpt=NAME|none is short for --checkpoint.name=NAME|none.";
+
+/// The key that `--name` sets; empty if it is no override.
+std::string override_key(std::string_view name) {
+  if (name == "--backend") {
+    return "backend.name";
+  }
+  if (name == "--ckpt") {
+    return "checkpoint.name";
+  }
+  return name.starts_with("--") && name.find('.') != std::string_view::npos
+             ? std::string(name.substr(2))
+             : "";
+}
+
+struct SortedArguments {
+  Settings overrides;
+  std::vector<std::string> options;
+  /// The command and its operand.
+  std::vector<std::string> words;
+};
+
+/// In this command or one below it.
+bool takes_a_value(const CLI::App& command, const std::string& name) {
+  const CLI::Option* option = name.starts_with("--") ? command.get_option_no_throw(name) : nullptr;
+  return (option != nullptr && option->get_expected_min() > 0) ||
+         std::ranges::any_of(command.get_subcommands({}),
+                             [&](const CLI::App* inner) { return takes_a_value(*inner, name); });
+}
+
+/// Which overrides exist depends on the plugins chosen, so they cannot be declared to the parser.
+/// An option's value may look like anything, an override or a command included.
+SortedArguments sort_arguments(const std::vector<std::string>& arguments, const CLI::App& app) {
+  SortedArguments sorted;
+  for (auto next = arguments.begin(); next != arguments.end();) {
+    const std::string& argument = *next++;
+    const size_t equals = argument.find('=');
+    const std::string name = argument.substr(0, equals);
+    const std::string key = override_key(name);
+    const auto take_value = [&] {
+      if (equals != std::string::npos) {
+        return argument.substr(equals + 1);
+      }
+      if (next == arguments.end() || (!key.empty() && next->starts_with("--"))) {
+        throw Refusal(std::format("{0} needs a value: {0}=VALUE", name));
+      }
+      return *next++;
+    };
+    if (!key.empty()) {
+      sorted.overrides.push_back(parse_override(key, take_value()));
+    } else if (takes_a_value(app, name)) {
+      sorted.options.insert(sorted.options.end(), {name, take_value()});
+    } else {
+      (argument.starts_with('-') ? sorted.options : sorted.words).push_back(argument);
+    }
+  }
+  return sorted;
+}
+
+class Parser {
+ public:
+  Parser() {
+    app_.add_flag("--version", "Print the versions of the program, LibTorch and the plugins");
+    app_.footer(std::string(overrides_help));
+    app_.require_subcommand(1);
+    app_.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+
+    with_hosts(add(app_, Command::train, "train",
+                   "Train, or resume; with no file and no data, run the demo"))
+        ->add_option("CONFIG.toml", line_.operand, "The configuration");
+    add_check_command();
+    add_config_commands();
+    add_plugin_commands();
+    with_checkpoint(add(app_, Command::eval, "eval", "Evaluate a checkpoint on held-out data"))
+        ->add_flag("--all", line_.all, "Evaluate every checkpoint of the run, oldest first");
+
+    add_generate_command();
+    add_report_command();
+
+    add_checkpoint_commands(*app_.add_subcommand("ckpt", "Inspect, convert and time checkpoints")
+                                 ->require_subcommand(1));
+    add_data_commands(*app_.add_subcommand("data", "Show a step's rows, or tokenize text")
+                           ->require_subcommand(1));
+  }
+
+  std::vector<std::string> words_after(const std::vector<std::string>& arguments) const {
+    const CLI::App* command = &app_;
+    for (const std::string& argument : arguments) {
+      if (const CLI::App* inner = command->get_subcommand_no_throw(argument)) {
+        command = inner;
+      }
+    }
+    std::vector<std::string> words;
+    for (const CLI::App* inner : command->get_subcommands({})) {
+      words.push_back(inner->get_name());
+    }
+    std::vector<const CLI::Option*> options = command->get_options();
+    if (command == &app_) {
+      std::ranges::copy(app_.get_subcommand("train")->get_options(), std::back_inserter(options));
+    }
+    for (const CLI::Option* option : options) {
+      for (const std::string& name : option->get_lnames()) {
+        words.push_back("--" + name + (option->get_expected_min() > 0 ? "=" : ""));
+      }
+    }
+    return words;
+  }
+
+  std::optional<CommandLine> parse(const std::vector<std::string>& typed) {
+    SortedArguments sorted = sort_arguments(typed, app_);
+    std::vector<std::string> arguments = std::move(sorted.words);
+    if (!arguments.empty() && arguments.front() == "help") {
+      arguments.erase(arguments.begin());
+      sorted.options.emplace_back("--help");
+    }
+    const auto given = [&](std::string_view option) {
+      return std::ranges::find(sorted.options, option) != sorted.options.end();
+    };
+    if (arguments.empty() && given("--version")) {
+      std::erase(sorted.options, "--version");
+      with_json(add(app_, Command::version, "version", "Print the versions"));
+      arguments.emplace_back("version");
+    }
+    if (arguments.empty() ? !given("--help") && !given("-h") : !is_command(arguments.front())) {
+      check_not_misspelled(arguments);
+      arguments.insert(arguments.begin(), "train");
+    }
+    arguments.insert(arguments.end(), sorted.options.begin(), sorted.options.end());
+    try {
+      app_.parse(std::vector(arguments.rbegin(), arguments.rend()));
+    } catch (const CLI::Success& answer) {
+      app_.exit(answer);
+      return std::nullopt;
+    } catch (const CLI::ParseError& error) {
+      throw Refusal(explain_usage(error));
+    }
+    check_sampling(line_.sampling);
+    check_paths();
+    line_.overrides = std::move(sorted.overrides);
+    line_.plugins.assign(plugins_.begin(), plugins_.end());
+    if (line_.command == Command::test_plugin) {
+      line_.plugins.emplace_back(line_.operand);
+    }
+    return line_;
+  }
+
+ private:
+  static constexpr const char* checkpoint_help = "A checkpoint's path, RUN, RUN@STEP or RUN@best";
+
+  void add_check_command() {
+    CLI::App* check = with_hosts(with_json(
+        add(app_, Command::check, "check", "Set a run up and read a batch, but write nothing")));
+    check->add_option("CONFIG.toml", line_.operand, "The configuration");
+    CheckFlags& flags = line_.check;
+    CLI::Option* one_step =
+        check->add_flag("--one-step", flags.one_step, "Also take a step, and evaluate one batch");
+    CLI::Option* coordinates =
+        check
+            ->add_flag("--coordinates", flags.coordinates,
+                       "Instead, show how activations grow with the width: muP's check")
+            ->excludes(one_step);
+    check->add_option("--widths", flags.widths, "For --coordinates; 128,256,512,1024 by default")
+        ->delimiter(',')
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+        ->needs(coordinates);
+    check
+        ->add_flag("--memory", flags.memory,
+                   "Instead, only plan the memory, for any mesh: no worker starts")
+        ->excludes(one_step, coordinates);
+  }
+
+  void add_config_commands() {
+    CLI::App* config = with_workers(with_json(
+        add(app_, Command::config, "config", "Print the resolved configuration, or import one")));
+    config->add_option("CONFIG.toml", line_.operand, "The configuration");
+    CLI::App* import = add(*config, Command::import, "import",
+                           "Translate a configuration of MaxText or Model Zoo");
+    config->callback(
+        [this, import] { line_.command = import->parsed() ? Command::import : Command::config; });
+    import->add_option("FILE.yaml", line_.operand, "Their configuration")->required();
+    import->add_option("OVERRIDE", line_.import.overrides, "Each is key=value, in their terms")
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+    constexpr int most_devices = 1 << 20;
+    add_count(import, "--devices", line_.import.devices, 1,
+              "That their run had, where its batch is per device", most_devices);
+  }
+
+  void add_plugin_commands() {
+    CLI::App* plugins =
+        with_json(add(app_, Command::plugins, "plugins",
+                      "List the components, or one's options; write and test more"));
+    plugins->add_option("NAME", line_.operand, "A component, or a section of the configuration");
+    plugins->add_flag("--markdown", line_.markdown, "Print the options as a page of reference")
+        ->excludes("--json");
+    CLI::App* test = with_json(
+        add(*plugins, Command::test_plugin, "test", "Run the conformance kit on a plugin"));
+    test->add_option("FILE.so", line_.operand, "The plugin")->required();
+    test->add_option("NAME", line_.second_operand, "Only this one of its components");
+    CLI::App* create = add(*plugins, Command::new_plugin, "new", "Write a plugin to start from");
+    create
+        ->add_option("KIND", line_.operand,
+                     "backend, optimizer, scheduler, checkpointer, model, data or transform")
+        ->required();
+    create->add_option("NAME", line_.second_operand, "Of the component and its folder")->required();
+    plugins->callback([this, test, create] {
+      line_.command = test->parsed()     ? Command::test_plugin
+                      : create->parsed() ? Command::new_plugin
+                                         : Command::plugins;
+    });
+  }
+
+  void add_generate_command() {
+    CLI::App* generate = with_checkpoint(
+        add(app_, Command::generate, "generate", "Continue a text, or answer a message"));
+    Sampling& sampling = line_.sampling;
+    generate->add_option("--prompt", sampling.prompt, "The text to continue");
+    CLI::Option* chat =
+        generate->add_flag("--chat", sampling.chat, "Answer the prompt as a user's message");
+    generate
+        ->add_option_function<std::string>(
+            "--system", [&sampling](const std::string& text) { sampling.system = text; },
+            "The system's message before it")
+        ->needs(chat);
+    generate->add_option("--tokens", sampling.tokens, "The most to add")->capture_default_str();
+    generate->add_flag("--ignore-end", sampling.ignore_end, "Go on past the end of a text");
+    Sampler& sampler = sampling.sampler;
+    generate->add_option("--temperature", sampler.temperature, "0 takes the likeliest token")
+        ->capture_default_str();
+    generate->add_option("--top-k", sampler.top_k, "Draw from so many of the likeliest; 0 for all");
+    generate->add_option("--top-p", sampler.top_p,
+                         "Draw from the likeliest that have this share of the probability");
+    generate->add_option("--seed", sampling.seed, "Decides the sample")->capture_default_str();
+  }
+
+  void add_report_command() {
+    CLI::App* report =
+        with_json(add(app_, Command::report, "report", "Draw runs' curves and events as a page"));
+    report->add_option("RUN", line_.report.runs, "The folders of the runs to compare")
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+        ->required();
+    report->add_option("--out", line_.report.out, "The HTML file to write")
+        ->type_name("FILE")
+        ->capture_default_str();
+  }
+
+  static void check_sampling(const Sampling& sampling) {
+    const auto [temperature, top_k, top_p] = sampling.sampler;
+    if (sampling.tokens < 0 || top_k < 0 || temperature < 0 || !std::isfinite(temperature)) {
+      throw Refusal("--tokens, --temperature and --top-k take a number of at least 0");
+    }
+    if (top_p < 0 || top_p > 1 || std::isnan(top_p)) {
+      throw Refusal("--top-p takes a share from 0 to 1, such as 0.9");
+    }
+    if (sampling.chat && sampling.prompt.empty()) {
+      throw Refusal("--chat needs the user's message: --prompt=TEXT");
+    }
+  }
+
+  /// An operand is a path, or a name that has no slash.
+  void check_paths() const {
+    const DataFlags& data = line_.data;
+    for (const std::vector<std::string>& paths :
+         {{line_.operand, line_.second_operand, data.tokenizer, data.out, line_.report.out},
+          data.files,
+          line_.report.runs,
+          plugins_}) {
+      if (const auto url = std::ranges::find_if(paths, sdk::is_url); url != paths.end()) {
+        throw Refusal(std::format("{}: {}", *url, sdk::url_in_place_of_path));
+      }
+    }
+  }
+
+  void add_checkpoint_commands(CLI::App& ckpt) {
+    const auto add_one = [&](Command command, const char* name, const char* help,
+                             const char* operand, const char* operand_help = checkpoint_help) {
+      CLI::App* added = with_json(add(ckpt, command, name, help));
+      added->add_option(operand, line_.operand, operand_help)->required(command != Command::bench);
+      return added;
+    };
+    add_one(Command::list_checkpoints, "ls", "List a run's checkpoints", "RUN",
+            "The run's folder, or a folder of checkpoints");
+    add_one(Command::show, "show", "List what a checkpoint holds", "CHECKPOINT");
+    add_one(Command::verify, "verify", "Read all of a checkpoint, and check it", "CHECKPOINT");
+    add_one(Command::diff, "diff", "Compare the states in two checkpoints", "A")
+        ->add_option("B", line_.second_operand, "Another")
+        ->required();
+
+    CLI::App* convert =
+        add_one(Command::convert, "convert", "Copy a checkpoint into another form", "CHECKPOINT");
+    convert->add_option("DESTINATION", line_.second_operand, "The folder to put it in")->required();
+    convert->add_option("--to", line_.conversion.to, "The format: a checkpointer's name")
+        ->type_name("NAME")
+        ->required();
+    convert
+        ->add_option("--layout", line_.conversion.layout,
+                     "Whose names it gets: trainer, maxtext, maxtext-unscanned, modelzoo or peft")
+        ->type_name("NAME");
+    convert->add_option("--dtype", line_.conversion.dtype, "Of its reals: fp32, bf16, fp16 or fp64")
+        ->type_name("TYPE");
+    convert->add_flag("--merge-lora", line_.conversion.merge_lora,
+                      "Write only the model, with its LoRA adapters added into the weights");
+
+    CLI::App* bench =
+        with_hosts(add_one(Command::bench, "bench", "Time saves and restores, without training",
+                           "CONFIG.toml", "The configuration"));
+    add_count(bench, "--saves", line_.saves, 1, "How many to time in each tier; 3 by default");
+  }
+
+  void add_data_commands(CLI::App& data) {
+    DataFlags& flags = line_.data;
+    CLI::App* show = with_json(
+        add(data, Command::show_data, "show", "Print a step's rows, with their targets marked"));
+    show->add_option("RUN", line_.operand, "A run's folder, or a configuration");
+    show->add_option("--step", flags.step, "Taken or still to come")
+        ->check(CLI::Range(int64_t{1}, int64_t{1'000'000'000'000}))
+        ->capture_default_str();
+
+    CLI::App* tokenize =
+        with_json(add(data, Command::tokenize, "tokenize", "Store text or JSON Lines as tokens"));
+    tokenize->add_option("FILE", flags.files, "Files, folders or globs")
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+        ->required();
+    tokenize->add_option("--tokenizer", flags.tokenizer, "A model, a tokenizer.json, or bytes")
+        ->type_name("PATH")
+        ->required();
+    tokenize->add_option("--out", flags.out, "The folder to create")->type_name("PATH")->required();
+    tokenize->add_option("--bits", flags.bits, "Of a stored id; by default the fewest that will do")
+        ->check(CLI::IsMember({8, 16, 32}));
+    tokenize
+        ->add_option("--shard-tokens", flags.shard_tokens,
+                     "In each file; by default as in the cache")
+        ->check(CLI::Range(int64_t{1}, int64_t{4'000'000'000}));
+  }
+
+  CLI::App* add(CLI::App& parent, Command command, const char* name, const char* help) {
+    CLI::App* added = parent.add_subcommand(name, help);
+    added->callback([this, command] { line_.command = command; });
+    added->add_option("--plugin", plugins_, "Also use this plugin, or this folder of them")
+        ->type_name("PATH")
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+        ->allow_extra_args(false);
+    return added;
+  }
+
+  CLI::App* with_json(CLI::App* command) {
+    command->add_flag("--json", line_.json, "Print JSON");
+    return command;
+  }
+
+  CLI::App* with_checkpoint(CLI::App* command) {
+    command->add_option("CHECKPOINT", line_.operand, checkpoint_help)->required();
+    return with_hosts(with_json(command));
+  }
+
+  /// Not left to the parser, which would take 010 as octal and say little of a wrong value.
+  static void add_count(CLI::App* command, const char* name, std::optional<int>& count, int least,
+                        const char* help, int most = 4096) {
+    const auto take = [name, &count, least, most](const std::string& text) {
+      const char* end = text.data() + text.size();
+      int value = -1;
+      if (std::from_chars(text.data(), end, value).ptr != end || value < least || value > most) {
+        throw Refusal(std::format("{} takes a whole number from {} to {}, not '{}'", name, least,
+                                  most, text));
+      }
+      count = value;
+    };
+    command->add_option_function<std::string>(name, take, help)->type_name("N");
+  }
+
+  CLI::App* with_workers(CLI::App* command) {
+    add_count(command, "--workers", line_.launch.workers, 1, "Worker processes on each host");
+    add_count(command, "--nodes", line_.launch.nodes, 1, "Hosts, each running this command");
+    return command;
+  }
+
+  CLI::App* with_hosts(CLI::App* command) {
+    add_count(with_workers(command), "--node-rank", line_.launch.node_rank, 0,
+              "Which of the hosts this is, from 0");
+    const auto take = [this](const std::string& text) {
+      line_.launch.rendezvous = Address::parse(text);
+      if (!line_.launch.rendezvous) {
+        throw Refusal(std::format(
+            "--rendezvous takes HOST:PORT with a port from 1 to 65535, as in node1:29500 or "
+            "[fd00::1]:29500, not '{}'",
+            text));
+      }
+    };
+    command->add_option_function<std::string>("--rendezvous", take, "An address of the first host")
+        ->type_name("HOST:PORT");
+    return command;
+  }
+
+  std::string explain_usage(const CLI::ParseError& error) const {
+    const std::vector<std::string> extras = app_.remaining(true);
+    const auto option = std::ranges::find_if(
+        extras, [](const std::string& extra) { return extra.starts_with('-'); });
+    if (option != extras.end()) {
+      return std::format(
+          "{} is not an option of this command. Those of the configuration need their section, "
+          "as in --run.steps=100; see trainer --help",
+          option->substr(0, option->find('=')));
+    }
+    for (const auto& [name, subcommands] :
+         {std::pair("ckpt", "ls, show, verify, diff, convert or bench"),
+          {"data", "show or tokenize"}}) {
+      if (app_.got_subcommand(name)) {
+        const std::vector<CLI::App*> given = app_.get_subcommand(name)->get_subcommands();
+        return given.empty() ? std::format("{} takes a subcommand: {}", name, subcommands)
+                             : std::format("{}; see trainer {} {} --help", error.what(), name,
+                                           given[0]->get_name());
+      }
+    }
+    return std::format("{}; see trainer --help", error.what());
+  }
+
+  std::vector<std::string> commands() const {
+    std::vector<std::string> names;
+    for (const CLI::App* command : app_.get_subcommands({})) {
+      names.push_back(command->get_name());
+    }
+    return names;
+  }
+
+  bool is_command(const std::string& word) const {
+    return std::ranges::count(commands(), word) > 0;
+  }
+
+  void check_not_misspelled(const std::vector<std::string>& words) const {
+    std::error_code ignored;
+    if (!words.empty() && words.front().find_first_of("./") == std::string::npos &&
+        !std::filesystem::exists(words.front(), ignored)) {
+      throw Refusal(std::format(
+          "'{}' is neither a command nor a file; the nearest command is {} (see trainer --help)",
+          words.front(), sdk::nearest(words.front(), commands())));
+    }
+  }
+
+  CLI::App app_{"Trains language models. With no command, it runs `train`.", "trainer"};
+  CommandLine line_;
+  std::vector<std::string> plugins_;
+};
+
+[[noreturn]] void refuse_as_ignored(const Setting& setting) {
+  throw Refusal(std::format("--{} has no effect on this command; leave it out", setting.key));
+}
+
+}  // namespace
+
+std::optional<CommandLine> parse_command_line(const std::vector<std::string>& arguments) {
+  if (!arguments.empty() && arguments.front() == "--complete") {
+    return CommandLine{.command = Command::complete,
+                       .typed = {arguments.begin() + 1, arguments.end()}};
+  }
+  return Parser().parse(arguments);
+}
+
+std::vector<std::string> words_after(const std::vector<std::string>& arguments) {
+  return Parser().words_after(arguments);
+}
+
+std::filesystem::path destination_of(const std::string& operand) {
+  if (operand.empty()) {
+    throw Refusal("the destination is empty; name a folder or a file");
+  }
+  const std::filesystem::path path = std::filesystem::absolute(operand);
+  return path.has_filename() ? path : path.parent_path();
+}
+
+void refuse_overrides_outside(const std::vector<std::string>& prefixes, const CommandLine& line) {
+  for (const Setting& setting : line.overrides) {
+    if (settings_under({setting}, prefixes).empty()) {
+      refuse_as_ignored(setting);
+    }
+  }
+}
+
+void refuse_overrides_under(const std::vector<std::string>& prefixes, const CommandLine& line) {
+  std::ranges::for_each(settings_under(line.overrides, prefixes), refuse_as_ignored);
+}
+
+}  // namespace trainer

@@ -1,0 +1,64 @@
+// The commands. Results go to standard output, and everything else to the log.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "cli/command_line.h"
+#include "loader/catalog.h"
+#include "observe/logging.h"
+#include "world/exit_code.h"
+#include "world/worker.h"
+
+namespace trainer {
+
+class Assembly;
+class Configuration;
+
+struct Invocation {
+  CommandLine line;
+  /// The folder that has the program's `bin`, `lib` and `share`.
+  std::filesystem::path prefix;
+  Catalog* catalog = nullptr;
+  Logging* logging = nullptr;
+  Worker* worker = nullptr;
+
+  std::filesystem::path demo_folder() const { return prefix / "share/trainer/demo"; }
+};
+
+/// Of a command that takes a configuration: the file's, then the overrides.
+Settings settings_of(const CommandLine& line);
+/// The same, after those that a resume keeps, and the defaults that `run.init_from` brings.
+Settings training_settings(const Invocation& invocation);
+/// The user's configuration file; empty if there is none, or it is the run's own copy.
+std::filesystem::path starting_file(const CommandLine& line);
+/// Refuses the training options that contradict each other, and settles `run.dir`.
+void settle_training_options(const CommandLine& line, Configuration& configuration);
+
+ExitCode train_command(const Invocation& invocation);
+ExitCode check_command(const Invocation& invocation);
+ExitCode coordinates_command(const Invocation& invocation);
+ExitCode memory_command(const Invocation& invocation);
+/// What `train` does in place of training, if `data.micro_batch_size` is "explore".
+void explore_micro_batches(const Invocation& invocation, Assembly& assembly);
+ExitCode config_command(const Invocation& invocation);
+ExitCode import_command(const Invocation& invocation);
+ExitCode plugins_command(const Invocation& invocation);
+ExitCode test_plugin_command(const Invocation& invocation);
+ExitCode new_plugin_command(const Invocation& invocation);
+ExitCode version_command(const Invocation& invocation);
+ExitCode complete_command(const Invocation& invocation);
+ExitCode eval_command(const Invocation& invocation);
+ExitCode generate_command(const Invocation& invocation);
+ExitCode list_checkpoints_command(const Invocation& invocation);
+ExitCode show_command(const Invocation& invocation);
+ExitCode verify_command(const Invocation& invocation);
+ExitCode diff_command(const Invocation& invocation);
+ExitCode convert_command(const Invocation& invocation);
+ExitCode bench_command(const Invocation& invocation);
+ExitCode show_data_command(const Invocation& invocation);
+ExitCode tokenize_command(const Invocation& invocation);
+ExitCode report_command(const Invocation& invocation);
+
+}  // namespace trainer

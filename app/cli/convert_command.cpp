@@ -1,0 +1,180 @@
+// `ckpt convert`.
+#include <algorithm>
+#include <array>
+#include <format>
+#include <utility>
+
+#include <trainer/api/error.h>
+#include <trainer/api/log.h>
+#include <trainer/sdk/checkpoint/adapters.h>
+#include <trainer/sdk/checkpoint/rearranged.h>
+#include <trainer/sdk/io/file.h>
+#include <trainer/sdk/io/interruption.h>
+#include <trainer/sdk/io/spelling.h>
+
+#include "cli/commands.h"
+#include "cli/export_options.h"
+#include "cli/output.h"
+#include "config/setting_filter.h"
+#include "observe/text.h"
+#include "restore/checkpoint_finder.h"
+#include "restore/reading_progress.h"
+#include "restore/tokenizer_source.h"
+
+namespace trainer {
+namespace {
+
+std::optional<DType> dtype_of(const std::string& flag) {
+  if (flag.empty()) {
+    return std::nullopt;
+  }
+  constexpr std::array<std::pair<std::string_view, DType>, 4> types{{{"fp16", DType::float16},
+                                                                     {"bf16", DType::bfloat16},
+                                                                     {"fp32", DType::float32},
+                                                                     {"fp64", DType::float64}}};
+  for (const auto& [name, dtype] : types) {
+    if (sdk::lower_case(flag) == name || sdk::lower_case(flag) == name_of(dtype)) {
+      return dtype;
+    }
+  }
+  throw Refusal(std::format("--dtype takes fp32, bf16, fp16 or fp64, not '{}'", flag));
+}
+
+OptionValues values_of(const Settings& settings) {
+  OptionValues values;
+  for (const Setting& setting : settings) {
+    values[setting.key] = setting.value;
+  }
+  std::erase_if(values, [](const auto& option) { return option.second.empty(); });
+  return values;
+}
+
+/// `options` lose the transforms, which belong to the weights as they were.
+std::unique_ptr<CheckpointReader> merge_adapters(FoundCheckpoint& checkpoint,
+                                                 OptionValues& options) {
+  const std::vector<sdk::Adapter> adapters = sdk::adapters_in(checkpoint.ours(), options);
+  if (adapters.empty()) {
+    throw Refusal(checkpoint.path().string() + " has no LoRA adapter; leave out --merge-lora");
+  }
+  std::erase_if(options, [](const auto& option) { return option.first.starts_with("transform."); });
+  return sdk::with_adapters_merged(checkpoint.ours(), adapters, options);
+}
+
+void check_transforms_fit(const OptionValues& options, Checkpointer& target,
+                          const std::string& layout, bool merges) {
+  using Kept = TransformKeeper::Kept;
+  const auto* keeper = target.as<TransformKeeper>();
+  const Kept kept = keeper != nullptr ? keeper->kept_in(layout) : Kept::nothing;
+  if (merges && kept == Kept::adapters_alone) {
+    throw Refusal(std::format(
+        "--merge-lora leaves no adapter for --layout={}; leave out one of the two", layout));
+  }
+  if (kept == Kept::what_it_can && !merges) {
+    return;
+  }
+  for (const std::string& name : sdk::transforms_in(options)) {
+    if (name != "lora") {
+      log::warning(
+          std::format("the transform {} is left out; the weights are those that were saved", name));
+    } else if (!merges && kept == Kept::nothing) {
+      throw Refusal(
+          std::format("the layout {} has no place for LoRA adapters; add --merge-lora, or write "
+                      "them alone with "
+                      "--to=hf --layout=peft",
+                      layout));
+    }
+  }
+}
+
+}  // namespace
+
+ExitCode convert_command(const Invocation& invocation) {
+  const CommandLine& line = invocation.line;
+  refuse_overrides_outside({"checkpoint.", "model.", tokenizer_key, "data.chat.", "data.end_token"},
+                           line);
+  // These say when a run saves, and what it keeps.
+  refuse_overrides_under(
+      {"checkpoint.every", "checkpoint.at_steps", "checkpoint.continuous", "checkpoint.initial",
+       "checkpoint.final", "checkpoint.async", "checkpoint.keep", "checkpoint.local_every",
+       "checkpoint.local_keep", "checkpoint.read_once"},
+      line);
+  const std::optional<DType> dtype = dtype_of(line.conversion.dtype);
+  CheckpointFinder finder(*invocation.catalog, line.overrides);
+  Checkpointer& target =
+      finder.named(line.conversion.to, keys_for(AlsoFor::translating, *invocation.catalog));
+  const auto* exporter = target.as<ModelExporter>();
+  if (exporter == nullptr) {
+    refuse_overrides_under({"data."}, line);
+  }
+  FoundCheckpoint checkpoint = finder.open(line.operand);
+
+  const std::filesystem::path destination = destination_of(line.second_operand);
+  if (sdk::is_inside(destination, checkpoint.path())) {
+    throw Refusal(
+        std::format("{} is the checkpoint to convert, or lies in it; choose another destination",
+                    destination.string()));
+  }
+
+  // A format recognises only the layouts of its own ecosystem.
+  const std::string layout = exporter != nullptr && line.conversion.layout.empty()
+                                 ? exporter->layout()
+                                 : sdk::lower_case(line.conversion.layout);
+  const bool merges = line.conversion.merge_lora;
+  const bool is_ours = checkpoint.stored().facts().layout.empty();
+  const bool keeps_names =
+      layout.empty() && !merges && (is_ours || target.open(checkpoint.path()) != nullptr);
+  if (keeps_names || is_ours) {
+    refuse_overrides_under({"model."}, line);
+  }
+  const bool is_foreign = !layout.empty() && layout != "trainer";
+  OptionValues options;
+  if (is_foreign || merges) {
+    options = exporter != nullptr
+                  ? options_to_export(checkpoint, line.overrides, finder, *invocation.catalog)
+                  : values_of(checkpoint.settings());
+    if (is_foreign && exporter == nullptr) {
+      set_next_rate(options, checkpoint, *invocation.catalog);
+    }
+    check_transforms_fit(options, target, layout, merges);
+  }
+  const auto merged = merges ? merge_adapters(checkpoint, options) : nullptr;
+  CheckpointReader& unmerged = keeps_names ? checkpoint.whole() : checkpoint.ours();
+  CheckpointReader& reader = merged ? *merged : unmerged;
+  for (const auto& [root, caveat] : reader.facts().caveats) {
+    log::warning(std::format("the state '{}' is left out: {}", root, caveat));
+  }
+  size_t bytes = 0;
+  for (const StoredArray& array : reader.arrays()) {
+    const bool is_written = exporter == nullptr || array.path.front() == "model";
+    bytes += is_written ? element_count(array.shape) * size_of(array.dtype) : 0;
+  }
+  std::optional<ReadingProgress> progress(std::in_place, reader, "converting", bytes);
+  sdk::Rearranged source(*progress);
+  for (const StoredArray& array : reader.arrays()) {
+    source.add_copy(array, array.path, array.dtype);
+  }
+  if (merges) {
+    std::erase_if(source.scalars(),
+                  [](const auto& one) { return one.first.front() == "transforms"; });
+    source.scalars().erase({"run", "config"});  // The options stand in for it.
+  }
+  if (is_foreign || merges) {
+    source.facts().options = options;
+  }
+  for (const Setting& setting : settings_under(line.overrides, {"model."})) {
+    if (source.facts().options[setting.key] != setting.value) {
+      refuse(setting, "the checkpoint tells this itself, or has no use for it; leave it out");
+    }
+  }
+  // After Ctrl-C the source throws, which makes any format remove what it has written.
+  const sdk::Interruptible interruptible;
+  const std::filesystem::path written = target.convert({.source = &source,
+                                                        .destination = destination,
+                                                        .layout = is_foreign ? layout : "",
+                                                        .dtype = dtype});
+  progress.reset();
+  print((line.json ? to_json({{"path", written.string()}}) : printable(written.string())) + '\n');
+  return ExitCode::done;
+}
+
+}  // namespace trainer

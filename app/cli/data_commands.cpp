@@ -1,0 +1,159 @@
+// `data show` and `data tokenize`.
+#include <algorithm>
+#include <format>
+#include <fstream>
+#include <optional>
+
+#include <trainer/api/error.h>
+#include <trainer/api/log.h>
+
+#include "assembly/assembly.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/shown_row.h"
+#include "config/setting_filter.h"
+#include "observe/text.h"
+#include "plan/row_plan.h"
+#include "restore/checkpoint_finder.h"
+#include "restore/data_position.h"
+#include "state/run_folder.h"
+
+namespace trainer {
+namespace {
+
+/// The run's record of this step, or else of the step at which it stands.
+std::optional<Event> logged_step(const std::filesystem::path& run_dir, int64_t step) {
+  std::optional<Event> wanted;
+  std::optional<Event> last;
+  std::ifstream metrics(run_dir / MetricsFile::name);
+  for (std::string line; std::getline(metrics, line);) {
+    if (std::optional<Event> event = Event::parse(line); event && event->name() == "step") {
+      last = std::move(event);
+      wanted = last->step() == step ? last : wanted;
+    }
+  }
+  return last && last->step() >= step ? wanted : last;
+}
+
+/// The first, and how many.
+std::pair<int64_t, int64_t> rows_of_step(const Assembly& assembly,
+                                         const std::filesystem::path& run_dir, int64_t step) {
+  Progress progress;
+  progress.guard = read_identity(run_dir).guard;
+  if (const std::optional<Event> logged = logged_step(run_dir, step)) {
+    const int64_t first = (*logged)["first_row"].integer();
+    const int64_t count = (*logged)["rows"].integer();
+    if (logged->step() == step) {
+      return {first, count};
+    }
+    progress.step = logged->step();
+    progress.next_row = first + count;
+  }
+  const RowPlan plan = assembly.steps_after(progress);
+  return {plan.first_row_of(step), plan.sizes().of(step)};
+}
+
+/// Its last checkpoint knows where the mixture has changed.
+void follow_run(const Invocation& invocation, const std::string& run_dir, const Assembly& assembly,
+                const Dataset& training) {
+  try {
+    CheckpointFinder finder(*invocation.catalog, {});
+    const FoundCheckpoint last = finder.open(run_dir);
+    if (last.text_at({"data", "fingerprint"}) != training.fingerprint()) {
+      log::warning(std::format("the run in {} was trained on other data than this", run_dir));
+    }
+    restore_data_source(assembly, last.stored().scalars());
+  } catch (const Error& error) {
+    log::debug(error.what());  // With no checkpoint there is nothing to compare.
+  }
+}
+
+}  // namespace
+
+ExitCode show_data_command(const Invocation& invocation) {
+  Invocation of_file = invocation;
+  CommandLine& line = of_file.line;
+  refuse_overrides_outside({"data.", "model.", "run.seed", "run.dir", "run.init_from"}, line);
+  if (std::error_code ignored; std::filesystem::is_directory(line.operand, ignored)) {
+    if (!exists(RunFolder::identity_file(line.operand))) {
+      throw Refusal(std::format("{0} holds no run; to see its data, give --data.train={0} instead",
+                                line.operand));
+    }
+    line.operand = RunFolder::config_file(line.operand);
+  }
+  // The rows do not depend on the mesh or the machine.
+  Settings settings =
+      settings_under(training_settings(of_file), {"data.", "model.", "run.seed", "run.dir"});
+  std::erase_if(settings, [](const Setting& setting) {
+    return setting.key == "data.micro_batch_size" || setting.key.starts_with("data.explore.");
+  });
+  Configuration configuration(settings, *invocation.catalog);
+  Assembly assembly(configuration, Purpose::evaluation, solo_world());
+  assembly.declare({});
+  const auto training =
+      assembly.data().open_training(assembly.data_setup(invocation.demo_folder()));
+  resolve_run_dir(configuration, line.operand);
+  const std::string& run_dir = configuration.core("run").string("dir");
+  if (exists(RunFolder::identity_file(run_dir))) {
+    follow_run(invocation, run_dir, assembly, *training);
+  }
+
+  const auto [first, count] = rows_of_step(assembly, run_dir, line.data.step);
+  std::vector<Fields> records;
+  for (int64_t number = first; number < first + count; ++number) {
+    const ShownRow row(*training, number, assembly.sequence_length());
+    if (line.json) {
+      records.push_back(row.fields(assembly.data().tokenizer()));
+    } else {
+      print(row.describe(assembly.data().tokenizer()) + '\n');
+    }
+  }
+  if (line.json) {
+    print_records(records, true);
+  }
+  return ExitCode::done;
+}
+
+ExitCode tokenize_command(const Invocation& invocation) {
+  const CommandLine& line = invocation.line;
+  const DataFlags& flags = line.data;
+  refuse_overrides_outside({"data.name", "data.format", "data.detect", "data.as_listed",
+                            "data.chat.", "data.end_token", "data.require_end_token"},
+                           line);
+  const auto path_setting = [](const char* key, Value value) {
+    return Setting{.key = key,
+                   .value = std::move(value),
+                   .origin = "the command line",
+                   .base = std::filesystem::current_path()};
+  };
+  Invocation with_files = invocation;
+  with_files.line.overrides.insert(
+      with_files.line.overrides.end(),
+      {path_setting("data.train", Value::List(flags.files.begin(), flags.files.end())),
+       path_setting("data.tokenizer", flags.tokenizer)});
+  Configuration configuration(training_settings(with_files), *invocation.catalog);
+  const auto source = configuration.component(Kind::data).create<DataSource>();
+  auto* writer = source->as<TokenWriter>();
+  if (writer == nullptr) {
+    throw Refusal("this data cannot be stored as tokens; name files of text or JSON Lines");
+  }
+
+  const Stopwatch stopwatch;
+  const std::filesystem::path folder = destination_of(flags.out);
+  const auto [tokens, documents, shards] =
+      writer->write_tokens({.folder = folder,
+                            .bytes_per_token = flags.bits / 8,
+                            .tokens_per_shard = flags.shard_tokens});
+  print(line.json ? to_json({{"path", folder.string()},
+                             {"tokens", tokens},
+                             {"documents", documents},
+                             {"shards", shards},
+                             {"seconds", stopwatch.seconds()}})
+                  : printable(std::format("{}: tokens {}, documents {}, shards {}, in {}",
+                                          folder.string(), tokens, documents, shards,
+                                          describe_duration(stopwatch.seconds()))));
+  print("\n");
+  return ExitCode::done;
+}
+
+}  // namespace trainer

@@ -1,0 +1,250 @@
+// `eval` and `generate`: the commands that run the model in a checkpoint.
+#include <algorithm>
+#include <cmath>
+#include <format>
+
+#include <trainer/api/error.h>
+#include <trainer/api/log.h>
+#include <trainer/sdk/io/spelling.h>
+
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "config/setting_filter.h"
+#include "generation/generation.h"
+#include "loop/evaluation.h"
+#include "observe/console_report.h"
+#include "restore/checkpoint_finder.h"
+#include "restore/former_values.h"
+#include "restore/inherited_transforms.h"
+#include "restore/load_states.h"
+#include "restore/tokenizer_source.h"
+#include "state/same_everywhere.h"
+
+namespace trainer {
+namespace {
+
+/// What the checkpoint says of the model and the data, and nothing of the machine that trained it.
+Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides, Purpose purpose,
+                            CheckpointFinder& finder, Catalog& catalog) {
+  Settings settings =
+      without_tokenizer(settings_under(saved.settings(), {"run.seed", "model.", "data.", "eval."}));
+  std::ranges::move(stored_transforms(saved.settings(), catalog), std::back_inserter(settings));
+  std::erase_if(settings, [](const Setting& setting) {
+    return setting.key.ends_with(".micro_batch_size") || setting.key == "data.skip_steps" ||
+           setting.key.starts_with("data.rampup.") || setting.key.starts_with("data.explore.");
+  });
+  // Naming held-out data in one way replaces what the run held out in the other.
+  if (!settings_under(overrides, {"data.eval"}).empty()) {
+    std::erase_if(settings,
+                  [](const Setting& setting) { return setting.key.starts_with("data.eval"); });
+  } else {
+    add_former_values(settings, "data", Kind::data, catalog);
+  }
+  settings.insert(settings.end(), overrides.begin(), overrides.end());
+  inherit_tokenizer(saved.settings(), settings);
+  resolve_tokenizer_name(settings, finder);
+  if (purpose == Purpose::generation) {
+    require_told_tokenizer(settings);  // Evaluation may be on token files, which need none.
+  }
+  std::erase_if(settings, [](const Setting& setting) {
+    return setting.key.starts_with("checkpoint.") && setting.key != "checkpoint.read_once";
+  });
+  settings.push_back(parse_override("checkpoint.name", "none"));
+  return settings;
+}
+
+/// Other heads, say, would fit the stored arrays and compute nonsense.
+void refuse_other_form(FoundCheckpoint& saved, const Configuration& configuration) {
+  for (const OptionChange& change : configuration.changes_since(saved.settings())) {
+    // Another program's checkpoint may tell only a part of its model.
+    const bool is_untold = change.before.empty() && change.key.starts_with("model.");
+    // Loading refuses an added transform that has state.
+    const bool is_added = change.before.empty() && change.key.starts_with("transform.");
+    const bool is_for_training =
+        change.key.starts_with("optimizer.") || change.key == "precision.frozen_dtype";
+    if (change.rule == OnResume::fixed && !is_untold && !is_added && !is_for_training) {
+      throw Refusal(std::format("{} is fixed by the checkpoint in {}; leave that option out",
+                                change.key, saved.path().string()));
+    }
+  }
+}
+
+/// The model in a checkpoint, ready to run.
+struct LoadedModel {
+  /// The command takes the overrides under `own_overrides`, beside those that running a model does.
+  LoadedModel(const Invocation& invocation, const std::string& checkpoint, Purpose purpose,
+              std::vector<std::string> own_overrides) try
+      : finder(*invocation.catalog, invocation.line.overrides),
+        saved(finder.open(checkpoint)),
+        configuration(inference_settings(saved, invocation.line.overrides, purpose, finder,
+                                         *invocation.catalog),
+                      *invocation.catalog),
+        assembly(configuration, purpose, invocation.worker->world()) {
+    own_overrides.insert(own_overrides.end(), {"run.threads", "backend.", "model.", "precision.",
+                                               "checkpoint.", "log.level", "transform.", "mesh."});
+    refuse_overrides_outside(own_overrides, invocation.line);
+    refuse_overrides_under({"precision.frozen_dtype"}, invocation.line);
+    const Options& log = configuration.core("log");
+    invocation.logging->show_from(log.was_set("level") ? log.string("level") : "warning");
+    const Options& model = *configuration.component(Kind::model).options;
+    for (const Setting& idle :
+         settings_under(invocation.line.overrides, {"model.dropout", "model.recompute"})) {
+      model.warn_of_no_effect(split_first(idle.key).second, "outside of training");
+    }
+    require_same_options(assembly.world(), configuration);
+    assembly.declare(saved.settings());
+    require_same_options(assembly.world(), configuration);
+    refuse_other_form(saved, configuration);
+    assembly.allocate();
+    load_states(assembly, saved, {"model", "transforms", "run"}, true,
+                "it holds another model than the one that these options describe");
+    assembly.start(saved.step(), true);
+  } catch (const Damage& damage) {
+    throw Damage(std::format(
+        "{}\n`trainer ckpt ls RUN` lists a run's other checkpoints; name one as RUN@STEP",
+        damage.what()));
+  }
+
+  CheckpointFinder finder;
+  FoundCheckpoint saved;
+  Configuration configuration;
+  Assembly assembly;
+};
+
+/// What a run holds out of its training files moves when they or the options change.
+void check_held_out_data(const LoadedModel& model, const Dataset& held_out,
+                         const Settings& overrides) {
+  const bool is_named = !settings_under(overrides, {"data.eval_set."}).empty() ||
+                        std::ranges::count(overrides, "data.eval", &Setting::key) > 0;
+  if (is_named ||
+      held_out.fingerprint() == model.saved.text_at({"data", "evaluation_fingerprint"})) {
+    return;
+  }
+  Configuration& configuration = model.assembly.configuration();
+  const Options& data = *configuration.component(Kind::data).options;
+  if (configuration.core("data").is("name", "files") && !data.has("eval") &&
+      data.tables("eval_set").empty() && !model.saved.text_at({"data", "fingerprint"}).empty()) {
+    throw Refusal(
+        "the training data or its options have changed since this checkpoint, so what they hold "
+        "out now may have been trained on; undo the change, or name the validation set with "
+        "--data.eval=PATH");
+  }
+  log::warning("this is not the data that the run held out, and may be some that it trained on");
+}
+
+Event evaluate_checkpoint(const Invocation& invocation, const std::string& checkpoint) {
+  const LoadedModel model(invocation, checkpoint, Purpose::evaluation, {"data.", "eval."});
+  const Assembly& assembly = model.assembly;
+  DataSetup setup = assembly.data_setup(invocation.demo_folder());
+  setup.is_model_trained = true;
+  const auto held_out = assembly.data().open_evaluation(setup);
+  if (!held_out) {
+    throw Refusal("this run holds out no data; name some with --data.eval=PATH");
+  }
+  require_same_files(assembly.world(), "evaluation data",
+                     "the fingerprint " + held_out->fingerprint());
+  check_held_out_data(model, *held_out, invocation.line.overrides);
+  return evaluate(assembly, *held_out, model.saved.step(), [] { return false; }).value();
+}
+
+/// A step that is in several tiers counts once.
+std::vector<std::string> checkpoints_of_run(const Invocation& invocation) {
+  const std::string& run = invocation.line.operand;
+  CheckpointFinder finder(*invocation.catalog, invocation.line.overrides);
+  if (std::error_code ignored;
+      run.find('@') != std::string::npos && !std::filesystem::exists(run, ignored)) {
+    throw Refusal(std::format("{} names one checkpoint; --all takes the folder of a run", run));
+  }
+  std::vector<StoredCheckpoint> stored = finder.list_own(run);
+  stored.erase(std::ranges::unique(stored, {}, &StoredCheckpoint::step).begin(), stored.end());
+  std::vector<std::string> names(stored.size());
+  std::ranges::transform(stored, names.begin(), [&](const StoredCheckpoint& checkpoint) {
+    // After a model's name on a hub, @ would begin a revision.
+    return std::filesystem::exists(run) ? std::format("{}@{}", run, checkpoint.step)
+                                        : checkpoint.path.string();
+  });
+  if (names.empty()) {
+    throw Refusal(std::format("{} holds no checkpoint; --all takes the folder of a run", run));
+  }
+  require_same_files(invocation.worker->world(), "checkpoints", sdk::join(names, ", "));
+  return names;
+}
+
+}  // namespace
+
+ExitCode eval_command(const Invocation& invocation) {
+  const CommandLine& line = invocation.line;
+  refuse_overrides_under(
+      {"eval.every", "eval.target_loss", "data.batch_size", "data.micro_batch_size", "data.seed",
+       "data.shuffle", "data.skip_steps", "data.rampup.", "data.explore."},
+      line);
+  std::vector<Fields> results;
+  std::vector<std::string> damaged;
+  bool are_finite = true;
+  for (const std::string& checkpoint :
+       line.all ? checkpoints_of_run(invocation) : std::vector{line.operand}) {
+    std::optional<Event> evaluated;
+    try {
+      evaluated = evaluate_checkpoint(invocation, checkpoint);
+    } catch (const Damage& damage) {
+      // Another worker may not have met it, and would go on with this checkpoint.
+      if (!line.all || invocation.worker->world().workers() > 1) {
+        throw;
+      }
+      log::warning(damage.what());
+      damaged.push_back(checkpoint);
+      continue;
+    }
+    const Event& event = *evaluated;
+    results.push_back(event.fields());
+    are_finite = are_finite && std::isfinite(event["loss"].real());
+    if (!line.json) {
+      print(describe_evaluation(event) + '\n');
+    }
+  }
+  if (line.json) {
+    line.all ? print_records(results, true) : print(to_json(results.front()) + '\n');
+  }
+  if (!damaged.empty()) {
+    throw Damage("these are damaged, and were left out: " + sdk::join(damaged, ", "));
+  }
+  if (!are_finite) {
+    throw Error("the evaluation loss is not finite");
+  }
+  return ExitCode::done;
+}
+
+ExitCode generate_command(const Invocation& invocation) {
+  const CommandLine& line = invocation.line;
+  if (!line.sampling.chat && !settings_under(line.overrides, {"data.chat."}).empty()) {
+    throw Refusal("the options under data.chat have no effect without --chat");
+  }
+  const LoadedModel model(
+      invocation, line.operand, Purpose::generation,
+      {"data.sequence_length", "data.tokenizer", "data.chat.", "data.end_token"});
+  std::string text;
+  const Generated generated = generate(model.assembly, line.sampling, [&](std::string_view more) {
+    line.json ? void(text += more) : print(more);
+  });
+  if (line.json) {
+    print(to_json({{"step", model.saved.step()},
+                   {"text", text},
+                   {"ids", Value::List(generated.ids.begin(), generated.ids.end())},
+                   {"stop", generated.has_ended ? "end" : "length"}}));
+  }
+  print("\n");
+  if (line.sampling.chat && generated.has_outgrown) {
+    log::warning(
+        std::format("the chat outgrew {} tokens, so the model lost sight of its beginning; raise "
+                    "--data.sequence_length as far as model.max_positions allows",
+                    model.assembly.sequence_length()));
+  }
+  if (generated.ids.size() > 1) {
+    log::info(std::format("the first token took {:.3f} s, and {} more took {:.3f} s",
+                          generated.prompt_seconds, generated.ids.size() - 1,
+                          generated.later_seconds));
+  }
+  return ExitCode::done;
+}
+
+}  // namespace trainer

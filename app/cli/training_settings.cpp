@@ -1,0 +1,137 @@
+// From a command's file and overrides to the settings of a run.
+#include <filesystem>
+#include <format>
+
+#include <trainer/api/error.h>
+#include <trainer/sdk/io/file.h>
+
+#include "cli/commands.h"
+#include "cli/recovery_options.h"
+#include "config/setting_filter.h"
+#include "inspect/inspect_options.h"
+#include "restore/hub_names.h"
+#include "restore/init_from.h"
+#include "restore/kept_options.h"
+#include "state/run_folder.h"
+
+namespace trainer {
+namespace {
+
+/// People also give a text or a run's folder in its place.
+Settings read_configuration(const std::filesystem::path& file, const std::filesystem::path& copy) {
+  try {
+    return read_settings(file, copy);
+  } catch (const Refusal& refusal) {
+    std::error_code ignored;
+    if (exists(RunFolder::identity_file(file), ignored)) {
+      throw Refusal(std::format("{} is the folder of a run; to go on with it, give {}",
+                                file.string(), RunFolder::config_file(file).string()));
+    }
+    if ((file.extension() == ".yaml" || file.extension() == ".yml") && exists(file, ignored)) {
+      throw Refusal(
+          std::format("{0} is YAML; `trainer config import {0} > job.toml` translates a "
+                      "configuration of MaxText or Model Zoo",
+                      file.string()));
+    }
+    if (file.extension() != ".toml" && is_regular_file(file, ignored)) {
+      throw Refusal(std::format("{}\nTo train on this file's text, give it as --data.train={}",
+                                refusal.what(), file.string()));
+    }
+    throw;
+  }
+}
+
+bool is_a_runs_own(const std::filesystem::path& file) {
+  return file == RunFolder::config_file(file.parent_path()) &&
+         exists(RunFolder::identity_file(file.parent_path()));
+}
+
+/// low/job.toml and high/job.toml both lead to runs/job.
+void refuse_run_of_another_file(const BegunRun& begun, const std::filesystem::path& file) {
+  const std::string started_by = read_identity(begun.dir).config_file;
+  Settings paths = settings_under(begun.recorded, {"run.dir"});
+  paths.push_back({.key = "file", .value = started_by});
+  const std::string moved = with_moved_paths(paths, begun.dir).back().value.string();
+  std::error_code ignored;
+  if (!started_by.empty() && !equivalent(file, started_by, ignored) &&
+      !equivalent(file, moved, ignored) && file != started_by) {
+    throw Refusal(std::format(
+        "{0} holds the run of {1}, and {2} would take it over. Give this run a folder of its own "
+        "with run.dir; or, if it is the same run, go on with --run.dir={0}",
+        begun.dir.string(), moved, file.string()));
+  }
+}
+
+/// `--data.train=synthetic` tries any configuration without its data.
+void leave_out_files(Settings& settings) {
+  std::vector<std::string> kept{
+      "data.name",     "data.sequence_length", "data.batch_size", "data.micro_batch_size",
+      "data.explore.", "data.rampup.",         "data.seed",       "data.skip_steps"};
+  if (settings_under(settings, {"model.vocab_size"}).empty()) {
+    kept.emplace_back("data.tokenizer");  // It would have sized the model, so it is refused.
+  }
+  std::erase_if(settings, [&](const Setting& setting) {
+    return !settings_under({setting}, {"data.", "eval.", "run.epochs", "run.steps_per_epoch"})
+                .empty() &&
+           settings_under({setting}, kept).empty();
+  });
+}
+
+}  // namespace
+
+Settings settings_of(const CommandLine& line) {
+  Settings settings =
+      line.operand.empty() ? Settings() : read_configuration(line.operand, line.operand_copy);
+  // A failed `config import > FILE` leaves such a one, and the demo is not what was meant.
+  if (!line.operand.empty() && settings.empty() && line.overrides.empty()) {
+    throw Refusal(
+        std::format("{} sets nothing; fill it in, or leave it out to run the demo", line.operand));
+  }
+  // A run's own file names the folder as it was, which may since have been moved or copied.
+  if (!line.operand.empty()) {
+    const std::filesystem::path file = std::filesystem::absolute(line.operand).lexically_normal();
+    const std::filesystem::path folder = file.parent_path();
+    if (is_a_runs_own(file)) {
+      settings = with_moved_paths(std::move(settings), folder);
+      // The replicas are as many as this start's workers allow.
+      std::erase_if(settings, [](const Setting& setting) { return setting.key == "mesh.data"; });
+      settings.push_back({.key = "run.dir", .value = folder.string(), .origin = file.string()});
+    }
+  }
+  if (const Setting* train = setting_of(line.overrides, "data.train");
+      train != nullptr && train->value == Value("synthetic")) {
+    leave_out_files(settings);
+  }
+  settings.insert(settings.end(), line.overrides.begin(), line.overrides.end());
+  return settings;
+}
+
+Settings training_settings(const Invocation& invocation) {
+  const CommandLine& line = invocation.line;
+  Settings settings = settings_of(line);
+  const BegunRun begun(settings, line.operand, *invocation.catalog);
+  const bool goes_on = line.command == Command::train || line.command == Command::show_data ||
+                       (line.command == Command::check && !line.check.coordinates);
+  if (goes_on && !begun.dir.empty() && !line.operand.empty() &&
+      setting_of(settings, "run.dir") == nullptr) {
+    refuse_run_of_another_file(begun, sdk::absolute_path(line.operand));
+  }
+  if (goes_on && begun.resumes) {
+    settings = with_kept_options(settings, begun.recorded, *invocation.catalog);
+  }
+  return with_inherited_model(settings, begun, *invocation.catalog);
+}
+
+std::filesystem::path starting_file(const CommandLine& line) {
+  const std::filesystem::path file = line.operand.empty() ? "" : sdk::absolute_path(line.operand);
+  return file.empty() || is_a_runs_own(file) ? "" : file;
+}
+
+void settle_training_options(const CommandLine& line, Configuration& configuration) {
+  check_init_options(configuration);
+  check_recovery_options(configuration);
+  check_inspect_options(configuration);
+  resolve_run_dir(configuration, line.operand);
+}
+
+}  // namespace trainer

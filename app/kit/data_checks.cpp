@@ -1,0 +1,137 @@
+#include <algorithm>
+#include <cmath>
+#include <format>
+#include <future>
+
+#include "assembly/assembly.h"
+#include "kit/checks.h"
+
+namespace trainer::kit {
+namespace {
+
+/// Begins as nothing that is valid, so an element that is left unwritten shows.
+struct OwnedRow {
+  OwnedRow(const Dataset& dataset, int64_t number, int64_t length)
+      : tokens(length, -1),
+        targets(length, -1),
+        weights(length, -1),
+        positions(length, -1),
+        segments(length, -1) {
+    dataset.read(number, {tokens, targets, weights, positions, segments});
+  }
+  bool operator==(const OwnedRow&) const = default;
+
+  std::vector<int64_t> tokens;
+  std::vector<int64_t> targets;
+  std::vector<float> weights;
+  std::vector<int64_t> positions;
+  std::vector<int64_t> segments;
+};
+
+/// As a run opens it.
+struct OpenData {
+  explicit OpenData(const Subject& subject)
+      : configuration(subject.settings(), *subject.catalog),
+        assembly(configuration, Purpose::training, solo_world()) {
+    assembly.declare({});
+    setup = assembly.data_setup(subject.demo_folder);
+    training = assembly.data().open_training(setup);
+    require(training != nullptr, "it has no training data");
+    held_out = assembly.data().open_evaluation(setup);
+  }
+
+  /// The first rows, those around the end of an epoch, and a far one.
+  std::vector<int64_t> training_numbers() const {
+    constexpr int64_t each = 32;
+    const int64_t end = training->rows().value_or(each);
+    std::vector<int64_t> numbers{int64_t{1} << 40U};
+    for (int64_t place = 0; place < each; ++place) {
+      numbers.insert(numbers.end(), {place, std::max(place, end - (each / 2) + place)});
+    }
+    return numbers;
+  }
+
+  OwnedRow training_row(int64_t number) const { return {*training, number, setup.sequence_length}; }
+
+  Configuration configuration;
+  Assembly assembly;
+  DataSetup setup;
+  std::unique_ptr<Dataset> training;
+  std::unique_ptr<Dataset> held_out;
+};
+
+void require_valid(const OwnedRow& row, const DataSetup& setup) {
+  for (int64_t place = 0; place < setup.sequence_length; ++place) {
+    const auto within = [&](std::string_view field, auto value, double least, double end) {
+      require(value >= least && value < end,
+              std::format("{}[{}] is {}, outside [{}, {})", field, place, value, least, end));
+    };
+    within("tokens", row.tokens[place], 0, setup.vocab_size);
+    within("targets", row.targets[place], 0, setup.vocab_size);
+    within("weights", row.weights[place], 0, INFINITY);
+    within("positions", row.positions[place], 0, setup.sequence_length);
+    const int64_t segment = row.segments[place];
+    const int64_t before = place == 0 ? 1 : row.segments[place - 1];
+    require(segment == 0 || (before > 0 && segment >= before),
+            std::format("segments[{}] is {}; they rise from 1, and padding is 0", place, segment));
+  }
+}
+
+void check_rows(const Subject& subject) {
+  const OpenData data(subject);
+  for (const int64_t number : data.training_numbers()) {
+    doing(std::format("training row {}", number));
+    require_valid(data.training_row(number), data.setup);
+  }
+  if (data.held_out) {
+    doing("the evaluation data");
+    const int64_t rows = data.held_out->rows().value_or(0);
+    require(rows > 0, "it must have some rows, and an end");
+    for (const int64_t number : {int64_t{0}, rows / 2, rows - 1}) {
+      require_valid({*data.held_out, number, data.setup.sequence_length}, data.setup);
+    }
+  }
+}
+
+void check_row_purity(const Subject& subject) {
+  const OpenData first(subject);
+  const OpenData second(subject);
+  require(first.training->fingerprint() == second.training->fingerprint(),
+          "its fingerprint changes when it is opened again");
+  const std::vector<int64_t> numbers = first.training_numbers();
+  std::vector<std::future<OwnedRow>> at_once(numbers.size());
+  for (size_t index = numbers.size(); index-- > 0;) {
+    at_once[index] =
+        std::async(std::launch::async, [&, index] { return second.training_row(numbers[index]); });
+  }
+  for (size_t index = 0; index < numbers.size(); ++index) {
+    require(first.training_row(numbers[index]) == at_once[index].get(),
+            std::format("row {} differs when threads read in another order", numbers[index]));
+  }
+}
+
+void check_tokenizer(const Subject& subject) {
+  const Instance<DataSource> source(subject);
+  const Tokenizer* tokenizer = source->tokenizer();
+  if (tokenizer == nullptr) {
+    throw Skip("it has no tokenizer");
+  }
+  const std::string text = "the end";
+  const std::vector<int64_t> tokens = tokenizer->encode(text);
+  for (const int64_t token : tokens) {
+    require(token >= 0 && token < tokenizer->vocab_size(),
+            std::format("the token {} is outside its vocabulary", token));
+  }
+  const std::string decoded = tokenizer->decode(tokens);
+  require(decoded.ends_with(text), std::format("'{}' comes back as '{}'", text, decoded));
+}
+
+}  // namespace
+
+Checks data_checks() {
+  return {{"fills its rows with valid values", check_rows},
+          {"gives rows by their number alone", check_row_purity},
+          {"decodes what it encodes", check_tokenizer}};
+}
+
+}  // namespace trainer::kit

@@ -1,0 +1,107 @@
+// From a configuration to a network that is ready to run. Every command that needs one starts here.
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <trainer/api/checkpointer.h>
+#include <trainer/api/data.h>
+
+#include "config/configuration.h"
+#include "plan/purpose.h"
+#include "state/run_state.h"
+#include "world/world.h"
+
+namespace trainer {
+
+class Backend;
+class Group;
+class Mesh;
+class Model;
+class Network;
+class RowPlan;
+class RowReader;
+class RunLength;
+class Transforms;
+class Updater;
+struct Batch;
+struct MemoryPlan;
+
+/// Use it in this order: construct, `declare`, `allocate`, `initialise` or fill the state, `start`.
+/// Every worker calls `declare`, `allocate` and `start` together with the others.
+class Assembly {
+ public:
+  /// Creates the components, which check their options. Opens no data.
+  Assembly(Configuration& configuration, Purpose purpose, World& world);
+  Assembly(const Assembly&) = delete;
+  Assembly& operator=(const Assembly&) = delete;
+  ~Assembly();
+
+  /// Declares the model, its transforms and the optimizer's state, and resolves every `auto`: to
+  /// its value in `recorded`, the configuration of a checkpoint, where that is still possible.
+  void declare(const Settings& recorded);
+  /// The same for so many workers, without them, on hosts like this one. Nothing can be allocated
+  /// then.
+  void rehearse(int workers, int local_workers);
+  /// Once declared, for training: settles where the run ends, and starts the schedules. See
+  /// RunLength. The schedules keep the length of the first call.
+  void plan_steps(const Progress& progress, std::optional<int64_t> data_rows);
+  /// Starts the backend, and takes the memory.
+  void allocate();
+  void initialise();
+  /// Lets the transforms finish the state. One counts as `restored` only if none of its arrays is
+  /// among the `missing`, which are as `describe` gives paths.
+  void start(int64_t step, bool restored, const std::set<std::string>& missing = {});
+
+  Configuration& configuration() const;
+  Purpose purpose() const;
+  World& world() const;
+  Backend& backend() const;
+  Model& model() const;
+  DataSource& data() const;
+  Updater& updater() const;
+  /// Null for "none".
+  Checkpointer* checkpointer() const;
+  const Transforms& transforms() const;
+  StatefulComponents stateful_components() const;
+
+  // Once declared.
+  /// A line for each transform, and for each group of parameters that is treated apart.
+  std::vector<std::string> describe_treatments() const;
+  Mesh& mesh() const;
+  /// On the host: one worker for each share of a step's rows.
+  Group& row_readers() const;
+  /// What context parallelism leaves to this worker.
+  Batch my_spans_of(const Batch& batch) const;
+  Network& network() const;
+  const MemoryPlan& memory_plan() const;
+  RowReader reader_of(const Dataset& dataset, int64_t micro_batch_size) const;
+  // Once planned.
+  const RunLength& length() const;
+  RowPlan steps_after(const Progress& progress) const;
+  /// Once allocated.
+  std::vector<StateArray> state_arrays() const;
+  /// Of all workers' arrays, without duplicates.
+  size_t total_state_bytes() const;
+  /// Every worker must ask.
+  std::string state_digest() const;
+  const LossScaling& loss_scaling() const;
+  uint64_t seed() const;
+  int64_t sequence_length() const;
+  int64_t vocab_size() const;
+  DataSetup data_setup(const std::filesystem::path& demo_folder) const;
+
+ private:
+  void declare(const Settings& recorded, int workers, int local_workers);
+
+  struct Fields;
+  std::unique_ptr<Fields> fields_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,147 @@
+#include "plan/rows.h"
+
+#include <algorithm>
+#include <cmath>
+#include <format>
+#include <span>
+#include <utility>
+
+#include <trainer/api/error.h>
+#include <trainer/api/random.h>
+
+#include "plan/transfer.h"
+
+namespace trainer {
+namespace {
+
+template <class T>
+std::span<T> row_of(const at::Tensor& tensor, int64_t row) {
+  const int64_t length = tensor.size(1);
+  return {tensor.mutable_data_ptr<T>() + (row * length), static_cast<size_t>(length)};
+}
+
+bool all_below(std::span<const int64_t> values, int64_t end) {
+  return std::ranges::all_of(values, [&](int64_t value) { return value >= 0 && value < end; });
+}
+
+Batch tables_in(const at::Tensor& bytes, int64_t rows, int64_t tokens) {
+  int64_t used = 0;
+  const auto take = [&](at::ScalarType dtype, int64_t columns) {
+    const int64_t size = rows * columns * c10::elementSize(dtype);
+    return bytes.narrow(0, std::exchange(used, used + size), size).view(dtype).view({rows, -1});
+  };
+  Batch all{.tokens = take(at::kLong, tokens),
+            .targets = take(at::kLong, tokens),
+            .positions = take(at::kLong, tokens),
+            .segments = take(at::kLong, tokens),
+            .row_keys = take(at::kLong, 1).view({rows})};
+  all.weights = take(at::kFloat, tokens);  // Last, so that the wider types are aligned.
+  return all;
+}
+
+}  // namespace
+
+bool Rows::is_packed() const {
+  return std::ranges::any_of(segment_starts, &at::Tensor::defined);
+}
+
+std::vector<Batch> Rows::micro_batches(const at::Tensor& copy) const {
+  const Batch all = tables_in(copy, count, sequence_length);
+  const at::Tensor keys = tables_in(tables, count, sequence_length).row_keys;
+  std::vector<Batch> batches;
+  for (const at::Tensor& starts : segment_starts) {
+    const int64_t row = std::ssize(batches) * micro_batch_size;
+    const auto part = [&](const at::Tensor& table) {
+      return table.slice(0, row, row + micro_batch_size);
+    };
+    batches.push_back({.tokens = part(all.tokens),
+                       .targets = part(all.targets),
+                       .weights = part(all.weights),
+                       .positions = part(all.positions),
+                       .row_keys = part(all.row_keys),
+                       .key = static_cast<uint64_t>(keys.const_data_ptr<int64_t>()[row])});
+    if (starts.defined()) {
+      batches.back().segments = part(all.segments);
+      batches.back().segment_starts = starts.to(at::device(copy.device()), /*non_blocking=*/true);
+    }
+  }
+  return batches;
+}
+
+int64_t steps_read_ahead(int64_t tokens_per_step) {
+  // Short steps need many in stock to keep the reading thread's wake-ups rare.
+  constexpr int64_t tokens_ahead = 1U << 15U;
+  constexpr int64_t most_steps = 32;
+  return std::clamp<int64_t>(tokens_ahead / tokens_per_step, 2, most_steps);
+}
+
+Rows RowReader::allocate(int64_t count) const {
+  const int64_t row_bytes = (setup_.sequence_length * row_bytes_per_token) + sizeof(int64_t);
+  return {.count = count,
+          .tables = host_buffer(count * row_bytes, at::kByte, setup_.device),
+          .sequence_length = setup_.sequence_length,
+          .micro_batch_size = setup_.micro_batch_size};
+}
+
+Rows RowReader::read(int64_t first, int64_t count, int64_t step, int64_t least) const {
+  Rows rows = allocate(std::max(count, least));
+  if (rows.count > count) {
+    rows.tables.zero_();
+  }
+  const Batch all = tables_in(rows.tables, rows.count, setup_.sequence_length);
+  const uint64_t step_key = random::derive(random::derive(setup_.seed, "dropout"), step);
+  for (int64_t index = 0; index < count; ++index) {
+    const Row row{.tokens = row_of<int64_t>(all.tokens, index),
+                  .targets = row_of<int64_t>(all.targets, index),
+                  .weights = row_of<float>(all.weights, index),
+                  .positions = row_of<int64_t>(all.positions, index),
+                  .segments = row_of<int64_t>(all.segments, index)};
+    dataset_->read(first + index, row);
+    check(row, first + index);
+    all.row_keys.mutable_data_ptr<int64_t>()[index] =
+        static_cast<int64_t>(random::derive(step_key, first + index));
+    rows.tokens += setup_.sequence_length - std::ranges::count(row.segments, 0);
+    for (const float weight : row.weights) {
+      rows.targets += weight > 0 ? 1 : 0;
+      rows.weight += weight;
+    }
+  }
+  for (const at::Tensor& segments : all.segments.split(setup_.micro_batch_size)) {
+    rows.segment_starts.push_back(find_segment_starts(segments));
+  }
+  return rows;
+}
+
+at::Tensor RowReader::find_segment_starts(const at::Tensor& segments) const {
+  const std::span ids(segments.const_data_ptr<int64_t>(), segments.numel());
+  if (std::ranges::max(ids) <= 1) {
+    return {};
+  }
+  std::vector<int32_t> starts;
+  for (int64_t token = 0; token <= std::ssize(ids); ++token) {
+    if (token % setup_.sequence_length == 0 || ids[token] != ids[token - 1]) {
+      starts.push_back(static_cast<int32_t>(token));
+    }
+  }
+  at::Tensor tensor = host_buffer(std::ssize(starts), at::kInt, setup_.device);
+  std::ranges::copy(starts, tensor.mutable_data_ptr<int32_t>());
+  return tensor;
+}
+
+void RowReader::check(const Row& row, int64_t number) const {
+  const auto require = [&](bool holds, std::string_view fault) {
+    if (!holds) {
+      throw Error(
+          std::format("row {} of the data ({}) has {}", number, dataset_->summary(), fault));
+    }
+  };
+  require(all_below(row.tokens, setup_.vocab_size) && all_below(row.targets, setup_.vocab_size),
+          "a token outside the model's vocabulary");
+  require(all_below(row.positions, setup_.sequence_length),
+          "a position outside data.sequence_length");
+  require(std::ranges::all_of(row.weights,
+                              [](float weight) { return weight >= 0 && std::isfinite(weight); }),
+          "a weight that is negative or not finite");
+}
+
+}  // namespace trainer

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "assembly/assembly.h"
+#include "restore/fill_state.h"
+#include "restore/memory_tier.h"
+
+namespace trainer {
+
+/// The state that a worker trains, and its snapshots.
+class LiveState {
+ public:
+  /// Once the arrays are filled.
+  LiveState(Assembly& assembly, RunRecord& record, MemoryTier& snapshots);
+
+  const std::vector<StateArray>& arrays() const { return arrays_; }
+  StateScalars scalars() const;
+
+  /// While it is torn, the arrays are not the state after any step of the record's.
+  void set_torn(bool is_torn) { is_torn_ = is_torn; }
+
+  bool is_snapshot_due(int64_t step) const;
+  void snapshot();
+  /// Before the first step. It replaces all others, which a worker that has just joined lacks.
+  void first_snapshot();
+  /// Before the model goes: beside the others, unless it is torn.
+  void last_snapshot();
+
+  std::vector<int64_t> snapshot_steps() const { return snapshots_->steps(); }
+  /// Every worker calls it, with the step of one of its snapshots.
+  void go_back_to(int64_t step);
+
+  /// The run's persistent ones that are older than every snapshot, oldest first. Every worker
+  /// calls it, once its saves have ended.
+  std::vector<StoredCheckpoint> checkpoints_before_snapshots(
+      const std::filesystem::path& run_dir) const;
+  void go_back_to(const StoredCheckpoint& checkpoint);
+
+ private:
+  void restore(CheckpointReader& reader, Holders holders, const std::filesystem::path& source);
+  void take(size_t most);
+
+  Assembly* assembly_;
+  RunRecord* record_;
+  MemoryTier* snapshots_;
+  std::vector<StateArray> arrays_;
+  /// How many to keep; 0 if the run takes none.
+  size_t kept_;
+  bool is_torn_ = false;
+};
+
+}  // namespace trainer

@@ -1,0 +1,184 @@
+#include "run/set_up.h"
+
+#include <unistd.h>
+
+#include <format>
+#include <functional>
+
+#include "network/network.h"
+#include "plan/run_length.h"
+#include "restore/init_from.h"
+#include "restore/stray_checkpoints.h"
+#include "state/same_everywhere.h"
+#include "update/updater.h"
+#include "world/replication.h"
+
+namespace trainer {
+namespace {
+
+std::string describe_data(const Dataset* data) {
+  return data != nullptr ? "the fingerprint " + data->fingerprint() : "none";
+}
+
+}  // namespace
+
+SetUp::SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder,
+             const Worker& worker, const Course& course)
+    : folder(assembly.configuration().core("run").string("dir"), assembly.world()),
+      resume(assembly, folder, course.snapshots) {
+  Configuration& configuration = assembly.configuration();
+  World& world = assembly.world();
+  check_replicator(worker.role(), assembly.checkpointer());
+  if (worker.leads() && !course.formation.has_begun) {
+    check_no_checkpoint_is_missed(resume, folder, catalog);
+    check_no_checkpoint_is_lost(resume, folder);
+    check_no_checkpoint_is_taken(resume, folder, catalog);
+  }
+  assembly.declare(resume.saved() != nullptr ? resume.saved()->settings : Settings());
+  require_same_options(world, configuration);
+  if (const Tokenizer* tokenizer = assembly.data().tokenizer()) {
+    folder.check_room_for_tokenizer(tokenizer->files());
+  }
+  DataSetup data_setup = assembly.data_setup(demo_folder);
+  data_setup.is_model_trained =
+      configuration.core("run").has("init_from") && resume.saved() == nullptr;
+  data_setup.leaves_nothing = course.only_checks;
+  open_data(assembly, data_setup);
+  check_resume(assembly);
+  if (!configuration.core("run").has("init_from")) {
+    assembly.plan_steps({}, training->rows());  // So that its refusals need not wait for the model.
+  }
+  assembly.allocate();
+  fill_state(assembly, catalog);
+  identify(world);
+  if (!course.config_file.empty()) {
+    identity.config_file = course.config_file.string();
+  }
+  if (Checkpointer* checkpointer = assembly.checkpointer()) {
+    std::function<bool(int64_t, int64_t)> ends_epoch_in;
+    if (RunLength::counts_epochs(configuration)) {
+      ends_epoch_in = std::bind_front(&RunLength::ends_epoch_in, assembly.length());
+    }
+    checkpointer->claim({.run_dir = folder.path(),
+                         .run_id = identity.id,
+                         .run_began = identity.began,
+                         .state_bytes = assembly.network().state_bytes(),
+                         .coordinator = &world,
+                         .total_state_bytes = assembly.total_state_bytes(),
+                         .local_workers = world.local_workers(),
+                         .evaluates = RunLength::evaluates_on_the_way(configuration.core("eval")),
+                         .ends_epoch_in = ends_epoch_in,
+                         .evaluation_fingerprint = record.evaluation_fingerprint});
+  }
+  // Nothing is written until no worker can refuse any more.
+  for (const std::string& pid : world.exchange("set up", std::to_string(getpid()))) {
+    pids.emplace_back(std::stoi(pid));
+  }
+}
+
+void SetUp::open_data(const Assembly& assembly, const DataSetup& setup) {
+  training = assembly.data().open_training(setup);
+  held_out = assembly.data().open_evaluation(setup);
+  record.data_fingerprint = training->fingerprint();
+  record.evaluation_fingerprint = held_out ? held_out->fingerprint() : "";
+  require_same_files(assembly.world(), "training data", describe_data(training.get()));
+  require_same_files(assembly.world(), "evaluation data", describe_data(held_out.get()));
+  const Options& eval = assembly.configuration().core("eval");
+  const auto refuse_if = [&](bool asked, std::string_view option) {
+    if (asked && !held_out) {
+      eval.refuse(option, "no data is held out; set data.eval or data.eval_fraction");
+    }
+  };
+  refuse_if(RunLength::evaluates_on_the_way(eval), "every");
+  refuse_if(!eval.is("batches", "all"), "batches");
+  const Options& files = *assembly.configuration().component(Kind::data).options;
+  if (const Options& data = assembly.configuration().core("data");
+      data.is("name", "files") && files.value("shuffle") == Value(false) &&
+      setup.seed != assembly.seed()) {
+    data.warn_of_no_effect("seed", "with data.shuffle = false");
+  }
+}
+
+void SetUp::check_resume(Assembly& assembly) {
+  const SavedRun* saved = resume.saved();
+  if (saved == nullptr) {
+    return;
+  }
+  if (!folder.identity().id.empty() && folder.identity().id != saved->record.id) {
+    throw Refusal(std::format(
+        "{} was saved by another run than the one in {}. Choose another checkpoint.dir, or "
+        "delete {} to go on from that checkpoint",
+        saved->stored.path.string(), folder.path().string(),
+        RunFolder::identity_file(folder.path()).string()));
+  }
+  assembly.plan_steps(saved->record.progress, training->rows());
+  changes =
+      check_changes(*saved, assembly.configuration(), assembly.length(), record.data_fingerprint);
+}
+
+void SetUp::fill_state(Assembly& assembly, Catalog& catalog) {
+  const Stopwatch stopwatch;
+  std::optional<FillReport> report;
+  while (resume.saved() != nullptr && !(report = resume.try_restoring())) {
+    changes = {};
+    check_resume(assembly);
+  }
+  bool has_transforms = report.has_value();
+  std::set<std::string> missing;
+  if (report) {
+    const SavedRun& saved = *resume.saved();
+    record.progress = saved.record.progress;
+    record.rewarming = saved.record.rewarming;
+    if (changes.alter_the_past) {
+      record.progress.changed_at = record.progress.step;
+    }
+    // A result on another validation set must not compete for the best, though it may end the run.
+    if (saved.record.evaluation_fingerprint == record.evaluation_fingerprint ||
+        assembly.length().reaches_target(saved.record.evaluation)) {
+      record.evaluation = saved.record.evaluation;
+    }
+    origin.emplace("restore", record.progress.step)
+        .with("tier", saved.stored.tier)
+        .with("path", saved.stored.path.string())
+        .with("read_bytes", report->bytes_read)
+        .with("read_seconds", report->read_seconds)
+        .with("received_bytes", report->bytes_received)
+        .with("transfer_seconds", report->transfer_seconds);
+  } else if (assembly.configuration().core("run").has("init_from")) {
+    const auto [path, states, loaded] = initialise_from_checkpoint(assembly, record, catalog);
+    missing = loaded.missing;
+    has_transforms = states.contains("transforms");
+    origin.emplace("init_from", record.progress.step)
+        .with("path", path.string())
+        .with("read_bytes", loaded.bytes_read)
+        .with("states", Value::List(states.begin(), states.end()));
+  } else {
+    assembly.initialise();
+  }
+  if (origin) {
+    origin->with("seconds", stopwatch.seconds());
+  }
+  assembly.plan_steps(record.progress, training->rows());
+  if (report) {
+    assembly.updater().resume(assembly.configuration(), resume.saved()->settings, record, catalog);
+  }
+  assembly.start(record.progress.step, has_transforms, missing);
+}
+
+void SetUp::identify(World& world) {
+  identity = folder.identity();
+  if (identity.id.empty()) {
+    identity = begin_run(resume.saved() != nullptr ? resume.saved()->record.id : "", world);
+  }
+  resume.update(identity);
+  // The guard may have acted since the state was saved.
+  if (resume.goes_back() || identity.guard.rollbacks < record.progress.guard.rollbacks) {
+    identity.guard = record.progress.guard;
+  }
+  record.progress.guard = identity.guard;
+  record.id = identity.id;
+  record.branch = identity.branch;
+  record.start_id = shared_random_id(world);
+}
+
+}  // namespace trainer

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "restore/option_changes.h"
+#include "restore/resume.h"
+#include "run/training.h"
+#include "state/run_folder.h"
+
+namespace trainer {
+
+/// A run that is ready for its next step, with its state restored or initialised. Making one does
+/// everything that can be refused, and nothing that writes. The workers make theirs together.
+struct SetUp {
+  SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder,
+        const Worker& worker, const Course& course);
+
+  RunFolder folder;
+  ResumePoint resume;
+  std::unique_ptr<Dataset> training;
+  /// Null if nothing is held out.
+  std::unique_ptr<Dataset> held_out;
+  RunIdentity identity;
+  RunRecord record;
+  /// Of the options, since the checkpoint.
+  AcceptedChanges changes;
+  /// Where the state came from, unless it is new.
+  std::optional<Event> origin;
+  Value::List pids;
+
+ private:
+  void open_data(const Assembly& assembly, const DataSetup& setup);
+  void check_resume(Assembly& assembly);
+  void fill_state(Assembly& assembly, Catalog& catalog);
+  void identify(World& world);
+};
+
+}  // namespace trainer

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <c10/util/intrusive_ptr.h>
+
+#include "net/store.h"
+
+namespace c10d {
+class Store;
+}
+
+namespace trainer {
+
+/// For Gloo and NCCL, whose threads may share it.
+c10::intrusive_ptr<c10d::Store> as_c10d_store(Store store);
+
+/// c10d logs each broken connection with a stack trace, which would bury the cause.
+void silence_c10d();
+
+}  // namespace trainer

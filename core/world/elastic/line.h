@@ -1,0 +1,39 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "net/connection.h"
+#include "world/elastic/notice.h"
+
+namespace trainer::elastic {
+
+/// A process's connection to the registrar. Its own thread beats and listens until the process
+/// ends, however busy the others are.
+class Line {
+ public:
+  /// `hear` gets all but beats, on that thread. A registrar that is gone, or silent for the
+  /// timeout, is heard as `over`.
+  static std::shared_ptr<Line> open(const Address& registrar, double timeout_seconds,
+                                    const Notice& greeting,
+                                    std::function<void(const Notice&)> hear);
+  explicit Line(Connection connection) : connection_(std::move(connection)) {}
+
+  /// Any thread may call both.
+  void tell(Notice notice);
+  /// For all later notices.
+  void set_step(int64_t step) { step_ = step; }
+
+ private:
+  /// Returns when the registrar is lost.
+  void listen(double timeout_seconds, const std::function<void(const Notice&)>& hear);
+
+  Connection connection_;
+  std::mutex sending_;
+  std::atomic<int64_t> step_{0};
+};
+
+}  // namespace trainer::elastic

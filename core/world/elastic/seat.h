@@ -1,0 +1,51 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "world/elastic/line.h"
+#include "world/link.h"
+#include "world/role.h"
+
+namespace trainer::elastic {
+
+/// A worker's side of the membership. It must live until the process ends.
+class Seat {
+ public:
+  /// `on_failure` is called, from another thread, if the run ends in one.
+  Seat(const WorkerRole& role, std::function<void(const Failure&)> on_failure);
+
+  Line& line() { return *line_; }
+
+  /// Tells the registrar `ready`, and waits. Nothing if the run is over.
+  std::optional<Formation> await_formation(const Notice& ready,
+                                           const std::function<bool()>& is_to_stop);
+  /// From now on, what ends that generation also ends the waits of its link.
+  void attach(const std::shared_ptr<Link>& link);
+  bool others_wait() const;
+
+  /// Waits for the end of the run, or if `or_dissolution` for that of the generation.
+  void await_end(double seconds, bool or_dissolution);
+  /// The registrar's `over`, once it has come.
+  std::optional<Notice> end() const;
+
+ private:
+  void hear(const Notice& notice);
+
+  std::function<void(const Failure&)> on_failure_;
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::optional<Formation> formation_;
+  // Of the latest formation.
+  std::shared_ptr<Link> link_;
+  std::optional<Failure> interruption_;
+  bool others_wait_ = false;
+  std::optional<Notice> end_;
+  /// Last, since its thread uses the rest.
+  std::shared_ptr<Line> line_;
+};
+
+}  // namespace trainer::elastic

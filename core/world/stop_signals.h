@@ -1,0 +1,30 @@
+// What the launcher and its workers both need to know of `run.stop_signals`.
+#pragma once
+
+#include <csignal>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <trainer/api/options.h>
+
+#include "world/failure.h"
+
+namespace trainer {
+
+/// Wrappers such as `timeout` deliver one signal twice, which must not cost the checkpoint. Only a
+/// SIGINT that comes this long after the first signal ends the run at once.
+constexpr double signal_echo_seconds = 1;
+
+/// Without SIGHUP or SIGXCPU, if the process was started with that one ignored.
+std::vector<int> stop_signals(const Options& run);
+/// SIGUSR1, unless that stops the run.
+std::optional<int> save_signal(const Options& run);
+sigset_t signal_set(const std::vector<int>& numbers);
+
+/// "SIGTERM"
+std::string signal_name(int number);
+
+Failure out_of_grace(int signal, double grace_seconds);
+
+}  // namespace trainer

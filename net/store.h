@@ -1,0 +1,68 @@
+// The keys and values through which the processes of a run meet. c10d's own store would let anybody
+// read and write them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+#include "net/connection.h"
+#include "net/sockets.h"
+#include "net/store_request.h"
+
+namespace trainer {
+
+/// No Error, because it is only the echo of a failure, which a Link puts into words.
+class StoreLost : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Tries until the store answers. Throws Error at the deadline, and a Refusal if it is a
+/// stranger's.
+Route reach_store(const Address& address, double seconds);
+
+/// One connection, for one thread at a time. Every call may throw StoreLost. Only `get_within` has
+/// a deadline, so a Link makes the others.
+class Store {
+ public:
+  /// Something must be listening there already. `prefix` goes before every key.
+  Store(Address address, std::string prefix);
+
+  /// Another connection to the same keys.
+  Store clone() const { return {address_, prefix_}; }
+
+  void set(const std::string& key, const std::string& value);
+  void append(const std::string& key, const std::string& value);
+
+  /// Waits until the key exists.
+  std::string get(const std::string& key);
+  std::optional<std::string> get_within(const std::string& key, double seconds);
+  /// Empty if the key does not exist.
+  std::string peek(const std::string& key);
+  bool has(const std::string& key);
+  /// Sets the key if it holds `expected`; a missing one holds "". Returns what it then holds.
+  std::string replace(const std::string& key, const std::string& expected,
+                      const std::string& value);
+  /// Returns the sum.
+  int64_t add(const std::string& key, int64_t amount);
+  /// Returns whether it existed.
+  bool erase(const std::string& key);
+  /// Of the keys under any prefix.
+  int64_t count();
+
+  /// The address, in numbers, at which another host has reached the store. Empty if none has.
+  std::string outer_host();
+
+ private:
+  std::optional<std::string> ask_within(StoreRequest request, double seconds);
+  std::string ask(const StoreRequest& request);
+
+  Address address_;
+  std::string prefix_;
+  Connection connection_;
+  uint64_t serial_ = 0;
+};
+
+}  // namespace trainer
