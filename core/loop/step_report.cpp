@@ -3,23 +3,68 @@
 #include <cmath>
 #include <map>
 #include <numeric>
+#include <utility>
 
+#include <trainer/api/log.h>
 #include <trainer/api/tensor/device_queue.h>
+#include <trainer/api/trace.h>
 #include <trainer/sdk/system/resources.h>
 
 #include "plan/estimates.h"
+#include "plan/run_length.h"
 #include "update/transforms.h"
 #include "update/updater.h"
 
 namespace trainer {
 
-StepReport::StepReport(const Assembly& assembly)
-    : assembly_(&assembly),
-      flops_per_row_(training_flops_per_token(assembly.network().graph()) *
-                     static_cast<double>(assembly.sequence_length())) {}
+StepReport::StepReport(const Job& job)
+    : job_(&job),
+      assembly_(job.assembly),
+      events_(&job.journal->events()),
+      flops_per_row_(training_flops_per_token(assembly_->network().graph()) *
+                     static_cast<double>(assembly_->sequence_length())),
+      first_step_(job.record->progress.step) {}
 
-Event StepReport::step_event(const StepResult& result, int64_t earlier_updates,
-                             const Times& times) const {
+void StepReport::stall(std::string_view what, const std::function<void()>& wait) {
+  const TraceSpan span(what);
+  const Stopwatch stalled;
+  wait();
+  stall_seconds_ += stalled.seconds();
+}
+
+void StepReport::log_step(const StepResult& result, bool is_agreed) {
+  const TraceSpan span("log");
+  job_->journal->note_result(step_event(result), is_agreed);
+  job_->worker->note_step(result.step);
+  if (is_agreed && !result.squared_weights.empty()) {
+    events_->emit(norms_event(result));
+  }
+  // By the second step the allocator has all that training needs.
+  const bool is_second = result.step == first_step_ + 2;
+  const bool is_last = result.step == assembly_->length().last_step();
+  if (is_second && !is_last) {
+    events_->emit(memory_event(result.step));
+  }
+  if (const World& world = assembly_->world(); (is_second || is_last) && world.workers() > 1) {
+    events_->emit(
+        Event("traffic", result.step).with("sent_bytes", world.bytes_sent() - sent_before_step_));
+  }
+}
+
+void StepReport::log_stop() const {
+  if (!job_->stop->arrived() && job_->worker->final_failure().empty()) {
+    log::info("stopping, since another worker has had a signal or reached its time limit");
+  }
+}
+
+void StepReport::log_end() const {
+  if (const int64_t step = job_->record->progress.step; step > first_step_) {
+    events_->emit(memory_event(step));
+  }
+}
+
+Event StepReport::step_event(const StepResult& result) {
+  const double seconds = clock_.lap();
   Event event("step", result.step);
   event.with("loss", result.verdict.loss_sum / result.weight)
       .with("lr", result.verdict.learning_rate)
@@ -29,18 +74,19 @@ Event StepReport::step_event(const StepResult& result, int64_t earlier_updates,
       .with("rows", result.rows)
       .with("tokens", result.tokens)
       .with("targets", result.targets)
-      .with("seconds", times.seconds)
-      .with("tokens_per_second", static_cast<double>(result.tokens) / times.seconds)
+      .with("seconds", seconds)
+      .with("tokens_per_second", static_cast<double>(result.tokens) / seconds)
       .with("data_seconds", result.data_seconds)
-      .with("stall_seconds", times.stall_seconds);
+      .with("stall_seconds", std::exchange(stall_seconds_, 0));
   if (flops_per_row_ > 0) {
     event.with("tflops_per_second",
-               flops_per_row_ * static_cast<double>(result.rows) / times.seconds / 1e12);
+               flops_per_row_ * static_cast<double>(result.rows) / seconds / 1e12);
   }
   if (assembly_->loss_scaling().is_on()) {
     event.with("loss_scale", result.verdict.loss_scale);
   }
-  for (const auto& [group, rate] : assembly_->updater().rates_by_group(earlier_updates)) {
+  for (const auto& [group, rate] :
+       assembly_->updater().rates_by_group(job_->record->progress.updates)) {
     event.with("lr." + group, rate);
   }
   for (const auto& [name, sum] : result.metrics) {
@@ -49,10 +95,7 @@ Event StepReport::step_event(const StepResult& result, int64_t earlier_updates,
   return event;
 }
 
-std::optional<Event> StepReport::norms_event(const StepResult& result) const {
-  if (result.squared_weights.empty()) {
-    return std::nullopt;
-  }
+Event StepReport::norms_event(const StepResult& result) const {
   const ModelGraph& graph = assembly_->network().graph();
   std::map<const Parameter*, size_t> places;
   for (const Parameter* parameter : graph.parameters()) {
@@ -86,16 +129,16 @@ std::optional<Event> StepReport::norms_event(const StepResult& result) const {
   return event;
 }
 
-std::optional<Event> StepReport::summary_event(int64_t step) const {
+void StepReport::log_summaries(int64_t step) const {
   const auto values = assembly_->transforms().summaries(assembly_->mesh().hosts());
   if (values.empty()) {
-    return std::nullopt;
+    return;
   }
   Event event("summary", step);
   for (const auto& [name, value] : values) {
     event.with(name, value);
   }
-  return event;
+  events_->emit(event);
 }
 
 Event StepReport::memory_event(int64_t step) const {

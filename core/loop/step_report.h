@@ -1,10 +1,12 @@
-// The events that tell of a step.
+// The events that the loop logs about its steps: their numbers, times, memory and traffic.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <string_view>
 
-#include "assembly/assembly.h"
+#include "loop/job.h"
 #include "loop/stepper.h"
 #include "observe/events.h"
 
@@ -12,26 +14,37 @@ namespace trainer {
 
 class StepReport {
  public:
-  struct Times {
-    double seconds = 0;
-    /// For saves and snapshots.
-    double stall_seconds = 0;
-  };
+  explicit StepReport(const Job& job);
 
-  explicit StepReport(const Assembly& assembly);
+  void begin_step() { sent_before_step_ = assembly_->world().bytes_sent(); }
+  /// Runs `wait`, and counts its time in the next `stall_seconds`.
+  void stall(std::string_view what, const std::function<void()>& wait);
+  /// Leaves what has just happened, such as an evaluation, out of the next step's time.
+  void restart_clock() { clock_.restart(); }
 
-  /// `earlier_updates` were applied before it.
-  Event step_event(const StepResult& result, int64_t earlier_updates, const Times& times) const;
-  /// Nothing without `log.norms`.
-  std::optional<Event> norms_event(const StepResult& result) const;
-  /// Every worker calls it. Nothing if no transform has anything to say.
-  std::optional<Event> summary_event(int64_t step) const;
-  /// The peak so far.
-  Event memory_event(int64_t step) const;
+  /// Before the run's progress counts the step. `is_agreed` is as for Journal::note_result.
+  void log_step(const StepResult& result, bool is_agreed);
+  /// Logs what the transforms have to say, if anything. Every worker calls it.
+  void log_summaries(int64_t step) const;
+  /// Says why this worker stops, unless it had the signal itself.
+  void log_stop() const;
+  void log_end() const;
 
  private:
+  Event step_event(const StepResult& result);
+  Event norms_event(const StepResult& result) const;
+  Event memory_event(int64_t step) const;
+
+  const Job* job_;
   const Assembly* assembly_;
+  Events* events_;
   double flops_per_row_;
+  /// The step at which this loop began.
+  int64_t first_step_;
+  /// Runs on from one step into the next, so that `tokens_per_second` misses no time.
+  Stopwatch clock_;
+  double stall_seconds_ = 0;
+  size_t sent_before_step_ = 0;
 };
 
 }  // namespace trainer

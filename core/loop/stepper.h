@@ -2,18 +2,21 @@
 // work on one step while the loop looks at the one before.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
-#include <functional>
+#include <deque>
 #include <map>
-#include <memory>
 #include <string>
 #include <vector>
 
 #include <trainer/api/data.h>
 
 #include "assembly/assembly.h"
+#include "loop/prefetcher.h"
 #include "loop/step_control.h"
+#include "loop/step_recording.h"
+#include "loop/step_totals.h"
+#include "plan/row_plan.h"
+#include "plan/rows.h"
 
 namespace trainer {
 
@@ -37,40 +40,92 @@ struct StepResult {
   std::vector<double> squared_weights;
 };
 
+/// A step is `take_batch`, `queue_gradients`, `decide` and `apply`, which all workers call
+/// together.
 class Stepper {
  public:
-  /// Begins to read the rows of the steps after `progress`.
+  /// Begins to read the batches of the steps after `progress`.
   Stepper(Assembly& assembly, const Dataset& training, const Progress& progress);
-  Stepper(const Stepper&) = delete;
-  Stepper& operator=(const Stepper&) = delete;
-  ~Stepper();
 
-  /// Sends the next step's rows forward and backward. The gradients are those of the mean loss over
-  /// all of its targets, however it was cut into micro-batches. Changes no state that is saved.
-  /// A step that `is_watched` runs op by op, and not as a recording.
+  /// Takes this worker's sequences of the next step, and starts to copy them to the device.
+  void take_batch();
+  /// Runs them forward and backward. The gradients are those of the mean loss over all the step's
+  /// targets, however it is cut into micro-batches. It changes no state that is saved. A step that
+  /// `is_watched` runs op by op, and not as a recording.
   void queue_gradients(bool is_watched = false);
-  /// Transforms, judges and clips the gradients, and applies them unless the step is skipped.
-  /// `before_change` is called before the state that is saved can first change. Unless the device
-  /// decides alone, `once_decided` is called when the outcome needs no other worker any more.
-  void queue_update(const std::function<void()>& once_decided,
-                    const std::function<void()>& before_change);
+  /// Transforms the gradients, and judges whether to skip the update. Afterwards the outcome needs
+  /// no other worker, unless the device runs ahead of the host.
+  void decide();
+  /// Whether `decide` may already change state that is saved, as a transform with a state may.
+  bool deciding_changes_state() const { return deciding_changes_state_; }
+  /// Updates the weights unless the step is skipped, and queues its numbers for `take_result`.
+  void apply();
 
   /// Whether a step is left to read. Unless `all` are wanted, the newest may be left running. Once
   /// all are read, the device is idle.
-  bool has_result(bool all) const;
+  bool has_result(bool all) const { return pending_.size() > (runs_ahead_ && !all ? 1 : 0); }
   /// Waits for the oldest step that is unread.
   StepResult take_result();
 
-  /// Every worker calls it. Sends that step's rows forward and backward again,
-  /// and says where a value is first not finite; see `locate_non_finite`.
-  std::string locate_fault(const StepResult& result);
-
-  /// All of the above, where nothing else reads the state.
+  /// All of the above, for a command in which nothing else reads the state.
   StepResult take_whole_step();
 
+  /// Runs that step forward and backward again, and says where a value is first not finite; see
+  /// `locate_non_finite`. Every worker calls it.
+  std::string locate_fault(const StepResult& result);
+
  private:
-  class Work;
-  std::unique_ptr<Work> work_;
+  /// A step whose numbers are on their way to the host.
+  struct Pending {
+    StepResult result;
+    /// The verdict, these metrics, and each gradient's squared norm.
+    at::Tensor numbers;
+    std::vector<std::string> metric_names;
+    /// Empty if the backend has no queue.
+    DeviceQueue::Action wait;
+  };
+
+  c10::Device device() const;
+  Rows read_step(int64_t step) const;
+  std::vector<Batch> batches_of(const Rows& rows, const at::Tensor& tables) const;
+  void accumulate_gradients();
+  void judge();
+  void prepare();
+  void update_weights(bool is_prepared);
+  void record();
+
+  Assembly& assembly_;
+  Network& network_;
+  Updater& updater_;
+  const Transforms& transforms_;
+  std::vector<Parameter*> parameters_;
+  DeviceQueue* queue_;
+  /// Whether the device alone decides on an update, so that the host need not wait for it.
+  bool runs_ahead_;
+  bool deciding_changes_state_;
+  bool logs_norms_;
+  RowPlan plan_;
+  RowReader reader_;
+  int64_t known_updates_;
+  StepControl control_;
+  StepTotals totals_;
+
+  // Of the step that is being queued: this worker's part, and the counts of all workers.
+  Rows rows_;
+  StepResult counts_;
+  bool is_watched_ = false;
+  bool skips_ = false;
+  // A replay reads and writes the tensors that these held when it was recorded.
+  at::Tensor tables_;
+  MetricSums metrics_;
+  Update update_;
+  at::Tensor squared_norms_;
+  at::Tensor numbers_;
+  StepRecording recording_;
+
+  std::deque<Pending> pending_;
+  /// Last, since its thread uses the rest.
+  Prefetcher<Rows> inputs_;
 };
 
 }  // namespace trainer

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <filesystem>
 #include <optional>
 #include <vector>
@@ -13,6 +14,21 @@ namespace trainer {
 /// The state that a worker trains, and its snapshots.
 class LiveState {
  public:
+  /// Marks the state as torn from `begin` to the end of its scope. If an exception ends the scope,
+  /// the mark stays.
+  class Change {
+   public:
+    Change(LiveState& state, bool begins_now) : state_(&state) { state.set_torn(begins_now); }
+    Change(const Change&) = delete;
+    Change& operator=(const Change&) = delete;
+    ~Change() { state_->is_torn_ = state_->is_torn_ && std::uncaught_exceptions() > 0; }
+
+    void begin() { state_->set_torn(true); }
+
+   private:
+    LiveState* state_;
+  };
+
   /// Once the arrays are filled.
   LiveState(Assembly& assembly, RunRecord& record, MemoryTier& snapshots);
 

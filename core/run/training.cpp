@@ -9,9 +9,9 @@
 #include <trainer/api/log.h>
 #include <trainer/sdk/io/file_system.h>
 
-#include "loop/divergence.h"
 #include "loop/save_signal.h"
 #include "plan/run_length.h"
+#include "run/rollback.h"
 #include "run/set_up.h"
 #include "world/explain.h"
 #include "world/replication.h"

@@ -1,0 +1,64 @@
+// A run that is ready to train, as the loop and its helpers see it.
+#pragma once
+
+#include <trainer/api/data.h>
+
+#include "assembly/assembly.h"
+#include "loop/journal.h"
+#include "loop/saver.h"
+#include "loop/stop_request.h"
+#include "mesh/agree.h"
+#include "restore/live_state.h"
+#include "state/run_state.h"
+#include "world/worker.h"
+
+namespace trainer {
+
+enum class Ending {
+  finished,
+  /// An evaluation has met `eval.target_loss`.
+  target,
+  /// The run stopped early, and the step that it reached is saved.
+  preempted,
+  /// The workers of an elastic run are to change.
+  regroups,
+  failed,
+};
+
+inline bool is_final(Ending ending) {
+  return ending == Ending::finished || ending == Ending::target;
+}
+
+struct Job {
+  Assembly* assembly = nullptr;
+  const Dataset* training = nullptr;
+  /// Null if there is no validation set.
+  const Dataset* held_out = nullptr;
+  /// The loop keeps its progress up to date.
+  RunRecord* record = nullptr;
+  LiveState* state = nullptr;
+  Saver* saver = nullptr;
+  StopRequest* stop = nullptr;
+  const RunFolder* folder = nullptr;
+  Journal* journal = nullptr;
+  Worker* worker = nullptr;
+  /// Whether to save before the first step.
+  bool saves_at_once = false;
+
+  /// Whether the run has taken its last step, or has met `eval.target_loss`.
+  bool has_ended() const;
+  double loss_scale() const;
+  /// Every worker calls it.
+  Agreement agree(const Agreement& mine) const;
+
+  /// The tiers that this worker would save now. `requested` is for a save that was asked for.
+  TierSet tiers_due(bool preempted, bool requested = false) const;
+  void save(TierSet tiers, bool preempted) const;
+  /// Throws a JointFailure if the workers have agreed that a save failed.
+  void check_saves(const Agreement& agreed) const;
+
+  /// Once the last save is durable. Throws a JointFailure if the run has nothing to show for it.
+  Ending ending(bool preempted) const;
+};
+
+}  // namespace trainer

@@ -1,0 +1,39 @@
+#include "loop/validation.h"
+
+#include <cmath>
+#include <optional>
+
+#include <trainer/api/trace.h>
+
+#include "loop/evaluation.h"
+
+namespace trainer {
+
+bool Validation::run() const {
+  const int64_t step = job_.record->progress.step;
+  // An evaluation that is longer than the time limit would otherwise hold the run up for ever.
+  const bool ignores_clock = step == first_step_;
+  const auto interrupted = [&] {
+    return job_.agree({.stop = ignores_clock ? job_.stop->signalled() : job_.stop->arrived()}).stop;
+  };
+  const TraceSpan span("evaluation");
+  std::optional<Event> event;
+  const auto evaluate_once = [&] {
+    event = evaluate(*job_.assembly, *job_.held_out, step, interrupted);
+    return event.has_value();
+  };
+  debugger_.watch_evaluation(step, evaluate_once);
+  if (!event) {
+    return false;
+  }
+  job_.journal->note_result(*event, true);
+  guard_.check_evaluation((*event)["loss"].real(), evaluate_once);
+  for (const auto& [name, value] : event->fields()) {
+    if (is_metric(name, value) && std::isfinite(value.real())) {
+      job_.record->evaluation[name] = value.real();
+    }
+  }
+  return true;
+}
+
+}  // namespace trainer
