@@ -1,85 +1,57 @@
 """Harms an elastic run on purpose, and reports its goodput, recovery time and lost steps."""
 
 import argparse
-import json
 import os
 import random
 import shutil
 import signal
-import subprocess
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import median
-from typing import Any
 
-from run import BUILD, ROOT, describe_machine, positive
+from program import (
+    PREEMPTED,
+    PROGRAM,
+    REPOSITORY,
+    CommandError,
+    Event,
+    Options,
+    Process,
+    RunFolder,
+    json_from,
+    started,
+    trainer,
+    wait_until,
+)
+from run import add_overrides, describe_machine, positive, scratch
 
-PREEMPTED = 75
 # A run that makes no step for this long has hung.
 DEADLINE_SECONDS = 120
 TIMEOUT_SECONDS = 2
-Options = dict[str, Any]
-Event = dict[str, Any]
 
 
-class Job:
+class Job(RunFolder):
     """An elastic run without end, whose processes can be found."""
 
-    def __init__(self, program: Path, folder: Path, options: Options) -> None:
-        self.program = program
+    def __init__(self, folder: Path, launcher: Process) -> None:
+        super().__init__(folder / "run")
         self.folder = folder
-        options = {
-            "workers": 3,
-            "backend": "cpu",
-            "data.train": "synthetic",
-            "run.dir": folder / "run",
-            "run.steps": 10**9,
-            "scheduler.name": "constant",
-            "scheduler.warmup_steps": 0,
-            "elastic.enabled": "true",
-            "log.level": "warning",
-        } | options
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / "console").open("w") as console:
-            self.launcher = subprocess.Popen(
-                [program, *(f"--{key}={value}" for key, value in options.items())], stderr=console
-            )
-        self.events: list[Event] = []
+        self.launcher = launcher
         self.seen: set[int] = set()
-        self.position = 0
-
-    def read(self) -> None:
-        with suppress(FileNotFoundError), (self.folder / "run/metrics.jsonl").open("rb") as file:
-            file.seek(self.position)
-            whole_lines = file.read().rpartition(b"\n")[0]
-            self.position += len(whole_lines) + bool(whole_lines)
-            self.events += map(json.loads, whole_lines.splitlines())
-
-    def named(self, name: str) -> list[Event]:
-        return [event for event in self.events if event["event"] == name]
 
     def wait(self, condition: Callable[[], object]) -> None:
-        deadline = time.monotonic() + DEADLINE_SECONDS
-        while not condition():
-            if self.launcher.poll() is not None or time.monotonic() > deadline:
-                console = (self.folder / "console").read_text()
-                raise RuntimeError(f"the run has ended or hung:\n{console[-3000:]}")
-            time.sleep(0.002)
+        try:
+            wait_until(condition, self.launcher, DEADLINE_SECONDS)
+        except CommandError as error:
+            error.add_note((self.folder / "console").read_text()[-3000:])
+            raise
 
-    def next_event(self, *names: str) -> Event:
-        self.read()
-        first = len(self.events)
-
-        def found() -> list[Event]:
-            self.read()
-            return [event for event in self.events[first:] if event["event"] in names]
-
-        self.wait(found)
-        return found()[0]
+    def await_next(self, name: str) -> None:
+        earlier = len(self.events(name))
+        self.wait(lambda: len(self.events(name)) > earlier)
 
     def workers(self) -> list[int]:
         pid = self.launcher.pid
@@ -92,40 +64,47 @@ class Job:
         self.workers()
         self.launcher.terminate()
         code = self.launcher.wait(DEADLINE_SECONDS)
-        self.read()
-        steps = {event["step"]: event for event in self.named("step")}
+        last = self.events()[-1]
+        steps = {event["step"]: event for event in self.events("step")}
         rows = steps[1]["rows"]
-        listing = subprocess.check_output(
-            [self.program, "ckpt", "ls", self.folder / "run", "--json"]
-        )
         faults = {
             f"it ended with {code}": code != PREEMPTED,
             "a worker is left": any(Path(f"/proc/{pid}").exists() for pid in self.seen),
-            "a step has no line": not steps.keys() >= set(range(1, self.events[-1]["step"] + 1)),
+            "a step has no line": not steps.keys() >= set(range(1, last["step"] + 1)),
             "a step took other rows": any(
                 event["first_row"] != (step - 1) * rows for step, event in steps.items()
             ),
             "a checkpoint is damaged": any(
-                subprocess.call(
-                    [self.program, "ckpt", "verify", one["path"]], stdout=subprocess.DEVNULL
-                )
-                for one in json.loads(listing)
+                trainer("ckpt", "verify", one["path"], expect=None).returncode
+                for one in json_from("ckpt", "ls", self.dir)
             ),
         }
         if any(faults.values()):
             raise RuntimeError("; ".join(fault for fault, holds in faults.items() if holds))
-        return self.events[-1]
+        return last
 
 
 @contextmanager
-def running(program: Path, folder: Path, options: Options) -> Iterator[Job]:
-    job = Job(program, folder, options)
-    try:
-        job.next_event("step")
+def running(folder: Path, options: Options) -> Iterator[Job]:
+    endless = {
+        "workers": 3,
+        "backend": "cpu",
+        "data.train": "synthetic",
+        "run.dir": folder / "run",
+        "run.steps": 10**9,
+        "scheduler.name": "constant",
+        "scheduler.warmup_steps": 0,
+        "elastic.enabled": True,
+        "log.level": "warning",
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    with (
+        (folder / "console").open("w") as console,
+        started(PROGRAM, endless | options, stderr=console) as launcher,
+    ):
+        job = Job(folder, launcher)
+        job.await_next("step")
         yield job
-    finally:
-        job.launcher.kill()
-        job.launcher.wait()
 
 
 def send(pid: int, number: signal.Signals) -> None:
@@ -159,7 +138,7 @@ class Faults:
         send(self.victim(), signal.SIGKILL)
 
     def kill_in_save(self) -> None:
-        self.job.next_event("save")
+        self.job.await_next("save")
         self.kill()
 
     def kill_in_regroup(self) -> None:
@@ -172,13 +151,12 @@ class Faults:
         before = set(self.job.workers())
         self.kill()
         self.job.wait(lambda: set(self.job.workers()) - before)
-        self.job.next_event("step")
+        self.job.await_next("step")
         deadline = time.monotonic() + 3
         count = -1
-        while count != len(self.job.events) and time.monotonic() < deadline:
-            count = len(self.job.events)
+        while count != len(self.job.events()) and time.monotonic() < deadline:
+            count = len(self.job.events())
             time.sleep(self.dice.uniform(0.02, 0.05))
-            self.job.read()
         self.kill()
 
     def pause(self, seconds: float = TIMEOUT_SECONDS / 4) -> None:
@@ -200,8 +178,8 @@ class Faults:
             send(pid, signal.SIGKILL)
 
 
-def harm(program: Path, folder: Path, count: int, seed: int, more: Options) -> Job:
-    text = shutil.copy(ROOT / "docs/running.md", folder)
+def harm(folder: Path, count: int, seed: int, more: Options) -> Job:
+    text = shutil.copy(REPOSITORY / "docs/running.md", folder)
     options = {
         "data.train": text,
         "model.layers": 2,
@@ -217,21 +195,21 @@ def harm(program: Path, folder: Path, count: int, seed: int, more: Options) -> J
         "elastic.max_failures": 10 * count,
         "elastic.max_retries": 10,
     }
-    with running(program, folder, options | more) as job:
+    with running(folder, options | more) as job:
         faults = Faults(job, seed)
         kinds = [Faults.KINDS[index % len(Faults.KINDS)] for index in range(count)]
         faults.dice.shuffle(kinds)
         for kind in kinds:
             getattr(faults, kind)()
-            job.next_event("step")
+            job.await_next("step")
             time.sleep(faults.dice.uniform(0, 0.6))
         job.end()
     return job
 
 
 def report(job: Job) -> None:
-    done = job.events[-1]
-    losses = [event for event in job.named("membership") if event["reason"]]
+    done = job.events()[-1]
+    losses = [event for event in job.events("membership") if event["reason"]]
     seconds = sorted(event["seconds"] for event in losses) or [0]
     sources = Counter(event["source"] for event in losses)
     lost = Counter[str]()
@@ -243,15 +221,15 @@ def report(job: Job) -> None:
         print(f"  {count} from {source}, with {lost[source]} lost steps")
 
 
-def kill_steadily(program: Path, folder: Path, arguments: argparse.Namespace) -> None:
+def kill_steadily(folder: Path, arguments: argparse.Namespace) -> None:
     """An undisturbed run comes before and after, since the speed of a machine drifts."""
     period = arguments.period
     options = {"model.preset": arguments.preset}
     steps = {}
     for name in ("undisturbed", "harmed", "undisturbed again"):
-        with running(program, folder / name, options) as job:
+        with running(folder / name, options) as job:
             faults = Faults(job, arguments.seed)
-            began = job.named("start")[0]["began"]
+            began = job.events("start")[0]["began"]
             for kill in range(int(arguments.seconds / period)):
                 time.sleep(max(0, began + (kill + 0.5) * period - time.time()))
                 if name == "harmed":
@@ -268,19 +246,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench chaos", description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--faults", type=positive, help="so many of all kinds, in quick succession")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="for those")
+    add_overrides(parser, "for those")
     parser.add_argument("--seconds", type=positive, default=300, help="otherwise, of each run")
     parser.add_argument("--period", type=positive, default=30, help="the seconds between kills")
     parser.add_argument("--preset", default="tiny")
     arguments = parser.parse_args()
     print(describe_machine())
-    program = BUILD / "bin/trainer"
-    with tempfile.TemporaryDirectory(dir=ROOT / "build") as scratch:
+    with scratch() as folder:
         if arguments.faults:
-            more = dict(setting.split("=", 1) for setting in arguments.set)
-            report(harm(program, Path(scratch), arguments.faults, arguments.seed, more))
+            report(harm(folder, arguments.faults, arguments.seed, dict(arguments.set)))
         else:
-            kill_steadily(program, Path(scratch), arguments)
+            kill_steadily(folder, arguments)
 
 
 if __name__ == "__main__":

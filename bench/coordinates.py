@@ -1,13 +1,11 @@
 """Runs muP's coordinate check with and without muP, and draws both in docs/coordinates.svg."""
 
 import argparse
-import json
 import math
-import subprocess
 from pathlib import Path
 from typing import Any
 
-from run import BUILD, ROOT
+from program import REPOSITORY, json_from
 
 WIDTHS = [128, 256, 512, 1024]
 PANELS = {
@@ -25,9 +23,8 @@ Record = dict[str, Any]
 
 
 def measure(text: Path, flags: list[str]) -> list[Record]:
-    check = ["check", "--coordinates", f"--widths={','.join(map(str, WIDTHS))}", "--json"]
-    job = ["--backend=cpu", f"--data.train={text}", *flags]
-    return list(json.loads(subprocess.check_output([BUILD / "bin/trainer", *check, *job])))
+    check = ["check", "--coordinates", f"--widths={','.join(map(str, WIDTHS))}"]
+    return list(json_from(*check, "--backend=cpu", f"--data.train={text}", *flags, seconds=None))
 
 
 def kind_of(output: str) -> str:
@@ -84,7 +81,7 @@ def main() -> None:
     parser.add_argument("text", type=Path, help="to train on")
     text = parser.parse_args().text
     panels = {title: measure(text, flags) for title, flags in PANELS.items()}
-    (ROOT / "docs/coordinates.svg").write_text(draw(panels))
+    (REPOSITORY / "docs/coordinates.svg").write_text(draw(panels))
     for title, records in panels.items():
         print(f"{title}, the largest spread is {max(record['spread'] for record in records)}")
 

@@ -4,14 +4,11 @@ import argparse
 import json
 import random
 import struct
-import tempfile
-import time
 from collections.abc import Callable
-from pathlib import Path
 
-from run import BUILD, ROOT, describe_machine, positive, run
+from program import PROGRAM
+from run import describe_machine, positive, print_heading, print_row, run, scratch
 
-TRAINER = BUILD / "bin/trainer"
 MEGABYTE = 2**20
 
 
@@ -38,32 +35,26 @@ SOURCES: dict[str, tuple[str, Callable[[int], bytes], bytes, list[str]]] = {
 }
 
 
-def timed(flags: list[str]) -> tuple[float, float]:
-    start = time.perf_counter()
-    _, gigabytes = run([TRAINER, "--backend=cpu", *flags], {})
-    return time.perf_counter() - start, gigabytes
-
-
 def time_starts(source: str, megabytes: int) -> str:
     name, header, block, options = SOURCES[source]
-    with tempfile.TemporaryDirectory(dir=ROOT / "build") as folder:
-        with Path(folder, name).open("wb") as file:
+    with scratch() as folder:
+        with (folder / name).open("wb") as file:
             file.writelines([header(megabytes), *[block] * megabytes])
-        places = {"data.train": name, "data.cache_dir": "cache", "run.dir": "run"}
-        flags = [f"--{key}={folder}/{place}" for key, place in places.items()]
-        flags += [*options, "--eval.batches=1"]
-        first, _ = timed([*flags, "--run.steps=1"])
-        seconds, gigabytes = min(timed([*flags, f"--run.steps={steps}"]) for steps in (2, 3, 4))
-    return f"{first:.1f} s, then {seconds:.2f} s in {gigabytes:.2f} GB"
+        job = ["--backend=cpu", "--eval.batches=1", f"--data.train={name}", *options]
+        job += ["--data.cache_dir=cache", "--run.dir=run"]
+        first, *later = (run(PROGRAM, *job, f"--run.steps={n}", cwd=folder) for n in range(1, 5))
+    best = min(later, key=lambda usage: usage.seconds)
+    return f"{first.seconds:.1f} s, then {best.seconds:.2f} s in {best.peak_bytes / 1e9:.2f} GB"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench data", description=__doc__)
     parser.add_argument("--megabytes", type=positive, default=50, help="of the smaller corpus")
     sizes = [parser.parse_args().megabytes * factor for factor in (1, 10)]
-    print(f"{describe_machine()}\n\n| Source | {sizes[0]} MB | {sizes[1]} MB |\n|---|---|---|")
+    print(describe_machine())
+    print_heading("Source", *(f"{size} MB" for size in sizes))
     for source in SOURCES:
-        print(f"| {source} | {' | '.join(time_starts(source, size) for size in sizes)} |")
+        print_row(source, *(time_starts(source, size) for size in sizes))
 
 
 if __name__ == "__main__":

@@ -3,15 +3,16 @@
 import argparse
 import re
 import sys
-import tempfile
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 from typing import Any
 
 import torch
 import transformers
-from run import BUILD, ROOT, describe_machine, positive, run
+from program import PROGRAM
+from run import describe_machine, positive, print_heading, print_row, run, scratch, with_range
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
@@ -35,17 +36,17 @@ class Clock:
         pass
 
 
-def save_model(folder: str) -> None:
+def save_model(folder: Path) -> None:
     options = ["--model.preset=gpt2", "--run.steps=1", "--optimizer.lr=1e-6"]
     options += [f"--data.train={__file__}", "--data.sequence_length=64", "--data.batch_size=1"]
-    run([BUILD / "bin/trainer", f"--run.dir={folder}", "--optimizer.name=sgd", *options], {})
+    run(PROGRAM, f"--run.dir={folder}", "--optimizer.name=sgd", *options)
 
 
-def time_ours(folder: str, dtype: str, prompt: int, tokens: int) -> Timing:
+def time_ours(folder: Path, dtype: str, prompt: int, tokens: int) -> Timing:
     flags = [f"--prompt={'a' * prompt}", f"--tokens={tokens}", "--temperature=0", "--ignore-end"]
     flags += ["--backend=cpu", f"--precision.dtype={dtype}", "--data.sequence_length=1024"]
     flags += [f"--run.threads={torch.get_num_threads()}", "--log.level=info"]
-    log, _ = run([BUILD / "bin/trainer", "generate", folder, *flags], {})
+    log = run(PROGRAM, "generate", folder, *flags).output
     times = re.search(r"first token took ([\d.]+) s, and (\d+) more took ([\d.]+) s", log)
     if times is None:
         sys.exit(f"bench: trainer did not log its times:\n{log}")
@@ -73,7 +74,7 @@ def read_gigabytes_per_second() -> float:
     return int(values.nbytes) / min(seconds) / 1e9
 
 
-def compare(folder: str, dtype: str, arguments: argparse.Namespace) -> list[str]:
+def compare(folder: Path, dtype: str, arguments: argparse.Namespace) -> list[str]:
     config = transformers.GPT2Config(bos_token_id=None, eos_token_id=None)
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=DTYPES[dtype]).eval()
     sizes = arguments.prompt, arguments.tokens
@@ -89,7 +90,7 @@ def compare(folder: str, dtype: str, arguments: argparse.Namespace) -> list[str]
         dtype,
         f"{speed:.1f}",
         f"{median(timing.tokens_per_second for timing in theirs):.1f}",
-        f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+        with_range(ratios),
         f"{speed * sum(weight.nbytes for weight in model.parameters()) / 1e9:.0f}",
         *(f"{median(one.first_token_seconds for one in side):.2f}" for side in (ours, theirs)),
     ]
@@ -106,16 +107,14 @@ def main() -> None:
         parser.error("--tokens must be at least 2, and with --prompt at most 1024")
     print(
         f"{describe_machine()}; transformers {transformers.__version__}; {arguments.tokens} tokens "
-        f"after {arguments.prompt}; PyTorch sums memory at {read_gigabytes_per_second():.0f} GB/s\n"
+        f"after {arguments.prompt}; PyTorch sums memory at {read_gigabytes_per_second():.0f} GB/s"
     )
-    print(
-        "| Type | Tokens/s | transformers | Ratio (range) | Weights read, GB/s "
-        "| First token, s | transformers |\n|---|---|---|---|---|---|---|"
-    )
-    with tempfile.TemporaryDirectory(dir=ROOT / "build") as folder:
+    speeds = ["Tokens/s", "transformers", "Ratio (range)", "Weights read, GB/s"]
+    print_heading("Type", *speeds, "First token, s", "transformers")
+    with scratch() as folder:
         save_model(folder)
         for dtype in arguments.dtype:
-            print(f"| {' | '.join(compare(folder, dtype, arguments))} |", flush=True)
+            print_row(*compare(folder, dtype, arguments))
 
 
 if __name__ == "__main__":

@@ -2,14 +2,22 @@
 
 import argparse
 import json
-import tempfile
-from pathlib import Path
-from statistics import median
 
 from presets import PRESETS
-from run import BUILD, describe_machine, positive, run, step_speed, train
+from program import PROGRAM
+from run import (
+    describe_machine,
+    positive,
+    print_heading,
+    print_row,
+    run,
+    scratch,
+    synthetic,
+    time_trainer,
+    train,
+    with_range,
+)
 
-PROGRAM = BUILD / "bin/trainer"
 QUIET = ["--log.tensorboard=false", "--log.level=error", "--log.every=1000000"]
 PLANS = [
     ("small", []),
@@ -21,16 +29,15 @@ PLANS = [
 
 
 def tiny_speed(overrides: list[str]) -> float:
-    preset = PRESETS["tiny"]
-    return step_speed(train(PROGRAM, preset, {"run.steps": preset.timed_steps}, overrides)[0])
+    return time_trainer(synthetic(PRESETS["tiny"]), *overrides).tokens_per_second
 
 
 def logging_share() -> float:
     """Of a step, by the profiler: steadier than two speeds, and too high if anything."""
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch() as folder:
         flags = ["--data.train=synthetic", "--ckpt=none", "--run.steps=110", "--profile.steps=100"]
-        run([PROGRAM, f"--run.dir={folder}", *flags], {})
-        spans = json.loads(next(Path(folder).glob("profile/*.json")).read_text())["traceEvents"]
+        run(PROGRAM, f"--run.dir={folder}", *flags)
+        spans = json.loads(next(folder.glob("profile/*.json")).read_text())["traceEvents"]
     log, step = (
         sum(span["dur"] for span in spans if span["name"] == name) for name in ("log", "step")
     )
@@ -38,11 +45,10 @@ def logging_share() -> float:
 
 
 def compare_plan(preset: str, overrides: list[str]) -> list[str]:
-    with tempfile.TemporaryDirectory(dir=BUILD) as folder:
-        flags = [f"--model.preset={preset}", "--data.train=synthetic", "--run.steps=3", *overrides]
-        _, peak = run([PROGRAM, f"--run.dir={folder}", *flags], {})
-        events = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
-        plan = next(event["planned_bytes"] for event in events if "planned_bytes" in event) / 1e9
+    flags = [f"--model.preset={preset}", "--data.train=synthetic", "--run.steps=3", *overrides]
+    found, usage = train(*flags)
+    plan = next(one["planned_bytes"] for one in found["memory"] if "planned_bytes" in one) / 1e9
+    peak = usage.peak_bytes / 1e9
     return [" ".join([preset, *overrides]), f"{plan:.2f}", f"{peak:.2f}", f"{plan / peak - 1:+.0%}"]
 
 
@@ -50,12 +56,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench observers", description=__doc__)
     parser.add_argument("--rounds", type=positive, default=31)
     arguments = parser.parse_args()
-    print(f"{describe_machine()}\n\n| Run | Planned GB | Peak GB | Error |\n|---|---|---|---|")
+    print(describe_machine())
+    print_heading("Run", "Planned GB", "Peak GB", "Error")
     for preset, overrides in PLANS:
-        print(f"| {' | '.join(compare_plan(preset, overrides))} |", flush=True)
+        print_row(*compare_plan(preset, overrides))
     print(f"\nAll logging takes {logging_share():.2%} of a step of tiny.")
     losses = [1 - tiny_speed([]) / tiny_speed(QUIET) for _ in range(arguments.rounds)]
-    print(f"Against a quiet run: {median(losses):.1%} ({min(losses):.1%} to {max(losses):.1%}).")
+    print(f"Against a quiet run: {with_range(losses, '.1%')}.")
 
 
 if __name__ == "__main__":

@@ -3,11 +3,10 @@
 import argparse
 import json
 import random
-import tempfile
 from pathlib import Path
 from statistics import median
 
-from run import BUILD, describe_machine, positive, run, step_speed
+from run import describe_machine, positive, print_heading, print_row, scratch, time_trainer
 
 ROWS, TOKENS, STEPS = 2, 1024, 10
 
@@ -24,22 +23,17 @@ def write_data(folder: Path, mean_length: int) -> None:
 
 def speed_of(data: Path, flags: list[str]) -> float:
     """In tokens that are not padding."""
-    with tempfile.TemporaryDirectory() as folder:
-        options = {
-            "ckpt": "none",
-            "run.dir": folder,
-            "run.steps": STEPS,
-            "model.preset": "small",
-            "data.train": data,
-            "data.cache_dir": data.parent / "cache",
-            "data.eval_fraction": 0,
-            "data.batch_size": ROWS,
-            "data.sequence_length": TOKENS,
-        }
-        own_flags = [f"--{key}={value}" for key, value in options.items()]
-        run([BUILD / "bin/trainer", *own_flags, *flags], {})
-        lines = Path(folder, "metrics.jsonl").read_text().splitlines()
-    return step_speed([json.loads(line) for line in lines])
+    options = {
+        "ckpt": "none",
+        "run.steps": STEPS,
+        "model.preset": "small",
+        "data.train": data,
+        "data.cache_dir": data.parent / "cache",
+        "data.eval_fraction": 0,
+        "data.batch_size": ROWS,
+        "data.sequence_length": TOKENS,
+    }
+    return time_trainer(options, *flags).tokens_per_second
 
 
 def main() -> None:
@@ -51,18 +45,17 @@ def main() -> None:
     arguments, overrides = parser.parse_known_args()
     print(
         f"{describe_machine()}; preset small, {ROWS} x {TOKENS} tokens, documents of about "
-        f"{arguments.length}; tokens/s without padding\n"
+        f"{arguments.length}; tokens/s without padding"
     )
-    print("| Round | Plain | Packed | Ratio |\n|---|---|---|---|", flush=True)
+    print_heading("Round", "Plain", "Packed", "Ratio")
     ratios = []
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+    with scratch() as folder:
         write_data(folder, arguments.length)
         for turn in range(1, arguments.rounds + 1):
             plain = speed_of(folder / "plain.txt", overrides)
             packed = speed_of(folder / "short.jsonl", ["--data.packing=true", *overrides])
             ratios.append(packed / plain)
-            print(f"| {turn} | {plain:.0f} | {packed:.0f} | {ratios[-1]:.2f} |", flush=True)
+            print_row(turn, f"{plain:.0f}", f"{packed:.0f}", f"{ratios[-1]:.2f}")
     print(f"\nMedian ratio: {median(ratios):.2f}")
 
 

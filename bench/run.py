@@ -2,28 +2,39 @@
 
 import argparse
 import dataclasses
-import json
 import os
 import platform
 import re
-import subprocess
 import sys
 import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from presets import PRESETS, WARM_UP_STEPS, Preset
+from program import (
+    BUILD,
+    PROGRAM,
+    REPOSITORY,
+    CommandError,
+    Event,
+    Options,
+    RunFolder,
+    Usage,
+    measure,
+)
 
-ROOT = Path(__file__).resolve().parents[1]
-BUILD = ROOT / "build/cpu"
 # Without the first two, malloc returns large tensors to the system in every step.
 PYTORCH_ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(10**11),
     "MALLOC_MMAP_MAX_": "0",
-    "CXX": str(ROOT / ".env/cpu/bin/g++"),
-    "TORCHINDUCTOR_CACHE_DIR": str(ROOT / "build/inductor"),
+    "CXX": str(REPOSITORY / ".env/cpu/bin/g++"),
+    "TORCHINDUCTOR_CACHE_DIR": str(REPOSITORY / "build/inductor"),
 }
 COLUMNS = [
     "Preset",
@@ -53,56 +64,76 @@ class Round:
     product_gflops: float | None
 
 
-def run(command: list[str | Path], environment: dict[str, str]) -> tuple[str, float]:
-    """A command's output, and its peak resident memory in GB."""
-    with tempfile.TemporaryFile("w+") as output:
-        process = subprocess.Popen(
-            command, stdout=output, stderr=output, env=os.environ | environment
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        output.seek(0)
-        text = output.read()
-    if process.returncode != 0:
-        sys.exit(f"bench: {command[0]} ended with status {process.returncode}:\n{text}")
-    return text, usage.ru_maxrss * 1024 / 1e9
+def run(*command: object, **settings: Any) -> Usage:
+    try:
+        return measure(*command, **settings)
+    except CommandError as error:
+        sys.exit(f"bench: {error}")
 
 
-def train(
-    program: Path, preset: Preset, options: dict[str, object], overrides: list[str]
-) -> tuple[list[dict[str, Any]], str, float]:
-    """The events, the log and the peak resident GB of a run on random tokens."""
-    with tempfile.TemporaryDirectory() as folder:
-        options = options | {
-            "ckpt": "none",
-            "run.dir": folder,
-            "data.train": "synthetic",
-            "data.batch_size": preset.rows,
-            "data.sequence_length": preset.tokens,
-            "optimizer.lr": 1e-4,
-        }
-        flags = [f"--{key}={value}" for key, value in options.items()]
-        log, peak = run([program, *flags, *overrides], {})
-        lines = Path(folder, "metrics.jsonl").read_text().splitlines()
-    return [json.loads(line) for line in lines], log, peak
+@contextmanager
+def scratch(parent: Path = BUILD) -> Iterator[Path]:
+    """By default on the build's disk, since /tmp may be in memory."""
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
+        yield Path(folder)
 
 
-def step_speed(events: list[dict[str, Any]]) -> float:
+def train(*arguments: object) -> tuple[dict[str, list[Event]], Usage]:
+    """A new run's events by their names, and what it used."""
+    found = defaultdict(list)
+    with scratch() as folder:
+        usage = run(PROGRAM, *arguments, {"run.dir": folder})
+        for event in RunFolder(folder).events():
+            found[event["event"]].append(event)
+    return found, usage
+
+
+def synthetic(preset: Preset) -> Options:
+    """A run on random tokens, with the preset's batch and steps."""
+    return {
+        "backend": "cpu",
+        "ckpt": "none",
+        "run.steps": WARM_UP_STEPS + preset.timed_steps,
+        "data.train": "synthetic",
+        "data.batch_size": preset.rows,
+        "data.sequence_length": preset.tokens,
+        "optimizer.lr": 1e-4,
+    }
+
+
+def step_speed(steps: list[Event]) -> float:
     """From one line's clock time to the next, so that nothing of the loop goes uncounted."""
-    steps = [event for event in events if event["event"] == "step"]
-    pairs = zip(steps[WARM_UP_STEPS - 1 :], steps[WARM_UP_STEPS:], strict=False)
+    pairs = pairwise(steps[WARM_UP_STEPS - 1 :])
     return median(float(step["tokens"] / (step["time"] - last["time"])) for last, step in pairs)
 
 
-def speed_in(text: str, peer: Path) -> float:
-    speed = re.search(r"median ([\d.]+) tok/s", text)
+def time_trainer(*arguments: object) -> Measurement:
+    found, usage = train(*arguments)
+    return Measurement(step_speed(found["step"]), usage.peak_bytes / 1e9)
+
+
+def time_peer(peer: Path, *arguments: object, env: dict[str, str]) -> Measurement:
+    usage = run(sys.executable, peer, *arguments, env=env)
+    speed = re.search(r"median ([\d.]+) tok/s", usage.output)
     if speed is None:
-        sys.exit(f"bench: {peer} did not print 'median N tok/s':\n{text}")
-    return float(speed[1])
+        sys.exit(f"bench: {peer} did not print 'median N tok/s':\n{usage.output}")
+    return Measurement(float(speed[1]), usage.peak_bytes / 1e9)
+
+
+def with_range(values: Sequence[float], form: str = ".2f") -> str:
+    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_heading(*columns: str) -> None:
+    print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}", flush=True)
 
 
 def measure_product(dtype: str) -> float | None:
-    text, _ = run([BUILD / "bench/bench_product", dtype], {})
+    text = run(BUILD / "bench/bench_product", dtype).output
     return float(text) if text else None
 
 
@@ -112,15 +143,9 @@ class Case:
     preset: Preset
     dtype: str
 
-    def measure_trainer(self, overrides: list[str]) -> Measurement:
-        options = {
-            "backend": "cpu",
-            "run.steps": WARM_UP_STEPS + self.preset.timed_steps,
-            "model.preset": self.name,
-            "precision.dtype": self.dtype,
-        }
-        events, _, peak = train(BUILD / "bin/trainer", self.preset, options, overrides)
-        return Measurement(step_speed(events), peak)
+    def measure_trainer(self, overrides: Options) -> Measurement:
+        options = {"model.preset": self.name, "precision.dtype": self.dtype}
+        return time_trainer(synthetic(self.preset) | options | overrides)
 
     def measure_pytorch(self, peer: Path, mode: str) -> Measurement:
         flags = [f"--steps={self.preset.timed_steps}"]
@@ -130,8 +155,7 @@ class Case:
             flags += ["--compile"]
         if self.preset != PRESETS[self.name]:
             flags += ["--batch", str(self.preset.rows), str(self.preset.tokens)]
-        text, peak = run([sys.executable, peer, self.name, *flags], PYTORCH_ENVIRONMENT)
-        return Measurement(speed_in(text, peer), peak)
+        return time_peer(peer, self.name, *flags, env=PYTORCH_ENVIRONMENT)
 
     def summarise(self, rounds: list[Round]) -> list[str]:
         """Ratios are taken within each round, since a machine's speed drifts."""
@@ -157,7 +181,7 @@ class Case:
             self.dtype,
             f"{median(each.ours.tokens_per_second for each in rounds):,.0f}",
             *(f"{speeds[mode]:,.0f}" if mode in speeds else "" for mode in ("eager", "compiled")),
-            f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+            with_range(ratios),
             f"{max(each.ours.peak_gigabytes for each in rounds):.2f}",
             f"{min(peer.peak_gigabytes for each in rounds for peer in each.theirs.values()):.2f}",
             f"{median(gflops):.0f}",
@@ -169,6 +193,18 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError("it must be 1 or more")
     return int(text)
+
+
+def add_overrides(parser: argparse.ArgumentParser, purpose: str = "for trainer") -> None:
+    """`dict(arguments.set)` then gives the options."""
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        type=lambda text: text.partition("=")[::2],
+        metavar="SECTION.KEY=VALUE",
+        help=purpose,
+    )
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -186,12 +222,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--peer",
         type=Path,
-        default=ROOT / "bench/pytorch_peer.py",
+        default=REPOSITORY / "bench/pytorch_peer.py",
         help="another script with the arguments and output of pytorch_peer.py",
     )
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="SECTION.KEY=VALUE", help="for trainer"
-    )
+    add_overrides(parser)
     return parser.parse_args()
 
 
@@ -205,21 +239,20 @@ def main() -> None:
     modes = ["eager"] if arguments.eager_only else ["eager", "compiled"]
     batch = dict(zip(["rows", "tokens"], arguments.batch or [], strict=False))
     dtypes = arguments.dtypes or (["fp32", "bf16"] if measure_product("bf16") else ["fp32"])
-    print(f"{describe_machine()}, in {' and '.join(dtypes)}", end="\n\n")
-    print("|", " | ".join(COLUMNS), "|")
-    print("|" + "---|" * len(COLUMNS), flush=True)
+    print(f"{describe_machine()}, in {' and '.join(dtypes)}")
+    print_heading(*COLUMNS)
     for dtype in dtypes:
         for name in arguments.presets:
             case = Case(name, dataclasses.replace(PRESETS[name], **batch), dtype)
             rounds = [
                 Round(
                     product_gflops=measure_product(dtype),
-                    ours=case.measure_trainer([f"--{option}" for option in arguments.set]),
+                    ours=case.measure_trainer(dict(arguments.set)),
                     theirs={mode: case.measure_pytorch(arguments.peer, mode) for mode in modes},
                 )
                 for _ in range(arguments.rounds)
             ]
-            print("|", " | ".join(case.summarise(rounds)), "|", flush=True)
+            print_row(*case.summarise(rounds))
 
 
 if __name__ == "__main__":

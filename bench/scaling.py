@@ -2,24 +2,26 @@
 
 import argparse
 import dataclasses
-import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 from typing import Any
 
 from mesh_model import AXES, Job
-from presets import PRESETS, WARM_UP_STEPS
+from presets import PRESETS, Preset
+from program import REPOSITORY, Options
 from run import (
-    BUILD,
     PYTORCH_ENVIRONMENT,
-    ROOT,
     describe_machine,
     positive,
-    run,
-    speed_in,
+    print_heading,
+    print_row,
+    scratch,
     step_speed,
+    synthetic,
+    time_peer,
+    time_trainer,
     train,
+    with_range,
 )
 
 SEPARATE = "separate runs"
@@ -42,54 +44,44 @@ class Bench:
     dtype: str
     traffic: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
-    def options(self) -> dict[str, object]:
-        return {
-            "backend": "cpu",
-            "run.threads": 1,
-            "run.steps": WARM_UP_STEPS + PRESETS[self.name].timed_steps,
-            "model.preset": self.name,
-            "precision.dtype": self.dtype,
-        }
+    def options(self, preset: Preset) -> Options:
+        chosen = {"run.threads": 1, "model.preset": self.name, "precision.dtype": self.dtype}
+        return synthetic(preset) | chosen
 
     def separate(self) -> float:
-        def one(_: int) -> float:
-            events, _log, _peak = train(
-                BUILD / "bin/trainer", PRESETS[self.name], self.options(), []
-            )
-            return step_speed(events)
-
         with ThreadPoolExecutor(self.workers) as pool:
-            return sum(pool.map(one, range(self.workers)))
+            each = pool.map(time_trainer, [self.options(PRESETS[self.name])] * self.workers)
+            return sum(one.tokens_per_second for one in each)
 
     def along(self, axis: str) -> float:
         preset = PRESETS[self.name]
         preset = dataclasses.replace(preset, rows=self.workers * preset.rows)
         shares = self.workers if axis in ("data", "fsdp") else 1
         micro_rows = max(1, preset.rows // (4 * self.workers if axis == "pipeline" else shares))
-        options = self.options() | {
+        options = self.options(preset) | {
             "workers": self.workers,
             f"mesh.{axis}": self.workers,
             "data.micro_batch_size": micro_rows,
         }
-        events, _, _ = train(BUILD / "bin/trainer", preset, options, [])
-        sent = next(event["sent_bytes"] for event in events if event["event"] == "traffic")
+        found, _ = train(options)
+        sent = found["traffic"][0]["sent_bytes"]
         size = 4 if self.dtype == "fp32" else 2
         sizes: dict[str, Any] = {axis: self.workers}
         job = Job(preset, micro_rows, number_bytes=size, recompute=False, tied=True, **sizes)
         calculated = sum(job.sent_bytes().values())
         self.traffic[axis] = [f"{sent / 1e6:.0f}", f"{calculated / 1e6:.0f}"]
-        return step_speed(events)
+        return step_speed(found["step"])
 
     def pytorch(self, compiled: bool) -> float:
-        peer = ROOT / "bench/pytorch_peer.py"
+        peer = REPOSITORY / "bench/pytorch_peer.py"
         flags = [self.name, f"--steps={PRESETS[self.name].timed_steps}"]
         flags += ["--bf16"] * (self.dtype == "bf16") + ["--compile"] * compiled
         environment = PYTORCH_ENVIRONMENT | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-        with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(self.workers) as pool:
+        with scratch() as folder, ThreadPoolExecutor(self.workers) as pool:
 
             def one(rank: int) -> float:
                 ddp = ["--ddp", f"{folder}/store", str(rank), str(self.workers)]
-                return speed_in(run([sys.executable, peer, *flags, *ddp], environment)[0], peer)
+                return time_peer(peer, *flags, *ddp, env=environment).tokens_per_second
 
             return sum(pool.map(one, range(self.workers)))
 
@@ -111,7 +103,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     bench = Bench(arguments.preset, arguments.workers, arguments.dtype)
-    print(f"{describe_machine()}: {bench.workers} workers on {bench.name}, in {bench.dtype}\n")
+    print(f"{describe_machine()}: {bench.workers} workers on {bench.name}, in {bench.dtype}")
     rounds = []
     for _ in range(arguments.rounds):
         speeds = {SEPARATE: bench.separate()} | {axis: bench.along(axis) for axis in arguments.axes}
@@ -120,18 +112,16 @@ def main() -> None:
             speeds["PyTorch DDP, compiled"] = bench.pytorch(compiled=True)
         rounds.append(speeds)
 
-    print("|", " | ".join(COLUMNS), "|")
-    print("|" + "---|" * len(COLUMNS))
+    print_heading(*COLUMNS)
     for name in rounds[0]:
         shares = [speeds[name] / speeds[SEPARATE] for speeds in rounds]
-        cells = [
+        print_row(
             name,
             f"{median(speeds[name] for speeds in rounds):,.0f}",
             f"{max(speeds[name] for speeds in rounds):,.0f}",
-            f"{median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})" * (name != SEPARATE),
+            with_range(shares, ".0%") * (name != SEPARATE),
             *bench.traffic.get(name, ["", ""]),
-        ]
-        print("|", " | ".join(cells), "|")
+        )
 
 
 if __name__ == "__main__":

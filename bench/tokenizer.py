@@ -4,12 +4,12 @@ import argparse
 import json
 import statistics
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
-from run import BUILD, ROOT, describe_machine, positive, run
+from program import PROGRAM
+from run import describe_machine, positive, print_heading, run, scratch
 from tokenizers import Tokenizer
 
 MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
@@ -43,12 +43,11 @@ def time_theirs(definition: Path, pieces: list[str]) -> tuple[float, int]:
 
 
 def time_ours(definition: Path, file: Path) -> tuple[float, int]:
-    with tempfile.TemporaryDirectory(dir=file.parent) as folder:
+    with scratch() as folder:
         flags = [f"--tokenizer={definition}", f"--out={folder}/tokens", "--json"]
-        start = time.perf_counter()
-        output, _ = run([BUILD / "bin/trainer", "data", "tokenize", file, *flags], {})
-        seconds = time.perf_counter() - start
-    return seconds, json.loads(output[output.rindex("{") : output.rindex("}") + 1])["tokens"]
+        usage = run(PROGRAM, "data", "tokenize", file, *flags)
+    text = usage.output
+    return usage.seconds, json.loads(text[text.rindex("{") : text.rindex("}") + 1])["tokens"]
 
 
 def definition_of(name: str) -> Path:
@@ -89,13 +88,12 @@ def main() -> None:
     if not text:
         parser.error(f"{arguments.text} is empty")
     text *= -(-arguments.megabytes * 1_000_000 // len(text.encode()))
-    with tempfile.TemporaryDirectory(dir=ROOT / "build") as folder:
-        file = Path(folder, "text.txt")
+    with scratch() as folder:
+        file = folder / "text.txt"
         file.write_text(text, encoding="utf-8")
         size = f"{file.stat().st_size / 1e6:.0f} MB"
-        print(f"{describe_machine()}; {size}; medians of {arguments.repeats}", end="\n\n")
-        print("| Tokenizer | Tokens | trainer, MB/s | `tokenizers`, MB/s | Times as fast |")
-        print("|---|---|---|---|---|", flush=True)
+        print(f"{describe_machine()}; {size}; medians of {arguments.repeats}")
+        print_heading("Tokenizer", "Tokens", "trainer, MB/s", "`tokenizers`, MB/s", "Times as fast")
         for name in arguments.tokenizer or MODELS:
             print(compare(name, text, file, arguments.repeats), flush=True)
 

@@ -1,23 +1,24 @@
 """Times LoRA on GPT-2 beside transformers with peft, and what the other transforms cost `small`."""
 
 import argparse
-import sys
 from pathlib import Path
 from statistics import median
 
 from huggingface_hub import hf_hub_download
-from presets import PRESETS, WARM_UP_STEPS
+from presets import PRESETS
+from program import Options
 from run import (
-    BUILD,
     PYTORCH_ENVIRONMENT,
     Measurement,
     describe_machine,
     measure_product,
     positive,
-    run,
-    speed_in,
-    step_speed,
-    train,
+    print_heading,
+    print_row,
+    synthetic,
+    time_peer,
+    time_trainer,
+    with_range,
 )
 
 MODEL = "openai-community/gpt2"
@@ -36,33 +37,16 @@ COSTS = {
 }
 
 
-def measure_ours(
-    name: str, dtype: str, options: dict[str, object], transform: list[str]
-) -> Measurement:
-    preset = PRESETS[name]
-    options = options | {"backend": "cpu", "precision.dtype": dtype}
-    options |= {"run.steps": WARM_UP_STEPS + preset.timed_steps}
+def measure_ours(name: str, dtype: str, options: Options, transform: list[str]) -> Measurement:
     flags = [f"--transform.{setting}" for setting in transform]
-    events, _, peak = train(BUILD / "bin/trainer", preset, options, flags)
-    return Measurement(step_speed(events), peak)
+    return time_trainer(synthetic(PRESETS[name]) | options | {"precision.dtype": dtype}, *flags)
 
 
 def measure_peft(folder: Path, mode: str, targets: list[str], tuned: bool) -> Measurement:
     """Tuned, it has PyTorch's fused GELU for the model's own, and a malloc that keeps memory."""
     activation = "gelu_pytorch_tanh" if tuned else "gelu_new"
-    flags = [
-        f"--mode={mode}",
-        f"--rank={RANK}",
-        f"--activation={activation}",
-        "--targets",
-        *targets,
-    ]
-    text, peak = run([sys.executable, PEER, folder, *flags], PYTORCH_ENVIRONMENT if tuned else {})
-    return Measurement(speed_in(text, PEER), peak)
-
-
-def with_range(values: list[float], form: str) -> str:
-    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+    flags = [{"mode": mode, "rank": RANK, "activation": activation}, "--targets", *targets]
+    return time_peer(PEER, folder, *flags, env=PYTORCH_ENVIRONMENT if tuned else {})
 
 
 def compare_lora(folder: Path, label: str, dtype: str, rounds: int) -> list[str]:
@@ -84,7 +68,7 @@ def compare_lora(folder: Path, label: str, dtype: str, rounds: int) -> list[str]
     return [
         label,
         f"{median(one.tokens_per_second for one in ours):.0f}",
-        *(with_range(its_ratios, ".2f") for its_ratios in ratios.values()),
+        *map(with_range, ratios.values()),
         f"{max(one.peak_gigabytes for one in ours):.2f}",
         f"{min(their_peaks):.2f}",
     ]
@@ -112,18 +96,15 @@ def main() -> None:
     if arguments.only != "costs":
         for file in ("config.json", "tokenizer.json", "model.safetensors"):
             folder = Path(hf_hub_download(MODEL, file)).parent
-        print("\n| Adapters on | Tokens/s | Ratio to peft (range) | To tuned peft | GB | peft's |")
-        print("|---" * 6 + "|")
+        ratios = ["Ratio to peft (range)", "To tuned peft"]
+        print_heading("Adapters on", "Tokens/s", *ratios, "GB", "peft's")
         for label in TARGETS:
-            print(
-                f"| {' | '.join(compare_lora(folder, label, dtype, arguments.rounds))} |",
-                flush=True,
-            )
+            print_row(*compare_lora(folder, label, dtype, arguments.rounds))
     if arguments.only != "lora":
-        print("\n| On `small` | Tokens/s lost (range) |\n|---|---|")
+        print_heading("On `small`", "Tokens/s lost (range)")
         rounds = [measure_losses(dtype) for _ in range(2 * arguments.rounds)]
         for label, losses in zip(COSTS, zip(*rounds, strict=True), strict=True):
-            print(f"| {label} | {with_range(list(losses), '.1%')} |")
+            print_row(label, with_range(losses, ".1%"))
 
 
 if __name__ == "__main__":

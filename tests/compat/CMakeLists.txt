@@ -1,2 +1,2 @@
-trainer_add_pytest(compat DEPENDS trainer ARGUMENTS -o pythonpath=../package)
+trainer_add_pytest(compat DEPENDS trainer)
 trainer_build_plugins_in(compat)

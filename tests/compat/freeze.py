@@ -1,7 +1,7 @@
 """Keeps the built version's SDK, examples, options and some stored runs in releases/.
 
 Run once for each release, after ./dev build:
-    PATH=$PWD/.env/cpu/bin:$PATH PYTHONPATH=tests/package python3 tests/compat/freeze.py
+    PATH=$PWD/.env/cpu/bin:$PATH PYTHONPATH=tests/support python3 tests/compat/freeze.py
 """
 
 import json
@@ -11,8 +11,8 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from installed import BUILD, REPOSITORY, events, run
-from interface import KINDS, defaults, printed, symbols
+from interface import KINDS, defaults, symbols
+from program import BUILD, REPOSITORY, events, execute, json_from, trainer
 
 JOB = """
 run = { steps = 4, threads = 1 }
@@ -43,30 +43,30 @@ def keep_sdk(prefix, kept):
                 shutil.copy(source, kept / "static" / part)
     (kept / "examples").mkdir()
     for kind in KINDS:
-        run(prefix / "bin/trainer", "plugins", "new", kind, f"old_{kind}", cwd=kept / "examples")
+        trainer("plugins", "new", kind, f"old_{kind}", cwd=kept / "examples")
     (kept / "symbols.json").write_text(json.dumps(symbols(prefix), indent=0))
-    (kept / "defaults.json").write_text(json.dumps(defaults(prefix), indent=0))
+    (kept / "defaults.json").write_text(json.dumps(defaults(), indent=0))
 
 
-def keep_runs(prefix, stored):
-    def trainer(*arguments):
-        run(prefix / "bin/trainer", *arguments, cwd=stored)
+def keep_runs(stored):
+    def store(*arguments):
+        trainer(*arguments, cwd=stored)
 
     stored.mkdir()
     (stored / "job.toml").write_text(JOB)
     (stored / "text.txt").write_text("".join(f"{n} squared is {n * n}.\n" for n in range(100)))
-    trainer("data", "tokenize", "text.txt", "--tokenizer=bytes", "--out=tokens")
+    store("data", "tokenize", "text.txt", "--tokenizer=bytes", "--out=tokens")
     expected = {}
     for name, flags in STORED_RUNS.items():
-        trainer("job.toml", *flags, f"--run.dir={name}")
-        trainer("job.toml", *flags, "--run.dir=straight", "--run.steps=8")
+        store("job.toml", *flags, f"--run.dir={name}")
+        store("job.toml", *flags, "--run.dir=straight", "--run.steps=8")
         expected[name] = {
             "flags": flags,
-            "tensors": printed(prefix, "ckpt", "show", name, cwd=stored)["tensors"],
+            "tensors": json_from("ckpt", "show", name, cwd=stored)["tensors"],
             "losses": [event["loss"] for event in events(stored / "straight", "step")],
         }
         shutil.rmtree(stored / "straight")
-    trainer("ckpt", "convert", "orbax", "hf", "--to=hf")
+    store("ckpt", "convert", "orbax", "hf", "--to=hf")
     (stored / "expected.json").write_text(json.dumps(expected, indent=1))
 
 
@@ -77,10 +77,10 @@ def anonymous(member):
 def main():
     with tempfile.TemporaryDirectory(prefix="trainer-") as folder:
         prefix, kept = Path(folder, "prefix"), Path(folder, "kept")
-        run("cmake", "--install", BUILD, "--prefix", prefix, cwd=folder)
+        execute("cmake", "--install", BUILD, "--prefix", prefix, cwd=folder)
         keep_sdk(prefix, kept)
-        keep_runs(prefix, kept / "stored")
-        version = printed(prefix, "--version", cwd=folder)["trainer"]
+        keep_runs(kept / "stored")
+        version = json_from("--version", cwd=folder)["trainer"]
         with tarfile.open(Path(__file__).parent / f"releases/{version}.tar.xz", "x:xz") as archive:
             archive.add(kept, ".", filter=anonymous)
 

@@ -1,21 +1,18 @@
 """Keeps runs that the built version has stopped half-way, with their defaults, in stopped/.
 
 Run once for each release, after ./dev build:
-    PYTHONPATH=tests/package python3 tests/compat/freeze_stopped.py
+    PYTHONPATH=tests/support python3 tests/compat/freeze_stopped.py
 """
 
 import json
 import shutil
-import subprocess
 import tarfile
 import tempfile
 from pathlib import Path
 
 from freeze import anonymous
-from installed import BUILD, events, run
-from interface import printed
+from program import PREEMPTED, events, json_from, trainer
 
-PROGRAM = BUILD / "bin/trainer"
 SMALL = [
     *("--model.layers=1", "--model.width=8", "--model.heads=2", "--model.mlp_width=8"),
     *("--data.sequence_length=16", "--data.batch_size=4", "--optimizer.lr=0.01"),
@@ -42,15 +39,20 @@ def write_data(folder):
     (folder / "splits").mkdir()
     for first, split in enumerate(["train", "validation", "test"]):
         (folder / f"splits/{split}.jsonl").write_text("\n".join(sums[first::3]))
-    run(PROGRAM, "data", "tokenize", "cubes.txt", "--tokenizer=bytes", "--out=tokens", cwd=folder)
-    run(PROGRAM, *SMALL, *TEXT, "--run.dir=base", cwd=folder)
+    trainer("data", "tokenize", "cubes.txt", "--tokenizer=bytes", "--out=tokens", cwd=folder)
+    trainer(*SMALL, *TEXT, "--run.dir=base", cwd=folder)
 
 
 def keep_run(name, flags, folder):
-    run(PROGRAM, *flags, "--run.dir=straight", cwd=folder)
+    trainer(*flags, "--run.dir=straight", cwd=folder)
     for _ in range(3):  # Each start takes one step.
-        stop = [PROGRAM, *flags, f"--run.dir={name}", "--run.time_limit_seconds=1e-9"]
-        assert subprocess.run(stop, cwd=folder, capture_output=True, check=False).returncode == 75
+        trainer(
+            *flags,
+            f"--run.dir={name}",
+            "--run.time_limit_seconds=1e-9",
+            cwd=folder,
+            expect=PREEMPTED,
+        )
     expected = {
         "flags": flags,
         "losses": [event["loss"] for event in events(folder / "straight", "step")],
@@ -72,7 +74,7 @@ def main():
         (folder / "expected.json").write_text(json.dumps(expected, indent=1))
         for log in folder.glob("*/train.log"):
             log.unlink()  # It names the place of the build.
-        version = printed(BUILD, "--version", cwd=folder)["trainer"]
+        version = json_from("--version", cwd=folder)["trainer"]
         with tarfile.open(Path(__file__).parent / f"stopped/{version}.tar.xz", "x:xz") as archive:
             archive.add(folder, ".", filter=anonymous)
 

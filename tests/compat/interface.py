@@ -1,22 +1,17 @@
 """What programs and plugins may rely on, as the installation in `prefix` has it."""
 
-import json
 import os
 import re
 
-from installed import run
+from program import execute, trainer
 
 KINDS = ["backend", "checkpointer", "data", "model", "optimizer", "scheduler", "transform"]
 SHARED_LIBRARIES = ["libtrainer_api.so", "libtrainer_io.so", "libtrainer_tensor_api.so"]
 
 
-def printed(prefix, *arguments, cwd):
-    return json.loads(run(prefix / "bin/trainer", *arguments, "--json", cwd=cwd).stdout)
-
-
-def defaults(prefix):
+def defaults():
     """Of every option, by its component or section, and its key."""
-    page = run(prefix / "bin/trainer", "plugins", "--markdown", cwd=prefix).stdout
+    page = trainer("plugins", "--markdown").stdout
     found = {}
     for topic, text in re.findall(r"^#+ `(.+?)`$(.*?)(?=^#|\Z)", page, re.MULTILINE | re.DOTALL):
         for key, default in re.findall(r"^\| `\w+\.(.+?)` \| .*? \| (.*?) \| ", text, re.MULTILINE):
@@ -34,7 +29,7 @@ def defaults(prefix):
 
 def symbols(prefix):
     """Those that are only in the shared libraries; a plugin has its own inline functions."""
-    listing = run("nm", "--dynamic", "--defined-only", *SHARED_LIBRARIES, cwd=prefix / "lib")
+    listing = execute("nm", "--dynamic", "--defined-only", *SHARED_LIBRARIES, cwd=prefix / "lib")
     return sorted(set(re.findall(r" T (_ZNK?7trainer\w+)", listing.stdout)))
 
 
@@ -42,7 +37,7 @@ def layouts(include, headers, torch_include, scratch):
     """By class, GCC's account of its size and of its virtual functions."""
     (scratch / "all.cpp").write_text("".join(f"#include <{name}>\n" for name in headers))
     flags = ["-std=c++20", "-DAT_PER_OPERATOR_HEADERS", f"-I{include}", f"-I{torch_include}"]
-    run(
+    execute(
         os.environ["CXX"], *flags, "-fsyntax-only", "-fdump-lang-class=dump", "all.cpp", cwd=scratch
     )
     dump = (scratch / "dump").read_text()

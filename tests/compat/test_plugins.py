@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 import pytest
-from installed import BUILD, events, run
 from interface import KINDS, layouts, symbols
+from program import BUILD, events, execute, trainer
 
 EXAMPLES = Path(__file__).parent / "examples"
 CHOICES = [
@@ -21,17 +21,17 @@ def built(release):
     folders = {"source": release / "source-build", "binary": release / "binary-build"}
     for promise, folder in folders.items():
         settings = [f"-DRELEASE={release}", f"-DAS_RELEASED={promise == 'binary'}"]
-        run(
+        execute(
             "cmake", "-S", EXAMPLES, "-B", folder, f"-DTrainer_ROOT={BUILD}", *settings, cwd=release
         )
-        run("cmake", "--build", folder, "--parallel", "2", cwd=release)
+        execute("cmake", "--build", folder, "--parallel", "2", cwd=release)
     return folders
 
 
 def test_all_seven_train_together_and_either_build_resumes_the_other(built, tmp_path):
     def train(promise, name, steps):
         flags = [f"--plugin={built[promise]}/plugins", f"--run.dir={name}", f"--run.steps={steps}"]
-        run(BUILD / "bin/trainer", *CHOICES, *flags, "--run.threads=1", cwd=tmp_path)
+        trainer(*CHOICES, *flags, "--run.threads=1", cwd=tmp_path)
         return events(tmp_path / name, "done")[-1]["state_digest"]
 
     train("binary", "resumed", 4)

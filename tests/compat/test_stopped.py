@@ -5,9 +5,8 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from installed import BUILD, events, run
+from program import events, trainer
 
-PROGRAM = BUILD / "bin/trainer"
 ARCHIVES = sorted((Path(__file__).parent / "stopped").glob("*.tar.xz"))
 assert ARCHIVES
 
@@ -23,7 +22,7 @@ def stopped(request, tmp_path):
 def test_each_ends_at_its_planned_step_with_the_same_losses(stopped, repeats_the_command):
     for name, expected in json.loads((stopped / "expected.json").read_text()).items():
         flags = expected["flags"] if repeats_the_command else []
-        run(PROGRAM, *flags, f"--run.dir={name}", cwd=stopped)
+        trainer(*flags, f"--run.dir={name}", cwd=stopped)
         assert events(stopped / name, "restore")[-1]["step"] == 3, name
         # Not to the bit, since the processor may be another.
         losses = [event["loss"] for event in events(stopped / name, "step")]
@@ -34,11 +33,10 @@ def test_each_ends_at_its_planned_step_with_the_same_losses(stopped, repeats_the
 
 def test_a_second_resume_keeps_their_behaviour_and_a_longer_run_its_derived_schedule(stopped):
     for name in ("epochs-orbax", "splits-mdl"):
-        run(PROGRAM, f"--run.dir={name}", cwd=stopped)
-    run(PROGRAM, "--run.dir=epochs-orbax", "--run.epochs=4", cwd=stopped)
-    run(PROGRAM, "--run.dir=splits-mdl", "--run.steps=12", cwd=stopped)
-    run(
-        PROGRAM,
+        trainer(f"--run.dir={name}", cwd=stopped)
+    trainer("--run.dir=epochs-orbax", "--run.epochs=4", cwd=stopped)
+    trainer("--run.dir=splits-mdl", "--run.steps=12", cwd=stopped)
+    trainer(
         "--run.dir=lora-mdl",
         "--scheduler.warmup_steps=2",
         "--scheduler.end=0",

@@ -4,10 +4,9 @@ import json
 import shutil
 
 import pytest
-from installed import BUILD, REPOSITORY, events, run
-from interface import defaults, printed
+from interface import defaults
+from program import REPOSITORY, events, json_from, trainer
 
-PROGRAM = BUILD / "bin/trainer"
 # Each gave a wrong result or lost work. The changelog says how to get the old value back.
 CHANGED_DEFAULTS = {
     "alpha",
@@ -26,9 +25,8 @@ def stored(release, tmp_path):
 
 def test_each_run_goes_on_as_it_would_have(stored):
     for name, expected in json.loads((stored / "expected.json").read_text()).items():
-        assert printed(BUILD, "ckpt", "show", name, cwd=stored)["tensors"] == expected["tensors"]
-        run(
-            PROGRAM,
+        assert json_from("ckpt", "show", name, cwd=stored)["tensors"] == expected["tensors"]
+        trainer(
             "job.toml",
             *expected["flags"],
             f"--run.dir={name}",
@@ -46,7 +44,7 @@ def test_each_run_goes_on_as_it_would_have(stored):
 
 def test_repeating_a_finished_run_finds_no_option_changed(stored):
     for name, expected in json.loads((stored / "expected.json").read_text()).items():
-        result = run(PROGRAM, "job.toml", *expected["flags"], f"--run.dir={name}", cwd=stored)
+        result = trainer("job.toml", *expected["flags"], f"--run.dir={name}", cwd=stored)
         assert "was unset" not in result.stderr, name
 
 
@@ -54,15 +52,15 @@ def test_a_runs_own_configuration_its_report_and_its_export_still_work(stored):
     then = events(stored / "orbax", "eval")[-1]["loss"]
     flags = ["--data.eval=text.txt", "--data.sequence_length=16", "--precision.dtype=fp32"]
     flags += ["--data.tokenizer=bytes"]  # The export's would end the text with a token.
-    ours, exported = (printed(BUILD, "eval", name, *flags, cwd=stored) for name in ("orbax", "hf"))
+    ours, exported = (json_from("eval", name, *flags, cwd=stored) for name in ("orbax", "hf"))
     assert exported["loss"] == pytest.approx(ours["loss"]) == pytest.approx(then, rel=0.05)
-    run(PROGRAM, "report", "orbax", "mdl", "--out=report.html", cwd=stored)
-    run(PROGRAM, "orbax/config.toml", "--data.train=tokens", "--run.steps=5", cwd=stored)
+    trainer("report", "orbax", "mdl", "--out=report.html", cwd=stored)
+    trainer("orbax/config.toml", "--data.train=tokens", "--run.steps=5", cwd=stored)
     assert events(stored / "orbax", "done")[-1]["step"] == 5
 
 
 def test_each_option_remains_with_its_default_unless_the_changelog_names_it(release):
-    then, now = json.loads((release / "defaults.json").read_text()), defaults(BUILD)
+    then, now = json.loads((release / "defaults.json").read_text()), defaults()
     assert not then.keys() - now.keys()
     changed = {key.partition(": ")[2].split(".")[-1] for key in then if now[key] != then[key]}
     assert changed == CHANGED_DEFAULTS

@@ -1,26 +1,15 @@
-"""Runs the real program, and reads what it leaves behind."""
+"""The small job of the end-to-end tests, and the ways in which they harm and inspect it."""
 
-import json
 import os
 import random
 import re
-import subprocess
-import time
-import tomllib
 from array import array
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from program import BUILD, PROGRAM, REFUSED, RunFolder, as_flags, started, trainer
 
-REPOSITORY = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("TRAINER_BUILD", REPOSITORY / "build/cpu"))
-PROGRAM = BUILD / "bin/trainer"
 PROBES = BUILD / "tests/lib/probes.so"
-
-DONE, FAILED, REFUSED, PREEMPTED = 0, 1, 2, 75
-# Only so that a hang ends; nothing is timed.
-DEADLINE_SECONDS = 300
 measures_memory = pytest.mark.skipif(
     bool(os.environ.get("TRAINER_SANITIZE")), reason="a sanitizer takes memory of its own"
 )
@@ -78,21 +67,6 @@ def disk_fault(fault, path, after=0):
     }
 
 
-def trainer(*arguments, cwd, expect=DONE, env=None, **popen):
-    """Runs a command to its end. `expect` is its exit code, or None for any."""
-    result = subprocess.run(
-        [PROGRAM, *map(str, arguments)],
-        cwd=cwd,
-        env=os.environ | (env or {}),
-        capture_output=True,
-        text=True,
-        timeout=DEADLINE_SECONDS,
-        **popen,
-    )
-    assert expect in (None, result.returncode), f"exit {result.returncode}\n{result.stderr}"
-    return result
-
-
 def flip_a_byte(checkpoint):
     """In the middle of the largest file, which holds the arrays. Returns that file."""
     file = max([*checkpoint.rglob("*")] or [checkpoint], key=lambda path: path.stat().st_size)
@@ -122,14 +96,6 @@ def is_alive(pid):
         return False
 
 
-def wait_until(condition, process=None):
-    deadline = time.monotonic() + DEADLINE_SECONDS
-    while not condition():
-        assert not process or process.poll() is None or condition(), "the program ended first"
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
-
-
 def read_tensors(folder):
     """What the transform `recorder` wrote at one moment."""
     tensors = {file.name: array("f", file.read_bytes()) for file in sorted(folder.iterdir())}
@@ -137,22 +103,18 @@ def read_tensors(folder):
     return tensors
 
 
-class Run:
+class Run(RunFolder):
     """A small job with dropout. Options are dictionaries of overrides; None removes one."""
 
     def __init__(self, workspace, name="run", options=None):
+        super().__init__(workspace / name)
         self.workspace = workspace
-        self.dir = workspace / name
         self.options = SMALL_JOB | {"run.dir": self.dir} | (options or {})
         if not (workspace / "text.txt").exists():
             (workspace / "text.txt").write_text(make_text())
 
     def arguments(self, options=None):
-        return [f"--plugin={PROBES.parent}"] + [
-            f"--{key}={value if isinstance(value, str | Path) else json.dumps(value)}"
-            for key, value in (self.options | (options or {})).items()
-            if value is not None
-        ]
+        return [f"--plugin={PROBES.parent}", *as_flags(self.options | (options or {}))]
 
     def train(self, options=None, **settings):
         return trainer(*self.arguments(options), cwd=self.workspace, **settings)
@@ -160,48 +122,14 @@ class Run:
     def refusal(self, options=None, **settings):
         return refusal(*self.arguments(options), cwd=self.workspace, **settings)
 
-    @contextmanager
-    def in_background(self, options=None, env=None, under=(), config=None, **popen):
+    def in_background(self, options=None, under=(), config=None, **settings):
         """Gives the process, and kills it if it outlives the block. `under` starts the program."""
         command = [*under, PROGRAM, *([config] if config else []), *self.arguments(options)]
-        process = subprocess.Popen(
-            command, cwd=self.workspace, env=os.environ | (env or {}), **popen
-        )
-        try:
-            yield process
-        finally:
-            process.kill()
-            process.wait()
-
-    def events(self, name=None):
-        file = self.dir / "metrics.jsonl"
-        whole_lines = file.read_text().split("\n")[:-1] if file.exists() else []
-        return [event for event in map(json.loads, whole_lines) if name in (None, event["event"])]
-
-    def last(self, name):
-        return self.events(name)[-1]
-
-    def steps_of(self, name):
-        return [event["step"] for event in self.events(name)]
-
-    def series(self, field):
-        """One value for each step; after a resume the later line wins."""
-        by_step = {event["step"]: event[field] for event in self.events("step")}
-        assert sorted(by_step) == list(range(1, len(by_step) + 1))
-        return [by_step[step] for step in sorted(by_step)]
-
-    def digest(self):
-        return self.last("done")["state_digest"]
+        return started(*command, cwd=self.workspace, **settings)
 
     def outcome(self):
         """All that must be identical to a straight run's."""
         return [self.digest(), *map(self.series, ["first_row", "loss", "lr", "grad_norm"])]
-
-    def config(self):
-        return tomllib.loads((self.dir / "config.toml").read_text())
-
-    def log(self):
-        return (self.dir / "train.log").read_text()
 
     def saves_files(self):
         return self.options.get("ckpt", "").startswith("mdl")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from driver import DEADLINE_SECONDS
+from program import DEADLINE_SECONDS
 
 # Says when the namespace exists, and keeps it until its input is closed.
 HOLD = ["sh", "-c", "echo ready; read line"]

@@ -4,7 +4,8 @@ import math
 from array import array
 
 import pytest
-from driver import FAILED, Run, read_tensors, scripted
+from driver import Run, read_tensors, scripted
+from program import FAILED
 
 EXACT = {"precision.dtype": "fp32", "model.dropout": 0}
 CONSTANT_RATE = {"scheduler.name": "constant", "scheduler.steps": None}

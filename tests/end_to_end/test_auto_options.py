@@ -6,7 +6,8 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from driver import Run, trainer
+from driver import Run
+from program import trainer
 
 WITHOUT_BF16 = {"ONEDNN_MAX_CPU_ISA": "AVX2"}
 # A model whose rows take more memory than its state.

@@ -5,13 +5,8 @@ import shutil
 import signal
 from pathlib import Path
 
-from driver import (
-    DEADLINE_SECONDS,
-    PREEMPTED,
-    signal_at,
-    trainer,
-    wait_until,
-)
+from driver import signal_at
+from program import DEADLINE_SECONDS, PREEMPTED, trainer, wait_until
 
 
 def test_saves_and_evaluations_keep_their_own_absolute_periods(run):

@@ -3,23 +3,11 @@
 import json
 import os
 import shutil
-import subprocess
 import tarfile
 
 import pytest
-from driver import (
-    DONE,
-    FAILED,
-    PROGRAM,
-    REPOSITORY,
-    Run,
-    disk_fault,
-    flip_a_byte,
-    measures_memory,
-    refusal,
-    snapshot,
-    trainer,
-)
+from driver import Run, disk_fault, flip_a_byte, measures_memory, refusal, snapshot
+from program import DONE, FAILED, PROGRAM, REPOSITORY, json_from, measure, trainer
 
 SAMPLES = REPOSITORY / "tests/fixtures/orbax"
 NAMES = sorted(path.name.partition(".")[0] for path in SAMPLES.glob("*.expected.json"))
@@ -32,7 +20,7 @@ def unpack(name, workspace):
 
 
 def ckpt(*arguments, cwd, expect=DONE):
-    return json.loads(trainer("ckpt", *arguments, "--json", cwd=cwd, expect=expect).stdout)
+    return json_from("ckpt", *arguments, cwd=cwd, expect=expect)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -112,7 +100,7 @@ def test_convert_changes_the_type_and_eval_takes_the_result(workspace, straight)
     found = ckpt("diff", straight.dir, "small", cwd=workspace, expect=FAILED)
     norm = next(difference for difference in found if difference["key"] == "model/norm.weight")
     assert norm["b"] == "bfloat16 [32]" and 0 < norm["largest"] <= 2**-8
-    loss = json.loads(trainer("eval", "small", "--json", cwd=workspace).stdout)["loss"]
+    loss = json_from("eval", "small", cwd=workspace)["loss"]
     assert loss == pytest.approx(straight.last("eval")["loss"], rel=1e-2)
 
 
@@ -150,12 +138,7 @@ def test_wrong_conversions_are_refused_and_a_failed_one_leaves_nothing(workspace
 
 
 def peak_bytes(*arguments, cwd):
-    with subprocess.Popen(
-        [PROGRAM, "ckpt", *arguments], cwd=cwd, stdout=subprocess.DEVNULL
-    ) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss * 1024
+    return measure(PROGRAM, "ckpt", *arguments, cwd=cwd).peak_bytes
 
 
 @pytest.mark.parametrize(("source", "target"), [("orbax", "mdl"), ("mdl", "orbax")])

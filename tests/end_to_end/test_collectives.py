@@ -3,8 +3,9 @@
 import re
 
 import pytest
-from driver import BUILD, FAILED, Run
+from driver import Run
 from meshes import assert_close, mesh, name_of, trained
+from program import BUILD, FAILED
 
 LINKED = {"plugin": BUILD / "tests/end_to_end/linked.so", "backend.name": "linked"}
 

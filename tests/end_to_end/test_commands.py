@@ -1,16 +1,16 @@
 """`eval`, `ckpt ls`, `plugins`, and wrong usage."""
 
-import json
 import shutil
 
 import pytest
-from driver import FAILED, Run, make_text, refusal, snapshot, trainer
+from driver import Run, make_text, refusal, snapshot
+from program import FAILED, json_from, trainer
 
 ONE_THREAD = "--run.threads=1"
 
 
 def evaluate(*arguments, cwd):
-    return json.loads(trainer("eval", *arguments, ONE_THREAD, "--json", cwd=cwd).stdout)
+    return json_from("eval", *arguments, ONE_THREAD, cwd=cwd)
 
 
 def test_eval_repeats_the_runs_own_evaluation_and_writes_nothing(straight):
@@ -61,7 +61,7 @@ def test_a_model_of_synthetic_tokens_has_no_text_to_write_or_evaluate(run):
 
 
 def test_ckpt_ls_lists_a_runs_checkpoints(straight):
-    listed = json.loads(trainer("ckpt", "ls", "run", "--json", cwd=straight.workspace).stdout)
+    listed = json_from("ckpt", "ls", "run", cwd=straight.workspace)
     assert listed == [
         {"step": step, "tier": "persistent", "path": str(straight.checkpoint(step))}
         for step in (10, 20, 30)
@@ -76,16 +76,16 @@ def test_ckpt_ls_follows_checkpoint_dir_and_may_find_nothing(workspace):
         ("unsaved", {"checkpoint.name": "none"}, []),
     ]:
         Run(workspace, name, options).train({"run.steps": 1})
-        listed = json.loads(trainer("ckpt", "ls", name, "--json", cwd=workspace).stdout)
+        listed = json_from("ckpt", "ls", name, cwd=workspace)
         assert [checkpoint["step"] for checkpoint in listed] == steps
 
 
 def test_plugins_lists_components_and_explains_options(workspace):
-    listed = json.loads(trainer("plugins", "--json", cwd=workspace).stdout)
+    listed = json_from("plugins", cwd=workspace)
     found = {(entry["kind"], entry["name"], entry["status"]) for entry in listed}
     assert {("backend", "cpu", "ok"), ("checkpointer", "orbax", "ok")} <= found
     assert "optimizer.betas" in trainer("plugins", "AdamW", cwd=workspace).stdout
-    options = json.loads(trainer("plugins", "run", "--json", cwd=workspace).stdout)
+    options = json_from("plugins", "run", cwd=workspace)
     assert {option["key"]: option["default"] for option in options}["run.seed"] == 0
 
 

@@ -4,7 +4,8 @@ import json
 import tomllib
 
 import pytest
-from driver import REPOSITORY, Run, make_text, refusal, trainer
+from driver import Run, make_text, refusal
+from program import REPOSITORY, trainer
 
 EXAMPLE = REPOSITORY / "examples/shakespeare.toml"
 DEFAULTS = """

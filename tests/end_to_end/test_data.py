@@ -8,7 +8,8 @@ import struct
 from array import array
 
 import pytest
-from driver import PREEMPTED, REFUSED, Run, make_text, refusal, signal_at, trainer
+from driver import Run, make_text, refusal, signal_at
+from program import PREEMPTED, REFUSED, json_from, trainer
 
 CHAT_FORMAT = {
     "data.chat.user_prefix": "Q:",
@@ -75,7 +76,7 @@ def job_on(workspace, source):
 
 
 def shown(*arguments, cwd):
-    return json.loads(trainer("data", "show", *arguments, "--json", cwd=cwd).stdout)
+    return json_from("data", "show", *arguments, cwd=cwd)
 
 
 @pytest.mark.parametrize("source", SOURCES)
@@ -173,9 +174,8 @@ def test_show_and_check_mark_the_targets(workspace):
 
 def test_shards_train_as_their_source_does(workspace):
     job = job_on(workspace, "chats")
-    chat = [f"--{key}={value}" for key, value in CHAT_FORMAT.items()]
-    command = ["data", "tokenize", "d", "--tokenizer=bytes", "--out=shards/", *chat]
-    assert json.loads(trainer(*command, "--json", cwd=workspace).stdout)["documents"] == 120
+    command = ["data", "tokenize", "d", "--tokenizer=bytes", "--out=shards/", CHAT_FORMAT]
+    assert json_from(*command, cwd=workspace)["documents"] == 120
     assert "exists already" in refusal(*command, cwd=workspace)
     raw, stored = Run(workspace, "raw", job), Run(workspace, "b", job | {"data.train": "shards"})
     raw.train()

@@ -5,7 +5,8 @@ import struct
 from array import array
 
 import pytest
-from driver import Run, make_text, refusal, trainer
+from driver import Run, make_text, refusal
+from program import trainer
 
 ONE_STEP = {"run.steps": 1, "ckpt": "none"}
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "4d" * 32 + "\nsize 99\n"

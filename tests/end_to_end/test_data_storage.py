@@ -9,19 +9,8 @@ import tarfile
 import time
 
 import pytest
-from driver import (
-    ENDLESS,
-    FAILED,
-    PROGRAM,
-    REPOSITORY,
-    Run,
-    disk_fault,
-    make_text,
-    refusal,
-    snapshot,
-    trainer,
-    wait_until,
-)
+from driver import ENDLESS, Run, disk_fault, make_text, refusal, snapshot
+from program import FAILED, PROGRAM, REPOSITORY, execute, trainer, wait_until
 from test_file_systems import forbid_flock
 
 # Two steps read every token.
@@ -161,8 +150,7 @@ def test_a_read_only_cache_is_read_and_a_text_that_it_lacks_still_trains(workspa
         pytest.skip("this system gives no mount namespace")
     for options, is_cached in [({}, True), (packed(workspace, "b"), False)]:
         command = [*read_only, PROGRAM, *run.arguments(options | {"run.dir": str(is_cached)})]
-        result = subprocess.run(command, cwd=workspace, capture_output=True, text=True)
-        assert result.returncode == 0, result.stderr
+        result = execute(*command, cwd=workspace)
         assert ("cannot be written" not in result.stderr) == is_cached
 
 

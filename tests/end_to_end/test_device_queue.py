@@ -3,17 +3,8 @@
 import signal
 
 import pytest
-from driver import (
-    DEADLINE_SECONDS,
-    FAILED,
-    ON_HOST,
-    PLAIN_MODEL,
-    PREEMPTED,
-    Run,
-    scripted,
-    trainer,
-    wait_until,
-)
+from driver import ON_HOST, PLAIN_MODEL, Run, scripted
+from program import DEADLINE_SECONDS, FAILED, PREEMPTED, trainer, wait_until
 
 QUICK = ON_HOST | {"backend.kernels": False, "log.level": "debug"}
 CONSTANT_RATE = {"scheduler.name": "constant", "scheduler.steps": None}

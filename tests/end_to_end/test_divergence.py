@@ -3,7 +3,8 @@
 import signal
 
 import pytest
-from driver import FAILED, ON_HOST, PREEMPTED, Run, signal_at
+from driver import ON_HOST, Run, signal_at
+from program import FAILED, PREEMPTED
 
 GUARD = {"run.on_divergence": "rollback"}
 USES = [

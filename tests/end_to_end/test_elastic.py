@@ -1,6 +1,5 @@
 """Workers die, freeze and come back, and the run goes on."""
 
-import json
 import os
 import signal
 import subprocess
@@ -9,24 +8,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from driver import (
+from driver import ENDLESS, ON_HOST, Run, disk_fault, doom, is_alive, signal_at
+from hosts import launchers, together, two_hosts
+from program import (
+    BUILD,
     DEADLINE_SECONDS,
-    ENDLESS,
     FAILED,
-    ON_HOST,
     PREEMPTED,
-    PROGRAM,
     REFUSED,
     REPOSITORY,
-    Run,
-    disk_fault,
-    doom,
-    is_alive,
-    signal_at,
+    json_from,
     trainer,
     wait_until,
 )
-from hosts import launchers, together, two_hosts
 
 sys.path.append(str(REPOSITORY / "bench"))
 import chaos
@@ -117,7 +111,7 @@ def test_p1_p9_p10_each_update_applies_once_and_each_step_has_one_line(run, calm
     [
         {"ckpt": "mdl-emergency", "checkpoint.local_dir": "ram"},
         ON_HOST,
-        {"backend.name": "linked", "plugin": PROGRAM.parents[1] / "tests/end_to_end/linked.so"},
+        {"backend.name": "linked", "plugin": BUILD / "tests/end_to_end/linked.so"},
     ],
 )
 def test_other_checkpointers_and_backends_go_on_too(run, calm, options):
@@ -227,7 +221,7 @@ def test_p2_a_frozen_leader_is_dropped_and_never_writes_again(run):
         await_workers(run, launcher, 3, after=1)
         assert not is_alive(frozen)
         assert f"rank 0 (process {frozen}) was silent" in stop(launcher)
-    for stored in json.loads(trainer("ckpt", "ls", "run", "--json", cwd=run.workspace).stdout):
+    for stored in json_from("ckpt", "ls", "run", cwd=run.workspace):
         trainer("ckpt", "verify", stored["path"], cwd=run.workspace)
 
 
@@ -324,5 +318,5 @@ def test_p5_a_run_that_waits_for_a_lost_host_saves_when_it_is_stopped(run):
 
 
 def test_a_sample_of_seeded_faults_leaves_no_hang_no_stray_and_no_damage(workspace):
-    job = chaos.harm(PROGRAM, workspace, len(chaos.Faults.KINDS), seed=1, more={})
-    assert any(event["source"] == "memory" for event in job.named("membership"))
+    job = chaos.harm(workspace, len(chaos.Faults.KINDS), seed=1, more={})
+    assert any(event["source"] == "memory" for event in job.events("membership"))

@@ -1,6 +1,5 @@
 """The local tier, on one host and on two launchers with a folder each."""
 
-import json
 import shutil
 import signal
 import socket
@@ -9,18 +8,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from driver import (
-    DEADLINE_SECONDS,
-    DONE,
-    FAILED,
-    PREEMPTED,
-    REFUSED,
-    Run,
-    disk_fault,
-    flip_a_byte,
-    signal_at,
-    trainer,
-)
+from driver import Run, disk_fault, flip_a_byte, signal_at
+from program import DEADLINE_SECONDS, DONE, FAILED, PREEMPTED, REFUSED, json_from, trainer
 
 TIERS = {
     "checkpoint.name": "emergency",
@@ -43,7 +32,7 @@ def kill_at(run, step, options=None):
 
 
 def listed(run):
-    return json.loads(trainer("ckpt", "ls", run.dir, "--json", cwd=run.workspace).stdout)
+    return json_from("ckpt", "ls", run.dir, cwd=run.workspace)
 
 
 def restores(run):

@@ -8,7 +8,8 @@ import struct
 import subprocess
 
 import pytest
-from driver import DEADLINE_SECONDS, ENDLESS, FAILED, PROBES, PROGRAM, REFUSED, wait_until
+from driver import ENDLESS, PROBES
+from program import DEADLINE_SECONDS, FAILED, PROGRAM, REFUSED, execute, wait_until
 
 FLOCK_CALL = {"x86_64": 73, "aarch64": 32}
 READERS = [
@@ -64,15 +65,8 @@ def test_a_read_only_run_without_locks_can_be_read(run, ckpt):
         "-",
     ]
     for command in READERS:
-        result = subprocess.run(
-            [*read_only, PROGRAM, *command],
-            cwd=run.workspace,
-            capture_output=True,
-            text=True,
-            timeout=DEADLINE_SECONDS,
-            preexec_fn=forbid_flock,
-        )
-        assert result.returncode == 0 and "warning" not in result.stderr, result.stderr
+        result = execute(*read_only, PROGRAM, *command, cwd=run.workspace, preexec_fn=forbid_flock)
+        assert "warning" not in result.stderr
 
 
 def test_without_locks_a_second_run_is_refused_and_a_killed_one_resumes(run):

@@ -4,7 +4,8 @@ import json
 import shutil
 
 import pytest
-from driver import ON_HOST, PLAIN_MODEL, PROBES, Run, refusal, trainer
+from driver import ON_HOST, PLAIN_MODEL, PROBES, Run, refusal
+from program import trainer
 
 GREEDY = "--temperature=0"
 LEARNS = {"run.steps": 250, "scheduler.steps": 250, "optimizer.lr": 0.01, "model.dropout": 0}

@@ -1,11 +1,10 @@
 """The drivers of `./dev gpu-check`, with the CPU standing in for a GPU."""
 
 import os
-import subprocess
 import sys
 
 import pytest
-from driver import DEADLINE_SECONDS, PROGRAM, REFUSED, REPOSITORY
+from program import BUILD, PROGRAM, REFUSED, REPOSITORY, execute, program_in
 
 # Runs the real program on the CPU. FAULT names a way in which a backend could be wrong.
 CUDA_ON_THE_CPU = f"""
@@ -36,18 +35,21 @@ with open(options["run.dir"] + "/metrics.jsonl", "w") as file:
 
 
 def script(path, source):
+    path.parent.mkdir(exist_ok=True)
     path.with_suffix(".py").write_text(source)
     path.write_text(f'#!/bin/sh\nexec "{sys.executable}" "$0.py" "$@"\n')
     path.chmod(0o755)
-    return path
 
 
 def call(*command, **env):
-    env = os.environ | {"PYTHONPATH": str(REPOSITORY / "bench")} | env
-    result = subprocess.run(
-        command, env=env, capture_output=True, text=True, timeout=DEADLINE_SECONDS
-    )
+    env["PYTHONPATH"] = f"{REPOSITORY}/tests/support:{REPOSITORY}/bench"
+    result = execute(*command, env=env, expect=None)
     return result.returncode, result.stdout + result.stderr
+
+
+def check(part, *arguments, build=BUILD, **env):
+    script = REPOSITORY / f"tests/gpu/{part}.py"
+    return call(sys.executable, script, *arguments, TRAINER_BUILD=str(build), **env)
 
 
 @pytest.mark.parametrize("part", ["", "build", "test", "features", "resume", "mesh", "bench"])
@@ -71,14 +73,9 @@ def test_each_part_refuses_without_a_gpu(tmp_path, part):
     ],
 )
 def test_resume_tells_a_sound_backend_from_faulty_ones(tmp_path, fault, verdict):
-    status, text = call(
-        sys.executable,
-        REPOSITORY / "tests/gpu/resume.py",
-        f"--program={script(tmp_path / 'trainer', CUDA_ON_THE_CPU)}",
-        *["--models=llama", "--dtypes=fp32", "--steps=40", "--set=data.sequence_length=16"],
-        "--set=run.threads=1",
-        FAULT=fault,
-    )
+    script(program_in(tmp_path), CUDA_ON_THE_CPU)
+    flags = ["--models=llama", "--dtypes=fp32", "--steps=40", "--set=data.sequence_length=16"]
+    status, text = check("resume", *flags, "--set=run.threads=1", build=tmp_path, FAULT=fault)
     assert f"llama fp32: {verdict}" in text
     assert status == bool(fault)
 
@@ -92,9 +89,8 @@ import os, sys
 fault = ["--optimizer.clip_norm={clip_norm}"] * (os.environ["WORLD_SIZE"] != "1")
 os.execv({str(PROGRAM)!r}, ["trainer", *sys.argv[1:], "--backend=cpu", *fault])
 """
-    program = script(tmp_path / "trainer", source)
-    mesh = [sys.executable, REPOSITORY / "tests/gpu/mesh.py", f"--program={program}", "--gpus=2"]
-    status, text = call(*mesh, "llama/fp32/fsdp=2")
+    script(program_in(tmp_path), source)
+    status, text = check("mesh", "--gpus=2", "llama/fp32/fsdp=2", build=tmp_path)
     assert f"llama/fp32/fsdp=2: {verdict}" in text
     assert status == (verdict != "pass")
 
@@ -103,10 +99,8 @@ os.execv({str(PROGRAM)!r}, ["trainer", *sys.argv[1:], "--backend=cpu", *fault])
     ("clip_norm", "verdict"), [(1, "pass"), (1e-6, "FAIL: the losses of the fp32")]
 )
 def test_features_tells_a_sound_backend_from_a_faulty_one(clip_norm, verdict):
-    features = [sys.executable, REPOSITORY / "tests/gpu/features.py", f"--program={PROGRAM}"]
-    status, text = call(
-        *features, "--set=backend=cpu", f"--set=optimizer.clip_norm={clip_norm}", "packing"
-    )
+    flags = ["--set=backend=cpu", f"--set=optimizer.clip_norm={clip_norm}"]
+    status, text = check("features", *flags, "packing")
     assert f"packing: {verdict}" in text
     assert status == (verdict != "pass")
 
@@ -123,13 +117,9 @@ def test_features_tells_a_sound_backend_from_a_faulty_one(clip_norm, verdict):
 def test_bench_holds_each_figure_to_its_floor(tmp_path, peer_speed, peer_gib, exact_seconds, miss):
     peer = tmp_path / "peer.py"
     peer.write_text(f"print('1.5 ms {peer_speed} tok/s peak 1.0 GiB reserved {peer_gib} GiB')")
-    status, text = call(
-        sys.executable,
-        REPOSITORY / "tests/gpu/speed.py",
-        f"--program={script(tmp_path / 'trainer', TIMED_TRAINER)}",
-        *["gpt2", f"--peer={peer}"],
-        EXACT_SECONDS=str(exact_seconds),
-    )
+    script(program_in(tmp_path), TIMED_TRAINER)
+    exact = str(exact_seconds)
+    status, text = check("speed", "gpt2", f"--peer={peer}", build=tmp_path, EXACT_SECONDS=exact)
     assert "trainer, 32 x 1024: 327,680 tokens/s, 13.00 GiB reserved" in text
     misses = [line for line in text.splitlines() if "MISS" in line]
     assert misses == ([f"bench: gpt2: {miss}: MISS"] if miss else [])

@@ -5,18 +5,9 @@ import signal
 import sys
 
 import pytest
-from driver import (
-    DONE,
-    ENDLESS,
-    FAILED,
-    PREEMPTED,
-    REFUSED,
-    REPOSITORY,
-    Run,
-    signal_at,
-    wait_until,
-)
+from driver import ENDLESS, Run, signal_at
 from hosts import errors_of, launchers, listening_addresses, private_sockets, together, two_hosts
+from program import DONE, FAILED, PREEMPTED, REFUSED, REPOSITORY, wait_until
 
 MESH = {"mesh.fsdp": 2}
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--no-python"]

@@ -5,7 +5,8 @@ import tarfile
 import tomllib
 
 import pytest
-from driver import DONE, FAILED, REPOSITORY, Run, make_text, refusal, trainer
+from driver import Run, make_text, refusal
+from program import DONE, FAILED, REPOSITORY, events, trainer
 
 GOLDEN = REPOSITORY / "tests/fixtures/maxtext"
 TINY = {
@@ -68,8 +69,7 @@ class Job:
     def train(self, *options):
         """The steps of the last import."""
         trainer("job.toml", "--run.threads=1", *options, cwd=self.workspace)
-        lines = (self.workspace / "out/r/trainer/metrics.jsonl").read_text().splitlines()
-        return [event for event in map(json.loads, lines) if event["event"] == "step"]
+        return events(self.workspace / "out/r/trainer", "step")
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ import json
 import tomllib
 
 import pytest
-from driver import REPOSITORY, Run, refusal, trainer
+from driver import Run, refusal
+from program import REPOSITORY, trainer
 
 MODEL = {
     "hidden_size": 16,

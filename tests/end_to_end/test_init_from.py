@@ -5,7 +5,8 @@ import shutil
 import signal
 
 import pytest
-from driver import SMALL_JOB, Run, disk_fault, flip_a_byte, trainer
+from driver import SMALL_JOB, Run, disk_fault, flip_a_byte
+from program import json_from, trainer
 
 INHERITED = {key: None for key in SMALL_JOB if key.startswith("model.")} | {"optimizer.lr": 1e-3}
 
@@ -43,7 +44,7 @@ def test_options_of_the_model_that_loading_makes_idle_get_a_warning(run):
 def test_the_default_row_stops_at_1024_tokens(run):
     Run(run.workspace, "base", {"model.max_positions": 2048, "run.steps": 1}).train()
     flags = run.arguments({"run.init_from": "base", "data.sequence_length": None})
-    config = json.loads(trainer("config", *flags, "--json", cwd=run.workspace).stdout)
+    config = json_from("config", *flags, cwd=run.workspace)
     assert (config["model"]["max_positions"], config["data"]["sequence_length"]) == (2048, 1024)
 
 

@@ -1,12 +1,12 @@
 """What `ckpt convert` leaves when it is stopped or killed."""
 
-import os
 import signal
 import subprocess
 from contextlib import contextmanager
 
 import pytest
-from driver import DEADLINE_SECONDS, PROGRAM, REFUSED, disk_fault, snapshot, trainer, wait_until
+from driver import disk_fault, snapshot
+from program import DEADLINE_SECONDS, PROGRAM, REFUSED, started, trainer, wait_until
 
 # The disk fault holds up the writes below this folder.
 OUT = "new folder"
@@ -31,13 +31,10 @@ def held_conversion(workspace, source, target, under=()):
     release = workspace.parent / "release"
     locks = 1 if target == "hf" else 2
     command = [*under, PROGRAM, *arguments(source, target)]
-    env = os.environ | disk_fault(release, OUT, after=locks + 3)
-    with subprocess.Popen(command, cwd=workspace, env=env, stdout=subprocess.DEVNULL) as process:
-        try:
-            wait_until(lambda: any(f.suffix != ".lock" for f in files_in(workspace)), process)
-            yield process, release
-        finally:
-            process.kill()
+    env = disk_fault(release, OUT, after=locks + 3)
+    with started(*command, cwd=workspace, env=env, stdout=subprocess.DEVNULL) as process:
+        wait_until(lambda: any(f.suffix != ".lock" for f in files_in(workspace)), process)
+        yield process, release
 
 
 @each_format

@@ -1,19 +1,10 @@
 """The best step and those asked for by number are saved and kept, whatever else happens."""
 
-import json
 import signal
 
 import pytest
-from driver import (
-    PREEMPTED,
-    Run,
-    disk_fault,
-    make_text,
-    refusal,
-    signal_at,
-    trainer,
-    wait_until,
-)
+from driver import Run, disk_fault, make_text, refusal, signal_at
+from program import PREEMPTED, json_from, wait_until
 
 # Ten steps make an epoch, and the validation loss soon turns upwards.
 OVERFIT = {
@@ -43,7 +34,7 @@ def best_step(run, field="loss", best=min):
 
 
 def step_of(name, cwd):
-    return json.loads(trainer("ckpt", "show", name, "--json", cwd=cwd).stdout)["step"]
+    return json_from("ckpt", "show", name, cwd=cwd)["step"]
 
 
 @pytest.mark.parametrize("more", [{}, {"ckpt": "mdl"}, {"workers": 2}])

@@ -4,17 +4,8 @@ import shutil
 import signal
 
 import pytest
-from driver import (
-    ENDLESS,
-    FAILED,
-    PREEMPTED,
-    Run,
-    make_text,
-    refusal,
-    signal_at,
-    trainer,
-    wait_until,
-)
+from driver import ENDLESS, Run, make_text, refusal, signal_at
+from program import FAILED, PREEMPTED, trainer, wait_until
 
 JOB = """
 run = { steps = 4, threads = 1 }

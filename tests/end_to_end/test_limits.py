@@ -5,7 +5,8 @@ import shutil
 import struct
 
 import pytest
-from driver import FAILED, REFUSED, measures_memory, trainer
+from driver import measures_memory
+from program import FAILED, REFUSED, trainer
 
 MIB = 1 << 20
 CAP = 2048 * MIB

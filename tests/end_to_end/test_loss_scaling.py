@@ -4,7 +4,8 @@ import math
 from itertools import pairwise
 
 import pytest
-from driver import FAILED, ON_HOST, PLAIN_MODEL, Run, read_tensors
+from driver import ON_HOST, PLAIN_MODEL, Run, read_tensors
+from program import FAILED
 
 FP16 = {"precision.dtype": "fp16"}
 backends = pytest.mark.parametrize(

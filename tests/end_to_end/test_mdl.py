@@ -1,18 +1,18 @@
 """Runs that save .mdl files, and move between the two formats."""
 
-import json
 import shutil
 import signal
 from pathlib import Path
 
 import pytest
-from driver import FAILED, PREEMPTED, Run, flip_a_byte, signal_at, trainer
+from driver import Run, flip_a_byte, signal_at
+from program import FAILED, PREEMPTED, json_from
 
 NO_SIGNAL = {"transform.saboteur.signal_at": []}
 
 
 def ckpt(run, *arguments):
-    return json.loads(trainer("ckpt", *arguments, "--json", cwd=run.workspace).stdout)
+    return json_from("ckpt", *arguments, cwd=run.workspace)
 
 
 @pytest.mark.parametrize(("first", "second"), [("orbax", "mdl"), ("mdl", "orbax")])

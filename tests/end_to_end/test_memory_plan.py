@@ -1,12 +1,10 @@
 """What a run will need, before it takes any."""
 
-import json
-import os
 import resource
-import subprocess
 
 import pytest
-from driver import PROGRAM, REFUSED, Run, measures_memory, trainer
+from driver import Run, measures_memory
+from program import PROGRAM, REFUSED, json_from, measure, trainer
 
 LLAMA_8B = ["--model.arch=llama", "--model.layers=32", "--model.width=4096", "--model.heads=32"]
 LLAMA_8B += ["--model.kv_heads=8", "--model.mlp_width=14336", "--model.vocab_size=128256"]
@@ -15,19 +13,16 @@ PARAMETERS = 8_030_261_248
 
 
 def planned(workspace, *flags):
-    checked = trainer("check", "--memory", "--json", *LLAMA_8B, *flags, cwd=workspace, expect=None)
-    return json.loads(checked.stdout)
+    return json_from("check", "--memory", *LLAMA_8B, *flags, cwd=workspace, expect=None)
 
 
 @measures_memory
 def test_the_plan_is_near_the_measured_peak(workspace):
     flags = ["--model.preset=small", "--data.train=synthetic", "--run.steps=2", "--run.dir=run"]
-    process = subprocess.Popen([PROGRAM, *flags], cwd=workspace)
-    _, process.returncode, usage = os.wait4(process.pid, 0)
-    assert process.returncode == 0
+    peak = measure(PROGRAM, *flags, cwd=workspace).peak_bytes
     memory = Run(workspace).last("memory")
-    assert memory["planned_bytes"] == pytest.approx(1024 * usage.ru_maxrss, rel=0.15)
-    assert memory["peak_resident_bytes"] == pytest.approx(1024 * usage.ru_maxrss, rel=0.05)
+    assert memory["planned_bytes"] == pytest.approx(peak, rel=0.15)
+    assert memory["peak_resident_bytes"] == pytest.approx(peak, rel=0.05)
 
 
 def test_any_mesh_is_planned_without_its_workers(workspace):

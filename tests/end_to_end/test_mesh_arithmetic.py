@@ -4,8 +4,9 @@ import shutil
 from itertools import combinations
 
 import pytest
-from driver import FAILED, ON_HOST, PLAIN_MODEL, Run, scripted
+from driver import ON_HOST, PLAIN_MODEL, Run, scripted
 from meshes import AXES, JOB, MODELS, assert_close, mesh, name_of, trained
+from program import FAILED
 
 MESHES = [dict.fromkeys(axes, 2) for count in (1, 2) for axes in combinations(AXES, count)]
 

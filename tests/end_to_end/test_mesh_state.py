@@ -1,14 +1,14 @@
 """Checkpoints, memory and refusals on a mesh."""
 
-import json
 import os
 import re
 import shutil
 import tomllib
 
 import pytest
-from driver import PLAIN_MODEL, Run, measures_memory, refusal, scripted, trainer
+from driver import PLAIN_MODEL, Run, measures_memory, refusal, scripted
 from meshes import JOB, assert_close, mesh, name_of, trained
+from program import json_from, trainer
 
 
 @pytest.fixture(scope="module")
@@ -64,9 +64,8 @@ def test_a_mesh_reads_what_one_worker_wrote(workspace, alone, sizes):
     assert run.steps_of("restore") == [20]
     assert run.digest() == alone.digest()
 
-    flags = [f"--{key}={value}" for key, value in mesh(**sizes).items()]
-    flags += ["--mesh.sharding_tolerance=1"]
-    evaluation = json.loads(trainer("eval", run.dir, "--json", *flags, cwd=workspace).stdout)
+    flags = [mesh(**sizes), "--mesh.sharding_tolerance=1"]
+    evaluation = json_from("eval", run.dir, *flags, cwd=workspace)
     assert evaluation["loss"] == pytest.approx(alone.last("eval")["loss"], rel=1e-5)
     generate = ["generate", run.dir, "--prompt=the", "--tokens=20"]
     assert (

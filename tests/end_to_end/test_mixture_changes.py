@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from driver import Run, trainer
+from driver import Run
+from program import json_from
 
 EXAMPLES = 40
 MIXTURE = {"data.train": None, "data.mix.0.train": "a.jsonl", "data.mix.1.train": "b.jsonl"}
@@ -27,7 +28,7 @@ def sibling(run, name, options):
 
 
 def examples_of(*arguments, cwd):
-    rows = json.loads(trainer("data", "show", *arguments, "--json", cwd=cwd).stdout)
+    rows = json_from("data", "show", *arguments, cwd=cwd)
     return [bytes(row["tokens"][:3]).decode() for row in rows]
 
 

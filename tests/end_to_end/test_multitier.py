@@ -7,20 +7,9 @@ import signal
 from pathlib import Path
 
 import pytest
-from driver import (
-    DEADLINE_SECONDS,
-    DONE,
-    ENDLESS,
-    FAILED,
-    PREEMPTED,
-    Run,
-    disk_fault,
-    doom,
-    signal_at,
-    trainer,
-    wait_until,
-)
+from driver import ENDLESS, Run, disk_fault, doom, signal_at
 from hosts import launchers, together, two_hosts
+from program import DEADLINE_SECONDS, DONE, FAILED, PREEMPTED, trainer, wait_until
 
 TIERS = {"ckpt": "multitier", "checkpoint.local_dir": "ram", "checkpoint.local_every": 4}
 

@@ -6,8 +6,9 @@ import signal
 
 import numpy as np
 import pytest
-from driver import FAILED, ON_HOST, Run, disk_fault, make_text, signal_at
+from driver import ON_HOST, Run, disk_fault, make_text, signal_at
 from meshes import MODELS, mesh, name_of, trained
+from program import FAILED
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 

@@ -3,8 +3,9 @@
 import json
 
 import pytest
-from driver import ON_HOST, Run, read_tensors, trainer
+from driver import ON_HOST, Run, read_tensors
 from meshes import JOB, MODELS, assert_close, mesh, trained
+from program import trainer
 
 OPTIMIZERS = {
     "adadelta": {},

@@ -8,7 +8,8 @@ import time
 from contextlib import suppress
 
 import pytest
-from driver import DEADLINE_SECONDS, DONE, Run, disk_fault, trainer
+from driver import Run, disk_fault
+from program import DEADLINE_SECONDS, DONE, trainer
 
 FIELDS = {
     "start": "backend dtype workers threads parameters pids",

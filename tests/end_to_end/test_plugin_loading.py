@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from driver import BUILD, PROBES, Run, refusal, trainer, wait_until
+from driver import PROBES, Run, refusal
+from program import BUILD, trainer, wait_until
 
 INSTALLED = BUILD / "lib/trainer/plugins"
 

@@ -4,7 +4,8 @@ import json
 import shutil
 
 import pytest
-from driver import Run, make_text, scripted, trainer
+from driver import Run, make_text, scripted
+from program import trainer
 
 
 @pytest.mark.parametrize("stop", [14, 10])

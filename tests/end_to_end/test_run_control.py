@@ -4,19 +4,9 @@ import json
 import signal
 
 import pytest
-from driver import (
-    FAILED,
-    ON_HOST,
-    PLAIN_MODEL,
-    PREEMPTED,
-    Run,
-    refusal,
-    scripted,
-    signal_at,
-    snapshot,
-    trainer,
-)
+from driver import ON_HOST, PLAIN_MODEL, Run, refusal, scripted, signal_at, snapshot
 from meshes import assert_close, mesh, trained
+from program import FAILED, PREEMPTED, json_from, trainer
 
 NO_END = {"run.steps": None}
 RAMP = {"data.rampup.start": 1, "data.rampup.increment": 1, "data.rampup.rows": 18, "run.steps": 14}
@@ -87,7 +77,7 @@ def test_a_target_ends_the_run_with_a_checkpoint_and_for_good(run, workers):
 
 def test_eval_all_gives_each_checkpoint_its_own_result(run):
     run.train({"eval.every": 10, "checkpoint.every": 10})
-    results = json.loads(trainer("eval", "run", "--all", "--json", cwd=run.workspace).stdout)
+    results = json_from("eval", "run", "--all", cwd=run.workspace)
     assert [one["step"] for one in results] == [10, 20, 30]
     assert [one["loss"] for one in results] == pytest.approx(
         [one["loss"] for one in run.events("eval")], rel=1e-6

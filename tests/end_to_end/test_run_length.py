@@ -6,7 +6,8 @@ from collections import Counter
 from itertools import pairwise
 
 import pytest
-from driver import ON_HOST, PREEMPTED, Run, signal_at, trainer
+from driver import ON_HOST, Run, signal_at
+from program import PREEMPTED, trainer
 
 
 @pytest.fixture

@@ -7,17 +7,8 @@ import shutil
 import signal
 
 import pytest
-from driver import (
-    DEADLINE_SECONDS,
-    DONE,
-    FAILED,
-    REFUSED,
-    Run,
-    disk_fault,
-    flip_a_byte,
-    trainer,
-    wait_until,
-)
+from driver import Run, disk_fault, flip_a_byte
+from program import DEADLINE_SECONDS, DONE, FAILED, REFUSED, trainer, wait_until
 
 
 @pytest.fixture(scope="module", params=["orbax", "mdl"])

@@ -8,18 +8,8 @@ import subprocess
 import time
 
 import pytest
-from driver import (
-    DEADLINE_SECONDS,
-    DONE,
-    ENDLESS,
-    FAILED,
-    PREEMPTED,
-    Run,
-    disk_fault,
-    scripted,
-    signal_at,
-    wait_until,
-)
+from driver import ENDLESS, Run, disk_fault, scripted, signal_at
+from program import DEADLINE_SECONDS, DONE, FAILED, PREEMPTED, wait_until
 
 
 @pytest.mark.parametrize("seed", [1, 2])

@@ -11,8 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from driver import DEADLINE_SECONDS, DONE, ENDLESS, FAILED, PREEMPTED, REFUSED, Run, wait_until
+from driver import ENDLESS, Run
 from hosts import errors_of, launchers, listening_ports, private_sockets, together, two_hosts
+from program import DEADLINE_SECONDS, DONE, FAILED, PREEMPTED, REFUSED, wait_until
 
 SECRET = "a secret of more than 32 characters"
 OTHER_SECRET = {"TRAINER_SECRET": "another secret of more than 32 characters"}

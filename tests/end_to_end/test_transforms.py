@@ -5,8 +5,9 @@ import shutil
 import tarfile
 
 import pytest
-from driver import ON_HOST, REPOSITORY, Run, doom, read_tensors, refusal, trainer
+from driver import ON_HOST, Run, doom, read_tensors, refusal
 from meshes import MODELS, assert_close, mesh, name_of, trained
+from program import REPOSITORY, as_flags, json_from, trainer
 
 
 def entry(name, **options):
@@ -33,7 +34,7 @@ def stored(workspace, checkpoint):
 
 
 def evaluated(workspace, checkpoint, *flags):
-    return json.loads(trainer("eval", checkpoint, "--json", *flags, cwd=workspace).stdout)["loss"]
+    return json_from("eval", checkpoint, *flags, cwd=workspace)["loss"]
 
 
 @pytest.mark.parametrize("name", EACH)
@@ -269,7 +270,7 @@ def test_adapters_merge_into_any_format(workspace):
 
 
 def test_compression_applies_to_a_checkpoint_that_was_trained_without(workspace, straight):
-    flags = [f"--{key}={value}" for key, value in COMPRESSION.items()]
+    flags = as_flags(COMPRESSION)
     exact, rounded = evaluated(workspace, straight.dir), evaluated(workspace, straight.dir, *flags)
     assert exact != rounded == pytest.approx(exact, rel=0.01)
 

@@ -4,7 +4,8 @@ import json
 import re
 
 import pytest
-from driver import refusal, trainer
+from driver import refusal
+from program import trainer
 
 URL = "s3://bucket/run"
 

@@ -9,22 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from driver import (
-    DEADLINE_SECONDS,
-    DONE,
-    ENDLESS,
-    FAILED,
-    PREEMPTED,
-    REFUSED,
-    Run,
-    disk_fault,
-    is_alive,
-    refusal,
-    scripted,
-    signal_at,
-    wait_until,
-)
+from driver import ENDLESS, Run, disk_fault, is_alive, refusal, scripted, signal_at
 from hosts import listening_addresses
+from program import DEADLINE_SECONDS, DONE, FAILED, PREEMPTED, REFUSED, wait_until
 
 TWO = {"workers": 2, "mesh.fsdp": 2}
 

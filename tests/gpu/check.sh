@@ -6,7 +6,7 @@ root=$(realpath "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/../..")
 readonly root
 readonly gathered=$root/.gathered
 readonly memcheck_seconds=240
-export PYTHONPATH=$root/bench${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1
+export PYTHONPATH=$root/tests/support:$root/bench${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1
 
 usage() {
   cat <<'END'
@@ -112,31 +112,23 @@ run_test() {
   "$build/tests/bin/test_cuda" "$@" && run_memcheck "$build/tests/bin/test_cuda" "$@"
 }
 
-run_features() {
-  python3 "$root/tests/gpu/features.py" --program="$build/bin/trainer" "$@"
-}
-
-run_resume() {
-  python3 "$root/tests/gpu/resume.py" --program="$build/bin/trainer" "$@"
+# run_python SCRIPT ARGUMENT...
+run_python() {
+  TRAINER_BUILD=$build python3 "$root/tests/gpu/$1.py" "${@:2}"
 }
 
 run_mesh() {
-  python3 "$root/tests/gpu/mesh.py" --program="$build/bin/trainer" \
-    --gpus="$(nvidia-smi --list-gpus | wc -l)" "$@"
-}
-
-run_bench() {
-  python3 "$root/tests/gpu/speed.py" --program="$build/bin/trainer" "$@"
+  run_python mesh --gpus="$(nvidia-smi --list-gpus | wc -l)" "$@"
 }
 
 # Time on a GPU is scarce, so a part that fails does not keep the others from running.
 run_all() {
   local failed=()
   run_test || failed+=(test)
-  run_features || failed+=(features)
-  run_resume || failed+=(resume)
+  run_python features || failed+=(features)
+  run_python resume || failed+=(resume)
   run_mesh || failed+=(mesh)
-  (need_peer && run_bench) || failed+=(bench)
+  (need_peer && run_python speed) || failed+=(bench)
   if ((${#failed[@]} > 0)); then
     say "FAILED: ${failed[*]}"
     exit 1
@@ -160,15 +152,10 @@ case ${1:-} in
     build_targets test_cuda
     run_test "${@:2}"
     ;;
-  features)
+  features | resume)
     need_gpu
     build_targets trainer
-    run_features "${@:2}"
-    ;;
-  resume)
-    need_gpu
-    build_targets trainer
-    run_resume "${@:2}"
+    run_python "$@"
     ;;
   mesh)
     need_gpu
@@ -179,7 +166,7 @@ case ${1:-} in
     need_gpu
     need_peer
     build_targets trainer
-    run_bench "${@:2}"
+    run_python speed "${@:2}"
     ;;
   help | -h | --help) usage ;;
   *)

@@ -1,25 +1,12 @@
 """Trains with each feature on the GPU, and checks it against the reference backend on the host."""
 
 import json
-import subprocess
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from fallbacks import fallbacks
-from runs import (
-    DEADLINE_SECONDS,
-    JOB,
-    MODELS,
-    CheckError,
-    Options,
-    Run,
-    backend_options,
-    command_for,
-    compare_losses,
-    judge,
-    parser_for,
-)
+from program import BUILD, DEADLINE_SECONDS, Options, trainer
+from runs import JOB, MODELS, CheckError, Run, backend_options, forbid_fallbacks, judge, parser_for
 
 STEPS = 12
 TOLERANCES = {"fp32": 1e-4, "bf16": 1e-3}
@@ -81,43 +68,40 @@ FEATURES: dict[str, Options] = {
 }
 
 
-def output_of(command: list[str], seconds: int = DEADLINE_SECONDS) -> str:
-    try:
-        result = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=seconds
-        )
-    except subprocess.TimeoutExpired:
-        raise CheckError(f"{command[1]} hung") from None
-    if result.returncode != 0 or fallbacks(result.stderr):
-        raise CheckError(f"status {result.returncode}:\n{result.stdout}{result.stderr}")
+def output_of(*arguments: object, seconds: int = DEADLINE_SECONDS) -> str:
+    result = trainer(*arguments, errors="replace", seconds=seconds)
+    forbid_fallbacks(f"trainer {arguments[0]}", result.stderr)
     return result.stdout
 
 
-def check_training(feature: Options, program: Path, backend: Options, folder: Path) -> str:
+def check_training(feature: Options, backend: Options, folder: Path) -> str:
     job = FEATURE_JOB | feature
-    Run(command_for(program, job | REFERENCE), folder / "reference").start()
+    reference = Run(folder / "reference")
+    reference.start(job | REFERENCE)
     findings = []
     for dtype, tolerance in TOLERANCES.items():
         # In two halves, so that the feature's state leaves the GPU and comes back.
         for steps in (STEPS // 2, STEPS):
-            options = job | backend | {"precision.dtype": dtype, "run.steps": steps}
-            Run(command_for(program, options), folder / dtype).start()
-        error = compare_losses(folder / dtype, folder / "reference", tolerance)
+            Run(folder / dtype).start(
+                job | backend | {"precision.dtype": dtype, "run.steps": steps}
+            )
+        error = Run(folder / dtype).compare_losses(reference, tolerance)
         findings.append(f"{error:.1e} in {dtype}")
     return f"the losses are within {' and '.join(findings)}"
 
 
-def check_generation(program: Path, backend: Options, folder: Path) -> str:
+def check_generation(backend: Options, folder: Path) -> str:
     text = folder / "squares.txt"
     text.write_text("".join(f"The square of {n} is {n * n}.\n" for n in range(2000)))
     job = FEATURE_JOB | backend | {"run.steps": 300, "scheduler.steps": 300, "data.train": text}
-    Run(command_for(program, job), folder / "run").start()
+    Run(folder / "run").start(job)
     backend = {key: value for key, value in backend.items() if key.startswith("backend")}
 
     def generate(options: Options) -> list[int]:
         # More tokens than a row has, so that the cache is filled anew too.
-        _, *flags = command_for(program, options | {"tokens": 150, "prompt": "The squ"})
-        printed = output_of([str(program), "generate", str(folder / "run"), "--json", *flags])
+        printed = output_of(
+            "generate", folder / "run", "--json", "--tokens=150", "--prompt=The squ", options
+        )
         return list(json.loads(printed)["ids"])
 
     expected = generate(REFERENCE)
@@ -128,14 +112,12 @@ def check_generation(program: Path, backend: Options, folder: Path) -> str:
     return f"the {len(expected)} sampled tokens are the reference's"
 
 
-def check_kit(program: Path, _backend: Options, _folder: Path) -> str:
-    plugin = program.parents[1] / "lib/trainer/plugins/cuda.so"
-    return output_of(
-        [str(program), "plugins", "test", str(plugin)], 4 * DEADLINE_SECONDS
-    ).splitlines()[-1]
+def check_kit(_backend: Options, _folder: Path) -> str:
+    plugin = BUILD / "lib/trainer/plugins/cuda.so"
+    return output_of("plugins", "test", plugin, seconds=4 * DEADLINE_SECONDS).splitlines()[-1]
 
 
-CASES: dict[str, Callable[[Path, Options, Path], str]] = {
+CASES: dict[str, Callable[[Options, Path], str]] = {
     "kit": check_kit,
     "generate": check_generation,
     **{name: partial(check_training, feature) for name, feature in FEATURES.items()},
@@ -151,7 +133,7 @@ def main() -> None:
     backend = backend_options(arguments)
 
     def check(case: str, folder: Path) -> str:
-        return CASES[case](arguments.program, backend, folder)
+        return CASES[case](backend, folder)
 
     judge("features", arguments.cases or CASES, check, arguments.at_once)
 

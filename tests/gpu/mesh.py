@@ -1,27 +1,14 @@
 """Trains on meshes of GPU workers, and checks that they give the losses of one worker."""
 
 import math
-import os
 import socket
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from fallbacks import fallbacks
-from runs import (
-    DEADLINE_SECONDS,
-    JOB,
-    MODELS,
-    CheckError,
-    Options,
-    backend_options,
-    command_for,
-    compare_losses,
-    judge,
-    parser_for,
-)
+from program import DEADLINE_SECONDS, Options
+from runs import JOB, MODELS, CheckError, Run, backend_options, judge, parser_for
 
 STEPS = 20
 TOLERANCES = {"fp32": 1e-4, "bf16": 5e-3, "fp16": 5e-3}
@@ -55,12 +42,10 @@ def free_port() -> int:
 
 @dataclass(frozen=True)
 class Machine:
-    program: Path
     settings: Options
     gpus: int
 
     def train(self, options: Options, workers: int, folder: Path) -> None:
-        command = command_for(self.program, self.settings | options)
         meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
         meeting |= {"WORLD_SIZE": workers, "LOCAL_WORLD_SIZE": workers}
 
@@ -70,18 +55,10 @@ class Machine:
                 # NCCL lets workers share a GPU if it takes them to be on different hosts.
                 variables["NCCL_HOSTID"] = f"worker-{rank}"
             try:
-                result = subprocess.run(
-                    [*command, f"--run.dir={folder}"],
-                    env=os.environ | {name: str(value) for name, value in variables.items()},
-                    capture_output=True,
-                    text=True,
-                    errors="replace",
-                    timeout=DEADLINE_SECONDS,
-                )
-            except subprocess.TimeoutExpired:
-                return f"rank {rank} hung\n"
-            if result.returncode != 0 or fallbacks(result.stderr):
-                return f"rank {rank} ended with status {result.returncode}:\n{result.stderr}"
+                env = {name: str(value) for name, value in variables.items()}
+                Run(folder).start(self.settings | options, env)
+            except CheckError as error:
+                return f"rank {rank} of {error}\n"
             return ""
 
         with ThreadPoolExecutor(workers) as pool:
@@ -99,7 +76,7 @@ def check(machine: Machine, case: str, folder: Path) -> str:
         machine.train(
             job | sizes | {"run.steps": steps}, math.prod(sizes.values()), folder / "mesh"
         )
-    error = compare_losses(folder / "mesh", folder / "alone", TOLERANCES[dtype])
+    error = Run(folder / "mesh").compare_losses(Run(folder / "alone"), TOLERANCES[dtype])
     return f"the losses are within {error:.1e} of one worker's"
 
 
@@ -108,7 +85,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=CASES, metavar="MODEL/DTYPE/AXIS=N,...")
     parser.add_argument("--gpus", type=int, required=True)
     arguments = parser.parse_args()
-    machine = Machine(arguments.program, backend_options(arguments), arguments.gpus)
+    machine = Machine(backend_options(arguments), arguments.gpus)
     judge("mesh", arguments.cases, partial(check, machine), arguments.at_once)
 
 

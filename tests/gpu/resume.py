@@ -4,31 +4,32 @@ import argparse
 import random
 from pathlib import Path
 
-from runs import JOB, MODELS, CheckError, Run, command_for, judge, parser_for
+from program import Options
+from runs import JOB, MODELS, CheckError, Run, judge, parser_for
 
 KILLS = 3
 SAVES = 20
 
 
-def check(command: list[str], folder: Path, kill_steps: list[int], graphs: bool) -> str:
-    straight = Run(command, folder / "straight")
-    straight.start()
+def check(job: Options, folder: Path, kill_steps: list[int], graphs: bool) -> str:
+    straight = Run(folder / "straight")
+    straight.start(job)
     first, *_, last = straight.losses().values()
     if not last < 0.9 * first:  # Equal bits prove little of a model that does not learn.
         raise CheckError(f"the loss only went from {first:.3f} to {last:.3f}")
 
-    killed = Run(command, folder / "killed")
+    killed = Run(folder / "killed")
     for step in kill_steps:
-        killed.kill_at(step)
-    killed.start()
-    restored = [event["step"] for event in killed.events("restore")]
+        killed.kill_at(job, step)
+    killed.start(job)
+    restored = killed.steps_of("restore")
     if not any(0 < step < max(straight.losses()) for step in restored):
         raise CheckError("no start resumed from the middle of the run")
     killed.must_equal(straight)
 
     if graphs:
-        ungraphed = Run([*command, "--backend.graphs=false"], folder / "ungraphed")
-        ungraphed.start()
+        ungraphed = Run(folder / "ungraphed")
+        ungraphed.start(job | {"backend.graphs": False})
         ungraphed.must_equal(straight)
     return f"loss {first:.3f} to {last:.3f}, resumed from steps {restored}"
 
@@ -61,13 +62,11 @@ def main() -> None:
 
     def check_case(case: str, folder: Path) -> str:
         model, dtype = case.split()
-        options = common | MODELS[model] | {"precision.dtype": dtype}
-        command = command_for(arguments.program, options)
-        command += [f"--{setting}" for setting in arguments.set]
+        job = common | MODELS[model] | {"precision.dtype": dtype} | dict(arguments.set)
         generator = random.Random(f"{arguments.seed} {case}")
         # After a save has been committed, and early enough to land before the end.
         kill_steps = sorted(generator.sample(range(steps // 5, steps * 3 // 4), KILLS))
-        return check(command, folder, kill_steps, graphs=on_gpu)
+        return check(job, folder, kill_steps, graphs=on_gpu)
 
     cases = [f"{model} {dtype}" for model in arguments.models for dtype in arguments.dtypes]
     judge("resume", cases, check_case, arguments.at_once)

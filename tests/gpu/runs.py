@@ -1,38 +1,35 @@
 """What the parts share: two small models, a run of the program, and judging cases."""
 
 import argparse
-import json
-import signal
-import subprocess
+import re
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from subprocess import TimeoutExpired
+from typing import NoReturn
 
-from fallbacks import fallbacks
+from program import PROGRAM, REPOSITORY, CommandError, Options, RunFolder, started, wait_until
+from run import add_overrides
 
-Options = dict[str, object]
-
-ROOT = Path(__file__).resolve().parents[2]
 # Only so that a hang ends; nothing is timed.
 DEADLINE_SECONDS = 120
+# Where the backend left its fast path, which a run survives but a check must not.
+FALLBACK = re.compile(r"\bwarning: (.*(?:kernel|switched off|graph|captur).*)", re.IGNORECASE)
 
-JOB = {
+JOB: Options = {
     "model.layers": 2,
     "model.width": 128,
     "model.heads": 4,
     "model.vocab_size": 259,  # One that needs padding.
     "model.dropout": 0.1,
-    "data.train": ROOT / "docs/*.md",
+    "data.train": REPOSITORY / "docs/*.md",
     "data.batch_size": 8,
     "data.sequence_length": 512,  # Attention's sums can vary only with several blocks of keys.
     "eval.batches": 2,
 }
-MODELS = {
+MODELS: dict[str, Options] = {
     "gpt2": {"model.arch": "gpt2", "data.micro_batch_size": 8},
     "llama": {"model.arch": "llama", "model.kv_heads": 2, "data.micro_batch_size": 4},
 }
@@ -42,47 +39,39 @@ class CheckError(Exception):
     pass
 
 
-@dataclass(frozen=True)
-class Run:
-    command: list[str]
-    folder: Path
+def forbid_fallbacks(who: str, log: str) -> None:
+    if warnings := dict.fromkeys(FALLBACK.findall(log)):
+        raise CheckError(f"{who} warned: {'; '.join(warnings)}")
 
-    def events(self, name: str) -> list[dict[str, Any]]:
-        file = self.folder / "metrics.jsonl"
-        whole_lines = file.read_bytes().split(b"\n")[:-1] if file.exists() else []
-        return [event for event in map(json.loads, whole_lines) if event["event"] == name]
 
-    def start(self, kill_when: Callable[[], bool] | None = None) -> None:
+class Run(RunFolder):
+    def start(
+        self, job: Options, env: dict[str, str] | None = None, kill_when: Callable[[], bool] = bool
+    ) -> None:
+        who, command = f"the {self.dir.name} run", [PROGRAM, job, {"run.dir": self.dir}]
         with tempfile.TemporaryFile("w+", errors="replace") as output:
-            command = [*self.command, f"--run.dir={self.folder}"]
-            process = subprocess.Popen(command, stdout=output, stderr=output)
-            deadline = time.monotonic() + DEADLINE_SECONDS
-            hung = False
-            try:
-                while process.poll() is None and not hung and not (kill_when and kill_when()):
-                    time.sleep(0.002)
-                    hung = time.monotonic() > deadline
-            finally:
-                process.kill()
-                status = process.wait()
+            ending = None
+            with started(*command, env=env, stdout=output, stderr=output) as process:
+                try:
+                    wait_until(
+                        lambda: process.poll() is not None or kill_when(), None, DEADLINE_SECONDS
+                    )
+                except CommandError:
+                    ending = "hung"
+                if process.returncode:
+                    ending = f"ended with status {process.returncode}"
             output.seek(0)
             log = output.read()
-        if hung:
-            raise CheckError(f"the {self.folder.name} run hung:\n{log}")
-        if status != 0 and not (kill_when and status == -signal.SIGKILL):
-            raise CheckError(f"the {self.folder.name} run ended with status {status}:\n{log}")
-        if warnings := fallbacks(log):
-            raise CheckError(f"the {self.folder.name} run warned: {'; '.join(warnings)}")
+        if ending:
+            raise CheckError(f"{who} {ending}:\n{log}")
+        forbid_fallbacks(who, log)
 
-    def kill_at(self, step: int) -> None:
+    def kill_at(self, job: Options, step: int) -> None:
         earlier = len(self.events("step"))
-        self.start(lambda: any(each["step"] >= step for each in self.events("step")[earlier:]))
+        self.start(job, kill_when=lambda: any(at >= step for at in self.steps_of("step")[earlier:]))
 
     def losses(self) -> dict[int, float]:
         return {event["step"]: float(event["loss"]) for event in self.events("step")}
-
-    def digest(self) -> str:
-        return str(self.events("done")[-1]["state_digest"])
 
     def must_equal(self, straight: "Run") -> None:
         if self.digest() == straight.digest():
@@ -90,41 +79,29 @@ class Run:
         ours, theirs = self.losses(), straight.losses()
         first = next((step for step in theirs if ours.get(step) != theirs[step]), None)
         raise CheckError(
-            f"the {self.folder.name} run ended with {self.digest()}, the straight one with "
+            f"the {self.dir.name} run ended with {self.digest()}, the straight one with "
             f"{straight.digest()}; "
             + (f"the losses part at step {first}" if first else "the losses are the same")
         )
 
-
-def command_for(program: Path, options: Options) -> list[str]:
-    return [str(program), *(f"--{key}={value}" for key, value in options.items())]
-
-
-def compare_losses(ours: Path, theirs: Path, tolerance: float) -> float:
-    """Gives the largest relative difference, over the steps and the last evaluation."""
-
-    def losses_in(folder: Path) -> list[float]:
-        run = Run([], folder)
-        return [*run.losses().values(), run.events("eval")[-1]["loss"]]
-
-    errors = [abs(a / b - 1) for a, b in zip(losses_in(ours), losses_in(theirs), strict=True)]
-    if not all(error <= tolerance for error in errors):
-        raise CheckError(f"the losses of the {ours.name} run differ by {json.dumps(errors)}")
-    return max(errors)
+    def compare_losses(self, other: "Run", tolerance: float) -> float:
+        """Gives the largest relative difference, over the steps and the last evaluation."""
+        ours, theirs = ([*run.losses().values(), run.last("eval")["loss"]] for run in (self, other))
+        errors: list[float] = [abs(a / b - 1) for a, b in zip(ours, theirs, strict=True)]
+        if not all(error <= tolerance for error in errors):
+            raise CheckError(f"the losses of the {self.dir.name} run differ by {errors}")
+        return max(errors)
 
 
 def parser_for(part: str, description: str | None, at_once: int) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"./dev gpu-check {part}", description=description)
-    parser.add_argument("--program", type=Path, required=True)
     parser.add_argument("--at-once", type=int, default=at_once, help="cases to run side by side")
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="SECTION.KEY=VALUE", help="for trainer"
-    )
+    add_overrides(parser)
     return parser
 
 
 def backend_options(arguments: argparse.Namespace) -> Options:
-    return dict(one.partition("=")[::2] for one in ["backend=cuda", *arguments.set])
+    return {"backend": "cuda"} | dict(arguments.set)
 
 
 def judge(
@@ -136,7 +113,8 @@ def judge(
         with tempfile.TemporaryDirectory() as folder:
             try:
                 print(f"{part}: {case}: pass: {check(case, Path(folder))}\n", end="")
-            except (CheckError, LookupError, ValueError) as error:  # Those: events are missing.
+            # The last two mean that events are missing.
+            except (CheckError, CommandError, TimeoutExpired, LookupError, ValueError) as error:
                 print(f"{part}: {case}: FAIL: {error}\n", end="")
                 return False
         return True

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
-from typing import Any
 
-from fallbacks import fallbacks
 from presets import GPU_SHAPES, Preset
-from run import ROOT, run, train
+from program import REPOSITORY, Event, Options
+from run import add_overrides, run, synthetic, train
+from runs import CheckError, forbid_fallbacks
 
 WARM_UP_STEPS = 10
 WINDOWS = 9
@@ -44,7 +44,7 @@ class Measurement:
         return f"{self.tokens_per_second:,.0f} tokens/s, {self.reserved_gib:.2f} GiB reserved"
 
 
-def tokens_per_second(steps: list[dict[str, Any]]) -> float:
+def tokens_per_second(steps: list[Event]) -> float:
     """By the clock over windows of many steps, since the host runs ahead of the device."""
     timed = steps[WARM_UP_STEPS - 1 : -CLOSING_STEPS]
     edges = timed[:: max(1, (len(timed) - 1) // WINDOWS)]
@@ -54,7 +54,7 @@ def tokens_per_second(steps: list[dict[str, Any]]) -> float:
     )
 
 
-def measure_trainer(program: Path, shape: Preset, overrides: list[str]) -> Measurement:
+def measure_trainer(shape: Preset, overrides: Options) -> Measurement:
     options = {
         "backend": "cuda",
         "precision.dtype": "bf16",
@@ -68,19 +68,17 @@ def measure_trainer(program: Path, shape: Preset, overrides: list[str]) -> Measu
         "model.mlp_width": shape.mlp_width,
         "model.vocab_size": shape.vocabulary,
     }
-    events, log, _ = train(program, shape, options, overrides)
-    if warnings := fallbacks(log):
-        sys.exit(f"bench: trainer warned: {'; '.join(warnings)}")
-    reserved = [event["peak_reserved_bytes"] for event in events if event["event"] == "memory"]
-    if not reserved:
+    found, usage = train(synthetic(shape) | options | overrides)
+    forbid_fallbacks("bench: trainer", usage.output)
+    if not found["memory"]:
         sys.exit("bench: trainer wrote no memory event")
-    steps = [event for event in events if event["event"] == "step"]
-    return Measurement(tokens_per_second(steps), reserved[-1] / 2**30)
+    reserved = found["memory"][-1]["peak_reserved_bytes"]
+    return Measurement(tokens_per_second(found["step"]), reserved / 2**30)
 
 
 def measure_pytorch(peer: Path, name: str) -> Measurement:
-    environment = {"TORCHINDUCTOR_CACHE_DIR": str(ROOT / "build/inductor")}
-    text, _ = run([sys.executable, peer, name, TARGETS[name].peer_mode], environment)
+    environment = {"TORCHINDUCTOR_CACHE_DIR": str(REPOSITORY / "build/inductor")}
+    text = run(sys.executable, peer, name, TARGETS[name].peer_mode, env=environment).output
     figures = re.search(r"([\d.]+) tok/s.* reserved ([\d.]+) GiB", text)
     if figures is None:
         sys.exit(f"bench: {peer} did not print 'N tok/s ... reserved N GiB':\n{text}")
@@ -92,12 +90,12 @@ def judge(name: str, finding: str, met: bool) -> bool:
     return met
 
 
-def compare(name: str, program: Path, peer: Path, overrides: list[str]) -> bool:
+def compare(name: str, peer: Path, overrides: Options) -> bool:
     """Prints each figure at once, so that a time limit loses only the later ones."""
     shape, target = GPU_SHAPES[name], TARGETS[name]
-    ours = measure_trainer(program, shape, overrides)
+    ours = measure_trainer(shape, overrides)
     print(f"bench: {name}: trainer, {shape.rows} x {shape.tokens}: {ours}")
-    exact = measure_trainer(program, shape, [*overrides, "--run.deterministic=true"])
+    exact = measure_trainer(shape, overrides | {"run.deterministic": True})
     print(f"bench: {name}: with run.deterministic: {exact}")
     theirs = measure_pytorch(peer, name)
     print(f"bench: {name}: torch.compile, {target.peer_mode}: {theirs}")
@@ -118,16 +116,13 @@ def compare(name: str, program: Path, peer: Path, overrides: list[str]) -> bool:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev gpu-check bench", description=__doc__)
     parser.add_argument("shapes", nargs="*", metavar="SHAPE", help=", ".join(TARGETS))
-    parser.add_argument("--program", type=Path, required=True)
     parser.add_argument(
         "--peer",
         type=Path,
-        default=ROOT / "bench/pytorch_gpu_peer.py",
+        default=REPOSITORY / "bench/pytorch_gpu_peer.py",
         help="another script with the arguments and output of pytorch_gpu_peer.py",
     )
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="SECTION.KEY=VALUE", help="for trainer"
-    )
+    add_overrides(parser)
     arguments = parser.parse_intermixed_args()
     if unknown := [name for name in arguments.shapes if name not in TARGETS]:
         parser.error(f"no shape is called {unknown[0]}; there are: {', '.join(TARGETS)}")
@@ -138,12 +133,11 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    overrides = [f"--{option}" for option in arguments.set]
     met = []
     for name in arguments.shapes or TARGETS:
         try:
-            met.append(compare(name, arguments.program, arguments.peer, overrides))
-        except SystemExit as failure:  # The other shapes may still tell something.
+            met.append(compare(name, arguments.peer, dict(arguments.set)))
+        except (CheckError, SystemExit) as failure:  # The other shapes may still tell something.
             print(f"{failure}\nbench: {name}: FAIL")
             met.append(False)
     sys.exit(0 if all(met) else 1)

@@ -1,4 +1,4 @@
-trainer_add_pytest(interop DEPENDS trainer)
+trainer_add_pytest(interop COST 450 DEPENDS trainer)
 
 if(TARGET orbax_format)
   add_executable(orbax_sample orbax_sample.cpp)

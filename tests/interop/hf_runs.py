@@ -1,13 +1,11 @@
 """Runs and exports in the working directory, and the same models in `transformers`."""
 
-import json
 import shutil
-import tomllib
 from pathlib import Path
 
 import torch
 import transformers
-from mdl_files import attempt, trainer
+from program import REFUSED, RunFolder, trainer
 
 
 def load(folder):
@@ -32,24 +30,20 @@ def train(*options, run="run", steps=2):
     )
 
 
-def events(name, run="run"):
-    lines = Path(run, "metrics.jsonl").read_text().splitlines()
-    return [event for event in map(json.loads, lines) if event["event"] == name]
-
-
 def recorded(run="run"):
-    return tomllib.loads(Path(run, "config.toml").read_text())
+    return RunFolder(run).config()
 
 
 def export(checkpoint, *options, to="out"):
-    assert trainer("ckpt", "convert", checkpoint, to, "--to=hf", *options) == f"{Path.cwd() / to}\n"
+    assert (
+        trainer("ckpt", "convert", checkpoint, to, "--to=hf", *options).stdout
+        == f"{Path.cwd() / to}\n"
+    )
     return Path(to)
 
 
 def refusal(*arguments):
-    code, message = attempt(*arguments)
-    assert code == 2, message
-    return message
+    return trainer(*arguments, expect=REFUSED).stderr
 
 
 def loss_of(model, rows):

@@ -4,33 +4,27 @@ import hashlib
 import json
 import os
 import pickle
-import subprocess
 from pathlib import Path
 
 import torch
-from stock_orbax import BUILD, run
+from program import BUILD, execute, json_from, trainer
 
 SAMPLES = Path(__file__).parents[1] / "fixtures/mdl"
+WITNESS = f"--plugin={BUILD}/tests/interop/witness.so"
 
 
 def expected(name):
     return json.loads((SAMPLES / f"{name}.expected.json").read_text())
 
 
-def trainer(*arguments):
-    return run(BUILD / "bin/trainer", *map(str, arguments))
-
-
 def attempt(*arguments):
     """The exit code and the messages."""
-    result = subprocess.run(
-        [BUILD / "bin/trainer", *map(str, arguments)], capture_output=True, text=True, timeout=300
-    )
+    result = trainer(*arguments, expect=None)
     return result.returncode, result.stderr
 
 
 def show(file, *flags):
-    return json.loads(trainer("ckpt", "show", file, "--json", *flags))
+    return json_from("ckpt", "show", file, *flags)
 
 
 def shown(tensor):
@@ -44,11 +38,8 @@ def shown(tensor):
 
 
 def cerebras(*arguments):
-    run(
-        os.environ["TRAINER_CEREBRAS_PYTHON"],
-        Path(__file__).with_name("cerebras_python.py"),
-        *arguments,
-    )
+    script = Path(__file__).with_name("cerebras_python.py")
+    execute(os.environ["TRAINER_CEREBRAS_PYTHON"], script, *arguments)
 
 
 def load_in_cerebras(*files):

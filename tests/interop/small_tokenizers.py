@@ -3,9 +3,8 @@
 import functools
 import json
 import random
-import subprocess
 
-from stock_orbax import BUILD
+from program import BUILD, execute
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
 
@@ -168,12 +167,7 @@ def save(tokenizer, folder, **settings):
 
 def ask_all(jobs):
     """The results of tokenizer_driver.cpp. A refusal is a string."""
-    done = subprocess.run(
-        [BUILD / "tests/bin/tokenizer_driver"],
-        input=json.dumps(jobs, default=str).encode(),
-        capture_output=True,
-        check=True,
-    )
+    done = execute(BUILD / "tests/bin/tokenizer_driver", input=json.dumps(jobs, default=str))
     return json.loads(done.stdout)
 
 

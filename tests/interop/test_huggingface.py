@@ -8,11 +8,11 @@ import huggingface_hub
 import pytest
 import torch
 import transformers
-from hf_runs import events, export, load, loss_of, put_in_cache, recorded, refusal, train
-from mdl_files import show, shown, trainer
+from hf_runs import export, load, loss_of, put_in_cache, recorded, refusal, train
+from mdl_files import WITNESS, show, shown
+from program import events, json_from, trainer
 from published import download
 from safetensors.torch import load_file
-from stock_orbax import BUILD
 from tiny_models import FAMILIES, TEXT, VOCABULARY, rewrite_as_version_4, save_model
 
 pytestmark = pytest.mark.usefixtures("text_workspace")
@@ -31,7 +31,7 @@ CHATS = [
 def witnessed_logits(*options):
     """The rows of a run's first step, and their logits."""
     train(
-        f"--plugin={BUILD}/tests/interop/witness.so",
+        WITNESS,
         "--transform.witness.dir=steps",
         "--transform.witness.parameters=false",
         f"--data.sequence_length={ROW}",
@@ -47,7 +47,7 @@ def witnessed_logits(*options):
 
 def generate(checkpoint, *options):
     flags = [f"--prompt={PROMPT}", "--tokens=16", "--temperature=0", "--precision.dtype=fp32"]
-    return json.loads(trainer("generate", checkpoint, *flags, "--json", *options))
+    return json_from("generate", checkpoint, *flags, *options)
 
 
 def check_same_as_transformers(name, folder):
@@ -100,18 +100,20 @@ def test_show_gives_each_stored_tensor_and_the_other_commands_take_the_folder():
     source = save_model(Path("source"), "gpt2", torch.bfloat16)
     stored = load_file(source / "model.safetensors")
     assert show(source)["tensors"] == {name: shown(tensor) for name, tensor in stored.items()}
-    assert "readable" in trainer("ckpt", "verify", source / "model.safetensors")
-    assert len(json.loads(trainer("ckpt", "ls", source, "--json"))) == 1
+    assert "readable" in trainer("ckpt", "verify", source / "model.safetensors").stdout
+    assert len(json_from("ckpt", "ls", source)) == 1
     for name in ("orbax", "mdl"):
-        copy = trainer("ckpt", "convert", source, name, f"--to={name}").strip()
+        copy = trainer("ckpt", "convert", source, name, f"--to={name}").stdout.strip()
         back = export(copy, to=f"from-{name}")
-        assert "identical" in trainer("ckpt", "diff", source, back)
+        assert "identical" in trainer("ckpt", "diff", source, back).stdout
         assert (back / "tokenizer.json").read_bytes() == (source / "tokenizer.json").read_bytes()
 
 
 def test_a_model_comes_back_from_maxtext_with_the_tokenizer_that_the_user_names():
     source = save_model(Path("source"), "llama2")
-    theirs = trainer("ckpt", "convert", source, "maxtext", "--to=orbax", "--layout=maxtext").strip()
+    theirs = trainer(
+        "ckpt", "convert", source, "maxtext", "--to=orbax", "--layout=maxtext"
+    ).stdout.strip()
     tokens = torch.arange(ROW)[None]
     back = export(theirs, "--model.norm_eps=0.01", "--data.tokenizer=bytes")
     torch.testing.assert_close(load(back)(tokens).logits, load(source)(tokens).logits)
@@ -136,7 +138,7 @@ def test_after_fine_tuning_they_compute_our_loss_though_the_source_is_gone(famil
     family_class, before = type(load(source)), text_loss(source, TEXT[:90])
     train("--run.init_from=source", "--data.tokenizer=auto", held_out(TEXT[:90]), steps=10)
     shutil.rmtree(source)
-    ours = events("eval")[-1]["loss"]
+    ours = events("run", "eval")[-1]["loss"]
     assert text_loss(export("run"), TEXT[:90]) == pytest.approx(ours, abs=1e-4)
     assert ours < before - 0.5
     model = load("out")
@@ -171,7 +173,7 @@ def test_after_training_on_chats_their_template_gives_our_loss(options, ending):
         end = len(tokens) - len(ending)
         rows.append((tokens, [len(asked) <= place < end for place in range(len(tokens))]))
     model = load("out")
-    assert loss_of(model, rows) == pytest.approx(events("eval")[-1]["loss"], abs=1e-4)
+    assert loss_of(model, rows) == pytest.approx(events("run", "eval")[-1]["loss"], abs=1e-4)
     assert tokens[end - 1] in torch.tensor(model.generation_config.eos_token_id)
 
 
@@ -190,11 +192,13 @@ def test_mup_is_folded_into_the_weights_and_bytes_get_a_tokenizer(options):
     mup |= {"output_logits_alpha": 2, "attention_logits_alpha": 5}
     train(
         *["--model.layers=2", "--model.width=32", "--model.init_std=0.5", held_out(text)],
-        *[f"--model.mup.{name}={value}" for name, value in mup.items()],
+        {f"model.mup.{name}": value for name, value in mup.items()},
         *options,
         steps=5,
     )
-    assert text_loss(export("run"), text) == pytest.approx(events("eval")[-1]["loss"], abs=1e-4)
+    assert text_loss(export("run"), text) == pytest.approx(
+        events("run", "eval")[-1]["loss"], abs=1e-4
+    )
     tokenizer = transformers.AutoTokenizer.from_pretrained("out")
     assert tokenizer(text + "\0").input_ids == list(text.encode() + b"\0")
     assert tokenizer.decode(list(text.encode())) == text
@@ -209,7 +213,7 @@ def test_a_new_model_is_exported_with_a_borrowed_tokenizer_and_its_own_end_token
         *[f"--data.tokenizer={tokenizer}", "--data.end_token=<|im_end|>", held_out(TEXT[:90])],
     )
     Path("alone.json").unlink()
-    ours = events("eval")[-1]["loss"]
+    ours = events("run", "eval")[-1]["loss"]
     assert text_loss(export("run"), TEXT[:90]) == pytest.approx(ours, abs=1e-4)
     assert load("out").config.eos_token_id == 2
 
@@ -225,7 +229,7 @@ def test_a_run_keeps_its_model_and_tokenizer_whatever_becomes_of_the_source():
     (source / "tokenizer.json").write_text(json.dumps(other))
     assert (export("run") / "tokenizer.json").read_bytes() == trained_with
     train("--run.init_from=source", steps=3)
-    assert events("restore")[-1]["step"] == 2
+    assert events("run", "restore")[-1]["step"] == 2
     assert Path("run/tokenizer/tokenizer.json").read_bytes() == trained_with
 
 
@@ -258,8 +262,8 @@ def test_two_sharded_workers_read_half_each():
     size = (source / "model.safetensors").stat().st_size
     saving = ["--run.init_from=source", "--checkpoint.initial=true"]
     train(*saving, "--workers=2", "--mesh.fsdp=2", steps=1)
-    assert 0.45 * size < events("init_from")[0]["read_bytes"] < 0.55 * size
-    assert "identical" in trainer("ckpt", "diff", source, export("run@0"))
+    assert 0.45 * size < events("run", "init_from")[0]["read_bytes"] < 0.55 * size
+    assert "identical" in trainer("ckpt", "diff", source, export("run@0")).stdout
 
 
 def test_each_variable_that_moves_the_hub_cache_wins_over_those_after_it(monkeypatch):
@@ -292,9 +296,7 @@ def test_hub_names_have_revisions_yield_to_paths_and_stay_pinned_in_a_run(monkey
     assert "hf download me/tiny --revision v3" in refusal("ckpt", "show", "me/tiny@v3")
     assert "hf download me/other" in refusal("--run.init_from=me/other")
     assert "hf download me/other" in refusal("--data.tokenizer=me/other")
-    assert (
-        len(json.loads(trainer("eval", "me/tiny", "--all", "--json", "--data.eval=text.txt"))) == 1
-    )
+    assert len(json_from("eval", "me/tiny", "--all", "--data.eval=text.txt")) == 1
     assert "hf download" not in refusal("ckpt", "show", "source/typo")
     trainer("data", "tokenize", "text.txt", "--tokenizer=me/tiny", "--out=tokens")
 
@@ -306,7 +308,7 @@ def test_hub_names_have_revisions_yield_to_paths_and_stay_pinned_in_a_run(monkey
     train("jobs/tune.toml", steps=3)
     shutil.rmtree(cache)
     train("jobs/tune.toml", steps=4)
-    assert [event["step"] for event in events("restore")] == [2, 3]
+    assert [event["step"] for event in events("run", "restore")] == [2, 3]
 
     put_in_cache(cache, "me/tiny", source)
     local = shutil.copytree(source, Path.cwd() / "jobs/me/tiny")
@@ -318,16 +320,16 @@ def test_a_run_that_has_moved_away_from_its_source_uses_its_own_tokenizer():
     source = save_model(Path("source"), "mistral")
     train("--run.init_from=source")
     assert recorded()["data"]["sequence_length"] == 64
-    text, loss = generate("run")["text"], events("eval")[-1]["loss"]
+    text, loss = generate("run")["text"], events("run", "eval")[-1]["loss"]
     shutil.rmtree(source)
     Path("run").rename("moved")
     assert generate("moved/checkpoints/2")["text"] == text
-    evaluation = json.loads(trainer("eval", "moved", "--json", "--precision.dtype=fp32"))
+    evaluation = json_from("eval", "moved", "--precision.dtype=fp32")
     assert evaluation["loss"] == pytest.approx(loss)
     train("--run.init_from=moved", run="next")
     assert recorded("next")["data"]["tokenizer"] == str(Path.cwd() / "moved/tokenizer")
     trainer("moved/config.toml", "--run.steps=3")
-    assert events("restore", "moved")[0]["step"] == 2
+    assert events("moved", "restore")[0]["step"] == 2
 
 
 def test_what_cannot_work_is_refused_or_warned_of():

@@ -3,14 +3,14 @@
 import json
 import os
 import pickle
-import shutil
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from stock_orbax import BUILD, restore_each, run
+from program import execute, json_from, trainer
+from stock_orbax import restore_each
 
 SAMPLES = Path(__file__).parents[1] / "fixtures/orbax"
 TEXT = b"to be, or not to be"
@@ -19,14 +19,10 @@ WIDTH, HEAD_DIM = 24, 6
 CASES = [("maxtext", False, "halves"), ("maxtext-unscanned", True, "pairs")]
 
 
-def trainer(*arguments):
-    return run(BUILD / "bin/trainer", *map(str, arguments))
-
-
 def loss_of(checkpoint, text_file):
-    flags = [f"--data.eval={text_file}", f"--data.sequence_length={len(TEXT) - 1}", "--json"]
+    flags = [f"--data.eval={text_file}", f"--data.sequence_length={len(TEXT) - 1}"]
     flags += ["--precision.dtype=fp32", "--data.tokenizer=bytes"]
-    return json.loads(trainer("eval", checkpoint, *flags))["loss"]
+    return json_from("eval", checkpoint, *flags)["loss"]
 
 
 def array(leaf):
@@ -82,11 +78,9 @@ def maxtext_loss(weights, rotary, text=TEXT):
 
 
 @pytest.fixture(scope="module")
-def scratch(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("maxtext")
-    (folder / "text").write_bytes(TEXT)
-    yield folder
-    shutil.rmtree(folder)
+def scratch(scratch):
+    (scratch / "text").write_bytes(TEXT)
+    return scratch
 
 
 @pytest.fixture(scope="module")
@@ -137,7 +131,7 @@ ROW = bytes([3, 1, 4, 1, 5, 9, 26, 5, 35])
 
 def go_on(scratch, name, more=None):
     """Trains that state for one more step, and exports it before that and after."""
-    step = json.loads(trainer("ckpt", "show", scratch / name, "--json"))["step"]
+    step = json_from("ckpt", "show", scratch / name)["step"]
     folder = scratch / f"from-{name}"
     options = {
         "run": {
@@ -158,13 +152,7 @@ def go_on(scratch, name, more=None):
         "checkpoint": {"initial": "true", "maxtext.rotary": "halves"},
         "precision": {"dtype": "fp32"},
     }
-    trainer(
-        *(
-            f"--{section}.{key}={value}"
-            for section, own in options.items()
-            for key, value in own.items()
-        )
-    )
+    trainer({f"{part}.{key}": own[key] for part, own in options.items() for key in own})
     form = ["--to=orbax", f"--layout={STATES.get(name, 'maxtext')}"]
     for moment, at in [("back", step), ("next", step + 1)]:
         trainer("ckpt", "convert", f"{folder}@{at}", scratch / f"{moment}-{name}", *form)
@@ -186,7 +174,7 @@ def test_a_train_state_is_taken_over_and_comes_back_bit_for_bit(scratch, continu
     back = scratch / f"back-{name}"
     assert (back / str(continued[name] - 1)).is_dir()
     expected = json.loads((SAMPLES / f"{name}.expected.json").read_text())
-    found = json.loads(trainer("ckpt", "show", back, "--json"))["tensors"]
+    found = json_from("ckpt", "show", back)["tensors"]
     assert found.keys() == expected.keys()
     assert all(found[key] == leaf for key, leaf in expected.items() if leaf["dtype"] != "bfloat16")
 
@@ -206,7 +194,7 @@ def test_the_next_update_is_that_of_optax(scratch, continued):
     jobs.append((*jobs[0][:2], str(scratch / "muon")))
     (scratch / "jobs").write_bytes(pickle.dumps(jobs))
     script = Path(__file__).with_name("optax_update.py")
-    run(os.environ["TRAINER_ORBAX_PYTHON"], script, scratch / "jobs")
+    execute(os.environ["TRAINER_ORBAX_PYTHON"], script, scratch / "jobs")
     go_on(scratch, "muon", {"name": "muon"})
 
     after = restore_each([scratch / f"next-{name}" for name in [*STATES, "muon"]])
@@ -241,7 +229,7 @@ def test_every_layout_keeps_the_loss_of_a_model_with_scales_of_its_own(scratch):
         f"--run.dir={source}",
         "--run.steps=1",
         f"--data.train={__file__}",
-        *(f"--model.{key}={value}" for key, value in model.items()),
+        {f"model.{key}": value for key, value in model.items()},
     )
     loss = loss_of(source, scratch / "text")
     for name, form in [("orbax", "maxtext"), ("mdl", "modelzoo"), ("hf", None)]:
@@ -281,8 +269,6 @@ def test_maxtexts_other_optimizers_go_there_and_back(scratch, optimizer):
         "--run.init_states=all",
         "--checkpoint.initial=true",
     )
-    before = [
-        json.loads(trainer("ckpt", "show", f"{one}@2", "--json")) for one in (straight, moved)
-    ]
+    before = [json_from("ckpt", "show", f"{one}@2") for one in (straight, moved)]
     for key, leaf in before[0]["tensors"].items():
         assert key.startswith(("run/", "data/", "scaler/")) or before[1]["tensors"][key] == leaf

@@ -4,13 +4,13 @@ import argparse
 import hashlib
 import os
 import pickle
-import shutil
 import struct
 import zipfile
 
 import pytest
 import torch
-from mdl_files import SAMPLES, attempt, cerebras, expected, load_in_cerebras, show, shown, trainer
+from mdl_files import SAMPLES, attempt, cerebras, expected, load_in_cerebras, show, shown
+from program import trainer
 
 NAMES = sorted(path.name.partition(".")[0] for path in SAMPLES.glob("*.expected.json"))
 
@@ -113,8 +113,7 @@ def test_cerebras_copy_of_our_file_resumes_and_is_never_deleted(tmp_path):
 def saved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("saved")
     cerebras("save", folder)
-    yield folder
-    shutil.rmtree(folder)
+    return folder
 
 
 RAMP = torch.arange(300_000.0).reshape(600, 500)

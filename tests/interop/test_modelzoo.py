@@ -1,11 +1,11 @@
 """Model Zoo's GPT-2 and Llama compute the same here, and go back as they came."""
 
-import json
+import copy
 
 import pytest
 import torch
-from mdl_files import attempt, expected, load_in_cerebras, show, shown, trainer
-from stock_orbax import BUILD
+from mdl_files import WITNESS, attempt, expected, load_in_cerebras, show, shown
+from program import json_from, trainer
 
 # What a file with no configuration needs stated.
 MODELS = {
@@ -17,26 +17,10 @@ MODELS = {
 
 
 def logits_of(file, tokens, folder, flags=()):
-    trainer(
-        *[
-            f"--run.init_from={file}",
-            f"--run.dir={folder}/run",
-            "--run.steps=1",
-            "--ckpt=none",
-            *flags,
-        ],
-        *[
-            f"--plugin={BUILD}/tests/interop/witness.so",
-            f"--transform.witness.dir={folder}",
-            "--optimizer.lr=1e-3",
-        ],
-        *[
-            f"--transform.witness.tokens={tokens}",
-            "--data.train=synthetic",
-            "--precision.dtype=fp32",
-        ],
-        *[f"--data.sequence_length={len(tokens)}", "--data.batch_size=1"],
-    )
+    job = {"run.init_from": file, "run.dir": folder / "run", "run.steps": 1, "ckpt": "none"}
+    job |= {"transform.witness.dir": folder, "transform.witness.tokens": tokens}
+    job |= {"data.train": "synthetic", "data.sequence_length": len(tokens), "data.batch_size": 1}
+    trainer(WITNESS, job, *flags, "--optimizer.lr=1e-3", "--precision.dtype=fp32")
     return torch.frombuffer(
         bytearray((folder / "1/logits").read_bytes()), dtype=torch.float32
     ).view(len(tokens), -1)
@@ -71,9 +55,15 @@ def test_a_model_goes_through_orbax_and_back_to_the_same_file(samples, tmp_path,
     assert config.items() <= tree["__metadata__"][-1]["params"]["model"].items()
 
 
-def as_torch(samples, name):
-    """A sample, for changing and saving with torch.save."""
-    (tree,) = load_in_cerebras(samples / f"{name}.mdl")
+@pytest.fixture(scope="module")
+def loaded_llama(samples):
+    return load_in_cerebras(samples / "llama_v05.mdl")[0]
+
+
+@pytest.fixture
+def tree(loaded_llama):
+    """The sample of Llama, for changing and saving with torch.save."""
+    tree = copy.deepcopy(loaded_llama)
     tree["model"] = {
         key: torch.frombuffer(bytearray(elements), dtype=torch.float32).view(shape)
         for key, (_, shape, elements) in tree["model"].items()
@@ -86,9 +76,9 @@ QUERY = "model.transformer_decoder.layers.0.self_attn.proj_q_dense_layer.weight"
 
 def in_our_names(tree, folder):
     torch.save(tree, folder / "theirs.mdl")
-    path = json.loads(
-        trainer("ckpt", "convert", folder / "theirs.mdl", folder / "ours", "--to=orbax", "--json")
-    )["path"]
+    path = json_from("ckpt", "convert", folder / "theirs.mdl", folder / "ours", "--to=orbax")[
+        "path"
+    ]
     return show(path)["tensors"]
 
 
@@ -96,8 +86,7 @@ def in_halves(query):
     return query.view(4, 2, 2, 16).transpose(1, 2).reshape(16, 16)
 
 
-def test_a_mask_zeroes_what_it_prunes(samples, tmp_path):
-    tree = as_torch(samples, "llama_v05")
+def test_a_mask_zeroes_what_it_prunes(tree, tmp_path):
     mask = tree["model"][QUERY + "_mask"] = tree["model"][QUERY] > 0
     found = in_our_names(tree, tmp_path)
     assert found["model/layers.0.self_attn.q_proj.weight"] == shown(
@@ -110,8 +99,7 @@ def test_a_mask_zeroes_what_it_prunes(samples, tmp_path):
 
 
 @pytest.mark.parametrize("decays_norms", [False, True])
-def test_adams_moments_find_their_weights_by_index(samples, tmp_path, decays_norms):
-    tree = as_torch(samples, "llama_v05")
+def test_adams_moments_find_their_weights_by_index(tree, tmp_path, decays_norms):
     weights = {key: one for key, one in tree["model"].items() if "decoder.norm" not in key}
     spared = [key for key, one in weights.items() if one.dim() == 1 and not decays_norms]
     order = [key for key in weights if key not in spared] + spared
@@ -131,23 +119,22 @@ def test_adams_moments_find_their_weights_by_index(samples, tmp_path, decays_nor
     assert found["optimizer/exp_avg_sq/norm.weight"] == shown(weights["model.ln_f.weight"] ** 2)
 
 
-def test_numbers_are_taken_from_text_and_from_tensors(samples, tmp_path):
-    tree = as_torch(samples, "llama_v05") | {"global_step": torch.tensor(77)}
+def test_numbers_are_taken_from_text_and_from_tensors(tree, tmp_path):
+    tree |= {"global_step": torch.tensor(77)}
     tree["__metadata__"][0]["params"]["model"] |= {"rope_theta": "5e5"}
     torch.save(tree, tmp_path / "a.mdl")
     assert show(tmp_path / "a.mdl")["step"] == 77
-    config = trainer("config", f"--run.init_from={tmp_path}/a.mdl", "--optimizer.lr=1", "--json")
-    assert json.loads(config)["model"]["rope_theta"] == 5e5
+    config = json_from("config", f"--run.init_from={tmp_path}/a.mdl", "--optimizer.lr=1")
+    assert config["model"]["rope_theta"] == 5e5
 
 
-def test_mups_options_go_through_orbax_and_back(samples, tmp_path):
+def test_mups_options_go_through_orbax_and_back(tree, tmp_path):
     mup = {"mup_base_hidden_size": 8, "mup_base_filter_size": 6, "embeddings_scale": 10.0}
     mup |= {"output_logits_alpha": 2.0, "scale_qk_dot_by_d": False}
-    tree = as_torch(samples, "llama_v05")
     tree["__metadata__"][0]["params"]["model"] |= mup
     in_our_names(tree, tmp_path)
     tune = [f"--run.init_from={tmp_path}/ours", "--optimizer.lr=1"]
-    assert "mup.base_width = 8\nmup.base_mlp_width = 6\n" in trainer("config", *tune)
+    assert "mup.base_width = 8\nmup.base_mlp_width = 6\n" in trainer("config", *tune).stdout
     back = tmp_path / "back.mdl"
     trainer("ckpt", "convert", tmp_path / "ours", back, "--to=mdl", "--layout=modelzoo")
     assert mup.items() <= load_in_cerebras(back)[0]["__metadata__"][-1]["params"]["model"].items()
@@ -156,8 +143,7 @@ def test_mups_options_go_through_orbax_and_back(samples, tmp_path):
     assert code == 2 and "mup" in message
 
 
-def test_arithmetic_that_the_decoder_lacks_and_stray_weights_are_refused(samples, tmp_path):
-    tree = as_torch(samples, "llama_v05")
+def test_arithmetic_that_the_decoder_lacks_and_stray_weights_are_refused(tree, tmp_path):
     params = tree["__metadata__"][0]["params"]["model"]
     tune = [
         f"--run.init_from={tmp_path}/a.mdl",

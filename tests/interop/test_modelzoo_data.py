@@ -1,50 +1,37 @@
 """Model Zoo's HDF5 data, as h5py writes it."""
 
-import json
-import os
 import shutil
 from pathlib import Path
 
 import pytest
-from stock_orbax import BUILD, run
+from program import RunFolder, json_from, trainer
 
-TRAINER = BUILD / "bin/trainer"
 MODEL = ["--model.layers=1", "--model.width=8", "--model.vocab_size=70100"]
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("hdf5")
-    run(os.environ["TRAINER_CEREBRAS_PYTHON"], Path(__file__).with_name("modelzoo_data.py"), folder)
-    yield folder
-    shutil.rmtree(folder)
 
 
 def rows(path, *flags):
     plain = ["--data.sequence_length=4", "--data.shuffle=false", "--data.eval_fraction=0"]
-    return json.loads(
-        run(TRAINER, "data", "show", f"--data.train={path}", *MODEL, *plain, *flags, "--json")
-    )
+    return json_from("data", "show", f"--data.train={path}", *MODEL, *plain, *flags)
 
 
-def test_a_corpus_is_one_stream_in_the_order_of_the_names(data):
-    found = rows(data / "corpus")
+def test_a_corpus_is_one_stream_in_the_order_of_the_names(hdf5_data):
+    found = rows(hdf5_data / "corpus")
     assert found[10]["tokens"] == [70040, 9, 70042, 70043]
     assert found[10]["targets"] == [9, 70042, 70043, 70044]
     assert found[10]["segments"] == found[10]["weights"] == [1, 1, 1, 1]
-    packed = rows(data / "corpus", "--data.packing=true")[10]
+    packed = rows(hdf5_data / "corpus", "--data.packing=true")[10]
     assert (packed["segments"], packed["weights"]) == ([1, 1, 2, 2], [1, 0, 1, 1])
 
 
 @pytest.mark.parametrize("name", ["samples", "inverted"])
-def test_d3_a_sample_keeps_its_mask(data, name):
-    row = rows(data / name)[0]
+def test_d3_a_sample_keeps_its_mask(hdf5_data, name):
+    row = rows(hdf5_data / name)[0]
     assert (row["tokens"], row["weights"]) == ([5, 6, 7, 0], [0, 1, 1, 0])
     assert (row["targets"][1:3], row["segments"]) == ([7, 0], [1, 1, 1, 0])
 
 
-def test_packed_samples_keep_their_documents(data):
-    row = rows(data / "packed", "--data.sequence_length=5")[0]
+def test_packed_samples_keep_their_documents(hdf5_data):
+    row = rows(hdf5_data / "packed", "--data.sequence_length=5")[0]
     assert (row["segments"], row["positions"][:4]) == ([1, 1, 2, 2, 0], [0, 1, 0, 1])
 
 
@@ -61,31 +48,35 @@ def test_packed_samples_keep_their_documents(data):
         ("linked.h5", "--data.seed=0", "another file"),
     ],
 )
-def test_other_data_is_refused(data, name, flag, words):
+def test_other_data_is_refused(hdf5_data, name, flag, words):
     with pytest.raises(RuntimeError, match=words):
-        rows(data / name, flag)
+        rows(hdf5_data / name, flag)
 
 
 @pytest.mark.parametrize("name", ["corpus", "many"])
-def test_r6_a_run_resumes_bit_for_bit_while_it_saves_hdf5_too(data, name):
-    job = [f"--data.train={data / name}", *MODEL, "--data.sequence_length=4", "--ckpt=mdl"]
+def test_r6_a_run_resumes_bit_for_bit_while_it_saves_hdf5_too(hdf5_data, name):
+    job = [f"--data.train={hdf5_data / name}", *MODEL, "--data.sequence_length=4", "--ckpt=mdl"]
     job += ["--checkpoint.every=5", "--scheduler.steps=24"]
     digests = []
     for stops in ([24], [11, 24]):
-        folder = data / "run"
+        folder = hdf5_data / "run"
         for stop in stops:
-            run(TRAINER, *job, f"--run.dir={folder}", f"--run.steps={stop}")
-        last = (folder / "metrics.jsonl").read_text().splitlines()[-1]
-        digests.append(json.loads(last)["state_digest"])
+            trainer(*job, f"--run.dir={folder}", f"--run.steps={stop}")
+        digests.append(RunFolder(folder).digest())
         shutil.rmtree(folder)
     assert digests[0] == digests[1]
 
 
-def test_an_edit_of_any_sample_is_noticed_at_a_resume(data):
-    file = Path(shutil.copy(data / "plain.h5", data / "edited.h5"))
-    job = [f"--data.train={file}", *MODEL, "--data.sequence_length=4", f"--run.dir={data}/edited"]
-    run(TRAINER, *job, "--run.steps=1")
+def test_an_edit_of_any_sample_is_noticed_at_a_resume(hdf5_data):
+    file = Path(shutil.copy(hdf5_data / "plain.h5", hdf5_data / "edited.h5"))
+    job = [
+        f"--data.train={file}",
+        *MODEL,
+        "--data.sequence_length=4",
+        f"--run.dir={hdf5_data}/edited",
+    ]
+    trainer(*job, "--run.steps=1")
     sample = (0x1234).to_bytes(4, "little") * 12
     file.write_bytes(file.read_bytes().replace(sample * 2, sample + b"\1" + sample[1:], 1))
     with pytest.raises(RuntimeError, match="the training data has changed"):
-        run(TRAINER, *job, "--run.steps=2")
+        trainer(*job, "--run.steps=2")

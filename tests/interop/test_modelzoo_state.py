@@ -1,19 +1,16 @@
 """A run of Model Zoo goes on here, and one of ours goes on in Cerebras' optimizer."""
 
 import json
-import os
 import pickle
-import shutil
 import tarfile
 from pathlib import Path
 
 import pytest
 import torch
 import yaml
-from mdl_files import SAMPLES, attempt, cerebras, expected, load_in_cerebras, show, trainer
-from stock_orbax import BUILD, run
+from mdl_files import SAMPLES, WITNESS, attempt, cerebras, expected, load_in_cerebras, show
+from program import events, json_from, trainer
 
-WITNESS = f"--plugin={BUILD}/tests/interop/witness.so"
 GATE = "model.transformer_decoder.layers.0.ffn.ffn.0.linear_layer_for_glu.weight"
 RATES = [
     {
@@ -31,20 +28,12 @@ RATES = [
 ]
 
 
-@pytest.fixture(scope="module")
-def rows(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("rows")
-    run(os.environ["TRAINER_CEREBRAS_PYTHON"], Path(__file__).with_name("modelzoo_data.py"), folder)
-    yield folder
-    shutil.rmtree(folder)
-
-
-def imported(folder, rows, sample="llama_v05", **sections):
+def imported(folder, hdf5_data, sample="llama_v05", **sections):
     """The job for a tiny model of the samples, whose model_dir is `folder`."""
     params = {
         "train_input": {
             "data_processor": "GptHDF5MapDataProcessor",
-            "data_dir": str(rows / "many"),
+            "data_dir": str(hdf5_data / "many"),
             "batch_size": 4,
             "shuffle": True,
             "shuffle_seed": 5,
@@ -58,13 +47,8 @@ def imported(folder, rows, sample="llama_v05", **sections):
         params[name] = params.get(name, {}) | more if isinstance(more, dict) else more
     folder.mkdir(exist_ok=True)
     (folder / "params.yaml").write_text(yaml.safe_dump(params))
-    (folder / "job.toml").write_text(trainer("config", "import", folder / "params.yaml"))
+    (folder / "job.toml").write_text(trainer("config", "import", folder / "params.yaml").stdout)
     return folder / "job.toml"
-
-
-def events(folder, name):
-    lines = map(json.loads, (folder / "trainer/metrics.jsonl").read_text().splitlines())
-    return [event for event in lines if event["event"] == name]
 
 
 def export(checkpoint, file):
@@ -133,14 +117,16 @@ def test_a_train_state_is_taken_whole_and_updated_as_by_cerebras(samples, tmp_pa
 
 
 @pytest.mark.parametrize("name", ["lora", "mup", "sparse", "tags"])
-def test_two_commands_go_on_with_a_run_of_model_zoos_trainer(rows, tmp_path, monkeypatch, name):
+def test_two_commands_go_on_with_a_run_of_model_zoos_trainer(
+    hdf5_data, tmp_path, monkeypatch, name
+):
     with tarfile.open(SAMPLES / "trainer_runs.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
-    (tmp_path / "rows").symlink_to(rows)
+    (tmp_path / "rows").symlink_to(hdf5_data)
     monkeypatch.chdir(tmp_path)
-    Path("job.toml").write_text(trainer("config", "import", f"{name}.yaml"))
+    Path("job.toml").write_text(trainer("config", "import", f"{name}.yaml").stdout)
     trainer("job.toml")
-    losses = [event["loss"] for event in events(tmp_path / "md" / name, "step")]
+    losses = [event["loss"] for event in events(tmp_path / "md" / name / "trainer", "step")]
     assert losses == pytest.approx(json.loads(Path("losses.json").read_text())[name], abs=2e-5)
 
 
@@ -183,10 +169,10 @@ JOBS = {
 
 
 @pytest.mark.parametrize("name", [*JOBS, "gpt2"])
-def test_a_run_goes_through_their_layout_and_on_as_if_it_had_not(rows, tmp_path, name):
+def test_a_run_goes_through_their_layout_and_on_as_if_it_had_not(hdf5_data, tmp_path, name):
     def job(folder):
         model = "gpt2_v05" if name == "gpt2" else "llama_v05"
-        return imported(tmp_path / folder, rows, model, **JOBS.get(name, {}))
+        return imported(tmp_path / folder, hdf5_data, model, **JOBS.get(name, {}))
 
     trainer(job("straight"))
     export(tmp_path / "straight/trainer@3", tmp_path / "moved/checkpoint_3.mdl")
@@ -194,19 +180,21 @@ def test_a_run_goes_through_their_layout_and_on_as_if_it_had_not(rows, tmp_path,
     assert code == 0 and "afresh" not in log and "was made with" not in log, log
 
     def outcome(folder):
-        steps = [event for event in events(tmp_path / folder, "step") if event["step"] > 3]
+        steps = [
+            event for event in events(tmp_path / folder / "trainer", "step") if event["step"] > 3
+        ]
         fields = [
             [event.get(key) for key in ("step", "loss", "lr", "first_row", "loss_scale")]
             for event in steps
         ]
-        return fields, events(tmp_path / folder, "done")[-1]["state_digest"]
+        return fields, events(tmp_path / folder / "trainer", "done")[-1]["state_digest"]
 
-    assert events(tmp_path / "moved", "step")[0]["step"] == 4
+    assert events(tmp_path / "moved/trainer", "step")[0]["step"] == 4
     assert outcome("moved") == outcome("straight")
 
 
-def test_cerebras_optimizer_and_scheduler_go_on_from_an_export(rows, tmp_path):
-    job = imported(tmp_path, rows)
+def test_cerebras_optimizer_and_scheduler_go_on_from_an_export(hdf5_data, tmp_path):
+    job = imported(tmp_path, hdf5_data)
     trainer(job, WITNESS, f"--transform.witness.dir={tmp_path}/seen")
     before, after = (
         export(tmp_path / f"trainer@{step}", tmp_path / f"out/{step}.mdl") for step in (3, 4)
@@ -230,19 +218,16 @@ def test_cerebras_optimizer_and_scheduler_go_on_from_an_export(rows, tmp_path):
         torch.testing.assert_close(
             torch.tensor(weights[theirs]).flatten(), wanted, rtol=0, atol=3e-7
         )
-    assert next_rate == pytest.approx(events(tmp_path, "step")[4]["lr"])
+    assert next_rate == pytest.approx(events(tmp_path / "trainer", "step")[4]["lr"])
 
 
-def test_the_rows_come_in_the_order_of_torchs_randperm(rows, tmp_path):
+def test_the_rows_come_in_the_order_of_torchs_randperm(hdf5_data, tmp_path):
     def first_tokens(*flags):
         return [
-            row["tokens"]
-            for row in json.loads(
-                trainer("data", "show", job, "--data.batch_size=600", "--json", *flags)
-            )
+            row["tokens"] for row in json_from("data", "show", job, "--data.batch_size=600", *flags)
         ]
 
-    job = imported(tmp_path, rows)
+    job = imported(tmp_path, hdf5_data)
     plain = first_tokens("--data.shuffle=false")
     orders = [
         torch.randperm(280, generator=torch.Generator().manual_seed(5 + epoch))
@@ -251,7 +236,7 @@ def test_the_rows_come_in_the_order_of_torchs_randperm(rows, tmp_path):
     assert first_tokens() == [plain[index] for index in torch.cat(orders)[:600]]
 
 
-def test_what_cannot_be_taken_over_is_reported(rows, tmp_path):
+def test_what_cannot_be_taken_over_is_reported(hdf5_data, tmp_path):
     tree = {
         "model": {"fc.weight": torch.ones(3, 4), "fc.bias": torch.ones(3)},
         "optimizer": {
@@ -280,7 +265,7 @@ def test_what_cannot_be_taken_over_is_reported(rows, tmp_path):
     assert code == 2 and "cannot be taken over" in log
 
     trainer(
-        imported(tmp_path, rows),
+        imported(tmp_path, hdf5_data),
         "--transform.lora.targets=q_proj",
         "--optimizer.group.0.role=attention",
         "--run.steps=1",

@@ -9,7 +9,8 @@ import tomllib
 
 import numpy as np
 import pytest
-from stock_orbax import BUILD, restore, restore_each, run
+from program import BUILD, RunFolder, execute, trainer
+from stock_orbax import restore, restore_each
 
 TYPES = {
     1: ["bool", "int8", "uint8", "float8_e4m3fn", "float8_e5m2"],
@@ -41,16 +42,8 @@ def state_digest(leaves):
     return f"{total % 2**64:016x}"
 
 
-@pytest.fixture(scope="module")
-def scratch(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("orbax")
-    yield folder
-    shutil.rmtree(folder)
-
-
 def train(folder, *flags):
-    run(
-        BUILD / "bin/trainer",
+    trainer(
         f"--run.dir={folder}",
         "--backend=reference",
         "--run.steps=6",
@@ -64,7 +57,7 @@ def train(folder, *flags):
 
 
 def digest_of(folder):
-    return json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1])["state_digest"]
+    return RunFolder(folder).digest()
 
 
 @pytest.fixture(scope="module")
@@ -151,7 +144,7 @@ CUT_ARRAYS = {
 
 @pytest.fixture(scope="module")
 def sample(scratch):
-    run(BUILD / "tests/bin/orbax_sample", scratch / "sample/1")
+    execute(BUILD / "tests/bin/orbax_sample", scratch / "sample/1")
     assert len(list(scratch.glob("sample/1/items/ocdbt.process_*/d/data0"))) == 4
     return scratch / "sample"
 
@@ -183,6 +176,6 @@ def test_orbax_restores_every_type_and_cut_from_four_workers_and_in_zarr_2(sampl
 
     copy = sample.with_name("zarr2")
     flags = ["--to=orbax", "--checkpoint.use_zarr3=false"]
-    run(BUILD / "bin/trainer", "ckpt", "convert", sample, copy, *flags)
+    trainer("ckpt", "convert", sample, copy, *flags)
     for _, leaves in restore_each([sample, copy]):
         assert differing(leaves, expected) == []

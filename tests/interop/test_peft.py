@@ -8,8 +8,9 @@ import peft
 import pytest
 import torch
 import transformers
-from hf_runs import events, export, load, loss_of, put_in_cache, recorded, refusal, train
-from mdl_files import attempt, trainer
+from hf_runs import export, load, loss_of, put_in_cache, recorded, refusal, train
+from mdl_files import attempt
+from program import events, json_from, trainer
 from published import download
 from safetensors.torch import load_file, save_file
 from tiny_models import TEXT, save_model
@@ -31,7 +32,7 @@ def their_loss(model, tokenizer_folder):
 
 
 def our_loss(checkpoint):
-    return json.loads(trainer("eval", checkpoint, *EVALUATION, "--json"))["loss"]
+    return json_from("eval", checkpoint, *EVALUATION)["loss"]
 
 
 def entries(*tables):
@@ -43,7 +44,7 @@ def entries(*tables):
 
 
 def check_both_exports(base, tolerance=1e-5):
-    ours = pytest.approx(events("eval")[-1]["loss"], rel=tolerance)
+    ours = pytest.approx(events("run", "eval")[-1]["loss"], rel=tolerance)
     adapter = export("run", "--layout=peft", to="adapter")
     assert their_loss(load(base), adapter) != pytest.approx(ours.expected, rel=1e-2)
     assert their_loss(peft.PeftModel.from_pretrained(load(base), adapter), adapter) == ours
@@ -65,7 +66,7 @@ def test_default_adapters_on_a_tied_model_merge_alike_in_peft():
     base = save_model(Path("source"), "llama3")
     train("--run.init_from=source", *EVALUATION, "--transform.lora.rank=4", steps=5)
     adapted = peft.PeftModel.from_pretrained(load(base), export("run", "--layout=peft"))
-    ours = pytest.approx(events("eval")[-1]["loss"], rel=1e-5)
+    ours = pytest.approx(events("run", "eval")[-1]["loss"], rel=1e-5)
     assert their_loss(adapted.merge_and_unload(), base) == ours
 
 
@@ -75,7 +76,7 @@ def test_an_adapter_loads_onto_the_revision_that_it_was_trained_on(monkeypatch):
     put_in_cache(cache, "me/tiny", save_model(Path("first"), "llama2"), "a" * 40, "v1")
     put_in_cache(cache, "me/tiny", save_model(Path("later"), "llama2", rms_norm_eps=1.0))
     train("--run.init_from=me/tiny@v1", *EVALUATION, *entries({"targets": "q_proj"}))
-    ours = pytest.approx(events("eval")[-1]["loss"], rel=1e-5)
+    ours = pytest.approx(events("run", "eval")[-1]["loss"], rel=1e-5)
     adapter = export("run", "--layout=peft")
     assert our_loss(adapter) == ours
     theirs = peft.AutoPeftModelForCausalLM.from_pretrained(
@@ -145,7 +146,9 @@ def test_an_adapter_of_theirs_loads_and_trains_on(family, settings):
     loaded = peft.PeftModel.from_pretrained(load("source"), "theirs")
     theirs = pytest.approx(their_loss(loaded, "source"), rel=1e-5)
     assert our_loss("theirs") == theirs
-    assert our_loss(trainer("ckpt", "convert", "theirs", "copy", "--to=mdl").strip()) == theirs
+    assert (
+        our_loss(trainer("ckpt", "convert", "theirs", "copy", "--to=mdl").stdout.strip()) == theirs
+    )
     train("--run.init_from=theirs", *EVALUATION, "--checkpoint.initial=true")
     assert our_loss("run@0") == theirs
     assert our_loss("run") != theirs
@@ -184,7 +187,7 @@ def test_training_follows_theirs():
     train("--run.init_from=theirs", *EVALUATION, *options, steps=4)
 
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    for step in events("step"):
+    for step in events("run", "step"):
         loss = model(ids, labels=ids).loss
         assert step["loss"] == pytest.approx(loss.item(), rel=1e-5)
         loss.backward()

@@ -1,14 +1,11 @@
 """From equal weights and rows, the program trains as `transformers` does under PyTorch's AdamW."""
 
-import json
-import subprocess
-
 import pytest
 import torch
 import transformers
-from stock_orbax import BUILD
+from mdl_files import WITNESS
+from program import events, json_from, trainer
 
-WITNESS = f"--plugin={BUILD}/tests/interop/witness.so"
 STEPS, ROWS, TOKENS = 10, 3, 41
 LAYERS, WIDTH, HEADS, MLP_WIDTH, VOCABULARY = 2, 48, 6, 70, 256
 RATE, BETAS, EPS, DECAY, CLIP = 0.01, (0.9, 0.95), 1e-6, 0.1, 1.0
@@ -161,8 +158,7 @@ class Witnessed:
 
     def __init__(self, folder, options):
         self.folder = folder
-        command = [
-            BUILD / "bin/trainer",
+        trainer(
             WITNESS,
             f"--transform.witness.dir={folder}/steps",
             f"--run.dir={folder}/run",
@@ -182,19 +178,13 @@ class Witnessed:
             f"--optimizer.weight_decay={DECAY}",
             f"--optimizer.clip_norm={CLIP}",
             *options,
-        ]
-        result = subprocess.run(command, capture_output=True, text=True, timeout=300)
-        assert result.returncode == 0, result.stderr
-        events = map(json.loads, (folder / "run/metrics.jsonl").read_text().splitlines())
-        self.steps = [event for event in events if event["event"] == "step"]
+        )
+        self.steps = events(folder / "run", "step")
 
     def generate(self, step, prompt, *flags):
         """The new ids, from the weights that this step began with."""
-        command = [BUILD / "bin/trainer", "generate", f"{self.folder}/run@{step - 1}", WITNESS]
-        command += [f"--prompt={prompt}", "--json", "--ignore-end", "--precision.dtype=fp32"]
-        result = subprocess.run([*command, *flags], capture_output=True, text=True, timeout=300)
-        assert result.returncode == 0, result.stderr
-        return json.loads(result.stdout)["ids"]
+        settings = [f"--prompt={prompt}", "--ignore-end", "--precision.dtype=fp32", *flags]
+        return json_from("generate", f"{self.folder}/run@{step - 1}", WITNESS, *settings)["ids"]
 
     def read(self, step, name, dtype=torch.float32):
         file = self.folder / "steps" / str(step) / name
@@ -243,7 +233,7 @@ def test_logits_gradients_and_ten_losses(tmp_path, family, backend, dtype, toler
         [*family.options, "--ckpt=none", f"--backend={backend}", f"--precision.dtype={dtype}"],
     )
     parameters = list(theirs.model.parameters())
-    start = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[0])
+    (start,) = events(tmp_path / "run", "start")
     assert start["parameters"] == sum(parameter.numel() for parameter in parameters)
 
     # By the last step, norms and biases have left their uniform first values.

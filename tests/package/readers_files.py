@@ -1,8 +1,10 @@
 """Small stand-ins for the files and runs that the manual takes its reader to have."""
 
 import json
+import re
 
 from installed import shell
+from published import download
 
 TEXT = "".join(f"The square of {n} is {n * n}.\n" for n in range(2000))
 JOB = """
@@ -34,7 +36,7 @@ MAXTEXT = {
     "dataset_type": "synthetic",
     "steps": 3,
 }
-FILES = dict.fromkeys(["book.txt", "notes.txt", "plays.txt", "tinyshakespeare.txt"], TEXT)
+FILES = dict.fromkeys(["book.txt", "my.txt", "notes.txt", "plays.txt", "tinyshakespeare.txt"], TEXT)
 FILES |= {"corpus/a.txt": TEXT * 20, "held-out/a.txt": TEXT, "report.txt": TEXT[:500]}
 FILES |= dict.fromkeys(["job.toml", "run.toml", "tune.toml"], JOB)
 FILES |= {"more.jsonl": json.dumps({"text": TEXT}), "params.yaml": json.dumps(MODEL_ZOO)}
@@ -43,11 +45,12 @@ for folder in ("", "src/MaxText/configs/"):
     for name in ("llama2-7b", "llama3-8b"):
         FILES[f"{folder}models/{name}.yml"] = "base_num_decoder_layers: 1"
 
-GPT2 = "hf download openai-community/gpt2 tokenizer.json tokenizer_config.json config.json"
-CHAT = "hf download HuggingFaceTB/SmolLM2-135M-Instruct --exclude 'onnx/*' --exclude 'runs/*'"
-# What must have happened before a page that has these words.
+GPT2, CHAT = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+# The models that a page with these words needs, in Hugging Face's cache.
+MODELS = {"gpt2": GPT2, "chat": CHAT}
+# What must have happened before a page whose commands match a pattern.
 BEFORE = {
-    "runs/mine": "trainer run.toml --run.dir=runs/mine",
+    "convert runs/mine|show runs/mine": "trainer run.toml --run.dir=runs/mine",
     "runs/base": "trainer run.toml --run.dir=runs/base",
     "show runs/mine": "trainer run.toml --run.dir=runs/mine --run.steps=120",
     "checkpoint_5000": (
@@ -58,13 +61,16 @@ BEFORE = {
         "sed -i 's/heads = 2/&, mup = { base_width = 64, base_mlp_width = 256 }/;"
         "s/batch_size = 128/batch_size = 2/' job.toml"
     ),
-    "models/gpt2": f"{GPT2} --local-dir models/gpt2",
+    "models/gpt2": (
+        f"hf download {GPT2} tokenizer.json tokenizer_config.json config.json "
+        "--local-dir models/gpt2"
+    ),
     "more.jsonl.gz": "gzip more.jsonl",
     "jsonl.zst": "zstd more.jsonl -o corpus/more.jsonl.zst",
-    "lora.rank": f"{GPT2} model.safetensors",
-    "runs/shakespeare --prompt=ROMEO:\ntrainer generate": (
-        f"{CHAT} && trainer run.toml --run.dir=runs/shakespeare && "
-        "trainer examples/chat.toml --run.steps=1"
+    "^trainer generate runs/shakespeare": (
+        "trainer run.toml --run.dir=runs/shakespeare && "
+        f"trainer --run.dir=runs/chat --data.train=examples/chats.jsonl --data.tokenizer={CHAT} "
+        "--model.arch=llama --model.layers=1 --model.max_positions=8192 --run.steps=1"
     ),
 }
 
@@ -73,6 +79,9 @@ def provide_for(commands, workspace):
     for name, text in FILES.items():
         (workspace / name).parent.mkdir(parents=True, exist_ok=True)
         (workspace / name).write_text(text)
-    for words, script in BEFORE.items():
-        if words in commands:
+    for word, name in MODELS.items():
+        if word in commands:
+            download(name, "model.safetensors")
+    for pattern, script in BEFORE.items():
+        if re.search(pattern, commands):
             shell(script, cwd=workspace)

@@ -1,12 +1,10 @@
 """Our own components pass the kit that strangers' get."""
 
-import json
-
 import pytest
-from installed import BUILD, REFUSED, kit, run
+from installed import kit
+from program import REFUSED, execute, json_from
 
-LISTED = json.loads(run(BUILD / "bin/trainer", "plugins", "--json", cwd=BUILD).stdout)
-COMPONENTS = {each["name"]: each["file"].rpartition("/")[2] for each in LISTED}
+COMPONENTS = {each["name"]: each["file"].rpartition("/")[2] for each in json_from("plugins")}
 
 # What these cannot be created without.
 PHASES = ["--scheduler.phase.0.name=cosine"]
@@ -38,5 +36,5 @@ def test_it_passes(prefix, workspace, name):
 
 def test_a_component_that_could_not_be_tried_is_no_pass(prefix, workspace):
     file = prefix / "lib/trainer/plugins/schedulers.so"
-    result = run("trainer", "plugins", "test", file, "piecewise", cwd=workspace, expect=REFUSED)
+    result = execute("trainer", "plugins", "test", file, "piecewise", cwd=workspace, expect=REFUSED)
     assert "skipped  can be created" in result.stdout and "piecewise could not" in result.stderr

@@ -4,11 +4,12 @@ import shlex
 from pathlib import Path
 
 import pytest
-from installed import BUILD, REPOSITORY, events, run, shell
+from installed import shell
+from program import BUILD, REPOSITORY, events, execute, program_in
 
 
 def test_l2_it_trains_from_any_folder_with_the_files_of_its_own_prefix(prefix, workspace):
-    (workspace / "linked").symlink_to(prefix / "bin/trainer")
+    (workspace / "linked").symlink_to(program_in(prefix))
     result = shell("LD_DEBUG=files ./linked --run.steps=3 --run.dir=run", cwd=workspace)
     assert events(workspace / "run", "done")[0]["reason"] == "finished"
     loaded = re.findall(r"loaded (.+)", (workspace / "run/train.log").read_text())
@@ -18,7 +19,7 @@ def test_l2_it_trains_from_any_folder_with_the_files_of_its_own_prefix(prefix, w
 
 @pytest.mark.parametrize("is_installed", [True, False])
 def test_no_library_is_looked_for_in_the_working_directory(prefix, workspace, is_installed):
-    program = shlex.quote(str((prefix if is_installed else BUILD) / "bin/trainer"))
+    program = shlex.quote(str(program_in(prefix if is_installed else BUILD)))
     tried = shell(f"LD_DEBUG=libs {program} config", cwd=workspace).stderr
     assert set(re.findall("trying file=(.)", tried)) == {"/"}
 
@@ -30,11 +31,11 @@ def test_each_header_finds_those_that_it_includes(prefix):
 
 
 def test_the_version_names_libtorch_and_each_plugin(prefix, workspace):
-    versions = json.loads(run("trainer", "--version", "--json", cwd=workspace).stdout)
+    versions = json.loads(execute("trainer", "--version", "--json", cwd=workspace).stdout)
     assert re.fullmatch(r"2\.\d+\.\d+", versions["libtorch"])
     files = sorted((prefix / "lib/trainer/plugins").iterdir())
     assert versions["plugins"] == [{"file": str(f), "version": versions["trainer"]} for f in files]
-    lines = run("trainer", "--version", cwd=workspace).stdout.splitlines()
+    lines = execute("trainer", "--version", cwd=workspace).stdout.splitlines()
     assert lines[0] == f"trainer {versions['trainer']}"
     assert f"LibTorch {versions['libtorch']}" in lines
 
@@ -42,7 +43,7 @@ def test_the_version_names_libtorch_and_each_plugin(prefix, workspace):
 def test_the_option_reference_is_up_to_date(prefix, workspace):
     if (prefix / "lib/trainer/plugins/cuda.so").exists():
         pytest.skip("the page is that of the cpu flavour")
-    page = run("trainer", "plugins", "--markdown", cwd=workspace).stdout
+    page = execute("trainer", "plugins", "--markdown", cwd=workspace).stdout
     advice = "./dev run plugins --markdown > docs/options.md"
     assert page == (REPOSITORY / "docs/options.md").read_text(), advice
 

@@ -1,4 +1,4 @@
-"""The manual's commands work as written. TRAINER_MANUAL=all adds the slow pages."""
+"""The manual's commands work as written. Each one of every page runs, unless it is exempt here."""
 
 import os
 import re
@@ -8,37 +8,52 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from installed import REPOSITORY, shell
+from installed import shell
+from program import BUILD, REPOSITORY
 from readers_files import provide_for
 
-# The guide to plugins has a test of its own, and the others are about the checkout.
-ELSEWHERE = {"architecture", "building", "first-plugin", "hardening", "installing"}
-# These need a download, a thousand steps or eight workers.
-SLOW = {"data", "data-formats", "elastic", "fine-tuning", "generation", "huggingface", "lora"}
-SLOW |= {"maxtext", "mesh", "models", "pretraining", "running", "transforms", "workers"}
-# The checkout, Slurm, a GPU, a server that never ends, and other hosts.
-NOT_HERE = re.compile(r"^(\./dev|sbatch|nsys|tensorboard) |--rendezvous")
-# A long run is stopped, and then ends at its next step, with an evaluation.
-IMPATIENT = """
-trainer() {
-  [[ $1 == --* || $1 == *.toml ]] || { command trainer "$@"; return; }
-  timeout --foreground --preserve-status 30 trainer "$@" ||
-    { (($? == 75)) && command trainer "$@" --eval.every=1 --eval.batches=1 --eval.target_loss=99; }
+FILES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+# Patterns for "PAGE: COMMAND", and why those commands cannot run here.
+EXEMPT = {
+    r"\./dev (?!run)|cmake -S \. |cmake --build build/own": "builds or tests the checkout again",
+    r"--channel \./build/package": "needs the package that ./dev builds",
+    r"--backend=cuda$|: nsys ": "needs a GPU",
+    r": sbatch ": "needs Slurm",
+    r": docker ": "needs a Docker engine",
+    r"--rendezvous=": "needs several hosts",
+    r": tensorboard ": "is a server that never ends",
+    r"hf download HuggingFaceTB/": "needs a list of files, which some mirrors of the Hub lack",
+    r"^first-plugin: ": "needs the page's C++, so test_new_plugins.py runs it",
 }
-"""
+# On these pages, a command that trains gets some more flags, since it would take minutes or hours,
+# and one that generates writes few tokens.
+FEW_STEPS = "--run.steps=2 --eval.batches=1"
+ONE_SMALL_STEP = "--run.steps=1 --eval.batches=1 --data.batch_size=1 --data.sequence_length=64"
+SHORTENED = {
+    **dict.fromkeys(["README", "architecture", "data", "data-formats"], FEW_STEPS),
+    **dict.fromkeys(["running", "transforms"], FEW_STEPS),
+    **dict.fromkeys(["fine-tuning", "huggingface", "lora", "models"], ONE_SMALL_STEP),
+    "pretraining": ONE_SMALL_STEP,
+    "performance": "--data.batch_size=1",
+}
+TRAINS = re.compile(r"trainer( check)?($| --| \S+\.toml)")
 
 
 def commands_of(page):
-    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
+    """Each is one line, without its comment."""
+    blocks = re.findall(r"```(?:sh|bash|shell|console)\n(.*?)```", page.read_text(), re.DOTALL)
     lines = "".join(map(textwrap.dedent, blocks)).replace("\\\n", "").splitlines()
-    return [line for line in lines if not NOT_HERE.search(line)]
+    return [command for line in lines if (command := re.sub(r"\s\s+# .*", "", line).strip())]
+
+
+def exemptions_for(page, command):
+    return {pattern for pattern in EXEMPT if re.search(pattern, f"{page.stem}: {command}")}
 
 
 PAGES = {
     page.stem: commands
-    for page in sorted((REPOSITORY / "docs").glob("*.md"))
-    if (commands := commands_of(page)) and page.stem not in ELSEWHERE
-    if page.stem not in SLOW or os.environ.get("TRAINER_MANUAL") == "all"
+    for page in FILES
+    if (commands := [one for one in commands_of(page) if not exemptions_for(page, one)])
 }
 
 
@@ -47,9 +62,24 @@ def test_its_commands_work(prefix, workspace, monkeypatch, page):
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{Path(sys.executable).parent}")
     monkeypatch.delenv("TMPDIR")  # torchrun leaves files there.
     shutil.copytree(prefix / "share/doc/trainer/examples", workspace / "examples")
+    (workspace / "build").mkdir()
+    for name in ("cpu", "own"):
+        (workspace / "build" / name).symlink_to(BUILD)
     provide_for("\n".join(PAGES[page]), workspace)
-    for command in PAGES[page]:
-        shell(IMPATIENT * (page in SLOW) + command, cwd=workspace)
+    for written in PAGES[page]:
+        # The program is built already, and the real home folder is not the test's to write in.
+        command = written.replace("./dev run", "trainer").replace("~/", "./home/")
+        if page in SHORTENED and TRAINS.match(command):
+            command += f" {SHORTENED[page]}"
+        elif page in SHORTENED and command.startswith("trainer generate"):
+            command += " --tokens=4"
+        shell(command, cwd=workspace)
+
+
+def test_each_exemption_and_each_shortening_is_still_needed():
+    used = [exemptions_for(page, one) for page in FILES for one in commands_of(page)]
+    assert set().union(*used) == EXEMPT.keys()
+    assert SHORTENED.keys() <= PAGES.keys()
 
 
 def test_each_link_leads_somewhere():
@@ -57,11 +87,8 @@ def test_each_link_leads_somewhere():
         titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
         return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
 
-    for page in [REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")]:
+    for page in FILES:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / file if file else page
-            assert target.exists() and (not anchor or anchor in anchors(target)), (
-                page,
-                file,
-                anchor,
-            )
+            assert target.exists(), (page, file)
+            assert not anchor or anchor in anchors(target), (page, file, anchor)

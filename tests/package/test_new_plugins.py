@@ -5,14 +5,15 @@ import tomllib
 
 import pytest
 from faults import FAULTS, plant
-from installed import FAILED, REFUSED, REPOSITORY, events, kit, run, shell
+from installed import kit, shell
+from program import FAILED, REFUSED, REPOSITORY, events, execute
 
 
 @pytest.mark.parametrize("kind", FAULTS)
 def test_a_new_plugin_passes_the_kit_and_trains_and_a_broken_one_fails(
     kind, workspace, monkeypatch
 ):
-    advice = run("trainer", "plugins", "new", kind, "mine", cwd=workspace).stdout
+    advice = execute("trainer", "plugins", "new", kind, "mine", cwd=workspace).stdout
     shell(advice.replace("steps=100", "steps=5 --eval.batches=1"), cwd=workspace)
     assert events(workspace / "runs/mine", "done")[0]["step"] == 5
     config = tomllib.loads((workspace / "runs/mine/config.toml").read_text())
@@ -21,7 +22,7 @@ def test_a_new_plugin_passes_the_kit_and_trains_and_a_broken_one_fails(
 
     source = workspace / "mine/plugin.cpp"
     source.write_text(plant(kind, source.read_text()))
-    run("cmake", "--build", "mine/build", cwd=workspace)
+    execute("cmake", "--build", "mine/build", cwd=workspace)
     for fault, check, _, _ in FAULTS[kind]:
         monkeypatch.setenv("FAULT", fault)
         found = kit("mine/build/mine.so", cwd=workspace, expect=FAILED)
@@ -55,6 +56,6 @@ def test_the_guide_works_as_written(workspace):
 )
 def test_a_wrong_request_is_refused_and_writes_nothing(workspace, arguments, told):
     (workspace / "taken").write_text("mine")
-    result = run("trainer", "plugins", *arguments, cwd=workspace, expect=REFUSED)
+    result = execute("trainer", "plugins", *arguments, cwd=workspace, expect=REFUSED)
     assert re.search(told, result.stderr)
     assert [(path.name, path.read_text()) for path in workspace.iterdir()] == [("taken", "mine")]

@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from driver import trainer
 from pages import Page
+from program import trainer
 from selenium import webdriver
 
 
@@ -32,15 +32,6 @@ def browser(tmp_path_factory):
     with webdriver.Firefox(options, service) as firefox:
         firefox.set_window_size(1300, 1300)
         yield firefox
-
-
-@pytest.fixture
-def workspace(tmp_path):
-    """The working directory, with a name that is awkward on purpose."""
-    folder = tmp_path / "my wörk"
-    folder.mkdir()
-    yield folder
-    shutil.rmtree(tmp_path)
 
 
 @pytest.fixture

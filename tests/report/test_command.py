@@ -4,8 +4,9 @@ import json
 import os
 
 import pytest
-from driver import ENDLESS, Run, refusal, snapshot, trainer, wait_until
+from driver import ENDLESS, Run, refusal, snapshot
 from pages import curve_in, data_in, event, steps, write_run
+from program import trainer, wait_until
 
 
 @pytest.fixture

@@ -5,8 +5,9 @@ import re
 import signal
 
 import pytest
-from driver import PREEMPTED, Run, signal_at
+from driver import Run, signal_at
 from pages import BEGAN, curve_in, event, steps, write_run
+from program import PREEMPTED
 from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
 

@@ -15,19 +15,21 @@ target_compile_definitions(test_support
 target_link_libraries(test_support PUBLIC Trainer::sdk trainer_loader trainer_config doctest::doctest
                                    PRIVATE Iconv::Iconv)
 
-# trainer_add_pytest(<name> [DEPENDS <target>...] [ARGUMENTS <argument for pytest>...])
+# trainer_add_pytest(<name> [COST <weight>] [DEPENDS <target>...] [ARGUMENTS <argument for pytest>...])
 #
 # Runs pytest on the current folder as the test <name>. The target test_<name> builds what it needs.
+# The costliest tests start first, so that none is left to run alone at the end.
 function(trainer_add_pytest name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "DEPENDS;ARGUMENTS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" COST "DEPENDS;ARGUMENTS")
   add_custom_target(test_${name})
   if(arg_DEPENDS)
     add_dependencies(test_${name} ${arg_DEPENDS})
   endif()
   add_test(NAME ${name}
-           COMMAND "${TRAINER_TORCH_PYTHON}" -m pytest -q -rfEs -p no:cacheprovider ${arg_ARGUMENTS}
+           COMMAND "${TRAINER_TORCH_PYTHON}" -m pytest ${arg_ARGUMENTS}
            WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
   set_property(TEST ${name} PROPERTY LABELS python)
+  set_property(TEST ${name} PROPERTY COST ${arg_COST})
   set_property(TEST ${name} PROPERTY ENVIRONMENT
     ${TRAINER_TEST_ENVIRONMENT}
     "TRAINER_BUILD=${PROJECT_BINARY_DIR}" "TRAINER_ORBAX_PYTHON=${TRAINER_ORBAX_PYTHON}"

@@ -1,6 +1,7 @@
 """The files of a published model. They are asked for by name, since some mirrors list none."""
 
 import contextlib
+import os
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,10 @@ OPTIONAL = [
 
 
 def download(name, *more_files):
-    """The folder with its tokenizer, its settings and these files. Skips the test without them."""
+    """The folder with its tokenizer, its settings and these files.
+
+    Without them the test is skipped, except in CI, where a skip would go unseen.
+    """
     try:
         for file in ("config.json", "tokenizer.json", *more_files):
             folder = Path(hf_hub_download(name, file)).parent
@@ -23,5 +27,7 @@ def download(name, *more_files):
             with contextlib.suppress(errors.EntryNotFoundError):
                 hf_hub_download(name, file)
     except (OSError, errors.HfHubHTTPError) as error:
+        if os.environ.get("CI"):
+            raise
         pytest.skip(f"{name} could not be downloaded: {type(error).__name__}")
     return folder
