@@ -1,4 +1,7 @@
-trainer_add_pytest(package DEPENDS trainer ARGUMENTS --ignore=test_built_in_plugins.py)
-trainer_add_pytest(kit DEPENDS trainer ARGUMENTS test_built_in_plugins.py)
-trainer_build_plugins_in(package)
-trainer_build_plugins_in(kit)
+trainer_add_pytest(package COST 250 DEPENDS trainer
+                   ARGUMENTS --ignore=test_built_in_plugins.py --ignore=test_manual.py)
+trainer_add_pytest(kit COST 150 DEPENDS trainer ARGUMENTS test_built_in_plugins.py)
+trainer_add_pytest(manual COST 150 DEPENDS trainer plugin_cuda_on_host ARGUMENTS test_manual.py)
+foreach(test package kit manual)
+  trainer_build_plugins_in(${test})
+endforeach()

@@ -18,11 +18,19 @@ trainer_link_launcher(test_cpu)
 set_target_properties(test_cpu PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
 add_dependencies(test_cpu cpu_cases plugin_cpu plugin_reference plugin_models)
 add_test(NAME cpu COMMAND test_cpu)
+set_property(TEST cpu PROPERTY ENVIRONMENT ${TRAINER_TEST_ENVIRONMENT})
 
-# The same cases under each lower instruction set. A cap above the processor's own changes nothing.
+# The same cases under each lower instruction set.
+file(STRINGS /proc/cpuinfo has_avx512 REGEX avx512f LIMIT_COUNT 1)
 foreach(cap IN ITEMS sse41 avx2 avx512_core avx512_core_bf16)
+  set(cases "")
+  if(cap MATCHES avx512 AND NOT has_avx512)
+    # A cap above the processor's own changes nothing, as this case shows; the rest would repeat.
+    set(cases "--test-case=the kernels follow the cap on the instruction set")
+  endif()
   add_custom_target(test_cpu_${cap})
   add_dependencies(test_cpu_${cap} test_cpu)
-  add_test(NAME cpu_${cap} COMMAND test_cpu)
-  set_property(TEST cpu_${cap} PROPERTY ENVIRONMENT ONEDNN_MAX_CPU_ISA=${cap})
+  add_test(NAME cpu_${cap} COMMAND test_cpu ${cases})
+  set_property(TEST cpu_${cap} PROPERTY ENVIRONMENT
+    ${TRAINER_TEST_ENVIRONMENT} ONEDNN_MAX_CPU_ISA=${cap})
 endforeach()

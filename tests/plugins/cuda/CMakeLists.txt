@@ -20,8 +20,10 @@ trainer_add_test(cuda SOURCES ${sources} PLUGINS cuda_on_host reference models
                  LIBRARIES trainer_network)
 if(TARGET plugin_cuda)
   add_dependencies(test_cuda plugin_cuda)
-  # The checkpointers use no LibTorch, so they are the same in both flavours.
-  get_property(plugins GLOBAL PROPERTY TRAINER_PLUGINS)
-  list(FILTER plugins EXCLUDE REGEX checkpoint)
-  trainer_add_pytest(cuda_build DEPENDS trainer_program ${plugins})
+  # The probes stand in for a model, data and an optimizer, which take minutes to compile.
+  trainer_add_pytest(cuda_build DEPENDS trainer_program plugin_cuda plugin_probes plugin_reference
+                                        plugin_schedulers)
+  if(TARGET plugin_cpu)
+    add_dependencies(test_cuda_build plugin_cpu)
+  endif()
 endif()
