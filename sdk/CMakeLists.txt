@@ -13,7 +13,7 @@ target_link_libraries(trainer_io PUBLIC trainer_api Threads::Threads PRIVATE xxh
 target_link_options(trainer_io PRIVATE LINKER:--no-undefined)
 
 # Each plugin gets its own copy of what it uses of the rest, so those classes are free to grow.
-trainer_sources(sources io checkpoint import system)
+trainer_sources(sources io checkpoint import model system)
 list(REMOVE_ITEM sources ${shared_parts})
 add_library(trainer_sdk STATIC ${sources})
 target_link_libraries(trainer_sdk PUBLIC trainer_io)

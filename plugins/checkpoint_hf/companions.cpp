@@ -5,6 +5,7 @@
 
 #include <trainer/api/log.h>
 #include <trainer/api/published_models.h>
+#include <trainer/sdk/checkpoint/layout_options.h>
 
 #include "config.h"
 #include "tokenizer_export.h"
@@ -12,7 +13,7 @@
 namespace trainer::hf {
 namespace {
 
-/// Empty if the model came from elsewhere, or its source is gone.
+/// The config.json of `run.init_from`; empty if that is no Hugging Face model, or is gone.
 Json config_of_source(const OptionValues& options) {
   const std::string source = text_option(options, "run.init_from");
   try {
@@ -33,7 +34,7 @@ Json ids_at(const OptionValues& options, const char* key) {
   return ids;
 }
 
-/// A null keeps `transformers` from taking the family's default, which is another tokenizer's.
+/// An unknown id is null, so that `transformers` does not take the family's default for it.
 Json token_ids(const Json& stated, const OptionValues& options) {
   Json ids{{"pad_token_id", member(stated, "pad_token_id")}};
   for (const auto& [field, key] : {std::pair("bos_token_id", ModelExporter::opening_tokens),
@@ -48,7 +49,7 @@ Json token_ids(const Json& stated, const OptionValues& options) {
   return ids;
 }
 
-/// `transformers` stops wherever `trainer generate` does.
+/// Makes `transformers` stop generating at the same tokens as `trainer generate`.
 Json generation_config(Json stated, const Json& ids, const OptionValues& options) {
   for (const auto& [field, id] : ids.items()) {
     if (member(stated, field).is_null() && !id.is_null()) {
@@ -67,12 +68,13 @@ Json generation_config(Json stated, const Json& ids, const OptionValues& options
 }
 
 /// With no `dtype`, there is no config.json.
-FileContents files_for(const Decoder& decoder, std::optional<DType> dtype,
+FileContents files_for(const sdk::DecoderSpec& decoder, std::optional<DType> dtype,
                        const OptionValues& options) {
   // The tokenizer's folder is usually the model that was fine-tuned, or a run's copy of its files.
   const ExportedTokenizer tokenizer(options);
   const Json source = config_of_source(options);
-  Json config = config_for(decoder, source.empty() ? tokenizer.config() : source);
+  Json config = config_for(decoder, sdk::value_at(options, "model.dropout"),
+                           source.empty() ? tokenizer.config() : source);
   const Json ids = token_ids(tokenizer.is_known() ? tokenizer.config() : source, options);
   config.update(ids);
   if (!dtype) {
@@ -95,11 +97,12 @@ FileContents files_for(const Decoder& decoder, std::optional<DType> dtype,
 
 }  // namespace
 
-FileContents companions_of(const Decoder& decoder, DType dtype, const OptionValues& options) {
+FileContents companions_of(const sdk::DecoderSpec& decoder, DType dtype,
+                           const OptionValues& options) {
   return files_for(decoder, dtype, options);
 }
 
-FileContents adapter_companions_of(const Decoder& decoder, const OptionValues& options) {
+FileContents adapter_companions_of(const sdk::DecoderSpec& decoder, const OptionValues& options) {
   return files_for(decoder, std::nullopt, options);
 }
 

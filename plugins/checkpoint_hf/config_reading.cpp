@@ -11,6 +11,9 @@
 namespace trainer::hf {
 namespace {
 
+constexpr int64_t count_limit = sdk::DecoderSpec::largest_count;
+constexpr int64_t extent_limit = sdk::DecoderSpec::largest_extent;
+
 /// One object of the file. A null field is like an absent one, unless `has` is asked.
 class ConfigFields {
  public:
@@ -32,8 +35,8 @@ class ConfigFields {
     return {(*this)[key], where_, prefix_ + key + '.'};
   }
 
-  int64_t size(const std::string& key, std::optional<int64_t> fallback,
-               int64_t most = most_of_an_extent, int64_t least = 1) const {
+  int64_t size(const std::string& key, std::optional<int64_t> fallback, int64_t most = extent_limit,
+               int64_t least = 1) const {
     const Json& value = (*this)[key];
     const double number = value.is_number() ? value.get<double>()
                           : value.is_null() ? static_cast<double>(fallback.value_or(-1))
@@ -83,35 +86,35 @@ std::string activation_in(const ConfigFields& config, const char* key, const cha
   config.refuse(key, "our decoder has only silu, relu, gelu and gelu's tanh form");
 }
 
-Decoder read_gpt2(const ConfigFields& config) {
+OptionValues read_gpt2(const ConfigFields& config) {
   config.require("scale_attn_weights", true);
   config.require("scale_attn_by_inverse_layer_idx", false);
   const auto either = [&](const char* usual, const char* alias) {
     return config.has(alias) ? alias : usual;
   };
-  Decoder decoder{
-      .is_llama = false,
-      .layers = config.size(either("n_layer", "num_hidden_layers"), 12, most_of_a_count),
-      .width = config.size(either("n_embd", "hidden_size"), 768),
-      .heads = config.size(either("n_head", "num_attention_heads"), 12, most_of_a_count),
-      .vocab_size = config.size("vocab_size", 50257),
-      .max_positions = config.size(either("n_positions", "max_position_embeddings"), 1024),
-      .qkv_bias = true,
-      .other_biases = true,
-      .is_tied = config.flag("tie_word_embeddings", true),
-      .activation = activation_in(config, "activation_function", "gelu_new"),
-      .norm_eps = config.real("layer_norm_epsilon", 1e-5)};
-  if (decoder.width % decoder.heads != 0) {
+  const int64_t width = config.size(either("n_embd", "hidden_size"), 768);
+  const int64_t heads = config.size(either("n_head", "num_attention_heads"), 12, count_limit);
+  if (width % heads != 0) {
     config.refuse(either("n_head", "num_attention_heads"), "it must divide n_embd");
   }
-  decoder.kv_heads = decoder.heads;
-  decoder.head_dim = decoder.width / decoder.heads;
-  decoder.mlp_width = config.size("n_inner", 4 * decoder.width);
-  return decoder;
+  return {
+      {"model.arch", "gpt2"},
+      {"model.layers", config.size(either("n_layer", "num_hidden_layers"), 12, count_limit)},
+      {"model.width", width},
+      {"model.heads", heads},
+      {"model.kv_heads", heads},
+      {"model.head_dim", width / heads},
+      {"model.mlp_width", config.size("n_inner", 4 * width)},
+      {"model.vocab_size", config.size("vocab_size", 50257)},
+      {"model.max_positions", config.size(either("n_positions", "max_position_embeddings"), 1024)},
+      {"model.bias", true},
+      {"model.tie_embeddings", config.flag("tie_word_embeddings", true)},
+      {"model.activation", activation_in(config, "activation_function", "gelu_new")},
+      {"model.norm_eps", config.real("layer_norm_epsilon", 1e-5)}};
 }
 
 /// Version 4 has `rope_theta` and `rope_scaling`; version 5 has all in `rope_parameters`.
-void read_rotary(const ConfigFields& config, Decoder& decoder) {
+void read_rotary(const ConfigFields& config, OptionValues& options) {
   const char* key = config["rope_scaling"].empty() ? "rope_parameters" : "rope_scaling";
   const ConfigFields rope = config.inner(key);
   if (rope.has("full_attention") || rope.has("sliding_attention")) {
@@ -119,7 +122,7 @@ void read_rotary(const ConfigFields& config, Decoder& decoder) {
   }
   config.require("partial_rotary_factor", 1);
   rope.require("partial_rotary_factor", 1);
-  decoder.rope_theta = rope.real("rope_theta", config.real("rope_theta", 10000));
+  options["model.rope_theta"] = rope.real("rope_theta", config.real("rope_theta", 10000));
 
   const char* type_key = rope.has("rope_type") ? "rope_type" : "type";
   const Json& type = rope[type_key];
@@ -129,18 +132,18 @@ void read_rotary(const ConfigFields& config, Decoder& decoder) {
   if (type != "linear" && type != "llama3") {
     rope.refuse(type_key, "our decoder scales rotary positions only as linear and llama3 do");
   }
-  RopeScaling& scaling = decoder.rope_scaling.emplace(
-      RopeScaling{type.get<std::string>(), rope.real("factor", std::nullopt)});
+  options["model.rope_scaling.type"] = type.get<std::string>();
+  options["model.rope_scaling.factor"] = rope.real("factor", std::nullopt);
   if (type == "llama3") {
     constexpr const char* original = "original_max_position_embeddings";
-    scaling.low_freq_factor = rope.real("low_freq_factor", std::nullopt);
-    scaling.high_freq_factor = rope.real("high_freq_factor", std::nullopt);
-    scaling.original_max_positions =
-        config.size(original, rope.size(original, decoder.max_positions));
+    options["model.rope_scaling.low_freq_factor"] = rope.real("low_freq_factor", std::nullopt);
+    options["model.rope_scaling.high_freq_factor"] = rope.real("high_freq_factor", std::nullopt);
+    options["model.rope_scaling.original_max_positions"] =
+        config.size(original, rope.size(original, options.at("model.max_positions").integer()));
   }
 }
 
-/// Rows are held within the window, so it does not matter which of the layers have it.
+/// No sequence may be longer than the window, so it does not matter which layers have it.
 std::optional<int64_t> window_in(const ConfigFields& config, bool is_qwen, int64_t layers) {
   const Json& types = config["layer_types"];
   const auto count = [&](const char* type) { return std::count(types.begin(), types.end(), type); };
@@ -150,19 +153,19 @@ std::optional<int64_t> window_in(const ConfigFields& config, bool is_qwen, int64
   }
   const bool has_width = !(config.has("sliding_window") && config["sliding_window"].is_null()) &&
                          (!is_qwen || config.flag("use_sliding_window", false));
-  const bool is_used = !types.is_null() ? count("sliding_attention") > 0
-                                        : !is_qwen || config.size("max_window_layers", 28,
-                                                                  most_of_an_extent, 0) < layers;
+  const bool is_used =
+      !types.is_null() ? count("sliding_attention") > 0
+                       : !is_qwen || config.size("max_window_layers", 28, extent_limit, 0) < layers;
   return has_width && is_used ? std::optional(config.size("sliding_window", 4096)) : std::nullopt;
 }
 
-/// What `transformers` takes for absent fields, where the families differ.
+/// The defaults of `transformers` for absent fields, where they differ between the families.
 struct LlamaLike {
   std::string_view type;
   int64_t vocab_size;
   int64_t mlp_width;
   int64_t max_positions;
-  /// 0 for as many as there are heads.
+  /// 0 means as many as there are query heads.
   int64_t kv_heads;
 };
 
@@ -171,48 +174,60 @@ constexpr std::array<LlamaLike, 4> llama_likes{{{"llama", 32000, 11008, 2048, 0}
                                                 {"qwen2", 151936, 22016, 32768, 32},
                                                 {"qwen3", 151936, 22016, 32768, 32}}};
 
-void read_biases(const ConfigFields& config, std::string_view type, Decoder& decoder) {
-  if (type == "llama") {
-    decoder.other_biases = config.flag("attention_bias", false);
-    if (config.flag("mlp_bias", false) != decoder.other_biases) {
-      config.refuse(decoder.other_biases ? "attention_bias" : "mlp_bias",
-                    "our decoder needs attention_bias and mlp_bias to be the same");
-    }
-  } else if (type == "qwen3") {
+Value bias_in(const ConfigFields& config, std::string_view type) {
+  if (type == "qwen3") {
     config.require("attention_bias", false);
   }
-  decoder.qkv_bias = decoder.other_biases || type == "qwen2";
+  if (type != "llama") {
+    return type == "qwen2" ? Value("qkv") : Value(false);
+  }
+  const bool in_attention = config.flag("attention_bias", false);
+  if (config.flag("mlp_bias", false) != in_attention) {
+    config.refuse(in_attention ? "attention_bias" : "mlp_bias",
+                  "our decoder needs attention_bias and mlp_bias to be the same");
+  }
+  return in_attention;
 }
 
-Decoder read_llama_like(const ConfigFields& config, const LlamaLike& family) {
-  Decoder decoder{.layers = config.size("num_hidden_layers", 32, most_of_a_count),
-                  .width = config.size("hidden_size", 4096),
-                  .heads = config.size("num_attention_heads", 32, most_of_a_count),
-                  .mlp_width = config.size("intermediate_size", family.mlp_width),
-                  .vocab_size = config.size("vocab_size", family.vocab_size),
-                  .max_positions = config.size("max_position_embeddings", family.max_positions),
-                  .is_tied = config.flag("tie_word_embeddings", false),
-                  .qk_norm = family.type == "qwen3",
-                  .activation = activation_in(config, "hidden_act", "silu"),
-                  .norm_eps = config.real("rms_norm_eps", 1e-6)};
+OptionValues read_llama_like(const ConfigFields& config, const LlamaLike& family) {
+  const int64_t layers = config.size("num_hidden_layers", 32, count_limit);
+  const int64_t width = config.size("hidden_size", 4096);
+  const int64_t heads = config.size("num_attention_heads", 32, count_limit);
   const bool as_heads = family.kv_heads == 0 || config.has("num_key_value_heads");
-  decoder.kv_heads = config.size("num_key_value_heads", as_heads ? decoder.heads : family.kv_heads);
-  if (decoder.heads % decoder.kv_heads != 0) {
+  const int64_t kv_heads = config.size("num_key_value_heads", as_heads ? heads : family.kv_heads);
+  if (heads % kv_heads != 0) {
     config.refuse("num_key_value_heads", "it must divide num_attention_heads");
   }
-  decoder.head_dim = config.size(
-      "head_dim", family.type == "qwen3" ? 128 : decoder.width / decoder.heads, most_of_a_count);
-  read_biases(config, family.type, decoder);
-  read_rotary(config, decoder);
-  if (family.type != "llama") {
-    decoder.sliding_window = window_in(config, family.type != "mistral", decoder.layers);
+  const bool is_qwen3 = family.type == "qwen3";
+  OptionValues options{
+      {"model.arch", "llama"},
+      {"model.layers", layers},
+      {"model.width", width},
+      {"model.heads", heads},
+      {"model.kv_heads", kv_heads},
+      {"model.head_dim", config.size("head_dim", is_qwen3 ? 128 : width / heads, count_limit)},
+      {"model.mlp_width", config.size("intermediate_size", family.mlp_width)},
+      {"model.vocab_size", config.size("vocab_size", family.vocab_size)},
+      {"model.max_positions", config.size("max_position_embeddings", family.max_positions)},
+      {"model.bias", bias_in(config, family.type)},
+      {"model.tie_embeddings", config.flag("tie_word_embeddings", false)},
+      {"model.activation", activation_in(config, "hidden_act", "silu")},
+      {"model.norm_eps", config.real("rms_norm_eps", 1e-6)}};
+  read_rotary(config, options);
+  if (is_qwen3) {
+    options["model.qk_norm"] = true;
   }
-  return decoder;
+  if (family.type != "llama") {
+    if (const auto window = window_in(config, family.type != "mistral", layers)) {
+      options["model.sliding_window"] = *window;
+    }
+  }
+  return options;
 }
 
 }  // namespace
 
-Decoder read_config(const Json& config, const std::string& where) {
+OptionValues read_config(const Json& config, const std::string& where) {
   const ConfigFields fields(config, where);
   if (!fields["quantization_config"].is_null()) {
     fields.refuse("quantization_config", "quantised weights cannot be read; use the original ones");

@@ -1,12 +1,26 @@
 #include <algorithm>
 #include <format>
 
+#include <trainer/sdk/checkpoint/layout_options.h>
+
 #include "config.h"
 
 namespace trainer::hf {
 namespace {
 
-std::string their_activation(const Decoder& decoder) {
+constexpr const char* cannot_export = "the checkpoint cannot be written as a Hugging Face model";
+
+/// config.json states these, except for the multipliers, which are folded into the weights.
+constexpr std::string_view supported_features =
+    "arch=gpt2 arch=llama max_positions sliding_window bias bias=qkv tie_embeddings norm_eps "
+    "activation=gelu activation=gelu_tanh activation=relu activation=silu qk_norm rope_theta "
+    "rope_scaling.type=linear rope_scaling.type=llama3 rope_scaling.factor "
+    "rope_scaling.low_freq_factor rope_scaling.high_freq_factor "
+    "rope_scaling.original_max_positions score_scale logit_scale mup.base_width "
+    "mup.base_mlp_width mup.embeddings_scale mup.output_logits_alpha mup.attention_logits_alpha "
+    "mup.scale_output_logits_by_d mup.scale_qk_dot_by_d";
+
+std::string their_activation(const sdk::DecoderSpec& decoder) {
   const auto* name = std::ranges::find(activation_names, decoder.activation, &ActivationName::ours);
   if (name == activation_names.end()) {
     refuse_export("no family has model.activation = " + decoder.activation);
@@ -14,7 +28,7 @@ std::string their_activation(const Decoder& decoder) {
   return std::string(name->theirs);
 }
 
-Json gpt2_config(const Decoder& decoder, const Json& origin) {
+Json gpt2_config(const sdk::DecoderSpec& decoder, const Value& dropout, const Json& origin) {
   if (decoder.kv_heads != decoder.heads) {
     refuse_export("GPT-2 needs model.kv_heads to equal model.heads");
   }
@@ -30,14 +44,14 @@ Json gpt2_config(const Decoder& decoder, const Json& origin) {
               {"n_embd", decoder.width},
               {"n_head", decoder.heads},
               {"n_inner", decoder.mlp_width},
-              {"n_positions", decoder.max_positions},
+              {"n_positions", *decoder.max_positions},
               {"activation_function", their_activation(decoder)},
               {"layer_norm_epsilon", decoder.norm_eps}};
   if (origin.contains("n_ctx") || member(origin, "model_type") != "gpt2") {
-    config["n_ctx"] = decoder.max_positions;  // Its older name, which llama.cpp's converter reads.
+    config["n_ctx"] = *decoder.max_positions;  // Its older name, which llama.cpp's converter reads.
   }
-  if (decoder.dropout) {
-    config["attn_pdrop"] = config["embd_pdrop"] = config["resid_pdrop"] = *decoder.dropout;
+  if (!dropout.empty()) {
+    config["attn_pdrop"] = config["embd_pdrop"] = config["resid_pdrop"] = dropout.real();
   }
   return config;
 }
@@ -48,7 +62,7 @@ struct FittingFamily {
   bool fits;
 };
 
-FittingFamily family_for(const Decoder& decoder, const Json& origin) {
+FittingFamily family_for(const sdk::DecoderSpec& decoder, const Json& origin) {
   const bool is_plain = !decoder.qkv_bias && !decoder.qk_norm;
   const bool only_qkv = decoder.qkv_bias && !decoder.other_biases;
   const std::array<FittingFamily, 4> families{
@@ -72,7 +86,7 @@ FittingFamily family_for(const Decoder& decoder, const Json& origin) {
   return *found;
 }
 
-Json scaling_config(const RopeScaling& scaling) {
+Json scaling_config(const sdk::RopeScaling& scaling) {
   Json config{{"rope_type", scaling.type}, {"factor", scaling.factor}};
   if (scaling.type == "llama3") {
     config["low_freq_factor"] = scaling.low_freq_factor;
@@ -82,8 +96,9 @@ Json scaling_config(const RopeScaling& scaling) {
   return config;
 }
 
-/// Training within the window cannot tell which layers have it, so they stay those of the origin.
-void add_window(const Decoder& decoder, const Json& origin, Json& config) {
+/// No sequence exceeded the window in training, so the layers that have it stay those of the
+/// origin.
+void add_window(const sdk::DecoderSpec& decoder, const Json& origin, Json& config) {
   config["sliding_window"] = decoder.sliding_window ? Json(*decoder.sliding_window) : Json();
   const bool is_qwen = config["model_type"] != "mistral";
   if (is_qwen) {
@@ -104,7 +119,7 @@ void add_window(const Decoder& decoder, const Json& origin, Json& config) {
 }
 
 // Version 5 still reads the rotary fields of version 4.
-Json llama_like_config(const Decoder& decoder, const Json& origin) {
+Json llama_like_config(const sdk::DecoderSpec& decoder, const Value& dropout, const Json& origin) {
   const FittingFamily family = family_for(decoder, origin);
   Json config{
       {"model_type", family.type},
@@ -115,12 +130,12 @@ Json llama_like_config(const Decoder& decoder, const Json& origin) {
       {"num_key_value_heads", decoder.kv_heads},
       {"head_dim", decoder.head_dim},
       {"intermediate_size", decoder.mlp_width},
-      {"max_position_embeddings", decoder.max_positions},
+      {"max_position_embeddings", *decoder.max_positions},
       {"hidden_act", their_activation(decoder)},
       {"rms_norm_eps", decoder.norm_eps},
       {"rope_theta", decoder.rope_theta},
       {"rope_scaling", decoder.rope_scaling ? scaling_config(*decoder.rope_scaling) : Json()},
-      {"attention_dropout", decoder.dropout.value_or(0)}};
+      {"attention_dropout", dropout.empty() ? 0 : dropout.real()}};
   if (config["model_type"] == "llama") {
     config["attention_bias"] = config["mlp_bias"] = decoder.other_biases;
   } else {
@@ -131,11 +146,25 @@ Json llama_like_config(const Decoder& decoder, const Json& origin) {
 
 }  // namespace
 
-Json config_for(const Decoder& decoder, const Json& origin) {
-  Json config =
-      decoder.is_llama ? llama_like_config(decoder, origin) : gpt2_config(decoder, origin);
+void refuse_export(const std::string& cause) {
+  throw Refusal(std::format("{}: {}", cannot_export, cause));
+}
+
+sdk::DecoderSpec spec_to_export(OptionValues options) {
+  // config.json needs a longest sequence, which a model with rotary positions need not have.
+  constexpr int64_t usual_positions = 2048;
+  if (Value& positions = options["model.max_positions"]; positions.empty()) {
+    const Value trained = sdk::value_at(options, "data.sequence_length");
+    positions = trained.holds<int64_t>() ? trained : usual_positions;
+  }
+  return sdk::DecoderSpec::for_export(options, supported_features, cannot_export);
+}
+
+Json config_for(const sdk::DecoderSpec& decoder, const Value& dropout, const Json& origin) {
+  Json config = decoder.arch.name == "gpt2" ? gpt2_config(decoder, dropout, origin)
+                                            : llama_like_config(decoder, dropout, origin);
   config["vocab_size"] = decoder.vocab_size;
-  config["tie_word_embeddings"] = decoder.is_tied;
+  config["tie_word_embeddings"] = decoder.tie_embeddings;
   return config;
 }
 

@@ -7,6 +7,7 @@
 #include <trainer/api/log.h>
 #include <trainer/sdk/checkpoint/elements.h>
 
+#include "config.h"
 #include "layout.h"
 #include "weights.h"
 
@@ -44,14 +45,14 @@ void take_weight(ArraysByPath& left, const std::string& name, const Shape& shape
 
 }  // namespace
 
-double folded_scale(const std::string& name, const Decoder& decoder) {
+double folded_scale(const std::string& name, const sdk::DecoderSpec& decoder) {
   const sdk::Multipliers& scales = decoder.multipliers;
-  if (name.starts_with("embed_") || (decoder.is_tied && name == head_weight)) {
+  if (name.starts_with("embed_") || (decoder.tie_embeddings && name == head_weight)) {
     return scales.embeddings;
   }
-  // The last norm also undoes what a tied head has gained, which can thus stay tied.
+  // A tied head gets the embeddings' scale too. The final norm undoes that, so the head stays tied.
   if (name.starts_with("norm.")) {
-    return decoder.is_tied ? scales.logits / scales.embeddings : scales.logits;
+    return decoder.tie_embeddings ? scales.logits / scales.embeddings : scales.logits;
   }
   const char* last_of_queries = decoder.qk_norm ? ".q_norm." : ".q_proj.";
   return scales.scores && name.find(last_of_queries) != std::string::npos
@@ -69,7 +70,7 @@ DType shared_dtype(const CheckpointReader& ours) {
   return types.size() == 1 && size_of(*types.begin()) > 1 ? *types.begin() : DType::float32;
 }
 
-TheirWeights from_ours(CheckpointReader& ours, const Decoder& decoder, DType dtype) {
+TheirWeights from_ours(CheckpointReader& ours, const sdk::DecoderSpec& decoder, DType dtype) {
   ArraysByPath left = model_arrays(ours);
   TheirWeights theirs;
   auto view = std::make_unique<sdk::Rearranged>(ours);

@@ -1,4 +1,4 @@
-// Views of a model under the other side's names.
+// Views of a Hugging Face model under our names, and of our model under Hugging Face's.
 #pragma once
 
 #include <memory>
@@ -6,8 +6,8 @@
 #include <vector>
 
 #include <trainer/api/checkpoint_reader.h>
+#include <trainer/sdk/model/decoder_spec.h>
 
-#include "decoder.h"
 #include "model_folder.h"
 
 namespace trainer::hf {
@@ -16,19 +16,19 @@ namespace trainer::hf {
 std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs, const ModelFolder& folder);
 
 struct TheirWeights {
-  /// With muP's multipliers folded in.
+  /// The weights, with the decoder's multipliers folded in.
   std::unique_ptr<CheckpointReader> view;
   /// The biases that the family has and our model lacks.
   std::vector<StoredArray> zeros;
 };
 
-/// What a weight of ours is multiplied by, so that a model without muP computes the same.
-double folded_scale(const std::string& name, const Decoder& decoder);
+/// The factor for a weight of ours that makes a model without multipliers compute the same.
+double folded_scale(const std::string& name, const sdk::DecoderSpec& decoder);
 
-/// That of our weights, if they share one that can be written; otherwise float32.
+/// The type that all our weights share, if it can be written; otherwise float32.
 DType shared_dtype(const CheckpointReader& ours);
 
 /// Throws a Refusal unless the weights are exactly those of `decoder`.
-TheirWeights from_ours(CheckpointReader& ours, const Decoder& decoder, DType dtype);
+TheirWeights from_ours(CheckpointReader& ours, const sdk::DecoderSpec& decoder, DType dtype);
 
 }  // namespace trainer::hf

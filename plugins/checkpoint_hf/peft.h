@@ -8,8 +8,8 @@
 
 #include <trainer/api/checkpointer.h>
 #include <trainer/sdk/checkpoint/read_limits.h>
+#include <trainer/sdk/model/decoder_spec.h>
 
-#include "decoder.h"
 #include "model_folder.h"
 
 namespace trainer::hf {
@@ -17,15 +17,15 @@ namespace trainer::hf {
 constexpr const char* adapter_layout_name = "peft";
 constexpr const char* adapter_config_file = "adapter_config.json";
 constexpr const char* adapter_weights_file = "adapter_model.safetensors";
-/// Within an adapter's folder: its base model, if no published one is.
+/// The subfolder that holds an adapter's base model, if that is not a published model.
 constexpr const char* base_folder = "base";
 
-/// A linear layer or an embedding of theirs.
+/// A linear layer or an embedding of the Hugging Face model.
 struct Module {
   std::string name;
-  /// Ours, whose outputs lie side by side in it.
+  /// The names of our layers whose outputs lie side by side in it.
   std::vector<std::string> layers;
-  /// Of each of those.
+  /// The sizes of each of those layers.
   int64_t inputs = 0;
   int64_t outputs = 0;
   bool is_embedding = false;
@@ -41,8 +41,8 @@ struct Module {
   }
 };
 
-/// With the head, tied or not.
-std::vector<Module> modules_of(const Decoder& decoder);
+/// The modules that can have an adapter. The head is among them even if it is tied.
+std::vector<Module> modules_of(const sdk::DecoderSpec& decoder);
 
 /// The folder of the model that this adapter is for. Throws a Refusal if it is not here.
 std::filesystem::path base_of(const ModelFolder& adapter);

@@ -10,7 +10,6 @@
 #include <trainer/sdk/checkpoint/elements.h>
 #include <trainer/sdk/checkpoint/reading.h>
 
-#include "config.h"
 #include "hub_cache.h"
 #include "module_pattern.h"
 #include "peft.h"
@@ -20,7 +19,7 @@
 namespace trainer::hf {
 namespace {
 
-/// In the order of the file, which a Json does not keep. The text is known to be valid.
+/// Returns the keys in the order of the file, which a Json does not keep. The text is valid JSON.
 std::vector<std::string> alpha_pattern_keys(const std::string& text) {
   std::vector<std::string> keys;
   bool is_within = false;
@@ -35,7 +34,7 @@ std::vector<std::string> alpha_pattern_keys(const std::string& text) {
   return keys;
 }
 
-/// adapter_config.json
+/// The settings in adapter_config.json.
 class AdapterConfig {
  public:
   explicit AdapterConfig(const ModelFolder& folder)
@@ -47,7 +46,7 @@ class AdapterConfig {
       require(is_off(key), key);
     }
     require(is_off("bias") || member(fields_, "bias") == "none", "bias");
-    // The others change the base model as they begin.
+    // The other initialisations change the weights of the base model.
     const Json& start = member(fields_, "init_lora_weights");
     require(!start.is_string() || start == "gaussian" || start == "eva" || start == "orthogonal",
             "init_lora_weights");
@@ -67,7 +66,7 @@ class AdapterConfig {
     return share;
   }
 
-  /// As ours, which is always divided by the rank.
+  /// Returns alpha in our convention, where it is always divided by the rank.
   double alpha(const Module& module, int64_t rank) const {
     constexpr double by_default = 8;
     double found = number(member(fields_, "lora_alpha"), "lora_alpha", by_default);
@@ -88,7 +87,7 @@ class AdapterConfig {
     return is_off("use_rslora") ? found : found * std::sqrt(static_cast<double>(rank));
   }
 
-  /// False too where only a regular expression could tell.
+  /// Whether `target_modules` names the module; false if only a regular expression could tell.
   bool surely_targets(const Module& module) const {
     const Json& targets = member(fields_, "target_modules");
     return targets.is_array() && member(fields_, "layers_to_transform").is_null() &&
@@ -120,11 +119,11 @@ class AdapterConfig {
 
   std::string where_;
   Json fields_;
-  /// The first that matches counts.
+  /// The first pattern that matches a module gives its alpha.
   std::vector<std::pair<ModulePattern, double>> alphas_;
 };
 
-/// What one [[transform]] says.
+/// The settings of one [[transform]].
 struct Entry {
   int64_t rank = 0;
   double alpha = 0;
@@ -156,7 +155,7 @@ class AdaptedModel final : public CheckpointReader {
         left_.erase(array.path.front());
       }
     }
-    const Decoder decoder = read_config(base.object(config_file), base.path_of(config_file));
+    const auto decoder = sdk::DecoderSpec::from_options(facts_.options, base.path_of(config_file));
     for (const Module& module : modules_of(decoder)) {
       take_adapter(module);
       take_weight(module, decoder);
@@ -208,7 +207,7 @@ class AdaptedModel final : public CheckpointReader {
     }
   }
 
-  /// The parts of a joint projection each get its A, and their rows of its B.
+  /// Each part of a fused projection gets the whole of A, and its own rows of B.
   void take_adapter(const Module& module) {
     const StoredArray* a = take(module.stored_a());
     const StoredArray* b = take(module.stored_b());
@@ -235,13 +234,13 @@ class AdaptedModel final : public CheckpointReader {
   }
 
   /// `peft` saves the embeddings and the head too, if either has an adapter.
-  void take_weight(const Module& module, const Decoder& decoder) {
+  void take_weight(const Module& module, const sdk::DecoderSpec& decoder) {
     const bool is_head = module.layers.front() == "lm_head";
     for (const char* part : {"base_layer.weight", "weight"}) {
       const StatePath path{"model", module.layers.front() + ".weight"};
       const StoredArray* weight =
           is_head || module.is_embedding ? take(module.stored(part)) : nullptr;
-      if (weight != nullptr && !(is_head && decoder.is_tied) && !is_own(path)) {
+      if (weight != nullptr && !(is_head && decoder.tie_embeddings) && !is_own(path)) {
         require_shape(*weight, is_head ? Shape{module.outputs, module.inputs}
                                        : Shape{module.inputs, module.outputs});
         own_.add_copy(*weight, path, weight->dtype);
@@ -263,7 +262,7 @@ class AdaptedModel final : public CheckpointReader {
     }
   }
 
-  /// One name for a projection that has an adapter in every layer.
+  /// Names a projection only once if it has an adapter in every layer.
   Value::List targets_for(const std::vector<std::string>& layers) const {
     Value::List targets;
     for (const std::string& layer : layers) {
@@ -292,22 +291,17 @@ class AdaptedModel final : public CheckpointReader {
 
 }  // namespace
 
-std::vector<Module> modules_of(const Decoder& decoder) {
-  const auto layer_of = [](const std::string& weight) {
-    return weight.substr(0, weight.rfind('.'));
-  };
-  Decoder untied = decoder;
-  untied.is_tied = false;
+std::vector<Module> modules_of(const sdk::DecoderSpec& decoder) {
   std::vector<Module> modules;
-  for (const Weight& weight : weights_of(untied)) {
-    if (weight.shape.size() == 2) {
-      const bool is_embedding = weight.ours.front().starts_with("embed_");
-      Module& module = modules.emplace_back(Module{layer_of(weight.theirs),
-                                                   {},
-                                                   weight.shape[is_embedding ? 0 : 1],
-                                                   weight.shape[is_embedding ? 1 : 0],
-                                                   is_embedding});
-      std::ranges::transform(weight.ours, std::back_inserter(module.layers), layer_of);
+  for (const sdk::DecoderModule& ours : decoder.modules()) {
+    if (ours.shape.size() == 2) {
+      const std::string name = Naming::of(decoder).name_of(ours);
+      const bool is_table = ours.name.starts_with("embed_");
+      if (modules.empty() || modules.back().name != name) {
+        modules.push_back(
+            {name, {}, ours.shape[is_table ? 0 : 1], ours.shape[is_table ? 1 : 0], is_table});
+      }
+      modules.back().layers.push_back(ours.name);
     }
   }
   return modules;

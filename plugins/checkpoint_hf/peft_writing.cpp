@@ -4,23 +4,24 @@
 
 #include <trainer/api/log.h>
 #include <trainer/sdk/checkpoint/adapters.h>
-#include <trainer/sdk/checkpoint/layout_options.h>
 #include <trainer/sdk/checkpoint/rearranged.h>
 #include <trainer/sdk/checkpoint/slabs.h>
 
 #include "companions.h"
+#include "config.h"
 #include "hub_cache.h"
 #include "layout.h"
 #include "peft.h"
 #include "reader.h"
 #include "safetensors.h"
 #include "tokenizer_export.h"
+#include "weights.h"
 #include "writer.h"
 
 namespace trainer::hf {
 namespace {
 
-/// The adapter of one module of theirs.
+/// The adapter of one Hugging Face module.
 struct Joined {
   int64_t rank = 0;
   double scale = 0;
@@ -29,10 +30,10 @@ struct Joined {
   std::vector<double> b;
 };
 
-/// The parts of a joint projection give A their rows, and B their blocks on its diagonal. The rank
-/// is 0 if none has an adapter.
+/// Joins the adapters of a fused projection: their As are stacked, and their Bs form a
+/// block-diagonal matrix. The rank is 0 if no part has an adapter.
 Joined join_adapters(const Module& module, const std::vector<sdk::Adapter>& adapters,
-                     CheckpointReader& ours, const Decoder& decoder) {
+                     CheckpointReader& ours, const sdk::DecoderSpec& decoder) {
   std::map<int64_t, const sdk::Adapter*> by_first_row;
   Joined joined;
   for (int64_t part = 0; part < std::ssize(module.layers); ++part) {
@@ -65,13 +66,13 @@ Joined join_adapters(const Module& module, const std::vector<sdk::Adapter>& adap
 
 class AdapterFiles {
  public:
-  AdapterFiles(const Decoder& decoder, DType dtype)
+  AdapterFiles(const sdk::DecoderSpec& decoder, DType dtype)
       : dtype_(dtype),
         config_{{"peft_type", "LORA"},
                 {"task_type", "CAUSAL_LM"},
                 {"bias", "none"},
                 {"inference_mode", true},
-                {"fan_in_fan_out", !decoder.is_llama},
+                {"fan_in_fan_out", Naming::of(decoder).is_conv1d},
                 {"lora_dropout", 0.0},
                 {"rank_pattern", Json::object()},
                 {"alpha_pattern", Json::object()}} {}
@@ -127,7 +128,7 @@ bool have_same_weights(CheckpointReader& ours, CheckpointReader& theirs) {
 /// The model that the run began with, if that is a Hugging Face model and computes what `base`
 /// does.
 std::optional<std::filesystem::path> unchanged_origin(CheckpointReader& base,
-                                                      const Decoder& decoder,
+                                                      const sdk::DecoderSpec& decoder,
                                                       const sdk::ReadLimits& limits) {
   const OptionValues& options = base.facts().options;
   const ModelFolder source(text_option(options, "run.init_from"));
@@ -135,16 +136,13 @@ std::optional<std::filesystem::path> unchanged_origin(CheckpointReader& base,
     const std::filesystem::path origin =
         source.has(adapter_config_file) ? base_of(source) : source.path();
     // `transformers` would apply an adapter that lies beside the weights.
-    if (!has_weights(origin) || sdk::is_present(origin / adapter_config_file) ||
-        sdk::first_option_in_use(options,
-                                 {"model.mup.", "model.score_scale", "model.logit_scale"})) {
+    if (!has_weights(origin) || sdk::is_present(origin / adapter_config_file)) {
       return std::nullopt;
     }
     const auto stored = open_weights(origin, limits);
     const auto theirs = stored->translated({});
     const bool is_same =
-        Decoder::from_options(theirs->facts().options).options() == decoder.options() &&
-        have_same_weights(base, *theirs);
+        spec_to_export(theirs->facts().options) == decoder && have_same_weights(base, *theirs);
     return is_same ? std::optional(origin) : std::nullopt;
   } catch (const Error& error) {
     log::debug(error.what());
@@ -158,14 +156,14 @@ void write_adapter(const Conversion& conversion, const std::filesystem::path& un
                    uint64_t shard_bytes, const sdk::ReadLimits& limits) {
   CheckpointReader& ours = *conversion.source;
   const OptionValues& options = ours.facts().options;
-  const Decoder decoder = Decoder::from_options(options);
+  const sdk::DecoderSpec decoder = spec_to_export(options);
   const std::vector<sdk::Adapter> adapters = sdk::adapters_in(ours, options);
   AdapterFiles files(decoder, conversion.dtype.value_or(DType::float32));
   for (const Module& module : modules_of(decoder)) {
     if (const Joined joined = join_adapters(module, adapters, ours, decoder); joined.rank > 0) {
       files.add(module, joined);
       if (const std::string& layer = module.layers.front();
-          decoder.is_tied && (layer == "lm_head" || layer == "embed_tokens")) {
+          decoder.tie_embeddings && (layer == "lm_head" || layer == "embed_tokens")) {
         log::warning(std::format(
             "{} is tied and has an adapter, which peft applies rightly but merges wrongly, and "
             "llama.cpp refuses; merge it here, with --merge-lora",

@@ -12,13 +12,13 @@
 namespace trainer::hf {
 namespace {
 
-/// Older releases of `transformers` saved these, and compute them now.
+/// Older releases of `transformers` saved these buffers, which newer ones compute.
 bool is_buffer(const std::string& name) {
   return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
          name.ends_with("rotary_emb.inv_freq");
 }
 
-/// Of a matrix, some rows from all over it: no worker is to read it all.
+/// Reads a few rows from all over a matrix, so that no worker has to read the whole of it.
 std::vector<double> sample_of(CheckpointReader& reader, const StoredArray& matrix) {
   constexpr int64_t rows = 16;
   const int64_t width = matrix.shape[1];
@@ -37,7 +37,8 @@ class Translation {
   Translation(CheckpointReader& theirs, const ModelFolder& folder)
       : theirs_(theirs),
         config_path_(folder.path_of(config_file)),
-        decoder_(read_config(folder.object(config_file), config_path_)) {
+        options_(read_config(folder.object(config_file), config_path_)),
+        decoder_(sdk::DecoderSpec::from_options(options_, config_path_)) {
     for (const StoredArray& array : theirs.arrays()) {
       left_[array.path.front()] = &array;
     }
@@ -47,7 +48,7 @@ class Translation {
     auto view = std::make_unique<sdk::Rearranged>(theirs_);
     const std::vector<Weight> weights = weights_of(decoder_);
     for (const Weight& weight : weights) {
-      const bool is_shared = decoder_.is_tied && &weight == &weights.front();
+      const bool is_shared = decoder_.tie_embeddings && &weight == &weights.front();
       const StoredArray* array = is_shared ? take_tied(weight) : take(weight.theirs, weight);
       if (array != nullptr && weight.is_plain()) {
         view->add_copy(*array, {"model", weight.ours.front()}, array->dtype);
@@ -71,18 +72,18 @@ class Translation {
 
  private:
   OptionValues options() const {
-    constexpr int64_t longest_default_row = 1024;
-    OptionValues options = decoder_.options();
-    options["data.sequence_length"] =
-        std::min({decoder_.max_positions, decoder_.sliding_window.value_or(longest_default_row),
-                  longest_default_row});
+    constexpr int64_t longest_default_sequence = 1024;
+    OptionValues options = options_;
+    options["data.sequence_length"] = std::min(
+        {*decoder_.max_positions, decoder_.sliding_window.value_or(longest_default_sequence),
+         longest_default_sequence});
     return options;
   }
 
   /// Null if it is absent.
   const StoredArray* take(const std::string& name, const Weight& weight) {
     auto found = left_.extract(name);
-    if (const std::string prefix = body_prefix(decoder_); !found && name.starts_with(prefix)) {
+    if (const std::string& prefix = Naming::of(decoder_).body; !found && name.starts_with(prefix)) {
       found = left_.extract(name.substr(prefix.size()));
     }
     const StoredArray* array = found ? found.mapped() : nullptr;
@@ -96,7 +97,7 @@ class Translation {
     return array;
   }
 
-  /// Either of the two may be stored, or both.
+  /// A file may store tied weights as the embeddings, as the head, or as both.
   const StoredArray* take_tied(const Weight& embeddings) {
     const StoredArray* table = take(embeddings.theirs, embeddings);
     const StoredArray* head = take(head_weight, embeddings);
@@ -111,7 +112,8 @@ class Translation {
 
   CheckpointReader& theirs_;
   std::string config_path_;
-  Decoder decoder_;
+  OptionValues options_;
+  sdk::DecoderSpec decoder_;
   std::map<std::string, const StoredArray*> left_;
 };
 
@@ -123,7 +125,8 @@ std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs, const ModelF
                               folder.path_of(config_file)));
   }
   std::unique_ptr<sdk::Rearranged> view = Translation(theirs, folder).view();
-  // With only an older file the tokenizer is refused, which is better than reading text as bytes.
+  // A folder with only an older tokenizer file is refused later, which is better than silently
+  // reading text as bytes.
   if (folder.has(tokenizer_file) || folder.has("vocab.json") || folder.has("tokenizer.model") ||
       folder.has("tekken.json")) {
     view->facts().options["data.tokenizer"] = weakly_canonical(folder.path()).string();

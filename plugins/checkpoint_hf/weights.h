@@ -1,12 +1,11 @@
-// Which of Hugging Face's tensors is which of our weights.
+// Maps the tensors of a Hugging Face model to our weights.
 #pragma once
 
 #include <string>
 #include <vector>
 
 #include <trainer/sdk/checkpoint/rearranged.h>
-
-#include "decoder.h"
+#include <trainer/sdk/model/decoder_spec.h>
 
 namespace trainer::hf {
 
@@ -14,9 +13,9 @@ constexpr const char* head_weight = "lm_head.weight";
 
 struct Weight {
   std::string theirs;
-  /// Several are its parts, in their order.
+  /// If there are several, their matrix is these stacked in this order.
   std::vector<std::string> ours;
-  /// Of each of ours.
+  /// The shape of each of our weights.
   Shape shape;
   /// GPT-2's layers store [in, out].
   bool is_transposed = false;
@@ -25,14 +24,31 @@ struct Weight {
 
   bool is_plain() const { return ours.size() == 1 && !is_transposed; }
   Shape their_shape() const;
-  /// From one of ours into theirs, which is stored at `path`.
+  /// Maps one of our weights into their tensor, which is stored at `path`.
   sdk::Link link(size_t part, const StatePath& path) const;
 };
 
-/// What begins the names of all but the head, unless the model was saved without one.
-std::string body_prefix(const Decoder& decoder);
+/// How `transformers` names and stores the modules of an architecture.
+struct Naming {
+  struct Entry {
+    sdk::DecoderPart part;
+    /// Parts that share a name are stored as one matrix.
+    const char* name;
+  };
+
+  static const Naming& of(const sdk::DecoderSpec& decoder);
+  std::string name_of(const sdk::DecoderModule& module) const;
+
+  /// The prefix of all names but the head's. A model that was saved without a head lacks it.
+  std::string body;
+  /// GPT-2's linear layers store [inputs, outputs], and they and its norms always have biases.
+  bool is_conv1d = false;
+  /// These two are empty where the names are ours, which are Llama's.
+  std::string layers;
+  std::vector<Entry> table;
+};
 
 /// The token embeddings come first.
-std::vector<Weight> weights_of(const Decoder& decoder);
+std::vector<Weight> weights_of(const sdk::DecoderSpec& decoder);
 
 }  // namespace trainer::hf

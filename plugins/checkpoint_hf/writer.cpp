@@ -9,6 +9,7 @@
 #include <trainer/sdk/io/streamed_file.h>
 
 #include "companions.h"
+#include "config.h"
 #include "layout.h"
 #include "peft.h"
 #include "reader.h"
@@ -76,7 +77,7 @@ void write_weights(const TheirWeights& weights, const std::vector<Shard>& shards
 void write_model(CheckpointReader& ours, std::optional<DType> wanted,
                  const std::filesystem::path& folder, uint64_t shard_bytes) {
   const OptionValues& options = ours.facts().options;
-  const Decoder decoder = Decoder::from_options(options);
+  const sdk::DecoderSpec decoder = spec_to_export(options);
   const DType dtype = wanted.value_or(shared_dtype(ours));
   const FileContents companions = companions_of(decoder, dtype, options);
   const TheirWeights weights = from_ours(ours, decoder, dtype);
@@ -89,7 +90,7 @@ void write_model(CheckpointReader& ours, std::optional<DType> wanted,
   }
   sdk::create_folders(folder);
   write_weights(weights, shards, folder);
-  // Last, so that what a kill leaves is taken for a model by nothing.
+  // These come last, so that no program takes an interrupted export for a model.
   for (const auto& [name, contents] : companions) {
     sdk::write_file(folder / name, contents);
   }

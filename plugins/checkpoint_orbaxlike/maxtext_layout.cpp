@@ -15,7 +15,6 @@
 #include <trainer/api/log.h>
 #include <trainer/sdk/checkpoint/elements.h>
 #include <trainer/sdk/checkpoint/layout_options.h>
-#include <trainer/sdk/layers/multipliers.h>
 
 #include "maxtext_weights.h"
 #include "tree_metadata.h"
@@ -23,18 +22,17 @@
 namespace trainer::orbax::maxtext {
 namespace {
 
-constexpr int64_t most_layers = 4096;
+constexpr const char* cannot_export = "the checkpoint cannot be written in MaxText's layout";
 constexpr const char* pairs_option = "maxtext.rotates_pairs";
 constexpr const char* logits_option = "maxtext.scales_logits";
 
-constexpr std::array<std::pair<const char*, int64_t Llama::*>, 7> sizes{
-    {{"model.layers", &Llama::layers},
-     {"model.width", &Llama::width},
-     {"model.heads", &Llama::heads},
-     {"model.kv_heads", &Llama::kv_heads},
-     {"model.head_dim", &Llama::head_dim},
-     {"model.mlp_width", &Llama::mlp_width},
-     {"model.vocab_size", &Llama::vocab_size}}};
+/// MaxText's configuration can state these, except for the scales, which are folded into weights.
+constexpr std::string_view supported_features =
+    "arch=llama max_positions bias=false tie_embeddings norm_eps activation=gelu "
+    "activation=gelu_tanh activation=relu activation=silu rope_theta rope_scaling.type=linear "
+    "rope_scaling.type=llama3 rope_scaling.factor rope_scaling.low_freq_factor "
+    "rope_scaling.high_freq_factor rope_scaling.original_max_positions score_scale logit_scale "
+    "mup.scale_qk_dot_by_d=false";
 
 StatePath operator+(StatePath path, const StatePath& more) {
   path.insert(path.end(), more.begin(), more.end());
@@ -165,42 +163,38 @@ std::vector<Family> take_optimizer(CheckpointReader& theirs, sdk::Rearranged& vi
 }
 
 /// What MaxText multiplies the logits by.
-double logit_scale_of(const Llama& llama, const MaxTextConventions& conventions) {
-  return llama.tied && conventions.scales_logits.value_or(true) ? 1 / std::sqrt(llama.width) : 1;
+double logit_scale_of(const sdk::DecoderSpec& spec, const MaxTextConventions& conventions) {
+  return spec.tie_embeddings && conventions.scales_logits.value_or(true) ? 1 / std::sqrt(spec.width)
+                                                                         : 1;
 }
 
-void check_sizes(const Llama& llama, const Inventory& inventory) {
-  const bool are_positive =
-      std::ranges::all_of(sizes, [&](const auto& size) { return llama.*size.second > 0; });
-  if (!are_positive || llama.layers > most_layers || llama.head_dim % 2 != 0) {
-    inventory.refuse(
-        std::format("it needs 1 to {} layers, with heads of an even width", most_layers));
-  }
+StatePath query_in(const StatePath& root, const std::string& layer) {
+  return root + StatePath{"decoder", layer, "self_attention", "query", "kernel"};
 }
 
-Llama measure(const Inventory& theirs, const StatePath& root) {
-  Llama llama;
-  const StatePath query{"self_attention", "query", "kernel"};
-  const auto layer = [&](const std::string& name) { return root + StatePath{"decoder", name}; };
-  llama.scanned = theirs.has(layer("layers") + query);
-  const StatePath first = layer(llama.scanned ? "layers" : "layers_0");
+/// The options that the shapes of MaxText's arrays show.
+OptionValues measure(const Inventory& theirs, const StatePath& root, bool scanned) {
+  const std::string first = scanned ? "layers" : "layers_0";
   const auto from_end = [&](const StatePath& path, size_t place) {
     const Shape& shape = theirs.at(path).shape;
     return place <= shape.size() ? shape[shape.size() - place] : 0;
   };
-  llama.vocab_size = from_end(root + embedding, 2);
-  llama.width = from_end(root + embedding, 1);
-  llama.heads = from_end(first + query, 2);
-  llama.head_dim = from_end(first + query, 1);
-  llama.kv_heads = from_end(first + StatePath{"self_attention", "key", "kernel"}, 2);
-  llama.mlp_width = from_end(first + StatePath{"mlp", "wi_0", "kernel"}, 1);
-  llama.tied = !theirs.has(root + StatePath{"decoder", "logits_dense", "kernel"});
-  llama.layers = llama.scanned ? from_end(first + query, 3) : 0;
-  while (!llama.scanned && theirs.has(layer(std::format("layers_{}", llama.layers)) + query)) {
-    ++llama.layers;
+  int64_t layers = scanned ? from_end(query_in(root, first), 3) : 0;
+  while (!scanned && theirs.has(query_in(root, std::format("layers_{}", layers)))) {
+    ++layers;
   }
-  check_sizes(llama, theirs);
-  return llama;
+  const StatePath layer = root + StatePath{"decoder", first};
+  return {
+      {"model.arch", "llama"},
+      {"model.layers", layers},
+      {"model.vocab_size", from_end(root + embedding, 2)},
+      {"model.width", from_end(root + embedding, 1)},
+      {"model.heads", from_end(query_in(root, first), 2)},
+      {"model.head_dim", from_end(query_in(root, first), 1)},
+      {"model.kv_heads", from_end(layer + StatePath{"self_attention", "key", "kernel"}, 2)},
+      {"model.mlp_width", from_end(layer + StatePath{"mlp", "wi_0", "kernel"}, 1)},
+      {"model.bias", false},
+      {"model.tie_embeddings", !theirs.has(root + StatePath{"decoder", "logits_dense", "kernel"})}};
 }
 
 void take_conventions(std::map<std::string, Value>& options, MaxTextConventions& conventions) {
@@ -212,7 +206,8 @@ void take_conventions(std::map<std::string, Value>& options, MaxTextConventions&
   }
 }
 
-/// The shapes do not show these. A copy of the checkpoint keeps what the user has stated of them.
+/// Adds the options that the user has stated and the shapes do not show, so that a copy records
+/// them.
 void take_untold_options(OptionValues& options, const OptionValues& stated) {
   for (const auto& [key, value] : stated) {
     if (key.starts_with("model.rope_") || key == "model.norm_eps" || key == "model.activation") {
@@ -221,7 +216,7 @@ void take_untold_options(OptionValues& options, const OptionValues& stated) {
   }
 }
 
-/// The weights fit either order, and the wrong one ruins the model, so it is never guessed.
+/// The weights fit either rotary order, and the wrong one ruins the model, so it is never guessed.
 bool rotates_pairs(const MaxTextConventions& conventions, const OptionValues& options,
                    const std::filesystem::path& folder) {
   if (conventions.rotates_pairs) {
@@ -250,51 +245,40 @@ int32_t count_in(const CheckpointReader& ours, const StatePath& path) {
   return static_cast<int32_t>(count);
 }
 
-Llama llama_in(const std::map<std::string, Value>& options, const Inventory& ours,
-               bool checks_scaling) {
-  const auto option = [&](const char* key) {
-    return options.contains(key) ? options.at(key) : Value();
-  };
-  if (option("model.arch") != Value("llama")) {
+sdk::DecoderSpec spec_to_export(const OptionValues& options, const Inventory& ours,
+                                bool checks_scaling) {
+  if (sdk::value_at(options, "model.arch") != Value("llama")) {
     ours.refuse("its model is no Llama");
   }
-  if (const auto key = sdk::first_option_in_use(
-          options, {"model.mup.", "model.qk_norm", "model.sliding_window"})) {
-    ours.refuse("it has no place for " + *key);
-  }
+  auto spec = sdk::DecoderSpec::for_export(options, supported_features, cannot_export);
   for (const auto& [name, fixed] : llama3_scaling) {
     const std::string key = std::string("model.rope_scaling.") + name;
-    if (const Value stated = option(key.c_str());
-        option("model.rope_scaling.type") == Value("llama3") && !stated.empty() &&
-        stated.real() != fixed && checks_scaling) {
+    if (checks_scaling && spec.rope_scaling && spec.rope_scaling->type == "llama3" &&
+        options.at(key).real() != fixed) {
       ours.refuse(std::format(
           "{} is {}, where MaxText always takes {}, so the model would compute otherwise there. To "
           "accept that, add --checkpoint.maxtext.check_scaling=false",
-          key, stated.real(), fixed));
+          key, options.at(key).real(), fixed));
     }
   }
-  Llama llama{.tied = !ours.has({"model", "lm_head.weight"})};
-  for (const auto& [key, field] : sizes) {
-    llama.*field = option(key).holds<int64_t>() ? option(key).integer() : 0;
-  }
-  check_sizes(llama, ours);
-  return llama;
+  return spec;
 }
 
-void add_theirs(sdk::Rearranged& view, Inventory& ours, const Llama& llama, const Family& family) {
+void add_theirs(sdk::Rearranged& view, Inventory& ours, const StoredDecoder& decoder,
+                const Family& family) {
   std::map<StatePath, std::vector<sdk::Link>> by_array;
-  for (sdk::Link& link : links_of(llama, family)) {
+  for (sdk::Link& link : links_of(decoder, family)) {
     ours.use(link.from.path, link.box_in(link.from).extent);
     by_array[link.to.path].push_back(std::move(link));
   }
   for (const auto& [path, links] : by_array) {
-    view.add({path, ours.at(links.front().from.path).dtype, their_shape(links.front(), llama)},
+    view.add({path, ours.at(links.front().from.path).dtype, their_shape(links.front(), decoder)},
              links);
   }
 }
 
 void add_their_optimizer(sdk::Rearranged& view, const CheckpointReader& ours, Inventory& inventory,
-                         const Llama& llama) {
+                         const StoredDecoder& decoder) {
   const auto add_count = [&](const StatePath& theirs, const StatePath& our_path) {
     view.add_number(theirs + StatePath{"count"}, DType::int32, count_in(ours, our_path));
   };
@@ -308,7 +292,7 @@ void add_their_optimizer(sdk::Rearranged& view, const CheckpointReader& ours, In
   facts.lists.clear();
   if (rule != optax_rules.end()) {
     for (const Family& moment : rule->moments()) {
-      add_theirs(view, inventory, llama, moment);
+      add_theirs(view, inventory, decoder, moment);
     }
     add_count(rule->state, {"optimizer", "num_updates"});
   }
@@ -336,12 +320,14 @@ std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs,
                                           MaxTextConventions assumed, const OptionValues& stated) {
   Inventory inventory(theirs.arrays(), folder.string() + " cannot be read in MaxText's layout");
   const StatePath root = root_of_weights(theirs.arrays()).value();
-  Llama llama = measure(inventory, root);
+  const bool scanned = inventory.has(query_in(root, "layers"));
+  const OptionValues measured = measure(inventory, root, scanned);
+  StoredDecoder decoder{sdk::DecoderSpec::from_options(measured, folder.string()), scanned};
   auto view = std::make_unique<sdk::Rearranged>(theirs);
   CheckpointFacts& facts = view->facts();
   take_conventions(facts.options, assumed);
   take_untold_options(facts.options, stated);
-  llama.rotates_pairs = rotates_pairs(assumed, facts.options, folder);
+  decoder.rotates_pairs = rotates_pairs(assumed, facts.options, folder);
 
   view->scalars() = {{{"step"}, facts.step.value_or(0)}};
   if (facts.step > 0) {
@@ -349,12 +335,12 @@ std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs,
     facts.caveats["data"] = "MaxText reads its rows in an order that trainer lacks";
   }
   const auto add = [&](const sdk::Link& link) {
-    inventory.use(link.to.path, their_shape(link, llama));
+    inventory.use(link.to.path, their_shape(link, decoder));
     view->add({link.from.path, DType::float32, link.box_in(link.from).extent}, {link.reversed()});
   };
-  std::ranges::for_each(links_of(llama, {{"model"}, root}), add);
+  std::ranges::for_each(links_of(decoder, {{"model"}, root}), add);
   for (const Family& family : take_optimizer(theirs, *view)) {
-    for (const sdk::Link& link : links_of(llama, family)) {
+    for (const sdk::Link& link : links_of(decoder, family)) {
       // Muon has each moment only for some of the weights.
       if (inventory.has(link.to.path)) {
         add(link);
@@ -371,16 +357,14 @@ std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs,
     }
   }
 
-  for (const auto& [key, field] : sizes) {
-    facts.options[key] = llama.*field;
+  for (const auto& [key, value] : measured) {
+    facts.options[key] = value;
   }
-  facts.options.insert(
-      {{"model.arch", "llama"}, {"model.bias", false}, {"model.tie_embeddings", llama.tied}});
-  // Its attention does not scale the scores. Folding that into the weights would change Adam's
+  // MaxText does not scale attention scores. Folding that into the weights would change Adam's
   // steps.
   facts.options["model.score_scale"] = 1.0;
   facts.options.erase("model.logit_scale");
-  if (const double scale = logit_scale_of(llama, assumed); scale != 1) {
+  if (const double scale = logit_scale_of(decoder.spec, assumed); scale != 1) {
     facts.options["model.logit_scale"] = scale;
   }
   facts.layout.clear();
@@ -391,34 +375,33 @@ std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs,
 
 std::unique_ptr<CheckpointReader> from_ours(CheckpointReader& ours, bool scanned,
                                             MaxTextConventions conventions) {
-  Inventory inventory(ours.arrays(), "the checkpoint cannot be written in MaxText's layout");
-  Llama llama = llama_in(ours.facts().options, inventory, conventions.checks_scaling);
-  llama.scanned = scanned;
+  Inventory inventory(ours.arrays(), cannot_export);
+  StoredDecoder decoder{spec_to_export(ours.facts().options, inventory, conventions.checks_scaling),
+                        scanned};
+  const sdk::DecoderSpec& spec = decoder.spec;
   const auto option = [&](const std::string& key) {
     return sdk::value_at(ours.facts().options, key);
   };
-  // An imported run tells its conventions, and MaxText has that scaling only with pairs.
-  llama.rotates_pairs =
+  // An imported run records its conventions, and MaxText has the scaling llama3 only with pairs.
+  decoder.rotates_pairs =
       conventions.rotates_pairs.value_or(option("checkpoint.maxtext.rotary") == Value("pairs") ||
                                          option("model.rope_scaling.type") == Value("llama3"));
   conventions.scales_logits = conventions.scales_logits.value_or(
       option("checkpoint.maxtext.scaled_logits") != Value(false));
-  const auto scales = sdk::Multipliers::from(
-      [&](const std::string& key) { return option("model." + key); }, llama.width, llama.head_dim);
-  llama.query_gain = scales.scores.value_or(1 / std::sqrt(llama.head_dim));
-  llama.last_norm_gain = scales.logits / logit_scale_of(llama, conventions);
+  decoder.query_gain = spec.multipliers.scores.value_or(1 / std::sqrt(spec.head_dim));
+  decoder.last_norm_gain = spec.multipliers.logits / logit_scale_of(spec, conventions);
   auto view = std::make_unique<sdk::Rearranged>(ours);
   view->scalars().clear();
   CheckpointFacts& facts = view->facts();
   facts.layout = "maxtext";
-  facts.options[pairs_option] = llama.rotates_pairs;
+  facts.options[pairs_option] = decoder.rotates_pairs;
   facts.options[logits_option] = *conventions.scales_logits;
 
   const int32_t step = count_in(ours, {"step"});
   view->add_number({"step"}, DType::int32, step);
   facts.step = step;
-  add_theirs(*view, inventory, llama, {{"model"}, {"params", "params"}});
-  add_their_optimizer(*view, ours, inventory, llama);
+  add_theirs(*view, inventory, decoder, {{"model"}, {"params", "params"}});
+  add_their_optimizer(*view, ours, inventory, decoder);
 
   std::set<std::string> dropped;
   for (const StoredArray& array : inventory.unused()) {

@@ -1,5 +1,6 @@
 #include "maxtext_weights.h"
 
+#include <algorithm>
 #include <cmath>
 #include <format>
 #include <string>
@@ -8,48 +9,62 @@
 namespace trainer::orbax::maxtext {
 namespace {
 
-using Axes = std::vector<std::vector<size_t>>;
+using Part = sdk::DecoderPart;
 
-sdk::Link link(const std::string& our_name, StatePath their_path, Shape extents, Axes ours,
-               Axes theirs, double scale = 1) {
-  return {std::move(extents),
-          {{our_name + ".weight"}, std::move(ours)},
-          {std::move(their_path), std::move(theirs)},
-          scale};
-}
+/// How MaxText orders the axes of a weight.
+enum class Order {
+  same,
+  transposed,     ///< [inputs, outputs]
+  output_heads,   ///< [inputs, heads, head_dim]
+  rotated_heads,  ///< The same, with each head's channels in the order of its rotary positions.
+  input_heads,    ///< [heads, head_dim, outputs]
+};
 
-sdk::Link norm(const std::string& our_name, StatePath their_path, int64_t width, double scale = 1) {
-  their_path.emplace_back("scale");
-  return link(our_name, std::move(their_path), {width}, {{0}}, {{0}}, scale);
-}
+struct TheirWeight {
+  Part part;
+  /// Within a layer, if the part is in one.
+  StatePath path;
+  Order order;
+};
 
-sdk::Link transposed(const std::string& our_name, StatePath their_path, int64_t out, int64_t in) {
-  their_path.emplace_back("kernel");
-  return link(our_name, std::move(their_path), {out, in}, {{0}, {1}}, {{1}, {0}});
-}
+const std::vector<TheirWeight> their_weights{
+    {Part::token_embedding, {"token_embedder", "embedding"}, Order::same},
+    {Part::final_norm, {"decoder", "decoder_norm", "scale"}, Order::same},
+    {Part::head, {"decoder", "logits_dense", "kernel"}, Order::transposed},
+    {Part::norm_before_attention, {"pre_self_attention_layer_norm", "scale"}, Order::same},
+    {Part::norm_before_mlp, {"post_self_attention_layer_norm", "scale"}, Order::same},
+    {Part::query, {"self_attention", "query", "kernel"}, Order::rotated_heads},
+    {Part::key, {"self_attention", "key", "kernel"}, Order::rotated_heads},
+    {Part::value, {"self_attention", "value", "kernel"}, Order::output_heads},
+    {Part::attention_output, {"self_attention", "out", "kernel"}, Order::input_heads},
+    {Part::mlp_gate, {"mlp", "wi_0", "kernel"}, Order::transposed},
+    {Part::mlp_up, {"mlp", "wi_1", "kernel"}, Order::transposed},
+    {Part::mlp_down, {"mlp", "wo", "kernel"}, Order::transposed}};
 
-std::vector<sdk::Link> links_of_a_layer(const Llama& llama) {
-  const int64_t width = llama.width;
-  const int64_t head_dim = llama.head_dim;
-  const auto attention = [](const char* name) {
-    return StatePath{"self_attention", name, "kernel"};
+sdk::Link link_of(const sdk::DecoderModule& module, const StoredDecoder& decoder) {
+  using Axes = std::vector<std::vector<size_t>>;
+  const TheirWeight& weight = module.entry_in(their_weights);
+  const auto link = [&](Shape extents, Axes ours, Axes theirs) {
+    return sdk::Link{std::move(extents),
+                     {{module.name + ".weight"}, std::move(ours)},
+                     {weight.path, std::move(theirs)}};
   };
-  const auto rotated = [&](const char* ours, const char* theirs, int64_t heads, double scale) {
-    const Axes axes = llama.rotates_pairs ? Axes{{3}, {0}, {2, 1}} : Axes{{3}, {0}, {1, 2}};
-    return link(ours, attention(theirs), {heads, 2, head_dim / 2, width}, {{0, 1, 2}, {3}}, axes,
-                scale);
-  };
-  return {norm("input_layernorm", {"pre_self_attention_layer_norm"}, width),
-          norm("post_attention_layernorm", {"post_self_attention_layer_norm"}, width),
-          rotated("self_attn.q_proj", "query", llama.heads, llama.query_gain),
-          rotated("self_attn.k_proj", "key", llama.kv_heads, 1),
-          link("self_attn.v_proj", attention("value"), {llama.kv_heads, head_dim, width},
-               {{0, 1}, {2}}, {{2}, {0}, {1}}),
-          link("self_attn.o_proj", attention("out"), {width, llama.heads, head_dim}, {{0}, {1, 2}},
-               {{1}, {2}, {0}}),
-          transposed("mlp.gate_proj", {"mlp", "wi_0"}, llama.mlp_width, width),
-          transposed("mlp.up_proj", {"mlp", "wi_1"}, llama.mlp_width, width),
-          transposed("mlp.down_proj", {"mlp", "wo"}, width, llama.mlp_width)};
+  const Shape& shape = module.shape;
+  const int64_t dim = decoder.spec.head_dim;
+  switch (weight.order) {
+    case Order::transposed:
+      return link(shape, {{0}, {1}}, {{1}, {0}});
+    case Order::output_heads:
+      return link({shape[0] / dim, dim, shape[1]}, {{0, 1}, {2}}, {{2}, {0}, {1}});
+    case Order::rotated_heads:
+      return link({shape[0] / dim, 2, dim / 2, shape[1]}, {{0, 1, 2}, {3}},
+                  decoder.rotates_pairs ? Axes{{3}, {0}, {2, 1}} : Axes{{3}, {0}, {1, 2}});
+    case Order::input_heads:
+      return link({shape[0], shape[1] / dim, dim}, {{0}, {1, 2}}, {{1}, {2}, {0}});
+    case Order::same:
+      break;
+  }
+  return shape.size() == 1 ? link(shape, {{0}}, {{0}}) : link(shape, {{0}, {1}}, {{0}, {1}});
 }
 
 void prepend(StatePath& path, const StatePath& root) {
@@ -58,41 +73,37 @@ void prepend(StatePath& path, const StatePath& root) {
 
 }  // namespace
 
-std::vector<sdk::Link> links_of(const Llama& llama, const Family& family) {
-  std::vector<sdk::Link> links{
-      link("embed_tokens", {"token_embedder", "embedding"}, {llama.vocab_size, llama.width},
-           {{0}, {1}}, {{0}, {1}}),
-      norm("norm", {"decoder", "decoder_norm"}, llama.width, llama.last_norm_gain)};
-  if (!llama.tied) {
-    links.push_back(
-        transposed("lm_head", {"decoder", "logits_dense"}, llama.vocab_size, llama.width));
-  }
+std::vector<sdk::Link> links_of(const StoredDecoder& decoder, const Family& family) {
+  std::vector<sdk::DecoderModule> modules = decoder.spec.modules();
+  std::erase_if(modules, [](const sdk::DecoderModule& module) { return module.is_tied; });
   // All layers of one weight follow one another, since they may share its chunks.
-  for (const sdk::Link& pattern : links_of_a_layer(llama)) {
-    for (int64_t layer = 0; layer < llama.layers; ++layer) {
-      sdk::Link& added = links.emplace_back(pattern);
-      added.from.path.front().insert(0, std::format("layers.{}.", layer));
-      prepend(added.to.path,
-              {"decoder", llama.scanned ? "layers" : std::format("layers_{}", layer)});
-      if (llama.scanned) {
-        added.to.axes.emplace(added.to.axes.begin() + 1);
-        added.to.start.resize(added.to.axes.size());
-        added.to.start[1] = layer;
-      }
+  std::ranges::stable_sort(modules, {},
+                           [](const auto& module) { return &module.entry_in(their_weights); });
+  std::vector<sdk::Link> links;
+  for (const sdk::DecoderModule& module : modules) {
+    sdk::Link& link = links.emplace_back(link_of(module, decoder));
+    if (module.layer && decoder.scanned) {
+      prepend(link.to.path, {"decoder", "layers"});
+      link.to.axes.emplace(link.to.axes.begin() + 1);
+      link.to.start.resize(link.to.axes.size());
+      link.to.start[1] = *module.layer;
+    } else if (module.layer) {
+      prepend(link.to.path, {"decoder", std::format("layers_{}", *module.layer)});
     }
-  }
-  for (sdk::Link& each : links) {
-    prepend(each.from.path, family.our_root);
-    prepend(each.to.path, family.their_root);
-    each.scale = std::pow(each.scale, family.power);
+    prepend(link.from.path, family.our_root);
+    prepend(link.to.path, family.their_root);
+    if (module.part == Part::query || module.part == Part::final_norm) {
+      link.scale = std::pow(
+          module.part == Part::query ? decoder.query_gain : decoder.last_norm_gain, family.power);
+    }
   }
   return links;
 }
 
-Shape their_shape(const sdk::Link& link, const Llama& llama) {
+Shape their_shape(const sdk::Link& link, const StoredDecoder& decoder) {
   Shape shape = link.box_in(link.to).extent;
   if (!link.to.start.empty()) {
-    shape[1] = llama.layers;
+    shape[1] = decoder.spec.layers;
   }
   return shape;
 }

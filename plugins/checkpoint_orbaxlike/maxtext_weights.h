@@ -1,26 +1,20 @@
 // Where each weight of a Llama lies in MaxText's arrays.
 #pragma once
 
-#include <cstdint>
 #include <vector>
 
 #include <trainer/sdk/checkpoint/rearranged.h>
+#include <trainer/sdk/model/decoder_spec.h>
 
 namespace trainer::orbax::maxtext {
 
-struct Llama {
-  int64_t layers = 0;
-  int64_t width = 0;
-  int64_t heads = 0;
-  int64_t kv_heads = 0;
-  int64_t head_dim = 0;
-  int64_t mlp_width = 0;
-  int64_t vocab_size = 0;
-  bool tied = false;
+/// A decoder, and how MaxText stores it.
+struct StoredDecoder {
+  sdk::DecoderSpec spec;
   /// All layers share their arrays, stacked along axis 1.
   bool scanned = false;
   bool rotates_pairs = false;
-  /// MaxText's over ours, where its weights must make up for our model's multipliers.
+  /// Our weights are multiplied by these, since MaxText lacks our model's multipliers.
   double query_gain = 1;
   double last_norm_gain = 1;
 };
@@ -29,14 +23,14 @@ struct Llama {
 struct Family {
   StatePath our_root;
   StatePath their_root;
-  /// Where a weight is multiplied by a factor, these are by this power of it.
+  /// If a weight is multiplied by a factor, these arrays are multiplied by this power of it.
   int power = 1;
 };
 
-/// From ours to theirs.
-std::vector<sdk::Link> links_of(const Llama& llama, const Family& family);
+/// Maps our arrays to MaxText's.
+std::vector<sdk::Link> links_of(const StoredDecoder& decoder, const Family& family);
 
-/// Of the array that the link leads to.
-Shape their_shape(const sdk::Link& link, const Llama& llama);
+/// The shape of MaxText's array that the link leads to.
+Shape their_shape(const sdk::Link& link, const StoredDecoder& decoder);
 
 }  // namespace trainer::orbax::maxtext

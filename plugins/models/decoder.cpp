@@ -32,39 +32,40 @@ class Decoder final : public Model, public Replayable {
 
   BatchShape default_batch(c10::Device device) const override {
     const DefaultBatch& batch = device.is_cpu() ? config_.cpu_batch : config_.gpu_batch;
-    return {batch.rows, batch.tokens};
+    return {batch.sequences, batch.tokens};
   }
 
   void declare(ModelGraph& graph) override {
-    const int64_t positions = config_.resolve_positions(*options_, graph.sequence_length());
+    config_.resolve_positions(*options_, graph.sequence_length());
     const int64_t parts = graph.allow_tensor_split();
     config_.check_split(*options_, parts);
     graph.allow_context_split();
     graph.allow_cache();
-    if (config_.is_llama()) {
-      rotary_ = std::make_unique<RotaryTable>(config_.rotary_frequencies, graph.sequence_length());
+    if (config_.arch.rotary) {
+      rotary_ = std::make_unique<RotaryTable>(config_, graph.sequence_length());
     }
-    Parameter& token_table = declare_embedding(graph, positions);
+    const sdk::DecoderModules outer = config_.outer_modules();
+    Parameter& token_table = declare_embedding(graph, outer);
     for (int64_t index = 0; index < config_.layers; ++index) {
       declare_layer(graph, index, parts);
     }
-    declare_head(graph, token_table);
+    declare_head(graph, outer, token_table);
   }
 
  private:
-  Parameter& declare_embedding(ModelGraph& graph, int64_t positions) const {
+  Parameter& declare_embedding(ModelGraph& graph, const sdk::DecoderModules& outer) const {
     Block& block = graph.add_block("embedding");
-    std::optional<sdk::EmbeddingLayer::Table> position_table;
-    if (!config_.is_llama()) {
-      position_table = {"embed_positions", positions};
-    }
-    const sdk::EmbeddingLayer embed(graph, block, {"embed_tokens", config_.vocab_size},
-                                    position_table, config_.width,
-                                    sdk::normal(config_.embedding_std));
+    const auto table = [&](Part part) {
+      return sdk::EmbeddingLayer::Table{outer.at(part).name, outer.at(part).shape[0]};
+    };
+    const sdk::EmbeddingLayer embed(
+        graph, block, table(Part::token_embedding),
+        config_.arch.rotary ? std::nullopt : std::optional(table(Part::position_embedding)),
+        config_.width, sdk::normal(config_.embedding_std));
     block.forward = [this, embed, &block](const Tensors&, const Pass& pass) -> Tensors {
       const sdk::DropoutMask mask =
           sdk::token_dropout(block.name, config_.dropout, config_.width, pass);
-      const at::Tensor embedded = scaled(embed(pass), config_.scales.embeddings);
+      const at::Tensor embedded = scaled(embed(pass), config_.multipliers.embeddings);
       return {mask.active() ? pass.ops->run(sdk::Dropout{embedded, mask}) : embedded};
     };
     return embed.token_table();
@@ -72,15 +73,15 @@ class Decoder final : public Model, public Replayable {
 
   void declare_layer(ModelGraph& graph, int64_t index, int64_t parts) const {
     Block& block = graph.add_block(std::format("layers.{}", index));
-    block.forward = Layer(graph, block, config_, rotary_.get());
+    block.forward = Layer(graph, block, config_, config_.layer_modules(index), rotary_.get());
     block.recompute = config_.recompute == Recompute::layer;
 
     const int64_t attention = 2 * (config_.heads + config_.kv_heads) * config_.head_dim / parts;
     const int64_t head_norms =
         config_.qk_norm ? (config_.heads + config_.kv_heads) * config_.head_dim / parts : 0;
-    const int64_t hidden = (config_.is_llama() ? 2 : 1) * config_.mlp_width / parts;
+    const int64_t hidden = (config_.arch.gated_mlp ? 2 : 1) * config_.mlp_width / parts;
     const int64_t cheap = (2 * config_.width) + (config_.mlp_width / parts);
-    // Only the causal half of the scores and of their product with the values.
+    // Only the causal half of the scores and of their matmul with the values.
     block.other_flops_per_token = 2 * graph.sequence_length() * config_.heads * config_.head_dim;
     block.input_bytes_per_token = 2 * config_.width * sizeof(float);
     block.activation_bytes_per_token =
@@ -89,18 +90,18 @@ class Decoder final : public Model, public Replayable {
          sizeof(float));
   }
 
-  void declare_head(ModelGraph& graph, Parameter& token_table) const {
+  void declare_head(ModelGraph& graph, const sdk::DecoderModules& outer,
+                    Parameter& token_table) const {
     Block& block = graph.add_block("head");
-    const sdk::NormLayer norm(graph, block, "norm", norm_spec(config_));
+    const sdk::NormLayer norm = declare_norm(graph, block, config_, outer.at(Part::final_norm));
     const sdk::LinearLayer head =
         config_.tie_embeddings
-            ? sdk::LinearLayer(graph, block, "lm_head", token_table)
-            : sdk::LinearLayer(graph, block,
-                               input_spec(config_, Role::head, false, {{"lm_head", vocab_size()}}));
+            ? sdk::LinearLayer(graph, block, outer.at(Part::head).name, token_table)
+            : sdk::LinearLayer(graph, block, input_spec(config_, Role::head, outer, {Part::head}));
     block.forward = [this, norm, head, &block](const Tensors& inputs, const Pass& pass) -> Tensors {
-      // The head has no bias, and its input is smaller than its logits.
+      // Scaling the head's input scales the logits, since it has no bias, and is cheaper.
       const at::Tensor normed = scaled(enter_block(norm, inputs, block.name, config_, pass).normed,
-                                       config_.scales.logits);
+                                       config_.multipliers.logits);
       return {pass.mode == Mode::predict ? head.logits(normed, pass)
                                          : head.cross_entropy(normed, pass)};
     };

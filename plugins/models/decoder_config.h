@@ -1,66 +1,46 @@
-// The decoder's options, and the presets that fill in what the user leaves out.
+// What training adds to a DecoderSpec: presets of sizes, initial weights, dropout and activation
+// checkpointing.
 #pragma once
 
 #include <cstdint>
 #include <optional>
-#include <string>
-#include <vector>
 
 #include <trainer/api/options.h>
-#include <trainer/sdk/layers/multipliers.h>
-
-#include "mup.h"
+#include <trainer/sdk/model/decoder_spec.h>
 
 namespace trainer::models {
 
-enum class Architecture { gpt2, llama };
 enum class Recompute { none, cheap, layer };
 
 struct DefaultBatch {
-  int64_t rows = 0;
+  int64_t sequences = 0;
   int64_t tokens = 0;
 };
 
-struct DecoderConfig {
+struct DecoderConfig : sdk::DecoderSpec {
   static void declare_options(Options& options);
   explicit DecoderConfig(Options& options);
 
-  bool is_llama() const { return architecture == Architecture::llama; }
-  /// Settles `max_positions`, whose default depends on the data, and refuses rows that are too
-  /// long.
-  int64_t resolve_positions(Options& options, int64_t sequence_length) const;
-  /// Of the initial weights of a matrix.
-  double deviation(int64_t inputs, double variance_divisor) const;
+  /// Settles `max_positions`, whose default depends on the data, and refuses longer sequences.
+  void resolve_positions(Options& options, int64_t sequence_length);
+  /// The standard deviation of the initial weights of a matrix with so many inputs.
+  double initial_std(int64_t inputs, double variance_divisor) const;
   /// Refuses sizes that tensor parallelism cannot cut into so many equal parts.
   void check_split(const Options& options, int64_t parts) const;
 
-  Architecture architecture = Architecture::gpt2;
-  int64_t layers = 0;
-  int64_t width = 0;
-  int64_t heads = 0;
-  int64_t kv_heads = 0;
-  int64_t head_dim = 0;
-  int64_t mlp_width = 0;
-  int64_t vocab_size = 0;
-  bool qkv_bias = false;
-  bool other_biases = false;
-  bool tie_embeddings = false;
-  bool qk_norm = false;
-  std::string activation;
-  double norm_eps = 0;
-  /// Empty where positions are learned.
-  std::vector<double> rotary_frequencies;
-  /// Nothing where each matrix goes by its inputs.
+  /// Empty for `fan_in`, where it depends on the inputs of each matrix.
   std::optional<double> init_std;
   double embedding_std = 0;
-  /// Nothing where it follows from `init_std`.
+  /// Empty if they follow from `init_std`.
   std::optional<double> output_std;
   std::optional<double> mlp_output_std;
   double dropout = 0;
   Recompute recompute = Recompute::none;
-  Mup mup;
-  sdk::Multipliers scales;
-  /// Of the initial queries.
+  /// Under muP, the widths divided by their base sizes. The ratio of a matrix's inputs divides its
+  /// learning rate and the variance of its initial weights.
+  double width_ratio = 1;
+  double mlp_ratio = 1;
+  /// Multiplies the initial query weights, to make up for `score_scale`.
   double query_gain = 1;
   DefaultBatch cpu_batch;
   DefaultBatch gpu_batch;

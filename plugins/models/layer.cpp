@@ -1,10 +1,9 @@
 #include "layer.h"
 
+#include <algorithm>
 #include <cmath>
 
-#include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/tensor.h>
 
 #include <trainer/api/tensor/group.h>
 #include <trainer/api/tensor/op_table.h>
@@ -17,30 +16,22 @@ using sdk::LinearLayer;
 using sdk::NormLayer;
 
 // Scaled down so that the stream's variance does not grow with depth.
-LinearLayer::Spec output_spec(const DecoderConfig& config, Role role, std::string name,
-                              int64_t inputs) {
-  const double ratio = role == Role::mlp_output ? config.mup.mlp_ratio : config.mup.width_ratio;
+LinearLayer::Spec output_spec(const DecoderConfig& config, Role role,
+                              const sdk::DecoderModule& module) {
+  const int64_t inputs = module.shape[1];
+  const double ratio = role == Role::mlp_output ? config.mlp_ratio : config.width_ratio;
   const std::optional<double>& own =
       role == Role::mlp_output ? config.mlp_output_std : config.output_std;
-  const double deviation =
+  const double initial_std =
       own ? *own / std::sqrt(ratio)
-          : config.deviation(inputs, 2 * static_cast<double>(config.layers) * ratio);
-  return {{{std::move(name), config.width}},
-          inputs,
-          role,
-          config.other_biases,
-          sdk::normal(deviation),
-          1,
-          1 / ratio};
-}
-
-std::vector<LinearLayer::Projection> mlp_projections(const DecoderConfig& config,
-                                                     const std::string& prefix) {
-  const LinearLayer::Projection up{prefix + ".up_proj", config.mlp_width};
-  if (config.is_llama()) {
-    return {{prefix + ".gate_proj", config.mlp_width}, up};
-  }
-  return {up};
+          : config.initial_std(inputs, 2 * static_cast<double>(config.layers) * ratio);
+  return {.projections = {{module.name, module.shape[0]}},
+          .inputs = inputs,
+          .role = role,
+          .bias = module.has_bias,
+          .initializer = sdk::normal(initial_std),
+          .split_axis = 1,
+          .rate_scale = 1 / ratio};
 }
 
 sdk::ActivationKind activation_named(const std::string& name) {
@@ -53,37 +44,43 @@ sdk::ActivationKind activation_named(const std::string& name) {
   return name == "relu" ? sdk::ActivationKind::relu : sdk::ActivationKind::silu;
 }
 
-std::optional<NormLayer> head_norm(ModelGraph& graph, Block& block, const std::string& name,
-                                   const DecoderConfig& config) {
-  if (!config.qk_norm) {
-    return std::nullopt;
-  }
-  return NormLayer(graph, block, name,
-                   {.kind = sdk::NormKind::rms,
-                    .width = config.head_dim,
-                    .eps = config.norm_eps,
-                    .is_per_head = true});
+std::optional<NormLayer> declare_if_present(ModelGraph& graph, Block& block,
+                                            const DecoderConfig& config,
+                                            const sdk::DecoderModules& modules, Part norm) {
+  return modules.contains(norm)
+             ? std::optional(declare_norm(graph, block, config, modules.at(norm)))
+             : std::nullopt;
 }
 
 }  // namespace
 
-NormLayer::Spec norm_spec(const DecoderConfig& config) {
-  return {.kind = config.is_llama() ? sdk::NormKind::rms : sdk::NormKind::layer,
-          .width = config.width,
-          .bias = config.other_biases && !config.is_llama(),
-          .eps = config.norm_eps};
+NormLayer declare_norm(ModelGraph& graph, Block& block, const DecoderConfig& config,
+                       const sdk::DecoderModule& module) {
+  const bool is_rms = config.arch.norm == sdk::Architecture::Norm::rms;
+  return NormLayer(
+      graph, block, module.name,
+      {.kind = is_rms ? sdk::NormKind::rms : sdk::NormKind::layer,
+       .width = module.shape[0],
+       .bias = module.has_bias,
+       .eps = config.norm_eps,
+       .is_per_head = module.part == Part::query_norm || module.part == Part::key_norm});
 }
 
-LinearLayer::Spec input_spec(const DecoderConfig& config, Role role, bool bias,
-                             std::vector<LinearLayer::Projection> projections) {
-  const double ratio = role == Role::head ? 1 : config.mup.width_ratio;
-  return {.projections = std::move(projections),
-          .inputs = config.width,
-          .role = role,
-          .bias = bias,
-          .initializer = sdk::normal(config.deviation(config.width, ratio)),
-          .split_axis = 0,
-          .rate_scale = 1 / ratio};
+LinearLayer::Spec input_spec(const DecoderConfig& config, Role role,
+                             const sdk::DecoderModules& modules,
+                             std::initializer_list<Part> parts) {
+  const double ratio = role == Role::head ? 1 : config.width_ratio;
+  LinearLayer::Spec spec{
+      .inputs = config.width, .role = role, .split_axis = 0, .rate_scale = 1 / ratio};
+  for (const auto& [part, module] : modules) {
+    if (std::ranges::count(parts, part) > 0) {
+      const double gain = part == Part::query ? config.query_gain : 1;
+      spec.projections.push_back({module.name, module.shape[0],
+                                  sdk::normal(gain * config.initial_std(config.width, ratio))});
+      spec.bias = module.has_bias;
+    }
+  }
+  return spec;
 }
 
 sdk::AddNorm::Result enter_block(const NormLayer& norm, const Tensors& inputs,
@@ -93,42 +90,26 @@ sdk::AddNorm::Result enter_block(const NormLayer& norm, const Tensors& inputs,
               sdk::token_dropout(block_name, config.dropout, config.width, pass), pass);
 }
 
-const at::Tensor& RotaryTable::on(c10::Device device) {
-  if (!table_.defined()) {
-    const at::Tensor angles =
-        at::arange(positions_, at::kDouble).outer(at::tensor(frequencies_, at::kDouble));
-    table_ = at::cat({angles.cos(), angles.sin()}, 1).to(device, at::kFloat);
-  }
-  return table_;
-}
-
-Layer::Layer(ModelGraph& graph, Block& block, const DecoderConfig& config, RotaryTable* rotary)
+Layer::Layer(ModelGraph& graph, Block& block, const DecoderConfig& config,
+             const sdk::DecoderModules& modules, RotaryTable* rotary)
     : config_(&config),
       rotary_(rotary),
       name_(block.name),
       attention_name_(name_ + ".self_attn"),
       mlp_name_(name_ + ".mlp"),
       activation_(activation_named(config.activation)),
-      attention_norm_(graph, block, name_ + ".input_layernorm", norm_spec(config)),
+      attention_norm_(declare_norm(graph, block, config, modules.at(Part::norm_before_attention))),
       qkv_(graph, block,
-           input_spec(config, Role::attention, config.qkv_bias,
-                      {{attention_name_ + ".q_proj", config.heads * config.head_dim,
-                        sdk::normal(config.query_gain *
-                                    config.deviation(config.width, config.mup.width_ratio))},
-                       {attention_name_ + ".k_proj", config.kv_heads * config.head_dim},
-                       {attention_name_ + ".v_proj", config.kv_heads * config.head_dim}})),
-      query_norm_(head_norm(graph, block, attention_name_ + ".q_norm", config)),
-      key_norm_(head_norm(graph, block, attention_name_ + ".k_norm", config)),
+           input_spec(config, Role::attention, modules, {Part::query, Part::key, Part::value})),
+      query_norm_(declare_if_present(graph, block, config, modules, Part::query_norm)),
+      key_norm_(declare_if_present(graph, block, config, modules, Part::key_norm)),
       attention_output_(graph, block,
-                        output_spec(config, Role::attention, attention_name_ + ".o_proj",
-                                    config.heads * config.head_dim)),
-      mlp_norm_(graph, block, name_ + ".post_attention_layernorm", norm_spec(config)),
+                        output_spec(config, Role::attention, modules.at(Part::attention_output))),
+      mlp_norm_(declare_norm(graph, block, config, modules.at(Part::norm_before_mlp))),
       mlp_input_(graph, block,
-                 input_spec(config, Role::mlp_input, config.other_biases,
-                            mlp_projections(config, mlp_name_))),
-      mlp_output_(
-          graph, block,
-          output_spec(config, Role::mlp_output, mlp_name_ + ".down_proj", config.mlp_width)) {}
+                 input_spec(config, Role::mlp_input, modules, {Part::mlp_gate, Part::mlp_up})),
+      mlp_output_(graph, block, output_spec(config, Role::mlp_output, modules.at(Part::mlp_down))) {
+}
 
 Tensors Layer::operator()(const Tensors& inputs, const Pass& pass) const {
   const auto entered = enter_block(attention_norm_, inputs, name_, *config_, pass);
@@ -160,7 +141,7 @@ at::Tensor Layer::attend(const at::Tensor& qkv, const Pass& pass) const {
                       .head_dim = config_->head_dim,
                       .rotary = rotary_ != nullptr ? rotary_->on(qkv.device()) : at::Tensor(),
                       .dropout = DropoutMask::at_site(attention_name_, config_->dropout, pass),
-                      .scale = config_->scales.scores},
+                      .scale = config_->multipliers.scores},
                      pass);
 }
 
@@ -175,7 +156,7 @@ at::Tensor Layer::normalise_heads(const at::Tensor& qkv, const Pass& pass) const
 }
 
 at::Tensor Layer::activate(const at::Tensor& hidden, const Pass& pass) const {
-  return pass.ops->run(sdk::Activation{hidden, activation_, config_->is_llama()});
+  return pass.ops->run(sdk::Activation{hidden, activation_, config_->arch.gated_mlp});
 }
 
 sdk::Remake Layer::renormalise(const NormLayer& norm, const at::Tensor& residual,

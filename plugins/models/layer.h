@@ -1,50 +1,40 @@
-// One layer of the decoder, and the parts that its head has too.
+// One layer of the decoder, and the parts that it shares with the head.
 //
 // A layer hands on its last branch beside the residual stream instead of adding it, so that the
 // next norm can do both in one pass.
 #pragma once
 
-#include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <string>
-#include <utility>
-#include <vector>
 
 #include <trainer/sdk/layers/layers.h>
 
 #include "decoder_config.h"
+#include "rotary.h"
 
 namespace trainer::models {
 
-sdk::NormLayer::Spec norm_spec(const DecoderConfig& config);
+using Part = sdk::DecoderPart;
 
-/// Of projections of the residual stream.
-sdk::LinearLayer::Spec input_spec(const DecoderConfig& config, Role role, bool bias,
-                                  std::vector<sdk::LinearLayer::Projection> projections);
+sdk::NormLayer declare_norm(ModelGraph& graph, Block& block, const DecoderConfig& config,
+                            const sdk::DecoderModule& module);
+
+/// One fused projection of the residual stream, made of those `parts` that `modules` has.
+sdk::LinearLayer::Spec input_spec(const DecoderConfig& config, Role role,
+                                  const sdk::DecoderModules& modules,
+                                  std::initializer_list<Part> parts);
 
 /// Adds the branch that the block before left, if there is one, and normalises.
 sdk::AddNorm::Result enter_block(const sdk::NormLayer& norm, const Tensors& inputs,
                                  const std::string& block_name, const DecoderConfig& config,
                                  const Pass& pass);
 
-/// The `rotary` argument of attention, made on first use, when the device is known.
-class RotaryTable {
- public:
-  RotaryTable(std::vector<double> frequencies, int64_t positions)
-      : frequencies_(std::move(frequencies)), positions_(positions) {}
-
-  const at::Tensor& on(c10::Device device);
-
- private:
-  std::vector<double> frequencies_;
-  int64_t positions_;
-  at::Tensor table_;
-};
-
 class Layer {
  public:
   /// `rotary` is null where positions are learned.
-  Layer(ModelGraph& graph, Block& block, const DecoderConfig& config, RotaryTable* rotary);
+  Layer(ModelGraph& graph, Block& block, const DecoderConfig& config,
+        const sdk::DecoderModules& modules, RotaryTable* rotary);
 
   Tensors operator()(const Tensors& inputs, const Pass& pass) const;
 

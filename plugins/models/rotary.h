@@ -1,19 +1,27 @@
-// The frequencies of rotary positions, and the ways to stretch them for longer rows.
+// The cosines and sines that attention takes for rotary positions.
 #pragma once
 
 #include <cstdint>
 #include <vector>
 
-#include <trainer/api/options.h>
+#include <ATen/core/Tensor.h>
+
+#include <trainer/sdk/model/decoder_spec.h>
 
 namespace trainer::models {
 
-void declare_rotary_options(Options& options);
+/// The `rotary` argument of attention, made on first use, when the device is known.
+class RotaryTable {
+ public:
+  RotaryTable(const sdk::DecoderSpec& spec, int64_t positions);
 
-/// In radians for each position, one for each pair of a head's channels.
-std::vector<double> resolve_rotary_frequencies(Options& options, int64_t head_dim);
+  const at::Tensor& on(c10::Device device);
 
-/// For a model that learns its positions.
-void refuse_rotary_options(const Options& options);
+ private:
+  /// In radians per position, one for each pair of a head's channels.
+  std::vector<double> frequencies_;
+  int64_t positions_;
+  at::Tensor table_;
+};
 
 }  // namespace trainer::models

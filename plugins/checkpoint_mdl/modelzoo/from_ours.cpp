@@ -2,7 +2,6 @@
 #include <map>
 
 #include <trainer/api/error.h>
-#include <trainer/sdk/checkpoint/layout_options.h>
 
 #include "modelzoo/layout.h"
 #include "modelzoo/metadata.h"
@@ -11,42 +10,26 @@
 namespace trainer::mdl::modelzoo {
 namespace {
 
+constexpr const char* cannot_export = "the checkpoint cannot be written in Model Zoo's layout";
+
+/// `add_metadata` states these.
+constexpr std::string_view supported_features =
+    "arch=gpt2 arch=llama max_positions bias bias=qkv tie_embeddings norm_eps activation=gelu "
+    "activation=gelu_tanh activation=relu activation=silu rope_theta rope_scaling.type=linear "
+    "rope_scaling.type=llama3 rope_scaling.factor rope_scaling.low_freq_factor "
+    "rope_scaling.high_freq_factor rope_scaling.original_max_positions score_scale logit_scale "
+    "mup.base_width mup.base_mlp_width mup.embeddings_scale mup.output_logits_alpha "
+    "mup.attention_logits_alpha mup.scale_output_logits_by_d mup.scale_qk_dot_by_d";
+
 [[noreturn]] void refuse(const std::string& cause) {
-  throw Refusal(std::format(
-      "the checkpoint cannot be written in Model Zoo's layout: {}. That layout is known for the "
-      "model `decoder`",
-      cause));
-}
-
-int64_t size_in(const OptionValues& options, const std::string& key) {
-  const auto found = options.find(key);
-  if (found == options.end() || !found->second.holds<int64_t>() || found->second.integer() < 1 ||
-      found->second.integer() > most_layers) {
-    refuse("it does not tell its " + key);
-  }
-  return found->second.integer();
-}
-
-/// What a translation from another layout leaves to the decoder's defaults.
-OptionValues with_defaults(OptionValues options) {
-  const bool is_llama = options["model.arch"] == Value("llama");
-  options.insert({"model.activation", is_llama ? "silu" : "gelu_tanh"});
-  return options;
+  throw Refusal(std::format("{}: {}", cannot_export, cause));
 }
 
 }  // namespace
 
 std::unique_ptr<CheckpointReader> from_ours(CheckpointReader& ours) {
-  const OptionValues options = with_defaults(ours.facts().options);
-  const bool is_llama = options.at("model.arch") == Value("llama");
-  if (const auto key =
-          sdk::first_option_in_use(options, {"model.qk_norm", "model.sliding_window"})) {
-    throw Refusal("the checkpoint cannot be written in Model Zoo's layout: it has no place for " +
-                  *key);
-  }
-  const int64_t layers = size_in(options, "model.layers");
-  const int64_t head_dim = size_in(options, "model.head_dim");
-  size_in(options, "model.heads");
+  const OptionValues& options = ours.facts().options;
+  const auto spec = sdk::DecoderSpec::for_export(options, supported_features, cannot_export);
   std::map<StatePath, const StoredArray*> left;
   for (const StoredArray& array : ours.arrays()) {
     left[array.path] = &array;
@@ -62,8 +45,8 @@ std::unique_ptr<CheckpointReader> from_ours(CheckpointReader& ours) {
   auto view = std::make_unique<sdk::Rearranged>(ours);
   view->scalars() = {{{"step"}, ours.facts().step.value_or(0)}};
   view->facts() = {.layout = "modelzoo", .step = ours.facts().step};
-  StoredModel model{.head_dim = head_dim};
-  for (const Weight& weight : weights_of(layers, is_llama)) {
+  StoredModel model{.head_dim = spec.head_dim};
+  for (const Weight& weight : weights_of(spec)) {
     const auto array = left.extract({"model", weight.ours});
     if (!array) {
       continue;
@@ -81,7 +64,7 @@ std::unique_ptr<CheckpointReader> from_ours(CheckpointReader& ours) {
       refuse("it has " + describe(path));
     }
   }
-  add_metadata(*view, ours, options);
+  add_metadata(*view, ours, spec);
   add_state_for_them(*view, ours, model, options);
   return view;
 }

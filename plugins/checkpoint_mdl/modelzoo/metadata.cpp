@@ -42,23 +42,22 @@ void add_scales(ModelParams& params, const OptionValues& options) {
 }
 
 /// Model Zoo chooses layers by their classes, and the first entry that matches one takes it.
-void add_lora(ModelParams& params, const CheckpointReader& ours, const OptionValues& options) {
-  const bool is_llama = sdk::value_at(options, "model.arch") == Value("llama");
-  const int64_t layers = options.at("model.layers").integer();
-  const bool has_groups = sdk::value_at(options, "model.kv_heads") != options.at("model.heads");
-  struct Family {
-    const char* part;
-    const char* their_class;
-    int64_t members;
+void add_lora(ModelParams& params, const CheckpointReader& ours, const sdk::DecoderSpec& spec) {
+  const std::vector<sdk::Adapter> adapters = sdk::adapters_in(ours, ours.facts().options);
+  const std::vector<sdk::DecoderModule> modules = spec.modules();
+  const auto matrices_in = [&](const char* part) {
+    return std::ranges::count_if(modules, [&](const sdk::DecoderModule& module) {
+      return module.shape.size() == 2 && module.name.find(part) != std::string::npos;
+    });
   };
-  const std::vector<sdk::Adapter> adapters = sdk::adapters_in(ours, options);
   int entries = 0;
   int64_t linear_layers = 0;
-  for (const auto& [part, their_class, members] :
-       {Family{"self_attn", has_groups ? "MultiQueryAttention" : "MultiheadAttention", 4 * layers},
-        {"mlp", "FeedForwardNetwork", (is_llama ? 3 : 2) * layers},
-        {"lm_head", "Linear", 1},
-        {"embed_", "Embedding", is_llama ? 1 : 2}}) {
+  for (const auto& [part, their_class] :
+       {std::pair("self_attn",
+                  spec.kv_heads != spec.heads ? "MultiQueryAttention" : "MultiheadAttention"),
+        {"mlp", "FeedForwardNetwork"},
+        {"lm_head", "Linear"},
+        {"embed_", "Embedding"}}) {
     const auto belongs = [&](const sdk::Adapter& one) {
       return one.layer.find(part) != std::string::npos;
     };
@@ -69,8 +68,8 @@ void add_lora(ModelParams& params, const CheckpointReader& ours, const OptionVal
     const int64_t alike = std::ranges::count_if(adapters, [&](const sdk::Adapter& one) {
       return belongs(one) && one.rank() == first->rank() && one.alpha == first->alpha;
     });
-    if (alike != members ||
-        (first->layer == "lm_head" && linear_layers != (is_llama ? 7 : 6) * layers)) {
+    if (alike != matrices_in(part) ||
+        (first->layer == "lm_head" && linear_layers != matrices_in("layers."))) {
       throw Refusal(
           std::format("Model Zoo cannot choose the layers that have adapters, such as {}: it gives "
                       "the same to all of attention, to all MLPs, "
@@ -127,49 +126,43 @@ void add_scalar(sdk::Rearranged& view, const StatePath& path, const Value& value
 }
 
 void add_metadata(sdk::Rearranged& view, const CheckpointReader& ours,
-                  const OptionValues& options) {
-  const auto option = [&](const std::string& key) { return sdk::value_at(options, key); };
-  const bool is_llama = option("model.arch") == Value("llama");
+                  const sdk::DecoderSpec& spec) {
+  const OptionValues& options = ours.facts().options;
   const auto* activation = std::ranges::find_if(activations, [&](const Activation& one) {
-    return one.is_gated == is_llama && option("model.activation") == Value(one.ours);
+    return one.is_gated == spec.arch.gated_mlp && one.ours == spec.activation;
   });
   if (activation == activations.end()) {
     throw Refusal("Model Zoo has no counterpart of this model's model.activation");
   }
-  const bool has_biases = option("model.bias") == Value(true);
-  const int64_t inner_width = option("model.heads").integer() * option("model.head_dim").integer();
-  const Value positions = option("model.max_positions");
-  const bool has_groups = option("model.kv_heads") != option("model.heads");
+  const int64_t inner_width = spec.heads * spec.head_dim;
+  const bool has_groups = spec.kv_heads != spec.heads;
+  const char* layer_norm = spec.other_biases ? "layernorm" : "biasless-layernorm";
   ModelParams params{
-      {{"vocab_size"}, option("model.vocab_size")},
-      {{"max_position_embeddings"}, positions.empty() ? option("data.sequence_length") : positions},
-      {{"hidden_size"}, option("model.width")},
-      {{"num_hidden_layers"}, option("model.layers")},
-      {{"num_heads"}, option("model.heads")},
-      {{"attention_inner_dim"},
-       option("model.width") == Value(inner_width) ? Value() : inner_width},
-      {{"filter_size"}, option("model.mlp_width")},
+      {{"vocab_size"}, spec.vocab_size},
+      {{"max_position_embeddings"},
+       spec.max_positions ? *spec.max_positions : sdk::value_at(options, "data.sequence_length")},
+      {{"hidden_size"}, spec.width},
+      {{"num_hidden_layers"}, spec.layers},
+      {{"num_heads"}, spec.heads},
+      {{"attention_inner_dim"}, spec.width == inner_width ? Value() : inner_width},
+      {{"filter_size"}, spec.mlp_width},
       {{"nonlinearity"}, activation->theirs},
-      {{"position_embedding_type"}, is_llama ? "rotary" : "learned"},
-      {{"rotary_dim"}, is_llama ? option("model.head_dim") : Value()},
-      {{"rope_theta"}, option("model.rope_theta")},
-      {{"share_embedding_weights"}, option("model.tie_embeddings")},
-      {{"norm_type"},
-       is_llama     ? "rmsnorm"
-       : has_biases ? "layernorm"
-                    : "biasless-layernorm"},
-      {{"layer_norm_epsilon"}, option("model.norm_eps")},
+      {{"position_embedding_type"}, spec.arch.rotary ? "rotary" : "learned"},
+      {{"rotary_dim"}, spec.arch.rotary ? spec.head_dim : Value()},
+      {{"rope_theta"}, spec.arch.rotary ? spec.rope_theta : Value()},
+      {{"share_embedding_weights"}, spec.tie_embeddings},
+      {{"norm_type"}, spec.arch.norm == sdk::Architecture::Norm::rms ? "rmsnorm" : layer_norm},
+      {{"layer_norm_epsilon"}, spec.norm_eps},
       {{"attention_module"}, has_groups ? "multiquery_attention" : Value()},
-      {{"extra_attention_params", "num_kv_groups"},
-       has_groups ? option("model.kv_heads") : Value()},
-      {{"use_projection_bias_in_attention"}, option("model.bias") != Value(false)},
-      {{"use_ffn_bias_in_attention"}, has_biases},
-      {{"use_ffn_bias"}, has_biases},
+      {{"extra_attention_params", "num_kv_groups"}, has_groups ? spec.kv_heads : Value()},
+      {{"use_projection_bias_in_attention"}, spec.qkv_bias},
+      {{"use_ffn_bias_in_attention"}, spec.other_biases},
+      {{"use_ffn_bias"}, spec.other_biases},
       {{"use_bias_in_output"}, false},
-      {{"dropout_rate"}, option("model.dropout")},
-      {{"attention_dropout_rate"}, option("model.dropout")}};
+      {{"dropout_rate"}, sdk::value_at(options, "model.dropout")},
+      {{"attention_dropout_rate"}, sdk::value_at(options, "model.dropout")}};
   add_scales(params, options);
-  add_lora(params, ours, options);
+  add_lora(params, ours, spec);
   view.scalars().insert({{{"__metadata__", "0", "version"}, release},
                          {{"__metadata__", "0", "model_name"}, "Gpt2Model"}});
   view.facts().lists.insert(

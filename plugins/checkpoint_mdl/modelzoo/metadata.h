@@ -3,17 +3,19 @@
 
 #include <trainer/sdk/checkpoint/rearranged.h>
 #include <trainer/sdk/io/yaml.h>
+#include <trainer/sdk/model/decoder_spec.h>
 
 namespace trainer::mdl::modelzoo {
 
-/// The newest; empty if there is none.
+/// The newest configuration in the checkpoint; empty if there is none.
 sdk::ForeignKeys params_in(const StateScalars& scalars);
 
-/// Describes the decoder and the adapters of `ours`, which has these options. Throws a Refusal for
+/// Describes the decoder and the adapters of `ours`. Throws a Refusal for
 /// what Model Zoo could not build.
-void add_metadata(sdk::Rearranged& view, const CheckpointReader& ours, const OptionValues& options);
+void add_metadata(sdk::Rearranged& view, const CheckpointReader& ours,
+                  const sdk::DecoderSpec& spec);
 
-/// A list's items go under their indices.
+/// Stores a value at `path`. The items of a list are stored under their indices.
 void add_scalar(sdk::Rearranged& view, const StatePath& path, const Value& value);
 
 }  // namespace trainer::mdl::modelzoo

@@ -15,13 +15,13 @@
 namespace trainer::mdl::modelzoo {
 namespace {
 
-constexpr int64_t longest_default_row = 1024;
+constexpr int64_t longest_default_sequence = 1024;
 
 std::string query_of(int64_t layer) {
   return std::format("transformer_decoder.layers.{}.self_attn.proj_q_dense_layer.weight", layer);
 }
 
-/// Without the prefix that it has from release 2.0.
+/// The name without the prefix `model.`, which Model Zoo adds from release 2.0 on.
 std::string bare_name(const StoredArray& array) {
   constexpr std::string_view prefix = "model.";
   return array.path.back().substr(array.path.back().starts_with(prefix) ? prefix.size() : 0);
@@ -94,14 +94,15 @@ class Translation {
     while (left_.contains(query_of(layers))) {
       ++layers;
     }
-    is_llama_ =
+    const bool is_gated =
         left_.contains("transformer_decoder.layers.0.ffn.ffn.0.linear_layer_for_glu.weight");
-    for (const Weight& weight : weights_of(layers, is_llama_)) {
+    const sdk::Architecture& arch = sdk::Architecture::named(is_gated ? "llama" : "gpt2");
+    for (const Weight& weight : weights_of({.arch = arch, .layers = layers})) {
       take(weight);
     }
     settle_head();
     books_.set("model.layers", layers);
-    measure(stated);
+    measure(arch, stated);
     // A run's configuration also describes the base that it began with.
     if (model_.trained().size() < model_.weights.size()) {
       std::vector<Weight> weights(model_.weights.size());
@@ -188,21 +189,21 @@ class Translation {
     return heads.integer();
   }
 
-  void measure(const OptionValues& stated) {
+  void measure(const sdk::Architecture& arch, const OptionValues& stated) {
     const int64_t query_rows = extent_of("layers.0.self_attn.q_proj", 0);
     const int64_t head_dim = model_.head_dim = query_rows / heads(stated, query_rows);
     OptionValues options;
     if (!books_.children(sections_.model.substr(0, sections_.model.size() - 1)).empty()) {
-      translate_arithmetic(books_, sections_, is_llama_, head_dim);
+      translate_arithmetic(books_, sections_, arch, head_dim);
     } else {
-      options["model.activation"] = is_llama_ ? "silu" : "gelu";
+      options["model.activation"] = arch.gated_mlp ? "silu" : "gelu";
       for (const char* key : {"model.activation", "model.norm_eps", "model.rope_theta"}) {
         if (stated.contains(key)) {
           options[key] = stated.at(key);
         }
       }
     }
-    options.insert({{"model.arch", is_llama_ ? "llama" : "gpt2"},
+    options.insert({{"model.arch", arch.name},
                     {"model.vocab_size", extent_of("embed_tokens", 0)},
                     {"model.width", extent_of("embed_tokens", 1)},
                     {"model.heads", query_rows / head_dim},
@@ -214,11 +215,11 @@ class Translation {
                                    : has("layers.0.self_attn.q_proj.bias") ? Value("qkv")
                                                                            : Value(false)}});
     Value positions = param("max_position_embeddings");
-    if (!is_llama_) {
+    if (!arch.rotary) {
       positions = options["model.max_positions"] = extent_of("embed_positions", 0);
     }
     if (positions.holds<int64_t>()) {
-      options["data.sequence_length"] = std::min(positions.integer(), longest_default_row);
+      options["data.sequence_length"] = std::min(positions.integer(), longest_default_sequence);
     }
     for (const auto& [key, value] : options) {
       books_.set(key, value);
@@ -230,11 +231,10 @@ class Translation {
   std::string trouble_;
   ConfigTranslation books_;
   Sections sections_;
-  /// Of the model's arrays, those that are not yet known to be one of ours.
+  /// The model's arrays that have not been matched to a weight of ours yet.
   std::map<std::string, const StoredArray*> left_;
   std::unique_ptr<sdk::Rearranged> view_;
   StoredModel model_;
-  bool is_llama_ = false;
 };
 
 }  // namespace

@@ -1,44 +1,63 @@
 #include "modelzoo/weights.h"
 
+#include <algorithm>
 #include <format>
+#include <utility>
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/checkpoint/adapters.h>
 
 namespace trainer::mdl::modelzoo {
+namespace {
 
-std::vector<Weight> weights_of(int64_t layers, bool is_llama) {
-  std::vector<Weight> modules{
-      {"embed_tokens", {"embedding_layer.word_embeddings"}},
-      {"embed_positions",
-       {"embedding_layer.position_embeddings.embed", "embedding_layer.position_embeddings"}},
-      {.ours = "norm", .theirs = {"ln_f", "transformer_decoder.norm"}, .is_norm = true}};
-  for (int64_t layer = 0; layer < layers; ++layer) {
-    const auto add = [&](const char* ours, const char* theirs) -> Weight& {
-      return modules.emplace_back(
-          Weight{std::format("layers.{}.{}", layer, ours),
-                 {std::format("transformer_decoder.layers.{}.{}", layer, theirs)}});
-    };
-    add("self_attn.q_proj", "self_attn.proj_q_dense_layer").is_rotated = is_llama;
-    add("self_attn.k_proj", "self_attn.proj_k_dense_layer").is_rotated = is_llama;
-    add("self_attn.v_proj", "self_attn.proj_v_dense_layer");
-    add("self_attn.o_proj", "self_attn.proj_output_dense_layer");
-    add("input_layernorm", "norm1").is_norm = true;
-    add("post_attention_layernorm", "norm3").is_norm = true;
-    add("mlp.up_proj", "ffn.ffn.0.linear_layer");
-    add("mlp.gate_proj", "ffn.ffn.0.linear_layer_for_glu");
-    add("mlp.down_proj", "ffn.ffn.1.linear_layer");
-  }
-  modules.push_back({"lm_head", {"lm_head"}});
+using Part = sdk::DecoderPart;
 
+struct TheirModule {
+  Part part;
+  /// Within a layer, if the part is in one.
+  std::vector<const char*> names;
+};
+
+/// In the order in which Model Zoo registers them.
+const std::vector<TheirModule> their_modules{
+    {Part::token_embedding, {"embedding_layer.word_embeddings"}},
+    {Part::position_embedding,
+     {"embedding_layer.position_embeddings.embed", "embedding_layer.position_embeddings"}},
+    {Part::final_norm, {"ln_f", "transformer_decoder.norm"}},
+    {Part::query, {"self_attn.proj_q_dense_layer"}},
+    {Part::key, {"self_attn.proj_k_dense_layer"}},
+    {Part::value, {"self_attn.proj_v_dense_layer"}},
+    {Part::attention_output, {"self_attn.proj_output_dense_layer"}},
+    {Part::norm_before_attention, {"norm1"}},
+    {Part::norm_before_mlp, {"norm3"}},
+    {Part::mlp_up, {"ffn.ffn.0.linear_layer"}},
+    {Part::mlp_gate, {"ffn.ffn.0.linear_layer_for_glu"}},
+    {Part::mlp_down, {"ffn.ffn.1.linear_layer"}},
+    {Part::head, {"lm_head"}}};
+
+}  // namespace
+
+std::vector<Weight> weights_of(const sdk::DecoderSpec& spec) {
+  std::vector<sdk::DecoderModule> modules = spec.modules();
+  std::ranges::sort(modules, {}, [&](const sdk::DecoderModule& module) {
+    return std::pair(module.layer.value_or(module.part == Part::head ? spec.layers : -1),
+                     &module.entry_in(their_modules));
+  });
   std::vector<Weight> weights;
-  for (const Weight& module : modules) {
-    for (const char* suffix : {".weight", ".bias", sdk::lora_a_suffix, sdk::lora_b_suffix}) {
-      Weight& weight = weights.emplace_back(module);
-      weight.ours += suffix;
-      weight.is_rotated = module.is_rotated && !weight.ours.ends_with(sdk::lora_a_suffix);
-      for (std::string& name : weight.theirs) {
-        name += suffix;
+  for (const sdk::DecoderModule& module : modules) {
+    const std::string layer =
+        module.layer ? std::format("transformer_decoder.layers.{}.", *module.layer) : "";
+    const bool is_rotated =
+        spec.arch.rotary && (module.part == Part::query || module.part == Part::key);
+    for (const std::string suffix : {".weight", ".bias", sdk::lora_a_suffix, sdk::lora_b_suffix}) {
+      Weight& weight = weights.emplace_back(
+          Weight{.ours = module.name + suffix,
+                 .is_rotated = is_rotated && suffix != sdk::lora_a_suffix,
+                 .is_norm = module.shape.size() == 1,
+                 .is_declared =
+                     suffix == ".bias" ? module.has_bias : suffix == ".weight" && !module.is_tied});
+      for (const char* name : module.entry_in(their_modules).names) {
+        weight.theirs.push_back(layer + name + suffix);
       }
     }
   }

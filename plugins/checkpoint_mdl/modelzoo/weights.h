@@ -1,4 +1,4 @@
-// Which of Model Zoo's weights is which of ours.
+// Maps the tensors of a Model Zoo checkpoint to our weights.
 #pragma once
 
 #include <cstdint>
@@ -6,22 +6,24 @@
 #include <vector>
 
 #include <trainer/sdk/checkpoint/rearranged.h>
+#include <trainer/sdk/model/decoder_spec.h>
 
 namespace trainer::mdl::modelzoo {
-
-constexpr int64_t most_layers = 4096;
 
 struct Weight {
   std::string ours;
   /// Without the prefix `model.`. The first is the usual one, and any other is the same tensor.
   std::vector<std::string> theirs;
-  /// Its rows are those of heads that rotary positions turn.
+  /// It yields queries or keys that get rotary positions.
   bool is_rotated = false;
   bool is_norm = false;
+  /// False for adapters, a tied head, and biases that the decoder lacks.
+  bool is_declared = true;
 };
 
-/// All that a model may have, with adapters, in the order in which Model Zoo registers them.
-std::vector<Weight> weights_of(int64_t layers, bool is_llama);
+/// Every tensor that the decoder's modules may have, in the order in which Model Zoo registers
+/// them.
+std::vector<Weight> weights_of(const sdk::DecoderSpec& spec);
 
 /// Adds an array of the view's source to it under another path. Model Zoo rotates neighbours where
 /// we rotate halves, so the rows of each head of `head_dim` change places; 0 for no change.

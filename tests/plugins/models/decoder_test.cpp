@@ -1,8 +1,10 @@
 // tests/interop compares the decoder's arithmetic with that of `transformers`.
 #include <cmath>
+#include <random>
 
 #include <ATen/Context.h>
 
+#include <trainer/sdk/model/decoder_spec.h>
 #include <trainer/sdk/ops/ops.h>
 
 #include "tensor_testing.h"
@@ -62,6 +64,47 @@ TEST_CASE("embeddings and output projections may have deviations of their own") 
   CHECK(
       std::abs(parameter_named(rig, "layers.0.mlp.down_proj.weight").master().std().item<double>() -
                0.25) < 0.01);
+}
+
+TEST_CASE("the model declares exactly the weights that its DecoderSpec lists, in that order") {
+  using Weights = std::vector<std::pair<std::string, Shape>>;
+  std::mt19937 engine(0);
+  const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(engine() % most); };
+  for (int round = 0; round < 200; ++round) {
+    const bool is_llama = up_to(2) == 1;
+    const int64_t kv_heads = up_to(3);
+    const OptionValues options{{"model.arch", is_llama ? "llama" : "gpt2"},
+                               {"model.layers", up_to(3)},
+                               {"model.width", up_to(40)},
+                               {"model.heads", kv_heads * up_to(3)},
+                               {"model.kv_heads", kv_heads},
+                               {"model.head_dim", 2 * up_to(5)},
+                               {"model.mlp_width", up_to(50)},
+                               {"model.vocab_size", up_to(300)},
+                               {"model.max_positions", tokens + up_to(9)},
+                               {"model.bias", Value::List{true, false, "qkv"}[up_to(3) - 1]},
+                               {"model.tie_embeddings", up_to(2) == 1},
+                               {"model.qk_norm", is_llama && up_to(2) == 1}};
+    std::string toml;
+    for (const auto& [key, value] : options) {
+      toml += key.substr(key.find('.') + 1) + " = " + value.to_toml() + '\n';
+    }
+    Weights listed;
+    for (const auto& module : sdk::DecoderSpec::from_options(options, "the test").modules()) {
+      if (!module.is_tied) {
+        listed.emplace_back(module.name + ".weight", module.shape);
+      }
+      if (module.has_bias) {
+        listed.emplace_back(module.name + ".bias", Shape{module.shape[0]});
+      }
+    }
+    DecoderRig rig("reference", toml, tokens);
+    Weights declared;
+    for (const auto& parameter : rig.network.graph().parameters()) {
+      declared.emplace_back(parameter->name(), parameter->shape());
+    }
+    REQUIRE_MESSAGE(declared == listed, toml);
+  }
 }
 
 TEST_CASE("the bias option") {

@@ -26,8 +26,8 @@ std::optional<ImportedConfig> import_params(const ImportRequest& request) {
   }
   translate_run(books, sections);
   translate_data(books, sections, request.devices);
-  std::vector<Weight> weights = translate_model(books, sections);
-  translate_transforms(books, sections, weights);
+  const std::vector<Weight> weights =
+      translate_transforms(books, sections, translate_model(books, sections));
   translate_optimizer(books, sections, weights);
   translate_schedulers(books, sections);
   return std::move(books).finish(request.file.string() + " cannot be imported");

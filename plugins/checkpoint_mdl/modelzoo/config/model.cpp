@@ -3,7 +3,6 @@
 #include <format>
 #include <utility>
 
-#include <trainer/sdk/checkpoint/adapters.h>
 #include <trainer/sdk/io/spelling.h>
 
 #include "modelzoo/config/parts.h"
@@ -92,12 +91,14 @@ void translate_mup(ConfigTranslation& books, const std::string& model) {
   }
 }
 
-Value translate_biases(ConfigTranslation& books, const std::string& model, bool is_llama) {
+Value translate_biases(ConfigTranslation& books, const std::string& model,
+                       const sdk::Architecture& arch) {
   const bool of_qkv = books.boolean(model + "use_projection_bias_in_attention", true);
   const bool of_output = books.boolean(model + "use_ffn_bias_in_attention", true);
   const bool of_mlp = books.boolean(model + "use_ffn_bias", true);
-  const bool of_norms =
-      is_llama ? of_mlp : books.text(model + "norm_type", "layernorm") == "layernorm";
+  const bool of_norms = arch.norm == sdk::Architecture::Norm::rms
+                            ? of_mlp
+                            : books.text(model + "norm_type", "layernorm") == "layernorm";
   if (of_output != of_mlp || of_norms != of_mlp || (of_mlp && !of_qkv)) {
     books.refuse(model + "use_ffn_bias",
                  "trainer lacks this choice of biases: it has them in all layers and LayerNorms, "
@@ -189,38 +190,22 @@ void translate_loss(ConfigTranslation& books, const std::string& model) {
       "masked.");
 }
 
-bool is_among_weights(const Weight& weight, const ConfigTranslation& books) {
-  const std::string& name = weight.ours;
-  const bool is_llama = books.option("model.arch") == Value("llama");
-  const auto has = [&](std::string_view part) { return name.find(part) != std::string::npos; };
-  if (sdk::is_adapter(name) || has(is_llama ? "embed_positions" : "gate_proj")) {
-    return false;
-  }
-  if (!name.ends_with(".bias")) {
-    return !has("lm_head") || books.option("model.tie_embeddings") == Value(false);
-  }
-  const Value bias = books.option("model.bias");
-  if (has("q_proj") || has("k_proj") || has("v_proj")) {
-    return bias != Value(false);
-  }
-  return bias == Value(true) && (weight.is_norm ? !is_llama : name.starts_with("layers."));
-}
-
 }  // namespace
 
-void translate_arithmetic(ConfigTranslation& books, const Sections& sections, bool is_llama,
-                          int64_t head_dim) {
+void translate_arithmetic(ConfigTranslation& books, const Sections& sections,
+                          const sdk::Architecture& arch, int64_t head_dim) {
   const std::string& model = sections.model;
   refuse_other_arithmetic(books, model);
-  books.require(model + "position_embedding_type", is_llama ? "rotary" : "learned",
+  books.require(model + "position_embedding_type", arch.rotary ? "rotary" : "learned",
                 "such positions, in this architecture");
-  const std::string norm = books.text(model + "norm_type", is_llama ? "rmsnorm" : "layernorm");
-  if (is_llama ? norm != "rmsnorm" : !norm.ends_with("layernorm")) {
+  const bool is_rms = arch.norm == sdk::Architecture::Norm::rms;
+  const std::string norm = books.text(model + "norm_type", is_rms ? "rmsnorm" : "layernorm");
+  if (is_rms ? norm != "rmsnorm" : !norm.ends_with("layernorm")) {
     books.refuse(model + "norm_type", mixed_architecture);
   }
-  const std::string theirs = books.text(model + "nonlinearity", is_llama ? "swiglu" : "gelu");
+  const std::string theirs = books.text(model + "nonlinearity", arch.gated_mlp ? "swiglu" : "gelu");
   const auto* activation = std::ranges::find(activations, theirs, &Activation::theirs);
-  if (activation == activations.end() || activation->is_gated != is_llama) {
+  if (activation == activations.end() || activation->is_gated != arch.gated_mlp) {
     books.refuse(model + "nonlinearity", activation == activations.end()
                                              ? "trainer lacks this activation"
                                              : mixed_architecture);
@@ -228,33 +213,34 @@ void translate_arithmetic(ConfigTranslation& books, const Sections& sections, bo
     books.set("model.activation", activation->ours, "nonlinearity");
   }
   books.set("model.norm_eps", books.real(model + "layer_norm_epsilon", 1e-5), "layer_norm_epsilon");
-  if (is_llama) {
+  if (arch.rotary) {
     translate_rotary(books, model, head_dim);
   }
   translate_mup(books, model);
 }
 
-std::vector<Weight> translate_model(ConfigTranslation& books, const Sections& sections) {
+sdk::DecoderSpec translate_model(ConfigTranslation& books, const Sections& sections) {
   const std::string& model = sections.model;
   const auto size = [&](const char* ours, const char* theirs, int64_t fallback) {
-    constexpr int64_t largest = 1 << 22;
     const int64_t given = books.integer(model + theirs, fallback);
     books.set(ours, given, theirs);
-    return std::clamp<int64_t>(given, 1, largest);
+    return std::clamp<int64_t>(given, 1, sdk::DecoderSpec::largest_extent);
   };
   if (const std::string name = sdk::lower_case(books.text(model + "name", "gpt2"));
       name != "gpt2" && name != "gpt3" && name != "llama" && name != "llamamodel" &&
       name != "mistral") {
     books.refuse(model + "name", "trainer lacks models other than gpt2, gpt3, llama and mistral");
   }
-  const bool is_llama = books.peek(model + "position_embedding_type") == Value("rotary");
+  const bool is_rotary = books.peek(model + "position_embedding_type") == Value("rotary");
+  const sdk::Architecture& arch = sdk::Architecture::named(is_rotary ? "llama" : "gpt2");
   for (const char* key : {"norm_type", "nonlinearity"}) {
-    if (is_llama && !books.has(model + key)) {
+    if (is_rotary && !books.has(model + key)) {
       books.refuse(model + key, mixed_architecture);
     }
   }
-  books.set("model.arch", is_llama ? "llama" : "gpt2", "position_embedding_type");
-  const int64_t layers = std::min(size("model.layers", "num_hidden_layers", 12), most_layers);
+  books.set("model.arch", arch.name, "position_embedding_type");
+  const int64_t layers =
+      std::min(size("model.layers", "num_hidden_layers", 12), sdk::DecoderSpec::largest_count);
   const int64_t width = size("model.width", "hidden_size", 768);
   const int64_t heads = size("model.heads", "num_heads", 12);
   const std::string attention = books.text(model + "attention_module", "aiayn_attention");
@@ -270,11 +256,12 @@ std::vector<Weight> translate_model(ConfigTranslation& books, const Sections& se
   size("model.mlp_width", "filter_size", 3072);
   size("model.vocab_size", "vocab_size", 50257);
   size("model.max_positions", "max_position_embeddings", 1024);
-  books.set("model.tie_embeddings", books.boolean(model + "share_embedding_weights", true),
-            "share_embedding_weights");
-  books.set("model.bias", translate_biases(books, model, is_llama), "use_ffn_bias");
+  const bool is_tied = books.boolean(model + "share_embedding_weights", true);
+  books.set("model.tie_embeddings", is_tied, "share_embedding_weights");
+  const Value bias = translate_biases(books, model, arch);
+  books.set("model.bias", bias, "use_ffn_bias");
   books.require(model + "num_extra_input_vocab_tokens", 0, "tokens that are only inputs");
-  translate_arithmetic(books, sections, is_llama, head_dim);
+  translate_arithmetic(books, sections, arch, head_dim);
   translate_dropout(books, sections);
   translate_initialisation(books, model, layers);
   translate_loss(books, model);
@@ -292,9 +279,11 @@ std::vector<Weight> translate_model(ConfigTranslation& books, const Sections& se
                   "They are for generation, which has flags here", model);
   books.pass_over(model + "compute_eval_metrics", for_their_logs);
 
-  std::vector<Weight> weights = weights_of(layers, is_llama);
-  std::erase_if(weights, [&](const Weight& weight) { return !is_among_weights(weight, books); });
-  return weights;
+  return {.arch = arch,
+          .layers = layers,
+          .qkv_bias = bias != Value(false),
+          .other_biases = bias == Value(true),
+          .tie_embeddings = is_tied};
 }
 
 }  // namespace trainer::mdl::modelzoo

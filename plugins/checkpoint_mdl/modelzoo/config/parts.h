@@ -1,4 +1,5 @@
-// The parts of the translation. Each reads their keys, and sets our options, in `books`.
+// The parts of the import of a Model Zoo configuration. Each reads Model Zoo's keys from `books`,
+// and sets our options there.
 #pragma once
 
 #include <cstdint>
@@ -15,24 +16,24 @@ namespace trainer::mdl::modelzoo {
 /// Nothing if the file is not Model Zoo's.
 std::optional<ImportedConfig> import_params(const ImportRequest& request);
 
-// In this order: a part may look at the options that earlier ones have set.
+// Call these in this order, since a part may read the options that earlier ones have set.
 void translate_run(ConfigTranslation& books, const Sections& sections);
 void translate_data(ConfigTranslation& books, const Sections& sections,
                     std::optional<int64_t> devices);
-/// Returns the weights that the model has.
-std::vector<Weight> translate_model(ConfigTranslation& books, const Sections& sections);
-/// Adds the adapters to `weights`.
-void translate_transforms(ConfigTranslation& books, const Sections& sections,
-                          std::vector<Weight>& weights);
+/// Returns enough of a DecoderSpec to name the model's weights.
+sdk::DecoderSpec translate_model(ConfigTranslation& books, const Sections& sections);
+/// Returns the model's weights, with its adapters.
+std::vector<Weight> translate_transforms(ConfigTranslation& books, const Sections& sections,
+                                         const sdk::DecoderSpec& spec);
 void translate_optimizer(ConfigTranslation& books, const Sections& sections,
                          const std::vector<Weight>& weights);
 void translate_schedulers(ConfigTranslation& books, const Sections& sections);
 
 // These also serve the configuration within a checkpoint.
 
-/// What no shape tells.
-void translate_arithmetic(ConfigTranslation& books, const Sections& sections, bool is_llama,
-                          int64_t head_dim);
+/// Translates the options that the shapes of the weights do not show.
+void translate_arithmetic(ConfigTranslation& books, const Sections& sections,
+                          const sdk::Architecture& arch, int64_t head_dim);
 /// Returns the layers that get adapters.
 std::vector<std::string> translate_lora(ConfigTranslation& books, const Sections& sections,
                                         const std::vector<Weight>& weights);

@@ -10,7 +10,7 @@
 namespace trainer::mdl::modelzoo {
 namespace {
 
-/// Returns the prefix of its options.
+/// Adds a transform, and returns the prefix of its options.
 std::string add_transform(ConfigTranslation& books, const char* name, const std::string& source) {
   for (int index = 0;; ++index) {
     if (std::string table = std::format("transform.{}.", index);
@@ -21,7 +21,7 @@ std::string add_transform(ConfigTranslation& books, const char* name, const std:
   }
 }
 
-/// Those of the modules from the root down to the layer.
+/// The class names of Model Zoo's modules, from the root down to the layer.
 std::string classes_of(const std::string& layer, bool has_groups) {
   const std::string root = "Gpt2Model GPT2LMHeadModel LlamaModel LlamaLMHeadModel ";
   if (layer.starts_with("embed_")) {
@@ -55,7 +55,7 @@ void translate_filter(ConfigTranslation& books, const std::string& entry, const 
   }
 }
 
-/// A number, a list or a mapping, whose keys are ours too.
+/// Carries over a number, a list, or a mapping whose keys are the same as ours.
 void carry_schedule(ConfigTranslation& books, const std::string& theirs, const std::string& ours) {
   books.carry(theirs, ours);
   for (const std::string& key : books.children(theirs)) {
@@ -86,20 +86,6 @@ void translate_sparsity(ConfigTranslation& books, const std::string& entry,
     carry_schedule(books, std::format("{}.{}", entry, key), table + key);
   }
   translate_filter(books, entry, table, weights);
-}
-
-std::vector<Weight> with_adapters(const std::vector<Weight>& weights,
-                                  const std::vector<std::string>& layers,
-                                  const ConfigTranslation& books) {
-  const std::vector<std::string> present = our_names(weights);
-  std::set<std::string> names(present.begin(), present.end());
-  for (const std::string& layer : layers) {
-    names.insert({layer + sdk::lora_a_suffix, layer + sdk::lora_b_suffix});
-  }
-  std::vector<Weight> all = weights_of(
-      std::clamp<int64_t>(books.option("model.layers").integer(), 1, most_layers), false);
-  std::erase_if(all, [&](const Weight& weight) { return !names.contains(weight.ours); });
-  return all;
 }
 
 }  // namespace
@@ -143,9 +129,16 @@ std::vector<std::string> translate_lora(ConfigTranslation& books, const Sections
   return adapted;
 }
 
-void translate_transforms(ConfigTranslation& books, const Sections& sections,
-                          std::vector<Weight>& weights) {
-  weights = with_adapters(weights, translate_lora(books, sections, weights), books);
+std::vector<Weight> translate_transforms(ConfigTranslation& books, const Sections& sections,
+                                         const sdk::DecoderSpec& spec) {
+  std::vector<Weight> weights = weights_of(spec);
+  std::set<std::string> adapters;
+  for (const std::string& layer : translate_lora(books, sections, weights)) {
+    adapters.insert({layer + sdk::lora_a_suffix, layer + sdk::lora_b_suffix});
+  }
+  std::erase_if(weights, [&](const Weight& weight) {
+    return !weight.is_declared && !adapters.contains(weight.ours);
+  });
   for (const std::string& entry : sparsity_entries(books, sections)) {
     translate_sparsity(books, entry, weights);
   }
@@ -163,6 +156,7 @@ void translate_transforms(ConfigTranslation& books, const Sections& sections,
     books.carry(entry + ".init_method", table + "init_method");
     translate_filter(books, entry, table, weights);
   }
+  return weights;
 }
 
 }  // namespace trainer::mdl::modelzoo

@@ -1,0 +1,5 @@
+if(TARGET plugin_checkpoint_mdl AND TARGET plugin_checkpoint_orbaxlike)
+  trainer_add_test(decoder_layouts
+    LIBRARIES storage_testing
+    PLUGINS checkpoint_hf checkpoint_mdl checkpoint_orbaxlike)
+endif()
