@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view repository_prefix = "models--";
 
-/// Words between slashes, of which none can lead out of a folder.
+/// Whether it consists of words between slashes, none of which can lead out of a folder.
 bool is_plain(std::string_view text) {
   const auto is_word = [](const auto& word) {
     return !word.empty() && word.front() != '.' && std::ranges::all_of(word, [](unsigned char one) {

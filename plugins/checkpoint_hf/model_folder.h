@@ -1,4 +1,4 @@
-// The files of a model's folder, which may come from a stranger.
+// Reads the files of a model's folder, which are not trusted.
 #pragma once
 
 #include <filesystem>
@@ -33,19 +33,19 @@ class ModelFolder {
   /// Follows a link only within the folder, or into a hub cache. Refuses a pointer of Git LFS.
   sdk::File open(const std::string& name) const;
   std::string bytes(const std::string& name) const;
-  /// In UTF-8, however it was saved.
+  /// Returns a file as UTF-8, whichever encoding it was saved in.
   std::string text(const std::string& name) const;
-  /// It is empty if there is no such file.
+  /// Returns a file's JSON object, which is empty if there is no such file.
   Json object(const std::string& name) const;
 
  private:
   std::filesystem::path path_;
 };
 
-/// Null if `object` is none, or lacks it.
+/// Null if `object` is not an object, or lacks the key.
 const Json& member(const Json& object, std::string_view key);
 
-/// For a file: indented, with a last newline.
+/// Formats a document for a file: indented, with a final newline.
 std::string text_of(const Json& document);
 
 }  // namespace trainer::hf

@@ -8,7 +8,7 @@
 namespace trainer::hf {
 
 ModulePattern::ModulePattern(const std::string& key) {
-  // The key may come from a stranger. A sensible one takes some hundred steps on a name.
+  // The key is not trusted, so its steps are limited. A sensible one takes a few hundred on a name.
   const std::string source = std::format(R"((*LIMIT_MATCH=100000)(.*\.)?({})$)", key);
   int error = 0;
   PCRE2_SIZE offset = 0;
@@ -20,7 +20,7 @@ ModulePattern::ModulePattern(const std::string& key) {
 std::optional<bool> ModulePattern::matches(const std::string& module) const {
   const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> found(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-  // It reports a pattern that did not compile as an error too.
+  // PCRE2 also reports an error here for a pattern that did not compile.
   const int result = pcre2_match(static_cast<const pcre2_code*>(compiled_.get()),
                                  reinterpret_cast<PCRE2_SPTR>(module.data()), module.size(), 0, 0,
                                  found.get(), nullptr);

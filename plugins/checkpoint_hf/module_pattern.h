@@ -1,3 +1,4 @@
+// Matches the names of modules as the library `peft` does.
 #pragma once
 
 #include <memory>
@@ -16,7 +17,7 @@ class ModulePattern {
   std::optional<bool> matches(const std::string& module) const;
 
  private:
-  /// PCRE2's, whose syntax includes Python's.
+  /// The compiled pattern. PCRE2's syntax includes Python's.
   std::shared_ptr<void> compiled_;
 };
 

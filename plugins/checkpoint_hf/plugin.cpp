@@ -1,7 +1,7 @@
 // Hugging Face's models: a folder with safetensors, config.json and a tokenizer.
 //
 //   files    model_folder, hub_cache, safetensors
-//   a model  decoder is what it computes, config its config.json, weights the table of its tensors
+//   a model  config is its config.json, and weights the table of its tensors
 //   reading  reader, then to_ours
 //   writing  from_ours and companions, then writer
 //   LoRA     peft, which builds on both

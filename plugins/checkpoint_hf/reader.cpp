@@ -22,7 +22,7 @@
 namespace trainer::hf {
 namespace {
 
-/// By the file's name.
+/// Maps the name of each shard's file to the names of its tensors.
 using ShardContents = std::map<std::string, std::set<std::string>>;
 
 ShardContents read_index(const ModelFolder& folder) {

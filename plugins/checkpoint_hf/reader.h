@@ -1,3 +1,4 @@
+// Opens the weights of a Hugging Face model or adapter as a checkpoint.
 #pragma once
 
 #include <cstddef>
@@ -10,13 +11,13 @@
 namespace trainer::hf {
 
 constexpr const char* layout_name = "huggingface";
-/// Each stays open, and a process may often have only 1024 open files.
+/// Every shard stays open, and a process is often limited to 1024 open files.
 constexpr size_t most_shards = 500;
 
 /// Whether it is a folder with weights in safetensors.
 bool has_weights(const std::filesystem::path& path);
 
-/// Those weights, without an adapter that lies beside them.
+/// Opens those weights, and ignores an adapter that lies beside them.
 std::unique_ptr<CheckpointReader> open_weights(const std::filesystem::path& folder,
                                                const sdk::ReadLimits& limits);
 

@@ -37,7 +37,7 @@ constexpr std::array<TypeName, 15> type_names{{{"BOOL", DType::boolean},
                                                {"F32", DType::float32},
                                                {"F64", DType::float64}}};
 
-/// So that no product or sum of them overflows.
+/// This limit keeps products and sums of sizes from overflowing.
 constexpr double largest_count = 0x1p56;
 
 Shape counts_in(const Json& entry, const char* key, const std::string& where) {

@@ -12,18 +12,18 @@
 namespace trainer::hf {
 
 struct PlacedTensor {
-  /// Its path is its name alone.
+  /// Its path has one key, which is the tensor's name.
   StoredArray array;
-  /// From the start of the file.
+  /// Counted from the start of the file.
   uint64_t offset = 0;
 };
 
 uint64_t bytes_in(const StoredArray& array);
 
-/// In the order in which they lie. Throws Damage unless they cover the file exactly.
+/// Returns the tensors in the order of the file. Throws Damage unless they cover it exactly.
 std::vector<PlacedTensor> read_header(const sdk::File& file);
 
-/// All that comes before the elements of these arrays, which follow in this order.
+/// The bytes that precede the elements of these arrays, which must follow in this order.
 std::string header_for(std::span<const StoredArray> arrays);
 
 }  // namespace trainer::hf

@@ -125,7 +125,7 @@ void ExportedTokenizer::settle_settings(const Json& model_config, FileContents& 
     settings["chat_template"] = files[template_file] = *own;
     files.erase("chat_template.json");
   }
-  // Without a class it would take the family's, which need not suit this tokenizer.
+  // Without a class, `transformers` would take the family's, which need not suit this tokenizer.
   const bool is_generic = member(settings, "tokenizer_class").is_null() &&
                           member(config(), "model_type") != model_config["model_type"];
   if (is_generic) {

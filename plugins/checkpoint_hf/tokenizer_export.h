@@ -1,3 +1,4 @@
+// Writes a run's tokenizer in the files that `transformers` loads.
 #pragma once
 
 #include <optional>
@@ -8,7 +9,7 @@
 
 namespace trainer::hf {
 
-/// Empty unless it is a string.
+/// Returns an option's text; empty unless the option is a string.
 std::string text_option(const OptionValues& options, const std::string& key);
 
 /// The tokenizer that the options of [data] describe, for `AutoTokenizer` to load.
@@ -18,11 +19,11 @@ class ExportedTokenizer {
   explicit ExportedTokenizer(const OptionValues& options);
 
   bool is_known() const { return !definition_.empty(); }
-  // Those of the model whose tokenizer it is; empty if there are none.
+  // The settings of the model that the tokenizer came with; empty if there are none.
   Json config() const { return object(config_file); }
   Json generation() const { return object(generation_file); }
 
-  /// For a model with this config.json.
+  /// The tokenizer's files for a model with this config.json.
   FileContents files(const Json& model_config) const;
 
  private:
@@ -33,7 +34,7 @@ class ExportedTokenizer {
   const OptionValues* options_;
   /// The text of tokenizer.json.
   std::string definition_;
-  /// Nothing if there are no files beside that.
+  /// Empty if tokenizer.json has no other files beside it.
   std::optional<ModelFolder> folder_;
 };
 

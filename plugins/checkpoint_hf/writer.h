@@ -1,3 +1,4 @@
+// Writes a checkpoint as the folder of a Hugging Face model or adapter.
 #pragma once
 
 #include <cstdint>
@@ -9,8 +10,8 @@
 
 namespace trainer::hf {
 
-/// `ours` is as the source of a ModelExporter. A file of weights holds at most `shard_bytes` of
-/// them, or one tensor.
+/// `ours` is the source that a ModelExporter gets. Each file of weights holds at most
+/// `shard_bytes`, or a single tensor.
 void write_model(CheckpointReader& ours, std::optional<DType> wanted,
                  const std::filesystem::path& folder, uint64_t shard_bytes);
 

@@ -1,4 +1,4 @@
-// What a file holds, whichever generation of the format it is in.
+// What an .mdl file holds, whichever version of the format it is in.
 #pragma once
 
 #include <cstdint>
@@ -27,14 +27,14 @@ struct Storage {
   };
 
   Kind kind = Kind::dense;
-  /// Empty for the checkpoint's own.
+  /// The file that holds the elements; empty if that is the checkpoint itself.
   std::string file;
   uint64_t offset = 0;
-  /// In elements.
+  /// Counted in elements.
   Shape strides;
   /// The shape of a chunk, or of the piece that a checksum covers.
   Shape cell;
-  // For each cell, in C order. A dense array may have no checksums.
+  // One for each cell, in C order. A dense array may have no checksums.
   std::vector<Chunk> chunks;
   std::vector<uint32_t> checksums;
   std::string element;
@@ -42,25 +42,24 @@ struct Storage {
 
 struct Contents {
   std::vector<StoredArray> arrays;
-  /// For each array.
+  /// One for each array.
   std::vector<Storage> storages;
   StateScalars scalars;
   CheckpointFacts facts;
-  /// For the user, about what was not read.
+  /// Tells the user what was not read.
   std::string warning;
 };
 
 void put_contents(std::string& bytes, const Contents& contents);
-/// Its sizes and places are not checked yet.
+/// Parses the contents, without checking their sizes and offsets.
 Contents take_contents(sdk::ByteReader& bytes);
 
-/// Exchanges the roots that Model Zoo has other names for, in either direction: `step` becomes
-/// `global_step`.
+/// Renames a root between our name and Model Zoo's, in either direction: `step` and `global_step`.
 StatePath with_other_root(StatePath path);
 /// The keys of a stored path, joined by dots.
 std::string key_of(const StatePath& stored_path);
 
-/// Throws a Refusal, for what may be sound but is beyond this reader.
+/// Throws a Refusal for a file that may be sound but that this reader cannot read.
 [[noreturn]] void unsupported(std::string_view where, std::string_view what);
 
 }  // namespace trainer::mdl

@@ -15,12 +15,12 @@ namespace {
 
 using Bytes = std::span<std::byte>;
 
-/// Of a dense array with no checksums.
+/// The size of one read from a dense array that has no checksums.
 constexpr size_t bytes_at_once = size_t{1} << 20U;
 /// HDF5's own limit.
 constexpr uint64_t largest_chunk = uint64_t{1} << 32U;
 
-/// Whether no product of its extents overflows.
+/// Whether its extents can be multiplied without overflow.
 bool is_countable(const Shape& shape) {
   constexpr size_t most_axes = 32;
   double product = 1;
@@ -48,7 +48,7 @@ bool has_cells(const Shape& shape, const Shape& cell, size_t count) {
          std::cmp_equal(element_count(grid_of(shape, cell).extent), count);
 }
 
-/// The memory of `box` within that of `outer`; empty unless it is all in one piece.
+/// The part of `outer`'s memory that holds `box`; empty unless it is contiguous.
 Bytes memory_within(const Slice& box, const Slice& outer, Bytes memory, DType dtype) {
   Shape last = box.start;
   std::ranges::transform(box.start, box.extent, last.begin(),

@@ -16,8 +16,8 @@ struct PlacedArray {
   const Storage* storage = nullptr;
   const sdk::File* file = nullptr;
 
-  /// Throws Damage unless the file can hold all of it. Returns the bytes of its elements that
-  /// nothing in the file stands for. Call it before `queue_read`.
+  /// Throws Damage unless the array fits in the file. Returns how many of its bytes are implied and
+  /// not stored. Call it before `queue_read`.
   uint64_t check(uint64_t file_size) const;
   /// This and the destination must outlive the pool's tasks.
   void queue_read(const ArrayRead& read, sdk::TaskPool& pool) const;

@@ -1,3 +1,4 @@
+// Cerebras' .mdl files as a format of the shared checkpointer.
 #pragma once
 
 #include <trainer/api/options.h>
@@ -7,7 +8,7 @@
 
 namespace trainer::mdl {
 
-/// One file a step, named as Model Zoo names it.
+/// Each step is one file, named as Model Zoo names it.
 class FileFormat final : public sdk::CheckpointFormat {
  public:
   static void declare_options(Options& options);
@@ -15,7 +16,7 @@ class FileFormat final : public sdk::CheckpointFormat {
   explicit FileFormat(const ReadOptions& reading = {}) : reading_(reading) {}
 
   std::string name_for(int64_t step) const override;
-  /// With the local time, and a second more for each that is taken.
+  /// Adds the local time to the name, and one more second for each name that is already taken.
   std::optional<std::string> other_name_for(int64_t step, int taken) const override;
   std::string_view unfinished_suffix() const override { return ".tmp"; }
   std::optional<int64_t> step_in(std::string_view name) const override;

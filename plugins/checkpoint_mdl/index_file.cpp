@@ -88,7 +88,7 @@ void update_index(const fs::path& folder, const std::vector<fs::path>& checkpoin
   const std::set<std::string> listed(entries.begin(), entries.end());
   for (const fs::path& checkpoint : checkpoints) {
     const std::string entry = absolute(checkpoint);
-    // A new index must not hide what Model Zoo found without one.
+    // A new index also lists the foreign checkpoints, which Model Zoo found while there was none.
     if (!listed.contains(entry) && (is_new || Seal::ends(sdk::File::open(checkpoint)))) {
       entries.push_back(entry);
     }

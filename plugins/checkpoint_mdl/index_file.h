@@ -1,3 +1,4 @@
+// Maintains Model Zoo's list of the checkpoints in a folder.
 #pragma once
 
 #include <filesystem>
@@ -5,8 +6,8 @@
 
 namespace trainer::mdl {
 
-/// Brings Model Zoo's `checkpoints_index.yaml` in a folder up to date with the checkpoints there,
-/// which come oldest first. Model Zoo loads only what it lists; we never go by it.
+/// Updates the folder's `checkpoints_index.yaml` with these checkpoints, which come oldest first.
+/// Model Zoo loads only what that file lists; we never rely on it.
 void update_index(const std::filesystem::path& folder,
                   const std::vector<std::filesystem::path>& checkpoints, bool may_create);
 

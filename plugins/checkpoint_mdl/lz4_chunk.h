@@ -1,3 +1,4 @@
+// Decompresses the chunks of HDF5 datasets that use LZ4.
 #pragma once
 
 #include <cstddef>
@@ -6,7 +7,7 @@
 
 namespace trainer::mdl {
 
-/// No LZ4 data grows more than this.
+/// LZ4 data never expands by more than this factor.
 constexpr size_t most_lz4_growth = 255;
 
 /// Undoes HDF5's filter 32004. Throws Damage unless that fills `elements` exactly.

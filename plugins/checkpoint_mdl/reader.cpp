@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Nothing has to back the shape of a constant, so a false one would be read for days.
+/// A constant array takes no room in the file, so a forged shape could take days to read.
 constexpr uint64_t most_unbacked_bytes = uint64_t{64} << 30U;
 
 class FileReader final : public CheckpointReader {
@@ -89,7 +89,7 @@ class FileReader final : public CheckpointReader {
   fs::path path_;
   Contents contents_;
   sdk::ReadLimits limits_;
-  /// By Storage::file.
+  /// The open files, by Storage::file.
   std::map<std::string, sdk::File> files_;
   std::map<StatePath, PlacedArray> placed_;
 };

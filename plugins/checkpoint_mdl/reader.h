@@ -1,3 +1,4 @@
+// Opens an .mdl file, or a worker's shard of one, as a checkpoint.
 #pragma once
 
 #include <cstdint>
@@ -21,7 +22,7 @@ std::unique_ptr<CheckpointReader> open_file(const std::filesystem::path& path,
                                             std::optional<int64_t> label,
                                             const ReadOptions& options);
 
-/// A file of `write_bare`'s.
+/// Opens a file that `write_bare` wrote.
 std::unique_ptr<CheckpointReader> open_shard(const std::filesystem::path& path);
 
 }  // namespace trainer::mdl

@@ -16,7 +16,8 @@
 
 namespace trainer::mdl {
 
-/// The root attribute that tells a file which has lost its seal from one that never had any.
+/// The root attribute that distinguishes a file which has lost its seal from one that never had
+/// one.
 constexpr const char* sealed_attribute = "__trainer__";
 
 struct Seal {
@@ -26,15 +27,14 @@ struct Seal {
   double written_at = 0;
   uint32_t metadata_crc = 0;
   Contents contents;
-  /// Its own place in the file. Not stored.
+  /// The seal's own offset in the file, which is not stored.
   uint64_t offset = 0;
 
   std::string to_bytes() const;
   static bool ends(const sdk::File& file);
-  /// Nothing if the file has none.
+  /// Returns nothing if the file has no seal.
   static std::optional<Seal> read(const sdk::File& file);
-  /// Throws Damage unless all outside the arrays is as it was written. The contents must have been
-  /// checked.
+  /// Throws Damage if any byte outside the arrays has changed. The contents must have been checked.
   void check_metadata(const sdk::File& file) const;
 };
 

@@ -108,7 +108,7 @@ class Assembly {
     return *shards_[rank];
   }
 
-  /// A large file may take longer than the others would wait at one meeting.
+  /// Writing a large file may take longer than the other workers would wait at one barrier.
   void show_progress() {
     if (Clock::now() - last_meeting_ > std::chrono::seconds(1)) {
       team_->broadcast("writing");

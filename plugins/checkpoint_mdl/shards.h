@@ -1,3 +1,4 @@
+// Writes one .mdl file from the slices that several workers hold.
 #pragma once
 
 #include <filesystem>

@@ -24,7 +24,7 @@ using Records = std::vector<std::pair<std::string, std::string>>;
 
 constexpr double format_version = 0.5;
 
-/// A file in memory, whose holes take none.
+/// A sparse file in memory, whose holes take no room.
 class SparseFile {
  public:
   SparseFile() : descriptor_(::memfd_create("mdl", MFD_CLOEXEC)) {
@@ -78,7 +78,7 @@ Handle float16_type() {
   return type;
 }
 
-/// A real that HDF5 has no type for is stored as its bits.
+/// A float type that HDF5 lacks is stored as its bits.
 Handle type_of(DType dtype) {
   const auto copy = [](hid_t type) { return Handle(H5Tcopy(type)); };
   switch (dtype) {
@@ -138,7 +138,7 @@ class Builder {
     add_attribute(*file_, name.c_str(), *text_, static_cast<const void*>(&characters));
   }
 
-  /// Returns where its elements go, if it has any.
+  /// Returns the offset of the array's elements, if it has any.
   haddr_t add_dataset(const StoredArray& array) {
     const std::vector<hsize_t> extents(array.shape.begin(), array.shape.end());
     const Handle space(extents.empty() ? H5Screate(H5S_SCALAR)

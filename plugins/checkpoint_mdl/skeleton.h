@@ -1,3 +1,4 @@
+// Lays out the HDF5 metadata of an .mdl file, around the places of its arrays.
 #pragma once
 
 #include <cstddef>
@@ -13,12 +14,12 @@ namespace trainer::mdl {
 /// Some bytes of a file, and the array that follows them.
 struct Stretch {
   std::string metadata;
-  /// Its index in the contents.
+  /// The array's index in the contents.
   std::optional<size_t> array;
 };
 
-/// An HDF5 file in format 0.5, but for the elements of its arrays. libhdf5 makes it in memory, as
-/// it can neither write around the page cache nor survive a full disk. `path` is for messages.
+/// An HDF5 file in format 0.5, without the elements of its arrays. libhdf5 builds it in memory,
+/// since it can neither bypass the page cache nor survive a full disk. `path` is for messages.
 std::vector<Stretch> skeleton_of(const Contents& contents, const std::filesystem::path& path);
 
 }  // namespace trainer::mdl

@@ -38,7 +38,7 @@ std::string entry_of(const StoredArray& array) {
                   {"dtypes", Json::array({std::format("torch.{}", name_of(array.dtype))})}});
 }
 
-/// As Python writes it, which has words for what is not finite.
+/// Formats a number as Python's JSON does, which has words for those that are not finite.
 std::string number_of(const Value& scalar) {
   if (!scalar.holds<double>()) {
     return scalar.to_toml();
@@ -90,7 +90,7 @@ class Tree {
     }
   }
 
-  /// Model Zoo looks in every checkpoint for who wrote it.
+  /// Model Zoo expects every checkpoint to say which release wrote it.
   void add_writer() {
     lists_.insert({"__metadata__"});
     add_leaf({"__metadata__", "0", "version"}, entry_of(release));
@@ -152,7 +152,7 @@ class Tree {
 
   std::set<StatePath> lists_;
   std::set<StatePath> numbered_;
-  /// The keys of each, in the order in which they came.
+  /// The keys of each branch, in the order in which they were added.
   std::map<StatePath, std::vector<std::string>> branches_;
   /// The nodes of leaves and of empty containers.
   std::map<StatePath, Json> ends_;

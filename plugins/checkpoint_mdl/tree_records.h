@@ -12,8 +12,8 @@ namespace trainer::mdl {
 /// The release whose format this is. Model Zoo does not compare a version that has a label.
 constexpr const char* release = "2.10.0+trainer";
 
-/// Names and texts: the spec, and a record for each leaf. Throws an Error for a tree that Cerebras
-/// could not load.
+/// Returns the names and texts of the attributes: the spec, and a record for each leaf. Throws an
+/// Error for a tree that Cerebras could not load.
 std::vector<std::pair<std::string, std::string>> tree_records(const Contents& contents);
 
 }  // namespace trainer::mdl

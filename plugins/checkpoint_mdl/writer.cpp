@@ -15,7 +15,7 @@
 namespace trainer::mdl {
 namespace {
 
-/// Small enough to be in the processor's cache still, when it is copied after its checksum.
+/// A piece of this size is still in the processor's cache when it is copied after its checksum.
 constexpr size_t checked_bytes = size_t{256} << 10U;
 
 Storage append_array(const StoredArray& array, const Supply& supply, sdk::StreamedFile& file) {

@@ -1,3 +1,4 @@
+// Writes .mdl files and workers' shards as streams.
 #pragma once
 
 #include <cstddef>
@@ -15,7 +16,8 @@ using Sink = std::function<void(std::span<const std::byte>)>;
 /// Gives all the elements of an array to the sink, in C order and in pieces of any size.
 using Supply = std::function<void(const StoredArray&, const Sink&)>;
 
-/// Writes, seals and syncs a file from front to back. The storages are its to fill in.
+/// Writes, seals and syncs a file from front to back. It fills in the storages of `contents`
+/// itself.
 void write_mdl(Contents contents, const Supply& supply, const std::filesystem::path& path,
                sdk::Caching caching);
 

@@ -21,7 +21,8 @@ int64_t unix_nanoseconds(Clock::time_point time) {
   return std::chrono::nanoseconds(time.time_since_epoch()).count();
 }
 
-/// Orbax takes any text. With two copies of this one, a vote of three finds the damaged file.
+/// Orbax accepts any text here. Two copies of this one and the metadata show which of the three
+/// files is damaged.
 std::string commit_text(std::string_view metadata) {
   return std::format("{} The crc32c of {} is {:08x}.\n", signature, step_metadata_file,
                      sdk::crc32c(metadata));

@@ -1,4 +1,4 @@
-// What every layer needs to read bytes that it cannot trust.
+// Helpers with which every layer of the format reads untrusted bytes.
 #pragma once
 
 #include <cstddef>
@@ -20,10 +20,10 @@ using sdk::put_varint;
 using sdk::with_crc;
 using sdk::without_crc;
 
-/// Throws a Refusal, for what may be sound but is beyond this reader.
+/// Throws a Refusal for a file that may be sound but that this reader cannot read.
 [[noreturn]] void unsupported(std::string_view where, std::string_view what);
 
-/// Higher levels gain next to nothing on the bits of reals.
+/// Higher levels compress floats hardly any better.
 constexpr int zstd_level = 1;
 
 std::string compress_zstd(std::span<const std::byte> bytes);

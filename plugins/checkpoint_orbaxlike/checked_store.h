@@ -18,12 +18,12 @@ namespace trainer::orbax {
 
 constexpr std::string_view checksums_file = "_checksums.json";
 
-/// CRC-32C, by key.
+/// Maps each key to the CRC-32C of its value.
 using Checksums = std::map<std::string, uint32_t>;
 
 Checksums parse_checksums(std::string_view text, std::string_view where);
 
-/// Its blobs know their checksums.
+/// Attaches its checksum to each blob that it returns.
 class CheckedReader final : public StoreReader {
  public:
   CheckedReader(std::unique_ptr<StoreReader> store, Checksums checksums)
@@ -47,14 +47,15 @@ class CheckedWriter final : public StoreWriter {
   void append(std::span<const std::byte> bytes) override;
   void finish() override { store_->finish(); }
 
-  /// A meeting, if the variant needs the file. Returns its text to rank 0, or nothing.
+  /// A collective call, if the variant needs the file. Returns its text on rank 0, and nothing
+  /// elsewhere.
   std::string gather_checksums(sdk::Team& team) const;
 
  private:
   std::unique_ptr<StoreWriter> store_;
   Variant variant_;
   Checksums checksums_;
-  /// Of the value that is being appended to; null if it needs none.
+  /// The checksum of the value that is being appended to; null if it needs none.
   uint32_t* open_crc_ = nullptr;
 };
 

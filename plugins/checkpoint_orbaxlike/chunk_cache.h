@@ -1,3 +1,4 @@
+// A cache of decoded Zarr chunks.
 #pragma once
 
 #include <cstddef>
@@ -12,9 +13,9 @@
 
 namespace trainer::orbax::zarr {
 
-/// Decoded chunks of which only some elements have been read. MaxText's hold up to 2 GiB and all
-/// layers, so decoding one again for each slab or layer would take most of the time. For any
-/// thread.
+/// Keeps chunks of which only some elements have been read. MaxText's chunks hold up to 2 GiB and
+/// all layers, so decoding one again for each slab or layer would take most of the time. It is
+/// thread-safe.
 class ChunkCache {
  public:
   /// It keeps one chunk even if that is larger.

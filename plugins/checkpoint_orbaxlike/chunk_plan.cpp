@@ -14,7 +14,7 @@ namespace {
 // A reader has to check all of a chunk to trust any of it, and each chunk costs a key in the index.
 constexpr int64_t chunks_in_an_array = 64;
 constexpr int64_t least_chunk_goal = int64_t{256} << 10U;
-/// Without OCDBT each costs a file, and a sync.
+/// Without OCDBT each chunk costs a file and a sync.
 constexpr int64_t least_goal_for_files = int64_t{8} << 20U;
 constexpr int64_t most_chunk_goal = int64_t{32} << 20U;
 
@@ -22,7 +22,7 @@ int64_t divide_up(int64_t dividend, int64_t divisor) {
   return (dividend + divisor - 1) / divisor;
 }
 
-/// A length that all cuts are multiples of, unless that is tiny: then that of the longest tile.
+/// A length that divides all cuts or, if that is tiny, the length of the longest tile.
 int64_t period_of(const std::vector<int64_t>& edges) {
   int64_t common = 0;
   int64_t longest = 0;
@@ -58,7 +58,7 @@ Shape chunk_shape_for(const sdk::Tiling& tiling, int64_t least_goal) {
   }
   const int64_t goal =
       std::clamp(bytes_in(tiling.shape()) / chunks_in_an_array, least_goal, most_chunk_goal);
-  // Outer axes first, so that a chunk lies together in the memory of its writer.
+  // Outer axes are split first, so that a chunk is contiguous in the memory of its writer.
   for (int64_t& length : chunk) {
     length = split(length, std::min(length, divide_up(bytes_in(chunk), goal)));
     if (length > 1 || bytes_in(chunk) <= 2 * goal) {

@@ -18,7 +18,7 @@ namespace trainer::orbax::zarr {
 /// The element whose holder writes the chunk at `box`.
 Shape middle_of(const Slice& box, const Shape& array_shape);
 
-/// Rank 0 makes it, and all workers follow it.
+/// The chunks of all arrays. Rank 0 makes the plan, and all workers follow it.
 class ChunkPlan {
  public:
   explicit ChunkPlan(const Variant& variant) : variant_(variant) {}

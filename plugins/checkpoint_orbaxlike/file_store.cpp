@@ -13,7 +13,7 @@ class FileReader final : public StoreReader {
   explicit FileReader(fs::path folder) : folder_(std::move(folder)) {}
 
   std::optional<Blob> find(const std::string& key) const override {
-    // What is out of this user's reach must not pass for a chunk of zeros.
+    // A file that this user may not access must not be taken for a missing chunk of zeros.
     std::error_code ignored;
     const bool is_absent =
         fs::symlink_status(folder_ / key, ignored).type() == fs::file_type::not_found;

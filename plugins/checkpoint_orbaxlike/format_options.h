@@ -1,3 +1,4 @@
+// The options of the Orbax format, and those of MaxText's layout.
 #pragma once
 
 #include <array>
@@ -9,7 +10,7 @@
 
 namespace trainer::orbax {
 
-/// How a tree is written. A reader goes by what it finds.
+/// How a tree is written. A reader detects the variant from the files.
 struct Variant {
   bool use_ocdbt = true;
   bool use_zarr3 = true;

@@ -50,7 +50,7 @@ class HandoverReader {
   };
 
   const sdk::Team* team_;
-  /// By chunk key.
+  /// The parts, by the key of their chunk.
   std::multimap<std::string, Part> parts_;
 };
 

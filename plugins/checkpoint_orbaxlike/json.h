@@ -1,3 +1,4 @@
+// Helpers for reading the JSON documents of an Orbax checkpoint.
 #pragma once
 
 #include <string_view>

@@ -13,10 +13,11 @@ namespace trainer::orbax::maxtext {
 
 bool is_layout_of(const std::vector<StoredArray>& arrays);
 
-// The views need their source alive. Each throws a Refusal for a model that it cannot translate.
+// The source of a view must outlive it. Each function throws a Refusal for a model that it cannot
+// translate.
 
-/// Conventions that the checkpoint records, as those do that we wrote, win over `assumed`.
-/// `stated` has the user's options of [model].
+/// Conventions that the checkpoint records, as our exports do, override `assumed`. `stated` has the
+/// user's options of [model].
 std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs,
                                           const std::filesystem::path& folder,
                                           MaxTextConventions assumed, const OptionValues& stated);

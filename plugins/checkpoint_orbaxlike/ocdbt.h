@@ -21,7 +21,7 @@ constexpr std::string_view node_magic = "\x0c\xdb\x20\xde";
 constexpr size_t database_id_size = 16;
 constexpr size_t most_node_entries = size_t{1} << 20U;
 constexpr size_t longest_key = 65535;
-/// Orbax's setting, which bounds what we read too.
+/// Orbax's limit on the size of a node, which we also apply when reading.
 constexpr size_t largest_node = 100'000'000;
 
 /// Reads the manifest of the database in `folder`. Nodes are read and checked as keys are looked

@@ -24,14 +24,14 @@ constexpr uint64_t branch_budget = uint64_t{512} << 20U;
 constexpr uint64_t cost_of_a_record = 64;
 
 struct DataFile {
-  /// From the database's folder.
+  /// Relative to the database's folder.
   std::string path;
   /// How much of `path` a node in this file puts before the paths of its own table.
   size_t base_length = 0;
 };
 
 struct Location {
-  /// In the table of the node or the manifest that holds this.
+  /// An index into the file table of the node or the manifest that holds this reference.
   size_t file = 0;
   uint64_t offset = 0;
   uint64_t length = 0;
@@ -46,14 +46,14 @@ struct Entry {
   size_t passed_on = 0;
 };
 
-/// The manifest counts as one, with the root for its only child.
+/// The manifest counts as a node whose only child is the root.
 struct Node {
   /// The file that it is in.
   std::string path;
   /// 0 for a leaf.
   int height = 0;
   std::vector<DataFile> files;
-  /// By key.
+  /// Sorted by key.
   std::vector<Entry> entries;
   /// What its descendants may take in memory.
   uint64_t budget_left = 0;
@@ -309,12 +309,12 @@ class OcdbtReader final : public StoreReader {
 
  private:
   struct Visit {
-    /// In the node before.
+    /// The entry of the parent node that leads here.
     const Entry* reference = nullptr;
     Node node;
   };
 
-  /// No file stays open, which would keep a deleted checkpoint's room taken.
+  /// No file stays open, since that would keep a deleted checkpoint's disk space in use.
   Blob open_file(const std::string& path) const {
     if (inside_.contains(path)) {
       return Blob::of_trusted_file(folder_ / path);
@@ -341,7 +341,7 @@ class OcdbtReader final : public StoreReader {
 
   fs::path folder_;
   mutable std::mutex mutex_;
-  /// From the manifest to the leaf of the last key, which is mostly that of the next one too.
+  /// The nodes from the manifest to the leaf of the last key, which usually holds the next key too.
   mutable std::deque<Visit> branch_;
   /// The files that were found not to lead out of the folder.
   mutable std::set<std::string> inside_;

@@ -21,13 +21,13 @@ constexpr std::string_view index_name = "d/index";
 // Orbax's settings.
 constexpr size_t largest_inline_value = 1024;
 constexpr uint8_t log2_version_arity = 4;
-/// Few, since a reader fetches a whole node for one key.
+/// Nodes are small, since a reader fetches a whole node for one key.
 constexpr size_t entries_in_a_node = 128;
 
 struct Record {
   std::string key;
   uint64_t length = 0;
-  /// In the data file of the worker `rank`; with none, the value is `bytes`.
+  /// The offset in the data file of the worker `rank`. Without one, the value is inline in `bytes`.
   std::optional<uint64_t> offset;
   int rank = 0;
   std::string bytes;
@@ -104,7 +104,7 @@ void put_references(std::string& body, std::span<const PlacedNode> nodes) {
   }
 }
 
-/// Up to the keys.
+/// Writes the beginning of a node, up to its keys.
 template <class Row>
 std::string begin_node(uint8_t height, const std::vector<std::string>& files,
                        std::span<const Row> rows, std::string Row::* key) {

@@ -25,7 +25,7 @@ namespace fs = std::filesystem;
 /// MaxText's name for its state, Orbax's for a sole item, and that of its emergency manager.
 constexpr std::array<std::string_view, 3> usual_items{our_item, "default", "state"};
 
-/// Orbax's own files, or what they leave when they are lost, tell a step from a stranger's folder.
+/// Orbax's own files, or what remains when they are lost, distinguish a step from any other folder.
 bool has_marks_of_a_step(const fs::path& path) {
   return std::ranges::any_of(std::array{step_metadata_file, commit_file, our_item},
                              [&](std::string_view name) { return sdk::is_present(path / name); });
@@ -106,7 +106,7 @@ std::unique_ptr<CheckpointReader> StepFormat::open(const fs::path& path) const {
         fs::is_regular_file(path / our_item / "checkpoint", ignored)) {
       unsupported(path.string(), "the old format that keeps values in a msgpack file");
     }
-    // Opening says what is wrong: a file is missing, or out of this user's reach.
+    // Opening it reports what is wrong: a file is missing, or this user may not read it.
     return open_tree(path / our_item, label, options_);
   }
   if (trees.size() > 1) {

@@ -1,3 +1,4 @@
+// Orbax's step folders as a format of the shared checkpointer.
 #pragma once
 
 #include <trainer/sdk/checkpoint/format.h>

@@ -27,7 +27,8 @@ class Blob {
   /// For messages: the file, and the key if there is one.
   const std::string& where() const { return where_; }
 
-  /// The CRC-32C of all of it, where that is kept apart. `read_all` checks it, and `read` does not.
+  /// The CRC-32C of the whole blob, if it is stored separately. `read_all` checks it; `read` does
+  /// not.
   std::optional<uint32_t> crc;
 
   Blob part(uint64_t offset, uint64_t length) const;

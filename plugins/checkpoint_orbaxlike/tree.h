@@ -23,7 +23,7 @@ std::unique_ptr<CheckpointReader> open_tree(const std::filesystem::path& folder,
                                             std::optional<int64_t> label,
                                             const FormatOptions& options);
 
-// As CheckpointFormat's `write` and `copy`.
+// These implement CheckpointFormat's `write` and `copy`.
 void write_tree(const sdk::Share& share, const std::filesystem::path& folder,
                 const Variant& variant, sdk::Team& team);
 void copy_tree(CheckpointReader& source, const std::filesystem::path& folder,

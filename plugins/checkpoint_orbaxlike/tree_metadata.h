@@ -15,7 +15,7 @@ namespace trainer::orbax {
 /// The keys joined by dots. Keys may hold dots too, so a name cannot be split again.
 std::string leaf_name(const StatePath& path);
 
-/// By the names of their leaves.
+/// Maps the name of a leaf to its string.
 using Strings = std::map<std::string, std::string>;
 
 struct Leaf {
@@ -28,7 +28,7 @@ struct Leaf {
 struct TreeMetadata {
   static constexpr std::string_view file = "_METADATA";
 
-  /// Without those that hold nothing: None and empty containers.
+  /// Leaves that hold nothing, which are None and empty containers, are not among these.
   std::vector<Leaf> leaves;
   // As in CheckpointFacts.
   std::map<StatePath, std::string> empty_leaves;

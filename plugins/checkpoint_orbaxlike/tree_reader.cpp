@@ -25,7 +25,7 @@ namespace fs = std::filesystem;
 constexpr size_t largest_document = size_t{64} << 20U;
 constexpr size_t largest_checksums = size_t{1} << 30U;
 
-/// Where chunks may be missing, no file has to back a shape, so a false one would be read for days.
+/// Missing chunks take no room on disk, so a forged shape could take days to read.
 void check_sparse_size(const zarr::Array& array) {
   constexpr size_t most_bytes = size_t{64} << 30U;
   constexpr int64_t most_chunks = int64_t{1} << 20U;

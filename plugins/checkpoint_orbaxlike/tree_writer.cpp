@@ -32,7 +32,7 @@ namespace fs = std::filesystem;
                   describe(path), reason));
 }
 
-/// Without OCDBT, an array is a folder beside these.
+/// Without OCDBT, an array is a folder beside these files, so it cannot have their names.
 constexpr std::array<std::string_view, 8> taken_names{
     ".",       "..",           TreeMetadata::file, strings_file,
     Seal::key, checksums_file, commit_file,        ocdbt::manifest_name};

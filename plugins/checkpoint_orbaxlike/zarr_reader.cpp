@@ -15,11 +15,11 @@
 namespace trainer::orbax::zarr {
 namespace {
 
-/// For a chunk that has to be decoded in memory. MaxText's have at most 2 GiB.
+/// The limit for a chunk that has to be decoded in memory. MaxText's have at most 2 GiB.
 constexpr size_t largest_decoded_chunk = size_t{16} << 30U;
 constexpr size_t index_entry_size = 2 * sizeof(uint64_t);
 
-/// One pass from the front of a blob to its back, which takes the checksum of all that it passes.
+/// Reads a blob once from front to back, and computes the checksum of all that it passes.
 class Scan {
  public:
   Scan(const Blob& blob, bool ends_with_crc)
@@ -61,7 +61,7 @@ class Scan {
   }
 
  private:
-  /// Shorter runs share a window, to save calls to the system.
+  /// Shorter runs share a buffer, to save system calls.
   static constexpr size_t least_direct_read = 4096;
 
   uint64_t end() const { return blob_->size() - (ends_with_crc_ ? crc_size : 0); }

@@ -1,3 +1,4 @@
+// Reads slices of Zarr arrays.
 #pragma once
 
 #include <cstddef>
@@ -15,7 +16,7 @@ namespace trainer::orbax::zarr {
 void queue_read(const StoreReader& store, const Array& array, const Slice& slice,
                 std::span<std::byte> destination, sdk::TaskPool& pool, ChunkCache& cache);
 
-/// The same on this thread, now.
+/// Reads the slice at once, on this thread.
 void read(const StoreReader& store, const Array& array, const Slice& slice,
           std::span<std::byte> destination);
 

@@ -44,7 +44,7 @@ void hand_over(const Shard& shard, HandoverWriter& handover) {
   });
 }
 
-/// Whether `inner` lies together in the memory of `outer`, which it is within.
+/// Whether `inner`, which lies within `outer`, is contiguous in the memory of `outer`.
 bool is_one_run(const Slice& inner, const Slice& outer) {
   Shape last = inner.start;
   for (size_t axis = 0; axis < last.size(); ++axis) {

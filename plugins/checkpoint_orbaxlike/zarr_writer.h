@@ -1,3 +1,4 @@
+// Writes the chunks of Zarr arrays from the slices that workers hold.
 #pragma once
 
 #include <cstddef>
@@ -23,7 +24,7 @@ struct Shard {
 void write_chunk(StoreWriter& store, const Array& array, std::string key,
                  std::span<const std::byte> elements);
 
-/// Writes the chunks that fall to this worker. All of the team call it, even with no shards.
+/// Writes this worker's chunks. Every worker of the team must call it, even with no shards.
 void write_shards(StoreWriter& store, std::span<const Shard> shards, const ChunkPlan& plan,
                   sdk::Team& team);
 

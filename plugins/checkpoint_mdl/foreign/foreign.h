@@ -9,7 +9,7 @@
 
 namespace trainer::mdl::foreign {
 
-/// Nothing if the file begins as no generation of the format does.
+/// Lists a file's contents. Returns nothing if it does not begin like any version of the format.
 std::optional<Contents> survey(const sdk::File& file, bool follows_links);
 
 }  // namespace trainer::mdl::foreign

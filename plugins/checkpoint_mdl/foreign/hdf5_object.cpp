@@ -59,7 +59,7 @@ void locate_chunks(const Handle& dataset, const Handle& properties, Tensor& tens
   struct Found {
     size_t axes = 0;
     bool is_filtered = false;
-    /// By their first elements, and so in C order.
+    /// Keyed by the position of their first elements, and so in C order.
     std::map<Shape, Storage::Chunk> chunks;
   } found{.axes = tensor.shape.size(), .is_filtered = has_lz4(properties, where)};
   const auto visit = [](const hsize_t* start, unsigned skipped_filters, haddr_t offset,

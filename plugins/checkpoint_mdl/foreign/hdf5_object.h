@@ -1,3 +1,4 @@
+// A read-only wrapper around the objects of libhdf5.
 #pragma once
 
 #include <filesystem>
@@ -14,23 +15,22 @@ namespace h5 = sdk::h5;
 
 class Links;
 
-/// The root of a file or a dataset in it, for reading. Whatever is amiss throws an h5::Failure.
+/// The root of a file, or a dataset in it. Any fault throws an h5::Failure.
 class Hdf5Object {
  public:
   static Hdf5Object open_file(const std::filesystem::path& path);
-  /// Of a root. Nothing if it has no such dataset.
+  /// Opens a dataset of the root. Returns nothing if there is no such dataset.
   std::optional<Hdf5Object> dataset(const std::string& name) const;
 
-  // Attributes.
+  // These read the object's attributes.
   bool has(const std::string& name) const;
   std::string text(const std::string& name) const;
   double number(const std::string& name) const;
-  /// False if there is none.
+  /// False if there is no such attribute.
   bool flag(const std::string& name) const { return has(name) && number(name) != 0; }
   Shape counts(const std::string& name) const;
 
-  // Of a dataset.
-  /// Whether it is there only for its attributes.
+  // Whether a dataset exists only to carry attributes.
   bool is_empty() const;
   /// Nothing for a type that we lack. bfloat16 looks like int16.
   std::optional<DType> dtype() const;

@@ -23,7 +23,7 @@ constexpr char succeeded = 's';
 constexpr char refused = 'r';
 constexpr char found_damage = 'd';
 
-/// What a damaged file can bring about, as against what people and the system send.
+/// The signals that a damaged file can cause, as opposed to those that a user or the system sends.
 constexpr std::array crash_signals{SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGXCPU};
 
 void lower_limit(int resource, rlim_t most) {

@@ -1,3 +1,4 @@
+// Runs a parser of untrusted files in a process of its own.
 #pragma once
 
 #include <cstdint>

@@ -14,7 +14,7 @@ using Branch = TreeBuilder::Branch;
 
 constexpr int most_wrappers = 16;
 
-/// Python's words for reals that are not finite become objects: {"real": "NaN"}.
+/// Python's words for floats that are not finite become objects: {"real": "NaN"}.
 Json parse_python_json(std::string_view text) {
   std::string strict;
   bool is_in_string = false;
@@ -57,12 +57,12 @@ double fill_in(const Json& entry) {
   return fill.real();
 }
 
-/// What a leaf is at the core of its wrappers.
+/// A leaf of the tree, with its wrappers removed.
 struct Entry {
-  /// Of its dataset, if it has one.
+  /// The name of its dataset, if it has one.
   std::string name;
   Json fields;
-  /// As PyTorch prints it; empty unless it or a wrapper tells.
+  /// Spelled as PyTorch prints it; empty unless the leaf or a wrapper states it.
   std::string dtype;
 
   std::string type() const { return fields.at("__TYPE__"); }

@@ -1,4 +1,4 @@
-// Tensors that a checkpoint leaves in other files.
+// Finds the tensors that a checkpoint stores in other files.
 #pragma once
 
 #include <filesystem>
@@ -16,7 +16,7 @@ class Links {
   /// The file that a link names: as it says, or else beside the checkpoint. Throws a Refusal if it
   /// may not be followed or leads nowhere. `where` is the link's own place.
   std::string resolve(const std::string& named, const std::string& where) const;
-  /// For Storage::file.
+  /// The name by which Storage::file refers to that file.
   std::string name_for_storage(const std::string& file) const {
     return file == checkpoint_ ? "" : file;
   }

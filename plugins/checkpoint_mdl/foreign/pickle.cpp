@@ -13,7 +13,7 @@ namespace {
 
 using Type = Pickled::Type;
 
-/// A tensor takes some 30.
+/// A tensor takes about 30 opcodes.
 constexpr size_t most_opcodes = 4'000'000;
 constexpr size_t longest_name = 200;
 
@@ -93,7 +93,7 @@ class Machine {
     return *stack_.emplace_back(&objects_->emplace_back(std::move(object)));
   }
 
-  /// Takes the items from that place on off the stack.
+  /// Pops all items from that position to the top of the stack.
   std::vector<const Pickled*> pop_from(size_t place) {
     if (place > stack_.size() || (!marks_.empty() && place < marks_.back())) {
       fail("takes more from its stack than it has put there");

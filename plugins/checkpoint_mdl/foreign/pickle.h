@@ -30,12 +30,12 @@ struct Pickled {
   const Pickled* arguments = nullptr;
   const Pickled* state = nullptr;
 
-  /// Of a global, or of the global that is called; otherwise empty.
+  /// The name of a global, or of the global that is called; otherwise empty.
   std::string_view name() const;
-  /// Null if there is none.
+  /// Null if the call has no such argument.
   const Pickled* argument(size_t index) const;
   const Pickled* item_named(std::string_view key) const;
-  /// For people: "a call of os.system".
+  /// Describes it for a message: "a call of os.system".
   std::string describe() const;
 };
 

@@ -36,7 +36,7 @@ std::string percent_encoded(std::string_view key) {
   return name;
 }
 
-/// Without its module: "dict". dill writes a built-in type as a call.
+/// The name without its module, such as "dict". dill writes a built-in type as a call.
 std::string_view name_of_type(const Pickled& type) {
   const Pickled* named = type.name() == "dill._dill._load_type" ? type.argument(0) : nullptr;
   if (named != nullptr && named->value.holds<std::string>()) {

@@ -192,7 +192,7 @@ class Archive {
 
   const sdk::File* file_;
   std::map<std::string, ZipEntry> entries_;
-  /// With its slash.
+  /// The archive's top folder, with its trailing slash.
   std::string folder_;
   TreeBuilder tree_;
 };

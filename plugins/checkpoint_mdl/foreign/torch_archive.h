@@ -1,3 +1,4 @@
+// Lists the contents of a ZIP archive that `torch.save` wrote.
 #pragma once
 
 #include <optional>
@@ -8,7 +9,7 @@
 
 namespace trainer::mdl::foreign {
 
-/// Nothing for a ZIP archive that `torch.save` did not write.
+/// Returns nothing for any other ZIP archive.
 std::optional<Contents> survey_torch_archive(const sdk::File& file);
 
 }  // namespace trainer::mdl::foreign

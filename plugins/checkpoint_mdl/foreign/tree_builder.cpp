@@ -15,7 +15,7 @@ constexpr size_t most_depth = 64;
 constexpr size_t most_bytes = size_t{256} << 20U;
 constexpr size_t bytes_of_a_node = 256;
 
-/// As Python prints it.
+/// Formats a key as Python prints it.
 std::string text_of(const Value& key) {
   if (key.empty()) {
     return "None";

@@ -1,3 +1,4 @@
+// Builds the Contents of a foreign file while its tree is parsed.
 #pragma once
 
 #include <cstddef>
@@ -34,7 +35,7 @@ class TreeBuilder {
   /// The file and that key, for messages.
   std::string where() const;
 
-  // Each adds that node.
+  // Each of these functions adds the node at the current path.
 
   /// Both call `add_child(index)` for each item.
   void add_dict(size_t size, const std::function<Value(size_t)>& key_at,
@@ -43,7 +44,7 @@ class TreeBuilder {
   void add(Tensor tensor);
   /// An empty value is None.
   void add(const Value& scalar);
-  /// Something that is not read: "a pickled object".
+  /// Adds a leaf that is not read. `what` describes it: "a pickled object".
   void add_object(std::string_view what);
 
   Contents finish(std::string format) &&;

@@ -1,3 +1,4 @@
+// Reads the central directory of a ZIP archive.
 #pragma once
 
 #include <cstdint>
@@ -9,13 +10,13 @@
 namespace trainer::mdl::foreign {
 
 struct ZipEntry {
-  /// Of its bytes, which lie within the file.
+  /// Where the entry's bytes begin. They are known to lie within the file.
   uint64_t offset = 0;
   uint64_t size = 0;
   bool is_compressed = false;
 };
 
-/// By name. Where the bytes lie is all that is wanted, and what ZIP libraries keep to themselves.
+/// Returns the entries by name. We need only their offsets, which ZIP libraries do not expose.
 std::map<std::string, ZipEntry> read_zip_directory(const sdk::File& file);
 
 }  // namespace trainer::mdl::foreign

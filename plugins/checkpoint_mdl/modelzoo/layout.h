@@ -8,7 +8,7 @@
 
 namespace trainer::mdl::modelzoo {
 
-/// Also for the training state of any other model, whose weights then keep their names.
+/// Also true for the training state of any other model, whose weights then keep their names.
 bool is_layout_of(const CheckpointReader& stored);
 
 // Each returns a view of a reader that must outlive it, or throws a Refusal.

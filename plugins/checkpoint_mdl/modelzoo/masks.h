@@ -1,3 +1,4 @@
+// Applies the sparsity masks of a Model Zoo checkpoint to its weights.
 #pragma once
 
 #include <memory>
@@ -7,7 +8,7 @@
 
 namespace trainer::mdl::modelzoo {
 
-/// Follows the name of a sparse weight, for the booleans that say which of its elements are kept.
+/// Appended to the name of a sparse weight, it names the booleans that say which elements are kept.
 constexpr std::string_view mask_suffix = "_mask";
 
 /// Hides each mask, and zeroes what it prunes: Model Zoo may store anything there.

@@ -110,7 +110,8 @@ class StateWriting {
     }
   }
 
-  /// In the older form, which has no settings that their loader would compare with its own.
+  /// Writes the data position in the older form, which has no settings that Model Zoo's loader
+  /// would compare with its own.
   void add_data() {
     if (const auto rows = count({"data", "next_row"})) {
       view_->scalars()[{"data", "samples_streamed"}] = *rows;
@@ -124,7 +125,8 @@ class StateWriting {
     }
   }
 
-  /// Nothing if the run has groups that only its configuration for Model Zoo could tell.
+  /// Returns nothing if the run has parameter groups that cannot be rebuilt from the checkpoint
+  /// alone.
   std::optional<bool> decays_norms() const {
     const bool has_their_group = option("optimizer.group.0.role") == Value(Value::List{"norm"}) &&
                                  option("optimizer.group.0.weight_decay_on") == Value("all");
@@ -230,7 +232,8 @@ class StateWriting {
     add("params", indices);
   }
 
-  /// Where the phases of that table of ours begin. A warm-up is a phase of its own there.
+  /// The steps at which the phases of our scheduler `table` begin. Model Zoo counts a warm-up as a
+  /// phase.
   std::vector<int64_t> beginnings(const std::string& table) const {
     std::vector<int64_t> starts{0};
     if (option(table + "phase.0.name").empty()) {
@@ -265,7 +268,8 @@ class StateWriting {
     }
   }
 
-  /// Only their positions: the curves stay those of the configuration that loads it.
+  /// Writes only the schedulers' positions. Their curves come from the configuration that loads the
+  /// file.
   void add_schedulers(int64_t position) {
     std::vector<std::string> tables{"scheduler."};
     if (!option("scheduler.weight_decay.name").empty()) {
@@ -284,9 +288,9 @@ class StateWriting {
   CheckpointReader* ours_;
   const StoredModel* model_;
   const OptionValues* options_;
-  /// Of the arrays outside the model, those that have found no place yet.
+  /// The arrays outside the model that have not been written yet.
   std::map<StatePath, const StoredArray*> left_;
-  /// Model Zoo then wraps its scheduler in another.
+  /// With scaled learning rates, Model Zoo wraps its scheduler in another.
   bool has_scales_ = false;
 };
 

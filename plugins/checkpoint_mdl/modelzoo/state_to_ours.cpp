@@ -38,7 +38,7 @@ class StateReading {
     const int64_t applied = std::max<int64_t>(
         0, theirs_->facts().step.value_or(0) - count({"scaler", "num_skipped_steps"}).value_or(0));
     const auto position = count({"schedulers", "0", "last_epoch"});
-    // With no scheduler their rate is constant.
+    // Without a scheduler, Model Zoo's learning rate is constant.
     if (roots_.contains("schedulers") || roots_.contains("scheduler") ||
         roots_.contains("optimizer")) {
       view_->scalars()[{"scheduler", "position"}] =
@@ -92,7 +92,7 @@ class StateReading {
   }
 
   void add_scaler() {
-    // On a GPU it is PyTorch's.
+    // On a GPU, Model Zoo uses PyTorch's loss scaler.
     const auto scale = sdk::read_number(*theirs_, {"scaler", "loss_scale"})
                            .value_or(sdk::read_number(*theirs_, {"scaler", "scale"}).value_or(0));
     if (scale <= 0) {
@@ -147,7 +147,7 @@ class StateReading {
               : 0;
     }
     Indexed indexed;
-    // Each that has members may be followed by empty ones.
+    // Each group that has members may be followed by empty groups.
     for (size_t stored = 0; stored < 8 * stored_groups; ++stored) {
       const Value::List indices = list_at(in_group(stored, "params"));
       if (indices.empty()) {
@@ -166,7 +166,7 @@ class StateReading {
     return groups.empty() ? indexed : Indexed();
   }
 
-  /// Adam's powers tell it until they underflow, and by then it no longer matters.
+  /// Adam's powers of beta give the count until they underflow, and by then it no longer matters.
   int64_t count_updates(const std::string& index, int64_t applied) const {
     const Value::List betas = list_at(in_group(0, "betas"));
     for (size_t which = std::min<size_t>(betas.size(), 2); which > 0; --which) {
@@ -206,7 +206,8 @@ class StateReading {
     tell_options(indexed.front().first);
   }
 
-  /// Those of the first group, for the run to compare with its own, and for the way back.
+  /// Records the options of the first group, for the run to compare with its own and for a later
+  /// export.
   void tell_options(const std::string& index) {
     const bool is_adam =
         sdk::read_number(*theirs_, {"optimizer", "state", index, "beta2_power"}).has_value();
@@ -247,7 +248,7 @@ class StateReading {
   ConfigTranslation* books_;
   Sections sections_;
   std::set<std::string> roots_;
-  /// By the index of their weight.
+  /// The optimizer's arrays, by the index of their weight.
   std::map<std::string, std::vector<const StoredArray*>> slots_;
 };
 

@@ -1,4 +1,4 @@
-// All of a checkpoint but the weights: the optimizer, the masks and the counters.
+// Converts all of a checkpoint but the weights: the optimizer, the masks and the counters.
 #pragma once
 
 #include <cstdint>
@@ -11,10 +11,10 @@
 
 namespace trainer::mdl::modelzoo {
 
-/// Follows the name of a weight, for the booleans that say which of its elements are trained.
+/// Appended to the name of a weight, it names the booleans that say which elements are trained.
 constexpr std::string_view selection_suffix = "_requires_grad";
 
-/// Under which that transform of ours keeps its masks.
+/// The slot under which that transform of ours keeps its masks.
 inline std::string slot_of_masks(std::string_view transform) {
   return transform == "sparsity" ? "mask" : "requires_grad";
 }
@@ -22,7 +22,7 @@ inline std::string slot_of_masks(std::string_view transform) {
 struct StoredWeight {
   Weight weight;
   const StoredArray* array = nullptr;
-  /// Only in their checkpoints, and either may be null.
+  /// These are set only when Model Zoo's checkpoint is read, and either may be null.
   const StoredArray* mask = nullptr;
   const StoredArray* selection = nullptr;
 };
@@ -32,9 +32,9 @@ struct StoredModel {
   std::vector<StoredWeight> weights;
   int64_t head_dim = 0;
 
-  /// Only the adapters, if there are any.
+  /// The weights that are trained: the adapters if there are any, and otherwise all.
   std::vector<StoredWeight> trained() const;
-  /// Adds an array that goes with a weight, with its rows in the other side's order if it has them.
+  /// Adds an array that belongs to a weight, with its rows reordered as those of the weight are.
   void add(sdk::Rearranged& view, const StoredWeight& owner, const StoredArray& array,
            const StatePath& path, bool is_for_us) const;
 };
@@ -47,15 +47,17 @@ struct WeightGroup {
   std::vector<StoredWeight> members;
 };
 
-/// In the order in which Model Zoo makes them, without empty ones. `books` has the model's options.
+/// Returns the groups in the order in which Model Zoo makes them, without empty ones. `books` has
+/// the model's options.
 std::vector<WeightGroup> groups_of(const std::vector<StoredWeight>& trained,
                                    ConfigTranslation& books, bool decays_norms);
 
-/// What cannot be taken over gets a caveat in the view's facts.
+/// Adds Model Zoo's state under our names. What cannot be converted gets a caveat in the view's
+/// facts.
 void add_state_for_us(sdk::Rearranged& view, CheckpointReader& theirs, const StoredModel& model,
                       ConfigTranslation& books);
 
-/// Warns of what it leaves out.
+/// Adds our state under Model Zoo's names, and warns of what it leaves out.
 void add_state_for_them(sdk::Rearranged& view, CheckpointReader& ours, const StoredModel& model,
                         const OptionValues& options);
 

@@ -8,7 +8,7 @@
 namespace trainer::orbax::maxtext_config {
 namespace {
 
-/// The rows of all devices, rounded down as in MaxText.
+/// The number of sequences on all devices together, rounded down as in MaxText.
 int64_t take_rows(Translation& keys, const std::string& key, double fallback, int64_t devices) {
   constexpr double most_rows = 1 << 24;
   const double rows = std::trunc(keys.real(key, fallback) * static_cast<double>(devices));

@@ -60,7 +60,7 @@ void translate_files(Translation& keys, const std::string& type, const std::stri
 
 void translate_tokenizer(Translation& keys, const std::string& type) {
   const std::string path = keys.text("tokenizer_path");
-  // The hf pipeline loads Hugging Face's kind, whatever the type says.
+  // The hf pipeline loads a Hugging Face tokenizer, whatever `tokenizer_type` says.
   const bool is_our_kind = keys.text("tokenizer_type") == "huggingface" || type == "hf";
   std::error_code ignored;
   if (is_our_kind && !path.empty() &&

@@ -41,7 +41,7 @@ std::optional<ImportedConfig> Importer::import_config(const ImportRequest& reque
     keys.note(std::move(sentence));
   }
 
-  // Each may look at the options that those before it have set.
+  // Each part may read the options that those before it have set.
   translate_checkpoints(keys);
   translate_model(keys);
   translate_optimizer(keys);

@@ -95,12 +95,12 @@ void refuse_lacking_features(Translation& keys) {
        "conversions in Python; run.init_from takes Hugging Face's models"},
       {"source_checkpoint_layout", "orbax", "this key; run.init_from tells a checkpoint's format"},
   };
-  // All switches first, since a glob may match one.
+  // All switches are read first, since the glob of another feature's settings may match one.
   for (const LackingFeature& feature : features) {
     keys.require(feature.switch_key, feature.off, feature.name);
   }
   if (keys.has("rl") || keys.has("loss_algo")) {
-    // Its many settings would bury the refusal.
+    // The many settings of a refused feature would bury the refusal.
     keys.pass_over("*", "");
   }
   for (const LackingFeature& feature : features) {

@@ -14,7 +14,7 @@
 namespace trainer::orbax::maxtext_config {
 namespace {
 
-/// Each of theirs, and ours that splits the same work.
+/// Each of MaxText's axes, with our axis that splits the same work.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 14> mesh_axes{{
     {"data", "data"},
     {"diloco", "data"},
@@ -35,10 +35,10 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 14> mesh_axe
 /// The axes within a slice (ici), or across slices (dcn).
 struct Network {
   std::string prefix;
-  /// By our axis. Reals, since a product of fourteen may overflow.
+  /// The sizes by our axis. They are floats, since a product of fourteen integers may overflow.
   std::map<std::string_view, double> sizes;
   double product = 1;
-  /// Our axis for the one that is -1; empty if none is.
+  /// Our axis for the one whose size is -1; empty if there is none.
   std::string_view open_axis;
 };
 

@@ -13,7 +13,7 @@
 namespace trainer::orbax::maxtext_config {
 namespace {
 
-/// What MaxText's checkpoints do not record.
+/// Sets an option for something that MaxText's checkpoints do not record.
 void set_convention(Translation& keys, const std::string& name, const Value& value,
                     const std::string& source) {
   if (keys.option("checkpoint.name") != Value("none")) {
@@ -97,7 +97,7 @@ void translate_rotary_positions(Translation& keys) {
 }
 
 void translate_attention(Translation& keys, const std::string& block) {
-  // The other blocks leave the factor to the queries' weights.
+  // The other blocks fold 1 / sqrt(head_dim) into the query weights.
   const bool block_scales = block == "gpt3" || block == "qwen3";
   if (!block_scales) {
     keys.set("model.score_scale", 1.0, "decoder_block");
@@ -132,7 +132,7 @@ void translate_head(Translation& keys) {
 
 void translate_recomputation(Translation& keys) {
   const std::string policy = sdk::lower_case(keys.text("remat_policy", "full"));
-  // A policy between ours takes the one that needs less memory.
+  // A policy that lies between two of ours becomes the one that needs less memory.
   const bool keeps_products = policy.starts_with("minimal") && policy != "minimal_offloaded";
   keys.set("model.recompute",
            policy == "none" ? "none"

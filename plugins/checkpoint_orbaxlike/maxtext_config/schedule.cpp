@@ -13,7 +13,8 @@ int64_t share_of(int64_t steps, double fraction) {
   return static_cast<int64_t>(static_cast<double>(steps) * fraction);
 }
 
-/// Releases after December 2025 reach the final rate in the schedule's last step, and not after it.
+/// Releases after December 2025 reach the final learning rate in the schedule's last step, and not
+/// after it.
 void translate_later_schedule(Translation& keys, int64_t steps, int64_t length,
                               double warmup_fraction) {
   std::string table = "scheduler.";

@@ -1,4 +1,5 @@
-// The parts of the translation. A fallback in them is MaxText's default, for a missing base.yml.
+// The parts of the import of a MaxText configuration. Their fallbacks are MaxText's defaults, for
+// when base.yml is missing.
 #pragma once
 
 #include <cstdint>
@@ -18,11 +19,12 @@ void translate_precision(Translation& keys);
 void translate_data(Translation& keys);
 void translate_batch(Translation& keys, std::optional<int64_t> devices);
 void translate_mesh(Translation& keys, std::optional<int64_t> devices);
-/// The run's folder and what it starts from. Returns the steps in the checkpoints of MaxText's run.
+/// Translates the run's folder and what it starts from. Returns the steps that MaxText's run has
+/// saved.
 int64_t translate_start(Translation& keys);
 void translate_observers(Translation& keys, int64_t steps_done);
 
-// These two come last, since their globs would take others' keys.
+// These two come last, since their globs would match the keys of other parts.
 void refuse_lacking_features(Translation& keys);
 void pass_over_idle_keys(Translation& keys);
 

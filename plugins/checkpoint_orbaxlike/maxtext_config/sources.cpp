@@ -64,7 +64,7 @@ std::string file_name_in(const sdk::ForeignKeys& keys, const std::string& key) {
   return found->second.value.string();
 }
 
-/// The file, its `base_config`, the one of that, and so on.
+/// Reads the file, then its `base_config`, then that file's `base_config`, and so on.
 std::vector<ConfigFile> read_chain(const fs::path& file) {
   std::vector<ConfigFile> chain{{file, sdk::read_yaml(file)}};
   while (true) {
@@ -162,7 +162,7 @@ Sources read_sources(const ImportRequest& request) {
   sdk::ForeignKeys overridden = sources.keys;
   apply_overrides(overridden);
   sdk::overlay(sources.keys, read_model(chain, overridden));
-  // A model's own file has only its name to tell that it is a Llama 3.1.
+  // Only its name shows that a model's own file is for Llama 3.1.
   if (chain.size() == 1 && sources.keys.contains("decoder_block")) {
     sources.keys.try_emplace("model_name",
                              sdk::ForeignValue{request.file.stem().string(), "the file's name"});

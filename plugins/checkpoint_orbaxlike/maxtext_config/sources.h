@@ -14,8 +14,8 @@ struct Sources {
   std::vector<std::string> notes;
 };
 
-/// The later wins: the chain of `base_config`, the file, the file of `model_name`, M_KEY in the
-/// environment, and the overrides.
+/// A later source overrides an earlier one: the chain of `base_config`, the file, the file of
+/// `model_name`, M_KEY in the environment, and the overrides.
 Sources read_sources(const ImportRequest& request);
 
 }  // namespace trainer::orbax::maxtext_config

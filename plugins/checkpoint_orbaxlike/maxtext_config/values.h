@@ -1,4 +1,4 @@
-// Kinds of value that several sections read.
+// Readers for the kinds of value that several sections of MaxText's configuration have.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +19,8 @@ int64_t take_count(Translation& keys, const std::string& key, int64_t fallback);
 /// Refuses all but a number from 0 to 1.
 double take_fraction(Translation& keys, const std::string& key, double fallback);
 
-/// Our word for theirs. The first pair is the default; a word with no pair is refused.
+/// Translates MaxText's word to ours. The first pair is the default; a word with no pair is
+/// refused.
 std::string take_choice(Translation& keys, const std::string& key,
                         std::initializer_list<std::pair<std::string_view, std::string_view>> pairs);
 

@@ -23,7 +23,7 @@ Value files_in(ConfigTranslation& books, const std::string& key) {
   return globs.size() == 1 ? globs.front() : Value(globs);
 }
 
-/// Returns whether its rows are random.
+/// Returns whether the loader makes synthetic sequences.
 bool translate_loader(ConfigTranslation& books, const std::string& input) {
   const std::string processor = books.text(input + "data_processor");
   const bool is_synthetic = processor == "Gpt2SyntheticDataProcessor" ||
@@ -110,7 +110,7 @@ void translate_evaluation_files(ConfigTranslation& books, const std::string& key
   }
 }
 
-/// Their batch is that of one pass, and on GPUs that of one device.
+/// Model Zoo's batch size is that of one micro-batch, and on GPUs that of one device.
 int64_t passes_of_a_step(ConfigTranslation& books, const Sections& sections,
                          std::optional<int64_t> devices) {
   const std::string accumulation =

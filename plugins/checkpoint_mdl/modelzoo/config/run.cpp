@@ -42,7 +42,7 @@ Value states_to_load(ConfigTranslation& books, const Sections& sections, const s
   if (states.contains("all")) {
     return "all";
   }
-  // Their masks are a part of the model.
+  // In Model Zoo the masks are a part of the model's state.
   if (states.contains("model") &&
       !(sparsity_entries(books, sections).empty() && selective_entries(books, sections).empty())) {
     states.insert("transforms");

@@ -60,7 +60,7 @@ struct Schedule {
     }
   }
 
-  /// Of an option that goes by this name where it drives the rate.
+  /// Model Zoo's key for an option that has this name in a scheduler of the learning rate.
   std::string key(const std::string& option) const {
     static const std::map<std::string, std::string> for_decay{
         {"learning_rate", "val"},
@@ -168,7 +168,7 @@ void translate_flat_schedule(ConfigTranslation& books) {
   }
 }
 
-/// Their schedules of the decay also overwrite the 0 of the norms and biases.
+/// Model Zoo's schedules of weight decay also apply to norms and biases, which otherwise have none.
 void decay_everything(ConfigTranslation& books, const std::vector<std::string>& tags) {
   if (tags.empty()) {
     books.set("optimizer.weight_decay_on", "all", "the schedule of the decay");

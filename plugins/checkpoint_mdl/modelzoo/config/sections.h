@@ -1,4 +1,4 @@
-// Where a Model Zoo configuration keeps what, in the flat layout and in the Trainer's.
+// Where each section of a Model Zoo configuration is, in the flat layout and in the Trainer's.
 #pragma once
 
 #include <string>
@@ -11,7 +11,7 @@ namespace trainer::mdl::modelzoo {
 
 using sdk::ConfigTranslation;
 
-// Reasons for passing keys over.
+// The reasons that we give for ignoring a key.
 inline constexpr const char* for_their_cluster = "They tune Cerebras' hardware and cluster";
 inline constexpr const char* for_their_logs = "They choose what is logged, and where";
 inline constexpr const char* idle_there = "Model Zoo ignores them in this configuration";
@@ -29,7 +29,7 @@ struct Sections {
                      const std::string& argument) const {
     return is_flat ? flat : this->callback(callback) + argument;
   }
-  /// The prefix of its arguments, under which there is nothing if it is not used.
+  /// The prefix of a callback's arguments. No key has it if the callback is not used.
   std::string callback(const std::string& name) const;
   bool has_callback(const std::string& name) const;
 
@@ -39,7 +39,7 @@ struct Sections {
   std::string init;
   std::string model = "model.";
   std::string optimizer = "optimizer.";
-  /// Its class, in the Trainer's layout.
+  /// The optimizer's class, in the Trainer's layout.
   std::string optimizer_class;
   std::string training_data = "train_input.";
   std::string evaluation_data = "eval_input.";
@@ -47,7 +47,7 @@ struct Sections {
   std::vector<std::string> callbacks;
 };
 
-/// Of what may be one mapping or a list of them: the key of each.
+/// Returns the key of each entry, where `key` may hold one mapping or a list of them.
 std::vector<std::string> entries_of(const ConfigTranslation& books, const std::string& key);
 
 }  // namespace trainer::mdl::modelzoo

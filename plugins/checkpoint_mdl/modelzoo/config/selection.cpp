@@ -11,7 +11,7 @@
 namespace trainer::mdl::modelzoo {
 namespace {
 
-/// Their trainer wraps the network as `model`, and files have its names with that and without.
+/// Model Zoo wraps the network as `model`, so a glob may match a name with or without that prefix.
 bool has_name_like(const Weight& weight, const std::string& glob) {
   const std::string& name = weight.theirs.front();
   return ::fnmatch(glob.c_str(), name.c_str(), 0) == 0 ||
@@ -26,7 +26,7 @@ std::string within_its_layer(const std::string& name) {
 struct RateGroup {
   const char* name;
   const char* glob;
-  /// The size that muP divides its rate by, and the base of that.
+  /// The options for the width by which muP divides the learning rate, and for its base.
   const char* size;
   const char* base;
 };

@@ -10,10 +10,11 @@
 
 namespace trainer::mdl::modelzoo {
 
-/// With the default filter, if there are no `globs`.
+/// Whether a glob matches the weight. Without `globs`, Model Zoo's default filter decides.
 bool is_chosen_by(const Weight& weight, const std::vector<std::string>& globs);
 
-/// Globs of ours that match just the `chosen` among `all`. What holds for every layer is said once.
+/// Globs of ours that match exactly the `chosen` among `all`. A name that is chosen in every layer
+/// appears once.
 Value::List as_filter(const std::vector<std::string>& chosen, const std::vector<std::string>& all);
 
 std::vector<std::string> our_names(const std::vector<Weight>& weights);
@@ -23,7 +24,7 @@ std::vector<std::string> sparsity_entries(const ConfigTranslation& books, const 
 std::vector<std::string> selective_entries(const ConfigTranslation& books,
                                            const Sections& sections);
 
-/// What puts a weight in its group, apart from the decay.
+/// What decides a weight's parameter group, apart from weight decay.
 struct Treatment {
   std::set<std::string> tags;
   double rate_scale = 1;
@@ -31,7 +32,7 @@ struct Treatment {
   bool is_adjusted = false;
 };
 
-/// One for each weight. `books` has the model's options.
+/// Returns one Treatment for each weight. `books` has the model's options.
 std::vector<Treatment> treatments_of(ConfigTranslation& books, const Sections& sections,
                                      const std::vector<Weight>& weights);
 

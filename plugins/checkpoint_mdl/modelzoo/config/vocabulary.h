@@ -23,7 +23,7 @@ inline constexpr std::array<Activation, 7> activations{{{false, "gelu", "gelu"},
 struct MupOption {
   const char* ours;
   const char* theirs;
-  /// Whether it counts only with the base sizes.
+  /// Whether it has an effect only together with the base sizes.
   bool needs_base;
 };
 
@@ -41,19 +41,19 @@ struct RopeArgument {
   const char* theirs;
 };
 
-/// Of the scaling `llama3`, under `pos_scaling_extra_args`.
+/// The arguments of the scaling `llama3`, under `pos_scaling_extra_args`.
 inline constexpr std::array<RopeArgument, 3> rope_arguments{
     {{"model.rope_scaling.low_freq_factor", "low_freq_factor"},
      {"model.rope_scaling.high_freq_factor", "high_freq_factor"},
      {"model.rope_scaling.original_max_positions", "original_max_position_embeddings"}}};
 
 struct UpdateRule {
-  /// Their class has this name too, case aside.
+  /// Model Zoo's class has this name too, apart from the case.
   std::string_view name;
   double default_rate;
-  /// Beside `lr`. They have the same names on both sides.
+  /// Its options other than `lr`, which have the same names on both sides.
   std::string_view options;
-  /// What their state counts updates with: a scalar for each parameter.
+  /// The scalars by which Model Zoo's state counts the updates of each parameter.
   std::string_view counters;
 };
 
