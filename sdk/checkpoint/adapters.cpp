@@ -31,7 +31,7 @@ Value transform_option(const OptionValues& options, size_t index, std::string_vi
   return found != options.end() ? found->second : Value();
 }
 
-/// The first `lora` whose targets have the layer.
+/// The index of the first `lora` transform whose targets include the layer.
 std::optional<size_t> entry_for(const std::string& layer, const OptionValues& options) {
   const std::vector<std::string> names = transforms_in(options);
   for (size_t index = 0; index < names.size(); ++index) {

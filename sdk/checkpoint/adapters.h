@@ -1,4 +1,4 @@
-// The LoRA adapters in a checkpoint with our names, for whoever converts it.
+// Finds and merges the LoRA adapters of a checkpoint that has our names, for converting it.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@
 
 namespace trainer::sdk {
 
-/// These follow a layer's name.
+/// These are appended to a layer's name.
 inline constexpr const char* lora_a_suffix = ".lora_A";
 inline constexpr const char* lora_b_suffix = ".lora_B";
 

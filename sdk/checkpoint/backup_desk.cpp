@@ -98,7 +98,7 @@ void BackupDesk::place(const BackupOrder& order, const fs::path& checkpoint) con
 }
 
 std::optional<Commit> BackupDesk::take_result(const BackupOrder& order) const {
-  // The result comes before the order goes.
+  // The result is written before the order is removed.
   if (is_present(path_of(order))) {
     return std::nullopt;
   }
@@ -181,7 +181,7 @@ size_t BackupDesk::commit(const BackupOrder& order, const CheckpointFormat& form
   }
   const Value run_id = parts.front()->scalars().at({"run", "id"});
   if (const auto there = format.open(persistent_ / name)) {
-    // An order of the workers before these has got there first.
+    // An order from an earlier generation of workers has already committed this step.
     if (const auto id = there->scalars().find({"run", "id"});
         id != there->scalars().end() && id->second == run_id) {
       return size_of_tree(persistent_ / name);

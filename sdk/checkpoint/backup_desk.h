@@ -20,7 +20,7 @@ struct BackupOrder {
   int64_t step = 0;
   /// The same on all hosts, and new for each backup.
   uint32_t ticket = 0;
-  /// Among the hosts that have a part in it.
+  /// This host's index among the hosts that have a part of the backup.
   int host = 0;
   int hosts = 1;
 };
@@ -30,15 +30,15 @@ class BackupDesk {
   BackupDesk(const std::filesystem::path& local_folder, std::filesystem::path persistent_folder)
       : folder_(local_folder / "backups"), persistent_(std::move(persistent_folder)) {}
 
-  // For a worker.
+  // A worker calls this to order a backup of a local checkpoint.
   void place(const BackupOrder& order, const std::filesystem::path& checkpoint) const;
-  /// On the first host. Nothing until it is committed; throws an Error if it has failed, and a
-  /// FileError if the order was lost.
+  /// Call it on the first host. Returns nothing until the backup is committed; throws an Error if
+  /// it has failed, and a FileError if the order was lost.
   std::optional<Commit> take_result(const BackupOrder& order) const;
-  /// All, if there is no step.
+  /// Withdraws the orders after `step`, or all of them if there is no step.
   void withdraw_after(std::optional<int64_t> step) const;
 
-  /// For the replicator. Returns whether it carried out an order.
+  /// The replicator calls this. Returns whether it carried out an order.
   bool serve(const CheckpointFormat& format) const;
 
  private:

@@ -19,7 +19,7 @@ bool overlaps(const Slice& one, const Slice& other);
 /// The boxes must overlap.
 Slice overlap(const Slice& one, const Slice& other);
 
-/// The same elements, counted from the start of `outer`.
+/// The same box, in coordinates that count from the start of `outer`.
 Slice relative_to(Slice box, const Slice& outer);
 
 /// What is left of the boxes without the elements of `cut`.
@@ -31,7 +31,7 @@ using trainer::size_of;
 /// How many elements come before `point` in the memory of `box`.
 size_t offset_in(const Slice& box, const Shape& point);
 
-/// In C order.
+/// Visits the points of a box in C order.
 void for_each_point(const Slice& box, const std::function<void(const Shape&)>& visit);
 
 /// Calls `visit(cell, box)` for each cell that `region` touches, of a grid that starts at `origin`.
@@ -46,7 +46,7 @@ Shape slab_shape(Shape unit, const Shape& limit, size_t most_elements);
 void for_each_slab(const Slice& box, size_t most_elements,
                    const std::function<void(const Slice&)>& visit);
 
-/// Elements that lie together in the memory of both of two boxes.
+/// Elements that are contiguous in the memory of each of two boxes.
 struct Run {
   size_t source = 0;
   size_t destination = 0;

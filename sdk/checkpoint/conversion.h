@@ -1,3 +1,4 @@
+// Writes a copy of a checkpoint in another format, layout or float type.
 #pragma once
 
 #include <filesystem>
@@ -7,7 +8,7 @@
 
 namespace trainer::sdk {
 
-/// As Checkpointer::convert.
+/// Implements Checkpointer::convert for a format.
 std::filesystem::path convert(const Conversion& conversion, const CheckpointFormat& format);
 
 }  // namespace trainer::sdk

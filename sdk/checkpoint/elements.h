@@ -1,4 +1,4 @@
-// The values of stored elements, without LibTorch.
+// Converts between stored elements and doubles, without LibTorch.
 #pragma once
 
 #include <cstddef>
@@ -11,15 +11,16 @@ namespace trainer::sdk {
 
 bool is_real(DType dtype);
 
-/// Of any type; an integer of 64 bits may be rounded. `values` has room for each element.
+/// Decodes elements of any type; a 64-bit integer may be rounded. `values` has room for each
+/// element.
 void decode(DType dtype, std::span<const std::byte> elements, std::span<double> values);
 
-/// Into reals of 16 bits or more, rounded to the nearest, and to the even one in a tie.
+/// Encodes floats of 16 bits or more, rounding to the nearest and ties to even.
 void encode(std::span<const double> values, DType dtype, std::span<std::byte> elements);
 
-/// A scalar, or an array with no axes. Nothing unless it is there, and finite.
+/// Reads a scalar, or an array with no axes. Returns nothing unless it is there and finite.
 std::optional<double> read_number(CheckpointReader& reader, const StatePath& path);
-/// Nothing unless that number can count steps or rows.
+/// The same, but returns nothing unless the number can be a count of steps or sequences.
 std::optional<int64_t> read_count(CheckpointReader& reader, const StatePath& path);
 
 }  // namespace trainer::sdk

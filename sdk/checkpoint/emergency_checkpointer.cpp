@@ -167,7 +167,7 @@ bool EmergencyCheckpointer::is_local_due(const SaveMoment& moment) {
   if (moment.step <= latest_step_) {
     return false;
   }
-  // It is committed well before the persistent one, for which the grace may not last.
+  // A local save commits well before a persistent one, which may outlast the grace period.
   if (moment.preempted) {
     return true;
   }
@@ -273,7 +273,8 @@ void EmergencyCheckpointer::finish() {
   if (!local_->team().leads()) {
     return;
   }
-  // One at a time first, so that a kill leaves no half of a checkpoint under a step's name.
+  // They are pruned one by one first, so that a kill leaves no partial checkpoint under a step's
+  // name.
   local_->prune({.latest = 0}, latest_step_);
   if (!remove_if_possible(local_->folder())) {
     log::warning(

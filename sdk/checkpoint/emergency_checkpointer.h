@@ -1,3 +1,4 @@
+// A checkpointer that also saves often to local storage, so that a failure loses few steps.
 #pragma once
 
 #include <cstddef>
@@ -40,17 +41,18 @@ class EmergencyCheckpointer : public PersistentCheckpointer {
 
   std::optional<std::filesystem::path> find_local_folder(const std::filesystem::path& run_dir,
                                                          const std::string& run_id) const;
-  // Once claimed.
+  // Valid only after `claim`.
   Tier& local() { return local_.value(); }
   const std::filesystem::path& local_folder() const { return local_.value().folder(); }
   Team& everyone() { return everyone_; }
 
   std::vector<SaveStart> save_to(TierSet tiers, SaveRequest request);
-  /// A resume from a later local step would never save that one again.
+  /// Whether to wait for a save that may be the best, since a resume from a later local step would
+  /// never save that step again.
   virtual bool must_wait_for_the_best() const { return may_be_saving_the_best(); }
-  // For the thread that saves locally.
+  // Runs on the thread that saves locally.
   virtual void save_locally(Save& save);
-  /// To keep, beside those of `local_keep`.
+  /// The local steps to keep in addition to those of `local_keep`.
   virtual std::set<int64_t> more_local_steps() const { return {}; }
 
  private:
@@ -60,7 +62,7 @@ class EmergencyCheckpointer : public PersistentCheckpointer {
 
   /// Empty for the default.
   std::filesystem::path local_dir_;
-  /// Nothing to go by the cost.
+  /// Empty if the interval follows from what a save costs.
   std::optional<int64_t> local_every_;
   Retention local_retention_;
 
@@ -70,7 +72,7 @@ class EmergencyCheckpointer : public PersistentCheckpointer {
   std::optional<Tier> local_;
   /// The workers of all hosts.
   Team everyone_;
-  /// The newest step that every host has. For the thread that saves.
+  /// The newest step that every host has. Only the thread that saves uses it.
   std::optional<int64_t> whole_step_;
 
   int64_t latest_step_ = 0;
@@ -80,7 +82,7 @@ class EmergencyCheckpointer : public PersistentCheckpointer {
   std::optional<double> latest_began_;
   double cost_seconds_ = 0;
 
-  /// Last, so that its thread ends before anything that it uses.
+  /// Declared last, so that its thread ends before anything that it uses is destroyed.
   Saver local_saver_;
 };
 

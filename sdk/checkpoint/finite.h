@@ -1,3 +1,4 @@
+// Checks a state for infinities and NaNs before it is saved.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// The interface that a checkpoint format implements to get a whole checkpointer from the SDK.
 #pragma once
 
 #include <cstdint>
@@ -14,8 +15,8 @@
 
 namespace trainer::sdk {
 
-/// The part of a checkpointer that is its own: how one checkpoint is named, written and read. A
-/// checkpoint may be a file or a folder. Any thread may call, so change no state.
+/// How one checkpoint is named, written and read. A checkpoint may be a file or a folder. Any
+/// thread may call these functions, so they must change no state.
 class CheckpointFormat {
  public:
   CheckpointFormat() = default;
@@ -24,12 +25,12 @@ class CheckpointFormat {
   virtual ~CheckpointFormat() = default;
 
   virtual std::string name_for(int64_t step) const = 0;
-  /// For a step whose name, and `taken` names of this kind, something else has. It must sort after
-  /// them. With none, that save fails.
+  /// Another name for a step, when its usual name and `taken` such other names are in use. It must
+  /// sort after them. If there is none, that save fails.
   virtual std::optional<std::string> other_name_for(int64_t /*step*/, int /*taken*/) const {
     return std::nullopt;
   }
-  /// Follows the name until the commit, and again while the checkpoint is being deleted.
+  /// Appended to the name until the commit, and again while the checkpoint is being deleted.
   virtual std::string_view unfinished_suffix() const = 0;
   /// The step in a name that `name_for` could have given.
   virtual std::optional<int64_t> step_in(std::string_view name) const = 0;
@@ -41,8 +42,8 @@ class CheckpointFormat {
   }
   /// Whether something with a step's name is a checkpoint, sound or damaged.
   virtual bool is_checkpoint(const std::filesystem::path& path) const = 0;
-  /// For a format that keeps a list beside its checkpoints: these are in the folder now, oldest
-  /// first. What it throws is only a warning.
+  /// Tells a format that keeps an index which checkpoints are in the folder now, oldest first. An
+  /// exception becomes only a warning.
   virtual void note_folder(const std::filesystem::path& /*folder*/,
                            const std::vector<std::filesystem::path>& /*checkpoints*/,
                            bool /*is_of_a_run*/) const {}
@@ -54,7 +55,7 @@ class CheckpointFormat {
   /// FileError is tried again; any other exception is final.
   virtual void write(const Share& share, const std::filesystem::path& path, Team& team) const = 0;
 
-  /// The same for one worker, from another checkpoint that may be larger than memory.
+  /// Writes `path` on one worker, from another checkpoint that may be larger than memory.
   virtual void copy(CheckpointReader& source, const std::filesystem::path& path) const = 0;
 
   /// The names of the layouts of the format's own ecosystem.
@@ -65,11 +66,11 @@ class CheckpointFormat {
     return nullptr;
   }
 
-  /// As Checkpointer::open.
+  /// Implements Checkpointer::open.
   virtual std::unique_ptr<CheckpointReader> open(const std::filesystem::path& path) const = 0;
   /// The Unix seconds at which it was written, if that can be told.
   virtual std::optional<double> written_at(const std::filesystem::path& path) const = 0;
-  /// Whether another program has saved it anew, so that retention is to spare it.
+  /// Whether another program has rewritten it, in which case retention spares it.
   virtual bool is_rewritten(const std::filesystem::path& /*path*/) const { return false; }
 };
 

@@ -51,14 +51,14 @@ std::map<StatePath, std::vector<Holding>> holdings_of(const StateTree& state, Te
 
 struct Part {
   StatePath stored_path;
-  /// What it contributes.
+  /// The elements that this part contributes to the whole.
   Slice box;
   /// All that the stored array holds.
   Slice stored_box = box;
   CheckpointReader* reader = nullptr;
 };
 
-/// Replicas' parts repeat each other.
+/// Adds a part, allowing for replicas, whose parts repeat each other.
 void add(Part part, std::vector<Part>& parts) {
   std::vector<Slice> fresh{part.box};
   for (const Part& other : parts) {

@@ -13,8 +13,8 @@
 
 namespace trainer::sdk {
 
-/// A meeting of the host's team. Returns what this worker is to save, so that each slice which any
-/// of them holds is saved once. `total_bytes` is the size of the whole state.
+/// A collective call of the host's team. Returns what this worker is to save, so that each slice
+/// which any of them holds is saved once. `total_bytes` is the size of the whole state.
 StateTree host_part_of(const StateTree& state, size_t total_bytes, Team& team);
 
 /// Whether `host_part_of` has marked it as less than the whole.

@@ -24,7 +24,7 @@ fs::path evaluation_file_of(const fs::path& checkpoint) {
   return checkpoint.parent_path() / ('.' + checkpoint.filename().string() + ".evaluation");
 }
 
-/// Empty if there is none that can be read, which costs only the step's claim to be the best.
+/// Empty if no evaluation can be read, which only keeps the step from being the best.
 StateScalars late_evaluation_of(const fs::path& checkpoint) {
   constexpr size_t largest = size_t{1} << 20U;
   const fs::path file = evaluation_file_of(checkpoint);

@@ -27,7 +27,7 @@ class Inventory {
     Owner owner = Owner::another;
     /// Another program has saved it anew.
     bool is_rewritten = false;
-    /// Without its metric.
+    /// What retention needs to know, except for the metric.
     Retention::Checkpoint facts;
     /// Empty unless it was evaluated on the validation set that the run has now.
     Metrics metrics;
@@ -45,12 +45,12 @@ class Inventory {
   /// Oldest first.
   const std::vector<Entry>& entries() const { return entries_; }
   const std::vector<std::filesystem::path>& paths() const { return paths_; }
-  /// The run's own up to this step, as retention sees them.
+  /// The run's own checkpoints up to this step, as retention sees them.
   std::vector<Retention::Checkpoint> for_retention(const Retention& retention, int64_t last) const;
   /// Null if the run has none of this step.
   const Entry* own_at(int64_t step) const;
 
-  /// Makes it match a listing. Only those that are new, or could not be read before, are opened.
+  /// Updates the entries from a listing. It opens only checkpoints that are new or were unreadable.
   void update(const std::vector<StoredCheckpoint>& listing);
   void add(const StoredCheckpoint& checkpoint);
   /// Also removes what `add_evaluation` wrote.
@@ -66,7 +66,7 @@ class Inventory {
   std::string run_id_;
   std::string evaluation_fingerprint_;
   std::vector<Entry> entries_;
-  /// Those of the entries, in their order.
+  /// The paths of the entries, in their order.
   std::vector<std::filesystem::path> paths_;
 };
 

@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// An id may come from a stranger's checkpoint, so it is no part of a path as it is.
+/// An id may come from an untrusted checkpoint, so only its digest is used in a path.
 std::string digest_of(const std::string& text) {
   return Hasher().update(text).hex_digest().substr(0, 16);
 }
@@ -25,7 +25,7 @@ std::string digest_of(const std::string& text) {
 bool has_room(const fs::path& parent, size_t bytes) {
   std::error_code failed;
   const size_t room = fs::space(parent, failed).available;
-  // A RAM disk may promise more than the machine has left.
+  // A RAM disk may report more free space than the machine has memory left.
   return !failed && ::access(parent.c_str(), W_OK) == 0 && room > bytes &&
          (!is_on_ram_disk(parent) || available_memory() > bytes);
 }

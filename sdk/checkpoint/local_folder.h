@@ -22,7 +22,7 @@ class LocalFolder {
 
   /// Nothing if it does not exist, or is not private.
   std::optional<std::filesystem::path> find() const;
-  /// That one, or else the first place with room for `bytes`.
+  /// Returns the existing folder, or else the first place with room for `bytes`.
   std::filesystem::path choose(size_t bytes) const;
   /// The folders that earlier runs with the same path have left.
   std::vector<std::filesystem::path> leftovers() const;
@@ -40,8 +40,8 @@ class LocalFolder {
 
 bool is_on_ram_disk(const std::filesystem::path& path);
 
-/// A meeting of `everyone`. Returns the ranks of those whose `folder` is the same as this worker's.
-/// They leave marks in it, since host names and device numbers mislead in containers.
+/// A collective call of `everyone`. Returns the ranks whose `folder` is the same as this worker's.
+/// They find out by leaving marks in it, since host names and device numbers mislead in containers.
 std::vector<int> workers_sharing(const std::filesystem::path& folder, Team& everyone);
 
 }  // namespace trainer::sdk

@@ -1,4 +1,4 @@
-// What a checkpoint says of itself, so that retention decides alike after any restart.
+// What a checkpoint records about itself, so that retention decides the same after any restart.
 #pragma once
 
 #include <string>

@@ -154,7 +154,7 @@ std::vector<SaveStart> MultiTierCheckpointer::save(const SaveRequest& request) {
 std::function<void(Save&)> MultiTierCheckpointer::work_for(const SaveRequest& request) {
   return [this, order = latest_order_, is_last = request.is_last](Save& save) {
     save.release_arrays();
-    // Trouble in the local tier does not end a run; the next backup may fare better.
+    // A failure in the local tier does not end a run, since the next backup may succeed.
     save.outcome.is_tolerable = !is_last;
     const BackupOrder placed = order.get();
     try {
@@ -168,7 +168,8 @@ std::function<void(Save&)> MultiTierCheckpointer::work_for(const SaveRequest& re
   };
 }
 
-// All meet now and then, so that a lost worker ends the wait, and no meeting outlasts its deadline.
+// The workers synchronise regularly, so that a lost worker ends the wait and no collective call
+// outlasts its deadline.
 void MultiTierCheckpointer::await_backup(const BackupOrder& order, Save& save) {
   Team& team = claimed_tier().team();
   const auto began = std::chrono::steady_clock::now();

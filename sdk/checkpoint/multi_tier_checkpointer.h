@@ -1,3 +1,4 @@
+// A checkpointer whose workers never wait for persistent storage.
 #pragma once
 
 #include <cstdint>
@@ -30,7 +31,7 @@ class MultiTierCheckpointer : public EmergencyCheckpointer, public Replicated {
 
   std::vector<StoredCheckpoint> list(const std::filesystem::path& run_dir,
                                      const std::string& run_id) const override;
-  /// With the copy that another host has sent of the same local step.
+  /// Also opens the copy that another host has sent of the same local step.
   std::unique_ptr<CheckpointReader> open(const std::filesystem::path& path) const override;
   SaveMemory memory_for(const SaveSizes& sizes) const override;
   void start(const std::optional<StoredCheckpoint>& restored) override;
@@ -47,7 +48,7 @@ class MultiTierCheckpointer : public EmergencyCheckpointer, public Replicated {
   };
 
   BackupDesk desk() const;
-  /// An order for a backup outlasts the workers.
+  /// There is no need to wait, since an order for a backup outlives the workers.
   bool must_wait_for_the_best() const override { return false; }
   std::function<void(Save&)> work_for(const SaveRequest& request) override;
   void await_backup(const BackupOrder& order, Save& save);
@@ -63,7 +64,8 @@ class MultiTierCheckpointer : public EmergencyCheckpointer, public Replicated {
   std::map<int64_t, Wish> wishes_;
   std::shared_future<BackupOrder> latest_order_;
 
-  // For the thread that saves. Each host keeps both steps, to go with its copy of another's part.
+  // Only the thread that saves uses these. Each host keeps both steps, to go with its copy of
+  // another host's part.
   std::optional<int64_t> copied_step_;
   std::optional<int64_t> copying_step_;
 };

@@ -1,4 +1,4 @@
-// Parts of a state, as workers tell each other of them.
+// Encodes the parts of a state for the messages that workers exchange.
 #pragma once
 
 #include <string>

@@ -210,7 +210,7 @@ TierSet PersistentCheckpointer::due(const SaveMoment& moment) {
   const std::optional<int64_t> latest = latest_step();
   if (latest && moment.step <= *latest) {
     note_late_evaluation(moment);
-    // Once the run has finished, the twin is the only copy.
+    // Once the run has finished, the persistent checkpoint of the restored step is the only copy.
     return moment.finished && pending_.empty() && is_twin_damaged() ? persistent_bit : 0;
   }
   SavePolicy::Situation situation{.is_empty = !latest};
@@ -221,7 +221,7 @@ TierSet PersistentCheckpointer::due(const SaveMoment& moment) {
   }
   const bool is_regular = is_behind_ || policy_.wants(moment, situation);
   const bool is_best = leads && is_among_the_best(moment.evaluation);
-  // The time in which no process ran has made nothing to save.
+  // Time in which no process ran does not count, since it produced nothing to save.
   const double unsaved_seconds = now_ - std::max(committed_at_, *started_at_);
   const bool is_extra = is_best || (situation.idle_seconds && moment.step > 0 &&
                                     policy_.wants_interim(unsaved_seconds, cost_seconds_));

@@ -52,18 +52,19 @@ class PersistentCheckpointer : public Checkpointer {
   Tier& claimed_tier();
   const std::filesystem::path& persistent_folder() const { return tier_.value().folder(); }
   bool is_saving_persistently() const { return !pending_.empty(); }
-  /// Whether a save under way may be the best, which no later step could stand in for.
+  /// Whether a save in progress may be the best checkpoint, which no later step could replace.
   bool may_be_saving_the_best() const;
   /// Whether `due` has asked for this step because it is to be kept, so that it may not be skipped.
   bool must_save(int64_t step) const { return kept_step_ == step; }
 
-  /// What a save has taken of the training's time.
+  /// The seconds of training time that a save has cost.
   double cost_of(const SaveOutcome& outcome) const;
 
-  /// Before any tier's save of this step begins. Returns the state with its marks for retention.
+  /// Call it before any tier begins to save this step. Returns the state with its marks for
+  /// retention.
   StateTree prepare_save(const SaveRequest& request);
   SaveStart save_persistently(const SaveRequest& request);
-  /// What a thread of its own does to commit the checkpoint.
+  /// The work that the saving thread does to commit the checkpoint.
   virtual std::function<void(Save&)> work_for(const SaveRequest& request);
 
  private:
@@ -89,7 +90,7 @@ class PersistentCheckpointer : public Checkpointer {
 
   const Options* options_;
   std::unique_ptr<CheckpointFormat> format_;
-  /// Empty for the run folder's own, so that a run folder can move.
+  /// Empty for the default inside the run folder, so that a run folder can move.
   std::filesystem::path dir_;
   SavePolicy policy_;
   Retention retention_;
@@ -100,11 +101,12 @@ class PersistentCheckpointer : public Checkpointer {
   double committed_at_ = 0;
   double regular_at_ = 0;
   std::optional<double> started_at_;
-  /// What the last save took of the training's time.
+  /// The training time that the last save cost.
   double cost_seconds_ = 0;
   bool trains_on_host_ = true;
   std::optional<int64_t> committed_step_;
-  // The last step that `due` has wanted for each reason. It is asked several times of one step.
+  // The last step that `due` has asked to save for each reason, since it is called several times a
+  // step.
   std::optional<int64_t> regular_step_;
   std::optional<int64_t> interim_step_;
   std::optional<int64_t> kept_step_;
@@ -119,7 +121,7 @@ class PersistentCheckpointer : public Checkpointer {
   std::deque<Pending> pending_;
   std::vector<SaveOutcome> outcomes_;
 
-  /// Last, so that its thread ends before anything that it uses.
+  /// Declared last, so that its thread ends before anything that it uses is destroyed.
   Saver saver_;
 };
 

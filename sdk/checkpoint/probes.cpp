@@ -35,7 +35,7 @@ void check_file_size_limit(const fs::path& folder, size_t bytes) {
   }
 }
 
-// Permission bits do not tell: think of root, of quotas, and of read-only mounts.
+// Permission bits are not enough, because of root, quotas and read-only mounts.
 void probe_writing(const fs::path& folder, Team& team) {
   std::string name;
   if (team.leads()) {

@@ -1,4 +1,4 @@
-// What is tried at start-up, so that the first save is not the one to find it out.
+// Tests a checkpoint folder at start-up, so that a problem shows before the first save.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// Limits on the threads and the memory with which a checkpoint is read.
 #pragma once
 
 #include <cstddef>
@@ -6,12 +7,12 @@
 
 namespace trainer::sdk {
 
-/// For the TaskPool that reads a checkpoint's chunks.
+/// The limits of the TaskPool that reads a checkpoint's chunks.
 struct ReadLimits {
   int threads = 4;
   size_t bytes_in_flight = size_t{1} << 30U;
 
-  /// `read_threads` and `read_megabytes`.
+  /// Declares `read_threads` and `read_megabytes`.
   static void declare_options(Options& options);
   static ReadLimits from(const Options& options);
 };

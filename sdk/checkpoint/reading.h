@@ -1,4 +1,4 @@
-// What the reader of every format does.
+// The checks and errors that the readers of all formats share.
 #pragma once
 
 #include <filesystem>
@@ -8,8 +8,8 @@
 
 namespace trainer::sdk {
 
-/// Throws Damage or a Refusal. A resume passes over a damaged checkpoint, which must not happen to
-/// a sound one that this process only lacks the rights or the resources to read.
+/// Throws Damage or a Refusal. A resume skips a damaged checkpoint, which must not happen to a
+/// sound one that this process only lacks the rights or the resources to read.
 [[noreturn]] void throw_read_failure(const FileError& error);
 
 /// Throws an Error unless `array`, which is null if there is none of that path, can serve the read.

@@ -214,7 +214,7 @@ std::vector<std::byte> Rearranged::read_through(const Link& link, const Slice& b
 
 void Rearranged::read_all(std::span<const ArrayRead> reads) {
   std::vector<ArrayRead> plain;
-  // By their sources, so that a chunk which several need is still in the reader's cache.
+  // Reads are sorted by source, so that a chunk which several need is still in the reader's cache.
   std::multimap<StatePath, std::pair<const ArrayRead*, const Link*>> linked;
   for (const ArrayRead& read : reads) {
     const Recipe& recipe = recipes_.at(read.path);

@@ -1,4 +1,4 @@
-// A view of a checkpoint under other names, types and memory orders: what a layout is made of.
+// A view of a checkpoint under other names, types and memory orders. Layouts are built from it.
 #pragma once
 
 #include <cstddef>
@@ -18,32 +18,32 @@ struct Link {
   struct End {
     StatePath path;
     std::vector<std::vector<size_t>> axes;
-    /// Of the elements within a larger array; empty for its origin.
+    /// Where the elements begin within a larger array; empty for its origin.
     Shape start;
   };
 
   Shape extents;
   End from;
   End to;
-  /// Multiplies reals on their way.
+  /// Floats are multiplied by this as they are copied.
   double scale = 1;
 
   Slice box_in(const End& end) const;
   Link reversed() const { return {extents, to, from, 1 / scale}; }
 };
 
-/// It computes what is read when it is read, a slab at a time.
+/// Computes its arrays only as they are read, a slab at a time.
 class Rearranged final : public CheckpointReader {
  public:
   /// Begins with no arrays, and with the scalars and facts of the source, which must outlive it.
   explicit Rearranged(CheckpointReader& source);
 
   /// The links must tile the array, and lie within arrays of the source. Types may differ if both
-  /// are real; a number too large for the new one throws an Error when it is read.
+  /// are floats; a number too large for the new type throws an Error when it is read.
   void add(StoredArray array, std::vector<Link> links);
-  /// An array of the source, in the order that it has there.
+  /// Adds an array of the source, with its elements in the same order.
   void add_copy(const StoredArray& stored, StatePath path, DType dtype);
-  /// An array with no axes, of int32, int64 or float32.
+  /// Adds an array with no axes, of int32, int64 or float32.
   void add_number(StatePath path, DType dtype, double number);
 
   StateScalars& scalars() { return scalars_; }

@@ -44,7 +44,7 @@ Steps nearest_to_multiples(Checkpoints checkpoints, int64_t period) {
   const auto multiple_for = [&](int64_t step) {
     const int64_t below = step / period;
     const int64_t rest = step % period;
-    // Halfway, the even one.
+    // A tie rounds to the even multiple.
     return (below + (rest + (below % 2) > period - rest ? 1 : 0)) * period;
   };
   for (const Retention::Checkpoint& checkpoint : checkpoints) {

@@ -1,3 +1,4 @@
+// Decides which checkpoints to keep and which to delete.
 #pragma once
 
 #include <cstdint>
@@ -58,26 +59,27 @@ struct Retention {
     }
   };
 
-  /// Nothing to keep all.
+  /// Empty to keep all checkpoints.
   std::optional<int64_t> latest;
   std::optional<Period> period;
-  /// The first, and each that came this long after the last one chosen.
+  /// Keeps the first checkpoint, and each that came this long after the last one chosen.
   std::optional<double> every_seconds;
-  /// Those that came at most this long before the newest.
+  /// Keeps the checkpoints that came at most this long before the newest.
   std::optional<double> within_seconds;
   std::optional<Best> best;
   std::set<int64_t> steps;
   bool initial = false;
-  /// The newest at or before this step, and the one that is to succeed it.
+  /// Keeps the newest checkpoint at or before this step, and the one that is to succeed it.
   std::optional<int64_t> reach_back_to;
 
-  /// `keep` and `keep_*`. `keep` is at least 1, so that the newest always stays.
+  /// Declares `keep` and `keep_*`. `keep` is at least 1, so that the newest checkpoint always
+  /// stays.
   static void declare_options(Options& options);
   /// `evaluates` is whether steps before the last are evaluated; then the best is kept by default.
   static Retention from(const Options& options, bool evaluates = false);
 
   bool keeps_all() const { return !latest; }
-  /// The steps that may go. Both lists are oldest first.
+  /// Returns the steps that may be deleted. Both lists are oldest first.
   std::vector<int64_t> expired(std::span<const Checkpoint> checkpoints) const;
 };
 

@@ -1,3 +1,4 @@
+// Runs saves on a background thread.
 #pragma once
 
 #include <chrono>
@@ -15,15 +16,16 @@ namespace trainer::sdk {
 /// One save, as the thread that makes it sees it.
 class Save {
  public:
-  /// Its own, but for the memory of the arrays.
+  /// The save's own copy of the tree, whose arrays still point into the run's memory until they are
+  /// staged.
   StateTree state;
   SaveOutcome outcome;
 
   /// Copies arrays into the saver's buffer, and releases the run's if none is needed any more.
   void stage(Staging::Copy which);
-  /// Once staged. Throws an Error that names a non-finite array or scalar.
+  /// Call it after `stage`. Throws an Error that names a non-finite array or scalar.
   void require_finite() const;
-  /// The run may change its arrays again.
+  /// Lets the run change its arrays again.
   void release_arrays();
   void note_commit(const Commit& commit);
 
@@ -44,7 +46,7 @@ class Saver {
   explicit Saver(bool in_background) : in_background_(in_background) {}
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;
-  /// Lets the running save end.
+  /// Waits for the running save to end.
   ~Saver();
 
   bool in_background() const { return in_background_; }

@@ -20,7 +20,7 @@ struct Reports {
   std::vector<Tiling::Piece> pieces;
 };
 
-/// Duplicates are listed too, so that an array which every worker leaves to another is missed.
+/// Duplicates are listed too, so that an array which every worker leaves to another is noticed.
 std::string note_of(const std::vector<StateArray>& arrays) {
   std::string note;
   for (const StateArray& array : arrays) {

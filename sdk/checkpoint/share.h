@@ -1,3 +1,4 @@
+// Divides the writing of a checkpoint among the workers.
 #pragma once
 
 #include <map>
@@ -15,11 +16,11 @@ struct Share {
   StateTree state;
   /// Every worker's arrays. Only rank 0 has this.
   std::map<StatePath, Tiling> layout;
-  /// For the large files.
+  /// How the large files use the page cache.
   Caching caching = Caching::avoid;
 };
 
-/// A meeting of the team, which fails unless the workers' slices tile each array exactly.
+/// A collective call of the team, which fails unless the workers' slices tile each array exactly.
 Share share_of(const StateTree& state, Team& team);
 
 }  // namespace trainer::sdk

@@ -1,3 +1,4 @@
+// Reads arrays that may be larger than memory.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// Copies the state aside, so that training can continue while a checkpoint is written.
 #pragma once
 
 #include <cstddef>
@@ -22,17 +23,17 @@ void for_each_piece(std::span<const StateArray* const> arrays,
 /// One buffer of host memory that holds a state while it is written, reused from save to save.
 class Staging {
  public:
-  /// Each includes all that are on a device.
+  /// Which arrays to copy. Every choice includes all arrays that are on a device.
   enum class Copy { all_arrays, changing_arrays, device_arrays };
 
   struct Result {
-    /// No array but a duplicate or a constant one is left where it was.
+    /// Whether every array was copied, except for duplicates and constants.
     bool copied_all = true;
-    /// All of those were seen to be finite on the way.
+    /// Whether all copied arrays were found to be finite.
     bool are_finite = true;
   };
 
-  /// Copies arrays into the buffer and points them there, which ends the life of the last copy.
+  /// Copies arrays into the buffer and points them there, which invalidates the previous copy.
   /// Duplicates stay where they are.
   Result take_in(StateTree& state, Copy which);
 

@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The first byte of a message. Of several failures the highest counts, so that a passing one does
+// The first byte of a message. Of several failures the highest counts, so that a transient one does
 // not hide one that no retry would cure.
 constexpr char success = '0';
 constexpr char file_error = '1';
@@ -105,7 +105,7 @@ void Team::together(const std::function<void()>& work) {
     }
     result = describe_current_exception();
   }
-  // After a failure, this takes the place of whichever meeting the others come to next.
+  // After a failure, this stands in for whichever collective call the others make next.
   exchange(result.first, result.second);
 }
 

@@ -1,3 +1,4 @@
+// Collective calls for the workers that save a checkpoint, which fail on all of them or on none.
 #pragma once
 
 #include <exception>
@@ -16,14 +17,14 @@ namespace trainer::sdk {
 /// calls in the same order, one thread at a time.
 class Team {
  public:
-  /// One worker alone.
+  /// A team of one worker.
   Team() = default;
-  /// With no coordinator, the same. `key` tells this team's exchanges from all others.
-  /// `members` are some of the coordinator's ranks, in rising order; empty for all.
+  /// Without a coordinator it is a team of one. `key` distinguishes this team's exchanges from all
+  /// others. `members` are some of the coordinator's ranks, in rising order; empty for all.
   Team(Coordinator* coordinator, std::string key, std::filesystem::path scratch,
        std::vector<int> members = {});
 
-  /// Within the team.
+  /// This worker's rank within the team.
   int rank() const { return rank_; }
   int workers() const { return static_cast<int>(members_.size()); }
   bool leads() const { return rank_ == 0; }
@@ -31,17 +32,18 @@ class Team {
   const std::filesystem::path& scratch() const { return scratch_; }
 
   /// Runs `work`, and returns once every worker has. If it throws on one, the others leave it at
-  /// their next meeting, and all throw the same Refusal, FileError or Error, which names the rank.
+  /// their next collective call, and all throw the same Refusal, FileError or Error, which names
+  /// the rank.
   void together(const std::function<void()>& work);
 
-  // Each of the rest is a meeting, for use within `together`.
+  // The remaining functions are collective calls, for use within `together`.
 
   void meet();
   /// Returns each worker's message, by rank.
   std::vector<std::string> exchange(std::string_view message);
   /// Returns rank 0's message.
   std::string broadcast(std::string_view message);
-  /// Throws unless all workers say the same of themselves: "saves step 5".
+  /// Throws unless all workers pass the same text, such as "saves step 5".
   void require_same(std::string_view deed);
   /// Gives rank 0 each worker's note, by rank. Notes go through files named after `topic`, since
   /// an exchange would give all of them to everyone.
@@ -58,7 +60,7 @@ class Team {
   std::filesystem::path scratch_;
   /// Whether the exception in flight is one that all workers have.
   bool failure_is_shared_ = false;
-  /// What the coordinator threw. Meeting again would only wait for another deadline.
+  /// What the coordinator threw. Another collective call would only wait for another deadline.
   std::exception_ptr lost_;
 };
 

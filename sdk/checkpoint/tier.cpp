@@ -115,7 +115,8 @@ void Tier::check_room(size_t bytes) const {
     return;  // Some network file systems do not say.
   }
   size_t room = space.available;
-  // A restart is not to be refused for the very checkpoint that it needs.
+  // Their space counts as free, so that a restart is not refused for the very checkpoint that it
+  // needs.
   for (const fs::path& path : is_local() ? list_folder(folder_) : unfinished_saves()) {
     room += size_of_tree(path);
   }
@@ -176,7 +177,7 @@ void Tier::set_aside_after(std::optional<int64_t> step) {
   }
 }
 
-// Somebody who has only cleared out the checkpoints is not to lose the run as well.
+// A user who has only deleted the checkpoints should not lose the run as well.
 bool Tier::is_own_folder() const {
   return is_local() || FolderLock::is_held_here(folder_, "checkpoint") ||
          (!run_dir_.empty() && is_inside(folder_, run_dir_) && FolderLock::is_held_here(run_dir_));
@@ -273,8 +274,8 @@ void Tier::prepare(int64_t step) const {
   }
 }
 
-// Older checkpoints go on the strength of the newest few, so a listing follows if one of those
-// has been taken away. A local tier holds few, and may be emptied at any time.
+// Older checkpoints are deleted because the newest few exist, so the folder is listed again if one
+// of those has been removed. A local tier holds few, and may be emptied at any time.
 void Tier::take_stock(int64_t committed) {
   constexpr int checked = 8;
   const auto newest = inventory().entries() | std::views::reverse | std::views::take(checked);

@@ -52,8 +52,8 @@ class Tier {
   Team& team() { return team_; }
 
   /// Removes unfinished saves, and renames the checkpoints after `step` (all, if there is none)
-  /// that are this run's or damaged, so that `list` passes over them. Returns the newest of the
-  /// run's that is left.
+  /// that are this run's or damaged, so that `list` skips them. Returns the newest of the run's
+  /// that is left.
   std::optional<StoredCheckpoint> rewind_to(std::optional<int64_t> step);
 
   /// Only rank 0 has one, and only after `rewind_to`.

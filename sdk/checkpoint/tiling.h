@@ -1,3 +1,4 @@
+// Records which worker holds which elements of an array.
 #pragma once
 
 #include <cstddef>
@@ -40,7 +41,7 @@ class Tiling {
   Shape shape_;
   std::vector<std::vector<int64_t>> edges_;
   Slice grid_;
-  /// For each tile of the grid, in C order.
+  /// The rank that holds each tile of the grid, in C order.
   std::vector<int> holders_;
 };
 

@@ -23,7 +23,8 @@ bool is_numeric(const Value& value) {
   return value.holds<int64_t>() || value.holds<double>();
 }
 
-/// As the type of `like`, where Python's readers would convert it; otherwise empty.
+/// Converts a value to the type of `like` where Python's readers would; otherwise returns an empty
+/// one.
 Value converted(const Value& value, const Value& like) {
   if (like.holds<std::string>()) {
     return is_numeric(value) ? value.to_toml() : value.holds<std::string>() ? value : Value();

@@ -1,4 +1,5 @@
-// The books of an import, which see to it that no key goes unanswered.
+// Tracks the keys of another program's configuration during an import, so that none is dropped
+// silently.
 #pragma once
 
 #include <cstdint>
@@ -14,17 +15,18 @@
 
 namespace trainer::sdk {
 
-/// Each of their keys must be taken, passed over or refused before `finish`. Refusals are gathered,
-/// so that the user sees all at once; after one, the translation goes on with defaults.
+/// Each foreign key must be taken, ignored with `pass_over`, or refused before `finish`. Refusals
+/// are gathered, so that the user sees all at once; after one, the translation continues with
+/// defaults.
 class ConfigTranslation {
  public:
   ConfigTranslation(std::string system, ForeignKeys keys);
 
-  /// Whether it, or a key under it, has a value other than an empty list.
+  /// Whether the key, or a key under it, has a value other than an empty list.
   bool has(const std::string& key) const;
-  /// Takes nothing. Empty if it is absent or null.
+  /// Reads a key without marking it as taken. Empty if it is absent or null.
   Value peek(const std::string& key) const;
-  /// The next parts of the keys under it; indices in their order.
+  /// The next parts of the keys under `key`. Indices come in numerical order.
   std::vector<std::string> children(const std::string& key) const;
 
   Value take(const std::string& key);
@@ -33,30 +35,30 @@ class ConfigTranslation {
   int64_t integer(const std::string& key, int64_t fallback);
   double real(const std::string& key, double fallback);
   std::string text(const std::string& key, const std::string& fallback = "");
-  /// One text, or a list of them.
+  /// Takes one text, or a list of them.
   std::vector<std::string> texts(const std::string& key);
-  /// Takes one path or a list of them, and gives them from the working directory, as they are meant
-  /// there. Refuses a URL.
+  /// Takes one path or a list of them, and resolves them against the working directory, as the
+  /// other program does. Refuses a URL.
   std::vector<std::filesystem::path> paths(const std::string& key);
-  /// Empty if it is absent or empty.
+  /// Takes one path; empty if the key is absent or empty.
   std::filesystem::path path(const std::string& key);
 
   /// Sets an option of ours, unless the value is empty. `source` names their keys, for a comment.
   void set(const std::string& ours, Value value, const std::string& source = "");
   /// Takes their key, or else `fallback`, as our option. A number in quotes becomes a number.
   void carry(const std::string& theirs, const std::string& ours, const Value& fallback = {});
-  /// The value that has been set; empty if none has.
+  /// The value that one of our options has been given; empty if none.
   Value option(const std::string& ours) const;
   const std::vector<ImportedOption>& options() const { return result_.options; }
 
-  /// Takes it and the keys under it, and refuses it unless it is absent, null or `usual`.
+  /// Takes the key and those under it, and refuses it unless it is absent, null or `usual`.
   void require(const std::string& key, const Value& usual, std::string_view lacking_feature);
-  /// Also answers for the keys under it.
+  /// Refuses the key, together with the keys under it.
   void refuse(const std::string& key, std::string_view reason);
   /// Lists the keys that are still unanswered and match one of `globs`, or lie under a key that
   /// does, as having no effect. Spaces divide the globs, and `prefix` goes before each.
   void pass_over(std::string_view globs, const std::string& reason, const std::string& prefix = "");
-  /// A sentence on what will go otherwise here, or is left for the user to do.
+  /// Adds a sentence on what will behave differently here, or is left for the user to do.
   void note(std::string sentence);
 
   /// Throws a Refusal that begins with `trouble`, if any key has been refused.
@@ -71,7 +73,7 @@ class ConfigTranslation {
 
   ForeignKeys keys_;
   std::set<std::string> answered_;
-  /// All that were asked for, among which a misspelled key finds its nearest.
+  /// The keys that were asked for, among which the nearest to a misspelled key is sought.
   std::set<std::string> known_;
   std::map<std::string, std::string> refusals_;
   ImportedConfig result_;
