@@ -1,4 +1,3 @@
-import shutil
 import tarfile
 from pathlib import Path
 
@@ -14,5 +13,4 @@ def release(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("release")
     with tarfile.open(request.param) as archive:
         archive.extractall(folder, filter="data")
-    yield folder
-    shutil.rmtree(folder)
+    return folder

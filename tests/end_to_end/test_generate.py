@@ -1,7 +1,6 @@
 """`generate`: where it starts and stops, chats, meshes and wrong usage."""
 
 import json
-import shutil
 
 import pytest
 from driver import ON_HOST, PLAIN_MODEL, PROBES, Run, refusal
@@ -44,8 +43,7 @@ def talker(tmp_path_factory):
     options = {"data.train": "chats.jsonl", "model.arch": "llama", "data.batch_size": 8}
     run = Run(folder, options=LEARNS | CHAT_FORMAT | options)
     run.train()
-    yield run
-    shutil.rmtree(folder)
+    return run
 
 
 def test_it_continues_what_was_learned_beyond_the_sequence_length(run):

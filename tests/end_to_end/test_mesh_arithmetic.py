@@ -1,6 +1,5 @@
 """A mesh changes nothing but the rounding."""
 
-import shutil
 from itertools import combinations
 
 import pytest
@@ -14,8 +13,7 @@ MESHES = [dict.fromkeys(axes, 2) for count in (1, 2) for axes in combinations(AX
 @pytest.fixture(scope="module", params=MODELS)
 def alone(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("alone")
-    yield trained(folder, "alone", MODELS[request.param])
-    shutil.rmtree(folder)
+    return trained(folder, "alone", MODELS[request.param])
 
 
 @pytest.mark.parametrize("sizes", MESHES, ids=name_of)

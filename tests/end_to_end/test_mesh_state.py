@@ -1,6 +1,5 @@
 """Checkpoints, memory and refusals on a mesh."""
 
-import os
 import re
 import shutil
 import tomllib
@@ -8,14 +7,13 @@ import tomllib
 import pytest
 from driver import PLAIN_MODEL, Run, measures_memory, refusal, scripted
 from meshes import JOB, assert_close, mesh, name_of, trained
-from program import json_from, trainer
+from program import PROGRAM, json_from, measure, trainer
 
 
 @pytest.fixture(scope="module")
 def alone(tmp_path_factory):
     folder = tmp_path_factory.mktemp("alone")
-    yield trained(folder, "alone", {})
-    shutil.rmtree(folder)
+    return trained(folder, "alone", {})
 
 
 @pytest.mark.parametrize(
@@ -92,10 +90,7 @@ def test_r9_equal_rows_get_other_masks_on_each_worker(workspace):
 
 def peak_bytes(run):
     """Of the largest process, from its start to its end."""
-    with run.in_background() as process:
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0
-    return usage.ru_maxrss * 1024
+    return measure(PROGRAM, *run.arguments(), cwd=run.workspace).peak_bytes
 
 
 @measures_memory

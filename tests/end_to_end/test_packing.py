@@ -2,7 +2,6 @@
 
 import json
 import random
-import shutil
 
 import pytest
 from driver import ON_HOST, Run
@@ -49,8 +48,7 @@ def one_by_one(request, tmp_path_factory):
     rows = {"data.batch_size": DOCUMENTS, "data.micro_batch_size": 1}
     run = Run(folder, "apart", WHOLE_EPOCHS | MODELS[request.param] | rows)
     run.train()
-    yield run
-    shutil.rmtree(folder)
+    return run
 
 
 def check_packed(workspace, one_by_one, options, tolerance):

@@ -16,8 +16,7 @@ def straight(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("straight")
     run = Run(folder, options={"checkpoint.every": 10, "ckpt": request.param})
     run.train()
-    yield run
-    shutil.rmtree(folder)
+    return run
 
 
 @pytest.fixture
