@@ -1,14 +1,14 @@
 # The layers of the core, from the bottom up. Below them all lie core/api, the SDK and net/.
 find_package(spdlog REQUIRED)
 find_package(tomlplusplus REQUIRED)
-find_package(ZLIB REQUIRED)
+trainer_find_library(libzip zip.h zip)
 find_path(BOOST_DLL_INCLUDE_DIR boost/dll/shared_library.hpp REQUIRED)
 set(json nlohmann_json::nlohmann_json)
 
 trainer_add_layer(loader LIBRARIES ${CMAKE_DL_LIBS})
 trainer_add_layer(config ABOVE loader LIBRARIES tomlplusplus::tomlplusplus)
 # LibTorch's headers bring a copy of fmt that clashes with spdlog's, so no target sees both.
-trainer_add_layer(observe LIBRARIES spdlog::spdlog ZLIB::ZLIB ${json})
+trainer_add_layer(observe LIBRARIES spdlog::spdlog libzip simdjson ${json})
 trainer_add_layer(world LIBTORCH ABOVE net observe LIBRARIES ${json})
 trainer_add_layer(mesh LIBTORCH ABOVE config world)
 trainer_add_layer(network LIBTORCH ABOVE mesh)

@@ -27,13 +27,16 @@ requirements:
     - hdf5 2.2.0.* nompi*
     - libboost-headers 1.91.0.*
     - libcrc32c 1.1.2.*
+    - libiconv 1.18.*
     - libtorch 2.14.1.* cpu_mkl*
     - libutf8proc 2.11.3.*
+    - libzip 1.12.1.*
     - lz4-c 1.10.0.*
     - nlohmann_json 3.12.0.*
     - onednn 3.13.4.* omp*
     - openssl 3.6.5.*
     - pcre2 10.47.*
+    - simdjson 4.6.11.*
     - spdlog 1.17.0.*
     - tomlplusplus 3.3.0.*
     - xxhash 0.8.3.*

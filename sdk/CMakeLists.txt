@@ -1,6 +1,9 @@
 trainer_find_library(xxhash xxhash.h xxhash)
 trainer_find_library(crc32c crc32c/crc32c.h crc32c)
 trainer_find_library(yaml_cpp yaml-cpp/yaml.h yaml-cpp)
+trainer_find_library(simdjson simdjson.h simdjson)
+trainer_find_library(utf8proc utf8proc.h utf8proc)
+find_package(Iconv REQUIRED)
 
 # Shared are only the parts that hold state of the whole process or use another library, and what
 # those need. Their layouts are frozen.
@@ -9,7 +12,8 @@ set(shared_parts io/checksum io/file io/file_system io/interruption io/spelling 
 list(TRANSFORM shared_parts REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/\\0.cpp")
 add_library(trainer_io SHARED ${shared_parts})
 trainer_publish_headers(trainer_io sdk)
-target_link_libraries(trainer_io PUBLIC trainer_api Threads::Threads PRIVATE xxhash crc32c yaml_cpp)
+target_link_libraries(trainer_io PUBLIC trainer_api Threads::Threads
+                                 PRIVATE xxhash crc32c yaml_cpp simdjson utf8proc Iconv::Iconv)
 target_link_options(trainer_io PRIVATE LINKER:--no-undefined)
 
 # Each plugin gets its own copy of what it uses of the rest, so those classes are free to grow.

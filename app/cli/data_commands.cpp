@@ -117,9 +117,10 @@ ExitCode show_data_command(const Invocation& invocation) {
 ExitCode tokenize_command(const Invocation& invocation) {
   const CommandLine& line = invocation.line;
   const DataFlags& flags = line.data;
-  refuse_overrides_outside({"data.name", "data.format", "data.detect", "data.as_listed",
-                            "data.chat.", "data.end_token", "data.require_end_token"},
-                           line);
+  refuse_overrides_outside(
+      {"data.name", "data.format", "data.encoding", "data.detect", "data.as_listed", "data.chat.",
+       "data.end_token", "data.require_end_token"},
+      line);
   const auto path_setting = [](const char* key, Value value) {
     return Setting{.key = key,
                    .value = std::move(value),

@@ -11,6 +11,7 @@
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
 #include <trainer/api/random.h>
+#include <trainer/sdk/io/text.h>
 
 #include "network/network.h"
 #include "observe/events.h"
@@ -132,7 +133,7 @@ Generated generate(const Assembly& assembly, const Sampling& sampling,
   Generated generated;
   Stopwatch clock;
   for (int64_t index = 0; index < sampling.tokens && !generated.has_ended; ++index) {
-    const size_t whole = whole_characters(unwritten);
+    const size_t whole = sdk::whole_characters(unwritten);
     write(printable(std::string_view(unwritten).substr(0, whole)));
     unwritten.erase(0, whole);
 

@@ -11,6 +11,7 @@
 #include <nlohmann/json.hpp>
 
 #include <trainer/sdk/io/file.h>
+#include <trainer/sdk/io/text.h>
 
 #include "observe/text.h"
 #include "page_template.h"
@@ -32,7 +33,7 @@ constexpr size_t longest_text = 400;
 std::string shown_text(std::string_view text) {
   return text.size() <= longest_text
              ? printable(text)
-             : printable(text.substr(0, whole_characters(text.substr(0, longest_text)))) + "…";
+             : printable(text.substr(0, sdk::whole_characters(text.substr(0, longest_text)))) + "…";
 }
 
 /// To six digits, or a string if it is not finite.

@@ -89,10 +89,6 @@ std::string_view line_of(std::string_view text, size_t number) {
 }
 
 toml::table parse_table(std::string_view text, const std::string& source) {
-  if (const std::optional<size_t> at = sdk::find_invalid_utf8(text)) {
-    throw Refusal(std::format("{}:{}: this line is not in UTF-8; save the file in that encoding",
-                              source, sdk::line_at(text, *at)));
-  }
   if (const std::optional<size_t> at = find_deep_nesting(text)) {
     throw Refusal(std::format("{}:{}: keys and lists may nest at most {} deep", source,
                               sdk::line_at(text, *at), deepest_nesting));

@@ -5,6 +5,7 @@
 #include <ATen/ops/cat.h>
 
 #include <trainer/api/log.h>
+#include <trainer/sdk/io/file.h>
 
 #include "assembly/assembly.h"
 #include "network/parameter_memory.h"
@@ -32,13 +33,16 @@ void TensorDump::flush() {
   }
   try {
     sdk::create_folders(stem_.parent_path());
-    NpzFile file(stem_.string() + (files_ == 0 ? ".npz" : std::format("_{}.npz", files_)));
-    for (const auto& [name, pieces] : pieces_) {
-      const at::Tensor joined = pieces.size() == 1 ? pieces.front() : at::cat(pieces);
-      file.add(name, stored_dtype(joined.scalar_type()), joined.sizes().vec(),
-               {static_cast<const std::byte*>(joined.const_data_ptr()), joined.nbytes()});
+    std::vector<NpzArray> arrays;
+    for (auto& [name, pieces] : pieces_) {
+      pieces = {pieces.size() == 1 ? pieces.front() : at::cat(pieces)};
+      const at::Tensor& joined = pieces.front();
+      arrays.push_back({name,
+                        stored_dtype(joined.scalar_type()),
+                        joined.sizes().vec(),
+                        {static_cast<const std::byte*>(joined.const_data_ptr()), joined.nbytes()}});
     }
-    file.finish();
+    write_npz(stem_.string() + (files_ == 0 ? ".npz" : std::format("_{}.npz", files_)), arrays);
   } catch (const std::exception& error) {
     log::warning(std::format("training goes on, but a dump is lost: {}", explain(error)));
   }

@@ -5,28 +5,44 @@
 #include <fstream>
 #include <optional>
 #include <string>
-#include <vector>
+
+#include <simdjson.h>
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/text.h>
 
-#include "observe/flat_json.h"
+// This is here, and not in events.cpp, so that only one file compiles simdjson.h.
+std::optional<trainer::Event> trainer::Event::parse(std::string_view line) {
+  thread_local simdjson::dom::parser parser;  // It keeps its buffers from line to line.
+  simdjson::dom::object object;
+  if (parser.parse(line.data(), line.size()).get(object) != simdjson::SUCCESS) {
+    return std::nullopt;
+  }
+  Event event;
+  event.fields_.reserve(object.size());
+  for (const auto [name, value] : object) {
+    if (value.is_string()) {
+      event.fields_.emplace_back(name, value.get_string().value());
+    } else if (value.is_int64()) {
+      event.fields_.emplace_back(name, value.get_int64().value());
+    } else if (value.is_number()) {
+      event.fields_.emplace_back(name, value.get_double().value());
+    }
+  }
+  const bool is_event = event["event"].holds<std::string>() && event["step"].holds<int64_t>();
+  return is_event ? std::optional(std::move(event)) : std::nullopt;
+}
 
 namespace trainer::report {
 namespace {
-
-bool looks_like_utf16(std::string_view start) {
-  return start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff") ||
-         start.starts_with(std::string_view("{\0", 2)) ||
-         start.starts_with(std::string_view("\0{", 2));
-}
 
 /// Streamed, not mapped: a run that starts again shortens the file by its torn line.
 void read_lines(const std::filesystem::path& file,
                 const std::function<void(std::string_view)>& take) {
   std::ifstream stream(file, std::ios::binary);
-  sdk::TextCleaner cleaner(file.string());
+  // A torn line may end within a character, which must cost only that line.
+  sdk::TextCleaner cleaner(file.string(), sdk::raw_bytes);
   std::optional<bool> is_utf16;
   std::string buffer(1U << 20U, '\0');
   std::string pending;
@@ -38,7 +54,7 @@ void read_lines(const std::filesystem::path& file,
     }
     std::string block = buffer.substr(0, static_cast<size_t>(stream.gcount()));
     if (!is_utf16) {
-      is_utf16 = looks_like_utf16(block);
+      is_utf16 = block.starts_with("\xFF\xFE") || block.starts_with("\xFE\xFF");
     }
     if (!*is_utf16) {
       // A power cut can leave zeros in place of lines, and the cleaner would take those for binary.
@@ -59,38 +75,15 @@ void read_lines(const std::filesystem::path& file,
   take(pending);
 }
 
-Value value_named(std::string_view quoted_name, const std::vector<JsonMember>& members) {
-  const auto found = std::ranges::find(members, quoted_name, &JsonMember::name);
-  return found == members.end() ? Value() : scalar_of(found->value);
-}
-
 }  // namespace
 
 void read_events(const std::filesystem::path& file, std::span<const std::string_view> names,
                  const std::function<void(const Event&)>& take) {
-  // Adding a field to an event searches those before it.
-  constexpr size_t most_fields = 1024;
-  std::vector<JsonMember> members;
   read_lines(file, [&](std::string_view line) {
-    if (!split_object(line, members)) {
-      return;
+    const std::optional<Event> event = Event::parse(line);
+    if (event && event->step() >= 0 && std::ranges::find(names, event->name()) != names.end()) {
+      take(*event);
     }
-    const Value name = value_named(R"("event")", members);
-    const Value step = value_named(R"("step")", members);
-    if (!name.holds<std::string>() || !step.holds<int64_t>() || step.integer() < 0 ||
-        std::ranges::find(names, name.string()) == names.end()) {
-      return;
-    }
-    Event event(name.string(), step.integer(), value_named(R"("time")", members));
-    members.resize(std::min(members.size(), most_fields));
-    for (const JsonMember& member : members) {
-      if (member.name.find('\\') == std::string_view::npos) {
-        event.with(member.name.substr(1, member.name.size() - 2), scalar_of(member.value));
-      } else if (const Value field = scalar_of(member.name); !field.empty()) {
-        event.with(field.string(), scalar_of(member.value));
-      }
-    }
-    take(event);
   });
 }
 

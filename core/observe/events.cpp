@@ -81,24 +81,6 @@ Event::Event(std::string_view name, int64_t step, Value time) {
   with("event", name).with("step", step).with("time", std::move(time));
 }
 
-std::optional<Event> Event::parse(std::string_view line) {
-  const Json json = Json::parse(line, nullptr, false);
-  if (!json.is_object()) {
-    return std::nullopt;
-  }
-  Event event;
-  for (const auto& [name, value] : json.items()) {
-    if (value.is_string()) {
-      event.fields_.emplace_back(name, value.get<std::string>());
-    } else if (value.is_number()) {
-      event.fields_.emplace_back(
-          name, value.is_number_float() ? Value(value.get<double>()) : Value(value.get<int64_t>()));
-    }
-  }
-  const bool is_event = event["event"].holds<std::string>() && event["step"].holds<int64_t>();
-  return is_event ? std::optional(std::move(event)) : std::nullopt;
-}
-
 Event& Event::with(std::string_view field, Value value) {
   if ((*this)[field].empty()) {
     fields_.emplace_back(field, std::move(value));

@@ -1,10 +1,13 @@
 #include "observe/npz_file.h"
 
+#include <array>
 #include <format>
-#include <utility>
+#include <memory>
+#include <vector>
 
-#include <zlib.h>
+#include <zip.h>
 
+#include <trainer/api/error.h>
 #include <trainer/sdk/io/bytes.h>
 
 #include "observe/text.h"
@@ -27,65 +30,43 @@ std::string npy_header(DType dtype, const Shape& shape) {
   return header + text;
 }
 
-template <class Number>
-void put_all(std::string& bytes, std::initializer_list<uint64_t> numbers) {
-  for (const uint64_t number : numbers) {
-    sdk::put_fixed(bytes, static_cast<Number>(number));
-  }
-}
-
-uint64_t crc32_of(std::span<const std::byte> bytes, uint64_t so_far = 0) {
-  return bytes.empty()
-             ? so_far
-             : crc32_z(so_far, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+zip_buffer_fragment_t fragment_of(std::span<const std::byte> bytes) {
+  // libzip only reads it.
+  return {reinterpret_cast<zip_uint8_t*>(const_cast<std::byte*>(bytes.data())), bytes.size()};
 }
 
 }  // namespace
 
-NpzFile::NpzFile(std::filesystem::path path)
-    : path_(std::move(path)), file_(sdk::File::create(path_.string() + ".unfinished")) {}
-
-NpzFile::~NpzFile() {
-  sdk::remove_if_possible(file_.path());
-}
-
-void NpzFile::add(const std::string& name, DType dtype, const Shape& shape,
-                  std::span<const std::byte> elements) {
-  constexpr uint64_t zip_version = 20;
-  constexpr uint64_t utf8_names = 0x800;
-  constexpr uint64_t first_of_1980 = 0x21;
-  constexpr uint64_t room_for_records = 1 << 18;
-  const std::string file_name = printable(name) + ".npy";
-  const std::string header = npy_header(dtype, shape);
-  const uint64_t size = header.size() + elements.size();
-  const uint64_t offset = file_.size();
-  if (offset + size + directory_.size() + room_for_records > most_bytes ||
-      ++arrays_ > most_arrays) {
-    throw Error(
-        std::format("{} would pass 4 GB or {} arrays with {}", path_.string(), most_arrays, name));
+void write_npz(const std::filesystem::path& path, std::span<const NpzArray> arrays) {
+  // libzip reads the headers and the elements only when the archive is closed.
+  std::vector<std::string> headers;
+  headers.reserve(arrays.size());
+  int code = 0;
+  std::unique_ptr<zip_t, void (*)(zip_t*)> archive(
+      zip_open(path.c_str(), ZIP_CREATE | ZIP_TRUNCATE, &code), zip_discard);
+  const auto check = [&](bool has_worked) {
+    if (!has_worked) {
+      throw Error(std::format(
+          "cannot write {}: {}", path.string(),
+          archive ? zip_strerror(archive.get()) : "libzip's error " + std::to_string(code)));
+    }
+  };
+  check(archive != nullptr);
+  for (const NpzArray& array : arrays) {
+    const std::string& header = headers.emplace_back(npy_header(array.dtype, array.shape));
+    const std::array fragments{fragment_of(std::as_bytes(std::span(header))),
+                               fragment_of(array.elements)};
+    zip_source_t* source =
+        zip_source_buffer_fragment(archive.get(), fragments.data(), fragments.size(), 0);
+    const zip_int64_t index = zip_file_add(archive.get(), (printable(array.name) + ".npy").c_str(),
+                                           source, ZIP_FL_ENC_UTF_8);
+    if (index < 0) {
+      zip_source_free(source);
+    }
+    check(index >= 0 && zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0) == 0);
   }
-  // What the entry's own header and the archive's directory both say.
-  std::string facts;
-  put_all<uint16_t>(facts, {zip_version, utf8_names, 0, 0, first_of_1980});
-  put_all<uint32_t>(facts, {crc32_of(elements, crc32_of(sdk::bytes_of(header))), size, size});
-  put_all<uint16_t>(facts, {file_name.size(), 0});
-  file_.append("PK\x03\x04" + facts + file_name + header);
-  file_.append(elements);
-
-  put_all<uint16_t>(directory_ += "PK\x01\x02", {zip_version});
-  put_all<uint16_t>(directory_ += facts, {0, 0, 0});
-  put_all<uint32_t>(directory_, {0, offset});
-  directory_ += file_name;
-}
-
-void NpzFile::finish() {
-  std::string end = "PK\x05\x06";
-  put_all<uint16_t>(end, {0, 0, arrays_, arrays_});
-  put_all<uint32_t>(end, {directory_.size(), file_.size()});
-  put_all<uint16_t>(end, {0});
-  file_.append(directory_ + end);
-  file_.close();
-  sdk::rename_durably(file_.path(), path_);
+  check(zip_close(archive.get()) == 0);
+  [[maybe_unused]] const zip_t* freed_by_closing = archive.release();
 }
 
 }  // namespace trainer

@@ -1,8 +1,6 @@
 #include "observe/text.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <format>
@@ -11,13 +9,6 @@
 
 namespace trainer {
 namespace {
-
-constexpr size_t longest_character = 4;
-
-/// 0 for ASCII, 1 for a continuation, and otherwise the length of the character that it begins.
-size_t leading_ones(char byte) {
-  return std::countl_one(static_cast<unsigned char>(byte));
-}
 
 bool is_control(uint32_t code) {
   return (code < 0x20 && code != '\n' && code != '\t') || (code >= 0x7f && code < 0xa0);
@@ -39,21 +30,12 @@ std::string printable(std::string_view bytes) {
   return text;
 }
 
-size_t whole_characters(std::string_view bytes) {
-  for (size_t tail = 1; tail < longest_character && tail <= bytes.size(); ++tail) {
-    const size_t length = leading_ones(bytes[bytes.size() - tail]);
-    if (length != 1) {
-      return length > tail ? bytes.size() - tail : bytes.size();
-    }
-  }
-  return bytes.size();
-}
-
 std::string abridged(std::string_view text) {
   constexpr size_t longest = 48;
   return text.size() <= longest
              ? std::string(text)
-             : std::string(text.substr(0, whole_characters(text.substr(0, longest - 3)))) + "...";
+             : std::string(text.substr(0, sdk::whole_characters(text.substr(0, longest - 3)))) +
+                   "...";
 }
 
 std::string describe_duration(double seconds) {

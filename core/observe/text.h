@@ -11,9 +11,6 @@ namespace trainer {
 /// and tab, becomes U+FFFD. Carriage returns are dropped.
 std::string printable(std::string_view bytes);
 
-/// The length of `bytes` without a last UTF-8 character that later bytes could complete.
-size_t whole_characters(std::string_view bytes);
-
 /// Its beginning, and dots, if it would not fit a column of a table.
 std::string abridged(std::string_view text);
 

@@ -166,14 +166,6 @@ std::string TreeMetadata::to_json() const {
   return json.dump(-1, ' ', true);
 }
 
-bool is_utf8(const std::string& text) {
-  try {
-    return !Json(text).dump().empty();
-  } catch (const Json::type_error&) {
-    return false;
-  }
-}
-
 Strings parse_strings(std::string_view text, std::string_view where) {
   return read_json(text, where, [](const Json& json) { return json.get<Strings>(); });
 }

@@ -49,7 +49,6 @@ struct TreeMetadata {
 
 constexpr std::string_view strings_file = "_strings.json";
 
-bool is_utf8(const std::string& text);
 Strings parse_strings(std::string_view text, std::string_view where);
 /// Bytes that are not UTF-8 become U+FFFD.
 std::string strings_to_json(const Strings& strings);

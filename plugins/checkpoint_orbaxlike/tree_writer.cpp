@@ -9,6 +9,7 @@
 #include <trainer/sdk/checkpoint/box.h>
 #include <trainer/sdk/checkpoint/staging.h>
 #include <trainer/sdk/io/checksum.h>
+#include <trainer/sdk/io/text.h>
 
 #include "bookkeeping.h"
 #include "checked_store.h"
@@ -52,7 +53,8 @@ void check_paths(const TreeMetadata& metadata) {
     StatePath branch;
     for (const std::string& key : path) {
       // Names serve as file paths and as JSON pointers.
-      if (key.empty() || key.find_first_of("/~\0", 0, 3) != std::string::npos || !is_utf8(key)) {
+      if (key.empty() || key.find_first_of("/~\0", 0, 3) != std::string::npos ||
+          sdk::find_invalid_utf8(key)) {
         cannot_store(path, "a key must be UTF-8 text without / or ~, and not empty");
       }
       branches.insert(branch);
@@ -139,7 +141,7 @@ class TreeWriter {
       metadata.leaves.push_back({path, is_string ? Leaf::Type::string : Leaf::Type::scalar});
       if (is_string) {
         strings[leaf_name(path)] = value.string();
-        if (!is_utf8(value.string())) {
+        if (sdk::find_invalid_utf8(value.string())) {
           metadata.raw_strings[leaf_name(path)] = value.string();
         }
       }

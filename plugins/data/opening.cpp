@@ -41,6 +41,7 @@ std::vector<Blob> shards_for(const std::vector<DataFile>& files, CacheKey key,
   key.state += !tokenizer.closing() && !reading.requires_end_token ? " unended" : "";
   for (const DataFile& file : files) {
     key.subject += std::to_string(static_cast<int>(file.format));
+    key.state += ' ' + file.encoding;
     key.is_worth_storing = key.is_worth_storing || is_compressed(file.path);
   }
   if (std::ranges::count(files, Format::text, &DataFile::format) < std::ssize(files)) {

@@ -94,7 +94,7 @@ SelectedFiles select_files(const Selection& selection) {
     std::vector<DataFile> files;
     files.reserve(listing.files.size());
     for (const std::filesystem::path& file : listing.files) {
-      files.push_back(recognise(file, selection.format, selection.detection));
+      files.push_back(recognise(file, selection.format, selection.encoding, selection.detection));
     }
     // Within the entry, so that none is left out whole, and no file that was named.
     if (by_content) {

@@ -15,6 +15,8 @@ struct Selection {
   std::vector<std::string> entries;
   /// A word of `data.format`.
   std::string format;
+  /// `data.encoding`, as `sdk::find_encoding` spells it.
+  std::string encoding;
   Use use = Use::training;
   Detection detection = Detection::content;
   /// `data.as_listed`

@@ -20,6 +20,7 @@ SelectedFiles& SourceFiles::list(const Source& source) {
     Selection selection = source.selection;
     if (selection.entries.empty()) {
       selection.entries = {demo_folder_.string()};
+      selection.encoding = "utf-8";
       selection.as_listed = true;
     }
     listed_.emplace(&source, source.blaming([&] { return select_files(selection); }));

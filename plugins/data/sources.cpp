@@ -4,6 +4,7 @@
 #include <format>
 
 #include <trainer/api/error.h>
+#include <trainer/sdk/io/text.h>
 
 #include "files/file_list.h"
 
@@ -21,6 +22,24 @@ Option& declare_format(Options& options, OnResume rule) {
       .on_resume(rule);
 }
 
+/// The fingerprint guards a resume against any change of it that matters.
+Option& declare_encoding(Options& options) {
+  return options
+      .declare("encoding", OptionType::string,
+               "The encoding of text with no byte-order mark; \"bytes\" keeps invalid UTF-8")
+      .on_resume(OnResume::harmless);
+}
+
+std::string encoding_in(const Options& options) {
+  const std::optional<std::string> encoding = sdk::find_encoding(options.string("encoding"));
+  if (!encoding) {
+    options.refuse("encoding",
+                   "no such encoding is known; try windows-1252, latin1, UTF-16LE, "
+                   "Shift_JIS, GB18030 or another of iconv's names");
+  }
+  return *encoding;
+}
+
 void declare_subset(Options& options, OnResume rule) {
   options.declare("subset", OptionType::string, "The shares of the rows to use: \"0-0.1,0.5-1\"")
       .on_resume(rule);
@@ -31,6 +50,7 @@ void declare_entry(Options& options, OnResume rule) {
       .by_default_from("that of its first path")
       .on_resume(OnResume::harmless);
   declare_format(options, rule).by_default_from("data.format");
+  declare_encoding(options).by_default_from("data.encoding");
   declare_subset(options, rule);
 }
 
@@ -55,6 +75,7 @@ Source source_in(const Options& options, const char* key, const Options& data) {
       .option = std::format("{}.{}", options.section(), key),
       .selection = {.entries = options.strings(key),
                     .format = with_format.string("format"),
+                    .encoding = encoding_in(options.has("encoding") ? options : data),
                     .use = key == std::string_view("train") ? Use::training : Use::evaluation,
                     .detection = data.is("detect", "name") ? Detection::name : Detection::content,
                     .as_listed = data.boolean("as_listed")},
@@ -140,6 +161,7 @@ void Sources::declare_options(Options& options) {
       .below(1)
       .on_resume(OnResume::guarded);
   declare_format(options, OnResume::guarded).by_default("auto");
+  declare_encoding(options).by_default("UTF-8").formerly(sdk::raw_bytes);
   // The fingerprint guards a resume against any change of these that matters.
   options
       .declare("detect", OptionType::choice,

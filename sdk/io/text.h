@@ -1,9 +1,9 @@
 // Text files as people save them, turned into UTF-8 with LF line ends and no byte-order mark.
 #pragma once
 
-#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -13,28 +13,44 @@
 
 namespace trainer::sdk {
 
-/// The clean form of `bytes`, or nothing if they are in it already. Reads UTF-8 and UTF-16 of
-/// either byte order, with LF, CRLF or CR. Stray bytes in UTF-8 are kept. Throws a Refusal that
-/// names `source` for what is plainly not text.
-TRAINER_API std::optional<std::string> normalize_text(std::string_view bytes,
-                                                      std::string_view source);
+/// The encoding that is read as UTF-8 is, except that invalid bytes are kept.
+constexpr const char* raw_bytes = "bytes";
 
-/// The same for a file that comes in blocks, of which the first decides its encoding.
+/// `name` as TextCleaner takes it, or nothing if it is neither `raw_bytes` nor known to iconv.
+TRAINER_API std::optional<std::string> find_encoding(std::string_view name);
+
+/// Cleans a file that comes in blocks. A byte-order mark of UTF-8 or UTF-16 overrules `encoding`.
 class TRAINER_API TextCleaner {
  public:
-  explicit TextCleaner(std::string source) : source_(std::move(source)) {}
+  explicit TextCleaner(std::string source, std::string encoding = "utf-8",
+                       std::string remedy = "save it as UTF-8")
+      : source_(std::move(source)), encoding_(std::move(encoding)), remedy_(std::move(remedy)) {}
 
+  /// Returns whole characters. Throws a Refusal with the source, the line and the remedy for a NUL
+  /// and for bytes that are not in the encoding.
   std::string clean(std::string_view block, bool is_last);
 
  private:
+  void begin(std::string_view first_block);
+  /// Moves what it can from `undecoded_` to `text`. False if it stops at invalid bytes.
+  bool decode(std::string& text, bool is_last);
+  [[noreturn]] void refuse(size_t line, std::string_view cause) const;
+
   std::string source_;
+  std::string encoding_;
+  std::string remedy_;
   bool is_first_ = true;
-  std::optional<std::endian> utf16_order_;
-  /// The beginning of a UTF-16 character that the next block completes.
+  /// An `iconv_t`. UTF-8 needs none.
+  std::shared_ptr<void> converter_;
+  /// The beginning of a character that the next block completes.
   std::string undecoded_;
   bool ends_in_return_ = false;
   size_t lines_before_ = 0;
 };
+
+/// The clean form of a whole file in UTF-8 or marked UTF-16, or nothing if it is clean already.
+TRAINER_API std::optional<std::string> normalize_text(std::string_view bytes,
+                                                      std::string_view source);
 
 struct Character {
   uint32_t code = 0;
@@ -44,6 +60,9 @@ struct Character {
 
 /// `text` is not empty.
 TRAINER_API Character first_character(std::string_view text);
+
+/// The length of `bytes` without a last UTF-8 character that later bytes could complete.
+TRAINER_API size_t whole_characters(std::string_view bytes);
 
 /// The offset of the first byte that is not part of a well-formed UTF-8 character.
 TRAINER_API std::optional<size_t> find_invalid_utf8(std::string_view text);

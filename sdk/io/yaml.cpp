@@ -152,10 +152,6 @@ ForeignKeys read_yaml(const std::filesystem::path& file) {
   try {
     const std::string bytes = read_file(file, largest_yaml);
     text = normalize_text(bytes, name).value_or(bytes);
-    if (const std::optional<size_t> at = find_invalid_utf8(text)) {
-      throw Refusal(std::format("{}:{}: this line is not in UTF-8; save the file in that encoding",
-                                name, line_at(text, *at)));
-    }
     const YAML::Node root = YAML::Load(text);
     if (!root.IsMap() || root.size() == 0) {
       throw Refusal(name + " has no line of the form `key: value`; name a YAML configuration");

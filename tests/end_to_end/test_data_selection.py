@@ -34,6 +34,35 @@ def tokenizer_without_end(folder):
     write(folder, {"ab/tokenizer.json": json.dumps({"model": model})})
 
 
+def test_every_command_reads_the_named_encoding(workspace):
+    lines = '{"text": "un café très noir"}\n' * 40
+    write(workspace, {"plain": lines, "wide": lines.encode("utf-16-be")})
+    write(workspace, {"latin": lines.encode("latin-1")})
+    assert "wide:1: " in refusal("--data.train=wide", cwd=workspace)
+
+    run = Run(workspace, options=ONE_STEP | {"data.train": "plain", "ckpt": None})
+    run.train()
+    run.train({"data.train": "wide", "data.encoding": "UTF-16BE", "run.steps": 2})
+    scores = [
+        json.loads(trainer("eval", "run", "--json", *flags, cwd=workspace).stdout)["loss"]
+        for flags in [
+            ["--data.eval=plain", "--data.encoding=UTF-8"],
+            ["--data.eval=latin", "--data.encoding=latin1"],
+        ]
+    ]
+    assert scores[0] == scores[1]
+
+    for name, encoding in [("plain", "UTF-8"), ("latin", "latin1")]:
+        flags = ["--tokenizer=bytes", f"--out={name}-tokens", f"--data.encoding={encoding}"]
+        trainer("data", "tokenize", name, *flags, cwd=workspace)
+    (plain,), (latin,) = (workspace.glob(f"{name}-tokens/*") for name in ["plain", "latin"])
+    assert plain.read_bytes() == latin.read_bytes()
+
+    mix = ["--data.mix.0.train=plain", "--data.mix.1.train=latin", "--data.mix.1.encoding=latin1"]
+    shown = trained_on(workspace, *mix)
+    assert "café" in shown and "Ã" not in shown
+
+
 @pytest.mark.parametrize(
     "options",
     [

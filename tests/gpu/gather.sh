@@ -31,10 +31,12 @@ take include/toml++ lib/cmake/tomlplusplus
 take include/crc32c lib/libcrc32c.so{,.1}
 take include/openssl lib/lib{crypto,ssl}.so{,.3}
 take include/pcre2.h lib/libpcre2-8.so{,.0}
+take include/simdjson.h lib/libsimdjson.so{,.33}
 take include/utf8proc.h lib/libutf8proc.so{,.3}
 take include/yaml-cpp lib/libyaml-cpp.so{,.0.8}
 take include/z{conf,lib}.h lib/libz.so{,.1}
 take include/xxhash.h lib/libxxhash.so{,.0}
+take include/zip{,conf}.h lib/libzip.so{,.5} lib/libbz2.so.1.0 # It also needs libz and libcrypto.
 take include/zstd{,_errors}.h lib/libzstd.so{,.1}
 
 take include/spdlog

@@ -110,6 +110,8 @@ def test_files_as_people_save_them(run, encoding):
 def test_what_is_torn_or_unknown_is_passed_over(workspace, run):
     clean = report_of(run).read_bytes()
     whole = json.dumps(event("step", 5, loss=1.25, path='a"}', more={"b": [1, "]"]}))
+    with (run / "metrics.jsonl").open("ab") as file:
+        file.write(b'{"event":"checkpoint","step":5,"path":"caf\xc3\n')
     with (run / "metrics.jsonl").open("a") as file:
         print("\0" * 100, "[1]", "{}", '{"event":"step","step":"5"}', sep="\n", file=file)
         print(json.dumps(event("norms", 9, time=2e9, loss=7.0)), file=file)

@@ -23,8 +23,18 @@ std::string refusal_for(const std::string& bytes) {
   return refusal_of([&] { cleaned(bytes); });
 }
 
+/// Reads `bytes` in a first block of four, and then one at a time.
+std::string cleaned_as(const char* encoding, std::string_view bytes) {
+  sdk::TextCleaner cleaner("a.txt", sdk::find_encoding(encoding).value(), "mend it");
+  std::string text = cleaner.clean(bytes.substr(0, 4), false);
+  for (size_t offset = 4; offset < bytes.size(); ++offset) {
+    text += cleaner.clean(bytes.substr(offset, 1), false);
+  }
+  return text + cleaner.clean("", true);
+}
+
 TEST_CASE("clean text is not copied") {
-  for (const char* text : {"", "a", "ab", "two\nlines\n", "世界", "caf\xE9"}) {
+  for (const char* text : {"", "a", "ab", "two\nlines\n", "世界"}) {
     CHECK_FALSE(sdk::normalize_text(text, "a.txt"));
   }
 }
@@ -73,21 +83,47 @@ TEST_CASE("line ends may be mixed in one text") {
 TEST_CASE("broken UTF-16 is refused with its line") {
   const std::string start = encoded("\uFEFFone\ntwo", "UTF-16BE");
   for (const std::string& end : {"\0"s, "\xD8\x3D"s, "\xD8\x3D\0z"s, "\xDE\x42\xDE\x42"s}) {
-    check_mentions(refusal_for(start + end), {"a.txt", "UTF-16", "line 2"});
+    check_mentions(refusal_for(start + end), {"a.txt:2: ", "utf-16be"});
   }
 }
 
-TEST_CASE("other formats are refused by name") {
-  check_mentions(refusal_for("\x1F\x8B\x08"), {"a.txt", "gzip", "unpack"});
-  check_mentions(refusal_for("PK\x03\x04"), {"zip"});
-  check_mentions(refusal_for("%PDF-1.7\n"), {"PDF"});
-  check_mentions(refusal_for(encoded("\uFEFFtext", "UTF-32LE")), {"UTF-32", "UTF-8"});
-  check_mentions(refusal_for("one\ntwo\0three"s), {"line 2", "NUL"});
+TEST_CASE("what is neither UTF-8 nor marked UTF-16 is refused with its line") {
+  check_mentions(refusal_for("tea\r\ncaf\xE9\r\nmore"), {"a.txt:2: ", "save it as UTF-8"});
+  check_mentions(refusal_for("tea\n\xE4\xB8"), {"a.txt:2: "});
+  check_mentions(refusal_for("\x1F\x8B\x08"), {"a.txt:1: "});
+  check_mentions(refusal_for("one\ntwo\0three"s), {"a.txt:2: ", "NUL"});
+  for (const char* encoding : {"UTF-16LE", "UTF-16BE", "UTF-32BE"}) {
+    check_mentions(refusal_for(encoded("text", encoding)), {"a.txt:1: ", "NUL"});
+  }
+  check_mentions(refusal_for(encoded("\uFEFFtext", "UTF-32LE")), {"a.txt:1: ", "NUL"});
 }
 
-TEST_CASE("16-bit token ids are not taken for UTF-16") {
-  check_mentions(refusal_for("\x12\0\x2F\0\x38\0\x01\0"s), {"not text"});
-  check_mentions(refusal_for("\x41\0\x10\x27\x20\x4E\x30\x75"s), {"not text"});
+TEST_CASE("a named encoding is read, unless a mark says otherwise") {
+  CHECK(cleaned_as("Latin-1", "caf\xE9\r\n") == "café\n");
+  CHECK(cleaned_as("windows-1252", "\x93tea\x94") == "“tea”");
+  CHECK(cleaned_as("CP1258", "the last a") == "the last a");
+  CHECK(cleaned_as("Shift_JIS", "ab\r\n\x90\xA2\x8A\x45") == "ab\n世界");
+  CHECK(cleaned_as("utf-16-le", "a\0\n\0\x3D\xD8\x42\xDE"s) == "a\n🙂");
+  CHECK(cleaned_as("UTF-32", encoded("\uFEFF世界", "UTF-32LE")) == "世界");
+  CHECK(cleaned_as("bytes", "\uFEFFcaf\xE9\r\n\xE4\xB8") == "caf\xE9\n\xE4\xB8");
+  for (const char* encoding : {"latin1", "UTF-16", "utf8", "bytes"}) {
+    CHECK(cleaned_as(encoding, "\uFEFFcafé") == "café");
+    CHECK(cleaned_as(encoding, encoded("\uFEFFcafé", "UTF-16LE")) == "café");
+  }
+  CHECK_FALSE(sdk::find_encoding("klingon-1"));
+  CHECK_FALSE(sdk::find_encoding(""));
+}
+
+TEST_CASE("a named encoding that does not fit is refused") {
+  const auto refusal_as = [](const char* encoding, const std::string& bytes) {
+    return refusal_of([&] { cleaned_as(encoding, bytes); });
+  };
+  check_mentions(refusal_as("ASCII", "one\ntwo\ncaf\xE9"), {"a.txt:3: ", "ascii", "mend it"});
+  check_mentions(refusal_as("Shift_JIS", "one\n\x90"), {"a.txt:2: "});
+  check_mentions(refusal_as("UTF-16", encoded("text", "UTF-16LE")), {"byte-order mark"});
+  for (const char* encoding : {"latin1", "bytes"}) {
+    check_mentions(refusal_as(encoding, encoded("text", "UTF-16LE")), {"NUL"});
+  }
 }
 
 TEST_CASE("the first byte that is not UTF-8 is found") {
@@ -113,6 +149,7 @@ TEST_CASE("arbitrary bytes are refused, or become text with no CR, NUL or mark")
       const std::string text = cleaned(bytes);
       REQUIRE(text.find_first_of("\r\0"s) == std::string::npos);
       REQUIRE_FALSE(text.starts_with("\uFEFF"));
+      REQUIRE_FALSE(sdk::find_invalid_utf8(text));
       ++accepted;
     } catch (const Refusal& refusal) {
       check_mentions(refusal.what(), {"a.txt"});

@@ -47,9 +47,7 @@ std::vector<SavedText> saved_forms(std::string_view text) {
           {"CR", with_line_ends(text, "\r")},
           {"CRLF with a mark", mark + windows},
           {"UTF-16LE with a mark, CRLF", encoded(mark + windows, "UTF-16LE")},
-          {"UTF-16BE with a mark", encoded(mark + plain, "UTF-16BE")},
-          {"UTF-16LE", encoded(plain, "UTF-16LE")},
-          {"UTF-16BE", encoded(plain, "UTF-16BE")}};
+          {"UTF-16BE with a mark", encoded(mark + plain, "UTF-16BE")}};
 }
 
 }  // namespace trainer::testing

@@ -12,7 +12,7 @@ struct SavedText {
   std::string bytes;
 };
 
-/// `text` is UTF-8 with LF line ends. The encoding is the C library's work, not the product's.
+/// `text` is UTF-8 with LF line ends. Each form is one that is read without naming it.
 std::vector<SavedText> saved_forms(std::string_view text);
 
 /// `encoding` is a name that iconv knows.

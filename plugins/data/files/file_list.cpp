@@ -13,6 +13,7 @@
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/spelling.h>
+#include <trainer/sdk/io/text.h>
 
 #include "cache/entry.h"
 
@@ -151,8 +152,7 @@ std::string label_of(const fs::path& entry) {
   std::string label;
   for (const char letter : entry.stem().string()) {
     const auto code = static_cast<unsigned char>(letter);
-    const bool continues_character = (code & 0xC0U) == 0x80;
-    if (label.size() >= longest && !continues_character) {
+    if (label.size() >= longest && sdk::whole_characters(label) == label.size()) {
       break;
     }
     if (code >= 0x80 || std::isalnum(code) != 0 || letter == '_') {

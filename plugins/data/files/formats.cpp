@@ -54,13 +54,13 @@ bool is_pointer(std::string_view beginning) {
 
 /// Whether its first lines are JSON objects. In a file that is called a text they must be records
 /// that can be trained on.
-bool begins_with_records(const fs::path& file, bool is_called_text) {
+bool begins_with_records(const fs::path& file, const std::string& encoding, bool is_called_text) {
   constexpr size_t block_size = 4096;
   constexpr size_t most_read = 4U << 20U;
   constexpr int lines_tried = 2;
   int records = 0;
   try {
-    TextFile reader(file, block_size);
+    TextFile reader(file, encoding, block_size);
     for (std::string text; records < lines_tried && !(text.empty() && reader.has_ended());) {
       text.erase(0, text.find_first_not_of(" \t\n"));
       if (!text.empty() && text.front() != '{') {
@@ -136,7 +136,8 @@ void refuse_unreadable(const DataFile& file) {
 
 }  // namespace
 
-DataFile recognise(const fs::path& file, std::string_view stated, Detection detection) {
+DataFile recognise(const fs::path& file, std::string_view stated, const std::string& encoding,
+                   Detection detection) {
   const bool by_content = detection == Detection::content;
   const sdk::File opened = sdk::File::open(file);
   const std::string beginning = opened.read_at(0, std::min<size_t>(opened.size(), 64));
@@ -160,16 +161,16 @@ DataFile recognise(const fs::path& file, std::string_view stated, Detection dete
                                      {"u16", Format::u16},
                                      {"u32", Format::u32}}) {
     if (stated == word) {
-      return {file, format, true};
+      return {file, format, true, encoding};
     }
   }
   if (extension == ".bin" || is_table) {
     return {file, is_table ? Format::table : Format::unknown_ids};
   }
   const bool is_called_text = extension == ".txt" || extension == ".md" || extension == ".ipynb";
-  return {file, has_records || (by_content && begins_with_records(file, is_called_text))
-                    ? Format::jsonl
-                    : Format::text};
+  const bool is_jsonl =
+      has_records || (by_content && begins_with_records(file, encoding, is_called_text));
+  return {file, is_jsonl ? Format::jsonl : Format::text, false, encoding};
 }
 
 std::vector<LeftOut> remove_companions(std::vector<DataFile>& files, Detection detection) {

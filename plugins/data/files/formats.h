@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -38,10 +39,13 @@ struct DataFile {
   Format format = Format::text;
   /// `data.format` has decided it.
   bool is_stated = false;
+  /// That of `data.encoding`.
+  std::string encoding;
 };
 
 /// `stated` is a word of `data.format`; it decides for a file that has no signature.
-DataFile recognise(const std::filesystem::path& file, std::string_view stated, Detection detection);
+DataFile recognise(const std::filesystem::path& file, std::string_view stated,
+                   const std::string& encoding, Detection detection);
 
 /// Removes the files that only describe or accompany the data among the others, and returns those
 /// of them that nothing reads.

@@ -1,6 +1,5 @@
 #include "text/pieces.h"
 
-#include <algorithm>
 #include <format>
 #include <ranges>
 
@@ -75,16 +74,7 @@ std::vector<Encoded> encode_piece(const TextPiece& piece, const TextTokenizer& t
 }
 
 size_t end_of_piece(std::string_view text, Format format, const TextTokenizer& tokenizer) {
-  if (format != Format::text) {
-    return text.rfind('\n') + 1;
-  }
-  // The last character may not be whole yet.
-  const size_t least = text.size() - std::min<size_t>(text.size(), 4);
-  size_t end = text.size() - std::min<size_t>(text.size(), 1);
-  while (end > least && (static_cast<unsigned char>(text[end]) & 0xC0U) == 0x80) {
-    --end;
-  }
-  return tokenizer.last_cut(text.substr(0, end));
+  return format == Format::text ? tokenizer.last_cut(text) : text.rfind('\n') + 1;
 }
 
 }  // namespace trainer::data

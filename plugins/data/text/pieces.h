@@ -33,7 +33,7 @@ struct Encoded {
 /// Throws a Refusal that names the file and the line of a bad record.
 std::vector<Encoded> encode_piece(const TextPiece& piece, const TextTokenizer& tokenizer);
 
-/// Where to end a piece of a file that goes on after `text`; 0 if that takes more of it.
+/// Where to end a piece, given the whole characters read so far; 0 if more must be read first.
 size_t end_of_piece(std::string_view text, Format format, const TextTokenizer& tokenizer);
 
 }  // namespace trainer::data

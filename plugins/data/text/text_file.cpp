@@ -27,6 +27,12 @@ class Decompressor {
 
 namespace {
 
+constexpr const char* encoding_remedy =
+    "give plain text in UTF-8, or name the file's encoding as data.encoding, such as windows-1252, "
+    "UTF-16LE or UTF-16BE; \"bytes\" keeps invalid bytes as they are. A run that an earlier "
+    "release "
+    "began on a file in UTF-16 resumes with the same data once data.encoding names it";
+
 class Gzip final : public Decompressor {
  public:
   Gzip() {
@@ -96,12 +102,13 @@ bool is_compressed(const std::filesystem::path& file) {
   return decompressor_for(sdk::File::open(file)) != nullptr;
 }
 
-TextFile::TextFile(const std::filesystem::path& path, size_t block_size)
+TextFile::TextFile(const std::filesystem::path& path, const std::string& encoding,
+                   size_t block_size)
     : file_(sdk::File::open(path)),
       size_(file_.size()),
       block_size_(block_size),
       decompressor_(decompressor_for(file_)),
-      cleaner_(path.string()) {}
+      cleaner_(path.string(), encoding, encoding_remedy) {}
 
 TextFile::~TextFile() = default;
 

@@ -18,7 +18,9 @@ bool is_compressed(const std::filesystem::path& file);
 /// The clean text of a file, compressed or not, a block at a time.
 class TextFile {
  public:
-  explicit TextFile(const std::filesystem::path& path, size_t block_size = 1U << 20U);
+  /// `encoding` comes from `sdk::find_encoding`.
+  TextFile(const std::filesystem::path& path, const std::string& encoding,
+           size_t block_size = 1U << 20U);
   ~TextFile();
 
   bool has_ended() const { return has_ended_; }

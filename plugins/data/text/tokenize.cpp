@@ -8,7 +8,6 @@
 #include <utility>
 
 #include <trainer/api/error.h>
-#include <trainer/api/log.h>
 #include <trainer/sdk/io/progress_bar.h>
 #include <trainer/sdk/system/resources.h>
 #include <trainer/sdk/system/task_pool.h>
@@ -32,10 +31,7 @@ class Pipeline {
 
   void add(TextPiece piece) {
     Job& job = jobs_.emplace_back(std::move(piece));
-    job.task = Task([&job, this] {
-      job.stray_byte = sdk::find_invalid_utf8(job.piece.text);
-      return encode_piece(job.piece, *tokenizer_);
-    });
+    job.task = Task([&job, this] { return encode_piece(job.piece, *tokenizer_); });
     job.result = job.task.get_future();
     // The task is moved out, since the job may be gone as soon as its result is ready.
     pool_.add(0, [&job] { Task(std::move(job.task))(); });
@@ -57,7 +53,6 @@ class Pipeline {
     TextPiece piece;
     Task task;
     std::future<std::vector<Encoded>> result;
-    std::optional<size_t> stray_byte;
   };
 
   void write_finished() {
@@ -73,11 +68,6 @@ class Pipeline {
         encoded.example.trained.empty()
             ? writer_->add_text(encoded.example.tokens, encoded.begins_document)
             : writer_->add_example(encoded.example, encoded.is_chat);
-      }
-      if (job.stray_byte && !std::exchange(has_warned_, true)) {
-        log::warning(std::format("{}: line {} is not in UTF-8; its bytes are used as they are",
-                                 piece.file->path.string(),
-                                 piece.first_line - 1 + sdk::line_at(piece.text, *job.stray_byte)));
       }
     }
   }
@@ -120,7 +110,6 @@ class Pipeline {
   int threads_ = sdk::usable_cores();
   /// Within the file.
   int64_t position_ = 0;
-  bool has_warned_ = false;
   std::deque<Job> jobs_;
   sdk::TaskPool pool_{threads_};
 };
@@ -138,7 +127,7 @@ void tokenize(const std::vector<DataFile>& files, const TextTokenizer& tokenizer
   Pipeline pipeline(tokenizer, vocab_size, requires_end_token, writer);
   uint64_t bytes_before = 0;
   for (const DataFile& file : files) {
-    TextFile reader(file.path);
+    TextFile reader(file.path, file.encoding);
     TextPiece piece{.file = &file, .is_first = true};
     // A search that has failed is repeated only on twice the text.
     for (size_t searched = 0; !reader.has_ended();

@@ -1,7 +1,6 @@
 trainer_find_library(pcre2 pcre2.h pcre2-8)
-trainer_find_library(utf8proc utf8proc.h utf8proc)
-if(NOT TARGET pcre2 OR NOT TARGET utf8proc)
-  message(FATAL_ERROR "The data plugin needs PCRE2 and utf8proc; add them to CMAKE_PREFIX_PATH")
+if(NOT TARGET pcre2)
+  message(FATAL_ERROR "The data plugin needs PCRE2; add it to CMAKE_PREFIX_PATH")
 endif()
 
 trainer_sources(sources . bpe jinja)

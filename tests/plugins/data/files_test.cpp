@@ -120,11 +120,15 @@ TEST_CASE_FIXTURE(Files, "a text gives the same rows and fingerprint however it 
   }
 }
 
-TEST_CASE_FIXTURE(Files, "bytes that are not UTF-8 are kept, with a warning") {
-  const CapturedLog log;
-  folder.write("a.txt", "tea\ncaf\xE9\n");
-  CHECK(text_in("'a.txt'") == "tea\ncaf\xE9\n");
-  check_mentions(log.text(), {"a.txt: line 2 is not in UTF-8"});
+TEST_CASE_FIXTURE(Files, "text in another encoding is refused until that is named") {
+  // It is large enough for the cache, which must keep the encodings apart.
+  const std::string start(3U << 20U, 'a');
+  setup.sequence_length = 1024;
+  folder.write("a.txt", start + "\ncaf\xE9\n");
+  CHECK(text_in("'a.txt'\nencoding = 'bytes'") == start + "\ncaf\xE9\n");
+  CHECK(text_in("'a.txt'\nencoding = 'latin1'") == start + "\ncafé\n");
+  check_mentions(refusal("train = 'a.txt'"), {"a.txt:2: ", "data.encoding"});
+  check_mentions(refusal("train = 'a.txt'\nencoding = 'latin'"), {".encoding", "latin1"});
 }
 
 TEST_CASE_FIXTURE(Files, "R12 the fingerprint follows the content, and not the place") {
@@ -186,8 +190,8 @@ TEST_CASE_FIXTURE(Files, "what is not text is refused") {
   folder.write("a.bin", "a line of letters");
   folder.write("a.dat", std::string("ab\n\1\0\2\0\3", 8));
   REQUIRE(mkfifo("pipe", 0600) == 0);
-  check_mentions(refusal("train = 'a.xz'"), {"a.xz", "with xz", "unpack"});
-  check_mentions(refusal("train = 'a.dat'"), {"a.dat", "line 2", "NUL"});
+  check_mentions(refusal("train = 'a.xz'"), {"a.xz:1: ", "plain text"});
+  check_mentions(refusal("train = 'a.dat'"), {"a.dat:2: ", "NUL"});
   check_mentions(refusal("train = 'pipe'"), {"pipe"});
   check_mentions(refusal("train = 'a.bin'"), {"a.bin", "data.format"});
   CHECK(text_in("'a.bin'\nformat = 'text'") == "a line of letters");

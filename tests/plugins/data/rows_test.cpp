@@ -13,7 +13,7 @@
 namespace trainer::testing {
 namespace {
 
-constexpr std::string_view all_of_it = "train = 'a.txt'\neval_fraction = 0\n";
+constexpr std::string_view all_of_it = "train = 'a.txt'\nencoding = 'bytes'\neval_fraction = 0\n";
 
 class Rows : public TextSource {
  public:
@@ -99,7 +99,7 @@ TEST_CASE_FIXTURE(Rows,
     const int64_t length = setup.sequence_length = 2 + (random() % 5);
     const int64_t size = (3 * length) + (random() % 40);
     write_letters(2 * size);
-    const auto dataset = training("train = 'a.txt'\neval_fraction = 0.5");
+    const auto dataset = training("train = 'a.txt'\nencoding = 'bytes'\neval_fraction = 0.5");
     CHECK(dataset->rows() == (size - 1) / length);
     CHECK(sorted(starts(*dataset, 0)).front() == 0);
     std::set<int64_t> ever;

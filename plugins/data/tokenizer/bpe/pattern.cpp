@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdint>
 #include <format>
+#include <functional>
 #include <new>
 
 #include <trainer/api/error.h>
@@ -112,12 +113,14 @@ Pattern::Pattern(std::string_view source)
 }
 
 void Pattern::split(std::string_view text, const PieceSink& take) const {
+  // Each such search reads all of the text, so one for each stray byte would take quadratic time.
+  const bool has_strays = sdk::find_invalid_utf8(text).has_value();
+  const auto is_valid = [](char32_t code) { return code != Character::stray; };
   while (!text.empty()) {
-    const size_t valid = sdk::find_invalid_utf8(text).value_or(text.size());
+    const size_t valid = text.size() - (has_strays ? without_leading(text, is_valid).size() : 0);
     split_valid(text.substr(0, valid), take);
     text.remove_prefix(valid);
-    const std::string_view rest =
-        without_leading(text, [](char32_t code) { return code == Character::stray; });
+    const std::string_view rest = without_leading(text, std::not_fn(is_valid));
     if (rest.size() < text.size()) {
       take(text.substr(0, text.size() - rest.size()));
     }

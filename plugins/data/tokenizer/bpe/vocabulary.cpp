@@ -61,15 +61,14 @@ std::string_view Vocabulary::spelling_of(TokenId id) const {
 }
 
 void spell_bytes(std::string_view bytes, std::string& spelling) {
+  static const auto letters = [] {
+    std::array<std::string, byte_alphabet.size()> all;
+    std::ranges::transform(byte_alphabet, all.begin(), utf8_of);
+    return all;
+  }();
   spelling.clear();
   for (const char byte : bytes) {
-    const char32_t code = byte_alphabet[static_cast<unsigned char>(byte)];
-    if (code < 0x80) {
-      spelling += byte;
-    } else {
-      spelling += static_cast<char>(0xC0 | (code >> 6));
-      spelling += static_cast<char>(0x80 | (code & 0x3F));
-    }
+    spelling += letters[static_cast<unsigned char>(byte)];
   }
 }
 

@@ -148,7 +148,11 @@ std::vector<Object> Object::elements() const {
 
 int64_t Object::length() const {
   if (is(Type::text)) {
-    return std::ranges::count_if(text_->view(), [](char byte) { return (byte & 0xC0) != 0x80; });
+    int64_t characters = 0;
+    for (std::string_view rest = text_->view(); !rest.empty(); ++characters) {
+      rest.remove_prefix(first_character(rest).size);
+    }
+    return characters;
   }
   if (!is(Type::list) && !is(Type::map) && !is(Type::undefined)) {
     refuse("takes the length of");
