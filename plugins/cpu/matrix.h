@@ -1,3 +1,4 @@
+// Matrices and matmuls as plain pointers and strides, for code that does without LibTorch.
 #pragma once
 
 #include <cstdint>

@@ -106,7 +106,7 @@ class Pool {
     return add_free(start, bytes);
   }
 
-  // They were too small for a request, and would pile up under requests that keep growing.
+  // Unused segments were too small for a request, and would pile up if requests keep growing.
   void unmap_unused_segments() {
     std::erase_if(segments_, [this](const auto& segment) {
       const auto& [start, bytes] = segment;

@@ -16,7 +16,7 @@ namespace {
 
 using Layout = dnnl::memory::desc;
 
-// Generation without a cache meets a new shape with every token.
+// Generation without a KV cache meets a new shape with every token.
 constexpr size_t most_primitives = 512;
 
 dnnl::memory::data_type data_type(Type type) {

@@ -1,3 +1,4 @@
+// Runs matmuls on oneDNN primitives, each created once for its shape.
 #pragma once
 
 #include <cstdint>
@@ -25,7 +26,6 @@ class Shadows {
   uint64_t version_ = 0;
 };
 
-/// Products on oneDNN primitives, each created once for its shape.
 class OneDnnProducts {
  public:
   OneDnnProducts();

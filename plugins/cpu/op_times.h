@@ -1,3 +1,4 @@
+// Times the ops, and logs a table of where the time of a step goes.
 #pragma once
 
 #include <chrono>
@@ -7,7 +8,6 @@
 
 namespace trainer::cpu {
 
-/// Logs a table of where the time of a step goes.
 class OpTimes {
  public:
   using Clock = std::chrono::steady_clock;
@@ -15,7 +15,7 @@ class OpTimes {
   /// One table for every `period` updates; 0 for none.
   explicit OpTimes(int64_t period) : period_(period) {}
 
-  /// Runs `work`. `name` is a literal; `flops` counts the operations of matrix products in it.
+  /// Runs `work`. `name` is a literal; `flops` counts the operations of matmuls in it.
   template <class Work>
   void measure(std::string_view name, double flops, Work work) {
     if (period_ == 0) {

@@ -1,4 +1,4 @@
-// What the processor can do. oneDNN's view of it counts, so ONEDNN_MAX_CPU_ISA caps our kernels
+// Finds the processor's instruction sets. It asks oneDNN, so ONEDNN_MAX_CPU_ISA caps our kernels
 // too.
 #pragma once
 
@@ -8,7 +8,7 @@ namespace trainer::cpu {
 
 struct Processor {
   const Kernels* kernels = &portable::kernels;
-  /// oneDNN has bf16 products here, if only emulated ones.
+  /// oneDNN has bf16 matmuls here, if only emulated ones.
   bool avx512 = false;
   bool bf16_instructions = false;
   /// AMX, which only oneDNN uses.

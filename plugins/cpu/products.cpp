@@ -5,7 +5,7 @@
 namespace trainer::cpu {
 namespace {
 
-// An fp32 matrix in place of one that may be bf16.
+// An fp32 stand-in for a matrix that may be bf16.
 class Widened {
  public:
   Widened(const Kernels& kernels, const Matrix& matrix) : kernels_(&kernels), wide_(matrix) {

@@ -1,3 +1,4 @@
+// Sends each matmul to our own kernel or to oneDNN.
 #pragma once
 
 #include "onednn_products.h"
@@ -5,7 +6,6 @@
 
 namespace trainer::cpu {
 
-/// Sends each matrix product to the code that can run it.
 class Products {
  public:
   Products(const Processor& processor, bool own_fp32, bool own_bf16)
@@ -17,8 +17,8 @@ class Products {
   /// Whether bf16 is multiplied as fp32, for want of instructions.
   bool widens() const { return own_bf16_ ? !processor_.bf16_instructions : !processor_.avx512; }
   bool uses_own_bf16_kernel() const { return own_bf16_ && !widens(); }
-  /// Of a weight. oneDNN packs one for each direction of a pass, and a single token reads a plain
-  /// one.
+  /// How many bf16 copies a weight needs. oneDNN packs one each for the forward and the backward
+  /// pass, and generation reads a plain one.
   int bf16_copies(bool generates) const {
     if (widens()) {
       return 0;

@@ -7,7 +7,7 @@
 namespace trainer::cpu {
 
 int thread_count();
-/// Of the calling thread, below `thread_count()`.
+/// The calling thread's index, below `thread_count()`.
 int thread_index();
 
 void run_tasks(int64_t count, void (*task)(const void* context, int64_t index),

@@ -1,3 +1,4 @@
+// The bytes of a mapped file, or the same in memory, with checksums that are verified on reading.
 #pragma once
 
 #include <cstdint>
@@ -16,8 +17,8 @@ namespace trainer::data {
 /// Appends the CRC-32C of each block of `bytes`.
 std::string with_block_checksums(std::string bytes);
 
-/// The bytes of a mapped file, or what would be in one if it were worth storing. They are only ever
-/// copied out, so that what is wrong with the file is a Damage. Any number of threads may read.
+/// Bytes are only ever copied out, so that a fault in the file becomes a Damage and not a crash.
+/// Any number of threads may read.
 class Blob {
  public:
   explicit Blob(const std::filesystem::path& file) : Blob(sdk::File::open(file), file.string()) {}
@@ -48,7 +49,7 @@ class Blob {
 
  private:
   void check_range(uint64_t offset, uint64_t count) const;
-  /// The first that fails its checksum among those that hold these bytes, or else `size_`.
+  /// The first block that fails its checksum among those that hold these bytes, or else `size_`.
   uint64_t find_bad_block(uint64_t offset, uint64_t count) const;
 
   std::string name_;

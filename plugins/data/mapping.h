@@ -1,3 +1,4 @@
+// Memory-mapped files whose unreadable pages give an error instead of SIGBUS.
 #pragma once
 
 #include <cstddef>

@@ -36,7 +36,7 @@ std::vector<Blob> shards_for(const std::vector<DataFile>& files, CacheKey key,
   }
   const TextTokenizer& tokenizer = *reading.tokenizer;
   key.subject += tokenizer.text_digest();
-  // With too small a vocabulary, a new pass finds the file and the position.
+  // If the vocabulary is too small, tokenizing again finds the file and position of the bad id.
   key.state += std::to_string(std::min(rules.vocab_size, tokenizer.vocab_size()));
   key.state += !tokenizer.closing() && !reading.requires_end_token ? " unended" : "";
   for (const DataFile& file : files) {
@@ -74,7 +74,7 @@ void check_tokenizer(const Shard& shard, const TextTokenizer& tokenizer) {
 std::unique_ptr<Collection> open_shards(const std::vector<DataFile>& files,
                                         const Selection& selection, const ReadingRules& reading,
                                         const RowRules& rules) {
-  // Less takes a few hundredths of a second to tokenize.
+  // Smaller texts are tokenized in a few hundredths of a second, so they are not cached.
   constexpr int64_t least_stored = 2 << 20;
   const CacheKey key = key_of_files(paths_of(files), least_stored);
   Shards shards;
@@ -118,7 +118,7 @@ std::unique_ptr<TokenFile> open_foreign(const DataFile& file, const TextTokenize
       separator);
 }
 
-/// It makes the pass at its first call, if there is one.
+/// Returns a function that hashes the files at its first call.
 std::function<std::string()> deferred_digest(const std::vector<DataFile>& files, Cache& cache) {
   std::vector<fs::path> paths = paths_of(files);
   for (const DataFile& file : files) {

@@ -1,4 +1,4 @@
-// From files to what can be cut into rows.
+// Opens data files as a Collection, from which sequences are cut. Raw text is tokenized on the way.
 #pragma once
 
 #include <memory>
@@ -10,10 +10,10 @@
 
 namespace trainer::data {
 
-/// What the options say of reading.
+/// The options that affect how files are read.
 struct ReadingRules {
   const TextTokenizer* tokenizer = nullptr;
-  /// It is only bytes by default, and the model was trained with another.
+  /// The tokenizer fell back to bytes, although the model was trained with another.
   bool is_tokenizer_unknown = false;
   bool requires_end_token = true;
   bool hashes_whole_files = true;

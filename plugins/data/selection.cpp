@@ -96,7 +96,7 @@ SelectedFiles select_files(const Selection& selection) {
     for (const std::filesystem::path& file : listing.files) {
       files.push_back(recognise(file, selection.format, selection.encoding, selection.detection));
     }
-    // Within the entry, so that none is left out whole, and no file that was named.
+    // This is done for each entry, so that no whole entry and no file that was named is left out.
     if (by_content) {
       add_all(selected.left_out, remove_companions(files, selection.detection));
     }

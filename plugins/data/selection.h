@@ -1,4 +1,4 @@
-// From the paths in an option to the files that are read.
+// Turns the paths in an option into the files that are read.
 #pragma once
 
 #include <string>
@@ -25,7 +25,7 @@ struct Selection {
 
 struct SelectedFiles {
   std::vector<DataFile> files;
-  /// That split of the folders and globs that are trained on.
+  /// The validation split of the folders and globs that are trained on.
   std::vector<DataFile> validation;
   std::vector<LeftOut> left_out;
   /// Each entry is the name of a file.

@@ -12,7 +12,7 @@ namespace trainer::data {
 TokenWriter::Totals write_shards(const Selection& selection, const ReadingRules& reading,
                                  const TokenWriter::Request& request);
 
-/// That copy, if there are such shards among the files.
+/// Finds that copy of the tokenizer, if the selection has such shards.
 std::optional<std::filesystem::path> tokenizer_beside(const Selection& selection);
 
 }  // namespace trainer::data

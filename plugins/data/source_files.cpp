@@ -68,7 +68,7 @@ void SourceFiles::hold_out(const Source& evaluated, const Source& trained) {
         "out their end, or set data.as_listed=true to evaluate on what is trained on",
         trained.option, evaluated.option));
   }
-  // To name a file for both, and nothing else to train on, is to ask how well it was learned.
+  // A user who names one file for both, and nothing else, wants to know how well it was learned.
   selected.files = std::move(shared);
   log::warning(std::format("{} names the files of {}, so its loss is one on training data",
                            evaluated.option, trained.option));

@@ -69,7 +69,7 @@ void TrainingPosition::restore_state(const StateScalars& scalars) {
 std::optional<MixtureHistory> TrainingPosition::history_told_by(
     const DataPosition& position) const {
   std::vector<Ingredient> before = ingredients_in(position.options);
-  // One source that takes the place of another begins at that one's row.
+  // A single source that replaces another continues at that one's position.
   if (before.empty() || (before.size() == 1 && ingredients_.size() == 1)) {
     return std::nullopt;
   }

@@ -26,7 +26,7 @@ class TrainingPosition final : public Stateful, public DataContinuation {
   void continue_from(const DataPosition& position) override;
 
  private:
-  /// For a state that has none stored.
+  /// Rebuilds the history from the options, for a checkpoint that has none stored.
   std::optional<MixtureHistory> history_told_by(const DataPosition& position) const;
 
   std::vector<Ingredient> ingredients_;

@@ -1,3 +1,5 @@
+// Adafactor, by Model Zoo's rule. The means of rows and columns are small, so every shard keeps
+// them whole.
 #pragma once
 
 #include "formula.h"
@@ -5,7 +7,6 @@
 
 namespace trainer::optimizers {
 
-/// Model Zoo's rule. The means of rows and columns are small, so every shard keeps them whole.
 class Adafactor final : public Formula {
  public:
   static void declare_options(Options& options) {
@@ -130,7 +131,7 @@ class Adafactor final : public Formula {
         .mul_(slice_of_means(parameter, columns.rsqrt(), rank - 2));
   }
 
-  /// With the clipped direction in place of the gradient.
+  /// By now the clipped direction has replaced the gradient.
   void apply(Step& step) const override { step.descend(step.with_decay(step.gradient)); }
 
   std::vector<double> eps_;

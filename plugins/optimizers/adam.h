@@ -1,3 +1,4 @@
+// Adam and AdamW. They use the backend's fused update wherever the options allow.
 #pragma once
 
 #include <trainer/api/tensor/op_table.h>
@@ -6,7 +7,6 @@
 
 namespace trainer::optimizers {
 
-/// Adam or AdamW. The backend's fused update serves wherever the options allow.
 class AdamBase : public Formula {
  public:
   void update(const Update& update) override {

@@ -50,7 +50,7 @@ class AdamPax final : public WithMoments {
   explicit AdamPax(Options& options) : WithMoments(options), eps_root_(options.real("eps_root")) {}
 
  private:
-  // Their own names, so that they are never taken for AdamW's.
+  // The slots have names of their own, so that they are never taken for AdamW's.
   std::vector<Slot> slots_of(const Parameter& /*parameter*/) const override {
     return {{"corrected_avg"}, {"corrected_avg_sq"}};
   }

@@ -1,4 +1,4 @@
-// The optimizers that step along the gradient, or its sign, without measuring it.
+// The optimizers that step along the gradient or its sign, with no second moment.
 #pragma once
 
 #include "formula.h"
@@ -72,7 +72,7 @@ class Asgd final : public Formula {
     return {{"ax"}, {.name = "eta", .shape = Shape()}, {.name = "mu", .shape = Shape()}};
   }
 
-  // Each update works out the next one's rate, so a schedule acts one update late.
+  // Each update computes the next one's learning rate, so a schedule acts one update late.
   void apply(Step& step) const override {
     step.add_decay_to_gradient();
     const at::Tensor& count = step.clock->count();

@@ -1,3 +1,5 @@
+// The base of optimizers that are written as a formula in plain ATen, and so run on any backend. It
+// handles the state, weight decay, skipped updates, and working in pieces that fit a cache.
 #pragma once
 
 #include <functional>
@@ -17,8 +19,6 @@
 
 namespace trainer::optimizers {
 
-/// An optimizer that is written as a formula in plain ATen, and so runs on any backend. This does
-/// the rest: the state, the decay, skipped updates, and working in pieces that fit a cache.
 class Formula : public Optimizer, public Replayable {
  public:
   void* query(std::string_view asked) noexcept final {
@@ -47,7 +47,7 @@ class Formula : public Optimizer, public Replayable {
   struct Slot {
     std::string_view name;
     at::ScalarType dtype = at::kFloat;
-    /// Unless it is shaped and split like the parameter.
+    /// Empty if the slot is shaped and split like the parameter.
     std::optional<Shape> shape;
   };
 
@@ -66,13 +66,13 @@ class Formula : public Optimizer, public Replayable {
   explicit Formula(const Options& options) : Formula(options, WeightDecay::from(options)) {}
 
   virtual std::vector<Slot> slots_of(const Parameter& parameter) const = 0;
-  /// Element by element; one that is not overrides `update`. A slot that is a scalar must not
-  /// depend on the elements.
+  /// The elementwise rule; an optimizer that is not elementwise overrides `update`. A scalar slot
+  /// must not depend on the elements.
   virtual void apply(Step& step) const = 0;
 
   const std::vector<Entry>& entries() const { return entries_; }
   const WeightDecay& decay() const { return decay_; }
-  /// The rate with no schedule.
+  /// The learning rate before any schedule.
   double unscheduled_rate() const { return rate_ * rate_scale_; }
 
   Entry entry_for(Parameter& parameter, StateSlots& slots) const {

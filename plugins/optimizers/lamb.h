@@ -1,3 +1,5 @@
+// LAMB, by Model Zoo's rule, which has no bias correction. Each direction is computed twice, for
+// its norm and for the step, so that no copy of them all is kept in between.
 #pragma once
 
 #include <ATen/ops/stack.h>
@@ -7,8 +9,6 @@
 
 namespace trainer::optimizers {
 
-/// Model Zoo's rule, which corrects no bias. Each direction is worked out twice, for its norm and
-/// for the step, so that no copy of them all is kept in between.
 class Lamb final : public WithMoments {
  public:
   static void declare_options(Options& options) {
@@ -56,7 +56,7 @@ class Lamb final : public WithMoments {
   void apply(Step& step) const override { step.descend(direction(step)); }
 
   bool is_adam_;
-  /// For each entry, of the whole weight and the whole direction.
+  /// For each entry, the squared norms of the whole weight and the whole direction.
   std::vector<at::Tensor> squared_norms_;
 };
 

@@ -1,3 +1,4 @@
+// Muon, by MaxText's rule, which is optax's. All but the hidden matrices get Nesterov AdamW.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +12,6 @@
 
 namespace trainer::optimizers {
 
-/// MaxText's rule, which is optax's. The base class runs Nesterov AdamW on all but hidden matrices.
 class Muon final : public Formula {
  public:
   static void declare_options(Options& options) {
@@ -102,7 +102,7 @@ class Muon final : public Formula {
             .follows_schedule = follows};
   }
 
-  /// Advances the moment, and gives where it is about to be, with its bias corrected.
+  /// Updates the moment, and returns its Nesterov look-ahead with the bias corrected.
   static at::Tensor look_ahead(Step& step, std::string_view moment, double beta) {
     const at::Tensor& mean = step.average(moment, step.gradient, beta);
     return (mean * (beta / step.clock->correction(beta, 1)).to(at::kFloat))

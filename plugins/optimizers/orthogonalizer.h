@@ -1,3 +1,5 @@
+// Orthogonalizes Muon's matrices, whose slices may be on several workers. Those of one shape go in
+// one batch, of which each worker takes a share, replicas too.
 #pragma once
 
 #include <algorithm>
@@ -11,8 +13,6 @@
 
 namespace trainer::optimizers {
 
-/// Orthogonalizes whole matrices whose slices are on several workers. Those of one shape go in one
-/// batch, of which each worker takes a share, replicas too.
 class Orthogonalizer {
  public:
   struct Rules {

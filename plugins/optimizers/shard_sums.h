@@ -1,3 +1,4 @@
+// Sums small tensors over their parameters' shards, in one collective for each group of workers.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +12,6 @@
 
 namespace trainer::optimizers {
 
-/// Sums small tensors over their parameters' shards, in one collective for each group of workers.
 class ShardSums {
  public:
   /// `part` must stay where it is until `finish` has replaced it.

@@ -1,4 +1,4 @@
-// What an optimizer's formula works with.
+// What an optimizer's formula is given: a parameter's weight, gradient and state, and the clock.
 #pragma once
 
 #include <map>
@@ -21,7 +21,7 @@ class Clock {
  public:
   explicit Clock(const Update& update) : count_(update.count.to(at::kDouble)) {}
 
-  /// From 1.
+  /// The number of this update, counted from 1.
   const at::Tensor& count() const { return count_; }
   /// 1 - beta ^ (count + ahead)
   const at::Tensor& correction(double beta, int ahead = 0) {
@@ -51,7 +51,7 @@ struct Step {
 
   at::Tensor& operator[](std::string_view name) { return state.at(name); }
 
-  /// Stored state begins as zeros, so this is how some begins as something else.
+  /// Stored state begins as zeros; this gives a slot another value in the first update.
   at::Tensor& starting_at(std::string_view name, double value) {
     return (*this)[name] = at::where(clock->count().eq(1), value, (*this)[name]);
   }

@@ -1,3 +1,4 @@
+// The options of weight decay, which decide how much each parameter decays.
 #pragma once
 
 #include <trainer/api/options.h>
@@ -11,9 +12,8 @@ struct Decay {
   at::Tensor scheduled;
 };
 
-/// How much each parameter decays.
 struct WeightDecay {
-  /// Returns `weight_decay`, for its default.
+  /// Returns the option `weight_decay`, so that the caller can give it a default.
   static Option& declare_options(Options& options) {
     Option& strength =
         options.declare("weight_decay", OptionType::real, "The strength of weight decay");

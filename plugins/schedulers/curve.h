@@ -16,7 +16,7 @@
 
 namespace trainer::schedulers {
 
-/// From 0 to 1, slowly at both ends.
+/// Rises from 0 to 1, slowly at both ends.
 inline double eased(double progress) {
   return (1 - std::cos(std::numbers::pi * progress)) / 2;
 }
@@ -78,7 +78,7 @@ inline int64_t passed(const std::vector<int64_t>& milestones, int64_t position) 
   return std::ranges::upper_bound(milestones, position) - milestones.begin();
 }
 
-/// A scheduler that knows what a chain is to divide its values by.
+/// A scheduler that can state its starting value, by which a chain divides its values.
 class Starting : public Scheduler {
  public:
   virtual double start_value(double base) const = 0;

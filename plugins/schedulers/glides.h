@@ -17,7 +17,7 @@ class Glide : public Curve {
   }
 
  protected:
-  /// The usual kind warms up and ends at a tenth. Any other is to repeat, and falls to 0.
+  /// By default it warms up and ends at a tenth. With a `repetition` it falls to 0 in each cycle.
   static void declare_glide(Options& options, const char* repetition = nullptr) {
     const bool is_usual = repetition == nullptr;
     declare_start(options);
@@ -33,7 +33,7 @@ class Glide : public Curve {
     resolve_end(options, is_usual ? 0.1 : 0);
   }
 
-  /// The share of the way that is behind it, for that of the steps.
+  /// Maps the share of the steps that are done to the share of the way from start to end.
   virtual double shape(double progress) const = 0;
 
  private:

@@ -23,7 +23,7 @@ struct Format {
 constexpr std::array<Format, 3> formats{
     {{"mx8-e4m3", 3, -6, 8, 448}, {"mx8-e3m4", 4, -2, 4, 30}, {"mx10-e2m7", 7, 0, 2, 7.96875}}};
 
-/// Whether a block lies on two workers. All of the shards must ask.
+/// Whether a rounding block spans two workers. All shards must make this call together.
 bool straddles_workers(const Parameter& parameter) {
   if (parameter.shards().size() == 1) {
     return false;

@@ -1,3 +1,5 @@
+// Compression: blocks compute with rounded weights, while the optimizer and checkpoints keep the
+// exact ones.
 #pragma once
 
 #include <set>
@@ -10,7 +12,6 @@
 
 namespace trainer::transforms {
 
-/// Blocks compute with rounded weights, while the optimizer and checkpoints keep the exact ones.
 class Compression final : public Filtered, public Replayable {
  public:
   static void declare_options(Options& options);
@@ -28,7 +29,7 @@ class Compression final : public Filtered, public Replayable {
  private:
   std::string format_;
   std::vector<Parameter*> parameters_;
-  /// These are gathered to be rounded.
+  /// Parameters with a rounding block that spans two workers; they are gathered to be rounded.
   std::set<const Parameter*> straddling_;
 };
 

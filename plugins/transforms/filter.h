@@ -12,7 +12,7 @@ namespace trainer::transforms {
 /// The globs of one option.
 class Filter {
  public:
-  /// Of `filter`, which chooses parameters.
+  /// Declares the option `filter`, which chooses parameters.
   static Option& declare(Options& options);
 
   explicit Filter(const Options& options, std::string key = "filter");

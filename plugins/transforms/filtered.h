@@ -1,3 +1,4 @@
+// The base of transforms that may have several entries, each for what its filter matches.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +11,6 @@
 
 namespace trainer::transforms {
 
-/// A transform of which there may be several entries, each for what its filter matches.
 class Filtered : public Transform {
  protected:
   explicit Filtered(const Options& options, std::string key = "filter")

@@ -1,3 +1,4 @@
+// LoRA: adds (alpha / rank) B A to the weight of each target, without ever forming B A.
 #pragma once
 
 #include <string>
@@ -9,7 +10,6 @@
 
 namespace trainer::transforms {
 
-/// Adds (alpha / rank) B A to the weight of each target, without ever forming that product.
 class Lora final : public Filtered, public Replayable {
  public:
   static void declare_options(Options& options);

@@ -13,8 +13,8 @@ namespace trainer::transforms {
 /// How many of `count` elements a sparsity keeps. It rounds as Model Zoo does, in fp32.
 int64_t kept_of(float sparsity, int64_t count);
 
-/// The sets of elements within which they compete: all, blocks of rows or of columns, or the runs
-/// of an N:M pattern.
+/// The sets within which elements compete to be kept: the whole tensor, blocks of rows or of
+/// columns, or the runs of an N:M pattern.
 class Contest {
  public:
   static void declare_options(Options& options);
@@ -26,7 +26,7 @@ class Contest {
   bool has_pattern() const { return run_ > 0; }
   float sparsity_of_pattern() const;
   int64_t set_count(const at::Tensor& like) const;
-  /// In each set.
+  /// How many elements are kept in each set.
   int64_t places(float sparsity, const at::Tensor& like) const;
   /// Marks the `count` largest scores in each set; of equal ones, the first.
   at::Tensor winners(const at::Tensor& scores, int64_t count) const;
@@ -40,7 +40,7 @@ class Contest {
   int64_t run_ = 0;
 };
 
-/// Uniform, and a function of the key and the element alone.
+/// Uniform noise that depends only on the key and the element.
 at::Tensor noise_like(const at::Tensor& like, uint64_t key);
 
 /// Spreads the kept elements evenly over rows and columns.

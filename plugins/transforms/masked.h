@@ -14,7 +14,7 @@ namespace trainer::transforms {
 
 struct Masked {
   Parameter* parameter = nullptr;
-  /// Of the slice.
+  /// It covers this worker's slice.
   const at::Tensor* mask = nullptr;
 };
 

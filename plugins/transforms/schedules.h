@@ -35,7 +35,7 @@ class ValueSchedule {
   static void declare_options(Options& options, const std::string& key, const std::string& help);
   /// The first of its options that has a value.
   static std::optional<std::string> given_in(const Options& options, const std::string& key);
-  /// It must be given.
+  /// The option must have a value.
   ValueSchedule(const Options& options, std::string key);
 
   bool is_constant() const { return values_.size() == 1; }

@@ -1,3 +1,4 @@
+// Selective gradients: trains a fixed subset of each weight. The rest is used, but never changes.
 #pragma once
 
 #include <string>
@@ -10,7 +11,6 @@
 
 namespace trainer::transforms {
 
-/// Trains a fixed subset of each weight. The rest takes part in the model, and never changes.
 class SelectiveGrad final : public Filtered, public AroundUpdate, public Replayable {
  public:
   static void declare_options(Options& options);
@@ -32,7 +32,7 @@ class SelectiveGrad final : public Filtered, public AroundUpdate, public Replaya
   std::vector<Masked> masks_;
   /// Those on this worker that no group has frozen.
   std::vector<Masked> trained_;
-  /// During an update: each of those as it was.
+  /// During an update, the weights of `trained_` from before it.
   Tensors before_;
 };
 

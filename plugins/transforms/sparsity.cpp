@@ -117,7 +117,7 @@ void Sparsity::declare(const TransformSetup& setup) {
     options_->warn_of_no_effect("init_method", "on a run that starts dense, as `update` says");
   }
   std::vector<Parameter*> candidates = setup.graph->parameters();
-  // Half of an adapter begins as zeros, among which there is nothing to choose by.
+  // One factor of an adapter begins as zeros, so it has no magnitudes to prune by.
   std::erase_if(candidates, [&](const Parameter* parameter) {
     return !options_->has("filter") && sdk::is_adapter(parameter->name());
   });

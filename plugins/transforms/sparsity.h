@@ -1,3 +1,4 @@
+// Sparsity: holds pruned weights, their gradients and their optimizer state at exactly zero.
 #pragma once
 
 #include <map>
@@ -15,7 +16,6 @@
 
 namespace trainer::transforms {
 
-/// Holds pruned weights, their gradients and their optimizer state at exactly zero.
 class Sparsity final : public Filtered, public Stateful, public Summarizing, public Replayable {
  public:
   static void declare_options(Options& options);
@@ -37,7 +37,7 @@ class Sparsity final : public Filtered, public Stateful, public Summarizing, pub
  private:
   bool is(std::string_view algorithm) const { return options_->is("algorithm", algorithm); }
   void check_options() const;
-  /// In words.
+  /// Describes the sparsity for the log.
   std::string level() const;
   /// The share to prune, after the updates so far.
   float target() const;
@@ -50,7 +50,7 @@ class Sparsity final : public Filtered, public Stateful, public Summarizing, pub
   Options* options_;
   Contest contest_;
   UpdateSchedule mask_updates_;
-  /// Nothing with a pattern.
+  /// Empty with an N:M pattern.
   std::optional<ValueSchedule> sparsity_;
   /// Only for set and rigl.
   std::optional<ValueSchedule> drop_fraction_;

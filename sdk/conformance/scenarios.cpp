@@ -265,7 +265,7 @@ void adamw(Side& side, int64_t matrices) {
     weight->gradient().copy_(side.normal(shape));
     op.entries.push_back({weight, side.normal(shape), side.uniform(shape), side.flag() ? 0.3 : 0});
   }
-  // Products before and after each update show whether a copy of a weight follows its master.
+  // Matmuls before and after each update show whether a copy of a weight follows its master.
   for (const std::string moment : {"skipped", "updated", "last"}) {
     for (const auto& [weight, exp_avg, exp_avg_sq, decay] : op.entries) {
       const std::string name = weight->name() + " before " + moment;

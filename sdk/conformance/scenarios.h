@@ -13,7 +13,7 @@ void linear(Side& side, int64_t largest_extent);
 void head(Side& side, int64_t tokens_per_row, int64_t vocabulary);
 void attention(Side& side, int64_t tokens, bool with_dropout);
 void span_attention(Side& side, int64_t tokens, bool with_dropout);
-/// Several calls that fill a cache with so many tokens.
+/// Several calls that fill a KV cache with so many tokens.
 void cached_attention(Side& side, int64_t tokens);
 void add_norm(Side& side, int64_t tokens_per_row, int64_t width);
 void activation(Side& side, int64_t tokens_per_row, ActivationKind kind);

@@ -1,3 +1,4 @@
+// Checksums and hashes, for detecting damaged or changed data.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +12,7 @@
 
 namespace trainer::sdk {
 
-/// CRC-32C. To go on from earlier bytes, pass their checksum as `so_far`.
+/// CRC-32C. To continue from earlier bytes, pass their checksum as `so_far`.
 TRAINER_API uint32_t crc32c(std::span<const std::byte> bytes, uint32_t so_far = 0);
 TRAINER_API uint32_t crc32c(std::string_view bytes, uint32_t so_far = 0);
 

@@ -1,3 +1,5 @@
+// A disk for tests. While it lives it stands between the process and one small folder of the real
+// disk, where it makes calls fail and keeps track of what has been synced.
 #pragma once
 
 #include <cerrno>
@@ -14,8 +16,6 @@
 
 namespace trainer::sdk {
 
-/// For tests. While it lives it stands between the process and one small folder of the real disk,
-/// where it makes calls fail and keeps track of what has been synced.
 class FaultyDisk final : public FileSystem {
  public:
   /// What is in `root` now counts as synced.

@@ -60,7 +60,7 @@ fs::file_type type_of(const fs::path& path) {
   return fs::symlink_status(path, ignored).type();
 }
 
-/// A link has none.
+/// Links are not followed, so a link has no entries.
 std::vector<fs::path> entries_of(const fs::path& path) {
   return type_of(path) == fs::file_type::directory ? list_folder(path) : std::vector<fs::path>();
 }

@@ -131,7 +131,7 @@ TRAINER_API void create_folders(const std::filesystem::path& folder, Synced sync
 
 /// Whether it is a folder, and no link, that is this user's and closed to all others.
 TRAINER_API bool is_private_folder(const std::filesystem::path& path);
-/// Throws if something else has the name.
+/// Creates such a folder. Throws if something else has the name.
 TRAINER_API void create_private_folder(const std::filesystem::path& folder);
 
 /// Renames a file or folder within its parent, and syncs the parent.

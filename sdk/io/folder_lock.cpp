@@ -41,9 +41,9 @@ void sign(File& file) {
   file.append(Lease::signature());
 }
 
-/// Takes the file's name for a new file, so that a former holder who wakes up can tell.
+/// Replaces the file by a new one, so that a former holder that wakes up can tell.
 bool take_over(File& file) {
-  // Of two that come at once, the later has replaced the other's file by then.
+  // If two processes take over at once, the later has replaced the other's file after this long.
   constexpr std::chrono::milliseconds time_to_settle{100};
   if (!still_has_its_name(file)) {
     return false;

@@ -1,3 +1,5 @@
+// Keeps a second process out of a folder. The system releases the lock when its holder dies, so
+// none is ever stale. Where the file system has no locks, a Lease takes its place.
 #pragma once
 
 #include <filesystem>
@@ -11,8 +13,6 @@ namespace trainer::sdk {
 
 class Lease;
 
-/// Keeps a second process out of a folder. The system releases the lock when its holder dies, so
-/// none is ever stale. Where the file system has no locks, a Lease takes its place.
 class FolderLock {
  public:
   /// Creates the folder if need be, and locks `.<purpose>.lock` in it; one folder can thus serve

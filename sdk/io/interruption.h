@@ -1,4 +1,4 @@
-// Ctrl-C in a command that has something to clean up.
+// Lets a command clean up after Ctrl-C, by turning the signal into an exception.
 #pragma once
 
 #include <vector>

@@ -25,7 +25,7 @@ std::string first_line_of(const std::filesystem::path& path) {
   return line;
 }
 
-/// The same wherever process ids mean the same.
+/// Identifies the boot and the PID namespace, within which process ids can be compared.
 std::string space_of_process_ids() {
   std::error_code ignored;
   return std::format("{}/{}", first_line_of("/proc/sys/kernel/random/boot_id"),

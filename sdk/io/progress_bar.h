@@ -1,3 +1,5 @@
+// Shows on standard error how far a long pass over some bytes has come: a bar on a terminal, and
+// otherwise a line now and then. A short pass shows nothing.
 #pragma once
 
 #include <chrono>
@@ -9,8 +11,6 @@ namespace trainer::sdk {
 /// "[#####     ]", for a share from 0 to 1.
 std::string draw_bar(double share);
 
-/// Shows on standard error how far a long pass over some bytes has come: a bar on a terminal, and
-/// otherwise a line now and then. A short pass shows nothing.
 class ProgressBar {
  public:
   ProgressBar(std::string label, uint64_t total_bytes);

@@ -1,3 +1,4 @@
+// Commits a finished file or folder by a durable rename.
 #pragma once
 
 #include <cstddef>

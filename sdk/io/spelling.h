@@ -1,4 +1,4 @@
-// Names as people type them.
+// Splits, joins and matches names as people type them, and suggests the nearest for a typo.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// Writes a large new file, which the disk takes while the rest is still being made.
 #pragma once
 
 #include <condition_variable>
@@ -22,7 +23,6 @@ enum class Caching {
   keep,
 };
 
-/// A large new file, which the disk takes while the rest is still being made.
 class StreamedFile {
  public:
   StreamedFile(const std::filesystem::path& path, Caching caching);

@@ -13,7 +13,7 @@
 
 namespace trainer::sdk {
 
-/// The encoding that is read as UTF-8 is, except that invalid bytes are kept.
+/// A pseudo-encoding: UTF-8 in which invalid bytes are kept instead of refused.
 constexpr const char* raw_bytes = "bytes";
 
 /// `name` as TextCleaner takes it, or nothing if it is neither `raw_bytes` nor known to iconv.

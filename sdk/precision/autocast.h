@@ -1,3 +1,4 @@
+// Mixed precision for code that is written in plain LibTorch.
 #pragma once
 
 #include <functional>

@@ -1,3 +1,4 @@
+// Lets plugins share a library that is not thread-safe.
 #pragma once
 
 #include <mutex>
@@ -7,8 +8,7 @@
 
 namespace trainer::sdk {
 
-/// The same for every plugin that names this library, so that they can share one that is not
-/// thread-safe.
+/// Returns the same mutex to every plugin that names this library.
 TRAINER_API std::mutex& mutex_of_library(const std::string& name);
 
 }  // namespace trainer::sdk

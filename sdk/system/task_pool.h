@@ -1,3 +1,4 @@
+// A pool of threads that runs the parts of one job in parallel.
 #pragma once
 
 #include <condition_variable>
@@ -15,8 +16,8 @@ namespace trainer::sdk {
 /// The processor time of this thread, and of the helpers of the pools that it has had.
 double cpu_seconds_with_helpers();
 
-/// Runs the parts of one job in parallel. Its queue is short, so that a forged checkpoint fails at
-/// its first chunk, and not after a list of billions has been made. For one caller.
+/// It serves one caller. Its queue is short, so that a forged checkpoint fails at its first chunk,
+/// and not after a list of billions has been made.
 class TaskPool {
  public:
   /// The caller is one of the threads. A task of more than `bytes_in_flight` runs alone.

@@ -1,6 +1,8 @@
-// A task owns spans of one key head, whose gradients stay in its L2 cache while every query that
-// sees them passes by. The probabilities are computed again from the stored denominators. Where a
-// head has several spans, a second pass adds up the tasks' shares of the queries' gradients.
+// The gradients of attention_forward.cpp, where q and k are rotated and m is dropout's factor:
+//   dv = (p m)ᵀ do,  ds = p (m (do vᵀ) - rowsum(do o)),  dq = scale ds k,  dk = scale dsᵀ q
+// A task owns spans of one key head, whose gradients stay in its L2 cache while it visits every
+// query that sees them. p is recomputed from the stored denominators. Where a head has several
+// spans, a second loop adds up the tasks' shares of dq.
 #include "../memory_pool.h"
 #include "../threads.h"
 #include "attention_tiles.h"
@@ -86,7 +88,8 @@ class KeySpans {
                   group * plan_.head_floats() * sizeof(float));
     }
     for (int64_t first = 0; first < call_.tokens; first += plan_.span) {
-      // Earlier keys have more queries, so the spans are dealt there and back again.
+      // Earlier keys have more queries, so the spans are dealt in zigzag order to balance the
+      // tasks.
       const int64_t turn = first / plan_.span % (2 * plan_.parts);
       if (min(turn, (2 * plan_.parts) - 1 - turn) != part_) {
         continue;
@@ -170,9 +173,8 @@ class KeySpans {
     }
   }
 
-  // Turns the scores into probabilities as the values saw them, after dropout, and the gradients of
-  // those into the scores' own. Within the products, this would push their sums out of the
-  // registers.
+  // Turns the scores into p m, and do vᵀ into ds. Fused into the matmuls, this would push their
+  // sums out of the registers.
   void differentiate_softmax(int64_t count, int64_t first_element) const {
     const bool drops = mask_.active();
     for (int offset = 0; offset < tile_queries; offset += lanes) {
@@ -209,7 +211,7 @@ class KeySpans {
   }
 
   Floats log_sums_[query_vectors] = {};
-  /// The mean of the probabilities' gradients under the probabilities, for each query.
+  /// rowsum(do o), for each query.
   Floats mean_gradients_[query_vectors] = {};
   const Plan& plan_;
   const AttentionCall& call_;
@@ -236,7 +238,7 @@ class KeySpans {
   // [chunk_keys][tile_queries]
   float* probabilities_;
   float* score_gradients_;
-  // For the two operands that are summed over in both directions, whose slots may then differ.
+  // For k and ds, which are summed over along both axes and so are packed in two ways.
   float* spare_chunk_;
   float* spare_span_;
 };

@@ -1,4 +1,5 @@
-// Attention for too few queries to fill a tile: a task takes one query of one head past the cache.
+// Attention with a KV cache, for too few queries to fill a tile. It appends rope(k) and v to the
+// cache, and then a task computes o = softmax(scale rope(q) kᵀ) v for one query [D] of one head.
 #include "../threads.h"
 #include "attention_tiles.h"
 #include "table.h"
@@ -58,7 +59,7 @@ class CachedHeads {
     }
   }
 
-  /// Gives the sum of the results.
+  /// Returns the softmax's denominator.
   static float exponentiate(float* scores, int64_t count) {
     const auto read = [=](int64_t index, auto extent) {
       return fill_rest(load(scores + index, extent), extent, -infinity);

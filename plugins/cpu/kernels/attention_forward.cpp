@@ -1,4 +1,6 @@
-// A task takes a span of one head's queries past the keys, a chunk at a time, with a running
+// Causal attention, as in FlashAttention, with q and o [B, T, H, D], and k and v [B, T, G, D]:
+//   p = softmax(scale rope(q) rope(k)ᵀ + mask),  o = dropout(p) v
+// A task takes a span of one head's queries over the keys, a chunk at a time, with an online
 // softmax. Tiles of scores that are wholly masked are never computed.
 #include "../threads.h"
 #include "attention_tiles.h"
@@ -54,7 +56,7 @@ class QuerySpan {
   }
 
  private:
-  // Of one tile of queries, each as [...][tile_queries].
+  // The online softmax's state for one tile of queries; each array is [...][tile_queries].
   struct State {
     float* queries;
     float* outputs;
@@ -111,7 +113,7 @@ class QuerySpan {
                          });
   }
 
-  // Turns one vector of queries' scores into weights; gives the factor for what came before them.
+  // Exponentiates one vector of queries' scores. Returns the factor that rescales earlier sums.
   Floats exponentiate(const State& state, int offset, int64_t count) const {
     float* const scores = scores_ + offset;
     const auto score = [=](int64_t key) { return load(scores + (key * tile_queries)); };

@@ -1,4 +1,4 @@
-// Attention's small products, whose operands are slots in the thread's caches.
+// Attention's small matmuls, on packed operands that stay in the thread's caches.
 #pragma once
 
 #include "slots.h"
@@ -11,7 +11,7 @@ inline constexpr int tile_rows = lanes == 16 ? 8 : 4;
 // With 16 registers, GCC spills the sums of an unrolled loop.
 inline constexpr int depth_unrolled = lanes == 16 ? 2 : 1;
 
-/// The left operand of a small product: slot (row, k) is at row * row_step + k * depth_step.
+/// The left operand of a small matmul: slot (row, k) is at row * row_step + k * depth_step.
 struct Left {
   const float* data;
   int64_t row_step;
@@ -50,9 +50,9 @@ template <class Slots, class Finish>
   }
 }
 
-// These two make slots of an fp32 block. Singles are slots already, and stay as they are.
+// These two pack an fp32 block into slots. For fp32 matmuls there is nothing to do.
 
-/// In place, for a depth that runs along the rows, which become shorter.
+/// Packs in place, for a matmul that sums along the rows, which become shorter.
 template <class Slots>
 void slots_along(float* block, int64_t rows, int64_t columns) {
   constexpr int64_t at_once = lanes * Slots::per_slot;
@@ -63,8 +63,8 @@ void slots_along(float* block, int64_t rows, int64_t columns) {
   }
 }
 
-/// For a depth that runs across the rows, which become fewer. Says where the slots are: pairs go to
-/// `room`, which may be the block itself.
+/// Packs for a matmul that sums across the rows, which become fewer. Returns where the slots are:
+/// bf16 pairs go to `room`, which may be the block itself.
 template <class Slots>
 const float* slots_across(const float* block, int64_t rows, int64_t columns, float* room) {
   if constexpr (Slots::per_slot == 1) {

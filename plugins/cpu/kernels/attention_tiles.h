@@ -1,5 +1,6 @@
-// What attention's two passes share. Scores are held transposed, as [keys][tile_queries]: a lane is
-// a query, so the softmax needs no sum across lanes, and keys and values need no transposing.
+// What attention's forward and backward kernels share. Scores are held transposed, as
+// [keys][tile_queries]: a lane is a query, so the softmax needs no sum across lanes, and keys and
+// values need no transposing.
 #pragma once
 
 #include "attention_products.h"
@@ -26,7 +27,7 @@ inline void transpose(const float* from, int64_t rows, int64_t columns, float* t
   }
 }
 
-/// Calls `body` with the kind of slots that the call's products take.
+/// Calls `body` with the kind of slots that the call's matmuls take.
 template <class Body>
 void with_slots([[maybe_unused]] const AttentionCall& call, Body body) {
 #ifdef __AVX512F__
@@ -47,10 +48,10 @@ class Carver {
   float* next_;
 };
 
-/// Moves one row of the batch between its tensors and fp32 blocks of [tokens][padded_dim].
+/// Copies one sequence between its tensors and fp32 blocks of [tokens][padded_dim], with RoPE.
 class HeadMover {
  public:
-  /// One head of a tensor [rows, the tokens from `first` to `end`, heads * head_dim].
+  /// One head of a tensor [B, the tokens from `first` to `end`, heads * D].
   struct Head {
     Values tensor;
     int64_t heads;
@@ -160,7 +161,7 @@ class HeadMover {
   int64_t row_;
 };
 
-/// Of `count` rows of a head with a transposed tile, as [count][tile_queries].
+/// result = scale rows × tile, for rows [count][D] and a tile [D][tile_queries].
 template <class Slots>
 void dot_products(const float* rows, int64_t count, const float* tile, const AttentionCall& call,
                   float scale, float* result) {
@@ -170,7 +171,7 @@ void dot_products(const float* rows, int64_t count, const float* tile, const Att
                        });
 }
 
-/// The keys that each query of a tile sees.
+/// The attention mask of one tile of queries: causal, and within each query's document.
 class Sight {
  public:
   Sight(const AttentionCall& call, int64_t row, int64_t first_query)
@@ -189,7 +190,7 @@ class Sight {
   int64_t first_key() const { return first_seen_[0] / tile_rows * tile_rows; }
   int64_t end_key() const { return end_key_; }
 
-  /// Puts minus infinity in place of the scores [keys][tile_queries] that are out of sight.
+  /// Sets the masked ones of the scores [keys][tile_queries] to minus infinity.
   void hide(float* scores, int64_t first, int64_t end) const {
     const int64_t seen_by_all = min(end, max(first, first_seen_[tile_queries - 1]));
     const auto hide_keys = [&](int64_t from, int64_t to) {

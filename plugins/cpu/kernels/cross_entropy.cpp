@@ -1,4 +1,5 @@
-// A token's logits stay in the L2 cache between the passes.
+// Softmax and cross-entropy of the logits z, [BT, V]. A token's logits stay in the L2 cache:
+//   loss = weight (log(sum(exp(z))) - z[target]),  dz = dloss weight (softmax(z) - onehot(target))
 #include "../threads.h"
 #include "functions.h"
 #include "table.h"
@@ -33,7 +34,7 @@ void score_token(const CrossEntropyCall& call, Element* logits, int64_t token) {
   }
 
   const auto exponential = [=](Floats logit) { return exp2((logit - largest) * log2_e); };
-  // bf16 would round them too coarsely to keep.
+  // Only fp32 logits can hold their exponentials for the next loop; bf16 is too coarse.
   constexpr bool keeps_exponentials = sizeof(Element) == sizeof(float);
   Floats sums{};
   for_vectors(count, [&](int64_t index, auto extent) {

@@ -1,6 +1,7 @@
-// The kernels, which take plain pointers and are compiled once for each instruction set. Each
-// spreads its work over the threads and sums in a fixed order. See <trainer/sdk/ops/ops.h> for
-// what they compute.
+// The CPU kernels, which take plain pointers and are compiled once for each instruction set. Each
+// spreads its work over the threads and sums in a fixed order. Their formulas use B sequences of T
+// tokens (BT in all), C channels, a vocabulary of V, H query heads and G key-value heads of D
+// channels, and dx for the gradient of x. `rows` and `row_keys` count the batch's sequences.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +13,7 @@
 
 namespace trainer::cpu {
 
-/// Inactive without `row_keys`.
+/// A dropout mask. Nothing is dropped if `row_keys` is null.
 struct Mask {
   const int64_t* row_keys = nullptr;
   uint64_t site_key = 0;
@@ -30,7 +31,7 @@ struct NormCall {
   Mask branch_dropout;
   /// The residual plus the branch; without a branch, the residual itself.
   float* sum = nullptr;
-  /// [tokens, 2]: the mean and the inverse deviation.
+  /// [BT, 2]: the mean and the inverse standard deviation.
   float* statistics = nullptr;
 };
 
@@ -52,7 +53,7 @@ struct NormBackward {
   /// May be null, or the same as `residual_gradient`.
   const float* sum_gradient = nullptr;
   float* residual_gradient = nullptr;
-  /// Without data where `residual_gradient` will do.
+  /// It has no data if it would equal `residual_gradient`.
   Values branch_gradient;
   GradientSum weight_gradient;
   GradientSum bias_gradient;
@@ -64,16 +65,16 @@ struct ActivationCall {
   Function function = Function::gelu;
   bool gated = false;
   int64_t tokens = 0;
-  /// Of the output.
+  /// The channels of the output; a gated input has twice as many.
   int64_t width = 0;
   Values input;
 };
 
 /// Queries, keys and values, or their gradients.
 struct Qkv {
-  /// [rows, tokens, heads * head_dim]: the queries unless they are apart, the keys, the values.
+  /// [B, T, (H + 2G) D]: queries, keys and values. With `queries_apart` it is [B, T, 2G D].
   Values joined;
-  /// Without data, or only the queries that attend.
+  /// The queries from `first_query` to `end_query`, if they are not in `joined`.
   Values queries_apart;
 };
 
@@ -86,26 +87,26 @@ struct AttentionCall {
   int64_t heads = 0;
   int64_t kv_heads = 0;
   int64_t head_dim = 0;
-  /// Of the scores.
+  /// Multiplies the scores.
   float scale = 0;
-  /// Whether its products take bf16 operands, which needs AVX512_BF16 and an even `head_dim`.
+  /// Whether its matmuls take bf16 operands, which needs AVX512_BF16 and an even `head_dim`.
   bool in_bf16 = false;
   Qkv qkv;
   const float* rotary = nullptr;
   const int64_t* positions = nullptr;
-  /// [rows, tokens]: the first token that each one sees. Null if that is always 0.
+  /// [B, T]: the first token that each one sees. Null if that is always 0.
   const int32_t* first_seen = nullptr;
   Mask dropout;
   Values output;
-  /// [rows, heads, queries]: the base-2 logarithm of each softmax's denominator.
+  /// [B, H, queries]: the base-2 logarithm of each softmax's denominator.
   float* log_sums = nullptr;
 };
 
-/// [rows, 2 * kv_heads, capacity, head_dim], in the type of the call's queries.
+/// The KV cache: [B, 2G, capacity, D], in the type of the call's queries.
 struct KeyValues {
   Values values;
   int64_t capacity = 0;
-  /// The tokens before the call's.
+  /// The number of tokens that are cached already.
   int64_t earlier = 0;
 };
 
@@ -113,10 +114,10 @@ struct CrossEntropyCall {
   Matrix logits;
   const int64_t* targets = nullptr;
   const float* weights = nullptr;
-  /// For each token, weighted. `correct` may be null.
+  /// Results for each token, times its weight. `correct` may be null.
   float* losses = nullptr;
   float* correct = nullptr;
-  /// If not null, the logits are replaced by their gradients under this one of the loss.
+  /// If not null, this is dloss, and the logits are replaced by their gradients.
   const float* loss_gradient = nullptr;
 };
 
@@ -151,7 +152,7 @@ struct AdamWCall {
 struct MaskPiece {
   float* values;
   const bool* kept;
-  /// Null for zeros.
+  /// What the other elements become; null for zeros.
   const float* others;
   int64_t count;
 };
@@ -170,9 +171,9 @@ struct Kernels {
   const char* name;
   /// All in fp32. With AVX512_BF16 the left operand may be bf16, and the others then either.
   void (*multiply)(const Product&);
-  /// Sets one row. All three have one type, and the right operand is stored by columns.
+  /// For a result of one row. All three have one type, and the right operand is column-major.
   void (*multiply_vector)(const Product&);
-  /// Both have a column step of 1.
+  /// Both matrices must have a column step of 1.
   void (*convert)(const Matrix& from, const Matrix& to);
   void (*sum_columns)(const Matrix&, GradientSum);
   void (*dropout)(const Mask&, const Matrix& from, Values to);

@@ -1,6 +1,6 @@
-// The matrix product, in Goto's arrangement: a packed block of the right operand stays in the
-// L2 cache while strips of the left one pass over it. The tiles prefetch all that the next strip
-// and the next block will touch, so the multipliers rarely wait for memory.
+// The matmul: result [M, N] = left [M, K] × right [K, N], plus a bias [N] or the old result. As in
+// GotoBLAS, a packed block of the right operand stays in the L2 cache while strips of the left one
+// pass over it. The tiles prefetch the next strip and block, so they rarely wait for memory.
 //
 // Each thread starts on its own piece of the result, and then joins a slower neighbour. Every
 // element is summed in the same order whoever does the work.

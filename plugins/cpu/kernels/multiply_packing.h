@@ -1,4 +1,4 @@
-// The forms into which the product copies its operands, so that a tile reads both in order.
+// Packing: the layouts into which a matmul copies its operands, so that a tile reads both in order.
 #pragma once
 
 #include "multiply_view.h"

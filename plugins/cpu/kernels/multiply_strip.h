@@ -1,4 +1,4 @@
-// The product's inner loops: a packed strip of the left operand times a packed block.
+// The matmul's inner loops: result = addend + strip × block, for up to 6 rows of the left operand.
 #pragma once
 
 #include <utility>

@@ -1,4 +1,5 @@
-// One token's product. It uses each weight once, so it reads them in place, in the memory's order.
+// The matmul of one token: y = x W + bias, for x [1, K] and a column-major W [K, N]. Each weight is
+// used once, so it is read in place, without packing.
 #include "../threads.h"
 #include "simd.h"
 #include "table.h"

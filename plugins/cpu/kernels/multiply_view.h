@@ -1,4 +1,4 @@
-// A part of a matrix, as the product's blocks and strips see it.
+// A strided view of a part of a matrix, from which a matmul cuts its blocks and strips.
 #pragma once
 
 #include <cstddef>

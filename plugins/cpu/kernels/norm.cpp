@@ -1,4 +1,7 @@
-// The residual sum and its norm. A token's values stay in the L1 cache between the passes.
+// The residual sum and its LayerNorm on [BT, C]. Means are over C; RMSNorm omits μ and mean(g).
+//   s = residual + dropout(branch),  r = 1 / √(mean((s - μ)²) + eps),  u = r (s - μ),  y = u w + b
+//   g = dy w,  dresidual = ds + r (g - mean(g) - u mean(g u)),  dw = sum(dy u),  db = sum(dy)
+// A token's values stay in the L1 cache between the loops.
 #include "../memory_pool.h"
 #include "../threads.h"
 #include "row_mask.h"
@@ -64,7 +67,7 @@ void normalise(const NormCall& call, const float* bias, Element* normed, int64_t
   }
 }
 
-// The parts of a token's gradient that the norm takes out: its mean, and its share along the token.
+// mean(g) and mean(g u) of one token.
 struct Projection {
   float mean;
   float along;

@@ -1,3 +1,4 @@
+// The dropout mask of one sequence: each element's factor is 0 or 1 / (1 - p).
 #pragma once
 
 #include <trainer/sdk/ops/dropout_bits.h>
@@ -7,7 +8,6 @@
 
 namespace trainer::cpu::TRAINER_ISA {
 
-/// The dropout of one row of the batch.
 class RowMask {
  public:
   RowMask(const Mask& mask, int64_t row)
@@ -18,7 +18,7 @@ class RowMask {
 
   bool active() const { return active_; }
 
-  /// The factors of the row's elements `first`, `first + step`, ...
+  /// The factors of the sequence's elements `first`, `first + step`, ...
   Floats factors(int64_t first, int64_t step = 1) const {
     const Words index = static_cast<uint32_t>(first) +
                         (reinterpret_cast<Words>(lane_numbers()) * static_cast<uint32_t>(step));

@@ -1,4 +1,7 @@
-// Kernels that copy, mask or add up whole rows.
+// Kernels that copy, mask or add up whole rows of a matrix:
+//   convert: y = x in another type          sum_columns: y[c] = sum over r of x[r, c]
+//   dropout: y = keep x / (1 - p), [B, TC]  look_up: y[t] = table[id[t]], [V, C] to [BT, C]
+//   look_up_backward: dtable[id[t]] += dy[t]
 #include "../memory_pool.h"
 #include "../threads.h"
 #include "row_mask.h"

@@ -178,7 +178,7 @@ void with_type(Values values, Body body) {
   }
 }
 
-/// `values` as the type of `like`, which they are known to have.
+/// Casts `values` to the type of `like`, which they are known to have.
 template <class Element>
 Element* typed_like(const Element* /*like*/, Values values) {
   return static_cast<Element*>(values.data);

@@ -1,5 +1,5 @@
-// What a product keeps in each four bytes of its packed operands, and how it multiplies them.
-// A slot holds values that are neighbours in depth, the direction of the sums.
+// How a matmul packs and multiplies fp32 or bf16. A slot is four bytes of a packed operand: one
+// fp32 value, or two bf16 values that are neighbours in depth, the axis K that is summed over.
 #pragma once
 
 #include "tile.h"

@@ -1,4 +1,4 @@
-// This instruction set's entries of `Kernels`.
+// Declares the functions that fill `Kernels` for the instruction set that is being compiled.
 #pragma once
 
 #include "kernels.h"

@@ -1,4 +1,4 @@
-// The innermost piece of every product: a block of sums that stays in registers.
+// The innermost piece of every matmul: a tile in registers, with sums[i, j] += column[i] row[j].
 #pragma once
 
 #include "simd.h"

@@ -1,4 +1,6 @@
-// The two passes over all gradients that end a step. Memory sets the speed of both.
+// The gradients' squared norms, sum(g²), and AdamW, both over flat fp32 arrays and bound by memory:
+//   g' = multiplier g,  m = β1 m + (1 - β1) g',  v = β2 v + (1 - β2) g'²
+//   w = shrink w - step_size m / (inverse_root_correction √v + eps)
 #include "../threads.h"
 #include "functions.h"
 #include "table.h"

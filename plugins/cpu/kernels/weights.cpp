@@ -1,4 +1,7 @@
-// What transforms do to every weight in every step: masking and rounding.
+// Masking and microscaling (MX) of weights, for sparsity and compression:
+//   apply_masks: w = kept ? w : other, elementwise
+//   microscale:  y = s round(x / s), to the nearest small float, for each 32 elements of a row,
+//                with s = 2^(floor(log2(max |x|)) - most_exponent)
 #include <bit>
 
 #include "../threads.h"
@@ -8,7 +11,7 @@
 namespace trainer::cpu::TRAINER_ISA {
 namespace {
 
-/// All bits, in the lanes that are true.
+/// Sets all bits of the lanes whose flag is true.
 Ints load_flags(const bool* from) {
 #if defined(__AVX512F__)
   return -reinterpret_cast<Ints>(_mm512_maskz_cvtepu8_epi32(
@@ -25,7 +28,7 @@ Ints bits_of(Floats values) {
   return reinterpret_cast<Ints>(values);
 }
 
-// Most optimizers leave zeros where they were, and reading alone is much the cheaper pass.
+// Most optimizers leave zeros unchanged, and checking that is much cheaper than writing them.
 bool is_masked(const MaskPiece piece, int64_t count) {
   Ints strays{};
   for (int64_t index = 0; index < count; index += lanes) {
@@ -73,7 +76,7 @@ void round_block(const MicroscaleCall& call, const float* from, float* to, int64
   const float to_last_bit = two_to(23 - call.mantissa_bits);
   for_vectors(count, [&](int64_t index, auto extent) {
     const Ints bits = bits_of(load(from + index, extent) * inverse);
-    // Adding this pushes all finer bits out, with ties to even.
+    // Adding this offset rounds away the bits that the format lacks, with ties to even.
     const Floats offset =
         max(reinterpret_cast<Floats>(bits & exponent_bits), least_power) * to_last_bit;
     const Floats rounded = min((reinterpret_cast<Floats>(bits & magnitude_bits) + offset) - offset,

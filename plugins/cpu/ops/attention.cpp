@@ -5,7 +5,7 @@
 namespace trainer::cpu {
 namespace {
 
-// For each token, where its run of equal segment ids begins.
+// For each token, where its document begins: its run of equal segment ids.
 at::Tensor starts_of_runs(const at::Tensor& segments) {
   at::Tensor starts = at::empty(segments.sizes(), at::kInt);
   const auto ids = segments.accessor<int64_t, 2>();
@@ -35,7 +35,7 @@ bool can_attend(const Op& op, const at::Tensor& joined, int64_t query_heads) {
          (!op.segments.defined() || is_dense(op.segments, at::kLong, token_sizes(joined)));
 }
 
-// Without `first_seen` and `log_sums`. `apart` is undefined if the queries are in `joined`.
+// Leaves `first_seen` and `log_sums` unset. `apart` is undefined if the queries are in `joined`.
 template <class Op>
 AttentionCall call_of(const Op& op, const at::Tensor& joined, const at::Tensor& apart,
                       int64_t first_query, const at::Tensor& output) {
@@ -70,7 +70,7 @@ at::Tensor attend(Engine& engine, const Op& op, const at::Tensor& joined, const 
   call.log_sums = floats_of(log_sums);
   call.in_bf16 = call.output.type == Type::bf16 && op.head_dim % 2 == 0 &&
                  engine.products.uses_own_bf16_kernel();
-  // Two products over the scores that are seen; recomputation is not counted.
+  // Two matmuls over the scores that are seen; recomputation is not counted.
   const double flops = 2.0 * output.numel() * (call.first_query + call.end_query);
   engine.times.measure("attention", flops, [&] { engine.kernels.attend(call); });
   if (!sdk::needs_backward({joined, apart}, {})) {

@@ -11,14 +11,14 @@ class OpTable;
 
 namespace trainer::cpu {
 
-/// What the ops work with. It outlives them.
+/// The kernels, matmuls and timers that the ops share. It outlives them.
 struct Engine {
   const Kernels& kernels;
   Products products;
   OpTimes times;
 };
 
-/// Of the logits that the head holds at a time.
+/// How many tokens' logits the head holds at a time.
 int64_t tokens_per_chunk(int64_t tokens, int64_t vocabulary);
 
 void provide_linear_ops(OpTable& ops, Engine& engine);

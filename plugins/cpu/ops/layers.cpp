@@ -1,4 +1,4 @@
-// The ops that treat each token alone and multiply no matrices.
+// The ops with no matmul, which treat each token alone: embedding, dropout, norm and activation.
 #include "tensors.h"
 
 namespace trainer::cpu {

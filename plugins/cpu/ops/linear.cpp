@@ -1,4 +1,5 @@
-// The linear layer, and the head with its loss.
+// The linear layer, and the head with its loss. For x [BT, inputs] and W [outputs, inputs]:
+//   y = x Wᵀ + b,  dx = dy W,  dW = dyᵀ x,  db = sum(dy)
 #include <numeric>
 
 #include <ATen/ops/scalar_tensor.h>
@@ -30,8 +31,8 @@ struct ProductNames {
   std::string_view weight_gradient;
 };
 
-// The three products of a weight [outputs, inputs], within one pass of an op. The outputs and their
-// gradients that it is given are the op's, of which an addend has only some.
+// The three matmuls of one weight, within an op's forward or backward pass. It is given all of the
+// op's outputs and their gradients, of which a low-rank addend may have only some columns.
 class WeightProducts {
  public:
   WeightProducts(Engine& engine, Parameter& weight, int64_t first_output, at::ScalarType dtype,

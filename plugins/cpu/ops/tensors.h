@@ -1,4 +1,4 @@
-// From tensors and parameters to the kernels' arguments.
+// Turns tensors and parameters into the kernels' arguments.
 #pragma once
 
 #include <algorithm>
@@ -41,14 +41,14 @@ inline void require_below(const at::Tensor& ids, int64_t limit, std::string_view
   }
 }
 
-/// Memory for a gradient computed element by element from `incoming`: its own, which is still in
-/// the cache, unless somebody else can see it.
+/// Memory for a gradient that is computed elementwise from `incoming`. It reuses that of
+/// `incoming`, which is still in the cache, unless somebody else can see it.
 inline at::Tensor successor_of(const at::Tensor& incoming) {
   const bool is_sole = incoming.use_count() == 1 && incoming.storage().use_count() == 1;
   return is_sole && incoming.is_contiguous() ? incoming : empty_like(incoming);
 }
 
-/// Null for what is absent.
+/// These give null for an absent tensor.
 inline Values values_of(const at::Tensor& tensor) {
   return tensor.defined() ? Values{tensor.data_ptr(),
                                    tensor.scalar_type() == at::kFloat ? Type::f32 : Type::bf16}

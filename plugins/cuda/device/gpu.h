@@ -1,3 +1,4 @@
+// Finds a GPU and its properties.
 #pragma once
 
 #include <string>
@@ -8,10 +9,10 @@ struct Gpu {
   std::string name;
   int major = 0;
   int minor = 0;
-  /// The same in every process, and on no other GPU.
+  /// Identifies this GPU, in every process alike.
   std::string id;
 
-  /// Among those that the process may see. Throws a Refusal with the reason if it cannot use one.
+  /// `index` counts the visible GPUs. Throws a Refusal with the reason if that one cannot be used.
   static Gpu find(int index);
 };
 

@@ -1,3 +1,4 @@
+// Records and replays CUDA graphs.
 #pragma once
 
 #include <c10/core/Allocator.h>

@@ -1,3 +1,4 @@
+// Connects workers by NCCL.
 #pragma once
 
 #include <string>

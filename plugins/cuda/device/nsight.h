@@ -1,11 +1,10 @@
+// Tells Nsight Systems what to capture, and names the ranges in it. Without Nsight it does nothing.
 #pragma once
 
 #include <trainer/api/trace.h>
 
 namespace trainer::cuda {
 
-/// Tells Nsight Systems what to capture, and names the ranges in it. Without Nsight it does
-/// nothing.
 class Nsight : public DeviceProfiler {
  public:
   void start_profile() override;

@@ -1,9 +1,11 @@
+// y = f(x) on [BT, C], or with a gate y = f(a) b, where x = [a, b] is [BT, 2C].
+// Backward: dx = dy f'(x), or da = dy b f'(a) and db = dy f(a).
 #include "tiles.h"
 
 namespace trainer::cuda {
 namespace {
 
-// The compiler drops the slope where the caller does not read it.
+// f(x) and f'(x). The compiler drops whichever the caller does not read.
 struct Point {
   float value;
   float slope;

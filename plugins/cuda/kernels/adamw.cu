@@ -1,4 +1,6 @@
-// Unscaling, clipping, AdamW and the new 16-bit weights, in one pass over many tensors.
+// Unscaling, clipping, AdamW's update number t and the new 16-bit weights, over many flat tensors:
+//   g' = multiplier g,  m = β1 m + (1 - β1) g',  v = β2 v + (1 - β2) g'²
+//   w = (1 - lr decay) w - lr (m / (1 - β1^t)) / (√(v / (1 - β2^t)) + eps)
 #include <cmath>
 
 #include "packs.h"

@@ -1,4 +1,5 @@
-// The gradients of biases and gains, in two passes.
+// y[c] = sum over r of x[r, c], from [BT, C] to [C], for the gradients of biases and norm weights.
+// One kernel leaves a row of partial sums for each block, and a second adds those up.
 #include "tiles.h"
 
 namespace trainer::cuda {

@@ -1,3 +1,5 @@
+// Softmax and cross-entropy of the logits z, [BT, V]:
+//   loss = weight (log(sum(exp(z))) - z[target]),  dz = dloss weight (softmax(z) - onehot(target))
 // A block takes a token. It reads the logits twice, the second time mostly from the L2 cache.
 #include "reduce.h"
 

@@ -1,3 +1,4 @@
+// Dropout on [B, TC]: y = keep x / (1 - p), where keep is a hash of the keys and the column.
 #include <algorithm>
 
 #include "packs.h"

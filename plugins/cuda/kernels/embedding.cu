@@ -1,5 +1,7 @@
-// The gradient goes over the tokens sorted by id. A run of equal ids is cut at every multiple of
-// `lookup_piece`; its later pieces are summed first, and the block at its start then adds them up.
+// y[t] = table[id[t]] + position_table[position[t]], from [V, C] to [BT, C]; dtable[id[t]] +=
+// dy[t].
+// The backward pass goes over the tokens sorted by id. A run of equal ids is cut at every multiple
+// of `lookup_piece`; its later pieces are summed first, and the block at its start adds them up.
 #include "reduce.h"
 
 namespace trainer::cuda {

@@ -1,4 +1,6 @@
-// Rotary positions on the way into attention, and the joining of its gradients on the way back.
+// Joins q [B, H, T, D] and k, v [B, G, T, D] into [B, T, H + 2G, D], with RoPE on the halves of
+// each head of q and k: [a, b] becomes [a cos - b sin, b cos + a sin]. The backward pass negates
+// sin.
 #include "reduce.h"
 
 namespace trainer::cuda {

@@ -1,5 +1,7 @@
-// The kernels, which take plain pointers and queue their work on the current stream. None uses
-// atomics, so each sums in a fixed order. See <trainer/sdk/ops/ops.h> for what they compute.
+// The CUDA kernels, which take plain pointers and queue their work on the current stream. None uses
+// atomics, so each sums in a fixed order. Their formulas use B sequences of T tokens (BT in all), C
+// channels, a vocabulary of V, H query heads and G key-value heads of D channels, and dx for the
+// gradient of x. `row_keys`, and `rows` of JoinHeads, count the batch's sequences.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +15,7 @@ enum class Type { f32, bf16, fp16 };
 /// What a tensor's first element is aligned to, unless a call says otherwise.
 inline constexpr int alignment = 16;
 
-/// Inactive without `row_keys`.
+/// A dropout mask. Nothing is dropped if `row_keys` is null.
 struct Mask {
   const int64_t* row_keys = nullptr;
   uint64_t site_key = 0;
@@ -59,7 +61,7 @@ inline int64_t norm_partial_rows(int64_t tokens) {
 }
 
 struct NormCall {
-  /// Of the branch and the normed values, and of their gradients.
+  /// The type of the branch and the normed values, and of their gradients.
   Type type = Type::f32;
   int64_t tokens = 0;
   int64_t tokens_per_row = 0;
@@ -71,7 +73,7 @@ struct NormCall {
   Mask branch_dropout;
   /// The residual plus the branch; without a branch, the residual itself.
   float* sum = nullptr;
-  /// [tokens, 2]: the mean and the inverse deviation.
+  /// [BT, 2]: the mean and the inverse standard deviation.
   float* statistics = nullptr;
 };
 
@@ -90,8 +92,8 @@ struct NormBackward {
   const float* sum_gradient = nullptr;
   float* residual_gradient = nullptr;
   void* branch_gradient = nullptr;
-  /// [1 or 3, norm_partial_rows, width]: of the weight's gradient, and `with_biases` also of the
-  /// bias's and the branch's.
+  /// [1 or 3, norm_partial_rows, C]: partial sums of the weight's gradient, and with `with_biases`
+  /// also of the bias's and the branch's.
   float* partials = nullptr;
   bool with_biases = false;
 };
@@ -103,14 +105,14 @@ struct ActivationCall {
   bool gated = false;
   /// `columns` are those of the output.
   Matrix input;
-  /// If not null, `result` is the input's gradient under this one of the output.
+  /// If not null, this is dy, and `result` gets dx.
   const void* output_gradient = nullptr;
   void* result = nullptr;
-  /// For the columns of a gradient that has no gate.
+  /// If not null, it gets the partial column sums of dx. Only without a gate.
   float* partials = nullptr;
 };
 
-/// [rows, heads, tokens, head_dim], whose last step is 1. It may have any alignment.
+/// [B, heads, T, D], whose last step is 1. It may have any alignment.
 struct Heads {
   const void* data = nullptr;
   int count = 0;
@@ -146,10 +148,10 @@ struct CrossEntropyCall {
   void* logits = nullptr;
   const int64_t* targets = nullptr;
   const float* weights = nullptr;
-  /// Weighted. `correct` may be null.
+  /// Results for each token, times its weight. `correct` may be null.
   float* losses = nullptr;
   float* correct = nullptr;
-  /// If not null, the logits are replaced by their gradients under this one of the loss.
+  /// If not null, this is dloss, and the logits are replaced by their gradients.
   const float* loss_gradient = nullptr;
 };
 
@@ -176,11 +178,11 @@ struct LookupBackward {
   const float* result_gradient = nullptr;
   /// [tokens / lookup_piece + 1, width]
   float* scratch = nullptr;
-  /// It is added to.
+  /// The kernel adds to it.
   float* table_gradient = nullptr;
 };
 
-/// With any alignment.
+/// Its arrays may have any alignment.
 struct AdamWTensor {
   float* weights = nullptr;
   const float* gradients = nullptr;
@@ -193,7 +195,7 @@ struct AdamWTensor {
 };
 
 struct AdamWCall {
-  /// On the host.
+  /// This array is on the host.
   const AdamWTensor* tensors = nullptr;
   int64_t tensor_count = 0;
   Type shadow_type = Type::f32;
@@ -211,7 +213,7 @@ struct AdamWCall {
 
 void start_column_sums(const Matrix& matrix, float* partials);
 void finish_column_sums(const PartialSums& sums);
-/// The rows of `input` are those of the batch.
+/// Each row of `input` is one sequence.
 void drop_out(const Mask& mask, const Matrix& input, void* output);
 void normalise(const NormForward& forward);
 void normalise_backward(const NormBackward& backward);

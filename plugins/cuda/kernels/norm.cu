@@ -1,5 +1,7 @@
-// The residual sum and its norm. A block takes a token at a time, which its threads hold in
-// registers, so that memory is read once.
+// The residual sum and its LayerNorm on [BT, C]. Means are over C; RMSNorm omits μ and mean(g).
+//   s = residual + dropout(branch),  r = 1 / √(mean((s - μ)²) + eps),  u = r (s - μ),  y = u w + b
+//   g = dy w,  dresidual = ds + r (g - mean(g) - u mean(g u)),  dw = sum(dy u),  db = sum(dy)
+// A block takes a token at a time, which its threads hold in registers, so memory is read once.
 #include "reduce.h"
 
 namespace trainer::cuda {
@@ -84,7 +86,7 @@ __global__ __launch_bounds__(most_threads) void backward_kernel(NormBackward bac
     Floats<Size> units[Packs] = {};
     Floats<Size> weighted[Packs] = {};
     Floats<Size> passed[Packs] = {};
-    // What the norm takes out of the gradient: its mean, and its share along the token.
+    // sum(g) and sum(g u).
     Floats<2> projection{};
     for_packs<Size, Packs>(call.width, [&](int index, int column) {
       const Floats<Size> sum = load<Size>(call.sum + offset + column);

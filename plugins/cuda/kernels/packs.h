@@ -1,4 +1,4 @@
-// Neighbouring elements that one instruction loads or stores, and that are computed on in fp32.
+// Vectorized loads and stores: a pack is as many elements as one instruction moves, held in fp32.
 #pragma once
 
 #include <cstdint>
@@ -104,7 +104,7 @@ __device__ void store(Element* to, const Floats<Size>& values) {
   }
 }
 
-/// `index` is that of the first value among the elements of the batch's `row`.
+/// Applies dropout. `index` is that of the first value within the sequence `row`.
 template <int Size>
 __device__ Floats<Size> masked(const Floats<Size>& values, const Mask& mask, int64_t row,
                                int64_t index) {

@@ -1,4 +1,5 @@
-// Attention on LibTorch's fused kernels, which take views of the one product's output.
+// o = softmax(scale q kᵀ + mask) v, on LibTorch's fused kernels. q, k and v are views of one
+// tensor.
 #include <ATen/Context.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
@@ -8,7 +9,7 @@
 namespace trainer::cuda {
 namespace {
 
-// Queries, keys and values, each [B, heads, T, head_dim].
+// Queries, keys and values, each [B, heads, T, D].
 using Triple = std::array<at::Tensor, 3>;
 
 Heads heads_of(const at::Tensor& tensor) {
@@ -65,7 +66,7 @@ Triple split(const Engine& engine, const sdk::Attention& op) {
   return parts;
 }
 
-// [B, heads, T, head_dim] as [B, T, heads * head_dim]. cuDNN's backward pass is silently wrong if
+// [B, heads, T, D] as [B, T, heads * head_dim]. cuDNN's backward pass is silently wrong if
 // its gradient's strides differ from call to call, so it always gets those of the output.
 at::Tensor merge(const at::Tensor& mixed) {
   at::Tensor merged = mixed.tensor_data().transpose(1, 2).contiguous().flatten(2).tensor_data();

@@ -1,4 +1,4 @@
-// The choice between every backend's masks, which need the scores stored, and the library's.
+// Chooses attention's dropout: our masks, which need the scores stored, or the fused kernel's own.
 #pragma once
 
 #include <mutex>
@@ -11,13 +11,14 @@
 
 namespace trainer::cuda {
 
-/// `whole_rows` is [rows, tokens, anything].
+/// `whole_rows` is [B, T, anything].
 inline bool drops_exactly(const Engine& engine, const at::Tensor& whole_rows, int64_t heads) {
   const int64_t tokens = whole_rows.size(1);
   return whole_rows.size(0) * heads * tokens * tokens <= engine.most_exact_dropout_scores;
 }
 
-/// A function of the step, the rows and the site, so that a resume or a recomputation draws alike.
+/// The seed depends on the step, the sequences and the site, so a resume or a recomputation draws
+/// the same masks.
 inline void seed_library_dropout(Engine& engine, const sdk::DropoutMask& mask, c10::Device device,
                                  int64_t first_query = 0) {
   at::Generator generator = at::globalContext().defaultGenerator(device);

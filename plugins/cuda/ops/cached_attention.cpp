@@ -1,4 +1,4 @@
-// Attention for tokens that follow a cache, on LibTorch's fused kernels.
+// Attention with a KV cache, on LibTorch's fused kernels.
 #include <ATen/Context.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
@@ -14,7 +14,7 @@ std::optional<at::Tensor> cached_attention(Engine& engine, const sdk::CachedAtte
   }
   const auto [queries, keys, values] = op.store();
   const int64_t tokens = qkv.size(1);
-  // The heads of a group pass for more queries of one head, so the cache is read once.
+  // A group's query heads are treated as more queries of one head, so the KV cache is read once.
   const at::Tensor grouped = queries.reshape({qkv.size(0), op.fresh.kv_heads, -1, keys.size(3)});
   std::optional<at::Tensor> seen;
   if (tokens > 1) {

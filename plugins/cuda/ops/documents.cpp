@@ -4,8 +4,8 @@
 
 namespace trainer::cuda {
 
-// cuDNN's call for documents gives wrong gradients. So does this one, if a document is longer than
-// the length that it is told: no document is longer than a row.
+// cuDNN's call for documents gives wrong gradients. So does this one if a document exceeds the
+// maximum length that it is given, so it is given the length of a whole sequence.
 at::Tensor flash_documents(const Documents& documents) {
   const auto by_token = [](const at::Tensor& part) { return part.transpose(1, 2).flatten(0, 1); };
   const auto& [queries, keys, values] = documents.parts;

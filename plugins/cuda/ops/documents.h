@@ -11,7 +11,7 @@ namespace trainer::cuda {
 
 /// A document's last query sees all its keys, the one before sees one fewer, and so on.
 struct Documents {
-  /// Queries, keys and values, each [B, heads, its T, head_dim]. No document leaves its row.
+  /// Queries, keys and values, each [B, heads, its T, D]. No document spans two sequences.
   std::array<at::Tensor, 3> parts;
   /// As `Batch::segment_starts`. A document may have no queries, or neither queries nor keys.
   at::Tensor query_starts;
@@ -20,7 +20,7 @@ struct Documents {
   std::optional<double> scale;
 };
 
-/// Gives the shape of the queries.
+/// Its result has the shape of the queries.
 using DocumentKernel = at::Tensor (*)(const Documents&);
 
 at::Tensor flash_documents(const Documents& documents);

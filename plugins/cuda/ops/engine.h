@@ -72,18 +72,18 @@ struct Engine {
   bool may_use_cudnn = false;
   /// The GPU has FlashAttention.
   bool has_flash = false;
-  /// Without it, packed rows take a mask.
+  /// If it is null, packed sequences use an attention mask.
   DocumentKernel documents = nullptr;
 
-  /// The one row length that cuDNN gets, since it takes up to a second to plan each.
+  /// The only sequence length that cuDNN gets, since it takes up to a second to plan each.
   std::optional<int64_t> cudnn_tokens;
-  /// An op has taken something that varies from the host, where a graph would freeze it.
+  /// An op has used a host value that varies between steps, which a CUDA graph would freeze.
   bool is_unrecordable = false;
   ColumnSumOffer column_sums;
 };
 
 void provide_linear(OpTable& ops, Engine& engine);
-/// The most whose logits the head holds at a time.
+/// The most tokens whose logits the head holds at a time.
 int64_t tokens_per_chunk(int64_t vocabulary);
 void provide_head(OpTable& ops, Engine& engine);
 void provide_attention(OpTable& ops, Engine& engine);

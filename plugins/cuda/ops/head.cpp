@@ -1,4 +1,5 @@
-// The head and its loss, a chunk of tokens at a time, with both gradients taken at once.
+// The head and its loss: z = x Wᵀ, dx = dz W and dW = dzᵀ x, for x [BT, C] and W [V, C]. It takes a
+// chunk of tokens at a time, and computes both gradients while it has their logits z.
 #include <algorithm>
 
 #include "products.h"
@@ -51,7 +52,7 @@ void score(const Engine& engine, const Chunk& chunk) {
                                 .loss_gradient = floats_of(chunk.loss_gradient)});
 }
 
-// The gradient has no padding, so the rows beyond a fast multiple get a product of their own.
+// The gradient has no padding, so the rows beyond a fast multiple get a matmul of their own.
 void add_weight_gradient(const at::Tensor& logit_gradients, const at::Tensor& input,
                          Parameter& weight) {
   const auto [sum, overwrite] = weight.gradient_target();
@@ -120,7 +121,7 @@ std::optional<sdk::LinearCrossEntropy::Result> head(Engine& engine,
 
 }  // namespace
 
-// Shorter chunks slow the products down, and longer ones only take memory.
+// Shorter chunks slow the matmuls down, and longer ones only take memory.
 int64_t tokens_per_chunk(int64_t vocabulary) {
   constexpr int64_t least_tokens = 4096;
   constexpr int64_t most_logits = int64_t{1} << 29U;

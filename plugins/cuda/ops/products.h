@@ -1,4 +1,4 @@
-// Matrix products with 16-bit copies of the weights, summed in fp32.
+// Matmuls with 16-bit copies of the weights, summed in fp32.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@ namespace trainer::cuda {
 /// cuBLAS is several times slower on a vocabulary that is no multiple of this.
 inline constexpr int64_t fast_multiple = 64;
 
-/// A parameter in the precision of the products.
+/// A parameter in the precision of the matmuls.
 struct Shadow final : ComputeCopy {
   at::Tensor values;
   /// The same, followed by zeros up to a multiple of `fast_multiple` rows where that is possible.
@@ -20,11 +20,11 @@ struct Shadow final : ComputeCopy {
   std::optional<uint64_t> version;
 };
 
-/// Null if no product has used the parameter. Members of a fused handle have parts of its shadow.
+/// Null if no matmul has used the parameter. Members of a fused handle have parts of its shadow.
 Shadow* find_shadow(Parameter& parameter);
 
-/// Renews the shadow if it is stale. These give the master if it has that type, and a passing copy
-/// of a weight that is held once.
+/// These renew the shadow if it is stale. They give the master if it has that type, and a temporary
+/// copy of a weight that is held once.
 at::Tensor weights_in(at::ScalarType dtype, Parameter& parameter);
 at::Tensor padded_weights_in(at::ScalarType dtype, Parameter& parameter);
 
@@ -40,7 +40,7 @@ void add_low_rank(const at::Tensor& features, Parameter& weight, const at::Tenso
 void multiply(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias,
               at::Tensor result);
 
-/// Adds the product to an fp32 sum without rounding it to 16 bits first.
+/// Adds the matmul to an fp32 sum without rounding it to 16 bits first.
 void add_product(const at::Tensor& left, const at::Tensor& right, Parameter::GradientTarget sum);
 
 }  // namespace trainer::cuda

@@ -9,7 +9,7 @@
 namespace trainer::cuda {
 namespace {
 
-// Where the documents begin, once each row of `tokens` is cut down to those from `first` to `end`.
+// Where the documents begin, once each sequence is cut down to the tokens from `first` to `end`.
 at::Tensor starts_within(const at::Tensor& starts, int64_t tokens, int64_t first, int64_t end) {
   const at::Tensor in_row = starts.remainder(tokens).clamp(first, end).sub(first);
   return in_row.add(starts.div(tokens, "floor"), end - first);
@@ -25,7 +25,7 @@ at::Tensor attend_in_documents(const Engine& engine, const sdk::SpanAttention& o
 }
 
 at::Tensor attend(const Engine& engine, const sdk::SpanAttention& op) {
-  // Told of one query at most, FlashAttention takes every document to have exactly one.
+  // Given a maximum of one query, FlashAttention assumes that every document has exactly one.
   if (engine.has(Part::documents_in_spans) && op.queries.size(1) > 1 &&
       engine.takes_documents(op.queries.scalar_type(), op.head_dim, op.segment_starts)) {
     return attend_in_documents(engine, op);

@@ -1,3 +1,4 @@
+// Checks the GPU's kernels against the reference ops before a run trusts them.
 #pragma once
 
 #include "engine.h"

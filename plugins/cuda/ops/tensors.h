@@ -1,4 +1,4 @@
-// From tensors to the kernels' arguments.
+// Turns tensors into the kernels' arguments.
 #pragma once
 
 #include <trainer/sdk/ops/dropout_bits.h>
@@ -26,7 +26,7 @@ inline Type type_of(at::ScalarType dtype) {
   return dtype == at::kBFloat16 ? Type::bf16 : Type::fp16;
 }
 
-/// Null for what is absent.
+/// These give null for an absent tensor.
 inline void* data_of(const at::Tensor& tensor) {
   return tensor.defined() ? tensor.data_ptr() : nullptr;
 }

@@ -33,7 +33,7 @@ std::optional<std::monostate> adamw(Engine& engine, const sdk::AdamWUpdate& op) 
     tensors.push_back({floats_of(master), floats_of(parameter->gradient()), floats_of(exp_avg),
                        floats_of(exp_avg_sq), nullptr, master.numel(),
                        static_cast<float>(weight_decay)});
-    // A skipped update writes nothing, so only a shadow that is current is sure to be so after it.
+    // A skipped update writes nothing, so the kernel may only refresh a shadow that is current.
     Shadow* const shadow = op.is_last_write ? find_shadow(*parameter) : nullptr;
     if (shadow != nullptr && shadow->version == parameter->version()) {
       const Type type = type_of(shadow->values.scalar_type());

@@ -38,7 +38,7 @@ bool forbids_writing(const sdk::FileError& error) {
          error.code() == std::errc::operation_not_permitted;
 }
 
-/// This user's, in no order.
+/// Lists this user's entries, in no order.
 std::vector<CacheEntry> entries_in(const fs::path& folder) {
   std::vector<CacheEntry> entries;
   for (const fs::path& path : sdk::list_folder(folder)) {
@@ -78,7 +78,7 @@ CacheKey key_of_files(const std::vector<fs::path>& files, int64_t least_stored) 
       throw sdk::FileError("read", file, sdk::last_system_error());
     }
     key.subject += file.lexically_normal().string() + '\0';
-    // A program can set the first of these times back, but not the second.
+    // A program can set mtime back, but not ctime.
     key.state += std::format("{} {}.{} {}.{}\n", status.st_size, status.st_mtim.tv_sec,
                              status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
     bytes += status.st_size;

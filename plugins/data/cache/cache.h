@@ -1,4 +1,4 @@
-// What takes a pass over the data to make, kept for the next start.
+// The token cache: keeps what takes a pass over the data to compute, for the next start.
 #pragma once
 
 #include <filesystem>
@@ -37,8 +37,8 @@ class Cache {
   /// With `leaves_nothing` it reads the entries that there are, and stores none.
   Cache(const Options& options, bool leaves_nothing);
 
-  /// What `make` emits, or did in an earlier call. Of several processes one makes it and the others
-  /// wait, if the disk has locks.
+  /// Returns what `make` emits, or emitted in an earlier call. If the disk has locks, one process
+  /// makes it and the others wait.
   std::vector<Blob> get(const CacheKey& key, const std::function<void(const Emit&)>& make);
 
   /// Removes entries that nobody is using: those that are old, and then the least recently used
@@ -47,7 +47,7 @@ class Cache {
 
  private:
   std::vector<Blob> store(CacheEntry& entry, const std::function<void(const Emit&)>& make);
-  /// In files without a name, which go with the process.
+  /// Stores the blobs in unlinked files, which vanish with the process.
   std::vector<Blob> make_for_now(const std::function<void(const Emit&)>& make) const;
 
   /// Empty if there is no place for one.

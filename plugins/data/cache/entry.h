@@ -1,3 +1,4 @@
+// One entry of the token cache on disk.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +12,7 @@
 
 namespace trainer::data {
 
-/// Of an entry's folder, which may lie among the data.
+/// The extension of an entry's folder, which may lie among the data files.
 constexpr const char* cache_entry_extension = ".trainer-cache";
 
 /// A folder of the cache, which only its owner can enter. It holds the blobs 0, 1 and so on, and

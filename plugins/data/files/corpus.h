@@ -1,3 +1,4 @@
+// Joins token files into one stream of tokens, whose ids are checked against the vocabulary.
 #pragma once
 
 #include <cstdint>
@@ -15,11 +16,10 @@ using TokenFiles = std::vector<std::shared_ptr<const TokenFile>>;
 /// Throws a Refusal unless the model has this id. `place`: "position 7".
 void check_id(int64_t id, int64_t vocab_size, const std::string& file, const std::string& place);
 
-/// `file.read`, which then throws that Refusal for any of the tokens.
+/// Calls `file.read`, and then checks each id in that way.
 void read_checked(const TokenFile& file, int64_t first, std::span<int64_t> tokens,
                   int64_t vocab_size);
 
-/// Token files, one after the other, as one sequence.
 class Corpus {
  public:
   /// Reads and checks a small corpus whole, and a large one in a fixed number of places.
@@ -27,9 +27,9 @@ class Corpus {
   Corpus(TokenFiles files, int64_t vocab_size, bool with_documents);
 
   int64_t size() const { return firsts_.back(); }
-  /// Of the contents alone.
+  /// It depends on the contents alone, and not on the files' names.
   const std::string& digest() const { return digest_; }
-  /// Whether that leaves some of them out.
+  /// Whether the digest covers only a sample of the tokens.
   bool is_sampled() const { return is_sampled_; }
 
   /// The tokens from `first` on, which must all exist. `starts`, if given, gets the places among
@@ -38,7 +38,7 @@ class Corpus {
 
  private:
   TokenFiles files_;
-  /// Of each file, and then the end.
+  /// The first token of each file, and then their total.
   std::vector<int64_t> firsts_{0};
   int64_t vocab_size_;
   std::string digest_;

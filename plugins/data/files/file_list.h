@@ -1,3 +1,4 @@
+// Expands a path, a folder or a glob into its files.
 #pragma once
 
 #include <filesystem>
@@ -19,12 +20,12 @@ struct Listing {
   std::vector<std::filesystem::path> files;
   /// The entry is the name of its one file.
   bool is_named = false;
-  /// The folder within which the entry leaves a choice.
+  /// The folder that is searched: the entry itself, or the fixed part of a glob.
   std::filesystem::path root;
   std::vector<LeftOut> left_out;
 };
 
-/// Of an absolute entry. Folders and globs leave out hidden files, and what runs write. Throws a
+/// `entry` is absolute. Folders and globs leave out hidden files, and what runs write. Throws a
 /// Refusal if it gives no file.
 Listing list_files(const std::string& entry);
 

@@ -150,7 +150,7 @@ DataFile recognise(const fs::path& file, std::string_view stated, const std::str
   const std::string extension = extension_of(file, detection);
   const bool has_records = extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
   const bool is_table = by_content && (extension == ".csv" || extension == ".tsv");
-  // Any bytes pass for ids, so a width is not held against a name that says otherwise.
+  // Any bytes would pass for ids, so "u16" and "u32" do not apply to a file named as text.
   if (stated.starts_with('u') && (has_records || is_table || extension == ".txt" ||
                                   file.extension() == ".gz" || file.extension() == ".zst")) {
     stated = "auto";

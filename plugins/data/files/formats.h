@@ -1,4 +1,4 @@
-// Telling what a file holds.
+// Recognises the format of a data file.
 #pragma once
 
 #include <filesystem>
@@ -39,7 +39,7 @@ struct DataFile {
   Format format = Format::text;
   /// `data.format` has decided it.
   bool is_stated = false;
-  /// That of `data.encoding`.
+  /// The encoding of a raw file that has no byte-order mark.
   std::string encoding;
 };
 

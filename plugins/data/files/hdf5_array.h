@@ -1,3 +1,4 @@
+// Reads the array of integers `/data` in one of Model Zoo's files. Any thread may read.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +9,6 @@
 
 namespace trainer::data {
 
-/// The array of integers `/data` in one of Model Zoo's files. Any thread may read.
 class Hdf5Array {
  public:
   /// Throws a Refusal for any other file, or if this build has no HDF5.

@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 /// What `pass` returns, or did for the files as they are now.
 std::string remembered(const char* purpose, const std::vector<fs::path>& files, Cache& cache,
                        const std::function<std::string()>& pass) {
-  // Less takes a few hundredths of a second to hash.
+  // Smaller files are hashed in a few hundredths of a second, so the result is not cached.
   constexpr int64_t least_stored = 32 << 20;
   CacheKey key = key_of_files(files, least_stored);
   key.subject += purpose;

@@ -1,4 +1,4 @@
-// Whether token files are all there, and still what they were.
+// Checks that token files are all there, and have not changed.
 #pragma once
 
 #include <filesystem>
@@ -20,7 +20,7 @@ void check_set_is_whole(const Shards& shards);
 
 // These read all of each file, unless the cache knows them with their present sizes and times.
 
-/// Those that cannot be verified as they are read. Throws Damage.
+/// Verifies the shards that have no block checksums. Throws Damage.
 void verify_unchecked_shards(const Shards& shards, Cache& cache);
 std::string digest_of_files(const std::vector<std::filesystem::path>& files, Cache& cache);
 

@@ -55,7 +55,7 @@ class Shard final : public TokenFile {
   const std::string& tokenizer_digest() const { return tokenizer_digest_; }
   /// Empty unless it holds a chat.
   const std::string& chat_digest() const { return chat_digest_; }
-  /// It was not the last that was written.
+  /// Whether another shard was written after it.
   bool has_successor() const { return has_successor_; }
   bool has_examples() const { return has_examples_; }
   Targets targets(int64_t first, int64_t count) const;
@@ -63,7 +63,7 @@ class Shard final : public TokenFile {
   int64_t documents() const { return documents_; }
   Document document(int64_t index) const;
 
-  /// If it has none, nothing is verified as they are read.
+  /// Without them, nothing is verified as tokens are read.
   bool has_block_checksums() const { return has_block_checksums_; }
   /// Reads all of it, and throws Damage unless it has the digest in its header.
   void verify_digest() const;

@@ -1,3 +1,4 @@
+// The interface of every format of token file. Any number of threads may read at once.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +9,6 @@
 
 namespace trainer::data {
 
-/// A stored sequence of tokens. Any number of threads may read at once.
 class TokenFile {
  public:
   /// What a file says of itself, so that it need not be read to know.

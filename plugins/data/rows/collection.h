@@ -1,4 +1,4 @@
-// Between the files of an option and the rows of a run.
+// The interfaces between opened files and the sequences of a run. A `Row` holds one sequence.
 #pragma once
 
 #include <algorithm>
@@ -13,18 +13,18 @@
 
 namespace trainer::data {
 
-/// A fixed list of rows, in the files' order. Any number of threads may read at once.
+/// A fixed list of sequences, in the files' order. Any number of threads may read at once.
 class Samples {
  public:
   virtual ~Samples() = default;
 
   virtual int64_t size() const = 0;
-  /// Without a row that only evaluation has, so that subsets of the two uses fit together.
+  /// Omits the padded last sequence of evaluation, so that subsets of the two uses fit together.
   virtual int64_t size_for_subsets() const { return size(); }
-  /// Rows that can be cut anywhere are cut `shift` modulo their length later.
+  /// Sequences that may be cut anywhere begin `shift` tokens later, modulo their length.
   virtual void read(int64_t index, uint64_t shift, const Row& row) const = 0;
   virtual std::string fingerprint() const = 0;
-  /// What is in the rows: "1200 tokens of a.txt".
+  /// Describes the data: "1200 tokens of a.txt".
   virtual std::string contents() const = 0;
 };
 
@@ -40,18 +40,18 @@ struct RowRules {
   std::function<std::string()> digest_of_files;
 };
 
-/// Files, opened. They count in tokens, or in samples if they cannot be split between tokens.
+/// Opened files. Their size is in tokens, or in samples if they cannot be split between tokens.
 class Collection {
  public:
   virtual ~Collection() = default;
 
   virtual int64_t size() const = 0;
   virtual int64_t tokens() const = 0;
-  /// Of [begin, end). Throws a Refusal if those give no row.
+  /// The sequences of [begin, end). Throws a Refusal if there are none.
   virtual std::unique_ptr<Samples> samples(int64_t begin, int64_t end, Use use) const = 0;
 };
 
-/// Makes padding of the places from `used` on.
+/// Pads the positions from `used` on.
 inline void pad(const Row& row, size_t used) {
   for (size_t place = used; place < row.tokens.size(); ++place) {
     row.tokens[place] = row.targets[place] = row.segments[place] = 0;
@@ -60,7 +60,7 @@ inline void pad(const Row& row, size_t used) {
   }
 }
 
-/// Makes the places [begin, end) the row's next document.
+/// Marks the positions [begin, end) as the sequence's next document.
 inline void mark_document(const Row& row, size_t begin, size_t end) {
   const int64_t segment = begin == 0 ? 1 : row.segments[begin - 1] + 1;
   for (size_t place = begin; place < end; ++place) {

@@ -62,8 +62,8 @@ void Epochs::read_shuffled(int64_t number, std::optional<uint64_t> key, const Ro
     const int64_t epoch = number / rows_;
     const uint64_t epoch_key = random::derive(*key, epoch);
     index = static_cast<int64_t>(shuffled(index, rows_, epoch_key));
-    // Rows that were cut at the same places in every epoch would be learned by heart sooner. But
-    // shifted ones would reach out of a subset.
+    // Sequences that were cut at the same places in every epoch would be memorized sooner. A subset
+    // is not shifted, since its sequences would then reach outside it.
     shift = epoch == 0 || subset_ ? 0 : random::derive(epoch_key, "shift");
   }
   samples_->read(subset_ ? subset_->place_of(index, samples_->size_for_subsets()) : index, shift,

@@ -1,4 +1,4 @@
-// The order in which a run gets its rows.
+// The order in which a run gets its sequences.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@
 
 namespace trainer::data {
 
-/// The samples over and over.
+/// Repeats the samples, epoch after epoch.
 class Epochs final : public Dataset {
  public:
   /// `remarks` end the summary. Throws a Refusal if the subset has none of the samples.
@@ -36,7 +36,7 @@ class Epochs final : public Dataset {
   int64_t rows_;
 };
 
-/// Endless, and uniform over the vocabulary.
+/// Endless sequences of uniformly random tokens.
 std::unique_ptr<Dataset> synthetic_rows(const DataSetup& setup);
 
 struct Member {
@@ -50,7 +50,7 @@ std::string fingerprint_of(const std::vector<Member>& members);
 /// As in Model Zoo: until each member with over 5% of the weight has been read through.
 double rows_of_an_epoch(const std::vector<Member>& members);
 
-/// Shuffles the rows of unshuffled members, and mixes them, as Model Zoo's map loader does.
+/// Shuffles the sequences of unshuffled members, and mixes them, as Model Zoo's map loader does.
 std::unique_ptr<Dataset> in_model_zoos_order(std::vector<Member> members, uint64_t seed);
 
 /// One pass over each member in turn, as named parts.

@@ -24,7 +24,7 @@ struct Documents {
 
 /// One for each shard.
 std::vector<Blob> indexes_of(const Documents& all, int64_t begin, int64_t end, Use use) {
-  // Fewer take a few hundredths of a second to index.
+  // Fewer tokens are indexed in a few hundredths of a second, so their index is not cached.
   constexpr int64_t least_stored = 4 << 20;
   const RowRules& rules = all.rules;
   const CacheKey key{std::format("rows {} {} {} {}", rules.length, rules.packing,

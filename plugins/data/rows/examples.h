@@ -1,3 +1,4 @@
+// Makes sequences of examples, such as chats: one to a sequence or, with packing, several.
 #pragma once
 
 #include <memory>
@@ -9,8 +10,7 @@
 
 namespace trainer::data {
 
-/// Counts in tokens. Each document begins in a row of its own or, with packing, beside others.
-/// `name` is for people, and `subject` tells the cache which files these are.
+/// Its size is in tokens. `name` is for messages, and `subject` names these files to the cache.
 std::unique_ptr<Collection> examples_of(Shards shards, std::string name, std::string subject,
                                         const RowRules& rules);
 

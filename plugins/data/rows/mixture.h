@@ -1,3 +1,4 @@
+// Mixes one or more sources by their weights. Each goes through its own epochs.
 #pragma once
 
 #include <memory>
@@ -9,8 +10,7 @@
 
 namespace trainer::data {
 
-/// Deals the rows to one or more members by their weights, and each goes through its own epochs.
-/// They are the members of the last phase of `history`, which may change while no row is read.
+/// `members` are those of the last phase of `history`, which may change while nothing is read.
 std::unique_ptr<Dataset> mixture_of(std::vector<Member> members,
                                     std::shared_ptr<const MixtureHistory> history,
                                     std::optional<uint64_t> shuffle_key);

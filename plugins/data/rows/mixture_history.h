@@ -1,4 +1,4 @@
-// Which source each row of a run comes from, through every change of the sources and their weights.
+// Records which source each sequence of a run comes from, through every change of the mixture.
 #pragma once
 
 #include <cstdint>
@@ -7,16 +7,16 @@
 
 namespace trainer::data {
 
-/// A source and its weight, as some options have them.
+/// A source and its weight, as the options of one start state them.
 struct Ingredient {
-  // Either tells that it is the source of an earlier start. The fingerprint may be unknown.
+  // Either of these identifies a source of an earlier start. The fingerprint may be unknown.
   std::string fingerprint;
   std::string paths_digest;
   double weight = 1;
 };
 
-/// The rows fall into phases, of which each change begins one. Within a phase the sources take
-/// turns, each from where it had got to.
+/// Each change of the mixture begins a phase. Within a phase the sources take turns, each resuming
+/// where it had stopped.
 struct MixtureHistory {
   struct Origin {
     std::string fingerprint;
@@ -40,11 +40,11 @@ struct MixtureHistory {
   static MixtureHistory parse(const std::string& text);
   std::string to_text() const;
 
-  /// Makes these the members of the last phase, in their order. Unless they are already, that
-  /// takes a new one from `row` on. Returns whether it did.
+  /// Makes these the members of the last phase, in their order. If they differ from its members, it
+  /// begins a new phase at sequence `row` and returns true.
   bool change_at(int64_t row, const std::vector<Ingredient>& ingredients);
 
-  /// Whether it is that of one source from the first row on, which the options tell as well.
+  /// Whether there has only ever been one source, so that the history need not be stored.
   bool is_plain() const { return phases.size() == 1 && origins.size() == 1; }
 
   std::vector<Origin> origins;

@@ -160,7 +160,7 @@ class SampleFiles {
 
  private:
   std::vector<PreparedFile> files_;
-  /// Of each file, and then the end.
+  /// The first sample of each file, and then their total.
   std::vector<int64_t> firsts_{0};
   int64_t vocab_size_;
 };

@@ -1,3 +1,4 @@
+// Reads Model Zoo's HDF5 files, which hold a corpus or ready-made sequences.
 #pragma once
 
 #include <filesystem>
@@ -10,8 +11,7 @@
 
 namespace trainer::data {
 
-/// Model Zoo's HDF5 files: a corpus, or samples that are rows already. `separator` serves where
-/// data_params.json names no end of text.
+/// `separator` is used if data_params.json names no end-of-text token.
 std::unique_ptr<Collection> open_modelzoo(const std::vector<std::filesystem::path>& files,
                                           std::string name, Separator separator,
                                           const RowRules& rules);

@@ -1,4 +1,4 @@
-// An index is its Counts, the number of each row's first piece and then of the end, and the pieces.
+// An index holds its Counts, each sequence's first piece and then their total, and the pieces.
 #include "rows/row_index.h"
 
 #include <algorithm>
@@ -13,7 +13,7 @@ namespace {
 
 using Piece = RowIndex::Piece;
 
-/// An example is cut to a row, and a text goes on in the next.
+/// An example is truncated to one sequence, while a text continues in the next.
 std::vector<Piece> pieces_in(const Shard& shard, int64_t begin, int64_t end, int64_t length,
                              RowIndex::Counts& counts) {
   std::vector<Piece> pieces;
@@ -51,7 +51,7 @@ std::vector<Piece> pieces_in(const Shard& shard, int64_t begin, int64_t end, int
   return pieces;
 }
 
-/// The row of each piece. The longest go first, each into the fullest row that has room.
+/// Best-fit decreasing: the longest pieces go first, each into the fullest sequence with room.
 std::vector<size_t> pack(const std::vector<Piece>& pieces, int64_t length) {
   std::vector<size_t> order(pieces.size());
   std::iota(order.begin(), order.end(), 0);

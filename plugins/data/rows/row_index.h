@@ -1,4 +1,4 @@
-// Which documents of a shard go into which row.
+// An index of which documents of a shard go into which sequence.
 #pragma once
 
 #include <cstdint>
@@ -22,20 +22,20 @@ class RowIndex {
     int64_t documents = 0;
     int64_t inputs = 0;
     int64_t targets = 0;
-    /// Examples that are longer than a row.
+    /// Examples that are longer than a sequence.
     int64_t cut = 0;
     /// Documents with no target in what is left of them.
     int64_t left_out = 0;
   };
 
-  /// The bytes of the index of the tokens [begin, end), among which an example counts if its last
-  /// does. Stored runs depend on its rows.
+  /// Builds the index of the tokens [begin, end). An example belongs to the range that has its last
+  /// token. Stored runs depend on the result.
   static std::string build(const Shard& shard, int64_t begin, int64_t end, const RowRules& rules);
 
   explicit RowIndex(Blob blob);
 
   const Counts& counts() const { return counts_; }
-  /// Throws Damage unless they lie in `shard` and fit a row of this length.
+  /// Throws Damage unless the pieces lie in `shard` and fit a sequence of this length.
   std::vector<Piece> pieces_of(int64_t row, const Shard& shard, int64_t length) const;
 
  private:

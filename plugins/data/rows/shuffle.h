@@ -1,3 +1,4 @@
+// A shuffle that is computed for one index at a time, and so needs no memory.
 #pragma once
 
 #include <bit>

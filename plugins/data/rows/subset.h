@@ -1,3 +1,4 @@
+// Ranges of a list, given as shares of it, as in Model Zoo: "0.1-0.35,0.8-1".
 #pragma once
 
 #include <cstdint>
@@ -8,7 +9,6 @@
 
 namespace trainer::data {
 
-/// Some stretches of a list, by their shares of it, as in Model Zoo: "0.1-0.35,0.8-1".
 class Subset {
  public:
   /// Nothing unless the ranges rise from 0 to 1 and do not overlap.

@@ -6,7 +6,7 @@
 
 namespace trainer::data {
 
-// A member's turn n is due when the mixture has given (n + 1/2) / weight rows.
+// A member's turn n is due when the mixture has given (n + 1/2) / weight sequences.
 Turns::Turns(const std::vector<double>& weights) : counts_(weights.size()) {
   // Every number up to 16 divides it, so simple ratios are exact.
   const size_t period = weights.size() == 1 ? 1 : 720'720;

@@ -1,3 +1,5 @@
+// The order in which a mixture's members take turns, as evenly as their weights allow. The pattern
+// repeats, so that any sequence is found at once. Stored runs depend on it.
 #pragma once
 
 #include <cstdint>
@@ -5,13 +7,11 @@
 
 namespace trainer::data {
 
-/// The members of a mixture take turns, as evenly as their weights allow. The pattern repeats, so
-/// that any row is found at once. Stored runs depend on it.
 class Turns {
  public:
   struct Turn {
     size_t member = 0;
-    /// How many that member has had before.
+    /// How many turns that member has had before.
     int64_t number = 0;
   };
 
@@ -19,7 +19,7 @@ class Turns {
   explicit Turns(const std::vector<double>& weights);
 
   Turn at(int64_t row) const;
-  /// How many of the rows before this one each member has.
+  /// How many of the sequences before this one come from each member.
   std::vector<int64_t> counts_before(int64_t row) const;
   /// Whether its weight is too small for a single turn.
   bool is_idle(size_t member) const { return counts_[member] == 0; }
@@ -30,7 +30,7 @@ class Turns {
     int32_t number;
   };
 
-  /// Of each member in the pattern.
+  /// The number of each member's turns in the pattern.
   std::vector<int32_t> counts_;
   std::vector<Dealt> pattern_;
 };

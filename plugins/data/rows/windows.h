@@ -1,3 +1,5 @@
+// Cuts a stream of tokens into sequences: number n begins at token n * length, and each token's
+// target is the next one. Training takes only whole sequences, and evaluation pads its last.
 #pragma once
 
 #include <memory>
@@ -8,8 +10,7 @@
 
 namespace trainer::data {
 
-/// Counts in tokens. Row r has those from r * length on, and as targets their successors. Training
-/// takes whole rows only, and evaluation pads its last. `name` is for people.
+/// Its size is in tokens. `name` is for messages.
 std::unique_ptr<Collection> windows_of(TokenFiles files, std::string name, const RowRules& rules);
 
 }  // namespace trainer::data

@@ -40,7 +40,7 @@ void refuse_tools(const json& object, std::string_view owner) {
   }
 }
 
-/// A template would write any role out, and its answers would go untrained.
+/// Unknown roles are refused, since a template would print them and leave their answers untrained.
 std::string take_role(json& message, const std::string& owner) {
   static const std::set<std::string> roles{"system", "developer", "user", "assistant", "tool"};
   std::string role = take_string(message, "role", owner);

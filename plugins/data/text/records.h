@@ -1,4 +1,4 @@
-// One line of a JSON Lines file.
+// Parses one line of a JSON Lines file into a text, a completion or a chat.
 #pragma once
 
 #include <string>
@@ -21,7 +21,7 @@ using Record = std::variant<std::string, Completion, Chat>;
 
 bool is_json(std::string_view line);
 
-/// Throws a Refusal with the cause alone.
+/// Throws a Refusal with the cause; the caller adds the file and the line.
 Record parse_record(std::string_view line);
 
 }  // namespace trainer::data

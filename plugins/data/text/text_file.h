@@ -1,3 +1,4 @@
+// Reads the clean text of a file, compressed or not, a block at a time.
 #pragma once
 
 #include <cstdint>
@@ -12,10 +13,9 @@ namespace trainer::data {
 
 class Decompressor;
 
-/// By its first bytes: gzip or zstd.
+/// Whether its first bytes are those of gzip or zstd.
 bool is_compressed(const std::filesystem::path& file);
 
-/// The clean text of a file, compressed or not, a block at a time.
 class TextFile {
  public:
   /// `encoding` comes from `sdk::find_encoding`.
@@ -25,7 +25,7 @@ class TextFile {
 
   bool has_ended() const { return has_ended_; }
   std::string next_block();
-  /// Of the file as it is stored.
+  /// It counts compressed bytes, for the progress bar.
   uint64_t bytes_read() const { return offset_; }
 
  private:

@@ -1,3 +1,4 @@
+// Tokenizes text and JSON Lines files into shards.
 #pragma once
 
 #include <cstdint>

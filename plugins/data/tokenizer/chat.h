@@ -1,3 +1,4 @@
+// Turns messages into tokens by a chat template. One that cannot be run is refused only on use.
 #pragma once
 
 #include <atomic>
@@ -12,12 +13,11 @@
 
 namespace trainer::data::tokenizing {
 
-/// Turns messages into tokens by a chat template. One that cannot be run is refused only on use.
 class Chat {
  public:
   Chat(ChatTemplate source, std::shared_ptr<const Encoding> encoding);
 
-  /// With what opens an answer.
+  /// The tokens of the messages, followed by those that open an answer.
   std::vector<TokenId> prompt(std::span<const Message> messages) const;
   Example conversation(std::span<const Message> messages) const;
 

@@ -1,3 +1,4 @@
+// The options `data.chat`, with which a user states a chat format.
 #pragma once
 
 #include <string>

@@ -1,3 +1,4 @@
+// A tokenizer as its files define it, before the user's options apply.
 #pragma once
 
 #include <filesystem>
@@ -19,12 +20,11 @@ struct ChatTemplate {
   std::map<std::string, std::string> variables;
 };
 
-/// A tokenizer before the user's options apply.
 struct Definition {
   std::shared_ptr<const Encoding> for_text;
   /// Has every token of `for_text`.
   std::shared_ptr<const Encoding> for_chats;
-  /// What the ids of each depend on, in any form.
+  /// Any text that changes when the ids of that encoding do; it is hashed into the digests.
   std::string text_identity;
   std::string chat_identity;
 

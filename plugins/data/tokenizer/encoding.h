@@ -1,3 +1,4 @@
+// The interface that turns text into ids and back. It knows nothing of documents or chats.
 #pragma once
 
 #include <cstddef>
@@ -13,7 +14,6 @@ namespace trainer::data::tokenizing {
 
 using Place = TextTokenizer::Place;
 
-/// Turns text into ids and back, and knows nothing of documents or chats.
 class Encoding {
  public:
   Encoding() = default;
@@ -31,7 +31,7 @@ class Encoding {
   virtual std::string text_of(TokenId id) const = 0;
   /// The token with this text.
   virtual std::optional<TokenId> find(std::string_view text) const = 0;
-  /// Whether it was set aside to mark something, and not learned from text.
+  /// Whether it is a special token, which was not learned from text.
   virtual bool is_marker(TokenId id) const = 0;
 };
 

@@ -1,3 +1,4 @@
+// Reads tokenizer.json and the JSON files beside it.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// Finds and reads the files of a Hugging Face model that bear on its tokenizer.
 #pragma once
 
 #include <filesystem>
@@ -9,7 +10,6 @@
 
 namespace trainer::data::tokenizing {
 
-/// The files of a Hugging Face model that bear on its tokenizer.
 class ModelFolder {
  public:
   /// `path` is the folder or its tokenizer.json. A file of another name stands alone.

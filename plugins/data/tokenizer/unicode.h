@@ -1,4 +1,4 @@
-// UTF-8 that may hold stray bytes.
+// Characters, their classes and their normalization, in UTF-8 that may hold stray bytes.
 #pragma once
 
 #include <cstddef>

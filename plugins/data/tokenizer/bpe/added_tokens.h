@@ -1,3 +1,4 @@
+// Finds a tokenizer's added tokens in text: the leftmost, and there the longest.
 #pragma once
 
 #include <array>
@@ -28,7 +29,6 @@ struct AddedToken {
   bool normalized = false;
 };
 
-/// Finds added tokens in text: the leftmost, and there the longest.
 class AddedTokenFinder {
  public:
   using TextSink = std::function<void(std::string_view text, Lead lead)>;

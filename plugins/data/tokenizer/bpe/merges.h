@@ -1,3 +1,4 @@
+// BPE's merge rules, which join neighbouring tokens in order of rank.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// The `model` of tokenizer.json, which turns one piece of text into tokens.
 #pragma once
 
 #include <array>
@@ -13,7 +14,6 @@
 
 namespace trainer::data::tokenizing {
 
-/// The `model` of tokenizer.json, which turns one piece of text into tokens.
 class BpeModel {
  public:
   BpeModel(const nlohmann::json& description, BpeTables tables, bool byte_level);

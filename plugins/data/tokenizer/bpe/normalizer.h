@@ -1,3 +1,4 @@
+// The `normalizer` of tokenizer.json, which rewrites text before it is split.
 #pragma once
 
 #include <optional>
@@ -21,7 +22,6 @@ struct Neighbours {
   char32_t right;
 };
 
-/// The `normalizer` of tokenizer.json.
 class Normalizer {
  public:
   explicit Normalizer(const nlohmann::json& description);

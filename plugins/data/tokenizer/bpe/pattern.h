@@ -1,3 +1,4 @@
+// A regular expression of tokenizer.json. Those are written for Oniguruma, and PCRE2 runs them.
 #pragma once
 
 #include <functional>
@@ -9,7 +10,6 @@ namespace trainer::data::tokenizing {
 
 using PieceSink = std::function<void(std::string_view piece)>;
 
-/// A regular expression of tokenizer.json. Those are written for Oniguruma, and PCRE2 runs them.
 class Pattern {
  public:
   static constexpr std::string_view gpt2 =

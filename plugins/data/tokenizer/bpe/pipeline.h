@@ -1,3 +1,4 @@
+// Runs the steps of a tokenizer.json: added tokens, normalizer, pre-tokenizer and model.
 #pragma once
 
 #include <map>
@@ -12,7 +13,6 @@
 
 namespace trainer::data::tokenizing {
 
-/// The steps of a tokenizer.json: added tokens, the normalizer, the pre-tokenizer and the model.
 class Pipeline final : public Encoding {
  public:
   /// Each throws a Refusal or an exception of the JSON library for what it cannot follow.

@@ -1,3 +1,4 @@
+// The `pre_tokenizer` of tokenizer.json. Each stage splits the pieces of the one before.
 #pragma once
 
 #include <optional>
@@ -10,7 +11,6 @@
 
 namespace trainer::data::tokenizing {
 
-/// The `pre_tokenizer` of tokenizer.json. Each stage splits the pieces of the one before.
 class PreTokenizer {
  public:
   explicit PreTokenizer(const nlohmann::json& description);

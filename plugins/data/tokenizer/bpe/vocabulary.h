@@ -1,3 +1,4 @@
+// Maps ids to the tokens of `model.vocab`, as that spells them, and back.
 #pragma once
 
 #include <cstddef>
@@ -12,7 +13,6 @@
 
 namespace trainer::data::tokenizing {
 
-/// The tokens of `model.vocab`, as that spells them.
 class Vocabulary {
  public:
   Vocabulary(StringList spellings, std::vector<TokenId> ids);

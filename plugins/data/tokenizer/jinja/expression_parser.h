@@ -1,3 +1,4 @@
+// Parses Jinja's expressions from a list of lexemes.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +12,6 @@
 
 namespace trainer::data::tokenizing::jinja {
 
-/// Reads lexemes in turn, and the expressions that they form.
 class ExpressionParser {
  public:
   using Kind = Node::Kind;

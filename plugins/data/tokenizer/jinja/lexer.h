@@ -1,3 +1,4 @@
+// Splits a Jinja template into lexemes.
 #pragma once
 
 #include <string>

@@ -1,3 +1,4 @@
+// Jinja's operators and slices, with Python's meaning.
 #pragma once
 
 #include <string_view>

@@ -1,3 +1,4 @@
+// Runs a parsed Jinja template.
 #pragma once
 
 #include <functional>

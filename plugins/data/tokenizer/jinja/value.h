@@ -1,3 +1,4 @@
+// The values of Jinja's expressions, with Python's meaning. Copies share their contents.
 #pragma once
 
 #include <cstddef>
@@ -12,7 +13,6 @@
 
 namespace trainer::data::tokenizing::jinja {
 
-/// What an expression gives, with Python's meaning. Copies share their contents.
 class Object {
  public:
   enum class Type {
