@@ -28,7 +28,7 @@ inline Matrix transposed(const Matrix& matrix) {
 
 /// result = left × right, plus `bias` in every row if there is one, or else plus the old result if
 /// `accumulate`. The result's column step is 1.
-struct Product {
+struct Matmul {
   Matrix left;
   Matrix right;
   Matrix result;

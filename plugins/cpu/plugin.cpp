@@ -30,7 +30,7 @@ bool prefers_own_bf16(const Processor& processor) {
   return processor.bf16_instructions && !processor.matrix_unit;
 }
 
-Products choose_products(Options& options, const Processor& processor) {
+Matmuls choose_matmuls(Options& options, const Processor& processor) {
   const auto is_own = [&](std::string_view option, bool by_default) {
     return options.resolve(option, by_default ? "own" : "onednn").string() == "own";
   };
@@ -41,7 +41,7 @@ Products choose_products(Options& options, const Processor& processor) {
 class CpuBackend final : public sdk::HostBackend {
  public:
   static void declare_options(Options& options) {
-    const auto declare_products = [&](const char* name, const char* help) {
+    const auto declare_matmuls = [&](const char* name, const char* help) {
       options.declare(name, OptionType::choice, help)
           .words({"auto", "own", "onednn"})
           .by_default("auto")
@@ -49,10 +49,10 @@ class CpuBackend final : public sdk::HostBackend {
           .per_host()
           .affects_rounding();
     };
-    declare_products("fp32_products",
-                     "Whose kernel multiplies fp32 matrices; auto is our own with AVX2 or better");
-    declare_products("bf16_products",
-                     "The same for bf16; auto is our own with AVX512_BF16 and no AMX");
+    declare_matmuls("fp32_products",
+                    "Whose kernel multiplies fp32 matrices; auto is our own with AVX2 or better");
+    declare_matmuls("bf16_products",
+                    "The same for bf16; auto is our own with AVX512_BF16 and no AMX");
     options
         .declare("time_ops", OptionType::integer,
                  "Log a table of the time per op, over this many steps at a time; 0 for none")
@@ -64,7 +64,7 @@ class CpuBackend final : public sdk::HostBackend {
   explicit CpuBackend(Options& options)
       : options_(options),
         processor_(Processor::detect()),
-        engine_{*processor_.kernels, choose_products(options, processor_),
+        engine_{*processor_.kernels, choose_matmuls(options, processor_),
                 OpTimes(options.integer("time_ops"))} {}
 
   Support support(at::ScalarType dtype) const override {
@@ -76,7 +76,7 @@ class CpuBackend final : public sdk::HostBackend {
 
   size_t working_bytes(const Workload& workload) const override {
     const int64_t copies =
-        workload.dtype == at::kBFloat16 ? engine_.products.bf16_copies(workload.generates) : 0;
+        workload.dtype == at::kBFloat16 ? engine_.matmuls.bf16_copies(workload.generates) : 0;
     const int64_t logits =
         tokens_per_chunk(workload.tokens, workload.vocabulary) * workload.vocabulary;
     return (logits + (copies * workload.multiplied_weights)) * c10::elementSize(workload.dtype);
@@ -98,8 +98,8 @@ class CpuBackend final : public sdk::HostBackend {
     const Type type = setup.dtype == at::kBFloat16 ? Type::bf16 : Type::f32;
     log::info(
         std::format("cpu backend: {} kernels, {} products{}", engine_.kernels.name,
-                    engine_.products.uses_onednn(type) ? "oneDNN" : "our own",
-                    type == Type::bf16 && engine_.products.widens() ? ", widened to fp32" : ""));
+                    engine_.matmuls.uses_onednn(type) ? "oneDNN" : "our own",
+                    type == Type::bf16 && engine_.matmuls.widens() ? ", widened to fp32" : ""));
   }
 
  private:

@@ -194,19 +194,19 @@ class KeySpans {
   }
 
   void add_gradients(int64_t skipped, int64_t count, float* query_gradients) const {
-    small_product<Slots>({keys_across_ + (skipped * key_slots_), 1, dim_},
-                         slots_across<Slots>(score_gradients_, count, tile_queries, spare_chunk_),
-                         tile_queries, call_.head_dim, count,
-                         adding_to(query_gradients, tile_queries));
+    small_matmul<Slots>({keys_across_ + (skipped * key_slots_), 1, dim_},
+                        slots_across<Slots>(score_gradients_, count, tile_queries, spare_chunk_),
+                        tile_queries, call_.head_dim, count,
+                        adding_to(query_gradients, tile_queries));
     slots_along<Slots>(score_gradients_, count, tile_queries);
     slots_along<Slots>(probabilities_, count, tile_queries);
     constexpr int64_t query_slots = tile_queries / Slots::per_slot;
     for (int64_t channel = 0; channel < dim_; channel += tile_queries) {
       const int64_t at = (skipped * dim_) + channel;
-      small_product<Slots>({score_gradients_, query_slots, 1}, queries_ + channel, dim_, count,
-                           tile_queries, adding_to(key_gradients_ + at, dim_));
-      small_product<Slots>({probabilities_, query_slots, 1}, output_gradients_ + channel, dim_,
-                           count, tile_queries, adding_to(value_gradients_ + at, dim_));
+      small_matmul<Slots>({score_gradients_, query_slots, 1}, queries_ + channel, dim_, count,
+                          tile_queries, adding_to(key_gradients_ + at, dim_));
+      small_matmul<Slots>({probabilities_, query_slots, 1}, output_gradients_ + channel, dim_,
+                          count, tile_queries, adding_to(value_gradients_ + at, dim_));
     }
   }
 

@@ -106,11 +106,11 @@ class QuerySpan {
       }
     }
     slots_across<Slots>(scores, count, tile_queries, scores);
-    small_product<Slots>({values_ + skipped, 1, dim_}, scores, tile_queries, call_.head_dim, count,
-                         [&](int64_t channel, int offset, Floats sums) {
-                           float* const at = state.outputs + (channel * tile_queries) + offset;
-                           store(at, (load(at) * shrink[offset / lanes]) + sums);
-                         });
+    small_matmul<Slots>({values_ + skipped, 1, dim_}, scores, tile_queries, call_.head_dim, count,
+                        [&](int64_t channel, int offset, Floats sums) {
+                          float* const at = state.outputs + (channel * tile_queries) + offset;
+                          store(at, (load(at) * shrink[offset / lanes]) + sums);
+                        });
   }
 
   // Exponentiates one vector of queries' scores. Returns the factor that rescales earlier sums.

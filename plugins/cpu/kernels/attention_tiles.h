@@ -3,7 +3,7 @@
 // values need no transposing.
 #pragma once
 
-#include "attention_products.h"
+#include "attention_matmuls.h"
 #include "functions.h"
 #include "kernels.h"
 
@@ -165,10 +165,10 @@ class HeadMover {
 template <class Slots>
 void dot_products(const float* rows, int64_t count, const float* tile, const AttentionCall& call,
                   float scale, float* result) {
-  small_product<Slots>({rows, HeadMover::padded_dim(call) / Slots::per_slot, 1}, tile, tile_queries,
-                       count, call.head_dim, [=](int64_t row, int offset, Floats sums) {
-                         store(result + (row * tile_queries) + offset, sums * scale);
-                       });
+  small_matmul<Slots>({rows, HeadMover::padded_dim(call) / Slots::per_slot, 1}, tile, tile_queries,
+                      count, call.head_dim, [=](int64_t row, int offset, Floats sums) {
+                        store(result + (row * tile_queries) + offset, sums * scale);
+                      });
 }
 
 /// The attention mask of one tile of queries: causal, and within each query's document.

@@ -170,9 +170,9 @@ struct MicroscaleCall {
 struct Kernels {
   const char* name;
   /// All in fp32. With AVX512_BF16 the left operand may be bf16, and the others then either.
-  void (*multiply)(const Product&);
+  void (*multiply)(const Matmul&);
   /// For a result of one row. All three have one type, and the right operand is column-major.
-  void (*multiply_vector)(const Product&);
+  void (*multiply_vector)(const Matmul&);
   /// Both matrices must have a column step of 1.
   void (*convert)(const Matrix& from, const Matrix& to);
   void (*sum_columns)(const Matrix&, GradientSum);

@@ -68,11 +68,11 @@ struct Task {
 template <class Slots, bool ByRows>
 class Multiplication {
  public:
-  explicit Multiplication(const Product& product)
-      : product_(product),
-        left_(view_of(product.left)),
-        right_(view_of(product.right)),
-        result_(view_of(product.result)),
+  explicit Multiplication(const Matmul& matmul)
+      : matmul_(matmul),
+        left_(view_of(matmul.left)),
+        right_(view_of(matmul.right)),
+        result_(view_of(matmul.result)),
         piece_(piece_for_each_thread(result_.rows, result_.columns)),
         depth_(even_size(right_.rows, Layout::block_slots * Slots::per_slot,
                          line_floats * Slots::per_slot)),
@@ -131,15 +131,15 @@ class Multiplication {
   }
 
   View first_addend(const View& result, int64_t column) const {
-    if (product_.accumulate) {
+    if (matmul_.accumulate) {
       return result;
     }
-    return product_.bias != nullptr ? View{{const_cast<float*>(product_.bias) + column},
-                                           result.rows,
-                                           result.columns,
-                                           0,
-                                           1}
-                                    : View{};
+    return matmul_.bias != nullptr ? View{{const_cast<float*>(matmul_.bias) + column},
+                                          result.rows,
+                                          result.columns,
+                                          0,
+                                          1}
+                                   : View{};
   }
 
   /// Empty if it begins another piece.
@@ -215,7 +215,7 @@ class Multiplication {
          .prefetches = bench.prefetches.take(bench.strips)});
   }
 
-  const Product& product_;
+  const Matmul& matmul_;
   View left_;
   View right_;
   View result_;
@@ -233,23 +233,23 @@ class Multiplication {
 };
 
 template <class Slots>
-void multiply_in(const Product& product) {
-  if (product.left.column_step == 1) {
-    Multiplication<Slots, true>(product).run();
+void multiply_in(const Matmul& matmul) {
+  if (matmul.left.column_step == 1) {
+    Multiplication<Slots, true>(matmul).run();
   } else {
-    Multiplication<Slots, false>(product).run();
+    Multiplication<Slots, false>(matmul).run();
   }
 }
 
 }  // namespace
 
-void multiply(const Product& product) {
+void multiply(const Matmul& matmul) {
 #ifdef __AVX512F__
-  if (product.left.values.type == Type::bf16) {
-    return multiply_in<Pairs>(product);
+  if (matmul.left.values.type == Type::bf16) {
+    return multiply_in<Pairs>(matmul);
   }
 #endif
-  multiply_in<Singles>(product);
+  multiply_in<Singles>(matmul);
 }
 
 }  // namespace trainer::cpu::TRAINER_ISA

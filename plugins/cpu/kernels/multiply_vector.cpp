@@ -19,18 +19,18 @@ float dot_product(const Element* input, const Element* weights, int64_t count) {
 
 }  // namespace
 
-void multiply_vector(const Product& product) {
+void multiply_vector(const Matmul& matmul) {
   constexpr int64_t weights_per_task = int64_t{1} << 16U;
-  const int64_t inputs = product.left.columns;
-  with_type(product.left.values, [&](const auto* input) {
-    const auto* const weights = typed_like(input, product.right.values);
-    auto* const result = typed_like(input, product.result.values);
-    parallel_ranges(product.result.columns, divide_up(weights_per_task, inputs),
+  const int64_t inputs = matmul.left.columns;
+  with_type(matmul.left.values, [&](const auto* input) {
+    const auto* const weights = typed_like(input, matmul.right.values);
+    auto* const result = typed_like(input, matmul.result.values);
+    parallel_ranges(matmul.result.columns, divide_up(weights_per_task, inputs),
                     [&](int64_t first, int64_t end) {
                       for (int64_t output = first; output < end; ++output) {
                         const float sum = dot_product(
-                            input, weights + (output * product.right.column_step), inputs);
-                        const float bias = product.bias != nullptr ? product.bias[output] : 0;
+                            input, weights + (output * matmul.right.column_step), inputs);
+                        const float bias = matmul.bias != nullptr ? matmul.bias[output] : 0;
                         store(result + output, splat(sum + bias), Part{1});
                       }
                     });

@@ -5,8 +5,8 @@
 
 namespace trainer::cpu::TRAINER_ISA {
 
-void multiply(const Product& product);
-void multiply_vector(const Product& product);
+void multiply(const Matmul& matmul);
+void multiply_vector(const Matmul& matmul);
 void convert(const Matrix& from, const Matrix& to);
 void sum_columns(const Matrix& matrix, GradientSum sums);
 void dropout(const Mask& mask, const Matrix& from, Values to);

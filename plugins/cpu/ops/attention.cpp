@@ -69,7 +69,7 @@ at::Tensor attend(Engine& engine, const Op& op, const at::Tensor& joined, const 
   call.first_seen = starts.defined() ? starts.const_data_ptr<int32_t>() : nullptr;
   call.log_sums = floats_of(log_sums);
   call.in_bf16 = call.output.type == Type::bf16 && op.head_dim % 2 == 0 &&
-                 engine.products.uses_own_bf16_kernel();
+                 engine.matmuls.uses_own_bf16_kernel();
   // Two matmuls over the scores that are seen; recomputation is not counted.
   const double flops = 2.0 * output.numel() * (call.first_query + call.end_query);
   engine.times.measure("attention", flops, [&] { engine.kernels.attend(call); });

@@ -2,8 +2,8 @@
 // arguments it was not written for declines, and the reference then computes or refuses them.
 #pragma once
 
+#include "../matmuls.h"
 #include "../op_times.h"
-#include "../products.h"
 
 namespace trainer {
 class OpTable;
@@ -14,7 +14,7 @@ namespace trainer::cpu {
 /// The kernels, matmuls and timers that the ops share. It outlives them.
 struct Engine {
   const Kernels& kernels;
-  Products products;
+  Matmuls matmuls;
   OpTimes times;
 };
 

@@ -25,7 +25,7 @@ Matrix rows_of(Matrix matrix, int64_t first, int64_t count) {
   return advanced(matrix, first * matrix.row_step);
 }
 
-struct ProductNames {
+struct MatmulNames {
   std::string_view forward;
   std::string_view input_gradient;
   std::string_view weight_gradient;
@@ -33,10 +33,10 @@ struct ProductNames {
 
 // The three matmuls of one weight, within an op's forward or backward pass. It is given all of the
 // op's outputs and their gradients, of which a low-rank addend may have only some columns.
-class WeightProducts {
+class WeightMatmuls {
  public:
-  WeightProducts(Engine& engine, Parameter& weight, int64_t first_output, at::ScalarType dtype,
-                 const ProductNames& names)
+  WeightMatmuls(Engine& engine, Parameter& weight, int64_t first_output, at::ScalarType dtype,
+                const MatmulNames& names)
       : engine_(&engine),
         weight_(&weight),
         first_output_(first_output),
@@ -81,22 +81,22 @@ class WeightProducts {
     return &shadows;
   }
 
-  void run(std::string_view name, const Product& product, Shadows* shadows) const {
-    const double flops = 2.0 * product.result.rows * product.result.columns * product.left.columns;
-    engine_->times.measure(name, flops, [&] { engine_->products.multiply(product, shadows); });
+  void run(std::string_view name, const Matmul& matmul, Shadows* shadows) const {
+    const double flops = 2.0 * matmul.result.rows * matmul.result.columns * matmul.left.columns;
+    engine_->times.measure(name, flops, [&] { engine_->matmuls.multiply(matmul, shadows); });
   }
 
   Engine* engine_;
   Parameter* weight_;
   int64_t first_output_;
-  const ProductNames* names_;
+  const MatmulNames* names_;
   at::Tensor values_;
   std::unique_ptr<ComputeCopy> passing_copy_;
 };
 
-constexpr ProductNames linear_names{"linear", "linear input gradient", "linear weight gradient"};
-constexpr ProductNames head_names{"head", "head input gradient", "head weight gradient"};
-constexpr ProductNames addend_names{"addend", "addend input gradient", "addend weight gradient"};
+constexpr MatmulNames linear_names{"linear", "linear input gradient", "linear weight gradient"};
+constexpr MatmulNames head_names{"head", "head input gradient", "head weight gradient"};
+constexpr MatmulNames addend_names{"addend", "addend input gradient", "addend weight gradient"};
 
 Tensors linear_backward(Engine& engine, const std::vector<sdk::KeptProduct>& products,
                         Parameter* bias, const at::Tensor& incoming) {
@@ -108,8 +108,8 @@ Tensors linear_backward(Engine& engine, const std::vector<sdk::KeptProduct>& pro
   Tensors passed(products.size());
   for (size_t index = products.size(); index-- > 0;) {
     const auto& [weight, first_output, input, passes_on] = products[index];
-    WeightProducts its(engine, *weight, first_output, incoming.scalar_type(),
-                       index == 0 ? linear_names : addend_names);
+    WeightMatmuls its(engine, *weight, first_output, incoming.scalar_type(),
+                      index == 0 ? linear_names : addend_names);
     if (input) {
       its.add_weight_gradient(gradient, matrix_of(input()));
     }
@@ -128,10 +128,10 @@ std::optional<at::Tensor> linear(Engine& engine, const sdk::Linear& op) {
   }
   const at::ScalarType dtype = op.input.scalar_type();
   at::Tensor output = empty_with_width(op.input, outputs, dtype);
-  WeightProducts(engine, *op.weight, 0, dtype, linear_names)
+  WeightMatmuls(engine, *op.weight, 0, dtype, linear_names)
       .forward(matrix_of(op.input), floats_of(op.bias), matrix_of(output), false);
   for (const auto& [features, weight, first_output] : op.addends) {
-    WeightProducts(engine, *weight, first_output, dtype, addend_names)
+    WeightMatmuls(engine, *weight, first_output, dtype, addend_names)
         .forward(matrix_of(features), nullptr, matrix_of(output), true);
   }
   const std::vector<sdk::LowRank> products = sdk::products_of(op);
@@ -166,7 +166,7 @@ std::optional<sdk::LinearCrossEntropy::Result> linear_cross_entropy(
   const int64_t vocabulary = op.weight->master().size(0);
   require_below(op.targets, vocabulary, "target");
 
-  std::vector<WeightProducts> weights;
+  std::vector<WeightMatmuls> weights;
   weights.reserve(products.size());
   for (const sdk::LowRank& product : products) {
     weights.emplace_back(engine, *product.weight, product.first_output, op.input.scalar_type(),

@@ -19,8 +19,8 @@ struct Left {
 };
 
 template <class Slots, int Rows, class Finish>
-[[gnu::always_inline]] inline void product_rows(Left left, const float* right, int64_t right_step,
-                                                int64_t row, int64_t slots, Finish& finish) {
+[[gnu::always_inline]] inline void matmul_rows(Left left, const float* right, int64_t right_step,
+                                               int64_t row, int64_t slots, Finish& finish) {
   Tile<Rows, query_vectors> tile;
   const float* column = left.data + (row * left.row_step);
 #pragma GCC unroll depth_unrolled
@@ -35,18 +35,18 @@ template <class Slots, int Rows, class Finish>
 /// columns. Rows are rounded up to `tile_rows`, and `depth` counts values. It is not inlined,
 /// since the caller's constants would push sums out of the registers.
 template <class Slots, class Finish>
-[[gnu::noinline]] void small_product(Left left, const float* right, int64_t right_step,
-                                     int64_t rows, int64_t depth, Finish finish) {
+[[gnu::noinline]] void small_matmul(Left left, const float* right, int64_t right_step, int64_t rows,
+                                    int64_t depth, Finish finish) {
   const int64_t slots = depth / Slots::per_slot;
   int64_t row = 0;
   if constexpr (tile_rows == 4) {
     // Eight sums barely keep the multipliers busy, and sixteen do not fit in the registers.
     for (const int64_t end = round_up(rows, tile_rows) / 12 * 12; row < end; row += 6) {
-      product_rows<Slots, 6>(left, right, right_step, row, slots, finish);
+      matmul_rows<Slots, 6>(left, right, right_step, row, slots, finish);
     }
   }
   for (; row < rows; row += tile_rows) {
-    product_rows<Slots, tile_rows>(left, right, right_step, row, slots, finish);
+    matmul_rows<Slots, tile_rows>(left, right, right_step, row, slots, finish);
   }
 }
 

@@ -20,22 +20,22 @@ class Shadows {
   void set_version(uint64_t version) { version_ = version; }
 
  private:
-  friend class OneDnnProducts;
+  friend class OneDnnMatmuls;
   struct Forms;
   std::unique_ptr<Forms> forms_;
   uint64_t version_ = 0;
 };
 
-class OneDnnProducts {
+class OneDnnMatmuls {
  public:
-  OneDnnProducts();
-  OneDnnProducts(const OneDnnProducts&) = delete;
-  OneDnnProducts& operator=(const OneDnnProducts&) = delete;
-  ~OneDnnProducts();
+  OneDnnMatmuls();
+  OneDnnMatmuls(const OneDnnMatmuls&) = delete;
+  OneDnnMatmuls& operator=(const OneDnnMatmuls&) = delete;
+  ~OneDnnMatmuls();
 
   /// The operands have one type, except that an fp32 weight on the right may meet bf16 on the left.
   /// That takes the weight's `shadows`.
-  void multiply(const Product& product, Shadows* shadows);
+  void multiply(const Matmul& matmul, Shadows* shadows);
 
   /// The fp32 `weight` in bf16, with the same steps.
   Matrix narrowed(const Matrix& weight, Shadows& shadows);

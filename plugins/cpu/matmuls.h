@@ -1,14 +1,14 @@
 // Sends each matmul to our own kernel or to oneDNN.
 #pragma once
 
-#include "onednn_products.h"
+#include "onednn_matmuls.h"
 #include "processor.h"
 
 namespace trainer::cpu {
 
-class Products {
+class Matmuls {
  public:
-  Products(const Processor& processor, bool own_fp32, bool own_bf16)
+  Matmuls(const Processor& processor, bool own_fp32, bool own_bf16)
       : processor_(processor), own_fp32_(own_fp32), own_bf16_(own_bf16) {}
 
   bool uses_onednn(Type type) const {
@@ -26,16 +26,16 @@ class Products {
     return own_bf16_ ? static_cast<int>(generates) : 2;
   }
 
-  /// As `OneDnnProducts::multiply`.
-  void multiply(const Product& product, Shadows* shadows = nullptr);
+  /// As `OneDnnMatmuls::multiply`.
+  void multiply(const Matmul& matmul, Shadows* shadows = nullptr);
 
  private:
-  void multiply_widened(const Product& product);
+  void multiply_widened(const Matmul& matmul);
 
   Processor processor_;
   bool own_fp32_;
   bool own_bf16_;
-  OneDnnProducts onednn_;
+  OneDnnMatmuls onednn_;
 };
 
 }  // namespace trainer::cpu

@@ -1,4 +1,4 @@
-#include "products.h"
+#include "matmuls.h"
 
 #include "memory_pool.h"
 
@@ -37,39 +37,39 @@ class Widened {
   Buffer memory_;
 };
 
-bool is_one_token(const Product& product) {
-  return product.left.rows == 1 && product.left.column_step == 1 && product.right.row_step == 1 &&
-         !product.accumulate;
+bool is_one_token(const Matmul& matmul) {
+  return matmul.left.rows == 1 && matmul.left.column_step == 1 && matmul.right.row_step == 1 &&
+         !matmul.accumulate;
 }
 
 }  // namespace
 
-void Products::multiply(const Product& product, Shadows* shadows) {
-  const Type type = product.left.values.type;
+void Matmuls::multiply(const Matmul& matmul, Shadows* shadows) {
+  const Type type = matmul.left.values.type;
   if (type == Type::bf16 && widens()) {
-    multiply_widened(product);
-  } else if (type == Type::f32 && own_fp32_ && is_one_token(product)) {
-    processor_.kernels->multiply_vector(product);
-  } else if (type == Type::bf16 && shadows != nullptr && is_one_token(product)) {
+    multiply_widened(matmul);
+  } else if (type == Type::f32 && own_fp32_ && is_one_token(matmul)) {
+    processor_.kernels->multiply_vector(matmul);
+  } else if (type == Type::bf16 && shadows != nullptr && is_one_token(matmul)) {
     processor_.kernels->multiply_vector(
-        {product.left, onednn_.narrowed(product.right, *shadows), product.result, product.bias});
+        {matmul.left, onednn_.narrowed(matmul.right, *shadows), matmul.result, matmul.bias});
   } else if (uses_onednn(type)) {
-    onednn_.multiply(product, shadows);
+    onednn_.multiply(matmul, shadows);
   } else {
-    processor_.kernels->multiply(product);
+    processor_.kernels->multiply(matmul);
   }
 }
 
-void Products::multiply_widened(const Product& product) {
-  const Widened left(*processor_.kernels, product.left);
-  const Widened right(*processor_.kernels, product.right);
-  const Widened result(*processor_.kernels, product.result);
+void Matmuls::multiply_widened(const Matmul& matmul) {
+  const Widened left(*processor_.kernels, matmul.left);
+  const Widened right(*processor_.kernels, matmul.right);
+  const Widened result(*processor_.kernels, matmul.result);
   left.read();
   right.read();
-  if (product.accumulate) {
+  if (matmul.accumulate) {
     result.read();
   }
-  multiply({left.matrix(), right.matrix(), result.matrix(), product.bias, product.accumulate});
+  multiply({left.matrix(), right.matrix(), result.matrix(), matmul.bias, matmul.accumulate});
   result.write_back();
 }
 

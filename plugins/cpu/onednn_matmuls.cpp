@@ -1,4 +1,4 @@
-#include "onednn_products.h"
+#include "onednn_matmuls.h"
 
 #include <algorithm>
 #include <array>
@@ -29,14 +29,14 @@ Layout layout_of(const Matrix& matrix) {
           {matrix.row_step, matrix.column_step}};
 }
 
-bool needs_shadow(const Product& product) {
-  return product.left.values.type != product.right.values.type;
+bool needs_shadow(const Matmul& matmul) {
+  return matmul.left.values.type != matmul.right.values.type;
 }
 
 using Key = std::array<int64_t, 13>;
 
-Key key_of(const Product& product) {
-  const auto& [left, right, result, bias, accumulate] = product;
+Key key_of(const Matmul& matmul) {
+  const auto& [left, right, result, bias, accumulate] = matmul;
   return {left.rows,
           left.columns,
           right.columns,
@@ -54,23 +54,23 @@ Key key_of(const Product& product) {
 
 // A primitive, and arguments that need only their addresses set.
 struct Plan {
-  Plan(const dnnl::engine& engine, const Product& product) {
-    const Matrix& right = product.right;
+  Plan(const dnnl::engine& engine, const Matmul& matmul) {
+    const Matrix& right = matmul.right;
     dnnl::primitive_attr attributes;
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-    if (product.accumulate) {
+    if (matmul.accumulate) {
       dnnl::post_ops after;
       after.append_sum();
       attributes.set_post_ops(after);
     }
-    const Layout weights = needs_shadow(product)
+    const Layout weights = needs_shadow(matmul)
                                ? Layout({right.rows, right.columns}, dnnl::memory::data_type::bf16,
                                         dnnl::memory::format_tag::any)
                                : layout_of(right);
     const Layout bias =
-        product.bias != nullptr ? layout_of({{}, 1, right.columns, right.columns}) : Layout();
-    const dnnl::matmul::primitive_desc chosen(engine, layout_of(product.left), weights, bias,
-                                              layout_of(product.result), attributes);
+        matmul.bias != nullptr ? layout_of({{}, 1, right.columns, right.columns}) : Layout();
+    const dnnl::matmul::primitive_desc chosen(engine, layout_of(matmul.left), weights, bias,
+                                              layout_of(matmul.result), attributes);
     primitive = dnnl::matmul(chosen);
     scratch_bytes = chosen.scratchpad_desc().get_size();
     for (const int argument :
@@ -111,16 +111,16 @@ Shadows::Shadows() : forms_(std::make_unique<Forms>()) {}
 
 Shadows::~Shadows() = default;
 
-struct OneDnnProducts::Fields {
+struct OneDnnMatmuls::Fields {
   dnnl::engine engine{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream{engine};
   std::map<Key, Plan> plans;
 
-  const Plan& plan_for(const Product& product) {
+  const Plan& plan_for(const Matmul& matmul) {
     if (plans.size() >= most_primitives) {
       plans.clear();
     }
-    return plans.try_emplace(key_of(product), engine, product).first->second;
+    return plans.try_emplace(key_of(matmul), engine, matmul).first->second;
   }
 
   void* current_form(Shadows& shadows, const Matrix& weight, const Layout& packed) {
@@ -143,11 +143,11 @@ struct OneDnnProducts::Fields {
   }
 };
 
-OneDnnProducts::OneDnnProducts() : fields_(std::make_unique<Fields>()) {}
+OneDnnMatmuls::OneDnnMatmuls() : fields_(std::make_unique<Fields>()) {}
 
-OneDnnProducts::~OneDnnProducts() = default;
+OneDnnMatmuls::~OneDnnMatmuls() = default;
 
-Matrix OneDnnProducts::narrowed(const Matrix& weight, Shadows& shadows) {
+Matrix OneDnnMatmuls::narrowed(const Matrix& weight, Shadows& shadows) {
   Matrix narrow = weight;
   narrow.values.type = Type::bf16;
   narrow.values.data = fields_->current_form(shadows, weight, layout_of(narrow));
@@ -155,17 +155,17 @@ Matrix OneDnnProducts::narrowed(const Matrix& weight, Shadows& shadows) {
   return narrow;
 }
 
-void OneDnnProducts::multiply(const Product& product, Shadows* shadows) {
-  const Plan& plan = fields_->plan_for(product);
+void OneDnnMatmuls::multiply(const Matmul& matmul, Shadows* shadows) {
+  const Plan& plan = fields_->plan_for(matmul);
   const Buffer scratch(plan.scratch_bytes);
-  plan.point(DNNL_ARG_SRC, product.left.values.data);
+  plan.point(DNNL_ARG_SRC, matmul.left.values.data);
   plan.point(DNNL_ARG_WEIGHTS,
-             needs_shadow(product)
-                 ? fields_->current_form(*shadows, product.right,
+             needs_shadow(matmul)
+                 ? fields_->current_form(*shadows, matmul.right,
                                          plan.arguments.at(DNNL_ARG_WEIGHTS).get_desc())
-                 : product.right.values.data);
-  plan.point(DNNL_ARG_BIAS, product.bias);
-  plan.point(DNNL_ARG_DST, product.result.values.data);
+                 : matmul.right.values.data);
+  plan.point(DNNL_ARG_BIAS, matmul.bias);
+  plan.point(DNNL_ARG_DST, matmul.result.values.data);
   plan.point(DNNL_ARG_SCRATCHPAD, scratch.as<void>());
   plan.primitive.execute(fields_->stream, plan.arguments);
   fields_->stream.wait();
