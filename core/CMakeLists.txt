@@ -25,8 +25,8 @@ target_include_directories(trainer_loader SYSTEM PRIVATE "${BOOST_DLL_INCLUDE_DI
 target_compile_definitions(trainer_loader PRIVATE
   BOOST_DLL_USE_STD_FS
   TRAINER_VERSION="${PROJECT_VERSION}"
-  TRAINER_SDK_LEVEL=${TRAINER_SDK_LEVEL}
   TRAINER_LIBTORCH_VERSION="${Torch_VERSION}")
+trainer_give_headers_hash(loader/host_versions.cpp)
 # Reading options takes no time, and optimising toml++ takes much.
 target_compile_options(trainer_config PRIVATE -Og)
 # Gloo's process group includes Gloo's headers, which no package ships, and the C++ front end's.

@@ -5,35 +5,35 @@ trainer_find_library(simdjson simdjson.h simdjson)
 trainer_find_library(utf8proc utf8proc.h utf8proc)
 find_package(Iconv REQUIRED)
 
-# Shared are only the parts that hold state of the whole process or use another library, and what
-# those need. Their layouts are frozen.
-set(shared_parts io/checksum io/file io/file_system io/interruption io/spelling io/text io/yaml
-                 system/library_lock)
-list(TRANSFORM shared_parts REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/\\0.cpp")
-add_library(trainer_io SHARED ${shared_parts})
-trainer_publish_headers(trainer_io sdk)
-target_link_libraries(trainer_io PUBLIC trainer_api Threads::Threads
-                                 PRIVATE xxhash crc32c yaml_cpp simdjson utf8proc Iconv::Iconv)
-target_link_options(trainer_io PRIVATE LINKER:--no-undefined)
-
-# Each plugin gets its own copy of what it uses of the rest, so those classes are free to grow.
-trainer_sources(sources io checkpoint import model system)
-list(REMOVE_ITEM sources ${shared_parts})
-add_library(trainer_sdk STATIC ${sources})
-target_link_libraries(trainer_sdk PUBLIC trainer_io)
+trainer_add_library(trainer_sdk io checkpoint import model system)
+trainer_publish_headers(trainer_sdk sdk)
+target_link_libraries(trainer_sdk PUBLIC trainer_api_objects Threads::Threads
+                                  PRIVATE xxhash crc32c yaml_cpp simdjson utf8proc Iconv::Iconv)
 add_library(Trainer::sdk ALIAS trainer_sdk)
 
-trainer_sources(sources ops layers precision conformance)
-add_library(trainer_tensor_sdk STATIC ${sources})
-target_link_libraries(trainer_tensor_sdk PUBLIC trainer_sdk trainer_tensor_api)
+trainer_add_library(trainer_tensor_sdk ops layers precision conformance)
+target_link_libraries(trainer_tensor_sdk PUBLIC trainer_sdk trainer_tensor_api_objects)
 set_target_properties(trainer_tensor_sdk PROPERTIES TRAINER_LIBTORCH_VERSION "${Torch_VERSION}")
 add_library(Trainer::tensor_sdk ALIAS trainer_tensor_sdk)
 
-foreach(library trainer_sdk trainer_tensor_sdk)
-  target_compile_options(${library} PRIVATE -ffunction-sections -fdata-sections)
-  target_link_options(${library} INTERFACE LINKER:--gc-sections)
-  set_target_properties(${library} PROPERTIES ARCHIVE_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
-endforeach()
+# The libraries export all their functions, yet inline and call their own directly, as a static
+# library would.
+set(parts trainer_api_objects trainer_tensor_api_objects trainer_sdk trainer_tensor_sdk)
+set_target_properties(${parts} PROPERTIES CXX_VISIBILITY_PRESET default)
+set_property(TARGET ${parts} APPEND PROPERTY COMPILE_OPTIONS -fno-semantic-interposition)
+set_property(TARGET ${parts} APPEND PROPERTY LINK_OPTIONS LINKER:-Bsymbolic-functions)
+
+# The hash is written now as well, since the linter runs without a build.
+set(hash_file "${PROJECT_BINARY_DIR}/include/trainer/headers_hash.h")
+set(hash_script "${PROJECT_SOURCE_DIR}/cmake/hash_headers.cmake")
+set(write_hash "${CMAKE_COMMAND}" "-DOUTPUT=${hash_file}" -P "${hash_script}")
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/core/api/*.h" *.h)
+execute_process(COMMAND ${write_hash} COMMAND_ERROR_IS_FATAL ANY)
+add_custom_command(OUTPUT "${hash_file}" COMMAND ${write_hash} DEPENDS ${headers} "${hash_script}"
+                   COMMENT "Hashing the SDK's headers" VERBATIM)
+add_custom_target(trainer_headers_hash DEPENDS "${hash_file}")
+add_dependencies(trainer_sdk trainer_headers_hash)
+set_target_properties(trainer_sdk PROPERTIES TRAINER_HEADERS_HASH_FILE "${hash_file}")
 
 # Never built here: this gives the linter their compile commands.
 trainer_sources(sources templates)

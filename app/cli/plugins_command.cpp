@@ -44,10 +44,10 @@ ExitCode plugins_command(const Invocation& invocation) {
 ExitCode version_command(const Invocation& invocation) {
   refuse_overrides_outside({}, invocation.line);
   const HostVersions host = host_versions();
-  std::string text = std::format("trainer {}\nplugin SDK level {}\nLibTorch {}\n", host.program,
-                                 host.sdk_level, host.libtorch);
+  std::string text = std::format("trainer {}\nSDK headers {}\nLibTorch {}\n", host.program,
+                                 host.headers, host.libtorch);
   Fields fields{
-      {"trainer", host.program}, {"sdk_level", host.sdk_level}, {"libtorch", host.libtorch}};
+      {"trainer", host.program}, {"headers", host.headers}, {"libtorch", host.libtorch}};
   std::map<std::filesystem::path, std::string> versions;
   for (const ComponentListing& listing : invocation.catalog->listings()) {
     versions[listing.file] = listing.version;

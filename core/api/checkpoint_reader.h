@@ -61,7 +61,7 @@ struct CheckpointFacts {
 };
 
 /// One checkpoint, opened. Whatever fails a check throws Damage, naming the file.
-class TRAINER_API CheckpointReader : public Component {
+class CheckpointReader : public Component {
  public:
   virtual const std::vector<StoredArray>& arrays() const = 0;
   virtual const StateScalars& scalars() const = 0;

@@ -28,7 +28,6 @@ struct StoredCheckpoint {
   std::filesystem::path path;
 };
 
-/// Host-owned.
 struct CheckpointSetup {
   std::filesystem::path run_dir;
   /// A checkpoint with another id, or with none, is never deleted or moved.
@@ -51,7 +50,6 @@ struct CheckpointSetup {
   std::string evaluation_fingerprint;
 };
 
-/// Host-owned.
 struct SaveMoment {
   /// The updates attempted so far; 0 before the first.
   int64_t step = 0;
@@ -70,7 +68,7 @@ struct SaveMoment {
 /// One bit for each tier, with a meaning of the checkpointer's choice. The workers' are OR-ed.
 using TierSet = uint32_t;
 
-/// Host-owned, and valid only during `save`; the arrays' memory stays valid until `wait_copied`.
+/// Valid only during `save`; the arrays' memory stays valid until `wait_copied`.
 struct SaveRequest {
   const StateTree* state = nullptr;
   int64_t step = 0;
@@ -106,7 +104,6 @@ struct SaveOutcome {
   double cpu_seconds = 0;
 };
 
-/// Host-owned.
 struct Conversion {
   CheckpointReader* source = nullptr;
   /// The checkpoint to create, if that is how the format names one; otherwise a folder for it.
@@ -117,7 +114,7 @@ struct Conversion {
   std::optional<DType> dtype;
 };
 
-/// How much one worker will have to save, in bytes. Host-owned.
+/// How much one worker will have to save, in bytes.
 struct SaveSizes {
   /// Its arrays that are no duplicates, and the constant ones among those.
   size_t own = 0;
@@ -135,7 +132,7 @@ struct SaveMemory {
 
 /// Owns a format, when to save, and what to keep. All calls come from the training thread.
 /// Every worker has one, and all make the same calls of `claim`, `start`, `save` and `finish`.
-class TRAINER_API Checkpointer : public Component {
+class Checkpointer : public Component {
  public:
   static constexpr Kind kind = Kind::checkpointer;
 

@@ -8,12 +8,10 @@
 #include <string_view>
 #include <vector>
 
-#include <trainer/api/export.h>
 #include <trainer/api/value.h>
 
 namespace trainer {
 
-/// Host-owned.
 struct ImportRequest {
   std::filesystem::path file;
   /// Each is "key=value", in the other program's terms.
@@ -45,7 +43,7 @@ struct ImportedConfig {
   std::vector<IdleKeys> idle;
 };
 
-class TRAINER_API ConfigImporter {
+class ConfigImporter {
  public:
   static constexpr std::string_view id = "config-importer/1";
 

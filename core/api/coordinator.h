@@ -4,12 +4,10 @@
 #include <string_view>
 #include <vector>
 
-#include <trainer/api/export.h>
-
 namespace trainer {
 
-/// How the workers' checkpointers meet, apart from the training group. Host-owned.
-class TRAINER_API Coordinator {
+/// How the workers' checkpointers meet, apart from the training group.
+class Coordinator {
  public:
   virtual int rank() const = 0;
   virtual int workers() const = 0;

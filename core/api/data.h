@@ -15,7 +15,7 @@
 
 namespace trainer {
 
-/// Where a data set writes one row; each span has the sequence length. Host-owned.
+/// Where a data set writes one row; each span has the sequence length.
 struct Row {
   std::span<int64_t> tokens;
   /// A valid token id even where the weight is 0.
@@ -35,7 +35,7 @@ struct DatasetPart {
 };
 
 /// Rows as a pure function of their number, so that a resume reads nothing twice.
-class TRAINER_API Dataset : public Component {
+class Dataset : public Component {
  public:
   /// The rows in one pass over the data; nothing if it is endless, which evaluation data is not.
   virtual std::optional<int64_t> rows() const = 0;
@@ -61,7 +61,7 @@ struct Message {
   bool is_trained = true;
 };
 
-class TRAINER_API Tokenizer : public Component {
+class Tokenizer : public Component {
  public:
   /// One more than the largest id.
   virtual int64_t vocab_size() const = 0;
@@ -78,7 +78,6 @@ class TRAINER_API Tokenizer : public Component {
   virtual std::vector<std::filesystem::path> files() const = 0;
 };
 
-/// Host-owned.
 struct DataSetup {
   int64_t sequence_length = 0;
   /// The model's. A token beyond it is an error that names the file and the position.
@@ -92,7 +91,7 @@ struct DataSetup {
   bool leaves_nothing = false;
 };
 
-class TRAINER_API DataSource : public Component {
+class DataSource : public Component {
  public:
   static constexpr Kind kind = Kind::data;
 
@@ -105,7 +104,7 @@ class TRAINER_API DataSource : public Component {
   virtual std::string label() const = 0;
 };
 
-/// Where a stored state stands in its training data. Host-owned.
+/// Where a stored state stands in its training data.
 struct DataPosition {
   int64_t next_row = 0;
   /// These two are those of the run when it saved the state. The keys are whole: "data.train".
@@ -114,7 +113,7 @@ struct DataPosition {
 };
 
 /// A data source whose rows depend on the point at which its options changed.
-class TRAINER_API DataContinuation {
+class DataContinuation {
  public:
   static constexpr std::string_view id = "data-continuation/1";
 
@@ -127,11 +126,10 @@ class TRAINER_API DataContinuation {
 };
 
 /// A data source that can store its training data as tokens, for `trainer data tokenize`.
-class TRAINER_API TokenWriter {
+class TokenWriter {
  public:
   static constexpr std::string_view id = "token-writer/1";
 
-  /// Host-owned.
   struct Request {
     /// To be created.
     std::filesystem::path folder;

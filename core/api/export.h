@@ -1,4 +1,4 @@
+// The mark for a symbol that has to be visible outside a plugin, whose others are all hidden.
 #pragma once
 
-/// Marks what the API and SDK libraries export; everything else is hidden.
 #define TRAINER_API __attribute__((visibility("default")))

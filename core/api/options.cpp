@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <deque>
 #include <format>
 #include <mutex>
 #include <set>
@@ -16,11 +15,6 @@
 
 namespace trainer {
 namespace {
-
-struct Bound {
-  double value = 0;
-  bool inclusive = true;
-};
 
 std::string alternatives(const std::vector<std::string>& words) {
   std::string text;
@@ -79,210 +73,141 @@ Value::List items_of(const Value& value) {
 
 }  // namespace
 
-struct Option::Fields {
-  std::string name;
-  OptionType type = OptionType::string;
-  std::string help;
-  Value default_value;
-  std::string default_source;
-  std::optional<Bound> lower;
-  std::optional<Bound> upper;
-  std::vector<std::string> words;
-  bool is_list = false;
-  std::optional<size_t> list_size;
-  OnResume on_resume = OnResume::applies;
-  bool is_per_start = false;
-  Value former_value;
-  bool is_per_host = false;
-  bool affects_rounding = false;
-  AlsoFor also_for = AlsoFor::nothing;
-
-  std::optional<Value> word(const Value& value) const {
-    if (value.holds<std::string>()) {
-      for (const std::string& accepted : words) {
-        if (accepted.size() == value.string().size() &&
-            strcasecmp(accepted.c_str(), value.string().c_str()) == 0) {
-          return accepted;
-        }
+std::optional<Value> Option::word(const Value& value) const {
+  if (value.holds<std::string>()) {
+    for (const std::string& accepted : words_) {
+      if (accepted.size() == value.string().size() &&
+          strcasecmp(accepted.c_str(), value.string().c_str()) == 0) {
+        return accepted;
       }
     }
-    return std::nullopt;
   }
+  return std::nullopt;
+}
 
-  bool in_range(double number) const {
-    return (!lower || number > lower->value || (lower->inclusive && number == lower->value)) &&
-           (!upper || number < upper->value || (upper->inclusive && number == upper->value));
+bool Option::in_range(double number) const {
+  return (!lower_ || number > lower_->value || (lower_->inclusive && number == lower_->value)) &&
+         (!upper_ || number < upper_->value || (upper_->inclusive && number == upper_->value));
+}
+
+std::optional<Value> Option::item(const Value& value) const {
+  const bool numeric = type_ == OptionType::integer || type_ == OptionType::real;
+  if (std::optional<Value> found = word(value); found && !(numeric && is_list_)) {
+    return found;
   }
+  std::optional<Value> typed = as_type(value, type_);
+  return typed && numeric && !in_range(typed->real()) ? std::nullopt : typed;
+}
 
-  std::optional<Value> item(const Value& value) const {
-    const bool numeric = type == OptionType::integer || type == OptionType::real;
-    if (std::optional<Value> found = word(value); found && !(numeric && is_list)) {
-      return found;
-    }
-    std::optional<Value> typed = as_type(value, type);
-    return typed && numeric && !in_range(typed->real()) ? std::nullopt : typed;
+std::string Option::describe_range() const {
+  std::string text;
+  if (lower_) {
+    text = std::format(" {} {}", lower_->inclusive ? "of at least" : "above", lower_->value);
   }
-
-  std::string describe_range() const {
-    std::string text;
-    if (lower) {
-      text = std::format(" {} {}", lower->inclusive ? "of at least" : "above", lower->value);
-    }
-    if (upper) {
-      const std::string_view at_most = lower ? "at most" : "of at most";
-      text += std::format("{} {} {}", lower ? " and" : "", upper->inclusive ? at_most : "below",
-                          upper->value);
-    }
-    return text;
+  if (upper_) {
+    const std::string_view at_most = lower_ ? "at most" : "of at most";
+    text += std::format("{} {} {}", lower_ ? " and" : "", upper_->inclusive ? at_most : "below",
+                        upper_->value);
   }
+  return text;
+}
 
-  std::string describe_item() const {
-    switch (type) {
-      case OptionType::boolean:
-        return "true or false";
-      case OptionType::integer:
-        return "an integer" + describe_range();
-      case OptionType::real:
-        return "a number" + describe_range();
-      case OptionType::string:
-        return "a string";
-      case OptionType::path:
-        return "a path";
-      case OptionType::choice:
-        break;
-    }
-    return alternatives(words);
+std::string Option::describe_item() const {
+  switch (type_) {
+    case OptionType::boolean:
+      return "true or false";
+    case OptionType::integer:
+      return "an integer" + describe_range();
+    case OptionType::real:
+      return "a number" + describe_range();
+    case OptionType::string:
+      return "a string";
+    case OptionType::path:
+      return "a path";
+    case OptionType::choice:
+      break;
   }
-};
-
-Option::Option(std::string name, OptionType type, std::string help)
-    : fields_(std::make_unique<Fields>(
-          Fields{.name = std::move(name), .type = type, .help = std::move(help)})) {}
-
-Option::~Option() = default;
+  return alternatives(words_);
+}
 
 Option& Option::by_default(Value value) {
   std::optional<Value> valid = canonical(value);
-  fields_->default_value = valid ? std::move(*valid) : std::move(value);
+  default_value_ = valid ? std::move(*valid) : std::move(value);
   return *this;
 }
 
 Option& Option::by_default_from(std::string description) {
-  fields_->default_source = std::move(description);
+  default_source_ = std::move(description);
   return *this;
 }
 
 Option& Option::per_start() {
-  fields_->is_per_start = true;
+  is_per_start_ = true;
   return *this;
-}
-
-bool Option::is_per_start() const {
-  return fields_->is_per_start;
 }
 
 Option& Option::formerly(Value value) {
-  fields_->former_value = std::move(value);
+  former_value_ = std::move(value);
   return *this;
-}
-
-const Value& Option::former_value() const {
-  return fields_->former_value;
 }
 
 Option& Option::per_host() {
-  fields_->is_per_host = true;
+  is_per_host_ = true;
   return *this;
-}
-
-bool Option::is_per_host() const {
-  return fields_->is_per_host;
 }
 
 Option& Option::affects_rounding() {
-  fields_->affects_rounding = true;
+  affects_rounding_ = true;
   return *this;
-}
-
-bool Option::does_affect_rounding() const {
-  return fields_->affects_rounding;
 }
 
 Option& Option::also_for(AlsoFor use) {
-  fields_->also_for = use;
+  also_for_ = use;
   return *this;
 }
 
-AlsoFor Option::also_for() const {
-  return fields_->also_for;
-}
-
 Option& Option::at_least(double bound) {
-  fields_->lower = {bound, true};
+  lower_ = {bound, true};
   return *this;
 }
 
 Option& Option::above(double bound) {
-  fields_->lower = {bound, false};
+  lower_ = {bound, false};
   return *this;
 }
 
 Option& Option::at_most(double bound) {
-  fields_->upper = {bound, true};
+  upper_ = {bound, true};
   return *this;
 }
 
 Option& Option::below(double bound) {
-  fields_->upper = {bound, false};
+  upper_ = {bound, false};
   return *this;
 }
 
 // `words` and `list` change the canonical form of a default that was given before them.
 Option& Option::words(std::vector<std::string> accepted) {
-  fields_->words = std::move(accepted);
-  return by_default(fields_->default_value);
+  words_ = std::move(accepted);
+  return by_default(default_value_);
 }
 
 Option& Option::list(std::optional<size_t> size) {
-  fields_->is_list = true;
-  fields_->list_size = size;
-  return by_default(fields_->default_value);
+  is_list_ = true;
+  list_size_ = size;
+  return by_default(default_value_);
 }
 
 Option& Option::on_resume(OnResume rule) {
-  fields_->on_resume = rule;
+  on_resume_ = rule;
   return *this;
 }
 
-const std::string& Option::name() const {
-  return fields_->name;
-}
-
-OptionType Option::type() const {
-  return fields_->type;
-}
-
-const std::string& Option::help() const {
-  return fields_->help;
-}
-
-const Value& Option::default_value() const {
-  return fields_->default_value;
-}
-
-const std::vector<std::string>& Option::words() const {
-  return fields_->words;
-}
-
-OnResume Option::on_resume() const {
-  return fields_->on_resume;
-}
-
 std::string Option::describe_values() const {
-  std::string text = fields_->describe_item();
-  if (fields_->list_size) {
-    text = std::format("a list of {} values, each {}", *fields_->list_size, text);
-  } else if (fields_->is_list) {
+  std::string text = describe_item();
+  if (list_size_) {
+    text = std::format("a list of {} values, each {}", *list_size_, text);
+  } else if (is_list_) {
     text += ", or a list of such";
   }
   if (type() != OptionType::choice && !words().empty()) {
@@ -292,8 +217,8 @@ std::string Option::describe_values() const {
 }
 
 std::string Option::describe_default() const {
-  if (!fields_->default_source.empty()) {
-    return fields_->default_source;
+  if (!default_source_.empty()) {
+    return default_source_;
   }
   return default_value().holds<std::string>() ? default_value().string()
                                               : default_value().to_toml();
@@ -303,84 +228,59 @@ std::optional<Value> Option::canonical(const Value& value) const {
   if (value.empty()) {
     return std::nullopt;
   }
-  if (!fields_->is_list) {
-    return fields_->item(value);
+  if (!is_list_) {
+    return item(value);
   }
-  if (std::optional<Value> word = fields_->word(value); word && type() != OptionType::choice) {
-    return word;
+  if (std::optional<Value> found = word(value); found && type() != OptionType::choice) {
+    return found;
   }
   Value::List items = items_of(value);
-  if (items.size() != fields_->list_size.value_or(items.size())) {
+  if (items.size() != list_size_.value_or(items.size())) {
     return std::nullopt;
   }
-  for (Value& item : items) {
-    std::optional<Value> valid = fields_->item(item);
+  for (Value& one : items) {
+    std::optional<Value> valid = item(one);
     if (!valid) {
       return std::nullopt;
     }
-    item = std::move(*valid);
+    one = std::move(*valid);
   }
   return Value(std::move(items));
 }
 
-struct Options::Fields {
-  struct Entry {
-    std::unique_ptr<Option> option;
-    /// Empty while the default is in force.
-    Value value;
-    /// Absent unless the user gave a value.
-    std::optional<std::string> origin;
-    bool is_derived = false;
-    bool may_be_derived = false;
-  };
-
-  std::string section;
-  std::vector<Entry> entries;
-  std::deque<Tables> tables;
-
-  Entry* find(std::string_view name) {
-    const auto found = std::ranges::find_if(
-        entries, [name](const Entry& entry) { return entry.option->name() == name; });
-    return found == entries.end() ? nullptr : &*found;
+const Options::Entry& Options::at(std::string_view name) const {
+  const auto found = std::ranges::find(entries_, name, &Entry::name);
+  if (found == entries_.end()) {
+    throw std::logic_error(std::format("the option {}.{} was not declared", section_, name));
   }
-
-  Entry& at(std::string_view name) {
-    Entry* entry = find(name);
-    if (entry == nullptr) {
-      throw std::logic_error(std::format("the option {}.{} was not declared", section, name));
-    }
-    return *entry;
-  }
-
-  [[noreturn]] void refuse(std::string_view name, const Value& value, std::string_view origin,
-                           std::string_view reason) const {
-    const std::string shown =
-        value.empty() ? "" : std::format(" = {} ({})", value.to_toml(), origin);
-    throw Refusal(std::format("{}.{}{}: {}", section, name, shown, reason));
-  }
-};
-
-Options::Options(std::string section) : fields_(std::make_unique<Fields>()) {
-  fields_->section = std::move(section);
+  return *found;
 }
 
-Options::~Options() = default;
+Options::Entry& Options::at(std::string_view name) {
+  return const_cast<Entry&>(std::as_const(*this).at(name));
+}
+
+void Options::refuse_value(std::string_view name, const Value& value, std::string_view origin,
+                           std::string_view reason) const {
+  const std::string shown = value.empty() ? "" : std::format(" = {} ({})", value.to_toml(), origin);
+  throw Refusal(std::format("{}.{}{}: {}", section_, name, shown, reason));
+}
 
 Option& Options::declare(std::string name, OptionType type, std::string help) {
   if (find(name) != nullptr) {
     throw std::logic_error(std::format("the option {}.{} was declared twice", section(), name));
   }
-  fields_->entries.push_back({std::make_unique<Option>(std::move(name), type, std::move(help))});
-  return *fields_->entries.back().option;
+  entries_.push_back({std::make_unique<Option>(std::move(name), type, std::move(help))});
+  return *entries_.back().option;
 }
 
 Tables& Options::declare_tables(std::string name, std::string help) {
-  return fields_->tables.emplace_back(Tables{.name = std::move(name), .help = std::move(help)});
+  return tables_.emplace_back(Tables{.name = std::move(name), .help = std::move(help)});
 }
 
 const std::vector<Tables::Entry>& Options::tables(std::string_view name) const {
-  const auto found = std::ranges::find(fields_->tables, name, &Tables::name);
-  if (found == fields_->tables.end()) {
+  const auto found = std::ranges::find(tables_, name, &Tables::name);
+  if (found == tables_.end()) {
     throw std::logic_error(std::format("the tables {}.{} were not declared", section(), name));
   }
   return found->entries;
@@ -388,14 +288,14 @@ const std::vector<Tables::Entry>& Options::tables(std::string_view name) const {
 
 std::vector<Tables*> Options::declared_tables() const {
   std::vector<Tables*> result;
-  for (Tables& tables : fields_->tables) {
+  for (Tables& tables : tables_) {
     result.push_back(&tables);
   }
   return result;
 }
 
 std::string Options::origin(std::string_view name) const {
-  return fields_->at(name).origin.value_or("the default");
+  return at(name).origin.value_or("the default");
 }
 
 bool Options::has(std::string_view name) const {
@@ -403,7 +303,7 @@ bool Options::has(std::string_view name) const {
 }
 
 bool Options::was_set(std::string_view name) const {
-  return fields_->at(name).origin.has_value();
+  return at(name).origin.has_value();
 }
 
 bool Options::is(std::string_view name, std::string_view word) const {
@@ -411,7 +311,7 @@ bool Options::is(std::string_view name, std::string_view word) const {
 }
 
 const Value& Options::value(std::string_view name) const {
-  const Fields::Entry& entry = fields_->at(name);
+  const Entry& entry = at(name);
   return entry.value.empty() ? entry.option->default_value() : entry.value;
 }
 
@@ -448,12 +348,12 @@ std::vector<std::string> Options::strings(std::string_view name) const {
 }
 
 const Value& Options::resolve(std::string_view name, const Value& choice) {
-  Fields::Entry& entry = fields_->at(name);
+  Entry& entry = at(name);
   if (!choice.empty() && (!has(name) || is(name, "auto"))) {
     // A recorded choice is read back as input, so it has to be one that a user could give.
     std::optional<Value> valid = entry.option->canonical(choice);
     if (!valid) {
-      fields_->refuse(name, choice, "derived from other options",
+      refuse_value(name, choice, "derived from other options",
                       "expected " + entry.option->describe_values());
     }
     entry.value = std::move(*valid);
@@ -465,18 +365,18 @@ const Value& Options::resolve(std::string_view name, const Value& choice) {
 }
 
 bool Options::is_derived(std::string_view name) const {
-  return fields_->at(name).is_derived;
+  return at(name).is_derived;
 }
 
 void Options::mark_as_possibly_derived(std::string_view name) {
-  fields_->at(name).may_be_derived = true;
+  at(name).may_be_derived = true;
 }
 
 // A command builds its configuration several times.
 void Options::warn_of_no_effect(std::string_view name, std::string_view reason) const {
   static std::mutex mutex;
   static std::set<std::string> given;
-  const Fields::Entry& entry = fields_->at(name);
+  const Entry& entry = at(name);
   if (!entry.origin || entry.may_be_derived || entry.value == entry.option->default_value()) {
     return;
   }
@@ -488,32 +388,28 @@ void Options::warn_of_no_effect(std::string_view name, std::string_view reason) 
 }
 
 void Options::refuse(std::string_view name, std::string_view reason) const {
-  fields_->refuse(name, value(name), origin(name), reason);
-}
-
-const std::string& Options::section() const {
-  return fields_->section;
+  refuse_value(name, value(name), origin(name), reason);
 }
 
 std::vector<const Option*> Options::declared() const {
   std::vector<const Option*> result;
-  result.reserve(fields_->entries.size());
-  for (const Fields::Entry& entry : fields_->entries) {
+  result.reserve(entries_.size());
+  for (const Entry& entry : entries_) {
     result.push_back(entry.option.get());
   }
   return result;
 }
 
 const Option* Options::find(std::string_view name) const {
-  const Fields::Entry* entry = fields_->find(name);
-  return entry == nullptr ? nullptr : entry->option.get();
+  const auto found = std::ranges::find(entries_, name, &Entry::name);
+  return found == entries_.end() ? nullptr : found->option.get();
 }
 
 void Options::set(std::string_view name, const Value& value, std::string origin) {
-  Fields::Entry& entry = fields_->at(name);
+  Entry& entry = at(name);
   std::optional<Value> valid = entry.option->canonical(value);
   if (!valid) {
-    fields_->refuse(name, value, origin, "expected " + entry.option->describe_values());
+    refuse_value(name, value, origin, "expected " + entry.option->describe_values());
   }
   entry.value = std::move(*valid);
   entry.origin = std::move(origin);

@@ -1,15 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <trainer/api/component.h>
-#include <trainer/api/export.h>
 #include <trainer/api/value.h>
 
 namespace trainer {
@@ -38,13 +39,13 @@ enum class AlsoFor {
   translating,  ///< Those that read one by `CheckpointReader::translated`.
 };
 
-/// The declaration of one option. Only the host constructs it, so it can gain fields.
-class TRAINER_API Option {
+/// The declaration of one option.
+class Option {
  public:
-  Option(std::string name, OptionType type, std::string help);
+  Option(std::string name, OptionType type, std::string help)
+      : name_(std::move(name)), type_(type), help_(std::move(help)) {}
   Option(const Option&) = delete;
   Option& operator=(const Option&) = delete;
-  ~Option();
 
   Option& by_default(Value value);
   /// For the help text, where the default depends on something else and is set by `resolve`.
@@ -70,17 +71,17 @@ class TRAINER_API Option {
   Option& affects_rounding();
   Option& also_for(AlsoFor use);
 
-  const std::string& name() const;
-  OptionType type() const;
-  const std::string& help() const;
-  const Value& default_value() const;
-  const std::vector<std::string>& words() const;
-  OnResume on_resume() const;
-  bool is_per_start() const;
-  const Value& former_value() const;
-  bool is_per_host() const;
-  bool does_affect_rounding() const;
-  AlsoFor also_for() const;
+  const std::string& name() const { return name_; }
+  OptionType type() const { return type_; }
+  const std::string& help() const { return help_; }
+  const Value& default_value() const { return default_value_; }
+  const std::vector<std::string>& words() const { return words_; }
+  OnResume on_resume() const { return on_resume_; }
+  bool is_per_start() const { return is_per_start_; }
+  const Value& former_value() const { return former_value_; }
+  bool is_per_host() const { return is_per_host_; }
+  bool does_affect_rounding() const { return affects_rounding_; }
+  AlsoFor also_for() const { return also_for_; }
   /// For people: "an integer of at least 1, or auto".
   std::string describe_values() const;
   /// For people: the default, or where it comes from; empty if there is none.
@@ -90,15 +91,39 @@ class TRAINER_API Option {
   std::optional<Value> canonical(const Value& value) const;
 
  private:
-  struct Fields;
-  std::unique_ptr<Fields> fields_;
+  struct Bound {
+    double value = 0;
+    bool inclusive = true;
+  };
+
+  std::optional<Value> word(const Value& value) const;
+  std::optional<Value> item(const Value& value) const;
+  bool in_range(double number) const;
+  std::string describe_range() const;
+  std::string describe_item() const;
+
+  std::string name_;
+  OptionType type_;
+  std::string help_;
+  Value default_value_;
+  std::string default_source_;
+  std::optional<Bound> lower_;
+  std::optional<Bound> upper_;
+  std::vector<std::string> words_;
+  bool is_list_ = false;
+  std::optional<size_t> list_size_;
+  OnResume on_resume_ = OnResume::applies;
+  bool is_per_start_ = false;
+  Value former_value_;
+  bool is_per_host_ = false;
+  bool affects_rounding_ = false;
+  AlsoFor also_for_ = AlsoFor::nothing;
 };
 
 class Options;
 
-/// An array of tables within a section, such as `[[scheduler.phase]]`. Host-owned.
+/// An array of tables within a section, such as `[[scheduler.phase]]`.
 struct Tables {
-  /// Frozen, since plugins index an array of them.
   struct Entry {
     /// Those of `declare`, and `name` if the entry chooses a component.
     Options* options = nullptr;
@@ -132,13 +157,12 @@ struct Tables {
 
 /// The options of one component: declared by it, filled and checked by the host, then read by it.
 /// They outlive the component. Using a name that was not declared throws std::logic_error.
-class TRAINER_API Options {
+class Options {
  public:
   /// `section` prefixes names in messages: "optimizer", "transform.lora".
-  explicit Options(std::string section);
+  explicit Options(std::string section) : section_(std::move(section)) {}
   Options(const Options&) = delete;
   Options& operator=(const Options&) = delete;
-  ~Options();
 
   /// A dot in `name` makes a sub-table: "rope_scaling.factor".
   Option& declare(std::string name, OptionType type, std::string help);
@@ -171,7 +195,7 @@ class TRAINER_API Options {
   /// default. `reason` goes on from "it has no effect": "without run.init_from".
   void warn_of_no_effect(std::string_view name, std::string_view reason) const;
 
-  const std::string& section() const;
+  const std::string& section() const { return section_; }
   /// In the order of declaration.
   std::vector<const Option*> declared() const;
   /// Where it was set, or "the default".
@@ -189,8 +213,28 @@ class TRAINER_API Options {
   void mark_as_possibly_derived(std::string_view name);
 
  private:
-  struct Fields;
-  std::unique_ptr<Fields> fields_;
+  struct Entry {
+    /// On the heap, since `declare` returns a reference to it.
+    std::unique_ptr<Option> option;
+    /// Empty while the default is in force.
+    Value value;
+    /// Absent unless the user gave a value.
+    std::optional<std::string> origin;
+    bool is_derived = false;
+    bool may_be_derived = false;
+
+    const std::string& name() const { return option->name(); }
+  };
+
+  const Entry& at(std::string_view name) const;
+  Entry& at(std::string_view name);
+  [[noreturn]] void refuse_value(std::string_view name, const Value& value, std::string_view origin,
+                                 std::string_view reason) const;
+
+  std::string section_;
+  std::vector<Entry> entries_;
+  /// The host fills them through `declared_tables`.
+  mutable std::deque<Tables> tables_;
 };
 
 }  // namespace trainer

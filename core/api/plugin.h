@@ -11,12 +11,12 @@
 #include <string_view>
 
 #include <trainer/api/component.h>
+#include <trainer/api/export.h>
 #include <trainer/api/options.h>
 
 namespace trainer {
 
-/// Host-owned.
-class TRAINER_API Registry {
+class Registry {
  public:
   using Declare = void (*)(Options&);
   using Create = std::unique_ptr<Component> (*)(Options&);
@@ -33,28 +33,22 @@ class TRAINER_API Registry {
 
   virtual void add_component(Kind kind, std::string_view name, std::string_view summary,
                              Declare declare, Create create) = 0;
+  /// For the host: says why the entry point failed.
+  virtual void fail(const char* why) noexcept = 0;
 
  protected:
   ~Registry() = default;
 };
 
-/// Host-owned; `size` tells which fields exist.
-struct PluginHost {
-  uint32_t size;
-  uint32_t sdk_level;
-  void* registry;
-  void (*fail)(void* registry, const char* why);
-};
-
 /// Keeps exceptions from leaving the C entry point.
-inline int register_plugin(const PluginHost& host, void (*add_components)(Registry&)) noexcept {
+inline int register_plugin(Registry& registry, void (*add_components)(Registry&)) noexcept {
   try {
-    add_components(*static_cast<Registry*>(host.registry));
+    add_components(registry);
     return 0;
   } catch (const std::exception& error) {
-    host.fail(host.registry, error.what());
+    registry.fail(error.what());
   } catch (...) {
-    host.fail(host.registry, "an unknown exception");
+    registry.fail("an unknown exception");
   }
   return 1;
 }
@@ -62,11 +56,11 @@ inline int register_plugin(const PluginHost& host, void (*add_components)(Regist
 }  // namespace trainer
 
 /// Returns 0 once the plugin's components are registered.
-extern "C" TRAINER_API int trainer_plugin_init(const trainer::PluginHost* host) noexcept;
+extern "C" TRAINER_API int trainer_plugin_init(trainer::Registry* host) noexcept;
 
 #define TRAINER_PLUGIN(registry)                                                 \
   static void trainer_add_components(trainer::Registry&);                        \
-  extern "C" int trainer_plugin_init(const trainer::PluginHost* host) noexcept { \
+  extern "C" int trainer_plugin_init(trainer::Registry* host) noexcept { \
     return trainer::register_plugin(*host, &trainer_add_components);             \
   }                                                                              \
   static void trainer_add_components(trainer::Registry&(registry))

@@ -6,12 +6,10 @@
 #include <string>
 #include <string_view>
 
-#include <trainer/api/export.h>
-
 namespace trainer {
 
 /// Knows models by name, and where this machine keeps its copies. It never uses the network.
-class TRAINER_API ModelHub {
+class ModelHub {
  public:
   static constexpr std::string_view id = "model-hub/1";
 
@@ -31,7 +29,7 @@ class TRAINER_API ModelHub {
 /// The source of its `convert` always has our names. Its facts hold the options of `[model]`, of
 /// the transforms and of the tokenizer, `data.sequence_length`, and as `run.init_from` the
 /// checkpoint that the model came from, which may be gone.
-class TRAINER_API ModelExporter {
+class ModelExporter {
  public:
   static constexpr std::string_view id = "model-exporter/1";
 
@@ -50,7 +48,7 @@ class TRAINER_API ModelExporter {
 };
 
 /// Has foreign layouts that can hold more than plain weights.
-class TRAINER_API TransformKeeper {
+class TransformKeeper {
  public:
   static constexpr std::string_view id = "transform-keeper/1";
 

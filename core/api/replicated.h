@@ -4,8 +4,6 @@
 #include <string>
 #include <string_view>
 
-#include <trainer/api/export.h>
-
 namespace trainer {
 
 /// What a host's replicator is to know. It stays the same for as long as the launcher lives.
@@ -20,7 +18,7 @@ struct Briefing {
 
 /// Optional, for a checkpointer whose workers write only to their own hosts. A replicator on each
 /// host, which outlives them, carries the checkpoints further.
-class TRAINER_API Replicated {
+class Replicated {
  public:
   static constexpr std::string_view id = "replicated/1";
 

@@ -7,7 +7,6 @@
 
 namespace trainer {
 
-/// Frozen, since a scheduler makes one for each of its phases.
 struct SchedulerSetup {
   /// The updates that it is to serve: the run's, or those left to a phase.
   int64_t run_steps = 0;
@@ -16,7 +15,7 @@ struct SchedulerSetup {
 };
 
 /// Gives each update its learning rate, or its weight decay. The host stores the position.
-class TRAINER_API Scheduler : public Component {
+class Scheduler : public Component {
  public:
   static constexpr Kind kind = Kind::scheduler;
 

@@ -11,7 +11,6 @@
 #include <string_view>
 #include <vector>
 
-#include <trainer/api/export.h>
 #include <trainer/api/value.h>
 
 namespace trainer {
@@ -35,15 +34,15 @@ enum class DType : uint8_t {
 };
 
 /// NumPy's name: "bool", "int32", "bfloat16".
-TRAINER_API std::string_view name_of(DType dtype);
-TRAINER_API std::optional<DType> dtype_named(std::string_view name);
-TRAINER_API size_t size_of(DType dtype);
+std::string_view name_of(DType dtype);
+std::optional<DType> dtype_named(std::string_view name);
+size_t size_of(DType dtype);
 
 using Shape = std::vector<int64_t>;
 
-TRAINER_API int64_t element_count(const Shape& shape);
+int64_t element_count(const Shape& shape);
 /// "[3, 4]"
-TRAINER_API std::string describe(const Shape& shape);
+std::string describe(const Shape& shape);
 
 /// A box within an array.
 struct Slice {
@@ -58,11 +57,11 @@ struct Slice {
 using StatePath = std::vector<std::string>;
 
 /// The keys joined by slashes.
-TRAINER_API std::string describe(const StatePath& path);
+std::string describe(const StatePath& path);
 
 /// Moves bytes between the host and wherever a backend keeps tensors. Any thread may call it, on
 /// arrays that no queued work is writing, and each copy is complete on return.
-class TRAINER_API DeviceMemory {
+class DeviceMemory {
  public:
   virtual ~DeviceMemory() = default;
 
@@ -75,7 +74,7 @@ class TRAINER_API DeviceMemory {
 };
 
 /// For arrays in ordinary memory.
-TRAINER_API DeviceMemory& host_memory();
+DeviceMemory& host_memory();
 
 /// This worker's part of one array. `data` holds the slice, contiguous and in C order.
 struct StateArray {
@@ -105,7 +104,7 @@ struct StateTree {
 
 /// Optional, for a component of any kind that has scalars to carry over a resume. The host stores
 /// them under the component's own root. Of the schedulers, it asks only `[scheduler]` itself.
-class TRAINER_API Stateful {
+class Stateful {
  public:
   static constexpr std::string_view id = "stateful/1";
 

@@ -3,12 +3,9 @@
 
 #include <string_view>
 
-#include <trainer/api/export.h>
-
 namespace trainer {
 
-/// Host-owned.
-class TRAINER_API Tracer {
+class Tracer {
  public:
   /// Null while nothing is profiled.
   static Tracer* active();
@@ -44,7 +41,7 @@ class TraceSpan {
 };
 
 /// Optional, for a backend whose device has a profiler of its own.
-class TRAINER_API DeviceProfiler {
+class DeviceProfiler {
  public:
   static constexpr std::string_view id = "device-profiler/1";
 

@@ -8,12 +8,10 @@
 #include <variant>
 #include <vector>
 
-#include <trainer/api/export.h>
-
 namespace trainer {
 
 /// The value of an option, of a scalar in the state, or of a field of an event.
-class TRAINER_API Value {
+class Value {
  public:
   using List = std::vector<Value>;
 

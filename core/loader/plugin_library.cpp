@@ -27,9 +27,7 @@ class Registrations final : public Registry {
                          .create = create});
   }
 
-  static void fail(void* registry, const char* why) {
-    static_cast<Registrations*>(static_cast<Registry*>(registry))->failure = why;
-  }
+  void fail(const char* why) noexcept override { failure = why; }
 
   std::vector<ComponentFactory> factories;
   std::string failure = "it gave no reason";
@@ -43,7 +41,7 @@ decltype(trainer_plugin_init)& find_entry_point(const std::filesystem::path& fil
     const auto* library =
         &libraries->emplace_back(file, dll::load_mode::rtld_now | dll::load_mode::rtld_local);
     if (library->has(entry_point)) {
-      return library->get<int(const PluginHost*) noexcept>(entry_point);
+      return library->get<int(Registry*) noexcept>(entry_point);
     }
   } catch (const std::system_error& error) {
     // Boost wraps the dynamic loader's reason in its own words and an error code that says nothing.
@@ -70,11 +68,7 @@ std::string describe(const std::vector<ComponentName>& components) {
 std::vector<ComponentFactory> load_plugin(const std::filesystem::path& file,
                                           const PluginStamp& stamp) {
   Registrations registrations;
-  const PluginHost host{.size = sizeof(PluginHost),
-                        .sdk_level = TRAINER_SDK_LEVEL,
-                        .registry = static_cast<Registry*>(&registrations),
-                        .fail = &Registrations::fail};
-  if (find_entry_point(file)(&host) != 0) {
+  if (find_entry_point(file)(&registrations) != 0) {
     throw Refusal("its entry point failed: " + registrations.failure);
   }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <format>
 #include <map>
 #include <optional>
@@ -42,17 +41,15 @@ std::optional<ComponentName> parse_component(std::string_view text) {
 }
 
 std::string find_incompatibility(StampLines& plugin) {
-  const std::string& level_text = plugin["sdk_level"];
-  int level = 0;
-  std::from_chars(level_text.data(), level_text.data() + level_text.size(), level);
-  if (level < 1) {
+  if (!plugin.contains("components")) {
     throw Refusal("its stamp is damaged; build or copy it again");
   }
-  if (level > TRAINER_SDK_LEVEL) {
+  const HostVersions versions = host_versions();
+  if (const std::string& headers = plugin["headers"]; headers != versions.headers) {
     return std::format(
-        "it was built for SDK level {} and this program has level {}; upgrade the program, or "
-        "rebuild the plugin against this program's SDK",
-        level, TRAINER_SDK_LEVEL);
+        "it was built for other headers ({}) than this program's ({}); rebuild the plugin against "
+        "this program's SDK",
+        headers.empty() ? "those of an earlier release" : headers, versions.headers);
   }
   static constexpr std::array<std::pair<const char*, std::string_view>, 4> must_match{{
       {"libtorch", "LibTorch "},
@@ -62,7 +59,7 @@ std::string find_incompatibility(StampLines& plugin) {
   }};
   StampLines host = parse_lines(TRAINER_STAMP_TOOLCHAIN);
   // A plugin that stamps no LibTorch version uses none.
-  host["libtorch"] = plugin["libtorch"].empty() ? "" : TRAINER_LIBTORCH_VERSION;
+  host["libtorch"] = plugin["libtorch"].empty() ? "" : versions.libtorch;
   for (const auto& [key, label] : must_match) {
     if (plugin[key] != host[key]) {
       return std::format(
@@ -78,10 +75,6 @@ std::string find_incompatibility(StampLines& plugin) {
 
 std::string ComponentName::describe() const {
   return std::string(name_of(kind)) + ':' + name;
-}
-
-HostVersions host_versions() {
-  return {TRAINER_VERSION, TRAINER_SDK_LEVEL, TRAINER_LIBTORCH_VERSION};
 }
 
 PluginStamp read_stamp(const std::filesystem::path& file) {

@@ -32,7 +32,8 @@ struct PluginStamp {
 /// What plugins are checked against.
 struct HostVersions {
   std::string program;
-  int sdk_level = 0;
+  /// The hash of the installed headers.
+  std::string headers;
   std::string libtorch;
 };
 HostVersions host_versions();

@@ -1,5 +1,10 @@
-# Rises when the SDK gains something. A host loads plugins of its own level and of all before it.
-set(TRAINER_SDK_LEVEL 2)
+# Defines TRAINER_HEADERS_HASH in one source. Its own option keeps that source out of a unity batch,
+# so a new hash recompiles nothing else.
+function(trainer_give_headers_hash source)
+  get_target_property(file Trainer::sdk TRAINER_HEADERS_HASH_FILE)
+  set_source_files_properties("${source}" PROPERTIES COMPILE_OPTIONS "-include;${file}"
+                                                     SKIP_PRECOMPILE_HEADERS ON)
+endfunction()
 
 # trainer_add_plugin(<name> COMPONENTS <kind>:<name>... SOURCES <file>...
 #                    [LIBTORCH] [LIBRARIES <target>...] [DIRECTORY <folder>])
@@ -33,6 +38,7 @@ function(trainer_add_plugin name)
 
   set(stamp "${CMAKE_CURRENT_BINARY_DIR}/${name}_stamp.cpp")
   configure_file("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/stamp.cpp.in" "${stamp}" @ONLY)
+  trainer_give_headers_hash("${stamp}")
   add_library(${target} MODULE ${arg_SOURCES} "${stamp}")
   target_link_libraries(${target} PRIVATE ${arg_LIBRARIES} ${sdk})
   # Tensor deleters, autograd nodes and exceptions point into a plugin, so it is never unloaded.

@@ -8,16 +8,14 @@
 #include <string>
 #include <string_view>
 
-#include <trainer/api/export.h>
-
 namespace trainer::sdk {
 
 /// CRC-32C. To continue from earlier bytes, pass their checksum as `so_far`.
-TRAINER_API uint32_t crc32c(std::span<const std::byte> bytes, uint32_t so_far = 0);
-TRAINER_API uint32_t crc32c(std::string_view bytes, uint32_t so_far = 0);
+uint32_t crc32c(std::span<const std::byte> bytes, uint32_t so_far = 0);
+uint32_t crc32c(std::string_view bytes, uint32_t so_far = 0);
 
 /// The 128-bit XXH3 of a stream of bytes. It detects accidents, not forgery.
-class TRAINER_API Hasher {
+class Hasher {
  public:
   Hasher();
   Hasher(const Hasher&) = delete;

@@ -11,13 +11,12 @@
 #include <vector>
 
 #include <trainer/api/error.h>
-#include <trainer/api/export.h>
 
 namespace trainer::sdk {
 
 /// What every function here throws. Only the caller knows whether it amounts to a Refusal or
 /// Damage.
-class TRAINER_API FileError : public Error {
+class FileError : public Error {
  public:
   FileError(const std::string& message, std::error_code code) : Error(message), code_(code) {}
   /// "cannot `action` `path`: cause; remedy"
@@ -31,14 +30,14 @@ class TRAINER_API FileError : public Error {
 };
 
 /// The `errno` of the system call that has just failed.
-TRAINER_API std::error_code last_system_error();
+std::error_code last_system_error();
 
 inline std::span<const std::byte> bytes_of(std::string_view text) {
   return std::as_bytes(std::span(text));
 }
 
 /// An open regular file.
-class TRAINER_API File {
+class File {
  public:
   /// For reading. A pipe or a device is refused rather than waited for.
   static File open(const std::filesystem::path& path);
@@ -78,7 +77,7 @@ class TRAINER_API File {
 };
 
 /// A whole file in memory, read-only and paged in on demand.
-class TRAINER_API MappedFile {
+class MappedFile {
  public:
   explicit MappedFile(const std::filesystem::path& path);
   MappedFile(MappedFile&& other) noexcept;
@@ -95,59 +94,59 @@ class TRAINER_API MappedFile {
 };
 
 /// Throws if the file has more than `size_limit` bytes.
-TRAINER_API std::string read_file(const std::filesystem::path& path, size_t size_limit);
+std::string read_file(const std::filesystem::path& path, size_t size_limit);
 
 /// Writes and syncs a file in place, for a folder that is later committed as a whole. A network
 /// disk reports a failed write only to the descriptor that wrote, so a later sync is no substitute.
-TRAINER_API void write_file(const std::filesystem::path& path, std::string_view bytes);
+void write_file(const std::filesystem::path& path, std::string_view bytes);
 
 /// After a crash or a power cut at any moment, the file holds its old contents or `bytes`.
-TRAINER_API void write_file_atomically(const std::filesystem::path& path, std::string_view bytes);
+void write_file_atomically(const std::filesystem::path& path, std::string_view bytes);
 
 /// Makes `folder` hold copies of these files, atomically one by one. With none it is not created.
-TRAINER_API void copy_files(const std::vector<std::filesystem::path>& files,
+void copy_files(const std::vector<std::filesystem::path>& files,
                             const std::filesystem::path& folder);
 
 /// A path as the user typed it, taken from `base` or else the working directory.
-TRAINER_API std::filesystem::path absolute_path(const std::string& text,
+std::filesystem::path absolute_path(const std::string& text,
                                                 const std::filesystem::path& base = {});
 
 /// Whether anything has this name, be it a broken link.
-TRAINER_API bool is_present(const std::filesystem::path& path);
+bool is_present(const std::filesystem::path& path);
 
 /// Whether `path`, which need not exist, is `outer` or lies below it, once links are followed.
-TRAINER_API bool is_inside(const std::filesystem::path& path, const std::filesystem::path& outer);
+bool is_inside(const std::filesystem::path& path, const std::filesystem::path& outer);
 
 /// The paths in a folder, sorted. What does not exist, or is no folder, has none.
-TRAINER_API std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder);
+std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder);
 
 /// Makes the names in a folder survive a power cut.
-TRAINER_API void sync_folder(const std::filesystem::path& folder);
+void sync_folder(const std::filesystem::path& folder);
 
 enum class Synced { now, later };
 
 /// Creates the folder and those on the way to it.
-TRAINER_API void create_folders(const std::filesystem::path& folder, Synced synced = Synced::now);
+void create_folders(const std::filesystem::path& folder, Synced synced = Synced::now);
 
 /// Whether it is a folder, and no link, that is this user's and closed to all others.
-TRAINER_API bool is_private_folder(const std::filesystem::path& path);
+bool is_private_folder(const std::filesystem::path& path);
 /// Creates such a folder. Throws if something else has the name.
-TRAINER_API void create_private_folder(const std::filesystem::path& folder);
+void create_private_folder(const std::filesystem::path& folder);
 
 /// Renames a file or folder within its parent, and syncs the parent.
-TRAINER_API void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to);
+void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to);
 
 // These take a file, or a folder with all in it. Links are not followed.
 
-TRAINER_API size_t size_of_tree(const std::filesystem::path& path);
-TRAINER_API void sync_tree(const std::filesystem::path& path);
+size_t size_of_tree(const std::filesystem::path& path);
+void sync_tree(const std::filesystem::path& path);
 /// It need not exist.
-TRAINER_API void remove_tree(const std::filesystem::path& path);
+void remove_tree(const std::filesystem::path& path);
 /// Returns whether it is gone.
-TRAINER_API bool remove_if_possible(const std::filesystem::path& path);
+bool remove_if_possible(const std::filesystem::path& path);
 
 /// Notes which folders on a path are missing, and at its end removes those of them that are empty.
-class TRAINER_API NewFolders {
+class NewFolders {
  public:
   explicit NewFolders(const std::filesystem::path& folder);
   NewFolders(const NewFolders&) = delete;

@@ -9,15 +9,13 @@
 #include <filesystem>
 #include <span>
 
-#include <trainer/api/export.h>
-
 namespace trainer::sdk {
 
 class File;
 
 /// Makes the system calls. Each returns what its call does, and leaves the cause of a failure in
 /// `errno`. Any thread may call.
-class TRAINER_API FileSystem {
+class FileSystem {
  public:
   FileSystem() = default;
   FileSystem(const FileSystem&) = delete;
@@ -37,10 +35,10 @@ class TRAINER_API FileSystem {
 };
 
 /// The one in use.
-TRAINER_API FileSystem& file_system();
+FileSystem& file_system();
 
 /// While it lives, the whole process uses another file system.
-class TRAINER_API FileSystemInUse {
+class FileSystemInUse {
  public:
   explicit FileSystemInUse(FileSystem& other);
   FileSystemInUse(const FileSystemInUse&) = delete;
@@ -52,7 +50,7 @@ class TRAINER_API FileSystemInUse {
 };
 
 /// While one exists, every StreamedFile of this process fails at its next append.
-class TRAINER_API AbandonedWrites {
+class AbandonedWrites {
  public:
   AbandonedWrites();
   AbandonedWrites(const AbandonedWrites&) = delete;

@@ -3,8 +3,6 @@
 
 #include <vector>
 
-#include <trainer/api/export.h>
-
 namespace trainer::sdk {
 
 /// While it lives, SIGINT, SIGTERM and SIGHUP make `throw_if_interrupted` throw, so that the stack
@@ -12,7 +10,7 @@ namespace trainer::sdk {
 /// after the first does so at once.
 ///
 /// A signal that is ignored or has a handler is left alone, so of nested ones the outermost counts.
-class TRAINER_API Interruptible {
+class Interruptible {
  public:
   Interruptible();
   Interruptible(const Interruptible&) = delete;
@@ -24,6 +22,6 @@ class TRAINER_API Interruptible {
 };
 
 /// Throws an Error if an Interruptible has received a signal. Any thread may call.
-TRAINER_API void throw_if_interrupted();
+void throw_if_interrupted();
 
 }  // namespace trainer::sdk

@@ -9,18 +9,16 @@
 #include <string_view>
 #include <utility>
 
-#include <trainer/api/export.h>
-
 namespace trainer::sdk {
 
 /// A pseudo-encoding: UTF-8 in which invalid bytes are kept instead of refused.
 constexpr const char* raw_bytes = "bytes";
 
 /// `name` as TextCleaner takes it, or nothing if it is neither `raw_bytes` nor known to iconv.
-TRAINER_API std::optional<std::string> find_encoding(std::string_view name);
+std::optional<std::string> find_encoding(std::string_view name);
 
 /// Cleans a file that comes in blocks. A byte-order mark of UTF-8 or UTF-16 overrules `encoding`.
-class TRAINER_API TextCleaner {
+class TextCleaner {
  public:
   explicit TextCleaner(std::string source, std::string encoding = "utf-8",
                        std::string remedy = "save it as UTF-8")
@@ -49,7 +47,7 @@ class TRAINER_API TextCleaner {
 };
 
 /// The clean form of a whole file in UTF-8 or marked UTF-16, or nothing if it is clean already.
-TRAINER_API std::optional<std::string> normalize_text(std::string_view bytes,
+std::optional<std::string> normalize_text(std::string_view bytes,
                                                       std::string_view source);
 
 struct Character {
@@ -59,15 +57,15 @@ struct Character {
 };
 
 /// `text` is not empty.
-TRAINER_API Character first_character(std::string_view text);
+Character first_character(std::string_view text);
 
 /// The length of `bytes` without a last UTF-8 character that later bytes could complete.
-TRAINER_API size_t whole_characters(std::string_view bytes);
+size_t whole_characters(std::string_view bytes);
 
 /// The offset of the first byte that is not part of a well-formed UTF-8 character.
-TRAINER_API std::optional<size_t> find_invalid_utf8(std::string_view text);
+std::optional<size_t> find_invalid_utf8(std::string_view text);
 
 /// The line, counted from 1, that holds the byte at `offset`.
-TRAINER_API size_t line_at(std::string_view text, size_t offset);
+size_t line_at(std::string_view text, size_t offset);
 
 }  // namespace trainer::sdk

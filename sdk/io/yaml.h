@@ -6,7 +6,6 @@
 #include <string>
 #include <string_view>
 
-#include <trainer/api/export.h>
 #include <trainer/api/value.h>
 
 namespace trainer::sdk {
@@ -23,12 +22,12 @@ using ForeignKeys = std::map<std::string, ForeignValue>;
 
 /// Follows anchors and merge keys, and types scalars as PyYAML does, except that 1e-6 is a number.
 /// Throws a Refusal that says where the file is wrong.
-TRAINER_API ForeignKeys read_yaml(const std::filesystem::path& file);
+ForeignKeys read_yaml(const std::filesystem::path& file);
 
 /// Takes "key=value", whose value is YAML or a bare string, in place of all under that key.
-TRAINER_API void override_key(ForeignKeys& keys, std::string_view assignment);
+void override_key(ForeignKeys& keys, std::string_view assignment);
 
 /// Each key of `later` replaces that key, what is under it, and any value above it.
-TRAINER_API void overlay(ForeignKeys& keys, const ForeignKeys& later);
+void overlay(ForeignKeys& keys, const ForeignKeys& later);
 
 }  // namespace trainer::sdk

@@ -4,11 +4,9 @@
 #include <mutex>
 #include <string>
 
-#include <trainer/api/export.h>
-
 namespace trainer::sdk {
 
 /// Returns the same mutex to every plugin that names this library.
-TRAINER_API std::mutex& mutex_of_library(const std::string& name);
+std::mutex& mutex_of_library(const std::string& name);
 
 }  // namespace trainer::sdk

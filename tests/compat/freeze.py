@@ -1,18 +1,17 @@
-"""Keeps the built version's SDK, examples, options and some stored runs in releases/.
+"""Keeps the built version's example plugins, options and some stored runs in releases/.
 
 Run once for each release, after ./dev build:
     PATH=$PWD/.env/cpu/bin:$PATH PYTHONPATH=tests/support python3 tests/compat/freeze.py
 """
 
 import json
-import re
 import shutil
 import tarfile
 import tempfile
 from pathlib import Path
 
-from interface import KINDS, defaults, symbols
-from program import BUILD, REPOSITORY, events, execute, json_from, trainer
+from interface import KINDS, defaults
+from program import events, json_from, trainer
 
 JOB = """
 run = { steps = 4, threads = 1 }
@@ -32,19 +31,10 @@ STORED_RUNS = {
 }
 
 
-def keep_sdk(prefix, kept):
-    shutil.copytree(prefix / "include", kept / "include")
-    shutil.copytree(REPOSITORY / "sdk/cmake", kept / "cmake")
-    for part in ("sdk", "tensor_sdk"):
-        batches = (BUILD / f"sdk/CMakeFiles/trainer_{part}.dir/Unity").glob("*.cxx")
-        (kept / "static" / part).mkdir(parents=True)
-        for source in re.findall('"(.+)"', "".join(batch.read_text() for batch in batches)):
-            if Path(source).parent.name not in ("conformance", "import"):  # No example uses these.
-                shutil.copy(source, kept / "static" / part)
-    (kept / "examples").mkdir()
+def keep_interface(kept):
+    (kept / "examples").mkdir(parents=True)
     for kind in KINDS:
         trainer("plugins", "new", kind, f"old_{kind}", cwd=kept / "examples")
-    (kept / "symbols.json").write_text(json.dumps(symbols(prefix), indent=0))
     (kept / "defaults.json").write_text(json.dumps(defaults(), indent=0))
 
 
@@ -76,9 +66,8 @@ def anonymous(member):
 
 def main():
     with tempfile.TemporaryDirectory(prefix="trainer-") as folder:
-        prefix, kept = Path(folder, "prefix"), Path(folder, "kept")
-        execute("cmake", "--install", BUILD, "--prefix", prefix, cwd=folder)
-        keep_sdk(prefix, kept)
+        kept = Path(folder, "kept")
+        keep_interface(kept)
         keep_runs(kept / "stored")
         version = json_from("--version", cwd=folder)["trainer"]
         with tarfile.open(Path(__file__).parent / f"releases/{version}.tar.xz", "x:xz") as archive:

@@ -33,8 +33,11 @@ std::string replaced(std::string text, std::string_view old, std::string_view wi
   return text;
 }
 
+const std::string our_headers = "headers=" + host_versions().headers;
+const std::string other_headers = "headers=0123456789abcdef";
+
 std::string good_stamp() {
-  return "sdk_level=2\nlibtorch=\ncomponents=optimizer:lion\n" TRAINER_STAMP_TOOLCHAIN;
+  return our_headers + "\nlibtorch=\ncomponents=optimizer:lion\n" TRAINER_STAMP_TOOLCHAIN;
 }
 
 /// A library that holds a stamp and no code, so whatever is said of it was found without loading.
@@ -140,7 +143,7 @@ TEST_CASE_FIXTURE(Places, "L3 a missing plugin is refused with the places search
 }
 
 TEST_CASE_FIXTURE(Places, "L3 a plugin for another interface is refused with both versions") {
-  const auto refusal_with = [&](const char* old, const char* with) {
+  const auto refusal_with = [&](std::string_view old, std::string_view with) {
     const fs::path file = put("installed/a.so", library_with(replaced(good_stamp(), old, with)));
     const std::string message = refusal("lion");
     check_mentions(message, {file, "rebuild"});
@@ -148,7 +151,9 @@ TEST_CASE_FIXTURE(Places, "L3 a plugin for another interface is refused with bot
   };
   check_mentions(refusal_with("libtorch=", "libtorch=1.13.0"),
                  {"LibTorch 1.13.0", "LibTorch " TRAINER_LIBTORCH_VERSION});
-  check_mentions(refusal_with("sdk_level=2", "sdk_level=99"), {"level 99", "has level 2"});
+  check_mentions(refusal_with(our_headers, other_headers),
+                 {"0123456789abcdef", host_versions().headers});
+  check_mentions(refusal_with(our_headers, "sdk_level=2"), {"an earlier release"});
   check_mentions(refusal_with("=libstdc++", "=libc++"), {"with libc++", "with libstdc++"});
   check_mentions(refusal_with("cxx11_abi=1", "cxx11_abi=0"), {"ABI=0", "ABI=1"});
   check_mentions(refusal_with("containers=0", "containers=1"), {"DEBUG=1", "DEBUG=0"});
@@ -169,7 +174,7 @@ TEST_CASE_FIXTURE(Places, "L3 a plugin that cannot be loaded is refused with the
   };
   check_mentions(refusal_for("a.so", replaced(plugin, "plugin_init", "plugin_exit")),
                  {"a.so", "lacks the entry point trainer_plugin_init"});
-  check_mentions(refusal_for("b.so", replaced(plugin, "libtrainer_api", "libtrainer_abc")),
+  check_mentions(refusal_for("b.so", replaced(plugin, "libtrainer_sdk", "libtrainer_abc")),
                  {"b.so", "libtrainer_abc.so: cannot open"});
   check_mentions(refusal_for("c.so", replaced(plugin, "transform:lora", "transform:dora")),
                  {"c.so", "transform:dora", "transform:lora", "COMPONENTS"});
@@ -193,10 +198,10 @@ TEST_CASE_FIXTURE(Places, "two files with one name are refused, but not one file
 TEST_CASE_FIXTURE(Places, "a stale copy gives way to the one that can be loaded, with a warning") {
   const CapturedLog log;
   const fs::path stale =
-      put("installed/a.so", replaced(built_plugin("stand_ins"), "sdk_level=2", "sdk_level=9"));
+      put("installed/a.so", replaced(built_plugin("stand_ins"), our_headers, other_headers));
   const fs::path fresh = put("installed/b.so", built_plugin("stand_ins"));
   CHECK(provider("adamw") == fresh);
-  check_mentions(log.text(), {stale, "level 9"});
+  check_mentions(log.text(), {stale, "other headers"});
 }
 
 TEST_CASE_FIXTURE(Places, "a plugin that anyone could replace is refused") {

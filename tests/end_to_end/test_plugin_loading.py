@@ -65,9 +65,9 @@ def test_l3_a_missing_plugin_is_refused_with_the_places_searched(run):
     ("old", "new", "told"),
     [
         (b"trainer_plugin_init", b"trainer_plugin_none", "entry point trainer_plugin_init"),
-        (b"sdk_level=2", b"sdk_level=9", "level 9 .* level 2"),
+        (b"headers=", b"headerz=", "other headers .* rebuild"),
         (b"libtorch=2.", b"libtorch=1.", r"LibTorch 1\..* LibTorch 2\."),
-        (b"libtrainer_api.so", b"libtrainer_xyz.so", "libtrainer_xyz.so: cannot open"),
+        (b"libtrainer_sdk.so", b"libtrainer_xyz.so", "libtrainer_xyz.so: cannot open"),
     ],
 )
 def test_l3_a_plugin_that_cannot_load_is_refused_with_the_reason(workspace, old, new, told):
@@ -84,7 +84,7 @@ def test_l3_a_checkpointer_that_cannot_load_does_not_hide_the_others(straight, w
         .read_bytes()
         .replace(b"checkpointer:hf", b"checkpointer:aa")
     )
-    (workspace / "broken.so").write_bytes(content.replace(b"libtrainer_api", b"libtrainer_xyz"))
+    (workspace / "broken.so").write_bytes(content.replace(b"libtrainer_sdk", b"libtrainer_xyz"))
     assert "cannot open" in refusal("--plugin=broken.so", "--ckpt=aa", cwd=workspace)
     assert "30" in trainer("--plugin=broken.so", "ckpt", "ls", straight.dir, cwd=workspace).stdout
 

@@ -14,7 +14,5 @@ trainer_add_test(fuzz SOURCES corpus_test.cpp LIBRARIES fuzz_targets)
 # Only the `fuzz` preset can link it.
 add_executable(fuzzer EXCLUDE_FROM_ALL fuzzer.cpp)
 target_link_libraries(fuzzer PRIVATE fuzz_targets)
-# Of two definitions the first counts, so fuzzer.cpp replaces the SDK's check of a checksum.
-target_link_options(fuzzer PRIVATE -fsanitize=fuzzer LINKER:--allow-multiple-definition
-                                   "LINKER:-rpath-link,${CMAKE_BUILD_RPATH}")
+target_link_options(fuzzer PRIVATE -fsanitize=fuzzer "LINKER:-rpath-link,${CMAKE_BUILD_RPATH}")
 set_target_properties(fuzzer PROPERTIES ENABLE_EXPORTS ON)

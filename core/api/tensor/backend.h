@@ -16,7 +16,6 @@ class OpTable;
 /// How a backend does in one precision on this machine.
 enum class Support { none, slow, native };
 
-/// Host-owned.
 struct BackendSetup {
   /// The precision of matrix products. Masters, gradients and the residual stream are fp32.
   at::ScalarType dtype = at::kFloat;
@@ -28,7 +27,7 @@ struct BackendSetup {
   bool deterministic = false;
 };
 
-/// What a worker's passes will be like. Host-owned.
+/// What a worker's passes will be like.
 struct Workload {
   at::ScalarType dtype = at::kFloat;
   /// The most elements of weights that have compute copies at one time.
@@ -41,7 +40,7 @@ struct Workload {
   bool generates = false;
 };
 
-class TRAINER_API Backend : public Component {
+class Backend : public Component {
  public:
   static constexpr Kind kind = Kind::backend;
 

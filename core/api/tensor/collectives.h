@@ -5,8 +5,6 @@
 
 #include <c10/util/intrusive_ptr.h>
 
-#include <trainer/api/export.h>
-
 namespace c10d {
 class Backend;
 class Store;
@@ -14,7 +12,6 @@ class Store;
 
 namespace trainer {
 
-/// Host-owned.
 struct GroupSetup {
   /// For this group alone.
   const c10::intrusive_ptr<c10d::Store>* store = nullptr;
@@ -27,7 +24,7 @@ struct GroupSetup {
 
 /// Optional, for a backend whose devices talk to each other. Without it, the workers' tensors go
 /// through host memory and Gloo.
-class TRAINER_API Collectives {
+class Collectives {
  public:
   static constexpr std::string_view id = "collectives/1";
 

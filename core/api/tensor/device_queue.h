@@ -5,12 +5,10 @@
 #include <functional>
 #include <string_view>
 
-#include <trainer/api/export.h>
-
 namespace trainer {
 
 /// For a backend whose tensor operations are queued, and return before they have run.
-class TRAINER_API DeviceQueue {
+class DeviceQueue {
  public:
   static constexpr std::string_view id = "device-queue/1";
   using Action = std::function<void()>;
@@ -39,7 +37,7 @@ class TRAINER_API DeviceQueue {
 /// reads nothing back from the device, and takes all that varies from the tensors it is given. An
 /// optimizer also honours `Update::skip`; a transform is called for a skipped update too, and
 /// changes no state of its own in `transform_gradients`.
-class TRAINER_API Replayable {
+class Replayable {
  public:
   static constexpr std::string_view id = "replayable/1";
 

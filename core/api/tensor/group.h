@@ -4,13 +4,11 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <trainer/api/export.h>
-
 namespace trainer {
 
 /// Workers that begin the same collectives in the same order. Tensors are contiguous and outside
-/// autograd. Host-owned.
-class TRAINER_API Group {
+/// autograd.
+class Group {
  public:
   /// Call it once, before the tensors are used again. A device waits in its queue, and the host
   /// goes on. Throws Error when a worker has failed, or at the deadline.
@@ -36,6 +34,6 @@ class TRAINER_API Group {
 };
 
 /// Of this worker alone.
-TRAINER_API Group& solo_group();
+Group& solo_group();
 
 }  // namespace trainer

@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -18,7 +20,7 @@ namespace trainer {
 
 using Tensors = std::vector<at::Tensor>;
 
-/// One stage of a model. The host runs autograd block by block. Host-owned.
+/// One stage of a model. The host runs autograd block by block.
 struct Block {
   /// Takes the outputs of the block before; the first block gets none. The last returns one
   /// tensor: the fp32 loss summed over the weighted targets, or, to predict, the logits
@@ -41,28 +43,28 @@ struct Block {
 };
 
 /// A model as declared: the host allocates it once transforms have had their say. Everything that
-/// it returns lives as long as it does. Host-owned.
-class TRAINER_API ModelGraph {
+/// it returns lives as long as it does.
+class ModelGraph {
  public:
-  explicit ModelGraph(int64_t sequence_length, int64_t tensor_parts = 1);
+  explicit ModelGraph(int64_t sequence_length, int64_t tensor_parts = 1)
+      : sequence_length_(sequence_length), tensor_parts_(tensor_parts) {}
   ModelGraph(const ModelGraph&) = delete;
   ModelGraph& operator=(const ModelGraph&) = delete;
-  ~ModelGraph();
 
   /// The longest row that the model will see.
-  int64_t sequence_length() const;
+  int64_t sequence_length() const { return sequence_length_; }
 
   /// Promises that the blocks work on parts of the weights that have a split axis, as the SDK's
   /// layers do. Returns the number of parts.
   int64_t allow_tensor_split();
   /// Promises that the blocks honour `Batch::cut`, as the SDK's layers do.
-  void allow_context_split();
+  void allow_context_split() { allows_context_split_ = true; }
   /// Promises that the blocks honour `Pass::cache`: so they do if tokens meet only in
   /// `sdk::attend`, and take their places from `Batch::positions`.
-  void allow_cache();
-  bool allows_tensor_split() const;
-  bool allows_context_split() const;
-  bool allows_cache() const;
+  void allow_cache() { allows_cache_ = true; }
+  bool allows_tensor_split() const { return allows_tensor_split_; }
+  bool allows_context_split() const { return allows_context_split_; }
+  bool allows_cache() const { return allows_cache_; }
 
   Block& add_block(std::string name);
   Parameter& add_parameter(Block& block, std::string name, Shape shape, Role role,
@@ -74,14 +76,26 @@ class TRAINER_API ModelGraph {
   /// transforms and checkpoints go on seeing the members.
   Parameter& fuse(std::vector<Parameter*> members);
 
-  const std::vector<Block*>& blocks() const;
+  const std::vector<Block*>& blocks() const { return blocks_; }
   /// Each once, tied or not, and without the fused handles.
-  const std::vector<Parameter*>& parameters() const;
-  const std::vector<Parameter*>& fused() const;
+  const std::vector<Parameter*>& parameters() const { return parameters_; }
+  const std::vector<Parameter*>& fused() const { return fused_; }
 
  private:
-  struct Fields;
-  std::unique_ptr<Fields> fields_;
+  int64_t sequence_length_;
+  int64_t tensor_parts_;
+  bool allows_tensor_split_ = false;
+  bool allows_context_split_ = false;
+  bool allows_cache_ = false;
+  // A deque never moves its elements, to which the blocks and the model keep pointers.
+  std::deque<Block> owned_blocks_;
+  std::deque<Parameter> owned_parameters_;
+  std::deque<Site> owned_sites_;
+  std::vector<Block*> blocks_;
+  std::vector<Parameter*> parameters_;
+  std::vector<Parameter*> fused_;
+  std::set<std::string> parameter_names_;
+  std::set<const Parameter*> fused_members_;
 };
 
 struct BatchShape {
@@ -89,7 +103,7 @@ struct BatchShape {
   int64_t tokens = 0;
 };
 
-class TRAINER_API Model : public Component {
+class Model : public Component {
  public:
   static constexpr Kind kind = Kind::model;
 

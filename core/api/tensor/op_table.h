@@ -1,23 +1,27 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <set>
+#include <string>
 #include <string_view>
 #include <utility>
 
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
-#include <trainer/api/export.h>
 #include <trainer/api/trace.h>
 
 namespace trainer {
 
 /// The ops that a backend overrides.
 ///
-/// An op is a frozen struct of arguments with a versioned `id`, a `Result` type, and a method
+/// An op is a struct of arguments with a versioned `id`, a `Result` type, and a method
 /// `reference()` in plain ATen. The SDK's are in <trainer/sdk/ops/ops.h>; a plugin may add its own.
-class TRAINER_API OpTable {
+class OpTable {
  public:
   /// Returns nothing to decline a call, which then runs on the reference.
   template <class Op>
@@ -26,10 +30,10 @@ class TRAINER_API OpTable {
   /// Whether the log names each op that runs on its reference.
   enum class Fallbacks { logged, silent };
 
-  explicit OpTable(Fallbacks fallbacks = Fallbacks::logged);
+  explicit OpTable(Fallbacks fallbacks = Fallbacks::logged)
+      : logs_fallbacks_(fallbacks == Fallbacks::logged) {}
   OpTable(const OpTable&) = delete;
   OpTable& operator=(const OpTable&) = delete;
-  ~OpTable();
 
   template <class Op>
   void provide(Override<Op> function) {
@@ -51,15 +55,19 @@ class TRAINER_API OpTable {
   }
 
   /// For the host: whether any op that was run had one.
-  bool has_found_an_override() const;
+  bool has_found_an_override() const { return has_found_an_override_; }
 
  private:
   void store(std::string_view id, std::shared_ptr<void> function);
   const void* find(std::string_view id) const;
   void note_fallback(std::string_view id) const;
 
-  struct Fields;
-  std::unique_ptr<Fields> fields_;
+  std::map<std::string, std::shared_ptr<void>, std::less<>> overrides_;
+  bool logs_fallbacks_;
+  mutable std::atomic<bool> has_found_an_override_ = false;
+  // A backward pass may run ops on another thread.
+  mutable std::mutex fallbacks_mutex_;
+  mutable std::set<std::string, std::less<>> fallbacks_;
 };
 
 }  // namespace trainer

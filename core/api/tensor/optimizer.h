@@ -14,7 +14,6 @@ namespace trainer {
 class Group;
 class OpTable;
 
-/// Host-owned.
 struct OptimizerSetup {
   /// Trainable ones that share their options and their rate. They have no tensors yet.
   std::vector<Parameter*> parameters;
@@ -25,7 +24,7 @@ struct OptimizerSetup {
   double rate_scale = 1;
 };
 
-/// The values are scalar tensors on the device, so that an update need not wait for it. Host-owned.
+/// The values are scalar tensors on the device, so that an update need not wait for it.
 struct Update {
   const OpTable* ops = nullptr;
   /// fp32.
@@ -41,7 +40,7 @@ struct Update {
 };
 
 /// The host creates one for each group of parameters.
-class TRAINER_API Optimizer : public Component {
+class Optimizer : public Component {
  public:
   static constexpr Kind kind = Kind::optimizer;
 

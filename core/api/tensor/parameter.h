@@ -6,11 +6,11 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
 
-#include <trainer/api/export.h>
 #include <trainer/api/state.h>
 
 namespace trainer {
@@ -26,38 +26,37 @@ enum class Role { embedding, attention, mlp_input, mlp_output, head, norm, bias,
 using Initializer = std::function<void(uint64_t key, int64_t first, std::span<float> values)>;
 
 /// A form of a weight that a backend computes with: cast, packed or gathered.
-class TRAINER_API ComputeCopy {
+class ComputeCopy {
  public:
   virtual ~ComputeCopy() = default;
 };
 
 /// The handle that ops, optimizers and transforms take. It is declared first, and has tensors only
-/// once the host has allocated it. Host-owned.
-class TRAINER_API Parameter {
+/// once the host has allocated it.
+class Parameter {
  public:
   Parameter(std::string name, Shape shape, Role role, Initializer initializer);
   /// A handle on the rows of all `members`, one after the other; see ModelGraph::fuse.
   explicit Parameter(std::vector<Parameter*> members);
   Parameter(const Parameter&) = delete;
   Parameter& operator=(const Parameter&) = delete;
-  ~Parameter();
 
-  const std::string& name() const;
+  const std::string& name() const { return name_; }
   /// The shape over all workers. Weights are [out, in].
-  const Shape& shape() const;
-  Role role() const;
+  const Shape& shape() const { return shape_; }
+  Role role() const { return role_; }
 
   /// Lets tensor parallelism cut the parameter along this axis.
   Parameter& split_along(int64_t axis);
-  std::optional<int64_t> split_axis() const;
+  std::optional<int64_t> split_axis() const { return split_axis_; }
   /// For an unsplit parameter that each tensor worker applies to its own part of the activations,
   /// such as its heads: their gradients are summed.
-  void share_among_parts();
-  bool is_shared_among_parts() const;
+  void share_among_parts() { is_shared_among_parts_ = true; }
+  bool is_shared_among_parts() const { return is_shared_among_parts_; }
 
   /// Multiplies its learning rate, as muP needs, unless the user gives its group a scale.
-  void scale_rate(double scale);
-  double rate_scale() const;
+  void scale_rate(double scale) { rate_scale_ = scale; }
+  double rate_scale() const { return rate_scale_; }
 
   /// Before allocation only. A frozen parameter gets no gradient and no optimizer state.
   void freeze();
@@ -73,11 +72,11 @@ class TRAINER_API Parameter {
   /// Whether this worker's stage of the pipeline uses it. If not, it gets no tensors.
   bool is_here() const;
   /// What this worker computes with: all of it, unless tensor parallelism has cut it.
-  const Slice& part() const;
+  const Slice& part() const { return part_; }
   /// What this worker keeps and updates: some rows of `part`, or all of them.
-  const Slice& slice() const;
+  const Slice& slice() const { return slice_; }
   /// The workers that keep the other slices.
-  Group& shards() const;
+  Group& shards() const { return *shards_; }
   /// Joins the shards' tensors, each shaped like its `slice`. All of them must call it.
   at::Tensor whole(const at::Tensor& shard) const;
   /// The view of `slice` in a tensor of the whole `shape`.
@@ -92,9 +91,9 @@ class TRAINER_API Parameter {
   /// Rises with every `mark_written`; a compute copy made at another version is stale.
   uint64_t version() const;
   /// A slot that belongs to the backend.
-  std::unique_ptr<ComputeCopy>& compute_copy();
+  std::unique_ptr<ComputeCopy>& compute_copy() { return compute_copy_; }
   /// A frozen weight in training is held only once: a backend converts it for each use, if it must.
-  bool is_held_once() const;
+  bool is_held_once() const { return held_once_as_.has_value(); }
 
   /// The master, for plain ATen code. Autograd adds its gradient into `gradient()`.
   at::Tensor value();
@@ -111,13 +110,13 @@ class TRAINER_API Parameter {
   GradientTarget gradient_target();
 
   /// Empty unless this is a fused handle.
-  const std::vector<Parameter*>& members() const;
+  const std::vector<Parameter*>& members() const { return members_; }
 
   // For the host.
-  const Initializer& initializer() const;
+  const Initializer& initializer() const { return initializer_; }
   /// Until then it is here, and whole.
   void place(Slice part, Slice slice, Group& shards);
-  void place_elsewhere();
+  void place_elsewhere() { is_here_ = false; }
   /// `gradient` is undefined for a frozen parameter.
   void bind(at::Tensor master, at::Tensor gradient);
   /// The tensors of the `part`, where that is more than the `slice`. The gradient's storage may be
@@ -129,15 +128,43 @@ class TRAINER_API Parameter {
   /// Of the master.
   at::ScalarType stored_type() const;
   /// Empty if it has none.
-  const Rounding& rounding() const;
+  const Rounding& rounding() const { return rounding_; }
   /// Makes `master` give this tensor in place of the kept one; an undefined one ends that.
-  void show_rounded(at::Tensor rounded);
+  void show_rounded(at::Tensor rounded) { rounded_ = std::move(rounded); }
   /// Makes the gradient read as zero, without touching its memory yet.
   void discard_gradient();
 
  private:
-  struct Fields;
-  std::unique_ptr<Fields> fields_;
+  struct Binding {
+    at::Tensor master;
+    at::Tensor gradient;
+    at::Tensor leaf;
+    /// A fused handle ignores this, and asks its members.
+    bool gradient_discarded = true;
+  };
+
+  std::string name_;
+  Shape shape_;
+  Role role_;
+  Initializer initializer_;
+  std::optional<int64_t> split_axis_;
+  bool is_shared_among_parts_ = false;
+  bool frozen_ = false;
+  std::optional<at::ScalarType> held_once_as_;
+  double rate_scale_ = 1;
+  Rounding rounding_;
+  std::vector<Parameter*> members_;
+
+  bool is_here_ = true;
+  Slice part_;
+  Slice slice_;
+  Group* shards_;
+  Binding kept_;
+  Binding gathered_;
+  Binding* shown_ = &kept_;
+  at::Tensor rounded_;
+  std::unique_ptr<ComputeCopy> compute_copy_;
+  uint64_t version_ = 0;
 };
 
 }  // namespace trainer

@@ -16,7 +16,7 @@ class Group;
 class OpTable;
 
 /// How context parallelism has cut the rows of a micro-batch into spans of equal length. Each span
-/// that a worker holds is a row of its Batch, and the spans of one row are neighbours. Host-owned.
+/// that a worker holds is a row of its Batch, and the spans of one row are neighbours.
 struct RowCut {
   /// The workers that hold the other spans.
   Group* workers = nullptr;
@@ -32,7 +32,6 @@ struct RowCut {
 };
 
 /// One micro-batch on the device. Tensors are [rows, tokens], with the meanings of `Row`.
-/// Host-owned.
 struct Batch {
   at::Tensor tokens;
   at::Tensor targets;
@@ -57,7 +56,7 @@ enum class Mode {
   predict,  ///< The batch has only tokens and positions.
 };
 
-/// What attention keeps of the earlier tokens of the rows that a model continues. Host-owned.
+/// What attention keeps of the earlier tokens of the rows that a model continues.
 struct KeyValueCache {
   /// How many tokens of each row come before those of the batch. At 0, the entries are stale.
   int64_t tokens = 0;
@@ -80,7 +79,7 @@ struct Shown {
   bool is_part = false;
 };
 
-/// What a block's forward sees. Host-owned.
+/// What a block's forward sees.
 struct Pass {
   Mode mode = Mode::train;
   at::ScalarType dtype = at::kFloat;

@@ -1,13 +1,11 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
-
-#include <trainer/api/export.h>
 
 namespace trainer {
 
@@ -16,8 +14,8 @@ struct Pass;
 
 enum class SiteKind { linear, embedding };
 
-/// One named use of a weight, where transforms can step in. A tied weight has several. Host-owned.
-class TRAINER_API Site {
+/// One named use of a weight, where transforms can step in. A tied weight has several.
+class Site {
  public:
   /// Maps the weight to what is computed with, or the site's input to an addend of its output.
   using Hook = std::function<at::Tensor(const at::Tensor&, const Pass&)>;
@@ -28,16 +26,16 @@ class TRAINER_API Site {
     Parameter* weight = nullptr;
   };
 
-  Site(std::string name, SiteKind kind, Parameter& weight, Parameter* bias);
+  Site(std::string name, SiteKind kind, Parameter& weight, Parameter* bias)
+      : name_(std::move(name)), kind_(kind), weight_(&weight), bias_(bias) {}
   Site(const Site&) = delete;
   Site& operator=(const Site&) = delete;
-  ~Site();
 
   /// "layers.0.self_attn.q_proj"
-  const std::string& name() const;
-  SiteKind kind() const;
-  Parameter& weight() const;
-  Parameter* bias() const;
+  const std::string& name() const { return name_; }
+  SiteKind kind() const { return kind_; }
+  Parameter& weight() const { return *weight_; }
+  Parameter* bias() const { return bias_; }
 
   // For transforms. Hooks apply in the order in which they were added.
 
@@ -54,14 +52,19 @@ class TRAINER_API Site {
   bool is_plain() const;
   /// Whether it has none but `products`.
   bool can_fuse() const;
-  const std::vector<Product>& products() const;
+  const std::vector<Product>& products() const { return products_; }
   /// These two honour every hook, in plain ATen.
   at::Tensor hooked_weight(const Pass& pass) const;
   at::Tensor hooked_output(const at::Tensor& input, at::Tensor output, const Pass& pass) const;
 
  private:
-  struct Fields;
-  std::unique_ptr<Fields> fields_;
+  std::string name_;
+  SiteKind kind_;
+  Parameter* weight_;
+  Parameter* bias_;
+  std::vector<Hook> substitutions_;
+  std::vector<Hook> addends_;
+  std::vector<Product> products_;
 };
 
 }  // namespace trainer

@@ -4,7 +4,6 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <trainer/api/export.h>
 #include <trainer/api/state.h>
 
 namespace trainer {
@@ -12,8 +11,8 @@ namespace trainer {
 class Parameter;
 
 /// Where an optimizer or a transform declares its tensors. The host allocates them later, as
-/// zeros, then saves and restores them. The references stay valid for the run. Host-owned.
-class TRAINER_API StateSlots {
+/// zeros, then saves and restores them. The references stay valid for the run.
+class StateSlots {
  public:
   /// Shaped and split like `parameter`; stored as `<name>/<parameter's name>`.
   virtual const at::Tensor& like(Parameter& parameter, std::string name, at::ScalarType dtype) = 0;

@@ -15,7 +15,6 @@ namespace trainer {
 class OpTable;
 class Transform;
 
-/// Host-owned.
 struct TransformSetup {
   ModelGraph* graph = nullptr;
   StateSlots* state = nullptr;
@@ -25,7 +24,6 @@ struct TransformSetup {
   bool begins_with_loaded_weights = false;
 };
 
-/// Host-owned.
 struct TransformStep {
   /// The step under way; for `start`, the number of steps done.
   int64_t step = 0;
@@ -38,7 +36,7 @@ struct TransformStep {
 };
 
 /// Changes a declared model and its updates. Every worker calls each function, with the others.
-class TRAINER_API Transform : public Component {
+class Transform : public Component {
  public:
   static constexpr Kind kind = Kind::transform;
 
@@ -62,7 +60,7 @@ class TRAINER_API Transform : public Component {
 };
 
 /// Optional, for a transform that shows the optimizer other weights than the model has.
-class TRAINER_API AroundUpdate {
+class AroundUpdate {
  public:
   static constexpr std::string_view id = "around-update/1";
 
@@ -75,7 +73,7 @@ class TRAINER_API AroundUpdate {
 };
 
 /// Optional, for a transform that has numbers for the `summary` event after each step.
-class TRAINER_API Summarizing {
+class Summarizing {
  public:
   static constexpr std::string_view id = "summarizing/1";
   /// The host adds up each of the two numbers over all calls and workers, and logs their ratio.
