@@ -21,8 +21,9 @@ namespace trainer::sdk {
 /// Overrides an op with a function of the backend's state, which must outlive the table.
 template <class Op, class Engine>
 void provide(OpTable& ops, Engine& engine,
-             std::optional<typename Op::Result> (*run)(Engine&, const Op&)) {
-  ops.provide<Op>([&engine, run](const Op& op) { return run(engine, op); });
+             std::optional<typename Op::Result> (*run)(Engine&, const Op&),
+             const OpFeatures& supported = {}) {
+  ops.provide<Op>([&engine, run](const Op& op) { return run(engine, op); }, supported);
 }
 
 inline bool is_dense(const at::Tensor& tensor, at::ScalarType dtype) {

@@ -3,6 +3,9 @@
 // Shapes use B rows, T tokens a row and C channels. Activations are contiguous and in the run's
 // precision, unless they are said to be fp32. An op adds the gradients of its parameters into their
 // handles, never waits for the device, and does not change its inputs.
+//
+// A new field, or a new value of an enum, that changes the result is an optional feature: list it
+// in the op's `features()`, so that no backend is offered it unawares. See OpTable.
 #pragma once
 
 #include <array>

@@ -8,3 +8,5 @@ trainer_add_plugin(failing DIRECTORY "${folder}" SOURCES plugins/failing.cpp
 trainer_add_test(core PLUGINS stand_ins failing)
 target_compile_definitions(test_core PRIVATE
   TEST_PLUGIN_DIRECTORY="${folder}" TRAINER_LIBTORCH_VERSION="${Torch_VERSION}")
+
+trainer_add_test(op_table SOURCES tensor/op_table_test.cpp LIBRARIES Trainer::tensor_sdk)

@@ -10,6 +10,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
@@ -17,10 +18,17 @@
 
 namespace trainer {
 
+/// Optional features of an op, each by a name that the op defines as a constant.
+using OpFeatures = std::vector<std::string_view>;
+
 /// The ops that a backend overrides.
 ///
-/// An op is a struct of arguments with a versioned `id`, a `Result` type, and a method
-/// `reference()` in plain ATen. The SDK's are in <trainer/sdk/ops/ops.h>; a plugin may add its own.
+/// An op is a struct of arguments with an `id`, a `Result` type, and a method `reference()` in
+/// plain ATen. The SDK's are in <trainer/sdk/ops/ops.h>; a plugin may add its own.
+///
+/// An op with optional features also has `OpFeatures features() const`, which lists those that this
+/// call uses. An override is offered the call only if it has declared them all. So a backend that
+/// was written before a feature existed cannot ignore it and give a wrong result.
 class OpTable {
  public:
   /// Returns nothing to decline a call, which then runs on the reference.
@@ -36,8 +44,9 @@ class OpTable {
   OpTable& operator=(const OpTable&) = delete;
 
   template <class Op>
-  void provide(Override<Op> function) {
-    store(Op::id, std::make_shared<Override<Op>>(std::move(function)));
+  void provide(Override<Op> function, const OpFeatures& supported = {}) {
+    overrides_[std::string(Op::id)] = {std::make_shared<Override<Op>>(std::move(function)),
+                                       {supported.begin(), supported.end()}};
   }
 
   template <class Op>
@@ -45,24 +54,34 @@ class OpTable {
     const TraceSpan span(Op::id);
     // An op's arguments state its precision.
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-    if (const auto* function = static_cast<const Override<Op>*>(find(Op::id))) {
+    OpFeatures used;
+    if constexpr (requires { op.features(); }) {
+      used = op.features();
+    }
+    if (const auto* function = static_cast<const Override<Op>*>(find(Op::id, used))) {
       if (auto result = (*function)(op)) {
         return *std::move(result);
       }
+      note_fallback(Op::id, "declined a call");
     }
-    note_fallback(Op::id);
     return op.reference();
   }
 
-  /// For the host: whether any op that was run had one.
+  /// For the host: whether any call was offered to an override.
   bool has_found_an_override() const { return has_found_an_override_; }
 
  private:
-  void store(std::string_view id, std::shared_ptr<void> function);
-  const void* find(std::string_view id) const;
-  void note_fallback(std::string_view id) const;
+  struct Provided {
+    std::shared_ptr<void> function;
+    std::vector<std::string> features;
+  };
 
-  std::map<std::string, std::shared_ptr<void>, std::less<>> overrides_;
+  /// Null if no override supports these features, and then the log says why.
+  const void* find(std::string_view id, const OpFeatures& used) const;
+  void note_fallback(std::string_view id, std::string_view reason,
+                     std::string_view feature = "") const;
+
+  std::map<std::string, Provided, std::less<>> overrides_;
   bool logs_fallbacks_;
   mutable std::atomic<bool> has_found_an_override_ = false;
   // A backward pass may run ops on another thread.
