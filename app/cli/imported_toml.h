@@ -1,3 +1,4 @@
+// Writes a configuration that was imported from another trainer as TOML.
 #pragma once
 
 #include <string>
@@ -6,8 +7,8 @@
 
 namespace trainer {
 
-/// A configuration file, whose comments hold all that is no option. `source` is what it was made
-/// of.
+/// The text of a configuration file. Notes and ignored keys become comments. `source` names the
+/// imported file.
 std::string to_toml(const ImportedConfig& imported, const std::string& source);
 
 }  // namespace trainer

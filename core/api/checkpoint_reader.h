@@ -1,3 +1,4 @@
+// The interface for reading one checkpoint, whatever its format.
 #pragma once
 
 #include <cstddef>
@@ -19,44 +20,44 @@ struct StoredArray {
   StatePath path;
   DType dtype = DType::float32;
   Shape shape;
-  /// Empty, or the shape of the cells of a grid whose lines are costly to read across.
+  /// The shape of the chunks in which it is stored, or empty. Reading whole chunks is fastest.
   Shape block;
 };
 
 struct ArrayRead {
   StatePath path;
   Slice slice;
-  /// Of the slice's size.
+  /// Has as many bytes as the slice.
   std::span<std::byte> destination;
 };
 
-/// By their full keys: "model.width".
+/// Options by their full keys, such as "data.batch_size".
 using OptionValues = std::map<std::string, Value>;
 
 /// What a checkpoint holds beside its arrays and scalars.
 struct CheckpointFacts {
-  /// For people: "Orbax (OCDBT, Zarr 3)".
+  /// The format's name and variant, to show to the user.
   std::string format;
-  /// Empty, unless the names are those of another program: "maxtext".
+  /// The other program whose names the arrays have; empty if they have ours.
   std::string layout;
-  /// The updates attempted, if it tells.
+  /// The number of updates attempted, if the checkpoint records it.
   std::optional<int64_t> step;
   /// Whether reading notices a changed element.
   bool has_checksums = false;
   /// The format stores a scalar as it does an array with no axes.
   bool scalars_are_arrays = false;
-  /// It is one host's part of the state.
+  /// The checkpoint holds only one host's part of the state.
   bool is_partial = false;
   /// The leaves that hold nothing, with their types: "None", "Dict", "List", "Tuple", "NamedTuple";
-  /// or "Object" for one that the reader passes over.
+  /// or "Object" for one that the reader skips.
   std::map<StatePath, std::string> empty_leaves;
   /// The branches whose keys are positions in a list.
   std::set<StatePath> lists;
   /// The branches whose keys are integers in a dictionary.
   std::set<StatePath> numbered;
-  /// What it tells of the configuration, if it has no `run/config`.
+  /// The options that can be inferred from a checkpoint that has no `run/config`.
   OptionValues options;
-  /// By a root of the state: why a translation has left it out.
+  /// For each root of the state that a translation has left out, the reason.
   std::map<std::string, std::string> caveats;
 };
 
@@ -78,14 +79,14 @@ class CheckpointReader : public Component {
   /// What the format's own tools call a leaf.
   virtual std::string key_of(const StatePath& path) const { return describe(path); }
 
-  /// The boxes of one of `arrays` that can be read. They do not overlap.
+  /// The slices of one of `arrays` that can be read. They do not overlap.
   virtual std::vector<Slice> held(const StoredArray& array) const {
     return {Slice::whole(array.shape)};
   }
 
   /// A view with our names and memory orders, for use while this reader lives. Null unless the
   /// facts name a layout. Throws a Refusal if the model is one that cannot be translated.
-  /// `stated` are the user's options of [model], for what the checkpoint does not tell.
+  /// `stated` are the user's options of [model], for what the checkpoint does not record.
   virtual std::unique_ptr<CheckpointReader> translated(const OptionValues& /*stated*/) {
     return nullptr;
   }

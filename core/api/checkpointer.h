@@ -1,3 +1,4 @@
+// The interface of a checkpointer, which saves a run's state and finds it again.
 #pragma once
 
 #include <cstddef>
@@ -46,7 +47,7 @@ struct CheckpointSetup {
   /// Whether an epoch ends at a step after `after`, up to and with `last`. Empty unless the run
   /// counts epochs, which it does if the checkpointer's option `every` is the word "epoch".
   std::function<bool(int64_t after, int64_t last)> ends_epoch_in;
-  /// Evaluations of another validation set do not compare with this run's.
+  /// Identifies the validation set, since results on different sets cannot be compared.
   std::string evaluation_fingerprint;
 };
 
@@ -83,7 +84,7 @@ struct SaveStart {
   StoredCheckpoint checkpoint;
   /// `save` waited for its outcome.
   bool is_blocking = false;
-  /// For the tier's previous save to end.
+  /// The time spent waiting for the tier's previous save to end.
   double waited_seconds = 0;
 };
 
@@ -91,7 +92,7 @@ struct SaveOutcome {
   StoredCheckpoint checkpoint;
   /// Empty if the checkpoint is committed and durable; otherwise the path, the cause, the remedy.
   std::string failure;
-  /// The run can go on in spite of the failure.
+  /// The run can continue in spite of the failure.
   bool is_tolerable = false;
   size_t bytes = 0;
   /// All the time for which the training thread was blocked by this save.
@@ -110,7 +111,7 @@ struct Conversion {
   std::filesystem::path destination;
   /// Empty to keep the source's names. Otherwise the source has ours.
   std::string layout;
-  /// For every array of reals.
+  /// If set, every array of floats is converted to this type.
   std::optional<DType> dtype;
 };
 
@@ -119,12 +120,12 @@ struct SaveSizes {
   /// Its arrays that are no duplicates, and the constant ones among those.
   size_t own = 0;
   size_t constant = 0;
-  /// Its share of all that the workers of its host hold.
+  /// Its share of the state that the workers on its host hold together.
   size_t of_its_host = 0;
   bool is_on_device = false;
 };
 
-/// Of the host's memory, for one worker, in bytes.
+/// The host memory that one worker's saves take, in bytes.
 struct SaveMemory {
   size_t staging = 0;
   size_t ram_disk = 0;
@@ -148,13 +149,13 @@ class Checkpointer : public Component {
   /// leaves nothing if it throws, and needs no `claim`.
   virtual std::filesystem::path convert(const Conversion& conversion) const = 0;
 
-  /// For the memory plan. It needs no `claim`.
+  /// Its estimate for the memory plan. It needs no `claim`.
   virtual SaveMemory memory_for(const SaveSizes& /*sizes*/) const { return {}; }
 
   /// Locks its folders. Throws a Refusal if they are taken, unwritable or too small.
   virtual void claim(const CheckpointSetup& setup) = 0;
 
-  /// Training goes on from this checkpoint, or from the beginning. Clears unfinished saves, and
+  /// Training resumes from this checkpoint, or begins at step 0. Clears unfinished saves, and
   /// sets aside the run's later checkpoints so that those steps can be written anew.
   virtual void start(const std::optional<StoredCheckpoint>& restored) = 0;
 

@@ -16,29 +16,30 @@ struct ImportRequest {
   std::filesystem::path file;
   /// Each is "key=value", in the other program's terms.
   std::vector<std::string> overrides;
-  /// That the run had, if the user has said.
+  /// The number of devices that the run had, if the user has given it.
   std::optional<int64_t> devices;
 };
 
 struct ImportedOption {
-  /// Ours. Entries of an array of tables go by index: "scheduler.phase.0.steps".
+  /// Our key. Entries of an array of tables go by index: "optimizer.group.0.lr_scale".
   std::string key;
   /// Paths are absolute.
   Value value;
-  /// Their keys that it comes from; may be empty.
+  /// The other program's keys that it comes from; may be empty.
   std::string source;
 };
 
+/// Keys of the other program that have no effect here.
 struct IdleKeys {
   std::string reason;
   std::vector<std::string> keys;
 };
 
 struct ImportedConfig {
-  /// "MaxText"
+  /// The other program's name.
   std::string system;
   std::vector<ImportedOption> options;
-  /// Sentences on what will go otherwise here, or is left for the user to do.
+  /// Sentences on what behaves differently here, or is left for the user to do.
   std::vector<std::string> notes;
   std::vector<IdleKeys> idle;
 };

@@ -1,3 +1,6 @@
+// The interfaces of a data source, its data sets and its tokenizer.
+// 
+// A "row" here is one sequence of a batch. It may hold several documents, or a part of one.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +18,7 @@
 
 namespace trainer {
 
-/// Where a data set writes one row; each span has the sequence length.
+/// Where a data set writes one sequence; each span has the sequence length.
 struct Row {
   std::span<int64_t> tokens;
   /// A valid token id even where the weight is 0.
@@ -24,23 +27,23 @@ struct Row {
   std::span<float> weights;
   /// The position of each token within its document, below the sequence length.
   std::span<int64_t> positions;
-  /// The document of each token, rising from 1 within the row; 0 for padding, which comes last.
+  /// The document of each token, rising from 1 within the sequence; 0 for padding, which comes last.
   std::span<int64_t> segments;
 };
 
-/// Consecutive rows of evaluation data that are also reported by themselves.
+/// Consecutive sequences of the validation set that are also reported by themselves.
 struct DatasetPart {
   std::string name;
   int64_t rows = 0;
 };
 
-/// Rows as a pure function of their number, so that a resume reads nothing twice.
+/// Sequences as a pure function of their number, so that a resume reads nothing twice.
 class Dataset : public Component {
  public:
-  /// The rows in one pass over the data; nothing if it is endless, which evaluation data is not.
+  /// The sequences in one epoch; nothing if the data is endless. A validation set is never endless.
   virtual std::optional<int64_t> rows() const = 0;
 
-  /// Training row numbers run on past the end of an epoch. Several threads may call at once.
+  /// In training, the numbers continue past the end of an epoch. Several threads may call at once.
   virtual void read(int64_t number, const Row& row) const = 0;
 
   /// Changes when the content does, and not when files only move.
@@ -49,7 +52,7 @@ class Dataset : public Component {
   /// One line for the log.
   virtual std::string summary() const = 0;
 
-  /// None, or all of its rows, in their order.
+  /// Either empty, or parts that cover all of its sequences in order.
   virtual std::vector<DatasetPart> parts() const { return {}; }
 };
 
@@ -57,7 +60,7 @@ struct Message {
   /// "system", "user" or "assistant".
   std::string role;
   std::string content;
-  /// False for an answer that is only there to be read.
+  /// False for an answer that is context only, and counts in no loss.
   bool is_trained = true;
 };
 
@@ -65,14 +68,14 @@ class Tokenizer : public Component {
  public:
   /// One more than the largest id.
   virtual int64_t vocab_size() const = 0;
-  /// As the beginning of a document: after any tokens that open one, and with no end.
+  /// Encodes the beginning of a document: with the tokens that open one, and with no end token.
   virtual std::vector<int64_t> encode(std::string_view text) const = 0;
   /// Each token's bytes in turn, so the result may begin or end within a UTF-8 character.
   virtual std::string decode(std::span<const int64_t> tokens) const = 0;
 
   /// The messages, and what opens an answer to them. Throws a Refusal if it has no chat format.
   virtual std::vector<int64_t> encode_chat(std::span<const Message> messages) const = 0;
-  /// Those that end a document or an answer.
+  /// The tokens that end a document or an answer.
   virtual std::vector<int64_t> end_tokens() const = 0;
   /// The files that define it, of which a run keeps a copy.
   virtual std::vector<std::filesystem::path> files() const = 0;
@@ -80,7 +83,7 @@ class Tokenizer : public Component {
 
 struct DataSetup {
   int64_t sequence_length = 0;
-  /// The model's. A token beyond it is an error that names the file and the position.
+  /// The model's vocabulary. A token beyond it is an error that names the file and the position.
   int64_t vocab_size = 0;
   uint64_t seed = 0;
   /// Holds the product's own manual and headers: the training text when the user names none.
@@ -96,7 +99,7 @@ class DataSource : public Component {
   static constexpr Kind kind = Kind::data;
 
   virtual std::unique_ptr<Dataset> open_training(const DataSetup& setup) = 0;
-  /// Null if nothing is held out.
+  /// Opens the validation set; null if there is none.
   virtual std::unique_ptr<Dataset> open_evaluation(const DataSetup& setup) = 0;
   /// Null if the tokens stand for no text. Works without the data files.
   virtual const Tokenizer* tokenizer() = 0;
@@ -107,18 +110,18 @@ class DataSource : public Component {
 /// Where a stored state stands in its training data.
 struct DataPosition {
   int64_t next_row = 0;
-  /// These two are those of the run when it saved the state. The keys are whole: "data.train".
+  /// The data's fingerprint and options when the state was saved. Keys are full: "data.seed".
   std::string fingerprint;
   std::map<std::string, Value> options;
 };
 
-/// A data source whose rows depend on the point at which its options changed.
+/// A data source whose sequences depend on the step at which its options changed.
 class DataContinuation {
  public:
   static constexpr std::string_view id = "data-continuation/1";
 
   /// Called whenever a state has been restored, after any `Stateful::restore_state`, and while no
-  /// row is being read. It applies to the training data that is open.
+  /// sequence is being read. It applies to the training data that is open.
   virtual void continue_from(const DataPosition& position) = 0;
 
  protected:
@@ -131,7 +134,7 @@ class TokenWriter {
   static constexpr std::string_view id = "token-writer/1";
 
   struct Request {
-    /// To be created.
+    /// The folder to create.
     std::filesystem::path folder;
     /// 1, 2 or 4; 0 for the fewest that hold every id.
     int bytes_per_token = 0;

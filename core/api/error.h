@@ -1,3 +1,4 @@
+// The exceptions that the host shows to the user.
 #pragma once
 
 #include <stdexcept>

@@ -1,9 +1,9 @@
+// Messages for the console and `train.log`. Any thread may log.
 #pragma once
 
 #include <functional>
 #include <string_view>
 
-/// Messages for the console and `train.log`. Any thread may log.
 namespace trainer::log {
 
 enum class Level { debug, info, warning, error };

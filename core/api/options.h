@@ -1,3 +1,4 @@
+// How a component declares its options, and reads the values that the host has checked.
 #pragma once
 
 #include <cstdint>
@@ -26,7 +27,7 @@ enum class OptionType {
 
 /// What a run does when it resumes with another value than its checkpoint recorded.
 enum class OnResume {
-  applies,   ///< Training goes on under the new value, and the log shows both.
+  applies,   ///< Training continues with the new value, and the log shows both.
   harmless,  ///< The same, and the weights do not depend on it, so a finished run accepts it too.
   guarded,   ///< Refused without `run.accept_changes`.
   fixed,     ///< Refused.
@@ -59,7 +60,7 @@ class Option {
   /// Takes a list of `size` values. With no size it takes any number, and one value as a list.
   Option& list(std::optional<size_t> size = std::nullopt);
   Option& on_resume(OnResume rule);
-  /// It belongs to one invocation, like a number of threads. Any other option that a resume does
+  /// The option belongs to one invocation, like a number of threads. Any other option that a resume does
   /// not state keeps the value that the run recorded.
   Option& per_start();
   /// For an option that is newer than some runs, and always has a value: a run whose record lacks
@@ -67,7 +68,7 @@ class Option {
   Option& formerly(Value value);
   /// The hosts of one run may give it different values, as for a path.
   Option& per_host();
-  /// Another value leaves the mathematics alone and rounds it differently, which a resume says.
+  /// Another value changes only how results are rounded. A resume that changes it says so.
   Option& affects_rounding();
   Option& also_for(AlsoFor use);
 
@@ -87,7 +88,7 @@ class Option {
   /// For people: the default, or where it comes from; empty if there is none.
   std::string describe_default() const;
 
-  /// `value` in its one canonical form (1 as 1.0 for a real, "AUTO" as "auto"), if it is valid.
+  /// `value` in its one canonical form (1 as 1.0 for a float, "AUTO" as "auto"), if it is valid.
   std::optional<Value> canonical(const Value& value) const;
 
  private:
@@ -122,12 +123,12 @@ class Option {
 
 class Options;
 
-/// An array of tables within a section, such as `[[scheduler.phase]]`.
+/// An array of tables within a section, such as `[[optimizer.group]]`.
 struct Tables {
   struct Entry {
-    /// Those of `declare`, and `name` if the entry chooses a component.
+    /// The options from `declare`, and `name` if the entry chooses a component.
     Options* options = nullptr;
-    /// Those of its component.
+    /// The options of its component.
     Options* component_options = nullptr;
     std::function<std::unique_ptr<Component>()> create_component;
 
@@ -159,7 +160,7 @@ struct Tables {
 /// They outlive the component. Using a name that was not declared throws std::logic_error.
 class Options {
  public:
-  /// `section` prefixes names in messages: "optimizer", "transform.lora".
+  /// `section` prefixes names in messages: "optimizer", "transform.NAME".
   explicit Options(std::string section) : section_(std::move(section)) {}
   Options(const Options&) = delete;
   Options& operator=(const Options&) = delete;
@@ -192,7 +193,7 @@ class Options {
   /// Throws a Refusal with the option's full name, its value, where it was set, and `reason`.
   [[noreturn]] void refuse(std::string_view name, std::string_view reason) const;
   /// Logs, once in a process, that it has no effect and why, if it was set to other than its
-  /// default. `reason` goes on from "it has no effect": "without run.init_from".
+  /// default. `reason` continues "it has no effect": "without run.init_from".
   void warn_of_no_effect(std::string_view name, std::string_view reason) const;
 
   const std::string& section() const { return section_; }

@@ -1,7 +1,7 @@
 // A plugin's entry point:
 //
 //   TRAINER_PLUGIN(registry) {
-//     registry.add<Lion>("lion", "The sign of an interpolated momentum");
+//     registry.add<Signum>("signum", "Steps by the sign of the momentum");
 //   }
 #pragma once
 

@@ -24,7 +24,7 @@ class ModelHub {
   ~ModelHub() = default;
 };
 
-/// Holds a model and its tokenizer, and no other state, so no run can save in it.
+/// A format that holds a model and its tokenizer but no other state, so no run can save in it.
 ///
 /// The source of its `convert` always has our names. Its facts hold the options of `[model]`, of
 /// the transforms and of the tokenizer, `data.sequence_length`, and as `run.init_from` the
@@ -40,21 +40,21 @@ class ModelExporter {
   static constexpr const char* end_tokens = "tokenizer.end_tokens";
   static constexpr const char* end_text = "tokenizer.end_text";
 
-  /// The one that it writes unless another is named.
+  /// The layout that it writes unless another is named.
   virtual std::string layout() const = 0;
 
  protected:
   ~ModelExporter() = default;
 };
 
-/// Has foreign layouts that can hold more than plain weights.
+/// Says which transforms the checkpointer's foreign layouts can hold beside plain weights.
 class TransformKeeper {
  public:
   static constexpr std::string_view id = "transform-keeper/1";
 
   enum class Kept {
     nothing,
-    /// LoRA's adapters, and not the weights below them.
+    /// Low-rank adapters, without the base model's weights.
     adapters_alone,
     /// It warns by itself of any transform that it must leave out. When adapters are merged, the
     /// host leaves all transforms out, and warns.

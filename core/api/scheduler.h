@@ -1,3 +1,4 @@
+// The interface of a schedule for the learning rate or the weight decay.
 #pragma once
 
 #include <cstdint>
@@ -8,9 +9,9 @@
 namespace trainer {
 
 struct SchedulerSetup {
-  /// The updates that it is to serve: the run's, or those left to a phase.
+  /// The number of updates to schedule: the whole run's, or those that remain for a phase.
   int64_t run_steps = 0;
-  /// It is `[scheduler]` itself, and not one within that.
+  /// Whether this is `[scheduler]` itself, and not a schedule nested in it.
   bool is_outermost = true;
 };
 
@@ -19,13 +20,14 @@ class Scheduler : public Component {
  public:
   static constexpr Kind kind = Kind::scheduler;
 
-  /// The updates that it lasts as a phase, if its options say.
+  /// How many updates it lasts as a phase of another schedule, if its options say.
   virtual std::optional<int64_t> length() const { return std::nullopt; }
 
   /// Called once, before any `value`.
   virtual void start(const SchedulerSetup& setup) = 0;
 
-  /// The value for the update that follows `applied` applied ones; `base` is the optimizer's.
+  /// The value for the next update, after `applied` have been applied. `base` is the optimizer's
+  /// own learning rate or weight decay.
   virtual double value(int64_t applied, double base) const = 0;
 };
 

@@ -44,7 +44,7 @@ int64_t element_count(const Shape& shape);
 /// "[3, 4]"
 std::string describe(const Shape& shape);
 
-/// A box within an array.
+/// A rectangular part of an array.
 struct Slice {
   Shape start;
   Shape extent;
@@ -84,7 +84,7 @@ struct StateArray {
   Slice slice;
   void* data = nullptr;
   DeviceMemory* memory = nullptr;
-  /// Another worker has these very bytes, and saves them. The other slices tile the array.
+  /// Another worker has the same bytes, and saves them. The other slices tile the array.
   bool is_duplicate = false;
   /// It does not change while the checkpointer lives, so a save needs no copy of it.
   bool is_constant = false;
@@ -92,7 +92,7 @@ struct StateArray {
   size_t bytes() const { return static_cast<size_t>(element_count(slice.extent)) * size_of(dtype); }
 };
 
-/// Booleans, integers, reals and strings.
+/// Booleans, integers, floats and strings.
 using StateScalars = std::map<StatePath, Value>;
 
 /// Its roots are `model`, `optimizer`, `scheduler`, `scaler`, `data`, `transforms`, `step` and

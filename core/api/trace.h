@@ -1,4 +1,4 @@
-// Marks stretches of the training thread's time for the profiler.
+// Marks spans of the training thread's time for the profiler.
 #pragma once
 
 #include <string_view>
@@ -13,14 +13,14 @@ class Tracer {
 
   virtual void begin(std::string_view name) = 0;
   virtual void end() = 0;
-  /// Of the innermost stretch that has not ended.
+  /// The name of the innermost span that has not ended.
   virtual std::string_view current() const = 0;
 
  protected:
   ~Tracer() = default;
 };
 
-/// Its lifetime is one stretch. It costs a few nanoseconds while nothing is profiled.
+/// Its lifetime is one span. It costs a few nanoseconds while nothing is profiled.
 class TraceSpan {
  public:
   explicit TraceSpan(std::string_view name) : tracer_(Tracer::active()) {
@@ -47,7 +47,7 @@ class DeviceProfiler {
 
   virtual void start_profile() = 0;
   virtual void stop_profile() = 0;
-  /// Between those two. Each thread's ranges nest.
+  /// Called only while a profile is running. Each thread's ranges nest.
   virtual void push_range(const char* name) = 0;
   virtual void pop_range() = 0;
 

@@ -1,3 +1,4 @@
+// A boolean, a number, a string or a list, as options, states and events hold them.
 #pragma once
 
 #include <concepts>

@@ -36,6 +36,7 @@ struct OptionChange {
   bool affects_rounding = false;
 };
 
+/// An option's declaration, and the table that holds its value.
 struct PlacedOption {
   Options* options = nullptr;
   const Option* option = nullptr;
@@ -60,7 +61,7 @@ class Configuration {
   ChosenComponent component(Kind kind);
   std::vector<ChosenComponent> transforms();
 
-  /// All that are declared, by their full keys: "optimizer.lr", "transform.0.rank".
+  /// Every declared option, by its full key: "run.steps", "transform.0.name".
   std::map<std::string, PlacedOption> options();
 
   /// Every option that has a value, as a file that gives the same configuration from any folder.

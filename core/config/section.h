@@ -41,7 +41,7 @@ class Section {
   void choose(const Setting* setting, Catalog& catalog);
   /// The same, by the last `name` among the settings of this section.
   void choose_by(const std::vector<RoutedSetting>& settings, Catalog& catalog);
-  /// Once the component is chosen. Creates the tables within this one that its settings speak of,
+  /// Once the component is chosen. Creates the tables within this one that its settings refer to,
   /// at any depth, and returns the settings routed to those.
   std::vector<RoutedSetting> open_tables(const std::vector<RoutedSetting>& settings,
                                          Catalog& catalog);
@@ -54,7 +54,7 @@ class Section {
   std::vector<std::string> keys() const;
   std::vector<Tables*> tables() const;
 
-  /// With those of the tables within it, by keys that begin with `path`.
+  /// Adds its options and those of the tables within it, by keys that begin with `path`.
   void add_options(const std::string& path, std::map<std::string, PlacedOption>& all);
   /// The lines below the table's header, which names `path`, and the tables within it.
   std::string to_toml(const std::string& path) const;
@@ -63,7 +63,7 @@ class Section {
  private:
   const Options& options_of(std::string_view key) const;
   bool inherits(const Options& options) const;
-  /// Empty if it only overrides, and is not set.
+  /// Empty for an option that is inherited from the enclosing section.
   Value value_of(std::string_view key) const;
   Section& add_entry(Tables& tables, const std::string& name,
                      const std::vector<RoutedSetting>& settings, Catalog& catalog);
@@ -74,7 +74,7 @@ class Section {
   Options core_;
   Options component_;
   const ComponentFactory* factory_ = nullptr;
-  /// What it is an entry of; null for a section at the top.
+  /// The array of tables that it is an entry of; null for a section at the top.
   const Tables* entry_of_ = nullptr;
   int depth_ = 0;
   /// Their options are pointed to, so they never move.

@@ -1,4 +1,4 @@
-// The tables within a section: [[optimizer.group]], [[scheduler.phase]], [scheduler.weight_decay].
+// The tables within a section, such as [[optimizer.group]] and [scheduler.weight_decay].
 #include <algorithm>
 #include <format>
 #include <iterator>

@@ -12,7 +12,7 @@
 namespace trainer {
 
 struct Setting {
-  /// "optimizer.lr". Entries of an array of tables go by index or name: "transform.0.rank".
+  /// "run.steps". Entries of an array of tables go by index or name: "optimizer.group.0.role".
   std::string key;
   /// Empty for a table with nothing in it.
   Value value;
@@ -32,7 +32,7 @@ constexpr std::string_view derived_mark = "  # derived";
 /// Of two settings of one key, the later wins.
 using Settings = std::vector<Setting>;
 
-/// The one that wins; null if the key is not set.
+/// The last setting of the key; null if the key is not set.
 const Setting* setting_of(const Settings& settings, std::string_view key);
 /// Its value; empty if the key is not set.
 Value value_in(const Settings& settings, std::string_view key);

@@ -1,3 +1,4 @@
+// Reads a section of a shared library without running any of its code.
 #pragma once
 
 #include <filesystem>

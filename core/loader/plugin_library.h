@@ -1,3 +1,4 @@
+// Loads a plugin's shared library, and collects the components that it registers.
 #pragma once
 
 #include <filesystem>

@@ -15,7 +15,7 @@ struct ComponentName {
   /// In lower case.
   std::string name;
 
-  /// "optimizer:adamw"
+  /// "KIND:NAME"
   std::string describe() const;
   auto operator<=>(const ComponentName&) const = default;
 };
@@ -25,7 +25,7 @@ struct PluginStamp {
   std::vector<ComponentName> components;
   /// Why this program cannot load the plugin; empty if it can.
   std::string incompatibility;
-  /// Its author's; may be empty.
+  /// The version that its author gave it; may be empty.
   std::string version;
 };
 

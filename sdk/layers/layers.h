@@ -19,22 +19,22 @@ Initializer constant(float value);
 /// Draws from a normal distribution with mean 0.
 Initializer normal(double deviation);
 
-/// The dropout of a tensor [rows, tokens, width]; a token's mask is the same in any span.
+/// The dropout of a tensor [batch, tokens, width]; a token's mask is the same in any span.
 DropoutMask token_dropout(std::string_view site, double probability, int64_t width,
                           const Pass& pass);
 
-/// Runs `op`, of which the caller sets all but `positions`, `segments` and `segment_starts`, and
-/// with the numbers of this worker's heads. Where rows are cut, it gathers their keys and values.
-/// It reads and fills `Pass::cache`.
+/// Runs attention. The caller gives this worker's numbers of heads, and leaves `positions`,
+/// `segments` and `segment_starts` unset. Under context parallelism this gathers the other workers'
+/// keys and values. In generation it reads and fills the KV cache.
 at::Tensor attend(Attention op, const Pass& pass);
 
-/// One or more projections of the same input, computed by one product and laid side by side.
+/// One or more projections of the same input, computed by one matmul and laid side by side.
 class LinearLayer {
  public:
   struct Projection {
     std::string name;
     int64_t outputs = 0;
-    /// Empty for that of the Spec.
+    /// If empty, the Spec's initializer is used.
     Initializer initializer;
   };
   struct Spec {
@@ -43,20 +43,20 @@ class LinearLayer {
     Role role = Role::other;
     bool bias = false;
     Initializer initializer;
-    /// Under tensor parallelism, 0 gives this worker's part of each projection's outputs, and 1
-    /// takes its part of the inputs.
+    /// Under tensor parallelism, 0 splits each projection's outputs (column parallel), and 1
+    /// splits the inputs (row parallel).
     std::optional<int64_t> split_axis;
-    /// Of the weights, not the biases.
+    /// Multiplies the learning rate of the weights, and not of the biases.
     double rate_scale = 1;
   };
 
   LinearLayer(ModelGraph& graph, Block& block, const Spec& spec);
-  /// Over a weight that is declared elsewhere.
+  /// A layer that is tied to a weight which another layer has declared.
   LinearLayer(ModelGraph& graph, Block& block, std::string name, Parameter& tied_weight);
 
   at::Tensor operator()(const at::Tensor& input, const Pass& pass, Remake remake_input = {}) const;
 
-  /// All outputs of one projection, also where it is split, for the tokens that the pass wants.
+  /// The logits of the tokens that the pass wants, gathered over the workers if the head is split.
   at::Tensor logits(const at::Tensor& input, const Pass& pass) const;
 
   /// Takes the outputs as logits: gives the summed loss, and when evaluating reports `accuracy`.
@@ -104,7 +104,7 @@ class NormLayer {
     int64_t width = 0;
     bool bias = false;
     double eps = 0;
-    /// It normalises each head, of which a tensor worker has only some.
+    /// It normalises each head, and a tensor-parallel worker has only some heads.
     bool is_per_head = false;
   };
 
@@ -114,7 +114,7 @@ class NormLayer {
   AddNorm::Result operator()(const at::Tensor& residual, const at::Tensor& branch,
                              const DropoutMask& branch_dropout, const Pass& pass) const;
 
-  /// Normalises each run of `width` channels in `heads` [rows, tokens, heads * width].
+  /// Normalises each run of `width` channels in `heads` [batch, tokens, heads * width].
   at::Tensor per_head(const at::Tensor& heads, const Pass& pass) const;
 
  private:

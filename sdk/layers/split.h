@@ -1,4 +1,4 @@
-// Collectives that take part in autograd, for layers whose weights or rows are split over workers.
+// Collectives that take part in autograd, for layers under tensor or context parallelism.
 #pragma once
 
 #include <trainer/api/tensor/group.h>
@@ -13,11 +13,11 @@ at::Tensor enter_parts(const at::Tensor& input, Group& workers);
 /// The reverse: sums the workers' results, in the memory of `part`, and hands the gradient to each.
 at::Tensor sum_parts(const at::Tensor& part, Group& workers);
 
-/// Whole rows [rows, tokens, C] from each worker's spans [rows × spans, their tokens, C].
+/// Gathers whole sequences [B, T, C] from each worker's spans [B × spans, the span's T, C].
 at::Tensor join_spans(const at::Tensor& spans, const RowCut& cut);
 
-/// `op`, for a weight whose rows are split over the workers. They exchange four numbers a token,
-/// and no logits. Its input comes through `enter_parts`.
+/// Runs `op` for a head whose vocabulary is split over the workers. They exchange four numbers a
+/// token, and no logits. Its input comes through `enter_parts`.
 LinearCrossEntropy::Result split_cross_entropy(const LinearCrossEntropy& op, const OpTable& ops,
                                                Group& workers);
 

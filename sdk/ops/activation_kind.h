@@ -1,4 +1,4 @@
-// Apart from the ops, since kernels that are compiled without LibTorch take it too.
+// The activation functions. They have their own header, since kernels use them without LibTorch.
 #pragma once
 
 namespace trainer::sdk {

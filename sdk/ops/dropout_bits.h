@@ -17,9 +17,9 @@ template <class Word>
   return bits ^ (bits >> 15U);
 }
 
-/// `key` is the row's key XOR the site's; `index` counts the row's elements in C order, modulo
-/// 2^32. The element is kept if the result is at least `dropout_threshold`. Adding to the key's
-/// low word moves along the row, so a worker can draw the mask of its own part.
+/// `key` is the sequence's key XOR the site's; `index` counts the sequence's elements in C order,
+/// modulo 2^32. The element is kept if the result is at least `dropout_threshold`. Adding to the
+/// key's low word moves along the sequence, so a worker can draw the mask of its own part.
 template <class Word>
 [[gnu::always_inline]] constexpr Word dropout_bits(uint64_t key, Word index) {
   return dropout_mix(dropout_mix(index + static_cast<uint32_t>(key)) ^

@@ -35,7 +35,7 @@ inline bool is_dense(const at::Tensor& tensor, at::ScalarType dtype, at::IntArra
   return is_dense(tensor, dtype) && tensor.sizes() == sizes;
 }
 
-/// Whether the parameter is absent, or all here with these sizes.
+/// Whether the parameter is absent, or is dense fp32 with these sizes on this worker.
 inline bool fits(const Parameter* parameter, at::IntArrayRef sizes) {
   return parameter == nullptr || is_dense(parameter->master(), at::kFloat, sizes);
 }
@@ -44,12 +44,12 @@ inline bool fits(const DropoutMask& mask, const at::Tensor& values) {
   return !mask.active() || is_dense(mask.row_keys, at::kLong, values.size(0));
 }
 
-/// The sizes without the last.
+/// The sizes of all axes but the last.
 inline at::IntArrayRef token_sizes(const at::Tensor& tensor) {
   return tensor.sizes().slice(0, tensor.dim() - 1);
 }
 
-/// Of any type, since a frozen one may have 16 bits.
+/// Whether the weight's shape fits the input. Any type will do, since frozen weights may be 16-bit.
 inline bool can_multiply(const at::Tensor& input, const Parameter& weight) {
   const at::Tensor& master = weight.master();
   return is_dense(master, master.scalar_type(), {master.size(0), input.size(-1)});
@@ -67,7 +67,7 @@ bool products_fit(const Op& op) {
   return can_multiply(op.input, *op.weight) && std::ranges::all_of(op.addends, addend_fits);
 }
 
-/// For the same two: the op's own product, and then its addends.
+/// The matmuls of a Linear or a LinearCrossEntropy: the op's own, and then those of its addends.
 template <class Op>
 std::vector<LowRank> products_of(const Op& op) {
   std::vector<LowRank> products{{op.input, op.weight}};
@@ -103,7 +103,7 @@ inline bool fits(const AddNorm& op) {
          fits(op.bias, op.residual.size(-1));
 }
 
-/// Apart from the input and the weight.
+/// Checks all but the input and the weight, which `products_fit` does.
 inline bool fits(const LinearCrossEntropy& op, bool differentiates) {
   return is_dense(op.targets, at::kLong, token_sizes(op.input)) &&
          is_dense(op.target_weights, at::kFloat, token_sizes(op.input)) &&
@@ -127,7 +127,7 @@ inline void require_as_promised(const at::Tensor& given, const at::Tensor& promi
   }
 }
 
-/// Ends the backward pass of a head that has already taken the gradient of each of its products'
+/// Ends the backward pass of a head that has already taken the gradient of each of its matmuls'
 /// inputs.
 inline void attach_promised_gradients(const LinearCrossEntropy& op, const at::Tensor& loss,
                                       const std::vector<at::Tensor>& input_gradients) {
@@ -139,19 +139,19 @@ inline void attach_promised_gradients(const LinearCrossEntropy& op, const at::Te
       });
 }
 
-/// Like `like`, but for the last size.
+/// A new tensor shaped like `like`, except that its last axis has this width.
 inline at::Tensor empty_with_width(const at::Tensor& like, int64_t width, at::ScalarType dtype) {
   c10::SmallVector<int64_t, 4> sizes(like.sizes());
   sizes.back() = width;
   return at::empty(sizes, like.options().dtype(dtype));
 }
 
-/// Contiguous.
+/// A new contiguous tensor of the same shape and type.
 inline at::Tensor empty_like(const at::Tensor& like) {
   return at::empty(like.sizes(), like.options());
 }
 
-/// Room for the gradient of each product's input; undefined where none is needed.
+/// Room for the gradient of each matmul's input; undefined where none is needed.
 inline std::vector<at::Tensor> empty_input_gradients(const std::vector<LowRank>& products) {
   std::vector<at::Tensor> gradients(products.size());
   std::ranges::transform(products, gradients.begin(), [](const LowRank& product) {
@@ -161,7 +161,7 @@ inline std::vector<at::Tensor> empty_input_gradients(const std::vector<LowRank>&
   return gradients;
 }
 
-/// These are null for what is absent.
+/// These return null for an undefined tensor or a null parameter.
 inline float* floats_of(const at::Tensor& tensor) {
   return tensor.defined() ? tensor.data_ptr<float>() : nullptr;
 }
@@ -170,7 +170,8 @@ inline const float* floats_of(const Parameter* parameter) {
   return parameter != nullptr ? floats_of(parameter->master()) : nullptr;
 }
 
-/// The caller must then write the sum, unless it has no data. `Sum` is {float*, bool accumulate}.
+/// Where a kernel is to write a parameter's gradient, as {float* data, bool accumulate}. The data
+/// is null for a frozen or absent parameter; otherwise the caller must write every element.
 template <class Sum>
 Sum claim_gradient(Parameter* parameter) {
   if (parameter == nullptr || !parameter->trainable()) {
@@ -199,11 +200,11 @@ class Kept {
   int64_t version_ = 0;
 };
 
-/// What the backward pass needs of one of a linear layer's products.
+/// What the backward pass needs of one of a linear layer's matmuls.
 struct KeptProduct {
   Parameter* weight = nullptr;
   int64_t first_output = 0;
-  /// Gives the input again; empty if the weight is frozen.
+  /// Returns or recomputes the input; empty if the weight is frozen.
   Remake input;
   /// Whether the input needs a gradient.
   bool passes_on = false;

@@ -1,4 +1,4 @@
-// The references: the plainest ATen that states each op. Whatever is not a linear layer's product
+// The references: the plainest ATen that states each op. Whatever is not a linear layer's matmul
 // is computed in fp32 and rounded once.
 #include <trainer/sdk/ops/ops.h>
 
@@ -34,7 +34,7 @@ at::Tensor mix_words(at::Tensor bits) {
   return bits ^ bits.bitwise_right_shift(15);
 }
 
-// `index` numbers the elements of a row.
+// `index` numbers the elements of a sequence.
 at::Tensor drop(const DropoutMask& mask, const at::Tensor& values, const at::Tensor& index) {
   const at::Tensor keys = (mask.row_keys ^ static_cast<int64_t>(mask.site_key)).unsqueeze(1);
   const at::Tensor bits = mix_words(mix_words((index + (keys & low_word)) & low_word) ^

@@ -1,6 +1,6 @@
 // The ops that models and optimizers are written against; run one with `OpTable::run`.
 //
-// Shapes use B rows, T tokens a row and C channels. Activations are contiguous and in the run's
+// Shapes use B sequences, T tokens each and C channels. Activations are contiguous and in the run's
 // precision, unless they are said to be fp32. An op adds the gradients of its parameters into their
 // handles, never waits for the device, and does not change its inputs.
 //
@@ -24,7 +24,7 @@
 
 namespace trainer::sdk {
 
-/// Which elements are dropped: a pure function of the row's key, the site and the element.
+/// Which elements are dropped: a pure function of the sequence's key, the site and the element.
 struct DropoutMask {
   double probability = 0;
   at::Tensor row_keys;
@@ -36,9 +36,9 @@ struct DropoutMask {
   static DropoutMask at_site(std::string_view site, double probability, const Pass& pass);
 
   bool active() const { return probability > 0; }
-  /// For rows that leave out their first `elements`: an int64 tensor, a scalar or one for each row.
+  /// The mask for sequences that lack their first `elements`, an int64 scalar or [B].
   DropoutMask skipping(const at::Tensor& elements) const;
-  /// In plain ATen; the first axis of `values` is the row.
+  /// In plain ATen; the first axis of `values` is the batch.
   at::Tensor apply(const at::Tensor& values) const;
 };
 
@@ -83,16 +83,16 @@ struct AddNorm {
   Parameter* weight = nullptr;
   Parameter* bias = nullptr;
   double eps = 0;
-  /// Of `normed`.
+  /// The type of `normed`.
   at::ScalarType dtype = at::kFloat;
 
   Result reference() const;
 };
 
-/// Gives a tensor again, with the same bits, outside autograd.
+/// Recomputes a tensor, with the same bits, outside autograd.
 using Remake = std::function<at::Tensor()>;
 
-/// An addend of some of a product's outputs, such as an adapter's: `features` [B, T, k] times the
+/// An addend of some of a matmul's outputs, such as an adapter's: `features` [B, T, k] times the
 /// transposed `weight` [those outputs, k].
 struct LowRank {
   at::Tensor features;
@@ -141,11 +141,11 @@ struct Attention {
   /// of queries and keys. Undefined for none.
   at::Tensor rotary;
   at::Tensor positions;
-  /// If defined, a token sees only the run of equal ids that it is in.
+  /// If defined, a token attends only within its own document, which is a run of equal ids.
   at::Tensor segments;
   /// The same runs, as in `Batch`. May be undefined.
   at::Tensor segment_starts;
-  /// Over the probabilities [B, heads, T, T].
+  /// Applied to the probabilities [B, heads, T, T].
   DropoutMask dropout;
   /// Multiplies the scores; nothing for 1 / sqrt(head_dim).
   std::optional<double> scale;
@@ -159,7 +159,8 @@ struct Attention {
   at::Tensor hidden() const;
 };
 
-/// The same attention for a span of each row's queries. Gives [B, the span's T, heads * head_dim].
+/// The same attention for a span of each sequence's queries, under context parallelism.
+/// Gives [B, the span's T, heads * head_dim].
 struct SpanAttention {
   static constexpr std::string_view id = "span-attention/1";
   using Result = at::Tensor;
@@ -167,9 +168,9 @@ struct SpanAttention {
   /// [B, the span's T, heads * head_dim]
   at::Tensor queries;
   int64_t first_query = 0;
-  /// [B, T, 2 * kv_heads * head_dim]: the keys and the values of the whole rows.
+  /// [B, T, 2 * kv_heads * head_dim]: the keys and the values of the whole sequences.
   at::Tensor keys_values;
-  // As in Attention, for the whole rows.
+  // As in Attention, for the whole sequences.
   int64_t heads = 0;
   int64_t kv_heads = 0;
   int64_t head_dim = 0;
@@ -186,16 +187,16 @@ struct SpanAttention {
   at::Tensor hidden() const;
 };
 
-/// Attention for tokens that follow those in a cache, to which it adds them. It has no gradient.
+/// Attention for tokens that follow those in a KV cache, and adds them to it. It has no gradient.
 struct CachedAttention {
   static constexpr std::string_view id = "cached-attention/1";
   using Result = at::Tensor;
 
-  /// Of the new tokens, with neither segments nor dropout.
+  /// The attention of the new tokens, with neither segments nor dropout.
   Attention fresh;
   /// [B, 2 * kv_heads, at least `earlier` + T, head_dim]: the rotated keys, then the values.
   at::Tensor cache;
-  /// How many tokens of each row it holds.
+  /// How many tokens of each sequence the cache holds.
   int64_t earlier = 0;
 
   Result reference() const;
@@ -203,12 +204,12 @@ struct CachedAttention {
   std::array<at::Tensor, 3> store() const;
 };
 
-/// The head's product and the cross-entropy, as fp32 scalar sums over the weighted targets.
+/// The head's matmul and the cross-entropy, as fp32 scalar sums over the weighted targets.
 struct LinearCrossEntropy {
   static constexpr std::string_view id = "linear-cross-entropy/1";
   struct Result {
     at::Tensor loss;
-    /// The targets whose logit is the first largest; undefined unless `count_correct`.
+    /// The weighted count of targets that are the argmax of their logits; undefined unless `count_correct`.
     at::Tensor correct;
   };
 
@@ -297,7 +298,7 @@ struct Microscale {
 
   at::Tensor values;
   int mantissa_bits = 0;
-  /// Of the normal numbers of the format.
+  /// The range of the format's normal numbers.
   int least_exponent = 0;
   int most_exponent = 0;
   double largest = 0;

@@ -1,3 +1,4 @@
+// The interface of a backend, which owns the device, the precision and fast versions of ops.
 #pragma once
 
 #include <cstddef>
@@ -13,30 +14,30 @@ namespace trainer {
 
 class OpTable;
 
-/// How a backend does in one precision on this machine.
+/// How well a backend supports one precision on this machine.
 enum class Support { none, slow, native };
 
 struct BackendSetup {
-  /// The precision of matrix products. Masters, gradients and the residual stream are fp32.
+  /// The precision of matmuls. Masters, gradients and the residual stream are fp32.
   at::ScalarType dtype = at::kFloat;
   /// The host has already set this for LibTorch.
   int threads = 1;
-  /// For the backend's overrides.
+  /// Where the backend registers its overrides.
   OpTable* ops = nullptr;
   /// Whether equal inputs must give equal bits, even at a cost in speed.
   bool deterministic = false;
 };
 
-/// What a worker's passes will be like.
+/// The sizes of a worker's forward and backward passes, for the memory plan.
 struct Workload {
   at::ScalarType dtype = at::kFloat;
-  /// The most elements of weights that have compute copies at one time.
+  /// The largest number of weights that have compute copies at one time.
   int64_t multiplied_weights = 0;
-  /// Of a micro-batch.
+  /// The tokens in a micro-batch.
   int64_t tokens = 0;
-  /// The logits of a token on this worker.
+  /// The number of logits for each token on this worker.
   int64_t vocabulary = 0;
-  /// Whether passes of one token follow the first.
+  /// Whether the run generates text, one token at a time after the prompt.
   bool generates = false;
 };
 
@@ -54,9 +55,9 @@ class Backend : public Component {
   virtual void autocast(const std::function<void()>& forward) = 0;
 
   virtual DeviceMemory& memory() = 0;
-  /// What tensors could still take on the device, within any container's limit.
+  /// The memory that is still free on the device, within any container's limit.
   virtual size_t available_bytes() const = 0;
-  /// For the memory plan: its compute copies, and what its ops need for a while.
+  /// For the memory plan: its compute copies, and its ops' temporary buffers.
   virtual size_t working_bytes(const Workload& /*workload*/) const { return 0; }
 };
 

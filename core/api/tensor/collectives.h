@@ -1,3 +1,4 @@
+// An optional ability of a backend: to run collectives between its own devices.
 #pragma once
 
 #include <chrono>
@@ -13,12 +14,12 @@ class Store;
 namespace trainer {
 
 struct GroupSetup {
-  /// For this group alone.
+  /// A key-value store that no other group uses.
   const c10::intrusive_ptr<c10d::Store>* store = nullptr;
   int rank = 0;
   int size = 0;
   std::chrono::milliseconds timeout{};
-  /// The only one to listen on: "lo" if the run has one host.
+  /// The only interface to listen on: "lo" if the run has one host.
   std::string_view network_interface;
 };
 

@@ -19,7 +19,7 @@ class DeviceQueue {
     size_t total_bytes = 0;
   };
 
-  /// Gives a function that waits for all that has been queued until now.
+  /// Returns a function that waits for all that has been queued until now.
   virtual Action mark() = 0;
 
   /// Calls `work`, which has just run once, but only records what it queues. Gives a function that

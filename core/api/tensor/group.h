@@ -1,3 +1,4 @@
+// Collectives on tensors (all-reduce, all-gather, reduce-scatter) over a group of workers.
 #pragma once
 
 #include <functional>
@@ -11,7 +12,7 @@ namespace trainer {
 class Group {
  public:
   /// Call it once, before the tensors are used again. A device waits in its queue, and the host
-  /// goes on. Throws Error when a worker has failed, or at the deadline.
+  /// continues. Throws Error when a worker has failed, or at the deadline.
   using Wait = std::function<void()>;
 
   virtual ~Group() = default;
@@ -19,11 +20,11 @@ class Group {
   virtual int rank() const = 0;
   virtual int size() const = 0;
 
-  /// Replaces `values` by their sum over the workers, with the same bits on each.
+  /// All-reduce: replaces `values` by their sum over the workers, with the same bits on each.
   [[nodiscard]] virtual Wait begin_sum(const at::Tensor& values) = 0;
-  /// Fills `all`, which has `size()` times as many elements, with each worker's `mine`, by rank.
+  /// All-gather: fills `all`, which is `size()` times as large, with each worker's `mine`, by rank.
   [[nodiscard]] virtual Wait begin_gather(const at::Tensor& mine, const at::Tensor& all) = 0;
-  /// The reverse: `mine` gets the sum of this worker's part of every worker's `all`.
+  /// Reduce-scatter: `mine` gets the sum of this worker's part of every worker's `all`.
   [[nodiscard]] virtual Wait begin_scatter_sum(const at::Tensor& all, const at::Tensor& mine) = 0;
 
   /// These two involve two workers only. Messages between them arrive in order.
@@ -33,7 +34,7 @@ class Group {
   void sum(const at::Tensor& values) { begin_sum(values)(); }
 };
 
-/// Of this worker alone.
+/// The group that has only this worker.
 Group& solo_group();
 
 }  // namespace trainer

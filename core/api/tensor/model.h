@@ -1,3 +1,4 @@
+// The interface of a model, and the graph of blocks and parameters that it declares.
 #pragma once
 
 #include <cstddef>
@@ -24,7 +25,7 @@ using Tensors = std::vector<at::Tensor>;
 struct Block {
   /// Takes the outputs of the block before; the first block gets none. The last returns one
   /// tensor: the fp32 loss summed over the weighted targets, or, to predict, the logits
-  /// [rows, tokens, vocabulary]. It must give the same result when it is called again.
+  /// [sequences, tokens, vocabulary]. It must give the same result when it is called again.
   using Forward = std::function<Tensors(const Tensors& inputs, const Pass& pass)>;
 
   std::string name;
@@ -32,17 +33,17 @@ struct Block {
   /// Every parameter that `forward` uses, tied ones included.
   std::vector<Parameter*> parameters;
   std::vector<Site*> sites;
-  /// Keep only the inputs, and run `forward` again for the backward pass.
+  /// Activation checkpointing: keep only the inputs, and run `forward` again for the backward pass.
   bool recompute = false;
-  /// Estimates that guide the micro-batch size: what the block takes, and what its backward pass
-  /// needs kept, in fp32.
+  /// Estimates that guide the micro-batch size: the block's inputs, and the activations that it
+  /// saves for the backward pass, in fp32.
   size_t input_bytes_per_token = 0;
   size_t activation_bytes_per_token = 0;
-  /// Of the forward pass, beside those of its linear sites. They count in the logged TFLOP/s.
+  /// The forward pass's FLOPs outside its linear sites. They count in the logged TFLOP/s.
   int64_t other_flops_per_token = 0;
 };
 
-/// A model as declared: the host allocates it once transforms have had their say. Everything that
+/// A model as declared: the host allocates it after the transforms have changed it. Everything that
 /// it returns lives as long as it does.
 class ModelGraph {
  public:
@@ -51,7 +52,7 @@ class ModelGraph {
   ModelGraph(const ModelGraph&) = delete;
   ModelGraph& operator=(const ModelGraph&) = delete;
 
-  /// The longest row that the model will see.
+  /// The longest sequence that the model will see.
   int64_t sequence_length() const { return sequence_length_; }
 
   /// Promises that the blocks work on parts of the weights that have a split axis, as the SDK's
@@ -59,8 +60,8 @@ class ModelGraph {
   int64_t allow_tensor_split();
   /// Promises that the blocks honour `Batch::cut`, as the SDK's layers do.
   void allow_context_split() { allows_context_split_ = true; }
-  /// Promises that the blocks honour `Pass::cache`: so they do if tokens meet only in
-  /// `sdk::attend`, and take their places from `Batch::positions`.
+  /// Promises that the blocks use the KV cache in `Pass::cache`. They do if all attention goes
+  /// through `sdk::attend`, and all positions come from `Batch::positions`.
   void allow_cache() { allows_cache_ = true; }
   bool allows_tensor_split() const { return allows_tensor_split_; }
   bool allows_context_split() const { return allows_context_split_; }
@@ -72,7 +73,7 @@ class ModelGraph {
   /// Giving it a weight of another block ties the two.
   Site& add_site(Block& block, std::string name, SiteKind kind, Parameter& weight, Parameter* bias);
 
-  /// A handle on the rows of all `members`, so that one product can serve them. Optimizers,
+  /// A handle on all `members`, stacked by rows, so that one matmul serves them. Optimizers,
   /// transforms and checkpoints go on seeing the members.
   Parameter& fuse(std::vector<Parameter*> members);
 

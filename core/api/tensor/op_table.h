@@ -1,3 +1,4 @@
+// Sends each call of an op to the backend's override, or else to the op's reference.
 #pragma once
 
 #include <atomic>

@@ -1,3 +1,4 @@
+// The interface of an optimizer, which turns gradients into an update of the weights.
 #pragma once
 
 #include <optional>
@@ -15,12 +16,12 @@ class Group;
 class OpTable;
 
 struct OptimizerSetup {
-  /// Trainable ones that share their options and their rate. They have no tensors yet.
+  /// Trainable parameters that share their options and learning rate. They have no tensors yet.
   std::vector<Parameter*> parameters;
   StateSlots* state = nullptr;
   /// The workers that have these same parameters, in slices or in copies, and may share out work.
   Group* workers = nullptr;
-  /// What the host multiplies the scheduled rate of these parameters by.
+  /// What the host multiplies the scheduled learning rate of these parameters by.
   double rate_scale = 1;
 };
 
@@ -44,14 +45,14 @@ class Optimizer : public Component {
  public:
   static constexpr Kind kind = Kind::optimizer;
 
-  /// What the scheduler takes as its base.
+  /// The learning rate that the scheduler scales.
   virtual double base_learning_rate() const = 0;
   /// False if it ignores `Update::learning_rate`.
   virtual bool follows_rate() const { return true; }
   /// Nothing unless it honours `Update::weight_decay`.
   virtual std::optional<double> base_weight_decay() const { return std::nullopt; }
-  /// Whether it is element-wise, or else sums over `Parameter::shards` by itself. If not, the host
-  /// gathers whole tensors for it.
+  /// Whether it can update a shard: it is element-wise, or sums over `Parameter::shards` itself.
+  /// If not, the host gathers whole tensors for it.
   virtual bool takes_shards() const = 0;
 
   virtual void declare(const OptimizerSetup& setup) = 0;

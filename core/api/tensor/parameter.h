@@ -1,3 +1,4 @@
+// A model's parameter: its master weights, its gradient, and how it is sharded over workers.
 #pragma once
 
 #include <cstdint>
@@ -36,7 +37,7 @@ class ComputeCopy {
 class Parameter {
  public:
   Parameter(std::string name, Shape shape, Role role, Initializer initializer);
-  /// A handle on the rows of all `members`, one after the other; see ModelGraph::fuse.
+  /// A handle on all `members`, stacked by rows; see ModelGraph::fuse.
   explicit Parameter(std::vector<Parameter*> members);
   Parameter(const Parameter&) = delete;
   Parameter& operator=(const Parameter&) = delete;
@@ -49,8 +50,8 @@ class Parameter {
   /// Lets tensor parallelism cut the parameter along this axis.
   Parameter& split_along(int64_t axis);
   std::optional<int64_t> split_axis() const { return split_axis_; }
-  /// For an unsplit parameter that each tensor worker applies to its own part of the activations,
-  /// such as its heads: their gradients are summed.
+  /// For an unsplit parameter that each tensor-parallel worker applies to its own part of the
+  /// activations, such as its heads. The workers' gradients are then summed.
   void share_among_parts() { is_shared_among_parts_ = true; }
   bool is_shared_among_parts() const { return is_shared_among_parts_; }
 
@@ -60,7 +61,7 @@ class Parameter {
 
   /// Before allocation only. A frozen parameter gets no gradient and no optimizer state.
   void freeze();
-  /// For a fused handle: whether any member is.
+  /// A fused handle is trainable if any of its members is.
   bool trainable() const;
 
   /// Maps the `slice`, in fp32, to values of the same shape. All of the `shards` call it together.
@@ -82,9 +83,10 @@ class Parameter {
   /// The view of `slice` in a tensor of the whole `shape`.
   at::Tensor slice_of(at::Tensor whole) const;
 
-  /// Outside autograd: the `slice`, but while a block that uses it runs, the `part`. It is fp32,
-  /// except that the frozen weight of a site may have 16 bits. Its memory may move between the
-  /// forward and the backward pass. Call `mark_written` after changing it.
+  /// The master weights, outside autograd. They are the `part` while a block that uses them runs,
+  /// and otherwise the `slice`. They are fp32, except that the frozen weight of a site may have 16
+  /// bits. Their memory may move between the forward and the backward pass. Call `mark_written`
+  /// after changing them.
   const at::Tensor& master() const;
 
   void mark_written();
@@ -114,7 +116,7 @@ class Parameter {
 
   // For the host.
   const Initializer& initializer() const { return initializer_; }
-  /// Until then it is here, and whole.
+  /// Assigns this worker's shard. Until it is called, the worker has the whole parameter.
   void place(Slice part, Slice slice, Group& shards);
   void place_elsewhere() { is_here_ = false; }
   /// `gradient` is undefined for a frozen parameter.
@@ -125,11 +127,11 @@ class Parameter {
   /// Chooses between the two bindings, and drops the compute copy.
   void show_gathered(bool gathered);
   void hold_once(at::ScalarType dtype);
-  /// Of the master.
+  /// The type in which the master is stored.
   at::ScalarType stored_type() const;
-  /// Empty if it has none.
+  /// Empty unless `round_with` was called.
   const Rounding& rounding() const { return rounding_; }
-  /// Makes `master` give this tensor in place of the kept one; an undefined one ends that.
+  /// Makes `master` return this tensor in place of the stored one, until it gets an undefined one.
   void show_rounded(at::Tensor rounded) { rounded_ = std::move(rounded); }
   /// Makes the gradient read as zero, without touching its memory yet.
   void discard_gradient();

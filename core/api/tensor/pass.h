@@ -1,3 +1,4 @@
+// What a block is given for a forward pass: the micro-batch, the ops and the mode.
 #pragma once
 
 #include <cstddef>
@@ -15,38 +16,38 @@ namespace trainer {
 class Group;
 class OpTable;
 
-/// How context parallelism has cut the rows of a micro-batch into spans of equal length. Each span
-/// that a worker holds is a row of its Batch, and the spans of one row are neighbours.
+/// How context parallelism has cut the sequences of a micro-batch into spans of equal length. Each
+/// span that a worker holds is a row of its Batch, and the spans of one sequence are adjacent.
 struct RowCut {
   /// The workers that hold the other spans.
   Group* workers = nullptr;
-  /// Where in the row each span belongs, counting in spans: those of rank 0, then of rank 1, ...
+  /// Each span's index within its sequence: first rank 0's spans, then rank 1's, and so on.
   std::vector<int64_t> order;
   /// int64, for each row of the Batch: the token at which it begins.
   at::Tensor first_tokens;
-  /// As in Batch, for the whole rows.
+  /// As in Batch, for the whole sequences.
   at::Tensor positions;
   at::Tensor segments;
   at::Tensor row_keys;
   at::Tensor segment_starts;
 };
 
-/// One micro-batch on the device. Tensors are [rows, tokens], with the meanings of `Row`.
+/// One micro-batch on the device. Tensors are [sequences, tokens], with the meanings of `Row`.
 struct Batch {
   at::Tensor tokens;
   at::Tensor targets;
   at::Tensor weights;
   at::Tensor positions;
-  /// Undefined when no row holds more than one document.
+  /// Undefined when no sequence holds more than one document.
   at::Tensor segments;
-  /// int64 [rows]: a random key for each row, from the seed, the step and the row's number.
+  /// int64 [sequences]: a random key for each, from the seed, the step and the sequence's number.
   at::Tensor row_keys;
-  /// With `segments`, int32: where each run of equal ids begins, counting through all the rows, and
-  /// then the number of tokens.
+  /// With `segments`, int32: where each run of equal ids begins, counting through the whole batch,
+  /// and then the number of tokens.
   at::Tensor segment_starts;
   /// The first of `row_keys`, on the host. Work that depends on it cannot be recorded.
   uint64_t key = 0;
-  /// Null unless the rows are spans; `segments` is then undefined.
+  /// Null unless context parallelism has cut the sequences; `segments` is then undefined.
   std::shared_ptr<const RowCut> cut;
 };
 
@@ -56,11 +57,11 @@ enum class Mode {
   predict,  ///< The batch has only tokens and positions.
 };
 
-/// What attention keeps of the earlier tokens of the rows that a model continues.
+/// The KV cache: the keys and values of the earlier tokens of the sequences being generated.
 struct KeyValueCache {
-  /// How many tokens of each row come before those of the batch. At 0, the entries are stale.
+  /// How many tokens of each sequence come before those of the batch. At 0, the entries are stale.
   int64_t tokens = 0;
-  /// The blocks' own: one for each attention in a pass, in their order.
+  /// One for each attention layer, in their order. The blocks create and fill them.
   std::vector<at::Tensor> entries;
   /// The entry of the next attention. The host sets it to 0 before each pass.
   size_t next_entry = 0;
@@ -70,12 +71,12 @@ struct KeyValueCache {
 struct Shown {
   /// Unique in the model: "layers.0.mlp.up_proj".
   std::string name;
-  /// Its first axis is the row.
+  /// Its first axis is the batch.
   at::Tensor tensor;
-  /// Of its last axis; 0 for all.
+  /// How many columns of its last axis to show, from `first_column` on; 0 for all.
   int64_t columns = 0;
   int64_t first_column = 0;
-  /// The tensor workers each have other elements of it.
+  /// Each tensor-parallel worker has a different part of it.
   bool is_part = false;
 };
 
@@ -85,7 +86,7 @@ struct Pass {
   at::ScalarType dtype = at::kFloat;
   const OpTable* ops = nullptr;
   const Batch* batch = nullptr;
-  /// In training, the fp32 scalar that the host will send back into the summed loss.
+  /// In training, the fp32 gradient with which the host will start the summed loss's backward pass.
   at::Tensor loss_gradient;
   /// Takes a scalar sum over the micro-batch's targets; the host reports the mean per target.
   std::function<void(std::string_view name, const at::Tensor& sum)> add_metric;
@@ -94,9 +95,9 @@ struct Pass {
   Group* tensor_workers = nullptr;
   /// Only to predict, and only for a model that has called `ModelGraph::allow_cache`.
   KeyValueCache* cache = nullptr;
-  /// The host reads only the logits of each row's last token, so the others may be left out.
+  /// The host reads only the logits of each sequence's last token, so the others may be left out.
   bool wants_only_last_logits = false;
-  /// Empty unless the pass is watched. The host itself shows each block's outputs.
+  /// Empty unless a debugging tool is watching. The host itself shows each block's outputs.
   std::function<void(const Shown&)> show;
 };
 

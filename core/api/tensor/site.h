@@ -1,3 +1,4 @@
+// The places in a model at which a transform can change a weight or add to an output.
 #pragma once
 
 #include <functional>
@@ -20,7 +21,7 @@ class Site {
   /// Maps the weight to what is computed with, or the site's input to an addend of its output.
   using Hook = std::function<at::Tensor(const at::Tensor&, const Pass&)>;
 
-  /// An addend of the output: `features(input)`, [rows, tokens, k], times a `weight` [outputs, k].
+  /// An addend of the output: `features(input)`, [batch, tokens, k], times a `weight` [outputs, k].
   struct Product {
     Hook features;
     Parameter* weight = nullptr;
@@ -42,15 +43,15 @@ class Site {
   /// These two take the site off a backend's fused path, and rule out splitting its weight.
   void substitute_weight(Hook hook);
   void add_to_output(Hook hook);
-  /// This does neither. Under tensor parallelism `features` gets the input as this worker has it,
-  /// and the transform splits its own parameters so that the product is this worker's share.
+  /// This keeps the site fused and splittable. Under tensor parallelism `features` gets this
+  /// worker's part of the input, and the transform splits its own parameters to match.
   void add_product(Product product);
 
   // For layers.
 
   /// Whether it has no hook of any kind.
   bool is_plain() const;
-  /// Whether it has none but `products`.
+  /// Whether its only hooks are `products`.
   bool can_fuse() const;
   const std::vector<Product>& products() const { return products_; }
   /// These two honour every hook, in plain ATen.

@@ -1,3 +1,4 @@
+// How optimizers and transforms declare the tensors that a checkpoint must hold for them.
 #pragma once
 
 #include <string>

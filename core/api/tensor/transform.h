@@ -1,3 +1,4 @@
+// The interface of a transform, which changes a model or its updates, as adapters and masks do.
 #pragma once
 
 #include <cstdint>
@@ -31,7 +32,7 @@ struct TransformStep {
   const OpTable* ops = nullptr;
   /// The optimizer's tensors that are shaped like the parameter's `slice`.
   std::function<Tensors(const Parameter&)> optimizer_state;
-  /// If true they have its whole shape instead, and only one of its `shards` has them.
+  /// If true, those tensors have the parameter's whole shape, and only one of its `shards` has them.
   bool optimizer_state_is_whole = false;
 };
 
@@ -41,7 +42,7 @@ class Transform : public Component {
   static constexpr Kind kind = Kind::transform;
 
   /// Transforms run in rising order of this, and equals in the order of the configuration. The
-  /// built-in ones have 100 (lora), 200 (sparsity), 300 (compression) and 400 (selective_grad).
+  /// built-in ones have 100 to 400, which docs/plugins.md lists.
   virtual int precedence() const { return 1000; }
   /// If so, it counts as a part of the model: `run.init_from` brings it along with the weights.
   virtual bool adds_parameters() const { return false; }
@@ -59,7 +60,7 @@ class Transform : public Component {
   virtual void transform_weights(const TransformStep& /*step*/) {}
 };
 
-/// Optional, for a transform that shows the optimizer other weights than the model has.
+/// Optional, for a transform that has the optimizer update other weights than the model uses.
 class AroundUpdate {
  public:
   static constexpr std::string_view id = "around-update/1";
