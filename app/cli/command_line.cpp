@@ -12,8 +12,6 @@
 #include <trainer/sdk/io/spelling.h>
 #include <trainer/sdk/io/url.h>
 
-#include "config/setting_filter.h"
-
 namespace trainer {
 namespace {
 
@@ -463,10 +461,6 @@ class Parser {
   std::vector<std::string> plugins_;
 };
 
-[[noreturn]] void refuse_as_ignored(const Setting& setting) {
-  throw Refusal(std::format("--{} has no effect on this command; leave it out", setting.key));
-}
-
 }  // namespace
 
 std::optional<CommandLine> parse_command_line(const std::vector<std::string>& arguments) {
@@ -487,18 +481,6 @@ std::filesystem::path destination_of(const std::string& operand) {
   }
   const std::filesystem::path path = std::filesystem::absolute(operand);
   return path.has_filename() ? path : path.parent_path();
-}
-
-void refuse_overrides_outside(const std::vector<std::string>& prefixes, const CommandLine& line) {
-  for (const Setting& setting : line.overrides) {
-    if (settings_under({setting}, prefixes).empty()) {
-      refuse_as_ignored(setting);
-    }
-  }
-}
-
-void refuse_overrides_under(const std::vector<std::string>& prefixes, const CommandLine& line) {
-  std::ranges::for_each(settings_under(line.overrides, prefixes), refuse_as_ignored);
 }
 
 }  // namespace trainer

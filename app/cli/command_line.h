@@ -120,9 +120,4 @@ std::vector<std::string> words_after(const std::vector<std::string>& arguments);
 /// An operand that names what is to be created: absolute, and with no last slash to hide its name.
 std::filesystem::path destination_of(const std::string& operand);
 
-/// For a command that would ignore other overrides than those under `prefixes`.
-void refuse_overrides_outside(const std::vector<std::string>& prefixes, const CommandLine& line);
-/// For a command that would ignore the overrides under `prefixes`.
-void refuse_overrides_under(const std::vector<std::string>& prefixes, const CommandLine& line);
-
 }  // namespace trainer

@@ -38,7 +38,7 @@ Words flags_choosing(const CoreSection& section) {
 
 void add_component(const CoreSection& section, const Words& typed, Catalog& catalog, Words& words) {
   Options core("");
-  section.declare(core);
+  declare_core_options(section, catalog, core);
   std::string chosen = core.string("name");
   for (const std::string& flag : flags_choosing(section)) {
     words.push_back(flag);

@@ -14,12 +14,13 @@
 
 #include "cli/commands.h"
 #include "cli/export_options.h"
+#include "cli/option_uses.h"
 #include "cli/output.h"
+#include "cli/tokenizer_source.h"
 #include "config/setting_filter.h"
 #include "observe/text.h"
 #include "restore/checkpoint_finder.h"
 #include "restore/reading_progress.h"
-#include "restore/tokenizer_source.h"
 
 namespace trainer {
 namespace {
@@ -90,21 +91,15 @@ void check_transforms_fit(const OptionValues& options, Checkpointer& target,
 
 ExitCode convert_command(const Invocation& invocation) {
   const CommandLine& line = invocation.line;
-  refuse_overrides_outside({"checkpoint.", "model.", tokenizer_key, "data.chat.", "data.end_token"},
-                           line);
-  // These say when a run saves, and what it keeps.
-  refuse_overrides_under(
-      {"checkpoint.every", "checkpoint.at_steps", "checkpoint.continuous", "checkpoint.initial",
-       "checkpoint.final", "checkpoint.async", "checkpoint.keep", "checkpoint.local_every",
-       "checkpoint.local_keep", "checkpoint.read_once"},
-      line);
+  check_overrides(OptionUse::converting, invocation);
   const std::optional<DType> dtype = dtype_of(line.conversion.dtype);
   CheckpointFinder finder(*invocation.catalog, line.overrides);
   Checkpointer& target =
-      finder.named(line.conversion.to, keys_for(AlsoFor::translating, *invocation.catalog));
+      finder.named(line.conversion.to,
+                   settings_for(OptionUse::translating, line.overrides, *invocation.catalog));
   const auto* exporter = target.as<ModelExporter>();
   if (exporter == nullptr) {
-    refuse_overrides_under({"data."}, line);
+    refuse_as_idle(settings_under(line.overrides, {"data."}));
   }
   FoundCheckpoint checkpoint = finder.open(line.operand);
 
@@ -124,14 +119,14 @@ ExitCode convert_command(const Invocation& invocation) {
   const bool keeps_names =
       layout.empty() && !merges && (is_ours || target.open(checkpoint.path()) != nullptr);
   if (keeps_names || is_ours) {
-    refuse_overrides_under({"model."}, line);
+    refuse_as_idle(settings_under(line.overrides, {"model."}));
   }
   const bool is_foreign = !layout.empty() && layout != "trainer";
   OptionValues options;
   if (is_foreign || merges) {
     options = exporter != nullptr
                   ? options_to_export(checkpoint, line.overrides, finder, *invocation.catalog)
-                  : values_of(checkpoint.settings());
+                  : values_of(settings_with_own_tokenizer(checkpoint));
     if (is_foreign && exporter == nullptr) {
       set_next_rate(options, checkpoint, *invocation.catalog);
     }

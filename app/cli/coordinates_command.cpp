@@ -7,8 +7,8 @@
 #include <trainer/api/error.h>
 
 #include "cli/commands.h"
+#include "cli/option_uses.h"
 #include "cli/output.h"
-#include "config/setting_filter.h"
 #include "loop/stepper.h"
 #include "network/network.h"
 #include "plan/rows.h"
@@ -20,16 +20,13 @@ constexpr int64_t steps = 5;
 /// After so few steps, one seed's sizes can lie twice as far apart as the widths put them.
 constexpr int64_t seeds = 3;
 constexpr double tolerated_spread = 2;
-const std::vector<std::string> relevant_keys{"run.seed",   "run.threads", "backend.",
-                                             "model.",     "data.",       "optimizer.",
-                                             "precision.", "transform.",  "log.level"};
 
 /// The root mean square of each block's outputs, in the model's order.
 using Sizes = std::vector<std::pair<std::string, double>>;
 
 /// What is not about the model, the data or the update could only get in the way.
-Settings for_a_few_steps(const Settings& given) {
-  Settings settings = settings_under(given, relevant_keys);
+Settings for_a_few_steps(const Settings& given, Catalog& catalog) {
+  Settings settings = settings_for(OptionUse::checking_coordinates, given, catalog);
   settings.insert(settings.end(), {parse_override("run.steps", std::to_string(steps)),
                                    parse_override("scheduler.name", "constant"),
                                    parse_override("checkpoint.name", "none")});
@@ -119,7 +116,7 @@ Value rounded(double number) {
 
 ExitCode coordinates_command(const Invocation& invocation) {
   const CommandLine& line = invocation.line;
-  refuse_overrides_outside(relevant_keys, line);
+  check_overrides(OptionUse::checking_coordinates, invocation, settings_of(line));
   if (invocation.worker->world().workers() > 1) {
     throw Refusal("--coordinates runs on one worker; leave out --workers");
   }
@@ -129,7 +126,7 @@ ExitCode coordinates_command(const Invocation& invocation) {
       std::ranges::adjacent_find(widths, std::greater_equal()) != widths.end()) {
     throw Refusal("--widths takes two or more that rise, as in --widths=128,1024");
   }
-  const Settings settings = for_a_few_steps(training_settings(invocation));
+  const Settings settings = for_a_few_steps(training_settings(invocation), *invocation.catalog);
   Configuration given(settings, *invocation.catalog);
   if (const Options& log = given.core("log"); log.was_set("level")) {
     invocation.logging->show_from(log.string("level"));

@@ -9,6 +9,7 @@
 
 #include "assembly/assembly.h"
 #include "cli/commands.h"
+#include "cli/option_uses.h"
 #include "cli/output.h"
 #include "cli/shown_row.h"
 #include "config/setting_filter.h"
@@ -73,7 +74,6 @@ void follow_run(const Invocation& invocation, const std::string& run_dir, const 
 ExitCode show_data_command(const Invocation& invocation) {
   Invocation of_file = invocation;
   CommandLine& line = of_file.line;
-  refuse_overrides_outside({"data.", "model.", "run.seed", "run.dir", "run.init_from"}, line);
   if (std::error_code ignored; std::filesystem::is_directory(line.operand, ignored)) {
     if (!exists(RunFolder::identity_file(line.operand))) {
       throw Refusal(std::format("{0} holds no run; to see its data, give --data.train={0} instead",
@@ -81,6 +81,7 @@ ExitCode show_data_command(const Invocation& invocation) {
     }
     line.operand = RunFolder::config_file(line.operand);
   }
+  check_overrides(OptionUse::showing_data, invocation, settings_of(line));
   // The rows do not depend on the mesh or the machine.
   Settings settings =
       settings_under(training_settings(of_file), {"data.", "model.", "run.seed", "run.dir"});
@@ -117,10 +118,7 @@ ExitCode show_data_command(const Invocation& invocation) {
 ExitCode tokenize_command(const Invocation& invocation) {
   const CommandLine& line = invocation.line;
   const DataFlags& flags = line.data;
-  refuse_overrides_outside(
-      {"data.name", "data.format", "data.encoding", "data.detect", "data.as_listed", "data.chat.",
-       "data.end_token", "data.require_end_token"},
-      line);
+  check_overrides(OptionUse::tokenizing, invocation);
   const auto path_setting = [](const char* key, Value value) {
     return Setting{.key = key,
                    .value = std::move(value),

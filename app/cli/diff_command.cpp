@@ -10,6 +10,7 @@
 #include <trainer/sdk/checkpoint/slabs.h>
 
 #include "cli/commands.h"
+#include "cli/option_uses.h"
 #include "cli/output.h"
 #include "observe/text.h"
 #include "restore/checkpoint_finder.h"
@@ -100,9 +101,7 @@ std::optional<Distance> distance_at(const StatePath& path, const Side& one, cons
 
 ExitCode diff_command(const Invocation& invocation) {
   const CommandLine& line = invocation.line;
-  std::vector<std::string> overrides = keys_for(AlsoFor::translating, *invocation.catalog);
-  overrides.emplace_back("model.");
-  refuse_overrides_outside(overrides, line);
+  check_overrides(OptionUse::translating, invocation);
   CheckpointFinder finder(*invocation.catalog, line.overrides);
   FoundCheckpoint first = finder.open(line.operand);
   FoundCheckpoint second = finder.open(line.second_operand);

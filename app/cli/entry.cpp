@@ -10,6 +10,7 @@
 
 #include "assembly/assembly.h"
 #include "cli/commands.h"
+#include "cli/default_components.h"
 #include "cli/launch_options.h"
 #include "cli/output.h"
 #include "launch/launcher.h"
@@ -82,7 +83,7 @@ ExitCode work(const CommandLine& line, const std::filesystem::path& prefix, Work
   leave_output_to_another(!worker.leads());
   ExitCode code = ExitCode::failed;
   try {
-    Catalog catalog(line.plugins, plugin_folder(prefix));
+    Catalog catalog(line.plugins, plugin_folder(prefix), default_components());
     code = dispatch({.line = line,
                      .prefix = prefix,
                      .catalog = &catalog,

@@ -12,22 +12,18 @@
 #include <trainer/sdk/checkpoint/elements.h>
 #include <trainer/sdk/checkpoint/layout_options.h>
 
+#include "cli/tokenizer_source.h"
 #include "config/configuration.h"
 #include "config/setting_filter.h"
-#include "restore/tokenizer_source.h"
 
 namespace trainer {
 namespace {
 
 /// The model refuses what it would in a run.
 void check_model_overrides(Settings told, const Settings& overrides, Catalog& catalog) {
-  for (const Setting& idle : settings_under(
-           overrides, {"model.preset", "model.init_std", "model.embedding_init_std",
-                       "model.output_init_std", "model.mlp_output_init_std", "model.recompute"})) {
-    refuse(idle, "it has no effect on an export; leave it out");
-  }
   told.insert(told.end(), overrides.begin(), overrides.end());
-  Configuration configuration(without_a_machine(settings_under(told, {"model."})), catalog);
+  Configuration configuration(without_a_machine(settings_under(told, {"model."}), catalog),
+                              catalog);
   configuration.component(Kind::model).create<Component>();
 }
 
@@ -45,7 +41,7 @@ void check_fits(const Tokenizer& tokenizer, int64_t vocab_size) {
 
 // The data source checks the options and knows the tokens, so that no exporter has to.
 void add_tokenizer(const Settings& settings, Catalog& catalog, OptionValues& options) {
-  Configuration configuration(without_a_machine(settings), catalog);
+  Configuration configuration(without_a_machine(settings, catalog), catalog);
   const auto data = configuration.component(Kind::data).create<DataSource>();
   const Tokenizer& tokenizer = *data->tokenizer();
   for (const Setting& setting :
@@ -70,7 +66,7 @@ void add_tokenizer(const Settings& settings, Catalog& catalog, OptionValues& opt
 
 OptionValues options_to_export(FoundCheckpoint& checkpoint, const Settings& overrides,
                                CheckpointFinder& finder, Catalog& catalog) {
-  const Settings told = checkpoint.settings();
+  const Settings told = settings_with_own_tokenizer(checkpoint);
   OptionValues options{{"run.init_from", absolute(checkpoint.path()).string()}};
   for (const Setting& setting :
        settings_under(told, {"model.", "transform.", "data.sequence_length", "run.init_from"})) {
@@ -103,7 +99,7 @@ void set_next_rate(OptionValues& options, FoundCheckpoint& checkpoint, Catalog& 
   }
   try {
     Configuration configuration(
-        without_a_machine(settings_under(checkpoint.settings(), {"scheduler."})), catalog);
+        without_a_machine(settings_under(checkpoint.settings(), {"scheduler."}), catalog), catalog);
     const auto scheduler = configuration.component(Kind::scheduler).create<Scheduler>();
     const Value steps = sdk::value_at(options, "run.steps");
     scheduler->start({.run_steps = steps.holds<int64_t>() ? steps.integer() : *position + 1});

@@ -35,7 +35,7 @@ void check_imported(const ImportedConfig& imported, Catalog& catalog) {
                         .value = value,
                         .origin = source.empty() ? "imported" : "imported from " + source});
   }
-  settings.push_back(parse_override("backend.name", "reference"));
+  settings.push_back(parse_override("backend.name", catalog.defaults().portable_backend));
   Configuration configuration(settings, catalog);
   configuration.component(Kind::model).create<Component>();
 }

@@ -8,7 +8,9 @@
 #include <trainer/sdk/io/spelling.h>
 
 #include "cli/commands.h"
+#include "cli/option_uses.h"
 #include "cli/output.h"
+#include "cli/tokenizer_source.h"
 #include "config/setting_filter.h"
 #include "generation/generation.h"
 #include "loop/evaluation.h"
@@ -17,7 +19,6 @@
 #include "restore/former_values.h"
 #include "restore/inherited_transforms.h"
 #include "restore/load_states.h"
-#include "restore/tokenizer_source.h"
 #include "state/same_everywhere.h"
 
 namespace trainer {
@@ -41,7 +42,7 @@ Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides, P
     add_former_values(settings, "data", Kind::data, catalog);
   }
   settings.insert(settings.end(), overrides.begin(), overrides.end());
-  inherit_tokenizer(saved.settings(), settings);
+  inherit_tokenizer(settings_with_own_tokenizer(saved), settings);
   resolve_tokenizer_name(settings, finder);
   if (purpose == Purpose::generation) {
     require_told_tokenizer(settings);  // Evaluation may be on token files, which need none.
@@ -71,25 +72,24 @@ void refuse_other_form(FoundCheckpoint& saved, const Configuration& configuratio
 
 /// The model in a checkpoint, ready to run.
 struct LoadedModel {
-  /// The command takes the overrides under `own_overrides`, beside those that running a model does.
-  LoadedModel(const Invocation& invocation, const std::string& checkpoint, Purpose purpose,
-              std::vector<std::string> own_overrides) try
+  LoadedModel(const Invocation& invocation, const std::string& checkpoint, Purpose purpose) try
       : finder(*invocation.catalog, invocation.line.overrides),
         saved(finder.open(checkpoint)),
         configuration(inference_settings(saved, invocation.line.overrides, purpose, finder,
                                          *invocation.catalog),
                       *invocation.catalog),
         assembly(configuration, purpose, invocation.worker->world()) {
-    own_overrides.insert(own_overrides.end(), {"run.threads", "backend.", "model.", "precision.",
-                                               "checkpoint.", "log.level", "transform.", "mesh."});
-    refuse_overrides_outside(own_overrides, invocation.line);
-    refuse_overrides_under({"precision.frozen_dtype"}, invocation.line);
+    const OptionUse use =
+        purpose == Purpose::generation ? OptionUse::generating : OptionUse::evaluating;
+    check_overrides(use, invocation, saved.settings());
     const Options& log = configuration.core("log");
     invocation.logging->show_from(log.was_set("level") ? log.string("level") : "warning");
     const Options& model = *configuration.component(Kind::model).options;
-    for (const Setting& idle :
-         settings_under(invocation.line.overrides, {"model.dropout", "model.recompute"})) {
-      model.warn_of_no_effect(split_first(idle.key).second, "outside of training");
+    for (const Option* option : model.declared()) {
+      if (!option->affects(use, true) &&
+          setting_of(invocation.line.overrides, "model." + option->name()) != nullptr) {
+        model.warn_of_no_effect(option->name(), "outside of training");
+      }
     }
     require_same_options(assembly.world(), configuration);
     assembly.declare(saved.settings());
@@ -133,7 +133,7 @@ void check_held_out_data(const LoadedModel& model, const Dataset& held_out,
 }
 
 Event evaluate_checkpoint(const Invocation& invocation, const std::string& checkpoint) {
-  const LoadedModel model(invocation, checkpoint, Purpose::evaluation, {"data.", "eval."});
+  const LoadedModel model(invocation, checkpoint, Purpose::evaluation);
   const Assembly& assembly = model.assembly;
   DataSetup setup = assembly.data_setup(invocation.demo_folder());
   setup.is_model_trained = true;
@@ -174,10 +174,6 @@ std::vector<std::string> checkpoints_of_run(const Invocation& invocation) {
 
 ExitCode eval_command(const Invocation& invocation) {
   const CommandLine& line = invocation.line;
-  refuse_overrides_under(
-      {"eval.every", "eval.target_loss", "data.batch_size", "data.micro_batch_size", "data.seed",
-       "data.shuffle", "data.skip_steps", "data.rampup.", "data.explore."},
-      line);
   std::vector<Fields> results;
   std::vector<std::string> damaged;
   bool are_finite = true;
@@ -219,9 +215,7 @@ ExitCode generate_command(const Invocation& invocation) {
   if (!line.sampling.chat && !settings_under(line.overrides, {"data.chat."}).empty()) {
     throw Refusal("the options under data.chat have no effect without --chat");
   }
-  const LoadedModel model(
-      invocation, line.operand, Purpose::generation,
-      {"data.sequence_length", "data.tokenizer", "data.chat.", "data.end_token"});
+  const LoadedModel model(invocation, line.operand, Purpose::generation);
   std::string text;
   const Generated generated = generate(model.assembly, line.sampling, [&](std::string_view more) {
     line.json ? void(text += more) : print(more);

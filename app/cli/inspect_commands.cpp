@@ -15,6 +15,7 @@
 #include <trainer/sdk/io/file.h>
 
 #include "cli/commands.h"
+#include "cli/option_uses.h"
 #include "cli/output.h"
 #include "observe/events.h"
 #include "observe/text.h"
@@ -188,7 +189,7 @@ Verification verify(CheckpointReader& reader) {
 }  // namespace
 
 ExitCode list_checkpoints_command(const Invocation& invocation) {
-  refuse_overrides_outside({"checkpoint."}, invocation.line);
+  check_overrides(OptionUse::listing, invocation);
   CheckpointFinder finder(*invocation.catalog, invocation.line.overrides);
   const std::string& run = invocation.line.operand;
   std::vector<Fields> records;
@@ -207,7 +208,7 @@ ExitCode list_checkpoints_command(const Invocation& invocation) {
 }
 
 ExitCode show_command(const Invocation& invocation) {
-  refuse_overrides_outside(keys_for(AlsoFor::reading, *invocation.catalog), invocation.line);
+  check_overrides(OptionUse::reading, invocation);
   CheckpointFinder finder(*invocation.catalog, invocation.line.overrides);
   (invocation.line.json ? show_as_json : show_as_table)(finder.open(invocation.line.operand));
   return ExitCode::done;
@@ -215,7 +216,7 @@ ExitCode show_command(const Invocation& invocation) {
 
 ExitCode verify_command(const Invocation& invocation) {
   constexpr size_t most_shown = 10;
-  refuse_overrides_outside(keys_for(AlsoFor::reading, *invocation.catalog), invocation.line);
+  check_overrides(OptionUse::reading, invocation);
   CheckpointFinder finder(*invocation.catalog, invocation.line.overrides);
   Verification found;
   std::string summary;

@@ -12,6 +12,8 @@
 #include <trainer/sdk/io/file.h>
 
 #include "cli/commands.h"
+#include "cli/default_components.h"
+#include "cli/tokenizer_source.h"
 #include "config/assignment.h"
 #include "config/core_options.h"
 #include "config/setting_filter.h"
@@ -90,14 +92,13 @@ Launch launch_of(const CommandLine& line, const LauncherRole& role,
   }
   job.create_checkpointer = [line, plugin_folder]() -> Checkpointer& {
     // Never destroyed, since the replicator's thread runs until the process ends.
-    auto* catalog = new Catalog(line.plugins, plugin_folder);
+    auto* catalog = new Catalog(line.plugins, plugin_folder, default_components());
     // The workers have recorded their options by now, those that a resume has kept too.
     Settings settings = settings_of(line);
-    const BegunRun begun(settings, line.operand, *catalog);
+    const BegunRun begun(without_tokenizer(settings), line.operand, *catalog);
     const Settings kept = settings_under(begun.recorded, {"checkpoint."});
     settings.insert(settings.begin(), kept.begin(), kept.end());
-    Section* section =
-        checkpoint_section(settings_under(settings, {"checkpoint."}), *catalog).release();
+    Section* section = read_section("checkpoint", settings, *catalog).release();
     return *section->component().create<Checkpointer>().release();
   };
   return job;

@@ -8,6 +8,7 @@
 #include <trainer/sdk/io/spelling.h>
 
 #include "cli/commands.h"
+#include "cli/option_uses.h"
 #include "cli/output.h"
 
 namespace trainer {
@@ -83,7 +84,7 @@ std::string flag_that_chooses(Kind kind) {
 }  // namespace
 
 ExitCode new_plugin_command(const Invocation& invocation) {
-  refuse_overrides_outside({}, invocation.line);
+  check_overrides(OptionUse::nothing, invocation);
   const Kind kind = kind_named(invocation.line.operand);
   const std::string& name = invocation.line.second_operand;
   check_name(kind, name, *invocation.catalog);

@@ -59,7 +59,8 @@ OptionHelp::OptionHelp(Catalog& catalog, const std::string& name) {
   for (const CoreSection& section : core_sections()) {
     if (is_wanted(section.name)) {
       add({std::format("[{}]", section.name), "The options that the core reads"},
-          std::string(section.name), section.declare);
+          std::string(section.name),
+          [&](Options& options) { declare_core_options(section, catalog, options); });
     }
   }
   for (const ComponentListing& listing : catalog.listings()) {
@@ -77,7 +78,8 @@ OptionHelp::OptionHelp(Catalog& catalog, const std::string& name) {
   }
 }
 
-void OptionHelp::add(Topic topic, const std::string& section, Registry::Declare declare) {
+void OptionHelp::add(Topic topic, const std::string& section,
+                     const std::function<void(Options&)>& declare) {
   Options options(section);
   declare(options);
   const bool is_per_start = std::ranges::any_of(core_sections(), [&](const CoreSection& core) {

@@ -1,6 +1,7 @@
 // What the declarations of options say, for people and for programs.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -38,7 +39,7 @@ class OptionHelp {
     std::vector<Entry> entries;
   };
 
-  void add(Topic topic, const std::string& section, Registry::Declare declare);
+  void add(Topic topic, const std::string& section, const std::function<void(Options&)>& declare);
 
   std::vector<Topic> topics_;
 };

@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/option_help.h"
+#include "cli/option_uses.h"
 #include "cli/output.h"
 #include "loader/plugin_stamp.h"
 #include "observe/text.h"
@@ -27,7 +28,7 @@ void list_components(const Catalog& catalog, bool json) {
 
 ExitCode plugins_command(const Invocation& invocation) {
   const CommandLine& line = invocation.line;
-  refuse_overrides_outside({}, line);
+  check_overrides(OptionUse::nothing, invocation);
   if (line.operand.empty() && !line.markdown) {
     list_components(*invocation.catalog, line.json);
     return ExitCode::done;
@@ -42,12 +43,11 @@ ExitCode plugins_command(const Invocation& invocation) {
 }
 
 ExitCode version_command(const Invocation& invocation) {
-  refuse_overrides_outside({}, invocation.line);
+  check_overrides(OptionUse::nothing, invocation);
   const HostVersions host = host_versions();
   std::string text = std::format("trainer {}\nSDK headers {}\nLibTorch {}\n", host.program,
                                  host.headers, host.libtorch);
-  Fields fields{
-      {"trainer", host.program}, {"headers", host.headers}, {"libtorch", host.libtorch}};
+  Fields fields{{"trainer", host.program}, {"headers", host.headers}, {"libtorch", host.libtorch}};
   std::map<std::filesystem::path, std::string> versions;
   for (const ComponentListing& listing : invocation.catalog->listings()) {
     versions[listing.file] = listing.version;

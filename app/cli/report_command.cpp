@@ -7,6 +7,7 @@
 #include <trainer/sdk/io/file.h>
 
 #include "cli/commands.h"
+#include "cli/option_uses.h"
 #include "cli/output.h"
 #include "observe/text.h"
 #include "report/page.h"
@@ -89,7 +90,7 @@ std::filesystem::path report_file(const std::string& out, std::vector<std::files
 
 ExitCode report_command(const Invocation& invocation) {
   const ReportFlags& flags = invocation.line.report;
-  refuse_overrides_outside({}, invocation.line);
+  check_overrides(OptionUse::nothing, invocation);
   const std::vector<std::filesystem::path> runs = runs_to_report(flags.runs);
   const std::filesystem::path file = report_file(flags.out, runs);
 

@@ -9,7 +9,9 @@
 #include <trainer/sdk/io/spelling.h>
 
 #include "cli/commands.h"
+#include "cli/option_uses.h"
 #include "cli/output.h"
+#include "config/setting_filter.h"
 #include "kit/checks.h"
 #include "observe/text.h"
 
@@ -129,7 +131,9 @@ class KitReport {
 
 ExitCode test_plugin_command(const Invocation& invocation) {
   const CommandLine& line = invocation.line;
-  refuse_overrides_under({"run.dir", "run.steps", "run.resume", "checkpoint.dir", "mesh."}, line);
+  // The kit sets these for each of its checks.
+  refuse_as_idle(settings_under(line.overrides,
+                                {"run.dir", "run.steps", "run.resume", "checkpoint.dir", "mesh."}));
   KitReport report(line.json);
   for (const ComponentListing& listing : components_to_test(*invocation.catalog, line)) {
     const TemporaryFolder scratch;

@@ -1,16 +1,18 @@
 // From a command's file and overrides to the settings of a run.
 #include <filesystem>
 #include <format>
+#include <map>
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/file.h>
 
 #include "cli/commands.h"
+#include "cli/inherited_settings.h"
 #include "cli/recovery_options.h"
+#include "cli/tokenizer_source.h"
 #include "config/setting_filter.h"
 #include "inspect/inspect_options.h"
 #include "restore/hub_names.h"
-#include "restore/init_from.h"
 #include "restore/kept_options.h"
 #include "state/run_folder.h"
 
@@ -62,6 +64,41 @@ void refuse_run_of_another_file(const BegunRun& begun, const std::filesystem::pa
   }
 }
 
+/// Release 0.1.0 did not mark what it derived. A value counts as such if it equals its source.
+void mark_derived_of_0_1_0(Settings& recorded, const Settings& stated) {
+  const auto changes = [&](std::string_view key) {
+    return setting_of(stated, key) != nullptr && value_in(stated, key) != value_in(recorded, key);
+  };
+  const auto equals = [&](const Setting& setting, std::string_view source) {
+    return setting.value == value_in(recorded, source);
+  };
+  const bool has_new_end =
+      changes("run.steps") || changes("run.more_steps") || changes("run.epochs");
+  // It filled these in wherever the option that excludes them was not set.
+  const std::map<std::string, std::string> rivals{
+      {"scheduler.warmup_fraction", "scheduler.warmup_steps"},
+      {"scheduler.final_fraction", "scheduler.end"},
+      {"scheduler.decay_fraction", "scheduler.decay_steps"},
+      {"checkpoint.every_seconds", "checkpoint.backup_seconds"}};
+  const bool counts_epochs = setting_of(recorded, "run.epochs") != nullptr;
+  for (Setting& setting : recorded) {
+    const std::string& key = setting.key;
+    if (key.starts_with("scheduler.") && key.ends_with(".steps")) {
+      setting.may_be_derived = equals(setting, "run.steps") || equals(setting, "run.more_steps") ||
+                               (counts_epochs && has_new_end);
+    } else if (const auto rival = rivals.find(key); rival != rivals.end()) {
+      setting.may_be_derived = changes(rival->second);
+    } else if (key == "run.steps") {
+      setting.may_be_derived = setting.value == Value(1000) && has_new_end;
+    } else if (key.starts_with("precision.") && key != "precision.frozen_dtype") {
+      setting.may_be_derived = key == "precision.dtype" || changes("precision.dtype");
+    } else {
+      setting.may_be_derived = (key == "data.seed" && equals(setting, "run.seed")) ||
+                               (key == "eval.batch_size" && equals(setting, "data.batch_size"));
+    }
+  }
+}
+
 /// `--data.train=synthetic` tries any configuration without its data.
 void leave_out_files(Settings& settings) {
   std::vector<std::string> kept{
@@ -75,6 +112,14 @@ void leave_out_files(Settings& settings) {
                 .empty() &&
            settings_under({setting}, kept).empty();
   });
+}
+
+void warn_of_idle_seed(Configuration& configuration) {
+  const Options& data = configuration.core("data");
+  if (data.is("name", "files") && data.value("seed") != configuration.core("run").value("seed") &&
+      configuration.component(Kind::data).options->value("shuffle") == Value(false)) {
+    data.warn_of_no_effect("seed", "with data.shuffle = false");
+  }
 }
 
 }  // namespace
@@ -109,7 +154,8 @@ Settings settings_of(const CommandLine& line) {
 Settings training_settings(const Invocation& invocation) {
   const CommandLine& line = invocation.line;
   Settings settings = settings_of(line);
-  const BegunRun begun(settings, line.operand, *invocation.catalog);
+  // The tokenizer may still be a hub's name, or gone.
+  const BegunRun begun(without_tokenizer(settings), line.operand, *invocation.catalog);
   const bool goes_on = line.command == Command::train || line.command == Command::show_data ||
                        (line.command == Command::check && !line.check.coordinates);
   if (goes_on && !begun.dir.empty() && !line.operand.empty() &&
@@ -117,7 +163,11 @@ Settings training_settings(const Invocation& invocation) {
     refuse_run_of_another_file(begun, sdk::absolute_path(line.operand));
   }
   if (goes_on && begun.resumes) {
-    settings = with_kept_options(settings, begun.recorded, *invocation.catalog);
+    Settings recorded = begun.recorded;
+    if (setting_of(recorded, "run.reset") == nullptr) {
+      mark_derived_of_0_1_0(recorded, settings);
+    }
+    settings = with_kept_options(settings, recorded, *invocation.catalog);
   }
   return with_inherited_model(settings, begun, *invocation.catalog);
 }
@@ -131,6 +181,7 @@ void settle_training_options(const CommandLine& line, Configuration& configurati
   check_init_options(configuration);
   check_recovery_options(configuration);
   check_inspect_options(configuration);
+  warn_of_idle_seed(configuration);
   resolve_run_dir(configuration, line.operand);
 }
 

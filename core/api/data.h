@@ -1,5 +1,5 @@
 // The interfaces of a data source, its data sets and its tokenizer.
-// 
+//
 // A "row" here is one sequence of a batch. It may hold several documents, or a part of one.
 #pragma once
 
@@ -27,7 +27,8 @@ struct Row {
   std::span<float> weights;
   /// The position of each token within its document, below the sequence length.
   std::span<int64_t> positions;
-  /// The document of each token, rising from 1 within the sequence; 0 for padding, which comes last.
+  /// The document of each token, rising from 1 within the sequence; 0 for padding, which comes
+  /// last.
   std::span<int64_t> segments;
 };
 

@@ -136,53 +136,17 @@ Option& Option::by_default(Value value) {
   return *this;
 }
 
-Option& Option::by_default_from(std::string description) {
-  default_source_ = std::move(description);
-  return *this;
+Option& Option::also_for(OptionUse use) {
+  uses_[use] = true;
+  return use == OptionUse::reading ? also_for(OptionUse::translating) : *this;
 }
 
-Option& Option::per_start() {
-  is_per_start_ = true;
-  return *this;
+bool Option::affects(OptionUse use, bool by_default) const {
+  return uses_.contains(use) ? uses_.at(use) : by_default;
 }
 
-Option& Option::formerly(Value value) {
-  former_value_ = std::move(value);
-  return *this;
-}
-
-Option& Option::per_host() {
-  is_per_host_ = true;
-  return *this;
-}
-
-Option& Option::affects_rounding() {
-  affects_rounding_ = true;
-  return *this;
-}
-
-Option& Option::also_for(AlsoFor use) {
-  also_for_ = use;
-  return *this;
-}
-
-Option& Option::at_least(double bound) {
-  lower_ = {bound, true};
-  return *this;
-}
-
-Option& Option::above(double bound) {
-  lower_ = {bound, false};
-  return *this;
-}
-
-Option& Option::at_most(double bound) {
-  upper_ = {bound, true};
-  return *this;
-}
-
-Option& Option::below(double bound) {
-  upper_ = {bound, false};
+Option& Option::solves(RunProblem problem, std::string advice) {
+  advice_[problem] = std::move(advice);
   return *this;
 }
 
@@ -196,11 +160,6 @@ Option& Option::list(std::optional<size_t> size) {
   is_list_ = true;
   list_size_ = size;
   return by_default(default_value_);
-}
-
-Option& Option::on_resume(OnResume rule) {
-  on_resume_ = rule;
-  return *this;
 }
 
 std::string Option::describe_values() const {
@@ -294,18 +253,6 @@ std::vector<Tables*> Options::declared_tables() const {
   return result;
 }
 
-std::string Options::origin(std::string_view name) const {
-  return at(name).origin.value_or("the default");
-}
-
-bool Options::has(std::string_view name) const {
-  return !value(name).empty();
-}
-
-bool Options::was_set(std::string_view name) const {
-  return at(name).origin.has_value();
-}
-
 bool Options::is(std::string_view name, std::string_view word) const {
   return items_of(value(name)) == Value::List(1, word);
 }
@@ -313,22 +260,6 @@ bool Options::is(std::string_view name, std::string_view word) const {
 const Value& Options::value(std::string_view name) const {
   const Entry& entry = at(name);
   return entry.value.empty() ? entry.option->default_value() : entry.value;
-}
-
-bool Options::boolean(std::string_view name) const {
-  return value(name).boolean();
-}
-
-int64_t Options::integer(std::string_view name) const {
-  return value(name).integer();
-}
-
-double Options::real(std::string_view name) const {
-  return value(name).real();
-}
-
-const std::string& Options::string(std::string_view name) const {
-  return value(name).string();
 }
 
 std::vector<double> Options::reals(std::string_view name) const {
@@ -354,7 +285,7 @@ const Value& Options::resolve(std::string_view name, const Value& choice) {
     std::optional<Value> valid = entry.option->canonical(choice);
     if (!valid) {
       refuse_value(name, choice, "derived from other options",
-                      "expected " + entry.option->describe_values());
+                   "expected " + entry.option->describe_values());
     }
     entry.value = std::move(*valid);
     entry.is_derived = true;
@@ -362,14 +293,6 @@ const Value& Options::resolve(std::string_view name, const Value& choice) {
     entry.is_derived = true;
   }
   return value(name);
-}
-
-bool Options::is_derived(std::string_view name) const {
-  return at(name).is_derived;
-}
-
-void Options::mark_as_possibly_derived(std::string_view name) {
-  at(name).may_be_derived = true;
 }
 
 // A command builds its configuration several times.

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -33,12 +34,26 @@ enum class OnResume {
   fixed,     ///< Refused.
 };
 
-/// The commands that take an option of a checkpointer, beside those that write checkpoints.
-enum class AlsoFor {
+/// What a command other than training uses options for. An option affects the same uses as its
+/// section (docs/plugins.md lists them), unless it declares `also_for` or `not_for`. A command
+/// refuses an override that would not affect it.
+enum class OptionUse {
   nothing,
-  reading,      ///< All that find or read one.
-  translating,  ///< Those that read one by `CheckpointReader::translated`.
+  reading,      ///< Finding or reading a checkpoint. Such an option affects `translating` too.
+  translating,  ///< Reading one by `CheckpointReader::translated`.
+  listing,
+  converting,
+  evaluating,
+  generating,
+  showing_data,
+  tokenizing,
+  checking_coordinates,
+  loading_weights,  ///< Any command whose model takes its weights from a checkpoint.
 };
+using AlsoFor = OptionUse;
+
+/// A problem that the host reports, and that an option of a component may solve.
+enum class RunProblem { activation_memory, staging_memory, ram_disk_memory, no_validation_set };
 
 /// The declaration of one option.
 class Option {
@@ -50,27 +65,39 @@ class Option {
 
   Option& by_default(Value value);
   /// For the help text, where the default depends on something else and is set by `resolve`.
-  Option& by_default_from(std::string description);
-  Option& at_least(double bound);
-  Option& above(double bound);
-  Option& at_most(double bound);
-  Option& below(double bound);
+  Option& by_default_from(std::string description) {
+    return with(default_source_, std::move(description));
+  }
+  Option& at_least(double bound) { return with(lower_, Bound{bound, true}); }
+  Option& above(double bound) { return with(lower_, Bound{bound, false}); }
+  Option& at_most(double bound) { return with(upper_, Bound{bound, true}); }
+  Option& below(double bound) { return with(upper_, Bound{bound, false}); }
   /// Words accepted in place of a value of the type, such as "auto"; their case is ignored.
   Option& words(std::vector<std::string> accepted);
   /// Takes a list of `size` values. With no size it takes any number, and one value as a list.
   Option& list(std::optional<size_t> size = std::nullopt);
-  Option& on_resume(OnResume rule);
-  /// The option belongs to one invocation, like a number of threads. Any other option that a resume does
-  /// not state keeps the value that the run recorded.
-  Option& per_start();
+  Option& on_resume(OnResume rule) { return with(on_resume_, rule); }
+  /// The option belongs to one invocation, like a number of threads. Any other option that a resume
+  /// does not state keeps the value that the run recorded.
+  Option& per_start() { return with(is_per_start_, true); }
   /// For an option that is newer than some runs, and always has a value: a run whose record lacks
   /// it resumes with this one, which gives the behaviour that the run began with.
-  Option& formerly(Value value);
+  Option& formerly(Value value) { return with(former_value_, std::move(value)); }
   /// The hosts of one run may give it different values, as for a path.
-  Option& per_host();
+  Option& per_host() { return with(is_per_host_, true); }
   /// Another value changes only how results are rounded. A resume that changes it says so.
-  Option& affects_rounding();
-  Option& also_for(AlsoFor use);
+  Option& affects_rounding() { return with(affects_rounding_, true); }
+  /// The log's line on a model or a checkpointer shows its value.
+  Option& in_summary() { return with(is_in_summary_, true); }
+  Option& also_for(OptionUse use);
+  Option& not_for(OptionUse use) { return with(uses_[use], false); }
+  /// The host's message about the problem gives this advice, such as "set model.KEY=VALUE".
+  Option& solves(RunProblem problem, std::string advice);
+  /// For an optimizer: its saved state means something else under another value, so a run that
+  /// takes the state from `run.init_from` warns of a difference.
+  Option& shapes_state() { return with(shapes_state_, true); }
+  /// For an optimizer: unless its value is "all", weight decay spares norms and biases.
+  Option& limits_decay() { return with(limits_decay_, true); }
 
   const std::string& name() const { return name_; }
   OptionType type() const { return type_; }
@@ -82,7 +109,12 @@ class Option {
   const Value& former_value() const { return former_value_; }
   bool is_per_host() const { return is_per_host_; }
   bool does_affect_rounding() const { return affects_rounding_; }
-  AlsoFor also_for() const { return also_for_; }
+  bool is_in_summary() const { return is_in_summary_; }
+  /// `by_default` is the answer for its section.
+  bool affects(OptionUse use, bool by_default) const;
+  const std::map<RunProblem, std::string>& advice() const { return advice_; }
+  bool does_shape_state() const { return shapes_state_; }
+  bool does_limit_decay() const { return limits_decay_; }
   /// For people: "an integer of at least 1, or auto".
   std::string describe_values() const;
   /// For people: the default, or where it comes from; empty if there is none.
@@ -97,6 +129,11 @@ class Option {
     bool inclusive = true;
   };
 
+  template <class Field, class T>
+  Option& with(Field& field, T&& value) {
+    field = std::forward<T>(value);
+    return *this;
+  }
   std::optional<Value> word(const Value& value) const;
   std::optional<Value> item(const Value& value) const;
   bool in_range(double number) const;
@@ -118,7 +155,11 @@ class Option {
   Value former_value_;
   bool is_per_host_ = false;
   bool affects_rounding_ = false;
-  AlsoFor also_for_ = AlsoFor::nothing;
+  bool is_in_summary_ = false;
+  std::map<OptionUse, bool> uses_;
+  std::map<RunProblem, std::string> advice_;
+  bool shapes_state_ = false;
+  bool limits_decay_ = false;
 };
 
 class Options;
@@ -165,23 +206,25 @@ class Options {
   Options(const Options&) = delete;
   Options& operator=(const Options&) = delete;
 
-  /// A dot in `name` makes a sub-table: "rope_scaling.factor".
+  /// A dot in `name` makes a sub-table: "warmup.steps".
   Option& declare(std::string name, OptionType type, std::string help);
+  /// One that is declared already, to say more about it.
+  Option& declaration(std::string_view name) { return *at(name).option; }
 
   Tables& declare_tables(std::string name, std::string help);
 
   /// Whether there is a value: the user's, a default or a resolved one.
-  bool has(std::string_view name) const;
+  bool has(std::string_view name) const { return !value(name).empty(); }
   /// Whether the user gave the value.
-  bool was_set(std::string_view name) const;
+  bool was_set(std::string_view name) const { return at(name).origin.has_value(); }
   /// Whether the value is this word.
   bool is(std::string_view name, std::string_view word) const;
 
   const Value& value(std::string_view name) const;
-  bool boolean(std::string_view name) const;
-  int64_t integer(std::string_view name) const;
-  double real(std::string_view name) const;
-  const std::string& string(std::string_view name) const;
+  bool boolean(std::string_view name) const { return value(name).boolean(); }
+  int64_t integer(std::string_view name) const { return value(name).integer(); }
+  double real(std::string_view name) const { return value(name).real(); }
+  const std::string& string(std::string_view name) const { return value(name).string(); }
   std::vector<double> reals(std::string_view name) const;
   std::vector<std::string> strings(std::string_view name) const;
   const std::vector<Tables::Entry>& tables(std::string_view name) const;
@@ -200,7 +243,9 @@ class Options {
   /// In the order of declaration.
   std::vector<const Option*> declared() const;
   /// Where it was set, or "the default".
-  std::string origin(std::string_view name) const;
+  std::string origin(std::string_view name) const {
+    return at(name).origin.value_or("the default");
+  }
   /// Null if there is no such option.
   const Option* find(std::string_view name) const;
 
@@ -209,9 +254,9 @@ class Options {
   /// Throws a Refusal if the value is not valid. `origin`: "run.toml:12", "the command line".
   void set(std::string_view name, const Value& value, std::string origin);
   /// Whether `resolve` gave the value.
-  bool is_derived(std::string_view name) const;
+  bool is_derived(std::string_view name) const { return at(name).is_derived; }
   /// The value that was set comes from a record, and counts as derived if `resolve` agrees with it.
-  void mark_as_possibly_derived(std::string_view name);
+  void mark_as_possibly_derived(std::string_view name) { at(name).may_be_derived = true; }
 
  private:
   struct Entry {

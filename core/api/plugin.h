@@ -58,9 +58,9 @@ inline int register_plugin(Registry& registry, void (*add_components)(Registry&)
 /// Returns 0 once the plugin's components are registered.
 extern "C" TRAINER_API int trainer_plugin_init(trainer::Registry* host) noexcept;
 
-#define TRAINER_PLUGIN(registry)                                                 \
-  static void trainer_add_components(trainer::Registry&);                        \
+#define TRAINER_PLUGIN(registry)                                         \
+  static void trainer_add_components(trainer::Registry&);                \
   extern "C" int trainer_plugin_init(trainer::Registry* host) noexcept { \
-    return trainer::register_plugin(*host, &trainer_add_components);             \
-  }                                                                              \
+    return trainer::register_plugin(*host, &trainer_add_components);     \
+  }                                                                      \
   static void trainer_add_components(trainer::Registry&(registry))

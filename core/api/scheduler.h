@@ -22,6 +22,8 @@ class Scheduler : public Component {
 
   /// How many updates it lasts as a phase of another schedule, if its options say.
   virtual std::optional<int64_t> length() const { return std::nullopt; }
+  /// Whether it keeps the optimizer's own value, apart from any warm-up.
+  virtual bool is_constant() const { return false; }
 
   /// Called once, before any `value`.
   virtual void start(const SchedulerSetup& setup) = 0;

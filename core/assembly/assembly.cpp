@@ -170,6 +170,7 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
                                       .checkpointer = checkpointer(),
                                       .dtype = fields_->dtype,
                                       .local_workers = local_workers});
+  fields_->memory_plan.advice = configuration().advice();
   resolve_micro_batch(data, fields_->memory_plan, reusable, mesh());
   resolve_evaluation_batch(configuration().core("eval"), data);
   fields_->memory_plan.evaluated_rows = configuration().core("eval").integer("micro_batch_size");

@@ -74,7 +74,7 @@ struct Configuration::Fields {
     const std::string title =
         std::format("{}.{}", transform_table, sdk::lower_case(name.value.string()));
     Section& section =
-        transforms.emplace_back(CoreSection{title, Kind::transform, &declare_transform});
+        transforms.emplace_back(CoreSection{title, Kind::transform, &declare_transform}, catalog);
     section.choose(&name, catalog);
     return section;
   }
@@ -162,7 +162,7 @@ struct Configuration::Fields {
     const std::optional<Kind> kind = section.kind();
     const std::string owner =
         kind ? std::format(" for the {} \"{}\"", name_of(*kind), section.choice()) : "";
-    // The nearest name would mislead: `checkpoint.dir` is no remedy for `checkpoint.local_dir`.
+    // The nearest name would mislead if the user has only chosen the wrong component.
     if (const auto siblings = siblings_with(key, section, catalog); !siblings.empty()) {
       refuse(setting,
              std::format("unknown option{}; remove it, or set {}.name to one that has it: {}",
@@ -259,7 +259,7 @@ struct Configuration::Fields {
 Configuration::Configuration(const Settings& settings, Catalog& catalog)
     : fields_(std::make_unique<Fields>()) {
   for (const CoreSection& declaration : core_sections()) {
-    fields_->sections.emplace_back(declaration);
+    fields_->sections.emplace_back(declaration, catalog);
   }
   fields_->choose_components(settings, catalog);
   fields_->apply(settings, catalog);
@@ -309,6 +309,14 @@ std::map<std::string, PlacedOption> Configuration::options() {
   }
   for (size_t i = 0; i < fields_->transforms.size(); ++i) {
     fields_->transforms[i].add_options(std::format("{}.{}", transform_table, i), all);
+  }
+  return all;
+}
+
+std::map<RunProblem, std::string> Configuration::advice() {
+  std::map<RunProblem, std::string> all;
+  for (const auto& [key, placed] : options()) {
+    all.insert(placed.option->advice().begin(), placed.option->advice().end());
   }
   return all;
 }

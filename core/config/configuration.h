@@ -63,6 +63,8 @@ class Configuration {
 
   /// Every declared option, by its full key: "run.steps", "transform.0.name".
   std::map<std::string, PlacedOption> options();
+  /// What the chosen components advise against each problem; see `Option::solves`.
+  std::map<RunProblem, std::string> advice();
 
   /// Every option that has a value, as a file that gives the same configuration from any folder.
   /// A comment marks those that were derived.

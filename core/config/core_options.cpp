@@ -12,20 +12,24 @@ namespace {
 
 using enum OptionType;
 using enum OnResume;
+using enum OptionUse;
 
-Option& declare_name(Options& options, const char* by_default, std::string help) {
-  return options.declare("name", string, std::move(help)).by_default(by_default);
+Option& declare_name(Options& options, std::string help) {
+  return options.declare("name", string, std::move(help));
 }
 
 void declare_run(Options& options) {
   options.declare("dir", path, "The folder for the run's logs and checkpoints")
       .by_default_from("runs/<configuration's name>, or runs/<data>-<backend>-<checkpointer>")
       .on_resume(harmless)
-      .per_start();
+      .per_start()
+      .also_for(showing_data);
   options.declare("seed", integer, "Decides the initial weights, dropout and the order of rows")
       .by_default(0)
       .at_least(0)
-      .on_resume(guarded);
+      .on_resume(guarded)
+      .also_for(showing_data)
+      .also_for(checking_coordinates);
   options.declare("steps", integer, "The step at which the run ends; the earliest end given wins")
       .by_default_from("1000, if no other end is given")
       .at_least(1);
@@ -50,7 +54,10 @@ void declare_run(Options& options) {
       .at_most(4096)
       .on_resume(harmless)
       .affects_rounding()
-      .per_start();
+      .per_start()
+      .also_for(evaluating)
+      .also_for(generating)
+      .also_for(checking_coordinates);
   options.declare("deterministic", boolean, "On a GPU, use only kernels that repeat their bits")
       .by_default(false)
       .on_resume(harmless)
@@ -70,7 +77,8 @@ void declare_run(Options& options) {
       .on_resume(harmless)
       .per_start();
   options.declare("init_from", path, "The checkpoint from which a new run takes its state")
-      .on_resume(guarded);
+      .on_resume(guarded)
+      .also_for(showing_data);
   options.declare("init_states", choice, "The parts of the state that it takes")
       .words({"model", "optimizer", "scheduler", "scaler", "data", "transforms", "step", "all"})
       .list()
@@ -124,20 +132,24 @@ void declare_run(Options& options) {
 }
 
 void declare_backend(Options& options) {
-  declare_name(options, "auto", "Where and how to compute").on_resume(harmless).affects_rounding();
+  declare_name(options, "Where and how to compute")
+      .by_default("auto")
+      .on_resume(harmless)
+      .affects_rounding();
 }
 
 void declare_model(Options& options) {
-  declare_name(options, "decoder", "The model").on_resume(fixed);
+  declare_name(options, "The model").on_resume(fixed);
 }
 
 void declare_data(Options& options) {
-  declare_name(options, "files", "The source of the data").on_resume(guarded);
+  declare_name(options, "The source of the data").on_resume(guarded).also_for(tokenizing);
   options.declare("sequence_length", integer, "The tokens in a row")
       .by_default_from("the model's")
       .at_least(1)
       .at_most(1 << 24)
-      .on_resume(guarded);
+      .on_resume(guarded)
+      .also_for(generating);
   options.declare("batch_size", integer, "The rows in one update, over all workers")
       .by_default_from("the model's")
       .at_least(1)
@@ -172,6 +184,11 @@ void declare_data(Options& options) {
       .list()
       .by_default(Value::List{})
       .at_least(1);
+  for (const char* name :
+       {"batch_size", "micro_batch_size", "explore.min", "explore.max", "rampup.start",
+        "rampup.increment", "rampup.rows", "seed", "skip_steps"}) {
+    options.declaration(name).not_for(evaluating);
+  }
 }
 
 void declare_group(Options& options) {
@@ -189,7 +206,7 @@ void declare_group(Options& options) {
 }
 
 void declare_optimizer(Options& options) {
-  declare_name(options, "adamw", "The update rule").on_resume(fixed);
+  declare_name(options, "The update rule").on_resume(fixed);
   options.declare("clip_norm", real, "Scale the gradient down to this norm; 0 turns it off")
       .by_default(1.0)
       .at_least(0);
@@ -213,7 +230,7 @@ void declare_tags(Options& options) {
 }
 
 void declare_scheduler(Options& options) {
-  declare_name(options, "cosine", "The schedule of the learning rate");
+  declare_name(options, "The schedule of the learning rate");
   declare_tags(options);
   Tables& decay = options.declare_tables("weight_decay", "The schedule of the weight decay");
   decay.declare = declare_tags;
@@ -235,7 +252,9 @@ void declare_precision(Options& options) {
   options.declare("frozen_dtype", choice, "How frozen matrices are held and saved")
       .words({"fp32", "bf16", "fp16"})
       .by_default("fp32")
-      .on_resume(OnResume::fixed);
+      .on_resume(OnResume::fixed)
+      .not_for(evaluating)
+      .not_for(generating);
   const auto declare_scale = [&](const char* name, const char* help) -> Option& {
     return options.declare(name, real, help).at_least(0x1p-14).at_most(0x1p64);
   };
@@ -256,11 +275,12 @@ void declare_precision(Options& options) {
 }
 
 void declare_checkpoint(Options& options) {
-  declare_name(options, "orbax", "The checkpoint format, or none").on_resume(harmless);
+  declare_name(options, "The checkpoint format, or none").on_resume(harmless).also_for(reading);
   options.declare("read_once", boolean, "One worker reads what several need, and sends it on")
       .by_default(false)
       .on_resume(harmless)
-      .per_start();
+      .per_start()
+      .not_for(converting);
 }
 
 void declare_eval(Options& options) {
@@ -268,10 +288,12 @@ void declare_eval(Options& options) {
       .words({"epoch"})
       .by_default(0)
       .at_least(0)
-      .on_resume(harmless);
+      .on_resume(harmless)
+      .not_for(evaluating);
   options.declare("target_loss", real, "End the run at an evaluation with this loss, or less")
       .at_least(0)
-      .on_resume(harmless);
+      .on_resume(harmless)
+      .not_for(evaluating);
   options.declare("batches", integer, "The batches in one evaluation")
       .by_default("all")
       .words({"all"})
@@ -354,7 +376,10 @@ void declare_log(Options& options) {
   options.declare("level", choice, "The least important messages to show")
       .words({"debug", "info", "warning", "error"})
       .by_default("info")
-      .on_resume(harmless);
+      .on_resume(harmless)
+      .also_for(evaluating)
+      .also_for(generating)
+      .also_for(checking_coordinates);
   options.declare("tensorboard", boolean, "Write event files for TensorBoard")
       .by_default(true)
       .on_resume(harmless);
@@ -408,27 +433,48 @@ void declare_debug(Options& options) {
       declare_listener;
 }
 
-constexpr std::array<CoreSection, 14> sections{{
+const std::array<CoreSection, 14> sections{{
     {"run", std::nullopt, declare_run},
-    {"backend", Kind::backend, declare_backend, true},
-    {"model", Kind::model, declare_model},
-    {"data", Kind::data, declare_data},
-    {"optimizer", Kind::optimizer, declare_optimizer},
+    {"backend",
+     Kind::backend,
+     declare_backend,
+     {evaluating, generating, checking_coordinates},
+     true},
+    {"model",
+     Kind::model,
+     declare_model,
+     {translating, converting, evaluating, generating, showing_data, checking_coordinates}},
+    {"data", Kind::data, declare_data, {evaluating, showing_data, checking_coordinates}},
+    {"optimizer", Kind::optimizer, declare_optimizer, {checking_coordinates}},
     {"scheduler", Kind::scheduler, declare_scheduler},
-    {"precision", std::nullopt, declare_precision},
-    {"checkpoint", Kind::checkpointer, declare_checkpoint},
-    {"eval", std::nullopt, declare_eval},
-    {"mesh", std::nullopt, declare_mesh, true},
+    {"precision", std::nullopt, declare_precision, {evaluating, generating, checking_coordinates}},
+    {"checkpoint",
+     Kind::checkpointer,
+     declare_checkpoint,
+     {listing, converting, evaluating, generating}},
+    {"eval", std::nullopt, declare_eval, {evaluating}},
+    {"mesh", std::nullopt, declare_mesh, {evaluating, generating}, true},
     {"elastic", std::nullopt, declare_elastic},
-    {"log", std::nullopt, declare_log, true},
-    {"profile", std::nullopt, declare_profile, true},
-    {"debug", std::nullopt, declare_debug, true},
+    {"log", std::nullopt, declare_log, {}, true},
+    {"profile", std::nullopt, declare_profile, {}, true},
+    {"debug", std::nullopt, declare_debug, {}, true},
 }};
 
 }  // namespace
 
 std::span<const CoreSection> core_sections() {
   return sections;
+}
+
+void declare_core_options(const CoreSection& section, const Catalog& catalog, Options& options) {
+  if (section.declare != nullptr) {
+    section.declare(options);
+  }
+  for (const auto& [kind, name] : catalog.defaults().names) {
+    if (section.kind == kind && options.find("name") != nullptr) {
+      options.declaration("name").by_default(name);
+    }
+  }
 }
 
 std::unique_ptr<Options> read_core_options(const std::string& section, const Settings& settings,

@@ -6,11 +6,13 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <trainer/api/component.h>
 #include <trainer/api/options.h>
 
 #include "config/settings.h"
+#include "loader/catalog.h"
 
 namespace trainer {
 
@@ -20,12 +22,17 @@ struct CoreSection {
   std::optional<Kind> kind;
   /// Declares the core's options in the section, `name` among them.
   void (*declare)(Options&);
+  /// What its options, and those of its component, affect unless they declare otherwise.
+  std::vector<OptionUse> uses;
   /// As if all its options, and those of its component, were `Option::per_start`.
   bool is_per_start = false;
 };
 
 /// In the order in which they are printed. `[[transform]]` has none of the core's, and comes last.
 std::span<const CoreSection> core_sections();
+
+/// Calls the section's `declare`, and gives its `name` the program's default.
+void declare_core_options(const CoreSection& section, const Catalog& catalog, Options& options);
 
 /// The core's options in one section, of which only these are read from the settings. It needs no
 /// plugin, and the other settings need not be valid.

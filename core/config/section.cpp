@@ -1,54 +1,21 @@
 #include "config/section.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <format>
 #include <iterator>
 
 #include <trainer/api/error.h>
-#include <trainer/api/log.h>
 #include <trainer/sdk/io/spelling.h>
 
 #include "config/assignment.h"
 
 namespace trainer {
-namespace {
 
-bool lists_cuda(const Catalog& catalog) {
-  return std::ranges::any_of(catalog.listings(), [](const ComponentListing& listing) {
-    return listing.kind == Kind::backend && listing.name == "cuda";
-  });
-}
-
-bool can_run_cuda(Catalog& catalog) {
-  // The driver's devices on Linux and WSL. Looking first spares other machines CUDA's libraries.
-  if (::access("/dev/nvidiactl", F_OK) != 0 && ::access("/dev/dxg", F_OK) != 0) {
-    return false;
-  }
-  try {
-    const ComponentFactory& factory = catalog.load(Kind::backend, "cuda");
-    Options defaults("backend");
-    factory.declare(defaults);
-    factory.create(defaults);
-    return true;
-  } catch (const Refusal& refusal) {
-    log::warning(
-        std::format("this machine seems to have a GPU, but the run is on the CPU: {}",
-                    lists_cuda(catalog) ? refusal.what() : "this build has no CUDA backend"));
-    return false;
-  }
-}
-
-}  // namespace
-
-Section::Section(const CoreSection& declaration)
+Section::Section(const CoreSection& declaration, const Catalog& catalog)
     : kind_(declaration.kind),
       core_(std::string(declaration.name)),
       component_(std::string(declaration.name)) {
-  if (declaration.declare != nullptr) {
-    declaration.declare(core_);
-  }
+  declare_core_options(declaration, catalog, core_);
 }
 
 void Section::choose(const Setting* setting, Catalog& catalog) {
@@ -60,7 +27,7 @@ void Section::choose(const Setting* setting, Catalog& catalog) {
     core_.set("name", sdk::lower_case(choice()), setting->origin);
   }
   if (kind_ == Kind::backend && core_.is("name", "auto")) {
-    core_.resolve("name", can_run_cuda(catalog) ? "cuda" : "cpu");
+    core_.resolve("name", catalog.defaults().choose_backend(catalog));
   }
   if (kind_ == Kind::checkpointer && core_.is("name", "none")) {
     return;
@@ -68,12 +35,7 @@ void Section::choose(const Setting* setting, Catalog& catalog) {
   try {
     factory_ = &catalog.load(*kind_, choice());
   } catch (const Refusal& refusal) {
-    const bool lacks_cuda = kind_ == Kind::backend && choice() == "cuda" && !lists_cuda(catalog);
-    core_.refuse(
-        "name",
-        lacks_cuda
-            ? "this build has no CUDA backend; `./dev run --backend=cuda` builds one that has"
-            : refusal.what());
+    core_.refuse("name", refusal.what());
   }
   factory_->declare(component_);
   if (component_.find("name") != nullptr) {
@@ -84,19 +46,24 @@ void Section::choose(const Setting* setting, Catalog& catalog) {
 void Section::choose_by(const std::vector<RoutedSetting>& settings, Catalog& catalog) {
   const auto name =
       std::ranges::find(settings.rbegin(), settings.rend(), "name", &RoutedSetting::key);
-  const auto phase = std::ranges::find_if(
-      settings, [](const RoutedSetting& routed) { return routed.key.starts_with("phase."); });
   if (name != settings.rend()) {
     choose(name->setting, catalog);
-  } else if (kind_ == Kind::scheduler && phase != settings.end()) {
-    const Setting implied{.value = "sequence", .origin = phase->setting->origin};
-    choose(&implied, catalog);
-  } else if (kind_ && !core_.has("name")) {
+    return;
+  }
+  for (const DefaultComponents::Implied& implied : catalog.defaults().implied) {
+    for (const RoutedSetting& routed : settings) {
+      if (kind_ == implied.kind && routed.key.starts_with(implied.tables + '.')) {
+        const Setting setting{.value = implied.name, .origin = routed.setting->origin};
+        choose(&setting, catalog);
+        return;
+      }
+    }
+  }
+  if (kind_ && !core_.has("name")) {
     throw Refusal(std::format("{} ({}) needs a `name`, which chooses the {}", this->name(),
                               settings.front().setting->origin, name_of(*kind_)));
-  } else {
-    choose(nullptr, catalog);
   }
+  choose(nullptr, catalog);
 }
 
 Options* Section::owner(std::string_view key) {
@@ -203,6 +170,20 @@ void Section::add_changes(SectionValues recorded, std::vector<OptionChange>& cha
       changes.push_back({name() + '.' + key, before, {}, OnResume::applies});
     }
   }
+}
+
+std::unique_ptr<Section> read_section(const std::string& name, const Settings& settings,
+                                      Catalog& catalog) {
+  auto section = std::make_unique<Section>(
+      *std::ranges::find(core_sections(), name, &CoreSection::name), catalog);
+  section->choose(setting_of(settings, name + ".name"), catalog);
+  for (const Setting& setting : settings) {
+    const auto [table, key] = split_first(setting.key);
+    if (Options* owner = section->owner(key); table == name && owner != nullptr && key != "name") {
+      assign(*owner, key, setting);
+    }
+  }
+  return section;
 }
 
 }  // namespace trainer

@@ -3,6 +3,7 @@
 
 #include <list>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -30,7 +31,7 @@ struct RoutedSetting {
 
 class Section {
  public:
-  explicit Section(const CoreSection& declaration);
+  Section(const CoreSection& declaration, const Catalog& catalog);
 
   const std::string& name() const { return core_.section(); }
   std::optional<Kind> kind() const { return kind_; }
@@ -80,5 +81,10 @@ class Section {
   /// Their options are pointed to, so they never move.
   std::list<Section> inner_;
 };
+
+/// One section alone, where a whole Configuration would load every kind of plugin. It ignores the
+/// tables within the section, and keys that it does not have.
+std::unique_ptr<Section> read_section(const std::string& name, const Settings& settings,
+                                      Catalog& catalog);
 
 }  // namespace trainer

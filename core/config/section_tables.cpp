@@ -35,7 +35,7 @@ Section& Section::add_entry(Tables& tables, const std::string& name, const Route
   if (depth_ == deepest_table) {
     refuse(*settings.front().setting, std::format("tables nest at most {} deep", deepest_table));
   }
-  Section& entry = inner_.emplace_back(CoreSection{name, tables.kind, tables.declare});
+  Section& entry = inner_.emplace_back(CoreSection{name, tables.kind, tables.declare}, catalog);
   entry.entry_of_ = &tables;
   entry.depth_ = depth_ + 1;
   if (tables.kind) {

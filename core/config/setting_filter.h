@@ -1,3 +1,4 @@
+// Picks out and adjusts settings, for a Configuration that needs only some of them.
 #pragma once
 
 #include <algorithm>
@@ -6,6 +7,7 @@
 #include <vector>
 
 #include "config/settings.h"
+#include "loader/catalog.h"
 
 namespace trainer {
 
@@ -20,9 +22,10 @@ inline Settings settings_under(const Settings& settings, const std::vector<std::
 }
 
 /// For a Configuration that is only to check options.
-inline Settings without_a_machine(Settings settings) {
-  settings.insert(settings.end(), {parse_override("checkpoint.name", "none"),
-                                   parse_override("backend.name", "reference")});
+inline Settings without_a_machine(Settings settings, const Catalog& catalog) {
+  settings.insert(settings.end(),
+                  {parse_override("checkpoint.name", "none"),
+                   parse_override("backend.name", catalog.defaults().portable_backend)});
   return settings;
 }
 

@@ -162,6 +162,12 @@ Value value_in(const Settings& settings, std::string_view key) {
   return setting == nullptr ? Value() : setting->value;
 }
 
+bool disagree_on(std::string_view key, const Settings& stated, const Settings& recorded) {
+  const Value mine = value_in(stated, key);
+  const Value theirs = value_in(recorded, key);
+  return !mine.empty() && !theirs.empty() && sdk::lower_case(mine.to_toml()) != theirs.to_toml();
+}
+
 std::pair<std::string, std::string> split_first(std::string_view key) {
   const size_t dot = std::min(key.find('.'), key.size());
   return {std::string(key.substr(0, dot)), std::string(key.substr(std::min(dot + 1, key.size())))};

@@ -36,6 +36,8 @@ using Settings = std::vector<Setting>;
 const Setting* setting_of(const Settings& settings, std::string_view key);
 /// Its value; empty if the key is not set.
 Value value_in(const Settings& settings, std::string_view key);
+/// Whether both set the key, to different values. `recorded` has its words in lower case.
+bool disagree_on(std::string_view key, const Settings& stated, const Settings& recorded);
 
 /// "a.b.c" as "a" and "b.c".
 std::pair<std::string, std::string> split_first(std::string_view key);

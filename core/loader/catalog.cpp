@@ -62,6 +62,7 @@ std::vector<fs::path> folders_from_environment() {
 struct Catalog::Fields {
   /// By canonical path, so that a file reached in two ways counts once.
   std::map<fs::path, Plugin> plugins;
+  DefaultComponents defaults;
   std::vector<ComponentListing> listings;
   std::vector<std::string> places;
   /// Files in those places that are no plugins, each with the reason.
@@ -128,7 +129,11 @@ struct Catalog::Fields {
     }
   }
 
-  [[noreturn]] void refuse_missing(Kind kind, std::string_view name) const {
+  [[noreturn]] void refuse_missing(Kind kind, const std::string& name) const {
+    if (const auto known = defaults.if_missing.find(ComponentName{kind, name}.describe());
+        known != defaults.if_missing.end()) {
+      throw Refusal(known->second);
+    }
     std::vector<std::string> names;
     for (const ComponentListing& listing : listings) {
       if (listing.kind == kind && (names.empty() || names.back() != listing.name)) {
@@ -177,8 +182,10 @@ struct Catalog::Fields {
   }
 };
 
-Catalog::Catalog(const std::vector<fs::path>& named, const fs::path& installed)
+Catalog::Catalog(const std::vector<fs::path>& named, const fs::path& installed,
+                 DefaultComponents defaults)
     : fields_(std::make_unique<Fields>()) {
+  fields_->defaults = std::move(defaults);
   for (const fs::path& path : named) {
     fields_->add_named(path);
   }
@@ -192,6 +199,10 @@ Catalog::Catalog(const std::vector<fs::path>& named, const fs::path& installed)
 }
 
 Catalog::~Catalog() = default;
+
+const DefaultComponents& Catalog::defaults() const {
+  return fields_->defaults;
+}
 
 const std::vector<ComponentListing>& Catalog::listings() const {
   return fields_->listings;

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -31,14 +33,39 @@ struct ComponentFactory {
   Registry::Create create = nullptr;
 };
 
+class Catalog;
+
+/// The components that a configuration gets where it names none. The program chooses them, so that
+/// the core knows no plugin.
+struct DefaultComponents {
+  /// A section that has this array of tables, and no `name`, gets this component.
+  struct Implied {
+    Kind kind = Kind::backend;
+    std::string tables;
+    std::string name;
+  };
+
+  std::map<Kind, std::string> names;
+  std::vector<Implied> implied;
+  /// Gives the meaning of `backend.name = "auto"` on this machine.
+  std::function<std::string(Catalog&)> choose_backend;
+  /// A backend that loads on any machine, for a configuration that will not compute.
+  std::string portable_backend;
+  /// By "KIND:NAME": what to say if no plugin provides a component that some builds have.
+  std::map<std::string, std::string> if_missing;
+};
+
 class Catalog {
  public:
   /// Searches `named` (files or folders from the command line), then TRAINER_PLUGIN_PATH, then
   /// `installed`. Reads stamps and loads nothing.
-  Catalog(const std::vector<std::filesystem::path>& named, const std::filesystem::path& installed);
+  Catalog(const std::vector<std::filesystem::path>& named, const std::filesystem::path& installed,
+          DefaultComponents defaults = {});
   Catalog(const Catalog&) = delete;
   Catalog& operator=(const Catalog&) = delete;
   ~Catalog();
+
+  const DefaultComponents& defaults() const;
 
   /// By kind, then name.
   const std::vector<ComponentListing>& listings() const;

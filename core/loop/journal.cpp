@@ -34,12 +34,16 @@ bool marks_progress(const Event& event) {
 }
 
 /// Its name, and those of these options that it has values for.
-std::string in_brief(const ChosenComponent& chosen, std::initializer_list<const char*> keys) {
+std::string in_brief(const ChosenComponent& chosen) {
   std::string text = chosen.factory != nullptr ? chosen.factory->name : "none";
-  for (const char* key : keys) {
-    if (chosen.options->find(key) != nullptr && chosen.options->has(key)) {
-      const Value& value = chosen.options->value(key);
-      text += std::format(", {} {}", key,
+  std::vector<const Option*> options = chosen.options->declared();
+  // Paths are long, so they come last.
+  std::ranges::stable_partition(options,
+                                [](const Option* one) { return one->type() != OptionType::path; });
+  for (const Option* option : options) {
+    if (const Value& value = chosen.options->value(option->name());
+        option->is_in_summary() && !value.empty()) {
+      text += std::format(", {} {}", option->name(),
                           value.holds<std::string>() ? value.string() : value.to_toml());
     }
   }
@@ -92,9 +96,7 @@ void Journal::describe_run(int64_t step) const {
   const Options& data = configuration.core("data");
   const Mesh& mesh = assembly_.mesh();
   const bool many = world.workers() > 1;
-  log::info("model: " +
-            in_brief(configuration.component(Kind::model),
-                     {"arch", "layers", "width", "heads", "kv_heads", "mlp_width", "vocab_size"}));
+  log::info("model: " + in_brief(configuration.component(Kind::model)));
   if (many) {
     log::info(std::format(
         "{} workers, {} on this host; mesh: data {}, fsdp {}, tensor {}, context {}, pipeline {}",
@@ -115,8 +117,7 @@ void Journal::describe_run(int64_t step) const {
   log::info(std::format("compute threads: {}{} (usable cores: {})",
                         configuration.core("run").integer("threads"),
                         many ? " for each worker" : "", sdk::usable_cores()));
-  log::info("checkpoints: " + in_brief(configuration.component(Kind::checkpointer),
-                                       {"every", "every_seconds", "keep", "local_every", "dir"}));
+  log::info("checkpoints: " + in_brief(configuration.component(Kind::checkpointer)));
   log::info(assembly_.memory_plan().describe());
   for (const auto& [section, window] :
        {std::pair("profile", profile_window(configuration.core("profile"))),

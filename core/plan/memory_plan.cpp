@@ -53,19 +53,24 @@ std::string list_parts(std::span<const PlanPart> parts) {
 }
 
 std::string remedy_for_copies(const MemoryPlan& plan) {
-  if (plan.ram_disk > 0) {
-    return "put checkpoint.local_dir on a disk";
+  if (plan.ram_disk > 0 && plan.advice.contains(RunProblem::ram_disk_memory)) {
+    return plan.advice.at(RunProblem::ram_disk_memory);
   }
-  return plan.staging > 0 && plan.is_on_host ? "set checkpoint.async=false"
-                                             : "share the state among more hosts with mesh.fsdp";
+  return plan.staging > 0 && plan.is_on_host && plan.advice.contains(RunProblem::staging_memory)
+             ? plan.advice.at(RunProblem::staging_memory)
+             : "share the state among more hosts with mesh.fsdp";
 }
 
 std::string remedy_for_activations(const MemoryPlan& plan) {
   if (plan.activations() > plan.per_row * plan.micro_batch_rows) {
     return "lower eval.micro_batch_size";
   }
-  return plan.micro_batch_rows > 1 ? "lower data.micro_batch_size"
-                                   : "set model.recompute=layer, or lower data.sequence_length";
+  if (plan.micro_batch_rows > 1) {
+    return "lower data.micro_batch_size";
+  }
+  const auto advice = plan.advice.find(RunProblem::activation_memory);
+  return (advice != plan.advice.end() ? advice->second + ", or " : "") +
+         "lower data.sequence_length";
 }
 
 }  // namespace

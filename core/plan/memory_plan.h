@@ -2,9 +2,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
+
+#include <trainer/api/options.h>
 
 #include "observe/events.h"
 
@@ -43,6 +46,9 @@ struct MemoryPlan {
   size_t ram_disk = 0;
   /// Taken already.
   size_t program = 0;
+
+  /// What the components advise if the run does not fit.
+  std::map<RunProblem, std::string> advice;
 
   /// Of training or of an evaluation, whichever needs more.
   size_t activations() const;

@@ -12,9 +12,7 @@
 #include <trainer/sdk/io/file.h>
 
 #include "config/core_options.h"
-#include "config/setting_filter.h"
 #include "restore/checkpoint_finder.h"
-#include "restore/tokenizer_source.h"
 #include "state/run_folder.h"
 #include "state/run_log.h"
 
@@ -30,7 +28,7 @@ fs::path run_dir_of(const Settings& stated, const fs::path& file, Catalog& catal
   if (!file.empty()) {
     return default_run_dir(file.stem().string());
   }
-  Configuration configuration(without_tokenizer(stated), catalog);
+  Configuration configuration(stated, catalog);
   resolve_run_dir(configuration, file);
   return configuration.core("run").string("dir");
 }
@@ -39,7 +37,7 @@ fs::path run_dir_of(const Settings& stated, const fs::path& file, Catalog& catal
 struct SavedSoFar {
   SavedSoFar(const Settings& settings, const fs::path& run_dir, Catalog& catalog) {
     try {
-      section = checkpoint_section(settings_under(settings, {"checkpoint."}), catalog);
+      section = read_section("checkpoint", settings, catalog);
       if (const ChosenComponent chosen = section->component(); chosen.factory != nullptr) {
         checkpointer = chosen.create<Checkpointer>();
         stored = checkpointer->list(run_dir, read_identity(run_dir).id);

@@ -12,7 +12,6 @@
 #include <trainer/api/log.h>
 #include <trainer/sdk/io/spelling.h>
 
-#include "config/assignment.h"
 #include "config/setting_filter.h"
 #include "restore/begun_run.h"
 #include "state/run_folder.h"
@@ -71,21 +70,6 @@ Settings choosing(const std::string& name) {
   return {parse_override("checkpoint.name", name)};
 }
 
-/// One that does not load is passed over, so that it cannot hide the other formats.
-std::vector<std::unique_ptr<Section>> sections_of_all(Catalog& catalog) {
-  std::vector<std::unique_ptr<Section>> sections;
-  for (const ComponentListing& listing : catalog.listings()) {
-    try {
-      if (listing.kind == Kind::checkpointer && listing.incompatibility.empty()) {
-        sections.push_back(checkpoint_section(choosing(listing.name), catalog));
-      }
-    } catch (const Refusal& refusal) {
-      log::debug(refusal.what());
-    }
-  }
-  return sections;
-}
-
 bool takes_its_defaults(Section& section) {
   try {
     section.component().create<Checkpointer>();
@@ -98,31 +82,18 @@ bool takes_its_defaults(Section& section) {
 
 }  // namespace
 
-std::vector<std::string> keys_for(AlsoFor use, Catalog& catalog) {
-  std::vector<std::string> keys{"checkpoint.name"};
-  for (const auto& section : sections_of_all(catalog)) {
-    for (const Option* option : section->component().options->declared()) {
-      if (option->also_for() == use || option->also_for() == AlsoFor::reading) {
-        keys.push_back(std::string(prefix) + option->name());
+std::vector<std::unique_ptr<Section>> all_checkpoint_sections(Catalog& catalog) {
+  std::vector<std::unique_ptr<Section>> sections;
+  for (const ComponentListing& listing : catalog.listings()) {
+    try {
+      if (listing.kind == Kind::checkpointer && listing.incompatibility.empty()) {
+        sections.push_back(read_section("checkpoint", choosing(listing.name), catalog));
       }
+    } catch (const Refusal& refusal) {
+      log::debug(refusal.what());
     }
   }
-  return keys;
-}
-
-std::unique_ptr<Section> checkpoint_section(const Settings& settings, Catalog& catalog) {
-  auto section = std::make_unique<Section>(
-      *std::ranges::find(core_sections(), Kind::checkpointer, &CoreSection::kind));
-  const auto name =
-      std::ranges::find(settings.rbegin(), settings.rend(), "checkpoint.name", &Setting::key);
-  section->choose(name == settings.rend() ? nullptr : &*name, catalog);
-  for (const Setting& setting : settings) {
-    const std::string key = setting.key.substr(prefix.size());
-    if (Options* owner = section->owner(key); owner != nullptr && key != "name") {
-      assign(*owner, key, setting);
-    }
-  }
-  return section;
+  return sections;
 }
 
 CheckpointFinder::CheckpointFinder(Catalog& catalog, const Settings& overrides,
@@ -140,7 +111,7 @@ CheckpointFinder::CheckpointFinder(Catalog& catalog, const Settings& overrides,
 
 const std::vector<std::unique_ptr<Section>>& CheckpointFinder::defaults() {
   if (defaults_.empty()) {
-    defaults_ = sections_of_all(*catalog_);
+    defaults_ = all_checkpoint_sections(*catalog_);
   }
   return defaults_;
 }
@@ -160,7 +131,7 @@ void CheckpointFinder::check_overrides() {
 }
 
 Checkpointer* CheckpointFinder::create(const Settings& settings) {
-  Format& format = formats_.emplace_back(checkpoint_section(settings, *catalog_));
+  Format& format = formats_.emplace_back(read_section("checkpoint", settings, *catalog_));
   if (const auto chosen = format.options->component(); chosen.factory != nullptr) {
     format.checkpointer = chosen.create<Checkpointer>();
   }
@@ -191,14 +162,13 @@ const std::vector<const Checkpointer*>& CheckpointFinder::candidates() {
   return candidates_;
 }
 
-Checkpointer& CheckpointFinder::named(const std::string& name,
-                                      const std::vector<std::string>& for_others) {
+Checkpointer& CheckpointFinder::named(const std::string& name, const Settings& for_others) {
   Checkpointer* checkpointer = create(overrides_ + choosing(name));
   if (checkpointer == nullptr) {
     throw Refusal("\"none\" is no format; `trainer plugins` lists the checkpointers");
   }
   for (const Setting& setting : overrides_) {
-    if (settings_under({setting}, for_others).empty() &&
+    if (setting_of(for_others, setting.key) == nullptr &&
         formats_.back().options->owner(setting.key.substr(prefix.size())) == nullptr) {
       throw Refusal(std::format("{} is no option of {}; leave it out", setting.key, name));
     }
@@ -331,11 +301,8 @@ FoundCheckpoint CheckpointFinder::open_newest(const std::string& run,
 }
 
 sdk::Retention::Best CheckpointFinder::ranking_of(const fs::path& run) {
-  const auto section = checkpoint_section(recorded_checkpoint_options(run), *catalog_);
-  const Options& options = *section->component().options;
-  const bool ranks = options.find("keep_best_mode") != nullptr;
-  return (ranks ? sdk::Retention::from(options, true).best : std::nullopt)
-      .value_or(sdk::Retention::Best());
+  const auto section = read_section("checkpoint", recorded_checkpoint_options(run), *catalog_);
+  return sdk::Retention::ranking_in(*section->component().options);
 }
 
 FoundCheckpoint CheckpointFinder::open_best(const std::string& run,

@@ -17,11 +17,9 @@
 
 namespace trainer {
 
-/// `[checkpoint]` alone: a whole Configuration would load a backend, a model and all the rest.
-std::unique_ptr<Section> checkpoint_section(const Settings& settings, Catalog& catalog);
-
-/// The keys of `[checkpoint]` that bear on this use. Translating includes reading.
-std::vector<std::string> keys_for(AlsoFor use, Catalog& catalog);
+/// `[checkpoint]` with its defaults, once for each checkpointer. One that does not load is skipped,
+/// so that it cannot hide the other formats.
+std::vector<std::unique_ptr<Section>> all_checkpoint_sections(Catalog& catalog);
 
 /// Finds checkpoints in any format by asking the checkpointers. It writes nothing.
 class CheckpointFinder {
@@ -59,8 +57,8 @@ class CheckpointFinder {
   std::string how_to_fetch(const std::string& name, const std::filesystem::path& base = {});
 
   /// With the overrides. Throws a Refusal if there is none of that name, or for an override that it
-  /// lacks and that is not under `for_others`.
-  Checkpointer& named(const std::string& name, const std::vector<std::string>& for_others);
+  /// lacks and that is not among `for_others`.
+  Checkpointer& named(const std::string& name, const Settings& for_others);
 
  private:
   struct Format {
@@ -86,7 +84,7 @@ class CheckpointFinder {
                                               std::vector<StoredCheckpoint> stored);
   FoundCheckpoint open_newest(const std::string& run, const std::vector<StoredCheckpoint>& stored);
   bool is_of_run(const StoredCheckpoint& stored, const std::string& id);
-  /// What the run's `keep_best` goes by.
+  /// How the run ranks its evaluations.
   sdk::Retention::Best ranking_of(const std::filesystem::path& run);
   FoundCheckpoint open_best(const std::string& run, const std::vector<StoredCheckpoint>& stored);
 

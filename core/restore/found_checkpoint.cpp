@@ -2,14 +2,9 @@
 
 #include <format>
 #include <utility>
-#include <vector>
 
 #include <trainer/api/error.h>
-#include <trainer/api/log.h>
 
-#include "restore/hub_names.h"
-#include "restore/tokenizer_source.h"
-#include "state/run_folder.h"
 #include "state/run_state.h"
 
 namespace trainer {
@@ -42,31 +37,7 @@ Settings FoundCheckpoint::settings() {
   for (const auto& [key, value] : ours().facts().options) {
     settings.push_back({.key = key, .value = value, .origin = origin, .base = path_});
   }
-  find_tokenizer(settings);
   return settings;
-}
-
-// The original may have changed since, so the run's copy is the one to trust.
-// Its run is the one that was named, or a folder above it, or where the run was at the time.
-void FoundCheckpoint::find_tokenizer(Settings& settings) const {
-  std::vector<std::filesystem::path> runs{run_};
-  for (auto folder = weakly_canonical(path_); folder.has_relative_path();) {
-    runs.push_back(folder = folder.parent_path());
-  }
-  if (const Setting* recorded = setting_of(settings, "run.dir")) {
-    runs.push_back(path_in(*recorded));
-  }
-  const std::string id = text_at({"run", "id"});
-  for (const std::filesystem::path& run : runs) {
-    try {
-      if (!id.empty() && !run.empty() && read_identity(run).id == id &&
-          use_tokenizer_copy(settings, run)) {
-        return;
-      }
-    } catch (const Refusal& refusal) {
-      log::debug(refusal.what());
-    }
-  }
 }
 
 std::string FoundCheckpoint::text_at(const StatePath& path) const {

@@ -29,9 +29,9 @@ class FoundCheckpoint {
 
   /// The run that it was found through.
   void set_run(std::filesystem::path run) { run_ = std::move(run); }
+  const std::filesystem::path& run() const { return run_; }
 
-  /// What it tells of the configuration that it was trained with. A tokenizer that is gone becomes
-  /// the copy of its run, if that can be found.
+  /// What it tells of the configuration that it was trained with.
   Settings settings();
   int64_t step() const { return stored_->facts().step.value_or(0); }
   /// Empty if it has no such string.
@@ -40,8 +40,6 @@ class FoundCheckpoint {
   std::string identify() const;
 
  private:
-  void find_tokenizer(Settings& settings) const;
-
   std::unique_ptr<CheckpointReader> stored_;
   std::unique_ptr<CheckpointReader> translated_;
   std::filesystem::path path_;

@@ -46,7 +46,7 @@ Settings renumbered(const Settings& settings, size_t from, size_t to) {
 
 bool adds_parameters(Settings only_transform, Catalog& catalog) {
   try {
-    Configuration configuration(without_a_machine(std::move(only_transform)), catalog);
+    Configuration configuration(without_a_machine(std::move(only_transform), catalog), catalog);
     return configuration.transforms().at(0).create<Transform>()->adds_parameters();
   } catch (const Refusal& refusal) {
     log::debug(refusal.what());  // If it does add some, loading will name them.

@@ -7,21 +7,13 @@
 
 #include "assembly/assembly.h"
 #include "config/configuration.h"
-#include "restore/begun_run.h"
 #include "restore/load_states.h"
 #include "state/run_state.h"
 
 namespace trainer {
 
-/// `settings`, after what the checkpoint that they name says of its model and its tokenizer, and
-/// with paths in place of hub names.
-Settings with_inherited_model(const Settings& settings, const BegunRun& begun, Catalog& catalog);
-
 /// Whether `run.init_from` names what it did before, which may have moved.
 bool is_same_source(const std::filesystem::path& before, const std::filesystem::path& now);
-
-/// Refuses options that only make sense with `run.init_from`, and those that it needs but lacks.
-void check_init_options(Configuration& configuration);
 
 struct Initialisation {
   std::filesystem::path checkpoint;

@@ -36,43 +36,9 @@ std::string array_of(std::string_view key) {
   return "";
 }
 
-/// Release 0.1.0 did not mark what it derived. A value counts as such if it equals its source.
-void mark_derived_of_0_1_0(Settings& recorded, const Settings& stated) {
-  const auto changes = [&](std::string_view key) {
-    return setting_of(stated, key) != nullptr && value_in(stated, key) != value_in(recorded, key);
-  };
-  const auto equals = [&](const Setting& setting, std::string_view source) {
-    return setting.value == value_in(recorded, source);
-  };
-  const bool has_new_end =
-      changes("run.steps") || changes("run.more_steps") || changes("run.epochs");
-  // It filled these in wherever the option that excludes them was not set.
-  const std::map<std::string, std::string> rivals{
-      {"scheduler.warmup_fraction", "scheduler.warmup_steps"},
-      {"scheduler.final_fraction", "scheduler.end"},
-      {"scheduler.decay_fraction", "scheduler.decay_steps"},
-      {"checkpoint.every_seconds", "checkpoint.backup_seconds"}};
-  const bool counts_epochs = setting_of(recorded, "run.epochs") != nullptr;
-  for (Setting& setting : recorded) {
-    const std::string& key = setting.key;
-    if (key.starts_with("scheduler.") && key.ends_with(".steps")) {
-      setting.may_be_derived = equals(setting, "run.steps") || equals(setting, "run.more_steps") ||
-                               (counts_epochs && has_new_end);
-    } else if (const auto rival = rivals.find(key); rival != rivals.end()) {
-      setting.may_be_derived = changes(rival->second);
-    } else if (key == "run.steps") {
-      setting.may_be_derived = setting.value == Value(1000) && has_new_end;
-    } else if (key.starts_with("precision.") && key != "precision.frozen_dtype") {
-      setting.may_be_derived = key == "precision.dtype" || changes("precision.dtype");
-    } else {
-      setting.may_be_derived = (key == "data.seed" && equals(setting, "run.seed")) ||
-                               (key == "eval.batch_size" && equals(setting, "data.batch_size"));
-    }
-  }
-}
-
 /// The tables of the record that say nothing of this start.
-std::vector<std::string> superseded_tables(const Settings& stated, const Settings& recorded) {
+std::vector<std::string> superseded_tables(const Settings& stated, const Settings& recorded,
+                                           const Catalog& catalog) {
   std::vector<std::string> tables;
   for (const Setting& setting : stated) {
     // A file gives an array as a whole, so one from which an entry was deleted is not refilled.
@@ -82,8 +48,12 @@ std::vector<std::string> superseded_tables(const Settings& stated, const Setting
       tables.push_back(array);
     }
   }
-  if (has_at_or_under(stated, "scheduler.phase")) {
-    tables.emplace_back("scheduler.name");
+  for (const DefaultComponents::Implied& implied : catalog.defaults().implied) {
+    const std::string section(
+        std::ranges::find(core_sections(), implied.kind, &CoreSection::kind)->name);
+    if (has_at_or_under(stated, section + '.' + implied.tables)) {
+      tables.push_back(section + ".name");
+    }
   }
   for (const Setting& setting : recorded) {
     const Value name = value_in(stated, setting.key);
@@ -147,10 +117,7 @@ Settings with_kept_options(const Settings& stated, const Settings& recorded, Cat
       read_core_options("run", stated, {"reset"})->strings("reset");
   const bool marks_derived = setting_of(recorded, "run.reset") != nullptr;
   Settings candidates = recorded;
-  if (!marks_derived) {
-    mark_derived_of_0_1_0(candidates, stated);
-  }
-  std::vector<std::string> dropped = superseded_tables(stated, recorded);
+  std::vector<std::string> dropped = superseded_tables(stated, recorded, catalog);
   dropped.insert(dropped.end(), reset.begin(), reset.end());
   for (const CoreSection& section : core_sections()) {
     if (section.is_per_start) {
@@ -175,7 +142,7 @@ Settings with_kept_options(const Settings& stated, const Settings& recorded, Cat
         !has_at_or_under(recorded, key) && std::ranges::count(reset_before, key) == 0) {
       configuration.core("run").refuse(
           "reset", std::format("the run has no option or table {}; name one as in its config.toml, "
-                               "such as run.epochs or data.mix",
+                               "such as run.epochs or optimizer.group",
                                key));
     }
   }

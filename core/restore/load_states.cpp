@@ -46,7 +46,8 @@ void warn_of_idle_initialisers(const Options& model, const Settings& stored) {
   for (const Option* option : model.declared()) {
     const std::string& name = option->name();
     const Setting* told = setting_of(stored, "model." + name);
-    if (name.ends_with("init_std") && (told == nullptr || told->value != model.value(name))) {
+    if (!option->affects(OptionUse::loading_weights, true) &&
+        (told == nullptr || told->value != model.value(name))) {
       model.warn_of_no_effect(name, "on weights that are loaded");
     }
   }

@@ -86,17 +86,12 @@ void SetUp::open_data(const Assembly& assembly, const DataSetup& setup) {
   const Options& eval = assembly.configuration().core("eval");
   const auto refuse_if = [&](bool asked, std::string_view option) {
     if (asked && !held_out) {
-      eval.refuse(option, "no data is held out; set data.eval or data.eval_fraction");
+      const std::string advice = assembly.configuration().advice()[RunProblem::no_validation_set];
+      eval.refuse(option, "no data is held out; " + (advice.empty() ? "leave it out" : advice));
     }
   };
   refuse_if(RunLength::evaluates_on_the_way(eval), "every");
   refuse_if(!eval.is("batches", "all"), "batches");
-  const Options& files = *assembly.configuration().component(Kind::data).options;
-  if (const Options& data = assembly.configuration().core("data");
-      data.is("name", "files") && files.value("shuffle") == Value(false) &&
-      setup.seed != assembly.seed()) {
-    data.warn_of_no_effect("seed", "with data.shuffle = false");
-  }
 }
 
 void SetUp::check_resume(Assembly& assembly) {

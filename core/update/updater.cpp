@@ -21,6 +21,13 @@ StatePath owner_of(size_t member) {
   return member == 0 ? StatePath() : StatePath{std::format("group_{}", member)};
 }
 
+/// Null if the optimizer has no option that keeps weight decay off norms and biases.
+const Option* decay_limit_in(const Options& options) {
+  const std::vector<const Option*> all = options.declared();
+  const auto found = std::ranges::find_if(all, &Option::does_limit_decay);
+  return found == all.end() ? nullptr : *found;
+}
+
 /// Whether `holds` for the first and the last update, and some between.
 bool throughout(int64_t steps, const std::function<bool(int64_t)>& holds) {
   constexpr int64_t parts = 16;
@@ -46,7 +53,6 @@ bool is_only_lengthened(std::vector<OptionChange> changes) {
 Updater::Updater(Configuration& configuration)
     : chosen_(configuration.component(Kind::optimizer)),
       core_(configuration.core("optimizer")),
-      has_constant_rate_(configuration.core("scheduler").is("name", "constant")),
       prototype_(chosen_.create<Optimizer>()),
       schedules_(configuration) {}
 
@@ -66,12 +72,12 @@ std::unique_ptr<Options> Updater::options_of(const ParameterGroup& group) const 
     if (source->was_set(name) || source->value(name) != option->default_value()) {
       merged->set(name, source->value(name), source->origin(name));
     }
-    says_what_decays |= name == "weight_decay_on" && source != chosen_.options;
+    says_what_decays |= option->does_limit_decay() && source != chosen_.options;
   }
   // A decay that is meant for nothing but norms and biases would otherwise spare them all.
-  if (group.has_decay_for_vectors && !says_what_decays &&
-      merged->find("weight_decay_on") != nullptr) {
-    merged->set("weight_decay_on", "all", merged->origin("weight_decay"));
+  if (const Option* limit = decay_limit_in(*merged);
+      limit != nullptr && group.has_decay_for_vectors && !says_what_decays) {
+    merged->set(limit->name(), "all", merged->origin("weight_decay"));
   }
   return merged;
 }
@@ -92,9 +98,11 @@ void Updater::choose_groups(const ModelGraph& graph) {
     member.group = std::move(group);
   }
   schedules_.check(tags, prototype_->base_weight_decay().has_value());
-  if (!prototype_->follows_rate() && !has_constant_rate_) {
+  if (!prototype_->follows_rate() && std::ranges::any_of(members_, [](const Member& member) {
+        return member.rate_driver != nullptr && !member.rate_driver->is_constant();
+      })) {
     log::warning(std::format(
-        "{} finds its own step sizes, so the schedule has no effect; set scheduler.name=constant",
+        "{} finds its own step sizes, so the schedule has no effect; choose a constant one",
         chosen_.factory->name));
   }
 }
@@ -135,7 +143,8 @@ void Updater::resume(Configuration& configuration, const Settings& recorded, Run
                      Catalog& catalog) {
   const int64_t applied = record.progress.updates;
   if (applied > 0 && is_only_lengthened(configuration.changes_since(recorded))) {
-    Configuration before(without_a_machine(settings_under(recorded, {"scheduler."})), catalog);
+    Configuration before(without_a_machine(settings_under(recorded, {"scheduler."}), catalog),
+                         catalog);
     Schedules shorter(before);
     shorter.start(applied);  // The record has the lengths that it took from the run's.
     shorter.set_rewarming(record.rewarming);
@@ -149,8 +158,8 @@ void Updater::warn_of_idle_decay_options() const {
   const bool decays = std::ranges::any_of(members_, [](const Member& member) {
     return member.decay_driver != nullptr || member.optimizer->base_weight_decay().value_or(0) > 0;
   });
-  if (!decays && chosen_.options->find("weight_decay_on") != nullptr) {
-    chosen_.options->warn_of_no_effect("weight_decay_on", "while optimizer.weight_decay is 0");
+  if (const Option* limit = decay_limit_in(*chosen_.options); limit != nullptr && !decays) {
+    chosen_.options->warn_of_no_effect(limit->name(), "while optimizer.weight_decay is 0");
   }
 }
 
@@ -187,8 +196,8 @@ void Updater::warn_of_idle_decays(int64_t run_steps) const {
       continue;
     }
     const Options& options = options_for(member);
-    const bool is_spared = options.find("weight_decay_on") != nullptr &&
-                           !options.is("weight_decay_on", "all") &&
+    const Option* limit = decay_limit_in(options);
+    const bool is_spared = limit != nullptr && !options.is(limit->name(), "all") &&
                            std::ranges::all_of(member.group.parameters, is_vector);
     const double base = member.optimizer->base_weight_decay().value_or(0);
     acts[member.decay_driver] |= !is_spared && !throughout(run_steps, [&](int64_t applied) {
@@ -196,9 +205,11 @@ void Updater::warn_of_idle_decays(int64_t run_steps) const {
     });
   }
   if (std::ranges::any_of(acts, [](const auto& driver) { return !driver.second; })) {
-    log::warning(
-        "a schedule of the weight decay has no effect; set optimizer.weight_decay, and for norms "
-        "and biases weight_decay_on = \"all\"");
+    const Option* limit = decay_limit_in(*chosen_.options);
+    log::warning("a schedule of the weight decay has no effect; set optimizer.weight_decay" +
+                 (limit != nullptr
+                      ? std::format(R"(, and for norms and biases {} = "all")", limit->name())
+                      : ""));
   }
 }
 

@@ -75,7 +75,6 @@ class Updater {
 
   ChosenComponent chosen_;
   const Options& core_;
-  bool has_constant_rate_;
   /// Has the section's own options, and no parameters.
   std::unique_ptr<Optimizer> prototype_;
   Schedules schedules_;

@@ -9,7 +9,8 @@ namespace trainer {
 
 std::string explain(const std::exception& error) {
   constexpr std::string_view remedy =
-      "lower data.micro_batch_size, set model.recompute=layer, or lower data.sequence_length";
+      "lower data.micro_batch_size or data.sequence_length, or turn on the model's activation "
+      "checkpointing";
   if (const auto* exhausted = dynamic_cast<const c10::OutOfMemoryError*>(&error)) {
     return std::format("the device is out of memory; {}\nLibTorch says: {}", remedy,
                        exhausted->what_without_backtrace());

@@ -45,7 +45,7 @@ void FileFormat::declare_options(Options& options) {
       .declare("follow_links", OptionType::boolean,
                "Read the other files that a .mdl file names for its tensors")
       .by_default(false)
-      .also_for(AlsoFor::reading)
+      .also_for(OptionUse::reading)
       .on_resume(OnResume::harmless);
 }
 

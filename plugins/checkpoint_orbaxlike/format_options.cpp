@@ -17,10 +17,10 @@ void FormatOptions::declare(Options& options) {
   declare("maxtext.rotary", choice, "In MaxText's layout: pairs for Llama 3.1 and later")
       .words({"halves", "pairs"})
       .by_default_from("pairs with the rotary scaling llama3, and otherwise halves in an export")
-      .also_for(AlsoFor::translating);
+      .also_for(OptionUse::translating);
   declare("maxtext.scaled_logits", boolean, "In MaxText's layout: its normalize_embedding_logits")
       .by_default_from("true")
-      .also_for(AlsoFor::translating);
+      .also_for(OptionUse::translating);
   declare("maxtext.check_scaling", boolean,
           "Refuse to export a rotary scaling llama3 with other numbers than MaxText's fixed ones")
       .by_default(true);

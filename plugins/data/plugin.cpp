@@ -30,7 +30,8 @@ class Files final : public DataSource, public TokenWriter {
             "Cut and order the rows anew in every epoch; modelzoo orders them as Model Zoo does")
         .words({"modelzoo"})
         .by_default(true)
-        .on_resume(OnResume::guarded);
+        .on_resume(OnResume::guarded)
+        .not_for(OptionUse::evaluating);
     options
         .declare("packing", OptionType::boolean,
                  "Fill rows with documents that do not see each other")
@@ -41,7 +42,8 @@ class Files final : public DataSource, public TokenWriter {
                  "Refuse documents that the tokenizer has no token to end")
         .by_default(true)
         .formerly(false)
-        .on_resume(OnResume::harmless);
+        .on_resume(OnResume::harmless)
+        .also_for(OptionUse::tokenizing);
     options
         .declare("fingerprint", OptionType::choice,
                  "How much of other programs' large token files is hashed, to notice a change")

@@ -159,9 +159,13 @@ void Sources::declare_options(Options& options) {
       .by_default_from("a tenth, up to a million tokens")
       .at_least(0)
       .below(1)
-      .on_resume(OnResume::guarded);
-  declare_format(options, OnResume::guarded).by_default("auto");
-  declare_encoding(options).by_default("UTF-8").formerly(sdk::raw_bytes);
+      .on_resume(OnResume::guarded)
+      .solves(RunProblem::no_validation_set, "set data.eval or data.eval_fraction");
+  declare_format(options, OnResume::guarded).by_default("auto").also_for(OptionUse::tokenizing);
+  declare_encoding(options)
+      .by_default("UTF-8")
+      .formerly(sdk::raw_bytes)
+      .also_for(OptionUse::tokenizing);
   // The fingerprint guards a resume against any change of these that matters.
   options
       .declare("detect", OptionType::choice,
@@ -169,13 +173,15 @@ void Sources::declare_options(Options& options) {
       .words({"content", "name"})
       .by_default("content")
       .formerly("name")
-      .on_resume(OnResume::harmless);
+      .on_resume(OnResume::harmless)
+      .also_for(OptionUse::tokenizing);
   options
       .declare("as_listed", OptionType::boolean,
                "Also read held-out files, repeated ones, and an incomplete set of shards")
       .by_default(false)
       .formerly(true)
-      .on_resume(OnResume::harmless);
+      .on_resume(OnResume::harmless)
+      .also_for(OptionUse::tokenizing);
 }
 
 Sources::Sources(const Options& options) {

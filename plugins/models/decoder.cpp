@@ -1,4 +1,5 @@
 // A decoder-only transformer in GPT-2's or Llama's form, under Hugging Face's Llama names.
+#include <algorithm>
 #include <format>
 #include <memory>
 
@@ -33,6 +34,15 @@ class Decoder final : public Model, public Replayable {
   BatchShape default_batch(c10::Device device) const override {
     const DefaultBatch& batch = device.is_cpu() ? config_.cpu_batch : config_.gpu_batch;
     return {batch.sequences, batch.tokens};
+  }
+
+  std::optional<int64_t> longest_default_sequence(
+      std::optional<int64_t> trained_length) const override {
+    const std::optional<int64_t> length =
+        options_->has("max_positions") ? options_->integer("max_positions") : trained_length;
+    return length && options_->has("sliding_window")
+               ? std::min(*length, options_->integer("sliding_window"))
+               : length;
   }
 
   void declare(ModelGraph& graph) override {

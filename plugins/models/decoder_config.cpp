@@ -60,14 +60,24 @@ sdk::DecoderSpec resolve_with_preset(Options& options) {
 }  // namespace
 
 void DecoderConfig::declare_options(Options& options) {
+  using enum OptionUse;
   const auto declare_std = [&](const char* name, const char* help) -> Option& {
-    return options.declare(name, OptionType::real, help).on_resume(OnResume::fixed).at_least(0);
+    return options.declare(name, OptionType::real, help)
+        .on_resume(OnResume::fixed)
+        .at_least(0)
+        .not_for(loading_weights)
+        .not_for(converting);
   };
   options.declare("preset", OptionType::choice, "A set of defaults for the options below")
       .on_resume(OnResume::fixed)
       .words({"tiny", "small", "gpt2"})
-      .by_default("tiny");
+      .by_default("tiny")
+      .not_for(converting);
   DecoderSpec::declare_options(options);
+  for (const char* name :
+       {"arch", "layers", "width", "heads", "kv_heads", "mlp_width", "vocab_size"}) {
+    options.declaration(name).in_summary();
+  }
   declare_std("init_std",
               "The standard deviation of initial weights; over sqrt(2 layers) for output "
               "projections. fan_in is MaxText's")
@@ -84,14 +94,20 @@ void DecoderConfig::declare_options(Options& options) {
                "The share dropped from embeddings, attention weights and residual branches")
       .at_least(0)
       .below(1)
-      .by_default(0.0);
+      .by_default(0.0)
+      .not_for(evaluating)
+      .not_for(generating);
   options
       .declare("recompute", OptionType::choice,
                "What the backward pass computes again to save memory: cheap is norms and "
                "activations")
       .words({"none", "cheap", "layer"})
       .by_default("none")
-      .on_resume(OnResume::harmless);
+      .on_resume(OnResume::harmless)
+      .not_for(evaluating)
+      .not_for(generating)
+      .not_for(converting)
+      .solves(RunProblem::activation_memory, "set model.recompute=layer");
 }
 
 DecoderConfig::DecoderConfig(Options& options)

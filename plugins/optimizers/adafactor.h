@@ -13,7 +13,8 @@ class Adafactor final : public Formula {
     declare_common(options, 1e-2);
     declare_pair(options, "eps", "Added to squared gradients; and the least scale of a parameter")
         .above(0)
-        .by_default(Value::List{1e-30, 1e-3});
+        .by_default(Value::List{1e-30, 1e-3})
+        .shapes_state();
     options.declare("decay_rate", OptionType::real, "Update t has a share of t ^ this in the means")
         .by_default(-0.8)
         .at_most(0);

@@ -40,7 +40,8 @@ class AdamBase : public Formula {
         .declare("variant", OptionType::choice,
                  "Whose rule: modelzoo adds eps before the bias correction, and pytorch after it")
         .words({"pytorch", "modelzoo"})
-        .by_default("pytorch");
+        .by_default("pytorch")
+        .shapes_state();
     declare_common(options, 1e-3);
     declare_betas(options).by_default_from(betas);
     declare_eps(options).by_default_from("1e-8; for modelzoo 1e-6");

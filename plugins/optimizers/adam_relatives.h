@@ -146,7 +146,8 @@ class Lion final : public Formula {
     declare_common(options, 1e-4);
     declare_pair(options, "betas", "The momentum's share in the step, and how slowly it forgets")
         .below(1)
-        .by_default(Value::List{0.9, 0.99});
+        .by_default(Value::List{0.9, 0.99})
+        .shapes_state();
     WeightDecay::declare_options(options).by_default(0.0);
   }
   explicit Lion(Options& options) : Formula(options), betas_(options) {}

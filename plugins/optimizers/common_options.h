@@ -20,11 +20,15 @@ inline Option& declare_pair(Options& options, const char* name, const char* help
 }
 
 inline Option& declare_betas(Options& options) {
-  return declare_pair(options, "betas", "How slowly the first and second moments forget").below(1);
+  return declare_pair(options, "betas", "How slowly the first and second moments forget")
+      .below(1)
+      .shapes_state();
 }
 
 inline Option& declare_eps(Options& options) {
-  return options.declare("eps", OptionType::real, "Keeps a divisor from being zero").above(0);
+  return options.declare("eps", OptionType::real, "Keeps a divisor from being zero")
+      .above(0)
+      .shapes_state();
 }
 
 inline void declare_eps_root(Options& options) {

@@ -21,7 +21,8 @@ struct WeightDecay {
         .declare("weight_decay_on", OptionType::choice,
                  "What decays: matrices spares norms and biases")
         .words({"matrices", "all"})
-        .by_default("matrices");
+        .by_default("matrices")
+        .limits_decay();
     return strength.at_least(0);
   }
 

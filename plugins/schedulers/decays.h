@@ -27,6 +27,8 @@ class Constant final : public Decay {
   static void declare_options(Options& options) { declare_decay(options); }
   explicit Constant(Options& options) : Decay(options) {}
 
+  bool is_constant() const override { return true; }
+
  private:
   double factor_at(int64_t /*position*/) const override { return 1; }
 };

@@ -28,8 +28,9 @@ void EmergencyCheckpointer::declare_options(Options& options) {
       .declare("local_dir", OptionType::path, "Where each host gets a private folder for the run")
       .by_default_from("/dev/shm, or the folder for temporary files if that is too small")
       .per_host()
-      .also_for(AlsoFor::reading)
-      .on_resume(OnResume::harmless);
+      .also_for(OptionUse::reading)
+      .on_resume(OnResume::harmless)
+      .solves(RunProblem::ram_disk_memory, "put checkpoint.local_dir on a disk");
   options
       .declare(
           "local_every", OptionType::integer,
@@ -37,12 +38,15 @@ void EmergencyCheckpointer::declare_options(Options& options) {
       .at_least(1)
       .words({"auto"})
       .by_default("auto")
-      .on_resume(OnResume::harmless);
+      .on_resume(OnResume::harmless)
+      .not_for(OptionUse::converting)
+      .in_summary();
   options.declare("local_keep", OptionType::integer, "How many of the latest local ones to keep")
       .at_least(1)
       .at_most(1e6)
       .by_default(1)
-      .on_resume(OnResume::harmless);
+      .on_resume(OnResume::harmless)
+      .not_for(OptionUse::converting);
 }
 
 EmergencyCheckpointer::EmergencyCheckpointer(Options& options,

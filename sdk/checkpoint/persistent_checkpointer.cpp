@@ -19,12 +19,15 @@ void PersistentCheckpointer::declare_options(Options& options) {
   options.declare("dir", OptionType::path, "The folder for the checkpoints")
       .by_default_from("checkpoints in the run folder")
       .per_host()
-      .also_for(AlsoFor::reading)
-      .on_resume(OnResume::harmless);
+      .also_for(OptionUse::reading)
+      .on_resume(OnResume::harmless)
+      .in_summary();
   SavePolicy::declare_options(options);
   options.declare("async", OptionType::boolean, "Write in the background, from a copy of the state")
       .by_default(true)
-      .on_resume(OnResume::harmless);
+      .on_resume(OnResume::harmless)
+      .not_for(OptionUse::converting)
+      .solves(RunProblem::staging_memory, "set checkpoint.async=false");
   Retention::declare_options(options);
   options
       .declare("milestones", OptionType::boolean,

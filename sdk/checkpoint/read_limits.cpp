@@ -12,7 +12,7 @@ void ReadLimits::declare_options(Options& options) {
       .at_most(256)
       .by_default_from("one for each core, from 4 to 16")
       .per_host()
-      .also_for(AlsoFor::reading)
+      .also_for(OptionUse::reading)
       .on_resume(OnResume::harmless)
       .per_start();
   options.declare("read_megabytes", OptionType::integer, "The most that those chunks may hold")
@@ -20,7 +20,7 @@ void ReadLimits::declare_options(Options& options) {
       .at_most(1e9)
       .by_default_from("1000, or an eighth of the free memory if that is less")
       .per_host()
-      .also_for(AlsoFor::reading)
+      .also_for(OptionUse::reading)
       .on_resume(OnResume::harmless)
       .per_start();
 }

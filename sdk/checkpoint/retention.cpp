@@ -114,7 +114,9 @@ Steps on_either_side_of(int64_t step, Checkpoints checkpoints) {
 }
 
 Option& declare(Options& options, std::string name, OptionType type, std::string help) {
-  return options.declare(std::move(name), type, std::move(help)).on_resume(OnResume::harmless);
+  return options.declare(std::move(name), type, std::move(help))
+      .on_resume(OnResume::harmless)
+      .not_for(OptionUse::converting);
 }
 
 void refuse_without(const Options& options, const char* needed,
@@ -133,7 +135,8 @@ void Retention::declare_options(Options& options) {
   declare(options, "keep", integer, "How many of the latest checkpoints to keep")
       .at_least(1)
       .words({"all"})
-      .by_default(3);
+      .by_default(3)
+      .in_summary();
   declare(options, "keep_every", integer, "Also keep one for every so many steps").at_least(1);
   declare(options, "keep_every_rule", choice,
           "Which: at a multiple, that far after the last one kept, or the nearest to a multiple")
@@ -186,6 +189,11 @@ Retention Retention::from(const Options& options, bool evaluates) {
     }
   }
   return retention;
+}
+
+Retention::Best Retention::ranking_in(const Options& options) {
+  const bool ranks = options.find("keep_best_mode") != nullptr;
+  return ranks ? from(options, true).best.value_or(Best()) : Best();
 }
 
 std::vector<int64_t> Retention::expired(Checkpoints checkpoints) const {

@@ -77,6 +77,8 @@ struct Retention {
   static void declare_options(Options& options);
   /// `evaluates` is whether steps before the last are evaluated; then the best is kept by default.
   static Retention from(const Options& options, bool evaluates = false);
+  /// How any checkpointer's options rank evaluations: by the lowest loss, if they do not say.
+  static Best ranking_in(const Options& options);
 
   bool keeps_all() const { return !latest; }
   /// Returns the steps that may be deleted. Both lists are oldest first.

@@ -18,7 +18,9 @@ void SavePolicy::declare_options(Options& options) {
   options.declare("every", OptionType::integer, "Save at each multiple of this step; 0 for at none")
       .words({"epoch"})
       .at_least(0)
-      .on_resume(OnResume::harmless);
+      .on_resume(OnResume::harmless)
+      .not_for(OptionUse::converting)
+      .in_summary();
   options
       .declare("every_seconds", OptionType::real,
                "Save once the last checkpoint is this old; auto is as often as costs 1% of the "
@@ -26,20 +28,26 @@ void SavePolicy::declare_options(Options& options) {
       .above(0)
       .words({"auto"})
       .by_default_from("auto, unless there is `every` or `continuous`; 600 if all are kept")
-      .on_resume(OnResume::harmless);
+      .on_resume(OnResume::harmless)
+      .not_for(OptionUse::converting)
+      .in_summary();
   options.declare("at_steps", OptionType::integer, "Also save and keep these steps")
       .list()
       .at_least(0)
-      .on_resume(OnResume::harmless);
+      .on_resume(OnResume::harmless)
+      .not_for(OptionUse::converting);
   options.declare("continuous", OptionType::boolean, "Save whenever no save is under way")
       .by_default(false)
-      .on_resume(OnResume::harmless);
+      .on_resume(OnResume::harmless)
+      .not_for(OptionUse::converting);
   options.declare("initial", OptionType::boolean, "Save and keep the state before the first step")
       .by_default(false)
-      .on_resume(OnResume::harmless);
+      .on_resume(OnResume::harmless)
+      .not_for(OptionUse::converting);
   options.declare("final", OptionType::boolean, "Save after the last step")
       .by_default(true)
-      .on_resume(OnResume::harmless);
+      .on_resume(OnResume::harmless)
+      .not_for(OptionUse::converting);
 }
 
 SavePolicy SavePolicy::from(Options& options) {

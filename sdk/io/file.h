@@ -105,11 +105,11 @@ void write_file_atomically(const std::filesystem::path& path, std::string_view b
 
 /// Makes `folder` hold copies of these files, atomically one by one. With none it is not created.
 void copy_files(const std::vector<std::filesystem::path>& files,
-                            const std::filesystem::path& folder);
+                const std::filesystem::path& folder);
 
 /// A path as the user typed it, taken from `base` or else the working directory.
 std::filesystem::path absolute_path(const std::string& text,
-                                                const std::filesystem::path& base = {});
+                                    const std::filesystem::path& base = {});
 
 /// Whether anything has this name, be it a broken link.
 bool is_present(const std::filesystem::path& path);

@@ -47,8 +47,7 @@ class TextCleaner {
 };
 
 /// The clean form of a whole file in UTF-8 or marked UTF-16, or nothing if it is clean already.
-std::optional<std::string> normalize_text(std::string_view bytes,
-                                                      std::string_view source);
+std::optional<std::string> normalize_text(std::string_view bytes, std::string_view source);
 
 struct Character {
   uint32_t code = 0;

@@ -209,7 +209,8 @@ struct LinearCrossEntropy {
   static constexpr std::string_view id = "linear-cross-entropy/1";
   struct Result {
     at::Tensor loss;
-    /// The weighted count of targets that are the argmax of their logits; undefined unless `count_correct`.
+    /// The weighted count of targets that are the argmax of their logits; undefined unless
+    /// `count_correct`.
     at::Tensor correct;
   };
 

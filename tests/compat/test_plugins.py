@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from interface import KINDS
-from program import BUILD, events, execute, json_from, refusal, trainer
+from program import BUILD, REFUSED, events, execute, json_from, trainer
 
 EXAMPLES = Path(__file__).parent / "examples"
 CHOICES = [
@@ -42,5 +42,5 @@ def test_a_binary_for_other_headers_is_refused_before_it_is_loaded(plugins, tmp_
     # Loading it would fail for want of this library, with another message.
     (tmp_path / "stale.so").write_bytes(binary.replace(b"libtrainer_sdk", b"libtrainer_xyz"))
     flags = ["--plugin=stale.so", "--scheduler.name=old_scheduler"]
-    message = refusal(*flags, cwd=tmp_path)
+    message = trainer(*flags, cwd=tmp_path, expect=REFUSED).stderr
     assert all(word in message for word in ("stale.so", ours, other, "rebuild"))

@@ -10,3 +10,4 @@ target_compile_definitions(test_core PRIVATE
   TEST_PLUGIN_DIRECTORY="${folder}" TRAINER_LIBTORCH_VERSION="${Torch_VERSION}")
 
 trainer_add_test(op_table SOURCES tensor/op_table_test.cpp LIBRARIES Trainer::tensor_sdk)
+trainer_add_pytest(core_names DEPENDS trainer)

@@ -11,6 +11,7 @@
 
 #include <trainer/api/error.h>
 
+#include "cli/default_components.h"
 #include "messages.h"
 #include "saved_text.h"
 #include "testing.h"
@@ -47,7 +48,7 @@ rank = 4
 )";
 
 Catalog& stand_ins() {
-  static Catalog catalog({}, TEST_PLUGIN_DIRECTORY);
+  static Catalog catalog({}, TEST_PLUGIN_DIRECTORY, default_components());
   return catalog;
 }
 

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "cli/default_components.h"
 #include "config/configuration.h"
 #include "testing.h"
 
@@ -21,7 +22,7 @@ class Configured {
 
  private:
   static Catalog& catalog() {
-    static Catalog shared({}, plugin_folder());
+    static Catalog shared({}, plugin_folder(), default_components());
     return shared;
   }
 

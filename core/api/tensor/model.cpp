@@ -28,8 +28,8 @@ Parameter& ModelGraph::add_parameter(Block& block, std::string name, Shape shape
   if (!parameter_names_.insert(name).second) {
     throw std::invalid_argument(std::format("parameter {} is declared twice", name));
   }
-  Parameter& parameter = owned_parameters_.emplace_back(std::move(name), std::move(shape),
-                                                                role, std::move(initializer));
+  Parameter& parameter = owned_parameters_.emplace_back(std::move(name), std::move(shape), role,
+                                                        std::move(initializer));
   parameters_.push_back(&parameter);
   block.parameters.push_back(&parameter);
   return parameter;

@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -111,6 +112,12 @@ class Model : public Component {
   virtual int64_t vocab_size() const = 0;
   /// The defaults of `data.batch_size` and `data.sequence_length`.
   virtual BatchShape default_batch(c10::Device device) const = 0;
+  /// The longest sequence that a run from trained weights gets by default, if there is a limit.
+  /// `trained_length` is the checkpoint's own `data.sequence_length`, if it records one.
+  virtual std::optional<int64_t> longest_default_sequence(
+      std::optional<int64_t> trained_length) const {
+    return trained_length;
+  }
   /// Called once. The model outlives every call of the blocks it adds.
   virtual void declare(ModelGraph& graph) = 0;
 };

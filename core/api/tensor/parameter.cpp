@@ -59,8 +59,7 @@ void Parameter::freeze() {
 }
 
 bool Parameter::trainable() const {
-  return members().empty() ? !frozen_
-                           : std::ranges::any_of(members(), &Parameter::trainable);
+  return members().empty() ? !frozen_ : std::ranges::any_of(members(), &Parameter::trainable);
 }
 
 void Parameter::round_with(Rounding rounding) {
@@ -151,9 +150,8 @@ Parameter::GradientTarget Parameter::gradient_target() {
   if (members().empty()) {
     return {shown.gradient, std::exchange(shown.gradient_discarded, false)};
   }
-  const bool overwrite = std::ranges::all_of(members(), [](const Parameter* member) {
-    return member->shown_->gradient_discarded;
-  });
+  const bool overwrite = std::ranges::all_of(
+      members(), [](const Parameter* member) { return member->shown_->gradient_discarded; });
   for (Parameter* member : members()) {
     if (overwrite) {
       member->shown_->gradient_discarded = false;

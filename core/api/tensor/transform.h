@@ -32,7 +32,8 @@ struct TransformStep {
   const OpTable* ops = nullptr;
   /// The optimizer's tensors that are shaped like the parameter's `slice`.
   std::function<Tensors(const Parameter&)> optimizer_state;
-  /// If true, those tensors have the parameter's whole shape, and only one of its `shards` has them.
+  /// If true, those tensors have the parameter's whole shape, and only one of its `shards` has
+  /// them.
   bool optimizer_state_is_whole = false;
 };
 

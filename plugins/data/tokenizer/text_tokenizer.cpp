@@ -141,7 +141,8 @@ void declare_tokenizer_options(Options& options) {
       .words({"auto", "bytes"})
       .per_host()
       .by_default("auto")
-      .on_resume(OnResume::harmless);
+      .on_resume(OnResume::harmless)
+      .not_for(OptionUse::tokenizing);
   options.declare("end_token", OptionType::string, "The token that ends each document")
       .by_default_from("the tokenizer's eos_token")
       .on_resume(OnResume::harmless);

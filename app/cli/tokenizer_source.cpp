@@ -1,9 +1,10 @@
-#include "restore/tokenizer_source.h"
+#include "cli/tokenizer_source.h"
 
 #include <format>
 #include <optional>
 
 #include <trainer/api/error.h>
+#include <trainer/api/log.h>
 #include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/spelling.h>
 
@@ -87,6 +88,30 @@ bool use_tokenizer_copy(Settings& settings, const fs::path& run_dir) {
   }
   settings.push_back({.key = tokenizer_key, .value = copy.string(), .origin = "the run's copy"});
   return true;
+}
+
+Settings settings_with_own_tokenizer(FoundCheckpoint& checkpoint) {
+  Settings settings = checkpoint.settings();
+  // Its run is the one that was named, or a folder above it, or where the run was at the time.
+  std::vector<fs::path> runs{checkpoint.run()};
+  for (auto folder = weakly_canonical(checkpoint.path()); folder.has_relative_path();) {
+    runs.push_back(folder = folder.parent_path());
+  }
+  if (const Setting* recorded = setting_of(settings, "run.dir")) {
+    runs.push_back(path_in(*recorded));
+  }
+  const std::string id = checkpoint.text_at({"run", "id"});
+  for (const fs::path& run : runs) {
+    try {
+      if (!id.empty() && !run.empty() && read_identity(run).id == id &&
+          use_tokenizer_copy(settings, run)) {
+        break;
+      }
+    } catch (const Refusal& refusal) {
+      log::debug(refusal.what());
+    }
+  }
+  return settings;
 }
 
 void resolve_tokenizer_name(Settings& settings, CheckpointFinder& finder) {

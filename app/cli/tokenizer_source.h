@@ -32,6 +32,10 @@ Original compare_with_copy(const Settings& settings, const std::filesystem::path
 /// If `data.tokenizer` is a path and the run has a copy, sets it to that, and returns true.
 bool use_tokenizer_copy(Settings& settings, const std::filesystem::path& run_dir);
 
+/// The checkpoint's settings, with its run's copy of the tokenizer if that can be found, since the
+/// original may have changed.
+Settings settings_with_own_tokenizer(FoundCheckpoint& checkpoint);
+
 /// Lets `data.tokenizer` be the name of a published model. Throws a Refusal if that is not here.
 void resolve_tokenizer_name(Settings& settings, CheckpointFinder& finder);
 

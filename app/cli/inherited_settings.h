@@ -1,0 +1,16 @@
+// The settings that a new run inherits from the checkpoint that `run.init_from` names.
+#pragma once
+
+#include "config/configuration.h"
+#include "restore/begun_run.h"
+
+namespace trainer {
+
+/// `settings`, after what that checkpoint says of its model and its tokenizer, and with paths in
+/// place of hub names.
+Settings with_inherited_model(const Settings& settings, const BegunRun& begun, Catalog& catalog);
+
+/// Refuses options that only make sense with `run.init_from`, and those that it needs but lacks.
+void check_init_options(Configuration& configuration);
+
+}  // namespace trainer
