@@ -4,6 +4,7 @@ set(json nlohmann_json::nlohmann_json)
 
 trainer_add_layer(launch ABOVE world)
 trainer_add_layer(generation LIBTORCH ABOVE assembly)
+trainer_add_layer(settings LIBTORCH ABOVE restore)
 trainer_add_layer(report ABOVE config observe LIBRARIES ${json})
 trainer_add_layer(kit ABOVE assembly)
 target_compile_options(trainer_kit PRIVATE -O0) # What it tests does the work.
@@ -14,7 +15,7 @@ trainer_sources(sources cli)
 add_library(trainer_core MODULE ${sources})
 target_include_directories(trainer_core PRIVATE .)
 target_link_libraries(trainer_core PRIVATE trainer_run trainer_launch trainer_generation trainer_kit
-                                           trainer_report CLI11::CLI11 OpenSSL::Crypto ${json})
+                                           trainer_report trainer_settings CLI11::CLI11 OpenSSL::Crypto ${json})
 target_link_options(trainer_core PRIVATE LINKER:--no-undefined)
 trainer_use_prelude(trainer_core)
 # Optimising CLI11 would take longer than all the parsing that it will ever do.

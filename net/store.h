@@ -13,7 +13,7 @@
 
 namespace trainer {
 
-/// No Error, because it is only the echo of a failure, which a Link puts into words.
+/// No Error, because it is only the echo of a failure, which a StoreClient puts into words.
 class StoreLost : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -24,7 +24,7 @@ class StoreLost : public std::runtime_error {
 Route reach_store(const Address& address, double seconds);
 
 /// One connection, for one thread at a time. Every call may throw StoreLost. Only `get_within` has
-/// a deadline, so a Link makes the others.
+/// a deadline, so a StoreClient makes the others.
 class Store {
  public:
   /// Something must be listening there already. `prefix` goes before every key.

@@ -9,17 +9,17 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "cli/recovery_options.h"
 #include "cli/shown_row.h"
 #include "loop/evaluation.h"
 #include "loop/stepper.h"
 #include "mesh/mesh.h"
 #include "observe/text.h"
+#include "plan/batch_plan.h"
+#include "plan/local_batch.h"
 #include "plan/memory_plan.h"
-#include "plan/row_plan.h"
-#include "plan/rows.h"
 #include "plan/run_length.h"
 #include "run/set_up.h"
+#include "settings/recovery_options.h"
 #include "state/same_everywhere.h"
 #include "update/updater.h"
 
@@ -45,8 +45,8 @@ void describe_run(const Assembly& assembly, const SetUp& set_up, Findings& findi
   }
   findings.add(assembly.memory_plan().describe(), assembly.memory_plan().fields());
   findings.add("training data: " + set_up.training->summary());
-  if (set_up.held_out) {
-    findings.add("evaluation data: " + set_up.held_out->summary());
+  if (set_up.validation_set) {
+    findings.add("evaluation data: " + set_up.validation_set->summary());
   }
   const int64_t step = set_up.record.progress.step;
   const int64_t last_step = assembly.length().last_step();
@@ -65,9 +65,9 @@ void describe_run(const Assembly& assembly, const SetUp& set_up, Findings& findi
 /// Reading checks each row against the model.
 void read_batch(const Assembly& assembly, const SetUp& set_up, Findings& findings) {
   const int64_t step = set_up.record.progress.step + 1;
-  const RowPlan plan = assembly.steps_after(set_up.record.progress);
+  const BatchPlan plan = assembly.steps_after(set_up.record.progress);
   const int64_t count = plan.sizes().of(step);
-  const Rows rows =
+  const LocalBatch rows =
       assembly.reader_of(*set_up.training, count).read(plan.first_row_of(step), count, step);
   findings.add(std::format("the next batch has {} rows, {} tokens and {} targets", count,
                            rows.tokens, rows.targets),
@@ -95,13 +95,14 @@ void take_step(Assembly& assembly, const SetUp& set_up, Findings& findings) {
   findings.add(std::format("one step at the rate {:.3g}: loss {:.4f}, gradient norm {:.4g}", rate,
                            loss, result.verdict.gradient_norm),
                {{"loss", loss}, {"grad_norm", result.verdict.gradient_norm}});
-  if (!set_up.held_out) {
+  if (!set_up.validation_set) {
     return;
   }
   assembly.configuration().core("eval").set("batches", 1, "check --one-step");
-  const double eval_loss = evaluate(assembly, *set_up.held_out, result.step, [] { return false; })
-                               .value()["loss"]
-                               .real();
+  const double eval_loss =
+      evaluate(assembly, *set_up.validation_set, result.step, [] { return false; })
+          .value()["loss"]
+          .real();
   if (!std::isfinite(eval_loss)) {
     throw Error("the evaluation loss after one step is not finite");
   }
@@ -123,9 +124,10 @@ ExitCode check_command(const Invocation& invocation) {
     run_folder.emplace(configuration.core("run").string("dir"));
   }
   require_launcher(configuration.core("elastic"), worker.role().has_launcher());
-  Course course;
-  course.only_checks = true;
-  const SetUp set_up(assembly, *invocation.catalog, invocation.demo_folder(), worker, course);
+  ElasticState elastic_state;
+  elastic_state.only_checks = true;
+  const SetUp set_up(assembly, *invocation.catalog, invocation.demo_folder(), worker,
+                     elastic_state);
   replica_size_of(configuration, worker.role().workers);
 
   Findings findings;

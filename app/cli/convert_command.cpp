@@ -13,14 +13,14 @@
 #include <trainer/sdk/io/spelling.h>
 
 #include "cli/commands.h"
-#include "cli/export_options.h"
 #include "cli/option_uses.h"
 #include "cli/output.h"
-#include "cli/tokenizer_source.h"
 #include "config/setting_filter.h"
 #include "observe/text.h"
 #include "restore/checkpoint_finder.h"
 #include "restore/reading_progress.h"
+#include "settings/export_options.h"
+#include "settings/tokenizer_source.h"
 
 namespace trainer {
 namespace {

@@ -11,7 +11,7 @@
 #include "cli/output.h"
 #include "loop/stepper.h"
 #include "network/network.h"
-#include "plan/rows.h"
+#include "plan/local_batch.h"
 
 namespace trainer {
 namespace {
@@ -89,7 +89,7 @@ Sizes sizes_after_training(const Invocation& invocation, const Settings& setting
     stepper.take_whole_step();
   }
   const int64_t count = configuration.core("data").integer("micro_batch_size");
-  const Rows rows = assembly.reader_of(*training, count).read(0, count, 1);
+  const LocalBatch rows = assembly.reader_of(*training, count).read(0, count, 1);
   assembly.network().predict(
       rows.micro_batches(rows.tables.to(assembly.backend().device())).front().tokens);
   return sizes;

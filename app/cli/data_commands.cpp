@@ -14,7 +14,7 @@
 #include "cli/shown_row.h"
 #include "config/setting_filter.h"
 #include "observe/text.h"
-#include "plan/row_plan.h"
+#include "plan/batch_plan.h"
 #include "restore/checkpoint_finder.h"
 #include "restore/data_position.h"
 #include "state/run_folder.h"
@@ -50,7 +50,7 @@ std::pair<int64_t, int64_t> rows_of_step(const Assembly& assembly,
     progress.step = logged->step();
     progress.next_row = first + count;
   }
-  const RowPlan plan = assembly.steps_after(progress);
+  const BatchPlan plan = assembly.steps_after(progress);
   return {plan.first_row_of(step), plan.sizes().of(step)};
 }
 

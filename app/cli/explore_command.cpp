@@ -13,8 +13,8 @@
 #include "cli/output.h"
 #include "mesh/agree.h"
 #include "network/network.h"
+#include "plan/local_batch.h"
 #include "plan/memory_plan.h"
-#include "plan/rows.h"
 
 namespace trainer {
 namespace {
@@ -46,7 +46,7 @@ std::vector<int64_t> candidates(const Assembly& assembly, int64_t share) {
 }
 
 /// The mean over the workers.
-double seconds_of_gradients(const Assembly& assembly, const Rows& rows) {
+double seconds_of_gradients(const Assembly& assembly, const LocalBatch& rows) {
   const at::Tensor tables = rows.tables.to(assembly.backend().device());
   std::vector<Batch> batches = rows.micro_batches(tables);
   for (Batch& batch : batches) {
@@ -81,7 +81,7 @@ void explore_micro_batches(const Invocation& invocation, Assembly& assembly) {
   std::map<int64_t, std::vector<double>> times;
   for (int round = 0; round <= timed_rounds; ++round) {
     for (const int64_t size : sizes) {
-      const RowReader reader = assembly.reader_of(*training, size);
+      const BatchReader reader = assembly.reader_of(*training, size);
       const double seconds = seconds_of_gradients(
           assembly, reader.read(share * assembly.mesh().row_share(), share, 1));
       if (round > 0) {

@@ -6,11 +6,11 @@
 #include <trainer/api/log.h>
 
 #include "cli/commands.h"
-#include "cli/imported_toml.h"
 #include "cli/output.h"
 #include "config/configuration.h"
 #include "config/setting_filter.h"
 #include "restore/checkpoint_finder.h"
+#include "settings/imported_toml.h"
 
 namespace trainer {
 namespace {

@@ -10,15 +10,15 @@
 #include "cli/commands.h"
 #include "cli/option_uses.h"
 #include "cli/output.h"
-#include "cli/tokenizer_source.h"
 #include "config/setting_filter.h"
 #include "generation/generation.h"
 #include "loop/evaluation.h"
 #include "observe/console_report.h"
 #include "restore/checkpoint_finder.h"
-#include "restore/former_values.h"
-#include "restore/inherited_transforms.h"
 #include "restore/load_states.h"
+#include "settings/former_values.h"
+#include "settings/inherited_transforms.h"
+#include "settings/tokenizer_source.h"
 #include "state/same_everywhere.h"
 
 namespace trainer {
@@ -112,12 +112,12 @@ struct LoadedModel {
 };
 
 /// What a run holds out of its training files moves when they or the options change.
-void check_held_out_data(const LoadedModel& model, const Dataset& held_out,
+void check_held_out_data(const LoadedModel& model, const Dataset& validation_set,
                          const Settings& overrides) {
   const bool is_named = !settings_under(overrides, {"data.eval_set."}).empty() ||
                         std::ranges::count(overrides, "data.eval", &Setting::key) > 0;
   if (is_named ||
-      held_out.fingerprint() == model.saved.text_at({"data", "evaluation_fingerprint"})) {
+      validation_set.fingerprint() == model.saved.text_at({"data", "evaluation_fingerprint"})) {
     return;
   }
   Configuration& configuration = model.assembly.configuration();
@@ -137,14 +137,14 @@ Event evaluate_checkpoint(const Invocation& invocation, const std::string& check
   const Assembly& assembly = model.assembly;
   DataSetup setup = assembly.data_setup(invocation.demo_folder());
   setup.is_model_trained = true;
-  const auto held_out = assembly.data().open_evaluation(setup);
-  if (!held_out) {
+  const auto validation_set = assembly.data().open_evaluation(setup);
+  if (!validation_set) {
     throw Refusal("this run holds out no data; name some with --data.eval=PATH");
   }
   require_same_files(assembly.world(), "evaluation data",
-                     "the fingerprint " + held_out->fingerprint());
-  check_held_out_data(model, *held_out, invocation.line.overrides);
-  return evaluate(assembly, *held_out, model.saved.step(), [] { return false; }).value();
+                     "the fingerprint " + validation_set->fingerprint());
+  check_held_out_data(model, *validation_set, invocation.line.overrides);
+  return evaluate(assembly, *validation_set, model.saved.step(), [] { return false; }).value();
 }
 
 /// A step that is in several tiers counts once.

@@ -13,12 +13,12 @@
 
 #include "cli/commands.h"
 #include "cli/default_components.h"
-#include "cli/tokenizer_source.h"
 #include "config/assignment.h"
 #include "config/core_options.h"
 #include "config/setting_filter.h"
-#include "restore/begun_run.h"
 #include "restore/checkpoint_finder.h"
+#include "settings/begun_run.h"
+#include "settings/tokenizer_source.h"
 #include "world/stop_signals.h"
 
 namespace trainer {

@@ -8,9 +8,9 @@
 
 #include <trainer/api/error.h>
 
-#include "cli/tokenizer_source.h"
 #include "config/section.h"
 #include "restore/checkpoint_finder.h"
+#include "settings/tokenizer_source.h"
 
 namespace trainer {
 namespace {

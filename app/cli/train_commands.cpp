@@ -9,13 +9,14 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "cli/recovery_options.h"
 #include "generation/generation.h"
 #include "plan/memory_plan.h"
 #include "plan/run_length.h"
-#include "restore/hub_names.h"
-#include "restore/kept_options.h"
+#include "restore/option_changes.h"
 #include "run/training.h"
+#include "settings/hub_names.h"
+#include "settings/kept_options.h"
+#include "settings/recovery_options.h"
 #include "state/run_folder.h"
 #include "state/same_everywhere.h"
 #include "world/explain.h"
@@ -55,7 +56,7 @@ bool has_no_data(Configuration& configuration) {
 
 /// With the workers that there are now. Nothing if they are to regroup.
 std::optional<ExitCode> train_once(const Invocation& invocation, const Settings& settings,
-                                   Course& course) {
+                                   ElasticState& elastic_state) {
   Configuration configuration(settings, *invocation.catalog);
   World& world = invocation.worker->world();
   require_same_options(world, configuration);
@@ -81,7 +82,7 @@ std::optional<ExitCode> train_once(const Invocation& invocation, const Settings&
     return ExitCode::done;
   }
   const Ending ending = train(assembly, *invocation.catalog, invocation.demo_folder(),
-                              *invocation.worker, *invocation.logging, course);
+                              *invocation.worker, *invocation.logging, elastic_state);
   if (ending == Ending::regroups) {
     return std::nullopt;
   }
@@ -99,21 +100,22 @@ std::optional<ExitCode> train_once(const Invocation& invocation, const Settings&
 
 ExitCode train_with(const Invocation& invocation, const Settings& settings) {
   Worker& worker = *invocation.worker;
-  Course course;
-  course.config_file = starting_file(invocation.line);
+  ElasticState elastic_state;
+  elastic_state.config_file = starting_file(invocation.line);
   if (!worker.role().is_elastic()) {
-    return train_once(invocation, settings, course).value();
+    return train_once(invocation, settings, elastic_state).value();
   }
   Configuration configuration(settings, *invocation.catalog);
   const int replica_size = replica_size_of(configuration, worker.role().workers);
   while (true) {
-    course.formation = worker.join(replica_size, !course.snapshots.steps().empty(),
-                                   [&] { return course.stop && course.stop->arrived(); });
-    course.since_formed.restart();
-    invocation.logging->set_quiet(course.formation.has_begun);
+    elastic_state.formation =
+        worker.join(replica_size, !elastic_state.snapshots.steps().empty(),
+                    [&] { return elastic_state.stop && elastic_state.stop->arrived(); });
+    elastic_state.since_formed.restart();
+    invocation.logging->set_quiet(elastic_state.formation.has_begun);
     leave_output_to_another(!worker.leads());
     try {
-      if (const std::optional<ExitCode> code = train_once(invocation, settings, course);
+      if (const std::optional<ExitCode> code = train_once(invocation, settings, elastic_state);
           code && worker.conclude(*code)) {
         return *code;
       }

@@ -7,13 +7,13 @@
 #include <trainer/sdk/io/file.h>
 
 #include "cli/commands.h"
-#include "cli/inherited_settings.h"
-#include "cli/recovery_options.h"
-#include "cli/tokenizer_source.h"
 #include "config/setting_filter.h"
 #include "inspect/inspect_options.h"
-#include "restore/hub_names.h"
-#include "restore/kept_options.h"
+#include "settings/hub_names.h"
+#include "settings/inherited_settings.h"
+#include "settings/kept_options.h"
+#include "settings/recovery_options.h"
+#include "settings/tokenizer_source.h"
 #include "state/run_folder.h"
 
 namespace trainer {

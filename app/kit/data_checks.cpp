@@ -37,7 +37,7 @@ struct OpenData {
     setup = assembly.data_setup(subject.demo_folder);
     training = assembly.data().open_training(setup);
     require(training != nullptr, "it has no training data");
-    held_out = assembly.data().open_evaluation(setup);
+    validation_set = assembly.data().open_evaluation(setup);
   }
 
   /// The first rows, those around the end of an epoch, and a far one.
@@ -57,7 +57,7 @@ struct OpenData {
   Assembly assembly;
   DataSetup setup;
   std::unique_ptr<Dataset> training;
-  std::unique_ptr<Dataset> held_out;
+  std::unique_ptr<Dataset> validation_set;
 };
 
 void require_valid(const OwnedRow& row, const DataSetup& setup) {
@@ -83,12 +83,12 @@ void check_rows(const Subject& subject) {
     doing(std::format("training row {}", number));
     require_valid(data.training_row(number), data.setup);
   }
-  if (data.held_out) {
+  if (data.validation_set) {
     doing("the evaluation data");
-    const int64_t rows = data.held_out->rows().value_or(0);
+    const int64_t rows = data.validation_set->rows().value_or(0);
     require(rows > 0, "it must have some rows, and an end");
     for (const int64_t number : {int64_t{0}, rows / 2, rows - 1}) {
-      require_valid({*data.held_out, number, data.setup.sequence_length}, data.setup);
+      require_valid({*data.validation_set, number, data.setup.sequence_length}, data.setup);
     }
   }
 }

@@ -7,7 +7,7 @@
 #include "assembly/assembly.h"
 #include "kit/checks.h"
 #include "network/network.h"
-#include "plan/rows.h"
+#include "plan/local_batch.h"
 
 namespace trainer::kit {
 namespace {
@@ -24,7 +24,7 @@ class ReadyModel {
     assembly_.initialise();
     assembly_.start(0, false);
     const auto data = assembly_.data().open_training(assembly_.data_setup(subject.demo_folder));
-    const Rows rows = assembly_.reader_of(*data, count).read(0, count, 1);
+    const LocalBatch rows = assembly_.reader_of(*data, count).read(0, count, 1);
     batch = rows.micro_batches(rows.tables.to(assembly_.backend().device())).front();
   }
 

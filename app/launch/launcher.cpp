@@ -15,8 +15,8 @@
 #include "launch/replicator.h"
 #include "net/store_server.h"
 #include "observe/events.h"
-#include "world/link.h"
 #include "world/stop_signals.h"
+#include "world/store_client.h"
 #include "world/worker.h"
 
 namespace trainer {
@@ -34,11 +34,11 @@ class Launcher {
         role_(job.role),
         logging_(logging),
         store_(find_store(role_, job.timeout_seconds)),
-        link_(Link::open({.store = store_,
-                          .party = Link::Party::launchers,
-                          .rank = role_.node_rank,
-                          .size = role_.nodes,
-                          .timeout_seconds = job.timeout_seconds})),
+        client_(StoreClient::open({.store = store_,
+                                   .party = StoreClient::Party::launchers,
+                                   .rank = role_.node_rank,
+                                   .size = role_.nodes,
+                                   .timeout_seconds = job.timeout_seconds})),
         supervisor_(job, store_),
         replicator_(role_, store_, job.create_checkpointer) {}
 
@@ -47,7 +47,7 @@ class Launcher {
     const ExitCode code = job_.elastic ? run_elastic() : run_together();
     replicator_.finish(seconds_for_a_backup);
     if (!job_.elastic) {
-      link_->leave(role_.node_rank == 0);
+      client_->leave(role_.node_rank == 0);
     }
     exit_now(code, logging_);
   }
@@ -55,7 +55,7 @@ class Launcher {
  private:
   ExitCode run_elastic() {
     try {
-      return elastic::keep_seats_filled(job_, *link_, store_, supervisor_);
+      return elastic::keep_seats_filled(job_, *client_, store_, supervisor_);
     } catch (const std::exception& error) {
       log::error(error.what());
       supervisor_.end_workers(0);
@@ -65,17 +65,17 @@ class Launcher {
 
   /// The first failure on any host ends all.
   ExitCode run_together() {
-    link_->on_failure([](const Failure& /*failure*/) { Supervisor::wake(); });
-    supervisor_.on_failure([this](const Failure& failure) { link_->fail(failure); });
+    client_->on_failure([](const Failure& /*failure*/) { Supervisor::wake(); });
+    supervisor_.on_failure([this](const Failure& failure) { client_->fail(failure); });
     try {
       if (role_.nodes > 1) {
         meet_hosts();
       }
       const ExitCode code = supervise();
-      link_->exchange("the end", "");
+      client_->exchange("the end", "");
       return code;
     } catch (const std::exception& error) {
-      const Failure failure = link_->fail({.reason = error.what()});
+      const Failure failure = client_->fail({.reason = error.what()});
       supervisor_.end_workers(failure.patience_seconds());
       // The first host speaks for all that share its console, unless it is gone.
       if (!role_.shares_console || role_.node_rank == 0 || !store_answers()) {
@@ -86,13 +86,13 @@ class Launcher {
   }
 
   bool store_answers() {
-    return link_->ask(1, [](Store& store) { return store.peek("begun"); }).has_value();
+    return client_->ask(1, [](Store& store) { return store.peek("begun"); }).has_value();
   }
 
   /// Empty if this host fits in with the first, and has its node rank to itself.
   std::string misfit() {
-    const auto answer = link_->ask(job_.timeout_seconds, [role = role_,
-                                                          mine = role_.shape()](Store& store) {
+    const auto answer = client_->ask(job_.timeout_seconds, [role = role_,
+                                                            mine = role_.shape()](Store& store) {
       if (role.node_rank == 0) {
         store.set("shape", mine);
       }
@@ -124,16 +124,16 @@ class Launcher {
   void join() {
     if (const std::string reason = misfit(); !reason.empty()) {
       // A stray command is not to end a run that is under way.
-      if (link_->ask(job_.timeout_seconds, [](Store& store) { return store.peek("begun"); }) !=
+      if (client_->ask(job_.timeout_seconds, [](Store& store) { return store.peek("begun"); }) !=
           "") {
         log::error(reason);
         exit_now(ExitCode::refused, logging_);
       }
-      throw Error(link_->fail({.reason = reason, .refused = true}).reason);
+      throw Error(client_->fail({.reason = reason, .refused = true}).reason);
     }
-    link_->exchange("the start", "");
-    link_->ask(job_.timeout_seconds,
-               [](Store& store) { return std::to_string(store.add("begun", 1)); });
+    client_->exchange("the start", "");
+    client_->ask(job_.timeout_seconds,
+                 [](Store& store) { return std::to_string(store.add("begun", 1)); });
   }
 
   /// On another thread, so that a signal is not kept waiting for a late host.
@@ -170,12 +170,12 @@ class Launcher {
       for (const Children::Ending& ending : supervisor_.watch()) {
         code = ending.code;
         if (code != ExitCode::done && code != ExitCode::preempted) {
-          link_->fail(
+          client_->fail(
               {.reason = ending.text + ". Repeat the command to go on from the last checkpoint",
                .rank = ending.rank});
         }
       }
-      link_->check();
+      client_->check();
     }
     return code;
   }
@@ -184,7 +184,7 @@ class Launcher {
   const LauncherRole& role_;
   Logging& logging_;
   Address store_;
-  std::shared_ptr<Link> link_;
+  std::shared_ptr<StoreClient> client_;
   Supervisor supervisor_;
   Replicator replicator_;
 };

@@ -10,10 +10,14 @@
 #include <string>
 #include <vector>
 
+#include <c10/core/ScalarType.h>
+
 #include <trainer/api/checkpointer.h>
 #include <trainer/api/data.h>
 
 #include "config/configuration.h"
+#include "mesh/mesh_shape.h"
+#include "plan/memory_plan.h"
 #include "plan/purpose.h"
 #include "state/run_state.h"
 #include "world/world.h"
@@ -21,17 +25,16 @@
 namespace trainer {
 
 class Backend;
+class BatchPlan;
+class BatchReader;
 class Group;
 class Mesh;
 class Model;
 class Network;
-class RowPlan;
-class RowReader;
 class RunLength;
 class Transforms;
 class Updater;
 struct Batch;
-struct MemoryPlan;
 
 /// Use it in this order: construct, `declare`, `allocate`, `initialise` or fill the state, `start`.
 /// Every worker calls `declare`, `allocate` and `start` together with the others.
@@ -59,39 +62,39 @@ class Assembly {
   /// among the `missing`, which are as `describe` gives paths.
   void start(int64_t step, bool restored, const std::set<std::string>& missing = {});
 
-  Configuration& configuration() const;
-  Purpose purpose() const;
-  World& world() const;
-  Backend& backend() const;
-  Model& model() const;
-  DataSource& data() const;
-  Updater& updater() const;
+  Configuration& configuration() const { return *configuration_; }
+  Purpose purpose() const { return purpose_; }
+  World& world() const { return *world_; }
+  Backend& backend() const { return *backend_; }
+  Model& model() const { return *model_; }
+  DataSource& data() const { return *data_; }
+  Updater& updater() const { return *updater_; }
   /// Null for "none".
-  Checkpointer* checkpointer() const;
-  const Transforms& transforms() const;
+  Checkpointer* checkpointer() const { return checkpointer_.get(); }
+  const Transforms& transforms() const { return *transforms_; }
   StatefulComponents stateful_components() const;
 
   // Once declared.
   /// A line for each transform, and for each group of parameters that is treated apart.
   std::vector<std::string> describe_treatments() const;
-  Mesh& mesh() const;
+  Mesh& mesh() const { return *mesh_; }
   /// On the host: one worker for each share of a step's rows.
-  Group& row_readers() const;
+  Group& row_readers() const { return *row_readers_; }
   /// What context parallelism leaves to this worker.
   Batch my_spans_of(const Batch& batch) const;
-  Network& network() const;
-  const MemoryPlan& memory_plan() const;
-  RowReader reader_of(const Dataset& dataset, int64_t micro_batch_size) const;
+  Network& network() const { return *network_; }
+  const MemoryPlan& memory_plan() const { return memory_plan_; }
+  BatchReader reader_of(const Dataset& dataset, int64_t micro_batch_size) const;
   // Once planned.
-  const RunLength& length() const;
-  RowPlan steps_after(const Progress& progress) const;
+  const RunLength& length() const { return *length_; }
+  BatchPlan steps_after(const Progress& progress) const;
   /// Once allocated.
   std::vector<StateArray> state_arrays() const;
   /// Of all workers' arrays, without duplicates.
-  size_t total_state_bytes() const;
+  size_t total_state_bytes() const { return total_state_bytes_; }
   /// Every worker must ask.
   std::string state_digest() const;
-  const LossScaling& loss_scaling() const;
+  const LossScaling& loss_scaling() const { return loss_scaling_; }
   uint64_t seed() const;
   int64_t sequence_length() const;
   int64_t vocab_size() const;
@@ -99,9 +102,32 @@ class Assembly {
 
  private:
   void declare(const Settings& recorded, int workers, int local_workers);
+  void resolve_vocabulary() const;
+  MeshShape declare_mesh(int workers);
 
-  struct Fields;
-  std::unique_ptr<Fields> fields_;
+  Configuration* configuration_;
+  Purpose purpose_;
+  World* world_;
+  // Each may point into those above it.
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Mesh> mesh_;
+  std::unique_ptr<Model> model_;
+  std::unique_ptr<DataSource> data_;
+  std::unique_ptr<Transforms> transforms_;
+  std::unique_ptr<Updater> updater_;
+  std::unique_ptr<RunLength> length_;
+  std::unique_ptr<Network> network_;
+  std::unique_ptr<Checkpointer> checkpointer_;
+  at::ScalarType dtype_ = at::kFloat;
+  LossScaling loss_scaling_;
+  Group* row_readers_ = nullptr;
+  Group* context_workers_ = nullptr;
+  std::vector<int64_t> span_order_;
+  /// Made before any worker has allocated.
+  MemoryPlan memory_plan_;
+  /// It goes on from a checkpoint, so its own snapshots and local tier may count as taken already.
+  bool has_run_before_ = false;
+  size_t total_state_bytes_ = 0;
 };
 
 }  // namespace trainer

@@ -11,7 +11,7 @@
 
 #include "mesh/agree.h"
 #include "network/network.h"
-#include "plan/rows.h"
+#include "plan/local_batch.h"
 
 namespace trainer {
 namespace {
@@ -68,13 +68,13 @@ std::map<std::string, double> sum_over_workers(std::map<std::string, double> sum
   return sums;
 }
 
-std::optional<EvaluationSums> evaluate_rows(const Assembly& assembly, const Dataset& held_out,
+std::optional<EvaluationSums> evaluate_rows(const Assembly& assembly, const Dataset& validation_set,
                                             int64_t begin, int64_t count, int64_t step,
                                             const std::function<bool()>& interrupted) {
   const Options& eval = assembly.configuration().core("eval");
   const int64_t end = rows_to_evaluate(count, eval);
   const int64_t pass_rows = eval.integer("micro_batch_size");
-  const RowReader reader = assembly.reader_of(held_out, pass_rows);
+  const BatchReader reader = assembly.reader_of(validation_set, pass_rows);
 
   const Mesh& mesh = assembly.mesh();
   // Asking makes the stages of a pipeline wait for each other.
@@ -92,7 +92,7 @@ std::optional<EvaluationSums> evaluate_rows(const Assembly& assembly, const Data
       }
     }
     const int64_t first = (pass * rows_at_once) + (pass_rows * mesh.row_share());
-    const Rows rows =
+    const LocalBatch rows =
         reader.read(begin + first, std::clamp<int64_t>(end - first, 0, pass_rows), step);
     targets += static_cast<double>(rows.targets);
     weight += rows.weight;
@@ -104,27 +104,27 @@ std::optional<EvaluationSums> evaluate_rows(const Assembly& assembly, const Data
   assembly.network().finish_evaluation();
   sum_numbers(assembly.row_readers(), counts);
   if (targets == 0) {
-    throw Error(std::format("the evaluation data ({}) has no target", held_out.summary()));
+    throw Error(std::format("the evaluation data ({}) has no target", validation_set.summary()));
   }
   return EvaluationSums{sum_over_workers(sums, mesh), targets, weight};
 }
 
 }  // namespace
 
-std::optional<Event> evaluate(const Assembly& assembly, const Dataset& held_out, int64_t step,
+std::optional<Event> evaluate(const Assembly& assembly, const Dataset& validation_set, int64_t step,
                               const std::function<bool()>& interrupted) {
   const Stopwatch stopwatch;
-  if (!held_out.rows()) {
-    throw Error(std::format("the evaluation data ({}) has no end", held_out.summary()));
+  if (!validation_set.rows()) {
+    throw Error(std::format("the evaluation data ({}) has no end", validation_set.summary()));
   }
-  std::vector<DatasetPart> parts = held_out.parts();
+  std::vector<DatasetPart> parts = validation_set.parts();
   if (parts.empty()) {
-    parts.push_back({.rows = *held_out.rows()});
+    parts.push_back({.rows = *validation_set.rows()});
   }
   EvaluationSums whole;
   std::vector<EvaluationSums> by_part;
   for (int64_t begin = 0; const DatasetPart& part : parts) {
-    const auto sums = evaluate_rows(assembly, held_out, begin, part.rows, step, interrupted);
+    const auto sums = evaluate_rows(assembly, validation_set, begin, part.rows, step, interrupted);
     if (!sums) {
       return std::nullopt;
     }

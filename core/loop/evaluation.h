@@ -14,7 +14,7 @@ namespace trainer {
 /// One round over the held-out rows that `[eval]` chooses, as the `eval` event of `step`. Every
 /// target counts alike, whichever batch holds it. Returns nothing if `interrupted`, which all
 /// workers ask together between passes.
-std::optional<Event> evaluate(const Assembly& assembly, const Dataset& held_out, int64_t step,
+std::optional<Event> evaluate(const Assembly& assembly, const Dataset& validation_set, int64_t step,
                               const std::function<bool()>& interrupted);
 
 }  // namespace trainer

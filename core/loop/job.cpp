@@ -35,18 +35,18 @@ Agreement Job::agree(const Agreement& mine) const {
 }
 
 TierSet Job::tiers_due(bool preempted, bool requested) const {
-  return saver->due(moment_of(*this, preempted, requested));
+  return saves->due(moment_of(*this, preempted, requested));
 }
 
 void Job::save(TierSet tiers, bool preempted) const {
   const TraceSpan span("save");
-  saver->save(moment_of(*this, preempted, false), tiers, state->scalars(), stop->signalled_at(),
+  saves->save(moment_of(*this, preempted, false), tiers, state->scalars(), stop->signalled_at(),
               furthest_return(record->progress, assembly->configuration()));
 }
 
 void Job::check_saves(const Agreement& agreed) const {
   if (agreed.save_failed) {
-    throw JointFailure(saver->failure());
+    throw JointFailure(saves->failure());
   }
 }
 
@@ -61,7 +61,7 @@ Ending Job::ending(bool preempted) const {
   if (!worker->final_failure().empty()) {
     throw JointFailure(worker->final_failure());
   }
-  if (!saver->saves()) {
+  if (!saves->has_checkpointer()) {
     throw JointFailure(
         std::format("stopped at step {}; checkpoint.name is none, so nothing was saved",
                     record->progress.step));

@@ -5,7 +5,7 @@
 
 #include "assembly/assembly.h"
 #include "loop/journal.h"
-#include "loop/saver.h"
+#include "loop/save_monitor.h"
 #include "loop/stop_request.h"
 #include "mesh/agree.h"
 #include "restore/live_state.h"
@@ -33,11 +33,11 @@ struct Job {
   Assembly* assembly = nullptr;
   const Dataset* training = nullptr;
   /// Null if there is no validation set.
-  const Dataset* held_out = nullptr;
+  const Dataset* validation_set = nullptr;
   /// The loop keeps its progress up to date.
   RunRecord* record = nullptr;
   LiveState* state = nullptr;
-  Saver* saver = nullptr;
+  SaveMonitor* saves = nullptr;
   StopRequest* stop = nullptr;
   const RunFolder* folder = nullptr;
   Journal* journal = nullptr;

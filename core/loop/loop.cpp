@@ -51,8 +51,8 @@ class Loop {
     while (!job_.has_ended() && !is_preempted_ && !agreed_.regroup) {
       take_step(progress_.step + 1);
     }
-    job_.saver->wait_durable();
-    job_.check_saves(job_.agree({.save_failed = job_.saver->poll_failed()}));
+    job_.saves->wait_durable();
+    job_.check_saves(job_.agree({.save_failed = job_.saves->poll_failed()}));
     if (!job_.has_ended() && !is_preempted_) {
       return Ending::regroups;
     }
@@ -73,7 +73,7 @@ class Loop {
                              [&] { stepper_.queue_gradients(is_watched(step)); });
 
     // A save may go on reading the state until the update.
-    report_.stall("wait for a save", [&] { job_.saver->wait_copied(); });
+    report_.stall("wait for a save", [&] { job_.saves->wait_copied(); });
     {
       const TraceSpan span("update");
       LiveState::Change change(*job_.state, /*begins_now=*/stepper_.deciding_changes_state());
@@ -87,7 +87,7 @@ class Loop {
     job_.record->evaluation.clear();
 
     agreed_ = job_.agree({.stop = job_.stop->arrived(),
-                          .save_failed = job_.saver->poll_failed(),
+                          .save_failed = job_.saves->poll_failed(),
                           .regroup = regrouping_.is_wanted(),
                           .tiers_due = job_.tiers_due(/*preempted=*/false, take_save_request())});
     regrouping_.yield_to_save(agreed_);
@@ -123,7 +123,7 @@ class Loop {
   }
 
   void evaluate_if_due() {
-    progress_.evaluation_pending = progress_.evaluation_pending && job_.held_out != nullptr;
+    progress_.evaluation_pending = progress_.evaluation_pending && job_.validation_set != nullptr;
     if (progress_.evaluation_pending) {
       progress_.evaluation_pending = !validation_.run();  // A stop may cut it short.
       report_.restart_clock();

@@ -14,7 +14,7 @@ class Regrouping {
 
   /// Whether to take in waiting workers. That waits for saves, so training goes on until they end.
   bool is_wanted() const {
-    return job_->worker->others_wait_to_join() && !job_->saver->is_writing();
+    return job_->worker->others_wait_to_join() && !job_->saves->is_writing();
   }
   /// Puts a regrouping off for a save that is due, but only once, or continuous saves would keep
   /// the waiting workers out.

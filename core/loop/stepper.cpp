@@ -23,7 +23,7 @@
 namespace trainer {
 namespace {
 
-size_t batches_in_stock(const Assembly& assembly, const RowPlan& plan) {
+size_t batches_in_stock(const Assembly& assembly, const BatchPlan& plan) {
   const int64_t most_rows = plan.my_share_of(plan.sizes().ramp_steps() + 1).padded_rows;
   return steps_read_ahead(most_rows * assembly.sequence_length());
 }
@@ -97,8 +97,8 @@ c10::Device Stepper::device() const {
   return assembly_.backend().device();
 }
 
-Rows Stepper::read_step(int64_t step) const {
-  const RowPlan::Share share = plan_.my_share_of(step);
+LocalBatch Stepper::read_step(int64_t step) const {
+  const BatchPlan::Share share = plan_.my_share_of(step);
   return reader_.read(share.first_row, share.rows, step, share.padded_rows);
 }
 
@@ -226,14 +226,14 @@ StepResult Stepper::take_whole_step() {
 std::string Stepper::locate_fault(const StepResult& result) {
   recording_.drop();
   return locate_non_finite(assembly_, plan_.my_share_of(result.step).first_row, [&] {
-    const Rows rows = read_step(result.step);
+    const LocalBatch rows = read_step(result.step);
     const double factor = result.verdict.loss_scale / std::max(result.weight, 1e-30);
     const at::Tensor tables = rows.tables.to(device());
     network_.compute_gradients(batches_of(rows, tables), tables.new_full({}, factor, at::kFloat));
   });
 }
 
-std::vector<Batch> Stepper::batches_of(const Rows& rows, const at::Tensor& tables) const {
+std::vector<Batch> Stepper::batches_of(const LocalBatch& rows, const at::Tensor& tables) const {
   std::vector<Batch> batches = rows.micro_batches(tables);
   for (Batch& batch : batches) {
     batch = assembly_.my_spans_of(batch);

@@ -15,8 +15,8 @@
 #include "loop/step_control.h"
 #include "loop/step_recording.h"
 #include "loop/step_totals.h"
-#include "plan/row_plan.h"
-#include "plan/rows.h"
+#include "plan/batch_plan.h"
+#include "plan/local_batch.h"
 
 namespace trainer {
 
@@ -86,8 +86,8 @@ class Stepper {
   };
 
   c10::Device device() const;
-  Rows read_step(int64_t step) const;
-  std::vector<Batch> batches_of(const Rows& rows, const at::Tensor& tables) const;
+  LocalBatch read_step(int64_t step) const;
+  std::vector<Batch> batches_of(const LocalBatch& rows, const at::Tensor& tables) const;
   void accumulate_gradients();
   void judge();
   void prepare();
@@ -104,14 +104,14 @@ class Stepper {
   bool runs_ahead_;
   bool deciding_changes_state_;
   bool logs_norms_;
-  RowPlan plan_;
-  RowReader reader_;
+  BatchPlan plan_;
+  BatchReader reader_;
   int64_t known_updates_;
   StepControl control_;
   StepTotals totals_;
 
   // Of the step that is being queued: this worker's part, and the counts of all workers.
-  Rows rows_;
+  LocalBatch rows_;
   StepResult counts_;
   bool is_watched_ = false;
   bool skips_ = false;
@@ -125,7 +125,7 @@ class Stepper {
 
   std::deque<Pending> pending_;
   /// Last, since its thread uses the rest.
-  Prefetcher<Rows> inputs_;
+  Prefetcher<LocalBatch> inputs_;
 };
 
 }  // namespace trainer

@@ -12,7 +12,7 @@
 #include <trainer/sdk/ops/ops.h>
 
 #include "mesh/agree.h"
-#include "mesh/stand_ins.h"
+#include "mesh/gathered_parameters.h"
 #include "network/parameter_memory.h"
 #include "network/stage_runner.h"
 
@@ -50,7 +50,7 @@ struct Network::Fields {
   Group* tensor_workers;
   std::unique_ptr<Layout> layout;
   std::unique_ptr<StageRunner> runner;
-  std::optional<StandIns> stand_ins;
+  std::optional<GatheredParameters> gathered;
   std::deque<DeclaredSlots> slot_owners;
   /// The unsplit slots that a lower rank has too.
   std::set<std::string> slots_held_before;
@@ -168,9 +168,9 @@ const Layout& Network::layout() const {
 
 std::vector<Parameter*> Network::parameters_to_update(bool takes_shards) {
   const std::vector<Parameter*> placed = trainable_parameters();
-  return takes_shards ? placed
-                      : fields_->stand_ins.emplace(trainable_among(fields_->graph.parameters()))
-                            .parameters();
+  return takes_shards
+             ? placed
+             : fields_->gathered.emplace(trainable_among(fields_->graph.parameters())).parameters();
 }
 
 int64_t Network::parameter_count(bool only_trainable) const {
@@ -210,7 +210,7 @@ size_t Network::working_bytes(bool with_gradients) const {
   const size_t gathered =
       fields_->mesh->size(Axis::fsdp) > 1 ? (with_gradients ? 4 : 2) * largest_block : 0;
   return gathered + RoundedWeights::bytes(layout(), fields_->mesh->size(Axis::fsdp) == 1) +
-         (fields_->stand_ins ? fields_->stand_ins->bytes() : 0);
+         (fields_->gathered ? fields_->gathered->bytes() : 0);
 }
 
 void Network::allocate(bool with_gradients) {
@@ -275,8 +275,8 @@ Tensors Network::slots_like(const Parameter& parameter, std::string_view root) c
   return found;
 }
 
-bool Network::has_stand_ins() const {
-  return fields_->stand_ins.has_value();
+bool Network::gathers_parameters() const {
+  return fields_->gathered.has_value();
 }
 
 MetricSums Network::compute_gradients(std::span<const Batch> batches,
@@ -309,7 +309,7 @@ void Network::watch(std::function<void(const Shown&, const Batch&)> watcher) {
 }
 
 void Network::update(const std::function<void()>& change) {
-  fields_->stand_ins ? fields_->stand_ins->around(change) : change();
+  fields_->gathered ? fields_->gathered->around(change) : change();
   mark_updated();
 }
 

@@ -71,7 +71,7 @@ class Network {
   /// The tensors under `root` that were declared `like` this parameter, or its stand-in.
   Tensors slots_like(const Parameter& parameter, std::string_view root) const;
   /// Whether the optimizers work on whole stand-ins.
-  bool has_stand_ins() const;
+  bool gathers_parameters() const;
 
   /// Until it is called again, `watcher` sees what the passes show. It may be empty.
   void watch(std::function<void(const Shown&, const Batch&)> watcher);

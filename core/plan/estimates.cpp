@@ -9,7 +9,7 @@
 
 #include "config/recovery.h"
 #include "network/network.h"
-#include "plan/rows.h"
+#include "plan/local_batch.h"
 
 namespace trainer {
 namespace {

@@ -13,7 +13,7 @@
 #include <trainer/sdk/io/spelling.h>
 
 #include "config/setting_filter.h"
-#include "restore/begun_run.h"
+#include "restore/moved_paths.h"
 #include "state/run_folder.h"
 #include "state/run_log.h"
 

@@ -8,8 +8,8 @@
 
 #include "config/setting_filter.h"
 #include "restore/checkpoint_finder.h"
-#include "restore/inherited_transforms.h"
 #include "state/run_folder.h"
+#include "update/transforms.h"
 
 namespace trainer {
 namespace {
@@ -108,6 +108,22 @@ void refuse_own(const FoundCheckpoint& source, const Checkpointer& checkpointer,
                                   "or go back to it with run.resume");
     }
   }
+}
+
+/// The parameters of the transforms that a source with these settings did not have, as `describe`
+/// gives paths. They begin afresh; any other that it lacks has been lost.
+std::set<std::string> new_additions(const Transforms& transforms, const Settings& theirs) {
+  const std::vector<std::string> their_names = transform_names(theirs);
+  std::map<std::string, int> seen;
+  std::set<std::string> paths;
+  for (const Transforms::Member& member : transforms.members()) {
+    if (seen[member.name]++ >= std::ranges::count(their_names, member.name)) {
+      for (const Parameter* parameter : member.additions) {
+        paths.insert(describe(StatePath{"model", parameter->name()}));
+      }
+    }
+  }
+  return paths;
 }
 
 }  // namespace

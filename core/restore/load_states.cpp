@@ -13,7 +13,6 @@
 #include "network/network.h"
 #include "restore/data_position.h"
 #include "restore/fill_state.h"
-#include "restore/hub_names.h"
 #include "state/same_everywhere.h"
 
 namespace trainer {

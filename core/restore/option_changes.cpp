@@ -7,7 +7,6 @@
 #include <trainer/sdk/io/spelling.h>
 
 #include "restore/init_from.h"
-#include "restore/kept_options.h"
 
 namespace trainer {
 namespace {
@@ -64,6 +63,19 @@ std::string lines_of(const std::vector<Change>& changes, std::initializer_list<O
   return lines;
 }
 
+/// "key = value" for each kept option that a resume could also have changed.
+std::vector<std::string> describe_kept_options(Configuration& configuration) {
+  std::vector<std::string> lines;
+  for (const auto& [key, placed] : configuration.options()) {
+    const std::string& name = placed.option->name();
+    if (is_kept(placed.options->origin(name)) && !placed.options->is_derived(name) &&
+        placed.option->on_resume() != OnResume::fixed) {
+      lines.push_back(std::format("{} = {}", key, placed.options->value(name).to_toml()));
+    }
+  }
+  return lines;
+}
+
 }  // namespace
 
 AcceptedChanges check_changes(const SavedRun& saved, Configuration& configuration,
@@ -107,7 +119,7 @@ AcceptedChanges check_changes(const SavedRun& saved, Configuration& configuratio
   std::vector<std::string> texts(changes.size());
   std::ranges::transform(changes, texts.begin(), &Change::text);
   if (const std::vector<std::string> kept = describe_kept_options(configuration); !kept.empty()) {
-    texts.push_back("kept from the run's last start: " + sdk::join(kept, ", "));
+    texts.push_back(std::format("{}: {}", kept_origin, sdk::join(kept, ", ")));
   }
   return {texts, alter_the_past};
 }

@@ -9,6 +9,12 @@
 
 namespace trainer {
 
+/// Begins the origin of an option that a resume does not state, and so keeps from the run's record.
+constexpr std::string_view kept_origin = "kept from the run's last start";
+inline bool is_kept(const std::string& origin) {
+  return origin.starts_with(kept_origin);
+}
+
 struct AcceptedChanges {
   /// In words.
   std::vector<std::string> lines;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <format>
 
-#include "plan/row_plan.h"
+#include "plan/batch_plan.h"
 
 namespace trainer {
 
@@ -39,7 +39,7 @@ int64_t Rollback::apply_to(Progress& restored, const Assembly& assembly) const {
   GuardRecord& guard = restored.guard = reached_.guard;
   ++guard.rollbacks;
   guard.diverged_at = std::max(reached_.step, guard.diverged_at);
-  const RowPlan plan = assembly.steps_after(restored);
+  const BatchPlan plan = assembly.steps_after(restored);
   auto& skips = guard.skipped_steps;
   if (blames_one_step_) {
     ++skips[reached_.step];

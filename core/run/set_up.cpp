@@ -23,13 +23,13 @@ std::string describe_data(const Dataset* data) {
 }  // namespace
 
 SetUp::SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder,
-             const Worker& worker, const Course& course)
+             const Worker& worker, const ElasticState& elastic_state)
     : folder(assembly.configuration().core("run").string("dir"), assembly.world()),
-      resume(assembly, folder, course.snapshots) {
+      resume(assembly, folder, elastic_state.snapshots) {
   Configuration& configuration = assembly.configuration();
   World& world = assembly.world();
   check_replicator(worker.role(), assembly.checkpointer());
-  if (worker.leads() && !course.formation.has_begun) {
+  if (worker.leads() && !elastic_state.formation.has_begun) {
     check_no_checkpoint_is_missed(resume, folder, catalog);
     check_no_checkpoint_is_lost(resume, folder);
     check_no_checkpoint_is_taken(resume, folder, catalog);
@@ -42,7 +42,7 @@ SetUp::SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& 
   DataSetup data_setup = assembly.data_setup(demo_folder);
   data_setup.is_model_trained =
       configuration.core("run").has("init_from") && resume.saved() == nullptr;
-  data_setup.leaves_nothing = course.only_checks;
+  data_setup.leaves_nothing = elastic_state.only_checks;
   open_data(assembly, data_setup);
   check_resume(assembly);
   if (!configuration.core("run").has("init_from")) {
@@ -51,8 +51,8 @@ SetUp::SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& 
   assembly.allocate();
   fill_state(assembly, catalog);
   identify(world);
-  if (!course.config_file.empty()) {
-    identity.config_file = course.config_file.string();
+  if (!elastic_state.config_file.empty()) {
+    identity.config_file = elastic_state.config_file.string();
   }
   if (Checkpointer* checkpointer = assembly.checkpointer()) {
     std::function<bool(int64_t, int64_t)> ends_epoch_in;
@@ -78,14 +78,14 @@ SetUp::SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& 
 
 void SetUp::open_data(const Assembly& assembly, const DataSetup& setup) {
   training = assembly.data().open_training(setup);
-  held_out = assembly.data().open_evaluation(setup);
+  validation_set = assembly.data().open_evaluation(setup);
   record.data_fingerprint = training->fingerprint();
-  record.evaluation_fingerprint = held_out ? held_out->fingerprint() : "";
+  record.evaluation_fingerprint = validation_set ? validation_set->fingerprint() : "";
   require_same_files(assembly.world(), "training data", describe_data(training.get()));
-  require_same_files(assembly.world(), "evaluation data", describe_data(held_out.get()));
+  require_same_files(assembly.world(), "evaluation data", describe_data(validation_set.get()));
   const Options& eval = assembly.configuration().core("eval");
   const auto refuse_if = [&](bool asked, std::string_view option) {
-    if (asked && !held_out) {
+    if (asked && !validation_set) {
       const std::string advice = assembly.configuration().advice()[RunProblem::no_validation_set];
       eval.refuse(option, "no data is held out; " + (advice.empty() ? "leave it out" : advice));
     }

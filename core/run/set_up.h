@@ -17,13 +17,13 @@ namespace trainer {
 /// everything that can be refused, and nothing that writes. The workers make theirs together.
 struct SetUp {
   SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder,
-        const Worker& worker, const Course& course);
+        const Worker& worker, const ElasticState& elastic_state);
 
   RunFolder folder;
   ResumePoint resume;
   std::unique_ptr<Dataset> training;
   /// Null if nothing is held out.
-  std::unique_ptr<Dataset> held_out;
+  std::unique_ptr<Dataset> validation_set;
   RunIdentity identity;
   RunRecord record;
   /// Of the options, since the checkpoint.

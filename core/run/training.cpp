@@ -22,16 +22,17 @@ namespace {
 class Training {
  public:
   Training(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder,
-           Worker& worker, Course& course)
+           Worker& worker, ElasticState& elastic_state)
       : assembly_(assembly),
         configuration_(assembly.configuration()),
         worker_(worker),
         world_(assembly.world()),
-        course_(course),
-        stop_(course.stop ? *course.stop : course.stop.emplace(configuration_.core("run"), worker)),
-        set_up_(assembly, catalog, demo_folder, worker, course),
+        elastic_state_(elastic_state),
+        stop_(elastic_state.stop ? *elastic_state.stop
+                                 : elastic_state.stop.emplace(configuration_.core("run"), worker)),
+        set_up_(assembly, catalog, demo_folder, worker, elastic_state),
         record_(set_up_.record),
-        journal_(assembly, course.recent_lines) {}
+        journal_(assembly, elastic_state.recent_lines) {}
 
   Training(const Training&) = delete;
   Training& operator=(const Training&) = delete;
@@ -51,11 +52,11 @@ class Training {
     worker_.set_last_words([this](const Failure& failure) {
       journal_.note_failure(failure, journal_.events().latest_step());
     });
-    state_.emplace(assembly_, record_, course_.snapshots);
+    state_.emplace(assembly_, record_, elastic_state_.snapshots);
     state_->first_snapshot();
     Failure failure;
     try {
-      course_.formation.has_begun ? announce_regroup() : announce_start();
+      elastic_state_.formation.has_begun ? announce_regroup() : announce_start();
       worker_.note_running(set_up_.folder.path());
       return train_to_end();
     } catch (const JointFailure& joint) {
@@ -69,7 +70,7 @@ class Training {
       }
       failure = worker_.fail(worker_.own_failure(explain(error)));
     }
-    saver_.reset();
+    saves_.reset();
     journal_.note_failure(failure, record_.progress.step);
     return Ending::failed;
   }
@@ -77,14 +78,14 @@ class Training {
  private:
   Ending regroup() {
     const sdk::AbandonedWrites abandoned;  // A save that is still under way can no longer commit.
-    saver_.reset();
+    saves_.reset();
     state_.value().last_snapshot();
     return Ending::regroups;
   }
 
   /// A failure would cancel the save of an earlier, healthy step, so all see that through first.
   Failure fail_together(const JointFailure& joint) {
-    saver_.reset();
+    saves_.reset();
     try {
       world_.exchange("joint failure", "");
     } catch (const Error& error) {
@@ -98,8 +99,8 @@ class Training {
   void announce_start() {
     log::info("run folder: " + set_up_.folder.path().string());
     log::info("training data: " + set_up_.training->summary());
-    if (set_up_.held_out) {
-      log::info("evaluation data: " + set_up_.held_out->summary());
+    if (set_up_.validation_set) {
+      log::info("evaluation data: " + set_up_.validation_set->summary());
     }
     journal_.note_start(record_.progress.step, set_up_.pids, worker_.role().began,
                         record_.evaluation_fingerprint);
@@ -132,8 +133,8 @@ class Training {
   void announce_regroup() {
     const std::string source =
         set_up_.resume.saved() != nullptr ? set_up_.resume.saved()->stored.tier : "start";
-    journal_.note_regroup(record_.progress.step, course_.formation, source,
-                          course_.since_formed.seconds());
+    journal_.note_regroup(record_.progress.step, elastic_state_.formation, source,
+                          elastic_state_.since_formed.seconds());
     if (set_up_.origin && source != memory_tier) {
       journal_.events().emit(set_up_.origin->restamp());
     }
@@ -146,7 +147,7 @@ class Training {
         backups_ = start_replication(worker_.role(), *checkpointer);
       }
     }
-    saver_.emplace(assembly_.checkpointer(), state_.value().arrays(), journal_.events(), world_);
+    saves_.emplace(assembly_.checkpointer(), state_.value().arrays(), journal_.events(), world_);
   }
 
   Ending train_to_end() {
@@ -177,10 +178,10 @@ class Training {
       try {
         return run_loop({.assembly = &assembly_,
                          .training = set_up_.training.get(),
-                         .held_out = set_up_.held_out.get(),
+                         .validation_set = set_up_.validation_set.get(),
                          .record = &record_,
                          .state = &state_.value(),
-                         .saver = &saver_.value(),
+                         .saves = &saves_.value(),
                          .stop = &stop_,
                          .folder = &set_up_.folder,
                          .journal = &journal_,
@@ -199,7 +200,7 @@ class Training {
   bool roll_back(const Divergence& divergence) {
     LiveState& state = state_.value();
     const Progress reached = record_.progress;
-    saver_.reset();
+    saves_.reset();
     const std::vector<int64_t> snapshots = state.snapshot_steps();
     const std::vector<StoredCheckpoint> older =
         state.checkpoints_before_snapshots(set_up_.folder.path());
@@ -230,7 +231,7 @@ class Training {
   Configuration& configuration_;
   Worker& worker_;
   World& world_;
-  Course& course_;
+  ElasticState& elastic_state_;
   StopRequest& stop_;
   SetUp set_up_;
   RunRecord& record_;
@@ -238,15 +239,15 @@ class Training {
   std::optional<LiveState> state_;
   std::unique_ptr<Backups> backups_;
   /// Outlives a failure until the others are told, so that it waits for no save in vain.
-  std::optional<Saver> saver_;
+  std::optional<SaveMonitor> saves_;
 };
 
 }  // namespace
 
 Ending train(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder,
-             Worker& worker, Logging& logging, Course& course) {
+             Worker& worker, Logging& logging, ElasticState& elastic_state) {
   listen_for_save_signal(assembly.configuration().core("run"));
-  return Training(assembly, catalog, demo_folder, worker, course).run(logging);
+  return Training(assembly, catalog, demo_folder, worker, elastic_state).run(logging);
 }
 
 }  // namespace trainer

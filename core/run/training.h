@@ -12,7 +12,7 @@
 namespace trainer {
 
 /// What a worker keeps from one generation of an elastic run to the next. Any other run has one.
-struct Course {
+struct ElasticState {
   /// See RunIdentity. Empty to leave that as it is.
   std::filesystem::path config_file;
   elastic::Formation formation;
@@ -27,6 +27,6 @@ struct Course {
 /// Sets the run up, resuming it if it has a checkpoint, and trains. What it throws comes from the
 /// set-up, and a Refusal leaves the disk as it was. A later failure goes to `worker`.
 Ending train(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder,
-             Worker& worker, Logging& logging, Course& course);
+             Worker& worker, Logging& logging, ElasticState& elastic_state);
 
 }  // namespace trainer

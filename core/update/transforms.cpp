@@ -6,7 +6,9 @@
 #include <ranges>
 
 #include <trainer/api/tensor/device_queue.h>
+#include <trainer/sdk/io/spelling.h>
 
+#include "config/setting_filter.h"
 #include "mesh/agree.h"
 
 namespace trainer {
@@ -85,7 +87,7 @@ TransformStep Transforms::at(int64_t step) const {
               [this](const Parameter& parameter) {
                 return network_->slots_like(parameter, "optimizer");
               },
-          .optimizer_state_is_whole = network_->has_stand_ins()};
+          .optimizer_state_is_whole = network_->gathers_parameters()};
 }
 
 void Transforms::start(int64_t step,
@@ -137,6 +139,21 @@ std::map<std::string, double> Transforms::summaries(Group& workers) const {
     }
   }
   return ratios;
+}
+
+std::vector<std::string> transform_names(const Settings& settings) {
+  std::vector<std::string> names;
+  while (const Setting* name =
+             setting_of(settings, std::format("transform.{}.name", names.size()))) {
+    names.push_back(name->value.holds<std::string>() ? sdk::lower_case(name->value.string()) : "");
+  }
+  for (const Setting& setting : settings_under(settings, {"transform."})) {
+    const std::string entry = sdk::lower_case(split_first(split_first(setting.key).second).first);
+    if (!is_index(entry) && std::ranges::count(names, entry) == 0) {
+      names.push_back(entry);
+    }
+  }
+  return names;
 }
 
 }  // namespace trainer

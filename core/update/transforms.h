@@ -53,4 +53,8 @@ class Transforms {
   uint64_t seed_ = 0;
 };
 
+/// The transforms that these settings have, in the order that a Configuration gives them: first the
+/// tables, then those that are only named.
+std::vector<std::string> transform_names(const Settings& settings);
+
 }  // namespace trainer

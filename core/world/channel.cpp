@@ -18,14 +18,14 @@ struct Channel::Pending {
   Works works;
 };
 
-std::chrono::milliseconds timeout_of(const Link& link) {
+std::chrono::milliseconds timeout_of(const StoreClient& client) {
   return std::chrono::ceil<std::chrono::milliseconds>(
-      std::chrono::duration<double>(link.timeout_seconds()));
+      std::chrono::duration<double>(client.timeout_seconds()));
 }
 
 Channel::Channel(std::string name, c10::intrusive_ptr<c10d::Backend> backend, Waiter waiter,
-                 Link& link)
-    : name_(std::move(name)), backend_(std::move(backend)), waiter_(waiter), link_(&link) {}
+                 StoreClient& client)
+    : name_(std::move(name)), backend_(std::move(backend)), waiter_(waiter), client_(&client) {}
 
 // The backend's threads call back into this object.
 Channel::~Channel() {
@@ -35,14 +35,14 @@ Channel::~Channel() {
 }
 
 std::chrono::milliseconds Channel::timeout() const {
-  return timeout_of(*link_);
+  return timeout_of(*client_);
 }
 
 Group::Wait Channel::begin(const std::function<void(Works&)>& post, std::function<void()> finish) {
   const auto pending = std::make_shared<Pending>(shared_from_this());
-  link_->wait_for_workers(name_, [&] { post(pending->works); });
+  client_->wait_for_workers(name_, [&] { post(pending->works); });
   return [this, pending, finish = std::move(finish)] {
-    link_->wait_for_workers(name_, [&] {
+    client_->wait_for_workers(name_, [&] {
       for (const Work& work : pending->works) {
         await(work);
       }
@@ -92,7 +92,7 @@ std::string Channel::trouble() const {
 }
 
 void Channel::shut_down() {
-  link_->wait_for_workers(name_, [&] { backend_->shutdown(); });
+  client_->wait_for_workers(name_, [&] { backend_->shutdown(); });
 }
 
 void Channel::await(const Work& work) {

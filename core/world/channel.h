@@ -13,7 +13,7 @@
 
 #include <trainer/api/tensor/group.h>
 
-#include "world/link.h"
+#include "world/store_client.h"
 
 namespace trainer {
 
@@ -25,7 +25,8 @@ class Channel : public std::enable_shared_from_this<Channel> {
   /// A device's wait only holds up its stream.
   enum class Waiter { host, device };
 
-  Channel(std::string name, c10::intrusive_ptr<c10d::Backend> backend, Waiter waiter, Link& link);
+  Channel(std::string name, c10::intrusive_ptr<c10d::Backend> backend, Waiter waiter,
+          StoreClient& client);
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   /// Waits for the work that is under way to end or fail.
@@ -58,7 +59,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   std::string name_;
   c10::intrusive_ptr<c10d::Backend> backend_;
   Waiter waiter_;
-  Link* link_;
+  StoreClient* client_;
   std::mutex mutex_;
   std::condition_variable changed_;
   bool cancelled_ = false;
@@ -66,6 +67,6 @@ class Channel : public std::enable_shared_from_this<Channel> {
   Works dropped_;
 };
 
-std::chrono::milliseconds timeout_of(const Link& link);
+std::chrono::milliseconds timeout_of(const StoreClient& client);
 
 }  // namespace trainer

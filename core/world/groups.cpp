@@ -83,8 +83,8 @@ std::string folder_for(const std::string& name, const std::vector<int>& ranks) {
 
 }  // namespace
 
-Groups::Groups(std::shared_ptr<Link> link, int rank, std::string address)
-    : link_(std::move(link)), rank_(rank), address_(std::move(address)) {}
+Groups::Groups(std::shared_ptr<StoreClient> client, int rank, std::string address)
+    : client_(std::move(client)), rank_(rank), address_(std::move(address)) {}
 
 std::unique_ptr<Group> Groups::connect(const std::string& name, const std::vector<int>& ranks,
                                        Collectives* collectives) {
@@ -95,12 +95,12 @@ std::unique_ptr<Group> Groups::connect(const std::string& name, const std::vecto
   }
   const auto store = std::make_shared<c10::intrusive_ptr<c10d::Store>>();
   const auto outer_host = std::make_shared<std::string>();
-  link_->wait_for_workers(name, [&] {
-    link_->run([link = link_, store, outer_host, folder = folder_for(name, ranks)] {
-      Store keys = link->connect(folder);
+  client_->wait_for_workers(name, [&] {
+    client_->run([client = client_, store, outer_host, folder = folder_for(name, ranks)] {
+      Store keys = client->connect(folder);
       *outer_host = keys.outer_host();
       *store = as_c10d_store(std::move(keys));
-      (*store)->setTimeout(timeout_of(*link));
+      (*store)->setTimeout(timeout_of(*client));
     });
   });
   if (is_loopback(address_) && !outer_host->empty()) {
@@ -110,37 +110,37 @@ std::unique_ptr<Group> Groups::connect(const std::string& name, const std::vecto
   const GroupSetup setup{.store = store.get(),
                          .rank = static_cast<int>(me - ranks.begin()),
                          .size = static_cast<int>(ranks.size()),
-                         .timeout = timeout_of(*link_),
+                         .timeout = timeout_of(*client_),
                          .network_interface = interface};
 
   const auto backend = std::make_shared<c10::intrusive_ptr<c10d::Backend>>();
   bool is_gloo = false;
-  link_->wait_for_workers(name, [&] {
+  client_->wait_for_workers(name, [&] {
     // On this thread, because a backend's device is chosen for each thread.
     try {
       *backend = collectives != nullptr ? collectives->connect(setup) : nullptr;
       is_gloo = !*backend;
       if (is_gloo) {
-        link_->run([backend, store, setup, address = address_] {
+        client_->run([backend, store, setup, address = address_] {
           *backend = connect_gloo(setup, address);
         });
       }
     } catch (const Refusal& refusal) {
-      link_->fail({.reason = refusal.what(), .rank = rank_, .refused = true});
+      client_->fail({.reason = refusal.what(), .rank = rank_, .refused = true});
     }
   });
 
   const auto channel = std::make_shared<Channel>(
-      name, *backend, is_gloo ? Channel::Waiter::host : Channel::Waiter::device, *link_);
+      name, *backend, is_gloo ? Channel::Waiter::host : Channel::Waiter::device, *client_);
   channels_.push_back(channel);
-  link_->on_failure([channel](const Failure& failure) {
+  client_->on_failure([channel](const Failure& failure) {
     channel->cancel();
     if (failure.is_passing) {
       std::thread([channel] { channel->abort(); }).detach();
     }
   });
   if (!is_gloo) {
-    link_->watch_group(name, [watched = std::weak_ptr(channel)] {
+    client_->watch_group(name, [watched = std::weak_ptr(channel)] {
       const std::shared_ptr<Channel> open = watched.lock();
       return open ? open->trouble() : "";
     });

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "world/link.h"
+#include "world/store_client.h"
 
 namespace trainer {
 
@@ -21,7 +21,7 @@ class Groups {
  public:
   /// They listen at `address`. If that is loopback and other hosts have come, they listen where
   /// those have reached this one.
-  Groups(std::shared_ptr<Link> link, int rank, std::string address);
+  Groups(std::shared_ptr<StoreClient> client, int rank, std::string address);
 
   /// As World::connect. The group needs this object alive.
   std::unique_ptr<Group> connect(const std::string& name, const std::vector<int>& ranks,
@@ -32,7 +32,7 @@ class Groups {
   size_t bytes_sent() const { return bytes_sent_; }
 
  private:
-  std::shared_ptr<Link> link_;
+  std::shared_ptr<StoreClient> client_;
   int rank_;
   std::string address_;
   std::vector<std::shared_ptr<Channel>> channels_;

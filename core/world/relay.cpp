@@ -44,7 +44,7 @@ std::string empty_mailbox(Store& store) {
 }  // namespace
 
 struct Relay::Fields {
-  std::shared_ptr<Link> link;
+  std::shared_ptr<StoreClient> client;
   Logging* logging;
   bool receives;
   std::mutex mutex;
@@ -53,7 +53,7 @@ struct Relay::Fields {
   std::jthread postman;
 
   void collect() {
-    std::istringstream mail(link->ask(store_seconds, empty_mailbox).value_or(""));
+    std::istringstream mail(client->ask(store_seconds, empty_mailbox).value_or(""));
     int rank = 0;
     int level = 0;
     for (std::string text; std::getline((mail >> rank >> level).ignore(), text, '\0');) {
@@ -80,7 +80,7 @@ struct Relay::Fields {
   void do_rounds(const std::stop_token& stop) {
     std::unique_lock lock(mutex);
     while (!never_notified.wait_for(lock, stop, period, [&] { return stop.stop_requested(); })) {
-      if (logging->is_shown() && !link->failure()) {
+      if (logging->is_shown() && !client->failure()) {
         const bool were_waiting = !letters.empty();
         collect();
         if (were_waiting) {
@@ -91,18 +91,18 @@ struct Relay::Fields {
   }
 };
 
-Relay::Relay(std::shared_ptr<Link> link, int rank, bool receives, Logging& logging)
-    : fields_(std::make_unique<Fields>(link, &logging, receives)) {
+Relay::Relay(std::shared_ptr<StoreClient> client, int rank, bool receives, Logging& logging)
+    : fields_(std::make_unique<Fields>(client, &logging, receives)) {
   if (fields_->receives) {
     logging.divert(nullptr);
     fields_->postman =
         std::jthread([this](const std::stop_token& stop) { fields_->do_rounds(stop); });
     return;
   }
-  logging.divert([link = std::move(link), rank](log::Level level, std::string_view text) {
+  logging.divert([client = std::move(client), rank](log::Level level, std::string_view text) {
     // What follows a failure is only its echo.
-    if (level >= log::Level::warning && !link->failure()) {
-      link->ask(store_seconds, [letter = letter_of(rank, level, text)](Store& store) {
+    if (level >= log::Level::warning && !client->failure()) {
+      client->ask(store_seconds, [letter = letter_of(rank, level, text)](Store& store) {
         store.append(mailbox, letter);
         return std::string();
       });

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "observe/logging.h"
-#include "world/link.h"
+#include "world/store_client.h"
 
 namespace trainer {
 
@@ -11,7 +11,7 @@ namespace trainer {
 /// rank 0 has said itself is left out.
 class Relay {
  public:
-  Relay(std::shared_ptr<Link> link, int rank, bool receives, Logging& logging);
+  Relay(std::shared_ptr<StoreClient> client, int rank, bool receives, Logging& logging);
   Relay(const Relay&) = delete;
   Relay& operator=(const Relay&) = delete;
   ~Relay();

@@ -12,8 +12,8 @@
 
 #include <trainer/api/log.h>
 
+#include "world/distributed_world.h"
 #include "world/elastic/seat.h"
-#include "world/linked_world.h"
 #include "world/relay.h"
 
 namespace trainer {
@@ -31,7 +31,7 @@ struct Worker::Fields {
   Logging* logging;
   // Both are absent for a worker that is alone. With a seat they change, so only the main thread
   // uses them.
-  std::unique_ptr<LinkedWorld> world;
+  std::unique_ptr<DistributedWorld> world;
   std::optional<Relay> relay;
 
   std::optional<elastic::Seat> seat;
@@ -48,7 +48,7 @@ struct Worker::Fields {
   /// Once all have finished, the store may go without that being a failure.
   std::optional<Failure> first_failure() {
     const std::scoped_lock lock(failure_mutex);
-    return failure || finished || seat || !world ? failure : world->link()->failure();
+    return failure || finished || seat || !world ? failure : world->client()->failure();
   }
 
   /// The user is to read the cause once: from the launcher, or from rank 0, or if that is gone
@@ -64,15 +64,15 @@ struct Worker::Fields {
         return;
       }
       relay->flush();
-      Link& link = *world->link();
+      StoreClient& client = *world->client();
       if (role.store_owner == WorkerRole::StoreOwner::launcher) {
         logging->record_error(first.reason);
       } else if (role.rank == 0) {
         log::error(first.reason);
         logging->show_from("warning");
-        link.ask(1, [](Store& store) { return std::to_string(store.add("reported", 1)); });
-      } else if (!link.ask(first.patience_seconds() + 1,
-                           [](Store& store) { return store.get("reported"); }) &&
+        client.ask(1, [](Store& store) { return std::to_string(store.add("reported", 1)); });
+      } else if (!client.ask(first.patience_seconds() + 1,
+                             [](Store& store) { return store.get("reported"); }) &&
                  (role.rank == 1 || role.local_rank == 0)) {
         logging->divert(nullptr);
         log::error(first.reason);
@@ -102,9 +102,9 @@ Worker::Worker(const WorkerRole& role, double timeout_seconds, Logging& logging)
     fields_->seat.emplace(role, end_in_time);
     return;
   }
-  fields_->world = std::make_unique<LinkedWorld>(role, timeout_seconds);
-  fields_->relay.emplace(fields_->world->link(), role.rank, role.rank == 0, logging);
-  fields_->world->link()->on_failure(end_in_time);
+  fields_->world = std::make_unique<DistributedWorld>(role, timeout_seconds);
+  fields_->relay.emplace(fields_->world->client(), role.rank, role.rank == 0, logging);
+  fields_->world->client()->on_failure(end_in_time);
 }
 
 Worker::~Worker() = default;
@@ -121,7 +121,7 @@ elastic::Formation Worker::join(int replica_size, bool has_state,
                                 const std::function<bool()>& is_to_stop) {
   elastic::Seat& seat = fields_->seat.value();
   const std::optional<Failure> broken =
-      fields_->world ? fields_->world->link()->failure() : std::nullopt;
+      fields_->world ? fields_->world->client()->failure() : std::nullopt;
   fields_->relay.reset();
   fields_->world.reset();
   const std::optional<elastic::Formation> formation =
@@ -135,28 +135,28 @@ elastic::Formation Worker::join(int replica_size, bool has_state,
   }
   fields_->formation = *formation;
   fields_->had_state = has_state;
-  fields_->world = std::make_unique<LinkedWorld>(role(), fields_->timeout_seconds, *formation);
-  const std::shared_ptr<Link>& link = fields_->world->link();
-  fields_->relay.emplace(link, role().rank, leads(), *fields_->logging);
-  link->on_failure([&seat](const Failure& failure) {
+  fields_->world = std::make_unique<DistributedWorld>(role(), fields_->timeout_seconds, *formation);
+  const std::shared_ptr<StoreClient>& client = fields_->world->client();
+  fields_->relay.emplace(client, role().rank, leads(), *fields_->logging);
+  client->on_failure([&seat](const Failure& failure) {
     if (!failure.is_passing) {
-      seat.line().tell({.kind = elastic::Notice::Kind::fatal, .text = failure.encode()});
+      seat.registrar().tell({.kind = elastic::Notice::Kind::fatal, .text = failure.encode()});
     }
   });
-  seat.attach(link);
+  seat.attach(client);
   return *formation;
 }
 
 void Worker::note_running(const std::filesystem::path& run_dir) {
   fields_->formation.has_begun = true;
   if (fields_->seat && leads()) {
-    fields_->seat->line().tell({.kind = elastic::Notice::Kind::running, .text = run_dir});
+    fields_->seat->registrar().tell({.kind = elastic::Notice::Kind::running, .text = run_dir});
   }
 }
 
 void Worker::note_step(int64_t step) {
   if (fields_->seat) {
-    fields_->seat->line().set_step(step);
+    fields_->seat->registrar().set_step(step);
   }
 }
 
@@ -170,13 +170,13 @@ const std::string& Worker::final_failure() const {
 
 bool Worker::must_regroup() const {
   const std::optional<Failure> failure =
-      fields_->world ? fields_->world->link()->failure() : std::nullopt;
+      fields_->world ? fields_->world->client()->failure() : std::nullopt;
   return failure && failure->is_passing;
 }
 
 bool Worker::survives(const std::string& reason, bool is_refusal) {
   const elastic::Formation& formation = fields_->formation;
-  if (!fields_->seat || !fields_->world || fields_->world->link()->failure() ||
+  if (!fields_->seat || !fields_->world || fields_->world->client()->failure() ||
       !formation.has_begun) {
     return must_regroup();
   }
@@ -184,12 +184,12 @@ bool Worker::survives(const std::string& reason, bool is_refusal) {
   if (is_refusal && fields_->had_state) {
     // It has trained with these options and files, so the cause may pass, or leave with a newcomer.
     own.is_passing = true;
-    return fields_->world->link()->fail(own).is_passing;
+    return fields_->world->client()->fail(own).is_passing;
   }
   if (is_refusal && !formation.has_state) {
     return false;
   }
-  fields_->seat->line().tell(
+  fields_->seat->registrar().tell(
       {.kind = is_refusal ? elastic::Notice::Kind::unfit : elastic::Notice::Kind::failing,
        .text = own.reason});
   exit_now(ExitCode::failed, *fields_->logging);
@@ -201,7 +201,7 @@ bool Worker::conclude(ExitCode code) {
   }
   if (leads()) {
     hear_others();
-    fields_->seat->line().tell(
+    fields_->seat->registrar().tell(
         {.kind = elastic::Notice::Kind::finished, .number = static_cast<int>(code)});
   }
   fields_->seat->await_end(fields_->timeout_seconds, true);
@@ -221,13 +221,13 @@ Failure Worker::fail(const Failure& failure) {
   Failure first = failure;
   if (std::optional<elastic::Seat>& seat = fields_->seat) {
     constexpr double seconds_to_answer = 2;
-    seat->line().tell({.kind = elastic::Notice::Kind::fatal, .text = failure.encode()});
+    seat->registrar().tell({.kind = elastic::Notice::Kind::fatal, .text = failure.encode()});
     seat->await_end(seconds_to_answer, false);
     if (const std::optional<elastic::Notice> over = seat->end(); over && !over->text.empty()) {
       first = Failure::decode(over->text);
     }
   } else if (fields_->world) {
-    first = fields_->world->link()->fail(failure);
+    first = fields_->world->client()->fail(failure);
   }
   const std::scoped_lock lock(fields_->failure_mutex);
   if (!fields_->failure) {

@@ -11,7 +11,7 @@
 
 #include "mesh/context_order.h"
 #include "mesh/layout.h"
-#include "mesh/row_cutter.h"
+#include "mesh/sequence_cutter.h"
 #include "mesh/stages.h"
 #include "pretend_world.h"
 // After LibTorch's headers.
@@ -74,8 +74,8 @@ TEST_CASE("the workers' spans, side by side, are MaxText's reordered rows") {
       Tensors parts;
       for (int rank = 0; rank < workers; ++rank) {
         PretendWorker worker(shape_of({{context, workers}}, workers), rank);
-        const Batch mine =
-            cut_rows(whole, context_order(workers, true, length), worker.mesh().along({context}));
+        const Batch mine = cut_sequences(whole, context_order(workers, true, length),
+                                         worker.mesh().along({context}));
         parts.push_back((mine.*table).view({whole.tokens.size(0), -1}));
       }
       CHECK(at::cat(parts, 1).equal(table_of(example.at("expected").at("batch").at(name))));

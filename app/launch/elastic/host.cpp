@@ -7,7 +7,7 @@
 
 #include "launch/elastic/registrar.h"
 #include "observe/metrics_file.h"
-#include "world/elastic/line.h"
+#include "world/elastic/registrar_connection.h"
 
 namespace trainer::elastic {
 namespace {
@@ -24,7 +24,7 @@ struct Inbox {
 
 class Host {
  public:
-  Host(const Launch& job, Link& launchers, const Address& store, Supervisor& supervisor)
+  Host(const Launch& job, StoreClient& launchers, const Address& store, Supervisor& supervisor)
       : job_(job), supervisor_(supervisor), rules_(job.elastic.value()) {
     const LauncherRole& role = job.role;
     const std::string shape =
@@ -48,13 +48,13 @@ class Host {
                       store.text()));
     }
     port_ = std::stoi(*port);
-    line_ = Line::open({store.host, port_}, rules_.timeout_seconds,
-                       {.kind = Kind::host, .number = role.node_rank, .text = shape},
-                       [inbox = inbox_](const Notice& notice) {
-                         const std::scoped_lock lock(inbox->mutex);
-                         inbox->notices.push_back(notice);
-                         Supervisor::wake();
-                       });
+    line_ = RegistrarConnection::open({store.host, port_}, rules_.timeout_seconds,
+                                      {.kind = Kind::host, .number = role.node_rank, .text = shape},
+                                      [inbox = inbox_](const Notice& notice) {
+                                        const std::scoped_lock lock(inbox->mutex);
+                                        inbox->notices.push_back(notice);
+                                        Supervisor::wake();
+                                      });
     supervisor_.on_failure([line = line_](const Failure& failure) {
       line->tell({.kind = Kind::fatal, .text = failure.encode()});
     });
@@ -122,14 +122,14 @@ class Host {
   std::optional<Registrar> registrar_;
   uint16_t port_ = 0;
   std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
-  std::shared_ptr<Line> line_;
+  std::shared_ptr<RegistrarConnection> line_;
   int barred_ = 0;
   std::optional<Notice> end_;
 };
 
 }  // namespace
 
-ExitCode keep_seats_filled(const Launch& job, Link& launchers, const Address& store,
+ExitCode keep_seats_filled(const Launch& job, StoreClient& launchers, const Address& store,
                            Supervisor& supervisor) {
   return Host(job, launchers, store, supervisor).run();
 }

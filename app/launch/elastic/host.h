@@ -2,13 +2,13 @@
 
 #include "launch/launcher.h"
 #include "launch/supervisor.h"
-#include "world/link.h"
+#include "world/store_client.h"
 
 namespace trainer::elastic {
 
 /// A launcher's part in an elastic run: it starts and kills workers as the registrar says, which on
 /// the first host it also serves. Returns once its workers have ended.
-ExitCode keep_seats_filled(const Launch& job, Link& launchers, const Address& store,
+ExitCode keep_seats_filled(const Launch& job, StoreClient& launchers, const Address& store,
                            Supervisor& supervisor);
 
 }  // namespace trainer::elastic

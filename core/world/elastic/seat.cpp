@@ -8,9 +8,10 @@ namespace trainer::elastic {
 
 Seat::Seat(const WorkerRole& role, std::function<void(const Failure&)> on_failure)
     : on_failure_(std::move(on_failure)),
-      line_(Line::open({role.store.host, role.registrar_port}, role.longest_silence_seconds,
-                       {.kind = Kind::worker, .number = role.rank, .pid = getpid()},
-                       [this](const Notice& notice) { hear(notice); })) {}
+      registrar_(RegistrarConnection::open(
+          {role.store.host, role.registrar_port}, role.longest_silence_seconds,
+          {.kind = Kind::worker, .number = role.rank, .pid = getpid()},
+          [this](const Notice& notice) { hear(notice); })) {}
 
 // The registrar's notices come in order, so each is about the latest formation.
 void Seat::hear(const Notice& notice) {
@@ -21,7 +22,7 @@ void Seat::hear(const Notice& notice) {
   const bool fails = notice.kind == Kind::over && !notice.text.empty();
   if (notice.kind == Kind::form) {
     formation_ = notice.formation;
-    link_.reset();
+    client_.reset();
     interruption_.reset();
     others_wait_ = false;
   } else if (notice.kind == Kind::admit) {
@@ -33,21 +34,21 @@ void Seat::hear(const Notice& notice) {
     interruption_ = fails ? Failure::decode(notice.text)
                           : Failure{.reason = "the run has ended", .is_passing = true};
   }
-  const std::shared_ptr<Link> link = link_;
+  const std::shared_ptr<StoreClient> client = client_;
   const std::optional<Failure> interruption = interruption_;
   changed_.notify_all();
   lock.unlock();
   if (fails) {
     on_failure_(Failure::decode(notice.text));
   }
-  if (link && interruption) {
-    link->note(*interruption);
+  if (client && interruption) {
+    client->note(*interruption);
   }
 }
 
 std::optional<Formation> Seat::await_formation(const Notice& ready,
                                                const std::function<bool()>& is_to_stop) {
-  line_->tell(ready);
+  registrar_->tell(ready);
   std::unique_lock lock(mutex_);
   constexpr std::chrono::milliseconds period{50};
   for (bool has_told = false;
@@ -55,20 +56,20 @@ std::optional<Formation> Seat::await_formation(const Notice& ready,
     lock.unlock();
     if (!has_told && is_to_stop()) {
       has_told = true;
-      line_->tell({.kind = Kind::stopping});
+      registrar_->tell({.kind = Kind::stopping});
     }
     lock.lock();
   }
   return end_ ? std::nullopt : std::exchange(formation_, {});
 }
 
-void Seat::attach(const std::shared_ptr<Link>& link) {
+void Seat::attach(const std::shared_ptr<StoreClient>& client) {
   std::unique_lock lock(mutex_);
-  link_ = link;
+  client_ = client;
   const std::optional<Failure> interruption = interruption_;
   lock.unlock();
   if (interruption) {
-    link->note(*interruption);
+    client->note(*interruption);
   }
 }
 

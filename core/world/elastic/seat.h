@@ -6,9 +6,9 @@
 #include <mutex>
 #include <optional>
 
-#include "world/elastic/line.h"
-#include "world/link.h"
+#include "world/elastic/registrar_connection.h"
 #include "world/role.h"
+#include "world/store_client.h"
 
 namespace trainer::elastic {
 
@@ -18,13 +18,13 @@ class Seat {
   /// `on_failure` is called, from another thread, if the run ends in one.
   Seat(const WorkerRole& role, std::function<void(const Failure&)> on_failure);
 
-  Line& line() { return *line_; }
+  RegistrarConnection& registrar() { return *registrar_; }
 
   /// Tells the registrar `ready`, and waits. Nothing if the run is over.
   std::optional<Formation> await_formation(const Notice& ready,
                                            const std::function<bool()>& is_to_stop);
   /// From now on, what ends that generation also ends the waits of its link.
-  void attach(const std::shared_ptr<Link>& link);
+  void attach(const std::shared_ptr<StoreClient>& client);
   bool others_wait() const;
 
   /// Waits for the end of the run, or if `or_dissolution` for that of the generation.
@@ -40,12 +40,12 @@ class Seat {
   std::condition_variable changed_;
   std::optional<Formation> formation_;
   // Of the latest formation.
-  std::shared_ptr<Link> link_;
+  std::shared_ptr<StoreClient> client_;
   std::optional<Failure> interruption_;
   bool others_wait_ = false;
   std::optional<Notice> end_;
   /// Last, since its thread uses the rest.
-  std::shared_ptr<Line> line_;
+  std::shared_ptr<RegistrarConnection> registrar_;
 };
 
 }  // namespace trainer::elastic

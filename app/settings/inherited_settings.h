@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/configuration.h"
-#include "restore/begun_run.h"
+#include "settings/begun_run.h"
 
 namespace trainer {
 

@@ -6,23 +6,24 @@
 
 #include "world/elastic/notice.h"
 #include "world/groups.h"
-#include "world/link.h"
 #include "world/role.h"
+#include "world/store_client.h"
 #include "world/world.h"
 
 namespace trainer {
 
 /// Of a run with several workers, or with a launcher.
-class LinkedWorld final : public World {
+class DistributedWorld final : public World {
  public:
   /// Gets to the store, and serves it if that is this worker's part.
-  LinkedWorld(const WorkerRole& role, double timeout_seconds);
+  DistributedWorld(const WorkerRole& role, double timeout_seconds);
   /// Of one generation of an elastic run. `role` has the worker's seat.
-  LinkedWorld(const WorkerRole& role, double timeout_seconds, const elastic::Formation& formation);
-  LinkedWorld(const LinkedWorld&) = delete;
-  LinkedWorld& operator=(const LinkedWorld&) = delete;
+  DistributedWorld(const WorkerRole& role, double timeout_seconds,
+                   const elastic::Formation& formation);
+  DistributedWorld(const DistributedWorld&) = delete;
+  DistributedWorld& operator=(const DistributedWorld&) = delete;
   /// Leaves the groups to close in the background, since that waits for other workers.
-  ~LinkedWorld() override;
+  ~DistributedWorld() override;
 
   int rank() const override { return role_.rank; }
   int workers() const override { return role_.workers; }
@@ -30,8 +31,8 @@ class LinkedWorld final : public World {
   int local_workers() const override { return role_.local_workers; }
   bool is_elastic() const override { return role_.is_elastic(); }
   int seats() const override { return seats_; }
-  bool has_failed() const override { return link_->failure().has_value(); }
-  void wait_for_disk(const std::function<void()>& wait) override { link_->wait_for_disk(wait); }
+  bool has_failed() const override { return client_->failure().has_value(); }
+  void wait_for_disk(const std::function<void()>& wait) override { client_->wait_for_disk(wait); }
   size_t bytes_sent() const override { return groups_->bytes_sent(); }
 
   std::vector<std::string> exchange(std::string_view key, std::string message) override;
@@ -40,7 +41,7 @@ class LinkedWorld final : public World {
   std::unique_ptr<Group> connect(const std::string& name, const std::vector<int>& ranks,
                                  Collectives* collectives) override;
 
-  const std::shared_ptr<Link>& link() const { return link_; }
+  const std::shared_ptr<StoreClient>& client() const { return client_; }
   /// Waits until every worker has done its work, and closes the groups.
   void finish();
   /// The last call.
@@ -52,7 +53,7 @@ class LinkedWorld final : public World {
 
   WorkerRole role_;
   int seats_;
-  std::shared_ptr<Link> link_;
+  std::shared_ptr<StoreClient> client_;
   std::unique_ptr<Groups> groups_;
 };
 

@@ -1,4 +1,4 @@
-#include "cli/tokenizer_source.h"
+#include "settings/tokenizer_source.h"
 
 #include <format>
 #include <optional>
@@ -9,7 +9,7 @@
 #include <trainer/sdk/io/spelling.h>
 
 #include "config/setting_filter.h"
-#include "restore/hub_names.h"
+#include "settings/hub_names.h"
 #include "state/run_folder.h"
 
 namespace trainer {

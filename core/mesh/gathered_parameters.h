@@ -12,10 +12,10 @@ namespace trainer {
 
 /// The workers that share a parameter take turns, from parameter to parameter, at holding a whole
 /// stand-in for it and its optimizer state. So none of them holds the whole model.
-class StandIns {
+class GatheredParameters {
  public:
   /// Of all stages, once they are placed.
-  explicit StandIns(const std::vector<Parameter*>& trainable);
+  explicit GatheredParameters(const std::vector<Parameter*>& trainable);
 
   /// What this worker's optimizer updates: its stand-ins, and the parameters that are not split.
   const std::vector<Parameter*>& parameters() const { return parameters_; }
@@ -29,7 +29,7 @@ class StandIns {
   struct Split {
     Parameter* parameter;
     /// Null if another worker has it.
-    std::unique_ptr<Parameter> stand_in;
+    std::unique_ptr<Parameter> whole;
   };
 
   std::vector<Split> splits_;

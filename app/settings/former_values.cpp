@@ -1,4 +1,4 @@
-#include "restore/former_values.h"
+#include "settings/former_values.h"
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>

@@ -11,7 +11,7 @@ namespace trainer {
 class Mesh;
 
 /// Which rows the steps after some progress take, and which of them are this worker's.
-class RowPlan {
+class BatchPlan {
  public:
   struct Share {
     int64_t first_row = 0;
@@ -21,8 +21,8 @@ class RowPlan {
   };
 
   /// `length` is null for a command that does not train.
-  RowPlan(Configuration& configuration, const Mesh& mesh, const RunLength* length,
-          const Progress& progress);
+  BatchPlan(Configuration& configuration, const Mesh& mesh, const RunLength* length,
+            const Progress& progress);
 
   /// Of all workers.
   const BatchSizes& sizes() const { return sizes_; }

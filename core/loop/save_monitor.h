@@ -16,15 +16,16 @@
 namespace trainer {
 
 /// The loop's side of a checkpointer, which it also stands in for when there is none.
-class Saver {
+class SaveMonitor {
  public:
   /// The arrays' memory must outlive it.
-  Saver(Checkpointer* checkpointer, std::vector<StateArray> arrays, Events& events, World& workers);
-  Saver(const Saver&) = delete;
-  Saver& operator=(const Saver&) = delete;
-  ~Saver();
+  SaveMonitor(Checkpointer* checkpointer, std::vector<StateArray> arrays, Events& events,
+              World& workers);
+  SaveMonitor(const SaveMonitor&) = delete;
+  SaveMonitor& operator=(const SaveMonitor&) = delete;
+  ~SaveMonitor();
 
-  bool saves() const { return checkpointer_ != nullptr; }
+  bool has_checkpointer() const { return checkpointer_ != nullptr; }
   /// Whether a persistent save is under way, as of the last report.
   bool is_writing() const;
   TierSet due(SaveMoment moment);

@@ -1,4 +1,4 @@
-#include "plan/rows.h"
+#include "plan/local_batch.h"
 
 #include <algorithm>
 #include <cmath>
@@ -41,11 +41,11 @@ Batch tables_in(const at::Tensor& bytes, int64_t rows, int64_t tokens) {
 
 }  // namespace
 
-bool Rows::is_packed() const {
+bool LocalBatch::is_packed() const {
   return std::ranges::any_of(segment_starts, &at::Tensor::defined);
 }
 
-std::vector<Batch> Rows::micro_batches(const at::Tensor& copy) const {
+std::vector<Batch> LocalBatch::micro_batches(const at::Tensor& copy) const {
   const Batch all = tables_in(copy, count, sequence_length);
   const at::Tensor keys = tables_in(tables, count, sequence_length).row_keys;
   std::vector<Batch> batches;
@@ -75,7 +75,7 @@ int64_t steps_read_ahead(int64_t tokens_per_step) {
   return std::clamp<int64_t>(tokens_ahead / tokens_per_step, 2, most_steps);
 }
 
-Rows RowReader::allocate(int64_t count) const {
+LocalBatch BatchReader::allocate(int64_t count) const {
   const int64_t row_bytes = (setup_.sequence_length * row_bytes_per_token) + sizeof(int64_t);
   return {.count = count,
           .tables = host_buffer(count * row_bytes, at::kByte, setup_.device),
@@ -83,8 +83,8 @@ Rows RowReader::allocate(int64_t count) const {
           .micro_batch_size = setup_.micro_batch_size};
 }
 
-Rows RowReader::read(int64_t first, int64_t count, int64_t step, int64_t least) const {
-  Rows rows = allocate(std::max(count, least));
+LocalBatch BatchReader::read(int64_t first, int64_t count, int64_t step, int64_t least) const {
+  LocalBatch rows = allocate(std::max(count, least));
   if (rows.count > count) {
     rows.tables.zero_();
   }
@@ -112,7 +112,7 @@ Rows RowReader::read(int64_t first, int64_t count, int64_t step, int64_t least) 
   return rows;
 }
 
-at::Tensor RowReader::find_segment_starts(const at::Tensor& segments) const {
+at::Tensor BatchReader::find_segment_starts(const at::Tensor& segments) const {
   const std::span ids(segments.const_data_ptr<int64_t>(), segments.numel());
   if (std::ranges::max(ids) <= 1) {
     return {};
@@ -128,7 +128,7 @@ at::Tensor RowReader::find_segment_starts(const at::Tensor& segments) const {
   return tensor;
 }
 
-void RowReader::check(const Row& row, int64_t number) const {
+void BatchReader::check(const Row& row, int64_t number) const {
   const auto require = [&](bool holds, std::string_view fault) {
     if (!holds) {
       throw Error(

@@ -1,4 +1,4 @@
-#include "cli/inherited_settings.h"
+#include "settings/inherited_settings.h"
 
 #include <algorithm>
 #include <format>
@@ -10,13 +10,13 @@
 #include <trainer/api/tensor/model.h>
 
 #include "assembly/auto_options.h"
-#include "cli/tokenizer_source.h"
 #include "config/setting_filter.h"
 #include "restore/checkpoint_finder.h"
-#include "restore/hub_names.h"
-#include "restore/inherited_transforms.h"
 #include "restore/init_from.h"
-#include "restore/kept_options.h"
+#include "restore/option_changes.h"
+#include "settings/hub_names.h"
+#include "settings/inherited_transforms.h"
+#include "settings/tokenizer_source.h"
 
 namespace trainer {
 namespace {

@@ -1,4 +1,4 @@
-#include "plan/row_plan.h"
+#include "plan/batch_plan.h"
 
 #include <algorithm>
 #include <iterator>
@@ -7,8 +7,8 @@
 
 namespace trainer {
 
-RowPlan::RowPlan(Configuration& configuration, const Mesh& mesh, const RunLength* length,
-                 const Progress& progress)
+BatchPlan::BatchPlan(Configuration& configuration, const Mesh& mesh, const RunLength* length,
+                     const Progress& progress)
     : mesh_(&mesh),
       sizes_(configuration.core("data")),
       step_(progress.step),
@@ -29,7 +29,7 @@ RowPlan::RowPlan(Configuration& configuration, const Mesh& mesh, const RunLength
   }
 }
 
-int64_t RowPlan::first_row_of(int64_t step) const {
+int64_t BatchPlan::first_row_of(int64_t step) const {
   const auto later = skipped_so_far_.upper_bound(step);
   const int64_t skipped = later == skipped_so_far_.begin() ? 0 : std::prev(later)->second;
   return next_row_ + sizes_.through(step - 1) - sizes_.through(step_) + skipped;
@@ -37,7 +37,7 @@ int64_t RowPlan::first_row_of(int64_t step) const {
 
 // On a ramp, and while replicas are missing, replicas may have unequal shares. Those within one
 // are padded to be equal, since its workers gather the weights for each micro-batch together.
-RowPlan::Share RowPlan::my_share_of(int64_t step) const {
+BatchPlan::Share BatchPlan::my_share_of(int64_t step) const {
   const int64_t rows = sizes_.of(step);
   const int64_t shards = mesh_->size(Axis::fsdp);
   const int64_t rounds = (rows + shards - 1) / shards;

@@ -13,14 +13,14 @@ namespace trainer::elastic {
 
 /// A process's connection to the registrar. Its own thread beats and listens until the process
 /// ends, however busy the others are.
-class Line {
+class RegistrarConnection {
  public:
   /// `hear` gets all but beats, on that thread. A registrar that is gone, or silent for the
   /// timeout, is heard as `over`.
-  static std::shared_ptr<Line> open(const Address& registrar, double timeout_seconds,
-                                    const Notice& greeting,
-                                    std::function<void(const Notice&)> hear);
-  explicit Line(Connection connection) : connection_(std::move(connection)) {}
+  static std::shared_ptr<RegistrarConnection> open(const Address& registrar, double timeout_seconds,
+                                                   const Notice& greeting,
+                                                   std::function<void(const Notice&)> hear);
+  explicit RegistrarConnection(Connection connection) : connection_(std::move(connection)) {}
 
   /// Any thread may call both.
   void tell(Notice notice);

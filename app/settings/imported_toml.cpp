@@ -1,4 +1,4 @@
-#include "cli/imported_toml.h"
+#include "settings/imported_toml.h"
 
 #include <algorithm>
 #include <format>

@@ -1,4 +1,4 @@
-#include "world/elastic/line.h"
+#include "world/elastic/registrar_connection.h"
 
 #include <algorithm>
 #include <format>
@@ -11,8 +11,9 @@
 
 namespace trainer::elastic {
 
-std::shared_ptr<Line> Line::open(const Address& registrar, double timeout_seconds,
-                                 const Notice& greeting, std::function<void(const Notice&)> hear) {
+std::shared_ptr<RegistrarConnection> RegistrarConnection::open(
+    const Address& registrar, double timeout_seconds, const Notice& greeting,
+    std::function<void(const Notice&)> hear) {
   const Failure lost{.reason =
                          std::format("lost contact with the first host (node rank 0) at {}: its "
                                      "process has ended, or the network has failed, or this "
@@ -22,7 +23,7 @@ std::shared_ptr<Line> Line::open(const Address& registrar, double timeout_second
   if (!connection) {
     throw Error(lost.reason);
   }
-  auto line = std::make_shared<Line>(*std::move(connection));
+  auto line = std::make_shared<RegistrarConnection>(*std::move(connection));
   line->tell(greeting);
   std::thread([line, timeout_seconds, lost, hear = std::move(hear)] {
     line->listen(timeout_seconds, hear);
@@ -33,14 +34,15 @@ std::shared_ptr<Line> Line::open(const Address& registrar, double timeout_second
   return line;
 }
 
-void Line::tell(Notice notice) {
+void RegistrarConnection::tell(Notice notice) {
   constexpr double seconds_to_send = 1;
   notice.step = step_;
   const std::scoped_lock lock(sending_);
   connection_.send(notice.encode(), seconds_to_send);
 }
 
-void Line::listen(double timeout_seconds, const std::function<void(const Notice&)>& hear) {
+void RegistrarConnection::listen(double timeout_seconds,
+                                 const std::function<void(const Notice&)>& hear) {
   const double period = seconds_between_beats(timeout_seconds);
   Stopwatch since_beat;
   // It goes by beats and not by the clock, so that a pause of the whole job is no silence.

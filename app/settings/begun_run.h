@@ -19,8 +19,4 @@ struct BegunRun {
   bool resumes = false;
 };
 
-/// A record's paths are absolute. Those that have moved along with the run's folder, which is now
-/// `run_dir`, get their new place. The recorded `run.dir` stays.
-Settings with_moved_paths(Settings recorded, const std::filesystem::path& run_dir);
-
 }  // namespace trainer

@@ -1,15 +1,10 @@
 // A transform that adds parameters is a part of its model, and so comes with `run.init_from`.
 #pragma once
 
-#include <set>
-#include <string>
-
 #include "config/settings.h"
 #include "loader/catalog.h"
 
 namespace trainer {
-
-class Transforms;
 
 /// The transforms among a checkpoint's settings. An option that they lack has its former value,
 /// and not today's default.
@@ -18,9 +13,5 @@ Settings stored_transforms(const Settings& stored, Catalog& catalog);
 /// Gives `mine` the stored transforms that add parameters. Where it has one of that name itself,
 /// they only supply its defaults.
 void inherit_transforms(const Settings& stored, Settings& mine, Catalog& catalog);
-
-/// The parameters of the transforms that a source with these settings did not have, as `describe`
-/// gives paths. They begin afresh; any other that it lacks has been lost.
-std::set<std::string> new_additions(const Transforms& transforms, const Settings& theirs);
 
 }  // namespace trainer

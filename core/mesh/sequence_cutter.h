@@ -8,6 +8,6 @@
 namespace trainer {
 
 /// This worker's spans of the rows in `whole`, for an `order` from `context_order`.
-Batch cut_rows(const Batch& whole, const std::vector<int64_t>& order, Group& workers);
+Batch cut_sequences(const Batch& whole, const std::vector<int64_t>& order, Group& workers);
 
 }  // namespace trainer

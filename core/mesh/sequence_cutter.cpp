@@ -1,4 +1,4 @@
-#include "mesh/row_cutter.h"
+#include "mesh/sequence_cutter.h"
 
 #include <span>
 
@@ -8,7 +8,7 @@
 
 namespace trainer {
 
-Batch cut_rows(const Batch& whole, const std::vector<int64_t>& order, Group& workers) {
+Batch cut_sequences(const Batch& whole, const std::vector<int64_t>& order, Group& workers) {
   if (workers.size() == 1) {
     return whole;
   }

@@ -21,7 +21,7 @@ namespace trainer {
 
 /// A process's tie to the others of its run, through the store: they meet there, and all learn of
 /// the first failure. Any thread may call, and no call waits beyond its deadline.
-class Link : public std::enable_shared_from_this<Link> {
+class StoreClient : public std::enable_shared_from_this<StoreClient> {
  public:
   /// Workers meet workers, and launchers meet launchers.
   enum class Party { workers, launchers };
@@ -39,8 +39,8 @@ class Link : public std::enable_shared_from_this<Link> {
   };
 
   /// Its threads keep it alive until the process ends, or until `close`.
-  static std::shared_ptr<Link> open(const Setup& setup);
-  explicit Link(Setup setup) : setup_(std::move(setup)) {}
+  static std::shared_ptr<StoreClient> open(const Setup& setup);
+  explicit StoreClient(Setup setup) : setup_(std::move(setup)) {}
 
   double timeout_seconds() const { return setup_.timeout_seconds; }
 

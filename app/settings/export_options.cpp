@@ -1,4 +1,4 @@
-#include "cli/export_options.h"
+#include "settings/export_options.h"
 
 #include <algorithm>
 #include <format>
@@ -12,9 +12,9 @@
 #include <trainer/sdk/checkpoint/elements.h>
 #include <trainer/sdk/checkpoint/layout_options.h>
 
-#include "cli/tokenizer_source.h"
 #include "config/configuration.h"
 #include "config/setting_filter.h"
+#include "settings/tokenizer_source.h"
 
 namespace trainer {
 namespace {

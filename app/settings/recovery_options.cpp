@@ -1,10 +1,10 @@
-#include "cli/recovery_options.h"
+#include "settings/recovery_options.h"
 
 #include <format>
 
 #include "config/recovery.h"
 #include "mesh/mesh_shape.h"
-#include "restore/kept_options.h"
+#include "restore/option_changes.h"
 
 namespace trainer {
 namespace {

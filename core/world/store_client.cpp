@@ -4,7 +4,7 @@
 //   cause                 the first failure
 //   PARTY/KEY/N/...       the Nth exchange with that key, erased by the last to read it
 //   PARTY/left, all left  how many are done with the store
-#include "world/link.h"
+#include "world/store_client.h"
 
 #include <algorithm>
 #include <chrono>
@@ -83,27 +83,28 @@ bool is_timeout(std::string_view error) {
          error.find("imeout") != std::string_view::npos;
 }
 
-std::string_view folder_of(Link::Party party) {
-  return party == Link::Party::workers ? "workers" : "launchers";
+std::string_view folder_of(StoreClient::Party party) {
+  return party == StoreClient::Party::workers ? "workers" : "launchers";
 }
 
 }  // namespace
 
-std::shared_ptr<Link> Link::open(const Setup& setup) {
-  auto link = std::make_shared<Link>(setup);
-  std::thread([link] { link->watch(); }).detach();
+std::shared_ptr<StoreClient> StoreClient::open(const Setup& setup) {
+  auto client = std::make_shared<StoreClient>(setup);
+  std::thread([client] { client->watch(); }).detach();
   if (setup.party == Party::workers) {
-    std::thread([link] { link->watch_waits(); }).detach();
+    std::thread([client] { client->watch_waits(); }).detach();
   }
-  return link;
+  return client;
 }
 
-std::vector<std::string> Link::exchange(std::string_view key, const std::string& message) {
+std::vector<std::string> StoreClient::exchange(std::string_view key, const std::string& message) {
   return exchange_among(all_ranks(setup_.size), key, message);
 }
 
-std::vector<std::string> Link::exchange_among(const std::vector<int>& ranks, std::string_view key,
-                                              const std::string& message) {
+std::vector<std::string> StoreClient::exchange_among(const std::vector<int>& ranks,
+                                                     std::string_view key,
+                                                     const std::string& message) {
   check();
   std::unique_lock lock(mutex_);
   const std::string meeting =
@@ -140,7 +141,7 @@ std::vector<std::string> Link::exchange_among(const std::vector<int>& ranks, std
   return messages;
 }
 
-Failure Link::fail(const Failure& mine) {
+Failure StoreClient::fail(const Failure& mine) {
   if (!failure()) {
     const auto first = ask(prompt_seconds, [cause = mine.encode()](Store& store) {
       std::string stored = store.replace("cause", "", cause);
@@ -157,18 +158,18 @@ Failure Link::fail(const Failure& mine) {
   return failure().value_or(mine);
 }
 
-std::optional<Failure> Link::failure() const {
+std::optional<Failure> StoreClient::failure() const {
   const std::scoped_lock lock(mutex_);
   return failure_;
 }
 
-void Link::check() const {
+void StoreClient::check() const {
   if (const std::optional<Failure> first = failure()) {
     throw Error(first->reason);
   }
 }
 
-void Link::on_failure(std::function<void(const Failure&)> listener) {
+void StoreClient::on_failure(std::function<void(const Failure&)> listener) {
   std::unique_lock lock(mutex_);
   if (const std::optional<Failure> first = failure_) {
     lock.unlock();
@@ -178,7 +179,7 @@ void Link::on_failure(std::function<void(const Failure&)> listener) {
   }
 }
 
-void Link::wait_for_workers(std::string_view group, const std::function<void()>& wait) {
+void StoreClient::wait_for_workers(std::string_view group, const std::function<void()>& wait) {
   std::unique_lock lock(mutex_);
   const auto entry = waits_.insert(waits_.end(), {std::string(group)});
   lock.unlock();
@@ -195,12 +196,12 @@ void Link::wait_for_workers(std::string_view group, const std::function<void()>&
   check();
 }
 
-void Link::watch_group(std::string group, std::function<std::string()> trouble) {
+void StoreClient::watch_group(std::string group, std::function<std::string()> trouble) {
   const std::scoped_lock lock(mutex_);
   watched_groups_.emplace_back(std::move(group), std::move(trouble));
 }
 
-void Link::wait_for_disk(const std::function<void()>& wait) {
+void StoreClient::wait_for_disk(const std::function<void()>& wait) {
   const auto set = [this](std::optional<Stopwatch> since) {
     const std::scoped_lock lock(mutex_);
     disk_wait_ = since;
@@ -215,15 +216,15 @@ void Link::wait_for_disk(const std::function<void()>& wait) {
   set(std::nullopt);
 }
 
-void Link::run(const std::function<void()>& job) {
+void StoreClient::run(const std::function<void()>& job) {
   if (!run_within(timeout_seconds(), OnFailure::give_up, job)) {
     check();
     throw Error("timed out");
   }
 }
 
-std::optional<std::string> Link::ask(double seconds,
-                                     const std::function<std::string(Store&)>& job) {
+std::optional<std::string> StoreClient::ask(double seconds,
+                                            const std::function<std::string(Store&)>& job) {
   const auto answer = std::make_shared<std::string>();
   try {
     const bool answered =
@@ -234,11 +235,11 @@ std::optional<std::string> Link::ask(double seconds,
   }
 }
 
-Store Link::connect(const std::string& folder) const {
+Store StoreClient::connect(const std::string& folder) const {
   return {setup_.store, std::format("trainer/{}{}", setup_.generation, folder)};
 }
 
-void Link::leave(bool serves_store) {
+void StoreClient::leave(bool serves_store) {
   const std::string party(folder_of(setup_.party));
   ask(serves_store && !failure() ? timeout_seconds() : prompt_seconds,
       [party, serves_store, size = setup_.size](Store& store) {
@@ -249,7 +250,7 @@ void Link::leave(bool serves_store) {
       });
 }
 
-void Link::close() {
+void StoreClient::close() {
   note({.is_passing = true});
   std::unique_lock lock(mutex_);
   const auto release = [cause = failure_.value_or(Failure()).encode(),
@@ -264,13 +265,14 @@ void Link::close() {
   ask(prompt_seconds, release);
 }
 
-bool Link::run_within(double seconds, OnFailure on_failure, const std::function<void()>& job) {
+bool StoreClient::run_within(double seconds, OnFailure on_failure,
+                             const std::function<void()>& job) {
   std::packaged_task<void()> task(job);
   std::future<void> result = task.get_future();
-  std::thread([link = shared_from_this(), task = std::move(task)]() mutable {
+  std::thread([client = shared_from_this(), task = std::move(task)]() mutable {
     task();
-    const std::scoped_lock lock(link->mutex_);
-    link->changed_.notify_all();
+    const std::scoped_lock lock(client->mutex_);
+    client->changed_.notify_all();
   }).detach();
 
   const auto ended = [&] { return result.wait_for(Seconds(0)) == std::future_status::ready; };
@@ -284,7 +286,7 @@ bool Link::run_within(double seconds, OnFailure on_failure, const std::function<
   return true;
 }
 
-std::string Link::with_store(const std::function<std::string(Store&)>& job) {
+std::string StoreClient::with_store(const std::function<std::string(Store&)>& job) {
   std::unique_ptr<Store> store;
   if (const std::scoped_lock lock(mutex_); !idle_stores_.empty()) {
     store = std::move(idle_stores_.back());
@@ -299,7 +301,7 @@ std::string Link::with_store(const std::function<std::string(Store&)>& job) {
   return answer;
 }
 
-void Link::watch() {
+void StoreClient::watch() {
   try {
     Store store = connect("");
     store.get("alarm");
@@ -316,7 +318,7 @@ void Link::watch() {
 }
 
 // NCCL blocks without a deadline while it connects, and when it shuts down.
-void Link::watch_waits() {
+void StoreClient::watch_waits() {
   // A wait that keeps its own deadline, and then looks for the culprit, is done by then.
   constexpr double margin_seconds = 10;
   while (!failure()) {
@@ -337,7 +339,7 @@ void Link::watch_waits() {
   }
 }
 
-void Link::check_watched_groups() {
+void StoreClient::check_watched_groups() {
   std::unique_lock lock(mutex_);
   const auto groups = watched_groups_;
   lock.unlock();
@@ -348,7 +350,7 @@ void Link::check_watched_groups() {
   }
 }
 
-void Link::note(const Failure& failure) {
+void StoreClient::note(const Failure& failure) {
   std::unique_lock lock(mutex_);
   if (failure_) {
     return;
@@ -362,15 +364,15 @@ void Link::note(const Failure& failure) {
   }
 }
 
-Failure Link::lost_store() const {
+Failure StoreClient::lost_store() const {
   return {.reason = std::format(
               "lost contact with the first host (node rank 0) at {}: its process has ended, or the "
               "network has failed. Repeat the command to go on from the last checkpoint",
               setup_.store.text())};
 }
 
-Failure Link::blame_missing(std::vector<int> ranks, const std::string& meeting,
-                            std::string_view key) {
+Failure StoreClient::blame_missing(std::vector<int> ranks, const std::string& meeting,
+                                   std::string_view key) {
   const auto notes =
       ask(prompt_seconds, [meeting](Store& store) { return store.peek(meeting + "/notes"); });
   const std::vector<int> missing = absent_from(notes_by_rank(notes.value_or("")), std::move(ranks));
@@ -388,7 +390,7 @@ Failure Link::blame_missing(std::vector<int> ranks, const std::string& meeting,
 }
 
 // The worker that was waited for may itself be waiting, so only a roll call finds the culprit.
-Failure Link::blame_by_roll_call(std::string_view group, const std::string& error) {
+Failure StoreClient::blame_by_roll_call(std::string_view group, const std::string& error) {
   // A timeout breaks the others' connections. They wait longer, so that the timeout is reported.
   const bool timed_out = is_timeout(error);
   ask(prompt_seconds, [](Store& store) { return std::to_string(store.add("alarm", 1)); });

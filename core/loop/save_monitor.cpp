@@ -1,4 +1,4 @@
-#include "loop/saver.h"
+#include "loop/save_monitor.h"
 
 #include <algorithm>
 #include <exception>
@@ -9,15 +9,15 @@
 
 namespace trainer {
 
-Saver::Saver(Checkpointer* checkpointer, std::vector<StateArray> arrays, Events& events,
-             World& workers)
+SaveMonitor::SaveMonitor(Checkpointer* checkpointer, std::vector<StateArray> arrays, Events& events,
+                         World& workers)
     : checkpointer_(checkpointer),
       state_{.arrays = std::move(arrays)},
       events_(&events),
       workers_(&workers) {}
 
 // When a run fails, the save of an earlier, healthy step may still be reading the arrays.
-Saver::~Saver() {
+SaveMonitor::~SaveMonitor() {
   try {
     wait_durable();
   } catch (const std::exception& error) {
@@ -25,21 +25,21 @@ Saver::~Saver() {
   }
 }
 
-bool Saver::is_writing() const {
+bool SaveMonitor::is_writing() const {
   return std::ranges::any_of(began_,
                              [](const auto& save) { return save.first.first == persistent_tier; });
 }
 
-TierSet Saver::due(SaveMoment moment) {
-  if (moment.requested && !saves()) {
+TierSet SaveMonitor::due(SaveMoment moment) {
+  if (moment.requested && !has_checkpointer()) {
     log::warning("SIGUSR1 asks for a checkpoint, but checkpoint.name is none");
   }
   moment.now = unix_seconds();
-  return saves() ? checkpointer_->due(moment) : 0;
+  return has_checkpointer() ? checkpointer_->due(moment) : 0;
 }
 
-void Saver::save(const SaveMoment& moment, TierSet tiers, StateScalars scalars,
-                 std::optional<double> signalled_at, std::optional<int64_t> may_return_to) {
+void SaveMonitor::save(const SaveMoment& moment, TierSet tiers, StateScalars scalars,
+                       std::optional<double> signalled_at, std::optional<int64_t> may_return_to) {
   const int64_t step = moment.step;
   const double began = unix_seconds();
   state_.scalars = std::move(scalars);
@@ -83,20 +83,20 @@ void Saver::save(const SaveMoment& moment, TierSet tiers, StateScalars scalars,
   report_those(true);
 }
 
-void Saver::wait_copied() {
-  if (saves()) {
+void SaveMonitor::wait_copied() {
+  if (has_checkpointer()) {
     workers_->wait_for_disk([&] { checkpointer_->wait_copied(); });
   }
 }
 
-void Saver::wait_durable() {
-  if (saves()) {
+void SaveMonitor::wait_durable() {
+  if (has_checkpointer()) {
     workers_->wait_for_disk([&] { checkpointer_->wait_durable(); });
     poll_failed();
   }
 }
 
-std::string Saver::failure() const {
+std::string SaveMonitor::failure() const {
   for (std::string& failure : workers_->exchange("failed save", failure_)) {
     if (!failure.empty()) {
       return std::move(failure);
@@ -105,8 +105,8 @@ std::string Saver::failure() const {
   return "";
 }
 
-bool Saver::poll_failed() {
-  if (!saves()) {
+bool SaveMonitor::poll_failed() {
+  if (!has_checkpointer()) {
     return false;
   }
   for (const SaveOutcome& outcome : checkpointer_->take_outcomes()) {
@@ -115,7 +115,7 @@ bool Saver::poll_failed() {
   return !failure_.empty();
 }
 
-void Saver::report(const SaveOutcome& outcome) {
+void SaveMonitor::report(const SaveOutcome& outcome) {
   const auto& [step, tier, path] = outcome.checkpoint;
   const auto began = began_.extract({tier, step});
   const bool committed = outcome.failure.empty();

@@ -1,4 +1,4 @@
-#include "restore/inherited_transforms.h"
+#include "settings/inherited_transforms.h"
 
 #include <algorithm>
 #include <format>
@@ -7,11 +7,9 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
-#include <trainer/sdk/io/spelling.h>
 
 #include "config/setting_filter.h"
-#include "restore/former_values.h"
-#include "restore/hub_names.h"
+#include "settings/former_values.h"
 #include "update/transforms.h"
 
 namespace trainer {
@@ -19,21 +17,6 @@ namespace {
 
 std::string prefix_of(size_t index) {
   return std::format("transform.{}.", index);
-}
-
-/// In the order that a Configuration gives them: the tables, then those that are only named.
-std::vector<std::string> transform_names(const Settings& settings) {
-  std::vector<std::string> names;
-  while (const Setting* name = setting_of(settings, prefix_of(names.size()) + "name")) {
-    names.push_back(name->value.holds<std::string>() ? sdk::lower_case(name->value.string()) : "");
-  }
-  for (const Setting& setting : settings_under(settings, {"transform."})) {
-    const std::string entry = sdk::lower_case(split_first(split_first(setting.key).second).first);
-    if (!is_index(entry) && std::ranges::count(names, entry) == 0) {
-      names.push_back(entry);
-    }
-  }
-  return names;
 }
 
 Settings renumbered(const Settings& settings, size_t from, size_t to) {
@@ -93,20 +76,6 @@ void inherit_transforms(const Settings& stored, Settings& mine, Catalog& catalog
     inherited.push_back(parse_override(prefix_of(index) + "name", names[index]));
   }
   mine.insert(mine.begin(), inherited.begin(), inherited.end());
-}
-
-std::set<std::string> new_additions(const Transforms& transforms, const Settings& theirs) {
-  const std::vector<std::string> their_names = transform_names(theirs);
-  std::map<std::string, int> seen;
-  std::set<std::string> paths;
-  for (const Transforms::Member& member : transforms.members()) {
-    if (seen[member.name]++ >= std::ranges::count(their_names, member.name)) {
-      for (const Parameter* parameter : member.additions) {
-        paths.insert(describe(StatePath{"model", parameter->name()}));
-      }
-    }
-  }
-  return paths;
 }
 
 }  // namespace trainer

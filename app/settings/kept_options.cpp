@@ -1,4 +1,4 @@
-#include "restore/kept_options.h"
+#include "settings/kept_options.h"
 
 #include <algorithm>
 #include <format>
@@ -9,11 +9,10 @@
 
 #include "config/core_options.h"
 #include "config/setting_filter.h"
+#include "restore/option_changes.h"
 
 namespace trainer {
 namespace {
-
-constexpr std::string_view kept_origin = "kept from the run's last start";
 
 bool is_at_or_under(std::string_view key, std::string_view table) {
   return key.starts_with(table) && (key.size() == table.size() || key[table.size()] == '.');
@@ -173,22 +172,6 @@ Settings with_kept_options(const Settings& stated, const Settings& recorded, Cat
   }
   all.insert(all.begin() + outline_size, kept.begin(), kept.end());
   return all;
-}
-
-bool is_kept(const std::string& origin) {
-  return origin.starts_with(kept_origin);
-}
-
-std::vector<std::string> describe_kept_options(Configuration& configuration) {
-  std::vector<std::string> lines;
-  for (const auto& [key, placed] : configuration.options()) {
-    const std::string& name = placed.option->name();
-    if (is_kept(placed.options->origin(name)) && !placed.options->is_derived(name) &&
-        placed.option->on_resume() != OnResume::fixed) {
-      lines.push_back(std::format("{} = {}", key, placed.options->value(name).to_toml()));
-    }
-  }
-  return lines;
 }
 
 }  // namespace trainer

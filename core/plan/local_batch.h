@@ -11,7 +11,7 @@
 namespace trainer {
 
 /// A worker's rows of one step, or of one pass of an evaluation.
-struct Rows {
+struct LocalBatch {
   int64_t count = 0;
   /// All but padding.
   int64_t tokens = 0;
@@ -37,7 +37,7 @@ constexpr size_t row_bytes_per_token = (4 * sizeof(int64_t)) + sizeof(float);
 int64_t steps_read_ahead(int64_t tokens_per_step);
 
 /// Any thread may use it.
-class RowReader {
+class BatchReader {
  public:
   struct Setup {
     c10::Device device;
@@ -47,14 +47,14 @@ class RowReader {
     uint64_t seed = 0;
   };
 
-  RowReader(const Dataset& dataset, const Setup& setup) : dataset_(&dataset), setup_(setup) {}
+  BatchReader(const Dataset& dataset, const Setup& setup) : dataset_(&dataset), setup_(setup) {}
 
   /// `step` decides only the rows' random keys. Rows of padding follow, up to `least` in all, for a
   /// worker that must keep others company.
-  Rows read(int64_t first, int64_t count, int64_t step, int64_t least = 1) const;
+  LocalBatch read(int64_t first, int64_t count, int64_t step, int64_t least = 1) const;
 
  private:
-  Rows allocate(int64_t count) const;
+  LocalBatch allocate(int64_t count) const;
   /// Undefined unless a row holds several documents.
   at::Tensor find_segment_starts(const at::Tensor& segments) const;
   /// Kernels index memory with a row's numbers, so no data plugin is taken at its word.

@@ -1,4 +1,4 @@
-#include "restore/hub_names.h"
+#include "settings/hub_names.h"
 
 #include <algorithm>
 
