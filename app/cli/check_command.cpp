@@ -9,7 +9,7 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "cli/shown_row.h"
+#include "cli/shown_sequence.h"
 #include "loop/evaluation.h"
 #include "loop/stepper.h"
 #include "mesh/mesh.h"
@@ -67,14 +67,15 @@ void read_batch(const Assembly& assembly, const SetUp& set_up, Findings& finding
   const int64_t step = set_up.record.progress.step + 1;
   const BatchPlan plan = assembly.steps_after(set_up.record.progress);
   const int64_t count = plan.sizes().of(step);
-  const LocalBatch rows =
-      assembly.reader_of(*set_up.training, count).read(plan.first_row_of(step), count, step);
+  const LocalBatch local_batch =
+      assembly.reader_of(*set_up.training, count).read(plan.first_sequence_of(step), count, step);
   findings.add(std::format("the next batch has {} rows, {} tokens and {} targets", count,
-                           rows.tokens, rows.targets),
-               {{"rows", count}, {"tokens", rows.tokens}, {"targets", rows.targets}});
-  findings.add(ShownRow(*set_up.training, plan.first_row_of(step), assembly.sequence_length())
-                   .describe(assembly.data().tokenizer()) +
-               "\n──");
+                           local_batch.tokens, local_batch.targets),
+               {{"rows", count}, {"tokens", local_batch.tokens}, {"targets", local_batch.targets}});
+  findings.add(
+      ShownSequence(*set_up.training, plan.first_sequence_of(step), assembly.sequence_length())
+          .describe(assembly.data().tokenizer()) +
+      "\n──");
 }
 
 void take_step(Assembly& assembly, const SetUp& set_up, Findings& findings) {
@@ -159,12 +160,13 @@ ExitCode memory_command(const Invocation& invocation) {
     assembly.rehearse(workers, local_workers);
     plans.push_back(assembly.memory_plan());
   }
-  const int64_t rows = std::ranges::min(plans, {}, &MemoryPlan::micro_batch_rows).micro_batch_rows;
+  const int64_t smallest =
+      std::ranges::min(plans, {}, &MemoryPlan::micro_batch_size).micro_batch_size;
   for (MemoryPlan& plan : plans) {
     if (!whole.core("eval").value("micro_batch_size").holds<int64_t>()) {
-      plan.evaluated_rows = std::min(plan.evaluated_rows, rows);
+      plan.eval_micro_batch_size = std::min(plan.eval_micro_batch_size, smallest);
     }
-    plan.micro_batch_rows = rows;
+    plan.micro_batch_size = smallest;
     plan.program = plans.front().program;
   }
   const auto largest = std::ranges::max_element(plans, {}, &MemoryPlan::expected_peak);
@@ -180,7 +182,7 @@ ExitCode memory_command(const Invocation& invocation) {
   largest->take_what_is_left(neighbours);
 
   Findings findings;
-  findings.add(std::format("{} worker(s), with {} row(s) at a time", workers, rows));
+  findings.add(std::format("{} worker(s), with {} row(s) at a time", workers, smallest));
   if (plans.size() > 1) {
     findings.add(std::format("stage {} of the pipeline needs the most", stage), {{"stage", stage}});
   }

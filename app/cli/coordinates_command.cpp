@@ -89,9 +89,9 @@ Sizes sizes_after_training(const Invocation& invocation, const Settings& setting
     stepper.take_whole_step();
   }
   const int64_t count = configuration.core("data").integer("micro_batch_size");
-  const LocalBatch rows = assembly.reader_of(*training, count).read(0, count, 1);
+  const LocalBatch local_batch = assembly.reader_of(*training, count).read(0, count, 1);
   assembly.network().predict(
-      rows.micro_batches(rows.tables.to(assembly.backend().device())).front().tokens);
+      local_batch.micro_batches(local_batch.tables.to(assembly.backend().device())).front().tokens);
   return sizes;
 }
 

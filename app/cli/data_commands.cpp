@@ -11,7 +11,7 @@
 #include "cli/commands.h"
 #include "cli/option_uses.h"
 #include "cli/output.h"
-#include "cli/shown_row.h"
+#include "cli/shown_sequence.h"
 #include "config/setting_filter.h"
 #include "observe/text.h"
 #include "plan/batch_plan.h"
@@ -37,8 +37,8 @@ std::optional<Event> logged_step(const std::filesystem::path& run_dir, int64_t s
 }
 
 /// The first, and how many.
-std::pair<int64_t, int64_t> rows_of_step(const Assembly& assembly,
-                                         const std::filesystem::path& run_dir, int64_t step) {
+std::pair<int64_t, int64_t> sequences_of_step(const Assembly& assembly,
+                                              const std::filesystem::path& run_dir, int64_t step) {
   Progress progress;
   progress.guard = read_identity(run_dir).guard;
   if (const std::optional<Event> logged = logged_step(run_dir, step)) {
@@ -51,7 +51,7 @@ std::pair<int64_t, int64_t> rows_of_step(const Assembly& assembly,
     progress.next_row = first + count;
   }
   const BatchPlan plan = assembly.steps_after(progress);
-  return {plan.first_row_of(step), plan.sizes().of(step)};
+  return {plan.first_sequence_of(step), plan.sizes().of(step)};
 }
 
 /// Its last checkpoint knows where the mixture has changed.
@@ -99,14 +99,14 @@ ExitCode show_data_command(const Invocation& invocation) {
     follow_run(invocation, run_dir, assembly, *training);
   }
 
-  const auto [first, count] = rows_of_step(assembly, run_dir, line.data.step);
+  const auto [first, count] = sequences_of_step(assembly, run_dir, line.data.step);
   std::vector<Fields> records;
   for (int64_t number = first; number < first + count; ++number) {
-    const ShownRow row(*training, number, assembly.sequence_length());
+    const ShownSequence sequence(*training, number, assembly.sequence_length());
     if (line.json) {
-      records.push_back(row.fields(assembly.data().tokenizer()));
+      records.push_back(sequence.fields(assembly.data().tokenizer()));
     } else {
-      print(row.describe(assembly.data().tokenizer()) + '\n');
+      print(sequence.describe(assembly.data().tokenizer()) + '\n');
     }
   }
   if (line.json) {

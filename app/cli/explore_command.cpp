@@ -22,9 +22,9 @@ namespace {
 /// The divisors of a worker's share, the powers of two, and the bounds themselves.
 std::vector<int64_t> candidates(const Assembly& assembly, int64_t share) {
   const Options& data = assembly.configuration().core("data");
-  int64_t most = assembly.memory_plan().rows_that_fit(
-      1,
-      assembly.configuration().core("data").integer("batch_size") / assembly.mesh().row_shares());
+  int64_t most = assembly.memory_plan().sequences_that_fit(
+      1, assembly.configuration().core("data").integer("batch_size") /
+             assembly.mesh().data_parallel_size());
   for (const std::string& theirs : assembly.world().exchange("most rows", std::to_string(most))) {
     most = std::min<int64_t>(most, std::stoll(theirs));
   }
@@ -46,14 +46,15 @@ std::vector<int64_t> candidates(const Assembly& assembly, int64_t share) {
 }
 
 /// The mean over the workers.
-double seconds_of_gradients(const Assembly& assembly, const LocalBatch& rows) {
-  const at::Tensor tables = rows.tables.to(assembly.backend().device());
-  std::vector<Batch> batches = rows.micro_batches(tables);
+double seconds_of_gradients(const Assembly& assembly, const LocalBatch& local_batch) {
+  const at::Tensor tables = local_batch.tables.to(assembly.backend().device());
+  std::vector<Batch> batches = local_batch.micro_batches(tables);
   for (Batch& batch : batches) {
     batch = assembly.my_spans_of(batch);
   }
   Network& network = assembly.network();
-  const at::Tensor loss_gradient = at::ones({}, at::device(tables.device())).div(rows.weight + 1);
+  const at::Tensor loss_gradient =
+      at::ones({}, at::device(tables.device())).div(local_batch.weight + 1);
   network.mark_weights_written();  // As after an update.
   const Stopwatch stopwatch;
   network.compute_gradients(batches, loss_gradient);
@@ -71,7 +72,7 @@ void explore_micro_batches(const Invocation& invocation, Assembly& assembly) {
   const auto training =
       assembly.data().open_training(assembly.data_setup(invocation.demo_folder()));
   const int64_t batch = assembly.configuration().core("data").integer("batch_size");
-  const int64_t share = batch / assembly.mesh().row_shares();
+  const int64_t share = batch / assembly.mesh().data_parallel_size();
   const std::vector<int64_t> sizes = candidates(assembly, share);
   assembly.allocate();
   assembly.initialise();
@@ -83,7 +84,7 @@ void explore_micro_batches(const Invocation& invocation, Assembly& assembly) {
     for (const int64_t size : sizes) {
       const BatchReader reader = assembly.reader_of(*training, size);
       const double seconds = seconds_of_gradients(
-          assembly, reader.read(share * assembly.mesh().row_share(), share, 1));
+          assembly, reader.read(share * assembly.mesh().data_parallel_rank(), share, 1));
       if (round > 0) {
         times[size].push_back(seconds);
       }

@@ -112,8 +112,8 @@ struct LoadedModel {
 };
 
 /// What a run holds out of its training files moves when they or the options change.
-void check_held_out_data(const LoadedModel& model, const Dataset& validation_set,
-                         const Settings& overrides) {
+void check_validation_set(const LoadedModel& model, const Dataset& validation_set,
+                          const Settings& overrides) {
   const bool is_named = !settings_under(overrides, {"data.eval_set."}).empty() ||
                         std::ranges::count(overrides, "data.eval", &Setting::key) > 0;
   if (is_named ||
@@ -143,7 +143,7 @@ Event evaluate_checkpoint(const Invocation& invocation, const std::string& check
   }
   require_same_files(assembly.world(), "evaluation data",
                      "the fingerprint " + validation_set->fingerprint());
-  check_held_out_data(model, *validation_set, invocation.line.overrides);
+  check_validation_set(model, *validation_set, invocation.line.overrides);
   return evaluate(assembly, *validation_set, model.saved.step(), [] { return false; }).value();
 }
 

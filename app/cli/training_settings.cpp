@@ -156,13 +156,13 @@ Settings training_settings(const Invocation& invocation) {
   Settings settings = settings_of(line);
   // The tokenizer may still be a hub's name, or gone.
   const BegunRun begun(without_tokenizer(settings), line.operand, *invocation.catalog);
-  const bool goes_on = line.command == Command::train || line.command == Command::show_data ||
-                       (line.command == Command::check && !line.check.coordinates);
-  if (goes_on && !begun.dir.empty() && !line.operand.empty() &&
+  const bool may_resume = line.command == Command::train || line.command == Command::show_data ||
+                          (line.command == Command::check && !line.check.coordinates);
+  if (may_resume && !begun.dir.empty() && !line.operand.empty() &&
       setting_of(settings, "run.dir") == nullptr) {
     refuse_run_of_another_file(begun, sdk::absolute_path(line.operand));
   }
-  if (goes_on && begun.resumes) {
+  if (may_resume && begun.resumes) {
     Settings recorded = begun.recorded;
     if (setting_of(recorded, "run.reset") == nullptr) {
       mark_derived_of_0_1_0(recorded, settings);

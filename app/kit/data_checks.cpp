@@ -10,8 +10,8 @@ namespace trainer::kit {
 namespace {
 
 /// Begins as nothing that is valid, so an element that is left unwritten shows.
-struct OwnedRow {
-  OwnedRow(const Dataset& dataset, int64_t number, int64_t length)
+struct OwnedSequence {
+  OwnedSequence(const Dataset& dataset, int64_t number, int64_t length)
       : tokens(length, -1),
         targets(length, -1),
         weights(length, -1),
@@ -19,7 +19,7 @@ struct OwnedRow {
         segments(length, -1) {
     dataset.read(number, {tokens, targets, weights, positions, segments});
   }
-  bool operator==(const OwnedRow&) const = default;
+  bool operator==(const OwnedSequence&) const = default;
 
   std::vector<int64_t> tokens;
   std::vector<int64_t> targets;
@@ -51,7 +51,9 @@ struct OpenData {
     return numbers;
   }
 
-  OwnedRow training_row(int64_t number) const { return {*training, number, setup.sequence_length}; }
+  OwnedSequence training_sequence(int64_t number) const {
+    return {*training, number, setup.sequence_length};
+  }
 
   Configuration configuration;
   Assembly assembly;
@@ -60,52 +62,52 @@ struct OpenData {
   std::unique_ptr<Dataset> validation_set;
 };
 
-void require_valid(const OwnedRow& row, const DataSetup& setup) {
+void require_valid(const OwnedSequence& sequence, const DataSetup& setup) {
   for (int64_t place = 0; place < setup.sequence_length; ++place) {
     const auto within = [&](std::string_view field, auto value, double least, double end) {
       require(value >= least && value < end,
               std::format("{}[{}] is {}, outside [{}, {})", field, place, value, least, end));
     };
-    within("tokens", row.tokens[place], 0, setup.vocab_size);
-    within("targets", row.targets[place], 0, setup.vocab_size);
-    within("weights", row.weights[place], 0, INFINITY);
-    within("positions", row.positions[place], 0, setup.sequence_length);
-    const int64_t segment = row.segments[place];
-    const int64_t before = place == 0 ? 1 : row.segments[place - 1];
+    within("tokens", sequence.tokens[place], 0, setup.vocab_size);
+    within("targets", sequence.targets[place], 0, setup.vocab_size);
+    within("weights", sequence.weights[place], 0, INFINITY);
+    within("positions", sequence.positions[place], 0, setup.sequence_length);
+    const int64_t segment = sequence.segments[place];
+    const int64_t before = place == 0 ? 1 : sequence.segments[place - 1];
     require(segment == 0 || (before > 0 && segment >= before),
             std::format("segments[{}] is {}; they rise from 1, and padding is 0", place, segment));
   }
 }
 
-void check_rows(const Subject& subject) {
+void check_sequences(const Subject& subject) {
   const OpenData data(subject);
   for (const int64_t number : data.training_numbers()) {
     doing(std::format("training row {}", number));
-    require_valid(data.training_row(number), data.setup);
+    require_valid(data.training_sequence(number), data.setup);
   }
   if (data.validation_set) {
     doing("the evaluation data");
-    const int64_t rows = data.validation_set->rows().value_or(0);
-    require(rows > 0, "it must have some rows, and an end");
-    for (const int64_t number : {int64_t{0}, rows / 2, rows - 1}) {
+    const int64_t sequences = data.validation_set->rows().value_or(0);
+    require(sequences > 0, "it must have some rows, and an end");
+    for (const int64_t number : {int64_t{0}, sequences / 2, sequences - 1}) {
       require_valid({*data.validation_set, number, data.setup.sequence_length}, data.setup);
     }
   }
 }
 
-void check_row_purity(const Subject& subject) {
+void check_sequence_purity(const Subject& subject) {
   const OpenData first(subject);
   const OpenData second(subject);
   require(first.training->fingerprint() == second.training->fingerprint(),
           "its fingerprint changes when it is opened again");
   const std::vector<int64_t> numbers = first.training_numbers();
-  std::vector<std::future<OwnedRow>> at_once(numbers.size());
+  std::vector<std::future<OwnedSequence>> at_once(numbers.size());
   for (size_t index = numbers.size(); index-- > 0;) {
-    at_once[index] =
-        std::async(std::launch::async, [&, index] { return second.training_row(numbers[index]); });
+    at_once[index] = std::async(std::launch::async,
+                                [&, index] { return second.training_sequence(numbers[index]); });
   }
   for (size_t index = 0; index < numbers.size(); ++index) {
-    require(first.training_row(numbers[index]) == at_once[index].get(),
+    require(first.training_sequence(numbers[index]) == at_once[index].get(),
             std::format("row {} differs when threads read in another order", numbers[index]));
   }
 }
@@ -129,8 +131,8 @@ void check_tokenizer(const Subject& subject) {
 }  // namespace
 
 Checks data_checks() {
-  return {{"fills its rows with valid values", check_rows},
-          {"gives rows by their number alone", check_row_purity},
+  return {{"fills its rows with valid values", check_sequences},
+          {"gives rows by their number alone", check_sequence_purity},
           {"decodes what it encodes", check_tokenizer}};
 }
 

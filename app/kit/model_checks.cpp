@@ -24,8 +24,8 @@ class ReadyModel {
     assembly_.initialise();
     assembly_.start(0, false);
     const auto data = assembly_.data().open_training(assembly_.data_setup(subject.demo_folder));
-    const LocalBatch rows = assembly_.reader_of(*data, count).read(0, count, 1);
-    batch = rows.micro_batches(rows.tables.to(assembly_.backend().device())).front();
+    const LocalBatch local_batch = assembly_.reader_of(*data, count).read(0, count, 1);
+    batch = local_batch.micro_batches(local_batch.tables.to(assembly_.backend().device())).front();
   }
 
   Network& network() const { return assembly_.network(); }

@@ -77,21 +77,22 @@ void Assembly::resolve_vocabulary() const {
 // Returns the shape with no replica missing, which is what the options say.
 MeshShape Assembly::declare_mesh(int workers) {
   Options& options = configuration_->core("mesh");
-  const Options& rows = configuration_->core("data");
+  const Options& data_options = configuration_->core("data");
   const MeshShape full(options, workers);
   mesh_ = std::make_unique<Mesh>(world_->is_elastic() ? full.shrunk_to(world_->workers()) : full,
                                  *world_);
   if (const int shares = full.size(Axis::data) * full.size(Axis::fsdp);
-      purpose_ == Purpose::training && rows.integer("batch_size") % shares != 0) {
-    rows.refuse("batch_size",
-                std::format("the rows are shared among mesh.data × mesh.fsdp = {} × {} workers; "
-                            "make it a multiple of {}",
-                            full.size(Axis::data), full.size(Axis::fsdp), shares));
+      purpose_ == Purpose::training && data_options.integer("batch_size") % shares != 0) {
+    data_options.refuse(
+        "batch_size",
+        std::format("the rows are shared among mesh.data × mesh.fsdp = {} × {} workers; "
+                    "make it a multiple of {}",
+                    full.size(Axis::data), full.size(Axis::fsdp), shares));
   }
   warn_of_idle_mesh_options(*configuration_, full, backend_->device().is_cpu());
   span_order_ = context_order(mesh_->size(Axis::context), options.boolean("balance_context"),
-                              rows.integer("sequence_length"));
-  row_readers_ = &mesh_->hosts_along({Axis::data, Axis::fsdp});
+                              data_options.integer("sequence_length"));
+  batch_readers_ = &mesh_->hosts_along({Axis::data, Axis::fsdp});
   context_workers_ = &mesh_->along({Axis::context});
   return full;
 }
@@ -145,12 +146,12 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
   memory_plan_.advice = configuration().advice();
   resolve_micro_batch(data, memory_plan_, reusable, mesh());
   resolve_evaluation_batch(configuration().core("eval"), data);
-  memory_plan_.evaluated_rows = configuration().core("eval").integer("micro_batch_size");
+  memory_plan_.eval_micro_batch_size = configuration().core("eval").integer("micro_batch_size");
 }
 
-void Assembly::plan_steps(const Progress& progress, std::optional<int64_t> data_rows) {
+void Assembly::plan_steps(const Progress& progress, std::optional<int64_t> dataset_size) {
   const bool is_first = !length_;
-  length_ = std::make_unique<RunLength>(configuration(), progress.first_step, data_rows,
+  length_ = std::make_unique<RunLength>(configuration(), progress.first_step, dataset_size,
                                         progress.rows_short);
   if (is_first) {
     updater().start(std::max<int64_t>(1, length().last_step() - progress.steps_before_schedule));

@@ -54,7 +54,7 @@ class Assembly {
   void rehearse(int workers, int local_workers);
   /// Once declared, for training: settles where the run ends, and starts the schedules. See
   /// RunLength. The schedules keep the length of the first call.
-  void plan_steps(const Progress& progress, std::optional<int64_t> data_rows);
+  void plan_steps(const Progress& progress, std::optional<int64_t> dataset_size);
   /// Starts the backend, and takes the memory.
   void allocate();
   void initialise();
@@ -79,7 +79,7 @@ class Assembly {
   std::vector<std::string> describe_treatments() const;
   Mesh& mesh() const { return *mesh_; }
   /// On the host: one worker for each share of a step's rows.
-  Group& row_readers() const { return *row_readers_; }
+  Group& batch_readers() const { return *batch_readers_; }
   /// What context parallelism leaves to this worker.
   Batch my_spans_of(const Batch& batch) const;
   Network& network() const { return *network_; }
@@ -120,7 +120,7 @@ class Assembly {
   std::unique_ptr<Checkpointer> checkpointer_;
   at::ScalarType dtype_ = at::kFloat;
   LossScaling loss_scaling_;
-  Group* row_readers_ = nullptr;
+  Group* batch_readers_ = nullptr;
   Group* context_workers_ = nullptr;
   std::vector<int64_t> span_order_;
   /// Made before any worker has allocated.

@@ -121,16 +121,18 @@ void resolve_micro_batch(Options& data, MemoryPlan& plan, const Settings& record
   // The activations are an estimate, and the allocator and the data need room too.
   constexpr double planned_share = 0.7;
   // With four micro-batches for each stage, a pipeline idles for under a fifth of a step.
-  const int64_t least_passes = mesh.size(Axis::pipeline) > 1 ? 4 * mesh.size(Axis::pipeline) : 1;
+  const int64_t least_micro_batches =
+      mesh.size(Axis::pipeline) > 1 ? 4 * mesh.size(Axis::pipeline) : 1;
   const int64_t batch = data.integer("batch_size");
-  const int64_t share = at::ceil_div<int64_t>(batch, mesh.row_shares());
-  const int64_t passes = at::ceil_div<int64_t>(share, plan.rows_that_fit(planned_share, share));
-  int64_t automatic =
-      std::min(at::ceil_div<int64_t>(share, passes), std::max<int64_t>(1, share / least_passes));
+  const int64_t share = at::ceil_div<int64_t>(batch, mesh.data_parallel_size());
+  const int64_t micro_batches =
+      at::ceil_div<int64_t>(share, plan.sequences_that_fit(planned_share, share));
+  int64_t automatic = std::min(at::ceil_div<int64_t>(share, micro_batches),
+                               std::max<int64_t>(1, share / least_micro_batches));
   if (value_in(recorded, "data.batch_size") == Value(batch)) {
     // Identical results are worth that margin.
-    automatic =
-        recorded_count(recorded, "data.micro_batch_size", plan.rows_that_fit(1, share), automatic);
+    automatic = recorded_count(recorded, "data.micro_batch_size", plan.sequences_that_fit(1, share),
+                               automatic);
   }
   for (const std::string& theirs :
        mesh.world().exchange("micro-batch", std::to_string(automatic))) {
@@ -140,7 +142,7 @@ void resolve_micro_batch(Options& data, MemoryPlan& plan, const Settings& record
     data.refuse("micro_batch_size",
                 std::format("it cannot be more than data.batch_size, which is {}", batch));
   }
-  plan.micro_batch_rows = std::min(data.integer("micro_batch_size"), share);
+  plan.micro_batch_size = std::min(data.integer("micro_batch_size"), share);
 }
 
 void resolve_evaluation_batch(Options& eval, const Options& data) {

@@ -106,7 +106,7 @@ class Debugger::Findings {
     };
     const auto store = [&](const std::string& key) {
       // All of an evaluation would fill any disk.
-      if (!evaluates_ || sighting.pass == 0) {
+      if (!evaluates_ || sighting.micro_batch == 0) {
         dump_.add(key, values());
       }
     };

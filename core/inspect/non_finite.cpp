@@ -18,7 +18,7 @@ using Moment = std::tuple<bool, int64_t, int64_t>;
 
 struct Fault {
   std::string name;
-  std::set<int64_t> rows;
+  std::set<int64_t> sequences;
 };
 
 std::string describe_fault(const Fault& fault) {
@@ -27,15 +27,16 @@ std::string describe_fault(const Fault& fault) {
   std::string text = std::format("the {} of {}",
                                  fault.name.ends_with(".fwd") ? "output" : "gradient of the output",
                                  fault.name.substr(0, dot));
-  std::vector<std::string> rows;
-  for (auto row = fault.rows.begin(); row != fault.rows.end() && rows.size() < most_listed; ++row) {
-    rows.push_back(std::to_string(*row));
+  std::vector<std::string> listed;
+  for (auto next = fault.sequences.begin();
+       next != fault.sequences.end() && listed.size() < most_listed; ++next) {
+    listed.push_back(std::to_string(*next));
   }
-  if (!rows.empty()) {
-    text += std::format(", for row{} {}", rows.size() > 1 ? "s" : "", sdk::join(rows, ", "));
+  if (!listed.empty()) {
+    text += std::format(", for row{} {}", listed.size() > 1 ? "s" : "", sdk::join(listed, ", "));
   }
-  return text + (fault.rows.size() > rows.size()
-                     ? std::format(" and {} more", fault.rows.size() - rows.size())
+  return text + (fault.sequences.size() > listed.size()
+                     ? std::format(" and {} more", fault.sequences.size() - listed.size())
                      : "");
 }
 
@@ -44,7 +45,8 @@ std::string describe_fault(const Fault& fault) {
 std::string locate_non_finite(const Assembly& assembly, std::optional<int64_t> first_row,
                               const std::function<void()>& passes) {
   const Mesh& mesh = assembly.mesh();
-  const int64_t rows_of_a_pass = assembly.configuration().core("data").integer("micro_batch_size");
+  const int64_t micro_batch_size =
+      assembly.configuration().core("data").integer("micro_batch_size");
   std::map<std::string, size_t> order;
   std::string message;
   const Taps taps(assembly, [&](const Sighting& seen) {
@@ -52,19 +54,19 @@ std::string locate_non_finite(const Assembly& assembly, std::optional<int64_t> f
     if (seen.name.starts_with("input.") || seen.tensor.isfinite().all().item<bool>()) {
       return;
     }
-    std::vector<int64_t> rows;
-    if (first_row && seen.tensor.dim() > 0 && seen.tensor.size(0) % seen.rows == 0) {
-      const at::Tensor sound = seen.tensor.isfinite().reshape({seen.rows, -1}).all(1).cpu();
-      for (int64_t row = 0; row < seen.rows; ++row) {
-        if (!sound.const_data_ptr<bool>()[row]) {
-          rows.push_back(*first_row + (seen.pass * rows_of_a_pass) + row);
+    std::vector<int64_t> sequences;
+    if (first_row && seen.tensor.dim() > 0 && seen.tensor.size(0) % seen.sequences == 0) {
+      const at::Tensor sound = seen.tensor.isfinite().reshape({seen.sequences, -1}).all(1).cpu();
+      for (int64_t sequence = 0; sequence < seen.sequences; ++sequence) {
+        if (!sound.const_data_ptr<bool>()[sequence]) {
+          sequences.push_back(*first_row + (seen.micro_batch * micro_batch_size) + sequence);
         }
       }
     }
     sdk::put_text(message, seen.name);
     sdk::put_varint(message, mesh.index(Axis::pipeline));
     sdk::put_varint(message, place);
-    sdk::put_numbers(message, rows);
+    sdk::put_numbers(message, sequences);
   });
   passes();
 
@@ -76,8 +78,8 @@ std::string locate_non_finite(const Assembly& assembly, std::optional<int64_t> f
       const auto stage = static_cast<int64_t>(note.varint());
       Fault& fault = faults[{is_backward, is_backward ? -stage : stage, note.varint()}];
       fault.name = name;
-      for (const int64_t row : note.numbers()) {
-        fault.rows.insert(row);
+      for (const int64_t sequence : note.numbers()) {
+        fault.sequences.insert(sequence);
       }
     }
   }

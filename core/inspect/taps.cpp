@@ -25,10 +25,10 @@ void Taps::take(const Shown& shown, const Batch& batch) {
   if (!shown.tensor.defined()) {
     return;
   }
-  const auto [entry, is_new] = seen_.try_emplace(batch.key, Seen{.pass = std::ssize(seen_)});
+  const auto [entry, is_new] = seen_.try_emplace(batch.key, Seen{.micro_batch = std::ssize(seen_)});
   const Sighting like{.counts = shown.is_part || assembly_->mesh().index(Axis::tensor) == 0,
-                      .pass = entry->second.pass,
-                      .rows = (batch.cut ? batch.cut->row_keys : batch.tokens).size(0)};
+                      .micro_batch = entry->second.micro_batch,
+                      .sequences = (batch.cut ? batch.cut->row_keys : batch.tokens).size(0)};
   if (is_new) {
     see_inputs(batch, like);
   }
@@ -66,8 +66,9 @@ void Taps::see_inputs(const Batch& batch, const Sighting& like) const {
         std::pair("segments", segments)}) {
     if (tensor.defined()) {
       const bool counts = mesh.index(Axis::tensor) == 0 && mesh.index(Axis::pipeline) == 0;
-      without_side_effects(
-          [&] { see_({std::string("input.") + name, tensor, counts, like.pass, like.rows}); });
+      without_side_effects([&] {
+        see_({std::string("input.") + name, tensor, counts, like.micro_batch, like.sequences});
+      });
     }
   }
 }

@@ -20,8 +20,8 @@ struct Sighting {
   /// False where another worker has the same elements, and counts them.
   bool counts = true;
   /// Of the micro-batch, among those of this worker; and its rows.
-  int64_t pass = 0;
-  int64_t rows = 0;
+  int64_t micro_batch = 0;
+  int64_t sequences = 0;
 };
 
 /// While it lives, `see` gets each tensor of the network's passes once, however often it is
@@ -38,7 +38,7 @@ class Taps {
 
  private:
   struct Seen {
-    int64_t pass = 0;
+    int64_t micro_batch = 0;
     std::set<std::string> forward;
     std::set<std::string> backward;
   };

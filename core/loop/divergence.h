@@ -14,18 +14,19 @@ namespace trainer {
 class Divergence : public JointFailure {
  public:
   /// `cause` is the message without its remedy.
-  Divergence(std::string cause, const std::string& remedy, std::string tensor, bool may_be_the_rows)
+  Divergence(std::string cause, const std::string& remedy, std::string tensor,
+             bool may_be_the_batch)
       : JointFailure(cause + "; " + remedy, std::move(tensor)),
         cause_(std::move(cause)),
-        may_be_the_rows_(may_be_the_rows) {}
+        may_be_the_batch_(may_be_the_batch) {}
 
   const std::string& cause() const { return cause_; }
   /// It showed in the loss of the step's own rows, so the state before that step may be sound.
-  bool may_be_the_rows() const { return may_be_the_rows_; }
+  bool may_be_the_batch() const { return may_be_the_batch_; }
 
  private:
   std::string cause_;
-  bool may_be_the_rows_;
+  bool may_be_the_batch_;
 };
 
 /// The earliest step that the run's remaining rollbacks could go back to; nothing if it makes none.

@@ -41,10 +41,10 @@ struct EvaluationSums {
   }
 };
 
-int64_t rows_to_evaluate(int64_t rows, const Options& eval) {
+int64_t sequences_to_evaluate(int64_t sequences, const Options& eval) {
   const int64_t batch = eval.integer("batch_size");
-  if (eval.is("batches", "all") || eval.integer("batches") > rows / batch) {
-    return rows;
+  if (eval.is("batches", "all") || eval.integer("batches") > sequences / batch) {
+    return sequences;
   }
   return eval.integer("batches") * batch;
 }
@@ -68,41 +68,44 @@ std::map<std::string, double> sum_over_workers(std::map<std::string, double> sum
   return sums;
 }
 
-std::optional<EvaluationSums> evaluate_rows(const Assembly& assembly, const Dataset& validation_set,
-                                            int64_t begin, int64_t count, int64_t step,
-                                            const std::function<bool()>& interrupted) {
+std::optional<EvaluationSums> evaluate_sequences(const Assembly& assembly,
+                                                 const Dataset& validation_set, int64_t begin,
+                                                 int64_t count, int64_t step,
+                                                 const std::function<bool()>& interrupted) {
   const Options& eval = assembly.configuration().core("eval");
-  const int64_t end = rows_to_evaluate(count, eval);
-  const int64_t pass_rows = eval.integer("micro_batch_size");
-  const BatchReader reader = assembly.reader_of(validation_set, pass_rows);
+  const int64_t end = sequences_to_evaluate(count, eval);
+  const int64_t micro_batch_size = eval.integer("micro_batch_size");
+  const BatchReader reader = assembly.reader_of(validation_set, micro_batch_size);
 
   const Mesh& mesh = assembly.mesh();
   // Asking makes the stages of a pipeline wait for each other.
-  const int64_t passes_unasked = mesh.size(Axis::pipeline) > 1 ? 4 * mesh.size(Axis::pipeline) : 1;
+  const int64_t rounds_per_check =
+      mesh.size(Axis::pipeline) > 1 ? 4 * mesh.size(Axis::pipeline) : 1;
 
   std::map<std::string, double> sums;
   std::array<double, 2> counts{};
   auto& [targets, weight] = counts;
-  const int64_t rows_at_once = pass_rows * mesh.row_shares();
-  for (int64_t pass = 0; pass * rows_at_once < end; ++pass) {
-    if (pass % passes_unasked == 0) {
+  const int64_t per_round = micro_batch_size * mesh.data_parallel_size();
+  for (int64_t round = 0; round * per_round < end; ++round) {
+    if (round % rounds_per_check == 0) {
       assembly.network().finish_evaluation();
       if (interrupted()) {
         return std::nullopt;
       }
     }
-    const int64_t first = (pass * rows_at_once) + (pass_rows * mesh.row_share());
-    const LocalBatch rows =
-        reader.read(begin + first, std::clamp<int64_t>(end - first, 0, pass_rows), step);
-    targets += static_cast<double>(rows.targets);
-    weight += rows.weight;
-    const Batch batch = rows.micro_batches(rows.tables.to(assembly.backend().device())).front();
+    const int64_t first = (round * per_round) + (micro_batch_size * mesh.data_parallel_rank());
+    const LocalBatch local_batch =
+        reader.read(begin + first, std::clamp<int64_t>(end - first, 0, micro_batch_size), step);
+    targets += static_cast<double>(local_batch.targets);
+    weight += local_batch.weight;
+    const Batch batch =
+        local_batch.micro_batches(local_batch.tables.to(assembly.backend().device())).front();
     for (const auto& [name, sum] : assembly.network().evaluate(assembly.my_spans_of(batch))) {
       sums[name] += sum.item<double>();
     }
   }
   assembly.network().finish_evaluation();
-  sum_numbers(assembly.row_readers(), counts);
+  sum_numbers(assembly.batch_readers(), counts);
   if (targets == 0) {
     throw Error(std::format("the evaluation data ({}) has no target", validation_set.summary()));
   }
@@ -124,7 +127,8 @@ std::optional<Event> evaluate(const Assembly& assembly, const Dataset& validatio
   EvaluationSums whole;
   std::vector<EvaluationSums> by_part;
   for (int64_t begin = 0; const DatasetPart& part : parts) {
-    const auto sums = evaluate_rows(assembly, validation_set, begin, part.rows, step, interrupted);
+    const auto sums =
+        evaluate_sequences(assembly, validation_set, begin, part.rows, step, interrupted);
     if (!sums) {
       return std::nullopt;
     }

@@ -104,7 +104,7 @@ std::string StepGuard::not_finite(std::string_view which, int64_t step) const {
 
 // A resume would start from weights that may be ruined already, hence the other folder.
 void StepGuard::diverge(const std::string& cause, int64_t step, const std::string& tensor,
-                        bool may_be_the_rows) {
+                        bool may_be_the_batch) {
   progress_.step = step;
   while (stepper_.has_result(true)) {
     stepper_.take_result();  // The device may be a step further.
@@ -113,7 +113,7 @@ void StepGuard::diverge(const std::string& cause, int64_t step, const std::strin
   throw Divergence(cause,
                    std::format("try {}a lower optimizer.lr in another run.dir",
                                is_fp16 ? "precision.dtype=bf16, which has more range, or " : ""),
-                   tensor, may_be_the_rows);
+                   tensor, may_be_the_batch);
 }
 
 }  // namespace trainer

@@ -28,7 +28,7 @@ class StepGuard {
   bool is_fatal(double loss) const;
   std::string not_finite(std::string_view which, int64_t step) const;
   [[noreturn]] void diverge(const std::string& cause, int64_t step, const std::string& tensor,
-                            bool may_be_the_rows);
+                            bool may_be_the_batch);
 
   const Assembly& assembly_;
   const Options& run_;

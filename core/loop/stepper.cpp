@@ -24,8 +24,8 @@ namespace trainer {
 namespace {
 
 size_t batches_in_stock(const Assembly& assembly, const BatchPlan& plan) {
-  const int64_t most_rows = plan.my_share_of(plan.sizes().ramp_steps() + 1).padded_rows;
-  return steps_read_ahead(most_rows * assembly.sequence_length());
+  const int64_t most_sequences = plan.my_share_of(plan.sizes().ramp_steps() + 1).padded_sequences;
+  return steps_read_ahead(most_sequences * assembly.sequence_length());
 }
 
 StepControl make_control(const Assembly& assembly, const Progress& progress) {
@@ -99,36 +99,36 @@ c10::Device Stepper::device() const {
 
 LocalBatch Stepper::read_step(int64_t step) const {
   const BatchPlan::Share share = plan_.my_share_of(step);
-  return reader_.read(share.first_row, share.rows, step, share.padded_rows);
+  return reader_.read(share.first_row, share.sequences, step, share.padded_sequences);
 }
 
 void Stepper::take_batch() {
   const TraceSpan span("rows");
   const Stopwatch waiting;
-  rows_ = inputs_.next();
+  batch_ = inputs_.next();
   const double data_seconds = waiting.seconds();
   // The mean loss needs the targets of all workers before the backward pass.
-  std::array sums{static_cast<double>(rows_.tokens), static_cast<double>(rows_.targets),
-                  rows_.weight};
-  sum_numbers(assembly_.row_readers(), sums);
+  std::array sums{static_cast<double>(batch_.tokens), static_cast<double>(batch_.targets),
+                  batch_.weight};
+  sum_numbers(assembly_.batch_readers(), sums);
   const int64_t step = counts_.step + 1;
   counts_ = {.step = step,
-             .first_row = plan_.first_row_of(step),
+             .first_row = plan_.first_sequence_of(step),
              .rows = plan_.sizes().of(step),
              .tokens = static_cast<int64_t>(sums[0]),
              .targets = static_cast<int64_t>(sums[1]),
              .weight = sums[2],
              .data_seconds = data_seconds};
   if (queue_ == nullptr) {
-    tables_ = rows_.tables;
+    tables_ = batch_.tables;
     return;
   }
   // A recording reads the same memory every time.
-  if (!tables_.defined() || tables_.sizes() != rows_.tables.sizes()) {
+  if (!tables_.defined() || tables_.sizes() != batch_.tables.sizes()) {
     recording_.drop();  // The last step of a run may be short.
-    tables_ = rows_.tables.new_empty(rows_.tables.sizes(), at::device(device()));
+    tables_ = batch_.tables.new_empty(batch_.tables.sizes(), at::device(device()));
   }
-  queue_copy(rows_.tables, tables_);
+  queue_copy(batch_.tables, tables_);
 }
 
 void Stepper::queue_gradients(bool is_watched) {
@@ -137,7 +137,7 @@ void Stepper::queue_gradients(bool is_watched) {
   control_.plan({counts_.weight,
                  known_updates_,
                  {now, pending_.empty() ? now : updater_.schedule(known_updates_ + 1)}});
-  if (rows_.is_packed()) {
+  if (batch_.is_packed()) {
     recording_.give_up();  // Packed documents change the shapes from step to step.
   } else if (is_watched) {
     recording_.drop();
@@ -226,15 +226,17 @@ StepResult Stepper::take_whole_step() {
 std::string Stepper::locate_fault(const StepResult& result) {
   recording_.drop();
   return locate_non_finite(assembly_, plan_.my_share_of(result.step).first_row, [&] {
-    const LocalBatch rows = read_step(result.step);
+    const LocalBatch local_batch = read_step(result.step);
     const double factor = result.verdict.loss_scale / std::max(result.weight, 1e-30);
-    const at::Tensor tables = rows.tables.to(device());
-    network_.compute_gradients(batches_of(rows, tables), tables.new_full({}, factor, at::kFloat));
+    const at::Tensor tables = local_batch.tables.to(device());
+    network_.compute_gradients(batches_of(local_batch, tables),
+                               tables.new_full({}, factor, at::kFloat));
   });
 }
 
-std::vector<Batch> Stepper::batches_of(const LocalBatch& rows, const at::Tensor& tables) const {
-  std::vector<Batch> batches = rows.micro_batches(tables);
+std::vector<Batch> Stepper::batches_of(const LocalBatch& local_batch,
+                                       const at::Tensor& tables) const {
+  std::vector<Batch> batches = local_batch.micro_batches(tables);
   for (Batch& batch : batches) {
     batch = assembly_.my_spans_of(batch);
   }
@@ -242,7 +244,7 @@ std::vector<Batch> Stepper::batches_of(const LocalBatch& rows, const at::Tensor&
 }
 
 void Stepper::accumulate_gradients() {
-  metrics_ = network_.compute_gradients(batches_of(rows_, tables_), control_.loss_gradient());
+  metrics_ = network_.compute_gradients(batches_of(batch_, tables_), control_.loss_gradient());
 }
 
 void Stepper::judge() {

@@ -87,7 +87,7 @@ class Stepper {
 
   c10::Device device() const;
   LocalBatch read_step(int64_t step) const;
-  std::vector<Batch> batches_of(const LocalBatch& rows, const at::Tensor& tables) const;
+  std::vector<Batch> batches_of(const LocalBatch& local_batch, const at::Tensor& tables) const;
   void accumulate_gradients();
   void judge();
   void prepare();
@@ -111,7 +111,7 @@ class Stepper {
   StepTotals totals_;
 
   // Of the step that is being queued: this worker's part, and the counts of all workers.
-  LocalBatch rows_;
+  LocalBatch batch_;
   StepResult counts_;
   bool is_watched_ = false;
   bool skips_ = false;

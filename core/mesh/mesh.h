@@ -28,8 +28,10 @@ class Mesh {
   int index(Axis axis) const { return shape_.index(axis, world_->rank()); }
 
   /// The rows of a step are dealt out along `data` and `fsdp`.
-  int row_shares() const { return size(Axis::data) * size(Axis::fsdp); }
-  int row_share() const { return (index(Axis::data) * size(Axis::fsdp)) + index(Axis::fsdp); }
+  int data_parallel_size() const { return size(Axis::data) * size(Axis::fsdp); }
+  int data_parallel_rank() const {
+    return (index(Axis::data) * size(Axis::fsdp)) + index(Axis::fsdp);
+  }
 
   /// For tensors on the device.
   Group& along(const std::vector<Axis>& axes);

@@ -23,7 +23,7 @@ void give_memory(const c10::Storage& storage) {
 }
 
 /// These are rounded before every use, so they can travel rounded.
-std::set<const Parameter*> only_in_products(const ModelGraph& graph) {
+std::set<const Parameter*> only_in_matmuls(const ModelGraph& graph) {
   std::map<const Parameter*, bool> verdicts;
   for (const Block* block : graph.blocks()) {
     for (const Site* site : block->sites) {
@@ -58,7 +58,7 @@ void for_shards(const at::Tensor& whole, const at::Tensor& pieces, Copy copy) {
 ShardedWeights::ShardedWeights(const ModelGraph& graph, const Layout& layout, Group& shards,
                                at::ScalarType dtype, bool with_gradients)
     : shards_(&shards) {
-  const std::set<const Parameter*> rounded = only_in_products(graph);
+  const std::set<const Parameter*> rounded = only_in_matmuls(graph);
   for (const Block* block : layout.blocks()) {
     Unit& unit = units_.emplace_back(layout.handles_of(*block));
     for (Parameter* handle : unit.handles) {

@@ -61,7 +61,7 @@ struct Network::Fields {
                            : ops.run(sdk::SquaredNorms{std::move(tensors)});
   }
 
-  Pass pass_over(const Batch& batch, Mode mode, MetricSums& sums) const {
+  Pass make_pass(const Batch& batch, Mode mode, MetricSums& sums) const {
     const bool counts = tensor_workers->rank() == 0;
     const auto add_metric = [&sums, counts](std::string_view name, const at::Tensor& sum) {
       if (counts) {
@@ -88,7 +88,7 @@ struct Network::Fields {
     const Batch batch{.tokens = tokens.contiguous(),
                       .positions = positions.repeat({tokens.size(0), 1})};
     MetricSums unused;
-    Pass pass = pass_over(batch, Mode::predict, unused);
+    Pass pass = make_pass(batch, Mode::predict, unused);
     pass.cache = cache;
     pass.wants_only_last_logits = only_last;
     at::Tensor logits = runner->infer(pass);
@@ -284,7 +284,7 @@ MetricSums Network::compute_gradients(std::span<const Batch> batches,
   MetricSums sums;
   std::vector<Pass> passes;
   for (const Batch& batch : batches) {
-    passes.push_back(fields_->pass_over(batch, Mode::train, sums));
+    passes.push_back(fields_->make_pass(batch, Mode::train, sums));
     passes.back().loss_gradient = loss_gradient;
   }
   fields_->runner->train(passes);
@@ -315,7 +315,7 @@ void Network::update(const std::function<void()>& change) {
 
 MetricSums Network::evaluate(const Batch& batch) {
   MetricSums sums;
-  const Pass pass = fields_->pass_over(batch, Mode::evaluate, sums);
+  const Pass pass = fields_->make_pass(batch, Mode::evaluate, sums);
   if (const at::Tensor loss = fields_->runner->infer(pass); loss.defined()) {
     pass.add_metric("loss", loss);
   }

@@ -36,7 +36,7 @@ double Goodput::advance_to(double time) {
   return *now_ - before;
 }
 
-void Goodput::go_on_from(int64_t step, Use opening) {
+void Goodput::resume_from(int64_t step, Use opening) {
   for (; !steps_.empty() && steps_.back().number > step; steps_.pop_back()) {
     total(Use::lost_progress) += steps_.back().seconds;
   }
@@ -53,10 +53,10 @@ void Goodput::take(const Event& event) {
   } else if (name == "start") {
     total(recovery) += advance_to(event["began"].empty() ? time : real_in(event, "began"));
     total(startup) += advance_to(time);
-    go_on_from(event.step(), startup);
+    resume_from(event.step(), startup);
   } else if (name == "membership" || name == "rollback") {
     total(recovery) += advance_to(time);
-    go_on_from(event.step(), recovery);
+    resume_from(event.step(), recovery);
   } else if (name == "restore" || name == "init_from") {
     const double seconds = std::min(real_in(event, "seconds"), total(opening_));
     total(opening_) -= seconds;

@@ -52,7 +52,7 @@ class Goodput {
   double& total(Use use) { return totals_.at(static_cast<size_t>(use)); }
   /// Moves on to that time, and returns the seconds that this took.
   double advance_to(double time);
-  void go_on_from(int64_t step, Use opening);
+  void resume_from(int64_t step, Use opening);
   void take_step(const Event& event);
 
   Seconds totals_{};

@@ -17,7 +17,7 @@ BatchPlan::BatchPlan(Configuration& configuration, const Mesh& mesh, const RunLe
     sizes_ = sizes_.scaled(mesh_->size(Axis::data), configuration.core("mesh").integer("data"));
   }
   if (length != nullptr) {
-    sizes_ = sizes_.with_short_step(length->last_step(), length->rows_of_last_step());
+    sizes_ = sizes_.with_short_step(length->last_step(), length->last_batch_size());
   }
   std::map<int64_t, int64_t> skips = progress.guard.skipped_steps;
   for (const Value& step : configuration.core("data").value("skip_steps").list()) {
@@ -29,7 +29,7 @@ BatchPlan::BatchPlan(Configuration& configuration, const Mesh& mesh, const RunLe
   }
 }
 
-int64_t BatchPlan::first_row_of(int64_t step) const {
+int64_t BatchPlan::first_sequence_of(int64_t step) const {
   const auto later = skipped_so_far_.upper_bound(step);
   const int64_t skipped = later == skipped_so_far_.begin() ? 0 : std::prev(later)->second;
   return next_row_ + sizes_.through(step - 1) - sizes_.through(step_) + skipped;
@@ -38,18 +38,18 @@ int64_t BatchPlan::first_row_of(int64_t step) const {
 // On a ramp, and while replicas are missing, replicas may have unequal shares. Those within one
 // are padded to be equal, since its workers gather the weights for each micro-batch together.
 BatchPlan::Share BatchPlan::my_share_of(int64_t step) const {
-  const int64_t rows = sizes_.of(step);
+  const int64_t sequences = sizes_.of(step);
   const int64_t shards = mesh_->size(Axis::fsdp);
-  const int64_t rounds = (rows + shards - 1) / shards;
+  const int64_t rounds = (sequences + shards - 1) / shards;
   const int64_t least = rounds / mesh_->size(Axis::data);
   const int64_t with_one_more = rounds % mesh_->size(Axis::data);
   const int64_t replica = mesh_->index(Axis::data);
   const int64_t mine = least + (replica < with_one_more ? 1 : 0);
   const int64_t offset = (shards * ((least * replica) + std::min(replica, with_one_more))) +
                          (mine * mesh_->index(Axis::fsdp));
-  return {.first_row = first_row_of(step) + offset,
-          .rows = std::clamp<int64_t>(rows - offset, 0, mine),
-          .padded_rows = std::max<int64_t>(mine, 1)};
+  return {.first_row = first_sequence_of(step) + offset,
+          .sequences = std::clamp<int64_t>(sequences - offset, 0, mine),
+          .padded_sequences = std::max<int64_t>(mine, 1)};
 }
 
 }  // namespace trainer

@@ -15,9 +15,9 @@ class BatchPlan {
  public:
   struct Share {
     int64_t first_row = 0;
-    int64_t rows = 0;
+    int64_t sequences = 0;
     /// With the rows of padding that keep it in step with the other workers; at least 1.
-    int64_t padded_rows = 0;
+    int64_t padded_sequences = 0;
   };
 
   /// `length` is null for a command that does not train.
@@ -26,7 +26,7 @@ class BatchPlan {
 
   /// Of all workers.
   const BatchSizes& sizes() const { return sizes_; }
-  int64_t first_row_of(int64_t step) const;
+  int64_t first_sequence_of(int64_t step) const;
   Share my_share_of(int64_t step) const;
 
  private:

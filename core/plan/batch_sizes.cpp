@@ -63,10 +63,10 @@ BatchSizes BatchSizes::scaled(int64_t numerator, int64_t denominator) const {
   return result;
 }
 
-BatchSizes BatchSizes::with_short_step(int64_t step, int64_t rows) const {
+BatchSizes BatchSizes::with_short_step(int64_t step, int64_t sequences) const {
   BatchSizes result = *this;
   result.short_step_ = step;
-  result.lack_ = std::max<int64_t>(0, stage_of(step).size - rows);
+  result.lack_ = std::max<int64_t>(0, stage_of(step).size - sequences);
   return result;
 }
 
@@ -77,13 +77,14 @@ const BatchSizes::Stage& BatchSizes::stage_of(int64_t step) const {
 
 int64_t BatchSizes::through(int64_t step) const {
   const Stage& stage = stage_of(step);
-  return stage.rows_before + ((step - stage.steps_before) * stage.size) -
+  return stage.sequences_before + ((step - stage.steps_before) * stage.size) -
          (step >= short_step_ ? lack_ : 0);
 }
 
-int64_t BatchSizes::last_step_within(int64_t rows) const {
-  const Stage& stage = *std::prev(std::ranges::upper_bound(stages_, rows, {}, &Stage::rows_before));
-  return stage.steps_before + ((rows - stage.rows_before) / stage.size);
+int64_t BatchSizes::last_step_within(int64_t sequences) const {
+  const Stage& stage =
+      *std::prev(std::ranges::upper_bound(stages_, sequences, {}, &Stage::sequences_before));
+  return stage.steps_before + ((sequences - stage.sequences_before) / stage.size);
 }
 
 }  // namespace trainer

@@ -17,7 +17,7 @@ class BatchSizes {
   BatchSizes scaled(int64_t numerator, int64_t denominator) const;
 
   /// With no more than `rows` in this one step.
-  BatchSizes with_short_step(int64_t step, int64_t rows) const;
+  BatchSizes with_short_step(int64_t step, int64_t sequences) const;
 
   /// The last step of the ramp; 0 if there is none.
   int64_t ramp_steps() const { return stages_.back().steps_before; }
@@ -25,13 +25,13 @@ class BatchSizes {
   /// Of the steps from 1 to this one.
   int64_t through(int64_t step) const;
   /// The last step through which there are no more rows than these, if none is short.
-  int64_t last_step_within(int64_t rows) const;
+  int64_t last_step_within(int64_t sequences) const;
 
  private:
   struct Stage {
     int64_t size = 0;
     int64_t steps_before = 0;
-    int64_t rows_before = 0;
+    int64_t sequences_before = 0;
   };
 
   BatchSizes() = default;

@@ -25,7 +25,7 @@ size_t kept_per_token(const Block& block, at::ScalarType dtype) {
          ((block.activation_bytes_per_token - stream) / sizeof(float) * c10::elementSize(dtype));
 }
 
-size_t passing_bytes_per_row(const DeclaredWorker& worker) {
+size_t transient_bytes_per_sequence(const DeclaredWorker& worker) {
   size_t largest = 0;
   for (const Block* block : worker.network->layout().blocks()) {
     largest = std::max(largest, kept_per_token(*block, worker.dtype));
@@ -33,7 +33,7 @@ size_t passing_bytes_per_row(const DeclaredWorker& worker) {
   return largest * sequence_length_of(worker) / worker.mesh->size(Axis::context);
 }
 
-size_t activation_bytes_per_row(const DeclaredWorker& worker) {
+size_t activation_bytes_per_sequence(const DeclaredWorker& worker) {
   size_t kept = 0;
   for (const Block* block : worker.network->layout().blocks()) {
     kept += block->recompute ? block->input_bytes_per_token : kept_per_token(*block, worker.dtype);
@@ -42,13 +42,13 @@ size_t activation_bytes_per_row(const DeclaredWorker& worker) {
   const size_t in_flight = mesh.size(Axis::pipeline) - mesh.index(Axis::pipeline);
   // The largest block counts again, for its recomputation or for the gradients within it.
   return (in_flight * kept * sequence_length_of(worker) / mesh.size(Axis::context)) +
-         passing_bytes_per_row(worker);
+         transient_bytes_per_sequence(worker);
 }
 
-Workload workload_of(const DeclaredWorker& worker, int64_t rows) {
+Workload workload_of(const DeclaredWorker& worker, int64_t sequences) {
   const Mesh& mesh = *worker.mesh;
   Workload workload{.dtype = worker.dtype,
-                    .tokens = rows * sequence_length_of(worker) / mesh.size(Axis::context),
+                    .tokens = sequences * sequence_length_of(worker) / mesh.size(Axis::context),
                     .vocabulary = 1,
                     .generates = worker.purpose == Purpose::generation};
   int64_t passing = 0;
@@ -108,9 +108,9 @@ MemoryPlan plan_memory(const DeclaredWorker& worker) {
   const Backend& backend = *worker.backend;
   const Options& data = worker.configuration->core("data");
   const int64_t share =
-      std::max<int64_t>(1, data.integer("batch_size") / worker.mesh->row_shares());
+      std::max<int64_t>(1, data.integer("batch_size") / worker.mesh->data_parallel_size());
   const Value& micro_batch = data.value("micro_batch_size");
-  const int64_t most_rows =
+  const int64_t most_sequences =
       micro_batch.holds<int64_t>() ? std::min(share, micro_batch.integer()) : share;
   const int64_t step_tokens = share * sequence_length_of(worker);
   const Checkpointer* checkpointer = worker.checkpointer;
@@ -129,11 +129,12 @@ MemoryPlan plan_memory(const DeclaredWorker& worker) {
       .weights = network.weight_bytes(),
       .gradients = trains ? network.weight_bytes() - network.frozen_bytes() : 0,
       .optimizer = network.state_bytes() - network.weight_bytes(),
-      .working =
-          network.working_bytes(trains) + backend.working_bytes(workload_of(worker, most_rows)),
-      .rows = trains ? (steps_read_ahead(step_tokens) + 1) * step_tokens * row_bytes_per_token : 0,
-      .per_row = activation_bytes_per_row(worker),
-      .per_evaluated_row = passing_bytes_per_row(worker),
+      .working = network.working_bytes(trains) +
+                 backend.working_bytes(workload_of(worker, most_sequences)),
+      .batches =
+          trains ? (steps_read_ahead(step_tokens) + 1) * step_tokens * batch_bytes_per_token : 0,
+      .per_sequence = activation_bytes_per_sequence(worker),
+      .per_eval_sequence = transient_bytes_per_sequence(worker),
       .snapshots = trains ? snapshots_kept(*worker.configuration) * network.state_bytes() : 0,
       .staging = saves.staging,
       .ram_disk = saves.ram_disk,
@@ -160,9 +161,9 @@ double training_flops_per_token(const ModelGraph& graph) {
   for (const Block* block : graph.blocks()) {
     flops += 3 * block->other_flops_per_token;
     for (const Site* site : block->sites) {
-      const int64_t products = site->weight().trainable() ? 3 : 2;
+      const int64_t matmuls = site->weight().trainable() ? 3 : 2;
       flops += site->kind() == SiteKind::linear
-                   ? products * 2 * element_count(site->weight().shape())
+                   ? matmuls * 2 * element_count(site->weight().shape())
                    : 0;
     }
   }

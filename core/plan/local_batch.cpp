@@ -76,19 +76,19 @@ int64_t steps_read_ahead(int64_t tokens_per_step) {
 }
 
 LocalBatch BatchReader::allocate(int64_t count) const {
-  const int64_t row_bytes = (setup_.sequence_length * row_bytes_per_token) + sizeof(int64_t);
+  const int64_t sequence_bytes = (setup_.sequence_length * batch_bytes_per_token) + sizeof(int64_t);
   return {.count = count,
-          .tables = host_buffer(count * row_bytes, at::kByte, setup_.device),
+          .tables = host_buffer(count * sequence_bytes, at::kByte, setup_.device),
           .sequence_length = setup_.sequence_length,
           .micro_batch_size = setup_.micro_batch_size};
 }
 
 LocalBatch BatchReader::read(int64_t first, int64_t count, int64_t step, int64_t least) const {
-  LocalBatch rows = allocate(std::max(count, least));
-  if (rows.count > count) {
-    rows.tables.zero_();
+  LocalBatch batch = allocate(std::max(count, least));
+  if (batch.count > count) {
+    batch.tables.zero_();
   }
-  const Batch all = tables_in(rows.tables, rows.count, setup_.sequence_length);
+  const Batch all = tables_in(batch.tables, batch.count, setup_.sequence_length);
   const uint64_t step_key = random::derive(random::derive(setup_.seed, "dropout"), step);
   for (int64_t index = 0; index < count; ++index) {
     const Row row{.tokens = row_of<int64_t>(all.tokens, index),
@@ -100,16 +100,16 @@ LocalBatch BatchReader::read(int64_t first, int64_t count, int64_t step, int64_t
     check(row, first + index);
     all.row_keys.mutable_data_ptr<int64_t>()[index] =
         static_cast<int64_t>(random::derive(step_key, first + index));
-    rows.tokens += setup_.sequence_length - std::ranges::count(row.segments, 0);
+    batch.tokens += setup_.sequence_length - std::ranges::count(row.segments, 0);
     for (const float weight : row.weights) {
-      rows.targets += weight > 0 ? 1 : 0;
-      rows.weight += weight;
+      batch.targets += weight > 0 ? 1 : 0;
+      batch.weight += weight;
     }
   }
   for (const at::Tensor& segments : all.segments.split(setup_.micro_batch_size)) {
-    rows.segment_starts.push_back(find_segment_starts(segments));
+    batch.segment_starts.push_back(find_segment_starts(segments));
   }
-  return rows;
+  return batch;
 }
 
 at::Tensor BatchReader::find_segment_starts(const at::Tensor& segments) const {

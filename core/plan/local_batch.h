@@ -31,7 +31,7 @@ struct LocalBatch {
 };
 
 /// In the five tables of a Batch.
-constexpr size_t row_bytes_per_token = (4 * sizeof(int64_t)) + sizeof(float);
+constexpr size_t batch_bytes_per_token = (4 * sizeof(int64_t)) + sizeof(float);
 
 /// How many steps of this size to keep in stock; at least 2.
 int64_t steps_read_ahead(int64_t tokens_per_step);

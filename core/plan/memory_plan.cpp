@@ -26,7 +26,7 @@ std::array<PlanPart, 6> device_parts(const MemoryPlan& plan) {
            {"optimizer", "optimizer", plan.optimizer},
            {"activations", "activations", plan.activations()},
            {"working", "working copies", plan.working},
-           {"rows", "rows", plan.rows}}};
+           {"rows", "rows", plan.batches}}};
 }
 
 std::array<PlanPart, 4> host_parts(const MemoryPlan& plan) {
@@ -62,10 +62,10 @@ std::string remedy_for_copies(const MemoryPlan& plan) {
 }
 
 std::string remedy_for_activations(const MemoryPlan& plan) {
-  if (plan.activations() > plan.per_row * plan.micro_batch_rows) {
+  if (plan.activations() > plan.per_sequence * plan.micro_batch_size) {
     return "lower eval.micro_batch_size";
   }
-  if (plan.micro_batch_rows > 1) {
+  if (plan.micro_batch_size > 1) {
     return "lower data.micro_batch_size";
   }
   const auto advice = plan.advice.find(RunProblem::activation_memory);
@@ -76,7 +76,9 @@ std::string remedy_for_activations(const MemoryPlan& plan) {
 }  // namespace
 
 size_t MemoryPlan::activations() const {
-  return trains ? std::max(per_row * micro_batch_rows, per_evaluated_row * evaluated_rows) : 0;
+  return trains
+             ? std::max(per_sequence * micro_batch_size, per_eval_sequence * eval_micro_batch_size)
+             : 0;
 }
 
 void MemoryPlan::keep_within_address_space() {
@@ -96,21 +98,21 @@ void MemoryPlan::take_what_is_left(std::span<const size_t> needs_of_others) {
 }
 
 size_t MemoryPlan::without_activations() const {
-  return state_of(*this) + working + rows + (is_on_host ? copies_of(*this) : 0);
+  return state_of(*this) + working + batches + (is_on_host ? copies_of(*this) : 0);
 }
 
 size_t MemoryPlan::expected_peak() const {
   return needed() + (is_on_host ? program - ram_disk : 0);
 }
 
-int64_t MemoryPlan::rows_that_fit(double share, int64_t batch) const {
-  if (per_row == 0) {
+int64_t MemoryPlan::sequences_that_fit(double share, int64_t batch) const {
+  if (per_sequence == 0) {
     return batch;
   }
   const double room =
       (share * static_cast<double>(device_available)) - static_cast<double>(without_activations());
   return static_cast<int64_t>(
-      std::clamp(room / static_cast<double>(per_row), 1.0, static_cast<double>(batch)));
+      std::clamp(room / static_cast<double>(per_sequence), 1.0, static_cast<double>(batch)));
 }
 
 void MemoryPlan::check(bool is_lenient) const {
@@ -123,12 +125,12 @@ void MemoryPlan::check(bool is_lenient) const {
         describe_size(state), describe_size(device_available), is_on_host ? "hosts" : "devices",
         describe()));
   }
-  if (state + rows > device_available) {
+  if (state + batches > device_available) {
     throw Refusal(std::format(
         "the rows of the steps need {} of memory, and the model leaves {}; lower data.batch_size",
-        describe_size(rows), describe_size(device_available - state)));
+        describe_size(batches), describe_size(device_available - state)));
   }
-  const bool copies_fail = is_on_host ? state + rows + copies_of(*this) > device_available
+  const bool copies_fail = is_on_host ? state + batches + copies_of(*this) > device_available
                                       : copies_of(*this) > host_available;
   if (!trains || (needed() <= device_available && !copies_fail)) {
     return;
@@ -172,7 +174,7 @@ Fields MemoryPlan::fields() const {
   Fields all{{"planned_bytes", expected_peak()},
              {"device_available_bytes", device_available},
              {"host_available_bytes", host_available},
-             {"micro_batch_size", micro_batch_rows}};
+             {"micro_batch_size", micro_batch_size}};
   const auto add = [&](std::span<const PlanPart> parts) {
     for (const PlanPart& part : parts) {
       all.emplace_back(std::format("{}_bytes", part.field), part.bytes);

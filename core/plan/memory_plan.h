@@ -17,7 +17,7 @@ namespace trainer {
 struct MemoryPlan {
   /// Whether the backend's device is the host, and shares its memory.
   bool is_on_host = true;
-  /// Otherwise a row needs much less than `per_row`, since no activations are kept.
+  /// Otherwise a row needs much less than `per_sequence`, since no activations are kept.
   bool trains = true;
   /// This worker's share of what is free.
   size_t device_available = 0;
@@ -33,12 +33,12 @@ struct MemoryPlan {
   /// Gathered, rounded and 16-bit weights, and the logits.
   size_t working = 0;
   /// The rows of the steps that are under way or read ahead.
-  size_t rows = 0;
+  size_t batches = 0;
   /// The activations of one row of a micro-batch: an estimate.
-  size_t per_row = 0;
-  int64_t micro_batch_rows = 0;
-  size_t per_evaluated_row = 0;
-  int64_t evaluated_rows = 0;
+  size_t per_sequence = 0;
+  int64_t micro_batch_size = 0;
+  size_t per_eval_sequence = 0;
+  int64_t eval_micro_batch_size = 0;
 
   // On the host.
   size_t snapshots = 0;
@@ -64,7 +64,7 @@ struct MemoryPlan {
   size_t needed() const { return without_activations() + activations(); }
 
   /// How many of `batch` rows fit in `share` of the device's free memory; at least 1.
-  int64_t rows_that_fit(double share, int64_t batch) const;
+  int64_t sequences_that_fit(double share, int64_t batch) const;
 
   /// Refuses a run that cannot fit, and warns of one that may not. If `is_lenient`, only one whose
   /// state cannot fit is refused.

@@ -13,27 +13,27 @@ bool states_steps_per_epoch(const Options& run) {
   return run.value("steps_per_epoch").holds<int64_t>();
 }
 
-int64_t rows_of_epoch(const Options& run, int64_t batch, std::optional<int64_t> data_rows) {
+int64_t epoch_size_of(const Options& run, int64_t batch, std::optional<int64_t> dataset_size) {
   if (states_steps_per_epoch(run)) {
-    const int64_t most = data_rows.value_or(int64_t{1} << 60U) / batch;
+    const int64_t most = dataset_size.value_or(int64_t{1} << 60U) / batch;
     if (run.integer("steps_per_epoch") > most) {
       run.refuse("steps_per_epoch", std::format("the data holds only {} whole batches", most));
     }
     return run.integer("steps_per_epoch") * batch;
   }
-  if (!data_rows) {
+  if (!dataset_size) {
     throw Refusal("the data has no end, and so no epochs; set run.steps_per_epoch, or count steps");
   }
   if (run.is("steps_per_epoch", "all_data")) {
-    return *data_rows;
+    return *dataset_size;
   }
-  if (*data_rows < batch) {
+  if (*dataset_size < batch) {
     throw Refusal(std::format(
         "the data has {} rows, so an epoch has no whole batch of {}; lower data.batch_size, or "
         "count steps",
-        *data_rows, batch));
+        *dataset_size, batch));
   }
-  return *data_rows / batch * batch;
+  return *dataset_size / batch * batch;
 }
 
 }  // namespace
@@ -52,13 +52,14 @@ bool RunLength::counts_epochs(Configuration& configuration) {
 }
 
 RunLength::RunLength(Configuration& configuration, int64_t first_step,
-                     std::optional<int64_t> data_rows, int64_t rows_short)
+                     std::optional<int64_t> dataset_size, int64_t rows_short)
     : eval_(&configuration.core("eval")),
       sizes_(configuration.core("data")),
-      rows_before_(sizes_.through(first_step) + rows_short) {
+      sequences_before_(sizes_.through(first_step) + rows_short) {
   const Options& run = configuration.core("run");
   if (counts_epochs(configuration)) {
-    epoch_rows_ = rows_of_epoch(run, configuration.core("data").integer("batch_size"), data_rows);
+    epoch_size_ =
+        epoch_size_of(run, configuration.core("data").integer("batch_size"), dataset_size);
     has_whole_batches_ = !run.is("steps_per_epoch", "all_data");
   } else if (states_steps_per_epoch(run)) {
     run.refuse("steps_per_epoch", R"(it has no effect without run.epochs or eval.every = "epoch")");
@@ -95,8 +96,8 @@ void RunLength::end_by(const char* option, int64_t step) {
 
 void RunLength::end_by_epochs(double epochs) {
   // The margin keeps 0.29 of 100 steps from being 28.
-  const double rows = epochs * static_cast<double>(epoch_rows_) * (1 + 1e-15);
-  const int64_t end = rows_before_ + static_cast<int64_t>(std::min(rows, 0x1p61));
+  const double sequences = epochs * static_cast<double>(epoch_size_) * (1 + 1e-15);
+  const int64_t end = sequences_before_ + static_cast<int64_t>(std::min(sequences, 0x1p61));
   const int64_t whole = sizes_.last_step_within(end);
   const bool has_short_step = !has_whole_batches_ && sizes_.through(whole) < end;
   end_by("epochs", whole + (has_short_step ? 1 : 0));
@@ -106,10 +107,10 @@ void RunLength::end_by_epochs(double epochs) {
 }
 
 int64_t RunLength::epochs_through(int64_t step) const {
-  const int64_t rows = has_whole_batches_
-                           ? sizes_.through(step + 1) - 1
-                           : sizes_.through(step) - (step >= last_step_ ? last_step_lacks_ : 0);
-  return std::max<int64_t>(0, rows - rows_before_) / epoch_rows_;
+  const int64_t sequences =
+      has_whole_batches_ ? sizes_.through(step + 1) - 1
+                         : sizes_.through(step) - (step >= last_step_ ? last_step_lacks_ : 0);
+  return std::max<int64_t>(0, sequences - sequences_before_) / epoch_size_;
 }
 
 bool RunLength::ends_epoch_in(int64_t after, int64_t last) const {

@@ -13,10 +13,10 @@ namespace trainer {
 /// Where a run ends, and after which steps it is evaluated. Repeating a command changes neither.
 class RunLength {
  public:
-  /// `first_step` is that at which the run first began, and `data_rows` are those of one pass, if
-  /// the data has an end. `rows_short` is Progress's. Throws a Refusal if the options leave no
+  /// `first_step` is that at which the run first began, and `dataset_size` are those of one pass,
+  /// if the data has an end. `rows_short` is Progress's. Throws a Refusal if the options leave no
   /// step.
-  RunLength(Configuration& configuration, int64_t first_step, std::optional<int64_t> data_rows,
+  RunLength(Configuration& configuration, int64_t first_step, std::optional<int64_t> dataset_size,
             int64_t rows_short = 0);
 
   /// Gives `run.steps` its default, if no end is given.
@@ -27,7 +27,7 @@ class RunLength {
 
   int64_t last_step() const { return last_step_; }
   /// A last step that ends the epochs takes only the rows that are left of them.
-  int64_t rows_of_last_step() const { return sizes_.of(last_step_) - last_step_lacks_; }
+  int64_t last_batch_size() const { return sizes_.of(last_step_) - last_step_lacks_; }
   int64_t last_step_lacks() const { return last_step_lacks_; }
   /// Whether an epoch ends at a step after `after`, up to and with `last`.
   bool ends_epoch_in(int64_t after, int64_t last) const;
@@ -38,7 +38,7 @@ class RunLength {
     return step >= last_step_ || reaches_target(evaluation);
   }
   /// For a run that has ended at this step.
-  std::string how_to_go_on(int64_t step) const {
+  std::string how_to_extend(int64_t step) const {
     return step >= last_step_ ? "raise run." + limit_ : "lower eval.target_loss";
   }
 
@@ -49,9 +49,9 @@ class RunLength {
 
   const Options* eval_;
   BatchSizes sizes_;
-  int64_t rows_before_;
+  int64_t sequences_before_;
   /// 0 if nothing counts in epochs.
-  int64_t epoch_rows_ = 0;
+  int64_t epoch_size_ = 0;
   /// As in Model Zoo: an epoch ends with the last step that fits into it, and no step is short.
   bool has_whole_batches_ = false;
   int64_t last_step_ = INT64_MAX;

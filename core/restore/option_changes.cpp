@@ -107,9 +107,9 @@ AcceptedChanges check_changes(const SavedRun& saved, Configuration& configuratio
   }
   if (const std::string lines = lines_of(changes, {applies, guarded});
       !lines.empty() && length.has_ended(step, saved.record.evaluation)) {
-    throw refusal(
-        "with nothing left to train, so these changes would have no effect", lines,
-        length.how_to_go_on(step) + (unaccepted.empty() ? "" : " and set run.accept_changes=true"));
+    throw refusal("with nothing left to train, so these changes would have no effect", lines,
+                  length.how_to_extend(step) +
+                      (unaccepted.empty() ? "" : " and set run.accept_changes=true"));
   }
   if (!unaccepted.empty()) {
     throw refusal("and these changes would make it another run", unaccepted,

@@ -234,11 +234,11 @@ bool ResumePoint::open_newest() {
       std::ranges::find_if(findings, [](const auto& one) { return !one.damage.empty(); });
   const int holder = first_holder(findings);
   if (damaged != findings.end() && (holder < 0 || is_shared(saved.stored))) {
-    pass_over_newest(damaged->damage, true);
+    skip_newest(damaged->damage, true);
     return false;
   }
   if (holder < 0) {
-    pass_over_newest(unusable, false);
+    skip_newest(unusable, false);
     return false;
   }
   if (damaged != findings.end()) {
@@ -253,7 +253,7 @@ bool ResumePoint::open_newest() {
   return true;
 }
 
-void ResumePoint::pass_over_newest(const std::string& reason, bool is_damaged) {
+void ResumePoint::skip_newest(const std::string& reason, bool is_damaged) {
   const StoredCheckpoint stored = remaining_.back();
   const std::string line = std::format("step {}: {}", stored.step, reason);
   reasons_ += "  " + line + '\n';
@@ -301,9 +301,9 @@ std::optional<FillReport> ResumePoint::try_restoring() {
     continue_data(assembly_, saved_->scalars);
     return report;
   } catch (const Incomplete& gap) {
-    pass_over_newest(gap.what(), false);
+    skip_newest(gap.what(), false);
   } catch (const Damage& damage) {
-    pass_over_newest(damage.what(), true);
+    skip_newest(damage.what(), true);
   }
   open_next();
   return std::nullopt;

@@ -56,7 +56,7 @@ class ResumePoint {
   void refuse_other_runs() const;
   bool open_newest();
   void open_next();
-  void pass_over_newest(const std::string& reason, bool is_damaged);
+  void skip_newest(const std::string& reason, bool is_damaged);
   void check_forms(const std::vector<StateArray>& arrays) const;
 
   const Assembly& assembly_;

@@ -10,7 +10,7 @@ namespace trainer {
 Rollback::Rollback(const Divergence& divergence, const Progress& reached, int64_t oldest,
                    Configuration& configuration)
     : reached_(reached),
-      blames_one_step_(divergence.may_be_the_rows() && reached.step > reached.guard.diverged_at),
+      blames_one_step_(divergence.may_be_the_batch() && reached.step > reached.guard.diverged_at),
       last_sound_step_(reached.step - 1) {
   if (reached.guard.rollbacks >= configuration.core("run").integer("max_rollbacks")) {
     throw JointFailure(std::format("{}. The run has gone back {} times, which is run.max_rollbacks",
@@ -48,11 +48,11 @@ int64_t Rollback::apply_to(Progress& restored, const Assembly& assembly) const {
   const int64_t sound = last_sound_step_;
   const int64_t first_row = sound == restored.step
                                 ? restored.next_row
-                                : plan.first_row_of(sound) + plan.sizes().of(sound);
-  const int64_t rows_in_a_step = plan.sizes().of(sound + 1);
+                                : plan.first_sequence_of(sound) + plan.sizes().of(sound);
+  const int64_t batch_size = plan.sizes().of(sound + 1);
   guard.went_back_to = sound;
   skips.erase(skips.upper_bound(sound), skips.end());
-  skips[sound + 1] = (reached_.next_row - first_row + rows_in_a_step - 1) / rows_in_a_step;
+  skips[sound + 1] = (reached_.next_row - first_row + batch_size - 1) / batch_size;
   return first_row;
 }
 

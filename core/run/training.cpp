@@ -126,7 +126,7 @@ class Training {
     if (const RunLength& length = assembly_.length();
         length.has_ended(record_.progress.step, record_.evaluation)) {
       log::info("this run has already taken its last step; to train further, " +
-                length.how_to_go_on(record_.progress.step));
+                length.how_to_extend(record_.progress.step));
     }
   }
 

@@ -97,7 +97,7 @@ TEST_CASE("epochs take each row equally often, however a run is lengthened") {
   std::mt19937 dice(2);  // NOLINT(cert-msc*,bugprone-random-generator-seed)
   const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(dice() % most); };
   for (int trial = 0; trial < 30; ++trial) {
-    const int64_t data_rows = up_to(40);
+    const int64_t dataset_size = up_to(40);
     const int64_t start = up_to(5);
     const std::string data = ramp(start, 2, start + (2 * up_to(3)), up_to(60));
     const BatchSizes sizes = sizes_of(data);
@@ -106,13 +106,14 @@ TEST_CASE("epochs take each row equally often, however a run is lengthened") {
     int64_t rows_short = 0;
     for (int64_t epochs = up_to(3); epochs < 8; epochs += up_to(3)) {
       Configured configuration(std::format("run.epochs = {}\n{}", epochs, data));
-      const RunLength length(*configuration, 0, data_rows, rows_short);
+      const RunLength length(*configuration, 0, dataset_size, rows_short);
       for (; step < length.last_step(); ++step) {
         const int64_t before = rows;
-        rows += step + 1 == length.last_step() ? length.rows_of_last_step() : sizes.of(step + 1);
-        REQUIRE(length.ends_epoch_in(step, step + 1) == (rows / data_rows > before / data_rows));
+        rows += step + 1 == length.last_step() ? length.last_batch_size() : sizes.of(step + 1);
+        REQUIRE(length.ends_epoch_in(step, step + 1) ==
+                (rows / dataset_size > before / dataset_size));
       }
-      REQUIRE(rows == epochs * data_rows);
+      REQUIRE(rows == epochs * dataset_size);
       rows_short += length.last_step_lacks();
     }
   }

@@ -1,4 +1,4 @@
-#include "cli/shown_row.h"
+#include "cli/shown_sequence.h"
 
 #include <algorithm>
 #include <format>
@@ -26,7 +26,7 @@ Value as_list(const std::vector<T>& numbers) {
 
 }  // namespace
 
-ShownRow::ShownRow(const Dataset& dataset, int64_t number, int64_t length)
+ShownSequence::ShownSequence(const Dataset& dataset, int64_t number, int64_t length)
     : number_(number),
       tokens_(length),
       targets_(length),
@@ -36,7 +36,7 @@ ShownRow::ShownRow(const Dataset& dataset, int64_t number, int64_t length)
   dataset.read(number, {tokens_, targets_, weights_, positions_, segments_});
 }
 
-std::vector<std::string> ShownRow::documents(const Tokenizer* tokenizer) const {
+std::vector<std::string> ShownSequence::documents(const Tokenizer* tokenizer) const {
   std::vector<std::string> texts;
   bool is_marked = false;
   const auto mark = [&](bool is_target) {
@@ -60,7 +60,7 @@ std::vector<std::string> ShownRow::documents(const Tokenizer* tokenizer) const {
   return texts;
 }
 
-std::string ShownRow::describe(const Tokenizer* tokenizer) const {
+std::string ShownSequence::describe(const Tokenizer* tokenizer) const {
   const std::vector<std::string> texts = documents(tokenizer);
   const int64_t padding = std::ranges::count(segments_, 0);
   return std::format(
@@ -70,7 +70,7 @@ std::string ShownRow::describe(const Tokenizer* tokenizer) const {
       padding > 0 ? std::format(", {} of padding", padding) : "", sdk::join(texts, "\n┄┄\n"));
 }
 
-Fields ShownRow::fields(const Tokenizer* tokenizer) const {
+Fields ShownSequence::fields(const Tokenizer* tokenizer) const {
   return {{"row", number_},
           {"tokens", as_list(tokens_)},
           {"targets", as_list(targets_)},

@@ -11,9 +11,9 @@
 namespace trainer {
 
 /// One row of a data set, read for people to see.
-class ShownRow {
+class ShownSequence {
  public:
-  ShownRow(const Dataset& dataset, int64_t number, int64_t length);
+  ShownSequence(const Dataset& dataset, int64_t number, int64_t length);
 
   /// A heading, and each document with its targets between ⟦ and ⟧. With no tokenizer, as ids.
   std::string describe(const Tokenizer* tokenizer) const;
