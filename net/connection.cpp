@@ -30,7 +30,7 @@ bool leads_to_this_user(int descriptor) {
          other.uid == geteuid();
 }
 
-/// Only once, so that a stranger cannot fill the log.
+/// Warns only once, so that a stranger cannot fill the log.
 void warn_of_other_secret() {
   if (static std::atomic<bool> has_warned{false}; !has_warned.exchange(true)) {
     log::warning("a host with another secret has tried to join, and was turned away");
@@ -84,7 +84,7 @@ struct Connection::Fields {
     std::unique_lock lock(mutex);
     const bool goes_on = tls->decrypt(bytes, arrived);
     lock.unlock();
-    write();  // The handshake's answer.
+    write();  // This sends the handshake's answer.
     return goes_on ? Progress::some : Progress::ended;
   }
 
@@ -115,11 +115,11 @@ struct Connection::Fields {
   }
 
   const int descriptor;
-  // Of the thread that receives.
+  // These two belong to the thread that receives.
   std::string arrived;
   bool is_open = true;
 
-  /// For the rest.
+  /// The mutex guards the members below.
   std::mutex mutex;
   std::optional<Tls> tls;
   std::string outgoing;

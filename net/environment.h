@@ -1,3 +1,4 @@
+// Reads environment variables.
 #pragma once
 
 #include <charconv>
@@ -12,13 +13,13 @@
 
 namespace trainer {
 
-/// Nothing if it is unset or empty.
+/// Returns nothing if the variable is unset or empty.
 inline std::optional<std::string> variable(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets any.
   return value != nullptr && *value != '\0' ? std::optional<std::string>(value) : std::nullopt;
 }
 
-/// Throws a Refusal if it holds anything but a count.
+/// Throws a Refusal if the variable holds anything but a count.
 template <class Integer = int>
 std::optional<Integer> count_variable(const char* name) {
   const std::optional<std::string> text = variable(name);

@@ -49,7 +49,7 @@ std::string random_secret() {
   return digits;
 }
 
-/// It appears whole, is private from its first byte, and never replaces that of another run.
+/// The file appears whole, is private from its first byte, and never replaces another run's.
 void create_secret(const std::filesystem::path& path) {
   sdk::create_folders(path.parent_path());
   std::string aside = path.string() + ".XXXXXX";
@@ -122,7 +122,7 @@ void provide_secret() {
 }
 
 const std::string& secret_key() {
-  // Never destroyed, since threads may still connect while the process ends.
+  // The key is never destroyed, since threads may still connect while the process ends.
   static const auto* const key = new std::string(derive_key());
   return *key;
 }

@@ -5,10 +5,10 @@
 
 namespace trainer {
 
-/// For the first host, before it listens: makes the file if there is no secret yet.
+/// The first host calls this before it listens. It makes the file if there is no secret yet.
 void provide_secret();
 
-/// 32 bytes that follow from the secret. Throws a Refusal if there is none, or others can read it.
+/// Derives 32 bytes from the secret. Throws a Refusal if there is none, or others can read it.
 const std::string& secret_key();
 
 /// How to give all hosts one secret, as the end of a message.

@@ -44,7 +44,7 @@ struct Endpoint {
     return endpoint;
   }
 
-  /// With `getsockname` or `getpeername`.
+  /// `ask` is `getsockname` or `getpeername`.
   static Endpoint of(int descriptor, int (*ask)(int, sockaddr*, socklen_t*)) {
     Endpoint endpoint;
     ask(descriptor, reinterpret_cast<sockaddr*>(&endpoint.storage), &endpoint.size);
@@ -67,7 +67,7 @@ struct Endpoint {
   }
 };
 
-/// None if the name is unknown, and `problem` then says so.
+/// Returns no endpoint if the name is unknown, and `problem` then says so.
 std::vector<Endpoint> resolve(const Address& address, std::string& problem, int flags = 0) {
   if (address.is_private()) {
     sockaddr_un name{.sun_family = AF_UNIX};
@@ -108,7 +108,7 @@ class Socket {
   Address far_end() const { return Endpoint::of(descriptor_, getpeername).in_numbers(); }
 
   bool listens_at(const Endpoint& endpoint) const {
-    // A repeated command is not to wait for the last one's connections to fade.
+    // A repeated command should not have to wait for the last one's connections to time out.
     const int on = 1;
     return descriptor_ >= 0 &&
            setsockopt(descriptor_, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) == 0 &&
@@ -116,7 +116,7 @@ class Socket {
            listen(descriptor_, SOMAXCONN) == 0;
   }
 
-  /// For a socket that does not block.
+  /// The socket must be non-blocking.
   std::error_code connect_within(const Endpoint& to, double seconds) const {
     if (descriptor_ < 0 || (connect(descriptor_, to.raw(), to.size) != 0 && errno != EINPROGRESS)) {
       return sdk::last_system_error();
@@ -257,7 +257,7 @@ Route reach(const Address& address, double seconds) {
       log::warning(std::format("waiting for the first host (node rank 0) at {}: {}", address.text(),
                                problem));
     }
-    // Quick while the hosts start together, and sparing when one is late.
+    // Retry quickly while the hosts start together, and sparingly when one is late.
     std::this_thread::sleep_for(
         std::chrono::duration<double>(std::clamp(trying.seconds() / 20, 0.01, 1.0)));
   }

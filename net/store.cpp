@@ -90,7 +90,7 @@ std::optional<std::string> Store::ask_within(StoreRequest request, double second
   request.serial = ++serial_;
   const bool was_sent = connection_.send(request.encode(), no_deadline);
   for (std::optional<std::string> bytes; was_sent && (bytes = connection_.receive(seconds));) {
-    // Otherwise it is the late answer to a wait that was given up.
+    // An answer with another serial number is the late answer to a wait that was given up.
     if (sdk::ByteReader answer(*bytes, "the store's answer"); answer.varint() == serial_) {
       return std::string(answer.rest());
     }

@@ -13,24 +13,24 @@
 
 namespace trainer {
 
-/// No Error, because it is only the echo of a failure, which a StoreClient puts into words.
+/// This is not an Error, as it only follows from a failure, which a StoreClient puts into words.
 class StoreLost : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-/// Tries until the store answers. Throws Error at the deadline, and a Refusal if it is a
+/// Tries until the store answers. Throws Error at the deadline, and a Refusal if the store is a
 /// stranger's.
 Route reach_store(const Address& address, double seconds);
 
 /// One connection, for one thread at a time. Every call may throw StoreLost. Only `get_within` has
-/// a deadline, so a StoreClient makes the others.
+/// a deadline, so the other calls should go through a StoreClient.
 class Store {
  public:
   /// Something must be listening there already. `prefix` goes before every key.
   Store(Address address, std::string prefix);
 
-  /// Another connection to the same keys.
+  /// Opens another connection to the same keys.
   Store clone() const { return {address_, prefix_}; }
 
   void set(const std::string& key, const std::string& value);
@@ -39,7 +39,7 @@ class Store {
   /// Waits until the key exists.
   std::string get(const std::string& key);
   std::optional<std::string> get_within(const std::string& key, double seconds);
-  /// Empty if the key does not exist.
+  /// Returns "" if the key does not exist.
   std::string peek(const std::string& key);
   bool has(const std::string& key);
   /// Sets the key if it holds `expected`; a missing one holds "". Returns what it then holds.
@@ -47,12 +47,12 @@ class Store {
                       const std::string& value);
   /// Returns the sum.
   int64_t add(const std::string& key, int64_t amount);
-  /// Returns whether it existed.
+  /// Returns whether the key existed.
   bool erase(const std::string& key);
-  /// Of the keys under any prefix.
+  /// Counts the keys under every prefix.
   int64_t count();
 
-  /// The address, in numbers, at which another host has reached the store. Empty if none has.
+  /// Returns the numeric address at which another host has reached the store, or "" if none has.
   std::string outer_host();
 
  private:

@@ -39,7 +39,7 @@ struct StoreRequest {
     return bytes;
   }
 
-  /// It points into `bytes`. Throws Damage.
+  /// The result points into `bytes`. Throws Damage.
   static StoreRequest decode(std::string_view bytes) {
     sdk::ByteReader reader(bytes, "a request to the store");
     return {.serial = reader.varint(),

@@ -50,7 +50,7 @@ class StoreServer {
 
   struct Client {
     Connection connection;
-    /// Of its latest request.
+    /// The serial number of the client's latest request.
     uint64_t serial = 0;
     std::optional<std::string> awaited_key;
   };
@@ -68,7 +68,7 @@ class StoreServer {
         clients_.emplace(descriptor, Client{*std::move(connection)});
       }
     } else if (errno == EMFILE || errno == ENFILE) {
-      // Those who have not shown the secret are not to use up the descriptors.
+      // Clients that have not shown the secret must not use up the descriptors.
       std::erase_if(clients_, [](const auto& one) { return !one.second.connection.is_trusted(); });
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
@@ -168,7 +168,7 @@ class StoreServer {
 
   Listener listener_;
   int events_;
-  /// By descriptor.
+  /// The key is the client's descriptor.
   std::map<int, Client> clients_;
   std::map<std::string, std::string> values_;
   std::map<std::string, std::set<Client*>> waiting_;

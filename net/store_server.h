@@ -1,3 +1,4 @@
+// The server of the store through which a run's processes meet.
 #pragma once
 
 #include "net/sockets.h"

@@ -1,3 +1,4 @@
+// One end of TLS 1.3, with `secret_key` as the pre-shared key.
 #pragma once
 
 #include <memory>
@@ -8,8 +9,8 @@ struct ssl_st;
 
 namespace trainer {
 
-/// One end of TLS 1.3 with `secret_key` as the pre-shared key: each end proves that it has the key
-/// without sending it. This only turns bytes into bytes; a Connection moves them.
+/// Each end proves that it has the key without sending it. This class only turns bytes into bytes;
+/// a Connection moves them.
 class Tls {
  public:
   enum class Side { caller, listener };
@@ -22,7 +23,7 @@ class Tls {
 
   /// Takes bytes from the other end, and appends what they say to `plain`. False if it has ended.
   bool decrypt(std::string_view bytes, std::string& plain);
-  /// Once it is established.
+  /// The session must be established already.
   bool encrypt(std::string_view plain);
   /// Appends all that is to go to the other end.
   void take_output(std::string& bytes);

@@ -24,7 +24,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Folders of its own beside those of the run, whose checkpoints it must not touch.
+/// The benchmark's own folders, beside those of the run, whose checkpoints it must not touch.
 class Scratch {
  public:
   Scratch(Configuration& configuration, const std::string& name, bool leads)
@@ -127,7 +127,7 @@ class Bench {
     }
   }
 
-  /// One tier after another, so that none slows the next.
+  /// Saves to one tier after another, so that none slows the next.
   void run_step(int64_t step) {
     record_.progress.step = step;
     state_.scalars = collect_scalars(record_, assembly_.stateful_components());
@@ -169,7 +169,7 @@ class Bench {
     return {};
   }
 
-  /// The slowest worker's.
+  /// Notes the time of the slowest worker.
   void note(const std::string& tier, const std::string& name, double seconds) {
     for (const std::string& theirs : world_.exchange("bench", std::to_string(seconds))) {
       seconds = std::max(seconds, std::stod(theirs));

@@ -26,7 +26,7 @@
 namespace trainer {
 namespace {
 
-/// The same findings for people and for programs.
+/// The check's findings, as text for people and as fields for programs.
 struct Findings {
   std::string text;
   Fields fields;
@@ -62,7 +62,7 @@ void describe_run(const Assembly& assembly, const SetUp& set_up, Findings& findi
   }
 }
 
-/// Reading checks each row against the model.
+/// Reading the batch checks each sequence against the model.
 void read_batch(const Assembly& assembly, const SetUp& set_up, Findings& findings) {
   const int64_t step = set_up.record.progress.step + 1;
   const BatchPlan plan = assembly.steps_after(set_up.record.progress);
@@ -80,7 +80,7 @@ void read_batch(const Assembly& assembly, const SetUp& set_up, Findings& finding
 
 void take_step(Assembly& assembly, const SetUp& set_up, Findings& findings) {
   Progress progress = set_up.record.progress;
-  // A warm-up begins at a rate of 0, which would try out nothing.
+  // A warm-up begins at a learning rate of 0, which would try out nothing.
   progress.updates += assembly.updater().schedule(progress.updates).front() == 0 ? 1 : 0;
   const double rate = assembly.updater().schedule(progress.updates).front();
   Stepper stepper(assembly, *set_up.training, progress);
@@ -117,7 +117,7 @@ ExitCode check_command(const Invocation& invocation) {
   const Worker& worker = *invocation.worker;
   Configuration configuration(training_settings(invocation), *invocation.catalog);
   require_same_options(worker.world(), configuration);
-  // Outlives the checkpointer, whose lock may lie in the run's folder.
+  // This outlives the checkpointer, whose lock may lie in the run's folder.
   std::optional<sdk::NewFolders> run_folder;
   Assembly assembly(configuration, Purpose::training, worker.world());
   settle_training_options(invocation.line, configuration);
@@ -150,7 +150,7 @@ ExitCode memory_command(const Invocation& invocation) {
   Configuration whole(settings, *invocation.catalog);
   const MeshShape shape(whole.core("mesh"), workers);
 
-  // Only the stages of a pipeline differ much. All take the smallest of their micro-batches.
+  // Only the stages of a pipeline differ much. All take the smallest of their micro-batch sizes.
   std::vector<MemoryPlan> plans;
   for (int stage = 0; stage < shape.size(Axis::pipeline); ++stage) {
     Configuration configuration(settings, *invocation.catalog);

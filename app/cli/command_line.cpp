@@ -41,7 +41,7 @@ struct SortedArguments {
   std::vector<std::string> words;
 };
 
-/// In this command or one below it.
+/// Looks for the option in this command and in those below it.
 bool takes_a_value(const CLI::App& command, const std::string& name) {
   const CLI::Option* option = name.starts_with("--") ? command.get_option_no_throw(name) : nullptr;
   return (option != nullptr && option->get_expected_min() > 0) ||
@@ -373,7 +373,7 @@ class Parser {
     return with_hosts(with_json(command));
   }
 
-  /// Not left to the parser, which would take 010 as octal and say little of a wrong value.
+  /// Parses the count itself, since CLI11 would take 010 as octal and say little of a wrong value.
   static void add_count(CLI::App* command, const char* name, std::optional<int>& count, int least,
                         const char* help, int most = 4096) {
     const auto take = [name, &count, least, most](const std::string& text) {

@@ -1,3 +1,4 @@
+// Parses the program's arguments into a command, its flags and its overrides.
 #pragma once
 
 #include <cstdint>
@@ -35,12 +36,12 @@ enum class Command {
   report
 };
 
-/// Among those that run on workers.
+/// Tells which of the commands that run on workers take a configuration file.
 inline bool takes_configuration(Command command) {
   return command == Command::train || command == Command::check || command == Command::bench;
 }
 
-/// Of `ckpt convert`; each may be empty but the first.
+/// The flags of `ckpt convert`. Each may be empty but the first.
 struct ConversionFlags {
   std::string to;
   std::string layout;
@@ -48,34 +49,34 @@ struct ConversionFlags {
   bool merge_lora = false;
 };
 
-/// Of `check`.
+/// The flags of `check`.
 struct CheckFlags {
   bool one_step = false;
   bool coordinates = false;
   bool memory = false;
-  /// Empty for the usual ones.
+  /// If this is empty, the usual widths are used.
   std::vector<int64_t> widths;
 };
 
-/// Of `data show`, and then of `data tokenize`.
+/// The flags of `data show`, and then those of `data tokenize`.
 struct DataFlags {
   int64_t step = 1;
   std::vector<std::string> files;
   std::string tokenizer;
   std::string out;
-  /// Of an id; 0 for the fewest that will do.
+  /// The bits of a token id, or 0 for the fewest that will do.
   int bits = 0;
-  /// 0 for the usual number.
+  /// 0 chooses the usual number.
   int64_t shard_tokens = 0;
 };
 
-/// Of `report`.
+/// The flags of `report`.
 struct ReportFlags {
   std::vector<std::string> runs;
   std::string out = "report.html";
 };
 
-/// Of `config import`.
+/// The flags of `config import`.
 struct ImportFlags {
   std::vector<std::string> overrides;
   std::optional<int> devices;
@@ -89,7 +90,7 @@ struct CommandLine {
   std::filesystem::path operand_copy;
   /// The other checkpoint, the destination, or a component's name.
   std::string second_operand;
-  /// In the order given, with `--backend` and `--ckpt` among them.
+  /// The overrides are in the order given, with `--backend` and `--ckpt` among them.
   Settings overrides;
   std::vector<std::filesystem::path> plugins;
   bool json = false;
@@ -100,13 +101,13 @@ struct CommandLine {
   DataFlags data;
   ReportFlags report;
   ImportFlags import;
-  /// Of `eval`.
+  /// This flag belongs to `eval`.
   bool all = false;
-  /// Of `ckpt bench`.
+  /// This flag belongs to `ckpt bench`.
   std::optional<int> saves;
-  /// Of `plugins`.
+  /// This flag belongs to `plugins`.
   bool markdown = false;
-  /// Of `complete`: what follows the program's name, up to the cursor.
+  /// For `complete`, the words that follow the program's name, up to the cursor.
   std::vector<std::string> typed;
 };
 
@@ -117,7 +118,7 @@ std::optional<CommandLine> parse_command_line(const std::vector<std::string>& ar
 /// in `=`.
 std::vector<std::string> words_after(const std::vector<std::string>& arguments);
 
-/// An operand that names what is to be created: absolute, and with no last slash to hide its name.
+/// Makes an operand that names what is to be created absolute, and drops any trailing slash.
 std::filesystem::path destination_of(const std::string& operand);
 
 }  // namespace trainer

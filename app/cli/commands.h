@@ -27,9 +27,9 @@ struct Invocation {
   std::filesystem::path demo_folder() const { return prefix / "share/trainer/demo"; }
 };
 
-/// Of a command that takes a configuration: the file's, then the overrides.
+/// Returns the settings of a command's configuration file, followed by the overrides.
 Settings settings_of(const CommandLine& line);
-/// The same, after those that a resume keeps, and the defaults that `run.init_from` brings.
+/// Like `settings_of`, but preceded by what a resume keeps and what `run.init_from` brings.
 Settings training_settings(const Invocation& invocation);
 /// The user's configuration file; empty if there is none, or it is the run's own copy.
 std::filesystem::path starting_file(const CommandLine& line);

@@ -98,7 +98,7 @@ ExitCode complete_command(const Invocation& invocation) {
   std::ranges::copy(last.starts_with('-') ? overrides_for(typed, *invocation.catalog)
                                           : operands_after(before, *invocation.catalog),
                     std::back_inserter(words));
-  // One part at a time: the section, then the key, and then the value.
+  // Complete one part at a time: the section, then the key, and then the value.
   std::set<std::string> lines;
   for (const std::string& word : words) {
     if (word.starts_with(last) && word != last && word.starts_with('-') == last.starts_with('-')) {

@@ -1,4 +1,4 @@
-// `ckpt convert`.
+// `ckpt convert`: writes a checkpoint in another format, layout or type.
 #include <algorithm>
 #include <array>
 #include <format>
@@ -50,7 +50,7 @@ OptionValues values_of(const Settings& settings) {
   return values;
 }
 
-/// `options` lose the transforms, which belong to the weights as they were.
+/// Removes the transforms from `options`, since they belong to the weights before the merge.
 std::unique_ptr<CheckpointReader> merge_adapters(FoundCheckpoint& checkpoint,
                                                  OptionValues& options) {
   const std::vector<sdk::Adapter> adapters = sdk::adapters_in(checkpoint.ours(), options);
@@ -151,7 +151,7 @@ ExitCode convert_command(const Invocation& invocation) {
   if (merges) {
     std::erase_if(source.scalars(),
                   [](const auto& one) { return one.first.front() == "transforms"; });
-    source.scalars().erase({"run", "config"});  // The options stand in for it.
+    source.scalars().erase({"run", "config"});  // The options replace it.
   }
   if (is_foreign || merges) {
     source.facts().options = options;

@@ -24,7 +24,7 @@ constexpr double tolerated_spread = 2;
 /// The root mean square of each block's outputs, in the model's order.
 using Sizes = std::vector<std::pair<std::string, double>>;
 
-/// What is not about the model, the data or the update could only get in the way.
+/// Keeps only the settings of the model, the data and the update; others could get in the way.
 Settings for_a_few_steps(const Settings& given, Catalog& catalog) {
   Settings settings = settings_for(OptionUse::checking_coordinates, given, catalog);
   settings.insert(settings.end(), {parse_override("run.steps", std::to_string(steps)),
@@ -70,7 +70,7 @@ void measure_blocks(const ModelGraph& graph, Sizes& sizes) {
   }
 }
 
-/// After the steps, on the rows of the first.
+/// Trains for a few steps, and then measures the sizes on the first step's batch.
 Sizes sizes_after_training(const Invocation& invocation, const Settings& settings) {
   Sizes sizes;
   Configuration configuration(settings, *invocation.catalog);

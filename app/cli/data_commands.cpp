@@ -36,7 +36,7 @@ std::optional<Event> logged_step(const std::filesystem::path& run_dir, int64_t s
   return last && last->step() >= step ? wanted : last;
 }
 
-/// The first, and how many.
+/// Returns the number of the step's first sequence, and how many sequences the step has.
 std::pair<int64_t, int64_t> sequences_of_step(const Assembly& assembly,
                                               const std::filesystem::path& run_dir, int64_t step) {
   Progress progress;
@@ -54,7 +54,7 @@ std::pair<int64_t, int64_t> sequences_of_step(const Assembly& assembly,
   return {plan.first_sequence_of(step), plan.sizes().of(step)};
 }
 
-/// Its last checkpoint knows where the mixture has changed.
+/// The run's last checkpoint knows where the data mixture has changed.
 void follow_run(const Invocation& invocation, const std::string& run_dir, const Assembly& assembly,
                 const Dataset& training) {
   try {
@@ -82,7 +82,7 @@ ExitCode show_data_command(const Invocation& invocation) {
     line.operand = RunFolder::config_file(line.operand);
   }
   check_overrides(OptionUse::showing_data, invocation, settings_of(line));
-  // The rows do not depend on the mesh or the machine.
+  // The sequences do not depend on the mesh or the machine.
   Settings settings =
       settings_under(training_settings(of_file), {"data.", "model.", "run.seed", "run.dir"});
   std::erase_if(settings, [](const Setting& setting) {

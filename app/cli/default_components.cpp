@@ -11,7 +11,7 @@ namespace trainer {
 namespace {
 
 std::string cuda_or_cpu(Catalog& catalog) {
-  // The driver's devices on Linux and WSL. Looking first spares other machines CUDA's libraries.
+  // These are the driver's devices on Linux and WSL. Without them CUDA's libraries are not loaded.
   if (::access("/dev/nvidiactl", F_OK) != 0 && ::access("/dev/dxg", F_OK) != 0) {
     return "cpu";
   }

@@ -1,4 +1,4 @@
-// `ckpt diff`.
+// `ckpt diff`: compares two checkpoints.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -45,7 +45,7 @@ struct Side {
 
 struct Distance {
   int64_t elements = 0;
-  /// Not a number if one side alone is none.
+  /// The largest difference. It is NaN if only one side is NaN.
   double largest = 0;
 
   /// Elements of one type differ if their bits do.

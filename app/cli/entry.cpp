@@ -98,7 +98,7 @@ ExitCode work(const CommandLine& line, const std::filesystem::path& prefix, Work
 }
 
 ExitCode run(const std::vector<std::string>& arguments, const std::filesystem::path& prefix) {
-  (void)std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is to fail one write.
+  (void)std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes should only fail a write.
   Logging logging;
   try {
     std::optional<CommandLine> line = parse_command_line(arguments);

@@ -45,7 +45,7 @@ std::vector<int64_t> candidates(const Assembly& assembly, int64_t share) {
   return sizes;
 }
 
-/// The mean over the workers.
+/// Returns the time of one step's gradients, as the mean over the workers.
 double seconds_of_gradients(const Assembly& assembly, const LocalBatch& local_batch) {
   const at::Tensor tables = local_batch.tables.to(assembly.backend().device());
   std::vector<Batch> batches = local_batch.micro_batches(tables);
@@ -55,7 +55,7 @@ double seconds_of_gradients(const Assembly& assembly, const LocalBatch& local_ba
   Network& network = assembly.network();
   const at::Tensor loss_gradient =
       at::ones({}, at::device(tables.device())).div(local_batch.weight + 1);
-  network.mark_weights_written();  // As after an update.
+  network.mark_weights_written();  // An update would do the same.
   const Stopwatch stopwatch;
   network.compute_gradients(batches, loss_gradient);
   (void)network.squared_gradient_norms().sum().item();  // Waits for the device.

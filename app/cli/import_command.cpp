@@ -1,4 +1,4 @@
-// `config import`.
+// `config import`: translates another trainer's configuration into ours.
 #include <format>
 
 #include <trainer/api/config_import.h>

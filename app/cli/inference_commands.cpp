@@ -24,7 +24,7 @@
 namespace trainer {
 namespace {
 
-/// What the checkpoint says of the model and the data, and nothing of the machine that trained it.
+/// Takes the checkpoint's model and data settings, but none of the machine that trained it.
 Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides, Purpose purpose,
                             CheckpointFinder& finder, Catalog& catalog) {
   Settings settings =
@@ -34,7 +34,7 @@ Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides, P
     return setting.key.ends_with(".micro_batch_size") || setting.key == "data.skip_steps" ||
            setting.key.starts_with("data.rampup.") || setting.key.starts_with("data.explore.");
   });
-  // Naming held-out data in one way replaces what the run held out in the other.
+  // An override of the validation set replaces the run's, whichever option named that.
   if (!settings_under(overrides, {"data.eval"}).empty()) {
     std::erase_if(settings,
                   [](const Setting& setting) { return setting.key.starts_with("data.eval"); });
@@ -54,7 +54,7 @@ Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides, P
   return settings;
 }
 
-/// Other heads, say, would fit the stored arrays and compute nonsense.
+/// Another number of heads, say, would fit the stored arrays and compute nonsense.
 void refuse_other_form(FoundCheckpoint& saved, const Configuration& configuration) {
   for (const OptionChange& change : configuration.changes_since(saved.settings())) {
     // Another program's checkpoint may tell only a part of its model.
@@ -111,7 +111,7 @@ struct LoadedModel {
   Assembly assembly;
 };
 
-/// What a run holds out of its training files moves when they or the options change.
+/// A validation set that is split off the training files moves when they or the options change.
 void check_validation_set(const LoadedModel& model, const Dataset& validation_set,
                           const Settings& overrides) {
   const bool is_named = !settings_under(overrides, {"data.eval_set."}).empty() ||
@@ -183,7 +183,7 @@ ExitCode eval_command(const Invocation& invocation) {
     try {
       evaluated = evaluate_checkpoint(invocation, checkpoint);
     } catch (const Damage& damage) {
-      // Another worker may not have met it, and would go on with this checkpoint.
+      // Another worker may not have met the error, and would continue with this checkpoint.
       if (!line.all || invocation.worker->world().workers() > 1) {
         throw;
       }

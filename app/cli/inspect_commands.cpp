@@ -73,7 +73,7 @@ std::string hash_of(const Value& scalar) {
                                    : Sha256().update(sdk::bytes_of(scalar.string())).finish();
 }
 
-/// Null if the reader holds only a part.
+/// Returns null if the reader holds only a part of the array.
 Json hash_of(CheckpointReader& reader, const StoredArray& array) {
   if (reader.held(array) != std::vector{Slice::whole(array.shape)}) {
     return nullptr;

@@ -42,7 +42,7 @@ std::unique_ptr<Options> read_section(const std::string& section, const CommandL
   return options;
 }
 
-/// A descriptor that the workers inherit.
+/// Copies the file, and returns a descriptor of the copy that the workers inherit.
 int copy_for_children(const std::filesystem::path& file) {
   constexpr size_t largest = size_t{64} << 20U;
   const int descriptor = memfd_create("configuration", 0);
@@ -91,7 +91,7 @@ Launch launch_of(const CommandLine& line, const LauncherRole& role,
     job.configuration_copy = line.operand.empty() ? -1 : copy_for_children(line.operand);
   }
   job.create_checkpointer = [line, plugin_folder]() -> Checkpointer& {
-    // Never destroyed, since the replicator's thread runs until the process ends.
+    // The catalog is never destroyed, since the replicator's thread runs until the process ends.
     auto* catalog = new Catalog(line.plugins, plugin_folder, default_components());
     // The workers have recorded their options by now, those that a resume has kept too.
     Settings settings = settings_of(line);

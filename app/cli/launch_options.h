@@ -17,7 +17,7 @@ Launch launch_of(const CommandLine& line, const LauncherRole& role,
                  const std::vector<std::string>& arguments,
                  const std::filesystem::path& plugin_folder);
 
-/// Whether it trains, with `elastic.enabled`.
+/// Whether the command trains with `elastic.enabled`.
 bool is_elastic(const CommandLine& line);
 
 }  // namespace trainer

@@ -27,7 +27,7 @@ Kind kind_named(const std::string& name) {
                             sdk::nearest(name, names), sdk::join(names, ", ")));
 }
 
-/// It becomes a folder, a CMake target, a class and a word of the configuration.
+/// The name becomes a folder, a CMake target, a class and a word of the configuration.
 void check_name(Kind kind, const std::string& name, const Catalog& catalog) {
   constexpr size_t longest = 64;
   if (name.empty() || name.size() > longest || name.front() < 'a' || name.front() > 'z' ||
@@ -47,7 +47,7 @@ void check_name(Kind kind, const std::string& name, const Catalog& catalog) {
   }
 }
 
-/// The suffix keeps it from clashing with a class of the SDK.
+/// The suffix keeps the name from clashing with a class of the SDK.
 std::string class_name_of(const std::string& name) {
   std::string camel;
   bool begins_word = true;

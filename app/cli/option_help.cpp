@@ -35,7 +35,7 @@ std::string describe(OnResume rule) {
   return "cannot change";
 }
 
-/// Backticks keep their meaning.
+/// Escapes the text for Markdown, except that backticks keep their meaning.
 std::string as_markdown(std::string_view text) {
   std::string escaped;
   bool is_code = false;

@@ -12,7 +12,7 @@ namespace trainer {
 
 class OptionHelp {
  public:
-  /// Of the sections and the components with this name, or of all if it is empty.
+  /// Describes the sections and the components with this name, or all of them if it is empty.
   OptionHelp(Catalog& catalog, const std::string& name);
 
   std::string text() const;

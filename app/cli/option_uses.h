@@ -15,7 +15,7 @@ Settings settings_for(OptionUse use, const Settings& settings, Catalog& catalog,
 /// Refuses an override that the command would ignore. `stored` are a checkpoint's settings.
 void check_overrides(OptionUse use, const Invocation& invocation, const Settings& stored = {});
 
-/// For overrides that are idle for a reason that no declaration can know.
+/// Refuses overrides that have no effect, for a reason that no declaration can know.
 void refuse_as_idle(const Settings& overrides);
 
 }  // namespace trainer

@@ -1,4 +1,4 @@
-// Standard output.
+// Prints a command's results to standard output.
 #pragma once
 
 #include <string_view>
@@ -14,7 +14,7 @@ void print(std::string_view text);
 /// Makes `print` do nothing, in a worker other than rank 0.
 void leave_output_to_another(bool leaves);
 
-/// As a JSON list of objects, or as a table for people, headed by the names of the fields.
+/// Prints a JSON list of objects, or a table for people, headed by the names of the fields.
 void print_records(const std::vector<Fields>& records, bool json);
 
 }  // namespace trainer

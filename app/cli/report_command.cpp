@@ -1,4 +1,4 @@
-// `report`
+// `report`: writes an HTML page about one or more runs.
 #include <algorithm>
 #include <array>
 #include <format>
@@ -23,7 +23,7 @@ bool holds_run(const std::filesystem::path& folder) {
          is_regular_file(RunFolder::identity_file(folder), ignored);
 }
 
-/// Absolute, and each only once, as a pattern may match a run and a link to it.
+/// Returns absolute paths, each only once, as a pattern may match both a run and a link to it.
 std::vector<std::filesystem::path> runs_to_report(const std::vector<std::string>& operands) {
   std::vector<std::filesystem::path> runs;
   for (const std::string& operand : operands) {
@@ -48,7 +48,7 @@ bool is_part_of_run(const std::filesystem::path& file, const std::filesystem::pa
                              [&](const char* entry) { return sdk::is_inside(file, run / entry); });
 }
 
-/// With links followed, so that the rename replaces none.
+/// Follows symbolic links, so that renaming the finished report does not replace one.
 std::filesystem::path report_file(const std::string& out, std::vector<std::filesystem::path> runs) {
   constexpr std::string_view remedy = "name another file, as in --out=my-report.html";
   std::error_code unknown;

@@ -1,3 +1,4 @@
+// One sequence of a data set, read for people to see.
 #pragma once
 
 #include <cstdint>
@@ -10,12 +11,11 @@
 
 namespace trainer {
 
-/// One row of a data set, read for people to see.
 class ShownSequence {
  public:
   ShownSequence(const Dataset& dataset, int64_t number, int64_t length);
 
-  /// A heading, and each document with its targets between ⟦ and ⟧. With no tokenizer, as ids.
+  /// Gives a heading, then each document with its targets in ⟦ and ⟧; as ids if no tokenizer.
   std::string describe(const Tokenizer* tokenizer) const;
   Fields fields(const Tokenizer* tokenizer) const;
 

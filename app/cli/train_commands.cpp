@@ -32,7 +32,7 @@ std::string as_json(const std::string& toml) {
   return to_nested_json(fields) + '\n';
 }
 
-/// The data is this program's manual and headers.
+/// Whether the data is only the demo's, which is this program's manual and headers.
 bool has_no_data(Configuration& configuration) {
   const Options& data = *configuration.component(Kind::data).options;
   return configuration.core("data").is("name", "files") && !data.has("train") &&
@@ -54,7 +54,7 @@ bool has_no_data(Configuration& configuration) {
   throw Refusal(message);
 }
 
-/// With the workers that there are now. Nothing if they are to regroup.
+/// Trains with the workers that there are now. Returns nothing if they must regroup.
 std::optional<ExitCode> train_once(const Invocation& invocation, const Settings& settings,
                                    ElasticState& elastic_state) {
   Configuration configuration(settings, *invocation.catalog);
@@ -130,7 +130,7 @@ ExitCode train_with(const Invocation& invocation, const Settings& settings) {
 }  // namespace
 
 ExitCode train_command(const Invocation& invocation) {
-  // A closed pipe is to fail one write, and not kill the run.
+  // A closed pipe should fail one write, and not kill the run.
   (void)std::signal(SIGPIPE, SIG_IGN);
 
   const Settings settings = training_settings(invocation);
@@ -158,7 +158,7 @@ ExitCode config_command(const Invocation& invocation) {
     data.set("micro_batch_size", "explore", data.origin("micro_batch_size"));
   }
   const BatchSizes checked(data);
-  // Otherwise the run's length, and so the schedule's, would take the data or a checkpoint to tell.
+  // In other cases only the data or a checkpoint could tell the length of the run and its schedule.
   if (const Options& run = configuration.core("run");
       !RunLength::counts_epochs(configuration) &&
       !(run.has("more_steps") && run.has("init_from"))) {

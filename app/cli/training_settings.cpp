@@ -1,4 +1,4 @@
-// From a command's file and overrides to the settings of a run.
+// Turns a command's file and overrides into the settings of a run.
 #include <filesystem>
 #include <format>
 #include <map>
@@ -19,7 +19,7 @@
 namespace trainer {
 namespace {
 
-/// People also give a text or a run's folder in its place.
+/// People also give a text file or a run's folder in place of the configuration file.
 Settings read_configuration(const std::filesystem::path& file, const std::filesystem::path& copy) {
   try {
     return read_settings(file, copy);
@@ -127,7 +127,7 @@ void warn_of_idle_seed(Configuration& configuration) {
 Settings settings_of(const CommandLine& line) {
   Settings settings =
       line.operand.empty() ? Settings() : read_configuration(line.operand, line.operand_copy);
-  // A failed `config import > FILE` leaves such a one, and the demo is not what was meant.
+  // A failed `config import > FILE` leaves an empty file, and the demo is not what was meant.
   if (!line.operand.empty() && settings.empty() && line.overrides.empty()) {
     throw Refusal(
         std::format("{} sets nothing; fill it in, or leave it out to run the demo", line.operand));

@@ -30,13 +30,13 @@ class TextWindow {
 
   void append(int64_t token) {
     tokens_.push_back(token);
-    // Dropping a token changes all that the cache holds, so a quarter of them go at once.
+    // Dropping a token invalidates the whole KV cache, so a quarter of them are dropped at once.
     if (const int64_t most = assembly_->sequence_length(); std::ssize(tokens_) > most) {
       keep_latest(most - (most / 4));
     }
   }
 
-  /// On the host. Call it once for each state of the text.
+  /// Returns the logits on the host. Call it once for each state of the text.
   at::Tensor next_logits() {
     Network& network = assembly_->network();
     const std::span fresh = std::span(tokens_).subspan(cache_.tokens);
@@ -76,7 +76,7 @@ std::vector<int64_t> encode_prompt(const Tokenizer& tokenizer, const Sampling& s
   if (!sampling.prompt.empty()) {
     return tokenizer.encode(sampling.prompt);
   }
-  // The model needs one token to go on from: the one that it has seen before each document.
+  // The model needs one token to start from: the one that it has seen before each document.
   if (!tokenizer.files().empty()) {
     if (std::vector<int64_t> opening = tokenizer.encode(""); !opening.empty()) {
       return opening;
@@ -105,7 +105,7 @@ void check_prompt(const std::vector<int64_t>& prompt, const Assembly& assembly, 
   }
 }
 
-/// As SentencePiece's do, so that the first word is spelt like any other.
+/// SentencePiece's tokenizers do, so that the first word is spelt like any other.
 bool puts_space_before_text(const Tokenizer& tokenizer) {
   return tokenizer.decode(tokenizer.encode("a")).ends_with(" a");
 }

@@ -1,3 +1,4 @@
+// Generates text from a prompt, one token at a time.
 #pragma once
 
 #include <cstdint>
@@ -17,22 +18,22 @@ struct Sampling {
   /// The prompt is a user's message, after the `system` one if there is any.
   bool chat = false;
   std::optional<std::string> system;
-  /// At most.
+  /// The most tokens to generate.
   int64_t tokens = 200;
-  /// Goes on past the tokens that end a text.
+  /// Whether to continue past the tokens that end a text.
   bool ignore_end = false;
   Sampler sampler;
   uint64_t seed = 0;
 };
 
 struct Generated {
-  /// The new ones.
+  /// The ids of the new tokens.
   std::vector<int64_t> ids;
-  /// Whether it stopped because the last of them ends a text. That one is not written.
+  /// Whether the last new token ends a text, which stopped generation. That token is not written.
   bool has_ended = false;
   /// Whether the prompt fitted the sequence length, and the text then lost its beginning.
   bool has_outgrown = false;
-  /// Until the first of them, and from then on.
+  /// The time until the first new token, and the time from then on.
   double prompt_seconds = 0;
   double later_seconds = 0;
 };

@@ -1,5 +1,5 @@
 // The cuts are found by selection, since sorting a large vocabulary would take as long as a small
-// model's pass. Candidates stay in the order of their ids, so rounding rarely changes a sample.
+// model's forward pass. Candidates stay in id order, so rounding rarely changes a sample.
 #include "generation/sampler.h"
 
 #include <algorithm>
@@ -14,7 +14,7 @@ namespace trainer {
 namespace {
 
 struct TokenChance {
-  /// In proportion to its probability.
+  /// The weight is proportional to the token's probability.
   float weight;
   int32_t id;
 
@@ -40,7 +40,7 @@ float kth_largest(std::span<const float> logits, int64_t k) {
 /// The least likely among the likeliest that together have `share` of the weight.
 TokenChance last_of_nucleus(const std::vector<TokenChance>& chances, double share) {
   const double total = total_weight(chances);
-  // Those below this weigh less together than what is left out, and they are nearly all.
+  // Nearly all tokens are below this weight, and together they weigh less than what is left out.
   const double negligible = (1 - share) * total / static_cast<double>(chances.size());
   std::vector<TokenChance> possible;
   std::ranges::copy_if(chances, std::back_inserter(possible),

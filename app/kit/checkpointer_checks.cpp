@@ -54,7 +54,7 @@ class SavingRun {
     const TierSet tiers = checkpointer_->due({.step = step, .requested = true});
     checkpointer_->save({.state = &state.tree, .step = step, .tiers = tiers});
     checkpointer_->wait_copied();
-    state.fill(0);  // As the next update would.
+    state.fill(0);  // The next update would overwrite the state too.
     checkpointer_->wait_durable();
     for (const SaveOutcome& outcome : checkpointer_->take_outcomes()) {
       if (outcome.checkpoint.tier == persistent_tier) {
@@ -84,7 +84,7 @@ class SavingRun {
   std::jthread replicator_;
 };
 
-/// Of the persistent checkpoints in the folder, which must all be whole; 0 if there is none.
+/// Returns the newest step of the folder's persistent checkpoints, which must all be whole, or 0.
 int64_t newest_whole_step(const Subject& subject, const fs::path& folder,
                           bool has_every_type = false) {
   const Instance<Checkpointer> checkpointer(subject);

@@ -19,7 +19,7 @@ using Checks = std::vector<Check>;
 
 /// If one of these does not pass, the others cannot be tried.
 Checks first_checks();
-/// The others, in the order in which they must run.
+/// Returns the other checks, in the order in which they must run.
 Checks checks_of(Kind kind);
 
 Checks option_checks();

@@ -9,7 +9,7 @@
 namespace trainer::kit {
 namespace {
 
-/// Begins as nothing that is valid, so an element that is left unwritten shows.
+/// A sequence that begins with invalid values, so that an element which is left unwritten shows.
 struct OwnedSequence {
   OwnedSequence(const Dataset& dataset, int64_t number, int64_t length)
       : tokens(length, -1),
@@ -28,7 +28,7 @@ struct OwnedSequence {
   std::vector<int64_t> segments;
 };
 
-/// As a run opens it.
+/// The data source, opened as a run opens it.
 struct OpenData {
   explicit OpenData(const Subject& subject)
       : configuration(subject.settings(), *subject.catalog),
@@ -40,7 +40,7 @@ struct OpenData {
     validation_set = assembly.data().open_evaluation(setup);
   }
 
-  /// The first rows, those around the end of an epoch, and a far one.
+  /// Lists the first sequences, those around the end of an epoch, and a far one.
   std::vector<int64_t> training_numbers() const {
     constexpr int64_t each = 32;
     const int64_t end = training->rows().value_or(each);

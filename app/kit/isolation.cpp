@@ -23,7 +23,7 @@ constexpr unsigned deadline_seconds = 600;
 
 using Text = std::array<char, 2048>;
 
-/// In memory that a check shares with the kit, so it outlasts a crash.
+/// A report lies in memory that a check shares with the kit, so it outlasts a crash.
 struct Report {
   std::optional<Result> result;
   Text activity{};

@@ -23,10 +23,10 @@ class Skip : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// In a copy of this process, which must have neither threads nor a device yet.
+/// Runs the check in a copy of this process, which must have neither threads nor a device yet.
 Outcome run_isolated(const std::function<void()>& check);
 
-/// Within a check: what its failure or its crash is to be put down to.
+/// A check calls this to say what it is doing, so that a failure or a crash is put down to that.
 void doing(std::string_view what);
 
 /// Runs this program, and gives its exit code. Throws an Error if a signal ends it.

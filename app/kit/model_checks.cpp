@@ -12,7 +12,7 @@
 namespace trainer::kit {
 namespace {
 
-/// With its initial weights, and the first rows.
+/// A model with its initial weights, and a batch of the first sequences.
 class ReadyModel {
  public:
   explicit ReadyModel(const Subject& subject)
@@ -31,7 +31,7 @@ class ReadyModel {
   Network& network() const { return assembly_.network(); }
   int64_t vocab_size() const { return assembly_.vocab_size(); }
 
-  /// Also leaves the gradients.
+  /// Also computes the gradients.
   double loss() const {
     network().mark_weights_written();
     for (Parameter* parameter : network().trainable_parameters()) {

@@ -1,4 +1,4 @@
-// What holds for every kind, before it does any work.
+// The checks that apply to every kind of component, before it does any work.
 #include <cstdint>
 #include <format>
 #include <limits>

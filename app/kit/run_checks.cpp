@@ -1,4 +1,4 @@
-// The component in real runs of the program.
+// Checks a component in real runs of the program.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 
 constexpr size_t largest_output = size_t{1} << 30U;
 
-/// Gives all that it printed.
+/// Runs the program, and returns all that it printed.
 std::string command(const Subject& subject, std::vector<std::string> words,
                     const std::vector<std::string>& options) {
   const fs::path file = subject.scratch / "output";
@@ -72,7 +72,7 @@ History train(const Subject& subject, const std::string& name, Overrides more = 
   return History(subject.scratch / name);
 }
 
-/// For a way of running that a component may decline.
+/// Trains in a way that a component may decline, in which case the check is skipped.
 History train_or_skip(const Subject& subject, const std::string& name, const Overrides& more,
                       int workers = 1) {
   try {
@@ -121,7 +121,7 @@ void check_learning(const Subject& subject) {
   }
   const double first = run.evaluations.begin()->second;
   const double last = run.evaluations.rbegin()->second;
-  // A rule that learns may overshoot within so few steps.
+  // An optimizer that learns may still overshoot within so few steps.
   require(std::ranges::any_of(run.evaluations, [&](const auto& one) { return one.second < first; }),
           std::format("the evaluation loss goes from {} to {}", first, last));
 }

@@ -21,7 +21,7 @@ class SampleState {
   size_t bytes() const;
   /// Sets every byte of the arrays.
   void fill(char byte);
-  /// Where a checkpoint differs from this, in words; empty if nowhere.
+  /// Says in words where a checkpoint differs from this state, or returns "" if nowhere.
   std::string difference_from(CheckpointReader& reader) const;
 
   StateTree tree;

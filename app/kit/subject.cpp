@@ -10,7 +10,7 @@
 namespace trainer::kit {
 namespace {
 
-/// Not the demo's text, with which a verdict could change whenever the manual does.
+/// Writes a text of its own. With the demo's, a verdict could change whenever the manual does.
 std::filesystem::path text_in(const std::filesystem::path& scratch) {
   constexpr int lines = 500;
   std::filesystem::path file = scratch / "squares.txt";
@@ -24,7 +24,7 @@ std::filesystem::path text_in(const std::filesystem::path& scratch) {
   return file;
 }
 
-/// A failure of the others would be blamed on the subject, so they are our plainest.
+/// The other components are our plainest, since their failure would be blamed on the subject.
 Overrides choices_around(const Subject& subject) {
   const Kind kind = subject.listing.kind;
   const bool has_cpu = std::ranges::any_of(subject.catalog->listings(), [](const auto& listing) {

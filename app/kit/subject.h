@@ -20,18 +20,18 @@ struct Subject {
 
   ComponentListing listing;
   Catalog* catalog = nullptr;
-  /// As the user gave them.
+  /// The plugins and the overrides are as the user gave them.
   std::vector<std::filesystem::path> plugins;
   Settings overrides;
   std::filesystem::path demo_folder;
-  /// Its own, and shared by its checks.
+  /// A folder of the subject's own, which its checks share.
   std::filesystem::path scratch;
 
-  /// The job, then the user's overrides, and then `more`.
+  /// Returns the job's settings, then the user's overrides, and then `more`.
   Settings settings(const Overrides& more = {}) const;
-  /// The same as arguments of the program.
+  /// Returns those settings as arguments of the program.
   std::vector<std::string> arguments(const Overrides& more = {}) const;
-  /// Without the job.
+  /// Returns only the `--plugin` arguments.
   std::vector<std::string> plugin_arguments() const;
   const ComponentFactory& factory() const { return catalog->load(listing.kind, listing.name); }
   ChosenComponent chosen_in(Configuration& configuration) const;

@@ -1,3 +1,4 @@
+// The worker processes of one launcher. The system kills them when the launcher ends.
 #pragma once
 
 #include <sys/types.h>
@@ -11,14 +12,13 @@
 
 namespace trainer {
 
-/// The worker processes of one launcher. The system kills them when the launcher ends.
 class Children {
  public:
   struct Ending {
     int rank = 0;
     pid_t pid = 0;
     ExitCode code = ExitCode::failed;
-    /// "rank 1 (process 77 on node3) was killed by SIGSEGV"
+    /// A description such as "rank 1 (process 77 on node3) was killed by SIGSEGV".
     std::string text;
   };
 
@@ -27,10 +27,10 @@ class Children {
   pid_t start(const WorkerRole& role, const std::vector<std::string>& arguments,
               const std::vector<int>& held);
 
-  /// To that one, if it is still running; or to all.
+  /// Signals the worker `pid` if it is still running, or all workers if there is no `pid`.
   void signal(int number, std::optional<pid_t> pid = std::nullopt) const;
 
-  /// Collects those that have ended.
+  /// Collects the workers that have ended.
   std::vector<Ending> reap();
   bool any_running() const { return !running_.empty(); }
 

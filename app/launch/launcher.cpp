@@ -63,7 +63,7 @@ class Launcher {
     }
   }
 
-  /// The first failure on any host ends all.
+  /// The first failure on any host ends the whole run.
   ExitCode run_together() {
     client_->on_failure([](const Failure& /*failure*/) { Supervisor::wake(); });
     supervisor_.on_failure([this](const Failure& failure) { client_->fail(failure); });
@@ -89,7 +89,7 @@ class Launcher {
     return client_->ask(1, [](Store& store) { return store.peek("begun"); }).has_value();
   }
 
-  /// Empty if this host fits in with the first, and has its node rank to itself.
+  /// Says what is wrong, or "" if this host matches the first and has its node rank to itself.
   std::string misfit() {
     const auto answer = client_->ask(job_.timeout_seconds, [role = role_,
                                                             mine = role_.shape()](Store& store) {
@@ -123,7 +123,7 @@ class Launcher {
 
   void join() {
     if (const std::string reason = misfit(); !reason.empty()) {
-      // A stray command is not to end a run that is under way.
+      // A stray command must not end a run that is under way.
       if (client_->ask(job_.timeout_seconds, [](Store& store) { return store.peek("begun"); }) !=
           "") {
         log::error(reason);
@@ -136,7 +136,7 @@ class Launcher {
                  [](Store& store) { return std::to_string(store.add("begun", 1)); });
   }
 
-  /// On another thread, so that a signal is not kept waiting for a late host.
+  /// Joins on another thread, so that a signal is not kept waiting for a late host.
   void meet_hosts() {
     std::packaged_task<void()> task([this] { join(); });
     std::future<void> joined = task.get_future();

@@ -1,3 +1,4 @@
+// The launcher, which starts and supervises the workers of one host.
 #pragma once
 
 #include <functional>
@@ -15,9 +16,9 @@ namespace trainer {
 
 struct Launch {
   LauncherRole role;
-  /// For each worker: the launcher's own, without the program.
+  /// Each worker gets these arguments: the launcher's own, without the program's name.
   std::vector<std::string> arguments;
-  // These go on to the workers. Any other signal ends the launcher, and them with it.
+  // These signals are forwarded to the workers. Any other ends the launcher, and them with it.
   std::vector<int> stop_signals;
   std::optional<int> save_signal;
 
@@ -25,9 +26,9 @@ struct Launch {
   double timeout_seconds = 0;
 
   std::optional<elastic::Rules> elastic;
-  /// As for a WorkerRole.
+  /// See WorkerRole::configuration_copy.
   int configuration_copy = -1;
-  /// As for a Replicator.
+  /// See Replicator's constructor.
   std::function<Checkpointer&()> create_checkpointer;
 };
 

@@ -62,7 +62,7 @@ fs::path within(const fs::path& folder, const fs::path& relative) {
   return folder / relative;
 }
 
-/// Returns its path; an empty one if the sender gave up.
+/// Returns the copy's path, or an empty path if the sender gave up.
 fs::path receive_copy(Connection& connection, const fs::path& incoming) {
   const fs::path arriving = incoming / ".arriving";
   sdk::remove_tree(arriving);
@@ -124,7 +124,7 @@ void receive_copies(const Listener& listener, const std::string& word, const fs:
       const bool is_newer = !arrived.empty() && !previous.empty() && arrived != previous;
       for (const fs::path& path : is_newer ? sdk::list_folder(incoming) : std::vector<fs::path>()) {
         if (path != arrived && path != previous && !path.filename().string().starts_with('.')) {
-          // Out of sight first, so that no half of one is ever listed.
+          // Hide an old copy before removing it, so that half a copy is never listed.
           fs::rename(path, incoming / ".arriving" / (".old-" + path.filename().string()));
         }
       }

@@ -12,16 +12,16 @@ namespace trainer {
 
 struct Peer {
   Address address;
-  /// What it wants to hear first.
+  /// The password that the peer expects as the first message.
   std::string word;
 };
 
-/// Sends each entry of the folder but hidden ones, and removes it, even if it throws. Returns
+/// Sends and then removes each entry of the folder but hidden ones, even if sending throws. Returns
 /// whether there was one. `find_peer` gives nothing while the peer is not there.
 bool send_copies(const std::filesystem::path& outgoing,
                  const std::function<std::optional<Peer>()>& find_peer);
 
-/// Each appears whole or not at all, and the last two to arrive stay. The folder's parent must
+/// Each copy appears whole or not at all, and the last two to arrive stay. The folder's parent must
 /// exist.
 [[noreturn]] void receive_copies(const Listener& listener, const std::string& word,
                                  const std::filesystem::path& incoming);

@@ -12,7 +12,7 @@
 namespace trainer {
 
 struct LaunchFlags {
-  /// On this host.
+  /// The number of workers on this host.
   std::optional<int> workers;
   std::optional<int> nodes;
   std::optional<int> node_rank;

@@ -10,7 +10,7 @@
 
 namespace trainer {
 
-/// In a launcher, so that it outlives any worker. It does nothing until a worker has briefed it.
+/// It runs in a launcher, so that it outlives any worker. It idles until a worker has briefed it.
 class Replicator {
  public:
   /// `create` makes the run's checkpointer, which lives until the process ends.

@@ -20,7 +20,7 @@ int first_count(const char* preferred, const char* other, int otherwise) {
   return count_variable(preferred).value_or(count_variable(other).value_or(otherwise));
 }
 
-/// "gpu07" of "gpu[07-09,12],login1"
+/// Returns "gpu07" for "gpu[07-09,12],login1".
 std::string first_host(std::string_view list) {
   std::string host;
   bool in_brackets = false;
@@ -81,7 +81,7 @@ int SlurmTask::local_tasks() const {
 }
 
 Address SlurmTask::rendezvous() const {
-  // Below the ports that the system hands out by itself.
+  // These ports lie below those that the system hands out by itself.
   constexpr int64_t first_port = 20000;
   constexpr int64_t ports = 10000;
   constexpr int64_t steps_a_job = 17;

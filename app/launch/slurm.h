@@ -16,13 +16,13 @@ struct SlurmTask {
   int node_rank = 0;
   int nodes = 1;
 
-  /// Of this node.
+  /// Returns the number of tasks on this node.
   int local_tasks() const;
   /// The first node, and a port that follows from the job and the step.
   Address rendezvous() const;
 };
 
-/// Nothing outside an allocation.
+/// Returns nothing outside an allocation.
 std::optional<SlurmTask> slurm_task();
 
 }  // namespace trainer

@@ -21,7 +21,7 @@ namespace {
 
 constexpr double never = std::numeric_limits<double>::infinity();
 
-/// Wakes the launcher's main thread, with a signal's number or with 0. All that a handler reaches.
+/// Wakes the launcher's main thread with a signal's number or 0. A handler touches nothing else.
 std::array<int, 2> wake_pipe{};
 
 void wake_with(int number) {
@@ -87,7 +87,7 @@ void Supervisor::start_worker(const WorkerRole& role) {
 }
 
 std::vector<Children::Ending> Supervisor::watch() {
-  // Past the grace it only waits for the answer to its failure.
+  // After the grace period, the launcher only waits for the answer to its failure.
   if (const int number = sleep(grace_left() > 0 ? grace_left() : 1); number != 0) {
     pass_on(number);
   }
@@ -98,8 +98,8 @@ std::vector<Children::Ending> Supervisor::watch() {
   return endings;
 }
 
-// The workers keep the grace themselves, unless all hang or have yet to start. Once they have
-// saved, they may take a little longer to end.
+// The workers enforce the grace period themselves, unless all hang or have yet to start. Once they
+// have saved, they may take a little longer to end.
 double Supervisor::grace_left() const {
   constexpr double margin_seconds = 60;
   return first_signal_ != 0 && job_.grace_seconds
@@ -129,7 +129,7 @@ void Supervisor::end_workers(double patience_seconds) {
 }
 
 void Supervisor::kill_workers() {
-  // One that hangs in the kernel outlives even this.
+  // A worker that hangs in the kernel outlives even SIGKILL.
   constexpr double seconds_to_die = 10;
   children_.signal(SIGKILL);
   await_workers(seconds_to_die);

@@ -1,3 +1,4 @@
+// Watches a launcher's workers, and forwards the signals that are meant for them.
 #pragma once
 
 #include <csignal>
@@ -10,29 +11,28 @@
 
 namespace trainer {
 
-/// A launcher's workers, and the signals that are meant for them. A process has one, on its main
-/// thread.
+/// A process has one supervisor, on its main thread.
 class Supervisor {
  public:
   Supervisor(const Launch& job, Address store);
 
   /// Ends a sleep. Any thread may call it.
   static void wake();
-  /// Returns the signal to pass on that ended the sleep, or 0 for anything else.
+  /// Returns the signal that ended the sleep if it is one to forward, and otherwise 0.
   static int sleep(double seconds);
 
-  /// For the end of the grace, and a second SIGINT.
+  /// `tell` is called at the end of the grace period, and at a second SIGINT.
   void on_failure(std::function<void(const Failure&)> tell) { tell_ = std::move(tell); }
 
   WorkerRole role_for(int local_rank) const;
-  /// It gets the signal to stop too, if one has come.
+  /// The new worker gets the stop signal too, if one has come.
   void start_worker(const WorkerRole& role);
   bool any_running() const { return children_.any_running(); }
   /// Sleeps until woken, passes a signal on, and returns the workers that have ended.
   std::vector<Children::Ending> watch();
 
   void kill_worker(int pid) const { children_.signal(SIGKILL, pid); }
-  /// They have heard of the end too, and get about that long to end by themselves.
+  /// The workers have heard of the end too, and get about that long to exit by themselves.
   void end_workers(double patience_seconds);
 
  private:

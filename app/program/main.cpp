@@ -20,8 +20,8 @@ int cannot_start(const char* reason) {
   return 1;
 }
 
-// They unregister every operator, which takes as long as the rest of a short command. Handlers run
-// in reverse order, so those of the plugins, which are loaded later, still run.
+// LibTorch's destructors unregister every operator, which takes as long as a short command. Exit
+// handlers run in reverse order, so those of the plugins, which are loaded later, still run.
 void skip_libtorchs_destructors() {
 #if !defined(__SANITIZE_ADDRESS__) && \
     !defined(__SANITIZE_THREAD__)  // These report at the very end.

@@ -16,7 +16,7 @@ extern "C" [[gnu::visibility("default")]] int shm_open(const char* name, int fla
       return ftruncate(descriptor, 1) == 0 ? descriptor : -1;
     }
   }
-  // Before glibc 2.34 it is in a library that need not have been loaded globally.
+  // Before glibc 2.34, shm_open is in a library that need not have been loaded globally.
   static const auto real = reinterpret_cast<decltype(&shm_open)>(
       dlsym(dlopen("librt.so.1", RTLD_LAZY | RTLD_LOCAL), "shm_open"));
   return real(name, flags, mode);

@@ -15,7 +15,7 @@ void Curve::put(int64_t step, double value) {
       place->value = value;
       return;
     }
-    drop_after(step);  // It went back, and the line that said so is lost.
+    drop_after(step);  // The run went back, and the line that said so is lost.
   }
   points_.push_back({step, value});
 }
@@ -47,7 +47,7 @@ std::vector<NonFinite> Curve::non_finite(size_t most) const {
   if (points_.empty()) {
     return {};
   }
-  // By distance, not by count, so that a lone one is not drawn into a crowd far away.
+  // Merge by distance, not by count, so that a lone point is not drawn into a crowd far away.
   const int64_t reach = (points_.back().step - points_.front().step) / static_cast<int64_t>(most);
   std::array<std::vector<NonFinite>, 3> by_value;
   for (const Point& point : points_) {

@@ -1,3 +1,4 @@
+// One quantity of a run by step, and its reduction to as many points as a chart can show.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +12,7 @@ struct Point {
   double value = 0;
 };
 
-/// Neighbouring points as one. Its extremes keep their steps, so a spike stays where it was.
+/// Merges neighbouring points. The extremes keep their steps, so a spike stays where it was.
 struct Bucket {
   int64_t first_step = 0;
   int64_t last_step = 0;
@@ -27,18 +28,18 @@ struct NonFinite {
   size_t count = 0;
 };
 
-/// One quantity by step, along the path that the run has kept.
+/// A curve holds only the steps that the run has kept, and none that it went back past.
 class Curve {
  public:
   /// Replaces what the step had.
   void put(int64_t step, double value);
   void drop_after(int64_t step);
 
-  /// By step.
+  /// The points are sorted by step.
   const std::vector<Point>& points() const { return points_; }
-  /// The finite points.
+  /// Merges the finite points into buckets.
   std::vector<Bucket> buckets(size_t most) const;
-  /// The others: at most `most` for each of the three values.
+  /// Merges the other points, into at most `most` entries for each of NaN, inf and -inf.
   std::vector<NonFinite> non_finite(size_t most) const;
 
  private:

@@ -9,7 +9,7 @@
 
 namespace trainer::report {
 
-/// Also from the strings that stand for numbers which are not finite.
+/// Also reads the strings that stand for numbers which are not finite.
 inline std::optional<double> number_in(const Value& value) {
   using Limits = std::numeric_limits<double>;
   if (value.holds<double>() || value.holds<int64_t>()) {

@@ -36,7 +36,7 @@ std::string shown_text(std::string_view text) {
              : printable(text.substr(0, sdk::whole_characters(text.substr(0, longest_text)))) + "…";
 }
 
-/// To six digits, or a string if it is not finite.
+/// Rounds to six digits, or gives a string if the number is not finite.
 Json shown_number(double number) {
   if (!std::isfinite(number)) {
     return std::isnan(number) ? "nan" : number > 0 ? "inf" : "-inf";
@@ -131,7 +131,7 @@ Json describe_options(const std::vector<std::optional<OptionTexts>>& runs) {
   return rows;
 }
 
-/// With no `<`, nothing in it can end the script element that holds it.
+/// Escapes `<`, so that nothing in the JSON can end the script element that holds it.
 std::string inert_json(const Json& json) {
   std::string text;
   for (const char letter : json.dump()) {

@@ -1,3 +1,4 @@
+// The report as one HTML file, whose script draws the data that is put into it here.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +11,6 @@
 
 namespace trainer::report {
 
-/// The report as one HTML file, whose script draws the data that is put into it here.
 class Page {
  public:
   /// The more runs there are to be, the fewer points each gets.
@@ -27,7 +27,7 @@ class Page {
   std::vector<std::optional<OptionTexts>> options_;
 };
 
-/// Whether it is a page that this or an earlier release wrote. Throws a FileError.
+/// Whether the file is a page that this or an earlier release wrote. Throws a FileError.
 bool is_report(const std::filesystem::path& file);
 
 }  // namespace trainer::report

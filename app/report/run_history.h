@@ -1,3 +1,4 @@
+// Reads what a run's folder says of the run so far.
 #pragma once
 
 #include <filesystem>
@@ -12,19 +13,18 @@
 
 namespace trainer::report {
 
-/// By the name of the field.
+/// The key is the name of the event's field.
 using Curves = std::map<std::string, Curve, std::less<>>;
 /// Each value as TOML, by key.
 using OptionTexts = std::map<std::string, std::string>;
 
-/// What a run's folder says of it so far.
 struct RunHistory {
   Curves training;
   Curves evaluation;
   Timeline timeline;
   Goodput goodput;
   std::optional<double> parameters;
-  /// Nothing if they cannot be read.
+  /// This is empty if the options cannot be read.
   std::optional<OptionTexts> options;
 };
 

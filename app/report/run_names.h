@@ -1,3 +1,4 @@
+// Gives the runs in a report short names that tell them apart.
 #pragma once
 
 #include <filesystem>

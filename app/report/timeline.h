@@ -1,3 +1,4 @@
+// What happened to a run besides its steps, including what it has since gone back past.
 #pragma once
 
 #include <cstddef>
@@ -13,7 +14,7 @@
 namespace trainer::report {
 
 struct Mark {
-  /// save, failure, stop, restart, regroup or rollback
+  /// The kind is save, failure, stop, restart, regroup or rollback.
   std::string_view kind;
   int64_t step = 0;
   double time = 0;
@@ -21,19 +22,18 @@ struct Mark {
   int64_t reached = 0;
   std::string text;
   std::string path;
-  /// With those of its kind nearby that it stands for.
+  /// The number of nearby marks of its kind that this one stands for, itself included.
   size_t count = 1;
 };
 
-/// What happened to a run besides its steps, including what it has since gone back past.
 class Timeline {
  public:
   void take(const Event& event);
 
-  /// In the order of their events, and at most `most` of each kind.
+  /// Returns the marks in the order of their events, and at most `most` of each kind.
   std::vector<Mark> marks(size_t most) const;
-  /// How the last start ended: `failed`, or the reason of `done`. Empty if it has not, or was
-  /// killed.
+  /// How the last start ended: `failed`, or the reason of `done`. It is empty if that start is
+  /// still running, or was killed.
   const std::string& ending() const { return ending_; }
   int64_t step() const { return step_; }
   double time() const { return time_; }

@@ -30,7 +30,7 @@ fs::path run_dir_of(const Settings& stated, const fs::path& file, Catalog& catal
   return configuration.core("run").string("dir");
 }
 
-/// Whatever is wrong with the checkpoints, the resume says better.
+/// Problems with the checkpoints are ignored here, since the resume explains them better.
 struct SavedSoFar {
   SavedSoFar(const Settings& settings, const fs::path& run_dir, Catalog& catalog) {
     try {

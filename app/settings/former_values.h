@@ -1,3 +1,4 @@
+// Gives an option that is newer than a checkpoint its former value, and not today's default.
 #pragma once
 
 #include <string>
@@ -7,8 +8,7 @@
 
 namespace trainer {
 
-/// For the component that `table` ("data", "transform.0") names in a checkpoint's settings: an
-/// option that is newer than the checkpoint gets its former value, and not today's default.
+/// `table` names a component in the checkpoint's settings, as in "data" or "transform.0".
 void add_former_values(Settings& stored, const std::string& table, Kind kind, Catalog& catalog);
 
 }  // namespace trainer

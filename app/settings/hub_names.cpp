@@ -7,7 +7,7 @@
 namespace trainer {
 namespace {
 
-/// Empty if it is not set, or leads to a path, or to a run as RUN@STEP.
+/// Returns "" if the option is not set, or leads to a path, or to a run as RUN@STEP.
 std::string name_of_no_path(const Setting* setting) {
   if (setting == nullptr || !setting->value.holds<std::string>()) {
     return "";

@@ -10,7 +10,7 @@
 
 namespace trainer {
 
-/// As the host would make it for an option that is a path.
+/// Resolves the setting's value as the host does for an option that is a path.
 std::filesystem::path path_in(const Setting& setting);
 
 /// If `key` is the name of a model and of no path, sets it to this machine's copy of that model. A
@@ -18,7 +18,7 @@ std::filesystem::path path_in(const Setting& setting);
 void resolve_hub_name(Settings& settings, std::string_view key, CheckpointFinder& finder,
                       const Settings& recorded = {});
 
-/// To append to a message, if `key` is still such a name; otherwise empty.
+/// Returns advice to append to a message if `key` is still such a name, and otherwise "".
 std::string hub_advice(const Settings& settings, std::string_view key, CheckpointFinder& finder);
 
 }  // namespace trainer

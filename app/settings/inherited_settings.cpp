@@ -30,7 +30,7 @@ bool has_left_source(const BegunRun& begun, const Setting& source) {
   return begun.resumes && before != nullptr && is_same_source(path_in(*before), path_in(source));
 }
 
-/// The smallest type that holds its matrices as they are. Adapters do not count.
+/// Returns the smallest type that holds the source's matrices exactly. Adapters do not count.
 std::string exact_dtype(const CheckpointReader& source) {
   std::set<DType> types;
   for (const StoredArray& array : source.arrays()) {

@@ -6,8 +6,8 @@
 
 namespace trainer {
 
-/// `settings`, after what that checkpoint says of its model and its tokenizer, and with paths in
-/// place of hub names.
+/// Returns `settings`, preceded by what that checkpoint says of its model and its tokenizer, and
+/// with paths in place of hub names.
 Settings with_inherited_model(const Settings& settings, const BegunRun& begun, Catalog& catalog);
 
 /// Refuses options that only make sense with `run.init_from`, and those that it needs but lacks.

@@ -32,12 +32,12 @@ bool adds_parameters(Settings only_transform, Catalog& catalog) {
     Configuration configuration(without_a_machine(std::move(only_transform), catalog), catalog);
     return configuration.transforms().at(0).create<Transform>()->adds_parameters();
   } catch (const Refusal& refusal) {
-    log::debug(refusal.what());  // If it does add some, loading will name them.
+    log::debug(refusal.what());  // If it does add parameters, loading will name them.
     return false;
   }
 }
 
-/// Of the entry with this name that has so many `earlier` namesakes. Adds it if need be.
+/// Returns the index of the entry with this name and `earlier` namesakes, and adds it if need be.
 size_t place_among(std::vector<std::string>& names, const std::string& name, int earlier) {
   for (size_t index = 0; index < names.size(); ++index) {
     if (names[index] == name && earlier-- == 0) {

@@ -10,8 +10,8 @@ namespace trainer {
 /// and not today's default.
 Settings stored_transforms(const Settings& stored, Catalog& catalog);
 
-/// Gives `mine` the stored transforms that add parameters. Where it has one of that name itself,
-/// they only supply its defaults.
+/// Gives `mine` the stored transforms that add parameters. Where `mine` has a transform of the same
+/// name, the stored one only supplies its defaults.
 void inherit_transforms(const Settings& stored, Settings& mine, Catalog& catalog);
 
 }  // namespace trainer

@@ -79,7 +79,7 @@ std::vector<std::string> superseded_tables(const Settings& stated, const Setting
   return tables;
 }
 
-/// Just enough of them to choose the same components, and to open the same tables.
+/// Keeps just enough of the settings to choose the same components, and to open the same tables.
 Settings outline_of(const Settings& recorded) {
   Settings outline;
   for (const Setting& setting : recorded) {

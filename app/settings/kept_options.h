@@ -5,8 +5,8 @@
 
 namespace trainer {
 
-/// `stated`, after those of the `recorded` options that bear on the run's result, its end, or what
-/// it saves and keeps. Values that were derived are left out, to be derived again.
+/// Returns `stated`, preceded by the `recorded` options that bear on the run's result, its end, or
+/// what it saves and keeps. Values that were derived are left out, to be derived again.
 Settings with_kept_options(const Settings& stated, const Settings& recorded, Catalog& catalog);
 
 }  // namespace trainer

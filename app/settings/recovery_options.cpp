@@ -9,7 +9,7 @@
 namespace trainer {
 namespace {
 
-/// Stating the switch itself says that the rest are meant for another time.
+/// A user who sets the switch explicitly means the other options for later, so they are allowed.
 void refuse_without(const Options& options, std::string_view its_switch, std::string_view needed,
                     std::initializer_list<const char*> keys) {
   for (const char* key : keys) {

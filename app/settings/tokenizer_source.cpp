@@ -92,7 +92,7 @@ bool use_tokenizer_copy(Settings& settings, const fs::path& run_dir) {
 
 Settings settings_with_own_tokenizer(FoundCheckpoint& checkpoint) {
   Settings settings = checkpoint.settings();
-  // Its run is the one that was named, or a folder above it, or where the run was at the time.
+  // The checkpoint's run is the one named, or a folder above it, or where the run was then.
   std::vector<fs::path> runs{checkpoint.run()};
   for (auto folder = weakly_canonical(checkpoint.path()); folder.has_relative_path();) {
     runs.push_back(folder = folder.parent_path());

@@ -18,15 +18,15 @@ Settings without_tokenizer(Settings settings);
 /// Whether `data.tokenizer` is set, and not to `auto`.
 bool tells_tokenizer(const Settings& settings);
 
-/// Nothing unless `data.tokenizer` is a path.
+/// Returns nothing unless `data.tokenizer` is a path.
 std::optional<std::filesystem::path> tokenizer_path(const Settings& settings);
 
 /// Whether `data.tokenizer` is a path at which there is nothing.
 bool is_tokenizer_gone(const Settings& settings);
 
-/// How the files at `data.tokenizer` stand to a run's copy.
+/// How the files at `data.tokenizer` compare with a run's copy.
 enum class Original { same, changed, gone };
-/// `same` too if there is no copy, or no path.
+/// Also returns `same` if there is no copy, or no path.
 Original compare_with_copy(const Settings& settings, const std::filesystem::path& run_dir);
 
 /// If `data.tokenizer` is a path and the run has a copy, sets it to that, and returns true.
@@ -42,8 +42,8 @@ void resolve_tokenizer_name(Settings& settings, CheckpointFinder& finder);
 /// Makes what `theirs` says of its tokenizer the default in `mine`, and the meaning of `auto`.
 void inherit_tokenizer(const Settings& theirs, Settings& mine);
 
-/// For text that goes to a model from a checkpoint, whose large vocabulary would otherwise meet
-/// bytes. Throws a Refusal.
+/// Throws a Refusal if text would reach a checkpoint's model as bytes, because no tokenizer is
+/// named, although the model has a larger vocabulary.
 void require_told_tokenizer(const Settings& settings);
 
 }  // namespace trainer

@@ -64,7 +64,7 @@ Assembly::Assembly(Configuration& configuration, Purpose purpose, World& world)
 
 Assembly::~Assembly() = default;
 
-// A tokenizer that the user chose says more of the vocabulary than a preset does.
+// A tokenizer that the user chose takes precedence over a preset's vocabulary size.
 void Assembly::resolve_vocabulary() const {
   Options& options = *configuration_->component(Kind::model).options;
   if (const Tokenizer* tokenizer = data_->tokenizer(); tokenizer != nullptr &&

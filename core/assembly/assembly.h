@@ -1,4 +1,4 @@
-// From a configuration to a network that is ready to run. Every command that needs one starts here.
+// Builds a network that is ready to run from a configuration, for every command that needs one.
 #pragma once
 
 #include <cstdint>
@@ -49,17 +49,17 @@ class Assembly {
   /// Declares the model, its transforms and the optimizer's state, and resolves every `auto`: to
   /// its value in `recorded`, the configuration of a checkpoint, where that is still possible.
   void declare(const Settings& recorded);
-  /// The same for so many workers, without them, on hosts like this one. Nothing can be allocated
-  /// then.
+  /// Declares the run as if it had that many workers on hosts like this one, without starting them.
+  /// Nothing can be allocated afterwards.
   void rehearse(int workers, int local_workers);
-  /// Once declared, for training: settles where the run ends, and starts the schedules. See
-  /// RunLength. The schedules keep the length of the first call.
+  /// After `declare`, settles where a training run ends (see RunLength) and starts the schedules.
+  /// The schedules keep the length of the first call.
   void plan_steps(const Progress& progress, std::optional<int64_t> dataset_size);
-  /// Starts the backend, and takes the memory.
+  /// Starts the backend and allocates the memory.
   void allocate();
   void initialise();
-  /// Lets the transforms finish the state. One counts as `restored` only if none of its arrays is
-  /// among the `missing`, which are as `describe` gives paths.
+  /// Lets the transforms finish the state. A transform counts as `restored` only if none of its
+  /// arrays is among `missing`, which holds paths in the form that `describe` gives.
   void start(int64_t step, bool restored, const std::set<std::string>& missing = {});
 
   Configuration& configuration() const { return *configuration_; }
@@ -69,30 +69,30 @@ class Assembly {
   Model& model() const { return *model_; }
   DataSource& data() const { return *data_; }
   Updater& updater() const { return *updater_; }
-  /// Null for "none".
+  /// Returns null if the checkpointer is "none".
   Checkpointer* checkpointer() const { return checkpointer_.get(); }
   const Transforms& transforms() const { return *transforms_; }
   StatefulComponents stateful_components() const;
 
-  // Once declared.
-  /// A line for each transform, and for each group of parameters that is treated apart.
+  // These are valid after `declare`.
+  /// Returns a line for each transform, and for each parameter group that is treated apart.
   std::vector<std::string> describe_treatments() const;
   Mesh& mesh() const { return *mesh_; }
-  /// On the host: one worker for each share of a step's rows.
+  /// Returns the host group that has one worker for each data-parallel share of a batch.
   Group& batch_readers() const { return *batch_readers_; }
-  /// What context parallelism leaves to this worker.
+  /// Returns the part of the batch that context parallelism gives to this worker.
   Batch my_spans_of(const Batch& batch) const;
   Network& network() const { return *network_; }
   const MemoryPlan& memory_plan() const { return memory_plan_; }
   BatchReader reader_of(const Dataset& dataset, int64_t micro_batch_size) const;
-  // Once planned.
+  // These are valid after `plan_steps`.
   const RunLength& length() const { return *length_; }
   BatchPlan steps_after(const Progress& progress) const;
-  /// Once allocated.
+  /// This is valid after `allocate`.
   std::vector<StateArray> state_arrays() const;
-  /// Of all workers' arrays, without duplicates.
+  /// Returns the size of all workers' arrays, without duplicates.
   size_t total_state_bytes() const { return total_state_bytes_; }
-  /// Every worker must ask.
+  /// Every worker must call this.
   std::string state_digest() const;
   const LossScaling& loss_scaling() const { return loss_scaling_; }
   uint64_t seed() const;
@@ -108,7 +108,7 @@ class Assembly {
   Configuration* configuration_;
   Purpose purpose_;
   World* world_;
-  // Each may point into those above it.
+  // Each member may point into those above it.
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Mesh> mesh_;
   std::unique_ptr<Model> model_;
@@ -123,9 +123,9 @@ class Assembly {
   Group* batch_readers_ = nullptr;
   Group* context_workers_ = nullptr;
   std::vector<int64_t> span_order_;
-  /// Made before any worker has allocated.
+  /// The plan is made before any worker has allocated.
   MemoryPlan memory_plan_;
-  /// It goes on from a checkpoint, so its own snapshots and local tier may count as taken already.
+  /// The run resumes, so its own snapshots and local tier may already count as used memory.
   bool has_run_before_ = false;
   size_t total_state_bytes_ = 0;
 };

@@ -130,7 +130,7 @@ void resolve_micro_batch(Options& data, MemoryPlan& plan, const Settings& record
   int64_t automatic = std::min(at::ceil_div<int64_t>(share, micro_batches),
                                std::max<int64_t>(1, share / least_micro_batches));
   if (value_in(recorded, "data.batch_size") == Value(batch)) {
-    // Identical results are worth that margin.
+    // Keeping the recorded size gives identical results, which is worth giving up the margin.
     automatic = recorded_count(recorded, "data.micro_batch_size", plan.sequences_that_fit(1, share),
                                automatic);
   }

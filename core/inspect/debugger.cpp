@@ -23,7 +23,7 @@
 namespace trainer {
 namespace {
 
-/// Of a tensor's elements: their number, their sum, the sum of their squares, and the zeros.
+/// A tensor's number of elements, their sum, the sum of their squares, and the number of zeros.
 using Moments = std::array<double, 4>;
 using MomentsByName = std::map<std::string, Moments>;
 
@@ -85,7 +85,7 @@ void list_names(const std::set<std::string>& seen, const Options& debug,
 
 }  // namespace
 
-/// Of one step's training, or of its evaluation.
+/// What the debugger has seen in one step's training or evaluation.
 class Debugger::Findings {
  public:
   Findings(const Debugger& debugger, int64_t step, bool evaluates, double loss_scale)
@@ -105,7 +105,7 @@ class Debugger::Findings {
       return is_scaled ? sighting.tensor.to(at::kFloat).div(loss_scale_) : sighting.tensor;
     };
     const auto store = [&](const std::string& key) {
-      // All of an evaluation would fill any disk.
+      // Only an evaluation's first micro-batch is stored, since all of them would fill any disk.
       if (!evaluates_ || sighting.micro_batch == 0) {
         dump_.add(key, values());
       }
@@ -128,7 +128,7 @@ class Debugger::Findings {
   void write() { dump_.flush(); }
   const std::set<std::string>& names() const { return names_; }
 
-  /// Nothing if there is no number to log.
+  /// Returns nothing if there is no number to log.
   std::optional<Event> summed() {
     const MomentsByName all = sum_over_workers(moments_, world_);
     for (const auto& [name, moments] : all) {

@@ -1,3 +1,4 @@
+// Stores tensors and logs their statistics, in the steps that [debug] chooses.
 #pragma once
 
 #include <cstdint>
@@ -12,8 +13,7 @@
 
 namespace trainer {
 
-/// Stores tensors and logs their statistics, in the steps that [debug] chooses. Every worker makes
-/// the same calls.
+/// Every worker makes the same calls.
 class Debugger {
  public:
   Debugger(const Assembly& assembly, std::filesystem::path folder, Events& events);
@@ -25,9 +25,9 @@ class Debugger {
 
   /// Runs the step's forward and backward passes, whose gradients are multiplied by `loss_scale`.
   void watch_training(int64_t step, double loss_scale, const std::function<void()>& passes);
-  /// Sums what that saw over the workers, and logs it.
+  /// Sums what `watch_training` saw over the workers, and logs it.
   void report();
-  /// Both at once, unless `passes` says that it was cut short.
+  /// Watches an evaluation and reports it, unless `passes` returns false for being cut short.
   void watch_evaluation(int64_t step, const std::function<bool()>& passes);
 
  private:

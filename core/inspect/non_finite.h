@@ -1,5 +1,5 @@
-// Where a value first stopped being finite. Looking in every step would be slow, so the passes are
-// run again once the step's numbers show it.
+// Finds where a value first stopped being finite. Looking in every step would be slow, so a step is
+// run forward and backward again once its numbers show the fault.
 #pragma once
 
 #include <cstdint>
@@ -11,8 +11,8 @@
 
 namespace trainer {
 
-/// Every worker calls it. Gives words such as "the output of layers.2.mlp.up_proj, for row 51";
-/// empty if all that `passes` show is finite. `first_row` is this worker's, if it trains.
+/// Every worker calls it. Returns words such as "the output of layers.2.mlp.up_proj, for row 51",
+/// or "" if every tensor is finite. `first_row` is this worker's first sequence, if it trains.
 std::string locate_non_finite(const Assembly& assembly, std::optional<int64_t> first_row,
                               const std::function<void()>& passes);
 

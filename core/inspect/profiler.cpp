@@ -20,7 +20,7 @@ bool flag_or(const Options& options, const char* key, bool otherwise) {
   return options.has(key) ? options.boolean(key) : otherwise;
 }
 
-/// What a plugin does in plain ATen shows too.
+/// Traces ATen's ops, so that what a plugin does in plain ATen shows too.
 at::CallbackHandle trace_aten() {
   const auto begin =
       [](const at::RecordFunction& function) -> std::unique_ptr<at::ObserverContext> {
@@ -99,7 +99,7 @@ class Profiler::Session final : public Tracer {
   }
 
  private:
-  // It runs in destructors. A device's failure shows again at the next call.
+  // This runs in destructors, so it must not throw. A device's failure recurs at the next call.
   void wait_for_device() const noexcept {
     try {
       if (queue_ != nullptr) {

@@ -1,3 +1,4 @@
+// Traces the steps that [profile] chooses, each with its evaluation and its save.
 #pragma once
 
 #include <cstdint>
@@ -10,16 +11,15 @@
 
 namespace trainer {
 
-/// Traces the steps that [profile] chooses, each with its evaluation and its save.
 class Profiler {
  public:
   Profiler(const Assembly& assembly, std::filesystem::path folder);
   Profiler(const Profiler&) = delete;
   Profiler& operator=(const Profiler&) = delete;
-  /// Writes a window that the run has ended in.
+  /// Writes the trace if the run has ended within a window.
   ~Profiler();
 
-  /// The same on every worker, whether it writes a trace or not.
+  /// Gives the same answer on every worker, whether that worker writes a trace or not.
   bool watches(int64_t step) const { return window_ && window_->has(step); }
   void begin_step(int64_t step);
   /// Returns whether it has written a trace.

@@ -1,3 +1,4 @@
+// Shows the debugging tools each tensor that the network computes.
 #pragma once
 
 #include <cstdint>
@@ -11,21 +12,20 @@
 
 namespace trainer {
 
-/// A tensor of a pass, or of a step. It is valid only during the call that it is given to.
+/// A tensor of a micro-batch or of a step. It is valid only during the call that it is given to.
 struct Sighting {
-  /// Ends in .fwd for an activation, .bwd for its gradient and .grad for a parameter's; or begins
-  /// with `input.`
+  /// Ends in `.fwd` for an activation, `.bwd` for its gradient and `.grad` for a parameter's
+  /// gradient. An input's name begins with `input.` instead.
   std::string name;
   at::Tensor tensor;
   /// False where another worker has the same elements, and counts them.
   bool counts = true;
-  /// Of the micro-batch, among those of this worker; and its rows.
+  /// The micro-batch's index among those of this worker, and its number of sequences.
   int64_t micro_batch = 0;
   int64_t sequences = 0;
 };
 
-/// While it lives, `see` gets each tensor of the network's passes once, however often it is
-/// computed.
+/// While a Taps lives, `see` gets each tensor once, however often that tensor is recomputed.
 class Taps {
  public:
   Taps(const Assembly& assembly, std::function<void(const Sighting&)> see);
@@ -33,7 +33,7 @@ class Taps {
   Taps& operator=(const Taps&) = delete;
   ~Taps() { assembly_->network().watch({}); }
 
-  /// After the backward pass.
+  /// Shows the parameters' gradients. Call it after the backward pass.
   void see_gradients() const;
 
  private:
@@ -48,7 +48,7 @@ class Taps {
 
   const Assembly* assembly_;
   std::function<void(const Sighting&)> see_;
-  /// By the batch's key.
+  /// The key is that of the micro-batch.
   std::map<uint64_t, Seen> seen_;
 };
 

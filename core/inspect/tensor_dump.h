@@ -1,3 +1,4 @@
+// Collects tensors on the host, and writes them to .npz files.
 #pragma once
 
 #include <cstddef>
@@ -11,13 +12,13 @@
 
 namespace trainer {
 
-/// Collects tensors on the host, and writes them to STEM.npz; beyond a gigabyte, to STEM_1.npz and
-/// on. Those of one name in one file are joined along their first axis.
+/// The first gigabyte goes to STEM.npz, and the rest to STEM_1.npz and so on. Tensors of one name
+/// in one file are joined along their first axis.
 class TensorDump {
  public:
   explicit TensorDump(std::filesystem::path stem) : stem_(std::move(stem)) {}
 
-  /// Reals become fp32, and all else int64.
+  /// Floats are stored as fp32, and all else as int64.
   void add(const std::string& name, const at::Tensor& tensor);
   /// A failure is only a warning.
   void flush();

@@ -21,7 +21,7 @@ class Divergence : public JointFailure {
         may_be_the_batch_(may_be_the_batch) {}
 
   const std::string& cause() const { return cause_; }
-  /// It showed in the loss of the step's own rows, so the state before that step may be sound.
+  /// Whether the fault showed in the loss of the step's own batch, so its state may be sound.
   bool may_be_the_batch() const { return may_be_the_batch_; }
 
  private:

@@ -16,7 +16,7 @@
 namespace trainer {
 namespace {
 
-/// The loss and the model's metrics, summed over some rows.
+/// The loss and the model's metrics, summed over some sequences.
 struct EvaluationSums {
   std::map<std::string, double> metrics;
   double targets = 0;
@@ -78,7 +78,7 @@ std::optional<EvaluationSums> evaluate_sequences(const Assembly& assembly,
   const BatchReader reader = assembly.reader_of(validation_set, micro_batch_size);
 
   const Mesh& mesh = assembly.mesh();
-  // Asking makes the stages of a pipeline wait for each other.
+  // Checking for an interruption makes the stages of a pipeline wait for each other.
   const int64_t rounds_per_check =
       mesh.size(Axis::pipeline) > 1 ? 4 * mesh.size(Axis::pipeline) : 1;
 

@@ -1,3 +1,4 @@
+// Runs the model over the validation set.
 #pragma once
 
 #include <cstdint>
@@ -11,9 +12,9 @@
 
 namespace trainer {
 
-/// One round over the held-out rows that `[eval]` chooses, as the `eval` event of `step`. Every
+/// Evaluates the sequences that `[eval]` chooses, and returns the `eval` event of `step`. Every
 /// target counts alike, whichever batch holds it. Returns nothing if `interrupted`, which all
-/// workers ask together between passes.
+/// workers call together between micro-batches.
 std::optional<Event> evaluate(const Assembly& assembly, const Dataset& validation_set, int64_t step,
                               const std::function<bool()>& interrupted);
 

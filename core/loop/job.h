@@ -32,7 +32,7 @@ inline bool is_final(Ending ending) {
 struct Job {
   Assembly* assembly = nullptr;
   const Dataset* training = nullptr;
-  /// Null if there is no validation set.
+  /// This is null if there is no validation set.
   const Dataset* validation_set = nullptr;
   /// The loop keeps its progress up to date.
   RunRecord* record = nullptr;
@@ -57,7 +57,7 @@ struct Job {
   /// Throws a JointFailure if the workers have agreed that a save failed.
   void check_saves(const Agreement& agreed) const;
 
-  /// Once the last save is durable. Throws a JointFailure if the run has nothing to show for it.
+  /// Call it once the last save is durable. Throws a JointFailure if the run ends with no result.
   Ending ending(bool preempted) const;
 };
 

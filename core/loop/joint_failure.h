@@ -1,3 +1,4 @@
+// The error that every worker throws alike, in the same step.
 #pragma once
 
 #include <string>
@@ -7,13 +8,12 @@
 
 namespace trainer {
 
-/// What every worker throws alike, in the same step.
 class JointFailure : public Error {
  public:
   explicit JointFailure(const std::string& message, std::string tensor = "")
       : Error(message), tensor_(std::move(tensor)) {}
 
-  /// Empty if none is known to be at fault.
+  /// Returns the name of the tensor at fault, or "" if none is known.
   const std::string& tensor() const { return tensor_; }
 
  private:

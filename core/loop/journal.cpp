@@ -21,19 +21,19 @@
 namespace trainer {
 namespace {
 
-/// A step's own line comes before all else that has its number.
+/// Orders the lines so that a step's own comes before the other events of that step.
 int64_t place_of(const Event& event) {
   return (2 * event.step()) + (event.name() == "step" ? 0 : 1);
 }
 
-/// Whether it says how far the run has got.
+/// Whether the event says how far the run has got.
 bool marks_progress(const Event& event) {
   const std::string& name = event.name();
   return name == "step" || name == "eval" || name == "start" || name == "membership" ||
          name == "rollback";
 }
 
-/// Its name, and those of these options that it has values for.
+/// Returns the component's name, and the options that it declares for a summary.
 std::string in_brief(const ChosenComponent& chosen) {
   std::string text = chosen.factory != nullptr ? chosen.factory->name : "none";
   std::vector<const Option*> options = chosen.options->declared();
@@ -163,7 +163,7 @@ int64_t Journal::add_missing_lines(int64_t step) {
       all.emplace(place, note.text());
     }
   }
-  // Should this worker die too, those that have only just joined are to have them.
+  // Workers that have only just joined must keep these lines too, in case this worker dies.
   all.erase(all.upper_bound((2 * step) + 1), all.end());
   recent_ = all;
   const std::vector<Event> last =

@@ -1,3 +1,4 @@
+// Reports a run's events to the console, the metrics file and TensorBoard.
 #pragma once
 
 #include <cstdint>
@@ -15,11 +16,11 @@ namespace trainer {
 
 class MetricsFile;
 
-/// The lines of the last few steps and evaluations that a worker has seen, by their order in a run.
-/// Every worker has them, since the one that writes them down may die first.
+/// The metrics lines of the last few steps and evaluations, keyed by their order in the run. Every
+/// worker keeps them, since the worker that writes them down may die first.
 using RecentLines = std::map<int64_t, std::string>;
 
-/// What a run tells of itself. Every worker has one, and rank 0 opens it.
+/// Every worker has a journal, but only rank 0 opens it.
 class Journal {
  public:
   Journal(Assembly& assembly, RecentLines& recent) : assembly_(assembly), recent_(recent) {}
@@ -30,8 +31,8 @@ class Journal {
   void open(const RunFolder& folder, Logging& logging);
   Events& events() { return events_; }
 
-  /// For a step or an evaluation. One that the other workers may not have finished is held back,
-  /// until the next generation has adopted it.
+  /// Logs a step or an evaluation. A result that the other workers may not have reached is held
+  /// back until the next generation has adopted it.
   void note_result(const Event& event, bool is_agreed);
 
   void note_start(int64_t step, const Value::List& pids, double began,
@@ -39,7 +40,7 @@ class Journal {
   /// Every worker calls it. `source` is the tier that the state came from.
   void note_regroup(int64_t step, const elastic::Formation& formation, std::string_view source,
                     double seconds);
-  /// The rows from `first_row` up to those after `reached` are passed over.
+  /// The rollback skips the sequences from `first_row` up to `reached.next_row`.
   void note_rollback(const Progress& restored, const std::string& cause, const Progress& reached,
                      int64_t first_row);
   void note_end(int64_t step, std::string_view reason, const std::string& digest);
@@ -48,13 +49,13 @@ class Journal {
 
  private:
   void describe_run(int64_t step) const;
-  /// Returns the step that the file then stands at.
+  /// Returns the step that the metrics file has reached afterwards.
   int64_t add_missing_lines(int64_t step);
 
   Assembly& assembly_;
   RecentLines& recent_;
   Events events_;
-  // Null unless it is open.
+  // These are null until the journal is opened.
   Logging* logging_ = nullptr;
   MetricsFile* metrics_ = nullptr;
   Observer* tensorboard_ = nullptr;

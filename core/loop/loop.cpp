@@ -72,7 +72,7 @@ class Loop {
     debugger_.watch_training(step, job_.loss_scale(),
                              [&] { stepper_.queue_gradients(is_watched(step)); });
 
-    // A save may go on reading the state until the update.
+    // A save may keep reading the state until the update.
     report_.stall("wait for a save", [&] { job_.saves->wait_copied(); });
     {
       const TraceSpan span("update");
@@ -107,7 +107,7 @@ class Loop {
     }
   }
 
-  /// Otherwise a device goes on with this step, while the loop logs the one before.
+  /// If not, the device continues with this step while the loop logs the one before.
   bool needs_outcome_now(int64_t step) const {
     return agreed_.stop || agreed_.save_failed || agreed_.tiers_due != 0 ||
            progress_.evaluation_pending || job_.state->is_snapshot_due(step) || is_watched(step) ||

@@ -1,3 +1,4 @@
+// Prepares items on another thread, ahead of their use.
 #pragma once
 
 #include <condition_variable>
@@ -12,7 +13,7 @@
 
 namespace trainer {
 
-/// Makes items 0 to `count` - 1 on a thread of its own, up to `depth` ahead of their use.
+/// Makes items 0 to `count` - 1, and keeps up to `depth` of them ready.
 template <class Item>
 class Prefetcher {
  public:

@@ -12,7 +12,7 @@ class Regrouping {
  public:
   explicit Regrouping(const Job& job) : job_(&job) {}
 
-  /// Whether to take in waiting workers. That waits for saves, so training goes on until they end.
+  /// Whether to admit waiting workers. That must wait for saves, so the run trains until they end.
   bool is_wanted() const {
     return job_->worker->others_wait_to_join() && !job_->saves->is_writing();
   }
@@ -20,14 +20,14 @@ class Regrouping {
   /// the waiting workers out.
   void yield_to_save(Agreement& agreed);
 
-  /// Between deciding on an update and applying it. When a worker is lost, a step's last collective
-  /// may complete for only some shards of a replica. A worker that passes this barrier knows that
-  /// all can apply the step. One that does not keeps the state both before and after the step, so
-  /// one of the two is whole.
+  /// Call it between deciding on an update and applying it. When a worker is lost, a step's last
+  /// collective may complete for only some shards of a replica. A worker that passes this barrier
+  /// knows that all can apply the step. One that does not keeps the state both before and after the
+  /// step, so one of the two is whole.
   void confirm_update() const;
 
-  /// When the loop ends with this error. The worker may have applied a step on which the workers
-  /// never agreed; `accept_steps` brings the record up to it.
+  /// Call it when the loop ends with this error. The worker may have applied a step on which the
+  /// workers never agreed; `accept_steps` brings the record up to that step.
   void leave_state(const std::exception& error, const std::function<void()>& accept_steps) const;
 
  private:

@@ -52,7 +52,7 @@ void SaveMonitor::save(const SaveMoment& moment, TierSet tiers, StateScalars sca
                                   .may_return_to = may_return_to});
   });
   const double blocking_seconds = unix_seconds() - began;
-  // The saves that it waited for are reported before it, and its own outcome after it.
+  // Earlier saves that this one waited for are reported before it, and its own outcome after it.
   const std::vector<SaveOutcome> outcomes = checkpointer_->take_outcomes();
   const auto report_those = [&](bool of_this_step) {
     for (const SaveOutcome& outcome : outcomes) {

@@ -1,3 +1,4 @@
+// Starts saves and reports their outcomes for the loop. It also works without a checkpointer.
 #pragma once
 
 #include <cstdint>
@@ -15,10 +16,9 @@
 
 namespace trainer {
 
-/// The loop's side of a checkpointer, which it also stands in for when there is none.
 class SaveMonitor {
  public:
-  /// The arrays' memory must outlive it.
+  /// The arrays' memory must outlive the monitor.
   SaveMonitor(Checkpointer* checkpointer, std::vector<StateArray> arrays, Events& events,
               World& workers);
   SaveMonitor(const SaveMonitor&) = delete;
@@ -29,8 +29,7 @@ class SaveMonitor {
   /// Whether a persistent save is under way, as of the last report.
   bool is_writing() const;
   TierSet due(SaveMoment moment);
-  /// `signalled_at` is when the signal came that stops the run, if one did. `may_return_to` is
-  /// SaveRequest's.
+  /// `signalled_at` is the time of the stop signal, if any. For `may_return_to`, see SaveRequest.
   void save(const SaveMoment& moment, TierSet tiers, StateScalars scalars,
             std::optional<double> signalled_at, std::optional<int64_t> may_return_to);
   void wait_copied();
@@ -51,7 +50,7 @@ class SaveMonitor {
   Events* events_;
   World* workers_;
   std::string failure_;
-  /// In Unix seconds, by tier.
+  /// When each save began, in Unix seconds, by tier and step.
   std::map<std::pair<std::string, int64_t>, double> began_;
   std::map<std::string, double> last_commit_;
   /// The tiers whose last save failed, and was warned of.

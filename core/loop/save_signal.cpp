@@ -20,7 +20,7 @@ void listen_for_save_signal(const Options& run) {
     action.sa_handler = [](int) { requested = true; };
     action.sa_flags = SA_RESTART;
     sigaction(*number, &action, nullptr);
-    // It has been held back since the program began.
+    // The signal has been blocked since the program began.
     const sigset_t set = signal_set({*number});
     pthread_sigmask(SIG_UNBLOCK, &set, nullptr);
   }

@@ -1,3 +1,4 @@
+// Lets a signal ask a running job for a checkpoint.
 #pragma once
 
 #include <trainer/api/options.h>
@@ -8,7 +9,7 @@ namespace trainer {
 /// `run.stop_signals`.
 void listen_for_save_signal(const Options& run);
 
-/// Whether one has come since the last call.
+/// Whether a request has come since the last call.
 bool take_save_request();
 
 }  // namespace trainer

@@ -104,7 +104,7 @@ at::Tensor StepControl::judge(const at::Tensor& totals, Update& update) {
   return at::cat({at::stack({totals[0], norm, values[0], used_scale, applied}), scaler_});
 }
 
-// Model Zoo's rule. Growth takes one clean step more than `growth_steps`.
+// This follows Model Zoo's rule, in which growth takes one clean step more than `growth_steps`.
 void StepControl::adapt_scale(const at::Tensor& finite, const at::Tensor& has_targets) {
   const LossScaling& rule = rules_.scaling;
   const at::Tensor counted = scaler_[steps] + 1;

@@ -1,4 +1,4 @@
-// The decisions of a step, taken on the device: the loss scale, the skip, the rate and clipping.
+// Takes a step's decisions on the device: loss scale, skipping, learning rate and clipping.
 #pragma once
 
 #include <array>
@@ -16,19 +16,19 @@ namespace trainer {
 struct StepPlan {
   /// The sum of the targets' weights.
   double weight = 0;
-  /// The updates that are known to be applied. One more may be under way.
+  /// The number of updates that are known to be applied. One more may be under way.
   int64_t updates = 0;
-  /// The scheduled values after that many updates, and after one more. The first is the rate.
+  /// The scheduled values after that many updates, and after one more. Learning rate comes first.
   std::array<std::vector<double>, 2> schedules;
 };
 
 /// What the device decided.
 struct Verdict {
   double loss_sum = 0;
-  /// Unscaled, before clipping.
+  /// The norm without the loss scale, before clipping.
   double gradient_norm = 0;
   double learning_rate = 0;
-  /// The one that the step used.
+  /// The loss scale that the step used.
   double loss_scale = 1;
   bool applied = false;
   ScalerState scaler;
@@ -41,7 +41,7 @@ class StepControl {
  public:
   struct Rules {
     LossScaling scaling;
-    /// 0 turns either off.
+    /// 0 turns either kind of clipping off.
     double clip_norm = 0;
     double clip_value = 0;
     /// Whether a loss that is not finite prevents the update.
@@ -53,7 +53,7 @@ class StepControl {
 
   StepControl(const Rules& rules, c10::Device device, int64_t updates, const ScalerState& scaler);
 
-  /// The only call whose arguments differ from step to step; the others can be recorded.
+  /// This is the only call whose arguments differ from step to step; the others can be recorded.
   void plan(const StepPlan& plan);
   /// The gradient to send into the summed loss, as an fp32 scalar.
   at::Tensor loss_gradient() const;
@@ -62,7 +62,7 @@ class StepControl {
   /// Takes float64 [the summed loss, the gradients' squared norm], advances the scaler, and sets
   /// the tensors of `update`. Gives the numbers of a Verdict.
   at::Tensor judge(const at::Tensor& totals, Update& update);
-  /// In fp32: those of the plan's schedules that the last `judge` took.
+  /// Returns, in fp32, the plan's scheduled values that the last `judge` chose.
   const at::Tensor& scheduled() const { return scheduled_; }
   void clip_values(const std::vector<Parameter*>& parameters, const Update& update) const;
 
@@ -72,7 +72,7 @@ class StepControl {
   Rules rules_;
   bool unscaled_ = false;
   at::Tensor scheduled_;
-  // All float64.
+  // These tensors are all float64.
   at::Tensor plan_;
   at::Tensor updates_;
   /// The fields of ScalerState.

@@ -22,7 +22,7 @@ class StepReport {
   /// Leaves what has just happened, such as an evaluation, out of the next step's time.
   void restart_clock() { clock_.restart(); }
 
-  /// Before the run's progress counts the step. `is_agreed` is as for Journal::note_result.
+  /// Call it before the run's progress counts the step. For `is_agreed`, see Journal::note_result.
   void log_step(const StepResult& result, bool is_agreed);
   /// Logs what the transforms have to say, if anything. Every worker calls it.
   void log_summaries(int64_t step) const;

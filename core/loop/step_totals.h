@@ -13,13 +13,13 @@ class StepTotals {
  public:
   StepTotals(Network& network, Mesh& mesh, c10::Device device);
 
-  /// float64: the `metric_names`, and then for each of the `squared_norms`, which are of this
-  /// worker's trainable parameters, those of all `parameters`.
+  /// Returns float64 sums: one for each of `metric_names`, and then one for each of `parameters`
+  /// per tensor of `squared_norms`. Those tensors cover only this worker's trainable parameters.
   at::Tensor sum(const MetricSums& metrics, const Tensors& squared_norms);
 
-  /// Of the last `sum`; the first is "loss".
+  /// Returns the names of the metrics in the last `sum`. The first is "loss".
   const std::vector<std::string>& metric_names() const { return metric_names_; }
-  /// The trainable ones of every stage.
+  /// Returns the trainable parameters of every pipeline stage.
   const std::vector<const Parameter*>& parameters() const { return parameters_; }
 
  private:

@@ -277,8 +277,8 @@ void Stepper::update_weights(bool is_prepared) {
   });
 }
 
-// Straight after a step, the backend's caches are as stale as they will be before any other. An
-// evaluation in between would refresh them, and a recording made then would never do so.
+// The step is recorded straight after another, when the backend's caches are stale. An evaluation
+// in between would refresh them, and a recording made then would never refresh them itself.
 void Stepper::record() {
   recording_.record([&] { accumulate_gradients(); },
                     [&] {

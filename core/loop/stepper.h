@@ -27,15 +27,15 @@ struct StepResult {
   int64_t tokens = 0;
   int64_t targets = 0;
   double weight = 0;
-  /// Spent waiting for its rows.
+  /// The time spent waiting for the step's batch.
   double data_seconds = 0;
   Verdict verdict;
   /// Sums over the weighted targets of whatever the model adds.
   std::map<std::string, double> metrics;
   /// The first parameter whose gradient is not finite; empty if there is none.
   std::string non_finite_gradient;
-  /// With `log.norms`, for each trainable parameter of the model: squared, and the gradients'
-  /// perhaps with the loss scale.
+  /// With `log.norms`, the squared norms for each trainable parameter of the model. Those of the
+  /// gradients may still include the loss scale.
   std::vector<double> squared_gradients;
   std::vector<double> squared_weights;
 };
@@ -67,7 +67,7 @@ class Stepper {
   /// Waits for the oldest step that is unread.
   StepResult take_result();
 
-  /// All of the above, for a command in which nothing else reads the state.
+  /// Runs all the calls above, for a command in which nothing else reads the state.
   StepResult take_whole_step();
 
   /// Runs that step forward and backward again, and says where a value is first not finite; see
@@ -81,7 +81,7 @@ class Stepper {
     /// The verdict, these metrics, and each gradient's squared norm.
     at::Tensor numbers;
     std::vector<std::string> metric_names;
-    /// Empty if the backend has no queue.
+    /// This is empty if the backend has no queue.
     DeviceQueue::Action wait;
   };
 
@@ -110,7 +110,7 @@ class Stepper {
   StepControl control_;
   StepTotals totals_;
 
-  // Of the step that is being queued: this worker's part, and the counts of all workers.
+  // These describe the step being queued: this worker's batch, and the counts of all workers.
   LocalBatch batch_;
   StepResult counts_;
   bool is_watched_ = false;
@@ -124,7 +124,7 @@ class Stepper {
   StepRecording recording_;
 
   std::deque<Pending> pending_;
-  /// Last, since its thread uses the rest.
+  /// This member is last, since its thread uses the others.
   Prefetcher<LocalBatch> inputs_;
 };
 

@@ -17,10 +17,10 @@
 namespace trainer {
 namespace {
 
-// All that a handler can reach.
+// A signal handler can reach only these variables.
 std::atomic<int> received{0};
 std::atomic<int64_t> first_received_ms{0};
-/// A launcher passes on the Ctrl-C that its workers get anyway, so there it alone counts them.
+/// A launcher forwards the Ctrl-C that its workers get anyway, so under one only it counts them.
 std::atomic<bool> counts_interrupts{true};
 
 int64_t monotonic_ms() {
@@ -44,7 +44,7 @@ void note_signal(int number) {
   }
 }
 
-// It looks now and then, because a handler cannot notify a condition.
+// This polls, because a signal handler cannot notify a condition variable.
 void keep_grace(const std::stop_token& stop, double seconds, Worker& worker) {
   constexpr std::chrono::milliseconds period{100};
   std::mutex mutex;
@@ -63,7 +63,7 @@ void keep_grace(const std::stop_token& stop, double seconds, Worker& worker) {
 
 StopRequest::StopRequest(const Options& run, Worker& worker) {
   if (run.has("time_limit_seconds")) {
-    // A worker that replaces another has that much less.
+    // A worker that replaces another has only the time that the run has left.
     const double used = worker.role().is_elastic() ? unix_seconds() - worker.role().began : 0;
     time_limit_ = run.real("time_limit_seconds") - used;
   }
@@ -75,12 +75,12 @@ StopRequest::StopRequest(const Options& run, Worker& worker) {
     action.sa_flags = SA_RESTART;
     struct sigaction before{};
     sigaction(number, &action, &before);
-    // One of several workers keeps the handler: a late signal would make a failure of their end.
+    // One of several workers keeps the handler, or a late signal would make its exit a failure.
     if (worker.role().workers == 1 && counts_interrupts) {
       replaced_.emplace_back(number, before);
     }
   }
-  // A launcher has held them back until now.
+  // A launcher has kept these signals blocked until now.
   const sigset_t set = signal_set(numbers);
   pthread_sigmask(SIG_UNBLOCK, &set, nullptr);
   if (run.has("grace_seconds")) {
@@ -90,7 +90,7 @@ StopRequest::StopRequest(const Options& run, Worker& worker) {
 
 StopRequest::~StopRequest() {
   if (received != 0) {
-    return;  // A repeated signal is not to replace the exit code.
+    return;  // A repeated signal must not replace the exit code.
   }
   for (const auto& [number, before] : replaced_) {
     sigaction(number, &before, nullptr);

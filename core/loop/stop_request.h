@@ -1,3 +1,4 @@
+// Turns `run.stop_signals` and `run.time_limit_seconds` into a request to stop between steps.
 #pragma once
 
 #include <csignal>
@@ -13,9 +14,8 @@
 
 namespace trainer {
 
-/// While it lives, turns `run.stop_signals` and `run.time_limit_seconds` into a request that the
-/// loop honours between steps. Another SIGINT, a second or more later, ends the process at once,
-/// and so does the end of `run.grace_seconds`.
+/// The signals are handled while this object lives. Another SIGINT, a second or more later, ends
+/// the process at once, and so does the end of `run.grace_seconds`.
 class StopRequest {
  public:
   StopRequest(const Options& run, Worker& worker);
@@ -25,11 +25,11 @@ class StopRequest {
 
   // Each logs the cause when it first returns true.
   bool signalled();
-  /// A signal has come, or the time is up.
+  /// Whether a signal has come, or the time is up.
   bool arrived();
   /// The Unix seconds at which the first signal came, if one has.
   std::optional<double> signalled_at() const;
-  /// All is saved, so the end of the grace is no failure any more.
+  /// Call it once all is saved, so that the end of the grace period is no longer a failure.
   void lift_grace() { grace_keeper_ = {}; }
 
  private:

@@ -34,7 +34,7 @@ void sum_numbers(Group& workers, std::span<double> numbers) {
   if (workers.size() == 1) {
     return;
   }
-  // A collective that fails may still write, so its memory must be its own.
+  // A collective that fails may still write later, so it needs memory of its own.
   const at::Tensor sums = at::empty({std::ssize(numbers)}, at::kDouble);
   std::ranges::copy(numbers, sums.mutable_data_ptr<double>());
   workers.sum(sums);

@@ -1,4 +1,4 @@
-// What could differ between workers, made the same on all.
+// Makes the decisions, sums and names that could differ between workers the same on all.
 #pragma once
 
 #include <set>

@@ -24,7 +24,7 @@ void bind_parts(Parameter& handle, Bind bind, const at::Tensor& masters,
   int64_t first = 0;
   for (Parameter* member : handle.members()) {
     const int64_t rows = member->part().extent[0];
-    // Not a view: views share a version counter, so writing one would fail another's backward.
+    // Views share a version counter, so with views, writing one would fail another's backward.
     const auto rows_of = [&](const at::Tensor& all) {
       return all.narrow(0, first, rows).variable_data();
     };

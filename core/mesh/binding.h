@@ -14,7 +14,7 @@ using Bind = void (Parameter::*)(at::Tensor master, at::Tensor gradient);
 void bind_parts(Parameter& handle, Bind bind, const at::Tensor& masters,
                 const std::function<at::Tensor(Parameter&)>& gradient_of);
 
-/// What has a gradient tensor of its own: the handle if all its members train, else those that do.
+/// Returns what has a gradient tensor: the handle if all its members train, else those that do.
 std::vector<Parameter*> gradient_holders(Parameter& handle);
 
 }  // namespace trainer

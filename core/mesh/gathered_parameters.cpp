@@ -7,7 +7,7 @@
 namespace trainer {
 
 GatheredParameters::GatheredParameters(const std::vector<Parameter*>& trainable) {
-  // Counting each shape apart spreads the large ones evenly, and alike in every stage.
+  // Taking turns for each shape spreads the large parameters evenly, and alike in every stage.
   std::map<Shape, int> turns;
   for (Parameter* parameter : trainable) {
     const int turn = turns[parameter->shape()]++;

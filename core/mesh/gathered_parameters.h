@@ -1,4 +1,4 @@
-// Whole tensors for an optimizer that cannot work on shards.
+// Gathers whole parameters for an optimizer that cannot work on shards.
 #pragma once
 
 #include <cstddef>
@@ -10,25 +10,25 @@
 
 namespace trainer {
 
-/// The workers that share a parameter take turns, from parameter to parameter, at holding a whole
-/// stand-in for it and its optimizer state. So none of them holds the whole model.
+/// The workers that share a parameter take turns, from parameter to parameter, at holding a
+/// gathered copy of it and its optimizer state. So none of them holds the whole model.
 class GatheredParameters {
  public:
-  /// Of all stages, once they are placed.
+  /// Takes the trainable parameters of all stages, once they are placed.
   explicit GatheredParameters(const std::vector<Parameter*>& trainable);
 
-  /// What this worker's optimizer updates: its stand-ins, and the parameters that are not split.
+  /// Returns what this worker's optimizer updates: its gathered copies and unsplit parameters.
   const std::vector<Parameter*>& parameters() const { return parameters_; }
-  /// Of the stand-ins' masters and gradients.
+  /// Returns the size of the gathered copies' masters and gradients.
   size_t bytes() const;
 
-  /// Fills the stand-ins, calls `update`, and deals their new values out to the shards.
+  /// Gathers the copies, calls `update`, and scatters their new values to the shards.
   void around(const std::function<void()>& update);
 
  private:
   struct Split {
     Parameter* parameter;
-    /// Null if another worker has it.
+    /// This is null if another worker holds the gathered copy.
     std::unique_ptr<Parameter> whole;
   };
 

@@ -22,7 +22,7 @@ struct Holder {
   size_t first_block;
 };
 
-/// In the order in which the backward pass completes them.
+/// Lists the gradient holders in the order in which the backward pass completes them.
 std::vector<Holder> list_holders(const Layout& layout, bool fused) {
   std::vector<Holder> holders;
   std::set<const Parameter*> seen;
@@ -77,7 +77,7 @@ GradientBuckets::GradientBuckets(const Layout& layout, c10::Device device, bool 
     bucket.values = at::zeros({bucket.elements}, floats);
   }
   for (const auto& [holder, bucket, first] : rooms) {
-    // Not a view: views share a version counter.
+    // The gradient must not be a view, because views share a version counter.
     gradients_[holder.parameter] = buckets_[bucket]
                                        .values.narrow(0, first, element_count(holder.sizes))
                                        .view(holder.sizes)

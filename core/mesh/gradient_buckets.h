@@ -15,7 +15,7 @@ class GradientBuckets {
   /// With `fused`, the members of a fused handle share its gradient.
   GradientBuckets(const Layout& layout, c10::Device device, bool fused);
 
-  /// For one of the `gradient_holders`.
+  /// `holder` must be one of the `gradient_holders`.
   at::Tensor gradient_of(const Parameter& holder) const { return gradients_.at(&holder); }
 
   /// The last micro-batch has passed back through this block of the stage. Begins to sum the

@@ -1,3 +1,4 @@
+// Warns of options that can have no effect on this mesh or on this kind of device.
 #pragma once
 
 #include "config/configuration.h"
@@ -5,8 +6,7 @@
 
 namespace trainer {
 
-/// Warns of the options of [mesh], [elastic] and [profile] that can have no effect on this mesh,
-/// with no replica missing, or on this kind of device.
+/// Checks [mesh], [elastic] and [profile]. `shape` is the mesh with no replica missing.
 void warn_of_idle_mesh_options(Configuration& configuration, const MeshShape& shape,
                                bool is_on_cpu);
 

@@ -24,7 +24,7 @@ int64_t cost_of(const Block& block) {
   return cost;
 }
 
-/// Pieces of `length`, the last one shorter. Leaves `slice` alone if a piece would be empty.
+/// Cuts into pieces of `length`, the last one shorter. Leaves `slice` alone if one would be empty.
 bool try_cut(Slice& slice, size_t axis, int64_t length, const Mesh& mesh, Axis along) {
   const int64_t extent = slice.extent.at(axis);
   if (length * (mesh.size(along) - 1) >= extent) {
@@ -37,7 +37,7 @@ bool try_cut(Slice& slice, size_t axis, int64_t length, const Mesh& mesh, Axis a
 }
 
 /// The parts of a vocabulary need not be equal. They are rounded up, where they can be, so that the
-/// products are aligned and the shards of all parts form one regular grid in a checkpoint.
+/// matmuls are aligned and the shards of all parts form one regular grid in a checkpoint.
 int64_t part_length(const Parameter& parameter, const Mesh& mesh) {
   constexpr int64_t aligned = 64;
   const int64_t extent = parameter.shape().at(parameter.split_axis().value_or(0));

@@ -29,7 +29,7 @@ class Layout {
   /// Places every parameter. Throws a Refusal if the mesh does not fit the model.
   Layout(const ModelGraph& graph, Mesh& mesh);
 
-  /// Of this worker's stage.
+  /// These return the blocks and the parameters of this worker's stage.
   const std::vector<const Block*>& blocks() const { return blocks_; }
   const std::vector<Parameter*>& parameters() const { return parameters_; }
   /// Whether an earlier stage has something to train.
@@ -37,7 +37,7 @@ class Layout {
 
   /// The block's parameters, with each fused handle in place of its members.
   std::vector<Parameter*> handles_of(const Block& block) const;
-  /// For a fused handle, that of its first member.
+  /// A fused handle has the placement of its first member.
   const Placement& of(const Parameter& parameter) const;
 
  private:
@@ -48,14 +48,14 @@ class Layout {
   std::vector<Parameter*> parameters_;
   bool trains_before_ = false;
   std::map<const Parameter*, Parameter*> handles_;
-  /// By name, which a parameter shares with its stand-in.
+  /// The key is the name, which a parameter shares with its gathered copy.
   std::map<std::string, Placement> placements_;
 };
 
 /// A fused handle's members, or the parameter itself.
 std::vector<Parameter*> members_of(Parameter& handle);
 
-/// The sizes of its `part`, or for a fused handle of its members' together.
+/// Returns the sizes of the parameter's `part`, or of a fused handle's members together.
 Shape part_sizes(Parameter& handle);
 
 }  // namespace trainer

@@ -27,17 +27,17 @@ class Mesh {
   int size(Axis axis) const { return shape_.size(axis); }
   int index(Axis axis) const { return shape_.index(axis, world_->rank()); }
 
-  /// The rows of a step are dealt out along `data` and `fsdp`.
+  /// The sequences of a step are divided among the workers along `data` and `fsdp`.
   int data_parallel_size() const { return size(Axis::data) * size(Axis::fsdp); }
   int data_parallel_rank() const {
     return (index(Axis::data) * size(Axis::fsdp)) + index(Axis::fsdp);
   }
 
-  /// For tensors on the device.
+  /// Returns the group along these axes, for tensors on the device.
   Group& along(const std::vector<Axis>& axes);
-  /// The same, and across these stages of the pipeline.
+  /// Returns such a group that also spans these stages of the pipeline.
   Group& along(const std::vector<Axis>& axes, const std::vector<int>& stages);
-  /// For tensors on the host.
+  /// Returns the group along these axes, for tensors on the host.
   Group& hosts_along(const std::vector<Axis>& axes);
 
   Group& devices() const { return *devices_; }

@@ -10,24 +10,24 @@
 
 namespace trainer {
 
-/// Outermost first, so that a replica's ranks are consecutive, and the axes with the most traffic
-/// stay within a host.
+/// The axes are listed outermost first, so that a replica's ranks are consecutive, and the axes
+/// with the most traffic stay within a host.
 enum class Axis : uint8_t { data, pipeline, fsdp, context, tensor };
 
 inline constexpr std::array all_axes{Axis::data, Axis::pipeline, Axis::fsdp, Axis::context,
                                      Axis::tensor};
 
-/// Its option in `[mesh]`.
+/// Returns the name of the axis's option in `[mesh]`.
 std::string_view name_of(Axis axis);
 
 class MeshShape {
  public:
-  /// Of one worker.
+  /// The default shape has one worker.
   MeshShape() = default;
   /// Settles the axis that is -1. Throws a Refusal if the axes do not multiply to `workers`.
   MeshShape(Options& mesh, int workers);
 
-  /// With only as many replicas as these workers make.
+  /// Returns this shape with only as many replicas as these workers make.
   MeshShape shrunk_to(int workers) const;
 
   int size(Axis axis) const { return sizes_.at(static_cast<size_t>(axis)); }

@@ -1,3 +1,4 @@
+// Cuts a batch's sequences into the spans that context parallelism gives to this worker.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +8,7 @@
 
 namespace trainer {
 
-/// This worker's spans of the rows in `whole`, for an `order` from `context_order`.
+/// `order` comes from `context_order`.
 Batch cut_sequences(const Batch& whole, const std::vector<int64_t>& order, Group& workers);
 
 }  // namespace trainer

@@ -13,7 +13,7 @@ namespace {
 
 constexpr int64_t alignment_bytes = 16;
 
-// The tensors stay, so that what autograd has saved of them is good again after the next gather.
+// Only the memory is freed, so the tensors that autograd saved are valid after the next gather.
 void take_memory(const c10::Storage& storage) {
   storage.set_data_ptr_noswap({nullptr, storage.device()});
 }
@@ -22,7 +22,7 @@ void give_memory(const c10::Storage& storage) {
   storage.set_data_ptr_noswap(storage.allocator()->allocate(storage.nbytes()));
 }
 
-/// These are rounded before every use, so they can travel rounded.
+/// These parameters are rounded before every use, so they can be sent rounded.
 std::set<const Parameter*> only_in_matmuls(const ModelGraph& graph) {
   std::map<const Parameter*, bool> verdicts;
   for (const Block* block : graph.blocks()) {

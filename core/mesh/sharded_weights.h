@@ -13,10 +13,10 @@
 
 namespace trainer {
 
-/// Blocks go by their index in the stage.
+/// Blocks are identified by their index in the stage.
 class ShardedWeights {
  public:
-  /// Once the shards are bound. `dtype` is that of the products.
+  /// The shards must be bound already. `dtype` is the type in which the matmuls run.
   ShardedWeights(const ModelGraph& graph, const Layout& layout, Group& shards, at::ScalarType dtype,
                  bool with_gradients);
 
@@ -54,7 +54,7 @@ class ShardedWeights {
     Group::Wait wait;
     std::function<void()> then;
   };
-  /// The memory that a handle has only for a while.
+  /// The memory that a handle has only while its block runs.
   struct Loan {
     c10::Storage masters;
     std::vector<c10::Storage> gradients;

@@ -11,7 +11,7 @@
 namespace trainer {
 namespace {
 
-// The number of tensors; then for each its number of axes, its type and its sizes.
+// A header holds the number of tensors, then each one's number of axes, type and sizes.
 constexpr int64_t header_words = 128;
 constexpr int64_t undefined = -1;
 

@@ -4,13 +4,13 @@
 
 namespace trainer {
 
-// The least sum of squares; the least maximum would leave the cheaper stages to chance.
+// Minimises the sum of squared costs. Minimising the maximum would leave cheap stages to chance.
 std::vector<size_t> cut_into_stages(std::span<const int64_t> costs, size_t stages) {
   struct Best {
     double squares = std::numeric_limits<double>::infinity();
     size_t last_stage_begins = 0;
   };
-  // For so many stages and so many blocks.
+  // `best[s][b]` is the best way to cut the first b blocks into s stages.
   std::vector best(stages + 1, std::vector<Best>(costs.size() + 1));
   best[0][0].squares = 0;
   for (size_t stage = 1; stage <= stages; ++stage) {

@@ -1,3 +1,4 @@
+// Divides a model's blocks among the stages of a pipeline.
 #pragma once
 
 #include <cstddef>

@@ -107,7 +107,7 @@ struct Network::Fields {
     }
   }
 
-  // Stages may or may not declare the same ones.
+  // Different stages may or may not declare the same slots.
   void find_slots_held_before() {
     std::set<std::string> mine;
     for_each_slot([&](const DeclaredSlots::Slot& slot) {
@@ -206,7 +206,7 @@ size_t Network::working_bytes(bool with_gradients) const {
   for (const Block* block : layout().blocks()) {
     largest_block = std::max(largest_block, bytes_of(block->parameters, &Parameter::part));
   }
-  // The block that runs and the one that arrives, and their gradients on the way out.
+  // Count the running block and the one being gathered, and their gradients being reduced.
   const size_t gathered =
       fields_->mesh->size(Axis::fsdp) > 1 ? (with_gradients ? 4 : 2) * largest_block : 0;
   return gathered + RoundedWeights::bytes(layout(), fields_->mesh->size(Axis::fsdp) == 1) +

@@ -35,30 +35,30 @@ class Network {
   Network& operator=(const Network&) = delete;
   ~Network();
 
-  // Before allocation.
+  // These are for use before `allocate`.
   ModelGraph& graph();
   OpTable& ops();
   /// Tensors declared here are stored under `root`, and those of no parameter under `owner` there.
   StateSlots& slots(StatePath root, StatePath owner = {});
-  /// For training, once all is frozen that will be: see `Parameter::is_held_once`.
+  /// For training, call it once nothing more will be frozen. See `Parameter::is_held_once`.
   void hold_frozen_weights_once(at::ScalarType dtype);
   /// The first call places the parameters, so the graph must be complete by then.
   const Layout& layout() const;
-  /// What this worker's optimizers update: its trainable parameters, or whole stand-ins for some.
+  /// Returns what this worker's optimizers update: its trainable parameters, or gathered copies.
   std::vector<Parameter*> parameters_to_update(bool takes_shards);
 
-  /// Of all workers.
+  /// Counts the parameters of all workers.
   int64_t parameter_count(bool only_trainable = false) const;
-  /// Of this worker, as are these sizes.
+  /// This list and the sizes below cover only this worker.
   std::vector<Parameter*> trainable_parameters() const;
   /// The size of `state_arrays`, of the weights among them, and of the frozen ones among those.
   size_t state_bytes() const;
   size_t weight_bytes() const;
   size_t frozen_bytes() const;
-  /// What is gathered for a while, or rounded.
+  /// Returns the size of the weights that are gathered for a while, or rounded.
   size_t working_bytes(bool with_gradients) const;
 
-  /// Once the mesh is connected. Leaves the weights unset, and the slots zero. Inference needs no
+  /// The mesh must be connected. Leaves the weights unset, and the slots zero. Inference needs no
   /// gradients.
   void allocate(bool with_gradients);
   /// Gives the weights their initial values, and the slots zeros.
@@ -66,34 +66,34 @@ class Network {
   /// The weights under `model`, then the slots. Call `mark_weights_written` after filling them.
   std::vector<StateArray> state_arrays() const;
   void mark_weights_written();
-  /// The same for those that an update changes.
+  /// Marks as written only the weights that an update changes.
   void mark_updated();
-  /// The tensors under `root` that were declared `like` this parameter, or its stand-in.
+  /// The tensors under `root` that were declared `like` this parameter, or its gathered copy.
   Tensors slots_like(const Parameter& parameter, std::string_view root) const;
-  /// Whether the optimizers work on whole stand-ins.
+  /// Whether the optimizers work on gathered copies of the parameters.
   bool gathers_parameters() const;
 
-  /// Until it is called again, `watcher` sees what the passes show. It may be empty.
+  /// Until the next call, `watcher` sees the tensors that the model shows. It may be empty.
   void watch(std::function<void(const Shown&, const Batch&)> watcher);
 
   // Every worker calls these with the others, and with as many micro-batches.
 
   /// Sets the gradients to `loss_gradient` times that of all workers' summed loss.
   MetricSums compute_gradients(std::span<const Batch> batches, const at::Tensor& loss_gradient);
-  /// Of each of `trainable_parameters`, in float64 on the device.
+  /// These return a float64 value on the device for each of `trainable_parameters`.
   at::Tensor squared_gradient_norms();
   at::Tensor squared_weight_norms();
   /// `change` writes the masters of the `parameters_to_update`.
   void update(const std::function<void()>& change);
 
-  /// Call `finish_evaluation` after the last.
+  /// Call `finish_evaluation` after the last micro-batch.
   MetricSums evaluate(const Batch& batch);
   void finish_evaluation();
-  /// fp32 logits [rows, tokens, vocabulary] for int64 `tokens` [rows, tokens]. Undefined but in
-  /// the last stage.
+  /// Returns fp32 logits [sequences, tokens, vocabulary] for int64 `tokens` [sequences, tokens].
+  /// The result is defined only in the last stage.
   at::Tensor predict(const at::Tensor& tokens);
-  /// The same for only the last token, as [rows, vocabulary]. A cache, which the model must allow,
-  /// holds the tokens before these, and gains them.
+  /// Returns only the last token's logits, as [sequences, vocabulary]. A KV cache, which the model
+  /// must allow, holds the tokens before these, and gains these.
   at::Tensor predict_next(const at::Tensor& tokens, KeyValueCache* cache);
 
  private:

@@ -23,7 +23,7 @@ class DeclaredSlots final : public StateSlots {
     StatePath path;
     Shape shape;
     at::ScalarType dtype;
-    /// What it is split like; null if it is replicated.
+    /// The parameter that the slot is split like, or null if the slot is replicated.
     const Parameter* parameter;
     at::Tensor tensor;
 
@@ -42,7 +42,7 @@ class DeclaredSlots final : public StateSlots {
 
   void allocate(c10::Device device);
   const std::deque<Slot>& slots() const { return slots_; }
-  /// By its name, which a parameter shares with its stand-in.
+  /// Matches by name, which a parameter shares with its gathered copy.
   std::vector<const Slot*> slots_like(const Parameter& parameter) const;
 
  private:

@@ -10,7 +10,7 @@ bool is_rounded(const Parameter* parameter) {
   return static_cast<bool>(parameter->rounding());
 }
 
-/// What gets a tensor of its own.
+/// Lists the parameters and fused handles that get a tensor of their own.
 std::vector<Parameter*> holders_of_copies(const Layout& layout, bool fused) {
   std::vector<Parameter*> holders;
   for (const Block* block : layout.blocks()) {

@@ -15,7 +15,7 @@ namespace trainer {
 class RoundedWeights {
  public:
   RoundedWeights() = default;
-  /// Once the masters are bound. If `fused`, the members of a handle lie together, as those do.
+  /// The masters must be bound. If `fused`, a handle's copies lie together, as its masters do.
   RoundedWeights(const Layout& layout, bool fused);
 
   static size_t bytes(const Layout& layout, bool fused);

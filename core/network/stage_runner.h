@@ -17,7 +17,7 @@ namespace trainer {
 
 class StageRunner {
  public:
-  /// Before the mesh is connected.
+  /// Construct it before the mesh is connected.
   StageRunner(const ModelGraph& graph, const Layout& layout, Mesh& mesh, Backend& backend);
 
   /// Gives the parameters their tensors, and leaves the weights unset.
@@ -28,15 +28,15 @@ class StageRunner {
   /// Waits until the next stage has taken all that `infer` has sent.
   void finish_inference();
 
-  /// Sets the gradients to those of the passes' losses, times their `loss_gradient`, summed over
-  /// the workers. The last stage adds each loss as the metric "loss".
+  /// Sets the gradients to those of the micro-batches' losses, times their `loss_gradient`, summed
+  /// over the workers. The last stage adds each loss as the metric "loss".
   void train(std::span<const Pass> passes);
 
  private:
   /// A micro-batch between its forward and its backward pass.
   struct InFlight {
     std::vector<BlockRecord> records;
-    /// Until they are sent.
+    /// The outputs are kept until they are sent.
     Tensors outputs;
     Group::Wait outputs_sent;
   };

@@ -53,7 +53,7 @@ std::string describe_evaluation(const Event& event) {
   std::string text = std::format("evaluation at step {} over {} targets", event.step(),
                                  event["targets"].integer());
   for (const auto& [name, value] : event.fields()) {
-    // Of a named set, the loss is enough.
+    // For a named validation set, only the loss is shown.
     if (is_metric(name, value) &&
         (name.find('.') == std::string::npos || name.starts_with("loss."))) {
       text += std::format("  {} {:.4f}", name, value.real());

@@ -1,3 +1,4 @@
+// Reports events to people: in the log, and on a terminal also in a live progress bar.
 #pragma once
 
 #include <cstdint>
@@ -8,10 +9,9 @@
 
 namespace trainer {
 
-/// An `eval` event in words.
+/// Describes an `eval` event in words.
 std::string describe_evaluation(const Event& event);
 
-/// Tells people of the events: in the log, and on a terminal also in a live bar.
 class ConsoleReport final : public Observer {
  public:
   ConsoleReport(Logging& logging, int64_t last_step, int64_t every);

@@ -18,10 +18,10 @@ namespace trainer {
 
 using Fields = std::vector<std::pair<std::string, Value>>;
 
-/// One line of JSON. A number that is not finite becomes a string: "nan", "inf" or "-inf".
+/// Returns one line of JSON. A non-finite number becomes the string "nan", "inf" or "-inf".
 std::string to_json(const Fields& fields);
 std::string value_to_json(const Value& value);
-/// Indented, with an object for each dot in a name, or a list where an index follows it.
+/// Returns indented JSON, with an object for each dot in a name, or a list if an index follows.
 std::string to_nested_json(const Fields& fields);
 
 double unix_seconds();
@@ -30,7 +30,7 @@ class Event {
  public:
   Event(std::string_view name, int64_t step, Value time = unix_seconds());
 
-  /// From a line of a metrics file, without its lists. Nothing if it is no event.
+  /// Parses a line of a metrics file, without its lists. Returns nothing if it is not an event.
   static std::optional<Event> parse(std::string_view line);
 
   /// A field keeps the first value that it is given, so a model's metric cannot replace ours.
@@ -41,7 +41,7 @@ class Event {
 
   const std::string& name() const { return (*this)["event"].string(); }
   int64_t step() const { return (*this)["step"].integer(); }
-  /// Empty if there is no such field.
+  /// Returns an empty value if there is no such field.
   const Value& operator[](std::string_view field) const;
   const Fields& fields() const { return fields_; }
 
@@ -63,7 +63,7 @@ class Observer {
 class Events {
  public:
   void add(std::unique_ptr<Observer> observer) { observers_.push_back(std::move(observer)); }
-  /// Any thread may. Nothing follows `failed`, not even another.
+  /// Any thread may call it. No event follows `failed`, not even another `failed`.
   void emit(const Event& event);
   /// The highest step of any event so far.
   int64_t latest_step() const { return latest_step_; }

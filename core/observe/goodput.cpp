@@ -66,7 +66,7 @@ void Goodput::take(const Event& event) {
   } else if (name == "save" || name == "done") {
     total(save) += advance_to(time);
     if (name == "done" && event["reason"] != Value("preempted")) {
-      now_.reset();  // The time until somebody lengthens it is not the run's.
+      now_.reset();  // The time until somebody extends the run does not count.
     }
   }
 }

@@ -12,8 +12,8 @@
 
 namespace trainer {
 
-/// Takes a run's events in order. Each of some kinds ends a stretch of time and says what it was
-/// for, so the categories add up to the whole.
+/// Takes a run's events in order. Events of certain kinds end a stretch of time and say what it was
+/// used for, so the categories add up to the whole.
 class Goodput {
  public:
   enum class Use : uint8_t {
@@ -31,11 +31,11 @@ class Goodput {
                                                          "recovery",   "evaluation"};
   using Seconds = std::array<double, names.size()>;
 
-  /// From a metrics file. What cannot be read is passed over.
+  /// Reads a metrics file, and skips what cannot be read.
   static Goodput of_run(const std::filesystem::path& metrics_file);
 
   void take(const Event& event);
-  /// By Use.
+  /// The result is indexed by Use.
   Seconds seconds() const;
   /// Adds `goodput`, `wall_seconds`, and a field for each category.
   void describe_in(Event& event) const;
@@ -44,21 +44,20 @@ class Goodput {
   struct Step {
     int64_t number = 0;
     double seconds = 0;
-    /// For the first step after a start or a regroup, which builds caches: what its excess counts
-    /// as.
+    /// The first step after a start or a regroup builds caches. Its extra time counts as this.
     std::optional<Use> warms_up_for;
   };
 
   double& total(Use use) { return totals_.at(static_cast<size_t>(use)); }
-  /// Moves on to that time, and returns the seconds that this took.
+  /// Advances the clock to that time, and returns the seconds that have passed.
   double advance_to(double time);
   void resume_from(int64_t step, Use opening);
   void take_step(const Event& event);
 
   Seconds totals_{};
-  /// Those that are not lost.
+  /// The steps whose progress has not been lost.
   std::vector<Step> steps_;
-  /// Nothing while the run has not begun, or is finished.
+  /// This is empty before the run has begun and after it has finished.
   std::optional<double> now_;
   Use opening_ = Use::startup;
   bool is_warm_ = false;

@@ -54,7 +54,7 @@ bool stderr_is_terminal() {
   return isatty(STDERR_FILENO) == 1 && (type == nullptr || std::string_view(type) != "dumb");
 }
 
-/// A line that wrapped could not be erased again.
+/// Cuts the line to the terminal's width, since a line that wrapped could not be erased.
 void draw_progress(std::string_view line) {
   winsize window{};
   if (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0) {
@@ -175,7 +175,7 @@ void Logging::append_to(const std::filesystem::path& file) {
   spdlog::logger& logger =
       fields_->file.emplace("file", std::make_shared<spdlog::sinks::basic_file_sink_mt>(file));
   logger.set_pattern("%Y-%m-%d %H:%M:%S.%e %l: %v");
-  // A quiet console must not cost the run its record.
+  // The log file must get the run's record even if the console is quiet.
   logger.set_level(std::min(fields_->console.value().level(), Level::info));
   logger.flush_on(Level::debug);
   for (const Message& message : std::exchange(fields_->held, {})) {

@@ -1,3 +1,4 @@
+// Sends the messages of trainer::log to standard error and to `train.log`.
 #pragma once
 
 #include <filesystem>
@@ -9,8 +10,7 @@
 
 namespace trainer {
 
-/// While it lives, takes the messages of trainer::log to standard error and to `train.log`. Those
-/// that come before the level or the file is known are held back until then.
+/// It is in effect while it lives. Messages are held back until the level and the file are known.
 class Logging {
  public:
   Logging();
@@ -26,10 +26,9 @@ class Logging {
 
   /// Hands later messages to `sink`, in place of the console and the file. Null undoes that.
   void divert(log::Sink sink);
-  /// For a set-up that the run has been through: drops what is held back, later notes, and repeated
-  /// warnings.
+  /// Drops held messages, later notes and repeated warnings, for a set-up that is being repeated.
   void set_quiet(bool is_quiet);
-  /// For the file alone, when another process tells the console.
+  /// Writes to the file alone, for an error that another process prints to the console.
   void record_error(std::string_view text);
 
   /// Whether `show_from` has been called.
@@ -39,7 +38,7 @@ class Logging {
 
   /// Whether standard error is a terminal that shows messages of the level info.
   bool shows_progress() const;
-  /// Keeps `line` below the messages, in place of the one before. An empty one clears it.
+  /// Keeps `line` below the messages, in place of the line before. An empty line clears it.
   void set_progress(std::string line);
 
  private:

@@ -1,3 +1,4 @@
+// Appends each event to `metrics.jsonl` as one line, in one write.
 #pragma once
 
 #include <filesystem>
@@ -11,7 +12,6 @@
 
 namespace trainer {
 
-/// Appends each event to `metrics.jsonl` as one line, in one write.
 class MetricsFile final : public Observer {
  public:
   static constexpr std::string_view name = "metrics.jsonl";
@@ -19,7 +19,7 @@ class MetricsFile final : public Observer {
   explicit MetricsFile(const std::filesystem::path& path);
 
   const std::filesystem::path& path() const { return file_.path(); }
-  /// Some hundreds.
+  /// Returns the last few hundred events in the file.
   std::vector<Event> last_events() const;
 
   void observe(const Event& event) override { append_line(to_json(event.fields())); }

@@ -1,5 +1,5 @@
-// An event file is a row of checksummed records, each a protocol buffer. The numbers of the fields
-// are those of TensorFlow's event.proto, summary.proto and tensor.proto.
+// An event file is a series of checksummed records, each a protocol buffer. The numbers of the
+// fields are those of TensorFlow's event.proto, summary.proto and tensor.proto.
 #include "observe/tensorboard.h"
 
 #include <algorithm>
@@ -52,7 +52,7 @@ std::string text_entry(std::string_view tag, std::string_view markdown) {
   return bytes_field(1, bytes_field(1, tag) + bytes_field(8, tensor) + bytes_field(9, metadata));
 }
 
-/// Indented, since a fence could be closed from within.
+/// Indents the text as Markdown code, since the text could close a fence from within.
 std::string as_code(std::string_view text) {
   return "    " + sdk::join(sdk::split(text, '\n'), "\n    ");
 }
@@ -75,7 +75,7 @@ bool is_among(std::string_view field, std::initializer_list<std::string_view> fi
   return std::ranges::find(fields, field) != fields.end();
 }
 
-/// Empty for a field that is not shown.
+/// Returns "" for a field that is not shown.
 std::string tag_of(const std::string& event, const std::string& field) {
   if (is_among(field, {"event", "step", "time"})) {
     return "";

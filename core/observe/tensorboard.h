@@ -1,3 +1,4 @@
+// Writes the events' numbers to a new TensorBoard file at once, so that a kill loses none.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +13,6 @@
 
 namespace trainer {
 
-/// Writes the events' numbers to a new event file, at once, so that a kill loses none.
 class TensorBoard final : public Observer {
  public:
   /// `configuration` is TOML.
@@ -25,7 +25,7 @@ class TensorBoard final : public Observer {
   void write(double time, int64_t step, std::string_view payload);
 
   std::string configuration_;
-  /// Nothing after a failure.
+  /// This is empty after a write has failed.
   std::optional<sdk::File> file_;
   bool has_stepped_ = false;
 };

@@ -1,3 +1,4 @@
+// Records nested stretches of time, for the profiler's trace and table.
 #pragma once
 
 #include <cstddef>
@@ -11,10 +12,9 @@
 
 namespace trainer {
 
-/// Nested stretches of time.
 class Timeline {
  public:
-  /// Later ones count in the table, and are left out of the trace.
+  /// Stretches beyond this number count in the table, but are left out of the trace.
   static constexpr size_t most_stretches = 1'000'000;
 
   void begin(std::string_view name);
@@ -22,10 +22,9 @@ class Timeline {
   std::string_view current() const;
 
   bool is_cut_short() const { return stretches_.size() == most_stretches; }
-  /// In the JSON of Chrome's tracing, which Perfetto opens.
+  /// Returns the JSON of Chrome's tracing, which Perfetto opens.
   std::string as_trace(int rank) const;
-  /// By name, the time that is in no inner stretch, as a mean over so many steps; the largest
-  /// first.
+  /// Lists each name's mean time per step, without inner stretches, and the largest first.
   std::string as_table(int64_t steps, size_t most_rows) const;
 
  private:
@@ -44,7 +43,7 @@ class Timeline {
   Stopwatch clock_;
   double began_ = unix_seconds();
   Totals totals_;
-  /// Their `seconds` are those of their inner ones so far.
+  /// While a stretch is open, its `seconds` are those of its inner stretches so far.
   std::vector<Stretch> open_;
   std::vector<Stretch> stretches_;
 };

@@ -35,8 +35,8 @@ int64_t BatchPlan::first_sequence_of(int64_t step) const {
   return next_row_ + sizes_.through(step - 1) - sizes_.through(step_) + skipped;
 }
 
-// On a ramp, and while replicas are missing, replicas may have unequal shares. Those within one
-// are padded to be equal, since its workers gather the weights for each micro-batch together.
+// On a ramp, and while replicas are missing, replicas may have unequal shares. Shares within a
+// replica are padded to be equal, since its workers gather weights for each micro-batch together.
 BatchPlan::Share BatchPlan::my_share_of(int64_t step) const {
   const int64_t sequences = sizes_.of(step);
   const int64_t shards = mesh_->size(Axis::fsdp);

@@ -1,3 +1,4 @@
+// Which sequences each of a run's coming steps takes, and which of them are this worker's.
 #pragma once
 
 #include <cstdint>
@@ -10,13 +11,12 @@ namespace trainer {
 
 class Mesh;
 
-/// Which rows the steps after some progress take, and which of them are this worker's.
 class BatchPlan {
  public:
   struct Share {
     int64_t first_row = 0;
     int64_t sequences = 0;
-    /// With the rows of padding that keep it in step with the other workers; at least 1.
+    /// Includes the padding that keeps this worker in step with the others. It is at least 1.
     int64_t padded_sequences = 0;
   };
 
@@ -24,7 +24,7 @@ class BatchPlan {
   BatchPlan(Configuration& configuration, const Mesh& mesh, const RunLength* length,
             const Progress& progress);
 
-  /// Of all workers.
+  /// Returns the global batch sizes, over all workers.
   const BatchSizes& sizes() const { return sizes_; }
   int64_t first_sequence_of(int64_t step) const;
   Share my_share_of(int64_t step) const;
@@ -34,7 +34,7 @@ class BatchPlan {
   BatchSizes sizes_;
   int64_t step_;
   int64_t next_row_;
-  /// By step: the rows that have been passed over up to and before it.
+  /// For each step, the number of sequences skipped up to and including that step.
   std::map<int64_t, int64_t> skipped_so_far_;
 };
 

@@ -39,7 +39,7 @@ int64_t check_ramp(const Options& data) {
 
 }  // namespace
 
-// MaxText's rule: each stage takes an equal share of the rows, rounded up to whole steps.
+// As in MaxText, each stage takes an equal share of the sequences, rounded up to whole steps.
 BatchSizes::BatchSizes(const Options& data) {
   const int64_t count = check_ramp(data);
   int64_t steps = 0;

@@ -1,3 +1,4 @@
+// The global batch size of each step: those of `[data.rampup]`, and then `data.batch_size`.
 #pragma once
 
 #include <cstdint>
@@ -7,24 +8,23 @@
 
 namespace trainer {
 
-/// The rows of each step, over all workers: those of `[data.rampup]`, and then `data.batch_size`.
 class BatchSizes {
  public:
   /// Throws a Refusal for a ramp that does not lead to the batch size.
   explicit BatchSizes(const Options& data);
 
-  /// With each size in this proportion, and at least 1.
+  /// Scales each size by this fraction, to no less than 1.
   BatchSizes scaled(int64_t numerator, int64_t denominator) const;
 
-  /// With no more than `rows` in this one step.
+  /// Returns these sizes with no more than `sequences` in this one step.
   BatchSizes with_short_step(int64_t step, int64_t sequences) const;
 
   /// The last step of the ramp; 0 if there is none.
   int64_t ramp_steps() const { return stages_.back().steps_before; }
   int64_t of(int64_t step) const { return stage_of(step).size - (step == short_step_ ? lack_ : 0); }
-  /// Of the steps from 1 to this one.
+  /// Counts the sequences of the steps from 1 to this one.
   int64_t through(int64_t step) const;
-  /// The last step through which there are no more rows than these, if none is short.
+  /// Returns the last step that this many sequences suffice for, if no step is short.
   int64_t last_step_within(int64_t sequences) const;
 
  private:

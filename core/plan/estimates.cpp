@@ -87,10 +87,10 @@ SaveSizes save_sizes(const DeclaredWorker& worker) {
           .is_on_device = !worker.backend->memory().is_host()};
 }
 
-/// Less what the threads that are yet to start will reserve.
+/// Returns the address space left, less what the threads that are yet to start will reserve.
 std::optional<size_t> address_space_for(const DeclaredWorker& worker) {
   constexpr size_t stack = size_t{8} << 20U;
-  // A few read and save, and each group of workers has several.
+  // A few threads read and save, and each group of workers has several.
   const size_t threads = worker.configuration->core("run").integer("threads") +
                          (worker.mesh->world().seats() > 1 ? 20 : 4);
   // The allocators map memory in large pieces, and the kernels' libraries load on first use.

@@ -1,4 +1,4 @@
-// What a declared model will take of memory and of arithmetic.
+// Estimates the memory and the arithmetic that a declared model will need.
 #pragma once
 
 #include <vector>
@@ -25,20 +25,20 @@ struct DeclaredWorker {
   const Network* network = nullptr;
   const Mesh* mesh = nullptr;
   Backend* backend = nullptr;
-  /// Null if it saves nothing.
+  /// This is null if the run saves nothing.
   const Checkpointer* checkpointer = nullptr;
   at::ScalarType dtype = at::kFloat;
   int local_workers = 1;
 };
 
-/// Of this worker, with what is free now, and for no rows of a micro-batch yet.
+/// Plans this worker's memory against what is free now. The micro-batch size is not set yet.
 MemoryPlan plan_memory(const DeclaredWorker& worker);
 
-/// Every worker tells what it needs, and learns that of the others on its host.
+/// Every worker tells what it needs, and learns the needs of the others on its host.
 std::vector<size_t> needs_of_neighbours(World& world, size_t mine);
 
-/// Of the matrix products, forward and backward, as MaxText counts them: without recomputation. A
-/// frozen weight has no gradient's product.
+/// Counts the matmuls, forward and backward, as MaxText does: without activation checkpointing. A
+/// frozen weight needs no matmul for its gradient.
 double training_flops_per_token(const ModelGraph& graph);
 
 }  // namespace trainer

@@ -69,7 +69,7 @@ std::vector<Batch> LocalBatch::micro_batches(const at::Tensor& copy) const {
 }
 
 int64_t steps_read_ahead(int64_t tokens_per_step) {
-  // Short steps need many in stock to keep the reading thread's wake-ups rare.
+  // Short steps must be prefetched in large numbers to keep the reading thread's wake-ups rare.
   constexpr int64_t tokens_ahead = 1U << 15U;
   constexpr int64_t most_steps = 32;
   return std::clamp<int64_t>(tokens_ahead / tokens_per_step, 2, most_steps);

@@ -1,4 +1,4 @@
-// From rows of a data set to tensors.
+// Reads the sequences of a data set into tensors.
 #pragma once
 
 #include <cstddef>
@@ -10,19 +10,19 @@
 
 namespace trainer {
 
-/// A worker's rows of one step, or of one pass of an evaluation.
+/// A worker's sequences of one step, or of one micro-batch of an evaluation.
 struct LocalBatch {
   int64_t count = 0;
-  /// All but padding.
+  /// The number of tokens that are not padding.
   int64_t tokens = 0;
-  /// Those with a weight.
+  /// The number of targets that have a weight.
   int64_t targets = 0;
   double weight = 0;
   /// The bytes of every table of a Batch, on the host, so that one copy takes them to the device.
   at::Tensor tables;
   int64_t sequence_length = 0;
   int64_t micro_batch_size = 0;
-  /// For each micro-batch, on the host; undefined where no row holds more than one document.
+  /// One host tensor for each micro-batch, undefined where no sequence holds several documents.
   std::vector<at::Tensor> segment_starts;
 
   bool is_packed() const;
@@ -30,10 +30,10 @@ struct LocalBatch {
   std::vector<Batch> micro_batches(const at::Tensor& copy) const;
 };
 
-/// In the five tables of a Batch.
+/// The bytes that one token takes in the five tables of a Batch.
 constexpr size_t batch_bytes_per_token = (4 * sizeof(int64_t)) + sizeof(float);
 
-/// How many steps of this size to keep in stock; at least 2.
+/// Returns how many steps of this size to prefetch, which is at least 2.
 int64_t steps_read_ahead(int64_t tokens_per_step);
 
 /// Any thread may use it.
@@ -49,15 +49,15 @@ class BatchReader {
 
   BatchReader(const Dataset& dataset, const Setup& setup) : dataset_(&dataset), setup_(setup) {}
 
-  /// `step` decides only the rows' random keys. Rows of padding follow, up to `least` in all, for a
-  /// worker that must keep others company.
+  /// `step` decides only the sequences' random keys. Padding sequences follow, up to `least` in
+  /// all, for a worker that must run as many micro-batches as the others.
   LocalBatch read(int64_t first, int64_t count, int64_t step, int64_t least = 1) const;
 
  private:
   LocalBatch allocate(int64_t count) const;
-  /// Undefined unless a row holds several documents.
+  /// The result is undefined unless a sequence holds several documents.
   at::Tensor find_segment_starts(const at::Tensor& segments) const;
-  /// Kernels index memory with a row's numbers, so no data plugin is taken at its word.
+  /// Kernels index memory with a sequence's numbers, so what a data plugin gives is checked.
   void check(const Row& row, int64_t number) const;
 
   const Dataset* dataset_;

@@ -83,7 +83,7 @@ size_t MemoryPlan::activations() const {
 
 void MemoryPlan::keep_within_address_space() {
   if (address_space) {
-    host_available = std::min(host_available, *address_space + ram_disk);  // That is not mapped.
+    host_available = std::min(host_available, *address_space + ram_disk);  // The disk is unmapped.
     device_available = is_on_host ? host_available : device_available;
   }
 }

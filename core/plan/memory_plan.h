@@ -1,3 +1,4 @@
+// What memory one worker will need, in bytes, and whether that fits.
 #pragma once
 
 #include <cstddef>
@@ -13,11 +14,10 @@
 
 namespace trainer {
 
-/// What one worker will need, in bytes.
 struct MemoryPlan {
   /// Whether the backend's device is the host, and shares its memory.
   bool is_on_host = true;
-  /// Otherwise a row needs much less than `per_sequence`, since no activations are kept.
+  /// Without training no activations are kept, so a sequence needs far less than `per_sequence`.
   bool trains = true;
   /// This worker's share of what is free.
   size_t device_available = 0;
@@ -25,32 +25,32 @@ struct MemoryPlan {
   /// What `ulimit -v` or `ulimit -d` leaves to this process, whatever the others take.
   std::optional<size_t> address_space;
 
-  // On the device.
+  // These amounts are on the device.
   size_t weights = 0;
   size_t gradients = 0;
-  /// With the state of transforms.
+  /// This includes the state of transforms.
   size_t optimizer = 0;
   /// Gathered, rounded and 16-bit weights, and the logits.
   size_t working = 0;
-  /// The rows of the steps that are under way or read ahead.
+  /// The batches of the steps that are under way or prefetched.
   size_t batches = 0;
-  /// The activations of one row of a micro-batch: an estimate.
+  /// An estimate of the activations of one sequence of a micro-batch.
   size_t per_sequence = 0;
   int64_t micro_batch_size = 0;
   size_t per_eval_sequence = 0;
   int64_t eval_micro_batch_size = 0;
 
-  // On the host.
+  // These amounts are on the host.
   size_t snapshots = 0;
   size_t staging = 0;
   size_t ram_disk = 0;
-  /// Taken already.
+  /// The memory that the process has taken already.
   size_t program = 0;
 
   /// What the components advise if the run does not fit.
   std::map<RunProblem, std::string> advice;
 
-  /// Of training or of an evaluation, whichever needs more.
+  /// Returns the activations of training or of an evaluation, whichever needs more.
   size_t activations() const;
   /// All that competes with the activations.
   size_t without_activations() const;
@@ -59,15 +59,15 @@ struct MemoryPlan {
 
   /// Lowers what is available on the host to `address_space`.
   void keep_within_address_space();
-  /// Where workers of unequal needs share a host's memory, adds what the others leave of theirs.
+  /// Adds what other workers on this host leave unused of their shares, if their needs differ.
   void take_what_is_left(std::span<const size_t> needs_of_others);
   size_t needed() const { return without_activations() + activations(); }
 
-  /// How many of `batch` rows fit in `share` of the device's free memory; at least 1.
+  /// How many of `batch` sequences fit in `share` of the device's free memory; at least 1.
   int64_t sequences_that_fit(double share, int64_t batch) const;
 
-  /// Refuses a run that cannot fit, and warns of one that may not. If `is_lenient`, only one whose
-  /// state cannot fit is refused.
+  /// Refuses a run that cannot fit, and warns of one that may not. If `is_lenient`, a run is
+  /// refused only if its state cannot fit.
   void check(bool is_lenient) const;
 
   std::string describe() const;

@@ -1,4 +1,4 @@
-// Copies between the host and a device that neither waits for.
+// Copies tensors between the host and a device, without either waiting for the other.
 #pragma once
 
 #include <cstdint>

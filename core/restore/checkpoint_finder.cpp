@@ -47,7 +47,7 @@ bool is_abandoned(const FoundCheckpoint& found, const StoredCheckpoint& stored,
          identity_of_run_in(run).has_abandoned(branch->second.integer(), stored);
 }
 
-/// Empty if the folder has no record of a run.
+/// The result is empty if the folder has no record of a run.
 Settings recorded_checkpoint_options(const fs::path& run) {
   const fs::path config = RunFolder::config_file(run);
   Settings recorded = exists(config) ? with_moved_paths(read_settings(config), run) : Settings();
@@ -144,7 +144,7 @@ std::vector<const Checkpointer*> CheckpointFinder::create_all(const Settings& mo
     try {
       all.push_back(create(choosing(section->choice()) + more + overrides_));
     } catch (const Refusal&) {
-      // One that needs options of its own is asked only by name.
+      // A checkpointer that needs options of its own is asked only if the user names it.
       if (takes_its_defaults(*section) ||
           !settings_under(overrides_, {"checkpoint.name"}).empty()) {
         throw;
@@ -245,7 +245,7 @@ FoundCheckpoint CheckpointFinder::open_listed(const StoredCheckpoint& stored) {
   return {std::move(reader), stored.path, stated_};
 }
 
-// One that is damaged counts, so that opening it says what is wrong.
+// A damaged checkpoint counts as the run's, so that opening it says what is wrong.
 bool CheckpointFinder::is_of_run(const StoredCheckpoint& stored, const std::string& id) {
   try {
     return id.empty() || open_listed(stored).text_at({"run", "id"}) == id;
@@ -286,7 +286,7 @@ FoundCheckpoint CheckpointFinder::open_newest(const std::string& run,
   if (persistent == stored.rend()) {
     return open_listed(stored.back());
   }
-  // A run that is under way would delete a local one within seconds.
+  // A run that is under way would delete a local checkpoint within seconds.
   if (persistent->step < stored.back().step && !sdk::FolderLock::is_held(run)) {
     try {
       FoundCheckpoint local = open_listed(stored.back());

@@ -1,3 +1,4 @@
+// Finds checkpoints in any format by asking the checkpointers. It writes nothing.
 #pragma once
 
 #include <algorithm>
@@ -17,22 +18,21 @@
 
 namespace trainer {
 
-/// `[checkpoint]` with its defaults, once for each checkpointer. One that does not load is skipped,
-/// so that it cannot hide the other formats.
+/// Returns `[checkpoint]` with its defaults, once for each checkpointer. A checkpointer that does
+/// not load is skipped, so that it cannot hide the other formats.
 std::vector<std::unique_ptr<Section>> all_checkpoint_sections(Catalog& catalog);
 
-/// Finds checkpoints in any format by asking the checkpointers. It writes nothing.
 class CheckpointFinder {
  public:
-  /// Of `overrides`, those of `[checkpoint]` count, each for the checkpointers that have it.
-  /// Those of `[model]` tell what another program's checkpoint does not.
-  /// `preferred` is asked before any other to open a path.
+  /// The `overrides` of `[checkpoint]` apply to each checkpointer that has the option. Those of
+  /// `[model]` supply what another program's checkpoint does not record. `preferred` is asked
+  /// before any other checkpointer to open a path.
   CheckpointFinder(Catalog& catalog, const Settings& overrides,
                    const Checkpointer* preferred = nullptr);
 
-  /// Of a run, or in a folder of checkpoints. Oldest first.
+  /// Lists the checkpoints of a run, or in a folder of checkpoints, oldest first.
   std::vector<StoredCheckpoint> list(const std::filesystem::path& run_dir);
-  /// The same without those of other runs and programs, for which it opens each.
+  /// Like `list`, but opens each checkpoint to leave out those of other runs and programs.
   std::vector<StoredCheckpoint> list_own(const std::filesystem::path& run_dir);
 
   /// `name` is a checkpoint's path, RUN, RUN@STEP or RUN@best; failing those, a model's name on a
@@ -52,12 +52,12 @@ class CheckpointFinder {
     std::erase(found, nullptr);
     return found;
   }
-  /// To append to a message that nothing is at `name`, below `base`. Empty unless it is more like a
-  /// model's name than like a mistyped path.
+  /// Returns advice to append to a message that nothing is at `name`, below `base`. It is empty
+  /// unless `name` looks more like a model's name than like a mistyped path.
   std::string how_to_fetch(const std::string& name, const std::filesystem::path& base = {});
 
-  /// With the overrides. Throws a Refusal if there is none of that name, or for an override that it
-  /// lacks and that is not among `for_others`.
+  /// Returns the checkpointer of that name, with the overrides applied. Throws a Refusal if there
+  /// is none, or for an override that it lacks and that is not among `for_others`.
   Checkpointer& named(const std::string& name, const Settings& for_others);
 
  private:
@@ -68,14 +68,13 @@ class CheckpointFinder {
 
   /// The checkpointer that `settings` choose; null for "none".
   Checkpointer* create(const Settings& settings);
-  /// The one that the overrides name, or else all that can be loaded, with their defaults.
+  /// Creates the checkpointer that the overrides name, or else all that load, with their defaults.
   std::vector<const Checkpointer*> create_all(const Settings& more);
   const std::vector<const Checkpointer*>& candidates();
   /// The section of each checkpointer that loads, with nothing set.
   const std::vector<std::unique_ptr<Section>>& defaults();
   void check_overrides();
-  /// The copy of the model of this name. Throws a Refusal, which speaks of `path`, if there is
-  /// none.
+  /// Finds the local copy of the model of this name, or throws a Refusal that mentions `path`.
   std::filesystem::path find_on_hubs(const std::string& name, const std::string& path);
   FoundCheckpoint open_in_run(const std::string& run, const std::optional<std::string>& wanted);
   std::unique_ptr<CheckpointReader> open_path(const std::filesystem::path& path);

@@ -7,10 +7,10 @@
 
 namespace trainer {
 
-/// To follow each `restore_components` that includes the data source. `scalars` are all of a state.
+/// Call it after each `restore_components` that includes the data source, with all the scalars.
 void continue_data(const Assembly& assembly, const StateScalars& scalars);
 
-/// Does both, for the data source alone.
+/// Calls `restore_components` for the data source alone, and then `continue_data`.
 void restore_data_source(const Assembly& assembly, const StateScalars& scalars);
 
 }  // namespace trainer

@@ -22,7 +22,7 @@
 namespace trainer {
 namespace {
 
-/// Of host memory, on the way to a device or to another worker.
+/// The most host memory that one piece takes on its way to a device or to another worker.
 constexpr size_t slab_bytes = size_t{64} << 20U;
 
 std::byte* memory_of(const StateArray& array) {
@@ -119,7 +119,7 @@ class Filling {
     return found == stored_.end() ? std::vector<Slice>() : reader_->held(*found->second);
   }
 
-  /// After damage all stay needed, and the transfers find out which are affected.
+  /// After damage every array stays needed, and the transfers find out which are affected.
   void read_own(bool reads_once) {
     std::vector<const StateArray*> readable;
     for (const auto& [path, array] : arrays_) {
@@ -254,7 +254,7 @@ class Filling {
   std::map<StatePath, const StateArray*> arrays_;
   std::map<StatePath, const StoredArray*> stored_;
   std::set<StatePath> needed_;
-  /// Of `stored_`.
+  /// The arrays of `stored_` that have turned out to be damaged.
   std::set<StatePath> damaged_;
   std::string damage_;
   FillReport report_;

@@ -1,4 +1,4 @@
-// From a checkpoint into the workers' arrays.
+// Reads a checkpoint into the workers' arrays.
 #pragma once
 
 #include <cstddef>
@@ -17,7 +17,7 @@ class Incomplete : public Damage {
   using Damage::Damage;
 };
 
-/// Of this worker.
+/// What this worker read and received.
 struct FillReport {
   size_t bytes_read = 0;
   size_t bytes_received = 0;

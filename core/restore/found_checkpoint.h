@@ -1,3 +1,4 @@
+// An opened checkpoint that the user named. Any program may have written it.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +13,6 @@
 
 namespace trainer {
 
-/// A checkpoint that the user named, opened. Any program may have written it.
 class FoundCheckpoint {
  public:
   /// `stated` is as for CheckpointReader::translated.
@@ -20,23 +20,23 @@ class FoundCheckpoint {
                   OptionValues stated);
 
   const std::filesystem::path& path() const { return path_; }
-  /// Under the names that it is stored with.
+  /// Returns the checkpoint under the names that it is stored with.
   CheckpointReader& stored() const { return *stored_; }
-  /// The same, but it throws a Refusal if it is only one host's part.
+  /// Like `stored`, but throws a Refusal if the checkpoint is only one host's part.
   CheckpointReader& whole() const;
-  /// Whole, and under our names if its own are those of a known layout.
+  /// Like `whole`, but under our names if the stored names are those of a known layout.
   CheckpointReader& ours();
 
-  /// The run that it was found through.
+  /// Notes the run through which the checkpoint was found.
   void set_run(std::filesystem::path run) { run_ = std::move(run); }
   const std::filesystem::path& run() const { return run_; }
 
-  /// What it tells of the configuration that it was trained with.
+  /// Returns what the checkpoint records of the configuration that it was trained with.
   Settings settings();
   int64_t step() const { return stored_->facts().step.value_or(0); }
-  /// Empty if it has no such string.
+  /// Returns "" if the checkpoint has no such string.
   std::string text_at(const StatePath& path) const;
-  /// The same text on hosts that see the same checkpoint.
+  /// Returns a text that is the same on all hosts that see the same checkpoint.
   std::string identify() const;
 
  private:

@@ -29,7 +29,7 @@ std::set<std::string> roots_in(const CheckpointReader& reader) {
   return roots;
 }
 
-/// "all" takes what is there. A state that is named must be.
+/// "all" takes whatever the checkpoint has, whereas a state that is named must be there.
 std::set<std::string> states_to_take(const Options& run, FoundCheckpoint& checkpoint,
                                      bool scales_loss) {
   const std::vector<std::string> named = run.strings("init_states");
@@ -97,7 +97,7 @@ FoundCheckpoint open_source(CheckpointFinder& finder, const Options& run) {
   }
 }
 
-/// The run begins by setting its own checkpoints aside, so the command could not be repeated.
+/// A new run sets its own checkpoints aside, so starting from one could not be repeated.
 void refuse_own(const FoundCheckpoint& source, const Checkpointer& checkpointer,
                 const Options& run) {
   const std::filesystem::path folder = run.string("dir");
@@ -110,8 +110,8 @@ void refuse_own(const FoundCheckpoint& source, const Checkpointer& checkpointer,
   }
 }
 
-/// The parameters of the transforms that a source with these settings did not have, as `describe`
-/// gives paths. They begin afresh; any other that it lacks has been lost.
+/// Lists the parameters, as `describe` gives paths, of the transforms that the source did not have.
+/// They are initialised afresh; any other parameter that the source lacks has been lost.
 std::set<std::string> new_additions(const Transforms& transforms, const Settings& theirs) {
   const std::vector<std::string> their_names = transform_names(theirs);
   std::map<std::string, int> seen;

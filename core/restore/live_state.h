@@ -1,3 +1,4 @@
+// The state that a worker trains, and its snapshots.
 #pragma once
 
 #include <exception>
@@ -11,7 +12,6 @@
 
 namespace trainer {
 
-/// The state that a worker trains, and its snapshots.
 class LiveState {
  public:
   /// Marks the state as torn from `begin` to the end of its scope. If an exception ends the scope,
@@ -29,28 +29,28 @@ class LiveState {
     LiveState* state_;
   };
 
-  /// Once the arrays are filled.
+  /// The arrays must be filled already.
   LiveState(Assembly& assembly, RunRecord& record, MemoryTier& snapshots);
 
   const std::vector<StateArray>& arrays() const { return arrays_; }
   StateScalars scalars() const;
 
-  /// While it is torn, the arrays are not the state after any step of the record's.
+  /// While the state is torn, the arrays do not match any step of the record.
   void set_torn(bool is_torn) { is_torn_ = is_torn; }
 
   bool is_snapshot_due(int64_t step) const;
   void snapshot();
-  /// Before the first step. It replaces all others, which a worker that has just joined lacks.
+  /// Call it before the first step. It replaces all other snapshots, which a new worker lacks.
   void first_snapshot();
-  /// Before the model goes: beside the others, unless it is torn.
+  /// Call it before the model is destroyed. It adds a snapshot unless the state is torn.
   void last_snapshot();
 
   std::vector<int64_t> snapshot_steps() const { return snapshots_->steps(); }
   /// Every worker calls it, with the step of one of its snapshots.
   void go_back_to(int64_t step);
 
-  /// The run's persistent ones that are older than every snapshot, oldest first. Every worker
-  /// calls it, once its saves have ended.
+  /// Lists the run's persistent checkpoints that are older than every snapshot, oldest first. Every
+  /// worker calls it, once its saves have ended.
   std::vector<StoredCheckpoint> checkpoints_before_snapshots(
       const std::filesystem::path& run_dir) const;
   void go_back_to(const StoredCheckpoint& checkpoint);
@@ -63,7 +63,7 @@ class LiveState {
   RunRecord* record_;
   MemoryTier* snapshots_;
   std::vector<StateArray> arrays_;
-  /// How many to keep; 0 if the run takes none.
+  /// The number of snapshots to keep, which is 0 if the run takes none.
   size_t kept_;
   bool is_torn_ = false;
 };

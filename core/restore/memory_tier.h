@@ -1,3 +1,4 @@
+// Snapshots of this worker's slices in host memory, which outlive the model they were taken of.
 #pragma once
 
 #include <cstddef>
@@ -14,16 +15,14 @@ namespace trainer {
 
 constexpr std::string_view memory_tier = "memory";
 
-/// Snapshots of this worker's slices, in host memory. They outlive the model that they were taken
-/// of.
 class MemoryTier {
  public:
-  /// Oldest first.
+  /// Lists the snapshots' steps, oldest first.
   std::vector<int64_t> steps() const;
 
-  /// In place of those from this step on, and of the oldest if there would be more than `most`.
+  /// Replaces the snapshots from this step on, and the oldest if there would be more than `most`.
   void take(int64_t step, StateTree state, size_t most);
-  /// Valid until the next `take`.
+  /// The reader is valid until the next `take`.
   std::unique_ptr<CheckpointReader> open(int64_t step) const;
 
  private:

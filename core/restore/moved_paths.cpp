@@ -20,8 +20,8 @@ bool has_moved(const std::string& rest, const fs::path& old_root, const fs::path
   if (pattern == std::string::npos) {
     return sdk::is_present(new_root / rest.substr(0, rest.rfind('@')));
   }
-  // Its first wildcard must match there. One such as */*.txt matches almost anywhere, so it moves
-  // only if its old place is gone.
+  // A glob's first wildcard must match in the new place. A glob such as */*.txt matches almost
+  // anywhere, so it moves only if its old place is gone.
   const fs::path start = rest.substr(0, rest.find('/', pattern));
   const std::vector<fs::path> entries = sdk::list_folder(new_root / start.parent_path());
   const bool matches = std::ranges::any_of(entries, [&](const fs::path& entry) {

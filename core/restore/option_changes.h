@@ -1,3 +1,4 @@
+// Checks the options of a resumed run against those that its checkpoint recorded.
 #pragma once
 
 #include <string>
@@ -16,13 +17,13 @@ inline bool is_kept(const std::string& origin) {
 }
 
 struct AcceptedChanges {
-  /// In words.
+  /// Each line describes a change in words.
   std::vector<std::string> lines;
   /// The steps so far would not come out the same if they were taken again now.
   bool alter_the_past = false;
 };
 
-/// Throws a Refusal if the run may not go on from `saved` with these options and data.
+/// Throws a Refusal if the run may not resume from `saved` with these options and data.
 AcceptedChanges check_changes(const SavedRun& saved, Configuration& configuration,
                               const RunLength& length, const std::string& data_fingerprint);
 

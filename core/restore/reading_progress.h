@@ -1,3 +1,4 @@
+// Wraps a checkpoint's reader, to show a progress bar once reading takes long.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +12,6 @@
 
 namespace trainer {
 
-/// The same checkpoint, with a progress bar once reading it takes long.
 class ReadingProgress final : public CheckpointReader {
  public:
   ReadingProgress(CheckpointReader& source, std::string label, size_t total_bytes)
@@ -22,7 +22,7 @@ class ReadingProgress final : public CheckpointReader {
   const CheckpointFacts& facts() const override { return source_->facts(); }
 
   void read_all(std::span<const ArrayRead> reads) override {
-    // Enough to keep a reader's threads busy.
+    // This is enough to keep a reader's threads busy.
     constexpr size_t bytes_at_once = size_t{1} << 30U;
     while (!reads.empty()) {
       size_t count = 0;

@@ -30,7 +30,7 @@ std::string describe_steps(const std::vector<StoredCheckpoint>& checkpoints) {
 /// What a worker makes of its host's copy of a checkpoint.
 struct Finding {
   std::string damage;
-  /// Empty if it has no usable copy.
+  /// This is empty if the worker has no usable copy.
   std::string start_id;
 };
 
@@ -67,7 +67,7 @@ void interpret(SavedRun& saved) {
       parse_settings(saved.record.config, "the configuration in " + path.string(), path);
 }
 
-/// The steps up to the one in its name would count as saved.
+/// Under a wrong name, the steps up to the one in the name would count as saved.
 void check_name(const SavedRun& saved) {
   if (saved.record.progress.step != saved.stored.step) {
     throw Refusal(std::format("{} holds step {}; name it after that step, or move it away",
@@ -162,7 +162,7 @@ void ResumePoint::keep_only(int64_t step) {
   }
 }
 
-// They would be left where they are, and make the saves of those steps fail.
+// Another run's checkpoints would be left in place, and make the saves of those steps fail.
 void ResumePoint::refuse_other_runs() const {
   for (const StoredCheckpoint& stored : remaining_) {
     try {
@@ -212,7 +212,7 @@ bool ResumePoint::open_newest() {
       }
       saved.scalars = saved.reader->scalars();
     }
-    // A run may go on in the folder of the program that it took over from.
+    // A run may continue in the folder of the program that it took over from.
     if (saved.reader && is_shared(saved.stored) && !has_record(saved.scalars) &&
         (!identity.id.empty() || run_.has("init_from"))) {
       unusable = saved.stored.path.string() + " was not written by a run of trainer";
@@ -261,7 +261,7 @@ void ResumePoint::skip_newest(const std::string& reason, bool is_damaged) {
   saved_.reset();
   remaining_.pop_back();
   if (!remaining_.empty() || !(met_damage_ || goes_back_)) {
-    // A `membership` event tells what a snapshot that is passed over has cost.
+    // A `membership` event already reports what skipping a snapshot has cost.
     (stored.tier == memory_tier ? log::debug : log::warning)(
         std::format("passing over the {}{}checkpoint of {}", is_damaged ? "damaged " : "",
                     is_shared(stored) ? "" : stored.tier + ' ', line));

@@ -1,4 +1,4 @@
-// Whether, and from where, a run goes on.
+// Decides whether a run resumes, and from which checkpoint.
 #pragma once
 
 #include <cstdint>
@@ -17,14 +17,14 @@
 
 namespace trainer {
 
-/// A checkpoint of the run, opened. But for the reader and the path, every worker has the same.
+/// An opened checkpoint of the run. All but the reader and the path is the same on every worker.
 struct SavedRun {
-  /// The path is another host's if this one has no part of it.
+  /// The path is another host's if this host has no part of the checkpoint.
   StoredCheckpoint stored;
   StateScalars scalars;
   RunRecord record;
   Settings settings;
-  /// Null if this host has no part of it, and once it has been restored.
+  /// This is null if this host has no part of the checkpoint, and once that has been restored.
   std::unique_ptr<CheckpointReader> reader;
 };
 
@@ -35,7 +35,7 @@ class ResumePoint {
   /// Follows `run.resume`, if that has changed since the last start.
   ResumePoint(const Assembly& assembly, const RunFolder& folder, const MemoryTier& snapshots);
 
-  /// Null if the run starts from the beginning.
+  /// Returns null if the run starts from the beginning.
   const SavedRun* saved() const { return saved_ ? &*saved_ : nullptr; }
   /// Whether this start follows `run.resume`.
   bool goes_back() const { return goes_back_; }
@@ -67,7 +67,7 @@ class ResumePoint {
   bool goes_back_ = false;
   int64_t newest_listed_ = -1;
   bool has_listed_persistent_ = false;
-  /// Oldest first. The path is empty where this host has none.
+  /// The checkpoints still to try, oldest first. The path is empty where this host has no copy.
   std::vector<StoredCheckpoint> remaining_;
   std::optional<SavedRun> saved_;
   std::string reasons_;

@@ -44,7 +44,7 @@ void check_no_checkpoint_is_lost(const ResumePoint& resume, const RunFolder& fol
   if (!last || last->tier != persistent_tier) {
     return;
   }
-  // From a local checkpoint the run can go on, unless it would then save beneath a missing mount.
+  // The run can resume from a local checkpoint, unless it would then save beneath a missing mount.
   if (resume.saved() != nullptr && sdk::is_inside(last->path, folder.path())) {
     return;
   }

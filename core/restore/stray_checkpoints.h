@@ -1,4 +1,4 @@
-// Checks of checkpoints that lie elsewhere than this start looks, or belong elsewhere. For rank 0.
+// Rank 0's checks for checkpoints that lie where this start does not look, or belong elsewhere.
 #pragma once
 
 #include "loader/catalog.h"
@@ -6,11 +6,11 @@
 
 namespace trainer {
 
-/// Other [checkpoint] options than last time would drop steps unasked.
+/// Keeps changed [checkpoint] options from hiding saved steps, which would be lost unasked.
 void check_no_checkpoint_is_missed(const ResumePoint& resume, const RunFolder& folder,
                                    Catalog& catalog);
 
-/// A run whose checkpoints have all gone, as with a volume that is not mounted, would start again.
+/// Keeps a run whose checkpoints have all gone, as on an unmounted volume, from starting over.
 void check_no_checkpoint_is_lost(const ResumePoint& resume, const RunFolder& folder);
 
 /// A run may move, and leave its checkpoints behind; two folders may not share them.

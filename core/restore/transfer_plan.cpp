@@ -13,7 +13,7 @@ TransferPlan plan_transfers(std::span<const Holding> needs, std::span<const Hold
   for (const Holding& offer : offers) {
     by_path[offer.path].push_back(&offer);
   }
-  // By array, so that workers with different slices of it are served at the same time.
+  // Sort by array, so that workers with different slices of one are served at the same time.
   std::multimap<StatePath, const Holding*> in_order;
   for (const Holding& need : needs) {
     in_order.emplace(need.path, &need);

@@ -15,7 +15,7 @@ struct Holding {
   int rank = 0;
   StatePath path;
   Slice box;
-  /// It has them in its arrays, and not only in its checkpoint.
+  /// The worker has the elements in its arrays, and not only in its checkpoint.
   bool is_in_memory = false;
 };
 

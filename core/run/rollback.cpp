@@ -20,8 +20,7 @@ Rollback::Rollback(const Divergence& divergence, const Progress& reached, int64_
   if (!blames_one_step_) {
     const int64_t period = configuration.core("elastic").integer("snapshot_every");
     last_sound_step_ = (((reached.step - 1) / period) - 1) * period;
-    // Where the run went back to last time stays good, unless not even one step succeeds from
-    // there.
+    // The last rollback's target stays sound, unless not even one step succeeds from there.
     if (reached.step > reached.guard.went_back_to + 1) {
       last_sound_step_ = std::max(last_sound_step_, reached.guard.went_back_to);
     }

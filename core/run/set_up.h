@@ -1,3 +1,4 @@
+// Makes a run ready for its next step, with its state restored or initialised.
 #pragma once
 
 #include <filesystem>
@@ -13,8 +14,8 @@
 
 namespace trainer {
 
-/// A run that is ready for its next step, with its state restored or initialised. Making one does
-/// everything that can be refused, and nothing that writes. The workers make theirs together.
+/// The constructor does everything that can be refused, and nothing that writes. All workers call
+/// it together.
 struct SetUp {
   SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder,
         const Worker& worker, const ElasticState& elastic_state);
@@ -22,11 +23,11 @@ struct SetUp {
   RunFolder folder;
   ResumePoint resume;
   std::unique_ptr<Dataset> training;
-  /// Null if nothing is held out.
+  /// This is null if there is no validation set.
   std::unique_ptr<Dataset> validation_set;
   RunIdentity identity;
   RunRecord record;
-  /// Of the options, since the checkpoint.
+  /// How the options have changed since the checkpoint.
   AcceptedChanges changes;
   /// Where the state came from, unless it is new.
   std::optional<Event> origin;

@@ -83,7 +83,7 @@ class Training {
     return Ending::regroups;
   }
 
-  /// A failure would cancel the save of an earlier, healthy step, so all see that through first.
+  /// A failure would cancel the save of an earlier, healthy step, so all workers finish it first.
   Failure fail_together(const JointFailure& joint) {
     saves_.reset();
     try {
@@ -196,7 +196,7 @@ class Training {
     }
   }
 
-  /// Returns whether that may have set checkpoints aside.
+  /// Returns whether the rollback may have set checkpoints aside.
   bool roll_back(const Divergence& divergence) {
     LiveState& state = state_.value();
     const Progress reached = record_.progress;
@@ -238,7 +238,7 @@ class Training {
   Journal journal_;
   std::optional<LiveState> state_;
   std::unique_ptr<Backups> backups_;
-  /// Outlives a failure until the others are told, so that it waits for no save in vain.
+  /// This outlives a failure until the others are told, so that it waits for no save in vain.
   std::optional<SaveMonitor> saves_;
 };
 

@@ -1,4 +1,4 @@
-// A training run from its configuration to its last event.
+// Takes a training run from its configuration to its last event.
 #pragma once
 
 #include <filesystem>
@@ -11,16 +11,16 @@
 
 namespace trainer {
 
-/// What a worker keeps from one generation of an elastic run to the next. Any other run has one.
+/// What a worker keeps from one generation to the next. A run that is not elastic has only one.
 struct ElasticState {
-  /// See RunIdentity. Empty to leave that as it is.
+  /// Replaces RunIdentity::config_file, unless it is empty.
   std::filesystem::path config_file;
   elastic::Formation formation;
   Stopwatch since_formed;
   MemoryTier snapshots;
   RecentLines recent_lines;
   std::optional<StopRequest> stop;
-  /// For `trainer check`, which sets the run up and leaves nothing.
+  /// `trainer check` sets this, to set the run up and leave nothing behind.
   bool only_checks = false;
 };
 

@@ -7,9 +7,9 @@
 
 namespace trainer {
 
-/// Under Model Zoo's names.
+/// The fields have Model Zoo's names.
 struct ScalerState {
-  /// 0 until a run has scaled dynamically.
+  /// This is 0 until a run has scaled dynamically.
   double loss_scale = 0;
   int64_t steps_since_rescale = 0;
   int64_t overflows_since_rescale = 0;
@@ -20,7 +20,7 @@ struct LossScaling {
   static LossScaling resolve(Options& precision);
 
   bool is_on() const { return dynamic || initial != 1; }
-  /// What a run goes on from, given what it saved.
+  /// Returns the state that a run resumes with, given the state that it saved.
   ScalerState resume(const ScalerState& saved) const;
   /// Whether a lower scale is left to try after an overflow at this one.
   bool can_fall_from(double scale) const { return dynamic && scale > least; }

@@ -1,3 +1,4 @@
+// The warm-up of the learning rate in a run that has been extended.
 #pragma once
 
 #include <cstdint>
@@ -8,9 +9,9 @@ namespace trainer {
 /// A longer run has a longer schedule, whose curve lies elsewhere at the step that the run has
 /// reached. This warm-up leads there from the last learning rate.
 struct Rewarming {
-  /// The updates before it.
+  /// The number of updates before the warm-up.
   int64_t from = 0;
-  /// 0 if there is none.
+  /// The length of the warm-up, or 0 if there is none.
   int64_t updates = 0;
   /// For each schedule, its last value as a share of its new curve.
   std::vector<double> shares;

@@ -72,7 +72,7 @@ RunIdentity identity_of_rank_0(const RunIdentity& mine, World& world) {
 void RunIdentity::begin_branch(int64_t from_step, bool is_rollback) {
   ++branch;
   const auto add_to = [&](Forks& forks) {
-    // The new one rules out all that these did.
+    // The new fork rules out all that these forks did.
     std::erase_if(forks, [&](const auto& fork) { return fork.second >= from_step; });
     forks.emplace_back(branch, from_step);
   };
@@ -179,7 +179,7 @@ void RunFolder::keep_tokenizer(const std::vector<std::filesystem::path>& files) 
   sdk::copy_files(files, folder);
   for (const std::filesystem::path& kept : sdk::list_folder(folder)) {
     if (std::ranges::count(files, kept.filename(), &std::filesystem::path::filename) == 0) {
-      sdk::remove_if_possible(kept);  // Of an earlier tokenizer.
+      sdk::remove_if_possible(kept);  // It belongs to an earlier tokenizer.
     }
   }
 }

@@ -1,3 +1,4 @@
+// A run's folder, and the identity of the run that is stored in it.
 #pragma once
 
 #include <cstdint>
@@ -18,44 +19,43 @@
 
 namespace trainer {
 
-/// What a run remembers over its restarts, whichever checkpoint it goes on from; stored as
-/// `run.json`.
+/// What a run remembers in `run.json` over its restarts, whichever checkpoint it resumes from.
 struct RunIdentity {
-  /// Random. Empty while the folder holds no run.
+  /// The id is random, and empty while the folder holds no run.
   std::string id;
-  /// Unix seconds.
+  /// When the run began, in Unix seconds.
   double began = 0;
   /// `run.resume` at the last start, as TOML. It applies only when it changes.
   std::string resume;
   /// The configuration file of the last start that had one.
   std::string config_file;
-  /// Rises at each start. A checkpoint records that of its time.
+  /// This number rises at each start. A checkpoint records the branch on which it was saved.
   int64_t branch = 0;
   /// Branches, each with the last step that it shares with those before it; -1 for none.
   using Forks = std::vector<std::pair<int64_t, int64_t>>;
-  /// Where the user went back.
+  /// The starts at which the user went back to an earlier step.
   Forks rollbacks;
-  /// Every start. They rule out only local checkpoints, so that a persistent one which was passed
-  /// over as damaged can be repaired.
+  /// Every start. These rule out only local checkpoints, so that a persistent checkpoint which was
+  /// skipped as damaged can be repaired.
   Forks starts;
   GuardRecord guard;
 
   void begin_branch(int64_t from_step, bool is_rollback);
-  /// Whether the run has gone back past that checkpoint. Setting those aside may be cut short, and
-  /// misses hosts that are away.
+  /// Whether the run has gone back past that checkpoint. Such checkpoints are set aside, but that
+  /// may be cut short, and misses hosts that are away.
   bool has_abandoned(int64_t its_branch, const StoredCheckpoint& checkpoint) const;
 };
 
 /// Throws a Refusal if `run.json` cannot be read. The id is empty if there is none.
 RunIdentity read_identity(const std::filesystem::path& run_dir);
 
-/// The same on every worker.
+/// Returns a random id that is the same on every worker.
 std::string shared_random_id(World& world);
 
-/// Rank 0's, on every worker. An empty `id` takes a random one.
+/// Returns rank 0's new identity on every worker. An empty `id` is replaced by a random one.
 RunIdentity begin_run(const std::string& id, World& world);
 
-/// In the working directory.
+/// The default folder lies below the working directory.
 std::filesystem::path default_run_dir(const std::string& name);
 /// Gives `run.dir` its default. `config_file` may be empty.
 void resolve_run_dir(Configuration& configuration, const std::filesystem::path& config_file);
@@ -64,7 +64,7 @@ void resolve_run_dir(Configuration& configuration, const std::filesystem::path& 
 /// called it is left as it was found.
 class RunFolder {
  public:
-  /// Every worker constructs one together.
+  /// All workers call the constructor together.
   RunFolder(std::filesystem::path path, World& world);
 
   const std::filesystem::path& path() const { return path_; }
@@ -90,7 +90,7 @@ class RunFolder {
   void record(const RunIdentity& identity, std::string_view config);
   /// Throws a Refusal if `keep_tokenizer` would replace files that no run wrote.
   void check_room_for_tokenizer(const std::vector<std::filesystem::path>& files) const;
-  /// So that the run does not depend on the model that it began from.
+  /// Copies the tokenizer, so that the run does not depend on the model that it began from.
   void keep_tokenizer(const std::vector<std::filesystem::path>& files) const;
 
  private:

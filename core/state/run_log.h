@@ -15,8 +15,8 @@ namespace trainer {
 /// there is any.
 std::optional<StoredCheckpoint> last_commit_in(const std::filesystem::path& run_dir);
 
-/// By step, one field of the evaluations on the latest validation set, but for those of steps that
-/// the run has gone back past.
+/// Returns one metric of the evaluations on the latest validation set, by step. Steps that the run
+/// has gone back past are left out.
 std::map<int64_t, double> evaluations_in(const std::filesystem::path& run_dir,
                                          const std::string& metric);
 

@@ -37,7 +37,7 @@ void visit_record(Record& record, const Visit& visit) {
   visit({"run", "diverged_at"}, record.progress.guard.diverged_at);
 }
 
-/// The same for those that are stored only where they are not 0.
+/// Visits the fields that are stored only where they are not 0.
 template <class Record, class Visit>
 void visit_optional(Record& record, const Visit& visit) {
   visit({"run", "rows_short"}, record.progress.rows_short);
@@ -53,7 +53,7 @@ StatePath rewarming_share(size_t index) {
 
 bool assign(int64_t& field, const Value& value) {
   field = value.holds<int64_t>() ? value.integer() : -1;
-  // Counters go on rising from here, and must not overflow.
+  // Counters keep rising from here, and must not overflow.
   return field >= 0 && field < (int64_t{1} << 62U);
 }
 

@@ -20,29 +20,29 @@ struct GuardRecord {
   int64_t rollbacks = 0;
   /// The furthest step at which the run has diverged.
   int64_t diverged_at = 0;
-  /// The step after which it last passed over all the rows up to a divergence.
+  /// The step after which the guard last skipped all the sequences up to a divergence.
   int64_t went_back_to = 0;
-  /// By step: how many steps' worth of rows it passes over.
+  /// For each step, how many batches are skipped there.
   std::map<int64_t, int64_t> skipped_steps;
 };
 
 struct Progress {
-  /// The updates attempted.
+  /// The number of updates attempted.
   int64_t step = 0;
-  /// The step at which the run first began: 0, unless `run.init_from` took that.
+  /// The step at which the run first began: 0, unless `run.init_from` took the source's step.
   int64_t first_step = 0;
-  /// Those steps, unless it took the scheduler's position too.
+  /// This equals `first_step`, unless `run.init_from` took the scheduler's position too.
   int64_t steps_before_schedule = 0;
   /// The updates applied: the scheduler's position.
   int64_t updates = 0;
-  /// The same, unless `run.init_from` took the optimizer's state or the scheduler's alone.
+  /// Equals `updates`, unless `run.init_from` took only the optimizer's or the scheduler's state.
   int64_t optimizer_updates = 0;
   int64_t next_row = 0;
-  /// What the short steps that ended the run's epochs have lacked of a whole batch.
+  /// The sequences that the short steps which ended the run's epochs lacked of a whole batch.
   int64_t rows_short = 0;
   /// The step at which a resume last changed how steps are taken. No rollback goes back past it.
   int64_t changed_at = 0;
-  /// Of steps with a non-finite gradient.
+  /// These count the steps that were skipped for a non-finite gradient.
   int64_t skips = 0;
   int64_t consecutive_skips = 0;
   ScalerState scaler;
@@ -58,12 +58,12 @@ struct RunRecord {
   std::string id;
   /// See RunIdentity.
   int64_t branch = 0;
-  /// Random, and new at each start, so that hosts' parts of different attempts are never mixed.
+  /// A new random id for each start, so that hosts' parts of different attempts are never mixed.
   std::string start_id;
-  /// Resolved, as TOML.
+  /// The resolved configuration, as TOML.
   std::string config;
   std::string data_fingerprint;
-  /// Empty if nothing is held out.
+  /// This is empty if there is no validation set.
   std::string evaluation_fingerprint;
   Progress progress;
   Rewarming rewarming;
@@ -82,9 +82,9 @@ inline bool has_record(const StateScalars& scalars) {
 }
 /// Throws a Refusal if a newer version of this program wrote the scalars.
 void check_record_version(const StateScalars& scalars, const std::filesystem::path& checkpoint);
-/// Throws a Refusal too if another program wrote them, and Damage if one is missing or wrong.
+/// Also throws a Refusal if another program wrote the scalars, and Damage for a missing or bad one.
 RunRecord read_record(const StateScalars& scalars, const std::filesystem::path& checkpoint);
-/// Only those that are there, and under this root.
+/// Reads only the scalars that are present and under this root.
 void read_into(RunRecord& record, const std::string& root, const StateScalars& scalars,
                const std::filesystem::path& checkpoint);
 

@@ -55,7 +55,7 @@ void require_same_options(World& world, const Configuration& configuration) {
           host_name(), lines));
     }
   }
-  // The others are not to act on their options before every worker has checked its own.
+  // No worker may act on its options before every worker has checked its own.
   world.exchange("options checked", "");
 }
 

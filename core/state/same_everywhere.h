@@ -10,10 +10,10 @@
 
 namespace trainer {
 
-/// Rank 0's `value`.
+/// Returns rank 0's `value` on every worker.
 std::string from_rank_0(World& world, std::string_view key, const std::string& value);
 
-/// Refuses options that differ from rank 0's, other than those that are a host's own business.
+/// Refuses options that differ from rank 0's, except those that each host may set for itself.
 void require_same_options(World& world, const Configuration& configuration);
 
 /// Refuses a worker that does not see `what` as rank 0 does. `seen` describes it to people.

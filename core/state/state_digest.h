@@ -1,3 +1,4 @@
+// The digest of the weights and the optimizer's state, as docs/running.md defines it.
 #pragma once
 
 #include <string>
@@ -9,8 +10,7 @@ namespace trainer {
 
 class Group;
 
-/// Of the weights and the optimizer's state, as docs/running.md defines it. It is a sum over their
-/// elements, so each worker reads only its own slices. All of `hosts` call it.
+/// It is a sum over elements, so each worker reads only its own slices. All of `hosts` call it.
 std::string state_digest(const std::vector<StateArray>& arrays, Group& hosts);
 
 }  // namespace trainer

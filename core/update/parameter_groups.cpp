@@ -13,7 +13,7 @@
 namespace trainer {
 namespace {
 
-/// In the order of Role.
+/// The names are in the order of Role.
 constexpr std::array<std::string_view, 8> role_names{
     "embedding", "attention", "mlp_input", "mlp_output", "head", "norm", "bias", "other"};
 
@@ -69,7 +69,7 @@ void check_matches(const Options& entry, const std::vector<Parameter*>& paramete
   }
 }
 
-/// Of this parameter alone. It has none if that is frozen.
+/// Returns a group of this parameter alone, which has no parameters if this one is frozen.
 ParameterGroup group_of(Parameter& parameter, const std::vector<Tables::Entry>& entries,
                         const std::vector<Parameter*>& all) {
   ParameterGroup group{.rate_scale = parameter.rate_scale()};

@@ -14,12 +14,12 @@ class Parameter;
 /// Trainable parameters, of all stages, that are treated alike.
 struct ParameterGroup {
   std::vector<Parameter*> parameters;
-  /// Those that they match, in order.
+  /// The entries that the parameters match, in order.
   std::vector<const Tables::Entry*> entries;
   double rate_scale = 1;
-  /// Its weight decay comes from an entry that matches nothing but norms and biases.
+  /// The group's weight decay comes from an entry that matches nothing but norms and biases.
   bool has_decay_for_vectors = false;
-  /// Never empty: without others it has `untagged`.
+  /// This is never empty: a group without other tags has `untagged`.
   std::set<std::string> tags;
 };
 

@@ -67,7 +67,7 @@ double Schedules::value(const Scheduler& scheduler, int64_t applied, double base
 }
 
 Rewarming Schedules::rewarming_from(const Schedules& shorter, int64_t applied, double base) const {
-  // As long as a first warm-up would be: a tenth of what is left, within bounds.
+  // The warm-up is as long as a first one would be: a tenth of what is left, within bounds.
   const int64_t left = run_steps_ - applied;
   Rewarming rewarming{.from = applied,
                       .updates = std::min(left, std::clamp<int64_t>(left / 10, 10, 1000))};

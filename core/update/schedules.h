@@ -21,20 +21,20 @@ class Schedules {
 
   explicit Schedules(Configuration& configuration);
 
-  /// `[scheduler]` itself.
+  /// Returns the scheduler of `[scheduler]` itself.
   Scheduler& outermost() const { return *schedules_.front().scheduler; }
-  /// The last that drives this for a group with these tags; null if none does.
+  /// Returns the last scheduler that drives the quantity for a group with these tags, or null.
   const Scheduler* driver_of(Quantity quantity, const std::set<std::string>& tags) const;
 
   /// Refuses a tag that is not among these, and a schedule of a decay that the optimizer lacks.
   void check(const std::set<std::string>& all_tags, bool has_weight_decay) const;
   void start(int64_t run_steps);
 
-  /// Of one of these schedulers, with the warm-up of a run that was lengthened.
+  /// Returns one scheduler's value, including the warm-up of a run that was extended.
   double value(const Scheduler& scheduler, int64_t applied, double base) const;
   void set_rewarming(Rewarming rewarming) { rewarming_ = std::move(rewarming); }
-  /// What leads to these curves from the last learning rates of `shorter`, which has the same
-  /// schedules and has served `applied` updates.
+  /// Returns the warm-up that leads to these curves from the last learning rates of `shorter`,
+  /// which has the same schedules and has served `applied` updates.
   Rewarming rewarming_from(const Schedules& shorter, int64_t applied, double base) const;
 
  private:

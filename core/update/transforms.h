@@ -20,7 +20,7 @@ class Transforms {
   struct Member {
     std::unique_ptr<Transform> transform;
     std::string name;
-    /// Of its state.
+    /// The root of the transform's state.
     StatePath root;
     /// The parameters that it has declared.
     std::vector<Parameter*> additions;
@@ -41,7 +41,7 @@ class Transforms {
   void transform_gradients(int64_t step) const;
   /// Calls `update` between the hooks that go before and after it.
   void around(int64_t step, const std::function<void()>& update) const;
-  /// Every worker calls it. Leaves out what nobody has counted.
+  /// Every worker calls it. A summary that no worker has counted is left out.
   std::map<std::string, double> summaries(Group& workers) const;
 
  private:

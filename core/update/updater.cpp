@@ -21,7 +21,7 @@ StatePath owner_of(size_t member) {
   return member == 0 ? StatePath() : StatePath{std::format("group_{}", member)};
 }
 
-/// Null if the optimizer has no option that keeps weight decay off norms and biases.
+/// Returns the option that keeps weight decay off norms and biases, or null if there is none.
 const Option* decay_limit_in(const Options& options) {
   const std::vector<const Option*> all = options.declared();
   const auto found = std::ranges::find_if(all, &Option::does_limit_decay);
@@ -39,7 +39,7 @@ bool throughout(int64_t steps, const std::function<bool(int64_t)>& holds) {
   return holds(steps - 1);
 }
 
-/// Whoever changes more of a schedule than its length has asked for that very curve.
+/// A user who changes more of a schedule than its length wants that very curve, with no warm-up.
 bool is_only_lengthened(std::vector<OptionChange> changes) {
   std::erase_if(changes, [](const auto& change) { return !change.key.starts_with("scheduler."); });
   return !changes.empty() && std::ranges::all_of(changes, [](const OptionChange& change) {
@@ -317,7 +317,7 @@ void Updater::apply() {
         continue;
       }
       if (!takes_shards_) {
-        member.optimizer->prepare(member.update);  // Only now do its stand-ins have tensors.
+        member.optimizer->prepare(member.update);  // Gathered copies have tensors only now.
       }
       member.optimizer->update(member.update);
       if (member.count != nullptr) {

@@ -22,27 +22,27 @@ class Updater {
   /// Creates the components, which check their options.
   explicit Updater(Configuration& configuration);
 
-  /// Once the graph is complete, and before it is laid out, since this may freeze parameters.
+  /// Call it once the graph is complete but not yet laid out, since it may freeze parameters.
   void choose_groups(const ModelGraph& graph);
   void declare(Network& network, Mesh& mesh);
   void start(int64_t run_steps);
-  /// Once started, for a run that goes on from `record`, which was saved with the `recorded`
-  /// options. Brings the record's rewarming up to date.
+  /// Call it after `start`, for a run that resumes from `record`, which was saved with the
+  /// `recorded` options. Brings the record's rewarming up to date.
   void resume(Configuration& configuration, const Settings& recorded, RunRecord& record,
               Catalog& catalog);
 
   bool is_replayable() const { return prototype_->as<Replayable>() != nullptr; }
-  /// With the roots of their state.
+  /// Returns the components, each with the root of its state.
   std::vector<std::pair<StatePath, Component*>> components() const;
   /// A line for each group that the configuration has shaped.
   std::vector<std::string> describe() const;
 
-  /// For the update after `applied` others: the rate of `[scheduler]`, then the rate and the decay
-  /// of each group.
+  /// Returns the values for the update after `applied` others: the learning rate of `[scheduler]`,
+  /// and then the learning rate and the weight decay of each group.
   std::vector<double> schedule(int64_t applied) const;
 
-  /// For that update, if the groups are treated differently: the rate of each, under the name of
-  /// its first parameter.
+  /// If the groups are treated differently, returns each group's learning rate for that update,
+  /// under the name of its first parameter.
   std::vector<std::pair<std::string, double>> rates_by_group(int64_t applied) const;
 
   /// Changes no state. `scheduled` is the schedule in fp32 on the device, and `squared_norms` are
@@ -53,16 +53,16 @@ class Updater {
  private:
   struct Member {
     ParameterGroup group;
-    /// Null if it has the section's own.
+    /// This is null if the group uses the section's own options.
     std::unique_ptr<Options> options;
     std::unique_ptr<Optimizer> optimizer;
-    // Null where the optimizer's own value stays.
+    // A driver is null where the optimizer's own value stays.
     const Scheduler* rate_driver = nullptr;
     const Scheduler* decay_driver = nullptr;
-    /// Its own number of updates; null unless unused parameters are skipped.
+    /// The group's own number of updates; null unless unused parameters are skipped.
     const at::Tensor* count = nullptr;
     Update update;
-    /// It is known to be left out of this update.
+    /// The group is known to be left out of this update.
     bool rests = false;
   };
 

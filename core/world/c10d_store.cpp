@@ -16,7 +16,7 @@
 namespace trainer {
 namespace {
 
-/// Being no PrefixStore, it also keeps what NCCL's watchdog writes for all groups within this one.
+/// It is no PrefixStore, so the keys that NCCL's watchdog writes for all groups stay in this store.
 class C10dStore final : public c10d::Store {
  public:
   using Bytes = std::vector<uint8_t>;

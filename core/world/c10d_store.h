@@ -1,3 +1,4 @@
+// Adapts the run's store to c10d's interface, for Gloo and NCCL.
 #pragma once
 
 #include <c10/util/intrusive_ptr.h>
@@ -10,7 +11,7 @@ class Store;
 
 namespace trainer {
 
-/// For Gloo and NCCL, whose threads may share it.
+/// Several threads may share the result.
 c10::intrusive_ptr<c10d::Store> as_c10d_store(Store store);
 
 /// c10d logs each broken connection with a stack trace, which would bury the cause.

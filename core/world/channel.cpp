@@ -4,7 +4,7 @@
 
 namespace trainer {
 
-/// Gloo may still use the buffers of work that nobody waited for, so that is never freed.
+/// Gloo may still use the buffers of work that nobody waited for, so such work is never freed.
 struct Channel::Pending {
   explicit Pending(std::shared_ptr<Channel> owner) : channel(std::move(owner)) {}
   Pending(const Pending&) = delete;
@@ -105,7 +105,7 @@ void Channel::await(const Work& work) {
   }
 }
 
-// Its own `wait` cannot be interrupted.
+// The work's own `wait` cannot be interrupted.
 void Channel::await_reduction(const Work& work) {
   const auto future = work->getFuture();
   future->addCallback([this](c10::ivalue::Future& /*done*/) {

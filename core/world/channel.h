@@ -1,3 +1,4 @@
+// A connected backend of c10d, and the waiting for its work. A failure ends every wait.
 #pragma once
 
 #include <atomic>
@@ -17,7 +18,6 @@
 
 namespace trainer {
 
-/// A connected backend of c10d, and the waiting for its work. A failure ends every wait.
 class Channel : public std::enable_shared_from_this<Channel> {
  public:
   using Work = c10::intrusive_ptr<c10d::Work>;
@@ -37,13 +37,13 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   /// Runs `post`, which begins work and adds it to the list. The Wait ends with `finish`.
   Group::Wait begin(const std::function<void(Works&)>& post, std::function<void()> finish);
-  /// For `post`. Between two workers, the sends and receives of one tag match in order.
+  /// `post` calls these. Between two workers, the sends and receives of one tag match in order.
   void send(const at::Tensor& values, int to, int tag, Works& works) const;
   void receive(const at::Tensor& values, int from, int tag, Works& works) const;
 
   /// Ends the host's waits, now and later.
   void cancel();
-  /// Ends a device's too, for a process that lives on. It may block.
+  /// Ends a device's waits too, for a process that lives on. It may block.
   void abort();
   /// What a device's watchdog has found, or "". Any thread may ask.
   std::string trouble() const;

@@ -10,7 +10,7 @@
 
 namespace trainer {
 
-/// For the channel of a backend's own Collectives.
+/// Makes a group on a channel that a backend's own Collectives have connected.
 std::unique_ptr<Group> device_group(Channel& channel);
 
 /// Listens at `address` or where GLOO_SOCKET_IFNAME says, and returns once all members are

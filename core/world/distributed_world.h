@@ -1,3 +1,4 @@
+// The World of a run with several workers, or with a launcher.
 #pragma once
 
 #include <memory>
@@ -12,12 +13,11 @@
 
 namespace trainer {
 
-/// Of a run with several workers, or with a launcher.
 class DistributedWorld final : public World {
  public:
-  /// Gets to the store, and serves it if that is this worker's part.
+  /// Connects to the store, and serves it if that is this worker's part.
   DistributedWorld(const WorkerRole& role, double timeout_seconds);
-  /// Of one generation of an elastic run. `role` has the worker's seat.
+  /// Makes the world of one generation of an elastic run. `role` has the worker's seat.
   DistributedWorld(const WorkerRole& role, double timeout_seconds,
                    const elastic::Formation& formation);
   DistributedWorld(const DistributedWorld&) = delete;
@@ -44,7 +44,7 @@ class DistributedWorld final : public World {
   const std::shared_ptr<StoreClient>& client() const { return client_; }
   /// Waits until every worker has done its work, and closes the groups.
   void finish();
-  /// The last call.
+  /// This must be the last call.
   void leave();
 
  private:

@@ -1,3 +1,4 @@
+// The program's exit codes.
 #pragma once
 
 #include "world/failure.h"
@@ -7,9 +8,9 @@ namespace trainer {
 enum class ExitCode {
   done = 0,
   failed = 1,
-  /// Before anything changed.
+  /// The command was refused before anything changed.
   refused = 2,
-  /// With a checkpoint committed: run it again. This is sysexits.h's EX_TEMPFAIL.
+  /// A checkpoint is committed, so run the command again. This is sysexits.h's EX_TEMPFAIL.
   preempted = 75,
 };
 

@@ -1,3 +1,4 @@
+// Gives the message of any exception, without LibTorch's stack trace.
 #pragma once
 
 #include <exception>
@@ -5,7 +6,6 @@
 
 namespace trainer {
 
-/// The message of any exception, without LibTorch's stack trace.
 std::string explain(const std::exception& error);
 
 }  // namespace trainer

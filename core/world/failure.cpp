@@ -7,7 +7,7 @@
 
 namespace trainer {
 
-// CBOR, because a path in the reason need not be UTF-8.
+// The encoding is CBOR, because a path in the reason need not be UTF-8.
 std::string Failure::encode() const {
   std::string bytes;
   nlohmann::json::to_cbor({{"reason", reason},

@@ -1,3 +1,4 @@
+// Why a run ends. Of all the failures that its processes meet, they all report the first.
 #pragma once
 
 #include <optional>
@@ -7,24 +8,23 @@
 
 namespace trainer {
 
-/// Why a run ends. Of all that its processes meet, the first is the one that they all report.
 struct Failure {
-  /// For the user, complete.
+  /// The complete message for the user.
   std::string reason;
-  /// Of the worker at fault, if it is one.
+  /// The rank of the worker at fault, if a worker is.
   std::optional<int> rank;
-  /// Empty if none is known to be at fault.
+  /// The tensor at fault, or "" if none is known.
   std::string tensor;
   /// Nothing has changed, so the exit code is 2.
   bool refused = false;
-  /// It ends only a generation of an elastic run.
+  /// The failure ends only a generation of an elastic run.
   bool is_passing = false;
 
   std::string encode() const;
   static Failure decode(std::string_view text);
 
-  /// How long a worker that learns of it has to end by itself. After a refusal it must leave the
-  /// disk as it was, which is worth more time.
+  /// How long a worker that learns of the failure has to end by itself. After a refusal the worker
+  /// must leave the disk as it was, which is worth more time.
   double patience_seconds() const { return refused ? 30 : 3; }
 };
 

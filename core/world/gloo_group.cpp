@@ -18,7 +18,7 @@
 namespace trainer {
 namespace {
 
-/// Memory on the host that stands for `tensor`: its own, if that is where it is.
+/// Returns host memory for `tensor`: the tensor itself if it is on the host already.
 at::Tensor host_room_for(const at::Tensor& tensor) {
   return tensor.is_cpu() ? tensor : at::empty_like(tensor, at::kCPU);
 }
@@ -92,7 +92,7 @@ class GlooGroup final : public Group {
     return all.view({size(), all.numel() / size()}).unbind();
   }
 
-  /// Both lists go by rank. This worker's own entries are left alone.
+  /// Both lists are indexed by rank. This worker's own entries are left alone.
   Wait begin_all_to_all(const std::vector<at::Tensor>& outgoing,
                         const std::vector<at::Tensor>& incoming, std::function<void()> finish) {
     const auto post = [&](Works& works) {
@@ -111,7 +111,7 @@ class GlooGroup final : public Group {
   Wait begin_direct_sum(const std::vector<at::Tensor>& outgoing, const at::Tensor& sum,
                         const at::Tensor& target) {
     std::vector<at::Tensor> terms = at::empty({size() - 1, sum.numel()}, sum.options()).unbind();
-    // One of the first two terms, so the first addition frees it for the running sum.
+    // This is one of the first two terms, so the first addition frees it for the running sum.
     const at::Tensor running = terms.front();
     terms.insert(terms.begin() + rank(), outgoing[rank()]);
     return begin_all_to_all(outgoing, terms, [terms, running, sum, target] {
@@ -123,7 +123,7 @@ class GlooGroup final : public Group {
     });
   }
 
-  /// Up to rank 0 and back, so that no worker's messages grow with the number of workers.
+  /// Sums up a tree to rank 0 and back, so no worker's traffic grows with the number of workers.
   void sum_over_tree(const at::Tensor& values) {
     const auto wait_for = [&](const std::function<void(Works&)>& post) {
       channel_->begin(post, [] {})();
@@ -154,7 +154,7 @@ class GlooGroup final : public Group {
   c10d::Backend* backend_;
 };
 
-/// One for each interface that the user lists, as in PyTorch; or else one at `address`.
+/// Makes a device for each interface that the user lists, as PyTorch does, or one at `address`.
 std::vector<std::shared_ptr<gloo::transport::Device>> gloo_devices(const std::string& address) {
   std::vector<std::shared_ptr<gloo::transport::Device>> devices;
   std::istringstream names(variable("GLOO_SOCKET_IFNAME").value_or(""));
@@ -189,7 +189,7 @@ c10::intrusive_ptr<c10d::Backend> connect_gloo(const GroupSetup& setup,
                        sched_setscheduler(0, SCHED_BATCH, &no_priority);
                        return gloo_devices(address);
                      }).get();
-  // The Gloo of LibTorch 2.10 announces each group there. Our own results use stdout directly.
+  // Gloo in LibTorch 2.10 announces each group on std::cout. Our results use stdout directly.
   std::cout.setstate(std::ios::failbit);
   auto backend =
       c10::make_intrusive<ProcessGroupGloo>(*setup.store, setup.rank, setup.size, options);

@@ -15,8 +15,8 @@
 namespace trainer {
 namespace {
 
-/// With a version counter of its own, so that a write does not break the backward pass of another
-/// view of the same buffer.
+/// The result has a version counter of its own, so that a write does not break the backward pass of
+/// another view of the same buffer.
 at::Tensor flat(const at::Tensor& tensor) {
   return tensor.variable_data().view(-1);
 }
@@ -72,7 +72,7 @@ class CountingGroup final : public Group {
   std::atomic<size_t>* bytes_sent_;
 };
 
-/// Short, however many the ranks are.
+/// The name is short, however many ranks there are.
 std::string folder_for(const std::string& name, const std::vector<int>& ranks) {
   uint64_t hash = 0;
   for (const int rank : ranks) {
@@ -116,7 +116,7 @@ std::unique_ptr<Group> Groups::connect(const std::string& name, const std::vecto
   const auto backend = std::make_shared<c10::intrusive_ptr<c10d::Backend>>();
   bool is_gloo = false;
   client_->wait_for_workers(name, [&] {
-    // On this thread, because a backend's device is chosen for each thread.
+    // This must run on this thread, because a backend's device is chosen per thread.
     try {
       *backend = collectives != nullptr ? collectives->connect(setup) : nullptr;
       is_gloo = !*backend;
@@ -147,7 +147,7 @@ std::unique_ptr<Group> Groups::connect(const std::string& name, const std::vecto
   }
   std::unique_ptr<Group> group = is_gloo ? gloo_group(*channel) : device_group(*channel);
   if (is_gloo) {
-    group->sum(at::zeros({1}));  // Nobody goes on, and perhaps ends, while another still connects.
+    group->sum(at::zeros({1}));  // No worker continues, and perhaps ends, while another connects.
   }
   return std::make_unique<CountingGroup>(std::move(group), bytes_sent_);
 }

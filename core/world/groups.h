@@ -1,4 +1,4 @@
-// Groups on c10d's backends.
+// Connects groups of workers through c10d's backends.
 #pragma once
 
 #include <atomic>
@@ -19,14 +19,14 @@ class Group;
 /// why a worker has failed before they see it gone.
 class Groups {
  public:
-  /// They listen at `address`. If that is loopback and other hosts have come, they listen where
-  /// those have reached this one.
+  /// The groups listen at `address`. If that is loopback and other hosts have come, the groups
+  /// listen where those hosts have reached this one.
   Groups(std::shared_ptr<StoreClient> client, int rank, std::string address);
 
-  /// As World::connect. The group needs this object alive.
+  /// See World::connect. The group needs this object alive.
   std::unique_ptr<Group> connect(const std::string& name, const std::vector<int>& ranks,
                                  Collectives* collectives);
-  /// Once every worker is done with every group.
+  /// Call it once every worker is done with every group.
   void shut_down();
 
   size_t bytes_sent() const { return bytes_sent_; }

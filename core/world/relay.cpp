@@ -24,7 +24,7 @@ struct Letter {
   std::set<int> ranks;
 };
 
-/// Logged text holds no null character, so that ends a letter.
+/// Logged text holds no null character, so one can end each message.
 std::string letter_of(int rank, log::Level level, std::string_view text) {
   return std::format("{} {} {}{}", rank, static_cast<int>(level), text, '\0');
 }
@@ -76,7 +76,7 @@ struct Relay::Fields {
     }
   }
 
-  // Letters lie for a round, in which rank 0 and the rest may come to say the same.
+  // Messages wait for a round, in which rank 0 and the other workers may log the same text.
   void do_rounds(const std::stop_token& stop) {
     std::unique_lock lock(mutex);
     while (!never_notified.wait_for(lock, stop, period, [&] { return stop.stop_requested(); })) {
@@ -100,7 +100,7 @@ Relay::Relay(std::shared_ptr<StoreClient> client, int rank, bool receives, Loggi
     return;
   }
   logging.divert([client = std::move(client), rank](log::Level level, std::string_view text) {
-    // What follows a failure is only its echo.
+    // Warnings that follow a failure are only its consequences.
     if (level >= log::Level::warning && !client->failure()) {
       client->ask(store_seconds, [letter = letter_of(rank, level, text)](Store& store) {
         store.append(mailbox, letter);

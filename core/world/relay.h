@@ -1,3 +1,4 @@
+// Takes the other workers' warnings and errors to the log of rank 0, marked with their ranks.
 #pragma once
 
 #include <memory>
@@ -7,8 +8,7 @@
 
 namespace trainer {
 
-/// Takes the other workers' warnings and errors to the log of rank 0, marked with their ranks. What
-/// rank 0 has said itself is left out.
+/// What rank 0 has logged itself is left out.
 class Relay {
  public:
   Relay(std::shared_ptr<StoreClient> client, int rank, bool receives, Logging& logging);

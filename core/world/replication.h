@@ -14,7 +14,7 @@
 
 namespace trainer {
 
-/// Of the store's keys through which workers brief replicators, and replicators find each other.
+/// The prefix of the keys through which workers brief replicators, and those find each other.
 constexpr const char* replicators_prefix = "trainer/replicators";
 
 /// Calls `pass` again and again, and warns of a failure only when the pass before had none.
@@ -32,8 +32,8 @@ class Backups {
 
 /// Throws a Refusal if the checkpointer, which may be null, needs a replicator that it cannot have.
 void check_replicator(const WorkerRole& role, Checkpointer* checkpointer);
-/// After the checkpointer's `start`. Briefs the launcher's replicator, or for a worker that is
-/// alone returns its own. Null otherwise.
+/// Call it after the checkpointer's `start`. Briefs the launcher's replicator and returns null, or
+/// returns the backups that a worker which is alone runs itself.
 std::unique_ptr<Backups> start_replication(const WorkerRole& role, Checkpointer& checkpointer);
 
 /// The launcher's end of `start_replication`.

@@ -20,10 +20,10 @@ struct WorkerRole {
   /// The Unix seconds at which the command was given.
   double began = unix_seconds();
 
-  // Of an elastic run. The registrar is on the store's host.
+  // These are set in an elastic run. The registrar is on the store's host.
   uint16_t registrar_port = 0;
   double longest_silence_seconds = 0;
-  /// An open copy of the configuration file as it was then, which a late worker is to read too.
+  /// An open copy of the configuration file as it was at the start, for workers that join late.
   int configuration_copy = -1;
 
   bool has_launcher() const { return store_owner == StoreOwner::launcher && store.port != 0; }

@@ -27,8 +27,8 @@ constexpr std::array<Signal, 13> known_signals{{{"TERM", SIGTERM},
                                                 {"ILL", SIGILL},
                                                 {"FPE", SIGFPE}}};
 
-/// Whoever starts a run with one of these two ignored, as `nohup` does, wants it to go on. A shell
-/// ignores SIGINT for any job in a script's background, which says nothing of the user's wish.
+/// Whoever starts a run with one of these two ignored, as `nohup` does, wants it to keep running. A
+/// shell ignores SIGINT for any job in a script's background, which says nothing of the user.
 bool is_waived(int number) {
   struct sigaction now{};
   return (number == SIGHUP || number == SIGXCPU) && sigaction(number, nullptr, &now) == 0 &&

@@ -16,13 +16,13 @@ namespace trainer {
 /// SIGINT that comes this long after the first signal ends the run at once.
 constexpr double signal_echo_seconds = 1;
 
-/// Without SIGHUP or SIGXCPU, if the process was started with that one ignored.
+/// Leaves out SIGHUP or SIGXCPU if the process was started with that signal ignored.
 std::vector<int> stop_signals(const Options& run);
-/// SIGUSR1, unless that stops the run.
+/// Returns SIGUSR1, unless that signal stops the run.
 std::optional<int> save_signal(const Options& run);
 sigset_t signal_set(const std::vector<int>& numbers);
 
-/// "SIGTERM"
+/// Returns a name such as "SIGTERM".
 std::string signal_name(int number);
 
 Failure out_of_grace(int signal, double grace_seconds);

@@ -23,11 +23,11 @@ namespace {
 
 using Seconds = std::chrono::duration<double>;
 
-/// For what the store answers at once, when the run is ending anyway.
+/// The deadline for requests that the store answers at once, when the run is ending anyway.
 constexpr double prompt_seconds = 2;
 constexpr std::string_view is_waiting = "waiting";
 
-/// Adds to a key that holds the notes of many.
+/// Appends to a key that holds the notes of many processes.
 void append_note(Store& store, const std::string& key, int rank, std::string_view note) {
   store.append(key, std::format("{} {} {}", rank, note.size(), note));
 }
@@ -56,7 +56,7 @@ std::vector<int> absent_from(const std::map<int, std::string>& notes, std::vecto
   return ranks;
 }
 
-/// However many meet, each makes the same few requests.
+/// Each process makes the same few requests, however many meet.
 std::string meet(Store& store, const std::string& meeting, int rank, int size,
                  const std::string& message) {
   append_note(store, meeting + "/notes", rank, message);
@@ -124,7 +124,7 @@ std::vector<std::string> StoreClient::exchange_among(const std::vector<int>& ran
   }
   std::map<int, std::string> by_rank = met ? notes_by_rank(*notes) : std::map<int, std::string>();
   if (met && std::cmp_less(by_rank.size(), size)) {
-    throw Error(fail(lost_store()).reason);  // Somebody has closed the link, and left its cause.
+    throw Error(fail(lost_store()).reason);  // Whoever closed the client has left the cause.
   }
   if (!met) {
     lock.lock();
@@ -151,7 +151,7 @@ Failure StoreClient::fail(const Failure& mine) {
     if (first) {
       note(Failure::decode(*first));
     } else {
-      // Cut off, a launcher knows only that its workers have ended, which they did for that reason.
+      // A launcher that is cut off sees only that its workers ended, but the lost store is why.
       note(setup_.party == Party::launchers ? lost_store() : mine);
     }
   }

@@ -1,3 +1,4 @@
+// A process's client of the store, where a run's processes meet and learn of the first failure.
 #pragma once
 
 #include <condition_variable>
@@ -19,8 +20,7 @@
 
 namespace trainer {
 
-/// A process's tie to the others of its run, through the store: they meet there, and all learn of
-/// the first failure. Any thread may call, and no call waits beyond its deadline.
+/// Any thread may call it, and no call waits beyond its deadline.
 class StoreClient : public std::enable_shared_from_this<StoreClient> {
  public:
   /// Workers meet workers, and launchers meet launchers.
@@ -34,27 +34,27 @@ class StoreClient : public std::enable_shared_from_this<StoreClient> {
     int rank = 0;
     int size = 1;
     double timeout_seconds = 0;
-    /// Whether a broken connection is only a passing failure.
+    /// Whether a broken connection ends only the generation, and not the run.
     bool is_elastic = false;
   };
 
-  /// Its threads keep it alive until the process ends, or until `close`.
+  /// The client's threads keep it alive until the process ends, or until `close`.
   static std::shared_ptr<StoreClient> open(const Setup& setup);
   explicit StoreClient(Setup setup) : setup_(std::move(setup)) {}
 
   double timeout_seconds() const { return setup_.timeout_seconds; }
 
-  /// As Coordinator::exchange. At the deadline it makes a failure of those who are missing.
+  /// See Coordinator::exchange. At the deadline it fails the run, and blames those missing.
   std::vector<std::string> exchange(std::string_view key, const std::string& message);
   std::vector<std::string> exchange_among(const std::vector<int>& ranks, std::string_view key,
                                           const std::string& message);
 
-  /// Tells the others, unless there has been a failure already. Returns the first.
+  /// Tells the others, unless there has been a failure already. Returns the first failure.
   Failure fail(const Failure& mine);
-  /// For a failure that the others hear of in another way.
+  /// Records a failure that the others hear of in another way.
   void note(const Failure& failure);
   std::optional<Failure> failure() const;
-  /// Throws an Error with the reason, if there has been one.
+  /// Throws an Error with the reason, if there has been a failure.
   void check() const;
   /// Calls `listener` once, from any thread, when there is a failure. It must not block.
   void on_failure(std::function<void(const Failure&)> listener);
@@ -64,26 +64,26 @@ class StoreClient : public std::enable_shared_from_this<StoreClient> {
   /// the deadline, that is a failure too.
   void wait_for_workers(std::string_view group, const std::function<void()>& wait);
 
-  /// For a group on a device, which the host does not wait for. `trouble` is asked every second,
-  /// from another thread, and any answer but "" is taken as a `wait` that has thrown it.
+  /// Watches a group on a device, which the host does not wait for. Another thread calls `trouble`
+  /// every second, and treats any answer but "" like an error that a `wait` has thrown.
   void watch_group(std::string group, std::function<std::string()> trouble);
 
-  /// As World::wait_for_disk. For one thread.
+  /// See World::wait_for_disk. Only one thread may call it.
   void wait_for_disk(const std::function<void()>& wait);
 
   // These run `job` on another thread, and may leave it behind, so it must own what it uses.
   /// Throws at the deadline, or when there is a failure.
   void run(const std::function<void()>& job);
-  /// Goes on after a failure. Returns nothing if the store is lost or the time is up.
+  /// Works even after a failure. Returns nothing if the store is lost or the time is up.
   std::optional<std::string> ask(double seconds, const std::function<std::string(Store&)>& job);
 
-  /// A connection that nothing else uses, for the keys under `folder`.
+  /// Opens a connection that nothing else uses, for the keys under `folder`.
   Store connect(const std::string& folder) const;
 
-  /// The last call. The process that serves the store waits for the others to be done with it.
+  /// This is the last call. The process that serves the store waits until the others are done.
   void leave(bool serves_store);
-  /// The last call of a process that lives on. It is a passing failure for those who are still
-  /// here.
+  /// This is the last call of a process that lives on. The processes that are still here see a
+  /// failure that ends only their generation.
   void close();
 
  private:

@@ -55,7 +55,7 @@ Address meet_through_torchrun(const WorkerRole& role, double timeout_seconds) {
     served = serve_store(role.local_workers == role.workers ? Address{private_host, 0}
                                                             : route.own_address(role.store));
   }
-  // On another thread, because c10d's calls keep no deadline that can be relied on.
+  // This runs on another thread, because c10d's calls keep no deadline that can be relied on.
   const std::chrono::duration<double> patience(timeout_seconds + 1);
   std::packaged_task<std::optional<Address>()> task([=]() -> std::optional<Address> {
     silence_c10d();

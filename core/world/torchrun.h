@@ -1,3 +1,4 @@
+// Lets the workers that torchrun has started find the run's own store.
 #pragma once
 
 #include "net/sockets.h"
@@ -5,8 +6,8 @@
 
 namespace trainer {
 
-/// torchrun's store is open to anybody. So rank 0 serves one of the run's own, and only its address
-/// goes through torchrun's. Every worker calls this, and gets that address.
+/// torchrun's store is open to anybody, so rank 0 serves the run's own, and only its address goes
+/// through torchrun's. Every worker calls this, and gets that address.
 Address meet_through_torchrun(const WorkerRole& role, double timeout_seconds);
 
 }  // namespace trainer

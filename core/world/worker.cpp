@@ -29,8 +29,8 @@ struct Worker::Fields {
   WorkerRole role;
   double timeout_seconds;
   Logging* logging;
-  // Both are absent for a worker that is alone. With a seat they change, so only the main thread
-  // uses them.
+  // Both are absent for a worker that is alone. In an elastic run they change, so only the main
+  // thread uses them.
   std::unique_ptr<DistributedWorld> world;
   std::optional<Relay> relay;
 
@@ -51,7 +51,7 @@ struct Worker::Fields {
     return failure || finished || seat || !world ? failure : world->client()->failure();
   }
 
-  /// The user is to read the cause once: from the launcher, or from rank 0, or if that is gone
+  /// The user should read the cause once: from the launcher, or from rank 0, or if that is gone
   /// from the next worker on each host.
   void report(const Failure& first) {
     std::call_once(reported, [&] {
@@ -182,7 +182,7 @@ bool Worker::survives(const std::string& reason, bool is_refusal) {
   }
   Failure own = own_failure(reason);
   if (is_refusal && fields_->had_state) {
-    // It has trained with these options and files, so the cause may pass, or leave with a newcomer.
+    // The run has trained with these options and files, so the cause may pass or be a newcomer's.
     own.is_passing = true;
     return fields_->world->client()->fail(own).is_passing;
   }

@@ -1,3 +1,4 @@
+// This process as one of a run's workers, or as its only one: how it joins, fails and ends.
 #pragma once
 
 #include <filesystem>
@@ -14,10 +15,8 @@
 
 namespace trainer {
 
-/// This process as one of a run's workers, or as its only one: how it joins, fails and ends.
-///
-/// When any worker fails, the waits of the others throw. One that is busy or stuck, and so has not
-/// reached `end` in the failure's patience, is abandoned.
+/// When any worker fails, the waits of the others throw. A worker that is busy or stuck, and so has
+/// not reached `end` within the failure's `patience_seconds`, is abandoned.
 class Worker {
  public:
   Worker(const WorkerRole& role, double timeout_seconds, Logging& logging);
@@ -26,7 +25,7 @@ class Worker {
   ~Worker();
 
   const WorkerRole& role() const;
-  /// In an elastic run, from one `join` to the next.
+  /// In an elastic run, the world is valid from one `join` to the next.
   World& world() const;
   /// Rank 0 writes the run folder, the log and the results.
   bool leads() const { return world().rank() == 0; }
@@ -36,7 +35,7 @@ class Worker {
   /// Leaves its generation, and waits to be in the next. Ends the process if the run is over.
   elastic::Formation join(int replica_size, bool has_state,
                           const std::function<bool()>& is_to_stop);
-  /// Its generation has begun to train.
+  /// Tells the registrar that this generation has begun to train.
   void note_running(const std::filesystem::path& run_dir);
   void note_step(int64_t step);
   bool others_wait_to_join() const;
@@ -44,10 +43,10 @@ class Worker {
   const std::string& final_failure() const;
   /// Whether its generation is broken, and the run is not.
   bool must_regroup() const;
-  /// Whether it is to `join` again after this error; if not, the run fails. Where only this worker
-  /// is at fault, the process ends here, and the others go on.
+  /// Whether the worker should `join` again after this error; if not, the run fails. Where only
+  /// this worker is at fault, the process ends here, and the others continue.
   bool survives(const std::string& reason, bool is_refusal);
-  /// Its generation has ended the run. False if that is broken before the others know.
+  /// Reports that this generation has ended the run. Returns false if it breaks before all know.
   bool conclude(ExitCode code);
 
   /// A failure of this worker's own, marked with its rank where there are others.
@@ -57,7 +56,7 @@ class Worker {
 
   /// For a thread other than the main one: fails, reports, and ends the process without unwinding.
   [[noreturn]] void abandon(const Failure& failure);
-  /// What `abandon` calls first. Once this returns, the earlier function is no longer running.
+  /// Sets what `abandon` calls first. Once this returns, the earlier function is not running.
   void set_last_words(std::function<void(const Failure&)> last_words);
 
   /// Logs what the other workers have warned of so far.

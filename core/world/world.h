@@ -17,13 +17,13 @@ class World : public Coordinator {
  public:
   virtual ~World() = default;
 
-  /// Among the workers on this host.
+  /// These count only the workers on this host.
   virtual int local_rank() const = 0;
   virtual int local_workers() const = 0;
 
   /// Whether these workers are one generation of an elastic run.
   virtual bool is_elastic() const { return false; }
-  /// The workers with none missing.
+  /// Returns the number of workers when none is missing.
   virtual int seats() const { return workers(); }
 
   virtual bool has_failed() const { return false; }
@@ -40,9 +40,9 @@ class World : public Coordinator {
   virtual size_t bytes_sent() const = 0;
 };
 
-/// Of a run with one worker.
+/// Returns the world of a run with one worker.
 World& solo_world();
-/// For declaring what the worker of that rank would hold, with no others there.
+/// Returns a world with no other workers in it, for declaring what that rank would hold.
 std::unique_ptr<World> rehearsal_as(int rank);
 
 }  // namespace trainer

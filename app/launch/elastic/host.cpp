@@ -102,7 +102,7 @@ class Host {
     }
   }
 
-  /// There may have been no worker to write it down.
+  /// The launcher reports the failure, since there may have been no worker to write it down.
   void report(const Failure& failure) const {
     log::error(failure.reason);
     const std::filesystem::path folder = registrar_ ? registrar_->run_dir() : "";

@@ -1,3 +1,4 @@
+// A launcher's part in an elastic run.
 #pragma once
 
 #include "launch/launcher.h"
@@ -6,8 +7,8 @@
 
 namespace trainer::elastic {
 
-/// A launcher's part in an elastic run: it starts and kills workers as the registrar says, which on
-/// the first host it also serves. Returns once its workers have ended.
+/// Starts and kills workers as the registrar says, and on the first host also serves the registrar.
+/// Returns once this host's workers have ended.
 ExitCode keep_seats_filled(const Launch& job, StoreClient& launchers, const Address& store,
                            Supervisor& supervisor);
 

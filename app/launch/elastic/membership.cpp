@@ -56,8 +56,8 @@ void Membership::lose(int seat, int pid, const std::string& cause, bool is_certa
 }
 
 void Membership::note_trouble(Trouble trouble, bool breaks_generation) {
-  // The workers of one generation that go together, as those of a host do, are one failure. One
-  // that never joined has cost those who train nothing.
+  // Workers of one generation that are lost together, as those of a host are, count as one failure.
+  // A worker that never joined has cost the training workers nothing.
   const bool is_new = breaks_generation ? troubles_.empty() : !stands_;
   if (is_new && ++failures_ >= rules_.max_failures) {
     give_up(std::format("{}. That is failure {}, which reaches elastic.max_failures", trouble.cause,
@@ -134,7 +134,7 @@ void Membership::decide() {
     return;
   }
   const int64_t replicas = std::ssize(present) / replica_size_;
-  // Without such a replica, the absent may hold the only copy of a shard, in memory or on disk.
+  // Without such a replica, absent workers may hold a shard's only copy, in memory or on disk.
   const bool can_heal =
       !replicas_where([](const Member& one) { return one.is_ready && one.has_state; }).empty();
   const bool forms = replicas >= (is_stopping_ ? 1 : rules_.min_replicas) && !is_pausing() &&
@@ -156,7 +156,7 @@ void Membership::decide() {
   }
 }
 
-// An error that no death explains may be the file system's, and pass.
+// An error that no death explains may be a transient one of the file system.
 bool Membership::is_pausing() const {
   const double pause = std::min({std::exp2(static_cast<double>(retries_)), rules_.timeout_seconds,
                                  rules_.longest_wait_seconds});

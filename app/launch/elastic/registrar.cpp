@@ -26,7 +26,7 @@ constexpr double seconds_to_send = 0.1;
 
 struct Caller {
   Connection connection;
-  /// Its first notice.
+  /// The caller's first notice.
   std::optional<Notice> greeting;
   double silent_seconds = 0;
   bool is_dropped = false;
@@ -78,7 +78,7 @@ class Registrar::Desk {
               sockets.front().revents != 0 ? Connection::accept(listener) : std::nullopt) {
         callers.push_back({*std::move(connection)});
       }
-      // After all callers, so that a worker's last words come before its launcher's report.
+      // This follows all callers, so that a worker's last words precede its launcher's report.
       for (const Notice& ended : std::exchange(endings_, {})) {
         replace(ended);
       }
@@ -96,7 +96,7 @@ class Registrar::Desk {
   const Listener listener;
   std::mutex mutex;
   std::condition_variable changed;
-  /// Only the serving thread changes the rest.
+  /// Only the serving thread changes the members below.
   std::list<Caller> callers;
   Membership membership;
   std::filesystem::path run_dir;
@@ -189,7 +189,7 @@ class Registrar::Desk {
     }
   }
 
-  /// A newcomer's mistake is not to end a run that is under way.
+  /// A newcomer's mistake must not end a run that is under way.
   void hear_failure(const Notice& greeting, const Failure& failure) {
     if (greeting.kind == Kind::worker && membership.has_begun() &&
         !membership.has_taken_in(greeting.number)) {
@@ -213,7 +213,7 @@ class Registrar::Desk {
   }
 
   void replace(const Notice& ended) {
-    // One that died before it could speak is a failure too, or it would be restarted without end.
+    // A worker that died before greeting is a failure too, or it would be restarted without end.
     if (greeted_.erase({ended.number, ended.pid}) == 0) {
       membership.arrive(ended.number, ended.pid);
     }
@@ -227,7 +227,7 @@ class Registrar::Desk {
     }
   }
 
-  /// In seconds. It doubles while a seat's workers end before they have joined.
+  /// Returns the seconds before a restart, which double while a seat's workers end before joining.
   double pause_after(const Notice& ended) {
     constexpr int tolerated = 3;
     const int in_a_row = ++endings_in_a_row_[ended.number];
@@ -298,13 +298,13 @@ class Registrar::Desk {
   }
 
   Setup setup_;
-  // By seat and pid.
+  // These two are keyed by seat and pid.
   std::set<std::pair<int, int>> greeted_;
   std::map<std::pair<int, int>, std::string> barred_;
   std::vector<Notice> endings_;
-  // By seat.
+  // These two are keyed by seat.
   std::map<int, int> endings_in_a_row_;
-  /// The seconds until it gets a worker.
+  /// The seconds until each empty seat gets a worker.
   std::map<int, double> vacancies_;
   std::optional<Notice> end_;
 };

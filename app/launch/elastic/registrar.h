@@ -1,3 +1,4 @@
+// The one place where an elastic run's membership is decided.
 #pragma once
 
 #include <filesystem>
@@ -9,9 +10,8 @@
 
 namespace trainer::elastic {
 
-/// The one place where an elastic run's membership is decided: a thread of the first host's
-/// launcher, to which every launcher and worker keeps a connection. So a partition leaves at most
-/// one group.
+/// The registrar is a thread of the first host's launcher, to which every launcher and worker keeps
+/// a connection. So a network partition leaves at most one group.
 class Registrar {
  public:
   struct Setup {
@@ -19,7 +19,7 @@ class Registrar {
     Address address;
     int nodes = 1;
     int workers_on_a_host = 1;
-    /// What every host must say of itself.
+    /// The shape that every host must report; see LauncherRole::shape.
     std::string shape;
     Rules rules;
   };
@@ -31,7 +31,7 @@ class Registrar {
   /// Waits, for that long at most, until all have heard of the end and gone. One host may stay.
   void await_the_others(double seconds) const;
 
-  /// Empty if the run never began.
+  /// Returns an empty path if the run never began.
   std::filesystem::path run_dir() const;
   int64_t best_step() const;
 

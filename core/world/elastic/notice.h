@@ -13,14 +13,14 @@ namespace trainer::elastic {
 
 struct Formation {
   int64_t generation = 0;
-  /// By rank, as are the pids.
+  /// The seats and the pids are listed by rank.
   std::vector<int64_t> seats;
   std::vector<int64_t> pids;
-  /// What failed since the last one; empty if it only takes more workers in.
+  /// What failed since the last generation; empty if this one only takes more workers in.
   std::string cause;
-  /// Since the last one ended.
+  /// The time since the last generation ended.
   double waited_seconds = 0;
-  /// An earlier one has got as far as training.
+  /// An earlier generation has got as far as training.
   bool has_begun = false;
   /// One of its workers has state in memory.
   bool has_state = false;
@@ -30,30 +30,30 @@ struct Formation {
 
 struct Notice {
   enum class Kind : uint8_t {
-    beat,  ///< Both ways. From a worker, with its `step`.
+    beat,  ///< A heartbeat, in either direction. A worker's has its `step`.
 
-    // From a launcher.
-    host,   ///< Its first: `number` is its node rank, and `text` its shape.
+    // A launcher sends these.
+    host,   ///< Its greeting: `number` is its node rank, and `text` its shape.
     ended,  ///< The worker `pid` at the seat `number` is gone, as `text` says.
 
-    // From a worker.
-    worker,  ///< Its first: it is `pid`, at the seat `number`.
+    // A worker sends these.
+    worker,  ///< Its greeting: it is `pid`, at the seat `number`.
     ready,   ///< For the next generation, in replicas of `number`. `text` is why it broke the last.
     running,   ///< It leads, and has begun to train in the run folder `text`.
     stopping,  ///< It waits for a generation, and has been asked to stop the run.
     failing,   ///< It is about to end, for the reason `text`.
-    unfit,     ///< The same, and no other process of its host would do better.
+    unfit,     ///< Like `failing`, but no other process of its host would do better.
     finished,  ///< It leads, and the run has ended with the exit code `number`.
     fatal,     ///< `text` is a Failure that ends the run. From a launcher too.
 
-    // To a worker.
+    // A worker receives these.
     form,      ///< It is in `formation`.
     admit,     ///< Others wait to join its generation.
     dissolve,  ///< Its generation is broken, as `text` says.
 
-    // To a launcher.
+    // A launcher receives these.
     restart,  ///< The seat `number` needs a worker.
-    bar,      ///< It does not, for the reason `text`.
+    bar,      ///< The seat gets no new worker, for the reason `text`.
     evict,    ///< The worker `pid` must die.
 
     over,  ///< To both: end with the exit code `number`. `text` is the Failure, if there is one.
@@ -65,7 +65,7 @@ struct Notice {
   int64_t step = 0;
   bool has_state = false;
   std::string text;
-  /// For `admit` and `dissolve`, only its generation.
+  /// For `admit` and `dissolve`, only the formation's generation is set.
   Formation formation;
 
   std::string encode() const;
@@ -75,7 +75,7 @@ struct Notice {
 
 using Kind = Notice::Kind;
 
-/// Ten of them make the timeout.
+/// Ten heartbeats make up the timeout.
 double seconds_between_beats(double timeout_seconds);
 
 }  // namespace trainer::elastic

@@ -45,7 +45,7 @@ void RegistrarConnection::listen(double timeout_seconds,
                                  const std::function<void(const Notice&)>& hear) {
   const double period = seconds_between_beats(timeout_seconds);
   Stopwatch since_beat;
-  // It goes by beats and not by the clock, so that a pause of the whole job is no silence.
+  // Silence is counted in heartbeats, not by the clock, so a pause of the whole job is harmless.
   for (double silent_seconds = 0; connection_.is_open() && silent_seconds <= timeout_seconds;) {
     if (const auto bytes = connection_.receive(period - since_beat.seconds())) {
       silent_seconds = 0;

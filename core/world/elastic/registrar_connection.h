@@ -1,3 +1,4 @@
+// A process's connection to the registrar of an elastic run.
 #pragma once
 
 #include <atomic>
@@ -11,20 +12,19 @@
 
 namespace trainer::elastic {
 
-/// A process's connection to the registrar. Its own thread beats and listens until the process
-/// ends, however busy the others are.
+/// Its own thread sends heartbeats and listens until the process ends, however busy the others are.
 class RegistrarConnection {
  public:
-  /// `hear` gets all but beats, on that thread. A registrar that is gone, or silent for the
-  /// timeout, is heard as `over`.
+  /// `hear` gets every notice but heartbeats, on that thread. A registrar that is gone, or silent
+  /// for the timeout, is heard as `over`.
   static std::shared_ptr<RegistrarConnection> open(const Address& registrar, double timeout_seconds,
                                                    const Notice& greeting,
                                                    std::function<void(const Notice&)> hear);
   explicit RegistrarConnection(Connection connection) : connection_(std::move(connection)) {}
 
-  /// Any thread may call both.
+  /// Any thread may call `tell` and `set_step`.
   void tell(Notice notice);
-  /// For all later notices.
+  /// Sets the step that all later notices carry.
   void set_step(int64_t step) { step_ = step; }
 
  private:

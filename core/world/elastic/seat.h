@@ -1,3 +1,4 @@
+// A worker's side of an elastic run's membership.
 #pragma once
 
 #include <condition_variable>
@@ -12,18 +13,18 @@
 
 namespace trainer::elastic {
 
-/// A worker's side of the membership. It must live until the process ends.
+/// A seat must live until the process ends.
 class Seat {
  public:
-  /// `on_failure` is called, from another thread, if the run ends in one.
+  /// `on_failure` is called, from another thread, if the run ends in a failure.
   Seat(const WorkerRole& role, std::function<void(const Failure&)> on_failure);
 
   RegistrarConnection& registrar() { return *registrar_; }
 
-  /// Tells the registrar `ready`, and waits. Nothing if the run is over.
+  /// Tells the registrar `ready`, and waits. Returns nothing if the run is over.
   std::optional<Formation> await_formation(const Notice& ready,
                                            const std::function<bool()>& is_to_stop);
-  /// From now on, what ends that generation also ends the waits of its link.
+  /// From now on, whatever ends the generation also ends the waits of this client.
   void attach(const std::shared_ptr<StoreClient>& client);
   bool others_wait() const;
 
@@ -39,12 +40,12 @@ class Seat {
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::optional<Formation> formation_;
-  // Of the latest formation.
+  // These belong to the latest formation.
   std::shared_ptr<StoreClient> client_;
   std::optional<Failure> interruption_;
   bool others_wait_ = false;
   std::optional<Notice> end_;
-  /// Last, since its thread uses the rest.
+  /// This member is last, since its thread uses the others.
   std::shared_ptr<RegistrarConnection> registrar_;
 };
 
