@@ -11,7 +11,7 @@
 namespace trainer::report {
 
 /// Hands over the events that have one of `names`, in order, with their numbers and strings. A line
-/// that is no event, as a torn one, is passed over. Throws a Refusal if the file cannot be read.
+/// that is no event, as a torn one, is skipped. Throws a Refusal if the file cannot be read.
 void read_events(const std::filesystem::path& file, std::span<const std::string_view> names,
                  const std::function<void(const Event&)>& take);
 

@@ -80,13 +80,13 @@ TheirWeights from_ours(CheckpointReader& ours, const sdk::DecoderSpec& decoder, 
       theirs.zeros.push_back(std::move(array));
       continue;
     }
-    std::vector<sdk::Link> links;
+    std::vector<sdk::TensorMapping> mappings;
     for (size_t part = 0; part < weight.ours.size(); ++part) {
       take_weight(left, weight.ours[part], weight.shape);
-      links.push_back(weight.link(part, array.path));
-      links.back().scale = folded_scale(weight.ours[part], decoder);
+      mappings.push_back(weight.mapping(part, array.path));
+      mappings.back().scale = folded_scale(weight.ours[part], decoder);
     }
-    view->add(std::move(array), std::move(links));
+    view->add(std::move(array), std::move(mappings));
   }
   if (!left.empty()) {
     refuse_export("no family has a place for " + describe(left.begin()->first));

@@ -56,7 +56,7 @@ class Translation {
       }
       for (size_t part = 0; array != nullptr && part < weight.ours.size(); ++part) {
         view->add({{"model", weight.ours[part]}, array->dtype, weight.shape},
-                  {weight.link(part, array->path).reversed()});
+                  {weight.mapping(part, array->path).reversed()});
       }
     }
     // What has no place in the model stays visible, so that a strict load refuses to drop it.

@@ -40,18 +40,18 @@ Shape Weight::their_shape() const {
   return is_transposed ? Shape{joined[1], joined[0]} : joined;
 }
 
-sdk::Link Weight::link(size_t part, const StatePath& path) const {
-  sdk::Link link{.extents = shape, .from = {{"model", ours[part]}}, .to = {path}};
+sdk::TensorMapping Weight::mapping(size_t part, const StatePath& path) const {
+  sdk::TensorMapping mapping{.extents = shape, .from = {{"model", ours[part]}}, .to = {path}};
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    link.from.axes.push_back({axis});
-    link.to.start.push_back(axis == 0 ? static_cast<int64_t>(part) * shape[0] : 0);
+    mapping.from.axes.push_back({axis});
+    mapping.to.start.push_back(axis == 0 ? static_cast<int64_t>(part) * shape[0] : 0);
   }
-  link.to.axes = link.from.axes;
+  mapping.to.axes = mapping.from.axes;
   if (is_transposed) {
-    std::swap(link.to.axes[0], link.to.axes[1]);
-    std::swap(link.to.start[0], link.to.start[1]);
+    std::swap(mapping.to.axes[0], mapping.to.axes[1]);
+    std::swap(mapping.to.start[0], mapping.to.start[1]);
   }
-  return link;
+  return mapping;
 }
 
 std::vector<Weight> weights_of(const sdk::DecoderSpec& decoder) {

@@ -25,7 +25,7 @@ struct Weight {
   bool is_plain() const { return ours.size() == 1 && !is_transposed; }
   Shape their_shape() const;
   /// Maps one of our weights into their tensor, which is stored at `path`.
-  sdk::Link link(size_t part, const StatePath& path) const;
+  sdk::TensorMapping mapping(size_t part, const StatePath& path) const;
 };
 
 /// How `transformers` names and stores the modules of an architecture.

@@ -266,14 +266,15 @@ sdk::DecoderSpec spec_to_export(const OptionValues& options, const Inventory& ou
 
 void add_theirs(sdk::Rearranged& view, Inventory& ours, const StoredDecoder& decoder,
                 const Family& family) {
-  std::map<StatePath, std::vector<sdk::Link>> by_array;
-  for (sdk::Link& link : links_of(decoder, family)) {
-    ours.use(link.from.path, link.box_in(link.from).extent);
-    by_array[link.to.path].push_back(std::move(link));
+  std::map<StatePath, std::vector<sdk::TensorMapping>> by_array;
+  for (sdk::TensorMapping& mapping : mappings_of(decoder, family)) {
+    ours.use(mapping.from.path, mapping.box_in(mapping.from).extent);
+    by_array[mapping.to.path].push_back(std::move(mapping));
   }
-  for (const auto& [path, links] : by_array) {
-    view.add({path, ours.at(links.front().from.path).dtype, their_shape(links.front(), decoder)},
-             links);
+  for (const auto& [path, mappings] : by_array) {
+    view.add(
+        {path, ours.at(mappings.front().from.path).dtype, their_shape(mappings.front(), decoder)},
+        mappings);
   }
 }
 
@@ -334,16 +335,17 @@ std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs,
     view->scalars()[{"scheduler", "position"}] = *facts.step;
     facts.caveats["data"] = "MaxText reads its rows in an order that trainer lacks";
   }
-  const auto add = [&](const sdk::Link& link) {
-    inventory.use(link.to.path, their_shape(link, decoder));
-    view->add({link.from.path, DType::float32, link.box_in(link.from).extent}, {link.reversed()});
+  const auto add = [&](const sdk::TensorMapping& mapping) {
+    inventory.use(mapping.to.path, their_shape(mapping, decoder));
+    view->add({mapping.from.path, DType::float32, mapping.box_in(mapping.from).extent},
+              {mapping.reversed()});
   };
-  std::ranges::for_each(links_of(decoder, {{"model"}, root}), add);
+  std::ranges::for_each(mappings_of(decoder, {{"model"}, root}), add);
   for (const Family& family : take_optimizer(theirs, *view)) {
-    for (const sdk::Link& link : links_of(decoder, family)) {
+    for (const sdk::TensorMapping& mapping : mappings_of(decoder, family)) {
       // Muon has each moment only for some of the weights.
-      if (inventory.has(link.to.path)) {
-        add(link);
+      if (inventory.has(mapping.to.path)) {
+        add(mapping);
       }
     }
   }

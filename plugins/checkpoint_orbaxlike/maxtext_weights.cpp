@@ -41,30 +41,30 @@ const std::vector<TheirWeight> their_weights{
     {Part::mlp_up, {"mlp", "wi_1", "kernel"}, Order::transposed},
     {Part::mlp_down, {"mlp", "wo", "kernel"}, Order::transposed}};
 
-sdk::Link link_of(const sdk::DecoderModule& module, const StoredDecoder& decoder) {
+sdk::TensorMapping mapping_of(const sdk::DecoderModule& module, const StoredDecoder& decoder) {
   using Axes = std::vector<std::vector<size_t>>;
   const TheirWeight& weight = module.entry_in(their_weights);
-  const auto link = [&](Shape extents, Axes ours, Axes theirs) {
-    return sdk::Link{std::move(extents),
-                     {{module.name + ".weight"}, std::move(ours)},
-                     {weight.path, std::move(theirs)}};
+  const auto mapping = [&](Shape extents, Axes ours, Axes theirs) {
+    return sdk::TensorMapping{std::move(extents),
+                              {{module.name + ".weight"}, std::move(ours)},
+                              {weight.path, std::move(theirs)}};
   };
   const Shape& shape = module.shape;
   const int64_t dim = decoder.spec.head_dim;
   switch (weight.order) {
     case Order::transposed:
-      return link(shape, {{0}, {1}}, {{1}, {0}});
+      return mapping(shape, {{0}, {1}}, {{1}, {0}});
     case Order::output_heads:
-      return link({shape[0] / dim, dim, shape[1]}, {{0, 1}, {2}}, {{2}, {0}, {1}});
+      return mapping({shape[0] / dim, dim, shape[1]}, {{0, 1}, {2}}, {{2}, {0}, {1}});
     case Order::rotated_heads:
-      return link({shape[0] / dim, 2, dim / 2, shape[1]}, {{0, 1, 2}, {3}},
-                  decoder.rotates_pairs ? Axes{{3}, {0}, {2, 1}} : Axes{{3}, {0}, {1, 2}});
+      return mapping({shape[0] / dim, 2, dim / 2, shape[1]}, {{0, 1, 2}, {3}},
+                     decoder.rotates_pairs ? Axes{{3}, {0}, {2, 1}} : Axes{{3}, {0}, {1, 2}});
     case Order::input_heads:
-      return link({shape[0], shape[1] / dim, dim}, {{0}, {1, 2}}, {{1}, {2}, {0}});
+      return mapping({shape[0], shape[1] / dim, dim}, {{0}, {1, 2}}, {{1}, {2}, {0}});
     case Order::same:
       break;
   }
-  return shape.size() == 1 ? link(shape, {{0}}, {{0}}) : link(shape, {{0}, {1}}, {{0}, {1}});
+  return shape.size() == 1 ? mapping(shape, {{0}}, {{0}}) : mapping(shape, {{0}, {1}}, {{0}, {1}});
 }
 
 void prepend(StatePath& path, const StatePath& root) {
@@ -73,36 +73,36 @@ void prepend(StatePath& path, const StatePath& root) {
 
 }  // namespace
 
-std::vector<sdk::Link> links_of(const StoredDecoder& decoder, const Family& family) {
+std::vector<sdk::TensorMapping> mappings_of(const StoredDecoder& decoder, const Family& family) {
   std::vector<sdk::DecoderModule> modules = decoder.spec.modules();
   std::erase_if(modules, [](const sdk::DecoderModule& module) { return module.is_tied; });
   // All layers of one weight follow one another, since they may share its chunks.
   std::ranges::stable_sort(modules, {},
                            [](const auto& module) { return &module.entry_in(their_weights); });
-  std::vector<sdk::Link> links;
+  std::vector<sdk::TensorMapping> mappings;
   for (const sdk::DecoderModule& module : modules) {
-    sdk::Link& link = links.emplace_back(link_of(module, decoder));
+    sdk::TensorMapping& mapping = mappings.emplace_back(mapping_of(module, decoder));
     if (module.layer && decoder.scanned) {
-      prepend(link.to.path, {"decoder", "layers"});
-      link.to.axes.emplace(link.to.axes.begin() + 1);
-      link.to.start.resize(link.to.axes.size());
-      link.to.start[1] = *module.layer;
+      prepend(mapping.to.path, {"decoder", "layers"});
+      mapping.to.axes.emplace(mapping.to.axes.begin() + 1);
+      mapping.to.start.resize(mapping.to.axes.size());
+      mapping.to.start[1] = *module.layer;
     } else if (module.layer) {
-      prepend(link.to.path, {"decoder", std::format("layers_{}", *module.layer)});
+      prepend(mapping.to.path, {"decoder", std::format("layers_{}", *module.layer)});
     }
-    prepend(link.from.path, family.our_root);
-    prepend(link.to.path, family.their_root);
+    prepend(mapping.from.path, family.our_root);
+    prepend(mapping.to.path, family.their_root);
     if (module.part == Part::query || module.part == Part::final_norm) {
-      link.scale = std::pow(
+      mapping.scale = std::pow(
           module.part == Part::query ? decoder.query_gain : decoder.last_norm_gain, family.power);
     }
   }
-  return links;
+  return mappings;
 }
 
-Shape their_shape(const sdk::Link& link, const StoredDecoder& decoder) {
-  Shape shape = link.box_in(link.to).extent;
-  if (!link.to.start.empty()) {
+Shape their_shape(const sdk::TensorMapping& mapping, const StoredDecoder& decoder) {
+  Shape shape = mapping.box_in(mapping.to).extent;
+  if (!mapping.to.start.empty()) {
     shape[1] = decoder.spec.layers;
   }
   return shape;

@@ -28,9 +28,9 @@ struct Family {
 };
 
 /// Maps our arrays to MaxText's.
-std::vector<sdk::Link> links_of(const StoredDecoder& decoder, const Family& family);
+std::vector<sdk::TensorMapping> mappings_of(const StoredDecoder& decoder, const Family& family);
 
-/// The shape of MaxText's array that the link leads to.
-Shape their_shape(const sdk::Link& link, const StoredDecoder& decoder);
+/// The shape of MaxText's array that the mapping leads to.
+Shape their_shape(const sdk::TensorMapping& mapping, const StoredDecoder& decoder);
 
 }  // namespace trainer::orbax::maxtext

@@ -17,48 +17,48 @@ namespace {
 
 constexpr size_t slab_elements = size_t{32} << 20U;
 
-int64_t start_of(const Link::End& end, size_t axis) {
+int64_t start_of(const TensorMapping::End& end, size_t axis) {
   return end.start.empty() ? 0 : end.start[axis];
 }
 
 /// Sets the indices that an axis merges, from a position along it.
-void split_position(const Link& link, size_t axis, int64_t position, Shape& indices) {
-  position -= start_of(link.to, axis);
-  const std::vector<size_t>& merged = link.to.axes[axis];
+void split_position(const TensorMapping& mapping, size_t axis, int64_t position, Shape& indices) {
+  position -= start_of(mapping.to, axis);
+  const std::vector<size_t>& merged = mapping.to.axes[axis];
   for (size_t place = merged.size(); place-- > 0;) {
-    indices[merged[place]] = position % link.extents[merged[place]];
-    position /= link.extents[merged[place]];
+    indices[merged[place]] = position % mapping.extents[merged[place]];
+    position /= mapping.extents[merged[place]];
   }
 }
 
-Shape source_point(const Link& link, const Shape& indices) {
-  Shape point(link.from.axes.size());
+Shape source_point(const TensorMapping& mapping, const Shape& indices) {
+  Shape point(mapping.from.axes.size());
   for (size_t axis = 0; axis < point.size(); ++axis) {
-    for (const size_t index : link.from.axes[axis]) {
-      point[axis] = (point[axis] * link.extents[index]) + indices[index];
+    for (const size_t index : mapping.from.axes[axis]) {
+      point[axis] = (point[axis] * mapping.extents[index]) + indices[index];
     }
-    point[axis] += start_of(link.from, axis);
+    point[axis] += start_of(mapping.from, axis);
   }
   return point;
 }
 
 /// A box of the source that holds all the elements of `box`.
-Slice source_box(const Link& link, const Slice& box) {
-  Shape least(link.extents.size());
-  Shape most(link.extents.size());
+Slice source_box(const TensorMapping& mapping, const Slice& box) {
+  Shape least(mapping.extents.size());
+  Shape most(mapping.extents.size());
   for (size_t axis = 0; axis < box.start.size(); ++axis) {
-    split_position(link, axis, box.start[axis], least);
-    split_position(link, axis, box.start[axis] + box.extent[axis] - 1, most);
+    split_position(mapping, axis, box.start[axis], least);
+    split_position(mapping, axis, box.start[axis] + box.extent[axis] - 1, most);
     bool wraps = false;
-    for (const size_t index : link.to.axes[axis]) {
+    for (const size_t index : mapping.to.axes[axis]) {
       if (wraps) {
         least[index] = 0;
-        most[index] = link.extents[index] - 1;
+        most[index] = mapping.extents[index] - 1;
       }
       wraps = wraps || least[index] != most[index];
     }
   }
-  Slice bounds{.start = source_point(link, least), .extent = source_point(link, most)};
+  Slice bounds{.start = source_point(mapping, least), .extent = source_point(mapping, most)};
   for (size_t axis = 0; axis < bounds.start.size(); ++axis) {
     bounds.extent[axis] += 1 - bounds.start[axis];
   }
@@ -67,24 +67,24 @@ Slice source_box(const Link& link, const Slice& box) {
 
 /// An element's place in the source's memory is a sum with one term for each axis of the view. This
 /// gives the sums over some axes, in C order and relative to the first.
-std::vector<int64_t> source_offsets(const Link& link, const Slice& box, const Slice& source,
-                                    size_t first_axis, size_t end_axis) {
-  Shape strides(link.extents.size());
+std::vector<int64_t> source_offsets(const TensorMapping& mapping, const Slice& box,
+                                    const Slice& source, size_t first_axis, size_t end_axis) {
+  Shape strides(mapping.extents.size());
   int64_t axis_stride = 1;
-  for (size_t axis = link.from.axes.size(); axis-- > 0; axis_stride *= source.extent[axis]) {
-    const std::vector<size_t>& merged = link.from.axes[axis];
+  for (size_t axis = mapping.from.axes.size(); axis-- > 0; axis_stride *= source.extent[axis]) {
+    const std::vector<size_t>& merged = mapping.from.axes[axis];
     int64_t stride = axis_stride;
-    for (size_t place = merged.size(); place-- > 0; stride *= link.extents[merged[place]]) {
+    for (size_t place = merged.size(); place-- > 0; stride *= mapping.extents[merged[place]]) {
       strides[merged[place]] = stride;
     }
   }
   std::vector<int64_t> offsets{0};
-  Shape indices(link.extents.size());
+  Shape indices(mapping.extents.size());
   for (size_t axis = first_axis; axis < end_axis; ++axis) {
     std::vector<int64_t> terms(box.extent[axis]);
     for (int64_t position = 0; position < box.extent[axis]; ++position) {
-      split_position(link, axis, box.start[axis] + position, indices);
-      for (const size_t index : link.to.axes[axis]) {
+      split_position(mapping, axis, box.start[axis] + position, indices);
+      for (const size_t index : mapping.to.axes[axis]) {
         terms[position] += indices[index] * strides[index];
       }
     }
@@ -116,12 +116,13 @@ void gather(const std::byte* first, std::span<const int64_t> rows, std::span<con
   }
 }
 
-std::vector<std::byte> in_order_of(const Link& link, const Slice& box, const Slice& source,
-                                   std::span<const std::byte> elements, DType dtype) {
+std::vector<std::byte> in_order_of(const TensorMapping& mapping, const Slice& box,
+                                   const Slice& source, std::span<const std::byte> elements,
+                                   DType dtype) {
   const size_t axes = box.start.size();
-  Shape corner(link.extents.size());
+  Shape corner(mapping.extents.size());
   for (size_t axis = 0; axis < axes; ++axis) {
-    split_position(link, axis, box.start[axis], corner);
+    split_position(mapping, axis, box.start[axis], corner);
   }
   const size_t size = size_of(dtype);
   const auto gather_elements = size == 1   ? gather<1>
@@ -130,14 +131,14 @@ std::vector<std::byte> in_order_of(const Link& link, const Slice& box, const Sli
                                            : gather<8>;
   std::vector<std::byte> ordered(size_of(box, dtype));
   const size_t row_axes = std::min<size_t>(axes, 1);
-  gather_elements(&elements[offset_in(source, source_point(link, corner)) * size],
-                  source_offsets(link, box, source, 0, row_axes),
-                  source_offsets(link, box, source, row_axes, axes), ordered.data());
+  gather_elements(&elements[offset_in(source, source_point(mapping, corner)) * size],
+                  source_offsets(mapping, box, source, 0, row_axes),
+                  source_offsets(mapping, box, source, row_axes, axes), ordered.data());
   return ordered;
 }
 
 std::vector<std::byte> converted(std::span<const std::byte> elements, DType from, DType to,
-                                 const Link& link) {
+                                 const TensorMapping& mapping) {
   const size_t count = elements.size() / size_of(from);
   std::vector<std::byte> result(count * size_of(to));
   std::array<double, 1024> block{};
@@ -146,11 +147,11 @@ std::vector<std::byte> converted(std::span<const std::byte> elements, DType from
     const auto before = elements.subspan(done * size_of(from), values.size() * size_of(from));
     const auto after = std::span(result).subspan(done * size_of(to), values.size() * size_of(to));
     decode(from, before, values);
-    std::ranges::for_each(values, [&](double& value) { value *= link.scale; });
+    std::ranges::for_each(values, [&](double& value) { value *= mapping.scale; });
     encode(values, to, after);
     if (!all_finite(to, after) && all_finite(from, before)) {
       throw Error(std::format("{} holds a number that is too large for {}; choose a wider type",
-                              describe(link.from.path), name_of(to)));
+                              describe(mapping.from.path), name_of(to)));
     }
   }
   return result;
@@ -158,7 +159,7 @@ std::vector<std::byte> converted(std::span<const std::byte> elements, DType from
 
 }  // namespace
 
-Slice Link::box_in(const End& end) const {
+Slice TensorMapping::box_in(const End& end) const {
   Slice box;
   for (size_t axis = 0; axis < end.axes.size(); ++axis) {
     box.start.push_back(start_of(end, axis));
@@ -177,21 +178,21 @@ Rearranged::Rearranged(CheckpointReader& source)
   }
 }
 
-void Rearranged::add(StoredArray array, std::vector<Link> links) {
-  if (links.size() > 1) {
-    array.block = links.front().box_in(links.front().to).extent;
+void Rearranged::add(StoredArray array, std::vector<TensorMapping> mappings) {
+  if (mappings.size() > 1) {
+    array.block = mappings.front().box_in(mappings.front().to).extent;
   }
-  recipes_[array.path] = {.dtype = array.dtype, .links = std::move(links)};
+  recipes_[array.path] = {.dtype = array.dtype, .mappings = std::move(mappings)};
   arrays_.push_back(std::move(array));
 }
 
 void Rearranged::add_copy(const StoredArray& stored, StatePath path, DType dtype) {
-  Link link{.extents = stored.shape, .from = {stored.path}, .to = {path}};
+  TensorMapping mapping{.extents = stored.shape, .from = {stored.path}, .to = {path}};
   for (size_t axis = 0; axis < stored.shape.size(); ++axis) {
-    link.from.axes.push_back({axis});
+    mapping.from.axes.push_back({axis});
   }
-  link.to.axes = link.from.axes;
-  recipes_[path] = {.dtype = dtype, .links = {link}, .is_plain_copy = dtype == stored.dtype};
+  mapping.to.axes = mapping.from.axes;
+  recipes_[path] = {.dtype = dtype, .mappings = {mapping}, .is_plain_copy = dtype == stored.dtype};
   arrays_.push_back({std::move(path), dtype, stored.shape, stored.block});
 }
 
@@ -200,46 +201,49 @@ void Rearranged::add_number(StatePath path, DType dtype, double number) {
   arrays_.push_back({std::move(path), dtype});
 }
 
-std::vector<std::byte> Rearranged::read_through(const Link& link, const Slice& box, DType dtype) {
-  const DType stored = source_dtypes_.at(link.from.path);
-  const Slice source = source_box(link, box);
+std::vector<std::byte> Rearranged::read_through(const TensorMapping& mapping, const Slice& box,
+                                                DType dtype) {
+  const DType stored = source_dtypes_.at(mapping.from.path);
+  const Slice source = source_box(mapping, box);
   std::vector<std::byte> elements(size_of(source, stored));
-  source_->read(link.from.path, source, elements);
-  if (link.from.axes != link.to.axes || source.extent != box.extent) {
-    elements = in_order_of(link, box, source, elements, stored);
+  source_->read(mapping.from.path, source, elements);
+  if (mapping.from.axes != mapping.to.axes || source.extent != box.extent) {
+    elements = in_order_of(mapping, box, source, elements, stored);
   }
-  return stored == dtype && link.scale == 1 ? std::move(elements)
-                                            : converted(elements, stored, dtype, link);
+  return stored == dtype && mapping.scale == 1 ? std::move(elements)
+                                               : converted(elements, stored, dtype, mapping);
 }
 
 void Rearranged::read_all(std::span<const ArrayRead> reads) {
   std::vector<ArrayRead> plain;
   // Reads are sorted by source, so that a chunk which several need is still in the reader's cache.
-  std::multimap<StatePath, std::pair<const ArrayRead*, const Link*>> linked;
+  std::multimap<StatePath, std::pair<const ArrayRead*, const TensorMapping*>> mapped;
   for (const ArrayRead& read : reads) {
     const Recipe& recipe = recipes_.at(read.path);
-    if (recipe.links.empty() && is_real(recipe.dtype)) {
+    if (recipe.mappings.empty() && is_real(recipe.dtype)) {
       encode({&recipe.number, 1}, recipe.dtype, read.destination);
-    } else if (recipe.links.empty()) {
+    } else if (recipe.mappings.empty()) {
       const auto integer = static_cast<int64_t>(recipe.number);  // Its low bytes come first.
       std::memcpy(read.destination.data(), &integer, read.destination.size());
     }
-    for (const Link& link : recipe.links) {
+    for (const TensorMapping& mapping : recipe.mappings) {
       if (recipe.is_plain_copy) {
-        plain.push_back({link.from.path, read.slice, read.destination});
-      } else if (overlaps(read.slice, link.box_in(link.to))) {
-        linked.emplace(link.from.path, std::pair(&read, &link));
+        plain.push_back({mapping.from.path, read.slice, read.destination});
+      } else if (overlaps(read.slice, mapping.box_in(mapping.to))) {
+        mapped.emplace(mapping.from.path, std::pair(&read, &mapping));
       }
     }
   }
   source_->read_all(plain);
-  for (const auto& entry : linked) {
+  for (const auto& entry : mapped) {
     const ArrayRead& read = *entry.second.first;
-    const Link& link = *entry.second.second;
+    const TensorMapping& mapping = *entry.second.second;
     const DType dtype = recipes_.at(read.path).dtype;
-    for_each_slab(overlap(read.slice, link.box_in(link.to)), slab_elements, [&](const Slice& slab) {
-      copy_overlap(slab, read_through(link, slab, dtype), read.slice, read.destination, dtype);
-    });
+    for_each_slab(overlap(read.slice, mapping.box_in(mapping.to)), slab_elements,
+                  [&](const Slice& slab) {
+                    copy_overlap(slab, read_through(mapping, slab, dtype), read.slice,
+                                 read.destination, dtype);
+                  });
   }
 }
 

@@ -12,9 +12,9 @@
 namespace trainer::sdk {
 
 /// The same elements in two arrays. They are numbered by indices below `extents`, and each axis of
-/// an array merges some of those indices, the slowest first. So [H × D, E] and [E, H, D] are linked
+/// an array merges some of those indices, the slowest first. So [H × D, E] and [E, H, D] are mapped
 /// by the extents {H, D, E} and the axes {{0, 1}, {2}} and {{2}, {0}, {1}}.
-struct Link {
+struct TensorMapping {
   struct End {
     StatePath path;
     std::vector<std::vector<size_t>> axes;
@@ -29,7 +29,7 @@ struct Link {
   double scale = 1;
 
   Slice box_in(const End& end) const;
-  Link reversed() const { return {extents, to, from, 1 / scale}; }
+  TensorMapping reversed() const { return {extents, to, from, 1 / scale}; }
 };
 
 /// Computes its arrays only as they are read, a slab at a time.
@@ -38,9 +38,9 @@ class Rearranged final : public CheckpointReader {
   /// Begins with no arrays, and with the scalars and facts of the source, which must outlive it.
   explicit Rearranged(CheckpointReader& source);
 
-  /// The links must tile the array, and lie within arrays of the source. Types may differ if both
-  /// are floats; a number too large for the new type throws an Error when it is read.
-  void add(StoredArray array, std::vector<Link> links);
+  /// The mappings must tile the array, and lie within arrays of the source. Types may differ if
+  /// both are floats; a number too large for the new type throws an Error when it is read.
+  void add(StoredArray array, std::vector<TensorMapping> mappings);
   /// Adds an array of the source, with its elements in the same order.
   void add_copy(const StoredArray& stored, StatePath path, DType dtype);
   /// Adds an array with no axes, of int32, int64 or float32.
@@ -57,13 +57,13 @@ class Rearranged final : public CheckpointReader {
  private:
   struct Recipe {
     DType dtype = DType::float32;
-    std::vector<Link> links;
+    std::vector<TensorMapping> mappings;
     bool is_plain_copy = false;
-    /// For an array with no links.
+    /// For an array with no mappings.
     double number = 0;
   };
 
-  std::vector<std::byte> read_through(const Link& link, const Slice& box, DType dtype);
+  std::vector<std::byte> read_through(const TensorMapping& mapping, const Slice& box, DType dtype);
 
   CheckpointReader* source_;
   std::map<StatePath, DType> source_dtypes_;

@@ -50,7 +50,7 @@ std::vector<std::vector<size_t>> random_axes(size_t indices, Dice& dice) {
   return axes;
 }
 
-Shape point_of(const Link& link, const Link::End& end, const Shape& indices) {
+Shape point_of(const TensorMapping& mapping, const TensorMapping::End& end, const Shape& indices) {
   Shape point = end.start;
   point.resize(end.axes.size());
   for (size_t axis = 0; axis < point.size(); ++axis) {
@@ -58,7 +58,7 @@ Shape point_of(const Link& link, const Link::End& end, const Shape& indices) {
     Shape within;
     for (const size_t index : end.axes[axis]) {
       merged.start.push_back(0);
-      merged.extent.push_back(link.extents[index]);
+      merged.extent.push_back(mapping.extents[index]);
       within.push_back(indices[index]);
     }
     point[axis] += static_cast<int64_t>(offset_in(merged, within));
@@ -66,30 +66,31 @@ Shape point_of(const Link& link, const Link::End& end, const Shape& indices) {
   return point;
 }
 
-TEST_CASE("any slice through any link holds the elements that its indices name") {
+TEST_CASE("any slice through any mapping holds the elements that its indices name") {
   Dice dice(23);
   for (int round = 0; round < 400; ++round) {
     CAPTURE(round);
-    Link link{.extents = Shape(dice.below(6)), .scale = round % 2 == 0 ? 1.0 : 2.0};
-    std::ranges::generate(link.extents, [&] { return 1 + dice.below(4); });
-    link.from = {{"source"}, random_axes(link.extents.size(), dice)};
-    link.to = {{"view"}, round % 5 == 0 ? link.from.axes : random_axes(link.extents.size(), dice)};
-    Shape source_shape = link.box_in(link.from).extent;
+    TensorMapping mapping{.extents = Shape(dice.below(6)), .scale = round % 2 == 0 ? 1.0 : 2.0};
+    std::ranges::generate(mapping.extents, [&] { return 1 + dice.below(4); });
+    mapping.from = {{"source"}, random_axes(mapping.extents.size(), dice)};
+    mapping.to = {{"view"},
+                  round % 5 == 0 ? mapping.from.axes : random_axes(mapping.extents.size(), dice)};
+    Shape source_shape = mapping.box_in(mapping.from).extent;
     for (int64_t& extent : source_shape) {
-      extent += link.from.start.emplace_back(dice.below(3));
+      extent += mapping.from.start.emplace_back(dice.below(3));
     }
-    const Shape shape = link.box_in(link.to).extent;
+    const Shape shape = mapping.box_in(mapping.to).extent;
     std::vector<float> expected(element_count(shape));
-    for_each_point(Slice::whole(link.extents), [&](const Shape& indices) {
-      expected[offset_in(Slice::whole(shape), point_of(link, link.to, indices))] =
-          static_cast<float>(link.scale * offset_in(Slice::whole(source_shape),
-                                                    point_of(link, link.from, indices)));
+    for_each_point(Slice::whole(mapping.extents), [&](const Shape& indices) {
+      expected[offset_in(Slice::whole(shape), point_of(mapping, mapping.to, indices))] =
+          static_cast<float>(mapping.scale * offset_in(Slice::whole(source_shape),
+                                                       point_of(mapping, mapping.from, indices)));
     });
     const std::string_view whole(reinterpret_cast<char*>(expected.data()), expected.size() * 4);
 
     Counting source(source_shape);
     Rearranged view(source);
-    view.add({{"view"}, DType::float32, shape}, {link});
+    view.add({{"view"}, DType::float32, shape}, {mapping});
     for (const Slice& slice : {Slice::whole(shape), dice.slice_of(shape), dice.slice_of(shape)}) {
       REQUIRE((read_array(view, {"view"}, slice) == cut(whole, shape, slice)));
     }

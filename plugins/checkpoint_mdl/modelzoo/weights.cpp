@@ -77,18 +77,18 @@ void add_moved(sdk::Rearranged& view, const StoredArray& array, const StatePath&
                               describe(array.path), describe(shape), head_dim));
   }
   // The indices are the head, the half, the place in a half, and the column.
-  sdk::Link link{.extents = {shape[0] / head_dim, 2, head_dim / 2},
-                 .from = {array.path, {{0, 1, 2}}},
-                 .to = {path, {{0, 2, 1}}}};
+  sdk::TensorMapping mapping{.extents = {shape[0] / head_dim, 2, head_dim / 2},
+                             .from = {array.path, {{0, 1, 2}}},
+                             .to = {path, {{0, 2, 1}}}};
   if (is_for_us) {
-    std::swap(link.from.axes, link.to.axes);
+    std::swap(mapping.from.axes, mapping.to.axes);
   }
   if (shape.size() == 2) {
-    link.extents.push_back(shape[1]);
-    link.from.axes.push_back({3});
-    link.to.axes.push_back({3});
+    mapping.extents.push_back(shape[1]);
+    mapping.from.axes.push_back({3});
+    mapping.to.axes.push_back({3});
   }
-  view.add({path, array.dtype, shape}, {link});
+  view.add({path, array.dtype, shape}, {mapping});
 }
 
 }  // namespace trainer::mdl::modelzoo
