@@ -60,7 +60,7 @@ void create_secret(const std::filesystem::path& path) {
   close(descriptor);
   try {
     sdk::write_file(aside, random_secret() + '\n');
-    if (client(aside.c_str(), path.c_str()) != 0 && errno != EEXIST) {
+    if (link(aside.c_str(), path.c_str()) != 0 && errno != EEXIST) {
       sdk::rename_durably(aside, path);  // This file system has no links.
     }
   } catch (const Error&) {

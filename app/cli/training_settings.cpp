@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "config/setting_filter.h"
 #include "inspect/inspect_options.h"
+#include "restore/moved_paths.h"
 #include "settings/hub_names.h"
 #include "settings/inherited_settings.h"
 #include "settings/kept_options.h"

@@ -127,7 +127,7 @@ def test_p7_an_evaluation_that_was_cut_short_comes_first_on_resume(workspace):
     run.train({"data.terminate_in_evaluation": True}, expect=PREEMPTED)
     assert (run.steps_of("eval"), run.steps_of("checkpoint")) == ([], [10])
     earlier = len(run.events())
-    run.train()
+    run.train({"data.terminate_in_evaluation": False})
     resumed = [(event["event"], event["step"]) for event in run.events()[earlier:]]
     resumed.remove(("memory_plan", 10))
     assert resumed[:4] == [("start", 10), ("restore", 10), ("eval", 10), ("step", 11)]
