@@ -7,7 +7,6 @@
 #include <format>
 #include <optional>
 #include <string>
-#include <string_view>
 
 #include <trainer/api/error.h>
 

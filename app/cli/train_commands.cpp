@@ -1,5 +1,4 @@
 // `train` and `config`: the commands that start from a configuration file.
-#include <algorithm>
 #include <csignal>
 #include <format>
 #include <optional>

@@ -1,7 +1,5 @@
 #include "settings/hub_names.h"
 
-#include <algorithm>
-
 #include "config/assignment.h"
 
 namespace trainer {

@@ -6,7 +6,6 @@
 
 #include <ATen/Parallel.h>
 
-#include <trainer/api/error.h>
 #include <trainer/api/log.h>
 #include <trainer/api/published_models.h>
 #include <trainer/api/tensor/collectives.h>

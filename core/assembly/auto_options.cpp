@@ -7,7 +7,6 @@
 
 #include <ATen/ceil_div.h>
 
-#include <trainer/api/error.h>
 #include <trainer/api/log.h>
 #include <trainer/sdk/system/resources.h>
 

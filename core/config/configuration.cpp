@@ -8,7 +8,6 @@
 #include <stdexcept>
 #include <utility>
 
-#include <trainer/api/error.h>
 #include <trainer/sdk/io/spelling.h>
 
 #include "config/assignment.h"

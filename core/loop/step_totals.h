@@ -1,7 +1,6 @@
 // The numbers of a step that are summed over all workers, in one collective on the device.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 

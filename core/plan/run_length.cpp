@@ -1,7 +1,6 @@
 #include "plan/run_length.h"
 
 #include <algorithm>
-#include <cmath>
 #include <format>
 
 #include <trainer/api/error.h>

@@ -3,7 +3,6 @@
 
 #include <exception>
 #include <filesystem>
-#include <optional>
 #include <vector>
 
 #include "assembly/assembly.h"

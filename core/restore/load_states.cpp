@@ -1,6 +1,5 @@
 #include "restore/load_states.h"
 
-#include <algorithm>
 #include <format>
 #include <map>
 #include <vector>

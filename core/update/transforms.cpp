@@ -1,7 +1,6 @@
 #include "update/transforms.h"
 
 #include <algorithm>
-#include <array>
 #include <format>
 #include <ranges>
 

@@ -1,7 +1,6 @@
 // A connected backend of c10d, and the waiting for its work. A failure ends every wait.
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <functional>

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 #include <format>
-#include <memory>
 
 #include <trainer/sdk/checkpoint/box.h>
 #include <trainer/sdk/io/checksum.h>

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <format>
-#include <string>
 #include <utility>
 
 namespace trainer::orbax::maxtext {

@@ -3,8 +3,6 @@
 #include <format>
 #include <utility>
 
-#include <trainer/api/error.h>
-
 #include "json.h"
 
 namespace trainer::orbax {

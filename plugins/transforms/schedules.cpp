@@ -7,8 +7,6 @@
 #include <numbers>
 #include <utility>
 
-#include <trainer/api/error.h>
-
 namespace trainer::transforms {
 namespace {
 

@@ -1,7 +1,6 @@
 #include "sparsity.h"
 
 #include <algorithm>
-#include <cmath>
 #include <format>
 
 #include <ATen/TensorOperators.h>

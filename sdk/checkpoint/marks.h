@@ -1,8 +1,6 @@
 // What a checkpoint records about itself, so that retention decides the same after any restart.
 #pragma once
 
-#include <string>
-
 #include <trainer/api/state.h>
 #include <trainer/sdk/checkpoint/retention.h>
 

@@ -4,7 +4,6 @@
 #include <format>
 #include <iterator>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include <trainer/api/error.h>

@@ -7,7 +7,6 @@
 #include <filesystem>
 #include <fstream>
 
-#include <trainer/api/error.h>
 #include <trainer/sdk/checkpoint/box.h>
 #include <trainer/sdk/io/spelling.h>
 

@@ -1,5 +1,4 @@
 // What can be told of a mesh without starting its workers.
-#include <algorithm>
 #include <fstream>
 #include <map>
 #include <random>

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <format>
 #include <fstream>
 
 #include <ATen/ops/from_blob.h>

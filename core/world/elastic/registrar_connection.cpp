@@ -1,6 +1,5 @@
 #include "world/elastic/registrar_connection.h"
 
-#include <algorithm>
 #include <format>
 #include <thread>
 

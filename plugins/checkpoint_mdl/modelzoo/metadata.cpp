@@ -1,7 +1,6 @@
 #include "modelzoo/metadata.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <format>
 

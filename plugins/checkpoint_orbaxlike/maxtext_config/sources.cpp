@@ -7,7 +7,6 @@
 #include <format>
 #include <optional>
 #include <system_error>
-#include <utility>
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/spelling.h>

@@ -1,6 +1,5 @@
 #include "values.h"
 
-#include <filesystem>
 #include <format>
 #include <limits>
 #include <vector>

@@ -3,9 +3,7 @@
 
 #include <algorithm>
 #include <format>
-#include <optional>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include <trainer/api/error.h>

@@ -1,7 +1,5 @@
 #include "aten_backend.h"
 
-#include <format>
-
 #include <ATen/Context.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/core/AutogradState.h>

@@ -1,6 +1,5 @@
 #include "start_up_check.h"
 
-#include <algorithm>
 #include <format>
 #include <string>
 #include <string_view>

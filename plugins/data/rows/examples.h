@@ -3,7 +3,6 @@
 
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "files/shard.h"
 #include "rows/collection.h"

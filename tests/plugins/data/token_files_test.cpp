@@ -1,5 +1,4 @@
 // Files that hold tokens already, and the cache of those that we make.
-#include <format>
 #include <random>
 
 #include <trainer/sdk/io/bytes.h>

@@ -7,8 +7,6 @@
 #include <sstream>
 #include <utility>
 
-#include <trainer/api/log.h>
-
 namespace trainer::testing {
 namespace {
 

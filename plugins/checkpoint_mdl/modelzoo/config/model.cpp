@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cmath>
 #include <format>
-#include <utility>
 
 #include <trainer/sdk/io/spelling.h>
 

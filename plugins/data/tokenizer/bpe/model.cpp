@@ -5,7 +5,6 @@
 #include <functional>
 #include <utility>
 
-#include <trainer/api/error.h>
 #include <trainer/api/log.h>
 
 #include "unicode.h"

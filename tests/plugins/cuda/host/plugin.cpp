@@ -5,7 +5,6 @@
 
 #include <trainer/api/log.h>
 #include <trainer/api/plugin.h>
-#include <trainer/api/trace.h>
 #include <trainer/sdk/system/resources.h>
 
 #include "guarded_allocator.h"
