@@ -12,6 +12,8 @@
 #include <trainer/sdk/io/spelling.h>
 #include <trainer/sdk/io/url.h>
 
+#include "cli/commands.h"
+
 namespace trainer {
 namespace {
 
@@ -86,13 +88,13 @@ class Parser {
     app_.require_subcommand(1);
     app_.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
 
-    with_hosts(add(app_, Command::train, "train",
+    with_hosts(add(app_, train_command, "train",
                    "Train, or resume; with no file and no data, run the demo"))
         ->add_option("CONFIG.toml", line_.operand, "The configuration");
     add_check_command();
     add_config_commands();
     add_plugin_commands();
-    with_checkpoint(add(app_, Command::eval, "eval", "Evaluate a checkpoint on held-out data"))
+    with_checkpoint(add(app_, eval_command, "eval", "Evaluate a checkpoint on held-out data"))
         ->add_flag("--all", line_.all, "Evaluate every checkpoint of the run, oldest first");
 
     add_generate_command();
@@ -139,7 +141,7 @@ class Parser {
     };
     if (arguments.empty() && given("--version")) {
       std::erase(sorted.options, "--version");
-      with_json(add(app_, Command::version, "version", "Print the versions"));
+      with_json(add(app_, version_command, "version", "Print the versions"));
       arguments.emplace_back("version");
     }
     if (arguments.empty() ? !given("--help") && !given("-h") : !is_command(arguments.front())) {
@@ -159,8 +161,10 @@ class Parser {
     check_paths();
     line_.overrides = std::move(sorted.overrides);
     line_.plugins.assign(plugins_.begin(), plugins_.end());
-    if (line_.command == Command::test_plugin) {
+    if (line_.command == test_plugin_command) {
       line_.plugins.emplace_back(line_.operand);
+    } else if (checks_memory_ || checks_coordinates_) {
+      line_.command = checks_memory_ ? memory_command : coordinates_command;
     }
     return line_;
   }
@@ -170,37 +174,35 @@ class Parser {
 
   void add_check_command() {
     CLI::App* check = with_hosts(with_json(
-        add(app_, Command::check, "check", "Set a run up and read a batch, but write nothing")));
+        add(app_, check_command, "check", "Set a run up and read a batch, but write nothing")));
     check->add_option("CONFIG.toml", line_.operand, "The configuration");
     CheckFlags& flags = line_.check;
     CLI::Option* one_step =
         check->add_flag("--one-step", flags.one_step, "Also take a step, and evaluate one batch");
     CLI::Option* coordinates =
         check
-            ->add_flag("--coordinates", flags.coordinates,
+            ->add_flag("--coordinates", checks_coordinates_,
                        "Instead, show how activations grow with the width: muP's check")
             ->excludes(one_step);
     check->add_option("--widths", flags.widths, "For --coordinates; 128,256,512,1024 by default")
         ->delimiter(',')
-        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+        ->take_all()
         ->needs(coordinates);
     check
-        ->add_flag("--memory", flags.memory,
+        ->add_flag("--memory", checks_memory_,
                    "Instead, only plan the memory, for any mesh: no worker starts")
         ->excludes(one_step, coordinates);
   }
 
   void add_config_commands() {
     CLI::App* config = with_workers(with_json(
-        add(app_, Command::config, "config", "Print the resolved configuration, or import one")));
+        add(app_, config_command, "config", "Print the resolved configuration, or import one")));
     config->add_option("CONFIG.toml", line_.operand, "The configuration");
-    CLI::App* import = add(*config, Command::import, "import",
-                           "Translate a configuration of MaxText or Model Zoo");
-    config->callback(
-        [this, import] { line_.command = import->parsed() ? Command::import : Command::config; });
+    CLI::App* import =
+        add(*config, import_command, "import", "Translate a configuration of MaxText or Model Zoo");
     import->add_option("FILE.yaml", line_.operand, "Their configuration")->required();
     import->add_option("OVERRIDE", line_.import.overrides, "Each is key=value, in their terms")
-        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+        ->take_all();
     constexpr int most_devices = 1 << 20;
     add_count(import, "--devices", line_.import.devices, 1,
               "That their run had, where its batch is per device", most_devices);
@@ -208,31 +210,26 @@ class Parser {
 
   void add_plugin_commands() {
     CLI::App* plugins =
-        with_json(add(app_, Command::plugins, "plugins",
+        with_json(add(app_, plugins_command, "plugins",
                       "List the components, or one's options; write and test more"));
     plugins->add_option("NAME", line_.operand, "A component, or a section of the configuration");
     plugins->add_flag("--markdown", line_.markdown, "Print the options as a page of reference")
         ->excludes("--json");
     CLI::App* test = with_json(
-        add(*plugins, Command::test_plugin, "test", "Run the conformance kit on a plugin"));
+        add(*plugins, test_plugin_command, "test", "Run the conformance kit on a plugin"));
     test->add_option("FILE.so", line_.operand, "The plugin")->required();
     test->add_option("NAME", line_.second_operand, "Only this one of its components");
-    CLI::App* create = add(*plugins, Command::new_plugin, "new", "Write a plugin to start from");
+    CLI::App* create = add(*plugins, new_plugin_command, "new", "Write a plugin to start from");
     create
         ->add_option("KIND", line_.operand,
                      "backend, optimizer, scheduler, checkpointer, model, data or transform")
         ->required();
     create->add_option("NAME", line_.second_operand, "Of the component and its folder")->required();
-    plugins->callback([this, test, create] {
-      line_.command = test->parsed()     ? Command::test_plugin
-                      : create->parsed() ? Command::new_plugin
-                                         : Command::plugins;
-    });
   }
 
   void add_generate_command() {
     CLI::App* generate = with_checkpoint(
-        add(app_, Command::generate, "generate", "Continue a text, or answer a message"));
+        add(app_, generate_command, "generate", "Continue a text, or answer a message"));
     Sampling& sampling = line_.sampling;
     generate->add_option("--prompt", sampling.prompt, "The text to continue");
     CLI::Option* chat =
@@ -255,9 +252,9 @@ class Parser {
 
   void add_report_command() {
     CLI::App* report =
-        with_json(add(app_, Command::report, "report", "Draw runs' curves and events as a page"));
+        with_json(add(app_, report_command, "report", "Draw runs' curves and events as a page"));
     report->add_option("RUN", line_.report.runs, "The folders of the runs to compare")
-        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+        ->take_all()
         ->required();
     report->add_option("--out", line_.report.out, "The HTML file to write")
         ->type_name("FILE")
@@ -295,19 +292,19 @@ class Parser {
     const auto add_one = [&](Command command, const char* name, const char* help,
                              const char* operand, const char* operand_help = checkpoint_help) {
       CLI::App* added = with_json(add(ckpt, command, name, help));
-      added->add_option(operand, line_.operand, operand_help)->required(command != Command::bench);
+      added->add_option(operand, line_.operand, operand_help)->required(command != bench_command);
       return added;
     };
-    add_one(Command::list_checkpoints, "ls", "List a run's checkpoints", "RUN",
+    add_one(list_checkpoints_command, "ls", "List a run's checkpoints", "RUN",
             "The run's folder, or a folder of checkpoints");
-    add_one(Command::show, "show", "List what a checkpoint holds", "CHECKPOINT");
-    add_one(Command::verify, "verify", "Read all of a checkpoint, and check it", "CHECKPOINT");
-    add_one(Command::diff, "diff", "Compare the states in two checkpoints", "A")
+    add_one(show_command, "show", "List what a checkpoint holds", "CHECKPOINT");
+    add_one(verify_command, "verify", "Read all of a checkpoint, and check it", "CHECKPOINT");
+    add_one(diff_command, "diff", "Compare the states in two checkpoints", "A")
         ->add_option("B", line_.second_operand, "Another")
         ->required();
 
     CLI::App* convert =
-        add_one(Command::convert, "convert", "Copy a checkpoint into another form", "CHECKPOINT");
+        add_one(convert_command, "convert", "Copy a checkpoint into another form", "CHECKPOINT");
     convert->add_option("DESTINATION", line_.second_operand, "The folder to put it in")->required();
     convert->add_option("--to", line_.conversion.to, "The format: a checkpointer's name")
         ->type_name("NAME")
@@ -322,7 +319,7 @@ class Parser {
                       "Write only the model, with its LoRA adapters added into the weights");
 
     CLI::App* bench =
-        with_hosts(add_one(Command::bench, "bench", "Time saves and restores, without training",
+        with_hosts(add_one(bench_command, "bench", "Time saves and restores, without training",
                            "CONFIG.toml", "The configuration"));
     add_count(bench, "--saves", line_.saves, 1, "How many to time in each tier; 3 by default");
   }
@@ -330,17 +327,15 @@ class Parser {
   void add_data_commands(CLI::App& data) {
     DataFlags& flags = line_.data;
     CLI::App* show = with_json(
-        add(data, Command::show_data, "show", "Print a step's rows, with their targets marked"));
+        add(data, show_data_command, "show", "Print a step's rows, with their targets marked"));
     show->add_option("RUN", line_.operand, "A run's folder, or a configuration");
     show->add_option("--step", flags.step, "Taken or still to come")
         ->check(CLI::Range(int64_t{1}, int64_t{1'000'000'000'000}))
         ->capture_default_str();
 
     CLI::App* tokenize =
-        with_json(add(data, Command::tokenize, "tokenize", "Store text or JSON Lines as tokens"));
-    tokenize->add_option("FILE", flags.files, "Files, folders or globs")
-        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-        ->required();
+        with_json(add(data, tokenize_command, "tokenize", "Store text or JSON Lines as tokens"));
+    tokenize->add_option("FILE", flags.files, "Files, folders or globs")->take_all()->required();
     tokenize->add_option("--tokenizer", flags.tokenizer, "A model, a tokenizer.json, or bytes")
         ->type_name("PATH")
         ->required();
@@ -355,10 +350,11 @@ class Parser {
 
   CLI::App* add(CLI::App& parent, Command command, const char* name, const char* help) {
     CLI::App* added = parent.add_subcommand(name, help);
-    added->callback([this, command] { line_.command = command; });
+    // This is called for a command, and then for its subcommand, which so takes precedence.
+    added->preparse_callback([this, command](size_t /*arguments*/) { line_.command = command; });
     added->add_option("--plugin", plugins_, "Also use this plugin, or this folder of them")
         ->type_name("PATH")
-        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+        ->take_all()
         ->allow_extra_args(false);
     return added;
   }
@@ -459,13 +455,15 @@ class Parser {
   CLI::App app_{"Trains language models. With no command, it runs `train`.", "trainer"};
   CommandLine line_;
   std::vector<std::string> plugins_;
+  bool checks_coordinates_ = false;
+  bool checks_memory_ = false;
 };
 
 }  // namespace
 
 std::optional<CommandLine> parse_command_line(const std::vector<std::string>& arguments) {
   if (!arguments.empty() && arguments.front() == "--complete") {
-    return CommandLine{.command = Command::complete,
+    return CommandLine{.command = complete_command,
                        .typed = {arguments.begin() + 1, arguments.end()}};
   }
   return Parser().parse(arguments);

@@ -10,36 +10,14 @@
 #include "config/settings.h"
 #include "generation/generation.h"
 #include "launch/process_role.h"
+#include "world/exit_code.h"
 
 namespace trainer {
 
-enum class Command {
-  train,
-  check,
-  config,
-  import,
-  plugins,
-  test_plugin,
-  new_plugin,
-  version,
-  complete,
-  eval,
-  generate,
-  list_checkpoints,
-  show,
-  verify,
-  diff,
-  convert,
-  bench,
-  show_data,
-  tokenize,
-  report
-};
+struct Invocation;
 
-/// Tells which of the commands that run on workers take a configuration file.
-inline bool takes_configuration(Command command) {
-  return command == Command::train || command == Command::check || command == Command::bench;
-}
+/// One of the functions in commands.h.
+using Command = ExitCode (*)(const Invocation&);
 
 /// The flags of `ckpt convert`. Each may be empty but the first.
 struct ConversionFlags {
@@ -52,8 +30,6 @@ struct ConversionFlags {
 /// The flags of `check`.
 struct CheckFlags {
   bool one_step = false;
-  bool coordinates = false;
-  bool memory = false;
   /// If this is empty, the usual widths are used.
   std::vector<int64_t> widths;
 };
@@ -83,7 +59,7 @@ struct ImportFlags {
 };
 
 struct CommandLine {
-  Command command = Command::train;
+  Command command = nullptr;
   /// What the command works on: a file, a component's name, a checkpoint or a run. May be empty.
   std::string operand;
   /// Where to read a configuration file's text, if not at its path.

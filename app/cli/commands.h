@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "assembly/assembly.h"
 #include "cli/command_line.h"
 #include "loader/catalog.h"
 #include "observe/logging.h"
@@ -10,9 +11,6 @@
 #include "world/worker.h"
 
 namespace trainer {
-
-class Assembly;
-class Configuration;
 
 struct Invocation {
   CommandLine line;
@@ -58,5 +56,11 @@ ExitCode bench_command(const Invocation& invocation);
 ExitCode show_data_command(const Invocation& invocation);
 ExitCode tokenize_command(const Invocation& invocation);
 ExitCode report_command(const Invocation& invocation);
+
+/// Tells which of the commands that run on workers take a configuration file.
+inline bool takes_configuration(Command command) {
+  return command == train_command || command == check_command || command == coordinates_command ||
+         command == bench_command;
+}
 
 }  // namespace trainer

@@ -8,7 +8,6 @@
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
 
-#include "assembly/assembly.h"
 #include "cli/commands.h"
 #include "cli/default_components.h"
 #include "cli/launch_options.h"
@@ -19,59 +18,9 @@
 namespace trainer {
 namespace {
 
-ExitCode dispatch(const Invocation& invocation) {
-  switch (invocation.line.command) {
-    case Command::train:
-      return train_command(invocation);
-    case Command::check:
-      if (invocation.line.check.memory) {
-        return memory_command(invocation);
-      }
-      return invocation.line.check.coordinates ? coordinates_command(invocation)
-                                               : check_command(invocation);
-    case Command::config:
-      return config_command(invocation);
-    case Command::import:
-      return import_command(invocation);
-    case Command::plugins:
-      return plugins_command(invocation);
-    case Command::test_plugin:
-      return test_plugin_command(invocation);
-    case Command::new_plugin:
-      return new_plugin_command(invocation);
-    case Command::version:
-      return version_command(invocation);
-    case Command::complete:
-      return complete_command(invocation);
-    case Command::eval:
-      return eval_command(invocation);
-    case Command::generate:
-      return generate_command(invocation);
-    case Command::show:
-      return show_command(invocation);
-    case Command::verify:
-      return verify_command(invocation);
-    case Command::diff:
-      return diff_command(invocation);
-    case Command::convert:
-      return convert_command(invocation);
-    case Command::bench:
-      return bench_command(invocation);
-    case Command::show_data:
-      return show_data_command(invocation);
-    case Command::tokenize:
-      return tokenize_command(invocation);
-    case Command::report:
-      return report_command(invocation);
-    case Command::list_checkpoints:
-      break;
-  }
-  return list_checkpoints_command(invocation);
-}
-
 bool takes_workers(const CommandLine& line) {
-  return (takes_configuration(line.command) && !line.check.memory) ||
-         line.command == Command::eval || line.command == Command::generate;
+  return takes_configuration(line.command) || line.command == eval_command ||
+         line.command == generate_command;
 }
 
 std::filesystem::path plugin_folder(const std::filesystem::path& prefix) {
@@ -84,11 +33,11 @@ ExitCode work(const CommandLine& line, const std::filesystem::path& prefix, Work
   ExitCode code = ExitCode::failed;
   try {
     Catalog catalog(line.plugins, plugin_folder(prefix), default_components());
-    code = dispatch({.line = line,
-                     .prefix = prefix,
-                     .catalog = &catalog,
-                     .logging = &logging,
-                     .worker = &worker});
+    code = line.command({.line = line,
+                         .prefix = prefix,
+                         .catalog = &catalog,
+                         .logging = &logging,
+                         .worker = &worker});
     worker.finish();
   } catch (const std::exception& error) {
     const bool refused = dynamic_cast<const Refusal*>(&error) != nullptr;

@@ -56,7 +56,7 @@ int copy_for_children(const std::filesystem::path& file) {
 
 bool is_elastic(const CommandLine& line) {
   std::error_code ignored;  // A pipe can be read only once, which is for the worker to do.
-  return line.command == Command::train && !std::filesystem::is_other(line.operand, ignored) &&
+  return line.command == train_command && !std::filesystem::is_other(line.operand, ignored) &&
          read_section("elastic", line)->boolean("enabled");
 }
 

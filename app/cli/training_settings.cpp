@@ -157,8 +157,8 @@ Settings training_settings(const Invocation& invocation) {
   Settings settings = settings_of(line);
   // The tokenizer may still be a hub's name, or gone.
   const BegunRun begun(without_tokenizer(settings), line.operand, *invocation.catalog);
-  const bool may_resume = line.command == Command::train || line.command == Command::show_data ||
-                          (line.command == Command::check && !line.check.coordinates);
+  const bool may_resume = line.command == train_command || line.command == show_data_command ||
+                          line.command == check_command || line.command == memory_command;
   if (may_resume && !begun.dir.empty() && !line.operand.empty() &&
       setting_of(settings, "run.dir") == nullptr) {
     refuse_run_of_another_file(begun, sdk::absolute_path(line.operand));
