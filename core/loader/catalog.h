@@ -4,12 +4,14 @@
 #include <filesystem>
 #include <functional>
 #include <map>
-#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include <trainer/api/plugin.h>
+
+#include "loader/plugin_stamp.h"
 
 namespace trainer {
 
@@ -63,20 +65,37 @@ class Catalog {
           DefaultComponents defaults = {});
   Catalog(const Catalog&) = delete;
   Catalog& operator=(const Catalog&) = delete;
-  ~Catalog();
 
-  const DefaultComponents& defaults() const;
+  const DefaultComponents& defaults() const { return defaults_; }
 
   /// By kind, then name.
-  const std::vector<ComponentListing>& listings() const;
+  const std::vector<ComponentListing>& listings() const { return listings_; }
 
   /// Loads the component's plugin if it is not loaded yet. The name's case is ignored. Throws a
   /// Refusal with the nearest name and the places searched, or with why the file cannot load.
   const ComponentFactory& load(Kind kind, std::string_view name);
 
  private:
-  struct Fields;
-  std::unique_ptr<Fields> fields_;
+  struct Plugin {
+    PluginStamp stamp;
+    /// Present once it is loaded.
+    std::optional<std::vector<ComponentFactory>> factories;
+  };
+
+  const Plugin& add_file(const std::filesystem::path& found);
+  void add_folder(const std::filesystem::path& folder);
+  void add_named(const std::filesystem::path& named);
+  [[noreturn]] void refuse_missing(Kind kind, const std::string& name) const;
+  /// The one loadable file that provides the component.
+  const std::filesystem::path& provider(Kind kind, const std::string& name) const;
+
+  /// By canonical path, so that a file reached in two ways counts once.
+  std::map<std::filesystem::path, Plugin> plugins_;
+  DefaultComponents defaults_;
+  std::vector<ComponentListing> listings_;
+  std::vector<std::string> places_;
+  /// Files in those places that are no plugins, each with the reason.
+  std::vector<std::string> passed_over_;
 };
 
 }  // namespace trainer

@@ -1,9 +1,6 @@
 #include "network/network.h"
 
 #include <algorithm>
-#include <deque>
-#include <optional>
-#include <set>
 #include <utility>
 
 #include <ATen/ops/arange.h>
@@ -12,9 +9,6 @@
 #include <trainer/sdk/ops/ops.h>
 
 #include "mesh/agree.h"
-#include "mesh/gathered_parameters.h"
-#include "network/parameter_memory.h"
-#include "network/stage_runner.h"
 
 namespace trainer {
 namespace {
@@ -34,110 +28,82 @@ size_t bytes_of(const std::vector<Parameter*>& parameters, const Slice& (Paramet
 
 }  // namespace
 
-struct Network::Fields {
-  Fields(int64_t sequence_length, Backend& its_backend, at::ScalarType its_dtype, Mesh& its_mesh)
-      : graph(sequence_length, its_mesh.size(Axis::tensor)),
-        backend(&its_backend),
-        dtype(its_dtype),
-        mesh(&its_mesh),
-        tensor_workers(&its_mesh.along({Axis::tensor})) {}
-
-  ModelGraph graph;
-  OpTable ops;
-  Backend* backend;
-  at::ScalarType dtype;
-  Mesh* mesh;
-  Group* tensor_workers;
-  std::unique_ptr<Layout> layout;
-  std::unique_ptr<StageRunner> runner;
-  std::optional<GatheredParameters> gathered;
-  std::deque<DeclaredSlots> slot_owners;
-  /// The unsplit slots that a lower rank has too.
-  std::set<std::string> slots_held_before;
-  std::function<void(const Shown&, const Batch&)> watcher;
-
-  at::Tensor squared_norms(Tensors tensors) const {
-    return tensors.empty() ? at::zeros({0}, at::device(backend->device()).dtype(at::kDouble))
-                           : ops.run(sdk::SquaredNorms{std::move(tensors)});
-  }
-
-  Pass make_pass(const Batch& batch, Mode mode, MetricSums& sums) const {
-    const bool counts = tensor_workers->rank() == 0;
-    const auto add_metric = [&sums, counts](std::string_view name, const at::Tensor& sum) {
-      if (counts) {
-        at::Tensor& total = sums[std::string(name)];
-        const at::Tensor addend = sum.detach().to(at::kFloat);
-        total = total.defined() ? total.add(addend) : addend;
-      }
-    };
-    Pass pass{.mode = mode,
-              .dtype = dtype,
-              .ops = &ops,
-              .batch = &batch,
-              .add_metric = add_metric,
-              .tensor_workers = tensor_workers};
-    if (watcher) {
-      pass.show = [this, &batch](const Shown& shown) { watcher(shown, batch); };
-    }
-    return pass;
-  }
-
-  at::Tensor predict(const at::Tensor& tokens, KeyValueCache* cache, bool only_last) const {
-    const int64_t first = cache != nullptr ? cache->tokens : 0;
-    const at::Tensor positions = at::arange(first, first + tokens.size(1), tokens.options());
-    const Batch batch{.tokens = tokens.contiguous(),
-                      .positions = positions.repeat({tokens.size(0), 1})};
-    MetricSums unused;
-    Pass pass = make_pass(batch, Mode::predict, unused);
-    pass.cache = cache;
-    pass.wants_only_last_logits = only_last;
-    at::Tensor logits = runner->infer(pass);
-    runner->finish_inference();
-    return logits;
-  }
-
-  template <class Visit>
-  void for_each_slot(Visit visit) const {
-    for (const DeclaredSlots& owner : slot_owners) {
-      for (const DeclaredSlots::Slot& slot : owner.slots()) {
-        if (slot.is_here()) {
-          visit(slot);
-        }
-      }
-    }
-  }
-
-  // Different stages may or may not declare the same slots.
-  void find_slots_held_before() {
-    std::set<std::string> mine;
-    for_each_slot([&](const DeclaredSlots::Slot& slot) {
-      if (slot.parameter == nullptr) {
-        mine.insert(describe(slot.path));
-      }
-    });
-    World& world = mesh->world();
-    const auto all = exchange_names(world, "unsplit state", mine);
-    for (int rank = 0; rank < world.rank(); ++rank) {
-      slots_held_before.insert(all[rank].begin(), all[rank].end());
-    }
-  }
-};
-
 Network::Network(int64_t sequence_length, Backend& backend, at::ScalarType dtype, Mesh& mesh)
-    : fields_(std::make_unique<Fields>(sequence_length, backend, dtype, mesh)) {}
+    : graph_(sequence_length, mesh.size(Axis::tensor)),
+      backend_(&backend),
+      dtype_(dtype),
+      mesh_(&mesh),
+      tensor_workers_(&mesh.along({Axis::tensor})) {}
 
-Network::~Network() = default;
-
-ModelGraph& Network::graph() {
-  return fields_->graph;
+at::Tensor Network::squared_norms(Tensors tensors) const {
+  return tensors.empty() ? at::zeros({0}, at::device(backend_->device()).dtype(at::kDouble))
+                         : ops_.run(sdk::SquaredNorms{std::move(tensors)});
 }
 
-OpTable& Network::ops() {
-  return fields_->ops;
+Pass Network::make_pass(const Batch& batch, Mode mode, MetricSums& sums) const {
+  const bool counts = tensor_workers_->rank() == 0;
+  const auto add_metric = [&sums, counts](std::string_view name, const at::Tensor& sum) {
+    if (counts) {
+      at::Tensor& total = sums[std::string(name)];
+      const at::Tensor addend = sum.detach().to(at::kFloat);
+      total = total.defined() ? total.add(addend) : addend;
+    }
+  };
+  Pass pass{.mode = mode,
+            .dtype = dtype_,
+            .ops = &ops_,
+            .batch = &batch,
+            .add_metric = add_metric,
+            .tensor_workers = tensor_workers_};
+  if (watcher_) {
+    pass.show = [this, &batch](const Shown& shown) { watcher_(shown, batch); };
+  }
+  return pass;
+}
+
+at::Tensor Network::logits_of(const at::Tensor& tokens, KeyValueCache* cache,
+                              bool only_last) const {
+  const int64_t first = cache != nullptr ? cache->tokens : 0;
+  const at::Tensor positions = at::arange(first, first + tokens.size(1), tokens.options());
+  const Batch batch{.tokens = tokens.contiguous(),
+                    .positions = positions.repeat({tokens.size(0), 1})};
+  MetricSums unused;
+  Pass pass = make_pass(batch, Mode::predict, unused);
+  pass.cache = cache;
+  pass.wants_only_last_logits = only_last;
+  at::Tensor logits = runner_->infer(pass);
+  runner_->finish_inference();
+  return logits;
+}
+
+template <class Visit>
+void Network::for_each_slot(Visit visit) const {
+  for (const DeclaredSlots& owner : slot_owners_) {
+    for (const DeclaredSlots::Slot& slot : owner.slots()) {
+      if (slot.is_here()) {
+        visit(slot);
+      }
+    }
+  }
+}
+
+// Different stages may or may not declare the same slots.
+void Network::find_slots_held_before() {
+  std::set<std::string> mine;
+  for_each_slot([&](const DeclaredSlots::Slot& slot) {
+    if (slot.parameter == nullptr) {
+      mine.insert(describe(slot.path));
+    }
+  });
+  World& world = mesh_->world();
+  const auto all = exchange_names(world, "unsplit state", mine);
+  for (int rank = 0; rank < world.rank(); ++rank) {
+    slots_held_before_.insert(all[rank].begin(), all[rank].end());
+  }
 }
 
 StateSlots& Network::slots(StatePath root, StatePath owner) {
-  return fields_->slot_owners.emplace_back(std::move(root), std::move(owner));
+  return slot_owners_.emplace_back(std::move(root), std::move(owner));
 }
 
 void Network::hold_frozen_weights_once(at::ScalarType dtype) {
@@ -158,24 +124,22 @@ void Network::hold_frozen_weights_once(at::ScalarType dtype) {
 }
 
 const Layout& Network::layout() const {
-  if (!fields_->layout) {
-    fields_->layout = std::make_unique<Layout>(fields_->graph, *fields_->mesh);
-    fields_->runner = std::make_unique<StageRunner>(fields_->graph, *fields_->layout,
-                                                    *fields_->mesh, *fields_->backend);
+  if (!layout_) {
+    layout_ = std::make_unique<Layout>(graph_, *mesh_);
+    runner_ = std::make_unique<StageRunner>(graph_, *layout_, *mesh_, *backend_);
   }
-  return *fields_->layout;
+  return *layout_;
 }
 
 std::vector<Parameter*> Network::parameters_to_update(bool takes_shards) {
   const std::vector<Parameter*> placed = trainable_parameters();
-  return takes_shards
-             ? placed
-             : fields_->gathered.emplace(trainable_among(fields_->graph.parameters())).parameters();
+  return takes_shards ? placed
+                      : gathered_.emplace(trainable_among(graph_.parameters())).parameters();
 }
 
 int64_t Network::parameter_count(bool only_trainable) const {
   int64_t count = 0;
-  for (const Parameter* parameter : fields_->graph.parameters()) {
+  for (const Parameter* parameter : graph_.parameters()) {
     count += !only_trainable || parameter->trainable() ? element_count(parameter->shape()) : 0;
   }
   return count;
@@ -187,7 +151,7 @@ std::vector<Parameter*> Network::trainable_parameters() const {
 
 size_t Network::state_bytes() const {
   size_t bytes = weight_bytes();
-  fields_->for_each_slot([&](const DeclaredSlots::Slot& slot) {
+  for_each_slot([&](const DeclaredSlots::Slot& slot) {
     bytes += element_count(slot.slice().extent) * c10::elementSize(slot.dtype);
   });
   return bytes;
@@ -208,18 +172,18 @@ size_t Network::working_bytes(bool with_gradients) const {
   }
   // Count the running block and the one being gathered, and their gradients being reduced.
   const size_t gathered =
-      fields_->mesh->size(Axis::fsdp) > 1 ? (with_gradients ? 4 : 2) * largest_block : 0;
-  return gathered + RoundedWeights::bytes(layout(), fields_->mesh->size(Axis::fsdp) == 1) +
-         (fields_->gathered ? fields_->gathered->bytes() : 0);
+      mesh_->size(Axis::fsdp) > 1 ? (with_gradients ? 4 : 2) * largest_block : 0;
+  return gathered + RoundedWeights::bytes(layout(), mesh_->size(Axis::fsdp) == 1) +
+         (gathered_ ? gathered_->bytes() : 0);
 }
 
 void Network::allocate(bool with_gradients) {
   layout();
-  fields_->runner->allocate(fields_->dtype, with_gradients);
-  for (DeclaredSlots& owner : fields_->slot_owners) {
-    owner.allocate(fields_->backend->device());
+  runner_->allocate(dtype_, with_gradients);
+  for (DeclaredSlots& owner : slot_owners_) {
+    owner.allocate(backend_->device());
   }
-  fields_->find_slots_held_before();
+  find_slots_held_before();
 }
 
 void Network::initialise(uint64_t seed, const std::set<StatePath>& except) {
@@ -228,7 +192,7 @@ void Network::initialise(uint64_t seed, const std::set<StatePath>& except) {
       initialise_parameter(*parameter, seed);
     }
   }
-  fields_->for_each_slot([&](const DeclaredSlots::Slot& slot) {
+  for_each_slot([&](const DeclaredSlots::Slot& slot) {
     if (!except.contains(slot.path)) {
       slot.tensor.zero_();
     }
@@ -240,23 +204,23 @@ std::vector<StateArray> Network::state_arrays() const {
   const auto add = [&](StatePath path, const Shape& shape, Slice slice, const at::Tensor& tensor,
                        const Parameter* like) {
     const bool is_duplicate = like != nullptr ? !layout().of(*like).is_representative
-                                              : fields_->slots_held_before.contains(describe(path));
+                                              : slots_held_before_.contains(describe(path));
     arrays.push_back({std::move(path), stored_dtype(tensor.scalar_type()), shape, std::move(slice),
-                      tensor.mutable_data_ptr(), &fields_->backend->memory(), is_duplicate});
+                      tensor.mutable_data_ptr(), &backend_->memory(), is_duplicate});
   };
   for (const Parameter* parameter : layout().parameters()) {
     add({"model", parameter->name()}, parameter->shape(), parameter->slice(), parameter->master(),
         parameter);
     arrays.back().is_constant = !parameter->trainable();
   }
-  fields_->for_each_slot([&](const DeclaredSlots::Slot& slot) {
+  for_each_slot([&](const DeclaredSlots::Slot& slot) {
     add(slot.path, slot.shape, slot.slice(), slot.tensor, slot.parameter);
   });
   return arrays;
 }
 
 void Network::mark_weights_written() {
-  std::ranges::for_each(fields_->graph.parameters(), &Parameter::mark_written);
+  std::ranges::for_each(graph_.parameters(), &Parameter::mark_written);
 }
 
 void Network::mark_updated() {
@@ -265,7 +229,7 @@ void Network::mark_updated() {
 
 Tensors Network::slots_like(const Parameter& parameter, std::string_view root) const {
   Tensors found;
-  for (const DeclaredSlots& owner : fields_->slot_owners) {
+  for (const DeclaredSlots& owner : slot_owners_) {
     for (const DeclaredSlots::Slot* slot : owner.slots_like(parameter)) {
       if (slot->path.front() == root) {
         found.push_back(slot->tensor);
@@ -275,19 +239,15 @@ Tensors Network::slots_like(const Parameter& parameter, std::string_view root) c
   return found;
 }
 
-bool Network::gathers_parameters() const {
-  return fields_->gathered.has_value();
-}
-
 MetricSums Network::compute_gradients(std::span<const Batch> batches,
                                       const at::Tensor& loss_gradient) {
   MetricSums sums;
   std::vector<Pass> passes;
   for (const Batch& batch : batches) {
-    passes.push_back(fields_->make_pass(batch, Mode::train, sums));
+    passes.push_back(make_pass(batch, Mode::train, sums));
     passes.back().loss_gradient = loss_gradient;
   }
-  fields_->runner->train(passes);
+  runner_->train(passes);
   return sums;
 }
 
@@ -295,46 +255,42 @@ at::Tensor Network::squared_gradient_norms() {
   Tensors gradients;
   std::ranges::transform(trainable_parameters(), std::back_inserter(gradients),
                          &Parameter::gradient);
-  return fields_->squared_norms(std::move(gradients));
+  return squared_norms(std::move(gradients));
 }
 
 at::Tensor Network::squared_weight_norms() {
   Tensors weights;
   std::ranges::transform(trainable_parameters(), std::back_inserter(weights), &Parameter::master);
-  return fields_->squared_norms(std::move(weights));
-}
-
-void Network::watch(std::function<void(const Shown&, const Batch&)> watcher) {
-  fields_->watcher = std::move(watcher);
+  return squared_norms(std::move(weights));
 }
 
 void Network::update(const std::function<void()>& change) {
-  fields_->gathered ? fields_->gathered->around(change) : change();
+  gathered_ ? gathered_->around(change) : change();
   mark_updated();
 }
 
 MetricSums Network::evaluate(const Batch& batch) {
   MetricSums sums;
-  const Pass pass = fields_->make_pass(batch, Mode::evaluate, sums);
-  if (const at::Tensor loss = fields_->runner->infer(pass); loss.defined()) {
+  const Pass pass = make_pass(batch, Mode::evaluate, sums);
+  if (const at::Tensor loss = runner_->infer(pass); loss.defined()) {
     pass.add_metric("loss", loss);
   }
   return sums;
 }
 
 void Network::finish_evaluation() {
-  fields_->runner->finish_inference();
+  runner_->finish_inference();
 }
 
 at::Tensor Network::predict(const at::Tensor& tokens) {
-  return fields_->predict(tokens, nullptr, /*only_last=*/false);
+  return logits_of(tokens, nullptr, /*only_last=*/false);
 }
 
 at::Tensor Network::predict_next(const at::Tensor& tokens, KeyValueCache* cache) {
   if (cache != nullptr) {
     cache->next_entry = 0;
   }
-  const at::Tensor logits = fields_->predict(tokens, cache, /*only_last=*/true);
+  const at::Tensor logits = logits_of(tokens, cache, /*only_last=*/true);
   if (cache != nullptr) {
     cache->tokens += tokens.size(1);
   }

@@ -3,12 +3,15 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <trainer/api/state.h>
@@ -17,8 +20,11 @@
 #include <trainer/api/tensor/op_table.h>
 #include <trainer/api/tensor/state_slots.h>
 
+#include "mesh/gathered_parameters.h"
 #include "mesh/layout.h"
 #include "mesh/mesh.h"
+#include "network/parameter_memory.h"
+#include "network/stage_runner.h"
 
 namespace trainer {
 
@@ -28,16 +34,17 @@ using MetricSums = std::map<std::string, at::Tensor, std::less<>>;
 
 class Network {
  public:
+  using Watcher = std::function<void(const Shown&, const Batch&)>;
+
   /// The backend need not have started until `allocate`.
   Network(int64_t sequence_length, Backend& backend, at::ScalarType dtype,
           Mesh& mesh = Mesh::solo());
   Network(const Network&) = delete;
   Network& operator=(const Network&) = delete;
-  ~Network();
 
   // These are for use before `allocate`.
-  ModelGraph& graph();
-  OpTable& ops();
+  ModelGraph& graph() { return graph_; }
+  OpTable& ops() { return ops_; }
   /// Tensors declared here are stored under `root`, and those of no parameter under `owner` there.
   StateSlots& slots(StatePath root, StatePath owner = {});
   /// For training, call it once nothing more will be frozen. See `Parameter::is_held_once`.
@@ -71,10 +78,10 @@ class Network {
   /// The tensors under `root` that were declared `like` this parameter, or its gathered copy.
   Tensors slots_like(const Parameter& parameter, std::string_view root) const;
   /// Whether the optimizers work on gathered copies of the parameters.
-  bool gathers_parameters() const;
+  bool gathers_parameters() const { return gathered_.has_value(); }
 
   /// Until the next call, `watcher` sees the tensors that the model shows. It may be empty.
-  void watch(std::function<void(const Shown&, const Batch&)> watcher);
+  void watch(Watcher watcher) { watcher_ = std::move(watcher); }
 
   // Every worker calls these with the others, and with as many micro-batches.
 
@@ -97,8 +104,27 @@ class Network {
   at::Tensor predict_next(const at::Tensor& tokens, KeyValueCache* cache);
 
  private:
-  struct Fields;
-  std::unique_ptr<Fields> fields_;
+  at::Tensor squared_norms(Tensors tensors) const;
+  Pass make_pass(const Batch& batch, Mode mode, MetricSums& sums) const;
+  at::Tensor logits_of(const at::Tensor& tokens, KeyValueCache* cache, bool only_last) const;
+  template <class Visit>
+  void for_each_slot(Visit visit) const;
+  void find_slots_held_before();
+
+  ModelGraph graph_;
+  OpTable ops_;
+  Backend* backend_;
+  at::ScalarType dtype_;
+  Mesh* mesh_;
+  Group* tensor_workers_;
+  // The first call of `layout` creates these two.
+  mutable std::unique_ptr<Layout> layout_;
+  mutable std::unique_ptr<StageRunner> runner_;
+  std::optional<GatheredParameters> gathered_;
+  std::deque<DeclaredSlots> slot_owners_;
+  /// The unsplit slots that a lower rank has too.
+  std::set<std::string> slots_held_before_;
+  Watcher watcher_;
 };
 
 }  // namespace trainer

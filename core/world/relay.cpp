@@ -2,14 +2,9 @@
 
 #include <algorithm>
 #include <chrono>
-#include <condition_variable>
 #include <format>
-#include <mutex>
-#include <set>
 #include <sstream>
-#include <thread>
 #include <utility>
-#include <vector>
 
 namespace trainer {
 namespace {
@@ -17,12 +12,6 @@ namespace {
 constexpr const char* mailbox = "mail";
 constexpr double store_seconds = 2;
 constexpr std::chrono::seconds period{1};
-
-struct Letter {
-  log::Level level;
-  std::string text;
-  std::set<int> ranks;
-};
 
 /// Logged text holds no null character, so one can end each message.
 std::string letter_of(int rank, log::Level level, std::string_view text) {
@@ -43,60 +32,49 @@ std::string empty_mailbox(Store& store) {
 
 }  // namespace
 
-struct Relay::Fields {
-  std::shared_ptr<StoreClient> client;
-  Logging* logging;
-  bool receives;
-  std::mutex mutex;
-  std::vector<Letter> letters;
-  std::condition_variable_any never_notified;
-  std::jthread postman;
+void Relay::collect() {
+  std::istringstream mail(client_->ask(store_seconds, empty_mailbox).value_or(""));
+  int rank = 0;
+  int level = 0;
+  for (std::string text; std::getline((mail >> rank >> level).ignore(), text, '\0');) {
+    const auto same = std::ranges::find(letters_, text, &Letter::text);
+    if (same != letters_.end()) {
+      same->ranks.insert(rank);
+    } else {
+      letters_.push_back({static_cast<log::Level>(level), text, {rank}});
+    }
+  }
+}
 
-  void collect() {
-    std::istringstream mail(client->ask(store_seconds, empty_mailbox).value_or(""));
-    int rank = 0;
-    int level = 0;
-    for (std::string text; std::getline((mail >> rank >> level).ignore(), text, '\0');) {
-      const auto same = std::ranges::find(letters, text, &Letter::text);
-      if (same != letters.end()) {
-        same->ranks.insert(rank);
-      } else {
-        letters.push_back({static_cast<log::Level>(level), text, {rank}});
+void Relay::deliver() {
+  for (const auto& [level, text, ranks] : std::exchange(letters_, {})) {
+    if (!logging_->has_warned_of(text)) {
+      const std::string marked =
+          std::format("{}: {}", describe_numbered("rank", {ranks.begin(), ranks.end()}), text);
+      (level == log::Level::error ? log::error : log::warning)(marked);
+    }
+  }
+}
+
+// Messages wait for a round, in which rank 0 and the other workers may log the same text.
+void Relay::do_rounds(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  while (!never_notified_.wait_for(lock, stop, period, [&] { return stop.stop_requested(); })) {
+    if (logging_->is_shown() && !client_->failure()) {
+      const bool were_waiting = !letters_.empty();
+      collect();
+      if (were_waiting) {
+        deliver();
       }
     }
   }
-
-  void deliver() {
-    for (const auto& [level, text, ranks] : std::exchange(letters, {})) {
-      if (!logging->has_warned_of(text)) {
-        const std::string marked =
-            std::format("{}: {}", describe_numbered("rank", {ranks.begin(), ranks.end()}), text);
-        (level == log::Level::error ? log::error : log::warning)(marked);
-      }
-    }
-  }
-
-  // Messages wait for a round, in which rank 0 and the other workers may log the same text.
-  void do_rounds(const std::stop_token& stop) {
-    std::unique_lock lock(mutex);
-    while (!never_notified.wait_for(lock, stop, period, [&] { return stop.stop_requested(); })) {
-      if (logging->is_shown() && !client->failure()) {
-        const bool were_waiting = !letters.empty();
-        collect();
-        if (were_waiting) {
-          deliver();
-        }
-      }
-    }
-  }
-};
+}
 
 Relay::Relay(std::shared_ptr<StoreClient> client, int rank, bool receives, Logging& logging)
-    : fields_(std::make_unique<Fields>(client, &logging, receives)) {
-  if (fields_->receives) {
+    : client_(client), logging_(&logging), receives_(receives) {
+  if (receives_) {
     logging.divert(nullptr);
-    fields_->postman =
-        std::jthread([this](const std::stop_token& stop) { fields_->do_rounds(stop); });
+    postman_ = std::jthread([this](const std::stop_token& stop) { do_rounds(stop); });
     return;
   }
   logging.divert([client = std::move(client), rank](log::Level level, std::string_view text) {
@@ -110,13 +88,11 @@ Relay::Relay(std::shared_ptr<StoreClient> client, int rank, bool receives, Loggi
   });
 }
 
-Relay::~Relay() = default;
-
 void Relay::flush() {
-  if (fields_->receives) {
-    const std::scoped_lock lock(fields_->mutex);
-    fields_->collect();
-    fields_->deliver();
+  if (receives_) {
+    const std::scoped_lock lock(mutex_);
+    collect();
+    deliver();
   }
 }
 

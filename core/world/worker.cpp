@@ -5,16 +5,10 @@
 #include <cstdio>
 #include <cstdlib>
 #include <format>
-#include <mutex>
-#include <optional>
 #include <thread>
 #include <utility>
 
 #include <trainer/api/log.h>
-
-#include "world/distributed_world.h"
-#include "world/elastic/seat.h"
-#include "world/relay.h"
 
 namespace trainer {
 namespace {
@@ -25,64 +19,43 @@ void sleep_for(double seconds) {
 
 }  // namespace
 
-struct Worker::Fields {
-  WorkerRole role;
-  double timeout_seconds;
-  Logging* logging;
-  // Both are absent for a worker that is alone. In an elastic run they change, so only the main
-  // thread uses them.
-  std::unique_ptr<DistributedWorld> world;
-  std::optional<Relay> relay;
+// Once all have finished, the store may go without that being a failure.
+std::optional<Failure> Worker::first_failure() {
+  const std::scoped_lock lock(failure_mutex_);
+  return failure_ || finished_ || seat_ || !world_ ? failure_ : world_->client()->failure();
+}
 
-  std::optional<elastic::Seat> seat;
-  elastic::Formation formation;
-  bool had_state = false;
-
-  std::mutex failure_mutex;
-  std::optional<Failure> failure;
-  bool finished = false;
-  std::mutex last_words_mutex;
-  std::function<void(const Failure&)> last_words;
-  std::once_flag reported;
-
-  /// Once all have finished, the store may go without that being a failure.
-  std::optional<Failure> first_failure() {
-    const std::scoped_lock lock(failure_mutex);
-    return failure || finished || seat || !world ? failure : world->client()->failure();
-  }
-
-  /// The user should read the cause once: from the launcher, or from rank 0, or if that is gone
-  /// from the next worker on each host.
-  void report(const Failure& first) {
-    std::call_once(reported, [&] {
-      if (seat) {
-        logging->record_error(first.reason);
-        return;
-      }
-      if (!world) {
-        log::error(first.reason);
-        return;
-      }
-      relay->flush();
-      StoreClient& client = *world->client();
-      if (role.store_owner == WorkerRole::StoreOwner::launcher) {
-        logging->record_error(first.reason);
-      } else if (role.rank == 0) {
-        log::error(first.reason);
-        logging->show_from("warning");
-        client.ask(1, [](Store& store) { return std::to_string(store.add("reported", 1)); });
-      } else if (!client.ask(first.patience_seconds() + 1,
-                             [](Store& store) { return store.get("reported"); }) &&
-                 (role.rank == 1 || role.local_rank == 0)) {
-        logging->divert(nullptr);
-        log::error(first.reason);
-      }
-    });
-  }
-};
+// The user should read the cause once: from the launcher, or from rank 0, or if that is gone
+// from the next worker on each host.
+void Worker::report(const Failure& first) {
+  std::call_once(reported_, [&] {
+    if (seat_) {
+      logging_->record_error(first.reason);
+      return;
+    }
+    if (!world_) {
+      log::error(first.reason);
+      return;
+    }
+    relay_->flush();
+    StoreClient& client = *world_->client();
+    if (role_.store_owner == WorkerRole::StoreOwner::launcher) {
+      logging_->record_error(first.reason);
+    } else if (role_.rank == 0) {
+      log::error(first.reason);
+      logging_->show_from("warning");
+      client.ask(1, [](Store& store) { return std::to_string(store.add("reported", 1)); });
+    } else if (!client.ask(first.patience_seconds() + 1,
+                           [](Store& store) { return store.get("reported"); }) &&
+               (role_.rank == 1 || role_.local_rank == 0)) {
+      logging_->divert(nullptr);
+      log::error(first.reason);
+    }
+  });
+}
 
 Worker::Worker(const WorkerRole& role, double timeout_seconds, Logging& logging)
-    : fields_(std::make_unique<Fields>(role, timeout_seconds, &logging)) {
+    : role_(role), timeout_seconds_(timeout_seconds), logging_(&logging) {
   if (role.workers == 1 && !role.has_launcher()) {
     return;
   }
@@ -90,7 +63,7 @@ Worker::Worker(const WorkerRole& role, double timeout_seconds, Logging& logging)
   const auto end_in_time = [this](const Failure& failure) {
     std::thread([this, failure] {
       sleep_for(failure.patience_seconds());
-      if (fields_->seat || fields_->first_failure()) {
+      if (seat_ || first_failure()) {
         abandon(failure);
       }
     }).detach();
@@ -99,31 +72,20 @@ Worker::Worker(const WorkerRole& role, double timeout_seconds, Logging& logging)
     if (role.rank != 0) {
       logging.divert([](log::Level, std::string_view) {});
     }
-    fields_->seat.emplace(role, end_in_time);
+    seat_.emplace(role, end_in_time);
     return;
   }
-  fields_->world = std::make_unique<DistributedWorld>(role, timeout_seconds);
-  fields_->relay.emplace(fields_->world->client(), role.rank, role.rank == 0, logging);
-  fields_->world->client()->on_failure(end_in_time);
-}
-
-Worker::~Worker() = default;
-
-const WorkerRole& Worker::role() const {
-  return fields_->role;
-}
-
-World& Worker::world() const {
-  return fields_->world ? *fields_->world : solo_world();
+  world_ = std::make_unique<DistributedWorld>(role, timeout_seconds);
+  relay_.emplace(world_->client(), role.rank, role.rank == 0, logging);
+  world_->client()->on_failure(end_in_time);
 }
 
 elastic::Formation Worker::join(int replica_size, bool has_state,
                                 const std::function<bool()>& is_to_stop) {
-  elastic::Seat& seat = fields_->seat.value();
-  const std::optional<Failure> broken =
-      fields_->world ? fields_->world->client()->failure() : std::nullopt;
-  fields_->relay.reset();
-  fields_->world.reset();
+  elastic::Seat& seat = seat_.value();
+  const std::optional<Failure> broken = world_ ? world_->client()->failure() : std::nullopt;
+  relay_.reset();
+  world_.reset();
   const std::optional<elastic::Formation> formation =
       seat.await_formation({.kind = elastic::Notice::Kind::ready,
                             .number = replica_size,
@@ -131,13 +93,13 @@ elastic::Formation Worker::join(int replica_size, bool has_state,
                             .text = broken ? broken->reason : ""},
                            is_to_stop);
   if (!formation) {
-    exit_now(end(ExitCode::done), *fields_->logging);
+    exit_now(end(ExitCode::done), *logging_);
   }
-  fields_->formation = *formation;
-  fields_->had_state = has_state;
-  fields_->world = std::make_unique<DistributedWorld>(role(), fields_->timeout_seconds, *formation);
-  const std::shared_ptr<StoreClient>& client = fields_->world->client();
-  fields_->relay.emplace(client, role().rank, leads(), *fields_->logging);
+  formation_ = *formation;
+  had_state_ = has_state;
+  world_ = std::make_unique<DistributedWorld>(role_, timeout_seconds_, *formation);
+  const std::shared_ptr<StoreClient>& client = world_->client();
+  relay_.emplace(client, role_.rank, leads(), *logging_);
   client->on_failure([&seat](const Failure& failure) {
     if (!failure.is_passing) {
       seat.registrar().tell({.kind = elastic::Notice::Kind::fatal, .text = failure.encode()});
@@ -148,92 +110,81 @@ elastic::Formation Worker::join(int replica_size, bool has_state,
 }
 
 void Worker::note_running(const std::filesystem::path& run_dir) {
-  fields_->formation.has_begun = true;
-  if (fields_->seat && leads()) {
-    fields_->seat->registrar().tell({.kind = elastic::Notice::Kind::running, .text = run_dir});
+  formation_.has_begun = true;
+  if (seat_ && leads()) {
+    seat_->registrar().tell({.kind = elastic::Notice::Kind::running, .text = run_dir});
   }
 }
 
 void Worker::note_step(int64_t step) {
-  if (fields_->seat) {
-    fields_->seat->registrar().set_step(step);
+  if (seat_) {
+    seat_->registrar().set_step(step);
   }
 }
 
-bool Worker::others_wait_to_join() const {
-  return fields_->seat && fields_->seat->others_wait();
-}
-
-const std::string& Worker::final_failure() const {
-  return fields_->formation.final_failure;
-}
-
 bool Worker::must_regroup() const {
-  const std::optional<Failure> failure =
-      fields_->world ? fields_->world->client()->failure() : std::nullopt;
+  const std::optional<Failure> failure = world_ ? world_->client()->failure() : std::nullopt;
   return failure && failure->is_passing;
 }
 
 bool Worker::survives(const std::string& reason, bool is_refusal) {
-  const elastic::Formation& formation = fields_->formation;
-  if (!fields_->seat || !fields_->world || fields_->world->client()->failure() ||
-      !formation.has_begun) {
+  if (!seat_ || !world_ || world_->client()->failure() || !formation_.has_begun) {
     return must_regroup();
   }
   Failure own = own_failure(reason);
-  if (is_refusal && fields_->had_state) {
+  if (is_refusal && had_state_) {
     // The run has trained with these options and files, so the cause may pass or be a newcomer's.
     own.is_passing = true;
-    return fields_->world->client()->fail(own).is_passing;
+    return world_->client()->fail(own).is_passing;
   }
-  if (is_refusal && !formation.has_state) {
+  if (is_refusal && !formation_.has_state) {
     return false;
   }
-  fields_->seat->registrar().tell(
+  seat_->registrar().tell(
       {.kind = is_refusal ? elastic::Notice::Kind::unfit : elastic::Notice::Kind::failing,
        .text = own.reason});
-  exit_now(ExitCode::failed, *fields_->logging);
+  exit_now(ExitCode::failed, *logging_);
 }
 
 bool Worker::conclude(ExitCode code) {
-  if (!fields_->seat || code == ExitCode::failed) {
+  if (!seat_ || code == ExitCode::failed) {
     return true;
   }
   if (leads()) {
     hear_others();
-    fields_->seat->registrar().tell(
+    seat_->registrar().tell(
         {.kind = elastic::Notice::Kind::finished, .number = static_cast<int>(code)});
   }
-  fields_->seat->await_end(fields_->timeout_seconds, true);
-  return fields_->seat->end().has_value();
+  seat_->await_end(timeout_seconds_, true);
+  return seat_->end().has_value();
 }
 
 Failure Worker::own_failure(const std::string& reason, bool refused) const {
   // The workers of one host refuse alike, so it is chance which of them comes first.
-  const bool one_host = role().local_workers == role().workers;
-  const bool marks = role().workers > 1 && !(refused && one_host) && !reason.starts_with("rank ");
-  return {.reason = marks ? std::format("rank {}: {}", role().rank, reason) : reason,
-          .rank = role().rank,
+  const bool one_host = role_.local_workers == role_.workers;
+  const bool marks = role_.workers > 1 && !(refused && one_host) && !reason.starts_with("rank ");
+  return {.reason = marks ? std::format("rank {}: {}", role_.rank, reason) : reason,
+          .rank = role_.rank,
           .refused = refused};
 }
 
 Failure Worker::fail(const Failure& failure) {
   Failure first = failure;
-  if (std::optional<elastic::Seat>& seat = fields_->seat) {
+  if (seat_) {
     constexpr double seconds_to_answer = 2;
-    seat->registrar().tell({.kind = elastic::Notice::Kind::fatal, .text = failure.encode()});
-    seat->await_end(seconds_to_answer, false);
-    if (const std::optional<elastic::Notice> over = seat->end(); over && !over->text.empty()) {
+    seat_->registrar().tell({.kind = elastic::Notice::Kind::fatal, .text = failure.encode()});
+    seat_->await_end(seconds_to_answer, false);
+    if (const std::optional<elastic::Notice> over = seat_->end(); over && !over->text.empty()) {
       first = Failure::decode(over->text);
     }
-  } else if (fields_->world) {
-    first = fields_->world->client()->fail(failure);
+  } else if (world_) {
+    first = world_->client()->fail(failure);
   }
-  const std::scoped_lock lock(fields_->failure_mutex);
-  if (!fields_->failure) {
-    fields_->failure = first;
+  const std::scoped_lock lock(failure_mutex_);
+  if (!failure_) {
+    failure_ = first;
   }
-  return *fields_->failure;
+  return *failure_;
 }
 
 void Worker::abandon(const Failure& failure) {
@@ -245,46 +196,46 @@ void Worker::abandon(const Failure& failure) {
     std::_Exit(static_cast<int>(code));
   }).detach();
 
-  fields_->report(first);
-  const std::scoped_lock lock(fields_->last_words_mutex);
-  if (fields_->last_words) {
-    fields_->last_words(first);
+  report(first);
+  const std::scoped_lock lock(last_words_mutex_);
+  if (last_words_) {
+    last_words_(first);
   }
-  exit_now(exit_code_of(first), *fields_->logging);
+  exit_now(exit_code_of(first), *logging_);
 }
 
 void Worker::set_last_words(std::function<void(const Failure&)> last_words) {
-  const std::scoped_lock lock(fields_->last_words_mutex);
-  fields_->last_words = std::move(last_words);
+  const std::scoped_lock lock(last_words_mutex_);
+  last_words_ = std::move(last_words);
 }
 
 void Worker::hear_others() {
-  if (fields_->relay) {
-    fields_->relay->flush();
+  if (relay_) {
+    relay_->flush();
   }
 }
 
 void Worker::finish() {
-  if (fields_->world && !fields_->seat) {
-    fields_->world->finish();
-    const std::scoped_lock lock(fields_->failure_mutex);
-    fields_->finished = true;
+  if (world_ && !seat_) {
+    world_->finish();
+    const std::scoped_lock lock(failure_mutex_);
+    finished_ = true;
   }
 }
 
 ExitCode Worker::end(ExitCode code) {
-  if (const std::optional<Failure> first = fields_->first_failure()) {
-    fields_->report(*first);
+  if (const std::optional<Failure> first = first_failure()) {
+    report(*first);
     code = exit_code_of(*first);
   }
-  if (fields_->seat) {
-    const std::optional<elastic::Notice> over = fields_->seat->end();
-    exit_now(over ? ExitCode{over->number} : code, *fields_->logging);
+  if (seat_) {
+    const std::optional<elastic::Notice> over = seat_->end();
+    exit_now(over ? ExitCode{over->number} : code, *logging_);
   }
-  if (fields_->world) {
+  if (world_) {
     hear_others();
-    fields_->world->leave();
-    exit_now(code, *fields_->logging);
+    world_->leave();
+    exit_now(code, *logging_);
   }
   return code;
 }

@@ -4,12 +4,17 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <string>
 
 #include "observe/logging.h"
+#include "world/distributed_world.h"
 #include "world/elastic/notice.h"
+#include "world/elastic/seat.h"
 #include "world/exit_code.h"
 #include "world/failure.h"
+#include "world/relay.h"
 #include "world/role.h"
 #include "world/world.h"
 
@@ -22,11 +27,10 @@ class Worker {
   Worker(const WorkerRole& role, double timeout_seconds, Logging& logging);
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
-  ~Worker();
 
-  const WorkerRole& role() const;
+  const WorkerRole& role() const { return role_; }
   /// In an elastic run, the world is valid from one `join` to the next.
-  World& world() const;
+  World& world() const { return world_ ? *world_ : solo_world(); }
   /// Rank 0 writes the run folder, the log and the results.
   bool leads() const { return world().rank() == 0; }
 
@@ -38,9 +42,9 @@ class Worker {
   /// Tells the registrar that this generation has begun to train.
   void note_running(const std::filesystem::path& run_dir);
   void note_step(int64_t step);
-  bool others_wait_to_join() const;
+  bool others_wait_to_join() const { return seat_ && seat_->others_wait(); }
   /// Unless it is empty, this generation is only to save, and then fail for this reason.
-  const std::string& final_failure() const;
+  const std::string& final_failure() const { return formation_.final_failure; }
   /// Whether its generation is broken, and the run is not.
   bool must_regroup() const;
   /// Whether the worker should `join` again after this error; if not, the run fails. Where only
@@ -68,8 +72,27 @@ class Worker {
   ExitCode end(ExitCode code);
 
  private:
-  struct Fields;
-  std::unique_ptr<Fields> fields_;
+  std::optional<Failure> first_failure();
+  void report(const Failure& first);
+
+  WorkerRole role_;
+  double timeout_seconds_;
+  Logging* logging_;
+  // Both are absent for a worker that is alone. In an elastic run they change, so only the main
+  // thread uses them.
+  std::unique_ptr<DistributedWorld> world_;
+  std::optional<Relay> relay_;
+
+  std::optional<elastic::Seat> seat_;
+  elastic::Formation formation_;
+  bool had_state_ = false;
+
+  std::mutex failure_mutex_;
+  std::optional<Failure> failure_;
+  bool finished_ = false;
+  std::mutex last_words_mutex_;
+  std::function<void(const Failure&)> last_words_;
+  std::once_flag reported_;
 };
 
 /// Runs no destructor, and so suits a process with threads that are still waiting.
