@@ -2,7 +2,6 @@
 
 #include <sys/mman.h>
 
-#include <algorithm>
 #include <filesystem>
 #include <format>
 #include <memory>
@@ -25,8 +24,7 @@ namespace trainer {
 namespace {
 
 std::unique_ptr<Options> read_section(const std::string& section, const CommandLine& line) {
-  auto options = std::make_unique<Options>(section);
-  std::ranges::find(core_sections(), section, &CoreSection::name)->declare(*options);
+  std::unique_ptr<Options> options = read_core_options(section, {}, {});
   try {
     const Settings settings =
         takes_configuration(line.command) ? settings_of(line) : line.overrides;
@@ -96,8 +94,7 @@ Launch launch_of(const CommandLine& line, const LauncherRole& role,
     // The workers have recorded their options by now, those that a resume has kept too.
     Settings settings = settings_of(line);
     const BegunRun begun(without_tokenizer(settings), line.operand, *catalog);
-    const Settings kept = settings_under(begun.recorded, {"checkpoint."});
-    settings.insert(settings.begin(), kept.begin(), kept.end());
+    settings = settings_under(begun.recorded, {"checkpoint."}) + settings;
     Section* section = read_section("checkpoint", settings, *catalog).release();
     return *section->component().create<Checkpointer>().release();
   };

@@ -9,6 +9,7 @@
 #include <trainer/api/error.h>
 
 #include "config/section.h"
+#include "config/setting_filter.h"
 #include "restore/checkpoint_finder.h"
 #include "settings/tokenizer_source.h"
 
@@ -63,8 +64,7 @@ bool has_effect(const Setting& setting, OptionUse use, const Settings& choices, 
 
 Settings settings_for(OptionUse use, const Settings& settings, Catalog& catalog,
                       const Settings& stored) {
-  Settings choices = stored;
-  choices.insert(choices.end(), settings.begin(), settings.end());
+  const Settings choices = stored + settings;
   Settings found;
   std::ranges::copy_if(settings, std::back_inserter(found), [&](const Setting& setting) {
     return use != OptionUse::nothing && has_effect(setting, use, choices, catalog);

@@ -148,8 +148,7 @@ Settings settings_of(const CommandLine& line) {
       train != nullptr && train->value == Value("synthetic")) {
     leave_out_files(settings);
   }
-  settings.insert(settings.end(), line.overrides.begin(), line.overrides.end());
-  return settings;
+  return settings + line.overrides;
 }
 
 Settings training_settings(const Invocation& invocation) {

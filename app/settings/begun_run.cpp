@@ -35,8 +35,8 @@ struct SavedSoFar {
   SavedSoFar(const Settings& settings, const fs::path& run_dir, Catalog& catalog) {
     try {
       section = read_section("checkpoint", settings, catalog);
-      if (const ChosenComponent chosen = section->component(); chosen.factory != nullptr) {
-        checkpointer = chosen.create<Checkpointer>();
+      checkpointer = section->component().create<Checkpointer>();
+      if (checkpointer) {
         stored = checkpointer->list(run_dir, read_identity(run_dir).id);
       }
     } catch (const Error& error) {

@@ -20,9 +20,8 @@ namespace trainer {
 namespace {
 
 /// The model refuses what it would in a run.
-void check_model_overrides(Settings told, const Settings& overrides, Catalog& catalog) {
-  told.insert(told.end(), overrides.begin(), overrides.end());
-  Configuration configuration(without_a_machine(settings_under(told, {"model."}), catalog),
+void check_model_overrides(const Settings& settings, Catalog& catalog) {
+  Configuration configuration(without_a_machine(settings_under(settings, {"model."}), catalog),
                               catalog);
   configuration.component(Kind::model).create<Component>();
 }
@@ -73,7 +72,7 @@ OptionValues options_to_export(FoundCheckpoint& checkpoint, const Settings& over
     options[setting.key] = setting.value;
   }
   if (!settings_under(overrides, {"model."}).empty()) {
-    check_model_overrides(told, overrides, catalog);
+    check_model_overrides(told + overrides, catalog);
   }
   for (const Setting& setting : settings_under(overrides, {"model."})) {
     options.try_emplace(setting.key, setting.value);

@@ -48,8 +48,7 @@ std::string exact_dtype(const CheckpointReader& source) {
 /// The source may be gone while other hosts have the run's checkpoints.
 Settings settings_to_inherit(const Settings& settings, const BegunRun& begun, Catalog& catalog) {
   Configuration configuration(settings, catalog);
-  const auto chosen = configuration.component(Kind::checkpointer);
-  const auto own = chosen.factory != nullptr ? chosen.create<Checkpointer>() : nullptr;
+  const auto own = configuration.component(Kind::checkpointer).create<Checkpointer>();
   CheckpointFinder finder(catalog, settings_under(settings, {"model."}), own.get());
   try {
     FoundCheckpoint source = finder.open(configuration.core("run").string("init_from"));
@@ -86,8 +85,7 @@ void inherit_model(const Settings& theirs, Settings& mine, Catalog& catalog) {
   if (disagree_on("model.name", mine, theirs) || disagree_on("model.preset", mine, theirs)) {
     return;
   }
-  const Settings model = settings_under(theirs, {"model."});
-  mine.insert(mine.begin(), model.begin(), model.end());
+  mine = settings_under(theirs, {"model."}) + mine;
   // A published model's whole context would rarely fit in memory.
   constexpr int64_t most_tokens = 1024;
   if (const std::optional<int64_t> length = longest_default_sequence(theirs, mine, catalog)) {
@@ -118,14 +116,12 @@ Settings with_inherited_model(const Settings& settings, const BegunRun& begun, C
     const bool has_left = has_left_source(begun, *setting_of(all, source_key));
     const Settings theirs = has_left ? begun.recorded : settings_to_inherit(all, begun, catalog);
     if (has_left) {
-      const Settings length = settings_under(theirs, {"data.sequence_length"});
-      all.insert(all.begin(), length.begin(), length.end());
+      all = settings_under(theirs, {"data.sequence_length"}) + all;
     }
     keeps_its_tokenizer |= has_left && !tells_tokenizer(all);
     inherit_model(theirs, all, catalog);
     inherit_transforms(theirs, all, catalog);
-    const Settings held = settings_under(theirs, {frozen_dtype_key});
-    all.insert(all.begin(), held.begin(), held.end());
+    all = settings_under(theirs, {frozen_dtype_key}) + all;
     inherit_tokenizer(theirs, all);
   }
   const Original original = begun.dir.empty() ? Original::same : compare_with_copy(all, begun.dir);

@@ -26,31 +26,21 @@
 #include "update/updater.h"
 
 namespace trainer {
-namespace {
-
-template <class T>
-void create(Configuration& configuration, std::unique_ptr<T>& component) {
-  if (const ChosenComponent chosen = configuration.component(T::kind); chosen.factory != nullptr) {
-    component = chosen.create<T>();
-  }
-}
-
-}  // namespace
 
 Assembly::Assembly(Configuration& configuration, Purpose purpose, World& world)
     : configuration_(&configuration), purpose_(purpose), world_(&world) {
-  create(configuration, backend_);
+  backend_ = configuration.component(Kind::backend).create<Backend>();
   if (auto* collectives = backend().as<Collectives>()) {
     collectives->place(world.local_rank(), world.local_workers());
   }
-  create(configuration, data_);
+  data_ = configuration.component(Kind::data).create<DataSource>();
   resolve_vocabulary();
-  create(configuration, model_);
+  model_ = configuration.component(Kind::model).create<Model>();
   transforms_ = std::make_unique<Transforms>(configuration);
   if (purpose == Purpose::training) {
     updater_ = std::make_unique<Updater>(configuration);
     RunLength::resolve_default(configuration.core("run"));
-    create(configuration, checkpointer_);
+    checkpointer_ = configuration.component(Kind::checkpointer).create<Checkpointer>();
     if (checkpointer_ && checkpointer_->as<ModelExporter>() != nullptr) {
       const Options& checkpoint = configuration.core("checkpoint");
       checkpoint.refuse("name",

@@ -19,10 +19,11 @@ struct ChosenComponent {
   const ComponentFactory* factory = nullptr;
   Options* options = nullptr;
 
-  /// `T` is the interface of the section's kind.
+  /// `T` is the interface of the section's kind. Returns null for the checkpointer "none".
   template <class T>
   std::unique_ptr<T> create() const {
-    return std::unique_ptr<T>(static_cast<T*>(factory->create(*options).release()));
+    return std::unique_ptr<T>(
+        factory != nullptr ? static_cast<T*>(factory->create(*options).release()) : nullptr);
   }
 };
 

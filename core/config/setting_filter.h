@@ -4,12 +4,19 @@
 #include <algorithm>
 #include <iterator>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "config/settings.h"
 #include "loader/catalog.h"
 
 namespace trainer {
+
+/// Joins two lists, of which the second takes precedence.
+inline Settings operator+(Settings settings, const Settings& more) {
+  settings.insert(settings.end(), more.begin(), more.end());
+  return settings;
+}
 
 /// The settings whose keys begin with one of `prefixes`.
 inline Settings settings_under(const Settings& settings, const std::vector<std::string>& prefixes) {
@@ -23,10 +30,9 @@ inline Settings settings_under(const Settings& settings, const std::vector<std::
 
 /// For a Configuration that is only to check options.
 inline Settings without_a_machine(Settings settings, const Catalog& catalog) {
-  settings.insert(settings.end(),
-                  {parse_override("checkpoint.name", "none"),
-                   parse_override("backend.name", catalog.defaults().portable_backend)});
-  return settings;
+  return std::move(settings) +
+         Settings{parse_override("checkpoint.name", "none"),
+                  parse_override("backend.name", catalog.defaults().portable_backend)};
 }
 
 }  // namespace trainer

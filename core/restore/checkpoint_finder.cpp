@@ -25,11 +25,6 @@ namespace {
 
 constexpr std::string_view prefix = "checkpoint.";
 
-Settings operator+(Settings settings, const Settings& more) {
-  settings.insert(settings.end(), more.begin(), more.end());
-  return settings;
-}
-
 RunIdentity identity_of_run_in(const fs::path& folder) {
   try {
     return read_identity(folder);
@@ -132,9 +127,7 @@ void CheckpointFinder::check_overrides() {
 
 Checkpointer* CheckpointFinder::create(const Settings& settings) {
   Format& format = formats_.emplace_back(read_section("checkpoint", settings, *catalog_));
-  if (const auto chosen = format.options->component(); chosen.factory != nullptr) {
-    format.checkpointer = chosen.create<Checkpointer>();
-  }
+  format.checkpointer = format.options->component().create<Checkpointer>();
   return format.checkpointer.get();
 }
 
