@@ -48,10 +48,7 @@ std::vector<int64_t> candidates(const Assembly& assembly, int64_t share) {
 /// Returns the time of one step's gradients, as the mean over the workers.
 double seconds_of_gradients(const Assembly& assembly, const LocalBatch& local_batch) {
   const at::Tensor tables = local_batch.tables.to(assembly.backend().device());
-  std::vector<Batch> batches = local_batch.micro_batches(tables);
-  for (Batch& batch : batches) {
-    batch = assembly.my_spans_of(batch);
-  }
+  const std::vector<Batch> batches = assembly.my_micro_batches(local_batch, tables);
   Network& network = assembly.network();
   const at::Tensor loss_gradient =
       at::ones({}, at::device(tables.device())).div(local_batch.weight + 1);

@@ -23,9 +23,7 @@ class SavingRun {
  public:
   SavingRun(const Subject& subject, fs::path folder, bool has_every_type = false)
       : checkpointer_(subject), folder_(std::move(folder)), has_every_type_(has_every_type) {
-    if (subject.is_exporter()) {
-      throw Skip("it only exports models");
-    }
+    subject.skip_if_exporter();
     sdk::create_folders(folder_);
     const std::vector<StoredCheckpoint> stored = checkpointer_->list(folder_, SampleState::run_id);
     const size_t bytes = SampleState(0, has_every_type).bytes();

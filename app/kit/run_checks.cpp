@@ -42,7 +42,7 @@ std::string command(const Subject& subject, std::vector<std::string> words,
 struct History {
   explicit History(const fs::path& folder) {
     constexpr std::array<std::string_view, 4> names{"step", "eval", "restore", "done"};
-    report::read_events(folder / "metrics.jsonl", names, [this](const Event& event) {
+    read_events(folder / "metrics.jsonl", names, [this](const Event& event) {
       if (event.name() == "done") {
         digest = event["state_digest"].string();
       } else if (event.name() == "restore") {
@@ -82,14 +82,8 @@ History train_or_skip(const Subject& subject, const std::string& name, const Ove
   }
 }
 
-void skip_an_exporter(const Subject& subject) {
-  if (subject.is_exporter()) {
-    throw Skip("it only exports models");
-  }
-}
-
 History straight_run(const Subject& subject) {
-  skip_an_exporter(subject);
+  subject.skip_if_exporter();
   const fs::path folder = subject.scratch / "straight";
   if (!sdk::is_present(folder / "metrics.jsonl") || History(folder).digest.empty()) {
     throw Skip("it does not train");
@@ -109,7 +103,7 @@ void require_close(const History& run, const History& expected, double tolerance
 constexpr double rounding = 1e-4;
 
 void check_training(const Subject& subject) {
-  skip_an_exporter(subject);
+  subject.skip_if_exporter();
   const History run = train(subject, "straight");
   require(!run.losses.empty(), "it took no step");
 }

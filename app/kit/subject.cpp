@@ -7,6 +7,8 @@
 #include <trainer/api/published_models.h>
 #include <trainer/sdk/io/file.h>
 
+#include "kit/isolation.h"
+
 namespace trainer::kit {
 namespace {
 
@@ -104,8 +106,10 @@ ChosenComponent Subject::chosen_in(Configuration& configuration) const {
                                          : configuration.component(listing.kind);
 }
 
-bool Subject::is_exporter() const {
-  return Instance<Component>(*this)->as<ModelExporter>() != nullptr;
+void Subject::skip_if_exporter() const {
+  if (Instance<Component>(*this)->as<ModelExporter>() != nullptr) {
+    throw Skip("it only exports models");
+  }
 }
 
 void require(bool holds, const std::string& otherwise) {

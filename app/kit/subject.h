@@ -35,16 +35,16 @@ struct Subject {
   std::vector<std::string> plugin_arguments() const;
   const ComponentFactory& factory() const { return catalog->load(listing.kind, listing.name); }
   ChosenComponent chosen_in(Configuration& configuration) const;
-  /// Whether it only exports models, so that no run can save in it.
-  bool is_exporter() const;
+  /// Throws Skip if it only exports models, so that no run can save in it.
+  void skip_if_exporter() const;
 };
 
 /// The subject, newly created.
 template <class T>
 class Instance {
  public:
-  explicit Instance(const Subject& subject, const Overrides& more = {})
-      : configuration_(subject.settings(more), *subject.catalog),
+  explicit Instance(const Subject& subject)
+      : configuration_(subject.settings(), *subject.catalog),
         component_(subject.chosen_in(configuration_).template create<T>()) {}
 
   T& operator*() const { return *component_; }

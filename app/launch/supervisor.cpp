@@ -36,14 +36,7 @@ void wake_on(std::vector<int> signals) {
     throw Error("cannot make a pipe: " + sdk::last_system_error().message());
   }
   signals.push_back(SIGCHLD);
-  struct sigaction action{};
-  action.sa_handler = wake_with;
-  action.sa_flags = SA_RESTART;
-  for (const int number : signals) {
-    sigaction(number, &action, nullptr);
-  }
-  const sigset_t set = signal_set(signals);
-  pthread_sigmask(SIG_UNBLOCK, &set, nullptr);
+  handle_signals(signals, wake_with);
 }
 
 }  // namespace

@@ -9,7 +9,6 @@
 
 #include "config/settings.h"
 #include "observe/event_reader.h"
-#include "report/fields.h"
 
 namespace trainer::report {
 namespace {

@@ -5,10 +5,14 @@
 #include <ranges>
 
 #include "observe/text.h"
-#include "report/fields.h"
 
 namespace trainer::report {
 namespace {
+
+/// A field from a file may be missing, or of another type.
+std::string text_in(const Value& value) {
+  return value.holds<std::string>() ? value.string() : value.empty() ? "" : value.to_toml();
+}
 
 std::string with_reason(std::string text, const Event& event) {
   const std::string reason = text_in(event["reason"]);

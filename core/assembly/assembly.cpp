@@ -19,7 +19,6 @@
 #include "network/network.h"
 #include "plan/batch_plan.h"
 #include "plan/estimates.h"
-#include "plan/local_batch.h"
 #include "plan/run_length.h"
 #include "state/state_digest.h"
 #include "update/transforms.h"
@@ -213,8 +212,13 @@ std::string Assembly::state_digest() const {
   return trainer::state_digest(network().state_arrays(), mesh().hosts());
 }
 
-Batch Assembly::my_spans_of(const Batch& batch) const {
-  return cut_sequences(batch, span_order_, *context_workers_);
+std::vector<Batch> Assembly::my_micro_batches(const LocalBatch& local_batch,
+                                              const at::Tensor& tables) const {
+  std::vector<Batch> batches = local_batch.micro_batches(tables);
+  for (Batch& batch : batches) {
+    batch = cut_sequences(batch, span_order_, *context_workers_);
+  }
+  return batches;
 }
 
 StatefulComponents Assembly::stateful_components() const {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <exception>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -17,6 +16,7 @@
 
 #include "config/configuration.h"
 #include "mesh/mesh_shape.h"
+#include "plan/local_batch.h"
 #include "plan/memory_plan.h"
 #include "plan/purpose.h"
 #include "state/run_state.h"
@@ -26,7 +26,6 @@ namespace trainer {
 
 class Backend;
 class BatchPlan;
-class BatchReader;
 class Group;
 class Mesh;
 class Model;
@@ -34,7 +33,6 @@ class Network;
 class RunLength;
 class Transforms;
 class Updater;
-struct Batch;
 
 /// Use it in this order: construct, `declare`, `allocate`, `initialise` or fill the state, `start`.
 /// Every worker calls `declare`, `allocate` and `start` together with the others.
@@ -80,8 +78,10 @@ class Assembly {
   Mesh& mesh() const { return *mesh_; }
   /// Returns the host group that has one worker for each data-parallel share of a batch.
   Group& batch_readers() const { return *batch_readers_; }
-  /// Returns the part of the batch that context parallelism gives to this worker.
-  Batch my_spans_of(const Batch& batch) const;
+  /// Returns the part of each micro-batch that context parallelism gives to this worker.
+  /// `tables` is as for `LocalBatch::micro_batches`.
+  std::vector<Batch> my_micro_batches(const LocalBatch& local_batch,
+                                      const at::Tensor& tables) const;
   Network& network() const { return *network_; }
   const MemoryPlan& memory_plan() const { return memory_plan_; }
   BatchReader reader_of(const Dataset& dataset, int64_t micro_batch_size) const;

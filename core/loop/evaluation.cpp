@@ -98,9 +98,9 @@ std::optional<EvaluationSums> evaluate_sequences(const Assembly& assembly,
         reader.read(begin + first, std::clamp<int64_t>(end - first, 0, micro_batch_size), step);
     targets += static_cast<double>(local_batch.targets);
     weight += local_batch.weight;
-    const Batch batch =
-        local_batch.micro_batches(local_batch.tables.to(assembly.backend().device())).front();
-    for (const auto& [name, sum] : assembly.network().evaluate(assembly.my_spans_of(batch))) {
+    const at::Tensor tables = local_batch.tables.to(assembly.backend().device());
+    const Batch batch = assembly.my_micro_batches(local_batch, tables).front();
+    for (const auto& [name, sum] : assembly.network().evaluate(batch)) {
       sums[name] += sum.item<double>();
     }
   }

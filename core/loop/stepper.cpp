@@ -229,22 +229,14 @@ std::string Stepper::locate_fault(const StepResult& result) {
     const LocalBatch local_batch = read_step(result.step);
     const double factor = result.verdict.loss_scale / std::max(result.weight, 1e-30);
     const at::Tensor tables = local_batch.tables.to(device());
-    network_.compute_gradients(batches_of(local_batch, tables),
+    network_.compute_gradients(assembly_.my_micro_batches(local_batch, tables),
                                tables.new_full({}, factor, at::kFloat));
   });
 }
 
-std::vector<Batch> Stepper::batches_of(const LocalBatch& local_batch,
-                                       const at::Tensor& tables) const {
-  std::vector<Batch> batches = local_batch.micro_batches(tables);
-  for (Batch& batch : batches) {
-    batch = assembly_.my_spans_of(batch);
-  }
-  return batches;
-}
-
 void Stepper::accumulate_gradients() {
-  metrics_ = network_.compute_gradients(batches_of(batch_, tables_), control_.loss_gradient());
+  metrics_ = network_.compute_gradients(assembly_.my_micro_batches(batch_, tables_),
+                                        control_.loss_gradient());
 }
 
 void Stepper::judge() {

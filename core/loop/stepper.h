@@ -87,7 +87,6 @@ class Stepper {
 
   c10::Device device() const;
   LocalBatch read_step(int64_t step) const;
-  std::vector<Batch> batches_of(const LocalBatch& local_batch, const at::Tensor& tables) const;
   void accumulate_gradients();
   void judge();
   void prepare();

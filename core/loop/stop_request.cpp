@@ -1,18 +1,16 @@
 #include "loop/stop_request.h"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <csignal>
 #include <cstdint>
 #include <ctime>
 #include <format>
 #include <mutex>
+#include <utility>
 
 #include <trainer/api/log.h>
-
-#include "world/stop_signals.h"
 
 namespace trainer {
 namespace {
@@ -68,21 +66,12 @@ StopRequest::StopRequest(const Options& run, Worker& worker) {
     time_limit_ = run.real("time_limit_seconds") - used;
   }
   counts_interrupts = !worker.role().has_launcher();
-  const std::vector<int> numbers = stop_signals(run);
-  for (const int number : numbers) {
-    struct sigaction action{};
-    action.sa_handler = note_signal;
-    action.sa_flags = SA_RESTART;
-    struct sigaction before{};
-    sigaction(number, &action, &before);
-    // One of several workers keeps the handler, or a late signal would make its exit a failure.
-    if (worker.role().workers == 1 && counts_interrupts) {
-      replaced_.emplace_back(number, before);
-    }
-  }
   // A launcher has kept these signals blocked until now.
-  const sigset_t set = signal_set(numbers);
-  pthread_sigmask(SIG_UNBLOCK, &set, nullptr);
+  SignalActions replaced = handle_signals(stop_signals(run), note_signal);
+  // One of several workers keeps the handler, or a late signal would make its exit a failure.
+  if (worker.role().workers == 1 && counts_interrupts) {
+    replaced_ = std::move(replaced);
+  }
   if (run.has("grace_seconds")) {
     grace_keeper_ = std::jthread(keep_grace, run.real("grace_seconds"), std::ref(worker));
   }

@@ -1,15 +1,13 @@
 // Turns `run.stop_signals` and `run.time_limit_seconds` into a request to stop between steps.
 #pragma once
 
-#include <csignal>
 #include <optional>
 #include <thread>
-#include <utility>
-#include <vector>
 
 #include <trainer/api/options.h>
 
 #include "observe/events.h"
+#include "world/stop_signals.h"
 #include "world/worker.h"
 
 namespace trainer {
@@ -33,7 +31,7 @@ class StopRequest {
   void lift_grace() { grace_keeper_ = {}; }
 
  private:
-  std::vector<std::pair<int, struct sigaction>> replaced_;
+  SignalActions replaced_;
   std::optional<double> time_limit_;
   Stopwatch running_;
   bool signalled_ = false;

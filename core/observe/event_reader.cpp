@@ -12,8 +12,10 @@
 #include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/text.h>
 
+namespace trainer {
+
 // This is here, and not in events.cpp, so that only one file compiles simdjson.h.
-std::optional<trainer::Event> trainer::Event::parse(std::string_view line) {
+std::optional<Event> Event::parse(std::string_view line) {
   thread_local simdjson::dom::parser parser;  // It keeps its buffers from line to line.
   simdjson::dom::object object;
   if (parser.parse(line.data(), line.size()).get(object) != simdjson::SUCCESS) {
@@ -34,7 +36,6 @@ std::optional<trainer::Event> trainer::Event::parse(std::string_view line) {
   return is_event ? std::optional(std::move(event)) : std::nullopt;
 }
 
-namespace trainer::report {
 namespace {
 
 /// Streamed, not mapped: a run that starts again shortens the file by its torn line.
@@ -87,4 +88,4 @@ void read_events(const std::filesystem::path& file, std::span<const std::string_
   });
 }
 
-}  // namespace trainer::report
+}  // namespace trainer

@@ -72,6 +72,14 @@ std::string to_nested_json(const Fields& fields) {
   return dump(object, 2);
 }
 
+std::optional<double> number_in(const Value& value) {
+  if (value.holds<double>() || value.holds<int64_t>()) {
+    return value.real();
+  }
+  const bool is_spelled = value == Value("nan") || value == Value("inf") || value == Value("-inf");
+  return is_spelled ? std::optional(std::stod(value.string())) : std::nullopt;
+}
+
 double unix_seconds() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }

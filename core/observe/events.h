@@ -24,6 +24,10 @@ std::string value_to_json(const Value& value);
 /// Returns indented JSON, with an object for each dot in a name, or a list if an index follows.
 std::string to_nested_json(const Fields& fields);
 
+/// Reads a number from a field of any type, such as the strings that `to_json` writes for those
+/// that are not finite.
+std::optional<double> number_in(const Value& value);
+
 double unix_seconds();
 
 class Event {

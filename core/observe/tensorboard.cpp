@@ -62,15 +62,6 @@ void put_masked_crc(std::string& record, std::string_view covered) {
   sdk::put_fixed(record, std::rotr(sdk::crc32c(covered), 15) + offset);
 }
 
-/// A line that was read back has strings for what is not finite.
-std::optional<double> number_in(const Value& value) {
-  if (value.holds<double>() || value.holds<int64_t>()) {
-    return value.real();
-  }
-  const bool is_spelled = value == Value("nan") || value == Value("inf") || value == Value("-inf");
-  return is_spelled ? std::optional(std::stod(value.string())) : std::nullopt;
-}
-
 bool is_among(std::string_view field, std::initializer_list<std::string_view> fields) {
   return std::ranges::find(fields, field) != fields.end();
 }

@@ -4,11 +4,9 @@
 #include <optional>
 #include <set>
 
-#include <trainer/api/checkpointer.h>
 #include <trainer/sdk/system/resources.h>
 
 #include "config/recovery.h"
-#include "network/network.h"
 #include "plan/local_batch.h"
 
 namespace trainer {

@@ -3,20 +3,14 @@
 
 #include <vector>
 
-#include <c10/core/ScalarType.h>
+#include <trainer/api/checkpointer.h>
 
+#include "config/configuration.h"
+#include "network/network.h"
 #include "plan/memory_plan.h"
 #include "plan/purpose.h"
 
 namespace trainer {
-
-class Backend;
-class Checkpointer;
-class Configuration;
-class Mesh;
-class ModelGraph;
-class Network;
-class World;
 
 /// A worker whose network is declared, and not yet allocated.
 struct DeclaredWorker {

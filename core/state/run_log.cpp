@@ -17,7 +17,7 @@ void for_each_event(const std::filesystem::path& run_dir,
                     const std::function<void(const Event&)>& take) {
   const std::filesystem::path file = run_dir / MetricsFile::name;
   if (std::error_code ignored; is_regular_file(file, ignored)) {
-    report::read_events(file, names, take);
+    read_events(file, names, take);
   }
 }
 

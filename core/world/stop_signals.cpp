@@ -1,5 +1,7 @@
 #include "world/stop_signals.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <array>
 #include <format>
@@ -60,6 +62,21 @@ sigset_t signal_set(const std::vector<int>& numbers) {
     sigaddset(&set, number);
   }
   return set;
+}
+
+SignalActions handle_signals(const std::vector<int>& numbers, void (*handler)(int)) {
+  struct sigaction action{};
+  action.sa_handler = handler;
+  action.sa_flags = SA_RESTART;
+  SignalActions replaced;
+  for (const int number : numbers) {
+    struct sigaction before{};
+    sigaction(number, &action, &before);
+    replaced.emplace_back(number, before);
+  }
+  const sigset_t set = signal_set(numbers);
+  pthread_sigmask(SIG_UNBLOCK, &set, nullptr);
+  return replaced;
 }
 
 std::string signal_name(int number) {

@@ -4,6 +4,7 @@
 #include <csignal>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <trainer/api/options.h>
@@ -22,6 +23,10 @@ std::vector<int> stop_signals(const Options& run);
 std::optional<int> save_signal(const Options& run);
 sigset_t signal_set(const std::vector<int>& numbers);
 
+/// Signals, each with an action for it.
+using SignalActions = std::vector<std::pair<int, struct sigaction>>;
+/// Installs the handler, and then unblocks the signals. Returns the actions that it has replaced.
+SignalActions handle_signals(const std::vector<int>& numbers, void (*handler)(int));
 /// Returns a name such as "SIGTERM".
 std::string signal_name(int number);
 
