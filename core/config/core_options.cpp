@@ -18,11 +18,19 @@ Option& declare_name(Options& options, std::string help) {
   return options.declare("name", string, std::move(help));
 }
 
+/// A resume may change such an option, even that of a finished run.
+Option& declare_harmless(Options& options, const char* name, OptionType type, const char* help) {
+  return options.declare(name, type, help).on_resume(harmless);
+}
+
+/// Such an option is harmless too, and a resume does not keep its value.
+Option& declare_per_start(Options& options, const char* name, OptionType type, const char* help) {
+  return declare_harmless(options, name, type, help).per_start();
+}
+
 void declare_run(Options& options) {
-  options.declare("dir", path, "The folder for the run's logs and checkpoints")
+  declare_per_start(options, "dir", path, "The folder for the run's logs and checkpoints")
       .by_default_from("runs/<configuration's name>, or runs/<data>-<backend>-<checkpointer>")
-      .on_resume(harmless)
-      .per_start()
       .also_for(showing_data);
   options.declare("seed", integer, "Decides the initial weights, dropout and the order of rows")
       .by_default(0)
@@ -43,39 +51,33 @@ void declare_run(Options& options) {
       .by_default("all_data")
       .formerly("whole_batches")
       .at_least(1);
-  options.declare("time_limit_seconds", real, "Save and exit with 75 this long after starting")
-      .above(0)
-      .on_resume(harmless)
-      .per_start();
-  options.declare("threads", integer, "Compute threads a worker; auto shares out the usable cores")
+  declare_per_start(options, "time_limit_seconds", real,
+                    "Save and exit with 75 this long after starting")
+      .above(0);
+  declare_per_start(options, "threads", integer,
+                    "Compute threads a worker; auto shares out the usable cores")
       .by_default("auto")
       .words({"auto"})
       .at_least(1)
       .at_most(4096)
-      .on_resume(harmless)
       .affects_rounding()
-      .per_start()
       .also_for(evaluating)
       .also_for(generating)
       .also_for(checking_coordinates);
-  options.declare("deterministic", boolean, "On a GPU, use only kernels that repeat their bits")
+  declare_harmless(options, "deterministic", boolean,
+                   "On a GPU, use only kernels that repeat their bits")
       .by_default(false)
-      .on_resume(harmless)
       .affects_rounding();
-  options
-      .declare("resume", integer, "The step to go back to, or never to start again; applies once")
+  declare_per_start(options, "resume", integer,
+                    "The step to go back to, or never to start again; applies once")
       .words({"auto", "never"})
       .by_default("auto")
-      .at_least(0)
-      .on_resume(harmless)
-      .per_start();
-  options
-      .declare("reset", string,
-               "Options or tables that a resume takes as a new run would, and not from its record")
+      .at_least(0);
+  declare_per_start(
+      options, "reset", string,
+      "Options or tables that a resume takes as a new run would, and not from its record")
       .list()
-      .by_default(Value::List{})
-      .on_resume(harmless)
-      .per_start();
+      .by_default(Value::List{});
   options.declare("init_from", path, "The checkpoint from which a new run takes its state")
       .on_resume(guarded)
       .also_for(showing_data);
@@ -84,51 +86,40 @@ void declare_run(Options& options) {
       .list()
       .by_default(Value::List{"model"})
       .on_resume(guarded);
-  options.declare("init_strict", boolean, "Refuse a checkpoint that lacks arrays, or has others")
-      .by_default(true)
-      .on_resume(harmless);
-  options.declare("accept_changes", boolean, "Resume although the data or a seed has changed")
-      .by_default(false)
-      .on_resume(harmless)
-      .per_start();
-  options.declare("check_memory", boolean, "Refuse a run whose memory plan does not fit")
-      .by_default(true)
-      .on_resume(harmless)
-      .per_start();
-  options.declare("check_loss", boolean, "End the run when a loss is not finite")
-      .by_default(true)
-      .on_resume(harmless);
-  options
-      .declare("max_consecutive_skips", integer,
-               "End the run after this many steps in a row with a non-finite gradient")
+  declare_harmless(options, "init_strict", boolean,
+                   "Refuse a checkpoint that lacks arrays, or has others")
+      .by_default(true);
+  declare_per_start(options, "accept_changes", boolean,
+                    "Resume although the data or a seed has changed")
+      .by_default(false);
+  declare_per_start(options, "check_memory", boolean, "Refuse a run whose memory plan does not fit")
+      .by_default(true);
+  declare_harmless(options, "check_loss", boolean, "End the run when a loss is not finite")
+      .by_default(true);
+  declare_harmless(options, "max_consecutive_skips", integer,
+                   "End the run after this many steps in a row with a non-finite gradient")
       .by_default(10)
-      .at_least(1)
-      .on_resume(harmless);
-  options
-      .declare("on_divergence", choice, "End the run, or go back and pass over the rows at fault")
+      .at_least(1);
+  declare_harmless(options, "on_divergence", choice,
+                   "End the run, or go back and pass over the rows at fault")
       .words({"fail", "rollback"})
-      .by_default("fail")
-      .on_resume(harmless);
-  options
-      .declare("spike_threshold", real,
-               "With rollback, a loss over this times the recent mean has diverged")
+      .by_default("fail");
+  declare_harmless(options, "spike_threshold", real,
+                   "With rollback, a loss over this times the recent mean has diverged")
       .by_default(2.0)
-      .above(1)
-      .on_resume(harmless);
-  options.declare("max_rollbacks", integer, "End the run at the divergence after this many")
+      .above(1);
+  declare_harmless(options, "max_rollbacks", integer,
+                   "End the run at the divergence after this many")
       .by_default(10)
-      .at_least(0)
-      .on_resume(harmless);
-  options.declare("stop_signals", choice, "The signals that make the run save and exit with 75")
+      .at_least(0);
+  declare_per_start(options, "stop_signals", choice,
+                    "The signals that make the run save and exit with 75")
       .words({"TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "XCPU"})
       .list()
-      .by_default(Value::List{"TERM", "INT", "HUP", "XCPU"})
-      .on_resume(harmless)
-      .per_start();
-  options.declare("grace_seconds", real, "End the run, unsaved, this long after such a signal")
-      .above(0)
-      .on_resume(harmless)
-      .per_start();
+      .by_default(Value::List{"TERM", "INT", "HUP", "XCPU"});
+  declare_per_start(options, "grace_seconds", real,
+                    "End the run, unsaved, this long after such a signal")
+      .above(0);
 }
 
 void declare_backend(Options& options) {
@@ -154,16 +145,14 @@ void declare_data(Options& options) {
       .by_default_from("the model's")
       .at_least(1)
       .at_most(1 << 24);
-  options
-      .declare("micro_batch_size", integer,
-               "The most rows in a worker's pass; auto is as many as fit, and explore only times "
-               "the choices")
+  declare_per_start(
+      options, "micro_batch_size", integer,
+      "The most rows in a worker's pass; auto is as many as fit, and explore only times "
+      "the choices")
       .by_default("auto")
       .words({"auto", "explore"})
       .at_least(1)
-      .on_resume(harmless)
-      .affects_rounding()
-      .per_start();
+      .affects_rounding();
   options.declare("explore.min", integer, "The least micro-batch that explore tries")
       .at_least(1)
       .per_start();
@@ -276,48 +265,41 @@ void declare_precision(Options& options) {
 
 void declare_checkpoint(Options& options) {
   declare_name(options, "The checkpoint format, or none").on_resume(harmless).also_for(reading);
-  options.declare("read_once", boolean, "One worker reads what several need, and sends it on")
+  declare_per_start(options, "read_once", boolean,
+                    "One worker reads what several need, and sends it on")
       .by_default(false)
-      .on_resume(harmless)
-      .per_start()
       .not_for(converting);
 }
 
 void declare_eval(Options& options) {
-  options.declare("every", integer, "Evaluate every so many steps; 0 is only at the end")
+  declare_harmless(options, "every", integer, "Evaluate every so many steps; 0 is only at the end")
       .words({"epoch"})
       .by_default(0)
       .at_least(0)
-      .on_resume(harmless)
       .not_for(evaluating);
-  options.declare("target_loss", real, "End the run at an evaluation with this loss, or less")
+  declare_harmless(options, "target_loss", real,
+                   "End the run at an evaluation with this loss, or less")
       .at_least(0)
-      .on_resume(harmless)
       .not_for(evaluating);
-  options.declare("batches", integer, "The batches in one evaluation")
+  declare_harmless(options, "batches", integer, "The batches in one evaluation")
       .by_default("all")
       .words({"all"})
-      .at_least(1)
-      .on_resume(harmless);
-  options.declare("batch_size", integer, "The rows in one evaluation batch")
+      .at_least(1);
+  declare_harmless(options, "batch_size", integer, "The rows in one evaluation batch")
       .by_default_from("data.batch_size")
       .at_least(1)
-      .at_most(1 << 24)
-      .on_resume(harmless);
-  options.declare("micro_batch_size", integer, "The rows in one evaluation pass")
+      .at_most(1 << 24);
+  declare_per_start(options, "micro_batch_size", integer, "The rows in one evaluation pass")
       .by_default_from("data.micro_batch_size")
-      .at_least(1)
-      .on_resume(harmless)
-      .per_start();
+      .at_least(1);
 }
 
 void declare_mesh(Options& options) {
   const auto declare_axis = [&](const char* name, int64_t size, const char* help) {
-    options.declare(name, integer, help)
+    declare_harmless(options, name, integer, help)
         .by_default(size)
         .at_least(-1)
         .at_most(1 << 20)
-        .on_resume(harmless)
         .affects_rounding();
   };
   declare_axis("data", -1, "Replicas of the model; one axis may be -1, for the remaining workers");
@@ -325,74 +307,70 @@ void declare_mesh(Options& options) {
   declare_axis("tensor", 1, "Workers that share out the heads, the MLP and the vocabulary");
   declare_axis("context", 1, "Workers that share out each row's tokens");
   declare_axis("pipeline", 1, "Workers that share out the layers");
-  options.declare("balance_context", boolean, "Give each worker an early and a late span of a row")
+  declare_harmless(options, "balance_context", boolean,
+                   "Give each worker an early and a late span of a row")
       .by_default(true)
-      .on_resume(harmless)
       .affects_rounding();
-  options
-      .declare("sharding_tolerance", real, "The share of weights that fsdp or tensor may not split")
+  declare_harmless(options, "sharding_tolerance", real,
+                   "The share of weights that fsdp or tensor may not split")
       .by_default(0.02)
       .at_least(0)
-      .at_most(1)
-      .on_resume(harmless);
-  options.declare("timeout_seconds", real, "The longest that a worker waits for another")
+      .at_most(1);
+  declare_harmless(options, "timeout_seconds", real, "The longest that a worker waits for another")
       .by_default(600.0)
       .above(0)
-      .at_most(1e7)
-      .on_resume(harmless);
+      .at_most(1e7);
 }
 
 void declare_elastic(Options& options) {
-  const auto declare = [&](const char* name, OptionType type, const char* help) -> Option& {
-    return options.declare(name, type, help).on_resume(harmless).per_start();
-  };
-  declare("enabled", boolean, "Go on without lost workers, and replace them").by_default(false);
-  declare("min_replicas", integer, "With fewer whole replicas, wait for more")
+  declare_per_start(options, "enabled", boolean, "Go on without lost workers, and replace them")
+      .by_default(false);
+  declare_per_start(options, "min_replicas", integer, "With fewer whole replicas, wait for more")
       .by_default(1)
       .at_least(1);
   // It decides where a rollback goes, and so outlasts the start.
-  options.declare("snapshot_every", integer, "Copy the state to host memory every so many steps")
-      .on_resume(harmless)
+  declare_harmless(options, "snapshot_every", integer,
+                   "Copy the state to host memory every so many steps")
       .by_default(5)
       .at_least(1);
-  declare("timeout_seconds", real, "A worker that is silent for this long is lost")
+  declare_per_start(options, "timeout_seconds", real,
+                    "A worker that is silent for this long is lost")
       .by_default(30.0)
       .at_least(0.2)
       .at_most(1e6);
-  declare("max_failures", integer, "End the run at this many failures").by_default(100).at_least(1);
-  declare("max_retries", integer, "End it after more failures than this with no step gained")
+  declare_per_start(options, "max_failures", integer, "End the run at this many failures")
+      .by_default(100)
+      .at_least(1);
+  declare_per_start(options, "max_retries", integer,
+                    "End it after more failures than this with no step gained")
       .by_default(3)
       .at_least(0);
-  declare("batch", choice, "While replicas are missing, keep the rows of a step or scale them down")
+  declare_per_start(options, "batch", choice,
+                    "While replicas are missing, keep the rows of a step or scale them down")
       .words({"keep", "scale"})
       .by_default("keep");
 }
 
 void declare_log(Options& options) {
-  options.declare("every", integer, "Log every so many steps; metrics.jsonl has them all")
+  declare_harmless(options, "every", integer, "Log every so many steps; metrics.jsonl has them all")
       .by_default(100)
-      .at_least(1)
-      .on_resume(harmless);
-  options.declare("level", choice, "The least important messages to show")
+      .at_least(1);
+  declare_harmless(options, "level", choice, "The least important messages to show")
       .words({"debug", "info", "warning", "error"})
       .by_default("info")
-      .on_resume(harmless)
       .also_for(evaluating)
       .also_for(generating)
       .also_for(checking_coordinates);
-  options.declare("tensorboard", boolean, "Write event files for TensorBoard")
-      .by_default(true)
-      .on_resume(harmless);
-  options
-      .declare("norms", boolean,
-               "Log the norms of the weights and the gradients, whole and by block")
-      .by_default(false)
-      .on_resume(harmless);
+  declare_harmless(options, "tensorboard", boolean, "Write event files for TensorBoard")
+      .by_default(true);
+  declare_harmless(options, "norms", boolean,
+                   "Log the norms of the weights and the gradients, whole and by block")
+      .by_default(false);
 }
 
 void declare_window(Options& options, const char* first, const char* steps) {
   const auto declare = [&](const char* name, const char* help) -> Option& {
-    return options.declare(name, integer, help).at_least(1).at_most(1e15).on_resume(harmless);
+    return declare_harmless(options, name, integer, help).at_least(1).at_most(1e15);
   };
   declare("first", "The first step").by_default_from(first);
   declare("steps", "How many in a row").by_default_from(steps);
@@ -401,30 +379,26 @@ void declare_window(Options& options, const char* first, const char* steps) {
 
 void declare_profile(Options& options) {
   declare_window(options, "3; any of these three options turns the profiler on", "5");
-  options.declare("all_workers", boolean, "Each worker writes a trace, and not only the first")
-      .by_default_from("false")
-      .on_resume(harmless);
-  options
-      .declare("wait_for_device", boolean,
-               "On a GPU, wait after each op, so that its time is its own")
-      .by_default_from("true")
-      .on_resume(harmless);
+  declare_harmless(options, "all_workers", boolean,
+                   "Each worker writes a trace, and not only the first")
+      .by_default_from("false");
+  declare_harmless(options, "wait_for_device", boolean,
+                   "On a GPU, wait after each op, so that its time is its own")
+      .by_default_from("true");
 }
 
 void declare_listener(Options& options) {
-  options.declare("type", choice, "summary stores the tensors, and norm logs their norms")
-      .words({"summary", "norm"})
-      .on_resume(harmless);
-  options.declare("name", string, "What begins the names of its results")
-      .by_default_from("its type")
-      .on_resume(harmless);
-  options.declare("tensors", string, "Globs over the names of tensors").list().on_resume(harmless);
+  declare_harmless(options, "type", choice, "summary stores the tensors, and norm logs their norms")
+      .words({"summary", "norm"});
+  declare_harmless(options, "name", string, "What begins the names of its results")
+      .by_default_from("its type");
+  declare_harmless(options, "tensors", string, "Globs over the names of tensors").list();
 }
 
 void declare_debug(Options& options) {
   declare_window(options, "1", "all; with `activations` or `every`, 1");
   const auto declare = [&](const char* name, const char* help) {
-    options.declare(name, boolean, help).by_default(false).on_resume(harmless);
+    declare_harmless(options, name, boolean, help).by_default(false);
   };
   declare("inputs", "Store each batch");
   declare("activations", "Store every activation and gradient");
