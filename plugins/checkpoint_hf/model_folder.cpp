@@ -5,7 +5,6 @@
 #include <string_view>
 
 #include <trainer/sdk/checkpoint/reading.h>
-#include <trainer/sdk/io/json.h>
 #include <trainer/sdk/io/model_links.h>
 #include <trainer/sdk/io/text.h>
 
@@ -54,12 +53,6 @@ Json ModelFolder::object(const std::string& name) const {
     sdk::damaged(where, "it holds no JSON object");
   }
   return document;
-}
-
-const Json& member(const Json& object, std::string_view key) {
-  static const Json none;
-  const auto found = object.find(key);
-  return found == object.end() ? none : *found;
 }
 
 std::string text_of(const Json& document) {

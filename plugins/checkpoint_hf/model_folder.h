@@ -9,10 +9,12 @@
 #include <nlohmann/json.hpp>
 
 #include <trainer/sdk/io/file.h>
+#include <trainer/sdk/io/json.h>
 
 namespace trainer::hf {
 
 using Json = nlohmann::json;
+using sdk::member;
 
 constexpr const char* config_file = "config.json";
 constexpr const char* generation_file = "generation_config.json";
@@ -41,9 +43,6 @@ class ModelFolder {
  private:
   std::filesystem::path path_;
 };
-
-/// Null if `object` is not an object, or lacks the key.
-const Json& member(const Json& object, std::string_view key);
 
 /// Formats a document for a file: indented, with a final newline.
 std::string text_of(const Json& document);

@@ -19,7 +19,7 @@ void parse_leaf(const Json& entry, TreeMetadata& tree, std::string_view where) {
   }
   Leaf leaf;
   for (const Json& key : keys) {
-    if (field_or(key, "key_type", dictionary_key) == list_position) {
+    if (member_or(key, "key_type", dictionary_key) == list_position) {
       tree.lists.insert(leaf.path);
     }
     leaf.path.push_back(key.at("key").get<std::string>());
@@ -31,7 +31,7 @@ void parse_leaf(const Json& entry, TreeMetadata& tree, std::string_view where) {
     tree.empty_leaves[leaf.path] = type;
     return;
   }
-  if (field_or(value, "skip_deserialize", false)) {
+  if (member_or(value, "skip_deserialize", false)) {
     unsupported(where, "the old format that keeps values in a msgpack file");
   }
   if (type == "scalar") {
@@ -71,21 +71,21 @@ Json json_of(const Value& value) {
 
 TreeMetadata parse_tree(const Json& json, std::string_view where) {
   TreeMetadata tree{
-      .use_zarr3 = field_or(json, "use_zarr3", false),
-      .every_chunk_stored = field_or(json, "store_array_data_equal_to_fill_value", false)};
-  if (json.contains("use_ocdbt") && !json.at("use_ocdbt").is_null()) {
+      .use_zarr3 = member_or(json, "use_zarr3", false),
+      .every_chunk_stored = member_or(json, "store_array_data_equal_to_fill_value", false)};
+  if (!sdk::member(json, "use_ocdbt").is_null()) {
     tree.use_ocdbt = json.at("use_ocdbt").get<bool>();
   }
   for (const Json& entry : json.at("tree_metadata")) {
     parse_leaf(entry, tree, where);
   }
-  const Json custom = field_or(json, "custom_metadata", Json());
-  tree.has_seal_file = field_or(custom, "trainer_seal", false);
-  const Json options = field_or(custom, "trainer_options", Json());
+  const Json custom = member_or(json, "custom_metadata", Json());
+  tree.has_seal_file = member_or(custom, "trainer_seal", false);
+  const Json options = member_or(custom, "trainer_options", Json());
   for (const auto& item : options.items()) {
     tree.options[item.key()] = value_of(item.value());
   }
-  const Json raw = field_or(custom, "trainer_bytes", Json());
+  const Json raw = member_or(custom, "trainer_bytes", Json());
   for (const auto& item : raw.items()) {
     const auto bytes = item.value().get<std::vector<uint8_t>>();
     tree.raw_strings[item.key()].assign(bytes.begin(), bytes.end());

@@ -61,8 +61,7 @@ std::string name_in(const Json& object) {
 }
 
 std::string setting_of(const Json& object, const char* name, const std::string& fallback) {
-  const auto configuration = object.find("configuration");
-  return configuration == object.end() ? fallback : field_or(*configuration, name, fallback);
+  return member_or(sdk::member(object, "configuration"), name, fallback);
 }
 
 Codecs parse_codecs(const Json& list, const Shape& chunk_shape, std::string_view where);
@@ -130,7 +129,7 @@ Array parse_zarr3(const Json& metadata, std::string_view where) {
     unsupported(where, std::format("a \"{:.100}\" grid with \"{:.100}\" chunk keys", name_in(grid),
                                    name_in(keys)));
   }
-  if (!field_or(metadata, "storage_transformers", Json::array()).empty()) {
+  if (!member_or(metadata, "storage_transformers", Json::array()).empty()) {
     unsupported(where, "storage transformers");
   }
   Array array{.dtype = *dtype,
@@ -155,14 +154,14 @@ Array parse_zarr2(const Json& metadata, std::string_view where) {
   if (const auto order = metadata.at("order").get<std::string>(); order != "C") {
     unsupported(where, std::format("the order \"{:.100}\"", order));
   }
-  if (const Json filters = field_or(metadata, "filters", Json()); !filters.empty()) {
+  if (const Json filters = member_or(metadata, "filters", Json()); !filters.empty()) {
     unsupported(where, std::format("the filters {:.100}", filters.dump(-1, ' ', true)));
   }
-  const auto separator = field_or<std::string>(metadata, "dimension_separator", ".");
+  const auto separator = member_or<std::string>(metadata, "dimension_separator", ".");
   if (separator != "." && separator != "/") {
     damaged(where, "its dimension_separator is neither a dot nor a slash");
   }
-  const Json fill = field_or(metadata, "fill_value", Json(0));
+  const Json fill = member_or(metadata, "fill_value", Json(0));
   Array array{.is_zarr3 = false,
               .dtype = static_cast<DType>(known - zarr2_types.begin()),
               .shape = parse_shape(metadata.at("shape"), 0, where),

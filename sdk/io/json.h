@@ -28,4 +28,19 @@ auto interpret_json(std::string_view text, std::string_view where, Interpret int
   }
 }
 
+/// Null if `object` is not an object, or lacks the key.
+template <class Json>
+const Json& member(const Json& object, std::string_view key) {
+  static const Json none;
+  const auto found = object.find(key);
+  return found == object.end() ? none : *found;
+}
+
+/// A member that is absent or null gives `fallback`.
+template <class T, class Json>
+T member_or(const Json& object, std::string_view key, const T& fallback) {
+  const Json& found = member(object, key);
+  return found.is_null() ? fallback : found.template get<T>();
+}
+
 }  // namespace trainer::sdk

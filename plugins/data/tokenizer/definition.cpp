@@ -24,10 +24,10 @@ struct Surroundings {
 Surroundings read_surroundings(const json& description, const Encoding& encoding) {
   Surroundings all;
   for (const json* step : steps_of(description, "processors")) {
-    if (member_of(*step, "type") == "ByteLevel") {
+    if (member(*step, "type") == "ByteLevel") {
       continue;
     }
-    if (member_of(*step, "type") != "TemplateProcessing") {
+    if (member(*step, "type") != "TemplateProcessing") {
       refuse_component("post-processor", *step);
     }
     std::vector<TokenId> before;
@@ -54,7 +54,7 @@ Surroundings read_surroundings(const json& description, const Encoding& encoding
 /// Tiny models often keep the ids of a larger vocabulary, so those that are no tokens are left out.
 std::vector<TokenId> stated_end_ids(const json& config, const Encoding& encoding) {
   std::vector<TokenId> ids;
-  for (const json& id : member_of(config, "eos_token_id")) {
+  for (const json& id : member(config, "eos_token_id")) {
     if (id.is_number_unsigned() && id.get<uint64_t>() < encoding.size()) {
       ids.push_back(id.get<TokenId>());
     }
@@ -64,7 +64,7 @@ std::vector<TokenId> stated_end_ids(const json& config, const Encoding& encoding
 
 std::optional<TokenId> find_closing(const ModelFolder& folder, const Encoding& encoding,
                                     const Surroundings& surroundings) {
-  if (const auto id = encoding.find(content_of(member_of(folder.special_tokens(), "eos_token")))) {
+  if (const auto id = encoding.find(content_of(member(folder.special_tokens(), "eos_token")))) {
     return id;
   }
   for (const std::vector<TokenId>& ids :
@@ -87,11 +87,11 @@ ChatTemplate find_template(const ModelFolder& folder) {
   }
   // `transformers` gives a tokenizer the first; the second is that of a processor.
   for (const std::string file : {"tokenizer_config.json", "chat_template.json"}) {
-    const json& stated = member_of(folder.settings(file), "chat_template");
-    const json* chosen = stated.is_object() ? &member_of(stated, "default") : &stated;
+    const json& stated = member(folder.settings(file), "chat_template");
+    const json* chosen = stated.is_object() ? &member(stated, "default") : &stated;
     for (const json& named : stated) {
-      if (member_of(named, "name") == "default") {
-        chosen = &member_of(named, "template");
+      if (member(named, "name") == "default") {
+        chosen = &member(named, "template");
       }
     }
     if (chosen->is_string()) {
@@ -132,8 +132,7 @@ Definition read_definition(const std::filesystem::path& path) {
   blaming(file.filename(), [&] {
     model = Pipeline::read_model(description, std::move(tables));
     definition.for_text = std::make_shared<Pipeline>(description, model);
-    surroundings =
-        read_surroundings(member_of(description, "post_processor"), *definition.for_text);
+    surroundings = read_surroundings(member(description, "post_processor"), *definition.for_text);
   });
   blaming("tokenizer_config.json or a file beside it", [&] {
     TransformersView view = as_transformers_loads(folder, description, *model);

@@ -128,7 +128,7 @@ class TreeBuilder {
       throw Refusal(std::format("it nests deeper than {}", most_json_depth));
     }
     const bool is_table = tables_ != nullptr && open_.size() == 2 && key_ == table_key &&
-                          open_.back() == &member_of(root_, "model");
+                          open_.back() == &member(root_, "model");
     open_.push_back(&place(std::move(container)));
     table_ = is_table ? table : Table::none;
     return true;
@@ -178,17 +178,11 @@ json parse_json_object(std::string_view text, const std::filesystem::path& sourc
   }
 }
 
-const json& member_of(const json& object, std::string_view key) {
-  static const json missing;
-  const auto found = object.find(key);
-  return found == object.end() ? missing : *found;
-}
-
 std::vector<const json*> steps_of(const json& component, std::string_view list_key) {
   if (component.is_null()) {
     return {};
   }
-  if (member_of(component, "type") != "Sequence") {
+  if (member(component, "type") != "Sequence") {
     return {&component};
   }
   std::vector<const json*> steps;

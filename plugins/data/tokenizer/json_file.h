@@ -10,7 +10,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include <trainer/sdk/io/json.h>
+
 namespace trainer::data::tokenizing {
+
+using sdk::member;
+using sdk::member_or;
 
 /// Many short strings in one allocation.
 class StringList {
@@ -43,16 +48,6 @@ std::string read_tokenizer_file(const std::filesystem::path& path);
 /// The object that `text` holds. With `tables`, those two members go there and stay empty.
 nlohmann::json parse_json_object(std::string_view text, const std::filesystem::path& source,
                                  BpeTables* tables = nullptr);
-
-/// Null if there is no such member, or `object` is no object.
-const nlohmann::json& member_of(const nlohmann::json& object, std::string_view key);
-
-/// `fallback` for a member that is missing or null.
-template <class T>
-T member_or(const nlohmann::json& object, std::string_view key, const T& fallback) {
-  const nlohmann::json& member = member_of(object, key);
-  return member.is_null() ? fallback : member.get<T>();
-}
 
 /// The parts of a component of tokenizer.json in order: those in `list_key` for a Sequence.
 std::vector<const nlohmann::json*> steps_of(const nlohmann::json& component,

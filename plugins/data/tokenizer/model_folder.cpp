@@ -71,12 +71,6 @@ ModelFolder::ModelFolder(const std::filesystem::path& path) {
   }
 }
 
-const nlohmann::json& ModelFolder::settings(const std::string& name) const {
-  static const nlohmann::json missing;
-  const auto found = settings_.find(name);
-  return found == settings_.end() ? missing : found->second;
-}
-
 nlohmann::json ModelFolder::special_tokens() const {
   nlohmann::json tokens = nlohmann::json::object();
   const auto take = [&tokens](const nlohmann::json& source, bool overrides) {
@@ -95,7 +89,7 @@ nlohmann::json ModelFolder::special_tokens() const {
 }
 
 std::string content_of(const nlohmann::json& token) {
-  const nlohmann::json& text = token.is_object() ? member_of(token, "content") : token;
+  const nlohmann::json& text = token.is_object() ? member(token, "content") : token;
   return text.is_string() ? text.get<std::string>() : "";
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <string>
 #include <vector>
 
@@ -19,7 +18,7 @@ class ModelFolder {
   const std::vector<std::filesystem::path>& files() const { return files_; }
 
   /// The object in one of the JSON files; null if that is not there.
-  const nlohmann::json& settings(const std::string& name) const;
+  const nlohmann::json& settings(const std::string& name) const { return member(settings_, name); }
   /// Empty if that file is not there.
   const std::string& template_text() const { return template_text_; }
 
@@ -28,7 +27,7 @@ class ModelFolder {
 
  private:
   std::vector<std::filesystem::path> files_;
-  std::map<std::string, nlohmann::json> settings_;
+  nlohmann::json settings_;
   std::string template_text_;
 };
 

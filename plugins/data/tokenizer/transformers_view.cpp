@@ -71,7 +71,7 @@ void add_tokens_of_settings(const ModelFolder& folder, const json& special_token
   }
   const json& config = folder.settings("tokenizer_config.json");
   std::map<int64_t, json> by_id;
-  for (const auto& entry : member_of(config, "added_tokens_decoder").items()) {
+  for (const auto& entry : member(config, "added_tokens_decoder").items()) {
     by_id[std::strtoll(entry.key().c_str(), nullptr, 10)] = entry.value();
   }
   if (!config.contains("added_tokens_decoder")) {
@@ -92,10 +92,10 @@ void add_tokens_of_settings(const ModelFolder& folder, const json& special_token
     }
   };
   for (const char* key : {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token"}) {
-    add_special(member_of(special_tokens, key));
+    add_special(member(special_tokens, key));
   }
   for (const char* key : {"extra_special_tokens", "additional_special_tokens"}) {
-    for (const json& token : member_of(config, key)) {
+    for (const json& token : member(config, key)) {
       add_special(token);
     }
   }

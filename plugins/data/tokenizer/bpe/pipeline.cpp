@@ -30,7 +30,7 @@ void check_decoder(const nlohmann::json& description) {
 
 std::shared_ptr<const BpeModel> Pipeline::read_model(const nlohmann::json& description,
                                                      BpeTables tables) {
-  const nlohmann::json& model = member_of(description, "model");
+  const nlohmann::json& model = member(description, "model");
   if (model.is_null()) {
     throw Refusal("it has no model, so it is no tokenizer.json of the library `tokenizers`");
   }
@@ -50,18 +50,18 @@ std::shared_ptr<const BpeModel> Pipeline::read_model(const nlohmann::json& descr
   if (tables.ids.empty()) {
     throw Refusal("model.vocab has no tokens");
   }
-  const PreTokenizer pre_tokenizer(member_of(description, "pre_tokenizer"));
+  const PreTokenizer pre_tokenizer(member(description, "pre_tokenizer"));
   return std::make_shared<BpeModel>(model, std::move(tables), pre_tokenizer.is_byte_level());
 }
 
 Pipeline::Pipeline(const nlohmann::json& description, std::shared_ptr<const BpeModel> model)
     : model_(std::move(model)),
-      normalizer_(member_of(description, "normalizer")),
-      pre_tokenizer_(member_of(description, "pre_tokenizer")),
+      normalizer_(member(description, "normalizer")),
+      pre_tokenizer_(member(description, "pre_tokenizer")),
       space_mark_(normalizer_.space_mark() ? normalizer_.space_mark()
                                            : pre_tokenizer_.space_mark()) {
-  check_decoder(member_of(description, "decoder"));
-  add_tokens(member_of(description, "added_tokens"));
+  check_decoder(member(description, "decoder"));
+  add_tokens(member(description, "added_tokens"));
 }
 
 void Pipeline::add_tokens(const nlohmann::json& entries) {

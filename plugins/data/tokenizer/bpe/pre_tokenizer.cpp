@@ -48,7 +48,7 @@ PreTokenizer::PreTokenizer(const nlohmann::json& description) {
         stages_.push_back({.kind = split_by_pattern, .pattern = Pattern(Pattern::gpt2)});
       }
     } else if (type == "Split") {
-      const nlohmann::json& regex = member_of(step->at("pattern"), "Regex");
+      const nlohmann::json& regex = member(step->at("pattern"), "Regex");
       if (regex.is_null() || step->at("behavior") != "Isolated") {
         refuse_component("pre-tokenizer", *step, "with other than a Regex that is Isolated");
       }
