@@ -4,6 +4,7 @@
 
 #include <trainer/api/log.h>
 #include <trainer/sdk/checkpoint/adapters.h>
+#include <trainer/sdk/checkpoint/box.h>
 #include <trainer/sdk/checkpoint/rearranged.h>
 #include <trainer/sdk/checkpoint/slabs.h>
 
@@ -99,8 +100,8 @@ class AdapterFiles {
  private:
   void add_array(const std::string& name, Shape shape, const std::vector<double>& values) {
     const size_t start = elements_.size();
-    elements_.resize(start +
-                     bytes_in(arrays_.emplace_back(StoredArray{{name}, dtype_, std::move(shape)})));
+    elements_.resize(
+        start + sdk::size_of(arrays_.emplace_back(StoredArray{{name}, dtype_, std::move(shape)})));
     sdk::encode(values, dtype_, std::as_writable_bytes(std::span(elements_)).subspan(start));
   }
 

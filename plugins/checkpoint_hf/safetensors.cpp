@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 
+#include <trainer/sdk/checkpoint/box.h>
 #include <trainer/sdk/io/json.h>
 
 #include "model_folder.h"
@@ -74,7 +75,7 @@ PlacedTensor tensor_from(const std::string& name, const Json& entry, const std::
   }
   const Shape range = counts_in(entry, "data_offsets", where);
   if (bound >= largest_count || range.size() != 2 ||
-      std::cmp_not_equal(range[1] - range[0], bytes_in(array))) {
+      std::cmp_not_equal(range[1] - range[0], sdk::size_of(array))) {
     sdk::damaged(where, std::format("its data_offsets {} do not hold {} {}", describe(range),
                                     type_name, describe(array.shape)));
   }
@@ -115,10 +116,6 @@ std::vector<PlacedTensor> tensors_in(const std::string& text, const std::string&
 
 }  // namespace
 
-uint64_t bytes_in(const StoredArray& array) {
-  return static_cast<uint64_t>(element_count(array.shape)) * size_of(array.dtype);
-}
-
 std::vector<PlacedTensor> read_header(const sdk::File& file) {
   constexpr uint64_t longest_header = 100'000'000;
   const std::string where = file.path().string();
@@ -134,7 +131,7 @@ std::vector<PlacedTensor> read_header(const sdk::File& file) {
   }
   std::vector<PlacedTensor> tensors = tensors_in(file.read_at(sizeof(length), length), where);
   std::ranges::sort(tensors, {}, [](const PlacedTensor& tensor) {
-    return std::pair(tensor.offset, bytes_in(tensor.array));
+    return std::pair(tensor.offset, sdk::size_of(tensor.array));
   });
   const uint64_t first = sizeof(length) + length;
   uint64_t end = first;
@@ -145,7 +142,7 @@ std::vector<PlacedTensor> read_header(const sdk::File& file) {
       sdk::damaged(where, tensor.offset < end ? std::format("{} overlaps another tensor", name)
                                               : std::format("there is a gap before {}", name));
     }
-    end += bytes_in(tensor.array);
+    end += sdk::size_of(tensor.array);
     if (end > size) {
       sdk::damaged(where, std::format("it ends within {}; download or copy it again", name));
     }
@@ -163,8 +160,8 @@ std::string header_for(std::span<const StoredArray> arrays) {
     header[array.path.front()] = {
         {"dtype", std::ranges::find(type_names, array.dtype, &TypeName::dtype)->name},
         {"shape", array.shape},
-        {"data_offsets", {offset, offset + bytes_in(array)}}};
-    offset += bytes_in(array);
+        {"data_offsets", {offset, offset + sdk::size_of(array)}}};
+    offset += sdk::size_of(array);
   }
   // Readers that map the file want the elements aligned.
   constexpr size_t alignment = 8;

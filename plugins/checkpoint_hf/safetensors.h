@@ -18,8 +18,6 @@ struct PlacedTensor {
   uint64_t offset = 0;
 };
 
-uint64_t bytes_in(const StoredArray& array);
-
 /// Returns the tensors in the order of the file. Throws Damage unless they cover it exactly.
 std::vector<PlacedTensor> read_header(const sdk::File& file);
 

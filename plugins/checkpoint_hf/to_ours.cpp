@@ -4,6 +4,7 @@
 
 #include <trainer/sdk/checkpoint/box.h>
 #include <trainer/sdk/checkpoint/elements.h>
+#include <trainer/sdk/checkpoint/slabs.h>
 
 #include "config.h"
 #include "layout.h"
@@ -21,13 +22,10 @@ bool is_buffer(const std::string& name) {
 /// Reads a few rows from all over a matrix, so that no worker has to read the whole of it.
 std::vector<double> sample_of(CheckpointReader& reader, const StoredArray& matrix) {
   constexpr int64_t rows = 16;
-  const int64_t width = matrix.shape[1];
-  std::vector<double> values(rows * width);
-  std::vector<std::byte> elements(width * size_of(matrix.dtype));
+  std::vector<double> values;
   for (int64_t index = 0; index < rows; ++index) {
-    reader.read(matrix.path, {{index * (matrix.shape[0] - 1) / (rows - 1), 0}, {1, width}},
-                elements);
-    sdk::decode(matrix.dtype, elements, std::span(values).subspan(index * width, width));
+    const Slice row{{index * (matrix.shape[0] - 1) / (rows - 1), 0}, {1, matrix.shape[1]}};
+    std::ranges::copy(sdk::read_reals(reader, matrix, row), std::back_inserter(values));
   }
   return values;
 }

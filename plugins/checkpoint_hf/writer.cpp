@@ -4,6 +4,7 @@
 #include <format>
 #include <vector>
 
+#include <trainer/sdk/checkpoint/box.h>
 #include <trainer/sdk/checkpoint/slabs.h>
 #include <trainer/sdk/io/staged_output.h>
 #include <trainer/sdk/io/streamed_file.h>
@@ -25,12 +26,12 @@ std::vector<Shard> shards_of(const TheirWeights& weights, uint64_t shard_bytes) 
   uint64_t filled = 0;
   for (const std::vector<StoredArray>* arrays : {&weights.view->arrays(), &weights.zeros}) {
     for (const StoredArray& array : *arrays) {
-      if (shards.empty() || filled + bytes_in(array) > shard_bytes) {
+      if (shards.empty() || filled + sdk::size_of(array) > shard_bytes) {
         shards.emplace_back();
         filled = 0;
       }
       shards.back().push_back(array);
-      filled += bytes_in(array);
+      filled += sdk::size_of(array);
     }
   }
   return shards;
@@ -42,7 +43,7 @@ void write_shard(const TheirWeights& weights, const Shard& shard,
   file.append(sdk::bytes_of(header_for(shard)));
   for (const StoredArray& array : shard) {
     if (std::ranges::count(weights.zeros, array.path, &StoredArray::path) > 0) {
-      file.append(std::vector<std::byte>(bytes_in(array)));
+      file.append(std::vector<std::byte>(sdk::size_of(array)));
     } else {
       sdk::read_in_slabs(*weights.view, array,
                          [&](const Slice&, auto elements) { file.append(elements); });
@@ -65,7 +66,7 @@ void write_weights(const TheirWeights& weights, const std::vector<Shard>& shards
     write_shard(weights, shards[index], folder / name);
     for (const StoredArray& array : shards[index]) {
       places[array.path.front()] = name;
-      total += bytes_in(array);
+      total += sdk::size_of(array);
     }
   }
   sdk::write_file(folder / index_file,

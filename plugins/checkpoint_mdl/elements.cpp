@@ -34,33 +34,15 @@ bool fits(uint64_t offset, uint64_t size, uint64_t file_size) {
   return offset <= file_size && size <= file_size - offset;
 }
 
-Slice grid_of(const Shape& shape, const Shape& cell) {
-  Slice grid = Slice::whole(shape);
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    grid.extent[axis] = (shape[axis] + cell[axis] - 1) / cell[axis];
-  }
-  return grid;
-}
-
 bool has_cells(const Shape& shape, const Shape& cell, size_t count) {
   return cell.size() == shape.size() && is_countable(cell) && element_count(cell) > 0 &&
-         std::cmp_equal(element_count(grid_of(shape, cell).extent), count);
-}
-
-/// The part of `outer`'s memory that holds `box`; empty unless it is contiguous.
-Bytes memory_within(const Slice& box, const Slice& outer, Bytes memory, DType dtype) {
-  Shape last = box.start;
-  std::ranges::transform(box.start, box.extent, last.begin(),
-                         [](int64_t start, int64_t extent) { return start + extent - 1; });
-  const size_t first = sdk::offset_in(outer, box.start) * size_of(dtype);
-  const size_t end = (sdk::offset_in(outer, last) + 1) * size_of(dtype);
-  return end - first == sdk::size_of(box, dtype) ? memory.subspan(first, end - first) : Bytes();
+         std::cmp_equal(element_count(sdk::grid_of(shape, cell).extent), count);
 }
 
 void check_dense(const PlacedArray& placed, uint64_t file_size) {
-  const auto& [path, dtype, shape, block] = *placed.array;
+  const Shape& shape = placed.array->shape;
   const Storage& storage = *placed.storage;
-  if (!fits(storage.offset, sdk::size_of(Slice::whole(shape), dtype), file_size)) {
+  if (!fits(storage.offset, sdk::size_of(*placed.array), file_size)) {
     sdk::damaged(placed.where(), "it lies past the end of the file");
   }
   if (!storage.checksums.empty() &&
@@ -116,15 +98,18 @@ void queue_cells(const PlacedArray& placed, const ArrayRead& read, sdk::TaskPool
       is_dense && placed.storage->checksums.empty()
           ? sdk::slab_shape(Shape(shape.size(), 1), shape, bytes_at_once / size_of(dtype))
           : placed.storage->cell;
-  const Slice grid = grid_of(shape, cell_shape);
+  const Slice grid = sdk::grid_of(shape, cell_shape);
   sdk::for_each_cell(
       read.slice, whole.start, cell_shape, [&](const Shape& place, const Slice& box) {
         const Slice cell = is_dense ? sdk::overlap(box, whole) : box;
         const size_t size = sdk::size_of(cell, dtype);
         pool.add(size, [&placed, &read, cell, size, dtype, index = sdk::offset_in(grid, place)] {
-          const Bytes in_place = sdk::overlap(cell, read.slice) == cell
-                                     ? memory_within(cell, read.slice, read.destination, dtype)
-                                     : Bytes();
+          const bool fits_in_place =
+              sdk::overlap(cell, read.slice) == cell && sdk::is_one_run(cell, read.slice);
+          const Bytes in_place =
+              fits_in_place ? read.destination.subspan(
+                                  sdk::offset_in(read.slice, cell.start) * size_of(dtype), size)
+                            : Bytes();
           std::vector<std::byte> aside(in_place.empty() ? size : 0);
           read_cell(placed, cell, index, in_place.empty() ? aside : in_place);
           if (in_place.empty()) {
@@ -160,7 +145,7 @@ uint64_t PlacedArray::check(uint64_t file_size) const {
   if (!is_countable(array->shape)) {
     sdk::damaged(where(), "its shape is impossible");
   }
-  const uint64_t size = sdk::size_of(Slice::whole(array->shape), array->dtype);
+  const uint64_t size = sdk::size_of(*array);
   if (size == 0 || storage->kind == Storage::Kind::constant) {
     return size;
   }

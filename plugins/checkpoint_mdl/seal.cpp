@@ -66,9 +66,7 @@ void Seal::check_metadata(const sdk::File& file) const {
   constexpr uint64_t most_at_once = 1U << 20U;
   std::multimap<uint64_t, uint64_t> sizes{{offset, 0}};
   for (size_t index = 0; index < contents.arrays.size(); ++index) {
-    const StoredArray& array = contents.arrays[index];
-    sizes.emplace(contents.storages[index].offset,
-                  sdk::size_of(Slice::whole(array.shape), array.dtype));
+    sizes.emplace(contents.storages[index].offset, sdk::size_of(contents.arrays[index]));
   }
   uint32_t crc = 0;
   uint64_t position = 0;

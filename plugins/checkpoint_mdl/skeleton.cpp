@@ -42,10 +42,6 @@ class SparseFile {
   int descriptor_;
 };
 
-size_t bytes_in(const StoredArray& array) {
-  return sdk::size_of(Slice::whole(array.shape), array.dtype);
-}
-
 /// The limit applies to a file in memory too, and libhdf5 does not recover from a failed write.
 void check_size_limit(const Contents& contents, const Records& records,
                       const std::filesystem::path& path) {
@@ -55,7 +51,7 @@ void check_size_limit(const Contents& contents, const Records& records,
     most += most_for_an_object + (2 * (name.size() + text.size()));
   }
   for (const StoredArray& array : contents.arrays) {
-    most += bytes_in(array);
+    most += sdk::size_of(array);
   }
   if (rlimit limit{}; ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < most) {
     throw sdk::FileError("write", path, std::make_error_code(std::errc::file_too_large));
@@ -196,7 +192,7 @@ std::map<uint64_t, size_t> build(const Contents& contents, const Records& record
   std::map<uint64_t, size_t> places;
   for (size_t index = 0; index < contents.arrays.size(); ++index) {
     const haddr_t offset = builder.add_dataset(contents.arrays[index]);
-    if (bytes_in(contents.arrays[index]) > 0) {
+    if (sdk::size_of(contents.arrays[index]) > 0) {
       places[offset] = index;
     }
   }
@@ -217,7 +213,7 @@ std::vector<Stretch> skeleton_of(const Contents& contents, const std::filesystem
   uint64_t position = 0;
   for (const auto& [offset, index] : places) {
     stretches.push_back({std::string(file.text().substr(position, offset - position)), index});
-    position = offset + bytes_in(contents.arrays[index]);
+    position = offset + sdk::size_of(contents.arrays[index]);
   }
   stretches.push_back({.metadata = std::string(file.text().substr(position))});
   return stretches;

@@ -29,10 +29,7 @@ constexpr size_t largest_checksums = size_t{1} << 30U;
 void check_sparse_size(const zarr::Array& array) {
   constexpr size_t most_bytes = size_t{64} << 30U;
   constexpr int64_t most_chunks = int64_t{1} << 20U;
-  int64_t chunks = 1;
-  for (size_t axis = 0; axis < array.shape.size(); ++axis) {
-    chunks *= (array.shape[axis] + array.chunk_shape[axis] - 1) / array.chunk_shape[axis];
-  }
+  const int64_t chunks = element_count(sdk::grid_of(array.shape, array.chunk_shape).extent);
   if (sdk::size_of(Slice::whole(array.shape), array.dtype) > most_bytes || chunks > most_chunks) {
     damaged(array.where,
             std::format("an array that need not store all its chunks has the shape {}, which is "

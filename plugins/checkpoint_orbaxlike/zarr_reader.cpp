@@ -137,9 +137,7 @@ class SliceReader {
   }
 
  private:
-  size_t size_of_box(const Slice& box) const {
-    return static_cast<size_t>(element_count(box.extent)) * element_size_;
-  }
+  size_t size_of_box(const Slice& box) const { return sdk::size_of(box, array_->dtype); }
 
   Blob decoded_elements(const Blob& blob, const Codecs& codecs, const Slice& box) const {
     const auto decode_now = [&] { return decode(blob, codecs.byte_codecs, size_of_box(box)); };
@@ -168,10 +166,7 @@ class SliceReader {
   }
 
   void read_shard(const Blob& shard, const Sharding& sharding, const Slice& box) const {
-    Slice grid = Slice::whole(box.extent);
-    for (size_t axis = 0; axis < grid.extent.size(); ++axis) {
-      grid.extent[axis] /= sharding.inner_shape[axis];
-    }
+    const Slice grid = sdk::grid_of(box.extent, sharding.inner_shape);
     const size_t index_size = (static_cast<size_t>(element_count(grid.extent)) * index_entry_size) +
                               (sharding.index_has_crc ? crc_size : 0);
     if (index_size > shard.size()) {

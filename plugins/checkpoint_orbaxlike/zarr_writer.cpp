@@ -44,23 +44,13 @@ void hand_over(const Shard& shard, HandoverWriter& handover) {
   });
 }
 
-/// Whether `inner`, which lies within `outer`, is contiguous in the memory of `outer`.
-bool is_one_run(const Slice& inner, const Slice& outer) {
-  Shape last = inner.start;
-  for (size_t axis = 0; axis < last.size(); ++axis) {
-    last[axis] += inner.extent[axis] - 1;
-  }
-  return sdk::offset_in(outer, last) - sdk::offset_in(outer, inner.start) + 1 ==
-         static_cast<size_t>(element_count(inner.extent));
-}
-
 void write_own_chunks(StoreWriter& store, const Shard& shard, const HandoverReader& handover) {
   const DType dtype = shard.array.dtype;
   std::string buffer;
   for_each_chunk(shard, true, [&](const std::string& key, const Slice& box) {
     const Slice filled = sdk::overlap(box, Slice::whole(shard.array.shape));
-    if (sdk::overlap(box, shard.slice) == filled && is_one_run(filled, shard.slice) &&
-        is_one_run(filled, box)) {
+    if (sdk::overlap(box, shard.slice) == filled && sdk::is_one_run(filled, shard.slice) &&
+        sdk::is_one_run(filled, box)) {
       const size_t offset = sdk::offset_in(shard.slice, box.start) * size_of(dtype);
       write_chunk(store, shard.array, key,
                   shard.elements.subspan(offset, sdk::size_of(filled, dtype)));

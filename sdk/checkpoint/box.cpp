@@ -91,12 +91,33 @@ size_t size_of(const Slice& box, DType dtype) {
   return static_cast<size_t>(element_count(box.extent)) * size_of(dtype);
 }
 
+size_t size_of(const StoredArray& array) {
+  return size_of(Slice::whole(array.shape), array.dtype);
+}
+
 size_t offset_in(const Slice& box, const Shape& point) {
   int64_t offset = 0;
   for (size_t axis = 0; axis < point.size(); ++axis) {
     offset = (offset * box.extent[axis]) + point[axis] - box.start[axis];
   }
   return static_cast<size_t>(offset);
+}
+
+bool is_one_run(const Slice& inner, const Slice& outer) {
+  Shape last = inner.start;
+  for (size_t axis = 0; axis < last.size(); ++axis) {
+    last[axis] += inner.extent[axis] - 1;
+  }
+  return offset_in(outer, last) - offset_in(outer, inner.start) + 1 ==
+         static_cast<size_t>(element_count(inner.extent));
+}
+
+Slice grid_of(const Shape& shape, const Shape& cell) {
+  Slice grid = Slice::whole(shape);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    grid.extent[axis] = (shape[axis] + cell[axis] - 1) / cell[axis];
+  }
+  return grid;
 }
 
 void for_each_point(const Slice& box, const std::function<void(const Shape&)>& visit) {

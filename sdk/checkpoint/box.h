@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include <trainer/api/state.h>
+#include <trainer/api/checkpoint_reader.h>
 
 namespace trainer::sdk {
 
@@ -26,10 +26,17 @@ Slice relative_to(Slice box, const Slice& outer);
 std::vector<Slice> without(const std::vector<Slice>& boxes, const Slice& cut);
 
 size_t size_of(const Slice& box, DType dtype);
+size_t size_of(const StoredArray& array);
 using trainer::size_of;
 
 /// How many elements come before `point` in the memory of `box`.
 size_t offset_in(const Slice& box, const Shape& point);
+
+/// Whether `inner`, which lies within `outer`, is contiguous in the memory of `outer`.
+bool is_one_run(const Slice& inner, const Slice& outer);
+
+/// The grid of cells that covers an array, with one point for each cell.
+Slice grid_of(const Shape& shape, const Shape& cell);
 
 /// Visits the points of a box in C order.
 void for_each_point(const Slice& box, const std::function<void(const Shape&)>& visit);
