@@ -7,6 +7,7 @@
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/checkpoint/notes.h>
+#include <trainer/sdk/io/spelling.h>
 
 namespace trainer::mdl {
 namespace {
@@ -156,11 +157,7 @@ StatePath with_other_root(StatePath path) {
 }
 
 std::string key_of(const StatePath& stored_path) {
-  std::string key;
-  for (const std::string& part : stored_path) {
-    key += &part == stored_path.data() ? part : '.' + part;
-  }
-  return key;
+  return sdk::join(stored_path, ".");
 }
 
 void unsupported(std::string_view where, std::string_view what) {

@@ -1,12 +1,12 @@
 #include "shards.h"
 
-#include <chrono>
 #include <format>
 #include <map>
 #include <memory>
 
 #include <trainer/sdk/checkpoint/box.h>
 #include <trainer/sdk/checkpoint/staging.h>
+#include <trainer/sdk/system/stopwatch.h>
 
 #include "reader.h"
 #include "writer.h"
@@ -15,7 +15,6 @@ namespace trainer::mdl {
 namespace {
 
 namespace fs = std::filesystem;
-using Clock = std::chrono::steady_clock;
 using Slices = std::map<StatePath, const StateArray*>;
 
 constexpr size_t slab_bytes = size_t{8} << 20U;
@@ -110,9 +109,9 @@ class Assembly {
 
   /// Writing a large file may take longer than the other workers would wait at one barrier.
   void show_progress() {
-    if (Clock::now() - last_meeting_ > std::chrono::seconds(1)) {
+    if (since_meeting_.seconds() > 1) {
       team_->broadcast("writing");
-      last_meeting_ = Clock::now();
+      since_meeting_.restart();
     }
   }
 
@@ -123,7 +122,7 @@ class Assembly {
   std::vector<std::unique_ptr<CheckpointReader>> shards_;
   std::vector<std::byte> slab_;
   std::vector<std::byte> piece_;
-  Clock::time_point last_meeting_ = Clock::now();
+  Stopwatch since_meeting_;
 };
 
 }  // namespace

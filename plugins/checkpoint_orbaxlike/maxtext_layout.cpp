@@ -236,9 +236,8 @@ bool rotates_pairs(const MaxTextConventions& conventions, const OptionValues& op
 }
 
 int32_t count_in(const CheckpointReader& ours, const StatePath& path) {
-  const auto found = ours.scalars().find(path);
-  const int64_t count =
-      found != ours.scalars().end() && found->second.holds<int64_t>() ? found->second.integer() : 0;
+  const Value value = sdk::value_at(ours.scalars(), path);
+  const int64_t count = value.holds<int64_t>() ? value.integer() : 0;
   if (count > std::numeric_limits<int32_t>::max()) {
     throw Refusal(std::format("{} is {}, more than MaxText can count", describe(path), count));
   }

@@ -3,6 +3,8 @@
 #include <format>
 #include <utility>
 
+#include <trainer/sdk/io/spelling.h>
+
 #include "json.h"
 
 namespace trainer::orbax {
@@ -120,11 +122,7 @@ Json keys_of(const StatePath& path, const std::set<StatePath>& lists) {
 }  // namespace
 
 std::string leaf_name(const StatePath& path) {
-  std::string name;
-  for (const std::string& key : path) {
-    name += &key == &path.front() ? key : "." + key;
-  }
-  return name;
+  return sdk::join(path, ".");
 }
 
 TreeMetadata TreeMetadata::parse(std::string_view text, std::string_view where) {

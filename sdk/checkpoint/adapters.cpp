@@ -8,6 +8,7 @@
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/checkpoint/elements.h>
+#include <trainer/sdk/checkpoint/layout_options.h>
 #include <trainer/sdk/checkpoint/slabs.h>
 #include <trainer/sdk/io/spelling.h>
 
@@ -27,8 +28,7 @@ ArraysByName model_of(const CheckpointReader& ours) {
 }
 
 Value transform_option(const OptionValues& options, size_t index, std::string_view key) {
-  const auto found = options.find(std::format("transform.{}.{}", index, key));
-  return found != options.end() ? found->second : Value();
+  return value_at(options, std::format("transform.{}.{}", index, key));
 }
 
 /// The index of the first `lora` transform whose targets include the layer.
@@ -48,8 +48,7 @@ std::optional<size_t> entry_for(const std::string& layer, const OptionValues& op
 /// The layers that have, or may have, a weight or an adapter.
 std::vector<std::string> layers_in(const ArraysByName& arrays, const OptionValues& options) {
   std::vector<std::string> layers;
-  const auto is_tied = options.find("model.tie_embeddings");
-  if (is_tied != options.end() && is_tied->second == Value(true)) {
+  if (value_at(options, "model.tie_embeddings") == Value(true)) {
     layers.emplace_back("lm_head");
   }
   for (const auto& [name, array] : arrays) {

@@ -10,6 +10,7 @@
 #include <trainer/sdk/checkpoint/rearranged.h>
 #include <trainer/sdk/checkpoint/tier.h>
 #include <trainer/sdk/io/folder_lock.h>
+#include <trainer/sdk/io/spelling.h>
 #include <trainer/sdk/io/staged_output.h>
 
 namespace trainer::sdk {
@@ -19,14 +20,11 @@ namespace fs = std::filesystem;
 
 std::unique_ptr<CheckpointReader> in_layout(const Conversion& conversion,
                                             const CheckpointFormat& format) {
-  const std::vector<std::string> layouts = format.layouts();
+  std::vector<std::string> layouts = format.layouts();
   if (std::ranges::find(layouts, conversion.layout) == layouts.end()) {
-    std::string names = "trainer";
-    for (const std::string& layout : layouts) {
-      names += ", " + layout;
-    }
-    throw Refusal(
-        std::format("this format has no layout '{}'; it has {}", conversion.layout, names));
+    layouts.insert(layouts.begin(), "trainer");
+    throw Refusal(std::format("this format has no layout '{}'; it has {}", conversion.layout,
+                              join(layouts, ", ")));
   }
   return format.in_layout(*conversion.source, conversion.layout);
 }

@@ -5,6 +5,7 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
+#include <trainer/sdk/checkpoint/layout_options.h>
 #include <trainer/sdk/checkpoint/marks.h>
 #include <trainer/sdk/checkpoint/notes.h>
 #include <trainer/sdk/io/file.h>
@@ -62,12 +63,10 @@ Inventory::Entry Inventory::examine(const StoredCheckpoint& checkpoint) const {
   try {
     const auto reader = format_->open(checkpoint.path);
     const StateScalars scalars = reader ? reader->scalars() : StateScalars();
-    if (const auto id = scalars.find({"run", "id"});
-        id == scalars.end() || id->second != Value(run_id_)) {
+    if (value_at(scalars, {"run", "id"}) != Value(run_id_)) {
       return entry;
     }
-    const auto pending = scalars.find({"run", "evaluation_pending"});
-    const bool was_pending = pending != scalars.end() && pending->second == Value(true);
+    const bool was_pending = value_at(scalars, {"run", "evaluation_pending"}) == Value(true);
     entry.metrics = metrics_in(was_pending ? late_evaluation_of(checkpoint.path) : scalars);
     entry.is_rewritten = format_->is_rewritten(checkpoint.path);
     entry.facts.time = format_->written_at(checkpoint.path).value_or(0);

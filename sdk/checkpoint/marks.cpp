@@ -1,5 +1,7 @@
 #include <trainer/sdk/checkpoint/marks.h>
 
+#include <trainer/sdk/checkpoint/layout_options.h>
+
 namespace trainer::sdk {
 namespace {
 
@@ -7,10 +9,8 @@ const StatePath interim_mark{"run", "checkpointer", "is_interim"};
 const StatePath stand_in_mark{"run", "checkpointer", "stands_in_after"};
 
 std::optional<int64_t> integer_at(const StateScalars& scalars, const StatePath& path) {
-  const auto found = scalars.find(path);
-  return found != scalars.end() && found->second.holds<int64_t>()
-             ? std::optional(found->second.integer())
-             : std::nullopt;
+  const Value value = value_at(scalars, path);
+  return value.holds<int64_t>() ? std::optional(value.integer()) : std::nullopt;
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 
 #include <trainer/api/log.h>
 #include <trainer/sdk/checkpoint/host_part.h>
+#include <trainer/sdk/checkpoint/layout_options.h>
 
 namespace trainer::sdk {
 namespace {
@@ -33,8 +34,7 @@ Options& with_backup_period(Options& options) {
 }
 
 Value start_id_in(const CheckpointReader& reader) {
-  const auto found = reader.scalars().find({"run", "start_id"});
-  return found == reader.scalars().end() ? Value() : found->second;
+  return value_at(reader.scalars(), {"run", "start_id"});
 }
 
 }  // namespace

@@ -19,8 +19,7 @@ namespace fs = std::filesystem;
 
 /// Unlike asking for the name, listing makes a network file system refresh what it has cached.
 bool is_listed(const fs::path& path) {
-  const std::vector<fs::path> paths = list_folder(path.parent_path());
-  return std::ranges::find(paths, path) != paths.end();
+  return std::ranges::binary_search(list_folder(path.parent_path()), path);
 }
 
 }  // namespace

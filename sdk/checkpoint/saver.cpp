@@ -15,12 +15,6 @@
 namespace trainer::sdk {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-double seconds_since(Clock::time_point began) {
-  return std::chrono::duration<double>(Clock::now() - began).count();
-}
-
 /// Makes a write past the limit on file size fail on this thread, rather than end the process.
 void block_file_size_signal() {
   sigset_t signals;
@@ -57,7 +51,7 @@ void Save::release_arrays() {
 void Save::note_commit(const Commit& commit) {
   outcome.checkpoint.path = commit.path;
   outcome.bytes = commit.bytes;
-  outcome.durable_seconds = seconds_since(called_);
+  outcome.durable_seconds = since_call_.seconds();
 }
 
 Saver::~Saver() {
@@ -69,10 +63,9 @@ Saver::~Saver() {
 SaveStart Saver::save(const StateTree& state, const StoredCheckpoint& checkpoint,
                       std::function<void(Save&)> work) {
   Save save;
-  save.called_ = Clock::now();
   wait_durable();  // That wait counts as the stall of the previous save.
-  const Clock::time_point unblocked = Clock::now();
-  const SaveStart start{checkpoint, !in_background_, seconds_since(save.called_)};
+  const Stopwatch unblocked;
+  const SaveStart start{checkpoint, !in_background_, save.since_call_.seconds()};
   save.state = state;
   save.outcome.checkpoint = checkpoint;
   save.staging_ = &staging_;
@@ -83,7 +76,7 @@ SaveStart Saver::save(const StateTree& state, const StoredCheckpoint& checkpoint
         SaveOutcome& outcome = save.outcome;
         try {
           work(save);
-          outcome.prune_seconds = seconds_since(save.called_) - outcome.durable_seconds;
+          outcome.prune_seconds = save.since_call_.seconds() - outcome.durable_seconds;
         } catch (const std::exception& error) {
           outcome.failure = std::format("{}: {}", outcome.checkpoint.path.string(), error.what());
         }
@@ -91,7 +84,7 @@ SaveStart Saver::save(const StateTree& state, const StoredCheckpoint& checkpoint
         outcome.cpu_seconds = cpu_seconds_with_helpers();
         return outcome;
       });
-  running.stall_seconds = seconds_since(unblocked);
+  running.stall_seconds = unblocked.seconds();
   running_ = std::move(running);
   if (!in_background_) {
     wait_durable();
@@ -101,23 +94,24 @@ SaveStart Saver::save(const StateTree& state, const StoredCheckpoint& checkpoint
 
 void Saver::wait_copied() {
   if (running_ && running_->released.valid()) {
-    const Clock::time_point began = Clock::now();
+    const Stopwatch waiting;
     std::exchange(running_->released, {}).wait();
-    running_->stall_seconds += seconds_since(began);
+    running_->stall_seconds += waiting.seconds();
   }
 }
 
 void Saver::wait_durable() {
   if (running_) {
-    const Clock::time_point began = Clock::now();
+    const Stopwatch waiting;
     running_->outcome.wait();
-    running_->stall_seconds += seconds_since(began);
+    running_->stall_seconds += waiting.seconds();
     collect(*running_);
   }
 }
 
 std::vector<SaveOutcome> Saver::take_outcomes() {
-  if (running_ && running_->outcome.wait_for(Clock::duration(0)) == std::future_status::ready) {
+  if (running_ &&
+      running_->outcome.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
     collect(*running_);
   }
   return std::exchange(outcomes_, {});

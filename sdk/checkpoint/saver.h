@@ -1,7 +1,6 @@
 // Runs saves on a background thread.
 #pragma once
 
-#include <chrono>
 #include <functional>
 #include <future>
 #include <optional>
@@ -10,6 +9,7 @@
 #include <trainer/api/checkpointer.h>
 #include <trainer/sdk/checkpoint/staging.h>
 #include <trainer/sdk/checkpoint/tier.h>
+#include <trainer/sdk/system/stopwatch.h>
 
 namespace trainer::sdk {
 
@@ -34,7 +34,7 @@ class Save {
 
   Staging* staging_ = nullptr;
   bool arrays_are_finite_ = false;
-  std::chrono::steady_clock::time_point called_;
+  Stopwatch since_call_;
   std::optional<std::promise<void>> released_;
 };
 

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <format>
 #include <functional>
+#include <numeric>
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/checksum.h>
@@ -48,11 +49,7 @@ std::string digest_of_part(const fs::path& path, uint64_t first, uint64_t end) {
 /// Calls `check(index)` for each of `sizes` on all cores, and shows the progress.
 void check_in_parallel(const std::vector<uint64_t>& sizes,
                        const std::function<void(size_t)>& check) {
-  uint64_t total = 0;
-  for (const uint64_t size : sizes) {
-    total += size;
-  }
-  sdk::ProgressBar progress("checking the token files", total);
+  sdk::ProgressBar progress("checking the token files", std::reduce(sizes.begin(), sizes.end()));
   sdk::TaskPool pool(sdk::usable_cores());
   for (uint64_t index = 0, begun = 0; index < sizes.size(); begun += sizes[index++]) {
     pool.add(0, [&check, index] { check(index); });
