@@ -31,22 +31,18 @@ void EmergencyCheckpointer::declare_options(Options& options) {
       .also_for(OptionUse::reading)
       .on_resume(OnResume::harmless)
       .solves(RunProblem::ram_disk_memory, "put checkpoint.local_dir on a disk");
-  options
-      .declare(
-          "local_every", OptionType::integer,
-          "Save locally at each multiple of this step; auto is as often as costs 1% of the time")
+  declare_rule(
+      options, "local_every", OptionType::integer,
+      "Save locally at each multiple of this step; auto is as often as costs 1% of the time")
       .at_least(1)
       .words({"auto"})
       .by_default("auto")
-      .on_resume(OnResume::harmless)
-      .not_for(OptionUse::converting)
       .in_summary();
-  options.declare("local_keep", OptionType::integer, "How many of the latest local ones to keep")
+  declare_rule(options, "local_keep", OptionType::integer,
+               "How many of the latest local ones to keep")
       .at_least(1)
       .at_most(1e6)
-      .by_default(1)
-      .on_resume(OnResume::harmless)
-      .not_for(OptionUse::converting);
+      .by_default(1);
 }
 
 EmergencyCheckpointer::EmergencyCheckpointer(Options& options,

@@ -7,22 +7,20 @@
 namespace trainer::sdk {
 
 void ReadLimits::declare_options(Options& options) {
-  options.declare("read_threads", OptionType::integer, "The chunks that a worker reads at once")
-      .at_least(1)
+  const auto declare = [&](const char* name, const char* help) -> Option& {
+    return options.declare(name, OptionType::integer, help)
+        .at_least(1)
+        .per_host()
+        .also_for(OptionUse::reading)
+        .on_resume(OnResume::harmless)
+        .per_start();
+  };
+  declare("read_threads", "The chunks that a worker reads at once")
       .at_most(256)
-      .by_default_from("one for each core, from 4 to 16")
-      .per_host()
-      .also_for(OptionUse::reading)
-      .on_resume(OnResume::harmless)
-      .per_start();
-  options.declare("read_megabytes", OptionType::integer, "The most that those chunks may hold")
-      .at_least(1)
+      .by_default_from("one for each core, from 4 to 16");
+  declare("read_megabytes", "The most that those chunks may hold")
       .at_most(1e9)
-      .by_default_from("1000, or an eighth of the free memory if that is less")
-      .per_host()
-      .also_for(OptionUse::reading)
-      .on_resume(OnResume::harmless)
-      .per_start();
+      .by_default_from("1000, or an eighth of the free memory if that is less");
 }
 
 ReadLimits ReadLimits::from(const Options& options) {

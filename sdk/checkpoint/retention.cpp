@@ -5,6 +5,8 @@
 #include <map>
 #include <utility>
 
+#include <trainer/sdk/checkpoint/save_policy.h>
+
 namespace trainer::sdk {
 namespace {
 
@@ -113,12 +115,6 @@ Steps on_either_side_of(int64_t step, Checkpoints checkpoints) {
   return steps;
 }
 
-Option& declare(Options& options, std::string name, OptionType type, std::string help) {
-  return options.declare(std::move(name), type, std::move(help))
-      .on_resume(OnResume::harmless)
-      .not_for(OptionUse::converting);
-}
-
 void refuse_without(const Options& options, const char* needed,
                     std::initializer_list<const char*> names) {
   for (const char* name : names) {
@@ -132,28 +128,32 @@ void refuse_without(const Options& options, const char* needed,
 
 void Retention::declare_options(Options& options) {
   using enum OptionType;
-  declare(options, "keep", integer, "How many of the latest checkpoints to keep")
+  declare_rule(options, "keep", integer, "How many of the latest checkpoints to keep")
       .at_least(1)
       .words({"all"})
       .by_default(3)
       .in_summary();
-  declare(options, "keep_every", integer, "Also keep one for every so many steps").at_least(1);
-  declare(options, "keep_every_rule", choice,
-          "Which: at a multiple, that far after the last one kept, or the nearest to a multiple")
+  declare_rule(options, "keep_every", integer, "Also keep one for every so many steps").at_least(1);
+  declare_rule(
+      options, "keep_every_rule", choice,
+      "Which: at a multiple, that far after the last one kept, or the nearest to a multiple")
       .words({"multiple", "spaced", "nearest"})
       .by_default_from("multiple");
-  declare(options, "keep_every_count", integer, "Keep only the latest so many of those")
+  declare_rule(options, "keep_every_count", integer, "Keep only the latest so many of those")
       .at_least(1);
-  declare(options, "keep_every_seconds", real, "Also keep one for every so many seconds").above(0);
-  declare(options, "keep_within_seconds", real, "Also keep all from the last so many seconds")
+  declare_rule(options, "keep_every_seconds", real, "Also keep one for every so many seconds")
       .above(0);
-  declare(options, "keep_steps", integer, "Also save and keep these steps").list().at_least(0);
-  declare(options, "keep_best", integer, "Also save and keep so many with the best evaluations")
+  declare_rule(options, "keep_within_seconds", real, "Also keep all from the last so many seconds")
+      .above(0);
+  declare_rule(options, "keep_steps", integer, "Also save and keep these steps").list().at_least(0);
+  declare_rule(options, "keep_best", integer,
+               "Also save and keep so many with the best evaluations")
       .by_default_from("1 with eval.every, else 0")
       .at_least(0);
-  declare(options, "keep_best_by", string, "The field of the evaluation that ranks them")
+  declare_rule(options, "keep_best_by", string, "The field of the evaluation that ranks them")
       .by_default_from("loss");
-  declare(options, "keep_best_mode", choice, "Whether its lowest or its highest value is the best")
+  declare_rule(options, "keep_best_mode", choice,
+               "Whether its lowest or its highest value is the best")
       .words({"min", "max"})
       .by_default_from("max for accuracy, else min");
 }

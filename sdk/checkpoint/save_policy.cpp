@@ -14,40 +14,31 @@ bool has_multiple_in(int64_t after, int64_t last, int64_t period) {
 
 }  // namespace
 
+Option& declare_rule(Options& options, std::string name, OptionType type, std::string help) {
+  return options.declare(std::move(name), type, std::move(help))
+      .on_resume(OnResume::harmless)
+      .not_for(OptionUse::converting);
+}
+
 void SavePolicy::declare_options(Options& options) {
-  options.declare("every", OptionType::integer, "Save at each multiple of this step; 0 for at none")
+  using enum OptionType;
+  declare_rule(options, "every", integer, "Save at each multiple of this step; 0 for at none")
       .words({"epoch"})
       .at_least(0)
-      .on_resume(OnResume::harmless)
-      .not_for(OptionUse::converting)
       .in_summary();
-  options
-      .declare("every_seconds", OptionType::real,
+  declare_rule(options, "every_seconds", real,
                "Save once the last checkpoint is this old; auto is as often as costs 1% of the "
                "time, from 30 to 600 seconds")
       .above(0)
       .words({"auto"})
       .by_default_from("auto, unless there is `every` or `continuous`; 600 if all are kept")
-      .on_resume(OnResume::harmless)
-      .not_for(OptionUse::converting)
       .in_summary();
-  options.declare("at_steps", OptionType::integer, "Also save and keep these steps")
-      .list()
-      .at_least(0)
-      .on_resume(OnResume::harmless)
-      .not_for(OptionUse::converting);
-  options.declare("continuous", OptionType::boolean, "Save whenever no save is under way")
-      .by_default(false)
-      .on_resume(OnResume::harmless)
-      .not_for(OptionUse::converting);
-  options.declare("initial", OptionType::boolean, "Save and keep the state before the first step")
-      .by_default(false)
-      .on_resume(OnResume::harmless)
-      .not_for(OptionUse::converting);
-  options.declare("final", OptionType::boolean, "Save after the last step")
-      .by_default(true)
-      .on_resume(OnResume::harmless)
-      .not_for(OptionUse::converting);
+  declare_rule(options, "at_steps", integer, "Also save and keep these steps").list().at_least(0);
+  declare_rule(options, "continuous", boolean, "Save whenever no save is under way")
+      .by_default(false);
+  declare_rule(options, "initial", boolean, "Save and keep the state before the first step")
+      .by_default(false);
+  declare_rule(options, "final", boolean, "Save after the last step").by_default(true);
 }
 
 SavePolicy SavePolicy::from(Options& options) {

@@ -11,6 +11,9 @@
 
 namespace trainer::sdk {
 
+/// Declares an option that decides when to save, or what to keep.
+Option& declare_rule(Options& options, std::string name, OptionType type, std::string help);
+
 /// When a tier saves: whenever any rule says so, and always on preemption and on request. Both
 /// periods are absolute, so a restart shifts neither.
 struct SavePolicy {
