@@ -34,7 +34,7 @@ Blob::Blob(const sdk::File& file, std::string name) : name_(std::move(name)), si
   if (size_ == 0) {
     return;
   }
-  bytes_ = map_file(file, size_);
+  bytes_ = map_guarded(file, size_);
   // A file that is cut within its last page gives no fault there, but zeros.
   const uint64_t last_page = (size_ - 1) / ::getpagesize() * ::getpagesize();
   const std::string end = file.read_at(last_page, size_ - last_page);

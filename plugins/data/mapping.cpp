@@ -2,8 +2,6 @@
 // without a word. A thread that reads one through this file jumps out of the handler instead.
 #include "mapping.h"
 
-#include <sys/mman.h>
-
 #include <csetjmp>
 #include <csignal>
 
@@ -31,14 +29,9 @@ bool catch_bus_errors() {
 
 }  // namespace
 
-std::shared_ptr<const char> map_file(const sdk::File& file, size_t size) {
+std::shared_ptr<const char> map_guarded(const sdk::File& file, size_t size) {
   [[maybe_unused]] static const bool catches = catch_bus_errors();
-  void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
-  if (address == MAP_FAILED) {
-    throw sdk::FileError("map", file.path(), sdk::last_system_error());
-  }
-  return {static_cast<const char*>(address),
-          [address, size](const char* /*same*/) { ::munmap(address, size); }};
+  return sdk::map_file(file, size);
 }
 
 bool try_mapped_access(void (*access)(const void*), const void* context) {

@@ -21,8 +21,8 @@
 #include <trainer/sdk/checkpoint/inventory.h>
 #include <trainer/sdk/checkpoint/retention.h>
 #include <trainer/sdk/checkpoint/team.h>
+#include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/folder_lock.h>
-#include <trainer/sdk/io/publish.h>
 
 namespace trainer::sdk {
 

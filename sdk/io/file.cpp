@@ -197,31 +197,19 @@ void File::close() {
   }
 }
 
+std::shared_ptr<const char> map_file(const File& file, size_t size) {
+  void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
+  if (address == MAP_FAILED) {
+    throw FileError("map", file.path(), last_system_error());
+  }
+  return {static_cast<const char*>(address),
+          [address, size](const char* /*same*/) { ::munmap(address, size); }};
+}
+
 MappedFile::MappedFile(const fs::path& path) {
   const File file = File::open(path);
   size_ = file.size();
-  if (size_ == 0) {
-    return;
-  }
-  address_ = ::mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
-  if (address_ == MAP_FAILED) {
-    throw FileError("map", path, last_system_error());
-  }
-}
-
-MappedFile::MappedFile(MappedFile&& other) noexcept
-    : address_(std::exchange(other.address_, nullptr)), size_(std::exchange(other.size_, 0)) {}
-
-MappedFile& MappedFile::operator=(MappedFile&& other) noexcept {
-  std::swap(address_, other.address_);
-  std::swap(size_, other.size_);
-  return *this;
-}
-
-MappedFile::~MappedFile() {
-  if (address_ != nullptr) {
-    ::munmap(address_, size_);
-  }
+  bytes_ = size_ > 0 ? map_file(file, size_) : nullptr;
 }
 
 std::string read_file(const fs::path& path, size_t size_limit) {
@@ -367,6 +355,24 @@ void rename_durably(const fs::path& from, const fs::path& to) {
     throw FileError(std::format("rename {} to", from.string()), to, code);
   }
   sync_folder(parent_of(to));
+}
+
+size_t publish(const fs::path& unfinished, const fs::path& committed) {
+  sync_tree(unfinished);
+  const size_t bytes = size_of_tree(unfinished);
+  // A file, unlike a folder, would be replaced.
+  if (is_present(committed)) {
+    throw Error(committed.string() + " has appeared meanwhile; move it away");
+  }
+  try {
+    rename_durably(unfinished, committed);
+  } catch (const FileError&) {
+    if (!is_present(unfinished)) {
+      file_system().rename(committed, unfinished);  // Renamed, but not durably.
+    }
+    throw;
+  }
+  return bytes;
 }
 
 size_t size_of_tree(const fs::path& path) {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -76,20 +77,20 @@ class File {
   int descriptor_ = -1;
 };
 
+/// Maps the first `size` bytes, at least one. The mapping outlasts the descriptor and the name.
+std::shared_ptr<const char> map_file(const File& file, size_t size);
+
 /// A whole file in memory, read-only and paged in on demand.
 class MappedFile {
  public:
   explicit MappedFile(const std::filesystem::path& path);
-  MappedFile(MappedFile&& other) noexcept;
-  MappedFile& operator=(MappedFile&& other) noexcept;
-  ~MappedFile();
 
   size_t size() const { return size_; }
-  std::span<const std::byte> bytes() const { return {static_cast<std::byte*>(address_), size_}; }
-  std::string_view text() const { return {static_cast<char*>(address_), size_}; }
+  std::span<const std::byte> bytes() const { return bytes_of(text()); }
+  std::string_view text() const { return {bytes_.get(), size_}; }
 
  private:
-  void* address_ = nullptr;
+  std::shared_ptr<const char> bytes_;
   size_t size_ = 0;
 };
 
@@ -135,6 +136,10 @@ void create_private_folder(const std::filesystem::path& folder);
 
 /// Renames a file or folder within its parent, and syncs the parent.
 void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to);
+
+/// Syncs a file or a folder, renames it, and syncs the new name. Returns its size. It replaces
+/// nothing, and if it throws, it has left nothing under the new name.
+size_t publish(const std::filesystem::path& unfinished, const std::filesystem::path& committed);
 
 // These take a file, or a folder with all in it. Links are not followed.
 

@@ -5,7 +5,7 @@
 #include <format>
 #include <utility>
 
-#include <trainer/sdk/io/publish.h>
+#include <trainer/sdk/io/file.h>
 
 namespace trainer::sdk {
 
