@@ -67,9 +67,10 @@ Json generation_config(Json stated, const Json& ids, const OptionValues& options
   return stated;
 }
 
-/// With no `dtype`, there is no config.json.
-FileContents files_for(const sdk::DecoderSpec& decoder, std::optional<DType> dtype,
-                       const OptionValues& options) {
+}  // namespace
+
+FileContents companions_of(const sdk::DecoderSpec& decoder, std::optional<DType> dtype,
+                           const OptionValues& options) {
   // The tokenizer's folder is usually the model that was fine-tuned, or a run's copy of its files.
   const ExportedTokenizer tokenizer(options);
   const Json source = config_of_source(options);
@@ -93,17 +94,6 @@ FileContents files_for(const sdk::DecoderSpec& decoder, std::optional<DType> dty
     files[config_file] = text_of(config);
   }
   return files;
-}
-
-}  // namespace
-
-FileContents companions_of(const sdk::DecoderSpec& decoder, DType dtype,
-                           const OptionValues& options) {
-  return files_for(decoder, dtype, options);
-}
-
-FileContents adapter_companions_of(const sdk::DecoderSpec& decoder, const OptionValues& options) {
-  return files_for(decoder, std::nullopt, options);
 }
 
 }  // namespace trainer::hf

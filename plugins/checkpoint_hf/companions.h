@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 
 #include <trainer/sdk/model/decoder_spec.h>
@@ -12,11 +13,9 @@ namespace trainer::hf {
 using FileContents = std::map<std::string, std::string>;
 
 /// config.json, generation_config.json and the tokenizer. `options` are as a ModelExporter gets
-/// them. Throws a Refusal if no family fits.
-FileContents companions_of(const sdk::DecoderSpec& decoder, DType dtype,
+/// them. Throws a Refusal if no family fits. With no `dtype` there is no config.json, as in an
+/// adapter's folder.
+FileContents companions_of(const sdk::DecoderSpec& decoder, std::optional<DType> dtype,
                            const OptionValues& options);
-
-/// The same files without config.json, which an adapter's folder does not have.
-FileContents adapter_companions_of(const sdk::DecoderSpec& decoder, const OptionValues& options);
 
 }  // namespace trainer::hf

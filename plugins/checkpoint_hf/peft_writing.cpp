@@ -198,7 +198,7 @@ void write_adapter(const Conversion& conversion, const std::filesystem::path& un
                     base_name.get<std::string>()));
     write_model(base, std::nullopt, unfinished / base_folder, shard_bytes);
   }
-  FileContents contents = adapter_companions_of(decoder, options);
+  FileContents contents = companions_of(decoder, std::nullopt, options);
   contents[adapter_weights_file] = files.weights();
   for (const auto& [name, bytes] : contents) {
     sdk::write_file(unfinished / name, bytes);

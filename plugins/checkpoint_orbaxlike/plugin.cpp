@@ -12,14 +12,14 @@
 #include <trainer/api/plugin.h>
 #include <trainer/sdk/checkpoint/multi_tier_checkpointer.h>
 
-#include "maxtext_config/importer.h"
+#include "maxtext_config/sections.h"
 #include "step_format.h"
 
 namespace trainer::orbax {
 namespace {
 
 template <class Tiers>
-class Orbax final : public Tiers, public maxtext_config::Importer {
+class Orbax final : public Tiers, public ConfigImporter {
  public:
   static void declare_options(Options& options) {
     Tiers::declare_options(options);
@@ -31,6 +31,10 @@ class Orbax final : public Tiers, public maxtext_config::Importer {
 
   void* query(std::string_view asked) noexcept override {
     return asked == ConfigImporter::id ? static_cast<ConfigImporter*>(this) : Tiers::query(asked);
+  }
+
+  std::optional<ImportedConfig> import_config(const ImportRequest& request) const override {
+    return maxtext_config::import_yaml(request);
   }
 };
 

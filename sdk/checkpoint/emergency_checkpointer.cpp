@@ -182,22 +182,19 @@ bool EmergencyCheckpointer::is_local_due(const SaveMoment& moment) {
 }
 
 std::vector<SaveStart> EmergencyCheckpointer::save(const SaveRequest& request) {
-  return save_to(request.tiers, request);
-}
-
-std::vector<SaveStart> EmergencyCheckpointer::save_to(TierSet tiers, SaveRequest request) {
   const StateTree state = prepare_save(request);
-  request.state = &state;
+  SaveRequest marked = request;
+  marked.state = &state;
   std::vector<SaveStart> starts;
-  if ((tiers & local_bit) != 0) {
-    starts.push_back(local_saver_.save(*request.state, local_->checkpoint_at(request.step),
+  if ((request.tiers & local_bit) != 0) {
+    starts.push_back(local_saver_.save(state, local_->checkpoint_at(request.step),
                                        [this](Save& save) { save_locally(save); }));
     latest_step_ = request.step;
     latest_began_ = now_;
     ++unfinished_;
   }
-  if ((tiers & persistent_bit) != 0) {
-    starts.push_back(save_persistently(request));
+  if ((request.tiers & persistent_bit) != 0) {
+    starts.push_back(save_persistently(marked));
   }
   return starts;
 }

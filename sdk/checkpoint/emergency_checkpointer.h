@@ -46,7 +46,6 @@ class EmergencyCheckpointer : public PersistentCheckpointer {
   const std::filesystem::path& local_folder() const { return local_.value().folder(); }
   Team& everyone() { return everyone_; }
 
-  std::vector<SaveStart> save_to(TierSet tiers, SaveRequest request);
   /// Whether to wait for a save that may be the best, since a resume from a later local step would
   /// never save that step again.
   virtual bool must_wait_for_the_best() const { return may_be_saving_the_best(); }

@@ -140,15 +140,15 @@ TierSet MultiTierCheckpointer::due(const SaveMoment& moment) {
 }
 
 std::vector<SaveStart> MultiTierCheckpointer::save(const SaveRequest& request) {
-  TierSet tiers = request.tiers;
-  if ((tiers & persistent_bit) != 0) {
-    tiers |= local_bit;
+  SaveRequest widened = request;
+  if ((request.tiers & persistent_bit) != 0) {
+    widened.tiers |= local_bit;
     const std::scoped_lock lock(mutex_);
     Wish& wish = wishes_[request.step] = {.is_restored_step = request.step <= first_step_,
                                           .is_last = request.is_last};
     latest_order_ = wish.placed.get_future();
   }
-  return save_to(tiers, request);
+  return EmergencyCheckpointer::save(widened);
 }
 
 std::function<void(Save&)> MultiTierCheckpointer::work_for(const SaveRequest& request) {

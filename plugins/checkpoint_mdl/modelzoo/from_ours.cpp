@@ -65,7 +65,7 @@ std::unique_ptr<CheckpointReader> from_ours(CheckpointReader& ours) {
     }
   }
   add_metadata(*view, ours, spec);
-  add_state_for_them(*view, ours, model, options);
+  add_state_for_them(*view, ours, model);
   return view;
 }
 

@@ -118,9 +118,7 @@ void add_scalar(sdk::Rearranged& view, const StatePath& path, const Value& value
     view.facts().empty_leaves[path] = "List";
   }
   for (size_t index = 0; const Value& item : value.list()) {
-    StatePath below = path;
-    below.push_back(std::to_string(index++));
-    view.scalars()[below] = item;
+    view.scalars()[below(path, {std::to_string(index++)})] = item;
   }
 }
 
@@ -167,9 +165,7 @@ void add_metadata(sdk::Rearranged& view, const CheckpointReader& ours,
   view.facts().lists.insert(
       {{"__metadata__"}, {"__metadata__", "0", "params", "model", "lora_params"}});
   for (const auto& [keys, value] : params) {
-    StatePath path{"__metadata__", "0", "params", "model"};
-    path.insert(path.end(), keys.begin(), keys.end());
-    add_scalar(view, path, value);
+    add_scalar(view, below({"__metadata__", "0", "params", "model"}, keys), value);
   }
 }
 

@@ -15,6 +15,11 @@ sdk::ForeignKeys params_in(const StateScalars& scalars);
 void add_metadata(sdk::Rearranged& view, const CheckpointReader& ours,
                   const sdk::DecoderSpec& spec);
 
+inline StatePath below(StatePath path, const StatePath& more) {
+  path.insert(path.end(), more.begin(), more.end());
+  return path;
+}
+
 /// Stores a value at `path`. The items of a list are stored under their indices.
 void add_scalar(sdk::Rearranged& view, const StatePath& path, const Value& value);
 

@@ -16,16 +16,10 @@
 namespace trainer::mdl::modelzoo {
 namespace {
 
-StatePath below(StatePath path, const StatePath& more) {
-  path.insert(path.end(), more.begin(), more.end());
-  return path;
-}
-
 class StateWriting {
  public:
-  StateWriting(sdk::Rearranged& view, CheckpointReader& ours, const StoredModel& model,
-               const OptionValues& options)
-      : view_(&view), ours_(&ours), model_(&model), options_(&options) {
+  StateWriting(sdk::Rearranged& view, CheckpointReader& ours, const StoredModel& model)
+      : view_(&view), ours_(&ours), model_(&model), options_(&ours.facts().options) {
     for (const StoredArray& array : ours.arrays()) {
       if (array.path.front() != "model") {
         left_[array.path] = &array;
@@ -296,9 +290,8 @@ class StateWriting {
 
 }  // namespace
 
-void add_state_for_them(sdk::Rearranged& view, CheckpointReader& ours, const StoredModel& model,
-                        const OptionValues& options) {
-  StateWriting(view, ours, model, options).add_all();
+void add_state_for_them(sdk::Rearranged& view, CheckpointReader& ours, const StoredModel& model) {
+  StateWriting(view, ours, model).add_all();
 }
 
 }  // namespace trainer::mdl::modelzoo

@@ -58,7 +58,6 @@ void add_state_for_us(sdk::Rearranged& view, CheckpointReader& theirs, const Sto
                       ConfigTranslation& books);
 
 /// Adds our state under Model Zoo's names, and warns of what it leaves out.
-void add_state_for_them(sdk::Rearranged& view, CheckpointReader& ours, const StoredModel& model,
-                        const OptionValues& options);
+void add_state_for_them(sdk::Rearranged& view, CheckpointReader& ours, const StoredModel& model);
 
 }  // namespace trainer::mdl::modelzoo

@@ -1,5 +1,3 @@
-#include "importer.h"
-
 #include <algorithm>
 #include <array>
 #include <format>
@@ -31,7 +29,7 @@ bool is_maxtexts(const sdk::ForeignKeys& file) {
 
 }  // namespace
 
-std::optional<ImportedConfig> Importer::import_config(const ImportRequest& request) const {
+std::optional<ImportedConfig> import_yaml(const ImportRequest& request) {
   if (!is_maxtexts(sdk::read_yaml(request.file))) {
     return std::nullopt;
   }

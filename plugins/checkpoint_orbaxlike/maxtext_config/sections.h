@@ -11,6 +11,9 @@ namespace trainer::orbax::maxtext_config {
 
 using Translation = sdk::ConfigTranslation;
 
+/// `trainer config import`. Nothing if the file is not MaxText's.
+std::optional<ImportedConfig> import_yaml(const ImportRequest& request);
+
 void translate_checkpoints(Translation& keys);
 void translate_model(Translation& keys);
 void translate_optimizer(Translation& keys);
