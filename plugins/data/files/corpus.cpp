@@ -34,13 +34,11 @@ void probe(const TokenFile& file, int64_t places, int64_t vocab_size, bool with_
 
 }  // namespace
 
-void check_id(int64_t id, int64_t vocab_size, const std::string& file, const std::string& place) {
-  if (id < 0 || id >= vocab_size) {
-    throw Refusal(std::format(
-        "{} holds the id {} at {}, outside the model's vocabulary of {}; give the data that goes "
-        "with the model, or a larger model.vocab_size",
-        file, id, place, vocab_size));
-  }
+void refuse_id(int64_t id, int64_t vocab_size, const std::string& file, const std::string& place) {
+  throw Refusal(std::format(
+      "{} holds the id {} at {}, outside the model's vocabulary of {}; give the data that goes "
+      "with the model, or a larger model.vocab_size",
+      file, id, place, vocab_size));
 }
 
 void read_checked(const TokenFile& file, int64_t first, std::span<int64_t> tokens,
@@ -48,7 +46,7 @@ void read_checked(const TokenFile& file, int64_t first, std::span<int64_t> token
   file.read(first, tokens);
   for (int64_t place = first; const int64_t id : tokens) {
     if (id < 0 || id >= vocab_size) {
-      check_id(id, vocab_size, file.name(), std::format("position {}", place));
+      refuse_id(id, vocab_size, file.name(), std::format("position {}", place));
     }
     ++place;
   }

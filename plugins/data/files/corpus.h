@@ -13,10 +13,11 @@ namespace trainer::data {
 
 using TokenFiles = std::vector<std::shared_ptr<const TokenFile>>;
 
-/// Throws a Refusal unless the model has this id. `place`: "position 7".
-void check_id(int64_t id, int64_t vocab_size, const std::string& file, const std::string& place);
+/// Throws a Refusal for an id that the model lacks. `place`: "position 7".
+[[noreturn]] void refuse_id(int64_t id, int64_t vocab_size, const std::string& file,
+                            const std::string& place);
 
-/// Calls `file.read`, and then checks each id in that way.
+/// Calls `file.read`, and then refuses any such id.
 void read_checked(const TokenFile& file, int64_t first, std::span<int64_t> tokens,
                   int64_t vocab_size);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <format>
+#include <map>
 #include <utility>
 
 #include <trainer/api/error.h>
@@ -118,23 +119,14 @@ class MegatronIndex {
   }
 
   IdType type_with_code(int code) const {
-    switch (code) {
-      case 1:
-        return IdType::of<uint8_t>();
-      case 2:
-        return IdType::of<int8_t>();
-      case 3:
-        return IdType::of<int16_t>();
-      case 4:
-        return IdType::of<int32_t>();
-      case 5:
-        return IdType::of<int64_t>();
-      case 8:
-        return IdType::of<uint16_t>();
-      default:
-        throw Refusal(
-            std::format("{} has elements of type {}, which are no token ids", blob_.name(), code));
+    static const std::map<int, IdType> types{
+        {1, IdType::of<uint8_t>()}, {2, IdType::of<int8_t>()},  {3, IdType::of<int16_t>()},
+        {4, IdType::of<int32_t>()}, {5, IdType::of<int64_t>()}, {8, IdType::of<uint16_t>()}};
+    if (!types.contains(code)) {
+      throw Refusal(
+          std::format("{} has elements of type {}, which are no token ids", blob_.name(), code));
     }
+    return types.at(code);
   }
 
   Blob blob_;

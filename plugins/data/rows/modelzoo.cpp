@@ -137,8 +137,8 @@ class SampleFiles {
     const auto id = [&](Feature feature, int64_t place) {
       const int64_t token = value(feature, place);
       if (token < 0 || token >= vocab_size_) {
-        check_id(token, vocab_size_, array->name(),
-                 std::format("position {} of sample {}", place, sample));
+        refuse_id(token, vocab_size_, array->name(),
+                  std::format("position {} of sample {}", place, sample));
       }
       return token;
     };

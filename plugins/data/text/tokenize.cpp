@@ -79,9 +79,9 @@ class Pipeline {
           std::ranges::find_if(tokens, [&](int64_t id) { return id >= vocab_size_; });
       if (beyond != tokens.end()) {
         const int64_t place = beyond - tokens.begin();
-        check_id(*beyond, vocab_size_, file.path.string(),
-                 encoded.line > 0 ? std::format("position {} of line {}", place, encoded.line)
-                                  : std::format("position {}", position_ + place));
+        refuse_id(*beyond, vocab_size_, file.path.string(),
+                  encoded.line > 0 ? std::format("position {} of line {}", place, encoded.line)
+                                   : std::format("position {}", position_ + place));
       }
     }
     position_ += std::ssize(tokens);

@@ -48,6 +48,23 @@ std::string_view without_trailing(std::string_view text, const Predicate& unwant
   return text;
 }
 
+/// Begins a piece between each two neighbours for which `is_boundary` holds.
+template <class Predicate, class Take>
+void split_where(std::string_view text, const Predicate& is_boundary, const Take& take) {
+  size_t begin = 0;
+  char32_t previous = 0;
+  for (size_t at = 0; at < text.size();) {
+    const Character character = first_character(text.substr(at));
+    if (at > 0 && is_boundary(previous, character.code)) {
+      take(text.substr(begin, at - begin));
+      begin = at;
+    }
+    previous = character.code;
+    at += character.size;
+  }
+  take(text.substr(begin));
+}
+
 /// Normalization Form C. Stray bytes are kept.
 std::string composed(std::string_view text);
 

@@ -90,19 +90,13 @@ bool BpeModel::separates(char32_t left, char32_t right) const {
 }
 
 void BpeModel::append(std::string_view piece, std::vector<TokenId>& tokens) const {
-  // Such a model gets whole documents as pieces. Words that recur are found where no merge reaches.
-  size_t begin = 0;
-  char32_t previous = 0;
-  for (size_t at = 0; !joinable_.empty() && at < piece.size();) {
-    const Character character = first_character(piece.substr(at));
-    if (at > 0 && separates(previous, character.code)) {
-      append_cached(piece.substr(begin, at - begin), tokens);
-      begin = at;
-    }
-    previous = character.code;
-    at += character.size;
+  if (joinable_.empty()) {
+    append_cached(piece, tokens);
+    return;
   }
-  append_cached(piece.substr(begin), tokens);
+  // Such a model gets whole documents as pieces. Words that recur are found where no merge reaches.
+  const auto is_boundary = [this](char32_t left, char32_t right) { return separates(left, right); };
+  split_where(piece, is_boundary, [&](std::string_view word) { append_cached(word, tokens); });
 }
 
 void BpeModel::append_cached(std::string_view word, std::vector<TokenId>& tokens) const {

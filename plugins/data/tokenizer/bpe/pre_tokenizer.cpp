@@ -8,23 +8,6 @@
 namespace trainer::data::tokenizing {
 namespace {
 
-/// Begins a piece between each two neighbours for which `is_boundary` holds.
-template <class Predicate>
-void split_where(std::string_view text, const Predicate& is_boundary, const PieceSink& take) {
-  size_t begin = 0;
-  char32_t previous = 0;
-  for (size_t at = 0; at < text.size();) {
-    const Character character = first_character(text.substr(at));
-    if (at > 0 && is_boundary(previous, character.code)) {
-      take(text.substr(begin, at - begin));
-      begin = at;
-    }
-    previous = character.code;
-    at += character.size;
-  }
-  take(text.substr(begin));
-}
-
 /// PCRE2 has the last word, since it is at the same version of Unicode as `tokenizers`.
 bool is_numeral(char32_t code) {
   static const Pattern numeral(R"(\p{N})");

@@ -37,7 +37,6 @@ class Object {
   static Object map(const std::vector<std::pair<std::string, Object>>& entries,
                     Type type = Type::map);
 
-  Type type() const { return type_; }
   bool is(Type type) const { return type_ == type; }
   bool is_number() const { return is(Type::boolean) || is(Type::integer); }
   bool is_true() const;
