@@ -8,9 +8,13 @@ dependencies:
   - cmake=4.4.4
   - doctest=2.5.2
   - gxx=14.4.0
-  - hdf5=2.2.0=nompi*
+  - hdf5=2.1.0=nompi*
   - libboost-headers=1.91.0
   - libcrc32c=1.1.2
+  - libcurl=8.23.0
+  - libiconv=1.18
+  - libparquet=23.0.1=*cpu
+  - libsentencepiece=0.2.1
   - libtorch=2.14.1=cpu_mkl*
   - libutf8proc=2.11.3
   - libzip=1.12.1

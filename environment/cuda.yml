@@ -13,12 +13,16 @@ dependencies:
   - cuda-version=13.0
   - doctest=2.5.2
   - gxx=14.4.0
-  - hdf5=2.2.0=nompi*
+  - hdf5=2.1.0=nompi*
   - libboost-headers=1.91.0
   - libcrc32c=1.1.2
+  - libcurl=8.23.0
   - libcublas-dev=13.1.0.3
   - libcusolver-dev=12.0.4.66
   - libcusparse-dev=12.6.3.3
+  - libiconv=1.18
+  - libparquet=23.0.1=*cpu
+  - libsentencepiece=0.2.1
   - libtorch=2.10.0=cuda130*
   - libutf8proc=2.11.3
   - libzip=1.12.1
