@@ -77,28 +77,32 @@ void explore_micro_batches(const Invocation& invocation, Assembly& assembly) {
 
   // The sizes take turns, so that a machine's drift favours none. The first round only warms up.
   std::map<int64_t, std::vector<double>> times;
+  std::array<double, 1> tokens{};
   for (int round = 0; round <= timed_rounds; ++round) {
     for (const int64_t size : sizes) {
-      const BatchReader reader = assembly.reader_of(*training, size);
-      const double seconds = seconds_of_gradients(
-          assembly, reader.read(share * assembly.mesh().data_parallel_rank(), share, 1));
+      const auto joined_reader = assembly.joined_reader_of(*training, size);
+      const LocalBatch local_batch =
+          joined_reader ? joined_reader->read(0, batch, 1)
+                        : assembly.reader_of(*training, size)
+                              .read(share * assembly.mesh().data_parallel_rank(), share, 1);
+      const double seconds = seconds_of_gradients(assembly, local_batch);
+      tokens[0] = static_cast<double>(local_batch.tokens);
       if (round > 0) {
         times[size].push_back(seconds);
       }
     }
   }
 
+  sum_numbers(assembly.batch_readers(), tokens);
   std::vector<Fields> records;
   std::map<double, int64_t> by_speed;
   for (auto& [size, seconds] : times) {
     std::ranges::sort(seconds);
     const double median = seconds[timed_rounds / 2];
     by_speed[median] = size;
-    records.push_back(
-        {{"micro_batch_size", size},
-         {"passes", (share + size - 1) / size},
-         {"tokens_per_second",
-          std::llround(static_cast<double>(batch * assembly.sequence_length()) / median)}});
+    records.push_back({{"micro_batch_size", size},
+                       {"passes", (share + size - 1) / size},
+                       {"tokens_per_second", std::llround(tokens[0] / median)}});
   }
   print_records(records, false);
   print(std::format("\nthe fastest is data.micro_batch_size={}; nothing was trained or written\n",

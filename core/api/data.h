@@ -55,6 +55,10 @@ class Dataset : public Component {
 
   /// Either empty, or parts that cover all of its sequences in order.
   virtual std::vector<DatasetPart> parts() const { return {}; }
+
+  /// Whether its sequences differ in their padding, their targets or their documents. The host then
+  /// measures all of a step's sequences on each worker, and computes no padding.
+  virtual bool is_uneven() const { return false; }
 };
 
 struct Message {

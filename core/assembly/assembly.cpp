@@ -9,6 +9,7 @@
 #include <trainer/api/log.h>
 #include <trainer/api/published_models.h>
 #include <trainer/api/tensor/collectives.h>
+#include <trainer/api/tensor/device_queue.h>
 
 #include "assembly/auto_options.h"
 #include "mesh/agree.h"
@@ -156,7 +157,24 @@ BatchReader Assembly::reader_of(const Dataset& dataset, int64_t micro_batch_size
            .sequence_length = sequence_length(),
            .vocab_size = vocab_size(),
            .micro_batch_size = micro_batch_size,
-           .seed = seed()}};
+           .seed = seed(),
+           .flops = training_flops(network().graph())}};
+}
+
+std::optional<JoinedReader> Assembly::joined_reader_of(const Dataset& dataset,
+                                                       int64_t micro_batch_size) const {
+  if (!dataset.is_uneven() || !network().graph().allows_joined_sequences() ||
+      !configuration().core("data").boolean("padding_free")) {
+    return std::nullopt;
+  }
+  return JoinedReader(reader_of(dataset, micro_batch_size),
+                      {.division = {.workers = mesh().data_parallel_size(),
+                                    .rank = mesh().data_parallel_rank(),
+                                    .in_step = mesh().size(Axis::fsdp)},
+                       .is_pipelined = mesh().size(Axis::pipeline) > 1,
+                       .wants_few_shapes = backend().as<DeviceQueue>() != nullptr,
+                       .context_workers = context_workers_,
+                       .span_order = span_order_});
 }
 
 void Assembly::allocate() {

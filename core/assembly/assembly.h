@@ -16,7 +16,7 @@
 
 #include "config/configuration.h"
 #include "mesh/mesh_shape.h"
-#include "plan/local_batch.h"
+#include "plan/joined_batch.h"
 #include "plan/memory_plan.h"
 #include "plan/purpose.h"
 #include "state/run_state.h"
@@ -79,12 +79,15 @@ class Assembly {
   /// Returns the host group that has one worker for each data-parallel share of a batch.
   Group& batch_readers() const { return *batch_readers_; }
   /// Returns the part of each micro-batch that context parallelism gives to this worker.
-  /// `tables` is as for `LocalBatch::micro_batches`.
+  /// `tables` is the argument of `LocalBatch::micro_batches`.
   std::vector<Batch> my_micro_batches(const LocalBatch& local_batch,
                                       const at::Tensor& tables) const;
   Network& network() const { return *network_; }
   const MemoryPlan& memory_plan() const { return memory_plan_; }
   BatchReader reader_of(const Dataset& dataset, int64_t micro_batch_size) const;
+  /// Returns nothing if these sequences are to be computed as they are, padding and all.
+  std::optional<JoinedReader> joined_reader_of(const Dataset& dataset,
+                                               int64_t micro_batch_size) const;
   // These are valid after `plan_steps`.
   const RunLength& length() const { return *length_; }
   BatchPlan steps_after(const Progress& progress) const;

@@ -147,11 +147,14 @@ void declare_data(Options& options) {
       .at_most(1 << 24);
   declare_per_start(
       options, "micro_batch_size", integer,
-      "The most rows in a worker's pass; auto is as many as fit, and explore only times "
-      "the choices")
+      "A micro-batch has at most so many times sequence_length tokens; auto is as many as fit, and "
+      "explore only times the choices")
       .by_default("auto")
       .words({"auto", "explore"})
       .at_least(1)
+      .affects_rounding();
+  options.declare("padding_free", boolean, "Compute no padding, and logits only for targets")
+      .by_default(true)
       .affects_rounding();
   options.declare("explore.min", integer, "The least micro-batch that explore tries")
       .at_least(1)

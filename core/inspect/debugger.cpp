@@ -101,13 +101,13 @@ class Debugger::Findings {
     const std::string& name = *names_.insert(sighting.name).first;
     const bool is_input = name.starts_with("input.");
     const bool is_scaled = loss_scale_ != 1 && (name.ends_with(".bwd") || name.ends_with(".grad"));
-    const auto values = [&] {
-      return is_scaled ? sighting.tensor.to(at::kFloat).div(loss_scale_) : sighting.tensor;
+    const auto unscaled = [&](const at::Tensor& tensor) {
+      return is_scaled ? tensor.to(at::kFloat).div(loss_scale_) : tensor;
     };
     const auto store = [&](const std::string& key) {
       // Only an evaluation's first micro-batch is stored, since all of them would fill any disk.
       if (!evaluates_ || sighting.micro_batch == 0) {
-        dump_.add(key, values());
+        dump_.add(key, unscaled(sighting.padded()));
       }
     };
     if (options_.boolean(is_input ? "inputs" : "activations")) {
@@ -121,7 +121,7 @@ class Debugger::Findings {
       }
     }
     if (is_measured && sighting.counts) {
-      add_moments(moments_[name], values());
+      add_moments(moments_[name], unscaled(sighting.tensor));
     }
   }
 

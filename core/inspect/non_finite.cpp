@@ -55,7 +55,15 @@ std::string locate_non_finite(const Assembly& assembly, std::optional<int64_t> f
       return;
     }
     std::vector<int64_t> sequences;
-    if (first_row && seen.tensor.dim() > 0 && seen.tensor.size(0) % seen.sequences == 0) {
+    if (first_row && seen.is_by_token()) {
+      const at::Tensor is_faulty = seen.tensor.isfinite().flatten(1).all(1).logical_not();
+      const at::Tensor numbers = seen.joined->origins[0].masked_select(is_faulty).cpu();
+      std::set distinct(numbers.const_data_ptr<int64_t>(),
+                        numbers.const_data_ptr<int64_t>() + numbers.numel());
+      distinct.erase(-1);
+      sequences.assign(distinct.begin(), distinct.end());
+    } else if (first_row && !seen.joined && seen.tensor.dim() > 0 &&
+               seen.tensor.size(0) % seen.sequences == 0) {
       const at::Tensor sound = seen.tensor.isfinite().reshape({seen.sequences, -1}).all(1).cpu();
       for (int64_t sequence = 0; sequence < seen.sequences; ++sequence) {
         if (!sound.const_data_ptr<bool>()[sequence]) {

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include <ATen/TensorIndexing.h>
+#include <ATen/ops/_unique.h>
 #include <c10/core/GradMode.h>
 
 namespace trainer {
@@ -16,6 +18,24 @@ void without_side_effects(const std::function<void()>& look) {
 
 }  // namespace
 
+bool Sighting::is_by_token() const {
+  return joined && tensor.dim() > 1 && tensor.size(0) == joined->origins.size(1);
+}
+
+at::Tensor Sighting::padded() const {
+  if (!is_by_token()) {
+    return tensor;
+  }
+  const at::Tensor is_real = joined->origins[0].ge(0);
+  const auto [numbers, rows] =
+      at::_unique(joined->origins[0].index({is_real}), /*sorted=*/true, /*return_inverse=*/true);
+  std::vector<int64_t> sizes = tensor.sizes().vec();
+  sizes[0] = numbers.numel();
+  sizes[1] = joined->sequence_length;
+  return tensor.new_zeros(sizes).index_put_({rows, joined->first_tokens.index({is_real})},
+                                            tensor.index({is_real}).squeeze(1));
+}
+
 Taps::Taps(const Assembly& assembly, std::function<void(const Sighting&)> see)
     : assembly_(&assembly), see_(std::move(see)) {
   assembly.network().watch([this](const Shown& shown, const Batch& batch) { take(shown, batch); });
@@ -28,7 +48,8 @@ void Taps::take(const Shown& shown, const Batch& batch) {
   const auto [entry, is_new] = seen_.try_emplace(batch.key, Seen{.micro_batch = std::ssize(seen_)});
   const Sighting like{.counts = shown.is_part || assembly_->mesh().index(Axis::tensor) == 0,
                       .micro_batch = entry->second.micro_batch,
-                      .sequences = (batch.cut ? batch.cut->row_keys : batch.tokens).size(0)};
+                      .sequences = (batch.cut ? batch.cut->row_keys : batch.tokens).size(0),
+                      .joined = batch.cut && batch.cut->is_joined() ? batch.cut : nullptr};
   if (is_new) {
     see_inputs(batch, like);
   }
@@ -57,9 +78,10 @@ void Taps::take(const Shown& shown, const Batch& batch) {
 
 void Taps::see_inputs(const Batch& batch, const Sighting& like) const {
   const Mesh& mesh = assembly_->mesh();
-  const at::Tensor segments = batch.segments.defined() || batch.cut
-                                  ? batch.segments
-                                  : batch.tokens.new_ones(batch.tokens.sizes());
+  at::Tensor segments = like.joined ? like.joined->origins[1].unsqueeze(1) : batch.segments;
+  if (!segments.defined() && !batch.cut) {
+    segments = batch.tokens.new_ones(batch.tokens.sizes());
+  }
   for (const auto& [name, tensor] :
        {std::pair("tokens", batch.tokens), std::pair("targets", batch.targets),
         std::pair("weights", batch.weights), std::pair("positions", batch.positions),
@@ -67,7 +89,8 @@ void Taps::see_inputs(const Batch& batch, const Sighting& like) const {
     if (tensor.defined()) {
       const bool counts = mesh.index(Axis::tensor) == 0 && mesh.index(Axis::pipeline) == 0;
       without_side_effects([&] {
-        see_({std::string("input.") + name, tensor, counts, like.micro_batch, like.sequences});
+        see_({std::string("input.") + name, tensor, counts, like.micro_batch, like.sequences,
+              like.joined});
       });
     }
   }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <set>
 #include <string>
 
@@ -23,6 +24,13 @@ struct Sighting {
   /// The micro-batch's index among those of this worker, and its number of sequences.
   int64_t micro_batch = 0;
   int64_t sequences = 0;
+  /// Null unless the micro-batch has no padding, and so a row for each token.
+  std::shared_ptr<const RowCut> joined;
+
+  /// Whether `tensor` has such rows.
+  bool is_by_token() const;
+  /// Returns `tensor` as [sequences, tokens, ...], with zeros for what was not computed.
+  at::Tensor padded() const;
 };
 
 /// While a Taps lives, `see` gets each tensor once, however often that tensor is recomputed.

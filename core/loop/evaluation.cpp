@@ -76,6 +76,7 @@ std::optional<EvaluationSums> evaluate_sequences(const Assembly& assembly,
   const int64_t end = sequences_to_evaluate(count, eval);
   const int64_t micro_batch_size = eval.integer("micro_batch_size");
   const BatchReader reader = assembly.reader_of(validation_set, micro_batch_size);
+  const auto joined_reader = assembly.joined_reader_of(validation_set, micro_batch_size);
 
   const Mesh& mesh = assembly.mesh();
   // Checking for an interruption makes the stages of a pipeline wait for each other.
@@ -85,7 +86,9 @@ std::optional<EvaluationSums> evaluate_sequences(const Assembly& assembly,
   std::map<std::string, double> sums;
   std::array<double, 2> counts{};
   auto& [targets, weight] = counts;
-  const int64_t per_round = micro_batch_size * mesh.data_parallel_size();
+  // Without padding, a whole batch may fit into a few micro-batches.
+  const int64_t per_round = std::max(micro_batch_size * mesh.data_parallel_size(),
+                                     joined_reader ? eval.integer("batch_size") : 0);
   for (int64_t round = 0; round * per_round < end; ++round) {
     if (round % rounds_per_check == 0) {
       assembly.network().finish_evaluation();
@@ -93,15 +96,19 @@ std::optional<EvaluationSums> evaluate_sequences(const Assembly& assembly,
         return std::nullopt;
       }
     }
-    const int64_t first = (round * per_round) + (micro_batch_size * mesh.data_parallel_rank());
+    const int64_t first = round * per_round;
+    const int64_t mine = first + (micro_batch_size * mesh.data_parallel_rank());
     const LocalBatch local_batch =
-        reader.read(begin + first, std::clamp<int64_t>(end - first, 0, micro_batch_size), step);
+        joined_reader
+            ? joined_reader->read(begin + first, std::min(per_round, end - first), step)
+            : reader.read(begin + mine, std::clamp<int64_t>(end - mine, 0, micro_batch_size), step);
     targets += static_cast<double>(local_batch.targets);
     weight += local_batch.weight;
     const at::Tensor tables = local_batch.tables.to(assembly.backend().device());
-    const Batch batch = assembly.my_micro_batches(local_batch, tables).front();
-    for (const auto& [name, sum] : assembly.network().evaluate(batch)) {
-      sums[name] += sum.item<double>();
+    for (const Batch& batch : assembly.my_micro_batches(local_batch, tables)) {
+      for (const auto& [name, sum] : assembly.network().evaluate(batch)) {
+        sums[name] += sum.item<double>();
+      }
     }
   }
   assembly.network().finish_evaluation();

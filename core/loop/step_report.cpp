@@ -10,7 +10,6 @@
 #include <trainer/api/trace.h>
 #include <trainer/sdk/system/resources.h>
 
-#include "plan/estimates.h"
 #include "plan/run_length.h"
 #include "update/transforms.h"
 #include "update/updater.h"
@@ -21,8 +20,6 @@ StepReport::StepReport(const Job& job)
     : job_(&job),
       assembly_(job.assembly),
       events_(&job.journal->events()),
-      flops_per_sequence_(training_flops_per_token(assembly_->network().graph()) *
-                          static_cast<double>(assembly_->sequence_length())),
       first_step_(job.record->progress.step) {}
 
 void StepReport::stall(std::string_view what, const std::function<void()>& wait) {
@@ -78,9 +75,8 @@ Event StepReport::step_event(const StepResult& result) {
       .with("tokens_per_second", static_cast<double>(result.tokens) / seconds)
       .with("data_seconds", result.data_seconds)
       .with("stall_seconds", std::exchange(stall_seconds_, 0));
-  if (flops_per_sequence_ > 0) {
-    event.with("tflops_per_second",
-               flops_per_sequence_ * static_cast<double>(result.rows) / seconds / 1e12);
+  if (result.flops > 0) {
+    event.with("tflops_per_second", result.flops / seconds / 1e12);
   }
   if (assembly_->loss_scaling().is_on()) {
     event.with("loss_scale", result.verdict.loss_scale);

@@ -37,7 +37,6 @@ class StepReport {
   const Job* job_;
   const Assembly* assembly_;
   Events* events_;
-  double flops_per_sequence_;
   /// The step at which this loop began.
   int64_t first_step_;
   /// Runs on from one step into the next, so that `tokens_per_second` misses no time.

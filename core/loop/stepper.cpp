@@ -69,15 +69,16 @@ Stepper::Stepper(Assembly& assembly, const Dataset& training, const Progress& pr
       plan_(assembly.steps_after(progress)),
       reader_(assembly.reader_of(
           training, assembly.configuration().core("data").integer("micro_batch_size"))),
+      joined_reader_(assembly.joined_reader_of(training, reader_.setup().micro_batch_size)),
       known_updates_(progress.updates),
       control_(make_control(assembly, progress)),
       totals_(network_, assembly.mesh(), device()),
       counts_{.step = progress.step},
       update_{.ops = &network_.ops()},
-      recording_(runs_ahead_ && assembly.model().as<Replayable>() != nullptr &&
-                         assembly.world().workers() == 1
-                     ? queue_
-                     : nullptr),
+      recordings_(runs_ahead_ && assembly.model().as<Replayable>() != nullptr &&
+                          assembly.world().workers() == 1
+                      ? queue_
+                      : nullptr),
       // `trainer check` takes a step even where the run has ended.
       inputs_([this, first = progress.step + 1](int64_t index) { return read_step(first + index); },
               std::max<int64_t>(1, assembly.length().last_step() - progress.step),
@@ -98,6 +99,9 @@ c10::Device Stepper::device() const {
 }
 
 LocalBatch Stepper::read_step(int64_t step) const {
+  if (joined_reader_) {
+    return joined_reader_->read(plan_.first_sequence_of(step), plan_.sizes().of(step), step);
+  }
   const BatchPlan::Share share = plan_.my_share_of(step);
   return reader_.read(share.first_row, share.sequences, step, share.padded_sequences);
 }
@@ -109,7 +113,7 @@ void Stepper::take_batch() {
   const double data_seconds = waiting.seconds();
   // The mean loss needs the targets of all workers before the backward pass.
   std::array sums{static_cast<double>(batch_.tokens), static_cast<double>(batch_.targets),
-                  batch_.weight};
+                  batch_.weight, batch_.flops};
   sum_numbers(assembly_.batch_readers(), sums);
   const int64_t step = counts_.step + 1;
   counts_ = {.step = step,
@@ -118,16 +122,16 @@ void Stepper::take_batch() {
              .tokens = static_cast<int64_t>(sums[0]),
              .targets = static_cast<int64_t>(sums[1]),
              .weight = sums[2],
+             .flops = sums[3],
              .data_seconds = data_seconds};
   if (queue_ == nullptr) {
     tables_ = batch_.tables;
     return;
   }
-  // A recording reads the same memory every time.
-  if (!tables_.defined() || tables_.sizes() != batch_.tables.sizes()) {
-    recording_.drop();  // The last step of a run may be short.
-    tables_ = batch_.tables.new_empty(batch_.tables.sizes(), at::device(device()));
-  }
+  recorded_ = recordings_.choose(batch_.shape);
+  tables_ = recorded_ != nullptr
+                ? recorded_->tables
+                : batch_.tables.new_empty(batch_.tables.sizes(), at::device(device()));
   queue_copy(batch_.tables, tables_);
 }
 
@@ -137,16 +141,14 @@ void Stepper::queue_gradients(bool is_watched) {
   control_.plan({counts_.weight,
                  known_updates_,
                  {now, pending_.empty() ? now : updater_.schedule(known_updates_ + 1)}});
-  if (batch_.is_packed()) {
-    recording_.give_up();  // Packed documents change the shapes from step to step.
-  } else if (is_watched) {
-    recording_.drop();
+  if (is_watched) {
+    drop_recordings();
   }
-  recording_.is_ready() ? recording_.replay_gradients() : accumulate_gradients();
+  recorded_ != nullptr ? recorded_->gradients() : accumulate_gradients();
 }
 
 void Stepper::decide() {
-  if (recording_.is_ready()) {
+  if (recorded_ != nullptr) {
     return;  // The recorded update begins with the decision.
   }
   judge();
@@ -167,8 +169,9 @@ void Stepper::decide() {
 }
 
 void Stepper::apply() {
-  if (recording_.is_ready()) {
-    recording_.replay_update();
+  if (recorded_ != nullptr) {
+    recorded_->update();
+    numbers_ = recorded_->numbers;
     network_.mark_updated();
   } else if (!skips_) {
     update_weights(/*is_prepared=*/!runs_ahead_ && !transforms_.surround_updates());
@@ -181,8 +184,9 @@ void Stepper::apply() {
     pending.wait = queue_->mark();
   }
   pending_.push_back(std::move(pending));
-  // A ramp of the batch size changes the shapes too.
-  if (recording_.is_wanted() && !is_watched_ && counts_.step > plan_.sizes().ramp_steps()) {
+  // The shapes of a ramp of the batch size do not come back.
+  if (recorded_ == nullptr && recordings_.wants_more() && !is_watched_ &&
+      counts_.step > plan_.sizes().ramp_steps()) {
     record();
   }
 }
@@ -224,7 +228,7 @@ StepResult Stepper::take_whole_step() {
 }
 
 std::string Stepper::locate_fault(const StepResult& result) {
-  recording_.drop();
+  drop_recordings();
   return locate_non_finite(assembly_, plan_.my_share_of(result.step).first_row, [&] {
     const LocalBatch local_batch = read_step(result.step);
     const double factor = result.verdict.loss_scale / std::max(result.weight, 1e-30);
@@ -272,12 +276,18 @@ void Stepper::update_weights(bool is_prepared) {
 // The step is recorded straight after another, when the backend's caches are stale. An evaluation
 // in between would refresh them, and a recording made then would never refresh them itself.
 void Stepper::record() {
-  recording_.record([&] { accumulate_gradients(); },
-                    [&] {
-                      judge();
-                      update_weights(/*is_prepared=*/false);
-                    });
+  const auto update = [&] {
+    judge();
+    update_weights(/*is_prepared=*/false);
+  };
+  recordings_.record(batch_.shape, {[&] { accumulate_gradients(); }, update, tables_}, numbers_);
   network_.mark_updated();
+}
+
+// A step that runs op by op may not fit beside the recordings.
+void Stepper::drop_recordings() {
+  recorded_ = nullptr;
+  recordings_.drop();
 }
 
 }  // namespace trainer

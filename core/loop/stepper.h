@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,10 +14,10 @@
 #include "assembly/assembly.h"
 #include "loop/prefetcher.h"
 #include "loop/step_control.h"
-#include "loop/step_recording.h"
+#include "loop/step_recordings.h"
 #include "loop/step_totals.h"
 #include "plan/batch_plan.h"
-#include "plan/local_batch.h"
+#include "plan/joined_batch.h"
 
 namespace trainer {
 
@@ -27,6 +28,7 @@ struct StepResult {
   int64_t tokens = 0;
   int64_t targets = 0;
   double weight = 0;
+  double flops = 0;
   /// The time spent waiting for the step's batch.
   double data_seconds = 0;
   Verdict verdict;
@@ -92,6 +94,7 @@ class Stepper {
   void prepare();
   void update_weights(bool is_prepared);
   void record();
+  void drop_recordings();
 
   Assembly& assembly_;
   Network& network_;
@@ -105,6 +108,7 @@ class Stepper {
   bool logs_norms_;
   BatchPlan plan_;
   BatchReader reader_;
+  std::optional<JoinedReader> joined_reader_;
   int64_t known_updates_;
   StepControl control_;
   StepTotals totals_;
@@ -114,13 +118,14 @@ class Stepper {
   StepResult counts_;
   bool is_watched_ = false;
   bool skips_ = false;
-  // A replay reads and writes the tensors that these held when it was recorded.
+  /// Null if the step runs op by op.
+  const RecordedStep* recorded_ = nullptr;
   at::Tensor tables_;
   MetricSums metrics_;
   Update update_;
   at::Tensor squared_norms_;
   at::Tensor numbers_;
-  StepRecording recording_;
+  StepRecordings recordings_;
 
   std::deque<Pending> pending_;
   /// This member is last, since its thread uses the others.

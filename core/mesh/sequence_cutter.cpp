@@ -9,7 +9,7 @@
 namespace trainer {
 
 Batch cut_sequences(const Batch& whole, const std::vector<int64_t>& order, Group& workers) {
-  if (workers.size() == 1) {
+  if (workers.size() == 1 || whole.cut) {
     return whole;
   }
   const size_t spans_each = order.size() / workers.size();

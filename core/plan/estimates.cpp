@@ -154,18 +154,20 @@ std::vector<size_t> needs_of_neighbours(World& world, size_t mine) {
   return needs;
 }
 
-double training_flops_per_token(const ModelGraph& graph) {
-  int64_t flops = 0;
+FlopCounts training_flops(const ModelGraph& graph) {
+  FlopCounts flops;
   for (const Block* block : graph.blocks()) {
-    flops += 3 * block->other_flops_per_token;
+    // The block's figure is for a whole sequence, whose queries see half of it on average.
+    flops.per_key += 3.0 * 2 * block->other_flops_per_token / graph.sequence_length();
     for (const Site* site : block->sites) {
-      const int64_t matmuls = site->weight().trainable() ? 3 : 2;
-      flops += site->kind() == SiteKind::linear
-                   ? matmuls * 2 * element_count(site->weight().shape())
-                   : 0;
+      const Parameter& weight = site->weight();
+      const bool is_head = weight.role() == Role::head || weight.role() == Role::embedding;
+      const double matmuls = weight.trainable() ? 3 : 2;
+      (is_head ? flops.per_target : flops.per_token) +=
+          site->kind() == SiteKind::linear ? matmuls * 2 * element_count(weight.shape()) : 0;
     }
   }
-  return static_cast<double>(flops);
+  return flops;
 }
 
 }  // namespace trainer

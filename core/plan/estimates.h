@@ -7,6 +7,7 @@
 
 #include "config/configuration.h"
 #include "network/network.h"
+#include "plan/local_batch.h"
 #include "plan/memory_plan.h"
 #include "plan/purpose.h"
 
@@ -33,6 +34,6 @@ std::vector<size_t> needs_of_neighbours(World& world, size_t mine);
 
 /// Counts the matmuls, forward and backward, as MaxText does: without activation checkpointing. A
 /// frozen weight needs no matmul for its gradient.
-double training_flops_per_token(const ModelGraph& graph);
+FlopCounts training_flops(const ModelGraph& graph);
 
 }  // namespace trainer

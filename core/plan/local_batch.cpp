@@ -39,15 +39,9 @@ Batch tables_in(const at::Tensor& bytes, int64_t rows, int64_t tokens) {
   return all;
 }
 
-}  // namespace
-
-bool LocalBatch::is_packed() const {
-  return std::ranges::any_of(segment_starts, &at::Tensor::defined);
-}
-
-std::vector<Batch> LocalBatch::micro_batches(const at::Tensor& copy) const {
-  const Batch all = tables_in(copy, count, sequence_length);
-  const at::Tensor keys = tables_in(tables, count, sequence_length).row_keys;
+/// `host` has the same tables as `all`, and `segment_starts` a host tensor for each micro-batch.
+std::vector<Batch> split_tables(const Batch& all, const Batch& host, int64_t micro_batch_size,
+                                const std::vector<at::Tensor>& segment_starts) {
   std::vector<Batch> batches;
   for (const at::Tensor& starts : segment_starts) {
     const int64_t row = std::ssize(batches) * micro_batch_size;
@@ -59,13 +53,39 @@ std::vector<Batch> LocalBatch::micro_batches(const at::Tensor& copy) const {
                        .weights = part(all.weights),
                        .positions = part(all.positions),
                        .row_keys = part(all.row_keys),
-                       .key = static_cast<uint64_t>(keys.const_data_ptr<int64_t>()[row])});
+                       .key = static_cast<uint64_t>(host.row_keys.const_data_ptr<int64_t>()[row])});
     if (starts.defined()) {
       batches.back().segments = part(all.segments);
-      batches.back().segment_starts = starts.to(at::device(copy.device()), /*non_blocking=*/true);
+      batches.back().segment_starts =
+          starts.to(at::device(all.tokens.device()), /*non_blocking=*/true);
     }
   }
   return batches;
+}
+
+}  // namespace
+
+void LocalBatch::count_in(const Row& row, double its_flops) {
+  tokens += std::ssize(row.segments) - std::ranges::count(row.segments, 0);
+  flops += its_flops;
+  for (const float its_weight : row.weights) {
+    targets += its_weight > 0 ? 1 : 0;
+    weight += its_weight;
+  }
+}
+
+double FlopCounts::of(const Row& row, size_t tokens) const {
+  double flops = 0;
+  for (size_t place = 0; place < tokens; ++place) {
+    flops += per_token + (row.weights[place] > 0 ? per_target : 0) +
+             (per_key * (static_cast<double>(row.positions[place]) + 0.5));
+  }
+  return flops;
+}
+
+double FlopCounts::of_padded(int64_t tokens) const {
+  const auto length = static_cast<double>(tokens);
+  return length * (per_token + per_target + (per_key * length / 2));
 }
 
 int64_t steps_read_ahead(int64_t tokens_per_step) {
@@ -75,41 +95,41 @@ int64_t steps_read_ahead(int64_t tokens_per_step) {
   return std::clamp<int64_t>(tokens_ahead / tokens_per_step, 2, most_steps);
 }
 
-LocalBatch BatchReader::allocate(int64_t count) const {
-  const int64_t sequence_bytes = (setup_.sequence_length * batch_bytes_per_token) + sizeof(int64_t);
-  return {.count = count,
-          .tables = host_buffer(count * sequence_bytes, at::kByte, setup_.device),
-          .sequence_length = setup_.sequence_length,
-          .micro_batch_size = setup_.micro_batch_size};
-}
-
 LocalBatch BatchReader::read(int64_t first, int64_t count, int64_t step, int64_t least) const {
-  LocalBatch batch = allocate(std::max(count, least));
-  if (batch.count > count) {
+  const int64_t rows = std::max(count, least);
+  const int64_t length = setup_.sequence_length;
+  const int64_t sequence_bytes = (length * batch_bytes_per_token) + sizeof(int64_t);
+  LocalBatch batch{.tables = host_buffer(rows * sequence_bytes, at::kByte, setup_.device)};
+  if (rows > count) {
     batch.tables.zero_();
   }
-  const Batch all = tables_in(batch.tables, batch.count, setup_.sequence_length);
-  const uint64_t step_key = random::derive(random::derive(setup_.seed, "dropout"), step);
+  const Batch all = tables_in(batch.tables, rows, length);
   for (int64_t index = 0; index < count; ++index) {
     const Row row{.tokens = row_of<int64_t>(all.tokens, index),
                   .targets = row_of<int64_t>(all.targets, index),
                   .weights = row_of<float>(all.weights, index),
                   .positions = row_of<int64_t>(all.positions, index),
                   .segments = row_of<int64_t>(all.segments, index)};
-    dataset_->read(first + index, row);
-    check(row, first + index);
-    all.row_keys.mutable_data_ptr<int64_t>()[index] =
-        static_cast<int64_t>(random::derive(step_key, first + index));
-    batch.tokens += setup_.sequence_length - std::ranges::count(row.segments, 0);
-    for (const float weight : row.weights) {
-      batch.targets += weight > 0 ? 1 : 0;
-      batch.weight += weight;
-    }
+    read_checked(first + index, row);
+    all.row_keys.mutable_data_ptr<int64_t>()[index] = key_of(step, first + index);
+    batch.count_in(row, setup_.flops.of_padded(length));
   }
+  std::vector<at::Tensor> starts;
   for (const at::Tensor& segments : all.segments.split(setup_.micro_batch_size)) {
-    batch.segment_starts.push_back(find_segment_starts(segments));
+    starts.push_back(find_segment_starts(segments));
   }
+  if (std::ranges::none_of(starts, &at::Tensor::defined)) {
+    batch.shape = {rows};
+  }
+  batch.micro_batches = [=, size = setup_.micro_batch_size](const at::Tensor& copy) {
+    return split_tables(tables_in(copy, rows, length), all, size, starts);
+  };
   return batch;
+}
+
+int64_t BatchReader::key_of(int64_t step, int64_t number) const {
+  const uint64_t step_key = random::derive(random::derive(setup_.seed, "dropout"), step);
+  return static_cast<int64_t>(random::derive(step_key, number));
 }
 
 at::Tensor BatchReader::find_segment_starts(const at::Tensor& segments) const {
@@ -128,7 +148,8 @@ at::Tensor BatchReader::find_segment_starts(const at::Tensor& segments) const {
   return tensor;
 }
 
-void BatchReader::check(const Row& row, int64_t number) const {
+void BatchReader::read_checked(int64_t number, const Row& row) const {
+  dataset_->read(number, row);
   const auto require = [&](bool holds, std::string_view fault) {
     if (!holds) {
       throw Error(

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include <trainer/api/data.h>
@@ -10,24 +11,37 @@
 
 namespace trainer {
 
-/// A worker's sequences of one step, or of one micro-batch of an evaluation.
+/// A worker's sequences of one step, or of one round of an evaluation.
 struct LocalBatch {
-  int64_t count = 0;
   /// The number of tokens that are not padding.
   int64_t tokens = 0;
   /// The number of targets that have a weight.
   int64_t targets = 0;
   double weight = 0;
+  /// Of the forward and the backward pass.
+  double flops = 0;
   /// The bytes of every table of a Batch, on the host, so that one copy takes them to the device.
   at::Tensor tables;
-  int64_t sequence_length = 0;
-  int64_t micro_batch_size = 0;
-  /// One host tensor for each micro-batch, undefined where no sequence holds several documents.
-  std::vector<at::Tensor> segment_starts;
+  /// Returns views of its argument, which is `tables` or its copy on a device.
+  std::function<std::vector<Batch>(const at::Tensor&)> micro_batches;
+  /// Batches of one shape differ only in the contents of `tables`. Empty if this one is like no
+  /// other.
+  std::vector<int64_t> shape;
 
-  bool is_packed() const;
-  /// Views of `copy`, which is `tables` or its copy on a device.
-  std::vector<Batch> micro_batches(const at::Tensor& copy) const;
+  void count_in(const Row& row, double its_flops);
+};
+
+/// What training costs, leaving out recomputation.
+struct FlopCounts {
+  double per_token = 0;
+  /// The head's, which only a target needs.
+  double per_target = 0;
+  /// Attention's, for each key that a query sees.
+  double per_key = 0;
+
+  /// For the first `tokens` of a sequence without padding.
+  double of(const Row& row, size_t tokens) const;
+  double of_padded(int64_t tokens) const;
 };
 
 /// The bytes that one token takes in the five tables of a Batch.
@@ -45,6 +59,7 @@ class BatchReader {
     int64_t vocab_size = 0;
     int64_t micro_batch_size = 0;
     uint64_t seed = 0;
+    FlopCounts flops;
   };
 
   BatchReader(const Dataset& dataset, const Setup& setup) : dataset_(&dataset), setup_(setup) {}
@@ -53,12 +68,14 @@ class BatchReader {
   /// all, for a worker that must run as many micro-batches as the others.
   LocalBatch read(int64_t first, int64_t count, int64_t step, int64_t least = 1) const;
 
+  const Setup& setup() const { return setup_; }
+  /// Kernels index memory with a sequence's numbers, so what a data plugin gives is checked.
+  void read_checked(int64_t number, const Row& row) const;
+  int64_t key_of(int64_t step, int64_t number) const;
+
  private:
-  LocalBatch allocate(int64_t count) const;
   /// The result is undefined unless a sequence holds several documents.
   at::Tensor find_segment_starts(const at::Tensor& segments) const;
-  /// Kernels index memory with a sequence's numbers, so what a data plugin gives is checked.
-  void check(const Row& row, int64_t number) const;
 
   const Dataset* dataset_;
   Setup setup_;

@@ -17,7 +17,8 @@ namespace {
 using Layout = dnnl::memory::desc;
 
 // Generation without a KV cache meets a new shape with every token.
-constexpr size_t most_primitives = 512;
+// Micro-batches without padding come in a hundred sizes or so, each with some twenty matmuls.
+constexpr size_t most_primitives = 4096;
 
 dnnl::memory::data_type data_type(Type type) {
   return type == Type::f32 ? dnnl::memory::data_type::f32 : dnnl::memory::data_type::bf16;

@@ -51,6 +51,7 @@ class Decoder final : public Model, public Replayable {
     config_.check_split(*options_, parts);
     graph.allow_context_split();
     graph.allow_cache();
+    graph.allow_joined_sequences();
     if (config_.arch.rotary) {
       rotary_ = std::make_unique<RotaryTable>(config_, graph.sequence_length());
     }

@@ -5,7 +5,9 @@
 #include <string>
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/repeat_interleave.h>
 #include <c10/core/GradMode.h>
 
 namespace trainer::sdk::scenarios {
@@ -55,6 +57,17 @@ Attention random_attention(Side& side, int64_t tokens, bool with_dropout) {
     op.segment_starts = starts_of(op.segments);
   }
   op.dropout = side.mask(rows, with_dropout ? 0.3 : 0);
+  if (rows == 1 && op.segments.defined() && side.flag()) {
+    // Each document is a sequence of its own, and has its own key.
+    const at::Tensor starts = op.segment_starts.to(at::kLong);
+    const at::Tensor document = at::repeat_interleave(starts.diff());
+    op.joined = {at::arange(tokens, starts.options()) - starts.index_select(0, document),
+                 starts.diff().max().item<int64_t>() + 2};
+    op.dropout = side.mask(starts.numel(), op.dropout.probability);
+    if (op.dropout.active()) {
+      op.dropout.row_keys = op.dropout.row_keys.index_select(0, document);
+    }
+  }
   if (op.heads % 2 == 0) {
     op.scale = 1.5 / static_cast<double>(op.head_dim);
   }
@@ -103,6 +116,16 @@ void attention(Side& side, int64_t tokens, bool with_dropout) {
   side.output("output", side.ops.run(random_attention(side, tokens, with_dropout)));
 }
 
+void attention_in_documents(Side& side, int64_t tokens) {
+  Attention op = random_attention(side, tokens, false);
+  op.joined = {};
+  op.segments = side.uniform({op.qkv.size(0), tokens}).lt(0.1).cumsum(1);
+  // The host adds empty documents, so that their number repeats from step to step.
+  const at::Tensor starts = starts_of(op.segments);
+  op.segment_starts = at::cat({starts, starts.slice(0, -1).expand({3})});
+  side.output("output", side.ops.run(op));
+}
+
 void span_attention(Side& side, int64_t tokens, bool with_dropout) {
   const Attention whole = random_attention(side, tokens, with_dropout);
   const int64_t first = side.between(0, tokens - 1);
@@ -113,7 +136,7 @@ void span_attention(Side& side, int64_t tokens, bool with_dropout) {
                             copy(whole.qkv.narrow(1, first, count).slice(2, 0, query_width)), first,
                             copy(whole.qkv.slice(2, query_width)), whole.heads, whole.kv_heads,
                             whole.head_dim, whole.rotary, whole.positions, whole.segments,
-                            whole.segment_starts, whole.dropout, whole.scale}));
+                            whole.segment_starts, whole.dropout, whole.scale, whole.joined}));
 }
 
 void cached_attention(Side& side, int64_t tokens) {

@@ -12,6 +12,8 @@ namespace trainer::sdk::scenarios {
 void linear(Side& side, int64_t largest_extent);
 void head(Side& side, int64_t tokens_per_row, int64_t vocabulary);
 void attention(Side& side, int64_t tokens, bool with_dropout);
+/// Always with several documents.
+void attention_in_documents(Side& side, int64_t tokens);
 void span_attention(Side& side, int64_t tokens, bool with_dropout);
 /// Several calls that fill a KV cache with so many tokens.
 void cached_attention(Side& side, int64_t tokens);

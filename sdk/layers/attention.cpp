@@ -40,9 +40,24 @@ at::Tensor attend_in_spans(const Attention& op, const RowCut& cut, const OpTable
                                             .segments = cut.segments,
                                             .segment_starts = cut.segment_starts,
                                             .dropout = op.dropout,
-                                            .scale = op.scale}));
+                                            .scale = op.scale,
+                                            .joined = op.joined}));
   }
   return at::stack(outputs, 1).flatten(0, 1);
+}
+
+/// `op.qkv` has a row for each token. Attention sees them as this worker's spans of one sequence.
+at::Tensor attend_joined(Attention op, const RowCut& cut, const Pass& pass) {
+  const int64_t tokens = op.qkv.size(0);
+  op.qkv = op.qkv.reshape({std::ssize(cut.order) / cut.workers->size(), -1, op.qkv.size(2)});
+  op.positions = cut.positions;
+  op.segments = cut.segments;
+  op.segment_starts = cut.segment_starts;
+  op.joined = {cut.offsets, cut.sequence_length};
+  op.dropout = for_my_heads(op, cut.sequence_length, *pass.tensor_workers);
+  const at::Tensor heads =
+      cut.workers->size() > 1 ? attend_in_spans(op, cut, *pass.ops) : pass.ops->run(op);
+  return heads.reshape({tokens, 1, -1});
 }
 
 /// The pass's next entry, with room for the tokens of `op`.
@@ -82,6 +97,9 @@ at::Tensor attend(Attention op, const Pass& pass) {
   const Batch& batch = *pass.batch;
   if (batch.cut) {
     op.dropout.row_keys = batch.cut->row_keys;
+    if (batch.cut->is_joined()) {
+      return attend_joined(op, *batch.cut, pass);
+    }
     op.dropout = for_my_heads(op, batch.cut->positions.size(1), *pass.tensor_workers);
     return attend_in_spans(op, *batch.cut, *pass.ops);
   }

@@ -83,6 +83,22 @@ bool trains_as_a_whole(const Parameter* handle) {
          std::ranges::all_of(handle->members(), &Parameter::trainable);
 }
 
+/// The rows of a micro-batch that the loss needs.
+Batch at_targets(const Batch& batch) {
+  const auto select = [&](const at::Tensor& table) {
+    return table.index_select(0, batch.target_rows);
+  };
+  auto cut = std::make_shared<RowCut>(*batch.cut);
+  cut->first_tokens = select(cut->first_tokens);
+  return {.tokens = select(batch.tokens),
+          .targets = select(batch.targets),
+          .weights = select(batch.weights),
+          .positions = select(batch.positions),
+          .row_keys = select(batch.row_keys),
+          .key = batch.key,
+          .cut = std::move(cut)};
+}
+
 }  // namespace
 
 Initializer constant(float value) {
@@ -203,6 +219,18 @@ at::Tensor LinearLayer::logits(const at::Tensor& input, const Pass& pass) const 
 }
 
 at::Tensor LinearLayer::cross_entropy(const at::Tensor& input, const Pass& pass) const {
+  const at::Tensor& rows = pass.batch->target_rows;
+  if (!rows.defined()) {
+    return cross_entropy_of_all(input, pass);
+  }
+  const Batch batch = at_targets(*pass.batch);
+  Pass of_targets = pass;
+  of_targets.batch = &batch;
+  of_targets.show = {};  // The debugging tools could not place these rows.
+  return cross_entropy_of_all(input.index_select(0, rows), of_targets);
+}
+
+at::Tensor LinearLayer::cross_entropy_of_all(const at::Tensor& input, const Pass& pass) const {
   LinearCrossEntropy op{.input = input,
                         .weight = weight_,
                         .targets = pass.batch->targets,

@@ -63,6 +63,7 @@ class LinearLayer {
   at::Tensor cross_entropy(const at::Tensor& input, const Pass& pass) const;
 
  private:
+  at::Tensor cross_entropy_of_all(const at::Tensor& input, const Pass& pass) const;
   bool runs_fused() const;
   /// Whether tensor parallelism has cut the weight along this axis.
   bool is_split(int64_t axis, const Pass& pass) const;

@@ -124,6 +124,21 @@ at::Tensor DropoutMask::apply(const at::Tensor& values) const {
   return drop(*this, values, at::arange(values.numel() / values.size(0), row_keys.options()));
 }
 
+at::Tensor JoinedSequences::drop(const DropoutMask& mask, const at::Tensor& probabilities,
+                                 int64_t first_query) const {
+  const int64_t heads = probabilities.size(1);
+  const int64_t end = first_query + probabilities.size(2);
+  const at::Tensor own = offsets.slice(0, first_query, end);
+  const at::Tensor sequence_starts = at::arange(first_query, end, offsets.options()) - own;
+  const at::Tensor lines = (at::arange(heads, offsets.options()).unsqueeze(1) * length) + own;
+  // Each query of each head is a sequence of the mask, whose elements are counted by their keys.
+  DropoutMask by_query = mask;
+  by_query.row_keys = mask.row_keys.slice(0, first_query, end).repeat({heads});
+  return by_query.skipping(((lines * length) - sequence_starts).flatten())
+      .apply(probabilities.flatten(0, 2))
+      .view(probabilities.sizes());
+}
+
 Dropout::Result Dropout::reference() const {
   return mask.apply(input);
 }
@@ -183,7 +198,9 @@ std::array<at::Tensor, 3> Attention::split_heads(at::ScalarType dtype) const {
 }
 
 Attention::Result Attention::reference() const {
-  return in_plain_aten([this](const at::Tensor& values) { return dropout.apply(values); });
+  return in_plain_aten([this](const at::Tensor& values) {
+    return joined.drops(dropout) ? joined.drop(dropout, values, 0) : dropout.apply(values);
+  });
 }
 
 Attention::Result Attention::in_plain_aten(
@@ -213,6 +230,9 @@ SpanAttention::Result SpanAttention::reference() const {
   const auto drop_in_span = [this](const at::Tensor& probabilities) {
     if (!dropout.active()) {
       return probabilities;
+    }
+    if (joined.drops(dropout)) {
+      return joined.drop(dropout, probabilities, first_query);
     }
     const int64_t tokens = keys_values.size(1);
     const auto count = [&](int64_t end) { return at::arange(end, dropout.row_keys.options()); };

@@ -18,6 +18,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <trainer/api/tensor/op_table.h>
 #include <trainer/api/tensor/parameter.h>
 #include <trainer/api/tensor/pass.h>
 #include <trainer/sdk/ops/activation_kind.h>
@@ -126,6 +127,26 @@ struct Activation {
   Result reference() const;
 };
 
+/// Says that attention's one sequence is several, joined end to end, which `segments` keeps apart.
+struct JoinedSequences {
+  /// The feature of dropping the probabilities that each sequence would lose by itself, when
+  /// padded to `length`. The mask then has a key for each token.
+  static constexpr std::string_view dropout_feature = "joined-dropout";
+
+  /// int64 [T]: each token's index in its own sequence. Undefined if none are joined.
+  at::Tensor offsets;
+  /// No document is longer.
+  int64_t length = 0;
+
+  bool drops(const DropoutMask& mask) const { return offsets.defined() && mask.active(); }
+  OpFeatures features(const DropoutMask& mask) const {
+    return drops(mask) ? OpFeatures{dropout_feature} : OpFeatures{};
+  }
+  /// Applies `mask` to the probabilities [1, heads, queries, keys] of the queries from this one on.
+  at::Tensor drop(const DropoutMask& mask, const at::Tensor& probabilities,
+                  int64_t first_query) const;
+};
+
 /// Causal attention. Gives [B, T, heads * head_dim].
 struct Attention {
   static constexpr std::string_view id = "attention/1";
@@ -149,7 +170,9 @@ struct Attention {
   DropoutMask dropout;
   /// Multiplies the scores; nothing for 1 / sqrt(head_dim).
   std::optional<double> scale;
+  JoinedSequences joined;
 
+  OpFeatures features() const { return joined.features(dropout); }
   Result reference() const;
   /// The reference, with `drop` in place of `dropout.apply`.
   Result in_plain_aten(const std::function<at::Tensor(const at::Tensor&)>& drop) const;
@@ -180,7 +203,9 @@ struct SpanAttention {
   at::Tensor segment_starts;
   DropoutMask dropout;
   std::optional<double> scale;
+  JoinedSequences joined;
 
+  OpFeatures features() const { return joined.features(dropout); }
   Result reference() const;
   /// As in Attention. Keys and values end with the span.
   std::array<at::Tensor, 3> split_heads(at::ScalarType dtype) const;

@@ -25,6 +25,7 @@ PACKED_ROWS = 4
 PACKED = {"data.packing": True, "data.batch_size": PACKED_ROWS, "data.micro_batch_size": 2}
 WAYS = {
     "alone": {},
+    "padded": mesh(context=2) | {"data.padding_free": False},
     "context": mesh(context=2),
     "unbalanced": mesh(context=3) | {"mesh.balance_context": False},
     "tensor and pipeline": mesh(tensor=2, pipeline=2),
@@ -45,7 +46,7 @@ def write_documents(folder):
 def one_by_one(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("one_by_one")
     write_documents(folder)
-    rows = {"data.batch_size": DOCUMENTS, "data.micro_batch_size": 1}
+    rows = {"data.batch_size": DOCUMENTS, "data.micro_batch_size": 1, "data.padding_free": False}
     run = Run(folder, "apart", WHOLE_EPOCHS | MODELS[request.param] | rows)
     run.train()
     return run
@@ -54,6 +55,7 @@ def one_by_one(request, tmp_path_factory):
 def check_packed(workspace, one_by_one, options, tolerance):
     write_documents(workspace)
     run = Run(workspace, "run", one_by_one.options | {"run.dir": workspace / "run"})
+    del run.options["data.padding_free"]
     run.train(PACKED | options)
     assert run.series("targets") == one_by_one.series("targets")
     for field in ["loss", "grad_norm"]:

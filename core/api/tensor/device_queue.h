@@ -24,7 +24,8 @@ class DeviceQueue {
 
   /// Calls `work`, which has just run once, but only records what it queues. Gives a function that
   /// queues that again, on the same memory; or an empty one if it cannot. Recordings share their
-  /// working memory, so they must be replayed in the order in which they were made.
+  /// working memory, so the results of one last only until another is replayed, unless that other
+  /// was made straight after it.
   virtual Action record(const Action& work) = 0;
 
   virtual MemoryUse memory_use() const = 0;

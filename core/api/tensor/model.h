@@ -63,9 +63,13 @@ class ModelGraph {
   /// Promises that the blocks use the KV cache in `Pass::cache`. They do if all attention goes
   /// through `sdk::attend`, and all positions come from `Batch::positions`.
   void allow_cache() { allows_cache_ = true; }
+  /// Promises that the blocks take micro-batches without padding (see RowCut). They do if tokens
+  /// meet only in `sdk::attend`, and all positions come from `Batch::positions`.
+  void allow_joined_sequences() { allows_joined_sequences_ = true; }
   bool allows_tensor_split() const { return allows_tensor_split_; }
   bool allows_context_split() const { return allows_context_split_; }
   bool allows_cache() const { return allows_cache_; }
+  bool allows_joined_sequences() const { return allows_joined_sequences_; }
 
   Block& add_block(std::string name);
   Parameter& add_parameter(Block& block, std::string name, Shape shape, Role role,
@@ -88,6 +92,7 @@ class ModelGraph {
   bool allows_tensor_split_ = false;
   bool allows_context_split_ = false;
   bool allows_cache_ = false;
+  bool allows_joined_sequences_ = false;
   // A deque never moves its elements, to which the blocks and the model keep pointers.
   std::deque<Block> owned_blocks_;
   std::deque<Parameter> owned_parameters_;

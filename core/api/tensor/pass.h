@@ -30,6 +30,20 @@ struct RowCut {
   at::Tensor segments;
   at::Tensor row_keys;
   at::Tensor segment_starts;
+
+  // A micro-batch without padding joins its sequences end to end, and each of this worker's tokens
+  // is a row of its Batch. `positions` and `segments` above are then [1, all the tokens], which
+  // `order` cuts into spans, and `row_keys` has the key of each token's sequence.
+
+  /// int64 [all the tokens]: each one's index in its own sequence. Undefined unless joined.
+  at::Tensor offsets;
+  /// The length of the sequences before their padding was removed.
+  int64_t sequence_length = 0;
+  /// int64 [2, rows], for the debugging tools: each row's sequence number and its id in
+  /// `Row::segments`. The few rows that round the number of tokens up have -1.
+  at::Tensor origins;
+
+  bool is_joined() const { return offsets.defined(); }
 };
 
 /// One micro-batch on the device. Tensors are [sequences, tokens], with the meanings of `Row`.
@@ -47,8 +61,11 @@ struct Batch {
   at::Tensor segment_starts;
   /// The first of `row_keys`, on the host. Work that depends on it cannot be recorded.
   uint64_t key = 0;
-  /// Null unless context parallelism has cut the sequences; `segments` is then undefined.
+  /// Null unless the rows are parts of sequences; `segments` is then undefined.
   std::shared_ptr<const RowCut> cut;
+  /// int64, only if the sequences are joined: distinct rows, among which are all that have a
+  /// target. Undefined if that would be all of them.
+  at::Tensor target_rows;
 };
 
 enum class Mode {

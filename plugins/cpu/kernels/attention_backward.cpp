@@ -1,8 +1,10 @@
 // The gradients of attention_forward.cpp, where q and k are rotated and m is dropout's factor:
 //   dv = (p m)ᵀ do,  ds = p (m (do vᵀ) - rowsum(do o)),  dq = scale ds k,  dk = scale dsᵀ q
-// A task owns spans of one key head, whose gradients stay in its L2 cache while it visits every
-// query that sees them. p is recomputed from the stored denominators. Where a head has several
-// spans, a second loop adds up the tasks' shares of dq.
+// A task owns spans of one key head of a document, whose gradients stay in its L2 cache while it
+// visits every query that sees them. p is recomputed from the stored denominators. Where a head has
+// several spans, a second loop adds up the tasks' shares of dq.
+#include <new>
+
 #include "../memory_pool.h"
 #include "../threads.h"
 #include "attention_tiles.h"
@@ -15,28 +17,32 @@ namespace {
 constexpr int64_t chunk_keys = 64;
 constexpr int64_t longest_span = 512;
 
+/// How the tasks divide one document.
 struct Plan {
   const AttentionCall& call;
+  const Document& document;
   Values output_gradient;
   Qkv qkv_gradient;
   int64_t dim;
   /// The tasks that divide one key head.
   int64_t parts;
   int64_t span;
-  /// [parts][rows][heads][query tiles][dim][tile_queries]; null if there is only one span.
+  /// [parts][heads][query tiles][dim][tile_queries]; null if there is only one span.
   float* shares = nullptr;
 
-  int64_t tiles() const { return divide_up(call.end_query - call.first_query, tile_queries); }
+  int64_t tiles() const { return divide_up(document.queries(), tile_queries); }
   int64_t head_floats() const { return tiles() * tile_queries * dim; }
-  float* share_of(int64_t part, int64_t row, int64_t head, int64_t query) const {
-    return shares + (((((part * call.rows) + row) * call.heads) + head) * head_floats()) +
-           ((query - call.first_query) * dim);
+  int64_t share_floats() const {
+    return span < document.tokens ? parts * call.heads * head_floats() : 0;
+  }
+  float* share_of(int64_t part, int64_t head, int64_t query) const {
+    return shares + (((part * call.heads) + head) * head_floats()) +
+           ((query - document.first_query) * dim);
   }
 
   /// `gradient` is [dim][tile_queries], and `staging` as large.
-  void write_queries(int64_t row, int64_t head, int64_t query, const float* gradient,
-                     float* staging) const {
-    const HeadMover mover(call, row);
+  void write_queries(int64_t head, int64_t query, const float* gradient, float* staging) const {
+    const HeadMover mover(call, document);
     transpose(gradient, dim, tile_queries, staging);
     mover.write(staging, query, tile_queries, call.scale, mover.queries(qkv_gradient, head));
   }
@@ -52,12 +58,12 @@ auto adding_to(float* target, int64_t step) {
 template <class Slots>
 class KeySpans {
  public:
-  KeySpans(const Plan& plan, int64_t row, int64_t kv_head, int64_t part)
+  KeySpans(const Plan& plan, int64_t kv_head, int64_t part)
       : plan_(plan),
         call_(plan.call),
-        mover_(call_, row),
-        mask_(call_.dropout, row),
-        row_(row),
+        document_(plan.document),
+        mover_(call_, document_),
+        mask_(call_.dropout, document_.key),
         kv_head_(kv_head),
         part_(part),
         dim_(plan.dim),
@@ -84,17 +90,17 @@ class KeySpans {
   void run() {
     const int64_t group = call_.heads / call_.kv_heads;
     if (plan_.shares != nullptr) {
-      std::memset(plan_.share_of(part_, row_, kv_head_ * group, call_.first_query), 0,
+      std::memset(plan_.share_of(part_, kv_head_ * group, document_.first_query), 0,
                   group * plan_.head_floats() * sizeof(float));
     }
-    for (int64_t first = 0; first < call_.tokens; first += plan_.span) {
+    for (int64_t first = 0; first < document_.tokens; first += plan_.span) {
       // Earlier keys have more queries, so the spans are dealt in zigzag order to balance the
       // tasks.
       const int64_t turn = first / plan_.span % (2 * plan_.parts);
       if (min(turn, (2 * plan_.parts) - 1 - turn) != part_) {
         continue;
       }
-      const int64_t count = min(plan_.span, round_up(call_.tokens - first, tile_rows));
+      const int64_t count = min(plan_.span, round_up(document_.tokens - first, tile_rows));
       mover_.read(mover_.keys(call_.qkv, kv_head_), first, count, keys_);
       mover_.read(mover_.values(call_.qkv, kv_head_), first, count, values_);
       keys_across_ = slots_across<Slots>(keys_, count, dim_, spare_span_);
@@ -102,10 +108,10 @@ class KeySpans {
       slots_along<Slots>(values_, count, dim_);
       std::memset(key_gradients_, 0, count * dim_ * sizeof(float));
       std::memset(value_gradients_, 0, count * dim_ * sizeof(float));
-      const int64_t first_query =
-          call_.first_query + (max(0, first - call_.first_query) / tile_queries * tile_queries);
+      const int64_t first_query = document_.first_query + (max(0, first - document_.first_query) /
+                                                           tile_queries * tile_queries);
       for (int64_t head = kv_head_ * group; head < (kv_head_ + 1) * group; ++head) {
-        for (int64_t query = first_query; query < call_.end_query; query += tile_queries) {
+        for (int64_t query = first_query; query < document_.end_query; query += tile_queries) {
           visit(head, query, first);
         }
       }
@@ -117,31 +123,29 @@ class KeySpans {
 
  private:
   void visit(int64_t head, int64_t query, int64_t span_first) {
-    const Sight sight(call_, row_, query);
-    const int64_t first = max(span_first, sight.first_key());
-    const int64_t end = min(span_first + plan_.span, sight.end_key());
-    if (first >= end) {
+    const int64_t end = min(span_first + plan_.span, end_of_keys(document_, query));
+    if (span_first >= end) {
       return;
     }
     read_tile(head, query);
     const bool is_whole = plan_.shares == nullptr;
-    float* const gradients = is_whole ? query_gradients_ : plan_.share_of(part_, row_, head, query);
+    float* const gradients = is_whole ? query_gradients_ : plan_.share_of(part_, head, query);
     if (is_whole) {
       std::memset(gradients, 0, dim_ * tile_queries * sizeof(float));
     }
-    for (int64_t key = first; key < end; key += chunk_keys) {
+    for (int64_t key = span_first; key < end; key += chunk_keys) {
       const int64_t count = min(chunk_keys, end - key);
       const int64_t skipped = key - span_first;
       dot_products<Slots>(keys_ + (skipped * key_slots_), count, transposed_queries_, call_,
                           call_.scale * log2_e, probabilities_);
       dot_products<Slots>(values_ + (skipped * key_slots_), count, transposed_output_gradients_,
                           call_, 1, score_gradients_);
-      sight.hide(probabilities_, key, key + count);
-      differentiate_softmax(count, (((head * call_.tokens) + query) * call_.tokens) + key);
+      hide_later_keys(probabilities_, query, key, key + count);
+      differentiate_softmax(count, mover_.element(head, query, key));
       add_gradients(skipped, count, gradients);
     }
     if (is_whole) {
-      plan_.write_queries(row_, head, query, gradients, queries_);
+      plan_.write_queries(head, query, gradients, queries_);
     }
   }
 
@@ -160,7 +164,7 @@ class KeySpans {
         dot += load(outputs + at) * load(transposed_output_gradients_ + at);
       }
       mean_gradients_[offset / lanes] = dot;
-      const Part present{max(0, min(lanes, call_.end_query - query - offset))};
+      const Part present{max(0, min(lanes, document_.end_query - query - offset))};
       log_sums_[offset / lanes] = load(log_sums + offset, present);
     }
     mover_.read(mover_.queries(call_.qkv, head), query, tile_queries, queries_);
@@ -177,6 +181,7 @@ class KeySpans {
   // sums out of the registers.
   void differentiate_softmax(int64_t count, int64_t first_element) const {
     const bool drops = mask_.active();
+    const int64_t length = call_.sequence_length;
     for (int offset = 0; offset < tile_queries; offset += lanes) {
       const Floats log_sum = log_sums_[offset / lanes];
       const Floats mean = mean_gradients_[offset / lanes];
@@ -185,8 +190,7 @@ class KeySpans {
       for (int64_t key = 0; key < count; ++key, scores += tile_queries, gradients += tile_queries) {
         const Floats probability = exp2(load(scores) - log_sum);
         const Floats kept =
-            drops ? mask_.factors(first_element + (offset * call_.tokens) + key, call_.tokens)
-                  : splat(1);
+            drops ? mask_.factors(first_element + (offset * length) + key, length) : splat(1);
         store(gradients, probability * ((load(gradients) * kept) - mean));
         store(scores, probability * kept);
       }
@@ -215,9 +219,9 @@ class KeySpans {
   Floats mean_gradients_[query_vectors] = {};
   const Plan& plan_;
   const AttentionCall& call_;
+  const Document& document_;
   HeadMover mover_;
   RowMask mask_;
-  int64_t row_;
   int64_t kv_head_;
   int64_t part_;
   int64_t dim_;
@@ -243,54 +247,78 @@ class KeySpans {
   float* spare_span_;
 };
 
-void add_up_shares(const Plan& plan) {
-  const AttentionCall& call = plan.call;
-  const int64_t tiles = plan.tiles();
+void add_up_shares(const Plan& plan, int64_t head, int64_t tile) {
   const int64_t tile_floats = plan.dim * tile_queries;
-  parallel(call.rows * call.heads * tiles, [&](int64_t task) {
-    const int64_t row = task / tiles / call.heads;
-    const int64_t head = task / tiles % call.heads;
-    const int64_t query = call.first_query + (task % tiles * tile_queries);
-    float* const total = plan.share_of(0, row, head, query);
-    for (int64_t part = 1; part < plan.parts; ++part) {
-      const float* const share = plan.share_of(part, row, head, query);
-      for (int64_t index = 0; index < tile_floats; index += lanes) {
-        store(total + index, load(total + index) + load(share + index));
-      }
+  const int64_t query = plan.document.first_query + (tile * tile_queries);
+  float* const total = plan.share_of(0, head, query);
+  for (int64_t part = 1; part < plan.parts; ++part) {
+    const float* const share = plan.share_of(part, head, query);
+    for (int64_t index = 0; index < tile_floats; index += lanes) {
+      store(total + index, load(total + index) + load(share + index));
     }
-    plan.write_queries(row, head, query, total, thread_scratch(tile_floats));
-  });
+  }
+  plan.write_queries(head, query, total, thread_scratch(tile_floats));
+}
+
+int64_t scores_of(const Document& document) {
+  return document.tokens * document.queries();
+}
+
+/// A document gets its share of the tasks that keep all threads busy.
+Plan plan_for(const AttentionCall& call, const Document& document, int64_t all_scores) {
+  const int64_t wanted_tasks = (2 * thread_count()) - 1;
+  const int64_t parts =
+      max(1, min(divide_up(wanted_tasks * scores_of(document), all_scores * call.kv_heads),
+                 document.tokens / (2 * tile_queries)));
+  const int64_t spans = parts == 1 ? 1 : 2 * parts;
+  return {.call = call,
+          .document = document,
+          .dim = HeadMover::padded_dim(call),
+          .parts = parts,
+          .span = min(longest_span, round_up(divide_up(document.tokens, spans), tile_queries))};
 }
 
 }  // namespace
 
 void attend_backward(const AttentionCall& call, Values output_gradient, Qkv qkv_gradient) {
-  const int64_t key_heads = call.rows * call.kv_heads;
-  const int64_t wanted_tasks = (2 * thread_count()) - 1;
-  const int64_t parts =
-      max(1, min(divide_up(wanted_tasks, key_heads), call.tokens / (2 * tile_queries)));
-  const int64_t wanted_spans = parts == 1 ? 1 : 2 * parts;
-  Plan plan{
-      .call = call,
-      .output_gradient = output_gradient,
-      .qkv_gradient = qkv_gradient,
-      .dim = HeadMover::padded_dim(call),
-      .parts = parts,
-      .span = min(longest_span, round_up(divide_up(call.tokens, wanted_spans), tile_queries))};
-  Buffer shares;
-  if (plan.span < call.tokens) {
-    shares = Buffer(parts * call.rows * call.heads * plan.head_floats() * sizeof(float));
-    plan.shares = shares.as<float>();
+  int64_t all_scores = 0;
+  for (const Document& document : call.documents) {
+    all_scores += scores_of(document);
   }
-  parallel(key_heads * parts, [&](int64_t task) {
-    const int64_t head = task / parts;
-    with_slots(call, [&]<class Slots>(Slots /*kind*/) {
-      KeySpans<Slots>(plan, head / call.kv_heads, head % call.kv_heads, task % parts).run();
-    });
+  const size_t count = call.documents.size();
+  const Buffer plan_memory(count * sizeof(Plan));
+  auto* const plans = plan_memory.as<Plan>();
+  int64_t most_parts = 0;
+  int64_t most_shared_tiles = 0;
+  int64_t share_floats = 0;
+  for (size_t index = 0; index < count; ++index) {
+    Plan& plan = *new (plans + index) Plan(plan_for(call, call.documents[index], all_scores));
+    plan.output_gradient = output_gradient;
+    plan.qkv_gradient = qkv_gradient;
+    most_parts = max(most_parts, plan.parts);
+    most_shared_tiles = max(most_shared_tiles, plan.share_floats() > 0 ? plan.tiles() : 0);
+    share_floats += plan.share_floats();
+  }
+  const Buffer shares(share_floats * sizeof(float));
+  Carver carver(shares.as<float>());
+  for (size_t index = 0; index < count; ++index) {
+    const int64_t floats = plans[index].share_floats();
+    plans[index].shares = floats > 0 ? carver.take(floats) : nullptr;
+  }
+
+  parallel_pieces(call, call.kv_heads, most_parts, [&](int64_t index, int64_t head, int64_t part) {
+    if (part < plans[index].parts) {
+      with_slots(call, [&]<class Slots>(Slots /*kind*/) {
+        KeySpans<Slots>(plans[index], head, part).run();
+      });
+    }
   });
-  if (plan.shares != nullptr) {
-    add_up_shares(plan);
-  }
+  parallel_pieces(call, call.heads, most_shared_tiles,
+                  [&](int64_t index, int64_t head, int64_t tile) {
+                    if (plans[index].shares != nullptr && tile < plans[index].tiles()) {
+                      add_up_shares(plans[index], head, tile);
+                    }
+                  });
 }
 
 }  // namespace trainer::cpu::TRAINER_ISA

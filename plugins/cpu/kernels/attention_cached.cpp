@@ -11,7 +11,11 @@ template <class Element>
 class CachedHeads {
  public:
   CachedHeads(const AttentionCall& call, const KeyValues& cache, int64_t row)
-      : call_(call), cache_(cache), mover_(call, row), row_(row), dim_(call.head_dim) {}
+      : call_(call),
+        cache_(cache),
+        mover_(call, call.documents[row]),
+        row_(row),
+        dim_(call.head_dim) {}
 
   void keep(int64_t kv_head, int64_t token) const {
     float* const staging = thread_scratch(HeadMover::padded_dim(call_));
@@ -97,16 +101,17 @@ class CachedHeads {
 }  // namespace
 
 void attend_cached(const AttentionCall& call, const KeyValues& cache) {
+  const auto rows = static_cast<int64_t>(call.documents.size());
+  const int64_t tokens = call.documents[0].tokens;
   with_type(cache.values, [&]<class Element>(Element* /*values*/) {
-    parallel(call.rows * call.tokens, [&](int64_t task) {
+    parallel(rows * tokens, [&](int64_t task) {
       for (int64_t kv_head = 0; kv_head < call.kv_heads; ++kv_head) {
-        CachedHeads<Element>(call, cache, task / call.tokens).keep(kv_head, task % call.tokens);
+        CachedHeads<Element>(call, cache, task / tokens).keep(kv_head, task % tokens);
       }
     });
-    parallel(call.rows * call.heads * call.tokens, [&](int64_t task) {
-      const int64_t head = task / call.tokens;
-      CachedHeads<Element>(call, cache, head / call.heads)
-          .attend(head % call.heads, task % call.tokens);
+    parallel(rows * call.heads * tokens, [&](int64_t task) {
+      const int64_t head = task / tokens;
+      CachedHeads<Element>(call, cache, head / call.heads).attend(head % call.heads, task % tokens);
     });
   });
 }

@@ -1,7 +1,7 @@
 // Causal attention, as in FlashAttention, with q and o [B, T, H, D], and k and v [B, T, G, D]:
 //   p = softmax(scale rope(q) rope(k)ᵀ + mask),  o = dropout(p) v
-// A task takes a span of one head's queries over the keys, a chunk at a time, with an online
-// softmax. Tiles of scores that are wholly masked are never computed.
+// A task takes a span of one head's queries over the keys of their document, a chunk at a time,
+// with an online softmax. Tiles of scores that are wholly masked are never computed.
 #include "../threads.h"
 #include "attention_tiles.h"
 #include "row_mask.h"
@@ -16,11 +16,12 @@ constexpr int64_t longest_span = 256;
 template <class Slots>
 class QuerySpan {
  public:
-  QuerySpan(const AttentionCall& call, int64_t row, int64_t head, int64_t first, int64_t end)
+  QuerySpan(const AttentionCall& call, const Document& document, int64_t head, int64_t first,
+            int64_t end)
       : call_(call),
-        mover_(call, row),
-        mask_(call.dropout, row),
-        row_(row),
+        document_(document),
+        mover_(call, document),
+        mask_(call.dropout, document.key),
         head_(head),
         first_(first),
         end_(end),
@@ -39,8 +40,7 @@ class QuerySpan {
       start(query);
     }
     const int64_t kv_head = head_ / (call_.heads / call_.kv_heads);
-    const int64_t first_chunk = Sight(call_, row_, first_).first_key() / chunk_keys * chunk_keys;
-    for (int64_t chunk = first_chunk; chunk < end_; chunk += chunk_keys) {
+    for (int64_t chunk = 0; chunk < end_; chunk += chunk_keys) {
       const int64_t count = min(chunk_keys, round_up(end_ - chunk, tile_rows));
       mover_.read(mover_.keys(call_.qkv, kv_head), chunk, count, keys_);
       mover_.read(mover_.values(call_.qkv, kv_head), chunk, count, values_);
@@ -84,29 +84,26 @@ class QuerySpan {
   }
 
   void absorb(int64_t query, int64_t chunk) const {
-    const Sight sight(call_, row_, query);
-    const int64_t first = max(chunk, sight.first_key());
-    const int64_t count = min(chunk + chunk_keys, sight.end_key()) - first;
+    const int64_t count = min(chunk_keys, end_of_keys(document_, query) - chunk);
     if (count <= 0) {
       return;
     }
     const State state = state_of(query);
     float* const scores = scores_;
-    const int64_t skipped = (first - chunk) * dim_ / Slots::per_slot;
-    dot_products<Slots>(keys_ + skipped, count, state.queries, call_, call_.scale * log2_e, scores);
-    sight.hide(scores, first, first + count);
+    dot_products<Slots>(keys_, count, state.queries, call_, call_.scale * log2_e, scores);
+    hide_later_keys(scores, query, chunk, chunk + count);
 
     Floats shrink[query_vectors];
     for (int offset = 0; offset < tile_queries; offset += lanes) {
       shrink[offset / lanes] = exponentiate(state, offset, count);
       for (int64_t key = 0; mask_.active() && key < count; ++key) {
-        const int64_t element = (((head_ * call_.tokens) + query + offset) * call_.tokens) + first;
+        const int64_t element = mover_.element(head_, query + offset, chunk + key);
         float* const at = scores + (key * tile_queries) + offset;
-        store(at, load(at) * mask_.factors(element + key, call_.tokens));
+        store(at, load(at) * mask_.factors(element, call_.sequence_length));
       }
     }
     slots_across<Slots>(scores, count, tile_queries, scores);
-    small_matmul<Slots>({values_ + skipped, 1, dim_}, scores, tile_queries, call_.head_dim, count,
+    small_matmul<Slots>({values_, 1, dim_}, scores, tile_queries, call_.head_dim, count,
                         [&](int64_t channel, int offset, Floats sums) {
                           float* const at = state.outputs + (channel * tile_queries) + offset;
                           store(at, (load(at) * shrink[offset / lanes]) + sums);
@@ -147,15 +144,15 @@ class QuerySpan {
     transpose(state.outputs, dim_, tile_queries, keys_);
     mover_.write(keys_, query, tile_queries, 1, mover_.outputs(call_.output, head_));
     float* const log_sums = mover_.log_sums(head_, query);
-    for (int64_t i = 0; i < min(tile_queries, call_.end_query - query); ++i) {
+    for (int64_t i = 0; i < min(tile_queries, document_.end_query - query); ++i) {
       log_sums[i] = state.largest[i] + __builtin_log2f(state.sums[i]);
     }
   }
 
   const AttentionCall& call_;
+  const Document& document_;
   HeadMover mover_;
   RowMask mask_;
-  int64_t row_;
   int64_t head_;
   int64_t first_;
   int64_t end_;
@@ -172,19 +169,24 @@ class QuerySpan {
 
 void attend(const AttentionCall& call) {
   constexpr int64_t tasks_per_thread = 4;
-  const int64_t heads = call.rows * call.heads;
+  const int64_t heads = static_cast<int64_t>(call.documents.size()) * call.heads;
   const int64_t wanted_spans = divide_up(tasks_per_thread * thread_count(), heads);
-  const int64_t queries = call.end_query - call.first_query;
+  int64_t queries = 0;
+  for (const Document& document : call.documents) {
+    queries = max(queries, document.queries());
+  }
   const int64_t span = min(longest_span, round_up(divide_up(queries, wanted_spans), tile_queries));
   const int64_t spans = divide_up(queries, span);
-  parallel(heads * spans, [&](int64_t task) {
+  parallel_pieces(call, call.heads, spans, [&](int64_t index, int64_t head, int64_t piece) {
+    const Document& document = call.documents[index];
     // Later queries see more keys, so they go first and the short tasks even out the end.
-    const int64_t first = call.first_query + ((spans - 1 - (task % spans)) * span);
-    const int64_t head = task / spans;
-    const int64_t end = min(first + span, call.end_query);
-    with_slots(call, [&]<class Slots>(Slots /*kind*/) {
-      QuerySpan<Slots>(call, head / call.heads, head % call.heads, first, end).run();
-    });
+    const int64_t first = document.first_query + ((spans - 1 - piece) * span);
+    const int64_t end = min(first + span, document.end_query);
+    if (first < end) {
+      with_slots(call, [&]<class Slots>(Slots /*kind*/) {
+        QuerySpan<Slots>(call, document, head, first, end).run();
+      });
+    }
   });
 }
 

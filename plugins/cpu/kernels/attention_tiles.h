@@ -3,6 +3,7 @@
 // values need no transposing.
 #pragma once
 
+#include "../threads.h"
 #include "attention_matmuls.h"
 #include "functions.h"
 #include "kernels.h"
@@ -48,10 +49,11 @@ class Carver {
   float* next_;
 };
 
-/// Copies one sequence between its tensors and fp32 blocks of [tokens][padded_dim], with RoPE.
+/// Copies one document between its tensors and fp32 blocks of [tokens][padded_dim], with RoPE.
 class HeadMover {
  public:
-  /// One head of a tensor [B, the tokens from `first` to `end`, heads * D].
+  /// One head of a tensor [tokens, heads * D]. It has the document's tokens from `first` to `end`,
+  /// beginning at `place`.
   struct Head {
     Values tensor;
     int64_t heads;
@@ -59,9 +61,11 @@ class HeadMover {
     bool rotates;
     int64_t first;
     int64_t end;
+    int64_t place;
   };
 
-  HeadMover(const AttentionCall& call, int64_t row) : call_(call), row_(row) {}
+  HeadMover(const AttentionCall& call, const Document& document)
+      : call_(call), document_(document) {}
 
   static int64_t padded_dim(const AttentionCall& call) {
     return round_up(call.head_dim, tile_queries);
@@ -78,8 +82,14 @@ class HeadMover {
   Head outputs(Values output, int64_t head) const { return of_queries(output, head, false); }
 
   float* log_sums(int64_t head, int64_t query) const {
-    const int64_t queries = call_.end_query - call_.first_query;
-    return call_.log_sums + (((row_ * call_.heads) + head) * queries) + (query - call_.first_query);
+    return call_.log_sums + (document_.first_output * call_.heads) + (head * document_.queries()) +
+           (query - document_.first_query);
+  }
+
+  /// The index in the dropout mask of a query's probability for a key.
+  int64_t element(int64_t head, int64_t query, int64_t key) const {
+    const int64_t length = call_.sequence_length;
+    return (((head * length) + document_.offset + query) * length) + document_.offset + key;
   }
 
   /// Tokens past the tensor's end become zeros.
@@ -113,17 +123,22 @@ class HeadMover {
             before + index,
             rotates && call_.rotary != nullptr,
             0,
-            call_.tokens};
+            document_.tokens,
+            document_.first_token};
   }
 
   Head of_queries(Values tensor, int64_t index, bool rotates) const {
-    return {
-        tensor,         call_.heads, index, rotates && call_.rotary != nullptr, call_.first_query,
-        call_.end_query};
+    return {tensor,
+            call_.heads,
+            index,
+            rotates && call_.rotary != nullptr,
+            document_.first_query,
+            document_.end_query,
+            document_.first_output};
   }
 
   int64_t offset(const Head& head, int64_t token) const {
-    const int64_t place = (row_ * (head.end - head.first)) + (token - head.first);
+    const int64_t place = head.place + (token - head.first);
     return ((place * head.heads) + head.index) * call_.head_dim;
   }
 
@@ -145,7 +160,7 @@ class HeadMover {
         });
         continue;
       }
-      const float* rotation = call_.rotary + (call_.positions[(row_ * call_.tokens) + token] * dim);
+      const float* rotation = call_.rotary + (call_.positions[document_.first_token + token] * dim);
       for_vectors(half, [=](int64_t index, auto extent) {
         const Floats cosine = load(rotation + index, extent) * scale;
         const Floats sine = load(rotation + half + index, extent) * sine_scale;
@@ -158,7 +173,7 @@ class HeadMover {
   }
 
   const AttentionCall& call_;
-  int64_t row_;
+  const Document& document_;
 };
 
 /// result = scale rows × tile, for rows [count][D] and a tile [D][tile_queries].
@@ -171,46 +186,37 @@ void dot_products(const float* rows, int64_t count, const float* tile, const Att
                       });
 }
 
-/// The attention mask of one tile of queries: causal, and within each query's document.
-class Sight {
- public:
-  Sight(const AttentionCall& call, int64_t row, int64_t first_query)
-      : first_query_(first_query),
-        end_key_(round_up(min(first_query + tile_queries, call.end_query), tile_rows)) {
-    if (call.first_seen == nullptr) {
-      return;
-    }
-    for (int64_t query = 0; query < tile_queries; ++query) {
-      first_seen_[query] =
-          call.first_seen[(row * call.tokens) + min(first_query + query, call.tokens - 1)];
+/// The end of the keys that a tile of queries sees, rounded up to a multiple of `tile_rows`.
+inline int64_t end_of_keys(const Document& document, int64_t first_query) {
+  return round_up(min(first_query + tile_queries, document.end_query), tile_rows);
+}
+
+/// The causal mask: among the scores [keys][tile_queries] of the keys from `first` to `end`, those
+/// of later keys become minus infinity.
+inline void hide_later_keys(float* scores, int64_t first_query, int64_t first, int64_t end) {
+  for (auto key = static_cast<int32_t>(max(first, first_query + 1)); key < end; ++key) {
+    for (int offset = 0; offset < tile_queries; offset += lanes) {
+      const Ints queries = lane_numbers() + static_cast<int32_t>(first_query + offset);
+      float* const at = scores + ((key - first) * tile_queries) + offset;
+      store(at, queries >= key ? load(at) : splat(-infinity));
     }
   }
+}
 
-  /// Some query may see the keys between these, which are multiples of `tile_rows`.
-  int64_t first_key() const { return first_seen_[0] / tile_rows * tile_rows; }
-  int64_t end_key() const { return end_key_; }
-
-  /// Sets the masked ones of the scores [keys][tile_queries] to minus infinity.
-  void hide(float* scores, int64_t first, int64_t end) const {
-    const int64_t seen_by_all = min(end, max(first, first_seen_[tile_queries - 1]));
-    const auto hide_keys = [&](int64_t from, int64_t to) {
-      for (auto key = static_cast<int32_t>(from); key < to; ++key) {
-        for (int offset = 0; offset < tile_queries; offset += lanes) {
-          const Ints queries = lane_numbers() + static_cast<int32_t>(first_query_ + offset);
-          const auto firsts = load_bits<Ints>(first_seen_ + offset, Whole{});
-          float* const at = scores + ((key - first) * tile_queries) + offset;
-          store(at, ((queries - key) | (key - firsts)) >= 0 ? load(at) : splat(-infinity));
-        }
-      }
-    };
-    hide_keys(first, seen_by_all);
-    hide_keys(max(seen_by_all, first_query_ + 1), end);
+/// Calls `task(document, head, piece)`, for so many heads and pieces of each document. A thread
+/// starts on documents that it has in its cache if all are alike, and else on a mix of them.
+template <class Task>
+void parallel_pieces(const AttentionCall& call, int64_t heads, int64_t pieces, const Task& task) {
+  const auto count = static_cast<int64_t>(call.documents.size());
+  bool are_alike = true;
+  for (const Document& document : call.documents) {
+    are_alike = are_alike && document.tokens == call.documents[0].tokens;
   }
-
- private:
-  int64_t first_query_;
-  int64_t end_key_;
-  int32_t first_seen_[tile_queries] = {};
-};
+  parallel(count * heads * pieces, [&](int64_t index) {
+    const int64_t pair = index / pieces;
+    task(are_alike ? pair / heads : pair % count, are_alike ? pair % heads : pair / count,
+         index % pieces);
+  });
+}
 
 }  // namespace trainer::cpu::TRAINER_ISA

@@ -74,16 +74,29 @@ struct ActivationCall {
 struct Qkv {
   /// [B, T, (H + 2G) D]: queries, keys and values. With `queries_apart` it is [B, T, 2G D].
   Values joined;
-  /// The queries from `first_query` to `end_query`, if they are not in `joined`.
+  /// The queries that attend, if they are not in `joined`.
   Values queries_apart;
 };
 
-struct AttentionCall {
-  int64_t rows = 0;
+/// Tokens that attend only to each other.
+struct Document {
+  /// Where it begins among the BT tokens.
+  int64_t first_token = 0;
   int64_t tokens = 0;
-  /// The tokens that attend; `output` and `log_sums` hold only these.
+  /// Its tokens that attend. `output`, `log_sums` and `queries_apart` hold only such tokens, and
+  /// have the first of them at `first_output`.
   int64_t first_query = 0;
   int64_t end_query = 0;
+  int64_t first_output = 0;
+  /// For dropout: the index of its key, and where it begins in its own sequence.
+  int64_t key = 0;
+  int64_t offset = 0;
+
+  int64_t queries() const { return end_query - first_query; }
+};
+
+struct AttentionCall {
+  std::span<const Document> documents;
   int64_t heads = 0;
   int64_t kv_heads = 0;
   int64_t head_dim = 0;
@@ -94,11 +107,11 @@ struct AttentionCall {
   Qkv qkv;
   const float* rotary = nullptr;
   const int64_t* positions = nullptr;
-  /// [B, T]: the first token that each one sees. Null if that is always 0.
-  const int32_t* first_seen = nullptr;
+  /// It is a mask of [H, sequence_length, sequence_length] probabilities.
   Mask dropout;
+  int64_t sequence_length = 0;
   Values output;
-  /// [B, H, queries]: the base-2 logarithm of each softmax's denominator.
+  /// [H, queries] for each document: the base-2 logarithm of each softmax's denominator.
   float* log_sums = nullptr;
 };
 
@@ -186,7 +199,7 @@ struct Kernels {
   void (*activate_backward)(const ActivationCall&, Values output_gradient, Values input_gradient);
   void (*attend)(const AttentionCall&);
   void (*attend_backward)(const AttentionCall&, Values output_gradient, Qkv qkv_gradient);
-  /// Every token attends; there is no dropout, no `first_seen` and no `log_sums`.
+  /// Each sequence is one document, all of which attends. There is no dropout and no `log_sums`.
   void (*attend_cached)(const AttentionCall&, const KeyValues&);
   void (*cross_entropy)(const CrossEntropyCall&);
   void (*squared_norms)(std::span<const std::span<const float>> pieces, float* sums);

@@ -1,22 +1,42 @@
+#include <algorithm>
 #include <cmath>
+#include <memory>
+#include <vector>
 
 #include "tensors.h"
 
 namespace trainer::cpu {
 namespace {
 
-// For each token, where its document begins: its run of equal segment ids.
-at::Tensor starts_of_runs(const at::Tensor& segments) {
-  at::Tensor starts = at::empty(segments.sizes(), at::kInt);
-  const auto ids = segments.accessor<int64_t, 2>();
-  auto start = starts.accessor<int32_t, 2>();
-  for (int64_t row = 0; row < ids.size(0); ++row) {
-    for (int32_t token = 0; token < ids.size(1); ++token) {
-      const bool continues = token > 0 && ids[row][token] == ids[row][token - 1];
-      start[row][token] = continues ? start[row][token - 1] : token;
+using Documents = std::vector<Document>;
+
+// Each run of equal segment ids is a document. `sizes` is [B, T], and each sequence has so many
+// queries from `first_query` on.
+template <class Op>
+Documents documents_of(const Op& op, at::IntArrayRef sizes, int64_t first_query, int64_t queries) {
+  const int64_t tokens = sizes[1];
+  const int64_t* ids =
+      op.segments.defined() ? op.segments.template const_data_ptr<int64_t>() : nullptr;
+  const int64_t* offsets =
+      op.joined.drops(op.dropout) ? op.joined.offsets.template const_data_ptr<int64_t>() : nullptr;
+  Documents documents;
+  for (int64_t row = 0; row < sizes[0]; ++row) {
+    for (int64_t first = 0, end = 0; first < tokens; first = end) {
+      end = ids == nullptr ? tokens : first + 1;
+      while (end < tokens && ids[(row * tokens) + end] == ids[(row * tokens) + first]) {
+        ++end;
+      }
+      documents.push_back(
+          {.first_token = (row * tokens) + first,
+           .tokens = end - first,
+           .first_query = std::clamp(first_query, first, end) - first,
+           .end_query = std::clamp(first_query + queries, first, end) - first,
+           .first_output = (row * queries) + std::clamp<int64_t>(first - first_query, 0, queries),
+           .key = offsets != nullptr ? first : row,
+           .offset = offsets != nullptr ? offsets[first] : first});
     }
   }
-  return starts;
+  return documents;
 }
 
 // `op` is one of the two kinds of attention. `joined` has `query_heads` before the keys and values.
@@ -31,22 +51,24 @@ bool can_attend(const Op& op, const at::Tensor& joined, int64_t query_heads) {
       !op.rotary.defined() ||
       (op.head_dim % 2 == 0 && is_dense(op.rotary, at::kFloat, {op.rotary.size(0), op.head_dim}) &&
        is_dense(op.positions, at::kLong, token_sizes(joined)));
-  return can_rotate && fits(op.dropout, joined) &&
+  const bool can_drop = op.joined.drops(op.dropout)
+                            ? joined.size(0) == 1 &&
+                                  is_dense(op.dropout.row_keys, at::kLong, joined.size(1)) &&
+                                  is_dense(op.joined.offsets, at::kLong, joined.size(1))
+                            : fits(op.dropout, joined);
+  return can_rotate && can_drop &&
          (!op.segments.defined() || is_dense(op.segments, at::kLong, token_sizes(joined)));
 }
 
-// Leaves `first_seen` and `log_sums` unset. `apart` is undefined if the queries are in `joined`.
+// Leaves `log_sums` unset. `apart` is undefined if the queries are in `joined`.
 template <class Op>
 AttentionCall call_of(const Op& op, const at::Tensor& joined, const at::Tensor& apart,
-                      int64_t first_query, const at::Tensor& output) {
+                      const Documents& documents, const at::Tensor& output) {
   const bool rotates = op.rotary.defined();
   if (rotates) {
     require_below(op.positions, op.rotary.size(0), "position");
   }
-  return {.rows = joined.size(0),
-          .tokens = joined.size(1),
-          .first_query = first_query,
-          .end_query = first_query + output.size(1),
+  return {.documents = documents,
           .heads = op.heads,
           .kv_heads = op.kv_heads,
           .head_dim = op.head_dim,
@@ -55,6 +77,7 @@ AttentionCall call_of(const Op& op, const at::Tensor& joined, const at::Tensor& 
           .rotary = floats_of(op.rotary),
           .positions = rotates ? op.positions.template const_data_ptr<int64_t>() : nullptr,
           .dropout = mask_of(op.dropout),
+          .sequence_length = op.joined.drops(op.dropout) ? op.joined.length : joined.size(1),
           .output = values_of(output)};
 }
 
@@ -64,22 +87,26 @@ at::Tensor attend(Engine& engine, const Op& op, const at::Tensor& joined, const 
   const at::Tensor& queries = apart.defined() ? apart : joined;
   at::Tensor output = empty_with_width(queries, op.heads * op.head_dim, joined.scalar_type());
   const at::Tensor log_sums = at::empty({joined.size(0), op.heads, queries.size(1)}, at::kFloat);
-  const at::Tensor starts = op.segments.defined() ? starts_of_runs(op.segments) : at::Tensor();
-  AttentionCall call = call_of(op, joined, apart, first_query, output);
-  call.first_seen = starts.defined() ? starts.const_data_ptr<int32_t>() : nullptr;
+  const auto documents = std::make_shared<const Documents>(
+      documents_of(op, token_sizes(joined), first_query, queries.size(1)));
+  AttentionCall call = call_of(op, joined, apart, *documents, output);
   call.log_sums = floats_of(log_sums);
   call.in_bf16 = call.output.type == Type::bf16 && op.head_dim % 2 == 0 &&
                  engine.matmuls.uses_own_bf16_kernel();
   // Two matmuls over the scores that are seen; recomputation is not counted.
-  const double flops = 2.0 * output.numel() * (call.first_query + call.end_query);
+  double flops = 0;
+  for (const Document& document : *documents) {
+    flops +=
+        2.0 * output.size(2) * document.queries() * (document.first_query + document.end_query);
+  }
   engine.times.measure("attention", flops, [&] { engine.kernels.attend(call); });
   if (!sdk::needs_backward({joined, apart}, {})) {
     return output;
   }
 
-  const Tensors pointed_into{log_sums, starts, op.rotary, op.positions, op.dropout.row_keys};
+  const Tensors pointed_into{log_sums, op.rotary, op.positions, op.dropout.row_keys};
   sdk::attach_backward({joined, apart}, {output},
-                       [&engine, call, flops, pointed_into, kept_joined = Kept(joined),
+                       [&engine, call, flops, documents, pointed_into, kept_joined = Kept(joined),
                         kept_apart = apart.defined() ? std::optional(Kept(apart)) : std::nullopt,
                         kept_output = Kept(output)](const Tensors& gradients) {
                          const at::Tensor incoming = gradients[0].contiguous();
@@ -124,8 +151,9 @@ std::optional<at::Tensor> cached_attention(Engine& engine, const sdk::CachedAtte
     return std::nullopt;
   }
   at::Tensor output = empty_with_width(qkv, fresh.heads * fresh.head_dim, qkv.scalar_type());
+  const Documents documents = documents_of(fresh, token_sizes(qkv), 0, qkv.size(1));
   engine.times.measure("cached attention", [&] {
-    engine.kernels.attend_cached(call_of(fresh, qkv, {}, 0, output),
+    engine.kernels.attend_cached(call_of(fresh, qkv, {}, documents, output),
                                  {values_of(op.cache), op.cache.size(2), op.earlier});
   });
   return output;
@@ -134,8 +162,8 @@ std::optional<at::Tensor> cached_attention(Engine& engine, const sdk::CachedAtte
 }  // namespace
 
 void provide_attention(OpTable& ops, Engine& engine) {
-  provide(ops, engine, attention);
-  provide(ops, engine, span_attention);
+  provide(ops, engine, attention, {sdk::JoinedSequences::dropout_feature});
+  provide(ops, engine, span_attention, {sdk::JoinedSequences::dropout_feature});
   provide(ops, engine, cached_attention);
 }
 

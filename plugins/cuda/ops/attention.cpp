@@ -86,9 +86,12 @@ at::Tensor merge(const at::Tensor& mixed) {
 // The general call picks a kernel that supports the type; cuDNN by name gives NaN for fp32.
 at::Tensor attend(Engine& engine, Triple parts, const sdk::Attention& op) {
   const bool packed = op.segments.defined();
+  const auto in_documents = [&](DocumentKernel kernel) {
+    return kernel({parts, op.segment_starts, op.segment_starts, op.dropout.probability, op.scale,
+                   op.joined.length});
+  };
   if (packed && engine.takes_documents(op.qkv.scalar_type(), op.head_dim, op.segment_starts)) {
-    return engine.documents(
-        {parts, op.segment_starts, op.segment_starts, op.dropout.probability, op.scale});
+    return in_documents(engine.documents);
   }
   if (op.qkv.is_cpu()) {
     // The same arithmetic, at a speed that tests can afford on any processor.
@@ -101,6 +104,11 @@ at::Tensor attend(Engine& engine, Triple parts, const sdk::Attention& op) {
   if (op.heads != op.kv_heads && !takes_groups) {
     parts[1] = parts[1].repeat_interleave(op.heads / op.kv_heads, 1);
     parts[2] = parts[2].repeat_interleave(op.heads / op.kv_heads, 1);
+  }
+  // The start-up check cannot try the library's own dropout, so that goes by the mask.
+  if (packed && engine.has(Part::documents_without_flash) && !op.dropout.active() &&
+      op.head_dim % 8 == 0 && is_dense(op.segment_starts, at::kInt)) {
+    return in_documents(engine.documents_without_flash).to(op.qkv.scalar_type());
   }
   engine.cudnn_tokens = engine.cudnn_tokens.value_or(op.qkv.size(1));
   at::globalContext().setSDPUseCuDNN(engine.may_use_cudnn && !packed &&
@@ -125,6 +133,9 @@ std::optional<at::Tensor> attention(Engine& engine, const sdk::Attention& op) {
   }
   if (op.dropout.active()) {
     if (drops_exactly(engine, op.qkv, op.heads)) {
+      if (op.joined.drops(op.dropout)) {
+        return op.reference();
+      }
       return op.in_plain_aten([&](const at::Tensor& probabilities) {
         return engine.ops->run(sdk::Dropout{probabilities, op.dropout});
       });
@@ -137,7 +148,7 @@ std::optional<at::Tensor> attention(Engine& engine, const sdk::Attention& op) {
 }  // namespace
 
 void provide_attention(OpTable& ops, Engine& engine) {
-  provide(ops, engine, attention);
+  provide(ops, engine, attention, {sdk::JoinedSequences::dropout_feature});
 }
 
 }  // namespace trainer::cuda

@@ -1,6 +1,7 @@
 // Attention within each of many documents of different lengths, with no mask.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -18,12 +19,21 @@ struct Documents {
   at::Tensor key_starts;
   double dropout = 0;
   std::optional<double> scale;
+  /// No document is longer; 0 if only the sequences limit them.
+  int64_t longest = 0;
+
+  /// The most tokens that a document may have in this part.
+  int64_t most_tokens(const at::Tensor& part) const {
+    return longest > 0 ? std::min(longest, part.size(2)) : part.size(2);
+  }
 };
 
 /// Its result has the shape of the queries.
 using DocumentKernel = at::Tensor (*)(const Documents&);
 
 at::Tensor flash_documents(const Documents& documents);
+/// For fp32, and for GPUs before sm_80. It needs a query for each key, and as many heads of both.
+at::Tensor efficient_documents(const Documents& documents);
 
 inline bool flash_takes(at::ScalarType dtype, int64_t head_dim) {
   return dtype != at::kFloat && head_dim % 8 == 0 && head_dim <= 128;

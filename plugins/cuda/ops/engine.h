@@ -25,6 +25,7 @@ enum class Part {
   library_attention,
   cached_attention,
   documents_in_spans,
+  documents_without_flash,
   // Our kernels.
   column_sums,
   dropout,
@@ -72,8 +73,9 @@ struct Engine {
   bool may_use_cudnn = false;
   /// The GPU has FlashAttention.
   bool has_flash = false;
-  /// If it is null, packed sequences use an attention mask.
+  /// Where neither of these serves, documents are kept apart by an attention mask.
   DocumentKernel documents = nullptr;
+  DocumentKernel documents_without_flash = efficient_documents;
 
   /// The only sequence length that cuDNN gets, since it takes up to a second to plan each.
   std::optional<int64_t> cudnn_tokens;

@@ -21,7 +21,7 @@ at::Tensor attend_in_documents(const Engine& engine, const sdk::SpanAttention& o
   return engine.documents({op.split_heads(op.queries.scalar_type()),
                            starts_within(op.segment_starts, tokens, op.first_query, end),
                            starts_within(op.segment_starts, tokens, 0, end), op.dropout.probability,
-                           op.scale});
+                           op.scale, op.joined.length});
 }
 
 at::Tensor attend(const Engine& engine, const sdk::SpanAttention& op) {
@@ -61,7 +61,7 @@ std::optional<at::Tensor> span_attention(Engine& engine, const sdk::SpanAttentio
 }  // namespace
 
 void provide_span_attention(OpTable& ops, Engine& engine) {
-  provide(ops, engine, span_attention);
+  provide(ops, engine, span_attention, {sdk::JoinedSequences::dropout_feature});
 }
 
 }  // namespace trainer::cuda

@@ -26,6 +26,8 @@ class Samples {
   virtual std::string fingerprint() const = 0;
   /// Describes the data: "1200 tokens of a.txt".
   virtual std::string contents() const = 0;
+  /// As in Dataset.
+  virtual bool is_uneven() const { return true; }
 };
 
 enum class Use { training, evaluation };

@@ -1,6 +1,7 @@
 // The order in which a run gets its sequences.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -27,6 +28,7 @@ class Epochs final : public Dataset {
   void read_shuffled(int64_t number, std::optional<uint64_t> key, const Row& row) const;
   std::string fingerprint() const override;
   std::string summary() const override;
+  bool is_uneven() const override { return samples_->is_uneven(); }
 
  private:
   std::unique_ptr<Samples> samples_;
@@ -45,6 +47,10 @@ struct Member {
   /// Above 0.
   double weight = 1;
 };
+
+inline bool any_is_uneven(const std::vector<Member>& members) {
+  return std::ranges::any_of(members, &Epochs::is_uneven, &Member::rows);
+}
 
 std::string fingerprint_of(const std::vector<Member>& members);
 /// As in Model Zoo: until each member with over 5% of the weight has been read through.

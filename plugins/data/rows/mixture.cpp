@@ -62,6 +62,8 @@ class Mixture final : public Dataset {
     return members_.size() == 1 ? members_[0].rows->fingerprint() : fingerprint_of(members_);
   }
 
+  bool is_uneven() const override { return any_is_uneven(members_); }
+
   std::string summary() const override {
     if (members_.size() == 1) {
       return members_[0].rows->summary();
@@ -115,6 +117,8 @@ class Parts final : public Dataset {
   }
 
   std::string fingerprint() const override { return fingerprint_of(members_); }
+
+  bool is_uneven() const override { return any_is_uneven(members_); }
 
   std::string summary() const override {
     std::string text = std::format("{} sets", members_.size());

@@ -59,6 +59,8 @@ class ModelZooOrder final : public Dataset {
 
   std::string fingerprint() const override { return fingerprint_of(members_); }
 
+  bool is_uneven() const override { return any_is_uneven(members_); }
+
   std::string summary() const override {
     std::string text = std::format("{} rows in Model Zoo's order", ends_.back());
     for (const Member& member : members_) {

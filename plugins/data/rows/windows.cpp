@@ -57,6 +57,8 @@ class Windows final : public Samples {
     return std::format("{}:{}-{}", stream_->digest, begin_, end_);
   }
 
+  bool is_uneven() const override { return stream_->rules.packing; }
+
   std::string contents() const override {
     return std::format("{} tokens of {}", end_ - begin_, stream_->name);
   }

@@ -1,9 +1,11 @@
-// Stands in for FlashAttention's call for documents, which LibTorch has only on a GPU.
+// Stands in for LibTorch's calls for documents, which it has only on a GPU. Like them, it reads
+// nothing back to the host, and is wrong for a document that is longer than it was told.
 #pragma once
 
-#include <vector>
+#include <utility>
 
-#include <ATen/ops/cat.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/bucketize.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
 #include "ops/documents.h"
@@ -11,25 +13,25 @@
 namespace trainer::cuda {
 
 inline at::Tensor plain_documents(const Documents& documents) {
-  const auto part_of = [&](size_t part, const at::Tensor& starts, int64_t document) {
-    const at::Tensor tokens = documents.parts.at(part).transpose(0, 1).flatten(1, 2);
-    const auto first = starts[document].item<int64_t>();
-    return tokens.narrow(1, first, starts[document + 1].item<int64_t>() - first).to(at::kFloat);
+  const auto& [queries, keys, values] = documents.parts;
+  const auto joined = [](const at::Tensor& part) {
+    return part.transpose(0, 1).flatten(1, 2).to(at::kFloat);
   };
-  std::vector<at::Tensor> outputs;
-  for (int64_t document = 0; document + 1 < documents.query_starts.numel(); ++document) {
-    const at::Tensor queries = part_of(0, documents.query_starts, document);
-    const at::Tensor keys = part_of(1, documents.key_starts, document);
-    if (queries.size(1) > 0) {
-      const at::Tensor seen = keys.new_ones({queries.size(1), keys.size(1)}, at::kBool)
-                                  .tril(keys.size(1) - queries.size(1));
-      outputs.push_back(at::scaled_dot_product_attention(
-          queries, keys, part_of(2, documents.key_starts, document), seen, documents.dropout,
-          /*is_causal=*/false, documents.scale, /*enable_gqa=*/true));
-    }
-  }
-  const at::Tensor& queries = documents.parts[0];
-  return at::cat(outputs, 1)
+  // Each token's document, and its distance from that document's end.
+  const auto places = [](const at::Tensor& part, const at::Tensor& starts) {
+    const at::Tensor index = at::arange(part.size(0) * part.size(2), starts.options());
+    const at::Tensor document = at::bucketize(index, starts, /*out_int32=*/false, /*right=*/true);
+    return std::pair(document, starts.index_select(0, document).sub(index));
+  };
+  const auto [query_document, query_left] = places(queries, documents.query_starts);
+  const auto [key_document, key_left] = places(keys, documents.key_starts);
+  const at::Tensor distance = key_left.sub(query_left.unsqueeze(1));
+  const at::Tensor seen = key_document.eq(query_document.unsqueeze(1))
+                              .logical_and(distance.ge(0))
+                              .logical_and(distance.lt(documents.most_tokens(keys)));
+  return at::scaled_dot_product_attention(joined(queries), joined(keys), joined(values), seen,
+                                          documents.dropout, /*is_causal=*/false, documents.scale,
+                                          /*enable_gqa=*/true)
       .unflatten(1, {queries.size(0), queries.size(2)})
       .transpose(0, 1)
       .to(queries.scalar_type());

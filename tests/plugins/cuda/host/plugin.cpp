@@ -27,7 +27,8 @@ class CudaOnHost final : public AtenBackend, public DeviceProfiler {
 
   explicit CudaOnHost(Options& options)
       : AtenBackend(options, {.kernels = kernels_with(options.string("fault")),
-                              .documents = plain_documents}),
+                              .documents = plain_documents,
+                              .documents_without_flash = plain_documents}),
         lacks_memory_(options.string("fault") == "memory") {
     if (options.boolean("guard_pages")) {
       static auto* const allocator = new GuardedAllocator;

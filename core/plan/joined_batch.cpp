@@ -1,0 +1,289 @@
+#include "plan/joined_batch.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+#include <span>
+#include <utility>
+
+#include <ATen/ceil_div.h>
+#include <c10/util/accumulate.h>
+
+#include <trainer/api/tensor/group.h>
+
+#include "plan/transfer.h"
+
+namespace trainer {
+namespace {
+
+struct Token {
+  int64_t id = 0;
+  int64_t target = 0;
+  int64_t position = 0;
+  /// Counts the documents of the micro-batch.
+  int64_t document = 0;
+  // Its sequence's key and number, its index there, and its segment id there.
+  int64_t key = 0;
+  int64_t number = -1;
+  int64_t offset = 0;
+  int64_t segment = -1;
+  float weight = 0;
+};
+
+using Tokens = std::vector<Token>;
+
+/// What all micro-batches of a step are rounded up to, or what one is.
+struct JoinedSizes {
+  int64_t tokens = 0;
+  int64_t targets = 0;
+  int64_t documents = 0;
+};
+
+/// A micro-batch on its way into the tables.
+struct JoinedTokens {
+  Tokens all;
+  /// Those of this worker's spans.
+  Tokens mine;
+  JoinedSizes sizes;
+};
+
+/// Memory for one sequence.
+class RowBuffer {
+ public:
+  explicit RowBuffer(size_t length) : numbers_(4 * length), weights_(length) {
+    const auto table = [&](size_t index) {
+      return std::span(numbers_).subspan(index * length, length);
+    };
+    row = {table(0), table(1), weights_, table(2), table(3)};
+  }
+
+  Row row;
+
+ private:
+  std::vector<int64_t> numbers_;
+  std::vector<float> weights_;
+};
+
+/// Attention is causal, so no loss depends on the tokens after the last target.
+size_t tokens_that_count(const Row& row) {
+  const auto is_target = [](float weight) { return weight > 0; };
+  return row.weights.rend() - std::find_if(row.weights.rbegin(), row.weights.rend(), is_target);
+}
+
+void append(Tokens& tokens, const Row& row, int64_t number, int64_t key) {
+  for (size_t place = 0, end = tokens_that_count(row); place < end; ++place) {
+    const bool begins = place == 0 || row.segments[place] != row.segments[place - 1];
+    tokens.push_back({row.tokens[place], row.targets[place], row.positions[place],
+                      (tokens.empty() ? 0 : tokens.back().document) + (begins ? 1 : 0), key, number,
+                      static_cast<int64_t>(place), row.segments[place], row.weights[place]});
+  }
+}
+
+/// Adds documents that have no target, and are no longer than a sequence.
+void fill_up(Tokens& tokens, int64_t size, int64_t sequence_length) {
+  const int64_t documents = tokens.empty() ? 0 : tokens.back().document;
+  for (int64_t added = 0; std::ssize(tokens) < size; ++added) {
+    tokens.push_back(
+        {.document = documents + 1 + (added / sequence_length), .offset = added % sequence_length});
+  }
+}
+
+/// The distinct indexes of `count` tokens, among them all that have a target.
+std::vector<int64_t> target_rows_of(const Tokens& tokens, int64_t count) {
+  std::vector<int64_t> rows(tokens.size());
+  std::iota(rows.begin(), rows.end(), 0);
+  std::ranges::stable_partition(rows, [&](int64_t row) { return tokens[row].weight > 0; });
+  rows.resize(count);
+  return rows;
+}
+
+/// Empty documents follow, up to `count` in all.
+std::vector<int32_t> document_starts_of(const Tokens& tokens, int64_t count) {
+  std::vector<int32_t> starts(count + 1, static_cast<int32_t>(tokens.size()));
+  for (size_t index = tokens.size(); index-- > 0;) {
+    starts[tokens[index].document - 1] = static_cast<int32_t>(index);
+  }
+  return starts;
+}
+
+int64_t round_up(int64_t count, int64_t unit) {
+  return at::round_up(std::max<int64_t>(count, 1), unit);
+}
+
+/// Gives all micro-batches the largest value of one of their sizes.
+void equalise(std::vector<JoinedTokens>& batches, int64_t JoinedSizes::* size) {
+  const auto size_of = [&](const JoinedTokens& batch) { return batch.sizes.*size; };
+  const int64_t most = size_of(*std::ranges::max_element(batches, {}, size_of));
+  for (JoinedTokens& batch : batches) {
+    batch.sizes.*size = most;
+  }
+}
+
+// A recording serves one set of sizes. Eight sizes from one power of two to the next add 4% of
+// tokens on average. Without recordings, rounding only spares the matmuls most of their shapes.
+void round_sizes(std::vector<JoinedTokens>& batches, const JoinedReader::Setup& setup,
+                 int64_t sequence_length, int64_t budget) {
+  constexpr int64_t least_unit = 16;
+  constexpr int64_t sizes_per_octave = 8;
+  constexpr uint64_t least_documents = 32;
+  const bool is_coarse = setup.wants_few_shapes;
+  const int64_t spans = std::ssize(setup.span_order);
+  for (auto& [all, mine, sizes] : batches) {
+    const int64_t coarse_unit = static_cast<int64_t>(std::bit_floor(all.size())) / sizes_per_octave;
+    const int64_t unit = std::max(least_unit, is_coarse ? coarse_unit : 0);
+    sizes.tokens = std::min(budget, round_up(round_up(std::ssize(all), unit), spans));
+  }
+  if (is_coarse) {
+    equalise(batches, &JoinedSizes::tokens);
+  }
+  const int64_t spans_each = spans / setup.context_workers->size();
+  const auto my_spans =
+      std::span(setup.span_order).subspan(setup.context_workers->rank() * spans_each, spans_each);
+  for (auto& [all, mine, sizes] : batches) {
+    fill_up(all, sizes.tokens, sequence_length);
+    for (const int64_t length = sizes.tokens / spans; const int64_t span : my_spans) {
+      mine.insert(mine.end(), all.begin() + (span * length), all.begin() + ((span + 1) * length));
+    }
+    const int64_t targets =
+        std::ranges::count_if(mine, [](const Token& one) { return one.weight > 0; });
+    const int64_t rows = std::ssize(mine);
+    const int64_t unit = std::max(least_unit, is_coarse ? rows / sizes_per_octave : 0);
+    const auto documents = static_cast<uint64_t>(all.back().document);
+    sizes.targets = std::min(rows, round_up(targets, unit));
+    sizes.documents = static_cast<int64_t>(
+        is_coarse ? std::bit_ceil(std::max(documents, least_documents)) : documents);
+  }
+  if (is_coarse) {
+    equalise(batches, &JoinedSizes::targets);
+    equalise(batches, &JoinedSizes::documents);
+  }
+}
+
+/// Hands out consecutive tables of a buffer of bytes. With no buffer it only adds up their sizes.
+class TableCursor {
+ public:
+  explicit TableCursor(at::Tensor bytes) : bytes_(std::move(bytes)) {}
+
+  at::Tensor take(at::ScalarType dtype, at::IntArrayRef sizes) {
+    constexpr int64_t alignment = 16;
+    const auto size = static_cast<int64_t>(c10::multiply_integers(sizes) * c10::elementSize(dtype));
+    const int64_t first = std::exchange(used_, used_ + at::round_up(size, alignment));
+    return bytes_.defined() ? bytes_.narrow(0, first, size).view(dtype).view(sizes) : bytes_;
+  }
+  int64_t used() const { return used_; }
+
+ private:
+  at::Tensor bytes_;
+  int64_t used_ = 0;
+};
+
+/// `cut` has all but its tensors.
+Batch take_tables(TableCursor& cursor, const JoinedSizes& sizes, RowCut cut) {
+  const int64_t rows = sizes.tokens / cut.workers->size();
+  cut.first_tokens = cursor.take(at::kLong, {rows});
+  cut.positions = cursor.take(at::kLong, {1, sizes.tokens});
+  cut.segments = cursor.take(at::kLong, {1, sizes.tokens});
+  cut.row_keys = cursor.take(at::kLong, {sizes.tokens});
+  cut.segment_starts = cursor.take(at::kInt, {sizes.documents + 1});
+  cut.offsets = cursor.take(at::kLong, {sizes.tokens});
+  cut.origins = cursor.take(at::kLong, {2, rows});
+  return {
+      .tokens = cursor.take(at::kLong, {rows, 1}),
+      .targets = cursor.take(at::kLong, {rows, 1}),
+      .weights = cursor.take(at::kFloat, {rows, 1}),
+      .positions = cursor.take(at::kLong, {rows, 1}),
+      .row_keys = cursor.take(at::kLong, {rows}),
+      .cut = std::make_shared<RowCut>(std::move(cut)),
+      .target_rows = sizes.targets < rows ? cursor.take(at::kLong, {sizes.targets}) : at::Tensor()};
+}
+
+void fill_tables(const Batch& batch, const JoinedTokens& joined) {
+  const auto fill = []<class T>(const at::Tensor& table, const Tokens& tokens, T Token::* field) {
+    std::ranges::transform(tokens, table.mutable_data_ptr<T>(), field);
+  };
+  const auto& [all, mine, sizes] = joined;
+  const RowCut& cut = *batch.cut;
+  fill(batch.tokens, mine, &Token::id);
+  fill(batch.targets, mine, &Token::target);
+  fill(batch.weights, mine, &Token::weight);
+  fill(batch.positions, mine, &Token::position);
+  fill(batch.row_keys, mine, &Token::key);
+  fill(cut.first_tokens, mine, &Token::offset);
+  fill(cut.origins[0], mine, &Token::number);
+  fill(cut.origins[1], mine, &Token::segment);
+  fill(cut.positions, all, &Token::position);
+  fill(cut.segments, all, &Token::document);
+  fill(cut.row_keys, all, &Token::key);
+  fill(cut.offsets, all, &Token::offset);
+  std::ranges::copy(document_starts_of(all, sizes.documents),
+                    cut.segment_starts.mutable_data_ptr<int32_t>());
+  if (batch.target_rows.defined()) {
+    std::ranges::copy(target_rows_of(mine, sizes.targets),
+                      batch.target_rows.mutable_data_ptr<int64_t>());
+  }
+}
+
+void lay_out(const std::vector<JoinedTokens>& batches, const RowCut& cut, c10::Device device,
+             LocalBatch& local) {
+  std::vector<std::pair<JoinedSizes, uint64_t>> sizes_and_keys;
+  TableCursor measured({});
+  for (const auto& [all, mine, sizes] : batches) {
+    take_tables(measured, sizes, cut);
+    sizes_and_keys.emplace_back(sizes, all.front().key);
+    local.shape.insert(local.shape.end(), {sizes.tokens, sizes.targets, sizes.documents});
+  }
+  local.tables = host_buffer(measured.used(), at::kByte, device);
+  local.micro_batches = [sizes_and_keys, cut](const at::Tensor& copy) {
+    TableCursor cursor(copy);
+    std::vector<Batch> views;
+    for (const auto& [sizes, key] : sizes_and_keys) {
+      views.push_back(take_tables(cursor, sizes, cut));
+      views.back().key = key;
+    }
+    return views;
+  };
+  for (size_t index = 0; const Batch& views : local.micro_batches(local.tables)) {
+    fill_tables(views, batches[index++]);
+  }
+}
+
+}  // namespace
+
+LocalBatch JoinedReader::read(int64_t first, int64_t count, int64_t step) const {
+  const BatchReader::Setup& padded = sequences_.setup();
+  const RowBuffer buffer(padded.sequence_length);
+  const Row& row = buffer.row;
+  std::vector<SequenceWork> work;
+  for (int64_t number = first; number < first + count; ++number) {
+    sequences_.read_checked(number, row);
+    const size_t tokens = tokens_that_count(row);
+    work.push_back({static_cast<int64_t>(tokens), padded.flops.of(row, tokens)});
+  }
+
+  Division division = setup_.division;
+  division.token_budget = padded.micro_batch_size * padded.sequence_length;
+  if (setup_.is_pipelined) {
+    division.least_micro_batches =
+        at::ceil_div(std::max<int64_t>(count, 1), padded.micro_batch_size * division.workers);
+  }
+  LocalBatch local;
+  std::vector<JoinedTokens> batches;
+  for (const std::vector<size_t>& indexes : divide_sequences(work, division)) {
+    Tokens& tokens = batches.emplace_back().all;
+    for (const size_t index : indexes) {
+      const int64_t number = first + static_cast<int64_t>(index);
+      sequences_.read_checked(number, row);
+      append(tokens, row, number, sequences_.key_of(step, number));
+      local.count_in(row, work[index].flops);
+    }
+  }
+  round_sizes(batches, setup_, padded.sequence_length, division.token_budget);
+  lay_out(batches,
+          {.workers = setup_.context_workers,
+           .order = setup_.span_order,
+           .sequence_length = padded.sequence_length},
+          padded.device, local);
+  return local;
+}
+
+}  // namespace trainer

@@ -1,0 +1,102 @@
+"""Micro-batches without padding train as padded ones do, dropout's masks included."""
+
+import json
+import random
+import signal
+
+import numpy as np
+import pytest
+from driver import ON_HOST, Run, signal_at
+from meshes import JOB, MODELS, assert_close, mesh
+
+UNEVEN = JOB | {
+    "run.steps": 6,
+    "model.head_dim": 8,
+    "model.max_positions": 96,
+    "data.train": "pairs.jsonl",
+    "data.eval": "pairs.jsonl",
+    "data.sequence_length": 96,
+    "data.micro_batch_size": 1,
+}
+PADDED = {"data.padding_free": False}
+LORA = {
+    "transform.lora.rank": 4,
+    "transform.lora.dropout": 0.2,
+    "transform.lora.targets": ["*"],
+    "mesh.sharding_tolerance": 1,
+}
+KINDS = {"gpt2": MODELS["gpt2"], "llama with adapters": MODELS["llama"] | LORA}
+WAYS = {
+    "one micro-batch": {"data.micro_batch_size": 12},
+    "reference": {"backend.name": "reference", "model.recompute": "layer"},
+    "cuda": ON_HOST | {"backend.kernels": False},
+    "data and fsdp": mesh(data=2, fsdp=2),
+    "tensor and context": mesh(tensor=2, context=2),
+    "pipeline": mesh(pipeline=2),
+}
+
+
+def job_in(folder, name, options):
+    dice = random.Random(0)
+
+    def text(longest):
+        return "".join(dice.choices("abcdefgh ", k=dice.randint(1, longest)))
+
+    records = [{"prompt": text(30), "completion": text(dice.choice([5, 60]))} for _ in range(27)]
+    (folder / "pairs.jsonl").write_text("\n".join(map(json.dumps, records)))
+    return Run(folder, name, UNEVEN | options)
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def padded(request, tmp_path_factory):
+    run = job_in(tmp_path_factory.mktemp("padded"), "run", KINDS[request.param] | PADDED)
+    run.train()
+    return KINDS[request.param], run
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_the_losses_are_those_of_padded_sequences(workspace, padded, way):
+    kind, expected = padded
+    run = job_in(workspace, "run", kind | WAYS[way])
+    run.train()
+    assert_close(run, expected)
+
+    def flops(event):
+        return event["tflops_per_second"] * event["seconds"]
+
+    assert flops(run.last("step")) < flops(expected.last("step")) / 2
+
+
+def test_a_killed_run_resumes_to_the_same_bits(workspace):
+    job = {"checkpoint.every": 2, "transform.saboteur.signal_at": []}
+    straight, killed = job_in(workspace, "straight", job), job_in(workspace, "killed", job)
+    straight.train()
+    killed.train(signal_at(5, signal.SIGKILL), expect=-signal.SIGKILL)
+    killed.train()
+    assert killed.outcome() == straight.outcome()
+
+
+@pytest.mark.parametrize("packing", [False, True])
+def test_a_few_graphs_serve_all_steps(workspace, packing):
+    job = ON_HOST | {"backend.kernels": False, "log.level": "debug", "data.packing": packing}
+    job |= {"run.steps": 24, "model.dropout": 0, "model.layers": 1, "data.batch_size": 4}
+    graphed, plain = job_in(workspace, "graphed", job), job_in(workspace, "plain", job)
+    graphed.train()
+    plain.train({"backend.graphs": False})
+    assert graphed.outcome() == plain.outcome()
+    assert graphed.log().count("replaying a graph") >= 2 * 8
+
+
+def test_a_dump_has_the_sequences_in_their_places(workspace):
+    job = {"run.steps": 1, "data.micro_batch_size": 12, "debug.inputs": True}
+    dumps = []
+    for name, options in {"joined": {}, "padded": PADDED}.items():
+        run = job_in(workspace, name, job | options | {"debug.activations": True})
+        run.train()
+        dumps.append(np.load(run.dir / "debug/step_1_rank_0.npz"))
+    joined, expected = dumps
+    for name in ("input.tokens", "input.weights", "input.segments"):
+        assert np.array_equal(joined[name], expected[name])
+    real = expected["input.segments"] > 0
+    name = "layers.1.mlp.up_proj.fwd"
+    assert np.allclose(joined[name], expected[name] * real[..., None], atol=1e-4)
