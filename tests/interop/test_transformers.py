@@ -236,10 +236,14 @@ def test_logits_gradients_and_ten_losses(tmp_path, family, backend, dtype, toler
     (start,) = events(tmp_path / "run", "start")
     assert start["parameters"] == sum(parameter.numel() for parameter in parameters)
 
-    # By the last step, norms and biases have left their uniform first values.
-    for step in (STEPS, 1):
+    for step in range(STEPS, 0, -1):
         run.give_weights(theirs, step)
         logits, _ = run.differentiate(theirs, step)
+        norm = torch.nn.utils.get_total_norm([one.grad for one in parameters]).item()
+        assert run.steps[step - 1]["grad_norm"] == pytest.approx(norm, rel=tolerance * 2)
+        # By the last step, norms and biases have left their uniform first values.
+        if step not in (STEPS, 1):
+            continue
         assert relative_error(run.read(step, "logits"), logits) < tolerance
         for parameter, gradient in run.paired(theirs, step, "gradient"):
             assert relative_error(gradient, parameter.grad) < tolerance
@@ -259,7 +263,9 @@ def test_logits_gradients_and_ten_losses(tmp_path, family, backend, dtype, toler
         norm = torch.nn.utils.clip_grad_norm_(parameters, CLIP).item()
         optimizer.step()
         assert event["loss"] == pytest.approx(loss, rel=tolerance / 5)
-        assert event["grad_norm"] == pytest.approx(norm, rel=tolerance * 2)
+        # In bf16 the weights drift apart, and a sharp gradient then differs by far more than they do.
+        if dtype == "fp32":
+            assert event["grad_norm"] == pytest.approx(norm, rel=tolerance * 2)
     assert max(event["grad_norm"] for event in run.steps) > CLIP
 
 
