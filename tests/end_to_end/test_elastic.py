@@ -196,7 +196,7 @@ def test_p1_below_the_minimum_it_waits_and_at_the_limit_it_fails(run, calm):
     ).stderr
     assert "rank 0 (process" in errors and "elastic.max_failures" in errors
     assert len(run.events("failed")) == 1 and run.last("failed")["reason"] in errors
-    assert run.steps_of("checkpoint") == [12, 14]
+    assert run.steps_of("checkpoint") == [10, 12, 14]  # Step 10 is the best so far.
 
 
 def test_p3_failures_that_gain_no_step_are_capped_and_the_first_is_shown(run):

@@ -76,7 +76,7 @@ def test_training_reads_the_examples_that_follow(run):
     assert later.last("step")["targets"] == sum(n + 2 for n in (8, 9, 0, 1))
 
 
-def test_a_changed_mixture_survives_a_stop_and_a_rollback_to_before_the_change(run):
+def test_a_changed_mixture_survives_a_stop_and_a_rollback_to_the_change(run):
     job = {"run.on_divergence": "rollback", "run.steps": 16, "checkpoint.every": 5}
     job["transform.saboteur.spike_after"] = 10
     straight, stopped = (sibling(run, name, job) for name in ("straight", "stopped"))
@@ -86,7 +86,7 @@ def test_a_changed_mixture_survives_a_stop_and_a_rollback_to_before_the_change(r
     straight.train(changed)
     for last in (9, 13, 16):
         stopped.train(changed | {"run.steps": last})
-    assert straight.last("rollback")["step"] < 7
+    assert straight.last("rollback")["step"] == 7
     assert stopped.outcome() == straight.outcome()
 
 

@@ -129,7 +129,7 @@ def test_p7_a_signal_cuts_an_evaluation_short(workspace):
     run = Run(workspace, options=TWO | scripted(*[16] * 24) | {"eval.every": 10})
     run.train({"data.terminate_in_evaluation": True}, expect=PREEMPTED)
     assert (run.steps_of("eval"), run.steps_of("checkpoint")) == ([], [10])
-    run.train()
+    run.train({"data.terminate_in_evaluation": False})
     assert run.steps_of("eval") == [10, 20, 30]
 
 
