@@ -18,10 +18,14 @@ add_library(trainer_libtorch INTERFACE)
 target_link_libraries(trainer_libtorch INTERFACE torch_cpu)
 target_compile_definitions(trainer_libtorch INTERFACE AT_PER_OPERATOR_HEADERS)
 
-# Defines the imported target `target` for a library that ships no CMake package everywhere.
+# Defines the imported target `target` for a library that ships no CMake package everywhere. It may
+# be missing only if the word OPTIONAL follows.
 function(trainer_find_library target header library)
-  find_path(${target}_INCLUDE_DIR "${header}")
-  find_library(${target}_LIBRARY "${library}")
+  if(NOT ARGN STREQUAL OPTIONAL)
+    set(need REQUIRED)
+  endif()
+  find_path(${target}_INCLUDE_DIR "${header}" ${need})
+  find_library(${target}_LIBRARY "${library}" ${need})
   if(${target}_INCLUDE_DIR AND ${target}_LIBRARY AND NOT TARGET ${target})
     add_library(${target} UNKNOWN IMPORTED GLOBAL)
     set_target_properties(${target} PROPERTIES

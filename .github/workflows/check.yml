@@ -11,10 +11,6 @@ jobs:
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0
       - name: Make room for the CUDA environment
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - run: .ci/run
-        env:
-          TRAINER_LINT_SINCE: ${{ github.event.pull_request.base.sha || github.event.before }}

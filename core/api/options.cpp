@@ -247,6 +247,7 @@ const std::vector<Tables::Entry>& Options::tables(std::string_view name) const {
 
 std::vector<Tables*> Options::declared_tables() const {
   std::vector<Tables*> result;
+  result.reserve(tables_.size());
   for (Tables& tables : tables_) {
     result.push_back(&tables);
   }

@@ -1,7 +1,4 @@
 trainer_find_library(pcre2 pcre2.h pcre2-8)
-if(NOT TARGET pcre2)
-  message(FATAL_ERROR "The plugin hf needs PCRE2; add it to CMAKE_PREFIX_PATH")
-endif()
 
 # Apart from the entry point, so that tests can also reach each layer of the format.
 trainer_sources(sources .)

@@ -1,5 +1,5 @@
-trainer_find_library(hdf5 hdf5.h hdf5)
-trainer_find_library(lz4 lz4.h lz4)
+trainer_find_library(hdf5 hdf5.h hdf5 OPTIONAL)
+trainer_find_library(lz4 lz4.h lz4 OPTIONAL)
 if(NOT (TARGET hdf5 AND TARGET lz4))
   message(STATUS "HDF5 or LZ4 was not found, so the plugin checkpoint_mdl is left out")
   return()

@@ -1,8 +1,4 @@
 trainer_find_library(zstd zstd.h zstd)
-if(NOT TARGET zstd)
-  message(STATUS "zstd was not found, so the plugin checkpoint_orbaxlike is left out")
-  return()
-endif()
 
 # Apart from the entry point, so that tests can also reach each layer of the format.
 trainer_sources(sources .)

@@ -1,4 +1,4 @@
-trainer_find_library(onednn oneapi/dnnl/dnnl.hpp dnnl)
+trainer_find_library(onednn oneapi/dnnl/dnnl.hpp dnnl OPTIONAL)
 find_package(OpenMP COMPONENTS CXX)
 if(NOT TARGET onednn OR NOT OpenMP_CXX_FOUND)
   message(STATUS "The cpu plugin is left out: it needs oneDNN and OpenMP")

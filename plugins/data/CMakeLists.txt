@@ -2,7 +2,7 @@ add_subdirectory(tokenizer)
 
 trainer_find_library(zlib zlib.h z)
 trainer_find_library(zstd zstd.h zstd)
-trainer_find_library(hdf5 hdf5.h hdf5)
+trainer_find_library(hdf5 hdf5.h hdf5 OPTIONAL)
 
 trainer_sources(sources . cache files rows text)
 trainer_add_plugin(data

@@ -3,14 +3,21 @@ from pathlib import Path
 
 import pytest
 
-ARCHIVES = sorted((Path(__file__).parent / "releases").glob("*.tar.xz"))
-assert ARCHIVES
 
+def unpacked(place, scope):
+    """A fixture with what freeze.py kept of each release."""
+    archives = sorted((Path(__file__).parent / place).glob("*.tar.xz"))
+    assert archives
 
-@pytest.fixture(scope="session", params=ARCHIVES, ids=lambda path: path.name[: -len(".tar.xz")])
-def release(request, tmp_path_factory):
-    """What freeze.py kept of one release."""
-    folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(request.param) as archive:
-        archive.extractall(folder, filter="data")
+    @pytest.fixture(scope=scope, params=archives, ids=lambda path: path.name[: -len(".tar.xz")])
+    def folder(request, tmp_path_factory):
+        destination = tmp_path_factory.mktemp(place)
+        with tarfile.open(request.param) as archive:
+            archive.extractall(destination, filter="data")
+        return destination
+
     return folder
+
+
+release = unpacked("releases", "session")
+stopped = unpacked("stopped", "function")

@@ -1,21 +1,9 @@
 """A run that a release has stopped ends as it would have there, whatever the defaults are now."""
 
 import json
-import tarfile
-from pathlib import Path
 
 import pytest
 from program import events, trainer
-
-ARCHIVES = sorted((Path(__file__).parent / "stopped").glob("*.tar.xz"))
-assert ARCHIVES
-
-
-@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name.removesuffix(".tar.xz"))
-def stopped(request, tmp_path):
-    with tarfile.open(request.param) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
 
 
 @pytest.mark.parametrize("repeats_the_command", [True, False])
@@ -36,12 +24,7 @@ def test_a_second_resume_keeps_their_behaviour_and_a_longer_run_its_derived_sche
         trainer(f"--run.dir={name}", cwd=stopped)
     trainer("--run.dir=epochs-orbax", "--run.epochs=4", cwd=stopped)
     trainer("--run.dir=splits-mdl", "--run.steps=12", cwd=stopped)
-    trainer(
-        "--run.dir=lora-mdl",
-        "--scheduler.warmup_steps=2",
-        "--scheduler.end=0",
-        cwd=stopped,
-    )
+    trainer("--run.dir=lora-mdl", "--scheduler.warmup_steps=2", "--scheduler.end=0", cwd=stopped)
     assert {event["rows"] for event in events(stopped / "epochs-orbax", "step")} == {4}
     for name in ("epochs-orbax", "splits-mdl"):
         assert events(stopped / name, "done")[-1]["step"] == 12

@@ -26,13 +26,7 @@ def stored(release, tmp_path):
 def test_each_run_goes_on_as_it_would_have(stored):
     for name, expected in json.loads((stored / "expected.json").read_text()).items():
         assert json_from("ckpt", "show", name, cwd=stored)["tensors"] == expected["tensors"]
-        trainer(
-            "job.toml",
-            *expected["flags"],
-            f"--run.dir={name}",
-            "--run.steps=8",
-            cwd=stored,
-        )
+        trainer("job.toml", *expected["flags"], f"--run.dir={name}", "--run.steps=8", cwd=stored)
         assert [event["step"] for event in events(stored / name, "restore")] == [4], name
         losses = [event["loss"] for event in events(stored / name, "step")]
         # Not to the bit, since the processor may be another.

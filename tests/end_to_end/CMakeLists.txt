@@ -7,6 +7,8 @@ trainer_add_plugin(probes LIBTORCH
 trainer_add_plugin(linked LIBTORCH COMPONENTS backend:linked SOURCES helpers/linked_backend.cpp
   LIBRARIES trainer_world DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 
+trainer_optimise_little(plugin_probes plugin_linked)
+
 add_library(disk_faults MODULE helpers/disk_faults.cpp)
 target_link_libraries(disk_faults PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(disk_faults PROPERTIES

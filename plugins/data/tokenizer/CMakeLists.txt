@@ -1,7 +1,4 @@
 trainer_find_library(pcre2 pcre2.h pcre2-8)
-if(NOT TARGET pcre2)
-  message(FATAL_ERROR "The data plugin needs PCRE2; add it to CMAKE_PREFIX_PATH")
-endif()
 
 trainer_sources(sources . bpe jinja)
 add_library(data_tokenizer STATIC ${sources})

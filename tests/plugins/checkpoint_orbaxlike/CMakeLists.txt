@@ -1,7 +1,3 @@
-if(NOT TARGET plugin_checkpoint_orbaxlike)
-  return()
-endif()
-
 set(samples "${CMAKE_CURRENT_BINARY_DIR}/samples")
 file(GLOB archives CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/tests/fixtures/orbax/*.tar.gz")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${archives})

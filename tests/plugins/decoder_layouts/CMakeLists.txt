@@ -1,4 +1,4 @@
-if(TARGET plugin_checkpoint_mdl AND TARGET plugin_checkpoint_orbaxlike)
+if(TARGET plugin_checkpoint_mdl)
   trainer_add_test(decoder_layouts
     LIBRARIES storage_testing
     PLUGINS checkpoint_hf checkpoint_mdl checkpoint_orbaxlike)
