@@ -102,7 +102,7 @@ struct ToyCheckpointer {
     return run.emplace(*checkpointer, scratch.path(), restored);
   }
 
-  bool due(SaveMoment moment) { return checkpointer->due(moment) != 0; }
+  bool due(const SaveMoment& moment) { return checkpointer->due(moment) != 0; }
   bool due_after(double seconds) { return due({.step = 99, .now = ToyRun::began + seconds}); }
 
   ScratchFolder scratch;

@@ -42,7 +42,7 @@ struct OneHost {
     return describe_listing((*loaded)->list(run_dir, run_id));
   }
 
-  TierSet due(SaveMoment moment) { return (*loaded)->due(moment); }
+  TierSet due(const SaveMoment& moment) { return (*loaded)->due(moment); }
 
   ScratchFolder scratch;
   fs::path run_dir = scratch.path() / "run";
