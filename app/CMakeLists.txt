@@ -17,11 +17,9 @@ target_include_directories(trainer_core PRIVATE .)
 target_link_libraries(trainer_core PRIVATE trainer_run trainer_launch trainer_generation trainer_kit
                                            trainer_report trainer_settings CLI11::CLI11 OpenSSL::Crypto ${json})
 target_link_options(trainer_core PRIVATE LINKER:--no-undefined)
-trainer_use_prelude(trainer_core)
-trainer_optimise_little(trainer_core trainer_launch trainer_settings)
+trainer_optimise_little(trainer_core trainer_launch)
 # Optimising CLI11 would take longer than all the parsing that it will ever do.
-set_source_files_properties(cli/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0
-                                                            SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(cli/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 trainer_sources(sources program)
 add_executable(trainer_program ${sources})

@@ -14,7 +14,7 @@ target_link_libraries(trainer_prelude PRIVATE trainer_libtorch)
 target_precompile_headers(trainer_prelude PRIVATE cmake/prelude.h)
 set_target_properties(trainer_prelude PROPERTIES TRAINER_NO_FORMAT_ONCE ON)
 
-# For targets whose code runs once or waits for others. It halves the time that they take to compile.
+# For targets whose code runs once or waits for others. They compile sooner, but cannot use the prelude.
 function(trainer_optimise_little)
   foreach(target IN LISTS ARGN)
     target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Og>)

@@ -27,7 +27,7 @@ target_compile_definitions(trainer_loader PRIVATE
   TRAINER_VERSION="${PROJECT_VERSION}"
   TRAINER_LIBTORCH_VERSION="${Torch_VERSION}")
 trainer_give_headers_hash(loader/host_versions.cpp)
-trainer_optimise_little(trainer_loader trainer_config trainer_assembly trainer_inspect trainer_run)
+trainer_optimise_little(trainer_loader trainer_config)
 # Gloo's process group includes Gloo's headers, which no package ships, and the C++ front end's.
 target_include_directories(trainer_world PRIVATE world/stand_ins)
 target_include_directories(trainer_world SYSTEM PRIVATE

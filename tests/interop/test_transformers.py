@@ -263,7 +263,7 @@ def test_logits_gradients_and_ten_losses(tmp_path, family, backend, dtype, toler
         norm = torch.nn.utils.clip_grad_norm_(parameters, CLIP).item()
         optimizer.step()
         assert event["loss"] == pytest.approx(loss, rel=tolerance / 5)
-        # In bf16 the weights drift apart, and a sharp gradient then differs by far more than they do.
+        # In bf16 the weights drift apart, and a sharp gradient differs by far more than they do.
         if dtype == "fp32":
             assert event["grad_norm"] == pytest.approx(norm, rel=tolerance * 2)
     assert max(event["grad_norm"] for event in run.steps) > CLIP
