@@ -95,8 +95,9 @@ def test_a_dump_has_the_sequences_in_their_places(workspace):
         run.train()
         dumps.append(np.load(run.dir / "debug/step_1_rank_0.npz"))
     joined, expected = dumps
-    for name in ("input.tokens", "input.weights", "input.segments"):
+    for name in ("input.tokens", "input.weights"):
         assert np.array_equal(joined[name], expected[name])
-    real = expected["input.segments"] > 0
+    real = joined["input.segments"] > 0
+    assert real.sum() == run.last("step")["tokens"]
     name = "layers.1.mlp.up_proj.fwd"
     assert np.allclose(joined[name], expected[name] * real[..., None], atol=1e-4)

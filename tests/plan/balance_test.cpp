@@ -4,7 +4,7 @@
 #include <numeric>
 #include <random>
 
-#include <doctest/doctest.h>
+#include "configured.h"
 
 namespace trainer::testing {
 namespace {
