@@ -49,7 +49,7 @@ std::vector<Blob> shards_for(const std::vector<DataFile>& files, CacheKey key,
   }
   return rules.cache->get(key, [&](const Emit& emit) {
     ShardWriter writer(tokenizer, 0, 0, emit);
-    tokenize(files, tokenizer, rules.vocab_size, reading.requires_end_token, writer);
+    tokenize(files, *reading.records, rules.vocab_size, reading.requires_end_token, writer);
     writer.finish();
   });
 }

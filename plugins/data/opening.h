@@ -6,6 +6,7 @@
 
 #include "rows/collection.h"
 #include "selection.h"
+#include "text/records.h"
 #include "text_tokenizer.h"
 
 namespace trainer::data {
@@ -13,6 +14,7 @@ namespace trainer::data {
 /// The options that affect how files are read.
 struct ReadingRules {
   const TextTokenizer* tokenizer = nullptr;
+  const RecordEncoder* records = nullptr;
   /// The tokenizer fell back to bytes, although the model was trained with another.
   bool is_tokenizer_unknown = false;
   bool requires_end_token = true;

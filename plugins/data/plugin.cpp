@@ -24,6 +24,7 @@ class Files final : public DataSource, public TokenWriter {
   static void declare_options(Options& options) {
     Sources::declare_options(options);
     declare_tokenizer_options(options);
+    RecordEncoder::declare_options(options);
     options
         .declare(
             "shuffle", OptionType::boolean,
@@ -67,6 +68,7 @@ class Files final : public DataSource, public TokenWriter {
     lacks_tokenizer_ = options.is("tokenizer", "auto");
     tokenizer_ = make_tokenizer(options);
     reading_.tokenizer = tokenizer_.get();
+    reading_.records = &records_.emplace(options, *tokenizer_);
     reading_.requires_end_token = options.boolean("require_end_token");
     reading_.hashes_whole_files = options.is("fingerprint", "whole");
   }
@@ -223,6 +225,7 @@ class Files final : public DataSource, public TokenWriter {
   /// No option, model or shard has named one.
   bool lacks_tokenizer_ = false;
   std::unique_ptr<TextTokenizer> tokenizer_;
+  std::optional<RecordEncoder> records_;
   ReadingRules reading_;
   std::unique_ptr<SourceFiles> files_;
   std::unique_ptr<Cache> cache_;

@@ -22,7 +22,7 @@ TokenWriter::Totals write_set(const std::vector<DataFile>& files, const ReadingR
   ShardWriter writer(
       tokenizer, request.bytes_per_token, request.tokens_per_shard,
       [&](const std::string& bytes) { sdk::write_file(folder / shard_name(written++), bytes); });
-  tokenize(files, tokenizer, tokenizer.vocab_size(), reading.requires_end_token, writer);
+  tokenize(files, *reading.records, tokenizer.vocab_size(), reading.requires_end_token, writer);
   const TokenWriter::Totals totals = writer.finish();
   if (totals.tokens == 0) {
     throw Refusal("there is no text in " + name_of_files(files));

@@ -6,6 +6,8 @@
 #include <set>
 #include <string>
 
+#include <nlohmann/json.hpp>
+
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/spelling.h>
@@ -74,9 +76,7 @@ bool begins_with_records(const fs::path& file, const std::string& encoding, bool
         text += reader.next_block();
       } else if (!text.empty()) {
         const std::string line = text.substr(0, end);
-        if (is_called_text) {
-          parse_record(line);
-        } else if (!is_json(line)) {
+        if (is_called_text ? !has_usual_shape(parse_record(line)) : !is_json(line)) {
           return false;
         }
         text.erase(0, end);

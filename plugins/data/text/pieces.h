@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "files/formats.h"
-#include "text_tokenizer.h"
+#include "text/records.h"
 
 namespace trainer::data {
 
@@ -19,17 +19,8 @@ struct TextPiece {
   bool is_last = false;
 };
 
-/// A record, or what a piece has of a text.
-struct Encoded {
-  /// `trained` is empty for a text.
-  Example example;
-  int64_t line = 0;
-  bool begins_document = true;
-  bool is_chat = false;
-};
-
 /// Throws a Refusal that names the file and the line of a bad record.
-std::vector<Encoded> encode_piece(const TextPiece& piece, const TextTokenizer& tokenizer);
+std::vector<Encoded> encode_piece(const TextPiece& piece, const RecordEncoder& encoder);
 
 /// Where to end a piece, given the whole characters read so far; 0 if more must be read first.
 size_t end_of_piece(std::string_view text, Format format, const TextTokenizer& tokenizer);

@@ -1,6 +1,8 @@
 #include "text/records.h"
 
+#include <algorithm>
 #include <format>
+#include <numeric>
 #include <set>
 #include <utility>
 
@@ -9,10 +11,13 @@
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/json.h>
 
+#include "files/shard.h"
+
 namespace trainer::data {
 namespace {
 
-using nlohmann::json;
+using json = Record;
+using Chat = std::vector<Message>;
 
 /// Exported tables fill the columns that a record lacks with null.
 bool has_field(const json& object, const char* key) {
@@ -100,14 +105,48 @@ json parse_object(std::string_view line) {
   }
 }
 
-}  // namespace
-
-bool is_json(std::string_view line) {
-  return json::accept(line);
+std::vector<TokenId> tokens_of_text(std::string_view text, bool opens, bool closes,
+                                    const TextTokenizer& tokenizer) {
+  std::vector<TokenId> tokens;
+  if (opens) {
+    tokens.assign(tokenizer.opening().begin(), tokenizer.opening().end());
+  }
+  tokenizer.append(text, opens ? TextTokenizer::Place::start : TextTokenizer::Place::after_cut,
+                   tokens);
+  if (closes && tokenizer.closing()) {
+    tokens.push_back(*tokenizer.closing());
+  }
+  return tokens;
 }
 
-Record parse_record(std::string_view line) {
-  json record = parse_object(line);
+[[noreturn]] void refuse_shape() {
+  throw Refusal(
+      R"(the record needs "text", or "prompt" and "completion", or "messages"; for a file that )"
+      R"(is to be learned as it is, set data.format to "text")");
+}
+
+}  // namespace
+
+void RecordEncoder::declare_options(Options& /*options*/) {}
+
+RecordEncoder::RecordEncoder(const Options& /*options*/, const TextTokenizer& tokenizer)
+    : tokenizer_(&tokenizer) {}
+
+bool RecordEncoder::knows_shape(std::span<const std::string> keys) const {
+  const auto has = [keys](const char* key) { return std::ranges::count(keys, key) > 0; };
+  return has("text") || has("messages") || (has("prompt") && has("completion"));
+}
+
+std::vector<size_t> RecordEncoder::select_columns(std::span<const std::string> columns) const {
+  if (!knows_shape(columns)) {
+    refuse_shape();
+  }
+  std::vector<size_t> places(columns.size());
+  std::iota(places.begin(), places.end(), 0);
+  return places;
+}
+
+Encoded RecordEncoder::encode(Record record, RecordOrigin origin) const {
   const bool has_completion = has_field(record, "prompt") && has_field(record, "completion");
   if (has_field(record, "messages") || (has_completion && record["prompt"].is_array())) {
     refuse_tools(record, "the record");
@@ -118,18 +157,47 @@ Record parse_record(std::string_view line) {
       add_messages(record, "prompt", chat);
       add_messages(record, "completion", chat);
     }
-    return chat;
+    return {.example = tokenizer_->conversation(chat), .is_chat = true};
+  }
+  if (!has_usual_shape(record)) {
+    refuse_shape();
+  }
+  if (origin.must_be_chat) {
+    throw Refusal(R"(the record has no "messages", which data.format = "chat" asks for)");
   }
   if (has_completion) {
-    return Completion{take_string(record, "prompt", "the record"),
-                      take_string(record, "completion", "the record")};
+    const std::string prompt = take_string(record, "prompt", "the record");
+    return {.example =
+                tokenizer_->completion(prompt, take_string(record, "completion", "the record"))};
   }
-  if (!has_field(record, "text")) {
-    throw Refusal(
-        R"(the record needs "text", or "prompt" and "completion", or "messages"; for a file that )"
-        R"(is to be learned as it is, set data.format to "text")");
-  }
-  return take_string(record, "text", "the record");
+  const std::string text = take_string(record, "text", "the record");
+  return text.empty() ? Encoded{}
+                      : Encoded{.example = {tokens_of_text(text, true, true, *tokenizer_)}};
+}
+
+Encoded RecordEncoder::encode_text(std::string_view text, bool is_first, bool is_last) const {
+  // Byte tokens join their files as they are, so it makes no difference how a text is divided.
+  const bool closes = is_last && !tokenizer_->files().empty();
+  return {.example = {tokens_of_text(text, is_first, closes, *tokenizer_)},
+          .begins_document = is_first};
+}
+
+void RecordEncoder::write(const Encoded& encoded, ShardWriter& writer) const {
+  encoded.example.trained.empty() ? writer.add_text(encoded.example.tokens, encoded.begins_document)
+                                  : writer.add_example(encoded.example, encoded.is_chat);
+}
+
+bool is_json(std::string_view line) {
+  return json::accept(line);
+}
+
+Record parse_record(std::string_view line) {
+  return parse_object(line);
+}
+
+bool has_usual_shape(const Record& record) {
+  return has_field(record, "text") || has_field(record, "messages") ||
+         (has_field(record, "prompt") && has_field(record, "completion"));
 }
 
 }  // namespace trainer::data

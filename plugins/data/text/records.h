@@ -1,27 +1,73 @@
-// Parses one line of a JSON Lines file into a text, a completion or a chat.
+// Turns the records and texts of raw files into tokens, whatever kind of file they come from.
 #pragma once
 
+#include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
-#include <variant>
 #include <vector>
 
-#include <trainer/api/data.h>
+#include <nlohmann/json_fwd.hpp>
+
+#include <trainer/api/options.h>
+
+#include "text_tokenizer.h"
 
 namespace trainer::data {
 
-struct Completion {
-  std::string prompt;
-  std::string completion;
+class ShardWriter;
+
+/// An object. A null value is the same as a missing key.
+using Record = nlohmann::ordered_json;
+
+/// A record, or what a piece has of a text.
+struct Encoded {
+  /// `trained` is empty for a text.
+  Example example;
+  int64_t line = 0;
+  bool begins_document = true;
+  bool is_chat = false;
 };
 
-using Chat = std::vector<Message>;
-/// A string is a text.
-using Record = std::variant<std::string, Completion, Chat>;
+/// What a record's file says about it.
+struct RecordOrigin {
+  /// `data.format` is "chat".
+  bool must_be_chat = false;
+  /// Every value is a string, as in CSV, so lists and numbers are still to be parsed.
+  bool has_only_strings = false;
+};
+
+/// Any number of threads may call at once. A Refusal has the cause alone, and the caller adds the
+/// file and the line.
+class RecordEncoder {
+ public:
+  static void declare_options(Options& options);
+  RecordEncoder(const Options& options, const TextTokenizer& tokenizer);
+
+  const TextTokenizer& tokenizer() const { return *tokenizer_; }
+
+  /// Whether records with these keys, or a table with these columns, can be trained on.
+  bool knows_shape(std::span<const std::string> keys) const;
+  /// The places among `columns` of those that a table's reader has to read. Throws a Refusal unless
+  /// `knows_shape`.
+  std::vector<size_t> select_columns(std::span<const std::string> columns) const;
+
+  Encoded encode(Record record, RecordOrigin origin) const;
+  /// Encodes a part of a text file, which was cut at `TextTokenizer::last_cut`.
+  Encoded encode_text(std::string_view text, bool is_first, bool is_last) const;
+  /// To be called by one thread, in the order of the data.
+  void write(const Encoded& encoded, ShardWriter& writer) const;
+
+ private:
+  const TextTokenizer* tokenizer_;
+};
 
 bool is_json(std::string_view line);
 
-/// Throws a Refusal with the cause; the caller adds the file and the line.
+/// Parses one line of JSON Lines. Throws a Refusal with the cause.
 Record parse_record(std::string_view line);
+
+/// Whether its keys show that it is meant for training, whatever the options.
+bool has_usual_shape(const Record& record);
 
 }  // namespace trainer::data

@@ -22,16 +22,17 @@ namespace {
 /// This thread reads the files and writes the tokens; between the two it helps the others encode.
 class Pipeline {
  public:
-  Pipeline(const TextTokenizer& tokenizer, int64_t vocab_size, bool requires_end_token,
+  Pipeline(const RecordEncoder& encoder, int64_t vocab_size, bool requires_end_token,
            ShardWriter& writer)
-      : tokenizer_(&tokenizer),
+      : encoder_(&encoder),
+        tokenizer_(&encoder.tokenizer()),
         vocab_size_(vocab_size),
-        lacks_end_token_(requires_end_token && !tokenizer.closing()),
+        lacks_end_token_(requires_end_token && !tokenizer_->closing()),
         writer_(&writer) {}
 
   void add(TextPiece piece) {
     Job& job = jobs_.emplace_back(std::move(piece));
-    job.task = Task([&job, this] { return encode_piece(job.piece, *tokenizer_); });
+    job.task = Task([&job, this] { return encode_piece(job.piece, *encoder_); });
     job.result = job.task.get_future();
     // The task is moved out, since the job may be gone as soon as its result is ready.
     pool_.add(0, [&job] { Task(std::move(job.task))(); });
@@ -65,9 +66,7 @@ class Pipeline {
       for (const Encoded& encoded : job.result.get()) {
         check_ids(encoded, *piece.file);
         check_ending(encoded, *piece.file);
-        encoded.example.trained.empty()
-            ? writer_->add_text(encoded.example.tokens, encoded.begins_document)
-            : writer_->add_example(encoded.example, encoded.is_chat);
+        encoder_->write(encoded, *writer_);
       }
     }
   }
@@ -102,6 +101,7 @@ class Pipeline {
     }
   }
 
+  const RecordEncoder* encoder_;
   const TextTokenizer* tokenizer_;
   int64_t vocab_size_;
   bool lacks_end_token_;
@@ -116,7 +116,7 @@ class Pipeline {
 
 }  // namespace
 
-void tokenize(const std::vector<DataFile>& files, const TextTokenizer& tokenizer,
+void tokenize(const std::vector<DataFile>& files, const RecordEncoder& encoder,
               int64_t vocab_size, bool requires_end_token, ShardWriter& writer) {
   constexpr size_t longest_piece = 256U << 20U;
   uint64_t total_bytes = 0;
@@ -124,7 +124,7 @@ void tokenize(const std::vector<DataFile>& files, const TextTokenizer& tokenizer
     total_bytes += sdk::File::open(file.path).size();
   }
   sdk::ProgressBar progress("tokenizing", total_bytes);
-  Pipeline pipeline(tokenizer, vocab_size, requires_end_token, writer);
+  Pipeline pipeline(encoder, vocab_size, requires_end_token, writer);
   uint64_t bytes_before = 0;
   for (const DataFile& file : files) {
     TextFile reader(file.path, file.encoding);
@@ -136,7 +136,7 @@ void tokenize(const std::vector<DataFile>& files, const TextTokenizer& tokenizer
       if (reader.has_ended() || piece.text.size() < 2 * searched) {
         continue;
       }
-      const size_t end = end_of_piece(piece.text, file.format, tokenizer);
+      const size_t end = end_of_piece(piece.text, file.format, encoder.tokenizer());
       searched = end == 0 ? piece.text.size() : 0;
       if (searched > longest_piece) {
         throw Refusal(std::format("{}:{}: this goes on for over {} MiB without a break; divide it",
