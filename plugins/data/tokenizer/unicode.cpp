@@ -91,6 +91,10 @@ std::string utf8_of(char32_t code) {
   return {bytes.begin(), bytes.begin() + size};
 }
 
+void append_lowercase(char32_t code, std::string& out) {
+  out += code == U'İ' ? "i\u0307" : utf8_of(utf8proc_tolower(static_cast<utf8proc_int32_t>(code)));
+}
+
 bool is_white_space(char32_t code) {
   return (code >= '\t' && code <= '\r') || code == 0x85 ||
          is_within(code, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);

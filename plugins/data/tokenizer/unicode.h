@@ -26,6 +26,9 @@ Character last_character(std::string_view text);
 
 std::string utf8_of(char32_t code);
 
+/// Without regard to its neighbours.
+void append_lowercase(char32_t code, std::string& out);
+
 /// Unicode's White_Space.
 bool is_white_space(char32_t code);
 bool is_letter(char32_t code);

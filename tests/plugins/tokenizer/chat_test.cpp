@@ -128,10 +128,8 @@ TEST_CASE("a template that cannot be run is refused when a chat needs it, and no
   const std::vector<std::pair<std::string, std::string>> templates{
       {"\n{% include 'other' %}", "line 2"},
       {"{{ 'a }}", "never ends"},
-      {"{{ messages | tojson }}", "tojson"},
-      {"{{ messages }}", "prints a list"},
-      {"{{ 'é' | upper }}", "upper"},
-      {"{{ 1 / 2 }}", "divides"},
+      {"{{ messages | pprint }}", "pprint"},
+      {"{{ 1 / 0 }}", "divides"},
       {"{{ missing.member }}", "undefined"},
       {"{{ strftime_now('%d') }}", "today's date"},
       {"{{ raise_exception('never') }}", "never"},

@@ -1,9 +1,17 @@
 #include "jinja/builtins.h"
 
 #include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <ctime>
 #include <format>
+#include <optional>
 
+#include "jinja/list_filters.h"
 #include "jinja/operators.h"
+#include "jinja/printing.h"
+#include "jinja/string_methods.h"
 #include "unicode.h"
 
 namespace trainer::data::tokenizing::jinja {
@@ -11,187 +19,144 @@ namespace {
 
 using Type = Object::Type;
 
-[[noreturn]] void refuse_call(std::string_view kind, const Call& call) {
-  throw Fault(std::format("it uses the {} {:.40} in a way that is not supported", kind, call.name));
+Object pairs_of(const Object& map) {
+  std::vector<Object> pairs;
+  for (const auto& [key, value] : map.entries()) {
+    pairs.push_back(Object::tuple({Object::text(key), value}));
+  }
+  return Object::list(std::move(pairs));
 }
 
-/// `characters` is none for white space.
-Object stripped(const Text& text, const Object& characters, std::string_view side, Budget& budget) {
-  const auto is_unwanted = [&](char32_t code) {
-    if (characters.is(Type::none)) {
-      return is_python_space(code);
-    }
-    budget.spend(characters.weight());
-    return code != Character::stray &&
-           characters.as_text().view().find(utf8_of(code)) != std::string_view::npos;
-  };
-  std::string_view rest = text.view();
-  rest = side == "rstrip" ? rest : without_leading(rest, is_unwanted);
-  rest = side == "lstrip" ? rest : without_trailing(rest, is_unwanted);
-  return Object::text(text.piece(rest));
+/// `dict` and `namespace`.
+Object made_of_keywords(const Call& call, Budget& budget) {
+  std::vector<std::pair<std::string, Object>> entries;
+  for (const Object& original : call.arguments) {
+    budget.spend(original.weight());
+    entries = original.entries();
+  }
+  entries.insert(entries.end(), call.keywords.begin(), call.keywords.end());
+  return Object::map(entries, call.name == "dict" ? Type::map : Type::name_space);
 }
 
-/// Splits as often as the argument at `limit_index` says, or else at every separator.
-std::vector<Object> split_text(const Text& text, const Call& call, size_t limit_index,
-                               Budget& budget) {
-  const std::string_view separator = call.arguments[1].as_text().view();
-  if (separator.empty()) {
-    refuse_call("method", call);
+Object formatted_time(const Object& clock, const Text& format) {
+  if (!clock.is(Type::clock)) {
+    throw Fault("it puts today's date into each chat, so no run could be repeated");
   }
-  const int64_t limit =
-      call.arguments.size() > limit_index ? call.arguments[limit_index].number() : -1;
-  std::vector<Object> pieces;
-  for (std::string_view rest = text.view();;) {
-    const size_t end =
-        std::ssize(pieces) == limit ? std::string_view::npos : find_in(rest, separator);
-    pieces.push_back(Object::text(text.piece(rest.substr(0, end))));
-    budget.spend(8 + pieces.back().weight());
-    if (end == std::string_view::npos) {
-      return pieces;
-    }
-    rest.remove_prefix(end + separator.size());
+  const std::time_t seconds = clock.number();
+  std::tm parts{};
+  gmtime_r(&seconds, &parts);
+  parts.tm_zone = "";
+  // The leading space tells an empty result from one that is too long.
+  const std::string pattern = std::format(" {}", format.view());
+  std::array<char, 256> bytes{};
+  const size_t size = std::strftime(bytes.data(), bytes.size(), pattern.c_str(), &parts);
+  if (size == 0) {
+    throw Fault("it formats too long a date");
   }
+  return Object::text(std::string_view(bytes.data() + 1, size - 1));
 }
 
-Object joined_texts(const std::vector<Object>& pieces, const Text& separator, Budget& budget) {
-  Text result;
-  for (const Object& piece : pieces) {
-    budget.spend(separator.weight());
-    if (&piece != pieces.data()) {
-      result += separator;
-    }
-    result += piece.printed();
+template <class Number>
+std::optional<Number> number_in(const Object& object) {
+  if (!object.is(Type::text)) {
+    return std::nullopt;
   }
-  return Object::text(std::move(result));
+  std::string_view digits =
+      without_trailing(without_leading(object.as_text().view(), is_python_space), is_python_space);
+  digits.remove_prefix(digits.starts_with('+') ? 1 : 0);
+  Number number{};
+  const auto [stop, error] = std::from_chars(digits.begin(), digits.end(), number);
+  return stop == digits.end() && error == std::errc() ? std::optional(number) : std::nullopt;
 }
 
-bool is_case_change(const Call& call) {
-  return call.is("upper", 1) || call.is("lower", 1) || call.is("title", 1) ||
-         call.is("capitalize", 1);
+/// `int` and `float`.
+Object as_number(const Call& call) {
+  const Object& self = call.arguments[0];
+  if (self.is(Type::undefined) || self.is(Type::huge_integer)) {
+    self.refuse("makes a number of");
+  }
+  const std::optional<double> value = self.is_number() ? self.as_float() : number_in<double>(self);
+  if (call.name == "float") {
+    return value ? Object::floating(*value) : call.bind({{"default", Object::floating(0)}})[0];
+  }
+  const Object fallback = call.bind({{"default", Object::integer(0)}})[0];
+  if (const auto exact = self.is_integer() ? self.number() : number_in<int64_t>(self)) {
+    return Object::integer(*exact);
+  }
+  if (!value || std::isnan(*value)) {
+    return fallback;
+  }
+  if (std::abs(*value) >= 0x1p63) {
+    throw Fault("it computes too large an integer");
+  }
+  return Object::integer(static_cast<int64_t>(*value));
 }
 
-/// Serves for the names of roles. Beyond those the rules differ, and lengths change.
-Object recased(const Text& text, const Call& call) {
-  std::string bytes(text.view());
-  for (char& byte : bytes) {
-    const bool is_alphabetic = byte > 0 && is_letter(byte);
-    if ((byte & 0x80) != 0 || (call.name == "title" && !is_alphabetic)) {
-      refuse_call("filter", call);
-    }
-    const bool is_upper = call.name == "upper" || (call.name != "lower" && &byte == bytes.data());
-    byte = !is_alphabetic ? byte : static_cast<char>(is_upper ? byte & ~0x20 : byte | 0x20);
+Object as_json(const Call& call, Budget& budget) {
+  const std::vector<Object> given = call.bind({{"ensure_ascii", Object::boolean(false)},
+                                               {"indent", Object::none()},
+                                               {"separators", Object::none()},
+                                               {"sort_keys", Object::boolean(false)}});
+  JsonStyle style{.escapes_non_ascii = given[0].is_true(), .sorts_keys = given[3].is_true()};
+  if (!given[1].is(Type::none)) {
+    const Object indent =
+        given[1].is_integer() ? operate("*", Object::text(" "), given[1], budget) : given[1];
+    style.indent = indent.as_text().view();
+    style.after_item = ",";
   }
-  return Object::text(Text(std::move(bytes), text.marks()));
-}
-
-Object call_text_method(const Text& text, const Call& call, Budget& budget) {
-  const std::vector<Object>& given = call.arguments;
-  if (call.is("strip", 1, 2) || call.is("lstrip", 1, 2) || call.is("rstrip", 1, 2) ||
-      call.is("trim", 1, 2)) {
-    return stripped(text, given.size() > 1 ? given[1] : Object::none(), call.name, budget);
+  if (!given[2].is(Type::none)) {
+    style.after_item = given[2].at(Object::integer(0)).as_text().view();
+    style.after_key = given[2].at(Object::integer(1)).as_text().view();
   }
-  if (call.is("startswith", 2)) {
-    return Object::boolean(text.view().starts_with(given[1].as_text().view()));
-  }
-  if (call.is("endswith", 2)) {
-    return Object::boolean(text.view().ends_with(given[1].as_text().view()));
-  }
-  if (call.is("split", 2, 3)) {
-    return Object::list(split_text(text, call, 2, budget));
-  }
-  if (call.is("replace", 3, 4)) {
-    return joined_texts(split_text(text, call, 3, budget), given[2].as_text(), budget);
-  }
-  if (call.is("join", 2)) {
-    return joined_texts(given[1].elements(), text, budget);
-  }
-  if (!is_case_change(call)) {
-    refuse_call("method", call);
-  }
-  return recased(text, call);
-}
-
-Object entries_of(const Object& map) {
-  std::vector<Object> entries;
-  for (const Object& key : map.elements()) {
-    entries.push_back(Object::list({key, map.at(key)}));
-  }
-  return Object::list(std::move(entries));
-}
-
-/// `select`, `reject`, `selectattr` and `rejectattr`.
-Object selected(const Call& call, Budget& budget) {
-  const size_t test_index = call.name.ends_with("attr") ? 2 : 1;
-  std::vector<Object> kept;
-  for (const Object& item : call.arguments[0].elements()) {
-    Call test{.arguments = {test_index == 2 ? item.at(call.arguments[1]) : item}};
-    bool passes = test.arguments[0].is_true();
-    if (call.arguments.size() > test_index) {
-      test.name = call.arguments[test_index].as_text().view();
-      test.arguments.insert(test.arguments.end(), call.arguments.begin() + test_index + 1,
-                            call.arguments.end());
-      passes = call_test(test, budget);
-    }
-    if (passes == call.name.starts_with("select")) {
-      kept.push_back(item);
-    }
-  }
-  return Object::list(std::move(kept), Type::generator);
-}
-
-Object call_list_filter(const Call& call, Budget& budget) {
-  const std::vector<Object>& given = call.arguments;
-  if (call.is("select", 1, 3) || call.is("reject", 1, 3) || call.is("selectattr", 2, 4) ||
-      call.is("rejectattr", 2, 4)) {
-    return selected(call, budget);
-  }
-  if (call.is("first", 1) || call.is("last", 1)) {
-    return Object::list(given[0].elements()).at(Object::integer(call.name == "first" ? 0 : -1));
-  }
-  if (call.is("list", 1)) {
-    return Object::list(given[0].elements());
-  }
-  if (call.is("join", 1, 2)) {
-    return joined_texts(given[0].elements(), given.size() > 1 ? given[1].printed() : Text(),
-                        budget);
-  }
-  if (call.is("reverse", 1) && !given[0].is(Type::text)) {
-    std::vector<Object> items = given[0].elements();
-    std::ranges::reverse(items);
-    return Object::list(std::move(items), Type::generator);
-  }
-  if (call.name != "map" || given.size() != 1 || call.keywords.size() != 1 ||
-      call.keywords[0].first != "attribute") {
-    refuse_call("filter", call);
-  }
-  std::vector<Object> items = given[0].elements();
-  for (Object& item : items) {
-    item = item.at(call.keywords[0].second);
-  }
-  return Object::list(std::move(items), Type::generator);
+  return Object::text(json_text(call.arguments[0], style, budget));
 }
 
 void pay_for_arguments(const Call& call, Budget& budget) {
   for (const Object& argument : call.arguments) {
     budget.spend(argument.weight());
   }
+  for (const auto& [keyword, argument] : call.keywords) {
+    budget.spend(argument.weight());
+  }
 }
 
 }  // namespace
 
-Object call_function(const Call& call, Budget& budget) {
+std::vector<Object> Call::bind(
+    std::initializer_list<std::pair<std::string_view, Object>> parameters) const {
+  std::vector<Object> values(arguments.begin() + 1, arguments.end());
+  size_t named = 0;
+  while (values.size() < parameters.size()) {
+    const auto& [parameter, fallback] = parameters.begin()[values.size()];
+    const auto given =
+        std::ranges::find(keywords, parameter, &std::pair<std::string, Object>::first);
+    named += given == keywords.end() ? 0 : 1;
+    values.push_back(given == keywords.end() ? fallback : given->second);
+  }
+  if (values.size() > parameters.size() || named < keywords.size()) {
+    refuse();
+  }
+  return values;
+}
+
+void Call::refuse() const {
+  throw Fault(std::format("it uses {:.40} in a way that is not supported", name));
+}
+
+Object call_function(const Call& call, const Object& callee, Budget& budget) {
   const std::vector<Object>& given = call.arguments;
+  if ((call.name == "namespace" || call.name == "dict") && given.size() <= 1) {
+    return made_of_keywords(call, budget);
+  }
+  pay_for_arguments(call, budget);
   if (call.is("raise_exception", 1)) {
     throw Objection(std::format("{:.300}", given[0].printed().view()));
   }
-  if (call.name == "strftime_now") {
-    throw Fault("it puts today's date into each chat, so no run could be repeated");
-  }
-  if ((call.name == "namespace" || call.name == "dict") && given.empty()) {
-    return Object::map(call.keywords, call.name == "dict" ? Type::map : Type::name_space);
+  if (call.is("strftime_now", 1)) {
+    return formatted_time(callee, given[0].as_text());
   }
   if (!call.is("range", 1, 3) || (given.size() == 3 && given[2].number() == 0)) {
-    refuse_call("function", call);
+    call.refuse();
   }
   const Object& stop = given[given.size() == 1 ? 0 : 1];
   const Object step = given.size() == 3 ? given[2] : Object::integer(1);
@@ -209,16 +174,28 @@ Object call_method(const Call& call, Budget& budget) {
   const Object& self = call.arguments[0];
   if (self.is(Type::map) && call.is("get", 2, 3)) {
     const Object fallback = call.arguments.size() == 3 ? call.arguments[2] : Object::none();
-    return self.contains(call.arguments[1]) ? self.at(call.arguments[1]) : fallback;
+    const Object& key = call.arguments[1];
+    const Object* found = key.is(Type::text) ? self.find(key.as_text().view()) : nullptr;
+    return found != nullptr ? *found : fallback;
   }
   pay_for_arguments(call, budget);
-  if (self.is(Type::map) && call.is("items", 1)) {
-    return entries_of(self);
+  if (self.is(Type::text)) {
+    return call_string_method(self.as_text(), call, budget);
   }
-  if (!self.is(Type::text)) {
-    refuse_call("method", call);
+  if (!self.is(Type::map)) {
+    self.refuse(std::format("calls {:.40} on", call.name));
   }
-  return call_text_method(self.as_text(), call, budget);
+  if (call.is("items", 1)) {
+    return pairs_of(self);
+  }
+  if (!call.is("keys", 1) && !call.is("values", 1)) {
+    call.refuse();
+  }
+  std::vector<Object> items;
+  for (const auto& [key, value] : self.entries()) {
+    items.push_back(call.name == "keys" ? Object::text(key) : value);
+  }
+  return Object::list(std::move(items));
 }
 
 Object call_filter(const Call& call, Budget& budget) {
@@ -227,32 +204,57 @@ Object call_filter(const Call& call, Budget& budget) {
     budget.spend(self.is(Type::text) ? self.weight() : 1);
     return Object::integer(self.length());
   }
-  if (call.is("default", 1, 3) || call.is("d", 1, 3)) {
-    const bool replaces_false = call.arguments.size() == 3 && call.arguments[2].is_true();
-    const Object fallback = call.arguments.size() > 1 ? call.arguments[1] : Object::text("");
-    return self.is(Type::undefined) || (replaces_false && !self.is_true()) ? fallback : self;
+  if (call.name == "default" || call.name == "d") {
+    const std::vector<Object> given =
+        call.bind({{"default_value", Object::text("")}, {"boolean", Object::boolean(false)}});
+    return self.is(Type::undefined) || (given[1].is_true() && !self.is_true()) ? given[0] : self;
+  }
+  if (std::optional<Object> result = call_list_filter(call, budget)) {
+    return *std::move(result);
   }
   pay_for_arguments(call, budget);
+  if (call.name == "tojson") {
+    return as_json(call, budget);
+  }
   if (call.is("string", 1)) {
-    return Object::text(self.printed());
+    return self.is(Type::text) ? self : Object::text(self.printed());
   }
-  if (call.is("items", 1) && self.is(Type::map)) {
-    return entries_of(self);
+  if (call.is("safe", 1)) {
+    return Object::markup(self.printed());
   }
-  if (call.is("trim", 1, 2) || call.is("replace", 3, 4) || is_case_change(call)) {
-    return call_text_method(self.printed(), call, budget);
+  if (call.name == "int" || call.name == "float") {
+    return as_number(call);
   }
-  budget.spend(self.is(Type::text) ? 8 * self.as_text().view().size() : 0);
-  return call_list_filter(call, budget);
+  if (call.is("items", 1)) {
+    return Object::list(self.is(Type::undefined) ? self.elements() : pairs_of(self).elements(),
+                        Type::generator);
+  }
+  return call_string_filter(self.printed(), call, budget);
 }
 
 bool call_test(const Call& call, Budget& budget) {
   const Object& self = call.arguments[0];
-  if (call.is("equalto", 2) || call.is("eq", 2) || call.is("==", 2)) {
-    return operate("==", self, call.arguments[1], budget).is_true();
+  static constexpr std::array<std::pair<std::string_view, std::string_view>, 10> comparisons{
+      {{"equalto", "=="},
+       {"eq", "=="},
+       {"ne", "!="},
+       {"lt", "<"},
+       {"lessthan", "<"},
+       {"le", "<="},
+       {"gt", ">"},
+       {"greaterthan", ">"},
+       {"ge", ">="},
+       {"in", "in"}}};
+  for (const auto& [name, sign] : comparisons) {
+    if (call.is(name, 2) || call.is(sign, 2)) {
+      return operate(sign, self, call.arguments[1], budget).is_true();
+    }
   }
-  if (call.is("ne", 2) || call.is("!=", 2) || call.is("in", 2)) {
-    return operate(call.name == "in" ? "in" : "!=", self, call.arguments[1], budget).is_true();
+  // Only of these is there one each in Python.
+  for (const Type type : {Type::boolean, Type::none}) {
+    if (call.is("sameas", 2) && call.arguments[1].is(type)) {
+      return self.is(type) && self == call.arguments[1];
+    }
   }
   if (call.is("even", 1) || call.is("odd", 1)) {
     return (self.number() % 2 == 0) == (call.name == "even");
@@ -266,8 +268,9 @@ bool call_test(const Call& call, Budget& budget) {
       {"boolean", self.is(Type::boolean)},
       {"true", self.is(Type::boolean) && self.is_true()},
       {"false", self.is(Type::boolean) && !self.is_true()},
-      {"integer", self.is(Type::integer)},
-      {"number", self.is_number()},
+      {"integer", self.is(Type::integer) || self.is(Type::huge_integer)},
+      {"float", self.is(Type::floating)},
+      {"number", self.is_number() || self.is(Type::huge_integer)},
       {"string", self.is(Type::text)},
       {"mapping", self.is(Type::map)},
       {"sequence", is_sequence},
@@ -277,7 +280,7 @@ bool call_test(const Call& call, Budget& budget) {
       return outcome;
     }
   }
-  refuse_call("test", call);
+  call.refuse();
 }
 
 }  // namespace trainer::data::tokenizing::jinja

@@ -102,17 +102,16 @@ Node ExpressionParser::negation() {
 }
 
 Node ExpressionParser::comparison() {
-  Node left = arithmetic(0);
-  if (is_next("not") && is_next("in", 1)) {
-    position_ += 2;
-    return node(Kind::negation, "", node(Kind::operation, "in", std::move(left), arithmetic(0)));
+  static constexpr std::array signs{"==", "!=", "<", "<=", ">", ">=", "in"};
+  Node chain = node(Kind::comparisons, "", arithmetic(0));
+  while (std::ranges::any_of(signs, [this](auto sign) { return is_next(sign); }) ||
+         (is_next("not") && is_next("in", 1))) {
+    std::string sign = accept("not") ? "not " : "";
+    sign += take().text;
+    adopt(chain, arithmetic(0));
+    chain.children.back().keyword = sign;
   }
-  for (const char* sign : {"==", "!=", "<", "<=", ">", ">=", "in"}) {
-    if (accept(sign)) {
-      return node(Kind::operation, sign, std::move(left), arithmetic(0));
-    }
-  }
-  return left;
+  return chain.children.size() == 1 ? std::move(chain.children[0]) : std::move(chain);
 }
 
 Node ExpressionParser::arithmetic(size_t level) {
@@ -147,14 +146,7 @@ Node ExpressionParser::primary() {
     return constant(Object::text(text));
   }
   if (peek().kind == Lexeme::Kind::number) {
-    const std::string& digits = peek().text;
-    const char* const end = digits.data() + digits.size();
-    int64_t number = -1;
-    if (std::from_chars(digits.data(), end, number).ptr != end || number < 0) {
-      fail();
-    }
-    take();
-    return constant(Object::integer(number));
+    return number();
   }
   if (accept("[")) {
     return items_until("]", node(Kind::list, ""));
@@ -163,12 +155,15 @@ Node ExpressionParser::primary() {
     return items_until("}", node(Kind::map, ""));
   }
   if (accept("(")) {
+    if (accept(")")) {
+      return node(Kind::tuple, "");
+    }
     Node first = expression();
     if (accept(")")) {
       return first;
     }
     expect(",");
-    return items_until(")", node(Kind::list, "", std::move(first)));
+    return items_until(")", node(Kind::tuple, "", std::move(first)));
   }
   const std::string name = take_name();
   if (name == "true" || name == "True" || name == "false" || name == "False") {
@@ -180,12 +175,32 @@ Node ExpressionParser::primary() {
   return is_next("(") ? with_arguments(node(Kind::call, name)) : node(Kind::variable, name);
 }
 
+Node ExpressionParser::number() {
+  const auto read = [this](auto value) {
+    const std::string& digits = peek().text;
+    const char* const end = digits.data() + digits.size();
+    const auto [stop, error] = std::from_chars(digits.data(), end, value);
+    if (stop != end || error != std::errc()) {
+      fail();
+    }
+    take();
+    return value;
+  };
+  return constant(peek().text.find_first_of(".eE") == std::string::npos
+                      ? Object::integer(read(int64_t{0}))
+                      : Object::floating(read(0.0)));
+}
+
 Node ExpressionParser::items_until(std::string_view closer, Node container) {
+  const bool takes_keywords =
+      container.kind != Kind::list && container.kind != Kind::tuple && container.kind != Kind::map;
   while (!accept(closer)) {
     std::string keyword;
-    if (container.kind != Kind::list && is_next("=", 1)) {
+    if (takes_keywords && is_next("=", 1)) {
       keyword = take_name();
       take();
+    } else if (takes_keywords && accept("**")) {
+      keyword = "**";
     }
     adopt(container, expression());
     container.children.back().keyword = keyword;
@@ -213,9 +228,13 @@ Node ExpressionParser::with_postfixes(Node operand) {
       operand = subscript(std::move(operand));
       continue;
     }
+    if (peek().kind == Lexeme::Kind::number) {
+      operand = node(Kind::item, "", std::move(operand), number());
+      continue;
+    }
     const std::string name = take_name();
     operand = is_next("(") ? with_arguments(node(Kind::method, name, std::move(operand)))
-                           : node(Kind::item, "", std::move(operand), constant(Object::text(name)));
+                           : node(Kind::attribute, name, std::move(operand));
   }
   return operand;
 }

@@ -60,6 +60,7 @@ class ExpressionParser {
   Node arithmetic(size_t level);
   Node signed_operand();
   Node primary();
+  Node number();
   Node with_postfixes(Node operand);
   Node with_filters(Node operand);
   Node subscript(Node operand);

@@ -143,13 +143,30 @@ class Lexer {
     if (rest_[0] == '"' || rest_[0] == '\'') {
       emit(Lexeme::Kind::string, read_string());
     } else if (is_ascii_digit(rest_[0])) {
-      emit(Lexeme::Kind::number, take_while(is_name_part));
+      emit(Lexeme::Kind::number, take(number_size()));
     } else if (is_name_part(rest_[0])) {
       emit(Lexeme::Kind::name, take_while(is_name_part));
     } else {
-      const bool is_pair = two == "==" || two == "!=" || two == "<=" || two == ">=" || two == "//";
+      const bool is_pair =
+          two == "==" || two == "!=" || two == "<=" || two == ">=" || two == "//" || two == "**";
       emit(Lexeme::Kind::symbol, take(is_pair ? 2 : first_character(rest_).size));
     }
+  }
+
+  /// After a dot it is a subscript, as in `rows.0.1`, and has no fraction.
+  size_t number_size() const {
+    const auto after_digits = [this](size_t from) {
+      return rest_.size() - without_leading(rest_.substr(from), is_ascii_digit).size();
+    };
+    size_t size = after_digits(0);
+    for (const std::string_view lead : {".", "e", "E", "e-", "E-", "e+", "E+"}) {
+      const size_t digits = size + lead.size();
+      if (*(rest_.data() - 1) != '.' && rest_.substr(size).starts_with(lead) &&
+          after_digits(digits) > digits) {
+        size = after_digits(digits);
+      }
+    }
+    return size;
   }
 
   std::string read_string() {

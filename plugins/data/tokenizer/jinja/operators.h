@@ -7,7 +7,7 @@
 
 namespace trainer::data::tokenizing::jinja {
 
-/// Arithmetic, a comparison, `~` or `in`.
+/// Arithmetic, a comparison, `~`, `in` or `not in`.
 Object operate(std::string_view sign, const Object& left, const Object& right, Budget& budget);
 
 /// `object[start:stop:step]`, with none for each that is left out.

@@ -68,9 +68,9 @@ class Renderer {
         }
         break;
       case Kind::print: {
-        const Text text = evaluate(parts[0]).printed();
-        budget_.spend(text.weight());
-        output_ += text;
+        const Object value = evaluate(parts[0]);
+        budget_.spend(value.weight());
+        output_ += value.printed();
         break;
       }
       case Kind::choice:
@@ -158,6 +158,10 @@ class Renderer {
       }
       case Kind::choice:
         return evaluate(parts[evaluate(parts[0]).is_true() ? 1 : 2]);
+      case Kind::attribute:
+        return evaluate(parts[0]).attribute(node.name);
+      case Kind::comparisons:
+        return Object::boolean(all_hold(parts));
       case Kind::capture:
         return capture(parts[0]);
       case Kind::constant:
@@ -167,13 +171,25 @@ class Renderer {
     }
   }
 
+  bool all_hold(std::span<const Node> operands) {
+    Object left = evaluate(operands[0]);
+    for (const Node& operand : operands.subspan(1)) {
+      Object right = evaluate(operand);
+      if (!operate(operand.keyword, left, right, budget_).is_true()) {
+        return false;
+      }
+      left = std::move(right);
+    }
+    return true;
+  }
+
   Object look_up(std::string_view name) const {
     for (const Variables& scope : std::views::reverse(scopes_)) {
       if (const auto found = scope.find(name); found != scope.end()) {
         return found->second;
       }
     }
-    return {};
+    return macros_.contains(name) || name == "raise_exception" ? Object::function() : Object();
   }
 
   Call arguments_of(const Node& node) {
@@ -182,6 +198,10 @@ class Renderer {
       budget_.spend(2 + part.keyword.size() / 16);
       if (part.keyword.empty()) {
         call.arguments.push_back(evaluate(part));
+      } else if (part.keyword == "**") {
+        const Object keywords = evaluate(part);
+        budget_.spend(keywords.weight());
+        std::ranges::move(keywords.entries(), std::back_inserter(call.keywords));
       } else {
         call.keywords.emplace_back(part.keyword, evaluate(part));
       }
@@ -194,6 +214,8 @@ class Renderer {
     switch (kind) {
       case Kind::list:
         return Object::list(given);
+      case Kind::tuple:
+        return Object::tuple(given);
       case Kind::map:
         return map_of(call);
       case Kind::item:
@@ -214,7 +236,7 @@ class Renderer {
         return Object::boolean(call_test(call, budget_));
       default:
         return macros_.contains(call.name) ? call_macro(*macros_.at(call.name), call)
-                                           : call_function(call, budget_);
+                                           : call_function(call, look_up(call.name), budget_);
     }
   }
 

@@ -80,9 +80,13 @@ class StatementParser : public ExpressionParser {
 
   Node names() {
     Node all = node(Kind::list, "");
+    const bool is_enclosed = accept("(");
     do {
       adopt(all, node(Kind::variable, take_name()));
     } while (accept(","));
+    if (is_enclosed) {
+      expect(")");
+    }
     return all;
   }
 

@@ -14,20 +14,23 @@ struct Node {
   enum class Kind {
     constant,
     variable,
-    list,       ///< The items.
-    map,        ///< Each key and its value.
-    item,       ///< The object and the key.
-    slice,      ///< The object, start, stop and step.
-    call,       ///< The arguments.
-    method,     ///< The object, then the arguments.
-    filter,     ///< The same.
-    test,       ///< The same.
-    negation,   ///< The operand of `not`.
-    both,       ///< The operands of `and`.
-    either,     ///< The operands of `or`.
-    operation,  ///< Two operands.
-    choice,     ///< The condition, then the two outcomes. Serves as a statement too.
-    capture,    ///< A statement, whose output is the value.
+    list,         ///< The items.
+    tuple,        ///< The same.
+    map,          ///< Each key and its value.
+    item,         ///< The object and the key.
+    attribute,    ///< The object.
+    slice,        ///< The object, start, stop and step.
+    call,         ///< The arguments.
+    method,       ///< The object, then the arguments.
+    filter,       ///< The same.
+    test,         ///< The same.
+    negation,     ///< The operand of `not`.
+    both,         ///< The operands of `and`.
+    either,       ///< The operands of `or`.
+    operation,    ///< Two operands.
+    comparisons,  ///< The operands, each but the first with its operator as the keyword.
+    choice,       ///< The condition, then the two outcomes. Serves as a statement too.
+    capture,      ///< A statement, whose output is the value.
 
     sequence,       ///< The statements.
     print,          ///< An expression.
@@ -45,13 +48,13 @@ struct Node {
   std::vector<Node> children;
   /// Of a constant.
   Object value;
-  /// The name under which it is passed, if it is an argument.
+  /// The name under which it is passed, if it is an argument: "**" for a dict of them.
   std::string keyword;
   int height = 1;
 };
 
 /// Throws a Fault. Filters and their like are looked up only when they run, so a branch that is
-/// never taken, such as that for tools, may use any.
+/// never taken may use any.
 Node parse(std::string_view source);
 
 }  // namespace trainer::data::tokenizing::jinja

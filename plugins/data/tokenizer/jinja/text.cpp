@@ -31,6 +31,26 @@ Text Text::piece(std::string_view part) const {
   return Text(std::string(part), std::move(marks));
 }
 
+Text Text::rewritten(
+    const std::function<void(char32_t, std::string_view, std::string&)>& rewrite) const {
+  Text result({}, marks_);
+  size_t at = 0;
+  const auto advance_to = [&](size_t end) {
+    while (at < end) {
+      const Character character = first_character(view().substr(at));
+      rewrite(character.code, view().substr(at, character.size), result.bytes_);
+      at += character.size;
+    }
+    return result.bytes_.size();
+  };
+  for (Mark& mark : result.marks_) {
+    mark.begin = advance_to(mark.begin);
+    mark.end = advance_to(mark.end);
+  }
+  advance_to(bytes_.size());
+  return result;
+}
+
 bool is_python_space(char32_t code) {
   return is_white_space(code) || (code >= 0x1C && code <= 0x1F);
 }

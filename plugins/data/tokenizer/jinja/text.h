@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -44,6 +45,9 @@ class Text {
   Text& operator+=(const Text& other);
   /// `part` lies within `view()`.
   Text piece(std::string_view part) const;
+  /// Has `rewrite` append what stands for each character, of which it gets the code and the bytes.
+  Text rewritten(
+      const std::function<void(char32_t, std::string_view, std::string&)>& rewrite) const;
 
  private:
   std::string bytes_;
