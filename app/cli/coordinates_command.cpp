@@ -75,12 +75,12 @@ Sizes sizes_after_training(const Invocation& invocation, const Settings& setting
   Sizes sizes;
   Configuration configuration(settings, *invocation.catalog);
   Assembly assembly(configuration, Purpose::training, solo_world());
+  const DataSetup setup =
+      assembly.fit_to_data({.demo_folder = invocation.demo_folder(), .leaves_nothing = true});
   assembly.declare({});
   measure_blocks(assembly.network().graph(), sizes);
-  DataSetup setup = assembly.data_setup(invocation.demo_folder());
-  setup.leaves_nothing = true;
   const auto training = assembly.data().open_training(setup);
-  assembly.plan_steps({}, training->rows());
+  assembly.plan_steps({}, training.get());
   assembly.allocate();
   assembly.initialise();
   assembly.start(0, false);

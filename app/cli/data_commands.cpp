@@ -84,15 +84,17 @@ ExitCode show_data_command(const Invocation& invocation) {
   check_overrides(OptionUse::showing_data, invocation, settings_of(line));
   // The sequences do not depend on the mesh or the machine.
   Settings settings =
-      settings_under(training_settings(of_file), {"data.", "model.", "run.seed", "run.dir"});
+      settings_under(training_settings(of_file),
+                     {"data.", "model.", "run.seed", "run.dir", "run.init_from", "run.fit_examples",
+                      "eval.every", "eval.initial", "eval.target_loss", "eval.batches"});
   std::erase_if(settings, [](const Setting& setting) {
     return setting.key == "data.micro_batch_size" || setting.key.starts_with("data.explore.");
   });
   Configuration configuration(settings, *invocation.catalog);
   Assembly assembly(configuration, Purpose::evaluation, solo_world());
+  const DataSetup setup = assembly.fit_to_data({.demo_folder = invocation.demo_folder()});
   assembly.declare({});
-  const auto training =
-      assembly.data().open_training(assembly.data_setup(invocation.demo_folder()));
+  const auto training = assembly.data().open_training(setup);
   resolve_run_dir(configuration, line.operand);
   const std::string& run_dir = configuration.core("run").string("dir");
   if (exists(RunFolder::identity_file(run_dir))) {

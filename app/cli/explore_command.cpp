@@ -65,9 +65,9 @@ double seconds_of_gradients(const Assembly& assembly, const LocalBatch& local_ba
 
 void explore_micro_batches(const Invocation& invocation, Assembly& assembly) {
   constexpr int timed_rounds = 3;
+  const DataSetup setup = assembly.fit_to_data({.demo_folder = invocation.demo_folder()});
   assembly.declare({});
-  const auto training =
-      assembly.data().open_training(assembly.data_setup(invocation.demo_folder()));
+  const auto training = assembly.data().open_training(setup);
   const int64_t batch = assembly.configuration().core("data").integer("batch_size");
   const int64_t share = batch / assembly.mesh().data_parallel_size();
   const std::vector<int64_t> sizes = candidates(assembly, share);

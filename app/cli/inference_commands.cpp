@@ -7,6 +7,7 @@
 #include <trainer/api/log.h>
 #include <trainer/sdk/io/spelling.h>
 
+#include "assembly/example_defaults.h"
 #include "cli/commands.h"
 #include "cli/option_uses.h"
 #include "cli/output.h"
@@ -24,6 +25,18 @@
 namespace trainer {
 namespace {
 
+/// Lets another validation set raise the run's length, unless the run cut or dropped at that
+/// length.
+void leave_length_open(Settings& settings) {
+  const Value overlong = value_in(settings, "data.overlong");
+  for (Setting& setting : settings) {
+    if (setting.key == "data.sequence_length" &&
+        (overlong.empty() || overlong == Value("refuse"))) {
+      setting.origin = origin_of_inherited_length;
+    }
+  }
+}
+
 /// Takes the checkpoint's model and data settings, but none of the machine that trained it.
 Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides, Purpose purpose,
                             CheckpointFinder& finder, Catalog& catalog) {
@@ -38,8 +51,13 @@ Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides, P
   if (!settings_under(overrides, {"data.eval"}).empty()) {
     std::erase_if(settings,
                   [](const Setting& setting) { return setting.key.starts_with("data.eval"); });
+    leave_length_open(settings);
   } else {
     add_former_values(settings, "data", Kind::data, catalog);
+  }
+  if (setting_of(overrides, "data.sequence_length") != nullptr) {
+    std::erase_if(settings,
+                  [](const Setting& setting) { return setting.key == "data.fill_length"; });
   }
   settings.insert(settings.end(), overrides.begin(), overrides.end());
   inherit_tokenizer(settings_with_own_tokenizer(saved), settings);
@@ -92,6 +110,10 @@ struct LoadedModel {
       }
     }
     require_same_options(assembly.world(), configuration);
+    if (purpose == Purpose::evaluation) {
+      assembly.fit_to_data({.demo_folder = invocation.demo_folder(), .is_model_trained = true},
+                           /*trains=*/false);
+    }
     assembly.declare(saved.settings());
     require_same_options(assembly.world(), configuration);
     refuse_other_form(saved, configuration);

@@ -159,9 +159,9 @@ ExitCode config_command(const Invocation& invocation) {
   const BatchSizes checked(data);
   // In other cases only the data or a checkpoint could tell the length of the run and its schedule.
   if (const Options& run = configuration.core("run");
-      !RunLength::counts_epochs(configuration) &&
-      !(run.has("more_steps") && run.has("init_from"))) {
-    assembly.plan_steps({}, std::nullopt);
+      !RunLength::counts_epochs(configuration) && !run.has("tokens") &&
+      (!run.has("init_from") || (run.has("steps") && !run.has("more_steps")))) {
+    assembly.plan_steps({}, nullptr);
   }
   const std::string toml = configuration.to_toml();
   print(invocation.line.json ? as_json(toml) : toml);

@@ -33,8 +33,8 @@ struct OpenData {
   explicit OpenData(const Subject& subject)
       : configuration(subject.settings(), *subject.catalog),
         assembly(configuration, Purpose::training, solo_world()) {
+    setup = assembly.fit_to_data({.demo_folder = subject.demo_folder});
     assembly.declare({});
-    setup = assembly.data_setup(subject.demo_folder);
     training = assembly.data().open_training(setup);
     require(training != nullptr, "it has no training data");
     validation_set = assembly.data().open_evaluation(setup);

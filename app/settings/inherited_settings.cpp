@@ -10,6 +10,7 @@
 #include <trainer/api/tensor/model.h>
 
 #include "assembly/auto_options.h"
+#include "assembly/example_defaults.h"
 #include "config/setting_filter.h"
 #include "restore/checkpoint_finder.h"
 #include "restore/init_from.h"
@@ -91,7 +92,7 @@ void inherit_model(const Settings& theirs, Settings& mine, Catalog& catalog) {
   if (const std::optional<int64_t> length = longest_default_sequence(theirs, mine, catalog)) {
     mine.insert(mine.begin(), {.key = "data.sequence_length",
                                .value = std::min(*length, most_tokens),
-                               .origin = "the model of run.init_from"});
+                               .origin = origin_of_inherited_length});
   }
 }
 

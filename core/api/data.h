@@ -47,6 +47,12 @@ class Dataset : public Component {
   /// In training, the numbers continue past the end of an epoch. Several threads may call at once.
   virtual void read(int64_t number, const Row& row) const = 0;
 
+  /// The tokens, without padding, of `count` training sequences from number `first` on. With no
+  /// answer, the host reads the sequences to plan `run.tokens`, which takes a while.
+  virtual std::optional<int64_t> count_tokens(int64_t /*first*/, int64_t /*count*/) const {
+    return std::nullopt;
+  }
+
   /// Changes when the content does, and not when files only move.
   virtual std::string fingerprint() const = 0;
 
@@ -97,6 +103,8 @@ struct DataSetup {
   bool is_model_trained = false;
   /// The command only checks, and nothing may stay on a disk after it.
   bool leaves_nothing = false;
+  /// The longest `sequence_length` that the model could take.
+  int64_t context_length = INT64_MAX;
 };
 
 class DataSource : public Component {
@@ -110,6 +118,36 @@ class DataSource : public Component {
   virtual const Tokenizer* tokenizer() = 0;
   /// A short name of the data, safe in a file name, for the default run folder.
   virtual std::string label() const = 0;
+};
+
+/// A data source that may hold examples, such as chats, which only make sense whole. They decide
+/// the defaults of the sequence length and, in a fine-tune, of the run's length and evaluations.
+class ExampleSource {
+ public:
+  static constexpr std::string_view id = "example-source/1";
+
+  struct Request {
+    /// Its `sequence_length` is the one that data without long examples gets.
+    DataSetup setup;
+    /// The length may grow up to this, in whole multiples of `multiple`.
+    int64_t most_length = 0;
+    int64_t multiple = 1;
+    /// Otherwise only the validation set will be opened.
+    bool trains = true;
+    /// Nothing asks for a validation set, so very few examples may all be trained on.
+    bool may_train_on_all = false;
+  };
+  struct Fit {
+    int64_t sequence_length = 0;
+    bool trains_on_examples = false;
+    bool has_validation_set = false;
+  };
+
+  /// Called at most once, before any data is opened with the length that it returns.
+  virtual Fit fit_examples(const Request& request) = 0;
+
+ protected:
+  ~ExampleSource() = default;
 };
 
 /// Where a stored state stands in its training data.

@@ -12,6 +12,8 @@
 #include <trainer/api/tensor/device_queue.h>
 
 #include "assembly/auto_options.h"
+#include "assembly/example_defaults.h"
+#include "config/core_options.h"
 #include "mesh/agree.h"
 #include "mesh/context_order.h"
 #include "mesh/idle_options.h"
@@ -21,6 +23,7 @@
 #include "plan/batch_plan.h"
 #include "plan/estimates.h"
 #include "plan/run_length.h"
+#include "plan/token_budget.h"
 #include "state/state_digest.h"
 #include "update/transforms.h"
 #include "update/updater.h"
@@ -36,10 +39,15 @@ Assembly::Assembly(Configuration& configuration, Purpose purpose, World& world)
   data_ = configuration.component(Kind::data).create<DataSource>();
   resolve_vocabulary();
   model_ = configuration.component(Kind::model).create<Model>();
+  // Once it is declared, a new model may have taken the sequence length for its context.
+  context_length_ =
+      model_->longest_default_sequence(sequence_length_limit).value_or(sequence_length_limit);
   transforms_ = std::make_unique<Transforms>(configuration);
   if (purpose == Purpose::training) {
     updater_ = std::make_unique<Updater>(configuration);
-    RunLength::resolve_default(configuration.core("run"));
+    if (!configuration.core("run").has("init_from")) {
+      RunLength::resolve_defaults(configuration);  // A fine-tune's wait for its data.
+    }
     checkpointer_ = configuration.component(Kind::checkpointer).create<Checkpointer>();
     if (checkpointer_ && checkpointer_->as<ModelExporter>() != nullptr) {
       const Options& checkpoint = configuration.core("checkpoint");
@@ -61,6 +69,30 @@ void Assembly::resolve_vocabulary() const {
                                                        options.find("vocab_size") != nullptr) {
     options.resolve("vocab_size", tokenizer->vocab_size());
   }
+}
+
+void Assembly::resolve_batch() const {
+  Options& data = configuration().core("data");
+  const BatchShape batch = model_->default_batch(backend().device());
+  data.resolve("sequence_length", batch.tokens);
+  data.resolve("batch_size", batch.rows);
+  data.resolve("seed", configuration().core("run").value("seed"));
+}
+
+DataSetup Assembly::fit_to_data(DataSetup setup, bool trains) {
+  resolve_batch();
+  const DataSetup usual = data_setup(setup.demo_folder);
+  setup.sequence_length = usual.sequence_length;
+  setup.vocab_size = usual.vocab_size;
+  setup.seed = usual.seed;
+  setup.context_length = usual.context_length;
+  if (auto* source = data().as<ExampleSource>()) {
+    const MeshShape shape(configuration().core("mesh"), world().seats());
+    tunes_on_examples_ = resolve_example_defaults(configuration(), *source, setup,
+                                                  shape.size(Axis::context), trains);
+    setup.sequence_length = sequence_length();
+  }
+  return setup;
 }
 
 // Returns the shape with no replica missing, which is what the options say.
@@ -100,10 +132,7 @@ void Assembly::rehearse(int workers, int local_workers) {
 void Assembly::declare(const Settings& recorded, int workers, int local_workers) {
   Options& run = configuration().core("run");
   Options& data = configuration().core("data");
-  const BatchShape batch = model_->default_batch(backend().device());
-  data.resolve("sequence_length", batch.tokens);
-  data.resolve("batch_size", batch.rows);
-  data.resolve("seed", run.value("seed"));
+  resolve_batch();
   const Settings reusable = for_this_mesh(recorded, declare_mesh(workers));
   resolve_threads(run, reusable, workers_on_my_cores(world(), local_workers));
   has_run_before_ = !recorded.empty();
@@ -138,11 +167,24 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
   memory_plan_.eval_micro_batch_size = configuration().core("eval").integer("micro_batch_size");
 }
 
-void Assembly::plan_steps(const Progress& progress, std::optional<int64_t> dataset_size) {
+void Assembly::plan_steps(const Progress& progress, const Dataset* training) {
   const bool is_first = !length_;
-  length_ = std::make_unique<RunLength>(configuration(), progress.first_step, dataset_size,
+  RunLength::resolve_defaults(configuration());
+  length_ = std::make_unique<RunLength>(configuration(), progress.first_step,
+                                        training != nullptr ? training->rows() : std::nullopt,
                                         progress.rows_short);
+  if (training != nullptr && configuration().core("run").has("tokens")) {
+    if (const std::optional<int64_t> step =
+            progress.budget_step > 0
+                ? progress.budget_step
+                : find_budget_step(configuration(), *training, progress, length().last_step())) {
+      length_->end_by_budget(*step);
+    }
+  }
   if (is_first) {
+    if (tunes_on_examples_) {
+      resolve_log_period(configuration().core("log"), length().last_step() - progress.first_step);
+    }
     updater().start(std::max<int64_t>(1, length().last_step() - progress.steps_before_schedule));
   }
 }
@@ -279,7 +321,8 @@ DataSetup Assembly::data_setup(const std::filesystem::path& demo_folder) const {
   return {.sequence_length = sequence_length(),
           .vocab_size = vocab_size(),
           .seed = static_cast<uint64_t>(configuration().core("data").integer("seed")),
-          .demo_folder = demo_folder};
+          .demo_folder = demo_folder,
+          .context_length = context_length_};
 }
 
 }  // namespace trainer

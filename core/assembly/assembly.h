@@ -44,6 +44,10 @@ class Assembly {
   Assembly& operator=(const Assembly&) = delete;
   ~Assembly();
 
+  /// Before `declare`, lets the examples in the data decide their defaults, for which it may read
+  /// the files. Returns `setup` with all that `data_setup` fills in. Without `trains`, only the
+  /// validation set counts.
+  DataSetup fit_to_data(DataSetup setup, bool trains = true);
   /// Declares the model, its transforms and the optimizer's state, and resolves every `auto`: to
   /// its value in `recorded`, the configuration of a checkpoint, where that is still possible.
   void declare(const Settings& recorded);
@@ -51,8 +55,9 @@ class Assembly {
   /// Nothing can be allocated afterwards.
   void rehearse(int workers, int local_workers);
   /// After `declare`, settles where a training run ends (see RunLength) and starts the schedules.
-  /// The schedules keep the length of the first call.
-  void plan_steps(const Progress& progress, std::optional<int64_t> dataset_size);
+  /// The schedules keep the length of the first call. `training` may be null if no end counts
+  /// epochs or tokens.
+  void plan_steps(const Progress& progress, const Dataset* training);
   /// Starts the backend and allocates the memory.
   void allocate();
   void initialise();
@@ -106,6 +111,7 @@ class Assembly {
  private:
   void declare(const Settings& recorded, int workers, int local_workers);
   void resolve_vocabulary() const;
+  void resolve_batch() const;
   MeshShape declare_mesh(int workers);
 
   Configuration* configuration_;
@@ -130,6 +136,8 @@ class Assembly {
   MemoryPlan memory_plan_;
   /// The run resumes, so its own snapshots and local tier may already count as used memory.
   bool has_run_before_ = false;
+  bool tunes_on_examples_ = false;
+  int64_t context_length_ = 0;
   size_t total_state_bytes_ = 0;
 };
 

@@ -43,7 +43,16 @@ void declare_run(Options& options) {
       .at_least(1);
   options.declare("more_steps", integer, "End this many steps after the one the run first began at")
       .at_least(1);
-  options.declare("epochs", real, "End after this many passes over the data").above(0);
+  options.declare("epochs", real, "End after this many passes over the data")
+      .by_default_from("3 for examples from run.init_from, if no other end is given")
+      .above(0);
+  options.declare("tokens", integer, "End with the step that brings the tokens trained on to this")
+      .at_least(1)
+      .at_most(1e15);
+  declare_harmless(options, "fit_examples", boolean,
+                   "Let examples decide the default sequence length, and a fine-tune's defaults")
+      .by_default(true)
+      .formerly(false);
   options
       .declare("steps_per_epoch", integer,
                "The batches that count as one epoch; whole_batches leaves out a last, partial one")
@@ -136,9 +145,9 @@ void declare_model(Options& options) {
 void declare_data(Options& options) {
   declare_name(options, "The source of the data").on_resume(guarded).also_for(tokenizing);
   options.declare("sequence_length", integer, "The tokens in a row")
-      .by_default_from("the model's")
+      .by_default_from("the model's, or what the longest example needs")
       .at_least(1)
-      .at_most(1 << 24)
+      .at_most(sequence_length_limit)
       .on_resume(guarded)
       .also_for(generating);
   options.declare("batch_size", integer, "The rows in one update, over all workers")
@@ -277,8 +286,11 @@ void declare_checkpoint(Options& options) {
 void declare_eval(Options& options) {
   declare_harmless(options, "every", integer, "Evaluate every so many steps; 0 is only at the end")
       .words({"epoch"})
-      .by_default(0)
+      .by_default_from("epoch for examples from run.init_from, else 0")
       .at_least(0)
+      .not_for(evaluating);
+  declare_harmless(options, "initial", boolean, "Also evaluate before the first step")
+      .by_default_from("true for examples from run.init_from, unless every is 0")
       .not_for(evaluating);
   declare_harmless(options, "target_loss", real,
                    "End the run at an evaluation with this loss, or less")
@@ -357,6 +369,7 @@ void declare_elastic(Options& options) {
 void declare_log(Options& options) {
   declare_harmless(options, "every", integer, "Log every so many steps; metrics.jsonl has them all")
       .by_default(100)
+      .by_default_from("100; for examples from run.init_from, at most a twentieth of the run")
       .at_least(1);
   declare_harmless(options, "level", choice, "The least important messages to show")
       .words({"debug", "info", "warning", "error"})

@@ -1,6 +1,7 @@
 // The options that the core itself reads. Components declare all the others.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
@@ -15,6 +16,9 @@
 #include "loader/catalog.h"
 
 namespace trainer {
+
+/// The most that `data.sequence_length` may be.
+constexpr int64_t sequence_length_limit = 1 << 24;
 
 struct CoreSection {
   std::string_view name;

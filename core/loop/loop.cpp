@@ -43,7 +43,7 @@ class Loop {
         validation_(job, guard_, debugger_) {}
 
   Ending run() try {
-    // Before the first step come an evaluation that a stop had cut short, and an initial save.
+    // Before the first step come an initial or an interrupted evaluation, and an initial save.
     agreed_ = job_.agree({.stop = !job_.worker->final_failure().empty(),
                           .tiers_due = job_.tiers_due(/*preempted=*/false, job_.saves_at_once)});
     evaluate_if_due();

@@ -23,6 +23,9 @@ void StepGuard::accept(const StepResult& result, bool is_agreed) {
   const RunLength& length = assembly_.length();
   progress_.next_row = result.first_row + result.rows;
   progress_.rows_short += result.step == length.last_step() ? length.last_step_lacks() : 0;
+  if (progress_.tokens > 0 || result.step == progress_.first_step + 1) {
+    progress_.tokens += result.tokens;
+  }
   if (assembly_.loss_scaling().dynamic) {
     progress_.scaler = verdict.scaler;
   }

@@ -26,10 +26,15 @@ bool Validation::run() const {
   if (!event) {
     return false;
   }
+  // The evaluation before the first step is a baseline. It neither is the best nor ends the run.
+  const bool is_initial = step == job_.record->progress.first_step;
+  if (is_initial) {
+    event->with("initial", true);
+  }
   job_.journal->note_result(*event, true);
   guard_.check_evaluation((*event)["loss"].real(), evaluate_once);
   for (const auto& [name, value] : event->fields()) {
-    if (is_metric(name, value) && std::isfinite(value.real())) {
+    if (!is_initial && is_metric(name, value) && std::isfinite(value.real())) {
       job_.record->evaluation[name] = value.real();
     }
   }

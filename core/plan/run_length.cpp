@@ -37,10 +37,13 @@ int64_t epoch_size_of(const Options& run, int64_t batch, std::optional<int64_t> 
 
 }  // namespace
 
-void RunLength::resolve_default(Options& run) {
-  if (!run.has("more_steps") && !run.has("epochs")) {
+void RunLength::resolve_defaults(Configuration& configuration) {
+  if (Options& run = configuration.core("run");
+      !run.has("more_steps") && !run.has("epochs") && !run.has("tokens")) {
     run.resolve("steps", 1000);
   }
+  configuration.core("eval").resolve("every", 0);
+  configuration.core("eval").resolve("initial", false);
 }
 
 bool RunLength::counts_epochs(Configuration& configuration) {
@@ -91,6 +94,12 @@ void RunLength::end_by(const char* option, int64_t step) {
     last_step_ = step;
     limit_ = option;
   }
+}
+
+void RunLength::end_by_budget(int64_t step) {
+  budget_step_ = step;
+  last_step_lacks_ = step < last_step_ ? 0 : last_step_lacks_;
+  end_by("tokens", step);
 }
 
 void RunLength::end_by_epochs(double epochs) {

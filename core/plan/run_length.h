@@ -19,11 +19,18 @@ class RunLength {
   RunLength(Configuration& configuration, int64_t first_step, std::optional<int64_t> dataset_size,
             int64_t rows_short = 0);
 
-  /// Gives `run.steps` its default, if no end is given.
-  static void resolve_default(Options& run);
+  /// Gives the run's end and its evaluations their defaults, where they have no value yet.
+  static void resolve_defaults(Configuration& configuration);
   static bool counts_epochs(Configuration& configuration);
   /// Whether any step but the last is evaluated.
-  static bool evaluates_on_the_way(const Options& eval) { return eval.value("every") != Value(0); }
+  static bool evaluates_on_the_way(const Options& eval) {
+    return eval.has("every") && eval.value("every") != Value(0);
+  }
+
+  /// Ends the run at this step, which reaches `run.tokens`, unless another end comes first.
+  void end_by_budget(int64_t step);
+  /// The step given to `end_by_budget`, or 0.
+  int64_t budget_step() const { return budget_step_; }
 
   int64_t last_step() const { return last_step_; }
   /// A last step that ends the epochs takes only the sequences that are left of them.
@@ -56,6 +63,7 @@ class RunLength {
   bool has_whole_batches_ = false;
   int64_t last_step_ = INT64_MAX;
   int64_t last_step_lacks_ = 0;
+  int64_t budget_step_ = 0;
   /// The option that sets the last step.
   std::string limit_;
 };

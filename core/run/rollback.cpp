@@ -35,6 +35,7 @@ Rollback::Rollback(const Divergence& divergence, const Progress& reached, int64_
 
 int64_t Rollback::apply_to(Progress& restored, const Assembly& assembly) const {
   restored.changed_at = reached_.changed_at;  // The checkpoint of that step is from before it.
+  restored.budget_step = reached_.budget_step;
   GuardRecord& guard = restored.guard = reached_.guard;
   ++guard.rollbacks;
   guard.diverged_at = std::max(reached_.step, guard.diverged_at);

@@ -2,11 +2,13 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <format>
 #include <functional>
 
 #include "network/network.h"
 #include "plan/run_length.h"
+#include "restore/data_position.h"
 #include "restore/init_from.h"
 #include "restore/stray_checkpoints.h"
 #include "state/same_everywhere.h"
@@ -18,6 +20,17 @@ namespace {
 
 std::string describe_data(const Dataset* data) {
   return data != nullptr ? "the fingerprint " + data->fingerprint() : "none";
+}
+
+/// Whether the step that the checkpoint planned for `run.tokens` still holds.
+bool keeps_budget_step(const SavedRun& saved, const Configuration& configuration,
+                       const std::string& data_fingerprint) {
+  return saved.record.progress.budget_step > 0 &&
+         saved.record.data_fingerprint == data_fingerprint &&
+         std::ranges::none_of(configuration.changes_since(saved.settings), [](const auto& change) {
+           return change.rule != OnResume::harmless &&
+                  (change.key == "run.tokens" || change.key.starts_with("data."));
+         });
 }
 
 }  // namespace
@@ -34,19 +47,20 @@ SetUp::SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& 
     check_no_checkpoint_is_lost(resume, folder);
     check_no_checkpoint_is_taken(resume, folder, catalog);
   }
+  const Options& run = configuration.core("run");
+  const DataSetup data_setup =
+      assembly.fit_to_data({.demo_folder = demo_folder,
+                            .is_model_trained = run.has("init_from") && resume.saved() == nullptr,
+                            .leaves_nothing = elastic_state.only_checks});
   assembly.declare(resume.saved() != nullptr ? resume.saved()->settings : Settings());
   require_same_options(world, configuration);
   if (const Tokenizer* tokenizer = assembly.data().tokenizer()) {
     folder.check_room_for_tokenizer(tokenizer->files());
   }
-  DataSetup data_setup = assembly.data_setup(demo_folder);
-  data_setup.is_model_trained =
-      configuration.core("run").has("init_from") && resume.saved() == nullptr;
-  data_setup.leaves_nothing = elastic_state.only_checks;
   open_data(assembly, data_setup);
   check_resume(assembly);
-  if (!configuration.core("run").has("init_from")) {
-    assembly.plan_steps({}, training->rows());  // So that its refusals need not wait for the model.
+  if (!run.has("init_from") && resume.saved() == nullptr) {
+    plan_steps(assembly, {});  // So that its refusals need not wait for the model.
   }
   assembly.allocate();
   fill_state(assembly, catalog);
@@ -91,7 +105,14 @@ void SetUp::open_data(const Assembly& assembly, const DataSetup& setup) {
     }
   };
   refuse_if(RunLength::evaluates_on_the_way(eval), "every");
+  refuse_if(eval.value("initial") == Value(true), "initial");
   refuse_if(!eval.is("batches", "all"), "batches");
+}
+
+// Counting tokens may take a while, so a later plan takes over the budget's step from this one.
+void SetUp::plan_steps(Assembly& assembly, const Progress& progress) {
+  assembly.plan_steps(progress, training.get());
+  budget_step_ = assembly.length().budget_step();
 }
 
 void SetUp::check_resume(Assembly& assembly) {
@@ -106,7 +127,14 @@ void SetUp::check_resume(Assembly& assembly) {
         saved->stored.path.string(), folder.path().string(),
         RunFolder::identity_file(folder.path()).string()));
   }
-  assembly.plan_steps(saved->record.progress, training->rows());
+  Progress progress = saved->record.progress;
+  if (assembly.configuration().core("run").has("tokens") &&
+      !keeps_budget_step(*saved, assembly.configuration(), record.data_fingerprint)) {
+    progress.budget_step = 0;
+    restore_data_source(assembly,
+                        saved->scalars);  // The sequences to come may depend on its state.
+  }
+  plan_steps(assembly, progress);
   changes =
       check_changes(*saved, assembly.configuration(), assembly.length(), record.data_fingerprint);
 }
@@ -153,9 +181,13 @@ void SetUp::fill_state(Assembly& assembly, Catalog& catalog) {
   if (origin) {
     origin->with("seconds", stopwatch.seconds());
   }
-  assembly.plan_steps(record.progress, training->rows());
+  record.progress.budget_step = budget_step_;
+  plan_steps(assembly, record.progress);
+  record.progress.budget_step = budget_step_;
   if (report) {
     assembly.updater().resume(assembly.configuration(), resume.saved()->settings, record, catalog);
+  } else {
+    record.progress.evaluation_pending = assembly.configuration().core("eval").boolean("initial");
   }
   assembly.start(record.progress.step, has_transforms, missing);
 }

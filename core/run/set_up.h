@@ -33,9 +33,12 @@ struct SetUp {
 
  private:
   void open_data(const Assembly& assembly, const DataSetup& setup);
+  void plan_steps(Assembly& assembly, const Progress& progress);
   void check_resume(Assembly& assembly);
   void fill_state(Assembly& assembly, Catalog& catalog);
   void identify(World& world);
+
+  int64_t budget_step_ = 0;
 };
 
 }  // namespace trainer

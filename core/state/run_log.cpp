@@ -44,7 +44,8 @@ std::map<int64_t, double> evaluations_in(const std::filesystem::path& run_dir,
   Value fingerprint;
   for_each_event(run_dir, {"eval", "start", "membership", "rollback"}, [&](const Event& event) {
     if (event.name() == "eval") {
-      if (const Value& value = event[metric]; value.holds<double>() || value.holds<int64_t>()) {
+      if (const Value& value = event[metric];
+          event["initial"].empty() && (value.holds<double>() || value.holds<int64_t>())) {
         by_step[event.step()] = value.real();
       }
       return;

@@ -41,6 +41,8 @@ void visit_record(Record& record, const Visit& visit) {
 template <class Record, class Visit>
 void visit_optional(Record& record, const Visit& visit) {
   visit({"run", "rows_short"}, record.progress.rows_short);
+  visit({"run", "tokens"}, record.progress.tokens);
+  visit({"run", "budget_step"}, record.progress.budget_step);
   visit({"run", "changed_at"}, record.progress.changed_at);
   visit({"run", "went_back_to"}, record.progress.guard.went_back_to);
   visit({"run", "rewarming", "from"}, record.rewarming.from);

@@ -40,6 +40,12 @@ struct Progress {
   int64_t next_row = 0;
   /// The sequences that the short steps which ended the run's epochs lacked of a whole batch.
   int64_t rows_short = 0;
+  /// The tokens of this run's steps, without padding. It stays 0 if they were not counted from its
+  /// first step on.
+  int64_t tokens = 0;
+  /// The step that was planned to reach `run.tokens`, or 0. It is stored because a rollback skips
+  /// sequences, and a resume must still keep the schedule that the run had.
+  int64_t budget_step = 0;
   /// The step at which a resume last changed how steps are taken. No rollback goes back past it.
   int64_t changed_at = 0;
   /// These count the steps that were skipped for a non-finite gradient.

@@ -54,6 +54,26 @@ std::vector<Blob> shards_for(const std::vector<DataFile>& files, CacheKey key,
   });
 }
 
+/// Shards do not record where an example came from, so this tokenizes again as far as that one.
+std::string locate_overlong(const std::vector<DataFile>& files, const TextTokenizer& tokenizer,
+                            int64_t length) {
+  struct Found {
+    std::string place;
+  };
+  ShardWriter discarded(tokenizer, 0, 0, [](const std::string&) {});
+  try {
+    tokenize(files, tokenizer, tokenizer.vocab_size(), false, discarded,
+             [length](const DataFile& file, int64_t line, int64_t tokens) {
+               if (tokens - 1 > length) {
+                 throw Found{std::format("{}:{}", file.path.string(), line)};
+               }
+             });
+  } catch (const Found& found) {
+    return found.place;
+  }
+  throw Refusal(name_of_files(files) + " changed while it was read; repeat the command");
+}
+
 void check_tokenizer(const Shard& shard, const TextTokenizer& tokenizer) {
   if (shard.tokenizer_digest() != tokenizer.text_digest()) {
     const fs::path copy = fs::path(shard.name()).parent_path() / "tokenizer";
@@ -73,7 +93,7 @@ void check_tokenizer(const Shard& shard, const TextTokenizer& tokenizer) {
 
 std::unique_ptr<Collection> open_shards(const std::vector<DataFile>& files,
                                         const Selection& selection, const ReadingRules& reading,
-                                        const RowRules& rules) {
+                                        RowRules rules) {
   // Smaller texts are tokenized in a few hundredths of a second, so they are not cached.
   constexpr int64_t least_stored = 2 << 20;
   const CacheKey key = key_of_files(paths_of(files), least_stored);
@@ -82,6 +102,9 @@ std::unique_ptr<Collection> open_shards(const std::vector<DataFile>& files,
     for (Blob& blob : shards_for(files, key, reading, rules)) {
       shards.push_back(std::make_shared<Shard>(std::move(blob)));
     }
+    rules.locate_overlong = [files, tokenizer = reading.tokenizer](int64_t length) {
+      return locate_overlong(files, *tokenizer, length);
+    };
   } else {
     for (const DataFile& file : files) {
       check_tokenizer(*shards.emplace_back(std::make_shared<Shard>(Blob(file.path))),

@@ -1,5 +1,6 @@
 // The data source `files`: which part of the files goes to training, and which to evaluation.
 #include <algorithm>
+#include <format>
 #include <map>
 #include <memory>
 #include <optional>
@@ -7,6 +8,7 @@
 #include <utility>
 
 #include <trainer/api/data.h>
+#include <trainer/api/log.h>
 #include <trainer/api/plugin.h>
 #include <trainer/api/random.h>
 
@@ -19,7 +21,7 @@
 namespace trainer::data {
 namespace {
 
-class Files final : public DataSource, public TokenWriter {
+class Files final : public DataSource, public TokenWriter, public ExampleSource {
  public:
   static void declare_options(Options& options) {
     Sources::declare_options(options);
@@ -38,6 +40,20 @@ class Files final : public DataSource, public TokenWriter {
                  "Fill rows with documents that do not see each other")
         .by_default(false)
         .on_resume(OnResume::guarded);
+    options
+        .declare("fill_length", OptionType::integer,
+                 "The tokens to which texts are cut, and examples are packed")
+        .by_default_from("data.sequence_length, as it was before a long example raised it")
+        .at_least(1)
+        .on_resume(OnResume::guarded);
+    // The fingerprint guards a resume against any change of it that matters.
+    options
+        .declare("overlong", OptionType::choice,
+                 "What becomes of an example that is longer than data.sequence_length")
+        .words({"refuse", "cut", "drop"})
+        .by_default("refuse")
+        .formerly("cut")
+        .on_resume(OnResume::harmless);
     options
         .declare("require_end_token", OptionType::boolean,
                  "Refuse documents that the tokenizer has no token to end")
@@ -80,7 +96,36 @@ class Files final : public DataSource, public TokenWriter {
     if (asked == DataContinuation::id) {
       return static_cast<DataContinuation*>(&position_);
     }
+    if (asked == ExampleSource::id && tokenizer_) {
+      return static_cast<ExampleSource*>(this);
+    }
     return asked == TokenWriter::id && tokenizer_ ? static_cast<TokenWriter*>(this) : nullptr;
+  }
+
+  Fit fit_examples(const ExampleSource::Request& request) override {
+    prepare(request.setup);
+    Fit fit{.sequence_length = request.setup.sequence_length, .trains_on_examples = request.trains};
+    if (request.trains) {
+      for (const Source& source : sources_.training) {
+        const SelectedFiles& selected = files_->of(source);
+        const int64_t examples = make_room(selected.files, source, request, fit);
+        fit.trains_on_examples = fit.trains_on_examples && examples > 0;
+        if (sources_.evaluation.empty() && uses_validation(selected)) {
+          make_room(selected.validation, source, request, fit);
+        } else if (request.may_train_on_all && examples > 0) {
+          hold_out_none_of_a_few(examples);
+        }
+      }
+    }
+    for (const Source& source : sources_.evaluation) {
+      make_room(files_->of(source).files, source, request, fit);
+    }
+    // One long example must change neither the windows of a text nor the size of a packed batch.
+    if (fit.sequence_length > request.setup.sequence_length && !options_.has("fill_length")) {
+      options_.set("fill_length", request.setup.sequence_length, "the usual data.sequence_length");
+    }
+    fit.has_validation_set = has_validation_set();
+    return fit;
   }
 
   std::unique_ptr<Dataset> open_training(const DataSetup& setup) override {
@@ -93,9 +138,9 @@ class Files final : public DataSource, public TokenWriter {
       const SelectedFiles& selected = files_->of(source);
       const auto open_rows = [&] {
         const Collection& all = open(selected.files, source, setup);
-        return std::make_unique<Epochs>(all.samples(0, training_size(all, selected), Use::training),
-                                        source.subset, setup.sequence_length,
-                                        describe_left_out(selected.left_out));
+        return std::make_unique<Epochs>(
+            all.samples(0, training_size(all, selected), Use::training, limit_in(setup)),
+            source.subset, setup.sequence_length, describe_left_out(selected.left_out));
       };
       members.push_back({source.name, source.blaming(open_rows), source.weight});
     }
@@ -115,7 +160,7 @@ class Files final : public DataSource, public TokenWriter {
     prepare(setup);
     const bool holds_out = sources_.evaluation.empty();
     std::vector<Member> members;
-    if (!holds_out || options_.value("eval_fraction") != Value(0.0)) {
+    if (has_validation_set()) {
       for (const Source& source : holds_out ? sources_.training : sources_.evaluation) {
         const SelectedFiles& selected = files_->of(source);
         members.push_back(
@@ -139,7 +184,7 @@ class Files final : public DataSource, public TokenWriter {
     return options_.has("train") ? label_of(options_.strings("train").front()) : "demo";
   }
 
-  Totals write_tokens(const Request& request) override {
+  Totals write_tokens(const TokenWriter::Request& request) override {
     return write_shards(sources_.training.front().selection, reading_, request);
   }
 
@@ -154,6 +199,54 @@ class Files final : public DataSource, public TokenWriter {
     }
   }
 
+  bool has_validation_set() const {
+    return !sources_.evaluation.empty() || options_.value("eval_fraction") != Value(0.0);
+  }
+
+  ExampleLimit limit_in(const DataSetup& setup) const {
+    const Overlong otherwise = options_.is("overlong", "cut") ? Overlong::cut : Overlong::drop;
+    return {setup.sequence_length, options_.is("overlong", "refuse") ? Overlong::refuse : otherwise,
+            setup.context_length};
+  }
+
+  /// Lengthens the sequences for the examples of these files. Returns their number, or 0 if the
+  /// files hold mostly text.
+  int64_t make_room(const std::vector<DataFile>& files, const Source& source,
+                    const ExampleSource::Request& request, Fit& fit) {
+    // Other files are opened later, so that a fault in the options need not wait for them.
+    if (std::ranges::none_of(files, [](const DataFile& file) {
+          return file.format == Format::shard ||
+                 (is_raw(file.format) && file.format != Format::text);
+        })) {
+      return 0;
+    }
+    return source.blaming([&] {
+      const Collection& all = open(files, source, request.setup);
+      const ExampleLengths lengths = all.measure_examples(request.most_length);
+      const int64_t needed =
+          options_.is("overlong", "drop") ? lengths.longest_within : lengths.longest;
+      if (needed > fit.sequence_length) {
+        const int64_t rounded =
+            (needed + request.multiple - 1) / request.multiple * request.multiple;
+        fit.sequence_length = std::min(rounded, request.most_length);
+      }
+      return 2 * lengths.tokens >= all.tokens() ? lengths.examples : 0;
+    });
+  }
+
+  /// A tenth of so few is less than one, and the loss on one would say little.
+  void hold_out_none_of_a_few(int64_t examples) {
+    constexpr int64_t fewest_to_split = 10;
+    if (examples < fewest_to_split && sources_.training.size() == 1 &&
+        sources_.evaluation.empty() && !options_.has("eval_fraction")) {
+      options_.set("eval_fraction", 0.0, "since there are few examples");
+      log::warning(std::format(
+          "with fewer than {} examples, all are trained on; for a validation set, set data.eval or "
+          "data.eval_fraction",
+          fewest_to_split));
+    }
+  }
+
   /// Whether a training source is evaluated on its own split, rather than on its end.
   bool uses_validation(const SelectedFiles& selected) const {
     return !selected.validation.empty() && !options_.has("eval_fraction");
@@ -163,14 +256,15 @@ class Files final : public DataSource, public TokenWriter {
                                          const DataSetup& setup) {
     if (source.selection.use == Use::evaluation) {
       const Collection& all = open(selected.files, source, setup);
-      return std::make_unique<Epochs>(all.samples(0, all.size(), Use::evaluation), source.subset,
-                                      setup.sequence_length, describe_left_out(selected.left_out));
+      return std::make_unique<Epochs>(all.samples(0, all.size(), Use::evaluation, limit_in(setup)),
+                                      source.subset, setup.sequence_length,
+                                      describe_left_out(selected.left_out));
     }
     const bool is_split = uses_validation(selected);
     const Collection& all = open(is_split ? selected.validation : selected.files, source, setup);
-    return std::make_unique<Epochs>(
-        all.samples(is_split ? 0 : training_size(all, selected), all.size(), Use::evaluation),
-        std::nullopt, setup.sequence_length, "");
+    return std::make_unique<Epochs>(all.samples(is_split ? 0 : training_size(all, selected),
+                                                all.size(), Use::evaluation, limit_in(setup)),
+                                    std::nullopt, setup.sequence_length, "");
   }
 
   /// How much of a training source is not held out.
@@ -195,8 +289,10 @@ class Files final : public DataSource, public TokenWriter {
                          const DataSetup& setup) {
     std::unique_ptr<Collection>& collection = opened_[&files];
     if (!collection) {
+      const int64_t fill =
+          options_.has("fill_length") ? options_.integer("fill_length") : INT64_MAX;
       collection = open_collection(files, source.selection, reading_,
-                                   {.length = setup.sequence_length,
+                                   {.length = std::min(fill, setup.sequence_length),
                                     .vocab_size = setup.vocab_size,
                                     .packing = options_.boolean("packing"),
                                     .cache = cache_.get()});
@@ -220,7 +316,7 @@ class Files final : public DataSource, public TokenWriter {
     }
   }
 
-  const Options& options_;
+  Options& options_;
   Sources sources_;
   /// No option, model or shard has named one.
   bool lacks_tokenizer_ = false;

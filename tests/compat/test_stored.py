@@ -10,6 +10,8 @@ from program import REPOSITORY, events, json_from, trainer
 # Each gave a wrong result or lost work. The changelog says how to get the old value back.
 CHANGED_DEFAULTS = {
     "alpha",
+    "epochs",
+    "every",
     "init_method",
     "keep_best",
     "rotary",

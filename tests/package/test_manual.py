@@ -28,7 +28,10 @@ EXEMPT = {
 # On these pages, a command that trains gets some more flags, since it would take minutes or hours,
 # and one that generates writes few tokens.
 FEW_STEPS = "--run.steps=2 --eval.batches=1"
-ONE_SMALL_STEP = "--run.steps=1 --eval.batches=1 --data.batch_size=1 --data.sequence_length=64"
+ONE_SMALL_STEP = (
+    "--run.steps=1 --eval.batches=1 --data.batch_size=1 "
+    "--data.sequence_length=64 --data.overlong=cut"
+)
 SHORTENED = {
     **dict.fromkeys(["README", "architecture", "data", "data-formats"], FEW_STEPS),
     **dict.fromkeys(["running", "transforms"], FEW_STEPS),

@@ -72,7 +72,7 @@ TEST_CASE("rows and steps convert into each other on any ramp") {
 /// Over data of 43 rows, in batches of 4.
 int64_t last_step(const std::string& run, int64_t first_step = 0) {
   Configured configuration("data.batch_size = 4\n[run]\n" + run);
-  RunLength::resolve_default(configuration->core("run"));
+  RunLength::resolve_defaults(*configuration);
   return RunLength(*configuration, first_step, 43).last_step();
 }
 

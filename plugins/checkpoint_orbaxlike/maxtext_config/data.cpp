@@ -88,6 +88,7 @@ void translate_rows(Translation& keys) {
       keys.refuse("sft_train_on_completion_only",
                   "trainer lacks a loss on the prompts of chats; set it to true");
     }
+    keys.set("data.overlong", "cut", "MaxText truncates long examples");
     keys.require("chat_template_path", "",
                  "this key; put the template in the tokenizer's folder, as chat_template.jinja");
     keys.require("chat_template", "",

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include <trainer/api/data.h>
@@ -23,6 +24,10 @@ class Samples {
   virtual int64_t size_for_subsets() const { return size(); }
   /// Sequences that may be cut anywhere begin `shift` tokens later, modulo their length.
   virtual void read(int64_t index, uint64_t shift, const Row& row) const = 0;
+  /// The tokens of each sequence, if all have as many.
+  virtual std::optional<int64_t> common_length() const { return std::nullopt; }
+  /// The tokens of one sequence, if they can be told without reading it.
+  virtual std::optional<int64_t> tokens_in(int64_t /*index*/) const { return common_length(); }
   virtual std::string fingerprint() const = 0;
   /// Describes the data: "1200 tokens of a.txt".
   virtual std::string contents() const = 0;
@@ -32,7 +37,31 @@ class Samples {
 
 enum class Use { training, evaluation };
 
+/// The words of `data.overlong`.
+enum class Overlong { refuse, cut, drop };
+
+/// An example's length is that of the sequence which holds it: all of its tokens but the last.
+struct ExampleLimit {
+  int64_t length = 0;
+  Overlong overlong = Overlong::refuse;
+  /// How far the user could raise `length`.
+  int64_t context_length = 0;
+};
+
+/// The lengths of a collection's examples, as against some limit.
+struct ExampleLengths {
+  int64_t examples = 0;
+  int64_t tokens = 0;
+  int64_t longest = 0;
+  int64_t longest_within = 0;
+  int64_t overlong = 0;
+  /// The first of those: its number among the examples, from 1, and its length.
+  int64_t first_overlong = 0;
+  int64_t first_overlong_length = 0;
+};
+
 struct RowRules {
+  /// Texts are cut to this many tokens, and examples are packed to as many.
   int64_t length = 0;
   int64_t vocab_size = 0;
   bool packing = false;
@@ -40,6 +69,8 @@ struct RowRules {
   /// Hashes every byte of the files, for a fingerprint that would else come from a sample of them.
   /// Empty if a sample is to do.
   std::function<std::string()> digest_of_files;
+  /// Gives the file and the line of the first example beyond a length. Empty for token files.
+  std::function<std::string(int64_t)> locate_overlong;
 };
 
 /// Opened files. Their size is in tokens, or in samples if they cannot be split between tokens.
@@ -50,7 +81,9 @@ class Collection {
   virtual int64_t size() const = 0;
   virtual int64_t tokens() const = 0;
   /// The sequences of [begin, end). Throws a Refusal if there are none.
-  virtual std::unique_ptr<Samples> samples(int64_t begin, int64_t end, Use use) const = 0;
+  virtual std::unique_ptr<Samples> samples(int64_t begin, int64_t end, Use use,
+                                           const ExampleLimit& limit) const = 0;
+  virtual ExampleLengths measure_examples(int64_t /*limit*/) const { return {}; }
 };
 
 /// Pads the positions from `used` on.

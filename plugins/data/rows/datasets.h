@@ -26,11 +26,19 @@ class Epochs final : public Dataset {
   void read(int64_t number, const Row& row) const override { read_shuffled(number, {}, row); }
   /// With a key, each epoch has its own order, and each but the first also its own shift.
   void read_shuffled(int64_t number, std::optional<uint64_t> key, const Row& row) const;
+  std::optional<int64_t> count_tokens(int64_t first, int64_t count) const override {
+    return count_shuffled(first, count, {});
+  }
+  std::optional<int64_t> count_shuffled(int64_t first, int64_t count,
+                                        std::optional<uint64_t> key) const;
+  std::optional<int64_t> common_length() const { return samples_->common_length(); }
   std::string fingerprint() const override;
   std::string summary() const override;
   bool is_uneven() const override { return samples_->is_uneven(); }
 
  private:
+  int64_t sample_of(int64_t number, std::optional<uint64_t> key) const;
+
   std::unique_ptr<Samples> samples_;
   std::optional<Subset> subset_;
   int64_t length_;

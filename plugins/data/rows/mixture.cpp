@@ -49,13 +49,27 @@ class Mixture final : public Dataset {
           "sequence {} came from a source that the run no longer has; name it in data.mix again",
           number));
     }
-    std::optional<uint64_t> key = shuffle_key_;
-    if (const int64_t stream = history_->origins[origin].stream;
-        key && stream != MixtureHistory::alone) {
-      key = random::derive(*key, stream);
+    members_[member - present.begin()].rows->read_shuffled(phase.taken[origin] + turn.number,
+                                                           key_of(origin), row);
+  }
+
+  std::optional<int64_t> count_tokens(int64_t first, int64_t count) const override {
+    const Phase& phase = history_->phases.back();
+    if (first < phase.first_row) {
+      return std::nullopt;
     }
-    members_[member - present.begin()].rows->read_shuffled(phase.taken[origin] + turn.number, key,
-                                                           row);
+    const std::vector<Turns::Span> spans = turns_.spans_in(first - phase.first_row, count);
+    int64_t tokens = 0;
+    for (size_t member = 0; member < members_.size(); ++member) {
+      const size_t origin = phase.members[member];
+      const std::optional<int64_t> its_tokens = members_[member].rows->count_shuffled(
+          phase.taken[origin] + spans[member].first, spans[member].count, key_of(origin));
+      if (!its_tokens) {
+        return std::nullopt;
+      }
+      tokens += *its_tokens;
+    }
+    return tokens;
   }
 
   std::string fingerprint() const override {
@@ -77,6 +91,13 @@ class Mixture final : public Dataset {
 
  private:
   using Phase = MixtureHistory::Phase;
+
+  std::optional<uint64_t> key_of(size_t origin) const {
+    const int64_t stream = history_->origins[origin].stream;
+    return shuffle_key_ && stream != MixtureHistory::alone
+               ? std::optional(random::derive(*shuffle_key_, stream))
+               : shuffle_key_;
+  }
 
   /// Training reads only the last phase, and `trainer data show` any.
   const Turns& turns_of(const Phase& phase) const {

@@ -115,9 +115,9 @@ bool MixtureHistory::change_at(int64_t row, const std::vector<Ingredient>& ingre
   }
   next.taken = last.taken;
   next.taken.resize(origins.size());
-  const std::vector<int64_t> counts = Turns(last.weights).counts_before(row - last.first_row);
-  for (size_t member = 0; member < counts.size(); ++member) {
-    next.taken[last.members[member]] += counts[member];
+  const std::vector<Turns::Span> spans = Turns(last.weights).spans_in(0, row - last.first_row);
+  for (size_t member = 0; member < spans.size(); ++member) {
+    next.taken[last.members[member]] += spans[member].count;
   }
   phases.push_back(std::move(next));
   return true;

@@ -229,7 +229,8 @@ class PreparedSamples final : public Collection {
   int64_t size() const override { return files_->size(); }
   int64_t tokens() const override { return size() * files_->length(); }
 
-  std::unique_ptr<Samples> samples(int64_t begin, int64_t end, Use /*use*/) const override {
+  std::unique_ptr<Samples> samples(int64_t begin, int64_t end, Use /*use*/,
+                                   const ExampleLimit& /*limit*/) const override {
     if (begin == end) {
       throw Refusal(std::format(
           "{} has too few samples ({}); give more, or set data.eval_fraction to 0", name_, size()));

@@ -57,6 +57,13 @@ class ModelZooOrder final : public Dataset {
                                              row);
   }
 
+  std::optional<int64_t> count_tokens(int64_t /*first*/, int64_t count) const override {
+    const std::optional<int64_t> length = members_.front().rows->common_length();
+    const bool is_common = std::ranges::all_of(
+        members_, [&](const Member& member) { return member.rows->common_length() == length; });
+    return length && is_common ? std::optional(count * *length) : std::nullopt;
+  }
+
   std::string fingerprint() const override { return fingerprint_of(members_); }
 
   bool is_uneven() const override { return any_is_uneven(members_); }

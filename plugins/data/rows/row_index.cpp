@@ -13,9 +13,9 @@ namespace {
 
 using Piece = RowIndex::Piece;
 
-/// An example is truncated to one sequence, while a text continues in the next.
+/// An example is one piece, while a text is cut into pieces of `length`.
 std::vector<Piece> pieces_in(const Shard& shard, int64_t begin, int64_t end, int64_t length,
-                             RowIndex::Counts& counts) {
+                             const ExampleLimit& limit, RowIndex::Counts& counts) {
   std::vector<Piece> pieces;
   const Shard::Targets all_targets = shard.targets(0, begin < end ? shard.size() : 0);
   for (int64_t index = 0; index < shard.documents() && begin < end; ++index) {
@@ -32,7 +32,13 @@ std::vector<Piece> pieces_in(const Shard& shard, int64_t begin, int64_t end, int
       }
     }
     ++counts.documents;
-    const int64_t size = document.is_example ? std::min(document.size, length + 1) : document.size;
+    const bool is_overlong = document.is_example && document.size - 1 > limit.length;
+    counts.overlong += is_overlong ? 1 : 0;
+    if (is_overlong && limit.overlong == Overlong::drop) {
+      ++counts.dropped;
+      continue;
+    }
+    const int64_t size = is_overlong ? limit.length + 1 : document.size;
     int64_t targets = 0;
     for (int64_t place = 1; place < size; ++place) {
       targets += all_targets.has(document.first + place) ? 1 : 0;
@@ -41,17 +47,19 @@ std::vector<Piece> pieces_in(const Shard& shard, int64_t begin, int64_t end, int
       ++counts.left_out;
       continue;
     }
-    counts.cut += size < document.size ? 1 : 0;
+    counts.cut += is_overlong ? 1 : 0;
     counts.inputs += size - 1;
     counts.targets += targets;
-    for (int64_t offset = 0; offset < size - 1; offset += length) {
-      pieces.push_back({document.first + offset, std::min(size - offset, length + 1)});
+    const int64_t stride = document.is_example ? limit.length : length;
+    for (int64_t offset = 0; offset < size - 1; offset += stride) {
+      pieces.push_back({document.first + offset, std::min(size - offset, stride + 1)});
     }
   }
   return pieces;
 }
 
 /// Best-fit decreasing: the longest pieces go first, each into the fullest sequence with room.
+/// A piece that is longer than `length` stays alone.
 std::vector<size_t> pack(const std::vector<Piece>& pieces, int64_t length) {
   std::vector<size_t> order(pieces.size());
   std::iota(order.begin(), order.end(), 0);
@@ -79,9 +87,10 @@ void put_raw(std::string& bytes, const T& value) {
 
 }  // namespace
 
-std::string RowIndex::build(const Shard& shard, int64_t begin, int64_t end, const RowRules& rules) {
+std::string RowIndex::build(const Shard& shard, int64_t begin, int64_t end, const RowRules& rules,
+                            const ExampleLimit& limit) {
   Counts counts;
-  const std::vector<Piece> pieces = pieces_in(shard, begin, end, rules.length, counts);
+  const std::vector<Piece> pieces = pieces_in(shard, begin, end, rules.length, limit, counts);
   std::vector<size_t> order(pieces.size());
   std::iota(order.begin(), order.end(), 0);
   const std::vector<size_t> rows = rules.packing ? pack(pieces, rules.length) : order;

@@ -22,15 +22,18 @@ class RowIndex {
     int64_t documents = 0;
     int64_t inputs = 0;
     int64_t targets = 0;
-    /// Examples that are longer than a sequence.
+    /// Examples that are longer than a sequence, and those of them whose beginning is kept.
+    int64_t overlong = 0;
     int64_t cut = 0;
+    int64_t dropped = 0;
     /// Documents with no target in what is left of them.
     int64_t left_out = 0;
   };
 
   /// Builds the index of the tokens [begin, end). An example belongs to the range that has its last
   /// token. Stored runs depend on the result.
-  static std::string build(const Shard& shard, int64_t begin, int64_t end, const RowRules& rules);
+  static std::string build(const Shard& shard, int64_t begin, int64_t end, const RowRules& rules,
+                           const ExampleLimit& limit);
 
   explicit RowIndex(Blob blob);
 

@@ -1,5 +1,6 @@
 #include "rows/turns.h"
 
+#include <algorithm>
 #include <functional>
 #include <queue>
 #include <utility>
@@ -32,15 +33,16 @@ Turns::Turn Turns::at(int64_t row) const {
   return {static_cast<size_t>(member), (row / std::ssize(pattern_) * counts_[member]) + number};
 }
 
-std::vector<int64_t> Turns::counts_before(int64_t row) const {
-  std::vector<int64_t> counts(counts_.begin(), counts_.end());
-  for (int64_t& count : counts) {
-    count *= row / std::ssize(pattern_);
+std::vector<Turns::Span> Turns::spans_in(int64_t row, int64_t count) const {
+  const int64_t period = std::ssize(pattern_);
+  std::vector<Span> spans(counts_.size());
+  for (int64_t place = 0; place < std::min(count, period); ++place) {
+    const Turn turn = at(row + place);
+    Span& span = spans[turn.member];
+    span.first = span.count == 0 ? turn.number : span.first;
+    span.count += 1 + ((count - place - 1) / period);
   }
-  for (int64_t place = 0; place < row % std::ssize(pattern_); ++place) {
-    ++counts[pattern_[place].member];
-  }
-  return counts;
+  return spans;
 }
 
 }  // namespace trainer::data

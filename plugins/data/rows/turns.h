@@ -15,12 +15,18 @@ class Turns {
     int64_t number = 0;
   };
 
+  /// Consecutive turns of one member.
+  struct Span {
+    int64_t first = 0;
+    int64_t count = 0;
+  };
+
   /// The weights add up to 1.
   explicit Turns(const std::vector<double>& weights);
 
   Turn at(int64_t row) const;
-  /// How many of the sequences before this one come from each member.
-  std::vector<int64_t> counts_before(int64_t row) const;
+  /// For each member, the turns that it has among `count` sequences from `row` on.
+  std::vector<Span> spans_in(int64_t row, int64_t count) const;
   /// Whether its weight is too small for a single turn.
   bool is_idle(size_t member) const { return counts_[member] == 0; }
 

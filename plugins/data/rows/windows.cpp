@@ -53,6 +53,11 @@ class Windows final : public Samples {
     pad(row, used);
   }
 
+  std::optional<int64_t> common_length() const override {
+    const int64_t length = stream_->rules.length;
+    return rows_ * length < end_ - begin_ ? std::optional(length) : std::nullopt;
+  }
+
   std::string fingerprint() const override {
     return std::format("{}:{}-{}", stream_->digest, begin_, end_);
   }
@@ -81,7 +86,8 @@ class WindowedTokens final : public Collection {
   int64_t size() const override { return stream_->corpus.size(); }
   int64_t tokens() const override { return size(); }
 
-  std::unique_ptr<Samples> samples(int64_t begin, int64_t end, Use use) const override {
+  std::unique_ptr<Samples> samples(int64_t begin, int64_t end, Use use,
+                                   const ExampleLimit& /*limit*/) const override {
     const int64_t length = stream_->rules.length;
     const int64_t count = end - begin;
     if (use == Use::training && count <= length) {

@@ -23,12 +23,12 @@ namespace {
 class Pipeline {
  public:
   Pipeline(const RecordEncoder& encoder, int64_t vocab_size, bool requires_end_token,
-           ShardWriter& writer)
+           ShardWriter& writer, ExampleWatcher watch)
       : encoder_(&encoder),
         tokenizer_(&encoder.tokenizer()),
         vocab_size_(vocab_size),
         lacks_end_token_(requires_end_token && !tokenizer_->closing()),
-        writer_(&writer) {}
+        writer_(&writer), watch_(std::move(watch)) {}
 
   void add(TextPiece piece) {
     Job& job = jobs_.emplace_back(std::move(piece));
@@ -66,6 +66,9 @@ class Pipeline {
       for (const Encoded& encoded : job.result.get()) {
         check_ids(encoded, *piece.file);
         check_ending(encoded, *piece.file);
+        if (watch_ && !encoded.example.trained.empty()) {
+          watch_(*piece.file, encoded.line, std::ssize(encoded.example.tokens));
+        }
         encoder_->write(encoded, *writer_);
       }
     }
@@ -107,6 +110,7 @@ class Pipeline {
   bool lacks_end_token_;
   bool has_open_text_ = false;
   ShardWriter* writer_;
+  ExampleWatcher watch_;
   int threads_ = sdk::usable_cores();
   /// Within the file.
   int64_t position_ = 0;
@@ -117,14 +121,14 @@ class Pipeline {
 }  // namespace
 
 void tokenize(const std::vector<DataFile>& files, const RecordEncoder& encoder,
-              int64_t vocab_size, bool requires_end_token, ShardWriter& writer) {
+              int64_t vocab_size, bool requires_end_token, ShardWriter& writer, const ExampleWatcher& watch) {
   constexpr size_t longest_piece = 256U << 20U;
   uint64_t total_bytes = 0;
   for (const DataFile& file : files) {
     total_bytes += sdk::File::open(file.path).size();
   }
   sdk::ProgressBar progress("tokenizing", total_bytes);
-  Pipeline pipeline(encoder, vocab_size, requires_end_token, writer);
+  Pipeline pipeline(encoder, vocab_size, requires_end_token, writer, watch);
   uint64_t bytes_before = 0;
   for (const DataFile& file : files) {
     TextFile reader(file.path, file.encoding);

@@ -48,14 +48,15 @@ TEST_CASE_FIXTURE(Records,
 
 TEST_CASE_FIXTURE(Records,
                   "a long example is cut or left out, and a long text among them goes on") {
-  CHECK(rows_of(pair_line("a", "bcdefg") + pair_line("abcde", "f") + R"({"text": "uvwxyz"})") ==
-        Picture{"aBCDE", "uVWXY", "yZ$"});
+  CHECK(rows_of(pair_line("a", "bcdefg") + pair_line("abcde", "f") + R"({"text": "uvwxyz"})",
+                "overlong = 'cut'") == Picture{"aBCDE", "uVWXY", "yZ$"});
   check_mentions(log.text(), {"1 of 3 examples have no answer", "1 of 3 examples are longer"});
 }
 
 TEST_CASE_FIXTURE(Records, "N5 data with no target is refused") {
   folder.write("a.jsonl", pair_line("abcde", "f"));
-  check_mentions(refusal("train = 'a.jsonl'\neval_fraction = 0"), {"no target", "sequence_length"});
+  check_mentions(refusal("train = 'a.jsonl'\neval_fraction = 0\noverlong = 'cut'"),
+                 {"no target", "sequence_length"});
   check_mentions(refusal("train = 'a.jsonl'"), {"too few examples", "eval_fraction"});
 }
 
