@@ -30,6 +30,8 @@ std::optional<Event> Event::parse(std::string_view line) {
       event.fields_.emplace_back(name, value.get_int64().value());
     } else if (value.is_number()) {
       event.fields_.emplace_back(name, value.get_double().value());
+    } else if (value.is_bool()) {
+      event.fields_.emplace_back(name, value.get_bool().value());
     }
   }
   const bool is_event = event["event"].holds<std::string>() && event["step"].holds<int64_t>();
