@@ -46,7 +46,13 @@ class Files final : public DataSource, public TokenWriter, public ExampleSource 
         .by_default_from("data.sequence_length, as it was before a long example raised it")
         .at_least(1)
         .on_resume(OnResume::guarded);
-    // The fingerprint guards a resume against any change of it that matters.
+    // The fingerprint guards a resume against any change of these that matters.
+    options
+        .declare("eval_counts_examples", OptionType::boolean,
+                 "The end that is held out by default has at most a tenth of the examples")
+        .by_default(true)
+        .formerly(false)
+        .on_resume(OnResume::harmless);
     options
         .declare("overlong", OptionType::choice,
                  "What becomes of an example that is longer than data.sequence_length")
@@ -282,7 +288,11 @@ class Files final : public DataSource, public TokenWriter, public ExampleSource 
     }
     const double most = most_tokens_held_out_by_default *
                         (size / static_cast<double>(std::max<int64_t>(all.tokens(), 1)));
-    return std::max(keep(0.1), all.size() - std::max<int64_t>(1, static_cast<int64_t>(most)));
+    // Beside one long example, a tenth of the tokens may be most of the others.
+    const int64_t by_examples =
+        options_.boolean("eval_counts_examples") ? all.start_of_last_examples(10).value_or(0) : 0;
+    return std::max(
+        {keep(0.1), by_examples, all.size() - std::max<int64_t>(1, static_cast<int64_t>(most))});
   }
 
   const Collection& open(const std::vector<DataFile>& files, const Source& source,

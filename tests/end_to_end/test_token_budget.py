@@ -36,14 +36,16 @@ def test_it_can_be_raised_while_the_batch_and_the_mixture_change(workspace):
     check_end(run, 2000)
 
 
-def test_a_run_that_skips_sequences_and_is_killed_keeps_its_plan(workspace):
+def test_a_run_that_rolls_back_and_is_killed_keeps_its_plan(workspace):
     options = {"data.train": "a.jsonl", "run.tokens": 600, "checkpoint.every": 4}
     options |= {"data.skip_steps": [2, 2, 2, 3], "transform.saboteur.signal_at": []}
+    options |= {"run.on_divergence": "rollback", "transform.saboteur.spike_after": 6}
     straight, killed = (job(workspace, name, options) for name in ("straight", "killed"))
     straight.train()
     killed.train(signal_at(14, signal.SIGKILL), expect=-signal.SIGKILL)
     killed.train()
-    assert killed.events("restore") and killed.outcome() == straight.outcome()
+    assert killed.events("restore") and killed.events("rollback")
+    assert killed.outcome() == straight.outcome()
 
 
 def test_a_data_source_that_cannot_count_is_read(workspace):

@@ -83,6 +83,10 @@ class Collection {
   /// The sequences of [begin, end). Throws a Refusal if there are none.
   virtual std::unique_ptr<Samples> samples(int64_t begin, int64_t end, Use use,
                                            const ExampleLimit& limit) const = 0;
+  /// If it has examples, where the last of that many parts of them begins. A part has at least one.
+  virtual std::optional<int64_t> start_of_last_examples(int64_t /*parts*/) const {
+    return std::nullopt;
+  }
   virtual ExampleLengths measure_examples(int64_t /*limit*/) const { return {}; }
 };
 

@@ -226,6 +226,22 @@ class Examples final : public Collection {
     return std::make_unique<ExampleRows>(all_, begin, end, use, limit);
   }
 
+  std::optional<int64_t> start_of_last_examples(int64_t parts) const override {
+    int64_t documents = 0;
+    for (const auto& shard : all_->shards) {
+      documents += shard->documents();
+    }
+    int64_t index = documents * (parts - 1) / parts;
+    for (int64_t before = 0; const auto& shard : all_->shards) {
+      if (index < shard->documents()) {
+        return before + shard->document(index).first;
+      }
+      index -= shard->documents();
+      before += shard->size();
+    }
+    return std::nullopt;
+  }
+
   ExampleLengths measure_examples(int64_t limit) const override { return lengths_of(*all_, limit); }
 
  private:

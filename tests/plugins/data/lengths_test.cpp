@@ -109,6 +109,15 @@ TEST_CASE_FIXTURE(Lengths, "T7 of fewer than ten examples none is held out") {
   CHECK(source->open_evaluation(setup)->rows() == 1);
 }
 
+TEST_CASE_FIXTURE(Lengths, "T7 a long example does not push the others into the validation set") {
+  Numbers lengths(20, 2);
+  lengths[3] = setup.sequence_length = 200;
+  write("a.jsonl", lengths);
+  CHECK(training("train = 'a.jsonl'")->rows() == 18);
+  CHECK(evaluation("train = 'a.jsonl'")->rows() == 2);
+  CHECK(evaluation("train = 'a.jsonl'\neval_counts_examples = false")->rows() == 9);
+}
+
 TEST_CASE_FIXTURE(Lengths, "tokens are counted as reading the sequences would") {
   std::mt19937 dice(3);
   setup.sequence_length = 8;
