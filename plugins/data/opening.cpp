@@ -55,14 +55,15 @@ std::vector<Blob> shards_for(const std::vector<DataFile>& files, CacheKey key,
 }
 
 /// Shards do not record where an example came from, so this tokenizes again as far as that one.
-std::string locate_overlong(const std::vector<DataFile>& files, const TextTokenizer& tokenizer,
+std::string locate_overlong(const std::vector<DataFile>& files, const RecordEncoder& records,
                             int64_t length) {
   struct Found {
     std::string place;
   };
+  const TextTokenizer& tokenizer = records.tokenizer();
   ShardWriter discarded(tokenizer, 0, 0, [](const std::string&) {});
   try {
-    tokenize(files, tokenizer, tokenizer.vocab_size(), false, discarded,
+    tokenize(files, records, tokenizer.vocab_size(), false, discarded,
              [length](const DataFile& file, int64_t line, int64_t tokens) {
                if (tokens - 1 > length) {
                  throw Found{std::format("{}:{}", file.path.string(), line)};
@@ -102,8 +103,8 @@ std::unique_ptr<Collection> open_shards(const std::vector<DataFile>& files,
     for (Blob& blob : shards_for(files, key, reading, rules)) {
       shards.push_back(std::make_shared<Shard>(std::move(blob)));
     }
-    rules.locate_overlong = [files, tokenizer = reading.tokenizer](int64_t length) {
-      return locate_overlong(files, *tokenizer, length);
+    rules.locate_overlong = [files, records = reading.records](int64_t length) {
+      return locate_overlong(files, *records, length);
     };
   } else {
     for (const DataFile& file : files) {

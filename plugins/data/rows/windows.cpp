@@ -19,8 +19,13 @@ struct Stream {
 
 class Windows final : public Samples {
  public:
-  Windows(std::shared_ptr<const Stream> stream, int64_t begin, int64_t end, int64_t rows)
-      : stream_(std::move(stream)), begin_(begin), end_(end), rows_(rows) {}
+  Windows(std::shared_ptr<const Stream> stream, int64_t begin, int64_t end, int64_t rows,
+          bool are_padded)
+      : stream_(std::move(stream)),
+        begin_(begin),
+        end_(end),
+        rows_(rows),
+        are_padded_(are_padded) {}
 
   int64_t size() const override { return rows_; }
 
@@ -62,7 +67,7 @@ class Windows final : public Samples {
     return std::format("{}:{}-{}", stream_->digest, begin_, end_);
   }
 
-  bool is_uneven() const override { return stream_->rules.packing; }
+  bool is_uneven() const override { return stream_->rules.packing || are_padded_; }
 
   std::string contents() const override {
     return std::format("{} tokens of {}", end_ - begin_, stream_->name);
@@ -73,6 +78,8 @@ class Windows final : public Samples {
   int64_t begin_;
   int64_t end_;
   int64_t rows_;
+  /// The sequences are longer than the windows, for the sake of some long example.
+  bool are_padded_;
 };
 
 class WindowedTokens final : public Collection {
@@ -87,7 +94,7 @@ class WindowedTokens final : public Collection {
   int64_t tokens() const override { return size(); }
 
   std::unique_ptr<Samples> samples(int64_t begin, int64_t end, Use use,
-                                   const ExampleLimit& /*limit*/) const override {
+                                   const ExampleLimit& limit) const override {
     const int64_t length = stream_->rules.length;
     const int64_t count = end - begin;
     if (use == Use::training && count <= length) {
@@ -103,7 +110,7 @@ class WindowedTokens final : public Collection {
           stream_->name, count, begin > 0 ? ", or set data.eval_fraction higher or to 0" : ""));
     }
     const int64_t rows = use == Use::training ? (count - 1) / length : ((count - 2) / length) + 1;
-    return std::make_unique<Windows>(stream_, begin, end, rows);
+    return std::make_unique<Windows>(stream_, begin, end, rows, limit.length > length);
   }
 
  private:

@@ -28,7 +28,8 @@ class Pipeline {
         tokenizer_(&encoder.tokenizer()),
         vocab_size_(vocab_size),
         lacks_end_token_(requires_end_token && !tokenizer_->closing()),
-        writer_(&writer), watch_(std::move(watch)) {}
+        writer_(&writer),
+        watch_(std::move(watch)) {}
 
   void add(TextPiece piece) {
     Job& job = jobs_.emplace_back(std::move(piece));
@@ -120,8 +121,8 @@ class Pipeline {
 
 }  // namespace
 
-void tokenize(const std::vector<DataFile>& files, const RecordEncoder& encoder,
-              int64_t vocab_size, bool requires_end_token, ShardWriter& writer, const ExampleWatcher& watch) {
+void tokenize(const std::vector<DataFile>& files, const RecordEncoder& encoder, int64_t vocab_size,
+              bool requires_end_token, ShardWriter& writer, const ExampleWatcher& watch) {
   constexpr size_t longest_piece = 256U << 20U;
   uint64_t total_bytes = 0;
   for (const DataFile& file : files) {

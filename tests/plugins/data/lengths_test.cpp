@@ -96,6 +96,8 @@ TEST_CASE_FIXTURE(Lengths, "one long example changes neither packing nor the win
   CHECK(!mixed.trains_on_examples);
   CHECK(picture_of(*source->open_training(setup)) ==
         Lines{"aBBBBBB$", "cDEFG", "aBBBBBB$", "gHIJK"});
+  fit("train = 'a.txt'\neval = 'a.jsonl'", 100);
+  CHECK(source->open_training(setup)->is_uneven());
 }
 
 TEST_CASE_FIXTURE(Lengths, "T7 of fewer than ten examples none is held out") {
