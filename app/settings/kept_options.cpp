@@ -7,6 +7,7 @@
 
 #include <trainer/sdk/io/spelling.h>
 
+#include "config/assignment.h"
 #include "config/core_options.h"
 #include "config/setting_filter.h"
 #include "restore/option_changes.h"
@@ -168,6 +169,11 @@ Settings with_kept_options(const Settings& stated, const Settings& recorded, Cat
                setting_of(recorded, key) == nullptr && has_at_or_under(recorded, table) &&
                std::ranges::none_of(reset, [&](auto& one) { return is_at_or_under(key, one); })) {
       kept.push_back(kept_setting(key, option.former_value(), true));
+    }
+  }
+  for (const Setting& setting : candidates) {
+    if (!options.contains(setting.key) && options.contains(open_option_for(setting.key))) {
+      kept.push_back(kept_setting(setting.key, setting.value, false));
     }
   }
   all.insert(all.begin() + outline_size, kept.begin(), kept.end());

@@ -1,5 +1,6 @@
 #include "settings/tokenizer_source.h"
 
+#include <algorithm>
 #include <format>
 #include <optional>
 
@@ -134,10 +135,14 @@ void inherit_tokenizer(const Settings& theirs, Settings& mine) {
   }
   Settings inherited = tokenizer_settings(theirs);
   // A format is named or spelled out, and never both.
-  if (!settings_under(mine, {"data.chat."}).empty()) {
+  const auto states_format = [](const Setting& setting) {
+    return setting.key.starts_with("data.chat.") && setting.key != "data.chat.date" &&
+           !setting.key.starts_with("data.chat.variables");
+  };
+  if (std::ranges::any_of(mine, states_format)) {
     const bool is_named = setting_of(mine, "data.chat.format") != nullptr;
     std::erase_if(inherited, [&](const Setting& setting) {
-      return setting.key.starts_with(is_named ? "data.chat." : "data.chat.format");
+      return is_named ? states_format(setting) : setting.key == "data.chat.format";
     });
   }
   mine.insert(mine.begin(), inherited.begin(), inherited.end());

@@ -1,6 +1,7 @@
 #include "config/assignment.h"
 
 #include <algorithm>
+#include <cctype>
 #include <format>
 #include <utility>
 #include <vector>
@@ -80,6 +81,35 @@ Value with_absolute_paths(const Option& option, const Value& value, const fs::pa
 }
 
 }  // namespace
+
+std::string open_option_for(std::string_view key) {
+  const size_t name = key.rfind('.') + 1;
+  const bool is_plain =
+      name < key.size() && std::ranges::all_of(
+                               key.substr(name),
+                               [](char letter) {
+                                 return std::isalnum(static_cast<unsigned char>(letter)) ||
+                                        letter == '_';
+                               });
+  return is_plain ? std::format("{}NAME", key.substr(0, name)) : "";
+}
+
+void declare_if_open(Options& options, const std::string& key, const Value& value) {
+  const Option* open = options.find(open_option_for(key));
+  if (open == nullptr || options.find(key) != nullptr) {
+    return;
+  }
+  const bool is_list = value.holds<Value::List>();
+  const Value& item = is_list && !value.list().empty() ? value.list().front() : value;
+  const OptionType type = item.holds<bool>()      ? OptionType::boolean
+                          : item.holds<int64_t>() ? OptionType::integer
+                          : item.holds<double>()  ? OptionType::real
+                                                  : OptionType::string;
+  Option& option = options.declare(key, type, open->help()).on_resume(open->on_resume());
+  if (is_list) {
+    option.list();
+  }
+}
 
 void assign(Options& options, std::string_view name, const Setting& setting) {
   const Option& option = *options.find(name);

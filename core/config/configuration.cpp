@@ -5,6 +5,7 @@
 #include <format>
 #include <iterator>
 #include <map>
+#include <ranges>
 #include <stdexcept>
 #include <utility>
 
@@ -237,7 +238,11 @@ struct Configuration::Fields {
     // Only the last setting of an option is read, so that an override can mend a file's bad value.
     std::map<std::pair<Options*, std::string>, const Setting*> last;
     std::vector<decltype(last)::const_iterator> in_order;
-    for (const auto& [section, key, setting] : route_all(settings, catalog)) {
+    const std::vector<RoutedSetting> routed = route_all(settings, catalog);
+    for (const auto& [section, key, setting] : std::views::reverse(routed)) {
+      declare_if_open(*section->component().options, key, setting->value);
+    }
+    for (const auto& [section, key, setting] : routed) {
       Options* options = section->owner(key);
       if (options == nullptr) {
         check_non_option(*setting, *section, key, catalog);

@@ -1,4 +1,5 @@
 add_subdirectory(tokenizer)
+add_subdirectory(records)
 
 trainer_find_library(zlib zlib.h z)
 trainer_find_library(zstd zstd.h zstd)
@@ -8,7 +9,7 @@ trainer_sources(sources . cache files rows text)
 trainer_add_plugin(data
   COMPONENTS data:files
   SOURCES ${sources}
-  LIBRARIES data_tokenizer zlib zstd nlohmann_json::nlohmann_json)
+  LIBRARIES data_records data_tokenizer zlib zstd nlohmann_json::nlohmann_json)
 target_include_directories(plugin_data PRIVATE .)
 if(TARGET hdf5)
   target_link_libraries(plugin_data PRIVATE hdf5)

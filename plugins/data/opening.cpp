@@ -35,7 +35,8 @@ std::vector<Blob> shards_for(const std::vector<DataFile>& files, CacheKey key,
         rules.vocab_size, name_of_files(files)));
   }
   const TextTokenizer& tokenizer = *reading.tokenizer;
-  key.subject += tokenizer.text_digest();
+  const RecordEncoder& records = *reading.records;
+  key.subject += tokenizer.text_digest() + records.digest();
   // If the vocabulary is too small, tokenizing again finds the file and position of the bad id.
   key.state += std::to_string(std::min(rules.vocab_size, tokenizer.vocab_size()));
   key.state += !tokenizer.closing() && !reading.requires_end_token ? " unended" : "";
@@ -45,13 +46,18 @@ std::vector<Blob> shards_for(const std::vector<DataFile>& files, CacheKey key,
     key.is_worth_storing = key.is_worth_storing || is_compressed(file.path);
   }
   if (std::ranges::count(files, Format::text, &DataFile::format) < std::ssize(files)) {
-    key.state += tokenizer.chat_digest();
+    key.state += tokenizer.chat_digest() + records.date();
   }
-  return rules.cache->get(key, [&](const Emit& emit) {
+  // The last blob holds the notes, and a byte more since no blob is empty.
+  std::vector<Blob> blobs = rules.cache->get(key, [&](const Emit& emit) {
     ShardWriter writer(tokenizer, 0, 0, emit);
-    tokenize(files, *reading.records, rules.vocab_size, reading.requires_end_token, writer);
+    tokenize(files, records, rules.vocab_size, reading.requires_end_token, writer);
     writer.finish();
+    emit(with_block_checksums(records.take_notes() + '\n'));
   });
+  log_notes(files, blobs.back().read(0, blobs.back().size() - 1));
+  blobs.pop_back();
+  return blobs;
 }
 
 void check_tokenizer(const Shard& shard, const TextTokenizer& tokenizer) {
@@ -132,6 +138,12 @@ std::function<std::string()> deferred_digest(const std::vector<DataFile>& files,
 }
 
 }  // namespace
+
+void log_notes(const std::vector<DataFile>& files, const std::string& notes) {
+  if (!notes.empty()) {
+    log::warning(std::format("{}: {}", name_of_files(files), notes));
+  }
+}
 
 std::unique_ptr<Collection> open_collection(const std::vector<DataFile>& files,
                                             const Selection& selection, const ReadingRules& reading,

@@ -21,6 +21,9 @@ struct ReadingRules {
   bool hashes_whole_files = true;
 };
 
+/// `notes` are those of the RecordEncoder.
+void log_notes(const std::vector<DataFile>& files, const std::string& notes);
+
 /// `files` are some of those of `selection`.
 std::unique_ptr<Collection> open_collection(const std::vector<DataFile>& files,
                                             const Selection& selection, const ReadingRules& reading,

@@ -195,7 +195,10 @@ class Files final : public DataSource, public TokenWriter {
                          const DataSetup& setup) {
     std::unique_ptr<Collection>& collection = opened_[&files];
     if (!collection) {
-      collection = open_collection(files, source.selection, reading_,
+      const RecordEncoder records(options_, *tokenizer_, source.options);
+      ReadingRules reading = reading_;
+      reading.records = &records;
+      collection = open_collection(files, source.selection, reading,
                                    {.length = setup.sequence_length,
                                     .vocab_size = setup.vocab_size,
                                     .packing = options_.boolean("packing"),

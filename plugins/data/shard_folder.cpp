@@ -24,6 +24,7 @@ TokenWriter::Totals write_set(const std::vector<DataFile>& files, const ReadingR
       [&](const std::string& bytes) { sdk::write_file(folder / shard_name(written++), bytes); });
   tokenize(files, *reading.records, tokenizer.vocab_size(), reading.requires_end_token, writer);
   const TokenWriter::Totals totals = writer.finish();
+  log_notes(files, reading.records->take_notes());
   if (totals.tokens == 0) {
     throw Refusal("there is no text in " + name_of_files(files));
   }

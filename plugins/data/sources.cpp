@@ -7,6 +7,7 @@
 #include <trainer/sdk/io/text.h>
 
 #include "files/file_list.h"
+#include "records/columns.h"
 
 namespace trainer::data {
 namespace {
@@ -52,6 +53,7 @@ void declare_entry(Options& options, OnResume rule) {
   declare_format(options, rule).by_default_from("data.format");
   declare_encoding(options).by_default_from("data.encoding");
   declare_subset(options, rule);
+  Columns::declare_options(options);
 }
 
 void declare_member(Options& options) {
@@ -79,7 +81,8 @@ Source source_in(const Options& options, const char* key, const Options& data) {
                     .use = key == std::string_view("train") ? Use::training : Use::evaluation,
                     .detection = data.is("detect", "name") ? Detection::name : Detection::content,
                     .as_listed = data.boolean("as_listed")},
-      .format_options = &with_format};
+      .format_options = &with_format,
+      .options = &options};
   const std::vector<std::string>& entries = source.selection.entries;
   if (options.has(key) && entries.empty()) {
     options.refuse(key, "the list is empty; name some text, or remove the option");

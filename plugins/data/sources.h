@@ -24,6 +24,8 @@ struct Source {
   double weight = 1;
   /// The options in which `format` was stated for it.
   const Options* format_options = nullptr;
+  /// Those of the section, or of its entry in an array of tables.
+  const Options* options = nullptr;
 
   /// Whatever is wrong with data is the fault of the option that names it.
   template <class Action>

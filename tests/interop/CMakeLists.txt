@@ -14,7 +14,7 @@ trainer_add_plugin(witness LIBTORCH COMPONENTS transform:witness model:one-layer
 add_dependencies(test_interop plugin_witness)
 
 add_executable(tokenizer_driver tokenizer_driver.cpp)
-target_link_libraries(tokenizer_driver PRIVATE data_tokenizer nlohmann_json::nlohmann_json)
+target_link_libraries(tokenizer_driver PRIVATE data_records)
 set_target_properties(tokenizer_driver PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
 add_dependencies(test_interop tokenizer_driver)

@@ -57,6 +57,8 @@ def random_chats(count):
     pick = random.Random(0)
     markers = ["<think>", "</think>", "</s>", "<|im_end|>", "\n\n1", "[/INST]"]
     contents = [*mixed(7, 200, markers), "", " ", "\n", FIRST, "<tool_response>"]
+    # An answer that has its end token already would not get it twice.
+    contents = [text for text in contents if not text.rstrip().endswith(("</s>", "<|im_end|>"))]
     chats = [TALK]
     for _ in range(count):
         roles = ["system"] * pick.randint(0, 1) + (["user", "assistant"] * 3)[: pick.randint(1, 6)]
@@ -80,6 +82,10 @@ def check_chats(folder, options=None, **variables):
             except jinja2.TemplateError:
                 assert "take turns" in result[form]
             else:
+                if "drops a part of the answer" in result[form]:
+                    answers = [turn["content"] for turn in chat if turn["role"] == "assistant"]
+                    assert "</think>" in answers[-1]
+                    continue
                 assert (result[form] if opens_answer else result[form]["ids"]) == expected, chat
     runs = [[]]
     for token, trained in zip(*ours["chats"][0]["whole"].values(), strict=True):
@@ -119,7 +125,7 @@ TEMPLATES = [
 @pytest.mark.parametrize(("kind", "name", "answers"), TEMPLATES)
 def test_a_models_own_template(kind, name, answers, tmp_path):
     folder = model_folder(kind, tmp_path, chat_template=getattr(written, name))
-    ours, trained = check_chats(folder, date_string="01 Jan 2024")
+    ours, trained = check_chats(folder, {"chat.date": "2025-03-04"}, date_string="04 Mar 2025")
     assert trained == answers
     whole = ours["chats"][0]["whole"]
     last = max(place for place, trained in enumerate(whole["trained"]) if trained)

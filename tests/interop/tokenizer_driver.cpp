@@ -1,5 +1,5 @@
 // Reads a JSON list of jobs from standard input, and prints what our tokenizer makes of each. A job
-// has `options`, and any of `texts`, `completions` and `chats`.
+// has `options`, and any of `texts`, `completions`, `chats` and `records`.
 #include <iostream>
 #include <optional>
 #include <string>
@@ -9,6 +9,7 @@
 #include <trainer/sdk/chat/formats.h>
 #include <nlohmann/json.hpp>
 
+#include "records/encode_record.h"
 #include "text_tokenizer.h"
 
 namespace {
@@ -86,6 +87,14 @@ json run(const json& job) {
     result["chats"].push_back(
         {{"whole", attempt([&] { return described(tokenizer->conversation(messages)); })},
          {"prompt", attempt([&] { return json(tokenizer->encode_chat(messages)); })}});
+  }
+  // Each is a string, which keeps the order of its keys.
+  for (const std::string& line : job.value("records", std::vector<std::string>())) {
+    trainer::data::RecordNotes notes;
+    result["records"].push_back(attempt([&] {
+      return described(
+          encode_record(trainer::data::Record::parse(line), {}, {}, *tokenizer, notes).example);
+    }));
   }
   return result;
 }

@@ -11,7 +11,8 @@
 namespace trainer::data {
 namespace {
 
-constexpr uint32_t shard_version = 1;
+/// A shard without weights is written as version 1.
+constexpr uint32_t shard_version = 2;
 constexpr size_t shard_header_size = 256;
 constexpr size_t digest_size = 32;
 
@@ -22,6 +23,7 @@ constexpr int64_t usual_tokens_per_shard = 1 << 25;
 constexpr uint32_t examples_flag = 1;
 constexpr uint32_t successor_flag = 2;
 constexpr uint32_t checksums_flag = 4;
+constexpr uint32_t weights_flag = 8;
 
 // A document's entry is its first token, and these.
 constexpr uint64_t example_flag = uint64_t{1} << 63U;
@@ -62,6 +64,7 @@ Shard::Shard(Blob blob) : blob_(std::move(blob)) {
   record_.largest_id = header.fixed<uint32_t>();
   const auto flags = header.fixed<uint32_t>();
   has_examples_ = (flags & examples_flag) != 0;
+  has_weights_ = (flags & weights_flag) != 0;
   has_successor_ = (flags & successor_flag) != 0;
   record_.digest = header.take(digest_size);
   tokenizer_digest_ = header.text();
@@ -75,7 +78,8 @@ Shard::Shard(Blob blob) : blob_(std::move(blob)) {
   }
   entries_ = shard_header_size + (size * bytes_per_token);
   trained_ = entries_ + (documents * sizeof(uint64_t));
-  if (size > blob_.size() || blob_.size() != trained_ + (has_examples_ ? (size + 7) / 8 : 0)) {
+  weights_ = trained_ + (has_examples_ ? (size + 7) / 8 : 0);
+  if (size > blob_.size() || blob_.size() != weights_ + (has_weights_ ? size * sizeof(float) : 0)) {
     blob_.damaged("its size is not the one in its header");
   }
   type_ = bytes_per_token == 1   ? IdType::of<uint8_t>()
@@ -99,6 +103,17 @@ std::vector<int64_t> Shard::starts_in(int64_t first, std::span<const int64_t> to
 Shard::Targets Shard::targets(int64_t first, int64_t count) const {
   const int64_t bytes = ((first + count + 7) / 8) - (first / 8);
   return {has_examples_ ? blob_.read(trained_ + (first / 8), bytes) : "", first};
+}
+
+void Shard::read_weights(int64_t first, std::span<float> weights) const {
+  if (has_weights_) {
+    blob_.read(weights_ + (first * sizeof(float)), std::as_writable_bytes(weights));
+    return;
+  }
+  const Targets bits = targets(first, std::ssize(weights));
+  for (float& weight : weights) {
+    weight = bits.has(first++) ? 1.0F : 0.0F;
+  }
 }
 
 void Shard::verify_digest() const {
@@ -157,6 +172,10 @@ void ShardWriter::add_example(const Example& example, bool is_chat) {
   }
   add_entry(example_flag);
   open_.trained.resize(open_.size, true);
+  if (!example.weights.empty()) {
+    extend_weights();
+    open_.weights.insert(open_.weights.end(), example.weights.begin(), example.weights.end());
+  }
   open_.trained.insert(open_.trained.end(), example.trained.begin(), example.trained.end());
   open_.has_chats = open_.has_chats || is_chat;
   append(example.tokens);
@@ -181,9 +200,20 @@ void ShardWriter::append(std::span<const TokenId> tokens) {
   open_.size += std::ssize(tokens);
 }
 
+/// Gives the tokens so far that have no weight the one that their bit says.
+void ShardWriter::extend_weights() {
+  open_.trained.resize(open_.size, true);
+  open_.weights.insert(open_.weights.end(), open_.trained.begin() + std::ssize(open_.weights),
+                       open_.trained.end());
+}
+
 void ShardWriter::emit_shard(bool is_last) {
   if (open_.size == 0) {
     return;
+  }
+  const bool has_weights = !open_.weights.empty();
+  if (has_weights) {
+    extend_weights();
   }
   Open shard = std::exchange(open_, {});
   shard.bytes += shard.entries;
@@ -198,15 +228,20 @@ void ShardWriter::emit_shard(bool is_last) {
       shard.bytes += static_cast<char>(bits);
     }
   }
+  if (has_weights) {
+    shard.bytes.append(reinterpret_cast<const char*>(shard.weights.data()),
+                       shard.weights.size() * sizeof(float));
+  }
 
   std::string header(Shard::magic);
-  sdk::put_fixed(header, shard_version);
+  sdk::put_fixed<uint32_t>(header, has_weights ? shard_version : 1);
   sdk::put_fixed<uint32_t>(header, bytes_per_token_);
   sdk::put_fixed<uint64_t>(header, shard.size);
   sdk::put_fixed<uint64_t>(header, shard.entries.size() / sizeof(uint64_t));
   sdk::put_fixed(header, shard.largest_id);
-  sdk::put_fixed<uint32_t>(
-      header, checksums_flag | (has_examples ? examples_flag : 0) | (is_last ? 0 : successor_flag));
+  sdk::put_fixed<uint32_t>(header, checksums_flag | (has_examples ? examples_flag : 0) |
+                                       (is_last ? 0 : successor_flag) |
+                                       (has_weights ? weights_flag : 0));
   header +=
       sdk::Hasher().update(std::string_view(shard.bytes).substr(shard_header_size)).hex_digest();
   sdk::put_text(header, tokenizer_->text_digest());

@@ -59,6 +59,8 @@ class Shard final : public TokenFile {
   bool has_successor() const { return has_successor_; }
   bool has_examples() const { return has_examples_; }
   Targets targets(int64_t first, int64_t count) const;
+  /// How much the tokens from `first` on count in the loss.
+  void read_weights(int64_t first, std::span<float> weights) const;
   /// The rest of a text that began in the shard before counts as one.
   int64_t documents() const { return documents_; }
   Document document(int64_t index) const;
@@ -77,6 +79,7 @@ class Shard final : public TokenFile {
   int64_t documents_ = 0;
   bool has_successor_ = false;
   bool has_examples_ = false;
+  bool has_weights_ = false;
   bool has_block_checksums_ = false;
   Record record_;
   std::string tokenizer_digest_;
@@ -84,6 +87,7 @@ class Shard final : public TokenFile {
   // Where the arrays after the tokens begin.
   uint64_t entries_ = 0;
   uint64_t trained_ = 0;
+  uint64_t weights_ = 0;
 };
 
 using Shards = std::vector<std::shared_ptr<const Shard>>;
@@ -105,6 +109,7 @@ class ShardWriter {
  private:
   void add_entry(uint64_t flags);
   void append(std::span<const TokenId> tokens);
+  void extend_weights();
   void emit_shard(bool is_last = false);
 
   const TextTokenizer* tokenizer_;
@@ -119,6 +124,8 @@ class ShardWriter {
     std::string entries;
     /// Up to the end of the last example.
     std::vector<bool> trained;
+    /// Up to the end of the last example that has weights.
+    std::vector<float> weights;
     int64_t size = 0;
     TokenId largest_id = 0;
     bool has_chats = false;

@@ -69,10 +69,7 @@ class ExampleRows final : public Samples {
       const int64_t inputs = size - 1;
       read_checked(shard, first, row.tokens.subspan(used, inputs), rules.vocab_size);
       read_checked(shard, first + 1, row.targets.subspan(used, inputs), rules.vocab_size);
-      const Shard::Targets targets = shard.targets(first + 1, inputs);
-      for (int64_t place = 0; place < inputs; ++place) {
-        row.weights[used + place] = targets.has(first + 1 + place) ? 1.0F : 0.0F;
-      }
+      shard.read_weights(first + 1, row.weights.subspan(used, inputs));
       mark_document(row, used, used + inputs);
       used += inputs;
     }

@@ -44,7 +44,9 @@ std::vector<Encoded> encode_piece(const TextPiece& piece, const RecordEncoder& e
 }
 
 size_t end_of_piece(std::string_view text, Format format, const TextTokenizer& tokenizer) {
-  return format == Format::text ? tokenizer.last_cut(text) : text.rfind('\n') + 1;
+  // A closing token at the end of a file has to be in its last piece.
+  return format == Format::text ? tokenizer.last_cut(tokenizer.without_closing(text))
+                                : text.rfind('\n') + 1;
 }
 
 }  // namespace trainer::data

@@ -1,7 +1,7 @@
 // Turns the records and texts of raw files into tokens, whatever kind of file they come from.
 #pragma once
 
-#include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,6 +11,7 @@
 
 #include <trainer/api/options.h>
 
+#include "records/encoded.h"
 #include "text_tokenizer.h"
 
 namespace trainer::data {
@@ -20,33 +21,19 @@ class ShardWriter;
 /// An object. A null value is the same as a missing key.
 using Record = nlohmann::ordered_json;
 
-/// A record, or what a piece has of a text.
-struct Encoded {
-  /// `trained` is empty for a text.
-  Example example;
-  int64_t line = 0;
-  bool begins_document = true;
-  bool is_chat = false;
-};
-
-/// What a record's file says about it.
-struct RecordOrigin {
-  /// `data.format` is "chat".
-  bool must_be_chat = false;
-  /// Every value is a string, as in CSV, so lists and numbers are still to be parsed.
-  bool has_only_strings = false;
-};
-
 /// Any number of threads may call at once. A Refusal has the cause alone, and the caller adds the
 /// file and the line.
 class RecordEncoder {
  public:
   static void declare_options(Options& options);
-  RecordEncoder(const Options& options, const TextTokenizer& tokenizer);
+  /// `options` are the section's. The columns that an `entry` of its tables states replace theirs.
+  RecordEncoder(const Options& options, const TextTokenizer& tokenizer,
+                const Options* entry = nullptr);
+  ~RecordEncoder();
 
   const TextTokenizer& tokenizer() const { return *tokenizer_; }
 
-  /// Whether records with these keys, or a table with these columns, can be trained on.
+  /// Whether records with these keys, or a table with these columns, are of a known shape.
   bool knows_shape(std::span<const std::string> keys) const;
   /// The places among `columns` of those that a table's reader has to read. Throws a Refusal unless
   /// `knows_shape`.
@@ -58,8 +45,18 @@ class RecordEncoder {
   /// To be called by one thread, in the order of the data.
   void write(const Encoded& encoded, ShardWriter& writer) const;
 
+  /// Changes when the same files, tokenizer and date might give other tokens.
+  std::string digest() const;
+  /// The day that the chat template gets; empty if none.
+  const std::string& date() const;
+  /// What was not used of the records since the last call, for the log. Empty if all was.
+  std::string take_notes() const;
+
  private:
+  struct Fields;
+
   const TextTokenizer* tokenizer_;
+  std::unique_ptr<Fields> fields_;
 };
 
 bool is_json(std::string_view line);

@@ -2,42 +2,101 @@
 
 #include <algorithm>
 #include <format>
+#include <stdexcept>
 #include <utility>
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
 
+#include "conversation.h"
+#include "jinja/from_json.h"
+#include "unicode.h"
+
 namespace trainer::data::tokenizing {
 namespace {
+
+using SourceKind = Turns::Source::Kind;
 
 constexpr std::string_view chat_remedy =
     "set data.chat.format to chatml, llama2, llama3 or mistral, or state each role's prefix and "
     "suffix in [data.chat]";
 
-/// The template's own text after the last message.
+/// The template's own text after the last message of a sample, which has one source each.
 std::string tail_of(const jinja::Text& text, size_t messages) {
-  if (text.marks().empty() || text.marks().back().source + 1 != messages) {
+  const auto last = std::ranges::find_if(text.marks().rbegin(), text.marks().rend(),
+                                         [&](const auto& mark) { return mark.source < messages; });
+  if (last == text.marks().rend() || last->source + 1 != messages) {
     throw jinja::Fault("it does not end with the last message");
   }
-  return std::string(text.view().substr(text.marks().back().end));
+  return std::string(text.view().substr(last->end));
+}
+
+/// Whether all of a value is in `shown`, in its order, apart from white space and the tags around
+/// reasoning, which templates write in their own way.
+bool survives(const nlohmann::ordered_json& value, std::string_view shown) {
+  std::string_view rest =
+      value.is_string() ? value.get_ref<const std::string&>() : std::string_view();
+  while (!(rest = without_leading(rest, jinja::is_python_space)).empty()) {
+    if (rest.starts_with("<think>") || rest.starts_with("</think>")) {
+      rest.remove_prefix(rest.find('>') + 1);
+      continue;
+    }
+    const size_t size = first_character(rest).size;
+    const size_t at = shown.find(rest.substr(0, size));
+    if (at == std::string_view::npos) {
+      return false;
+    }
+    shown.remove_prefix(at + size);
+    rest.remove_prefix(size);
+  }
+  return true;
+}
+
+/// The turns before `end` that decide how a template ends them: the system message, the last
+/// question, and the last round of calls. So a long chat is not rendered once for each answer.
+std::vector<jinja::Object> recent_turns(const Turns& all, size_t end) {
+  const auto role = [&all](size_t turn) -> const std::string& { return all.turns[turn].role; };
+  size_t first = end - 1;
+  for (int answers = 0; first > 0 && role(first) != "user"; --first) {
+    if (role(first) == "assistant" && ++answers == 2) {
+      break;
+    }
+  }
+  size_t question = first;
+  while (question > 0 && role(question) != "user") {
+    --question;
+  }
+  std::vector<jinja::Object> recent;
+  if (question > 0 && (role(0) == "system" || role(0) == "developer")) {
+    recent.push_back(all.objects[0]);
+  }
+  if (question < first) {
+    recent.push_back(all.objects[question]);
+  }
+  recent.insert(recent.end(), all.objects.begin() + first, all.objects.begin() + end);
+  return recent;
 }
 
 }  // namespace
 
-Chat::Chat(ChatTemplate source, std::shared_ptr<const Encoding> encoding)
-    : source_(std::move(source)), encoding_(std::move(encoding)) {
+Chat::Chat(ChatTemplate source, const ChatSettings& settings,
+           std::shared_ptr<const Encoding> encoding)
+    : source_(std::move(source)), encoding_(std::move(encoding)), is_basic_(settings.is_basic) {
   if (source_.text.empty()) {
     obstacle_ = std::format("the tokenizer has no chat format; {}", chat_remedy);
     return;
   }
-  // There is no `strftime_now`, so a template that asks for one falls back on its own date.
   variables_ = {{"tools", jinja::Object::none()}, {"documents", jinja::Object::none()}};
   for (const auto& [name, text] : source_.variables) {
     variables_[name] = jinja::Object::text(text);
   }
+  for (const auto& [name, value] : settings.variables) {
+    variables_[name] = value;
+  }
   try {
     root_ = jinja::parse(source_.text);
-    learn_boundaries();
+    collect_names(root_);
+    learn_template();
   } catch (const jinja::Fault& fault) {
     obstacle_ = unusable(fault.what());
   } catch (const jinja::Objection& objection) {
@@ -49,54 +108,98 @@ std::string Chat::unusable(std::string_view cause) const {
   return std::format("{} cannot be used, as {}; {}", source_.name, cause, chat_remedy);
 }
 
-void Chat::learn_boundaries() {
-  std::vector<Message> sample{{"user", "Question"}};
-  try {
-    render(sample, true);
-  } catch (const jinja::Objection&) {
-    sample.insert(sample.begin(), {"system", "Rules"});
-  }
-  answer_opening_ = tail_of(render(sample, true), sample.size());
-  sample.push_back({"assistant", "Answer"});
-  answer_ending_ = tail_of(render(sample, false), sample.size());
-
-  std::vector<TokenId> tokens;
-  encoding_->append(answer_ending_, Place::after_cut, tokens);
-  const auto marker =
-      std::ranges::find_if(tokens, [this](TokenId id) { return encoding_->is_marker(id); });
-  if (marker != tokens.end()) {
-    answer_end_ = *marker;
-    answer_ending_ = encoding_->text_of(*marker);
-  } else {
-    answer_end_ = encoding_->find(answer_ending_);
+void Chat::collect_names(const jinja::Node& node) {
+  names_.insert(node.value.is(jinja::Object::Type::text) ? std::string(node.value.as_text().view())
+                                                         : node.name);
+  for (const jinja::Node& child : node.children) {
+    collect_names(child);
   }
 }
 
-jinja::Text Chat::render(std::span<const Message> messages, bool opens_answer) const {
-  using jinja::Object;
-  std::vector<Object> turns;
-  turns.reserve(messages.size());
-  for (const Message& message : messages) {
-    const jinja::Mark whole{0, message.content.size(), turns.size()};
-    turns.push_back(
-        Object::map({{"role", Object::text(message.role)},
-                     {"content", Object::text(jinja::Text(message.content, {whole}))}}));
+void Chat::learn_template() {
+  try {
+    learn_bounds();
+  } catch (const jinja::Fault& fault) {
+    if (!mentions("text")) {
+      throw;
+    }
+    try {
+      dialect_ = Dialect(/*needs_parts=*/true);
+      learn_bounds();
+    } catch (const jinja::Fault&) {
+      throw jinja::Fault(fault);
+    }
   }
-  jinja::Variables variables = variables_;
-  variables["messages"] = Object::list(std::move(turns));
-  variables["add_generation_prompt"] = Object::boolean(opens_answer);
+  if (is_basic_) {
+    return;
+  }
+  dialect_.learn([this](nlohmann::ordered_json messages) -> std::optional<std::string> {
+    if (needs_system_ && messages[0]["role"] != "system") {
+      messages.insert(messages.begin(), {{"role", "system"}, {"content", "Rules"}});
+      dialect_.adapt(messages[0]);
+    }
+    try {
+      return std::string(render(jinja::object_of(messages).elements(), variables_, false).view());
+    } catch (const std::runtime_error&) {
+      return std::nullopt;
+    }
+  });
+}
+
+void Chat::learn_bounds() {
+  std::vector<Message> sample{{"user", "Question"}};
+  try {
+    render_sample(sample, true);
+  } catch (const jinja::Objection&) {
+    needs_system_ = true;
+    sample.insert(sample.begin(), {"system", "Rules"});
+  }
+  bounds_.opening = tail_of(render_sample(sample, true), sample.size());
+  sample.push_back({"assistant", "Answer"});
+  const jinja::Text whole = render_sample(sample, false);
+  bounds_.ending = tail_of(whole, sample.size());
+  has_generation_tags_ =
+      !is_basic_ &&
+      std::ranges::count(whole.marks(), jinja::Mark::generation_ends, &jinja::Mark::source) > 0;
+
+  std::vector<TokenId> tokens;
+  encoding_->append(bounds_.ending, Place::after_cut, tokens);
+  const auto marker =
+      std::ranges::find_if(tokens, [this](TokenId id) { return encoding_->is_marker(id); });
+  bounds_.ends_with_marker = marker != tokens.end();
+  if (bounds_.ends_with_marker) {
+    answer_end_ = *marker;
+    bounds_.ending = encoding_->text_of(*marker);
+  } else {
+    answer_end_ = encoding_->find(bounds_.ending);
+  }
+}
+
+jinja::Text Chat::render(std::vector<jinja::Object> messages, jinja::Variables variables,
+                         bool opens_answer) const {
+  variables["messages"] = jinja::Object::list(std::move(messages));
+  variables["add_generation_prompt"] = jinja::Object::boolean(opens_answer);
   return jinja::render(root_, std::move(variables));
 }
 
-jinja::Text Chat::render_or_refuse(std::span<const Message> messages, bool opens_answer) const {
+jinja::Text Chat::render_sample(std::span<const Message> messages, bool opens_answer) const {
+  Conversation chat = Conversation::of(messages);
+  for (nlohmann::ordered_json& message : chat.messages) {
+    dialect_.adapt(message);
+  }
+  return render(Turns(chat.messages).objects, variables_, opens_answer);
+}
+
+template <class Action>
+auto Chat::or_refuse(size_t messages, const Action& action) const {
   if (!obstacle_.empty()) {
     throw Refusal(obstacle_);
   }
-  if (messages.empty()) {
+  if (messages == 0) {
     throw Refusal("there are no messages");
   }
   try {
-    return render(messages, opens_answer);
+    return action();
   } catch (const jinja::Fault& fault) {
     throw Refusal(unusable(fault.what()));
   } catch (const jinja::Objection& objection) {
@@ -105,72 +208,150 @@ jinja::Text Chat::render_or_refuse(std::span<const Message> messages, bool opens
 }
 
 std::vector<TokenId> Chat::prompt(std::span<const Message> messages) const {
+  const jinja::Text text =
+      or_refuse(messages.size(), [&] { return render_sample(messages, true); });
   std::vector<TokenId> tokens;
-  encoding_->append(render_or_refuse(messages, true).view(), Place::start, tokens);
+  encoding_->append(text.view(), Place::start, tokens);
   return tokens;
 }
 
-/// `free` also holds the template's own text on each side of the content.
-Chat::Span Chat::widened(std::string_view text, Span content, Span free) const {
-  const std::string_view before = text.substr(free.begin, content.begin - free.begin);
-  const std::string_view after = text.substr(content.end, free.end - content.end);
-  const size_t opening = jinja::find_in(before, answer_opening_);
-  const size_t ending = jinja::find_in(after, answer_ending_);
-  constexpr size_t missing = std::string_view::npos;
-  return {opening == missing || answer_opening_.empty()
-              ? content.begin
-              : free.begin + opening + answer_opening_.size(),
-          ending == missing ? content.end : content.end + ending + answer_ending_.size()};
-}
-
-std::vector<Chat::Span> Chat::find_answers(const jinja::Text& text,
-                                           std::span<const Message> messages) const {
-  std::vector<Span> answers;
-  std::vector<bool> is_shown(messages.size());
-  const std::vector<jinja::Mark>& marks = text.marks();
-  size_t free_from = 0;
-  for (auto first = marks.begin(); first != marks.end();) {
-    const size_t source = first->source;
-    const auto next = std::find_if(first, marks.end(),
-                                   [source](const auto& mark) { return mark.source != source; });
-    Span span{first->begin, (next - 1)->end};
-    if (messages[source].role == "assistant") {
-      const size_t free_to = next == marks.end() ? text.view().size() : next->begin;
-      span = widened(text.view(), span, {free_from, free_to});
-      if (messages[source].is_trained) {
-        answers.push_back(span);
+void Chat::prepare(Conversation& chat, KeyNames& unused) const {
+  for (nlohmann::ordered_json& message : chat.messages) {
+    // The template adds the token that ends an answer.
+    if (!is_basic_ && bounds_.ends_with_marker && message["role"] == "assistant") {
+      nlohmann::ordered_json& content = message["content"];
+      nlohmann::ordered_json& last =
+          content.is_array() && !content.empty() ? content.back()["text"] : content;
+      if (auto* text = last.get_ptr<std::string*>()) {
+        text->resize(without_final(*text, bounds_.ending).size());
       }
     }
-    is_shown[source] = true;
-    free_from = span.end;
-    first = next;
-  }
-  for (size_t index = 0; index < messages.size(); ++index) {
-    if (!is_shown[index] && !messages[index].content.empty() && !has_left_out_.test_and_set()) {
-      log::warning(std::format("{} leaves a {} message out of some chats; to keep those, {}",
-                               source_.name, messages[index].role, chat_remedy));
+    dialect_.adapt(message);
+    for (const auto& [key, value] : message.get_ref<nlohmann::ordered_json::object_t&>()) {
+      const bool is_lost_reasoning = std::ranges::count(reasoning_keys, key) > 0 &&
+                                     !dialect_.shows_reasoning(key) &&
+                                     !message.contains("tool_calls");
+      if (key != "role" && key != "content" && (is_lost_reasoning || !mentions(key)) &&
+          !value.empty() && value != "") {
+        unused.insert("messages." + key);
+      }
     }
   }
-  return answers;
+  for (const auto& [name, value] : chat.variables.get_ref<nlohmann::ordered_json::object_t&>()) {
+    if (!mentions(name)) {
+      unused.insert(name == "tools" || name == "documents" ? name : "chat_template_kwargs." + name);
+    }
+  }
 }
 
-Example Chat::conversation(std::span<const Message> messages) const {
-  const jinja::Text text = render_or_refuse(messages, false);
+std::vector<Answer> Chat::find_answers(const RenderedChat& rendered, const Turns& turns,
+                                       const Conversation& chat, jinja::Variables variables) const {
+  if (has_generation_tags_) {
+    return rendered.tagged_answers();
+  }
+  if (is_basic_) {
+    return rendered.answers(bounds_, true, nullptr);
+  }
+  // Their long description has no bearing on how a turn ends.
+  variables["tools"] = jinja::Object::none();
+  const bool opens_as_usual = chat.variables.size() == chat.variables.count("tools");
+  return rendered.answers(bounds_, opens_as_usual,
+                          [&](size_t turn, bool opens_answer) -> std::optional<jinja::Text> {
+                            try {
+                              return render(recent_turns(turns, turn), variables, opens_answer);
+                            } catch (const std::runtime_error&) {
+                              return std::nullopt;
+                            }
+                          });
+}
+
+/// Templates drop the reasoning of earlier answers on purpose, since the model never sees it again.
+void Chat::check_nothing_is_cut(const RenderedChat& rendered, const Turns& turns,
+                                const Conversation& chat) const {
+  const auto is_trained = [&](size_t turn) {
+    return turns.turns[turn].role == "assistant" && chat.weights[turn] > 0;
+  };
+  size_t last = turns.turns.size() - 1;
+  while (last > 0 && !is_trained(last)) {
+    --last;
+  }
+  const std::string_view shown = rendered.around(last);
+  const auto refuse = [&](std::string_view part, size_t turn, std::string_view remedy) {
+    throw Refusal(std::format("{} drops {} of message {}, which would then not be learned; {}",
+                              source_.name, part, turn + 1, remedy));
+  };
+  std::optional<bool> keeps_reasoning;
+  for (size_t index = 0; index < turns.sources.size(); ++index) {
+    const Turns::Source& source = turns.sources[index];
+    if (!is_trained(source.turn)) {
+      continue;
+    }
+    if (source.kind == SourceKind::callee && !rendered.shows_source(index)) {
+      refuse("a tool call", source.turn,
+             "take a model whose template can write these calls, or write them into the text");
+    }
+    if (source.turn == last && source.kind == SourceKind::content &&
+        !survives(*source.value, shown)) {
+      refuse("a part of the answer", last, std::format("to keep it, {}", chat_remedy));
+    }
+    if (source.turn == last && source.kind == SourceKind::reasoning) {
+      keeps_reasoning = keeps_reasoning.value_or(false) || survives(*source.value, shown);
+    }
+  }
+  const bool should_keep_reasoning =
+      chat.variables.size() == chat.variables.count("tools") &&
+      std::ranges::any_of(reasoning_keys, [&](auto key) { return dialect_.shows_reasoning(key); });
+  if (should_keep_reasoning && keeps_reasoning == false) {
+    refuse("the reasoning", last, "end the chat with that answer, or remove its reasoning");
+  }
+}
+
+void Chat::warn_of_left_out(const RenderedChat& rendered, const Turns& turns) const {
+  for (size_t index = 0; index < turns.sources.size(); ++index) {
+    const Turns::Source& source = turns.sources[index];
+    if (source.kind == SourceKind::content && !rendered.shows_source(index) &&
+        source.value->is_string() && !survives(*source.value, "") &&
+        !has_left_out_.test_and_set()) {
+      log::warning(std::format("{} leaves a {} message out of some chats; to keep those, {}",
+                               source_.name, turns.turns[source.turn].role, chat_remedy));
+    }
+  }
+}
+
+Example Chat::conversation(Conversation chat, KeyNames& unused) const {
+  jinja::Variables variables = variables_;
+  std::optional<Turns> turns;
+  const jinja::Text text = or_refuse(chat.messages.size(), [&] {
+    prepare(chat, unused);
+    for (auto& [name, value] : jinja::object_of(chat.variables).entries()) {
+      variables[name] = std::move(value);
+    }
+    return render(turns.emplace(chat.messages).objects, variables, false);
+  });
+  const RenderedChat rendered(text, *turns);
+  if (!is_basic_) {
+    check_nothing_is_cut(rendered, *turns, chat);
+  }
+  warn_of_left_out(rendered, *turns);
   if (!answer_end_ && !has_warned_of_ending_.test_and_set()) {
     log::warning(
         "no single token ends an answer in this chat format, so generation will not stop at one; "
         "put the end token into data.chat.assistant_suffix, where it is by default");
   }
+
   Example example;
   encoding_->append(text.view(), Place::start, example.tokens);
-  example.trained.resize(example.tokens.size());
+  std::vector<float> weights(example.tokens.size());
   TokenCounter counter(*encoding_, text.view(), example.tokens);
-  for (const Span& answer : find_answers(text, messages)) {
-    const size_t first = counter.at(answer.begin).before;
-    for (size_t index = first, end = counter.at(answer.end).through; index < end; ++index) {
-      example.trained[index] = true;
+  for (const Answer& answer : find_answers(rendered, *turns, chat, std::move(variables))) {
+    if (const float weight = chat.weights[answer.turn]; weight > 0) {
+      const size_t first = counter.at(answer.begin, answer.unsaid).before;
+      for (size_t index = first, end = counter.at(answer.end).through; index < end; ++index) {
+        weights[index] = weight;
+      }
     }
   }
+  example.set_weights(std::move(weights));
   return example;
 }
 

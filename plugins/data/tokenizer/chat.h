@@ -2,12 +2,17 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "chat_answers.h"
+#include "chat_dialect.h"
+#include "chat_options.h"
 #include "definition.h"
 #include "jinja/render.h"
 
@@ -15,38 +20,49 @@ namespace trainer::data::tokenizing {
 
 class Chat {
  public:
-  Chat(ChatTemplate source, std::shared_ptr<const Encoding> encoding);
+  Chat(ChatTemplate source, const ChatSettings& settings, std::shared_ptr<const Encoding> encoding);
 
   /// The tokens of the messages, followed by those that open an answer.
   std::vector<TokenId> prompt(std::span<const Message> messages) const;
-  Example conversation(std::span<const Message> messages) const;
+  /// As that of TextTokenizer.
+  Example conversation(Conversation chat, KeyNames& unused) const;
 
   /// The token that ends an answer, if one token does.
   std::optional<TokenId> answer_end() const { return answer_end_; }
+  /// Whether the template has a variable, an attribute or a string of this name.
+  bool mentions(std::string_view name) const { return names_.contains(name); }
 
  private:
-  struct Span {
-    size_t begin;
-    size_t end;
-  };
-
-  void learn_boundaries();
-  jinja::Text render(std::span<const Message> messages, bool opens_answer) const;
-  jinja::Text render_or_refuse(std::span<const Message> messages, bool opens_answer) const;
+  void collect_names(const jinja::Node& node);
+  void learn_template();
+  void learn_bounds();
+  jinja::Text render(std::vector<jinja::Object> messages, jinja::Variables variables,
+                     bool opens_answer) const;
+  jinja::Text render_sample(std::span<const Message> messages, bool opens_answer) const;
+  template <class Action>
+  auto or_refuse(size_t messages, const Action& action) const;
   std::string unusable(std::string_view cause) const;
-  std::vector<Span> find_answers(const jinja::Text& text, std::span<const Message> messages) const;
-  Span widened(std::string_view text, Span content, Span free) const;
+
+  void prepare(Conversation& chat, KeyNames& unused) const;
+  std::vector<Answer> find_answers(const RenderedChat& rendered, const Turns& turns,
+                                   const Conversation& chat, jinja::Variables variables) const;
+  void check_nothing_is_cut(const RenderedChat& rendered, const Turns& turns,
+                            const Conversation& chat) const;
+  void warn_of_left_out(const RenderedChat& rendered, const Turns& turns) const;
 
   ChatTemplate source_;
   std::shared_ptr<const Encoding> encoding_;
+  bool is_basic_;
   jinja::Variables variables_;
   jinja::Node root_;
+  std::set<std::string, std::less<>> names_;
   /// Why no chat can be made; empty if one can.
   std::string obstacle_;
-  /// What stands between a question and the first text that the model gives.
-  std::string answer_opening_;
-  /// What ends an answer: the text of a marker, or else all that follows it.
-  std::string answer_ending_;
+  Dialect dialect_;
+  AnswerBounds bounds_;
+  bool has_generation_tags_ = false;
+  /// It refuses a chat that has no system message.
+  bool needs_system_ = false;
   std::optional<TokenId> answer_end_;
   mutable std::atomic_flag has_left_out_;
   mutable std::atomic_flag has_warned_of_ending_;

@@ -35,6 +35,9 @@ class Encoding {
   virtual bool is_marker(TokenId id) const = 0;
 };
 
+/// `text` without `ending` and the white space after it, if that is how it ends.
+std::string_view without_final(std::string_view text, std::string_view ending);
+
 /// Finds which of a text's tokens stand before given offsets, in time linear in the text.
 class TokenCounter {
  public:
@@ -47,8 +50,9 @@ class TokenCounter {
     /// Also the next one, if it spans the offset.
     size_t through = 0;
   };
-  /// Offsets never fall from one call to the next.
-  Count at(size_t offset);
+  /// Offsets never fall from one call to the next. With `unsaid`, the text before the offset is
+  /// taken to go on with that.
+  Count at(size_t offset, std::string_view unsaid = {});
 
  private:
   const Encoding& encoding_;

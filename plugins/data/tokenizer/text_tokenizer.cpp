@@ -9,6 +9,7 @@
 
 #include "chat.h"
 #include "chat_options.h"
+#include "conversation.h"
 #include "definition.h"
 
 namespace trainer::data {
@@ -29,11 +30,16 @@ std::string digest_of(const std::vector<std::string>& parts) {
 
 class DefinedTokenizer final : public TextTokenizer {
  public:
-  DefinedTokenizer(Definition definition, const std::string& stated)
+  DefinedTokenizer(Definition definition, ChatSettings settings)
       : definition_(std::move(definition)),
-        template_(stated.empty() ? definition_.chat_template
-                                 : ChatTemplate{stated, "the format in [data.chat]"}),
-        chat_(template_, definition_.for_chats) {}
+        settings_(std::move(settings)),
+        chat_(definition_.chat_template, settings_, definition_.for_chats) {
+    if (closing() && definition_.for_chats->is_marker(*closing()) && !settings_.is_basic) {
+      closing_text_ = definition_.for_chats->text_of(*closing());
+    }
+  }
+
+  const Chat& chat() const { return chat_; }
 
   int64_t vocab_size() const override {
     return static_cast<int64_t>(definition_.for_chats->size());
@@ -88,13 +94,29 @@ class DefinedTokenizer final : public TextTokenizer {
   std::span<const TokenId> opening() const override { return definition_.opening; }
   std::optional<TokenId> closing() const override { return definition_.closing; }
 
+  std::vector<TokenId> document(std::string_view text, bool opens, bool closes) const override {
+    std::vector<TokenId> tokens;
+    append(closes ? without_closing(text) : text, opens ? Place::start : Place::after_cut, tokens);
+    if (opens) {
+      add_opening(tokens);
+    }
+    if (closes && closing()) {
+      tokens.push_back(*closing());
+    }
+    return tokens;
+  }
+
+  std::string_view without_closing(std::string_view text) const override {
+    return closing_text_.empty() ? text : without_final(text, closing_text_);
+  }
+
   Example completion(std::string_view prompt, std::string_view completion) const override {
-    const std::string text = std::string(prompt).append(completion);
-    Example example{.tokens = definition_.opening};
+    const std::string text = std::string(prompt).append(without_closing(completion));
+    Example example;
     append(text, Place::start, example.tokens);
-    TokenCounter counter(*definition_.for_text, text,
-                         std::span(example.tokens).subspan(opening().size()));
-    example.trained.resize(opening().size() + counter.at(prompt.size()).before, false);
+    const size_t given =
+        TokenCounter(*definition_.for_text, text, example.tokens).at(prompt.size()).before;
+    example.trained.resize(given + add_opening(example.tokens), false);
     if (closing()) {
       example.tokens.push_back(*closing());
     }
@@ -102,26 +124,42 @@ class DefinedTokenizer final : public TextTokenizer {
     return example;
   }
 
-  Example conversation(std::span<const Message> messages) const override {
-    return chat_.conversation(messages);
+  using TextTokenizer::conversation;
+  Example conversation(Conversation chat, KeyNames& unused) const override {
+    return chat_.conversation(std::move(chat), unused);
   }
+
+  bool has_chat_format() const override { return !definition_.chat_template.text.empty(); }
 
   std::string text_digest() const override {
     return digest_of({definition_.text_identity, closing() ? std::to_string(*closing()) : ""});
   }
 
   std::string chat_digest() const override {
-    std::vector<std::string> parts{text_digest(), definition_.chat_identity, template_.text};
-    for (const auto& [name, text] : template_.variables) {
+    std::vector<std::string> parts{text_digest(), definition_.chat_identity,
+                                   definition_.chat_template.text};
+    for (const auto& [name, text] : definition_.chat_template.variables) {
       parts.insert(parts.end(), {name, text});
     }
+    parts.insert(parts.end(), settings_.stated_variables.begin(), settings_.stated_variables.end());
     return digest_of(parts);
   }
 
  private:
+  /// Returns the number of tokens that it has added.
+  size_t add_opening(std::vector<TokenId>& tokens) const {
+    if (!settings_.is_basic && std::ranges::mismatch(opening(), tokens).in1 == opening().end()) {
+      return 0;
+    }
+    tokens.insert(tokens.begin(), opening().begin(), opening().end());
+    return opening().size();
+  }
+
   Definition definition_;
-  ChatTemplate template_;
+  ChatSettings settings_;
   Chat chat_;
+  /// Empty if a text that ends with it still gets the closing token.
+  std::string closing_text_;
 };
 
 Definition definition_named_in(const Options& options) {
@@ -134,6 +172,18 @@ Definition definition_named_in(const Options& options) {
 }
 
 }  // namespace
+
+void Example::set_weights(std::vector<float> all) {
+  trained.assign(all.begin(), all.end());
+  const bool is_plain =
+      std::ranges::all_of(all, [](float weight) { return weight == 0 || weight == 1; });
+  weights = is_plain ? std::vector<float>() : std::move(all);
+}
+
+Example TextTokenizer::conversation(std::span<const Message> messages) const {
+  KeyNames unused;
+  return conversation(Conversation::of(messages), unused);
+}
 
 // The data's fingerprint guards a resume against any change of these that matters.
 void declare_tokenizer_options(Options& options) {
@@ -158,8 +208,13 @@ std::unique_ptr<TextTokenizer> make_tokenizer(Options& options) {
       options.refuse("end_token", "the tokenizer has no one token with this text");
     }
   }
-  const std::string stated = stated_chat_template(options, definition);
-  return std::make_unique<DefinedTokenizer>(std::move(definition), stated);
+  if (std::string stated = stated_chat_template(options, definition); !stated.empty()) {
+    definition.chat_template = {std::move(stated), "the format in [data.chat]"};
+  }
+  ChatSettings settings = read_chat_settings(options, definition.chat_template);
+  auto tokenizer = std::make_unique<DefinedTokenizer>(std::move(definition), std::move(settings));
+  warn_of_idle_variables(options, tokenizer->chat());
+  return tokenizer;
 }
 
 }  // namespace trainer::data

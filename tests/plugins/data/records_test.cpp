@@ -182,16 +182,16 @@ TEST_CASE_FIXTURE(Records, "a bad record is reported by file and line") {
            {"{\"text\": \"caf\xE9\"}", "UTF-8"},
            {R"({"text": "a", "n": 1e999})", "too large"},
            {R"({"messages": "hello"})", "list of messages"},
-           {R"({"messages": [{"from": "human"}]})", R"(message 1 has no "role")"},
-           {R"({"messages": [{"role": "gpt"}]})", "has the role 'gpt'"},
+           {R"({"messages": [{"from": "human"}]})", R"("value" of message 1 is missing)"},
+           {R"({"messages": [{"role": "critic"}]})", R"(has the role "critic")"},
            {R"({"messages": [], "tools": [1]})", "tools"},
-           {R"({"a": )" + std::string(100000, '['), "not valid JSON"}}) {
+           {R"({"a": )" + std::string(100000, '['), "nested more than"}}) {
     folder.write("a.jsonl", "\n" + record + "\n");
     check_mentions(refusal("train = 'a.jsonl'"), {"a.jsonl:2: ", cause});
   }
   folder.write("a.jsonl", good + "{\n" + good.substr(0, 1U << 20U) + "\n}");
   check_mentions(refusal("train = 'a.jsonl'"), {"a.jsonl:30001: "});
-  check_mentions(refusal("train = 'a.jsonl'\nformat = 'chat'"), {"a.jsonl:1: ", "messages"});
+  check_mentions(refusal("train = 'a.jsonl'\nformat = 'chat'"), {"a.jsonl:1: ", "no chat format"});
 }
 
 }  // namespace

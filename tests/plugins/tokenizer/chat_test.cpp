@@ -131,7 +131,6 @@ TEST_CASE("a template that cannot be run is refused when a chat needs it, and no
       {"{{ messages | pprint }}", "pprint"},
       {"{{ 1 / 0 }}", "divides"},
       {"{{ missing.member }}", "undefined"},
-      {"{{ strftime_now('%d') }}", "today's date"},
       {"{{ raise_exception('never') }}", "never"},
       {"{% break %}", "outside a loop"},
       {"{{ range(2000000000) | length }}", "too many steps"},

@@ -50,13 +50,23 @@ class StatementParser : public ExpressionParser {
       return macro();
     }
     if (accept("generation")) {
-      return node(Kind::print, "", node(Kind::capture, "", body_until("endgeneration")));
+      return generation();
     }
     if (accept("break")) {
       return node(Kind::leave_loop, "");
     }
     expect("continue");
     return node(Kind::next_item, "");
+  }
+
+  Node generation() {
+    const auto mark = [this](size_t source) {
+      return node(Kind::print, "", constant(Object::text(Text("", {{0, 0, source}}))));
+    };
+    Node block = node(Kind::sequence, "", mark(Mark::generation_begins));
+    adopt(block, node(Kind::print, "", node(Kind::capture, "", body_until("endgeneration"))));
+    adopt(block, mark(Mark::generation_ends));
+    return block;
   }
 
   Node body_until(std::string_view keyword) {

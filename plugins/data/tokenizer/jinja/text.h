@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <stdexcept>
 #include <string>
@@ -25,6 +26,10 @@ class Objection : public std::runtime_error {
 };
 
 struct Mark {
+  /// The sources of the empty marks around what a generation block has written.
+  static constexpr size_t generation_begins = SIZE_MAX - 1;
+  static constexpr size_t generation_ends = SIZE_MAX;
+
   size_t begin = 0;
   size_t end = 0;
   size_t source = 0;

@@ -1,0 +1,227 @@
+#include "records/encode_record.h"
+
+#include <format>
+#include <initializer_list>
+#include <string>
+#include <utility>
+
+#include <trainer/api/error.h>
+#include <trainer/sdk/io/json.h>
+#include <trainer/sdk/io/spelling.h>
+
+#include "records/messages.h"
+#include "records/token_ids.h"
+
+namespace trainer::data {
+namespace {
+
+/// A cell cannot tell an empty string from a missing value, nor text from a list of messages.
+void interpret_cells(Record& record, const Columns& columns) {
+  for (auto& [key, value] : record.get_ref<Record::object_t&>()) {
+    const auto holds = [&columns, &name = key](std::string_view role) {
+      return name == columns.key_of(role);
+    };
+    if (holds("prompt") || holds("completion")) {
+      if (value.is_string() && value.get_ref<const std::string&>().starts_with("[{")) {
+        Record list = unpacked(value);
+        if (list.is_array() && (has_value(list[0], "role") || has_value(list[0], "from"))) {
+          value = std::move(list);
+        }
+      }
+    } else if (value == "" && !holds("text") && !holds("instruction") && !holds("output") &&
+               !holds("response")) {
+      value = nullptr;
+    }
+  }
+}
+
+/// Takes each value out of the record as it uses it, so what is left was not used.
+class RecordReading {
+ public:
+  RecordReading(Record& record, RecordOrigin origin, const ShapeRules& rules,
+                const TextTokenizer& tokenizer, RecordNotes& notes)
+      : record_(record),
+        origin_(origin),
+        rules_(rules),
+        tokenizer_(tokenizer),
+        notes_(notes),
+        chat_(rules.is_basic) {}
+
+  /// Takes the keys with which a record weights itself.
+  float take_weight(Shape shape) {
+    if (rules_.is_basic) {
+      return weight_;
+    }
+    // Beside a text, a weight or a label says something about its subject.
+    multiply_by("train");
+    if (shape != Shape::text) {
+      multiply_by("weight");
+      multiply_by("loss_weight");
+    }
+    const Record& label = peek("label");
+    const std::string word = label.is_string() ? sdk::lower_case(label.get<std::string>()) : "";
+    if (rules_.columns.is_stated("label") ||
+        (shape != Shape::text && (label.is_boolean() || word == "true" || word == "false"))) {
+      multiply_by("label");
+    }
+    if (shape == Shape::text && weight_ != 0 && weight_ != 1) {
+      throw Refusal("a text is trained on or left out, and takes no other weight");
+    }
+    return weight_;
+  }
+
+  Encoded encode(Shape shape) {
+    if (origin_.must_be_chat && (shape == Shape::text || shape == Shape::token_ids)) {
+      throw Refusal(R"(the record has no "messages", which data.format = "chat" asks for)");
+    }
+    switch (shape) {
+      case Shape::text: {
+        const std::string text = take_string("text");
+        return text.empty() ? Encoded{}
+                            : Encoded{.example = {tokenizer_.document(text, true, true)}};
+      }
+      case Shape::token_ids:
+        return {.example = take_token_ids(record_, tokenizer_.vocab_size(), weight_)};
+      case Shape::completion:
+        return encode_completion();
+      case Shape::alpaca:
+        add_alpaca();
+        break;
+      default:
+        add_messages(
+            shape == Shape::messages ? "messages" : first_of({"conversations", "conversation"}),
+            weight_);
+    }
+    return encode_chat();
+  }
+
+ private:
+  std::string_view key_of(std::string_view role) const { return rules_.columns.key_of(role); }
+  const Record& peek(std::string_view role) const { return sdk::member(record_, key_of(role)); }
+  bool has(std::string_view role) const { return !peek(role).is_null() && peek(role) != ""; }
+  Record take(std::string_view role) { return take_value(record_, key_of(role)); }
+
+  std::string take_string(std::string_view role) {
+    return as_string(take(role), std::format("\"{}\" of the record", key_of(role)));
+  }
+
+  /// The last, if the record has none.
+  std::string_view first_of(std::initializer_list<std::string_view> roles) const {
+    for (const std::string_view role : roles) {
+      if (!peek(role).is_null()) {
+        return role;
+      }
+    }
+    return *(roles.end() - 1);
+  }
+
+  void multiply_by(std::string_view role) {
+    if (has(role)) {
+      weight_ *= as_weight(take(role), std::format("\"{}\" of the record", key_of(role)));
+    }
+  }
+
+  void add_messages(std::string_view role, float weight) {
+    chat_.add_messages(take(role), key_of(role), weight);
+  }
+
+  void add_side(std::string_view role, const char* speaker, float weight) {
+    if (peek(role).is_object()) {
+      chat_.add_messages(Record::array({take(role)}), key_of(role), weight);
+    } else if (peek(role).is_array()) {
+      add_messages(role, weight);
+    } else {
+      chat_.add_text(speaker, take_string(role), weight);
+    }
+  }
+
+  Encoded encode_completion() {
+    if (origin_.must_be_chat || peek("prompt").is_structured() ||
+        peek("completion").is_structured() || (has("system") && !rules_.is_basic)) {
+      add_side("prompt", "user", 0);
+      add_side("completion", "assistant", weight_);
+      return encode_chat();
+    }
+    const std::string prompt = take_string("prompt");
+    Example example = tokenizer_.completion(prompt, take_string("completion"));
+    if (weight_ != 1) {
+      std::vector<float> weights;
+      for (const bool is_trained : example.trained) {
+        weights.push_back(is_trained ? weight_ : 0);
+      }
+      example.set_weights(std::move(weights));
+    }
+    return {.example = std::move(example)};
+  }
+
+  void add_alpaca() {
+    for (Record& pair : has("history") ? unpacked(take("history")) : Record()) {
+      if (!pair.is_array() || pair.size() != 2) {
+        throw Refusal(R"("history" must be a list of pairs, each a question and its answer)");
+      }
+      chat_.add_text("user", as_string(std::move(pair[0]), R"(a question in "history")"), 0);
+      chat_.add_text("assistant", as_string(std::move(pair[1]), R"(an answer in "history")"),
+                     weight_);
+    }
+    std::string question = take_string("instruction");
+    if (const std::string_view input = first_of({"input", "context"}); has(input)) {
+      question += (question.empty() ? "" : "\n\n") + take_string(input);
+    }
+    chat_.add_text("user", std::move(question), 0);
+    chat_.add_text("assistant", take_string(first_of({"output", "response"})), weight_);
+  }
+
+  Encoded encode_chat() {
+    if (!rules_.is_basic) {
+      if (has("system")) {
+        chat_.set_system(take_string("system"));
+      }
+      const std::string_view tools = first_of({"tools", "functions"});
+      chat_.set_tools(take(tools), key_of(tools), tools == "functions");
+      if (peek("documents").is_array()) {
+        chat_.add_variables({{"documents", take("documents")}}, "documents");
+      }
+      if (has("chat_template_kwargs")) {
+        chat_.add_variables(take("chat_template_kwargs"), "chat_template_kwargs");
+      }
+    }
+    return {.example = tokenizer_.conversation(chat_.finish(), notes_.unused_keys),
+            .is_chat = true};
+  }
+
+  Record& record_;
+  RecordOrigin origin_;
+  const ShapeRules& rules_;
+  const TextTokenizer& tokenizer_;
+  RecordNotes& notes_;
+  ConversationBuilder chat_;
+  float weight_ = 1;
+};
+
+}  // namespace
+
+Encoded encode_record(Record record, RecordOrigin origin, const ShapeRules& rules,
+                      const TextTokenizer& tokenizer, RecordNotes& notes) {
+  if (origin.has_only_strings && record.is_object()) {
+    interpret_cells(record, rules.columns);
+  }
+  const std::vector<std::string> keys = keys_of(record);
+  const std::optional<Shape> shape = shape_of(keys, rules);
+  if (!shape || shape == Shape::preference) {
+    refuse_shape(keys, record, rules);
+  }
+  RecordReading reading(record, origin, rules, tokenizer, notes);
+  if (reading.take_weight(*shape) == 0) {
+    ++notes.left_out;
+    return {};
+  }
+  Encoded encoded = reading.encode(*shape);
+  for (const auto& [key, value] : record.get_ref<const Record::object_t&>()) {
+    if (!value.empty() && value != "") {
+      notes.unused_keys.insert(key);
+    }
+  }
+  return encoded;
+}
+
+}  // namespace trainer::data
