@@ -2,7 +2,9 @@
 include(CMakePackageConfigHelpers)
 
 get_property(plugins GLOBAL PROPERTY TRAINER_PLUGINS)
-set(libraries trainer_sdk trainer_tensor_sdk trainer_core)
+# A module is a part of a plugin that is loaded only when it is needed.
+get_property(modules GLOBAL PROPERTY TRAINER_MODULES)
+set(libraries trainer_sdk trainer_tensor_sdk trainer_core ${modules})
 set_property(TARGET trainer_program APPEND PROPERTY INSTALL_RPATH "$ORIGIN/../lib")
 set_property(TARGET ${libraries} APPEND PROPERTY INSTALL_RPATH "$ORIGIN")
 set_property(TARGET ${plugins} APPEND PROPERTY INSTALL_RPATH "$ORIGIN/../..")

@@ -334,7 +334,7 @@ class Parser {
         ->capture_default_str();
 
     CLI::App* tokenize =
-        with_json(add(data, tokenize_command, "tokenize", "Store text or JSON Lines as tokens"));
+        with_json(add(data, tokenize_command, "tokenize", "Store text or records as tokens"));
     tokenize->add_option("FILE", flags.files, "Files, folders or globs")->take_all()->required();
     tokenize->add_option("--tokenizer", flags.tokenizer, "A model, a tokenizer.json, or bytes")
         ->type_name("PATH")

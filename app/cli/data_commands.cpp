@@ -134,7 +134,7 @@ ExitCode tokenize_command(const Invocation& invocation) {
   const auto source = configuration.component(Kind::data).create<DataSource>();
   auto* writer = source->as<TokenWriter>();
   if (writer == nullptr) {
-    throw Refusal("this data cannot be stored as tokens; name files of text or JSON Lines");
+    throw Refusal("this data cannot be stored as tokens; name files of text or of records");
   }
 
   const Stopwatch stopwatch;

@@ -5,12 +5,13 @@ trainer_find_library(zlib zlib.h z)
 trainer_find_library(zstd zstd.h zstd)
 trainer_find_library(hdf5 hdf5.h hdf5)
 
-trainer_sources(sources . cache files rows text)
+trainer_sources(sources . cache files readers rows text)
 trainer_add_plugin(data
   COMPONENTS data:files
   SOURCES ${sources}
   LIBRARIES data_records data_tokenizer zlib zstd nlohmann_json::nlohmann_json)
 target_include_directories(plugin_data PRIVATE .)
+add_subdirectory(columnar)
 if(TARGET hdf5)
   target_link_libraries(plugin_data PRIVATE hdf5)
   target_compile_definitions(plugin_data PRIVATE TRAINER_HAS_HDF5)

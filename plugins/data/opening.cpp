@@ -43,7 +43,8 @@ std::vector<Blob> shards_for(const std::vector<DataFile>& files, CacheKey key,
   for (const DataFile& file : files) {
     key.subject += std::to_string(static_cast<int>(file.format));
     key.state += ' ' + file.encoding;
-    key.is_worth_storing = key.is_worth_storing || is_compressed(file.path);
+    key.is_worth_storing =
+        key.is_worth_storing || is_compressed(file.path) || is_columnar(file.format);
   }
   if (std::ranges::count(files, Format::text, &DataFile::format) < std::ssize(files)) {
     key.state += tokenizer.chat_digest() + records.date();

@@ -240,5 +240,6 @@ class Files final : public DataSource, public TokenWriter {
 }  // namespace trainer::data
 
 TRAINER_PLUGIN(registry) {
-  registry.add<trainer::data::Files>("files", "Text, JSON Lines, token files, or synthetic tokens");
+  registry.add<trainer::data::Files>(
+      "files", "Text, JSON, CSV, Parquet, Arrow, token files, or synthetic tokens");
 }

@@ -19,7 +19,8 @@ Option& declare_paths(Options& options, const char* name, const char* help) {
 
 Option& declare_format(Options& options, OnResume rule) {
   return options.declare("format", OptionType::choice, "What the files with no signature hold")
-      .words({"auto", "text", "jsonl", "chat", "u16", "u32"})
+      .words(
+          {"auto", "text", "jsonl", "json", "chat", "csv", "tsv", "parquet", "arrow", "u16", "u32"})
       .on_resume(rule);
 }
 

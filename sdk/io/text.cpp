@@ -127,11 +127,12 @@ std::string TextCleaner::clean(std::string_view block, bool is_last) {
   while (is_first && block.starts_with(utf8_mark)) {
     block.remove_prefix(utf8_mark.size());
   }
-  if (!block.empty() && std::exchange(ends_in_return_, block.ends_with('\r')) &&
+  const bool keeps_returns = line_ends_ == LineEnds::kept;
+  if (!keeps_returns && !block.empty() && std::exchange(ends_in_return_, block.ends_with('\r')) &&
       block.starts_with('\n')) {
     block.remove_prefix(1);
   }
-  std::string text = with_plain_line_ends(block);
+  std::string text = keeps_returns ? std::string(block) : with_plain_line_ends(block);
   if (const size_t nul = text.find('\0'); nul != std::string::npos) {
     refuse(lines_before_ + line_at(text, nul),
            "this line has a NUL byte, so the file is binary, or UTF-16 without a byte-order mark");

@@ -17,12 +17,19 @@ constexpr const char* raw_bytes = "bytes";
 /// `name` as TextCleaner takes it, or nothing if it is neither `raw_bytes` nor known to iconv.
 std::optional<std::string> find_encoding(std::string_view name);
 
+/// Whether CRLF and CR become LF.
+enum class LineEnds { plain, kept };
+
 /// Cleans a file that comes in blocks. A byte-order mark of UTF-8 or UTF-16 overrules `encoding`.
 class TextCleaner {
  public:
   explicit TextCleaner(std::string source, std::string encoding = "utf-8",
-                       std::string remedy = "save it as UTF-8")
-      : source_(std::move(source)), encoding_(std::move(encoding)), remedy_(std::move(remedy)) {}
+                       std::string remedy = "save it as UTF-8",
+                       LineEnds line_ends = LineEnds::plain)
+      : source_(std::move(source)),
+        encoding_(std::move(encoding)),
+        remedy_(std::move(remedy)),
+        line_ends_(line_ends) {}
 
   /// Returns whole characters. Throws a Refusal with the source, the line and the remedy for a NUL
   /// and for bytes that are not in the encoding.
@@ -37,6 +44,7 @@ class TextCleaner {
   std::string source_;
   std::string encoding_;
   std::string remedy_;
+  LineEnds line_ends_;
   bool is_first_ = true;
   /// An `iconv_t`. UTF-8 needs none.
   std::shared_ptr<void> converter_;

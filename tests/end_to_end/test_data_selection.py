@@ -129,12 +129,8 @@ def test_records_are_read_as_such_under_any_name(workspace, name):
     assert "?⟦answer␀⟧" in trained_on(workspace, f"--data.train={name}")
 
 
-@pytest.mark.parametrize(
-    ("name", "content", "cause"),
-    [("a.csv", "id,text\n" + "1,hello\n" * 20, "table"), ("a.txt", LFS_POINTER, "git lfs pull")],
-    ids=["table", "pointer"],
-)
-def test_tables_and_pointers_are_text_only_on_request(workspace, name, content, cause):
+def test_pointers_are_text_only_on_request(workspace):
+    name, content, cause = "a.txt", LFS_POINTER, "git lfs pull"
     write(workspace, {name: content})
     flags = [f"--data.train={name}", "--data.sequence_length=16"]
     message = refusal("check", *flags, cwd=workspace)

@@ -80,7 +80,7 @@ void read_zarr(const Files& files) {
   orbax::zarr::read(*store, array, corner, elements);
 }
 
-void read_tokens(const Files& files) {
+void read_rows(const Files& files) {
   constexpr int64_t length = 8;
   static Catalog catalog({}, TRAINER_PLUGIN_DIRECTORY);
   const ComponentFactory& factory = catalog.load(Kind::data, "files");
@@ -128,7 +128,8 @@ const std::map<std::string, Target>& targets() {
       {"safetensors", on_files([](const Files& files) {
          hf::read_header(sdk::File::open(files.folder / "model.safetensors"));
        })},
-      {"tokens", on_files(read_tokens)},
+      {"tokens", on_files(read_rows)},
+      {"records", on_files(read_rows)},
       {"tokenizer", on_files(read_tokenizer)},
   };
   return all;

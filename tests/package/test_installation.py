@@ -3,6 +3,7 @@ import re
 import shlex
 from pathlib import Path
 
+import pyarrow.parquet
 import pytest
 from installed import shell
 from program import BUILD, REPOSITORY, events, execute, program_in
@@ -15,6 +16,14 @@ def test_l2_it_trains_from_any_folder_with_the_files_of_its_own_prefix(prefix, w
     loaded = re.findall(r"loaded (.+)", (workspace / "run/train.log").read_text())
     assert {Path(file).parent for file in loaded} == {prefix / "lib/trainer/plugins"}
     assert f"{prefix}/" in result.stderr and f"{BUILD}/" not in result.stderr
+
+
+def test_it_reads_parquet_with_the_module_of_its_own_prefix(prefix, workspace):
+    pyarrow.parquet.write_table(pyarrow.table({"text": ["some words"]}), workspace / "a.parquet")
+    command = "LD_DEBUG=files trainer data tokenize a.parquet --tokenizer=bytes --out=tokens"
+    loaded = shell(command, cwd=workspace).stderr
+    assert "libtrainer_columnar.so" in loaded and f"{BUILD}/" not in loaded
+    assert b"some words" in (workspace / "tokens/000000.tokens").read_bytes()
 
 
 @pytest.mark.parametrize("is_installed", [True, False])

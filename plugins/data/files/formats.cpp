@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <format>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -14,6 +15,7 @@
 
 #include "files/foreign_tokens.h"
 #include "files/shard.h"
+#include "readers/json_record.h"
 #include "text/records.h"
 #include "text/text_file.h"
 
@@ -45,7 +47,24 @@ std::optional<Format> format_by_signature(const fs::path& path, std::string_view
   if (beginning.starts_with("\x89HDF\r\n\x1A\n")) {
     return Format::hdf5;
   }
+  // The footer of a table with no rows begins with the same byte as the header of a page.
+  if (beginning.starts_with("PAR1\x15")) {
+    return Format::parquet;
+  }
+  if (beginning.starts_with(std::string_view("ARROW1\0\0", 8))) {
+    return Format::arrow;
+  }
   return is_llmc_file(beginning) ? std::optional(Format::llmc) : std::nullopt;
+}
+
+/// Arrow's streams have no signature, and a damaged table should be refused as one.
+std::optional<Format> table_by_extension(const std::string& extension) {
+  static const std::map<std::string, Format> formats{
+      {".csv", Format::csv},     {".tsv", Format::tsv},      {".parquet", Format::parquet},
+      {".arrow", Format::arrow}, {".arrows", Format::arrow}, {".feather", Format::arrow},
+      {".ipc", Format::arrow}};
+  const auto found = formats.find(extension);
+  return found == formats.end() ? std::nullopt : std::optional(found->second);
 }
 
 /// What Git LFS and git-annex put in the place of a file that has not been fetched.
@@ -76,7 +95,8 @@ bool begins_with_records(const fs::path& file, const std::string& encoding, bool
         text += reader.next_block();
       } else if (!text.empty()) {
         const std::string line = text.substr(0, end);
-        if (is_called_text ? !has_usual_shape(parse_record(line)) : !is_json(line)) {
+        if (is_called_text ? !has_usual_shape(parse_record(line))
+                           : !nlohmann::ordered_json::accept(line)) {
           return false;
         }
         text.erase(0, end);
@@ -89,6 +109,25 @@ bool begins_with_records(const fs::path& file, const std::string& encoding, bool
   return records > 0;
 }
 
+/// Whether its first line is the header of a table that can be trained on. Spreadsheets call their
+/// files with tabs ".txt".
+bool begins_with_header(const fs::path& file, const std::string& encoding) {
+  constexpr size_t block_size = 4096;
+  std::string line;
+  try {
+    line = TextFile(file, encoding, block_size).next_block();
+  } catch (const Refusal&) {
+    return false;
+  }
+  line.resize(std::min(line.size(), line.find('\n')));
+  Record names;
+  for (std::string& name : sdk::split(line, '\t')) {
+    std::erase(name, '"');
+    names[name] = "a cell";
+  }
+  return names.size() > 1 && has_usual_shape(names);
+}
+
 /// What the programs that write token files put beside them.
 bool accompanies_tokens(const fs::path& file) {
   static const std::set<std::string> extensions{".idx",  ".pkl", ".json", ".jinja", ".npy",
@@ -99,11 +138,36 @@ bool accompanies_tokens(const fs::path& file) {
 /// What published data sets have beside their records.
 bool describes_records(const DataFile& file, Detection detection) {
   const std::string name = file.path.filename().string();
-  if (detection == Detection::content && file.format != Format::text) {
+  // A stated format is meant for the data, and does not make records of a README.md.
+  const bool is_prose = file.is_stated && (name.ends_with(".md") || !file.path.has_extension());
+  if (detection == Detection::content && file.format != Format::text && !is_prose) {
     return name == "dataset_info.json" || name == "dataset_infos.json";
   }
   return name.starts_with("README") || name.starts_with("LICENSE") ||
          name.starts_with("dataset_info");
+}
+
+/// What `save_to_disk` writes beside its tables, and what `Dataset.map` adds there later.
+bool is_state_of_datasets(const fs::path& file) {
+  const std::string name = file.filename().string();
+  if (name == "state.json" || name == "dataset_dict.json") {
+    return true;
+  }
+  return (name.starts_with("cache-") || name.starts_with("tmp")) &&
+         sdk::is_present(file.parent_path() / "state.json");
+}
+
+bool is_picture(const DataFile& file) {
+  static const std::set<std::string> extensions{".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf"};
+  return extensions.contains(sdk::lower_case(file.path.extension().string()));
+}
+
+/// The scripts and the notes in the repository of a data set.
+bool accompanies_tables(const DataFile& file) {
+  static const std::set<std::string> extensions{".md",  ".py",   ".ipynb", ".sh",
+                                                ".svg", ".yaml", ".yml",   ".cff"};
+  return (file.format == Format::text || file.is_stated) &&
+         extensions.contains(file.path.extension().string());
 }
 
 /// Whether a companion is read along with the tokens.
@@ -118,12 +182,6 @@ void refuse_unreadable(const DataFile& file) {
     throw Refusal(std::format(
         "{} has no header that tells its format. Set data.format: \"u16\" for nanoGPT's files, "
         "\"u32\" for wider ids, or \"text\". A Megatron file needs its .idx beside it",
-        name));
-  }
-  if (file.format == Format::table) {
-    throw Refusal(std::format(
-        "{} is a table, and its columns cannot be read; convert it to JSON Lines with the key "
-        "\"text\", or to learn the file as it is, set data.format=text",
         name));
   }
   if (file.format == Format::pointer) {
@@ -149,23 +207,34 @@ DataFile recognise(const fs::path& file, std::string_view stated, const std::str
   }
   const std::string extension = extension_of(file, detection);
   const bool has_records = extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
-  const bool is_table = by_content && (extension == ".csv" || extension == ".tsv");
+  const std::optional<Format> table = by_content ? table_by_extension(extension) : std::nullopt;
   // Any bytes would pass for ids, so "u16" and "u32" do not apply to a file named as text.
-  if (stated.starts_with('u') && (has_records || is_table || extension == ".txt" ||
+  if (stated.starts_with('u') && (has_records || table || extension == ".txt" ||
                                   file.extension() == ".gz" || file.extension() == ".zst")) {
     stated = "auto";
   }
+  if (table && stated == "chat") {
+    return {file, *table, false, encoding};
+  }
   for (const auto& [word, format] : {std::pair("text", Format::text),
                                      {"jsonl", Format::jsonl},
+                                     {"json", Format::jsonl},
                                      {"chat", Format::chat},
+                                     {"csv", Format::csv},
+                                     {"tsv", Format::tsv},
+                                     {"parquet", Format::parquet},
+                                     {"arrow", Format::arrow},
                                      {"u16", Format::u16},
                                      {"u32", Format::u32}}) {
     if (stated == word) {
       return {file, format, true, encoding};
     }
   }
-  if (extension == ".bin" || is_table) {
-    return {file, is_table ? Format::table : Format::unknown_ids};
+  if (extension == ".bin" || table) {
+    return {file, table.value_or(Format::unknown_ids), false, encoding};
+  }
+  if (by_content && extension == ".txt" && begins_with_header(file, encoding)) {
+    return {file, Format::tsv, false, encoding};
   }
   const bool is_called_text = extension == ".txt" || extension == ".md" || extension == ".ipynb";
   const bool is_jsonl =
@@ -190,9 +259,14 @@ std::vector<LeftOut> remove_companions(std::vector<DataFile>& files, Detection d
   };
   leave_out([&](const DataFile& file) { return describes_records(file, detection); },
             [](Format format) { return format != Format::text; }, "describes the data");
+  leave_out(
+      is_picture, [](Format format) { return format != Format::text && is_raw(format); },
+      "a picture, beside records");
+  leave_out(accompanies_tables, is_columnar, "describes the data");
+  leave_out([](const DataFile& file) { return is_state_of_datasets(file.path); },
+            [](Format format) { return format == Format::arrow; }, "the state of a saved data set");
   leave_out([](const DataFile& file) { return accompanies_tokens(file.path); },
-            [](Format format) { return !is_raw(format) && format != Format::table; },
-            "no tokens, beside token files");
+            [](Format format) { return !is_raw(format); }, "no tokens, beside token files");
   return left_out;
 }
 

@@ -10,11 +10,15 @@
 
 namespace trainer::data {
 
-/// The last three cannot be read.
+/// `jsonl` is any JSON. The last two cannot be read.
 enum class Format {
   text,
   jsonl,
   chat,
+  csv,
+  tsv,
+  parquet,
+  arrow,
   shard,
   u16,
   u32,
@@ -22,16 +26,24 @@ enum class Format {
   megatron,
   hdf5,
   unknown_ids,
-  table,
   pointer
 };
 
 /// The words of `data.detect`.
 enum class Detection { content, name };
 
+constexpr bool is_delimited(Format format) {
+  return format == Format::csv || format == Format::tsv;
+}
+
+constexpr bool is_columnar(Format format) {
+  return format == Format::parquet || format == Format::arrow;
+}
+
 /// Whether it is still to be tokenized.
 constexpr bool is_raw(Format format) {
-  return format == Format::text || format == Format::jsonl || format == Format::chat;
+  return format == Format::text || format == Format::jsonl || format == Format::chat ||
+         is_delimited(format) || is_columnar(format);
 }
 
 struct DataFile {

@@ -9,31 +9,12 @@
 #include <trainer/sdk/io/json.h>
 #include <trainer/sdk/io/spelling.h>
 
+#include "records/cells.h"
 #include "records/messages.h"
 #include "records/token_ids.h"
 
 namespace trainer::data {
 namespace {
-
-/// A cell cannot tell an empty string from a missing value, nor text from a list of messages.
-void interpret_cells(Record& record, const Columns& columns) {
-  for (auto& [key, value] : record.get_ref<Record::object_t&>()) {
-    const auto holds = [&columns, &name = key](std::string_view role) {
-      return name == columns.key_of(role);
-    };
-    if (holds("prompt") || holds("completion")) {
-      if (value.is_string() && value.get_ref<const std::string&>().starts_with("[{")) {
-        Record list = unpacked(value);
-        if (list.is_array() && (has_value(list[0], "role") || has_value(list[0], "from"))) {
-          value = std::move(list);
-        }
-      }
-    } else if (value == "" && !holds("text") && !holds("instruction") && !holds("output") &&
-               !holds("response")) {
-      value = nullptr;
-    }
-  }
-}
 
 /// Takes each value out of the record as it uses it, so what is left was not used.
 class RecordReading {
@@ -203,7 +184,7 @@ class RecordReading {
 Encoded encode_record(Record record, RecordOrigin origin, const ShapeRules& rules,
                       const TextTokenizer& tokenizer, RecordNotes& notes) {
   if (origin.has_only_strings && record.is_object()) {
-    interpret_cells(record, rules.columns);
+    interpret_cells(record, rules);
   }
   const std::vector<std::string> keys = keys_of(record);
   const std::optional<Shape> shape = shape_of(keys, rules);

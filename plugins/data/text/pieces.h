@@ -1,8 +1,8 @@
-// Stretches of raw files that can be tokenized independently.
+// Parts of raw files that can be tokenized independently.
 #pragma once
 
 #include <cstdint>
-#include <string>
+#include <functional>
 #include <vector>
 
 #include "files/formats.h"
@@ -10,19 +10,16 @@
 
 namespace trainer::data {
 
-/// A part of a text, or whole lines of records.
-struct TextPiece {
+/// A part of a text, or some whole records.
+struct RawPiece {
   const DataFile* file = nullptr;
-  std::string text;
-  int64_t first_line = 1;
   bool is_first = false;
-  bool is_last = false;
+  /// Runs on any thread. Throws a Refusal that names the file and the place of a bad record.
+  std::function<std::vector<Encoded>()> encode;
 };
 
-/// Throws a Refusal that names the file and the line of a bad record.
-std::vector<Encoded> encode_piece(const TextPiece& piece, const RecordEncoder& encoder);
-
-/// Where to end a piece, given the whole characters read so far; 0 if more must be read first.
-size_t end_of_piece(std::string_view text, Format format, const TextTokenizer& tokenizer);
+/// Calls `take` for each piece of the file in turn, with the number of its bytes read so far.
+void read_pieces(const DataFile& file, const RecordEncoder& encoder,
+                 const std::function<void(RawPiece, uint64_t)>& take);
 
 }  // namespace trainer::data

@@ -7,9 +7,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include <trainer/api/error.h>
 #include <trainer/sdk/io/checksum.h>
-#include <trainer/sdk/io/json.h>
 #include <trainer/sdk/io/spelling.h>
 
 #include "files/shard.h"
@@ -123,38 +121,6 @@ std::string RecordEncoder::take_notes() const {
         notes.left_out == 1 ? "1 record is" : std::format("{} records are", notes.left_out)));
   }
   return sdk::join(parts, "; ");
-}
-
-bool is_json(std::string_view line) {
-  return nlohmann::json::accept(line);
-}
-
-Record parse_record(std::string_view line) {
-  if (line[line.find_first_not_of(" \t")] == '[') {
-    throw Refusal(
-        "a list, where each line must hold one object; `jq -c '.[]'` turns one into the other");
-  }
-  try {
-    // An ordered object copies its values as it grows, and copying recurses.
-    constexpr size_t always_affordable = 1U << 20U;
-    constexpr int64_t never_too_deep = 256;
-    if (line.size() > always_affordable ||
-        std::ranges::count(line, '[') + std::ranges::count(line, '{') > never_too_deep) {
-      sdk::survey_json(line, "the line");
-    }
-    return Record::parse(line);
-  } catch (const Damage& damage) {
-    throw Refusal(damage.what());
-  } catch (const Record::parse_error& error) {
-    const std::string_view what = error.what();
-    const size_t dash = what.find(" - ");
-    const std::string_view cause = what.substr(dash == std::string_view::npos ? 0 : dash + 3);
-    throw Refusal(std::format(
-        "not valid JSON at column {} ({}); correct the line, which must hold one object",
-        error.byte, cause.substr(0, cause.find("; last read"))));
-  } catch (const Record::out_of_range&) {
-    throw Refusal("a number is too large");
-  }
 }
 
 bool has_usual_shape(const Record& record) {

@@ -59,11 +59,6 @@ class RecordEncoder {
   std::unique_ptr<Fields> fields_;
 };
 
-bool is_json(std::string_view line);
-
-/// Parses one line of JSON Lines. Throws a Refusal with the cause.
-Record parse_record(std::string_view line);
-
 /// Whether its keys show that it is meant for training, whatever the options.
 bool has_usual_shape(const Record& record);
 

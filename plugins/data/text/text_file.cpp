@@ -103,12 +103,12 @@ bool is_compressed(const std::filesystem::path& file) {
 }
 
 TextFile::TextFile(const std::filesystem::path& path, const std::string& encoding,
-                   size_t block_size)
+                   size_t block_size, sdk::LineEnds line_ends)
     : file_(sdk::File::open(path)),
       size_(file_.size()),
       block_size_(block_size),
       decompressor_(decompressor_for(file_)),
-      cleaner_(path.string(), encoding, encoding_remedy) {}
+      cleaner_(path.string(), encoding, encoding_remedy, line_ends) {}
 
 TextFile::~TextFile() = default;
 

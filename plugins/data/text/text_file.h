@@ -18,9 +18,11 @@ bool is_compressed(const std::filesystem::path& file);
 
 class TextFile {
  public:
+  static constexpr size_t usual_block_size = 1U << 20U;
+
   /// `encoding` comes from `sdk::find_encoding`.
   TextFile(const std::filesystem::path& path, const std::string& encoding,
-           size_t block_size = 1U << 20U);
+           size_t block_size = usual_block_size, sdk::LineEnds line_ends = sdk::LineEnds::plain);
   ~TextFile();
 
   bool has_ended() const { return has_ended_; }

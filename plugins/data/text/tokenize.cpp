@@ -14,7 +14,6 @@
 
 #include "files/corpus.h"
 #include "text/pieces.h"
-#include "text/text_file.h"
 
 namespace trainer::data {
 namespace {
@@ -30,9 +29,9 @@ class Pipeline {
         lacks_end_token_(requires_end_token && !tokenizer_->closing()),
         writer_(&writer) {}
 
-  void add(TextPiece piece) {
+  void add(RawPiece piece) {
     Job& job = jobs_.emplace_back(std::move(piece));
-    job.task = Task([&job, this] { return encode_piece(job.piece, *encoder_); });
+    job.task = Task(std::move(job.piece.encode));
     job.result = job.task.get_future();
     // The task is moved out, since the job may be gone as soon as its result is ready.
     pool_.add(0, [&job] { Task(std::move(job.task))(); });
@@ -51,7 +50,7 @@ class Pipeline {
   using Task = std::packaged_task<std::vector<Encoded>()>;
 
   struct Job {
-    TextPiece piece;
+    RawPiece piece;
     Task task;
     std::future<std::vector<Encoded>> result;
   };
@@ -61,7 +60,7 @@ class Pipeline {
            jobs_.front().result.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
          jobs_.pop_front()) {
       Job& job = jobs_.front();
-      const TextPiece& piece = job.piece;
+      const RawPiece& piece = job.piece;
       position_ = piece.is_first ? 0 : position_;
       for (const Encoded& encoded : job.result.get()) {
         check_ids(encoded, *piece.file);
@@ -79,8 +78,10 @@ class Pipeline {
       if (beyond != tokens.end()) {
         const int64_t place = beyond - tokens.begin();
         refuse_id(*beyond, vocab_size_, file.path.string(),
-                  encoded.line > 0 ? std::format("position {} of line {}", place, encoded.line)
-                                   : std::format("position {}", position_ + place));
+                  encoded.line > 0
+                      ? std::format("position {} of {} {}", place,
+                                    is_columnar(file.format) ? "row" : "line", encoded.line)
+                      : std::format("position {}", position_ + place));
       }
     }
     position_ += std::ssize(tokens);
@@ -118,7 +119,6 @@ class Pipeline {
 
 void tokenize(const std::vector<DataFile>& files, const RecordEncoder& encoder, int64_t vocab_size,
               bool requires_end_token, ShardWriter& writer) {
-  constexpr size_t longest_piece = 256U << 20U;
   uint64_t total_bytes = 0;
   for (const DataFile& file : files) {
     total_bytes += sdk::File::open(file.path).size();
@@ -127,31 +127,11 @@ void tokenize(const std::vector<DataFile>& files, const RecordEncoder& encoder, 
   Pipeline pipeline(encoder, vocab_size, requires_end_token, writer);
   uint64_t bytes_before = 0;
   for (const DataFile& file : files) {
-    TextFile reader(file.path, file.encoding);
-    TextPiece piece{.file = &file, .is_first = true};
-    // A search that has failed is repeated only on twice the text.
-    for (size_t searched = 0; !reader.has_ended();
-         progress.show(bytes_before + reader.bytes_read())) {
-      piece.text += reader.next_block();
-      if (reader.has_ended() || piece.text.size() < 2 * searched) {
-        continue;
-      }
-      const size_t end = end_of_piece(piece.text, file.format, encoder.tokenizer());
-      searched = end == 0 ? piece.text.size() : 0;
-      if (searched > longest_piece) {
-        throw Refusal(std::format("{}:{}: this goes on for over {} MiB without a break; divide it",
-                                  file.path.string(), piece.first_line, longest_piece >> 20U));
-      }
-      if (end > 0) {
-        TextPiece rest{.file = &file, .text = piece.text.substr(end)};
-        piece.text.resize(end);
-        rest.first_line = piece.first_line + std::ranges::count(piece.text, '\n');
-        pipeline.add(std::exchange(piece, std::move(rest)));
-      }
-    }
-    piece.is_last = true;
-    pipeline.add(std::move(piece));
-    bytes_before += reader.bytes_read();
+    read_pieces(file, encoder, [&](RawPiece piece, uint64_t bytes_read) {
+      pipeline.add(std::move(piece));
+      progress.show(bytes_before + bytes_read);
+    });
+    bytes_before += sdk::File::open(file.path).size();
   }
   pipeline.finish();
 }

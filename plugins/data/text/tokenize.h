@@ -1,4 +1,4 @@
-// Tokenizes text and JSON Lines files into shards.
+// Tokenizes files of text and of records into shards.
 #pragma once
 
 #include <cstdint>

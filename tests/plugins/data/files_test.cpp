@@ -78,7 +78,7 @@ TEST_CASE_FIXTURE(Files, "a text that only resembles records stays a text") {
     CHECK(text_in(std::string("'") + name + "'") == text);
   }
   folder.write("a.csv.1", "a,b\n");
-  check_mentions(refusal("train = 'a.csv.1'"), {"is a table"});
+  check_mentions(refusal("train = 'a.csv.1'"), {"a.csv.1:1: "});
   CHECK(text_in("'a.csv.1'\ndetect = 'name'") == "a,b\n");
 }
 

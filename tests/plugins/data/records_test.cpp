@@ -178,7 +178,6 @@ TEST_CASE_FIXTURE(Records, "a bad record is reported by file and line") {
            {R"({"text": 7})", "must be a string, not number"},
            {R"({"txt": "a"})", R"(needs "text")"},
            {R"("text")", R"(needs "text")"},
-           {R"([{"text": "a"}])", "jq"},
            {"{\"text\": \"caf\xE9\"}", "UTF-8"},
            {R"({"text": "a", "n": 1e999})", "too large"},
            {R"({"messages": "hello"})", "list of messages"},

@@ -1,0 +1,15 @@
+# Their own CMake packages would look for all that Arrow was built with.
+trainer_find_library(arrow arrow/record_batch.h arrow)
+trainer_find_library(parquet parquet/arrow/reader.h parquet)
+if(NOT (TARGET arrow AND TARGET parquet))
+  message(STATUS "Apache Arrow was not found, so the plugin data will not read Parquet or Arrow")
+  return()
+endif()
+
+trainer_sources(sources .)
+add_library(trainer_columnar MODULE ${sources})
+target_include_directories(trainer_columnar PRIVATE ..)
+target_link_libraries(trainer_columnar PRIVATE Trainer::sdk parquet arrow nlohmann_json::nlohmann_json)
+target_link_options(trainer_columnar PRIVATE LINKER:--no-undefined)
+add_dependencies(plugin_data trainer_columnar)
+set_property(GLOBAL APPEND PROPERTY TRAINER_MODULES trainer_columnar)
