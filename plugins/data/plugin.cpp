@@ -301,7 +301,10 @@ class Files final : public DataSource, public TokenWriter, public ExampleSource 
     if (!collection) {
       const int64_t fill =
           options_.has("fill_length") ? options_.integer("fill_length") : INT64_MAX;
-      collection = open_collection(files, source.selection, reading_,
+      const RecordEncoder records(options_, *tokenizer_, source.options);
+      ReadingRules reading = reading_;
+      reading.records = &records;
+      collection = open_collection(files, source.selection, reading,
                                    {.length = std::min(fill, setup.sequence_length),
                                     .vocab_size = setup.vocab_size,
                                     .packing = options_.boolean("packing"),
@@ -343,5 +346,6 @@ class Files final : public DataSource, public TokenWriter, public ExampleSource 
 }  // namespace trainer::data
 
 TRAINER_PLUGIN(registry) {
-  registry.add<trainer::data::Files>("files", "Text, JSON Lines, token files, or synthetic tokens");
+  registry.add<trainer::data::Files>(
+      "files", "Text, JSON, CSV, Parquet, Arrow, token files, or synthetic tokens");
 }
