@@ -82,6 +82,8 @@ RESULT = said("tool", "Snowfall", name="forecast", tool_call_id="abcd12345")
 AGENT = [ASK, calling(ARGUMENTS), RESULT, REPLY]
 THOUGHT = [ASK, {**REPLY, "reasoning_content": "Mulling."}]
 TAGGED = [ASK, said("assistant", "<think>\nMulling.\n</think>\n\nFirstreply.")]
+# Beside white space. One template opens another answer whether it is asked to or not.
+AFTER_ANSWERS = ["", "</s>", "<|start_header_id|>assistant<|end_header_id|>"]
 QUIET = {"enable_thinking": False}
 
 # The messages and variables of a chat, and the records that hold it.
@@ -219,7 +221,8 @@ def fault_in(result, reference, messages, end_tokens):
     for start, end in reference.completions(form, ids):
         # TRL also trains on what follows the token at which generation stops.
         stop = next((at + 1 for at in range(start, end) if ids[at] in end_tokens), end)
-        if trained[start - 1 : end] != [False] + [True] * (stop - start) + [False] * (end - stop):
+        expected = [False] + [True] * (stop - start) + [False] * (end - stop)
+        if trained[start - 1 : end] != expected or decode(ids[stop:end]).strip() not in AFTER_ANSWERS:
             return f"trains {learned!r}, where TRL has {decode(ids[start:end])!r}"
     return None
 
@@ -257,6 +260,5 @@ def test_each_shape_under_each_of_trls_templates(tmp_path):
             if any(other != first for other in others):
                 faults.append(f"{name}, {case}: its records differ")
             trained[case] += not isinstance(first, str)
-    print(trained)
     assert not faults, "\n".join(faults)
     assert min(trained.values()) > len(TEMPLATES) / 2

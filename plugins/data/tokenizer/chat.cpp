@@ -162,16 +162,37 @@ void Chat::learn_bounds() {
       !is_basic_ &&
       std::ranges::count(whole.marks(), jinja::Mark::generation_ends, &jinja::Mark::source) > 0;
 
+  learn_ending(std::move(sample));
+}
+
+/// An answer may end with several markers in a row, such as that of its text and that of its turn.
+/// One that only ends the whole chat, or begins the next turn, is none of them.
+void Chat::learn_ending(std::vector<Message> sample) {
+  const std::string tail = bounds_.ending;
   std::vector<TokenId> tokens;
-  encoding_->append(bounds_.ending, Place::after_cut, tokens);
-  const auto marker =
-      std::ranges::find_if(tokens, [this](TokenId id) { return encoding_->is_marker(id); });
+  encoding_->append(tail, Place::after_cut, tokens);
+  const auto is_marker = [this](TokenId id) { return encoding_->is_marker(id); };
+  auto marker = std::ranges::find_if(tokens, is_marker);
   bounds_.ends_with_marker = marker != tokens.end();
-  if (bounds_.ends_with_marker) {
+  if (!bounds_.ends_with_marker) {
+    answer_end_ = encoding_->find(tail);
+    return;
+  }
+  answer_end_ = *marker;
+  bounds_.ending = encoding_->text_of(*marker);
+  if (is_basic_ || ++marker == tokens.end() || !is_marker(*marker) ||
+      tail == tail_of(render_sample(sample, true), sample.size())) {
+    return;
+  }
+  sample.push_back({"user", "Question"});
+  const jinja::Text longer = render_sample(sample, false);
+  for (; marker != tokens.end() && is_marker(*marker); ++marker) {
+    const std::string ending = bounds_.ending + encoding_->text_of(*marker);
+    if (longer.view().find(ending, longer.view().find("Answer")) == std::string_view::npos) {
+      break;
+    }
     answer_end_ = *marker;
-    bounds_.ending = encoding_->text_of(*marker);
-  } else {
-    answer_end_ = encoding_->find(bounds_.ending);
+    bounds_.ending = ending;
   }
 }
 

@@ -36,6 +36,7 @@ class Chat {
   void collect_names(const jinja::Node& node);
   void learn_template();
   void learn_bounds();
+  void learn_ending(std::vector<Message> sample);
   jinja::Text render(std::vector<jinja::Object> messages, jinja::Variables variables,
                      bool opens_answer) const;
   jinja::Text render_sample(std::span<const Message> messages, bool opens_answer) const;

@@ -24,6 +24,10 @@ RenderedChat::RenderedChat(const jinja::Text& text, const Turns& turns)
       continue;
     }
     is_shown_[mark.source] = true;
+    // Gemma writes a call's content after its result, and mostly there is none.
+    if (mark.begin == mark.end && !stretches_.empty() && stretches_.back().turn > source.turn) {
+      continue;
+    }
     if (stretches_.empty() || stretches_.back().turn != source.turn) {
       stretches_.push_back({source.turn, mark.begin, mark.end, mark.source});
     }
@@ -83,15 +87,17 @@ std::vector<Answer> RenderedChat::tagged_answers() const {
 /// What follows the stretch in a shorter chat.
 std::optional<std::string> RenderedChat::tail_after(
     const Stretch& stretch, const std::optional<jinja::Text>& shorter) const {
-  if (shorter) {
-    const std::vector<Stretch> theirs = RenderedChat(*shorter, turns_).stretches_;
-    const auto same = std::ranges::find(theirs.rbegin(), theirs.rend(), stretch.last_source,
-                                        &Stretch::last_source);
-    if (same != theirs.rend()) {
-      return std::string(shorter->view().substr(same->end));
+  if (!shorter) {
+    return std::nullopt;
+  }
+  const bool is_callee = turns_.sources[stretch.last_source].kind == Turns::Source::Kind::callee;
+  std::optional<size_t> end;
+  for (const jinja::Mark& mark : shorter->marks()) {
+    if (mark.source == stretch.last_source && !(is_callee && end)) {
+      end = mark.end;
     }
   }
-  return std::nullopt;
+  return end ? std::optional<std::string>(shorter->view().substr(*end)) : std::nullopt;
 }
 
 /// `opening` is what follows `before` in the prompt. As in TRL, the answer begins where the chat

@@ -16,7 +16,7 @@ namespace trainer::data::tokenizing {
 struct AnswerBounds {
   /// What stands between a question and the first text that the model gives.
   std::string opening;
-  /// The text of the marker that ends an answer, or else all that follows it.
+  /// The text of the markers that end an answer, or else all that follows it.
   std::string ending;
   bool ends_with_marker = false;
 };
