@@ -9,6 +9,7 @@
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
 #include <trainer/api/scheduler.h>
+#include <trainer/api/tokenizer_files.h>
 #include <trainer/sdk/checkpoint/elements.h>
 #include <trainer/sdk/checkpoint/layout_options.h>
 
@@ -59,6 +60,11 @@ void add_tokenizer(const Settings& settings, Catalog& catalog, OptionValues& opt
   if (!ends.empty()) {
     options[ModelExporter::end_text] = tokenizer.decode(std::span(ends).first(1));
   }
+  if (const auto* files = data->as<TokenizerFiles>()) {
+    for (const auto& [name, text] : files->files_to_export()) {
+      options[std::string(TokenizerFiles::option_prefix) + name] = text;
+    }
+  }
 }
 
 }  // namespace
@@ -83,7 +89,8 @@ OptionValues options_to_export(FoundCheckpoint& checkpoint, const Settings& over
   if (tells_tokenizer(tokenizer)) {
     add_tokenizer(tokenizer, catalog, options);
   } else {
-    for (const Setting& setting : settings_under(overrides, {"data.chat.", "data.end_token"})) {
+    for (const Setting& setting :
+         settings_under(overrides, {"data.add_tokens", "data.chat.", "data.end_token"})) {
       refuse(setting, "it has no effect without data.tokenizer");
     }
   }

@@ -131,6 +131,8 @@ Settings with_inherited_model(const Settings& settings, const BegunRun& begun, C
         original == Original::gone ? "there is no tokenizer" : "the tokenizer has changed",
         value_in(all, tokenizer_key).string()));
     use_tokenizer_copy(all, begun.dir);
+  } else if (original == Original::amended && keeps_its_tokenizer) {
+    use_tokenizer_copy(all, begun.dir);
   }
   resolve_tokenizer_name(all, finder);
   return all;

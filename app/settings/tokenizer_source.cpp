@@ -40,7 +40,8 @@ bool tells_tokenizer(const Settings& settings) {
 }
 
 Settings tokenizer_settings(const Settings& settings) {
-  return settings_under(settings, {tokenizer_key, "data.chat.", "data.end_token"});
+  return settings_under(settings,
+                        {tokenizer_key, "data.add_tokens", "data.chat.", "data.end_token"});
 }
 
 Settings without_tokenizer(Settings settings) {
@@ -70,8 +71,11 @@ Original compare_with_copy(const Settings& settings, const fs::path& run_dir) {
     const fs::path file =
         (is_regular_file(*path, ignored) ? path->parent_path() : *path) / copy.filename();
     const bool is_there = is_regular_file(file, ignored);
+    if (exists(*path, ignored) && setting_of(settings, "data.add_tokens") != nullptr) {
+      return Original::amended;
+    }
     if (!exists(*path, ignored) ||
-        (is_directory(*path, ignored) && !is_there && file.filename() == "tokenizer.json")) {
+        (is_directory(*path, ignored) && !is_there && file.stem() == "tokenizer")) {
       return Original::gone;
     }
     if (!is_there || sdk::MappedFile(file).text() != sdk::MappedFile(copy).text()) {

@@ -25,7 +25,8 @@ std::optional<std::filesystem::path> tokenizer_path(const Settings& settings);
 bool is_tokenizer_gone(const Settings& settings);
 
 /// How the files at `data.tokenizer` compare with a run's copy.
-enum class Original { same, changed, gone };
+/// A copy is `amended` if tokens were added to it, and then cannot be compared.
+enum class Original { same, changed, gone, amended };
 /// Also returns `same` if there is no copy, or no path.
 Original compare_with_copy(const Settings& settings, const std::filesystem::path& run_dir);
 

@@ -7,6 +7,8 @@
 #include <optional>
 
 #include <trainer/api/log.h>
+#include <trainer/api/tokenizer_files.h>
+#include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/file_system.h>
 
 #include "loop/save_signal.h"
@@ -44,6 +46,12 @@ class Training {
       set_up_.folder.record(set_up_.identity, record_.config);
       if (const Tokenizer* tokenizer = assembly_.data().tokenizer()) {
         set_up_.folder.keep_tokenizer(tokenizer->files());
+      }
+      if (const auto* files = assembly_.data().as<TokenizerFiles>()) {
+        for (const auto& [name, text] : files->amended_files()) {
+          sdk::write_file_atomically(RunFolder::tokenizer_folder(set_up_.folder.path()) / name,
+                                     text);
+        }
       }
       journal_.open(set_up_.folder, logging);
       worker_.hear_others();

@@ -5,6 +5,7 @@
 
 #include <trainer/api/log.h>
 #include <trainer/api/published_models.h>
+#include <trainer/api/tokenizer_files.h>
 #include <trainer/sdk/chat/formats.h>
 #include <trainer/sdk/checkpoint/layout_options.h>
 
@@ -77,16 +78,29 @@ ExportedTokenizer::ExportedTokenizer(const OptionValues& options) : options_(&op
   } else if (!tokenizer.empty()) {
     const std::filesystem::path file = definition_at(tokenizer);
     const ModelFolder folder(file.parent_path());
-    definition_ = folder.text(file.filename());
+    definition_ = rewritten(tokenizer_file);
+    Json definition =
+        definition_.empty() ? folder.object(file.filename()) : Json::parse(definition_);
     // The oldest files, such as GPT-2's, leave the type out, and llama.cpp's converter needs it.
-    if (Json definition = folder.object(file.filename());
-        definition["model"].is_object() && definition["model"].emplace("type", "BPE").second) {
+    if (definition["model"].contains("merges") &&
+        definition["model"].emplace("type", "BPE").second) {
       definition_ = definition.dump();
+    } else if (definition_.empty()) {
+      definition_ = folder.text(file.filename());
     }
-    if (file.filename() == tokenizer_file) {
+    if (file.stem() == "tokenizer") {
       folder_ = folder;
     }
   }
+}
+
+std::string ExportedTokenizer::rewritten(const char* name) const {
+  return text_option(*options_, std::string(TokenizerFiles::option_prefix) + name);
+}
+
+Json ExportedTokenizer::object(const char* name) const {
+  const std::string text = rewritten(name);
+  return !text.empty() ? Json::parse(text) : folder_ ? folder_->object(name) : Json::object();
 }
 
 FileContents ExportedTokenizer::files(const Json& model_config) const {

@@ -27,7 +27,9 @@ class ExportedTokenizer {
   FileContents files(const Json& model_config) const;
 
  private:
-  Json object(const char* name) const { return folder_ ? folder_->object(name) : Json::object(); }
+  /// The text that the tokenizer gives in place of its file of this name; empty if it gives none.
+  std::string rewritten(const char* name) const;
+  Json object(const char* name) const;
   void settle_settings(const Json& model_config, FileContents& files) const;
   void settle_length(const Json& model_config, Json& settings) const;
 

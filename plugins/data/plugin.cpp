@@ -80,6 +80,9 @@ class Files final : public DataSource, public TokenWriter {
     if (asked == DataContinuation::id) {
       return static_cast<DataContinuation*>(&position_);
     }
+    if (asked == TokenizerFiles::id) {
+      return static_cast<TokenizerFiles*>(tokenizer_.get());
+    }
     return asked == TokenWriter::id && tokenizer_ ? static_cast<TokenWriter*>(this) : nullptr;
   }
 

@@ -59,6 +59,9 @@ TokenWriter::Totals write_shards(const Selection& selection, const ReadingRules&
     write_set(selected.validation, reading, request, output.path() / "validation");
   }
   sdk::copy_files(reading.tokenizer->files(), output.path() / "tokenizer");
+  for (const auto& [name, text] : reading.tokenizer->amended_files()) {
+    sdk::write_file(output.path() / "tokenizer" / name, text);
+  }
   output.commit();
   return totals;
 }

@@ -1,12 +1,15 @@
 """Seeded text, small tokenizers of each family trained on it, and the way to ask ours."""
 
 import functools
+import io
 import json
 import random
 
 from program import BUILD, execute
+from sentencepiece import SentencePieceTrainer
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
+from transformers.utils import sentencepiece_model_pb2_new as sentencepiece_model_pb2
 
 LLAMA3_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
@@ -17,6 +20,20 @@ NEMO_PATTERN = (
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+O200K_PATTERN = NEMO_PATTERN.replace(r"{M}]+|", r"{M}]+" + CONTRACTION + "|").replace(
+    r"{M}]*|\p{N}", r"{M}]*" + CONTRACTION + r"|\p{N}{1,3}"
+)
+QWEN3_5_PATTERN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}"
+    r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+DEEPSEEK3_PATTERNS = [
+    r"\p{N}{1,3}",
+    "[一-龥\u3040-ゟ゠-ヿ]+",
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
+    r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+]
 CHATML_MARKERS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 LLAMA3_MARKERS = [
     f"<|{name}|>"
@@ -127,6 +144,57 @@ def by_characters(metaspace=None, fallback=range(256), unk_token="<unk>", fuse_u
     return tokenizer
 
 
+def changed(tokenizer, **parts):
+    for name, part in parts.items():
+        setattr(tokenizer, name, part)
+    return tokenizer
+
+
+@functools.cache
+def sentencepiece_model(model_type="unigram", byte_fallback=False):
+    """The bytes of a tokenizer.model, with SentencePiece's usual normalization."""
+    file = io.BytesIO()
+    SentencePieceTrainer.train(
+        sentence_iterator=iter([*verse(0, 60).split("\n"), *mixed(0, 150), *["00 0000 ...."] * 9]),
+        model_writer=file,
+        model_type=model_type,
+        vocab_size=700 if byte_fallback else 450,
+        hard_vocab_limit=False,
+        byte_fallback=byte_fallback,
+        character_coverage=0.98,
+        control_symbols=["[INST]"],
+        user_defined_symbols=["<sep>"],
+        num_threads=1,
+        minloglevel=2,
+    )
+    return file.getvalue()
+
+
+def precompiled():
+    model = sentencepiece_model_pb2.ModelProto.FromString(sentencepiece_model())
+    return normalizers.Precompiled(model.normalizer_spec.precompiled_charsmap)
+
+
+def unigram(steps, stages, byte_fallback=False):
+    model = sentencepiece_model_pb2.ModelProto.FromString(sentencepiece_model("unigram", True))
+    vocabulary = [(piece.piece, piece.score) for piece in model.pieces]
+    tokenizer = Tokenizer(models.Unigram(vocabulary, 0, byte_fallback))
+    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>", "<mask>"])
+    return changed(
+        tokenizer, normalizer=normalizers.Sequence(steps), pre_tokenizer=pre.Sequence(stages)
+    )
+
+
+def falcon():
+    stages = [
+        pre.Punctuation("contiguous"),
+        pre.ByteLevel(add_prefix_space=False),
+        pre.Digits(),
+        split("[0-9][0-9][0-9]"),
+    ]
+    return changed(byte_level(["</s>"]), pre_tokenizer=pre.Sequence(stages))
+
+
 FAMILIES = {
     "gpt2": lambda: byte_level(CHATML_MARKERS[:1]),
     "smollm2": lambda: byte_level(CHATML_MARKERS, pre.Digits(individual_digits=True)),
@@ -146,6 +214,35 @@ FAMILIES = {
     "some bytes": lambda: by_characters(fallback=range(0xE0)),
     "unknown unfused": lambda: by_characters(fallback=(), fuse_unk=False),
     "unknown dropped": lambda: by_characters(fallback=(), unk_token=None),
+    "o200k": lambda: byte_level(["</s>"], pre.Split(Regex(O200K_PATTERN), "removed", invert=True)),
+    "qwen3.5": lambda: byte_level(["</s>"], split(QWEN3_5_PATTERN), normalizer=normalizers.NFC()),
+    "deepseek3": lambda: byte_level(["</s>"], *map(split, DEEPSEEK3_PATTERNS)),
+    "falcon": falcon,
+    "gemma": lambda: changed(
+        by_characters(),
+        normalizer=normalizers.Replace(" ", "▁"),
+        pre_tokenizer=pre.Split(" ", "merged_with_previous"),
+    ),
+    "t5": lambda: unigram([precompiled()], [pre.WhitespaceSplit(), pre.Metaspace()]),
+    "converted unigram": lambda: unigram(
+        [precompiled(), normalizers.Strip(left=False), normalizers.Replace(Regex(" {2,}"), "▁")],
+        [pre.Metaspace()],
+    ),
+    "albert": lambda: unigram(
+        [
+            normalizers.Replace("''", '"'),
+            normalizers.NFKD(),
+            normalizers.Lowercase(),
+            precompiled(),
+            normalizers.Replace(Regex(" {2,}"), " "),
+        ],
+        [pre.Metaspace()],
+    ),
+    "unigram of whole texts": lambda: unigram(
+        [normalizers.Replace(Regex(r"(?<!\n)^"), "▁"), normalizers.Replace(Regex(" "), "▁")],
+        [],
+        byte_fallback=True,
+    ),
 }
 
 

@@ -6,8 +6,19 @@ import unicodedata
 
 import pytest
 from published import download
-from small_tokenizers import FAMILIES, ask, mixed, save, small_tokenizer, verse
-from tokenizers import AddedToken, Tokenizer, normalizers
+from small_tokenizers import (
+    FAMILIES,
+    ask,
+    ask_all,
+    changed,
+    mixed,
+    precompiled,
+    save,
+    small_tokenizer,
+    verse,
+)
+from tokenizers import AddedToken, Regex, Tokenizer, normalizers
+from tokenizers import pre_tokenizers as pre
 
 MAIN_FAMILIES = ["gpt2", "smollm2", "llama3", "qwen2", "llama2", "mistral"]
 
@@ -35,6 +46,51 @@ def test_each_family(family, tmp_path):
     results = check_ids(theirs, save(theirs, tmp_path), texts)
     if family != "own pattern":
         assert results[0]["pieces"]["count"] > len(texts[0]) / 30
+
+
+def random_steps(pick):
+    patterns = [" ", "e", "or", "▁", *map(Regex, [" {2,}", r"\s+", r"\p{N}{1,3}", "[aeiou]", "t*"])]
+    behaviors = ["isolated", "removed", "merged_with_previous", "merged_with_next", "contiguous"]
+    steps = [
+        *(normalizers.NFD(), normalizers.NFKC(), normalizers.NFKD(), normalizers.Lowercase()),
+        *(normalizers.Nmt(), normalizers.StripAccents(), normalizers.Replace(" ", "▁")),
+        normalizers.Strip(left=pick.random() < 0.5, right=pick.random() < 0.5),
+        *(normalizers.Replace(one, pick.choice(["", " ", "a,"])) for one in patterns[:-1:2]),
+    ]
+    stages = [
+        *(pre.Whitespace(), pre.WhitespaceSplit(), pre.BertPreTokenizer(), pre.Digits()),
+        *(pre.Punctuation(pick.choice(behaviors)), pre.CharDelimiterSplit("o")),
+        *(pre.Split(one, pick.choice(behaviors), invert=pick.random() < 0.5) for one in patterns),
+    ]
+    last = pre.Metaspace(prepend_scheme=pick.choice(["always", "first"]), split=pick.random() < 0.5)
+    return {
+        "normalizer": normalizers.Sequence(pick.sample(steps, pick.randint(0, 2))),
+        "pre_tokenizer": pre.Sequence([*pick.sample(stages, pick.randint(0, 2)), last]),
+    }
+
+
+def test_random_normalizers_and_pre_tokenizers(tmp_path):
+    pick = random.Random(0)
+    jobs, expected = [], []
+    for trial in range(80):
+        steps = random_steps(pick)
+        theirs = changed(small_tokenizer("never prefixed"), **steps)
+        # `tokenizers` is older than this character, and does not take it for a mark.
+        texts = [t.replace("\u07fd", "") for t in [verse(trial, 2), *mixed(trial, 25, ["</s>"])]]
+        jobs.append({"options": {"tokenizer": save(theirs, tmp_path / str(trial))}, "texts": texts})
+        expected.append((steps, theirs.encode_batch_fast(texts)))
+    for job, ours, (steps, encodings) in zip(jobs, ask_all(jobs), expected, strict=True):
+        for text, result, one in zip(job["texts"], ours["texts"], encodings, strict=True):
+            assert result["ids"] == result["pieces"]["ids"] == one.ids, (steps, ascii(text))
+
+
+@pytest.mark.parametrize("form", ["NFD", "NFKC", "Precompiled"])
+def test_each_character_that_has_a_compatible_form(form, tmp_path):
+    special = [c for c in map(chr, range(0x20000)) if unicodedata.decomposition(c)]
+    texts = [" ".join(special[first : first + 50]) for first in range(0, len(special), 50)]
+    step = precompiled() if form == "Precompiled" else getattr(normalizers, form)()
+    theirs = changed(small_tokenizer("gpt2"), normalizer=step)
+    check_ids(theirs, save(theirs, tmp_path), texts)
 
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])

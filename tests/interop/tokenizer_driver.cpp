@@ -62,7 +62,13 @@ json run(const json& job) {
   trainer::Options options("data");
   trainer::data::declare_tokenizer_options(options);
   for (const auto& option : job.at("options").items()) {
-    options.set(option.key(), option.value().get<std::string>(), "the job");
+    const json& value = option.value();
+    const auto texts =
+        value.is_array() ? value.get<std::vector<std::string>>() : std::vector<std::string>();
+    options.set(option.key(),
+                value.is_array() ? trainer::Value(trainer::Value::List(texts.begin(), texts.end()))
+                                 : trainer::Value(value.get<std::string>()),
+                "the job");
   }
   const auto tokenizer = trainer::data::make_tokenizer(options);
   json result{{"vocab_size", tokenizer->vocab_size()},

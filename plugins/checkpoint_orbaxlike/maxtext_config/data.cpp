@@ -75,7 +75,7 @@ void translate_tokenizer(Translation& keys, const std::string& type) {
   }
   keys.set("data.tokenizer", path_to_replace("data.tokenizer"), "tokenizer_path");
   keys.note(
-      std::format("trainer reads neither SentencePiece's nor tiktoken's files. Set data.tokenizer "
+      std::format("trainer reads a tokenizer as `transformers` does. Set data.tokenizer "
                   "to a folder with the tokenizer.json that stands for {}.",
                   path.empty() ? "MaxText's tokenizer" : path));
 }

@@ -116,8 +116,8 @@ class Pipeline {
 
 }  // namespace
 
-void tokenize(const std::vector<DataFile>& files, const RecordEncoder& encoder,
-              int64_t vocab_size, bool requires_end_token, ShardWriter& writer) {
+void tokenize(const std::vector<DataFile>& files, const RecordEncoder& encoder, int64_t vocab_size,
+              bool requires_end_token, ShardWriter& writer) {
   constexpr size_t longest_piece = 256U << 20U;
   uint64_t total_bytes = 0;
   for (const DataFile& file : files) {

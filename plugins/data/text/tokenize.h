@@ -14,7 +14,7 @@ namespace trainer::data {
 /// megabytes for each, and shows its progress. Throws a Refusal for the first fault in the files,
 /// of which an id of `vocab_size` or more is one. With `requires_end_token`, so is a completion or
 /// a second text that the tokenizer has no token to end.
-void tokenize(const std::vector<DataFile>& files, const RecordEncoder& encoder,
-              int64_t vocab_size, bool requires_end_token, ShardWriter& writer);
+void tokenize(const std::vector<DataFile>& files, const RecordEncoder& encoder, int64_t vocab_size,
+              bool requires_end_token, ShardWriter& writer);
 
 }  // namespace trainer::data

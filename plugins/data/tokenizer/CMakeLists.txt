@@ -3,7 +3,7 @@ if(NOT TARGET pcre2)
   message(FATAL_ERROR "The data plugin needs PCRE2; add it to CMAKE_PREFIX_PATH")
 endif()
 
-trainer_sources(sources . bpe jinja)
+trainer_sources(sources . jinja pipeline)
 add_library(data_tokenizer STATIC ${sources})
 target_include_directories(data_tokenizer PUBLIC .)
 target_link_libraries(data_tokenizer PUBLIC Trainer::sdk

@@ -6,8 +6,10 @@
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/checksum.h>
 
-#include "bpe/pipeline.h"
 #include "model_folder.h"
+#include "pipeline/pipeline.h"
+#include "rewriting.h"
+#include "sentencepiece.h"
 #include "transformers_view.h"
 
 namespace trainer::data::tokenizing {
@@ -106,8 +108,8 @@ template <class Action>
 void blaming(const std::string& file, const Action& read) {
   try {
     read();
-  } catch (const Refusal& refusal) {
-    throw Refusal(std::format("{}: {}", file, refusal.what()));
+  } catch (const Error& error) {
+    throw Refusal(std::format("{}: {}", file, error.what()));
   } catch (const json::exception& error) {
     const std::string_view what = error.what();
     throw Refusal(std::format("{} is malformed: {:.200}; get it again", file,
@@ -117,20 +119,40 @@ void blaming(const std::string& file, const Action& read) {
 
 }  // namespace
 
-Definition read_definition(const std::filesystem::path& path) {
-  const ModelFolder folder(path);
-  const std::filesystem::path& file = folder.files().front();
-  const std::string text = read_tokenizer_file(file);
-  BpeTables tables;
-  const json description = parse_json_object(text, file, &tables);
+Definition read_definition(const std::filesystem::path& path, std::span<const std::string> added) {
+  ModelFolder folder(path);
+  const std::filesystem::path& source = folder.files().front();
+  TokenizerFile file;
+  if (folder.is_sentencepiece()) {
+    blaming(source.filename(), [&] { file.text = convert_sentencepiece(folder); });
+  } else {
+    file.text = read_tokenizer_file(source);
+  }
+  ModelTables tables;
+  file.description = parse_json_object(file.text, source, &tables);
+  const json& description = file.description;
 
-  Definition definition{.text_identity = sdk::Hasher().update(text).hex_digest(),
-                        .chat_template = find_template(folder),
-                        .files = folder.files()};
-  std::shared_ptr<const BpeModel> model;
+  Definition definition{.chat_template = find_template(folder),
+                        .files = folder.files(),
+                        .adds_tokens = !added.empty()};
+  std::shared_ptr<const Model> model;
+  blaming(source.filename(), [&] { model = Pipeline::read_model(description, std::move(tables)); });
+  if (folder.is_sentencepiece() || definition.adds_tokens) {
+    blaming(std::format("{} or a file beside it", source.filename().string()), [&] {
+      list_added_tokens(file, folder, model, added);
+      if (folder.is_sentencepiece()) {
+        state_post_processor(file, folder);
+      }
+    });
+    definition.rewritten_files["tokenizer.json"] = file.text;
+    if (const json& settings = folder.settings(settings_file); !settings.is_null()) {
+      definition.rewritten_files[settings_file] = settings.dump(2) + '\n';
+    }
+  }
+  definition.text_identity = sdk::Hasher().update(file.text).hex_digest();
+
   Surroundings surroundings;
-  blaming(file.filename(), [&] {
-    model = Pipeline::read_model(description, std::move(tables));
+  blaming(source.filename(), [&] {
     definition.for_text = std::make_shared<Pipeline>(description, model);
     surroundings = read_surroundings(member(description, "post_processor"), *definition.for_text);
   });

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -34,12 +35,16 @@ struct Definition {
   /// Its text is empty if there is none.
   ChatTemplate chat_template;
   std::vector<std::filesystem::path> files;
+  /// Those that describe it, if `files` are of another format or lack its added tokens.
+  TokenizerFiles::Texts rewritten_files;
+  bool adds_tokens = false;
 };
 
 /// Each byte is a token, and NUL ends a document.
 Definition define_bytes();
 
-/// From a model's folder or a tokenizer.json. Throws an Error with the cause.
-Definition read_definition(const std::filesystem::path& path);
+/// From a model's folder or its tokenizer's file, with these special tokens added. Throws an Error
+/// with the cause.
+Definition read_definition(const std::filesystem::path& path, std::span<const std::string> added);
 
 }  // namespace trainer::data::tokenizing

@@ -14,6 +14,9 @@ namespace trainer::data::tokenizing {
 
 using Place = TextTokenizer::Place;
 
+/// In bytes.
+constexpr size_t longest_added_token = 1024;
+
 class Encoding {
  public:
   Encoding() = default;

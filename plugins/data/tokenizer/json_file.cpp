@@ -1,6 +1,8 @@
 #include "json_file.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstdlib>
 #include <format>
 #include <utility>
 
@@ -19,20 +21,46 @@ constexpr size_t most_json_values = 4'000'000;
 constexpr uint64_t most_token_ids = 1 << 24;
 constexpr size_t most_component_steps = 16;
 
+/// What `tokenizers` reads: it rounds the digits, and then again when it scales them. The last bit
+/// decides between ways to split a word that have the same tokens in another order.
+double score_as_tokenizers_reads(const std::string& text) {
+  const size_t end = std::min(text.find_first_of("eE"), text.size());
+  double exponent = end < text.size() ? std::strtod(&text[end + 1], nullptr) : 0;
+  uint64_t digits = 0;
+  bool is_fraction = false;
+  for (const char digit : std::string_view(text).substr(0, end)) {
+    is_fraction = is_fraction || digit == '.';
+    if (digit >= '0' && digits <= (UINT64_MAX - (digit - '0')) / 10) {
+      digits = digits * 10 + (digit - '0');
+      exponent -= is_fraction ? 1 : 0;
+    } else if (digit >= '0' && !is_fraction) {
+      ++exponent;
+    }
+  }
+  const double scale = std::pow(10.0, std::min(std::abs(exponent), 308.0));
+  const double size =
+      exponent < 0 ? static_cast<double>(digits) / scale : static_cast<double>(digits) * scale;
+  return text.starts_with('-') ? -size : size;
+}
+
 /// Takes the parser's events.
 class TreeBuilder {
  public:
-  TreeBuilder(json& root, BpeTables* tables) : root_(root), tables_(tables) {}
+  TreeBuilder(json& root, ModelTables* tables) : root_(root), tables_(tables) {}
 
   bool null() { return add(nullptr); }
   bool boolean(bool value) { return add(value); }
-  bool number_integer(int64_t value) { return add(value); }
-  bool number_float(double value, const std::string& /*text*/) { return add(value); }
+  bool number_integer(int64_t value) {
+    return table_ == Table::score ? add_score(static_cast<double>(value)) : add(value);
+  }
+  bool number_float(double value, const std::string& text) {
+    return table_ == Table::score ? add_score(score_as_tokenizers_reads(text)) : add(value);
+  }
   bool binary(json::binary_t& /*value*/) { return add(nullptr); }
 
   bool number_unsigned(uint64_t value) {
     if (table_ != Table::vocabulary) {
-      return add(value);
+      return table_ == Table::score ? add_score(static_cast<double>(value)) : add(value);
     }
     if (value >= most_token_ids) {
       throw Refusal(std::format("the id {} is beyond the limit of {}", value, most_token_ids - 1));
@@ -44,6 +72,9 @@ class TreeBuilder {
   bool string(std::string& text) {
     if (table_ == Table::pair) {
       tables_->merged.push_back(text);
+    } else if (table_ == Table::token) {
+      tables_->spellings.push_back(text);
+      table_ = Table::score;
     } else if (table_ != Table::merges) {
       add(text);
     } else if (!text.starts_with("#version")) {
@@ -69,8 +100,13 @@ class TreeBuilder {
   bool end_object() { return close(); }
 
   bool start_array(size_t /*size*/) {
+    if (table_ == Table::scored_tokens) {
+      table_ = Table::token;
+      return true;
+    }
     if (table_ != Table::merges) {
-      return open(json::array(), "merges", Table::merges);
+      return key_ == "vocab" ? open(json::array(), "vocab", Table::scored_tokens)
+                             : open(json::array(), "merges", Table::merges);
     }
     table_ = Table::pair;
     pair_start_ = tables_->merged.size();
@@ -78,6 +114,13 @@ class TreeBuilder {
   }
 
   bool end_array() {
+    if (table_ == Table::token || table_ == Table::score) {
+      refuse_table();
+    }
+    if (table_ == Table::end_of_entry) {
+      table_ = Table::scored_tokens;
+      return true;
+    }
     if (table_ != Table::pair) {
       return close();
     }
@@ -95,12 +138,24 @@ class TreeBuilder {
   }
 
  private:
-  enum class Table { none, vocabulary, merges, pair };
+  /// The last three are the places within an entry of `scored_tokens`.
+  enum class Table { none, vocabulary, merges, pair, scored_tokens, token, score, end_of_entry };
 
   [[noreturn]] void refuse_table() const {
-    throw Refusal(table_ == Table::vocabulary
-                      ? "model.vocab has an entry that is no id"
-                      : "model.merges has an entry that is no pair of tokens");
+    throw Refusal(table_ == Table::vocabulary ? "model.vocab has an entry that is no id"
+                  : table_ == Table::merges || table_ == Table::pair
+                      ? "model.merges has an entry that is no pair of tokens"
+                      : "model.vocab has an entry that is no token with a score");
+  }
+
+  bool add_score(double score) {
+    if (tables_->scores.size() == most_token_ids) {
+      throw Refusal(std::format("it has more than {} tokens", most_token_ids));
+    }
+    tables_->ids.push_back(static_cast<uint32_t>(tables_->scores.size()));
+    tables_->scores.push_back(score);
+    table_ = Table::end_of_entry;
+    return true;
   }
 
   json& place(json value) {
@@ -141,7 +196,7 @@ class TreeBuilder {
   }
 
   json& root_;
-  BpeTables* tables_;
+  ModelTables* tables_;
   std::vector<json*> open_;
   std::string key_;
   Table table_ = Table::none;
@@ -151,19 +206,23 @@ class TreeBuilder {
 
 }  // namespace
 
+void refuse_lfs_pointer(std::string_view bytes, const std::filesystem::path& path) {
+  if (bytes.starts_with("version https://git-lfs")) {
+    throw Refusal(path.string() + " is only a Git LFS pointer; run `git lfs pull` in its folder");
+  }
+}
+
 std::string read_tokenizer_file(const std::filesystem::path& path) {
   std::string bytes = sdk::read_file(path, most_file_bytes);
   if (std::optional<std::string> clean = sdk::normalize_text(bytes, path.string())) {
     bytes = std::move(*clean);
   }
-  if (bytes.starts_with("version https://git-lfs")) {
-    throw Refusal(path.string() + " is only a Git LFS pointer; run `git lfs pull` in its folder");
-  }
+  refuse_lfs_pointer(bytes, path);
   return bytes;
 }
 
 json parse_json_object(std::string_view text, const std::filesystem::path& source,
-                       BpeTables* tables) {
+                       ModelTables* tables) {
   try {
     json root;
     TreeBuilder builder(root, tables);

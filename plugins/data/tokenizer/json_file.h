@@ -35,19 +35,23 @@ class StringList {
 };
 
 /// `model.vocab` and `model.merges`, which as a tree would take most of the time of loading.
-struct BpeTables {
+struct ModelTables {
   StringList spellings;
   std::vector<uint32_t> ids;
+  /// Of a Unigram model, by id.
+  std::vector<double> scores;
   /// The left and the right token of each merge in turn.
   StringList merged;
 };
+
+void refuse_lfs_pointer(std::string_view bytes, const std::filesystem::path& path);
 
 /// UTF-8 with LF, however it was saved.
 std::string read_tokenizer_file(const std::filesystem::path& path);
 
 /// The object that `text` holds. With `tables`, those two members go there and stay empty.
 nlohmann::json parse_json_object(std::string_view text, const std::filesystem::path& source,
-                                 BpeTables* tables = nullptr);
+                                 ModelTables* tables = nullptr);
 
 /// The parts of a component of tokenizer.json in order: those in `list_key` for a Sequence.
 std::vector<const nlohmann::json*> steps_of(const nlohmann::json& component,

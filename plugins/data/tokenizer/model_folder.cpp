@@ -9,25 +9,31 @@
 namespace trainer::data::tokenizing {
 namespace {
 
+bool is_tokenizer_file(const std::filesystem::path& path) {
+  return path.extension() == ".model" ||
+         (path.extension() == ".json" && path.filename() != "vocab.json");
+}
+
 std::filesystem::path tokenizer_file_in(const std::filesystem::path& folder) {
-  if (sdk::is_present(folder / "tokenizer.json")) {
-    return folder / "tokenizer.json";
-  }
-  for (const char* older : {"tokenizer.model", "vocab.json", "tekken.json"}) {
-    if (sdk::is_present(folder / older)) {
-      throw Refusal(std::format(
-          "this folder has {} but no tokenizer.json; download that too, or make it in Python with "
-          "transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
-          older));
+  for (const char* name : {"tokenizer.json", "tokenizer.model"}) {
+    if (sdk::is_present(folder / name)) {
+      return folder / name;
     }
   }
-  // So does a run's copy of a file that stood alone.
+  for (const char* older : {"vocab.json", "tekken.json"}) {
+    if (sdk::is_present(folder / older)) {
+      throw Refusal(std::format("this folder has {} but no tokenizer.json; {}", older,
+                                remedy_of_older_files));
+    }
+  }
+  // A run's copy of a file that stood alone keeps its name.
   const std::vector<std::filesystem::path> all = sdk::list_folder(folder);
-  if (all.size() == 1 && all[0].extension() == ".json" &&
-      !all[0].string().ends_with("config.json")) {
+  if (all.size() == 1 && is_tokenizer_file(all[0]) && !all[0].string().ends_with("config.json")) {
     return all[0];
   }
-  throw Refusal("this folder has no tokenizer.json; name a model's folder, that file, or bytes");
+  throw Refusal(
+      "this folder has no tokenizer.json or tokenizer.model; name a model's folder, such a file, "
+      "or bytes");
 }
 
 }  // namespace
@@ -41,12 +47,14 @@ ModelFolder::ModelFolder(const std::filesystem::path& path) {
   std::error_code ignored;
   if (std::filesystem::is_directory(path, ignored)) {
     files_.push_back(tokenizer_file_in(path));
-  } else if (path.extension() == ".json" && path.filename() != "vocab.json") {
+  } else if (is_tokenizer_file(path)) {
     files_.push_back(path);
   } else {
-    throw Refusal("only a tokenizer.json can be read; name that, or the folder that holds it");
+    throw Refusal(
+        "only a tokenizer.json or SentencePiece's tokenizer.model can be read; name that, or the "
+        "folder that holds it");
   }
-  if (files_[0].filename() != "tokenizer.json") {
+  if (files_[0].filename() != "tokenizer.json" && files_[0].filename() != "tokenizer.model") {
     return;
   }
   for (const char* name :

@@ -6,6 +6,7 @@
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/checksum.h>
+#include <trainer/sdk/io/text.h>
 
 #include "chat.h"
 #include "chat_options.h"
@@ -77,6 +78,10 @@ class DefinedTokenizer final : public TextTokenizer {
   }
 
   std::vector<std::filesystem::path> files() const override { return definition_.files; }
+  Texts amended_files() const override {
+    return definition_.adds_tokens ? files_to_export() : Texts();
+  }
+  Texts files_to_export() const override { return definition_.rewritten_files; }
 
   void append(std::string_view text, Place place, std::vector<TokenId>& tokens) const override {
     definition_.for_text->append(text, place, tokens);
@@ -124,10 +129,30 @@ class DefinedTokenizer final : public TextTokenizer {
   Chat chat_;
 };
 
+std::vector<std::string> tokens_to_add(const Options& options) {
+  if (!options.has("add_tokens")) {
+    return {};
+  }
+  std::vector<std::string> tokens = options.strings("add_tokens");
+  for (const std::string& token : tokens) {
+    if (token.empty() || token.size() > longest_added_token || sdk::find_invalid_utf8(token)) {
+      options.refuse("add_tokens",
+                     std::format("each token must be 1 to {} bytes of UTF-8", longest_added_token));
+    }
+    if (options.is("tokenizer", "bytes")) {
+      options.refuse(
+          "add_tokens",
+          "the tokenizer `bytes` takes no more tokens; set data.tokenizer to a model's folder");
+    }
+  }
+  return tokens;
+}
+
 Definition definition_named_in(const Options& options) {
+  const std::vector<std::string> added = tokens_to_add(options);
   try {
     return options.is("tokenizer", "bytes") ? define_bytes()
-                                            : read_definition(options.string("tokenizer"));
+                                            : read_definition(options.string("tokenizer"), added);
   } catch (const Error& error) {
     options.refuse("tokenizer", error.what());
   }
@@ -137,12 +162,19 @@ Definition definition_named_in(const Options& options) {
 
 // The data's fingerprint guards a resume against any change of these that matters.
 void declare_tokenizer_options(Options& options) {
-  options.declare("tokenizer", OptionType::path, "A model's folder, or its tokenizer.json")
+  options
+      .declare("tokenizer", OptionType::path,
+               "A model's folder, or its tokenizer.json or tokenizer.model")
       .words({"auto", "bytes"})
       .per_host()
       .by_default("auto")
       .on_resume(OnResume::harmless)
       .not_for(OptionUse::tokenizing);
+  options
+      .declare("add_tokens", OptionType::string,
+               "Special tokens to add to the tokenizer and the model")
+      .list()
+      .on_resume(OnResume::harmless);
   options.declare("end_token", OptionType::string, "The token that ends each document")
       .by_default_from("the tokenizer's eos_token")
       .on_resume(OnResume::harmless);

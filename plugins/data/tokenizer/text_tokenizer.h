@@ -12,6 +12,7 @@
 
 #include <trainer/api/data.h>
 #include <trainer/api/options.h>
+#include <trainer/api/tokenizer_files.h>
 
 namespace trainer::data {
 
@@ -25,7 +26,7 @@ struct Example {
 };
 
 /// Any number of threads may call at once.
-class TextTokenizer : public Tokenizer {
+class TextTokenizer : public Tokenizer, public TokenizerFiles {
  public:
   enum class Place { start, after_cut };
 
@@ -51,7 +52,7 @@ class TextTokenizer : public Tokenizer {
   virtual std::string chat_digest() const = 0;
 };
 
-/// `tokenizer`, `end_token`, and the table `chat`.
+/// `tokenizer`, `add_tokens`, `end_token`, and the table `chat`.
 void declare_tokenizer_options(Options& options);
 /// Resolves `tokenizer`.
 std::unique_ptr<TextTokenizer> make_tokenizer(Options& options);

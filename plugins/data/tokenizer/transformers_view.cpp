@@ -4,46 +4,28 @@
 #include <set>
 #include <utility>
 
-#include "bpe/pattern.h"
+#include "pipeline/pattern.h"
 
 namespace trainer::data::tokenizing {
 namespace {
 
 using nlohmann::json;
 
-std::string class_that_loads(const ModelFolder& folder) {
-  const json& config = folder.settings("config.json");
-  const auto family = member_or<std::string>(config, "model_type", "");
-  if (family == "mistral") {
-    return "";
-  }
-  if (family == "qwen2") {
-    return "Qwen2Tokenizer";
-  }
-  const std::string usual = family == "gpt2"    ? "GPT2Tokenizer"
-                            : family == "qwen3" ? "Qwen2Tokenizer"
-                                                : "";
-  const std::string name = member_or(folder.settings("tokenizer_config.json"), "tokenizer_class",
-                                     member_or(config, "tokenizer_class", usual));
-  return name.ends_with("Fast") ? name.substr(0, name.size() - 4) : name;
-}
-
 /// Returns the class's own special tokens. A class that does not suit the vocabulary is not
 /// followed.
-json rebuild_for_class(const ModelFolder& folder, const BpeModel& model, json& description) {
+json rebuild_for_class(const ModelFolder& folder, const Model& model, json& description) {
   const std::string name = class_that_loads(folder);
   const json& config = folder.settings("tokenizer_config.json");
   json byte_level{{"type", "ByteLevel"},
                   {"add_prefix_space", member_or(config, "add_prefix_space", false)}};
   const std::string end = "<|endoftext|>";
 
+  if (!description["model"].contains("merges")) {
+    return json::object();
+  }
   if (name == "LlamaTokenizer" && !model.is_byte_level()) {
-    const char* scheme = !member_or(config, "add_prefix_space", true) ? "never"
-                         : member_or(config, "legacy", false)         ? "always"
-                                                                      : "first";
     description["normalizer"] = nullptr;
-    description["pre_tokenizer"] = {
-        {"type", "Metaspace"}, {"replacement", "▁"}, {"prepend_scheme", scheme}, {"split", false}};
+    description["pre_tokenizer"] = llama_pre_tokenizer(config);
     return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
   }
   if (name == "GPT2Tokenizer" && model.is_byte_level()) {
@@ -91,7 +73,8 @@ void add_tokens_of_settings(const ModelFolder& folder, const json& special_token
       added.push_back(token.is_object() ? token : json{{"content", token}, {"special", true}});
     }
   };
-  for (const char* key : {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token"}) {
+  for (const char* key : {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token",
+                          "cls_token", "mask_token"}) {
     add_special(member(special_tokens, key));
   }
   for (const char* key : {"extra_special_tokens", "additional_special_tokens"}) {
@@ -103,8 +86,34 @@ void add_tokens_of_settings(const ModelFolder& folder, const json& special_token
 
 }  // namespace
 
+std::string class_that_loads(const ModelFolder& folder) {
+  const json& config = folder.settings("config.json");
+  const auto family = member_or<std::string>(config, "model_type", "");
+  if (family == "mistral") {
+    return "";
+  }
+  if (family == "qwen2") {
+    return "Qwen2Tokenizer";
+  }
+  const std::string usual = family == "gpt2"              ? "GPT2Tokenizer"
+                            : family == "qwen3"           ? "Qwen2Tokenizer"
+                            : family.starts_with("gemma") ? "GemmaTokenizer"
+                                                          : "";
+  const std::string name = member_or(folder.settings("tokenizer_config.json"), "tokenizer_class",
+                                     member_or(config, "tokenizer_class", usual));
+  return name.ends_with("Fast") ? name.substr(0, name.size() - 4) : name;
+}
+
+json llama_pre_tokenizer(const json& settings) {
+  const char* scheme = !member_or(settings, "add_prefix_space", true) ? "never"
+                       : member_or(settings, "legacy", false)         ? "always"
+                                                                      : "first";
+  return {
+      {"type", "Metaspace"}, {"replacement", "▁"}, {"prepend_scheme", scheme}, {"split", false}};
+}
+
 TransformersView as_transformers_loads(const ModelFolder& folder, json description,
-                                       const BpeModel& model) {
+                                       const Model& model) {
   json special_tokens = rebuild_for_class(folder, model, description);
   special_tokens.update(folder.special_tokens());
   add_tokens_of_settings(folder, special_tokens, description["added_tokens"]);

@@ -5,8 +5,8 @@
 #include <map>
 #include <string>
 
-#include "bpe/model.h"
 #include "model_folder.h"
+#include "pipeline/model.h"
 
 namespace trainer::data::tokenizing {
 
@@ -17,7 +17,11 @@ struct TransformersView {
   std::map<std::string, std::string> special_tokens;
 };
 
+/// Without "Fast". Empty if the tokenizer's own file decides.
+std::string class_that_loads(const ModelFolder& folder);
+nlohmann::json llama_pre_tokenizer(const nlohmann::json& settings);
+
 TransformersView as_transformers_loads(const ModelFolder& folder, nlohmann::json description,
-                                       const BpeModel& model);
+                                       const Model& model);
 
 }  // namespace trainer::data::tokenizing

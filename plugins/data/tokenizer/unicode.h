@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -15,6 +16,11 @@ struct Character {
   size_t size = 1;
 };
 
+struct Neighbours {
+  char32_t left;
+  char32_t right;
+};
+
 Character multibyte_character(std::string_view text);
 
 /// Neither takes an empty text.
@@ -24,6 +30,12 @@ inline Character first_character(std::string_view text) {
 }
 Character last_character(std::string_view text);
 
+/// A stray byte is a grapheme of its own.
+size_t size_of_first_grapheme(std::string_view text);
+
+/// The character that `text` is, if it is one.
+std::optional<char32_t> only_character(std::string_view text);
+
 std::string utf8_of(char32_t code);
 
 /// Without regard to its neighbours.
@@ -32,6 +44,7 @@ void append_lowercase(char32_t code, std::string& out);
 /// Unicode's White_Space.
 bool is_white_space(char32_t code);
 bool is_letter(char32_t code);
+bool is_mark(char32_t code);
 bool is_number(char32_t code);
 bool is_punctuation(char32_t code);
 
@@ -68,7 +81,13 @@ void split_where(std::string_view text, const Predicate& is_boundary, const Take
   take(text.substr(begin));
 }
 
-/// Normalization Form C. Stray bytes are kept.
-std::string composed(std::string_view text);
+struct NormalForm {
+  /// NFC and NFKC.
+  bool composes = false;
+  /// NFKC and NFKD.
+  bool is_compatible = false;
+};
+/// Stray bytes are kept.
+std::string normalized(std::string_view text, NormalForm form);
 
 }  // namespace trainer::data::tokenizing

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include <trainer/api/error.h>
+#include <trainer/sdk/io/file.h>
 
 #include "saved_text.h"
 #include "toy_model.h"
@@ -24,11 +25,95 @@ void check_copies_load_alike(const TextTokenizer& tokenizer) {
   for (const std::filesystem::path& file : tokenizer.files()) {
     copy_file(file, copies.path() / file.filename());
   }
+  for (const auto& [name, text] : tokenizer.amended_files()) {
+    copies.write(name, text);
+  }
   CHECK(digests_of(*tokenizer_with({{"tokenizer", copies.path().string()}})) ==
         digests_of(tokenizer));
 }
 
+std::unique_ptr<TextTokenizer> with_added(const std::string& tokenizer, const Value::List& tokens) {
+  Options options("data");
+  data::declare_tokenizer_options(options);
+  options.set("tokenizer", tokenizer, "the test");
+  options.set("add_tokens", tokens, "the test");
+  return data::make_tokenizer(options);
+}
+
+std::string small_sentencepiece_model() {
+  const std::string input = sdk::read_file(fixture("fuzz/tokenizer/sound-sentencepiece"), SIZE_MAX);
+  const std::string_view heading = "=== tokenizer.model\n";
+  return input.substr(input.find(heading) + heading.size());
+}
+
 }  // namespace
+
+TEST_CASE("added tokens follow all others, and are in the digests and the copies") {
+  const ToyModel toy;
+  toy.folder.write("tokenizer_config.json",
+                   R"({"added_tokens_decoder": {"266": {"content": "<x>"}}})");
+  const auto plain = toy.load();
+  CHECK(plain->amended_files().empty());
+  const auto grown = with_added(toy.folder.path(), {"<a\",}>", "ab", "</s>", "<b>", "<b>"});
+  CHECK(grown->vocab_size() == 269);
+  CHECK(grown->encode("<b>aab<x><a\",}>") ==
+        std::vector<int64_t>{ToyModel::start_id, 268, 'a', 257, 266, 267});
+  CHECK(grown->decode(std::vector<int64_t>{268}) == "<b>");
+  CHECK(grown->text_digest() != plain->text_digest());
+  check_copies_load_alike(*grown);
+
+  const ScratchFolder copies;
+  for (const auto& [name, text] : grown->amended_files()) {
+    copies.write(name, text);
+  }
+  CHECK(digests_of(*with_added(copies.path(), {"<b>"})) == digests_of(*grown));
+
+  check_mentions(refusal_of([] { with_added("bytes", {"<a>"}); }), {"data.add_tokens", "bytes"});
+  for (const std::string& token : {std::string(), std::string("\xFF"), std::string(1025, 'a')}) {
+    check_mentions(refusal_of([&] { with_added(toy.folder.path(), {token}); }),
+                   {"data.add_tokens", "1024"});
+  }
+}
+
+TEST_CASE("a file of SentencePiece is read under any name, and its copies load alike") {
+  const ScratchFolder folder;
+  const auto file = folder.write("mine.model", small_sentencepiece_model());
+  const auto alone = tokenizer_with({{"tokenizer", file.string()}});
+  CHECK(alone->decode(alone->encode("the ｋing</s>")) == "the king</s>");
+  CHECK(alone->closing() == TokenId{2});
+  CHECK(alone->amended_files().empty());
+  check_copies_load_alike(*alone);
+  check_copies_load_alike(*with_added(file, {"<a>"}));
+
+  folder.write("tokenizer.model", small_sentencepiece_model());
+  folder.write("tokenizer_config.json", R"({"tokenizer_class": "T5Tokenizer"})");
+  check_mentions(refusal_of_path(folder.path()), {"T5Tokenizer", "save_pretrained"});
+  folder.write("tokenizer.model", "version https://git-lfs.github.com/spec/v1\n");
+  check_mentions(refusal_of_path(folder.path()), {"git lfs pull"});
+}
+
+TEST_CASE("a file of SentencePiece that is cut short is refused, and a damaged one does no harm") {
+  const std::string intact = small_sentencepiece_model();
+  const ScratchFolder folder;
+  const CapturedLog quiet;
+  std::mt19937 random(5);
+  int loaded = 0;
+  for (int trial = 0; trial < 60; ++trial) {
+    const auto file = folder.write("tokenizer.model", intact.substr(0, random() % intact.size()));
+    check_mentions(refusal_of_path(file), {"damaged"});
+    std::string bytes = intact;
+    bytes[random() % bytes.size()] = static_cast<char>(random());
+    folder.write("tokenizer.model", bytes);
+    try {
+      const auto tokenizer = tokenizer_with({{"tokenizer", file.string()}});
+      CHECK(std::ranges::max(tokenizer->encode("the ｋing é\xFF")) < tokenizer->vocab_size());
+      ++loaded;
+    } catch (const Refusal& refusal) {
+      check_mentions(refusal.what(), {"tokenizer"});
+    }
+  }
+  CHECK(loaded > 10);
+}
 
 TEST_CASE("the token that ends a document comes from the first source that names one") {
   ToyModel toy;
@@ -122,8 +207,8 @@ TEST_CASE("a path that holds no tokenizer is refused with the remedy") {
   const auto vocabulary = folder.write("vocab.json", "{}");
   check_mentions(refusal_of_path(folder.path()), {"vocab.json", "save_pretrained"});
   check_mentions(refusal_of_path(vocabulary), {"only a tokenizer.json"});
-  folder.write("tokenizer.model", "");
-  check_mentions(refusal_of_path(folder.path()), {"tokenizer.model", "save_pretrained"});
+  folder.write("tokenizer.model", "IQ== 0\nIg== 1\n");
+  check_mentions(refusal_of_path(folder.path()), {"tokenizer.model", "tiktoken"});
 
   for (const auto& [text, cause] : std::vector<std::pair<std::string, std::string>>{
            {"{\n\"model\": {", "line 2"},
@@ -141,7 +226,9 @@ TEST_CASE("what it cannot follow is refused by name") {
     return json{{"type", "Split"}, {"behavior", "Isolated"}, {"pattern", {{"Regex", pattern}}}};
   };
   const std::vector<std::tuple<const char*, json, std::string>> changes{
-      {"/model/type", "Unigram", "model Unigram"},
+      {"/model/type", "WordPiece", "model WordPiece"},
+      {"/model/type", "Unigram", "with their scores"},
+      {"/model/vocab", json::parse(R"([["a"]])"), "no token with a score"},
       {"/model/dropout", 0.1, "dropout"},
       {"/model/end_of_word_suffix", "</w>", "end_of_word_suffix"},
       {"/model/vocab/a", -1, "no id"},
@@ -149,8 +236,12 @@ TEST_CASE("what it cannot follow is refused by name") {
       {"/model/merges/0", "a a a", "no pair"},
       {"/model/merges/0", json::array({"a"}), "no pair"},
       {"/model/merges/0", "b b", "\"bb\""},
-      {"/normalizer/type", "Lowercase", "normalizer Lowercase"},
-      {"/pre_tokenizer/type", "Whitespace", "pre-tokenizer Whitespace"},
+      {"/normalizer/type", "BertNormalizer", "normalizer BertNormalizer"},
+      {"/normalizer", {{"type", "Precompiled"}, {"precompiled_charsmap", "?"}}, "Base64"},
+      {"/normalizer",
+       {{"type", "Precompiled"}, {"precompiled_charsmap", "////"}},
+       "precompiled_charsmap"},
+      {"/pre_tokenizer/type", "UnicodeScripts", "pre-tokenizer UnicodeScripts"},
       {"/pre_tokenizer/add_prefix_space", "no", "malformed"},
       {"/pre_tokenizer", split("(a"), "parenthesis"},
       {"/pre_tokenizer", split("[a-z&&[^b]]"), "&&"},

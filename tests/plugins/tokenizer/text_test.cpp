@@ -109,6 +109,46 @@ TEST_CASE("a megabyte without a break is encoded") {
   CHECK(tokens_of(*tokenizers[0], repeated("a", 1 << 20)) == std::vector<TokenId>(1 << 18, 260));
 }
 
+TEST_CASE("a unigram model takes the best sum of scores, and unknown characters as one") {
+  ToyModel toy;
+  toy.description = json::parse(R"({"model": {"type": "Unigram", "unk_id": 0, "vocab": [
+    ["<unk>", 0], ["a", -2], ["b", -2.5], ["ab", -5], ["aa", -3e0], ["<0xFF>", 0], ["<0x78>", 0]]}})");
+  CHECK(toy.load()->encode("abaaaxy\xFF"
+                           "b") == Ids{1, 2, 1, 4, 0, 2});
+  CHECK(toy.load()->encode(repeated("a", 1 << 18)) == Ids(1 << 17, 4));
+  toy.description["model"]["byte_fallback"] = true;
+  CHECK(toy.load()->encode("x\xFF"
+                           "axy") == Ids{6, 5, 1, 0});
+  toy.description["model"]["unk_id"] = nullptr;
+  check_mentions(refusal_of([&] { toy.load()->encode("y"); }), {"0x79", "unk_id"});
+  toy.description["model"]["unk_id"] = 7;
+  check_mentions(toy.refusal(), {"unk_id"});
+}
+
+TEST_CASE("stray bytes pass through each normalizer, and a split removes none") {
+  ToyModel toy;
+  toy.description["normalizer"] = json::parse(R"({"type": "Sequence", "normalizers": [
+    {"type": "NFKD"}, {"type": "StripAccents"}, {"type": "Lowercase"}, {"type": "Nmt"},
+    {"type": "Replace", "pattern": {"Regex": "b+"}, "content": "c"}]})");
+  toy.description["pre_tokenizer"] = {
+      {"type", "Sequence"},
+      {"pretokenizers", {{{"type", "Whitespace"}}, toy.description["pre_tokenizer"]}}};
+  const auto tokenizer = toy.load();
+  CHECK(tokenizer->decode(tokenizer->encode("\xFFÉ \x80"
+                                            "Bb\xC3")) ==
+        "<s>\xFF"
+        "e\x80"
+        "c\xC3");
+}
+
+TEST_CASE("a normalizer that multiplies the text is refused") {
+  ToyModel toy;
+  const json step{
+      {"type", "Replace"}, {"pattern", {{"String", "a"}}}, {"content", std::string(64, 'a')}};
+  toy.description["normalizer"] = {{"type", "Sequence"}, {"normalizers", std::vector(16, step)}};
+  check_mentions(refusal_of([&] { toy.load()->encode("a"); }), {"32 times"});
+}
+
 TEST_CASE("a pattern that backtracks without end is refused") {
   ToyModel toy;
   toy.description["pre_tokenizer"] = {

@@ -45,7 +45,6 @@ Object formatted_time(const Object& clock, const Text& format) {
   const std::time_t seconds = clock.number();
   std::tm parts{};
   gmtime_r(&seconds, &parts);
-  parts.tm_zone = "";
   // The leading space tells an empty result from one that is too long.
   const std::string pattern = std::format(" {}", format.view());
   std::array<char, 256> bytes{};

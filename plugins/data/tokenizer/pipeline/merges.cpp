@@ -1,4 +1,4 @@
-#include "bpe/merges.h"
+#include "pipeline/merges.h"
 
 #include <algorithm>
 #include <bit>

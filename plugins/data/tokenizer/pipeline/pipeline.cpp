@@ -1,4 +1,4 @@
-#include "bpe/pipeline.h"
+#include "pipeline/pipeline.h"
 
 #include <algorithm>
 #include <array>
@@ -7,12 +7,13 @@
 
 #include <trainer/api/error.h>
 
+#include "pipeline/bpe.h"
+#include "pipeline/unigram.h"
 #include "unicode.h"
 
 namespace trainer::data::tokenizing {
 namespace {
 
-constexpr size_t longest_added_token = 1024;
 constexpr size_t most_added_bytes = size_t{4} << 20;
 
 /// The kinds whose work `text_of` does.
@@ -28,14 +29,22 @@ void check_decoder(const nlohmann::json& description) {
 
 }  // namespace
 
-std::shared_ptr<const BpeModel> Pipeline::read_model(const nlohmann::json& description,
-                                                     BpeTables tables) {
+std::shared_ptr<const Model> Pipeline::read_model(const nlohmann::json& description,
+                                                  ModelTables tables) {
   const nlohmann::json& model = member(description, "model");
   if (model.is_null()) {
     throw Refusal("it has no model, so it is no tokenizer.json of the library `tokenizers`");
   }
   // Old files name no type.
-  if (member_or<std::string>(model, "type", "BPE") != "BPE" || !model.contains("merges")) {
+  const auto type = member_or<std::string>(model, "type",
+                                           model.contains("merges") ? "BPE"
+                                           : tables.scores.empty()  ? ""
+                                                                    : "Unigram");
+  const bool is_byte_level = PreTokenizer(member(description, "pre_tokenizer")).is_byte_level();
+  if (type == "Unigram") {
+    return std::make_shared<UnigramModel>(model, std::move(tables), is_byte_level);
+  }
+  if (type != "BPE" || !model.contains("merges")) {
     refuse_component("model", model);
   }
   const nlohmann::json bpe{{"type", "BPE"}};
@@ -50,11 +59,10 @@ std::shared_ptr<const BpeModel> Pipeline::read_model(const nlohmann::json& descr
   if (tables.ids.empty()) {
     throw Refusal("model.vocab has no tokens");
   }
-  const PreTokenizer pre_tokenizer(member(description, "pre_tokenizer"));
-  return std::make_shared<BpeModel>(model, std::move(tables), pre_tokenizer.is_byte_level());
+  return std::make_shared<BpeModel>(model, std::move(tables), is_byte_level);
 }
 
-Pipeline::Pipeline(const nlohmann::json& description, std::shared_ptr<const BpeModel> model)
+Pipeline::Pipeline(const nlohmann::json& description, std::shared_ptr<const Model> model)
     : model_(std::move(model)),
       normalizer_(member(description, "normalizer")),
       pre_tokenizer_(member(description, "pre_tokenizer")),
@@ -79,7 +87,7 @@ void Pipeline::add_tokens(const nlohmann::json& entries) {
     // As in `tokenizers`, a new token takes the next id, whichever the file states.
     const auto known = added_by_content_.find(content);
     const size_t next = std::max<size_t>(
-        model_->vocabulary().count(), added_by_id_.empty() ? 0 : added_by_id_.rbegin()->first + 1);
+        model_->count(), added_by_id_.empty() ? 0 : added_by_id_.rbegin()->first + 1);
     const TokenId id = known != added_by_content_.end()
                            ? known->second.id
                            : model_->vocabulary().find(content).value_or(next);
@@ -90,28 +98,47 @@ void Pipeline::add_tokens(const nlohmann::json& entries) {
         .single_word = member_or(entry, "single_word", false),
         .strips_left = member_or(entry, "lstrip", false),
         .strips_right = member_or(entry, "rstrip", false),
-        .normalized = member_or(entry, "normalized", !member_or(entry, "special", false))};
+        .normalized = member_or(entry, "normalized", !member_or(entry, "special", false)),
+        .special = member_or(entry, "special", false)};
   }
   for (const auto& [content, token] : added_by_content_) {
     AddedToken sought = token;
     std::string storage;
     if (token.normalized) {
-      sought.content = normalizer_.apply(content, Lead::first, storage);
+      Lead lead = Lead::first;
+      sought.content = normalizer_.apply(content, lead, storage);
     }
     (token.normalized ? in_normalized_text_ : in_raw_text_).add(std::move(sought));
   }
 }
 
+nlohmann::json Pipeline::added_tokens() const {
+  nlohmann::json list = nlohmann::json::array();
+  for (const auto& [id, content] : added_by_id_) {
+    const AddedToken& token = added_by_content_.at(content);
+    list.push_back({{"id", id},
+                    {"content", content},
+                    {"single_word", token.single_word},
+                    {"lstrip", token.strips_left},
+                    {"rstrip", token.strips_right},
+                    {"normalized", token.normalized},
+                    {"special", token.special}});
+  }
+  return list;
+}
+
 void Pipeline::append(std::string_view text, Place place, std::vector<TokenId>& tokens) const {
-  const PieceSink to_model = [&](std::string_view piece) { model_->append(piece, tokens); };
+  const PreTokenizer::Sinks to_model{
+      .whole = [&](std::string_view piece) { model_->append(piece, tokens); },
+      .rest = [&](std::string_view rest) { model_->append_rest(rest, tokens); }};
   const AddedTokenFinder::TextSink to_pre_tokenizer = [&](std::string_view part, Lead lead) {
     pre_tokenizer_.split(part, lead, to_model);
   };
   in_raw_text_.split(text, place == Place::start ? Lead::first : Lead::continued, tokens,
                      [&](std::string_view part, Lead lead) {
                        std::string storage;
-                       in_normalized_text_.split(normalizer_.apply(part, lead, storage), lead,
-                                                 tokens, to_pre_tokenizer);
+                       part = normalizer_.apply(part, lead, storage);
+                       in_normalized_text_.split(part, lead, tokens, to_pre_tokenizer);
                      });
 }
 
@@ -121,10 +148,12 @@ bool Pipeline::allows_cut(Neighbours neighbours) const {
       is_white_space(neighbours.left)) {
     return false;
   }
-  const std::optional<Neighbours> normalized = normalizer_.across_cut(neighbours);
-  return normalized && !is_white_space(normalized->left) &&
-         pre_tokenizer_.allows_cut(*normalized, *model_) && !in_raw_text_.may_touch(neighbours) &&
-         !in_normalized_text_.may_touch(*normalized);
+  const std::vector<Neighbours> outcomes = normalizer_.across_cut(neighbours);
+  return !outcomes.empty() && !in_raw_text_.may_touch(neighbours) &&
+         std::ranges::all_of(outcomes, [this](Neighbours outcome) {
+           return !is_white_space(outcome.left) && pre_tokenizer_.allows_cut(outcome, *model_) &&
+                  !in_normalized_text_.may_touch(outcome);
+         });
 }
 
 size_t Pipeline::last_cut(std::string_view text) const {
@@ -163,7 +192,11 @@ std::optional<TokenId> Pipeline::find(std::string_view text) const {
     return added->second.id;
   }
   std::vector<TokenId> tokens;
-  append(text, Place::after_cut, tokens);
+  try {
+    append(text, Place::after_cut, tokens);
+  } catch (const Refusal&) {
+    tokens.clear();  // A text that cannot be encoded is no one token.
+  }
   return tokens.size() == 1 && text_of(tokens[0]) == text ? tokens[0]
                                                           : model_->vocabulary().find(text);
 }

@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
-#include "bpe/model.h"
-#include "bpe/normalizer.h"
-#include "bpe/pattern.h"
+#include "pipeline/model.h"
+#include "pipeline/normalizer.h"
+#include "pipeline/splitter.h"
 
 namespace trainer::data::tokenizing {
 
@@ -15,12 +15,17 @@ class PreTokenizer {
  public:
   explicit PreTokenizer(const nlohmann::json& description);
 
-  void split(std::string_view text, Lead lead, const PieceSink& take) const {
-    split_from(0, text, lead, take);
+  struct Sinks {
+    PieceSink whole;
+    /// For the rest of a piece that was cut.
+    PieceSink rest;
+  };
+  void split(std::string_view text, Lead lead, const Sinks& sinks) const {
+    split_from(0, text, lead, sinks);
   }
 
   /// Whether a cut between these normalized characters is sure to change no token.
-  bool allows_cut(Neighbours neighbours, const BpeModel& model) const;
+  bool allows_cut(Neighbours neighbours, const Model& model) const;
 
   bool is_byte_level() const { return byte_level_; }
   /// The character that it puts for a space, if any.
@@ -36,13 +41,17 @@ class PreTokenizer {
       split_digits,    ///< Makes a piece of each.
       split_numbers,   ///< Makes a piece of each run of digits.
       split_by_pattern,
+      spell,  ///< Puts the character of a byte-level vocabulary for each byte.
+      unspell,
     } kind;
     char32_t mark = ' ';
-    std::optional<Pattern> pattern;
+    std::optional<Splitter> splitter;
   };
 
+  void add_step(const nlohmann::json& step);
+  void add_splitter(Splitter splitter);
   void add_metaspace(const nlohmann::json& step);
-  void split_from(size_t index, std::string_view text, Lead lead, const PieceSink& take) const;
+  void split_from(size_t index, std::string_view text, Lead lead, const Sinks& sinks) const;
 
   std::vector<Stage> stages_;
   bool byte_level_ = false;

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "bpe/vocabulary.h"
+#include "pipeline/vocabulary.h"
 
 namespace trainer::data::tokenizing {
 

@@ -1,4 +1,4 @@
-#include "bpe/pattern.h"
+#include "pipeline/pattern.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -25,6 +25,42 @@ constexpr std::string_view mistral_nemo_pattern =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
     R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
     R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+constexpr std::string_view qwen3_5_pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N})"
+    R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view o200k_pattern =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view deepseek3_pattern =
+    R"([!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+)"
+    R"(| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+/// Whether it is one of those for which `separates` is known to be right.
+bool is_familiar(std::string_view source) {
+  std::string escaped;
+  for (const char byte : source) {
+    escaped += byte == '\r' ? "\\r" : byte == '\n' ? "\\n" : std::string{byte};
+  }
+  constexpr std::array familiar{Pattern::gpt2,  Pattern::qwen2,       Pattern::words,
+                                llama3_pattern, mistral_nemo_pattern, qwen3_5_pattern,
+                                o200k_pattern,  deepseek3_pattern};
+  return std::ranges::count(familiar, escaped) > 0;
+}
+
+/// Whether it is one character or one class of them, such as `\s`, `\p{N}` or `[a-z]`.
+bool is_one_class(std::string_view source) {
+  if (source.starts_with('[')) {
+    return source.find(']') == source.size() - 1;
+  }
+  if (source.starts_with("\\p{") || source.starts_with("\\x{")) {
+    return source.find('}') == source.size() - 1;
+  }
+  return source == " " || source == "\\s" || source == "\\d" || source == "\\n";
+}
 
 template <class T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
@@ -95,8 +131,16 @@ struct Pattern::Compiled {
 };
 
 Pattern::Pattern(std::string_view source)
-    : is_familiar_(source == gpt2 || source == qwen2 || source == llama3_pattern ||
-                   source == mistral_nemo_pattern) {
+    : literal_(source == " " ? source : ""),
+      is_class_(is_one_class(source)),
+      is_familiar_(is_familiar(source)) {
+  for (const std::string_view count : {"+", "{1,2}", "{1,3}", "{2,}"}) {
+    const std::string_view repeated = source.substr(0, source.rfind(count));
+    if (source.ends_with(count) && is_one_class(repeated)) {
+      class_ = std::make_shared<Pattern>(repeated);
+      is_class_ = count != "{2,}";
+    }
+  }
   const std::string translated = in_pcre2_syntax(source);
   int error = 0;
   PCRE2_SIZE offset = 0;
@@ -112,23 +156,53 @@ Pattern::Pattern(std::string_view source)
   compiled_ = std::make_shared<Compiled>(Compiled{std::string(source), std::move(code), is_native});
 }
 
-void Pattern::split(std::string_view text, const PieceSink& take) const {
+Pattern Pattern::of_literal(std::string_view text) {
+  std::string source;
+  for (std::string_view rest = text; !rest.empty();
+       rest.remove_prefix(first_character(rest).size)) {
+    source += std::format("\\x{{{:x}}}", uint32_t{first_character(rest).code});
+  }
+  Pattern pattern(source);
+  pattern.literal_ = text;
+  return pattern;
+}
+
+Pattern Pattern::described_by(const nlohmann::json& description) {
+  return description.contains("String") ? of_literal(description["String"].get<std::string>())
+                                        : Pattern(description.at("Regex").get<std::string>());
+}
+
+bool Pattern::is_start_of_text() const {
+  return compiled_->source == R"(\A)" || compiled_->source == R"((?<!\n)^)" ||
+         compiled_->source == "(?<!\n)^";
+}
+
+bool Pattern::may_hold(char32_t code) const {
+  if (!literal_.empty()) {
+    return code != Character::stray && literal_.find(utf8_of(code)) != std::string::npos;
+  }
+  return class_ ? class_->matches(code) : !is_class_ || matches(code);
+}
+
+template <class Take>
+void Pattern::scan_any(std::string_view text, const Take& take) const {
   // Each such search reads all of the text, so one for each stray byte would take quadratic time.
   const bool has_strays = sdk::find_invalid_utf8(text).has_value();
   const auto is_valid = [](char32_t code) { return code != Character::stray; };
   while (!text.empty()) {
     const size_t valid = text.size() - (has_strays ? without_leading(text, is_valid).size() : 0);
-    split_valid(text.substr(0, valid), take);
+    scan_valid(text.substr(0, valid), take);
     text.remove_prefix(valid);
     const std::string_view rest = without_leading(text, std::not_fn(is_valid));
     if (rest.size() < text.size()) {
-      take(text.substr(0, text.size() - rest.size()));
+      take(text.substr(0, text.size() - rest.size()), Part::strays);
     }
     text = rest;
   }
 }
 
-void Pattern::split_valid(std::string_view text, const PieceSink& take) const {
+template <class Take>
+void Pattern::scan_valid(std::string_view text, const Take& take) const {
   const Matcher& of_thread = matcher_of_thread();
   pcre2_match_data* const found = of_thread.found.get();
   pcre2_match_context* const context = of_thread.context.get();
@@ -138,13 +212,8 @@ void Pattern::split_valid(std::string_view text, const PieceSink& take) const {
       static_cast<uint32_t>(std::min<size_t>(10'000'000 + 16 * text.size(), UINT32_MAX));
 
   size_t taken = 0;
-  const auto take_up_to = [&](size_t end) {
-    if (end > taken) {
-      take(text.substr(taken, end - taken));
-      taken = end;
-    }
-  };
-  for (size_t from = 0; from < text.size();) {
+  bool has_matched = false;
+  for (size_t from = 0; from <= text.size() && !(has_matched && taken == text.size());) {
     pcre2_set_match_limit(context, most_steps);  // `take` may match too.
     const int outcome = match(compiled_->code.get(), reinterpret_cast<PCRE2_SPTR>(text.data()),
                               text.size(), from, PCRE2_NO_UTF_CHECK, found, context);
@@ -156,11 +225,33 @@ void Pattern::split_valid(std::string_view text, const PieceSink& take) const {
     }
     const size_t begin = span[0];
     const size_t end = span[1];
-    take_up_to(begin);
-    take_up_to(end);
+    if (begin > taken) {
+      take(text.substr(taken, begin - taken), Part::gap);
+    }
+    // As in Oniguruma, an empty match does not count right after another match.
+    if (end > taken || !has_matched) {
+      take(text.substr(begin, end - begin), Part::match);
+    }
+    taken = end;
+    has_matched = true;
     from = end > begin || end == text.size() ? end : end + first_character(text.substr(end)).size;
   }
-  take_up_to(text.size());
+  if (taken < text.size()) {
+    take(text.substr(taken), Part::gap);
+  }
+}
+
+void Pattern::split(std::string_view text, const PieceSink& take) const {
+  scan_any(text, [&take](std::string_view part, Part /*what*/) {
+    if (!part.empty()) {
+      take(part);
+    }
+  });
+}
+
+void Pattern::scan(std::string_view text,
+                   const std::function<void(std::string_view, Part)>& take) const {
+  scan_any(text, take);
 }
 
 bool Pattern::matches(char32_t code) const {
@@ -172,16 +263,16 @@ bool Pattern::matches(char32_t code) const {
 
 bool Pattern::separates(char32_t left, char32_t right) const {
   // In each familiar pattern a space can only lead a piece or follow white space, and a run of
-  // letters or digits takes no white space or punctuation after it.
-  const bool ends_word =
-      (is_letter(left) || is_number(left)) && (is_white_space(right) || is_punctuation(right));
+  // letters or digits takes no white space or punctuation after it, but for an apostrophe.
+  const bool ends_word = (is_letter(left) || is_number(left)) &&
+                         (is_white_space(right) || (is_punctuation(right) && right != '\''));
   const bool begins_spaces = right == ' ' && !is_white_space(left);
   if (!is_familiar_ || (!ends_word && !begins_spaces)) {
     return false;
   }
   // A letter may be too new for PCRE2.
   int pieces = 0;
-  split_valid(utf8_of(left) + utf8_of(right), [&pieces](std::string_view /*piece*/) { ++pieces; });
+  split(utf8_of(left) + utf8_of(right), [&pieces](std::string_view /*piece*/) { ++pieces; });
   return pieces == 2;
 }
 

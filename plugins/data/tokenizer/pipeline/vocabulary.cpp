@@ -1,4 +1,4 @@
-#include "bpe/vocabulary.h"
+#include "pipeline/vocabulary.h"
 
 #include <algorithm>
 #include <array>
@@ -19,6 +19,16 @@ constexpr std::array<char32_t, 256> byte_alphabet = [] {
     codes[byte] = (byte > 32 && byte < 127) || (byte > 160 && byte != 173) ? byte : next++;
   }
   return codes;
+}();
+
+/// The other way round; -1 for a character that is not of that alphabet.
+constexpr std::array<int16_t, 0x180> bytes_of_letters = [] {
+  std::array<int16_t, 0x180> bytes{};
+  bytes.fill(-1);
+  for (int16_t byte = 0; byte < 256; ++byte) {
+    bytes[byte_alphabet[byte]] = byte;
+  }
+  return bytes;
 }();
 
 uint32_t hash_of_spelling(std::string_view spelling) {
@@ -76,8 +86,9 @@ std::string bytes_spelled_by(std::string_view spelling) {
   std::string bytes;
   for (std::string_view rest = spelling; !rest.empty();) {
     const Character character = first_character(rest);
-    const size_t byte = std::ranges::find(byte_alphabet, character.code) - byte_alphabet.begin();
-    if (byte == byte_alphabet.size()) {
+    const int byte =
+        character.code < bytes_of_letters.size() ? bytes_of_letters[character.code] : -1;
+    if (byte < 0) {
       return std::string(spelling);
     }
     bytes += static_cast<char>(byte);

@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "bpe/normalizer.h"
+#include "pipeline/normalizer.h"
 #include "text_tokenizer.h"
 
 namespace trainer::data::tokenizing {
@@ -27,6 +27,8 @@ struct AddedToken {
   bool strips_right = false;
   /// Is looked for after normalization.
   bool normalized = false;
+  /// Only `transformers` tells such a token from others, when it decodes.
+  bool special = false;
 };
 
 class AddedTokenFinder {

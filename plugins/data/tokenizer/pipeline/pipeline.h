@@ -5,20 +5,20 @@
 #include <memory>
 #include <string>
 
-#include "bpe/added_tokens.h"
-#include "bpe/model.h"
-#include "bpe/normalizer.h"
-#include "bpe/pre_tokenizer.h"
 #include "encoding.h"
+#include "pipeline/added_tokens.h"
+#include "pipeline/model.h"
+#include "pipeline/normalizer.h"
+#include "pipeline/pre_tokenizer.h"
 
 namespace trainer::data::tokenizing {
 
 class Pipeline final : public Encoding {
  public:
   /// Each throws a Refusal or an exception of the JSON library for what it cannot follow.
-  static std::shared_ptr<const BpeModel> read_model(const nlohmann::json& description,
-                                                    BpeTables tables);
-  Pipeline(const nlohmann::json& description, std::shared_ptr<const BpeModel> model);
+  static std::shared_ptr<const Model> read_model(const nlohmann::json& description,
+                                                 ModelTables tables);
+  Pipeline(const nlohmann::json& description, std::shared_ptr<const Model> model);
 
   void append(std::string_view text, Place place, std::vector<TokenId>& tokens) const override;
   size_t last_cut(std::string_view text) const override;
@@ -28,11 +28,14 @@ class Pipeline final : public Encoding {
   std::optional<TokenId> find(std::string_view text) const override;
   bool is_marker(TokenId id) const override;
 
+  /// As tokenizer.json lists them, with the ids that they have got.
+  nlohmann::json added_tokens() const;
+
  private:
   void add_tokens(const nlohmann::json& entries);
   bool allows_cut(Neighbours neighbours) const;
 
-  std::shared_ptr<const BpeModel> model_;
+  std::shared_ptr<const Model> model_;
   Normalizer normalizer_;
   PreTokenizer pre_tokenizer_;
   AddedTokenFinder in_raw_text_;

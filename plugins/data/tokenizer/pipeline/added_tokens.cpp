@@ -1,8 +1,8 @@
-#include "bpe/added_tokens.h"
+#include "pipeline/added_tokens.h"
 
 #include <algorithm>
 
-#include "bpe/pattern.h"
+#include "pipeline/pattern.h"
 #include "unicode.h"
 
 namespace trainer::data::tokenizing {
@@ -21,6 +21,9 @@ bool touches_word(std::string_view before, std::string_view after) {
 }  // namespace
 
 void AddedTokenFinder::add(AddedToken token) {
+  if (token.content.empty()) {
+    return;  // A normalizer may leave nothing of it.
+  }
   first_bytes_[static_cast<unsigned char>(token.content.front())] = true;
   size_t node = 0;
   for (const char byte : token.content) {
