@@ -105,6 +105,9 @@ class Files final : public DataSource, public TokenWriter, public ExampleSource 
     if (asked == ExampleSource::id && tokenizer_) {
       return static_cast<ExampleSource*>(this);
     }
+    if (asked == TokenizerFiles::id) {
+      return static_cast<TokenizerFiles*>(tokenizer_.get());
+    }
     return asked == TokenWriter::id && tokenizer_ ? static_cast<TokenWriter*>(this) : nullptr;
   }
 

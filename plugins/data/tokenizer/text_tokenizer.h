@@ -13,6 +13,7 @@
 
 #include <trainer/api/data.h>
 #include <trainer/api/options.h>
+#include <trainer/api/tokenizer_files.h>
 
 namespace trainer::data {
 
@@ -34,7 +35,7 @@ struct Conversation;
 using KeyNames = std::set<std::string>;
 
 /// Any number of threads may call at once.
-class TextTokenizer : public Tokenizer {
+class TextTokenizer : public Tokenizer, public TokenizerFiles {
  public:
   enum class Place { start, after_cut };
 
@@ -68,7 +69,7 @@ class TextTokenizer : public Tokenizer {
   virtual std::string chat_digest() const = 0;
 };
 
-/// `tokenizer`, `end_token`, `records`, and the table `chat`.
+/// `tokenizer`, `add_tokens`, `end_token`, `records`, and the table `chat`.
 void declare_tokenizer_options(Options& options);
 /// Resolves `tokenizer`, and sets `chat.date` if the template needs one.
 std::unique_ptr<TextTokenizer> make_tokenizer(Options& options);
