@@ -2,7 +2,7 @@
 include(CMakePackageConfigHelpers)
 
 get_property(plugins GLOBAL PROPERTY TRAINER_PLUGINS)
-set(libraries trainer_sdk trainer_tensor_sdk trainer_core)
+set(libraries trainer_sdk trainer_tensor_sdk trainer_core trainer_http)
 set_property(TARGET trainer_program APPEND PROPERTY INSTALL_RPATH "$ORIGIN/../lib")
 set_property(TARGET ${libraries} APPEND PROPERTY INSTALL_RPATH "$ORIGIN")
 set_property(TARGET ${plugins} APPEND PROPERTY INSTALL_RPATH "$ORIGIN/../..")

@@ -4,8 +4,9 @@ find_package(doctest REQUIRED)
 set(TRAINER_TEST_PLUGINS "${PROJECT_BINARY_DIR}/tests/lib")
 file(MAKE_DIRECTORY "${TRAINER_TEST_PLUGINS}")
 
-# Tests run side by side, so a thread that spins takes the core from one that has work.
-set(TRAINER_TEST_ENVIRONMENT OMP_WAIT_POLICY=passive)
+# Tests run side by side, so a thread that spins takes the core from one that has work. And no
+# name such as a/b may reach the network.
+set(TRAINER_TEST_ENVIRONMENT OMP_WAIT_POLICY=passive HF_HUB_OFFLINE=1)
 
 add_subdirectory(support)
 

@@ -1,4 +1,9 @@
+import os
+
 import pytest
+
+# No name such as a/b may reach the network. published.py and the tests' own Hub lift this.
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 @pytest.fixture

@@ -279,7 +279,6 @@ class Parser {
     const DataFlags& data = line_.data;
     for (const std::vector<std::string>& paths :
          {{line_.operand, line_.second_operand, data.tokenizer, data.out, line_.report.out},
-          data.files,
           line_.report.runs,
           plugins_}) {
       if (const auto url = std::ranges::find_if(paths, sdk::is_url); url != paths.end()) {

@@ -169,7 +169,10 @@ Settings training_settings(const Invocation& invocation) {
     }
     settings = with_kept_options(settings, recorded, *invocation.catalog);
   }
-  return with_inherited_model(settings, begun, *invocation.catalog);
+  const bool reads_no_weights = line.command == config_command || line.command == memory_command ||
+                                line.command == show_data_command;
+  return with_inherited_model(settings, begun, *invocation.catalog,
+                              reads_no_weights ? ModelHub::Need::config : ModelHub::Need::weights);
 }
 
 std::filesystem::path starting_file(const CommandLine& line) {

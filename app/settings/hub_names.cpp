@@ -1,6 +1,13 @@
 #include "settings/hub_names.h"
 
+#include <format>
+#include <optional>
+
+#include <trainer/api/error.h>
+#include <trainer/sdk/io/model_links.h>
+
 #include "config/assignment.h"
+#include "restore/init_from.h"
 
 namespace trainer {
 namespace {
@@ -30,16 +37,36 @@ std::filesystem::path path_in(const Setting& setting) {
 }
 
 void resolve_hub_name(Settings& settings, std::string_view key, CheckpointFinder& finder,
-                      const Settings& recorded) {
+                      ModelHub::Need need, const BegunRun* begun) {
   const Setting* setting = setting_of(settings, key);
-  const std::string name = name_of_no_path(setting);
-  if (name.empty()) {
+  if (setting == nullptr || !setting->value.holds<std::string>()) {
     return;
   }
-  const Setting* before = setting_of(recorded, key);
+  const std::string name = name_of_no_path(setting);
+  const std::filesystem::path path = path_in(*setting);
+  const Setting* before = begun != nullptr ? setting_of(begun->recorded, key) : nullptr;
+  // What the run has known as a path stays one when it is gone.
+  const bool was_path = before != nullptr && is_same_source(path_in(*before), path);
+  if (name.empty() && (was_path || !sdk::is_hub_snapshot(path))) {
+    return;
+  }
   for (const ModelHub* hub : finder.offering<ModelHub>()) {
-    const bool keeps = before != nullptr && hub->once_found(name, path_in(*before));
-    if (const auto folder = keeps ? path_in(*before) : hub->find(name)) {
+    std::optional<std::filesystem::path> folder;
+    if (before != nullptr && begun->resumes && hub->once_found(name, path_in(*before))) {
+      folder = path_in(*before);
+    } else if (was_path) {
+      folder = hub->find(name);
+    } else {
+      try {
+        folder = hub->fetch(name.empty() ? path.string() : name, need, setting->base);
+      } catch (const Refusal& refusal) {
+        refuse(*setting,
+               name.empty() || hub->find(name)
+                   ? refusal.what()
+                   : std::format("there is nothing at {}, and {}", path.string(), refusal.what()));
+      }
+    }
+    if (folder) {
       settings.push_back(
           {.key = setting->key, .value = folder->string(), .origin = setting->origin});
       return;

@@ -46,12 +46,15 @@ std::string exact_dtype(const CheckpointReader& source) {
 }
 
 /// The source may be gone while other hosts have the run's checkpoints.
-Settings settings_to_inherit(const Settings& settings, const BegunRun& begun, Catalog& catalog) {
+Settings settings_to_inherit(const Settings& settings, const BegunRun& begun, Catalog& catalog,
+                             ModelHub::Need need) {
   Configuration configuration(settings, catalog);
   const auto own = configuration.component(Kind::checkpointer).create<Checkpointer>();
   CheckpointFinder finder(catalog, settings_under(settings, {"model."}), own.get());
   try {
-    FoundCheckpoint source = finder.open(configuration.core("run").string("init_from"));
+    const std::string& path = configuration.core("run").string("init_from");
+    FoundCheckpoint source =
+        need == ModelHub::Need::weights ? finder.open(path) : finder.open_config(path);
     Settings told = settings_with_own_tokenizer(source);
     told.push_back({.key = frozen_dtype_key,
                     .value = exact_dtype(source.ours()),
@@ -97,24 +100,25 @@ void inherit_model(const Settings& theirs, Settings& mine, Catalog& catalog) {
 
 }  // namespace
 
-Settings with_inherited_model(const Settings& settings, const BegunRun& begun, Catalog& catalog) {
+Settings with_inherited_model(const Settings& settings, const BegunRun& begun, Catalog& catalog,
+                              ModelHub::Need need) {
   const bool has_source = !value_in(settings, source_key).empty();
   if (!has_source && !tokenizer_path(settings)) {
     return settings;
   }
-  const Settings pinned = begun.resumes ? begun.recorded : Settings();
   CheckpointFinder finder(catalog, {});
   Settings all = settings;
   if (is_tokenizer_gone(all)) {
-    resolve_hub_name(all, tokenizer_key, finder, pinned);
+    resolve_hub_name(all, tokenizer_key, finder, ModelHub::Need::tokenizer, &begun);
   }
   const Setting* tokenizer = setting_of(all, tokenizer_key);
   bool keeps_its_tokenizer = tokenizer != nullptr && is_kept(tokenizer->origin);
   if (has_source) {
-    resolve_hub_name(all, source_key, finder, pinned);
+    resolve_hub_name(all, source_key, finder, need, &begun);
     // What has become of the source since must not change a run that no longer needs it.
     const bool has_left = has_left_source(begun, *setting_of(all, source_key));
-    const Settings theirs = has_left ? begun.recorded : settings_to_inherit(all, begun, catalog);
+    const Settings theirs =
+        has_left ? begun.recorded : settings_to_inherit(all, begun, catalog, need);
     if (has_left) {
       all = settings_under(theirs, {"data.sequence_length"}) + all;
     }

@@ -118,7 +118,7 @@ void resolve_tokenizer_name(Settings& settings, CheckpointFinder& finder) {
   if (!is_tokenizer_gone(settings)) {
     return;
   }
-  resolve_hub_name(settings, tokenizer_key, finder);
+  resolve_hub_name(settings, tokenizer_key, finder, ModelHub::Need::tokenizer);
   if (const std::string advice = hub_advice(settings, tokenizer_key, finder); !advice.empty()) {
     const Setting& setting = *setting_of(settings, tokenizer_key);
     refuse(setting, std::format("there is nothing at {}{}", path_in(setting).string(), advice));

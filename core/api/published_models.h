@@ -2,13 +2,16 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include <trainer/api/checkpoint_reader.h>
+
 namespace trainer {
 
-/// Knows models by name, and where this machine keeps its copies. It never uses the network.
+/// Knows models by name, and where this machine keeps its copies. Only `fetch` uses the network.
 class ModelHub {
  public:
   static constexpr std::string_view id = "model-hub/1";
@@ -19,6 +22,22 @@ class ModelHub {
   virtual bool once_found(std::string_view name, const std::filesystem::path& folder) const = 0;
   /// A sentence on how to get a copy; empty if `name` is not of the hub's form.
   virtual std::string how_to_fetch(std::string_view name) const = 0;
+
+  /// How much of a model a command needs. Each includes those before it.
+  enum class Need { tokenizer, config, weights };
+  /// Like `find`, but downloads what is needed and missing, unless `name` is more likely a mistyped
+  /// path below `base`. `name` may also be a folder that it once gave. Throws a Refusal with the
+  /// remedy.
+  virtual std::optional<std::filesystem::path> fetch(std::string_view name, Need /*need*/,
+                                                     const std::filesystem::path& /*base*/) const {
+    return find(name);
+  }
+  /// For a folder that lacks its weights: the arrays that its configuration implies, none of which
+  /// can be read. Null for any other.
+  virtual std::unique_ptr<CheckpointReader> open_config(
+      const std::filesystem::path& /*folder*/) const {
+    return nullptr;
+  }
 
  protected:
   ~ModelHub() = default;

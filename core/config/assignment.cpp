@@ -67,6 +67,13 @@ void check_needless_quotes(const Options& options, const Option& option, const S
   }
 }
 
+/// A path option takes the URLs that begin with one of its words.
+bool takes_url(const Option& option, const std::string& text) {
+  return std::ranges::any_of(option.words(), [&](const std::string& word) {
+    return sdk::is_url(word) && text.starts_with(word);
+  });
+}
+
 Value with_absolute_paths(const Option& option, const Value& value, const fs::path& base) {
   if (value.holds<Value::List>()) {
     Value::List items = value.list();
@@ -76,7 +83,9 @@ Value with_absolute_paths(const Option& option, const Value& value, const fs::pa
     return items;
   }
   const bool is_word = std::ranges::count(option.words(), value.string()) > 0;
-  return is_word ? value : sdk::absolute_path(value.string(), base).string();
+  return is_word || takes_url(option, value.string())
+             ? value
+             : sdk::absolute_path(value.string(), base).string();
 }
 
 }  // namespace
@@ -90,8 +99,14 @@ void assign(Options& options, std::string_view name, const Setting& setting) {
   check_needless_quotes(options, option, setting);
   options.set(name, read_for(option, setting), setting.origin);
   if (option.type() == OptionType::path) {
-    if (std::ranges::any_of(options.strings(name), sdk::is_url)) {
-      options.refuse(name, sdk::url_in_place_of_path);
+    for (const std::string& text : options.strings(name)) {
+      if (sdk::is_url(text) && !takes_url(option, text)) {
+        const auto taken = std::ranges::find_if(option.words(), sdk::is_url);
+        options.refuse(name, std::string(sdk::url_in_place_of_path) +
+                                 (taken != option.words().end()
+                                      ? ". The only URLs that it takes begin with " + *taken
+                                      : ""));
+      }
     }
     options.set(name, with_absolute_paths(option, options.value(name), setting.base),
                 setting.origin);

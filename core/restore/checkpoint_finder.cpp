@@ -180,10 +180,20 @@ std::string CheckpointFinder::how_to_fetch(const std::string& name, const fs::pa
   return advice;
 }
 
-fs::path CheckpointFinder::find_on_hubs(const std::string& name, const std::string& path) {
+fs::path CheckpointFinder::find_on_hubs(const std::string& name, const std::string& path,
+                                        bool downloads) {
   for (const ModelHub* hub : offering<ModelHub>()) {
-    if (std::optional<fs::path> folder = hub->find(name)) {
-      return *std::move(folder);
+    try {
+      if (auto folder =
+              downloads ? hub->fetch(name, ModelHub::Need::weights, {}) : hub->find(name)) {
+        return *std::move(folder);
+      }
+    } catch (const Refusal& refusal) {
+      if (hub->find(name)) {
+        throw;
+      }
+      throw Refusal(
+          std::format("there is no run or checkpoint at {}, and {}", path, refusal.what()));
     }
   }
   throw Refusal(std::format("there is no run or checkpoint at {}; name the path of one{}", path,
@@ -197,7 +207,7 @@ std::vector<StoredCheckpoint> CheckpointFinder::list(const fs::path& run_dir) {
                               run_dir.string()));
   }
   const fs::path folder = is_directory(run_dir, ignored) ? absolute(run_dir).lexically_normal()
-                                                         : find_on_hubs(run_dir, run_dir);
+                                                         : find_on_hubs(run_dir, run_dir, false);
   const std::string id = identity_of_run_in(folder).id;
   std::vector<StoredCheckpoint> found;
   const auto ask = [&](const std::vector<const Checkpointer*>& checkpointers) {
@@ -352,12 +362,21 @@ FoundCheckpoint CheckpointFinder::open(const std::string& name) {
   const size_t at = is_path ? std::string::npos : name.rfind('@');
   const std::string run = name.substr(0, at);
   if (!fs::exists(run, ignored)) {
-    return open(find_on_hubs(name, run));
+    return open(find_on_hubs(name, run, true));
   }
   FoundCheckpoint found =
       open_in_run(run, at == std::string::npos ? std::nullopt : std::optional(name.substr(at + 1)));
   found.set_run(run);
   return found;
+}
+
+FoundCheckpoint CheckpointFinder::open_config(const std::string& path) {
+  for (const ModelHub* hub : offering<ModelHub>()) {
+    if (auto reader = hub->open_config(path)) {
+      return {std::move(reader), path, stated_};
+    }
+  }
+  return open(path);
 }
 
 FoundCheckpoint CheckpointFinder::open_in_run(const std::string& run,

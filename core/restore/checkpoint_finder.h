@@ -36,8 +36,10 @@ class CheckpointFinder {
   std::vector<StoredCheckpoint> list_own(const std::filesystem::path& run_dir);
 
   /// `name` is a checkpoint's path, RUN, RUN@STEP or RUN@best; failing those, a model's name on a
-  /// hub. The result needs this finder alive.
+  /// hub, which is downloaded. The result needs this finder alive.
   FoundCheckpoint open(const std::string& name);
+  /// Like `open`, for a caller that reads no array, so a model's folder may lack its weights.
+  FoundCheckpoint open_config(const std::string& path);
 
   /// The checkpointers that have this optional interface.
   template <class Interface>
@@ -75,7 +77,8 @@ class CheckpointFinder {
   const std::vector<std::unique_ptr<Section>>& defaults();
   void check_overrides();
   /// Finds the local copy of the model of this name, or throws a Refusal that mentions `path`.
-  std::filesystem::path find_on_hubs(const std::string& name, const std::string& path);
+  std::filesystem::path find_on_hubs(const std::string& name, const std::string& path,
+                                     bool downloads);
   FoundCheckpoint open_in_run(const std::string& run, const std::optional<std::string>& wanted);
   std::unique_ptr<CheckpointReader> open_path(const std::filesystem::path& path);
   FoundCheckpoint open_listed(const StoredCheckpoint& stored);

@@ -7,6 +7,7 @@ endif()
 trainer_sources(sources .)
 list(FILTER sources EXCLUDE REGEX "/plugin\\.cpp$")
 add_library(hf_format STATIC ${sources})
-target_link_libraries(hf_format PUBLIC Trainer::sdk nlohmann_json::nlohmann_json PRIVATE pcre2)
+target_link_libraries(hf_format PUBLIC Trainer::sdk nlohmann_json::nlohmann_json
+                                PRIVATE pcre2 trainer_hub)
 
 trainer_add_plugin(checkpoint_hf COMPONENTS checkpointer:hf SOURCES plugin.cpp LIBRARIES hf_format)

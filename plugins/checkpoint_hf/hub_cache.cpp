@@ -1,104 +1,99 @@
 #include "hub_cache.h"
 
-#include <algorithm>
-#include <cctype>
 #include <format>
-#include <ranges>
-#include <utility>
 
+#include <trainer/hub/snapshot.h>
 #include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/model_links.h>
+#include <trainer/sdk/io/spelling.h>
+
+#include "download.h"
+#include "reader.h"
 
 namespace trainer::hf {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view repository_prefix = "models--";
-
-/// Whether it consists of words between slashes, none of which can lead out of a folder.
-bool is_plain(std::string_view text) {
-  const auto is_word = [](const auto& word) {
-    return !word.empty() && word.front() != '.' && std::ranges::all_of(word, [](unsigned char one) {
-      return std::isalnum(one) != 0 || one == '-' || one == '_' || one == '.';
-    });
-  };
-  return !text.empty() && std::ranges::all_of(std::views::split(text, '/'), is_word);
+std::optional<hub::Name> model_named(std::string_view text) {
+  return hub::Name::parse(hub::RepositoryType::model, text);
 }
 
-bool is_commit(std::string_view text) {
-  constexpr size_t digits = 40;
-  return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string::npos;
+/// A slip in a path, or in RUN@STEP, is not sent to the Hub.
+bool is_mistyped_path(const hub::Name& name, const fs::path& base) {
+  const bool is_step = sdk::lower_case(name.revision) == "best" ||
+                       name.revision.find_first_not_of("0123456789") == std::string::npos;
+  return !name.has_owner() || sdk::is_present(base / name.id.substr(0, name.id.find('/'))) ||
+         (is_step && !hub::is_commit(name.revision));
 }
 
-struct HubName {
-  std::string model;
-  std::string revision;
-
-  static std::optional<HubName> parse(std::string_view text) {
-    const size_t at = text.find('@');
-    HubName name{std::string(text.substr(0, at)),
-                 std::string(at == std::string::npos ? "main" : text.substr(at + 1))};
-    const bool is_valid =
-        is_plain(name.model) && std::ranges::count(name.model, '/') < 2 && is_plain(name.revision);
-    return is_valid ? std::optional(std::move(name)) : std::nullopt;
+/// `trainer config` prints the path of a snapshot whose weights it has not needed.
+std::optional<fs::path> fetch_snapshot(const fs::path& folder, ModelHub::Need need) {
+  const auto published = HubCache::published_as(folder);
+  const auto name = published ? model_named(published->name) : std::nullopt;
+  if (!name) {
+    return std::nullopt;
   }
-
-  std::string repository() const {
-    std::string flat = model;
-    if (const size_t slash = flat.find('/'); slash != std::string::npos) {
-      flat.replace(slash, 1, "--");
-    }
-    return std::string(repository_prefix) + flat;
+  hub::Snapshot snapshot({name->type, name->id, published->commit}, published->commit);
+  if (snapshot.folder() != folder || is_usable(snapshot, need)) {
+    return std::nullopt;
   }
-};
+  complete(snapshot, need);
+  return folder;
+}
 
 }  // namespace
 
 std::optional<fs::path> HubCache::find(std::string_view name) const {
-  constexpr size_t longest_reference = 256;
-  const std::optional<HubName> parsed = HubName::parse(name);
+  const std::optional<hub::Name> parsed = model_named(name);
+  const auto snapshot = parsed ? hub::Snapshot::cached(*parsed) : std::nullopt;
+  return snapshot ? std::optional(snapshot->folder()) : std::nullopt;
+}
+
+std::optional<fs::path> HubCache::fetch(std::string_view name, Need need,
+                                        const fs::path& base) const {
+  const std::optional<hub::Name> parsed = model_named(name);
   if (!parsed) {
-    return std::nullopt;
+    return fetch_snapshot(name, need);
   }
-  const fs::path repository = sdk::hub_cache_folder() / parsed->repository();
-  std::string commit = parsed->revision;
-  std::error_code ignored;
-  if (const fs::path reference = repository / "refs" / commit;
-      fs::is_regular_file(reference, ignored)) {
-    commit = sdk::read_file(reference, longest_reference);
-    commit.erase(commit.find_last_not_of(" \r\n") + 1);
+  std::optional<hub::Snapshot> snapshot = hub::Snapshot::cached(*parsed);
+  if (!snapshot) {
+    if (is_mistyped_path(*parsed, base)) {
+      return std::nullopt;
+    }
+    snapshot = newest_model(*parsed);
   }
-  const fs::path snapshot = repository / "snapshots" / commit;
-  return is_commit(commit) && fs::is_directory(snapshot, ignored) ? std::optional(snapshot)
-                                                                  : std::nullopt;
+  complete(*snapshot, need);
+  return snapshot->folder();
+}
+
+std::unique_ptr<CheckpointReader> HubCache::open_config(const fs::path& folder) const {
+  return open_without_weights(folder);
 }
 
 bool HubCache::once_found(std::string_view name, const fs::path& folder) const {
-  const std::optional<HubName> parsed = HubName::parse(name);
-  return parsed && folder.parent_path().parent_path().filename() == parsed->repository() &&
-         (!is_commit(parsed->revision) || folder.filename() == parsed->revision);
+  const std::optional<hub::Name> parsed = model_named(name);
+  return parsed && folder.parent_path().parent_path().filename() == parsed->folder() &&
+         (!hub::is_commit(parsed->revision) || folder.filename() == parsed->revision);
 }
 
 std::string HubCache::how_to_fetch(std::string_view name) const {
-  const std::optional<HubName> parsed = HubName::parse(name);
-  if (!parsed || parsed->model.find('/') == std::string::npos) {
+  const std::optional<hub::Name> parsed = model_named(name);
+  if (!parsed || !parsed->has_owner()) {
     return "";
   }
   return std::format(
-      "Nor is {} in the Hugging Face cache, {}. If it is a model on the hub, download it first: hf "
-      "download {}{}",
-      name, sdk::hub_cache_folder().string(), parsed->model,
-      parsed->revision == "main" ? "" : " --revision " + parsed->revision);
+      "Nor is {} in the Hugging Face cache, {}. If it is a model on the hub, download it first: {}",
+      name, sdk::hub_cache_folder().string(), parsed->download_command());
 }
 
 std::optional<HubCache::Published> HubCache::published_as(const fs::path& folder) {
   const std::string commit = folder.filename();
-  if (!sdk::is_hub_snapshot(folder) || !is_commit(commit)) {
+  if (!sdk::is_hub_snapshot(folder) || !hub::is_commit(commit)) {
     return std::nullopt;
   }
   std::string name = folder.parent_path().parent_path().filename();
-  name.erase(0, repository_prefix.size());
+  name.erase(0, name.find("--") + 2);
   if (const size_t slash = name.find("--"); slash != std::string::npos) {
     name.replace(slash, 2, "/");
   }

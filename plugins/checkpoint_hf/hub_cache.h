@@ -1,7 +1,8 @@
-// The folder in which Hugging Face's own tools keep what they have downloaded.
+// Models by their names on the Hub, in the cache that Hugging Face's own tools use too.
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,6 +17,9 @@ class HubCache : public ModelHub {
   std::optional<std::filesystem::path> find(std::string_view name) const override;
   bool once_found(std::string_view name, const std::filesystem::path& folder) const override;
   std::string how_to_fetch(std::string_view name) const override;
+  std::optional<std::filesystem::path> fetch(std::string_view name, Need need,
+                                             const std::filesystem::path& base) const override;
+  std::unique_ptr<CheckpointReader> open_config(const std::filesystem::path& folder) const override;
 
   struct Published {
     std::string name;

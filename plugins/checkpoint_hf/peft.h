@@ -44,7 +44,8 @@ struct Module {
 /// The modules that can have an adapter. The head is among them even if it is tied.
 std::vector<Module> modules_of(const sdk::DecoderSpec& decoder);
 
-/// The folder of the model that this adapter is for. Throws a Refusal if it is not here.
+/// The folder of the model that this adapter is for, which is downloaded if it is on the Hub.
+/// Throws a Refusal if there is none.
 std::filesystem::path base_of(const ModelFolder& adapter);
 
 /// The base model together with the adapter. `theirs` holds all the tensors of the folder.

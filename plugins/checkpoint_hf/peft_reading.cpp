@@ -314,20 +314,25 @@ std::filesystem::path base_of(const ModelFolder& adapter) {
   };
   const std::string name = text("base_model_name_or_path");
   const std::string on_hub = text("revision").empty() ? name : name + '@' + text("revision");
-  const HubCache hub;
-  for (const std::filesystem::path& place :
-       {adapter.path(), adapter.path() / base_folder, std::filesystem::path(name),
-        adapter.path() / name, hub.find(on_hub).value_or("")}) {
+  for (const std::filesystem::path& place : {adapter.path(), adapter.path() / base_folder,
+                                             std::filesystem::path(name), adapter.path() / name}) {
     if (!place.empty() && has_weights(place)) {
       return absolute(place);
     }
   }
-  const std::string advice = hub.how_to_fetch(on_hub);
+  std::string failure;
+  try {
+    const auto fetched = HubCache().fetch(on_hub, ModelHub::Need::weights, {});
+    if (fetched && has_weights(*fetched)) {
+      return *fetched;
+    }
+  } catch (const Refusal& refusal) {
+    failure = std::format(". As for the Hub, {}", refusal.what());
+  }
   throw Refusal(
       std::format("{} is an adapter of '{:.300}', and there is no such model here. Put it, or a "
                   "link to it, at {}{}",
-                  adapter.path().string(), name, adapter.path_of(base_folder),
-                  advice.empty() ? "" : ". " + advice));
+                  adapter.path().string(), name, adapter.path_of(base_folder), failure));
 }
 
 std::unique_ptr<CheckpointReader> adapted_model(CheckpointReader& theirs, const ModelFolder& folder,

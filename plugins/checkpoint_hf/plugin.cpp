@@ -1,6 +1,6 @@
 // Hugging Face's models: a folder with safetensors, config.json and a tokenizer.
 //
-//   files    model_folder, hub_cache, safetensors
+//   files    model_folder, safetensors; hub_cache and download for the Hub
 //   a model  config is its config.json, and weights the table of its tensors
 //   reading  reader, then to_ours
 //   writing  from_ours and companions, then writer

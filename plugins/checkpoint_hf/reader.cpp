@@ -14,10 +14,12 @@
 #include <trainer/sdk/io/bytes.h>
 #include <trainer/sdk/system/task_pool.h>
 
+#include "config.h"
 #include "layout.h"
 #include "model_folder.h"
 #include "peft.h"
 #include "safetensors.h"
+#include "weights.h"
 
 namespace trainer::hf {
 namespace {
@@ -96,6 +98,17 @@ class WeightsReader final : public CheckpointReader {
       }
     }
     facts_.format = std::format("safetensors ({} shards)", files_.size());
+  }
+
+  void add_implied() {
+    const std::string where = folder_.path_of(config_file);
+    const Json config = folder_.object(config_file);
+    const Json& stated = member(config, config.contains("dtype") ? "dtype" : "torch_dtype");
+    const auto dtype = dtype_named(stated.is_string() ? stated.get<std::string>() : "");
+    for (const Weight& weight :
+         weights_of(sdk::DecoderSpec::from_options(read_config(config, where), where))) {
+      arrays_.push_back({{weight.theirs}, dtype.value_or(DType::float32), weight.their_shape()});
+    }
   }
 
   const std::vector<StoredArray>& arrays() const override { return arrays_; }
@@ -197,6 +210,33 @@ std::unique_ptr<CheckpointReader> reader_of(const ModelFolder& folder,
 
 bool has_weights(const std::filesystem::path& path) {
   return sdk::is_present(path / weights_file) || sdk::is_present(path / index_file);
+}
+
+std::vector<std::string> weight_files(const ModelFolder& folder) {
+  if (folder.has(weights_file)) {
+    return {weights_file};
+  }
+  std::vector<std::string> files;
+  for (const auto& shard : read_index(folder)) {
+    files.push_back(std::filesystem::path(shard.first).lexically_normal());
+  }
+  return files;
+}
+
+bool has_all_weights(const ModelFolder& folder) {
+  return has_weights(folder.path()) &&
+         std::ranges::all_of(weight_files(folder), [&](const std::string& file) {
+           std::error_code ignored;
+           return exists(folder.path() / file, ignored);
+         });
+}
+
+std::unique_ptr<CheckpointReader> open_without_weights(const std::filesystem::path& path) {
+  const ModelFolder folder(path);
+  if (folder.has(adapter_config_file) || !describes_a_model(folder) || has_all_weights(folder)) {
+    return nullptr;
+  }
+  return reader_of(folder, {}, std::mem_fn(&WeightsReader::add_implied));
 }
 
 std::unique_ptr<CheckpointReader> open_weights(const std::filesystem::path& folder,

@@ -4,11 +4,11 @@ trainer_find_library(zlib zlib.h z)
 trainer_find_library(zstd zstd.h zstd)
 trainer_find_library(hdf5 hdf5.h hdf5)
 
-trainer_sources(sources . cache files rows text)
+trainer_sources(sources . cache files hub rows text)
 trainer_add_plugin(data
   COMPONENTS data:files
   SOURCES ${sources}
-  LIBRARIES data_tokenizer zlib zstd nlohmann_json::nlohmann_json)
+  LIBRARIES data_tokenizer trainer_hub yaml_cpp zlib zstd nlohmann_json::nlohmann_json)
 target_include_directories(plugin_data PRIVATE .)
 if(TARGET hdf5)
   target_link_libraries(plugin_data PRIVATE hdf5)

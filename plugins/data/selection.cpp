@@ -9,7 +9,8 @@
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/file.h>
 
-#include "files/splits.h"
+#include "hub/data_set.h"
+#include "hub/entry.h"
 
 namespace trainer::data {
 namespace {
@@ -40,7 +41,40 @@ void add_all(std::vector<T>& all, const std::vector<T>& more) {
   all.insert(all.end(), more.begin(), more.end());
 }
 
-/// The splits that are read of an entry that has these.
+void add_by_split(const std::vector<DataFile>& files, const std::filesystem::path& root, Use use,
+                  const std::string& entry, SelectedFiles& selected) {
+  const std::vector<Split> splits = splits_of(paths_of(files), root);
+  const std::set<Split> read = splits_to_read({splits.begin(), splits.end()}, use, entry);
+  for (size_t index = 0; index < files.size(); ++index) {
+    const Split split = splits[index];
+    if (read.contains(split)) {
+      selected.files.push_back(files[index]);
+    } else if (split == Split::validation) {
+      selected.validation.push_back(files[index]);
+    } else {
+      selected.left_out.push_back(
+          {files[index].path, split == Split::test ? "the test split" : "not of a held-out split"});
+    }
+  }
+}
+
+void add_from_hub(const std::string& entry, const Selection& selection, SelectedFiles& selected) {
+  const HubFiles fetched = fetch_data_set(entry, selection);
+  add_all(selected.left_out, fetched.left_out);
+  selected.are_named = selected.are_named && fetched.is_named;
+  for (const auto& [paths, all] : {std::pair(&fetched.files, &selected.files),
+                                   std::pair(&fetched.validation, &selected.validation)}) {
+    std::vector<DataFile> files;
+    for (const std::filesystem::path& file : *paths) {
+      files.push_back(recognise(file, selection.format, selection.encoding, selection.detection));
+    }
+    add_all(selected.left_out, remove_companions(files, selection.detection));
+    add_all(*all, files);
+  }
+}
+
+}  // namespace
+
 std::set<Split> splits_to_read(const std::set<Split>& present, Use use, const std::string& entry) {
   using enum Split;
   if (present.size() == 1) {
@@ -60,29 +94,14 @@ std::set<Split> splits_to_read(const std::set<Split>& present, Use use, const st
                                                                : std::set{none, held_out};
 }
 
-void add_by_split(const std::vector<DataFile>& files, const std::filesystem::path& root, Use use,
-                  const std::string& entry, SelectedFiles& selected) {
-  const std::vector<Split> splits = splits_of(paths_of(files), root);
-  const std::set<Split> read = splits_to_read({splits.begin(), splits.end()}, use, entry);
-  for (size_t index = 0; index < files.size(); ++index) {
-    const Split split = splits[index];
-    if (read.contains(split)) {
-      selected.files.push_back(files[index]);
-    } else if (split == Split::validation) {
-      selected.validation.push_back(files[index]);
-    } else {
-      selected.left_out.push_back(
-          {files[index].path, split == Split::test ? "the test split" : "not of a held-out split"});
-    }
-  }
-}
-
-}  // namespace
-
 SelectedFiles select_files(const Selection& selection) {
   const bool by_content = selection.detection == Detection::content;
   SelectedFiles selected;
   for (const std::string& entry : selection.entries) {
+    if (is_on_hub(entry)) {
+      add_from_hub(entry, selection, selected);
+      continue;
+    }
     Listing listing = list_files(entry);
     add_all(selected.left_out, listing.left_out);
     selected.are_named = selected.are_named && listing.is_named;

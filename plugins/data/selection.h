@@ -1,11 +1,15 @@
 // Turns the paths in an option into the files that are read.
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
+#include <trainer/api/options.h>
+
 #include "files/file_list.h"
 #include "files/formats.h"
+#include "files/splits.h"
 #include "rows/collection.h"
 
 namespace trainer::data {
@@ -21,6 +25,10 @@ struct Selection {
   Detection detection = Detection::content;
   /// `data.as_listed`
   bool as_listed = false;
+  /// Those of `[data]`, which record the commits of data sets on the Hub.
+  Options* options = nullptr;
+  /// Whether a validation split would be used, and so is worth downloading.
+  bool wants_validation = false;
 };
 
 struct SelectedFiles {
@@ -34,6 +42,9 @@ struct SelectedFiles {
 
 /// Throws a Refusal for an entry that gives none.
 SelectedFiles select_files(const Selection& selection);
+
+/// The splits that are read of an entry that has these.
+std::set<Split> splits_to_read(const std::set<Split>& present, Use use, const std::string& entry);
 
 /// Removes those of `files` that are among `others`, under any name, and returns them.
 std::vector<DataFile> remove_shared(std::vector<DataFile>& files,

@@ -7,6 +7,7 @@
 #include <trainer/sdk/io/staged_output.h>
 
 #include "files/integrity.h"
+#include "hub/entry.h"
 #include "text/tokenize.h"
 
 namespace trainer::data {
@@ -66,6 +67,9 @@ TokenWriter::Totals write_shards(const Selection& selection, const ReadingRules&
 std::optional<fs::path> tokenizer_beside(const Selection& selection) {
   try {
     for (const std::string& entry : selection.entries) {
+      if (is_on_hub(entry)) {
+        continue;
+      }
       for (const fs::path& file : list_files(entry).files) {
         if (fs::path copy = file.parent_path() / "tokenizer";
             file.extension() == ".tokens" && sdk::is_present(copy)) {

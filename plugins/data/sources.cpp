@@ -7,13 +7,17 @@
 #include <trainer/sdk/io/text.h>
 
 #include "files/file_list.h"
+#include "hub/entry.h"
 
 namespace trainer::data {
 namespace {
 
 /// The host compares fingerprints, so data may move.
 Option& declare_paths(Options& options, const char* name, const char* help) {
-  return options.declare(name, OptionType::path, help).list().on_resume(OnResume::harmless);
+  return options.declare(name, OptionType::path, help)
+      .list()
+      .words({hub_prefix})
+      .on_resume(OnResume::harmless);
 }
 
 Option& declare_format(Options& options, OnResume rule) {
@@ -146,7 +150,7 @@ void check_synthetic(const Options& options) {
 
 void Sources::declare_options(Options& options) {
   declare_paths(options, "train", "Data to train on: files, folders or globs")
-      .words({"synthetic"})
+      .words({"synthetic", hub_prefix})
       .per_host()
       .by_default_from("the program's own manual and headers");
   declare_subset(options, OnResume::guarded);
@@ -161,6 +165,7 @@ void Sources::declare_options(Options& options) {
       .below(1)
       .on_resume(OnResume::guarded)
       .solves(RunProblem::no_validation_set, "set data.eval or data.eval_fraction");
+  HubEntry::declare_options(options);
   declare_format(options, OnResume::guarded).by_default("auto").also_for(OptionUse::tokenizing);
   declare_encoding(options)
       .by_default("UTF-8")
@@ -184,7 +189,7 @@ void Sources::declare_options(Options& options) {
       .also_for(OptionUse::tokenizing);
 }
 
-Sources::Sources(const Options& options) {
+Sources::Sources(Options& options) {
   const auto refuse_beside = [&](const char* key, const char* tables) {
     if (options.has(key) && !options.tables(tables).empty()) {
       options.refuse(key, std::format("there is [[data.{}]] too; move this into an entry", tables));
@@ -215,6 +220,13 @@ Sources::Sources(const Options& options) {
   if (!evaluation.empty() && options.has("eval_fraction") && options.real("eval_fraction") > 0) {
     options.refuse("eval_fraction", std::format("data.{} is set too; remove one, or set this to 0",
                                                 options.has("eval") ? "eval" : "eval_set"));
+  }
+  for (Source& source : evaluation) {
+    source.selection.options = &options;
+  }
+  for (Source& source : training) {
+    source.selection.options = &options;
+    source.selection.wants_validation = evaluation.empty() && !options.has("eval_fraction");
   }
 }
 

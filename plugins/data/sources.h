@@ -38,7 +38,7 @@ struct Source {
 
 struct Sources {
   static void declare_options(Options& options);
-  explicit Sources(const Options& options);
+  explicit Sources(Options& options);
 
   /// None for synthetic data.
   std::vector<Source> training;

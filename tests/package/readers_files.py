@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 from installed import shell
 from published import download
@@ -61,10 +62,6 @@ BEFORE = {
         "sed -i 's/heads = 2/&, mup = { base_width = 64, base_mlp_width = 256 }/;"
         "s/batch_size = 128/batch_size = 2/' job.toml"
     ),
-    "models/gpt2": (
-        f"hf download {GPT2} tokenizer.json tokenizer_config.json config.json "
-        "--local-dir models/gpt2"
-    ),
     "more.jsonl.gz": "gzip more.jsonl",
     "jsonl.zst": "zstd more.jsonl -o corpus/more.jsonl.zst",
     "^trainer generate runs/shakespeare": (
@@ -82,6 +79,9 @@ def provide_for(commands, workspace):
     for word, name in MODELS.items():
         if word in commands:
             download(name, "model.safetensors")
+    if "models/gpt2" in commands:
+        weights = shutil.ignore_patterns("*.safetensors")
+        shutil.copytree(download(GPT2), workspace / "models/gpt2", ignore=weights)
     for pattern, script in BEFORE.items():
         if re.search(pattern, commands):
             shell(script, cwd=workspace)

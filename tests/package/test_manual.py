@@ -22,7 +22,7 @@ EXEMPT = {
     r": docker ": "needs a Docker engine",
     r"--rendezvous=": "needs several hosts",
     r": tensorboard ": "is a server that never ends",
-    r"hf download HuggingFaceTB/": "needs a list of files, which some mirrors of the Hub lack",
+    r"hf://datasets/": "needs the Hub, so test_hub.py has a server of its own",
     r"^first-plugin: ": "needs the page's C++, so test_new_plugins.py runs it",
 }
 # On these pages, a command that trains gets some more flags, since it would take minutes or hours,

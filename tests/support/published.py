@@ -3,6 +3,7 @@
 import contextlib
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from huggingface_hub import errors, hf_hub_download
@@ -15,6 +16,7 @@ OPTIONAL = [
 ]
 
 
+@mock.patch("huggingface_hub.constants.HF_HUB_OFFLINE", False)
 def download(name, *more_files):
     """The folder with its tokenizer, its settings and these files.
 

@@ -16,6 +16,7 @@
 #include <trainer/sdk/io/text.h>
 
 #include "cache/entry.h"
+#include "hub/entry.h"
 
 namespace trainer::data {
 namespace {
@@ -117,8 +118,15 @@ Listing list_files(const std::string& entry) {
   const bool is_prefix = !sdk::is_present(entry) && sdk::is_present(entry + ".idx");
   const std::set<fs::path> matches = expand(is_prefix ? entry + ".bin" : entry, listing);
   if (matches.empty()) {
-    throw Refusal(has_wildcard(entry) ? "no file matches " + entry
-                                      : entry + " does not exist, or cannot be reached");
+    if (has_wildcard(entry)) {
+      throw Refusal("no file matches " + entry);
+    }
+    const std::string name = fs::path(entry).lexically_relative(listing.root);
+    const bool may_be_on_hub = std::ranges::count(name, '/') == 1;
+    throw Refusal(std::format(
+        "{} does not exist, or cannot be reached{}", entry,
+        may_be_on_hub ? std::format("; for a data set on the Hub, write {}{}", hub_prefix, name)
+                      : ""));
   }
   std::ranges::remove_copy_if(trees_of(matches, listing.left_out),
                               std::back_inserter(listing.files), is_folder);
@@ -149,8 +157,13 @@ std::string describe_left_out(const std::vector<LeftOut>& all) {
 
 std::string label_of(const fs::path& entry) {
   constexpr size_t longest = 64;
+  const std::string& text = entry.native();
+  // On the Hub, all that follows the owner, since the last part may only be "train".
+  const std::string name =
+      is_on_hub(text) ? text.substr(text.find('/', std::string_view(hub_prefix).size()) + 1)
+                      : entry.stem().string();
   std::string label;
-  for (const char letter : entry.stem().string()) {
+  for (const char letter : name) {
     const auto code = static_cast<unsigned char>(letter);
     if (label.size() >= longest && sdk::whole_characters(label) == label.size()) {
       break;
