@@ -10,7 +10,7 @@ from pathlib import Path
 
 import huggingface_hub
 import pytest
-from driver import PLAIN_MODEL, make_text
+from driver import PLAIN_MODEL, Run, make_text
 from fake_hub import FakeHub, Server, etag_of
 from program import PROGRAM, REFUSED, execute, json_from, started, trainer, wait_until
 
@@ -35,7 +35,7 @@ def hub(workspace, monkeypatch):
             monkeypatch.delenv(name, raising=False)
         monkeypatch.setenv("HF_ENDPOINT", fake.front.url)
         monkeypatch.setenv("HF_HOME", str(workspace / "home"))
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
         monkeypatch.chdir(workspace)
         yield fake
 
@@ -92,7 +92,9 @@ def test_a_model_comes_as_far_as_it_is_needed_and_a_run_keeps_its_commit(hub, mo
 def test_what_huggingface_hub_has_downloaded_is_used_and_completed(hub, model, monkeypatch):
     hub.publish("me/tiny", model)
     hub.publish("datasets/me/set", data_set("train.jsonl", "test.jsonl"))
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    # It tells the Hub from its store by the host's name alone.
+    hub.store.url = hub.store.url.replace("127.0.0.1", "localhost")
     there = {"cache_dir": cache(), "endpoint": hub.front.url, "token": False}
     huggingface_hub.hf_hub_download("me/tiny", "config.json", **there)
     huggingface_hub.snapshot_download("me/set", repo_type="dataset", **there)
@@ -233,7 +235,7 @@ def test_a_run_keeps_the_commit_of_its_data_and_needs_no_hub_to_resume(hub, run)
     Path("data").mkdir()
     for path, text in files.items():
         Path(path).write_text(text)
-    local = type(run)(run.workspace, "local", run.options | {"data.train": "data"})
+    local = Run(run.workspace, "local", {"data.train": "data", "run.steps": 4})
     local.train()
     assert run.outcome() == local.outcome()
     assert run.last("eval")["loss"] == local.last("eval")["loss"]
