@@ -57,8 +57,9 @@ std::unique_ptr<CheckpointReader> merge_adapters(FoundCheckpoint& checkpoint,
   if (adapters.empty()) {
     throw Refusal(checkpoint.path().string() + " has no LoRA adapter; leave out --merge-lora");
   }
+  auto merged = sdk::with_adapters_merged(checkpoint.ours(), adapters, options);
   std::erase_if(options, [](const auto& option) { return option.first.starts_with("transform."); });
-  return sdk::with_adapters_merged(checkpoint.ours(), adapters, options);
+  return merged;
 }
 
 void check_transforms_fit(const OptionValues& options, Checkpointer& target,

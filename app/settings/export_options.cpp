@@ -53,6 +53,7 @@ void add_tokenizer(const Settings& settings, Catalog& catalog, OptionValues& opt
       size != options.end() && size->second.holds<int64_t>()) {
     check_fits(tokenizer, size->second.integer());
   }
+  options[ModelExporter::tokenizer_size] = tokenizer.vocab_size();
   options[ModelExporter::opening_tokens] = Value::List(opening.begin(), opening.end());
   options[ModelExporter::opening_text] = tokenizer.decode(opening);
   options[ModelExporter::end_tokens] = Value::List(ends.begin(), ends.end());

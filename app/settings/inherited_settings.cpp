@@ -56,6 +56,9 @@ Settings settings_to_inherit(const Settings& settings, const BegunRun& begun, Ca
     told.push_back({.key = frozen_dtype_key,
                     .value = exact_dtype(source.ours()),
                     .origin = origin_of_frozen_dtype});
+    if (const Value size = value_in(told, "model.vocab_size"); !size.empty()) {
+      told.push_back({.key = "model.vocab_size", .value = size, .origin = origin_of_vocabulary});
+    }
     return told;
   } catch (const Error& error) {
     if (begun.recorded.empty()) {

@@ -48,6 +48,28 @@ size_t place_among(std::vector<std::string>& names, const std::string& name, int
   return names.size() - 1;
 }
 
+/// The rows that an adapter has trained are stored in the order of this list, so stated tokens can
+/// only join its end.
+void keep_trained_tokens(const Settings& inherited, Settings& mine) {
+  const auto is_the_list = [](const Setting& setting) {
+    return setting.key.starts_with("transform.") &&
+           setting.key.ends_with(".trainable_token_indices");
+  };
+  const auto items = [](const Value& value) {
+    return value.holds<Value::List>() ? value.list() : Value::List{value};
+  };
+  const auto theirs = std::ranges::find_if(inherited, is_the_list);
+  for (Setting& setting : mine) {
+    if (theirs != inherited.end() && is_the_list(setting) && !items(setting.value).empty()) {
+      const Value::List trained = items(theirs->value);
+      Value::List all = trained;
+      std::ranges::copy_if(items(setting.value), std::back_inserter(all),
+                           [&](const Value& id) { return std::ranges::count(trained, id) == 0; });
+      setting.value = all;
+    }
+  }
+}
+
 }  // namespace
 
 Settings stored_transforms(const Settings& stored, Catalog& catalog) {
@@ -75,6 +97,7 @@ void inherit_transforms(const Settings& stored, Settings& mine, Catalog& catalog
   for (size_t index = 0; !inherited.empty() && index < names.size(); ++index) {
     inherited.push_back(parse_override(prefix_of(index) + "name", names[index]));
   }
+  keep_trained_tokens(inherited, mine);
   mine.insert(mine.begin(), inherited.begin(), inherited.end());
 }
 

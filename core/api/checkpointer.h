@@ -49,6 +49,9 @@ struct CheckpointSetup {
   std::function<bool(int64_t after, int64_t last)> ends_epoch_in;
   /// Identifies the validation set, since results on different sets cannot be compared.
   std::string evaluation_fingerprint;
+  /// The constant arrays among `state_bytes`, and among `total_state_bytes`.
+  size_t constant_bytes = 0;
+  size_t total_constant_bytes = 0;
 };
 
 struct SaveMoment {

@@ -39,6 +39,8 @@ class ModelExporter {
   static constexpr const char* opening_text = "tokenizer.opening_text";
   static constexpr const char* end_tokens = "tokenizer.end_tokens";
   static constexpr const char* end_text = "tokenizer.end_text";
+  /// Likewise, the number of the tokenizer's ids.
+  static constexpr const char* tokenizer_size = "tokenizer.size";
 
   /// The layout that it writes unless another is named.
   virtual std::string layout() const = 0;

@@ -52,13 +52,18 @@ Assembly::Assembly(Configuration& configuration, Purpose purpose, World& world)
 
 Assembly::~Assembly() = default;
 
-// A tokenizer that the user chose takes precedence over a preset's vocabulary size.
+// A tokenizer that the user chose takes precedence over a preset's vocabulary size, and a larger
+// one makes the vocabulary of run.init_from grow.
 void Assembly::resolve_vocabulary() const {
   Options& options = *configuration_->component(Kind::model).options;
   if (const Tokenizer* tokenizer = data_->tokenizer(); tokenizer != nullptr &&
                                                        !tokenizer->files().empty() &&
                                                        options.find("vocab_size") != nullptr) {
-    options.resolve("vocab_size", tokenizer->vocab_size());
+    if (options.resolve("vocab_size", tokenizer->vocab_size()).integer() <
+            tokenizer->vocab_size() &&
+        options.origin("vocab_size") == origin_of_vocabulary) {
+      options.set("vocab_size", tokenizer->vocab_size(), origin_of_vocabulary);
+    }
   }
 }
 
@@ -110,7 +115,7 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
 
   network_ = std::make_unique<Network>(sequence_length(), backend(), dtype_, mesh());
   model_->declare(network().graph());
-  transforms_->declare(network(), seed());
+  transforms_->declare(network(), seed(), recorded);
   if (updater_) {
     updater().choose_groups(network().graph());
     network().hold_frozen_weights_once(
@@ -172,12 +177,13 @@ void Assembly::allocate() {
   mesh().connect(backend().as<Collectives>());
   network().allocate(purpose_ == Purpose::training);
 
-  std::array<double, 1> bytes{};
+  std::array<double, 2> bytes{};
   for (const StateArray& array : network().state_arrays()) {
-    bytes[0] += array.is_duplicate ? 0 : static_cast<double>(array.bytes());
+    bytes[array.is_constant ? 1 : 0] += array.is_duplicate ? 0 : static_cast<double>(array.bytes());
   }
   sum_numbers(mesh().hosts(), bytes);
-  total_state_bytes_ = static_cast<size_t>(bytes[0]);
+  total_state_bytes_ = static_cast<size_t>(bytes[0] + bytes[1]);
+  total_frozen_bytes_ = static_cast<size_t>(bytes[1]);
 }
 
 void Assembly::initialise() {

@@ -69,7 +69,7 @@ class Assembly {
   Updater& updater() const { return *updater_; }
   /// Returns null if the checkpointer is "none".
   Checkpointer* checkpointer() const { return checkpointer_.get(); }
-  const Transforms& transforms() const { return *transforms_; }
+  Transforms& transforms() const { return *transforms_; }
   StatefulComponents stateful_components() const;
 
   // These are valid after `declare`.
@@ -92,6 +92,7 @@ class Assembly {
   std::vector<StateArray> state_arrays() const;
   /// Returns the size of all workers' arrays, without duplicates.
   size_t total_state_bytes() const { return total_state_bytes_; }
+  size_t total_frozen_bytes() const { return total_frozen_bytes_; }
   /// Every worker must call this.
   std::string state_digest() const;
   const LossScaling& loss_scaling() const { return loss_scaling_; }
@@ -128,6 +129,7 @@ class Assembly {
   /// The run resumes, so its own snapshots and local tier may already count as used memory.
   bool has_run_before_ = false;
   size_t total_state_bytes_ = 0;
+  size_t total_frozen_bytes_ = 0;
 };
 
 }  // namespace trainer

@@ -30,6 +30,8 @@ at::ScalarType resolve_dtype(Options& precision, const Backend& backend, const S
 
 /// The origin shown for the default that `run.init_from` gives `precision.frozen_dtype`.
 constexpr const char* origin_of_frozen_dtype = "the weights of run.init_from";
+/// The origin of a `model.vocab_size` that a new run has inherited, and which may therefore grow.
+constexpr const char* origin_of_vocabulary = "the vocabulary of run.init_from";
 
 /// If nothing is frozen, returns fp32 and refuses a type that the user chose.
 at::ScalarType resolve_frozen_dtype(Options& precision, const ModelGraph& graph);

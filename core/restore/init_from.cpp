@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <format>
+#include <utility>
 
 #include <trainer/api/log.h>
 #include <trainer/sdk/io/file.h>
 
 #include "config/setting_filter.h"
 #include "restore/checkpoint_finder.h"
+#include "restore/untrained_tokens.h"
 #include "state/run_folder.h"
 #include "update/transforms.h"
 
@@ -97,6 +99,23 @@ FoundCheckpoint open_source(CheckpointFinder& finder, const Options& run) {
   }
 }
 
+Settings resolved_settings(const Assembly& assembly) {
+  return parse_settings(assembly.configuration().to_toml(), "the run's options", {});
+}
+
+/// Returns what `use` makes of the checkpoint of `run.init_from`.
+template <class Use>
+auto with_source(const Assembly& assembly, Catalog& catalog, const Use& use) {
+  CheckpointFinder finder(catalog, settings_under(resolved_settings(assembly), {"model."}),
+                          assembly.checkpointer());
+  try {
+    FoundCheckpoint checkpoint = open_source(finder, assembly.configuration().core("run"));
+    return use(checkpoint);
+  } catch (const Damage& damage) {
+    refuse_source(damage);
+  }
+}
+
 /// A new run sets its own checkpoints aside, so starting from one could not be repeated.
 void refuse_own(const FoundCheckpoint& source, const Checkpointer& checkpointer,
                 const Options& run) {
@@ -116,6 +135,9 @@ std::set<std::string> new_additions(const Transforms& transforms, const Settings
   const std::vector<std::string> their_names = transform_names(theirs);
   std::map<std::string, int> seen;
   std::set<std::string> paths;
+  for (const std::string& name : transforms.enlarged_parameters()) {
+    paths.insert(describe(StatePath{"model", name}));
+  }
   for (const Transforms::Member& member : transforms.members()) {
     if (seen[member.name]++ >= std::ranges::count(their_names, member.name)) {
       for (const Parameter* parameter : member.additions) {
@@ -135,20 +157,27 @@ bool is_same_source(const std::filesystem::path& before, const std::filesystem::
   return before == now || (before.filename() == now.filename() && !is_there(before));
 }
 
+void offer_untrained_tokens(Assembly& assembly, Catalog& catalog,
+                            std::function<const Dataset&()> training) {
+  assembly.transforms().offer(
+      [&assembly, &catalog, training = std::move(training)](const TokenTables& tables) {
+        const Dataset& data = training();
+        return with_source(assembly, catalog, [&](FoundCheckpoint& source) {
+          return untrained_tokens(source, tables, data, assembly);
+        });
+      });
+}
+
 Initialisation initialise_from_checkpoint(Assembly& assembly, RunRecord& record, Catalog& catalog) {
   const Options& run = assembly.configuration().core("run");
-  const Settings resolved =
-      parse_settings(assembly.configuration().to_toml(), "the run's options", {});
-  CheckpointFinder finder(catalog, settings_under(resolved, {"model."}), assembly.checkpointer());
-  try {
-    FoundCheckpoint checkpoint = open_source(finder, run);
+  return with_source(assembly, catalog, [&](FoundCheckpoint& checkpoint) -> Initialisation {
     if (const Checkpointer* checkpointer = assembly.checkpointer()) {
       refuse_own(checkpoint, *checkpointer, run);
     }
     const std::set<std::string> states =
         states_to_take(run, checkpoint, assembly.loss_scaling().dynamic);
     if (states.contains("optimizer")) {
-      warn_of_other_rule(checkpoint, resolved,
+      warn_of_other_rule(checkpoint, resolved_settings(assembly),
                          *assembly.configuration().component(Kind::optimizer).options);
     }
     take_progress(record, checkpoint, states);
@@ -156,9 +185,7 @@ Initialisation initialise_from_checkpoint(Assembly& assembly, RunRecord& record,
             load_states(assembly, checkpoint, states, run.boolean("init_strict"),
                         "run.init_strict=false takes the arrays that fit",
                         new_additions(assembly.transforms(), checkpoint.settings()))};
-  } catch (const Damage& damage) {
-    refuse_source(damage);
-  }
+  });
 }
 
 }  // namespace trainer

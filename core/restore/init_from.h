@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <set>
 #include <string>
 
@@ -21,6 +22,11 @@ struct Initialisation {
   std::set<std::string> states;
   LoadReport loaded;
 };
+
+/// Lets the transforms ask which tokens the source has never learned, when they are declared. Only
+/// then is `training` called.
+void offer_untrained_tokens(Assembly& assembly, Catalog& catalog,
+                            std::function<const Dataset&()> training);
 
 /// Fills the state and the record's progress. Every worker calls it.
 Initialisation initialise_from_checkpoint(Assembly& assembly, RunRecord& record, Catalog& catalog);

@@ -1,11 +1,13 @@
 #include "restore/load_states.h"
 
+#include <algorithm>
 #include <format>
 #include <map>
 #include <vector>
 
 #include <trainer/api/log.h>
 #include <trainer/sdk/checkpoint/elements.h>
+#include <trainer/sdk/checkpoint/enlarged.h>
 #include <trainer/sdk/checkpoint/rearranged.h>
 
 #include "mesh/agree.h"
@@ -13,6 +15,7 @@
 #include "restore/data_position.h"
 #include "restore/fill_state.h"
 #include "state/same_everywhere.h"
+#include "update/transforms.h"
 
 namespace trainer {
 namespace {
@@ -40,6 +43,37 @@ void check_fits(const StoredArray& stored, const StateArray& array, const FoundC
   }
 }
 
+/// Gives the stored arrays the shapes that a larger vocabulary, or a transform, has given to ours.
+void follow_growth(sdk::Enlarged& stored, const Assembly& assembly,
+                   const Value& stored_vocabulary) {
+  const int64_t vocabulary = assembly.vocab_size();
+  const std::set<std::string> enlarged = assembly.transforms().enlarged_parameters();
+  std::set<StatePath> tables;
+  for (const Block* block : assembly.network().graph().blocks()) {
+    for (const Site* site : block->sites) {
+      tables.insert({"model", site->weight().name()});
+    }
+  }
+  std::map<StatePath, StoredArray> before;
+  for (const StoredArray& array : stored.arrays()) {
+    before[array.path] = array;
+  }
+  for (const StateArray& array : assembly.state_arrays()) {
+    const StoredArray& old = before[array.path];
+    const bool is_table = tables.contains(array.path);
+    const auto may_become = [&](int64_t was, int64_t is) {
+      return was == is || (was < is && ((Value(was) == stored_vocabulary && is == vocabulary) ||
+                                        enlarged.contains(array.path.back())));
+    };
+    if (old.shape != array.shape && std::ranges::equal(old.shape, array.shape, may_become) &&
+        array.path.front() != "transforms" && sdk::is_real(old.dtype) && size_of(old.dtype) > 1 &&
+        (!is_table || old.shape.back() == array.shape.back())) {
+      stored.enlarge(array.path, array.shape,
+                     is_table ? sdk::Enlarged::Fill::mean_row : sdk::Enlarged::Fill::zeros);
+    }
+  }
+}
+
 void warn_of_idle_initialisers(const Options& model, const Settings& stored) {
   for (const Option* option : model.declared()) {
     const std::string& name = option->name();
@@ -58,14 +92,17 @@ LoadReport load_states(Assembly& assembly, FoundCheckpoint& checkpoint,
                        const std::set<std::string>& expected_to_lack) {
   World& world = assembly.world();
   require_same_files(world, "checkpoint", checkpoint.identify());
+  const Settings theirs = checkpoint.settings();
+  sdk::Enlarged grown(checkpoint.ours());
+  follow_growth(grown, assembly, value_in(theirs, "model.vocab_size"));
   std::map<StatePath, const StoredArray*> stored;
-  for (const StoredArray& array : checkpoint.ours().arrays()) {
+  for (const StoredArray& array : grown.arrays()) {
     if (roots.contains(array.path.front())) {
       stored[array.path] = &array;
     }
   }
 
-  sdk::Rearranged typed(checkpoint.ours());
+  sdk::Rearranged typed(grown);
   std::vector<StateArray> arrays;
   std::set<std::string> mine;
   for (const StateArray& array : assembly.state_arrays()) {
@@ -102,8 +139,7 @@ LoadReport load_states(Assembly& assembly, FoundCheckpoint& checkpoint,
   report(missing, "lacks arrays that this configuration has", "they start afresh");
   report(unexpected, "has arrays that this configuration has no place for", "they are left out");
   if (roots.contains("model") && missing.empty() && world.rank() == 0) {
-    warn_of_idle_initialisers(*assembly.configuration().component(Kind::model).options,
-                              checkpoint.settings());
+    warn_of_idle_initialisers(*assembly.configuration().component(Kind::model).options, theirs);
   }
 
   std::set<StatePath> filled_paths;

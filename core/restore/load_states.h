@@ -17,7 +17,8 @@ struct LoadReport {
 };
 
 /// Fills the arrays and components under `roots`, from floats of any stored type, and gives all
-/// other arrays their initial values. An array of another shape is refused. If `strict`, so is an
+/// other arrays their initial values. An array of another shape is refused, unless it has only
+/// grown, as with the vocabulary. If `strict`, so is an
 /// array that either side lacks, with `remedy`, unless it is in `expected_to_lack`. Every worker
 /// calls it.
 LoadReport load_states(Assembly& assembly, FoundCheckpoint& checkpoint,

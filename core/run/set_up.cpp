@@ -34,16 +34,25 @@ SetUp::SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& 
     check_no_checkpoint_is_lost(resume, folder);
     check_no_checkpoint_is_taken(resume, folder, catalog);
   }
+  const auto open_training = [&]() -> const Dataset& {
+    if (!training) {
+      DataSetup data_setup = assembly.data_setup(demo_folder);
+      data_setup.is_model_trained =
+          configuration.core("run").has("init_from") && resume.saved() == nullptr;
+      data_setup.leaves_nothing = elastic_state.only_checks;
+      open_data(assembly, data_setup);
+    }
+    return *training;
+  };
+  if (resume.saved() == nullptr) {
+    offer_untrained_tokens(assembly, catalog, open_training);
+  }
   assembly.declare(resume.saved() != nullptr ? resume.saved()->settings : Settings());
   require_same_options(world, configuration);
   if (const Tokenizer* tokenizer = assembly.data().tokenizer()) {
     folder.check_room_for_tokenizer(tokenizer->files());
   }
-  DataSetup data_setup = assembly.data_setup(demo_folder);
-  data_setup.is_model_trained =
-      configuration.core("run").has("init_from") && resume.saved() == nullptr;
-  data_setup.leaves_nothing = elastic_state.only_checks;
-  open_data(assembly, data_setup);
+  open_training();
   check_resume(assembly);
   if (!configuration.core("run").has("init_from")) {
     assembly.plan_steps({}, training->rows());  // So that its refusals need not wait for the model.
@@ -68,7 +77,9 @@ SetUp::SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& 
                          .local_workers = world.local_workers(),
                          .evaluates = RunLength::evaluates_on_the_way(configuration.core("eval")),
                          .ends_epoch_in = ends_epoch_in,
-                         .evaluation_fingerprint = record.evaluation_fingerprint});
+                         .evaluation_fingerprint = record.evaluation_fingerprint,
+                         .constant_bytes = assembly.network().frozen_bytes(),
+                         .total_constant_bytes = assembly.total_frozen_bytes()});
   }
   // Nothing is written until no worker can refuse any more.
   for (const std::string& pid : world.exchange("set up", std::to_string(getpid()))) {

@@ -35,7 +35,8 @@ Transforms::Transforms(Configuration& configuration)
     members_.push_back(
         {chosen.create<Transform>(),
          name,
-         {"transforms", earlier == 0 ? name : std::format("{}_{}", name, earlier + 1)}});
+         {"transforms", earlier == 0 ? name : std::format("{}_{}", name, earlier + 1)},
+         std::format("transform.{}.", members_.size())});
   }
   std::ranges::stable_sort(members_, {},
                            [](const Member& member) { return member.transform->precedence(); });
@@ -49,14 +50,19 @@ bool Transforms::surround_updates() const {
   return std::ranges::any_of(members_, offers<AroundUpdate>);
 }
 
-void Transforms::declare(Network& network, uint64_t seed) {
+void Transforms::declare(Network& network, uint64_t seed, const Settings& recorded) {
   network_ = &network;
   seed_ = seed;
   const std::vector<Parameter*>& parameters = network.graph().parameters();
   for (Member& member : members_) {
-    TransformSetup setup{.graph = &network.graph(),
-                         .state = &network.slots(member.root),
-                         .begins_with_loaded_weights = begins_with_loaded_weights_};
+    TransformSetup setup{
+        .graph = &network.graph(),
+        .state = &network.slots(member.root),
+        .begins_with_loaded_weights = begins_with_loaded_weights_,
+        .untrained_tokens = begins_with_loaded_weights_ ? untrained_tokens_ : nullptr};
+    for (const Setting& setting : settings_under(recorded, {member.table})) {
+      setup.recorded[setting.key.substr(member.table.size())] = setting.value;
+    }
     for (const Member& other : members_) {
       if (other.name == member.name) {
         setup.namesakes.push_back(other.transform.get());
@@ -66,6 +72,16 @@ void Transforms::declare(Network& network, uint64_t seed) {
     member.transform->declare(setup);
     member.additions.assign(parameters.begin() + before, parameters.end());
   }
+}
+
+std::set<std::string> Transforms::enlarged_parameters() const {
+  std::set<std::string> names;
+  for (const Member& member : members_) {
+    for (const Parameter* parameter : member.transform->enlarged_parameters()) {
+      names.insert(parameter->name());
+    }
+  }
+  return names;
 }
 
 std::vector<std::string> Transforms::describe() const {

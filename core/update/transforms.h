@@ -5,7 +5,9 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <trainer/api/tensor/transform.h>
@@ -22,6 +24,8 @@ class Transforms {
     std::string name;
     /// The root of the transform's state.
     StatePath root;
+    /// The prefix of its options' keys: "transform.0."
+    std::string table;
     /// The parameters that it has declared.
     std::vector<Parameter*> additions;
   };
@@ -33,7 +37,12 @@ class Transforms {
   bool are_replayable() const;
   bool surround_updates() const;
 
-  void declare(Network& network, uint64_t seed);
+  /// For a run that is about to load `run.init_from`. Call it before `declare`.
+  void offer(UntrainedTokens untrained_tokens) { untrained_tokens_ = std::move(untrained_tokens); }
+  /// `recorded` is the configuration of the checkpoint that is being restored, if any.
+  void declare(Network& network, uint64_t seed, const Settings& recorded = {});
+  /// The names of all their `Transform::enlarged_parameters`.
+  std::set<std::string> enlarged_parameters() const;
   std::vector<std::string> describe() const;
   /// `is_restored` is asked with the root of each one's state.
   void start(int64_t step, const std::function<bool(const StatePath&)>& is_restored) const;
@@ -49,6 +58,7 @@ class Transforms {
 
   std::vector<Member> members_;
   bool begins_with_loaded_weights_;
+  UntrainedTokens untrained_tokens_;
   Network* network_ = nullptr;
   uint64_t seed_ = 0;
 };

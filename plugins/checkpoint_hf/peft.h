@@ -20,6 +20,12 @@ constexpr const char* adapter_weights_file = "adapter_model.safetensors";
 /// The subfolder that holds an adapter's base model, if that is not a published model.
 constexpr const char* base_folder = "base";
 
+/// What precedes the model's own names in an adapter's file.
+constexpr const char* adapter_prefix = "base_model.model.";
+/// The part of a module that holds the rows of its `trainable_token_indices`. In spite of the name
+/// they replace the module's own.
+constexpr const char* token_rows_part = "token_adapter.trainable_tokens_delta";
+
 /// A linear layer or an embedding of the Hugging Face model.
 struct Module {
   std::string name;
@@ -30,8 +36,13 @@ struct Module {
   int64_t outputs = 0;
   bool is_embedding = false;
 
+  bool is_head() const { return layers.front() == "lm_head"; }
+  /// Whether its weight has a row for each token.
+  bool is_token_table() const { return is_head() || layers.front() == "embed_tokens"; }
+  StatePath our_weight() const { return {"model", layers.front() + ".weight"}; }
+
   std::string stored(std::string_view part) const {
-    return "base_model.model." + name + '.' + std::string(part);
+    return adapter_prefix + name + '.' + std::string(part);
   }
   std::string stored_a() const {
     return stored(is_embedding ? "lora_embedding_A" : "lora_A.weight");
@@ -43,6 +54,10 @@ struct Module {
 
 /// The modules that can have an adapter. The head is among them even if it is tied.
 std::vector<Module> modules_of(const sdk::DecoderSpec& decoder);
+
+/// Whether the whole of `part` has the same values as the beginning of `whole`.
+bool begins_with(CheckpointReader& reader, const StoredArray& whole, CheckpointReader& other,
+                 const StoredArray& part);
 
 /// The folder of the model that this adapter is for. Throws a Refusal if it is not here.
 std::filesystem::path base_of(const ModelFolder& adapter);

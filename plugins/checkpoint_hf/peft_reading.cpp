@@ -1,14 +1,19 @@
 #include <algorithm>
 #include <cmath>
 #include <format>
+#include <iterator>
 #include <map>
+#include <optional>
+#include <set>
 #include <tuple>
 #include <utility>
 
 #include <trainer/api/log.h>
 #include <trainer/sdk/checkpoint/adapters.h>
 #include <trainer/sdk/checkpoint/elements.h>
+#include <trainer/sdk/checkpoint/enlarged.h>
 #include <trainer/sdk/checkpoint/reading.h>
+#include <trainer/sdk/checkpoint/slabs.h>
 
 #include "hub_cache.h"
 #include "module_pattern.h"
@@ -40,9 +45,8 @@ class AdapterConfig {
   explicit AdapterConfig(const ModelFolder& folder)
       : where_(folder.path_of(adapter_config_file)), fields_(folder.object(adapter_config_file)) {
     require(member(fields_, "peft_type") == "LORA", "peft_type");
-    for (const char* key : {"use_dora", "lora_bias", "modules_to_save", "trainable_token_indices",
-                            "layer_replication", "alora_invocation_tokens", "target_parameters",
-                            "use_qalora", "arrow_config"}) {
+    for (const char* key : {"use_dora", "lora_bias", "layer_replication", "alora_invocation_tokens",
+                            "target_parameters", "use_qalora", "arrow_config"}) {
       require(is_off(key), key);
     }
     require(is_off("bias") || member(fields_, "bias") == "none", "bias");
@@ -50,6 +54,9 @@ class AdapterConfig {
     const Json& start = member(fields_, "init_lora_weights");
     require(!start.is_string() || start == "gaussian" || start == "eva" || start == "orthogonal",
             "init_lora_weights");
+    const Json& saved = member(fields_, "modules_to_save");
+    require(saved.is_null() || (saved.is_array() && std::ranges::all_of(saved, &Json::is_string)),
+            "modules_to_save");
     constexpr size_t most_patterns = 10'000;
     const Json& alphas = member(fields_, "alpha_pattern");
     const std::vector<std::string> keys = alpha_pattern_keys(folder.text(adapter_config_file));
@@ -97,6 +104,33 @@ class AdapterConfig {
            });
   }
 
+  /// Whether `modules_to_save` has the end of the module's name, or of one of its parents'.
+  bool saves(const std::string& module) const {
+    const Json& saved = member(fields_, "modules_to_save");
+    return std::any_of(saved.begin(), saved.end(), [&](const Json& end) {
+      return (module + '.').find(end.get<std::string>() + '.') != std::string::npos;
+    });
+  }
+
+  /// The module's `trainable_token_indices`. A plain list is for the token embeddings.
+  std::vector<int64_t> tokens_of(const Module& module) const {
+    constexpr const char* key = "trainable_token_indices";
+    const Json& stated = member(fields_, key);
+    require(stated.is_null() || stated.is_array() || stated.is_object(), key);
+    Json ids = stated.is_array() && module.layers.front() == "embed_tokens" ? stated : Json();
+    for (auto entry = stated.begin(); stated.is_object() && entry != stated.end(); ++entry) {
+      ids = module.name.ends_with(entry.key()) ? entry.value() : ids;
+    }
+    std::vector<int64_t> tokens;
+    for (const Json& id : ids) {
+      require(id.is_number_unsigned() && id < sdk::DecoderSpec::largest_extent &&
+                  module.is_token_table(),
+              key);
+      tokens.push_back(id.get<int64_t>());
+    }
+    return tokens;
+  }
+
  private:
   bool is_off(const char* key) const {
     const Json& value = member(fields_, key);
@@ -134,7 +168,10 @@ struct Entry {
 class AdaptedModel final : public CheckpointReader {
  public:
   AdaptedModel(CheckpointReader& theirs, const ModelFolder& folder, const sdk::ReadLimits& limits)
-      : config_(folder), where_(folder.path_of(adapter_weights_file)), own_(theirs) {
+      : config_(folder),
+        where_(folder.path_of(adapter_weights_file)),
+        theirs_(&theirs),
+        own_(theirs) {
     const ModelFolder base(base_of(folder));
     log::info(std::format("the adapter's base model is {}", base.path().string()));
     const bool is_beside = has_weights(folder.path());
@@ -155,11 +192,13 @@ class AdaptedModel final : public CheckpointReader {
         left_.erase(array.path.front());
       }
     }
-    const auto decoder = sdk::DecoderSpec::from_options(facts_.options, base.path_of(config_file));
+    auto decoder = sdk::DecoderSpec::from_options(facts_.options, base.path_of(config_file));
+    take_tables(decoder);
+    take_saved_modules(decoder);
     for (const Module& module : modules_of(decoder)) {
       take_adapter(module);
-      take_weight(module, decoder);
     }
+    take_token_rows(decoder);
     if (!left_.empty() || entries_.empty()) {
       throw Refusal(std::format(
           "{} is no adapter of {}: {}", where_, base.path().string(),
@@ -169,8 +208,8 @@ class AdaptedModel final : public CheckpointReader {
     if (folder.has(tokenizer_file)) {
       facts_.options["data.tokenizer"] = weakly_canonical(folder.path()).string();
     }
-    arrays_ = base_->arrays();
-    std::erase_if(arrays_, [&](const StoredArray& array) { return is_own(array.path); });
+    std::ranges::copy_if(from_base_->arrays(), std::back_inserter(arrays_),
+                         [&](const StoredArray& array) { return !is_own(array.path); });
     arrays_.insert(arrays_.end(), own_.arrays().begin(), own_.arrays().end());
   }
 
@@ -182,10 +221,16 @@ class AdaptedModel final : public CheckpointReader {
     std::vector<ArrayRead> mine;
     std::vector<ArrayRead> others;
     for (const ArrayRead& read : reads) {
-      (is_own(read.path) ? mine : others).push_back(read);
+      if (const auto found = offsets_.find(read.path); found != offsets_.end()) {
+        const auto& [shape, values] = found->second;
+        sdk::copy_overlap(Slice::whole(shape), std::as_bytes(std::span(values)), read.slice,
+                          read.destination, DType::float32);
+      } else {
+        (is_own(read.path) ? mine : others).push_back(read);
+      }
     }
     own_.read_all(mine);
-    base_->read_all(others);
+    from_base_->read_all(others);
   }
 
  private:
@@ -197,6 +242,14 @@ class AdaptedModel final : public CheckpointReader {
   const StoredArray* take(const std::string& name) {
     const auto found = left_.extract(name);
     return found ? found.mapped() : nullptr;
+  }
+
+  const StoredArray& take_required(const std::string& name) {
+    const StoredArray* array = take(name);
+    if (array == nullptr) {
+      sdk::damaged(where_, "it lacks " + name);
+    }
+    return *array;
   }
 
   void require_shape(const StoredArray& array, const Shape& shape) const {
@@ -211,7 +264,8 @@ class AdaptedModel final : public CheckpointReader {
   void take_adapter(const Module& module) {
     const StoredArray* a = take(module.stored_a());
     const StoredArray* b = take(module.stored_b());
-    if (a == nullptr && b == nullptr && !config_.surely_targets(module)) {
+    if (a == nullptr && b == nullptr &&
+        (!config_.surely_targets(module) || config_.saves(module.name))) {
       return;
     }
     if (a == nullptr || b == nullptr) {
@@ -233,19 +287,155 @@ class AdaptedModel final : public CheckpointReader {
     }
   }
 
-  /// `peft` saves the embeddings and the head too, if either has an adapter.
-  void take_weight(const Module& module, const sdk::DecoderSpec& decoder) {
-    const bool is_head = module.layers.front() == "lm_head";
-    for (const char* part : {"base_layer.weight", "weight"}) {
-      const StatePath path{"model", module.layers.front() + ".weight"};
-      const StoredArray* weight =
-          is_head || module.is_embedding ? take(module.stored(part)) : nullptr;
-      if (weight != nullptr && !(is_head && decoder.tie_embeddings) && !is_own(path)) {
-        require_shape(*weight, is_head ? Shape{module.outputs, module.inputs}
-                                       : Shape{module.inputs, module.outputs});
-        own_.add_copy(*weight, path, weight->dtype);
+  /// `peft` saves the embeddings and the head too if either has an adapter, or if the vocabulary
+  /// was resized. It then stores each under the names of all its wrappers. Null if it is absent.
+  const StoredArray* take_table(const Module& module) {
+    const StoredArray* table =
+        config_.saves(module.name) ? &take_required(module.stored("weight")) : nullptr;
+    for (const char* part : {"weight", "base_layer.weight", "token_adapter.base_layer.weight",
+                             "original_module.weight", "modules_to_save.weight"}) {
+      const StoredArray* found = take(module.stored(part));
+      table = table != nullptr ? table : found;
+    }
+    return table;
+  }
+
+  /// Settles the size of the vocabulary, and whether the head stays tied.
+  void take_tables(sdk::DecoderSpec& decoder) {
+    const std::vector<Module> modules = modules_of(decoder);
+    const Module& embedding = modules.front();
+    const Module& head = modules.back();
+    const StoredArray* own_embedding = take_table(embedding);
+    const StoredArray* own_head = take_table(head);
+    // `peft` trains a copy of each module that it saves, which unties a head unless it is told not
+    // to.
+    const bool unties =
+        decoder.tie_embeddings && (config_.saves(embedding.name) || config_.saves(head.name)) &&
+        (own_embedding == nullptr || own_head == nullptr || !config_.saves(embedding.name) ||
+         !begins_with(*theirs_, *own_embedding, *theirs_, *own_head));
+    decoder.tie_embeddings = decoder.tie_embeddings && !unties;
+
+    const int64_t base_size = decoder.vocab_size;
+    for (const Module* module : {&embedding, &head}) {
+      for (const int64_t id : config_.tokens_of(*module)) {
+        decoder.vocab_size = std::max(decoder.vocab_size, id + 1);
       }
     }
+    for (const StoredArray* table : {own_head, own_embedding}) {
+      decoder.vocab_size =
+          table != nullptr && !table->shape.empty() ? table->shape[0] : decoder.vocab_size;
+    }
+    facts_.options["model.vocab_size"] = decoder.vocab_size;
+    facts_.options["model.tie_embeddings"] = decoder.tie_embeddings;
+
+    const Shape shape{decoder.vocab_size, decoder.width};
+    grown_base_.emplace(*base_);
+    for (const StoredArray& array : base_->arrays()) {
+      if (decoder.vocab_size > base_size &&
+          (array.path == embedding.our_weight() || array.path == head.our_weight())) {
+        grown_base_->enlarge(array.path, shape, sdk::Enlarged::Fill::mean_row);
+      }
+    }
+    from_base_.emplace(*grown_base_);
+    for (const StoredArray& array : grown_base_->arrays()) {
+      from_base_->add_copy(array, array.path, array.dtype);
+      if (unties && array.path == embedding.our_weight()) {
+        from_base_->add_copy(array, head.our_weight(), array.dtype);
+      }
+    }
+    add_table(embedding, own_embedding, shape);
+    add_table(head, decoder.tie_embeddings ? nullptr : own_head, shape);
+    if (const Module& positions = modules.at(1); positions.is_embedding) {
+      add_table(positions, take_table(positions), {positions.inputs, positions.outputs});
+    }
+  }
+
+  void add_table(const Module& module, const StoredArray* table, const Shape& shape) {
+    if (table != nullptr) {
+      require_shape(*table, shape);
+      own_.add_copy(*table, module.our_weight(), table->dtype);
+    }
+  }
+
+  void take_saved_modules(const sdk::DecoderSpec& decoder) {
+    for (const Weight& weight : weights_of(decoder)) {
+      if (!config_.saves(weight.theirs.substr(0, weight.theirs.rfind('.')))) {
+        continue;
+      }
+      for (const std::string& name : weight.ours) {
+        saved_.insert(name.substr(0, name.rfind('.')));
+      }
+      if (!is_own({"model", weight.ours.front()})) {
+        const StoredArray& array = take_required(adapter_prefix + weight.theirs);
+        require_shape(array, weight.their_shape());
+        add_to_ours(own_, weight, array);
+      }
+    }
+  }
+
+  /// We have one list of tokens for both tables, and keep how far their rows have moved.
+  void take_token_rows(const sdk::DecoderSpec& decoder) {
+    const std::vector<Module> modules = modules_of(decoder);
+    const Module& embedding = modules.front();
+    const Module& head = modules.back();
+    std::map<int64_t, int64_t> places;
+    Value::List ids;
+    for (const Module* module : {&embedding, &head}) {
+      for (const int64_t id : config_.tokens_of(*module)) {
+        if (places.try_emplace(id, std::ssize(ids)).second) {
+          ids.emplace_back(id);
+        }
+      }
+    }
+    if (ids.empty()) {
+      return;
+    }
+    facts_.options["transform.0.trainable_token_indices"] = ids;
+    const auto has_adapter = [&](const Module& module) {
+      return is_own({"model", module.layers.front() + sdk::lora_a_suffix});
+    };
+    const bool is_tied = decoder.tie_embeddings;
+    if (!saved_.contains("embed_tokens") &&
+        (!has_adapter(embedding) || (is_tied && !has_adapter(head)))) {
+      add_offsets(embedding, places, {decoder.vocab_size, decoder.width});
+    }
+    if (!is_tied && !saved_.contains("lm_head") && !has_adapter(head)) {
+      add_offsets(head, places, {decoder.vocab_size, decoder.width});
+    } else if (is_tied && !config_.tokens_of(embedding).empty()) {
+      take(head.stored(token_rows_part));  // It repeats the embeddings'.
+    }
+  }
+
+  void add_offsets(const Module& module, const std::map<int64_t, int64_t>& places,
+                   const Shape& shape) {
+    const int64_t width = shape[1];
+    const int64_t count = std::ssize(places);
+    const std::vector<int64_t> tokens = config_.tokens_of(module);
+    const StoredArray* rows =
+        tokens.empty() ? nullptr : &take_required(module.stored(token_rows_part));
+    CheckpointReader& holder = is_own(module.our_weight()) ? own_ : *from_base_;
+    const auto table = std::ranges::find(holder.arrays(), module.our_weight(), &StoredArray::path);
+    if (table == holder.arrays().end() || table->shape != shape ||
+        places.rbegin()->first >= shape[0]) {
+      sdk::damaged(where_, std::format("{} has no rows for its trainable tokens", module.name));
+    }
+    if (rows != nullptr) {
+      require_shape(*rows, {std::ssize(tokens), width});
+    }
+    std::vector<float> offsets(width * count);
+    for (int64_t index = 0; index < std::ssize(tokens); ++index) {
+      const auto now = sdk::read_reals(*theirs_, *rows, {{index, 0}, {1, width}});
+      const auto before = sdk::read_reals(holder, *table, {{tokens[index], 0}, {1, width}});
+      for (int64_t column = 0; column < width; ++column) {
+        offsets[(column * count) + places.at(tokens[index])] =
+            static_cast<float>(now[column] - before[column]);
+      }
+    }
+    const StoredArray& array =
+        arrays_.emplace_back(StoredArray{{"model", module.layers.front() + sdk::lora_tokens_suffix},
+                                         DType::float32,
+                                         {width, count}});
+    offsets_[array.path] = {array.shape, std::move(offsets)};
   }
 
   void tell_entries() {
@@ -259,6 +449,9 @@ class AdaptedModel final : public CheckpointReader {
                              {prefix + "alpha", entry.alpha},
                              {prefix + "dropout", has_linear ? config_.dropout() : 0.0},
                              {prefix + "targets", targets_for(layers)}});
+    }
+    if (!saved_.empty()) {
+      facts_.options["transform.0.modules_to_save"] = Value::List(saved_.begin(), saved_.end());
     }
   }
 
@@ -281,8 +474,15 @@ class AdaptedModel final : public CheckpointReader {
   std::string where_;
   std::unique_ptr<CheckpointReader> stored_base_;
   std::unique_ptr<CheckpointReader> base_;
+  std::optional<sdk::Enlarged> grown_base_;
+  std::optional<sdk::Rearranged> from_base_;
+  CheckpointReader* theirs_;
   /// What comes from the adapter's file.
   sdk::Rearranged own_;
+  /// The arrays that are computed, and not stored: the offsets of the trained tokens' rows.
+  std::map<StatePath, std::pair<Shape, std::vector<float>>> offsets_;
+  /// Our names of the layers that are trained in full.
+  std::set<std::string> saved_;
   std::map<std::string, const StoredArray*> left_;
   std::map<Entry, std::vector<std::string>> entries_;
   std::vector<StoredArray> arrays_;
@@ -305,6 +505,16 @@ std::vector<Module> modules_of(const sdk::DecoderSpec& decoder) {
     }
   }
   return modules;
+}
+
+bool begins_with(CheckpointReader& reader, const StoredArray& whole, CheckpointReader& other,
+                 const StoredArray& part) {
+  constexpr size_t slab_elements = size_t{1} << 20U;
+  bool same = sdk::lies_within(Slice::whole(part.shape), whole.shape);
+  sdk::for_each_slab(Slice::whole(part.shape), slab_elements, [&](const Slice& slab) {
+    same = same && sdk::read_reals(reader, whole, slab) == sdk::read_reals(other, part, slab);
+  });
+  return same;
 }
 
 std::filesystem::path base_of(const ModelFolder& adapter) {

@@ -1,12 +1,17 @@
 #include <algorithm>
 #include <format>
+#include <iterator>
 #include <map>
+#include <set>
 
 #include <trainer/api/log.h>
+#include <trainer/api/published_models.h>
 #include <trainer/sdk/checkpoint/adapters.h>
 #include <trainer/sdk/checkpoint/box.h>
+#include <trainer/sdk/checkpoint/layout_options.h>
 #include <trainer/sdk/checkpoint/rearranged.h>
 #include <trainer/sdk/checkpoint/slabs.h>
+#include <trainer/sdk/io/streamed_file.h>
 
 #include "companions.h"
 #include "config.h"
@@ -67,8 +72,10 @@ Joined join_adapters(const Module& module, const std::vector<sdk::Adapter>& adap
 
 class AdapterFiles {
  public:
-  AdapterFiles(const sdk::DecoderSpec& decoder, DType dtype)
+  /// `tuned` is our model with the trained rows of its tokens, and with no adapter.
+  AdapterFiles(CheckpointReader& tuned, const sdk::DecoderSpec& decoder, DType dtype)
       : dtype_(dtype),
+        theirs_(from_ours(tuned, decoder, dtype)),
         config_{{"peft_type", "LORA"},
                 {"task_type", "CAUSAL_LM"},
                 {"bias", "none"},
@@ -93,11 +100,53 @@ class AdapterFiles {
     set("lora_alpha", "alpha_pattern", alpha);
   }
 
-  size_t modules() const { return arrays_.size() / 2; }
+  bool has_adapter(const Module& module) const {
+    return std::ranges::count(arrays_, StatePath{module.stored_a()}, &StoredArray::path) > 0;
+  }
+
+  /// Stores their model's tensor `name` as `stored`.
+  void add_copy(const std::string& name, const std::string& stored) {
+    if (const auto zeros = std::ranges::find(theirs_.zeros, StatePath{name}, &StoredArray::path);
+        zeros != theirs_.zeros.end()) {
+      add_array(stored, zeros->shape, std::vector<double>(element_count(zeros->shape)));
+    } else {
+      copies_[stored] = &tensor(name);
+    }
+  }
+
+  void add_token_rows(const Module& module, const std::vector<int64_t>& tokens) {
+    const StoredArray& table = tensor(module.name + ".weight");
+    std::vector<double> rows;
+    for (const int64_t id : tokens) {
+      std::ranges::copy(sdk::read_reals(*theirs_.view, table, {{id, 0}, {1, table.shape[1]}}),
+                        std::back_inserter(rows));
+    }
+    add_array(module.stored(token_rows_part), {std::ssize(tokens), table.shape[1]}, rows);
+    config_["trainable_token_indices"][module.name] = tokens;
+  }
+
   Json& config() { return config_; }
-  std::string weights() const { return header_for(arrays_) + elements_; }
+
+  void write_weights(const std::filesystem::path& path) const {
+    std::vector<StoredArray> all = arrays_;
+    for (const auto& [stored, array] : copies_) {
+      all.push_back({{stored}, dtype_, array->shape});
+    }
+    sdk::StreamedFile file(path, sdk::Caching::keep);
+    file.append(sdk::bytes_of(header_for(all)));
+    file.append(sdk::bytes_of(elements_));
+    for (const auto& [stored, array] : copies_) {
+      sdk::read_in_slabs(*theirs_.view, *array,
+                         [&](const Slice&, auto elements) { file.append(elements); });
+    }
+    file.sync();
+  }
 
  private:
+  const StoredArray& tensor(const std::string& name) const {
+    return *std::ranges::find(theirs_.view->arrays(), StatePath{name}, &StoredArray::path);
+  }
+
   void add_array(const std::string& name, Shape shape, const std::vector<double>& values) {
     const size_t start = elements_.size();
     elements_.resize(
@@ -106,48 +155,138 @@ class AdapterFiles {
   }
 
   DType dtype_;
+  TheirWeights theirs_;
   Json config_;
+  /// The small tensors are held in memory, and the whole weights are only named.
   std::vector<StoredArray> arrays_;
   std::string elements_;
+  std::map<std::string, const StoredArray*> copies_;
 };
 
-bool have_same_weights(CheckpointReader& ours, CheckpointReader& theirs) {
-  constexpr size_t slab_elements = size_t{1} << 20U;
-  bool same = ours.arrays().size() == theirs.arrays().size();
-  for (const StoredArray& array : ours.arrays()) {
-    const auto other = std::ranges::find(theirs.arrays(), array.path, &StoredArray::path);
-    if (!same || other == theirs.arrays().end() || other->shape != array.shape) {
-      return false;
-    }
-    sdk::for_each_slab(Slice::whole(array.shape), slab_elements, [&](const Slice& slab) {
-      same = same && sdk::read_reals(ours, array, slab) == sdk::read_reals(theirs, *other, slab);
-    });
-  }
-  return same;
+std::string without_last_part(const std::string& name) {
+  return name.substr(0, name.rfind('.'));
 }
 
-/// The model that the run began with, if that is a Hugging Face model and computes what `base`
-/// does.
-std::optional<std::filesystem::path> unchanged_origin(CheckpointReader& base,
-                                                      const sdk::DecoderSpec& decoder,
-                                                      const sdk::ReadLimits& limits) {
+/// The Hugging Face model that an adapter can be loaded onto.
+struct Origin {
+  std::filesystem::path folder;
+  /// The embeddings and the head of ours that its own are not the beginning of.
+  std::set<StatePath> other_tables;
+  int64_t vocab_size = 0;
+};
+
+/// Returns nothing if they differ in a weight that the adapter's file cannot bring along.
+std::optional<std::set<StatePath>> tables_that_differ(CheckpointReader& ours,
+                                                      CheckpointReader& theirs) {
+  if (ours.arrays().size() != theirs.arrays().size()) {
+    return std::nullopt;
+  }
+  std::set<StatePath> tables;
+  for (const StoredArray& array : ours.arrays()) {
+    const auto other = std::ranges::find(theirs.arrays(), array.path, &StoredArray::path);
+    const std::string layer = without_last_part(array.path.back());
+    if (other == theirs.arrays().end()) {
+      return std::nullopt;
+    }
+    if (!sdk::is_trained_in_full(layer, ours.facts().options) &&
+        !begins_with(ours, array, theirs, *other)) {
+      if (layer != "embed_tokens" && layer != "lm_head") {
+        return std::nullopt;
+      }
+      tables.insert(array.path);
+    }
+  }
+  return tables;
+}
+
+/// The model that the run began with, if that is a Hugging Face model and the frozen part of
+/// `base`.
+std::optional<Origin> origin_of(CheckpointReader& base, const sdk::DecoderSpec& decoder,
+                                const sdk::ReadLimits& limits) {
   const OptionValues& options = base.facts().options;
   const ModelFolder source(text_option(options, "run.init_from"));
   try {
-    const std::filesystem::path origin =
+    const std::filesystem::path folder =
         source.has(adapter_config_file) ? base_of(source) : source.path();
     // `transformers` would apply an adapter that lies beside the weights.
-    if (!has_weights(origin) || sdk::is_present(origin / adapter_config_file)) {
+    if (!has_weights(folder) || sdk::is_present(folder / adapter_config_file)) {
       return std::nullopt;
     }
-    const auto stored = open_weights(origin, limits);
+    const auto stored = open_weights(folder, limits);
     const auto theirs = stored->translated({});
-    const bool is_same =
-        spec_to_export(theirs->facts().options) == decoder && have_same_weights(base, *theirs);
-    return is_same ? std::optional(origin) : std::nullopt;
+    sdk::DecoderSpec spec = spec_to_export(theirs->facts().options);
+    const int64_t vocab_size = spec.vocab_size;
+    // `peft` makes the vocabulary grow to the size of the adapter's tokenizer.
+    if (const Value size = sdk::value_at(options, ModelExporter::tokenizer_size); !size.empty()) {
+      spec.vocab_size =
+          size == Value(decoder.vocab_size) ? std::max(vocab_size, decoder.vocab_size) : vocab_size;
+    }
+    const auto tables = spec == decoder ? tables_that_differ(base, *theirs) : std::nullopt;
+    return tables ? std::optional(Origin{folder, *tables, vocab_size}) : std::nullopt;
   } catch (const Error& error) {
     log::debug(error.what());
     return std::nullopt;
+  }
+}
+
+void add_saved_modules(AdapterFiles& files, const sdk::DecoderSpec& decoder,
+                       const OptionValues& options) {
+  const std::vector<Weight> weights = weights_of(decoder);
+  std::set<std::string> saved;
+  for (const Weight& weight : weights) {
+    if (std::ranges::any_of(weight.ours, [&](const std::string& name) {
+          return sdk::is_trained_in_full(without_last_part(name), options);
+        })) {
+      saved.insert(without_last_part(weight.theirs));
+      files.add_copy(weight.theirs, adapter_prefix + weight.theirs);
+    }
+  }
+  // `peft` would leave a tied head as it was, unless that gets a copy too.
+  if (decoder.tie_embeddings && sdk::is_trained_in_full("lm_head", options)) {
+    saved.insert("lm_head");
+    files.add_copy(weights.front().theirs, std::string(adapter_prefix) + head_weight);
+  }
+  for (const Module& module : modules_of(decoder)) {
+    if (saved.contains(module.name) && files.has_adapter(module)) {
+      refuse_export(std::format(
+          "a part of {} is trained in full and another has an adapter, which peft cannot express; "
+          "use --merge-lora in place of --layout",
+          module.name));
+    }
+  }
+  if (!saved.empty()) {
+    files.config()["modules_to_save"] = saved;
+  }
+}
+
+/// Adds the trained rows of the embeddings and the head, or else the whole of one where the origin
+/// and those rows would not make it up.
+void add_token_tables(AdapterFiles& files, const CheckpointReader& ours,
+                      const sdk::DecoderSpec& decoder, const Origin& origin) {
+  const std::vector<int64_t> tokens = sdk::trainable_tokens_in(ours.facts().options);
+  const std::vector<Module> modules = modules_of(decoder);
+  const bool is_tied = decoder.tie_embeddings;
+  for (const Module& module : modules) {
+    const std::string& layer = module.layers.front();
+    if (!module.is_token_table() || (module.is_head() && is_tied) ||
+        sdk::is_trained_in_full(layer, ours.facts().options)) {
+      continue;
+    }
+    const bool has_rows =
+        std::ranges::count(ours.arrays(), StatePath{"model", layer + sdk::lora_tokens_suffix},
+                           &StoredArray::path) > 0;
+    const int64_t new_rows = std::ranges::count_if(
+        tokens, [&](int64_t id) { return has_rows && id >= origin.vocab_size; });
+    // `peft` cannot give one table both an adapter and trainable tokens.
+    const bool clashes =
+        has_rows && (files.has_adapter(module) || (is_tied && files.has_adapter(modules.back())));
+    if (clashes || origin.vocab_size + new_rows < decoder.vocab_size ||
+        origin.other_tables.contains(module.our_weight())) {
+      files.add_copy(module.name + ".weight",
+                     module.stored(files.has_adapter(module) ? "base_layer.weight" : "weight"));
+    } else if (has_rows) {
+      files.add_token_rows(module, tokens);
+    }
   }
 }
 
@@ -159,7 +298,12 @@ void write_adapter(const Conversion& conversion, const std::filesystem::path& un
   const OptionValues& options = ours.facts().options;
   const sdk::DecoderSpec decoder = spec_to_export(options);
   const std::vector<sdk::Adapter> adapters = sdk::adapters_in(ours, options);
-  AdapterFiles files(decoder, conversion.dtype.value_or(DType::float32));
+  if (adapters.empty()) {
+    refuse_export("it has no LoRA adapter; leave out --layout");
+  }
+  OptionValues unchanged = options;
+  const auto tuned = sdk::with_adapters_merged(ours, {}, unchanged);
+  AdapterFiles files(*tuned, decoder, conversion.dtype.value_or(DType::float32));
   for (const Module& module : modules_of(decoder)) {
     if (const Joined joined = join_adapters(module, adapters, ours, decoder); joined.rank > 0) {
       files.add(module, joined);
@@ -172,9 +316,7 @@ void write_adapter(const Conversion& conversion, const std::filesystem::path& un
       }
     }
   }
-  if (files.modules() == 0) {
-    refuse_export("it has no LoRA adapter; leave out --layout");
-  }
+  add_saved_modules(files, decoder, options);
 
   sdk::Rearranged base(ours);
   for (const StoredArray& array : ours.arrays()) {
@@ -184,9 +326,10 @@ void write_adapter(const Conversion& conversion, const std::filesystem::path& un
     }
   }
   Json& base_name = files.config()["base_model_name_or_path"];
-  if (const auto origin = unchanged_origin(base, decoder, limits)) {
-    const auto published = HubCache::published_as(*origin);
-    base_name = published ? published->name : origin->string();
+  const std::optional<Origin> origin = origin_of(base, decoder, limits);
+  if (origin) {
+    const auto published = HubCache::published_as(origin->folder);
+    base_name = published ? published->name : origin->folder.string();
     if (published) {
       files.config()["revision"] = published->commit;  // A branch or a tag may move.
     }
@@ -198,9 +341,9 @@ void write_adapter(const Conversion& conversion, const std::filesystem::path& un
                     base_name.get<std::string>()));
     write_model(base, std::nullopt, unfinished / base_folder, shard_bytes);
   }
-  FileContents contents = companions_of(decoder, std::nullopt, options);
-  contents[adapter_weights_file] = files.weights();
-  for (const auto& [name, bytes] : contents) {
+  add_token_tables(files, ours, decoder, origin.value_or(Origin{.vocab_size = decoder.vocab_size}));
+  files.write_weights(unfinished / adapter_weights_file);
+  for (const auto& [name, bytes] : companions_of(decoder, std::nullopt, options)) {
     sdk::write_file(unfinished / name, bytes);
   }
   sdk::write_file(unfinished / adapter_config_file, text_of(files.config()));

@@ -48,13 +48,8 @@ class Translation {
     for (const Weight& weight : weights) {
       const bool is_shared = decoder_.tie_embeddings && &weight == &weights.front();
       const StoredArray* array = is_shared ? take_tied(weight) : take(weight.theirs, weight);
-      if (array != nullptr && weight.is_plain()) {
-        view->add_copy(*array, {"model", weight.ours.front()}, array->dtype);
-        continue;
-      }
-      for (size_t part = 0; array != nullptr && part < weight.ours.size(); ++part) {
-        view->add({{"model", weight.ours[part]}, array->dtype, weight.shape},
-                  {weight.mapping(part, array->path).reversed()});
+      if (array != nullptr) {
+        add_to_ours(*view, weight, *array);
       }
     }
     // What has no place in the model stays visible, so that a strict load refuses to drop it.

@@ -54,6 +54,17 @@ sdk::TensorMapping Weight::mapping(size_t part, const StatePath& path) const {
   return mapping;
 }
 
+void add_to_ours(sdk::Rearranged& view, const Weight& weight, const StoredArray& array) {
+  if (weight.is_plain()) {
+    view.add_copy(array, {"model", weight.ours.front()}, array.dtype);
+    return;
+  }
+  for (size_t part = 0; part < weight.ours.size(); ++part) {
+    view.add({{"model", weight.ours[part]}, array.dtype, weight.shape},
+             {weight.mapping(part, array.path).reversed()});
+  }
+}
+
 std::vector<Weight> weights_of(const sdk::DecoderSpec& decoder) {
   const Naming& naming = Naming::of(decoder);
   std::vector<Weight> weights;

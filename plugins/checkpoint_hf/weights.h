@@ -28,6 +28,9 @@ struct Weight {
   sdk::TensorMapping mapping(size_t part, const StatePath& path) const;
 };
 
+/// Adds our weights that their `array`, which the view's source has, holds.
+void add_to_ours(sdk::Rearranged& view, const Weight& weight, const StoredArray& array);
+
 /// How `transformers` names and stores the modules of an architecture.
 struct Naming {
   struct Entry {

@@ -3,18 +3,26 @@
 #include <algorithm>
 #include <cmath>
 #include <format>
+#include <map>
+#include <set>
+#include <utility>
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/embedding.h>
 
+#include <trainer/api/error.h>
 #include <trainer/api/random.h>
 #include <trainer/api/tensor/op_table.h>
 #include <trainer/sdk/checkpoint/adapters.h>
+#include <trainer/sdk/checkpoint/layout_options.h>
 #include <trainer/sdk/io/spelling.h>
 #include <trainer/sdk/layers/layers.h>
 
 namespace trainer::transforms {
 namespace {
+
+constexpr const char* modules_key = "modules_to_save";
+constexpr const char* tokens_key = "trainable_token_indices";
 
 Initializer uniform_within(double bound) {
   return [bound](uint64_t key, int64_t first, std::span<float> values) {
@@ -96,6 +104,19 @@ void Lora::declare_options(Options& options) {
       .formerly(Value::List{"*"})
       .list()
       .on_resume(OnResume::fixed);
+  options
+      .declare(modules_key, OptionType::string,
+               "Layers to train in full, with no adapter, such as lm_head or *norm")
+      .list()
+      .on_resume(OnResume::fixed);
+  options
+      .declare(tokens_key, OptionType::integer,
+               "The ids of more tokens whose rows of the embeddings and the head are trained; [] "
+               "for none at all")
+      .by_default_from("the tokens that are added, or that run.init_from never learned")
+      .at_least(0)
+      .list()
+      .on_resume(OnResume::fixed);
 }
 
 Lora::Lora(Options& options)
@@ -108,14 +129,20 @@ Lora::Lora(Options& options)
 void Lora::declare(const TransformSetup& setup) {
   ModelGraph& graph = *setup.graph;
   if (setup.namesakes.front() == this) {
-    std::ranges::for_each(graph.parameters(), &Parameter::freeze);
+    freeze_model(graph);
+    recorded_tokens_ = sdk::value_at(setup.recorded, tokens_key);
+  }
+  for (const char* key : {modules_key, tokens_key}) {
+    if (setup.namesakes.front() != this && options_->has(key)) {
+      options_->refuse(key, "it applies to the whole model; move it to the first table of lora");
+    }
   }
   options_->resolve("targets", hidden_layers(graph));
   std::vector<std::string> layers;
   bool has_linear = false;
   for (Block* block : graph.blocks()) {
     for (Site* site : block->sites) {
-      if (!owns(setup.namesakes, layers.emplace_back(site->name()))) {
+      if (!owns(setup.namesakes, layers.emplace_back(site->name())) || site->weight().trainable()) {
         continue;
       }
       const bool is_linear = site->kind() == SiteKind::linear;
@@ -132,6 +159,121 @@ void Lora::declare(const TransformSetup& setup) {
   if (dropout_ > 0 && !has_linear) {
     options_->refuse("dropout", "it has no effect on the adapter of an embedding; leave it out");
   }
+  if (setup.namesakes.back() == this) {  // Only now is it known which tables have adapters.
+    static_cast<Lora*>(setup.namesakes.front())->train_token_rows(setup);
+  }
+}
+
+void Lora::freeze_model(const ModelGraph& graph) {
+  std::multimap<std::string, const Parameter*> layers;
+  for (const Parameter* parameter : graph.parameters()) {
+    layers.emplace(parameter->name().substr(0, parameter->name().rfind('.')), parameter);
+  }
+  for (const Block* block : graph.blocks()) {
+    for (const Site* site : block->sites) {
+      layers.emplace(site->name(), &site->weight());  // A tied head has no weight of its name.
+    }
+  }
+  std::set<const Parameter*> in_full;
+  if (!options_->strings(modules_key).empty()) {
+    const Filter chosen(*options_, modules_key);
+    std::vector<std::string> names;
+    for (const auto& [name, parameter] : layers) {
+      if (chosen.matches(names.emplace_back(name))) {
+        in_full.insert(parameter);
+      }
+    }
+    chosen.check(names, "layer");
+  }
+  for (Parameter* parameter : graph.parameters()) {
+    in_full.contains(parameter) ? trained_in_full_.push_back(parameter->name())
+                                : parameter->freeze();
+  }
+}
+
+void Lora::train_token_rows(const TransformSetup& setup) {
+  std::vector<TokenTable> tables = token_tables(*setup.graph);
+  // An adapter has numbers of its own for each token.
+  std::erase_if(tables, [](const TokenTable& table) {
+    return table.weight->trainable() || std::ranges::none_of(table.uses, [](const auto& use) {
+             return use.second->products().empty();
+           });
+  });
+  if (tables.empty()) {
+    options_->warn_of_no_effect(tokens_key, "where the embeddings and the head train anyway");
+    return;
+  }
+  settle_tokens(setup, tables);
+  for (const TokenTable& table : tables) {
+    if (std::vector<int64_t> ids = checked_tokens(table.weight->shape()[0]); !ids.empty()) {
+      token_rows_.emplace_back(*setup.graph, table, std::move(ids));
+    }
+  }
+}
+
+// New tokens go to the end of the list, so that the trained offsets of the others keep their
+// places.
+void Lora::settle_tokens(const TransformSetup& setup, const std::vector<TokenTable>& tables) {
+  const Value::List given =
+      options_->has(tokens_key) ? options_->value(tokens_key).list() : Value::List();
+  if (options_->has(tokens_key) && given.empty()) {
+    return;
+  }
+  Value::List all = given;
+  may_gain_tokens_ = setup.untrained_tokens != nullptr;
+  if (may_gain_tokens_) {
+    TokenTables frozen;
+    for (const TokenTable& table : tables) {
+      frozen.embedding = table.serves_as(SiteKind::embedding) ? table.weight : frozen.embedding;
+      frozen.head = table.serves_as(SiteKind::linear) ? table.weight : frozen.head;
+    }
+    for (const int64_t token : setup.untrained_tokens(frozen)) {
+      if (std::ranges::count(given, Value(token)) == 0) {
+        all.emplace_back(token);
+      }
+    }
+  } else if (recorded_tokens_.holds<Value::List>() &&
+             std::ranges::mismatch(given, recorded_tokens_.list()).in1 == given.end()) {
+    all = recorded_tokens_.list();
+  }
+  if (all != given) {
+    options_->set(tokens_key, all, "with the tokens that run.init_from never learned");
+  }
+}
+
+std::vector<int64_t> Lora::checked_tokens(int64_t vocab_size) const {
+  std::vector<int64_t> ids;
+  std::set<int64_t> sorted;
+  for (const double number : options_->reals(tokens_key)) {
+    if (number >= static_cast<double>(vocab_size)) {
+      options_->refuse(tokens_key, std::format("the model has only {} tokens", vocab_size));
+    }
+    if (!sorted.insert(ids.emplace_back(static_cast<int64_t>(number))).second) {
+      options_->refuse(tokens_key, std::format("it has {} twice", ids.back()));
+    }
+  }
+  // TokenRows holds a matrix of this size.
+  constexpr int64_t most_elements = int64_t{1} << 27U;
+  if (!ids.empty() && (*sorted.rbegin() - *sorted.begin()) * std::ssize(ids) > most_elements) {
+    throw Refusal(std::format(
+        "{} tokens are too many to train row by row; name the embeddings and the head in {}.{}",
+        ids.size(), options_->section(), modules_key));
+  }
+  return ids;
+}
+
+std::vector<const Parameter*> Lora::enlarged_parameters() const {
+  std::vector<const Parameter*> enlarged;
+  for (const TokenRows& rows : token_rows_) {
+    if (may_gain_tokens_) {
+      enlarged.push_back(&rows.offsets());
+    }
+  }
+  return enlarged;
+}
+
+void Lora::start(const TransformStep& /*step*/, bool /*restored*/) {
+  std::ranges::for_each(token_rows_, &TokenRows::start);
 }
 
 void Lora::adapt_linear(ModelGraph& graph, Block& block, Site& site) const {
@@ -167,8 +309,19 @@ void Lora::adapt_embedding(ModelGraph& graph, Block& block, Site& site) const {
 }
 
 std::string Lora::summary() const {
-  return std::format("rank {} and alpha {}, {} parameters in all, on {}", rank_,
-                     options_->real("alpha"), elements_, list_briefly(adapted_));
+  std::string line = std::format("rank {} and alpha {}, {} parameters in all, on {}", rank_,
+                                 options_->real("alpha"), elements_, list_briefly(adapted_));
+  if (!trained_in_full_.empty()) {
+    line += "; trained in full: " + list_briefly(trained_in_full_);
+  }
+  if (!token_rows_.empty()) {
+    std::vector<std::string> ids;
+    for (const Value& token : options_->value(tokens_key).list()) {
+      ids.push_back(token.to_toml());
+    }
+    line += "; also trained: the rows of the token ids " + list_briefly(ids);
+  }
+  return line;
 }
 
 }  // namespace trainer::transforms

@@ -1,12 +1,14 @@
 // LoRA: adds (alpha / rank) B A to the weight of each target, without ever forming B A.
 #pragma once
 
+#include <deque>
 #include <string>
 #include <vector>
 
 #include <trainer/api/tensor/device_queue.h>
 
 #include "filtered.h"
+#include "token_rows.h"
 
 namespace trainer::transforms {
 
@@ -22,9 +24,15 @@ class Lora final : public Filtered, public Replayable {
   bool adds_parameters() const override { return true; }
 
   void declare(const TransformSetup& setup) override;
+  std::vector<const Parameter*> enlarged_parameters() const override;
   std::string summary() const override;
+  void start(const TransformStep& step, bool restored) override;
 
  private:
+  void freeze_model(const ModelGraph& graph);
+  void train_token_rows(const TransformSetup& setup);
+  void settle_tokens(const TransformSetup& setup, const std::vector<TokenTable>& tables);
+  std::vector<int64_t> checked_tokens(int64_t vocab_size) const;
   void adapt_linear(ModelGraph& graph, Block& block, Site& site) const;
   void adapt_embedding(ModelGraph& graph, Block& block, Site& site) const;
 
@@ -34,6 +42,13 @@ class Lora final : public Filtered, public Replayable {
   double dropout_;
   std::vector<std::string> adapted_;
   int64_t elements_ = 0;
+
+  // Only the first entry has these.
+  std::vector<std::string> trained_in_full_;
+  Value recorded_tokens_;
+  /// The list may be longer than that of `run.init_from`.
+  bool may_gain_tokens_ = false;
+  std::deque<TokenRows> token_rows_;
 };
 
 }  // namespace trainer::transforms

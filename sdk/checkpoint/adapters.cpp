@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <format>
+#include <functional>
 #include <map>
 #include <optional>
 #include <utility>
@@ -31,10 +32,18 @@ Value transform_option(const OptionValues& options, size_t index, std::string_vi
   return value_at(options, std::format("transform.{}.{}", index, key));
 }
 
+/// An option that only the first `lora` transform has.
+Value::List list_of_lora(const OptionValues& options, std::string_view key) {
+  const std::vector<std::string> names = transforms_in(options);
+  const auto first = static_cast<size_t>(std::ranges::find(names, "lora") - names.begin());
+  const Value value = transform_option(options, first, key);
+  return value.empty() ? Value::List() : value.list();
+}
+
 /// The index of the first `lora` transform whose targets include the layer.
 std::optional<size_t> entry_for(const std::string& layer, const OptionValues& options) {
   const std::vector<std::string> names = transforms_in(options);
-  for (size_t index = 0; index < names.size(); ++index) {
+  for (size_t index = 0; index < names.size() && !is_trained_in_full(layer, options); ++index) {
     const Value targets = transform_option(options, index, "targets");
     const auto matches = [&](const Value& glob) { return matches_parts(glob.string(), layer); };
     if (names[index] == "lora" &&
@@ -63,15 +72,14 @@ std::vector<std::string> layers_in(const ArraysByName& arrays, const OptionValue
 
 class Merged final : public CheckpointReader {
  public:
-  Merged(CheckpointReader& source, const std::vector<Adapter>& adapters, bool unties)
-      : source_(&source) {
-    ArraysByName model = model_of(source);
+  Merged(CheckpointReader& source, const std::vector<Adapter>& adapters, bool unties,
+         std::vector<int64_t> tokens)
+      : source_(&source), tokens_(std::move(tokens)) {
+    const ArraysByName stored = model_of(source);
+    ArraysByName model = stored;
+    std::erase_if(model, [](const auto& array) { return is_adapter(array.first); });
     if (unties) {
       model["lm_head.weight"] = model.at("embed_tokens.weight");
-    }
-    for (const Adapter& adapter : adapters) {
-      model.erase(adapter.a.path[1]);
-      model.erase(adapter.b.path[1]);
     }
     for (const auto& [name, base] : model) {
       const auto adapter = std::ranges::find_if(
@@ -81,8 +89,9 @@ class Merged final : public CheckpointReader {
         recipe.adapter = *adapter;
         recipe.is_table = is_table(*adapter, base);
       }
+      recipe.offsets = offsets_of(base, stored);
       arrays_.push_back(
-          {{"model", name}, recipe.adapter ? DType::float32 : base.dtype, base.shape});
+          {{"model", name}, recipe.is_plain() ? base.dtype : DType::float32, base.shape});
     }
     for (const Adapter& adapter : adapters) {
       if (!recipes_.contains(adapter.layer + ".weight")) {
@@ -99,12 +108,17 @@ class Merged final : public CheckpointReader {
   void read_all(std::span<const ArrayRead> reads) override {
     for (const auto& [path, slice, destination] : reads) {
       const Recipe& recipe = recipes_.at(path.at(1));
-      if (!recipe.adapter) {
+      if (recipe.is_plain()) {
         source_->read(recipe.base.path, slice, destination);
         continue;
       }
       std::vector<double> values = read_reals(*source_, recipe.base, slice);
-      add_product(*recipe.adapter, recipe.is_table, slice, values);
+      if (recipe.adapter) {
+        add_product(*recipe.adapter, recipe.is_table, slice, values);
+      }
+      if (recipe.offsets) {
+        add_offsets(*recipe.offsets, slice, values);
+      }
       encode(values, DType::float32, destination);
     }
   }
@@ -115,7 +129,39 @@ class Merged final : public CheckpointReader {
     std::optional<Adapter> adapter;
     /// An embedding's weight is [inputs, outputs].
     bool is_table = false;
+    std::optional<StoredArray> offsets;
+
+    bool is_plain() const { return !adapter && !offsets; }
   };
+
+  std::optional<StoredArray> offsets_of(const StoredArray& weight,
+                                        const ArraysByName& model) const {
+    const std::string layer = weight.path[1].substr(0, weight.path[1].rfind('.'));
+    const auto found = model.find(layer + lora_tokens_suffix);
+    if (found == model.end() || !weight.path[1].ends_with(".weight")) {
+      return std::nullopt;
+    }
+    const auto is_row = [&](int64_t id) { return id >= 0 && id < weight.shape[0]; };
+    if (weight.shape.size() != 2 || !is_real(weight.dtype) ||
+        !std::ranges::all_of(tokens_, is_row) ||
+        found->second.shape != Shape{weight.shape[1], std::ssize(tokens_)}) {
+      throw Damage(std::format("the trained tokens of {} do not fit its weight", layer));
+    }
+    return found->second;
+  }
+
+  void add_offsets(const StoredArray& offsets, const Slice& box,
+                   std::vector<double>& values) const {
+    const int64_t width = box.extent[1];
+    for (int64_t token = 0; token < std::ssize(tokens_); ++token) {
+      if (const int64_t row = tokens_[token] - box.start[0]; row >= 0 && row < box.extent[0]) {
+        const auto first = values.begin() + (row * width);
+        const std::vector<double> offset =
+            read_reals(*source_, offsets, {{box.start[1], token}, {width, 1}});
+        std::transform(offset.begin(), offset.end(), first, first, std::plus());
+      }
+    }
+  }
 
   static bool is_table(const Adapter& adapter, const StoredArray& base) {
     const bool fits_linear = base.shape == Shape{adapter.b.shape[0], adapter.a.shape[1]};
@@ -149,6 +195,7 @@ class Merged final : public CheckpointReader {
   }
 
   CheckpointReader* source_;
+  std::vector<int64_t> tokens_;
   std::vector<StoredArray> arrays_;
   std::map<std::string, Recipe> recipes_;
 };
@@ -161,6 +208,25 @@ std::vector<std::string> transforms_in(const OptionValues& options) {
     names.push_back(lower_case(name.string()));
   }
   return names;
+}
+
+bool is_trained_in_full(const std::string& layer, const OptionValues& options) {
+  const bool is_tied = value_at(options, "model.tie_embeddings") == Value(true) &&
+                       (layer == "embed_tokens" || layer == "lm_head");
+  return std::ranges::any_of(list_of_lora(options, "modules_to_save"), [&](const Value& glob) {
+    const auto matches = [&](const std::string& name) {
+      return matches_parts(glob.string(), name);
+    };
+    return is_tied ? matches("embed_tokens") || matches("lm_head") : matches(layer);
+  });
+}
+
+std::vector<int64_t> trainable_tokens_in(const OptionValues& options) {
+  std::vector<int64_t> ids;
+  for (const Value& id : list_of_lora(options, "trainable_token_indices")) {
+    ids.push_back(id.integer());
+  }
+  return ids;
 }
 
 std::vector<Adapter> adapters_in(const CheckpointReader& ours, const OptionValues& options) {
@@ -199,7 +265,7 @@ std::unique_ptr<CheckpointReader> with_adapters_merged(CheckpointReader& ours,
   if (unties) {
     options["model.tie_embeddings"] = false;
   }
-  return std::make_unique<Merged>(ours, adapters, unties);
+  return std::make_unique<Merged>(ours, adapters, unties, trainable_tokens_in(options));
 }
 
 }  // namespace trainer::sdk

@@ -7,6 +7,7 @@
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/checkpoint/elements.h>
+#include <trainer/sdk/checkpoint/frozen_base.h>
 #include <trainer/sdk/checkpoint/rearranged.h>
 #include <trainer/sdk/checkpoint/tier.h>
 #include <trainer/sdk/io/folder_lock.h>
@@ -39,6 +40,7 @@ fs::path convert(const Conversion& conversion, const CheckpointFormat& format) {
     typed.add_copy(array, array.path,
                    is_real(array.dtype) ? conversion.dtype.value_or(array.dtype) : array.dtype);
   }
+  typed.scalars().erase(frozen_base_mark);  // The copy holds those arrays itself.
 
   for (auto& [leaf, type] : typed.facts().empty_leaves) {
     type = type == "Object" ? "None" : type;  // What was not read cannot be copied.

@@ -1,6 +1,7 @@
 #include <trainer/sdk/checkpoint/emergency_checkpointer.h>
 
 #include <algorithm>
+#include <chrono>
 #include <format>
 #include <iterator>
 #include <utility>
@@ -74,21 +75,29 @@ std::vector<StoredCheckpoint> EmergencyCheckpointer::list(const fs::path& run_di
 SaveMemory EmergencyCheckpointer::memory_for(const SaveSizes& sizes) const {
   const bool is_in_memory = local_dir_.empty() || is_on_ram_disk(local_dir_);
   const bool stages = sizes.is_on_device || (!is_in_memory && local_saver_.in_background());
-  return {
-      .staging =
-          PersistentCheckpointer::memory_for(sizes).staging + (stages ? sizes.of_its_host : 0),
-      .ram_disk = is_in_memory ? sizes.of_its_host * (local_retention_.latest.value_or(1) + 1) : 0};
+  const size_t bytes = local_bytes(sizes);
+  // The first save waits for the frozen base, and does so with a copy.
+  const bool awaits_base = bytes < sizes.of_its_host && local_saver_.in_background();
+  return {.staging = PersistentCheckpointer::memory_for(sizes).staging +
+                     (stages || awaits_base ? bytes : 0),
+          .ram_disk = is_in_memory ? bytes * (local_retention_.latest.value_or(1) + 1) : 0};
+}
+
+size_t EmergencyCheckpointer::local_bytes(const SaveSizes& sizes) const {
+  return sizes.of_its_host -
+         (stores_frozen_once() ? std::min(sizes.constant, sizes.of_its_host) : 0);
 }
 
 void EmergencyCheckpointer::claim(const CheckpointSetup& setup) {
   PersistentCheckpointer::claim(setup);
   total_bytes_ = setup.total_state_bytes;
-  cost_seconds_ = static_cast<double>(setup.state_bytes) / SavePolicy::guessed_bytes_per_second;
+  const CheckpointSetup repeated = without_base(setup);
+  cost_seconds_ = static_cast<double>(repeated.state_bytes) / SavePolicy::guessed_bytes_per_second;
   everyone_ = Team(setup.coordinator, "checkpoint/hosts", {});
   try {
     everyone_.together([&] {
       try {
-        claim_local(setup);
+        claim_local(repeated);
       } catch (const FileError& error) {
         throw Refusal(std::format("the local tier (checkpoint.local_dir): {}", error.what()));
       }
@@ -102,7 +111,8 @@ void EmergencyCheckpointer::claim(const CheckpointSetup& setup) {
 
 void EmergencyCheckpointer::claim_local(const CheckpointSetup& setup) {
   const auto bytes_of = [&](size_t workers) {
-    return std::min(std::max(total_bytes_, setup.state_bytes), setup.state_bytes * workers);
+    return std::min(std::max(setup.total_state_bytes, setup.state_bytes),
+                    setup.state_bytes * workers);
   };
   const LocalFolder place(local_dir_, setup.run_dir, setup.run_id);
   const fs::path folder =
@@ -188,7 +198,10 @@ std::vector<SaveStart> EmergencyCheckpointer::save(const SaveRequest& request) {
   std::vector<SaveStart> starts;
   if ((request.tiers & local_bit) != 0) {
     starts.push_back(local_saver_.save(state, local_->checkpoint_at(request.step),
-                                       [this](Save& save) { save_locally(save); }));
+                                       [this, base = base_name()](Save& save) {
+                                         save.frozen_base = base;
+                                         save_locally(save);
+                                       }));
     latest_step_ = request.step;
     latest_began_ = now_;
     ++unfinished_;
@@ -203,12 +216,20 @@ void EmergencyCheckpointer::commit_on_this_host(Save& save) {
   Team& team = local_->team();
   team.together([&] {
     save.state = host_part_of(save.state, total_bytes_, team);
+    save.leave_out_base();
+    const bool awaits_base =
+        save.frozen_base.valid() &&
+        save.frozen_base.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
     // Writing to a RAM disk is itself the one copy.
-    const bool copies = local_saver_.in_background() && !is_in_memory_;
+    const bool copies = local_saver_.in_background() && (!is_in_memory_ || awaits_base);
     save.stage(copies ? Staging::Copy::changing_arrays : Staging::Copy::device_arrays);
     save.outcome.is_tolerable = false;
     save.require_finite();
     save.outcome.is_tolerable = true;
+    save.refer_to_base();
+    if (frozen_base() != nullptr && team.leads()) {
+      frozen_base()->link_from(local_->folder());
+    }
   });
   save.note_commit(local_->commit(save.state, save.outcome.checkpoint.step, Caching::avoid));
 }

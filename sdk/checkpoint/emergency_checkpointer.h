@@ -41,6 +41,8 @@ class EmergencyCheckpointer : public PersistentCheckpointer {
 
   std::optional<std::filesystem::path> find_local_folder(const std::filesystem::path& run_dir,
                                                          const std::string& run_id) const;
+  /// One worker's share of a local checkpoint.
+  size_t local_bytes(const SaveSizes& sizes) const;
   // Valid only after `claim`.
   Tier& local() { return local_.value(); }
   const std::filesystem::path& local_folder() const { return local_.value().folder(); }

@@ -98,7 +98,7 @@ std::unique_ptr<CheckpointReader> MultiTierCheckpointer::open(const fs::path& pa
   std::vector<std::unique_ptr<CheckpointReader>> parts;
   parts.push_back(format().open(path));
   if (!parts.front() || !is_host_part(parts.front()->scalars())) {
-    return std::move(parts.front());
+    return with_base(std::move(parts.front()), path);
   }
   try {
     auto copy = format().open(path.parent_path() / incoming / path.filename());
@@ -108,15 +108,15 @@ std::unique_ptr<CheckpointReader> MultiTierCheckpointer::open(const fs::path& pa
   } catch (const Damage& damage) {
     log::warning(std::format("passing over a copy from another host: {}", damage.what()));
   }
-  return unite_parts(std::move(parts), Parts::some);
+  return with_base(unite_parts(std::move(parts), Parts::some), path);
 }
 
 SaveMemory MultiTierCheckpointer::memory_for(const SaveSizes& sizes) const {
   SaveSizes only_local = sizes;
-  only_local.own = only_local.constant = 0;
+  only_local.own = only_local.constant = stores_frozen_once() ? sizes.constant : 0;
   SaveMemory memory = EmergencyCheckpointer::memory_for(only_local);
   // A step that is being backed up stays, and so does the copy of another host's part.
-  memory.ram_disk += memory.ram_disk > 0 ? 2 * sizes.of_its_host : 0;
+  memory.ram_disk += memory.ram_disk > 0 ? 2 * local_bytes(sizes) : 0;
   return memory;
 }
 

@@ -28,6 +28,10 @@ void PersistentCheckpointer::declare_options(Options& options) {
       .on_resume(OnResume::harmless)
       .not_for(OptionUse::converting)
       .solves(RunProblem::staging_memory, "set checkpoint.async=false");
+  declare_rule(options, "frozen_once", OptionType::boolean,
+               "Store frozen weights once, in the folder `frozen`, and not in each checkpoint")
+      .by_default(true)
+      .formerly(false);
   Retention::declare_options(options);
   options
       .declare("milestones", OptionType::boolean,
@@ -63,7 +67,7 @@ std::vector<StoredCheckpoint> PersistentCheckpointer::list(const fs::path& run_d
 }
 
 std::unique_ptr<CheckpointReader> PersistentCheckpointer::open(const fs::path& path) const {
-  return with_parts_in_place(format_->open(path));
+  return with_base(with_parts_in_place(format_->open(path)), path);
 }
 
 fs::path PersistentCheckpointer::convert(const Conversion& conversion) const {
@@ -77,14 +81,29 @@ SaveMemory PersistentCheckpointer::memory_for(const SaveSizes& sizes) const {
 
 void PersistentCheckpointer::claim(const CheckpointSetup& setup) {
   settle_rules(setup);
+  base_.reset();
+  const fs::path folder = folder_for(setup.run_dir);
   try {
-    tier_.emplace(persistent_tier, folder_for(setup.run_dir), *format_).claim(setup);
+    tier_.emplace(persistent_tier, folder, *format_)
+        .claim(is_present(folder / frozen_folder) ? without_base(setup) : setup);
   } catch (...) {
     tier_.reset();
     throw;
   }
+  if (stores_frozen_once() && setup.total_constant_bytes > 0) {
+    base_.emplace(*format_, *tier_, setup.coordinator);
+  }
   committed_at_ = regular_at_ = setup.run_began;
-  cost_seconds_ = static_cast<double>(setup.state_bytes) / SavePolicy::guessed_bytes_per_second;
+  cost_seconds_ =
+      static_cast<double>(without_base(setup).state_bytes) / SavePolicy::guessed_bytes_per_second;
+}
+
+CheckpointSetup PersistentCheckpointer::without_base(CheckpointSetup setup) const {
+  if (stores_frozen_once()) {
+    setup.state_bytes -= std::exchange(setup.constant_bytes, 0);
+    setup.total_state_bytes -= std::exchange(setup.total_constant_bytes, 0);
+  }
+  return setup;
 }
 
 void PersistentCheckpointer::settle_rules(const CheckpointSetup& setup) {
@@ -241,7 +260,9 @@ StateTree PersistentCheckpointer::prepare_save(const SaveRequest& request) {
   StateTree state = *request.state;
   trains_on_host_ = std::ranges::all_of(
       state.arrays, [](const StateArray& array) { return array.memory->is_host(); });
-  if ((request.tiers & persistent_bit) == 0) {
+  const bool is_persistent = (request.tiers & persistent_bit) != 0;
+  base_name_ = base_ ? base_->store(state, /*looks_again=*/is_persistent) : FrozenBase::Name();
+  if (!is_persistent) {
     return state;
   }
   set_damaged_twin_aside(request.step);
@@ -300,17 +321,21 @@ void PersistentCheckpointer::set_damaged_twin_aside(int64_t step) {
 
 std::function<void(Save&)> PersistentCheckpointer::work_for(const SaveRequest& request) {
   const Caching caching = request.is_last ? Caching::keep : Caching::avoid;
-  return [this, &tier = claimed_tier(), caching, step = request.step](Save& save) {
-    tier.team().together([&] {
-      save.stage(saver_.in_background() ? Staging::Copy::changing_arrays
-                                        : Staging::Copy::device_arrays);
-      if (!tier.team().leads()) {
-        save.state.scalars.clear();
-      }
-      save.require_finite();
-    });
-    save.note_commit(tier.commit(save.state, step, caching));
-  };
+  return
+      [this, &tier = claimed_tier(), caching, step = request.step, base = base_name_](Save& save) {
+        save.frozen_base = base;
+        tier.team().together([&] {
+          save.leave_out_base();
+          save.stage(saver_.in_background() ? Staging::Copy::changing_arrays
+                                            : Staging::Copy::device_arrays);
+          if (!tier.team().leads()) {
+            save.state.scalars.clear();
+          }
+          save.require_finite();
+          save.refer_to_base();
+        });
+        save.note_commit(tier.commit(save.state, step, caching));
+      };
 }
 
 // Which metrics a model has is known only once it has been evaluated.
@@ -336,6 +361,9 @@ void PersistentCheckpointer::wait_copied() {
 
 void PersistentCheckpointer::wait_durable() {
   saver_.wait_durable();
+  if (base_) {
+    base_->wait();
+  }
 }
 
 std::vector<SaveOutcome> PersistentCheckpointer::take_outcomes() {

@@ -13,6 +13,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <trainer/api/checkpointer.h>
@@ -51,6 +52,17 @@ class PersistentCheckpointer : public Checkpointer {
   const CheckpointFormat& format() const { return *format_; }
   Tier& claimed_tier();
   const std::filesystem::path& persistent_folder() const { return tier_.value().folder(); }
+  /// Null unless the run stores its constant arrays apart. Valid only after `claim`.
+  const FrozenBase* frozen_base() const { return base_ ? &*base_ : nullptr; }
+  /// For the saves of the step that was last prepared.
+  const FrozenBase::Name& base_name() const { return base_name_; }
+  /// The sizes less those of the arrays that no checkpoint repeats.
+  CheckpointSetup without_base(CheckpointSetup setup) const;
+  bool stores_frozen_once() const { return options_->boolean("frozen_once"); }
+  std::unique_ptr<CheckpointReader> with_base(std::unique_ptr<CheckpointReader> reader,
+                                              const std::filesystem::path& path) const {
+    return with_frozen_base(std::move(reader), path, dir_, *format_);
+  }
   bool is_saving_persistently() const { return !pending_.empty(); }
   /// Whether a save in progress may be the best checkpoint, which no later step could replace.
   bool may_be_saving_the_best() const;
@@ -95,6 +107,8 @@ class PersistentCheckpointer : public Checkpointer {
   SavePolicy policy_;
   Retention retention_;
   std::optional<Tier> tier_;
+  std::optional<FrozenBase> base_;
+  FrozenBase::Name base_name_;
 
   // Times are on the host's clock, as `due` last gave it.
   double now_ = 0;

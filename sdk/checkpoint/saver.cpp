@@ -13,9 +13,7 @@
 #include <trainer/sdk/system/task_pool.h>
 
 namespace trainer::sdk {
-namespace {
 
-/// Makes a write past the limit on file size fail on this thread, rather than end the process.
 void block_file_size_signal() {
   sigset_t signals;
   sigemptyset(&signals);
@@ -23,7 +21,17 @@ void block_file_size_signal() {
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
-}  // namespace
+void Save::leave_out_base() {
+  if (frozen_base.valid()) {
+    std::erase_if(state.arrays, [](const StateArray& array) { return array.is_constant; });
+  }
+}
+
+void Save::refer_to_base() {
+  if (frozen_base.valid()) {
+    state.scalars[frozen_base_mark] = frozen_base.get();
+  }
+}
 
 void Save::stage(Staging::Copy which) {
   try {

@@ -7,11 +7,15 @@
 #include <vector>
 
 #include <trainer/api/checkpointer.h>
+#include <trainer/sdk/checkpoint/frozen_base.h>
 #include <trainer/sdk/checkpoint/staging.h>
 #include <trainer/sdk/checkpoint/tier.h>
 #include <trainer/sdk/system/stopwatch.h>
 
 namespace trainer::sdk {
+
+/// Makes a write past the limit on file size fail on this thread, rather than end the process.
+void block_file_size_signal();
 
 /// One save, as the thread that makes it sees it.
 class Save {
@@ -20,7 +24,13 @@ class Save {
   /// staged.
   StateTree state;
   SaveOutcome outcome;
+  /// Not valid unless the constant arrays are stored apart.
+  FrozenBase::Name frozen_base;
 
+  /// Leaves out the arrays that the frozen base holds.
+  void leave_out_base();
+  /// Waits until that is durable, and records its name in the state.
+  void refer_to_base();
   /// Copies arrays into the saver's buffer, and releases the run's if none is needed any more.
   void stage(Staging::Copy which);
   /// Call it after `stage`. Throws an Error that names a non-finite array or scalar.

@@ -38,6 +38,23 @@ fs::path free_name_beside(const fs::path& path) {
 
 }  // namespace
 
+void retry_saving(std::string_view what, const Team& team, const std::function<void()>& attempt) {
+  for (size_t retries = 0;; ++retries) {
+    try {
+      attempt();
+      return;
+    } catch (const FileError& error) {
+      if (is_lasting(error) || retries == pauses_before_retry.size()) {
+        throw;
+      }
+      if (team.leads()) {
+        log::warning(std::format("trying again to save {}: {}", what, error.what()));
+      }
+      std::this_thread::sleep_for(pauses_before_retry.at(retries));
+    }
+  }
+}
+
 Tier::Tier(std::string_view name, fs::path folder, const CheckpointFormat& format)
     : name_(name), folder_(std::move(folder)), format_(&format) {}
 
@@ -183,35 +200,29 @@ bool Tier::is_own_folder() const {
          (!run_dir_.empty() && is_inside(folder_, run_dir_) && FolderLock::is_held_here(run_dir_));
 }
 
+void Tier::check_own_folder() const {
+  if (!is_own_folder()) {
+    throw Error(std::format(
+        "{} is no longer this run's folder: it has been deleted, moved or unmounted, or another "
+        "run has taken it. Resume the run where its checkpoints are now",
+        folder_.string()));
+  }
+}
+
 void Tier::require_own_folder() {
   if (is_local() || !team_.leads() || FolderLock::is_held_here(folder_, "checkpoint")) {
     return;
   }
-  if (is_own_folder()) {
-    lock_.reset();
-    lock_.emplace(folder_, "checkpoint");
-    return;
-  }
-  throw Error(std::format(
-      "{} is no longer this run's folder: it has been deleted, moved or unmounted, or another run "
-      "has taken it. Resume the run where its checkpoints are now",
-      folder_.string()));
+  check_own_folder();
+  lock_.reset();
+  lock_.emplace(folder_, "checkpoint");
 }
 
 Commit Tier::commit(const StateTree& state, int64_t step, Caching caching) {
-  for (size_t retries = 0;; ++retries) {
-    try {
-      return try_commit(state, step, caching);
-    } catch (const FileError& error) {
-      if (is_local() || is_lasting(error) || retries == pauses_before_retry.size()) {
-        throw;
-      }
-      if (team_.leads()) {
-        log::warning(std::format("trying again to save step {}: {}", step, error.what()));
-      }
-      std::this_thread::sleep_for(pauses_before_retry.at(retries));
-    }
-  }
+  Commit done;
+  const auto attempt = [&] { done = try_commit(state, step, caching); };
+  is_local() ? attempt() : retry_saving(std::format("step {}", step), team_, attempt);
+  return done;
 }
 
 Commit Tier::try_commit(const StateTree& state, int64_t step, Caching caching) {

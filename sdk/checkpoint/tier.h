@@ -11,6 +11,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -31,6 +32,9 @@ struct Commit {
   std::filesystem::path path;
   size_t bytes = 0;
 };
+
+/// Calls `attempt`, and up to twice more after a FileError that may pass. `what` is being saved.
+void retry_saving(std::string_view what, const Team& team, const std::function<void()>& attempt);
 
 /// For one thread at a time. The workers that share the folder all call `claim`, `rewind_to` and
 /// `commit` alike, and each call fails on all of them if it fails on one.
@@ -62,7 +66,9 @@ class Tier {
   /// On rank 0: whether the folder is still the one that was claimed. If not, a commit would land
   /// in another run's folder, or on the disk beneath a lost mount. Any thread may ask.
   bool is_own_folder() const;
-  /// On rank 0, throws an Error if it is not.
+  /// Throws an Error if it is not.
+  void check_own_folder() const;
+  /// On rank 0, does the same, and locks the folder anew if only it was deleted.
   void require_own_folder();
 
   /// Makes host arrays a durable checkpoint, or throws and leaves no trace.

@@ -33,7 +33,10 @@ std::vector<LowRank> addends_of(std::span<Site* const> sites, const at::Tensor& 
   int64_t first_output = 0;
   for (const Site* site : sites) {
     for (const auto& [features, weight] : site->products()) {
-      addends.push_back({features(input, pass).to(input.scalar_type()), weight, first_output});
+      // An addend may reach only some of the site's outputs.
+      const int64_t skipped = weight->part().start[0] - site->weight().part().start[0];
+      addends.push_back(
+          {features(input, pass).to(input.scalar_type()), weight, first_output + skipped});
     }
     first_output += site->weight().part().extent[0];
   }

@@ -77,7 +77,7 @@ def test_missing_and_unexpected_arrays_are_refused_unless_loading_is_lenient(run
     )
     assert "run.init_strict=false" in run.refusal({"model.layers": 1})
     lenient = {"run.init_strict": False, "run.steps": 1}
-    assert "but this configuration needs" in run.refusal(lenient | {"model.vocab_size": 300})
+    assert "but this configuration needs" in run.refusal(lenient | {"model.vocab_size": 200})
     assert "they start afresh" in run.train(lenient | {"model.layers": 3}).stderr
 
 

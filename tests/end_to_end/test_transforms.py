@@ -280,6 +280,8 @@ def test_compression_applies_to_a_checkpoint_that_was_trained_without(workspace,
     [
         (entry("lora", targets="q_prj"), "the nearest that does is 'q_proj'"),
         (entry("lora", rank=0), "at least 1"),
+        (entry("lora", modules_to_save="nrm"), "the nearest that does is 'norm'"),
+        (entry("lora", trainable_token_indices=[256]), "the model has only 256 tokens"),
         (entry("lora", targets="embed_tokens", dropout=0.1), "no effect"),
         (entry("compression", format="mx9", filter="weight"), "mx10-e2m7"),
         (entry("compression", format="mx8-e4m3"), "filter is missing"),

@@ -112,9 +112,10 @@ def test_a_base_that_is_not_published_goes_with_the_adapter():
     assert our_loss("moved") == pytest.approx(their_loss(loaded, "moved"), rel=1e-5)
 
 
-def their_adapter(family, **settings):
+def their_adapter(family, vocabulary=None, **settings):
     model = load(save_model(Path("source"), family))
     torch.manual_seed(0)
+    model.resize_token_embeddings(vocabulary, mean_resizing=False)
     model = peft.get_peft_model(model, peft.LoraConfig(r=4, lora_alpha=6, **settings))
     for parameter in model.parameters():
         if parameter.requires_grad:
@@ -154,6 +155,113 @@ def test_an_adapter_of_theirs_loads_and_trains_on(family, settings):
     assert our_loss("run") != theirs
 
 
+Q = {"target_modules": ["q_proj"]}
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "stays_tied"),
+    [
+        ("gpt2", {"modules_to_save": ["mlp", "ln_f", "wpe", "lm_head"]}, False),
+        ("llama3", Q | {"modules_to_save": ["embed_tokens", "norm"], "vocabulary": 333}, False),
+        ("llama3", Q | {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True}, True),
+        ("llama3", Q | {"trainable_token_indices": [331, 7, 265], "vocabulary": 333}, True),
+        (
+            "llama2",
+            Q | {"trainable_token_indices": {"embed_tokens": [265], "lm_head": [9, 0]}},
+            False,
+        ),
+        ("llama2", Q | {"vocabulary": 324}, False),
+    ],
+)
+def test_their_saved_modules_tokens_and_resized_embeddings_are_taken(family, settings, stays_tied):
+    theirs = pytest.approx(their_loss(their_adapter(family, **settings), "source"), rel=1e-5)
+    assert our_loss("theirs") == theirs
+    train("--run.init_from=theirs", *EVALUATION, "--optimizer.lr=0", steps=1)
+    assert recorded()["model"]["tie_embeddings"] == stays_tied
+    again = peft.AutoPeftModelForCausalLM.from_pretrained(export("run", "--layout=peft"))
+    assert their_loss(again, "source") == theirs
+
+
+def check_exports_with_their_base():
+    """Returns the adapter's settings, and the names of its tensors but for the adapters."""
+    ours = pytest.approx(events("run", "eval")[-1]["loss"], rel=1e-5)
+    adapter = export("run", "--layout=peft", to="adapter")
+    assert not (adapter / "base").exists()
+    theirs = peft.AutoPeftModelForCausalLM.from_pretrained(adapter)
+    assert their_loss(theirs, adapter) == ours
+    assert our_loss(adapter) == ours
+    assert their_loss(load(export("run", "--merge-lora", to="merged")), "merged") == ours
+    names = load_file(adapter / "adapter_model.safetensors")
+    others = {name.removeprefix("base_model.model.") for name in names if "lora_" not in name}
+    return json.loads((adapter / "adapter_config.json").read_text()), others
+
+
+@pytest.mark.parametrize(
+    ("family", "saved", "theirs"),
+    [
+        ("llama3", ["lm_head", "norm"], ["lm_head", "model.embed_tokens", "model.norm"]),
+        ("gpt2-untied", ["layers.1.self_attn.[qkv]_proj"], ["transformer.h.1.attn.c_attn"]),
+    ],
+)
+def test_layers_that_train_in_full_go_with_the_adapter(family, saved, theirs):
+    save_model(Path("source"), family)
+    train("--run.init_from=source", *EVALUATION, *entries({"modules_to_save": saved}), steps=5)
+    assert check_exports_with_their_base()[0]["modules_to_save"] == theirs
+
+
+def add_tokens(*tokens):
+    tokenizer = transformers.AutoTokenizer.from_pretrained("source")
+    tokenizer.add_tokens(list(tokens))
+    tokenizer.save_pretrained("more")
+    return len(tokenizer)
+
+
+ROWS = "token_adapter.trainable_tokens_delta"
+
+
+@pytest.mark.parametrize(
+    ("family", "targets", "stored"),
+    [
+        ("llama3", "mlp", {f"model.embed_tokens.{ROWS}"}),
+        ("llama2", "mlp", {f"model.embed_tokens.{ROWS}", f"lm_head.{ROWS}"}),
+        ("llama2", "lm_head", {f"model.embed_tokens.{ROWS}", "lm_head.base_layer.weight"}),
+        ("llama3", "lm_head", {"model.embed_tokens.weight"}),
+    ],
+)
+def test_added_tokens_are_trained_and_go_with_the_adapter(family, targets, stored):
+    save_model(Path("source"), family, vocab_size=324)
+    assert add_tokens("ferry", "harbour") == 326
+    tuning = ["--run.init_from=source", "--data.tokenizer=more", *entries({"targets": targets})]
+    train(*tuning, *EVALUATION, steps=5)
+    assert recorded()["transform"][0]["trainable_token_indices"] == [324, 325]
+    assert check_exports_with_their_base()[1] == stored
+
+
+def test_the_vocabulary_grows_as_in_transformers():
+    theirs = load(save_model(Path("source"), "llama2", vocab_size=324))
+    theirs.resize_token_embeddings(add_tokens("ferry", "harbour"))
+    train("--run.init_from=source", "--data.tokenizer=more", *EVALUATION, "--optimizer.lr=0")
+    ours = load(export("run"))
+    # They add noise of about 1e-5 to the mean of the old rows.
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=1e-4)
+
+
+def test_an_end_token_that_the_base_never_learned_is_learned():
+    model = load(save_model(Path("source"), "llama2"))
+    with torch.no_grad():
+        model.lm_head.weight[2] = model.lm_head.weight[1] + 1e-3 * torch.randn(32)
+        model.lm_head.weight[-3:] = model.lm_head.weight[1]
+    model.save_pretrained("source")
+    chat = [{"role": "user", "content": "Rain?"}, {"role": "assistant", "content": "no"}]
+    Path("chats.jsonl").write_text(10 * (json.dumps({"messages": chat}) + "\n"))
+    train("--run.init_from=source", "--data.train=chats.jsonl", *entries({}), steps=60)
+    assert recorded()["transform"][0]["trainable_token_indices"] == [2]
+    answer = json_from("generate", "run", "--chat", "--prompt=Rain?", "--temperature=0")
+    assert (answer["text"], answer["stop"]) == ("no", "end")
+    # The untrained rows would share their chance among five tokens.
+    assert events("run", "eval")[-1]["loss"] < 0.2
+
+
 def test_of_alphas_patterns_the_first_in_the_file_counts():
     their_adapter("llama2", target_modules=["q_proj", "v_proj"])
     file = Path("theirs/adapter_config.json")
@@ -176,8 +284,18 @@ def test_an_adapter_that_lies_beside_its_model_is_applied():
     assert "no adapter_model.safetensors" in refusal("eval", both, *EVALUATION)
 
 
-def test_training_follows_theirs():
-    model = their_adapter("llama2", target_modules=["q_proj", "down_proj", "lm_head"])
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("llama2", {"target_modules": ["q_proj", "down_proj", "lm_head"]}),
+        (
+            "llama3",
+            Q | {"modules_to_save": ["norm", "v_proj"], "trainable_token_indices": [265, 71]},
+        ),
+    ],
+)
+def test_training_follows_theirs(family, settings):
+    model = their_adapter(family, **settings)
     tokenizer = transformers.AutoTokenizer.from_pretrained("source")
     ids = torch.tensor([[*tokenizer(HELD_OUT).input_ids, tokenizer.eos_token_id]])
     Path("text.txt").write_text(HELD_OUT)

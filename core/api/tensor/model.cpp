@@ -5,6 +5,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include <ATen/ops/constant_pad_nd.h>
+
 namespace trainer {
 
 int64_t ModelGraph::allow_tensor_split() {
@@ -92,7 +94,10 @@ at::Tensor Site::hooked_weight(const Pass& pass) const {
 at::Tensor Site::hooked_output(const at::Tensor& input, at::Tensor output, const Pass& pass) const {
   for (const auto& [features, weight] : products()) {
     const at::Tensor left = features(input, pass);
-    output = output.add(left.matmul(weight->value().to(left.scalar_type()).t()));
+    const at::Tensor addend = left.matmul(weight->value().to(left.scalar_type()).t());
+    const int64_t first = weight->part().start[0];
+    output =
+        output.add(at::constant_pad_nd(addend, {first, output.size(-1) - first - addend.size(-1)}));
   }
   for (const Hook& addend : addends_) {
     output = output.add(addend(input, pass).to(output.scalar_type()));

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +17,17 @@ namespace trainer {
 class OpTable;
 class Transform;
 
+/// The weights that have a row for each token. Either may be null, and tied ones are the same.
+struct TokenTables {
+  const Parameter* embedding = nullptr;
+  const Parameter* head = nullptr;
+};
+
+/// Gives the tokens whose rows in those tables the model of `run.init_from` has never learned:
+/// those that the vocabulary has gained, and those of the training data whose rows are another
+/// token's.
+using UntrainedTokens = std::function<std::vector<int64_t>(const TokenTables&)>;
+
 struct TransformSetup {
   ModelGraph* graph = nullptr;
   StateSlots* state = nullptr;
@@ -23,6 +35,10 @@ struct TransformSetup {
   std::vector<Transform*> namesakes;
   /// The run begins with the weights of `run.init_from`, and not with random ones.
   bool begins_with_loaded_weights = false;
+  /// Empty unless those weights are about to be loaded. It reads some of them, and of the data.
+  UntrainedTokens untrained_tokens;
+  /// The transform's options in the checkpoint that is being resumed or run, if there is one.
+  std::map<std::string, Value> recorded;
 };
 
 struct TransformStep {
@@ -50,6 +66,9 @@ class Transform : public Component {
 
   /// Before allocation: add or freeze parameters, hook sites, declare state.
   virtual void declare(const TransformSetup& setup) = 0;
+  /// Once declared: those of its parameters that `run.init_from` may lack, or have smaller. The new
+  /// elements of a smaller one are zeros.
+  virtual std::vector<const Parameter*> enlarged_parameters() const { return {}; }
   /// Once declared, for the log: a line on what it does to this model.
   virtual std::string summary() const { return ""; }
   /// Once the weights are initialised, or `restored` together with this transform's state. Nothing
