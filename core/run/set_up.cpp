@@ -52,12 +52,21 @@ SetUp::SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& 
       assembly.fit_to_data({.demo_folder = demo_folder,
                             .is_model_trained = run.has("init_from") && resume.saved() == nullptr,
                             .leaves_nothing = elastic_state.only_checks});
+  const auto open_training = [&]() -> const Dataset& {
+    if (!training) {
+      open_data(assembly, data_setup);
+    }
+    return *training;
+  };
+  if (resume.saved() == nullptr) {
+    offer_untrained_tokens(assembly, catalog, open_training);
+  }
   assembly.declare(resume.saved() != nullptr ? resume.saved()->settings : Settings());
   require_same_options(world, configuration);
   if (const Tokenizer* tokenizer = assembly.data().tokenizer()) {
     folder.check_room_for_tokenizer(tokenizer->files());
   }
-  open_data(assembly, data_setup);
+  open_training();
   check_resume(assembly);
   if (!run.has("init_from") && resume.saved() == nullptr) {
     plan_steps(assembly, {});  // So that its refusals need not wait for the model.
@@ -82,7 +91,9 @@ SetUp::SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& 
                          .local_workers = world.local_workers(),
                          .evaluates = RunLength::evaluates_on_the_way(configuration.core("eval")),
                          .ends_epoch_in = ends_epoch_in,
-                         .evaluation_fingerprint = record.evaluation_fingerprint});
+                         .evaluation_fingerprint = record.evaluation_fingerprint,
+                         .constant_bytes = assembly.network().frozen_bytes(),
+                         .total_constant_bytes = assembly.total_frozen_bytes()});
   }
   // Nothing is written until no worker can refuse any more.
   for (const std::string& pid : world.exchange("set up", std::to_string(getpid()))) {
