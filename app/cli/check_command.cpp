@@ -46,7 +46,7 @@ void describe_run(const Assembly& assembly, const SetUp& set_up, Findings& findi
   findings.add(assembly.memory_plan().describe(), assembly.memory_plan().fields());
   findings.add("training data: " + set_up.training->summary());
   if (set_up.validation_set) {
-    findings.add("evaluation data: " + set_up.validation_set->summary());
+    findings.add("validation data: " + set_up.validation_set->summary());
   }
   const int64_t step = set_up.record.progress.step;
   const int64_t last_step = assembly.length().last_step();
@@ -69,7 +69,7 @@ void read_batch(const Assembly& assembly, const SetUp& set_up, Findings& finding
   const int64_t count = plan.sizes().of(step);
   const LocalBatch local_batch =
       assembly.reader_of(*set_up.training, count).read(plan.first_sequence_of(step), count, step);
-  findings.add(std::format("the next batch has {} rows, {} tokens and {} targets", count,
+  findings.add(std::format("the next batch has {} sequences, {} tokens and {} targets", count,
                            local_batch.tokens, local_batch.targets),
                {{"rows", count}, {"tokens", local_batch.tokens}, {"targets", local_batch.targets}});
   findings.add(
@@ -93,9 +93,10 @@ void take_step(Assembly& assembly, const SetUp& set_up, Findings& findings) {
       !assembly.loss_scaling().can_fall_from(result.verdict.loss_scale)) {
     throw Error(std::format("the gradient of {} is not finite", result.non_finite_gradient));
   }
-  findings.add(std::format("one step at the rate {:.3g}: loss {:.4f}, gradient norm {:.4g}", rate,
-                           loss, result.verdict.gradient_norm),
-               {{"loss", loss}, {"grad_norm", result.verdict.gradient_norm}});
+  findings.add(
+      std::format("one step at the learning rate {:.3g}: loss {:.4f}, gradient norm {:.4g}", rate,
+                  loss, result.verdict.gradient_norm),
+      {{"loss", loss}, {"grad_norm", result.verdict.gradient_norm}});
   if (!set_up.validation_set) {
     return;
   }
@@ -182,7 +183,7 @@ ExitCode memory_command(const Invocation& invocation) {
   largest->take_what_is_left(neighbours);
 
   Findings findings;
-  findings.add(std::format("{} worker(s), with {} row(s) at a time", workers, smallest));
+  findings.add(std::format("{} worker(s), with {} sequence(s) at a time", workers, smallest));
   if (plans.size() > 1) {
     findings.add(std::format("stage {} of the pipeline needs the most", stage), {{"stage", stage}});
   }

@@ -13,6 +13,8 @@
 #include <trainer/sdk/io/url.h>
 
 #include "cli/commands.h"
+#include "cli/other_names.h"
+#include "cli/output.h"
 
 namespace trainer {
 namespace {
@@ -22,6 +24,24 @@ constexpr std::string_view overrides_help =
     "`trainer config` shows them, and `trainer plugins NAME` explains them.\n"
     "--backend=NAME is short for --backend.name=NAME.\n"
     "--ckpt=NAME|none is short for --checkpoint.name=NAME|none.";
+
+constexpr std::string_view training_examples = R"(Examples:
+  Fine-tune a model of the Hugging Face Hub on chats with LoRA, talk to it, and export it:
+    trainer train --run.init_from=HuggingFaceTB/SmolLM2-135M-Instruct --data.train=chats.jsonl \
+      --transform.lora.rank=16 --optimizer.lr=2e-4 --run.epochs=3 --run.dir=runs/chat
+    trainer chat runs/chat
+    trainer ckpt convert runs/chat my-model --to=hf --merge-lora
+
+  Train a new model on a text:
+    trainer train --data.train=book.txt --model.preset=tiny --run.steps=2000 --run.dir=runs/book
+
+  Take the options from a file, see what will be learned, and train with one of them changed:
+    trainer data show job.toml
+    trainer train job.toml --data.batch_size=32
+
+  To resume a run, repeat its command.
+
+)";
 
 /// The key that `--name` sets; empty if it is no override.
 std::string override_key(std::string_view name) {
@@ -43,12 +63,13 @@ struct SortedArguments {
   std::vector<std::string> words;
 };
 
-/// Looks for the option in this command and in those below it.
-bool takes_a_value(const CLI::App& command, const std::string& name) {
-  const CLI::Option* option = name.starts_with("--") ? command.get_option_no_throw(name) : nullptr;
-  return (option != nullptr && option->get_expected_min() > 0) ||
-         std::ranges::any_of(command.get_subcommands({}),
-                             [&](const CLI::App* inner) { return takes_a_value(*inner, name); });
+/// Looks for the flag in this command and in those below it. Returns null if none has it.
+const CLI::Option* find_flag(const CLI::App& command, const std::string& name) {
+  const CLI::Option* option = command.get_option_no_throw(name);
+  for (const CLI::App* inner : command.get_subcommands({})) {
+    option = option != nullptr ? option : find_flag(*inner, name);
+  }
+  return option;
 }
 
 /// Which overrides exist depends on the plugins chosen, so they cannot be declared to the parser.
@@ -69,12 +90,20 @@ SortedArguments sort_arguments(const std::vector<std::string>& arguments, const 
       }
       return *next++;
     };
+    const CLI::Option* flag = name.starts_with("--") ? find_flag(app, name) : nullptr;
     if (!key.empty()) {
       sorted.overrides.push_back(parse_override(key, take_value()));
-    } else if (takes_a_value(app, name)) {
+    } else if (flag != nullptr && flag->get_expected_min() > 0) {
       sorted.options.insert(sorted.options.end(), {name, take_value()});
     } else {
       (argument.starts_with('-') ? sorted.options : sorted.words).push_back(argument);
+    }
+    // The value of an unknown flag is left out, or it would be refused first, as a command.
+    const bool is_unknown =
+        key.empty() && flag == nullptr && name.starts_with("--") && name != "--";
+    if (is_unknown && equals == std::string::npos && next != arguments.end() &&
+        !next->starts_with('-') && app.get_subcommand_no_throw(*next) == nullptr) {
+      ++next;
     }
   }
   return sorted;
@@ -94,15 +123,16 @@ class Parser {
     add_check_command();
     add_config_commands();
     add_plugin_commands();
-    with_checkpoint(add(app_, eval_command, "eval", "Evaluate a checkpoint on held-out data"))
+    with_checkpoint(add(app_, eval_command, "eval", "Evaluate a checkpoint on validation data"))
         ->add_flag("--all", line_.all, "Evaluate every checkpoint of the run, oldest first");
 
     add_generate_command();
+    add_chat_command();
     add_report_command();
 
     add_checkpoint_commands(*app_.add_subcommand("ckpt", "Inspect, convert and time checkpoints")
                                  ->require_subcommand(1));
-    add_data_commands(*app_.add_subcommand("data", "Show a step's rows, or tokenize text")
+    add_data_commands(*app_.add_subcommand("data", "Show a step's sequences, or tokenize text")
                            ->require_subcommand(1));
   }
 
@@ -152,6 +182,7 @@ class Parser {
     try {
       app_.parse(std::vector(arguments.rbegin(), arguments.rend()));
     } catch (const CLI::Success& answer) {
+      print(line_.command == train_command ? training_examples : "");
       app_.exit(answer);
       return std::nullopt;
     } catch (const CLI::ParseError& error) {
@@ -234,20 +265,39 @@ class Parser {
     generate->add_option("--prompt", sampling.prompt, "The text to continue");
     CLI::Option* chat =
         generate->add_flag("--chat", sampling.chat, "Answer the prompt as a user's message");
-    generate
-        ->add_option_function<std::string>(
-            "--system", [&sampling](const std::string& text) { sampling.system = text; },
-            "The system's message before it")
-        ->needs(chat);
-    generate->add_option("--tokens", sampling.tokens, "The most to add")->capture_default_str();
-    generate->add_flag("--ignore-end", sampling.ignore_end, "Go on past the end of a text");
+    add_system_flag(generate)->needs(chat);
+    generate->add_option("--tokens", sampling.tokens, "The most to add")
+        ->default_str(std::to_string(Sampling::usual_tokens));
+    add_sampling_flags(generate);
+  }
+
+  void add_chat_command() {
+    CLI::App* chat = with_json(
+        add(app_, chat_command, "chat", "Talk with a model, on a terminal or a line at a time"));
+    chat->add_option("CHECKPOINT", line_.operand, checkpoint_help)->required();
+    add_system_flag(chat);
+    chat->add_option("--tokens", line_.sampling.tokens,
+                     "The most in an answer; by default all that the context holds");
+    add_sampling_flags(chat);
+  }
+
+  void add_sampling_flags(CLI::App* command) {
+    Sampling& sampling = line_.sampling;
+    command->add_flag("--ignore-end", sampling.ignore_end, "Go on past the end of a text");
     Sampler& sampler = sampling.sampler;
-    generate->add_option("--temperature", sampler.temperature, "0 takes the likeliest token")
+    command->add_option("--temperature", sampler.temperature, "0 takes the likeliest token")
         ->capture_default_str();
-    generate->add_option("--top-k", sampler.top_k, "Draw from so many of the likeliest; 0 for all");
-    generate->add_option("--top-p", sampler.top_p,
-                         "Draw from the likeliest that have this share of the probability");
-    generate->add_option("--seed", sampling.seed, "Decides the sample")->capture_default_str();
+    command->add_option("--top-k", sampler.top_k, "Draw from so many of the likeliest; 0 for all");
+    command->add_option("--top-p", sampler.top_p,
+                        "Draw from the likeliest that have this share of the probability");
+    command->add_option("--seed", sampling.seed, "Decides the sample")->capture_default_str();
+  }
+
+  /// An empty message is one too, which replaces a template's default. CLI11 would take it as none.
+  CLI::Option* add_system_flag(CLI::App* command) {
+    return command->add_option_function<std::string>(
+        "--system", [this](const std::string& text) { line_.sampling.system = text; },
+        "The system's message, before the user's");
   }
 
   void add_report_command() {
@@ -263,7 +313,8 @@ class Parser {
 
   static void check_sampling(const Sampling& sampling) {
     const auto [temperature, top_k, top_p] = sampling.sampler;
-    if (sampling.tokens < 0 || top_k < 0 || temperature < 0 || !std::isfinite(temperature)) {
+    if (sampling.tokens.value_or(0) < 0 || top_k < 0 || temperature < 0 ||
+        !std::isfinite(temperature)) {
       throw Refusal("--tokens, --temperature and --top-k take a number of at least 0");
     }
     if (top_p < 0 || top_p > 1 || std::isnan(top_p)) {
@@ -326,9 +377,9 @@ class Parser {
 
   void add_data_commands(CLI::App& data) {
     DataFlags& flags = line_.data;
-    CLI::App* show = with_json(
-        add(data, show_data_command, "show", "Print a step's rows, with their targets marked"));
-    show->add_option("RUN", line_.operand, "A run's folder, or a configuration");
+    CLI::App* show = with_hosts(with_json(add(
+        data, show_data_command, "show", "Print a step's sequences, with their targets marked")));
+    show->add_option("RUN", line_.operand, "A run's folder, or a configuration as for train");
     show->add_option("--step", flags.step, "Taken or still to come")
         ->check(CLI::Range(int64_t{1}, int64_t{1'000'000'000'000}))
         ->capture_default_str();
@@ -407,15 +458,29 @@ class Parser {
     return command;
   }
 
+  std::string remedy_for_flag(const std::string& flag) const {
+    const Command command = line_.command;
+    std::string advice;
+    if (command == chat_command && (flag == "--workers" || flag == "--nodes")) {
+      advice = "a chat runs on one worker, and `trainer generate --chat` answers on several";
+    } else if (command == generate_command || command == chat_command) {
+      advice = advice_for_generation_flag(flag);
+    } else if (takes_configuration(command) || command == config_command ||
+               command == show_data_command) {
+      advice = advice_for_training_flag(flag);
+    }
+    return advice.empty() ? "those of the configuration need their section, as in "
+                            "--run.steps=100; see trainer --help"
+                          : advice;
+  }
+
   std::string explain_usage(const CLI::ParseError& error) const {
     const std::vector<std::string> extras = app_.remaining(true);
     const auto option = std::ranges::find_if(
         extras, [](const std::string& extra) { return extra.starts_with('-'); });
     if (option != extras.end()) {
-      return std::format(
-          "{} is not an option of this command. Those of the configuration need their section, "
-          "as in --run.steps=100; see trainer --help",
-          option->substr(0, option->find('=')));
+      const std::string flag = option->substr(0, option->find('='));
+      return std::format("{} is not an option of this command; {}", flag, remedy_for_flag(flag));
     }
     for (const auto& [name, subcommands] :
          {std::pair("ckpt", "ls, show, verify, diff, convert or bench"),
@@ -446,9 +511,12 @@ class Parser {
     std::error_code ignored;
     if (!words.empty() && words.front().find_first_of("./") == std::string::npos &&
         !std::filesystem::exists(words.front(), ignored)) {
-      throw Refusal(std::format(
-          "'{}' is neither a command nor a file; the nearest command is {} (see trainer --help)",
-          words.front(), sdk::nearest(words.front(), commands())));
+      const std::string advice = advice_for_command(words.front());
+      throw Refusal(std::format("'{}' is neither a command nor a file; {}", words.front(),
+                                advice.empty()
+                                    ? std::format("the nearest command is {} (see trainer --help)",
+                                                  sdk::nearest(words.front(), commands()))
+                                    : advice));
     }
   }
 

@@ -47,6 +47,7 @@ ExitCode version_command(const Invocation& invocation);
 ExitCode complete_command(const Invocation& invocation);
 ExitCode eval_command(const Invocation& invocation);
 ExitCode generate_command(const Invocation& invocation);
+ExitCode chat_command(const Invocation& invocation);
 ExitCode list_checkpoints_command(const Invocation& invocation);
 ExitCode show_command(const Invocation& invocation);
 ExitCode verify_command(const Invocation& invocation);

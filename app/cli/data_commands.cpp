@@ -69,6 +69,26 @@ void follow_run(const Invocation& invocation, const std::string& run_dir, const 
   }
 }
 
+/// Checks all of a training command's options, and returns those that decide the sequences.
+Settings settings_for_showing(const Invocation& invocation) {
+  const CommandLine& line = invocation.line;
+  // A file may name a backend that only another machine has.
+  Settings settings = training_settings(invocation);
+  std::erase_if(settings,
+                [](const Setting& setting) { return setting.key.starts_with("backend."); });
+  settings = settings + settings_under(line.overrides, {"backend."});
+  Configuration whole(settings, *invocation.catalog);
+  resolve_run_dir(whole, line.operand);
+
+  settings =
+      settings_under(settings, {"data.", "model.", "backend.name", "run.seed", "run.init_from"});
+  std::erase_if(settings, [](const Setting& setting) {
+    return setting.key == "data.micro_batch_size" || setting.key.starts_with("data.explore.");
+  });
+  settings.push_back({.key = "run.dir", .value = whole.core("run").value("dir")});
+  return settings;
+}
+
 }  // namespace
 
 ExitCode show_data_command(const Invocation& invocation) {
@@ -81,21 +101,16 @@ ExitCode show_data_command(const Invocation& invocation) {
     }
     line.operand = RunFolder::config_file(line.operand);
   }
-  check_overrides(OptionUse::showing_data, invocation, settings_of(line));
-  // The sequences do not depend on the mesh or the machine.
-  Settings settings =
-      settings_under(training_settings(of_file), {"data.", "model.", "run.seed", "run.dir"});
-  std::erase_if(settings, [](const Setting& setting) {
-    return setting.key == "data.micro_batch_size" || setting.key.starts_with("data.explore.");
-  });
-  Configuration configuration(settings, *invocation.catalog);
+  Configuration configuration(settings_for_showing(of_file), *invocation.catalog);
+  const Options& run = configuration.core("run");
+  const std::string run_dir = run.string("dir");
+  const bool has_begun = exists(RunFolder::identity_file(run_dir));
   Assembly assembly(configuration, Purpose::evaluation, solo_world());
   assembly.declare({});
-  const auto training =
-      assembly.data().open_training(assembly.data_setup(invocation.demo_folder()));
-  resolve_run_dir(configuration, line.operand);
-  const std::string& run_dir = configuration.core("run").string("dir");
-  if (exists(RunFolder::identity_file(run_dir))) {
+  DataSetup setup = assembly.data_setup(invocation.demo_folder());
+  setup.is_model_trained = run.has("init_from") && !has_begun;
+  const auto training = assembly.data().open_training(setup);
+  if (has_begun) {
     follow_run(invocation, run_dir, assembly, *training);
   }
 

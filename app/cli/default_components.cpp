@@ -7,6 +7,8 @@
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
 
+#include "cli/other_names.h"
+
 namespace trainer {
 namespace {
 
@@ -39,9 +41,10 @@ DefaultComponents default_components() {
           .implied = {{Kind::scheduler, "phase", "sequence"}},
           .choose_backend = cuda_or_cpu,
           .portable_backend = "reference",
-          .if_missing = {
-              {"backend:cuda",
-               "this build has no CUDA backend; `./dev run --backend=cuda` builds one that has"}}};
+          .if_missing =
+              {{"backend:cuda",
+                "this build has no CUDA backend; `./dev run --backend=cuda` builds one that has"}},
+          .advice_for_key = advice_for_key};
 }
 
 }  // namespace trainer

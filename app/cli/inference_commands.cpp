@@ -1,4 +1,4 @@
-// `eval` and `generate`: the commands that run the model in a checkpoint.
+// `eval`, `generate` and `chat`: the commands that run the model in a checkpoint.
 #include <algorithm>
 #include <cmath>
 #include <format>
@@ -7,10 +7,13 @@
 #include <trainer/api/log.h>
 #include <trainer/sdk/io/spelling.h>
 
+#include "cli/chat_console.h"
 #include "cli/commands.h"
 #include "cli/option_uses.h"
 #include "cli/output.h"
 #include "config/setting_filter.h"
+#include "generation/context.h"
+#include "generation/conversation.h"
 #include "generation/generation.h"
 #include "loop/evaluation.h"
 #include "observe/console_report.h"
@@ -91,6 +94,10 @@ struct LoadedModel {
         model.warn_of_no_effect(option->name(), "outside of training");
       }
     }
+    if (purpose == Purpose::generation &&
+        setting_of(invocation.line.overrides, "data.sequence_length") == nullptr) {
+      trained_length = use_whole_context(assembly, saved.settings());
+    }
     require_same_options(assembly.world(), configuration);
     assembly.declare(saved.settings());
     require_same_options(assembly.world(), configuration);
@@ -109,7 +116,31 @@ struct LoadedModel {
   FoundCheckpoint saved;
   Configuration configuration;
   Assembly assembly;
+  /// See `use_whole_context`.
+  std::optional<int64_t> trained_length;
 };
+
+/// Prints what `produce` writes as it comes, or with `--json` one line at its end.
+Generated print_generated(const LoadedModel& model, const CommandLine& line,
+                          const std::function<Generated(const TextSink&)>& produce) {
+  if (!line.json) {
+    return produce(print);
+  }
+  std::string text;
+  Generated generated = produce([&text](std::string_view more) { text += more; });
+  text.pop_back();  // The closing newline is no part of the text.
+  const char* unfinished = generated.was_interrupted ? "interrupt" : "length";
+  Fields fields{{"step", model.saved.step()},
+                {"text", text},
+                {"ids", Value::List(generated.ids.begin(), generated.ids.end())},
+                {"stop", generated.has_ended ? "end" : unfinished}};
+  if (line.command == chat_command) {
+    fields.emplace_back("prompt_tokens", generated.prompt_tokens);
+    fields.emplace_back("cached_tokens", generated.cached_tokens);
+  }
+  print(to_json(fields) + '\n');
+  return generated;
+}
 
 /// A validation set that is split off the training files moves when they or the options change.
 void check_validation_set(const LoadedModel& model, const Dataset& validation_set,
@@ -216,28 +247,27 @@ ExitCode generate_command(const Invocation& invocation) {
     throw Refusal("the options under data.chat have no effect without --chat");
   }
   const LoadedModel model(invocation, line.operand, Purpose::generation);
-  std::string text;
-  const Generated generated = generate(model.assembly, line.sampling, [&](std::string_view more) {
-    line.json ? void(text += more) : print(more);
+  const Generated generated = print_generated(model, line, [&](const TextSink& write) {
+    return generate(model.assembly, line.sampling, write, model.trained_length);
   });
-  if (line.json) {
-    print(to_json({{"step", model.saved.step()},
-                   {"text", text},
-                   {"ids", Value::List(generated.ids.begin(), generated.ids.end())},
-                   {"stop", generated.has_ended ? "end" : "length"}}));
-  }
-  print("\n");
-  if (line.sampling.chat && generated.has_outgrown) {
-    log::warning(
-        std::format("the chat outgrew {} tokens, so the model lost sight of its beginning; raise "
-                    "--data.sequence_length as far as model.max_positions allows",
-                    model.assembly.sequence_length()));
-  }
   if (generated.ids.size() > 1) {
     log::info(std::format("the first token took {:.3f} s, and {} more took {:.3f} s",
                           generated.prompt_seconds, generated.ids.size() - 1,
                           generated.later_seconds));
   }
+  return ExitCode::done;
+}
+
+ExitCode chat_command(const Invocation& invocation) {
+  const CommandLine& line = invocation.line;
+  refuse_as_idle(settings_under(line.overrides, {"mesh."}));
+  const LoadedModel model(invocation, line.operand, Purpose::generation);
+  Conversation conversation(model.assembly, line.sampling, model.trained_length);
+  hold_chat(conversation, [&](const std::string& message, const auto& is_interrupted) {
+    return print_generated(model, line, [&](const TextSink& write) {
+      return conversation.answer(message, write, is_interrupted);
+    });
+  });
   return ExitCode::done;
 }
 

@@ -64,10 +64,9 @@ std::string ShownSequence::describe(const Tokenizer* tokenizer) const {
   const std::vector<std::string> texts = documents(tokenizer);
   const int64_t padding = std::ranges::count(segments_, 0);
   return std::format(
-      "── row {}: {} tokens{}, {} ⟦targets⟧{}\n{}", number_, std::ssize(tokens_) - padding,
+      "── sequence {}: {} tokens{}, {} ⟦targets⟧\n{}", number_, std::ssize(tokens_) - padding,
       texts.size() > 1 ? std::format(" in {} documents", texts.size()) : "",
-      std::ssize(weights_) - std::ranges::count(weights_, 0.0F),
-      padding > 0 ? std::format(", {} of padding", padding) : "", sdk::join(texts, "\n┄┄\n"));
+      std::ssize(weights_) - std::ranges::count(weights_, 0.0F), sdk::join(texts, "\n┄┄\n"));
 }
 
 Fields ShownSequence::fields(const Tokenizer* tokenizer) const {

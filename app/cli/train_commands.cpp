@@ -92,7 +92,6 @@ std::optional<ExitCode> train_once(const Invocation& invocation, const Settings&
     log::info("a sample of what the model has learned from this program's manual:");
     generate(assembly,
              {.prompt = "The ", .tokens = 300, .ignore_end = true, .seed = assembly.seed()}, print);
-    print("\n");
   }
   return ExitCode::done;
 }

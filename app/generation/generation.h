@@ -1,47 +1,36 @@
-// Generates text from a prompt, one token at a time.
+// Generates text from one prompt.
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <string>
-#include <string_view>
-#include <vector>
 
 #include "assembly/assembly.h"
+#include "generation/generator.h"
 #include "generation/sampler.h"
 
 namespace trainer {
 
 struct Sampling {
+  static constexpr int64_t usual_tokens = 200;
+
   std::string prompt;
   /// The prompt is a user's message, after the `system` one if there is any.
   bool chat = false;
   std::optional<std::string> system;
-  /// The most tokens to generate.
-  int64_t tokens = 200;
+  /// The most tokens to generate. Without it `generate` takes the usual number, and an answer in a
+  /// Conversation may fill the context.
+  std::optional<int64_t> tokens;
   /// Whether to continue past the tokens that end a text.
   bool ignore_end = false;
   Sampler sampler;
   uint64_t seed = 0;
 };
 
-struct Generated {
-  /// The ids of the new tokens.
-  std::vector<int64_t> ids;
-  /// Whether the last new token ends a text, which stopped generation. That token is not written.
-  bool has_ended = false;
-  /// Whether the prompt fitted the sequence length, and the text then lost its beginning.
-  bool has_outgrown = false;
-  /// The time until the first new token, and the time from then on.
-  double prompt_seconds = 0;
-  double later_seconds = 0;
-};
-
-/// Gives `write` the prompt and then its continuation, or in a chat only the answer, piece by
-/// piece, as text that is safe to print. Beyond the sequence length the model sees only the latest
-/// tokens.
-Generated generate(const Assembly& assembly, const Sampling& sampling,
-                   const std::function<void(std::string_view)>& write);
+/// Gives `write` the prompt and then its continuation, or in a chat only the answer, and then a
+/// newline. A prompt beyond the sequence length is refused. Of a text that outgrows that length the
+/// model sees the latest tokens, and no more than `trained_length` if the prompt fits into those.
+Generated generate(const Assembly& assembly, const Sampling& sampling, const TextSink& write,
+                   std::optional<int64_t> trained_length = std::nullopt);
 
 }  // namespace trainer

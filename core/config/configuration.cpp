@@ -50,6 +50,14 @@ std::vector<std::string> siblings_with(const std::string& key, Section& section,
   return names;
 }
 
+/// The nearest spelling would mislead, where the key is another program's name for something.
+void refuse_other_name(const Setting& setting, const Catalog& catalog) {
+  const auto advise = catalog.defaults().advice_for_key;
+  if (const std::string advice = advise != nullptr ? advise(setting.key) : ""; !advice.empty()) {
+    refuse(setting, "unknown option; " + advice);
+  }
+}
+
 void declare_transform(Options& options) {
   options.declare("name", OptionType::string, "The transform").on_resume(OnResume::fixed);
 }
@@ -188,6 +196,7 @@ struct Configuration::Fields {
     const auto inside = std::ranges::find_if(
         keys, [&](const std::string& option) { return option.starts_with(prefix); });
     if (inside == keys.end()) {
+      refuse_other_name(setting, catalog);
       refuse_key(setting, section, key, catalog);
     }
     if (!setting.value.empty()) {
@@ -202,6 +211,7 @@ struct Configuration::Fields {
     if (table != transform_table) {
       Section* section = find_section(table);
       if (section == nullptr) {
+        refuse_other_name(setting, catalog);
         refuse_table(setting);
       }
       return {section, key};

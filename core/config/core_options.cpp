@@ -30,13 +30,11 @@ Option& declare_per_start(Options& options, const char* name, OptionType type, c
 
 void declare_run(Options& options) {
   declare_per_start(options, "dir", path, "The folder for the run's logs and checkpoints")
-      .by_default_from("runs/<configuration's name>, or runs/<data>-<backend>-<checkpointer>")
-      .also_for(showing_data);
+      .by_default_from("runs/<configuration's name>, or runs/<data>-<backend>-<checkpointer>");
   options.declare("seed", integer, "Decides the initial weights, dropout and the order of rows")
       .by_default(0)
       .at_least(0)
       .on_resume(guarded)
-      .also_for(showing_data)
       .also_for(checking_coordinates);
   options.declare("steps", integer, "The step at which the run ends; the earliest end given wins")
       .by_default_from("1000, if no other end is given")
@@ -79,8 +77,7 @@ void declare_run(Options& options) {
       .list()
       .by_default(Value::List{});
   options.declare("init_from", path, "The checkpoint from which a new run takes its state")
-      .on_resume(guarded)
-      .also_for(showing_data);
+      .on_resume(guarded);
   options.declare("init_states", choice, "The parts of the state that it takes")
       .words({"model", "optimizer", "scheduler", "scaler", "data", "transforms", "step", "all"})
       .list()
@@ -417,8 +414,8 @@ const std::array<CoreSection, 14> sections{{
     {"model",
      Kind::model,
      declare_model,
-     {translating, converting, evaluating, generating, showing_data, checking_coordinates}},
-    {"data", Kind::data, declare_data, {evaluating, showing_data, checking_coordinates}},
+     {translating, converting, evaluating, generating, checking_coordinates}},
+    {"data", Kind::data, declare_data, {evaluating, checking_coordinates}},
     {"optimizer", Kind::optimizer, declare_optimizer, {checking_coordinates}},
     {"scheduler", Kind::scheduler, declare_scheduler},
     {"precision", std::nullopt, declare_precision, {evaluating, generating, checking_coordinates}},

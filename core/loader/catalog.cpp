@@ -186,7 +186,7 @@ const ComponentFactory& Catalog::load(Kind kind, std::string_view name) {
     } catch (const Refusal& refusal) {
       throw Refusal(cannot_load(file, refusal.what()));
     }
-    log::info("loaded " + file.string());
+    log::debug("loaded " + file.string());
   }
   return *std::ranges::find_if(*plugin.factories, [&](const ComponentFactory& factory) {
     return factory.kind == kind && factory.name == wanted;

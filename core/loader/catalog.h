@@ -55,6 +55,8 @@ struct DefaultComponents {
   std::string portable_backend;
   /// By "KIND:NAME": what to say if no plugin provides a component that some builds have.
   std::map<std::string, std::string> if_missing;
+  /// The remedy for an unknown key that is another program's name for something; else empty.
+  std::string (*advice_for_key)(std::string_view key) = nullptr;
 };
 
 class Catalog {

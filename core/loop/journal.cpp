@@ -7,7 +7,6 @@
 
 #include <trainer/api/log.h>
 #include <trainer/sdk/io/bytes.h>
-#include <trainer/sdk/system/resources.h>
 
 #include "inspect/inspect_options.h"
 #include "network/network.h"
@@ -90,6 +89,11 @@ void Journal::note_result(const Event& event, bool is_agreed) {
   }
 }
 
+void Journal::note_folder(const RunFolder& folder) const {
+  log::info(std::format("run folder: {}; checkpoints: {}", folder.path().string(),
+                        in_brief(assembly_.configuration().component(Kind::checkpointer))));
+}
+
 void Journal::describe_run(int64_t step) const {
   Configuration& configuration = assembly_.configuration();
   const World& world = assembly_.world();
@@ -103,22 +107,18 @@ void Journal::describe_run(int64_t step) const {
         world.workers(), world.local_workers(), mesh.size(Axis::data), mesh.size(Axis::fsdp),
         mesh.size(Axis::tensor), mesh.size(Axis::context), mesh.size(Axis::pipeline)));
   }
-  log::info(std::format("each step has {} rows of {} tokens{}, {} at a time{}",
+  log::info(std::format("each step has {} sequences of up to {} tokens{}, {} at a time{}",
                         data.integer("batch_size"), data.integer("sequence_length"),
                         many ? " over all workers" : "", data.integer("micro_batch_size"),
                         many ? " on each" : ""));
   if (const int64_t steps = BatchSizes(data).ramp_steps(); steps > 0) {
-    log::info(std::format("the rows rise to that from {}, over the first {} steps",
+    log::info(std::format("the batch grows to that from {}, over the first {} steps",
                           data.integer("rampup.start"), steps));
   }
   for (const std::string& line : assembly_.describe_treatments()) {
     log::info(line);
   }
-  log::info(std::format("compute threads: {}{} (usable cores: {})",
-                        configuration.core("run").integer("threads"),
-                        many ? " for each worker" : "", sdk::usable_cores()));
-  log::info("checkpoints: " + in_brief(configuration.component(Kind::checkpointer)));
-  log::info(assembly_.memory_plan().describe());
+  log::debug(assembly_.memory_plan().describe());
   for (const auto& [section, window] :
        {std::pair("profile", profile_window(configuration.core("profile"))),
         std::pair("debug", debug_window(configuration.core("debug")))}) {

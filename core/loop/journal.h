@@ -35,6 +35,7 @@ class Journal {
   /// back until the next generation has adopted it.
   void note_result(const Event& event, bool is_agreed);
 
+  void note_folder(const RunFolder& folder) const;
   void note_start(int64_t step, const Value::List& pids, double began,
                   const std::string& evaluation_fingerprint);
   /// Every worker calls it. `source` is the tier that the state came from.

@@ -7,6 +7,7 @@
 #include <trainer/api/checkpointer.h>
 #include <trainer/api/log.h>
 #include <trainer/sdk/io/progress_bar.h>
+#include <trainer/sdk/system/resources.h>
 
 #include "observe/goodput.h"
 #include "observe/text.h"
@@ -72,9 +73,11 @@ void ConsoleReport::observe(const Event& event) {
   } else if (name == "start") {
     const int64_t all = event["parameters"].integer();
     const int64_t trained = event["trainable_parameters"].integer();
-    log::info(std::format("training {}{} parameters on backend {} in {}",
-                          trained < all ? std::format("{} of ", trained) : "", all,
-                          event["backend"].string(), event["dtype"].string()));
+    log::info(std::format(
+        "training {}{} parameters on backend {} in {}; compute threads: {}{} (usable cores: {})",
+        trained < all ? std::format("{} of ", trained) : "", all, event["backend"].string(),
+        event["dtype"].string(), event["threads"].integer(),
+        event["workers"].integer() > 1 ? " for each worker" : "", sdk::usable_cores()));
   } else if (name == "restore") {
     log::info(std::format("resumed at step {} from {}", event.step(), event["path"].string()));
   } else if (name == "eval") {

@@ -97,10 +97,10 @@ class Training {
   }
 
   void announce_start() {
-    log::info("run folder: " + set_up_.folder.path().string());
+    journal_.note_folder(set_up_.folder);
     log::info("training data: " + set_up_.training->summary());
     if (set_up_.validation_set) {
-      log::info("evaluation data: " + set_up_.validation_set->summary());
+      log::info("validation data: " + set_up_.validation_set->summary());
     }
     journal_.note_start(record_.progress.step, set_up_.pids, worker_.role().began,
                         record_.evaluation_fingerprint);

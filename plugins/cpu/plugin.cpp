@@ -96,8 +96,8 @@ class CpuBackend final : public sdk::HostBackend {
     provide_attention(*setup.ops, engine_);
     provide_update_ops(*setup.ops, engine_);
     const Type type = setup.dtype == at::kBFloat16 ? Type::bf16 : Type::f32;
-    log::info(
-        std::format("cpu backend: {} kernels, {} products{}", engine_.kernels.name,
+    log::debug(
+        std::format("cpu backend: {} kernels, {} matmuls{}", engine_.kernels.name,
                     engine_.matmuls.uses_onednn(type) ? "oneDNN" : "our own",
                     type == Type::bf16 && engine_.matmuls.widens() ? ", widened to fp32" : ""));
   }

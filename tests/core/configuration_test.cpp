@@ -197,13 +197,36 @@ TEST_CASE("D4 a misspelled key is refused with its place and the nearest name") 
   check_mentions(refusal_for("[run]\nseed = 1\nstpes = 5"),
                  {"run.stpes (job.toml:3)", "mean run.steps"});
   check_mentions(refusal_for("[optimizer]\nlearning_rate = 0.1"),
-                 {"job.toml:2", "\"adamw\"", "mean optimizer.lr?"});
+                 {"job.toml:2", "mean optimizer.lr?"});
+  check_mentions(refusal_for("[optimizer]\nbetaz = 0.1"), {"\"adamw\"", "mean optimizer.betas?"});
   check_mentions(refusal_for("[[transform]]\nname = 'lora'\nrnak = 2"),
                  {"job.toml:3", "mean transform.lora.rank?"});
   check_mentions(refusal_for("", {{"scheduler.warmup", "5"}}),
                  {"scheduler.warmup (the command line)", "mean scheduler.warmup_steps?"});
   check_mentions(refusal_for("[model]\nlr = 0.1"), {"mean optimizer.lr?"});
   check_mentions(refusal_for("steps = 5"), {"job.toml:1", "needs a section", "run.steps"});
+}
+
+TEST_CASE("another trainer's name gets the option that means the same, in any section") {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"max_length = 512", "mean data.sequence_length?"},
+      {"[model]\nmax_length = 512", "mean data.sequence_length?"},
+      {"[training]\nseq_len = 512", "mean data.sequence_length?"},
+      {"[run]\nLearning-Rate = 1e-4", "mean optimizer.lr?"},
+      {"[run]\ngradient_checkpointing = true", "mean model.recompute=layer?"},
+      {"[activation_checkpoint]\nmode = 'full'", "mean model.recompute=layer?"},
+      {"[checkpoint]\ninterval = 5", "mean checkpoint.every?"},
+      {"[[datasets]]\npath = 'a'", "mean data.train?"},
+      {"[[transform]]\nname = 'lora'\nr = 2", "mean transform.lora.rank?"},
+      {"[data]\ngradient_accumulation_steps = 4", "data.batch_size to the global batch"},
+      {"per_device_train_batch_size = 4", "data.batch_size to the global batch"},
+      {"[training]\nbatch_size = 4", "data.batch_size to the global batch"},
+      // These are only typos.
+      {"[optimizer]\nr = 1", "mean optimizer.lr?"},
+      {"[[optimizer.group]]\nlearning_rate = 1", "mean optimizer.group.0.lr?"}};
+  for (const auto& [toml, told] : cases) {
+    check_mentions(refusal_for(toml), {"job.toml:", told});
+  }
 }
 
 TEST_CASE("D4 a misspelled table or component is refused with the nearest name") {

@@ -167,7 +167,7 @@ def test_show_and_check_mark_the_targets(workspace):
     record = {"prompt": "2+2=\x1b", "completion": "4 é"}
     (workspace / "a.jsonl").write_bytes(json_lines([record] * 40))
     flags = ["--data.train=a.jsonl", "--data.packing=true", "--data.sequence_length=20"]
-    row = "18 tokens in 2 documents, 10 ⟦targets⟧, 2 of padding\n2+2=�⟦4 é␀⟧\n┄┄\n2+2=�⟦4 é␀⟧\n"
+    row = "18 tokens in 2 documents, 10 ⟦targets⟧\n2+2=�⟦4 é␀⟧\n┄┄\n2+2=�⟦4 é␀⟧\n"
     assert trainer("data", "show", *flags, cwd=workspace).stdout.count(row) == 12
     assert trainer("check", *flags, cwd=workspace).stdout.count(row) == 1
 

@@ -1,10 +1,14 @@
-"""`generate`: where it starts and stops, chats, meshes and wrong usage."""
+"""`generate` and `chat`: where they start and stop, long texts, meshes and wrong usage."""
 
 import json
+import os
+import pty
+import signal
+import subprocess
 
 import pytest
 from driver import ON_HOST, PLAIN_MODEL, PROBES, Run, refusal
-from program import trainer
+from program import DEADLINE_SECONDS, DONE, PROGRAM, REFUSED, started, trainer
 
 GREEDY = "--temperature=0"
 LEARNS = {"run.steps": 250, "scheduler.steps": 250, "optimizer.lr": 0.01, "model.dropout": 0}
@@ -53,11 +57,13 @@ def test_it_continues_what_was_learned_beyond_the_sequence_length(run):
     result = generate(run, "--prompt=ab", "--tokens=34", GREEDY)
     assert (result.stdout, result.stderr) == ("abcdé" * 6 + "\n", "")
 
-    result = generate(run, f"--prompt={'abcdé' * 3}", "--tokens=6", GREEDY)
-    assert result.stdout == "abcdé" * 4 + "\n"
-    assert "18 tokens" in result.stderr and "--data.sequence_length" in result.stderr
+    # A longer prompt is seen whole, as far as the model has positions.
+    whole = generate(run, f"--prompt={'abcdé' * 3}", "--tokens=6")
+    assert "all 18 tokens, but was trained on at most 16" in whole.stderr
+    message = refusal("generate", run.dir, f"--prompt={'a' * 65}", cwd=run.workspace)
+    assert message.endswith("has 65 tokens, and the model sees at most 64; shorten it\n")
     longer = generate(run, f"--prompt={'abcdé' * 3}", "--tokens=6", "--data.sequence_length=64")
-    assert longer.stderr == ""
+    assert (longer.stdout, longer.stderr) == (whole.stdout, "")
     assert "max_positions" in refusal(
         "generate", run.dir, "--data.sequence_length=65", cwd=run.workspace
     )
@@ -112,6 +118,71 @@ def test_overrides_change_the_chat_format_and_the_end(talker):
     assert generated(talker, "--chat", "--prompt=b", as_system, GREEDY)["text"] == "sir"
     cut = generated(talker, "--prompt=<b>=", "--data.end_token=s", GREEDY)
     assert (cut["text"], cut["stop"]) == ("<b>=ye", "end")
+
+
+def chat(run, lines, *flags, **settings):
+    flags = (GREEDY, "--run.threads=1", *flags)
+    return trainer("chat", run.dir, *flags, input=lines, cwd=run.workspace, **settings)
+
+
+def test_a_piped_chat_prints_only_the_answers(talker):
+    # As Windows saves a file, with blank lines and no last line end.
+    result = chat(talker, "\ufeffa\r\n\r\n /clear\r\nb\r\n/clear\r\na")
+    assert (result.stdout, result.stderr) == (" né\nyes\n né\n", "")
+    assert chat(talker, "b\n/clear\nb\n/exit\nb\n", "--system=s").stdout == "sir\nsir\n"
+    assert "standard input:1" in chat(talker, "a\0", expect=REFUSED).stderr
+
+
+def test_a_chat_ends_when_its_context_is_full(talker):
+    result = chat(talker, "b\nb\n", "--ignore-end", "--json", expect=REFUSED)
+    answer = json.loads(result.stdout)
+    assert (answer["prompt_tokens"], len(answer["ids"]), answer["stop"]) == (4, 12, "length")
+    assert "full at 16 tokens, so the answer breaks off" in result.stderr
+    assert "start afresh with /clear, or raise --data.sequence_length" in result.stderr
+
+
+def test_a_chat_that_cannot_work_is_refused_before_any_message(straight):
+    assert "no chat format" in refusal("chat", "run", input="", cwd=straight.workspace)
+    assert "one worker" in refusal("chat", "run", "--workers=2", cwd=straight.workspace)
+
+
+def read_until(stream, text):
+    seen = b""
+    while not seen.endswith(text):
+        more = os.read(stream.fileno(), 1)
+        assert more, seen
+        seen += more
+    return seen
+
+
+def test_on_a_terminal_neither_ctrl_c_nor_a_refusal_ends_the_chat(talker):
+    keyboard, terminal = pty.openpty()
+    streams = {"stdin": terminal, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    flags = [GREEDY, "--run.threads=1", "--ignore-end", "--data.sequence_length=100000"]
+    with (
+        os.fdopen(terminal),
+        os.fdopen(keyboard, "wb", buffering=0) as keys,
+        started(PROGRAM, "chat", talker.dir, *flags, **streams) as process,
+    ):
+        read_until(process.stderr, b"> ")
+        keys.write(b"b\n")
+        assert read_until(process.stdout, b"yes") == b"yes"
+        # No small default cuts the answer short.
+        assert all(os.read(process.stdout.fileno(), 1) != b"\n" for _ in range(700))
+        process.send_signal(signal.SIGINT)
+        read_until(process.stderr, b"> ")
+        os.read(process.stdout.fileno(), 1 << 20)
+
+        keys.write(b"x" * 5000 + b"\n")
+        assert b"the terminal has cut this line" in read_until(process.stderr, b"> ")
+        keys.write(b"/clear\n")
+        read_until(process.stderr, b"> ")
+        keys.write(b"a\n")
+        assert read_until(process.stdout, "é".encode()) == " né".encode()
+        process.send_signal(signal.SIGINT)
+        read_until(process.stderr, b"> ")
+        keys.write(b"\x04")
+        assert process.wait(DEADLINE_SECONDS) == DONE
 
 
 def write_sentencepiece(folder):

@@ -17,7 +17,6 @@ COMMANDS = [
         ["data.tokenizer=bytes", "log.level=error"],
         ["data.packing=true", "eval.batches=1", "precision.frozen_dtype=fp32"],
     ),
-    (["data", "show", "RUN"], ["data.packing=false", "run.seed=0"], ["run.steps=3"]),
     (TOKENIZE, ["data.format=text"], ["data.tokenizer=bytes", "data.shuffle=false"]),
     (["ckpt", "show", "RUN"], ["checkpoint.read_threads=1"], ["checkpoint.maxtext.rotary=pairs"]),
     (

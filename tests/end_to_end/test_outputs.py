@@ -72,10 +72,12 @@ def test_the_log_begins_with_a_summary(straight):
         "model: decoder, arch gpt2, layers 2, width 32",
         "training data: ",
         "checkpoints: orbax, every 10",
-        "memory plan for a worker",
+        "validation data: ",
+        "each step has 4 sequences",
         "parameters on backend cpu in ",
     ]:
         assert line in before_the_first_step
+    assert before_the_first_step.count("\n") == 6
 
 
 def test_a_quiet_console_still_leaves_a_log(run):

@@ -49,8 +49,9 @@ def test_l1_cpu_trains_like_plain_libtorch(workspace, arch, dtype, tolerance):
     assert cpu.last("eval")["loss"] == pytest.approx(plain.last("eval")["loss"], rel=tolerance)
 
 
-def test_l2_the_log_names_each_plugin_that_was_loaded(straight):
-    loaded = {Path(file).stem for file in re.findall(r"loaded (.+)", straight.log())}
+def test_l2_the_debug_log_names_each_plugin_that_was_loaded(run):
+    run.train({"run.steps": 1, "log.level": "debug"})
+    loaded = {Path(file).stem for file in re.findall(r"loaded (.+)", run.log())}
     assert loaded == {"cpu", "models", "data", "optimizers", "schedulers", "checkpoint_orbaxlike"}
 
 

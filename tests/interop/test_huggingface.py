@@ -1,6 +1,7 @@
 """Hugging Face models, read or exported, compute the same here and in `transformers`."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -70,6 +71,53 @@ def check_same_as_transformers(name, folder):
     ours = generate(name)
     assert ours["ids"] == theirs[0, prompt.shape[1] :].tolist()
     return ours["text"], tokenizer.decode(theirs[0], skip_special_tokens=True)
+
+
+@pytest.mark.parametrize(("family", "backend"), [("qwen3", "cpu"), ("gpt2", "reference")])
+def test_a_chat_answers_as_transformers_does_over_several_turns(family, backend):
+    source = save_model(Path("source"), family, max_position_embeddings=256)
+    model, tokenizer = load(source), transformers.AutoTokenizer.from_pretrained(source)
+    questions = ["Who counted?", "Où ça?", "/clear", "Who counted?", "And the boy?", "Why?"]
+    flags = ["--system=Be brief.", "--tokens=12", "--temperature=0", "--precision.dtype=fp32"]
+    lines = trainer(
+        "chat", source, *flags, f"--backend={backend}", "--json", input="\n".join(questions)
+    ).stdout
+    answers = map(json.loads, lines.removesuffix("\n").split("\n"))
+    messages, computed = [{"role": "system", "content": "Be brief."}], []
+    for question in questions:
+        if question == "/clear":
+            del messages[1:]
+            continue
+        messages.append({"role": "user", "content": question})
+        prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True).input_ids
+        theirs = model.generate(
+            torch.tensor([prompt]),
+            max_new_tokens=12,
+            do_sample=False,
+            eos_token_id=[0, 2],
+            suppress_tokens=list(range(len(tokenizer), VOCABULARY)),
+        )[0].tolist()
+        ours = next(answers)
+        assert (ours["prompt_tokens"], ours["ids"]) == (len(prompt), theirs[len(prompt) :])
+        assert ours["cached_tokens"] == len(os.path.commonprefix([prompt[:-1], computed]))
+        computed = theirs[:-1]
+        said = ours["ids"][: -1 if ours["stop"] == "end" else None]
+        messages.append({"role": "assistant", "content": tokenizer.decode(said)})
+    assert next(answers, None) is None
+
+
+def test_t5_a_long_prompt_is_seen_whole_up_to_the_models_context():
+    source = save_model(Path("source"), "llama2", max_position_embeddings=1500)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source)
+    prompt = tokenizer(TEXT + TEXT[:600], return_tensors="pt").input_ids
+    assert 1024 < prompt.shape[1] < 1400
+    no_tokens = list(range(len(tokenizer), VOCABULARY))
+    theirs = load(source).generate(
+        prompt, max_new_tokens=16, do_sample=False, suppress_tokens=no_tokens
+    )
+    ours = generate(source, f"--prompt={TEXT + TEXT[:600]}")
+    assert ours["ids"] == theirs[0, prompt.shape[1] :].tolist()
+    assert "sees at most 1500; shorten it" in refusal("generate", source, f"--prompt={TEXT * 3}")
 
 
 @pytest.mark.parametrize("family", FAMILIES)

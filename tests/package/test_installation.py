@@ -10,7 +10,8 @@ from program import BUILD, REPOSITORY, events, execute, program_in
 
 def test_l2_it_trains_from_any_folder_with_the_files_of_its_own_prefix(prefix, workspace):
     (workspace / "linked").symlink_to(program_in(prefix))
-    result = shell("LD_DEBUG=files ./linked --run.steps=3 --run.dir=run", cwd=workspace)
+    flags = "--run.steps=3 --run.dir=run --log.level=debug"
+    result = shell(f"LD_DEBUG=files ./linked {flags}", cwd=workspace)
     assert events(workspace / "run", "done")[0]["reason"] == "finished"
     loaded = re.findall(r"loaded (.+)", (workspace / "run/train.log").read_text())
     assert {Path(file).parent for file in loaded} == {prefix / "lib/trainer/plugins"}
@@ -51,7 +52,8 @@ def test_the_option_reference_is_up_to_date(prefix, workspace):
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
-        ("c", ["check", "ckpt", "config"]),
+        ("c", ["chat", "check", "ckpt", "config"]),
+        ("chat run --sy", ["--system="]),
         ("ckpt v", ["verify"]),
         ("ckpt convert a b --la", ["--layout="]),
         ("--opt", ["--optimizer."]),

@@ -5,7 +5,8 @@ set(TRAINER_CEREBRAS_PYTHON python3 CACHE STRING "A Python with cerebras.pytorch
 find_package(Iconv REQUIRED)
 
 add_library(test_support STATIC main.cpp saved_text.cpp testing.cpp
-            "${PROJECT_SOURCE_DIR}/app/cli/default_components.cpp")
+            "${PROJECT_SOURCE_DIR}/app/cli/default_components.cpp"
+            "${PROJECT_SOURCE_DIR}/app/cli/other_names.cpp")
 target_include_directories(test_support PUBLIC . "${PROJECT_SOURCE_DIR}/app")
 target_compile_options(test_support PRIVATE -O0)
 target_compile_definitions(test_support
