@@ -80,9 +80,9 @@ Settings settings_for_showing(const Invocation& invocation) {
   Configuration whole(settings, *invocation.catalog);
   resolve_run_dir(whole, line.operand);
 
-  settings =
-      settings_under(settings, {"data.", "model.", "backend.name", "run.seed", "run.init_from", "run.fit_examples",
-                      "eval.every", "eval.initial", "eval.target_loss", "eval.batches"});
+  settings = settings_under(
+      settings, {"data.", "model.", "backend.name", "run.seed", "run.init_from", "run.fit_examples",
+                 "eval.every", "eval.initial", "eval.target_loss", "eval.batches"});
   std::erase_if(settings, [](const Setting& setting) {
     return setting.key == "data.micro_batch_size" || setting.key.starts_with("data.explore.");
   });
@@ -107,8 +107,9 @@ ExitCode show_data_command(const Invocation& invocation) {
   const std::string run_dir = run.string("dir");
   const bool has_begun = exists(RunFolder::identity_file(run_dir));
   Assembly assembly(configuration, Purpose::evaluation, solo_world());
-  const DataSetup setup = assembly.fit_to_data({.demo_folder = invocation.demo_folder(),
-                                                .is_model_trained = run.has("init_from") && !has_begun});
+  const DataSetup setup =
+      assembly.fit_to_data({.demo_folder = invocation.demo_folder(),
+                            .is_model_trained = run.has("init_from") && !has_begun});
   assembly.declare({});
   const auto training = assembly.data().open_training(setup);
   if (has_begun) {

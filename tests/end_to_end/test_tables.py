@@ -82,7 +82,9 @@ def test_chats_in_every_layout(workspace):
     records, forms = chats(), workspace / "forms"
     forms.mkdir()
     image = {"bytes": b"\x89PNG\xff\0", "path": None}
-    plain = pa.Table.from_pylist([{"image": image, "input": b"\xff"} | record for record in records])
+    plain = pa.Table.from_pylist(
+        [{"image": image, "input": b"\xff"} | record for record in records]
+    )
 
     def typed(text, listed):
         message = pa.struct({"content": text, "role": text, "weight": pa.float32()})

@@ -222,7 +222,10 @@ def fault_in(result, reference, messages, end_tokens):
         # TRL also trains on what follows the token at which generation stops.
         stop = next((at + 1 for at in range(start, end) if ids[at] in end_tokens), end)
         expected = [False] + [True] * (stop - start) + [False] * (end - stop)
-        if trained[start - 1 : end] != expected or decode(ids[stop:end]).strip() not in AFTER_ANSWERS:
+        if (
+            trained[start - 1 : end] != expected
+            or decode(ids[stop:end]).strip() not in AFTER_ANSWERS
+        ):
             return f"trains {learned!r}, where TRL has {decode(ids[start:end])!r}"
     return None
 
