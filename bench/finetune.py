@@ -73,7 +73,7 @@ def main() -> None:
             chats.write_text(make_chats(32))
         for kind in [arguments.only] if arguments.only else RANKS:
             job = {"run.init_from": model, "data.train": chats, "data.batch_size": arguments.batch}
-            job["transform.lora.rank"] = RANKS[kind] or None
+            job |= {"optimizer.lr": 1e-4, "transform.lora.rank": RANKS[kind] or None}
             ours, speed, peak = time_second_epoch(job)
             print_row(kind, f"`trainer`, {speed:.0f} tokens/s", f"{ours:.1f}", 1, f"{peak:.2f}")
             for name, loop in {} if arguments.no_peers else LOOPS.items():

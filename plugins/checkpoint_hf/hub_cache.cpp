@@ -23,7 +23,8 @@ std::optional<hub::Name> model_named(std::string_view text) {
 bool is_mistyped_path(const hub::Name& name, const fs::path& base) {
   const bool is_step = sdk::lower_case(name.revision) == "best" ||
                        name.revision.find_first_not_of("0123456789") == std::string::npos;
-  return !name.has_owner() || sdk::is_present(base / name.id.substr(0, name.id.find('/'))) ||
+  const std::string owner = name.id.substr(0, name.id.find('/'));
+  return !name.has_owner() || owner == "runs" || sdk::is_present(base / owner) ||
          (is_step && !hub::is_commit(name.revision));
 }
 

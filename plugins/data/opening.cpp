@@ -73,7 +73,8 @@ std::string locate_overlong(const std::vector<DataFile>& files, const RecordEnco
     tokenize(files, records, tokenizer.vocab_size(), false, discarded,
              [length](const DataFile& file, int64_t line, int64_t tokens) {
                if (tokens - 1 > length) {
-                 throw Found{std::format("{}:{}", file.path.string(), line)};
+                 throw Found{std::format("{}{}{}", file.path.string(),
+                                         is_columnar(file.format) ? ", row " : ":", line)};
                }
              });
   } catch (const Found& found) {

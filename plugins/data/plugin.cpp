@@ -1,6 +1,7 @@
 // The data source `files`: which part of the files goes to training, and which to evaluation.
 #include <algorithm>
 #include <format>
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -90,7 +91,7 @@ class Files final : public DataSource, public TokenWriter, public ExampleSource 
     lacks_tokenizer_ = options.is("tokenizer", "auto");
     tokenizer_ = make_tokenizer(options);
     reading_.tokenizer = tokenizer_.get();
-    reading_.records = &records_.emplace(options, *tokenizer_);
+    reading_.records = &encoders_.emplace_back(options, *tokenizer_);
     reading_.requires_end_token = options.boolean("require_end_token");
     reading_.hashes_whole_files = options.is("fingerprint", "whole");
   }
@@ -304,9 +305,8 @@ class Files final : public DataSource, public TokenWriter, public ExampleSource 
     if (!collection) {
       const int64_t fill =
           options_.has("fill_length") ? options_.integer("fill_length") : INT64_MAX;
-      const RecordEncoder records(options_, *tokenizer_, source.options);
       ReadingRules reading = reading_;
-      reading.records = &records;
+      reading.records = &encoders_.emplace_back(options_, *tokenizer_, source.options);
       collection = open_collection(files, source.selection, reading,
                                    {.length = std::min(fill, setup.sequence_length),
                                     .vocab_size = setup.vocab_size,
@@ -337,7 +337,8 @@ class Files final : public DataSource, public TokenWriter, public ExampleSource 
   /// No option, model or shard has named one.
   bool lacks_tokenizer_ = false;
   std::unique_ptr<TextTokenizer> tokenizer_;
-  std::optional<RecordEncoder> records_;
+  /// A collection needs its encoder again to say where an example came from.
+  std::list<RecordEncoder> encoders_;
   ReadingRules reading_;
   std::unique_ptr<SourceFiles> files_;
   std::unique_ptr<Cache> cache_;

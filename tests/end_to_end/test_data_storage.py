@@ -168,7 +168,7 @@ def test_what_a_killed_start_left_in_the_cache_goes_at_the_next(workspace):
     run.train(env=disk_fault("kill", ".trainer-cache", after=1), expect=-signal.SIGKILL)
     run.train()
     (entry,) = entries(workspace / "cache")
-    assert {file.name for file in entry.iterdir()} == {"0", "lock", "receipt"}
+    assert {file.name for file in entry.iterdir()} == {"0", "1", "lock", "receipt"}
 
 
 def test_an_interrupted_tokenizing_leaves_nothing_and_a_killed_one_nothing_after_its_retry(

@@ -180,7 +180,8 @@ def test_each_refusal_of_a_model_has_its_remedy(hub, model):
 
     hub.front.seen.clear()
     assert "hf download me/tiny" in refused("eval", "me/tiny", env={"HF_HUB_OFFLINE": "1"})
-    assert "no run or checkpoint at home/typo;" in refused("generate", "home/typo")
+    for slip in ["home/typo", "runs/typo"]:
+        assert f"no run or checkpoint at {slip};" in refused("generate", slip)
     assert not hub.front.seen
 
 

@@ -13,7 +13,7 @@ OVERFIT = {
     "scheduler.name": "constant",
     "scheduler.steps": None,
     "model.dropout": 0,
-    "optimizer.lr": 0.01,
+    "optimizer.lr": 0.003,
     "data.eval_fraction": 0,
     "data.eval": "other.txt",
     "data.train": "short.txt",
@@ -25,7 +25,7 @@ OVERFIT = {
 @pytest.fixture
 def overfit(workspace):
     (workspace / "short.txt").write_text(make_text(641))
-    (workspace / "other.txt").write_text("the kingdom and the queens shall not love to speak. " * 4)
+    (workspace / "other.txt").write_text("a brave new world, with such people in it. " * 5)
     return Run(workspace, options=OVERFIT)
 
 

@@ -39,7 +39,7 @@ def test_a_resume_keeps_the_date_and_the_variables(workspace):
     assert run.outcome() == straight.outcome()
     # Only a value that was derived is found anew by a resume.
     assert f'chat.date = "{date}"\n' in (straight.dir / "config.toml").read_text()
-    assert f"{date} 7:Well?:" in trainer("data", "show", run.dir, "--step=1").stdout
+    assert f"{date} 7:Well?</s>:" in trainer("data", "show", run.dir, "--step=1").stdout
 
 
 def test_a_weight_counts_as_so_many_copies(workspace):

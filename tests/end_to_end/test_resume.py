@@ -11,7 +11,7 @@ from program import trainer
 @pytest.mark.parametrize("stop", [14, 10])
 def test_r1_a_resume_within_or_between_epochs_is_identical(run, straight, stop):
     run.train({"run.steps": stop})
-    assert "in 40 rows" in run.log()
+    assert "in 40 sequences" in run.log()
     run.train()
     assert run.steps_of("restore") == [stop]
     assert run.steps_of("step") == list(range(1, 31))

@@ -87,6 +87,7 @@ void read_rows(const Files& files) {
   Options options("data");
   factory.declare(options);
   options.set("train", files.folder.string(), "the target");
+  options.set("eval_fraction", 0.0, "the target");
   const std::unique_ptr<Component> source = factory.create(options);
   const auto rows = static_cast<DataSource&>(*source).open_training(
       {.sequence_length = length, .vocab_size = 60000});

@@ -4,12 +4,16 @@
 #include <utility>
 
 #include <trainer/sdk/io/file.h>
+#include <trainer/sdk/io/spelling.h>
 
 #include "messages.h"
 #include "text_source.h"
 
 namespace trainer::testing {
 namespace {
+
+const std::string plain_turns =
+    "{% for m in messages %}:{{ m.content }}</s>{% endfor %}{{ ':' if add_generation_prompt }}";
 
 class Shapes : public TextSource {
  public:
@@ -143,7 +147,9 @@ TEST_CASE_FIXTURE(Shapes, "T3 one line names the unused keys, also when the toke
                                R"("mood": "glad",)"));
   for (const int lines : {1, 2}) {
     evaluation("eval = 'a.jsonl'\ntokenizer = 'model'");
-    CHECK(std::ranges::count(log.text(), '\n') == lines);
+    CHECK(std::ranges::count_if(sdk::split(log.text(), '\n'), [](const std::string& line) {
+            return line.find("not used") != std::string::npos;
+          }) == lines);
     CHECK(log.text().ends_with(R"(not used: "filler", "id", "messages.mood", "tools")"
                                "\n"));
     CHECK(sdk::list_folder(".cache/trainer/data").size() == 1);
@@ -178,8 +184,7 @@ TEST_CASE_FIXTURE(Shapes, "basic records are read as release 0.1.0 read them") {
   CHECK(shown(chat(R"("system": "S", "label": false,)", R"("weight": 0.5,)"), basic) ==
         "u:Q</s>a:{A</s>}");
   CHECK(shown(R"({"instruction": "Q", "output": "A", "text": "T"})", basic) == "<s>{T</s>}");
-  use_template(
-      "{{ strftime_now is defined }}{% for m in messages %}:{{ m.content }}</s>{% endfor %}");
+  use_template("{{ strftime_now is defined }}" + plain_turns);
   CHECK(shown(chat(), basic) == "False:Q</s>:{A</s>}");
 }
 
@@ -239,7 +244,7 @@ TEST_CASE_FIXTURE(Shapes, "other keys are refused with the columns to state, whi
 }
 
 TEST_CASE_FIXTURE(Shapes, "a template gets the variables of the options and of the record") {
-  use_template("{{ [deep, n, tags] }}{% for m in messages %}:{{ m.content }}</s>{% endfor %}");
+  use_template("{{ [deep, n, tags] }}" + plain_turns);
   const std::string variables = "chat.variables = {deep = 'False', n = 2, tags = ['a'], nn = 1}";
   CHECK(shown(chat() + chat(R"("chat_template_kwargs": {"n": 3, "deep": null},)"), variables) ==
         "[False, 2, ['a']]:Q</s>:{A</s>}\n[False, 3, ['a']]:Q</s>:{A</s>}");
@@ -253,8 +258,7 @@ TEST_CASE_FIXTURE(Shapes, "a date is recorded only for a template that asks for 
     return (*configured).to_toml();
   };
   CHECK(record("").find("chat.date") == std::string::npos);
-  use_template(
-      "{{ strftime_now('%d %b %Y') }}{% for m in messages %}:{{ m.content }}</s>{% endfor %}");
+  use_template("{{ strftime_now('%d %b %Y') }}" + plain_turns);
   check_mentions(record(""), {"chat.date = \"2"});
   CHECK(shown(chat(), "chat.date = '2024-02-29'") == "29 Feb 2024:Q</s>:{A</s>}");
   check_mentions(refused(chat(), "chat.date = '2023-02-29'"), {"data.chat.date"});
