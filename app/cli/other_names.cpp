@@ -187,7 +187,7 @@ std::string with_underscores(std::string_view name) {
 }
 
 template <class Matches>
-std::string advice_among(const OtherNames& names, std::string_view prefix, Matches matches) {
+std::string advice_among(const OtherNames& names, std::string_view prefix, const Matches& matches) {
   for (const auto& [theirs, ours, note] : names) {
     if (std::ranges::any_of(sdk::split(theirs, ' '), matches)) {
       return ours.empty() ? std::string(note)

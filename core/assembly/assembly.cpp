@@ -220,6 +220,7 @@ std::optional<JoinedReader> Assembly::joined_reader_of(const Dataset& dataset,
                                     .in_step = mesh().size(Axis::fsdp)},
                        .is_pipelined = mesh().size(Axis::pipeline) > 1,
                        .wants_few_shapes = backend().as<DeviceQueue>() != nullptr,
+                       .shares_prefixes = network().graph().allows_shared_prefixes(),
                        .context_workers = context_workers_,
                        .span_order = span_order_});
 }

@@ -16,6 +16,13 @@ void without_side_effects(const std::function<void()>& look) {
   look();
 }
 
+/// Gives each repeat of a token a copy of the row that it shares.
+at::Tensor with_repeats(const at::Tensor& rows, const std::shared_ptr<const RowCut>& joined) {
+  const bool is_shared = joined && joined->row_of_token.defined() && rows.dim() > 1 &&
+                         rows.size(0) == joined->first_tokens.size(0);
+  return is_shared ? rows.index_select(0, joined->row_of_token) : rows;
+}
+
 }  // namespace
 
 bool Sighting::is_by_token() const {
@@ -32,7 +39,7 @@ at::Tensor Sighting::padded() const {
   std::vector<int64_t> sizes = tensor.sizes().vec();
   sizes[0] = numbers.numel();
   sizes[1] = joined->sequence_length;
-  return tensor.new_zeros(sizes).index_put_({rows, joined->first_tokens.index({is_real})},
+  return tensor.new_zeros(sizes).index_put_({rows, joined->origins[2].index({is_real})},
                                             tensor.index({is_real}).squeeze(1));
 }
 
@@ -58,8 +65,8 @@ void Taps::take(const Shown& shown, const Batch& batch) {
     without_side_effects([&] {
       Sighting sighting = like;
       sighting.name = name;
-      sighting.tensor =
-          columns > 0 ? tensor.tensor_data().narrow(-1, first, columns) : tensor.tensor_data();
+      const at::Tensor whole = with_repeats(tensor.tensor_data(), like.joined);
+      sighting.tensor = columns > 0 ? whole.narrow(-1, first, columns) : whole;
       see_(sighting);
     });
   };
@@ -89,8 +96,8 @@ void Taps::see_inputs(const Batch& batch, const Sighting& like) const {
     if (tensor.defined()) {
       const bool counts = mesh.index(Axis::tensor) == 0 && mesh.index(Axis::pipeline) == 0;
       without_side_effects([&] {
-        see_({std::string("input.") + name, tensor, counts, like.micro_batch, like.sequences,
-              like.joined});
+        see_({std::string("input.") + name, with_repeats(tensor, like.joined), counts,
+              like.micro_batch, like.sequences, like.joined});
       });
     }
   }

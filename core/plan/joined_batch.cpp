@@ -11,32 +11,20 @@
 
 #include <trainer/api/tensor/group.h>
 
+#include "plan/shared_prefixes.h"
 #include "plan/transfer.h"
 
 namespace trainer {
 namespace {
-
-struct Token {
-  int64_t id = 0;
-  int64_t target = 0;
-  int64_t position = 0;
-  /// Counts the documents of the micro-batch.
-  int64_t document = 0;
-  // Its sequence's key and number, its index there, and its segment id there.
-  int64_t key = 0;
-  int64_t number = -1;
-  int64_t offset = 0;
-  int64_t segment = -1;
-  float weight = 0;
-};
-
-using Tokens = std::vector<Token>;
 
 /// What all micro-batches of a step are rounded up to, or what one is.
 struct JoinedSizes {
   int64_t tokens = 0;
   int64_t targets = 0;
   int64_t documents = 0;
+  /// The tokens that have no row of their own, and the rows that stand for them.
+  int64_t repeats = 0;
+  int64_t shared_rows = 0;
 };
 
 /// A micro-batch on its way into the tables.
@@ -45,6 +33,7 @@ struct JoinedTokens {
   /// Those of this worker's spans.
   Tokens mine;
   JoinedSizes sizes;
+  SharedRows shared;
 };
 
 /// Memory for one sequence.
@@ -128,7 +117,7 @@ void round_sizes(std::vector<JoinedTokens>& batches, const JoinedReader::Setup& 
   constexpr uint64_t least_documents = 32;
   const bool is_coarse = setup.wants_few_shapes;
   const int64_t spans = std::ssize(setup.span_order);
-  for (auto& [all, mine, sizes] : batches) {
+  for (auto& [all, mine, sizes, shared] : batches) {
     const int64_t coarse_unit = static_cast<int64_t>(std::bit_floor(all.size())) / sizes_per_octave;
     const int64_t unit = std::max(least_unit, is_coarse ? coarse_unit : 0);
     sizes.tokens = std::min(budget, round_up(round_up(std::ssize(all), unit), spans));
@@ -139,14 +128,19 @@ void round_sizes(std::vector<JoinedTokens>& batches, const JoinedReader::Setup& 
   const int64_t spans_each = spans / setup.context_workers->size();
   const auto my_spans =
       std::span(setup.span_order).subspan(setup.context_workers->rank() * spans_each, spans_each);
-  for (auto& [all, mine, sizes] : batches) {
+  for (auto& [all, mine, sizes, shared] : batches) {
     fill_up(all, sizes.tokens, sequence_length);
     for (const int64_t length = sizes.tokens / spans; const int64_t span : my_spans) {
       mine.insert(mine.end(), all.begin() + (span * length), all.begin() + ((span + 1) * length));
     }
+    if (setup.shares_prefixes && !is_coarse && spans == 1) {
+      shared = share_prefixes(all, least_unit);
+      sizes.repeats = shared.repeats;
+      sizes.shared_rows = shared.rows;
+    }
     const int64_t targets =
         std::ranges::count_if(mine, [](const Token& one) { return one.weight > 0; });
-    const int64_t rows = std::ssize(mine);
+    const int64_t rows = std::ssize(mine) - sizes.repeats;
     const int64_t unit = std::max(least_unit, is_coarse ? rows / sizes_per_octave : 0);
     const auto documents = static_cast<uint64_t>(all.back().document);
     sizes.targets = std::min(rows, round_up(targets, unit));
@@ -179,14 +173,19 @@ class TableCursor {
 
 /// `cut` has all but its tensors.
 Batch take_tables(TableCursor& cursor, const JoinedSizes& sizes, RowCut cut) {
-  const int64_t rows = sizes.tokens / cut.workers->size();
+  const int64_t rows = (sizes.tokens / cut.workers->size()) - sizes.repeats;
   cut.first_tokens = cursor.take(at::kLong, {rows});
   cut.positions = cursor.take(at::kLong, {1, sizes.tokens});
   cut.segments = cursor.take(at::kLong, {1, sizes.tokens});
   cut.row_keys = cursor.take(at::kLong, {sizes.tokens});
   cut.segment_starts = cursor.take(at::kInt, {sizes.documents + 1});
   cut.offsets = cursor.take(at::kLong, {sizes.tokens});
-  cut.origins = cursor.take(at::kLong, {2, rows});
+  cut.origins = cursor.take(at::kLong, {3, rows + sizes.repeats});
+  if (sizes.repeats > 0) {
+    cut.row_of_token = cursor.take(at::kLong, {sizes.tokens});
+    cut.tokens_by_row = cursor.take(at::kLong, {sizes.tokens});
+    cut.shared_rows = sizes.shared_rows;
+  }
   return {
       .tokens = cursor.take(at::kLong, {rows, 1}),
       .targets = cursor.take(at::kLong, {rows, 1}),
@@ -201,16 +200,25 @@ void fill_tables(const Batch& batch, const JoinedTokens& joined) {
   const auto fill = []<class T>(const at::Tensor& table, const Tokens& tokens, T Token::* field) {
     std::ranges::transform(tokens, table.mutable_data_ptr<T>(), field);
   };
-  const auto& [all, mine, sizes] = joined;
+  const auto& [all, mine, sizes, shared] = joined;
   const RowCut& cut = *batch.cut;
-  fill(batch.tokens, mine, &Token::id);
-  fill(batch.targets, mine, &Token::target);
-  fill(batch.weights, mine, &Token::weight);
-  fill(batch.positions, mine, &Token::position);
-  fill(batch.row_keys, mine, &Token::key);
-  fill(cut.first_tokens, mine, &Token::offset);
+  Tokens rows = mine;
+  if (sizes.repeats > 0) {
+    std::ranges::transform(shared.tokens_by_row, rows.begin(),
+                           [&](int64_t token) { return all[token]; });
+    rows.resize(rows.size() - sizes.repeats);
+    std::ranges::copy(shared.row_of_token, cut.row_of_token.mutable_data_ptr<int64_t>());
+    std::ranges::copy(shared.tokens_by_row, cut.tokens_by_row.mutable_data_ptr<int64_t>());
+  }
+  fill(batch.tokens, rows, &Token::id);
+  fill(batch.targets, rows, &Token::target);
+  fill(batch.weights, rows, &Token::weight);
+  fill(batch.positions, rows, &Token::position);
+  fill(batch.row_keys, rows, &Token::key);
+  fill(cut.first_tokens, rows, &Token::offset);
   fill(cut.origins[0], mine, &Token::number);
   fill(cut.origins[1], mine, &Token::segment);
+  fill(cut.origins[2], mine, &Token::offset);
   fill(cut.positions, all, &Token::position);
   fill(cut.segments, all, &Token::document);
   fill(cut.row_keys, all, &Token::key);
@@ -218,7 +226,7 @@ void fill_tables(const Batch& batch, const JoinedTokens& joined) {
   std::ranges::copy(document_starts_of(all, sizes.documents),
                     cut.segment_starts.mutable_data_ptr<int32_t>());
   if (batch.target_rows.defined()) {
-    std::ranges::copy(target_rows_of(mine, sizes.targets),
+    std::ranges::copy(target_rows_of(rows, sizes.targets),
                       batch.target_rows.mutable_data_ptr<int64_t>());
   }
 }
@@ -227,7 +235,7 @@ void lay_out(const std::vector<JoinedTokens>& batches, const RowCut& cut, c10::D
              LocalBatch& local) {
   std::vector<std::pair<JoinedSizes, uint64_t>> sizes_and_keys;
   TableCursor measured({});
-  for (const auto& [all, mine, sizes] : batches) {
+  for (const auto& [all, mine, sizes, shared] : batches) {
     take_tables(measured, sizes, cut);
     sizes_and_keys.emplace_back(sizes, all.front().key);
     local.shape.insert(local.shape.end(), {sizes.tokens, sizes.targets, sizes.documents});
@@ -278,6 +286,9 @@ LocalBatch JoinedReader::read(int64_t first, int64_t count, int64_t step) const 
     }
   }
   round_sizes(batches, setup_, padded.sequence_length, division.token_budget);
+  for (const JoinedTokens& batch : batches) {
+    local.flops -= static_cast<double>(batch.sizes.repeats) * padded.flops.per_token;
+  }
   lay_out(batches,
           {.workers = setup_.context_workers,
            .order = setup_.span_order,

@@ -19,6 +19,8 @@ class JoinedReader {
     bool is_pipelined = false;
     /// Rounds the micro-batches up to a few sizes, so that recorded steps can be replayed.
     bool wants_few_shapes = false;
+    /// Computes the beginning that documents share once, unless it wants few shapes or has spans.
+    bool shares_prefixes = false;
     /// As in RowCut.
     Group* context_workers = nullptr;
     std::vector<int64_t> span_order;

@@ -52,6 +52,9 @@ class Decoder final : public Model, public Replayable {
     graph.allow_context_split();
     graph.allow_cache();
     graph.allow_joined_sequences();
+    if (config_.dropout == 0) {
+      graph.allow_shared_prefixes();
+    }
     if (config_.arch.rotary) {
       rotary_ = std::make_unique<RotaryTable>(config_, graph.sequence_length());
     }

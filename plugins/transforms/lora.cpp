@@ -289,7 +289,7 @@ void Lora::adapt_linear(ModelGraph& graph, Block& block, Site& site) const {
   const auto features = [this, &site, &down](const at::Tensor& input, const Pass& pass) {
     return pass.ops->run(sdk::Linear{drop_input(site, dropout_, input, pass), &down}).mul(scale_);
   };
-  site.add_product({features, &up});
+  site.add_product({features, &up}, /*is_deterministic=*/dropout_ == 0);
   block.activation_bytes_per_token += (rank_ + (dropout_ > 0 ? inputs : 0)) * sizeof(float);
 }
 
@@ -305,7 +305,7 @@ void Lora::adapt_embedding(ModelGraph& graph, Block& block, Site& site) const {
   const auto features = [this, &down](const at::Tensor& ids, const Pass& /*pass*/) {
     return at::embedding(down.value().t().contiguous(), ids).mul(scale_);
   };
-  site.add_product({features, &up});
+  site.add_product({features, &up}, /*is_deterministic=*/true);
 }
 
 std::string Lora::summary() const {

@@ -57,8 +57,9 @@ TokenRows::TokenRows(ModelGraph& graph, const TokenTable& table, std::vector<int
       block->parameters.push_back(offsets_);
     }
     block->activation_bytes_per_token += ids_.size() * sizeof(float);
-    site->kind() == SiteKind::embedding ? site->add_product({which_token, offsets_})
-                                        : site->add_product({change_of_logits, &placement_});
+    site->kind() == SiteKind::embedding
+        ? site->add_product({which_token, offsets_}, /*is_deterministic=*/true)
+        : site->add_product({change_of_logits, &placement_}, /*is_deterministic=*/true);
   }
 }
 

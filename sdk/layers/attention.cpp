@@ -6,6 +6,7 @@
 #include <trainer/api/tensor/op_table.h>
 #include <trainer/sdk/layers/layers.h>
 #include <trainer/sdk/layers/split.h>
+#include <trainer/sdk/ops/backward.h>
 
 namespace trainer::sdk {
 namespace {
@@ -44,6 +45,38 @@ at::Tensor attend_in_spans(const Attention& op, const RowCut& cut, const OpTable
                                             .joined = op.joined}));
   }
   return at::stack(outputs, 1).flatten(0, 1);
+}
+
+/// y[t] = x[row_of_token[t]]. A shared row's gradient is summed in fp32, since it may have hundreds
+/// of repeats.
+at::Tensor repeat_shared_rows(const at::Tensor& rows, const RowCut& cut) {
+  at::Tensor tokens = rows.detach().index_select(0, cut.row_of_token);
+  if (needs_backward({rows}, {})) {
+    attach_backward({rows}, {tokens}, [cut, count = rows.size(0)](const Tensors& gradients) {
+      const at::Tensor repeats = cut.tokens_by_row.slice(0, count);
+      const at::Tensor passed = gradients[0].index_select(0, cut.tokens_by_row.slice(0, 0, count));
+      const at::Tensor shared = passed.slice(0, 0, cut.shared_rows);
+      shared.copy_(shared.to(at::kFloat)
+                       .index_add(0, cut.row_of_token.index_select(0, repeats),
+                                  gradients[0].index_select(0, repeats).to(at::kFloat)));
+      return Tensors{passed};
+    });
+  }
+  return tokens;
+}
+
+/// The inverse. A repeat's output is not used, so its gradient is zero.
+at::Tensor drop_repeats(const at::Tensor& tokens, const RowCut& cut) {
+  const int64_t count = cut.first_tokens.size(0);
+  at::Tensor rows = tokens.detach().index_select(0, cut.tokens_by_row.slice(0, 0, count));
+  if (needs_backward({tokens}, {})) {
+    attach_backward({tokens}, {rows}, [cut, count](const Tensors& gradients) {
+      return Tensors{gradients[0]
+                         .index_select(0, cut.row_of_token)
+                         .index_fill_(0, cut.tokens_by_row.slice(0, count), 0)};
+    });
+  }
+  return rows;
 }
 
 /// `op.qkv` has a row for each token. Attention sees them as this worker's spans of one sequence.
@@ -97,6 +130,10 @@ at::Tensor attend(Attention op, const Pass& pass) {
   const Batch& batch = *pass.batch;
   if (batch.cut) {
     op.dropout.row_keys = batch.cut->row_keys;
+    if (batch.cut->row_of_token.defined()) {
+      op.qkv = repeat_shared_rows(op.qkv, *batch.cut);
+      return drop_repeats(attend_joined(op, *batch.cut, pass), *batch.cut);
+    }
     if (batch.cut->is_joined()) {
       return attend_joined(op, *batch.cut, pass);
     }

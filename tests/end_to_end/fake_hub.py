@@ -1,4 +1,4 @@
-"""A Hub on loopback, which answers as the real one does, and with the faults that a test asks for."""
+"""A Hub on loopback, which answers as the real one does, or with the faults of a test."""
 
 import hashlib
 import json

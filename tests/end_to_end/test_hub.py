@@ -1,4 +1,4 @@
-"""Models and data sets are downloaded from a Hub on loopback, into the cache of `huggingface_hub`."""
+"""Models and data sets come from a Hub on loopback, into the cache of `huggingface_hub`."""
 
 import json
 import shutil

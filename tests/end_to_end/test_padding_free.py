@@ -25,7 +25,12 @@ LORA = {
     "transform.lora.targets": ["*"],
     "mesh.sharding_tolerance": 1,
 }
-KINDS = {"gpt2": MODELS["gpt2"], "llama with adapters": MODELS["llama"] | LORA}
+NO_DROPOUT = {"model.dropout": 0, "transform.lora.dropout": 0}
+KINDS = {
+    "gpt2": MODELS["gpt2"],
+    "llama with adapters": MODELS["llama"] | LORA,
+    "shared prefixes": MODELS["llama"] | LORA | NO_DROPOUT | {"data.micro_batch_size": 3},
+}
 WAYS = {
     "one micro-batch": {"data.micro_batch_size": 12},
     "reference": {"backend.name": "reference", "model.recompute": "layer"},
@@ -42,9 +47,16 @@ def job_in(folder, name, options):
     def text(longest):
         return "".join(dice.choices("abcdefgh ", k=dice.randint(1, longest)))
 
-    records = [{"prompt": text(30), "completion": text(dice.choice([5, 60]))} for _ in range(27)]
+    def prompt():
+        return dice.choice(["", "Be brief. ", "Be brief and be kind. "]) + text(12)
+
+    records = [{"prompt": prompt(), "completion": text(dice.choice([5, 60]))} for _ in range(27)]
     (folder / "pairs.jsonl").write_text("\n".join(map(json.dumps, records)))
     return Run(folder, name, UNEVEN | options)
+
+
+def flops(event):
+    return event["tflops_per_second"] * event["seconds"]
 
 
 @pytest.fixture(scope="module", params=KINDS)
@@ -61,14 +73,24 @@ def test_the_losses_are_those_of_padded_sequences(workspace, padded, way):
     run.train()
     assert_close(run, expected)
 
-    def flops(event):
-        return event["tflops_per_second"] * event["seconds"]
-
     assert flops(run.last("step")) < flops(expected.last("step")) / 2
 
 
-def test_a_killed_run_resumes_to_the_same_bits(workspace):
-    job = {"checkpoint.every": 2, "transform.saboteur.signal_at": []}
+def test_a_shared_prompt_is_computed_once_unless_there_is_dropout(workspace):
+    job = {"run.steps": 1, "data.micro_batch_size": 12} | LORA | NO_DROPOUT
+    found = []
+    for more in [{}, {"model.dropout": 0.1}, {"transform.lora.dropout": 0.1}]:
+        run = job_in(workspace, f"run{len(found)}", job | more)
+        run.train()
+        found.append(flops(run.last("step")))
+    shared, *others = found
+    assert all(shared < 0.9 * other for other in others)
+
+
+@pytest.mark.parametrize("dropout", [0, 0.1])
+def test_a_killed_run_resumes_to_the_same_bits(workspace, dropout):
+    job = {"checkpoint.every": 2, "transform.saboteur.signal_at": [], "model.dropout": dropout}
+    job["data.micro_batch_size"] = 3
     straight, killed = job_in(workspace, "straight", job), job_in(workspace, "killed", job)
     straight.train()
     killed.train(signal_at(5, signal.SIGKILL), expect=-signal.SIGKILL)
@@ -88,7 +110,7 @@ def test_a_few_graphs_serve_all_steps(workspace, packing):
 
 
 def test_a_dump_has_the_sequences_in_their_places(workspace):
-    job = {"run.steps": 1, "data.micro_batch_size": 12, "debug.inputs": True}
+    job = {"run.steps": 1, "data.micro_batch_size": 12, "debug.inputs": True, "model.dropout": 0}
     dumps = []
     for name, options in {"joined": {}, "padded": PADDED}.items():
         run = job_in(workspace, name, job | options | {"debug.activations": True})

@@ -54,7 +54,7 @@ def tokens_of(workspace, entry):
 
 def assert_each_file_gives(workspace, records):
     """All the files of the folder `forms` go through one start of the program."""
-    write_lines(workspace / "all.jsonl", records * len(os.listdir(workspace / "forms")))
+    write_lines(workspace / "all.jsonl", records * len(list(workspace.glob("forms/*"))))
     assert tokens_of(workspace, "forms") == tokens_of(workspace, "all.jsonl")
 
 

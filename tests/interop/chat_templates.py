@@ -137,7 +137,8 @@ CONSTRUCTS = [
     "{{ x is true }}{{ x is false }}{{ x is integer }}{{ x is number }}{{ x is string }}"
     "{{ x is mapping }}{{ x is sequence }}{{ x is iterable }}{{ x is undefined }}{% endfor %}",
     "{{ tools is none }}{{ documents is none }}{{ eos_token }}{{ sep_token is defined }}",
-    "{{ [[1, 2]].0.1 }}{{ 1 < 2 < 3 }}{{ 3 > 2 > 2 }}{{ 1 == 1 not in [1] }}{{ 0 is sameas false }}",
+    "{{ [[1, 2]].0.1 }}{{ 1 < 2 < 3 }}{{ 3 > 2 > 2 }}{{ 1 == 1 not in [1] }}"
+    "{{ 0 is sameas false }}",
     "{{ [0.9, 1e16, 1e-5, 100.0, 7 / 2, -7.5 % 2, 7.5 // 2, '1.5'|float, '7.9'|int, 'x'|int] }}",
     r"""{{ {'a': [none, true, (1,), ()], "it's": '\n\x7f\xa0é"'} }}{{ {'a': 1}|items|list }}""",
     r"""{% set x = {'b': [1.0, {}, []], 'a': 'é😀"\n\x01'} %}{{ x|tojson }}{{ x|tojson(true) }}"""

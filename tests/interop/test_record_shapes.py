@@ -189,7 +189,7 @@ class Reference:
         )["assistant_masks"]
 
     def completions(self, messages, ids):
-        """Where TRL puts each answer as the completion of all before it, if `ids` begin with that."""
+        """Where TRL puts each answer that completes all before it, if `ids` begin with that."""
         for turn, message in enumerate(messages):
             if message["role"] == "assistant":
                 whole = self.ids(self.text(messages[: turn + 1]) or "")

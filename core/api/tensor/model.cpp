@@ -14,6 +14,10 @@ int64_t ModelGraph::allow_tensor_split() {
   return tensor_parts_;
 }
 
+bool ModelGraph::allows_shared_prefixes() const {
+  return allows_shared_prefixes_ && std::ranges::all_of(owned_sites_, &Site::is_deterministic);
+}
+
 Block& ModelGraph::add_block(std::string name) {
   Block& block = owned_blocks_.emplace_back();
   block.name = std::move(name);
@@ -71,7 +75,8 @@ void Site::add_to_output(Hook hook) {
   addends_.push_back(std::move(hook));
 }
 
-void Site::add_product(Product product) {
+void Site::add_product(Product product, bool is_deterministic) {
+  has_random_product_ = has_random_product_ || !is_deterministic;
   products_.push_back(std::move(product));
 }
 

@@ -66,10 +66,15 @@ class ModelGraph {
   /// Promises that the blocks take micro-batches without padding (see RowCut). They do if tokens
   /// meet only in `sdk::attend`, and all positions come from `Batch::positions`.
   void allow_joined_sequences() { allows_joined_sequences_ = true; }
+  /// Promises also that they draw no random numbers, as dropout does. A prefix that several joined
+  /// documents share is then computed once.
+  void allow_shared_prefixes() { allows_shared_prefixes_ = true; }
   bool allows_tensor_split() const { return allows_tensor_split_; }
   bool allows_context_split() const { return allows_context_split_; }
   bool allows_cache() const { return allows_cache_; }
   bool allows_joined_sequences() const { return allows_joined_sequences_; }
+  /// Whether the model does, and no transform has added a hook that might be random.
+  bool allows_shared_prefixes() const;
 
   Block& add_block(std::string name);
   Parameter& add_parameter(Block& block, std::string name, Shape shape, Role role,
@@ -93,6 +98,7 @@ class ModelGraph {
   bool allows_context_split_ = false;
   bool allows_cache_ = false;
   bool allows_joined_sequences_ = false;
+  bool allows_shared_prefixes_ = false;
   // A deque never moves its elements, to which the blocks and the model keep pointers.
   std::deque<Block> owned_blocks_;
   std::deque<Parameter> owned_parameters_;

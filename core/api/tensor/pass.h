@@ -39,9 +39,19 @@ struct RowCut {
   at::Tensor offsets;
   /// The length of the sequences before their padding was removed.
   int64_t sequence_length = 0;
-  /// int64 [2, rows], for the debugging tools: each row's sequence number and its id in
-  /// `Row::segments`. The few rows that round the number of tokens up have -1.
+  /// int64 [3, this worker's tokens], for the debugging tools: each one's sequence number, its id
+  /// in `Row::segments`, and its index. The few that round the size up have the number -1.
   at::Tensor origins;
+
+  // Where documents begin alike, the repeats of a token have no row of their own, and the Batch has
+  // fewer rows than attention has tokens. These tables are undefined if no row is shared.
+
+  /// int64 [all the tokens]: the row of each.
+  at::Tensor row_of_token;
+  /// int64 [all the tokens]: the first token of each row, and then the repeats.
+  at::Tensor tokens_by_row;
+  /// So many rows are shared, and they come first.
+  int64_t shared_rows = 0;
 
   bool is_joined() const { return offsets.defined(); }
 };

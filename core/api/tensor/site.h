@@ -45,7 +45,8 @@ class Site {
   void add_to_output(Hook hook);
   /// This keeps the site fused and splittable. Under tensor parallelism `features` gets this
   /// worker's part of the input, and the transform splits its own parameters to match.
-  void add_product(Product product);
+  /// `is_deterministic` promises equal features for equal inputs, which dropout would break.
+  void add_product(Product product, bool is_deterministic = false);
 
   // For layers.
 
@@ -53,6 +54,8 @@ class Site {
   bool is_plain() const;
   /// Whether its only hooks are `products`.
   bool can_fuse() const;
+  /// Whether tokens with equal inputs are sure to get equal outputs.
+  bool is_deterministic() const { return addends_.empty() && !has_random_product_; }
   const std::vector<Product>& products() const { return products_; }
   /// These two honour every hook, in plain ATen.
   at::Tensor hooked_weight(const Pass& pass) const;
@@ -66,6 +69,7 @@ class Site {
   std::vector<Hook> substitutions_;
   std::vector<Hook> addends_;
   std::vector<Product> products_;
+  bool has_random_product_ = false;
 };
 
 }  // namespace trainer

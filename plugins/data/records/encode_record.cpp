@@ -126,10 +126,8 @@ class RecordReading {
     const std::string prompt = take_string("prompt");
     Example example = tokenizer_.completion(prompt, take_string("completion"));
     if (weight_ != 1) {
-      std::vector<float> weights;
-      for (const bool is_trained : example.trained) {
-        weights.push_back(is_trained ? weight_ : 0);
-      }
+      std::vector<float> weights(example.trained.begin(), example.trained.end());
+      std::ranges::replace(weights, 1.0F, weight_);
       example.set_weights(std::move(weights));
     }
     return {.example = std::move(example)};

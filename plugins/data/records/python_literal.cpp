@@ -139,8 +139,8 @@ class PythonParser {
 
   template <class Number, class... Base>
   static bool is_number(std::string_view text, Number& number, Base... base) {
-    const char* const end = text.data() + text.size();
-    const auto [stop, error] = std::from_chars(text.data(), end, number, base...);
+    const char* const end = std::to_address(text.end());
+    const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, number, base...);
     return error == std::errc() && stop == end;
   }
 

@@ -56,7 +56,7 @@ void read_records(const DataFile& file, const RecordEncoder& encoder, const Take
                             .has_only_strings = is_delimited(file.format)};
   const std::unique_ptr<RecordReader> reader = open_records(file, shapes);
   for (bool is_first = true; RecordBlock block = reader->next(); is_first = false) {
-    auto encode = [&encoder, origin, block = std::move(block)] {
+    auto encode = [&encoder, origin, block = std::exchange(block, {})] {
       std::vector<Encoded> records;
       block([&](Record record, int64_t line) {
         records.push_back(encoder.encode(std::move(record), origin));

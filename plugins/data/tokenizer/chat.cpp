@@ -180,7 +180,8 @@ void Chat::learn_ending(std::vector<Message> sample) {
   }
   answer_end_ = *marker;
   bounds_.ending = encoding_->text_of(*marker);
-  if (is_basic_ || ++marker == tokens.end() || !is_marker(*marker) ||
+  ++marker;
+  if (is_basic_ || marker == tokens.end() || !is_marker(*marker) ||
       tail == tail_of(render_sample(sample, true), sample.size())) {
     return;
   }

@@ -67,7 +67,7 @@ std::vector<Answer> RenderedChat::tagged_answers() const {
         block.turn = source.turn;
         has_turn = true;
       }
-    } else if (depth > 0 && --depth == 0) {
+    } else if (std::exchange(depth, std::max(depth - 1, 0)) == 1) {
       // A block with no text of a message belongs to the answer that is under way, or to the next.
       if (!has_turn) {
         for (block.turn = latest.value_or(0);

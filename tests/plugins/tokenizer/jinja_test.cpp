@@ -1,4 +1,5 @@
 // What only the caller of the interpreter can see. tests/interop compares its syntax with Jinja2's.
+#include <ranges>
 #include <string>
 
 #include "jinja/from_json.h"
@@ -17,8 +18,8 @@ std::string rendered(const std::string& source, const std::string& x = "null") {
       jinja::parse(source), {{"x", jinja::object_of(nlohmann::ordered_json::parse(x), 0)},
                              {"strftime_now", jinja::Object::clock(leap_day_2024)}});
   std::string result(text.view());
-  for (auto mark = text.marks().rbegin(); mark != text.marks().rend(); ++mark) {
-    result.insert(mark->end, ">").insert(mark->begin, "<");
+  for (const jinja::Mark& mark : std::views::reverse(text.marks())) {
+    result.insert(mark.end, ">").insert(mark.begin, "<");
   }
   return result;
 }

@@ -78,7 +78,7 @@ Object as_number(const Call& call) {
   if (call.name == "float") {
     return value ? Object::floating(*value) : call.bind({{"default", Object::floating(0)}})[0];
   }
-  const Object fallback = call.bind({{"default", Object::integer(0)}})[0];
+  Object fallback = call.bind({{"default", Object::integer(0)}})[0];
   if (const auto exact = self.is_integer() ? self.number() : number_in<int64_t>(self)) {
     return Object::integer(*exact);
   }

@@ -60,7 +60,7 @@ class StatementParser : public ExpressionParser {
   }
 
   Node generation() {
-    const auto mark = [this](size_t source) {
+    const auto mark = [](size_t source) {
       return node(Kind::print, "", constant(Object::text(Text("", {{0, 0, source}}))));
     };
     Node block = node(Kind::sequence, "", mark(Mark::generation_begins));

@@ -213,7 +213,7 @@ void Pattern::scan_valid(std::string_view text, const Take& take) const {
 
   size_t taken = 0;
   bool has_matched = false;
-  for (size_t from = 0; from <= text.size() && !(has_matched && taken == text.size());) {
+  for (size_t from = 0; from <= text.size() && (!has_matched || taken != text.size());) {
     pcre2_set_match_limit(context, most_steps);  // `take` may match too.
     const int outcome = match(compiled_->code.get(), reinterpret_cast<PCRE2_SPTR>(text.data()),
                               text.size(), from, PCRE2_NO_UTF_CHECK, found, context);
