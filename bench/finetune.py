@@ -24,7 +24,7 @@ from run import (
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PEER = [REPOSITORY / ".env/trl/bin/python", Path(__file__).with_name("finetune_peer.py")]
 PEER_ENVIRONMENT = PYTORCH_ENVIRONMENT | {"HF_HUB_DISABLE_TELEMETRY": "1", "TQDM_DISABLE": "1"}
-LOOPS = {"TRL": "random", "TRL, grouped by length": "grouped", "Lean loop": "lean"}
+LOOPS = {"TRL, grouped by length": "trl", "Lean loop": "lean"}
 RANKS = {"LoRA": 16, "Full": 0}
 
 
@@ -58,7 +58,7 @@ def time_peer(*arguments: object) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench finetune", description=__doc__)
-    parser.add_argument("chats", type=Path, nargs="?", help="JSON Lines; by default 32 are made")
+    parser.add_argument("chats", type=Path, nargs="?", help="JSON Lines; by default 64 are made")
     parser.add_argument("--batch", type=positive, default=8, help="it should divide their number")
     parser.add_argument("--only", choices=RANKS)
     parser.add_argument("--no-peers", action="store_true")
@@ -70,7 +70,7 @@ def main() -> None:
     with scratch() as folder:
         chats = arguments.chats or folder / "chats.jsonl"
         if not arguments.chats:
-            chats.write_text(make_chats(32))
+            chats.write_text(make_chats(64))
         for kind in [arguments.only] if arguments.only else RANKS:
             job = {"run.init_from": model, "data.train": chats, "data.batch_size": arguments.batch}
             job |= {"optimizer.lr": 1e-4, "transform.lora.rank": RANKS[kind] or None}

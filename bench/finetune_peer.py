@@ -37,7 +37,7 @@ def in_trl(model: Any, tokenizer: Any, chats: list[Any], arguments: argparse.Nam
             use_cpu=True,
             gradient_checkpointing=False,
             optim="adamw_torch_fused",
-            train_sampling_strategy="group_by_length" if arguments.loop == "grouped" else "random",
+            train_sampling_strategy="group_by_length",  # Its fastest setting on a CPU.
             save_strategy="no",
             report_to="none",
             disable_tqdm=True,
@@ -90,7 +90,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("chats", type=Path)
-    parser.add_argument("--loop", choices=["random", "grouped", "lean"], required=True)
+    parser.add_argument("--loop", choices=["trl", "lean"], required=True)
     parser.add_argument("--dtype", choices=["bf16", "fp32"], required=True)
     parser.add_argument("--batch", type=int, required=True)
     parser.add_argument("--rank", type=int, required=True, help="0 trains all weights")
