@@ -36,6 +36,12 @@ const Json& member(const Json& object, std::string_view key) {
   return found == object.end() ? none : *found;
 }
 
+/// The library's own `empty()` is false for every string.
+template <class Json>
+bool is_empty_string(const Json& value) {
+  return value.is_string() && value.template get_ref<const typename Json::string_t&>().empty();
+}
+
 /// A member that is absent or null gives `fallback`.
 template <class T, class Json>
 T member_or(const Json& object, std::string_view key, const T& fallback) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <trainer/api/error.h>
+#include <trainer/sdk/io/json.h>
 
 #include "records/python_literal.h"
 #include "records/token_ids.h"
@@ -21,7 +22,7 @@ bool has_role(std::string_view key, std::initializer_list<std::string_view> role
 void remove_empty_cells(Record::object_t& cells, const ShapeRules& rules) {
   std::vector<std::string> filled;
   for (const auto& [key, value] : cells) {
-    if (value != "") {
+    if (!sdk::is_empty_string(value)) {
       filled.push_back(key);
     }
   }
@@ -34,7 +35,7 @@ void remove_empty_cells(Record::object_t& cells, const ShapeRules& rules) {
         !has_shape &&
         has_role(key, {"text", "prompt", "completion", "instruction", "output", "response"},
                  rules.columns);
-    if (value == "" && !is_needed) {
+    if (sdk::is_empty_string(value) && !is_needed) {
       value = nullptr;
     }
   }

@@ -79,7 +79,9 @@ class RecordReading {
  private:
   std::string_view key_of(std::string_view role) const { return rules_.columns.key_of(role); }
   const Record& peek(std::string_view role) const { return sdk::member(record_, key_of(role)); }
-  bool has(std::string_view role) const { return !peek(role).is_null() && peek(role) != ""; }
+  bool has(std::string_view role) const {
+    return !peek(role).is_null() && !sdk::is_empty_string(peek(role));
+  }
   Record take(std::string_view role) { return take_value(record_, key_of(role)); }
 
   std::string take_string(std::string_view role) {
@@ -196,7 +198,7 @@ Encoded encode_record(Record record, RecordOrigin origin, const ShapeRules& rule
   }
   Encoded encoded = reading.encode(*shape);
   for (const auto& [key, value] : record.get_ref<const Record::object_t&>()) {
-    if (!value.empty() && value != "") {
+    if (!value.empty() && !sdk::is_empty_string(value)) {
       notes.unused_keys.insert(key);
     }
   }

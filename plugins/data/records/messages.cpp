@@ -84,7 +84,7 @@ Record usual_calls(Record given, const std::string& owner) {
     }
     call.emplace("type", "function");
     Record& arguments = call["function"]["arguments"];
-    if (arguments.is_null() || arguments == "") {
+    if (arguments.is_null() || sdk::is_empty_string(arguments)) {
       arguments = Record::object();
     }
   }
@@ -146,7 +146,8 @@ void ConversationBuilder::add_message(Record message, float weight) {
 
   Record calls = given == "function_call" ? std::exchange(content, Record()) : Record();
   for (const char* key : {"function_call", "tool_calls"}) {
-    if (Record more = take_value(message, key); !more.empty() && more != "" && more != "[]") {
+    if (Record more = take_value(message, key);
+        !more.empty() && !sdk::is_empty_string(more) && more != "[]") {
       calls = std::move(more);
     }
   }
@@ -186,7 +187,7 @@ void ConversationBuilder::set_system(std::string text) {
   Record message{{"role", "system"}, {"content", std::move(text)}};
   if (!chat_.messages.empty() && chat_.messages[0]["role"] == "system") {
     Record& own = chat_.messages[0]["content"];
-    if (own != "" && own != message["content"]) {
+    if (!sdk::is_empty_string(own) && own != message["content"]) {
       throw Refusal(
           "the record has a system message, and its messages begin with another; remove one, or "
           "set data.columns.system=\"\" to keep the one among the messages");
@@ -201,7 +202,7 @@ void ConversationBuilder::set_system(std::string text) {
 void ConversationBuilder::set_tools(Record tools, std::string_view key, bool are_bare) {
   tools = unpacked(without_nulls(std::move(tools), in_quotes(key)));
   // Llama's templates would write their instructions for an empty list too.
-  if (tools.empty() || tools == "") {
+  if (tools.empty() || sdk::is_empty_string(tools)) {
     return;
   }
   if (tools.is_object()) {

@@ -7,6 +7,7 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
+#include <trainer/sdk/io/json.h>
 
 #include "conversation.h"
 #include "jinja/from_json.h"
@@ -254,7 +255,7 @@ void Chat::prepare(Conversation& chat, KeyNames& unused) const {
                                      !dialect_.shows_reasoning(key) &&
                                      !message.contains("tool_calls");
       if (key != "role" && key != "content" && (is_lost_reasoning || !mentions(key)) &&
-          !value.empty() && value != "") {
+          !value.empty() && !sdk::is_empty_string(value)) {
         unused.insert("messages." + key);
       }
     }

@@ -112,7 +112,7 @@ void Dialect::learn_contents(const Render& render) {
 }
 
 void Dialect::adapt(Json& message) const {
-  const bool is_silent = message["content"].empty() || message["content"] == "";
+  const bool is_silent = message["content"].empty() || sdk::is_empty_string(message["content"]);
   adapt_content(message);
   if (message.contains("tool_calls")) {
     adapt_calls(message);
