@@ -1,6 +1,7 @@
 """The decoder's presets, with their default batches on a CPU, and the shapes timed on a GPU."""
 
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 
 @dataclass(frozen=True)
@@ -44,3 +45,43 @@ GPU_SHAPES = {
     # Qwen2.5-0.5B, without the bias of its queries, keys and values.
     "qwen": Preset(True, 24, 896, 14, 2, 4864, 151936, rows=16, tokens=1024, timed_steps=45),
 }
+GPU_SHAPES["muon"] = GPU_SHAPES["gpt2"]
+
+
+@dataclass(frozen=True)
+class Qwen3:
+    """A model of Qwen3's form, and how it is tuned with LoRA."""
+
+    layers: int
+    width: int
+    heads: int
+    mlp_width: int
+    is_tied: bool
+    timed_steps: int
+    kv_heads: int = 8
+    head_dim: int = 128
+    vocabulary: int = 151936
+    rank: int = 16
+    micro_batches: int = 4
+    # Of a micro-batch.
+    rows: int = 2
+    tokens: int = 2048
+
+    @property
+    def document_tokens(self) -> int:
+        """All are equally long, so that a peer needs neither padding nor a mask for them."""
+        return self.tokens // 2
+
+
+LORA_SHAPES = {
+    "lora-0.6b": Qwen3(28, 1024, 16, 3072, is_tied=True, timed_steps=27),
+    "lora-8b": Qwen3(36, 4096, 32, 12288, is_tied=False, timed_steps=9),
+}
+
+Shape = TypeVar("Shape", Preset, Qwen3)
+
+
+def miniature(shape: Shape) -> Shape:
+    """The same form, small enough to try a benchmark's code with no GPU."""
+    shape = replace(shape, layers=1, width=32, heads=2, kv_heads=2, mlp_width=32)
+    return replace(shape, vocabulary=300, rows=2, tokens=16, timed_steps=18)

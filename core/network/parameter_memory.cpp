@@ -19,6 +19,9 @@ void initialise_parameter(Parameter& parameter, uint64_t seed) {
   constexpr int64_t elements_per_task = 1 << 14;
   const uint64_t key = random::derive(random::derive(seed, "weights"), parameter.name());
   const at::Tensor& master = parameter.master();
+  if (master.is_meta()) {
+    return;  // Such a tensor has only a shape.
+  }
   const at::Tensor on_host = master.is_cpu() && master.scalar_type() == at::kFloat
                                  ? master
                                  : at::empty(master.sizes(), at::kFloat);

@@ -56,11 +56,15 @@ void AtenBackend::start(const BackendSetup& setup) {
 
   // The check goes without TF32, which is too coarse for it, and cuDNN, which is slow to plan.
   context.setAllowTF32CuBLAS(false);
-  engine_.parts = check_parts(engine_, device(), dtype_, options_.boolean("kernels"));
+  engine_.parts = choose_parts(engine_);
   context.setAllowTF32CuBLAS(options_.boolean("tf32"));
   engine_.may_use_cudnn = !setup.deterministic;
   engine_.most_exact_dropout_scores = most_exact_dropout_scores(options_);
   provide_all(*setup.ops, engine_);
+}
+
+std::set<Part> AtenBackend::choose_parts(const Engine& engine) const {
+  return check_parts(engine, device(), dtype_, options_.boolean("kernels"));
 }
 
 size_t AtenBackend::working_bytes(const Workload& workload) const {

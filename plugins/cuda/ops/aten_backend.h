@@ -33,6 +33,8 @@ class AtenBackend : public Backend, public DeviceQueue, public DeviceMemory {
 
   const Options& options() const { return options_; }
 
+  /// The parts that pass the start-up check.
+  virtual std::set<Part> choose_parts(const Engine& engine) const;
   /// As `record`, but throws if it cannot.
   virtual Action capture(const Action& work) = 0;
   /// Runs `copies` on a stream that does not wait for training.

@@ -80,6 +80,14 @@ std::string find_fault(const OpTable& ops, const Check& check, sdk::Trial trial)
 
 }  // namespace
 
+std::set<Part> all_parts() {
+  std::set<Part> parts;
+  for (const Check& check : all_checks()) {
+    parts.insert(check.part);
+  }
+  return parts;
+}
+
 std::set<Part> check_parts(Engine engine, c10::Device device, at::ScalarType dtype,
                            bool with_kernels) {
   OpTable ops(OpTable::Fallbacks::silent);

@@ -15,6 +15,12 @@ trainer_add_plugin(cuda_on_host LIBTORCH COMPONENTS backend:cuda-on-host SOURCES
 # AddressSanitizer cannot follow the jumps between the simulated threads' stacks.
 target_compile_options(plugin_cuda_on_host PRIVATE -fno-sanitize=address)
 
+trainer_sources(sources audit)
+trainer_add_plugin(cuda_audit LIBTORCH COMPONENTS backend:cuda-audit SOURCES ${sources}
+                   LIBRARIES cuda_ops DIRECTORY "${TRAINER_TEST_PLUGINS}")
+target_include_directories(plugin_cuda_audit PRIVATE "${plugin_source}")
+trainer_optimise_little(plugin_cuda_audit)
+
 trainer_sources(sources . ../conformance)
 trainer_add_test(cuda SOURCES ${sources} PLUGINS cuda_on_host reference models
                  LIBRARIES trainer_network)
