@@ -20,7 +20,7 @@ set_target_properties(cuda_kernels PROPERTIES
 
 trainer_sources(sources device)
 trainer_add_plugin(cuda LIBTORCH COMPONENTS backend:cuda SOURCES ${sources}
-                   LIBRARIES cuda_ops cuda_kernels torch CUDA::cudart ${CMAKE_DL_LIBS})
+                   LIBRARIES cuda_ops cuda_kernels torch CUDA::cudart CUDA::cublasLt ${CMAKE_DL_LIBS})
 # pip's PyTorch keeps the headers of NCCL and NVTX in packages beside it.
 find_path(NCCL_HEADERS nccl.h HINTS "${TORCH_INSTALL_PREFIX}/../nvidia/nccl/include" REQUIRED)
 file(GLOB pip_headers "${TORCH_INSTALL_PREFIX}/../nvidia/*/include")

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include <ATen/ops/cat.h>
-
 #include <trainer/api/tensor/group.h>
 #include <trainer/api/tensor/op_table.h>
 
@@ -63,7 +61,10 @@ NormLayer declare_norm(ModelGraph& graph, Block& block, const DecoderConfig& con
        .width = module.shape[0],
        .bias = module.has_bias,
        .eps = config.norm_eps,
-       .is_per_head = module.part == Part::query_norm || module.part == Part::key_norm});
+       .is_per_head = module.part == Part::query_norm || module.part == Part::key_norm,
+       .keeps_sum = config.recompute == Recompute::cheap &&
+                    (module.part == Part::norm_before_attention ||
+                     module.part == Part::norm_before_mlp)});
 }
 
 LinearLayer::Spec input_spec(const DecoderConfig& config, Role role,
@@ -124,8 +125,11 @@ Tensors Layer::operator()(const Tensors& inputs, const Pass& pass) const {
   const auto middle =
       mlp_norm_(entered.residual, attended,
                 sdk::token_dropout(mlp_name_, config_->dropout, config_->width, pass), pass);
+  // An activation that is recomputed must come from the same kernel both times.
+  const bool may_fuse = !config_->arch.gated_mlp && config_->recompute != Recompute::cheap;
   const at::Tensor hidden =
-      mlp_input_(middle.normed, pass, renormalise(mlp_norm_, middle.residual, pass));
+      mlp_input_(middle.normed, pass, renormalise(mlp_norm_, middle.residual, pass),
+                 may_fuse ? std::optional(activation_) : std::nullopt);
   const at::Tensor active = activate(hidden, pass);
   if (pass.show) {
     pass.show({.name = mlp_name_ + ".activation", .tensor = active, .is_part = true});
@@ -135,24 +139,16 @@ Tensors Layer::operator()(const Tensors& inputs, const Pass& pass) const {
 
 at::Tensor Layer::attend(const at::Tensor& qkv, const Pass& pass) const {
   const int parts = pass.tensor_workers->size();
-  return sdk::attend({.qkv = normalise_heads(qkv, pass),
-                      .heads = config_->heads / parts,
-                      .kv_heads = config_->kv_heads / parts,
-                      .head_dim = config_->head_dim,
-                      .rotary = rotary_ != nullptr ? rotary_->on(qkv.device()) : at::Tensor(),
-                      .dropout = DropoutMask::at_site(attention_name_, config_->dropout, pass),
-                      .scale = config_->multipliers.scores},
-                     pass);
-}
-
-at::Tensor Layer::normalise_heads(const at::Tensor& qkv, const Pass& pass) const {
-  if (!query_norm_ || !key_norm_) {
-    return qkv;
-  }
-  const int64_t kv_width = config_->kv_heads / pass.tensor_workers->size() * config_->head_dim;
-  const auto parts = qkv.split_with_sizes({qkv.size(2) - (2 * kv_width), kv_width, kv_width}, 2);
-  return at::cat(
-      {query_norm_->per_head(parts[0], pass), key_norm_->per_head(parts[1], pass), parts[2]}, 2);
+  const sdk::Attention op{.qkv = qkv,
+                          .heads = config_->heads / parts,
+                          .kv_heads = config_->kv_heads / parts,
+                          .head_dim = config_->head_dim,
+                          .rotary = rotary_ != nullptr ? rotary_->on(qkv.device()) : at::Tensor(),
+                          .dropout = DropoutMask::at_site(attention_name_, config_->dropout, pass),
+                          .scale = config_->multipliers.scores,
+                          .may_overwrite_qkv = true};
+  return query_norm_ && key_norm_ ? sdk::attend(op, *query_norm_, *key_norm_, pass)
+                                  : sdk::attend(op, pass);
 }
 
 at::Tensor Layer::activate(const at::Tensor& hidden, const Pass& pass) const {

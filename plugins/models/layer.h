@@ -40,7 +40,6 @@ class Layer {
 
  private:
   at::Tensor attend(const at::Tensor& qkv, const Pass& pass) const;
-  at::Tensor normalise_heads(const at::Tensor& qkv, const Pass& pass) const;
   at::Tensor activate(const at::Tensor& hidden, const Pass& pass) const;
   // These two start from tensors that the backward pass keeps anyway.
   sdk::Remake renormalise(const sdk::NormLayer& norm, const at::Tensor& residual,

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <format>
+#include <functional>
+#include <iterator>
 #include <map>
 #include <set>
 #include <utility>
@@ -139,24 +141,24 @@ void Lora::declare(const TransformSetup& setup) {
   }
   options_->resolve("targets", hidden_layers(graph));
   std::vector<std::string> layers;
-  bool has_linear = false;
+  std::vector<Factors> linear;
   for (Block* block : graph.blocks()) {
     for (Site* site : block->sites) {
       if (!owns(setup.namesakes, layers.emplace_back(site->name())) || site->weight().trainable()) {
         continue;
       }
-      const bool is_linear = site->kind() == SiteKind::linear;
-      is_linear ? adapt_linear(graph, *block, *site) : adapt_embedding(graph, *block, *site);
-      has_linear = has_linear || is_linear;
+      site->kind() == SiteKind::linear ? linear.push_back(declare_factors(graph, *block, *site))
+                                       : adapt_embedding(graph, *block, *site);
       adapted_.push_back(site->name());
       elements_ += rank_ * (site->weight().shape()[0] + site->weight().shape()[1]);
     }
   }
+  adapt_linear_layers(graph, linear);
   filter().check(layers, "linear layer or embedding");
   if (adapted_.empty()) {
     filter().refuse_as_idle();
   }
-  if (dropout_ > 0 && !has_linear) {
+  if (dropout_ > 0 && linear.empty()) {
     options_->refuse("dropout", "it has no effect on the adapter of an embedding; leave it out");
   }
   if (setup.namesakes.back() == this) {  // Only now is it known which tables have adapters.
@@ -276,7 +278,7 @@ void Lora::start(const TransformStep& /*step*/, bool /*restored*/) {
   std::ranges::for_each(token_rows_, &TokenRows::start);
 }
 
-void Lora::adapt_linear(ModelGraph& graph, Block& block, Site& site) const {
+Lora::Factors Lora::declare_factors(ModelGraph& graph, Block& block, Site& site) const {
   const Parameter& weight = site.weight();
   const int64_t inputs = weight.shape()[1];
   Parameter& down = graph.add_parameter(block, site.name() + sdk::lora_a_suffix, {rank_, inputs},
@@ -286,11 +288,36 @@ void Lora::adapt_linear(ModelGraph& graph, Block& block, Site& site) const {
   if (const auto axis = weight.split_axis()) {
     axis == 0 ? split_factors(up, 0, down) : split_factors(down, 1, up);
   }
-  const auto features = [this, &site, &down](const at::Tensor& input, const Pass& pass) {
-    return pass.ops->run(sdk::Linear{drop_input(site, dropout_, input, pass), &down}).mul(scale_);
-  };
-  site.add_product({features, &up}, /*is_deterministic=*/dropout_ == 0);
   block.activation_bytes_per_token += (rank_ + (dropout_ > 0 ? inputs : 0)) * sizeof(float);
+  return {&site, &down, &up};
+}
+
+// Layers whose weights are fused have one input, so their adapters' first factors are fused too.
+// With dropout each adapter has a mask, and so an input, of its own.
+void Lora::adapt_linear_layers(ModelGraph& graph, const std::vector<Factors>& all) const {
+  std::map<const Parameter*, const Parameter*> handles;
+  for (const Parameter* handle : graph.fused()) {
+    for (const Parameter* member : handle->members()) {
+      handles[member] = handle;
+    }
+  }
+  const auto handle_of = [&](const Factors& factors) { return handles[&factors.site->weight()]; };
+  for (auto first = all.begin(); first != all.end();) {
+    const auto end = std::find_if(first + 1, all.end(), [&](const Factors& next) {
+      return handle_of(next) == nullptr || handle_of(next) != handle_of(*first);
+    });
+    std::vector<Parameter*> downs;
+    std::transform(first, end, std::back_inserter(downs), std::mem_fn(&Factors::down));
+    Parameter* const shared = dropout_ == 0 ? &graph.fuse(downs) : nullptr;
+    for (int64_t row = 0; first != end; ++first, row += rank_) {
+      const auto features = [this, factors = *first](const at::Tensor& input, const Pass& pass) {
+        const at::Tensor kept = drop_input(*factors.site, dropout_, input, pass);
+        return pass.ops->run(sdk::Linear{kept, factors.down}).mul(scale_);
+      };
+      first->site->add_product({features, first->up, shared, row, scale_},
+                               /*is_deterministic=*/dropout_ == 0);
+    }
+  }
 }
 
 void Lora::adapt_embedding(ModelGraph& graph, Block& block, Site& site) const {

@@ -33,7 +33,15 @@ class Lora final : public Filtered, public Replayable {
   void train_token_rows(const TransformSetup& setup);
   void settle_tokens(const TransformSetup& setup, const std::vector<TokenTable>& tables);
   std::vector<int64_t> checked_tokens(int64_t vocab_size) const;
-  void adapt_linear(ModelGraph& graph, Block& block, Site& site) const;
+  /// An adapter's two factors, A and B.
+  struct Factors {
+    Site* site;
+    Parameter* down;
+    Parameter* up;
+  };
+
+  Factors declare_factors(ModelGraph& graph, Block& block, Site& site) const;
+  void adapt_linear_layers(ModelGraph& graph, const std::vector<Factors>& all) const;
   void adapt_embedding(ModelGraph& graph, Block& block, Site& site) const;
 
   Options* options_;

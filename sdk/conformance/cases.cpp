@@ -32,13 +32,17 @@ std::vector<Case> of_training() {
   return {
       {"linear", 36, [](Side& side) { linear(side, 900); }},
       {"linear for one token", 18, one_token},
+      {"linear with adapters", 18, adapted_linear},
       {"head and cross-entropy", 18,
        [](Side& side) {
          const int64_t tokens = side.between(1, 40);
          head(side, tokens, side.width(side.flag() ? 5 : 700));
        }},
+      {"cross-entropy of unlikely targets", 9, surprised_head},
       {"attention", 48, attention_between(1, 140)},
       {"attention over long rows", 8, attention_between(513, 700)},
+      {"attention with head norms", 24,
+       [](Side& side) { attention_with_head_norms(side, side.between(1, 70)); }},
       {"attention for a span of the queries", 36,
        [](Side& side) {
          const int64_t tokens =
@@ -52,6 +56,7 @@ std::vector<Case> of_training() {
          const int64_t tokens = side.between(1, 90);
          add_norm(side, tokens, std::max<int64_t>(3, side.width(150)));
        }},
+      {"RMSNorm", 9, rms_norm},
       {"GELU", 12, activation_of(ActivationKind::gelu)},
       {"GELU by tanh", 12, activation_of(ActivationKind::gelu_tanh)},
       {"ReLU", 12, activation_of(ActivationKind::relu)},
@@ -59,6 +64,7 @@ std::vector<Case> of_training() {
       {"an MLP between norms", 18, mlp},
       {"dropout", 12, dropout},
       {"embedding", 12, embedding},
+      {"embedding in 16 bits", 6, narrow_embedding},
       {"squared norms", 8, squared_norms},
       {"AdamW update", 12, [](Side& side) { adamw(side, 2); }},
   };

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <format>
 #include <string>
+#include <utility>
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
@@ -92,6 +93,31 @@ void linear(Side& side, int64_t largest_extent) {
   }
 }
 
+void adapted_linear(Side& side) {
+  const int64_t inputs = side.width(70);
+  const int64_t outputs = side.width(70);
+  Linear op{.weight = side.parameter("weight", {outputs, inputs}, 1 / std::sqrt(inputs))};
+  for (int64_t left = side.between(1, 2); left > 0; --left) {
+    Adapters& adapters = op.adapters.emplace_back(nullptr, 1.5);
+    int64_t features = 0;
+    for (int64_t up = side.between(1, 3); up > 0; --up) {
+      const int64_t rank = side.width(9);
+      const int64_t first = side.flag() ? 0 : side.between(0, outputs - 1);
+      const Shape shape{side.between(1, outputs - first), rank};
+      adapters.ups.push_back(
+          {side.parameter(std::format("up {} of {}", up, left), shape, 0.3 / std::sqrt(rank)),
+           first, std::exchange(features, features + rank)});
+    }
+    adapters.down =
+        side.parameter(std::format("down {}", left), {features, inputs}, 1 / std::sqrt(inputs));
+  }
+  for (const std::string use : {"first", "second"}) {
+    op.input = side.input(use + " input", {2, side.between(1, 30), inputs}, side.dtype);
+    op.addends = random_addends(side, use, op.input, outputs);
+    side.output(use, side.ops.run(op));
+  }
+}
+
 void head(Side& side, int64_t tokens_per_row, int64_t vocabulary) {
   const int64_t width = side.width(40);
   const at::Tensor loss_gradient = side.scalar(0.25);
@@ -112,8 +138,41 @@ void head(Side& side, int64_t tokens_per_row, int64_t vocabulary) {
   sums.loss.backward(loss_gradient);
 }
 
+void surprised_head(Side& side) {
+  const int64_t vocabulary = side.width(1500) + 2;
+  const at::Tensor loss_gradient = side.scalar(0.25);
+  // Small whole numbers keep the logits exact in any type.
+  const at::Tensor input = side.ids({1, 5, 8}, 5).sub(2).to(side.dtype).requires_grad_(true);
+  Parameter* weight = side.parameter("weight", {vocabulary, 8});
+  weight->master().mul_(6).round_().clamp_(-15, 15);
+  const at::Tensor loss = side.ops
+                              .run(LinearCrossEntropy{input, weight, side.ids({1, 5}, vocabulary),
+                                                      side.uniform({1, 5}), loss_gradient})
+                              .loss;
+  loss.backward(loss_gradient);
+  side.record("loss", loss);
+  side.record("input gradient", input.grad());
+}
+
 void attention(Side& side, int64_t tokens, bool with_dropout) {
   side.output("output", side.ops.run(random_attention(side, tokens, with_dropout)));
+}
+
+void attention_with_head_norms(Side& side, int64_t tokens) {
+  Attention op = random_attention(side, tokens, false);
+  const at::Tensor qkv = op.qkv;
+  op.may_overwrite_qkv = true;
+  const auto run = [&] {
+    op.qkv = qkv.clone();
+    return side.ops.run(op);
+  };
+  side.output("without norms", run());
+  op.head_norms = {side.parameter("query norm", {op.head_dim}, 0.5),
+                   side.parameter("key norm", {op.head_dim}, 0.5), 0.3};
+  side.output("with norms", run());
+  const c10::NoGradGuard no_graph;
+  op.may_overwrite_qkv = side.flag();
+  side.record("without a gradient", run());
 }
 
 void attention_in_documents(Side& side, int64_t tokens) {
@@ -184,6 +243,24 @@ void add_norm(Side& side, int64_t tokens_per_row, int64_t width) {
   }
 }
 
+void rms_norm(Side& side) {
+  const Shape shape{2, side.between(1, 9), side.width(99) + 8};
+  Parameter* weight = side.parameter("weight", {shape[2]});
+  weight->master()[0].zero_();
+  weight->master()[1].mul_(1e-30);
+  for (const bool keeps_sum : {false, true}) {
+    const std::string name = keeps_sum ? "keeping the sum" : "keeping the output";
+    const AddNorm op{.residual = side.input(name + " residual", shape, at::kFloat),
+                     .branch = side.input(name + " branch", shape, side.dtype),
+                     .kind = NormKind::rms,
+                     .weight = weight,
+                     .eps = 0.01,
+                     .dtype = side.dtype,
+                     .keeps_sum = keeps_sum};
+    side.output(name, side.ops.run(op).normed);
+  }
+}
+
 void activation(Side& side, int64_t tokens_per_row, ActivationKind kind) {
   for (const bool gated : {false, true}) {
     const std::string name =
@@ -228,6 +305,14 @@ void embedding(Side& side) {
     side.output(use, side.ops.run(Embedding{side.ids(batch, table[0]), tokens,
                                             side.ids(batch, batch[1]), positions}));
   }
+}
+
+void narrow_embedding(Side& side) {
+  const Shape shape{side.between(1, 60), side.width(99)};
+  Parameter table("table", shape, Role::embedding, nullptr);
+  table.freeze();
+  table.bind(side.normal(shape).to(side.flag() ? at::kBFloat16 : at::kHalf), {});
+  side.record("rows", side.ops.run(Embedding{side.ids({3, side.between(1, 70)}, shape[0]), &table}));
 }
 
 void squared_norms(Side& side) {

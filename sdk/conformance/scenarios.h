@@ -10,19 +10,27 @@
 namespace trainer::sdk::scenarios {
 
 void linear(Side& side, int64_t largest_extent);
+void adapted_linear(Side& side);
 void head(Side& side, int64_t tokens_per_row, int64_t vocabulary);
+/// With logits so far above the targets' that their powers would overflow.
+void surprised_head(Side& side);
 void attention(Side& side, int64_t tokens, bool with_dropout);
+/// Also without them, and with leave to overwrite its input.
+void attention_with_head_norms(Side& side, int64_t tokens);
 /// Always with several documents.
 void attention_in_documents(Side& side, int64_t tokens);
 void span_attention(Side& side, int64_t tokens, bool with_dropout);
 /// Several calls that fill a KV cache with so many tokens.
 void cached_attention(Side& side, int64_t tokens);
 void add_norm(Side& side, int64_t tokens_per_row, int64_t width);
+/// Without a bias, and with weights of zero.
+void rms_norm(Side& side);
 void activation(Side& side, int64_t tokens_per_row, ActivationKind kind);
 /// A linear layer, an activation, another layer and a norm: a backend may fuse across them.
 void mlp(Side& side);
 void dropout(Side& side);
 void embedding(Side& side);
+void narrow_embedding(Side& side);
 void squared_norms(Side& side);
 void apply_masks(Side& side);
 void microscale(Side& side);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
 
 #include <trainer/api/random.h>
@@ -145,6 +146,30 @@ at::Tensor attend(Attention op, const Pass& pass) {
   op.segment_starts = batch.segment_starts;
   op.dropout = for_my_heads(op, op.qkv.size(1), *pass.tensor_workers);
   return pass.cache != nullptr ? attend_with_cache(op, *pass.cache, *pass.ops) : pass.ops->run(op);
+}
+
+at::Tensor attend(Attention op, const NormLayer& query_norm, const NormLayer& key_norm,
+                  const Pass& pass) {
+  const auto normalise = [&](const at::Tensor& qkv) {
+    const int64_t kv_width = op.kv_heads * op.head_dim;
+    const auto parts = qkv.split_with_sizes({op.heads * op.head_dim, kv_width, kv_width}, 2);
+    return at::cat(
+        {query_norm.per_head(parts[0], pass), key_norm.per_head(parts[1], pass), parts[2]}, 2);
+  };
+  // The ops for spans and for the KV cache take no norms.
+  const RowCut* cut = pass.batch->cut.get();
+  if (pass.cache == nullptr && (cut == nullptr || (cut->is_joined() && cut->workers->size() == 1)) &&
+      pass.ops->supports<Attention>(HeadNorms::feature)) {
+    op.head_norms = query_norm.with_norm_of_keys(key_norm);
+  }
+  if (!op.head_norms) {
+    op.qkv = normalise(op.qkv);
+  } else if (pass.show) {
+    // Only for the debugging tools, which must not change how the step is rounded.
+    const c10::NoGradGuard no_graph;
+    normalise(op.qkv);
+  }
+  return attend(std::move(op), pass);
 }
 
 }  // namespace trainer::sdk

@@ -26,29 +26,64 @@ std::pair<float, float> normal_pair(uint64_t bits) {
   return {radius * std::cos(angle), radius * std::sin(angle)};
 }
 
-/// Of sites whose outputs lie side by side.
-std::vector<LowRank> addends_of(std::span<Site* const> sites, const at::Tensor& input,
-                                const Pass& pass) {
-  std::vector<LowRank> addends;
+bool trains_as_a_whole(const Parameter* handle) {
+  return handle == nullptr || !handle->trainable() ||
+         std::ranges::all_of(handle->members(), &Parameter::trainable);
+}
+
+/// Calls `visit(product, its first output)` for sites whose outputs lie side by side.
+template <class Visit>
+void for_products(std::span<Site* const> sites, Visit visit) {
   int64_t first_output = 0;
   for (const Site* site : sites) {
-    for (const auto& [features, weight] : site->products()) {
+    for (const Site::Product& product : site->products()) {
       // An addend may reach only some of the site's outputs.
-      const int64_t skipped = weight->part().start[0] - site->weight().part().start[0];
-      addends.push_back(
-          {features(input, pass).to(input.scalar_type()), weight, first_output + skipped});
+      const int64_t skipped = product.weight->part().start[0] - site->weight().part().start[0];
+      visit(product, first_output + skipped);
     }
     first_output += site->weight().part().extent[0];
   }
+}
+
+/// Takes the adapters whose shared matmul serves only these sites.
+std::vector<Adapters> adapters_of(std::span<Site* const> sites) {
+  std::vector<Adapters> all;
+  for_products(sites, [&](const Site::Product& product, int64_t first_output) {
+    if (product.down != nullptr && trains_as_a_whole(product.down)) {
+      const auto found = std::ranges::find(all, product.down, &Adapters::down);
+      (found != all.end() ? *found : all.emplace_back(product.down, product.scale))
+          .ups.push_back({product.weight, first_output, product.first_row});
+    }
+  });
+  std::erase_if(all, [](const Adapters& adapters) {
+    return adapters.ups.size() < adapters.down->members().size();
+  });
+  return all;
+}
+
+std::vector<LowRank> addends_of(std::span<Site* const> sites, const at::Tensor& input,
+                                const Pass& pass, const std::vector<Adapters>& except = {}) {
+  std::vector<LowRank> addends;
+  for_products(sites, [&](const Site::Product& product, int64_t first_output) {
+    if (std::ranges::count(except, product.down, &Adapters::down) == 0) {
+      addends.push_back(
+          {product.features(input, pass).to(input.scalar_type()), product.weight, first_output});
+    }
+  });
   return addends;
+}
+
+at::Tensor run_with_products(Linear op, std::span<Site* const> sites, const Pass& pass) {
+  if (pass.ops->supports<Linear>(Linear::adapters_feature)) {
+    op.adapters = adapters_of(sites);
+  }
+  op.addends = addends_of(sites, op.input, pass, op.adapters);
+  return pass.ops->run(op);
 }
 
 at::Tensor project_alone(Site* site, Parameter* bias, const at::Tensor& input, const Pass& pass) {
   if (site->can_fuse()) {
-    return pass.ops->run(Linear{.input = input,
-                                .weight = &site->weight(),
-                                .bias = bias,
-                                .addends = addends_of({&site, 1}, input, pass)});
+    return run_with_products({input, &site->weight(), bias}, {&site, 1}, pass);
   }
   const at::ScalarType dtype = input.scalar_type();
   const at::Tensor addend = bias != nullptr ? bias->value().to(dtype) : at::Tensor();
@@ -65,9 +100,11 @@ at::Tensor look_up_alone(const Site& site, const at::Tensor& ids, const Pass& pa
     return site.hooked_output(ids, at::embedding(site.hooked_weight(pass), ids), pass);
   }
   const Embedding op{.tokens = ids, .table = &site.weight()};
-  at::Tensor rows = is_fp32(site) ? pass.ops->run(op) : op.reference();
-  for (const auto& [features, weight] : site.products()) {
-    rows = rows.add(pass.ops->run(Linear{.input = features(ids, pass), .weight = weight}));
+  at::Tensor rows = is_fp32(site) || pass.ops->supports<Embedding>(Embedding::narrow_feature)
+                        ? pass.ops->run(op)
+                        : op.reference();
+  for (const Site::Product& product : site.products()) {
+    rows = rows.add(pass.ops->run(Linear{product.features(ids, pass), product.weight}));
   }
   return rows;
 }
@@ -79,11 +116,6 @@ at::Tensor look_up_in_parts(const Site& site, const at::Tensor& ids, const Pass&
   const at::Tensor nearest = rows.clamp(0, part.extent[0] - 1);
   return sum_parts(look_up_alone(site, nearest, pass).mul(nearest.eq(rows).unsqueeze(-1)),
                    *pass.tensor_workers);
-}
-
-bool trains_as_a_whole(const Parameter* handle) {
-  return handle == nullptr || !handle->trainable() ||
-         std::ranges::all_of(handle->members(), &Parameter::trainable);
 }
 
 /// The rows of a micro-batch that the loss needs.
@@ -165,22 +197,26 @@ bool LinearLayer::is_split(int64_t axis, const Pass& pass) const {
   return pass.tensor_workers->size() > 1 && sites_.front()->weight().split_axis() == axis;
 }
 
-at::Tensor LinearLayer::project(const at::Tensor& input, const Pass& pass, Remake remake_input,
-                                bool with_bias) const {
+at::Tensor LinearLayer::project(Linear op, const Pass& pass) const {
   if (runs_fused()) {
-    return pass.ops->run(Linear{input, weight_, with_bias ? bias_ : nullptr,
-                                std::move(remake_input), addends_of(sites_, input, pass)});
+    return run_with_products(std::move(op), sites_, pass);
   }
   Tensors outputs;
   for (Site* site : sites_) {
-    outputs.push_back(project_alone(site, with_bias ? site->bias() : nullptr, input, pass));
+    outputs.push_back(
+        project_alone(site, op.bias != nullptr ? site->bias() : nullptr, op.input, pass));
   }
   return outputs.size() == 1 ? outputs[0] : at::cat(outputs, -1);
 }
 
-at::Tensor LinearLayer::operator()(const at::Tensor& input, const Pass& pass,
-                                   Remake remake_input) const {
-  at::Tensor output = project_over_workers(input, pass, std::move(remake_input));
+at::Tensor LinearLayer::operator()(const at::Tensor& input, const Pass& pass, Remake remake_input,
+                                   std::optional<ActivationKind> next_activation) const {
+  at::Tensor output = project_over_workers({.input = input,
+                                            .weight = weight_,
+                                            .bias = bias_,
+                                            .remake_input = std::move(remake_input),
+                                            .next_activation = next_activation},
+                                           pass);
   if (pass.show) {
     for (int64_t first = 0; const Site* site : sites_) {
       const int64_t columns = site->weight().part().extent[0];
@@ -191,15 +227,16 @@ at::Tensor LinearLayer::operator()(const at::Tensor& input, const Pass& pass,
   return output;
 }
 
-at::Tensor LinearLayer::project_over_workers(const at::Tensor& input, const Pass& pass,
-                                             Remake remake_input) const {
+at::Tensor LinearLayer::project_over_workers(Linear op, const Pass& pass) const {
   Group& workers = *pass.tensor_workers;
   if (!is_split(1, pass)) {
-    return project(is_split(0, pass) ? enter_parts(input, workers) : input, pass,
-                   std::move(remake_input), true);
+    op.input = is_split(0, pass) ? enter_parts(op.input, workers) : op.input;
+    return project(std::move(op), pass);
   }
   // Every worker has the whole bias, so it is added after the sum.
-  at::Tensor sum = sum_parts(project(input, pass, std::move(remake_input), false), workers);
+  op.bias = nullptr;
+  op.next_activation.reset();
+  at::Tensor sum = sum_parts(project(std::move(op), pass), workers);
   if (bias_ == nullptr) {
     return sum;
   }
@@ -303,7 +340,7 @@ NormLayer::NormLayer(ModelGraph& graph, Block& block, const std::string& name, c
 AddNorm::Result NormLayer::operator()(const at::Tensor& residual, const at::Tensor& branch,
                                       const DropoutMask& branch_dropout, const Pass& pass) const {
   AddNorm::Result result = pass.ops->run(
-      AddNorm{residual, branch, branch_dropout, spec_.kind, weight_, bias_, spec_.eps, pass.dtype});
+      AddNorm{residual, branch, branch_dropout, spec_.kind, weight_, bias_, spec_.eps, pass.dtype, spec_.keeps_sum});
   if (pass.show) {
     pass.show({.name = name_, .tensor = result.normed, .is_part = spec_.is_per_head});
   }
@@ -313,6 +350,16 @@ AddNorm::Result NormLayer::operator()(const at::Tensor& residual, const at::Tens
 at::Tensor NormLayer::per_head(const at::Tensor& heads, const Pass& pass) const {
   const at::Tensor apart = heads.to(at::kFloat).contiguous().unflatten(2, {-1, spec_.width});
   return (*this)(apart, {}, {}, pass).normed.flatten(2);
+}
+
+std::optional<HeadNorms> NormLayer::with_norm_of_keys(const NormLayer& keys) const {
+  const auto is_plain_rms = [](const Spec& spec) {
+    return spec.kind == NormKind::rms && !spec.bias;
+  };
+  if (!is_plain_rms(spec_) || !is_plain_rms(keys.spec_) || spec_.eps != keys.spec_.eps) {
+    return std::nullopt;
+  }
+  return HeadNorms{weight_, keys.weight_, spec_.eps};
 }
 
 }  // namespace trainer::sdk

@@ -54,7 +54,9 @@ class LinearLayer {
   /// A layer that is tied to a weight which another layer has declared.
   LinearLayer(ModelGraph& graph, Block& block, std::string name, Parameter& tied_weight);
 
-  at::Tensor operator()(const at::Tensor& input, const Pass& pass, Remake remake_input = {}) const;
+  /// The last two arguments are those of `Linear`.
+  at::Tensor operator()(const at::Tensor& input, const Pass& pass, Remake remake_input = {},
+                        std::optional<ActivationKind> next_activation = {}) const;
 
   /// The logits of the tokens that the pass wants, gathered over the workers if the head is split.
   at::Tensor logits(const at::Tensor& input, const Pass& pass) const;
@@ -67,10 +69,9 @@ class LinearLayer {
   bool runs_fused() const;
   /// Whether tensor parallelism has cut the weight along this axis.
   bool is_split(int64_t axis, const Pass& pass) const;
-  at::Tensor project_over_workers(const at::Tensor& input, const Pass& pass,
-                                  Remake remake_input) const;
-  at::Tensor project(const at::Tensor& input, const Pass& pass, Remake remake_input,
-                     bool with_bias) const;
+  /// `op` has no addends yet.
+  at::Tensor project_over_workers(Linear op, const Pass& pass) const;
+  at::Tensor project(Linear op, const Pass& pass) const;
 
   std::vector<Site*> sites_;
   Parameter* weight_ = nullptr;
@@ -107,6 +108,8 @@ class NormLayer {
     double eps = 0;
     /// It normalises each head, and a tensor-parallel worker has only some heads.
     bool is_per_head = false;
+    /// As in AddNorm.
+    bool keeps_sum = false;
   };
 
   NormLayer(ModelGraph& graph, Block& block, const std::string& name, const Spec& spec);
@@ -117,6 +120,8 @@ class NormLayer {
 
   /// Normalises each run of `width` channels in `heads` [batch, tokens, heads * width].
   at::Tensor per_head(const at::Tensor& heads, const Pass& pass) const;
+  /// This norm of the queries and that of the keys as an argument of Attention, if they can be one.
+  std::optional<HeadNorms> with_norm_of_keys(const NormLayer& keys) const;
 
  private:
   std::string name_;
@@ -124,5 +129,9 @@ class NormLayer {
   Parameter* weight_ = nullptr;
   Parameter* bias_ = nullptr;
 };
+
+/// Normalises each head of the queries and of the keys, and then runs attention.
+at::Tensor attend(Attention op, const NormLayer& query_norm, const NormLayer& key_norm,
+                  const Pass& pass);
 
 }  // namespace trainer::sdk

@@ -90,7 +90,8 @@ inline bool any_needs_backward(const std::vector<LowRank>& products) {
 inline bool fits(const Embedding& op) {
   const auto can_look_up = [&](const at::Tensor& ids, const Parameter* table) {
     return table == nullptr || (is_dense(ids, at::kLong, op.tokens.sizes()) &&
-                                fits(table, {table->master().size(0), op.table->shape().back()}));
+                                is_dense(table->master(), op.table->master().scalar_type(),
+                                         {table->master().size(0), op.table->shape().back()}));
   };
   return op.tokens.dim() == 2 && can_look_up(op.tokens, op.table) &&
          can_look_up(op.positions, op.position_table);

@@ -143,6 +143,10 @@ Dropout::Result Dropout::reference() const {
   return mask.apply(input);
 }
 
+OpFeatures Embedding::features() const {
+  return table->master().scalar_type() == at::kFloat ? OpFeatures{} : OpFeatures{narrow_feature};
+}
+
 Embedding::Result Embedding::reference() const {
   const at::Tensor rows = at::embedding(table->value(), tokens).to(at::kFloat);
   return position_table == nullptr ? rows
@@ -164,7 +168,14 @@ AddNorm::Result AddNorm::reference() const {
 Linear::Result Linear::reference() const {
   const at::ScalarType dtype = input.scalar_type();
   at::Tensor output = at::linear(input, value_as(weight, dtype), value_as(bias, dtype));
-  for (const auto& [features, its_weight, first] : addends) {
+  std::vector<LowRank> all = addends;
+  for (const auto& [down, scale, ups] : adapters) {
+    const at::Tensor shared = at::linear(input, value_as(down, dtype)).mul(scale);
+    for (const auto& [up, first_output, first_feature] : ups) {
+      all.push_back({shared.narrow(-1, first_feature, up->master().size(1)), up, first_output});
+    }
+  }
+  for (const auto& [features, its_weight, first] : all) {
     const at::Tensor addend = at::linear(features, value_as(its_weight, dtype));
     output =
         output + at::constant_pad_nd(addend, {first, output.size(-1) - first - addend.size(-1)});
@@ -181,15 +192,35 @@ Activation::Result Activation::reference() const {
   return (activate(gate_value[0], kind) * gate_value[1]).to(input.scalar_type());
 }
 
+OpFeatures Attention::features() const {
+  OpFeatures used = joined.features(dropout);
+  if (head_norms) {
+    used.push_back(HeadNorms::feature);
+  }
+  return used;
+}
+
 at::Tensor Attention::hidden() const {
   return out_of_sight(0, qkv.size(1), segments, qkv.device());
 }
 
 std::array<at::Tensor, 3> Attention::split_heads(at::ScalarType dtype) const {
-  const auto parts = qkv.to(dtype)
-                         .view({qkv.size(0), qkv.size(1), -1, head_dim})
-                         .transpose(1, 2)
-                         .split_with_sizes({heads, kv_heads, kv_heads}, 1);
+  auto parts = qkv.to(dtype)
+                   .view({qkv.size(0), qkv.size(1), -1, head_dim})
+                   .transpose(1, 2)
+                   .split_with_sizes({heads, kv_heads, kv_heads}, 1);
+  if (head_norms) {
+    const auto normalise = [&](const at::Tensor& part, Parameter* weight) {
+      const AddNorm norm{.residual = part.to(at::kFloat),
+                         .kind = NormKind::rms,
+                         .weight = weight,
+                         .eps = head_norms->eps,
+                         .dtype = dtype};
+      return norm.reference().normed;
+    };
+    parts[0] = normalise(parts[0], head_norms->query_weight);
+    parts[1] = normalise(parts[1], head_norms->key_weight);
+  }
   if (!rotary.defined()) {
     return {parts[0], parts[1], parts[2]};
   }

@@ -57,12 +57,15 @@ struct Dropout {
 struct Embedding {
   static constexpr std::string_view id = "embedding/1";
   using Result = at::Tensor;
+  /// The feature of a `table` in 16 bits, as a frozen one may be.
+  static constexpr std::string_view narrow_feature = "16-bit-table";
 
   at::Tensor tokens;
   Parameter* table = nullptr;
   at::Tensor positions;
   Parameter* position_table = nullptr;
 
+  OpFeatures features() const;
   Result reference() const;
 };
 
@@ -86,6 +89,8 @@ struct AddNorm {
   double eps = 0;
   /// The type of `normed`.
   at::ScalarType dtype = at::kFloat;
+  /// A hint that the caller keeps the sum for the backward pass, and lets `normed` go.
+  bool keeps_sum = false;
 
   Result reference() const;
 };
@@ -101,9 +106,26 @@ struct LowRank {
   int64_t first_output = 0;
 };
 
+/// LoRA's adapters on some of a matmul's outputs. Their features, `scale` times the matmul's own
+/// input times the transposed `down`, come from one more matmul.
+struct Adapters {
+  /// A LowRank whose features are as many of those as it needs, from `first_feature` on.
+  struct Up {
+    Parameter* weight = nullptr;
+    int64_t first_output = 0;
+    int64_t first_feature = 0;
+  };
+
+  Parameter* down = nullptr;
+  double scale = 1;
+  /// Each feature serves exactly one of these.
+  std::vector<Up> ups;
+};
+
 struct Linear {
   static constexpr std::string_view id = "linear/1";
   using Result = at::Tensor;
+  static constexpr std::string_view adapters_feature = "adapters";
 
   at::Tensor input;
   Parameter* weight = nullptr;
@@ -111,7 +133,13 @@ struct Linear {
   /// If set, the backward pass may call this instead of keeping `input`.
   Remake remake_input;
   std::vector<LowRank> addends;
+  std::vector<Adapters> adapters;
+  /// A hint that the result goes straight to this activation, with no gate.
+  std::optional<ActivationKind> next_activation;
 
+  OpFeatures features() const {
+    return adapters.empty() ? OpFeatures{} : OpFeatures{adapters_feature};
+  }
   Result reference() const;
 };
 
@@ -147,6 +175,16 @@ struct JoinedSequences {
                   int64_t first_query) const;
 };
 
+/// RMSNorm on each head of the queries and of the keys, before their rotation.
+struct HeadNorms {
+  static constexpr std::string_view feature = "head-norms";
+
+  /// Each is [head_dim].
+  Parameter* query_weight = nullptr;
+  Parameter* key_weight = nullptr;
+  double eps = 0;
+};
+
 /// Causal attention. Gives [B, T, heads * head_dim].
 struct Attention {
   static constexpr std::string_view id = "attention/1";
@@ -171,12 +209,15 @@ struct Attention {
   /// Multiplies the scores; nothing for 1 / sqrt(head_dim).
   std::optional<double> scale;
   JoinedSequences joined;
+  std::optional<HeadNorms> head_norms;
+  /// A promise that nothing reads `qkv` afterwards, so that a backend may rotate it in place.
+  bool may_overwrite_qkv = false;
 
-  OpFeatures features() const { return joined.features(dropout); }
+  OpFeatures features() const;
   Result reference() const;
   /// The reference, with `drop` in place of `dropout.apply`.
   Result in_plain_aten(const std::function<at::Tensor(const at::Tensor&)>& drop) const;
-  /// Queries, keys and values, as [B, their heads, T, head_dim] and rotated.
+  /// Queries, keys and values, as [B, their heads, T, head_dim], normalised and rotated.
   std::array<at::Tensor, 3> split_heads(at::ScalarType dtype) const;
   /// bool, to broadcast over [B, heads, T, T]: the keys that each query does not see.
   at::Tensor hidden() const;

@@ -35,6 +35,10 @@ class Collectives {
   /// Every member calls it, after `Backend::start`. Null leaves the group to Gloo.
   virtual c10::intrusive_ptr<c10d::Backend> connect(const GroupSetup& setup) = 0;
 
+  /// Whether `DeviceQueue::record` takes in the collectives of all its groups. Every worker then
+  /// records the same steps, and replays them together.
+  virtual bool can_be_recorded() const { return false; }
+
  protected:
   ~Collectives() = default;
 };

@@ -97,10 +97,10 @@ at::Tensor Site::hooked_weight(const Pass& pass) const {
 }
 
 at::Tensor Site::hooked_output(const at::Tensor& input, at::Tensor output, const Pass& pass) const {
-  for (const auto& [features, weight] : products()) {
-    const at::Tensor left = features(input, pass);
-    const at::Tensor addend = left.matmul(weight->value().to(left.scalar_type()).t());
-    const int64_t first = weight->part().start[0];
+  for (const Product& product : products()) {
+    const at::Tensor left = product.features(input, pass);
+    const at::Tensor addend = left.matmul(product.weight->value().to(left.scalar_type()).t());
+    const int64_t first = product.weight->part().start[0];
     output =
         output.add(at::constant_pad_nd(addend, {first, output.size(-1) - first - addend.size(-1)}));
   }

@@ -1,6 +1,7 @@
 // Sends each call of an op to the backend's override, or else to the op's reference.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <functional>
 #include <map>
@@ -66,6 +67,14 @@ class OpTable {
       note_fallback(Op::id, "declined a call");
     }
     return op.reference();
+  }
+
+  /// Whether the backend has declared this feature. If not, a layer can use simpler calls that do
+  /// the same, and so stay off the reference.
+  template <class Op>
+  bool supports(std::string_view feature) const {
+    const auto found = overrides_.find(Op::id);
+    return found != overrides_.end() && std::ranges::count(found->second.features, feature) > 0;
   }
 
   /// For the host: whether any call was offered to an override.

@@ -1,6 +1,7 @@
 // The places in a model at which a transform can change a weight or add to an output.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <utility>
@@ -25,6 +26,11 @@ class Site {
   struct Product {
     Hook features;
     Parameter* weight = nullptr;
+    /// If set, a promise that `features` gives `scale` times the input times k transposed rows of
+    /// this, from `first_row` on. Sites with one input and one fused `down` can share that matmul.
+    Parameter* down = nullptr;
+    int64_t first_row = 0;
+    double scale = 1;
   };
 
   Site(std::string name, SiteKind kind, Parameter& weight, Parameter* bias)

@@ -17,6 +17,7 @@
 #include <trainer/api/tensor/collectives.h>
 
 #include "../ops/aten_backend.h"
+#include "cublas_lt.h"
 #include "gpu.h"
 #include "graphs.h"
 #include "nccl_group.h"
@@ -32,6 +33,8 @@ cudaStream_t current_stream() {
 namespace {
 
 constexpr int first_with_bf16 = 8;
+// An H100 takes 25 microseconds for these, which is little more than the host takes to queue them.
+constexpr double least_tuned_flops = 16e9;
 
 class CudaBackend final : public AtenBackend, public Collectives, public Nsight {
  public:
@@ -66,6 +69,8 @@ class CudaBackend final : public AtenBackend, public Collectives, public Nsight 
     may_be_alone_ = false;
     return uses_nccl() ? connect_nccl(setup, device(), gpu_.id) : nullptr;
   }
+
+  bool can_be_recorded() const override { return uses_nccl(); }
 
   c10::Device device() const override { return {c10::kCUDA, index_}; }
 
@@ -125,7 +130,8 @@ class CudaBackend final : public AtenBackend, public Collectives, public Nsight 
   CudaBackend(Options& options, Gpu gpu)
       : AtenBackend(options,
                     {.has_flash = gpu.major >= first_with_bf16,
-                     .documents = gpu.major >= first_with_bf16 ? flash_documents : nullptr}),
+                     .documents = gpu.major >= first_with_bf16 ? flash_documents : nullptr},
+ std::make_unique<MatmulTuner>(cublas_lt_algorithms(), least_tuned_flops)),
         gpu_(std::move(gpu)) {
     if (!at::hasCUDA()) {
       throw Refusal(

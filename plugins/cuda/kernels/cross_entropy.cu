@@ -1,6 +1,6 @@
 // Softmax and cross-entropy of the logits z, [BT, V]:
 //   loss = weight (log(sum(exp(z))) - z[target]),  dz = dloss weight (softmax(z) - onehot(target))
-// A block takes a token. It reads the logits twice, the second time mostly from the L2 cache.
+// A block takes a token.
 #include "reduce.h"
 
 namespace trainer::cuda {
@@ -8,6 +8,26 @@ namespace {
 
 constexpr int most_threads = 1024;
 
+template <int Size, class Element>
+__device__ Floats<Size> load_logits(const Element* logits, int column, int vocabulary) {
+  const Floats<Size> values = load<Size>(logits + column);
+  if (column + Size <= vocabulary) {
+    return values;
+  }
+  return each<Size>([&](int i) { return column + i < vocabulary ? values[i] : -INFINITY; });
+}
+
+template <int Size>
+__device__ float largest_of(const Floats<Size>& values) {
+  float largest = -FLT_MAX;
+#pragma unroll
+  for (int i = 0; i < Size; ++i) {
+    largest = fmaxf(largest, values[i]);
+  }
+  return largest;
+}
+
+// It reads the logits twice, and a large vocabulary does not stay in the L2 cache in between.
 template <class Element, int Size>
 __global__ __launch_bounds__(most_threads) void cross_entropy_kernel(CrossEntropyCall call) {
   const int64_t token = blockIdx.x;
@@ -17,11 +37,7 @@ __global__ __launch_bounds__(most_threads) void cross_entropy_kernel(CrossEntrop
   const int first = threadIdx.x * Size;
   const int step = blockDim.x * Size;
   const auto logits_at = [&](int column) {
-    const Floats<Size> values = load<Size>(logits + column);
-    if (column + Size <= call.vocabulary) {
-      return values;
-    }
-    return each<Size>([&](int i) { return column + i < call.vocabulary ? values[i] : -INFINITY; });
+    return load_logits<Size>(logits, column, call.vocabulary);
   };
 
   // Finite, since a thread may see no logit and infinity minus itself is a NaN.
@@ -31,10 +47,7 @@ __global__ __launch_bounds__(most_threads) void cross_entropy_kernel(CrossEntrop
   for (int column = first; column < call.columns; column += step) {
     const Floats<Size> values = logits_at(column);
     const float before = largest;
-#pragma unroll
-    for (int i = 0; i < Size; ++i) {
-      largest = fmaxf(largest, values[i]);
-    }
+    largest = fmaxf(largest, largest_of(values));
     sum = (sum * __expf(before - largest)) +
           sum_of(each<Size>([&](int i) { return __expf(values[i] - largest); }));
     if (call.correct != nullptr) {
@@ -68,12 +81,57 @@ __global__ __launch_bounds__(most_threads) void cross_entropy_kernel(CrossEntrop
   }
 }
 
+// It reads the logits once, and leaves e = exp(z - shift), less sum(e) at the target. That is dz
+// divided by the scale dloss weight / sum(e). The shift is the target's logit, and only where
+// another lies far above that does a thread raise it, and mend what it has written.
+template <class Element, int Size>
+__global__ __launch_bounds__(most_threads) void one_pass_kernel(CrossEntropyCall call) {
+  constexpr float headroom = 30;
+  const int64_t token = blockIdx.x;
+  Element* const logits = static_cast<Element*>(call.logits) + (token * call.columns);
+  const auto target = static_cast<int>(call.targets[token]);
+  const float target_logit = widen(logits[target]);
+  __syncthreads();  // It is about to be overwritten.
+  const int first = threadIdx.x * Size;
+  const int step = blockDim.x * Size;
+  float shift = target_logit;
+  float sum = 0;
+  const auto raise_shift = [&](float raised, int end) {
+    const float factor = __expf(shift - raised);
+    for (int column = first; column < end; column += step) {
+      store(logits + column, load<Size>(logits + column) * each<Size>([&](int) { return factor; }));
+    }
+    sum *= factor;
+    shift = raised;
+  };
+
+  for (int column = first; column < call.columns; column += step) {
+    const Floats<Size> values = load_logits<Size>(logits, column, call.vocabulary);
+    if (const float largest = largest_of(values); largest > shift + headroom) {
+      raise_shift(largest, column);
+    }
+    const Floats<Size> powers = each<Size>([&](int i) { return __expf(values[i] - shift); });
+    store(logits + column, powers);
+    sum += sum_of(powers);
+  }
+  if (const float overall = block_max(shift); overall > shift) {
+    raise_shift(overall, call.columns);
+  }
+  const float total = block_sum(sum);
+  if (threadIdx.x == 0) {
+    logits[target] = narrow<Element>(__expf(target_logit - shift) - total);
+    call.losses[token] = call.weights[token] * (logf(total) + (shift - target_logit));
+    call.scales[token] = *call.loss_gradient * call.weights[token] / total;
+  }
+}
+
 }  // namespace
 
 void cross_entropy(const CrossEntropyCall& call) {
   with_packs(call.type, call.columns, [&](auto element, auto size) {
     constexpr int pack_size = decltype(size)::value;
-    launch(cross_entropy_kernel<decltype(element), pack_size>,
+    launch(call.scales != nullptr ? one_pass_kernel<decltype(element), pack_size>
+                                  : cross_entropy_kernel<decltype(element), pack_size>,
            {call.tokens, 1, threads_for(call.columns, int64_t{4} * pack_size, most_threads)}, call);
   });
 }

@@ -17,14 +17,16 @@ __device__ void for_columns(int64_t width, Body body) {
   }
 }
 
-template <int Size>
+template <class Element, int Size>
 __global__ void look_up_kernel(Lookup call) {
   const int64_t token = blockIdx.x;
   for_columns<Size>(call.width, [&](int64_t column) {
-    Floats<Size> values = load<Size>(call.table + (call.ids[token] * call.width) + column);
+    const auto row_of = [&](const void* table, const int64_t* ids) {
+      return load<Size>(static_cast<const Element*>(table) + (ids[token] * call.width) + column);
+    };
+    Floats<Size> values = row_of(call.table, call.ids);
     if (call.position_table != nullptr) {
-      values =
-          values + load<Size>(call.position_table + (call.positions[token] * call.width) + column);
+      values = values + row_of(call.position_table, call.positions);
     }
     store(call.result + (token * call.width) + column, values);
   });
@@ -77,8 +79,11 @@ __global__ void runs_kernel(LookupBackward call) {
 
 void look_up(const Lookup& lookup) {
   const int size = lookup.width % 4 == 0 ? 4 : 1;
-  launch(size == 4 ? look_up_kernel<4> : look_up_kernel<1>,
-         {lookup.tokens, 1, threads_for(lookup.width, size, most_threads)}, lookup);
+  with_type(lookup.table_type, [&](auto element) {
+    using Element = decltype(element);
+    launch(size == 4 ? look_up_kernel<Element, 4> : look_up_kernel<Element, 1>,
+           {lookup.tokens, 1, threads_for(lookup.width, size, most_threads)}, lookup);
+  });
 }
 
 void look_up_backward(const LookupBackward& lookup) {

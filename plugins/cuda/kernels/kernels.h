@@ -75,6 +75,9 @@ struct NormCall {
   float* sum = nullptr;
   /// [BT, 2]: the mean and the inverse standard deviation.
   float* statistics = nullptr;
+  /// The backward pass takes the unit values from the rounded output, by dividing it by the weight.
+  /// Only for RMSNorm without a bias, and in bf16, which has room for any weight's scale.
+  bool inverts_output = false;
 };
 
 struct NormForward {
@@ -93,9 +96,11 @@ struct NormBackward {
   float* residual_gradient = nullptr;
   void* branch_gradient = nullptr;
   /// [1 or 3, norm_partial_rows, C]: partial sums of the weight's gradient, and with `with_biases`
-  /// also of the bias's and the branch's.
+  /// also of the bias's and the branch's. May be null.
   float* partials = nullptr;
   bool with_biases = false;
+  /// With `inverts_output`, this may be given in place of the sum. The results have the same bits.
+  const void* normed = nullptr;
 };
 
 using Function = sdk::ActivationKind;
@@ -121,7 +126,8 @@ struct Heads {
   int64_t token_step = 0;
 };
 
-/// Writes each token's heads one after the other, with the queries and keys rotated.
+/// Writes each token's heads one after the other, with the queries and keys rotated. There may be
+/// no values.
 struct JoinHeads {
   Type type = Type::f32;
   int64_t rows = 0;
@@ -136,6 +142,28 @@ struct JoinHeads {
   /// -1 undoes the rotation.
   float direction = 1;
   void* joined = nullptr;
+  /// The elements from one token to the next there.
+  int64_t joined_step = 0;
+};
+
+inline constexpr int widest_normed_head = 256;
+
+/// A warp must hold a whole head.
+inline bool head_norms_take(Type type, int64_t head_dim) {
+  const int64_t pack = type == Type::f32 ? 4 : 8;
+  return head_dim % 2 == 0 && head_dim <= (head_dim / 2 % pack == 0 ? widest_normed_head : 64);
+}
+
+struct HeadNormCall {
+  /// The forward pass takes no values.
+  JoinHeads heads;
+  const float* query_weight = nullptr;
+  const float* key_weight = nullptr;
+  float eps = 0;
+  /// If not null, `heads` are gradients, and this is the forward pass's input, laid out as `joined`.
+  const void* input = nullptr;
+  /// [2, norm_partial_rows, D]: partial sums of the two weights' gradients. May be null.
+  float* partials = nullptr;
 };
 
 /// The arrays with an element for each token may have any alignment.
@@ -153,17 +181,21 @@ struct CrossEntropyCall {
   float* correct = nullptr;
   /// If not null, this is dloss, and the logits are replaced by their gradients.
   const float* loss_gradient = nullptr;
+  /// If not null, each token's gradients are left divided by the number written here, which saves a
+  /// pass over them. Only with `loss_gradient` and no `correct`, and in bf16, which has the range.
+  float* scales = nullptr;
 };
 
 struct Lookup {
   int64_t tokens = 0;
   int64_t width = 0;
   const int64_t* ids = nullptr;
-  const float* table = nullptr;
+  const void* table = nullptr;
   /// These two may be null.
   const int64_t* positions = nullptr;
-  const float* position_table = nullptr;
+  const void* position_table = nullptr;
   float* result = nullptr;
+  Type table_type = Type::f32;
 };
 
 /// One block sums at most this many tokens' gradients, however common their id is.
@@ -219,6 +251,7 @@ void normalise(const NormForward& forward);
 void normalise_backward(const NormBackward& backward);
 void activate(const ActivationCall& call);
 void join_heads(const JoinHeads& call);
+void normalise_heads(const HeadNormCall& call);
 void cross_entropy(const CrossEntropyCall& call);
 void look_up(const Lookup& lookup);
 void look_up_backward(const LookupBackward& lookup);
@@ -233,6 +266,7 @@ struct Kernels {
   decltype(&cuda::normalise_backward) normalise_backward = &cuda::normalise_backward;
   decltype(&cuda::activate) activate = &cuda::activate;
   decltype(&cuda::join_heads) join_heads = &cuda::join_heads;
+  decltype(&cuda::normalise_heads) normalise_heads = &cuda::normalise_heads;
   decltype(&cuda::cross_entropy) cross_entropy = &cuda::cross_entropy;
   decltype(&cuda::look_up) look_up = &cuda::look_up;
   decltype(&cuda::look_up_backward) look_up_backward = &cuda::look_up_backward;

@@ -30,6 +30,34 @@ __device__ Floats<Size> masked_branch(const Floats<Size>& values, const NormCall
                 (token % call.tokens_per_row * call.width) + column);
 }
 
+// An output that is inverted needs a weight that is not zero. One this small changes no sum.
+template <int Size>
+__device__ Floats<Size> weights_at(const NormCall& call, int column) {
+  constexpr float least = 1e-20F;
+  const Floats<Size> weights = load<Size>(call.weight + column);
+  return each<Size>([&](int i) {
+    return call.inverts_output && fabsf(weights[i]) < least ? least : weights[i];
+  });
+}
+
+template <class Element, int Size>
+__device__ Floats<Size> units_at(const NormBackward& backward, int64_t at,
+                                 const Floats<2>& statistics, const Floats<Size>& weights) {
+  Floats<Size> outputs;
+  if (backward.normed != nullptr) {
+    outputs = load<Size>(static_cast<const Element*>(backward.normed) + at);
+  } else {
+    const Floats<Size> sum = load<Size>(backward.call.sum + at);
+    const Floats<Size> units =
+        each<Size>([&](int i) { return (sum[i] - statistics[0]) * statistics[1]; });
+    if (!backward.call.inverts_output) {
+      return units;
+    }
+    outputs = each<Size>([&](int i) { return widen(narrow<Element>(units[i] * weights[i])); });
+  }
+  return each<Size>([&](int i) { return __fdividef(outputs[i], weights[i]); });
+}
+
 template <class Element, int Size, int Packs>
 __global__ __launch_bounds__(most_threads) void forward_kernel(NormForward forward) {
   const NormCall& call = forward.call;
@@ -63,7 +91,7 @@ __global__ __launch_bounds__(most_threads) void forward_kernel(NormForward forwa
   }
 
   for_packs<Size, Packs>(call.width, [&](int index, int column) {
-    const Floats<Size> weight = load<Size>(call.weight + column);
+    const Floats<Size> weight = weights_at<Size>(call, column);
     const Floats<Size> bias =
         forward.bias != nullptr ? load<Size>(forward.bias + column) : Floats<Size>{};
     store(static_cast<Element*>(forward.normed) + offset + column,
@@ -89,14 +117,14 @@ __global__ __launch_bounds__(most_threads) void backward_kernel(NormBackward bac
     // sum(g) and sum(g u).
     Floats<2> projection{};
     for_packs<Size, Packs>(call.width, [&](int index, int column) {
-      const Floats<Size> sum = load<Size>(call.sum + offset + column);
+      const Floats<Size> weights = weights_at<Size>(call, column);
       const Floats<Size> gradient =
           load<Size>(static_cast<const Element*>(backward.normed_gradient) + offset + column);
       if (backward.sum_gradient != nullptr) {
         passed[index] = load<Size>(backward.sum_gradient + offset + column);
       }
-      units[index] = each<Size>([&](int i) { return (sum[i] - statistics[0]) * scale; });
-      weighted[index] = gradient * load<Size>(call.weight + column);
+      units[index] = units_at<Element>(backward, offset + column, statistics, weights);
+      weighted[index] = gradient * weights;
       weight_sums[index] = weight_sums[index] + (gradient * units[index]);
       bias_sums[index] = bias_sums[index] + gradient;
       projection[0] += sum_of(weighted[index]);
@@ -119,6 +147,9 @@ __global__ __launch_bounds__(most_threads) void backward_kernel(NormBackward bac
     });
   }
 
+  if (backward.partials == nullptr) {
+    return;
+  }
   const int64_t matrix = int64_t{gridDim.x} * call.width;
   for_packs<Size, Packs>(call.width, [&](int index, int column) {
     float* const to = backward.partials + (int64_t{blockIdx.x} * call.width) + column;

@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/core/AutogradState.h>
+#include <c10/util/ScopeExit.h>
 
 #include <trainer/api/log.h>
 #include <trainer/sdk/precision/autocast.h>
@@ -33,6 +34,10 @@ void AtenBackend::declare_options(Options& options) {
   options.declare("kernels", OptionType::boolean, "Use our fused kernels beside LibTorch's")
       .by_default(true)
       .affects_rounding();
+  options
+      .declare("tune", OptionType::boolean, "Time cuBLASLt's algorithms, and use the fastest for each matmul")
+      .by_default(true)
+      .affects_rounding();
   options.declare("tf32", OptionType::boolean, "Let fp32 products round their inputs to TF32")
       .by_default(false)
       .affects_rounding();
@@ -43,8 +48,8 @@ void AtenBackend::declare_options(Options& options) {
       .by_default("auto");
 }
 
-AtenBackend::AtenBackend(const Options& options, Engine engine)
-    : options_(options), engine_(std::move(engine)) {}
+AtenBackend::AtenBackend(const Options& options, Engine engine, std::unique_ptr<MatmulTuner> tuner)
+    : options_(options), engine_(std::move(engine)), tuner_(std::move(tuner)) {}
 
 void AtenBackend::start(const BackendSetup& setup) {
   dtype_ = setup.dtype;
@@ -60,6 +65,8 @@ void AtenBackend::start(const BackendSetup& setup) {
   context.setAllowTF32CuBLAS(options_.boolean("tf32"));
   engine_.may_use_cudnn = !setup.deterministic;
   engine_.most_exact_dropout_scores = most_exact_dropout_scores(options_);
+  // A choice by the clock could differ between two runs, and with it their bits.
+  engine_.tuner = options_.boolean("tune") && !setup.deterministic ? tuner_.get() : nullptr;
   provide_all(*setup.ops, engine_);
 }
 
@@ -74,6 +81,10 @@ size_t AtenBackend::working_bytes(const Workload& workload) const {
 }
 
 void AtenBackend::autocast(const std::function<void()>& forward) {
+  // This holds for the backward pass too. The shapes of evaluation and generation seldom repeat.
+  if (tuner_) {
+    tuner_->allow_measuring(c10::GradMode::is_enabled() && !is_recording_);
+  }
   sdk::run_autocast(device().type(), dtype_, forward);
 }
 
@@ -85,6 +96,8 @@ DeviceQueue::Action AtenBackend::record(const Action& work) {
     log::info("steps run without graphs, since the library's attention dropout is seeded in each");
     return {};
   }
+  is_recording_ = true;
+  const auto stop = c10::make_scope_exit([this] { is_recording_ = false; });
   std::string reason;
   try {
     return capture(work);

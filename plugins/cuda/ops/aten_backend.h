@@ -1,11 +1,14 @@
 // The backend without its calls to CUDA itself, so that the tests can run it on the host.
 #pragma once
 
+#include <memory>
+
 #include <trainer/api/options.h>
 #include <trainer/api/tensor/backend.h>
 #include <trainer/api/tensor/device_queue.h>
 
 #include "engine.h"
+#include "matmul_tuner.h"
 
 namespace trainer::cuda {
 
@@ -14,6 +17,9 @@ class AtenBackend : public Backend, public DeviceQueue, public DeviceMemory {
   static void declare_options(Options& options);
 
   void* query(std::string_view asked) noexcept override {
+    if (asked == Stateful::id) {
+      return static_cast<Stateful*>(tuner_.get());
+    }
     return asked == DeviceQueue::id ? static_cast<DeviceQueue*>(this) : nullptr;
   }
 
@@ -29,7 +35,7 @@ class AtenBackend : public Backend, public DeviceQueue, public DeviceMemory {
   void from_host(std::span<const std::byte> source, void* destination) override;
 
  protected:
-  AtenBackend(const Options& options, Engine engine);
+  AtenBackend(const Options& options, Engine engine, std::unique_ptr<MatmulTuner> tuner = nullptr);
 
   const Options& options() const { return options_; }
 
@@ -43,6 +49,8 @@ class AtenBackend : public Backend, public DeviceQueue, public DeviceMemory {
  private:
   const Options& options_;
   Engine engine_;
+  std::unique_ptr<MatmulTuner> tuner_;
+  bool is_recording_ = false;
   at::ScalarType dtype_ = at::kFloat;
 };
 

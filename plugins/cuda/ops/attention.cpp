@@ -1,70 +1,13 @@
-// o = softmax(scale q kᵀ + mask) v, on LibTorch's fused kernels. q, k and v are views of one
-// tensor.
+// o = softmax(scale q kᵀ + mask) v, on LibTorch's fused kernels.
 #include <ATen/Context.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
 #include "attention_dropout.h"
+#include "heads.h"
 #include "tensors.h"
 
 namespace trainer::cuda {
 namespace {
-
-// Queries, keys and values, each [B, heads, T, D].
-using Triple = std::array<at::Tensor, 3>;
-
-Heads heads_of(const at::Tensor& tensor) {
-  return {tensor.const_data_ptr(), static_cast<int>(tensor.size(1)), tensor.stride(0),
-          tensor.stride(1), tensor.stride(2)};
-}
-
-at::Tensor join(const Engine& engine, Triple parts, const at::Tensor& rotary,
-                const at::Tensor& positions, float direction) {
-  int64_t heads = 0;
-  for (at::Tensor& part : parts) {
-    part = part.stride(3) == 1 ? part : part.contiguous();
-    heads += part.size(1);
-  }
-  const at::Tensor& queries = parts[0];
-  at::Tensor joined =
-      queries.new_empty({queries.size(0), queries.size(2), heads * queries.size(3)});
-  engine.kernels.join_heads(
-      {.type = type_of(queries.scalar_type()),
-       .rows = queries.size(0),
-       .tokens = queries.size(2),
-       .head_dim = static_cast<int>(queries.size(3)),
-       .queries = heads_of(queries),
-       .keys = heads_of(parts[1]),
-       .values = heads_of(parts[2]),
-       .rotary = floats_of(rotary),
-       .positions = rotary.defined() ? positions.const_data_ptr<int64_t>() : nullptr,
-       .direction = direction,
-       .joined = joined.data_ptr()});
-  return joined;
-}
-
-Triple split(const Engine& engine, const sdk::Attention& op) {
-  if (!engine.has(Part::join_heads)) {
-    return op.split_heads(op.qkv.scalar_type());
-  }
-  const auto views_of = [&](const at::Tensor& qkv) {
-    const sdk::Attention plain{qkv.tensor_data(), op.heads, op.kv_heads, op.head_dim};
-    const Triple views = plain.split_heads(qkv.scalar_type());
-    return Triple{views[0].tensor_data(), views[1].tensor_data(), views[2].tensor_data()};
-  };
-  Triple parts = views_of(op.qkv);
-  if (op.rotary.defined()) {
-    parts = views_of(join(engine, parts, op.rotary, op.positions, 1));
-  }
-  if (sdk::needs_backward({op.qkv}, {})) {
-    sdk::attach_backward(
-        {op.qkv}, {parts.begin(), parts.end()},
-        [&engine, rotary = op.rotary, positions = op.positions](const Tensors& gradients) {
-          return Tensors{
-              join(engine, {gradients[0], gradients[1], gradients[2]}, rotary, positions, -1)};
-        });
-  }
-  return parts;
-}
 
 // [B, heads, T, D] as [B, T, heads * head_dim]. cuDNN's backward pass is silently wrong if
 // its gradient's strides differ from call to call, so it always gets those of the output.
@@ -142,13 +85,13 @@ std::optional<at::Tensor> attention(Engine& engine, const sdk::Attention& op) {
     }
     seed_library_dropout(engine, op.dropout, op.qkv.device());
   }
-  return merge(attend(engine, split(engine, op), op));
+  return merge(attend(engine, split_heads(engine, op), op));
 }
 
 }  // namespace
 
 void provide_attention(OpTable& ops, Engine& engine) {
-  provide(ops, engine, attention, {sdk::JoinedSequences::dropout_feature});
+  provide(ops, engine, attention, {sdk::JoinedSequences::dropout_feature, sdk::HeadNorms::feature});
 }
 
 }  // namespace trainer::cuda

@@ -15,6 +15,8 @@
 
 namespace trainer::cuda {
 
+class MatmulTuner;
+
 using Tensors = std::vector<at::Tensor>;
 
 /// What the start-up check switches on, one by one.
@@ -30,33 +32,36 @@ enum class Part {
   column_sums,
   dropout,
   norm,
+  norm_from_output,
   activation,
   join_heads,
+  head_norms,
   cross_entropy,
+  one_pass_cross_entropy,
   embedding,
   adamw,
 };
 
-/// A kernel that writes a gradient can sum its columns too, for the bias of the layer before.
-class ColumnSumOffer {
+/// Hands something that one op has computed from a tensor to the next op that gets that tensor.
+class Offer {
  public:
-  void make(const at::Tensor& gradient, at::Tensor partials) {
-    gradient_ = gradient;
-    version_ = gradient._version();
-    partials_ = std::move(partials);
+  void make(const at::Tensor& subject, at::Tensor computed) {
+    subject_ = subject;
+    version_ = subject._version();
+    computed_ = std::move(computed);
   }
 
-  /// Undefined unless the last offer was for this very gradient.
-  at::Tensor take(const at::Tensor& gradient) {
-    at::Tensor partials = std::exchange(partials_, {});
-    const bool matches = std::exchange(gradient_, {}).is_same(gradient);
-    return matches && gradient._version() == version_ ? partials : at::Tensor();
+  /// Undefined unless the last offer was for this very tensor.
+  at::Tensor take(const at::Tensor& subject) {
+    at::Tensor computed = std::exchange(computed_, {});
+    const bool matches = std::exchange(subject_, {}).is_same(subject);
+    return matches && subject._version() == version_ ? computed : at::Tensor();
   }
 
  private:
-  at::Tensor gradient_;
+  at::Tensor subject_;
   int64_t version_ = 0;
-  at::Tensor partials_;
+  at::Tensor computed_;
 };
 
 struct Engine {
@@ -81,7 +86,12 @@ struct Engine {
   std::optional<int64_t> cudnn_tokens;
   /// An op has used a host value that varies between steps, which a CUDA graph would freeze.
   bool is_unrecordable = false;
-  ColumnSumOffer column_sums;
+  /// A kernel that writes a gradient can sum its columns too, for the bias of the layer before.
+  Offer column_sums;
+  /// A matmul can also give the GELU of its result.
+  Offer gelu;
+  /// Null if every matmul takes the plain call.
+  MatmulTuner* tuner = nullptr;
 };
 
 void provide_linear(OpTable& ops, Engine& engine);

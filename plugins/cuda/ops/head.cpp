@@ -2,13 +2,15 @@
 // chunk of tokens at a time, and computes both gradients while it has their logits z.
 #include <algorithm>
 
+#include <ATen/ops/mul.h>
+
 #include "products.h"
 #include "tensors.h"
 
 namespace trainer::cuda {
 namespace {
 
-// `correct` and `loss_gradient` may be undefined; see CrossEntropyCall.
+// The last three may be undefined; see CrossEntropyCall.
 struct Chunk {
   at::Tensor logits;
   int64_t vocabulary;
@@ -17,6 +19,7 @@ struct Chunk {
   at::Tensor losses;
   at::Tensor correct;
   at::Tensor loss_gradient;
+  at::Tensor scales;
 };
 
 void score_in_aten(const Chunk& chunk) {
@@ -49,20 +52,31 @@ void score(const Engine& engine, const Chunk& chunk) {
                                 .weights = floats_of(chunk.weights),
                                 .losses = floats_of(chunk.losses),
                                 .correct = floats_of(chunk.correct),
-                                .loss_gradient = floats_of(chunk.loss_gradient)});
+                                .loss_gradient = floats_of(chunk.loss_gradient),
+.scales = floats_of(chunk.scales)});
 }
 
 // The gradient has no padding, so the rows beyond a fast multiple get a matmul of their own.
-void add_weight_gradient(const at::Tensor& logit_gradients, const at::Tensor& input,
+void add_weight_gradient(const Engine& engine, const at::Tensor& logit_gradients, const at::Tensor& input,
                          Parameter& weight) {
   const auto [sum, overwrite] = weight.gradient_target();
   const int64_t fast = sum.size(0) / fast_multiple * fast_multiple;
   for (const auto& [first, end] : {std::pair(int64_t{0}, fast), std::pair(fast, sum.size(0))}) {
     if (first < end) {
-      add_product(logit_gradients.slice(1, first, end).t(), input,
+      add_product(engine, logit_gradients.slice(1, first, end).t(), input,
                   {sum.slice(0, first, end), overwrite});
     }
   }
+}
+
+// The logits' gradients may lack a factor for each token. The matmuls' other operands and results
+// are far narrower, so it is applied to those.
+at::Tensor with_scales(const Chunk& chunk, const at::Tensor& rows, bool is_in_place) {
+  if (!chunk.scales.defined()) {
+    return rows;
+  }
+  at::Tensor scaled = is_in_place ? rows : empty_like(rows);
+  return at::mul_out(scaled, rows, chunk.scales.unsqueeze(1));
 }
 
 std::optional<sdk::LinearCrossEntropy::Result> head(Engine& engine,
@@ -81,6 +95,9 @@ std::optional<sdk::LinearCrossEntropy::Result> head(Engine& engine,
   const at::Tensor logits = input.new_empty({length, weights.size(0)});
   const at::Tensor losses = empty_floats({tokens}, input);
   const at::Tensor correct = op.count_correct ? empty_like(losses) : at::Tensor();
+  const bool takes_one_pass = engine.has(Part::one_pass_cross_entropy) && differentiates &&
+                              !op.count_correct && input.scalar_type() == at::kBFloat16;
+  const at::Tensor scales = takes_one_pass ? empty_like(losses) : at::Tensor();
   const Tensors input_gradients = sdk::empty_input_gradients(products);
   for (int64_t first = 0; first < tokens; first += length) {
     const auto part = [&](const at::Tensor& all) {
@@ -92,10 +109,11 @@ std::optional<sdk::LinearCrossEntropy::Result> head(Engine& engine,
                       .weights = part(op.target_weights.flatten()),
                       .losses = part(losses),
                       .correct = part(correct),
-                      .loss_gradient = differentiates ? op.loss_gradient : at::Tensor()};
-    multiply(part(input), weights.t(), {}, chunk.logits);
+                      .loss_gradient = differentiates ? op.loss_gradient : at::Tensor(),
+                      .scales = part(scales)};
+    multiply(engine, {part(input), weights.t(), chunk.logits});
     for (const auto& [features, weight, first_output] : op.addends) {
-      add_low_rank(part(flat(features)), *weight, outputs_of(*weight, first_output, chunk.logits));
+      add_low_rank(engine, part(flat(features)), *weight, outputs_of(*weight, first_output, chunk.logits));
     }
     score(engine, chunk);
     for (size_t index = 0; index < products.size(); ++index) {
@@ -103,11 +121,13 @@ std::optional<sdk::LinearCrossEntropy::Result> head(Engine& engine,
       const at::Tensor gradient =
           index == 0 ? chunk.logits : outputs_of(*weight, first_output, chunk.logits);
       if (input_gradients[index].defined()) {
-        multiply(gradient, index == 0 ? weights : weights_in(input.scalar_type(), *weight), {},
-                 part(flat(input_gradients[index])));
+        const at::Tensor passed = part(flat(input_gradients[index]));
+        multiply(engine, {gradient, index == 0 ? weights : weights_in(input.scalar_type(), *weight),
+                          passed});
+        with_scales(chunk, passed, /*is_in_place=*/true);
       }
       if (differentiates && weight->trainable()) {
-        add_weight_gradient(gradient, part(flat(features)), *weight);
+        add_weight_gradient(engine, gradient, with_scales(chunk, part(flat(features)), /*is_in_place=*/false), *weight);
       }
     }
   }

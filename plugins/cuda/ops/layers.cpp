@@ -43,8 +43,11 @@ void add_table_gradient(const Engine& engine, const at::Tensor& ids, const at::T
 
 // The host has checked the ids as it read them.
 std::optional<at::Tensor> embedding(Engine& engine, const sdk::Embedding& op) {
-  if (!engine.has(Part::embedding) || !fits(op) ||
-      !are_aligned(floats_of(op.table), floats_of(op.position_table))) {
+  const at::Tensor& table = op.table->master();
+  const void* const position_table =
+      op.position_table != nullptr ? data_of(op.position_table->master()) : nullptr;
+  if (!engine.has(Part::embedding) || !fits(op) || !is_computable(table.scalar_type()) ||
+      !are_aligned(data_of(table), position_table)) {
     return std::nullopt;
   }
   const int64_t width = op.table->shape().back();
@@ -53,10 +56,11 @@ std::optional<at::Tensor> embedding(Engine& engine, const sdk::Embedding& op) {
       {.tokens = op.tokens.numel(),
        .width = width,
        .ids = op.tokens.const_data_ptr<int64_t>(),
-       .table = floats_of(op.table),
+       .table = data_of(table),
        .positions = op.position_table != nullptr ? op.positions.const_data_ptr<int64_t>() : nullptr,
-       .position_table = floats_of(op.position_table),
-       .result = floats_of(output)});
+       .position_table = position_table,
+       .result = floats_of(output),
+       .table_type = type_of(table.scalar_type())});
   if (sdk::needs_backward({}, {op.table, op.position_table})) {
     sdk::attach_backward({}, {output}, [&engine, op](const Tensors& gradients) {
       const at::Tensor gradient = dense(gradients[0]);
@@ -72,7 +76,8 @@ std::optional<at::Tensor> embedding(Engine& engine, const sdk::Embedding& op) {
 struct NormRecord {
   Engine* engine;
   NormCall call;
-  Kept sum;
+  /// The sum, or if `call` has none, the normed values.
+  Kept kept;
   at::Tensor statistics;
   at::Tensor row_keys;
   Parameter* weight;
@@ -84,13 +89,15 @@ struct NormRecord {
     const at::Tensor sum_gradient = dense(gradients[0]);
     const at::Tensor normed_gradient = gradients[1].defined()
                                            ? dense(gradients[1])
-                                           : sum.get().new_zeros(sum.get().sizes(), dtype);
-    const at::Tensor residual_gradient = empty_like(sum.get());
+                                           : kept.get().new_zeros(kept.get().sizes(), dtype);
+    const at::Tensor residual_gradient = empty_floats(kept.get().sizes(), statistics);
     const at::Tensor branch_gradient = has_branch ? empty_like(normed_gradient) : at::Tensor();
     // A model whose norms have biases is likely to have them in its branches too.
     const bool with_biases = bias != nullptr;
     const int64_t rows = norm_partial_rows(call.tokens);
-    const at::Tensor partials = empty_floats({with_biases ? 3 : 1, rows, call.width}, statistics);
+    const bool trains = weight->trainable() || (with_biases && bias->trainable());
+    const at::Tensor partials =
+        trains ? empty_floats({with_biases ? 3 : 1, rows, call.width}, statistics) : at::Tensor();
     NormCall again = call;
     again.weight = floats_of(weight);  // A sharded one has been gathered anew.
     engine->kernels.normalise_backward({.call = again,
@@ -99,10 +106,13 @@ struct NormRecord {
                                         .residual_gradient = floats_of(residual_gradient),
                                         .branch_gradient = data_of(branch_gradient),
                                         .partials = floats_of(partials),
-                                        .with_biases = with_biases});
-    engine->kernels.finish_column_sums(
-        {floats_of(partials), rows, call.width, claim_gradient(weight), claim_gradient(bias)});
-    if (with_biases && has_branch) {
+                                        .with_biases = with_biases,
+                                        .normed = call.sum == nullptr ? data_of(kept.get()) : nullptr});
+    if (trains) {
+      engine->kernels.finish_column_sums(
+          {floats_of(partials), rows, call.width, claim_gradient(weight), claim_gradient(bias)});
+    }
+    if (trains && with_biases && has_branch) {
       engine->column_sums.make(branch_gradient, partials[2]);
     }
     return {residual_gradient, branch_gradient};
@@ -121,7 +131,7 @@ std::optional<sdk::AddNorm::Result> add_norm(Engine& engine, const sdk::AddNorm&
   sdk::AddNorm::Result result{has_branch ? empty_like(op.residual) : op.residual.tensor_data(),
                               empty_with_width(op.residual, shape.columns, op.dtype)};
   const at::Tensor statistics = empty_floats({shape.rows, 2}, op.residual);
-  const NormCall call{.type = type_of(op.dtype),
+  NormCall call{.type = type_of(op.dtype),
                       .tokens = shape.rows,
                       .tokens_per_row = shape.rows / op.residual.size(0),
                       .width = static_cast<int>(shape.columns),
@@ -130,13 +140,18 @@ std::optional<sdk::AddNorm::Result> add_norm(Engine& engine, const sdk::AddNorm&
                       .weight = floats_of(op.weight),
                       .branch_dropout = mask_of(op.branch_dropout),
                       .sum = floats_of(result.residual),
-                      .statistics = floats_of(statistics)};
+                      .statistics = floats_of(statistics),
+                .inverts_output = engine.has(Part::norm_from_output) && op.kind == sdk::NormKind::rms &&
+                                  op.bias == nullptr && op.dtype == at::kBFloat16};
   engine.kernels.normalise({call, floats_of(op.residual), data_of(op.branch), floats_of(op.bias),
                             data_of(result.normed)});
   if (sdk::needs_backward({op.residual, op.branch}, {op.weight, op.bias})) {
+    // The next matmul keeps the normed values anyway, and they have half the sum's bytes.
+    const bool keeps_sum = !call.inverts_output || op.keeps_sum;
+    call.sum = keeps_sum ? call.sum : nullptr;
     sdk::attach_backward(
         {op.residual, op.branch}, {result.residual, result.normed},
-        NormRecord{&engine, call, Kept(result.residual), statistics, op.branch_dropout.row_keys,
+        NormRecord{&engine, call, Kept(keeps_sum ? result.residual : result.normed), statistics, op.branch_dropout.row_keys,
                    op.weight, op.bias, op.dtype, has_branch});
   }
   return result;
@@ -149,9 +164,12 @@ std::optional<at::Tensor> activation(Engine& engine, const sdk::Activation& op) 
   }
   ActivationCall call{.function = op.kind, .gated = op.gated, .input = matrix_of(op.input)};
   call.input.columns /= op.gated ? 2 : 1;
-  at::Tensor output = empty_with_width(op.input, call.input.columns, op.input.scalar_type());
-  call.result = output.data_ptr();
-  engine.kernels.activate(call);
+  at::Tensor output = engine.gelu.take(op.input);
+  if (!output.defined() || op.gated || op.kind != Function::gelu_tanh) {
+    output = empty_with_width(op.input, call.input.columns, op.input.scalar_type());
+    call.result = output.data_ptr();
+    engine.kernels.activate(call);
+  }
   if (!sdk::needs_backward({op.input}, {})) {
     return output;
   }
@@ -174,7 +192,7 @@ std::optional<at::Tensor> activation(Engine& engine, const sdk::Activation& op) 
 
 void provide_layer_ops(OpTable& ops, Engine& engine) {
   provide(ops, engine, dropout);
-  provide(ops, engine, embedding);
+  provide(ops, engine, embedding, {sdk::Embedding::narrow_feature});
   provide(ops, engine, add_norm);
   provide(ops, engine, activation);
 }

@@ -1,3 +1,7 @@
+// y = x Wᵀ + b,  dx = dy W,  dW = dyᵀ x,  db = sum(dy). An adapter adds f Bᵀ to some columns of y,
+// where f = scale x Aᵀ, and in the backward pass adds to dx by a matmul that accumulates.
+#include <algorithm>
+
 #include "products.h"
 #include "tensors.h"
 
@@ -22,45 +26,146 @@ void add_bias_gradient(Engine& engine, const at::Tensor& gradient, Parameter* bi
       {floats_of(partials), partials.size(0), partials.size(1), claim_gradient(bias)});
 }
 
-Tensors linear_backward(const std::vector<sdk::KeptProduct>& products, const at::Tensor& incoming) {
+Tensors products_backward(const Engine& engine, const std::vector<sdk::KeptProduct>& products,
+                          const at::Tensor& incoming) {
   const at::ScalarType dtype = incoming.scalar_type();
   Tensors passed;
   for (const auto& [weight, first_output, input, passes_on] : products) {
     const at::Tensor gradient = outputs_of(*weight, first_output, flat(incoming));
     if (input) {
-      add_product(gradient.t(), flat(input()), weight->gradient_target());
+      add_product(engine, gradient.t(), flat(input()), weight->gradient_target());
     }
     passed.emplace_back();
     if (passes_on) {
       passed.back() = empty_with_width(incoming, weight->master().size(1), dtype);
-      multiply(gradient, weights_in(dtype, *weight), {}, flat(passed.back()));
+      multiply(engine, {gradient, weights_in(dtype, *weight), flat(passed.back())});
     }
   }
   return passed;
 }
 
+at::Tensor features_of(const sdk::Adapters::Up& up, const at::Tensor& all) {
+  return all.narrow(1, up.first_feature, up.weight->master().size(1));
+}
+
+bool adapters_fit(const sdk::Linear& op) {
+  return std::ranges::all_of(op.adapters, [&](const sdk::Adapters& adapters) {
+    int64_t features = 0;
+    for (const auto& [weight, first_output, first_feature] : adapters.ups) {
+      const at::Tensor& master = weight->master();
+      if (first_feature != std::exchange(features, features + master.size(1)) ||
+          first_output < 0 || first_output + master.size(0) > op.weight->master().size(0)) {
+        return false;
+      }
+    }
+    return sdk::can_multiply(op.input, *adapters.down) &&
+           features == adapters.down->master().size(0);
+  });
+}
+
+/// What the backward pass needs of adapters that share a matmul.
+struct KeptAdapters {
+  sdk::Adapters adapters;
+  at::Tensor features;
+  /// Returns or recomputes the layer's input; empty if `down` is frozen.
+  sdk::Remake input;
+
+  bool trains() const {
+    return input || std::ranges::any_of(adapters.ups, [](const sdk::Adapters::Up& up) {
+             return up.weight->trainable();
+           });
+  }
+
+  /// Adds to `passed`, the gradient of the layer's input, if that is defined.
+  void backward(const Engine& engine, const at::Tensor& incoming, const at::Tensor& passed) const {
+    const at::ScalarType dtype = incoming.scalar_type();
+    const at::Tensor of_features = empty_like(features);
+    for (const sdk::Adapters::Up& up : adapters.ups) {
+      const at::Tensor gradient = outputs_of(*up.weight, up.first_output, incoming);
+      if (up.weight->trainable()) {
+        add_product(engine, gradient.t(), features_of(up, features), up.weight->gradient_target());
+      }
+      multiply(engine, {.left = gradient,
+                        .right = weights_in(dtype, *up.weight),
+                        .result = features_of(up, of_features),
+                        .scale = adapters.scale});
+    }
+    if (input) {
+      add_product(engine, of_features.t(), flat(input()), adapters.down->gradient_target());
+    }
+    if (passed.defined()) {
+      multiply(engine, {of_features, weights_in(dtype, *adapters.down), flat(passed),
+                        /*accumulates=*/true});
+    }
+  }
+};
+
+KeptAdapters add_adapters(const Engine& engine, const sdk::Linear& op,
+                          const sdk::Adapters& adapters, const at::Tensor& output) {
+  const at::Tensor input = flat(op.input);
+  KeptAdapters kept{adapters, input.new_empty({input.size(0), adapters.down->master().size(0)})};
+  multiply(engine, {.left = input,
+                    .right = weights_in(input.scalar_type(), *adapters.down).t(),
+                    .result = kept.features,
+                    .scale = adapters.scale});
+  for (const sdk::Adapters::Up& up : adapters.ups) {
+    add_low_rank(engine, features_of(up, kept.features), *up.weight,
+                 outputs_of(*up.weight, up.first_output, output));
+  }
+  if (adapters.down->trainable()) {
+    kept.input =
+        op.remake_input ? op.remake_input : [tensor = Kept(op.input)] { return tensor.get(); };
+  }
+  return kept;
+}
+
+/// Only a tuned matmul can take the activation in, and only if nothing is added afterwards.
+bool activates_too(const Engine& engine, const sdk::Linear& op) {
+  return engine.tuner != nullptr && engine.has(Part::activation) &&
+         op.next_activation == sdk::ActivationKind::gelu_tanh && op.addends.empty() &&
+         op.adapters.empty();
+}
+
 std::optional<at::Tensor> linear(Engine& engine, const sdk::Linear& op) {
   const int64_t outputs = op.weight->master().size(0);
   if (!engine.has(Part::products) || !is_activation(op.input) || !sdk::products_fit(op) ||
-      !fits(op.bias, outputs)) {
+      !fits(op.bias, outputs) || !adapters_fit(op)) {
     return std::nullopt;
   }
   const at::ScalarType dtype = op.input.scalar_type();
   at::Tensor output = empty_with_width(op.input, outputs, dtype);
-  multiply(flat(op.input), weights_in(dtype, *op.weight).t(),
-           op.bias != nullptr ? weights_in(dtype, *op.bias) : at::Tensor(), flat(output));
-  for (const auto& [features, weight, first_output] : op.addends) {
-    add_low_rank(flat(features), *weight, outputs_of(*weight, first_output, flat(output)));
+  const at::Tensor activated = activates_too(engine, op) ? empty_like(output) : at::Tensor();
+  multiply(engine, {.left = flat(op.input),
+                    .right = weights_in(dtype, *op.weight).t(),
+                    .result = flat(output),
+                    .bias = op.bias != nullptr ? weights_in(dtype, *op.bias) : at::Tensor(),
+                    .activated = activated.defined() ? flat(activated) : activated});
+  if (activated.defined()) {
+    engine.gelu.make(output, activated);
   }
+  for (const auto& [features, weight, first_output] : op.addends) {
+    add_low_rank(engine, flat(features), *weight, outputs_of(*weight, first_output, flat(output)));
+  }
+  std::vector<KeptAdapters> adapters;
+  adapters.reserve(op.adapters.size());
+  for (const sdk::Adapters& some : op.adapters) {
+    adapters.push_back(add_adapters(engine, op, some, flat(output)));
+  }
+
   const std::vector<sdk::LowRank> products = sdk::products_of(op);
-  if (sdk::any_needs_backward(products) || sdk::needs_backward({}, {op.bias})) {
-    sdk::attach_backward(
-        sdk::inputs_of(products), {output},
-        [&engine, kept = sdk::keep_products(op), bias = op.bias](const Tensors& gradients) {
-          const at::Tensor incoming = dense(gradients[0]);
-          add_bias_gradient(engine, incoming, bias);
-          return linear_backward(kept, incoming);
-        });
+  if (sdk::any_needs_backward(products) || sdk::needs_backward({}, {op.bias}) ||
+      (c10::GradMode::is_enabled() && std::ranges::any_of(adapters, &KeptAdapters::trains))) {
+    sdk::attach_backward(sdk::inputs_of(products), {output},
+                         [&engine, kept = sdk::keep_products(op), adapters,
+                          bias = op.bias](const Tensors& gradients) {
+                           const at::Tensor incoming = dense(gradients[0]);
+                           add_bias_gradient(engine, incoming, bias);
+                           Tensors passed = products_backward(engine, kept, incoming);
+                           for (const KeptAdapters& some : adapters) {
+                             some.backward(engine, flat(incoming), passed.front());
+                           }
+                           return passed;
+                         });
   }
   return output;
 }
@@ -68,7 +173,7 @@ std::optional<at::Tensor> linear(Engine& engine, const sdk::Linear& op) {
 }  // namespace
 
 void provide_linear(OpTable& ops, Engine& engine) {
-  provide(ops, engine, linear);
+  provide(ops, engine, linear, {sdk::Linear::adapters_feature});
 }
 
 }  // namespace trainer::cuda

@@ -6,6 +6,9 @@
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/mm.h>
 
+#include "matmul_tuner.h"
+#include "tensors.h"
+
 namespace trainer::cuda {
 namespace {
 
@@ -53,6 +56,26 @@ const Shadow& current_shadow(at::ScalarType dtype, Parameter& parameter) {
   return *find_shadow(parameter);
 }
 
+void multiply_in_aten(const Matmul& matmul) {
+  const auto& [left, right, target, accumulates, scale, bias, activated] = matmul;
+  at::Tensor result = target;
+  const int beta = accumulates ? 1 : 0;
+  if (left.is_cpu() && left.scalar_type() != at::kFloat) {
+    // The same arithmetic, at a speed that tests can afford on any processor.
+    const at::Tensor wide = at::mm(left.to(at::kFloat), right.to(at::kFloat)).mul_(scale);
+    accumulates ? result.add_(wide) : result.copy_(bias.defined() ? wide.add_(bias) : wide);
+  } else if (result.scalar_type() != left.scalar_type()) {
+    // addmm_ refuses mixed types.
+    at::addmm_out(result, result, left, right, at::kFloat, beta, scale);
+  } else if (bias.defined()) {
+    at::addmm_out(result, bias, left, right);
+  } else if (accumulates || scale != 1) {
+    result.addmm_(left, right, beta, scale);
+  } else {
+    at::mm_out(result, left, right);
+  }
+}
+
 }  // namespace
 
 Shadow* find_shadow(Parameter& parameter) {
@@ -77,33 +100,27 @@ at::Tensor padded_weights_in(at::ScalarType dtype, Parameter& parameter) {
   return padded;
 }
 
-void add_low_rank(const at::Tensor& features, Parameter& weight, const at::Tensor& outputs) {
-  const at::Tensor right = weights_in(outputs.scalar_type(), weight).t();
-  outputs.is_cpu() ? outputs.add_(at::mm(features.to(at::kFloat), right.to(at::kFloat)))
-                   : outputs.addmm_(features, right);
+void multiply(const Engine& engine, const Matmul& matmul) {
+  const auto plain = [&engine](const Matmul& one) {
+    multiply_in_aten(one);
+    if (one.activated.defined()) {
+      engine.kernels.activate({.function = Function::gelu_tanh,
+                               .input = matrix_of(one.result),
+                               .result = one.activated.data_ptr()});
+    }
+  };
+  engine.tuner != nullptr ? engine.tuner->run(matmul, plain) : plain(matmul);
 }
 
-void multiply(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias,
-              at::Tensor result) {
-  if (left.is_cpu() && left.scalar_type() != at::kFloat) {
-    // The same arithmetic, at a speed that tests can afford on any processor.
-    const at::Tensor wide = at::mm(left.to(at::kFloat), right.to(at::kFloat));
-    result.copy_(bias.defined() ? wide.add_(bias) : wide);
-  } else if (bias.defined()) {
-    at::addmm_out(result, bias, left, right);
-  } else {
-    at::mm_out(result, left, right);
-  }
+void add_low_rank(const Engine& engine, const at::Tensor& features, Parameter& weight,
+                  const at::Tensor& outputs) {
+  multiply(engine, {features, weights_in(outputs.scalar_type(), weight).t(), outputs,
+                    /*accumulates=*/true});
 }
 
-void add_product(const at::Tensor& left, const at::Tensor& right, Parameter::GradientTarget sum) {
-  const int beta = sum.overwrite ? 0 : 1;
-  // The call for mixed types has no CPU kernel, and addmm_ refuses them.
-  if (left.is_cpu() || left.scalar_type() == at::kFloat) {
-    sum.tensor.addmm_(left.to(at::kFloat), right.to(at::kFloat), beta, 1);
-  } else {
-    at::addmm_out(sum.tensor, sum.tensor, left, right, at::kFloat, beta, 1);
-  }
+void add_product(const Engine& engine, const at::Tensor& left, const at::Tensor& right,
+                 const Parameter::GradientTarget& sum) {
+  multiply(engine, {left, right, sum.tensor, !sum.overwrite});
 }
 
 }  // namespace trainer::cuda

@@ -6,6 +6,9 @@
 
 #include <trainer/api/tensor/parameter.h>
 
+#include "engine.h"
+#include "matmul.h"
+
 namespace trainer::cuda {
 
 /// cuBLAS is several times slower on a vocabulary that is no multiple of this.
@@ -33,14 +36,15 @@ inline at::Tensor outputs_of(const Parameter& weight, int64_t first, const at::T
   return all.narrow(1, first, weight.master().size(0));
 }
 
-/// Adds to `outputs`, outside autograd.
-void add_low_rank(const at::Tensor& features, Parameter& weight, const at::Tensor& outputs);
+/// Runs the algorithm that has been chosen for such a matmul, or else LibTorch's plain call.
+void multiply(const Engine& engine, const Matmul& matmul);
 
-/// All are outside autograd. `bias` may be undefined.
-void multiply(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias,
-              at::Tensor result);
+/// Adds to `outputs`, outside autograd.
+void add_low_rank(const Engine& engine, const at::Tensor& features, Parameter& weight,
+                  const at::Tensor& outputs);
 
 /// Adds the matmul to an fp32 sum without rounding it to 16 bits first.
-void add_product(const at::Tensor& left, const at::Tensor& right, Parameter::GradientTarget sum);
+void add_product(const Engine& engine, const at::Tensor& left, const at::Tensor& right,
+                 const Parameter::GradientTarget& sum);
 
 }  // namespace trainer::cuda

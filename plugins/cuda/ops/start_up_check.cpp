@@ -26,6 +26,7 @@ std::vector<Check> all_checks() {
   const auto linear = [](Side& side) { scenarios::linear(side, 70); };
   const auto head = [](Side& side) { scenarios::head(side, 3, side.width(300)); };
   const auto attention = [](Side& side) { scenarios::attention(side, 19, false); };
+  const auto in_place = [](Side& side) { scenarios::attention_with_head_norms(side, 5); };
   const auto cached = [](Side& side) { scenarios::cached_attention(side, 19); };
   const auto spans = [](Side& side) { scenarios::span_attention(side, 19, false); };
   const auto norm = [](Side& side) { scenarios::add_norm(side, 3, side.width(300) + 8); };
@@ -36,7 +37,7 @@ std::vector<Check> all_checks() {
     }
   };
   return {
-      {Part::products, "the 16-bit matrix product", {linear}},
+      {Part::products, "the 16-bit matmul", {linear, scenarios::adapted_linear}},
       {Part::chunked_head, "the chunked head", {head}, Part::products},
       {Part::library_attention, "LibTorch's fused attention", {attention}},
       {Part::cached_attention, "the attention for generation", {cached}},
@@ -51,10 +52,13 @@ std::vector<Check> all_checks() {
       {Part::column_sums, "the kernel for biases' gradients", {linear}, Part::products},
       {Part::dropout, "the dropout kernel", {scenarios::dropout}},
       {Part::norm, "the norm kernel", {norm, scenarios::mlp}},
+      {Part::norm_from_output, "the norm kernel's use of its output", {scenarios::rms_norm}, Part::norm},
       {Part::activation, "the activation kernel", {activations, scenarios::mlp}},
-      {Part::join_heads, "the rotary kernel", {attention}, Part::library_attention},
+      {Part::join_heads, "the rotary kernel", {attention, in_place}, Part::library_attention},
+      {Part::head_norms, "the kernel for the heads' norms", {in_place}, Part::join_heads},
       {Part::cross_entropy, "the cross-entropy kernel", {head}, Part::chunked_head},
-      {Part::embedding, "the embedding kernel", {scenarios::embedding}},
+      {Part::one_pass_cross_entropy, "the one-pass kernel for the loss", {head, scenarios::surprised_head}, Part::cross_entropy},
+      {Part::embedding, "the embedding kernel", {scenarios::embedding, scenarios::narrow_embedding}},
       {Part::adamw, "the AdamW kernel", {[](Side& side) { scenarios::adamw(side, 2); }}},
   };
 }

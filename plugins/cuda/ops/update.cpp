@@ -1,4 +1,4 @@
-// The two passes over all gradients that end a step.
+// The ops that end a step: the gradients' norms, and the optimizers' arithmetic.
 #include <algorithm>
 
 #include <ATen/ops/_foreach_norm.h>
@@ -59,11 +59,25 @@ std::optional<std::monostate> adamw(Engine& engine, const sdk::AdamWUpdate& op) 
   return std::monostate();
 }
 
+// Adding the constant to the polynomial's diagonal spares a copy of the matrices in each iteration.
+std::optional<at::Tensor> orthogonalize(Engine& /*engine*/, const sdk::Orthogonalize& op) {
+  using Rule = sdk::Orthogonalize;
+  at::Tensor result = op.matrices;
+  for (int64_t iteration = 0; iteration < op.iterations; ++iteration) {
+    const at::Tensor gram = result.bmm(result.transpose(1, 2));
+    const at::Tensor polynomial = gram.baddbmm(gram, gram, Rule::b, Rule::c);
+    polynomial.diagonal(0, 1, 2).add_(Rule::a);
+    result = polynomial.bmm(result);
+  }
+  return result;
+}
+
 }  // namespace
 
 void provide_update_ops(OpTable& ops, Engine& engine) {
   provide(ops, engine, squared_norms);
   provide(ops, engine, adamw);
+  provide(ops, engine, orthogonalize);
 }
 
 }  // namespace trainer::cuda

@@ -96,10 +96,10 @@ TEST_CASE("a wrong kernel is switched off at the start, and no other is" *
   const Batch batch = seeded_batch();
   const NamedTensors expected = reference_step(model_options("llama"), at::kBFloat16, batch);
   for (const std::string fault : {"norm", "activation", "rotary", "cross-entropy", "dropout",
-                                  "biases", "embedding", "AdamW"}) {
+                                  "biases", "embedding", "AdamW", "heads' norms", "one-pass"}) {
     INFO(fault);
     const CapturedLog log;
-    Ours ours(model_options("llama"), at::kBFloat16, "fault = '" + fault + "'");
+    Ours ours(model_options("llama"), at::kBFloat16, "fault = \"" + fault + '"');
     check_mentions(log.text(), {fault, "switched off"});
     CHECK(std::ranges::count(log.text(), '\n') == 1);
     check_close(ours.step(batch), expected, 6e-2, 1e-2);

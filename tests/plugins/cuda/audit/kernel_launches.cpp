@@ -53,9 +53,9 @@ void list_norm_backward(const NormBackward& backward) {
   const NormCall& call = backward.call;
   const int64_t narrow = size_of(call.type);
   list("norm backward", call.tokens, call.width,
-       (2 * fp32) + narrow + unless_null(backward.sum_gradient, fp32) +
+       (backward.normed != nullptr ? narrow : fp32) + fp32 + narrow + unless_null(backward.sum_gradient, fp32) +
            unless_null(backward.branch_gradient, narrow),
-       norm_partial_rows(call.tokens) * call.width * fp32 * (backward.with_biases ? 3 : 1));
+       unless_null(backward.partials, norm_partial_rows(call.tokens) * call.width * fp32 * (backward.with_biases ? 3 : 1)));
 }
 
 void list_activation(const ActivationCall& call) {
@@ -66,13 +66,24 @@ void list_activation(const ActivationCall& call) {
        unless_null(call.partials, bytes_of_partials(call.input)));
 }
 
-// Heads that are not rotated are only copied.
-void list_join(const JoinHeads& call) {
+// It reads or writes each of the `changed` heads so many `times`, and only copies the others.
+void list_heads(const JoinHeads& call, int64_t changed, int64_t times, int64_t excess) {
   const int64_t tokens = call.rows * call.tokens;
-  const int64_t rotated = unless_null(call.rotary, call.queries.count + call.keys.count);
-  const int64_t copied = call.queries.count + call.keys.count + call.values.count - rotated;
-  list(call.direction > 0 ? "heads" : "heads backward", tokens, rotated * call.head_dim,
-       2 * size_of(call.type), tokens * copied * call.head_dim * 2 * size_of(call.type));
+  const int64_t copied = call.queries.count + call.keys.count + call.values.count - changed;
+  list(call.direction > 0 ? "heads" : "heads backward", tokens, changed * call.head_dim,
+       times * size_of(call.type),
+       excess + (tokens * copied * call.head_dim * 2 * size_of(call.type)));
+}
+
+void list_join(const JoinHeads& call) {
+  list_heads(call, unless_null(call.rotary, call.queries.count + call.keys.count), 2, 0);
+}
+
+void list_head_norms(const HeadNormCall& call) {
+  const JoinHeads& heads = call.heads;
+  const int64_t partials = 2 * norm_partial_rows(heads.rows * heads.tokens) * heads.head_dim * fp32;
+  list_heads(heads, heads.queries.count + heads.keys.count, call.input != nullptr ? 3 : 2,
+             unless_null(call.partials, partials));
 }
 
 // The second reading of a token's logits comes from an H100's L2 cache if those of all the blocks
@@ -82,14 +93,14 @@ void list_cross_entropy(const CrossEntropyCall& call) {
   constexpr int64_t blocks_at_once = 264;
   const int64_t row_bytes = call.columns * size_of(call.type);
   const bool reads_again =
-      call.loss_gradient != nullptr && blocks_at_once * row_bytes > cache_bytes;
+      call.loss_gradient != nullptr && call.scales == nullptr && blocks_at_once * row_bytes > cache_bytes;
   list("cross-entropy", call.tokens, call.columns,
        size_of(call.type) + unless_null(call.loss_gradient, size_of(call.type)),
        reads_again ? call.tokens * row_bytes : 0);
 }
 
 void list_lookup(const Lookup& lookup) {
-  list("embedding", lookup.tokens, lookup.width, 2 * fp32);
+  list("embedding", lookup.tokens, lookup.width, size_of(lookup.table_type) + fp32);
 }
 
 // At most, which is when no id repeats.
@@ -118,6 +129,7 @@ Kernels listed_kernels() {
           .normalise_backward = list_norm_backward,
           .activate = list_activation,
           .join_heads = list_join,
+          .normalise_heads = list_head_norms,
           .cross_entropy = list_cross_entropy,
           .look_up = list_lookup,
           .look_up_backward = list_lookup_backward,

@@ -28,6 +28,18 @@ inline Kernels kernels_with(std::string_view fault) {
       wrong.direction = 1;
       join_heads(wrong);
     };
+  } else if (fault == "heads' norms") {
+    kernels.normalise_heads = [](const HeadNormCall& right) {
+      HeadNormCall wrong = right;
+      wrong.key_weight = wrong.query_weight;
+      normalise_heads(wrong);
+    };
+  } else if (fault == "one-pass") {
+    kernels.cross_entropy = [](const CrossEntropyCall& right) {
+      CrossEntropyCall wrong = right;
+      wrong.tokens -= right.scales != nullptr ? 1 : 0;
+      cross_entropy(wrong);
+    };
   } else if (fault == "cross-entropy") {
     kernels.cross_entropy = [](const CrossEntropyCall& right) {
       CrossEntropyCall wrong = right;
