@@ -40,7 +40,7 @@ def train(model: nn.Module, text: Tensor) -> None:
     windows = text.unfold(0, PRESET.tokens + 1, 1)
     for _ in range(STEPS):
         rows = windows[torch.randint(len(windows), (PRESET.rows,))]
-        train_step(model, optimizer, torch.stack([rows[:, :-1], rows[:, 1:]]), bf16=False)
+        train_step(model, [optimizer], torch.stack([rows[:, :-1], rows[:, 1:]]), bf16=False)
         scheduler.step()
 
 

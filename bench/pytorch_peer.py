@@ -86,14 +86,15 @@ def make_optimizer(model: nn.Module) -> torch.optim.Optimizer:
 
 
 def train_step(
-    model: nn.Module, optimizer: torch.optim.Optimizer, batch: Tensor, bf16: bool
+    model: nn.Module, optimizers: list[torch.optim.Optimizer], batch: Tensor, bf16: bool
 ) -> None:
     with torch.autocast(batch.device.type, torch.bfloat16, enabled=bf16):
         loss = model(*batch)
     loss.backward()
     nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-    optimizer.step()
-    optimizer.zero_grad()
+    for optimizer in optimizers:
+        optimizer.step()
+        optimizer.zero_grad()
 
 
 def median_step_seconds(preset: Preset, steps: int, bf16: bool, compiled: bool) -> float:
@@ -109,7 +110,7 @@ def median_step_seconds(preset: Preset, steps: int, bf16: bool, compiled: bool) 
     for _ in range(WARM_UP_STEPS + steps):
         batch = torch.randint(preset.vocabulary, (2, preset.rows, preset.tokens))
         start = time.perf_counter()
-        train_step(model, optimizer, batch, bf16)
+        train_step(model, [optimizer], batch, bf16)
         seconds.append(time.perf_counter() - start)
     return statistics.median(seconds[WARM_UP_STEPS:])
 

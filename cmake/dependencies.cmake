@@ -1,6 +1,7 @@
 # Libraries that several folders use. One that a single plugin needs is looked for by that plugin.
 find_package(Threads REQUIRED)
-set(TORCH_CUDA_ARCH_LIST "8.0;8.9;9.0+PTX" CACHE STRING "The GPUs to compile kernels for")
+set(TORCH_CUDA_ARCH_LIST "7.5;8.0;8.9;9.0;10.0;12.0+PTX" CACHE STRING
+    "The GPUs to compile kernels for")
 find_package(Torch REQUIRED)
 if(TARGET torch_cuda)
   enable_language(CUDA)

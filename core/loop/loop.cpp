@@ -66,7 +66,6 @@ class Loop {
  private:
   void take_step(int64_t step) {
     profiler_.begin_step(step);
-    report_.begin_step();
     stepper_.take_batch();
 
     debugger_.watch_training(step, job_.loss_scale(),

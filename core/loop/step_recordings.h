@@ -1,6 +1,7 @@
 // Training steps that a device has recorded, such as CUDA graphs, and replays at little cost.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <vector>
@@ -11,62 +12,49 @@
 
 namespace trainer {
 
+class Assembly;
+class Group;
+class World;
+
 struct RecordedStep {
   DeviceQueue::Action gradients;
   DeviceQueue::Action update;
   /// A replay reads its batch from the first, and writes the step's numbers to the second.
   at::Tensor tables;
   at::Tensor numbers;
+  /// What its collectives send from this worker.
+  size_t sent_bytes = 0;
 };
 
-/// Holds a recording for each `LocalBatch::shape`.
+/// Holds a recording for each shape of a step. NCCL needs all workers to record a step together and
+/// to replay it together, so they all make the same calls, and agree on every decision.
 class StepRecordings {
  public:
+  /// It must repeat on all workers or on none. It is empty if the step is like no other.
   using Shape = std::vector<int64_t>;
 
-  /// `queue` is null if the run's steps cannot be recorded.
-  explicit StepRecordings(DeviceQueue* queue) : queue_(queue) {}
+  StepRecordings(Assembly& assembly, bool runs_ahead);
 
   /// Returns null if the step has to run op by op, and then makes room for that.
-  const RecordedStep* choose(const Shape& shape) {
-    if (const auto found = steps_.find(shape); found != steps_.end()) {
-      return &found->second;
-    }
-    // The recordings hold the memory of a whole step, and this one needs as much beside it, twice
-    // if it is recorded too. Steps of that size keep the device busy without recordings.
-    if (shape.empty() || (!steps_.empty() && 3 * queue_->memory_use().reserved_bytes >
-                                                 queue_->memory_use().total_bytes)) {
-      give_up();
-    }
-    return nullptr;
-  }
+  const RecordedStep* choose(const Shape& shape);
 
   bool wants_more() const { return queue_ != nullptr && steps_.size() < most_recordings; }
 
-  /// Records the two halves of a step without running them. If the device declines, none is wanted
+  /// Records the two halves of a step without running them. If any device declines, none is wanted
   /// any more. `numbers` is looked at after the update.
-  void record(const Shape& shape, RecordedStep step, const at::Tensor& numbers) {
-    step.gradients = queue_->record(step.gradients);
-    step.update = step.gradients ? queue_->record(step.update) : nullptr;
-    step.numbers = numbers;
-    step.update ? void(steps_[shape] = std::move(step)) : give_up();
-  }
+  void record(const Shape& shape, RecordedStep step, const at::Tensor& numbers);
 
-  void drop() {
-    if (!steps_.empty()) {
-      queue_->mark()();
-      steps_.clear();
-    }
-  }
+  void drop();
 
  private:
   static constexpr size_t most_recordings = 64;
 
-  void give_up() {
-    drop();
-    queue_ = nullptr;
-  }
+  bool anywhere(bool here) const;
+  void give_up();
 
+  World* world_;
+  Group* hosts_;
+  /// Null if no step is to be recorded.
   DeviceQueue* queue_;
   std::map<Shape, RecordedStep> steps_;
 };

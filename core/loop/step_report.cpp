@@ -42,9 +42,8 @@ void StepReport::log_step(const StepResult& result, bool is_agreed) {
   if (is_second && !is_last) {
     events_->emit(memory_event(result.step));
   }
-  if (const World& world = assembly_->world(); (is_second || is_last) && world.workers() > 1) {
-    events_->emit(
-        Event("traffic", result.step).with("sent_bytes", world.bytes_sent() - sent_before_step_));
+  if ((is_second || is_last) && assembly_->world().workers() > 1) {
+    events_->emit(Event("traffic", result.step).with("sent_bytes", result.sent_bytes));
   }
 }
 

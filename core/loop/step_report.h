@@ -15,7 +15,6 @@ class StepReport {
  public:
   explicit StepReport(const Job& job);
 
-  void begin_step() { sent_before_step_ = assembly_->world().bytes_sent(); }
   /// Runs `wait`, and counts its time in the next `stall_seconds`.
   void stall(std::string_view what, const std::function<void()>& wait);
   /// Leaves what has just happened, such as an evaluation, out of the next step's time.
@@ -42,7 +41,6 @@ class StepReport {
   /// Runs on from one step into the next, so that `tokens_per_second` misses no time.
   Stopwatch clock_;
   double stall_seconds_ = 0;
-  size_t sent_before_step_ = 0;
 };
 
 }  // namespace trainer

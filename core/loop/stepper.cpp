@@ -10,6 +10,7 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
+#include <trainer/api/random.h>
 #include <trainer/api/trace.h>
 
 #include "config/recovery.h"
@@ -40,6 +41,15 @@ StepControl make_control(const Assembly& assembly, const Progress& progress) {
           assembly.backend().device(),
           progress.updates,
           assembly.loss_scaling().resume(progress.scaler)};
+}
+
+/// It has 40 bits, so that the sum over 8192 workers is exact.
+double hash_of(const std::vector<int64_t>& shape, int rank) {
+  uint64_t hash = random::derive(0, rank);
+  for (const int64_t size : shape) {
+    hash = random::derive(hash, size);
+  }
+  return static_cast<double>(hash >> 24U);
 }
 
 bool gradients_may_change_state(const Assembly& assembly) {
@@ -75,10 +85,7 @@ Stepper::Stepper(Assembly& assembly, const Dataset& training, const Progress& pr
       totals_(network_, assembly.mesh(), device()),
       counts_{.step = progress.step},
       update_{.ops = &network_.ops()},
-      recordings_(runs_ahead_ && assembly.model().as<Replayable>() != nullptr &&
-                          assembly.world().workers() == 1
-                      ? queue_
-                      : nullptr),
+      recordings_(assembly, runs_ahead_),
       // `trainer check` takes a step even where the run has ended.
       inputs_([this, first = progress.step + 1](int64_t index) { return read_step(first + index); },
               std::max<int64_t>(1, assembly.length().last_step() - progress.step),
@@ -111,9 +118,15 @@ void Stepper::take_batch() {
   const Stopwatch waiting;
   batch_ = inputs_.next();
   const double data_seconds = waiting.seconds();
-  // The mean loss needs the targets of all workers before the backward pass.
-  std::array sums{static_cast<double>(batch_.tokens), static_cast<double>(batch_.targets),
-                  batch_.weight, batch_.flops};
+  sent_before_step_ = assembly_.world().bytes_sent();
+  // The mean loss needs the targets of all workers before the backward pass, and a recording serves
+  // only if the shapes of all repeat.
+  std::array sums{static_cast<double>(batch_.tokens),
+                  static_cast<double>(batch_.targets),
+                  batch_.weight,
+                  batch_.flops,
+                  hash_of(batch_.shape, assembly_.batch_readers().rank()),
+                  batch_.shape.empty() ? 1.0 : 0.0};
   sum_numbers(assembly_.batch_readers(), sums);
   const int64_t step = counts_.step + 1;
   counts_ = {.step = step,
@@ -128,7 +141,9 @@ void Stepper::take_batch() {
     tables_ = batch_.tables;
     return;
   }
-  recorded_ = recordings_.choose(batch_.shape);
+  shape_ = batch_.shape;
+  sums[5] > 0 ? shape_.clear() : shape_.push_back(static_cast<int64_t>(sums[4]));
+  recorded_ = recordings_.choose(shape_);
   tables_ = recorded_ != nullptr
                 ? recorded_->tables
                 : batch_.tables.new_empty(batch_.tables.sizes(), at::device(device()));
@@ -176,9 +191,12 @@ void Stepper::apply() {
   } else if (!skips_) {
     update_weights(/*is_prepared=*/!runs_ahead_ && !transforms_.surround_updates());
   }
+  counts_.sent_bytes = assembly_.world().bytes_sent() - sent_before_step_ +
+                       (recorded_ != nullptr ? recorded_->sent_bytes : 0);
   Pending pending{.result = counts_,
                   .numbers = host_buffer(numbers_.numel(), at::kDouble, device()),
-                  .metric_names = totals_.metric_names()};
+                  .metric_names = totals_.metric_names(),
+                  .is_replayed = recorded_ != nullptr};
   queue_copy(numbers_, pending.numbers);
   if (queue_ != nullptr) {
     pending.wait = queue_->mark();
@@ -195,7 +213,7 @@ StepResult Stepper::take_result() {
   Pending pending = std::move(pending_.front());
   pending_.pop_front();
   if (pending.wait) {
-    pending.wait();
+    pending.is_replayed ? assembly_.world().wait_for_device(pending.wait) : pending.wait();
   }
   const std::span<const double> numbers(pending.numbers.const_data_ptr<double>(),
                                         pending.numbers.numel());
@@ -280,7 +298,7 @@ void Stepper::record() {
     judge();
     update_weights(/*is_prepared=*/false);
   };
-  recordings_.record(batch_.shape, {[&] { accumulate_gradients(); }, update, tables_}, numbers_);
+  recordings_.record(shape_, {[&] { accumulate_gradients(); }, update, tables_}, numbers_);
   network_.mark_updated();
 }
 

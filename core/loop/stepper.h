@@ -31,6 +31,8 @@ struct StepResult {
   double flops = 0;
   /// The time spent waiting for the step's batch.
   double data_seconds = 0;
+  /// By this worker's collectives.
+  size_t sent_bytes = 0;
   Verdict verdict;
   /// Sums over the weighted targets of whatever the model adds.
   std::map<std::string, double> metrics;
@@ -85,6 +87,7 @@ class Stepper {
     std::vector<std::string> metric_names;
     /// This is empty if the backend has no queue.
     DeviceQueue::Action wait;
+    bool is_replayed = false;
   };
 
   c10::Device device() const;
@@ -116,6 +119,8 @@ class Stepper {
   // These describe the step being queued: this worker's batch, and the counts of all workers.
   LocalBatch batch_;
   StepResult counts_;
+  StepRecordings::Shape shape_;
+  size_t sent_before_step_ = 0;
   bool is_watched_ = false;
   bool skips_ = false;
   /// Null if the step runs op by op.

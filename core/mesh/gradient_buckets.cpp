@@ -93,6 +93,12 @@ void GradientBuckets::passed(size_t block) {
   }
 }
 
+void GradientBuckets::abandon() {
+  for (Bucket& bucket : buckets_) {
+    bucket.wait = {};
+  }
+}
+
 void GradientBuckets::finish() {
   for (Bucket& bucket : buckets_) {
     if (!bucket.wait) {

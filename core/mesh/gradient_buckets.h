@@ -23,6 +23,8 @@ class GradientBuckets {
   void passed(size_t block);
   /// Sums the rest, and waits for all.
   void finish();
+  /// Forgets the sums that a failed step has begun.
+  void abandon();
 
  private:
   struct Bucket {

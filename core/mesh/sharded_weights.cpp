@@ -180,6 +180,13 @@ void ShardedWeights::release() {
   entered_.reset();
 }
 
+void ShardedWeights::discard_gradients() {
+  for (Parameter* handle : units_[entered_.value()].handles) {
+    handle->discard_gradient();
+    std::ranges::for_each(loans_.at(handle).gradients, take_memory);
+  }
+}
+
 void ShardedWeights::reduce(std::function<void()> then) {
   finish_reduction();
   const size_t block = entered_.value();
@@ -198,10 +205,7 @@ void ShardedWeights::reduce(std::function<void()> then) {
     for_shards(piece.parameter->gradient(), all.narrow(1, piece.gradient_offset, piece.length),
                [](const at::Tensor& run, const at::Tensor& sent) { sent.copy_(run); });
   }
-  for (Parameter* handle : unit.handles) {
-    handle->discard_gradient();
-    std::ranges::for_each(loans_.at(handle).gradients, take_memory);
-  }
+  discard_gradients();
   const at::Tensor mine = all.new_empty({unit.gradient_elements});
   reducing_ = {block, mine, mine.numel() > 0 ? shards_->begin_scatter_sum(all, mine) : [] {},
                std::move(then)};
@@ -229,6 +233,15 @@ void ShardedWeights::leave() {
     finish_gather();
   }
   finish_reduction();
+}
+
+void ShardedWeights::abandon() {
+  gathering_.reset();
+  reducing_.reset();
+  if (entered_) {
+    discard_gradients();
+  }
+  release();
 }
 
 }  // namespace trainer

@@ -27,6 +27,8 @@ class ShardedWeights {
   void reduce(std::function<void()> then);
   /// Waits for what is under way, and shows the shards again.
   void leave();
+  /// The same without waiting, after a step has failed. Its transfers may never have run.
+  void abandon();
 
  private:
   /// One parameter's place in a block's messages.
@@ -64,6 +66,8 @@ class ShardedWeights {
   Transfer begin_gather(size_t block) const;
   at::Tensor finish_gather();
   void release();
+  /// Those of the entered block.
+  void discard_gradients();
   void finish_reduction();
 
   Group* shards_;

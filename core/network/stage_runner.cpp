@@ -81,7 +81,7 @@ void StageRunner::finish_inference() {
 
 // One forward, one backward: a stage runs ahead by one micro-batch for each stage after it, which
 // keeps them all busy and bounds the activations that it holds.
-void StageRunner::train(std::span<const Pass> passes) {
+void StageRunner::train(std::span<const Pass> passes) try {
   rounded_.refresh(*passes.front().ops);
   const auto shown = rounded_.shown();
   for (Parameter* parameter : layout_->parameters()) {
@@ -112,6 +112,13 @@ void StageRunner::train(std::span<const Pass> passes) {
   }
   wait_for_last_send();
   buckets_.value().finish();
+} catch (...) {
+  // Training goes on after a graph's capture has failed.
+  if (sharded_) {
+    sharded_->abandon();
+  }
+  buckets_.value().abandon();
+  throw;
 }
 
 StageRunner::InFlight StageRunner::forward(const Pass& pass) {

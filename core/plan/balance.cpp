@@ -30,8 +30,8 @@ std::vector<Indexes> deal(Indexes items, int64_t hands, const std::function<doub
 
 }  // namespace
 
-std::vector<Indexes> divide_sequences(std::span<const SequenceWork> sequences,
-                                      const Division& division) {
+std::vector<MicroBatches> divide_sequences(std::span<const SequenceWork> sequences,
+                                           const Division& division) {
   Indexes all(sequences.size());
   std::iota(all.begin(), all.end(), 0);
   const std::vector<Indexes> shares =
@@ -58,7 +58,10 @@ std::vector<Indexes> divide_sequences(std::span<const SequenceWork> sequences,
   while (!suffice(count)) {
     ++count;
   }
-  return cut(shares[division.rank], count);
+  std::vector<MicroBatches> divided(in_step.size());
+  std::ranges::transform(in_step, divided.begin(),
+                         [&](const Indexes& share) { return cut(share, count); });
+  return divided;
 }
 
 }  // namespace trainer

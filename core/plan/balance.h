@@ -23,9 +23,12 @@ struct Division {
   int64_t least_micro_batches = 1;
 };
 
-/// Returns the indexes of the sequences in each of this worker's micro-batches, of which some may
-/// be empty. Workers get nearly equal FLOPs, and micro-batches nearly equal tokens.
-std::vector<std::vector<size_t>> divide_sequences(std::span<const SequenceWork> sequences,
-                                                  const Division& division);
+/// The indexes of the sequences in each of a worker's micro-batches, of which some may be empty.
+using MicroBatches = std::vector<std::vector<size_t>>;
+
+/// Returns those of the workers that are in step with this one, by rank. Workers get nearly equal
+/// FLOPs, and micro-batches nearly equal tokens.
+std::vector<MicroBatches> divide_sequences(std::span<const SequenceWork> sequences,
+                                           const Division& division);
 
 }  // namespace trainer

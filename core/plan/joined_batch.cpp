@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <ranges>
 #include <span>
 #include <utility>
 
@@ -17,7 +18,9 @@
 namespace trainer {
 namespace {
 
-/// What all micro-batches of a step are rounded up to, or what one is.
+constexpr int64_t least_unit = 16;
+
+/// Those of a sequence, or of a micro-batch once it is rounded up.
 struct JoinedSizes {
   int64_t tokens = 0;
   int64_t targets = 0;
@@ -59,9 +62,13 @@ size_t tokens_that_count(const Row& row) {
   return row.weights.rend() - std::find_if(row.weights.rbegin(), row.weights.rend(), is_target);
 }
 
+bool begins_document(const Row& row, size_t place) {
+  return place == 0 || row.segments[place] != row.segments[place - 1];
+}
+
 void append(Tokens& tokens, const Row& row, int64_t number, int64_t key) {
   for (size_t place = 0, end = tokens_that_count(row); place < end; ++place) {
-    const bool begins = place == 0 || row.segments[place] != row.segments[place - 1];
+    const bool begins = begins_document(row, place);
     tokens.push_back({row.tokens[place], row.targets[place], row.positions[place],
                       (tokens.empty() ? 0 : tokens.back().document) + (begins ? 1 : 0), key, number,
                       static_cast<int64_t>(place), row.segments[place], row.weights[place]});
@@ -99,58 +106,73 @@ int64_t round_up(int64_t count, int64_t unit) {
   return at::round_up(std::max<int64_t>(count, 1), unit);
 }
 
-/// Gives all micro-batches the largest value of one of their sizes.
-void equalise(std::vector<JoinedTokens>& batches, int64_t JoinedSizes::* size) {
-  const auto size_of = [&](const JoinedTokens& batch) { return batch.sizes.*size; };
-  const int64_t most = size_of(*std::ranges::max_element(batches, {}, size_of));
-  for (JoinedTokens& batch : batches) {
-    batch.sizes.*size = most;
+JoinedSizes sizes_of(const Row& row) {
+  const size_t tokens = tokens_that_count(row);
+  JoinedSizes sizes{.tokens = static_cast<int64_t>(tokens)};
+  for (size_t place = 0; place < tokens; ++place) {
+    sizes.targets += row.weights[place] > 0 ? 1 : 0;
+    sizes.documents += begins_document(row, place) ? 1 : 0;
+  }
+  return sizes;
+}
+
+// A recording serves one set of sizes on all workers, so every micro-batch of every worker is
+// rounded up alike. Eight sizes from one power of two to the next add 4% of tokens on average.
+JoinedSizes coarse_sizes(const std::vector<MicroBatches>& of_workers,
+                         std::span<const JoinedSizes> of_sequences,
+                         const JoinedReader::Setup& setup, int64_t sequence_length,
+                         int64_t budget) {
+  constexpr int64_t sizes_per_octave = 8;
+  constexpr uint64_t least_documents = 32;
+  JoinedSizes most;
+  for (const std::vector<size_t>& indexes : of_workers | std::views::join) {
+    for (const auto size : {&JoinedSizes::tokens, &JoinedSizes::targets, &JoinedSizes::documents}) {
+      const auto size_of = [&](size_t index) { return of_sequences[index].*size; };
+      most.*size = std::max(most.*size, std::transform_reduce(indexes.begin(), indexes.end(),
+                                                              int64_t{0}, std::plus(), size_of));
+    }
+  }
+  const auto octave = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(most.tokens)));
+  const int64_t unit = std::max(least_unit, octave / sizes_per_octave);
+  const int64_t tokens =
+      std::min(budget, round_up(round_up(most.tokens, unit), std::ssize(setup.span_order)));
+  const int64_t rows = tokens / setup.context_workers->size();
+  const uint64_t with_filling = most.documents + at::ceil_div(tokens, sequence_length);
+  return {
+      .tokens = tokens,
+      .targets =
+          std::min(rows, round_up(most.targets, std::max(least_unit, rows / sizes_per_octave))),
+      .documents = static_cast<int64_t>(std::bit_ceil(std::max(with_filling, least_documents)))};
+}
+
+/// Fills the micro-batch up to its `sizes.tokens`, and takes this worker's spans of it.
+void take_my_spans(JoinedTokens& batch, const JoinedReader::Setup& setup, int64_t sequence_length) {
+  auto& [all, mine, sizes, shared] = batch;
+  fill_up(all, sizes.tokens, sequence_length);
+  const int64_t spans_each = std::ssize(setup.span_order) / setup.context_workers->size();
+  const int64_t length = sizes.tokens / std::ssize(setup.span_order);
+  for (const int64_t span : std::span(setup.span_order)
+                                .subspan(setup.context_workers->rank() * spans_each, spans_each)) {
+    mine.insert(mine.end(), all.begin() + (span * length), all.begin() + ((span + 1) * length));
   }
 }
 
-// A recording serves one set of sizes. Eight sizes from one power of two to the next add 4% of
-// tokens on average. Without recordings, rounding only spares the matmuls most of their shapes.
-void round_sizes(std::vector<JoinedTokens>& batches, const JoinedReader::Setup& setup,
-                 int64_t sequence_length, int64_t budget) {
-  constexpr int64_t least_unit = 16;
-  constexpr int64_t sizes_per_octave = 8;
-  constexpr uint64_t least_documents = 32;
-  const bool is_coarse = setup.wants_few_shapes;
+// Without recordings, rounding only spares the matmuls most of their shapes.
+void round_finely(JoinedTokens& batch, const JoinedReader::Setup& setup, int64_t sequence_length,
+                  int64_t budget) {
+  auto& [all, mine, sizes, shared] = batch;
   const int64_t spans = std::ssize(setup.span_order);
-  for (auto& [all, mine, sizes, shared] : batches) {
-    const int64_t coarse_unit = static_cast<int64_t>(std::bit_floor(all.size())) / sizes_per_octave;
-    const int64_t unit = std::max(least_unit, is_coarse ? coarse_unit : 0);
-    sizes.tokens = std::min(budget, round_up(round_up(std::ssize(all), unit), spans));
+  sizes.tokens = std::min(budget, round_up(round_up(std::ssize(all), least_unit), spans));
+  take_my_spans(batch, setup, sequence_length);
+  if (setup.shares_prefixes && spans == 1) {
+    shared = share_prefixes(all, least_unit);
+    sizes.repeats = shared.repeats;
+    sizes.shared_rows = shared.rows;
   }
-  if (is_coarse) {
-    equalise(batches, &JoinedSizes::tokens);
-  }
-  const int64_t spans_each = spans / setup.context_workers->size();
-  const auto my_spans =
-      std::span(setup.span_order).subspan(setup.context_workers->rank() * spans_each, spans_each);
-  for (auto& [all, mine, sizes, shared] : batches) {
-    fill_up(all, sizes.tokens, sequence_length);
-    for (const int64_t length = sizes.tokens / spans; const int64_t span : my_spans) {
-      mine.insert(mine.end(), all.begin() + (span * length), all.begin() + ((span + 1) * length));
-    }
-    if (setup.shares_prefixes && !is_coarse && spans == 1) {
-      shared = share_prefixes(all, least_unit);
-      sizes.repeats = shared.repeats;
-      sizes.shared_rows = shared.rows;
-    }
-    const int64_t targets =
-        std::ranges::count_if(mine, [](const Token& one) { return one.weight > 0; });
-    const int64_t rows = std::ssize(mine) - sizes.repeats;
-    const int64_t unit = std::max(least_unit, is_coarse ? rows / sizes_per_octave : 0);
-    const auto documents = static_cast<uint64_t>(all.back().document);
-    sizes.targets = std::min(rows, round_up(targets, unit));
-    sizes.documents = static_cast<int64_t>(
-        is_coarse ? std::bit_ceil(std::max(documents, least_documents)) : documents);
-  }
-  if (is_coarse) {
-    equalise(batches, &JoinedSizes::targets);
-    equalise(batches, &JoinedSizes::documents);
-  }
+  const int64_t targets =
+      std::ranges::count_if(mine, [](const Token& one) { return one.weight > 0; });
+  sizes.targets = std::min(std::ssize(mine) - sizes.repeats, round_up(targets, least_unit));
+  sizes.documents = all.back().document;
 }
 
 /// Hands out consecutive tables of a buffer of bytes. With no buffer it only adds up their sizes.
@@ -262,10 +284,11 @@ LocalBatch JoinedReader::read(int64_t first, int64_t count, int64_t step) const 
   const RowBuffer buffer(padded.sequence_length);
   const Row& row = buffer.row;
   std::vector<SequenceWork> work;
+  std::vector<JoinedSizes> sizes;
   for (int64_t number = first; number < first + count; ++number) {
     sequences_.read_checked(number, row);
-    const size_t tokens = tokens_that_count(row);
-    work.push_back({static_cast<int64_t>(tokens), padded.flops.of(row, tokens)});
+    const int64_t tokens = sizes.emplace_back(sizes_of(row)).tokens;
+    work.push_back({tokens, padded.flops.of(row, tokens)});
   }
 
   Division division = setup_.division;
@@ -274,9 +297,11 @@ LocalBatch JoinedReader::read(int64_t first, int64_t count, int64_t step) const 
     division.least_micro_batches =
         at::ceil_div(std::max<int64_t>(count, 1), padded.micro_batch_size * division.workers);
   }
+  division.in_step = setup_.wants_few_shapes ? division.workers : division.in_step;
+  const std::vector<MicroBatches> of_workers = divide_sequences(work, division);
   LocalBatch local;
   std::vector<JoinedTokens> batches;
-  for (const std::vector<size_t>& indexes : divide_sequences(work, division)) {
+  for (const std::vector<size_t>& indexes : of_workers[division.rank % division.in_step]) {
     Tokens& tokens = batches.emplace_back().all;
     for (const size_t index : indexes) {
       const int64_t number = first + static_cast<int64_t>(index);
@@ -285,8 +310,15 @@ LocalBatch JoinedReader::read(int64_t first, int64_t count, int64_t step) const 
       local.count_in(row, work[index].flops);
     }
   }
-  round_sizes(batches, setup_, padded.sequence_length, division.token_budget);
-  for (const JoinedTokens& batch : batches) {
+  const JoinedSizes coarse =
+      coarse_sizes(of_workers, sizes, setup_, padded.sequence_length, division.token_budget);
+  for (JoinedTokens& batch : batches) {
+    if (setup_.wants_few_shapes) {
+      batch.sizes = coarse;
+      take_my_spans(batch, setup_, padded.sequence_length);
+    } else {
+      round_finely(batch, setup_, padded.sequence_length, division.token_budget);
+    }
     local.flops -= static_cast<double>(batch.sizes.repeats) * padded.flops.per_token;
   }
   lay_out(batches,

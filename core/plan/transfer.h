@@ -10,7 +10,8 @@ namespace trainer {
 
 /// A copy to or from memory that is not pinned would wait for the device.
 inline at::Tensor host_buffer(int64_t elements, at::ScalarType dtype, c10::Device device) {
-  return at::empty({elements}, at::dtype(dtype).pinned_memory(!device.is_cpu() && !device.is_meta()));
+  return at::empty({elements},
+                   at::dtype(dtype).pinned_memory(!device.is_cpu() && !device.is_meta()));
 }
 
 /// LibTorch keeps a host buffer from being reused until its copy has run.

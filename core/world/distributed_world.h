@@ -33,6 +33,9 @@ class DistributedWorld final : public World {
   int seats() const override { return seats_; }
   bool has_failed() const override { return client_->failure().has_value(); }
   void wait_for_disk(const std::function<void()>& wait) override { client_->wait_for_disk(wait); }
+  void wait_for_device(const std::function<void()>& wait) override {
+    client_->wait_for_workers("device", wait);
+  }
   size_t bytes_sent() const override { return groups_->bytes_sent(); }
 
   std::vector<std::string> exchange(std::string_view key, std::string message) override;

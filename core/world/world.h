@@ -29,6 +29,8 @@ class World : public Coordinator {
   virtual bool has_failed() const { return false; }
   /// Runs `wait`. If that outlasts the deadline of a wait for other workers, the run ends.
   virtual void wait_for_disk(const std::function<void()>& wait) { wait(); }
+  /// The same for a wait for the device, whose recorded collectives no watchdog sees.
+  virtual void wait_for_device(const std::function<void()>& wait) { wait(); }
 
   /// Connects the workers with these ranks, which all call it, and only they. There are two or
   /// more, in rising order, and no other group has both them and `name`. Without `collectives`

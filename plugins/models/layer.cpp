@@ -55,16 +55,15 @@ std::optional<NormLayer> declare_if_present(ModelGraph& graph, Block& block,
 NormLayer declare_norm(ModelGraph& graph, Block& block, const DecoderConfig& config,
                        const sdk::DecoderModule& module) {
   const bool is_rms = config.arch.norm == sdk::Architecture::Norm::rms;
-  return NormLayer(
-      graph, block, module.name,
-      {.kind = is_rms ? sdk::NormKind::rms : sdk::NormKind::layer,
-       .width = module.shape[0],
-       .bias = module.has_bias,
-       .eps = config.norm_eps,
-       .is_per_head = module.part == Part::query_norm || module.part == Part::key_norm,
-       .keeps_sum = config.recompute == Recompute::cheap &&
-                    (module.part == Part::norm_before_attention ||
-                     module.part == Part::norm_before_mlp)});
+  return NormLayer(graph, block, module.name,
+                   {.kind = is_rms ? sdk::NormKind::rms : sdk::NormKind::layer,
+                    .width = module.shape[0],
+                    .bias = module.has_bias,
+                    .eps = config.norm_eps,
+                    .is_per_head = module.part == Part::query_norm || module.part == Part::key_norm,
+                    .keeps_sum = config.recompute == Recompute::cheap &&
+                                 (module.part == Part::norm_before_attention ||
+                                  module.part == Part::norm_before_mlp)});
 }
 
 LinearLayer::Spec input_spec(const DecoderConfig& config, Role role,

@@ -312,7 +312,8 @@ void narrow_embedding(Side& side) {
   Parameter table("table", shape, Role::embedding, nullptr);
   table.freeze();
   table.bind(side.normal(shape).to(side.flag() ? at::kBFloat16 : at::kHalf), {});
-  side.record("rows", side.ops.run(Embedding{side.ids({3, side.between(1, 70)}, shape[0]), &table}));
+  side.record("rows",
+              side.ops.run(Embedding{side.ids({3, side.between(1, 70)}, shape[0]), &table}));
 }
 
 void squared_norms(Side& side) {

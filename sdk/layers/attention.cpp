@@ -2,6 +2,7 @@
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
+#include <c10/core/GradMode.h>
 
 #include <trainer/api/random.h>
 #include <trainer/api/tensor/op_table.h>
@@ -158,7 +159,8 @@ at::Tensor attend(Attention op, const NormLayer& query_norm, const NormLayer& ke
   };
   // The ops for spans and for the KV cache take no norms.
   const RowCut* cut = pass.batch->cut.get();
-  if (pass.cache == nullptr && (cut == nullptr || (cut->is_joined() && cut->workers->size() == 1)) &&
+  if (pass.cache == nullptr &&
+      (cut == nullptr || (cut->is_joined() && cut->workers->size() == 1)) &&
       pass.ops->supports<Attention>(HeadNorms::feature)) {
     op.head_norms = query_norm.with_norm_of_keys(key_norm);
   }

@@ -339,8 +339,9 @@ NormLayer::NormLayer(ModelGraph& graph, Block& block, const std::string& name, c
 
 AddNorm::Result NormLayer::operator()(const at::Tensor& residual, const at::Tensor& branch,
                                       const DropoutMask& branch_dropout, const Pass& pass) const {
-  AddNorm::Result result = pass.ops->run(
-      AddNorm{residual, branch, branch_dropout, spec_.kind, weight_, bias_, spec_.eps, pass.dtype, spec_.keeps_sum});
+  AddNorm::Result result =
+      pass.ops->run(AddNorm{residual, branch, branch_dropout, spec_.kind, weight_, bias_, spec_.eps,
+                            pass.dtype, spec_.keeps_sum});
   if (pass.show) {
     pass.show({.name = name_, .tensor = result.normed, .is_part = spec_.is_per_head});
   }

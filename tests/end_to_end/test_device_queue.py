@@ -1,5 +1,6 @@
 """The loop over the cuda backend's own code, with the host in place of the GPU."""
 
+import re
 import signal
 
 import pytest
@@ -7,6 +8,7 @@ from driver import ON_HOST, PLAIN_MODEL, Run, scripted
 from program import DEADLINE_SECONDS, FAILED, PREEMPTED, trainer, wait_until
 
 QUICK = ON_HOST | {"backend.kernels": False, "log.level": "debug"}
+WITH_OWN_COLLECTIVES = QUICK | {"backend.collectives": "store", "mesh.sharding_tolerance": 0.5}
 CONSTANT_RATE = {"scheduler.name": "constant", "scheduler.steps": None}
 
 
@@ -41,6 +43,109 @@ def test_graphs_and_running_ahead_change_no_bit(workspace, job):
     assert graphed.outcome() == waiting.outcome()
     assert graphed.series("skipped") == waiting.series("skipped")
     assert graphed.last("eval")["loss"] == waiting.last("eval")["loss"]
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        {"workers": 2, "backend.kernels": True},
+        {"workers": 2, "mesh.fsdp": 2, "data.micro_batch_size": 1, "backend.kernels": True},
+        {"workers": 2, "mesh.context": 2, "optimizer.name": "muon"},
+        {"workers": 4, "mesh.tensor": 2, "mesh.fsdp": 2, "model.arch": "llama"}
+        | {"transform.lora.rank": 4, "precision.frozen_dtype": "bf16"},
+    ],
+    ids=["data", "fsdp", "context", "tensor"],
+)
+def test_workers_replay_their_collectives_together(workspace, job):
+    job = WITH_OWN_COLLECTIVES | {"run.steps": 6, "eval.every": 3, "checkpoint.every": 4} | job
+    graphed, plain = Run(workspace, "graphed", job), Run(workspace, "plain", job)
+    graphed.train()
+    plain.train({"backend.graphs": False})
+    assert (replays(graphed), replays(plain)) == (2 * 5, 0)
+    assert graphed.outcome() == plain.outcome()
+    sent = plain.values("traffic", "sent_bytes")
+    assert graphed.values("traffic", "sent_bytes") == sent
+    assert min(sent) > 0
+
+
+@pytest.mark.parametrize(
+    ("job", "replayed_steps"),
+    [
+        ({"backend.fault": "capture"}, 0),
+        ({"backend.fault": "late capture", "backend.kernels": True, "mesh.fsdp": 2}, 0),
+        ({"backend.collectives": "gloo"}, 0),
+        ({"mesh.pipeline": 2, "data.micro_batch_size": 2}, 0),
+        (scripted(*[16] * 15, 15) | {"data.pack_odd_rows": True}, 2),
+    ],
+    ids=["one capture fails", "in the backward pass", "gloo", "pipeline", "one has documents"],
+)
+def test_workers_do_without_graphs_together(workspace, job, replayed_steps):
+    job = WITH_OWN_COLLECTIVES | {"workers": 2, "run.steps": 6} | job
+    ours, plain = Run(workspace, "ours", job), Run(workspace, "plain", job)
+    ours.train()
+    plain.train({"backend.graphs": False})
+    assert replays(ours) == 2 * replayed_steps
+    assert ours.outcome() == plain.outcome()
+
+
+def test_a_resume_keeps_the_algorithms_that_were_measured_fastest(workspace):
+    job = ON_HOST | {"run.steps": 6, "log.level": "debug", "precision.dtype": "bf16"}
+    job |= {"data.micro_batch_size": 2, "model.activation": "gelu_tanh"}
+    runs = {fast: Run(workspace, f"fast-{fast}", job) for fast in (0, 1, None)}
+    for fast, run in runs.items():
+        run.train({"backend.fast_algorithm": fast})
+        # The others seem faster still, and are wrong or refused.
+        chosen = set(re.findall(r"algorithm (\d) is [\d.]+ times as fast", run.log()))
+        assert chosen == {str(fast)} - {"None"}
+        assert run.series("loss") == pytest.approx(runs[0].series("loss"), rel=2e-3)
+    assert re.search("times as fast .* with GELU", runs[0].log())
+    assert len({run.digest() for run in runs.values()}) == 3
+
+    for ckpt in ("orbax", "mdl"):
+        resumed = Run(workspace, ckpt, job | {"ckpt": ckpt})
+        resumed.train({"backend.fast_algorithm": 0, "run.steps": 3})
+        resumed.train({"backend.fast_algorithm": 1})
+        assert resumed.outcome() == runs[0].outcome()
+
+    exact = Run(workspace, "exact", job | {"backend.fast_algorithm": 0, "run.deterministic": True})
+    exact.train()
+    assert exact.outcome() == runs[None].outcome()
+
+
+def test_neither_recomputing_nor_debugging_changes_a_bit_of_the_fused_norms(workspace):
+    job = ON_HOST | {"model.arch": "llama", "model.qk_norm": True, "precision.dtype": "bf16"}
+    job |= {"run.steps": 3}
+    usual = Run(workspace, "usual", job)
+    usual.train()
+    for name, options in {
+        "cheap": {"model.recompute": "cheap"},
+        "layer": {"model.recompute": "layer"},
+        "watched": {"debug.first": 2, "debug.statistics": True},
+    }.items():
+        other = Run(workspace, name, job | options)
+        other.train()
+        assert other.outcome() == usual.outcome(), name
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        {},
+        {"transform.lora.targets": ["q_proj", "v_proj", "up_proj"], "model.recompute": "cheap"},
+        {"workers": 2, "mesh.tensor": 2, "mesh.sharding_tolerance": 0.1},
+    ],
+    ids=["all", "some", "tensor"],
+)
+def test_adapters_that_share_a_matmul_learn_as_separate_ones_do(workspace, job):
+    job = job | {"model.arch": "llama", "model.qk_norm": True, "precision.dtype": "fp32"}
+    job |= {"transform.lora.rank": 4, "optimizer.lr": 0.03, "run.steps": 6}
+    ours = Run(workspace, "ours", job | ON_HOST)
+    reference = Run(workspace, "reference", job | {"backend.name": "reference"})
+    ours.train()
+    reference.train()
+    assert "plain ATen" not in ours.log()
+    for field in ("loss", "grad_norm"):
+        assert ours.series(field) == pytest.approx(reference.series(field), rel=1e-4)
 
 
 def test_an_evaluation_after_every_step_leaves_no_stale_weights_in_a_graph(workspace):

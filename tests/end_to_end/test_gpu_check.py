@@ -1,23 +1,21 @@
-"""The drivers of `./dev gpu-check`, with the CPU standing in for a GPU."""
+"""`./dev gpu-check`, with the host in the GPU's place."""
 
 import os
+import re
 import sys
+from pathlib import Path
 
 import pytest
+from driver import is_alive
 from program import BUILD, PROGRAM, REFUSED, REPOSITORY, execute, program_in
 
-# Runs the real program on the CPU. FAULT names a way in which a backend could be wrong.
-CUDA_ON_THE_CPU = f"""
-import os, sys
-fault, given = os.environ["FAULT"], sys.argv[1:]
-flags = [f for f in given if not f.startswith(("--backend", "--run.deterministic"))]
-assert "--backend=cuda" in given and "--run.deterministic=true" in given
-resuming = os.path.exists(given[-1].removeprefix("--run.dir="))
-if fault == "resume" and resuming or fault == "graphs" and "--backend.graphs=false" in given:
-    flags.append("--optimizer.clip_norm=0.01")
-if fault == "kernel":
-    print("12:00:00 warning: the kernel gelu is switched off", file=sys.stderr, flush=True)
-os.execv({str(PROGRAM)!r}, ["trainer", "--backend=reference", *flags])
+# Runs the real program, after `fault` has had a look at its flags.
+FAULTY_TRAINER = """
+import os, signal, sys, time
+flags = sys.argv[1:]
+run = next(flag for flag in flags if flag.startswith("--run.dir=")).removeprefix("--run.dir=")
+{fault}
+os.execv({program!r}, ["trainer", *flags])
 """
 # Writes the events of a run whose steps take 0.1 s, after a slow warm-up and one hiccup.
 TIMED_TRAINER = """
@@ -25,13 +23,19 @@ import json, os, sys
 options = dict(flag[2:].split("=") for flag in sys.argv[1:])
 seconds = float(os.environ["EXACT_SECONDS"]) if "run.deterministic" in options else 0.1
 tokens = int(options["data.batch_size"]) * int(options["data.sequence_length"])
+period = int(options.get("checkpoint.local_every", 10**9))
+os.mkdir(options["run.dir"])
 with open(options["run.dir"] + "/metrics.jsonl", "w") as file:
-    print(json.dumps({"event": "memory", "peak_reserved_bytes": 1}), file=file)
     for step in range(1, int(options["run.steps"]) + 1):
-        time = step * seconds + min(step, 3) + (step > 20)
+        stalls = (step - 1) // period * float(os.environ["STALL_SECONDS"])
+        time = step * seconds + min(step, 3) + (step > 20) + stalls
         print(json.dumps(dict(event="step", step=step, tokens=tokens, time=time)), file=file)
+        if step % period == 0:
+            save = dict(event="checkpoint", tier="local", bytes=1.5e9, stall_seconds=0.001)
+            print(json.dumps(save), file=file)
     print(json.dumps({"event": "memory", "peak_reserved_bytes": 13 * 2**30}), file=file)
 """
+WITHOUT_KERNELS = "--set=backend.kernels=false"
 
 
 def script(path, source):
@@ -47,15 +51,34 @@ def call(*command, **env):
     return result.returncode, result.stdout + result.stderr
 
 
-def check(part, *arguments, build=BUILD, **env):
-    script = REPOSITORY / f"tests/gpu/{part}.py"
-    return call(sys.executable, script, *arguments, TRAINER_BUILD=str(build), **env)
+def check(build, *arguments, **env):
+    """Returns the exit code and the report."""
+    status, text = call(
+        sys.executable,
+        REPOSITORY / "tests/gpu/check.py",
+        *arguments,
+        TRAINER_BUILD=str(build),
+        **env,
+    )
+    report = (build / "gpu-check.txt").read_text()
+    assert report in text
+    return status, report
 
 
-@pytest.mark.parametrize("part", ["", "build", "test", "features", "resume", "mesh", "bench"])
+def simulate(folder, *arguments, fault=""):
+    (folder / "tests").symlink_to(BUILD / "tests")
+    script(program_in(folder), FAULTY_TRAINER.format(fault=fault, program=str(PROGRAM)))
+    return check(folder, "--simulated", *arguments)
+
+
+def verdicts_in(report):
+    return dict(re.findall(r"^(\w+ \S+): (pass|FAIL|SKIPPED|NO TIME):", report, re.MULTILINE))
+
+
+@pytest.mark.parametrize("part", ["", "build", "test", "mesh llama/fp32/data=4", "bench gpt2"])
 def test_each_part_refuses_without_a_gpu(tmp_path, part):
     script(tmp_path / "nvidia-smi", "exit('No devices were found')")
-    path = f"{tmp_path}:{os.environ['PATH']}"
+    path = f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}"
     status, text = call(
         REPOSITORY / "dev", "gpu-check", *part.split(), PATH=path, TORCH_CUDA_ARCH_LIST=""
     )
@@ -63,76 +86,135 @@ def test_each_part_refuses_without_a_gpu(tmp_path, part):
     assert "needs an NVIDIA GPU, and nvidia-smi says: No devices were found" in text
 
 
-@pytest.mark.parametrize(
-    ("fault", "verdict"),
-    [
-        ("", "pass: loss"),
-        ("resume", "FAIL: the killed run ended with"),
-        ("graphs", "FAIL: the ungraphed run ended with"),
-        ("kernel", "FAIL: the straight run warned: the kernel gelu is switched off"),
-    ],
-)
-def test_resume_tells_a_sound_backend_from_faulty_ones(tmp_path, fault, verdict):
-    script(program_in(tmp_path), CUDA_ON_THE_CPU)
-    flags = ["--models=llama", "--dtypes=fp32", "--steps=40", "--set=data.sequence_length=16"]
-    status, text = check("resume", *flags, "--set=run.threads=1", build=tmp_path, FAULT=fault)
-    assert f"llama fp32: {verdict}" in text
-    assert status == bool(fault)
+def test_a_misspelled_case_is_refused_before_anything_is_built():
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    status, text = call(REPOSITORY / "dev", "gpu-check", "bench", "gpt3", PATH=path)
+    assert status == REFUSED
+    assert "no case is called gpt3; there are: gpt2, qwen" in text
 
 
-@pytest.mark.parametrize(
-    ("clip_norm", "verdict"), [(1, "pass"), (0.01, "FAIL: the losses of the mesh run differ")]
-)
-def test_mesh_tells_a_sound_backend_from_a_faulty_one(tmp_path, clip_norm, verdict):
-    source = f"""
-import os, sys
-fault = ["--optimizer.clip_norm={clip_norm}"] * (os.environ["WORLD_SIZE"] != "1")
-os.execv({str(PROGRAM)!r}, ["trainer", *sys.argv[1:], "--backend=cpu", *fault])
+def test_a_case_of_each_kind_passes(tmp_path):
+    names = "headline emergency/deterministic mesh elastic llama/fp32/fsdp=2"
+    names += " bench lora-0.6b muon stall memcheck"
+    status, report = simulate(tmp_path, *names.split(), WITHOUT_KERNELS)
+    assert list(verdicts_in(report).values()) == ["pass"] * 6 + ["SKIPPED"], report
+    assert status == 0
+
+
+def test_tuning_needs_a_right_algorithm_for_each_kind_of_matmul(tmp_path):
+    for name, options, finding in [
+        ("whole", [], "pass: .* the losses are within"),
+        ("without GELU", [WITHOUT_KERNELS], "FAIL: .* no algorithm ran a matmul with GELU"),
+    ]:
+        (tmp_path / name).mkdir()
+        assert re.search(finding, simulate(tmp_path / name, "features", "tuning", *options)[1])
+
+
+def test_a_hang_and_a_crash_each_cost_one_case(tmp_path):
+    fault = f"""
+if "--optimizer.name=lion" in flags:
+    open({str(tmp_path / "hung")!r}, "w").write(str(os.getpid()))
+    time.sleep(1000)
+if "--optimizer.name=sgd" in flags:
+    os.kill(os.getpid(), signal.SIGSEGV)
 """
-    script(program_in(tmp_path), source)
-    status, text = check("mesh", "--gpus=2", "llama/fp32/fsdp=2", build=tmp_path)
-    assert f"llama/fp32/fsdp=2: {verdict}" in text
-    assert status == (verdict != "pass")
+    cases = ["features", "lion", "sgd", "adam", "--at-once=2", "--case-seconds=25", WITHOUT_KERNELS]
+    status, report = simulate(tmp_path, *cases, fault=fault)
+    assert verdicts_in(report) == {
+        "features lion": "FAIL",
+        "features sgd": "FAIL",
+        "features adam": "pass",
+    }
+    assert re.search(r"lion: FAIL: .* it hung", report)
+    assert re.search(r"sgd: FAIL: .* ended with status -11", report)
+    assert not is_alive(int((tmp_path / "hung").read_text()))
+    assert status == 1
+
+
+def test_the_time_limit_ends_the_check_and_leaves_time_for_the_benchmarks(tmp_path):
+    cases = ["features", "adam", "sgd", "bench", "gpt2", "qwen", "--at-once=1", "--seconds=2"]
+    status, report = simulate(tmp_path, *cases, fault="time.sleep(1000)")
+    assert set(verdicts_in(report).values()) == {"NO TIME"}
+    assert re.findall(r"it was (cut short|not started)", report) == ["cut short", "not started"] * 2
+    rest = re.search("To run the rest: ./dev gpu-check (.*)", report)[1]
+    listed = call(sys.executable, REPOSITORY / "tests/gpu/check.py", "--list", *rest.split())[1]
+    assert listed.splitlines() == list(verdicts_in(report))
+    assert "gpu-check is INCOMPLETE" in report
+    assert status == 1
+
+
+HARM = 'flags.append("--optimizer.clip_norm=1e-6")'
+WARN = 'print("12:00:00 warning: the kernel gelu is switched off", file=sys.stderr, flush=True)'
 
 
 @pytest.mark.parametrize(
-    ("clip_norm", "verdict"), [(1, "pass"), (1e-6, "FAIL: the losses of the fp32")]
-)
-def test_features_tells_a_sound_backend_from_a_faulty_one(clip_norm, verdict):
-    flags = ["--set=backend=cpu", f"--set=optimizer.clip_norm={clip_norm}"]
-    status, text = check("features", *flags, "packing")
-    assert f"packing: {verdict}" in text
-    assert status == (verdict != "pass")
-
-
-@pytest.mark.parametrize(
-    ("peer_speed", "peer_gib", "exact_seconds", "miss"),
+    ("case", "fault", "finding"),
     [
-        (300_000, 17, 0.11, None),
-        (320_000, 17, 0.11, "1.024 of PyTorch's speed, floor 1.05"),
-        (300_000, 10, 0.11, "1.300 of PyTorch's memory, ceiling 1"),
-        (300_000, 17, 0.125, "run.deterministic keeps 0.800 of the speed, floor 0.9"),
+        ("resume llama/bf16", f"if os.path.exists(run): {HARM}", "the killed run ended with"),
+        (
+            "resume llama/bf16",
+            f"if '--backend.graphs=false' in flags: {HARM}",
+            "the ungraphed run ended with",
+        ),
+        (
+            "mesh llama/fp32/data=2",
+            "flags.append('--backend.graphs=false')",
+            "the mesh run recorded no graph",
+        ),
+        ("resume llama/bf16", WARN, "the straight run warned: the kernel gelu is switched off"),
+        (
+            "headline emergency",
+            "flags.append('--checkpoint.local_every=1000')",
+            "it should resume from each tier in turn",
+        ),
+        (
+            "mesh llama/fp32/fsdp=2",
+            f"if os.environ['WORLD_SIZE'] != '1': {HARM}",
+            "the losses of the mesh run differ",
+        ),
+        (
+            "features packing",
+            f"if run.endswith('fp32'): {HARM}",
+            "the losses of the fp32 run differ",
+        ),
+    ],
+    ids=["resume", "graphs", "no graphs", "kernel", "tier", "mesh", "feature"],
+)
+def test_a_faulty_backend_fails_its_case(tmp_path, case, fault, finding):
+    status, report = simulate(tmp_path, *case.split(), WITHOUT_KERNELS, fault=fault)
+    assert re.search(rf"{case}: FAIL: \(\d+ s\) {finding}", report), report
+    assert status == 1
+
+
+@pytest.mark.parametrize(
+    ("peer", "exact_seconds", "stall_seconds", "misses"),
+    [
+        ("280000 tok/s reserved 17 GiB", 0.11, 0.02, []),
+        ("320000 tok/s reserved 17 GiB", 0.11, 0.02, ["1.024 of the peer's speed, floor 1.15"]),
+        (
+            "280000 tok/s reserved 10 GiB",
+            0.125,
+            0.03,
+            [
+                "1.300 of its memory, ceiling 1",
+                "a local save of 1.50 GB costs 30.0 ms",
+                "run.deterministic keeps 0.800 of the speed, floor 0.9",
+            ],
+        ),
     ],
 )
-def test_bench_holds_each_figure_to_its_floor(tmp_path, peer_speed, peer_gib, exact_seconds, miss):
-    peer = tmp_path / "peer.py"
-    peer.write_text(f"print('1.5 ms {peer_speed} tok/s peak 1.0 GiB reserved {peer_gib} GiB')")
+def test_bench_holds_each_figure_to_its_floor(tmp_path, peer, exact_seconds, stall_seconds, misses):
+    (tmp_path / "peer.py").write_text(f"print({peer!r})")
     script(program_in(tmp_path), TIMED_TRAINER)
-    exact = str(exact_seconds)
-    status, text = check("speed", "gpt2", f"--peer={peer}", build=tmp_path, EXACT_SECONDS=exact)
-    assert "trainer, 32 x 1024: 327,680 tokens/s, 13.00 GiB reserved" in text
-    misses = [line for line in text.splitlines() if "MISS" in line]
-    assert misses == ([f"bench: gpt2: {miss}: MISS"] if miss else [])
-    assert status == bool(miss)
-
-
-def test_the_gpu_peer_takes_its_steps():
-    # Shrunk, since bf16 is slow on most processors.
-    source = """
-import presets, pytorch_gpu_peer
-presets.GPU_SHAPES["tiny"] = presets.Preset(True, 1, 16, 2, 1, 32, 50, 2, 8, 1)
-pytorch_gpu_peer.main()
-"""
-    status, text = call(sys.executable, "-c", source, "tiny", "--device=cpu", "--samples=1")
-    assert status == 0, text
-    assert " tok/s reserved 0.00 GiB" in text
+    script(tmp_path / "nvidia-smi", "print('A GPU')")
+    status, report = check(
+        tmp_path,
+        *["bench", "gpt2", "stall", "gpt2/deterministic", f"--peer={tmp_path}/peer.py"],
+        PATH=f"{tmp_path}:{os.environ['PATH']}",
+        EXACT_SECONDS=str(exact_seconds),
+        STALL_SECONDS=str(stall_seconds),
+    )
+    assert "trainer: 327,680 tokens/s, 13.00 GiB reserved" in report
+    failures = re.findall(r"FAIL: \(\d+ s\) (.*)", report)
+    assert [line[: len(miss)] for line, miss in zip(failures, misses, strict=True)] == misses
+    assert status == bool(misses)

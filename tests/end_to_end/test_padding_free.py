@@ -98,10 +98,14 @@ def test_a_killed_run_resumes_to_the_same_bits(workspace, dropout):
     assert killed.outcome() == straight.outcome()
 
 
-@pytest.mark.parametrize("packing", [False, True])
-def test_a_few_graphs_serve_all_steps(workspace, packing):
+@pytest.mark.parametrize(
+    ("packing", "axis"), [(False, None), (True, None), (False, "data"), (False, "context")]
+)
+def test_a_few_graphs_serve_all_steps(workspace, packing, axis):
     job = ON_HOST | {"backend.kernels": False, "log.level": "debug", "data.packing": packing}
     job |= {"run.steps": 24, "model.dropout": 0, "model.layers": 1, "data.batch_size": 4}
+    if axis:
+        job |= {"workers": 2, f"mesh.{axis}": 2, "backend.collectives": "store"}
     graphed, plain = job_in(workspace, "graphed", job), job_in(workspace, "plain", job)
     graphed.train()
     plain.train({"backend.graphs": False})

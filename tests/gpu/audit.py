@@ -33,13 +33,13 @@ AUDITED_STEP = 3
 
 # The most GB that a step may move outside its matmuls and attention, and of that in copies.
 BUDGETS = {
-    "gpt2": (1000, 1000),
-    "qwen": (1000, 1000),
-    "lora-0.6b": (1000, 1000),
-    "lora-8b": (1000, 1000),
-    "muon": (1000, 1000),
-    "tiny": (1000, 1000),
-    "small": (1000, 1000),
+    "gpt2": (47.5, 0.001),
+    "qwen": (80.5, 0.001),
+    "lora-0.6b": (74, 0.001),
+    "lora-8b": (288, 0.001),
+    "muon": (65, 4.8),
+    "tiny": (0.088, 0.0001),
+    "small": (1.06, 0.0001),
 }
 
 

@@ -1,24 +1,22 @@
 #!/usr/bin/env bash
-# The parts of `./dev gpu-check` that run on the machine with the GPU; see docs/gpu-check.md.
+# Builds on a machine with a GPU, and then runs check.py there; see docs/gpu-check.md.
 set -euo pipefail
 
 root=$(realpath "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/../..")
 readonly root
 readonly gathered=$root/.gathered
-readonly memcheck_seconds=240
 export PYTHONPATH=$root/tests/support:$root/bench${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1
 
 usage() {
   cat <<'END'
-usage: ./dev gpu-check                      build, test, features, resume, mesh and bench
-       ./dev gpu-check gather               fill .gathered/, for a machine with no network
+usage: ./dev gpu-check [OPTION...]          build, then run every part within nine minutes
+       ./dev gpu-check PART [CASE...]       run headline, test, resume, mesh, features, bench or memcheck
        ./dev gpu-check build [TARGET...]    build trainer and test_cuda, or these targets
-       ./dev gpu-check test [ARGUMENT...]   run test_cuda on the GPU, then under memcheck
-       ./dev gpu-check features [CASE...]   compare each feature's losses with the reference's
-       ./dev gpu-check resume [OPTION...]   kill and resume runs, and compare their bits
-       ./dev gpu-check mesh [CASE...]       compare several workers' losses with one's
-       ./dev gpu-check bench [SHAPE...]     compare speed and memory with PyTorch's
+       ./dev gpu-check gather               fill .gathered/, for a machine with no network
+       ./dev gpu-check audit [JOB...]       list a step's launches, with no GPU
+
 END
+  python3 "$root/tests/gpu/check.py" --help | sed -n '/^options:/,$p'
 }
 
 say() {
@@ -35,7 +33,6 @@ need_gpu() {
   command -v nvidia-smi >/dev/null || refuse "this needs an NVIDIA GPU, and nvidia-smi is missing"
   gpus=$(nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv,noheader 2>&1) ||
     refuse "this needs an NVIDIA GPU, and nvidia-smi says: $gpus"
-  say "$gpus"
 }
 
 local_architectures() {
@@ -46,10 +43,6 @@ local_architectures() {
 find_pytorch() {
   python3 -c 'import torch; assert torch.version.cuda; print(torch.utils.cmake_prefix_path)' \
     2>/dev/null
-}
-
-need_peer() {
-  find_pytorch >/dev/null || refuse "bench needs a python3 that has PyTorch for CUDA"
 }
 
 build_against_pip() {
@@ -85,92 +78,22 @@ build_targets() {
   TRAINER_FLAVOUR=cuda "$root/dev" build "$@"
 }
 
-# Errors of CUDA's API are no finding: its libraries probe with calls that fail.
-run_memcheck() {
-  local log=$build/memcheck.log status=0
-  if ! command -v compute-sanitizer >/dev/null; then
-    say "SKIPPED memcheck: compute-sanitizer is not on PATH"
-    return
-  fi
-  timeout --kill-after=10 "$memcheck_seconds" compute-sanitizer --tool memcheck \
-    --report-api-errors no --error-exitcode 1 "$@" >"$log" 2>&1 || status=$?
-  if ((status == 0)); then
-    say "memcheck found nothing"
-  elif grep -q 'Device not supported' "$log"; then
-    say "SKIPPED memcheck: compute-sanitizer does not support this device"
-  elif ((status == 124)) && ! grep -qE '^=+ (Invalid|Error)' "$log"; then
-    say "SKIPPED the rest of memcheck, which found nothing in $memcheck_seconds seconds"
-  else
-    head -n 60 "$log"
-    say "memcheck failed; see $log"
-    return 1
-  fi
-}
-
-run_test() {
-  local -x TRAINER_TEST_BACKEND=cuda
-  "$build/tests/bin/test_cuda" "$@" && run_memcheck "$build/tests/bin/test_cuda" "$@"
-}
-
-# run_python SCRIPT ARGUMENT...
-run_python() {
-  TRAINER_BUILD=$build python3 "$root/tests/gpu/$1.py" "${@:2}"
-}
-
-run_mesh() {
-  run_python mesh --gpus="$(nvidia-smi --list-gpus | wc -l)" "$@"
-}
-
-# Time on a GPU is scarce, so a part that fails does not keep the others from running.
-run_all() {
-  local failed=()
-  run_test || failed+=(test)
-  run_python features || failed+=(features)
-  run_python resume || failed+=(resume)
-  run_mesh || failed+=(mesh)
-  (need_peer && run_python speed) || failed+=(bench)
-  if ((${#failed[@]} > 0)); then
-    say "FAILED: ${failed[*]}"
-    exit 1
-  fi
-  say "every part passed"
-}
-
 case ${1:-} in
-  '')
-    need_gpu
-    build_targets trainer test_cuda
-    run_all
-    ;;
   build)
     [[ -n ${TORCH_CUDA_ARCH_LIST:-} ]] || need_gpu
     (($# > 1)) || set -- build trainer test_cuda
     build_targets "${@:2}"
     ;;
-  test)
-    need_gpu
-    build_targets test_cuda
-    run_test "${@:2}"
-    ;;
-  features | resume)
-    need_gpu
-    build_targets trainer
-    run_python "$@"
-    ;;
-  mesh)
-    need_gpu
-    build_targets trainer
-    run_mesh "${@:2}"
-    ;;
-  bench)
-    need_gpu
-    need_peer
-    build_targets trainer
-    run_python speed "${@:2}"
-    ;;
   help | -h | --help) usage ;;
   *)
-    usage >&2
-    exit 2
+    # A mistake in the arguments should not have to wait for the build.
+    cases=$(python3 "$root/tests/gpu/check.py" --list "$@")
+    if [[ " $* " =~ \ (--list|--help|-h)\  ]]; then
+      echo "$cases"
+      exit
+    fi
+    need_gpu
+    build_targets trainer test_cuda
+    TRAINER_BUILD=$build exec python3 "$root/tests/gpu/check.py" --built-in="$SECONDS" "$@"
     ;;
 esac

@@ -1,21 +1,17 @@
 """Trains with each feature on the GPU, and checks it against the reference backend on the host."""
 
 import json
-from collections.abc import Callable
+import re
 from functools import partial
 from pathlib import Path
 
-from program import BUILD, DEADLINE_SECONDS, Options, trainer
-from runs import JOB, MODELS, CheckError, Run, backend_options, forbid_fallbacks, judge, parser_for
+from program import BUILD, Options, trainer
+from runs import Case, CheckError, Run, Setup, forbid_fallbacks
 
 STEPS = 12
 TOLERANCES = {"fp32": 1e-4, "bf16": 1e-3}
 REFERENCE: Options = {"backend": "reference", "precision.dtype": "fp32"}
-FEATURE_JOB: Options = (
-    JOB
-    | MODELS["llama"]
-    | {"data.sequence_length": 128, "run.steps": STEPS, "scheduler.steps": STEPS, "run.threads": 1}
-)
+FEATURE_JOB: Options = {"data.sequence_length": 128, "run.steps": STEPS, "scheduler.steps": STEPS}
 OPTIMIZERS = [
     "adadelta",
     "adafactor",
@@ -50,6 +46,7 @@ FEATURES: dict[str, Options] = {
         "transform.lora.dropout": 0.1,
         "transform.lora.targets": "*",
     },
+    "shared_adapters": {"transform.lora.rank": 16, "model.qk_norm": "true", "optimizer.lr": 0.01},
     "frozen_bf16": {"transform.lora.alpha": 32, "precision.frozen_dtype": "bf16"},
     "static": {"transform.sparsity.sparsity": 0.5},
     "gmp": CHANGING_MASKS
@@ -66,16 +63,24 @@ FEATURES: dict[str, Options] = {
     "debug": {"debug.first": 3, "debug.activations": "true", "debug.statistics": "true"},
     **{name: {"optimizer.name": name, "optimizer.lr": 3e-4} for name in OPTIMIZERS},
 }
+MATMUL_KINDS = {
+    "by itself": r"BFloat16.*\d",
+    "with a bias": ".*bias",
+    "with GELU": ".*GELU",
+    "into fp32": "Float.*",
+}
 
 
-def output_of(*arguments: object, seconds: int = DEADLINE_SECONDS) -> str:
-    result = trainer(*arguments, errors="replace", seconds=seconds)
+def output_of(*arguments: object) -> str:
+    result = trainer(*arguments, errors="replace", seconds=None)
     forbid_fallbacks(f"trainer {arguments[0]}", result.stderr)
     return result.stdout
 
 
-def check_training(feature: Options, backend: Options, folder: Path) -> str:
-    job = FEATURE_JOB | feature
+def check_training(feature: Options, setup: Setup, folder: Path) -> str:
+    job = setup.job("llama", FEATURE_JOB | feature)
+    if "checkpoint.local_every" in job:
+        job["checkpoint.local_dir"] = folder
     reference = Run(folder / "reference")
     reference.start(job | REFERENCE)
     findings = []
@@ -83,22 +88,48 @@ def check_training(feature: Options, backend: Options, folder: Path) -> str:
         # In two halves, so that the feature's state leaves the GPU and comes back.
         for steps in (STEPS // 2, STEPS):
             Run(folder / dtype).start(
-                job | backend | {"precision.dtype": dtype, "run.steps": steps}
+                job | setup.backend | {"precision.dtype": dtype, "run.steps": steps}
             )
         error = Run(folder / dtype).compare_losses(reference, tolerance)
         findings.append(f"{error:.1e} in {dtype}")
     return f"the losses are within {' and '.join(findings)}"
 
 
-def check_generation(backend: Options, folder: Path) -> str:
+def check_tuning(setup: Setup, folder: Path) -> str:
+    """Only a model this wide has matmuls that are worth tuning."""
+    large = {"model.width": 1024, "model.dropout": 0, "data.batch_size": 32}
+    job = setup.job("gpt2", FEATURE_JOB | large | {"data.micro_batch_size": 32})
+    job |= (
+        {"data.sequence_length": 512} if not setup.is_simulated else {"backend.fast_algorithm": 0}
+    )
+    job |= setup.backend | {"precision.dtype": "bf16", "optimizer.lr": 1e-4}
+    plain, tuned = Run(folder / "plain"), Run(folder / "tuned")
+    plain.start(job | {"backend.tune": False})
+    for steps in (STEPS // 2, STEPS):
+        tuned.start(job | {"run.steps": steps})
+    log = tuned.log()
+    # The simulation has wrong algorithms on purpose.
+    if not setup.is_simulated:
+        print(*re.findall(r"algorithm \d+ is .*|cuBLASLt says.*", log), sep="\n")
+        if " is wrong for " in log:
+            raise CheckError("an algorithm gave a wrong result, so it was probably called wrongly")
+    for kind, key in MATMUL_KINDS.items():
+        if not re.search(rf" [1-9]\d* algorithms are right for {key}$", log, re.MULTILINE):
+            raise CheckError(f"no algorithm ran a matmul {kind}")
+    return f"the losses are within {tuned.compare_losses(plain, 5e-3):.1e} of the plain call's"
+
+
+def check_generation(setup: Setup, folder: Path) -> str:
     text = folder / "squares.txt"
     text.write_text("".join(f"The square of {n} is {n * n}.\n" for n in range(2000)))
-    job = FEATURE_JOB | backend | {"run.steps": 300, "scheduler.steps": 300, "data.train": text}
-    Run(folder / "run").start(job)
-    backend = {key: value for key, value in backend.items() if key.startswith("backend")}
+    longer = {"run.steps": 300, "scheduler.steps": 300, "data.train": text}
+    Run(folder / "run").start(setup.job("llama", FEATURE_JOB | longer) | setup.backend)
+    backend = {
+        key: value for key, value in setup.backend.items() if key.startswith(("backend", "plugin"))
+    }
 
     def generate(options: Options) -> list[int]:
-        # More tokens than a row has, so that the cache is filled anew too.
+        # More tokens than a sequence has, so that the KV cache is filled anew too.
         printed = output_of(
             "generate", folder / "run", "--json", "--tokens=150", "--prompt=The squ", options
         )
@@ -112,31 +143,14 @@ def check_generation(backend: Options, folder: Path) -> str:
     return f"the {len(expected)} sampled tokens are the reference's"
 
 
-def check_kit(_backend: Options, _folder: Path) -> str:
-    plugin = BUILD / "lib/trainer/plugins/cuda.so"
-    return output_of("plugins", "test", plugin, seconds=4 * DEADLINE_SECONDS).splitlines()[-1]
+def check_kit(setup: Setup, _folder: Path) -> str:
+    plugin = setup.backend.get("plugin", BUILD / "lib/trainer/plugins/cuda.so")
+    return output_of("plugins", "test", plugin).splitlines()[-1]
 
 
-CASES: dict[str, Callable[[Options, Path], str]] = {
+CASES: dict[str, Case] = {
     "kit": check_kit,
     "generate": check_generation,
+    "tuning": check_tuning,
     **{name: partial(check_training, feature) for name, feature in FEATURES.items()},
 }
-
-
-def main() -> None:
-    parser = parser_for("features", __doc__, at_once=8)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
-    arguments = parser.parse_intermixed_args()
-    if unknown := [case for case in arguments.cases if case not in CASES]:
-        parser.error(f"no case is called {unknown[0]}; there are: {', '.join(CASES)}")
-    backend = backend_options(arguments)
-
-    def check(case: str, folder: Path) -> str:
-        return CASES[case](backend, folder)
-
-    judge("features", arguments.cases or CASES, check, arguments.at_once)
-
-
-if __name__ == "__main__":
-    main()

@@ -58,6 +58,10 @@ def job_named(name: str, folder: Path, is_miniature: bool = False) -> Options:
     if name in LORA_SHAPES:
         return lora_job(miniature(LORA_SHAPES[name]) if is_miniature else LORA_SHAPES[name], folder)
     shape = miniature(GPU_SHAPES[name]) if is_miniature else GPU_SHAPES[name]
-    job = synthetic(shape) | of_any_shape(shape) | {"model.arch": "llama" if shape.llama else "gpt2"}
+    job = (
+        synthetic(shape) | of_any_shape(shape) | {"model.arch": "llama" if shape.llama else "gpt2"}
+    )
     # PyTorch's Muon also iterates in bf16.
-    return job | ({"optimizer.name": "muon", "optimizer.ns_dtype": "bf16"} if name == "muon" else {})
+    return job | (
+        {"optimizer.name": "muon", "optimizer.ns_dtype": "bf16"} if name == "muon" else {}
+    )

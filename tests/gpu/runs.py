@@ -1,22 +1,19 @@
-"""What the parts share: two small models, a run of the program, and judging cases."""
+"""What the cases share: the device, two small models, and a run of the program."""
 
-import argparse
 import re
-import sys
+import socket
 import tempfile
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from subprocess import TimeoutExpired
-from typing import NoReturn
 
-from program import PROGRAM, REPOSITORY, CommandError, Options, RunFolder, started, wait_until
-from run import add_overrides
+from program import PROGRAM, REPOSITORY, Options, RunFolder, started, wait_until
 
-# Only so that a hang ends; nothing is timed.
-DEADLINE_SECONDS = 120
 # Where the backend left its fast path, which a run survives but a check must not.
 FALLBACK = re.compile(r"\bwarning: (.*(?:kernel|switched off|graph|captur).*)", re.IGNORECASE)
+DECLINED = re.compile(r"op \S+ runs in plain ATen: the backend (?:declined|does not support).*")
+# The whole case has a time limit, which ends a run that hangs.
+NO_DEADLINE = float("inf")
 
 JOB: Options = {
     "model.layers": 2,
@@ -28,6 +25,8 @@ JOB: Options = {
     "data.batch_size": 8,
     "data.sequence_length": 512,  # Attention's sums can vary only with several blocks of keys.
     "eval.batches": 2,
+    "log.level": "debug",
+    "run.threads": 1,  # Many cases run side by side.
 }
 MODELS: dict[str, Options] = {
     "gpt2": {"model.arch": "gpt2", "data.micro_batch_size": 8},
@@ -35,7 +34,34 @@ MODELS: dict[str, Options] = {
 }
 
 
+@dataclass(frozen=True)
+class Setup:
+    """What a case is told."""
+
+    # The options that choose the backend, and the user's overrides.
+    backend: Options
+    # The host runs the kernels' source in the GPU's place, so jobs must be very small.
+    is_simulated: bool
+    gpus: int
+    seed: int
+    peer: Path | None
+    doctest_arguments: list[str]
+
+    def job(self, model: str, options: Options) -> Options:
+        """For any backend."""
+        smaller = {"model.width": 32, "data.sequence_length": 16} if self.is_simulated else {}
+        return JOB | MODELS[model] | options | smaller
+
+
+# It gets an empty folder, and says what it found. What it prints goes into the report too.
+Case = Callable[[Setup, Path], str]
+
+
 class CheckError(Exception):
+    pass
+
+
+class SkippedError(Exception):
     pass
 
 
@@ -44,27 +70,32 @@ def forbid_fallbacks(who: str, log: str) -> None:
         raise CheckError(f"{who} warned: {'; '.join(warnings)}")
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
+
+
 class Run(RunFolder):
     def start(
         self, job: Options, env: dict[str, str] | None = None, kill_when: Callable[[], bool] = bool
     ) -> None:
         who, command = f"the {self.dir.name} run", [PROGRAM, job, {"run.dir": self.dir}]
         with tempfile.TemporaryFile("w+", errors="replace") as output:
-            ending = None
             with started(*command, env=env, stdout=output, stderr=output) as process:
-                try:
-                    wait_until(
-                        lambda: process.poll() is not None or kill_when(), None, DEADLINE_SECONDS
-                    )
-                except CommandError:
-                    ending = "hung"
-                if process.returncode:
-                    ending = f"ended with status {process.returncode}"
+                wait_until(lambda: process.poll() is not None or kill_when(), None, NO_DEADLINE)
+                status = process.returncode
             output.seek(0)
             log = output.read()
-        if ending:
-            raise CheckError(f"{who} {ending}:\n{log}")
+        if status:
+            raise CheckError(f"{who} ended with status {status}:\n{log}")
         forbid_fallbacks(who, log)
+        if str(job.get("backend.kernels")) != "false" and (declined := DECLINED.search(log)):
+            raise CheckError(f"in {who}, {declined[0]}")
+
+    def must_have_graphs(self) -> None:
+        """It needs `log.level=debug`."""
+        if "the step is recorded as a graph" not in self.log():
+            raise CheckError(f"the {self.dir.name} run recorded no graph")
 
     def kill_at(self, job: Options, step: int) -> None:
         earlier = len(self.events("step"))
@@ -72,6 +103,13 @@ class Run(RunFolder):
 
     def losses(self) -> dict[int, float]:
         return {event["step"]: float(event["loss"]) for event in self.events("step")}
+
+    def must_learn(self) -> str:
+        """Equal bits prove little of a model that does not."""
+        first, *_, last = self.losses().values()
+        if not last < 0.9 * first:
+            raise CheckError(f"the loss only went from {first:.3f} to {last:.3f}")
+        return f"loss {first:.3f} to {last:.3f}"
 
     def must_equal(self, straight: "Run") -> None:
         if self.digest() == straight.digest():
@@ -86,39 +124,11 @@ class Run(RunFolder):
 
     def compare_losses(self, other: "Run", tolerance: float) -> float:
         """Gives the largest relative difference, over the steps and the last evaluation."""
-        ours, theirs = ([*run.losses().values(), run.last("eval")["loss"]] for run in (self, other))
-        errors: list[float] = [abs(a / b - 1) for a, b in zip(ours, theirs, strict=True)]
+        ours, theirs = ([*run.series("loss"), run.last("eval")["loss"]] for run in (self, other))
+        return self.must_be_close(ours, theirs, tolerance)
+
+    def must_be_close(self, ours: list[float], theirs: list[float], tolerance: float) -> float:
+        errors = [abs(float(a) / float(b) - 1) for a, b in zip(ours, theirs, strict=True)]
         if not all(error <= tolerance for error in errors):
             raise CheckError(f"the losses of the {self.dir.name} run differ by {errors}")
         return max(errors)
-
-
-def parser_for(part: str, description: str | None, at_once: int) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=f"./dev gpu-check {part}", description=description)
-    parser.add_argument("--at-once", type=int, default=at_once, help="cases to run side by side")
-    add_overrides(parser)
-    return parser
-
-
-def backend_options(arguments: argparse.Namespace) -> Options:
-    return {"backend": "cuda"} | dict(arguments.set)
-
-
-def judge(
-    part: str, cases: Iterable[str], check: Callable[[str, Path], str], at_once: int
-) -> NoReturn:
-    """`check` gets a case and an empty folder, and says what it found."""
-
-    def passes(case: str) -> bool:
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                print(f"{part}: {case}: pass: {check(case, Path(folder))}\n", end="")
-            # The last two mean that events are missing.
-            except (CheckError, CommandError, TimeoutExpired, LookupError, ValueError) as error:
-                print(f"{part}: {case}: FAIL: {error}\n", end="")
-                return False
-        return True
-
-    with ThreadPoolExecutor(at_once) as pool:
-        verdicts = list(pool.map(passes, cases))
-    sys.exit(0 if all(verdicts) else 1)

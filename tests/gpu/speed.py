@@ -1,37 +1,40 @@
-"""Times trainer and torch.compile on the GPU in bf16, and holds the ratios to their floors."""
+"""Times trainer and PyTorch on the GPU in bf16, and holds the ratios to their floors."""
 
-import argparse
 import re
 import sys
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from presets import GPU_SHAPES, Preset
-from program import REPOSITORY, Event, Options
-from run import add_overrides, run, synthetic, train
-from runs import CheckError, forbid_fallbacks
+from jobs import CLOSING_STEPS, JOBS, WARM_UP_STEPS, job_named
+from program import PROGRAM, REPOSITORY, Event, Options, RunFolder, measure
+from runs import Case, CheckError, Setup, forbid_fallbacks
 
-WARM_UP_STEPS = 10
 WINDOWS = 9
-# An event is written a step late, except the last, which therefore comes early.
-CLOSING_STEPS = 2
 DETERMINISTIC_FLOOR = 0.9
+# As a share of a step. A copy that blocked training would take almost half of one of gpt2.
+STALL_CEILING = 0.25
 
 
 @dataclass(frozen=True)
 class Target:
-    peer_mode: str
-    speed_floor: float
-    limits_memory: bool
+    # The ratio is to the fastest of these. `default` is that mode of torch.compile.
+    peer_modes: list[str]
+    speed_floor: float | None
+    limits_memory: bool = False
+    peer: str = "pytorch_gpu_peer.py"
 
 
 TARGETS = {
-    "tiny": Target("reduce-overhead", 3, limits_memory=False),
-    "small": Target("reduce-overhead", 1.5, limits_memory=False),
-    "gpt2": Target("default", 1.05, limits_memory=True),
-    "qwen": Target("default", 1.05, limits_memory=True),
+    "gpt2": Target(["default"], 1.15, limits_memory=True),
+    "qwen": Target(["default"], 1.15, limits_memory=True),
+    "lora-0.6b": Target(["eager", "default"], 2, peer="peft_gpu_peer.py"),
+    "lora-8b": Target(["eager", "default"], 1.3, peer="peft_gpu_peer.py"),
+    "muon": Target(["default"], None),
+    "tiny": Target(["reduce-overhead"], 3),
+    "small": Target(["reduce-overhead"], 1.5),
 }
 
 
@@ -54,94 +57,90 @@ def tokens_per_second(steps: list[Event]) -> float:
     )
 
 
-def measure_trainer(shape: Preset, overrides: Options) -> Measurement:
-    options = {
-        "backend": "cuda",
-        "precision.dtype": "bf16",
-        "run.steps": WARM_UP_STEPS + shape.timed_steps + CLOSING_STEPS,
-        "data.micro_batch_size": shape.rows,  # As in PyTorch, or memory would not compare.
-        "model.arch": "llama" if shape.llama else "gpt2",
-        "model.layers": shape.layers,
-        "model.width": shape.width,
-        "model.heads": shape.heads,
-        "model.kv_heads": shape.kv_heads,
-        "model.mlp_width": shape.mlp_width,
-        "model.vocab_size": shape.vocabulary,
-    }
-    found, usage = train(synthetic(shape) | options | overrides)
-    forbid_fallbacks("bench: trainer", usage.output)
-    if not found["memory"]:
-        sys.exit("bench: trainer wrote no memory event")
-    reserved = found["memory"][-1]["peak_reserved_bytes"]
-    return Measurement(tokens_per_second(found["step"]), reserved / 2**30)
+def train(name: str, setup: Setup, folder: Path, options: Options) -> RunFolder:
+    job = job_named(name, folder.parent, setup.is_simulated) | options | setup.backend
+    forbid_fallbacks("trainer", measure(PROGRAM, job, {"run.dir": folder}).output)
+    return RunFolder(folder)
 
 
-def measure_pytorch(peer: Path, name: str) -> Measurement:
-    environment = {"TORCHINDUCTOR_CACHE_DIR": str(REPOSITORY / "build/inductor")}
-    text = run(sys.executable, peer, name, TARGETS[name].peer_mode, env=environment).output
+def measure_trainer(name: str, setup: Setup, folder: Path, options: Options) -> Measurement:
+    """Prints its figure at once, as the peer's is, so that a time limit loses only later ones."""
+    run = train(name, setup, folder, options)
+    reserved = run.last("memory")["peak_reserved_bytes"]
+    ours = Measurement(tokens_per_second(run.events("step")), reserved / 2**30)
+    print(f"{folder.name}: {ours}")
+    return ours
+
+
+def measure_peer(name: str, mode: str, setup: Setup) -> Measurement:
+    peer = setup.peer or REPOSITORY / "bench" / TARGETS[name].peer
+    env = {"TORCHINDUCTOR_CACHE_DIR": str(REPOSITORY / "build/inductor")}
+    flags = ["--miniature"] if setup.is_simulated else []
+    text = measure(sys.executable, peer, name, mode, *flags, env=env).output
     figures = re.search(r"([\d.]+) tok/s.* reserved ([\d.]+) GiB", text)
     if figures is None:
-        sys.exit(f"bench: {peer} did not print 'N tok/s ... reserved N GiB':\n{text}")
-    return Measurement(float(figures[1]), float(figures[2]))
+        raise CheckError(f"{peer} did not print 'N tok/s ... reserved N GiB':\n{text}")
+    theirs = Measurement(float(figures[1]), float(figures[2]))
+    print(f"{peer.name}, {mode}: {theirs}")
+    return theirs
 
 
-def judge(name: str, finding: str, met: bool) -> bool:
-    print(f"bench: {name}: {finding}: {'pass' if met else 'MISS'}")
-    return met
+def judge(setup: Setup, findings: dict[str, bool]) -> str:
+    if setup.is_simulated:
+        return "it ran; the figures of a simulation mean nothing"
+    if misses := [finding for finding, is_met in findings.items() if not is_met]:
+        raise CheckError("; ".join(misses))
+    return "; ".join(findings)
 
 
-def compare(name: str, peer: Path, overrides: Options) -> bool:
-    """Prints each figure at once, so that a time limit loses only the later ones."""
-    shape, target = GPU_SHAPES[name], TARGETS[name]
-    ours = measure_trainer(shape, overrides)
-    print(f"bench: {name}: trainer, {shape.rows} x {shape.tokens}: {ours}")
-    exact = measure_trainer(shape, overrides | {"run.deterministic": True})
-    print(f"bench: {name}: with run.deterministic: {exact}")
-    theirs = measure_pytorch(peer, name)
-    print(f"bench: {name}: torch.compile, {target.peer_mode}: {theirs}")
-
-    speed = ours.tokens_per_second / theirs.tokens_per_second
-    kept = exact.tokens_per_second / ours.tokens_per_second
-    floors = [
-        (f"{speed:.3f} of PyTorch's speed", speed, target.speed_floor),
-        (f"run.deterministic keeps {kept:.3f} of the speed", kept, DETERMINISTIC_FLOOR),
-    ]
-    met = [judge(name, f"{text}, floor {floor}", ratio >= floor) for text, ratio, floor in floors]
-    if target.limits_memory:
+def compare(name: str, setup: Setup, folder: Path) -> str:
+    target = TARGETS[name]
+    ours = measure_trainer(name, setup, folder / "trainer", {})
+    modes = ["eager"] if setup.is_simulated else target.peer_modes
+    peers = [measure_peer(name, mode, setup) for mode in modes]
+    theirs = max(peers, key=lambda peer: peer.tokens_per_second)
+    speed, floor = ours.tokens_per_second / theirs.tokens_per_second, target.speed_floor or 0
+    findings = {
+        f"{speed:.3f} of the peer's speed" + f", floor {floor}" * bool(floor): speed >= floor
+    }
+    if target.limits_memory and not setup.is_simulated:
         memory = ours.reserved_gib / theirs.reserved_gib
-        met.append(judge(name, f"{memory:.3f} of PyTorch's memory, ceiling 1", memory <= 1))
-    return all(met)
+        findings[f"{memory:.3f} of its memory, ceiling 1"] = memory <= 1
+    return judge(setup, findings)
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="./dev gpu-check bench", description=__doc__)
-    parser.add_argument("shapes", nargs="*", metavar="SHAPE", help=", ".join(TARGETS))
-    parser.add_argument(
-        "--peer",
-        type=Path,
-        default=REPOSITORY / "bench/pytorch_gpu_peer.py",
-        help="another script with the arguments and output of pytorch_gpu_peer.py",
+def compare_deterministic(name: str, setup: Setup, folder: Path) -> str:
+    usual = measure_trainer(name, setup, folder / "default", {})
+    exact = measure_trainer(name, setup, folder / "deterministic", {"run.deterministic": True})
+    kept = exact.tokens_per_second / usual.tokens_per_second
+    finding = f"run.deterministic keeps {kept:.3f} of the speed, floor {DETERMINISTIC_FLOOR}"
+    return judge(setup, {finding: kept >= DETERMINISTIC_FLOOR})
+
+
+def measure_stall(setup: Setup, folder: Path) -> str:
+    """By the clock, since a save may also slow the steps that do not wait for it."""
+    period = 5 if setup.is_simulated else 15  # Long enough for each save to end before the next.
+    tiers = {"ckpt": "emergency", "checkpoint.local_every": period, "run.steps": 4 * period + 2}
+    run = train("gpt2", setup, folder / "saving", tiers)
+    times = run.series("time")
+    step = median(later - earlier for earlier, later in pairwise(times[WARM_UP_STEPS:]))
+    # The first save also pins its buffer. Each span runs from just before a save to the next.
+    spans = [times[end - 3] - times[end - 3 - period] for end in (3 * period, 4 * period)]
+    lost = min(spans) - period * step
+    saves = [event for event in run.events("checkpoint") if event["tier"] == "local"]
+    waited = median(event["stall_seconds"] for event in saves[1:])
+    finding = (
+        f"a local save of {saves[0]['bytes'] / 1e9:.2f} GB costs {1e3 * lost:.1f} ms, "
+        f"and the loop waits {1e3 * waited:.1f} ms; "
+        f"the ceiling is {STALL_CEILING} of a step's {1e3 * step:.1f} ms"
     )
-    add_overrides(parser)
-    arguments = parser.parse_intermixed_args()
-    if unknown := [name for name in arguments.shapes if name not in TARGETS]:
-        parser.error(f"no shape is called {unknown[0]}; there are: {', '.join(TARGETS)}")
-    if not arguments.peer.is_file():
-        parser.error(f"{arguments.peer} is not a file")
-    return arguments
+    return judge(setup, {finding: lost <= STALL_CEILING * step})
 
 
-def main() -> None:
-    arguments = parse_arguments()
-    met = []
-    for name in arguments.shapes or TARGETS:
-        try:
-            met.append(compare(name, arguments.peer, dict(arguments.set)))
-        except (CheckError, SystemExit) as failure:  # The other shapes may still tell something.
-            print(f"{failure}\nbench: {name}: FAIL")
-            met.append(False)
-    sys.exit(0 if all(met) else 1)
-
-
-if __name__ == "__main__":
-    main()
+CASES: dict[str, Case] = {name: partial(compare, name) for name in JOBS[:4]}
+CASES["stall"] = measure_stall
+CASES |= {name: partial(compare, name) for name in JOBS[4:]}
+CASES |= {
+    f"{name}/deterministic": partial(compare_deterministic, name)
+    for name in ("gpt2", "qwen", "tiny", "small")
+}

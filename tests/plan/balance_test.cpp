@@ -33,7 +33,8 @@ TEST_CASE("Sequences are divided evenly, each once, and within the token budget"
     std::vector<double> flops(division.workers);
     size_t count_of_neighbour = 0;
     for (; division.rank < division.workers; ++division.rank) {
-      const auto micro_batches = divide_sequences(sequences, division);
+      const auto micro_batches =
+          divide_sequences(sequences, division).at(division.rank % division.in_step);
       CHECK(std::ssize(micro_batches) >= division.least_micro_batches);
       CHECK((division.rank % in_step == 0 || micro_batches.size() == count_of_neighbour));
       count_of_neighbour = micro_batches.size();
@@ -54,8 +55,8 @@ TEST_CASE("Sequences are divided evenly, each once, and within the token budget"
 
 TEST_CASE("Short sequences share a micro-batch") {
   const std::vector<SequenceWork> sequences(10, {.tokens = 10, .flops = 1});
-  CHECK(divide_sequences(sequences, {.token_budget = 100}).size() == 1);
-  CHECK(divide_sequences(sequences, {.token_budget = 99}).size() == 2);
+  CHECK(divide_sequences(sequences, {.token_budget = 100})[0].size() == 1);
+  CHECK(divide_sequences(sequences, {.token_budget = 99})[0].size() == 2);
 }
 
 }  // namespace

@@ -96,8 +96,8 @@ class Problem {
  private:
   template <class Attribute>
   void set(cublasLtMatmulDescAttributes_t name, Attribute value) {
-    require(cublasLtMatmulDescSetAttribute(operation_.get(), name,
-                                           static_cast<const void*>(&value), sizeof value));
+    require(cublasLtMatmulDescSetAttribute(operation_.get(), name, static_cast<const void*>(&value),
+                                           sizeof value));
   }
 
   // With GELU, the values before it are the auxiliary output.

@@ -7,6 +7,7 @@
 #include <ATen/cuda/CUDAGraph.h>
 #include <ATen/ops/zeros.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAStream.h>
 
 #include <trainer/api/log.h>
@@ -35,8 +36,8 @@ void recover(const std::shared_ptr<Graph>& graph, c10::MempoolId_t pool) {
   attempt([&] { graph->capture_end(); });
   // One of these two frees the capture's memory: the first if the ending failed, else the second.
   attempt([&] {
-    c10::cuda::CUDACachingAllocator::endAllocateToPool(0, pool);
-    c10::cuda::CUDACachingAllocator::releasePool(0, pool);
+    c10::cuda::CUDACachingAllocator::endAllocateToPool(c10::cuda::current_device(), pool);
+    c10::cuda::CUDACachingAllocator::releasePool(c10::cuda::current_device(), pool);
   });
   attempt([&] { graph->reset(); });
   // The random generator believes that it is being captured until some capture ends well.

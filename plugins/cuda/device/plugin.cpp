@@ -131,7 +131,7 @@ class CudaBackend final : public AtenBackend, public Collectives, public Nsight 
       : AtenBackend(options,
                     {.has_flash = gpu.major >= first_with_bf16,
                      .documents = gpu.major >= first_with_bf16 ? flash_documents : nullptr},
- std::make_unique<MatmulTuner>(cublas_lt_algorithms(), least_tuned_flops)),
+                    std::make_unique<MatmulTuner>(cublas_lt_algorithms(), least_tuned_flops)),
         gpu_(std::move(gpu)) {
     if (!at::hasCUDA()) {
       throw Refusal(

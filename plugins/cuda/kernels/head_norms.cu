@@ -34,7 +34,8 @@ __device__ float mean_product(const Halves<Size>& a, const Halves<Size>& b,
 
 template <int Size>
 __device__ Halves<Size> weights_of(const HeadNormCall& call, int head, int column) {
-  const float* const weights = head < call.heads.queries.count ? call.query_weight : call.key_weight;
+  const float* const weights =
+      head < call.heads.queries.count ? call.query_weight : call.key_weight;
   return load_halves<Size>(weights + column, call.heads.head_dim / 2);
 }
 
@@ -149,9 +150,9 @@ void normalise_heads(const HeadNormCall& call) {
       throw std::logic_error("a head is too wide for one warp");
     }
     const int64_t tokens = heads.rows * heads.tokens;
-    const Grid grid{call.partials != nullptr ? norm_partial_rows(tokens) : tokens, 1,
-                    threads_for(int64_t{head_count(heads)} * lanes, 1,
-                                int64_t{most_warps} * warp_size)};
+    const Grid grid{
+        call.partials != nullptr ? norm_partial_rows(tokens) : tokens, 1,
+        threads_for(int64_t{head_count(heads)} * lanes, 1, int64_t{most_warps} * warp_size)};
     launch(call.input == nullptr ? head_norm_kernel<Element, pack_size>
                                  : head_norm_backward_kernel<Element, pack_size>,
            grid, HeadNormLaunch{call, lanes});

@@ -48,7 +48,8 @@ __device__ const Element* source_of(const JoinHeads& call, unsigned token, int h
   const bool is_query = head < call.queries.count;
   const bool is_value = head >= rotated_count(call);
   const Heads source = is_query ? call.queries : (is_value ? call.values : call.keys);
-  const int in_source = head - (is_query ? 0 : (is_value ? rotated_count(call) : call.queries.count));
+  const int in_source =
+      head - (is_query ? 0 : (is_value ? rotated_count(call) : call.queries.count));
   const auto tokens = static_cast<unsigned>(call.tokens);
   return static_cast<const Element*>(source.data) + (token / tokens * source.row_step) +
          (token % tokens * source.token_step) + (in_source * source.head_step);

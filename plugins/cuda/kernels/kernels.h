@@ -160,7 +160,8 @@ struct HeadNormCall {
   const float* query_weight = nullptr;
   const float* key_weight = nullptr;
   float eps = 0;
-  /// If not null, `heads` are gradients, and this is the forward pass's input, laid out as `joined`.
+  /// If not null, `heads` are gradients, and this is the forward pass's input, laid out as
+  /// `joined`.
   const void* input = nullptr;
   /// [2, norm_partial_rows, D]: partial sums of the two weights' gradients. May be null.
   float* partials = nullptr;

@@ -35,9 +35,8 @@ template <int Size>
 __device__ Floats<Size> weights_at(const NormCall& call, int column) {
   constexpr float least = 1e-20F;
   const Floats<Size> weights = load<Size>(call.weight + column);
-  return each<Size>([&](int i) {
-    return call.inverts_output && fabsf(weights[i]) < least ? least : weights[i];
-  });
+  return each<Size>(
+      [&](int i) { return call.inverts_output && fabsf(weights[i]) < least ? least : weights[i]; });
 }
 
 template <class Element, int Size>

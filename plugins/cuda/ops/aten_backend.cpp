@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/core/AutogradState.h>
+#include <c10/core/GradMode.h>
 #include <c10/util/ScopeExit.h>
 
 #include <trainer/api/log.h>
@@ -35,7 +36,8 @@ void AtenBackend::declare_options(Options& options) {
       .by_default(true)
       .affects_rounding();
   options
-      .declare("tune", OptionType::boolean, "Time cuBLASLt's algorithms, and use the fastest for each matmul")
+      .declare("tune", OptionType::boolean,
+               "Time cuBLASLt's algorithms, and use the fastest for each matmul")
       .by_default(true)
       .affects_rounding();
   options.declare("tf32", OptionType::boolean, "Let fp32 products round their inputs to TF32")

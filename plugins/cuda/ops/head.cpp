@@ -53,12 +53,12 @@ void score(const Engine& engine, const Chunk& chunk) {
                                 .losses = floats_of(chunk.losses),
                                 .correct = floats_of(chunk.correct),
                                 .loss_gradient = floats_of(chunk.loss_gradient),
-.scales = floats_of(chunk.scales)});
+                                .scales = floats_of(chunk.scales)});
 }
 
 // The gradient has no padding, so the rows beyond a fast multiple get a matmul of their own.
-void add_weight_gradient(const Engine& engine, const at::Tensor& logit_gradients, const at::Tensor& input,
-                         Parameter& weight) {
+void add_weight_gradient(const Engine& engine, const at::Tensor& logit_gradients,
+                         const at::Tensor& input, Parameter& weight) {
   const auto [sum, overwrite] = weight.gradient_target();
   const int64_t fast = sum.size(0) / fast_multiple * fast_multiple;
   for (const auto& [first, end] : {std::pair(int64_t{0}, fast), std::pair(fast, sum.size(0))}) {
@@ -113,7 +113,8 @@ std::optional<sdk::LinearCrossEntropy::Result> head(Engine& engine,
                       .scales = part(scales)};
     multiply(engine, {part(input), weights.t(), chunk.logits});
     for (const auto& [features, weight, first_output] : op.addends) {
-      add_low_rank(engine, part(flat(features)), *weight, outputs_of(*weight, first_output, chunk.logits));
+      add_low_rank(engine, part(flat(features)), *weight,
+                   outputs_of(*weight, first_output, chunk.logits));
     }
     score(engine, chunk);
     for (size_t index = 0; index < products.size(); ++index) {
@@ -127,7 +128,9 @@ std::optional<sdk::LinearCrossEntropy::Result> head(Engine& engine,
         with_scales(chunk, passed, /*is_in_place=*/true);
       }
       if (differentiates && weight->trainable()) {
-        add_weight_gradient(engine, gradient, with_scales(chunk, part(flat(features)), /*is_in_place=*/false), *weight);
+        add_weight_gradient(engine, gradient,
+                            with_scales(chunk, part(flat(features)), /*is_in_place=*/false),
+                            *weight);
       }
     }
   }

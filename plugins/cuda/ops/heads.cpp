@@ -64,7 +64,8 @@ struct HeadWork {
     }
     const int64_t head_dim = parts[0].size(3);
     at::Tensor joined = parts[0].new_empty({parts[0].size(0), parts[0].size(2), heads * head_dim});
-    const bool trains = norms && (norms->query_weight->trainable() || norms->key_weight->trainable());
+    const bool trains =
+        norms && (norms->query_weight->trainable() || norms->key_weight->trainable());
     const int64_t rows = norm_partial_rows(joined.size(0) * joined.size(1));
     const at::Tensor partials = trains ? empty_floats({2, rows, head_dim}, joined) : at::Tensor();
     run(joining(parts, joined, -1), norms ? data_of(input.get()) : nullptr, floats_of(partials));

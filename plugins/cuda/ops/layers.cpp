@@ -100,14 +100,15 @@ struct NormRecord {
         trains ? empty_floats({with_biases ? 3 : 1, rows, call.width}, statistics) : at::Tensor();
     NormCall again = call;
     again.weight = floats_of(weight);  // A sharded one has been gathered anew.
-    engine->kernels.normalise_backward({.call = again,
-                                        .normed_gradient = data_of(normed_gradient),
-                                        .sum_gradient = floats_of(sum_gradient),
-                                        .residual_gradient = floats_of(residual_gradient),
-                                        .branch_gradient = data_of(branch_gradient),
-                                        .partials = floats_of(partials),
-                                        .with_biases = with_biases,
-                                        .normed = call.sum == nullptr ? data_of(kept.get()) : nullptr});
+    engine->kernels.normalise_backward(
+        {.call = again,
+         .normed_gradient = data_of(normed_gradient),
+         .sum_gradient = floats_of(sum_gradient),
+         .residual_gradient = floats_of(residual_gradient),
+         .branch_gradient = data_of(branch_gradient),
+         .partials = floats_of(partials),
+         .with_biases = with_biases,
+         .normed = call.sum == nullptr ? data_of(kept.get()) : nullptr});
     if (trains) {
       engine->kernels.finish_column_sums(
           {floats_of(partials), rows, call.width, claim_gradient(weight), claim_gradient(bias)});
@@ -132,17 +133,18 @@ std::optional<sdk::AddNorm::Result> add_norm(Engine& engine, const sdk::AddNorm&
                               empty_with_width(op.residual, shape.columns, op.dtype)};
   const at::Tensor statistics = empty_floats({shape.rows, 2}, op.residual);
   NormCall call{.type = type_of(op.dtype),
-                      .tokens = shape.rows,
-                      .tokens_per_row = shape.rows / op.residual.size(0),
-                      .width = static_cast<int>(shape.columns),
-                      .centred = op.kind == sdk::NormKind::layer,
-                      .eps = static_cast<float>(op.eps),
-                      .weight = floats_of(op.weight),
-                      .branch_dropout = mask_of(op.branch_dropout),
-                      .sum = floats_of(result.residual),
-                      .statistics = floats_of(statistics),
-                .inverts_output = engine.has(Part::norm_from_output) && op.kind == sdk::NormKind::rms &&
-                                  op.bias == nullptr && op.dtype == at::kBFloat16};
+                .tokens = shape.rows,
+                .tokens_per_row = shape.rows / op.residual.size(0),
+                .width = static_cast<int>(shape.columns),
+                .centred = op.kind == sdk::NormKind::layer,
+                .eps = static_cast<float>(op.eps),
+                .weight = floats_of(op.weight),
+                .branch_dropout = mask_of(op.branch_dropout),
+                .sum = floats_of(result.residual),
+                .statistics = floats_of(statistics),
+                .inverts_output = engine.has(Part::norm_from_output) &&
+                                  op.kind == sdk::NormKind::rms && op.bias == nullptr &&
+                                  op.dtype == at::kBFloat16};
   engine.kernels.normalise({call, floats_of(op.residual), data_of(op.branch), floats_of(op.bias),
                             data_of(result.normed)});
   if (sdk::needs_backward({op.residual, op.branch}, {op.weight, op.bias})) {
@@ -151,8 +153,8 @@ std::optional<sdk::AddNorm::Result> add_norm(Engine& engine, const sdk::AddNorm&
     call.sum = keeps_sum ? call.sum : nullptr;
     sdk::attach_backward(
         {op.residual, op.branch}, {result.residual, result.normed},
-        NormRecord{&engine, call, Kept(keeps_sum ? result.residual : result.normed), statistics, op.branch_dropout.row_keys,
-                   op.weight, op.bias, op.dtype, has_branch});
+        NormRecord{&engine, call, Kept(keeps_sum ? result.residual : result.normed), statistics,
+                   op.branch_dropout.row_keys, op.weight, op.bias, op.dtype, has_branch});
   }
   return result;
 }

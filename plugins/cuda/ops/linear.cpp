@@ -2,6 +2,8 @@
 // where f = scale x Aᵀ, and in the backward pass adds to dx by a matmul that accumulates.
 #include <algorithm>
 
+#include <c10/core/GradMode.h>
+
 #include "products.h"
 #include "tensors.h"
 
@@ -53,8 +55,8 @@ bool adapters_fit(const sdk::Linear& op) {
     int64_t features = 0;
     for (const auto& [weight, first_output, first_feature] : adapters.ups) {
       const at::Tensor& master = weight->master();
-      if (first_feature != std::exchange(features, features + master.size(1)) ||
-          first_output < 0 || first_output + master.size(0) > op.weight->master().size(0)) {
+      if (first_feature != std::exchange(features, features + master.size(1)) || first_output < 0 ||
+          first_output + master.size(0) > op.weight->master().size(0)) {
         return false;
       }
     }

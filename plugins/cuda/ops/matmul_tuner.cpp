@@ -88,8 +88,8 @@ std::string Matmul::key() const {
 
 void MatmulTuner::run(const Matmul& matmul, const PlainCall& plain) {
   const int choice = takes(matmul) ? choose(matmul, plain) : plain_call;
-  choice > plain_call && choice < algorithms_->count(matmul) ? algorithms_->run(matmul, choice)
-                                                             : plain(matmul);
+  choice > plain_call&& choice < algorithms_->count(matmul) ? algorithms_->run(matmul, choice)
+                                                            : plain(matmul);
 }
 
 bool MatmulTuner::takes(const Matmul& matmul) const {
@@ -144,6 +144,7 @@ std::optional<int> MatmulTuner::measure(const Matmul& matmul, const PlainCall& p
       log::debug(refusal.what());
     }
   }
+  log::debug(std::format("{} algorithms are right for {}", seconds.size() - 1, matmul.key()));
   // They take turns, since a GPU's clock changes as it warms up.
   constexpr int rounds = 3;
   constexpr int calls = 3;

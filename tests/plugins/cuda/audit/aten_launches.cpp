@@ -22,7 +22,7 @@ namespace {
 using Names = std::set<std::string_view>;
 using torch::jit::Stack;
 
-const Names allocations{"empty",         "empty_like", "new_empty",
+const Names allocations{"empty",         "empty_like",   "new_empty",
                         "empty_strided", "_unsafe_view", "new_empty_strided"};
 const Names matmuls{"mm", "addmm", "addmm_", "bmm", "baddbmm", "baddbmm_"};
 const Names copies{"copy_", "_to_copy", "clone", "cat", "stack", "constant_pad_nd", "repeat"};
@@ -58,8 +58,8 @@ class Call {
 
   Stack run_and_list() const {
     const bool is_on_device = std::ranges::any_of(inputs_, &at::Tensor::is_meta);
-    if (is_on_device && (op_.hasTag(at::Tag::data_dependent_output) ||
-                         op_.hasTag(at::Tag::dynamic_output_shape))) {
+    if (is_on_device &&
+        (op_.hasTag(at::Tag::data_dependent_output) || op_.hasTag(at::Tag::dynamic_output_shape))) {
       Ledger::instance().add({"wait", name_});
       return run_on_host(/*one_element=*/false);
     }

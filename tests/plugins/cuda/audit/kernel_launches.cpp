@@ -19,7 +19,8 @@ int64_t unless_null(const void* data, int64_t bytes) {
   return data != nullptr ? bytes : 0;
 }
 
-/// For a kernel that has to move `each` bytes for each element of a matrix, and moves `excess` more.
+/// For a kernel that has to move `each` bytes for each element of a matrix, and moves `excess`
+/// more.
 void list(std::string name, int64_t rows, int64_t columns, int64_t each, int64_t excess = 0) {
   const int64_t least = rows * columns * each;
   Ledger::instance().add({"kernel", std::move(name), std::format("[{}, {}]", rows, columns), 0,
@@ -53,9 +54,10 @@ void list_norm_backward(const NormBackward& backward) {
   const NormCall& call = backward.call;
   const int64_t narrow = size_of(call.type);
   list("norm backward", call.tokens, call.width,
-       (backward.normed != nullptr ? narrow : fp32) + fp32 + narrow + unless_null(backward.sum_gradient, fp32) +
-           unless_null(backward.branch_gradient, narrow),
-       unless_null(backward.partials, norm_partial_rows(call.tokens) * call.width * fp32 * (backward.with_biases ? 3 : 1)));
+       (backward.normed != nullptr ? narrow : fp32) + fp32 + narrow +
+           unless_null(backward.sum_gradient, fp32) + unless_null(backward.branch_gradient, narrow),
+       unless_null(backward.partials, norm_partial_rows(call.tokens) * call.width * fp32 *
+                                          (backward.with_biases ? 3 : 1)));
 }
 
 void list_activation(const ActivationCall& call) {
@@ -92,8 +94,8 @@ void list_cross_entropy(const CrossEntropyCall& call) {
   constexpr int64_t cache_bytes = 50'000'000;
   constexpr int64_t blocks_at_once = 264;
   const int64_t row_bytes = call.columns * size_of(call.type);
-  const bool reads_again =
-      call.loss_gradient != nullptr && call.scales == nullptr && blocks_at_once * row_bytes > cache_bytes;
+  const bool reads_again = call.loss_gradient != nullptr && call.scales == nullptr &&
+                           blocks_at_once * row_bytes > cache_bytes;
   list("cross-entropy", call.tokens, call.columns,
        size_of(call.type) + unless_null(call.loss_gradient, size_of(call.type)),
        reads_again ? call.tokens * row_bytes : 0);

@@ -14,7 +14,8 @@ namespace {
 
 constexpr size_t device_bytes = size_t{80} << 30U;
 
-/// Gives addresses with no memory behind them, since the ops look at pointers, and counts the bytes.
+/// Gives addresses with no memory behind them, since the ops look at pointers, and counts the
+/// bytes.
 class AddressAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
@@ -47,9 +48,9 @@ class CudaAudit final : public AtenBackend {
   }
 
   explicit CudaAudit(Options& options)
-      : AtenBackend(options, {.kernels = listed_kernels(),
-                              .has_flash = true,
-                              .documents = listed_documents}) {}
+      : AtenBackend(
+            options,
+            {.kernels = listed_kernels(), .has_flash = true, .documents = listed_documents}) {}
 
   c10::Device device() const override { return c10::kMeta; }
   Support support(at::ScalarType /*dtype*/) const override { return Support::native; }

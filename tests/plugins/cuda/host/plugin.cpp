@@ -2,6 +2,7 @@
 #include <format>
 
 #include <c10/core/CPUAllocator.h>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include <trainer/api/log.h>
 #include <trainer/api/plugin.h>
@@ -10,36 +11,63 @@
 #include "guarded_allocator.h"
 #include "ops/aten_backend.h"
 #include "plain_documents.h"
+#include "pretend_algorithms.h"
 #include "recording.h"
+#include "store_collectives.h"
 #include "wrong_kernels.h"
 
 namespace trainer::cuda {
 namespace {
 
-class CudaOnHost final : public AtenBackend, public DeviceProfiler {
+std::unique_ptr<MatmulTuner> tuner_for(const Options& options) {
+  if (!options.has("fast_algorithm")) {
+    return nullptr;
+  }
+  return std::make_unique<MatmulTuner>(
+      std::make_unique<PretendAlgorithms>(options.integer("fast_algorithm")), /*least_flops=*/0);
+}
+
+class CudaOnHost final : public AtenBackend, public Collectives, public DeviceProfiler {
  public:
   static void declare_options(Options& options) {
     AtenBackend::declare_options(options);
-    options.declare("fault", OptionType::string, "A wrong kernel, or memory").by_default("");
+    options.declare("fault", OptionType::string, "A wrong kernel, memory, or rank 1's capture")
+        .by_default("");
     options.declare("guard_pages", OptionType::boolean, "Watch the kernels' addresses")
         .by_default(false);
+    options.declare("collectives", OptionType::choice, "store stands in for NCCL")
+        .words({"gloo", "store"})
+        .by_default("gloo");
+    options
+        .declare("fast_algorithm", OptionType::integer, "Gives matmuls algorithms to choose from")
+        .on_resume(OnResume::harmless);
   }
 
   explicit CudaOnHost(Options& options)
-      : AtenBackend(options, {.kernels = kernels_with(options.string("fault")),
-                              .documents = plain_documents,
-                              .documents_without_flash = plain_documents}),
+      : AtenBackend(options,
+                    {.kernels = kernels_with(options.string("fault")),
+                     .documents = plain_documents,
+                     .documents_without_flash = plain_documents},
+                    tuner_for(options)),
         lacks_memory_(options.string("fault") == "memory") {
-    if (options.boolean("guard_pages")) {
-      static auto* const allocator = new GuardedAllocator;
-      c10::SetCPUAllocator(allocator, /*priority=*/1);
-    }
+    static auto* const guarded = new GuardedAllocator;
+    allocate_for_recordings(options.boolean("guard_pages") ? guarded
+                                                           : c10::GetDefaultCPUAllocator());
   }
 
   void* query(std::string_view asked) noexcept override {
+    if (asked == Collectives::id) {
+      return static_cast<Collectives*>(this);
+    }
     return asked == DeviceProfiler::id ? static_cast<DeviceProfiler*>(this)
                                        : AtenBackend::query(asked);
   }
+
+  void place(int local_rank, int /*local_workers*/) override { local_rank_ = local_rank; }
+  c10::intrusive_ptr<c10d::Backend> connect(const GroupSetup& setup) override {
+    return can_be_recorded() ? connect_through_store(setup) : nullptr;
+  }
+  bool can_be_recorded() const override { return options().is("collectives", "store"); }
 
   void start_profile() override { pushed_ = popped_ = 0; }
   void stop_profile() override {
@@ -68,6 +96,7 @@ class CudaOnHost final : public AtenBackend, public DeviceProfiler {
 
  private:
   Action capture(const Action& work) override {
+    TORCH_CHECK(options().string("fault") != "capture" || local_rank_ != 1, "it was planned");
     return [replay = record_on_host(work)] {
       log::debug("replaying a graph");
       replay();
@@ -76,6 +105,7 @@ class CudaOnHost final : public AtenBackend, public DeviceProfiler {
   void beside_training(const Action& copies) override { copies(); }
 
   bool lacks_memory_;
+  int local_rank_ = 0;
   int pushed_ = 0;
   int popped_ = 0;
 };

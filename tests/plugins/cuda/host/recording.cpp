@@ -3,59 +3,91 @@
 #include <cstring>
 #include <map>
 #include <memory>
+#include <mutex>
+#include <set>
 #include <stdexcept>
 #include <utility>
 #include <vector>
 
 #include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/from_blob.h>
+#include <c10/core/CPUAllocator.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
+
+#include "boxed_calls.h"
 
 namespace trainer::cuda {
 namespace {
 
-// A key below autograd and autocast, which LibTorch's C++ does not use.
-constexpr c10::DispatchKey recording_key = c10::DispatchKey::Fake;
-
-using Steps = std::vector<std::function<void()>>;
+struct Graph {
+  std::vector<std::unique_ptr<void, c10::DeleterFnPtr>> memory;
+  std::vector<std::function<void()>> steps;
+};
 
 struct Recording {
-  Steps steps;
+  int64_t number = 0;
+  Graph graph;
   /// The bytes from before the first write.
-  std::map<c10::StorageImpl*, std::pair<c10::Storage, std::vector<char>>> overwritten;
+  std::map<void*, std::pair<c10::Storage, std::vector<char>>> overwritten;
 };
 
 thread_local Recording* current = nullptr;
 
-std::vector<at::Tensor> tensors_in(c10::ArrayRef<c10::IValue> values) {
-  std::vector<at::Tensor> tensors;
-  for (const c10::IValue& value : values) {
-    if (value.isTensor() && value.toTensor().defined()) {
-      tensors.push_back(value.toTensor());
-    } else if (value.isTensorList()) {
-      std::ranges::copy(value.toTensorVector(), std::back_inserter(tensors));
+/// What is allocated during a recording has two owners, the tensor and the graph.
+class GraphAllocator final : public c10::Allocator {
+ public:
+  explicit GraphAllocator(c10::Allocator* base) : base_(base) { instance = this; }
+
+  c10::DataPtr allocate(size_t bytes) override {
+    void* const data = base_->raw_allocate(bytes);
+    if (current != nullptr && data != nullptr) {
+      const std::scoped_lock lock(mutex_);
+      owned_twice_.insert(data);
+      current->graph.memory.emplace_back(data, &release);
+    }
+    return {data, data, &release, c10::kCPU};
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return &release; }
+
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    std::memcpy(to, from, bytes);
+  }
+
+ private:
+  static void release(void* data) {
+    const std::scoped_lock lock(instance->mutex_);
+    if (instance->owned_twice_.erase(data) == 0) {
+      instance->base_->raw_deallocate(data);
     }
   }
-  return tensors;
-}
+
+  static inline GraphAllocator* instance = nullptr;
+  c10::Allocator* base_;
+  std::mutex mutex_;
+  std::set<void*> owned_twice_;
+};
 
 void remember_bytes(const at::Tensor& tensor) {
   const c10::Storage& storage = tensor.storage();
-  const auto* const bytes = static_cast<const char*>(storage.data());
-  if (!current->overwritten.contains(storage.unsafeGetStorageImpl())) {
-    current->overwritten[storage.unsafeGetStorageImpl()] = {storage,
-                                                            {bytes, bytes + storage.nbytes()}};
+  auto* const bytes = static_cast<char*>(storage.mutable_data());
+  if (!current->overwritten.contains(bytes)) {
+    current->overwritten[bytes] = {storage, {bytes, bytes + storage.nbytes()}};
   }
 }
 
 void intercept(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  const c10::impl::ExcludeDispatchKeyGuard below(recording_key);
+  const c10::impl::ExcludeDispatchKeyGuard below(interception_key);
   const c10::FunctionSchema& schema = op.schema();
   if (op.hasTag(at::Tag::data_dependent_output) || op.hasTag(at::Tag::dynamic_output_shape)) {
     throw std::runtime_error(schema.name() + " would wait for the device during a capture");
   }
-  const torch::jit::Stack arguments = torch::jit::last(*stack, schema.arguments().size()).vec();
+  if (makes_view(op)) {
+    op.callBoxed(stack);
+    return;
+  }
+  torch::jit::Stack arguments = torch::jit::last(*stack, schema.arguments().size()).vec();
   for (size_t index = 0; index < arguments.size(); ++index) {
     if (const c10::AliasInfo* alias = schema.arguments()[index].alias_info();
         alias != nullptr && alias->isWrite()) {
@@ -63,17 +95,16 @@ void intercept(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     }
   }
   op.callBoxed(stack);
-  if (op.hasTag(at::Tag::inplace_view)) {
-    return;
-  }
-  const auto results = tensors_in(torch::jit::last(*stack, schema.returns().size()));
-  current->steps.emplace_back([op, arguments, results] {
+  torch::jit::Stack results = torch::jit::last(*stack, schema.returns().size()).vec();
+  replace_tensors(arguments, at_its_address);
+  replace_tensors(results, at_its_address);
+  current->graph.steps.emplace_back([op, arguments, targets = tensors_in(results)] {
     torch::jit::Stack again = arguments;
     op.callBoxed(again);
     const std::vector<at::Tensor> fresh = tensors_in(again);
-    for (size_t index = 0; index < results.size(); ++index) {
-      if (!results[index].is_alias_of(fresh[index])) {
-        results[index].copy_(fresh[index]);
+    for (size_t index = 0; index < targets.size(); ++index) {
+      if (targets[index].const_data_ptr() != fresh[index].const_data_ptr()) {
+        targets[index].copy_(fresh[index]);
       }
     }
   });
@@ -81,22 +112,32 @@ void intercept(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 
 }  // namespace
 
+void allocate_for_recordings(c10::Allocator* base) {
+  static auto* const allocator = new GraphAllocator(base);
+  c10::SetCPUAllocator(allocator, /*priority=*/1);
+}
+
 std::function<void()> record_on_host(const std::function<void()>& work) {
-  torch::Library library(torch::Library::IMPL, "_", recording_key, __FILE__, __LINE__);
+  static int64_t recordings = 0;
+  torch::Library library(torch::Library::IMPL, "_", interception_key, __FILE__, __LINE__);
   library.fallback(torch::CppFunction::makeFromBoxedFunction<&intercept>());
-  Recording recording;
-  current = &recording;
-  const auto undo = c10::make_scope_exit([&] {
+  Recording recording{++recordings};
+  const auto undo = [&] {
     current = nullptr;
-    for (const auto& [address, saved] : recording.overwritten) {
-      std::ranges::copy(saved.second, static_cast<char*>(saved.first.mutable_data()));
+    for (const auto& [address, saved] : std::exchange(recording.overwritten, {})) {
+      std::ranges::copy(saved.second, static_cast<char*>(address));
     }
-  });
-  const c10::impl::IncludeDispatchKeyGuard intercepting(recording_key);
-  work();
-  return [steps = std::make_shared<Steps>(std::move(recording.steps))] {
+  };
+  const auto also_after_a_failure = c10::make_scope_exit(undo);
+  current = &recording;
+  {
+    const c10::impl::IncludeDispatchKeyGuard intercepting(interception_key);
+    work();
+  }
+  undo();
+  return [graph = std::make_shared<Graph>(std::move(recording.graph))] {
     const at::AutoDispatchBelowADInplaceOrView no_autograd;
-    for (const std::function<void()>& step : *steps) {
+    for (const std::function<void()>& step : graph->steps) {
       step();
     }
   };
@@ -104,10 +145,24 @@ std::function<void()> record_on_host(const std::function<void()>& work) {
 
 void run_or_record(std::function<void()> kernel) {
   if (current != nullptr) {
-    current->steps.push_back(std::move(kernel));
+    current->graph.steps.push_back(std::move(kernel));
   } else {
     kernel();
   }
+}
+
+int64_t number_of_recording() {
+  return current != nullptr ? current->number : 0;
+}
+
+// A number that stands for a tensor must stay marked as one, or it would change the result's type.
+at::Tensor at_its_address(const at::Tensor& tensor) {
+  if (tensor.numel() == 0 || tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
+    return tensor;
+  }
+  return at::from_blob(
+      tensor.data_ptr(), tensor.sizes(), tensor.strides(), [kept = tensor.storage()](void*) {},
+      at::dtype(tensor.scalar_type()));
 }
 
 }  // namespace trainer::cuda

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "kernels/kernels.h"
+#include "recording.h"
 
 namespace trainer::cuda {
 
@@ -15,6 +16,14 @@ inline Kernels kernels_with(std::string_view fault) {
       NormBackward wrong = right;
       wrong.sum_gradient = nullptr;
       normalise_backward(wrong);
+    };
+  } else if (fault == "late capture") {
+    kernels.normalise_backward = [](const NormBackward& call) {
+      static int recorded_calls = 0;
+      if (number_of_recording() > 0 && ++recorded_calls == 3) {
+        throw std::runtime_error("out of memory");
+      }
+      normalise_backward(call);
     };
   } else if (fault == "activation") {
     kernels.activate = [](const ActivationCall& right) {
