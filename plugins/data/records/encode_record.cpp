@@ -85,7 +85,11 @@ class RecordReading {
   Record take(std::string_view role) { return take_value(record_, key_of(role)); }
 
   std::string take_string(std::string_view role) {
-    return as_string(take(role), std::format("\"{}\" of the record", key_of(role)));
+    Record value = take(role);
+    // Only a refusal needs the name, and formatting it for every record would take time.
+    const std::string name =
+        value.is_string() ? "" : std::format("\"{}\" of the record", key_of(role));
+    return as_string(std::move(value), name);
   }
 
   /// The last, if the record has none.
