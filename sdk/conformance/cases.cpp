@@ -32,7 +32,6 @@ std::vector<Case> of_training() {
   return {
       {"linear", 36, [](Side& side) { linear(side, 900); }},
       {"linear for one token", 18, one_token},
-      {"linear with adapters", 18, adapted_linear},
       {"head and cross-entropy", 18,
        [](Side& side) {
          const int64_t tokens = side.between(1, 40);
@@ -41,8 +40,6 @@ std::vector<Case> of_training() {
       {"cross-entropy of unlikely targets", 9, surprised_head},
       {"attention", 48, attention_between(1, 140)},
       {"attention over long rows", 8, attention_between(513, 700)},
-      {"attention with head norms", 24,
-       [](Side& side) { attention_with_head_norms(side, side.between(1, 70)); }},
       {"attention for a span of the queries", 36,
        [](Side& side) {
          const int64_t tokens =
@@ -64,10 +61,16 @@ std::vector<Case> of_training() {
       {"an MLP between norms", 18, mlp},
       {"dropout", 12, dropout},
       {"embedding", 12, embedding},
-      {"embedding in 16 bits", 6, narrow_embedding},
       {"squared norms", 8, squared_norms},
       {"AdamW update", 12, [](Side& side) { adamw(side, 2); }},
   };
+}
+
+std::vector<Case> of_optional_features() {
+  return {{"linear with adapters", 18, adapted_linear},
+          {"attention with head norms", 24,
+           [](Side& side) { attention_with_head_norms(side, side.between(1, 70)); }},
+          {"embedding in 16 bits", 6, narrow_embedding}};
 }
 
 std::vector<Case> of_transforms() {

@@ -48,5 +48,7 @@ struct Case {
 std::vector<Case> of_training();
 std::vector<Case> of_transforms();
 std::vector<Case> of_muon();
+/// The features that the layers use only where a backend has declared them.
+std::vector<Case> of_optional_features();
 
 }  // namespace trainer::sdk::scenarios

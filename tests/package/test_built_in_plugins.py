@@ -22,8 +22,8 @@ NEEDS = {
     ],
     "sparsity": ["--transform.sparsity.sparsity=0.5"],
 }
-# The checks that do not apply: it overrides no op, only exports, or has a replicator.
-SKIPS = {"reference": 20, "cpu": 1, "hf": 8, "multitier": 1}
+# The checks that do not apply: it lacks the op or its feature, only exports, or has a replicator.
+SKIPS = {"reference": 25, "cpu": 3, "hf": 8, "multitier": 1}
 
 
 @pytest.mark.parametrize("name", sorted(COMPONENTS.keys() - {"cuda", "orbax-emergency"}))

@@ -48,6 +48,15 @@ void compare_with_reference(int rounds, const sdk::Scenario& scenario) {
   }
 }
 
+TEST_CASE("the optional features, and Muon's op, agree with their references") {
+  for (const auto& cases : {scenarios::of_optional_features(), scenarios::of_muon()}) {
+    for (const scenarios::Case& each : cases) {
+      INFO(each.name);
+      compare_with_reference(each.rounds, each.scenario);
+    }
+  }
+}
+
 TEST_CASE("attention at one row length, which on a GPU goes to cuDNN") {
   const Started ours(at::kBFloat16);
   for (uint64_t seed = 0; seed < 8; ++seed) {
