@@ -310,15 +310,19 @@ LocalBatch JoinedReader::read(int64_t first, int64_t count, int64_t step) const 
       local.count_in(row, work[index].flops);
     }
   }
-  const JoinedSizes coarse =
-      coarse_sizes(of_workers, sizes, setup_, padded.sequence_length, division.token_budget);
-  for (JoinedTokens& batch : batches) {
-    if (setup_.wants_few_shapes) {
+  if (setup_.wants_few_shapes) {
+    const JoinedSizes coarse =
+        coarse_sizes(of_workers, sizes, setup_, padded.sequence_length, division.token_budget);
+    for (JoinedTokens& batch : batches) {
       batch.sizes = coarse;
       take_my_spans(batch, setup_, padded.sequence_length);
-    } else {
+    }
+  } else {
+    for (JoinedTokens& batch : batches) {
       round_finely(batch, setup_, padded.sequence_length, division.token_budget);
     }
+  }
+  for (const JoinedTokens& batch : batches) {
     local.flops -= static_cast<double>(batch.sizes.repeats) * padded.flops.per_token;
   }
   lay_out(batches,

@@ -88,8 +88,11 @@ std::string Matmul::key() const {
 
 void MatmulTuner::run(const Matmul& matmul, const PlainCall& plain) {
   const int choice = takes(matmul) ? choose(matmul, plain) : plain_call;
-  choice > plain_call&& choice < algorithms_->count(matmul) ? algorithms_->run(matmul, choice)
-                                                            : plain(matmul);
+  if (choice > plain_call && choice < algorithms_->count(matmul)) {
+    algorithms_->run(matmul, choice);
+  } else {
+    plain(matmul);
+  }
 }
 
 bool MatmulTuner::takes(const Matmul& matmul) const {
