@@ -140,6 +140,11 @@ def test_the_time_limit_ends_the_check_and_leaves_time_for_the_benchmarks(tmp_pa
     listed = call(sys.executable, REPOSITORY / "tests/gpu/check.py", "--list", *rest.split())[1]
     assert listed.splitlines() == list(verdicts_in(report))
     assert "gpu-check is INCOMPLETE" in report
+    script = REPOSITORY / "tests/gpu/check.py"
+    call(sys.executable, script, "--simulated", "memcheck", TRAINER_BUILD=str(tmp_path))
+    both = (tmp_path / "gpu-check.txt").read_text()
+    assert both.startswith(report)
+    assert verdicts_in(both.removeprefix(report)) == {"memcheck ops": "SKIPPED"}
     assert status == 1
 
 

@@ -119,7 +119,8 @@ def main() -> None:
     os.environ |= {"TRAINER_SECRET": os.urandom(32).hex(), "HF_HUB_OFFLINE": "1"}
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
-    with arguments.report.open("w") as file:
+    # A call that runs the rest must keep the results of the call before.
+    with arguments.report.open("a") as file:
         report = Report(file)
         report.write(f"gpu-check on {'; '.join(gpus)}, with --seed={setup.seed}")
         shares = [share if cases else 0 for share, cases in zip(SHARES, groups, strict=True)]
