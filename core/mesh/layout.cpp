@@ -99,13 +99,8 @@ Shape part_sizes(Parameter& handle) {
   return sizes;
 }
 
-Layout::Layout(const ModelGraph& graph, Mesh& mesh) {
+Layout::Layout(const ModelGraph& graph, Mesh& mesh) : graph_(&graph) {
   check_model_allows(graph, mesh);
-  for (Parameter* handle : graph.fused()) {
-    for (const Parameter* member : handle->members()) {
-      handles_[member] = handle;
-    }
-  }
   assign_stages(graph, mesh);
 
   // The replicas share the work of saving.
@@ -200,8 +195,7 @@ void Layout::place(Parameter& parameter, Mesh& mesh, int representing_replica) {
 std::vector<Parameter*> Layout::handles_of(const Block& block) const {
   std::vector<Parameter*> handles;
   for (Parameter* parameter : block.parameters) {
-    const auto fused = handles_.find(parameter);
-    Parameter* handle = fused != handles_.end() ? fused->second : parameter;
+    Parameter* handle = &graph_->handle_of(*parameter);
     if (std::ranges::count(handles, handle) == 0) {
       handles.push_back(handle);
     }

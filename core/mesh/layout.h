@@ -47,7 +47,7 @@ class Layout {
   std::vector<const Block*> blocks_;
   std::vector<Parameter*> parameters_;
   bool trains_before_ = false;
-  std::map<const Parameter*, Parameter*> handles_;
+  const ModelGraph* graph_;
   /// The key is the name, which a parameter shares with its gathered copy.
   std::map<std::string, Placement> placements_;
 };

@@ -107,15 +107,9 @@ StateSlots& Network::slots(StatePath root, StatePath owner) {
 }
 
 void Network::hold_frozen_weights_once(at::ScalarType dtype) {
-  std::map<const Parameter*, Parameter*> handles;
-  for (Parameter* handle : graph().fused()) {
-    for (const Parameter* member : handle->members()) {
-      handles[member] = handle;
-    }
-  }
   for (const Block* block : graph().blocks()) {
     for (const Site* site : block->sites) {
-      Parameter& handle = *handles.try_emplace(&site->weight(), &site->weight()).first->second;
+      Parameter& handle = graph().handle_of(site->weight());
       if (!handle.trainable()) {
         handle.hold_once(dtype);
       }

@@ -295,17 +295,13 @@ Lora::Factors Lora::declare_factors(ModelGraph& graph, Block& block, Site& site)
 // Layers whose weights are fused have one input, so their adapters' first factors are fused too.
 // With dropout each adapter has a mask, and so an input, of its own.
 void Lora::adapt_linear_layers(ModelGraph& graph, const std::vector<Factors>& all) const {
-  std::map<const Parameter*, const Parameter*> handles;
-  for (const Parameter* handle : graph.fused()) {
-    for (const Parameter* member : handle->members()) {
-      handles[member] = handle;
-    }
-  }
-  const auto handle_of = [&](const Factors& factors) { return handles[&factors.site->weight()]; };
+  const auto share_input = [&](const Factors& one, const Factors& other) {
+    const Parameter& handle = graph.handle_of(one.site->weight());
+    return !handle.members().empty() && &handle == &graph.handle_of(other.site->weight());
+  };
   for (auto first = all.begin(); first != all.end();) {
-    const auto end = std::find_if(first + 1, all.end(), [&](const Factors& next) {
-      return handle_of(next) == nullptr || handle_of(next) != handle_of(*first);
-    });
+    const auto end = std::find_if_not(
+        first + 1, all.end(), [&](const Factors& next) { return share_input(*first, next); });
     std::vector<Parameter*> downs;
     std::transform(first, end, std::back_inserter(downs), std::mem_fn(&Factors::down));
     Parameter* const shared = dropout_ == 0 ? &graph.fuse(downs) : nullptr;

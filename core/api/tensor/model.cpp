@@ -58,13 +58,21 @@ Parameter& ModelGraph::fuse(std::vector<Parameter*> members) {
     return *members[0];
   }
   for (const Parameter* member : members) {
-    if (!member->members().empty() || !fused_members_.insert(member).second) {
+    if (!member->members().empty() || !handles_.emplace(member, nullptr).second) {
       throw std::invalid_argument(std::format("parameter {} is fused twice", member->name()));
     }
   }
   Parameter& handle = owned_parameters_.emplace_back(std::move(members));
   fused_.push_back(&handle);
+  for (const Parameter* member : handle.members()) {
+    handles_[member] = &handle;
+  }
   return handle;
+}
+
+Parameter& ModelGraph::handle_of(Parameter& parameter) const {
+  const auto found = handles_.find(&parameter);
+  return found != handles_.end() ? *found->second : parameter;
 }
 
 void Site::substitute_weight(Hook hook) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -85,6 +86,8 @@ class ModelGraph {
   /// A handle on all `members`, stacked by rows, so that one matmul serves them. Optimizers,
   /// transforms and checkpoints go on seeing the members.
   Parameter& fuse(std::vector<Parameter*> members);
+  /// The fused handle of which it is a member, or else the parameter itself.
+  Parameter& handle_of(Parameter& parameter) const;
 
   const std::vector<Block*>& blocks() const { return blocks_; }
   /// Each once, tied or not, and without the fused handles.
@@ -107,7 +110,7 @@ class ModelGraph {
   std::vector<Parameter*> parameters_;
   std::vector<Parameter*> fused_;
   std::set<std::string> parameter_names_;
-  std::set<const Parameter*> fused_members_;
+  std::map<const Parameter*, Parameter*> handles_;
 };
 
 struct BatchShape {
