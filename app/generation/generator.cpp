@@ -50,8 +50,12 @@ void Generator::begin_with(const std::vector<int64_t>& prompt) {
   }
   const int64_t shared = std::ranges::mismatch(prompt, tokens_).in1 - prompt.begin();
   // The last token is computed in any case, for its logits.
-  cache_.tokens = std::min({cache_.tokens, shared, std::ssize(prompt) - 1});
   tokens_ = prompt;
+  keep_cached(std::min({cache_.tokens, shared, std::ssize(prompt) - 1}));
+}
+
+void Generator::keep_cached(int64_t shared) {
+  cache_.tokens = assembly_->model().reusable_tokens(cache_.tokens, shared, std::ssize(tokens_));
 }
 
 void Generator::append(int64_t token, int64_t window) {
@@ -61,6 +65,7 @@ void Generator::append(int64_t token, int64_t window) {
     tokens_.erase(tokens_.begin(), tokens_.end() - (window - (window / 4)));
     cache_.tokens = 0;
   }
+  keep_cached(cache_.tokens);
 }
 
 at::Tensor Generator::next_logits() {

@@ -57,6 +57,8 @@ class Generator {
 
  private:
   void begin_with(const std::vector<int64_t>& prompt);
+  /// The first `shared` tokens of the KV cache are still those of the text.
+  void keep_cached(int64_t shared);
   void append(int64_t token, int64_t window);
   /// Returns the logits on the host. Call it once for each state of the text.
   at::Tensor next_logits();

@@ -68,6 +68,26 @@ void add_tokenizer(const Settings& settings, Catalog& catalog, OptionValues& opt
   }
 }
 
+/// Goes back through runs that began from one another, to the model that the first began from.
+std::string first_source(std::string source, CheckpointFinder& finder) {
+  constexpr int most_runs = 32;
+  try {
+    for (int run = 0; run < most_runs; ++run) {
+      FoundCheckpoint earlier = finder.open(source);
+      const Value before = earlier.stored().facts().layout.empty()
+                               ? value_in(earlier.settings(), "run.init_from")
+                               : Value();
+      if (!before.holds<std::string>()) {
+        break;
+      }
+      source = before.string();
+    }
+  } catch (const Error& error) {
+    log::debug(error.what());
+  }
+  return source;
+}
+
 }  // namespace
 
 OptionValues options_to_export(FoundCheckpoint& checkpoint, const Settings& overrides,
@@ -77,6 +97,9 @@ OptionValues options_to_export(FoundCheckpoint& checkpoint, const Settings& over
   for (const Setting& setting :
        settings_under(told, {"model.", "transform.", "data.sequence_length", "run.init_from"})) {
     options[setting.key] = setting.value;
+  }
+  if (const Value source = value_in(told, "run.init_from"); source.holds<std::string>()) {
+    options["run.init_from"] = first_source(source.string(), finder);
   }
   if (!settings_under(overrides, {"model."}).empty()) {
     check_model_overrides(told + overrides, catalog);

@@ -47,7 +47,7 @@ class ModelHub {
 ///
 /// The source of its `convert` always has our names. Its facts hold the options of `[model]`, of
 /// the transforms and of the tokenizer, `data.sequence_length`, and as `run.init_from` the
-/// checkpoint that the model came from, which may be gone.
+/// checkpoint that the model first came from, through any runs in between, which may be gone.
 class ModelExporter {
  public:
   static constexpr std::string_view id = "model-exporter/1";

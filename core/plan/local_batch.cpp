@@ -163,6 +163,10 @@ void BatchReader::read_checked(int64_t number, const Row& row) const {
   require(std::ranges::all_of(row.weights,
                               [](float weight) { return weight >= 0 && std::isfinite(weight); }),
           "a weight that is negative or not finite");
+  // A model may take a document's largest position for its length, and padding is no part of it.
+  for (size_t place = row.segments.size(); place > 0 && row.segments[place - 1] == 0; --place) {
+    row.positions[place - 1] = 0;
+  }
 }
 
 }  // namespace trainer

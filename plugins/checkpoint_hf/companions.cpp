@@ -3,26 +3,12 @@
 #include <algorithm>
 #include <utility>
 
-#include <trainer/api/log.h>
 #include <trainer/api/published_models.h>
-#include <trainer/sdk/checkpoint/layout_options.h>
 
-#include "config.h"
-#include "tokenizer_export.h"
+#include "exported_model.h"
 
 namespace trainer::hf {
 namespace {
-
-/// The config.json of `run.init_from`; empty if that is no Hugging Face model, or is gone.
-Json config_of_source(const OptionValues& options) {
-  const std::string source = text_option(options, "run.init_from");
-  try {
-    return source.empty() ? Json::object() : ModelFolder(source).object(config_file);
-  } catch (const Error& error) {
-    log::debug(error.what());
-    return Json::object();
-  }
-}
 
 Json ids_at(const OptionValues& options, const char* key) {
   Json ids = Json::array();
@@ -69,15 +55,16 @@ Json generation_config(Json stated, const Json& ids, const OptionValues& options
 
 }  // namespace
 
-FileContents companions_of(const sdk::DecoderSpec& decoder, std::optional<DType> dtype,
-                           const OptionValues& options) {
-  // The tokenizer's folder is usually the model that was fine-tuned, or a run's copy of its files.
-  const ExportedTokenizer tokenizer(options);
-  const Json source = config_of_source(options);
-  Json config = config_for(decoder, sdk::value_at(options, "model.dropout"),
-                           source.empty() ? tokenizer.config() : source);
-  const Json ids = token_ids(tokenizer.is_known() ? tokenizer.config() : source, options);
-  config.update(ids);
+FileContents companions_of(const ExportedModel& model, std::optional<DType> dtype) {
+  const OptionValues& options = model.options;
+  const ExportedTokenizer& tokenizer = model.tokenizer;
+  const Json ids = token_ids(
+      text_config_in(tokenizer.is_known() ? tokenizer.config() : model.source_config), options);
+  Json fields = ids;
+  if (dtype) {
+    fields["dtype"] = fields["torch_dtype"] = name_of(*dtype);
+  }
+  Json config = model.config_with(fields);
   if (!dtype) {
     config["model_type"] = "";  // So that the tokenizer's settings count on no family's defaults.
   }
@@ -90,8 +77,12 @@ FileContents companions_of(const sdk::DecoderSpec& decoder, std::optional<DType>
   }
   files[generation_file] = text_of(generation);
   if (dtype) {
-    config["dtype"] = config["torch_dtype"] = name_of(*dtype);
     files[config_file] = text_of(config);
+  }
+  for (const char* name : processor_files) {
+    if (model.naming.is_multimodal && model.source && model.source->has(name)) {
+      files[name] = model.source->bytes(name);
+    }
   }
   return files;
 }

@@ -1,80 +1,16 @@
 #include <algorithm>
 #include <cmath>
 #include <format>
-#include <optional>
 #include <utility>
 
-#include <trainer/api/error.h>
+#include <trainer/sdk/io/spelling.h>
 
 #include "config.h"
+#include "config_fields.h"
+#include "rope_config.h"
 
 namespace trainer::hf {
 namespace {
-
-constexpr int64_t count_limit = sdk::DecoderSpec::largest_count;
-constexpr int64_t extent_limit = sdk::DecoderSpec::largest_extent;
-
-/// One object of the file. A null field is like an absent one, unless `has` is asked.
-class ConfigFields {
- public:
-  ConfigFields(const Json& object, std::string where, std::string prefix = "")
-      : object_(&object), where_(std::move(where)), prefix_(std::move(prefix)) {}
-
-  bool has(const std::string& key) const { return object_->contains(key); }
-  const Json& operator[](std::string_view key) const { return member(*object_, key); }
-
-  [[noreturn]] void refuse(const std::string& key, std::string_view reason) const {
-    const std::string value = has(key) ? std::format("= {:.120}", (*this)[key].dump()) : "absent";
-    throw Refusal(std::format("{} has {}{} {}: {}", where_, prefix_, key, value, reason));
-  }
-
-  ConfigFields inner(const std::string& key) const {
-    if (!(*this)[key].is_null() && !(*this)[key].is_object()) {
-      refuse(key, "expected an object");
-    }
-    return {(*this)[key], where_, prefix_ + key + '.'};
-  }
-
-  int64_t size(const std::string& key, std::optional<int64_t> fallback, int64_t most = extent_limit,
-               int64_t least = 1) const {
-    const Json& value = (*this)[key];
-    const double number = value.is_number() ? value.get<double>()
-                          : value.is_null() ? static_cast<double>(fallback.value_or(-1))
-                                            : -1;
-    if (number < static_cast<double>(least) || number > static_cast<double>(most) ||
-        number != std::floor(number)) {
-      refuse(key, std::format("expected an integer from {} to {}", least, most));
-    }
-    return static_cast<int64_t>(number);
-  }
-
-  double real(const std::string& key, std::optional<double> fallback) const {
-    const Json& value = (*this)[key];
-    if (value.is_null() ? !fallback : !value.is_number() || value.get<double>() <= 0) {
-      refuse(key, "expected a number above 0");
-    }
-    return value.is_null() ? *fallback : value.get<double>();
-  }
-
-  bool flag(const std::string& key, bool fallback) const {
-    const Json& value = (*this)[key];
-    if (!value.is_null() && !value.is_boolean()) {
-      refuse(key, "expected true or false");
-    }
-    return value.is_null() ? fallback : value.get<bool>();
-  }
-
-  void require(const std::string& key, const Json& needed) const {
-    if (!(*this)[key].is_null() && (*this)[key] != needed) {
-      refuse(key, std::format("our decoder computes only what {} gives", needed.dump()));
-    }
-  }
-
- private:
-  const Json* object_;
-  std::string where_;
-  std::string prefix_;
-};
 
 std::string activation_in(const ConfigFields& config, const char* key, const char* fallback) {
   const Json name = config[key].is_null() ? Json(fallback) : config[key];
@@ -113,126 +49,162 @@ OptionValues read_gpt2(const ConfigFields& config) {
       {"model.norm_eps", config.real("layer_norm_epsilon", 1e-5)}};
 }
 
-/// Version 4 has `rope_theta` and `rope_scaling`; version 5 has all in `rope_parameters`.
-void read_rotary(const ConfigFields& config, OptionValues& options) {
-  const char* key = config["rope_scaling"].empty() ? "rope_parameters" : "rope_scaling";
-  const ConfigFields rope = config.inner(key);
-  if (rope.has("full_attention") || rope.has("sliding_attention")) {
-    config.refuse(key, "our decoder has the same rotary positions in every layer");
+Value bias_in(const ConfigFields& config, const Family& family) {
+  if (!family.has_key("mlp_bias")) {
+    return false;
   }
-  config.require("partial_rotary_factor", 1);
-  rope.require("partial_rotary_factor", 1);
-  options["model.rope_theta"] = rope.real("rope_theta", config.real("rope_theta", 10000));
-
-  const char* type_key = rope.has("rope_type") ? "rope_type" : "type";
-  const Json& type = rope[type_key];
-  if (type.is_null() || type == "default") {
-    return;
-  }
-  if (type != "linear" && type != "llama3") {
-    rope.refuse(type_key, "our decoder scales rotary positions only as linear and llama3 do");
-  }
-  options["model.rope_scaling.type"] = type.get<std::string>();
-  options["model.rope_scaling.factor"] = rope.real("factor", std::nullopt);
-  if (type == "llama3") {
-    constexpr const char* original = "original_max_position_embeddings";
-    options["model.rope_scaling.low_freq_factor"] = rope.real("low_freq_factor", std::nullopt);
-    options["model.rope_scaling.high_freq_factor"] = rope.real("high_freq_factor", std::nullopt);
-    options["model.rope_scaling.original_max_positions"] =
-        config.size(original, rope.size(original, options.at("model.max_positions").integer()));
-  }
-}
-
-/// No sequence may be longer than the window, so it does not matter which layers have it.
-std::optional<int64_t> window_in(const ConfigFields& config, bool is_qwen, int64_t layers) {
-  const Json& types = config["layer_types"];
-  const auto count = [&](const char* type) { return std::count(types.begin(), types.end(), type); };
-  if (!types.is_null() && (!types.is_array() || std::cmp_not_equal(types.size(), layers) ||
-                           count("full_attention") + count("sliding_attention") != layers)) {
-    config.refuse("layer_types", "expected full_attention or sliding_attention for each layer");
-  }
-  const bool has_width = !(config.has("sliding_window") && config["sliding_window"].is_null()) &&
-                         (!is_qwen || config.flag("use_sliding_window", false));
-  const bool is_used =
-      !types.is_null() ? count("sliding_attention") > 0
-                       : !is_qwen || config.size("max_window_layers", 28, extent_limit, 0) < layers;
-  return has_width && is_used ? std::optional(config.size("sliding_window", 4096)) : std::nullopt;
-}
-
-/// The defaults of `transformers` for absent fields, where they differ between the families.
-struct LlamaLike {
-  std::string_view type;
-  int64_t vocab_size;
-  int64_t mlp_width;
-  int64_t max_positions;
-  /// 0 means as many as there are query heads.
-  int64_t kv_heads;
-};
-
-constexpr std::array<LlamaLike, 4> llama_likes{{{"llama", 32000, 11008, 2048, 0},
-                                                {"mistral", 32000, 14336, 131072, 8},
-                                                {"qwen2", 151936, 22016, 32768, 32},
-                                                {"qwen3", 151936, 22016, 32768, 32}}};
-
-Value bias_in(const ConfigFields& config, std::string_view type) {
-  if (type == "qwen3") {
-    config.require("attention_bias", false);
-  }
-  if (type != "llama") {
-    return type == "qwen2" ? Value("qkv") : Value(false);
-  }
-  const bool in_attention = config.flag("attention_bias", false);
-  if (config.flag("mlp_bias", false) != in_attention) {
+  const bool in_attention = config.flag("attention_bias");
+  if (config.flag("mlp_bias") != in_attention) {
     config.refuse(in_attention ? "attention_bias" : "mlp_bias",
                   "our decoder needs attention_bias and mlp_bias to be the same");
   }
   return in_attention;
 }
 
-OptionValues read_llama_like(const ConfigFields& config, const LlamaLike& family) {
-  const int64_t layers = config.size("num_hidden_layers", 32, count_limit);
-  const int64_t width = config.size("hidden_size", 4096);
-  const int64_t heads = config.size("num_attention_heads", 32, count_limit);
-  const bool as_heads = family.kv_heads == 0 || config.has("num_key_value_heads");
-  const int64_t kv_heads = config.size("num_key_value_heads", as_heads ? heads : family.kv_heads);
+/// Whether each layer has rotary positions.
+Value::List rope_layers_in(const ConfigFields& config, const Family& family, int64_t layers) {
+  Value::List rotates(layers, !family.has_key("position_embedding_type") ||
+                                  config["position_embedding_type"] == "rope");
+  if (!family.has_key("no_rope_layers")) {
+    return rotates;
+  }
+  // In spite of the name, 1 stands for a layer that has them.
+  const Json& stated = config["no_rope_layers"];
+  const auto is_bit = [](const Json& item) { return item == 0 || item == 1; };
+  if (!stated.is_null() && (!stated.is_array() || std::cmp_less(stated.size(), layers) ||
+                            !std::ranges::all_of(stated, is_bit))) {
+    config.refuse("no_rope_layers", "expected 0 or 1 for each layer");
+  }
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    rotates[layer] = stated.is_null() ? (layer + 1) % config.size("no_rope_layer_interval", 4) != 0
+                                      : stated[layer] == 1;
+  }
+  return rotates;
+}
+
+/// A family has at most one kind of layer beside full attention.
+bool is_full_by_default(const ConfigFields& config, const Family& family, int64_t layer,
+                        bool rotates) {
+  if (family.has_key("max_window_layers")) {
+    return layer < config.size("max_window_layers", {}, extent_limit, 0);
+  }
+  if (family.has_key("no_rope_layers")) {
+    return rotates || !config.flag("use_sliding_window");
+  }
+  const int64_t period = family.full_every_key != nullptr
+                             ? config.size(family.full_every_key, family.full_every)
+                             : family.full_every;
+  return period > 0 && (layer + 1) % period == 0;
+}
+
+void read_layers(const ConfigFields& config, const Family& family, OptionValues& options) {
+  const int64_t layers = options.at("model.layers").integer();
+  const Value::List rotates = rope_layers_in(config, family, layers);
+  if (std::ranges::count(rotates, Value(false)) > 0) {
+    options["model.rope_layers"] = sdk::shortest_pattern(rotates);
+  }
+  const bool is_delta = family.has_key("linear_num_key_heads");
+  const bool has_window =
+      family.has_key("sliding_window") && !config.is_off("sliding_window") &&
+      (!family.has_key("max_window_layers") || config.flag("use_sliding_window"));
+  const char* other = is_delta ? "linear_attention" : "sliding_attention";
+  const bool has_other = is_delta || family.has_key("sliding_window");
+  const Json stated = family.has_key("layer_types") ? config["layer_types"] : Json();
+  const auto is_known = [&](const Json& type) {
+    return type == family.full_attention || (has_other && type == other);
+  };
+  // A family whose other kind of layer we lack has only that kind by default.
+  if (stated.is_null() ? family.has_key("layer_types") && !has_other
+                       : !stated.is_array() || std::cmp_not_equal(stated.size(), layers) ||
+                             !std::ranges::all_of(stated, is_known)) {
+    config.refuse("layer_types", std::format("expected {}{} for each layer", family.full_attention,
+                                             has_other ? std::format(" or {}", other) : ""));
+  }
+  Value::List types;
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    const bool is_full = stated.is_null()
+                             ? is_full_by_default(config, family, layer, rotates[layer].boolean())
+                             : stated[layer] != other;
+    types.emplace_back(is_full || !(is_delta || has_window) ? "full_attention" : other);
+  }
+  types = sdk::shortest_pattern(types);
+  if (types == Value::List{"full_attention"}) {
+    return;
+  }
+  if (types != Value::List{"sliding_attention"}) {
+    options["model.layer_types"] = types;
+  }
+  if (!is_delta) {
+    options["model.sliding_window"] = config.size("sliding_window");
+    return;
+  }
+  for (const auto& [theirs, ours, field] : delta_keys) {
+    options[ours] = config.size(theirs, {}, count_limit);
+  }
+}
+
+void read_multipliers(const ConfigFields& config, const Family& family, OptionValues& options) {
+  for (const auto& [theirs, ours] : {std::pair("embedding_multiplier", "model.embedding_scale"),
+                                     std::pair("residual_multiplier", "model.residual_scale"),
+                                     std::pair("attention_multiplier", "model.score_scale"),
+                                     std::pair("attn_logit_softcapping", "model.score_softcap"),
+                                     std::pair("final_logit_softcapping", "model.logit_softcap")}) {
+    if (family.has_key(theirs) && !config.is_off(theirs)) {
+      options[ours] = config.real(theirs);
+    }
+  }
+  if (family.has_key("logits_scaling")) {
+    options["model.logit_scale"] = 1 / config.real("logits_scaling");
+  }
+  if (family.has_key("query_pre_attn_scalar")) {
+    options["model.score_scale"] = 1 / std::sqrt(config.real("query_pre_attn_scalar"));
+  }
+  if (family.scales_embeddings) {
+    options["model.embedding_scale"] = std::sqrt(options.at("model.width").real());
+  }
+}
+
+OptionValues read_family(const ConfigFields& config, const Family& family) {
+  for (const auto& [key, value] : family.required.items()) {
+    config.require(key, value);
+  }
+  const auto either = [&](const char* particular, const char* usual) {
+    return family.has_key(particular) ? particular : usual;
+  };
+  const int64_t width = config.size("hidden_size");
+  const int64_t heads = config.size("num_attention_heads", {}, count_limit);
+  const int64_t kv_heads =
+      config.is_off("num_key_value_heads") ? heads : config.size("num_key_value_heads");
   if (heads % kv_heads != 0) {
     config.refuse("num_key_value_heads", "it must divide num_attention_heads");
   }
-  const bool is_qwen3 = family.type == "qwen3";
-  OptionValues options{
-      {"model.arch", "llama"},
-      {"model.layers", layers},
-      {"model.width", width},
-      {"model.heads", heads},
-      {"model.kv_heads", kv_heads},
-      {"model.head_dim", config.size("head_dim", is_qwen3 ? 128 : width / heads, count_limit)},
-      {"model.mlp_width", config.size("intermediate_size", family.mlp_width)},
-      {"model.vocab_size", config.size("vocab_size", family.vocab_size)},
-      {"model.max_positions", config.size("max_position_embeddings", family.max_positions)},
-      {"model.bias", bias_in(config, family.type)},
-      {"model.tie_embeddings", config.flag("tie_word_embeddings", false)},
-      {"model.activation", activation_in(config, "hidden_act", "silu")},
-      {"model.norm_eps", config.real("rms_norm_eps", 1e-6)}};
-  read_rotary(config, options);
-  if (is_qwen3) {
-    options["model.qk_norm"] = true;
-  }
-  if (family.type != "llama") {
-    if (const auto window = window_in(config, family.type != "mistral", layers)) {
-      options["model.sliding_window"] = *window;
-    }
-  }
+  OptionValues options = family.traits;
+  options.insert(
+      {{"model.arch", "llama"},
+       {"model.layers", config.size("num_hidden_layers", {}, count_limit)},
+       {"model.width", width},
+       {"model.heads", heads},
+       {"model.kv_heads", kv_heads},
+       {"model.head_dim", config.size("head_dim", width / heads, count_limit)},
+       {"model.mlp_width", config.size(either("shared_intermediate_size", "intermediate_size"))},
+       {"model.vocab_size", config.size("vocab_size")},
+       {"model.max_positions", config.size("max_position_embeddings")},
+       {"model.bias", bias_in(config, family)},
+       {"model.tie_embeddings", config.flag("tie_word_embeddings")},
+       {"model.activation",
+        activation_in(config, either("hidden_activation", "hidden_act"), "silu")},
+       {"model.norm_eps", config.real("rms_norm_eps")}});
+  read_layers(config, family, options);
+  read_multipliers(config, family, options);
+  read_rotary(config, family, options);
   return options;
 }
 
-}  // namespace
-
-OptionValues read_config(const Json& config, const std::string& where) {
-  const ConfigFields fields(config, where);
+void refuse_what_no_family_has(const ConfigFields& fields, const Family* family) {
   if (!fields["quantization_config"].is_null()) {
     fields.refuse("quantization_config", "quantised weights cannot be read; use the original ones");
   }
-  if (!fields["auto_map"].empty()) {
+  if (!fields["auto_map"].empty() && (family == nullptr || !family->has_own_code)) {
     fields.refuse("auto_map",
                   "the model's own code is never run; if that computes what its model_type does, "
                   "remove this field");
@@ -243,17 +215,33 @@ OptionValues read_config(const Json& config, const std::string& where) {
   fields.require("add_cross_attention", false);
   fields.require("is_encoder_decoder", false);
   fields.require("is_causal", true);
+}
 
-  const Json& type = fields["model_type"];
-  if (type == "gpt2") {
-    return read_gpt2(fields);
-  }
-  for (const LlamaLike& family : llama_likes) {
-    if (type == family.type) {
-      return read_llama_like(fields, family);
+}  // namespace
+
+OptionValues read_config(const Json& config, const std::string& where) {
+  const Family* family = family_of(config);
+  const Json text = text_config_in(config);
+  const ConfigFields fields(text, where, is_multimodal(config) ? "text_config." : "",
+                            family != nullptr ? &family->defaults : nullptr);
+  refuse_what_no_family_has({config, where}, family);
+  if (is_multimodal(config)) {
+    refuse_what_no_family_has(fields, family);
+    if (!fields.is_off("final_logit_softcapping")) {
+      fields.refuse("final_logit_softcapping", "transformers leaves it out in a multimodal model");
     }
   }
-  fields.refuse("model_type", "only gpt2, llama, mistral, qwen2 and qwen3 can be read");
+  if (family != nullptr) {
+    return read_family(fields, *family);
+  }
+  if (!is_multimodal(config) && fields["model_type"] == "gpt2") {
+    return read_gpt2(fields);
+  }
+  std::vector<std::string> types{"gpt2"};
+  for (const Family& each : families()) {
+    types.emplace_back(each.type);
+  }
+  fields.refuse("model_type", "only these can be read: " + sdk::join(types, ", "));
 }
 
 }  // namespace trainer::hf

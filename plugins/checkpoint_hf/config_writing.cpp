@@ -1,24 +1,21 @@
+// A family fits a decoder if reading the config.json that we write for it gives that decoder again.
+// So no feature is ever dropped, whichever family lacks it.
 #include <algorithm>
+#include <cmath>
 #include <format>
+#include <optional>
+#include <vector>
 
 #include <trainer/sdk/checkpoint/layout_options.h>
+#include <trainer/sdk/io/spelling.h>
 
 #include "config.h"
+#include "rope_config.h"
 
 namespace trainer::hf {
 namespace {
 
 constexpr const char* cannot_export = "the checkpoint cannot be written as a Hugging Face model";
-
-/// config.json states these, except for the multipliers, which are folded into the weights.
-constexpr std::string_view supported_features =
-    "arch=gpt2 arch=llama max_positions sliding_window bias bias=qkv tie_embeddings norm_eps "
-    "activation=gelu activation=gelu_tanh activation=relu activation=silu qk_norm rope_theta "
-    "rope_scaling.type=linear rope_scaling.type=llama3 rope_scaling.factor "
-    "rope_scaling.low_freq_factor rope_scaling.high_freq_factor "
-    "rope_scaling.original_max_positions score_scale logit_scale mup.base_width "
-    "mup.base_mlp_width mup.embeddings_scale mup.output_logits_alpha mup.attention_logits_alpha "
-    "mup.scale_output_logits_by_d mup.scale_qk_dot_by_d";
 
 std::string their_activation(const sdk::DecoderSpec& decoder) {
   const auto* name = std::ranges::find(activation_names, decoder.activation, &ActivationName::ours);
@@ -34,9 +31,6 @@ Json gpt2_config(const sdk::DecoderSpec& decoder, const Value& dropout, const Js
   }
   if (decoder.heads * decoder.head_dim != decoder.width) {
     refuse_export("GPT-2 needs model.head_dim to be model.width / model.heads");
-  }
-  if (decoder.sliding_window) {
-    refuse_export("GPT-2 has no model.sliding_window");
   }
   Json config{{"model_type", "gpt2"},
               {"architectures", {"GPT2LMHeadModel"}},
@@ -56,93 +50,168 @@ Json gpt2_config(const sdk::DecoderSpec& decoder, const Value& dropout, const Js
   return config;
 }
 
-struct FittingFamily {
-  const char* type;
-  const char* architecture;
-  bool fits;
-};
-
-FittingFamily family_for(const sdk::DecoderSpec& decoder, const Json& origin) {
-  const bool is_plain = !decoder.qkv_bias && !decoder.qk_norm;
-  const bool only_qkv = decoder.qkv_bias && !decoder.other_biases;
-  const std::array<FittingFamily, 4> families{
-      {{"llama", "LlamaForCausalLM",
-        !only_qkv && !decoder.qk_norm && !decoder.sliding_window &&
-            decoder.width % decoder.heads == 0},
-       {"mistral", "MistralForCausalLM", is_plain},
-       {"qwen2", "Qwen2ForCausalLM", only_qkv && !decoder.qk_norm},
-       {"qwen3", "Qwen3ForCausalLM", !decoder.qkv_bias && decoder.qk_norm}}};
-  const auto* found = std::ranges::find_if(families, [&](const FittingFamily& family) {
-    return family.fits && member(origin, "model_type") == family.type;
-  });
-  found = found != families.end() ? found : std::ranges::find_if(families, &FittingFamily::fits);
-  if (found == families.end()) {
-    refuse_export(std::format("no family has model.bias together with {}",
-                              decoder.qk_norm ? "model.qk_norm"
-                              : decoder.sliding_window
-                                  ? "model.sliding_window"
-                                  : "model.heads that do not divide the width"));
-  }
-  return *found;
+double score_scale_of(const sdk::DecoderSpec& decoder) {
+  return decoder.multipliers.scores.value_or(1 / std::sqrt(static_cast<double>(decoder.head_dim)));
 }
 
-Json scaling_config(const sdk::RopeScaling& scaling) {
-  Json config{{"rope_type", scaling.type}, {"factor", scaling.factor}};
-  if (scaling.type == "llama3") {
-    config["low_freq_factor"] = scaling.low_freq_factor;
-    config["high_freq_factor"] = scaling.high_freq_factor;
-    config["original_max_position_embeddings"] = scaling.original_max_positions;
-  }
-  return config;
-}
-
-/// No sequence exceeded the window in training, so the layers that have it stay those of the
-/// origin.
-void add_window(const sdk::DecoderSpec& decoder, const Json& origin, Json& config) {
-  config["sliding_window"] = decoder.sliding_window ? Json(*decoder.sliding_window) : Json();
-  const bool is_qwen = config["model_type"] != "mistral";
-  if (is_qwen) {
-    config["use_sliding_window"] = decoder.sliding_window.has_value();
-  }
-  if (is_qwen && decoder.sliding_window) {
-    config["max_window_layers"] = 0;
-  }
-  const auto is_as_before = [&](const char* key) { return member(origin, key) == config[key]; };
-  if (decoder.sliding_window && is_as_before("model_type") && is_as_before("num_hidden_layers") &&
-      (!is_qwen || is_as_before("use_sliding_window"))) {
-    for (const char* key : {"max_window_layers", "layer_types"}) {
-      if (origin.contains(key)) {
-        config[key] = origin[key];
-      }
+/// The value of every key that any family has, but for those of rotary positions.
+Json all_keys(const sdk::DecoderSpec& decoder, const Family& family) {
+  const auto cap = [](double value) { return value != 0 ? Json(value) : Json(); };
+  const double scores = score_scale_of(decoder);
+  Json all{{"num_hidden_layers", decoder.layers},
+           {"hidden_size", decoder.width},
+           {"num_attention_heads", decoder.heads},
+           {"num_key_value_heads", decoder.kv_heads},
+           {"head_dim", decoder.head_dim},
+           {"intermediate_size", decoder.mlp_width},
+           {"shared_intermediate_size", decoder.mlp_width},
+           {"max_position_embeddings", *decoder.max_positions},
+           {"hidden_act", their_activation(decoder)},
+           {"hidden_activation",
+            decoder.activation == "gelu_tanh" ? "gelu_pytorch_tanh" : their_activation(decoder)},
+           {"rms_norm_eps", decoder.norm_eps},
+           {"attention_bias", decoder.other_biases},
+           {"mlp_bias", decoder.other_biases},
+           {"sliding_window", decoder.sliding_window ? Json(*decoder.sliding_window) : Json()},
+           {"use_sliding_window", decoder.sliding_window.has_value()},
+           {"position_embedding_type", decoder.rotates_in(0) ? "rope" : "nope"},
+           {"attn_logit_softcapping", cap(decoder.score_softcap)},
+           {"final_logit_softcapping", cap(decoder.logit_softcap)},
+           {"query_pre_attn_scalar", std::max(1LL, std::llround(1 / (scores * scores)))},
+           {"attention_multiplier", scores},
+           {"embedding_multiplier", decoder.multipliers.embeddings},
+           {"residual_multiplier", decoder.multipliers.residuals},
+           {"logits_scaling", 1 / decoder.multipliers.logits}};
+  for (int64_t layer = 0; layer < decoder.layers; ++layer) {
+    const sdk::LayerType type = decoder.type_of(layer);
+    all["layer_types"].push_back(type == sdk::LayerType::full_attention
+                                     ? family.full_attention
+                                     : sdk::layer_type_names.at(static_cast<size_t>(type)));
+    all["no_rope_layers"].push_back(decoder.rotates_in(layer) ? 1 : 0);
+    if (type == sdk::LayerType::sliding_attention) {
+      all.emplace("max_window_layers", layer);
     }
   }
+  for (const auto& [theirs, ours, field] : delta_keys) {
+    if (decoder.delta.*field > 0) {
+      all[theirs] = decoder.delta.*field;
+    }
+  }
+  // Gemma's code needs a window even if no layer has one.
+  if (!decoder.sliding_window && family.full_every > 0) {
+    all["sliding_window"] = *decoder.max_positions;
+  }
+  return all;
 }
 
-// Version 5 still reads the rotary fields of version 4.
-Json llama_like_config(const sdk::DecoderSpec& decoder, const Value& dropout, const Json& origin) {
-  const FittingFamily family = family_for(decoder, origin);
-  Json config{
-      {"model_type", family.type},
-      {"architectures", {family.architecture}},
-      {"num_hidden_layers", decoder.layers},
-      {"hidden_size", decoder.width},
-      {"num_attention_heads", decoder.heads},
-      {"num_key_value_heads", decoder.kv_heads},
-      {"head_dim", decoder.head_dim},
-      {"intermediate_size", decoder.mlp_width},
-      {"max_position_embeddings", *decoder.max_positions},
-      {"hidden_act", their_activation(decoder)},
-      {"rms_norm_eps", decoder.norm_eps},
-      {"rope_theta", decoder.rope_theta},
-      {"rope_scaling", decoder.rope_scaling ? scaling_config(*decoder.rope_scaling) : Json()},
-      {"attention_dropout", dropout.empty() ? 0 : dropout.real()}};
-  if (config["model_type"] == "llama") {
-    config["attention_bias"] = config["mlp_bias"] = decoder.other_biases;
-  } else {
-    add_window(decoder, origin, config);
+/// `config` has the fields to keep.
+Json family_config(const sdk::DecoderSpec& decoder, const Family& family, const Value& dropout,
+                   Json config) {
+  for (const char* key : {"auto_map", "_name_or_path", "transformers_version"}) {
+    config.erase(key);
   }
+  config.update({{"model_type", family.type},
+                 {"architectures", {family.architecture}},
+                 {"attention_dropout", dropout.empty() ? 0 : dropout.real()}});
+  const Json all = all_keys(decoder, family);
+  for (const auto& [key, value] : all.items()) {
+    if (family.has_key(key.c_str())) {
+      config[key] = value;
+    }
+  }
+  config.update(family.required);
+  config.insert(family.stated.begin(), family.stated.end());
+  write_rotary(decoder, family, config);
   return config;
 }
+
+/// Nothing unless `theirs` computes the same as `ours` once its weights have these factors.
+std::optional<sdk::Multipliers> factors_between(const sdk::DecoderSpec& ours,
+                                                sdk::DecoderSpec theirs) {
+  const auto ratio = [](double mine, double other) {
+    return std::abs((mine / other) - 1) < 1e-12 ? 1 : mine / other;
+  };
+  const sdk::Multipliers folded{ratio(ours.multipliers.embeddings, theirs.multipliers.embeddings),
+                                ratio(ours.multipliers.logits, theirs.multipliers.logits),
+                                ratio(score_scale_of(ours), score_scale_of(theirs))};
+  // Some factors go into norms, and a gate would grow with its queries.
+  const bool can_fold =
+      (!ours.norm_plus_one || (folded.embeddings == 1 && folded.logits == 1)) &&
+      (folded.scores == 1 ||
+       (ours.qk_norm != sdk::QkNorm::none ? !ours.norm_plus_one : !ours.attention_gate));
+  const double residuals = theirs.multipliers.residuals;
+  theirs.multipliers = ours.multipliers;
+  theirs.multipliers.residuals = residuals;
+  // GPT-2 has every bias, and gets zeros for those that we lack.
+  if (!ours.arch.rotary) {
+    theirs.qkv_bias = ours.qkv_bias;
+    theirs.other_biases = ours.other_biases;
+  }
+  // Gemma 3 always has a base for its windows.
+  if (!ours.rope_sliding_theta && !ours.rope_scaling &&
+      theirs.rope_sliding_theta == ours.rope_theta) {
+    theirs.rope_sliding_theta.reset();
+  }
+  return can_fold && theirs == ours ? std::optional(folded) : std::nullopt;
+}
+
+/// Tries configs until one fits, and remembers how the nearest differs.
+class Fitting {
+ public:
+  Fitting(const sdk::DecoderSpec& decoder, const OptionValues& options)
+      : decoder_(decoder), options_(options) {}
+
+  std::optional<WrittenConfig> attempt(Json config) {
+    config["vocab_size"] = decoder_.vocab_size;
+    config["tie_word_embeddings"] = decoder_.tie_embeddings;
+    try {
+      const OptionValues theirs = read_config(config, config_file);
+      if (const auto folded =
+              factors_between(decoder_, sdk::DecoderSpec::from_options(theirs, config_file))) {
+        return WrittenConfig{std::move(config), *folded};
+      }
+      note_differences(theirs, config["model_type"].get<std::string>());
+    } catch (const Refusal& refusal) {
+      last_refusal_ = refusal.what();
+    }
+    return std::nullopt;
+  }
+
+  [[noreturn]] void refuse() const {
+    refuse_export(
+        nearest_.empty()
+            ? "no family has all of its features: " + last_refusal_
+            : std::format("no family has all of its features; the nearest, {}, differs in {}",
+                          nearest_, sdk::join(differences_, ", ")));
+  }
+
+ private:
+  void note_differences(const OptionValues& theirs, const std::string& type) {
+    Options declared("model");
+    sdk::DecoderSpec::declare_options(declared);
+    std::vector<std::string> keys;
+    for (const Option* option : declared.declared()) {
+      const std::string key = "model." + option->name();
+      const auto stated = [&](const OptionValues& values) {
+        const Value value = sdk::value_at(values, key);
+        return value == Value(false) ? Value() : value;
+      };
+      if (stated(options_) != stated(theirs) && key != "model.max_positions") {
+        keys.push_back(key);
+      }
+    }
+    if (!keys.empty() && (nearest_.empty() || keys.size() < differences_.size())) {
+      nearest_ = type;
+      differences_ = std::move(keys);
+    }
+  }
+
+  const sdk::DecoderSpec& decoder_;
+  const OptionValues& options_;
+  std::string nearest_;
+  std::vector<std::string> differences_;
+  std::string last_refusal_;
+};
 
 }  // namespace
 
@@ -157,15 +226,41 @@ sdk::DecoderSpec spec_to_export(OptionValues options) {
     const Value trained = sdk::value_at(options, "data.sequence_length");
     positions = trained.holds<int64_t>() ? trained : usual_positions;
   }
-  return sdk::DecoderSpec::for_export(options, supported_features, cannot_export);
+  return sdk::DecoderSpec::from_options(options, "the checkpoint");
 }
 
-Json config_for(const sdk::DecoderSpec& decoder, const Value& dropout, const Json& origin) {
-  Json config = decoder.arch.name == "gpt2" ? gpt2_config(decoder, dropout, origin)
-                                            : llama_like_config(decoder, dropout, origin);
-  config["vocab_size"] = decoder.vocab_size;
-  config["tie_word_embeddings"] = decoder.tie_embeddings;
-  return config;
+WrittenConfig config_for(const sdk::DecoderSpec& decoder, const OptionValues& options,
+                         const Json& origin) {
+  const Value dropout = sdk::value_at(options, "model.dropout");
+  Fitting fitting(decoder, options);
+  if (decoder.arch.name == "gpt2") {
+    if (auto written = fitting.attempt(gpt2_config(decoder, dropout, origin))) {
+      return *std::move(written);
+    }
+    fitting.refuse();
+  }
+  std::vector<std::pair<const Family*, Json>> candidates;
+  if (const Family* own = family_of(origin)) {
+    // A new model may have only borrowed the origin's tokenizer.
+    const Json text = text_config_in(origin);
+    const ConfigFields sizes(text, config_file, "", &own->defaults);
+    if (sizes["hidden_size"] == decoder.width && sizes["num_hidden_layers"] == decoder.layers) {
+      candidates.emplace_back(own, text);
+    }
+    candidates.emplace_back(own, Json::object());
+  }
+  for (const Family& family : families()) {
+    candidates.emplace_back(&family, Json::object());
+  }
+  for (const auto& [family, kept] : candidates) {
+    if (family->needs_heads_to_divide_width && decoder.width % decoder.heads != 0) {
+      continue;
+    }
+    if (auto written = fitting.attempt(family_config(decoder, *family, dropout, kept))) {
+      return *std::move(written);
+    }
+  }
+  fitting.refuse();
 }
 
 }  // namespace trainer::hf

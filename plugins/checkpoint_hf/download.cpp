@@ -6,6 +6,7 @@
 #include <trainer/api/log.h>
 #include <trainer/hub/environment.h>
 
+#include "companions.h"
 #include "config.h"
 #include "model_folder.h"
 #include "peft.h"
@@ -39,6 +40,9 @@ bool fetch_weights(hub::Snapshot& model) {
   // A model that would be refused is not worth its gigabytes.
   const ModelFolder folder(model.folder());
   read_config(folder.object(config_file), folder.path_of(config_file));
+  if (is_multimodal(folder.object(config_file))) {
+    model.fetch(model.existing({processor_files.begin(), processor_files.end()}));
+  }
   model.fetch({found.front()});
   model.fetch(weight_files(folder));
   return true;

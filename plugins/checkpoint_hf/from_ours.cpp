@@ -1,4 +1,3 @@
-#include <cmath>
 #include <format>
 #include <map>
 #include <set>
@@ -45,21 +44,6 @@ void take_weight(ArraysByPath& left, const std::string& name, const Shape& shape
 
 }  // namespace
 
-double folded_scale(const std::string& name, const sdk::DecoderSpec& decoder) {
-  const sdk::Multipliers& scales = decoder.multipliers;
-  if (name.starts_with("embed_") || (decoder.tie_embeddings && name == head_weight)) {
-    return scales.embeddings;
-  }
-  // A tied head gets the embeddings' scale too. The final norm undoes that, so the head stays tied.
-  if (name.starts_with("norm.")) {
-    return decoder.tie_embeddings ? scales.logits / scales.embeddings : scales.logits;
-  }
-  const char* last_of_queries = decoder.qk_norm ? ".q_norm." : ".q_proj.";
-  return scales.scores && name.find(last_of_queries) != std::string::npos
-             ? *scales.scores * std::sqrt(static_cast<double>(decoder.head_dim))
-             : 1;
-}
-
 DType shared_dtype(const CheckpointReader& ours) {
   std::set<DType> types;
   for (const StoredArray& array : ours.arrays()) {
@@ -70,11 +54,11 @@ DType shared_dtype(const CheckpointReader& ours) {
   return types.size() == 1 && size_of(*types.begin()) > 1 ? *types.begin() : DType::float32;
 }
 
-TheirWeights from_ours(CheckpointReader& ours, const sdk::DecoderSpec& decoder, DType dtype) {
+TheirWeights from_ours(CheckpointReader& ours, const ExportedModel& model, DType dtype) {
   ArraysByPath left = model_arrays(ours);
   TheirWeights theirs;
   auto view = std::make_unique<sdk::Rearranged>(ours);
-  for (const Weight& weight : weights_of(decoder)) {
+  for (const Weight& weight : weights_of(model.decoder, model.naming)) {
     StoredArray array{{weight.theirs}, dtype, weight.their_shape()};
     if (weight.is_only_theirs) {
       theirs.zeros.push_back(std::move(array));
@@ -82,9 +66,9 @@ TheirWeights from_ours(CheckpointReader& ours, const sdk::DecoderSpec& decoder, 
     }
     std::vector<sdk::TensorMapping> mappings;
     for (size_t part = 0; part < weight.ours.size(); ++part) {
-      take_weight(left, weight.ours[part], weight.shape);
+      take_weight(left, weight.ours[part].name, weight.ours[part].shape);
       mappings.push_back(weight.mapping(part, array.path));
-      mappings.back().scale = folded_scale(weight.ours[part], decoder);
+      mappings.back().scale = model.folded_scale(weight.ours[part].name);
     }
     view->add(std::move(array), std::move(mappings));
   }

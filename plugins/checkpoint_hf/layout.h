@@ -6,8 +6,8 @@
 #include <vector>
 
 #include <trainer/api/checkpoint_reader.h>
-#include <trainer/sdk/model/decoder_spec.h>
 
+#include "exported_model.h"
 #include "model_folder.h"
 
 namespace trainer::hf {
@@ -16,19 +16,16 @@ namespace trainer::hf {
 std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs, const ModelFolder& folder);
 
 struct TheirWeights {
-  /// The weights, with the decoder's multipliers folded in.
+  /// The weights, with the multipliers that the family lacks folded in.
   std::unique_ptr<CheckpointReader> view;
   /// The biases that the family has and our model lacks.
   std::vector<StoredArray> zeros;
 };
 
-/// The factor for a weight of ours that makes a model without multipliers compute the same.
-double folded_scale(const std::string& name, const sdk::DecoderSpec& decoder);
-
 /// The type that all our weights share, if it can be written; otherwise float32.
 DType shared_dtype(const CheckpointReader& ours);
 
-/// Throws a Refusal unless the weights are exactly those of `decoder`.
-TheirWeights from_ours(CheckpointReader& ours, const sdk::DecoderSpec& decoder, DType dtype);
+/// Throws a Refusal unless the weights are exactly those of the model's decoder.
+TheirWeights from_ours(CheckpointReader& ours, const ExportedModel& model, DType dtype);
 
 }  // namespace trainer::hf

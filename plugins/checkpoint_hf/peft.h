@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,7 @@
 #include <trainer/sdk/checkpoint/read_limits.h>
 #include <trainer/sdk/model/decoder_spec.h>
 
+#include "exported_model.h"
 #include "model_folder.h"
 
 namespace trainer::hf {
@@ -31,11 +33,16 @@ struct Module {
   std::string name;
   /// The names of our layers whose outputs lie side by side in it.
   std::vector<std::string> layers;
-  /// The sizes of each of those layers.
   int64_t inputs = 0;
-  int64_t outputs = 0;
+  /// Of each of those layers.
+  std::vector<int64_t> outputs;
   bool is_embedding = false;
 
+  /// Where the outputs of one of them begin, or for their number, where all end.
+  int64_t first_output(size_t part) const {
+    return std::reduce(outputs.begin(), outputs.begin() + part);
+  }
+  int64_t all_outputs() const { return first_output(outputs.size()); }
   bool is_head() const { return layers.front() == "lm_head"; }
   /// Whether its weight has a row for each token.
   bool is_token_table() const { return is_head() || layers.front() == "embed_tokens"; }
@@ -53,7 +60,7 @@ struct Module {
 };
 
 /// The modules that can have an adapter. The head is among them even if it is tied.
-std::vector<Module> modules_of(const sdk::DecoderSpec& decoder);
+std::vector<Module> modules_of(const sdk::DecoderSpec& decoder, const Naming& naming);
 
 /// Whether the whole of `part` has the same values as the beginning of `whole`.
 bool begins_with(CheckpointReader& reader, const StoredArray& whole, CheckpointReader& other,
@@ -68,7 +75,8 @@ std::unique_ptr<CheckpointReader> adapted_model(CheckpointReader& theirs, const 
                                                 const sdk::ReadLimits& limits);
 
 /// Fills the folder `unfinished`, which is to become the conversion's destination.
-void write_adapter(const Conversion& conversion, const std::filesystem::path& unfinished,
-                   uint64_t shard_bytes, const sdk::ReadLimits& limits);
+void write_adapter(const Conversion& conversion, const ExportedModel& model,
+                   const std::filesystem::path& unfinished, uint64_t shard_bytes,
+                   const sdk::ReadLimits& limits);
 
 }  // namespace trainer::hf

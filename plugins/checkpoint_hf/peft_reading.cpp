@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <string_view>
 #include <tuple>
 #include <utility>
 
@@ -192,13 +193,20 @@ class AdaptedModel final : public CheckpointReader {
         left_.erase(array.path.front());
       }
     }
+    std::vector<StoredArray> own;
+    own.reserve(left_.size());
+    for (const auto& [name, array] : left_) {
+      own.push_back(*array);
+    }
+    naming_ = Naming::of(base.object(config_file)).as_in(own, adapter_prefix);
     auto decoder = sdk::DecoderSpec::from_options(facts_.options, base.path_of(config_file));
     take_tables(decoder);
     take_saved_modules(decoder);
-    for (const Module& module : modules_of(decoder)) {
+    for (const Module& module : modules_of(decoder, naming_)) {
       take_adapter(module);
     }
     take_token_rows(decoder);
+    skip_idle_adapters();
     if (!left_.empty() || entries_.empty()) {
       throw Refusal(std::format(
           "{} is no adapter of {}: {}", where_, base.path().string(),
@@ -260,6 +268,28 @@ class AdaptedModel final : public CheckpointReader {
     }
   }
 
+  /// `peft` also puts adapters on a vision tower's `q_proj`, where training on text leaves them
+  /// zero.
+  void skip_idle_adapters() {
+    std::erase_if(left_, [&](const auto& entry) {
+      const auto& [name, array] = entry;
+      if (!name.starts_with(adapter_prefix) ||
+          !naming_.is_carried(name.substr(std::string_view(adapter_prefix).size()))) {
+        return false;
+      }
+      const auto is_zero = [](double value) { return value == 0; };
+      if (!name.ends_with(".lora_A.weight") &&
+          !std::ranges::all_of(sdk::read_reals(*theirs_, *array, Slice::whole(array->shape)),
+                               is_zero)) {
+        throw Refusal(std::format(
+            "{} has trained {}, which is outside the language model; merge the adapter with peft's "
+            "merge_and_unload, and name that model",
+            where_, name));
+      }
+      return true;
+    });
+  }
+
   /// Each part of a fused projection gets the whole of A, and its own rows of B.
   void take_adapter(const Module& module) {
     const StoredArray* a = take(module.stored_a());
@@ -273,16 +303,15 @@ class AdaptedModel final : public CheckpointReader {
     }
     const int64_t rank = a->shape.empty() ? 0 : a->shape[0];
     require_shape(*a, {rank, module.inputs});
-    require_shape(*b, {std::ssize(module.layers) * module.outputs, rank});
-    int64_t first = 0;
-    for (const std::string& layer : module.layers) {
+    require_shape(*b, {module.all_outputs(), rank});
+    for (size_t part = 0; part < module.layers.size(); ++part) {
+      const std::string& layer = module.layers[part];
       const StoredArray rows{
-          {"model", layer + sdk::lora_b_suffix}, b->dtype, {module.outputs, rank}};
+          {"model", layer + sdk::lora_b_suffix}, b->dtype, {module.outputs[part], rank}};
       own_.add_copy(*a, {"model", layer + sdk::lora_a_suffix}, a->dtype);
-      own_.add(rows,
-               {{.extents = rows.shape,
-                 .from = {b->path, {{0}, {1}}, {std::exchange(first, first + module.outputs), 0}},
-                 .to = {rows.path, {{0}, {1}}}}});
+      own_.add(rows, {{.extents = rows.shape,
+                       .from = {b->path, {{0}, {1}}, {module.first_output(part), 0}},
+                       .to = {rows.path, {{0}, {1}}}}});
       entries_[{rank, config_.alpha(module, rank)}].push_back(layer);
     }
   }
@@ -302,7 +331,7 @@ class AdaptedModel final : public CheckpointReader {
 
   /// Settles the size of the vocabulary, and whether the head stays tied.
   void take_tables(sdk::DecoderSpec& decoder) {
-    const std::vector<Module> modules = modules_of(decoder);
+    const std::vector<Module> modules = modules_of(decoder, naming_);
     const Module& embedding = modules.front();
     const Module& head = modules.back();
     const StoredArray* own_embedding = take_table(embedding);
@@ -346,7 +375,7 @@ class AdaptedModel final : public CheckpointReader {
     add_table(embedding, own_embedding, shape);
     add_table(head, decoder.tie_embeddings ? nullptr : own_head, shape);
     if (const Module& positions = modules.at(1); positions.is_embedding) {
-      add_table(positions, take_table(positions), {positions.inputs, positions.outputs});
+      add_table(positions, take_table(positions), {positions.inputs, positions.all_outputs()});
     }
   }
 
@@ -358,14 +387,14 @@ class AdaptedModel final : public CheckpointReader {
   }
 
   void take_saved_modules(const sdk::DecoderSpec& decoder) {
-    for (const Weight& weight : weights_of(decoder)) {
+    for (const Weight& weight : weights_of(decoder, naming_)) {
       if (!config_.saves(weight.theirs.substr(0, weight.theirs.rfind('.')))) {
         continue;
       }
-      for (const std::string& name : weight.ours) {
+      for (const auto& [name, shape] : weight.ours) {
         saved_.insert(name.substr(0, name.rfind('.')));
       }
-      if (!is_own({"model", weight.ours.front()})) {
+      if (!is_own({"model", weight.ours.front().name})) {
         const StoredArray& array = take_required(adapter_prefix + weight.theirs);
         require_shape(array, weight.their_shape());
         add_to_ours(own_, weight, array);
@@ -375,7 +404,7 @@ class AdaptedModel final : public CheckpointReader {
 
   /// We have one list of tokens for both tables, and keep how far their rows have moved.
   void take_token_rows(const sdk::DecoderSpec& decoder) {
-    const std::vector<Module> modules = modules_of(decoder);
+    const std::vector<Module> modules = modules_of(decoder, naming_);
     const Module& embedding = modules.front();
     const Module& head = modules.back();
     std::map<int64_t, int64_t> places;
@@ -471,6 +500,7 @@ class AdaptedModel final : public CheckpointReader {
   }
 
   AdapterConfig config_;
+  Naming naming_;
   std::string where_;
   std::unique_ptr<CheckpointReader> stored_base_;
   std::unique_ptr<CheckpointReader> base_;
@@ -491,17 +521,17 @@ class AdaptedModel final : public CheckpointReader {
 
 }  // namespace
 
-std::vector<Module> modules_of(const sdk::DecoderSpec& decoder) {
+std::vector<Module> modules_of(const sdk::DecoderSpec& decoder, const Naming& naming) {
   std::vector<Module> modules;
   for (const sdk::DecoderModule& ours : decoder.modules()) {
     if (ours.shape.size() == 2) {
-      const std::string name = Naming::of(decoder).name_of(ours);
+      const std::string name = naming.name_of(ours);
       const bool is_table = ours.name.starts_with("embed_");
       if (modules.empty() || modules.back().name != name) {
-        modules.push_back(
-            {name, {}, ours.shape[is_table ? 0 : 1], ours.shape[is_table ? 1 : 0], is_table});
+        modules.push_back({name, {}, ours.shape[is_table ? 0 : 1], {}, is_table});
       }
       modules.back().layers.push_back(ours.name);
+      modules.back().outputs.push_back(ours.shape[is_table ? 1 : 0]);
     }
   }
   return modules;

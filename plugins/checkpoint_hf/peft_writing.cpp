@@ -39,26 +39,26 @@ struct Joined {
 /// Joins the adapters of a fused projection: their As are stacked, and their Bs form a
 /// block-diagonal matrix. The rank is 0 if no part has an adapter.
 Joined join_adapters(const Module& module, const std::vector<sdk::Adapter>& adapters,
-                     CheckpointReader& ours, const sdk::DecoderSpec& decoder) {
+                     CheckpointReader& ours, const ExportedModel& model) {
   std::map<int64_t, const sdk::Adapter*> by_first_row;
   Joined joined;
-  for (int64_t part = 0; part < std::ssize(module.layers); ++part) {
+  for (size_t part = 0; part < module.layers.size(); ++part) {
     const auto found = std::ranges::find(adapters, module.layers[part], &sdk::Adapter::layer);
     if (found != adapters.end()) {
-      if (found->a.shape[1] != module.inputs || found->b.shape[0] != module.outputs) {
+      if (found->a.shape[1] != module.inputs || found->b.shape[0] != module.outputs[part]) {
         refuse_export(std::format("the adapter of {} does not fit that layer", found->layer));
       }
-      by_first_row[part * module.outputs] = &*found;
+      by_first_row[module.first_output(part)] = &*found;
       joined = {joined.rank + found->rank(), found->scale(), found->dropout};
     }
   }
-  joined.b.resize(module.layers.size() * module.outputs * joined.rank);
+  joined.b.resize(module.all_outputs() * joined.rank);
   int64_t first_column = 0;
   for (const auto& [first_row, adapter] : by_first_row) {
     const std::vector<double> a = sdk::read_reals(ours, adapter->a, Slice::whole(adapter->a.shape));
     const std::vector<double> b = sdk::read_reals(ours, adapter->b, Slice::whole(adapter->b.shape));
     const double factor =
-        adapter->scale() / joined.scale * folded_scale(adapter->layer + ".weight", decoder);
+        adapter->scale() / joined.scale * model.folded_scale(adapter->layer + ".weight");
     const int64_t rank = adapter->rank();
     joined.a.insert(joined.a.end(), a.begin(), a.end());
     for (int64_t index = 0; index < std::ssize(b); ++index) {
@@ -73,14 +73,14 @@ Joined join_adapters(const Module& module, const std::vector<sdk::Adapter>& adap
 class AdapterFiles {
  public:
   /// `tuned` is our model with the trained rows of its tokens, and with no adapter.
-  AdapterFiles(CheckpointReader& tuned, const sdk::DecoderSpec& decoder, DType dtype)
+  AdapterFiles(CheckpointReader& tuned, const ExportedModel& model, DType dtype)
       : dtype_(dtype),
-        theirs_(from_ours(tuned, decoder, dtype)),
+        theirs_(from_ours(tuned, model, dtype)),
         config_{{"peft_type", "LORA"},
                 {"task_type", "CAUSAL_LM"},
                 {"bias", "none"},
                 {"inference_mode", true},
-                {"fan_in_fan_out", Naming::of(decoder).is_conv1d},
+                {"fan_in_fan_out", model.naming.is_conv1d},
                 {"lora_dropout", 0.0},
                 {"rank_pattern", Json::object()},
                 {"alpha_pattern", Json::object()}} {}
@@ -229,13 +229,14 @@ std::optional<Origin> origin_of(CheckpointReader& base, const sdk::DecoderSpec& 
   }
 }
 
-void add_saved_modules(AdapterFiles& files, const sdk::DecoderSpec& decoder,
-                       const OptionValues& options) {
-  const std::vector<Weight> weights = weights_of(decoder);
+void add_saved_modules(AdapterFiles& files, const ExportedModel& model) {
+  const sdk::DecoderSpec& decoder = model.decoder;
+  const OptionValues& options = model.options;
+  const std::vector<Weight> weights = weights_of(decoder, model.naming);
   std::set<std::string> saved;
   for (const Weight& weight : weights) {
-    if (std::ranges::any_of(weight.ours, [&](const std::string& name) {
-          return sdk::is_trained_in_full(without_last_part(name), options);
+    if (std::ranges::any_of(weight.ours, [&](const Weight::Part& part) {
+          return sdk::is_trained_in_full(without_last_part(part.name), options);
         })) {
       saved.insert(without_last_part(weight.theirs));
       files.add_copy(weight.theirs, adapter_prefix + weight.theirs);
@@ -244,9 +245,9 @@ void add_saved_modules(AdapterFiles& files, const sdk::DecoderSpec& decoder,
   // `peft` would leave a tied head as it was, unless that gets a copy too.
   if (decoder.tie_embeddings && sdk::is_trained_in_full("lm_head", options)) {
     saved.insert("lm_head");
-    files.add_copy(weights.front().theirs, std::string(adapter_prefix) + head_weight);
+    files.add_copy(weights.front().theirs, adapter_prefix + model.naming.head_weight());
   }
-  for (const Module& module : modules_of(decoder)) {
+  for (const Module& module : modules_of(decoder, model.naming)) {
     if (saved.contains(module.name) && files.has_adapter(module)) {
       refuse_export(std::format(
           "a part of {} is trained in full and another has an adapter, which peft cannot express; "
@@ -261,10 +262,11 @@ void add_saved_modules(AdapterFiles& files, const sdk::DecoderSpec& decoder,
 
 /// Adds the trained rows of the embeddings and the head, or else the whole of one where the origin
 /// and those rows would not make it up.
-void add_token_tables(AdapterFiles& files, const CheckpointReader& ours,
-                      const sdk::DecoderSpec& decoder, const Origin& origin) {
+void add_token_tables(AdapterFiles& files, const CheckpointReader& ours, const ExportedModel& model,
+                      const Origin& origin) {
+  const sdk::DecoderSpec& decoder = model.decoder;
   const std::vector<int64_t> tokens = sdk::trainable_tokens_in(ours.facts().options);
-  const std::vector<Module> modules = modules_of(decoder);
+  const std::vector<Module> modules = modules_of(decoder, model.naming);
   const bool is_tied = decoder.tie_embeddings;
   for (const Module& module : modules) {
     const std::string& layer = module.layers.front();
@@ -292,20 +294,21 @@ void add_token_tables(AdapterFiles& files, const CheckpointReader& ours,
 
 }  // namespace
 
-void write_adapter(const Conversion& conversion, const std::filesystem::path& unfinished,
-                   uint64_t shard_bytes, const sdk::ReadLimits& limits) {
+void write_adapter(const Conversion& conversion, const ExportedModel& model,
+                   const std::filesystem::path& unfinished, uint64_t shard_bytes,
+                   const sdk::ReadLimits& limits) {
   CheckpointReader& ours = *conversion.source;
   const OptionValues& options = ours.facts().options;
-  const sdk::DecoderSpec decoder = spec_to_export(options);
+  const sdk::DecoderSpec& decoder = model.decoder;
   const std::vector<sdk::Adapter> adapters = sdk::adapters_in(ours, options);
   if (adapters.empty()) {
     refuse_export("it has no LoRA adapter; leave out --layout");
   }
   OptionValues unchanged = options;
   const auto tuned = sdk::with_adapters_merged(ours, {}, unchanged);
-  AdapterFiles files(*tuned, decoder, conversion.dtype.value_or(DType::float32));
-  for (const Module& module : modules_of(decoder)) {
-    if (const Joined joined = join_adapters(module, adapters, ours, decoder); joined.rank > 0) {
+  AdapterFiles files(*tuned, model, conversion.dtype.value_or(DType::float32));
+  for (const Module& module : modules_of(decoder, model.naming)) {
+    if (const Joined joined = join_adapters(module, adapters, ours, model); joined.rank > 0) {
       files.add(module, joined);
       if (const std::string& layer = module.layers.front();
           decoder.tie_embeddings && (layer == "lm_head" || layer == "embed_tokens")) {
@@ -316,7 +319,7 @@ void write_adapter(const Conversion& conversion, const std::filesystem::path& un
       }
     }
   }
-  add_saved_modules(files, decoder, options);
+  add_saved_modules(files, model);
 
   sdk::Rearranged base(ours);
   for (const StoredArray& array : ours.arrays()) {
@@ -339,11 +342,12 @@ void write_adapter(const Conversion& conversion, const std::filesystem::path& un
         std::format("no Hugging Face model here has the weights that the adapter was trained on, "
                     "so they go to {}",
                     base_name.get<std::string>()));
-    write_model(base, std::nullopt, unfinished / base_folder, shard_bytes);
+    write_model(base, ExportedModel(options, ExportedModel::Names::stored, limits), std::nullopt,
+                unfinished / base_folder, shard_bytes);
   }
-  add_token_tables(files, ours, decoder, origin.value_or(Origin{.vocab_size = decoder.vocab_size}));
+  add_token_tables(files, ours, model, origin.value_or(Origin{.vocab_size = decoder.vocab_size}));
   files.write_weights(unfinished / adapter_weights_file);
-  for (const auto& [name, bytes] : companions_of(decoder, std::nullopt, options)) {
+  for (const auto& [name, bytes] : companions_of(model, std::nullopt)) {
     sdk::write_file(unfinished / name, bytes);
   }
   sdk::write_file(unfinished / adapter_config_file, text_of(files.config()));

@@ -1,9 +1,9 @@
 // Hugging Face's models: a folder with safetensors, config.json and a tokenizer.
 //
 //   files    model_folder, safetensors; hub_cache and download for the Hub
-//   a model  config is its config.json, and weights the table of its tensors
+//   a model  families is the table of their kinds, config a config.json, and weights the tensors
 //   reading  reader, then to_ours
-//   writing  from_ours and companions, then writer
+//   writing  exported_model, then from_ours and companions, then writer
 //   LoRA     peft, which builds on both
 #include <memory>
 

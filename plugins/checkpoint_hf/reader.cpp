@@ -106,7 +106,8 @@ class WeightsReader final : public CheckpointReader {
     const Json& stated = member(config, config.contains("dtype") ? "dtype" : "torch_dtype");
     const auto dtype = dtype_named(stated.is_string() ? stated.get<std::string>() : "");
     for (const Weight& weight :
-         weights_of(sdk::DecoderSpec::from_options(read_config(config, where), where))) {
+         weights_of(sdk::DecoderSpec::from_options(read_config(config, where), where),
+                    Naming::of(config))) {
       arrays_.push_back({{weight.theirs}, dtype.value_or(DType::float32), weight.their_shape()});
     }
   }

@@ -30,12 +30,26 @@ std::vector<double> sample_of(CheckpointReader& reader, const StoredArray& matri
   return values;
 }
 
+/// Where a multimodal model does not say whether its head is tied, its tensors tell.
+Json config_in(const ModelFolder& folder, const CheckpointReader& theirs) {
+  Json config = folder.object(config_file);
+  if (is_multimodal(config) && member(config, "tie_word_embeddings").is_null() &&
+      std::ranges::none_of(theirs.arrays(), [](const StoredArray& array) {
+        return array.path.front().ends_with("lm_head.weight");
+      })) {
+    config["tie_word_embeddings"] = true;
+  }
+  return config;
+}
+
 class Translation {
  public:
   Translation(CheckpointReader& theirs, const ModelFolder& folder)
       : theirs_(theirs),
         config_path_(folder.path_of(config_file)),
-        options_(read_config(folder.object(config_file), config_path_)),
+        config_(config_in(folder, theirs)),
+        options_(read_config(config_, config_path_)),
+        naming_(Naming::of(config_).as_in(theirs.arrays())),
         decoder_(sdk::DecoderSpec::from_options(options_, config_path_)) {
     for (const StoredArray& array : theirs.arrays()) {
       left_[array.path.front()] = &array;
@@ -44,7 +58,7 @@ class Translation {
 
   std::unique_ptr<sdk::Rearranged> view() && {
     auto view = std::make_unique<sdk::Rearranged>(theirs_);
-    const std::vector<Weight> weights = weights_of(decoder_);
+    const std::vector<Weight> weights = weights_of(decoder_, naming_);
     for (const Weight& weight : weights) {
       const bool is_shared = decoder_.tie_embeddings && &weight == &weights.front();
       const StoredArray* array = is_shared ? take_tied(weight) : take(weight.theirs, weight);
@@ -54,7 +68,7 @@ class Translation {
     }
     // What has no place in the model stays visible, so that a strict load refuses to drop it.
     for (const auto& [name, array] : left_) {
-      if (!is_buffer(name)) {
+      if (!is_buffer(name) && !naming_.is_carried(name)) {
         view->add_copy(*array, {"model", "unused." + name}, array->dtype);
       }
     }
@@ -67,16 +81,14 @@ class Translation {
   OptionValues options() const {
     constexpr int64_t longest_default_sequence = 1024;
     OptionValues options = options_;
-    options["data.sequence_length"] = std::min(
-        {*decoder_.max_positions, decoder_.sliding_window.value_or(longest_default_sequence),
-         longest_default_sequence});
+    options["data.sequence_length"] = std::min(*decoder_.max_positions, longest_default_sequence);
     return options;
   }
 
   /// Null if it is absent.
   const StoredArray* take(const std::string& name, const Weight& weight) {
     auto found = left_.extract(name);
-    if (const std::string& prefix = Naming::of(decoder_).body; !found && name.starts_with(prefix)) {
+    if (const std::string& prefix = naming_.body; !found && name.starts_with(prefix)) {
       found = left_.extract(name.substr(prefix.size()));
     }
     const StoredArray* array = found ? found.mapped() : nullptr;
@@ -93,19 +105,21 @@ class Translation {
   /// A file may store tied weights as the embeddings, as the head, or as both.
   const StoredArray* take_tied(const Weight& embeddings) {
     const StoredArray* table = take(embeddings.theirs, embeddings);
-    const StoredArray* head = take(head_weight, embeddings);
+    const StoredArray* head = take(naming_.head_weight(), embeddings);
     if (table != nullptr && head != nullptr &&
         sample_of(theirs_, *table) != sample_of(theirs_, *head)) {
       throw Refusal(std::format(
           "by {} the head is tied, but {} differs from {}; set tie_word_embeddings to false there",
-          config_path_, head_weight, table->path.front()));
+          config_path_, naming_.head_weight(), table->path.front()));
     }
     return table != nullptr ? table : head;
   }
 
   CheckpointReader& theirs_;
   std::string config_path_;
+  Json config_;
   OptionValues options_;
+  Naming naming_;
   sdk::DecoderSpec decoder_;
   std::map<std::string, const StoredArray*> left_;
 };

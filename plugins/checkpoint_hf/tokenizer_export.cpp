@@ -8,6 +8,7 @@
 #include <trainer/api/tokenizer_files.h>
 #include <trainer/sdk/chat/formats.h>
 #include <trainer/sdk/checkpoint/layout_options.h>
+#include <trainer/sdk/model/tokenizer_class.h>
 
 #include "config.h"
 
@@ -104,13 +105,14 @@ Json ExportedTokenizer::object(const char* name) const {
 }
 
 FileContents ExportedTokenizer::files(const Json& model_config) const {
-  const bool is_too_small = text_option(*options_, "data.tokenizer") == "bytes" &&
-                            model_config["vocab_size"] > byte_values;
+  const Json vocab_size = member(text_config_in(model_config), "vocab_size");
+  const bool is_too_small =
+      text_option(*options_, "data.tokenizer") == "bytes" && vocab_size > byte_values;
   if (!is_known() || is_too_small) {
-    log::warning(std::format(
-        "the model has {} tokens, and is exported with {}; to give it one of "
-        "its own, add --data.tokenizer=FOLDER",
-        model_config["vocab_size"].dump(), is_known() ? "a tokenizer of bytes" : "no tokenizer"));
+    log::warning(
+        std::format("the model has {} tokens, and is exported with {}; to give it one of "
+                    "its own, add --data.tokenizer=FOLDER",
+                    vocab_size.dump(), is_known() ? "a tokenizer of bytes" : "no tokenizer"));
   }
   if (!is_known()) {
     return {};
@@ -140,8 +142,12 @@ void ExportedTokenizer::settle_settings(const Json& model_config, FileContents& 
     files.erase("chat_template.json");
   }
   // Without a class, `transformers` would take the family's, which need not suit this tokenizer.
-  const bool is_generic = member(settings, "tokenizer_class").is_null() &&
-                          member(config(), "model_type") != model_config["model_type"];
+  // Away from its own family, as in an adapter's folder, it would heed a class that it ignored.
+  const Json family = member(config(), "model_type");
+  const bool is_generic =
+      family != model_config["model_type"] &&
+      (member(settings, "tokenizer_class").is_null() ||
+       (family.is_string() && sdk::ignores_tokenizer_class(family.get<std::string>())));
   if (is_generic) {
     settings["tokenizer_class"] = "PreTrainedTokenizerFast";
     settings["model_input_names"] = {"input_ids", "attention_mask"};

@@ -1,50 +1,85 @@
 #include "weights.h"
 
+#include <algorithm>
 #include <format>
 #include <map>
 #include <utility>
 
 namespace trainer::hf {
 
-const Naming& Naming::of(const sdk::DecoderSpec& decoder) {
+Naming Naming::of(const Json& config) {
   using Part = sdk::DecoderPart;
-  static const Naming llama{.body = "model."};
-  static const Naming gpt2{.body = "transformer.",
-                           .is_conv1d = true,
-                           .layers = "h",
-                           .table = {{Part::token_embedding, "wte"},
-                                     {Part::position_embedding, "wpe"},
-                                     {Part::norm_before_attention, "ln_1"},
-                                     {Part::query, "attn.c_attn"},
-                                     {Part::key, "attn.c_attn"},
-                                     {Part::value, "attn.c_attn"},
-                                     {Part::attention_output, "attn.c_proj"},
-                                     {Part::norm_before_mlp, "ln_2"},
-                                     {Part::mlp_up, "mlp.c_fc"},
-                                     {Part::mlp_down, "mlp.c_proj"},
-                                     {Part::final_norm, "ln_f"}}};
-  return decoder.arch.name == "gpt2" ? gpt2 : llama;
+  if (const Family* family = family_of(config)) {
+    const bool has_more = hf::is_multimodal(config);
+    return {.body = has_more ? "model.language_model." : "model.",
+            .renames = family->renames,
+            .is_multimodal = has_more};
+  }
+  return {.body = "transformer.",
+          .layers = "h",
+          .renames = {{Part::token_embedding, "wte"},
+                      {Part::position_embedding, "wpe"},
+                      {Part::norm_before_attention, "ln_1"},
+                      {Part::query, "attn.c_attn"},
+                      {Part::key, "attn.c_attn"},
+                      {Part::value, "attn.c_attn"},
+                      {Part::attention_output, "attn.c_proj"},
+                      {Part::norm_before_mlp, "ln_2"},
+                      {Part::mlp_up, "mlp.c_fc"},
+                      {Part::mlp_down, "mlp.c_proj"},
+                      {Part::final_norm, "ln_f"}},
+          .is_conv1d = true};
+}
+
+Naming Naming::as_in(const std::vector<StoredArray>& tensors, std::string_view skipped) const {
+  Naming found = *this;
+  for (const StoredArray& tensor : tensors) {
+    const std::string& stored = tensor.path.front();
+    const std::string name = stored.substr(stored.starts_with(skipped) ? skipped.size() : 0);
+    const bool is_inner = name.find("language_model.") != std::string::npos;
+    if (const size_t end = name.find("layers."); end != std::string::npos) {
+      // Qwen3.5 also loads as a language model alone, whose adapters then have the plain names.
+      const bool is_plain = is_multimodal && name.starts_with("model.layers.");
+      found.body = is_inner || is_plain ? name.substr(0, end) : found.body;
+    } else if (const size_t start = name.find("lm_head."); is_inner && start != std::string::npos) {
+      found.head = name.substr(0, start) + "lm_head";
+    }
+  }
+  return found;
 }
 
 std::string Naming::name_of(const sdk::DecoderModule& module) const {
   if (module.part == sdk::DecoderPart::head) {
-    return module.name;
+    return head;
   }
+  const auto renamed = std::ranges::find(renames, module.part, &Rename::part);
   const std::string layer = module.layer ? std::format("{}.{}.", layers, *module.layer) : "";
-  return body + (table.empty() ? module.name : layer + module.entry_in(table).name);
+  return body + (renamed == renames.end() ? module.name : layer + renamed->name);
+}
+
+bool Naming::is_carried(const std::string& tensor) const {
+  // Qwen3.5 has layers that predict further tokens, which `transformers` does not load either.
+  return tensor.starts_with("mtp.") ||
+         (is_multimodal && !tensor.starts_with(body) && tensor != head_weight());
 }
 
 Shape Weight::their_shape() const {
-  Shape joined = shape;
-  joined[0] *= static_cast<int64_t>(ours.size());
+  Shape joined = ours.front().shape;
+  for (size_t part = 1; part < ours.size(); ++part) {
+    joined[0] += ours[part].shape[0];
+  }
   return is_transposed ? Shape{joined[1], joined[0]} : joined;
 }
 
 sdk::TensorMapping Weight::mapping(size_t part, const StatePath& path) const {
-  sdk::TensorMapping mapping{.extents = shape, .from = {{"model", ours[part]}}, .to = {path}};
+  const auto& [name, shape] = ours[part];
+  sdk::TensorMapping mapping{
+      .extents = shape, .from = {{"model", name}}, .to = {path, {}, Shape(shape.size(), 0)}};
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     mapping.from.axes.push_back({axis});
-    mapping.to.start.push_back(axis == 0 ? static_cast<int64_t>(part) * shape[0] : 0);
+  }
+  for (size_t earlier = 0; earlier < part; ++earlier) {
+    mapping.to.start[0] += ours[earlier].shape[0];
   }
   mapping.to.axes = mapping.from.axes;
   if (is_transposed) {
@@ -56,31 +91,29 @@ sdk::TensorMapping Weight::mapping(size_t part, const StatePath& path) const {
 
 void add_to_ours(sdk::Rearranged& view, const Weight& weight, const StoredArray& array) {
   if (weight.is_plain()) {
-    view.add_copy(array, {"model", weight.ours.front()}, array.dtype);
+    view.add_copy(array, {"model", weight.ours.front().name}, array.dtype);
     return;
   }
   for (size_t part = 0; part < weight.ours.size(); ++part) {
-    view.add({{"model", weight.ours[part]}, array.dtype, weight.shape},
+    view.add({{"model", weight.ours[part].name}, array.dtype, weight.ours[part].shape},
              {weight.mapping(part, array.path).reversed()});
   }
 }
 
-std::vector<Weight> weights_of(const sdk::DecoderSpec& decoder) {
-  const Naming& naming = Naming::of(decoder);
+std::vector<Weight> weights_of(const sdk::DecoderSpec& decoder, const Naming& naming) {
   std::vector<Weight> weights;
   std::map<std::string, size_t> places;
   for (const sdk::DecoderModule& module : decoder.modules()) {
     const auto add = [&](const char* suffix, const Shape& shape) -> Weight& {
       const auto [place, is_new] = places.emplace(naming.name_of(module) + suffix, weights.size());
-      Weight& weight =
-          is_new ? weights.emplace_back(Weight{place->first, {}, shape}) : weights[place->second];
-      weight.ours.push_back(module.name + suffix);
+      Weight& weight = is_new ? weights.emplace_back(Weight{place->first}) : weights[place->second];
+      weight.ours.push_back({module.name + suffix, shape});
       return weight;
     };
     const bool is_norm = module.shape.size() == 1;
     const bool is_conv1d = naming.is_conv1d && module.layer && !is_norm;
     if (!module.is_tied) {
-      add(".weight", module.shape).is_transposed = is_conv1d;
+      add(module.is_bare ? "" : ".weight", module.shape).is_transposed = is_conv1d;
     }
     if (module.has_bias || is_conv1d || (naming.is_conv1d && is_norm)) {
       add(".bias", {module.shape[0]}).is_only_theirs = !module.has_bias;

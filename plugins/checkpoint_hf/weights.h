@@ -2,21 +2,25 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <trainer/sdk/checkpoint/rearranged.h>
 #include <trainer/sdk/model/decoder_spec.h>
 
+#include "families.h"
+
 namespace trainer::hf {
 
-constexpr const char* head_weight = "lm_head.weight";
-
 struct Weight {
+  struct Part {
+    std::string name;
+    Shape shape;
+  };
+
   std::string theirs;
-  /// If there are several, their matrix is these stacked in this order.
-  std::vector<std::string> ours;
-  /// The shape of each of our weights.
-  Shape shape;
+  /// Our weights. If there are several, their tensor is these stacked in this order.
+  std::vector<Part> ours;
   /// GPT-2's layers store [in, out].
   bool is_transposed = false;
   /// GPT-2 has every bias, where our model may lack it.
@@ -31,27 +35,31 @@ struct Weight {
 /// Adds our weights that their `array`, which the view's source has, holds.
 void add_to_ours(sdk::Rearranged& view, const Weight& weight, const StoredArray& array);
 
-/// How `transformers` names and stores the modules of an architecture.
+/// How `transformers` names and stores the modules of a model.
 struct Naming {
-  struct Entry {
-    sdk::DecoderPart part;
-    /// Parts that share a name are stored as one matrix.
-    const char* name;
-  };
+  /// The names that its class has in memory, and so in an adapter.
+  static Naming of(const Json& config);
+  /// The same with the prefixes of these tensors, after `skipped`. Where a multimodal model's files
+  /// have the language model depends on the release that saved them.
+  Naming as_in(const std::vector<StoredArray>& tensors, std::string_view skipped = "") const;
 
-  static const Naming& of(const sdk::DecoderSpec& decoder);
   std::string name_of(const sdk::DecoderModule& module) const;
+  std::string head_weight() const { return head + ".weight"; }
+  /// Whether a tensor belongs to a part that we do not train, such as a vision tower.
+  bool is_carried(const std::string& tensor) const;
 
   /// The prefix of all names but the head's. A model that was saved without a head lacks it.
-  std::string body;
+  std::string body = "model.";
+  std::string head = "lm_head";
+  std::string layers = "layers";
+  /// All other modules have our names.
+  std::vector<Rename> renames;
   /// GPT-2's linear layers store [inputs, outputs], and they and its norms always have biases.
   bool is_conv1d = false;
-  /// These two are empty where the names are ours, which are Llama's.
-  std::string layers;
-  std::vector<Entry> table;
+  bool is_multimodal = false;
 };
 
 /// The token embeddings come first.
-std::vector<Weight> weights_of(const sdk::DecoderSpec& decoder);
+std::vector<Weight> weights_of(const sdk::DecoderSpec& decoder, const Naming& naming);
 
 }  // namespace trainer::hf

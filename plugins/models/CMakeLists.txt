@@ -1,2 +1,2 @@
-trainer_add_plugin(models LIBTORCH COMPONENTS model:decoder
-                   SOURCES decoder.cpp decoder_config.cpp layer.cpp rotary.cpp)
+trainer_sources(sources .)
+trainer_add_plugin(models LIBTORCH COMPONENTS model:decoder SOURCES ${sources})

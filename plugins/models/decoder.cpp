@@ -1,5 +1,4 @@
-// A decoder-only transformer in GPT-2's or Llama's form, under Hugging Face's Llama names.
-#include <algorithm>
+// A decoder-only transformer with the features of a DecoderSpec, under Hugging Face's names.
 #include <format>
 #include <memory>
 
@@ -11,13 +10,10 @@
 
 #include "decoder_config.h"
 #include "layer.h"
+#include "layer_costs.h"
 
 namespace trainer::models {
 namespace {
-
-at::Tensor scaled(const at::Tensor& values, double scale) {
-  return scale == 1 ? values : values.mul(scale);
-}
 
 class Decoder final : public Model, public Replayable {
  public:
@@ -38,11 +34,15 @@ class Decoder final : public Model, public Replayable {
 
   std::optional<int64_t> longest_default_sequence(
       std::optional<int64_t> trained_length) const override {
-    const std::optional<int64_t> length =
-        options_->has("max_positions") ? options_->integer("max_positions") : trained_length;
-    return length && options_->has("sliding_window")
-               ? std::min(*length, options_->integer("sliding_window"))
-               : length;
+    return options_->has("max_positions") ? options_->integer("max_positions") : trained_length;
+  }
+
+  int64_t reusable_tokens(int64_t cached, int64_t shared, int64_t total) const override {
+    const std::optional<int64_t> length = longest_short_document();
+    const bool changes_rotation = length && (cached > *length) != (total > *length);
+    const bool rewinds_state =
+        shared < cached && config_.has_layer(sdk::LayerType::linear_attention);
+    return changes_rotation || rewinds_state ? 0 : shared;
   }
 
   void declare(ModelGraph& graph) override {
@@ -52,11 +52,17 @@ class Decoder final : public Model, public Replayable {
     graph.allow_context_split();
     graph.allow_cache();
     graph.allow_joined_sequences();
-    if (config_.dropout == 0) {
-      graph.allow_shared_prefixes();
-    }
     if (config_.arch.rotary) {
-      rotary_ = std::make_unique<RotaryTable>(config_, graph.sequence_length());
+      rotary_ = std::make_unique<RotaryTable>(config_.rope_dim, config_.rope_theta,
+                                              config_.rope_scaling, graph.sequence_length());
+    }
+    if (config_.rope_sliding_theta) {
+      sliding_rotary_ = std::make_unique<RotaryTable>(config_.rope_dim, *config_.rope_sliding_theta,
+                                                      std::nullopt, graph.sequence_length());
+    }
+    // Under LongRoPE a prefix's result may depend on how long its document is.
+    if (config_.dropout == 0 && !longest_short_document()) {
+      graph.allow_shared_prefixes();
     }
     const sdk::DecoderModules outer = config_.outer_modules();
     Parameter& token_table = declare_embedding(graph, outer);
@@ -67,6 +73,10 @@ class Decoder final : public Model, public Replayable {
   }
 
  private:
+  std::optional<int64_t> longest_short_document() const {
+    return rotary_ ? rotary_->longest_short_document() : std::nullopt;
+  }
+
   Parameter& declare_embedding(ModelGraph& graph, const sdk::DecoderModules& outer) const {
     Block& block = graph.add_block("embedding");
     const auto table = [&](Part part) {
@@ -87,37 +97,32 @@ class Decoder final : public Model, public Replayable {
 
   void declare_layer(ModelGraph& graph, int64_t index, int64_t parts) const {
     Block& block = graph.add_block(std::format("layers.{}", index));
-    block.forward = Layer(graph, block, config_, config_.layer_modules(index), rotary_.get());
+    const sdk::LayerType type = config_.type_of(index);
+    RotaryTable* rotary = type == sdk::LayerType::sliding_attention && sliding_rotary_
+                              ? sliding_rotary_.get()
+                              : rotary_.get();
+    block.forward = Layer({graph, block, config_, config_.layer_modules(index)}, type,
+                          config_.rotates_in(index) ? rotary : nullptr);
     block.recompute = config_.recompute == Recompute::layer;
-
-    const int64_t attention = 2 * (config_.heads + config_.kv_heads) * config_.head_dim / parts;
-    const int64_t head_norms =
-        config_.qk_norm ? (config_.heads + config_.kv_heads) * config_.head_dim / parts : 0;
-    const int64_t hidden = (config_.arch.gated_mlp ? 2 : 1) * config_.mlp_width / parts;
-    const int64_t cheap = (2 * config_.width) + (config_.mlp_width / parts);
-    // Only the causal half of the scores and of their matmul with the values.
-    block.other_flops_per_token = 2 * graph.sequence_length() * config_.heads * config_.head_dim;
-    block.input_bytes_per_token = 2 * config_.width * sizeof(float);
-    block.activation_bytes_per_token =
-        block.input_bytes_per_token +
-        ((attention + head_norms + hidden + (config_.recompute == Recompute::cheap ? 0 : cheap)) *
-         sizeof(float));
+    estimate_costs(block, config_, type, graph.sequence_length(), parts);
   }
 
   void declare_head(ModelGraph& graph, const sdk::DecoderModules& outer,
                     Parameter& token_table) const {
     Block& block = graph.add_block("head");
-    const sdk::NormLayer norm = declare_norm(graph, block, config_, outer.at(Part::final_norm));
+    const BlockModules modules{graph, block, config_, outer};
+    const std::optional norm = modules.norm(Part::final_norm);
     const sdk::LinearLayer head =
         config_.tie_embeddings
             ? sdk::LinearLayer(graph, block, outer.at(Part::head).name, token_table)
-            : sdk::LinearLayer(graph, block, input_spec(config_, Role::head, outer, {Part::head}));
+            : modules.input(Role::head, {Part::head});
     block.forward = [this, norm, head, &block](const Tensors& inputs, const Pass& pass) -> Tensors {
       // Scaling the head's input scales the logits, since it has no bias, and is cheaper.
-      const at::Tensor normed = scaled(enter_block(norm, inputs, block.name, config_, pass).normed,
+      const at::Tensor normed = scaled(add_branch(norm, inputs, block.name, config_, pass).normed,
                                        config_.multipliers.logits);
-      return {pass.mode == Mode::predict ? head.logits(normed, pass)
-                                         : head.cross_entropy(normed, pass)};
+      return {pass.mode == Mode::predict
+                  ? sdk::soft_cap(head.logits(normed, pass), config_.logit_softcap)
+                  : head.cross_entropy(normed, pass, config_.logit_softcap)};
     };
     block.activation_bytes_per_token = 3 * config_.width * sizeof(float);
   }
@@ -125,6 +130,7 @@ class Decoder final : public Model, public Replayable {
   Options* options_;
   DecoderConfig config_;
   std::unique_ptr<RotaryTable> rotary_;
+  std::unique_ptr<RotaryTable> sliding_rotary_;
 };
 
 }  // namespace

@@ -137,8 +137,9 @@ double DecoderConfig::initial_std(int64_t inputs, double variance_divisor) const
 }
 
 void DecoderConfig::check_split(const Options& options, int64_t parts) const {
-  for (const auto& [name, size] : {std::pair("heads", heads), std::pair("kv_heads", kv_heads),
-                                   std::pair("mlp_width", mlp_width)}) {
+  for (const auto& [name, size] :
+       {std::pair("heads", heads), std::pair("kv_heads", kv_heads),
+        std::pair("mlp_width", mlp_width), std::pair("delta.key_heads", delta.key_heads)}) {
     if (size % parts != 0) {
       options.refuse(name, std::format("mesh.tensor ({}) must divide it; change either", parts));
     }
@@ -146,12 +147,6 @@ void DecoderConfig::check_split(const Options& options, int64_t parts) const {
 }
 
 void DecoderConfig::resolve_positions(Options& options, int64_t sequence_length) {
-  if (sliding_window && *sliding_window < sequence_length) {
-    options.refuse("sliding_window",
-                   std::format("attention does not slide here, so data.sequence_length ({}) cannot "
-                               "be longer; lower that",
-                               sequence_length));
-  }
   if (arch.rotary && !max_positions) {
     return;  // Left unrecorded, so that a resume may lengthen the sequences.
   }

@@ -1,65 +1,54 @@
-// One layer of the decoder, and the parts that it shares with the head.
+// One layer of the decoder, and the part that it shares with the head.
 //
 // A layer hands on its last branch beside the residual stream instead of adding it, so that the
 // next norm can do both in one pass.
 #pragma once
 
-#include <initializer_list>
+#include <functional>
 #include <optional>
 #include <string>
 
-#include <trainer/sdk/layers/layers.h>
-
-#include "decoder_config.h"
+#include "modules.h"
 #include "rotary.h"
 
 namespace trainer::models {
 
-using Part = sdk::DecoderPart;
-
-sdk::NormLayer declare_norm(ModelGraph& graph, Block& block, const DecoderConfig& config,
-                            const sdk::DecoderModule& module);
-
-/// One fused projection of the residual stream, made of those `parts` that `modules` has.
-sdk::LinearLayer::Spec input_spec(const DecoderConfig& config, Role role,
-                                  const sdk::DecoderModules& modules,
-                                  std::initializer_list<Part> parts);
-
-/// Adds the branch that the block before left, if there is one, and normalises.
-sdk::AddNorm::Result enter_block(const sdk::NormLayer& norm, const Tensors& inputs,
-                                 const std::string& block_name, const DecoderConfig& config,
-                                 const Pass& pass);
+/// Adds the branch that comes with the residual stream, if there is one, and normalises the sum.
+/// Without a norm, `normed` is the sum in the run's precision. `site` names the dropout's mask.
+sdk::AddNorm::Result add_branch(const std::optional<sdk::NormLayer>& norm, const Tensors& inputs,
+                                const std::string& site, const DecoderConfig& config,
+                                const Pass& pass);
 
 class Layer {
  public:
-  /// `rotary` is null where positions are learned.
-  Layer(ModelGraph& graph, Block& block, const DecoderConfig& config,
-        const sdk::DecoderModules& modules, RotaryTable* rotary);
+  /// `rotary` is null for a layer without rotary positions.
+  Layer(const BlockModules& modules, sdk::LayerType type, RotaryTable* rotary);
 
   Tensors operator()(const Tensors& inputs, const Pass& pass) const;
 
  private:
-  at::Tensor attend(const at::Tensor& qkv, const Pass& pass) const;
+  using Norm = std::optional<sdk::NormLayer>;
+
+  at::Tensor mlp(const sdk::AddNorm::Result& entered, const Pass& pass) const;
   at::Tensor activate(const at::Tensor& hidden, const Pass& pass) const;
+  /// The branch as it is to be added to the residual stream.
+  at::Tensor finish(const Norm& norm, const at::Tensor& branch, const Pass& pass) const;
   // These two start from tensors that the backward pass keeps anyway.
-  sdk::Remake renormalise(const sdk::NormLayer& norm, const at::Tensor& residual,
-                          const Pass& pass) const;
+  sdk::Remake renormalise(const Norm& norm, const at::Tensor& residual, const Pass& pass) const;
   sdk::Remake reactivate(const at::Tensor& hidden, const Pass& pass) const;
 
   const DecoderConfig* config_;
-  RotaryTable* rotary_;
   std::string name_;
-  std::string attention_name_;
   std::string mlp_name_;
   sdk::ActivationKind activation_;
-  sdk::NormLayer attention_norm_;
-  sdk::LinearLayer qkv_;
-  std::optional<sdk::NormLayer> query_norm_;
-  std::optional<sdk::NormLayer> key_norm_;
-  sdk::LinearLayer attention_output_;
-  sdk::NormLayer mlp_norm_;
+  Norm before_attention_;
+  /// An AttentionBranch or a DeltaBranch.
+  std::function<at::Tensor(const at::Tensor&, const Pass&, const sdk::Remake&)> attention_;
+  Norm after_attention_;
+  Norm before_mlp_;
   sdk::LinearLayer mlp_input_;
   sdk::LinearLayer mlp_output_;
+  Norm after_mlp_;
 };
 
 }  // namespace trainer::models

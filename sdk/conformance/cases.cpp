@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include <trainer/sdk/conformance/scenarios.h>
 
@@ -19,6 +20,20 @@ Scenario attention_between(int64_t least, int64_t most) {
   return [=](Side& side) {
     const int64_t tokens = side.between(least, most);
     attention(side, tokens, side.flag());
+  };
+}
+
+/// In one of the three ops of attention.
+Scenario attention_with(OpFeatures features) {
+  return [features = std::move(features)](Side& side) {
+    const int64_t tokens = side.between(0, 8) == 0 ? side.between(513, 700) : side.between(1, 140);
+    const int64_t op = side.between(0, 3);
+    if (op == 0) {
+      cached_attention(side, tokens, features);
+    } else {
+      const bool with_dropout = side.between(0, 3) == 0;
+      (op == 1 ? span_attention : attention)(side, tokens, with_dropout, features);
+    }
   };
 }
 
@@ -66,10 +81,36 @@ std::vector<Case> of_training() {
   };
 }
 
+std::vector<Case> of_model_families() {
+  return {
+      {"attention with a window", 36, attention_with({Attention::window_feature})},
+      {"attention with a soft cap", 12, attention_with({softcap_feature})},
+      {"attention with sinks", 18, attention_with({Attention::sinks_feature})},
+      {"attention with a partial rotation", 12,
+       attention_with({Attention::partial_rotary_feature})},
+      {"attention with all of its features", 18,
+       attention_with({Attention::window_feature, softcap_feature, Attention::sinks_feature,
+                       Attention::partial_rotary_feature})},
+      {"head norms with 1 + weight", 9,
+       [](Side& side) { attention_with_other_norms(side, false, 1); }},
+      {"norm with 1 + weight", 9, [](Side& side) { add_norm(side, 9, side.width(150) + 2, 1); }},
+      {"cross-entropy with a soft cap", 9,
+       [](Side& side) {
+         const int64_t vocabulary = side.width(700);
+         head(side, 11, vocabulary, side.flag() ? 2 : 30);
+       }},
+      {"causal convolution", 12, causal_convolution},
+      {"gated delta rule", 18, [](Side& side) { delta_rule(side, side.between(1, 200)); }},
+      {"gated delta rule with a state", 9,
+       [](Side& side) { delta_rule_with_state(side, side.between(1, 90)); }},
+  };
+}
+
 std::vector<Case> of_optional_features() {
   return {{"linear with adapters", 18, adapted_linear},
           {"attention with head norms", 24,
            [](Side& side) { attention_with_head_norms(side, side.between(1, 70)); }},
+          {"norms across heads", 9, [](Side& side) { attention_with_other_norms(side, true, 0); }},
           {"embedding in 16 bits", 6, narrow_embedding}};
 }
 

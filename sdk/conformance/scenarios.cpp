@@ -6,10 +6,6 @@
 #include <utility>
 
 #include <ATen/TensorOperators.h>
-#include <ATen/ops/arange.h>
-#include <ATen/ops/cat.h>
-#include <ATen/ops/repeat_interleave.h>
-#include <c10/core/GradMode.h>
 
 namespace trainer::sdk::scenarios {
 namespace {
@@ -34,47 +30,6 @@ std::vector<LowRank> random_addends(Side& side, const std::string& name, const a
         first};
   }
   return addends;
-}
-
-at::Tensor starts_of(const at::Tensor& segments) {
-  const at::Tensor begins = segments.ne(segments.roll(1, 1));
-  begins.select(1, 0).fill_(true);
-  return at::cat({begins.flatten(), begins.new_ones({1})}).nonzero().flatten().to(at::kInt);
-}
-
-Attention random_attention(Side& side, int64_t tokens, bool with_dropout) {
-  const int64_t rows = side.between(1, 2);
-  Attention op{.kv_heads = side.between(1, 2), .head_dim = side.width(80)};
-  op.heads = op.kv_heads * side.between(1, 3);
-  if (side.between(0, 2) != 0) {
-    op.head_dim += op.head_dim % 2;
-    const at::Tensor angles = side.uniform({tokens, op.head_dim / 2}).mul(7);
-    op.rotary = at::cat({angles.cos(), angles.sin()}, 1);
-    op.positions = side.ids({rows, tokens}, tokens);
-  }
-  if (side.flag()) {
-    // An id that comes back later is another document.
-    op.segments = side.uniform({rows, tokens}).lt(side.flag() ? 0.2 : 0.01).cumsum(1).remainder(2);
-    op.segment_starts = starts_of(op.segments);
-  }
-  op.dropout = side.mask(rows, with_dropout ? 0.3 : 0);
-  if (rows == 1 && op.segments.defined() && side.flag()) {
-    // Each document is a sequence of its own, and has its own key.
-    const at::Tensor starts = op.segment_starts.to(at::kLong);
-    const at::Tensor document = at::repeat_interleave(starts.diff());
-    op.joined = {at::arange(tokens, starts.options()) - starts.index_select(0, document),
-                 starts.diff().max().item<int64_t>() + 2};
-    op.dropout = side.mask(starts.numel(), op.dropout.probability);
-    if (op.dropout.active()) {
-      op.dropout.row_keys = op.dropout.row_keys.index_select(0, document);
-    }
-  }
-  if (op.heads % 2 == 0) {
-    op.scale = 1.5 / static_cast<double>(op.head_dim);
-  }
-  op.qkv =
-      side.input("qkv", {rows, tokens, (op.heads + (2 * op.kv_heads)) * op.head_dim}, side.dtype);
-  return op;
 }
 
 }  // namespace
@@ -118,7 +73,7 @@ void adapted_linear(Side& side) {
   }
 }
 
-void head(Side& side, int64_t tokens_per_row, int64_t vocabulary) {
+void head(Side& side, int64_t tokens_per_row, int64_t vocabulary, double softcap) {
   const int64_t width = side.width(40);
   const at::Tensor loss_gradient = side.scalar(0.25);
   const at::Tensor input = side.input("input", {2, tokens_per_row, width}, side.dtype);
@@ -130,7 +85,8 @@ void head(Side& side, int64_t tokens_per_row, int64_t vocabulary) {
       .loss_gradient = loss_gradient,
       // In 16 bits, rounding decides between logits that are nearly tied.
       .count_correct = side.dtype == at::kFloat,
-      .addends = random_addends(side, "head", input, vocabulary)});
+      .addends = random_addends(side, "head", input, vocabulary),
+      .softcap = softcap});
   side.record("loss", sums.loss);
   if (sums.correct.defined()) {
     side.record("correct", sums.correct);
@@ -154,76 +110,7 @@ void surprised_head(Side& side) {
   side.record("input gradient", input.grad());
 }
 
-void attention(Side& side, int64_t tokens, bool with_dropout) {
-  side.output("output", side.ops.run(random_attention(side, tokens, with_dropout)));
-}
-
-void attention_with_head_norms(Side& side, int64_t tokens) {
-  Attention op = random_attention(side, tokens, false);
-  const at::Tensor qkv = op.qkv;
-  op.may_overwrite_qkv = true;
-  const auto run = [&] {
-    op.qkv = qkv.clone();
-    return side.ops.run(op);
-  };
-  side.output("without norms", run());
-  op.head_norms = {side.parameter("query norm", {op.head_dim}, 0.5),
-                   side.parameter("key norm", {op.head_dim}, 0.5), 0.3};
-  side.output("with norms", run());
-  const c10::NoGradGuard no_graph;
-  op.may_overwrite_qkv = side.flag();
-  side.record("without a gradient", run());
-}
-
-void attention_in_documents(Side& side, int64_t tokens) {
-  Attention op = random_attention(side, tokens, false);
-  op.joined = {};
-  op.segments = side.uniform({op.qkv.size(0), tokens}).lt(0.1).cumsum(1);
-  // The host adds empty documents, so that their number repeats from step to step.
-  const at::Tensor starts = starts_of(op.segments);
-  op.segment_starts = at::cat({starts, starts.slice(0, -1).expand({3})});
-  side.output("output", side.ops.run(op));
-}
-
-void span_attention(Side& side, int64_t tokens, bool with_dropout) {
-  const Attention whole = random_attention(side, tokens, with_dropout);
-  const int64_t first = side.between(0, tokens - 1);
-  const int64_t count = side.between(1, tokens - first);
-  const int64_t query_width = whole.heads * whole.head_dim;
-  const auto copy = [](const at::Tensor& part) { return part.clone(at::MemoryFormat::Contiguous); };
-  side.output("output", side.ops.run(SpanAttention{
-                            copy(whole.qkv.narrow(1, first, count).slice(2, 0, query_width)), first,
-                            copy(whole.qkv.slice(2, query_width)), whole.heads, whole.kv_heads,
-                            whole.head_dim, whole.rotary, whole.positions, whole.segments,
-                            whole.segment_starts, whole.dropout, whole.scale, whole.joined}));
-}
-
-void cached_attention(Side& side, int64_t tokens) {
-  const c10::NoGradGuard no_graph;
-  const Attention whole = random_attention(side, tokens, false);
-  const int64_t rows = whole.qkv.size(0);
-  CachedAttention op{.fresh = {.heads = whole.heads,
-                               .kv_heads = whole.kv_heads,
-                               .head_dim = whole.head_dim,
-                               .rotary = whole.rotary,
-                               .scale = whole.scale}};
-  // What lies beyond the tokens must not be read.
-  op.cache = whole.qkv.new_full({rows, 2 * whole.kv_heads, tokens + 3, whole.head_dim}, NAN);
-  while (op.earlier < tokens) {
-    const int64_t count = side.flag() ? 1 : side.between(1, tokens - op.earlier);
-    const auto part = [&](const at::Tensor& all) {
-      return all.defined() ? all.narrow(1, op.earlier, count).clone(at::MemoryFormat::Contiguous)
-                           : all;
-    };
-    op.fresh.qkv = part(whole.qkv);
-    op.fresh.positions = part(whole.positions);
-    side.record(std::format("after {}", op.earlier), side.ops.run(op));
-    op.earlier += count;
-  }
-  side.record("cache", op.cache.narrow(2, 0, tokens));
-}
-
-void add_norm(Side& side, int64_t tokens_per_row, int64_t width) {
+void add_norm(Side& side, int64_t tokens_per_row, int64_t width, double weight_offset) {
   const Shape shape{side.between(1, 3), tokens_per_row, width};
   const auto [residual, normed] = side.ops.run(
       AddNorm{.residual = side.input("residual", shape, at::kFloat).add(3),
@@ -233,7 +120,8 @@ void add_norm(Side& side, int64_t tokens_per_row, int64_t width) {
               .weight = side.parameter("weight", {width}),
               .bias = side.flag() ? side.parameter("bias", {width}) : nullptr,
               .eps = 0.01,
-              .dtype = side.dtype});
+              .dtype = side.dtype,
+              .weight_offset = weight_offset});
   const int64_t used = side.between(0, 3);
   if (used != 0) {
     side.output("normed", normed);

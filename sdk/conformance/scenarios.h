@@ -11,18 +11,24 @@ namespace trainer::sdk::scenarios {
 
 void linear(Side& side, int64_t largest_extent);
 void adapted_linear(Side& side);
-void head(Side& side, int64_t tokens_per_row, int64_t vocabulary);
+void head(Side& side, int64_t tokens_per_row, int64_t vocabulary, double softcap = 0);
 /// With logits so far above the targets' that their powers would overflow.
 void surprised_head(Side& side);
-void attention(Side& side, int64_t tokens, bool with_dropout);
+/// `features` may name a window, a soft cap, sinks and a partial rotation.
+void attention(Side& side, int64_t tokens, bool with_dropout, const OpFeatures& features = {});
 /// Also without them, and with leave to overwrite its input.
 void attention_with_head_norms(Side& side, int64_t tokens);
+void attention_with_other_norms(Side& side, bool is_across_heads, double weight_offset);
 /// Always with several documents.
 void attention_in_documents(Side& side, int64_t tokens);
-void span_attention(Side& side, int64_t tokens, bool with_dropout);
+void span_attention(Side& side, int64_t tokens, bool with_dropout, const OpFeatures& features = {});
 /// Several calls that fill a KV cache with so many tokens.
-void cached_attention(Side& side, int64_t tokens);
-void add_norm(Side& side, int64_t tokens_per_row, int64_t width);
+void cached_attention(Side& side, int64_t tokens, const OpFeatures& features = {});
+void causal_convolution(Side& side);
+void delta_rule(Side& side, int64_t tokens);
+/// Several calls that carry a state through so many tokens.
+void delta_rule_with_state(Side& side, int64_t tokens);
+void add_norm(Side& side, int64_t tokens_per_row, int64_t width, double weight_offset = 0);
 /// Without a bias, and with weights of zero.
 void rms_norm(Side& side);
 void activation(Side& side, int64_t tokens_per_row, ActivationKind kind);
@@ -48,6 +54,8 @@ struct Case {
 std::vector<Case> of_training();
 std::vector<Case> of_transforms();
 std::vector<Case> of_muon();
+/// The features and ops that some families of models need.
+std::vector<Case> of_model_families();
 /// The features that the layers use only where a backend has declared them.
 std::vector<Case> of_optional_features();
 

@@ -7,8 +7,8 @@
 #include <trainer/api/random.h>
 #include <trainer/api/tensor/op_table.h>
 #include <trainer/sdk/layers/layers.h>
+#include <trainer/sdk/layers/sequences.h>
 #include <trainer/sdk/layers/split.h>
-#include <trainer/sdk/ops/backward.h>
 
 namespace trainer::sdk {
 namespace {
@@ -29,65 +29,21 @@ at::Tensor attend_in_spans(const Attention& op, const RowCut& cut, const OpTable
       op.qkv.split_with_sizes({op.heads * op.head_dim, 2 * op.kv_heads * op.head_dim}, 2);
   const at::Tensor keys_values = join_spans(parts[1], cut);
   const int64_t spans = std::ssize(cut.order) / cut.workers->size();
+  Attention whole = op;
+  whole.qkv.reset();
   Tensors outputs;
   for (const at::Tensor& queries : parts[0].unflatten(0, {-1, spans}).unbind(1)) {
     const int64_t span = cut.order[(cut.workers->rank() * spans) + outputs.size()];
-    outputs.push_back(ops.run(SpanAttention{.queries = queries.contiguous(),
-                                            .first_query = span * queries.size(1),
-                                            .keys_values = keys_values,
-                                            .heads = op.heads,
-                                            .kv_heads = op.kv_heads,
-                                            .head_dim = op.head_dim,
-                                            .rotary = op.rotary,
-                                            .positions = cut.positions,
-                                            .segments = cut.segments,
-                                            .segment_starts = cut.segment_starts,
-                                            .dropout = op.dropout,
-                                            .scale = op.scale,
-                                            .joined = op.joined}));
+    outputs.push_back(
+        ops.run(SpanAttention{queries.contiguous(), span * queries.size(1), keys_values, whole}));
   }
   return at::stack(outputs, 1).flatten(0, 1);
-}
-
-/// y[t] = x[row_of_token[t]]. A shared row's gradient is summed in fp32, since it may have hundreds
-/// of repeats.
-at::Tensor repeat_shared_rows(const at::Tensor& rows, const RowCut& cut) {
-  at::Tensor tokens = rows.detach().index_select(0, cut.row_of_token);
-  if (needs_backward({rows}, {})) {
-    attach_backward({rows}, {tokens}, [cut, count = rows.size(0)](const Tensors& gradients) {
-      const at::Tensor repeats = cut.tokens_by_row.slice(0, count);
-      const at::Tensor passed = gradients[0].index_select(0, cut.tokens_by_row.slice(0, 0, count));
-      const at::Tensor shared = passed.slice(0, 0, cut.shared_rows);
-      shared.copy_(shared.to(at::kFloat)
-                       .index_add(0, cut.row_of_token.index_select(0, repeats),
-                                  gradients[0].index_select(0, repeats).to(at::kFloat)));
-      return Tensors{passed};
-    });
-  }
-  return tokens;
-}
-
-/// The inverse. A repeat's output is not used, so its gradient is zero.
-at::Tensor drop_repeats(const at::Tensor& tokens, const RowCut& cut) {
-  const int64_t count = cut.first_tokens.size(0);
-  at::Tensor rows = tokens.detach().index_select(0, cut.tokens_by_row.slice(0, 0, count));
-  if (needs_backward({tokens}, {})) {
-    attach_backward({tokens}, {rows}, [cut, count](const Tensors& gradients) {
-      return Tensors{gradients[0]
-                         .index_select(0, cut.row_of_token)
-                         .index_fill_(0, cut.tokens_by_row.slice(0, count), 0)};
-    });
-  }
-  return rows;
 }
 
 /// `op.qkv` has a row for each token. Attention sees them as this worker's spans of one sequence.
 at::Tensor attend_joined(Attention op, const RowCut& cut, const Pass& pass) {
   const int64_t tokens = op.qkv.size(0);
   op.qkv = op.qkv.reshape({std::ssize(cut.order) / cut.workers->size(), -1, op.qkv.size(2)});
-  op.positions = cut.positions;
-  op.segments = cut.segments;
-  op.segment_starts = cut.segment_starts;
   op.joined = {cut.offsets, cut.sequence_length};
   op.dropout = for_my_heads(op, cut.sequence_length, *pass.tensor_workers);
   const at::Tensor heads =
@@ -97,10 +53,7 @@ at::Tensor attend_joined(Attention op, const RowCut& cut, const Pass& pass) {
 
 /// The pass's next entry, with room for the tokens of `op`.
 const at::Tensor& next_entry(KeyValueCache& cache, const Attention& op) {
-  if (cache.next_entry == cache.entries.size()) {
-    cache.entries.emplace_back();
-  }
-  at::Tensor& entry = cache.entries.at(cache.next_entry++);
+  at::Tensor& entry = cache.take_entry();
   const int64_t rows = op.qkv.size(0);
   const int64_t needed = cache.tokens + op.qkv.size(1);
   if (!entry.defined() || entry.size(0) != rows || entry.size(2) < needed) {
@@ -126,11 +79,25 @@ at::Tensor attend_with_cache(const Attention& op, KeyValueCache& cache, const Op
   return ops.run(op);
 }
 
+int64_t longest_sequence(const Pass& pass) {
+  if (const RowCut* cut = pass.batch->cut.get()) {
+    return cut->is_joined() ? cut->sequence_length : cut->positions.size(1);
+  }
+  return pass.batch->tokens.size(1) + (pass.cache != nullptr ? pass.cache->tokens : 0);
+}
+
 }  // namespace
 
 at::Tensor attend(Attention op, const Pass& pass) {
   const Batch& batch = *pass.batch;
+  // A window that hides nothing would only keep the call from a backend's fastest kernels.
+  if (op.window >= longest_sequence(pass)) {
+    op.window = 0;
+  }
   if (batch.cut) {
+    op.positions = batch.cut->positions;
+    op.segments = batch.cut->segments;
+    op.segment_starts = batch.cut->segment_starts;
     op.dropout.row_keys = batch.cut->row_keys;
     if (batch.cut->row_of_token.defined()) {
       op.qkv = repeat_shared_rows(op.qkv, *batch.cut);
@@ -159,10 +126,14 @@ at::Tensor attend(Attention op, const NormLayer& query_norm, const NormLayer& ke
   };
   // The ops for spans and for the KV cache take no norms.
   const RowCut* cut = pass.batch->cut.get();
-  if (pass.cache == nullptr &&
+  const std::optional<HeadNorms> norms = query_norm.with_norm_of_keys(key_norm);
+  const auto is_supported = [&](std::string_view feature) {
+    return pass.ops->supports<Attention>(feature);
+  };
+  if (norms && pass.cache == nullptr &&
       (cut == nullptr || (cut->is_joined() && cut->workers->size() == 1)) &&
-      pass.ops->supports<Attention>(HeadNorms::feature)) {
-    op.head_norms = query_norm.with_norm_of_keys(key_norm);
+      std::ranges::all_of(norms->features(op.head_dim), is_supported)) {
+    op.head_norms = norms;
   }
   if (!op.head_norms) {
     op.qkv = normalise(op.qkv);

@@ -258,25 +258,28 @@ at::Tensor LinearLayer::logits(const at::Tensor& input, const Pass& pass) const 
   return sum_parts(at::constant_pad_nd(mine, {before, after}), *pass.tensor_workers);
 }
 
-at::Tensor LinearLayer::cross_entropy(const at::Tensor& input, const Pass& pass) const {
+at::Tensor LinearLayer::cross_entropy(const at::Tensor& input, const Pass& pass,
+                                      double softcap) const {
   const at::Tensor& rows = pass.batch->target_rows;
   if (!rows.defined()) {
-    return cross_entropy_of_all(input, pass);
+    return cross_entropy_of_all(input, pass, softcap);
   }
   const Batch batch = at_targets(*pass.batch);
   Pass of_targets = pass;
   of_targets.batch = &batch;
   of_targets.show = {};  // The debugging tools could not place these rows.
-  return cross_entropy_of_all(input.index_select(0, rows), of_targets);
+  return cross_entropy_of_all(input.index_select(0, rows), of_targets, softcap);
 }
 
-at::Tensor LinearLayer::cross_entropy_of_all(const at::Tensor& input, const Pass& pass) const {
+at::Tensor LinearLayer::cross_entropy_of_all(const at::Tensor& input, const Pass& pass,
+                                             double softcap) const {
   LinearCrossEntropy op{.input = input,
                         .weight = weight_,
                         .targets = pass.batch->targets,
                         .target_weights = pass.batch->weights,
                         .loss_gradient = pass.loss_gradient,
-                        .count_correct = pass.mode == Mode::evaluate};
+                        .count_correct = pass.mode == Mode::evaluate,
+                        .softcap = softcap};
   LinearCrossEntropy::Result sums;
   if (!runs_fused() || bias_ != nullptr || is_split(1, pass)) {
     sums = op.from_logits(logits(input, pass));
@@ -321,46 +324,6 @@ at::Tensor EmbeddingLayer::operator()(const Pass& pass) const {
   const at::Tensor rows =
       (is_split ? look_up_in_parts : look_up_alone)(*tokens_, batch.tokens, pass);
   return has_positions ? rows.add(look_up_alone(*positions_, batch.positions, pass)) : rows;
-}
-
-NormLayer::NormLayer(ModelGraph& graph, Block& block, const std::string& name, const Spec& spec)
-    : name_(name),
-      spec_(spec),
-      weight_(&graph.add_parameter(block, name + ".weight", {spec.width}, Role::norm, constant(1))),
-      bias_(spec.bias
-                ? &graph.add_parameter(block, name + ".bias", {spec.width}, Role::bias, constant(0))
-                : nullptr) {
-  for (Parameter* parameter : {weight_, bias_}) {
-    if (spec.is_per_head && parameter != nullptr) {
-      parameter->share_among_parts();
-    }
-  }
-}
-
-AddNorm::Result NormLayer::operator()(const at::Tensor& residual, const at::Tensor& branch,
-                                      const DropoutMask& branch_dropout, const Pass& pass) const {
-  AddNorm::Result result =
-      pass.ops->run(AddNorm{residual, branch, branch_dropout, spec_.kind, weight_, bias_, spec_.eps,
-                            pass.dtype, spec_.keeps_sum});
-  if (pass.show) {
-    pass.show({.name = name_, .tensor = result.normed, .is_part = spec_.is_per_head});
-  }
-  return result;
-}
-
-at::Tensor NormLayer::per_head(const at::Tensor& heads, const Pass& pass) const {
-  const at::Tensor apart = heads.to(at::kFloat).contiguous().unflatten(2, {-1, spec_.width});
-  return (*this)(apart, {}, {}, pass).normed.flatten(2);
-}
-
-std::optional<HeadNorms> NormLayer::with_norm_of_keys(const NormLayer& keys) const {
-  const auto is_plain_rms = [](const Spec& spec) {
-    return spec.kind == NormKind::rms && !spec.bias;
-  };
-  if (!is_plain_rms(spec_) || !is_plain_rms(keys.spec_) || spec_.eps != keys.spec_.eps) {
-    return std::nullopt;
-  }
-  return HeadNorms{weight_, keys.weight_, spec_.eps};
 }
 
 }  // namespace trainer::sdk

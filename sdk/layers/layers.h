@@ -61,11 +61,12 @@ class LinearLayer {
   /// The logits of the tokens that the pass wants, gathered over the workers if the head is split.
   at::Tensor logits(const at::Tensor& input, const Pass& pass) const;
 
-  /// Takes the outputs as logits: gives the summed loss, and when evaluating reports `accuracy`.
-  at::Tensor cross_entropy(const at::Tensor& input, const Pass& pass) const;
+  /// Takes the outputs, under their `soft_cap`, as logits: gives the summed loss, and when
+  /// evaluating reports `accuracy`.
+  at::Tensor cross_entropy(const at::Tensor& input, const Pass& pass, double softcap = 0) const;
 
  private:
-  at::Tensor cross_entropy_of_all(const at::Tensor& input, const Pass& pass) const;
+  at::Tensor cross_entropy_of_all(const at::Tensor& input, const Pass& pass, double softcap) const;
   bool runs_fused() const;
   /// Whether tensor parallelism has cut the weight along this axis.
   bool is_split(int64_t axis, const Pass& pass) const;
@@ -108,8 +109,11 @@ class NormLayer {
     double eps = 0;
     /// It normalises each head, and a tensor-parallel worker has only some heads.
     bool is_per_head = false;
-    /// As in AddNorm.
+    /// These two are as in AddNorm. The weight starts at 1 less the offset.
     bool keeps_sum = false;
+    double weight_offset = 0;
+    /// It is an RMSNorm of all heads together, and tensor parallelism splits its weight like them.
+    bool is_across_heads = false;
   };
 
   NormLayer(ModelGraph& graph, Block& block, const std::string& name, const Spec& spec);
@@ -118,7 +122,7 @@ class NormLayer {
   AddNorm::Result operator()(const at::Tensor& residual, const at::Tensor& branch,
                              const DropoutMask& branch_dropout, const Pass& pass) const;
 
-  /// Normalises each run of `width` channels in `heads` [batch, tokens, heads * width].
+  /// Normalises each run of `width` channels in this worker's `heads` [batch, tokens, channels].
   at::Tensor per_head(const at::Tensor& heads, const Pass& pass) const;
   /// This norm of the queries and that of the keys as an argument of Attention, if they can be one.
   std::optional<HeadNorms> with_norm_of_keys(const NormLayer& keys) const;
@@ -130,7 +134,7 @@ class NormLayer {
   Parameter* bias_ = nullptr;
 };
 
-/// Normalises each head of the queries and of the keys, and then runs attention.
+/// Normalises the queries and the keys, and then runs attention.
 at::Tensor attend(Attention op, const NormLayer& query_norm, const NormLayer& key_norm,
                   const Pass& pass);
 

@@ -2,12 +2,11 @@
 
 #include <vector>
 
+#include <trainer/api/tensor/model.h>
 #include <trainer/sdk/ops/backward.h>
 
 namespace trainer::sdk {
 namespace {
-
-using Tensors = std::vector<at::Tensor>;
 
 /// Calls `copy(a span in all, the same in whole)`. `all` is [workers, rows, spans, tokens, C].
 template <class Copy>

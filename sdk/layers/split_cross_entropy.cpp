@@ -93,9 +93,11 @@ LinearCrossEntropy::Result split_cross_entropy(const LinearCrossEntropy& op, con
       input = part(input.tensor_data().flatten(0, -2)).variable_data();
       input.requires_grad_(input_gradients[index].defined());
     }
-    const at::Tensor logits = ops.run(Linear{.input = chunks[0].features,
-                                             .weight = op.weight,
-                                             .addends = {chunks.begin() + 1, chunks.end()}});
+    const at::Tensor logits =
+        soft_cap(ops.run(Linear{.input = chunks[0].features,
+                                .weight = op.weight,
+                                .addends = {chunks.begin() + 1, chunks.end()}}),
+                 op.softcap);
     const Softmax softmax(logits.variable_data(), part(targets), workers);
     sums.loss.add_((softmax.losses() * weights).sum());
     if (op.count_correct) {

@@ -1,10 +1,9 @@
-// The options that describe the decoder, and how they become a DecoderSpec.
+#include <trainer/sdk/model/decoder_options.h>
+
 #include <array>
 #include <cmath>
 #include <format>
 #include <utility>
-
-#include <trainer/sdk/model/decoder_spec.h>
 
 namespace trainer::sdk {
 namespace {
@@ -17,16 +16,6 @@ constexpr std::array<Architecture, 2> architectures{{
      .gated_mlp = true,
      .default_activation = "silu"},
 }};
-
-constexpr const char* scaling_type = "rope_scaling.type";
-constexpr const char* scaling_factor = "rope_scaling.factor";
-constexpr const char* low_turns = "rope_scaling.low_freq_factor";
-constexpr const char* high_turns = "rope_scaling.high_freq_factor";
-constexpr const char* original_positions = "rope_scaling.original_max_positions";
-
-Option& declare_fixed(Options& options, std::string name, OptionType type, std::string help) {
-  return options.declare(std::move(name), type, std::move(help)).on_resume(OnResume::fixed);
-}
 
 void declare_sizes(Options& options) {
   const auto size = [&](const char* name, const char* help, double largest,
@@ -51,23 +40,49 @@ void declare_sizes(Options& options) {
        "the preset's, or a longer data.sequence_length");
 }
 
-void declare_rotary(Options& options) {
-  options.declare("rope_theta", OptionType::real, "The base of the rotary frequencies")
-      .above(0)
-      .by_default_from("10000 for llama");
-  options
-      .declare(scaling_type, OptionType::choice,
-               "Slows the rotation: linear all frequencies, llama3 only the low ones")
-      .words({"llama3", "linear"});
-  options.declare(scaling_factor, OptionType::real, "What divides those frequencies").above(0);
-  options
-      .declare(low_turns, OptionType::real,
-               "For llama3: a frequency with fewer turns in the original length is divided fully")
-      .above(0);
-  options.declare(high_turns, OptionType::real, "For llama3: one with more turns is left alone")
-      .above(0);
-  options.declare(original_positions, OptionType::integer, "For llama3: that original length")
+void declare_attention(Options& options) {
+  declare_fixed(options, "layer_types", OptionType::choice,
+                "The kind of each layer, or a pattern that repeats; linear_attention is a gated "
+                "delta layer")
+      .words({layer_type_names.begin(), layer_type_names.end()})
+      .list();
+  declare_fixed(options, "sliding_window", OptionType::integer,
+                "A token sees only so many, its own among them: in all layers, or in those that "
+                "layer_types names")
       .at_least(1);
+  declare_fixed(options, "qk_norm", OptionType::boolean,
+                "For llama: RMSNorm on each head of the queries and keys, or on all_heads together")
+      .words({"all_heads"});
+  declare_fixed(options, "score_softcap", OptionType::real,
+                "Bounds the attention scores x as cap * tanh(x / cap)")
+      .above(0);
+  declare_fixed(options, "attention_sinks", OptionType::boolean,
+                "Each head learns a score that takes a share of its softmax");
+  declare_fixed(options, "attention_gate", OptionType::boolean,
+                "q_proj also gives a sigmoid gate for the output of each head");
+  const auto size = [&](const char* name, const char* help, const char* usual) {
+    declare_fixed(options, name, OptionType::integer, help)
+        .at_least(1)
+        .at_most(DecoderSpec::largest_count)
+        .by_default_from(usual);
+  };
+  size("delta.key_heads", "The query and key heads of a gated delta layer", "heads");
+  size("delta.value_heads", "Its value heads", "delta.key_heads");
+  size("delta.key_dim", "The width of its queries and keys", "head_dim");
+  size("delta.value_dim", "The width of its values", "delta.key_dim");
+  size("delta.convolution_width", "The tokens that its convolution sees", "4");
+}
+
+void declare_norms(Options& options) {
+  options.declare("norm_eps", OptionType::real, "Added to the variance in norms")
+      .above(0)
+      .by_default(1e-5);
+  declare_fixed(options, "norm_placement", OptionType::choice,
+                "Whether attention and the MLP have a norm before them, after them, or both")
+      .words({"before", "after", "both"})
+      .by_default_from("before");
+  declare_fixed(options, "norm_plus_one", OptionType::boolean,
+                "Norms multiply by 1 + their weight, which starts at 0");
 }
 
 // muP is the maximal update parametrisation as Model Zoo defines it. With it, a learning rate that
@@ -78,6 +93,11 @@ void declare_multipliers(Options& options) {
   };
   factor("score_scale", "Multiplies the attention scores; MaxText has 1", "1 / sqrt(head_dim)");
   factor("logit_scale", "Multiplies the logits");
+  factor("embedding_scale", "Multiplies the embeddings");
+  factor("residual_scale", "Multiplies the output of attention and of the MLP");
+  declare_fixed(options, "logit_softcap", OptionType::real,
+                "Bounds the logits x as cap * tanh(x / cap)")
+      .above(0);
   declare_fixed(options, "mup.base_width", OptionType::integer,
                 "Turns muP on: the width that was tuned")
       .at_least(1);
@@ -94,54 +114,63 @@ void declare_multipliers(Options& options) {
       .by_default_from("true under muP");
 }
 
-std::optional<RopeScaling> rope_scaling_in(const Options& options) {
-  const bool is_llama3 = options.is(scaling_type, "llama3");
-  for (const std::string_view name : {scaling_factor, low_turns, high_turns, original_positions}) {
-    const bool is_needed = name == scaling_factor ? options.has(scaling_type) : is_llama3;
-    if (is_needed && !options.has(name)) {
-      options.refuse(scaling_type, std::format("it also needs model.{}", name));
-    }
-    if (!is_needed && options.has(name)) {
-      options.refuse(name, std::format("it has no effect without model.{}{}", scaling_type,
-                                       name == scaling_factor ? "" : " = llama3"));
+void resolve_layer_types(Options& options, DecoderSpec& spec) {
+  using enum LayerType;
+  spec.layer_types = {spec.sliding_window ? sliding_attention : full_attention};
+  if (options.has("layer_types")) {
+    spec.layer_types.clear();
+    for (const Value& name : pattern_in(options, "layer_types", spec.layers)) {
+      const auto* found = std::ranges::find(layer_type_names, name.string());
+      spec.layer_types.push_back(static_cast<LayerType>(found - layer_type_names.begin()));
     }
   }
-  if (!options.has(scaling_type)) {
-    return std::nullopt;
+  if (spec.has_layer(sliding_attention) && !spec.sliding_window) {
+    options.refuse("layer_types", "sliding_attention needs model.sliding_window");
   }
-  RopeScaling scaling{options.string(scaling_type), options.real(scaling_factor)};
-  if (is_llama3) {
-    scaling.low_freq_factor = options.real(low_turns);
-    scaling.high_freq_factor = options.real(high_turns);
-    scaling.original_max_positions = options.integer(original_positions);
-    if (scaling.high_freq_factor <= scaling.low_freq_factor) {
-      options.refuse(high_turns, std::format("it must be above model.{}", low_turns));
-    }
+  if (!spec.has_layer(sliding_attention) && spec.sliding_window) {
+    options.refuse("sliding_window",
+                   "it has no effect unless model.layer_types has sliding_attention");
   }
-  return scaling;
-}
-
-void resolve_positions(Options& options, DecoderSpec& spec) {
-  if (spec.arch.rotary) {
-    spec.rope_theta = options.resolve("rope_theta", 10000.0).real();
-    if (spec.head_dim % 2 != 0) {
-      options.refuse("head_dim", "rotary positions need an even one");
-    }
-    spec.rope_scaling = rope_scaling_in(options);
+  if (!spec.has_layer(linear_attention)) {
+    refuse_options_under(options, "delta.",
+                         "it has no effect unless model.layer_types has linear_attention");
     return;
   }
-  for (const Option* option : options.declared()) {
-    if (option->name().starts_with("rope_") && options.has(option->name())) {
-      options.refuse(option->name(),
-                     std::format("{} learns its positions; remove it or set model.arch = llama",
-                                 spec.arch.name));
-    }
+  DeltaSizes& delta = spec.delta;
+  delta.key_heads = options.resolve("delta.key_heads", spec.heads).integer();
+  delta.value_heads = options.resolve("delta.value_heads", delta.key_heads).integer();
+  delta.key_dim = options.resolve("delta.key_dim", spec.head_dim).integer();
+  delta.value_dim = options.resolve("delta.value_dim", delta.key_dim).integer();
+  delta.convolution_width = options.resolve("delta.convolution_width", 4).integer();
+  if (delta.value_heads % delta.key_heads != 0) {
+    options.refuse("delta.value_heads",
+                   std::format("model.delta.key_heads ({}) must divide it", delta.key_heads));
+  }
+}
+
+void resolve_norms(const Options& options, DecoderSpec& spec) {
+  if (options.is("qk_norm", "all_heads")) {
+    spec.qk_norm = QkNorm::all_heads;
+  } else if (options.value("qk_norm") == Value(true)) {
+    spec.qk_norm = QkNorm::each_head;
+  }
+  if (spec.qk_norm != QkNorm::none && spec.arch.norm != Architecture::Norm::rms) {
+    options.refuse(
+        "qk_norm",
+        std::format("{} has no such norm; remove it or set model.arch = llama", spec.arch.name));
+  }
+  if (options.is("norm_placement", "after")) {
+    spec.norm_placement = NormPlacement::after;
+  } else if (options.is("norm_placement", "both")) {
+    spec.norm_placement = NormPlacement::both;
   }
 }
 
 Multipliers resolve_multipliers(Options& options, const DecoderSpec& spec) {
   const auto factor = [&](const char* name) { return options.has(name) ? options.real(name) : 1; };
-  Multipliers multipliers{factor("mup.embeddings_scale"), factor("logit_scale")};
+  Multipliers multipliers{.embeddings = factor("embedding_scale") * factor("mup.embeddings_scale"),
+                          .logits = factor("logit_scale"),
+                          .residuals = factor("residual_scale")};
   const bool is_mup = options.has("mup.base_width");
   if (is_mup != options.has("mup.base_mlp_width")) {
     options.refuse(is_mup ? "mup.base_width" : "mup.base_mlp_width",
@@ -173,6 +202,33 @@ Multipliers resolve_multipliers(Options& options, const DecoderSpec& spec) {
 
 }  // namespace
 
+Option& declare_fixed(Options& options, std::string name, OptionType type, std::string help) {
+  return options.declare(std::move(name), type, std::move(help)).on_resume(OnResume::fixed);
+}
+
+Value::List pattern_in(const Options& options, std::string_view name, int64_t layers) {
+  const Value::List& items = options.value(name).list();
+  if (items.empty() || std::ssize(items) > layers) {
+    options.refuse(name, std::format("it needs one entry for each of the {} layers, or a shorter "
+                                     "pattern to repeat",
+                                     layers));
+  }
+  Value::List all;
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    all.push_back(items[layer % items.size()]);
+  }
+  return shortest_pattern(all);
+}
+
+void refuse_options_under(const Options& options, std::string_view prefix,
+                          std::string_view reason) {
+  for (const Option* option : options.declared()) {
+    if (option->name().starts_with(prefix) && options.has(option->name())) {
+      options.refuse(option->name(), reason);
+    }
+  }
+}
+
 const Architecture& Architecture::named(std::string_view name) {
   const auto* found = std::ranges::find(architectures, name, &Architecture::name);
   if (found == architectures.end()) {
@@ -189,10 +245,6 @@ void DecoderSpec::declare_options(Options& options) {
       .words(std::move(names))
       .by_default_from("the preset's");
   declare_sizes(options);
-  declare_fixed(options, "sliding_window", OptionType::integer,
-                "The tokens that a model made with a sliding window sees; longer sequences are "
-                "refused")
-      .at_least(1);
   declare_fixed(options, "bias", OptionType::boolean,
                 "Biases in linear layers and LayerNorms; qkv: only for queries, keys and values")
       .words({"qkv"})
@@ -203,11 +255,10 @@ void DecoderSpec::declare_options(Options& options) {
   declare_fixed(options, "activation", OptionType::choice, "The MLP's activation, or its gate's")
       .words({"gelu", "gelu_tanh", "relu", "silu"})
       .by_default_from("gelu_tanh for gpt2, silu for llama");
-  options.declare("norm_eps", OptionType::real, "Added to the variance in norms")
-      .above(0)
-      .by_default(1e-5);
-  declare_fixed(options, "qk_norm", OptionType::boolean,
-                "For llama: RMSNorm on each head of the queries and keys, before their rotation");
+  declare_fixed(options, "fused_weights", OptionType::boolean,
+                "An export stores the projections of one input as one matrix, as Phi-3 does");
+  declare_norms(options);
+  declare_attention(options);
   declare_rotary(options);
   declare_multipliers(options);
 }
@@ -216,6 +267,8 @@ DecoderSpec DecoderSpec::resolve(Options& options) {
   const auto limit = [&](const char* name) {
     return options.has(name) ? std::optional(options.integer(name)) : std::nullopt;
   };
+  const auto cap = [&](const char* name) { return options.has(name) ? options.real(name) : 0; };
+  const auto is_on = [&](const char* name) { return options.value(name) == Value(true); };
   const Architecture& preset = Architecture::named(options.string("arch"));
   const Value& bias = options.resolve("bias", preset.default_bias);
   DecoderSpec spec{.arch = preset,
@@ -229,10 +282,15 @@ DecoderSpec DecoderSpec::resolve(Options& options) {
                    .qkv_bias = bias != Value(false),
                    .other_biases = bias == Value(true),
                    .tie_embeddings = options.boolean("tie_embeddings"),
-                   .qk_norm = options.value("qk_norm") == Value(true),
                    .sliding_window = limit("sliding_window"),
                    .activation = options.resolve("activation", preset.default_activation).string(),
-                   .norm_eps = options.real("norm_eps")};
+                   .norm_eps = options.real("norm_eps"),
+                   .score_softcap = cap("score_softcap"),
+                   .logit_softcap = cap("logit_softcap"),
+                   .attention_sinks = is_on("attention_sinks"),
+                   .attention_gate = is_on("attention_gate"),
+                   .norm_plus_one = is_on("norm_plus_one"),
+                   .fused_weights = is_on("fused_weights")};
   if (spec.heads % spec.kv_heads != 0) {
     options.refuse("kv_heads", std::format("it must divide model.heads ({})", spec.heads));
   }
@@ -242,12 +300,9 @@ DecoderSpec DecoderSpec::resolve(Options& options) {
   }
   spec.head_dim = options.resolve("head_dim", spec.width / spec.heads).integer();
   spec.multipliers = resolve_multipliers(options, spec);
-  resolve_positions(options, spec);
-  if (spec.qk_norm && preset.norm != Architecture::Norm::rms) {
-    options.refuse(
-        "qk_norm",
-        std::format("{} has no such norm; remove it or set model.arch = llama", preset.name));
-  }
+  resolve_layer_types(options, spec);
+  resolve_norms(options, spec);
+  resolve_rotary(options, spec);
   return spec;
 }
 

@@ -46,6 +46,56 @@ void fill_options(Options& options, const OptionValues& values, const std::strin
   std::ranges::for_each(size_options, require);
 }
 
+struct LayerModules {
+  DecoderModule& add(DecoderPart part, const char* name, Shape shape, bool has_bias = false) {
+    return modules[part] = {part, layer, std::format("layers.{}.{}", layer, name), std::move(shape),
+                            has_bias};
+  }
+
+  int64_t layer = 0;
+  DecoderModules modules;
+};
+
+void add_attention(const DecoderSpec& spec, LayerModules& found) {
+  using enum DecoderPart;
+  const int64_t queries = spec.heads * spec.head_dim;
+  const int64_t keys = spec.kv_heads * spec.head_dim;
+  found.add(query, "self_attn.q_proj", {queries * (spec.attention_gate ? 2 : 1), spec.width},
+            spec.qkv_bias);
+  found.add(key, "self_attn.k_proj", {keys, spec.width}, spec.qkv_bias);
+  found.add(value, "self_attn.v_proj", {keys, spec.width}, spec.qkv_bias);
+  if (spec.qk_norm != QkNorm::none) {
+    const bool is_whole = spec.qk_norm == QkNorm::all_heads;
+    found.add(query_norm, "self_attn.q_norm", {is_whole ? queries : spec.head_dim});
+    found.add(key_norm, "self_attn.k_norm", {is_whole ? keys : spec.head_dim});
+  }
+  if (spec.attention_sinks) {
+    found.add(sinks, "self_attn.sinks", {spec.heads}).is_bare = true;
+  }
+  found.add(attention_output, "self_attn.o_proj", {spec.width, queries}, spec.other_biases);
+}
+
+// Queries, keys and values are apart, so that tensor parallelism can split each by its heads.
+void add_gated_delta(const DecoderSpec& spec, LayerModules& found) {
+  using enum DecoderPart;
+  const DeltaSizes& sizes = spec.delta;
+  const int64_t keys = sizes.key_heads * sizes.key_dim;
+  const int64_t values = sizes.value_heads * sizes.value_dim;
+  found.add(delta_query, "linear_attn.in_proj_q", {keys, spec.width});
+  found.add(delta_key, "linear_attn.in_proj_k", {keys, spec.width});
+  found.add(delta_value, "linear_attn.in_proj_v", {values, spec.width});
+  found.add(delta_gate, "linear_attn.in_proj_z", {values, spec.width});
+  found.add(delta_beta, "linear_attn.in_proj_b", {sizes.value_heads, spec.width});
+  found.add(delta_step, "linear_attn.in_proj_a", {sizes.value_heads, spec.width});
+  found.add(delta_query_convolution, "linear_attn.conv1d_q", {keys, 1, sizes.convolution_width});
+  found.add(delta_key_convolution, "linear_attn.conv1d_k", {keys, 1, sizes.convolution_width});
+  found.add(delta_value_convolution, "linear_attn.conv1d_v", {values, 1, sizes.convolution_width});
+  found.add(delta_log_rate, "linear_attn.A_log", {sizes.value_heads}).is_bare = true;
+  found.add(delta_step_bias, "linear_attn.dt_bias", {sizes.value_heads}).is_bare = true;
+  found.add(delta_norm, "linear_attn.norm", {sizes.value_dim});
+  found.add(delta_output, "linear_attn.out_proj", {spec.width, values});
+}
+
 }  // namespace
 
 DecoderSpec DecoderSpec::from_options(const OptionValues& values, const std::string& origin) {
@@ -80,28 +130,27 @@ DecoderSpec DecoderSpec::for_export(const OptionValues& values, std::string_view
 
 DecoderModules DecoderSpec::layer_modules(int64_t layer) const {
   using enum DecoderPart;
-  DecoderModules found;
-  const auto add = [&](DecoderPart part, const char* name, Shape shape, bool has_bias) {
-    found[part] = {part, layer, std::format("layers.{}.{}", layer, name), std::move(shape),
-                   has_bias};
-  };
+  LayerModules found{layer};
   const bool norm_bias = other_biases && arch.norm == Architecture::Norm::layer;
-  add(norm_before_attention, "input_layernorm", {width}, norm_bias);
-  add(query, "self_attn.q_proj", {heads * head_dim, width}, qkv_bias);
-  add(key, "self_attn.k_proj", {kv_heads * head_dim, width}, qkv_bias);
-  add(value, "self_attn.v_proj", {kv_heads * head_dim, width}, qkv_bias);
-  if (qk_norm) {
-    add(query_norm, "self_attn.q_norm", {head_dim}, false);
-    add(key_norm, "self_attn.k_norm", {head_dim}, false);
+  const bool has_norms_after = norm_placement != NormPlacement::before;
+  // These are the names of `transformers`, where one of them depends on the family.
+  if (norm_placement != NormPlacement::after) {
+    found.add(norm_before_attention, "input_layernorm", {width}, norm_bias);
+    found.add(norm_before_mlp,
+              has_norms_after ? "pre_feedforward_layernorm" : "post_attention_layernorm", {width},
+              norm_bias);
   }
-  add(attention_output, "self_attn.o_proj", {width, heads * head_dim}, other_biases);
-  add(norm_before_mlp, "post_attention_layernorm", {width}, norm_bias);
+  if (has_norms_after) {
+    found.add(norm_after_attention, "post_attention_layernorm", {width}, norm_bias);
+    found.add(norm_after_mlp, "post_feedforward_layernorm", {width}, norm_bias);
+  }
+  (type_of(layer) == LayerType::linear_attention ? add_gated_delta : add_attention)(*this, found);
   if (arch.gated_mlp) {
-    add(mlp_gate, "mlp.gate_proj", {mlp_width, width}, other_biases);
+    found.add(mlp_gate, "mlp.gate_proj", {mlp_width, width}, other_biases);
   }
-  add(mlp_up, "mlp.up_proj", {mlp_width, width}, other_biases);
-  add(mlp_down, "mlp.down_proj", {width, mlp_width}, other_biases);
-  return found;
+  found.add(mlp_up, "mlp.up_proj", {mlp_width, width}, other_biases);
+  found.add(mlp_down, "mlp.down_proj", {width, mlp_width}, other_biases);
+  return std::move(found.modules);
 }
 
 DecoderModules DecoderSpec::outer_modules() const {

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -48,11 +49,28 @@ enum class DecoderPart {
   value,
   query_norm,
   key_norm,
+  sinks,
   attention_output,
+  // A gated delta layer has these in place of the seven above.
+  delta_query,
+  delta_key,
+  delta_value,
+  delta_gate,
+  delta_beta,
+  delta_step,
+  delta_query_convolution,
+  delta_key_convolution,
+  delta_value_convolution,
+  delta_log_rate,
+  delta_step_bias,
+  delta_norm,
+  delta_output,
+  norm_after_attention,
   norm_before_mlp,
   mlp_gate,
   mlp_up,
   mlp_down,
+  norm_after_mlp,
   final_norm,
   head,
 };
@@ -67,6 +85,10 @@ struct DecoderModule {
   bool has_bias = false;
   /// It has no weight of its own, and uses the token embedding's.
   bool is_tied = false;
+  /// It is one parameter, called just `NAME`.
+  bool is_bare = false;
+
+  std::string weight_name() const { return is_bare ? name : name + ".weight"; }
 
   /// Finds this module in a format's table, whose entries have a field `part`, or refuses it.
   template <class Table>
@@ -81,16 +103,60 @@ struct DecoderModule {
 
 using DecoderModules = std::map<DecoderPart, DecoderModule>;
 
+/// The fields are the options of `[model.rope_scaling]`. Those that its type does not use keep
+/// these values.
 struct RopeScaling {
-  /// "linear" or "llama3"; only the latter uses the last three fields.
+  /// What multiplies the cosines and sines unless `attention_factor` is stated.
+  double usual_attention_factor() const;
+
+  bool operator==(const RopeScaling&) const = default;
+
+  /// "linear", "llama3", "yarn" or "longrope".
   std::string type;
   double factor = 1;
   double low_freq_factor = 0;
   double high_freq_factor = 0;
   int64_t original_max_positions = 0;
-
-  bool operator==(const RopeScaling&) const = default;
+  double attention_factor = 1;
+  double beta_fast = 32;
+  double beta_slow = 1;
+  bool truncate = true;
+  double query_beta = 0;
+  std::vector<double> short_factor;
+  std::vector<double> long_factor;
 };
+
+/// How the tokens of a layer meet.
+enum class LayerType { full_attention, sliding_attention, linear_attention };
+/// The words of `model.layer_types`, in that order.
+inline constexpr std::array<std::string_view, 3> layer_type_names{
+    "full_attention", "sliding_attention", "linear_attention"};
+
+/// Which side of each branch has a norm.
+enum class NormPlacement { before, after, both };
+enum class QkNorm { none, each_head, all_heads };
+
+/// The sizes of the gated delta layers.
+struct DeltaSizes {
+  int64_t key_heads = 0;
+  int64_t value_heads = 0;
+  int64_t key_dim = 0;
+  int64_t value_dim = 0;
+  int64_t convolution_width = 0;
+
+  bool operator==(const DeltaSizes&) const = default;
+};
+
+/// The shortest list that gives `items` when it is repeated.
+template <class List>
+List shortest_pattern(List items) {
+  size_t period = 1;
+  while (period < items.size() && !std::equal(items.begin() + period, items.end(), items.begin())) {
+    ++period;
+  }
+  items.resize(std::min(period, items.size()));
+  return items;
+}
 
 /// The constants by which the forward pass multiplies. A format may fold them into the weights.
 struct Multipliers {
@@ -99,6 +165,8 @@ struct Multipliers {
   double logits = 1;
   /// Replaces 1 / sqrt(head_dim) in attention.
   std::optional<double> scores;
+  /// Applies to each branch as it is added to the residual stream.
+  double residuals = 1;
 
   bool operator==(const Multipliers&) const = default;
 };
@@ -119,6 +187,12 @@ struct DecoderSpec {
   /// by spaces, of `NAME=VALUE` for one value of an option, or `NAME` for any number or boolean.
   static DecoderSpec for_export(const OptionValues& values, std::string_view supported,
                                 std::string_view trouble);
+
+  LayerType type_of(int64_t layer) const { return layer_types[layer % layer_types.size()]; }
+  bool has_layer(LayerType type) const { return std::ranges::count(layer_types, type) > 0; }
+  bool rotates_in(int64_t layer) const {
+    return arch.rotary && rope_layers[layer % rope_layers.size()];
+  }
 
   /// The attention, the MLP and the norms of one layer.
   DecoderModules layer_modules(int64_t layer) const;
@@ -143,7 +217,7 @@ struct DecoderSpec {
   /// In the other linear layers but the head, and in LayerNorms.
   bool other_biases = false;
   bool tie_embeddings = false;
-  bool qk_norm = false;
+  QkNorm qk_norm = QkNorm::none;
   std::optional<int64_t> sliding_window;
   /// A word of `model.activation`.
   std::string activation;
@@ -151,6 +225,25 @@ struct DecoderSpec {
   double rope_theta = 0;
   std::optional<RopeScaling> rope_scaling;
   Multipliers multipliers;
+
+  /// These two are the shortest patterns that repeat through the layers.
+  std::vector<LayerType> layer_types{LayerType::full_attention};
+  std::vector<bool> rope_layers{true};
+  /// The channels of each head that rotate.
+  int64_t rope_dim = 0;
+  /// The layers with a window have this base, and no scaling.
+  std::optional<double> rope_sliding_theta;
+  /// 0 for none.
+  double score_softcap = 0;
+  double logit_softcap = 0;
+  bool attention_sinks = false;
+  /// The projection of the queries gives each head a gate for its output too.
+  bool attention_gate = false;
+  NormPlacement norm_placement = NormPlacement::before;
+  bool norm_plus_one = false;
+  /// It changes only how formats store the weights.
+  bool fused_weights = false;
+  DeltaSizes delta;
 };
 
 }  // namespace trainer::sdk

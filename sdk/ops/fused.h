@@ -171,6 +171,11 @@ inline const float* floats_of(const Parameter* parameter) {
   return parameter != nullptr ? floats_of(parameter->master()) : nullptr;
 }
 
+/// What a norm multiplies by. A kernel that takes this need not know of offsets.
+inline at::Tensor gain_of(const Parameter& weight, double offset) {
+  return offset == 0 ? weight.master() : weight.master().add(offset);
+}
+
 /// Where a kernel is to write a parameter's gradient, as {float* data, bool accumulate}. The data
 /// is null for a frozen or absent parameter; otherwise the caller must write every element.
 template <class Sum>

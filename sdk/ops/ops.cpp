@@ -3,12 +3,10 @@
 #include <trainer/sdk/ops/ops.h>
 
 #include <cmath>
-#include <limits>
 #include <stdexcept>
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
-#include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/embedding.h>
 #include <ATen/ops/gelu.h>
@@ -34,16 +32,6 @@ at::Tensor mix_words(at::Tensor bits) {
   return bits ^ bits.bitwise_right_shift(15);
 }
 
-// `index` numbers the elements of a sequence.
-at::Tensor drop(const DropoutMask& mask, const at::Tensor& values, const at::Tensor& index) {
-  const at::Tensor keys = (mask.row_keys ^ static_cast<int64_t>(mask.site_key)).unsqueeze(1);
-  const at::Tensor bits = mix_words(mix_words((index + (keys & low_word)) & low_word) ^
-                                    (keys.bitwise_right_shift(32) & low_word));
-  const at::Tensor kept =
-      bits.ge(int64_t{dropout_threshold(mask.probability)}).view(values.sizes());
-  return (values.to(at::kFloat) * kept * (1 / (1 - mask.probability))).to(values.scalar_type());
-}
-
 at::Tensor value_as(Parameter* parameter, at::ScalarType dtype) {
   return parameter == nullptr ? at::Tensor() : parameter->value().to(dtype);
 }
@@ -60,43 +48,6 @@ at::Tensor activate(const at::Tensor& input, ActivationKind kind) {
       return at::silu(input);
   }
   throw std::invalid_argument("activation: unknown kind");
-}
-
-// `heads` is [B, heads, T, head_dim] and `rotation` [B, 1, T, head_dim].
-at::Tensor rotate(const at::Tensor& heads, const at::Tensor& rotation) {
-  const auto halves = heads.chunk(2, -1);
-  const auto cos_sin = rotation.chunk(2, -1);
-  return at::cat({halves[0] * cos_sin[0] - halves[1] * cos_sin[1],
-                  halves[1] * cos_sin[0] + halves[0] * cos_sin[1]},
-                 -1);
-}
-
-// For the queries from `first` to `end`, and the keys up to `end`.
-at::Tensor out_of_sight(int64_t first, int64_t end, const at::Tensor& segments,
-                        c10::Device device) {
-  const at::Tensor index = at::arange(end, at::device(device).dtype(at::kLong));
-  at::Tensor later = index.unsqueeze(0) > index.slice(0, first).unsqueeze(1);
-  if (!segments.defined()) {
-    return later;
-  }
-  const at::Tensor runs = segments.ne(segments.roll(1, 1)).cumsum(1).slice(1, 0, end);
-  return (later | runs.unsqueeze(1).ne(runs.slice(1, first).unsqueeze(2))).unsqueeze(1);
-}
-
-at::Tensor attend(const std::array<at::Tensor, 3>& heads, const at::Tensor& hidden,
-                  std::optional<double> scale,
-                  const std::function<at::Tensor(const at::Tensor&)>& drop) {
-  const auto& [queries, keys, values] = heads;
-  const int64_t group = queries.size(1) / keys.size(1);
-  const at::Tensor scores = queries.matmul(keys.repeat_interleave(group, 1).transpose(2, 3)) *
-                            scale.value_or(1 / std::sqrt(static_cast<double>(queries.size(3))));
-  const at::Tensor probabilities =
-      scores.masked_fill(hidden, -std::numeric_limits<double>::infinity()).softmax(-1);
-  return drop(probabilities)
-      .matmul(values.repeat_interleave(group, 1))
-      .transpose(1, 2)
-      .contiguous()
-      .flatten(2);
 }
 
 }  // namespace
@@ -121,22 +72,19 @@ at::Tensor DropoutMask::apply(const at::Tensor& values) const {
   if (!active()) {
     return values;
   }
-  return drop(*this, values, at::arange(values.numel() / values.size(0), row_keys.options()));
+  return apply(values, at::arange(values.numel() / values.size(0), row_keys.options()));
 }
 
-at::Tensor JoinedSequences::drop(const DropoutMask& mask, const at::Tensor& probabilities,
-                                 int64_t first_query) const {
-  const int64_t heads = probabilities.size(1);
-  const int64_t end = first_query + probabilities.size(2);
-  const at::Tensor own = offsets.slice(0, first_query, end);
-  const at::Tensor sequence_starts = at::arange(first_query, end, offsets.options()) - own;
-  const at::Tensor lines = (at::arange(heads, offsets.options()).unsqueeze(1) * length) + own;
-  // Each query of each head is a sequence of the mask, whose elements are counted by their keys.
-  DropoutMask by_query = mask;
-  by_query.row_keys = mask.row_keys.slice(0, first_query, end).repeat({heads});
-  return by_query.skipping(((lines * length) - sequence_starts).flatten())
-      .apply(probabilities.flatten(0, 2))
-      .view(probabilities.sizes());
+at::Tensor DropoutMask::apply(const at::Tensor& values, const at::Tensor& index) const {
+  const at::Tensor keys = (row_keys ^ static_cast<int64_t>(site_key)).unsqueeze(1);
+  const at::Tensor bits = mix_words(mix_words((index + (keys & low_word)) & low_word) ^
+                                    (keys.bitwise_right_shift(32) & low_word));
+  const at::Tensor kept = bits.ge(int64_t{dropout_threshold(probability)}).view(values.sizes());
+  return (values.to(at::kFloat) * kept * (1 / (1 - probability))).to(values.scalar_type());
+}
+
+at::Tensor soft_cap(const at::Tensor& values, double cap) {
+  return cap == 0 ? values : (values.to(at::kFloat) / cap).tanh() * cap;
 }
 
 Dropout::Result Dropout::reference() const {
@@ -158,7 +106,7 @@ AddNorm::Result AddNorm::reference() const {
       branch.defined() ? residual + branch_dropout.apply(branch.to(at::kFloat)) : residual;
   at::Tensor normed = kind == NormKind::layer ? at::layer_norm(sum, sum.size(-1), {}, {}, eps)
                                               : sum * (sum.square().mean(-1, true) + eps).rsqrt();
-  normed = normed * weight->value();
+  normed = normed * (weight_offset == 0 ? weight->value() : weight->value() + weight_offset);
   if (bias != nullptr) {
     normed = normed + bias->value();
   }
@@ -192,112 +140,15 @@ Activation::Result Activation::reference() const {
   return (activate(gate_value[0], kind) * gate_value[1]).to(input.scalar_type());
 }
 
-OpFeatures Attention::features() const {
-  OpFeatures used = joined.features(dropout);
-  if (head_norms) {
-    used.push_back(HeadNorms::feature);
-  }
-  return used;
-}
-
-at::Tensor Attention::hidden() const {
-  return out_of_sight(0, qkv.size(1), segments, qkv.device());
-}
-
-std::array<at::Tensor, 3> Attention::split_heads(at::ScalarType dtype) const {
-  auto parts = qkv.to(dtype)
-                   .view({qkv.size(0), qkv.size(1), -1, head_dim})
-                   .transpose(1, 2)
-                   .split_with_sizes({heads, kv_heads, kv_heads}, 1);
-  if (head_norms) {
-    const auto normalise = [&](const at::Tensor& part, Parameter* weight) {
-      const AddNorm norm{.residual = part.to(at::kFloat),
-                         .kind = NormKind::rms,
-                         .weight = weight,
-                         .eps = head_norms->eps,
-                         .dtype = dtype};
-      return norm.reference().normed;
-    };
-    parts[0] = normalise(parts[0], head_norms->query_weight);
-    parts[1] = normalise(parts[1], head_norms->key_weight);
-  }
-  if (!rotary.defined()) {
-    return {parts[0], parts[1], parts[2]};
-  }
-  const at::Tensor rotation = at::embedding(rotary, positions).unsqueeze(1);
-  return {rotate(parts[0], rotation).to(dtype), rotate(parts[1], rotation).to(dtype), parts[2]};
-}
-
-Attention::Result Attention::reference() const {
-  return in_plain_aten([this](const at::Tensor& values) {
-    return joined.drops(dropout) ? joined.drop(dropout, values, 0) : dropout.apply(values);
-  });
-}
-
-Attention::Result Attention::in_plain_aten(
-    const std::function<at::Tensor(const at::Tensor&)>& drop) const {
-  return attend(split_heads(at::kFloat), hidden(), scale, drop).to(qkv.scalar_type());
-}
-
-at::Tensor SpanAttention::hidden() const {
-  return out_of_sight(first_query, first_query + queries.size(1), segments, queries.device());
-}
-
-std::array<at::Tensor, 3> SpanAttention::split_heads(at::ScalarType dtype) const {
-  const int64_t end = first_query + queries.size(1);
-  const auto by_head = [&](const at::Tensor& tensor) {
-    return tensor.to(dtype).unflatten(2, {-1, head_dim}).transpose(1, 2);
-  };
-  const auto seen = by_head(keys_values.slice(1, 0, end)).chunk(2, 1);
-  if (!rotary.defined()) {
-    return {by_head(queries), seen[0], seen[1]};
-  }
-  const at::Tensor rotation = at::embedding(rotary, positions.slice(1, 0, end)).unsqueeze(1);
-  return {rotate(by_head(queries), rotation.slice(2, first_query)).to(dtype),
-          rotate(seen[0], rotation).to(dtype), seen[1]};
-}
-
-SpanAttention::Result SpanAttention::reference() const {
-  const auto drop_in_span = [this](const at::Tensor& probabilities) {
-    if (!dropout.active()) {
-      return probabilities;
-    }
-    if (joined.drops(dropout)) {
-      return joined.drop(dropout, probabilities, first_query);
-    }
-    const int64_t tokens = keys_values.size(1);
-    const auto count = [&](int64_t end) { return at::arange(end, dropout.row_keys.options()); };
-    const at::Tensor query =
-        (count(heads).unsqueeze(1) * tokens) + count(queries.size(1)) + first_query;
-    return drop(dropout, probabilities,
-                ((query.unsqueeze(2) * tokens) + count(probabilities.size(3))).flatten());
-  };
-  return attend(split_heads(at::kFloat), hidden(), scale, drop_in_span).to(queries.scalar_type());
-}
-
-std::array<at::Tensor, 3> CachedAttention::store() const {
-  const auto [queries, keys, values] = fresh.split_heads(cache.scalar_type());
-  const auto all = cache.narrow(2, 0, earlier + queries.size(2)).chunk(2, 1);
-  all[0].slice(2, earlier).copy_(keys);
-  all[1].slice(2, earlier).copy_(values);
-  return {queries, all[0], all[1]};
-}
-
-CachedAttention::Result CachedAttention::reference() const {
-  const auto [queries, keys, values] = store();
-  return attend({queries.to(at::kFloat), keys.to(at::kFloat), values.to(at::kFloat)},
-                out_of_sight(earlier, keys.size(2), {}, cache.device()), fresh.scale,
-                std::identity())
-      .to(fresh.qkv.scalar_type());
-}
-
 LinearCrossEntropy::Result LinearCrossEntropy::reference() const {
   return from_logits(Linear{.input = input, .weight = weight, .addends = addends}.reference());
 }
 
 LinearCrossEntropy::Result LinearCrossEntropy::from_logits(const at::Tensor& logits) const {
-  const at::Tensor target_log_probabilities =
-      logits.log_softmax(-1, at::kFloat).gather(-1, targets.unsqueeze(-1)).squeeze(-1);
+  const at::Tensor target_log_probabilities = soft_cap(logits, softcap)
+                                                  .log_softmax(-1, at::kFloat)
+                                                  .gather(-1, targets.unsqueeze(-1))
+                                                  .squeeze(-1);
   Result sums{.loss = -(target_log_probabilities * target_weights).sum()};
   if (count_correct) {
     sums.correct = (logits.argmax(-1).eq(targets) * target_weights).sum();

@@ -41,6 +41,8 @@ struct DropoutMask {
   DropoutMask skipping(const at::Tensor& elements) const;
   /// In plain ATen; the first axis of `values` is the batch.
   at::Tensor apply(const at::Tensor& values) const;
+  /// The same for a part of each sequence, whose elements have these int64 numbers.
+  at::Tensor apply(const at::Tensor& values, const at::Tensor& index) const;
 };
 
 struct Dropout {
@@ -69,7 +71,13 @@ struct Embedding {
   Result reference() const;
 };
 
+/// cap tanh(values / cap) in fp32, which bounds them smoothly. A cap of 0 leaves them alone.
+at::Tensor soft_cap(const at::Tensor& values, double cap);
+inline constexpr std::string_view softcap_feature = "softcap";
+
 enum class NormKind { layer, rms };
+/// The feature of a norm that adds a constant to its weight, as Gemma's adds 1.
+inline constexpr std::string_view weight_offset_feature = "weight-offset";
 
 /// Adds a branch to the fp32 residual stream, and normalises the sum.
 struct AddNorm {
@@ -91,7 +99,11 @@ struct AddNorm {
   at::ScalarType dtype = at::kFloat;
   /// A hint that the caller keeps the sum for the backward pass, and lets `normed` go.
   bool keeps_sum = false;
+  double weight_offset = 0;
 
+  OpFeatures features() const {
+    return weight_offset != 0 ? OpFeatures{weight_offset_feature} : OpFeatures{};
+  }
   Result reference() const;
 };
 
@@ -167,28 +179,40 @@ struct JoinedSequences {
   int64_t length = 0;
 
   bool drops(const DropoutMask& mask) const { return offsets.defined() && mask.active(); }
-  OpFeatures features(const DropoutMask& mask) const {
-    return drops(mask) ? OpFeatures{dropout_feature} : OpFeatures{};
-  }
-  /// Applies `mask` to the probabilities [1, heads, queries, keys] of the queries from this one on.
-  at::Tensor drop(const DropoutMask& mask, const at::Tensor& probabilities,
-                  int64_t first_query) const;
 };
 
-/// RMSNorm on each head of the queries and of the keys, before their rotation.
+/// RMSNorm on the queries and on the keys, before their rotation.
 struct HeadNorms {
   static constexpr std::string_view feature = "head-norms";
+  /// The feature of weights that are as long as all the heads, which are then normalised together.
+  static constexpr std::string_view across_heads_feature = "norms-across-heads";
 
-  /// Each is [head_dim].
+  /// Each is [head_dim], and each head is then normalised by itself.
   Parameter* query_weight = nullptr;
   Parameter* key_weight = nullptr;
   double eps = 0;
+  double weight_offset = 0;
+
+  OpFeatures features(int64_t head_dim) const;
 };
 
-/// Causal attention. Gives [B, T, heads * head_dim].
+/// Queries, keys and values, each [B, its heads, its tokens, head_dim].
+using SplitHeads = std::array<at::Tensor, 3>;
+
+/// Where some queries and keys lie in sequences of so many tokens.
+struct ScoreBlock {
+  int64_t tokens = 0;
+  int64_t first_query = 0;
+  int64_t first_key = 0;
+};
+
+/// Causal attention. Gives [B, T, heads * head_dim]. The next two ops are described by it too.
 struct Attention {
   static constexpr std::string_view id = "attention/1";
   using Result = at::Tensor;
+  static constexpr std::string_view window_feature = "window";
+  static constexpr std::string_view sinks_feature = "sinks";
+  static constexpr std::string_view partial_rotary_feature = "partial-rotary";
 
   /// [B, T, (heads + 2 * kv_heads) * head_dim]: queries, keys, values.
   at::Tensor qkv;
@@ -196,8 +220,8 @@ struct Attention {
   /// Divides `heads`; neighbouring query heads share one.
   int64_t kv_heads = 0;
   int64_t head_dim = 0;
-  /// fp32 [positions, head_dim]: cosines, then sines, that rotate each pair (j, j + head_dim / 2)
-  /// of queries and keys. Undefined for none.
+  /// fp32 [positions, R]: cosines, then sines, that rotate each pair (j, j + R / 2) of the first R
+  /// channels of queries and keys. R is `head_dim`, or less as a feature. Undefined for none.
   at::Tensor rotary;
   at::Tensor positions;
   /// If defined, a token attends only within its own document, which is a run of equal ids.
@@ -212,16 +236,32 @@ struct Attention {
   std::optional<HeadNorms> head_norms;
   /// A promise that nothing reads `qkv` afterwards, so that a backend may rotate it in place.
   bool may_overwrite_qkv = false;
+  /// A query sees only so many keys, its own among them; 0 for no limit.
+  int64_t window = 0;
+  /// The `soft_cap` of the scaled scores.
+  double softcap = 0;
+  /// fp32 [heads], or undefined: one more score in each softmax, of a key that has no value.
+  at::Tensor sinks;
 
   OpFeatures features() const;
   Result reference() const;
-  /// The reference, with `drop` in place of `dropout.apply`.
-  Result in_plain_aten(const std::function<at::Tensor(const at::Tensor&)>& drop) const;
-  /// Queries, keys and values, as [B, their heads, T, head_dim], normalised and rotated.
-  std::array<at::Tensor, 3> split_heads(at::ScalarType dtype) const;
-  /// bool, to broadcast over [B, heads, T, T]: the keys that each query does not see.
-  at::Tensor hidden() const;
+
+  // The steps of the reference.
+
+  /// Normalised and rotated.
+  SplitHeads split_heads(at::ScalarType dtype) const;
+  /// Rotates `part` [B, its heads, its T, head_dim], whose tokens begin at `first`.
+  at::Tensor rotate(const at::Tensor& part, int64_t first) const;
+  /// bool, to broadcast over the block's scores: the keys that each query does not see.
+  at::Tensor hidden(const SplitHeads& parts, const ScoreBlock& block) const;
+  /// The block's output, shaped like its queries. It must have all the keys that they see. `drop`
+  /// takes the place of the dropout, if it is set.
+  at::Tensor mix(const SplitHeads& parts, const ScoreBlock& block,
+                 const std::function<at::Tensor(const at::Tensor&)>& drop = {}) const;
 };
+
+/// [B, heads, T, head_dim] as [B, T, heads * head_dim].
+at::Tensor merge_heads(const at::Tensor& mixed, at::ScalarType dtype);
 
 /// The same attention for a span of each sequence's queries, under context parallelism.
 /// Gives [B, the span's T, heads * head_dim].
@@ -234,23 +274,14 @@ struct SpanAttention {
   int64_t first_query = 0;
   /// [B, T, 2 * kv_heads * head_dim]: the keys and the values of the whole sequences.
   at::Tensor keys_values;
-  // As in Attention, for the whole sequences.
-  int64_t heads = 0;
-  int64_t kv_heads = 0;
-  int64_t head_dim = 0;
-  at::Tensor rotary;
-  at::Tensor positions;
-  at::Tensor segments;
-  at::Tensor segment_starts;
-  DropoutMask dropout;
-  std::optional<double> scale;
-  JoinedSequences joined;
+  /// The attention of the whole sequences, with neither `qkv` nor `head_norms`.
+  Attention whole;
 
-  OpFeatures features() const { return joined.features(dropout); }
+  OpFeatures features() const { return whole.features(); }
   Result reference() const;
   /// As in Attention. Keys and values end with the span.
-  std::array<at::Tensor, 3> split_heads(at::ScalarType dtype) const;
-  at::Tensor hidden() const;
+  SplitHeads split_heads(at::ScalarType dtype) const;
+  ScoreBlock block() const { return {keys_values.size(1), first_query}; }
 };
 
 /// Attention for tokens that follow those in a KV cache, and adds them to it. It has no gradient.
@@ -265,9 +296,12 @@ struct CachedAttention {
   /// How many tokens of each sequence the cache holds.
   int64_t earlier = 0;
 
+  OpFeatures features() const { return fresh.features(); }
   Result reference() const;
-  /// Adds the new tokens. Gives their queries and all keys and values, as `split_heads` does.
-  std::array<at::Tensor, 3> store() const;
+  /// Adds the new tokens. Gives their queries and the keys and values of `block`.
+  SplitHeads store() const;
+  /// It begins with the first key that a new token sees.
+  ScoreBlock block() const;
 };
 
 /// The head's matmul and the cross-entropy, as fp32 scalar sums over the weighted targets.
@@ -289,9 +323,12 @@ struct LinearCrossEntropy {
   at::Tensor loss_gradient;
   bool count_correct = false;
   std::vector<LowRank> addends;
+  /// The `soft_cap` of the logits.
+  double softcap = 0;
 
+  OpFeatures features() const { return softcap != 0 ? OpFeatures{softcap_feature} : OpFeatures{}; }
   Result reference() const;
-  /// The same sums from whole logits [B, T, vocabulary].
+  /// The same sums from whole logits [B, T, vocabulary], before their cap.
   Result from_logits(const at::Tensor& logits) const;
 };
 

@@ -23,6 +23,50 @@ MODELS = {
     "gpt2": {"model.arch": "gpt2"},
     "llama": {"model.arch": "llama", "model.kv_heads": 2, "model.tie_embeddings": False},
 }
+# Between them, these have every feature of the decoder that a family of models needs.
+FEATURES = {
+    "windows and caps": MODELS["llama"]
+    | {
+        "model.layer_types": ["sliding_attention", "full_attention"],
+        "model.sliding_window": 5,
+        "model.rope_sliding_theta": 30,
+        "model.rope_scaling.type": "yarn",
+        "model.rope_scaling.factor": 4,
+        "model.rope_scaling.original_max_positions": 8,
+        "model.score_softcap": 1,
+        "model.logit_softcap": 3,
+        "model.attention_sinks": True,
+        "model.norm_placement": "both",
+        "model.norm_plus_one": True,
+        "model.qk_norm": True,
+        "model.embedding_scale": 3,
+    },
+    "norms after": MODELS["llama"]
+    | {
+        "model.sliding_window": 6,
+        "model.rope_layers": [True, False],
+        "model.rope_dim": 4,
+        "model.rope_scaling.type": "longrope",
+        "model.rope_scaling.factor": 4,
+        "model.rope_scaling.original_max_positions": 12,
+        "model.rope_scaling.short_factor": [1, 2],
+        "model.rope_scaling.long_factor": [3, 9],
+        "model.norm_placement": "after",
+        "model.qk_norm": "all_heads",
+        "model.residual_scale": 0.5,
+    },
+    "gated delta": MODELS["llama"]
+    | {
+        "model.layer_types": ["linear_attention", "full_attention"],
+        "model.delta.key_heads": 2,
+        "model.delta.value_heads": 4,
+        "model.attention_gate": True,
+        "model.rope_scaling.type": "yarn",
+        "model.rope_scaling.factor": 4,
+        "model.rope_scaling.original_max_positions": 8,
+        "model.rope_scaling.query_beta": 0.5,
+    },
+}
 
 
 def mesh(**sizes):

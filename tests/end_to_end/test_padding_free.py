@@ -7,7 +7,7 @@ import signal
 import numpy as np
 import pytest
 from driver import ON_HOST, Run, signal_at
-from meshes import JOB, MODELS, assert_close, mesh
+from meshes import FEATURES, JOB, MODELS, assert_close, mesh
 
 UNEVEN = JOB | {
     "run.steps": 6,
@@ -74,6 +74,17 @@ def test_the_losses_are_those_of_padded_sequences(workspace, padded, way):
     assert_close(run, expected)
 
     assert flops(run.last("step")) < flops(expected.last("step")) / 2
+
+
+@pytest.mark.parametrize("features", FEATURES)
+def test_so_they_are_with_the_features_of_other_families(workspace, features):
+    job = FEATURES[features] | LORA | NO_DROPOUT | {"run.steps": 3, "data.micro_batch_size": 3}
+    ways = {"padded": PADDED, "joined": {}, "context": mesh(context=2)}
+    expected, *others = (job_in(workspace, name, job | way) for name, way in ways.items())
+    expected.train()
+    for run in others:
+        run.train()
+        assert_close(run, expected)
 
 
 def test_a_shared_prompt_is_computed_once_unless_there_is_dropout(workspace):

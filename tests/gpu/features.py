@@ -30,7 +30,22 @@ OPTIMIZERS = [
     "sgd",
 ]
 CHANGING_MASKS = {"transform.sparsity.sparsity": 0.5, "transform.sparsity.update.freq": 4}
+# The last two have no dropout, which would keep their windows off FlashAttention.
+FAMILY_FEATURES: dict[str, Options] = {
+    "soft_caps": {"model.score_softcap": 2, "model.logit_softcap": 5, "model.sliding_window": 24}
+    | {"model.norm_placement": "both", "model.norm_plus_one": "true", "model.qk_norm": "true"},
+    "gated_delta": {"model.layer_types": "[linear_attention,full_attention]"}
+    | {"model.attention_gate": "true", "model.rope_dim": 8, "data.packing": "true"},
+    "windows": {"model.sliding_window": 24, "model.dropout": 0, "data.packing": "true"}
+    | {"model.norm_placement": "after", "model.qk_norm": "all_heads", "model.residual_scale": 0.5}
+    | {"model.rope_layers": "[true,false]", "model.rope_scaling.type": "yarn"}
+    | {"model.rope_scaling.factor": 4, "model.rope_scaling.original_max_positions": 32},
+    "sinks": {"model.attention_sinks": "true", "model.sliding_window": 24, "model.dropout": 0}
+    | {"model.layer_types": "[sliding_attention,full_attention]", "model.head_dim": 256}
+    | {"model.rope_sliding_theta": 100, "model.embedding_scale": 3},
+}
 FEATURES: dict[str, Options] = {
+    **FAMILY_FEATURES,
     "qk_norm": {"model.qk_norm": "true", "model.bias": "qkv"},
     "mup": {"model.mup.base_width": 64, "model.mup.base_mlp_width": 256},
     "packing": {"data.packing": "true", "model.dropout": 0},

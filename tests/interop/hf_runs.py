@@ -8,10 +8,10 @@ import transformers
 from program import REFUSED, RunFolder, trainer
 
 
-def load(folder):
+def load(folder, kind=transformers.AutoModelForCausalLM, **settings):
     """Every stored tensor has a place, and every place a tensor."""
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
+    model, report = kind.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True, **settings
     )
     assert not any(report.values()), report
     return model.eval()

@@ -367,7 +367,7 @@ def test_hub_names_have_revisions_yield_to_paths_and_stay_pinned_in_a_run(monkey
 def test_a_run_that_has_moved_away_from_its_source_uses_its_own_tokenizer():
     source = save_model(Path("source"), "mistral")
     train("--run.init_from=source")
-    assert recorded()["data"]["sequence_length"] == 64
+    assert recorded()["data"]["sequence_length"] == 96
     text, loss = generate("run")["text"], events("run", "eval")[-1]["loss"]
     shutil.rmtree(source)
     Path("run").rename("moved")

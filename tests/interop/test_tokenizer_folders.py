@@ -29,6 +29,7 @@ FOLDERS = {
     "llama": (("bpe", True), "llama", LLAMA),
     "legacy llama": (("bpe", True), "llama", {**LLAMA, **LISTED, "legacy": True}),
     "mistral": (("bpe", True), "mistral", {**LLAMA, **LISTED}),
+    "phi3": (("bpe", True), "phi3", {**LLAMA, **LISTED}),
     "gemma": (("bpe", True), "gemma", {"add_bos_token": True}),
 }
 

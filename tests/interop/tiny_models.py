@@ -1,5 +1,6 @@
 """Small random models of each family, with a tokenizer, as `transformers` saves them."""
 
+import copy
 import json
 
 import tokenizers
@@ -56,6 +57,86 @@ FAMILIES = {
     ),
     "qwen3": ("qwen3", GROUPED | {"head_dim": 16, "tie_word_embeddings": True}),
 }
+WINDOW = GROUPED | {"sliding_window": 7, "num_hidden_layers": 4}
+GEMMA = WINDOW | {"head_dim": 12, "query_pre_attn_scalar": 20}
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 50.0,
+    "factor": 4.0,
+    "original_max_position_embeddings": 24,
+}
+LONGROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 100.0,
+    "partial_rotary_factor": 0.75,
+    "short_factor": [1.0, 1.3, 1.1],
+    "long_factor": [1.5, 3.0, 6.0],
+}
+MULTIPLIERS = {
+    "embedding_multiplier": 3.0,
+    "residual_multiplier": 0.4,
+    "attention_multiplier": 0.2,
+    "logits_scaling": 2.5,
+}
+FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
+# Their windows and original lengths are shorter than the tests' sequences.
+LATER_FAMILIES = {
+    "gemma2": ("gemma2", GEMMA | {"attn_logit_softcapping": 1.5, "final_logit_softcapping": 4.0}),
+    "gemma3": (
+        "gemma3_text",
+        GEMMA
+        | {"sliding_window_pattern": 3, "rope_theta": 300.0, "rope_local_base_freq": 40.0}
+        | {"rope_scaling": {"rope_type": "linear", "factor": 2.0}},
+    ),
+    "phi3": ("phi3", WINDOW),
+    "phi4-mini": (
+        "phi3",
+        GROUPED
+        | {"rope_parameters": LONGROPE, "original_max_position_embeddings": 24}
+        | {"tie_word_embeddings": True},
+    ),
+    "olmo2": ("olmo2", GROUPED),
+    "olmo3": ("olmo3", WINDOW | {"rope_parameters": YARN | {"attention_factor": 1.3}}),
+    "smollm3": ("smollm3", WINDOW | {"no_rope_layers": [1, 0, 1, 1], "use_sliding_window": True}),
+    "granite": ("granite", GROUPED | MULTIPLIERS),
+    "granite4": (
+        "granitemoehybrid",
+        GROUPED
+        | MULTIPLIERS
+        | {"layer_types": ["attention"] * 2, "num_local_experts": 0, "mamba_n_heads": 4}
+        | {"shared_intermediate_size": 48, "position_embedding_type": "rope"},
+    ),
+    "mistral-windowed": ("mistral", WINDOW),
+    "ministral": (
+        "ministral",
+        WINDOW | {"head_dim": 12, "layer_types": [FULL, SLIDING, SLIDING, SLIDING]},
+    ),
+    "ministral3": (
+        "ministral3",
+        GROUPED
+        | {"head_dim": 16}
+        | {
+            "rope_parameters": YARN
+            | {"mscale": 1.0, "mscale_all_dim": 0.5, "llama_4_scaling_beta": 0.5}
+        },
+    ),
+    "qwen2-windowed": ("qwen2", WINDOW | {"use_sliding_window": True, "max_window_layers": 2}),
+    "qwen3-yarn": (
+        "qwen3",
+        GROUPED
+        | {
+            "head_dim": 16,
+            "rope_parameters": YARN | {"beta_fast": 2.0, "beta_slow": 0.5, "truncate": False},
+        },
+    ),
+    "qwen3.5": (
+        "qwen3_5_text",
+        GROUPED
+        | {"num_hidden_layers": 3, "layer_types": [LINEAR, FULL, LINEAR], "head_dim": 16}
+        | {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+        | {"linear_key_head_dim": 8, "linear_value_head_dim": 12},
+    ),
+}
 
 
 def make_tokenizer():
@@ -69,18 +150,31 @@ def make_tokenizer():
     )
 
 
-def save_model(folder, family, dtype=torch.float32, shard_size="1GB", **changes):
+def config_of(family, **changes):
+    model_type, fields = (FAMILIES | LATER_FAMILIES)[family]
+    # A padding token's embedding would get no gradient there.
+    unpadded = {"pad_token_id": None} if family in LATER_FAMILIES else {}
+    settings = copy.deepcopy(COMMON | unpadded | fields | changes)
+    return transformers.AutoConfig.for_model(model_type, **settings)
+
+
+def save_random(model, folder, dtype=torch.float32, shard_size="1GB"):
     """Norms and biases are random too, so that no mix-up of two goes unseen."""
-    model_type, fields = FAMILIES[family]
-    config = transformers.AutoConfig.for_model(model_type, **(COMMON | fields | changes))
-    model = transformers.AutoModelForCausalLM.from_config(config)
     generator = torch.Generator().manual_seed(0)
     for name, parameter in model.named_parameters():
-        is_gain = parameter.dim() == 1 and name.endswith("weight")
-        parameter.data.normal_(float(is_gain), 0.25, generator=generator)
+        # Some families add 1 to the weight of a norm, which then begins at 0.
+        is_gain = parameter.dim() == 1 and name.endswith("weight") and parameter.any()
+        # A slow decay lets a gated delta layer remember across its chunks.
+        mean = -3.0 if name.endswith("A_log") else float(is_gain)
+        parameter.data.normal_(mean, 0.25, generator=generator)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     make_tokenizer().save_pretrained(folder)
     return folder
+
+
+def save_model(folder, family, dtype=torch.float32, shard_size="1GB", **changes):
+    model = transformers.AutoModelForCausalLM.from_config(config_of(family, **changes))
+    return save_random(model, folder, dtype, shard_size)
 
 
 def rewrite_as_version_4(folder):

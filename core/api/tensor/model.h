@@ -131,6 +131,11 @@ class Model : public Component {
       std::optional<int64_t> trained_length) const {
     return trained_length;
   }
+  /// How many of the `cached` tokens in the KV cache serve for a text of `total` tokens whose first
+  /// `shared` are the same. A recurrent state, for one, cannot go back to an earlier token.
+  virtual int64_t reusable_tokens(int64_t /*cached*/, int64_t shared, int64_t /*total*/) const {
+    return shared;
+  }
   /// Called once. The model outlives every call of the blocks it adds.
   virtual void declare(ModelGraph& graph) = 0;
 };

@@ -1,6 +1,7 @@
 // What a block is given for a forward pass: the micro-batch, the ops and the mode.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -88,10 +89,16 @@ enum class Mode {
 struct KeyValueCache {
   /// How many tokens of each sequence come before those of the batch. At 0, the entries are stale.
   int64_t tokens = 0;
-  /// One for each attention layer, in their order. The blocks create and fill them.
+  /// What the layers keep, in their order. The blocks create and fill them.
   std::vector<at::Tensor> entries;
-  /// The entry of the next attention. The host sets it to 0 before each pass.
+  /// The host sets it to 0 before each pass.
   size_t next_entry = 0;
+
+  /// The next entry, which is undefined on its first use. It may move the earlier ones.
+  at::Tensor& take_entry() {
+    entries.resize(std::max(entries.size(), next_entry + 1));
+    return entries[next_entry++];
+  }
 };
 
 /// An activation that a block offers to the debugging tools, which also follow its gradient.

@@ -1,5 +1,6 @@
 // The gradients of attention_forward.cpp, where q and k are rotated and m is dropout's factor:
 //   dv = (p m)ᵀ do,  ds = p (m (do vᵀ) - rowsum(do o)),  dq = scale ds k,  dk = scale dsᵀ q
+// A soft cap multiplies ds by its slope, and a sink gets -sum(its p rowsum(do o)).
 // A task owns spans of one key head of a document, whose gradients stay in its L2 cache while it
 // visits every query that sees them. p is recomputed from the stored denominators. Where a head has
 // several spans, a second loop adds up the tasks' shares of dq.
@@ -110,8 +111,9 @@ class KeySpans {
       std::memset(value_gradients_, 0, count * dim_ * sizeof(float));
       const int64_t first_query = document_.first_query + (max(0, first - document_.first_query) /
                                                            tile_queries * tile_queries);
+      const int64_t end_query = min(document_.end_query, first + count + call_.window - 1);
       for (int64_t head = kv_head_ * group; head < (kv_head_ + 1) * group; ++head) {
-        for (int64_t query = first_query; query < document_.end_query; query += tile_queries) {
+        for (int64_t query = first_query; query < end_query; query += tile_queries) {
           visit(head, query, first);
         }
       }
@@ -124,7 +126,8 @@ class KeySpans {
  private:
   void visit(int64_t head, int64_t query, int64_t span_first) {
     const int64_t end = min(span_first + plan_.span, end_of_keys(document_, query));
-    if (span_first >= end) {
+    const int64_t first = max(span_first, first_of_keys(call_, query));
+    if (first >= end) {
       return;
     }
     read_tile(head, query);
@@ -133,14 +136,13 @@ class KeySpans {
     if (is_whole) {
       std::memset(gradients, 0, dim_ * tile_queries * sizeof(float));
     }
-    for (int64_t key = span_first; key < end; key += chunk_keys) {
+    for (int64_t key = first; key < end; key += chunk_keys) {
       const int64_t count = min(chunk_keys, end - key);
       const int64_t skipped = key - span_first;
-      dot_products<Slots>(keys_ + (skipped * key_slots_), count, transposed_queries_, call_,
-                          call_.scale * log2_e, probabilities_);
+      score_tile<Slots>(call_, keys_ + (skipped * key_slots_), key, count, transposed_queries_,
+                        query, probabilities_);
       dot_products<Slots>(values_ + (skipped * key_slots_), count, transposed_output_gradients_,
                           call_, 1, score_gradients_);
-      hide_later_keys(probabilities_, query, key, key + count);
       differentiate_softmax(count, mover_.element(head, query, key));
       add_gradients(skipped, count, gradients);
     }
@@ -181,6 +183,7 @@ class KeySpans {
   // sums out of the registers.
   void differentiate_softmax(int64_t count, int64_t first_element) const {
     const bool drops = mask_.active();
+    const float cap = call_.softcap * log2_e;
     const int64_t length = call_.sequence_length;
     for (int offset = 0; offset < tile_queries; offset += lanes) {
       const Floats log_sum = log_sums_[offset / lanes];
@@ -191,7 +194,8 @@ class KeySpans {
         const Floats probability = exp2(load(scores) - log_sum);
         const Floats kept =
             drops ? mask_.factors(first_element + (offset * length) + key, length) : splat(1);
-        store(gradients, probability * ((load(gradients) * kept) - mean));
+        const Floats gradient = probability * ((load(gradients) * kept) - mean);
+        store(gradients, cap != 0 ? gradient * soft_cap_slope(load(scores), cap) : gradient);
         store(scores, probability * kept);
       }
     }
@@ -319,6 +323,30 @@ void attend_backward(const AttentionCall& call, Values output_gradient, Qkv qkv_
                       add_up_shares(plans[index], head, tile);
                     }
                   });
+}
+
+void sink_gradients(const AttentionCall& call, Values output_gradient, float* gradients) {
+  with_type(call.output, [&](const auto* outputs) {
+    const auto* const incoming = typed_like(outputs, output_gradient);
+    parallel(call.heads, [&](int64_t head) {
+      const float sink = call.sinks[head] * log2_e;
+      Floats sums{};
+      for (const Document& document : call.documents) {
+        const float* const log_sums =
+            HeadMover(call, document).log_sums(head, document.first_query);
+        for (int64_t query = 0; query < document.queries(); ++query) {
+          const Floats probability = exp2(splat(sink - log_sums[query]));
+          const int64_t at =
+              (((document.first_output + query) * call.heads) + head) * call.head_dim;
+          for_vectors(call.head_dim, [&](int64_t index, auto extent) {
+            sums += probability * load(outputs + at + index, extent) *
+                    load(incoming + at + index, extent);
+          });
+        }
+      }
+      gradients[head] = -sum_of(sums);
+    });
+  });
 }
 
 }  // namespace trainer::cpu::TRAINER_ISA

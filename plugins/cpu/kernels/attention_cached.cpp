@@ -31,7 +31,8 @@ class CachedHeads {
   }
 
   void attend(int64_t head, int64_t token) const {
-    const int64_t seen = cache_.earlier + token + 1;
+    const int64_t seen = min(call_.window, cache_.earlier + token + 1);
+    const int64_t skipped = (cache_.earlier + token + 1 - seen) * dim_;
     const int64_t kv_head = head / (call_.heads / call_.kv_heads);
     const int64_t padded = HeadMover::padded_dim(call_);
     Carver scratch(thread_scratch((2 * padded) + round_up(seen, lanes)));
@@ -39,9 +40,10 @@ class CachedHeads {
     float* const output = scratch.take(padded);
     float* const weights = scratch.take(seen);
     mover_.read(mover_.queries(call_.qkv, head), token, 1, query);
-    score(query, keys(kv_head), seen, weights);
-    const float total = exponentiate(weights, seen);
-    mix(weights, values(kv_head), seen, output);
+    score(query, keys(kv_head) + skipped, seen, weights);
+    const float total = exponentiate(
+        weights, seen, call_.sinks != nullptr ? call_.sinks[head] * log2_e : -infinity);
+    mix(weights, values(kv_head) + skipped, seen, output);
     mover_.write(output, token, 1, 1 / total, mover_.outputs(call_.output, head));
   }
 
@@ -61,14 +63,19 @@ class CachedHeads {
       });
       scores[token] = sum_of(sums) * scale;
     }
+    if (const float cap = call_.softcap * log2_e; cap != 0) {
+      for_vectors(count, [=](int64_t index, auto extent) {
+        store(scores + index, soft_cap(load(scores + index, extent), cap), extent);
+      });
+    }
   }
 
   /// Returns the softmax's denominator.
-  static float exponentiate(float* scores, int64_t count) {
+  static float exponentiate(float* scores, int64_t count, float sink) {
     const auto read = [=](int64_t index, auto extent) {
       return fill_rest(load(scores + index, extent), extent, -infinity);
     };
-    Floats largest = splat(-infinity);
+    Floats largest = splat(sink);
     for_vectors(count,
                 [&](int64_t index, auto extent) { largest = max(largest, read(index, extent)); });
     const float peak = max_of(largest);
@@ -78,7 +85,7 @@ class CachedHeads {
       store(scores + index, weights);
       sums += weights;
     });
-    return sum_of(sums);
+    return sum_of(sums) + __builtin_exp2f(sink - peak);
   }
 
   void mix(const float* weights, const Element* value, int64_t count, float* output) const {

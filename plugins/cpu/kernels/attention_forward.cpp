@@ -1,5 +1,5 @@
 // Causal attention, as in FlashAttention, with q and o [B, T, H, D], and k and v [B, T, G, D]:
-//   p = softmax(scale rope(q) rope(k)ᵀ + mask),  o = dropout(p) v
+//   p = softmax(soft_cap(scale rope(q) rope(k)ᵀ) + mask, beside the sink),  o = dropout(p) v
 // A task takes a span of one head's queries over the keys of their document, a chunk at a time,
 // with an online softmax. Tiles of scores that are wholly masked are never computed.
 #include "../threads.h"
@@ -40,7 +40,7 @@ class QuerySpan {
       start(query);
     }
     const int64_t kv_head = head_ / (call_.heads / call_.kv_heads);
-    for (int64_t chunk = 0; chunk < end_; chunk += chunk_keys) {
+    for (int64_t chunk = first_of_keys(call_, first_); chunk < end_; chunk += chunk_keys) {
       const int64_t count = min(chunk_keys, round_up(end_ - chunk, tile_rows));
       mover_.read(mover_.keys(call_.qkv, kv_head), chunk, count, keys_);
       mover_.read(mover_.values(call_.qkv, kv_head), chunk, count, values_);
@@ -76,35 +76,37 @@ class QuerySpan {
     slots_along<Slots>(keys_, tile_queries, dim_);
     transpose(keys_, tile_queries, dim_ / Slots::per_slot, state.queries);
     std::memset(state.outputs, 0, dim_ * tile_queries * sizeof(float));
+    const bool has_sink = call_.sinks != nullptr;
     for (int offset = 0; offset < tile_queries; offset += lanes) {
       // Finite, since a query may see nothing of a chunk and infinity minus itself is a NaN.
-      store(state.largest + offset, splat(-__FLT_MAX__));
-      store(state.sums + offset, Floats{});
+      store(state.largest + offset, splat(has_sink ? call_.sinks[head_] * log2_e : -__FLT_MAX__));
+      store(state.sums + offset, splat(has_sink ? 1 : 0));
     }
   }
 
   void absorb(int64_t query, int64_t chunk) const {
-    const int64_t count = min(chunk_keys, end_of_keys(document_, query) - chunk);
+    const int64_t first = max(chunk, first_of_keys(call_, query));
+    const int64_t count = min(chunk + chunk_keys, end_of_keys(document_, query)) - first;
     if (count <= 0) {
       return;
     }
     const State state = state_of(query);
     float* const scores = scores_;
-    dot_products<Slots>(keys_, count, state.queries, call_, call_.scale * log2_e, scores);
-    hide_later_keys(scores, query, chunk, chunk + count);
+    const int64_t skipped_slots = (first - chunk) * dim_ / Slots::per_slot;
+    score_tile<Slots>(call_, keys_ + skipped_slots, first, count, state.queries, query, scores);
 
     Floats shrink[query_vectors];
     for (int offset = 0; offset < tile_queries; offset += lanes) {
       shrink[offset / lanes] = exponentiate(state, offset, count);
       for (int64_t key = 0; mask_.active() && key < count; ++key) {
-        const int64_t element = mover_.element(head_, query + offset, chunk + key);
+        const int64_t element = mover_.element(head_, query + offset, first + key);
         float* const at = scores + (key * tile_queries) + offset;
         store(at, load(at) * mask_.factors(element, call_.sequence_length));
       }
     }
     slots_across<Slots>(scores, count, tile_queries, scores);
-    small_matmul<Slots>({values_, 1, dim_}, scores, tile_queries, call_.head_dim, count,
-                        [&](int64_t channel, int offset, Floats sums) {
+    small_matmul<Slots>({values_ + skipped_slots, 1, dim_}, scores, tile_queries, call_.head_dim,
+                        count, [&](int64_t channel, int offset, Floats sums) {
                           float* const at = state.outputs + (channel * tile_queries) + offset;
                           store(at, (load(at) * shrink[offset / lanes]) + sums);
                         });

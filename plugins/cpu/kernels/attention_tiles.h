@@ -146,21 +146,22 @@ class HeadMover {
   void move(const Head& head, int64_t first, int64_t count, const From* from, int64_t from_step,
             To* to, int64_t to_step, float scale, float sine_scale) const {
     const int64_t dim = call_.head_dim;
-    const int64_t half = dim / 2;
-    const bool rotates = head.rotates;
+    const int64_t rotated = head.rotates ? call_.rotary_dim : 0;
+    const int64_t half = rotated / 2;
     for (int64_t token = first; token < first + count; ++token, from += from_step, to += to_step) {
       // The processor does not foresee strides this long.
       for (int64_t index = 0; index < dim; index += line_floats) {
         __builtin_prefetch(from + (tile_queries * from_step) + index);
         __builtin_prefetch(to + (tile_queries * to_step) + index, 1);
       }
-      if (!rotates) {
-        for_vectors(dim, [=](int64_t index, auto extent) {
-          store(to + index, load(from + index, extent) * scale, extent);
-        });
+      for_vectors(dim - rotated, [=](int64_t index, auto extent) {
+        store(to + rotated + index, load(from + rotated + index, extent) * scale, extent);
+      });
+      if (rotated == 0) {
         continue;
       }
-      const float* rotation = call_.rotary + (call_.positions[document_.first_token + token] * dim);
+      const float* rotation =
+          call_.rotary + (call_.positions[document_.first_token + token] * rotated);
       for_vectors(half, [=](int64_t index, auto extent) {
         const Floats cosine = load(rotation + index, extent) * scale;
         const Floats sine = load(rotation + half + index, extent) * sine_scale;
@@ -191,16 +192,34 @@ inline int64_t end_of_keys(const Document& document, int64_t first_query) {
   return round_up(min(first_query + tile_queries, document.end_query), tile_rows);
 }
 
-/// The causal mask: among the scores [keys][tile_queries] of the keys from `first` to `end`, those
-/// of later keys become minus infinity.
-inline void hide_later_keys(float* scores, int64_t first_query, int64_t first, int64_t end) {
-  for (auto key = static_cast<int32_t>(max(first, first_query + 1)); key < end; ++key) {
-    for (int offset = 0; offset < tile_queries; offset += lanes) {
-      const Ints queries = lane_numbers() + static_cast<int32_t>(first_query + offset);
-      float* const at = scores + ((key - first) * tile_queries) + offset;
-      store(at, queries >= key ? load(at) : splat(-infinity));
+/// The first of them, rounded down likewise.
+inline int64_t first_of_keys(const AttentionCall& call, int64_t first_query) {
+  return max(0, first_query + 1 - call.window) / tile_rows * tile_rows;
+}
+
+/// The scores [count][tile_queries] of the keys from `first` on, in base 2. Those of later keys,
+/// and of keys before the window, are minus infinity.
+template <class Slots>
+void score_tile(const AttentionCall& call, const float* keys, int64_t first, int64_t count,
+                const float* queries, int64_t first_query, float* scores) {
+  dot_products<Slots>(keys, count, queries, call, call.scale * log2_e, scores);
+  if (const float cap = call.softcap * log2_e; cap != 0) {
+    for (int64_t index = 0; index < count * tile_queries; index += lanes) {
+      store(scores + index, soft_cap(load(scores + index), cap));
     }
   }
+  const auto hide = [=](int64_t from, int64_t to, auto is_seen) {
+    for (int64_t key = max(from, first); key < min(to, first + count); ++key) {
+      for (int offset = 0; offset < tile_queries; offset += lanes) {
+        const Ints distances = lane_numbers() + static_cast<int32_t>(first_query + offset - key);
+        float* const at = scores + ((key - first) * tile_queries) + offset;
+        store(at, is_seen(distances) ? load(at) : splat(-infinity));
+      }
+    }
+  };
+  const auto window = static_cast<int32_t>(call.window);
+  hide(first_query + 1, first + count, [](Ints distances) { return distances >= 0; });
+  hide(0, first_query + tile_queries - window, [=](Ints distances) { return distances < window; });
 }
 
 /// Calls `task(document, head, piece)`, for so many heads and pieces of each document. A thread

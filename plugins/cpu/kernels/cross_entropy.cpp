@@ -1,5 +1,6 @@
 // Softmax and cross-entropy of the logits z, [BT, V]. A token's logits stay in the L2 cache:
 //   loss = weight (log(sum(exp(z))) - z[target]),  dz = dloss weight (softmax(z) - onehot(target))
+// Under a soft cap, z is the capped logit, and dz is multiplied by the cap's slope.
 #include "../threads.h"
 #include "functions.h"
 #include "table.h"
@@ -21,31 +22,38 @@ float largest_of(const Element* logits, int64_t count) {
   return max_of(largest);
 }
 
-template <class Element>
+template <bool IsCapped, class Element>
 void score_token(const CrossEntropyCall& call, Element* logits, int64_t token) {
   const int64_t count = call.logits.columns;
   const int64_t target = call.targets[token];
   const float weight = call.weights[token];
-  const float target_logit = logit_at(logits, target);
-  const float largest = largest_of(logits, count);
+  const float cap = call.softcap;
+  const auto capped = [=](Floats logit) { return IsCapped ? soft_cap(logit, cap) : logit; };
+  const auto sloped = [=](Floats gradient, Floats logit) {
+    return IsCapped ? gradient * soft_cap_slope(logit, cap) : gradient;
+  };
+  const float at_target = logit_at(logits, target);
+  const float peak = largest_of(logits, count);
   if (call.correct != nullptr) {
-    const bool is_first_largest = target_logit == largest && largest_of(logits, target) < largest;
+    const bool is_first_largest = at_target == peak && largest_of(logits, target) < peak;
     call.correct[token] = is_first_largest ? weight : 0;
   }
 
+  const Floats target_logit = capped(splat(at_target));
+  const float largest = capped(splat(peak))[0];
   const auto exponential = [=](Floats logit) { return exp2((logit - largest) * log2_e); };
   // Only fp32 logits can hold their exponentials for the next loop; bf16 is too coarse.
-  constexpr bool keeps_exponentials = sizeof(Element) == sizeof(float);
+  constexpr bool keeps_exponentials = sizeof(Element) == sizeof(float) && !IsCapped;
   Floats sums{};
   for_vectors(count, [&](int64_t index, auto extent) {
-    const Floats values = fill_rest(exponential(load(logits + index, extent)), extent, 0);
+    const Floats values = fill_rest(exponential(capped(load(logits + index, extent))), extent, 0);
     sums += values;
     if constexpr (keeps_exponentials) {
       store(logits + index, values, extent);
     }
   });
   const float sum = sum_of(sums);
-  call.losses[token] = weight * (__builtin_logf(sum) + (largest - target_logit));
+  call.losses[token] = weight * (__builtin_logf(sum) + (largest - target_logit[0]));
   if (call.loss_gradient == nullptr) {
     return;
   }
@@ -53,10 +61,12 @@ void score_token(const CrossEntropyCall& call, Element* logits, int64_t token) {
   const float gradient = *call.loss_gradient * weight;
   const float scale = gradient / sum;
   for_vectors(count, [=](int64_t index, auto extent) {
-    const Floats values = load(logits + index, extent);
-    store(logits + index, (keeps_exponentials ? values : exponential(values)) * scale, extent);
+    const Floats values = capped(load(logits + index, extent));
+    store(logits + index,
+          sloped((keeps_exponentials ? values : exponential(values)) * scale, values), extent);
   });
-  store(logits + target, (exponential(splat(target_logit)) * scale) - gradient, Part{1});
+  store(logits + target, sloped((exponential(target_logit) * scale) - gradient, target_logit),
+        Part{1});
 }
 
 }  // namespace
@@ -66,7 +76,9 @@ void cross_entropy(const CrossEntropyCall& call) {
   with_type(logits.values, [&](auto* values) {
     parallel_ranges(logits.rows, rows_per_task(logits.columns), [&](int64_t first, int64_t end) {
       for (int64_t token = first; token < end; ++token) {
-        score_token(call, values + (token * logits.row_step), token);
+        auto* const row = values + (token * logits.row_step);
+        call.softcap != 0 ? score_token<true>(call, row, token)
+                          : score_token<false>(call, row, token);
       }
     });
   });

@@ -61,4 +61,15 @@ inline Floats logistic_of_exponent(Floats x) {
   return reciprocal(1 + exp2(min(splat(125), x)));
 }
 
+/// cap tanh(x / cap), within 3e-7 of the cap.
+inline Floats soft_cap(Floats x, float cap) {
+  return cap - (2 * cap * logistic_of_exponent(x * (2 * log2_e / cap)));
+}
+
+/// Its derivative, from its result. It is 0 for a result that a mask has made infinite.
+inline Floats soft_cap_slope(Floats capped, float cap) {
+  const Floats ratio = capped * (1 / cap);
+  return max(Floats{}, 1 - (ratio * ratio));
+}
+
 }  // namespace trainer::cpu::TRAINER_ISA

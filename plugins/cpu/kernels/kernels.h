@@ -102,10 +102,18 @@ struct AttentionCall {
   int64_t head_dim = 0;
   /// Multiplies the scores.
   float scale = 0;
+  /// A query sees at most so many keys. It is no larger than the tokens of a sequence.
+  int64_t window = 0;
+  /// 0 for none.
+  float softcap = 0;
+  /// [H], or null.
+  const float* sinks = nullptr;
   /// Whether its matmuls take bf16 operands, which needs AVX512_BF16 and an even `head_dim`.
   bool in_bf16 = false;
   Qkv qkv;
+  /// [positions, rotary_dim], for the first channels of each head.
   const float* rotary = nullptr;
+  int64_t rotary_dim = 0;
   const int64_t* positions = nullptr;
   /// It is a mask of [H, sequence_length, sequence_length] probabilities.
   Mask dropout;
@@ -113,6 +121,56 @@ struct AttentionCall {
   Values output;
   /// [H, queries] for each document: the base-2 logarithm of each softmax's denominator.
   float* log_sums = nullptr;
+};
+
+/// RMSNorm on the queries and on the keys of `qkv` [BT, queries + 2 keys], in runs of channels.
+struct HeadNormCall {
+  struct Part {
+    int64_t channels = 0;
+    int64_t run = 0;
+    /// [run]
+    const float* weight = nullptr;
+    /// Only for the backward pass.
+    GradientSum weight_gradient;
+  };
+
+  Values qkv;
+  int64_t tokens = 0;
+  Part queries;
+  Part keys;
+  float eps = 0;
+};
+
+struct ConvolutionCall {
+  int64_t tokens = 0;
+  int64_t tokens_per_row = 0;
+  /// May be null.
+  const int64_t* segments = nullptr;
+  int64_t channels = 0;
+  int64_t taps = 0;
+  Values input;
+  /// [taps, C], the transpose of the op's.
+  const float* weight = nullptr;
+};
+
+/// See sdk::DeltaRule.
+struct DeltaCall {
+  std::span<const Document> documents;
+  int64_t key_heads = 0;
+  int64_t value_heads = 0;
+  int64_t key_dim = 0;
+  int64_t value_dim = 0;
+  float eps = 0;
+  Values qkv;
+  const float* log_decays = nullptr;
+  const float* betas = nullptr;
+};
+
+struct DeltaGradients {
+  Values output;
+  Values qkv;
+  float* log_decays = nullptr;
+  float* betas = nullptr;
 };
 
 /// The KV cache: [B, 2G, capacity, D], in the type of the call's queries.
@@ -132,6 +190,8 @@ struct CrossEntropyCall {
   float* correct = nullptr;
   /// If not null, this is dloss, and the logits are replaced by their gradients.
   const float* loss_gradient = nullptr;
+  /// 0 for none.
+  float softcap = 0;
 };
 
 /// Row `ids[token]` of a table with `rows` rows.
@@ -201,6 +261,16 @@ struct Kernels {
   void (*attend_backward)(const AttentionCall&, Values output_gradient, Qkv qkv_gradient);
   /// Each sequence is one document, all of which attends. There is no dropout and no `log_sums`.
   void (*attend_cached)(const AttentionCall&, const KeyValues&);
+  void (*sink_gradients)(const AttentionCall&, Values output_gradient, float* gradients);
+  void (*norm_heads)(const HeadNormCall&, Values output);
+  /// It turns the output's gradient into the input's.
+  void (*norm_heads_backward)(const HeadNormCall&, Values gradient);
+  void (*convolve)(const ConvolutionCall&, Values output);
+  void (*convolve_backward)(const ConvolutionCall&, Values output_gradient, Values input_gradient,
+                            float* weight_gradient);
+  /// `states` is null, or has one for each document.
+  void (*delta_rule)(const DeltaCall&, Values output, float* states);
+  void (*delta_rule_backward)(const DeltaCall&, const DeltaGradients&);
   void (*cross_entropy)(const CrossEntropyCall&);
   void (*squared_norms)(std::span<const std::span<const float>> pieces, float* sums);
   void (*adamw)(const AdamWCall&);

@@ -19,6 +19,14 @@ void activate_backward(const ActivationCall& call, Values output_gradient, Value
 void attend(const AttentionCall& call);
 void attend_backward(const AttentionCall& call, Values output_gradient, Qkv qkv_gradient);
 void attend_cached(const AttentionCall& call, const KeyValues& cache);
+void sink_gradients(const AttentionCall& call, Values output_gradient, float* gradients);
+void norm_heads(const HeadNormCall& call, Values output);
+void norm_heads_backward(const HeadNormCall& call, Values gradient);
+void convolve(const ConvolutionCall& call, Values output);
+void convolve_backward(const ConvolutionCall& call, Values output_gradient, Values input_gradient,
+                       float* weight_gradient);
+void delta_rule(const DeltaCall& call, Values output, float* states);
+void delta_rule_backward(const DeltaCall& call, const DeltaGradients& gradients);
 void cross_entropy(const CrossEntropyCall& call);
 void squared_norms(std::span<const std::span<const float>> pieces, float* sums);
 void adamw(const AdamWCall& call);

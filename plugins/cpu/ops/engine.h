@@ -24,6 +24,7 @@ int64_t tokens_per_chunk(int64_t tokens, int64_t vocabulary);
 void provide_linear_ops(OpTable& ops, Engine& engine);
 void provide_layer_ops(OpTable& ops, Engine& engine);
 void provide_attention(OpTable& ops, Engine& engine);
+void provide_gated_delta(OpTable& ops, Engine& engine);
 void provide_update_ops(OpTable& ops, Engine& engine);
 
 }  // namespace trainer::cpu

@@ -78,6 +78,7 @@ struct NormRecord {
   Parameter* bias;
   at::ScalarType dtype;
   bool has_branch;
+  double weight_offset;
 
   Tensors operator()(const Tensors& gradients) const {
     const at::Tensor& kept_sum = sum.get();
@@ -91,7 +92,9 @@ struct NormRecord {
     const bool branch_differs = has_branch && (dtype != at::kFloat || branch_dropout.active());
     const at::Tensor branch_gradient = branch_differs ? empty_like(normed_gradient) : at::Tensor();
     NormCall again = call;
-    again.weight = floats_of(weight);  // A sharded one has been gathered anew.
+    // A sharded weight has been gathered anew.
+    const at::Tensor gain = sdk::gain_of(*weight, weight_offset);
+    again.weight = floats_of(gain);
     engine->times.measure("norm backward", [&] {
       engine->kernels.norm_backward(again, {.normed_gradient = values_of(normed_gradient),
                                             .sum_gradient = floats_of(sum_gradient),
@@ -113,12 +116,13 @@ std::optional<sdk::AddNorm::Result> add_norm(Engine& engine, const sdk::AddNorm&
   sdk::AddNorm::Result result{has_branch ? empty_like(op.residual) : op.residual.tensor_data(),
                               at::empty(op.residual.sizes(), op.dtype)};
   const at::Tensor statistics = at::empty({shape.rows, 2}, at::kFloat);
+  const at::Tensor gain = sdk::gain_of(*op.weight, op.weight_offset);
   const NormCall call{.tokens = shape.rows,
                       .tokens_per_row = shape.rows / op.residual.size(0),
                       .width = shape.columns,
                       .centred = op.kind == sdk::NormKind::layer,
                       .eps = static_cast<float>(op.eps),
-                      .weight = floats_of(op.weight),
+                      .weight = floats_of(gain),
                       .branch_dropout = mask_of(op.branch_dropout),
                       .sum = floats_of(result.residual),
                       .statistics = floats_of(statistics)};
@@ -127,9 +131,10 @@ std::optional<sdk::AddNorm::Result> add_norm(Engine& engine, const sdk::AddNorm&
                                values_of(result.normed)});
   });
   if (sdk::needs_backward({op.residual, op.branch}, {op.weight, op.bias})) {
-    sdk::attach_backward({op.residual, op.branch}, {result.residual, result.normed},
-                         NormRecord{&engine, call, Kept(result.residual), statistics,
-                                    op.branch_dropout, op.weight, op.bias, op.dtype, has_branch});
+    sdk::attach_backward(
+        {op.residual, op.branch}, {result.residual, result.normed},
+        NormRecord{&engine, call, Kept(result.residual), statistics, op.branch_dropout, op.weight,
+                   op.bias, op.dtype, has_branch, op.weight_offset});
   }
   return result;
 }
@@ -164,7 +169,7 @@ std::optional<at::Tensor> activation(Engine& engine, const sdk::Activation& op) 
 void provide_layer_ops(OpTable& ops, Engine& engine) {
   provide(ops, engine, dropout);
   provide(ops, engine, embedding);
-  provide(ops, engine, add_norm);
+  provide(ops, engine, add_norm, {sdk::weight_offset_feature});
   provide(ops, engine, activation);
 }
 

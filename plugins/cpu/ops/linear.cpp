@@ -193,7 +193,8 @@ std::optional<sdk::LinearCrossEntropy::Result> linear_cross_entropy(
            .weights = floats_of(op.target_weights) + first,
            .losses = &losses[first],
            .correct = op.count_correct ? &correct[first] : nullptr,
-           .loss_gradient = differentiates ? floats_of(op.loss_gradient) : nullptr});
+           .loss_gradient = differentiates ? floats_of(op.loss_gradient) : nullptr,
+           .softcap = static_cast<float>(op.softcap)});
     });
     for (size_t index = 0; index < products.size(); ++index) {
       if (differentiates && products[index].weight->trainable()) {
@@ -227,7 +228,7 @@ int64_t tokens_per_chunk(int64_t tokens, int64_t vocabulary) {
 
 void provide_linear_ops(OpTable& ops, Engine& engine) {
   provide(ops, engine, linear);
-  provide(ops, engine, linear_cross_entropy);
+  provide(ops, engine, linear_cross_entropy, {sdk::softcap_feature});
 }
 
 }  // namespace trainer::cpu

@@ -128,10 +128,12 @@ class CudaBackend final : public AtenBackend, public Collectives, public Nsight 
 
  private:
   CudaBackend(Options& options, Gpu gpu)
-      : AtenBackend(options,
-                    {.has_flash = gpu.major >= first_with_bf16,
-                     .documents = gpu.major >= first_with_bf16 ? flash_documents : nullptr},
-                    std::make_unique<MatmulTuner>(cublas_lt_algorithms(), least_tuned_flops)),
+      : AtenBackend(
+            options,
+            {.has_flash = gpu.major >= first_with_bf16,
+             .documents = gpu.major >= first_with_bf16 ? flash_documents : nullptr,
+             .flash_passes = gpu.major >= first_with_bf16 ? library_flash_passes() : FlashPasses()},
+            std::make_unique<MatmulTuner>(cublas_lt_algorithms(), least_tuned_flops)),
         gpu_(std::move(gpu)) {
     if (!at::hasCUDA()) {
       throw Refusal(

@@ -1,5 +1,6 @@
 // Softmax and cross-entropy of the logits z, [BT, V]:
 //   loss = weight (log(sum(exp(z))) - z[target]),  dz = dloss weight (softmax(z) - onehot(target))
+// Under a soft cap, z is the capped logit, and dz is multiplied by the cap's slope.
 // A block takes a token.
 #include "reduce.h"
 
@@ -28,16 +29,23 @@ __device__ float largest_of(const Floats<Size>& values) {
 }
 
 // It reads the logits twice, and a large vocabulary does not stay in the L2 cache in between.
-template <class Element, int Size>
+template <class Element, int Size, bool IsCapped>
 __global__ __launch_bounds__(most_threads) void cross_entropy_kernel(CrossEntropyCall call) {
   const int64_t token = blockIdx.x;
   Element* const logits = static_cast<Element*>(call.logits) + (token * call.columns);
   const auto target = static_cast<int>(call.targets[token]);
-  const float target_logit = widen(logits[target]);
+  const auto capped = [&](float logit) {
+    return IsCapped && logit != -INFINITY ? call.softcap * tanhf(logit / call.softcap) : logit;
+  };
+  const auto slope = [&](float logit) {
+    return IsCapped ? fmaxf(0, 1 - (logit * logit / (call.softcap * call.softcap))) : 1;
+  };
+  const float target_logit = capped(widen(logits[target]));
   const int first = threadIdx.x * Size;
   const int step = blockDim.x * Size;
   const auto logits_at = [&](int column) {
-    return load_logits<Size>(logits, column, call.vocabulary);
+    const Floats<Size> values = load_logits<Size>(logits, column, call.vocabulary);
+    return each<Size>([&](int i) { return capped(values[i]); });
   };
 
   // Finite, since a thread may see no logit and infinity minus itself is a NaN.
@@ -76,7 +84,8 @@ __global__ __launch_bounds__(most_threads) void cross_entropy_kernel(CrossEntrop
   for (int column = first; column < call.columns; column += step) {
     const Floats<Size> values = logits_at(column);
     store(logits + column, each<Size>([&](int i) {
-            return (__expf(values[i] - overall) * scale) - (column + i == target ? gradient : 0);
+            const float own = column + i == target ? gradient : 0;
+            return ((__expf(values[i] - overall) * scale) - own) * slope(values[i]);
           }));
   }
 }
@@ -130,8 +139,10 @@ __global__ __launch_bounds__(most_threads) void one_pass_kernel(CrossEntropyCall
 void cross_entropy(const CrossEntropyCall& call) {
   with_packs(call.type, call.columns, [&](auto element, auto size) {
     constexpr int pack_size = decltype(size)::value;
-    launch(call.scales != nullptr ? one_pass_kernel<decltype(element), pack_size>
-                                  : cross_entropy_kernel<decltype(element), pack_size>,
+    const auto two_passes = call.softcap != 0
+                                ? cross_entropy_kernel<decltype(element), pack_size, true>
+                                : cross_entropy_kernel<decltype(element), pack_size, false>;
+    launch(call.scales != nullptr ? one_pass_kernel<decltype(element), pack_size> : two_passes,
            {call.tokens, 1, threads_for(call.columns, int64_t{4} * pack_size, most_threads)}, call);
   });
 }

@@ -185,6 +185,8 @@ struct CrossEntropyCall {
   /// If not null, each token's gradients are left divided by the number written here, which saves a
   /// pass over them. Only with `loss_gradient` and no `correct`, and in bf16, which has the range.
   float* scales = nullptr;
+  /// The soft cap of the logits, or 0. Not with `scales`.
+  float softcap = 0;
 };
 
 struct Lookup {

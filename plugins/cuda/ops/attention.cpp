@@ -3,6 +3,7 @@
 #include <ATen/ops/scaled_dot_product_attention.h>
 
 #include "attention_dropout.h"
+#include "attention_features.h"
 #include "heads.h"
 #include "tensors.h"
 
@@ -27,11 +28,11 @@ at::Tensor merge(const at::Tensor& mixed) {
 }
 
 // The general call picks a kernel that supports the type; cuDNN by name gives NaN for fp32.
-at::Tensor attend(Engine& engine, Triple parts, const sdk::Attention& op) {
+at::Tensor attend(Engine& engine, sdk::SplitHeads parts, const sdk::Attention& op) {
   const bool packed = op.segments.defined();
+  const sdk::ScoreBlock block{op.qkv.size(1)};
   const auto in_documents = [&](DocumentKernel kernel) {
-    return kernel({parts, op.segment_starts, op.segment_starts, op.dropout.probability, op.scale,
-                   op.joined.length});
+    return kernel(documents_in(op, parts, block, op.segment_starts));
   };
   if (packed && engine.takes_documents(op.qkv.scalar_type(), op.head_dim, op.segment_starts)) {
     return in_documents(engine.documents);
@@ -58,7 +59,7 @@ at::Tensor attend(Engine& engine, Triple parts, const sdk::Attention& op) {
                                      engine.cudnn_tokens == op.qkv.size(1));
   return at::scaled_dot_product_attention(
              parts[0], parts[1], parts[2],
-             packed ? std::optional(op.hidden().logical_not()) : std::nullopt,
+             packed ? std::optional(op.hidden(parts, block).logical_not()) : std::nullopt,
              op.dropout.probability, /*is_causal=*/!packed, op.scale,
              /*enable_gqa=*/parts[1].size(1) != op.heads)
       .to(op.qkv.scalar_type());
@@ -66,22 +67,27 @@ at::Tensor attend(Engine& engine, Triple parts, const sdk::Attention& op) {
 
 std::optional<at::Tensor> attention(Engine& engine, const sdk::Attention& op) {
   const auto can_rotate = [&] {
-    return op.head_dim % 2 == 0 && is_activation(op.rotary) && is_dense(op.rotary, at::kFloat) &&
-           op.rotary.size(1) == op.head_dim &&
+    return is_activation(op.rotary) && is_dense(op.rotary, at::kFloat) &&
+           op.rotary.size(1) % 2 == 0 && op.rotary.size(1) <= op.head_dim &&
            is_dense(op.positions, at::kLong, sdk::token_sizes(op.qkv));
   };
   if (!engine.has(Part::library_attention) || !is_activation(op.qkv) || op.qkv.dim() != 3 ||
       (op.rotary.defined() && !can_rotate())) {
     return std::nullopt;
   }
+  if (has_features(op)) {
+    return merge(attend_with_features(engine, op, split_heads(engine, op), {op.qkv.size(1)}));
+  }
   if (op.dropout.active()) {
     if (drops_exactly(engine, op.qkv, op.heads)) {
       if (op.joined.drops(op.dropout)) {
         return op.reference();
       }
-      return op.in_plain_aten([&](const at::Tensor& probabilities) {
+      const auto drop = [&](const at::Tensor& probabilities) {
         return engine.ops->run(sdk::Dropout{probabilities, op.dropout});
-      });
+      };
+      return sdk::merge_heads(op.mix(op.split_heads(at::kFloat), {op.qkv.size(1)}, drop),
+                              op.qkv.scalar_type());
     }
     seed_library_dropout(engine, op.dropout, op.qkv.device());
   }
@@ -91,7 +97,9 @@ std::optional<at::Tensor> attention(Engine& engine, const sdk::Attention& op) {
 }  // namespace
 
 void provide_attention(OpTable& ops, Engine& engine) {
-  provide(ops, engine, attention, {sdk::JoinedSequences::dropout_feature, sdk::HeadNorms::feature});
+  provide(ops, engine, attention,
+          attention_features({sdk::JoinedSequences::dropout_feature, sdk::HeadNorms::feature,
+                              sdk::weight_offset_feature}));
 }
 
 }  // namespace trainer::cuda

@@ -2,6 +2,7 @@
 #include <ATen/Context.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
+#include "attention_features.h"
 #include "tensors.h"
 
 namespace trainer::cuda {
@@ -12,8 +13,13 @@ std::optional<at::Tensor> cached_attention(Engine& engine, const sdk::CachedAtte
   if (!engine.has(Part::cached_attention) || !is_activation(qkv)) {
     return std::nullopt;
   }
-  const auto [queries, keys, values] = op.store();
+  const sdk::SplitHeads parts = op.store();
+  const auto& [queries, keys, values] = parts;
   const int64_t tokens = qkv.size(1);
+  // One token sees all the keys that it is given, so a window alone needs no other kernel.
+  if (op.fresh.softcap != 0 || op.fresh.sinks.defined() || (op.fresh.window > 0 && tokens > 1)) {
+    return sdk::merge_heads(attend_in_tiles(op.fresh, parts, op.block()), qkv.scalar_type());
+  }
   // A group's query heads are treated as more queries of one head, so the KV cache is read once.
   const at::Tensor grouped = queries.reshape({qkv.size(0), op.fresh.kv_heads, -1, keys.size(3)});
   std::optional<at::Tensor> seen;
@@ -27,17 +33,13 @@ std::optional<at::Tensor> cached_attention(Engine& engine, const sdk::CachedAtte
   const at::Tensor mixed =
       at::scaled_dot_product_attention(grouped.to(dtype), keys.to(dtype), values.to(dtype), seen, 0,
                                        /*is_causal=*/false, op.fresh.scale);
-  return mixed.reshape(queries.sizes())
-      .transpose(1, 2)
-      .contiguous()
-      .flatten(2)
-      .to(qkv.scalar_type());
+  return sdk::merge_heads(mixed.reshape(queries.sizes()), qkv.scalar_type());
 }
 
 }  // namespace
 
 void provide_cached_attention(OpTable& ops, Engine& engine) {
-  provide(ops, engine, cached_attention);
+  provide(ops, engine, cached_attention, attention_features());
 }
 
 }  // namespace trainer::cuda

@@ -28,6 +28,8 @@ enum class Part {
   cached_attention,
   documents_in_spans,
   documents_without_flash,
+  flash_windows,
+  flash_sinks,
   // Our kernels.
   column_sums,
   dropout,
@@ -38,6 +40,7 @@ enum class Part {
   head_norms,
   cross_entropy,
   one_pass_cross_entropy,
+  capped_cross_entropy,
   embedding,
   adamw,
 };
@@ -81,6 +84,8 @@ struct Engine {
   /// Where neither of these serves, documents are kept apart by an attention mask.
   DocumentKernel documents = nullptr;
   DocumentKernel documents_without_flash = efficient_documents;
+  /// Null where `documents` is.
+  FlashPasses flash_passes;
 
   /// The only sequence length that cuDNN gets, since it takes up to a second to plan each.
   std::optional<int64_t> cudnn_tokens;
@@ -101,6 +106,7 @@ void provide_head(OpTable& ops, Engine& engine);
 void provide_attention(OpTable& ops, Engine& engine);
 void provide_span_attention(OpTable& ops, Engine& engine);
 void provide_cached_attention(OpTable& ops, Engine& engine);
+void provide_gated_delta(OpTable& ops, Engine& engine);
 void provide_layer_ops(OpTable& ops, Engine& engine);
 void provide_update_ops(OpTable& ops, Engine& engine);
 
@@ -111,6 +117,7 @@ inline void provide_all(OpTable& ops, Engine& engine) {
   provide_attention(ops, engine);
   provide_span_attention(ops, engine);
   provide_cached_attention(ops, engine);
+  provide_gated_delta(ops, engine);
   provide_layer_ops(ops, engine);
   provide_update_ops(ops, engine);
 }

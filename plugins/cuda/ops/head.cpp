@@ -10,7 +10,7 @@
 namespace trainer::cuda {
 namespace {
 
-// The last three may be undefined; see CrossEntropyCall.
+// The last three tensors may be undefined; see CrossEntropyCall.
 struct Chunk {
   at::Tensor logits;
   int64_t vocabulary;
@@ -20,12 +20,14 @@ struct Chunk {
   at::Tensor correct;
   at::Tensor loss_gradient;
   at::Tensor scales;
+  double softcap;
 };
 
 void score_in_aten(const Chunk& chunk) {
   const at::Tensor logits = chunk.logits.narrow(1, 0, chunk.vocabulary);
   const at::Tensor targets = chunk.targets.unsqueeze(1);
-  const at::Tensor logarithms = logits.log_softmax(1, at::kFloat);
+  const at::Tensor capped = sdk::soft_cap(logits, chunk.softcap);
+  const at::Tensor logarithms = capped.log_softmax(1, at::kFloat);
   const at::Tensor of_targets = logarithms.gather(1, targets);
   chunk.losses.copy_(of_targets.squeeze(1).mul(chunk.weights).neg_());
   if (chunk.correct.defined()) {
@@ -34,12 +36,15 @@ void score_in_aten(const Chunk& chunk) {
   if (chunk.loss_gradient.defined()) {
     // The padding's logits are zeros already, as its weights are.
     const at::Tensor gradients = logarithms.exp_().scatter_(1, targets, of_targets.expm1());
+    if (chunk.softcap != 0) {
+      gradients.mul_(capped.div_(chunk.softcap).square_().neg_().add_(1));
+    }
     logits.copy_(gradients.mul_(chunk.weights.mul(chunk.loss_gradient).unsqueeze(1)));
   }
 }
 
 void score(const Engine& engine, const Chunk& chunk) {
-  if (!engine.has(Part::cross_entropy)) {
+  if (!engine.has(chunk.softcap != 0 ? Part::capped_cross_entropy : Part::cross_entropy)) {
     score_in_aten(chunk);
     return;
   }
@@ -53,7 +58,8 @@ void score(const Engine& engine, const Chunk& chunk) {
                                 .losses = floats_of(chunk.losses),
                                 .correct = floats_of(chunk.correct),
                                 .loss_gradient = floats_of(chunk.loss_gradient),
-                                .scales = floats_of(chunk.scales)});
+                                .scales = floats_of(chunk.scales),
+                                .softcap = static_cast<float>(chunk.softcap)});
 }
 
 // The gradient has no padding, so the rows beyond a fast multiple get a matmul of their own.
@@ -96,7 +102,8 @@ std::optional<sdk::LinearCrossEntropy::Result> head(Engine& engine,
   const at::Tensor losses = empty_floats({tokens}, input);
   const at::Tensor correct = op.count_correct ? empty_like(losses) : at::Tensor();
   const bool takes_one_pass = engine.has(Part::one_pass_cross_entropy) && differentiates &&
-                              !op.count_correct && input.scalar_type() == at::kBFloat16;
+                              !op.count_correct && op.softcap == 0 &&
+                              input.scalar_type() == at::kBFloat16;
   const at::Tensor scales = takes_one_pass ? empty_like(losses) : at::Tensor();
   const Tensors input_gradients = sdk::empty_input_gradients(products);
   for (int64_t first = 0; first < tokens; first += length) {
@@ -110,7 +117,8 @@ std::optional<sdk::LinearCrossEntropy::Result> head(Engine& engine,
                       .losses = part(losses),
                       .correct = part(correct),
                       .loss_gradient = differentiates ? op.loss_gradient : at::Tensor(),
-                      .scales = part(scales)};
+                      .scales = part(scales),
+                      .softcap = op.softcap};
     multiply(engine, {part(input), weights.t(), chunk.logits});
     for (const auto& [features, weight, first_output] : op.addends) {
       add_low_rank(engine, part(flat(features)), *weight,
@@ -152,7 +160,7 @@ int64_t tokens_per_chunk(int64_t vocabulary) {
 }
 
 void provide_head(OpTable& ops, Engine& engine) {
-  provide(ops, engine, head);
+  provide(ops, engine, head, {sdk::softcap_feature});
 }
 
 }  // namespace trainer::cuda

@@ -30,7 +30,7 @@ struct HeadWork {
   Kept input;
 
   /// Leaves the values out if they are undefined.
-  JoinHeads joining(const Triple& parts, const at::Tensor& joined, float direction) const {
+  JoinHeads joining(const sdk::SplitHeads& parts, const at::Tensor& joined, float direction) const {
     return {.type = type_of(joined.scalar_type()),
             .rows = joined.size(0),
             .tokens = joined.size(1),
@@ -47,15 +47,19 @@ struct HeadWork {
 
   void run(const JoinHeads& heads, const void* its_input = nullptr,
            float* partials = nullptr) const {
-    norms ? engine->kernels.normalise_heads({heads, floats_of(norms->query_weight),
-                                             floats_of(norms->key_weight),
-                                             static_cast<float>(norms->eps), its_input, partials})
-          : engine->kernels.join_heads(heads);
+    if (!norms) {
+      engine->kernels.join_heads(heads);
+      return;
+    }
+    const at::Tensor query_gain = sdk::gain_of(*norms->query_weight, norms->weight_offset);
+    const at::Tensor key_gain = sdk::gain_of(*norms->key_weight, norms->weight_offset);
+    engine->kernels.normalise_heads({heads, floats_of(query_gain), floats_of(key_gain),
+                                     static_cast<float>(norms->eps), its_input, partials});
   }
 
   /// The backward pass.
   Tensors operator()(const Tensors& gradients) const {
-    Triple parts;
+    sdk::SplitHeads parts;
     int64_t heads = 0;
     for (size_t index = 0; index < parts.size(); ++index) {
       parts[index] =
@@ -87,8 +91,9 @@ bool can_normalise(const Engine& engine, const sdk::Attention& op, const sdk::He
 
 }  // namespace
 
-Triple split_heads(const Engine& engine, const sdk::Attention& op) {
-  if (!engine.has(Part::join_heads) ||
+sdk::SplitHeads split_heads(const Engine& engine, const sdk::Attention& op) {
+  const bool rotates_a_part = op.rotary.defined() && op.rotary.size(1) != op.head_dim;
+  if (!engine.has(Part::join_heads) || rotates_a_part ||
       (op.head_norms && !can_normalise(engine, op, *op.head_norms))) {
     return op.split_heads(op.qkv.scalar_type());
   }
@@ -101,11 +106,11 @@ Triple split_heads(const Engine& engine, const sdk::Attention& op) {
                       keeps_input ? Kept(op.qkv) : Kept()};
   const int64_t rotated = op.heads + op.kv_heads;
   const auto parts_in = [&](const at::Tensor& queries_keys, const at::Tensor& values) {
-    return Triple{heads_in(queries_keys, op.head_dim, 0, op.heads),
-                  heads_in(queries_keys, op.head_dim, op.heads, op.kv_heads),
-                  heads_in(values, op.head_dim, rotated, op.kv_heads)};
+    return sdk::SplitHeads{heads_in(queries_keys, op.head_dim, 0, op.heads),
+                           heads_in(queries_keys, op.head_dim, op.heads, op.kv_heads),
+                           heads_in(values, op.head_dim, rotated, op.kv_heads)};
   };
-  Triple parts = parts_in(op.qkv, op.qkv);
+  sdk::SplitHeads parts = parts_in(op.qkv, op.qkv);
   if (op.rotary.defined() || op.head_norms) {
     const bool is_in_place = op.may_overwrite_qkv && !keeps_input;
     // Moving the values along lets the input be freed.

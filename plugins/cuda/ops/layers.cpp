@@ -84,6 +84,7 @@ struct NormRecord {
   Parameter* bias;
   at::ScalarType dtype;
   bool has_branch;
+  double weight_offset;
 
   Tensors operator()(const Tensors& gradients) const {
     const at::Tensor sum_gradient = dense(gradients[0]);
@@ -99,7 +100,9 @@ struct NormRecord {
     const at::Tensor partials =
         trains ? empty_floats({with_biases ? 3 : 1, rows, call.width}, statistics) : at::Tensor();
     NormCall again = call;
-    again.weight = floats_of(weight);  // A sharded one has been gathered anew.
+    // A sharded weight has been gathered anew.
+    const at::Tensor gain = sdk::gain_of(*weight, weight_offset);
+    again.weight = floats_of(gain);
     engine->kernels.normalise_backward(
         {.call = again,
          .normed_gradient = data_of(normed_gradient),
@@ -132,13 +135,14 @@ std::optional<sdk::AddNorm::Result> add_norm(Engine& engine, const sdk::AddNorm&
   sdk::AddNorm::Result result{has_branch ? empty_like(op.residual) : op.residual.tensor_data(),
                               empty_with_width(op.residual, shape.columns, op.dtype)};
   const at::Tensor statistics = empty_floats({shape.rows, 2}, op.residual);
+  const at::Tensor gain = sdk::gain_of(*op.weight, op.weight_offset);
   NormCall call{.type = type_of(op.dtype),
                 .tokens = shape.rows,
                 .tokens_per_row = shape.rows / op.residual.size(0),
                 .width = static_cast<int>(shape.columns),
                 .centred = op.kind == sdk::NormKind::layer,
                 .eps = static_cast<float>(op.eps),
-                .weight = floats_of(op.weight),
+                .weight = floats_of(gain),
                 .branch_dropout = mask_of(op.branch_dropout),
                 .sum = floats_of(result.residual),
                 .statistics = floats_of(statistics),
@@ -154,7 +158,8 @@ std::optional<sdk::AddNorm::Result> add_norm(Engine& engine, const sdk::AddNorm&
     sdk::attach_backward(
         {op.residual, op.branch}, {result.residual, result.normed},
         NormRecord{&engine, call, Kept(keeps_sum ? result.residual : result.normed), statistics,
-                   op.branch_dropout.row_keys, op.weight, op.bias, op.dtype, has_branch});
+                   op.branch_dropout.row_keys, op.weight, op.bias, op.dtype, has_branch,
+                   op.weight_offset});
   }
   return result;
 }
@@ -195,7 +200,7 @@ std::optional<at::Tensor> activation(Engine& engine, const sdk::Activation& op) 
 void provide_layer_ops(OpTable& ops, Engine& engine) {
   provide(ops, engine, dropout);
   provide(ops, engine, embedding, {sdk::Embedding::narrow_feature});
-  provide(ops, engine, add_norm);
+  provide(ops, engine, add_norm, {sdk::weight_offset_feature});
   provide(ops, engine, activation);
 }
 

@@ -29,6 +29,10 @@ std::vector<Check> all_checks() {
   const auto in_place = [](Side& side) { scenarios::attention_with_head_norms(side, 5); };
   const auto cached = [](Side& side) { scenarios::cached_attention(side, 19); };
   const auto spans = [](Side& side) { scenarios::span_attention(side, 19, false); };
+  const auto with_features = [](const OpFeatures& features) -> std::vector<sdk::Scenario> {
+    return {[=](Side& side) { scenarios::attention(side, 45, false, features); },
+            [=](Side& side) { scenarios::span_attention(side, 45, false, features); }};
+  };
   const auto norm = [](Side& side) { scenarios::add_norm(side, 3, side.width(300) + 8); };
   const auto activations = [](Side& side) {
     for (const auto kind : {sdk::ActivationKind::gelu, sdk::ActivationKind::gelu_tanh,
@@ -49,6 +53,11 @@ std::vector<Check> all_checks() {
        "LibTorch's memory-efficient attention for documents",
        {[](Side& side) { scenarios::attention_in_documents(side, 70); }},
        Part::library_attention},
+      {Part::flash_windows, "FlashAttention with a window",
+       with_features({sdk::Attention::window_feature}), Part::library_attention},
+      {Part::flash_sinks, "FlashAttention with sinks",
+       with_features({sdk::Attention::window_feature, sdk::Attention::sinks_feature}),
+       Part::flash_windows},
       {Part::column_sums, "the kernel for biases' gradients", {linear}, Part::products},
       {Part::dropout, "the dropout kernel", {scenarios::dropout}},
       {Part::norm, "the norm kernel", {norm, scenarios::mlp}},
@@ -63,6 +72,10 @@ std::vector<Check> all_checks() {
       {Part::one_pass_cross_entropy,
        "the one-pass kernel for the loss",
        {head, scenarios::surprised_head},
+       Part::cross_entropy},
+      {Part::capped_cross_entropy,
+       "the cross-entropy kernel with a soft cap",
+       {[](Side& side) { scenarios::head(side, 3, side.width(300), 2); }},
        Part::cross_entropy},
       {Part::embedding,
        "the embedding kernel",

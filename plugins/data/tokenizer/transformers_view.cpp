@@ -4,6 +4,8 @@
 #include <set>
 #include <utility>
 
+#include <trainer/sdk/model/tokenizer_class.h>
+
 #include "pipeline/pattern.h"
 
 namespace trainer::data::tokenizing {
@@ -89,7 +91,7 @@ void add_tokens_of_settings(const ModelFolder& folder, const json& special_token
 std::string class_that_loads(const ModelFolder& folder) {
   const json& config = folder.settings("config.json");
   const auto family = member_or<std::string>(config, "model_type", "");
-  if (family == "mistral") {
+  if (sdk::ignores_tokenizer_class(family)) {
     return "";
   }
   if (family == "qwen2") {

@@ -1,1 +1,1 @@
-trainer_add_test(checkpoint_hf LIBRARIES storage_testing PLUGINS checkpoint_hf)
+trainer_add_test(checkpoint_hf LIBRARIES storage_testing hf_format PLUGINS checkpoint_hf)

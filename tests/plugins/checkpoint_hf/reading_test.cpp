@@ -86,7 +86,7 @@ TEST_CASE("absent fields have the defaults of transformers") {
   CHECK(option_of(R"({"model_type": "qwen3", "hidden_size": 64})", "model.head_dim") == Value(128));
 }
 
-TEST_CASE("a window counts if any layer has it, and bounds the default row") {
+TEST_CASE("a window counts if any layer has it") {
   const std::string qwen = R"("model_type": "qwen2", "sliding_window": 7)";
   const std::string sliding = qwen + R"(, "use_sliding_window": true)";
   for (const auto& [fields, window] : std::map<std::string, Value>{
@@ -100,8 +100,7 @@ TEST_CASE("a window counts if any layer has it, and bounds the default row") {
            {sliding + R"(, "max_window_layers": 0, "layer_types": ["full_attention"])", {}}}) {
     CAPTURE(fields);
     CHECK(option_of(llama_config(fields), "model.sliding_window") == window);
-    CHECK(option_of(llama_config(fields), "data.sequence_length") ==
-          (window == Value(7) ? window : Value(1024)));
+    CHECK(option_of(llama_config(fields), "data.sequence_length") == Value(1024));
   }
 }
 
@@ -110,7 +109,8 @@ TEST_CASE("a field that would change the arithmetic is refused by name") {
       {"quantization_config", llama_config(R"("quantization_config": {"bits": 4})")},
       {"auto_map", llama_config(R"("auto_map": {"AutoModel": "own.Model"})")},
       {"rope_scaling.type", llama_config(R"("rope_scaling": {"type": "dynamic", "factor": 2})")},
-      {"rope_parameters.rope_type", llama_config(R"("rope_parameters": {"rope_type": "yarn"})")},
+      {"rope_parameters.rope_type",
+       llama_config(R"("rope_parameters": {"rope_type": "proportional"})")},
       {"rope_parameters", llama_config(R"("rope_parameters": {"full_attention": {}})")},
       {"rope_scaling.factor", llama_config(R"("rope_scaling": {"rope_type": "linear"})")},
       {"rope_scaling", llama_config(R"("rope_scaling": "linear")")},

@@ -1,6 +1,7 @@
 #include <trainer/sdk/checkpoint/rearranged.h>
 #include <trainer/sdk/io/faulty_disk.h>
 
+#include "../../../plugins/checkpoint_hf/exported_model.h"
 #include "samples.h"
 
 namespace trainer::testing {
@@ -52,6 +53,19 @@ TEST_CASE("a model comes back bit for bit, whatever the size of its shards") {
   }
 }
 
+TEST_CASE("a run that recorded only the window gets its origin's layers back") {
+  const ScratchFolder origin;
+  const std::string config = R"({"model_type": "qwen2", "num_hidden_layers": 3,
+      "use_sliding_window": true, "sliding_window": 7, "max_window_layers": 2})";
+  sdk::write_file(origin.path() / "config.json", config);
+  OptionValues options = hf::read_config(hf::Json::parse(config), "the test");
+  REQUIRE(options.erase("model.layer_types") == 1);
+  options["run.init_from"] = origin.path().string();
+  const hf::ExportedModel model(options, hf::ExportedModel::Names::stored, {});
+  CHECK(model.written.config.at("layer_types").dump() ==
+        R"(["full_attention","full_attention","sliding_attention"])");
+}
+
 TEST_CASE("what no family can express is refused by name, and nothing is written") {
   SampleModel gpt2(gpt2_config(), gpt2_tensors());
   SampleModel llama(llama_config(), llama_tensors());
@@ -64,7 +78,8 @@ TEST_CASE("what no family can express is refused by name, and nothing is written
   check_refused(gpt2, {{"model.head_dim", 4}}, "model.head_dim");
   check_refused(gpt2, {{"model.sliding_window", 4}}, "model.sliding_window");
   check_refused(llama, {{"model.bias", true}, {"model.qk_norm", true}}, "model.qk_norm");
-  check_refused(llama, {{"model.bias", true}, {"model.sliding_window", 4}}, "model.sliding_window");
+  check_refused(llama, {{"model.logit_softcap", 4}}, "model.logit_softcap");
+  check_refused(llama, {{"model.attention_sinks", true}}, "model.attention_sinks");
   check_refused(llama, {{"model.name", "other"}}, "model.name");
   check_refused(llama, {{"model.experts", 4}}, "model.experts");
   check_refused(llama, {{"model.heads", 0}}, "model.heads");

@@ -12,4 +12,12 @@ TEST_CASE("each op of a step agrees with its reference") {
   }
 }
 
+TEST_CASE("the features of the families of models agree with their references") {
+  for (const sdk::scenarios::Case& each : sdk::scenarios::of_model_families()) {
+    SUBCASE(each.name.c_str()) {
+      compare_with_reference(each.rounds, each.scenario);
+    }
+  }
+}
+
 }  // namespace trainer::testing

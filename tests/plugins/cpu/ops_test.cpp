@@ -64,6 +64,12 @@ TEST_CASE("linear, with each of its products in several panels and layers") {
   compare_with_reference(3, deep_and_odd_linear);
 }
 
+TEST_CASE("the norms of queries and keys") {
+  compare_with_reference(12, [](Side& side) { scenarios::attention_with_head_norms(side, 70); });
+  compare_with_reference(9,
+                         [](Side& side) { scenarios::attention_with_other_norms(side, true, 0); });
+}
+
 TEST_CASE("each op of a transform agrees with its reference") {
   for (const scenarios::Case& each : scenarios::of_transforms()) {
     INFO(each.name);

@@ -82,7 +82,8 @@ TEST_CASE("a module that a layout's table lacks is refused by name") {
     sdk::DecoderPart part;
   };
   const std::vector<Entry> table{{sdk::DecoderPart::key}};
-  const sdk::DecoderModules modules = sdk::DecoderSpec{.qk_norm = true}.layer_modules(3);
+  const sdk::DecoderModules modules =
+      sdk::DecoderSpec{.qk_norm = sdk::QkNorm::each_head}.layer_modules(3);
   CHECK(&modules.at(sdk::DecoderPart::key).entry_in(table) == table.data());
   check_mentions(refusal_of([&] { modules.at(sdk::DecoderPart::key_norm).entry_in(table); }),
                  {"layers.3.self_attn.k_norm"});

@@ -73,18 +73,23 @@ TEST_CASE("the model declares exactly the weights that its DecoderSpec lists, in
   for (int round = 0; round < 200; ++round) {
     const bool is_llama = up_to(2) == 1;
     const int64_t kv_heads = up_to(3);
-    const OptionValues options{{"model.arch", is_llama ? "llama" : "gpt2"},
-                               {"model.layers", up_to(3)},
-                               {"model.width", up_to(40)},
-                               {"model.heads", kv_heads * up_to(3)},
-                               {"model.kv_heads", kv_heads},
-                               {"model.head_dim", 2 * up_to(5)},
-                               {"model.mlp_width", up_to(50)},
-                               {"model.vocab_size", up_to(300)},
-                               {"model.max_positions", tokens + up_to(9)},
-                               {"model.bias", Value::List{true, false, "qkv"}[up_to(3) - 1]},
-                               {"model.tie_embeddings", up_to(2) == 1},
-                               {"model.qk_norm", is_llama && up_to(2) == 1}};
+    const OptionValues options{
+        {"model.arch", is_llama ? "llama" : "gpt2"},
+        {"model.layers", up_to(3)},
+        {"model.width", up_to(40)},
+        {"model.heads", kv_heads * up_to(3)},
+        {"model.kv_heads", kv_heads},
+        {"model.head_dim", 2 * up_to(5)},
+        {"model.mlp_width", up_to(50)},
+        {"model.vocab_size", up_to(300)},
+        {"model.max_positions", tokens + up_to(9)},
+        {"model.bias", Value::List{true, false, "qkv"}[up_to(3) - 1]},
+        {"model.tie_embeddings", up_to(2) == 1},
+        {"model.qk_norm", Value::List{false, true, "all_heads"}[is_llama ? up_to(3) - 1 : 0]},
+        {"model.norm_placement", Value::List{"before", "after", "both"}[up_to(3) - 1]},
+        {"model.layer_types", Value::List{up_to(2) == 1 ? "full_attention" : "linear_attention"}},
+        {"model.attention_sinks", up_to(2) == 1},
+        {"model.attention_gate", up_to(2) == 1}};
     std::string toml;
     for (const auto& [key, value] : options) {
       toml += key.substr(key.find('.') + 1) + " = " + value.to_toml() + '\n';
@@ -92,7 +97,7 @@ TEST_CASE("the model declares exactly the weights that its DecoderSpec lists, in
     Weights listed;
     for (const auto& module : sdk::DecoderSpec::from_options(options, "the test").modules()) {
       if (!module.is_tied) {
-        listed.emplace_back(module.name + ".weight", module.shape);
+        listed.emplace_back(module.weight_name(), module.shape);
       }
       if (module.has_bias) {
         listed.emplace_back(module.name + ".bias", Shape{module.shape[0]});
@@ -135,7 +140,11 @@ TEST_CASE("options of newer families are refused where they would do nothing, or
   };
   check_mentions(refusal("qk_norm = true"), {"model.qk_norm", "llama"});
   check_mentions(refusal("rope_scaling.factor = 2"), {"model.rope_scaling.factor", "llama"});
-  check_mentions(refusal("sliding_window = 11"), {"model.sliding_window", "sequence_length (12)"});
+  check_mentions(refusal("layer_types = 'sliding_attention'"), {"needs model.sliding_window"});
+  check_mentions(refusal("layer_types = 'full_attention'\nsliding_window = 3"), {"no effect"});
+  check_mentions(refusal("layer_types = []"), {"model.layer_types", "pattern"});
+  check_mentions(refusal("delta.key_dim = 4"), {"model.delta.key_dim", "linear_attention"});
+  check_mentions(refusal("arch = 'llama'\nrope_dim = 64"), {"model.rope_dim", "model.head_dim"});
   const std::string scaling = "arch = 'llama'\n[rope_scaling]\nfactor = 2\n";
   check_mentions(refusal(scaling), {"model.rope_scaling.factor", "without"});
   check_mentions(refusal(scaling + "type = 'llama3'"), {"needs", "low_freq_factor"});

@@ -76,7 +76,11 @@ TEST_CASE("the sampler at its limits") {
 
 TEST_CASE("with a cache, each token gets the logits of a pass over the whole text") {
   constexpr int64_t length = 150;
-  for (const std::string form : {"arch = 'gpt2'", "arch = 'llama'\nkv_heads = 2\nqk_norm = true"}) {
+  for (const std::string form :
+       {"arch = 'gpt2'", "arch = 'llama'\nkv_heads = 2\nqk_norm = true",
+        "arch = 'llama'\nsliding_window = 9\nattention_sinks = true\nscore_softcap = 2\nrope_dim = "
+        "2",
+        "arch = 'llama'\nlayer_types = ['linear_attention', 'full_attention']"}) {
     DecoderRig rig("reference", "layers = 2\nwidth = 16\ninit_std = 0.3\n" + form, length);
     seed_tensors(0);
     const at::Tensor text = random_batch(2, length, 256).tokens;
@@ -94,7 +98,7 @@ TEST_CASE("with a cache, each token gets the logits of a pass over the whole tex
         REQUIRE(relative_error(logits, expected.select(1, end - 1)) < 2e-5);
       }
     }
-    CHECK(cache.entries.size() == 2);
+    CHECK(cache.entries.size() == (form.find("linear") == std::string::npos ? 2 : 3));
   }
 }
 

@@ -69,9 +69,11 @@ void list_attention(int64_t document_tokens) {
 }
 
 at::Tensor listed_documents(const Documents& documents) {
-  return attend(
-      "flash", documents.parts,
-      tokens_of_a_document > 0 ? tokens_of_a_document : documents.most_tokens(documents.parts[1]));
+  const int64_t length =
+      tokens_of_a_document > 0 ? tokens_of_a_document : documents.most_tokens(documents.parts[1]);
+  // The length of a document that has as many scores as the window leaves.
+  const int64_t window = documents.window > 0 ? std::min(documents.window, length) : length;
+  return attend("flash", documents.parts, window * ((2 * length) - window) / length);
 }
 
 }  // namespace trainer::cuda

@@ -47,7 +47,8 @@ class CudaOnHost final : public AtenBackend, public Collectives, public DevicePr
       : AtenBackend(options,
                     {.kernels = kernels_with(options.string("fault")),
                      .documents = plain_documents,
-                     .documents_without_flash = plain_documents},
+                     .documents_without_flash = plain_documents,
+                     .flash_passes = {plain_forward, plain_backward}},
                     tuner_for(options)),
         lacks_memory_(options.string("fault") == "memory") {
     static auto* const guarded = new GuardedAllocator;

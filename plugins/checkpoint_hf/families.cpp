@@ -1,0 +1,216 @@
+#include "families.h"
+
+#include <algorithm>
+#include <array>
+#include <initializer_list>
+
+namespace trainer::hf {
+namespace {
+
+/// Llama's keys and defaults, changed by each of these JSON objects in turn.
+Json keys(std::initializer_list<std::string_view> changes) {
+  Json all = Json::parse(R"({
+      "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32,
+      "num_attention_heads": 32, "num_key_value_heads": null, "head_dim": null,
+      "max_position_embeddings": 2048, "rms_norm_eps": 1e-6, "tie_word_embeddings": false,
+      "rope_theta": 10000})");
+  for (const std::string_view change : changes) {
+    all.update(Json::parse(change));
+  }
+  if (!all.contains("hidden_activation")) {
+    all["hidden_act"] = "silu";
+  }
+  return all;
+}
+
+constexpr std::string_view bias_keys = R"({"attention_bias": false, "mlp_bias": false})";
+constexpr std::string_view layer_keys = R"({"layer_types": null})";
+constexpr std::string_view mistral_keys = R"({
+    "intermediate_size": 14336, "num_key_value_heads": 8, "max_position_embeddings": 131072,
+    "sliding_window": 4096})";
+constexpr std::string_view qwen_keys = R"({
+    "vocab_size": 151936, "intermediate_size": 22016, "num_key_value_heads": 32,
+    "max_position_embeddings": 32768, "use_sliding_window": false, "sliding_window": 4096,
+    "max_window_layers": 28, "layer_types": null})";
+constexpr std::string_view gemma_keys = R"({
+    "vocab_size": 256000, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
+    "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256,
+    "hidden_activation": "gelu_pytorch_tanh", "tie_word_embeddings": true,
+    "query_pre_attn_scalar": 256, "sliding_window": 4096, "layer_types": null})";
+constexpr std::string_view olmo_keys = R"({"vocab_size": 50304, "rms_norm_eps": 1e-5})";
+constexpr std::string_view granite_keys = R"({
+    "embedding_multiplier": 1, "logits_scaling": 1, "residual_multiplier": 1,
+    "attention_multiplier": 1})";
+
+std::vector<Family> all_families() {
+  using enum sdk::DecoderPart;
+  const Json unbiased{{"attention_bias", false}};
+  const Json gemma_required{{"attention_bias", false}, {"use_bidirectional_attention", false}};
+  const OptionValues olmo_traits{{"model.norm_placement", "after"}, {"model.qk_norm", "all_heads"}};
+  return {
+      {.type = "llama",
+       .architecture = "LlamaForCausalLM",
+       .defaults = keys({bias_keys}),
+       .needs_heads_to_divide_width = true},
+      {.type = "mistral", .architecture = "MistralForCausalLM", .defaults = keys({mistral_keys})},
+      {.type = "ministral",
+       .architecture = "MinistralForCausalLM",
+       .defaults = keys({mistral_keys, layer_keys})},
+      {.type = "ministral3",
+       .architecture = "Ministral3ForCausalLM",
+       .defaults = keys({mistral_keys, R"({
+           "vocab_size": 131072, "num_hidden_layers": 34, "head_dim": 128,
+           "max_position_embeddings": 262144, "rms_norm_eps": 1e-5, "sliding_window": null,
+           "rope_parameters": {"type": "yarn", "rope_theta": 1e6, "factor": 16, "mscale": 1,
+               "mscale_all_dim": 1, "original_max_position_embeddings": 16384,
+               "beta_fast": 32, "beta_slow": 1, "llama_4_scaling_beta": 0.1}})"})},
+      {.type = "qwen2",
+       .architecture = "Qwen2ForCausalLM",
+       .defaults = keys({qwen_keys}),
+       .traits = {{"model.bias", "qkv"}}},
+      {.type = "qwen3",
+       .architecture = "Qwen3ForCausalLM",
+       .defaults = keys({qwen_keys, R"({"head_dim": 128})"}),
+       .required = unbiased,
+       .traits = {{"model.qk_norm", true}}},
+      {.type = "qwen3_5_text",
+       .architecture = "Qwen3_5ForCausalLM",
+       .defaults = keys({layer_keys, R"({
+           "vocab_size": 248320, "intermediate_size": 12288, "num_attention_heads": 16,
+           "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 32768,
+           "rope_parameters": {}, "partial_rotary_factor": 0.25, "linear_conv_kernel_dim": 4,
+           "linear_key_head_dim": 128, "linear_value_head_dim": 128, "linear_num_key_heads": 16,
+           "linear_num_value_heads": 32})"}),
+       .required = unbiased,
+       .traits = {{"model.qk_norm", true},
+                  {"model.norm_plus_one", true},
+                  {"model.attention_gate", true}},
+       .renames = {{delta_query, "linear_attn.in_proj_qkv"},
+                   {delta_key, "linear_attn.in_proj_qkv"},
+                   {delta_value, "linear_attn.in_proj_qkv"},
+                   {delta_query_convolution, "linear_attn.conv1d"},
+                   {delta_key_convolution, "linear_attn.conv1d"},
+                   {delta_value_convolution, "linear_attn.conv1d"}},
+       .full_every = 4,
+       .full_every_key = "full_attention_interval"},
+      {.type = "gemma2",
+       .architecture = "Gemma2ForCausalLM",
+       .defaults = keys({gemma_keys, R"({"max_position_embeddings": 8192,
+           "final_logit_softcapping": 30, "attn_logit_softcapping": 50})"}),
+       .required = gemma_required,
+       .traits = {{"model.norm_placement", "both"}, {"model.norm_plus_one", true}},
+       .full_every = 2,
+       .scales_embeddings = true,
+       .needs_heads_to_divide_width = true},
+      {.type = "gemma3_text",
+       .architecture = "Gemma3ForCausalLM",
+       .defaults = keys({gemma_keys, R"({"vocab_size": 262208, "max_position_embeddings": 131072,
+           "final_logit_softcapping": null, "rope_theta": 1e6, "rope_local_base_freq": 10000})"}),
+       .required = gemma_required,
+       .traits = {{"model.norm_placement", "both"},
+                  {"model.norm_plus_one", true},
+                  {"model.qk_norm", true}},
+       .full_every = 6,
+       .full_every_key = "sliding_window_pattern",
+       .scales_embeddings = true,
+       .needs_heads_to_divide_width = true},
+      {.type = "phi3",
+       .architecture = "Phi3ForCausalLM",
+       .defaults = keys({R"({
+           "vocab_size": 32064, "hidden_size": 3072, "intermediate_size": 8192,
+           "max_position_embeddings": 4096, "original_max_position_embeddings": 4096,
+           "rms_norm_eps": 1e-5, "sliding_window": null, "partial_rotary_factor": 1})"}),
+       .traits = {{"model.fused_weights", true}},
+       .renames = {{query, "self_attn.qkv_proj"},
+                   {key, "self_attn.qkv_proj"},
+                   {value, "self_attn.qkv_proj"},
+                   {mlp_gate, "mlp.gate_up_proj"},
+                   {mlp_up, "mlp.gate_up_proj"}},
+       .has_own_code = true},
+      {.type = "olmo3",
+       .architecture = "Olmo3ForCausalLM",
+       .defaults = keys({olmo_keys, layer_keys, R"({"sliding_window": 4096})"}),
+       .required = unbiased,
+       .traits = olmo_traits,
+       .full_every = 4,
+       .had_unscaled_windows = true},
+      {.type = "smollm3",
+       .architecture = "SmolLM3ForCausalLM",
+       .defaults = keys({bias_keys, layer_keys, R"({
+           "vocab_size": 128256, "hidden_size": 2048, "num_hidden_layers": 36,
+           "num_attention_heads": 16, "num_key_value_heads": 4, "max_position_embeddings": 32768,
+           "tie_word_embeddings": true, "rope_theta": 2e6, "use_sliding_window": false,
+           "sliding_window": null, "no_rope_layers": null})"})},
+      {.type = "granite",
+       .architecture = "GraniteForCausalLM",
+       .defaults = keys({bias_keys, granite_keys})},
+      // Granite 4, if it has neither experts nor Mamba layers.
+      {.type = "granitemoehybrid",
+       .architecture = "GraniteMoeHybridForCausalLM",
+       .defaults = keys({granite_keys, layer_keys, R"({"shared_intermediate_size": 1024,
+           "position_embedding_type": null, "num_local_experts": 8})"}),
+       .required = {{"attention_bias", false}, {"num_local_experts", 0}},
+       .stated = {{"mamba_n_heads", 1}},
+       .traits = {{"model.fused_weights", true}},
+       .renames = {{mlp_gate, "shared_mlp.input_linear"},
+                   {mlp_up, "shared_mlp.input_linear"},
+                   {mlp_down, "shared_mlp.output_linear"}},
+       .full_attention = "attention"},
+  };
+}
+
+struct Multimodal {
+  const char* type;
+  /// That of its language model, unless `text_config` states one.
+  const char* text_type;
+};
+
+constexpr std::array<Multimodal, 3> multimodal_types{
+    {{"gemma3", "gemma3_text"}, {"mistral3", "mistral"}, {"qwen3_5", "qwen3_5_text"}}};
+
+const Multimodal* multimodal_type_of(const Json& config) {
+  const auto* found = std::ranges::find_if(multimodal_types, [&](const Multimodal& each) {
+    return member(config, "model_type") == each.type;
+  });
+  return found != multimodal_types.end() && member(config, "text_config").is_object() ? found
+                                                                                      : nullptr;
+}
+
+}  // namespace
+
+const std::vector<Family>& families() {
+  static const std::vector<Family> all = all_families();
+  return all;
+}
+
+bool is_multimodal(const Json& config) {
+  return multimodal_type_of(config) != nullptr;
+}
+
+Json text_config_in(const Json& config) {
+  const Multimodal* outer = multimodal_type_of(config);
+  if (outer == nullptr) {
+    return config;
+  }
+  Json text = config["text_config"];
+  text.emplace("model_type", outer->text_type);
+  for (const char* key : {"tie_word_embeddings", "bos_token_id", "eos_token_id", "pad_token_id"}) {
+    if (!member(config, key).is_null()) {
+      text[key] = config[key];
+    }
+  }
+  return text;
+}
+
+const Family* family_of(const Json& config) {
+  const Json text = text_config_in(config);
+  // `AutoConfig` does the same.
+  const bool is_ministral =
+      member(config, "model_type") == "mistral" && config.contains("layer_types");
+  const auto found = std::ranges::find_if(families(), [&](const Family& family) {
+    return (is_ministral ? Json("ministral") : member(text, "model_type")) == family.type;
+  });
+  return found != families().end() ? &*found : nullptr;
+}
+
+}  // namespace trainer::hf

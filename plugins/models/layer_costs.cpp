@@ -1,0 +1,53 @@
+#include "layer_costs.h"
+
+#include <algorithm>
+
+namespace trainer::models {
+namespace {
+
+/// For one token.
+struct BranchCost {
+  int64_t flops = 0;
+  int64_t kept_values = 0;
+};
+
+BranchCost cost_of_attention(const DecoderConfig& config, int64_t window, int64_t length) {
+  const int64_t queries = config.heads * config.head_dim;
+  const int64_t keys = config.kv_heads * config.head_dim;
+  // Only the scores that are seen, and their matmul with the values.
+  return {.flops = 2 * queries * window * ((2 * length) - window) / length,
+          .kept_values = ((queries + keys) * (config.qk_norm != sdk::QkNorm::none ? 3 : 2)) +
+                         (config.attention_gate ? 2 * queries : 0)};
+}
+
+BranchCost cost_of_delta(const sdk::DeltaSizes& sizes) {
+  const int64_t values = sizes.value_heads * sizes.value_dim;
+  const int64_t qkv = (2 * sizes.key_heads * sizes.key_dim) + values;
+  // The convolution's input and output; then the norm's and the gate's, and their product.
+  return {.flops = 6 * values * sizes.key_dim, .kept_values = (2 * qkv) + (6 * values)};
+}
+
+}  // namespace
+
+void estimate_costs(Block& block, const DecoderConfig& config, sdk::LayerType type,
+                    int64_t sequence_length, int64_t parts) {
+  const int64_t window = type == sdk::LayerType::sliding_attention
+                             ? std::min(config.sliding_window.value_or(0), sequence_length)
+                             : sequence_length;
+  const BranchCost branch = type == sdk::LayerType::linear_attention
+                                ? cost_of_delta(config.delta)
+                                : cost_of_attention(config, window, sequence_length);
+  const int64_t hidden = (config.arch.gated_mlp ? 2 : 1) * config.mlp_width;
+  // A norm keeps its input in fp32, whatever the run's precision.
+  const int64_t norms_after =
+      config.norm_placement == sdk::NormPlacement::both ? 4 * config.width : 0;
+  const int64_t cheap =
+      config.recompute == Recompute::cheap ? 0 : (2 * config.width) + (config.mlp_width / parts);
+  block.other_flops_per_token = branch.flops;
+  block.input_bytes_per_token = 2 * config.width * sizeof(float);
+  block.activation_bytes_per_token =
+      block.input_bytes_per_token +
+      ((((branch.kept_values + hidden) / parts) + norms_after + cheap) * sizeof(float));
+}
+
+}  // namespace trainer::models

@@ -1,0 +1,77 @@
+#include "modules.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace trainer::models {
+
+std::optional<sdk::NormLayer> BlockModules::norm_if_present(Part part) const {
+  return modules.contains(part) ? std::optional(norm(part)) : std::nullopt;
+}
+
+sdk::NormLayer BlockModules::norm(Part part) const {
+  const sdk::DecoderModule& module = modules.at(part);
+  // A gated delta layer's norm is the same in every architecture.
+  const bool is_delta = part == Part::delta_norm;
+  const bool is_rms = is_delta || config.arch.norm == sdk::Architecture::Norm::rms;
+  const bool is_qk = part == Part::query_norm || part == Part::key_norm;
+  const bool is_across_heads = is_qk && config.qk_norm == sdk::QkNorm::all_heads;
+  return sdk::NormLayer(
+      graph, block, module.name,
+      {.kind = is_rms ? sdk::NormKind::rms : sdk::NormKind::layer,
+       .width = module.shape[0],
+       .bias = module.has_bias,
+       .eps = config.norm_eps,
+       .is_per_head = is_delta || (is_qk && !is_across_heads),
+       .keeps_sum = config.recompute == Recompute::cheap &&
+                    (part == Part::norm_before_attention || part == Part::norm_before_mlp),
+       .weight_offset = config.norm_plus_one && !is_delta ? 1.0 : 0.0,
+       .is_across_heads = is_across_heads});
+}
+
+sdk::LinearLayer BlockModules::input(Role role, std::initializer_list<Part> parts) const {
+  const double ratio = role == Role::head ? 1 : config.width_ratio;
+  sdk::LinearLayer::Spec spec{
+      .inputs = config.width, .role = role, .split_axis = 0, .rate_scale = 1 / ratio};
+  for (const auto& [part, module] : modules) {
+    if (std::ranges::count(parts, part) > 0) {
+      const double gain = part == Part::query ? config.query_gain : 1;
+      spec.projections.push_back({module.name, module.shape[0],
+                                  sdk::normal(gain * config.initial_std(config.width, ratio))});
+      spec.bias = module.has_bias;
+    }
+  }
+  return {graph, block, spec};
+}
+
+// Scaled down so that the stream's variance does not grow with depth.
+sdk::LinearLayer BlockModules::output(Role role, Part part) const {
+  const sdk::DecoderModule& module = modules.at(part);
+  const int64_t inputs = module.shape[1];
+  const double ratio = role == Role::mlp_output ? config.mlp_ratio : config.width_ratio;
+  const std::optional<double>& own =
+      role == Role::mlp_output ? config.mlp_output_std : config.output_std;
+  const double initial_std =
+      own ? *own / std::sqrt(ratio)
+          : config.initial_std(inputs, 2 * static_cast<double>(config.layers) * ratio);
+  return {graph,
+          block,
+          {.projections = {{module.name, module.shape[0]}},
+           .inputs = inputs,
+           .role = role,
+           .bias = module.has_bias,
+           .initializer = sdk::normal(initial_std),
+           .split_axis = 1,
+           .rate_scale = 1 / ratio}};
+}
+
+Parameter* BlockModules::of_heads(Part part, Role role, Initializer initializer) const {
+  const sdk::DecoderModule& module = modules.at(part);
+  return &graph
+              .add_parameter(block, module.weight_name(), module.shape, role,
+                             std::move(initializer))
+              .split_along(0);
+}
+
+}  // namespace trainer::models
