@@ -32,6 +32,7 @@ constexpr std::string_view supported_features =
     "activation=gelu_tanh activation=relu activation=silu rope_theta rope_scaling.type=linear "
     "rope_scaling.type=llama3 rope_scaling.factor rope_scaling.low_freq_factor "
     "rope_scaling.high_freq_factor rope_scaling.original_max_positions score_scale logit_scale "
+    "fused_weights "
     "mup.scale_qk_dot_by_d=false";
 
 StatePath operator+(StatePath path, const StatePath& more) {

@@ -206,7 +206,7 @@ def test_every_refusal_is_named_at_once(job):
         "num_experts": 8,
         "decoder_block": "gemma",
         "quantization": "int8",
-        "rope_type": "yarn",
+        "rope_type": "ntk",
         "dropout_rate": 0.1,
         "weight_dtype": "bfloat16",
         "mlp_activations": "[relu]",
@@ -240,6 +240,50 @@ def test_qwen3_with_muon_and_a_large_mesh_takes_a_step_on_one_worker(job):
     assert config["mesh"]["fsdp"] == -1
     assert "--workers=16 --mesh.data=2 --mesh.tensor=2" in job.comments()
     trainer("check", "job.toml", "--one-step", cwd=job.workspace)
+
+
+SANDWICH = {
+    "use_post_attn_norm": True,
+    "use_post_ffw_norm": True,
+    "normalization_layer_epsilon": 1e-6,
+    "logits_via_embedding": True,
+    "sliding_window_size": 3,
+}
+SLIDING, FULL = "sliding_attention", "full_attention"
+BLOCKS = {
+    "gemma2": (
+        SANDWICH | {"attn_logits_soft_cap": 50, "final_logits_soft_cap": 30},
+        {"layers": 14, "layer_types": [SLIDING, FULL], "norm_placement": "both"}
+        | {"score_softcap": 50, "logit_softcap": 30, "score_scale": 1, "sliding_window": 3},
+    ),
+    "gemma3": (
+        SANDWICH | {"local_rope_max_timescale": 100, "attention_sink": True},
+        {"layers": 7, "layer_types": [*5 * [SLIDING], FULL], "qk_norm": True}
+        | {"rope_sliding_theta": 100, "attention_sinks": True},
+    ),
+    "olmo3": (
+        {"sliding_window_size": 3, "inhomogeneous_layer_cycle_interval": 4, "rope_type": "yarn"}
+        | {"rope_factor": 8, "rope_attention_scaling": True, "rope_truncate": False},
+        {"layer_types": [*3 * [SLIDING], FULL], "norm_placement": "after"}
+        | {
+            "rope_scaling": {"type": "yarn", "factor": 8, "original_max_positions": 4096}
+            | {"beta_fast": 32, "beta_slow": 1, "truncate": False}
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_blocks_with_windows_and_caps_take_a_step(job, block):
+    theirs, ours = BLOCKS[block]
+    config = job.imported(decoder_block=block, base_num_decoder_layers=7, **theirs)
+    assert {key: config["model"].get(key) for key in ours} == ours
+    trainer("check", "job.toml", "--one-step", cwd=job.workspace)
+
+
+def test_a_cap_that_maxtext_ignores_is_refused(job):
+    message = job.refusal(decoder_block="mistral", attn_logits_soft_cap=5, final_logits_soft_cap=5)
+    assert message.count("MaxText ignores it in this model") == 2
 
 
 def test_gpt3_with_a_local_tier_takes_a_step(job):

@@ -237,16 +237,60 @@ def test_anchors_and_any_encoding_give_the_same_job(workspace):
     assert translate(workspace, text.replace("\n", "\r\n").encode("utf-16")) == job
 
 
+ROTARY = {"position_embedding_type": "rotary", "norm_type": "rmsnorm", "nonlinearity": "geglu"}
+SCALED = {"original_max_position_embeddings": 2}
+FEATURES = {
+    "gemma2": (
+        {"name": "gemma2", "norm_first_sandwich": True, "attention_sliding_window_length": 2}
+        | {"sliding_window_every_other_decoder_layer": True, "rotary_dim": 8}
+        | {"attention_logit_softcapping": 50, "final_logit_softcapping": 30},
+        {"norm_placement": "both", "layer_types": ["full_attention", "sliding_attention"]}
+        | {"sliding_window": 2, "score_softcap": 50, "logit_softcap": 30, "rope_dim": None},
+    ),
+    "yarn": (
+        {"pos_scaling_type": "YaRN", "pos_scaling_factor": 2, "use_sink_token": True}
+        | {"pos_scaling_extra_args": SCALED | {"beta_fast": 8}}
+        | {"attention_qk_norm_layer": "rmsnorm"},
+        {"attention_sinks": True, "qk_norm": True, "rope_dim": 2}
+        | {
+            "rope_scaling": {
+                "type": "yarn",
+                "factor": 2,
+                "original_max_positions": 2,
+                "beta_fast": 8,
+            }
+        },
+    ),
+    "longrope": (
+        {"pos_scaling_type": "longrope", "rotary_dim": 4}
+        | {"pos_scaling_extra_args": SCALED | {"short_factor": [1, 1], "long_factor": [1, 2.5]}},
+        {
+            "rope_scaling": {"type": "longrope", "factor": 2, "original_max_positions": 2}
+            | {"short_factor": [1, 2.5], "long_factor": [1, 2.5]}
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FEATURES)
+def test_windows_caps_and_scaled_positions_take_a_step(workspace, name):
+    theirs, ours = FEATURES[name]
+    params = FLAT | {"model": MODEL | ROTARY | theirs, "train_input": RANDOM_ROWS}
+    model = translate(workspace, params)["model"]
+    assert {key: model.get(key) for key in ours} == ours
+    trainer("check", "job.toml", "--one-step", cwd=workspace)
+
+
 def test_all_that_would_change_the_result_is_refused_at_once_by_name(workspace):
     model = MODEL | {
-        "attention_sliding_window_length": 2,
+        "attention_chunk_size": 2,
         "hiden_size": 8,
         "dropout_rate": "much",
         "x\ny": 1,
     }
     (workspace / "params.yaml").write_text(json.dumps(FLAT | {"model": model}, indent=1))
     message = refusal("config", "import", "params.yaml", cwd=workspace)
-    assert "model.attention_sliding_window_length = 2 (params.yaml:9): trainer lacks" in message
+    assert "model.attention_chunk_size = 2 (params.yaml:9): trainer lacks" in message
     assert "did you mean model.hidden_size?" in message and "it must be a number" in message
 
 

@@ -18,6 +18,7 @@ constexpr std::string_view supported_features =
     "activation=gelu_tanh activation=relu activation=silu rope_theta rope_scaling.type=linear "
     "rope_scaling.type=llama3 rope_scaling.factor rope_scaling.low_freq_factor "
     "rope_scaling.high_freq_factor rope_scaling.original_max_positions score_scale logit_scale "
+    "fused_weights "
     "mup.base_width mup.base_mlp_width mup.embeddings_scale mup.output_logits_alpha "
     "mup.attention_logits_alpha mup.scale_output_logits_by_d mup.scale_qk_dot_by_d";
 

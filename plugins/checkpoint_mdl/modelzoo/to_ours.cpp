@@ -194,7 +194,7 @@ class Translation {
     const int64_t head_dim = model_.head_dim = query_rows / heads(stated, query_rows);
     OptionValues options;
     if (!books_.children(sections_.model.substr(0, sections_.model.size() - 1)).empty()) {
-      translate_arithmetic(books_, sections_, arch, head_dim);
+      translate_arithmetic(books_, sections_, arch, head_dim, Source::checkpoint);
     } else {
       options["model.activation"] = arch.gated_mlp ? "silu" : "gelu";
       for (const char* key : {"model.activation", "model.norm_eps", "model.rope_theta"}) {

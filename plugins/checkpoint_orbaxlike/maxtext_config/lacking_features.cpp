@@ -28,24 +28,19 @@ void refuse_lacking_features(Translation& keys) {
        "float32_weight_sum float32_gate_logits mlp_activations_limit ragged_buffer_factor "
        "ragged_gather_* use_ragged_sort use_gather_mosaic_kernel *_gmm use_gmm_v2 "
        "dense_init_scale"},
-      {"attention_type", "global", "sliding, chunked, latent and other kinds of attention",
+      {"attention_type", "global",
+       "chunked, latent and other kinds of attention than the block's own",
        "sliding_window_size chunk_attn_window_size local_rope_* global_rope_* global_head_dim "
        "global_num_kv_heads mla_* ?_lora_rank kv_lora_rank qk_nope_head_dim qk_rope_head_dim "
-       "v_head_dim use_sliced_mla_proj o_groups compress_ratios compressed_rope_max_timescale"},
+       "v_head_dim use_sliced_mla_proj o_groups compress_ratios compressed_rope_max_timescale "
+       "gdn_* use_qk_norm_in_gdn v_norm_with_scale"},
       {"attention_bias", false, "this key's biases in attention"},
       {"mlp_bias", false, "this key's biases in the MLP"},
-      {"attention_sink", false, "attention sinks"},
       {"attention_output_dim", -1, "another width for attention's output"},
-      {"attn_logits_soft_cap", 0, "a soft cap on attention's scores"},
-      {"final_logits_soft_cap", 0, "a soft cap on the logits"},
-      {"use_post_attn_norm", false, "a norm after attention"},
-      {"use_post_ffw_norm", false, "a norm after the MLP"},
       {"qk_norm_with_scale", true, "norms of queries and keys without a scale"},
       {"share_kv_projections", false, "one projection for keys and values"},
       {"num_kv_shared_layers", 0, "layers that share keys and values", "use_double_wide_mlp"},
       {"hidden_size_per_layer_input", 0, "embeddings for each layer", "vocab_size_per_layer_input"},
-      {"inhomogeneous_layer_cycle_interval", 1, "layers of several kinds",
-       "gdn_* use_qk_norm_in_gdn v_norm_with_scale"},
       {"nope_layer_interval", -1, "layers without positions", "temperature_tuning"},
       {"partial_rotary_factor", 1, "the rotation of a part of each head"},
       {"use_untrainable_positional_embedding", false, "sinusoidal positions"},

@@ -61,10 +61,13 @@ void start_from(Translation& keys, const std::string& path, bool takes_state,
         "data: the rows begin anew, and some may be seen again.");
   }
   if (keys.option("model.arch") != Value("llama") || !keys.option("model.qk_norm").empty() ||
-      keys.boolean("fused_qkv", false) || keys.boolean("fused_mlp", false)) {
+      !keys.option("model.sliding_window").empty() ||
+      !keys.option("model.attention_sinks").empty() || keys.boolean("fused_qkv", false) ||
+      keys.boolean("fused_mlp", false)) {
     keys.note(
         "Of MaxText's checkpoints, trainer reads only those of llama2 and mistral blocks without "
-        "fused matrices. Set run.init_from to one in another format, such as Hugging Face's.");
+        "fused matrices or sinks. Set run.init_from to one in another format, such as Hugging "
+        "Face's.");
   }
 }
 

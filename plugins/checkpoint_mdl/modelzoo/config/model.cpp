@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <format>
+#include <utility>
 
 #include <trainer/sdk/io/spelling.h>
 
@@ -22,20 +23,14 @@ void refuse_other_arithmetic(ConfigTranslation& books, const std::string& model)
   };
   for (const auto& [key, usual, name] : std::initializer_list<Feature>{
            {"attention_type", "scaled_dot_product", "other kinds of attention"},
-           {"attention_sliding_window_length", {}, "sliding-window attention"},
-           {"attention_sink_tokens", {}, "attention sinks"},
-           {"use_sink_token", false, "attention sinks"},
+           {"attention_sink_tokens", {}, "first tokens that stay in the window"},
            {"attention_vertical_column_spacing", {}, "sparse attention"},
            {"attention_vertical_column_width", {}, "sparse attention"},
            {"attention_chunk_size", {}, "chunked attention"},
            {"fixed_sparse_attention", {}, "sparse attention"},
-           {"attention_logit_softcapping", {}, "soft caps"},
-           {"final_logit_softcapping", {}, "soft caps"},
-           {"attention_qk_norm_layer", {}, "Model Zoo's norms of queries and keys"},
            {"scale_qk_dot_by_layer_idx", false, "scores that are scaled by the depth"},
            {"embedding_layer_norm", false, "a norm of the embeddings"},
-           {"norm_first", true, "norms after the branches"},
-           {"norm_first_sandwich", false, "norms after the branches"},
+           {"norm_first", true, "norms of the residual stream itself"},
            {"position_embedding_offset", 0, "an offset of the positions"},
            {"constant_pos_embedding", {}, "constant positions"},
            {"rel_distance_mode", "default", "capped and grouped distances"},
@@ -45,28 +40,120 @@ void refuse_other_arithmetic(ConfigTranslation& books, const std::string& model)
   }
 }
 
-void translate_rotary(ConfigTranslation& books, const std::string& model, int64_t head_dim) {
-  if (books.integer(model + "rotary_dim", head_dim / 4) != head_dim) {
-    books.refuse(model + "rotary_dim",
-                 std::format("trainer lacks rotary positions on a part of a head, which is also "
-                             "the default; it turns all {} elements",
-                             head_dim));
-  }
-  books.set("model.rope_theta", books.real(model + "rope_theta", 10000), "rope_theta");
-  const std::string type = sdk::lower_case(books.text(model + "pos_scaling_type", "linear"));
-  const double factor = books.real(model + "pos_scaling_factor", 1);
-  if (type != "linear" && type != "llama3") {
-    books.refuse(model + "pos_scaling_type",
-                 "trainer lacks scalings of rotary positions other than linear and llama3");
-  } else if (type == "llama3" || factor != 1) {
-    books.set("model.rope_scaling.type", type, "pos_scaling_type");
-    books.set("model.rope_scaling.factor", factor, "pos_scaling_factor");
-  }
-  if (type == "llama3") {
-    for (const auto& [ours, theirs] : rope_arguments) {
-      books.carry(model + "pos_scaling_extra_args." + theirs, ours);
+void translate_window_and_caps(ConfigTranslation& books, const std::string& model) {
+  for (const auto& [theirs, ours] :
+       {std::pair("attention_logit_softcapping", "model.score_softcap"),
+        std::pair("final_logit_softcapping", "model.logit_softcap")}) {
+    if (const double cap = books.real(model + theirs, 0); cap != 0) {
+      books.set(ours, cap, theirs);
     }
   }
+  const int64_t window = books.integer(model + "attention_sliding_window_length", 0);
+  const std::string every_other = "sliding_window_every_other_decoder_layer";
+  if (window == 0) {
+    return;
+  }
+  if (books.boolean(model + every_other, false)) {
+    Value::List types{"full_attention", "sliding_attention"};
+    if (books.text(model + every_other + "_pattern") == "sliding_window_first") {
+      std::swap(types[0], types[1]);
+    }
+    books.set("model.layer_types", types, every_other);
+  }
+  books.set("model.sliding_window", window, "attention_sliding_window_length");
+}
+
+/// These have weights of their own, or another order of them, which we read from no checkpoint.
+void translate_further_weights(ConfigTranslation& books, const std::string& model,
+                               const sdk::Architecture& arch, int64_t head_dim, Source source) {
+  const auto set = [&](const char* ours, const Value& value, const char* theirs) {
+    source == Source::configuration
+        ? books.set(ours, value, theirs)
+        : books.refuse(model + theirs,
+                       "trainer lacks a reader of such a checkpoint; convert it to Hugging Face's "
+                       "format with Model Zoo's converter");
+  };
+  if (books.boolean(model + "norm_first_sandwich", false)) {
+    set("model.norm_placement", "both", "norm_first_sandwich");
+  }
+  if (books.boolean(model + "use_sink_token", false)) {
+    set("model.attention_sinks", true, "use_sink_token");
+  }
+  if (const std::string norm = books.text(model + "attention_qk_norm_layer"); !norm.empty()) {
+    if (norm != "rmsnorm" || !arch.rotary ||
+        books.real(model + "attention_qk_norm_eps", 1e-5) != books.option("model.norm_eps")) {
+      books.refuse(model + "attention_qk_norm_layer",
+                   "trainer lacks other norms of queries and keys than an rmsnorm that is like the "
+                   "model's others, its epsilon included");
+    } else {
+      set("model.qk_norm", true, "attention_qk_norm_layer");
+    }
+  }
+  if (!arch.rotary) {
+    return;
+  }
+  // The default is a quarter of a head.
+  if (const int64_t dim = books.integer(model + "rotary_dim", head_dim / 4); dim != head_dim) {
+    set("model.rope_dim", dim, "rotary_dim");
+  }
+}
+
+void translate_yarn(ConfigTranslation& books, const std::string& arguments, double factor) {
+  books.require(arguments + "extrapolation_factor", 1, "another extrapolation_factor than 1");
+  for (const std::string name : {"beta_fast", "beta_slow", "truncate"}) {
+    books.carry(arguments + name, "model.rope_scaling." + name);
+  }
+  if (factor > 1 && (books.has(arguments + "mscale_a") || books.has(arguments + "mscale_b"))) {
+    books.set("model.rope_scaling.attention_factor",
+              (books.real(arguments + "mscale_a", 0.1) * std::log(factor)) +
+                  books.real(arguments + "mscale_b", 1),
+              "mscale_a, mscale_b");
+  }
+}
+
+/// Model Zoo chooses between the two lists once, by max_position_embeddings.
+void translate_longrope(ConfigTranslation& books, const std::string& arguments, double factor) {
+  const std::string chosen = factor > 1 ? "long" : "short";
+  const Value factors = books.take(arguments + chosen + "_factor");
+  for (const char* ours : {"model.rope_scaling.short_factor", "model.rope_scaling.long_factor"}) {
+    books.set(ours, factors, chosen + "_factor");
+  }
+  const std::string own = arguments + chosen + "_mscale";
+  books.carry(books.has(own) ? own : arguments + "attention_factor",
+              "model.rope_scaling.attention_factor");
+  books.pass_over("short_* long_* attention_factor", idle_there, arguments);
+}
+
+void translate_rotary(ConfigTranslation& books, const std::string& model) {
+  books.set("model.rope_theta", books.real(model + "rope_theta", 10000), "rope_theta");
+  const std::string type = sdk::lower_case(books.text(model + "pos_scaling_type", "linear"));
+  const std::string arguments = model + "pos_scaling_extra_args.";
+  double factor = books.real(model + "pos_scaling_factor", 1);
+  if (type == "linear" && factor == 1) {
+    return;
+  }
+  books.set("model.rope_scaling.type", type, "pos_scaling_type");
+  if (type == "llama3") {
+    for (const auto& [ours, theirs] : rope_arguments) {
+      books.carry(arguments + theirs, ours);
+    }
+  } else if (type == "yarn" || type == "longrope") {
+    const std::string key = arguments + "original_max_position_embeddings";
+    const int64_t original = books.integer(key, 0);
+    if (original < 1) {
+      books.refuse(key, "this scaling needs it");
+    }
+    books.set("model.rope_scaling.original_max_positions", original,
+              "original_max_position_embeddings");
+    if (type == "longrope") {
+      factor = books.real(model + "max_position_embeddings", 1024) / static_cast<double>(original);
+    }
+    (type == "yarn" ? translate_yarn : translate_longrope)(books, arguments, factor);
+  } else if (type != "linear") {
+    books.refuse(model + "pos_scaling_type",
+                 "trainer lacks scalings other than linear, llama3, yarn and longrope");
+  }
+  books.set("model.rope_scaling.factor", factor, "pos_scaling_factor");
 }
 
 void translate_mup(ConfigTranslation& books, const std::string& model) {
@@ -192,7 +279,7 @@ void translate_loss(ConfigTranslation& books, const std::string& model) {
 }  // namespace
 
 void translate_arithmetic(ConfigTranslation& books, const Sections& sections,
-                          const sdk::Architecture& arch, int64_t head_dim) {
+                          const sdk::Architecture& arch, int64_t head_dim, Source source) {
   const std::string& model = sections.model;
   refuse_other_arithmetic(books, model);
   books.require(model + "position_embedding_type", arch.rotary ? "rotary" : "learned",
@@ -213,8 +300,10 @@ void translate_arithmetic(ConfigTranslation& books, const Sections& sections,
   }
   books.set("model.norm_eps", books.real(model + "layer_norm_epsilon", 1e-5), "layer_norm_epsilon");
   if (arch.rotary) {
-    translate_rotary(books, model, head_dim);
+    translate_rotary(books, model);
   }
+  translate_window_and_caps(books, model);
+  translate_further_weights(books, model, arch, head_dim, source);
   translate_mup(books, model);
 }
 
@@ -227,8 +316,9 @@ sdk::DecoderSpec translate_model(ConfigTranslation& books, const Sections& secti
   };
   if (const std::string name = sdk::lower_case(books.text(model + "name", "gpt2"));
       name != "gpt2" && name != "gpt3" && name != "llama" && name != "llamamodel" &&
-      name != "mistral") {
-    books.refuse(model + "name", "trainer lacks models other than gpt2, gpt3, llama and mistral");
+      name != "mistral" && name != "gemma2") {
+    books.refuse(model + "name",
+                 "trainer lacks models other than gpt2, gpt3, llama, mistral and gemma2");
   }
   const bool is_rotary = books.peek(model + "position_embedding_type") == Value("rotary");
   const sdk::Architecture& arch = sdk::Architecture::named(is_rotary ? "llama" : "gpt2");
@@ -260,7 +350,7 @@ sdk::DecoderSpec translate_model(ConfigTranslation& books, const Sections& secti
   const Value bias = translate_biases(books, model, arch);
   books.set("model.bias", bias, "use_ffn_bias");
   books.require(model + "num_extra_input_vocab_tokens", 0, "tokens that are only inputs");
-  translate_arithmetic(books, sections, arch, head_dim);
+  translate_arithmetic(books, sections, arch, head_dim, Source::configuration);
   translate_dropout(books, sections);
   translate_initialisation(books, model, layers);
   translate_loss(books, model);

@@ -31,9 +31,10 @@ void translate_schedulers(ConfigTranslation& books, const Sections& sections);
 
 // These also serve the configuration within a checkpoint.
 
+enum class Source { configuration, checkpoint };
 /// Translates the options that the shapes of the weights do not show.
 void translate_arithmetic(ConfigTranslation& books, const Sections& sections,
-                          const sdk::Architecture& arch, int64_t head_dim);
+                          const sdk::Architecture& arch, int64_t head_dim, Source source);
 /// Returns the layers that get adapters.
 std::vector<std::string> translate_lora(ConfigTranslation& books, const Sections& sections,
                                         const std::vector<Weight>& weights);
