@@ -12,13 +12,16 @@ from pytorch_peer import make_optimizer, train_step
 
 
 class Loss(torch.nn.Module):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, experts: str | None) -> None:
         super().__init__()
         config = transformers.AutoConfig.from_pretrained(folder)
         # PyTorch's fused attention would leave the soft cap out, and so train another model.
         is_capped = getattr(config, "attn_logit_softcapping", None) is not None
         self.model = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=torch.float32, attn_implementation="eager" if is_capped else "sdpa"
+            folder,
+            dtype=torch.float32,
+            attn_implementation="eager" if is_capped else "sdpa",
+            experts_implementation=experts,
         ).train()
         # Qwen3.5's loops over chunks unroll into a graph that takes many minutes to compile.
         for module in self.model.modules():
@@ -38,8 +41,9 @@ def main() -> None:
     parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--bf16", action="store_true")
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--experts", help="their implementation in transformers")
     arguments = parser.parse_args()
-    model = Loss(arguments.model)
+    model = Loss(arguments.model, arguments.experts)
     if arguments.compile:
         model.compile()
     optimizer = make_optimizer(model)

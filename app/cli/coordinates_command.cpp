@@ -38,8 +38,9 @@ Settings widened(Settings settings, const Options& model, int64_t width) {
   if (model.find("width") == nullptr) {
     throw Refusal("--coordinates varies model.width, an option that this model does not have");
   }
-  for (const char* key : {"width", "mlp_width", "heads", "kv_heads"}) {
-    if (model.find(key) == nullptr) {
+  for (const char* key :
+       {"width", "mlp_width", "expert_width", "shared_expert_width", "heads", "kv_heads"}) {
+    if (model.find(key) == nullptr || !model.has(key)) {
       continue;
     }
     const double scaled = model.real(key) * static_cast<double>(width) / model.real("width");

@@ -4,8 +4,9 @@
 #include <array>
 #include <cmath>
 #include <format>
+#include <functional>
 #include <map>
-#include <set>
+#include <span>
 
 #include <trainer/api/error.h>
 
@@ -16,27 +17,35 @@
 namespace trainer {
 namespace {
 
+/// Most metrics have one number; see `Pass::add_metric`.
+using Metrics = std::map<std::string, std::vector<double>>;
+
+void add_to(std::vector<double>& sums, std::span<const double> more) {
+  sums.resize(std::max(sums.size(), more.size()));
+  std::transform(more.begin(), more.end(), sums.begin(), sums.begin(), std::plus());
+}
+
 /// The loss and the model's metrics, summed over some sequences.
 struct EvaluationSums {
-  std::map<std::string, double> metrics;
+  Metrics metrics;
   double targets = 0;
   double weight = 0;
 
   void add(const EvaluationSums& more) {
-    for (const auto& [name, sum] : more.metrics) {
-      metrics[name] += sum;
+    for (const auto& [name, sums] : more.metrics) {
+      add_to(metrics[name], sums);
     }
     targets += more.targets;
     weight += more.weight;
   }
 
   void report(Event& event, const std::string& suffix) const {
-    const double loss = metrics.at("loss") / weight;
+    const double loss = metrics.at("loss").front() / weight;
     event.with("loss" + suffix, loss)
         .with("perplexity" + suffix, std::exp(loss))
         .with("targets" + suffix, static_cast<int64_t>(targets));
-    for (const auto& [name, sum] : metrics) {
-      event.with(name + suffix, sum / weight);
+    for (const auto& [name, sums] : metrics) {
+      event.with(name + suffix, std::ranges::max(sums) / weight);
     }
   }
 };
@@ -49,23 +58,16 @@ int64_t sequences_to_evaluate(int64_t sequences, const Options& eval) {
   return eval.integer("batches") * batch;
 }
 
-std::map<std::string, double> sum_over_workers(std::map<std::string, double> sums,
-                                               const Mesh& mesh) {
-  std::set<std::string> names;
-  for (const auto& [name, sum] : sums) {
-    names.insert(name);
+Metrics sum_over_workers(Metrics metrics, const Mesh& mesh) {
+  MetricLengths mine;
+  for (const auto& [name, sums] : metrics) {
+    mine[name] = std::ssize(sums);
   }
-  names = unite(mesh.world(), "evaluation metrics", names);
-  std::vector<double> numbers;
-  numbers.reserve(names.size());
-  for (const std::string& name : names) {
-    numbers.push_back(sums[name]);
+  for (const auto& [name, length] : unite_metrics(mesh.world(), "evaluation metrics", mine)) {
+    metrics[name].resize(length);
+    sum_numbers(mesh.hosts(), metrics[name]);
   }
-  sum_numbers(mesh.hosts(), numbers);
-  for (auto number = numbers.begin(); auto& [name, sum] : sums) {
-    sum = *number++;
-  }
-  return sums;
+  return metrics;
 }
 
 std::optional<EvaluationSums> evaluate_sequences(const Assembly& assembly,
@@ -83,7 +85,7 @@ std::optional<EvaluationSums> evaluate_sequences(const Assembly& assembly,
   const int64_t rounds_per_check =
       mesh.size(Axis::pipeline) > 1 ? 4 * mesh.size(Axis::pipeline) : 1;
 
-  std::map<std::string, double> sums;
+  Metrics sums;
   std::array<double, 2> counts{};
   auto& [targets, weight] = counts;
   // Without padding, a whole batch may fit into a few micro-batches.
@@ -107,7 +109,8 @@ std::optional<EvaluationSums> evaluate_sequences(const Assembly& assembly,
     const at::Tensor tables = local_batch.tables.to(assembly.backend().device());
     for (const Batch& batch : assembly.my_micro_batches(local_batch, tables)) {
       for (const auto& [name, sum] : assembly.network().evaluate(batch)) {
-        sums[name] += sum.item<double>();
+        const at::Tensor numbers = sum.cpu().to(at::kDouble).contiguous();
+        add_to(sums[name], std::span(numbers.const_data_ptr<double>(), numbers.numel()));
       }
     }
   }

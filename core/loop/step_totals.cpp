@@ -2,14 +2,11 @@
 
 #include <algorithm>
 #include <format>
-#include <set>
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/tensor.h>
 
 #include <trainer/api/log.h>
-
-#include "mesh/agree.h"
 
 namespace trainer {
 
@@ -31,41 +28,61 @@ StepTotals::StepTotals(Network& network, Mesh& mesh, c10::Device device) : mesh_
 
 // Asking the other workers in every step would cost more than the step's collective.
 void StepTotals::settle_names(const MetricSums& metrics) {
-  std::set<std::string> names;
+  MetricLengths mine;
   for (const auto& [name, sum] : metrics) {
-    names.insert(name);
+    mine[name] = sum.numel();
   }
   if (metric_names_.empty() || mesh_->devices().size() == 1) {
-    names = unite(mesh_->world(), "metrics", names);
-    names.erase("loss");
+    lengths_ = unite_metrics(mesh_->world(), "metrics", mine);
     metric_names_ = {"loss"};
-    metric_names_.insert(metric_names_.end(), names.begin(), names.end());
+    for (const auto& [name, length] : lengths_) {
+      if (name != "loss") {
+        metric_names_.push_back(name);
+      }
+    }
+    lengths_["loss"] = 1;
   }
-  for (const std::string& name : names) {
-    if (std::ranges::count(metric_names_, name) == 0 && !std::exchange(has_warned_, true)) {
+  for (const auto& [name, length] : mine) {
+    if (!lengths_.contains(name) && !std::exchange(has_warned_, true)) {
       log::warning(std::format(
           "the metric {} is left out: many workers report only those of their first step", name));
     }
   }
 }
 
+at::Tensor StepTotals::with_largest_of_each_metric(const at::Tensor& totals) const {
+  if (std::ranges::all_of(lengths_, [](const auto& entry) { return entry.second == 1; })) {
+    return totals;
+  }
+  Tensors parts;
+  int64_t first = 0;
+  for (const std::string& name : metric_names_) {
+    parts.push_back(totals.narrow(0, first, lengths_.at(name)).amax(0, /*keepdim=*/true));
+    first += lengths_.at(name);
+  }
+  parts.push_back(totals.slice(0, first));
+  return at::cat(parts);
+}
+
 at::Tensor StepTotals::sum(const MetricSums& metrics, const Tensors& squared_norms) {
   settle_names(metrics);
-  const auto zero = [&] { return squared_norms.front().new_zeros({1}); };
+  const auto zeros = [&](int64_t count) { return squared_norms.front().new_zeros({count}); };
   Tensors parts;
   for (const std::string& name : metric_names_) {
     const auto mine = metrics.find(name);
-    parts.push_back(mine != metrics.end() ? mine->second.to(at::kDouble).reshape({1}) : zero());
+    const int64_t length = lengths_.at(name);
+    parts.push_back(mine != metrics.end() ? mine->second.to(at::kDouble).reshape({length})
+                                          : zeros(length));
   }
   Group& workers = mesh_->devices();
   for (const at::Tensor& mine : squared_norms) {
     parts.push_back(workers.size() == 1
                         ? mine
-                        : at::cat({mine, zero()}).index_select(0, places_).mul_(factors_));
+                        : at::cat({mine, zeros(1)}).index_select(0, places_).mul_(factors_));
   }
   at::Tensor totals = at::cat(parts);
   workers.sum(totals);
-  return totals;
+  return with_largest_of_each_metric(totals);
 }
 
 }  // namespace trainer

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "mesh/agree.h"
 #include "network/network.h"
 
 namespace trainer {
@@ -23,9 +24,11 @@ class StepTotals {
 
  private:
   void settle_names(const MetricSums& metrics);
+  at::Tensor with_largest_of_each_metric(const at::Tensor& totals) const;
 
   Mesh* mesh_;
   std::vector<std::string> metric_names_;
+  MetricLengths lengths_;
   bool has_warned_ = false;
   std::vector<const Parameter*> parameters_;
   /// For each of `parameters_`, its place among this worker's norms, or just past them.

@@ -67,4 +67,16 @@ std::set<std::string> unite(Coordinator& workers, std::string_view key,
   return all;
 }
 
+MetricLengths unite_metrics(Coordinator& workers, std::string_view key, const MetricLengths& mine) {
+  std::set<std::string> entries;
+  for (const auto& [name, length] : mine) {
+    entries.insert(std::to_string(length) + ' ' + name);
+  }
+  MetricLengths all;
+  for (const std::string& entry : unite(workers, key, entries)) {
+    all[entry.substr(entry.find(' ') + 1)] = std::stoll(entry);
+  }
+  return all;
+}
+
 }  // namespace trainer

@@ -1,6 +1,7 @@
 // Makes the decisions, sums and names that could differ between workers the same on all.
 #pragma once
 
+#include <map>
 #include <set>
 #include <span>
 #include <string>
@@ -36,5 +37,10 @@ std::vector<std::set<std::string>> exchange_names(Coordinator& workers, std::str
 /// The names that any worker has.
 std::set<std::string> unite(Coordinator& workers, std::string_view key,
                             const std::set<std::string>& mine);
+
+/// How many numbers each metric has.
+using MetricLengths = std::map<std::string, int64_t>;
+/// The metrics that any worker has.
+MetricLengths unite_metrics(Coordinator& workers, std::string_view key, const MetricLengths& mine);
 
 }  // namespace trainer

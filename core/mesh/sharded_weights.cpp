@@ -22,13 +22,15 @@ void give_memory(const c10::Storage& storage) {
   storage.set_data_ptr_noswap(storage.allocator()->allocate(storage.nbytes()));
 }
 
-/// These parameters are rounded before every use, so they can be sent rounded.
+/// These parameters are rounded before every use, so they can be sent rounded. A router works in
+/// fp32.
 std::set<const Parameter*> only_in_matmuls(const ModelGraph& graph) {
   std::map<const Parameter*, bool> verdicts;
   for (const Block* block : graph.blocks()) {
     for (const Site* site : block->sites) {
       verdicts.try_emplace(&site->weight(), true).first->second &=
-          site->kind() == SiteKind::linear && site->can_fuse();
+          site->kind() != SiteKind::embedding && site->weight().role() != Role::router &&
+          site->can_fuse();
     }
   }
   std::set<const Parameter*> found;

@@ -28,7 +28,7 @@
 
 namespace trainer {
 
-/// Sums over targets, as fp32 scalars on the device: "loss", and whatever the model adds. They are
+/// Sums over targets, in fp32 on the device: "loss", and whatever the model adds. They are
 /// this worker's share, so that the workers' add up to the whole.
 using MetricSums = std::map<std::string, at::Tensor, std::less<>>;
 

@@ -55,7 +55,7 @@ Workload workload_of(const DeclaredWorker& worker, int64_t sequences) {
     int64_t of_block = 0;
     for (const Site* site : block->sites) {
       const Parameter& weight = site->weight();
-      if (site->kind() != SiteKind::linear || !seen.insert(&weight).second) {
+      if (site->kind() == SiteKind::embedding || !seen.insert(&weight).second) {
         continue;
       }
       const int64_t elements =
@@ -162,9 +162,10 @@ FlopCounts training_flops(const ModelGraph& graph) {
     for (const Site* site : block->sites) {
       const Parameter& weight = site->weight();
       const bool is_head = weight.role() == Role::head || weight.role() == Role::embedding;
-      const double matmuls = weight.trainable() ? 3 : 2;
+      const double share = site->kind() == SiteKind::experts ? block->active_share : 1;
+      const double matmuls = (weight.trainable() ? 3 : 2) * share;
       (is_head ? flops.per_target : flops.per_token) +=
-          site->kind() == SiteKind::linear ? matmuls * 2 * element_count(weight.shape()) : 0;
+          site->kind() != SiteKind::embedding ? matmuls * 2 * element_count(weight.shape()) : 0;
     }
   }
   return flops;

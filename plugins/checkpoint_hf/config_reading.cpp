@@ -7,6 +7,7 @@
 
 #include "config.h"
 #include "config_fields.h"
+#include "experts_config.h"
 #include "rope_config.h"
 
 namespace trainer::hf {
@@ -104,9 +105,10 @@ void read_layers(const ConfigFields& config, const Family& family, OptionValues&
     options["model.rope_layers"] = sdk::shortest_pattern(rotates);
   }
   const bool is_delta = family.has_key("linear_num_key_heads");
-  const bool has_window =
-      family.has_key("sliding_window") && !config.is_off("sliding_window") &&
-      (!family.has_key("max_window_layers") || config.flag("use_sliding_window"));
+  // In SmolLM3 this switch only chooses the default types of the layers.
+  const bool has_switch = family.has_key("use_sliding_window") && !family.has_key("no_rope_layers");
+  const bool has_window = family.has_key("sliding_window") && !config.is_off("sliding_window") &&
+                          (!has_switch || config.flag("use_sliding_window"));
   const char* other = is_delta ? "linear_attention" : "sliding_attention";
   const bool has_other = is_delta || family.has_key("sliding_window");
   const Json stated = family.has_key("layer_types") ? config["layer_types"] : Json();
@@ -179,24 +181,29 @@ OptionValues read_family(const ConfigFields& config, const Family& family) {
     config.refuse("num_key_value_heads", "it must divide num_attention_heads");
   }
   OptionValues options = family.traits;
-  options.insert(
-      {{"model.arch", "llama"},
-       {"model.layers", config.size("num_hidden_layers", {}, count_limit)},
-       {"model.width", width},
-       {"model.heads", heads},
-       {"model.kv_heads", kv_heads},
-       {"model.head_dim", config.size("head_dim", width / heads, count_limit)},
-       {"model.mlp_width", config.size(either("shared_intermediate_size", "intermediate_size"))},
-       {"model.vocab_size", config.size("vocab_size")},
-       {"model.max_positions", config.size("max_position_embeddings")},
-       {"model.bias", bias_in(config, family)},
-       {"model.tie_embeddings", config.flag("tie_word_embeddings")},
-       {"model.activation",
-        activation_in(config, either("hidden_activation", "hidden_act"), "silu")},
-       {"model.norm_eps", config.real("rms_norm_eps")}});
+  options.insert({{"model.arch", "llama"},
+                  {"model.layers", config.size("num_hidden_layers", {}, count_limit)},
+                  {"model.width", width},
+                  {"model.heads", heads},
+                  {"model.kv_heads", kv_heads},
+                  {"model.head_dim", config.size("head_dim", width / heads, count_limit)},
+                  {"model.mlp_width", config.size(either("shared_intermediate_size",
+                                                         family.has_key("intermediate_size")
+                                                             ? "intermediate_size"
+                                                             : "moe_intermediate_size"))},
+                  {"model.vocab_size", config.size("vocab_size")},
+                  {"model.max_positions", config.size("max_position_embeddings")},
+                  {"model.bias", bias_in(config, family)},
+                  {"model.tie_embeddings", config.flag("tie_word_embeddings")},
+                  {"model.activation",
+                   activation_in(config, either("hidden_activation", "hidden_act"), "silu")},
+                  {"model.norm_eps", config.real("rms_norm_eps")}});
   read_layers(config, family, options);
   read_multipliers(config, family, options);
   read_rotary(config, family, options);
+  if (family.has_experts()) {
+    read_experts(config, family, options);
+  }
   return options;
 }
 

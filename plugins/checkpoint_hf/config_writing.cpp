@@ -10,6 +10,7 @@
 #include <trainer/sdk/io/spelling.h>
 
 #include "config.h"
+#include "experts_config.h"
 #include "rope_config.h"
 
 namespace trainer::hf {
@@ -122,6 +123,9 @@ Json family_config(const sdk::DecoderSpec& decoder, const Family& family, const 
   config.update(family.required);
   config.insert(family.stated.begin(), family.stated.end());
   write_rotary(decoder, family, config);
+  if (family.has_experts()) {
+    write_experts(decoder, family, config);
+  }
   return config;
 }
 
@@ -146,6 +150,10 @@ std::optional<sdk::Multipliers> factors_between(const sdk::DecoderSpec& ours,
   if (!ours.arch.rotary) {
     theirs.qkv_bias = ours.qkv_bias;
     theirs.other_biases = ours.other_biases;
+  }
+  // Where every layer has experts, nothing has this width.
+  if (std::ranges::count(ours.mixture.layers, false) == 0) {
+    theirs.mlp_width = ours.mlp_width;
   }
   // Gemma 3 always has a base for its windows.
   if (!ours.rope_sliding_theta && !ours.rope_scaling &&
@@ -253,7 +261,8 @@ WrittenConfig config_for(const sdk::DecoderSpec& decoder, const OptionValues& op
     candidates.emplace_back(&family, Json::object());
   }
   for (const auto& [family, kept] : candidates) {
-    if (family->needs_heads_to_divide_width && decoder.width % decoder.heads != 0) {
+    if ((family->needs_heads_to_divide_width && decoder.width % decoder.heads != 0) ||
+        family->has_experts() != (decoder.mixture.experts > 0)) {
       continue;
     }
     if (auto written = fitting.attempt(family_config(decoder, *family, dropout, kept))) {

@@ -28,7 +28,8 @@ ExportedModel::ExportedModel(const OptionValues& its_options, Names names,
     // alone.
     const Json whole = config_with(Json::object());
     const bool is_multimodal_still = naming.is_multimodal;
-    naming = Naming::of(member(whole, "model_type") == "qwen3_5" ? written.config : whole);
+    const bool is_qwen = whole.value("model_type", "").starts_with("qwen3_5");
+    naming = Naming::of(is_qwen ? written.config : whole);
     naming.is_multimodal = is_multimodal_still;
   }
   if (const std::string began = text_option(options, "run.init_from");

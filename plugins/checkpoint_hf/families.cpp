@@ -41,12 +41,30 @@ constexpr std::string_view olmo_keys = R"({"vocab_size": 50304, "rms_norm_eps": 
 constexpr std::string_view granite_keys = R"({
     "embedding_multiplier": 1, "logits_scaling": 1, "residual_multiplier": 1,
     "attention_multiplier": 1})";
+constexpr std::string_view qwen3_5_keys = R"({
+    "vocab_size": 248320, "num_attention_heads": 16, "head_dim": 256,
+    "max_position_embeddings": 32768, "layer_types": null, "rope_parameters": {},
+    "partial_rotary_factor": 0.25, "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128, "linear_num_key_heads": 16, "linear_num_value_heads": 32})";
+
+Json without(const char* key, Json defaults) {
+  defaults.erase(key);
+  return defaults;
+}
 
 std::vector<Family> all_families() {
   using enum sdk::DecoderPart;
   const Json unbiased{{"attention_bias", false}};
   const Json gemma_required{{"attention_bias", false}, {"use_bidirectional_attention", false}};
   const OptionValues olmo_traits{{"model.norm_placement", "after"}, {"model.qk_norm", "all_heads"}};
+  const OptionValues qwen3_5_traits{
+      {"model.qk_norm", true}, {"model.norm_plus_one", true}, {"model.attention_gate", true}};
+  const std::vector<Rename> qwen3_5_renames{{delta_query, "linear_attn.in_proj_qkv"},
+                                            {delta_key, "linear_attn.in_proj_qkv"},
+                                            {delta_value, "linear_attn.in_proj_qkv"},
+                                            {delta_query_convolution, "linear_attn.conv1d"},
+                                            {delta_key_convolution, "linear_attn.conv1d"},
+                                            {delta_value_convolution, "linear_attn.conv1d"}};
   return {
       {.type = "llama",
        .architecture = "LlamaForCausalLM",
@@ -75,22 +93,11 @@ std::vector<Family> all_families() {
        .traits = {{"model.qk_norm", true}}},
       {.type = "qwen3_5_text",
        .architecture = "Qwen3_5ForCausalLM",
-       .defaults = keys({layer_keys, R"({
-           "vocab_size": 248320, "intermediate_size": 12288, "num_attention_heads": 16,
-           "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 32768,
-           "rope_parameters": {}, "partial_rotary_factor": 0.25, "linear_conv_kernel_dim": 4,
-           "linear_key_head_dim": 128, "linear_value_head_dim": 128, "linear_num_key_heads": 16,
-           "linear_num_value_heads": 32})"}),
+       .defaults =
+           keys({qwen3_5_keys, R"({"intermediate_size": 12288, "num_key_value_heads": 4})"}),
        .required = unbiased,
-       .traits = {{"model.qk_norm", true},
-                  {"model.norm_plus_one", true},
-                  {"model.attention_gate", true}},
-       .renames = {{delta_query, "linear_attn.in_proj_qkv"},
-                   {delta_key, "linear_attn.in_proj_qkv"},
-                   {delta_value, "linear_attn.in_proj_qkv"},
-                   {delta_query_convolution, "linear_attn.conv1d"},
-                   {delta_key_convolution, "linear_attn.conv1d"},
-                   {delta_value_convolution, "linear_attn.conv1d"}},
+       .traits = qwen3_5_traits,
+       .renames = qwen3_5_renames,
        .full_every = 4,
        .full_every_key = "full_attention_interval"},
       {.type = "gemma2",
@@ -161,6 +168,47 @@ std::vector<Family> all_families() {
                    {mlp_up, "shared_mlp.input_linear"},
                    {mlp_down, "shared_mlp.output_linear"}},
        .full_attention = "attention"},
+      {.type = "mixtral",
+       .architecture = "MixtralForCausalLM",
+       .defaults = keys({mistral_keys, R"({
+           "sliding_window": null, "rms_norm_eps": 1e-5, "rope_theta": 1e6, "num_local_experts": 8,
+           "num_experts_per_tok": 2})"}),
+       .required = {{"router_jitter_noise", 0.0}},
+       .renames = {{router, "block_sparse_moe.gate"},
+                   {expert_gate, "block_sparse_moe.experts.w1"},
+                   {expert_up, "block_sparse_moe.experts.w3"},
+                   {expert_down, "block_sparse_moe.experts.w2"}}},
+      {.type = "qwen3_moe",
+       .architecture = "Qwen3MoeForCausalLM",
+       .defaults = keys({R"({
+           "vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 6144,
+           "num_hidden_layers": 24, "num_key_value_heads": 4, "max_position_embeddings": 32768,
+           "use_sliding_window": false, "sliding_window": 4096, "num_experts": 128,
+           "num_experts_per_tok": 8, "moe_intermediate_size": 768, "norm_topk_prob": false,
+           "decoder_sparse_step": 1, "mlp_only_layers": []})"}),
+       .required = unbiased,
+       .traits = {{"model.qk_norm", true}}},
+      {.type = "qwen3_5_moe_text",
+       .architecture = "Qwen3_5MoeForCausalLM",
+       .defaults = without("intermediate_size", keys({qwen3_5_keys, R"({
+           "hidden_size": 2048, "num_hidden_layers": 40, "num_key_value_heads": 2,
+           "num_experts": 256, "num_experts_per_tok": 8, "moe_intermediate_size": 512,
+           "shared_expert_intermediate_size": 512})"})),
+       .required = unbiased,
+       .traits = qwen3_5_traits,
+       .renames = qwen3_5_renames,
+       .full_every = 4,
+       .full_every_key = "full_attention_interval",
+       .stacks_experts = true},
+      // Its norm of the queries is as wide as the model, so its heads together must be too.
+      {.type = "olmoe",
+       .architecture = "OlmoeForCausalLM",
+       .defaults = without("head_dim", keys({olmo_keys, R"({
+           "hidden_size": 2048, "intermediate_size": 2048, "num_hidden_layers": 16,
+           "num_attention_heads": 16, "max_position_embeddings": 4096, "num_experts": 64,
+           "num_experts_per_tok": 8, "norm_topk_prob": false})"})),
+       .required = {{"attention_bias", false}, {"clip_qkv", nullptr}},
+       .traits = {{"model.qk_norm", "all_heads"}}},
   };
 }
 
@@ -170,8 +218,10 @@ struct Multimodal {
   const char* text_type;
 };
 
-constexpr std::array<Multimodal, 3> multimodal_types{
-    {{"gemma3", "gemma3_text"}, {"mistral3", "mistral"}, {"qwen3_5", "qwen3_5_text"}}};
+constexpr std::array<Multimodal, 4> multimodal_types{{{"gemma3", "gemma3_text"},
+                                                      {"mistral3", "mistral"},
+                                                      {"qwen3_5", "qwen3_5_text"},
+                                                      {"qwen3_5_moe", "qwen3_5_moe_text"}}};
 
 const Multimodal* multimodal_type_of(const Json& config) {
   const auto* found = std::ranges::find_if(multimodal_types, [&](const Multimodal& each) {

@@ -19,6 +19,7 @@ struct Rename {
 
 struct Family {
   bool has_key(const char* key) const { return defaults.contains(key); }
+  bool has_experts() const { return has_key("num_experts_per_tok"); }
 
   /// Its `model_type`, and its class.
   std::string_view type;
@@ -47,6 +48,8 @@ struct Family {
   bool needs_heads_to_divide_width = false;
   /// Its published models name their makers' copy of the code that `transformers` has too.
   bool has_own_code = false;
+  /// See `Naming::stacks_experts`.
+  bool stacks_experts = false;
 };
 
 /// An export takes the first that fits, unless the family that the model came from does.

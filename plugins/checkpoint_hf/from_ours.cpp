@@ -66,7 +66,9 @@ TheirWeights from_ours(CheckpointReader& ours, const ExportedModel& model, DType
     }
     std::vector<sdk::TensorMapping> mappings;
     for (size_t part = 0; part < weight.ours.size(); ++part) {
-      take_weight(left, weight.ours[part].name, weight.ours[part].shape);
+      if (weight.expert.value_or(0) == 0) {
+        take_weight(left, weight.ours[part].name, weight.ours[part].shape);
+      }
       mappings.push_back(weight.mapping(part, array.path));
       mappings.back().scale = model.folded_scale(weight.ours[part].name);
     }

@@ -388,7 +388,7 @@ class AdaptedModel final : public CheckpointReader {
 
   void take_saved_modules(const sdk::DecoderSpec& decoder) {
     for (const Weight& weight : weights_of(decoder, naming_)) {
-      if (!config_.saves(weight.theirs.substr(0, weight.theirs.rfind('.')))) {
+      if (weight.expert || !config_.saves(weight.theirs.substr(0, weight.theirs.rfind('.')))) {
         continue;
       }
       for (const auto& [name, shape] : weight.ours) {
@@ -524,7 +524,7 @@ class AdaptedModel final : public CheckpointReader {
 std::vector<Module> modules_of(const sdk::DecoderSpec& decoder, const Naming& naming) {
   std::vector<Module> modules;
   for (const sdk::DecoderModule& ours : decoder.modules()) {
-    if (ours.shape.size() == 2) {
+    if (ours.shape.size() == 2 && ours.part != sdk::DecoderPart::router) {
       const std::string name = naming.name_of(ours);
       const bool is_table = ours.name.starts_with("embed_");
       if (modules.empty() || modules.back().name != name) {

@@ -229,6 +229,21 @@ std::optional<Origin> origin_of(CheckpointReader& base, const sdk::DecoderSpec& 
   }
 }
 
+/// Neither is a linear layer in `transformers`, nor has it one name in every release.
+void refuse_trained_routers_and_experts(const ExportedModel& model,
+                                        const std::vector<sdk::Adapter>& adapters) {
+  for (const sdk::DecoderModule& module : model.decoder.modules()) {
+    if ((module.is_experts() || module.part == sdk::DecoderPart::router) &&
+        (sdk::is_trained_in_full(module.name, model.options) ||
+         std::ranges::count(adapters, module.name, &sdk::Adapter::layer) > 0)) {
+      refuse_export(
+          std::format("{} was trained, and an adapter is written without routers and "
+                      "experts; use --merge-lora in place of --layout",
+                      module.name));
+    }
+  }
+}
+
 void add_saved_modules(AdapterFiles& files, const ExportedModel& model) {
   const sdk::DecoderSpec& decoder = model.decoder;
   const OptionValues& options = model.options;
@@ -304,6 +319,7 @@ void write_adapter(const Conversion& conversion, const ExportedModel& model,
   if (adapters.empty()) {
     refuse_export("it has no LoRA adapter; leave out --layout");
   }
+  refuse_trained_routers_and_experts(model, adapters);
   OptionValues unchanged = options;
   const auto tuned = sdk::with_adapters_merged(ours, {}, unchanged);
   AdapterFiles files(*tuned, model, conversion.dtype.value_or(DType::float32));

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <format>
 #include <map>
+#include <utility>
 
 #include <trainer/sdk/checkpoint/box.h>
 #include <trainer/sdk/checkpoint/elements.h>
@@ -62,7 +63,9 @@ class Translation {
     for (const Weight& weight : weights) {
       const bool is_shared = decoder_.tie_embeddings && &weight == &weights.front();
       const StoredArray* array = is_shared ? take_tied(weight) : take(weight.theirs, weight);
-      if (array != nullptr) {
+      if (weight.expert) {
+        stack_expert(*view, weight, array);
+      } else if (array != nullptr) {
         add_to_ours(*view, weight, *array);
       }
     }
@@ -83,6 +86,21 @@ class Translation {
     OptionValues options = options_;
     options["data.sequence_length"] = std::min(*decoder_.max_positions, longest_default_sequence);
     return options;
+  }
+
+  /// Adds our weight once it has the matrix of the last expert.
+  void stack_expert(sdk::Rearranged& view, const Weight& weight, const StoredArray* array) {
+    const auto& [name, shape] = weight.ours.front();
+    if (array == nullptr) {
+      throw Refusal(
+          std::format("by {} a layer has {} experts, but {} is missing; use the {} that "
+                      "belongs to these weights",
+                      config_path_, shape[0], weight.theirs, config_file));
+    }
+    experts_.push_back(weight.mapping(0, array->path).reversed());
+    if (std::ssize(experts_) == shape[0]) {
+      view.add({{"model", name}, array->dtype, shape}, std::exchange(experts_, {}));
+    }
   }
 
   /// Null if it is absent.
@@ -122,6 +140,7 @@ class Translation {
   Naming naming_;
   sdk::DecoderSpec decoder_;
   std::map<std::string, const StoredArray*> left_;
+  std::vector<sdk::TensorMapping> experts_;
 };
 
 }  // namespace

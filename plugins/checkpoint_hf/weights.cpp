@@ -6,6 +6,30 @@
 #include <utility>
 
 namespace trainer::hf {
+namespace {
+
+void add_experts(const sdk::DecoderModule& module, const Naming& naming,
+                 std::vector<Weight>& weights) {
+  const std::string name = naming.name_of(module);
+  const std::string stem = name.substr(0, name.rfind('.'));
+  const Weight::Part ours{module.weight_name(), module.shape};
+  if (!naming.stacks_experts) {
+    for (int64_t expert = 0; expert < module.shape[0]; ++expert) {
+      weights.push_back(
+          {.theirs = std::format("{}.{}{}.weight", stem, expert, name.substr(stem.size())),
+           .ours = {ours},
+           .expert = expert});
+    }
+  } else if (module.part == sdk::DecoderPart::expert_up) {
+    weights.back().ours.push_back(ours);
+  } else {
+    const bool is_gate = module.part == sdk::DecoderPart::expert_gate;
+    weights.push_back(
+        {.theirs = is_gate ? stem + ".gate_up_proj" : name, .ours = {ours}, .axis = 1});
+  }
+}
+
+}  // namespace
 
 Naming Naming::of(const Json& config) {
   using Part = sdk::DecoderPart;
@@ -13,7 +37,8 @@ Naming Naming::of(const Json& config) {
     const bool has_more = hf::is_multimodal(config);
     return {.body = has_more ? "model.language_model." : "model.",
             .renames = family->renames,
-            .is_multimodal = has_more};
+            .is_multimodal = has_more,
+            .stacks_experts = family->stacks_experts};
   }
   return {.body = "transformer.",
           .layers = "h",
@@ -36,6 +61,13 @@ Naming Naming::as_in(const std::vector<StoredArray>& tensors, std::string_view s
   for (const StoredArray& tensor : tensors) {
     const std::string& stored = tensor.path.front();
     const std::string name = stored.substr(stored.starts_with(skipped) ? skipped.size() : 0);
+    if (!name.starts_with("mtp.") && name.find(".mlp.experts.") != std::string::npos) {
+      found.stacks_experts = name.ends_with("_proj");
+      // Mixtral has names of its own only where it was saved in its published form.
+      std::erase_if(found.renames, [](const Rename& rename) {
+        return std::string_view(rename.name).starts_with("block_sparse_moe.");
+      });
+    }
     const bool is_inner = name.find("language_model.") != std::string::npos;
     if (const size_t end = name.find("layers."); end != std::string::npos) {
       // Qwen3.5 also loads as a language model alone, whose adapters then have the plain names.
@@ -65,21 +97,34 @@ bool Naming::is_carried(const std::string& tensor) const {
 
 Shape Weight::their_shape() const {
   Shape joined = ours.front().shape;
+  if (expert) {
+    return {joined[1], joined[2]};
+  }
   for (size_t part = 1; part < ours.size(); ++part) {
-    joined[0] += ours[part].shape[0];
+    joined[axis] += ours[part].shape[axis];
   }
   return is_transposed ? Shape{joined[1], joined[0]} : joined;
 }
 
 sdk::TensorMapping Weight::mapping(size_t part, const StatePath& path) const {
   const auto& [name, shape] = ours[part];
+  if (expert) {
+    sdk::TensorMapping mapping{
+        .extents = their_shape(), .from = {{"model", name}, {}, {*expert, 0, 0}}, .to = {path}};
+    mapping.from.axes.assign(1, {});
+    for (const size_t index : {0, 1}) {
+      mapping.from.axes.push_back({index});
+      mapping.to.axes.push_back({index});
+    }
+    return mapping;
+  }
   sdk::TensorMapping mapping{
       .extents = shape, .from = {{"model", name}}, .to = {path, {}, Shape(shape.size(), 0)}};
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    mapping.from.axes.push_back({axis});
+  for (size_t index = 0; index < shape.size(); ++index) {
+    mapping.from.axes.push_back({index});
   }
   for (size_t earlier = 0; earlier < part; ++earlier) {
-    mapping.to.start[0] += ours[earlier].shape[0];
+    mapping.to.start[axis] += ours[earlier].shape[axis];
   }
   mapping.to.axes = mapping.from.axes;
   if (is_transposed) {
@@ -104,6 +149,10 @@ std::vector<Weight> weights_of(const sdk::DecoderSpec& decoder, const Naming& na
   std::vector<Weight> weights;
   std::map<std::string, size_t> places;
   for (const sdk::DecoderModule& module : decoder.modules()) {
+    if (module.is_experts()) {
+      add_experts(module, naming, weights);
+      continue;
+    }
     const auto add = [&](const char* suffix, const Shape& shape) -> Weight& {
       const auto [place, is_new] = places.emplace(naming.name_of(module) + suffix, weights.size());
       Weight& weight = is_new ? weights.emplace_back(Weight{place->first}) : weights[place->second];

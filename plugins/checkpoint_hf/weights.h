@@ -1,6 +1,7 @@
 // Maps the tensors of a Hugging Face model to our weights.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,14 +26,19 @@ struct Weight {
   bool is_transposed = false;
   /// GPT-2 has every bias, where our model may lack it.
   bool is_only_theirs = false;
+  /// The axis along which ours are stacked.
+  size_t axis = 0;
+  /// If set, their tensor is only this expert's matrix in our weight.
+  std::optional<int64_t> expert;
 
-  bool is_plain() const { return ours.size() == 1 && !is_transposed; }
+  bool is_plain() const { return ours.size() == 1 && !is_transposed && !expert; }
   Shape their_shape() const;
   /// Maps one of our weights into their tensor, which is stored at `path`.
   sdk::TensorMapping mapping(size_t part, const StatePath& path) const;
 };
 
-/// Adds our weights that their `array`, which the view's source has, holds.
+/// Adds our weights that their `array`, which the view's source has, holds. It is not for a single
+/// expert.
 void add_to_ours(sdk::Rearranged& view, const Weight& weight, const StoredArray& array);
 
 /// How `transformers` names and stores the modules of a model.
@@ -57,9 +63,12 @@ struct Naming {
   /// GPT-2's linear layers store [inputs, outputs], and they and its norms always have biases.
   bool is_conv1d = false;
   bool is_multimodal = false;
+  /// The experts of a layer are the two tensors `gate_up_proj` and `down_proj`, as in the memory of
+  /// `transformers` 5. Otherwise each has its own three.
+  bool stacks_experts = false;
 };
 
-/// The token embeddings come first.
+/// The token embeddings come first, and the single experts of one of our weights are in order.
 std::vector<Weight> weights_of(const sdk::DecoderSpec& decoder, const Naming& naming);
 
 }  // namespace trainer::hf

@@ -1,5 +1,7 @@
 #include "matmuls.h"
 
+#include <algorithm>
+
 #include "memory_pool.h"
 
 namespace trainer::cpu {
@@ -57,6 +59,19 @@ void Matmuls::multiply(const Matmul& matmul, Shadows* shadows) {
     onednn_.multiply(matmul, shadows);
   } else {
     processor_.kernels->multiply(matmul);
+  }
+}
+
+void Matmuls::multiply_all(std::span<const Matmul> matmuls) {
+  const auto is_vector = [](const Matmul& matmul) {
+    return is_one_token(matmul) && matmul.result.values.type == matmul.left.values.type;
+  };
+  if (std::ranges::all_of(matmuls, is_vector)) {
+    std::ranges::for_each(matmuls, processor_.kernels->multiply_vector);
+  } else if (matmuls.front().left.values.type == Type::f32 ? own_fp32_ : uses_own_bf16_kernel()) {
+    processor_.kernels->multiply_all(matmuls);
+  } else {
+    std::ranges::for_each(matmuls, [&](const Matmul& matmul) { multiply(matmul); });
   }
 }
 

@@ -1,6 +1,8 @@
 // Sends each matmul to our own kernel or to oneDNN.
 #pragma once
 
+#include <span>
+
 #include "onednn_matmuls.h"
 #include "processor.h"
 
@@ -28,6 +30,10 @@ class Matmuls {
 
   /// As `OneDnnMatmuls::multiply`.
   void multiply(const Matmul& matmul, Shadows* shadows = nullptr);
+  /// For matmuls that do not depend on one another, and whose left operands have one type. Unless
+  /// it `takes_fp32_weights`, the right ones have that type too.
+  void multiply_all(std::span<const Matmul> matmuls);
+  bool takes_fp32_weights() const { return own_bf16_ || widens(); }
 
  private:
   void multiply_widened(const Matmul& matmul);

@@ -26,6 +26,17 @@ inline Matrix transposed(const Matrix& matrix) {
   return {matrix.values, matrix.columns, matrix.rows, matrix.column_step, matrix.row_step};
 }
 
+inline Matrix advanced(Matrix matrix, int64_t elements) {
+  const int64_t element = matrix.values.type == Type::f32 ? 4 : 2;
+  matrix.values.data = static_cast<char*>(matrix.values.data) + (elements * element);
+  return matrix;
+}
+
+inline Matrix rows_of(Matrix matrix, int64_t first, int64_t count) {
+  matrix.rows = count;
+  return advanced(matrix, first * matrix.row_step);
+}
+
 /// result = left × right, plus `bias` in every row if there is one, or else plus the old result if
 /// `accumulate`. The result's column step is 1.
 struct Matmul {
@@ -35,5 +46,9 @@ struct Matmul {
   const float* bias = nullptr;
   bool accumulate = false;
 };
+
+inline int64_t products_in(const Matmul& matmul) {
+  return matmul.result.rows * matmul.result.columns * matmul.left.columns;
+}
 
 }  // namespace trainer::cpu

@@ -95,6 +95,7 @@ class CpuBackend final : public sdk::HostBackend {
     provide_layer_ops(*setup.ops, engine_);
     provide_attention(*setup.ops, engine_);
     provide_gated_delta(*setup.ops, engine_);
+    provide_experts(*setup.ops, engine_);
     provide_update_ops(*setup.ops, engine_);
     const Type type = setup.dtype == at::kBFloat16 ? Type::bf16 : Type::f32;
     log::debug(

@@ -8,6 +8,7 @@
 #include <trainer/api/tensor/op_table.h>
 #include <trainer/sdk/layers/layers.h>
 
+#include "balance.h"
 #include "decoder_config.h"
 #include "layer.h"
 #include "layer_costs.h"
@@ -104,7 +105,7 @@ class Decoder final : public Model, public Replayable {
     block.forward = Layer({graph, block, config_, config_.layer_modules(index)}, type,
                           config_.rotates_in(index) ? rotary : nullptr);
     block.recompute = config_.recompute == Recompute::layer;
-    estimate_costs(block, config_, type, graph.sequence_length(), parts);
+    estimate_costs(block, config_, index, graph.sequence_length(), parts);
   }
 
   void declare_head(ModelGraph& graph, const sdk::DecoderModules& outer,
@@ -120,9 +121,11 @@ class Decoder final : public Model, public Replayable {
       // Scaling the head's input scales the logits, since it has no bias, and is cheaper.
       const at::Tensor normed = scaled(add_branch(norm, inputs, block.name, config_, pass).normed,
                                        config_.multipliers.logits);
-      return {pass.mode == Mode::predict
-                  ? sdk::soft_cap(head.logits(normed, pass), config_.logit_softcap)
-                  : head.cross_entropy(normed, pass, config_.logit_softcap)};
+      if (pass.mode == Mode::predict) {
+        return {sdk::soft_cap(head.logits(normed, pass), config_.logit_softcap)};
+      }
+      const at::Tensor loss = head.cross_entropy(normed, pass, config_.logit_softcap);
+      return {inputs.size() > 2 ? with_balancing(loss, inputs[2], config_, pass) : loss};
     };
     block.activation_bytes_per_token = 3 * config_.width * sizeof(float);
   }

@@ -21,12 +21,15 @@ struct Preset {
   int64_t vocab_size;
   DefaultBatch cpu_batch;
   DefaultBatch gpu_batch;
+  int64_t experts = 0;
+  int64_t active_experts = 0;
 };
 
-constexpr std::array<Preset, 3> presets{{
+constexpr std::array<Preset, 4> presets{{
     {"tiny", "gpt2", 4, 128, 4, 4, 512, 256, {12, 64}, {12, 64}},
     {"small", "llama", 6, 384, 6, 2, 1024, 8192, {8, 256}, {8, 256}},
     {"gpt2", "gpt2", 12, 768, 12, 12, 3072, 50257, {4, 256}, {32, 1024}},
+    {"moe", "llama", 6, 384, 6, 2, 1024, 8192, {16, 256}, {16, 256}, 32, 4},
 }};
 
 // A gated MLP has three matrices, so two thirds of the usual width gives the usual size.
@@ -54,7 +57,38 @@ sdk::DecoderSpec resolve_with_preset(Options& options) {
   options.resolve("mlp_width",
                   width == preset.width ? preset.mlp_width : usual_mlp_width(arch, width));
   options.resolve("kv_heads", heads == preset.heads ? preset.kv_heads : heads);
+  if (preset.experts > 0) {
+    const int64_t experts = options.resolve("experts", preset.experts).integer();
+    options.resolve("active_experts", std::min(experts, preset.active_experts));
+  }
   return sdk::DecoderSpec::resolve(options);
+}
+
+void declare_balancing(Options& options) {
+  const auto declare = [&](const char* name, OptionType type, const char* help) -> Option& {
+    return options.declare(name, type, help)
+        .not_for(OptionUse::generating)
+        .not_for(OptionUse::converting);
+  };
+  declare("router.aux_loss_weight", OptionType::real, "The weight of the load-balancing loss")
+      .at_least(0)
+      .by_default_from("0.01; 0 for a Hugging Face model")
+      .not_for(OptionUse::evaluating);
+  declare("router.z_loss_weight", OptionType::real,
+          "The weight of the loss that keeps the router's logits small")
+      .at_least(0)
+      .by_default_from("0")
+      .not_for(OptionUse::evaluating);
+  declare("router.balance", OptionType::choice,
+          "Whether each layer has its own load-balancing loss, or all layers share one")
+      .words({"each_layer", "all_layers"})
+      .by_default_from("each_layer; all_layers for a Hugging Face model");
+}
+
+Balancing resolve_balancing(Options& options) {
+  return {.aux_loss_weight = options.resolve("router.aux_loss_weight", 0.01).real(),
+          .z_loss_weight = options.resolve("router.z_loss_weight", 0.0).real(),
+          .pools_layers = options.resolve("router.balance", "each_layer").string() == "all_layers"};
 }
 
 }  // namespace
@@ -70,10 +104,11 @@ void DecoderConfig::declare_options(Options& options) {
   };
   options.declare("preset", OptionType::choice, "A set of defaults for the options below")
       .on_resume(OnResume::fixed)
-      .words({"tiny", "small", "gpt2"})
+      .words({"tiny", "small", "gpt2", "moe"})
       .by_default("tiny")
       .not_for(converting);
   DecoderSpec::declare_options(options);
+  declare_balancing(options);
   for (const char* name :
        {"arch", "layers", "width", "heads", "kv_heads", "mlp_width", "vocab_size"}) {
     options.declaration(name).in_summary();
@@ -120,6 +155,9 @@ DecoderConfig::DecoderConfig(Options& options)
       dropout(options.real("dropout")),
       cpu_batch(preset_in(options).cpu_batch),
       gpu_batch(preset_in(options).gpu_batch) {
+  if (mixture.experts > 0) {
+    balancing = resolve_balancing(options);
+  }
   if (options.has("mup.base_width")) {
     width_ratio = static_cast<double>(width) / options.real("mup.base_width");
     mlp_ratio = static_cast<double>(mlp_width) / options.real("mup.base_mlp_width");
@@ -139,7 +177,9 @@ double DecoderConfig::initial_std(int64_t inputs, double variance_divisor) const
 void DecoderConfig::check_split(const Options& options, int64_t parts) const {
   for (const auto& [name, size] :
        {std::pair("heads", heads), std::pair("kv_heads", kv_heads),
-        std::pair("mlp_width", mlp_width), std::pair("delta.key_heads", delta.key_heads)}) {
+        std::pair("mlp_width", mlp_width), std::pair("delta.key_heads", delta.key_heads),
+        std::pair("expert_width", mixture.width),
+        std::pair("shared_expert_width", mixture.shared_width)}) {
     if (size % parts != 0) {
       options.refuse(name, std::format("mesh.tensor ({}) must divide it; change either", parts));
     }

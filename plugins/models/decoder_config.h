@@ -1,5 +1,5 @@
-// What training adds to a DecoderSpec: presets of sizes, initial weights, dropout and activation
-// checkpointing.
+// What training adds to a DecoderSpec: presets of sizes, initial weights, dropout, balancing and
+// activation checkpointing.
 #pragma once
 
 #include <cstdint>
@@ -15,6 +15,16 @@ enum class Recompute { none, cheap, layer };
 struct DefaultBatch {
   int64_t sequences = 0;
   int64_t tokens = 0;
+};
+
+/// The losses that keep a router's choices spread out.
+struct Balancing {
+  double aux_loss_weight = 0;
+  double z_loss_weight = 0;
+  /// The layers' statistics are averaged before the loss is taken, and not their losses.
+  bool pools_layers = false;
+
+  bool trains() const { return aux_loss_weight > 0 || z_loss_weight > 0; }
 };
 
 struct DecoderConfig : sdk::DecoderSpec {
@@ -35,6 +45,7 @@ struct DecoderConfig : sdk::DecoderSpec {
   std::optional<double> output_std;
   std::optional<double> mlp_output_std;
   double dropout = 0;
+  Balancing balancing;
   Recompute recompute = Recompute::none;
   /// Under muP, the widths divided by their base sizes. The ratio of a matrix's inputs divides its
   /// learning rate and the variance of its initial weights.

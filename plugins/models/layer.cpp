@@ -1,5 +1,7 @@
 #include "layer.h"
 
+#include <ATen/ops/cat.h>
+
 #include <trainer/api/tensor/op_table.h>
 
 #include "attention_branch.h"
@@ -8,16 +10,6 @@
 namespace trainer::models {
 namespace {
 
-sdk::ActivationKind activation_named(const std::string& name) {
-  if (name == "gelu") {
-    return sdk::ActivationKind::gelu;
-  }
-  if (name == "gelu_tanh") {
-    return sdk::ActivationKind::gelu_tanh;
-  }
-  return name == "relu" ? sdk::ActivationKind::relu : sdk::ActivationKind::silu;
-}
-
 std::function<at::Tensor(const at::Tensor&, const Pass&, const sdk::Remake&)> declare_attention(
     const BlockModules& modules, sdk::LayerType type, RotaryTable* rotary) {
   if (type == sdk::LayerType::linear_attention) {
@@ -25,6 +17,16 @@ std::function<at::Tensor(const at::Tensor&, const Pass&, const sdk::Remake&)> de
   }
   const bool slides = type == sdk::LayerType::sliding_attention;
   return AttentionBranch(modules, rotary, slides ? modules.config.sliding_window.value_or(0) : 0);
+}
+
+std::function<ExpertsBranch::Result(const at::Tensor&, const Pass&, const sdk::Remake&)>
+declare_mlp(const BlockModules& modules) {
+  if (modules.modules.contains(Part::router)) {
+    return ExpertsBranch(modules);
+  }
+  return [mlp = MlpBranch(modules)](const auto&... arguments) {
+    return ExpertsBranch::Result{mlp(arguments...)};
+  };
 }
 
 }  // namespace
@@ -48,13 +50,11 @@ Layer::Layer(const BlockModules& modules, sdk::LayerType type, RotaryTable* rota
     : config_(&modules.config),
       name_(modules.block.name),
       mlp_name_(name_ + ".mlp"),
-      activation_(activation_named(config_->activation)),
       before_attention_(modules.norm_if_present(Part::norm_before_attention)),
       attention_(declare_attention(modules, type, rotary)),
       after_attention_(modules.norm_if_present(Part::norm_after_attention)),
       before_mlp_(modules.norm_if_present(Part::norm_before_mlp)),
-      mlp_input_(modules.input(Role::mlp_input, {Part::mlp_gate, Part::mlp_up})),
-      mlp_output_(modules.output(Role::mlp_output, Part::mlp_down)),
+      mlp_(declare_mlp(modules)),
       after_mlp_(modules.norm_if_present(Part::norm_after_mlp)) {}
 
 Tensors Layer::operator()(const Tensors& inputs, const Pass& pass) const {
@@ -64,24 +64,15 @@ Tensors Layer::operator()(const Tensors& inputs, const Pass& pass) const {
   const auto middle =
       add_branch(before_mlp_, {entered.residual, finish(after_attention_, attended, pass)},
                  mlp_name_, *config_, pass);
-  return {middle.residual, finish(after_mlp_, mlp(middle, pass), pass)};
-}
-
-at::Tensor Layer::mlp(const sdk::AddNorm::Result& entered, const Pass& pass) const {
-  // An activation that is recomputed must come from the same kernel both times.
-  const bool may_fuse = !config_->arch.gated_mlp && config_->recompute != Recompute::cheap;
-  const at::Tensor hidden =
-      mlp_input_(entered.normed, pass, renormalise(before_mlp_, entered.residual, pass),
-                 may_fuse ? std::optional(activation_) : std::nullopt);
-  const at::Tensor active = activate(hidden, pass);
-  if (pass.show) {
-    pass.show({.name = mlp_name_ + ".activation", .tensor = active, .is_part = true});
+  const auto [output, usage] =
+      mlp_(middle.normed, pass, renormalise(before_mlp_, middle.residual, pass));
+  Tensors outputs{middle.residual, finish(after_mlp_, output, pass)};
+  if (inputs.size() > 2) {
+    outputs.push_back(usage.defined() ? at::cat({inputs[2], usage}, 1) : inputs[2]);
+  } else if (usage.defined()) {
+    outputs.push_back(usage);
   }
-  return mlp_output_(active, pass, reactivate(hidden, pass));
-}
-
-at::Tensor Layer::activate(const at::Tensor& hidden, const Pass& pass) const {
-  return pass.ops->run(sdk::Activation{hidden, activation_, config_->arch.gated_mlp});
+  return outputs;
 }
 
 at::Tensor Layer::finish(const Norm& norm, const at::Tensor& branch, const Pass& pass) const {
@@ -97,13 +88,6 @@ sdk::Remake Layer::renormalise(const Norm& norm, const at::Tensor& residual,
   return [&layer = *norm, &pass, kept = residual.detach()] {
     return layer(kept, {}, {}, pass).normed;
   };
-}
-
-sdk::Remake Layer::reactivate(const at::Tensor& hidden, const Pass& pass) const {
-  if (config_->recompute != Recompute::cheap) {
-    return {};
-  }
-  return [this, &pass, kept = hidden.detach()] { return activate(kept, pass); };
 }
 
 }  // namespace trainer::models

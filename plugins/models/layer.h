@@ -1,13 +1,14 @@
 // One layer of the decoder, and the part that it shares with the head.
 //
 // A layer hands on its last branch beside the residual stream instead of adding it, so that the
-// next norm can do both in one pass.
+// next norm can do both in one pass. After experts, a third tensor has their usage; see balance.h.
 #pragma once
 
 #include <functional>
 #include <optional>
 #include <string>
 
+#include "experts_branch.h"
 #include "modules.h"
 #include "rotary.h"
 
@@ -29,25 +30,21 @@ class Layer {
  private:
   using Norm = std::optional<sdk::NormLayer>;
 
-  at::Tensor mlp(const sdk::AddNorm::Result& entered, const Pass& pass) const;
-  at::Tensor activate(const at::Tensor& hidden, const Pass& pass) const;
   /// The branch as it is to be added to the residual stream.
   at::Tensor finish(const Norm& norm, const at::Tensor& branch, const Pass& pass) const;
-  // These two start from tensors that the backward pass keeps anyway.
+  /// It starts from a tensor that the backward pass keeps anyway.
   sdk::Remake renormalise(const Norm& norm, const at::Tensor& residual, const Pass& pass) const;
-  sdk::Remake reactivate(const at::Tensor& hidden, const Pass& pass) const;
 
   const DecoderConfig* config_;
   std::string name_;
   std::string mlp_name_;
-  sdk::ActivationKind activation_;
   Norm before_attention_;
   /// An AttentionBranch or a DeltaBranch.
   std::function<at::Tensor(const at::Tensor&, const Pass&, const sdk::Remake&)> attention_;
   Norm after_attention_;
   Norm before_mlp_;
-  sdk::LinearLayer mlp_input_;
-  sdk::LinearLayer mlp_output_;
+  /// An ExpertsBranch, or an MlpBranch, which has no usage.
+  std::function<ExpertsBranch::Result(const at::Tensor&, const Pass&, const sdk::Remake&)> mlp_;
   Norm after_mlp_;
 };
 

@@ -27,27 +27,42 @@ BranchCost cost_of_delta(const sdk::DeltaSizes& sizes) {
   return {.flops = 6 * values * sizes.key_dim, .kept_values = (2 * qkv) + (6 * values)};
 }
 
+/// The values that the experts keep of a token, apart from the shared ones.
+int64_t kept_by_experts(const DecoderConfig& config, int64_t parts) {
+  const sdk::Mixture& mixture = config.mixture;
+  const int64_t of_route = ((config.arch.gated_mlp ? 3 : 2) * mixture.width / parts) + config.width;
+  // The router's input and probabilities are in fp32, whatever the run's precision.
+  return (mixture.active * of_route) + (2 * (config.width + (2 * mixture.experts)));
+}
+
 }  // namespace
 
-void estimate_costs(Block& block, const DecoderConfig& config, sdk::LayerType type,
+void estimate_costs(Block& block, const DecoderConfig& config, int64_t layer,
                     int64_t sequence_length, int64_t parts) {
+  const sdk::LayerType type = config.type_of(layer);
   const int64_t window = type == sdk::LayerType::sliding_attention
                              ? std::min(config.sliding_window.value_or(0), sequence_length)
                              : sequence_length;
   const BranchCost branch = type == sdk::LayerType::linear_attention
                                 ? cost_of_delta(config.delta)
                                 : cost_of_attention(config, window, sequence_length);
-  const int64_t hidden = (config.arch.gated_mlp ? 2 : 1) * config.mlp_width;
+  const bool has_experts = config.has_experts_in(layer);
+  const int64_t mlp_width = has_experts ? config.mixture.shared_width : config.mlp_width;
+  const int64_t hidden = (config.arch.gated_mlp ? 2 : 1) * mlp_width;
   // A norm keeps its input in fp32, whatever the run's precision.
   const int64_t norms_after =
       config.norm_placement == sdk::NormPlacement::both ? 4 * config.width : 0;
   const int64_t cheap =
-      config.recompute == Recompute::cheap ? 0 : (2 * config.width) + (config.mlp_width / parts);
+      config.recompute == Recompute::cheap ? 0 : (2 * config.width) + (mlp_width / parts);
   block.other_flops_per_token = branch.flops;
   block.input_bytes_per_token = 2 * config.width * sizeof(float);
   block.activation_bytes_per_token =
       block.input_bytes_per_token +
       ((((branch.kept_values + hidden) / parts) + norms_after + cheap) * sizeof(float));
+  if (has_experts) {
+    block.activation_bytes_per_token += kept_by_experts(config, parts) * sizeof(float);
+    block.active_share = static_cast<double>(config.mixture.active) / config.mixture.experts;
+  }
 }
 
 }  // namespace trainer::models

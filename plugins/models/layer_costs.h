@@ -10,7 +10,7 @@
 namespace trainer::models {
 
 /// Sets the estimates of the layer's block. `parts` is the number of tensor-parallel workers.
-void estimate_costs(Block& block, const DecoderConfig& config, sdk::LayerType type,
+void estimate_costs(Block& block, const DecoderConfig& config, int64_t layer,
                     int64_t sequence_length, int64_t parts);
 
 }  // namespace trainer::models

@@ -5,6 +5,27 @@
 #include <utility>
 
 namespace trainer::models {
+namespace {
+
+double output_ratio(const DecoderConfig& config, Role role) {
+  return role == Role::mlp_output ? config.mlp_ratio : config.width_ratio;
+}
+
+// Scaled down so that the stream's variance does not grow with depth.
+Initializer output_initializer(const DecoderConfig& config, Role role, int64_t inputs) {
+  const double ratio = output_ratio(config, role);
+  const std::optional<double>& own =
+      role == Role::mlp_output ? config.mlp_output_std : config.output_std;
+  return sdk::normal(
+      own ? *own / std::sqrt(ratio)
+          : config.initial_std(inputs, 2 * static_cast<double>(config.layers) * ratio));
+}
+
+Initializer input_initializer(const DecoderConfig& config) {
+  return sdk::normal(config.initial_std(config.width, config.width_ratio));
+}
+
+}  // namespace
 
 std::optional<sdk::NormLayer> BlockModules::norm_if_present(Part part) const {
   return modules.contains(part) ? std::optional(norm(part)) : std::nullopt;
@@ -45,25 +66,39 @@ sdk::LinearLayer BlockModules::input(Role role, std::initializer_list<Part> part
   return {graph, block, spec};
 }
 
-// Scaled down so that the stream's variance does not grow with depth.
 sdk::LinearLayer BlockModules::output(Role role, Part part) const {
   const sdk::DecoderModule& module = modules.at(part);
   const int64_t inputs = module.shape[1];
-  const double ratio = role == Role::mlp_output ? config.mlp_ratio : config.width_ratio;
-  const std::optional<double>& own =
-      role == Role::mlp_output ? config.mlp_output_std : config.output_std;
-  const double initial_std =
-      own ? *own / std::sqrt(ratio)
-          : config.initial_std(inputs, 2 * static_cast<double>(config.layers) * ratio);
   return {graph,
           block,
           {.projections = {{module.name, module.shape[0]}},
            .inputs = inputs,
            .role = role,
            .bias = module.has_bias,
-           .initializer = sdk::normal(initial_std),
+           .initializer = output_initializer(config, role, inputs),
            .split_axis = 1,
-           .rate_scale = 1 / ratio}};
+           .rate_scale = 1 / output_ratio(config, role)}};
+}
+
+sdk::LinearLayer BlockModules::unsplit_input(Role role, Part part) const {
+  const sdk::DecoderModule& module = modules.at(part);
+  return {graph,
+          block,
+          {.projections = {{module.name, module.shape[0]}},
+           .inputs = config.width,
+           .role = role,
+           .initializer = input_initializer(config),
+           .rate_scale = 1 / config.width_ratio}};
+}
+
+Site& BlockModules::experts(Role role, Part part) const {
+  const sdk::DecoderModule& module = modules.at(part);
+  const bool is_output = role == Role::mlp_output;
+  Parameter& weight = graph.add_parameter(
+      block, module.weight_name(), module.shape, role,
+      is_output ? output_initializer(config, role, module.shape[2]) : input_initializer(config));
+  weight.split_along(is_output ? 2 : 1).scale_rate(1 / output_ratio(config, role));
+  return graph.add_site(block, module.name, SiteKind::experts, weight, nullptr);
 }
 
 Parameter* BlockModules::of_heads(Part part, Role role, Initializer initializer) const {

@@ -21,6 +21,10 @@ struct BlockModules {
   sdk::LinearLayer input(Role role, std::initializer_list<Part> parts) const;
   /// The projection from a branch back to the residual stream.
   sdk::LinearLayer output(Role role, Part part) const;
+  /// A projection of the residual stream that every tensor-parallel worker computes whole.
+  sdk::LinearLayer unsplit_input(Role role, Part part) const;
+  /// One projection of every expert. Tensor parallelism splits the experts' hidden width.
+  Site& experts(Role role, Part part) const;
   /// A parameter that no layer owns, and whose first axis goes with the heads.
   Parameter* of_heads(Part part, Role role, Initializer initializer) const;
 

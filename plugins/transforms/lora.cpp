@@ -61,16 +61,19 @@ at::Tensor drop_input(const Site& site, double probability, const at::Tensor& in
       .view(input.sizes());
 }
 
-/// The linear layers but the head, by the last part of their names where that is theirs alone.
+/// The linear layers but the head and the routers, by the last part of their names where that is
+/// theirs alone.
 Value::List hidden_layers(const ModelGraph& graph) {
   std::vector<std::string> hidden;
   std::vector<std::string> others;
   for (const Block* block : graph.blocks()) {
     for (const Site* site : block->sites) {
       const Role role = site->weight().role();
-      const bool is_hidden =
-          site->kind() == SiteKind::linear && role != Role::head && role != Role::embedding;
-      (is_hidden ? hidden : others).push_back(site->name());
+      const bool is_hidden = site->kind() == SiteKind::linear && role != Role::head &&
+                             role != Role::embedding && role != Role::router;
+      if (site->kind() != SiteKind::experts) {
+        (is_hidden ? hidden : others).push_back(site->name());
+      }
     }
   }
   Value::List targets;
@@ -144,7 +147,8 @@ void Lora::declare(const TransformSetup& setup) {
   std::vector<Factors> linear;
   for (Block* block : graph.blocks()) {
     for (Site* site : block->sites) {
-      if (!owns(setup.namesakes, layers.emplace_back(site->name())) || site->weight().trainable()) {
+      if (site->kind() == SiteKind::experts ||
+          !owns(setup.namesakes, layers.emplace_back(site->name())) || site->weight().trainable()) {
         continue;
       }
       site->kind() == SiteKind::linear ? linear.push_back(declare_factors(graph, *block, *site))

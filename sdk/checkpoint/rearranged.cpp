@@ -20,6 +20,15 @@ int64_t start_of(const TensorMapping::End& end, size_t axis) {
   return end.start.empty() ? 0 : end.start[axis];
 }
 
+/// The indices from the slowest in memory to the fastest.
+std::vector<size_t> indices_of(const TensorMapping::End& end) {
+  std::vector<size_t> indices;
+  for (const std::vector<size_t>& merged : end.axes) {
+    indices.insert(indices.end(), merged.begin(), merged.end());
+  }
+  return indices;
+}
+
 /// Sets the indices that an axis merges, from a position along it.
 void split_position(const TensorMapping& mapping, size_t axis, int64_t position, Shape& indices) {
   position -= start_of(mapping.to, axis);
@@ -206,7 +215,8 @@ std::vector<std::byte> Rearranged::read_through(const TensorMapping& mapping, co
   const Slice source = source_box(mapping, box);
   std::vector<std::byte> elements(size_of(source, stored));
   source_->read(mapping.from.path, source, elements);
-  if (mapping.from.axes != mapping.to.axes || source.extent != box.extent) {
+  if (indices_of(mapping.from) != indices_of(mapping.to) ||
+      element_count(source.extent) != element_count(box.extent)) {
     elements = in_order_of(mapping, box, source, elements, stored);
   }
   return stored == dtype && mapping.scale == 1 ? std::move(elements)

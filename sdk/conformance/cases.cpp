@@ -103,6 +103,8 @@ std::vector<Case> of_model_families() {
       {"gated delta rule", 18, [](Side& side) { delta_rule(side, side.between(1, 200)); }},
       {"gated delta rule with a state", 9,
        [](Side& side) { delta_rule_with_state(side, side.between(1, 90)); }},
+      {"experts", 36,
+       [](Side& side) { experts(side, side.between(0, 3) == 0 ? 1 : side.between(2, 300)); }},
   };
 }
 

@@ -28,6 +28,8 @@ void causal_convolution(Side& side);
 void delta_rule(Side& side, int64_t tokens);
 /// Several calls that carry a state through so many tokens.
 void delta_rule_with_state(Side& side, int64_t tokens);
+/// The grouped matmuls and the weighted sum of a mixture of experts.
+void experts(Side& side, int64_t tokens);
 void add_norm(Side& side, int64_t tokens_per_row, int64_t width, double weight_offset = 0);
 /// Without a bias, and with weights of zero.
 void rms_norm(Side& side);

@@ -261,6 +261,7 @@ void DecoderSpec::declare_options(Options& options) {
   declare_attention(options);
   declare_rotary(options);
   declare_multipliers(options);
+  declare_experts(options);
 }
 
 DecoderSpec DecoderSpec::resolve(Options& options) {
@@ -303,6 +304,7 @@ DecoderSpec DecoderSpec::resolve(Options& options) {
   resolve_layer_types(options, spec);
   resolve_norms(options, spec);
   resolve_rotary(options, spec);
+  spec.mixture = resolve_experts(options, spec);
   return spec;
 }
 

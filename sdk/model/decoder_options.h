@@ -20,4 +20,8 @@ void declare_rotary(Options& options);
 /// `spec` has its sizes and the types of its layers.
 void resolve_rotary(Options& options, DecoderSpec& spec);
 
+void declare_experts(Options& options);
+/// `spec` has its sizes.
+Mixture resolve_experts(Options& options, const DecoderSpec& spec);
+
 }  // namespace trainer::sdk

@@ -14,9 +14,9 @@ constexpr std::array<std::string_view, 7> size_options{
     "layers", "width", "heads", "kv_heads", "head_dim", "mlp_width", "vocab_size"};
 
 /// The model's other options. They do not change what given weights compute in evaluation.
-constexpr std::array<std::string_view, 7> training_options{
-    "preset",  "init_std", "embedding_init_std", "output_init_std", "mlp_output_init_std",
-    "dropout", "recompute"};
+constexpr std::array<std::string_view, 10> training_options{
+    "preset",  "init_std",  "embedding_init_std",     "output_init_std",      "mlp_output_init_std",
+    "dropout", "recompute", "router.aux_loss_weight", "router.z_loss_weight", "router.balance"};
 
 /// Checks the values of a file as the host checks those of a user.
 void fill_options(Options& options, const OptionValues& values, const std::string& origin) {
@@ -47,7 +47,7 @@ void fill_options(Options& options, const OptionValues& values, const std::strin
 }
 
 struct LayerModules {
-  DecoderModule& add(DecoderPart part, const char* name, Shape shape, bool has_bias = false) {
+  DecoderModule& add(DecoderPart part, std::string_view name, Shape shape, bool has_bias = false) {
     return modules[part] = {part, layer, std::format("layers.{}.{}", layer, name), std::move(shape),
                             has_bias};
   }
@@ -94,6 +94,32 @@ void add_gated_delta(const DecoderSpec& spec, LayerModules& found) {
   found.add(delta_step_bias, "linear_attn.dt_bias", {sizes.value_heads}).is_bare = true;
   found.add(delta_norm, "linear_attn.norm", {sizes.value_dim});
   found.add(delta_output, "linear_attn.out_proj", {spec.width, values});
+}
+
+void add_mlp(const DecoderSpec& spec, LayerModules& found, const std::string& name, int64_t width) {
+  using enum DecoderPart;
+  if (spec.arch.gated_mlp) {
+    found.add(mlp_gate, name + ".gate_proj", {width, spec.width}, spec.other_biases);
+  }
+  found.add(mlp_up, name + ".up_proj", {width, spec.width}, spec.other_biases);
+  found.add(mlp_down, name + ".down_proj", {spec.width, width}, spec.other_biases);
+}
+
+void add_experts(const DecoderSpec& spec, LayerModules& found) {
+  using enum DecoderPart;
+  const Mixture& mixture = spec.mixture;
+  found.add(router, "mlp.gate", {mixture.experts, spec.width});
+  if (spec.arch.gated_mlp) {
+    found.add(expert_gate, "mlp.experts.gate_proj", {mixture.experts, mixture.width, spec.width});
+  }
+  found.add(expert_up, "mlp.experts.up_proj", {mixture.experts, mixture.width, spec.width});
+  found.add(expert_down, "mlp.experts.down_proj", {mixture.experts, spec.width, mixture.width});
+  if (mixture.has_shared_gate) {
+    found.add(shared_expert_gate, "mlp.shared_expert_gate", {1, spec.width});
+  }
+  if (mixture.shared_width > 0) {
+    add_mlp(spec, found, "mlp.shared_expert", mixture.shared_width);
+  }
 }
 
 }  // namespace
@@ -145,11 +171,7 @@ DecoderModules DecoderSpec::layer_modules(int64_t layer) const {
     found.add(norm_after_mlp, "post_feedforward_layernorm", {width}, norm_bias);
   }
   (type_of(layer) == LayerType::linear_attention ? add_gated_delta : add_attention)(*this, found);
-  if (arch.gated_mlp) {
-    found.add(mlp_gate, "mlp.gate_proj", {mlp_width, width}, other_biases);
-  }
-  found.add(mlp_up, "mlp.up_proj", {mlp_width, width}, other_biases);
-  found.add(mlp_down, "mlp.down_proj", {width, mlp_width}, other_biases);
+  has_experts_in(layer) ? add_experts(*this, found) : add_mlp(*this, found, "mlp", mlp_width);
   return std::move(found.modules);
 }
 

@@ -67,6 +67,12 @@ enum class DecoderPart {
   delta_output,
   norm_after_attention,
   norm_before_mlp,
+  router,
+  expert_gate,
+  expert_up,
+  expert_down,
+  shared_expert_gate,
+  // Beside experts, these three are the shared ones.
   mlp_gate,
   mlp_up,
   mlp_down,
@@ -80,7 +86,8 @@ struct DecoderModule {
   DecoderPart part = DecoderPart::token_embedding;
   std::optional<int64_t> layer;
   std::string name;
-  /// The weight's shape; [outputs, inputs] for a linear layer. A bias has the first extent.
+  /// The weight's shape; [outputs, inputs] for a linear layer, and [experts, outputs, inputs] for
+  /// experts. A bias has the first extent.
   Shape shape;
   bool has_bias = false;
   /// It has no weight of its own, and uses the token embedding's.
@@ -89,6 +96,9 @@ struct DecoderModule {
   bool is_bare = false;
 
   std::string weight_name() const { return is_bare ? name : name + ".weight"; }
+  bool is_experts() const {
+    return part >= DecoderPart::expert_gate && part <= DecoderPart::expert_down;
+  }
 
   /// Finds this module in a format's table, whose entries have a field `part`, or refuses it.
   template <class Table>
@@ -147,6 +157,23 @@ struct DeltaSizes {
   bool operator==(const DeltaSizes&) const = default;
 };
 
+/// A mixture of experts, which takes the place of the MLP.
+struct Mixture {
+  /// 0 for a dense model.
+  int64_t experts = 0;
+  int64_t active = 0;
+  int64_t width = 0;
+  /// That of all the shared experts together, which are one MLP; 0 for none.
+  int64_t shared_width = 0;
+  bool has_shared_gate = false;
+  /// A token's gates are divided by their sum.
+  bool normalizes = false;
+  /// Which layers have it, as the shortest pattern that repeats.
+  std::vector<bool> layers{false};
+
+  bool operator==(const Mixture&) const = default;
+};
+
 /// The shortest list that gives `items` when it is repeated.
 template <class List>
 List shortest_pattern(List items) {
@@ -193,6 +220,7 @@ struct DecoderSpec {
   bool rotates_in(int64_t layer) const {
     return arch.rotary && rope_layers[layer % rope_layers.size()];
   }
+  bool has_experts_in(int64_t layer) const { return mixture.layers[layer % mixture.layers.size()]; }
 
   /// The attention, the MLP and the norms of one layer.
   DecoderModules layer_modules(int64_t layer) const;
@@ -244,6 +272,7 @@ struct DecoderSpec {
   /// It changes only how formats store the weights.
   bool fused_weights = false;
   DeltaSizes delta;
+  Mixture mixture;
 };
 
 }  // namespace trainer::sdk

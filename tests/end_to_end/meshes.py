@@ -66,6 +66,16 @@ FEATURES = {
         "model.rope_scaling.original_max_positions": 8,
         "model.rope_scaling.query_beta": 0.5,
     },
+    "experts": MODELS["llama"]
+    | {
+        "model.experts": 5,
+        "model.expert_width": 16,
+        "model.expert_layers": [True, False],
+        "model.shared_experts": 2,
+        "model.shared_expert_gate": True,
+        "model.router.aux_loss_weight": 0.5,
+        "model.router.z_loss_weight": 0.1,
+    },
 }
 
 
@@ -91,6 +101,10 @@ def assert_close(run, alone, tolerance=1e-4):
     assert run.series("loss") == pytest.approx(alone.series("loss"), rel=tolerance)
     assert run.series("grad_norm") == pytest.approx(alone.series("grad_norm"), rel=10 * tolerance)
     ours, theirs = run.last("eval"), alone.last("eval")
+    assert ours.keys() == theirs.keys()
+    for field in {"aux_loss", "max_expert_load"} & theirs.keys():
+        assert run.series(field) == pytest.approx(alone.series(field), rel=tolerance)
+        assert ours[field] == pytest.approx(theirs[field], rel=tolerance)
     assert ours["targets"] == theirs["targets"]
     assert ours["loss"] == pytest.approx(theirs["loss"], rel=tolerance)
     # One target of the few may change sides.

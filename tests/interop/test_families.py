@@ -14,44 +14,11 @@ from mdl_files import WITNESS
 from program import events, json_from, trainer
 from published import download
 from safetensors.torch import load_file, save_file
-from tiny_models import LATER_FAMILIES, TEXT, config_of, save_model, save_random
+from tiny_models import LATER_FAMILIES, MIXTURES, TEXT, config_of, save_model, save_random
+from witnessed_runs import TOKENS, assert_near, load_eager, train_beside
 
 pytestmark = [pytest.mark.usefixtures("text_workspace"), pytest.mark.filterwarnings("ignore")]
-TOKENS, STEPS, RATE = 72, 10, 0.02
-WITNESSED = (WITNESS, "--transform.witness.dir=steps", "--data.eval_fraction=0")
-PLAIN_SGD = ("--optimizer.name=sgd", f"--optimizer.lr={RATE}", "--scheduler.name=constant")
 EVALUATION = ("--data.eval=held-out.txt", "--data.sequence_length=64", "--precision.dtype=fp32")
-
-
-def load_eager(folder, kind=transformers.AutoModelForCausalLM):
-    """PyTorch's fused attention would leave out a soft cap."""
-    return load(folder, kind, attn_implementation="eager")
-
-
-def witnessed(step, name, dtype=torch.float32):
-    return torch.frombuffer(bytearray(Path("steps", str(step), name).read_bytes()), dtype=dtype)
-
-
-def our_gradient(name):
-    """That of their parameter, whose parts we may hold apart."""
-    name = name.removeprefix("model.")
-    for theirs, ours in {
-        "qkv_proj": ["q_proj", "k_proj", "v_proj"],
-        "gate_up_proj": ["gate_proj", "up_proj"],
-        "shared_mlp.input_linear": ["mlp.gate_proj", "mlp.up_proj"],
-        "shared_mlp.output_linear": ["mlp.down_proj"],
-        "in_proj_qkv": ["in_proj_q", "in_proj_k", "in_proj_v"],
-        "conv1d": ["conv1d_q", "conv1d_k", "conv1d_v"],
-    }.items():
-        if theirs in name:
-            return torch.cat(
-                [witnessed(1, f"gradient:{name.replace(theirs, one)}") for one in ours]
-            )
-    return witnessed(1, f"gradient:{name}")
-
-
-def assert_near(ours, theirs, tolerance=5e-5):
-    assert (ours.flatten() - theirs.flatten()).abs().max() <= tolerance * theirs.abs().max()
 
 
 def greedy(model, tokenizer, prompt, count):
@@ -86,25 +53,8 @@ def held_out(text_workspace):
 @pytest.mark.parametrize("family", LATER_FAMILIES)
 def test_logits_gradients_ten_losses_the_export_and_greedy_text(family):
     source = save_model(Path("source"), family)
-    job = ["--run.init_from=source", f"--data.sequence_length={TOKENS}", "--optimizer.clip_norm=1"]
-    train(*WITNESSED, *PLAIN_SGD, *job, steps=STEPS)
     model = load_eager(source)
-    optimizer = torch.optim.SGD(model.parameters(), RATE)
-    assert len(events("run", "step")) == STEPS
-    for event in events("run", "step"):
-        tokens = witnessed(event["step"], "tokens", torch.int64).view(2, TOKENS)
-        logits = model(tokens, use_cache=False).logits
-        targets = witnessed(event["step"], "targets", torch.int64)
-        loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets)
-        optimizer.zero_grad()
-        loss.backward()
-        assert event["loss"] == pytest.approx(loss.item(), rel=2e-5)
-        if event["step"] == 1:
-            assert_near(witnessed(1, "logits"), logits)
-            for name, parameter in model.named_parameters():
-                assert_near(our_gradient(name), parameter.grad, 2e-4)
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
-        optimizer.step()
+    tokens = train_beside(model)
 
     exported = load_eager(export("run"))
     assert type(exported) is type(model)
@@ -116,7 +66,7 @@ def test_logits_gradients_ten_losses_the_export_and_greedy_text(family):
     )
 
 
-@pytest.mark.parametrize("family", ["gemma3", "phi4-mini", "granite4", "qwen3.5"])
+@pytest.mark.parametrize("family", ["gemma3", "phi4-mini", "granite4", "qwen3.5", *MIXTURES])
 def test_a_family_is_found_again_without_the_model_that_it_came_from(family):
     source = save_model(Path("source"), family)
     before = load_eager(source)
@@ -131,7 +81,9 @@ def test_a_family_is_found_again_without_the_model_that_it_came_from(family):
         assert_near(*(one(tokens, use_cache=False).logits for one in (after, before)), 1e-6)
 
 
-@pytest.mark.parametrize("family", ["gemma2", "phi3", "olmo3", "granite4", "qwen3.5"])
+@pytest.mark.parametrize(
+    "family", ["gemma2", "phi3", "olmo3", "granite4", "qwen3.5", "mixtral", "qwen3.5-moe"]
+)
 def test_adapters_go_to_peft_and_come_from_it(family):
     source = save_model(Path("source"), family)
     train("--run.init_from=source", *EVALUATION, "--transform.lora.rank=2", steps=4)
@@ -190,6 +142,10 @@ MULTIMODAL = {
     ),
     "qwen3_5": (
         "qwen3.5",
+        {"vision_config": VISION | {"depth": 1, "num_heads": 2, "out_hidden_size": 32}},
+    ),
+    "qwen3_5_moe": (
+        "qwen3.5-moe",
         {"vision_config": VISION | {"depth": 1, "num_heads": 2, "out_hidden_size": 32}},
     ),
 }
@@ -294,6 +250,10 @@ def test_gemma_3_as_it_was_published_and_once_it_is_gone():
         ("granite4", "num_local_experts", 4),
         ("granite4", "layer_types", ["mamba", "attention"]),
         ("olmo3", "layer_types", ["chunked_attention"] * 4),
+        ("mixtral", "router_jitter_noise", 0.01),
+        ("mixtral", "num_experts_per_tok", 6),
+        ("olmoe", "clip_qkv", 8),
+        ("qwen3-moe", "mlp_only_layers", "0"),
         ("smollm3", "no_rope_layers", [1, 0]),
         ("olmo2", "partial_rotary_factor", 0.5),
         ("qwen3.5", "rope_scaling", {"rope_type": "dynamic", "factor": 2}),

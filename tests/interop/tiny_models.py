@@ -79,6 +79,29 @@ MULTIPLIERS = {
     "logits_scaling": 2.5,
 }
 FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
+GATED_DELTA = (
+    {"num_hidden_layers": 3, "layer_types": [LINEAR, FULL, LINEAR], "head_dim": 16}
+    | {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+    | {"linear_key_head_dim": 8, "linear_value_head_dim": 12}
+)
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 3}
+MIXTURES = {
+    "mixtral": ("mixtral", WINDOW | {"num_hidden_layers": 2, "num_local_experts": 5}),
+    "qwen3-moe": (
+        "qwen3_moe",
+        WINDOW
+        | EXPERTS
+        | {"moe_intermediate_size": 24, "norm_topk_prob": True, "head_dim": 16}
+        | {"mlp_only_layers": [0, 2], "use_sliding_window": True},
+    ),
+    "qwen3.5-moe": (
+        "qwen3_5_moe_text",
+        GATED_DELTA
+        | EXPERTS
+        | {"moe_intermediate_size": 16, "shared_expert_intermediate_size": 24},
+    ),
+    "olmoe": ("olmoe", GROUPED | EXPERTS),
+}
 # Their windows and original lengths are shorter than the tests' sequences.
 LATER_FAMILIES = {
     "gemma2": ("gemma2", GEMMA | {"attn_logit_softcapping": 1.5, "final_logit_softcapping": 4.0}),
@@ -129,13 +152,8 @@ LATER_FAMILIES = {
             "rope_parameters": YARN | {"beta_fast": 2.0, "beta_slow": 0.5, "truncate": False},
         },
     ),
-    "qwen3.5": (
-        "qwen3_5_text",
-        GROUPED
-        | {"num_hidden_layers": 3, "layer_types": [LINEAR, FULL, LINEAR], "head_dim": 16}
-        | {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
-        | {"linear_key_head_dim": 8, "linear_value_head_dim": 12},
-    ),
+    "qwen3.5": ("qwen3_5_text", GROUPED | GATED_DELTA),
+    **MIXTURES,
 }
 
 

@@ -35,7 +35,7 @@ ONE_SMALL_STEP = (
 SHORTENED = {
     **dict.fromkeys(["README", "architecture", "data", "data-formats"], FEW_STEPS),
     **dict.fromkeys(["running", "transforms"], FEW_STEPS),
-    **dict.fromkeys(["fine-tuning", "huggingface", "lora", "models"], ONE_SMALL_STEP),
+    **dict.fromkeys(["fine-tuning", "huggingface", "lora", "models", "experts"], ONE_SMALL_STEP),
     "pretraining": ONE_SMALL_STEP,
     "performance": "--data.batch_size=1",
 }

@@ -42,6 +42,8 @@ struct Block {
   size_t activation_bytes_per_token = 0;
   /// The forward pass's FLOPs outside its linear sites. They count in the logged TFLOP/s.
   int64_t other_flops_per_token = 0;
+  /// The share of its experts' weights that one token meets.
+  double active_share = 1;
 };
 
 /// A model as declared: the host allocates it after the transforms have changed it. Everything that

@@ -20,7 +20,7 @@ class Group;
 class OpTable;
 
 /// What a parameter is for. Weight decay and default filters go by this, never by its name.
-enum class Role { embedding, attention, mlp_input, mlp_output, head, norm, bias, other };
+enum class Role { embedding, attention, mlp_input, mlp_output, head, norm, bias, other, router };
 
 /// Fills `values` with a parameter's elements from `first` on, in C order. `key` stands for the
 /// seed and the name; the result must not depend on how the elements are cut into calls.

@@ -122,7 +122,8 @@ struct Pass {
   const Batch* batch = nullptr;
   /// In training, the fp32 gradient with which the host will start the summed loss's backward pass.
   at::Tensor loss_gradient;
-  /// Takes a scalar sum over the micro-batch's targets; the host reports the mean per target.
+  /// Takes a scalar sum over the micro-batch's targets; the host reports the mean per target. Of a
+  /// vector of such sums, whose length must not change, it reports the largest mean.
   std::function<void(std::string_view name, const at::Tensor& sum)> add_metric;
   /// The workers that hold the other parts of split weights. They get the same batch, and each
   /// returns the whole loss and adds the whole metrics.

@@ -14,7 +14,11 @@ namespace trainer {
 class Parameter;
 struct Pass;
 
-enum class SiteKind { linear, embedding };
+enum class SiteKind {
+  linear,
+  embedding,
+  experts,  ///< Its weight is [experts, outputs, inputs]. It takes no hooks.
+};
 
 /// One named use of a weight, where transforms can step in. A tied weight has several.
 class Site {

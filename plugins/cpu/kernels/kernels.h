@@ -240,11 +240,23 @@ struct MicroscaleCall {
   float largest = 0;
 };
 
+/// The routes of a mixture of experts: each token has `active` rows of `width` values.
+struct RoutesCall {
+  int64_t tokens = 0;
+  int64_t active = 0;
+  int64_t width = 0;
+  /// [tokens, active]: each route's row, and its gate. Without gates, all are 1.
+  const int64_t* rows = nullptr;
+  const float* gates = nullptr;
+};
+
 struct Kernels {
   const char* name;
   /// All in fp32. With AVX512_BF16 the left operand may be bf16, and the others then either.
   void (*multiply)(const Matmul&);
-  /// For a result of one row. All three have one type, and the right operand is column-major.
+  /// The same for many that do not depend on one another.
+  void (*multiply_all)(std::span<const Matmul>);
+  /// For a result of one row, of the left operand's type. The right operand is column-major.
   void (*multiply_vector)(const Matmul&);
   /// Both matrices must have a column step of 1.
   void (*convert)(const Matrix& from, const Matrix& to);
@@ -271,6 +283,9 @@ struct Kernels {
   /// `states` is null, or has one for each document.
   void (*delta_rule)(const DeltaCall&, Values output, float* states);
   void (*delta_rule_backward)(const DeltaCall&, const DeltaGradients&);
+  void (*spread)(const RoutesCall&, Values of_tokens, Values of_rows);
+  void (*combine)(const RoutesCall&, Values of_rows, Values of_tokens);
+  void (*gate_gradients)(const RoutesCall&, Values of_rows, Values token_gradient, float* result);
   void (*cross_entropy)(const CrossEntropyCall&);
   void (*squared_norms)(std::span<const std::span<const float>> pieces, float* sums);
   void (*adamw)(const AdamWCall&);

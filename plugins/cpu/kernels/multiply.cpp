@@ -26,12 +26,11 @@ struct Piece {
 };
 
 // The share of the result for one thread: the one with the least sums and packing.
-Piece piece_for_each_thread(int64_t rows, int64_t columns) {
+Piece piece_for_each_thread(int64_t rows, int64_t columns, int64_t threads) {
   constexpr int64_t sums_per_packed_element = 24;
   const auto cost = [](Piece piece) {
     return (piece.rows * piece.columns) + (sums_per_packed_element * (piece.rows + piece.columns));
   };
-  const int64_t threads = thread_count();
   Piece best{rows, columns};
   for (int64_t across = 1; across <= threads; ++across) {
     const Piece piece{round_up(divide_up(rows, threads / across), 4),
@@ -68,12 +67,15 @@ struct Task {
 template <class Slots, bool ByRows>
 class Multiplication {
  public:
-  explicit Multiplication(const Matmul& matmul)
+  /// If it `is_alone`, the calling thread does all the work.
+  Multiplication(const Matmul& matmul, bool is_alone)
       : matmul_(matmul),
+        is_alone_(is_alone),
+        threads_(is_alone ? 1 : thread_count()),
         left_(view_of(matmul.left)),
         right_(view_of(matmul.right)),
         result_(view_of(matmul.result)),
-        piece_(piece_for_each_thread(result_.rows, result_.columns)),
+        piece_(piece_for_each_thread(result_.rows, result_.columns, threads_)),
         depth_(even_size(right_.rows, Layout::block_slots * Slots::per_slot,
                          line_floats * Slots::per_slot)),
         width_(even_size(piece_.columns, Layout::block_columns, tile_columns)),
@@ -81,18 +83,24 @@ class Multiplication {
         layers_(divide_up(right_.rows, depth_)),
         panels_(divide_up(piece_.columns, width_)) {
     // A task must not allocate: if it failed, the next layer's would wait for ever.
-    const int64_t threads = thread_count();
-    const int64_t bench_floats = threads * sizeof(Bench) / sizeof(float);
+    const int64_t bench_floats = threads_ * sizeof(Bench) / sizeof(float);
     const bool sums_apart = layers_ > 1 && result_.values.type != Type::f32;
-    const int64_t sum_floats = sums_apart ? threads * piece_.rows * width_ : 0;
-    float* const memory = thread_scratch(bench_floats + sum_floats + (threads * bands_));
-    benches_ = new (memory) Bench[threads];
+    const int64_t sum_floats = sums_apart ? threads_ * piece_.rows * width_ : 0;
+    float* const memory = thread_scratch(bench_floats + sum_floats + (threads_ * bands_));
+    benches_ = new (memory) Bench[threads_];
     partial_sums_ = sums_apart ? memory + bench_floats : nullptr;
-    turns_done_ = new (memory + bench_floats + sum_floats) int32_t[threads * bands_]();
+    turns_done_ = new (memory + bench_floats + sum_floats) int32_t[threads_ * bands_]();
   }
 
   void run() const {
-    parallel(thread_count() * panels_ * layers_ * bands_, [&](int64_t index) { run_task(index); });
+    const int64_t tasks = threads_ * panels_ * layers_ * bands_;
+    if (!is_alone_) {
+      parallel(tasks, [&](int64_t index) { run_task(index); });
+      return;
+    }
+    for (int64_t index = 0; index < tasks; ++index) {
+      run_task(index);
+    }
   }
 
  private:
@@ -152,7 +160,7 @@ class Multiplication {
     if (task.result.empty()) {
       return;
     }
-    Bench& bench = benches_[thread_index()];
+    Bench& bench = benches_[is_alone_ ? 0 : thread_index()];
     if (std::exchange(bench.block_source, task.right.values.data) != task.right.values.data) {
       pack_block<Slots>(task.right, bench.block);
     }
@@ -216,6 +224,8 @@ class Multiplication {
   }
 
   const Matmul& matmul_;
+  bool is_alone_;
+  int64_t threads_;
   View left_;
   View right_;
   View result_;
@@ -233,23 +243,48 @@ class Multiplication {
 };
 
 template <class Slots>
-void multiply_in(const Matmul& matmul) {
+void multiply_in(const Matmul& matmul, bool is_alone) {
   if (matmul.left.column_step == 1) {
-    Multiplication<Slots, true>(matmul).run();
+    Multiplication<Slots, true>(matmul, is_alone).run();
   } else {
-    Multiplication<Slots, false>(matmul).run();
+    Multiplication<Slots, false>(matmul, is_alone).run();
   }
+}
+
+void multiply_any(const Matmul& matmul, bool is_alone) {
+#ifdef __AVX512F__
+  if (matmul.left.values.type == Type::bf16) {
+    return multiply_in<Pairs>(matmul, is_alone);
+  }
+#endif
+  multiply_in<Singles>(matmul, is_alone);
 }
 
 }  // namespace
 
 void multiply(const Matmul& matmul) {
-#ifdef __AVX512F__
-  if (matmul.left.values.type == Type::bf16) {
-    return multiply_in<Pairs>(matmul);
+  multiply_any(matmul, /*is_alone=*/false);
+}
+
+// Threads that share a small matmul each pack one of its operands, so one thread takes it whole.
+// They share only those that would leave the others waiting.
+void multiply_all(std::span<const Matmul> matmuls) {
+  constexpr int64_t least_for_each_thread = 4;
+  int64_t total = 0;
+  for (const Matmul& matmul : matmuls) {
+    total += products_in(matmul);
   }
-#endif
-  multiply_in<Singles>(matmul);
+  const int64_t most_alone = total / (least_for_each_thread * thread_count());
+  for (const Matmul& matmul : matmuls) {
+    if (products_in(matmul) > most_alone) {
+      multiply(matmul);
+    }
+  }
+  parallel(std::ssize(matmuls), [&](int64_t index) {
+    if (products_in(matmuls[index]) <= most_alone) {
+      multiply_any(matmuls[index], /*is_alone=*/true);
+    }
+  });
 }
 
 }  // namespace trainer::cpu::TRAINER_ISA

@@ -5,35 +5,23 @@
 #include "table.h"
 
 namespace trainer::cpu::TRAINER_ISA {
-namespace {
-
-// Not unrolled: with several sums, fp32 weights arrive a quarter slower on an EPYC.
-template <class Element>
-float dot_product(const Element* input, const Element* weights, int64_t count) {
-  Floats sums{};
-  for_vectors(count, [&](int64_t index, auto extent) {
-    sums += load(input + index, extent) * load(weights + index, extent);
-  });
-  return sum_of(sums);
-}
-
-}  // namespace
 
 void multiply_vector(const Matmul& matmul) {
   constexpr int64_t weights_per_task = int64_t{1} << 16U;
   const int64_t inputs = matmul.left.columns;
   with_type(matmul.left.values, [&](const auto* input) {
-    const auto* const weights = typed_like(input, matmul.right.values);
-    auto* const result = typed_like(input, matmul.result.values);
-    parallel_ranges(matmul.result.columns, divide_up(weights_per_task, inputs),
-                    [&](int64_t first, int64_t end) {
-                      for (int64_t output = first; output < end; ++output) {
-                        const float sum = dot_product(
-                            input, weights + (output * matmul.right.column_step), inputs);
-                        const float bias = matmul.bias != nullptr ? matmul.bias[output] : 0;
-                        store(result + output, splat(sum + bias), Part{1});
-                      }
-                    });
+    with_type(matmul.right.values, [&](const auto* weights) {
+      auto* const result = typed_like(input, matmul.result.values);
+      const auto compute = [&](int64_t first, int64_t end) {
+        for (int64_t output = first; output < end; ++output) {
+          const float sum =
+              dot_product(input, weights + (output * matmul.right.column_step), inputs);
+          const float bias = matmul.bias != nullptr ? matmul.bias[output] : 0;
+          store(result + output, splat(sum + bias), Part{1});
+        }
+      };
+      parallel_ranges(matmul.result.columns, divide_up(weights_per_task, inputs), compute);
+    });
   });
 }
 

@@ -270,6 +270,16 @@ inline float sum_of(Floats values) {
   return fold_lanes(values, [](Floats a, Floats b) { return a + b; });
 }
 
+// Not unrolled: with several sums, fp32 weights arrive a quarter slower on an EPYC.
+template <class Left, class Right>
+float dot_product(const Left* left, const Right* right, int64_t count) {
+  Floats sums{};
+  for_vectors(count, [&](int64_t index, auto extent) {
+    sums += load(left + index, extent) * load(right + index, extent);
+  });
+  return sum_of(sums);
+}
+
 inline float max_of(Floats values) {
   return fold_lanes(values, [](Floats a, Floats b) { return max(a, b); });
 }

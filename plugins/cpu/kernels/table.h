@@ -6,6 +6,7 @@
 namespace trainer::cpu::TRAINER_ISA {
 
 void multiply(const Matmul& matmul);
+void multiply_all(std::span<const Matmul> matmuls);
 void multiply_vector(const Matmul& matmul);
 void convert(const Matrix& from, const Matrix& to);
 void sum_columns(const Matrix& matrix, GradientSum sums);
@@ -27,6 +28,9 @@ void convolve_backward(const ConvolutionCall& call, Values output_gradient, Valu
                        float* weight_gradient);
 void delta_rule(const DeltaCall& call, Values output, float* states);
 void delta_rule_backward(const DeltaCall& call, const DeltaGradients& gradients);
+void spread(const RoutesCall& call, Values of_tokens, Values of_rows);
+void combine(const RoutesCall& call, Values of_rows, Values of_tokens);
+void gate_gradients(const RoutesCall& call, Values of_rows, Values token_gradient, float* result);
 void cross_entropy(const CrossEntropyCall& call);
 void squared_norms(std::span<const std::span<const float>> pieces, float* sums);
 void adamw(const AdamWCall& call);

@@ -25,6 +25,7 @@ void provide_linear_ops(OpTable& ops, Engine& engine);
 void provide_layer_ops(OpTable& ops, Engine& engine);
 void provide_attention(OpTable& ops, Engine& engine);
 void provide_gated_delta(OpTable& ops, Engine& engine);
+void provide_experts(OpTable& ops, Engine& engine);
 void provide_update_ops(OpTable& ops, Engine& engine);
 
 }  // namespace trainer::cpu

@@ -14,17 +14,6 @@ struct WeightCopies final : ComputeCopy {
   Shadows shadows;
 };
 
-Matrix advanced(Matrix matrix, int64_t elements) {
-  const int64_t element = matrix.values.type == Type::f32 ? 4 : 2;
-  matrix.values.data = static_cast<char*>(matrix.values.data) + (elements * element);
-  return matrix;
-}
-
-Matrix rows_of(Matrix matrix, int64_t first, int64_t count) {
-  matrix.rows = count;
-  return advanced(matrix, first * matrix.row_step);
-}
-
 struct MatmulNames {
   std::string_view forward;
   std::string_view input_gradient;
@@ -82,7 +71,7 @@ class WeightMatmuls {
   }
 
   void run(std::string_view name, const Matmul& matmul, Shadows* shadows) const {
-    const double flops = 2.0 * matmul.result.rows * matmul.result.columns * matmul.left.columns;
+    const double flops = 2.0 * products_in(matmul);
     engine_->times.measure(name, flops, [&] { engine_->matmuls.multiply(matmul, shadows); });
   }
 

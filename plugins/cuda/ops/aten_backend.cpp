@@ -94,8 +94,8 @@ DeviceQueue::Action AtenBackend::record(const Action& work) {
   if (!options_.boolean("graphs")) {
     return {};
   }
-  if (engine_.is_unrecordable) {
-    log::info("steps run without graphs, since the library's attention dropout is seeded in each");
+  if (engine_.why_unrecordable != nullptr) {
+    log::info(std::string("steps run without graphs, since ") + engine_.why_unrecordable);
     return {};
   }
   is_recording_ = true;

@@ -24,7 +24,7 @@ inline void seed_library_dropout(Engine& engine, const sdk::DropoutMask& mask, c
   at::Generator generator = at::globalContext().defaultGenerator(device);
   const std::scoped_lock lock(generator.mutex());
   generator.set_current_seed(random::derive(mask.batch_key, mask.site_key + first_query));
-  engine.is_unrecordable = true;
+  engine.why_unrecordable = "the library's attention dropout is seeded in each";
 }
 
 }  // namespace trainer::cuda

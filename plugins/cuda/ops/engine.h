@@ -81,6 +81,8 @@ struct Engine {
   bool may_use_cudnn = false;
   /// The GPU has FlashAttention.
   bool has_flash = false;
+  /// LibTorch has a kernel for grouped matmuls in bf16 on this GPU.
+  bool has_grouped_kernel = false;
   /// Where neither of these serves, documents are kept apart by an attention mask.
   DocumentKernel documents = nullptr;
   DocumentKernel documents_without_flash = efficient_documents;
@@ -89,8 +91,9 @@ struct Engine {
 
   /// The only sequence length that cuDNN gets, since it takes up to a second to plan each.
   std::optional<int64_t> cudnn_tokens;
-  /// An op has used a host value that varies between steps, which a CUDA graph would freeze.
-  bool is_unrecordable = false;
+  /// If set, how an op has used a host value that varies between steps, which a CUDA graph would
+  /// freeze.
+  const char* why_unrecordable = nullptr;
   /// A kernel that writes a gradient can sum its columns too, for the bias of the layer before.
   Offer column_sums;
   /// A matmul can also give the GELU of its result.
@@ -107,6 +110,7 @@ void provide_attention(OpTable& ops, Engine& engine);
 void provide_span_attention(OpTable& ops, Engine& engine);
 void provide_cached_attention(OpTable& ops, Engine& engine);
 void provide_gated_delta(OpTable& ops, Engine& engine);
+void provide_experts(OpTable& ops, Engine& engine);
 void provide_layer_ops(OpTable& ops, Engine& engine);
 void provide_update_ops(OpTable& ops, Engine& engine);
 
@@ -118,6 +122,7 @@ inline void provide_all(OpTable& ops, Engine& engine) {
   provide_span_attention(ops, engine);
   provide_cached_attention(ops, engine);
   provide_gated_delta(ops, engine);
+  provide_experts(ops, engine);
   provide_layer_ops(ops, engine);
   provide_update_ops(ops, engine);
 }

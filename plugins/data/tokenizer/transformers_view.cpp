@@ -97,10 +97,10 @@ std::string class_that_loads(const ModelFolder& folder) {
   if (family == "qwen2") {
     return "Qwen2Tokenizer";
   }
-  const std::string usual = family == "gpt2"              ? "GPT2Tokenizer"
-                            : family == "qwen3"           ? "Qwen2Tokenizer"
-                            : family.starts_with("gemma") ? "GemmaTokenizer"
-                                                          : "";
+  const std::string usual = family == "gpt2"                             ? "GPT2Tokenizer"
+                            : family == "qwen3" || family == "qwen3_moe" ? "Qwen2Tokenizer"
+                            : family.starts_with("gemma")                ? "GemmaTokenizer"
+                                                                         : "";
   const std::string name = member_or(folder.settings("tokenizer_config.json"), "tokenizer_class",
                                      member_or(config, "tokenizer_class", usual));
   return name.ends_with("Fast") ? name.substr(0, name.size() - 4) : name;

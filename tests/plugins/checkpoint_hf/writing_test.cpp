@@ -81,7 +81,7 @@ TEST_CASE("what no family can express is refused by name, and nothing is written
   check_refused(llama, {{"model.logit_softcap", 4}}, "model.logit_softcap");
   check_refused(llama, {{"model.attention_sinks", true}}, "model.attention_sinks");
   check_refused(llama, {{"model.name", "other"}}, "model.name");
-  check_refused(llama, {{"model.experts", 4}}, "model.experts");
+  check_refused(llama, {{"model.towers", 4}}, "model.towers");
   check_refused(llama, {{"model.heads", 0}}, "model.heads");
   check_refused(llama, {{"model.layers", 2}}, "layers.1.input_layernorm");
   check_refused(llama, {{"model.mlp_width", 6}}, "gate_proj");

@@ -1,0 +1,50 @@
+// The experts' matmuls, by LibTorch's grouped matmul. Where that has no kernel it copies the
+// numbers of rows to the host and loops, as the reference does, which a CUDA graph cannot record.
+#include <algorithm>
+
+#include <ATen/ops/_grouped_mm.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+
+#include <trainer/sdk/ops/experts.h>
+
+#include "tensors.h"
+
+namespace trainer::cuda {
+namespace {
+
+std::optional<at::Tensor> grouped_linear(Engine& engine, const sdk::GroupedLinear& op) {
+  const at::ScalarType dtype = op.input.scalar_type();
+  const bool has_whole_packs = std::ranges::all_of(op.weights, [&](const Parameter* weight) {
+    const at::Tensor& master = weight->master();
+    const int64_t pack = 16 / op.input.element_size();
+    return master.size(1) % pack == 0 && master.size(2) % pack == 0 &&
+           are_aligned(master.const_data_ptr());
+  });
+  if (!has_whole_packs || !engine.has_grouped_kernel || dtype != at::kBFloat16) {
+    engine.why_unrecordable =
+        "the experts' matmuls need their sizes on the host, except in bf16 on sm_90 or sm_100 with "
+        "widths that 8 divides";
+  }
+  if (!has_whole_packs) {
+    return op.reference();
+  }
+  // The rows of no expert are left unwritten, in the result and in the input's gradient.
+  const at::Tensor& ends = op.routes.ends;
+  const at::Tensor is_idle =
+      at::arange(op.routes.order.numel(), ends.options()).ge(ends.select(0, -1)).unsqueeze(1);
+  const at::Tensor rows = op.sorted_input().masked_fill(is_idle, 0);
+  Tensors outputs;
+  for (Parameter* weight : op.weights) {
+    outputs.push_back(at::_grouped_mm(rows, weight->value().to(dtype).transpose(1, 2), ends));
+  }
+  return (outputs.size() == 1 ? outputs[0] : at::cat(outputs, 1)).masked_fill(is_idle, 0);
+}
+
+}  // namespace
+
+void provide_experts(OpTable& ops, Engine& engine) {
+  provide(ops, engine, grouped_linear);
+}
+
+}  // namespace trainer::cuda

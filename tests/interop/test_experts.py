@@ -1,0 +1,109 @@
+"""Mixtures of experts are balanced and stored as in `transformers`."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from hf_runs import export, refusal, train
+from program import events, json_from
+from safetensors.torch import load_file, save_file
+from tiny_models import MIXTURES, TEXT, save_model
+from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
+from witnessed_runs import TOKENS, load_eager, train_beside
+
+pytestmark = [pytest.mark.usefixtures("text_workspace"), pytest.mark.filterwarnings("ignore")]
+EVALUATION = ("--data.eval=held-out.txt", "--data.sequence_length=64", "--precision.dtype=fp32")
+NEW_MODEL = ("--model.preset=moe", "--model.layers=2", "--model.width=48", "--model.experts=8")
+
+
+@pytest.fixture(autouse=True)
+def held_out(text_workspace):
+    Path("held-out.txt").write_text(TEXT[:80])
+
+
+def route(model, tokens):
+    return model(tokens, use_cache=False, output_router_logits=True)
+
+
+@pytest.mark.parametrize("family", MIXTURES)
+def test_the_balancing_loss_is_the_mean_of_theirs_for_each_sequence(family):
+    model = load_eager(save_model(Path("source"), family))
+    active = model.config.num_experts_per_tok
+
+    def penalty(tokens, event):
+        loss = sum(route(model, row[None]).aux_loss for row in tokens) / len(tokens)
+        assert event["aux_loss"] == pytest.approx(loss.item(), rel=2e-5)
+        layers = route(model, tokens).router_logits
+        busiest = max(logits.topk(active).indices.flatten().bincount().max() for logits in layers)
+        mean = tokens.numel() * active / layers[0].shape[1]
+        assert event["max_expert_load"] == pytest.approx(busiest.item() / mean)
+        return 0.7 * loss
+
+    train_beside(model, "--model.router.aux_loss_weight=0.7", steps=3, penalty=penalty)
+
+
+def test_each_layer_may_have_its_own_balancing_loss_and_a_z_loss():
+    model = load_eager(save_model(Path("source"), "olmoe"))
+
+    def penalty(tokens, event):
+        all_logits = [one for row in tokens for one in route(model, row[None]).router_logits]
+        each = [load_balancing_loss_func((logits,), 6, 3) for logits in all_logits]
+        assert event["aux_loss"] == pytest.approx(torch.stack(each).mean().item(), rel=2e-5)
+        z_loss = torch.cat(all_logits).logsumexp(1).square().mean()
+        return 0.7 * torch.stack(each).mean() + 0.2 * z_loss
+
+    options = ["aux_loss_weight=0.7", "z_loss_weight=0.2", "balance=each_layer"]
+    train_beside(model, *(f"--model.router.{one}" for one in options), steps=3, penalty=penalty)
+
+
+def test_one_expert_gets_every_token_and_the_others_none():
+    source = save_model(Path("source"), "olmoe", num_experts_per_tok=1)
+    weights = load_file(source / "model.safetensors")
+    # One channel of the stream is large and positive in every token, and only one expert likes it.
+    weights["model.embed_tokens.weight"][:, 0] = 30
+    for layer in range(2):
+        weights[f"model.layers.{layer}.post_attention_layernorm.weight"][0] = 1
+        weights[f"model.layers.{layer}.mlp.gate.weight"][:, 0] = torch.eye(6)[2 + layer] * 0.7
+    save_file(weights, source / "model.safetensors")
+    train_beside(load_eager(source), steps=3)
+    assert [event["max_expert_load"] for event in events("run", "step")] == [6] * 3
+
+
+@pytest.mark.parametrize("family", ["mixtral", "qwen3.5-moe"])
+def test_experts_are_read_stacked_or_apart(family):
+    source = save_model(Path("source"), family)
+    expected = json_from("eval", source, *EVALUATION)
+    before = load_file(source / "model.safetensors")
+    save_file(load_eager(source).state_dict(), source / "stacked.safetensors")
+    (source / "stacked.safetensors").replace(source / "model.safetensors")
+    assert load_file(source / "model.safetensors").keys() != before.keys()
+    found = json_from("eval", source, *EVALUATION)
+    assert (found["loss"], found["aux_loss"]) == (expected["loss"], expected["aux_loss"])
+
+
+def test_a_missing_expert_is_refused_by_name():
+    source = save_model(Path("source"), "olmoe")
+    weights = load_file(source / "model.safetensors")
+    del weights[name := "model.layers.1.mlp.experts.4.up_proj.weight"]
+    save_file(weights, source / "model.safetensors")
+    assert f"{name} is missing" in refusal("eval", source, *EVALUATION)
+
+
+def test_a_new_model_is_exported_as_a_mixtral():
+    train(*NEW_MODEL, "--model.vocab_size=256", f"--data.sequence_length={TOKENS}", *EVALUATION[:1])
+    model = load_eager(export("run"))
+    tokens = torch.tensor([[*TEXT[:60].encode()]])
+    Path("short.txt").write_text(TEXT[:60])
+    ours = json_from("eval", "run", "--data.eval=short.txt", "--precision.dtype=fp32")
+    assert model.config.model_type == "mixtral"
+    assert ours["targets"] == 59
+    assert ours["loss"] == pytest.approx(model(tokens, labels=tokens).loss.item(), rel=2e-5)
+
+
+def test_an_adapter_of_the_router_is_merged_and_not_written_for_peft():
+    save_model(Path("source"), "mixtral")
+    train("--run.init_from=source", *EVALUATION, "--transform.lora.targets=*", steps=4)
+    said = refusal("ckpt", "convert", "run", "out", "--to=hf", "--layout=peft")
+    assert "layers.0.mlp.gate was trained" in said
+    merged = json_from("eval", export("run", "--merge-lora"), *EVALUATION)
+    assert merged["loss"] == pytest.approx(events("run", "eval")[-1]["loss"], rel=2e-5)
