@@ -41,10 +41,18 @@ std::optional<at::Tensor> grouped_linear(Engine& engine, const sdk::GroupedLinea
   return (outputs.size() == 1 ? outputs[0] : at::cat(outputs, 1)).masked_fill(is_idle, 0);
 }
 
+// A batched matmul, which spares the reference's products in fp32.
+std::optional<at::Tensor> combine_experts(Engine& /*engine*/, const sdk::CombineExperts& op) {
+  const at::Tensor& rows = op.routes.rows;
+  const at::Tensor by_token = op.outputs.index_select(0, rows.flatten()).unflatten(0, rows.sizes());
+  return op.gates.to(op.outputs.scalar_type()).unsqueeze(1).bmm(by_token).squeeze(1);
+}
+
 }  // namespace
 
 void provide_experts(OpTable& ops, Engine& engine) {
   provide(ops, engine, grouped_linear);
+  provide(ops, engine, combine_experts);
 }
 
 }  // namespace trainer::cuda
