@@ -107,18 +107,21 @@ MeshShape Assembly::declare_mesh(int workers) {
   const MeshShape full(options, workers);
   mesh_ = std::make_unique<Mesh>(world_->is_elastic() ? full.shrunk_to(world_->workers()) : full,
                                  *world_);
-  if (const int shares = full.size(Axis::data) * full.size(Axis::fsdp);
+  if (const int shares = full.size(Axis::data) * full.in_step();
       purpose_ == Purpose::training && data_options.integer("batch_size") % shares != 0) {
+    const int experts = full.size(Axis::expert);
     data_options.refuse(
         "batch_size",
-        std::format("the rows are shared among mesh.data × mesh.fsdp = {} × {} workers; "
+        std::format("the rows are shared among mesh.data × mesh.fsdp{} = {} × {}{} workers; "
                     "make it a multiple of {}",
-                    full.size(Axis::data), full.size(Axis::fsdp), shares));
+                    experts > 1 ? " × mesh.expert" : "", full.size(Axis::data),
+                    full.size(Axis::fsdp), experts > 1 ? std::format(" × {}", experts) : "",
+                    shares));
   }
   warn_of_idle_mesh_options(*configuration_, full, backend_->device().is_cpu());
   span_order_ = context_order(mesh_->size(Axis::context), options.boolean("balance_context"),
                               data_options.integer("sequence_length"));
-  batch_readers_ = &mesh_->hosts_along({Axis::data, Axis::fsdp});
+  batch_readers_ = &mesh_->hosts_along({Axis::data, Axis::fsdp, Axis::expert});
   context_workers_ = &mesh_->along({Axis::context});
   return full;
 }
@@ -217,7 +220,7 @@ std::optional<JoinedReader> Assembly::joined_reader_of(const Dataset& dataset,
   return JoinedReader(reader_of(dataset, micro_batch_size),
                       {.division = {.workers = mesh().data_parallel_size(),
                                     .rank = mesh().data_parallel_rank(),
-                                    .in_step = mesh().size(Axis::fsdp)},
+                                    .in_step = mesh().shape().in_step()},
                        .is_pipelined = mesh().size(Axis::pipeline) > 1,
                        .wants_few_shapes = backend().as<DeviceQueue>() != nullptr,
                        .shares_prefixes = network().graph().allows_shared_prefixes(),

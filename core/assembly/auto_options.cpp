@@ -33,8 +33,10 @@ int64_t recorded_count(const Settings& recorded, std::string_view key, int64_t m
 
 Settings for_this_mesh(Settings recorded, const MeshShape& shape) {
   const bool is_same = std::ranges::all_of(all_axes, [&](Axis axis) {
-    return value_in(recorded, std::format("mesh.{}", name_of(axis))) ==
-           Value(int64_t{shape.size(axis)});
+    const Value size = value_in(recorded, std::format("mesh.{}", name_of(axis)));
+    // Release 0.1.0 recorded no mesh.expert.
+    return size.empty() ? axis == Axis::expert && shape.size(axis) == 1
+                        : size == Value(int64_t{shape.size(axis)});
   });
   std::erase_if(recorded, [&](const Setting& setting) {
     return !is_same && (setting.key == "run.threads" || setting.key == "data.micro_batch_size");

@@ -316,6 +316,7 @@ void declare_mesh(Options& options) {
   };
   declare_axis("data", -1, "Replicas of the model; one axis may be -1, for the remaining workers");
   declare_axis("fsdp", 1, "Workers that share out the rows and the state");
+  declare_axis("expert", 1, "Workers that share out the rows and the experts");
   declare_axis("tensor", 1, "Workers that share out the heads, the MLP and the vocabulary");
   declare_axis("context", 1, "Workers that share out each row's tokens");
   declare_axis("pipeline", 1, "Workers that share out the layers");

@@ -103,9 +103,10 @@ void Journal::describe_run(int64_t step) const {
   log::info("model: " + in_brief(configuration.component(Kind::model)));
   if (many) {
     log::info(std::format(
-        "{} workers, {} on this host; mesh: data {}, fsdp {}, tensor {}, context {}, pipeline {}",
+        "{} workers, {} on this host; mesh: data {}, fsdp {}, tensor {}, context {}, pipeline {}{}",
         world.workers(), world.local_workers(), mesh.size(Axis::data), mesh.size(Axis::fsdp),
-        mesh.size(Axis::tensor), mesh.size(Axis::context), mesh.size(Axis::pipeline)));
+        mesh.size(Axis::tensor), mesh.size(Axis::context), mesh.size(Axis::pipeline),
+        mesh.size(Axis::expert) > 1 ? std::format(", expert {}", mesh.size(Axis::expert)) : ""));
   }
   log::info(std::format("each step has {} sequences of up to {} tokens{}, {} at a time{}",
                         data.integer("batch_size"), data.integer("sequence_length"),

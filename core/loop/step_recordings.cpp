@@ -13,12 +13,12 @@ namespace trainer {
 namespace {
 
 // The stages of a pipeline tell each other their shapes from host to host. One whose capture failed
-// would leave the next waiting for that.
+// would leave the next waiting for that. Expert workers too need the sizes of their messages there.
 bool can_record_collectives(Assembly& assembly) {
   const auto* collectives = assembly.backend().as<Collectives>();
   return assembly.world().workers() == 1 ||
          (collectives != nullptr && collectives->can_be_recorded() &&
-          assembly.mesh().size(Axis::pipeline) == 1);
+          assembly.mesh().size(Axis::pipeline) == 1 && assembly.mesh().size(Axis::expert) == 1);
 }
 
 }  // namespace

@@ -64,6 +64,7 @@ void check_model_allows(const ModelGraph& graph, const Mesh& mesh) {
     }
   };
   require(Axis::tensor, graph.allows_tensor_split());
+  require(Axis::expert, graph.allows_expert_split());
   require(Axis::context, graph.allows_context_split());
   if (mesh.size(Axis::pipeline) > std::max<int64_t>(1, std::ssize(graph.blocks()))) {
     throw Refusal(std::format(
@@ -144,6 +145,10 @@ void Layout::assign_stages(const ModelGraph& graph, const Mesh& mesh) {
 void Layout::place(Parameter& parameter, Mesh& mesh, int representing_replica) {
   Placement& placement = placements_.at(parameter.name());
   Slice part = Slice::whole(parameter.shape());
+  if (parameter.is_split_by_experts()) {
+    try_cut(part, 0, at::ceil_div<int64_t>(part.extent[0], mesh.size(Axis::expert)), mesh,
+            Axis::expert);
+  }
   int64_t least_rows = part.extent.empty() ? 0 : part.extent[0];
   int64_t most_rows = least_rows;
   if (const auto axis = parameter.split_axis(); axis && mesh.size(Axis::tensor) > 1) {
@@ -178,6 +183,7 @@ void Layout::place(Parameter& parameter, Mesh& mesh, int representing_replica) {
   std::vector<Axis> splitting;
   std::vector<Axis> summing{Axis::data, Axis::context};
   (placement.split_by_fsdp ? splitting : summing).push_back(Axis::fsdp);
+  (parameter.is_split_by_experts() ? splitting : summing).push_back(Axis::expert);
   if (placement.split_by_tensor) {
     splitting.push_back(Axis::tensor);
   } else if (parameter.is_shared_among_parts()) {
@@ -185,11 +191,12 @@ void Layout::place(Parameter& parameter, Mesh& mesh, int representing_replica) {
   }
   parameter.place(part, slice, mesh.along(splitting));
   placement.summed_over = &mesh.along(summing, placement.stages);
-  placement.is_representative = mesh.index(Axis::data) == representing_replica &&
-                                mesh.index(Axis::pipeline) == placement.stages.front() &&
-                                mesh.index(Axis::context) == 0 &&
-                                (placement.split_by_fsdp || mesh.index(Axis::fsdp) == 0) &&
-                                (placement.split_by_tensor || mesh.index(Axis::tensor) == 0);
+  placement.is_representative =
+      mesh.index(Axis::data) == representing_replica &&
+      mesh.index(Axis::pipeline) == placement.stages.front() && mesh.index(Axis::context) == 0 &&
+      (parameter.is_split_by_experts() || mesh.index(Axis::expert) == 0) &&
+      (placement.split_by_fsdp || mesh.index(Axis::fsdp) == 0) &&
+      (placement.split_by_tensor || mesh.index(Axis::tensor) == 0);
 }
 
 std::vector<Parameter*> Layout::handles_of(const Block& block) const {

@@ -29,6 +29,9 @@ class Mesh::Promised final : public Group {
   Wait begin_scatter_sum(const at::Tensor& all, const at::Tensor& mine) override {
     return connected().begin_scatter_sum(all, mine);
   }
+  Wait begin_all_to_all(const Parts& outgoing, const Parts& incoming) override {
+    return connected().begin_all_to_all(outgoing, incoming);
+  }
   Wait begin_send(const at::Tensor& values, int to) override {
     return connected().begin_send(values, to);
   }

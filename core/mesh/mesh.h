@@ -27,10 +27,11 @@ class Mesh {
   int size(Axis axis) const { return shape_.size(axis); }
   int index(Axis axis) const { return shape_.index(axis, world_->rank()); }
 
-  /// The sequences of a step are divided among the workers along `data` and `fsdp`.
-  int data_parallel_size() const { return size(Axis::data) * size(Axis::fsdp); }
+  /// The sequences of a step are divided among the workers along `data`, `fsdp` and `expert`.
+  int data_parallel_size() const { return size(Axis::data) * shape_.in_step(); }
   int data_parallel_rank() const {
-    return (index(Axis::data) * size(Axis::fsdp)) + index(Axis::fsdp);
+    return (index(Axis::data) * shape_.in_step()) + (index(Axis::fsdp) * size(Axis::expert)) +
+           index(Axis::expert);
   }
 
   /// Returns the group along these axes, for tensors on the device.

@@ -11,8 +11,8 @@
 namespace trainer {
 
 std::string_view name_of(Axis axis) {
-  constexpr std::array<std::string_view, all_axes.size()> names{"data", "pipeline", "fsdp",
-                                                                "context", "tensor"};
+  constexpr std::array<std::string_view, all_axes.size()> names{"data",   "pipeline", "fsdp",
+                                                                "expert", "context",  "tensor"};
   return names.at(static_cast<size_t>(axis));
 }
 
@@ -23,7 +23,7 @@ MeshShape::MeshShape(Options& mesh, int workers) {
   }
 
   std::optional<Axis> open;
-  double product = 1;  // Five large axes would overflow an integer.
+  double product = 1;  // Several large axes would overflow an integer.
   std::string factors;
   for (const Axis axis : all_axes) {
     const int64_t given = mesh.integer(name_of(axis));

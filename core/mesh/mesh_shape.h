@@ -12,10 +12,10 @@ namespace trainer {
 
 /// The axes are listed outermost first, so that a replica's ranks are consecutive, and the axes
 /// with the most traffic stay within a host.
-enum class Axis : uint8_t { data, pipeline, fsdp, context, tensor };
+enum class Axis : uint8_t { data, pipeline, fsdp, expert, context, tensor };
 
-inline constexpr std::array all_axes{Axis::data, Axis::pipeline, Axis::fsdp, Axis::context,
-                                     Axis::tensor};
+inline constexpr std::array all_axes{Axis::data,   Axis::pipeline, Axis::fsdp,
+                                     Axis::expert, Axis::context,  Axis::tensor};
 
 /// Returns the name of the axis's option in `[mesh]`.
 std::string_view name_of(Axis axis);
@@ -32,6 +32,8 @@ class MeshShape {
 
   int size(Axis axis) const { return sizes_.at(static_cast<size_t>(axis)); }
   int index(Axis axis, int rank) const { return rank / stride(axis) % size(axis); }
+  /// The workers of a replica that get other sequences, yet run each micro-batch together.
+  int in_step() const { return size(Axis::fsdp) * size(Axis::expert); }
   /// The rank that differs from `rank` only in having this index.
   int moved(int rank, Axis axis, int to) const {
     return rank + ((to - index(axis, rank)) * stride(axis));
@@ -42,7 +44,7 @@ class MeshShape {
  private:
   int stride(Axis axis) const;
 
-  std::array<int, all_axes.size()> sizes_{1, 1, 1, 1, 1};
+  std::array<int, all_axes.size()> sizes_{1, 1, 1, 1, 1, 1};
 };
 
 }  // namespace trainer

@@ -29,11 +29,12 @@ size_t bytes_of(const std::vector<Parameter*>& parameters, const Slice& (Paramet
 }  // namespace
 
 Network::Network(int64_t sequence_length, Backend& backend, at::ScalarType dtype, Mesh& mesh)
-    : graph_(sequence_length, mesh.size(Axis::tensor)),
+    : graph_(sequence_length, mesh.size(Axis::tensor), mesh.size(Axis::expert)),
       backend_(&backend),
       dtype_(dtype),
       mesh_(&mesh),
-      tensor_workers_(&mesh.along({Axis::tensor})) {}
+      tensor_workers_(&mesh.along({Axis::tensor})),
+      expert_workers_(&mesh.along({Axis::expert})) {}
 
 at::Tensor Network::squared_norms(Tensors tensors) const {
   return tensors.empty() ? at::zeros({0}, at::device(backend_->device()).dtype(at::kDouble))
@@ -54,7 +55,8 @@ Pass Network::make_pass(const Batch& batch, Mode mode, MetricSums& sums) const {
             .ops = &ops_,
             .batch = &batch,
             .add_metric = add_metric,
-            .tensor_workers = tensor_workers_};
+            .tensor_workers = tensor_workers_,
+            .expert_workers = expert_workers_};
   if (watcher_) {
     pass.show = [this, &batch](const Shown& shown) { watcher_(shown, batch); };
   }

@@ -117,6 +117,7 @@ class Network {
   at::ScalarType dtype_;
   Mesh* mesh_;
   Group* tensor_workers_;
+  Group* expert_workers_;
   // The first call of `layout` creates these two.
   mutable std::unique_ptr<Layout> layout_;
   mutable std::unique_ptr<StageRunner> runner_;

@@ -16,7 +16,7 @@ struct SequenceWork {
 struct Division {
   int workers = 1;
   int rank = 0;
-  /// So many neighbouring workers gather weights together, and need as many micro-batches each.
+  /// So many neighbouring workers exchange weights or tokens, and need as many micro-batches each.
   int in_step = 1;
   /// The most tokens in a micro-batch. No sequence has more.
   int64_t token_budget = 0;

@@ -36,17 +36,17 @@ int64_t BatchPlan::first_sequence_of(int64_t step) const {
 }
 
 // On a ramp, and while replicas are missing, replicas may have unequal shares. Shares within a
-// replica are padded to be equal, since its workers gather weights for each micro-batch together.
+// replica are padded to be equal, since its workers run each micro-batch together.
 BatchPlan::Share BatchPlan::my_share_of(int64_t step) const {
   const int64_t sequences = sizes_.of(step);
-  const int64_t shards = mesh_->size(Axis::fsdp);
+  const int64_t shards = mesh_->shape().in_step();
   const int64_t rounds = (sequences + shards - 1) / shards;
   const int64_t least = rounds / mesh_->size(Axis::data);
   const int64_t with_one_more = rounds % mesh_->size(Axis::data);
   const int64_t replica = mesh_->index(Axis::data);
   const int64_t mine = least + (replica < with_one_more ? 1 : 0);
   const int64_t offset = (shards * ((least * replica) + std::min(replica, with_one_more))) +
-                         (mine * mesh_->index(Axis::fsdp));
+                         (mine * (mesh_->data_parallel_rank() % shards));
   return {.first_row = first_sequence_of(step) + offset,
           .sequences = std::clamp<int64_t>(sequences - offset, 0, mine),
           .padded_sequences = std::max<int64_t>(mine, 1)};

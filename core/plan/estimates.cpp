@@ -78,7 +78,7 @@ SaveSizes save_sizes(const DeclaredWorker& worker) {
   const size_t state = worker.network->state_bytes();
   const int copies = mesh.size(Axis::data) * mesh.size(Axis::context);
   const int in_one_copy =
-      mesh.size(Axis::fsdp) * mesh.size(Axis::tensor) * mesh.size(Axis::pipeline);
+      mesh.shape().in_step() * mesh.size(Axis::tensor) * mesh.size(Axis::pipeline);
   return {.own = state / copies,
           .constant = worker.network->frozen_bytes() / copies,
           .of_its_host = state / std::max(1, worker.local_workers / in_one_copy),

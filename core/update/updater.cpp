@@ -113,8 +113,10 @@ void Updater::declare(Network& network, Mesh& mesh) {
   for (Parameter* parameter : network.parameters_to_update(takes_shards_)) {
     here[parameter->name()] = parameter;
   }
-  Group& workers = takes_shards_ ? mesh.along({Axis::data, Axis::fsdp, Axis::tensor, Axis::context})
-                                 : solo_group();
+  Group& workers =
+      takes_shards_
+          ? mesh.along({Axis::data, Axis::fsdp, Axis::expert, Axis::tensor, Axis::context})
+          : solo_group();
   for (size_t index = 0; index < members_.size(); ++index) {
     Member& member = members_[index];
     OptimizerSetup setup{.state = &network.slots({"optimizer"}, owner_of(index)),

@@ -32,6 +32,16 @@ class DeviceGroup final : public Group {
         [mine, all] {});
   }
 
+  Wait begin_all_to_all(const Parts& outgoing, const Parts& incoming) override {
+    Parts source = outgoing;
+    Parts target = incoming;
+    return channel_->begin(
+        [&](Works& works) {
+          works = {backend_->alltoall_base(target.all, source.all, target.lengths, source.lengths)};
+        },
+        [outgoing, incoming] {});
+  }
+
   Wait begin_send(const at::Tensor& values, int to) override {
     return channel_->begin([&](Works& works) { channel_->send(values, to, 0, works); },
                            [values] {});

@@ -59,13 +59,22 @@ class GlooGroup final : public Group {
     const at::Tensor gathered = host_room_for(all);
     const std::vector<at::Tensor> parts = parts_of(gathered);
     copy_unless_same(parts[rank()], mine);
-    return begin_all_to_all(std::vector(size(), parts[rank()]), parts,
-                            [all, gathered] { copy_unless_same(all, gathered); });
+    return begin_exchange(std::vector(size(), parts[rank()]), parts,
+                          [all, gathered] { copy_unless_same(all, gathered); });
   }
 
   // c10d's reduce-scatter on Gloo is an all-reduce, with twice the traffic.
   Wait begin_scatter_sum(const at::Tensor& all, const at::Tensor& mine) override {
     return begin_direct_sum(parts_of(all.cpu()), host_room_for(mine), mine);
+  }
+
+  Wait begin_all_to_all(const Parts& outgoing, const Parts& incoming) override {
+    const at::Tensor room = host_room_for(incoming.all);
+    const std::vector<at::Tensor> sent = outgoing.all.cpu().split_with_sizes(outgoing.lengths);
+    const std::vector<at::Tensor> received = room.split_with_sizes(incoming.lengths);
+    received[rank()].copy_(sent[rank()]);
+    return begin_exchange(sent, received,
+                          [sent, room, all = incoming.all] { copy_unless_same(all, room); });
   }
 
   Wait begin_send(const at::Tensor& values, int to) override {
@@ -93,14 +102,18 @@ class GlooGroup final : public Group {
   }
 
   /// Both lists are indexed by rank. This worker's own entries are left alone.
-  Wait begin_all_to_all(const std::vector<at::Tensor>& outgoing,
-                        const std::vector<at::Tensor>& incoming, std::function<void()> finish) {
+  Wait begin_exchange(const std::vector<at::Tensor>& outgoing,
+                      const std::vector<at::Tensor>& incoming, std::function<void()> finish) {
     const auto post = [&](Works& works) {
       for (int distance = 1; distance < size(); ++distance) {
         const int from = (rank() + size() - distance) % size();
         const int to = (rank() + distance) % size();
-        channel_->receive(incoming[from], from, collective_tag, works);
-        channel_->send(outgoing[to], to, collective_tag, works);
+        if (incoming[from].numel() > 0) {
+          channel_->receive(incoming[from], from, collective_tag, works);
+        }
+        if (outgoing[to].numel() > 0) {
+          channel_->send(outgoing[to], to, collective_tag, works);
+        }
       }
     };
     return channel_->begin(post, std::move(finish));
@@ -114,7 +127,7 @@ class GlooGroup final : public Group {
     // This is one of the first two terms, so the first addition frees it for the running sum.
     const at::Tensor running = terms.front();
     terms.insert(terms.begin() + rank(), outgoing[rank()]);
-    return begin_all_to_all(outgoing, terms, [terms, running, sum, target] {
+    return begin_exchange(outgoing, terms, [terms, running, sum, target] {
       for (size_t next = 1; next < terms.size(); ++next) {
         at::Tensor result = next + 1 == terms.size() ? sum : running;
         at::add_out(result, next == 1 ? terms.front() : running, terms[next]);

@@ -47,6 +47,13 @@ class CountingGroup final : public Group {
     return group_->begin_scatter_sum(flat(all), flat(mine));
   }
 
+  Wait begin_all_to_all(const Parts& outgoing, const Parts& incoming) override {
+    *bytes_sent_ +=
+        (outgoing.all.numel() - outgoing.lengths.at(rank())) * outgoing.all.element_size();
+    return group_->begin_all_to_all({flat(outgoing.all), outgoing.lengths},
+                                    {flat(incoming.all), incoming.lengths});
+  }
+
   Wait begin_send(const at::Tensor& values, int to) override {
     *bytes_sent_ += values.nbytes();
     return group_->begin_send(flat(values), to);

@@ -7,6 +7,7 @@
 
 #include "config.h"
 #include "config_fields.h"
+#include "dequantized.h"
 #include "experts_config.h"
 #include "rope_config.h"
 
@@ -166,6 +167,18 @@ void read_multipliers(const ConfigFields& config, const Family& family, OptionVa
   }
 }
 
+void read_latent_attention(const ConfigFields& config, OptionValues& options) {
+  const int64_t rope_dim = config.size("qk_rope_head_dim", {}, count_limit);
+  options["model.head_dim"] = config.size("qk_nope_head_dim", {}, count_limit) + rope_dim;
+  options.insert({{"model.rope_dim", rope_dim},
+                  {"model.latent.kv_rank", config.size("kv_lora_rank")},
+                  {"model.latent.value_dim", config.size("v_head_dim")},
+                  {"model.latent.interleave", config.flag("rope_interleave")}});
+  if (!config.is_off("q_lora_rank")) {
+    options["model.latent.query_rank"] = config.size("q_lora_rank");
+  }
+}
+
 OptionValues read_family(const ConfigFields& config, const Family& family) {
   for (const auto& [key, value] : family.required.items()) {
     config.require(key, value);
@@ -200,6 +213,9 @@ OptionValues read_family(const ConfigFields& config, const Family& family) {
                   {"model.norm_eps", config.real("rms_norm_eps")}});
   read_layers(config, family, options);
   read_multipliers(config, family, options);
+  if (family.has_latent_attention()) {
+    read_latent_attention(config, options);
+  }
   read_rotary(config, family, options);
   if (family.has_experts()) {
     read_experts(config, family, options);
@@ -208,9 +224,6 @@ OptionValues read_family(const ConfigFields& config, const Family& family) {
 }
 
 void refuse_what_no_family_has(const ConfigFields& fields, const Family* family) {
-  if (!fields["quantization_config"].is_null()) {
-    fields.refuse("quantization_config", "quantised weights cannot be read; use the original ones");
-  }
   if (!fields["auto_map"].empty() && (family == nullptr || !family->has_own_code)) {
     fields.refuse("auto_map",
                   "the model's own code is never run; if that computes what its model_type does, "
@@ -232,7 +245,9 @@ OptionValues read_config(const Json& config, const std::string& where) {
   const ConfigFields fields(text, where, is_multimodal(config) ? "text_config." : "",
                             family != nullptr ? &family->defaults : nullptr);
   refuse_what_no_family_has({config, where}, family);
+  check_quantization({config, where}, family, is_multimodal(config));
   if (is_multimodal(config)) {
+    check_quantization(fields, family, /*is_multimodal=*/true);
     refuse_what_no_family_has(fields, family);
     if (!fields.is_off("final_logit_softcapping")) {
       fields.refuse("final_logit_softcapping", "transformers leaves it out in a multimodal model");

@@ -59,30 +59,37 @@ double score_scale_of(const sdk::DecoderSpec& decoder) {
 Json all_keys(const sdk::DecoderSpec& decoder, const Family& family) {
   const auto cap = [](double value) { return value != 0 ? Json(value) : Json(); };
   const double scores = score_scale_of(decoder);
-  Json all{{"num_hidden_layers", decoder.layers},
-           {"hidden_size", decoder.width},
-           {"num_attention_heads", decoder.heads},
-           {"num_key_value_heads", decoder.kv_heads},
-           {"head_dim", decoder.head_dim},
-           {"intermediate_size", decoder.mlp_width},
-           {"shared_intermediate_size", decoder.mlp_width},
-           {"max_position_embeddings", *decoder.max_positions},
-           {"hidden_act", their_activation(decoder)},
-           {"hidden_activation",
-            decoder.activation == "gelu_tanh" ? "gelu_pytorch_tanh" : their_activation(decoder)},
-           {"rms_norm_eps", decoder.norm_eps},
-           {"attention_bias", decoder.other_biases},
-           {"mlp_bias", decoder.other_biases},
-           {"sliding_window", decoder.sliding_window ? Json(*decoder.sliding_window) : Json()},
-           {"use_sliding_window", decoder.sliding_window.has_value()},
-           {"position_embedding_type", decoder.rotates_in(0) ? "rope" : "nope"},
-           {"attn_logit_softcapping", cap(decoder.score_softcap)},
-           {"final_logit_softcapping", cap(decoder.logit_softcap)},
-           {"query_pre_attn_scalar", std::max(1LL, std::llround(1 / (scores * scores)))},
-           {"attention_multiplier", scores},
-           {"embedding_multiplier", decoder.multipliers.embeddings},
-           {"residual_multiplier", decoder.multipliers.residuals},
-           {"logits_scaling", 1 / decoder.multipliers.logits}};
+  Json all{
+      {"num_hidden_layers", decoder.layers},
+      {"hidden_size", decoder.width},
+      {"num_attention_heads", decoder.heads},
+      {"num_key_value_heads", decoder.kv_heads},
+      {"head_dim", decoder.head_dim},
+      {"intermediate_size", decoder.mlp_width},
+      {"shared_intermediate_size", decoder.mlp_width},
+      {"max_position_embeddings", *decoder.max_positions},
+      {"hidden_act", their_activation(decoder)},
+      {"hidden_activation",
+       decoder.activation == "gelu_tanh" ? "gelu_pytorch_tanh" : their_activation(decoder)},
+      {"rms_norm_eps", decoder.norm_eps},
+      {"attention_bias", decoder.other_biases},
+      {"mlp_bias", decoder.other_biases},
+      {"sliding_window", decoder.sliding_window ? Json(*decoder.sliding_window) : Json()},
+      {"use_sliding_window", decoder.sliding_window.has_value()},
+      {"position_embedding_type", decoder.rotates_in(0) ? "rope" : "nope"},
+      {"attn_logit_softcapping", cap(decoder.score_softcap)},
+      {"final_logit_softcapping", cap(decoder.logit_softcap)},
+      {"query_pre_attn_scalar", std::max(1LL, std::llround(1 / (scores * scores)))},
+      {"attention_multiplier", scores},
+      {"embedding_multiplier", decoder.multipliers.embeddings},
+      {"residual_multiplier", decoder.multipliers.residuals},
+      {"kv_lora_rank", decoder.latent.key_value_rank},
+      {"q_lora_rank", decoder.latent.query_rank > 0 ? Json(decoder.latent.query_rank) : Json()},
+      {"qk_rope_head_dim", decoder.rope_dim},
+      {"qk_nope_head_dim", decoder.head_dim - decoder.rope_dim},
+      {"v_head_dim", decoder.latent.value_dim},
+      {"rope_interleave", decoder.latent.interleaves_pairs},
+      {"logits_scaling", 1 / decoder.multipliers.logits}};
   for (int64_t layer = 0; layer < decoder.layers; ++layer) {
     const sdk::LayerType type = decoder.type_of(layer);
     all["layer_types"].push_back(type == sdk::LayerType::full_attention
@@ -108,7 +115,8 @@ Json all_keys(const sdk::DecoderSpec& decoder, const Family& family) {
 /// `config` has the fields to keep.
 Json family_config(const sdk::DecoderSpec& decoder, const Family& family, const Value& dropout,
                    Json config) {
-  for (const char* key : {"auto_map", "_name_or_path", "transformers_version"}) {
+  for (const char* key :
+       {"auto_map", "_name_or_path", "transformers_version", "quantization_config"}) {
     config.erase(key);
   }
   config.update({{"model_type", family.type},

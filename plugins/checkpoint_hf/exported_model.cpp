@@ -114,7 +114,8 @@ double ExportedModel::folded_scale(const std::string& name) const {
   if (name.starts_with("norm.")) {
     return decoder.tie_embeddings ? scales.logits / scales.embeddings : scales.logits;
   }
-  const char* last_of_queries = decoder.qk_norm != sdk::QkNorm::none ? ".q_norm." : ".q_proj.";
+  const char* projection = decoder.latent.query_rank > 0 ? ".q_b_proj." : ".q_proj.";
+  const char* last_of_queries = decoder.qk_norm != sdk::QkNorm::none ? ".q_norm." : projection;
   return name.find(last_of_queries) != std::string::npos ? scales.scores.value_or(1) : 1;
 }
 

@@ -20,6 +20,7 @@ struct Rename {
 struct Family {
   bool has_key(const char* key) const { return defaults.contains(key); }
   bool has_experts() const { return has_key("num_experts_per_tok"); }
+  bool has_latent_attention() const { return has_key("kv_lora_rank"); }
 
   /// Its `model_type`, and its class.
   std::string_view type;
@@ -50,6 +51,9 @@ struct Family {
   bool has_own_code = false;
   /// See `Naming::stacks_experts`.
   bool stacks_experts = false;
+  /// Its files have those stacks in gpt-oss's order; see `with_plain_stacks`.
+  bool interleaves_experts = false;
+  const char* shared_experts = "shared_expert";
 };
 
 /// An export takes the first that fits, unless the family that the model came from does.

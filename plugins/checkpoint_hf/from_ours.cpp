@@ -7,6 +7,7 @@
 #include <trainer/sdk/checkpoint/elements.h>
 
 #include "config.h"
+#include "interleaved_experts.h"
 #include "layout.h"
 #include "weights.h"
 
@@ -59,7 +60,10 @@ TheirWeights from_ours(CheckpointReader& ours, const ExportedModel& model, DType
   TheirWeights theirs;
   auto view = std::make_unique<sdk::Rearranged>(ours);
   for (const Weight& weight : weights_of(model.decoder, model.naming)) {
-    StoredArray array{{weight.theirs}, dtype, weight.their_shape()};
+    // Rounding this one would change which experts are chosen.
+    const bool is_choice_bias = weight.theirs.ends_with(".e_score_correction_bias");
+    StoredArray array{
+        {weight.theirs}, is_choice_bias ? DType::float32 : dtype, weight.their_shape()};
     if (weight.is_only_theirs) {
       theirs.zeros.push_back(std::move(array));
       continue;
@@ -78,6 +82,10 @@ TheirWeights from_ours(CheckpointReader& ours, const ExportedModel& model, DType
     refuse_export("no family has a place for " + describe(left.begin()->first));
   }
   theirs.view = std::move(view);
+  if (const Family* family = family_of(model.written.config);
+      family != nullptr && family->interleaves_experts) {
+    theirs.plain_form = std::exchange(theirs.view, with_interleaved_stacks(*theirs.view));
+  }
   return theirs;
 }
 

@@ -16,6 +16,8 @@ namespace trainer::hf {
 std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs, const ModelFolder& folder);
 
 struct TheirWeights {
+  /// What `view` rearranges, if the family needs that.
+  std::unique_ptr<CheckpointReader> plain_form;
   /// The weights, with the multipliers that the family lacks folded in.
   std::unique_ptr<CheckpointReader> view;
   /// The biases that the family has and our model lacks.

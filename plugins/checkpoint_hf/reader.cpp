@@ -15,6 +15,8 @@
 #include <trainer/sdk/system/task_pool.h>
 
 #include "config.h"
+#include "dequantized.h"
+#include "interleaved_experts.h"
 #include "layout.h"
 #include "model_folder.h"
 #include "peft.h"
@@ -141,7 +143,7 @@ class WeightsReader final : public CheckpointReader {
   }
 
   std::unique_ptr<CheckpointReader> translated(const OptionValues& /*stated*/) override {
-    return facts_.layout == layout_name ? to_ours(*this, folder_)
+    return facts_.layout == layout_name ? to_ours(in_plain_form(), folder_)
                                         : adapted_model(*this, folder_, limits_);
   }
 
@@ -151,6 +153,27 @@ class WeightsReader final : public CheckpointReader {
     const sdk::File* file = nullptr;
     uint64_t offset = 0;
   };
+
+  /// The tensors as `weights_of` describes them. Those that are only implied have that form.
+  CheckpointReader& in_plain_form() {
+    const std::string where = folder_.path_of(config_file);
+    const Json config = folder_.object(config_file);
+    const Family* family = family_of(config);
+    if (forms_.empty() && !files_.empty() && family != nullptr) {
+      if (!member(config, "quantization_config").is_null()) {
+        check_quantization({config, where}, family, is_multimodal(config));
+        forms_.push_back(dequantized(*this, {config, where}));
+      }
+      if (family->interleaves_experts) {
+        const bool has_blocks = std::ranges::any_of(arrays_, [](const StoredArray& array) {
+          return array.path.front().ends_with("_blocks");
+        });
+        forms_.push_back(with_plain_stacks(forms_.empty() ? *this : *forms_.back(),
+                                           /*is_transposed=*/!has_blocks));
+      }
+    }
+    return forms_.empty() ? *this : *forms_.back();
+  }
 
   void read_box(const Place& place, const Slice& box, std::span<std::byte> destination) const {
     const StoredArray& array = arrays_[place.index];
@@ -168,6 +191,8 @@ class WeightsReader final : public CheckpointReader {
   std::map<StatePath, Place> places_;
   StateScalars scalars_;
   CheckpointFacts facts_{.format = "safetensors", .layout = layout_name};
+  /// Each is a view of the one before.
+  std::vector<std::unique_ptr<CheckpointReader>> forms_;
 };
 
 /// Other programs' folders have a config.json too.

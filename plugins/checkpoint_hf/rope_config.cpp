@@ -196,13 +196,20 @@ void read_rotary(const ConfigFields& config, const Family& family, OptionValues&
   const ConfigFields rope = rope_object_in(config, family);
   const std::string type = type_in(rope, family);
   const int64_t head_dim = options.at("model.head_dim").integer();
-  const int64_t dim = rope_dim_in(config, rope, family, type != "default", head_dim);
+  const int64_t dim = rope_dim_in(
+      config, rope, family, type != "default",
+      family.has_latent_attention() ? options.at("model.rope_dim").integer() : head_dim);
   if (dim != head_dim) {
     options["model.rope_dim"] = dim;
   }
   options["model.rope_theta"] = rope.real("rope_theta", config.real("rope_theta"));
   if (type != "default") {
     read_scaling(config, rope, type, dim / 2, options);
+  }
+  if (family.has_latent_attention() && type != "default" && states(rope, "mscale_all_dim")) {
+    const double factor = std::max(rope.real("factor"), 1.0);
+    const double growth = 1 + (0.1 * std::log(factor) * rope.real("mscale_all_dim"));
+    options["model.score_scale"] = growth * growth / std::sqrt(static_cast<double>(head_dim));
   }
   if (grows_queries(family) && states(rope, query_beta_key)) {
     if (type != "yarn") {
@@ -238,6 +245,15 @@ void write_rotary(const sdk::DecoderSpec& decoder, const Family& family, Json& c
   const sdk::RopeScaling scaling = decoder.rope_scaling.value_or(sdk::RopeScaling());
   const int64_t original =
       scaling.original_max_positions > 0 ? scaling.original_max_positions : *decoder.max_positions;
+  // DeepSeek's YaRN scales the scores by this field, which spares the weights that factor.
+  if (family.has_latent_attention() && type == "yarn" && scaling.factor > 1 &&
+      scaling.attention_factor == 1 && !rope.contains("mscale_all_dim")) {
+    const double growth =
+        std::sqrt(decoder.multipliers.scores.value_or(0) * std::sqrt(decoder.head_dim));
+    if (growth > 1) {
+      rope["mscale"] = rope["mscale_all_dim"] = (growth - 1) / (0.1 * std::log(scaling.factor));
+    }
+  }
   if (decoder.rope_scaling) {
     write_scaling(decoder, scaling, rope);
   }

@@ -8,6 +8,7 @@
 #include <trainer/sdk/checkpoint/slabs.h>
 
 #include "config.h"
+#include "experts_config.h"
 #include "layout.h"
 #include "weights.h"
 
@@ -71,7 +72,7 @@ class Translation {
     }
     // What has no place in the model stays visible, so that a strict load refuses to drop it.
     for (const auto& [name, array] : left_) {
-      if (!is_buffer(name) && !naming_.is_carried(name)) {
+      if (!is_buffer(name) && !predicts_further(name) && !naming_.is_carried(name)) {
         view->add_copy(*array, {"model", "unused." + name}, array->dtype);
       }
     }
@@ -86,6 +87,16 @@ class Translation {
     OptionValues options = options_;
     options["data.sequence_length"] = std::min(*decoder_.max_positions, longest_default_sequence);
     return options;
+  }
+
+  bool predicts_further(const std::string& tensor) const {
+    const int64_t count = ConfigFields(config_, config_path_).size(further_layers_key, 0, 16, 0);
+    for (int64_t layer = decoder_.layers; layer < decoder_.layers + count; ++layer) {
+      if (tensor.starts_with(std::format("{}layers.{}.", naming_.body, layer))) {
+        return true;
+      }
+    }
+    return false;
   }
 
   /// Adds our weight once it has the matrix of the last expert.

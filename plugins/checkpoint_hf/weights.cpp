@@ -8,24 +8,14 @@
 namespace trainer::hf {
 namespace {
 
-void add_experts(const sdk::DecoderModule& module, const Naming& naming,
-                 std::vector<Weight>& weights) {
-  const std::string name = naming.name_of(module);
-  const std::string stem = name.substr(0, name.rfind('.'));
-  const Weight::Part ours{module.weight_name(), module.shape};
-  if (!naming.stacks_experts) {
-    for (int64_t expert = 0; expert < module.shape[0]; ++expert) {
-      weights.push_back(
-          {.theirs = std::format("{}.{}{}.weight", stem, expert, name.substr(stem.size())),
-           .ours = {ours},
-           .expert = expert});
-    }
-  } else if (module.part == sdk::DecoderPart::expert_up) {
-    weights.back().ours.push_back(ours);
-  } else {
-    const bool is_gate = module.part == sdk::DecoderPart::expert_gate;
+void add_single_experts(const sdk::DecoderModule& module, const std::string& name,
+                        std::vector<Weight>& weights) {
+  const size_t last = name.rfind('.');
+  for (int64_t expert = 0; expert < module.shape[0]; ++expert) {
     weights.push_back(
-        {.theirs = is_gate ? stem + ".gate_up_proj" : name, .ours = {ours}, .axis = 1});
+        {.theirs = std::format("{}.{}{}.weight", name.substr(0, last), expert, name.substr(last)),
+         .ours = {{module.weight_name(), module.shape}},
+         .expert = expert});
   }
 }
 
@@ -38,7 +28,8 @@ Naming Naming::of(const Json& config) {
     return {.body = has_more ? "model.language_model." : "model.",
             .renames = family->renames,
             .is_multimodal = has_more,
-            .stacks_experts = family->stacks_experts};
+            .stacks_experts = family->stacks_experts,
+            .shared_experts = family->shared_experts};
   }
   return {.body = "transformer.",
           .layers = "h",
@@ -62,7 +53,7 @@ Naming Naming::as_in(const std::vector<StoredArray>& tensors, std::string_view s
     const std::string& stored = tensor.path.front();
     const std::string name = stored.substr(stored.starts_with(skipped) ? skipped.size() : 0);
     if (!name.starts_with("mtp.") && name.find(".mlp.experts.") != std::string::npos) {
-      found.stacks_experts = name.ends_with("_proj");
+      found.stacks_experts = !name.ends_with(".weight");
       // Mixtral has names of its own only where it was saved in its published form.
       std::erase_if(found.renames, [](const Rename& rename) {
         return std::string_view(rename.name).starts_with("block_sparse_moe.");
@@ -83,6 +74,10 @@ Naming Naming::as_in(const std::vector<StoredArray>& tensors, std::string_view s
 std::string Naming::name_of(const sdk::DecoderModule& module) const {
   if (module.part == sdk::DecoderPart::head) {
     return head;
+  }
+  constexpr std::string_view shared = ".shared_expert.";
+  if (const size_t start = module.name.find(shared); start != std::string::npos) {
+    return body + std::string(module.name).replace(start + 1, shared.size() - 2, shared_experts);
   }
   const auto renamed = std::ranges::find(renames, module.part, &Rename::part);
   const std::string layer = module.layer ? std::format("{}.{}.", layers, *module.layer) : "";
@@ -149,15 +144,30 @@ std::vector<Weight> weights_of(const sdk::DecoderSpec& decoder, const Naming& na
   std::vector<Weight> weights;
   std::map<std::string, size_t> places;
   for (const sdk::DecoderModule& module : decoder.modules()) {
-    if (module.is_experts()) {
-      add_experts(module, naming, weights);
-      continue;
-    }
-    const auto add = [&](const char* suffix, const Shape& shape) -> Weight& {
-      const auto [place, is_new] = places.emplace(naming.name_of(module) + suffix, weights.size());
+    const std::string name = naming.name_of(module);
+    const auto add_to = [&](const std::string& theirs, const char* suffix,
+                            const Shape& shape) -> Weight& {
+      const auto [place, is_new] = places.emplace(theirs, weights.size());
       Weight& weight = is_new ? weights.emplace_back(Weight{place->first}) : weights[place->second];
       weight.ours.push_back({module.name + suffix, shape});
       return weight;
+    };
+    if (module.is_experts() && !naming.stacks_experts) {
+      add_single_experts(module, name, weights);
+      continue;
+    }
+    if (module.is_experts()) {
+      const std::string stack = module.part == sdk::DecoderPart::expert_down
+                                    ? name
+                                    : name.substr(0, name.rfind('.')) + ".gate_up_proj";
+      add_to(stack, ".weight", module.shape).axis = 1;
+      if (module.has_bias) {
+        add_to(stack + "_bias", ".bias", {module.shape[0], module.shape[1]}).axis = 1;
+      }
+      continue;
+    }
+    const auto add = [&](const char* suffix, const Shape& shape) -> Weight& {
+      return add_to(name + suffix, suffix, shape);
     };
     const bool is_norm = module.shape.size() == 1;
     const bool is_conv1d = naming.is_conv1d && module.layer && !is_norm;

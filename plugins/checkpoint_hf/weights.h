@@ -66,6 +66,7 @@ struct Naming {
   /// The experts of a layer are the two tensors `gate_up_proj` and `down_proj`, as in the memory of
   /// `transformers` 5. Otherwise each has its own three.
   bool stacks_experts = false;
+  std::string shared_experts = "shared_expert";
 };
 
 /// The token embeddings come first, and the single experts of one of our weights are in order.

@@ -4,7 +4,19 @@
 
 #include <trainer/api/tensor/group.h>
 
+#include "latent_projection.h"
+
 namespace trainer::models {
+namespace {
+
+Branch declare_qkv(const BlockModules& modules) {
+  if (modules.config.latent.key_value_rank > 0) {
+    return LatentProjection(modules);
+  }
+  return modules.input(Role::attention, {Part::query, Part::key, Part::value});
+}
+
+}  // namespace
 
 AttentionBranch::AttentionBranch(const BlockModules& modules, RotaryTable* rotary, int64_t window)
     : config_(&modules.config),
@@ -14,7 +26,7 @@ AttentionBranch::AttentionBranch(const BlockModules& modules, RotaryTable* rotar
                      config_->rope_scaling->original_max_positions <
                          modules.graph.sequence_length()),
       name_(modules.block.name + ".self_attn"),
-      qkv_(modules.input(Role::attention, {Part::query, Part::key, Part::value})),
+      qkv_(declare_qkv(modules)),
       query_norm_(modules.norm_if_present(Part::query_norm)),
       key_norm_(modules.norm_if_present(Part::key_norm)),
       sinks_(config_->attention_sinks ? modules.of_heads(Part::sinks, Role::bias, sdk::constant(0))
@@ -37,6 +49,10 @@ at::Tensor AttentionBranch::operator()(const at::Tensor& input, const Pass& pass
       attend(grows_queries_ ? with_grown_queries(qkv, query_width, pass) : qkv, pass);
   if (gates.defined()) {
     heads = heads.mul(gates);
+  }
+  if (const int64_t value_dim = config_->latent.value_dim; value_dim > 0) {
+    heads =
+        heads.unflatten(2, {-1, config_->head_dim}).narrow(3, 0, value_dim).flatten(2).contiguous();
   }
   if (pass.show) {
     pass.show({.name = name_ + ".heads", .tensor = heads, .is_part = true});

@@ -27,7 +27,8 @@ class AttentionBranch {
   int64_t window_;
   bool grows_queries_;
   std::string name_;
-  sdk::LinearLayer qkv_;
+  /// A LinearLayer or a LatentProjection.
+  Branch qkv_;
   std::optional<sdk::NormLayer> query_norm_;
   std::optional<sdk::NormLayer> key_norm_;
   Parameter* sinks_;

@@ -8,16 +8,9 @@
 #include <trainer/api/tensor/pass.h>
 
 #include "decoder_config.h"
+#include "router.h"
 
 namespace trainer::models {
-
-struct RouterChoice {
-  /// fp32 [B, T, E]
-  at::Tensor logits;
-  at::Tensor probabilities;
-  /// int64 [B, T, the active experts]
-  at::Tensor chosen;
-};
 
 /// fp32 [sequences, 1, 2 E + 1]: this worker's weighted sums, over each sequence's targets, of the
 /// visits to each expert, of each expert's probability, and of the z-loss.

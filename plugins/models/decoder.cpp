@@ -50,6 +50,12 @@ class Decoder final : public Model, public Replayable {
     config_.resolve_positions(*options_, graph.sequence_length());
     const int64_t parts = graph.allow_tensor_split();
     config_.check_split(*options_, parts);
+    if (const int64_t experts = config_.mixture.experts; experts > 0) {
+      if (const int64_t workers = graph.allow_expert_split(); experts % workers != 0) {
+        options_->refuse("experts",
+                         std::format("mesh.expert ({}) must divide it; change either", workers));
+      }
+    }
     graph.allow_context_split();
     graph.allow_cache();
     graph.allow_joined_sequences();

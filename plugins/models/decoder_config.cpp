@@ -56,7 +56,9 @@ sdk::DecoderSpec resolve_with_preset(Options& options) {
   options.resolve("vocab_size", preset.vocab_size);
   options.resolve("mlp_width",
                   width == preset.width ? preset.mlp_width : usual_mlp_width(arch, width));
-  options.resolve("kv_heads", heads == preset.heads ? preset.kv_heads : heads);
+  options.resolve("kv_heads", heads == preset.heads && !options.has("latent.kv_rank")
+                                  ? preset.kv_heads
+                                  : heads);
   if (preset.experts > 0) {
     const int64_t experts = options.resolve("experts", preset.experts).integer();
     options.resolve("active_experts", std::min(experts, preset.active_experts));

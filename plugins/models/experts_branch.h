@@ -2,10 +2,11 @@
 #pragma once
 
 #include <optional>
-#include <vector>
 
 #include "mlp_branch.h"
 #include "modules.h"
+#include "routed_experts.h"
+#include "router.h"
 
 namespace trainer::models {
 
@@ -23,14 +24,9 @@ class ExpertsBranch {
                     const sdk::Remake& renormalise) const;
 
  private:
-  /// `gates` and `chosen` are [B, T, the active experts].
-  at::Tensor run_routed(const at::Tensor& normed, const at::Tensor& gates, const at::Tensor& chosen,
-                        const Pass& pass) const;
-
   const DecoderConfig* config_;
-  sdk::LinearLayer router_;
-  std::vector<const Site*> inputs_;
-  const Site* output_;
+  Router router_;
+  RoutedExperts routed_;
   std::optional<sdk::LinearLayer> shared_gate_;
   std::optional<MlpBranch> shared_;
 };

@@ -10,8 +10,7 @@
 namespace trainer::models {
 namespace {
 
-std::function<at::Tensor(const at::Tensor&, const Pass&, const sdk::Remake&)> declare_attention(
-    const BlockModules& modules, sdk::LayerType type, RotaryTable* rotary) {
+Branch declare_attention(const BlockModules& modules, sdk::LayerType type, RotaryTable* rotary) {
   if (type == sdk::LayerType::linear_attention) {
     return DeltaBranch(modules);
   }

@@ -40,7 +40,7 @@ class Layer {
   std::string mlp_name_;
   Norm before_attention_;
   /// An AttentionBranch or a DeltaBranch.
-  std::function<at::Tensor(const at::Tensor&, const Pass&, const sdk::Remake&)> attention_;
+  Branch attention_;
   Norm after_attention_;
   Norm before_mlp_;
   /// An ExpertsBranch, or an MlpBranch, which has no usage.

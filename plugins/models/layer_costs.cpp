@@ -14,10 +14,16 @@ struct BranchCost {
 BranchCost cost_of_attention(const DecoderConfig& config, int64_t window, int64_t length) {
   const int64_t queries = config.heads * config.head_dim;
   const int64_t keys = config.kv_heads * config.head_dim;
+  const sdk::LatentAttention& latent = config.latent;
+  // The heads without their padding, and the latent vectors around their norms.
+  const int64_t of_latents =
+      latent.key_value_rank > 0
+          ? (config.heads * latent.value_dim) + (3 * (latent.key_value_rank + latent.query_rank))
+          : 0;
   // Only the scores that are seen, and their matmul with the values.
   return {.flops = 2 * queries * window * ((2 * length) - window) / length,
           .kept_values = ((queries + keys) * (config.qk_norm != sdk::QkNorm::none ? 3 : 2)) +
-                         (config.attention_gate ? 2 * queries : 0)};
+                         (config.attention_gate ? 2 * queries : 0) + of_latents};
 }
 
 BranchCost cost_of_delta(const sdk::DeltaSizes& sizes) {
@@ -30,7 +36,10 @@ BranchCost cost_of_delta(const sdk::DeltaSizes& sizes) {
 /// The values that the experts keep of a token, apart from the shared ones.
 int64_t kept_by_experts(const DecoderConfig& config, int64_t parts) {
   const sdk::Mixture& mixture = config.mixture;
-  const int64_t of_route = ((config.arch.gated_mlp ? 3 : 2) * mixture.width / parts) + config.width;
+  // A clamped activation runs in plain ATen, which keeps its intermediate results.
+  const int64_t hidden = (config.arch.gated_mlp ? 3 : 2) + (mixture.swiglu_limit > 0 ? 4 : 0);
+  const int64_t of_route =
+      (hidden * mixture.width / parts) + config.width + (config.other_biases ? mixture.experts : 0);
   // The router's input and probabilities are in fp32, whatever the run's precision.
   return (mixture.active * of_route) + (2 * (config.width + (2 * mixture.experts)));
 }

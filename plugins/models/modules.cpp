@@ -35,6 +35,8 @@ sdk::NormLayer BlockModules::norm(Part part) const {
   const sdk::DecoderModule& module = modules.at(part);
   // A gated delta layer's norm is the same in every architecture.
   const bool is_delta = part == Part::delta_norm;
+  // A latent vector's has the same eps in every model of `transformers`.
+  const bool is_latent = part == Part::query_latent_norm || part == Part::key_value_latent_norm;
   const bool is_rms = is_delta || config.arch.norm == sdk::Architecture::Norm::rms;
   const bool is_qk = part == Part::query_norm || part == Part::key_norm;
   const bool is_across_heads = is_qk && config.qk_norm == sdk::QkNorm::all_heads;
@@ -43,7 +45,7 @@ sdk::NormLayer BlockModules::norm(Part part) const {
       {.kind = is_rms ? sdk::NormKind::rms : sdk::NormKind::layer,
        .width = module.shape[0],
        .bias = module.has_bias,
-       .eps = config.norm_eps,
+       .eps = is_latent ? 1e-6 : config.norm_eps,
        .is_per_head = is_delta || (is_qk && !is_across_heads),
        .keeps_sum = config.recompute == Recompute::cheap &&
                     (part == Part::norm_before_attention || part == Part::norm_before_mlp),
@@ -53,13 +55,13 @@ sdk::NormLayer BlockModules::norm(Part part) const {
 
 sdk::LinearLayer BlockModules::input(Role role, std::initializer_list<Part> parts) const {
   const double ratio = role == Role::head ? 1 : config.width_ratio;
-  sdk::LinearLayer::Spec spec{
-      .inputs = config.width, .role = role, .split_axis = 0, .rate_scale = 1 / ratio};
+  sdk::LinearLayer::Spec spec{.role = role, .split_axis = 0, .rate_scale = 1 / ratio};
   for (const auto& [part, module] : modules) {
     if (std::ranges::count(parts, part) > 0) {
       const double gain = part == Part::query ? config.query_gain : 1;
       spec.projections.push_back({module.name, module.shape[0],
-                                  sdk::normal(gain * config.initial_std(config.width, ratio))});
+                                  sdk::normal(gain * config.initial_std(module.shape[1], ratio))});
+      spec.inputs = module.shape[1];
       spec.bias = module.has_bias;
     }
   }
@@ -87,6 +89,7 @@ sdk::LinearLayer BlockModules::unsplit_input(Role role, Part part) const {
           {.projections = {{module.name, module.shape[0]}},
            .inputs = config.width,
            .role = role,
+           .bias = module.has_bias,
            .initializer = input_initializer(config),
            .rate_scale = 1 / config.width_ratio}};
 }
@@ -97,8 +100,19 @@ Site& BlockModules::experts(Role role, Part part) const {
   Parameter& weight = graph.add_parameter(
       block, module.weight_name(), module.shape, role,
       is_output ? output_initializer(config, role, module.shape[2]) : input_initializer(config));
-  weight.split_along(is_output ? 2 : 1).scale_rate(1 / output_ratio(config, role));
-  return graph.add_site(block, module.name, SiteKind::experts, weight, nullptr);
+  weight.split_by_experts()
+      .split_along(is_output ? 2 : 1)
+      .scale_rate(1 / output_ratio(config, role));
+  Parameter* bias = nullptr;
+  if (module.has_bias) {
+    bias = &graph.add_parameter(block, module.name + ".bias", {module.shape[0], module.shape[1]},
+                                Role::bias, sdk::constant(0));
+    bias->split_by_experts();
+    if (!is_output) {
+      bias->split_along(1);
+    }
+  }
+  return graph.add_site(block, module.name, SiteKind::experts, weight, bias);
 }
 
 Parameter* BlockModules::of_heads(Part part, Role role, Initializer initializer) const {

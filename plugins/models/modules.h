@@ -1,6 +1,7 @@
 // Declares the modules of a DecoderSpec as the SDK's layers, with their initial weights.
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <optional>
 
@@ -12,12 +13,15 @@ namespace trainer::models {
 
 using Part = sdk::DecoderPart;
 
+/// Maps a normalised input. The last argument computes that again, as in `Linear::remake_input`.
+using Branch = std::function<at::Tensor(const at::Tensor&, const Pass&, const sdk::Remake&)>;
+
 /// The modules of one block, and where to declare them.
 struct BlockModules {
   /// Nothing if the block lacks it.
   std::optional<sdk::NormLayer> norm_if_present(Part part) const;
   sdk::NormLayer norm(Part part) const;
-  /// One fused projection of the residual stream, made of those `parts` that the block has.
+  /// One fused projection that widens its input, made of those `parts` that the block has.
   sdk::LinearLayer input(Role role, std::initializer_list<Part> parts) const;
   /// The projection from a branch back to the residual stream.
   sdk::LinearLayer output(Role role, Part part) const;

@@ -110,6 +110,10 @@ void Lora::declare_options(Options& options) {
       .list()
       .on_resume(OnResume::fixed);
   options
+      .declare("experts", OptionType::boolean,
+               "Also adapt each routed expert's matrices, without dropout")
+      .on_resume(OnResume::fixed);
+  options
       .declare(modules_key, OptionType::string,
                "Layers to train in full, with no adapter, such as lm_head or *norm")
       .list()
@@ -158,6 +162,9 @@ void Lora::declare(const TransformSetup& setup) {
     }
   }
   adapt_linear_layers(graph, linear);
+  if (options_->value("experts") == Value(true)) {
+    adapt_experts(graph);
+  }
   filter().check(layers, "linear layer or embedding");
   if (adapted_.empty()) {
     filter().refuse_as_idle();
@@ -317,6 +324,40 @@ void Lora::adapt_linear_layers(ModelGraph& graph, const std::vector<Factors>& al
       first->site->add_product({features, first->up, shared, row, scale_},
                                /*is_deterministic=*/dropout_ == 0);
     }
+  }
+}
+
+void Lora::adapt_experts(ModelGraph& graph) {
+  const size_t before = adapted_.size();
+  for (Block* block : graph.blocks()) {
+    for (Site* site : block->sites) {
+      const Parameter& weight = site->weight();
+      if (site->kind() != SiteKind::experts || weight.trainable() || !site->is_plain()) {
+        continue;
+      }
+      const int64_t experts = weight.shape()[0];
+      const int64_t outputs = weight.shape()[1];
+      const int64_t inputs = weight.shape()[2];
+      Parameter& down =
+          graph
+              .add_parameter(*block, site->name() + sdk::lora_a_suffix, {experts, rank_, inputs},
+                             weight.role(), uniform_within(1 / std::sqrt(inputs)))
+              .split_by_experts();
+      Parameter& up = graph
+                          .add_parameter(*block, site->name() + sdk::lora_b_suffix,
+                                         {experts, outputs, rank_}, weight.role(), sdk::constant(0))
+                          .split_by_experts();
+      if (const auto axis = weight.split_axis()) {
+        axis == 1 ? split_factors(up, 1, down) : split_factors(down, 2, up);
+      }
+      site->add_product({.weight = &up, .down = &down, .scale = scale_}, /*is_deterministic=*/true);
+      adapted_.push_back(site->name());
+      elements_ += experts * rank_ * (outputs + inputs);
+    }
+  }
+  if (adapted_.size() == before) {
+    options_->refuse("experts",
+                     "the model has no routed experts that are frozen and lack an adapter");
   }
 }
 

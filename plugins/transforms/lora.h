@@ -42,6 +42,7 @@ class Lora final : public Filtered, public Replayable {
 
   Factors declare_factors(ModelGraph& graph, Block& block, Site& site) const;
   void adapt_linear_layers(ModelGraph& graph, const std::vector<Factors>& all) const;
+  void adapt_experts(ModelGraph& graph);
   void adapt_embedding(ModelGraph& graph, Block& block, Site& site) const;
 
   Options* options_;

@@ -40,14 +40,16 @@ Value::List list_of_lora(const OptionValues& options, std::string_view key) {
   return value.empty() ? Value::List() : value.list();
 }
 
-/// The index of the first `lora` transform whose targets include the layer.
-std::optional<size_t> entry_for(const std::string& layer, const OptionValues& options) {
+/// The index of the first `lora` transform whose targets include the layer, or that takes experts.
+std::optional<size_t> entry_for(const std::string& layer, bool is_experts,
+                                const OptionValues& options) {
   const std::vector<std::string> names = transforms_in(options);
   for (size_t index = 0; index < names.size() && !is_trained_in_full(layer, options); ++index) {
     const Value targets = transform_option(options, index, "targets");
     const auto matches = [&](const Value& glob) { return matches_parts(glob.string(), layer); };
     if (names[index] == "lora" &&
-        (targets.empty() || std::ranges::any_of(targets.list(), matches))) {
+        (is_experts ? transform_option(options, index, "experts") == Value(true)
+                    : targets.empty() || std::ranges::any_of(targets.list(), matches))) {
       return index;
     }
   }
@@ -114,7 +116,7 @@ class Merged final : public CheckpointReader {
       }
       std::vector<double> values = read_reals(*source_, recipe.base, slice);
       if (recipe.adapter) {
-        add_product(*recipe.adapter, recipe.is_table, slice, values);
+        add_products(*recipe.adapter, recipe.is_table, slice, values);
       }
       if (recipe.offsets) {
         add_offsets(*recipe.offsets, slice, values);
@@ -164,7 +166,10 @@ class Merged final : public CheckpointReader {
   }
 
   static bool is_table(const Adapter& adapter, const StoredArray& base) {
-    const bool fits_linear = base.shape == Shape{adapter.b.shape[0], adapter.a.shape[1]};
+    Shape product = adapter.b.shape;
+    product.back() = adapter.a.shape.back();
+    const bool fits_linear =
+        base.shape == product && (product.size() == 2 || adapter.a.shape[0] == product[0]);
     const bool fits_table = base.shape == Shape{adapter.a.shape[1], adapter.b.shape[0]};
     if ((!fits_linear && !fits_table) || !is_real(base.dtype)) {
       throw Damage(std::format("the adapter of {} does not fit its weight", adapter.layer));
@@ -172,16 +177,34 @@ class Merged final : public CheckpointReader {
     return fits_table && (!fits_linear || adapter.layer.find("embed") != std::string::npos);
   }
 
+  void add_products(const Adapter& adapter, bool is_table, const Slice& box,
+                    std::span<double> values) const {
+    if (box.start.size() == 2) {
+      add_product(adapter, is_table, box, std::nullopt, values);
+      return;
+    }
+    const Slice matrix{{box.start[1], box.start[2]}, {box.extent[1], box.extent[2]}};
+    for (int64_t index = 0; index < box.extent[0]; ++index) {
+      add_product(adapter, false, matrix, box.start[0] + index,
+                  values.subspan(index * element_count(matrix.extent)));
+    }
+  }
+
   void add_product(const Adapter& adapter, bool is_table, const Slice& box,
-                   std::vector<double>& values) const {
+                   std::optional<int64_t> expert, std::span<double> values) const {
+    const auto read_factor = [&](const StoredArray& factor, Slice part) {
+      if (expert) {
+        part.start.insert(part.start.begin(), *expert);
+        part.extent.insert(part.extent.begin(), 1);
+      }
+      return read_reals(*source_, factor, part);
+    };
     const int64_t rank = adapter.rank();
     const size_t in = is_table ? 0 : 1;
     const int64_t inputs = box.extent[in];
     const int64_t outputs = box.extent[1 - in];
-    const std::vector<double> a =
-        read_reals(*source_, adapter.a, {{0, box.start[in]}, {rank, inputs}});
-    const std::vector<double> b =
-        read_reals(*source_, adapter.b, {{box.start[1 - in], 0}, {outputs, rank}});
+    const std::vector<double> a = read_factor(adapter.a, {{0, box.start[in]}, {rank, inputs}});
+    const std::vector<double> b = read_factor(adapter.b, {{box.start[1 - in], 0}, {outputs, rank}});
     const int64_t input_step = is_table ? outputs : 1;
     for (int64_t output = 0; output < outputs; ++output) {
       double* const sums = &values[is_table ? output : output * inputs];
@@ -235,15 +258,18 @@ std::vector<Adapter> adapters_in(const CheckpointReader& ours, const OptionValue
   for (const std::string& layer : layers_in(arrays, options)) {
     const auto a = arrays.find(layer + lora_a_suffix);
     const auto b = arrays.find(layer + lora_b_suffix);
-    const std::optional<size_t> entry = entry_for(layer, options);
+    const auto weight = arrays.find(layer + ".weight");
+    const bool is_experts = weight != arrays.end() && weight->second.shape.size() == 3;
+    const std::optional<size_t> entry = entry_for(layer, is_experts, options);
     if (!entry && a == arrays.end() && b == arrays.end()) {
       continue;
     }
     const auto is_matrix = [&](ArraysByName::const_iterator factor) {
-      return factor != arrays.end() && factor->second.shape.size() == 2 &&
+      return factor != arrays.end() && factor->second.shape.size() == (is_experts ? 3 : 2) &&
              is_real(factor->second.dtype) && element_count(factor->second.shape) > 0;
     };
-    if (!entry || !is_matrix(a) || !is_matrix(b) || a->second.shape[0] != b->second.shape[1]) {
+    if (!entry || !is_matrix(a) || !is_matrix(b) ||
+        a->second.shape.end()[-2] != b->second.shape.back()) {
       throw Damage(std::format(
           "the checkpoint's adapter of {} is missing, or not as its options say", layer));
     }

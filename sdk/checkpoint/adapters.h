@@ -23,13 +23,13 @@ inline bool is_adapter(const std::string& parameter) {
 
 struct Adapter {
   std::string layer;
-  /// [rank, inputs] and [outputs, rank].
+  /// [rank, inputs] and [outputs, rank]. For experts, both have one more axis in front.
   StoredArray a;
   StoredArray b;
   double alpha = 1;
   double dropout = 0;
 
-  int64_t rank() const { return a.shape[0]; }
+  int64_t rank() const { return b.shape.back(); }
   double scale() const { return alpha / static_cast<double>(rank()); }
 };
 

@@ -1,5 +1,6 @@
 #include <trainer/sdk/layers/split.h>
 
+#include <numeric>
 #include <vector>
 
 #include <trainer/api/tensor/model.h>
@@ -47,6 +48,27 @@ at::Tensor sum_parts(const at::Tensor& part, Group& workers) {
     attach_backward({part}, {sum}, [](const Tensors& gradients) { return gradients; });
   }
   return sum;
+}
+
+at::Tensor exchange_rows(const at::Tensor& rows, const std::vector<int64_t>& sends,
+                         const std::vector<int64_t>& receives, Group& workers) {
+  const auto in_elements = [&](std::vector<int64_t> counts) {
+    for (int64_t& count : counts) {
+      count *= rows.size(1);
+    }
+    return counts;
+  };
+  const at::Tensor sent = rows.tensor_data().contiguous();
+  at::Tensor received =
+      sent.new_empty({std::reduce(receives.begin(), receives.end()), rows.size(1)});
+  workers.begin_all_to_all({sent, in_elements(sends)}, {received, in_elements(receives)})();
+  if (needs_backward({rows}, {})) {
+    attach_backward({rows}, {received},
+                    [back = receives, forth = sends, &workers](const Tensors& gradients) {
+                      return Tensors{exchange_rows(gradients[0], back, forth, workers)};
+                    });
+  }
+  return received;
 }
 
 at::Tensor join_spans(const at::Tensor& spans, const RowCut& cut) {

@@ -1,4 +1,4 @@
-// Collectives that take part in autograd, for layers under tensor or context parallelism.
+// Collectives that take part in autograd, for layers under tensor, context or expert parallelism.
 #pragma once
 
 #include <trainer/api/tensor/group.h>
@@ -15,6 +15,10 @@ at::Tensor sum_parts(const at::Tensor& part, Group& workers);
 
 /// Gathers whole sequences [B, T, C] from each worker's spans [B × spans, the span's T, C].
 at::Tensor join_spans(const at::Tensor& spans, const RowCut& cut);
+
+/// Sends each worker so many of the `rows` [R, C], by rank, and gives those that it `receives`.
+at::Tensor exchange_rows(const at::Tensor& rows, const std::vector<int64_t>& sends,
+                         const std::vector<int64_t>& receives, Group& workers);
 
 /// Runs `op` for a head whose vocabulary is split over the workers. They exchange four numbers a
 /// token, and no logits. Its input comes through `enter_parts`.

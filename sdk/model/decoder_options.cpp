@@ -259,6 +259,7 @@ void DecoderSpec::declare_options(Options& options) {
                 "An export stores the projections of one input as one matrix, as Phi-3 does");
   declare_norms(options);
   declare_attention(options);
+  declare_latent_attention(options);
   declare_rotary(options);
   declare_multipliers(options);
   declare_experts(options);
@@ -303,6 +304,7 @@ DecoderSpec DecoderSpec::resolve(Options& options) {
   spec.multipliers = resolve_multipliers(options, spec);
   resolve_layer_types(options, spec);
   resolve_norms(options, spec);
+  spec.latent = resolve_latent_attention(options, spec);
   resolve_rotary(options, spec);
   spec.mixture = resolve_experts(options, spec);
   return spec;

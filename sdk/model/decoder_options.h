@@ -20,6 +20,10 @@ void declare_rotary(Options& options);
 /// `spec` has its sizes and the types of its layers.
 void resolve_rotary(Options& options, DecoderSpec& spec);
 
+void declare_latent_attention(Options& options);
+/// `spec` has all but its rotary positions, of which this settles `rope_dim`.
+LatentAttention resolve_latent_attention(Options& options, const DecoderSpec& spec);
+
 void declare_experts(Options& options);
 /// `spec` has its sizes.
 Mixture resolve_experts(Options& options, const DecoderSpec& spec);

@@ -75,6 +75,25 @@ void add_attention(const DecoderSpec& spec, LayerModules& found) {
   found.add(attention_output, "self_attn.o_proj", {spec.width, queries}, spec.other_biases);
 }
 
+// In each head the channels that rotate come last, and those of the keys serve all heads.
+void add_latent_attention(const DecoderSpec& spec, LayerModules& found) {
+  using enum DecoderPart;
+  const auto [rank, query_rank, value_dim, interleaves_pairs] = spec.latent;
+  const int64_t queries = spec.heads * spec.head_dim;
+  if (query_rank > 0) {
+    found.add(query_down, "self_attn.q_a_proj", {query_rank, spec.width});
+    found.add(query_latent_norm, "self_attn.q_a_layernorm", {query_rank});
+    found.add(query, "self_attn.q_b_proj", {queries, query_rank});
+  } else {
+    found.add(query, "self_attn.q_proj", {queries, spec.width});
+  }
+  found.add(key_value_down, "self_attn.kv_a_proj_with_mqa", {rank + spec.rope_dim, spec.width});
+  found.add(key_value_latent_norm, "self_attn.kv_a_layernorm", {rank});
+  found.add(key_value_up, "self_attn.kv_b_proj",
+            {spec.heads * (spec.head_dim - spec.rope_dim + value_dim), rank});
+  found.add(attention_output, "self_attn.o_proj", {spec.width, spec.heads * value_dim});
+}
+
 // Queries, keys and values are apart, so that tensor parallelism can split each by its heads.
 void add_gated_delta(const DecoderSpec& spec, LayerModules& found) {
   using enum DecoderPart;
@@ -108,12 +127,18 @@ void add_mlp(const DecoderSpec& spec, LayerModules& found, const std::string& na
 void add_experts(const DecoderSpec& spec, LayerModules& found) {
   using enum DecoderPart;
   const Mixture& mixture = spec.mixture;
-  found.add(router, "mlp.gate", {mixture.experts, spec.width});
-  if (spec.arch.gated_mlp) {
-    found.add(expert_gate, "mlp.experts.gate_proj", {mixture.experts, mixture.width, spec.width});
+  found.add(router, "mlp.gate", {mixture.experts, spec.width}, spec.other_biases);
+  if (mixture.has_choice_bias) {
+    found.add(choice_bias, "mlp.gate.e_score_correction_bias", {mixture.experts}).is_bare = true;
   }
-  found.add(expert_up, "mlp.experts.up_proj", {mixture.experts, mixture.width, spec.width});
-  found.add(expert_down, "mlp.experts.down_proj", {mixture.experts, spec.width, mixture.width});
+  if (spec.arch.gated_mlp) {
+    found.add(expert_gate, "mlp.experts.gate_proj", {mixture.experts, mixture.width, spec.width},
+              spec.other_biases);
+  }
+  found.add(expert_up, "mlp.experts.up_proj", {mixture.experts, mixture.width, spec.width},
+            spec.other_biases);
+  found.add(expert_down, "mlp.experts.down_proj", {mixture.experts, spec.width, mixture.width},
+            spec.other_biases);
   if (mixture.has_shared_gate) {
     found.add(shared_expert_gate, "mlp.shared_expert_gate", {1, spec.width});
   }
@@ -170,7 +195,11 @@ DecoderModules DecoderSpec::layer_modules(int64_t layer) const {
     found.add(norm_after_attention, "post_attention_layernorm", {width}, norm_bias);
     found.add(norm_after_mlp, "post_feedforward_layernorm", {width}, norm_bias);
   }
-  (type_of(layer) == LayerType::linear_attention ? add_gated_delta : add_attention)(*this, found);
+  if (type_of(layer) == LayerType::linear_attention) {
+    add_gated_delta(*this, found);
+  } else {
+    (latent.key_value_rank > 0 ? add_latent_attention : add_attention)(*this, found);
+  }
   has_experts_in(layer) ? add_experts(*this, found) : add_mlp(*this, found, "mlp", mlp_width);
   return std::move(found.modules);
 }

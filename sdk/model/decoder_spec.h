@@ -44,6 +44,12 @@ enum class DecoderPart {
   token_embedding,
   position_embedding,
   norm_before_attention,
+  // Latent attention has these before `query`, and no `key` or `value`.
+  query_down,
+  query_latent_norm,
+  key_value_down,
+  key_value_latent_norm,
+  key_value_up,
   query,
   key,
   value,
@@ -51,7 +57,7 @@ enum class DecoderPart {
   key_norm,
   sinks,
   attention_output,
-  // A gated delta layer has these in place of the seven above.
+  // A gated delta layer has these in place of all those of attention.
   delta_query,
   delta_key,
   delta_value,
@@ -68,6 +74,7 @@ enum class DecoderPart {
   norm_after_attention,
   norm_before_mlp,
   router,
+  choice_bias,
   expert_gate,
   expert_up,
   expert_down,
@@ -87,7 +94,7 @@ struct DecoderModule {
   std::optional<int64_t> layer;
   std::string name;
   /// The weight's shape; [outputs, inputs] for a linear layer, and [experts, outputs, inputs] for
-  /// experts. A bias has the first extent.
+  /// experts. A bias lacks the inputs.
   Shape shape;
   bool has_bias = false;
   /// It has no weight of its own, and uses the token embedding's.
@@ -157,6 +164,19 @@ struct DeltaSizes {
   bool operator==(const DeltaSizes&) const = default;
 };
 
+/// Multi-head latent attention, whose keys and values come from one narrow vector of each token.
+struct LatentAttention {
+  /// 0 for ordinary attention.
+  int64_t key_value_rank = 0;
+  /// 0 if the queries come straight from the residual stream.
+  int64_t query_rank = 0;
+  int64_t value_dim = 0;
+  /// The channels that rotate together are neighbours, and not in the two halves.
+  bool interleaves_pairs = false;
+
+  bool operator==(const LatentAttention&) const = default;
+};
+
 /// A mixture of experts, which takes the place of the MLP.
 struct Mixture {
   /// 0 for a dense model.
@@ -166,8 +186,18 @@ struct Mixture {
   /// That of all the shared experts together, which are one MLP; 0 for none.
   int64_t shared_width = 0;
   bool has_shared_gate = false;
-  /// A token's gates are divided by their sum.
+  /// Each expert's score is a sigmoid, and not its share of a softmax.
+  bool has_sigmoid_scores = false;
+  /// A fixed bias counts in the choice of experts, and not in their gates.
+  bool has_choice_bias = false;
+  /// The experts are in so many groups, and a token chooses only from its best.
+  int64_t groups = 1;
+  int64_t active_groups = 1;
+  /// A token's gates are divided by their sum, and then multiplied by the scale.
   bool normalizes = false;
+  double gate_scale = 1;
+  /// If not 0, the experts have gpt-oss's activation, which clamps to this.
+  double swiglu_limit = 0;
   /// Which layers have it, as the shortest pattern that repeats.
   std::vector<bool> layers{false};
 
@@ -272,6 +302,7 @@ struct DecoderSpec {
   /// It changes only how formats store the weights.
   bool fused_weights = false;
   DeltaSizes delta;
+  LatentAttention latent;
   Mixture mixture;
 };
 

@@ -24,6 +24,36 @@ void resolve_shared_experts(Options& options, Mixture& mixture) {
   mixture.has_shared_gate = options.value("shared_expert_gate") == Value(true);
 }
 
+void resolve_router(Options& options, Mixture& mixture) {
+  mixture.has_sigmoid_scores = options.is("router.scores", "sigmoid");
+  mixture.has_choice_bias = options.value("router.choice_bias") == Value(true);
+  // A single gate that is always 1 would give the router no gradient.
+  mixture.normalizes = options.resolve("router.normalize", mixture.active > 1).boolean();
+  mixture.gate_scale = options.has("router.scale") ? options.real("router.scale") : 1;
+  if (!options.has("router.groups")) {
+    refuse_options_under(options, "router.active_groups",
+                         "it has no effect without model.router.groups");
+    return;
+  }
+  const int64_t groups = options.integer("router.groups");
+  const int64_t active = options.resolve("router.active_groups", (groups + 1) / 2).integer();
+  if (mixture.experts % groups != 0 || mixture.experts < 2 * groups) {
+    options.refuse(
+        "router.groups",
+        std::format("it must divide the {} experts into groups of two or more", mixture.experts));
+  }
+  if (active > groups || active * (mixture.experts / groups) < mixture.active) {
+    options.refuse(
+        "router.active_groups",
+        std::format("it must be at most the {} groups, and enough to hold {} active experts",
+                    groups, mixture.active));
+  }
+  if (active < groups) {
+    mixture.groups = groups;
+    mixture.active_groups = active;
+  }
+}
+
 }  // namespace
 
 void declare_experts(Options& options) {
@@ -42,12 +72,27 @@ void declare_experts(Options& options) {
   declare_fixed(options, "expert_layers", OptionType::boolean,
                 "Whether each layer has experts or a plain MLP, or a pattern that repeats")
       .list();
+  declare_fixed(options, "expert_swiglu_limit", OptionType::real,
+                "Gives the routed experts gpt-oss's activation, which clamps its inputs to this")
+      .above(0);
   size("shared_experts", "Further experts that every token goes to", count, "0").at_least(0);
   size("shared_expert_width", "The hidden width of each of those", extent, "expert_width");
   declare_fixed(options, "shared_expert_gate", OptionType::boolean,
                 "A learned sigmoid gate multiplies the output of the shared experts");
+  declare_fixed(options, "router.scores", OptionType::choice,
+                "What turns the router's logits into scores")
+      .words({"softmax", "sigmoid"})
+      .by_default_from("softmax");
+  declare_fixed(options, "router.choice_bias", OptionType::boolean,
+                "A fixed bias of each expert, which a loaded model brings, counts in their choice");
+  size("router.groups", "Divides the experts into groups, which compete by their two best scores",
+       count, "1");
+  size("router.active_groups", "The groups from which a token chooses", count, "half of them");
+  declare_fixed(options, "router.scale", OptionType::real, "Multiplies the gates")
+      .above(0)
+      .by_default_from("1");
   declare_fixed(options, "router.normalize", OptionType::boolean,
-                "Divide the probabilities of a token's experts by their sum")
+                "Divide the scores of a token's experts by their sum")
       .by_default_from("true if several experts are active");
 }
 
@@ -72,8 +117,14 @@ Mixture resolve_experts(Options& options, const DecoderSpec& spec) {
   mixture.width =
       options.resolve("expert_width", std::max<int64_t>(1, spec.mlp_width / mixture.active))
           .integer();
-  // A single gate that is always 1 would give the router no gradient.
-  mixture.normalizes = options.resolve("router.normalize", mixture.active > 1).boolean();
+  resolve_router(options, mixture);
+  if (options.has("expert_swiglu_limit")) {
+    if (!spec.arch.gated_mlp || spec.activation != "silu") {
+      options.refuse("expert_swiglu_limit",
+                     "it needs model.arch = llama, with the activation silu");
+    }
+    mixture.swiglu_limit = options.real("expert_swiglu_limit");
+  }
   if (options.has("expert_layers")) {
     mixture.layers.clear();
     for (const Value& has_experts : pattern_in(options, "expert_layers", spec.layers)) {

@@ -20,12 +20,8 @@ Routes Routes::to(const at::Tensor& chosen, int64_t experts) {
 }
 
 // Selecting a token several times would add its gradients in any order on a GPU.
-at::Tensor GroupedLinear::sorted_input() const {
-  return gathers ? input.unsqueeze(1)
-                       .expand({-1, routes.rows.size(1), -1})
-                       .flatten(0, 1)
-                       .index_select(0, routes.order)
-                 : input;
+at::Tensor Routes::gather(const at::Tensor& tokens) const {
+  return tokens.unsqueeze(1).expand({-1, rows.size(1), -1}).flatten(0, 1).index_select(0, order);
 }
 
 // Unlike the other references, this waits for the device, to learn the experts' numbers of rows.

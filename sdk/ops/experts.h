@@ -18,6 +18,9 @@ struct Routes {
   /// `chosen` is int64 [N, K]. In it, `experts` itself stands for no expert.
   static Routes to(const at::Tensor& chosen, int64_t experts);
 
+  /// The rows [N K, C] of `tokens` [N, C]. A token's gradient is summed in the order of its routes.
+  at::Tensor gather(const at::Tensor& tokens) const;
+
   /// int64 [N K]: the route of each row.
   at::Tensor order;
   /// int64 [N, K]: the row of each route.
@@ -40,8 +43,7 @@ struct GroupedLinear {
   bool gathers = false;
 
   Result reference() const;
-  /// The rows. A token's gradient is summed in the order of its routes.
-  at::Tensor sorted_input() const;
+  at::Tensor sorted_input() const { return gathers ? routes.gather(input) : input; }
 };
 
 /// Sums the rows of each token, times their gates, in the order of its routes. Gives [N, C].

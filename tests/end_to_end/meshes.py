@@ -76,6 +76,24 @@ FEATURES = {
         "model.router.aux_loss_weight": 0.5,
         "model.router.z_loss_weight": 0.1,
     },
+    "latent attention and groups": MODELS["llama"]
+    | {
+        "model.kv_heads": 4,
+        "model.latent.kv_rank": 12,
+        "model.latent.query_rank": 14,
+        "model.experts": 6,
+        "model.expert_width": 16,
+        "model.router.scores": "sigmoid",
+        "model.router.choice_bias": True,
+        "model.router.groups": 3,
+    },
+    "clamped experts with biases": MODELS["llama"]
+    | {
+        "model.bias": True,
+        "model.experts": 4,
+        "model.expert_width": 10,
+        "model.expert_swiglu_limit": 0.5,
+    },
 }
 
 

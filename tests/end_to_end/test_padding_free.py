@@ -80,6 +80,8 @@ def test_the_losses_are_those_of_padded_sequences(workspace, padded, way):
 def test_so_they_are_with_the_features_of_other_families(workspace, features):
     job = FEATURES[features] | LORA | NO_DROPOUT | {"run.steps": 3, "data.micro_batch_size": 3}
     ways = {"padded": PADDED, "joined": {}, "context": mesh(context=2)}
+    if job.get("model.experts", 1) % 2 == 0:
+        ways["expert"] = mesh(expert=2)
     expected, *others = (job_in(workspace, name, job | way) for name, way in ways.items())
     expected.train()
     for run in others:

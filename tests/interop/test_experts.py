@@ -100,10 +100,17 @@ def test_a_new_model_is_exported_as_a_mixtral():
     assert ours["loss"] == pytest.approx(model(tokens, labels=tokens).loss.item(), rel=2e-5)
 
 
-def test_an_adapter_of_the_router_is_merged_and_not_written_for_peft():
-    save_model(Path("source"), "mixtral")
-    train("--run.init_from=source", *EVALUATION, "--transform.lora.targets=*", steps=4)
+@pytest.mark.parametrize(
+    ("option", "layer"), [("targets=*", "gate"), ("experts=true", "experts.gate_proj")]
+)
+def test_adapters_of_routers_and_experts_are_merged_and_not_written_for_peft(option, layer):
+    source = save_model(Path("source"), "olmoe")
+    train("--run.init_from=source", *EVALUATION, f"--transform.lora.{option}", steps=4)
     said = refusal("ckpt", "convert", "run", "out", "--to=hf", "--layout=peft")
-    assert "layers.0.mlp.gate was trained" in said
-    merged = json_from("eval", export("run", "--merge-lora"), *EVALUATION)
-    assert merged["loss"] == pytest.approx(events("run", "eval")[-1]["loss"], rel=2e-5)
+    assert f"layers.0.mlp.{layer} was trained" in said
+    out = export("run", "--merge-lora")
+    ours = pytest.approx(events("run", "eval")[-1]["loss"], rel=2e-5)
+    assert json_from("eval", out, *EVALUATION)["loss"] == ours
+    name = f"model.layers.0.mlp.{layer.replace('.', '.1.')}.weight"
+    before, after = (load_file(folder / "model.safetensors")[name] for folder in (source, out))
+    assert 0 < torch.linalg.matrix_rank(after - before, rtol=1e-3) <= 8

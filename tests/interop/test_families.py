@@ -14,7 +14,7 @@ from mdl_files import WITNESS
 from program import events, json_from, trainer
 from published import download
 from safetensors.torch import load_file, save_file
-from tiny_models import LATER_FAMILIES, MIXTURES, TEXT, config_of, save_model, save_random
+from tiny_models import DEEPSEEK, LATER_FAMILIES, MIXTURES, TEXT, config_of, save_model, save_random
 from witnessed_runs import TOKENS, assert_near, load_eager, train_beside
 
 pytestmark = [pytest.mark.usefixtures("text_workspace"), pytest.mark.filterwarnings("ignore")]
@@ -66,7 +66,9 @@ def test_logits_gradients_ten_losses_the_export_and_greedy_text(family):
     )
 
 
-@pytest.mark.parametrize("family", ["gemma3", "phi4-mini", "granite4", "qwen3.5", *MIXTURES])
+@pytest.mark.parametrize(
+    "family", ["gemma3", "phi4-mini", "granite4", "qwen3.5", *MIXTURES, *DEEPSEEK]
+)
 def test_a_family_is_found_again_without_the_model_that_it_came_from(family):
     source = save_model(Path("source"), family)
     before = load_eager(source)
@@ -82,7 +84,18 @@ def test_a_family_is_found_again_without_the_model_that_it_came_from(family):
 
 
 @pytest.mark.parametrize(
-    "family", ["gemma2", "phi3", "olmo3", "granite4", "qwen3.5", "mixtral", "qwen3.5-moe"]
+    "family",
+    [
+        "gemma2",
+        "phi3",
+        "olmo3",
+        "granite4",
+        "qwen3.5",
+        "mixtral",
+        "qwen3.5-moe",
+        "deepseek-v3",
+        "gpt-oss",
+    ],
 )
 def test_adapters_go_to_peft_and_come_from_it(family):
     source = save_model(Path("source"), family)
@@ -252,6 +265,9 @@ def test_gemma_3_as_it_was_published_and_once_it_is_gone():
         ("olmo3", "layer_types", ["chunked_attention"] * 4),
         ("mixtral", "router_jitter_noise", 0.01),
         ("mixtral", "num_experts_per_tok", 6),
+        ("deepseek-v3", "scoring_func", "softmax"),
+        ("gpt-oss", "swiglu_limit", 5),
+        ("olmoe", "quantization_config", {"quant_method": "mxfp4"}),
         ("olmoe", "clip_qkv", 8),
         ("qwen3-moe", "mlp_only_layers", "0"),
         ("smollm3", "no_rope_layers", [1, 0]),

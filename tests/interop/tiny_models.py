@@ -100,7 +100,34 @@ MIXTURES = {
         | EXPERTS
         | {"moe_intermediate_size": 16, "shared_expert_intermediate_size": 24},
     ),
+    "gpt-oss": (
+        "gpt_oss",
+        WINDOW
+        | {"num_hidden_layers": 2, "num_local_experts": 6, "num_experts_per_tok": 2, "head_dim": 16}
+        | {"intermediate_size": 64, "rope_parameters": YARN | {"truncate": False}},
+    ),
     "olmoe": ("olmoe", GROUPED | EXPERTS),
+}
+LATENT = (
+    {"num_hidden_layers": 3, "num_key_value_heads": 4, "intermediate_size": 40, "kv_lora_rank": 12}
+    | {"qk_rope_head_dim": 8, "qk_nope_head_dim": 12, "v_head_dim": 10, "rms_norm_eps": 0.01}
+    | {"n_routed_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 16}
+    | {"first_k_dense_replace": 1}
+)
+# `transformers` has no balancing loss for these.
+DEEPSEEK = {
+    "deepseek-v3": (
+        "deepseek_v3",
+        LATENT
+        | {"q_lora_rank": 20, "n_group": 4, "topk_group": 2}
+        | {"rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 1.0}},
+    ),
+    "moonlight": (
+        "deepseek_v3",
+        LATENT
+        | {"q_lora_rank": None, "n_group": 1, "topk_group": 1, "n_shared_experts": 2}
+        | {"rope_interleave": False, "norm_topk_prob": False, "routed_scaling_factor": 1.5},
+    ),
 }
 # Their windows and original lengths are shorter than the tests' sequences.
 LATER_FAMILIES = {
@@ -154,6 +181,7 @@ LATER_FAMILIES = {
     ),
     "qwen3.5": ("qwen3_5_text", GROUPED | GATED_DELTA),
     **MIXTURES,
+    **DEEPSEEK,
 }
 
 
@@ -185,6 +213,11 @@ def save_random(model, folder, dtype=torch.float32, shard_size="1GB"):
         # A slow decay lets a gated delta layer remember across its chunks.
         mean = -3.0 if name.endswith("A_log") else float(is_gain)
         parameter.data.normal_(mean, 0.25, generator=generator)
+        if name.endswith("gate_up_proj_bias"):  # So that gpt-oss clamps some values.
+            parameter.data.mul_(16)
+    for name, buffer in model.named_buffers():
+        if name.endswith("e_score_correction_bias"):
+            buffer.normal_(0, 0.25, generator=generator)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     make_tokenizer().save_pretrained(folder)
     return folder

@@ -74,7 +74,9 @@ class Witness final : public Transform {
     }
     for (Parameter* parameter : graph_->parameters()) {
       write("weight:" + parameter->name(), parameter->master());
-      write("gradient:" + parameter->name(), parameter->gradient());
+      if (parameter->trainable()) {
+        write("gradient:" + parameter->name(), parameter->gradient());
+      }
     }
   }
 

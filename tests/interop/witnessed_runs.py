@@ -23,14 +23,23 @@ def witnessed(step, name, dtype=torch.float32):
     return torch.frombuffer(bytearray(Path("steps", str(step), name).read_bytes()), dtype=dtype)
 
 
-def our_gradient(name, parameter):
-    """That of their parameter, whose parts we may hold apart."""
-    name = name.removeprefix("model.")
-    if ".experts." in name:
-        stem, last = name.rsplit(".", 1)
-        parts = ["gate_proj", "up_proj"] if last == "gate_up_proj" else [last]
-        stacks = [witnessed(1, f"gradient:{stem}.{part}.weight") for part in parts]
+def our_experts_gradient(name, parameter, is_gpt_oss):
+    stem, last = name.rsplit(".", 1)
+    kind = "bias" if last.endswith("_bias") else "weight"
+    parts = ["gate_proj", "up_proj"] if last.startswith("gate_up") else ["down_proj"]
+    stacks = [witnessed(1, f"gradient:{stem}.{part}.{kind}") for part in parts]
+    if not is_gpt_oss:
         return torch.cat([stack.view(len(parameter), -1) for stack in stacks], 1)
+    outputs = parameter.shape[-1] // len(parts)
+    return torch.stack([stack.view(len(parameter), outputs, -1).mT for stack in stacks], -1)
+
+
+def our_gradient(model, name, parameter):
+    """That of their parameter, whose parts we may hold apart."""
+    name = name.removeprefix("model.").replace("mlp.router.", "mlp.gate.")
+    name = name.replace(".shared_experts.", ".shared_expert.")
+    if ".experts." in name:
+        return our_experts_gradient(name, parameter, model.config.model_type == "gpt_oss")
     for theirs, ours in {
         "qkv_proj": ["q_proj", "k_proj", "v_proj"],
         "gate_up_proj": ["gate_proj", "up_proj"],
@@ -67,7 +76,7 @@ def train_beside(model, *options, steps=10, penalty=lambda tokens, event: 0):
         if event["step"] == 1:
             assert_near(witnessed(1, "logits"), logits)
             for name, parameter in model.named_parameters():
-                assert_near(our_gradient(name, parameter), parameter.grad, 2e-4)
+                assert_near(our_gradient(model, name, parameter), parameter.grad, 2e-4)
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
     return tokens

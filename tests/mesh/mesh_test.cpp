@@ -119,7 +119,7 @@ TEST_CASE("on any mesh, each element has exactly one representative") {
     std::vector<std::pair<Axis, int64_t>> sizes;
     int workers = 1;
     for (const Axis axis : all_axes) {
-      sizes.emplace_back(axis, 1 + (choices() % (axis == context ? 2 : 3)));
+      sizes.emplace_back(axis, 1 + (choices() % (axis == context || axis == expert ? 2 : 3)));
       workers *= static_cast<int>(sizes.back().second);
     }
     std::map<std::string, at::Tensor> counts;
@@ -127,6 +127,10 @@ TEST_CASE("on any mesh, each element has exactly one representative") {
       PretendWorker worker(shape_of(sizes, workers), rank);
       ModelGraph graph(8);
       declare_random_model(graph, seed);
+      graph.allow_expert_split();
+      graph.add_parameter(*graph.blocks().back(), "experts", {6, 7, 2}, Role::mlp_input, {})
+          .split_by_experts()
+          .split_along(1);
       const Layout layout(graph, worker.mesh());
       for (const Parameter* parameter : graph.parameters()) {
         at::Tensor box =

@@ -23,6 +23,10 @@ class SoloGroup final : public Group {
     return begin_gather(all, mine);
   }
 
+  Wait begin_all_to_all(const Parts& outgoing, const Parts& incoming) override {
+    return begin_gather(outgoing.all, incoming.all);
+  }
+
   Wait begin_send(const at::Tensor& /*values*/, int /*to*/) override {
     throw std::logic_error("a worker cannot send to itself");
   }

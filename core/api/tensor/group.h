@@ -1,7 +1,10 @@
-// Collectives on tensors (all-reduce, all-gather, reduce-scatter) over a group of workers.
+// Collectives on tensors (all-reduce, all-gather, reduce-scatter, all-to-all) over a group of
+// workers.
 #pragma once
 
+#include <cstdint>
 #include <functional>
+#include <vector>
 
 #include <ATen/core/Tensor.h>
 
@@ -26,6 +29,13 @@ class Group {
   [[nodiscard]] virtual Wait begin_gather(const at::Tensor& mine, const at::Tensor& all) = 0;
   /// Reduce-scatter: `mine` gets the sum of this worker's part of every worker's `all`.
   [[nodiscard]] virtual Wait begin_scatter_sum(const at::Tensor& all, const at::Tensor& mine) = 0;
+  /// A tensor, and how many of its elements belong to each worker, by rank.
+  struct Parts {
+    at::Tensor all;
+    std::vector<int64_t> lengths;
+  };
+  /// All-to-all: sends each worker its part of `outgoing`, and fills its part of `incoming`.
+  [[nodiscard]] virtual Wait begin_all_to_all(const Parts& outgoing, const Parts& incoming) = 0;
 
   /// These two involve two workers only. Messages between them arrive in order.
   [[nodiscard]] virtual Wait begin_send(const at::Tensor& values, int to) = 0;

@@ -50,8 +50,10 @@ struct Block {
 /// it returns lives as long as it does.
 class ModelGraph {
  public:
-  explicit ModelGraph(int64_t sequence_length, int64_t tensor_parts = 1)
-      : sequence_length_(sequence_length), tensor_parts_(tensor_parts) {}
+  explicit ModelGraph(int64_t sequence_length, int64_t tensor_parts = 1, int64_t expert_parts = 1)
+      : sequence_length_(sequence_length),
+        tensor_parts_(tensor_parts),
+        expert_parts_(expert_parts) {}
   ModelGraph(const ModelGraph&) = delete;
   ModelGraph& operator=(const ModelGraph&) = delete;
 
@@ -61,6 +63,12 @@ class ModelGraph {
   /// Promises that the blocks work on parts of the weights that have a split axis, as the SDK's
   /// layers do. Returns the number of parts.
   int64_t allow_tensor_split();
+  /// Promises that the blocks send tokens to the `Pass::expert_workers` that have their experts.
+  /// Returns the number of those workers.
+  int64_t allow_expert_split() {
+    allows_expert_split_ = true;
+    return expert_parts_;
+  }
   /// Promises that the blocks honour `Batch::cut`, as the SDK's layers do.
   void allow_context_split() { allows_context_split_ = true; }
   /// Promises that the blocks use the KV cache in `Pass::cache`. They do if all attention goes
@@ -73,6 +81,7 @@ class ModelGraph {
   /// documents share is then computed once.
   void allow_shared_prefixes() { allows_shared_prefixes_ = true; }
   bool allows_tensor_split() const { return allows_tensor_split_; }
+  bool allows_expert_split() const { return allows_expert_split_; }
   bool allows_context_split() const { return allows_context_split_; }
   bool allows_cache() const { return allows_cache_; }
   bool allows_joined_sequences() const { return allows_joined_sequences_; }
@@ -99,7 +108,9 @@ class ModelGraph {
  private:
   int64_t sequence_length_;
   int64_t tensor_parts_;
+  int64_t expert_parts_;
   bool allows_tensor_split_ = false;
+  bool allows_expert_split_ = false;
   bool allows_context_split_ = false;
   bool allows_cache_ = false;
   bool allows_joined_sequences_ = false;

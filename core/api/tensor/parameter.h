@@ -50,6 +50,12 @@ class Parameter {
   /// Lets tensor parallelism cut the parameter along this axis.
   Parameter& split_along(int64_t axis);
   std::optional<int64_t> split_axis() const { return split_axis_; }
+  /// Says that its first axis counts experts, so that expert parallelism cuts it into equal parts.
+  Parameter& split_by_experts() {
+    is_split_by_experts_ = true;
+    return *this;
+  }
+  bool is_split_by_experts() const { return is_split_by_experts_; }
   /// For an unsplit parameter that each tensor-parallel worker applies to its own part of the
   /// activations, such as its heads. The workers' gradients are then summed.
   void share_among_parts() { is_shared_among_parts_ = true; }
@@ -72,7 +78,7 @@ class Parameter {
 
   /// Whether this worker's stage of the pipeline uses it. If not, it gets no tensors.
   bool is_here() const;
-  /// What this worker computes with: all of it, unless tensor parallelism has cut it.
+  /// What this worker computes with: all of it, unless tensor or expert parallelism has cut it.
   const Slice& part() const { return part_; }
   /// What this worker keeps and updates: some rows of `part`, or all of them.
   const Slice& slice() const { return slice_; }
@@ -150,6 +156,7 @@ class Parameter {
   Role role_;
   Initializer initializer_;
   std::optional<int64_t> split_axis_;
+  bool is_split_by_experts_ = false;
   bool is_shared_among_parts_ = false;
   bool frozen_ = false;
   std::optional<at::ScalarType> held_once_as_;

@@ -134,6 +134,8 @@ struct Pass {
   bool wants_only_last_logits = false;
   /// Empty unless a debugging tool is watching. The host itself shows each block's outputs.
   std::function<void(const Shown&)> show;
+  /// The workers that hold the other experts. Each has its own batch.
+  Group* expert_workers = nullptr;
 };
 
 }  // namespace trainer

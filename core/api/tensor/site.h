@@ -17,7 +17,7 @@ struct Pass;
 enum class SiteKind {
   linear,
   embedding,
-  experts,  ///< Its weight is [experts, outputs, inputs]. It takes no hooks.
+  experts,  ///< Its weight is [experts, outputs, inputs]. It takes only products with a `down`.
 };
 
 /// One named use of a weight, where transforms can step in. A tied weight has several.
@@ -32,6 +32,7 @@ class Site {
     Parameter* weight = nullptr;
     /// If set, a promise that `features` gives `scale` times the input times k transposed rows of
     /// this, from `first_row` on. Sites with one input and one fused `down` can share that matmul.
+    /// For experts, both matrices have one more axis in front, and `features` is not used.
     Parameter* down = nullptr;
     int64_t first_row = 0;
     double scale = 1;
