@@ -146,6 +146,16 @@ def test_sharded_replicas_heal_from_whoever_has_each_shard(run, calm, axis, rank
     assert_kept_its_course(run, calm)
 
 
+def test_expert_workers_heal_from_whoever_has_their_experts(run):
+    job = {"model.experts": 4, "workers": 4, "mesh.expert": 2}
+    undisturbed = Run(run.workspace, "undisturbed", JOB | job)
+    undisturbed.train()
+    doom(run.workspace, 1)
+    run.train(DIE_AT_8 | job)
+    assert run.events("membership")[0]["workers"] == 2 and not run.events("restore")
+    assert run.series("loss") == pytest.approx(undisturbed.series("loss"), rel=1e-3)
+
+
 def test_rows_that_do_not_divide_among_the_survivors_are_all_taken(run, calm):
     doom(run.workspace, 5)
     run.train(DIE_AT_8 | {"workers": 6})

@@ -27,6 +27,7 @@ MESHES = [
     "llama/fp32/tensor=2",
     "llama/fp32/context=2",
     "llama/fp32/pipeline=2",
+    "llama/bf16/expert=2",
     "gpt2/fp32/data=2,pipeline=2",
     "gpt2/fp32/pipeline=4",
     "llama/bf16/fsdp=2,tensor=2",
@@ -62,12 +63,15 @@ def check_mesh(case: str, setup: Setup, folder: Path) -> str:
     model, dtype, axes = case.split("/")
     sizes = {f"mesh.{axis}": int(size) for axis, size in (a.split("=") for a in axes.split(","))}
     job = setup.job(model, MESH_JOB | {"precision.dtype": dtype, "run.steps": STEPS})
-    job |= setup.backend
+    job |= setup.backend | ({"model.experts": 8} if "mesh.expert" in sizes else {})
     train(setup, job, 1, folder / "alone")
     # In two halves, so that the shards are saved and restored too.
     for steps in (STEPS // 2, STEPS):
         train(setup, job | sizes | {"run.steps": steps}, math.prod(sizes.values()), folder / "mesh")
-    if "mesh.pipeline" not in sizes and job.get("backend.collectives") != "gloo":
+    if (
+        not sizes.keys() & {"mesh.pipeline", "mesh.expert"}
+        and job.get("backend.collectives") != "gloo"
+    ):
         Run(folder / "mesh").must_have_graphs()
     error = Run(folder / "mesh").compare_losses(Run(folder / "alone"), TOLERANCES[dtype])
     return f"the losses are within {error:.1e} of one worker's"

@@ -16,6 +16,8 @@ WINDOWS = 9
 DETERMINISTIC_FLOOR = 0.9
 # As a share of a step. A copy that blocked training would take almost half of one of gpt2.
 STALL_CEILING = 0.25
+# As a share of the speed of the dense model with the same active matmuls.
+EXPERTS_FLOOR = 0.5
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,15 @@ def compare_deterministic(name: str, setup: Setup, folder: Path) -> str:
     return judge(setup, {finding: kept >= DETERMINISTIC_FLOOR})
 
 
+def compare_experts(setup: Setup, folder: Path) -> str:
+    dense = measure_trainer("qwen", setup, folder / "dense", {})
+    mixture: Options = {"model.experts": 32, "model.active_experts": 4}
+    sparse = measure_trainer("qwen", setup, folder / "experts", mixture)
+    kept = sparse.tokens_per_second / dense.tokens_per_second
+    finding = f"4 of 32 experts keep {kept:.3f} of the dense speed, floor {EXPERTS_FLOOR}"
+    return judge(setup, {finding: kept >= EXPERTS_FLOOR})
+
+
 def measure_stall(setup: Setup, folder: Path) -> str:
     """By the clock, since a save may also slow the steps that do not wait for it."""
     period = 5 if setup.is_simulated else 15  # Long enough for each save to end before the next.
@@ -140,6 +151,7 @@ def measure_stall(setup: Setup, folder: Path) -> str:
 CASES: dict[str, Case] = {name: partial(compare, name) for name in JOBS[:4]}
 CASES["stall"] = measure_stall
 CASES |= {name: partial(compare, name) for name in JOBS[4:]}
+CASES["experts"] = compare_experts
 CASES |= {
     f"{name}/deterministic": partial(compare_deterministic, name)
     for name in ("gpt2", "qwen", "tiny", "small")

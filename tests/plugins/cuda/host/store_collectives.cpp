@@ -57,6 +57,28 @@ class StoreCollectives final : public c10d::Backend {
     });
   }
 
+  Work alltoall_base(at::Tensor& incoming, at::Tensor& outgoing, std::vector<int64_t>& receives,
+                     std::vector<int64_t>& sends,
+                     const c10d::AllToAllOptions& /*options*/) override {
+    const std::vector<at::Tensor> sent = outgoing.split_with_sizes(sends);
+    const std::vector<at::Tensor> received = incoming.split_with_sizes(receives);
+    std::vector<Work> arrivals;
+    received[rank_].copy_(sent[rank_]);
+    for (int rank = 0; rank < size_; ++rank) {
+      if (std::vector part{sent[rank]}; rank != rank_ && sends[rank] > 0) {
+        send(part, rank, 0);
+      }
+      if (std::vector part{received[rank]}; rank != rank_ && receives[rank] > 0) {
+        arrivals.push_back(recv(part, rank, 0));
+      }
+    }
+    return c10::make_intrusive<QueuedWork>([arrivals] {
+      for (const Work& arrival : arrivals) {
+        arrival->wait();
+      }
+    });
+  }
+
   Work send(std::vector<at::Tensor>& tensors, int to, int /*tag*/) override {
     store_->set(next_key(std::format("{} to {}", rank_, to)), bytes_of(tensors[0]));
     return c10::make_intrusive<QueuedWork>([] {});
