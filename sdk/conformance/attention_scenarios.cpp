@@ -34,7 +34,9 @@ void add_features(Side& side, Attention& op, const OpFeatures& features) {
     } else if (feature == softcap_feature) {
       op.softcap = side.flag() ? 1.5 : 30;
     } else if (feature == Attention::sinks_feature) {
-      op.sinks = side.input("sinks", {op.heads}, at::kFloat, 2);
+      // A sink's gradient is a sum over all tokens, which this brings to the order of 1.
+      const double root = std::sqrt(op.qkv.size(0) * tokens);
+      op.sinks = side.input("sinks", {op.heads}, at::kFloat, 2 * root).div(root);
     } else if (feature == Attention::partial_rotary_feature && op.head_dim > 2) {
       const at::Tensor angles =
           side.uniform({tokens, side.between(1, (op.head_dim - 1) / 2)}).mul(7);

@@ -154,7 +154,7 @@ def test_arithmetic_that_the_decoder_lacks_and_stray_weights_are_refused(tree, t
     ]
     for key, value in [
         ("rotary_dim", 2),
-        ("final_logit_softcapping", 10.0),
+        ("attention_chunk_size", 4),
         ("nonlinearity", "mish"),
     ]:
         tree["__metadata__"][0]["params"]["model"] = params | {key: value}
@@ -166,3 +166,14 @@ def test_arithmetic_that_the_decoder_lacks_and_stray_weights_are_refused(tree, t
     torch.save(tree, tmp_path / "a.mdl")
     assert "no place for: model/model.extra.weight" in attempt(*tune)[1]
     assert attempt(*tune, "--run.init_strict=false")[0] == 0
+
+
+def test_a_checkpoint_brings_its_soft_cap(tree, tmp_path):
+    torch.save(tree, tmp_path / "plain.mdl")
+    tree["__metadata__"][0]["params"]["model"]["final_logit_softcapping"] = 0.5
+    torch.save(tree, tmp_path / "capped.mdl")
+    plain, capped = (
+        logits_of(tmp_path / f"{name}.mdl", [1, 2, 3, 4], tmp_path / name)
+        for name in ("plain", "capped")
+    )
+    assert torch.allclose(capped, 0.5 * (plain / 0.5).tanh(), atol=1e-6)
