@@ -71,6 +71,7 @@ Stepper::Stepper(Assembly& assembly, const Dataset& training, const Progress& pr
       updater_(assembly.updater()),
       transforms_(assembly.transforms()),
       parameters_(network_.trainable_parameters()),
+      sign_steps_(parameters_),
       queue_(assembly.backend().as<DeviceQueue>()),
       runs_ahead_(queue_ != nullptr && transforms_.are_replayable() &&
                   !assembly.world().is_elastic() && updater_.is_replayable()),
@@ -262,6 +263,7 @@ void Stepper::accumulate_gradients() {
 }
 
 void Stepper::judge() {
+  sign_steps_.take_gradients();
   if (!transforms_.members().empty()) {
     control_.unscale(parameters_);
     transforms_.transform_gradients(counts_.step);
@@ -288,6 +290,7 @@ void Stepper::update_weights(bool is_prepared) {
       prepare();
     }
     updater_.apply();
+    sign_steps_.apply(update_.skip);
   });
 }
 

@@ -18,6 +18,7 @@
 #include "loop/step_totals.h"
 #include "plan/batch_plan.h"
 #include "plan/joined_batch.h"
+#include "update/sign_steps.h"
 
 namespace trainer {
 
@@ -104,6 +105,7 @@ class Stepper {
   Updater& updater_;
   const Transforms& transforms_;
   std::vector<Parameter*> parameters_;
+  SignSteps sign_steps_;
   DeviceQueue* queue_;
   /// Whether the device alone decides on an update, so that the host need not wait for it.
   bool runs_ahead_;

@@ -45,6 +45,7 @@ void read_deepseek_routing(const ConfigFields& config, OptionValues& options) {
   options.insert(
       {{"model.router.scores", "sigmoid"},
        {"model.router.choice_bias", true},
+       {"model.router.bias_rate", 0.0},
        {"model.router.groups", config.size("n_group", {}, count_limit)},
        {"model.router.active_groups", config.size("topk_group", {}, config.size("n_group"))},
        {"model.router.scale", config.real("routed_scaling_factor")},

@@ -21,7 +21,8 @@ ArraysByPath model_arrays(const CheckpointReader& ours) {
   bool has_transforms = false;
   for (const StoredArray& array : ours.arrays()) {
     has_transforms = has_transforms || array.path.front() == "transforms";
-    if (array.path.front() == "model") {
+    // The layer for multi-token prediction serves only training.
+    if (array.path.front() == "model" && !array.path.back().starts_with("mtp.")) {
       arrays[array.path] = &array;
     }
   }

@@ -244,6 +244,20 @@ void refuse_trained_routers_and_experts(const ExportedModel& model,
   }
 }
 
+void warn_of_mlp_adapters_beside_experts(const ExportedModel& model,
+                                         const std::vector<sdk::Adapter>& adapters) {
+  const auto is_of_mlp = [](const sdk::Adapter& adapter) {
+    return adapter.layer.find(".mlp.") != std::string::npos;
+  };
+  if (model.decoder.mixture.experts > 0 && !model.naming.stacks_experts &&
+      std::ranges::any_of(adapters, is_of_mlp)) {
+    log::warning(
+        "load this adapter with peft's PeftModel, or merge it here with --merge-lora: "
+        "load_adapter of transformers 5.9 takes the adapters of plain MLPs for those of the routed "
+        "experts");
+  }
+}
+
 void add_saved_modules(AdapterFiles& files, const ExportedModel& model) {
   const sdk::DecoderSpec& decoder = model.decoder;
   const OptionValues& options = model.options;
@@ -320,6 +334,7 @@ void write_adapter(const Conversion& conversion, const ExportedModel& model,
     refuse_export("it has no LoRA adapter; leave out --layout");
   }
   refuse_trained_routers_and_experts(model, adapters);
+  warn_of_mlp_adapters_beside_experts(model, adapters);
   OptionValues unchanged = options;
   const auto tuned = sdk::with_adapters_merged(ours, {}, unchanged);
   AdapterFiles files(*tuned, model, conversion.dtype.value_or(DType::float32));

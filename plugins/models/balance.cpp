@@ -4,7 +4,8 @@
 #include <c10/core/GradMode.h>
 
 #include <trainer/sdk/layers/split.h>
-#include <trainer/sdk/ops/backward.h>
+
+#include "hidden_loss.h"
 
 namespace trainer::models {
 namespace {
@@ -65,17 +66,13 @@ at::Tensor with_balancing(const at::Tensor& loss, const at::Tensor& usage,
   pass.add_metric("aux_loss", aux_loss.mul(share));
   pass.add_metric("max_expert_load",
                   visits.sum(0).flatten().mul(share * static_cast<double>(experts) / active));
-  if (!balancing.trains() || !sdk::needs_backward({usage}, {})) {
+  if (!balancing.trains()) {
     return loss;
   }
   const at::Tensor extra =
       aux_loss.mul(balancing.aux_loss_weight)
           .add(whole.select(2, 2 * experts).mean(1).sum(), balancing.z_loss_weight);
-  at::Tensor reported = loss.tensor_data();
-  sdk::attach_backward({loss, extra}, {reported}, [](const std::vector<at::Tensor>& gradients) {
-    return std::vector{gradients[0], gradients[0]};
-  });
-  return reported;
+  return with_hidden_loss(loss, extra, pass.loss_gradient);
 }
 
 }  // namespace trainer::models

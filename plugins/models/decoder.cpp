@@ -12,6 +12,7 @@
 #include "decoder_config.h"
 #include "layer.h"
 #include "layer_costs.h"
+#include "multi_token_prediction.h"
 
 namespace trainer::models {
 namespace {
@@ -56,9 +57,12 @@ class Decoder final : public Model, public Replayable {
                          std::format("mesh.expert ({}) must divide it; change either", workers));
       }
     }
-    graph.allow_context_split();
     graph.allow_cache();
-    graph.allow_joined_sequences();
+    // Multi-token prediction looks at the next token of the same row.
+    if (config_.mtp_loss_weight == 0) {
+      graph.allow_context_split();
+      graph.allow_joined_sequences();
+    }
     if (config_.arch.rotary) {
       rotary_ = std::make_unique<RotaryTable>(config_.rope_dim, config_.rope_theta,
                                               config_.rope_scaling, graph.sequence_length());
@@ -72,11 +76,11 @@ class Decoder final : public Model, public Replayable {
       graph.allow_shared_prefixes();
     }
     const sdk::DecoderModules outer = config_.outer_modules();
-    Parameter& token_table = declare_embedding(graph, outer);
+    const sdk::EmbeddingLayer embed = declare_embedding(graph, outer);
     for (int64_t index = 0; index < config_.layers; ++index) {
       declare_layer(graph, index, parts);
     }
-    declare_head(graph, outer, token_table);
+    declare_head(graph, outer, embed, parts);
   }
 
  private:
@@ -84,12 +88,12 @@ class Decoder final : public Model, public Replayable {
     return rotary_ ? rotary_->longest_short_document() : std::nullopt;
   }
 
-  Parameter& declare_embedding(ModelGraph& graph, const sdk::DecoderModules& outer) const {
+  sdk::EmbeddingLayer declare_embedding(ModelGraph& graph, const sdk::DecoderModules& outer) const {
     Block& block = graph.add_block("embedding");
     const auto table = [&](Part part) {
       return sdk::EmbeddingLayer::Table{outer.at(part).name, outer.at(part).shape[0]};
     };
-    const sdk::EmbeddingLayer embed(
+    sdk::EmbeddingLayer embed(
         graph, block, table(Part::token_embedding),
         config_.arch.rotary ? std::nullopt : std::optional(table(Part::position_embedding)),
         config_.width, sdk::normal(config_.embedding_std));
@@ -99,41 +103,54 @@ class Decoder final : public Model, public Replayable {
       const at::Tensor embedded = scaled(embed(pass), config_.multipliers.embeddings);
       return {mask.active() ? pass.ops->run(sdk::Dropout{embedded, mask}) : embedded};
     };
-    return embed.token_table();
+    return embed;
+  }
+
+  /// Null for a layer without rotary positions.
+  RotaryTable* rotary_of(int64_t layer) const {
+    const bool has_own =
+        config_.type_of(layer) == sdk::LayerType::sliding_attention && sliding_rotary_;
+    return config_.rotates_in(layer) ? (has_own ? sliding_rotary_ : rotary_).get() : nullptr;
   }
 
   void declare_layer(ModelGraph& graph, int64_t index, int64_t parts) const {
     Block& block = graph.add_block(std::format("layers.{}", index));
-    const sdk::LayerType type = config_.type_of(index);
-    RotaryTable* rotary = type == sdk::LayerType::sliding_attention && sliding_rotary_
-                              ? sliding_rotary_.get()
-                              : rotary_.get();
-    block.forward = Layer({graph, block, config_, config_.layer_modules(index)}, type,
-                          config_.rotates_in(index) ? rotary : nullptr);
+    block.forward = Layer({graph, block, config_, config_.layer_modules(index)},
+                          config_.type_of(index), rotary_of(index));
     block.recompute = config_.recompute == Recompute::layer;
     estimate_costs(block, config_, index, graph.sequence_length(), parts);
   }
 
   void declare_head(ModelGraph& graph, const sdk::DecoderModules& outer,
-                    Parameter& token_table) const {
+                    const sdk::EmbeddingLayer& embed, int64_t parts) const {
     Block& block = graph.add_block("head");
     const BlockModules modules{graph, block, config_, outer};
     const std::optional norm = modules.norm(Part::final_norm);
     const sdk::LinearLayer head =
         config_.tie_embeddings
-            ? sdk::LinearLayer(graph, block, outer.at(Part::head).name, token_table)
+            ? sdk::LinearLayer(graph, block, outer.at(Part::head).name, embed.token_table())
             : modules.input(Role::head, {Part::head});
-    block.forward = [this, norm, head, &block](const Tensors& inputs, const Pass& pass) -> Tensors {
+    std::optional<MultiTokenPrediction> further;
+    if (const int64_t last = config_.layers - 1; config_.mtp_loss_weight > 0) {
+      further.emplace(graph, block, config_, embed, rotary_of(last));
+      estimate_costs(block, config_, last, graph.sequence_length(), parts);
+    }
+    block.forward = [this, norm, head, further, &block](const Tensors& inputs,
+                                                        const Pass& pass) -> Tensors {
+      const sdk::AddNorm::Result last = add_branch(norm, inputs, block.name, config_, pass);
       // Scaling the head's input scales the logits, since it has no bias, and is cheaper.
-      const at::Tensor normed = scaled(add_branch(norm, inputs, block.name, config_, pass).normed,
-                                       config_.multipliers.logits);
+      const at::Tensor normed = scaled(last.normed, config_.multipliers.logits);
       if (pass.mode == Mode::predict) {
         return {sdk::soft_cap(head.logits(normed, pass), config_.logit_softcap)};
       }
-      const at::Tensor loss = head.cross_entropy(normed, pass, config_.logit_softcap);
-      return {inputs.size() > 2 ? with_balancing(loss, inputs[2], config_, pass) : loss};
+      at::Tensor loss = head.cross_entropy(normed, pass, config_.logit_softcap);
+      at::Tensor usage = inputs.size() > 2 ? inputs[2] : at::Tensor();
+      if (further && pass.mode == Mode::train) {
+        loss = further->added_to(loss, last.residual, head, usage, pass);
+      }
+      return {usage.defined() ? with_balancing(loss, usage, config_, pass) : loss};
     };
-    block.activation_bytes_per_token = 3 * config_.width * sizeof(float);
+    block.activation_bytes_per_token += (further ? 9 : 3) * config_.width * sizeof(float);
   }
 
   Options* options_;

@@ -81,16 +81,26 @@ void declare_balancing(Options& options) {
       .at_least(0)
       .by_default_from("0")
       .not_for(OptionUse::evaluating);
+  declare("router.bias_rate", OptionType::real,
+          "How far each update moves router.choice_bias towards an even load")
+      .at_least(0)
+      .by_default_from("0.001; 0 for a Hugging Face model")
+      .on_resume(OnResume::fixed)
+      .not_for(OptionUse::evaluating);
   declare("router.balance", OptionType::choice,
           "Whether each layer has its own load-balancing loss, or all layers share one")
       .words({"each_layer", "all_layers"})
       .by_default_from("each_layer; all_layers for a Hugging Face model");
 }
 
-Balancing resolve_balancing(Options& options) {
+Balancing resolve_balancing(Options& options, bool has_choice_bias) {
+  if (!has_choice_bias && options.has("router.bias_rate")) {
+    options.refuse("router.bias_rate", "it has no effect without model.router.choice_bias");
+  }
   return {.aux_loss_weight = options.resolve("router.aux_loss_weight", 0.01).real(),
           .z_loss_weight = options.resolve("router.z_loss_weight", 0.0).real(),
-          .pools_layers = options.resolve("router.balance", "each_layer").string() == "all_layers"};
+          .pools_layers = options.resolve("router.balance", "each_layer").string() == "all_layers",
+          .bias_rate = has_choice_bias ? options.resolve("router.bias_rate", 0.001).real() : 0};
 }
 
 }  // namespace
@@ -127,6 +137,14 @@ void DecoderConfig::declare_options(Options& options) {
   declare_std("mlp_output_init_std", "That standard deviation, for down_proj alone")
       .by_default_from("output_init_std");
   options
+      .declare("mtp_loss_weight", OptionType::real,
+               "Adds a layer that predicts the token after the next, with this weight on its loss")
+      .at_least(0)
+      .on_resume(OnResume::fixed)
+      .not_for(evaluating)
+      .not_for(generating)
+      .not_for(converting);
+  options
       .declare("dropout", OptionType::real,
                "The share dropped from embeddings, attention weights and residual branches")
       .at_least(0)
@@ -158,13 +176,20 @@ DecoderConfig::DecoderConfig(Options& options)
       cpu_batch(preset_in(options).cpu_batch),
       gpu_batch(preset_in(options).gpu_batch) {
   if (mixture.experts > 0) {
-    balancing = resolve_balancing(options);
+    balancing = resolve_balancing(options, mixture.has_choice_bias);
+  }
+  if (options.has("mtp_loss_weight") && options.real("mtp_loss_weight") > 0) {
+    if (!arch.rotary) {
+      options.refuse("mtp_loss_weight", "multi-token prediction needs model.arch = llama");
+    }
+    mtp_loss_weight = options.real("mtp_loss_weight");
   }
   if (options.has("mup.base_width")) {
     width_ratio = static_cast<double>(width) / options.real("mup.base_width");
     mlp_ratio = static_cast<double>(mlp_width) / options.real("mup.base_mlp_width");
   }
-  if (options.has("score_scale")) {
+  // With latent attention the scale makes up for YaRN, and is meant to have its effect.
+  if (options.has("score_scale") && latent.key_value_rank == 0) {
     query_gain = 1 / (options.real("score_scale") * std::sqrt(head_dim));
   }
   if (!options.is("recompute", "none")) {

@@ -23,6 +23,8 @@ struct Balancing {
   double z_loss_weight = 0;
   /// The layers' statistics are averaged before the loss is taken, and not their losses.
   bool pools_layers = false;
+  /// How far each update moves the bias of the choice.
+  double bias_rate = 0;
 
   bool trains() const { return aux_loss_weight > 0 || z_loss_weight > 0; }
 };
@@ -46,6 +48,8 @@ struct DecoderConfig : sdk::DecoderSpec {
   std::optional<double> mlp_output_std;
   double dropout = 0;
   Balancing balancing;
+  /// 0 without multi-token prediction.
+  double mtp_loss_weight = 0;
   Recompute recompute = Recompute::none;
   /// Under muP, the widths divided by their base sizes. The ratio of a matrix's inputs divides its
   /// learning rate and the variance of its initial weights.

@@ -21,8 +21,8 @@ Initializer output_initializer(const DecoderConfig& config, Role role, int64_t i
           : config.initial_std(inputs, 2 * static_cast<double>(config.layers) * ratio));
 }
 
-Initializer input_initializer(const DecoderConfig& config) {
-  return sdk::normal(config.initial_std(config.width, config.width_ratio));
+Initializer input_initializer(const DecoderConfig& config, int64_t inputs) {
+  return sdk::normal(config.initial_std(inputs, config.width_ratio));
 }
 
 }  // namespace
@@ -90,16 +90,18 @@ sdk::LinearLayer BlockModules::unsplit_input(Role role, Part part) const {
            .inputs = config.width,
            .role = role,
            .bias = module.has_bias,
-           .initializer = input_initializer(config),
+           .initializer = input_initializer(config, config.width),
            .rate_scale = 1 / config.width_ratio}};
 }
 
 Site& BlockModules::experts(Role role, Part part) const {
   const sdk::DecoderModule& module = modules.at(part);
   const bool is_output = role == Role::mlp_output;
+  // MaxText's fan-in of a stack of experts is their number times their outputs.
+  const int64_t fan_in = module.shape[0] * module.shape[1];
   Parameter& weight = graph.add_parameter(
       block, module.weight_name(), module.shape, role,
-      is_output ? output_initializer(config, role, module.shape[2]) : input_initializer(config));
+      is_output ? output_initializer(config, role, fan_in) : input_initializer(config, fan_in));
   weight.split_by_experts()
       .split_along(is_output ? 2 : 1)
       .scale_rate(1 / output_ratio(config, role));

@@ -23,6 +23,10 @@ class Router {
 
  private:
   at::Tensor choose(const at::Tensor& scores) const;
+  /// The same gates, whose backward pass adds each expert's excess of targets to the bias's
+  /// gradient.
+  at::Tensor reporting_load(const at::Tensor& gates, const at::Tensor& chosen,
+                            const Batch& batch) const;
 
   const sdk::Mixture* mixture_;
   sdk::LinearLayer projection_;

@@ -14,9 +14,18 @@ constexpr std::array<std::string_view, 7> size_options{
     "layers", "width", "heads", "kv_heads", "head_dim", "mlp_width", "vocab_size"};
 
 /// The model's other options. They do not change what given weights compute in evaluation.
-constexpr std::array<std::string_view, 10> training_options{
-    "preset",  "init_std",  "embedding_init_std",     "output_init_std",      "mlp_output_init_std",
-    "dropout", "recompute", "router.aux_loss_weight", "router.z_loss_weight", "router.balance"};
+constexpr std::array<std::string_view, 12> training_options{"preset",
+                                                            "init_std",
+                                                            "embedding_init_std",
+                                                            "output_init_std",
+                                                            "mlp_output_init_std",
+                                                            "dropout",
+                                                            "recompute",
+                                                            "router.aux_loss_weight",
+                                                            "router.z_loss_weight",
+                                                            "router.balance",
+                                                            "router.bias_rate",
+                                                            "mtp_loss_weight"};
 
 /// Checks the values of a file as the host checks those of a user.
 void fill_options(Options& options, const OptionValues& values, const std::string& origin) {

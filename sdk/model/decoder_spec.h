@@ -188,7 +188,7 @@ struct Mixture {
   bool has_shared_gate = false;
   /// Each expert's score is a sigmoid, and not its share of a softmax.
   bool has_sigmoid_scores = false;
-  /// A fixed bias counts in the choice of experts, and not in their gates.
+  /// A bias counts in the choice of experts, and not in their gates.
   bool has_choice_bias = false;
   /// The experts are in so many groups, and a token chooses only from its best.
   int64_t groups = 1;

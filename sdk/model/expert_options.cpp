@@ -84,7 +84,7 @@ void declare_experts(Options& options) {
       .words({"softmax", "sigmoid"})
       .by_default_from("softmax");
   declare_fixed(options, "router.choice_bias", OptionType::boolean,
-                "A fixed bias of each expert, which a loaded model brings, counts in their choice");
+                "A bias of each expert counts in their choice, and not in their gates");
   size("router.groups", "Divides the experts into groups, which compete by their two best scores",
        count, "1");
   size("router.active_groups", "The groups from which a token chooses", count, "half of them");

@@ -86,6 +86,7 @@ FEATURES = {
         "model.router.scores": "sigmoid",
         "model.router.choice_bias": True,
         "model.router.groups": 3,
+        "model.router.bias_rate": 0.02,
     },
     "clamped experts with biases": MODELS["llama"]
     | {
@@ -120,8 +121,9 @@ def assert_close(run, alone, tolerance=1e-4):
     assert run.series("grad_norm") == pytest.approx(alone.series("grad_norm"), rel=10 * tolerance)
     ours, theirs = run.last("eval"), alone.last("eval")
     assert ours.keys() == theirs.keys()
-    for field in {"aux_loss", "max_expert_load"} & theirs.keys():
+    for field in {"aux_loss", "max_expert_load", "mtp_loss"} & alone.last("step").keys():
         assert run.series(field) == pytest.approx(alone.series(field), rel=tolerance)
+    for field in {"aux_loss", "max_expert_load"} & theirs.keys():
         assert ours[field] == pytest.approx(theirs[field], rel=tolerance)
     assert ours["targets"] == theirs["targets"]
     assert ours["loss"] == pytest.approx(theirs["loss"], rel=tolerance)

@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from driver import Run, scripted, signal_at
+from driver import ON_HOST, Run, scripted, signal_at
 from meshes import AXES, FEATURES, JOB, assert_close, mesh, name_of, trained
 from program import FAILED
 
@@ -33,6 +33,7 @@ def test_a_new_model_is_balanced_by_default(workspace):
     [
         {"optimizer.name": "muon"},
         {"optimizer.name": "adafactor"},
+        {"model.mtp_loss_weight": 0.3, "model.recompute": "cheap"},
         {"transform.lora.rank": 2},
         {"transform.lora.experts": True},
         {"transform.sparsity.sparsity": 0.5},
@@ -45,6 +46,13 @@ def test_other_features_take_experts_on_one_worker_and_on_several(workspace, fea
     alone = trained(workspace, "alone", job)
     assert_close(trained(workspace, "sharded", job | mesh(fsdp=2, tensor=2)), alone)
     assert_close(trained(workspace, "apart", job | mesh(expert=2)), alone)
+
+
+def test_multi_token_prediction_takes_a_pipeline_and_cuda(workspace):
+    job = UNEVEN | {"model.mtp_loss_weight": 0.3, "data.pack_odd_rows": True}
+    alone = trained(workspace, "alone", job)
+    assert_close(trained(workspace, "stages", job | mesh(pipeline=2)), alone)
+    assert_close(trained(workspace, "cuda", job | ON_HOST), alone)
 
 
 @pytest.fixture(scope="module")

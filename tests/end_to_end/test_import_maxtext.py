@@ -250,6 +250,7 @@ SANDWICH = {
     "sliding_window_size": 3,
 }
 SLIDING, FULL = "sliding_attention", "full_attention"
+MIXTURE = {"num_experts": 4, "num_experts_per_tok": 2, "base_moe_mlp_dim": 24}
 BLOCKS = {
     "gemma2": (
         SANDWICH | {"attn_logits_soft_cap": 50, "final_logits_soft_cap": 30},
@@ -270,11 +271,35 @@ BLOCKS = {
             | {"beta_fast": 32, "beta_slow": 1, "truncate": False}
         },
     ),
+    "mixtral": (
+        MIXTURE | {"load_balance_loss_weight": 0.02, "megablox": True},
+        {"experts": 4, "active_experts": 2, "expert_width": 24, "score_scale": 1}
+        | {"router": {"aux_loss_weight": 0.02, "normalize": True}},
+    ),
+    "qwen3_moe": (MIXTURE | {"use_qk_norm": True}, {"experts": 4, "qk_norm": True}),
+    "deepseek": (
+        MIXTURE
+        | {"attention_type": "mla", "base_num_kv_heads": 2, "base_num_query_heads": 2}
+        | {"kv_lora_rank": 8, "qk_nope_head_dim": 12, "qk_rope_head_dim": 4, "v_head_dim": 10}
+        | {"normalization_layer_epsilon": 1e-6, "rope_type": "yarn", "rope_factor": 10}
+        | {"first_num_dense_layers": 5, "routed_score_func": "softmax", "shared_experts": 2}
+        | {"mtp_num_layers": 1},
+        {"head_dim": 16, "rope_dim": 4, "expert_layers": [*5 * [False], True, True]}
+        | {"latent": {"kv_rank": 8, "value_dim": 10, "interleave": True}, "mtp_loss_weight": 0.1}
+        | {"score_scale": pytest.approx(1.2302585**2 / 4), "shared_experts": 2},
+    ),
+    "gpt_oss": (
+        MIXTURE
+        | {"attention_bias": True, "mlp_bias": True, "routed_bias": True, "attention_sink": True}
+        | {"mlp_activations": "[sigmoid,linear]", "mlp_activations_limit": 7}
+        | {"sliding_window_size": 3, "inhomogeneous_layer_cycle_interval": 2},
+        {"layer_types": [SLIDING, FULL], "bias": True, "expert_swiglu_limit": 7},
+    ),
 }
 
 
 @pytest.mark.parametrize("block", BLOCKS)
-def test_blocks_with_windows_and_caps_take_a_step(job, block):
+def test_blocks_with_windows_caps_or_experts_take_a_step(job, block):
     theirs, ours = BLOCKS[block]
     config = job.imported(decoder_block=block, base_num_decoder_layers=7, **theirs)
     assert {key: config["model"].get(key) for key in ours} == ours

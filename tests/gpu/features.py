@@ -48,7 +48,7 @@ FEATURES: dict[str, Options] = {
     **FAMILY_FEATURES,
     "experts": {"model.experts": 8, "model.expert_width": 32, "model.shared_experts": 1},
     "latent_attention": {"model.latent.kv_rank": 32, "model.latent.query_rank": 48}
-    | {"model.heads": 4, "model.kv_heads": 4},
+    | {"model.heads": 4, "model.kv_heads": 4, "model.mtp_loss_weight": 0.3},
     "qk_norm": {"model.qk_norm": "true", "model.bias": "qkv"},
     "mup": {"model.mup.base_width": 64, "model.mup.base_mlp_width": 256},
     "packing": {"data.packing": "true", "model.dropout": 0},

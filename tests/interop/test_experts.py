@@ -1,5 +1,6 @@
 """Mixtures of experts are balanced and stored as in `transformers`."""
 
+import copy
 from pathlib import Path
 
 import pytest
@@ -8,8 +9,17 @@ from hf_runs import export, refusal, train
 from program import events, json_from
 from safetensors.torch import load_file, save_file
 from tiny_models import MIXTURES, TEXT, save_model
+from torch.nn.functional import cross_entropy
 from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
-from witnessed_runs import TOKENS, load_eager, train_beside
+from witnessed_runs import (
+    TOKENS,
+    WITNESSED,
+    assert_near,
+    load_eager,
+    our_gradient,
+    train_beside,
+    witnessed,
+)
 
 pytestmark = [pytest.mark.usefixtures("text_workspace"), pytest.mark.filterwarnings("ignore")]
 EVALUATION = ("--data.eval=held-out.txt", "--data.sequence_length=64", "--precision.dtype=fp32")
@@ -54,6 +64,62 @@ def test_each_layer_may_have_its_own_balancing_loss_and_a_z_loss():
 
     options = ["aux_loss_weight=0.7", "z_loss_weight=0.2", "balance=each_layer"]
     train_beside(model, *(f"--model.router.{one}" for one in options), steps=3, penalty=penalty)
+
+
+def test_deepseeks_bias_moves_against_the_load_if_asked():
+    model = load_eager(save_model(Path("source"), "deepseek-v3"))
+    mixtures = [layer.mlp for layer in model.model.layers[1:]]
+    chosen = {}
+    for mixture in mixtures:
+        mixture.experts.register_forward_pre_hook(
+            lambda one, inputs: chosen.update({one: inputs[1]})
+        )
+
+    def move_biases(tokens, event):
+        for mixture in mixtures:
+            loads = chosen[mixture.experts].flatten().bincount(minlength=12).float()
+            mixture.gate.e_score_correction_bias -= 0.03 * (loads - loads.mean()).sign()
+        return 0
+
+    train_beside(model, "--model.router.bias_rate=0.03", steps=4, penalty=move_biases)
+    for ours, theirs in zip(load_eager(export("run")).model.layers[1:], mixtures, strict=True):
+        assert_near(ours.mlp.gate.e_score_correction_bias, theirs.gate.e_score_correction_bias)
+
+
+def test_multi_token_prediction_is_one_more_layer_that_an_export_leaves_out():
+    source = save_model(Path("source"), "llama2", pad_token_id=None)
+    job = ["--run.init_from=source", "--run.init_strict=false", f"--data.sequence_length={TOKENS}"]
+    train(*WITNESSED, *job, "--model.mtp_loss_weight=0.4", steps=1)
+    model = load_eager(source)
+    body, layer = model.model, copy.deepcopy(model.model.layers[0])
+    norms = {name: copy.deepcopy(body.norm) for name in ("enorm", "hnorm", "norm")}
+    mtp = torch.nn.ModuleDict(norms | {"eh_proj": torch.nn.Linear(64, 32, False), "layer": layer})
+    for name, parameter in mtp.named_parameters():
+        parameter.data = witnessed(1, f"weight:mtp.{name}").view_as(parameter)
+    streams = []
+    body.norm.register_forward_pre_hook(lambda _, inputs: streams.append(inputs[0]))
+
+    tokens, targets = (
+        witnessed(1, name, torch.int64).view(2, -1) for name in ("tokens", "targets")
+    )
+    loss = cross_entropy(model(tokens).logits.mT, targets)
+    both = torch.cat(
+        [mtp.enorm(body.embed_tokens(tokens[:, 1:])), mtp.hnorm(streams[0][:, :-1])], 2
+    )
+    rotation = body.rotary_emb(both, torch.arange(TOKENS - 1)[None])
+    mask = torch.full((TOKENS - 1, TOKENS - 1), -torch.inf).triu(1)[None, None]
+    further = layer(mtp.eh_proj(both), attention_mask=mask, position_embeddings=rotation)
+    total = cross_entropy(model.lm_head(mtp.norm(further)).mT, targets[:, 1:], reduction="sum")
+    (loss + 0.4 * total / targets.numel()).backward()
+    (step,) = events("run", "step")
+    expected = (loss.item(), total.item() / targets.numel())
+    assert (step["loss"], step["mtp_loss"]) == pytest.approx(expected, rel=2e-5)
+    for name, parameter in [*model.named_parameters(), *mtp.named_parameters("mtp")]:
+        assert_near(our_gradient(model, name, parameter), parameter.grad, 2e-4)
+    assert load_eager(export("run")).num_parameters() == model.num_parameters()
+    plain = ["--run.init_from=run", "--model.mtp_loss_weight=0", "--run.init_strict=false"]
+    train(*plain, run="tuned", steps=1)
+    assert "mtp_loss" not in events("tuned", "step")[0]
 
 
 def test_one_expert_gets_every_token_and_the_others_none():

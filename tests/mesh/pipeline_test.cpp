@@ -31,9 +31,6 @@ class Diary final : public Group {
   Wait begin_scatter_sum(const at::Tensor& /*all*/, const at::Tensor& /*mine*/) override {
     return {};
   }
-  Wait begin_all_to_all(const Parts& /*outgoing*/, const Parts& /*incoming*/) override {
-    return {};
-  }
   Wait begin_send(const at::Tensor& /*values*/, int to) override { return note({rank_, to}); }
 
   Wait begin_receive(const at::Tensor& values, int from) override {

@@ -23,10 +23,6 @@ class SoloGroup final : public Group {
     return begin_gather(all, mine);
   }
 
-  Wait begin_all_to_all(const Parts& outgoing, const Parts& incoming) override {
-    return begin_gather(outgoing.all, incoming.all);
-  }
-
   Wait begin_send(const at::Tensor& /*values*/, int /*to*/) override {
     throw std::logic_error("a worker cannot send to itself");
   }
@@ -37,6 +33,13 @@ class SoloGroup final : public Group {
 };
 
 }  // namespace
+
+Group::Wait Group::begin_all_to_all(const Parts& outgoing, const Parts& incoming) {
+  if (size() > 1) {
+    throw std::logic_error("this group has no all-to-all");
+  }
+  return begin_gather(outgoing.all, incoming.all);
+}
 
 Group& solo_group() {
   static SoloGroup group;

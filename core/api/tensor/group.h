@@ -35,7 +35,7 @@ class Group {
     std::vector<int64_t> lengths;
   };
   /// All-to-all: sends each worker its part of `outgoing`, and fills its part of `incoming`.
-  [[nodiscard]] virtual Wait begin_all_to_all(const Parts& outgoing, const Parts& incoming) = 0;
+  [[nodiscard]] virtual Wait begin_all_to_all(const Parts& outgoing, const Parts& incoming);
 
   /// These two involve two workers only. Messages between them arrive in order.
   [[nodiscard]] virtual Wait begin_send(const at::Tensor& values, int to) = 0;

@@ -65,6 +65,12 @@ class Parameter {
   void scale_rate(double scale) { rate_scale_ = scale; }
   double rate_scale() const { return rate_scale_; }
 
+  /// In place of the optimizer's update, each element moves by `rate` against the sign of its
+  /// gradient. That need not be the loss's, and counts in no norm.
+  void step_by_sign(double rate) { sign_rate_ = rate; }
+  /// 0 unless `step_by_sign` was called.
+  double sign_rate() const { return sign_rate_; }
+
   /// Before allocation only. A frozen parameter gets no gradient and no optimizer state.
   void freeze();
   /// A fused handle is trainable if any of its members is.
@@ -161,6 +167,7 @@ class Parameter {
   bool frozen_ = false;
   std::optional<at::ScalarType> held_once_as_;
   double rate_scale_ = 1;
+  double sign_rate_ = 0;
   Rounding rounding_;
   std::vector<Parameter*> members_;
 

@@ -12,6 +12,8 @@ struct LackingFeature {
   Value off;
   std::string_view name;
   std::string_view settings;
+  /// If this option of ours has been set, the feature has been translated.
+  const char* our_option = "";
 };
 
 }  // namespace
@@ -19,7 +21,7 @@ struct LackingFeature {
 void refuse_lacking_features(Translation& keys) {
   const Value no_items = Value::List();
   const LackingFeature features[] = {
-      {"num_experts", 1, "mixtures of experts",
+      {"num_experts", 1, "mixtures of experts in this block",
        "num_experts_per_tok megablox sparse_matmul capacity_factor load_balance_loss_weight "
        "use_random_routing use_custom_sort_vjp use_ring_of_experts w[io]_tile_* norm_topk_prob "
        "expert_shard_attention_option moe_* *_moe_* fsdp_shard_on_exp shard_exp_on_fsdp "
@@ -27,15 +29,17 @@ void refuse_lacking_features(Translation& keys) {
        "n_routing_groups topk_routing_group use_batch_split_schedule batch_split_factor "
        "float32_weight_sum float32_gate_logits mlp_activations_limit ragged_buffer_factor "
        "ragged_gather_* use_ragged_sort use_gather_mosaic_kernel *_gmm use_gmm_v2 "
-       "dense_init_scale"},
+       "dense_init_scale",
+       "model.experts"},
       {"attention_type", "global",
        "chunked, latent and other kinds of attention than the block's own",
        "sliding_window_size chunk_attn_window_size local_rope_* global_rope_* global_head_dim "
        "global_num_kv_heads mla_* ?_lora_rank kv_lora_rank qk_nope_head_dim qk_rope_head_dim "
        "v_head_dim use_sliced_mla_proj o_groups compress_ratios compressed_rope_max_timescale "
-       "gdn_* use_qk_norm_in_gdn v_norm_with_scale"},
-      {"attention_bias", false, "this key's biases in attention"},
-      {"mlp_bias", false, "this key's biases in the MLP"},
+       "gdn_* use_qk_norm_in_gdn v_norm_with_scale",
+       "model.latent.kv_rank"},
+      {"attention_bias", false, "this key's biases in attention", "", "model.expert_swiglu_limit"},
+      {"mlp_bias", false, "this key's biases in the MLP", "", "model.expert_swiglu_limit"},
       {"attention_output_dim", -1, "another width for attention's output"},
       {"qk_norm_with_scale", true, "norms of queries and keys without a scale"},
       {"share_kv_projections", false, "one projection for keys and values"},
@@ -50,7 +54,8 @@ void refuse_lacking_features(Translation& keys) {
       {"use_qk_clip", false, "the clipping of queries and keys", "qk_clip_threshold"},
       {"mhc_expansion_rate", 1, "hyper-connections", "*mhc_* sinkhorn_iterations"},
       {"engram_layers", no_items, "n-gram memories", "engram_*"},
-      {"mtp_num_layers", 0, "multi-token prediction", "mtp_*"},
+      {"mtp_num_layers", 0, "multi-token prediction by several layers or in this block", "mtp_*",
+       "model.mtp_loss_weight"},
       {"use_multimodal", false, "images as input",
        "*_for_vit *_image_column image_* video_* vision_* freeze_vision_encoder_params dtype_mm "
        "max_num_images_per_example"},
@@ -92,14 +97,19 @@ void refuse_lacking_features(Translation& keys) {
   };
   // All switches are read first, since the glob of another feature's settings may match one.
   for (const LackingFeature& feature : features) {
-    keys.require(feature.switch_key, feature.off, feature.name);
+    if (keys.option(feature.our_option).empty()) {
+      keys.require(feature.switch_key, feature.off, feature.name);
+    }
   }
   if (keys.has("rl") || keys.has("loss_algo")) {
     // The many settings of a refused feature would bury the refusal.
     keys.pass_over("*", "");
   }
   for (const LackingFeature& feature : features) {
-    keys.pass_over(feature.settings, "They are for features that are off");
+    keys.pass_over(feature.settings,
+                   keys.option(feature.our_option).empty()
+                       ? "They are for features that are off"
+                       : "They choose MaxText's kernels, or are for other blocks");
   }
   keys.pass_over(
       "rope_type rope_min_timescale rope_max_timescale rope_linear_scaling_factor rope_use_scale "

@@ -149,7 +149,10 @@ void translate_cap(Translation& keys, const char* theirs, const char* ours, bool
 
 /// These blocks have a fixed pattern, in which every so-manyth layer sees all tokens.
 void translate_windows(Translation& keys, const std::string& block) {
-  const int64_t period = block == "gemma2" ? 2 : block == "gemma3" ? 6 : block == "olmo3" ? 4 : 0;
+  const int64_t period = block == "gemma2" || block == "gpt_oss" ? 2
+                         : block == "gemma3"                     ? 6
+                         : block == "olmo3"                      ? 4
+                                                                 : 0;
   if (period == 0) {
     keys.require("inhomogeneous_layer_cycle_interval", 1, "layers of several kinds in this block");
     return;
@@ -182,7 +185,7 @@ void translate_norms(Translation& keys, const std::string& block) {
     keys.set("model.norm_placement", "after", "decoder_block");
   }
   const bool asks = keys.boolean("use_qk_norm", false);
-  if (block == "gemma3" || (asks && (block == "qwen3" || block == "olmo3"))) {
+  if (block == "gemma3" || (asks && (block.starts_with("qwen3") || block == "olmo3"))) {
     keys.set("model.qk_norm",
              keys.text("model_name").starts_with("olmo3") ? Value("all_heads") : Value(true),
              block == "gemma3" ? "decoder_block" : "use_qk_norm");
@@ -193,7 +196,7 @@ void translate_norms(Translation& keys, const std::string& block) {
 
 void translate_attention(Translation& keys, const std::string& block) {
   // These blocks fold 1 / sqrt(head_dim) into the query weights.
-  if (block == "llama2" || block == "mistral" || block == "gemma2") {
+  if (block == "llama2" || block == "mistral" || block == "mixtral" || block == "gemma2") {
     keys.set("model.score_scale", 1.0, "decoder_block");
   } else if (block == "gemma3" && keys.text("model_name") == "gemma3-27b") {
     const int64_t each =
@@ -202,7 +205,7 @@ void translate_attention(Translation& keys, const std::string& block) {
   }
   translate_windows(keys, block);
   translate_cap(keys, "attn_logits_soft_cap", "model.score_softcap",
-                block == "llama2" || block.starts_with("gemma"));
+                block == "llama2" || block == "deepseek" || block.starts_with("gemma"));
   if (block == "gpt3") {
     keys.require("attention_sink", false, "attention sinks in this block");
   } else if (keys.boolean("attention_sink", false)) {
@@ -252,11 +255,17 @@ void translate_model(Translation& keys) {
                                          {"gpt3", "gpt3"},
                                          {"gemma2", "gemma2"},
                                          {"gemma3", "gemma3"},
-                                         {"olmo3", "olmo3"}});
+                                         {"olmo3", "olmo3"},
+                                         {"mixtral", "mixtral"},
+                                         {"qwen3_moe", "qwen3_moe"},
+                                         {"deepseek", "deepseek"},
+                                         {"gpt_oss", "gpt_oss"}});
   const bool is_gpt = block == "gpt3";
   keys.set("model.arch", is_gpt ? "gpt2" : "llama", "decoder_block");
   translate_shape(keys, block);
-  translate_activation(keys, !is_gpt);
+  if (block != "gpt_oss") {
+    translate_activation(keys, !is_gpt);
+  }
   translate_norms(keys, block);
   translate_attention(keys, block);
   if (!is_gpt) {
@@ -265,6 +274,9 @@ void translate_model(Translation& keys) {
     keys.set("model.max_positions", positions, "trainable_position_size");
   } else {
     keys.refuse("trainable_position_size", "trainer lacks a gpt3 block without learned positions");
+  }
+  if (block == "mixtral" || block == "qwen3_moe" || block == "deepseek" || block == "gpt_oss") {
+    translate_experts(keys, block);
   }
   translate_head(keys);
   keys.set("model.init_std", "fan_in");

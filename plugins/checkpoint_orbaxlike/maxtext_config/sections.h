@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include <trainer/sdk/import/config_translation.h>
 
@@ -16,6 +17,8 @@ std::optional<ImportedConfig> import_yaml(const ImportRequest& request);
 
 void translate_checkpoints(Translation& keys);
 void translate_model(Translation& keys);
+/// For the blocks that have experts, once the rest of the model is translated.
+void translate_experts(Translation& keys, const std::string& block);
 void translate_optimizer(Translation& keys);
 void translate_schedule(Translation& keys);
 void translate_precision(Translation& keys);

@@ -40,8 +40,9 @@ at::Tensor attend_with_sinks(const FlashPasses& flash, Documents documents,
         [backward = flash.backward, documents, output, scores](const Tensors& gradients) {
           const auto [queries, keys, values] = backward(documents, output, gradients[0]);
           const at::Tensor along = gradients[0].to(at::kFloat).mul(output.mixed).sum(3);
-          return Tensors{queries, keys, values,
-                         scores.sub(output.log_sums).exp().mul(along).sum({0, 2}).neg()};
+          return Tensors{
+              queries, keys, values,
+              scores.sub(output.log_sums).exp().mul(along).sum(at::IntArrayRef{0, 2}).neg()};
         });
   }
   return mixed;
