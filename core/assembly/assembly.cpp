@@ -145,6 +145,9 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
   resolve_threads(run, reusable, workers_on_my_cores(world(), local_workers));
   has_run_before_ = !recorded.empty();
   dtype_ = resolve_dtype(configuration().core("precision"), backend(), recorded);
+  if (purpose_ == Purpose::training) {
+    matmul_ = resolve_matmul(configuration().core("precision"), backend());
+  }
 
   network_ = std::make_unique<Network>(sequence_length(), backend(), dtype_, mesh());
   model_->declare(network().graph());
@@ -168,7 +171,8 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
                               .backend = &backend(),
                               .checkpointer = checkpointer(),
                               .dtype = dtype_,
-                              .local_workers = local_workers});
+                              .local_workers = local_workers,
+                              .matmul = matmul_});
   memory_plan_.advice = configuration().advice();
   resolve_micro_batch(data, memory_plan_, reusable, mesh());
   resolve_evaluation_batch(configuration().core("eval"), data);
@@ -195,6 +199,11 @@ void Assembly::plan_steps(const Progress& progress, const Dataset* training) {
     }
     updater().start(std::max<int64_t>(1, length().last_step() - progress.steps_before_schedule));
   }
+}
+
+MatmulPrecision Assembly::matmul_of(int64_t step) const {
+  const int64_t in_full = configuration().core("precision").integer("full_last_steps");
+  return in_full > 0 && step > length().last_step() - in_full ? MatmulPrecision() : matmul_;
 }
 
 BatchPlan Assembly::steps_after(const Progress& progress) const {
@@ -237,7 +246,8 @@ void Assembly::allocate() {
   backend().start({.dtype = dtype_,
                    .threads = threads,
                    .ops = &network().ops(),
-                   .deterministic = configuration().core("run").boolean("deterministic")});
+                   .deterministic = configuration().core("run").boolean("deterministic"),
+                   .matmul = matmul_});
   mesh().connect(backend().as<Collectives>());
   network().allocate(purpose_ == Purpose::training);
 

@@ -96,6 +96,7 @@ class Assembly {
   // These are valid after `plan_steps`.
   const RunLength& length() const { return *length_; }
   BatchPlan steps_after(const Progress& progress) const;
+  MatmulPrecision matmul_of(int64_t step) const;
   /// This is valid after `allocate`.
   std::vector<StateArray> state_arrays() const;
   /// Returns the size of all workers' arrays, without duplicates.
@@ -129,6 +130,7 @@ class Assembly {
   std::unique_ptr<Network> network_;
   std::unique_ptr<Checkpointer> checkpointer_;
   at::ScalarType dtype_ = at::kFloat;
+  MatmulPrecision matmul_;
   LossScaling loss_scaling_;
   Group* batch_readers_ = nullptr;
   Group* context_workers_ = nullptr;

@@ -97,6 +97,31 @@ at::ScalarType resolve_dtype(Options& precision, const Backend& backend, const S
   return dtype;
 }
 
+MatmulPrecision resolve_matmul(const Options& precision, const Backend& backend) {
+  if (precision.is("matmul", "full")) {
+    for (const char* idle : {"matmul_passes", "full_last_steps"}) {
+      precision.warn_of_no_effect(idle, "unless precision.matmul is int8 or fp8");
+    }
+    return {};
+  }
+  const bool is_int8 = precision.is("matmul", "int8");
+  const MatmulFormat format = is_int8 ? MatmulFormat::int8 : MatmulFormat::fp8;
+  const bool other_is_fast =
+      backend.matmul_support(is_int8 ? MatmulFormat::fp8 : MatmulFormat::int8) == Support::native;
+  const std::string_view other = is_int8 ? "fp8" : "int8";
+  const std::string_view fastest = other_is_fast ? other : "full";
+  const Support support = backend.matmul_support(format);
+  if (support == Support::none) {
+    precision.refuse("matmul", std::format("this device cannot multiply in it; use {}", fastest));
+  }
+  if (support == Support::slow) {
+    log::warning(std::format(
+        "{} matmuls are only emulated here, which is slow; precision.matmul={} is faster",
+        precision.string("matmul"), fastest));
+  }
+  return {format, precision.is("matmul_passes", "backward")};
+}
+
 at::ScalarType resolve_frozen_dtype(Options& precision, const ModelGraph& graph) {
   if (!precision.is("frozen_dtype", "fp32") &&
       std::ranges::all_of(graph.parameters(), &Parameter::trainable)) {

@@ -28,6 +28,9 @@ void resolve_threads(Options& run, const Settings& recorded, int workers_on_thes
 /// Refuses a precision that the backend lacks, and warns of a slow one.
 at::ScalarType resolve_dtype(Options& precision, const Backend& backend, const Settings& recorded);
 
+/// Refuses a format that the backend lacks, and warns of one that it only emulates.
+MatmulPrecision resolve_matmul(const Options& precision, const Backend& backend);
+
 /// The origin shown for the default that `run.init_from` gives `precision.frozen_dtype`.
 constexpr const char* origin_of_frozen_dtype = "the weights of run.init_from";
 /// The origin of a `model.vocab_size` that a new run has inherited, and which may therefore grow.

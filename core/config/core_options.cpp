@@ -243,9 +243,29 @@ void declare_scheduler(Options& options) {
 }
 
 void declare_precision(Options& options) {
-  options.declare("dtype", choice, "Of matrix products; auto is bf16 where it is fast, else fp32")
+  options.declare("dtype", choice, "Of matmuls; auto is bf16 where it is fast, else fp32")
       .words({"auto", "fp32", "bf16", "fp16", "cbfloat16"})
       .by_default("auto")
+      .affects_rounding();
+  const auto declare_for_training = [&](const char* name, OptionType type,
+                                        const char* help) -> Option& {
+    return options.declare(name, type, help)
+        .not_for(evaluating)
+        .not_for(generating)
+        .not_for(checking_coordinates);
+  };
+  declare_for_training("matmul", choice, "8-bit matmuls in training: int8 on a CPU, fp8 on a GPU")
+      .words({"full", "int8", "fp8"})
+      .by_default("full")
+      .affects_rounding();
+  declare_for_training("matmul_passes", choice,
+                       "Which passes take them; backward keeps the forward pass exact")
+      .words({"all", "backward"})
+      .by_default("all")
+      .affects_rounding();
+  declare_for_training("full_last_steps", integer, "So many steps at the run's end go without them")
+      .by_default(0)
+      .at_least(0)
       .affects_rounding();
   options.declare("frozen_dtype", choice, "How frozen matrices are held and saved")
       .words({"fp32", "bf16", "fp16"})

@@ -142,6 +142,9 @@ void Stepper::take_batch() {
     tables_ = batch_.tables;
     return;
   }
+  if (assembly_.matmul_of(step) != assembly_.matmul_of(step - 1)) {
+    drop_recordings();
+  }
   shape_ = batch_.shape;
   sums[5] > 0 ? shape_.clear() : shape_.push_back(static_cast<int64_t>(sums[4]));
   recorded_ = recordings_.choose(shape_);
@@ -253,13 +256,15 @@ std::string Stepper::locate_fault(const StepResult& result) {
     const double factor = result.verdict.loss_scale / std::max(result.weight, 1e-30);
     const at::Tensor tables = local_batch.tables.to(device());
     network_.compute_gradients(assembly_.my_micro_batches(local_batch, tables),
-                               tables.new_full({}, factor, at::kFloat));
+                               tables.new_full({}, factor, at::kFloat),
+                               assembly_.matmul_of(result.step));
   });
 }
 
 void Stepper::accumulate_gradients() {
-  metrics_ = network_.compute_gradients(assembly_.my_micro_batches(batch_, tables_),
-                                        control_.loss_gradient());
+  metrics_ =
+      network_.compute_gradients(assembly_.my_micro_batches(batch_, tables_),
+                                 control_.loss_gradient(), assembly_.matmul_of(counts_.step));
 }
 
 void Stepper::judge() {

@@ -236,12 +236,14 @@ Tensors Network::slots_like(const Parameter& parameter, std::string_view root) c
 }
 
 MetricSums Network::compute_gradients(std::span<const Batch> batches,
-                                      const at::Tensor& loss_gradient) {
+                                      const at::Tensor& loss_gradient,
+                                      const MatmulPrecision& matmul) {
   MetricSums sums;
   std::vector<Pass> passes;
   for (const Batch& batch : batches) {
     passes.push_back(make_pass(batch, Mode::train, sums));
     passes.back().loss_gradient = loss_gradient;
+    passes.back().matmul = matmul;
   }
   runner_->train(passes);
   return sums;

@@ -45,6 +45,7 @@ class Network {
   // These are for use before `allocate`.
   ModelGraph& graph() { return graph_; }
   OpTable& ops() { return ops_; }
+  at::ScalarType dtype() const { return dtype_; }
   /// Tensors declared here are stored under `root`, and those of no parameter under `owner` there.
   StateSlots& slots(StatePath root, StatePath owner = {});
   /// For training, call it once nothing more will be frozen. See `Parameter::is_held_once`.
@@ -86,7 +87,8 @@ class Network {
   // Every worker calls these with the others, and with as many micro-batches.
 
   /// Sets the gradients to `loss_gradient` times that of all workers' summed loss.
-  MetricSums compute_gradients(std::span<const Batch> batches, const at::Tensor& loss_gradient);
+  MetricSums compute_gradients(std::span<const Batch> batches, const at::Tensor& loss_gradient,
+                               const MatmulPrecision& matmul = {});
   /// These return a float64 value on the device for each of `trainable_parameters`.
   at::Tensor squared_gradient_norms();
   at::Tensor squared_weight_norms();

@@ -49,10 +49,14 @@ Workload workload_of(const DeclaredWorker& worker, int64_t sequences) {
                     .tokens = sequences * sequence_length_of(worker) / mesh.size(Axis::context),
                     .vocabulary = 1,
                     .generates = worker.purpose == Purpose::generation};
+  const bool is_gathered = mesh.size(Axis::fsdp) > 1;
+  const int copies = static_cast<int>(worker.matmul.quantizes()) +
+                     static_cast<int>(worker.matmul.quantizes_forward());
   int64_t passing = 0;
   std::set<const Parameter*> seen;
   for (const Block* block : worker.network->layout().blocks()) {
     int64_t of_block = 0;
+    int64_t quantized = 0;
     for (const Site* site : block->sites) {
       const Parameter& weight = site->weight();
       if (site->kind() == SiteKind::embedding || !seen.insert(&weight).second) {
@@ -60,14 +64,15 @@ Workload workload_of(const DeclaredWorker& worker, int64_t sequences) {
       }
       const int64_t elements =
           weight.stored_type() == worker.dtype ? 0 : element_count(weight.part().extent);
-      (weight.is_held_once() || mesh.size(Axis::fsdp) > 1 ? of_block
-                                                          : workload.multiplied_weights) +=
-          elements;
+      (weight.is_held_once() || is_gathered ? of_block : workload.multiplied_weights) += elements;
+      quantized += copies * element_count(weight.part().extent);
       if (weight.role() == Role::head || weight.role() == Role::embedding) {
         workload.vocabulary = weight.part().extent[0];
       }
     }
     passing = std::max(passing, of_block);
+    workload.quantized_weights = is_gathered ? std::max(workload.quantized_weights, quantized)
+                                             : workload.quantized_weights + quantized;
   }
   workload.multiplied_weights += passing;
   return workload;

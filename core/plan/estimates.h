@@ -24,6 +24,7 @@ struct DeclaredWorker {
   const Checkpointer* checkpointer = nullptr;
   at::ScalarType dtype = at::kFloat;
   int local_workers = 1;
+  MatmulPrecision matmul;
 };
 
 /// Plans this worker's memory against what is free now. The micro-batch size is not set yet.

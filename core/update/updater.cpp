@@ -121,7 +121,8 @@ void Updater::declare(Network& network, Mesh& mesh) {
     Member& member = members_[index];
     OptimizerSetup setup{.state = &network.slots({"optimizer"}, owner_of(index)),
                          .workers = &workers,
-                         .rate_scale = member.group.rate_scale};
+                         .rate_scale = member.group.rate_scale,
+                         .dtype = network.dtype()};
     for (const Parameter* parameter : member.group.parameters) {
       if (const auto found = here.find(parameter->name()); found != here.end()) {
         setup.parameters.push_back(found->second);

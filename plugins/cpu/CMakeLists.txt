@@ -20,7 +20,7 @@ endfunction()
 # The linker keeps the first copy of an inline function, so the least demanding set comes first.
 trainer_add_kernels(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  trainer_add_kernels(avx2 -mavx2 -mfma)
+  trainer_add_kernels(avx2 -mavx2 -mfma -mf16c)
   trainer_add_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
 endif()
 

@@ -7,11 +7,11 @@
 namespace trainer::cpu {
 namespace {
 
-// An fp32 stand-in for a matrix that may be bf16.
+// An fp32 stand-in for a matrix of any type.
 class Widened {
  public:
   Widened(const Kernels& kernels, const Matrix& matrix) : kernels_(&kernels), wide_(matrix) {
-    if (matrix.values.type == Type::bf16) {
+    if (matrix.values.type != Type::f32) {
       narrow_ = as_stored(matrix);
       memory_ = Buffer(narrow_.rows * narrow_.row_step * sizeof(float));
       wide_.values = {memory_.as<float>()};
@@ -41,17 +41,17 @@ class Widened {
 
 bool is_one_token(const Matmul& matmul) {
   return matmul.left.rows == 1 && matmul.left.column_step == 1 && matmul.right.row_step == 1 &&
-         !matmul.accumulate;
+         !matmul.accumulate && matmul.result.values.type == matmul.left.values.type;
 }
 
 }  // namespace
 
 void Matmuls::multiply(const Matmul& matmul, Shadows* shadows) {
   const Type type = matmul.left.values.type;
-  if (type == Type::bf16 && widens()) {
-    multiply_widened(matmul);
-  } else if (type == Type::f32 && own_fp32_ && is_one_token(matmul)) {
+  if (is_one_token(matmul) && (type == Type::f32 ? own_fp32_ : widens(type))) {
     processor_.kernels->multiply_vector(matmul);
+  } else if (widens(type)) {
+    multiply_widened(matmul);
   } else if (type == Type::bf16 && shadows != nullptr && is_one_token(matmul)) {
     processor_.kernels->multiply_vector(
         {matmul.left, onednn_.narrowed(matmul.right, *shadows), matmul.result, matmul.bias});
@@ -63,12 +63,10 @@ void Matmuls::multiply(const Matmul& matmul, Shadows* shadows) {
 }
 
 void Matmuls::multiply_all(std::span<const Matmul> matmuls) {
-  const auto is_vector = [](const Matmul& matmul) {
-    return is_one_token(matmul) && matmul.result.values.type == matmul.left.values.type;
-  };
-  if (std::ranges::all_of(matmuls, is_vector)) {
+  const Type type = matmuls.empty() ? Type::f32 : matmuls.front().left.values.type;
+  if (std::ranges::all_of(matmuls, is_one_token)) {
     std::ranges::for_each(matmuls, processor_.kernels->multiply_vector);
-  } else if (matmuls.front().left.values.type == Type::f32 ? own_fp32_ : uses_own_bf16_kernel()) {
+  } else if (!widens(type) && !uses_onednn(type)) {
     processor_.kernels->multiply_all(matmuls);
   } else {
     std::ranges::for_each(matmuls, [&](const Matmul& matmul) { multiply(matmul); });
@@ -84,7 +82,8 @@ void Matmuls::multiply_widened(const Matmul& matmul) {
   if (matmul.accumulate) {
     result.read();
   }
-  multiply({left.matrix(), right.matrix(), result.matrix(), matmul.bias, matmul.accumulate});
+  multiply({left.matrix(), right.matrix(), result.matrix(), matmul.bias, matmul.accumulate,
+            matmul.is_symmetric});
   result.write_back();
 }
 

@@ -14,15 +14,18 @@ class Matmuls {
       : processor_(processor), own_fp32_(own_fp32), own_bf16_(own_bf16) {}
 
   bool uses_onednn(Type type) const {
-    return type == Type::f32 || widens() ? !own_fp32_ : !own_bf16_;
+    return type == Type::f32 || widens(type) ? !own_fp32_ : !own_bf16_;
   }
-  /// Whether bf16 is multiplied as fp32, for want of instructions.
-  bool widens() const { return own_bf16_ ? !processor_.bf16_instructions : !processor_.avx512; }
-  bool uses_own_bf16_kernel() const { return own_bf16_ && !widens(); }
+  /// Whether a 16-bit type is multiplied as fp32, for want of instructions.
+  bool widens(Type type) const {
+    const bool lacks_bf16 = own_bf16_ ? !processor_.bf16_instructions : !processor_.avx512;
+    return type == Type::fp16 || (type == Type::bf16 && lacks_bf16);
+  }
+  bool uses_own_bf16_kernel() const { return own_bf16_ && !widens(Type::bf16); }
   /// How many bf16 copies a weight needs. oneDNN packs one each for the forward and the backward
   /// pass, and generation reads a plain one.
   int bf16_copies(bool generates) const {
-    if (widens()) {
+    if (widens(Type::bf16)) {
       return 0;
     }
     return own_bf16_ ? static_cast<int>(generates) : 2;
@@ -33,7 +36,7 @@ class Matmuls {
   /// For matmuls that do not depend on one another, and whose left operands have one type. Unless
   /// it `takes_fp32_weights`, the right ones have that type too.
   void multiply_all(std::span<const Matmul> matmuls);
-  bool takes_fp32_weights() const { return own_bf16_ || widens(); }
+  bool takes_fp32_weights(Type type) const { return own_bf16_ || widens(type); }
 
  private:
   void multiply_widened(const Matmul& matmul);

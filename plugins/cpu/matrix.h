@@ -5,7 +5,11 @@
 
 namespace trainer::cpu {
 
-enum class Type { f32, bf16 };
+enum class Type { f32, bf16, fp16 };
+
+inline int64_t bytes_of(Type type) {
+  return type == Type::f32 ? 4 : 2;
+}
 
 /// Elements in memory that somebody else owns.
 struct Values {
@@ -27,14 +31,18 @@ inline Matrix transposed(const Matrix& matrix) {
 }
 
 inline Matrix advanced(Matrix matrix, int64_t elements) {
-  const int64_t element = matrix.values.type == Type::f32 ? 4 : 2;
-  matrix.values.data = static_cast<char*>(matrix.values.data) + (elements * element);
+  matrix.values.data =
+      static_cast<char*>(matrix.values.data) + (elements * bytes_of(matrix.values.type));
   return matrix;
 }
 
 inline Matrix rows_of(Matrix matrix, int64_t first, int64_t count) {
   matrix.rows = count;
   return advanced(matrix, first * matrix.row_step);
+}
+
+inline Matrix columns_of(const Matrix& matrix, int64_t first, int64_t count) {
+  return transposed(rows_of(transposed(matrix), first, count));
 }
 
 /// result = left × right, plus `bias` in every row if there is one, or else plus the old result if
@@ -45,6 +53,8 @@ struct Matmul {
   Matrix result;
   const float* bias = nullptr;
   bool accumulate = false;
+  /// Only the lower triangle is wanted. What a kernel writes beyond it, `mirror` overwrites.
+  bool is_symmetric = false;
 };
 
 inline int64_t products_in(const Matmul& matmul) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "int8_matrix.h"
 #include "matrix.h"
 
 namespace trainer::cpu {
@@ -36,6 +37,8 @@ class OneDnnMatmuls {
   /// The operands have one type, except that an fp32 weight on the right may meet bf16 on the left.
   /// That takes the weight's `shadows`.
   void multiply(const Matmul& matmul, Shadows* shadows);
+  /// One span of it, into a result in fp32 or bf16.
+  void multiply(const Int8Matmul& matmul, int64_t span);
 
   /// The fp32 `weight` in bf16, with the same steps.
   Matrix narrowed(const Matrix& weight, Shadows& shadows);

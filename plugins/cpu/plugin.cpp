@@ -9,7 +9,7 @@
 #include <trainer/sdk/precision/host_backend.h>
 
 #include "memory_pool.h"
-#include "ops/engine.h"
+#include "ops/tensors.h"
 
 namespace trainer::cpu {
 namespace {
@@ -30,12 +30,15 @@ bool prefers_own_bf16(const Processor& processor) {
   return processor.bf16_instructions && !processor.matrix_unit;
 }
 
-Matmuls choose_matmuls(Options& options, const Processor& processor) {
+Engine make_engine(Options& options, const Processor& processor) {
   const auto is_own = [&](std::string_view option, bool by_default) {
     return options.resolve(option, by_default ? "own" : "onednn").string() == "own";
   };
-  return {processor, is_own("fp32_products", processor.kernels != &portable::kernels),
-          is_own("bf16_products", prefers_own_bf16(processor))};
+  return {*processor.kernels,
+          {processor, is_own("fp32_products", processor.kernels != &portable::kernels),
+           is_own("bf16_products", prefers_own_bf16(processor))},
+          {processor, is_own("int8_products", !processor.matrix_unit)},
+          OpTimes(options.integer("time_ops"))};
 }
 
 class CpuBackend final : public sdk::HostBackend {
@@ -53,6 +56,7 @@ class CpuBackend final : public sdk::HostBackend {
                     "Whose kernel multiplies fp32 matrices; auto is our own with AVX2 or better");
     declare_matmuls("bf16_products",
                     "The same for bf16; auto is our own with AVX512_BF16 and no AMX");
+    declare_matmuls("int8_products", "The same for int8; auto is our own unless there is AMX");
     options
         .declare("time_ops", OptionType::integer,
                  "Log a table of the time per op, over this many steps at a time; 0 for none")
@@ -64,8 +68,7 @@ class CpuBackend final : public sdk::HostBackend {
   explicit CpuBackend(Options& options)
       : options_(options),
         processor_(Processor::detect()),
-        engine_{*processor_.kernels, choose_matmuls(options, processor_),
-                OpTimes(options.integer("time_ops"))} {}
+        engine_(make_engine(options, processor_)) {}
 
   Support support(at::ScalarType dtype) const override {
     if (dtype == at::kBFloat16) {
@@ -74,12 +77,21 @@ class CpuBackend final : public sdk::HostBackend {
     return HostBackend::support(dtype);
   }
 
+  Support matmul_support(MatmulFormat format) const override {
+    return format == MatmulFormat::int8 && processor_.kernels != &portable::kernels
+               ? Support::native
+               : Support::slow;
+  }
+
   size_t working_bytes(const Workload& workload) const override {
     const int64_t copies =
         workload.dtype == at::kBFloat16 ? engine_.matmuls.bf16_copies(workload.generates) : 0;
     const int64_t logits =
         tokens_per_chunk(workload.tokens, workload.vocabulary) * workload.vocabulary;
-    return (logits + (copies * workload.multiplied_weights)) * c10::elementSize(workload.dtype);
+    const int64_t in_int8 =
+        workload.quantized_weights > 0 ? workload.quantized_weights + logits : 0;
+    return ((logits + (copies * workload.multiplied_weights)) * c10::elementSize(workload.dtype)) +
+           in_int8;
   }
 
   void start(const BackendSetup& setup) override {
@@ -88,20 +100,27 @@ class CpuBackend final : public sdk::HostBackend {
         options_.is("bf16_products", "own") != prefers_own_bf16(processor_)) {
       options_.warn_of_no_effect("bf16_products", "unless precision.dtype is bf16");
     }
+    if (setup.matmul.format != MatmulFormat::int8 &&
+        options_.is("int8_products", "own") == processor_.matrix_unit) {
+      options_.warn_of_no_effect("int8_products", "unless precision.matmul is int8");
+    } else if (options_.is("int8_products", "onednn") && !processor_.vnni) {
+      options_.warn_of_no_effect("int8_products", "on a processor without VNNI");
+    }
     // Never destroyed: tensors remember their allocator.
     static auto* const allocator = new PoolAllocator;
     c10::SetCPUAllocator(allocator, /*priority=*/1);
-    provide_linear_ops(*setup.ops, engine_);
+    provide_linear(*setup.ops, engine_);
+    provide_head(*setup.ops, engine_);
     provide_layer_ops(*setup.ops, engine_);
     provide_attention(*setup.ops, engine_);
     provide_gated_delta(*setup.ops, engine_);
     provide_experts(*setup.ops, engine_);
     provide_update_ops(*setup.ops, engine_);
-    const Type type = setup.dtype == at::kBFloat16 ? Type::bf16 : Type::f32;
-    log::debug(
-        std::format("cpu backend: {} kernels, {} matmuls{}", engine_.kernels.name,
-                    engine_.matmuls.uses_onednn(type) ? "oneDNN" : "our own",
-                    type == Type::bf16 && engine_.matmuls.widens() ? ", widened to fp32" : ""));
+    provide_orthogonalize(*setup.ops, engine_);
+    const Type type = type_of(setup.dtype);
+    log::debug(std::format("cpu backend: {} kernels, {} matmuls{}", engine_.kernels.name,
+                           engine_.matmuls.uses_onednn(type) ? "oneDNN" : "our own",
+                           engine_.matmuls.widens(type) ? ", widened to fp32" : ""));
   }
 
  private:

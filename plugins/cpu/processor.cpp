@@ -12,6 +12,7 @@ Processor Processor::detect() {
   };
   processor.avx512 = has(dnnl_cpu_isa_avx512_core);
   processor.bf16_instructions = has(dnnl_cpu_isa_avx512_core_bf16);
+  processor.vnni = has(processor.avx512 ? dnnl_cpu_isa_avx512_core_vnni : dnnl_cpu_isa_avx2_vnni);
   processor.matrix_unit = has(dnnl_cpu_isa_avx512_core_amx);
   if (processor.avx512) {
     processor.kernels = &avx512::kernels;

@@ -11,6 +11,8 @@ struct Processor {
   /// oneDNN has bf16 matmuls here, if only emulated ones.
   bool avx512 = false;
   bool bf16_instructions = false;
+  /// In the width of `kernels`.
+  bool vnni = false;
   /// AMX, which only oneDNN uses.
   bool matrix_unit = false;
 

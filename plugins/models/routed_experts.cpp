@@ -41,7 +41,9 @@ at::Tensor project_rows(sdk::GroupedLinear op, const std::vector<const Site*>& s
     }
     op.weights.push_back(&site->weight());
   }
+  op.precision = sdk::only_int8(pass.matmul);
   at::Tensor outputs = pass.ops->run(op);
+  op.precision = {};
   int64_t first = 0;
   for (const Site* site : sites) {
     const int64_t width = site->weight().part().extent[1];

@@ -35,12 +35,10 @@ inline void declare_eps_root(Options& options) {
   declare_real(options, "eps_root", "Added to the second moment, before its root is taken", 0);
 }
 
-inline Option& declare_dtype(Options& options, const char* name, const char* help) {
-  return options.declare(name, OptionType::choice, help).words({"fp32", "bf16"}).by_default("fp32");
-}
-
 inline void declare_first_moment_dtype(Options& options) {
-  declare_dtype(options, "first_moment_dtype", "How the first moment is stored")
+  options.declare("first_moment_dtype", OptionType::choice, "How the first moment is stored")
+      .words({"fp32", "bf16"})
+      .by_default("fp32")
       .on_resume(OnResume::fixed);
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <format>
+#include <map>
 
 #include <trainer/api/error.h>
 
@@ -21,7 +22,12 @@ class Muon final : public Formula {
         .by_default(5)
         .at_least(0)
         .at_most(100);
-    declare_dtype(options, "ns_dtype", "What they compute in");
+    options
+        .declare("ns_dtype", OptionType::choice,
+                 "What they compute in; auto is bf16 if precision.dtype is, else fp32")
+        .words({"auto", "fp32", "bf16"})
+        .by_default("auto")
+        .affects_rounding();
     options
         .declare("consistent_rms", OptionType::real,
                  "Give each matrix's step this root mean square; 0.2 lets AdamW's rate serve")
@@ -64,31 +70,55 @@ class Muon final : public Formula {
       }
       matrices_.push_back(entry_for(*matrix, *setup.state));
     }
-    orthogonalizer_.emplace(
-        matrices, *setup.workers,
-        Orthogonalizer::Rules{options_.integer("ns_steps"), eps_, dtype_of(options_, "ns_dtype")});
+    const bool in_bf16 = options_.is("ns_dtype", "auto") ? setup.dtype == at::kBFloat16
+                                                         : options_.is("ns_dtype", "bf16");
+    orthogonalizer_.emplace(matrices, *setup.workers,
+                            Orthogonalizer::Rules{options_.integer("ns_steps"), eps_,
+                                                  in_bf16 ? at::kBFloat16 : at::kFloat});
   }
 
+  // This is `look_ahead` as one sum of the old momentum and the gradient.
   void prepare(const Update& update) override {
     Clock clock(update);
-    const auto input = [&](size_t index) {
-      Step step = begin(matrices_[index], update, clock);
-      return look_ahead(step, "momentum_buffer", momentum_);
+    const at::Tensor of_mean = momentum_ / clock.correction(momentum_, 1);
+    const at::Tensor of_momentum = (of_mean * momentum_).to(at::kFloat);
+    const at::Tensor of_gradient = ((of_mean + clock.correction(momentum_).reciprocal()) *
+                                    (1 - momentum_) * multiplier_of(update))
+                                       .to(at::kFloat);
+    const auto fill = [&](const std::vector<size_t>& indices,
+                          const std::vector<at::Tensor>& inputs) {
+      sdk::WeightedSums op;
+      for (const size_t index : indices) {
+        const auto& [parameter, state] = matrices_[index];
+        op.entries.push_back({inputs[op.entries.size()], *state.at("momentum_buffer"),
+                              parameter->gradient(), of_momentum, of_gradient});
+      }
+      update.ops->run(op);
     };
-    directions_ = orthogonalizer_.value()(input, *update.ops);
+    directions_ = orthogonalizer_.value()(fill, *update.ops);
   }
 
   void update(const Update& update) override {
     Formula::update(update);
-    Clock clock(update);
+    const at::Tensor& rate = update.learning_rate;
+    const at::Tensor of_momentum = rate.new_full({}, momentum_);
+    const at::Tensor of_gradient = multiplier_of(update) * (1 - momentum_);
+    const Decay decay = matrix_decay_.of_matrices(update);
+    const at::Tensor of_weight =
+        1 - ((decay.scheduled.defined() ? rate * decay.scheduled : rate) * decay.factor);
+    sdk::WeightedSums op{.skip = update.skip};
+    std::map<double, at::Tensor> of_directions;
     for (size_t index = 0; index < matrices_.size(); ++index) {
-      const Entry& entry = matrices_[index];
-      Step step = begin(entry, update, clock);
-      step.decay = matrix_decay_.of(*entry.parameter, update);
-      step.average("momentum_buffer", step.gradient, momentum_);
-      step.descend(step.with_decay(directions_[index].mul_(scale_of(entry.parameter->shape()))));
-      commit(entry, update, step);
+      const auto& [parameter, state] = matrices_[index];
+      const double scale = scale_of(parameter->shape());
+      at::Tensor& of_direction = of_directions[scale];
+      of_direction = of_direction.defined() ? of_direction : rate * -scale;
+      const at::Tensor& mean = *state.at("momentum_buffer");
+      const at::Tensor& weight = parameter->master();
+      op.entries.push_back({mean, mean, parameter->gradient(), of_momentum, of_gradient});
+      op.entries.push_back({weight, weight, directions_[index], of_weight, of_direction});
     }
+    update.ops->run(op);
     directions_.clear();
   }
 

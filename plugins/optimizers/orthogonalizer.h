@@ -34,27 +34,31 @@ class Orthogonalizer {
     }
   }
 
-  /// `input` gives this worker's slice for the parameter of an index. Returns the results' slices.
-  std::vector<at::Tensor> operator()(const std::function<at::Tensor(size_t)>& input,
-                                     const OpTable& ops) const {
+  /// Given the indices of some parameters, it fills this worker's slice of each one's matrices.
+  using Fill = std::function<void(const std::vector<size_t>&, const std::vector<at::Tensor>&)>;
+
+  /// Returns the slices of the results, in fp32 or in the type of the rules.
+  std::vector<at::Tensor> operator()(const Fill& fill, const OpTable& ops) const {
     std::vector<at::Tensor> results(parameters_.size());
     for (const Batch& batch : batches_) {
       const Parameter& first = *parameters_[batch.front()];
       const bool is_split = first.shards().size() > 1;
       Shape shape = first.shape();
       shape.insert(shape.begin(), std::ssize(batch));
+      const auto slices_of = [&](const at::Tensor& wholes) {
+        std::vector<at::Tensor> slices;
+        for (const size_t index : batch) {
+          slices.push_back(parameters_[index]->slice_of(wholes[std::ssize(slices)]));
+        }
+        return slices;
+      };
       const at::Tensor wholes =
           is_split ? first.master().new_zeros(shape) : first.master().new_empty(shape);
-      const auto slice_at = [&](int64_t place) {
-        return parameters_[batch[place]]->slice_of(wholes[place]);
-      };
-      for (int64_t place = 0; place < std::ssize(batch); ++place) {
-        slice_at(place).copy_(input(batch[place]));
-      }
+      fill(batch, slices_of(wholes));
       first.shards().sum(wholes);
-      share_out(wholes.flatten(0, -3), ops);
-      for (int64_t place = 0; place < std::ssize(batch); ++place) {
-        results[batch[place]] = is_split ? slice_at(place).clone() : slice_at(place);
+      const auto slices = slices_of(share_out(wholes.flatten(0, -3), ops).reshape(shape));
+      for (size_t place = 0; place < batch.size(); ++place) {
+        results[batch[place]] = is_split ? slices[place].clone() : slices[place];
       }
     }
     return results;
@@ -72,19 +76,30 @@ class Orthogonalizer {
            (std::ssize(batch) + 1) * element_count(first.shape()) <= most_elements;
   }
 
-  /// In place.
-  void share_out(const at::Tensor& matrices, const OpTable& ops) const {
+  /// These two overwrite the matrices.
+  at::Tensor orthogonalized(const at::Tensor& matrices, const OpTable& ops) const {
+    const at::Tensor norms = matrices.flatten(1).norm(2, {1}).view({-1, 1, 1});
+    const at::Tensor scaled = matrices.mul_((norms + rules_.eps).reciprocal_()).to(rules_.dtype);
+    const bool is_tall = matrices.size(1) > matrices.size(2);
+    const at::Tensor wide =
+        ops.run(sdk::Orthogonalize{is_tall ? scaled.transpose(1, 2) : scaled, rules_.iterations});
+    return is_tall ? wide.transpose(1, 2) : wide;
+  }
+
+  at::Tensor share_out(const at::Tensor& matrices, const OpTable& ops) const {
+    if (workers_->size() == 1) {
+      return orthogonalized(matrices, ops);
+    }
     const int64_t begin = matrices.size(0) * workers_->rank() / workers_->size();
     const int64_t end = matrices.size(0) * (workers_->rank() + 1) / workers_->size();
     if (begin < end) {
       const at::Tensor mine = matrices.slice(0, begin, end);
-      const at::Tensor wide = mine.size(1) > mine.size(2) ? mine.transpose(1, 2) : mine;
-      mine.div_(mine.norm(2, {1, 2}, true) + rules_.eps);
-      wide.copy_(ops.run(sdk::Orthogonalize{wide.to(rules_.dtype), rules_.iterations}));
+      mine.copy_(orthogonalized(mine, ops));
     }
     matrices.slice(0, 0, begin).zero_();
     matrices.slice(0, end).zero_();
     workers_->sum(matrices);
+    return matrices;
   }
 
   std::vector<Parameter*> parameters_;

@@ -34,6 +34,10 @@ struct WeightDecay {
     if (!on_all && (parameter.role() == Role::norm || parameter.role() == Role::bias)) {
       return {};
     }
+    return of_matrices(update);
+  }
+
+  Decay of_matrices(const Update& update) const {
     return follows_schedule && update.weight_decay.defined() ? Decay{1, update.weight_decay}
                                                              : Decay{strength};
   }

@@ -121,7 +121,7 @@ std::vector<Case> of_transforms() {
 }
 
 std::vector<Case> of_muon() {
-  return {{"orthogonalizing", 8, orthogonalize}};
+  return {{"orthogonalizing", 18, orthogonalize}, {"weighted sums", 12, weighted_sums}};
 }
 
 }  // namespace trainer::sdk::scenarios

@@ -24,6 +24,7 @@ NamedTensors run(const OpTable& table, const Scenario& scenario, const Trial& tr
 Side::Side(const OpTable& table, const Trial& trial)
     : ops(table),
       dtype(trial.dtype),
+      matmul(trial.matmul),
       device_(trial.device),
       alignment_(trial.alignment),
       choices_(trial.seed),
@@ -104,7 +105,8 @@ double relative_error(const at::Tensor& actual, const at::Tensor& expected, doub
 }
 
 std::string find_disagreement(const OpTable& table, const Scenario& scenario, const Trial& trial) {
-  const double tolerance = trial.dtype == at::kFloat ? 2e-5 : 2e-2;
+  // A value that lies between two 8-bit ones may be rounded to either.
+  const double tolerance = trial.dtype == at::kFloat && !trial.matmul.quantizes() ? 2e-5 : 2e-2;
   // The scenarios' values are of order 1, but some gradients cancel to nothing.
   constexpr double least = 0.1;
   const NamedTensors expected = run(OpTable(OpTable::Fallbacks::silent), scenario, trial);

@@ -25,6 +25,8 @@ struct Trial {
   uint64_t seed = 0;
   /// What the widths are multiples of. Kernels tend to have a path for such widths, and another.
   int64_t alignment = 1;
+  /// What the scenarios of linear layers, the head and experts ask for.
+  MatmulPrecision matmul;
 };
 
 /// One side of a comparison. Both sides draw the same values, and leave LibTorch's generator alone.
@@ -57,6 +59,7 @@ class Side {
 
   const OpTable& ops;
   const at::ScalarType dtype;
+  const MatmulPrecision matmul;
 
  private:
   c10::Device device_;

@@ -18,7 +18,8 @@ void experts(Side& side, int64_t tokens) {
       .input = side.input("input", {tokens, width}, side.dtype),
       .weights = {side.parameter("up", {count, hidden, width}, 1 / std::sqrt(width))},
       .routes = routes,
-      .gathers = true};
+      .gathers = true,
+      .precision = only_int8(side.matmul)};
   if (side.flag()) {
     widen.weights.push_back(side.parameter("gate", {count, hidden, width}, 1 / std::sqrt(width)));
   }
@@ -27,7 +28,9 @@ void experts(Side& side, int64_t tokens) {
   const at::Tensor outputs = side.ops.run(
       GroupedLinear{side.input("rows", {tokens * active, hidden}, side.dtype),
                     {side.parameter("down", {count, width, hidden}, 1 / std::sqrt(hidden))},
-                    routes});
+                    routes,
+                    false,
+                    only_int8(side.matmul)});
   side.output("output", side.ops.run(CombineExperts{
                             outputs, side.input("gates", {tokens, active}, at::kFloat), routes}));
 }

@@ -43,15 +43,19 @@ void linear(Side& side, int64_t largest_extent) {
   // The second use adds to the gradients that the first has set.
   for (const std::string use : {"first", "second"}) {
     const at::Tensor input = side.input(use + " input", {1, extent(), inputs}, side.dtype);
-    side.output(use, side.ops.run(Linear{
-                         input, weight, bias, {}, random_addends(side, use, input, outputs)}));
+    side.output(use, side.ops.run(Linear{.input = input,
+                                         .weight = weight,
+                                         .bias = bias,
+                                         .addends = random_addends(side, use, input, outputs),
+                                         .precision = side.matmul}));
   }
 }
 
 void adapted_linear(Side& side) {
   const int64_t inputs = side.width(70);
   const int64_t outputs = side.width(70);
-  Linear op{.weight = side.parameter("weight", {outputs, inputs}, 1 / std::sqrt(inputs))};
+  Linear op{.weight = side.parameter("weight", {outputs, inputs}, 1 / std::sqrt(inputs)),
+            .precision = side.matmul};
   for (int64_t left = side.between(1, 2); left > 0; --left) {
     Adapters& adapters = op.adapters.emplace_back(nullptr, 1.5);
     int64_t features = 0;
@@ -83,10 +87,11 @@ void head(Side& side, int64_t tokens_per_row, int64_t vocabulary, double softcap
       .targets = side.ids({2, tokens_per_row}, vocabulary),
       .target_weights = side.ids({2, tokens_per_row}, 3).to(at::kFloat),
       .loss_gradient = loss_gradient,
-      // In 16 bits, rounding decides between logits that are nearly tied.
-      .count_correct = side.dtype == at::kFloat,
+      // In fewer bits, rounding decides between logits that are nearly tied.
+      .count_correct = side.dtype == at::kFloat && !side.matmul.quantizes(),
       .addends = random_addends(side, "head", input, vocabulary),
-      .softcap = softcap});
+      .softcap = softcap,
+      .precision = only_int8(side.matmul)});
   side.record("loss", sums.loss);
   if (sums.correct.defined()) {
     side.record("correct", sums.correct);
@@ -235,11 +240,29 @@ void microscale(Side& side) {
 }
 
 void orthogonalize(Side& side) {
-  const int64_t rows = side.width(40);
-  const at::Tensor matrices = side.normal({side.between(1, 3), rows, rows + side.between(0, 50)});
+  const int64_t rows = side.width(side.between(0, 3) == 0 ? 200 : 40);
+  const Shape shape{side.between(1, 9), rows, rows + side.between(0, 2 * rows)};
+  const at::Tensor matrices =
+      side.flag() ? side.normal(shape) : side.normal({shape[0], shape[2], rows}).transpose(1, 2);
   const at::Tensor norms = matrices.square().sum({1, 2}, /*keepdim=*/true).sqrt();
   side.record("orthogonalized",
               side.ops.run(Orthogonalize{matrices.div(norms), side.between(0, 5)}));
+}
+
+void weighted_sums(Side& side) {
+  WeightedSums op{.skip = side.scalar(side.between(0, 3) == 0 ? 1 : 0, at::kBool)};
+  for (const int64_t count : {side.width(99), side.width(70000), side.width(999)}) {
+    const auto values = [&] {
+      return side.normal({count}).to(side.flag() ? side.dtype : at::kFloat);
+    };
+    const at::Tensor first = values();
+    op.entries.push_back(
+        {side.flag() ? first : values(), first, values(), side.scalar(0.9), side.scalar(-0.3)});
+  }
+  side.ops.run(op);
+  for (size_t index = 0; index < op.entries.size(); ++index) {
+    side.record(std::to_string(index), op.entries[index].target);
+  }
 }
 
 void adamw(Side& side, int64_t matrices) {

@@ -43,6 +43,7 @@ void squared_norms(Side& side);
 void apply_masks(Side& side);
 void microscale(Side& side);
 void orthogonalize(Side& side);
+void weighted_sums(Side& side);
 void adamw(Side& side, int64_t matrices);
 
 struct Case {

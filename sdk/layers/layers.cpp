@@ -78,6 +78,7 @@ at::Tensor run_with_products(Linear op, std::span<Site* const> sites, const Pass
     op.adapters = adapters_of(sites);
   }
   op.addends = addends_of(sites, op.input, pass, op.adapters);
+  op.precision = pass.matmul;
   return pass.ops->run(op);
 }
 
@@ -85,6 +86,7 @@ at::Tensor project_alone(Site* site, Parameter* bias, const at::Tensor& input, c
   if (site->can_fuse()) {
     return run_with_products({input, &site->weight(), bias}, {&site, 1}, pass);
   }
+  // A hooked site stays in full precision, since emulating 8 bits would only slow it down.
   const at::ScalarType dtype = input.scalar_type();
   const at::Tensor addend = bias != nullptr ? bias->value().to(dtype) : at::Tensor();
   return site->hooked_output(input, at::linear(input, site->hooked_weight(pass).to(dtype), addend),
@@ -248,8 +250,11 @@ at::Tensor LinearLayer::project_over_workers(Linear op, const Pass& pass) const 
 }
 
 at::Tensor LinearLayer::logits(const at::Tensor& input, const Pass& pass) const {
+  // Only the fused head can keep the targets' gradients from coarsening all the others.
+  Pass in_full = pass;
+  in_full.matmul = {};
   at::Tensor mine =
-      (*this)(pass.wants_only_last_logits ? input.slice(1, -1).contiguous() : input, pass);
+      (*this)(pass.wants_only_last_logits ? input.slice(1, -1).contiguous() : input, in_full);
   if (!is_split(0, pass)) {
     return mine;
   }
@@ -289,6 +294,7 @@ at::Tensor LinearLayer::cross_entropy_of_all(const at::Tensor& input, const Pass
     sums = split_cross_entropy(op, *pass.ops, *pass.tensor_workers);
   } else {
     op.addends = addends_of(sites_, input, pass);
+    op.precision = only_int8(pass.matmul);
     sums = pass.ops->run(op);
   }
   if (op.count_correct) {

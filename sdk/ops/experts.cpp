@@ -5,7 +5,6 @@
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/linear.h>
 #include <ATen/ops/searchsorted.h>
 
 namespace trainer::sdk {
@@ -39,8 +38,8 @@ GroupedLinear::Result GroupedLinear::reference() const {
   std::vector<at::Tensor> projections;
   for (Parameter* weight : weights) {
     std::vector<at::Tensor> outputs;
-    for (const at::Tensor& matrix : weight->value().to(rows.scalar_type()).unbind(0)) {
-      outputs.push_back(at::linear(groups[outputs.size()], matrix));
+    for (const at::Tensor& matrix : weight->value().unbind(0)) {
+      outputs.push_back(linear_in(precision, groups[outputs.size()], matrix));
     }
     outputs.push_back(rows.new_zeros({counts.back(), weight->master().size(1)}));
     projections.push_back(at::cat(outputs));

@@ -9,6 +9,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <trainer/api/tensor/parameter.h>
+#include <trainer/sdk/ops/quantized.h>
 
 namespace trainer::sdk {
 
@@ -41,7 +42,10 @@ struct GroupedLinear {
   std::vector<Parameter*> weights;
   Routes routes;
   bool gathers = false;
+  /// Each expert's matmuls are quantized as those of a Linear on its rows.
+  MatmulPrecision precision;
 
+  OpFeatures features() const { return features_of(precision); }
   Result reference() const;
   at::Tensor sorted_input() const { return gathers ? routes.gather(input) : input; }
 };

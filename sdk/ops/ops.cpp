@@ -36,6 +36,15 @@ at::Tensor value_as(Parameter* parameter, at::ScalarType dtype) {
   return parameter == nullptr ? at::Tensor() : parameter->value().to(dtype);
 }
 
+at::Tensor with_addends(at::Tensor output, const std::vector<LowRank>& addends) {
+  for (const auto& [features, weight, first] : addends) {
+    const at::Tensor addend = at::linear(features, value_as(weight, output.scalar_type()));
+    output =
+        output + at::constant_pad_nd(addend, {first, output.size(-1) - first - addend.size(-1)});
+  }
+  return output;
+}
+
 at::Tensor activate(const at::Tensor& input, ActivationKind kind) {
   switch (kind) {
     case ActivationKind::gelu:
@@ -115,7 +124,6 @@ AddNorm::Result AddNorm::reference() const {
 
 Linear::Result Linear::reference() const {
   const at::ScalarType dtype = input.scalar_type();
-  at::Tensor output = at::linear(input, value_as(weight, dtype), value_as(bias, dtype));
   std::vector<LowRank> all = addends;
   for (const auto& [down, scale, ups] : adapters) {
     const at::Tensor shared = at::linear(input, value_as(down, dtype)).mul(scale);
@@ -123,12 +131,8 @@ Linear::Result Linear::reference() const {
       all.push_back({shared.narrow(-1, first_feature, up->master().size(1)), up, first_output});
     }
   }
-  for (const auto& [features, its_weight, first] : all) {
-    const at::Tensor addend = at::linear(features, value_as(its_weight, dtype));
-    output =
-        output + at::constant_pad_nd(addend, {first, output.size(-1) - first - addend.size(-1)});
-  }
-  return output;
+  return with_addends(linear_in(precision, input, weight->value(), value_as(bias, at::kFloat)),
+                      all);
 }
 
 Activation::Result Activation::reference() const {
@@ -141,7 +145,8 @@ Activation::Result Activation::reference() const {
 }
 
 LinearCrossEntropy::Result LinearCrossEntropy::reference() const {
-  return from_logits(Linear{.input = input, .weight = weight, .addends = addends}.reference());
+  return from_logits(
+      with_addends(linear_in(precision, input, weight->value(), {}, targets), addends));
 }
 
 LinearCrossEntropy::Result LinearCrossEntropy::from_logits(const at::Tensor& logits) const {
@@ -186,6 +191,14 @@ AdamWUpdate::Result AdamWUpdate::reference() const {
     store_unless(skip, entry.exp_avg_sq, square);
     store_unless(skip, master,
                  (master * (1 - decay_rate * entry.weight_decay)) - (step_size * mean / root));
+  }
+  return {};
+}
+
+WeightedSums::Result WeightedSums::reference() const {
+  for (const auto& [target, first, second, first_factor, second_factor] : entries) {
+    store_unless(skip, target,
+                 first.to(at::kFloat).mul(first_factor).addcmul_(second, second_factor));
   }
   return {};
 }

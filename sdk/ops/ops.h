@@ -22,6 +22,7 @@
 #include <trainer/api/tensor/parameter.h>
 #include <trainer/api/tensor/pass.h>
 #include <trainer/sdk/ops/activation_kind.h>
+#include <trainer/sdk/ops/quantized.h>
 
 namespace trainer::sdk {
 
@@ -148,9 +149,12 @@ struct Linear {
   std::vector<Adapters> adapters;
   /// A hint that the result goes straight to this activation, with no gate.
   std::optional<ActivationKind> next_activation;
+  /// Of the matmuls with `weight`, and not of the addends and the adapters. A backend may leave a
+  /// layer in full precision if it is too small to gain.
+  MatmulPrecision precision;
 
   OpFeatures features() const {
-    return adapters.empty() ? OpFeatures{} : OpFeatures{adapters_feature};
+    return features_of(precision, adapters.empty() ? OpFeatures{} : OpFeatures{adapters_feature});
   }
   Result reference() const;
 };
@@ -325,8 +329,12 @@ struct LinearCrossEntropy {
   std::vector<LowRank> addends;
   /// The `soft_cap` of the logits.
   double softcap = 0;
+  /// As in Linear. The gradient of each target's logit, which dwarfs the others, is not quantized.
+  MatmulPrecision precision;
 
-  OpFeatures features() const { return softcap != 0 ? OpFeatures{softcap_feature} : OpFeatures{}; }
+  OpFeatures features() const {
+    return features_of(precision, softcap != 0 ? OpFeatures{softcap_feature} : OpFeatures{});
+  }
   Result reference() const;
   /// The same sums from whole logits [B, T, vocabulary], before their cap.
   Result from_logits(const at::Tensor& logits) const;
@@ -376,6 +384,27 @@ struct AdamWUpdate {
   Result reference() const;
 };
 
+/// For each entry, target = first_factor * first + second_factor * second, computed in fp32.
+struct WeightedSums {
+  static constexpr std::string_view id = "weighted-sums/1";
+  using Result = std::monostate;
+  struct Entry {
+    /// It may be `first`. The three have one shape, and each is fp32 or bf16.
+    at::Tensor target;
+    at::Tensor first;
+    at::Tensor second;
+    /// fp32 scalars.
+    at::Tensor first_factor;
+    at::Tensor second_factor;
+  };
+
+  std::vector<Entry> entries;
+  /// As in `Update`.
+  at::Tensor skip;
+
+  Result reference() const;
+};
+
 /// In place: each element that its mask does not keep becomes zero, even a NaN.
 struct ApplyMasks {
   static constexpr std::string_view id = "apply-masks/1";
@@ -419,7 +448,8 @@ struct Orthogonalize {
   static constexpr double b = -4.7750;
   static constexpr double c = 2.0315;
 
-  /// [count, rows, columns], with no more rows than columns, each of norm at most 1.
+  /// [count, rows, columns], with no more rows than columns, each of norm at most 1. They may be
+  /// the transposed view of a contiguous tensor.
   at::Tensor matrices;
   int64_t iterations = 5;
 

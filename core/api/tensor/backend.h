@@ -9,6 +9,7 @@
 
 #include <trainer/api/component.h>
 #include <trainer/api/state.h>
+#include <trainer/api/tensor/matmul_precision.h>
 
 namespace trainer {
 
@@ -26,6 +27,8 @@ struct BackendSetup {
   OpTable* ops = nullptr;
   /// Whether equal inputs must give equal bits, even at a cost in speed.
   bool deterministic = false;
+  /// What the passes of training will ask for.
+  MatmulPrecision matmul;
 };
 
 /// The sizes of a worker's forward and backward passes, for the memory plan.
@@ -39,6 +42,9 @@ struct Workload {
   int64_t vocabulary = 0;
   /// Whether the run generates text, one token at a time after the prompt.
   bool generates = false;
+  /// The largest number of weights that have an 8-bit copy at one time, times their copies: one for
+  /// the backward pass, and one for a forward pass that is quantized too.
+  int64_t quantized_weights = 0;
 };
 
 class Backend : public Component {
@@ -59,6 +65,9 @@ class Backend : public Component {
   virtual size_t available_bytes() const = 0;
   /// For the memory plan: its compute copies, and its ops' temporary buffers.
   virtual size_t working_bytes(const Workload& /*workload*/) const { return 0; }
+
+  /// For an 8-bit format. The ops' references emulate each, slowly, on any backend.
+  virtual Support matmul_support(MatmulFormat /*format*/) const { return Support::slow; }
 };
 
 }  // namespace trainer

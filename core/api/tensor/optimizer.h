@@ -23,6 +23,8 @@ struct OptimizerSetup {
   Group* workers = nullptr;
   /// What the host multiplies the scheduled learning rate of these parameters by.
   double rate_scale = 1;
+  /// The type of the run's matmuls.
+  at::ScalarType dtype = at::kFloat;
 };
 
 /// The values are scalar tensors on the device, so that an update need not wait for it.

@@ -12,6 +12,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <trainer/api/tensor/matmul_precision.h>
+
 namespace trainer {
 
 class Group;
@@ -136,6 +138,8 @@ struct Pass {
   std::function<void(const Shown&)> show;
   /// The workers that hold the other experts. Each has its own batch.
   Group* expert_workers = nullptr;
+  /// For the matmuls of linear layers, experts and the head. It is full outside training.
+  MatmulPrecision matmul;
 };
 
 }  // namespace trainer

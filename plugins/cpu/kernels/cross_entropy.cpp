@@ -42,7 +42,7 @@ void score_token(const CrossEntropyCall& call, Element* logits, int64_t token) {
   const Floats target_logit = capped(splat(at_target));
   const float largest = capped(splat(peak))[0];
   const auto exponential = [=](Floats logit) { return exp2((logit - largest) * log2_e); };
-  // Only fp32 logits can hold their exponentials for the next loop; bf16 is too coarse.
+  // Only fp32 logits can hold their exponentials for the next loop; 16 bits are too coarse.
   constexpr bool keeps_exponentials = sizeof(Element) == sizeof(float) && !IsCapped;
   Floats sums{};
   for_vectors(count, [&](int64_t index, auto extent) {
@@ -80,6 +80,40 @@ void cross_entropy(const CrossEntropyCall& call) {
         call.softcap != 0 ? score_token<true>(call, row, token)
                           : score_token<false>(call, row, token);
       }
+    });
+  });
+}
+
+void take_targets(const Matrix& matrix, const int64_t* targets, float* taken) {
+  with_type(matrix.values, [&](auto* values) {
+    for (int64_t token = 0; token < matrix.rows; ++token) {
+      auto* const row = values + (token * matrix.row_step);
+      taken[token] = logit_at(row, targets[token]);
+      store(row + targets[token], Floats{}, Part{1});
+    }
+  });
+}
+
+// One task owns each row of the result, and adds to it in the order of the tokens.
+void add_target_terms(const TargetTerms& terms) {
+  const int64_t owners = thread_count();
+  with_type(terms.from.values, [&](const auto* from) {
+    with_type(terms.to.values, [&](auto* to) {
+      parallel(owners, [&](int64_t owner) {
+        for (int64_t token = 0; token < std::ssize(terms.targets); ++token) {
+          const int64_t target = terms.targets[token];
+          const auto [source, row] =
+              terms.to_targets ? std::pair(token, target) : std::pair(target, token);
+          const auto* const addend = from + (source * terms.from.row_step);
+          auto* const sum = to + (row * terms.to.row_step);
+          for_vectors(row % owners == owner ? terms.to.columns : 0, [&](int64_t index,
+                                                                        auto extent) {
+            store(sum + index,
+                  load(sum + index, extent) + (terms.factors[token] * load(addend + index, extent)),
+                  extent);
+          });
+        }
+      });
     });
   });
 }

@@ -9,6 +9,7 @@
 
 #include <trainer/sdk/ops/activation_kind.h>
 
+#include "../int8_matrix.h"
 #include "../matrix.h"
 
 namespace trainer::cpu {
@@ -222,6 +223,41 @@ struct AdamWCall {
   float inverse_root_correction = 0;
 };
 
+/// See sdk::WeightedSums.
+struct WeightedSumPiece {
+  Values target;
+  Values first;
+  Values second;
+  int64_t count;
+  float first_factor;
+  float second_factor;
+};
+
+/// On `count` contiguous square matrices, of which only the lower triangles are read.
+struct MirrorCall {
+  int64_t count = 0;
+  int64_t size = 0;
+  /// These two have one type, and may be the same.
+  Values result;
+  Values first;
+  float first_factor = 1;
+  /// May be null.
+  const float* second = nullptr;
+  float second_factor = 0;
+  float diagonal = 0;
+};
+
+/// Each token's term for its target in a matmul of the logits' gradients: `factors[token]` times a
+/// row of `from` is added to a row of `to`. One of them has a row for each token, and the other for
+/// each target.
+struct TargetTerms {
+  std::span<const int64_t> targets;
+  const float* factors = nullptr;
+  Matrix from;
+  Matrix to;
+  bool to_targets = false;
+};
+
 struct MaskPiece {
   float* values;
   const bool* kept;
@@ -258,6 +294,10 @@ struct Kernels {
   void (*multiply_all)(std::span<const Matmul>);
   /// For a result of one row, of the left operand's type. The right operand is column-major.
   void (*multiply_vector)(const Matmul&);
+  void (*quantize)(std::span<const Quantization>, Int8Method);
+  /// They do not depend on one another.
+  void (*multiply_int8)(std::span<const Int8Matmul>, Int8Method);
+  void (*mirror)(const MirrorCall&);
   /// Both matrices must have a column step of 1.
   void (*convert)(const Matrix& from, const Matrix& to);
   void (*sum_columns)(const Matrix&, GradientSum);
@@ -287,8 +327,12 @@ struct Kernels {
   void (*combine)(const RoutesCall&, Values of_rows, Values of_tokens);
   void (*gate_gradients)(const RoutesCall&, Values of_rows, Values token_gradient, float* result);
   void (*cross_entropy)(const CrossEntropyCall&);
+  /// Moves each row's element at its target to `taken`, and leaves a zero.
+  void (*take_targets)(const Matrix&, const int64_t* targets, float* taken);
+  void (*add_target_terms)(const TargetTerms&);
   void (*squared_norms)(std::span<const std::span<const float>> pieces, float* sums);
   void (*adamw)(const AdamWCall&);
+  void (*weighted_sums)(std::span<const WeightedSumPiece>);
   void (*apply_masks)(std::span<const MaskPiece>);
   void (*microscale)(const MicroscaleCall&);
 };

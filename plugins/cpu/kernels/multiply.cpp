@@ -15,11 +15,6 @@
 namespace trainer::cpu::TRAINER_ISA {
 namespace {
 
-// Equal pieces of at most `most`, as multiples of `unit`.
-int64_t even_size(int64_t count, int64_t most, int64_t unit) {
-  return round_up(divide_up(count, divide_up(count, most)), unit);
-}
-
 struct Piece {
   int64_t rows;
   int64_t columns;
@@ -61,6 +56,8 @@ struct Task {
   int64_t band = 0;
   /// Counts the blocks that its band has met before.
   int32_t turn = 0;
+  /// In a symmetric result, its first row's column on the diagonal. Otherwise past its columns.
+  int64_t diagonal = 0;
 };
 
 // Tasks are numbered by piece, then panel of columns, then layer in depth, then band.
@@ -129,25 +126,15 @@ class Multiplication {
       sums.values = {partial_sums_ + (((piece * piece_.rows) + (band * band_rows)) * width_)};
       sums.row_step = width_;
     }
-    return {.left = left_.part(row, layer * depth_, rows, depth_),
-            .right = right_.part(layer * depth_, column, depth_, columns),
-            .addend = layer > 0 ? sums : first_addend(result, column),
-            .result = layer + 1 < layers_ ? sums : result,
-            .piece = piece,
-            .band = band,
-            .turn = static_cast<int32_t>((panel * layers_) + layer)};
-  }
-
-  View first_addend(const View& result, int64_t column) const {
-    if (matmul_.accumulate) {
-      return result;
-    }
-    return matmul_.bias != nullptr ? View{{const_cast<float*>(matmul_.bias) + column},
-                                          result.rows,
-                                          result.columns,
-                                          0,
-                                          1}
-                                   : View{};
+    return {
+        .left = left_.part(row, layer * depth_, rows, depth_),
+        .right = right_.part(layer * depth_, column, depth_, columns),
+        .addend = layer > 0 ? sums : addend_of(matmul_.bias, matmul_.accumulate, result, column),
+        .result = layer + 1 < layers_ ? sums : result,
+        .piece = piece,
+        .band = band,
+        .turn = static_cast<int32_t>((panel * layers_) + layer),
+        .diagonal = matmul_.is_symmetric ? row - column : width_};
   }
 
   /// Empty if it begins another piece.
@@ -172,7 +159,8 @@ class Multiplication {
     while (turns_done.load(std::memory_order_acquire) != task.turn) {
       std::this_thread::yield();
     }
-    for (int64_t strip = 0; strip * strip_rows < task.left.rows; ++strip) {
+    const int64_t rows = task.diagonal + task.left.rows > 0 ? task.left.rows : 0;
+    for (int64_t strip = 0; strip * strip_rows < rows; ++strip) {
       prefetch_next_strip(task, strip, next, bench.prefetches);
       prefetch_next_block(task, strip, next_block, bench.prefetches);
       run_strip(task, strip, bench);
@@ -214,11 +202,12 @@ class Multiplication {
     if (in_group == 0) {
       pack_group<Slots, ByRows>(task.left.part(row, 0, Layout::group_rows, depth_), bench.strips);
     }
+    const int64_t columns = round_up(max(0, task.diagonal + row + strip_rows), tile_columns);
     multiply_strip<Slots, ByRows, strip_rows>(
         {.strip = bench.strips + Layout::start_of(in_group),
          .block = bench.block,
          .slots = divide_up(task.right.rows, Slots::per_slot),
-         .result = task.result.part(row, 0, strip_rows, width_),
+         .result = task.result.part(row, 0, strip_rows, columns),
          .addend = task.addend.part(row, 0, strip_rows, width_),
          .prefetches = bench.prefetches.take(bench.strips)});
   }

@@ -59,23 +59,6 @@ struct StripWork {
   const void* const* prefetches;
 };
 
-/// `extent_at(offset)` tells how much of each vector is within the result.
-template <class Slots, class Sums, class ExtentAt>
-void finish_tile(Sums& tile, const StripWork& work, int64_t column, ExtentAt extent_at) {
-  if (work.addend.values.data != nullptr) {
-    Slots::with_elements(work.addend.values, [&, step = work.addend.row_step](const auto* addend) {
-      tile.for_each([&](int row, int offset, Floats& sums) {
-        sums += load(addend + column + (row * step) + offset, extent_at(offset));
-      });
-    });
-  }
-  Slots::with_elements(work.result.values, [&, step = work.result.row_step](auto* result) {
-    tile.for_each([&](int row, int offset, Floats sums) {
-      Slots::store_sums(result + column + (row * step) + offset, sums, extent_at(offset));
-    });
-  });
-}
-
 template <class Slots, bool ByRows, int Rows>
 [[gnu::noinline, gnu::flatten]] void multiply_strip(const StripWork& work) {
   using Layout = StripLayout<Slots, ByRows>;
@@ -105,12 +88,7 @@ template <class Slots, bool ByRows, int Rows>
       advance();
     }
 
-    if (const int64_t present = work.result.columns - column; present < tile_columns) {
-      finish_tile<Slots>(tile, work, column,
-                         [=](int offset) { return Part{max(0, min(lanes, present - offset))}; });
-    } else {
-      finish_tile<Slots>(tile, work, column, [](int /*offset*/) { return Whole{}; });
-    }
+    finish_tile<Slots, tile_columns>(tile, work.addend, work.result, column);
   }
 }
 

@@ -1,4 +1,5 @@
-// A strided view of a part of a matrix, from which a matmul cuts its blocks and strips.
+// A strided view of a part of a matrix, from which a matmul cuts its blocks and strips, and into
+// which it stores its tiles.
 #pragma once
 
 #include <cstddef>
@@ -14,7 +15,7 @@ struct View {
   int64_t row_step;
   int64_t column_step;
 
-  int64_t element_bytes() const { return values.type == Type::f32 ? 4 : 2; }
+  int64_t element_bytes() const { return bytes_of(values.type); }
   std::byte* address(int64_t row, int64_t column) const {
     return static_cast<std::byte*>(values.data) +
            (((row * row_step) + (column * column_step)) * element_bytes());
@@ -37,6 +38,42 @@ struct View {
 
 inline View view_of(const Matrix& matrix) {
   return {matrix.values, matrix.rows, matrix.columns, matrix.row_step, matrix.column_step};
+}
+
+/// What a matmul's sums are added to in `result`, a part of its own from `column` on. It has no
+/// data if they are added to nothing.
+inline View addend_of(const float* bias, bool accumulate, const View& result, int64_t column) {
+  if (accumulate) {
+    return result;
+  }
+  return bias != nullptr
+             ? View{{const_cast<float*>(bias) + column}, result.rows, result.columns, 0, 1}
+             : View{};
+}
+
+/// Stores a tile's sums, plus the addend if that has data, from `column` of the result on.
+template <class Slots, int Columns, class Sums>
+void finish_tile(Sums& tile, const View& addend, const View& result, int64_t column) {
+  // `extent_at(offset)` tells how much of each vector is within the result.
+  const auto finish = [&](auto extent_at) {
+    if (addend.values.data != nullptr) {
+      Slots::with_elements(addend.values, [&, step = addend.row_step](const auto* from) {
+        tile.for_each([&](int row, int offset, Floats& sums) {
+          sums += load(from + column + (row * step) + offset, extent_at(offset));
+        });
+      });
+    }
+    Slots::with_elements(result.values, [&, step = result.row_step](auto* to) {
+      tile.for_each([&](int row, int offset, Floats sums) {
+        Slots::store_sums(to + column + (row * step) + offset, sums, extent_at(offset));
+      });
+    });
+  };
+  if (const int64_t present = result.columns - column; present < Columns) {
+    finish([=](int offset) { return Part{max(0, min(lanes, present - offset))}; });
+  } else {
+    finish([](int /*offset*/) { return Whole{}; });
+  }
 }
 
 }  // namespace trainer::cpu::TRAINER_ISA

@@ -31,6 +31,7 @@ using Ints = int32_t __attribute__((vector_size(lanes * 4)));
 using Words = uint32_t __attribute__((vector_size(lanes * 4)));
 using HalfWords = uint16_t __attribute__((vector_size(lanes * 2)));
 enum class Bf16 : uint16_t {};
+enum class Fp16 : uint16_t {};
 
 inline int64_t min(int64_t a, int64_t b) {
   return a < b ? a : b;
@@ -46,6 +47,11 @@ inline int64_t divide_up(int64_t count, int64_t size) {
 
 inline int64_t round_up(int64_t count, int64_t size) {
   return divide_up(count, size) * size;
+}
+
+/// Equal pieces of at most `most`, as multiples of `unit`.
+inline int64_t even_size(int64_t count, int64_t most, int64_t unit) {
+  return round_up(divide_up(count, divide_up(count, most)), unit);
 }
 
 inline Floats splat(float value) {
@@ -147,6 +153,35 @@ template <class Extent = Whole>
   store_bits(to, __builtin_convertvector(narrow, HalfWords), extent);
 }
 
+#ifndef __AVX2__
+using Halves = _Float16 __attribute__((vector_size(lanes * 2)));
+#endif
+
+template <class Extent = Whole>
+Floats load(const Fp16* from, Extent extent = {}) {
+  const auto bits = load_bits<HalfWords>(from, extent);
+#if defined(__AVX512F__)
+  return _mm512_maskz_cvtph_ps(all_lanes, reinterpret_cast<__m256i>(bits));
+#elif defined(__AVX2__)
+  return _mm256_cvtph_ps(reinterpret_cast<__m128i>(bits));
+#else
+  return __builtin_convertvector(reinterpret_cast<Halves>(bits), Floats);
+#endif
+}
+
+/// What is too large becomes infinite, which loss scaling relies on.
+template <class Extent = Whole>
+void store(Fp16* to, Floats values, Extent extent = {}) {
+#if defined(__AVX512F__)
+  const auto narrow = _mm512_maskz_cvtps_ph(all_lanes, values, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(__AVX2__)
+  const auto narrow = _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT);
+#else
+  const auto narrow = __builtin_convertvector(values, Halves);
+#endif
+  store_bits(to, reinterpret_cast<HalfWords>(narrow), extent);
+}
+
 /// `values`, with `filler` in the lanes beyond the extent.
 inline Floats fill_rest(Floats values, Whole /*extent*/, float /*filler*/) {
   return values;
@@ -168,13 +203,22 @@ template <class Body>
   }
 }
 
-/// Calls `body` with a pointer of the values' type.
+/// These call `body` with a pointer of the values' type.
 template <class Body>
-void with_type(Values values, Body body) {
+void with_f32_or_bf16(Values values, Body body) {
   if (values.type == Type::f32) {
     body(static_cast<float*>(values.data));
   } else {
     body(static_cast<Bf16*>(values.data));
+  }
+}
+
+template <class Body>
+void with_type(Values values, Body body) {
+  if (values.type == Type::fp16) {
+    body(static_cast<Fp16*>(values.data));
+  } else {
+    with_f32_or_bf16(values, body);
   }
 }
 

@@ -46,7 +46,7 @@ struct Pairs {
 
   template <class Body>
   static void with_elements(Values values, Body body) {
-    with_type(values, body);
+    with_f32_or_bf16(values, body);
   }
 
   static Floats along(const Bf16* from, int64_t present) {

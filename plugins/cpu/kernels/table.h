@@ -8,6 +8,9 @@ namespace trainer::cpu::TRAINER_ISA {
 void multiply(const Matmul& matmul);
 void multiply_all(std::span<const Matmul> matmuls);
 void multiply_vector(const Matmul& matmul);
+void quantize(std::span<const Quantization> jobs, Int8Method method);
+void multiply_int8(std::span<const Int8Matmul> matmuls, Int8Method method);
+void mirror(const MirrorCall& call);
 void convert(const Matrix& from, const Matrix& to);
 void sum_columns(const Matrix& matrix, GradientSum sums);
 void dropout(const Mask& mask, const Matrix& from, Values to);
@@ -32,8 +35,11 @@ void spread(const RoutesCall& call, Values of_tokens, Values of_rows);
 void combine(const RoutesCall& call, Values of_rows, Values of_tokens);
 void gate_gradients(const RoutesCall& call, Values of_rows, Values token_gradient, float* result);
 void cross_entropy(const CrossEntropyCall& call);
+void take_targets(const Matrix& matrix, const int64_t* targets, float* taken);
+void add_target_terms(const TargetTerms& terms);
 void squared_norms(std::span<const std::span<const float>> pieces, float* sums);
 void adamw(const AdamWCall& call);
+void weighted_sums(std::span<const WeightedSumPiece> pieces);
 void apply_masks(std::span<const MaskPiece> pieces);
 void microscale(const MicroscaleCall& call);
 

@@ -1,4 +1,5 @@
-// The gradients' squared norms, sum(g²), and AdamW, both over flat fp32 arrays and bound by memory:
+// The gradients' squared norms, sum(g²), weighted sums, and AdamW, all over flat arrays and bound
+// by memory. AdamW is:
 //   g' = multiplier g,  m = β1 m + (1 - β1) g',  v = β2 v + (1 - β2) g'²
 //   w = shrink w - step_size m / (inverse_root_correction √v + eps)
 #include "../threads.h"
@@ -56,6 +57,24 @@ void squared_norms(std::span<const std::span<const float>> pieces, float* sums) 
 void adamw(const AdamWCall& call) {
   parallel(static_cast<int64_t>(call.pieces.size()),
            [&](int64_t index) { update_piece(call, call.pieces[index]); });
+}
+
+void weighted_sums(std::span<const WeightedSumPiece> pieces) {
+  parallel(std::ssize(pieces), [&](int64_t number) {
+    const WeightedSumPiece piece = pieces[number];
+    with_f32_or_bf16(piece.target, [=](auto* target) {
+      with_f32_or_bf16(piece.first, [=](const auto* first) {
+        with_f32_or_bf16(piece.second, [=](const auto* second) {
+          for_vectors(piece.count, [=](int64_t index, auto extent) {
+            store(target + index,
+                  (load(first + index, extent) * piece.first_factor) +
+                      (load(second + index, extent) * piece.second_factor),
+                  extent);
+          });
+        });
+      });
+    });
+  });
 }
 
 }  // namespace trainer::cpu::TRAINER_ISA

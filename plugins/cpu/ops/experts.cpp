@@ -6,7 +6,7 @@
 
 #include <trainer/sdk/ops/experts.h>
 
-#include "tensors.h"
+#include "weight_matmuls.h"
 
 namespace trainer::cpu {
 namespace {
@@ -53,16 +53,19 @@ at::Tensor combine_rows(Engine& engine, const sdk::Routes& routes, const at::Ten
 /// The matmuls of one GroupedLinear, in its forward or its backward pass.
 class ExpertMatmuls {
  public:
-  ExpertMatmuls(Engine& engine, const sdk::Routes& routes, std::span<Parameter* const> weights)
-      : engine_(&engine), ends_(ends_of(routes)), weights_(weights) {}
+  ExpertMatmuls(Engine& engine, const sdk::Routes& routes, std::span<Parameter* const> weights,
+                const MatmulPrecision& precision)
+      : engine_(&engine), ends_(ends_of(routes)), weights_(weights), precision_(precision) {
+    for (size_t expert = 0; expert < ends_.size(); ++expert) {
+      (ends_[expert] > first_row(expert) ? busy_ : idle_).push_back(expert);
+    }
+  }
 
   at::Tensor forward(const at::Tensor& input) {
     at::Tensor output = new_rows(input, first_output(weights_.size()));
-    for (size_t expert = 0; expert < ends_.size(); ++expert) {
-      for (size_t index = 0; index < weights_.size() && has_rows(expert); ++index) {
-        batch_.push_back({its_rows(input, expert), transposed(weight_of(index, expert, input)),
-                          its_outputs(output, index, expert)});
-      }
+    const Factor left = factor_of(rows_of_each(matrix_of(input)), precision_.quantizes_forward());
+    for (size_t index = 0; index < weights_.size(); ++index) {
+      add_weight_matmuls(left, index, Direction::forward, outputs_of(output, index), false);
     }
     run("experts");
     return output;
@@ -71,40 +74,51 @@ class ExpertMatmuls {
   at::Tensor input_gradient(const at::Tensor& incoming) {
     at::Tensor passed = new_rows(incoming, weights_.front()->master().size(2));
     for (size_t index = 0; index < weights_.size(); ++index) {
-      for (size_t expert = 0; expert < ends_.size(); ++expert) {
-        if (has_rows(expert)) {
-          batch_.push_back({its_outputs(incoming, index, expert),
-                            weight_of(index, expert, incoming), its_rows(passed, expert), nullptr,
-                            /*accumulate=*/index > 0});
-        }
-      }
+      const Factor left =
+          factor_of(rows_of_each(outputs_of(incoming, index)), precision_.quantizes());
+      add_weight_matmuls(left, index, Direction::backward, matrix_of(passed), index > 0);
       run("experts' input gradient");
     }
     return passed;
   }
 
   void add_weight_gradients(const at::Tensor& incoming, const at::Tensor& input) {
+    const bool in_int8 = precision_.quantizes();
+    const Factor right = factor_of(columns_of_each(matrix_of(input)), in_int8, Operand::right);
     for (size_t index = 0; index < weights_.size(); ++index) {
       const GradientSum sum = claim_gradient(weights_[index]);
+      if (sum.data == nullptr) {
+        continue;
+      }
       const int64_t outputs = weights_[index]->master().size(1);
       const int64_t inputs = input.size(1);
-      for (size_t expert = 0; expert < ends_.size() && sum.data != nullptr; ++expert) {
-        float* const its_sum = sum.data + (expert * outputs * inputs);
-        if (has_rows(expert)) {
-          batch_.push_back({transposed(its_outputs(incoming, index, expert)),
-                            its_rows(input, expert), Matrix{{its_sum}, outputs, inputs, inputs},
-                            nullptr, sum.accumulate});
-        } else if (!sum.accumulate) {
-          std::memset(its_sum, 0, outputs * inputs * sizeof(float));
+      const auto sum_of = [&](size_t expert) { return sum.data + (expert * outputs * inputs); };
+      const Factor left = factor_of(columns_of_each(outputs_of(incoming, index)), in_int8);
+      for (const size_t expert : busy_) {
+        const Matrix result{{sum_of(expert)}, outputs, inputs, inputs};
+        if (in_int8) {
+          int8_batch_.push_back(
+              {left.int8[expert], right.int8[expert], result, nullptr, sum.accumulate});
+        } else {
+          batch_.push_back(
+              {left.full[expert], transposed(right.full[expert]), result, nullptr, sum.accumulate});
         }
       }
+      run("experts' weight gradient");
+      for (size_t place = 0; place < idle_.size() && !sum.accumulate; ++place) {
+        std::memset(sum_of(idle_[place]), 0, outputs * inputs * sizeof(float));
+      }
     }
-    run("experts' weight gradient");
   }
 
  private:
+  /// An operand of each expert's matmul. `int8` is empty in full precision.
+  struct Factor {
+    std::vector<Matrix> full;
+    Int8Operands int8;
+  };
+
   int64_t first_row(size_t expert) const { return expert > 0 ? ends_[expert - 1] : 0; }
-  bool has_rows(size_t expert) const { return ends_[expert] > first_row(expert); }
 
   int64_t first_output(size_t index) const {
     int64_t outputs = 0;
@@ -121,28 +135,69 @@ class ExpertMatmuls {
     return rows;
   }
 
-  Matrix its_rows(const at::Tensor& all, size_t expert) const {
-    return rows_of(matrix_of(all), first_row(expert), ends_[expert] - first_row(expert));
-  }
-
-  Matrix its_outputs(const at::Tensor& all, size_t index, size_t expert) const {
-    Matrix outputs = its_rows(all, expert);
-    outputs.columns = weights_[index]->master().size(1);
-    return advanced(outputs, first_output(index));
-  }
-
-  /// In a type that can be multiplied with `activations`.
-  Matrix weight_of(size_t index, size_t expert, const at::Tensor& activations) {
-    const at::Tensor& master = weights_[index]->master();
-    const auto number = static_cast<int64_t>(expert);
-    if (master.scalar_type() == activations.scalar_type() ||
-        (master.scalar_type() == at::kFloat && engine_->matmuls.takes_fp32_weights())) {
-      return rows_of(matrix_of(master), number * master.size(1), master.size(1));
+  std::vector<Matrix> rows_of_each(const Matrix& all) const {
+    std::vector<Matrix> parts;
+    for (size_t expert = 0; expert < ends_.size(); ++expert) {
+      parts.push_back(rows_of(all, first_row(expert), ends_[expert] - first_row(expert)));
     }
-    return matrix_of(converted_.emplace_back(master[number].to(activations.scalar_type())));
+    return parts;
+  }
+
+  /// The same, transposed.
+  std::vector<Matrix> columns_of_each(const Matrix& all) const {
+    std::vector<Matrix> parts = rows_of_each(all);
+    std::ranges::transform(parts, parts.begin(), transposed);
+    return parts;
+  }
+
+  Matrix outputs_of(const at::Tensor& all, size_t index) const {
+    return columns_of(matrix_of(all), first_output(index), weights_[index]->master().size(1));
+  }
+
+  Factor factor_of(const std::vector<Matrix>& parts, bool in_int8,
+                   Operand operand = Operand::left) const {
+    return {parts, in_int8 ? quantize(*engine_, parts, operand) : Int8Operands()};
+  }
+
+  void add_weight_matmuls(const Factor& left, size_t index, Direction direction,
+                          const Matrix& result, bool accumulate) {
+    const std::vector<Matrix> results = rows_of_each(result);
+    for (const size_t expert : busy_) {
+      if (!left.int8.matrices.empty()) {
+        int8_batch_.push_back({left.int8[expert],
+                               int8_weights(*engine_, *weights_[index], direction)[expert],
+                               results[expert], nullptr, accumulate});
+        continue;
+      }
+      const Matrix weight = weight_of(index, expert, result.values.type);
+      batch_.push_back({left.full[expert],
+                        direction == Direction::forward ? transposed(weight) : weight,
+                        results[expert], nullptr, accumulate});
+    }
+  }
+
+  /// In a type that can be multiplied with activations of this one.
+  Matrix weight_of(size_t index, size_t expert, Type type) {
+    const at::Tensor& master = weights_[index]->master();
+    const int64_t outputs = master.size(1);
+    const Matrix stored =
+        rows_of(matrix_of(master), static_cast<int64_t>(expert) * outputs, outputs);
+    if (stored.values.type == type ||
+        (stored.values.type == Type::f32 && engine_->matmuls.takes_fp32_weights(type))) {
+      return stored;
+    }
+    Matrix converted = stored;
+    converted.values = {
+        converted_.emplace_back(outputs * stored.columns * bytes_of(type)).as<void>(), type};
+    engine_->kernels.convert(stored, converted);
+    return converted;
   }
 
   void run(std::string_view name) {
+    if (!int8_batch_.empty()) {
+      multiply_all(*engine_, name, std::exchange(int8_batch_, {}));
+      return;
+    }
     double flops = 0;
     for (const Matmul& matmul : batch_) {
       flops += 2.0 * products_in(matmul);
@@ -155,8 +210,13 @@ class ExpertMatmuls {
   Engine* engine_;
   std::span<const int32_t> ends_;
   std::span<Parameter* const> weights_;
+  MatmulPrecision precision_;
+  /// The experts that have rows, and the others.
+  std::vector<size_t> busy_;
+  std::vector<size_t> idle_;
   std::vector<Matmul> batch_;
-  Tensors converted_;
+  std::vector<Int8Matmul> int8_batch_;
+  std::vector<Buffer> converted_;
 };
 
 std::optional<at::Tensor> grouped_linear(Engine& engine, const sdk::GroupedLinear& op) {
@@ -175,17 +235,18 @@ std::optional<at::Tensor> grouped_linear(Engine& engine, const sdk::GroupedLinea
   const auto rows_of_input = [&engine, routes, gathers = op.gathers](const at::Tensor& input) {
     return gathers ? spread_tokens(engine, routes, input) : input;
   };
-  at::Tensor output = ExpertMatmuls(engine, routes, op.weights).forward(rows_of_input(op.input));
+  at::Tensor output =
+      ExpertMatmuls(engine, routes, op.weights, op.precision).forward(rows_of_input(op.input));
   const bool passes_on = sdk::needs_backward({op.input}, {});
   const bool trains = std::ranges::any_of(
       op.weights, [](const Parameter* weight) { return sdk::needs_backward({}, {weight}); });
   if (passes_on || trains) {
     sdk::attach_backward(
         {op.input}, {output},
-        [=, &engine, weights = op.weights, gathers = op.gathers,
+        [=, &engine, weights = op.weights, precision = op.precision, gathers = op.gathers,
          input = trains ? Kept(op.input) : Kept()](const Tensors& gradients) {
           const at::Tensor incoming = gradients[0].contiguous();
-          ExpertMatmuls matmuls(engine, routes, weights);
+          ExpertMatmuls matmuls(engine, routes, weights, precision);
           if (trains) {
             matmuls.add_weight_gradients(incoming, rows_of_input(input.get()));
           }
@@ -224,7 +285,7 @@ std::optional<at::Tensor> combine_experts(Engine& engine, const sdk::CombineExpe
 }  // namespace
 
 void provide_experts(OpTable& ops, Engine& engine) {
-  provide(ops, engine, grouped_linear);
+  provide(ops, engine, grouped_linear, {sdk::int8_feature});
   provide(ops, engine, combine_experts);
 }
 

@@ -109,7 +109,7 @@ struct NormRecord {
 
 std::optional<sdk::AddNorm::Result> add_norm(Engine& engine, const sdk::AddNorm& op) {
   const bool has_branch = op.branch.defined();
-  if (!fits(op) || (op.dtype != at::kFloat && op.dtype != at::kBFloat16)) {
+  if (!fits(op) || !is_computable(op.dtype)) {
     return std::nullopt;
   }
   const Matrix shape = matrix_of(op.residual);

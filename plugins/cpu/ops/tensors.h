@@ -26,8 +26,20 @@ using sdk::token_sizes;
 
 using Tensors = std::vector<at::Tensor>;
 
+inline bool is_computable(at::ScalarType dtype) {
+  return dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf;
+}
+
+inline Type type_of(at::ScalarType dtype) {
+  if (dtype == at::kFloat) {
+    return Type::f32;
+  }
+  return dtype == at::kBFloat16 ? Type::bf16 : Type::fp16;
+}
+
 inline bool is_activation(const at::Tensor& tensor) {
-  return (is_dense(tensor, at::kFloat) || is_dense(tensor, at::kBFloat16)) && tensor.dim() >= 2;
+  return tensor.defined() && is_computable(tensor.scalar_type()) &&
+         is_dense(tensor, tensor.scalar_type()) && tensor.dim() >= 2;
 }
 
 inline void require_below(const at::Tensor& ids, int64_t limit, std::string_view what) {
@@ -48,9 +60,7 @@ inline at::Tensor successor_of(const at::Tensor& incoming) {
 
 /// These give null for an absent tensor.
 inline Values values_of(const at::Tensor& tensor) {
-  return tensor.defined() ? Values{tensor.data_ptr(),
-                                   tensor.scalar_type() == at::kFloat ? Type::f32 : Type::bf16}
-                          : Values{};
+  return tensor.defined() ? Values{tensor.data_ptr(), type_of(tensor.scalar_type())} : Values{};
 }
 
 /// [everything else, the last axis]

@@ -1,4 +1,5 @@
 // The passes over whole weights, gradients and optimizer state, each as one parallel loop.
+#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -75,6 +76,30 @@ std::optional<std::monostate> adamw(Engine& engine, const sdk::AdamWUpdate& op) 
   return std::monostate();
 }
 
+std::optional<std::monostate> weighted_sums(Engine& engine, const sdk::WeightedSums& op) {
+  std::vector<WeightedSumPiece> pieces;
+  for (const auto& [target, first, second, first_factor, second_factor] : op.entries) {
+    const auto is_plain = [&, sizes = target.sizes()](const at::Tensor& tensor) {
+      return is_dense(tensor, at::kFloat, sizes) || is_dense(tensor, at::kBFloat16, sizes);
+    };
+    if (!is_plain(target) || !is_plain(first) || !is_plain(second)) {
+      sdk::WeightedSums{{{target, first, second, first_factor, second_factor}}, op.skip}
+          .reference();
+      continue;
+    }
+    const std::array whole{values_of(target), values_of(first), values_of(second)};
+    const std::array factors{first_factor.item<float>(), second_factor.item<float>()};
+    for_pieces(target, [&](int64_t offset, int64_t count) {
+      const auto part = [&](size_t index) { return advanced({whole.at(index)}, offset).values; };
+      pieces.push_back({part(0), part(1), part(2), count, factors[0], factors[1]});
+    });
+  }
+  if (!op.skip.defined() || !op.skip.item<bool>()) {
+    engine.times.measure("weighted sums", [&] { engine.kernels.weighted_sums(pieces); });
+  }
+  return std::monostate();
+}
+
 std::optional<std::monostate> apply_masks(Engine& engine, const sdk::ApplyMasks& op) {
   std::vector<MaskPiece> pieces;
   for (const sdk::ApplyMasks::Entry& entry : op.entries) {
@@ -113,6 +138,7 @@ std::optional<at::Tensor> microscale(Engine& engine, const sdk::Microscale& op) 
 void provide_update_ops(OpTable& ops, Engine& engine) {
   provide(ops, engine, squared_norms);
   provide(ops, engine, adamw);
+  provide(ops, engine, weighted_sums);
   provide(ops, engine, apply_masks);
   provide(ops, engine, microscale);
 }
