@@ -1,5 +1,9 @@
 #include "int8_matmuls.h"
 
+#include <algorithm>
+
+#include "threads.h"
+
 namespace trainer::cpu {
 
 Int8Matmuls::Int8Matmuls(const Processor& processor, bool uses_own_kernel)
@@ -46,27 +50,36 @@ void Int8Matmuls::multiply_all(std::span<const Int8Matmul> matmuls) {
   }
 }
 
+// oneDNN has only a slow path for a scale on each row. So it gives the integer sums of a block that
+// fits the threads' caches, and our kernel scales them.
 void Int8Matmuls::multiply_on_onednn(const Int8Matmul& matmul) {
-  const Matrix& result = matmul.result;
-  // Sums over several spans are kept in fp32, and oneDNN has fp16 results on few processors.
-  const bool sums_apart = result.values.type == Type::fp16 ||
-                          (result.values.type == Type::bf16 && matmul.left.spans() > 1);
-  const Buffer memory =
-      sums_apart ? Buffer(result.rows * result.columns * sizeof(float)) : Buffer();
-  Int8Matmul part = matmul;
-  if (sums_apart) {
-    part.result = {{memory.as<float>()}, result.rows, result.columns, result.columns};
-    if (matmul.accumulate) {
-      kernels_->convert(result, part.result);
+  constexpr int64_t sums_for_each_thread = 1 << 17;
+  const int64_t most_sums = sums_for_each_thread * thread_count();
+  const int64_t rows = std::min<int64_t>(matmul.result.rows, thread_count() < 16 ? 512 : 2048);
+  const int64_t columns = std::min(matmul.result.columns, most_sums / rows / 64 * 64);
+  const Buffer sums(rows * columns * sizeof(int32_t));
+  const Buffer partial_sums(rows * columns * sizeof(float));
+  for (int64_t column = 0; column < matmul.result.columns; column += columns) {
+    for (int64_t row = 0; row < matmul.result.rows; row += rows) {
+      const Matrix result =
+          columns_of(rows_of(matmul.result, row, std::min(rows, matmul.result.rows - row)), column,
+                     std::min(columns, matmul.result.columns - column));
+      const Matrix partial{{partial_sums.as<float>()}, result.rows, result.columns, result.columns};
+      ScaledSums call{.sums = sums.as<int32_t>(),
+                      .bias = matmul.bias != nullptr ? matmul.bias + column : nullptr,
+                      .addend = matmul.accumulate ? result : Matrix()};
+      for (int64_t span = 0; span < matmul.left.spans(); ++span) {
+        onednn_.multiply({matmul.left.plain_row_at(span, row),
+                          matmul.right.plain_row_at(span, column), sums.as<int32_t>(), result.rows,
+                          result.columns, matmul.left.length_of(span)});
+        call.row_scales = matmul.left.plain_scales_at(span) + row;
+        call.column_scales = matmul.right.plain_scales_at(span) + column;
+        call.result = span + 1 < matmul.left.spans() ? partial : result;
+        kernels_->scale_sums(call);
+        call.bias = nullptr;
+        call.addend = partial;
+      }
     }
-  }
-  for (int64_t span = 0; span < matmul.left.spans(); ++span) {
-    onednn_.multiply(part, span);
-    part.accumulate = true;
-    part.bias = nullptr;
-  }
-  if (sums_apart) {
-    kernels_->convert(part.result, result);
   }
 }
 

@@ -54,8 +54,9 @@ struct Int8Matrix {
     return span_at(index) + (row * (header_bytes + span()));
   }
   /// For oneDNN.
-  std::byte* plain_rows_at(int64_t index) const {
-    return span_at(index) + (padded_rows() * header_bytes);
+  float* plain_scales_at(int64_t index) const { return reinterpret_cast<float*>(span_at(index)); }
+  std::byte* plain_row_at(int64_t index, int64_t row) const {
+    return span_at(index) + (padded_rows() * header_bytes) + (row * length_of(index));
   }
 };
 
@@ -73,6 +74,18 @@ struct Int8Matmul {
   Matrix result;
   const float* bias = nullptr;
   bool accumulate = false;
+};
+
+/// result = addend + bias + sums × row_scales × column_scales. At most one of the first two has
+/// data.
+struct ScaledSums {
+  /// Contiguous.
+  const int32_t* sums = nullptr;
+  const float* row_scales = nullptr;
+  const float* column_scales = nullptr;
+  const float* bias = nullptr;
+  Matrix addend;
+  Matrix result;
 };
 
 }  // namespace trainer::cpu

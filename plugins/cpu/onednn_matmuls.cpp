@@ -54,29 +54,21 @@ Key key_of(const Matmul& matmul) {
 }
 
 // The zero steps tell it from the keys above.
-Key key_of(const Int8Matmul& matmul, int64_t depth) {
-  const Matrix& result = matmul.result;
-  return key_of({{{}, result.rows, depth, 0, 0},
-                 {{}, depth, result.columns, 0, 0},
-                 result,
-                 matmul.bias,
-                 matmul.accumulate});
+Key key_of(const OneDnnMatmuls::OfBytes& matmul) {
+  return {matmul.rows, matmul.depth, matmul.columns};
 }
 
 using Primitive = dnnl::matmul::primitive_desc;
 
-dnnl::primitive_attr attributes_with(dnnl::post_ops after, bool accumulate) {
-  if (accumulate) {
-    after.append_sum();
-  }
+dnnl::primitive_attr attributes_for(bool accumulate) {
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  attributes.set_post_ops(after);
+  if (accumulate) {
+    dnnl::post_ops after;
+    after.append_sum();
+    attributes.set_post_ops(after);
+  }
   return attributes;
-}
-
-Layout row_of_floats(int64_t count) {
-  return layout_of({{}, 1, count, count});
 }
 
 Primitive describe(const dnnl::engine& engine, const Matmul& matmul) {
@@ -85,32 +77,18 @@ Primitive describe(const dnnl::engine& engine, const Matmul& matmul) {
                              ? Layout({right.rows, right.columns}, dnnl::memory::data_type::bf16,
                                       dnnl::memory::format_tag::any)
                              : layout_of(right);
-  return {engine,
-          layout_of(matmul.left),
-          weights,
-          matmul.bias != nullptr ? row_of_floats(right.columns) : Layout(),
-          layout_of(matmul.result),
-          attributes_with({}, matmul.accumulate)};
+  const Layout bias =
+      matmul.bias != nullptr ? layout_of({{}, 1, right.columns, right.columns}) : Layout();
+  return {engine, layout_of(matmul.left),   weights,
+          bias,   layout_of(matmul.result), attributes_for(matmul.accumulate)};
 }
 
-// The scales of the columns, those of the rows and the bias are the operands of these post-ops.
-constexpr int after_matmul(int index) {
-  return DNNL_ARG_ATTR_MULTIPLE_POST_OP(index) | DNNL_ARG_SRC_1;
-}
-
-Primitive describe(const dnnl::engine& engine, const Int8Matmul& matmul, int64_t depth) {
+Primitive describe(const dnnl::engine& engine, const OneDnnMatmuls::OfBytes& matmul) {
   using Tag = dnnl::memory::format_tag;
-  constexpr auto bytes = dnnl::memory::data_type::s8;
-  const Matrix& result = matmul.result;
-  dnnl::post_ops after;
-  after.append_binary(dnnl::algorithm::binary_mul, row_of_floats(result.columns));
-  after.append_binary(dnnl::algorithm::binary_mul, layout_of({{}, result.rows, 1, 1}));
-  if (matmul.bias != nullptr) {
-    after.append_binary(dnnl::algorithm::binary_add, row_of_floats(result.columns));
-  }
-  return {engine, Layout({result.rows, depth}, bytes, Tag::ab),
-          Layout({depth, result.columns}, bytes, Tag::ba), layout_of(result),
-          attributes_with(after, matmul.accumulate)};
+  using enum dnnl::memory::data_type;
+  return {engine, Layout({matmul.rows, matmul.depth}, s8, Tag::ab),
+          Layout({matmul.depth, matmul.columns}, s8, Tag::ba),
+          Layout({matmul.rows, matmul.columns}, s32, Tag::ab), attributes_for(false)};
 }
 
 // A primitive, and arguments that need only their addresses set.
@@ -118,8 +96,7 @@ struct Plan {
   explicit Plan(const Primitive& chosen)
       : primitive(chosen), scratch_bytes(chosen.scratchpad_desc().get_size()) {
     for (const int argument :
-         {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD,
-          after_matmul(0), after_matmul(1), after_matmul(2)}) {
+         {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD}) {
       const Layout layout = chosen.query_md(dnnl::query::exec_arg_md, argument);
       if (!layout.is_zero()) {
         arguments.emplace(argument, dnnl::memory(layout, chosen.get_engine(), DNNL_MEMORY_NONE));
@@ -133,11 +110,11 @@ struct Plan {
     }
   }
 
-  void run(dnnl::stream& stream, const void* left, const void* right, const Matrix& result) const {
+  void run(dnnl::stream& stream, const void* left, const void* right, void* result) const {
     const Buffer scratch(scratch_bytes);
     point(DNNL_ARG_SRC, left);
     point(DNNL_ARG_WEIGHTS, right);
-    point(DNNL_ARG_DST, result.values.data);
+    point(DNNL_ARG_DST, result);
     point(DNNL_ARG_SCRATCHPAD, scratch.as<void>());
     primitive.execute(stream, arguments);
     stream.wait();
@@ -171,14 +148,14 @@ struct OneDnnMatmuls::Fields {
   dnnl::stream stream{engine};
   std::map<Key, Plan> plans;
 
-  template <class... Call>
-  const Plan& plan_for(const Call&... call) {
+  template <class Call>
+  const Plan& plan_for(const Call& call) {
     if (plans.size() >= most_primitives) {
       plans.clear();
     }
-    const Key key = key_of(call...);
+    const Key key = key_of(call);
     const auto found = plans.find(key);
-    return (found != plans.end() ? found : plans.emplace(key, describe(engine, call...)).first)
+    return (found != plans.end() ? found : plans.emplace(key, describe(engine, call)).first)
         ->second;
   }
 
@@ -222,16 +199,11 @@ void OneDnnMatmuls::multiply(const Matmul& matmul, Shadows* shadows) {
                ? fields_->current_form(*shadows, matmul.right,
                                        plan.arguments.at(DNNL_ARG_WEIGHTS).get_desc())
                : matmul.right.values.data,
-           matmul.result);
+           matmul.result.values.data);
 }
 
-void OneDnnMatmuls::multiply(const Int8Matmul& matmul, int64_t span) {
-  const Plan& plan = fields_->plan_for(matmul, matmul.left.length_of(span));
-  plan.point(after_matmul(0), matmul.right.span_at(span));
-  plan.point(after_matmul(1), matmul.left.span_at(span));
-  plan.point(after_matmul(2), matmul.bias);
-  plan.run(fields_->stream, matmul.left.plain_rows_at(span), matmul.right.plain_rows_at(span),
-           matmul.result);
+void OneDnnMatmuls::multiply(const OfBytes& matmul) {
+  fields_->plan_for(matmul).run(fields_->stream, matmul.left, matmul.right, matmul.sums);
 }
 
 }  // namespace trainer::cpu

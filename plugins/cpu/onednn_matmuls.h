@@ -1,10 +1,10 @@
 // Runs matmuls on oneDNN primitives, each created once for its shape.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 
-#include "int8_matrix.h"
 #include "matrix.h"
 
 namespace trainer::cpu {
@@ -37,8 +37,17 @@ class OneDnnMatmuls {
   /// The operands have one type, except that an fp32 weight on the right may meet bf16 on the left.
   /// That takes the weight's `shadows`.
   void multiply(const Matmul& matmul, Shadows* shadows);
-  /// One span of it, into a result in fp32 or bf16.
-  void multiply(const Int8Matmul& matmul, int64_t span);
+
+  /// sums [rows, columns] = left [rows, depth] × right [columns, depth]ᵀ, all contiguous.
+  struct OfBytes {
+    const std::byte* left;
+    const std::byte* right;
+    int32_t* sums;
+    int64_t rows;
+    int64_t columns;
+    int64_t depth;
+  };
+  void multiply(const OfBytes& matmul);
 
   /// The fp32 `weight` in bf16, with the same steps.
   Matrix narrowed(const Matrix& weight, Shadows& shadows);

@@ -297,6 +297,7 @@ struct Kernels {
   void (*quantize)(std::span<const Quantization>, Int8Method);
   /// They do not depend on one another.
   void (*multiply_int8)(std::span<const Int8Matmul>, Int8Method);
+  void (*scale_sums)(const ScaledSums&);
   void (*mirror)(const MirrorCall&);
   /// Both matrices must have a column step of 1.
   void (*convert)(const Matrix& from, const Matrix& to);

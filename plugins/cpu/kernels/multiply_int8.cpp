@@ -259,4 +259,28 @@ void multiply_int8(std::span<const Int8Matmul> matmuls, Int8Method method) {
   });
 }
 
+void scale_sums(const ScaledSums& call) {
+  const View result = view_of(call.result);
+  const View addend =
+      call.bias != nullptr ? addend_of(call.bias, false, result, 0) : view_of(call.addend);
+  with_type(addend.values, [&](const auto* addends) {
+    with_type(result.values, [&](auto* results) {
+      parallel_ranges(result.rows, rows_per_task(result.columns), [=](int64_t first, int64_t end) {
+        for (int64_t row = first; row < end; ++row) {
+          for_vectors(result.columns, [=](int64_t index, auto extent) {
+            const Ints sums = reinterpret_cast<Ints>(
+                load_bits<Floats>(call.sums + (row * result.columns) + index, extent));
+            Floats values = __builtin_convertvector(sums, Floats) *
+                            load(call.column_scales + index, extent) * call.row_scales[row];
+            if (addends != nullptr) {
+              values += load(addends + (row * addend.row_step) + index, extent);
+            }
+            store(results + (row * result.row_step) + index, values, extent);
+          });
+        }
+      });
+    });
+  });
+}
+
 }  // namespace trainer::cpu::TRAINER_ISA

@@ -94,10 +94,7 @@ Ints rotate_rows(const Element* from, const View source, int64_t length, Floats*
       }
     };
     if (source.rows == lanes && depth + block <= source.columns) {
-      fill([&](const Element* values, int /*row*/, int /*first*/) {
-        __builtin_prefetch(values + (lanes * source.row_step), 0, 2);
-        return load(values);
-      });
+      fill([&](const Element* values, int /*row*/, int /*first*/) { return load(values); });
     } else {
       fill([&](const Element* values, int row, int first) {
         const int64_t present = row < source.rows ? source.columns - depth - first : 0;
@@ -190,14 +187,15 @@ void write_piece(const Rounder rounder, const Floats* rotated, int64_t length, s
 void write_plain_rows(const Rounder rounder, const Floats* rotated, const Int8Matrix& to,
                       int64_t span, int64_t first_row) {
   const int64_t slots = to.length_of(span) / 4;
-  store(reinterpret_cast<float*>(to.span_at(span)) + first_row, rounder.scales());
-  float* const rows = reinterpret_cast<float*>(to.plain_rows_at(span)) + (first_row * slots);
+  store(to.plain_scales_at(span) + first_row, rounder.scales());
+  auto* const rows = reinterpret_cast<float*>(to.plain_row_at(span, first_row));
   Words unused{};
   for (int64_t first = 0; first < slots; first += lanes) {
     const Part extent{min(lanes, slots - first)};
     Square square{};
     for (int64_t slot = 0; slot < extent.count; ++slot) {
-      square.rows[slot] = reinterpret_cast<Floats>(rounder.pack(rotated + (4 * (first + slot)), unused));
+      square.rows[slot] =
+          reinterpret_cast<Floats>(rounder.pack(rotated + (4 * (first + slot)), unused));
     }
     square.transpose();
     for (int row = 0; row < lanes; ++row) {

@@ -118,10 +118,21 @@ Floats load(const float* from, Extent extent = {}) {
   return load_bits<Floats>(from, extent);
 }
 
+/// GCC would convert each half of the vector by itself.
+inline Words widened(HalfWords values) {
+#if defined(__AVX512F__)
+  return reinterpret_cast<Words>(
+      _mm512_maskz_cvtepu16_epi32(all_lanes, reinterpret_cast<__m256i>(values)));
+#elif defined(__AVX2__)
+  return reinterpret_cast<Words>(_mm256_cvtepu16_epi32(reinterpret_cast<__m128i>(values)));
+#else
+  return __builtin_convertvector(values, Words);
+#endif
+}
+
 template <class Extent = Whole>
 Floats load(const Bf16* from, Extent extent = {}) {
-  return reinterpret_cast<Floats>(__builtin_convertvector(load_bits<HalfWords>(from, extent), Words)
-                                  << 16U);
+  return reinterpret_cast<Floats>(widened(load_bits<HalfWords>(from, extent)) << 16U);
 }
 
 template <class Extent = Whole>

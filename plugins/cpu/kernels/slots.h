@@ -62,7 +62,7 @@ struct Pairs {
   template <class Extent>
   static Floats across(const Bf16* from, int64_t next, Extent extent) {
     const auto words = [&](const Bf16* line) {
-      return __builtin_convertvector(load_bits<HalfWords>(line, extent), Words);
+      return widened(load_bits<HalfWords>(line, extent));
     };
     return reinterpret_cast<Floats>(words(from) |
                                     (next != 0 ? words(from + next) << 16U : Words{}));

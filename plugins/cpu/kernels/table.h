@@ -10,6 +10,7 @@ void multiply_all(std::span<const Matmul> matmuls);
 void multiply_vector(const Matmul& matmul);
 void quantize(std::span<const Quantization> jobs, Int8Method method);
 void multiply_int8(std::span<const Int8Matmul> matmuls, Int8Method method);
+void scale_sums(const ScaledSums& call);
 void mirror(const MirrorCall& call);
 void convert(const Matrix& from, const Matrix& to);
 void sum_columns(const Matrix& matrix, GradientSum sums);
