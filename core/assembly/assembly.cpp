@@ -156,6 +156,9 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
     updater().choose_groups(network().graph());
     network().hold_frozen_weights_once(
         resolve_frozen_dtype(configuration().core("precision"), network().graph()));
+  } else if (purpose_ == Purpose::generation && dtype_ != at::kFloat) {
+    // A transform may count on the weights that it left trainable being in fp32.
+    network().hold_weights_as_multiplied(/*freezes=*/transforms().members().empty());
   }
   assert_sharded(network().graph(), network().layout(), mesh(),
                  configuration().core("mesh").real("sharding_tolerance"));

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
 
@@ -273,6 +274,8 @@ void Stepper::judge() {
     control_.unscale(parameters_);
     transforms_.transform_gradients(counts_.step);
   }
+  // Autograd's bookkeeping would take longer than the arithmetic on these few numbers.
+  const at::AutoDispatchBelowADInplaceOrView outside_autograd;
   Tensors norms{network_.squared_gradient_norms()};
   if (logs_norms_) {
     norms.push_back(network_.squared_weight_norms());

@@ -119,6 +119,25 @@ void Network::hold_frozen_weights_once(at::ScalarType dtype) {
   }
 }
 
+void Network::hold_weights_as_multiplied(bool freezes) {
+  std::set<Parameter*> handles;
+  std::set<Parameter*> needed_in_full;
+  for (const Block* block : graph().blocks()) {
+    for (const Site* site : block->sites) {
+      Parameter& weight = site->weight();
+      const bool needs_fp32 =
+          !site->can_fuse() || weight.rounding() || weight.role() == Role::router;
+      (needs_fp32 ? needed_in_full : handles).insert(&graph().handle_of(weight));
+    }
+  }
+  for (Parameter* handle : handles) {
+    if (!needed_in_full.contains(handle) && (freezes || !handle->trainable())) {
+      handle->freeze();
+      handle->hold_once(dtype_);
+    }
+  }
+}
+
 const Layout& Network::layout() const {
   if (!layout_) {
     layout_ = std::make_unique<Layout>(graph_, *mesh_);

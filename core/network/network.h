@@ -50,6 +50,9 @@ class Network {
   StateSlots& slots(StatePath root, StatePath owner = {});
   /// For training, call it once nothing more will be frozen. See `Parameter::is_held_once`.
   void hold_frozen_weights_once(at::ScalarType dtype);
+  /// For generation, which then reads half the bytes and needs no copies: holds the frozen weights
+  /// of sites in the type of the matmuls. With `freezes`, all others that can be are frozen first.
+  void hold_weights_as_multiplied(bool freezes);
   /// The first call places the parameters, so the graph must be complete by then.
   const Layout& layout() const;
   /// Returns what this worker's optimizers update: its trainable parameters, or gathered copies.

@@ -48,7 +48,9 @@ bool is_one_token(const Matmul& matmul) {
 
 void Matmuls::multiply(const Matmul& matmul, Shadows* shadows) {
   const Type type = matmul.left.values.type;
-  if (is_one_token(matmul) && (type == Type::f32 ? own_fp32_ : widens(type))) {
+  const bool reads_weights_as_they_are =
+      type == Type::f32 ? own_fp32_ : widens(type) || matmul.right.values.type == type;
+  if (is_one_token(matmul) && reads_weights_as_they_are) {
     processor_.kernels->multiply_vector(matmul);
   } else if (widens(type)) {
     multiply_widened(matmul);

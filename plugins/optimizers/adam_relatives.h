@@ -134,9 +134,12 @@ class RAdam final : public WithMoments {
     const at::Tensor rectifier =
         ((length - 4) * (length - 2) * limit * correction / ((limit - 4) * (limit - 2) * length))
             .sqrt();
-    const at::Tensor corrected = mean / step.clock->correction(betas().first);
-    step.descend(
-        at::where(length.gt(5), corrected * rectifier / (square.sqrt() + eps()), corrected));
+    // Until the second moment is trusted, the divisor is only the first one's correction.
+    const at::Tensor& first = step.clock->correction(betas().first);
+    const at::Tensor is_trusted = length.gt(5);
+    const at::Tensor of_root = at::where(is_trusted, first / rectifier, 0.0);
+    step.descend(mean /
+                 square.sqrt().mul_(of_root).add_(at::where(is_trusted, of_root * eps(), first)));
   }
 };
 

@@ -118,12 +118,14 @@ class Rprop final : public Formula {
   }
 
   void apply(Step& step) const override {
-    const at::Tensor agreement = step.gradient * step["prev"];
-    const at::Tensor turns = agreement.lt(0);
+    // Masks of 0 and 1 are several times faster than `where`, which ATen does not vectorize.
+    const at::Tensor agreement = (step.gradient * step["prev"]).sign_();
+    const at::Tensor holds = agreement.relu();
+    const at::Tensor turns = holds - agreement;
     at::Tensor& size = step.starting_at("step_size", unscheduled_rate());
-    size = at::where(turns, size * etas_[0], at::where(agreement.gt(0), size * etas_[1], size))
-               .clamp_(bounds_[0], bounds_[1]);
-    step["prev"] = step.gradient.masked_fill(turns, 0);
+    const at::Tensor factor = (1 - holds - turns).add_(holds, etas_[1]).add_(turns, etas_[0]);
+    size = (size * factor).clamp_(bounds_[0], bounds_[1]);
+    step["prev"] = step.gradient.addcmul(step.gradient, turns, -1);
     step.weight = step.weight.addcmul(step["prev"].sign(), size, -1);
   }
 

@@ -118,8 +118,9 @@ class Formula : public Optimizer, public Replayable {
     sdk::store_unless(update.skip, view(entry.parameter->master()), step.weight);
   }
 
-  void update_in_pieces(const Entry& entry, const Update& update, Clock& clock,
-                        const at::Tensor& rate) const {
+  /// Calls `visit(view, is_last)` for pieces that fit a cache. `view` is as for `begin`.
+  template <class Visit>
+  static void for_pieces(const Entry& entry, Visit visit) {
     const at::Tensor& master = entry.parameter->master();
     // ATen gives a thread no fewer elements than this, and a core's cache holds a few times as
     // many.
@@ -130,11 +131,18 @@ class Formula : public Optimizer, public Replayable {
       const auto view = [&](const at::Tensor& tensor) {
         return tensor.dim() == 0 ? tensor : tensor.view(-1).slice(0, first, first + size);
       };
+      visit(view, first + size >= master.numel());
+    } while ((first += size) < master.numel());
+  }
+
+  void update_in_pieces(const Entry& entry, const Update& update, Clock& clock,
+                        const at::Tensor& rate) const {
+    for_pieces(entry, [&](const auto& view, bool is_last) {
       Step step = begin(entry, update, clock, view);
       step.rate = rate;
       apply(step);
-      commit(entry, update, step, view, first + size >= master.numel());
-    } while ((first += size) < master.numel());
+      commit(entry, update, step, view, is_last);
+    });
   }
 
  private:

@@ -25,9 +25,14 @@ class Lamb final : public WithMoments {
     ShardSums sums;
     squared_norms_.resize(entries().size());
     for (size_t index = 0; index < entries().size(); ++index) {
-      Step step = begin(entries()[index], update, clock);
-      squared_norms_[index] =
-          at::stack({step.weight.square().sum(), direction(step).square().sum()});
+      std::vector<at::Tensor> of_pieces;
+      for_pieces(entries()[index], [&](const auto& view, bool /*is_last*/) {
+        Step step = begin(entries()[index], update, clock, view);
+        for (const at::Tensor& values : {step.weight.flatten(), direction(step).flatten()}) {
+          of_pieces.push_back(values.square().sum());
+        }
+      });
+      squared_norms_[index] = at::stack(of_pieces).view({-1, 2}).sum(0);
       sums.add(*entries()[index].parameter, squared_norms_[index]);
     }
     sums.finish();

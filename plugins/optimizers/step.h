@@ -23,6 +23,8 @@ class Clock {
 
   /// The number of this update, counted from 1.
   const at::Tensor& count() const { return count_; }
+  /// 1 in the first update, and then 0.
+  at::Tensor is_first() const { return count_.eq(1).to(at::kDouble); }
   /// 1 - beta ^ (count + ahead)
   const at::Tensor& correction(double beta, int ahead = 0) {
     at::Tensor& known = corrections_[{beta, ahead}];
@@ -53,7 +55,7 @@ struct Step {
 
   /// Stored state begins as zeros; this gives a slot another value in the first update.
   at::Tensor& starting_at(std::string_view name, double value) {
-    return (*this)[name] = at::where(clock->count().eq(1), value, (*this)[name]);
+    return (*this)[name] = (*this)[name] + (clock->is_first() * value).to(at::kFloat);
   }
 
   /// Takes `value` into the running mean of that name.

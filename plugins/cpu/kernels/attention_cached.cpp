@@ -107,16 +107,21 @@ class CachedHeads {
 
 }  // namespace
 
-void attend_cached(const AttentionCall& call, const KeyValues& cache) {
-  const auto rows = static_cast<int64_t>(call.documents.size());
+void add_to_cache(const AttentionCall& call, const KeyValues& cache) {
   const int64_t tokens = call.documents[0].tokens;
   with_type(cache.values, [&]<class Element>(Element* /*values*/) {
-    parallel(rows * tokens, [&](int64_t task) {
+    parallel(std::ssize(call.documents) * tokens, [&](int64_t task) {
       for (int64_t kv_head = 0; kv_head < call.kv_heads; ++kv_head) {
         CachedHeads<Element>(call, cache, task / tokens).keep(kv_head, task % tokens);
       }
     });
-    parallel(rows * call.heads * tokens, [&](int64_t task) {
+  });
+}
+
+void attend_cached(const AttentionCall& call, const KeyValues& cache) {
+  const int64_t tokens = call.documents[0].tokens;
+  with_type(cache.values, [&]<class Element>(Element* /*values*/) {
+    parallel(std::ssize(call.documents) * call.heads * tokens, [&](int64_t task) {
       const int64_t head = task / tokens;
       CachedHeads<Element>(call, cache, head / call.heads).attend(head % call.heads, task % tokens);
     });

@@ -313,6 +313,8 @@ struct Kernels {
   void (*attend)(const AttentionCall&);
   void (*attend_backward)(const AttentionCall&, Values output_gradient, Qkv qkv_gradient);
   /// Each sequence is one document, all of which attends. There is no dropout and no `log_sums`.
+  /// The second needs the new tokens in the cache.
+  void (*add_to_cache)(const AttentionCall&, const KeyValues&);
   void (*attend_cached)(const AttentionCall&, const KeyValues&);
   void (*sink_gradients)(const AttentionCall&, Values output_gradient, float* gradients);
   void (*norm_heads)(const HeadNormCall&, Values output);

@@ -23,6 +23,7 @@ void activate(const ActivationCall& call, Values output);
 void activate_backward(const ActivationCall& call, Values output_gradient, Values input_gradient);
 void attend(const AttentionCall& call);
 void attend_backward(const AttentionCall& call, Values output_gradient, Qkv qkv_gradient);
+void add_to_cache(const AttentionCall& call, const KeyValues& cache);
 void attend_cached(const AttentionCall& call, const KeyValues& cache);
 void sink_gradients(const AttentionCall& call, Values output_gradient, float* gradients);
 void norm_heads(const HeadNormCall& call, Values output);

@@ -195,10 +195,15 @@ std::optional<at::Tensor> cached_attention(Engine& engine, const sdk::CachedAtte
   }
   at::Tensor output = empty_with_width(qkv, fresh.heads * fresh.head_dim, qkv.scalar_type());
   const Documents documents = attending_documents(fresh, token_sizes(qkv), 0, qkv.size(1));
-  engine.times.measure("cached attention", [&] {
-    engine.kernels.attend_cached(call_of(fresh, qkv, {}, op.cache.size(2), documents, output),
-                                 {values_of(op.cache), op.cache.size(2), op.earlier});
-  });
+  const AttentionCall call = call_of(fresh, qkv, {}, op.cache.size(2), documents, output);
+  const KeyValues cache{values_of(op.cache), op.cache.size(2), op.earlier};
+  engine.times.measure("KV cache", [&] { engine.kernels.add_to_cache(call, cache); });
+  // A prompt sees nothing but itself, and can fill the tiles of training's kernel.
+  constexpr int64_t least_for_tiles = 16;
+  if (op.earlier == 0 && qkv.size(1) >= least_for_tiles) {
+    return attend(engine, fresh, qkv.tensor_data(), {}, 0);
+  }
+  engine.times.measure("cached attention", [&] { engine.kernels.attend_cached(call, cache); });
   return output;
 }
 
