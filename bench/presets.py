@@ -45,6 +45,13 @@ GPU_SHAPES = {
     # Qwen2.5-0.5B, without the bias of its queries, keys and values.
     "qwen": Preset(True, 24, 896, 14, 2, 4864, 151936, rows=16, tokens=1024, timed_steps=45),
 }
+# Llama 3.2 1B; and a quarter of Llama 3 8B's layers and vocabulary, so that it trains on one GPU.
+GPU_SHAPES["fp8-1b"] = Preset(
+    True, 16, 2048, 32, 8, 8192, 128256, rows=8, tokens=2048, timed_steps=18
+)
+GPU_SHAPES["fp8-8b"] = Preset(
+    True, 8, 4096, 32, 8, 14336, 32064, rows=8, tokens=2048, timed_steps=18
+)
 GPU_SHAPES["muon"] = GPU_SHAPES["gpt2"]
 
 

@@ -97,8 +97,22 @@ def train_step(
         optimizer.zero_grad()
 
 
-def median_step_seconds(preset: Preset, steps: int, bf16: bool, compiled: bool) -> float:
+def use_int8_matmuls(model: nn.Module) -> None:
+    """torchao's recipe, which leaves the head alone."""
+    from torchao.prototype.quantized_training import (
+        Int8MixedPrecisionTrainingConfig,  # noqa: PLC0415
+    )
+    from torchao.quantization import quantize_  # noqa: PLC0415
+
+    quantize_(model, Int8MixedPrecisionTrainingConfig(module_swap=True))
+
+
+def median_step_seconds(
+    preset: Preset, steps: int, bf16: bool, compiled: bool, int8: bool
+) -> float:
     model: nn.Module = Decoder(preset)
+    if int8:
+        use_int8_matmuls(model)
     if distributed.is_initialized():
         model = nn.parallel.DistributedDataParallel(
             model, gradient_as_bucket_view=True, broadcast_buffers=False
@@ -119,6 +133,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("preset", choices=PRESETS)
     parser.add_argument("--bf16", action="store_true")
+    parser.add_argument("--int8", action="store_true")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--steps", type=int, default=5)
     parser.add_argument("--batch", type=int, nargs=2, metavar=("ROWS", "TOKENS"))
@@ -132,7 +147,9 @@ def main() -> None:
     preset = PRESETS[arguments.preset]
     if arguments.batch:
         preset = dataclasses.replace(preset, rows=arguments.batch[0], tokens=arguments.batch[1])
-    seconds = median_step_seconds(preset, arguments.steps, arguments.bf16, arguments.compile)
+    seconds = median_step_seconds(
+        preset, arguments.steps, arguments.bf16, arguments.compile, arguments.int8
+    )
     print(f"median {preset.rows * preset.tokens / seconds:.1f} tok/s")
     if arguments.ddp:
         distributed.destroy_process_group()

@@ -49,6 +49,12 @@ COLUMNS = [
     "GFLOP/s",
     "Share of a large product",
 ]
+VARIANTS: dict[str, Options] = {
+    "int8": {"precision.matmul": "int8"},
+    "Muon": {"optimizer.name": "muon"},
+    "fp16": {"precision.dtype": "fp16"},
+}
+OUR_PEER = REPOSITORY / "bench/pytorch_peer.py"
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,9 @@ class Round:
     ours: Measurement
     theirs: dict[str, Measurement]
     product_gflops: float | None
+    # By the names in VARIANTS, and for torchao by its modes.
+    variants: dict[str, Measurement]
+    torchao: dict[str, Measurement]
 
 
 def run(*command: object, **settings: Any) -> Usage:
@@ -142,13 +151,37 @@ class Case:
     name: str
     preset: Preset
     dtype: str
+    # Whether `dtype` is what `auto` chooses here.
+    is_auto: bool
+
+    @property
+    def variants(self) -> list[str]:
+        applies = {
+            "int8": self.is_auto and self.name != "tiny",
+            "Muon": self.is_auto and self.name == "small",
+            "fp16": self.dtype == "fp32" and self.name == "small",
+        }
+        return [name for name in VARIANTS if applies[name]]
+
+    def measure(self, peer: Path, modes: list[str], overrides: Options, varies: bool) -> Round:
+        variants = self.variants if varies else []
+        return Round(
+            product_gflops=measure_product(self.dtype),
+            ours=self.measure_trainer(overrides),
+            variants={name: self.measure_trainer(overrides | VARIANTS[name]) for name in variants},
+            theirs={mode: self.measure_pytorch(peer, mode) for mode in modes},
+            torchao={
+                mode: self.measure_pytorch(OUR_PEER, mode, "--int8")
+                for mode in (modes if "int8" in variants else [])
+            },
+        )
 
     def measure_trainer(self, overrides: Options) -> Measurement:
         options = {"model.preset": self.name, "precision.dtype": self.dtype}
         return time_trainer(synthetic(self.preset) | options | overrides)
 
-    def measure_pytorch(self, peer: Path, mode: str) -> Measurement:
-        flags = [f"--steps={self.preset.timed_steps}"]
+    def measure_pytorch(self, peer: Path, mode: str, *more: str) -> Measurement:
+        flags = [f"--steps={self.preset.timed_steps}", *more]
         if self.dtype == "bf16":
             flags += ["--bf16"]
         if mode == "compiled":
@@ -163,7 +196,7 @@ class Case:
             mode: median(each.theirs[mode].tokens_per_second for each in rounds)
             for mode in rounds[0].theirs
         }
-        best = max(speeds, key=speeds.__getitem__)
+        best, _ = fastest([each.theirs for each in rounds])
         ratios = [
             each.ours.tokens_per_second / each.theirs[best].tokens_per_second for each in rounds
         ]
@@ -187,6 +220,33 @@ class Case:
             f"{median(gflops):.0f}",
             f"{median(shares):.0%}" if shares else "",
         ]
+
+    def compare_variants(self, rounds: list[Round]) -> Iterator[list[str]]:
+        def row(name: str, other: str, theirs: list[Measurement], precisions: str) -> list[str]:
+            ours = [each.variants[name] for each in rounds]
+            speeds = [[one.tokens_per_second for one in side] for side in (ours, theirs)]
+            ratios = [mine / its for mine, its in zip(*speeds, strict=True)]
+            ratio = f"{with_range(ratios)} times as fast"
+            if name != "int8":
+                ratio = f"{with_range([1 / one for one in ratios])} times as long"
+            first, second = (f"{median(side):,.0f}" for side in speeds)
+            return [self.name, name, first, other, second, ratio, precisions]
+
+        for name in rounds[0].variants:
+            own = "AdamW" if name == "Muon" else self.dtype
+            alike = "alike" if name == "Muon" else "unlike"
+            yield row(name, f"ours with {own}", [each.ours for each in rounds], alike)
+            if name == "int8":
+                mode, best = fastest([each.theirs for each in rounds])
+                yield row(name, f"PyTorch {mode}, {self.dtype}", best, "unlike")
+                mode, best = fastest([each.torchao for each in rounds])
+                yield row(name, f"torchao {mode}, int8", best, "alike, but for its head")
+
+
+def fastest(rounds: list[dict[str, Measurement]]) -> tuple[str, list[Measurement]]:
+    """The mode with the best median, and its measurement in each round."""
+    mode = max(rounds[0], key=lambda one: median(each[one].tokens_per_second for each in rounds))
+    return mode, [each[mode] for each in rounds]
 
 
 def positive(text: str) -> int:
@@ -218,11 +278,12 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--rounds", type=positive, default=3, help="turns for each side")
     parser.add_argument("--eager-only", action="store_true", help="leave out torch.compile")
+    parser.add_argument("--no-variants", action="store_true", help="leave out int8, Muon and fp16")
     parser.add_argument("--batch", type=positive, nargs=2, metavar=("ROWS", "TOKENS"))
     parser.add_argument(
         "--peer",
         type=Path,
-        default=REPOSITORY / "bench/pytorch_peer.py",
+        default=OUR_PEER,
         help="another script with the arguments and output of pytorch_peer.py",
     )
     add_overrides(parser)
@@ -238,21 +299,27 @@ def main() -> None:
     arguments = parse_arguments()
     modes = ["eager"] if arguments.eager_only else ["eager", "compiled"]
     batch = dict(zip(["rows", "tokens"], arguments.batch or [], strict=False))
-    dtypes = arguments.dtypes or (["fp32", "bf16"] if measure_product("bf16") else ["fp32"])
+    available = ["fp32", "bf16"] if measure_product("bf16") else ["fp32"]
+    dtypes = arguments.dtypes or available
     print(f"{describe_machine()}, in {' and '.join(dtypes)}")
     print_heading(*COLUMNS)
+    variant_rows: list[list[str]] = []
     for dtype in dtypes:
         for name in arguments.presets:
-            case = Case(name, dataclasses.replace(PRESETS[name], **batch), dtype)
+            preset = dataclasses.replace(PRESETS[name], **batch)
+            case = Case(name, preset, dtype, is_auto=dtype == available[-1])
             rounds = [
-                Round(
-                    product_gflops=measure_product(dtype),
-                    ours=case.measure_trainer(dict(arguments.set)),
-                    theirs={mode: case.measure_pytorch(arguments.peer, mode) for mode in modes},
-                )
+                case.measure(arguments.peer, modes, dict(arguments.set), not arguments.no_variants)
                 for _ in range(arguments.rounds)
             ]
             print_row(*case.summarise(rounds))
+            variant_rows += case.compare_variants(rounds)
+    if variant_rows:
+        print_heading(
+            "Preset", "With", "Tokens/s", "Against", "Its tokens/s", "Ratio (range)", "Precisions"
+        )
+    for cells in variant_rows:
+        print_row(*cells)
 
 
 if __name__ == "__main__":

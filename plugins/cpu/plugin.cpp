@@ -1,4 +1,5 @@
 // The CPU backend: every op fused, in the instruction set of the processor that it finds.
+#include <array>
 #include <cstring>
 #include <format>
 
@@ -117,10 +118,12 @@ class CpuBackend final : public sdk::HostBackend {
     provide_experts(*setup.ops, engine_);
     provide_update_ops(*setup.ops, engine_);
     provide_orthogonalize(*setup.ops, engine_);
+    constexpr std::array int8_methods{"by VNNI", "in pairs, with 7 bits", "on oneDNN"};
     const Type type = type_of(setup.dtype);
-    log::debug(std::format("cpu backend: {} kernels, {} matmuls{}", engine_.kernels.name,
+    log::debug(std::format("cpu backend: {} kernels, {} matmuls{}; int8 {}", engine_.kernels.name,
                            engine_.matmuls.uses_onednn(type) ? "oneDNN" : "our own",
-                           engine_.matmuls.widens(type) ? ", widened to fp32" : ""));
+                           engine_.matmuls.widens(type) ? ", widened to fp32" : "",
+                           int8_methods.at(static_cast<size_t>(engine_.int8.method()))));
   }
 
  private:

@@ -21,7 +21,7 @@ set(mesh_files test_mesh_arithmetic.py test_mesh_state.py test_optimizers.py tes
 set(worker_files test_collectives.py test_emergency.py test_hosts.py test_strangers.py
                  test_workers.py)
 set(elastic_files test_elastic.py test_multitier.py)
-set(gpu_files test_device_queue.py test_gpu_audit.py test_gpu_check.py)
+set(gpu_files test_device_queue.py test_gpu_audit.py test_gpu_check.py test_low_precision.py)
 set(ignored ${mesh_files} ${worker_files} ${elastic_files} ${gpu_files})
 list(TRANSFORM ignored PREPEND --ignore=)
 trainer_add_pytest(end_to_end COST 700 DEPENDS ${parts} ARGUMENTS ${ignored})

@@ -6,7 +6,7 @@ import sys
 import pytest
 from program import REPOSITORY, execute
 
-JOBS = ["gpt2", "qwen", "lora-0.6b", "lora-8b", "muon", "tiny", "small"]
+JOBS = ["gpt2", "qwen", "lora-0.6b", "lora-8b", "muon", "tiny", "small", "fp8-8b", "fp8-1b"]
 
 
 def audit(*arguments, expect=0):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from jobs import JOBS, job_named
+from jobs import FP8_JOBS, JOBS, job_named
 from presets import LORA_SHAPES
 from program import BUILD, PROGRAM, CommandError, Options, started
 from run import add_overrides, print_heading, print_row
@@ -20,6 +20,7 @@ from run import add_overrides, print_heading, print_row
 # are of its causal half, by its library and the width of a head.
 FLOPS_A_SECOND = {
     "16-bit": 650e12,
+    "fp8": 1200e12,  # 1.5 times bf16's rate at a width of 768, and twice it at 4096.
     "cudnn 64": 240e12,
     "cudnn 128": 415e12,
     "flash 64": 170e12,
@@ -37,7 +38,9 @@ BUDGETS = {
     "qwen": (80.5, 0.001),
     "lora-0.6b": (74, 0.001),
     "lora-8b": (288, 0.001),
-    "muon": (65, 4.8),
+    "muon": (57, 2.3),
+    "fp8-1b": (190, 0.001),
+    "fp8-8b": (204, 0.001),
     "tiny": (0.088, 0.0001),
     "small": (1.06, 0.0001),
 }
@@ -157,14 +160,14 @@ def by_shape(launch: Launch) -> tuple[str, ...]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev gpu-check audit", description=__doc__)
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS + FP8_JOBS))
     parser.add_argument("--launches", action="store_true", help="list them by op and shape")
     add_overrides(parser)
     arguments = parser.parse_intermixed_args()
-    if unknown := [name for name in arguments.jobs if name not in JOBS]:
-        parser.error(f"no job is called {unknown[0]}; there are: {', '.join(JOBS)}")
+    if unknown := [name for name in arguments.jobs if name not in BUDGETS]:
+        parser.error(f"no job is called {unknown[0]}; there are: {', '.join(BUDGETS)}")
     has_faults = False
-    for name in arguments.jobs or JOBS:
+    for name in arguments.jobs or JOBS + FP8_JOBS:
         try:
             step = audit(name, dict(arguments.set))
         except CommandError as error:

@@ -137,6 +137,19 @@ def check_tuning(setup: Setup, folder: Path) -> str:
     return f"the losses are within {tuned.compare_losses(plain, 5e-3):.1e} of the plain call's"
 
 
+def check_fp8(passes: str, setup: Setup, folder: Path) -> str:
+    """With gradient accumulation, evaluations between the graphs, and an end in bf16."""
+    job = setup.job("llama", FEATURE_JOB | {"model.mlp_width": 256, "model.bias": "qkv"})
+    job |= {"data.micro_batch_size": 2, "eval.every": 4, "precision.full_last_steps": 2}
+    job |= {"precision.matmul": "fp8", "precision.matmul_passes": passes}
+    reference, ours = Run(folder / "reference"), Run(folder / "fp8")
+    reference.start(job | REFERENCE)
+    ours.start(job | setup.backend | {"precision.dtype": "bf16", "backend.fp8_min_width": 0})
+    if "without fp8" in ours.log():
+        raise CheckError("some layers went without fp8")
+    return f"the losses are within {ours.compare_losses(reference, 3e-3):.1e} of the emulation's"
+
+
 def check_generation(setup: Setup, folder: Path) -> str:
     text = folder / "squares.txt"
     text.write_text("".join(f"The square of {n} is {n * n}.\n" for n in range(2000)))
@@ -170,5 +183,7 @@ CASES: dict[str, Case] = {
     "kit": check_kit,
     "generate": check_generation,
     "tuning": check_tuning,
+    "fp8": partial(check_fp8, "all"),
+    "fp8_backward": partial(check_fp8, "backward"),
     **{name: partial(check_training, feature) for name, feature in FEATURES.items()},
 }

@@ -13,6 +13,8 @@ WARM_UP_STEPS = 5
 CLOSING_STEPS = 2
 # In the order of their importance.
 JOBS = ["gpt2", "qwen", "lora-0.6b", "lora-8b", "muon", "tiny", "small"]
+# These are timed against themselves in bf16.
+FP8_JOBS = ["fp8-8b", "fp8-1b"]
 
 
 def of_any_shape(shape: Preset | Qwen3) -> Options:
@@ -61,7 +63,6 @@ def job_named(name: str, folder: Path, is_miniature: bool = False) -> Options:
     job = (
         synthetic(shape) | of_any_shape(shape) | {"model.arch": "llama" if shape.llama else "gpt2"}
     )
-    # PyTorch's Muon also iterates in bf16.
-    return job | (
-        {"optimizer.name": "muon", "optimizer.ns_dtype": "bf16"} if name == "muon" else {}
-    )
+    if name in FP8_JOBS:
+        return job | {"precision.matmul": "fp8"}
+    return job | ({"optimizer.name": "muon"} if name == "muon" else {})

@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from jobs import CLOSING_STEPS, JOBS, WARM_UP_STEPS, job_named
+from jobs import CLOSING_STEPS, FP8_JOBS, JOBS, WARM_UP_STEPS, job_named
 from program import PROGRAM, REPOSITORY, Event, Options, RunFolder, measure
 from runs import Case, CheckError, Setup, forbid_fallbacks
 
@@ -18,6 +18,8 @@ DETERMINISTIC_FLOOR = 0.9
 STALL_CEILING = 0.25
 # As a share of the speed of the dense model with the same active matmuls.
 EXPERTS_FLOOR = 0.5
+# As a multiple of our speed in bf16.
+FP8_FLOORS = {"fp8-8b": 1.25, "fp8-1b": 1.0}
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,14 @@ def compare_experts(setup: Setup, folder: Path) -> str:
     return judge(setup, {finding: kept >= EXPERTS_FLOOR})
 
 
+def compare_fp8(name: str, setup: Setup, folder: Path) -> str:
+    full = measure_trainer(name, setup, folder / "bf16", {"precision.matmul": "full"})
+    narrow: Options = {"backend.fp8_min_width": 0} if setup.is_simulated else {}
+    fp8 = measure_trainer(name, setup, folder / "fp8", narrow)
+    gain, floor = fp8.tokens_per_second / full.tokens_per_second, FP8_FLOORS[name]
+    return judge(setup, {f"fp8 has {gain:.3f} of the speed of bf16, floor {floor}": gain >= floor})
+
+
 def measure_stall(setup: Setup, folder: Path) -> str:
     """By the clock, since a save may also slow the steps that do not wait for it."""
     period = 5 if setup.is_simulated else 15  # Long enough for each save to end before the next.
@@ -150,6 +160,7 @@ def measure_stall(setup: Setup, folder: Path) -> str:
 
 CASES: dict[str, Case] = {name: partial(compare, name) for name in JOBS[:4]}
 CASES["stall"] = measure_stall
+CASES |= {name: partial(compare_fp8, name) for name in FP8_JOBS}
 CASES |= {name: partial(compare, name) for name in JOBS[4:]}
 CASES["experts"] = compare_experts
 CASES |= {

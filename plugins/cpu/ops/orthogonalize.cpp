@@ -57,7 +57,7 @@ std::optional<at::Tensor> orthogonalize(Engine& engine, const Rule& op) {
   const at::ScalarType dtype = op.matrices.scalar_type();
   const bool is_transposed = !op.matrices.is_contiguous();
   const at::Tensor stored = is_transposed ? op.matrices.transpose(1, 2) : op.matrices;
-  if (dtype == at::kHalf || !is_activation(stored) || op.matrices.size(1) == 1) {
+  if (dtype == at::kHalf || !is_activation(stored)) {
     return std::nullopt;
   }
   const BatchMatmuls matmuls(engine);

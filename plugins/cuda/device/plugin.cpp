@@ -132,6 +132,7 @@ class CudaBackend final : public AtenBackend, public Collectives, public Nsight 
             options,
             {.has_flash = gpu.major >= first_with_bf16,
              .has_grouped_kernel = gpu.major == 9 || gpu.major == 10,
+             .has_fp8 = gpu.major >= 9 || (gpu.major == 8 && gpu.minor == 9),
              .documents = gpu.major >= first_with_bf16 ? flash_documents : nullptr,
              .flash_passes = gpu.major >= first_with_bf16 ? library_flash_passes() : FlashPasses()},
             std::make_unique<MatmulTuner>(cublas_lt_algorithms(), least_tuned_flops)),

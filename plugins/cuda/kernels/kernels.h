@@ -246,6 +246,44 @@ struct AdamWCall {
   const float* decay_multiplier = nullptr;
 };
 
+/// See sdk::WeightedSums. The arrays may have any alignment.
+struct WeightedSum {
+  struct Term {
+    Type type = Type::f32;
+    const void* data = nullptr;
+    const float* factor = nullptr;
+  };
+
+  int64_t count = 0;
+  Term first;
+  Term second;
+  Type target_type = Type::f32;
+  void* target = nullptr;
+  /// May be null.
+  const bool* skip = nullptr;
+};
+
+/// What both extents of an fp8 matmul's weight must be multiples of, and its tokens are padded to.
+inline constexpr int64_t fp8_multiple = 16;
+inline constexpr int64_t most_fp8_partials = 512;
+
+/// Scales a matrix so that its largest magnitude becomes that of the format, and rounds it.
+struct Fp8Cast {
+  Matrix input;
+  /// Else e4m3.
+  bool is_e5m2 = false;
+  /// Smaller magnitudes share this one's scale.
+  float least_magnitude = 0;
+  /// [most_fp8_partials], as scratch.
+  float* partials = nullptr;
+  /// Either may be null. The transposed copy's rows are padded with zeros to `padded_rows`.
+  void* plain = nullptr;
+  void* transposed = nullptr;
+  int64_t padded_rows = 0;
+  /// Gets what the results must be multiplied by. It is infinite if any input is not finite.
+  float* inverse_scale = nullptr;
+};
+
 void start_column_sums(const Matrix& matrix, float* partials);
 void finish_column_sums(const PartialSums& sums);
 /// Each row of `input` is one sequence.
@@ -259,6 +297,8 @@ void cross_entropy(const CrossEntropyCall& call);
 void look_up(const Lookup& lookup);
 void look_up_backward(const LookupBackward& lookup);
 void update_adamw(const AdamWCall& call);
+void add_weighted(const WeightedSum& call);
+void cast_to_fp8(const Fp8Cast& call);
 
 /// The ops call the kernels through this, so that a test can put a wrong one in.
 struct Kernels {
@@ -274,6 +314,8 @@ struct Kernels {
   decltype(&cuda::look_up) look_up = &cuda::look_up;
   decltype(&cuda::look_up_backward) look_up_backward = &cuda::look_up_backward;
   decltype(&cuda::update_adamw) update_adamw = &cuda::update_adamw;
+  decltype(&cuda::add_weighted) add_weighted = &cuda::add_weighted;
+  decltype(&cuda::cast_to_fp8) cast_to_fp8 = &cuda::cast_to_fp8;
 };
 
 }  // namespace trainer::cuda

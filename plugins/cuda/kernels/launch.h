@@ -20,6 +20,7 @@ struct Grid {
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 #include <cuda_runtime.h>
 
 #include "../device/stream.h"

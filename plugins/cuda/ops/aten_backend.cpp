@@ -48,6 +48,12 @@ void AtenBackend::declare_options(Options& options) {
                "exact has the masks of every backend, library is faster; auto goes by the size")
       .words({"auto", "exact", "library"})
       .by_default("auto");
+  options
+      .declare("fp8_min_width", OptionType::integer,
+               "A layer with fewer inputs or outputs gains nothing from fp8, and goes without")
+      .by_default(1024)
+      .at_least(0)
+      .affects_rounding();
 }
 
 AtenBackend::AtenBackend(const Options& options, Engine engine, std::unique_ptr<MatmulTuner> tuner)
@@ -55,6 +61,12 @@ AtenBackend::AtenBackend(const Options& options, Engine engine, std::unique_ptr<
 
 void AtenBackend::start(const BackendSetup& setup) {
   dtype_ = setup.dtype;
+  matmul_ = setup.matmul;
+  if (!matmul_.quantizes()) {
+    options_.warn_of_no_effect("fp8_min_width", "unless precision.matmul is fp8");
+  } else if (!options_.boolean("kernels")) {
+    options_.refuse("kernels", "precision.matmul = fp8 needs them; leave out one of the two");
+  }
   at::Context& context = at::globalContext();
   context.setDeterministicAlgorithms(setup.deterministic, /*warn_only=*/false);
   context.setDeterministicFillUninitializedMemory(false);
@@ -65,6 +77,7 @@ void AtenBackend::start(const BackendSetup& setup) {
   context.setAllowTF32CuBLAS(false);
   engine_.parts = choose_parts(engine_);
   context.setAllowTF32CuBLAS(options_.boolean("tf32"));
+  engine_.least_fp8_width = options_.integer("fp8_min_width");
   engine_.may_use_cudnn = !setup.deterministic;
   engine_.most_exact_dropout_scores = most_exact_dropout_scores(options_);
   // A choice by the clock could differ between two runs, and with it their bits.
@@ -73,13 +86,15 @@ void AtenBackend::start(const BackendSetup& setup) {
 }
 
 std::set<Part> AtenBackend::choose_parts(const Engine& engine) const {
-  return check_parts(engine, device(), dtype_, options_.boolean("kernels"));
+  return check_parts(engine, {.device = device(), .dtype = dtype_, .matmul = matmul_},
+                     options_.boolean("kernels"));
 }
 
 size_t AtenBackend::working_bytes(const Workload& workload) const {
   const int64_t tokens = std::min(workload.tokens, tokens_per_chunk(workload.vocabulary));
   const int64_t shadows = workload.dtype == at::kFloat ? 0 : workload.multiplied_weights;
-  return ((tokens * workload.vocabulary) + shadows) * c10::elementSize(workload.dtype);
+  return (((tokens * workload.vocabulary) + shadows) * c10::elementSize(workload.dtype)) +
+         workload.quantized_weights;
 }
 
 void AtenBackend::autocast(const std::function<void()>& forward) {

@@ -27,6 +27,9 @@ class AtenBackend : public Backend, public DeviceQueue, public DeviceMemory {
   void autocast(const std::function<void()>& forward) override;
   DeviceMemory& memory() override { return *this; }
   size_t working_bytes(const Workload& workload) const override;
+  Support matmul_support(MatmulFormat format) const override {
+    return format == MatmulFormat::fp8 && engine_.has_fp8 ? Support::native : Support::none;
+  }
 
   Action record(const Action& work) override;
 
@@ -52,6 +55,7 @@ class AtenBackend : public Backend, public DeviceQueue, public DeviceMemory {
   std::unique_ptr<MatmulTuner> tuner_;
   bool is_recording_ = false;
   at::ScalarType dtype_ = at::kFloat;
+  MatmulPrecision matmul_;
 };
 
 }  // namespace trainer::cuda

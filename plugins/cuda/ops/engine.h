@@ -43,6 +43,8 @@ enum class Part {
   capped_cross_entropy,
   embedding,
   adamw,
+  weighted_sums,
+  fp8,
 };
 
 /// Hands something that one op has computed from a tensor to the next op that gets that tensor.
@@ -83,11 +85,17 @@ struct Engine {
   bool has_flash = false;
   /// LibTorch has a kernel for grouped matmuls in bf16 on this GPU.
   bool has_grouped_kernel = false;
+  /// The GPU has fp8 matmuls.
+  bool has_fp8 = false;
   /// Where neither of these serves, documents are kept apart by an attention mask.
   DocumentKernel documents = nullptr;
   DocumentKernel documents_without_flash = efficient_documents;
   /// Null where `documents` is.
   FlashPasses flash_passes;
+
+  /// A layer with fewer inputs or outputs goes without fp8. The log names the first that does.
+  int64_t least_fp8_width = 0;
+  bool has_left_out_fp8 = false;
 
   /// The only sequence length that cuDNN gets, since it takes up to a second to plan each.
   std::optional<int64_t> cudnn_tokens;

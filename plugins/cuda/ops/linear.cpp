@@ -28,18 +28,23 @@ void add_bias_gradient(Engine& engine, const at::Tensor& gradient, Parameter* bi
       {floats_of(partials), partials.size(0), partials.size(1), claim_gradient(bias)});
 }
 
+/// `fp8`, if there is one, has the first product.
 Tensors products_backward(const Engine& engine, const std::vector<sdk::KeptProduct>& products,
-                          const at::Tensor& incoming) {
+                          const std::optional<Fp8Linear>& fp8, const at::Tensor& incoming) {
   const at::ScalarType dtype = incoming.scalar_type();
   Tensors passed;
   for (const auto& [weight, first_output, input, passes_on] : products) {
     const at::Tensor gradient = outputs_of(*weight, first_output, flat(incoming));
+    passed.push_back(passes_on ? empty_with_width(incoming, weight->master().size(1), dtype)
+                               : at::Tensor());
+    if (fp8 && passed.size() == 1) {
+      fp8->backward(gradient, input, passes_on ? flat(passed.back()) : at::Tensor());
+      continue;
+    }
     if (input) {
       add_product(engine, gradient.t(), flat(input()), weight->gradient_target());
     }
-    passed.emplace_back();
     if (passes_on) {
-      passed.back() = empty_with_width(incoming, weight->master().size(1), dtype);
       multiply(engine, {gradient, weights_in(dtype, *weight), flat(passed.back())});
     }
   }
@@ -128,6 +133,19 @@ bool activates_too(const Engine& engine, const sdk::Linear& op) {
          op.adapters.empty();
 }
 
+void multiply_in_full(Engine& engine, const sdk::Linear& op, const at::Tensor& bias,
+                      const at::Tensor& output) {
+  const at::Tensor activated = activates_too(engine, op) ? empty_like(output) : at::Tensor();
+  multiply(engine, {.left = flat(op.input),
+                    .right = weights_in(output.scalar_type(), *op.weight).t(),
+                    .result = flat(output),
+                    .bias = bias,
+                    .activated = activated.defined() ? flat(activated) : activated});
+  if (activated.defined()) {
+    engine.gelu.make(output, activated);
+  }
+}
+
 std::optional<at::Tensor> linear(Engine& engine, const sdk::Linear& op) {
   const int64_t outputs = op.weight->master().size(0);
   if (!engine.has(Part::products) || !is_activation(op.input) || !sdk::products_fit(op) ||
@@ -136,14 +154,19 @@ std::optional<at::Tensor> linear(Engine& engine, const sdk::Linear& op) {
   }
   const at::ScalarType dtype = op.input.scalar_type();
   at::Tensor output = empty_with_width(op.input, outputs, dtype);
-  const at::Tensor activated = activates_too(engine, op) ? empty_like(output) : at::Tensor();
-  multiply(engine, {.left = flat(op.input),
-                    .right = weights_in(dtype, *op.weight).t(),
-                    .result = flat(output),
-                    .bias = op.bias != nullptr ? weights_in(dtype, *op.bias) : at::Tensor(),
-                    .activated = activated.defined() ? flat(activated) : activated});
-  if (activated.defined()) {
-    engine.gelu.make(output, activated);
+  const at::Tensor bias = op.bias != nullptr ? weights_in(dtype, *op.bias) : at::Tensor();
+  const MatmulPrecision precision = precision_for(engine, op);
+  // An input in fp8 takes half the memory until the backward pass.
+  const bool keeps_fp8_input =
+      precision.quantizes() && !op.remake_input && sdk::needs_backward({}, {op.weight});
+  std::optional<Fp8Linear> fp8;
+  if (precision.quantizes()) {
+    fp8.emplace(engine, op, keeps_fp8_input);
+  }
+  if (fp8 && precision.quantizes_forward()) {
+    fp8->forward(bias, flat(output));
+  } else {
+    multiply_in_full(engine, op, bias, output);
   }
   for (const auto& [features, weight, first_output] : op.addends) {
     add_low_rank(engine, flat(features), *weight, outputs_of(*weight, first_output, flat(output)));
@@ -157,12 +180,15 @@ std::optional<at::Tensor> linear(Engine& engine, const sdk::Linear& op) {
   const std::vector<sdk::LowRank> products = sdk::products_of(op);
   if (sdk::any_needs_backward(products) || sdk::needs_backward({}, {op.bias}) ||
       (c10::GradMode::is_enabled() && std::ranges::any_of(adapters, &KeptAdapters::trains))) {
+    std::vector<sdk::KeptProduct> kept = sdk::keep_products(op);
+    if (keeps_fp8_input) {
+      kept.front().input = {};
+    }
     sdk::attach_backward(sdk::inputs_of(products), {output},
-                         [&engine, kept = sdk::keep_products(op), adapters,
-                          bias = op.bias](const Tensors& gradients) {
+                         [&engine, kept, fp8, adapters, bias = op.bias](const Tensors& gradients) {
                            const at::Tensor incoming = dense(gradients[0]);
                            add_bias_gradient(engine, incoming, bias);
-                           Tensors passed = products_backward(engine, kept, incoming);
+                           Tensors passed = products_backward(engine, kept, fp8, incoming);
                            for (const KeptAdapters& some : adapters) {
                              some.backward(engine, flat(incoming), passed.front());
                            }
@@ -175,7 +201,7 @@ std::optional<at::Tensor> linear(Engine& engine, const sdk::Linear& op) {
 }  // namespace
 
 void provide_linear(OpTable& ops, Engine& engine) {
-  provide(ops, engine, linear, {sdk::Linear::adapters_feature});
+  provide(ops, engine, linear, {sdk::Linear::adapters_feature, sdk::fp8_feature});
 }
 
 }  // namespace trainer::cuda

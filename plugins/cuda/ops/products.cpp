@@ -13,10 +13,10 @@ namespace trainer::cuda {
 namespace {
 
 void attach_shadow(Parameter& parameter, const at::Tensor& padded) {
-  auto shadow = std::make_unique<Shadow>();
-  shadow->padded = padded;
-  shadow->values = padded.narrow(0, 0, parameter.master().size(0));
-  parameter.compute_copy() = std::move(shadow);
+  Shadow& shadow = shadow_of(parameter);
+  shadow.padded = padded;
+  shadow.values = padded.narrow(0, 0, parameter.master().size(0));
+  shadow.version.reset();
 }
 
 void renew(Parameter& parameter) {
@@ -37,8 +37,8 @@ bool has_no_shadow(at::ScalarType dtype, const Parameter& parameter) {
 }
 
 const Shadow& current_shadow(at::ScalarType dtype, Parameter& parameter) {
-  if (const Shadow* shadow = find_shadow(parameter);
-      shadow == nullptr || shadow->values.scalar_type() != dtype) {
+  if (const at::Tensor& values = shadow_of(parameter).values;
+      !values.defined() || values.scalar_type() != dtype) {
     const at::Tensor padded = padded_zeros(dtype, parameter.master());
     attach_shadow(parameter, padded);
     int64_t first = 0;
@@ -80,6 +80,13 @@ void multiply_in_aten(const Matmul& matmul) {
 
 Shadow* find_shadow(Parameter& parameter) {
   return static_cast<Shadow*>(parameter.compute_copy().get());
+}
+
+Shadow& shadow_of(Parameter& parameter) {
+  if (!parameter.compute_copy()) {
+    parameter.compute_copy() = std::make_unique<Shadow>();
+  }
+  return *find_shadow(parameter);
 }
 
 at::Tensor weights_in(at::ScalarType dtype, Parameter& parameter) {

@@ -7,6 +7,7 @@
 #include <trainer/api/tensor/parameter.h>
 
 #include "engine.h"
+#include "fp8.h"
 #include "matmul.h"
 
 namespace trainer::cuda {
@@ -16,15 +17,20 @@ inline constexpr int64_t fast_multiple = 64;
 
 /// A parameter in the precision of the matmuls.
 struct Shadow final : ComputeCopy {
+  /// Undefined until a 16-bit matmul has used the parameter.
   at::Tensor values;
   /// The same, followed by zeros up to a multiple of `fast_multiple` rows where that is possible.
   at::Tensor padded;
   /// The master's version that `values` have.
   std::optional<uint64_t> version;
+  Fp8Matrix fp8;
+  std::optional<uint64_t> fp8_version;
 };
 
 /// Null if no matmul has used the parameter. Members of a fused handle have parts of its shadow.
 Shadow* find_shadow(Parameter& parameter);
+/// An empty one, if there is none yet.
+Shadow& shadow_of(Parameter& parameter);
 
 /// These renew the shadow if it is stale. They give the master if it has that type, and a temporary
 /// copy of a weight that is held once.

@@ -81,6 +81,11 @@ std::vector<Check> all_checks() {
        "the embedding kernel",
        {scenarios::embedding, scenarios::narrow_embedding}},
       {Part::adamw, "the AdamW kernel", {[](Side& side) { scenarios::adamw(side, 2); }}},
+      {Part::weighted_sums, "the kernel for weighted sums", {scenarios::weighted_sums}},
+      {Part::fp8,
+       "the fp8 matmul",
+       {[](Side& side) { scenarios::linear(side, 300); }},
+       Part::products},
   };
 }
 
@@ -88,7 +93,7 @@ std::string find_fault(const OpTable& ops, const Check& check, sdk::Trial trial)
   constexpr uint64_t trials = 4;
   try {
     for (trial.seed = 0; trial.seed < trials; ++trial.seed) {
-      trial.alignment = trial.seed == 0 ? 1 : 16;
+      trial.alignment = trial.seed == 0 && !trial.matmul.quantizes() ? 1 : 16;
       for (const sdk::Scenario& scenario : check.scenarios) {
         if (std::string fault = sdk::find_disagreement(ops, scenario, trial); !fault.empty()) {
           return fault;
@@ -113,17 +118,19 @@ std::set<Part> all_parts() {
   return parts;
 }
 
-std::set<Part> check_parts(Engine engine, c10::Device device, at::ScalarType dtype,
-                           bool with_kernels) {
+std::set<Part> check_parts(Engine engine, const sdk::Trial& run, bool with_kernels) {
   OpTable ops(OpTable::Fallbacks::silent);
   provide_all(ops, engine);
   for (const Check& check : all_checks()) {
+    const bool is_of_fp8 = check.part == Part::fp8;
     if ((check.part >= Part::column_sums && !with_kernels) ||
-        (check.needs && !engine.has(*check.needs))) {
+        (is_of_fp8 && !run.matmul.quantizes()) || (check.needs && !engine.has(*check.needs))) {
       continue;
     }
     engine.parts.insert(check.part);
-    if (const std::string fault = find_fault(ops, check, {device, dtype}); !fault.empty()) {
+    sdk::Trial trial = run;
+    trial.matmul = is_of_fp8 ? run.matmul : MatmulPrecision();
+    if (const std::string fault = find_fault(ops, check, trial); !fault.empty()) {
       engine.parts.erase(check.part);
       log::warning(std::format(
           "{} failed its start-up check and is switched off, so training will be slower: {}",

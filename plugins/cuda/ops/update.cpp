@@ -59,6 +59,33 @@ std::optional<std::monostate> adamw(Engine& engine, const sdk::AdamWUpdate& op) 
   return std::monostate();
 }
 
+std::optional<std::monostate> weighted_sums(Engine& engine, const sdk::WeightedSums& op) {
+  if (!engine.has(Part::weighted_sums)) {
+    return std::nullopt;
+  }
+  for (const sdk::WeightedSums::Entry& entry : op.entries) {
+    const auto is_plain = [&](const at::Tensor& tensor) {
+      return is_dense(tensor, at::kFloat, entry.target.sizes()) ||
+             is_dense(tensor, at::kBFloat16, entry.target.sizes());
+    };
+    if (!is_plain(entry.target) || !is_plain(entry.first) || !is_plain(entry.second)) {
+      sdk::WeightedSums{{entry}, op.skip}.reference();
+      continue;
+    }
+    const auto term = [](const at::Tensor& values, const at::Tensor& factor) {
+      return WeightedSum::Term{type_of(values.scalar_type()), values.const_data_ptr(),
+                               floats_of(factor)};
+    };
+    engine.kernels.add_weighted({.count = entry.target.numel(),
+                                 .first = term(entry.first, entry.first_factor),
+                                 .second = term(entry.second, entry.second_factor),
+                                 .target_type = type_of(entry.target.scalar_type()),
+                                 .target = entry.target.data_ptr(),
+                                 .skip = static_cast<const bool*>(data_of(op.skip))});
+  }
+  return std::monostate();
+}
+
 // Adding the constant to the polynomial's diagonal spares a copy of the matrices in each iteration.
 std::optional<at::Tensor> orthogonalize(Engine& /*engine*/, const sdk::Orthogonalize& op) {
   using Rule = sdk::Orthogonalize;
@@ -67,7 +94,9 @@ std::optional<at::Tensor> orthogonalize(Engine& /*engine*/, const sdk::Orthogona
     const at::Tensor gram = result.bmm(result.transpose(1, 2));
     const at::Tensor polynomial = gram.baddbmm(gram, gram, Rule::b, Rule::c);
     polynomial.diagonal(0, 1, 2).add_(Rule::a);
-    result = polynomial.bmm(result);
+    // The result keeps the layout of its matrices, so that a tall one needs no transposing.
+    result = result.is_contiguous() ? polynomial.bmm(result)
+                                    : result.transpose(1, 2).bmm(polynomial).transpose(1, 2);
   }
   return result;
 }
@@ -77,6 +106,7 @@ std::optional<at::Tensor> orthogonalize(Engine& /*engine*/, const sdk::Orthogona
 void provide_update_ops(OpTable& ops, Engine& engine) {
   provide(ops, engine, squared_norms);
   provide(ops, engine, adamw);
+  provide(ops, engine, weighted_sums);
   provide(ops, engine, orthogonalize);
 }
 

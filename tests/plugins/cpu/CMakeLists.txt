@@ -22,11 +22,13 @@ set_property(TEST cpu PROPERTY ENVIRONMENT ${TRAINER_TEST_ENVIRONMENT})
 
 # The same cases under each lower instruction set.
 file(STRINGS /proc/cpuinfo has_avx512 REGEX avx512f LIMIT_COUNT 1)
-foreach(cap IN ITEMS sse41 avx2 avx512_core avx512_core_bf16)
+foreach(cap IN ITEMS sse41 avx2 avx2_vnni avx512_core avx512_core_bf16)
   set(cases "")
   if(cap MATCHES avx512 AND NOT has_avx512)
     # A cap above the processor's own changes nothing, as this case shows; the rest would repeat.
     set(cases "--test-case=the kernels follow the cap on the instruction set")
+  elseif(cap STREQUAL avx2_vnni)
+    set(cases "--test-case=*int8*")
   endif()
   add_custom_target(test_cpu_${cap})
   add_dependencies(test_cpu_${cap} test_cpu)

@@ -1,5 +1,6 @@
 // How the shared cases run here, and the shapes at which our kernels take another path.
 #include <array>
+#include <cmath>
 #include <map>
 #include <string_view>
 
@@ -19,10 +20,12 @@ using sdk::Side;
 
 // The start-up check takes a while, so each precision has one backend for all cases.
 struct Started {
-  explicit Started(at::ScalarType dtype)
-      : backend(backend_name(), backend_options("attention_dropout = 'exact'")) {
+  explicit Started(at::ScalarType dtype, const MatmulPrecision& matmul = {})
+      : backend(backend_name(),
+                backend_options(matmul.quantizes() ? "fp8_min_width = 0"
+                                                   : "attention_dropout = 'exact'")) {
     const CapturedLog log;
-    backend->start({.dtype = dtype, .ops = &table});
+    backend->start({.dtype = dtype, .ops = &table, .matmul = matmul});
     REQUIRE_MESSAGE(log.text().find("switched off") == std::string::npos, log.text());
   }
 
@@ -59,6 +62,43 @@ TEST_CASE("the optional features, and Muon's op, agree with their references") {
       compare_with_reference(each.rounds, each.scenario);
     }
   }
+}
+
+TEST_CASE("fp8 agrees with its emulation, in whole and in partial tiles") {
+  if (Loaded<Backend>(backend_name())->matmul_support(MatmulFormat::fp8) == Support::none) {
+    return;
+  }
+  const Started ours(at::kBFloat16, {MatmulFormat::fp8});
+  for (uint64_t seed = 0; seed < 12; ++seed) {
+    const sdk::Trial trial{ours.backend->device(),
+                           seed % 3 == 0 ? at::kHalf : at::kBFloat16,
+                           seed,
+                           16,
+                           {MatmulFormat::fp8, seed % 4 == 3}};
+    check_agreement(ours.table, [](Side& side) { scenarios::linear(side, 500); }, trial);
+    check_agreement(ours.table, scenarios::adapted_linear, trial);
+  }
+
+  Side side(ours.table, {ours.backend->device(), at::kBFloat16});
+  sdk::Linear op{.input = side.normal({5, 32}).to(at::kBFloat16),
+                 .weight = side.parameter("weight", {48, 32}),
+                 .precision = {MatmulFormat::fp8}};
+  const at::Tensor before = ours.table.run(op);
+  op.weight->master().neg_();
+  op.weight->mark_written();
+  CHECK(ours.table.run(op).equal(before.neg()));
+  for (const float fault : {NAN, INFINITY}) {
+    op.input[3][7].fill_(fault);
+    CHECK(!ours.table.run(op)[3].isfinite().any().item<bool>());
+  }
+}
+
+TEST_CASE("a wrong fp8 kernel is switched off at the start" * doctest::skip(is_on_gpu())) {
+  const Loaded<Backend> backend(backend_name(), "fault = 'fp8'");
+  const CapturedLog log;
+  OpTable table;
+  backend->start({.dtype = at::kBFloat16, .ops = &table, .matmul = {MatmulFormat::fp8}});
+  check_mentions(log.text(), {"the fp8 matmul", "switched off"});
 }
 
 TEST_CASE("attention at one row length, which on a GPU goes to cuDNN") {

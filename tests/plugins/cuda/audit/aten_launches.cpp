@@ -24,7 +24,7 @@ using torch::jit::Stack;
 
 const Names allocations{"empty",         "empty_like",   "new_empty",
                         "empty_strided", "_unsafe_view", "new_empty_strided"};
-const Names matmuls{"mm", "addmm", "addmm_", "bmm", "baddbmm", "baddbmm_"};
+const Names matmuls{"mm", "addmm", "addmm_", "bmm", "baddbmm", "baddbmm_", "_scaled_mm"};
 const Names copies{"copy_", "_to_copy", "clone", "cat", "stack", "constant_pad_nd", "repeat"};
 const Names gathers{"index_select", "embedding", "gather"};
 /// These take only the shape or the memory of their first argument.
@@ -143,10 +143,14 @@ class Call {
     }
     const int64_t bytes = bytes_of(gathers.contains(name_) ? outputs : read) + bytes_of(outputs);
     if (matmuls.contains(name_)) {
-      const at::Tensor& left = read.end()[-2];
+      const bool is_scaled = name_ == "_scaled_mm";
+      const auto factors = is_scaled ? read.begin() : read.end() - 2;
+      const at::Tensor& left = factors[0];
       return {"matmul",
-              left.scalar_type() == at::kFloat ? "fp32" : "16-bit",
-              std::format("{} x {}", shape_of(left), shape_of(read.back())),
+              left.scalar_type() == at::kFloat ? "fp32"
+              : is_scaled                      ? "fp8"
+                                               : "16-bit",
+              std::format("{} x {}", shape_of(left), shape_of(factors[1])),
               2 * outputs[0].numel() * left.size(-1),
               bytes,
               bytes};
@@ -164,6 +168,9 @@ class Call {
 };
 
 void list_call(const c10::OperatorHandle& op, Stack* stack) {
+  if (runs_in_parts(op, *stack)) {
+    return;
+  }
   const c10::impl::ExcludeDispatchKeyGuard below(interception_key);
   const size_t count = op.schema().arguments().size();
   Stack arguments = torch::jit::last(*stack, count).vec();

@@ -120,6 +120,18 @@ void list_adamw(const AdamWCall& call) {
       {"kernel", "AdamW", std::format("{} tensors", call.tensor_count), 0, bytes, bytes});
 }
 
+void list_weighted_sum(const WeightedSum& call) {
+  list("weighted sum", 1, call.count,
+       size_of(call.first.type) + size_of(call.second.type) + size_of(call.target_type));
+}
+
+void list_fp8_cast(const Fp8Cast& call) {
+  const Matrix& input = call.input;
+  list("fp8 scale", input.rows, input.columns, size_of(input.type));
+  list("fp8 cast", input.rows, input.columns,
+       size_of(input.type) + unless_null(call.plain, 1) + unless_null(call.transposed, 1));
+}
+
 }  // namespace
 
 // The real kernels are not linked, so a new one that is missing here fails the build.
@@ -135,7 +147,9 @@ Kernels listed_kernels() {
           .cross_entropy = list_cross_entropy,
           .look_up = list_lookup,
           .look_up_backward = list_lookup_backward,
-          .update_adamw = list_adamw};
+          .update_adamw = list_adamw,
+          .add_weighted = list_weighted_sum,
+          .cast_to_fp8 = list_fp8_cast};
 }
 
 }  // namespace trainer::cuda

@@ -48,9 +48,10 @@ class CudaAudit final : public AtenBackend {
   }
 
   explicit CudaAudit(Options& options)
-      : AtenBackend(
-            options,
-            {.kernels = listed_kernels(), .has_flash = true, .documents = listed_documents}) {}
+      : AtenBackend(options, {.kernels = listed_kernels(),
+                              .has_flash = true,
+                              .has_fp8 = true,
+                              .documents = listed_documents}) {}
 
   c10::Device device() const override { return c10::kMeta; }
   Support support(at::ScalarType /*dtype*/) const override { return Support::native; }

@@ -13,6 +13,17 @@ namespace trainer::cuda {
 /// A key below autograd and autocast, which LibTorch's C++ does not use.
 inline constexpr c10::DispatchKey interception_key = c10::DispatchKey::Fake;
 
+/// Runs an op that is made of others, so that those are intercepted. Autograd's key does that too,
+/// unless it is switched off.
+inline bool runs_in_parts(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+  constexpr c10::DispatchKey composite = c10::DispatchKey::CompositeImplicitAutograd;
+  const bool has_parts = op.hasKernelForDispatchKey(composite);
+  if (has_parts) {
+    op.callBoxedForDispatchKey(composite, stack);
+  }
+  return has_parts;
+}
+
 inline std::vector<at::Tensor> tensors_in(c10::ArrayRef<c10::IValue> values) {
   std::vector<at::Tensor> tensors;
   for (const c10::IValue& value : values) {

@@ -59,6 +59,14 @@ inline uint16_t __float2bfloat16_rn(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   return std::isnan(value) ? 0x7fff : (bits + 0x7fffU + ((bits >> 16U) & 1U)) >> 16U;
 }
+struct float2 {
+  float x;
+  float y;
+};
+enum __nv_saturation_t { __NV_SATFINITE };
+enum __nv_fp8_interpretation_t { __NV_E4M3, __NV_E5M2 };
+uint16_t __nv_cvt_float2_to_fp8x2(float2 values, __nv_saturation_t saturation,
+                                  __nv_fp8_interpretation_t format);
 inline float __expf(float x) {
   return std::exp(x);
 }

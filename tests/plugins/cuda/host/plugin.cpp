@@ -46,6 +46,7 @@ class CudaOnHost final : public AtenBackend, public Collectives, public DevicePr
   explicit CudaOnHost(Options& options)
       : AtenBackend(options,
                     {.kernels = kernels_with(options.string("fault")),
+                     .has_fp8 = true,
                      .documents = plain_documents,
                      .documents_without_flash = plain_documents,
                      .flash_passes = {plain_forward, plain_backward}},

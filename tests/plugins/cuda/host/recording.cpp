@@ -78,6 +78,9 @@ void remember_bytes(const at::Tensor& tensor) {
 }
 
 void intercept(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  if (runs_in_parts(op, *stack)) {
+    return;
+  }
   const c10::impl::ExcludeDispatchKeyGuard below(interception_key);
   const c10::FunctionSchema& schema = op.schema();
   if (op.hasTag(at::Tag::data_dependent_output) || op.hasTag(at::Tag::dynamic_output_shape)) {

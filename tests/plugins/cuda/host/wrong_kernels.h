@@ -63,6 +63,12 @@ inline Kernels kernels_with(std::string_view fault) {
     kernels.start_column_sums = [](const Matrix&, float*) {};
   } else if (fault == "embedding") {
     kernels.look_up = [](const Lookup&) { throw std::runtime_error("no kernel image"); };
+  } else if (fault == "fp8") {
+    kernels.cast_to_fp8 = [](const Fp8Cast& right) {
+      Fp8Cast wrong = right;
+      wrong.is_e5m2 = false;
+      cast_to_fp8(wrong);
+    };
   } else if (fault == "AdamW") {
     kernels.update_adamw = [](const AdamWCall& right) {
       AdamWCall wrong = right;
