@@ -17,8 +17,10 @@ from run import describe_machine, positive, print_heading, print_row, scratch, t
 VARIANTS: dict[str, Options] = {
     "int8": {"precision.matmul": "int8"},
     "int8-backward": {"precision.matmul": "int8", "precision.matmul_passes": "backward"},
+    "int8-state": {"optimizer.state_dtype": "int8"},
+    "bf16-masters": {"precision.master_dtype": "bf16"},
 }
-# A faster variant that ends behind is run again with this many times the steps.
+# A variant with faster matmuls that ends behind is run again with this many times the steps.
 LONGER = 1.1
 
 
@@ -49,16 +51,17 @@ def of_small(text: Path, folder: Path) -> list[object]:
     return [options | {"data.eval_fraction": 0.1, "optimizer.lr": 1e-3}]
 
 
-def of_fine_tune(_text: Path, _folder: Path) -> list[object]:
+def of_fine_tune(rate: float, _text: Path, _folder: Path) -> list[object]:
     model = snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"])
     batch = {"data.batch_size": 4, "data.sequence_length": 256, "data.eval_fraction": 0.03}
-    return [batch | {"run.init_from": model, "optimizer.lr": 1e-4}]
+    return [batch | {"run.init_from": model, "optimizer.lr": rate}]
 
 
 JOBS = {
     "shakespeare": Job(2000, 6, of_shakespeare),
     "small": Job(200, 3, of_small),
-    "fine-tune": Job(25, 3, of_fine_tune),
+    "fine-tune": Job(25, 3, partial(of_fine_tune, 1e-4)),
+    "gentle-fine-tune": Job(25, 2, partial(of_fine_tune, 1e-5)),
 }
 
 
@@ -99,7 +102,11 @@ def compare(name: str, arguments: argparse.Namespace, folder: Path) -> None:
         varied = [*given, VARIANTS[variant]]
         ours = run_seeds(varied, job.steps, seeds)
         longer = partial(run_seeds, varied, round(LONGER * job.steps), seeds)
-        equal = seconds_to_reach(target, ours, longer) if ours.seconds < default.seconds else None
+        equal = (
+            seconds_to_reach(target, ours, longer)
+            if "precision.matmul" in VARIANTS[variant]
+            else None
+        )
         cells = [f"{mean(ours.losses):.4f}", difference(ours, default), f"{ours.seconds:.1f}"]
         print_row(name, seeds, variant, *cells, f"{equal:.1f}" if equal else "")
 
@@ -107,9 +114,9 @@ def compare(name: str, arguments: argparse.Namespace, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench quality", description=__doc__)
     parser.add_argument("text", type=Path, help="tinyshakespeare.txt")
-    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS)[:3])
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=["int8"])
-    parser.add_argument("--seeds", type=positive, help="by default 3 to 6, by the job")
+    parser.add_argument("--seeds", type=positive, help="by default 2 to 6, by the job")
     arguments = parser.parse_args()
     print(describe_machine())
     columns = ["Validation loss", "Difference", "Seconds", "To the default's loss"]

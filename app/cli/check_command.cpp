@@ -8,11 +8,11 @@
 #include <trainer/sdk/io/file.h>
 
 #include "cli/commands.h"
+#include "cli/findings.h"
 #include "cli/output.h"
 #include "cli/shown_sequence.h"
 #include "loop/evaluation.h"
 #include "loop/stepper.h"
-#include "mesh/mesh.h"
 #include "observe/text.h"
 #include "plan/batch_plan.h"
 #include "plan/local_batch.h"
@@ -25,17 +25,6 @@
 
 namespace trainer {
 namespace {
-
-/// The check's findings, as text for people and as fields for programs.
-struct Findings {
-  std::string text;
-  Fields fields;
-
-  void add(const std::string& line, const Fields& more = {}) {
-    text += line + '\n';
-    fields.insert(fields.end(), more.begin(), more.end());
-  }
-};
 
 void describe_run(const Assembly& assembly, const SetUp& set_up, Findings& findings) {
   const int64_t parameters = assembly.network().parameter_count();
@@ -140,58 +129,6 @@ ExitCode check_command(const Invocation& invocation) {
   }
   findings.add("the check has passed, and nothing was written");
   print(invocation.line.json ? to_json(findings.fields) + '\n' : printable(findings.text));
-  return ExitCode::done;
-}
-
-ExitCode memory_command(const Invocation& invocation) {
-  const Settings settings = training_settings(invocation);
-  const LaunchFlags& flags = invocation.line.launch;
-  const int local_workers = flags.workers.value_or(1);
-  const int workers = local_workers * flags.nodes.value_or(1);
-  Configuration whole(settings, *invocation.catalog);
-  const MeshShape shape(whole.core("mesh"), workers);
-
-  // Only the stages of a pipeline differ much. All take the smallest of their micro-batch sizes.
-  std::vector<MemoryPlan> plans;
-  for (int stage = 0; stage < shape.size(Axis::pipeline); ++stage) {
-    Configuration configuration(settings, *invocation.catalog);
-    const std::unique_ptr<World> world = rehearsal_as(shape.moved(0, Axis::pipeline, stage));
-    Assembly assembly(configuration, Purpose::training, *world);
-    settle_training_options(invocation.line, configuration);
-    assembly.rehearse(workers, local_workers);
-    plans.push_back(assembly.memory_plan());
-  }
-  const int64_t smallest =
-      std::ranges::min(plans, {}, &MemoryPlan::micro_batch_size).micro_batch_size;
-  for (MemoryPlan& plan : plans) {
-    if (!whole.core("eval").value("micro_batch_size").holds<int64_t>()) {
-      plan.eval_micro_batch_size = std::min(plan.eval_micro_batch_size, smallest);
-    }
-    plan.micro_batch_size = smallest;
-    plan.program = plans.front().program;
-  }
-  const auto largest = std::ranges::max_element(plans, {}, &MemoryPlan::expected_peak);
-  const auto stage = static_cast<int>(largest - plans.begin());
-  const int rank = shape.moved(0, Axis::pipeline, stage);
-  std::vector<size_t> neighbours;
-  for (int place = 0; place < local_workers; ++place) {
-    if (const int other = rank - (rank % local_workers) + place;
-        other != rank && plans.size() > 1) {
-      neighbours.push_back(plans[shape.index(Axis::pipeline, other)].needed());
-    }
-  }
-  largest->take_what_is_left(neighbours);
-
-  Findings findings;
-  findings.add(std::format("{} worker(s), with {} sequence(s) at a time", workers, smallest));
-  if (plans.size() > 1) {
-    findings.add(std::format("stage {} of the pipeline needs the most", stage), {{"stage", stage}});
-  }
-  findings.add(largest->describe(), largest->fields());
-  print(invocation.line.json ? to_json(findings.fields) + '\n' : findings.text);
-  if (whole.core("run").boolean("check_memory")) {
-    largest->check(/*is_lenient=*/false);
-  }
   return ExitCode::done;
 }
 

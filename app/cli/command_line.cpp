@@ -219,10 +219,24 @@ class Parser {
         ->delimiter(',')
         ->take_all()
         ->needs(coordinates);
+    CLI::Option* memory =
+        check
+            ->add_flag("--memory", checks_memory_,
+                       "Instead, only plan the memory, for any mesh: no worker starts")
+            ->excludes(one_step, coordinates);
+    const std::map<std::string, double> units{
+        {"MB", 1e6}, {"GB", 1e9}, {"TB", 1e12}, {"MiB", 0x1p20}, {"GiB", 0x1p30}};
     check
-        ->add_flag("--memory", checks_memory_,
-                   "Instead, only plan the memory, for any mesh: no worker starts")
-        ->excludes(one_step, coordinates);
+        ->add_option("--device-memory", flags.device_memory,
+                     "For --memory: plan for a GPU of this size, such as 16GB, or with "
+                     "--backend=cpu for a CPU")
+        ->transform(CLI::AsNumberWithUnit(units, CLI::AsNumberWithUnit::Options(
+                                                     CLI::AsNumberWithUnit::CASE_INSENSITIVE |
+                                                     CLI::AsNumberWithUnit::UNIT_REQUIRED))
+                        .description(""))
+        ->check(CLI::Range(1e6, 1e15).description(""))
+        ->type_name("SIZE")
+        ->needs(memory);
   }
 
   void add_config_commands() {

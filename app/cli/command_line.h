@@ -32,6 +32,8 @@ struct CheckFlags {
   bool one_step = false;
   /// If this is empty, the usual widths are used.
   std::vector<int64_t> widths;
+  /// In bytes; 0 for what this machine has free.
+  double device_memory = 0;
 };
 
 /// The flags of `data show`, and then those of `data tokenize`.

@@ -6,6 +6,7 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
+#include <trainer/api/packed_arrays.h>
 #include <trainer/sdk/checkpoint/adapters.h>
 #include <trainer/sdk/checkpoint/rearranged.h>
 #include <trainer/sdk/io/file.h>
@@ -60,6 +61,21 @@ std::unique_ptr<CheckpointReader> merge_adapters(FoundCheckpoint& checkpoint,
   auto merged = sdk::with_adapters_merged(checkpoint.ours(), adapters, options);
   std::erase_if(options, [](const auto& option) { return option.first.starts_with("transform."); });
   return merged;
+}
+
+void say_which_base(const FoundCheckpoint& checkpoint, const OptionValues& options,
+                    bool is_adapter_alone) {
+  const auto format = options.find("precision.frozen_dtype");
+  if (format == options.end() || !format->second.holds<std::string>() ||
+      packing_named(format->second.string()) == Packing::none) {
+    return;
+  }
+  log::warning(std::format("the frozen weights of {} are in {}. {}", checkpoint.path().string(),
+                           format->second.string(),
+                           is_adapter_alone ? "The adapter was trained on those values, so it fits "
+                                              "best if its base is loaded in that format too"
+                                            : "What is written has those values, unpacked, and not "
+                                              "those of the model before it was quantized"));
 }
 
 void check_transforms_fit(const OptionValues& options, Checkpointer& target,
@@ -132,6 +148,10 @@ ExitCode convert_command(const Invocation& invocation) {
       set_next_rate(options, checkpoint, *invocation.catalog);
     }
     check_transforms_fit(options, target, layout, merges);
+    const auto* keeper = target.as<TransformKeeper>();
+    say_which_base(
+        checkpoint, values_of(checkpoint.settings()),
+        keeper != nullptr && keeper->kept_in(layout) == TransformKeeper::Kept::adapters_alone);
   }
   const auto merged = merges ? merge_adapters(checkpoint, options) : nullptr;
   CheckpointReader& unmerged = keeps_names ? checkpoint.whole() : checkpoint.ours();

@@ -7,6 +7,7 @@
 #include <trainer/api/log.h>
 #include <trainer/sdk/io/spelling.h>
 
+#include "assembly/auto_options.h"
 #include "assembly/example_defaults.h"
 #include "cli/chat_console.h"
 #include "cli/commands.h"
@@ -62,6 +63,10 @@ Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides, P
     std::erase_if(settings,
                   [](const Setting& setting) { return setting.key == "data.fill_length"; });
   }
+  if (const std::string packing = saved.packing_of_base(); !packing.empty()) {
+    settings.push_back(
+        {.key = "precision.frozen_dtype", .value = packing, .origin = origin_of_frozen_dtype});
+  }
   settings.insert(settings.end(), overrides.begin(), overrides.end());
   inherit_tokenizer(settings_with_own_tokenizer(saved), settings);
   resolve_tokenizer_name(settings, finder);
@@ -83,7 +88,7 @@ void refuse_other_form(FoundCheckpoint& saved, const Configuration& configuratio
     // Loading refuses an added transform that has state.
     const bool is_added = change.before.empty() && change.key.starts_with("transform.");
     const bool is_for_training =
-        change.key.starts_with("optimizer.") || change.key == "precision.frozen_dtype";
+        change.key.starts_with("optimizer.") || change.key.starts_with("precision.");
     if (change.rule == OnResume::fixed && !is_untold && !is_added && !is_for_training) {
       throw Refusal(std::format("{} is fixed by the checkpoint in {}; leave that option out",
                                 change.key, saved.path().string()));

@@ -108,8 +108,8 @@ const OtherNames& other_option_names() {
       {"bf16", "precision.dtype=bf16"},
       {"fp16", "precision.dtype=fp16"},
       {"torch_dtype mixed_precision mixed_precision_param --dtype", "precision.dtype"},
-      {"load_in_4bit load_in_8bit", "",
-       "weights are not quantized here. precision.frozen_dtype holds frozen ones in 16 bits"},
+      {"load_in_4bit", "precision.frozen_dtype=nf4", "It needs LoRA, or other frozen weights"},
+      {"load_in_8bit", "precision.frozen_dtype=int8", "It needs LoRA, or other frozen weights"},
       // The run
       {"output_dir out_dir dump_folder", "run.dir"},
       {"max_steps max_iters training.steps --steps", "run.steps"},

@@ -181,7 +181,7 @@ std::filesystem::path starting_file(const CommandLine& line) {
 }
 
 void settle_training_options(const CommandLine& line, Configuration& configuration) {
-  check_init_options(configuration);
+  check_init_options(configuration, /*needs_rate=*/line.command != memory_command);
   check_recovery_options(configuration);
   check_inspect_options(configuration);
   warn_of_idle_seed(configuration);

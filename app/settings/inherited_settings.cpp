@@ -57,8 +57,9 @@ Settings settings_to_inherit(const Settings& settings, const BegunRun& begun, Ca
     FoundCheckpoint source =
         need == ModelHub::Need::weights ? finder.open(path) : finder.open_config(path);
     Settings told = settings_with_own_tokenizer(source);
+    const std::string packing = source.packing_of_base();
     told.push_back({.key = frozen_dtype_key,
-                    .value = exact_dtype(source.ours()),
+                    .value = packing.empty() ? exact_dtype(source.ours()) : packing,
                     .origin = origin_of_frozen_dtype});
     if (const Value size = value_in(told, "model.vocab_size"); !size.empty()) {
       told.push_back({.key = "model.vocab_size", .value = size, .origin = origin_of_vocabulary});
@@ -146,7 +147,7 @@ Settings with_inherited_model(const Settings& settings, const BegunRun& begun, C
   return all;
 }
 
-void check_init_options(Configuration& configuration) {
+void check_init_options(Configuration& configuration, bool needs_rate) {
   const Options& run = configuration.core("run");
   if (!run.has("init_from")) {
     for (const char* key : {"init_states", "init_strict"}) {
@@ -160,7 +161,7 @@ void check_init_options(Configuration& configuration) {
     run.refuse("init_states", "name at least one state, or leave out run.init_from");
   }
   const Options& optimizer = *configuration.component(Kind::optimizer).options;
-  if (optimizer.find("lr") != nullptr && !optimizer.was_set("lr")) {
+  if (needs_rate && optimizer.find("lr") != nullptr && !optimizer.was_set("lr")) {
     run.refuse("init_from",
                "set optimizer.lr too, since the default rate would ruin most trained models");
   }

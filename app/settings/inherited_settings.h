@@ -14,6 +14,6 @@ Settings with_inherited_model(const Settings& settings, const BegunRun& begun, C
                               ModelHub::Need need);
 
 /// Refuses options that only make sense with `run.init_from`, and those that it needs but lacks.
-void check_init_options(Configuration& configuration);
+void check_init_options(Configuration& configuration, bool needs_rate);
 
 }  // namespace trainer

@@ -126,6 +126,8 @@ struct SaveSizes {
   /// Its share of the state that the workers on its host hold together.
   size_t of_its_host = 0;
   bool is_on_device = false;
+  /// What of `own` is in host memory all the same.
+  size_t offloaded = 0;
 };
 
 /// The host memory that one worker's saves take, in bytes.

@@ -6,6 +6,7 @@
 
 #include <ATen/Parallel.h>
 
+#include <trainer/api/error.h>
 #include <trainer/api/log.h>
 #include <trainer/api/published_models.h>
 #include <trainer/api/tensor/collectives.h>
@@ -31,8 +32,13 @@
 namespace trainer {
 
 Assembly::Assembly(Configuration& configuration, Purpose purpose, World& world)
+    : Assembly(configuration, purpose, world, nullptr) {}
+
+Assembly::Assembly(Configuration& configuration, Purpose purpose, World& world,
+                   std::unique_ptr<Backend> stand_in)
     : configuration_(&configuration), purpose_(purpose), world_(&world) {
-  backend_ = configuration.component(Kind::backend).create<Backend>();
+  backend_ =
+      stand_in ? std::move(stand_in) : configuration.component(Kind::backend).create<Backend>();
   if (auto* collectives = backend().as<Collectives>()) {
     collectives->place(world.local_rank(), world.local_workers());
   }
@@ -154,20 +160,30 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
   transforms_->declare(network(), seed(), recorded);
   if (updater_) {
     updater().choose_groups(network().graph());
-    network().hold_frozen_weights_once(
-        resolve_frozen_dtype(configuration().core("precision"), network().graph()));
-  } else if (purpose_ == Purpose::generation && dtype_ != at::kFloat) {
-    // A transform may count on the weights that it left trainable being in fp32.
-    network().hold_weights_as_multiplied(/*freezes=*/transforms().members().empty());
+    choose_formats_to_train();
+  } else {
+    choose_formats_to_infer();
   }
   assert_sharded(network().graph(), network().layout(), mesh(),
                  configuration().core("mesh").real("sharding_tolerance"));
   if (purpose_ == Purpose::training) {
     loss_scaling_ = LossScaling::resolve(configuration().core("precision"));
     updater().declare(network(), mesh());
+    network().check_packed_slots();
+    for (const Transforms::Member& member : transforms().members()) {
+      if ((network().has_packed_slots() || updater().offloads()) &&
+          !member.transform->leaves_updates_alone()) {
+        throw Refusal(
+            std::format("the transform {} may change the weights and the optimizer's state at each "
+                        "update, which "
+                        "rules out optimizer.offload and optimizer.state_dtype=int8; use "
+                        "optimizer.state_dtype=bf16",
+                        member.name));
+      }
+    }
   }
 
-  memory_plan_ = plan_memory({.configuration = &configuration(),
+  const DeclaredWorker worker{.configuration = &configuration(),
                               .purpose = purpose(),
                               .network = &network(),
                               .mesh = &mesh(),
@@ -175,11 +191,65 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
                               .checkpointer = checkpointer(),
                               .dtype = dtype_,
                               .local_workers = local_workers,
-                              .matmul = matmul_});
+                              .matmul = matmul_};
+  memory_plan_ = plan_memory(worker);
   memory_plan_.advice = configuration().advice();
+  if (purpose_ == Purpose::training) {
+    resolve_recomputation(worker, memory_plan_, reusable);
+  }
   resolve_micro_batch(data, memory_plan_, reusable, mesh());
   resolve_evaluation_batch(configuration().core("eval"), data);
   memory_plan_.eval_micro_batch_size = configuration().core("eval").integer("micro_batch_size");
+}
+
+void Assembly::choose_formats_to_train() {
+  Options& precision = configuration().core("precision");
+  ModelGraph& graph = network().graph();
+  hold_frozen_weights(graph, resolve_frozen_dtype(precision, graph));
+  const bool has_bf16_masters = precision.is("master_dtype", "bf16");
+  if (has_bf16_masters) {
+    if (!updater().takes_bf16_masters()) {
+      precision.refuse("master_dtype",
+                       "this optimizer needs fp32 masters; choose another, or leave this out");
+    }
+    if (dtype_ != at::kBFloat16 && !backend().memory().is_host()) {
+      precision.refuse("master_dtype", "on a GPU it needs precision.dtype=bf16");
+    }
+    hold_masters_in_bf16(graph);
+    if (std::ranges::count(graph.parameters(), at::kBFloat16, &Parameter::gradient_type) == 0) {
+      precision.warn_of_no_effect("master_dtype", "where no layer's own matrix is trained");
+    }
+  }
+  if (updater().offloads()) {
+    if (backend().memory().is_host()) {
+      configuration()
+          .core("optimizer")
+          .refuse(
+              "offload",
+              "on a CPU the state is in host memory anyway; optimizer.state_dtype=int8 shrinks it");
+    }
+    network().offload_optimizer();
+    if (!has_bf16_masters) {
+      hold_only_as_multiplied(graph, dtype_);
+    }
+  }
+}
+
+void Assembly::choose_formats_to_infer() {
+  Options& precision = configuration().core("precision");
+  ModelGraph& graph = network().graph();
+  // Generation is as fast as it can read the weights, and has no use for fp32 ones beside copies.
+  const bool is_chosen = precision.was_set("frozen_dtype");
+  if (!is_chosen && (purpose_ != Purpose::generation || dtype_ == at::kFloat)) {
+    return;
+  }
+  // A transform may count on the weights that it left trainable being in fp32.
+  if (transforms().members().empty()) {
+    freeze_for_inference(graph);
+  }
+  WeightFormat format = is_chosen ? resolve_frozen_dtype(precision, graph) : WeightFormat{dtype_};
+  format.is_only_for_matmuls = true;
+  hold_frozen_weights(graph, format);
 }
 
 void Assembly::plan_steps(const Progress& progress, const Dataset* training) {
@@ -243,6 +313,10 @@ std::optional<JoinedReader> Assembly::joined_reader_of(const Dataset& dataset,
 void Assembly::allocate() {
   if (configuration().core("run").boolean("check_memory")) {
     memory_plan().check(/*is_lenient=*/has_run_before_);
+  }
+  if (const int64_t count = memory_plan().recomputed_blocks;
+      count > 0 && std::ranges::any_of(network().graph().blocks(), &Block::recompute_if_needed)) {
+    log::info(std::format("to fit in memory, the backward pass computes {} layer(s) again", count));
   }
   const auto threads = static_cast<int>(configuration().core("run").integer("threads"));
   at::set_num_threads(threads);

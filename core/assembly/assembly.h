@@ -40,6 +40,9 @@ class Assembly {
  public:
   /// Creates the components, which check their options. Opens no data.
   Assembly(Configuration& configuration, Purpose purpose, World& world);
+  /// A `stand_in`, unless it is null, takes the place of the configured backend.
+  Assembly(Configuration& configuration, Purpose purpose, World& world,
+           std::unique_ptr<Backend> stand_in);
   Assembly(const Assembly&) = delete;
   Assembly& operator=(const Assembly&) = delete;
   ~Assembly();
@@ -112,6 +115,8 @@ class Assembly {
 
  private:
   void declare(const Settings& recorded, int workers, int local_workers);
+  void choose_formats_to_train();
+  void choose_formats_to_infer();
   void resolve_vocabulary() const;
   void resolve_batch() const;
   MeshShape declare_mesh(int workers);

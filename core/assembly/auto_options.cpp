@@ -8,6 +8,7 @@
 #include <ATen/ceil_div.h>
 
 #include <trainer/api/log.h>
+#include <trainer/api/packed_arrays.h>
 #include <trainer/sdk/system/resources.h>
 
 namespace trainer {
@@ -122,7 +123,7 @@ MatmulPrecision resolve_matmul(const Options& precision, const Backend& backend)
   return {format, precision.is("matmul_passes", "backward")};
 }
 
-at::ScalarType resolve_frozen_dtype(Options& precision, const ModelGraph& graph) {
+WeightFormat resolve_frozen_dtype(Options& precision, const ModelGraph& graph) {
   if (!precision.is("frozen_dtype", "fp32") &&
       std::ranges::all_of(graph.parameters(), &Parameter::trainable)) {
     if (precision.origin("frozen_dtype") != origin_of_frozen_dtype) {
@@ -130,7 +131,53 @@ at::ScalarType resolve_frozen_dtype(Options& precision, const ModelGraph& graph)
     }
     precision.set("frozen_dtype", "fp32", origin_of_frozen_dtype);
   }
-  return std::ranges::find(precisions, precision.string("frozen_dtype"), &Precision::name)->dtype;
+  const std::string& name = precision.string("frozen_dtype");
+  if (const Packing packing = packing_named(name); packing != Packing::none) {
+    return {at::kBFloat16, packing, /*is_only_for_matmuls=*/true};
+  }
+  return {std::ranges::find(precisions, name, &Precision::name)->dtype};
+}
+
+void resolve_recomputation(const DeclaredWorker& worker, MemoryPlan& plan,
+                           const Settings& recorded) {
+  const Options& data = worker.configuration->core("data");
+  const Mesh& mesh = *worker.mesh;
+  const int64_t share =
+      at::ceil_div<int64_t>(data.integer("batch_size"), mesh.data_parallel_size());
+  // Recomputing changes no bit, and another micro-batch size would.
+  const Value& given = data.value("micro_batch_size");
+  const bool resumes = value_in(recorded, "data.batch_size") == data.value("batch_size");
+  plan.micro_batch_size =
+      given.holds<int64_t>()
+          ? std::min(given.integer(), share)
+          : recorded_count(resumes ? recorded : Settings(), "data.micro_batch_size", share, 1);
+
+  const std::vector<const Block*>& here = worker.network->layout().blocks();
+  std::vector<Block*> able = worker.network->graph().blocks();
+  std::erase_if(able, [&](const Block* block) {
+    return !block->recompute_if_needed || std::ranges::count(here, block) == 0;
+  });
+  size_t count = 0;
+  const auto recompute_next = [&] {
+    able[count++]->recompute = true;
+    plan.per_sequence = activation_bytes_per_sequence(worker);
+  };
+  while (count < able.size() && !plan.fits_beyond_doubt()) {
+    recompute_next();
+  }
+  // A block's forward pass may have collectives, so the workers of a stage must agree.
+  const std::string stage = std::format("{} ", mesh.index(Axis::pipeline));
+  for (const std::string& theirs :
+       mesh.world().exchange("recompute", stage + std::to_string(count))) {
+    while (theirs.starts_with(stage) &&
+           count < std::min<size_t>(able.size(), std::stoull(theirs.substr(stage.size())))) {
+      recompute_next();
+    }
+  }
+  plan.recomputed_blocks = std::ranges::count_if(here, &Block::recompute);
+  if (!able.empty() && count == able.size()) {
+    plan.advice.erase(RunProblem::activation_memory);
+  }
 }
 
 void resolve_micro_batch(Options& data, MemoryPlan& plan, const Settings& recorded,

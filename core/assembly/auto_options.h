@@ -13,6 +13,8 @@
 
 #include "config/settings.h"
 #include "mesh/mesh.h"
+#include "network/weight_formats.h"
+#include "plan/estimates.h"
 #include "plan/memory_plan.h"
 
 namespace trainer {
@@ -37,7 +39,12 @@ constexpr const char* origin_of_frozen_dtype = "the weights of run.init_from";
 constexpr const char* origin_of_vocabulary = "the vocabulary of run.init_from";
 
 /// If nothing is frozen, returns fp32 and refuses a type that the user chose.
-at::ScalarType resolve_frozen_dtype(Options& precision, const ModelGraph& graph);
+WeightFormat resolve_frozen_dtype(Options& precision, const ModelGraph& graph);
+
+/// Chooses the fewest blocks to recompute with which the run fits, and brings the plan up to date.
+/// Every worker calls it. A smaller micro-batch costs less, so that gives way first if it may.
+void resolve_recomputation(const DeclaredWorker& worker, MemoryPlan& plan,
+                           const Settings& recorded);
 
 /// Every worker calls it, and all choose the same size. The choice is also stored in `plan`.
 void resolve_micro_batch(Options& data, MemoryPlan& plan, const Settings& recorded,

@@ -216,6 +216,9 @@ void declare_optimizer(Options& options) {
                "A parameter whose gradient is all zero gets no update, and does not count one")
       .by_default(false)
       .on_resume(fixed);
+  declare_harmless(options, "offload", boolean,
+                   "Keep the masters and the state in host memory, and update block by block")
+      .by_default(false);
   Tables& groups = options.declare_tables("group", "Settings for some parameters; the later wins");
   groups.declare = declare_group;
   groups.overrides = true;
@@ -267,12 +270,15 @@ void declare_precision(Options& options) {
       .by_default(0)
       .at_least(0)
       .affects_rounding();
-  options.declare("frozen_dtype", choice, "How frozen matrices are held and saved")
-      .words({"fp32", "bf16", "fp16"})
+  options.declare("frozen_dtype", choice, "How frozen matrices are held and saved; nf4 gives QLoRA")
+      .words({"fp32", "bf16", "fp16", "int8", "nf4"})
       .by_default("fp32")
-      .on_resume(OnResume::fixed)
-      .not_for(evaluating)
-      .not_for(generating);
+      .on_resume(OnResume::fixed);
+  declare_for_training("master_dtype", choice,
+                       "Of trained matrices and their gradients; bf16 is rounded stochastically")
+      .words({"fp32", "bf16"})
+      .by_default("fp32")
+      .on_resume(OnResume::fixed);
   const auto declare_scale = [&](const char* name, const char* help) -> Option& {
     return options.declare(name, real, help).at_least(0x1p-14).at_most(0x1p64);
   };

@@ -8,6 +8,7 @@
 
 #include "assembly/assembly.h"
 #include "mesh/agree.h"
+#include "update/updater.h"
 
 namespace trainer {
 namespace {
@@ -26,7 +27,8 @@ bool can_record_collectives(Assembly& assembly) {
 StepRecordings::StepRecordings(Assembly& assembly, bool runs_ahead)
     : world_(&assembly.world()),
       hosts_(&assembly.mesh().hosts()),
-      queue_(runs_ahead && assembly.model().as<Replayable>() != nullptr &&
+      queue_(runs_ahead && !assembly.updater().offloads() &&
+                     assembly.model().as<Replayable>() != nullptr &&
                      can_record_collectives(assembly)
                  ? assembly.backend().as<DeviceQueue>()
                  : nullptr) {}

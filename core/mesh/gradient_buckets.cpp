@@ -47,25 +47,26 @@ std::vector<Holder> list_holders(const Layout& layout, bool fused) {
 }  // namespace
 
 GradientBuckets::GradientBuckets(const Layout& layout, c10::Device device, bool fused) {
-  const auto floats = at::device(device).dtype(at::kFloat);
   struct Room {
     Holder holder;
     size_t bucket;
     int64_t first;
   };
   std::vector<Room> rooms;
-  std::map<const Group*, size_t> filling;
+  std::map<std::pair<const Group*, at::ScalarType>, size_t> filling;
   for (const Holder& holder : list_holders(layout, fused)) {
     const Placement& placement = layout.of(*holder.parameter);
+    const at::ScalarType dtype = holder.parameter->gradient_type();
     if (placement.summed_over->size() == 1) {
-      gradients_[holder.parameter] = at::empty(holder.sizes, floats);
+      gradients_[holder.parameter] = at::empty(holder.sizes, at::device(device).dtype(dtype));
       continue;
     }
-    const auto [open, is_new] = filling.try_emplace(placement.summed_over);
+    const auto [open, is_new] = filling.try_emplace({placement.summed_over, dtype});
     if (is_new || buckets_[open->second].elements >= full_bucket) {
       open->second = buckets_.size();
-      buckets_.push_back(
-          {.workers = placement.summed_over, .spans_stages = placement.stages.size() > 1});
+      buckets_.push_back({.workers = placement.summed_over,
+                          .spans_stages = placement.stages.size() > 1,
+                          .dtype = dtype});
     }
     Bucket& bucket = buckets_[open->second];
     rooms.push_back({holder, open->second, bucket.elements});
@@ -74,7 +75,7 @@ GradientBuckets::GradientBuckets(const Layout& layout, c10::Device device, bool 
   }
 
   for (Bucket& bucket : buckets_) {
-    bucket.values = at::zeros({bucket.elements}, floats);
+    bucket.values = at::zeros({bucket.elements}, at::device(device).dtype(bucket.dtype));
   }
   for (const auto& [holder, bucket, first] : rooms) {
     // The gradient must not be a view, because views share a version counter.

@@ -33,6 +33,7 @@ class GradientBuckets {
     size_t block = 0;
     /// The other stage is far from ready when this one is, so the sum waits for `finish`.
     bool spans_stages = false;
+    at::ScalarType dtype = at::kFloat;
     int64_t elements = 0;
     at::Tensor values;
     Group::Wait wait;

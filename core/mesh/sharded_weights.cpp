@@ -6,6 +6,8 @@
 
 #include <ATen/ops/empty.h>
 
+#include <trainer/api/packed_arrays.h>
+
 #include "mesh/binding.h"
 
 namespace trainer {
@@ -77,7 +79,7 @@ ShardedWeights::ShardedWeights(const ModelGraph& graph, const Layout& layout, Gr
                     .weight_offset = unit.weight_bytes,
                     .gradient_offset = unit.gradient_elements};
         if (layout.of(*member).split_by_fsdp) {
-          Shape longest = member->part().extent;
+          Shape longest = packed(member->part().extent, member->packing());
           longest[0] = (longest[0] + shards.size() - 1) / shards.size();
           piece.length = element_count(longest);
         }
@@ -100,18 +102,18 @@ void ShardedWeights::bind_gathered(Parameter& handle, bool with_gradients) {
     return;
   }
   Loan& loan = entry->second;
-  const auto hollow = [&](Parameter& parameter) {
-    at::Tensor tensor =
-        at::empty(part_sizes(parameter), at::device(device_).dtype(parameter.stored_type()));
+  const auto hollow = [&](const Shape& sizes, at::ScalarType dtype) {
+    at::Tensor tensor = at::empty(sizes, at::device(device_).dtype(dtype));
     take_memory(tensor.storage());
     return tensor;
   };
-  const at::Tensor masters = hollow(handle);
+  const at::Tensor masters =
+      hollow(packed(part_sizes(handle), handle.packing()), handle.stored_type());
   loan.masters = masters.storage();
   bind_parts(handle, &Parameter::bind_gathered, masters, [&](Parameter& holder) {
     at::Tensor gradient;
     if (with_gradients) {
-      gradient = hollow(holder);
+      gradient = hollow(part_sizes(holder), holder.gradient_type());
       loan.gradients.push_back(gradient.storage());
     }
     return gradient;

@@ -21,9 +21,19 @@ std::vector<Parameter*> trainable_among(std::vector<Parameter*> parameters) {
 size_t bytes_of(const std::vector<Parameter*>& parameters, const Slice& (Parameter::*box)() const) {
   size_t bytes = 0;
   for (const Parameter* parameter : parameters) {
-    bytes += element_count((parameter->*box)().extent) * c10::elementSize(parameter->stored_type());
+    bytes += element_count(packed((parameter->*box)().extent, parameter->packing())) *
+             c10::elementSize(parameter->stored_type());
   }
   return bytes;
+}
+
+size_t bytes_of(const DeclaredSlots::Slot& slot) {
+  return element_count(slot.slice().extent) * c10::elementSize(slot.dtype);
+}
+
+std::vector<Parameter*> with_masters_on_host(std::vector<Parameter*> parameters) {
+  std::erase_if(parameters, [](const Parameter* one) { return !Offload::takes_master_of(*one); });
+  return parameters;
 }
 
 }  // namespace
@@ -108,39 +118,28 @@ StateSlots& Network::slots(StatePath root, StatePath owner) {
   return slot_owners_.emplace_back(std::move(root), std::move(owner));
 }
 
-void Network::hold_frozen_weights_once(at::ScalarType dtype) {
-  for (const Block* block : graph().blocks()) {
-    for (const Site* site : block->sites) {
-      Parameter& handle = graph().handle_of(site->weight());
-      if (!handle.trainable()) {
-        handle.hold_once(dtype);
-      }
-    }
-  }
+bool Network::is_offloaded(const DeclaredSlots::Slot& slot) const {
+  return offloads_ && slot.parameter != nullptr && slot.path.front() == "optimizer";
 }
 
-void Network::hold_weights_as_multiplied(bool freezes) {
-  std::set<Parameter*> handles;
-  std::set<Parameter*> needed_in_full;
-  for (const Block* block : graph().blocks()) {
-    for (const Site* site : block->sites) {
-      Parameter& weight = site->weight();
-      const bool needs_fp32 =
-          !site->can_fuse() || weight.rounding() || weight.role() == Role::router;
-      (needs_fp32 ? needed_in_full : handles).insert(&graph().handle_of(weight));
-    }
-  }
-  for (Parameter* handle : handles) {
-    if (!needed_in_full.contains(handle) && (freezes || !handle->trainable())) {
-      handle->freeze();
-      handle->hold_once(dtype_);
-    }
-  }
+const at::Tensor& Network::stored_master(const Parameter& parameter) const {
+  const at::Tensor* on_host = offload_ ? offload_->master_of(parameter) : nullptr;
+  return on_host != nullptr ? *on_host : parameter.master();
+}
+
+StatePath Network::path_of(const Parameter& parameter) {
+  const int64_t columns = parameter.shape().empty() ? 0 : parameter.shape().back();
+  return {"model", PackedName{parameter.name(), parameter.packing(), columns}.key()};
 }
 
 const Layout& Network::layout() const {
   if (!layout_) {
     layout_ = std::make_unique<Layout>(graph_, *mesh_);
+    for (const Parameter* parameter : graph_.parameters()) {
+      if (parameter->packing() != Packing::none) {
+        require_whole_blocks(*parameter, mesh_->size(Axis::tensor), "precision.frozen_dtype");
+      }
+    }
     runner_ = std::make_unique<StageRunner>(graph_, *layout_, *mesh_, *backend_);
   }
   return *layout_;
@@ -166,18 +165,56 @@ std::vector<Parameter*> Network::trainable_parameters() const {
 
 size_t Network::state_bytes() const {
   size_t bytes = weight_bytes();
-  for_each_slot([&](const DeclaredSlots::Slot& slot) {
-    bytes += element_count(slot.slice().extent) * c10::elementSize(slot.dtype);
-  });
+  for_each_slot([&](const DeclaredSlots::Slot& slot) { bytes += bytes_of(slot); });
   return bytes;
 }
 
+// A master on the host has twice the bytes of its copy.
 size_t Network::weight_bytes() const {
+  return weight_bytes_on_device() +
+         bytes_of(with_masters_on_host(layout().parameters()), &Parameter::slice);
+}
+
+size_t Network::weight_bytes_on_device() const {
   return bytes_of(layout().parameters(), &Parameter::slice);
 }
 
 size_t Network::frozen_bytes() const {
-  return weight_bytes() - bytes_of(trainable_parameters(), &Parameter::slice);
+  return weight_bytes_on_device() - bytes_of(trainable_parameters(), &Parameter::slice);
+}
+
+size_t Network::gradient_bytes() const {
+  size_t bytes = 0;
+  for (const Parameter* parameter : trainable_parameters()) {
+    bytes +=
+        element_count(parameter->slice().extent) * c10::elementSize(parameter->gradient_type());
+  }
+  return bytes;
+}
+
+size_t Network::offloaded_bytes_of(const std::vector<Parameter*>& parameters) const {
+  const std::set<const Parameter*> wanted(parameters.begin(), parameters.end());
+  size_t bytes = 2 * bytes_of(with_masters_on_host(parameters), &Parameter::slice);
+  for_each_slot([&](const DeclaredSlots::Slot& slot) {
+    bytes += is_offloaded(slot) && wanted.contains(slot.parameter) ? bytes_of(slot) : 0;
+  });
+  return bytes;
+}
+
+void Network::check_packed_slots() const {
+  for (const DeclaredSlots& owner : slot_owners_) {
+    for (const DeclaredSlots::Slot& slot : owner.slots()) {
+      if (slot.packing != Packing::none) {
+        require_whole_blocks(*slot.parameter, mesh_->size(Axis::tensor), "optimizer.state_dtype");
+      }
+    }
+  }
+}
+
+bool Network::has_packed_slots() const {
+  bool found = false;
+  for_each_slot([&](const DeclaredSlots::Slot& slot) { found |= slot.packing != Packing::none; });
+  return found;
 }
 
 size_t Network::working_bytes(bool with_gradients) const {
@@ -195,6 +232,17 @@ size_t Network::working_bytes(bool with_gradients) const {
 void Network::allocate(bool with_gradients) {
   layout();
   runner_->allocate(dtype_, with_gradients);
+  if (offloads_) {
+    std::vector<DeclaredSlots::Slot*> slots;
+    for (DeclaredSlots& owner : slot_owners_) {
+      for (DeclaredSlots::Slot& slot : owner.slots()) {
+        if (slot.is_here() && is_offloaded(slot)) {
+          slots.push_back(&slot);
+        }
+      }
+    }
+    offload_.emplace(*backend_, layout().parameters(), slots);
+  }
   for (DeclaredSlots& owner : slot_owners_) {
     owner.allocate(backend_->device());
   }
@@ -203,8 +251,8 @@ void Network::allocate(bool with_gradients) {
 
 void Network::initialise(uint64_t seed, const std::set<StatePath>& except) {
   for (Parameter* parameter : layout().parameters()) {
-    if (!except.contains({"model", parameter->name()})) {
-      initialise_parameter(*parameter, seed);
+    if (!except.contains(path_of(*parameter))) {
+      initialise_parameter(*parameter, stored_master(*parameter), seed);
     }
   }
   for_each_slot([&](const DeclaredSlots::Slot& slot) {
@@ -217,24 +265,30 @@ void Network::initialise(uint64_t seed, const std::set<StatePath>& except) {
 std::vector<StateArray> Network::state_arrays() const {
   std::vector<StateArray> arrays;
   const auto add = [&](StatePath path, const Shape& shape, Slice slice, const at::Tensor& tensor,
-                       const Parameter* like) {
+                       const Parameter* like, bool is_on_host) {
     const bool is_duplicate = like != nullptr ? !layout().of(*like).is_representative
                                               : slots_held_before_.contains(describe(path));
     arrays.push_back({std::move(path), stored_dtype(tensor.scalar_type()), shape, std::move(slice),
-                      tensor.mutable_data_ptr(), &backend_->memory(), is_duplicate});
+                      tensor.mutable_data_ptr(), is_on_host ? &host_memory() : &backend_->memory(),
+                      is_duplicate});
   };
   for (const Parameter* parameter : layout().parameters()) {
-    add({"model", parameter->name()}, parameter->shape(), parameter->slice(), parameter->master(),
-        parameter);
+    const Packing packing = parameter->packing();
+    add(path_of(*parameter), packed(parameter->shape(), packing),
+        packed(parameter->slice(), packing), stored_master(*parameter), parameter,
+        Offload::takes_master_of(*parameter));
     arrays.back().is_constant = !parameter->trainable();
   }
   for_each_slot([&](const DeclaredSlots::Slot& slot) {
-    add(slot.path, slot.shape, slot.slice(), slot.tensor, slot.parameter);
+    add(slot.path, slot.shape, slot.slice(), slot.tensor, slot.parameter, is_offloaded(slot));
   });
   return arrays;
 }
 
 void Network::mark_weights_written() {
+  if (offload_) {
+    offload_->copy_masters_to_device();
+  }
   std::ranges::for_each(graph_.parameters(), &Parameter::mark_written);
 }
 

@@ -23,6 +23,7 @@
 #include "mesh/gathered_parameters.h"
 #include "mesh/layout.h"
 #include "mesh/mesh.h"
+#include "network/offload.h"
 #include "network/parameter_memory.h"
 #include "network/stage_runner.h"
 
@@ -48,11 +49,9 @@ class Network {
   at::ScalarType dtype() const { return dtype_; }
   /// Tensors declared here are stored under `root`, and those of no parameter under `owner` there.
   StateSlots& slots(StatePath root, StatePath owner = {});
-  /// For training, call it once nothing more will be frozen. See `Parameter::is_held_once`.
-  void hold_frozen_weights_once(at::ScalarType dtype);
-  /// For generation, which then reads half the bytes and needs no copies: holds the frozen weights
-  /// of sites in the type of the matmuls. With `freezes`, all others that can be are frozen first.
-  void hold_weights_as_multiplied(bool freezes);
+  /// Keeps the optimizers' state, and the masters that `hold_only_as_multiplied` chose, on the
+  /// host.
+  void offload_optimizer() { offloads_ = true; }
   /// The first call places the parameters, so the graph must be complete by then.
   const Layout& layout() const;
   /// Returns what this worker's optimizers update: its trainable parameters, or gathered copies.
@@ -66,6 +65,14 @@ class Network {
   size_t state_bytes() const;
   size_t weight_bytes() const;
   size_t frozen_bytes() const;
+  size_t gradient_bytes() const;
+  /// What of these parameters' masters and slots is in host memory, beside a device.
+  size_t offloaded_bytes_of(const std::vector<Parameter*>& parameters) const;
+  /// An offloaded master has a 16-bit copy here.
+  size_t weight_bytes_on_device() const;
+  bool has_packed_slots() const;
+  /// Refuses one that the mesh would cut within a block.
+  void check_packed_slots() const;
   /// Returns the size of the weights that are gathered for a while, or rounded.
   size_t working_bytes(bool with_gradients) const;
 
@@ -74,6 +81,7 @@ class Network {
   void allocate(bool with_gradients);
   /// Gives the weights their initial values, and the slots zeros.
   void initialise(uint64_t seed, const std::set<StatePath>& except = {});
+  static StatePath path_of(const Parameter& parameter);
   /// The weights under `model`, then the slots. Call `mark_weights_written` after filling them.
   std::vector<StateArray> state_arrays() const;
   void mark_weights_written();
@@ -97,6 +105,8 @@ class Network {
   at::Tensor squared_weight_norms();
   /// `change` writes the masters of the `parameters_to_update`.
   void update(const std::function<void()>& change);
+  /// Null unless the optimizer is offloaded.
+  const Offload* offload() const { return offload_ ? &*offload_ : nullptr; }
 
   /// Call `finish_evaluation` after the last micro-batch.
   MetricSums evaluate(const Batch& batch);
@@ -115,6 +125,9 @@ class Network {
   template <class Visit>
   void for_each_slot(Visit visit) const;
   void find_slots_held_before();
+  bool is_offloaded(const DeclaredSlots::Slot& slot) const;
+  /// The master that a checkpoint holds.
+  const at::Tensor& stored_master(const Parameter& parameter) const;
 
   ModelGraph graph_;
   OpTable ops_;
@@ -127,6 +140,8 @@ class Network {
   mutable std::unique_ptr<Layout> layout_;
   mutable std::unique_ptr<StageRunner> runner_;
   std::optional<GatheredParameters> gathered_;
+  bool offloads_ = false;
+  std::optional<Offload> offload_;
   std::deque<DeclaredSlots> slot_owners_;
   /// The unsplit slots that a lower rank has too.
   std::set<std::string> slots_held_before_;

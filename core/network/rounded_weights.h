@@ -26,11 +26,11 @@ class RoundedWeights {
   /// The parameters show the copies for as long as the result lives.
   [[nodiscard]] auto shown() const {
     for (const Copy& copy : copies_) {
-      copy.parameter->show_rounded(copy.values);
+      copy.parameter->show_instead(copy.values);
     }
     return c10::make_scope_exit([this] {
       for (const Copy& copy : copies_) {
-        copy.parameter->show_rounded({});
+        copy.parameter->show_instead({});
       }
     });
   }

@@ -9,6 +9,7 @@
 #include <ATen/ops/empty.h>
 
 #include <trainer/api/error.h>
+#include <trainer/api/packed_arrays.h>
 #include <trainer/api/trace.h>
 
 #include "mesh/binding.h"
@@ -34,7 +35,8 @@ void StageRunner::allocate(at::ScalarType dtype, bool with_gradients) {
     return buckets_ && holder.trainable() ? buckets_->gradient_of(holder) : at::Tensor();
   };
   const auto masters = [&](const Parameter& holder, const Shape& sizes) {
-    return at::empty(sizes, at::device(backend_->device()).dtype(holder.stored_type()));
+    return at::empty(packed(sizes, holder.packing()),
+                     at::device(backend_->device()).dtype(holder.stored_type()));
   };
   if (is_sharded) {
     for (Parameter* parameter : layout_->parameters()) {

@@ -26,21 +26,11 @@ size_t kept_per_token(const Block& block, at::ScalarType dtype) {
 size_t transient_bytes_per_sequence(const DeclaredWorker& worker) {
   size_t largest = 0;
   for (const Block* block : worker.network->layout().blocks()) {
-    largest = std::max(largest, kept_per_token(*block, worker.dtype));
+    const size_t chunked = block->recompute ? block->chunked_bytes_per_token : 0;
+    largest = std::max(largest, kept_per_token(*block, worker.dtype) -
+                                    (chunked / sizeof(float) * c10::elementSize(worker.dtype)));
   }
   return largest * sequence_length_of(worker) / worker.mesh->size(Axis::context);
-}
-
-size_t activation_bytes_per_sequence(const DeclaredWorker& worker) {
-  size_t kept = 0;
-  for (const Block* block : worker.network->layout().blocks()) {
-    kept += block->recompute ? block->input_bytes_per_token : kept_per_token(*block, worker.dtype);
-  }
-  const Mesh& mesh = *worker.mesh;
-  const size_t in_flight = mesh.size(Axis::pipeline) - mesh.index(Axis::pipeline);
-  // The largest block counts again, for its recomputation or for the gradients within it.
-  return (in_flight * kept * sequence_length_of(worker) / mesh.size(Axis::context)) +
-         transient_bytes_per_sequence(worker);
 }
 
 Workload workload_of(const DeclaredWorker& worker, int64_t sequences) {
@@ -87,7 +77,18 @@ SaveSizes save_sizes(const DeclaredWorker& worker) {
   return {.own = state / copies,
           .constant = worker.network->frozen_bytes() / copies,
           .of_its_host = state / std::max(1, worker.local_workers / in_one_copy),
-          .is_on_device = !worker.backend->memory().is_host()};
+          .is_on_device = !worker.backend->memory().is_host(),
+          .offloaded =
+              worker.network->offloaded_bytes_of(worker.network->layout().parameters()) / copies};
+}
+
+/// An update has one block's offloaded state on the device at a time.
+size_t most_lent_bytes(const Network& network) {
+  size_t most = 0;
+  for (const Block* block : network.layout().blocks()) {
+    most = std::max(most, network.offloaded_bytes_of(block->parameters));
+  }
+  return most;
 }
 
 /// Returns the address space left, less what the threads that are yet to start will reserve.
@@ -104,6 +105,18 @@ std::optional<size_t> address_space_for(const DeclaredWorker& worker) {
 }
 
 }  // namespace
+
+size_t activation_bytes_per_sequence(const DeclaredWorker& worker) {
+  size_t kept = 0;
+  for (const Block* block : worker.network->layout().blocks()) {
+    kept += block->recompute ? block->input_bytes_per_token : kept_per_token(*block, worker.dtype);
+  }
+  const Mesh& mesh = *worker.mesh;
+  const size_t in_flight = mesh.size(Axis::pipeline) - mesh.index(Axis::pipeline);
+  // The largest block counts again, for its recomputation or for the gradients within it.
+  return (in_flight * kept * sequence_length_of(worker) / mesh.size(Axis::context)) +
+         transient_bytes_per_sequence(worker);
+}
 
 MemoryPlan plan_memory(const DeclaredWorker& worker) {
   const bool trains = worker.purpose == Purpose::training;
@@ -122,6 +135,8 @@ MemoryPlan plan_memory(const DeclaredWorker& worker) {
   const size_t device_available =
       backend.available_bytes() / (backend.device().is_cpu() ? worker.local_workers : 1);
   const bool is_on_host = worker.backend->memory().is_host();
+  const size_t offloaded = network.offloaded_bytes_of(network.layout().parameters());
+  const size_t offloaded_masters = 2 * (network.weight_bytes() - network.weight_bytes_on_device());
   MemoryPlan plan{
       .is_on_host = is_on_host,
       .trains = trains,
@@ -129,15 +144,16 @@ MemoryPlan plan_memory(const DeclaredWorker& worker) {
       .host_available =
           is_on_host ? device_available : sdk::available_memory() / worker.local_workers,
       .address_space = address_space_for(worker),
-      .weights = network.weight_bytes(),
-      .gradients = trains ? network.weight_bytes() - network.frozen_bytes() : 0,
-      .optimizer = network.state_bytes() - network.weight_bytes(),
-      .working = network.working_bytes(trains) +
+      .weights = network.weight_bytes_on_device(),
+      .gradients = trains ? network.gradient_bytes() : 0,
+      .optimizer = network.state_bytes() - network.weight_bytes() + offloaded_masters - offloaded,
+      .working = network.working_bytes(trains) + (offloaded > 0 ? most_lent_bytes(network) : 0) +
                  backend.working_bytes(workload_of(worker, most_sequences)),
       .batches =
           trains ? (steps_read_ahead(step_tokens) + 1) * step_tokens * batch_bytes_per_token : 0,
       .per_sequence = activation_bytes_per_sequence(worker),
       .per_eval_sequence = transient_bytes_per_sequence(worker),
+      .offloaded = offloaded,
       .snapshots = trains ? snapshots_kept(*worker.configuration) * network.state_bytes() : 0,
       .staging = saves.staging,
       .ram_disk = saves.ram_disk,

@@ -17,7 +17,7 @@ namespace trainer {
 struct DeclaredWorker {
   Configuration* configuration = nullptr;
   Purpose purpose = Purpose::training;
-  const Network* network = nullptr;
+  Network* network = nullptr;
   const Mesh* mesh = nullptr;
   Backend* backend = nullptr;
   /// This is null if the run saves nothing.
@@ -29,6 +29,9 @@ struct DeclaredWorker {
 
 /// Plans this worker's memory against what is free now. The micro-batch size is not set yet.
 MemoryPlan plan_memory(const DeclaredWorker& worker);
+
+/// It depends on which blocks are recomputed.
+size_t activation_bytes_per_sequence(const DeclaredWorker& worker);
 
 /// Every worker tells what it needs, and learns the needs of the others on its host.
 std::vector<size_t> needs_of_neighbours(World& world, size_t mine);

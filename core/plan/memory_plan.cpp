@@ -29,8 +29,9 @@ std::array<PlanPart, 6> device_parts(const MemoryPlan& plan) {
            {"rows", "rows", plan.batches}}};
 }
 
-std::array<PlanPart, 4> host_parts(const MemoryPlan& plan) {
-  return {{{"snapshots", "snapshots", plan.snapshots},
+std::array<PlanPart, 5> host_parts(const MemoryPlan& plan) {
+  return {{{"offloaded", "offloaded state", plan.offloaded},
+           {"snapshots", "snapshots", plan.snapshots},
            {"staging", "staging", plan.staging},
            {"ram_disk", "RAM disk", plan.ram_disk},
            {"program", "program", plan.program}}};
@@ -41,7 +42,17 @@ size_t state_of(const MemoryPlan& plan) {
 }
 
 size_t copies_of(const MemoryPlan& plan) {
-  return plan.snapshots + plan.staging + plan.ram_disk;
+  return plan.offloaded + plan.snapshots + plan.staging + plan.ram_disk;
+}
+
+size_t doubt_of(const MemoryPlan& plan) {
+  constexpr size_t percent = 15;
+  return (plan.activations() + plan.working) / 100 * percent;
+}
+
+bool overfills_host(const MemoryPlan& plan) {
+  return plan.is_on_host ? state_of(plan) + plan.batches + copies_of(plan) > plan.device_available
+                         : !plan.is_host_unknown && copies_of(plan) > plan.host_available;
 }
 
 std::string list_parts(std::span<const PlanPart> parts) {
@@ -105,6 +116,14 @@ size_t MemoryPlan::expected_peak() const {
   return needed() + (is_on_host ? program - ram_disk : 0);
 }
 
+bool MemoryPlan::fits_beyond_doubt() const {
+  return needed() + doubt_of(*this) <= device_available;
+}
+
+bool MemoryPlan::fits() const {
+  return needed() <= device_available && !overfills_host(*this);
+}
+
 int64_t MemoryPlan::sequences_that_fit(double share, int64_t batch) const {
   if (per_sequence == 0) {
     return batch;
@@ -116,12 +135,12 @@ int64_t MemoryPlan::sequences_that_fit(double share, int64_t batch) const {
 }
 
 void MemoryPlan::check(bool is_lenient) const {
-  constexpr size_t percent_of_doubt = 15;
   const size_t state = state_of(*this);
   if (state > device_available) {
     throw Refusal(std::format(
         "the model's state needs {} of memory, and {} is available; choose a smaller model, or "
-        "share it among more {} with mesh.fsdp\n{}",
+        "share it among more {} with mesh.fsdp. `trainer check --memory` looks for settings that "
+        "fit\n{}",
         describe_size(state), describe_size(device_available), is_on_host ? "hosts" : "devices",
         describe()));
   }
@@ -130,14 +149,12 @@ void MemoryPlan::check(bool is_lenient) const {
         "the rows of the steps need {} of memory, and the model leaves {}; lower data.batch_size",
         describe_size(batches), describe_size(device_available - state)));
   }
-  const bool copies_fail = is_on_host ? state + batches + copies_of(*this) > device_available
-                                      : copies_of(*this) > host_available;
-  if (!trains || (needed() <= device_available && !copies_fail)) {
+  const bool copies_fail = overfills_host(*this);
+  if (!trains || fits()) {
     return;
   }
   const std::string remedy = copies_fail ? remedy_for_copies(*this) : remedy_for_activations(*this);
-  const size_t doubt = (activations() + working) / 100 * percent_of_doubt;
-  if (is_lenient || (!copies_fail && needed() - doubt <= device_available)) {
+  if (is_lenient || (!copies_fail && needed() - doubt_of(*this) <= device_available)) {
     log::warning(
         std::format("this run may need more memory than is available; {}\n{}", remedy, describe()));
     return;
@@ -151,9 +168,10 @@ void MemoryPlan::check(bool is_lenient) const {
 std::string MemoryPlan::describe() const {
   const std::string on_device = list_parts(device_parts(*this));
   const std::string on_host = list_parts(host_parts(*this));
-  const auto line = [](std::string_view place, size_t needed, size_t available,
+  const auto line = [](std::string_view place, size_t needed, std::optional<size_t> available,
                        const std::string& parts) {
-    return std::format("{} {} of {}:{}", place, describe_size(needed), describe_size(available),
+    return std::format("{} {}{}:{}", place, describe_size(needed),
+                       available ? " of " + describe_size(*available) : "",
                        parts.substr(std::min<size_t>(1, parts.size())));
   };
   const std::string limit =
@@ -166,7 +184,8 @@ std::string MemoryPlan::describe() const {
            limit;
   }
   return line("memory plan for a worker's device,", needed(), device_available, on_device) + '\n' +
-         line("and for its host,", copies_of(*this) + program, host_available + program, on_host) +
+         line("and for its host,", copies_of(*this) + program,
+              is_host_unknown ? std::nullopt : std::optional(host_available + program), on_host) +
          limit;
 }
 
@@ -174,7 +193,8 @@ Fields MemoryPlan::fields() const {
   Fields all{{"planned_bytes", expected_peak()},
              {"device_available_bytes", device_available},
              {"host_available_bytes", host_available},
-             {"micro_batch_size", micro_batch_size}};
+             {"micro_batch_size", micro_batch_size},
+             {"recomputed_layers", recomputed_blocks}};
   const auto add = [&](std::span<const PlanPart> parts) {
     for (const PlanPart& part : parts) {
       all.emplace_back(std::format("{}_bytes", part.field), part.bytes);

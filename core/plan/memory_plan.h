@@ -22,6 +22,8 @@ struct MemoryPlan {
   /// This worker's share of what is free.
   size_t device_available = 0;
   size_t host_available = 0;
+  /// The plan is for a device elsewhere, so nothing is known of its host's memory.
+  bool is_host_unknown = false;
   /// What `ulimit -v` or `ulimit -d` leaves to this process, whatever the others take.
   std::optional<size_t> address_space;
 
@@ -39,8 +41,11 @@ struct MemoryPlan {
   int64_t micro_batch_size = 0;
   size_t per_eval_sequence = 0;
   int64_t eval_micro_batch_size = 0;
+  /// Under activation checkpointing.
+  int64_t recomputed_blocks = 0;
 
   // These amounts are on the host.
+  size_t offloaded = 0;
   size_t snapshots = 0;
   size_t staging = 0;
   size_t ram_disk = 0;
@@ -62,6 +67,10 @@ struct MemoryPlan {
   /// Adds what other workers on this host leave unused of their shares, if their needs differ.
   void take_what_is_left(std::span<const size_t> needs_of_others);
   size_t needed() const { return without_activations() + activations(); }
+  /// Whether it fits on the device even if the estimates are somewhat too low.
+  bool fits_beyond_doubt() const;
+  /// Whether it fits on the device and on the host.
+  bool fits() const;
 
   /// How many of `batch` sequences fit in `share` of the device's free memory; at least 1.
   int64_t sequences_that_fit(double share, int64_t batch) const;

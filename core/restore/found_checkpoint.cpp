@@ -1,9 +1,12 @@
 #include "restore/found_checkpoint.h"
 
+#include <algorithm>
 #include <format>
 #include <utility>
 
 #include <trainer/api/error.h>
+#include <trainer/sdk/checkpoint/adapters.h>
+#include <trainer/sdk/checkpoint/packed_views.h>
 
 #include "state/run_state.h"
 
@@ -28,6 +31,9 @@ CheckpointReader& FoundCheckpoint::ours() {
   if (!translated_) {
     translated_ = stored_->translated(stated_);
   }
+  if (!translated_) {
+    translated_ = sdk::with_arrays_unpacked(*stored_);
+  }
   return translated_ ? *translated_ : *stored_;
 }
 
@@ -38,6 +44,19 @@ Settings FoundCheckpoint::settings() {
     settings.push_back({.key = key, .value = value, .origin = origin, .base = path_});
   }
   return settings;
+}
+
+std::string FoundCheckpoint::packing_of_base() {
+  const Settings all = settings();
+  const Value format = value_in(all, "precision.frozen_dtype");
+  const bool is_packed =
+      format.holds<std::string>() && packing_named(format.string()) != Packing::none;
+  // Without adapters, a run of ours has trained some of those weights.
+  const bool is_all_frozen = !stored_->facts().layout.empty() ||
+                             std::ranges::any_of(ours().arrays(), [](const StoredArray& array) {
+                               return sdk::is_adapter(array.path.back());
+                             });
+  return is_packed && is_all_frozen ? format.string() : "";
 }
 
 std::string FoundCheckpoint::text_at(const StatePath& path) const {

@@ -24,7 +24,7 @@ class FoundCheckpoint {
   CheckpointReader& stored() const { return *stored_; }
   /// Like `stored`, but throws a Refusal if the checkpoint is only one host's part.
   CheckpointReader& whole() const;
-  /// Like `whole`, but under our names if the stored names are those of a known layout.
+  /// Like `whole`, but unpacked, and under our names if the stored ones are of a known layout.
   CheckpointReader& ours();
 
   /// Notes the run through which the checkpoint was found.
@@ -33,6 +33,8 @@ class FoundCheckpoint {
 
   /// Returns what the checkpoint records of the configuration that it was trained with.
   Settings settings();
+  /// "nf4" or "int8" if all the weights that LoRA would freeze are held in that, and else "".
+  std::string packing_of_base();
   int64_t step() const { return stored_->facts().step.value_or(0); }
   /// Returns "" if the checkpoint has no such string.
   std::string text_at(const StatePath& path) const;

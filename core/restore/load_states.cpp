@@ -8,6 +8,7 @@
 #include <trainer/api/log.h>
 #include <trainer/sdk/checkpoint/elements.h>
 #include <trainer/sdk/checkpoint/enlarged.h>
+#include <trainer/sdk/checkpoint/packed_views.h>
 #include <trainer/sdk/checkpoint/rearranged.h>
 
 #include "mesh/agree.h"
@@ -30,7 +31,13 @@ std::string some_of(const std::set<std::string>& names) {
   return names.size() > shown ? std::format("{} and {} more", text, names.size() - shown) : text;
 }
 
-void check_fits(const StoredArray& stored, const StateArray& array, const FoundCheckpoint& where) {
+/// The array as a checkpoint's view has it.
+StoredArray as_unpacked(const StateArray& array) {
+  const StoredArray held{array.path, array.dtype, array.shape};
+  return sdk::plain_form_of(held).value_or(held);
+}
+
+void check_fits(const StoredArray& stored, const StoredArray& array, const FoundCheckpoint& where) {
   const bool converts =
       sdk::is_real(stored.dtype) && sdk::is_real(array.dtype) && size_of(array.dtype) > 1;
   if (stored.shape != array.shape || (stored.dtype != array.dtype && !converts)) {
@@ -58,7 +65,8 @@ void follow_growth(sdk::Enlarged& stored, const Assembly& assembly,
   for (const StoredArray& array : stored.arrays()) {
     before[array.path] = array;
   }
-  for (const StateArray& array : assembly.state_arrays()) {
+  for (const StateArray& held : assembly.state_arrays()) {
+    const StoredArray array = as_unpacked(held);
     const StoredArray& old = before[array.path];
     const bool is_table = tables.contains(array.path);
     const auto may_become = [&](int64_t was, int64_t is) {
@@ -105,14 +113,15 @@ LoadReport load_states(Assembly& assembly, FoundCheckpoint& checkpoint,
   sdk::Rearranged typed(grown);
   std::vector<StateArray> arrays;
   std::set<std::string> mine;
-  for (const StateArray& array : assembly.state_arrays()) {
+  for (const StateArray& held : assembly.state_arrays()) {
+    const StoredArray array = as_unpacked(held);
     if (roots.contains(array.path.front())) {
       mine.insert(describe(array.path));
     }
     if (const auto found = stored.find(array.path); found != stored.end()) {
       check_fits(*found->second, array, checkpoint);
       typed.add_copy(*found->second, array.path, array.dtype);
-      arrays.push_back(array);
+      arrays.push_back(held);
     }
   }
 
@@ -143,11 +152,15 @@ LoadReport load_states(Assembly& assembly, FoundCheckpoint& checkpoint,
   }
 
   std::set<StatePath> filled_paths;
+  sdk::PackedView packed(typed, checkpoint.whole());
   for (const StateArray& array : arrays) {
     filled_paths.insert(array.path);
+    if (as_unpacked(array).path != array.path) {
+      packed.add({array.path, array.dtype, array.shape});
+    }
   }
   assembly.network().initialise(assembly.seed(), filled_paths);
-  const FillReport filled = fill_state(assembly, arrays, &typed, Holders::all_alike);
+  const FillReport filled = fill_state(assembly, arrays, &packed, Holders::all_alike);
   StatefulComponents components = assembly.stateful_components();
   std::erase_if(components, [&](const auto& one) { return !roots.contains(one.first.front()); });
   restore_components(components, typed.scalars());

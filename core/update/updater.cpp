@@ -82,15 +82,35 @@ std::unique_ptr<Options> Updater::options_of(const ParameterGroup& group) const 
   return merged;
 }
 
+std::unique_ptr<Optimizer> Updater::create_for(const Member& member) const {
+  return ChosenComponent{chosen_.factory, member.options ? member.options.get() : chosen_.options}
+      .create<Optimizer>();
+}
+
+void Updater::declare_by_block(Member& member, OptimizerSetup setup) const {
+  if (!takes_shards_ || member.optimizer->as<Stateful>() != nullptr) {
+    core_.refuse("offload", std::format("{} cannot update one block at a time; choose another "
+                                        "optimizer, or leave this out",
+                                        chosen_.factory->name));
+  }
+  std::set<const Parameter*> left(setup.parameters.begin(), setup.parameters.end());
+  for (const Block* block : network_->layout().blocks()) {
+    setup.parameters.clear();
+    std::ranges::copy_if(block->parameters, std::back_inserter(setup.parameters),
+                         [&](const Parameter* parameter) { return left.erase(parameter) > 0; });
+    if (!setup.parameters.empty()) {
+      member.of_blocks.emplace_back(setup.parameters, create_for(member)).second->declare(setup);
+    }
+  }
+}
+
 void Updater::choose_groups(const ModelGraph& graph) {
   std::set<std::string> tags;
   for (ParameterGroup& group :
        group_parameters(graph.parameters(), core_.tables("group"), core_.boolean("skip_unused"))) {
     Member& member = members_.emplace_back();
     member.options = options_of(group);
-    member.optimizer =
-        ChosenComponent{chosen_.factory, member.options ? member.options.get() : chosen_.options}
-            .create<Optimizer>();
+    member.optimizer = create_for(member);
     member.rate_driver = schedules_.driver_of(Quantity::rate, group.tags);
     member.decay_driver = schedules_.driver_of(Quantity::weight_decay, group.tags);
     takes_shards_ = takes_shards_ && member.optimizer->takes_shards();
@@ -128,7 +148,7 @@ void Updater::declare(Network& network, Mesh& mesh) {
         setup.parameters.push_back(found->second);
       }
     }
-    member.optimizer->declare(setup);
+    offloads() ? declare_by_block(member, setup) : member.optimizer->declare(setup);
     if (core_.boolean("skip_unused")) {
       member.count = &setup.state->beside(*member.group.parameters.front(), "step", {}, at::kLong);
     }
@@ -307,7 +327,7 @@ void Updater::prepare(const Update& step, const at::Tensor& scheduled,
     if (member.count != nullptr) {
       skip_if_unused(member, squared_norms[index]);
     }
-    if (takes_shards_ && !member.rests) {
+    if (takes_shards_ && !member.rests && !offloads()) {
       member.optimizer->prepare(member.update);
     }
   }
@@ -322,7 +342,15 @@ void Updater::apply() {
       if (!takes_shards_) {
         member.optimizer->prepare(member.update);  // Gathered copies have tensors only now.
       }
-      member.optimizer->update(member.update);
+      for (const auto& [parameters, optimizer] : member.of_blocks) {
+        network_->offload()->lend(parameters, [&, &optimizer = *optimizer] {
+          optimizer.prepare(member.update);
+          optimizer.update(member.update);
+        });
+      }
+      if (!offloads()) {
+        member.optimizer->update(member.update);
+      }
       if (member.count != nullptr) {
         sdk::store_unless(member.update.skip, *member.count, member.update.count);
       }

@@ -31,6 +31,8 @@ class Updater {
   void resume(Configuration& configuration, const Settings& recorded, RunRecord& record,
               Catalog& catalog);
 
+  bool offloads() const { return core_.boolean("offload"); }
+  bool takes_bf16_masters() const { return prototype_->takes_bf16_masters(); }
   bool is_replayable() const { return prototype_->as<Replayable>() != nullptr; }
   /// Returns the components, each with the root of its state.
   std::vector<std::pair<StatePath, Component*>> components() const;
@@ -55,7 +57,10 @@ class Updater {
     ParameterGroup group;
     /// This is null if the group uses the section's own options.
     std::unique_ptr<Options> options;
+    /// Under offload it is only asked about its options, and has no parameters.
     std::unique_ptr<Optimizer> optimizer;
+    /// Under offload, an optimizer for the group's parameters in each block.
+    std::vector<std::pair<std::vector<Parameter*>, std::unique_ptr<Optimizer>>> of_blocks;
     // A driver is null where the optimizer's own value stays.
     const Scheduler* rate_driver = nullptr;
     const Scheduler* decay_driver = nullptr;
@@ -67,6 +72,8 @@ class Updater {
   };
 
   std::unique_ptr<Options> options_of(const ParameterGroup& group) const;
+  std::unique_ptr<Optimizer> create_for(const Member& member) const;
+  void declare_by_block(Member& member, OptimizerSetup setup) const;
   const Options& options_for(const Member& member) const;
   void warn_of_idle_rates(int64_t run_steps) const;
   void warn_of_idle_decay_options() const;

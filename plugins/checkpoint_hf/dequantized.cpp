@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <map>
 #include <utility>
 #include <vector>
 
 #include <trainer/sdk/checkpoint/slabs.h>
+
+#include "bitsandbytes.h"
 
 namespace trainer::hf {
 namespace {
@@ -27,133 +28,102 @@ Shape fp8_block_in(const ConfigFields& quantization) {
   return sizes.get<Shape>();
 }
 
+/// A weight in fp8 or MXFP4.
 struct Quantized {
+  CheckpointReader* source;
   StoredArray values;
   StoredArray scales;
-};
+  /// Empty for MXFP4.
+  Shape fp8_block;
 
-class Dequantized final : public CheckpointReader {
- public:
-  /// `fp8_block` is empty for MXFP4.
-  Dequantized(CheckpointReader& source, Shape fp8_block)
-      : source_(&source), fp8_block_(std::move(fp8_block)) {
-    std::map<std::string, StoredArray> left;
-    for (const StoredArray& array : source.arrays()) {
-      left[array.path.front()] = array;
-    }
-    for (const StoredArray& array : source.arrays()) {
-      const std::string& name = array.path.front();
-      const std::string stem = name.substr(0, name.rfind("_blocks"));
-      const std::string scales = is_fp8() ? name + "_scale_inv" : stem + "_scales";
-      if ((is_fp8() || stem != name) && left.contains(name) && left.contains(scales)) {
-        add(is_fp8() ? name : stem, {left.extract(name).mapped(), left.extract(scales).mapped()});
-      }
-    }
-    for (const auto& [name, array] : left) {
-      if (is_fp8() && size_of(array.dtype) == 1 && sdk::is_real(array.dtype)) {
-        throw Refusal(std::format(
-            "{0} is in fp8, but {0}_scale_inv is missing; download the model again", name));
-      }
-      arrays_.push_back(array);
-    }
-  }
-
-  const std::vector<StoredArray>& arrays() const override { return arrays_; }
-  const StateScalars& scalars() const override { return source_->scalars(); }
-  const CheckpointFacts& facts() const override { return source_->facts(); }
-
-  void read_all(std::span<const ArrayRead> reads) override {
-    constexpr size_t slab_elements = size_t{1} << 20U;
-    std::vector<ArrayRead> plain;
-    for (const ArrayRead& read : reads) {
-      const auto found = quantized_.find(read.path);
-      if (found == quantized_.end()) {
-        plain.push_back(read);
-        continue;
-      }
-      std::span<std::byte> rest = read.destination;
-      sdk::for_each_slab(read.slice, slab_elements, [&](const Slice& slab) {
-        const size_t bytes = sdk::size_of(slab, DType::bfloat16);
-        sdk::encode(is_fp8() ? read_fp8(found->second, slab) : read_mxfp4(found->second, slab),
-                    DType::bfloat16, rest.first(bytes));
-        rest = rest.subspan(bytes);
-      });
-    }
-    source_->read_all(plain);
-  }
-
- private:
-  bool is_fp8() const { return !fp8_block_.empty(); }
-
-  void add(const std::string& name, Quantized stored) {
-    Shape shape = stored.values.shape;
+  Shape checked_shape() const {
+    Shape shape = values.shape;
     Shape blocks;
-    if (is_fp8() && shape.size() == 2 && sdk::is_real(stored.values.dtype) &&
-        sdk::is_real(stored.scales.dtype)) {
-      blocks = sdk::grid_of(shape, fp8_block_).extent;
-    } else if (!is_fp8() && shape.size() == 4 && shape[3] == mxfp4_block / 2 &&
-               stored.values.dtype == DType::uint8 && stored.scales.dtype == DType::uint8) {
+    if (!fp8_block.empty() && shape.size() == 2 && sdk::is_real(values.dtype) &&
+        sdk::is_real(scales.dtype)) {
+      blocks = sdk::grid_of(shape, fp8_block).extent;
+    } else if (fp8_block.empty() && shape.size() == 4 && shape[3] == mxfp4_block / 2 &&
+               values.dtype == DType::uint8 && scales.dtype == DType::uint8) {
       shape.pop_back();
       blocks = shape;
       shape.back() *= mxfp4_block;
     }
-    if (blocks.empty() || stored.scales.shape != blocks) {
+    if (blocks.empty() || scales.shape != blocks) {
       throw Refusal(std::format(
           "{} and {} are not quantized as {} says; use the {} that belongs to these weights",
-          stored.values.path.front(), stored.scales.path.front(), quantization_key, config_file));
+          values.path.front(), scales.path.front(), quantization_key, config_file));
     }
-    arrays_.push_back({{name}, DType::bfloat16, std::move(shape)});
-    quantized_[{name}] = std::move(stored);
+    return shape;
   }
-
-  std::vector<double> read_fp8(const Quantized& stored, const Slice& box) const {
-    std::vector<double> values = sdk::read_reals(*source_, stored.values, box);
-    const std::vector<double> scales =
-        sdk::read_reals(*source_, stored.scales, Slice::whole(stored.scales.shape));
-    double* value = values.data();
-    for (int64_t row = box.start[0]; row < box.start[0] + box.extent[0]; ++row) {
-      const double* const its_scales = &scales[row / fp8_block_[0] * stored.scales.shape[1]];
-      for (int64_t column = box.start[1]; column < box.start[1] + box.extent[1];
-           ++column, ++value) {
-        *value = static_cast<float>(*value * its_scales[column / fp8_block_[1]]);
-      }
-    }
-    return values;
-  }
-
-  // A byte holds two numbers, the first in its low half. A block's scale is a biased exponent.
-  std::vector<double> read_mxfp4(const Quantized& stored, const Slice& box) const {
-    constexpr std::array<double, 16> numbers{0,    0.5,  1,  1.5,  2,  3,  4,  6,
-                                             -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
-    Slice rows{{box.start[0], box.start[1], 0},
-               {box.extent[0], box.extent[1], stored.scales.shape[2]}};
-    std::vector<double> scales = sdk::read_reals(*source_, stored.scales, rows);
-    for (double& scale : scales) {
-      scale = std::ldexp(1.0, static_cast<int>(scale) - 127);
-    }
-    rows.start.push_back(0);
-    rows.extent.push_back(mxfp4_block / 2);
-    std::vector<std::byte> bytes(element_count(rows.extent));
-    source_->read(stored.values.path, rows, bytes);
-
-    std::vector<double> values;
-    values.reserve(element_count(box.extent));
-    for (int64_t row = 0; row < box.extent[0] * box.extent[1]; ++row) {
-      const int64_t first = (row * rows.extent[2] * mxfp4_block) + box.start[2];
-      for (int64_t index = first; index < first + box.extent[2]; ++index) {
-        const auto pair = std::to_integer<unsigned>(bytes[index / 2]);
-        values.push_back(numbers.at(index % 2 == 0 ? pair & 15U : pair >> 4U) *
-                         scales[index / mxfp4_block]);
-      }
-    }
-    return values;
-  }
-
-  CheckpointReader* source_;
-  Shape fp8_block_;
-  std::vector<StoredArray> arrays_;
-  std::map<StatePath, Quantized> quantized_;
 };
+
+std::vector<double> read_fp8(const Quantized& stored, const Slice& box) {
+  std::vector<double> values = sdk::read_reals(*stored.source, stored.values, box);
+  const std::vector<double> scales =
+      sdk::read_reals(*stored.source, stored.scales, Slice::whole(stored.scales.shape));
+  double* value = values.data();
+  for (int64_t row = box.start[0]; row < box.start[0] + box.extent[0]; ++row) {
+    const double* const its_scales = &scales[row / stored.fp8_block[0] * stored.scales.shape[1]];
+    for (int64_t column = box.start[1]; column < box.start[1] + box.extent[1]; ++column, ++value) {
+      *value = static_cast<float>(*value * its_scales[column / stored.fp8_block[1]]);
+    }
+  }
+  return values;
+}
+
+// A byte holds two numbers, the first in its low half. A block's scale is a biased exponent.
+std::vector<double> read_mxfp4(const Quantized& stored, const Slice& box) {
+  constexpr std::array<double, 16> numbers{0,    0.5,  1,  1.5,  2,  3,  4,  6,
+                                           -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
+  Slice rows{{box.start[0], box.start[1], 0},
+             {box.extent[0], box.extent[1], stored.scales.shape[2]}};
+  std::vector<double> scales = sdk::read_reals(*stored.source, stored.scales, rows);
+  for (double& scale : scales) {
+    scale = std::ldexp(1.0, static_cast<int>(scale) - 127);
+  }
+  rows.start.push_back(0);
+  rows.extent.push_back(mxfp4_block / 2);
+  std::vector<std::byte> bytes(element_count(rows.extent));
+  stored.source->read(stored.values.path, rows, bytes);
+
+  std::vector<double> values;
+  values.reserve(element_count(box.extent));
+  for (int64_t row = 0; row < box.extent[0] * box.extent[1]; ++row) {
+    const int64_t first = (row * rows.extent[2] * mxfp4_block) + box.start[2];
+    for (int64_t index = first; index < first + box.extent[2]; ++index) {
+      const auto pair = std::to_integer<unsigned>(bytes[index / 2]);
+      values.push_back(numbers.at(index % 2 == 0 ? pair & 15U : pair >> 4U) *
+                       scales[index / mxfp4_block]);
+    }
+  }
+  return values;
+}
+
+void add_blockwise_weights(DecodedView& view, CheckpointReader& source, const Shape& fp8_block) {
+  const bool is_fp8 = !fp8_block.empty();
+  for (const StoredArray& array : source.arrays()) {
+    const std::string& name = array.path.front();
+    const std::string stem = name.substr(0, name.rfind("_blocks"));
+    const std::string scales = is_fp8 ? name + "_scale_inv" : stem + "_scales";
+    if ((is_fp8 || stem != name) && view.has(name) && view.has(scales)) {
+      const Quantized stored{&source, view.take(name).value(), view.take(scales).value(),
+                             fp8_block};
+      view.add({{is_fp8 ? name : stem}, DType::bfloat16, stored.checked_shape()},
+               [=](const Slice& box, std::span<std::byte> destination) {
+                 sdk::encode(is_fp8 ? read_fp8(stored, box) : read_mxfp4(stored, box),
+                             DType::bfloat16, destination);
+               });
+    }
+  }
+  for (const StoredArray& array : source.arrays()) {
+    if (is_fp8 && view.has(array.path.front()) && size_of(array.dtype) == 1 &&
+        sdk::is_real(array.dtype)) {
+      throw Refusal(
+          std::format("{0} is in fp8, but {0}_scale_inv is missing; download the model again",
+                      array.path.front()));
+    }
+  }
+}
 
 }  // namespace
 
@@ -166,7 +136,8 @@ void check_quantization(const ConfigFields& config, const Family* family, bool i
   // An export would carry some of their tensors along, still quantized.
   const bool has_other_parts =
       is_multimodal || family == nullptr || family->has_key("linear_num_key_heads");
-  if (has_other_parts || (method != "fp8" && (method != "mxfp4" || !family->interleaves_experts))) {
+  if (has_other_parts || (method != "fp8" && method != "bitsandbytes" &&
+                          (method != "mxfp4" || !family->interleaves_experts))) {
     config.refuse(quantization_key,
                   "these quantised weights cannot be read; use the original ones");
   }
@@ -175,11 +146,30 @@ void check_quantization(const ConfigFields& config, const Family* family, bool i
   }
 }
 
+bool is_all_in_nf4(const ConfigFields& config) {
+  const ConfigFields quantization = config.inner(quantization_key);
+  const Json& skipped = quantization["llm_int8_skip_modules"];
+  const auto is_hidden_layer = [](const Json& name) {
+    return name.is_string() && name.get<std::string>().find("layers.") != std::string::npos;
+  };
+  return quantization["quant_method"] == "bitsandbytes" && quantization["load_in_4bit"] == true &&
+         quantization["bnb_4bit_quant_type"] == "nf4" &&
+         std::ranges::none_of(skipped, is_hidden_layer);
+}
+
 std::unique_ptr<CheckpointReader> dequantized(CheckpointReader& source,
                                               const ConfigFields& config) {
   const ConfigFields quantization = config.inner(quantization_key);
-  return std::make_unique<Dequantized>(
-      source, quantization["quant_method"] == "fp8" ? fp8_block_in(quantization) : Shape());
+  auto view = std::make_unique<DecodedView>(source);
+  if (const Json& method = quantization["quant_method"]; method == "bitsandbytes") {
+    // fp32 holds the values exactly, so that packing them in nf4 gives the same codes again.
+    add_bitsandbytes_weights(*view, source,
+                             is_all_in_nf4(config) ? DType::float32 : DType::bfloat16);
+  } else {
+    add_blockwise_weights(*view, source, method == "fp8" ? fp8_block_in(quantization) : Shape());
+  }
+  view->keep_the_rest();
+  return view;
 }
 
 }  // namespace trainer::hf

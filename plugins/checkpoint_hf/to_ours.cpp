@@ -8,6 +8,7 @@
 #include <trainer/sdk/checkpoint/slabs.h>
 
 #include "config.h"
+#include "dequantized.h"
 #include "experts_config.h"
 #include "layout.h"
 #include "weights.h"
@@ -86,6 +87,9 @@ class Translation {
     constexpr int64_t longest_default_sequence = 1024;
     OptionValues options = options_;
     options["data.sequence_length"] = std::min(*decoder_.max_positions, longest_default_sequence);
+    if (is_all_in_nf4({config_, config_path_})) {
+      options["precision.frozen_dtype"] = "nf4";
+    }
     return options;
   }
 

@@ -2,42 +2,10 @@
 
 #include <algorithm>
 
-#include "memory_pool.h"
+#include "converted.h"
 
 namespace trainer::cpu {
 namespace {
-
-// An fp32 stand-in for a matrix of any type.
-class Widened {
- public:
-  Widened(const Kernels& kernels, const Matrix& matrix) : kernels_(&kernels), wide_(matrix) {
-    if (matrix.values.type != Type::f32) {
-      narrow_ = as_stored(matrix);
-      memory_ = Buffer(narrow_.rows * narrow_.row_step * sizeof(float));
-      wide_.values = {memory_.as<float>()};
-    }
-  }
-
-  const Matrix& matrix() const { return wide_; }
-  void read() const { copy(narrow_, as_stored(wide_)); }
-  void write_back() const { copy(as_stored(wide_), narrow_); }
-
- private:
-  static Matrix as_stored(const Matrix& matrix) {
-    return matrix.column_step == 1 ? matrix : transposed(matrix);
-  }
-
-  void copy(const Matrix& from, const Matrix& to) const {
-    if (narrow_.values.data != nullptr) {
-      kernels_->convert(from, to);
-    }
-  }
-
-  const Kernels* kernels_;
-  Matrix wide_;
-  Matrix narrow_;
-  Buffer memory_;
-};
 
 bool is_one_token(const Matmul& matmul) {
   return matmul.left.rows == 1 && matmul.left.column_step == 1 && matmul.right.row_step == 1 &&
@@ -48,19 +16,14 @@ bool is_one_token(const Matmul& matmul) {
 
 void Matmuls::multiply(const Matmul& matmul, Shadows* shadows) {
   const Type type = matmul.left.values.type;
-  const bool reads_weights_as_they_are =
-      type == Type::f32 ? own_fp32_ : widens(type) || matmul.right.values.type == type;
-  if (is_one_token(matmul) && reads_weights_as_they_are) {
-    processor_.kernels->multiply_vector(matmul);
-  } else if (widens(type)) {
-    multiply_widened(matmul);
-  } else if (type == Type::bf16 && shadows != nullptr && is_one_token(matmul)) {
+  const bool has_fp32_weights = matmul.right.values.type == Type::f32;
+  if (!is_one_token(matmul) || (type == Type::f32 && has_fp32_weights && !own_fp32_)) {
+    multiply_as(widens(type) ? Type::f32 : type, matmul, shadows);
+  } else if (type == Type::bf16 && !widens(type) && has_fp32_weights && shadows != nullptr) {
     processor_.kernels->multiply_vector(
         {matmul.left, onednn_.narrowed(matmul.right, *shadows), matmul.result, matmul.bias});
-  } else if (uses_onednn(type)) {
-    onednn_.multiply(matmul, shadows);
   } else {
-    processor_.kernels->multiply(matmul);
+    processor_.kernels->multiply_vector(matmul);
   }
 }
 
@@ -75,17 +38,20 @@ void Matmuls::multiply_all(std::span<const Matmul> matmuls) {
   }
 }
 
-void Matmuls::multiply_widened(const Matmul& matmul) {
-  const Widened left(*processor_.kernels, matmul.left);
-  const Widened right(*processor_.kernels, matmul.right);
-  const Widened result(*processor_.kernels, matmul.result);
-  left.read();
-  right.read();
-  if (matmul.accumulate) {
-    result.read();
-  }
-  multiply({left.matrix(), right.matrix(), result.matrix(), matmul.bias, matmul.accumulate,
-            matmul.is_symmetric});
+void Matmuls::multiply_as(Type type, const Matmul& matmul, Shadows* shadows) {
+  const bool is_own = !uses_onednn(type);
+  const Type weights = matmul.right.values.type;
+  const Type sums = matmul.result.values.type;
+  const bool takes_right =
+      is_own || (type == Type::bf16 && weights == Type::f32 && shadows != nullptr);
+  const bool takes_result = sums == Type::bf16 && (is_own || type == Type::bf16);
+  const Converted left(*processor_.kernels, matmul.left, type);
+  const Converted right(*processor_.kernels, matmul.right, takes_right ? weights : type);
+  const Converted result(*processor_.kernels, matmul.result, takes_result ? sums : Type::f32);
+  const Matmul taken{
+      left.read(), right.read(),      matmul.accumulate ? result.read() : result.matrix(),
+      matmul.bias, matmul.accumulate, matmul.is_symmetric};
+  is_own ? processor_.kernels->multiply(taken) : onednn_.multiply(taken, shadows);
   result.write_back();
 }
 

@@ -31,15 +31,15 @@ class Matmuls {
     return own_bf16_ ? static_cast<int>(generates) : 2;
   }
 
-  /// As `OneDnnMatmuls::multiply`.
+  /// The right operand may have any type that a weight can have. oneDNN keeps its bf16 forms of an
+  /// fp32 weight in `shadows`, if there are any.
   void multiply(const Matmul& matmul, Shadows* shadows = nullptr);
-  /// For matmuls that do not depend on one another, and whose left operands have one type. Unless
-  /// it `takes_fp32_weights`, the right ones have that type too.
+  /// For matmuls that do not depend on one another, and whose left operands have one type.
   void multiply_all(std::span<const Matmul> matmuls);
-  bool takes_fp32_weights(Type type) const { return own_bf16_ || widens(type); }
 
  private:
-  void multiply_widened(const Matmul& matmul);
+  /// On stand-ins for whatever the kernel for this type does not take as it is.
+  void multiply_as(Type type, const Matmul& matmul, Shadows* shadows);
 
   Processor processor_;
   bool own_fp32_;

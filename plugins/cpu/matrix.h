@@ -3,12 +3,29 @@
 
 #include <cstdint>
 
+#include <trainer/api/packing.h>
+
 namespace trainer::cpu {
 
-enum class Type { f32, bf16, fp16 };
+/// The packings follow in their own order. The steps of a packed matrix count values, with its rows
+/// filled up to whole blocks, and a part of it begins at a block.
+enum class Type { f32, bf16, fp16, nf4, int8, root8, fourth_root8 };
 
-inline int64_t bytes_of(Type type) {
-  return type == Type::f32 ? 4 : 2;
+constexpr Packing packing_of(Type type) {
+  return type < Type::nf4
+             ? Packing::none
+             : static_cast<Packing>(static_cast<int>(type) - static_cast<int>(Type::fp16));
+}
+
+constexpr Type type_of(Packing packing) {
+  return static_cast<Type>(static_cast<int>(Type::fp16) + static_cast<int>(packing));
+}
+
+inline int64_t bytes_in(Type type, int64_t elements) {
+  if (type >= Type::nf4) {
+    return packed_bytes(packing_of(type), elements);
+  }
+  return elements * (type == Type::f32 ? 4 : 2);
 }
 
 /// Elements in memory that somebody else owns.
@@ -32,7 +49,7 @@ inline Matrix transposed(const Matrix& matrix) {
 
 inline Matrix advanced(Matrix matrix, int64_t elements) {
   matrix.values.data =
-      static_cast<char*>(matrix.values.data) + (elements * bytes_of(matrix.values.type));
+      static_cast<char*>(matrix.values.data) + bytes_in(matrix.values.type, elements);
   return matrix;
 }
 

@@ -118,6 +118,7 @@ class Decoder final : public Model, public Replayable {
     block.forward = Layer({graph, block, config_, config_.layer_modules(index)},
                           config_.type_of(index), rotary_of(index));
     block.recompute = config_.recompute == Recompute::layer;
+    block.recompute_if_needed = config_.recompute == Recompute::as_needed;
     estimate_costs(block, config_, index, graph.sequence_length(), parts);
   }
 

@@ -155,9 +155,9 @@ void DecoderConfig::declare_options(Options& options) {
   options
       .declare("recompute", OptionType::choice,
                "What the backward pass computes again to save memory: cheap is norms and "
-               "activations")
-      .words({"none", "cheap", "layer"})
-      .by_default("none")
+               "activations, and auto as many layers as the run needs to fit")
+      .words({"auto", "none", "cheap", "layer"})
+      .by_default("auto")
       .on_resume(OnResume::harmless)
       .not_for(evaluating)
       .not_for(generating)
@@ -192,7 +192,9 @@ DecoderConfig::DecoderConfig(Options& options)
   if (options.has("score_scale") && latent.key_value_rank == 0) {
     query_gain = 1 / (options.real("score_scale") * std::sqrt(head_dim));
   }
-  if (!options.is("recompute", "none")) {
+  if (options.is("recompute", "auto")) {
+    recompute = Recompute::as_needed;
+  } else if (!options.is("recompute", "none")) {
     recompute = options.is("recompute", "cheap") ? Recompute::cheap : Recompute::layer;
   }
 }

@@ -10,7 +10,7 @@
 
 namespace trainer::models {
 
-enum class Recompute { none, cheap, layer };
+enum class Recompute { none, as_needed, cheap, layer };
 
 struct DefaultBatch {
   int64_t sequences = 0;

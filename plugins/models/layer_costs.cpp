@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "mlp_branch.h"
+
 namespace trainer::models {
 namespace {
 
@@ -68,6 +70,12 @@ void estimate_costs(Block& block, const DecoderConfig& config, int64_t layer,
   block.activation_bytes_per_token =
       block.input_bytes_per_token +
       ((((branch.kept_values + hidden) / parts) + norms_after + cheap) * sizeof(float));
+  if (is_long(sequence_length)) {
+    const int64_t of_mlp =
+        (hidden + (config.recompute == Recompute::cheap ? 0 : mlp_width)) / parts;
+    block.chunked_bytes_per_token =
+        of_mlp * sizeof(float) * (sequence_length - mlp_chunk_tokens) / sequence_length;
+  }
   if (has_experts) {
     block.activation_bytes_per_token += kept_by_experts(config, parts) * sizeof(float);
     block.active_share = static_cast<double>(config.mixture.active) / config.mixture.experts;

@@ -11,8 +11,8 @@ class AdamBase : public Formula {
  public:
   void update(const Update& update) override {
     const bool decays = decay().strength > 0 || update.weight_decay.defined();
-    if (amsgrad_ || !corrects_bias_ || eps_root_ > 0 || first_moment_dtype_ != at::kFloat ||
-        (decays && !is_decoupled_)) {
+    if (amsgrad_ || !corrects_bias_ || eps_root_ > 0 ||
+        !options_.is("first_moment_dtype", "fp32") || (decays && !is_decoupled_)) {
       Formula::update(update);
       return;
     }
@@ -28,7 +28,7 @@ class AdamBase : public Formula {
                         .decay_multiplier = update.weight_decay};
     op.entries.reserve(entries().size());
     for (const auto& [parameter, state] : entries()) {
-      op.entries.push_back({parameter, *state.at("exp_avg"), *state.at("exp_avg_sq"),
+      op.entries.push_back({parameter, *state.at("exp_avg").tensor, *state.at("exp_avg_sq").tensor,
                             decay().of(*parameter, update).factor});
     }
     update.ops->run(op);
@@ -50,16 +50,16 @@ class AdamBase : public Formula {
     declare_switch(options, "amsgrad", "Divide by the largest second moment so far", false)
         .on_resume(OnResume::fixed);
     declare_switch(options, "correct_bias", "Make up for moments that begin at zero", true);
-    declare_first_moment_dtype(options);
+    declare_moment_dtypes(options);
   }
 
   AdamBase(Options& options, bool is_decoupled)
       : Formula(with_defaults(options, is_decoupled)),
+        options_(options),
         is_decoupled_(is_decoupled),
         is_modelzoo_(options.is("variant", "modelzoo")),
         amsgrad_(options.boolean("amsgrad")),
         corrects_bias_(options.boolean("correct_bias")),
-        first_moment_dtype_(dtype_of(options, "first_moment_dtype")),
         betas_(options),
         eps_(options.real("eps")),
         eps_root_(options.real("eps_root")) {}
@@ -74,8 +74,11 @@ class AdamBase : public Formula {
     return options;
   }
 
-  std::vector<Slot> slots_of(const Parameter& /*parameter*/) const override {
-    std::vector<Slot> slots{{"exp_avg", first_moment_dtype_}, {"exp_avg_sq"}};
+  std::vector<Slot> slots_of(const Parameter& parameter) const override {
+    using enum sdk::NoiseFor;
+    std::vector<Slot> slots{moment_slot(options_, parameter, "exp_avg", first_moment),
+                            moment_slot(options_, parameter, "exp_avg_sq", second_moment)};
+    // Rounded up now and then, a maximum would only ever grow.
     if (amsgrad_) {
       slots.push_back({"max_exp_avg_sq"});
     }
@@ -101,11 +104,11 @@ class AdamBase : public Formula {
     step.descend(is_decoupled_ ? step.with_decay(direction) : direction);
   }
 
+  const Options& options_;
   bool is_decoupled_;
   bool is_modelzoo_;
   bool amsgrad_;
   bool corrects_bias_;
-  at::ScalarType first_moment_dtype_;
   Betas betas_;
   double eps_;
   double eps_root_;

@@ -1,8 +1,6 @@
 // The options that several optimizers have, under one name and one help text.
 #pragma once
 
-#include <c10/core/ScalarType.h>
-
 #include <trainer/api/options.h>
 
 namespace trainer::optimizers {
@@ -35,15 +33,19 @@ inline void declare_eps_root(Options& options) {
   declare_real(options, "eps_root", "Added to the second moment, before its root is taken", 0);
 }
 
-inline void declare_first_moment_dtype(Options& options) {
-  options.declare("first_moment_dtype", OptionType::choice, "How the first moment is stored")
+inline void declare_moment_dtypes(Options& options) {
+  options
+      .declare("state_dtype", OptionType::choice,
+               "How the moments of matrices are stored, rounded stochastically")
+      .words({"fp32", "bf16", "int8"})
+      .by_default("fp32")
+      .on_resume(OnResume::fixed);
+  options
+      .declare("first_moment_dtype", OptionType::choice,
+               "As in optax: how the first moment alone is stored")
       .words({"fp32", "bf16"})
       .by_default("fp32")
       .on_resume(OnResume::fixed);
-}
-
-inline at::ScalarType dtype_of(const Options& options, const char* name) {
-  return options.is(name, "bf16") ? at::kBFloat16 : at::kFloat;
 }
 
 struct Betas {

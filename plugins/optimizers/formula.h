@@ -2,7 +2,7 @@
 // handles the state, weight decay, skipped updates, and working in pieces that fit a cache.
 #pragma once
 
-#include <functional>
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <string>
@@ -28,6 +28,7 @@ class Formula : public Optimizer, public Replayable {
   double base_learning_rate() const final { return rate_; }
   std::optional<double> base_weight_decay() const override { return decay_.strength; }
   bool takes_shards() const final { return true; }
+  bool takes_bf16_masters() const final { return true; }
 
   void declare(const OptimizerSetup& setup) override {
     rate_scale_ = setup.rate_scale;
@@ -49,12 +50,68 @@ class Formula : public Optimizer, public Replayable {
     at::ScalarType dtype = at::kFloat;
     /// Empty if the slot is shaped and split like the parameter.
     std::optional<Shape> shape;
+    /// If set, it is rounded stochastically, and bytes stand for that moment's packing.
+    std::optional<sdk::NoiseFor> moment;
+  };
+
+  struct Held {
+    const at::Tensor* tensor = nullptr;
+    std::optional<sdk::NoiseFor> moment;
   };
 
   struct Entry {
     Parameter* parameter = nullptr;
-    std::map<std::string_view, const at::Tensor*> state;
+    std::map<std::string_view, Held> state;
+
+    sdk::Stored stored(std::string_view name) const {
+      const auto& [tensor, moment] = state.at(name);
+      return moment ? sdk::Stored::moment(*tensor, *parameter, *moment) : sdk::Stored{*tensor};
+    }
+    sdk::Noise noise(const Update& update, std::optional<sdk::NoiseFor> use) const {
+      return use ? sdk::Noise::of(*parameter, update.count, *use) : sdk::Noise();
+    }
   };
+
+  /// Some rows of a parameter's tensors, or some elements of a vector's.
+  struct Piece {
+    int64_t first;
+    int64_t count;
+    /// The elements before it.
+    int64_t offset;
+
+    static Piece whole() { return {0, -1, 0}; }
+    at::Tensor operator()(const at::Tensor& tensor) const {
+      if (count < 0 || tensor.dim() == 0) {
+        return tensor;
+      }
+      return (tensor.dim() > 2 ? tensor.flatten(0, -2) : tensor).slice(0, first, first + count);
+    }
+    sdk::Stored operator()(sdk::Stored stored) const {
+      stored.tensor = (*this)(stored.tensor);
+      return stored;
+    }
+  };
+
+  /// For an optimizer that has declared `declare_moment_dtypes`.
+  static Slot moment_slot(const Options& options, const Parameter& parameter, std::string_view name,
+                          sdk::NoiseFor moment) {
+    if (options.is("state_dtype", "fp32")) {
+      const bool is_narrow =
+          moment == sdk::NoiseFor::first_moment && options.is("first_moment_dtype", "bf16");
+      return {name, is_narrow ? at::kBFloat16 : at::kFloat};
+    }
+    if (!options.is("first_moment_dtype", "fp32")) {
+      options.refuse("first_moment_dtype",
+                     "state_dtype covers both moments; leave out one of the two");
+    }
+    if (parameter.shape().size() < 2) {
+      return {name};
+    }
+    // Rows that are shorter than a block would grow by being packed.
+    const bool packs =
+        options.is("state_dtype", "int8") && parameter.shape().back() >= packed_block;
+    return {.name = name, .dtype = packs ? at::kByte : at::kBFloat16, .moment = moment};
+  }
 
   static void declare_common(Options& options, double rate) {
     declare_real(options, "lr", "The peak learning rate", rate);
@@ -77,9 +134,15 @@ class Formula : public Optimizer, public Replayable {
 
   Entry entry_for(Parameter& parameter, StateSlots& slots) const {
     Entry entry{&parameter};
-    for (const auto& [name, dtype, shape] : slots_of(parameter)) {
-      entry.state[name] = shape ? &slots.beside(parameter, std::string(name), *shape, dtype)
-                                : &slots.like(parameter, std::string(name), dtype);
+    for (const auto& [name, dtype, shape, moment] : slots_of(parameter)) {
+      const std::string key(name);
+      if (moment && dtype == at::kByte) {
+        entry.state[name] = {&slots.packed_like(parameter, key, sdk::packing_for(*moment)), moment};
+      } else {
+        entry.state[name] = {shape ? &slots.beside(parameter, key, *shape, dtype)
+                                   : &slots.like(parameter, key, dtype),
+                             moment};
+      }
     }
     return entry;
   }
@@ -92,33 +155,48 @@ class Formula : public Optimizer, public Replayable {
     return maximizes_ ? -update.gradient_multiplier : update.gradient_multiplier;
   }
 
-  /// `view` chooses the piece of each tensor.
-  template <class View = std::identity>
-  Step begin(const Entry& entry, const Update& update, Clock& clock, const View& view = {}) const {
+  Step begin(const Entry& entry, const Update& update, Clock& clock,
+             const Piece& piece = Piece::whole()) const {
     Parameter& parameter = *entry.parameter;
-    Step step{.weight = view(parameter.master()),
-              .gradient = view(parameter.gradient()) * multiplier_of(update),
+    Step step{.weight = piece(parameter.master()).to(at::kFloat),
+              .gradient = piece(parameter.gradient()).to(at::kFloat) * multiplier_of(update),
               .rate = update.learning_rate,
               .decay = decay_.of(parameter, update),
               .clock = &clock};
-    for (const auto& [name, tensor] : entry.state) {
-      step.state[name] = view(*tensor).to(at::kFloat);
+    for (const auto& [name, held] : entry.state) {
+      const sdk::Stored stored = piece(entry.stored(name));
+      if (stored.packing == Packing::none) {
+        step.state[name] = stored.values();
+      } else {
+        step.state[name] = step.weight.new_empty(stored.sizes());
+        update.ops->run(sdk::WeightedSums{{{.target = {step.state[name]}, .first = stored}}});
+      }
     }
     return step;
   }
 
-  template <class View = std::identity>
   static void commit(const Entry& entry, const Update& update, const Step& step,
-                     const View& view = {}, bool with_scalars = true) {
-    for (const auto& [name, tensor] : entry.state) {
-      if (with_scalars || tensor->dim() > 0) {
-        sdk::store_unless(update.skip, view(*tensor), step.state.at(name));
+                     const Piece& piece = Piece::whole(), bool with_scalars = true) {
+    const auto store = [&](const sdk::Stored& whole, const at::Tensor& values,
+                           std::optional<sdk::NoiseFor> use) {
+      if (!use || whole.tensor.scalar_type() == at::kFloat) {
+        sdk::store_unless(update.skip, piece(whole.tensor), values);
+        return;
+      }
+      sdk::Noise noise = entry.noise(update, use);
+      noise.first += piece.offset;
+      update.ops->run(sdk::WeightedSums{
+          {{.target = piece(whole), .first = {values}, .noise = noise}}, update.skip});
+    };
+    for (const auto& [name, held] : entry.state) {
+      if (with_scalars || held.tensor->dim() > 0) {
+        store(entry.stored(name), step.state.at(name), held.moment);
       }
     }
-    sdk::store_unless(update.skip, view(entry.parameter->master()), step.weight);
+    store({entry.parameter->master()}, step.weight, sdk::NoiseFor::weight);
   }
 
-  /// Calls `visit(view, is_last)` for pieces that fit a cache. `view` is as for `begin`.
+  /// Calls `visit(piece, is_last)` for pieces that fit a cache.
   template <class Visit>
   static void for_pieces(const Entry& entry, Visit visit) {
     const at::Tensor& master = entry.parameter->master();
@@ -126,22 +204,21 @@ class Formula : public Optimizer, public Replayable {
     // many.
     constexpr int64_t elements_per_thread = 1 << 15;
     const int64_t size = master.is_cpu() ? elements_per_thread * at::get_num_threads() : 1 << 24;
+    const int64_t columns = master.dim() > 1 ? std::max<int64_t>(1, master.size(-1)) : 1;
+    const int64_t rows = (size + columns - 1) / columns;
     int64_t first = 0;
     do {
-      const auto view = [&](const at::Tensor& tensor) {
-        return tensor.dim() == 0 ? tensor : tensor.view(-1).slice(0, first, first + size);
-      };
-      visit(view, first + size >= master.numel());
-    } while ((first += size) < master.numel());
+      visit(Piece{first, rows, first * columns}, (first + rows) * columns >= master.numel());
+    } while ((first += rows) * columns < master.numel());
   }
 
   void update_in_pieces(const Entry& entry, const Update& update, Clock& clock,
                         const at::Tensor& rate) const {
-    for_pieces(entry, [&](const auto& view, bool is_last) {
-      Step step = begin(entry, update, clock, view);
+    for_pieces(entry, [&](const Piece& piece, bool is_last) {
+      Step step = begin(entry, update, clock, piece);
       step.rate = rate;
       apply(step);
-      commit(entry, update, step, view, is_last);
+      commit(entry, update, step, piece, is_last);
     });
   }
 

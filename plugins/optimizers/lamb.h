@@ -26,8 +26,8 @@ class Lamb final : public WithMoments {
     squared_norms_.resize(entries().size());
     for (size_t index = 0; index < entries().size(); ++index) {
       std::vector<at::Tensor> of_pieces;
-      for_pieces(entries()[index], [&](const auto& view, bool /*is_last*/) {
-        Step step = begin(entries()[index], update, clock, view);
+      for_pieces(entries()[index], [&](const Piece& piece, bool /*is_last*/) {
+        Step step = begin(entries()[index], update, clock, piece);
         for (const at::Tensor& values : {step.weight.flatten(), direction(step).flatten()}) {
           of_pieces.push_back(values.square().sum());
         }

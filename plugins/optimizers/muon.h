@@ -41,7 +41,7 @@ class Muon final : public Formula {
     declare_betas(options).by_default(Value::List{0.9, 0.95});
     declare_eps(options).by_default(1e-8);
     declare_eps_root(options);
-    declare_first_moment_dtype(options);
+    declare_moment_dtypes(options);
   }
 
   explicit Muon(Options& options)
@@ -89,9 +89,12 @@ class Muon final : public Formula {
                           const std::vector<at::Tensor>& inputs) {
       sdk::WeightedSums op;
       for (const size_t index : indices) {
-        const auto& [parameter, state] = matrices_[index];
-        op.entries.push_back({inputs[op.entries.size()], *state.at("momentum_buffer"),
-                              parameter->gradient(), of_momentum, of_gradient});
+        const Entry& entry = matrices_[index];
+        op.entries.push_back({{inputs[op.entries.size()]},
+                              entry.stored("momentum_buffer"),
+                              {entry.parameter->gradient()},
+                              of_momentum,
+                              of_gradient});
       }
       update.ops->run(op);
     };
@@ -109,14 +112,24 @@ class Muon final : public Formula {
     sdk::WeightedSums op{.skip = update.skip};
     std::map<double, at::Tensor> of_directions;
     for (size_t index = 0; index < matrices_.size(); ++index) {
-      const auto& [parameter, state] = matrices_[index];
-      const double scale = scale_of(parameter->shape());
+      const Entry& entry = matrices_[index];
+      const double scale = scale_of(entry.parameter->shape());
       at::Tensor& of_direction = of_directions[scale];
       of_direction = of_direction.defined() ? of_direction : rate * -scale;
-      const at::Tensor& mean = *state.at("momentum_buffer");
-      const at::Tensor& weight = parameter->master();
-      op.entries.push_back({mean, mean, parameter->gradient(), of_momentum, of_gradient});
-      op.entries.push_back({weight, weight, directions_[index], of_weight, of_direction});
+      const sdk::Stored mean = entry.stored("momentum_buffer");
+      const sdk::Stored weight{entry.parameter->master()};
+      op.entries.push_back({mean,
+                            mean,
+                            {entry.parameter->gradient()},
+                            of_momentum,
+                            of_gradient,
+                            entry.noise(update, entry.state.at("momentum_buffer").moment)});
+      op.entries.push_back({weight,
+                            weight,
+                            {directions_[index]},
+                            of_weight,
+                            of_direction,
+                            entry.noise(update, sdk::NoiseFor::weight)});
     }
     update.ops->run(op);
     directions_.clear();
@@ -153,11 +166,12 @@ class Muon final : public Formula {
   }
 
   std::vector<Slot> slots_of(const Parameter& parameter) const override {
-    const at::ScalarType dtype = dtype_of(options_, "first_moment_dtype");
+    using enum sdk::NoiseFor;
     if (is_hidden_matrix(parameter)) {
-      return {{"momentum_buffer", dtype}};
+      return {moment_slot(options_, parameter, "momentum_buffer", first_moment)};
     }
-    return {{"exp_avg", dtype}, {"exp_avg_sq"}};
+    return {moment_slot(options_, parameter, "exp_avg", first_moment),
+            moment_slot(options_, parameter, "exp_avg_sq", second_moment)};
   }
 
   void apply(Step& step) const override {

@@ -52,8 +52,8 @@ class Orthogonalizer {
         }
         return slices;
       };
-      const at::Tensor wholes =
-          is_split ? first.master().new_zeros(shape) : first.master().new_empty(shape);
+      const at::Tensor wholes = is_split ? first.master().new_zeros(shape, at::kFloat)
+                                         : first.master().new_empty(shape, at::kFloat);
       fill(batch, slices_of(wholes));
       first.shards().sum(wholes);
       const auto slices = slices_of(share_out(wholes.flatten(0, -3), ops).reshape(shape));

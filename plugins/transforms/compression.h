@@ -21,6 +21,7 @@ class Compression final : public Filtered, public Replayable {
     return asked == Replayable::id ? static_cast<Replayable*>(this) : nullptr;
   }
   int precedence() const override { return 300; }
+  bool leaves_updates_alone() const override { return true; }
 
   void declare(const TransformSetup& setup) override;
   std::string summary() const override;

@@ -114,6 +114,7 @@ std::unique_ptr<CheckpointReader> MultiTierCheckpointer::open(const fs::path& pa
 SaveMemory MultiTierCheckpointer::memory_for(const SaveSizes& sizes) const {
   SaveSizes only_local = sizes;
   only_local.own = only_local.constant = stores_frozen_once() ? sizes.constant : 0;
+  only_local.offloaded = 0;
   SaveMemory memory = EmergencyCheckpointer::memory_for(only_local);
   // A step that is being backed up stays, and so does the copy of another host's part.
   memory.ram_disk += memory.ram_disk > 0 ? 2 * local_bytes(sizes) : 0;

@@ -28,6 +28,13 @@ void PersistentCheckpointer::declare_options(Options& options) {
       .on_resume(OnResume::harmless)
       .not_for(OptionUse::converting)
       .solves(RunProblem::staging_memory, "set checkpoint.async=false");
+  options
+      .declare("max_copy_gb", OptionType::real,
+               "A larger state in host memory is written without a copy, and the next update waits")
+      .by_default(2.0)
+      .at_least(0)
+      .on_resume(OnResume::harmless)
+      .not_for(OptionUse::converting);
   declare_rule(options, "frozen_once", OptionType::boolean,
                "Store frozen weights once, in the folder `frozen`, and not in each checkpoint")
       .by_default(true)
@@ -75,8 +82,14 @@ fs::path PersistentCheckpointer::convert(const Conversion& conversion) const {
 }
 
 SaveMemory PersistentCheckpointer::memory_for(const SaveSizes& sizes) const {
-  const size_t of_host_arrays = saver_.in_background() ? sizes.own - sizes.constant : 0;
-  return {.staging = sizes.is_on_device ? sizes.own : of_host_arrays};
+  const size_t on_host = sizes.is_on_device ? sizes.offloaded : sizes.own - sizes.constant;
+  return {.staging = (sizes.is_on_device ? sizes.own - std::min(sizes.own, on_host) : 0) +
+                     (copies(on_host) ? on_host : 0)};
+}
+
+bool PersistentCheckpointer::copies(size_t host_bytes) const {
+  return saver_.in_background() &&
+         static_cast<double>(host_bytes) <= 1e9 * options_->real("max_copy_gb");
 }
 
 void PersistentCheckpointer::claim(const CheckpointSetup& setup) {
@@ -326,8 +339,8 @@ std::function<void(Save&)> PersistentCheckpointer::work_for(const SaveRequest& r
         save.frozen_base = base;
         tier.team().together([&] {
           save.leave_out_base();
-          save.stage(saver_.in_background() ? Staging::Copy::changing_arrays
-                                            : Staging::Copy::device_arrays);
+          save.stage(copies(changing_host_bytes(save.state)) ? Staging::Copy::changing_arrays
+                                                             : Staging::Copy::device_arrays);
           if (!tier.team().leads()) {
             save.state.scalars.clear();
           }

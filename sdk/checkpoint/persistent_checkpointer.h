@@ -92,6 +92,8 @@ class PersistentCheckpointer : public Checkpointer {
   bool is_twin_damaged();
   void set_damaged_twin_aside(int64_t step);
   void settle_rules(const CheckpointSetup& setup);
+  /// Whether a save first copies so many bytes that are in host memory.
+  bool copies(size_t host_bytes) const;
   void recall_history();
   std::optional<int64_t> latest_step() const;
   bool is_interim(int64_t step) const { return interim_step_ == step && regular_step_ != step; }

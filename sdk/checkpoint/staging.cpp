@@ -38,6 +38,15 @@ void for_each_piece(std::span<const StateArray* const> arrays,
   pool.finish();
 }
 
+size_t changing_host_bytes(const StateTree& state) {
+  size_t bytes = 0;
+  for (const StateArray& array : state.arrays) {
+    bytes +=
+        array.memory->is_host() && !array.is_duplicate && !array.is_constant ? array.bytes() : 0;
+  }
+  return bytes;
+}
+
 Staging::Result Staging::take_in(StateTree& state, Copy which) {
   std::vector<StateArray*> arrays;
   DeviceMemory* allocator = nullptr;

@@ -20,6 +20,9 @@ inline std::span<const std::byte> bytes_of(const StateArray& array) {
 void for_each_piece(std::span<const StateArray* const> arrays,
                     const std::function<void(const StateArray&, size_t, size_t)>& work);
 
+/// What `Copy::changing_arrays` copies beyond the arrays on a device.
+size_t changing_host_bytes(const StateTree& state);
+
 /// One buffer of host memory that holds a state while it is written, reused from save to save.
 class Staging {
  public:

@@ -116,6 +116,12 @@ std::vector<Case> of_optional_features() {
           {"embedding in 16 bits", 6, narrow_embedding}};
 }
 
+std::vector<Case> of_compact_formats() {
+  return {{"linear with a compact weight", 36, [](Side& side) { compact_linear(side, 1100); }},
+          {"experts with compact weights", 18, compact_experts},
+          {"AdamW update of compact state", 24, compact_adamw}};
+}
+
 std::vector<Case> of_transforms() {
   return {{"masks", 12, apply_masks}, {"microscaling", 12, microscale}};
 }

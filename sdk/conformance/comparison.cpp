@@ -70,6 +70,28 @@ Parameter* Side::parameter(const std::string& name, const Shape& shape, double d
   return &added;
 }
 
+Parameter* Side::compact_parameter(const std::string& name, const Shape& shape, double deviation) {
+  Parameter& added = parameters_.emplace_back(name, shape, Role::attention, nullptr);
+  const at::Tensor master = normal(shape).mul(deviation);
+  if (dtype == at::kBFloat16 && flag()) {
+    added.hold_once(dtype, dtype);
+    added.bind(master.to(dtype), master.new_full(shape, NAN, dtype));
+  } else {
+    added.freeze();
+    added.hold_packed(flag() ? Packing::nf4 : Packing::int8);
+    added.bind(packed(master, added.packing()).tensor, {});
+  }
+  return &added;
+}
+
+Stored Side::packed(const at::Tensor& values, Packing packing) const {
+  const at::Tensor on_host = values.cpu().contiguous();
+  const at::Tensor bytes = at::empty(trainer::packed(values.sizes().vec(), packing), at::kByte);
+  pack_rows(packing, {on_host.const_data_ptr<float>(), static_cast<size_t>(on_host.numel())},
+            values.size(-1), static_cast<std::byte*>(bytes.data_ptr()));
+  return {bytes.to(device_), packing, values.size(-1)};
+}
+
 void Side::output(const std::string& name, const at::Tensor& tensor) {
   record(name, tensor);
   const at::Tensor term = tensor.to(at::kFloat).mul(normal(tensor.sizes())).sum();
@@ -89,8 +111,10 @@ NamedTensors Side::results() {
       record(name + " gradient", tensor.grad());
     }
   }
-  for (Parameter& trained : parameters_) {
-    record(trained.name() + " gradient", trained.gradient());
+  for (Parameter& parameter : parameters_) {
+    if (parameter.trainable()) {
+      record(parameter.name() + " gradient", parameter.gradient());
+    }
   }
   return results_;
 }

@@ -51,6 +51,11 @@ class Side {
   /// Its gradient starts as NaNs that must not be read.
   Parameter* parameter(const std::string& name, const Shape& shape, double deviation = 1);
 
+  /// Frozen and packed; or in a trial in bf16, perhaps with a master and a gradient in that type.
+  Parameter* compact_parameter(const std::string& name, const Shape& shape, double deviation);
+  /// Rounded to the nearest.
+  Stored packed(const at::Tensor& values, Packing packing) const;
+
   /// Compares the tensor, and sends a random gradient back into it.
   void output(const std::string& name, const at::Tensor& tensor);
   void record(const std::string& name, const at::Tensor& tensor);

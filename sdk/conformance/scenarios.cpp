@@ -249,22 +249,6 @@ void orthogonalize(Side& side) {
               side.ops.run(Orthogonalize{matrices.div(norms), side.between(0, 5)}));
 }
 
-void weighted_sums(Side& side) {
-  WeightedSums op{.skip = side.scalar(side.between(0, 3) == 0 ? 1 : 0, at::kBool)};
-  for (const int64_t count : {side.width(99), side.width(70000), side.width(999)}) {
-    const auto values = [&] {
-      return side.normal({count}).to(side.flag() ? side.dtype : at::kFloat);
-    };
-    const at::Tensor first = values();
-    op.entries.push_back(
-        {side.flag() ? first : values(), first, values(), side.scalar(0.9), side.scalar(-0.3)});
-  }
-  side.ops.run(op);
-  for (size_t index = 0; index < op.entries.size(); ++index) {
-    side.record(std::to_string(index), op.entries[index].target);
-  }
-}
-
 void adamw(Side& side, int64_t matrices) {
   AdamWUpdate op{.beta1 = 0.8,
                  .beta2 = 0.99,

@@ -45,6 +45,10 @@ void microscale(Side& side);
 void orthogonalize(Side& side);
 void weighted_sums(Side& side);
 void adamw(Side& side, int64_t matrices);
+/// These three have packed weights or state, or masters in bf16.
+void compact_linear(Side& side, int64_t largest_extent);
+void compact_experts(Side& side);
+void compact_adamw(Side& side);
 
 struct Case {
   std::string name;
@@ -59,6 +63,8 @@ std::vector<Case> of_transforms();
 std::vector<Case> of_muon();
 /// The features and ops that some families of models need.
 std::vector<Case> of_model_families();
+/// The features of QLoRA, of bf16 masters and of 8-bit state.
+std::vector<Case> of_compact_formats();
 /// The features that the layers use only where a backend has declared them.
 std::vector<Case> of_optional_features();
 

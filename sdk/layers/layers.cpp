@@ -102,9 +102,11 @@ at::Tensor look_up_alone(const Site& site, const at::Tensor& ids, const Pass& pa
     return site.hooked_output(ids, at::embedding(site.hooked_weight(pass), ids), pass);
   }
   const Embedding op{.tokens = ids, .table = &site.weight()};
-  at::Tensor rows = is_fp32(site) || pass.ops->supports<Embedding>(Embedding::narrow_feature)
-                        ? pass.ops->run(op)
-                        : op.reference();
+  const auto is_supported = [&](std::string_view feature) {
+    return pass.ops->supports<Embedding>(feature);
+  };
+  at::Tensor rows =
+      std::ranges::all_of(op.features(), is_supported) ? pass.ops->run(op) : op.reference();
   for (const Site::Product& product : site.products()) {
     rows = rows.add(pass.ops->run(Linear{product.features(ids, pass), product.weight}));
   }

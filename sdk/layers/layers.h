@@ -3,6 +3,7 @@
 // all that tensor and context parallelism need, and show their outputs to the debugging tools.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -64,6 +65,9 @@ class LinearLayer {
   /// Takes the outputs, under their `soft_cap`, as logits: gives the summed loss, and when
   /// evaluating reports `accuracy`.
   at::Tensor cross_entropy(const at::Tensor& input, const Pass& pass, double softcap = 0) const;
+
+  /// Whether a token's outputs depend on its inputs alone, and not on its place in the batch.
+  bool is_deterministic() const { return std::ranges::all_of(sites_, &Site::is_deterministic); }
 
  private:
   at::Tensor cross_entropy_of_all(const at::Tensor& input, const Pass& pass, double softcap) const;

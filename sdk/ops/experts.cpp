@@ -7,6 +7,8 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/searchsorted.h>
 
+#include <trainer/sdk/ops/ops.h>
+
 namespace trainer::sdk {
 
 Routes Routes::to(const at::Tensor& chosen, int64_t experts) {
@@ -21,6 +23,14 @@ Routes Routes::to(const at::Tensor& chosen, int64_t experts) {
 // Selecting a token several times would add its gradients in any order on a GPU.
 at::Tensor Routes::gather(const at::Tensor& tokens) const {
   return tokens.unsqueeze(1).expand({-1, rows.size(1), -1}).flatten(0, 1).index_select(0, order);
+}
+
+OpFeatures GroupedLinear::features() const {
+  OpFeatures all = features_of(precision);
+  for (const Parameter* weight : weights) {
+    all = features_of(*weight, std::move(all));
+  }
+  return all;
 }
 
 // Unlike the other references, this waits for the device, to learn the experts' numbers of rows.

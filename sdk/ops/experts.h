@@ -45,7 +45,7 @@ struct GroupedLinear {
   /// Each expert's matmuls are quantized as those of a Linear on its rows.
   MatmulPrecision precision;
 
-  OpFeatures features() const { return features_of(precision); }
+  OpFeatures features() const;
   Result reference() const;
   at::Tensor sorted_input() const { return gathers ? routes.gather(input) : input; }
 };

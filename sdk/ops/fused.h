@@ -49,10 +49,11 @@ inline at::IntArrayRef token_sizes(const at::Tensor& tensor) {
   return tensor.sizes().slice(0, tensor.dim() - 1);
 }
 
-/// Whether the weight's shape fits the input. Any type will do, since frozen weights may be 16-bit.
-inline bool can_multiply(const at::Tensor& input, const Parameter& weight) {
+/// Whether the weight, of any type or packing, has `axes` axes and fits the input.
+inline bool can_multiply(const at::Tensor& input, const Parameter& weight, int64_t axes = 2) {
   const at::Tensor& master = weight.master();
-  return is_dense(master, master.scalar_type(), {master.size(0), input.size(-1)});
+  return is_dense(master, master.scalar_type()) && master.dim() == axes &&
+         weight.columns() == input.size(-1);
 }
 
 /// For Linear and LinearCrossEntropy: whether the weight and the addends fit the input.
@@ -112,9 +113,10 @@ inline bool fits(const LinearCrossEntropy& op, bool differentiates) {
 }
 
 inline bool fits(const AdamWUpdate::Entry& entry) {
-  const at::Tensor& master = entry.parameter->master();
-  return is_dense(master, at::kFloat) && is_dense(entry.exp_avg, at::kFloat, master.sizes()) &&
-         is_dense(entry.exp_avg_sq, at::kFloat, master.sizes());
+  const Stored master{entry.parameter->master()};
+  const at::IntArrayRef sizes = master.tensor.sizes();
+  return master.is_dense(sizes) && entry.first_moment().is_dense(sizes) &&
+         entry.second_moment().is_dense(sizes);
 }
 
 /// Throws unless the loss got the gradient in `LinearCrossEntropy::loss_gradient`.

@@ -2,6 +2,7 @@
 // is computed in fp32 and rounded once.
 #include <trainer/sdk/ops/ops.h>
 
+#include <algorithm>
 #include <cmath>
 #include <stdexcept>
 
@@ -9,28 +10,24 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/embedding.h>
+#include <ATen/ops/embedding_dense_backward.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/layer_norm.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/pow.h>
+#include <ATen/ops/searchsorted.h>
 #include <ATen/ops/silu.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/where.h>
 
 #include <trainer/api/random.h>
+#include <trainer/sdk/ops/backward.h>
 #include <trainer/sdk/ops/dropout_bits.h>
 
 namespace trainer::sdk {
 namespace {
 
 constexpr int64_t low_word = 0xffffffff;
-
-// dropout_mix on int64 tensors that hold 32-bit words.
-at::Tensor mix_words(at::Tensor bits) {
-  bits = ((bits ^ bits.bitwise_right_shift(16)) * int64_t{dropout_factor_1}) & low_word;
-  bits = ((bits ^ bits.bitwise_right_shift(15)) * int64_t{dropout_factor_2}) & low_word;
-  return bits ^ bits.bitwise_right_shift(15);
-}
 
 at::Tensor value_as(Parameter* parameter, at::ScalarType dtype) {
   return parameter == nullptr ? at::Tensor() : parameter->value().to(dtype);
@@ -59,7 +56,39 @@ at::Tensor activate(const at::Tensor& input, ActivationKind kind) {
   throw std::invalid_argument("activation: unknown kind");
 }
 
+// A common token's gradients would be lost if they were added one by one in 16 bits. So they are
+// summed in fp32, in the row of the token's first place in sorted order, and added once.
+at::Tensor look_up_in(Parameter& table, const at::Tensor& ids) {
+  if (table.gradient_type() == at::kFloat || !needs_backward({}, {&table})) {
+    return at::embedding(table.value(), ids).to(at::kFloat);
+  }
+  at::Tensor rows = at::embedding(table.master(), ids).to(at::kFloat);
+  attach_backward(
+      {}, {rows}, [&table, ids = ids.flatten()](const std::vector<at::Tensor>& gradients) {
+        const at::Tensor sorted = std::get<0>(ids.sort());
+        const at::Tensor sums =
+            at::embedding_dense_backward(gradients[0].reshape({ids.numel(), -1}),
+                                         at::searchsorted(sorted, ids), ids.numel(), -1, false);
+        table.gradient().index_add_(0, sorted, sums.to(table.gradient_type()));
+        return std::vector<at::Tensor>();
+      });
+  return rows;
+}
+
+bool is_narrow(const at::Tensor& tensor) {
+  return tensor.scalar_type() != at::kFloat;
+}
+
 }  // namespace
+
+OpFeatures features_of(const Parameter& weight, OpFeatures others) {
+  if (weight.packing() != Packing::none) {
+    others.push_back(packed_weight_feature);
+  } else if (weight.stored_type() != at::kFloat && weight.trainable()) {
+    others.push_back(narrow_master_feature);
+  }
+  return others;
+}
 
 DropoutMask DropoutMask::at_site(std::string_view site, double probability, const Pass& pass) {
   if (pass.mode != Mode::train || probability == 0) {
@@ -86,8 +115,8 @@ at::Tensor DropoutMask::apply(const at::Tensor& values) const {
 
 at::Tensor DropoutMask::apply(const at::Tensor& values, const at::Tensor& index) const {
   const at::Tensor keys = (row_keys ^ static_cast<int64_t>(site_key)).unsqueeze(1);
-  const at::Tensor bits = mix_words(mix_words((index + (keys & low_word)) & low_word) ^
-                                    (keys.bitwise_right_shift(32) & low_word));
+  const at::Tensor bits =
+      random_words(index, keys & low_word, keys.bitwise_right_shift(32) & low_word);
   const at::Tensor kept = bits.ge(int64_t{dropout_threshold(probability)}).view(values.sizes());
   return (values.to(at::kFloat) * kept * (1 / (1 - probability))).to(values.scalar_type());
 }
@@ -101,13 +130,13 @@ Dropout::Result Dropout::reference() const {
 }
 
 OpFeatures Embedding::features() const {
-  return table->master().scalar_type() == at::kFloat ? OpFeatures{} : OpFeatures{narrow_feature};
+  return features_of(*table,
+                     is_narrow(table->master()) ? OpFeatures{narrow_feature} : OpFeatures{});
 }
 
 Embedding::Result Embedding::reference() const {
-  const at::Tensor rows = at::embedding(table->value(), tokens).to(at::kFloat);
-  return position_table == nullptr ? rows
-                                   : rows + at::embedding(position_table->value(), positions);
+  const at::Tensor rows = look_up_in(*table, tokens);
+  return position_table == nullptr ? rows : rows + look_up_in(*position_table, positions);
 }
 
 AddNorm::Result AddNorm::reference() const {
@@ -161,17 +190,30 @@ LinearCrossEntropy::Result LinearCrossEntropy::from_logits(const at::Tensor& log
   return sums;
 }
 
+OpFeatures SquaredNorms::features() const {
+  return std::ranges::any_of(tensors, is_narrow) ? OpFeatures{narrow_feature} : OpFeatures{};
+}
+
 SquaredNorms::Result SquaredNorms::reference() const {
   std::vector<at::Tensor> sums;
   sums.reserve(tensors.size());
   for (const at::Tensor& tensor : tensors) {
-    sums.push_back(tensor.square().sum().to(at::kDouble));
+    sums.push_back(tensor.to(at::kFloat).square().sum().to(at::kDouble));
   }
   return at::stack(sums);
 }
 
 void store_unless(const at::Tensor& skip, const at::Tensor& target, const at::Tensor& value) {
   target.copy_(skip.defined() ? at::where(skip, target, value) : value);
+}
+
+bool AdamWUpdate::Entry::is_compact() const {
+  return is_narrow(parameter->master()) || is_narrow(exp_avg) || is_narrow(exp_avg_sq);
+}
+
+OpFeatures AdamWUpdate::features() const {
+  return std::ranges::any_of(entries, &Entry::is_compact) ? OpFeatures{compact_feature}
+                                                          : OpFeatures{};
 }
 
 AdamWUpdate::Result AdamWUpdate::reference() const {
@@ -181,24 +223,37 @@ AdamWUpdate::Result AdamWUpdate::reference() const {
   const at::Tensor decay_rate =
       decay_multiplier.defined() ? learning_rate * decay_multiplier : learning_rate;
   for (const Entry& entry : entries) {
-    const at::Tensor gradient = entry.parameter->gradient() * gradient_multiplier;
-    const at::Tensor mean = entry.exp_avg.mul(beta1).add_(gradient, 1 - beta1);
-    const at::Tensor square = entry.exp_avg_sq.mul(beta2).addcmul_(gradient, gradient, 1 - beta2);
+    const at::Tensor gradient = entry.parameter->gradient().to(at::kFloat) * gradient_multiplier;
+    const at::Tensor mean = entry.first_moment().values().mul(beta1).add_(gradient, 1 - beta1);
+    const at::Tensor square =
+        entry.second_moment().values().mul(beta2).addcmul_(gradient, gradient, 1 - beta2);
     const at::Tensor root = eps_before_correction ? (square.sqrt() + eps) / root_correction
                                                   : (square.sqrt() / root_correction) + eps;
-    const at::Tensor& master = entry.parameter->master();
-    store_unless(skip, entry.exp_avg, mean);
-    store_unless(skip, entry.exp_avg_sq, square);
-    store_unless(skip, master,
-                 (master * (1 - decay_rate * entry.weight_decay)) - (step_size * mean / root));
+    const auto noise = [&](NoiseFor use) { return Noise::of(*entry.parameter, count, use); };
+    const Stored master{entry.parameter->master()};
+    entry.first_moment().store_unless(skip, mean, noise(NoiseFor::first_moment));
+    entry.second_moment().store_unless(skip, square, noise(NoiseFor::second_moment));
+    master.store_unless(
+        skip, (master.values() * (1 - decay_rate * entry.weight_decay)) - (step_size * mean / root),
+        noise(NoiseFor::weight));
   }
   return {};
 }
 
+bool WeightedSums::Entry::is_dense() const {
+  const Shape sizes = target.sizes();
+  return target.is_dense(sizes) && first.is_dense(sizes) &&
+         (!second.tensor.defined() || second.is_dense(sizes));
+}
+
 WeightedSums::Result WeightedSums::reference() const {
-  for (const auto& [target, first, second, first_factor, second_factor] : entries) {
-    store_unless(skip, target,
-                 first.to(at::kFloat).mul(first_factor).addcmul_(second, second_factor));
+  const auto term = [](const Stored& stored, const at::Tensor& factor) {
+    return factor.defined() ? stored.values() * factor : stored.values();
+  };
+  for (const auto& [target, first, second, first_factor, second_factor, noise] : entries) {
+    const at::Tensor sum = term(first, first_factor);
+    target.store_unless(skip, second.tensor.defined() ? sum + term(second, second_factor) : sum,
+                        noise);
   }
   return {};
 }

@@ -23,8 +23,16 @@
 #include <trainer/api/tensor/pass.h>
 #include <trainer/sdk/ops/activation_kind.h>
 #include <trainer/sdk/ops/quantized.h>
+#include <trainer/sdk/ops/stored.h>
 
 namespace trainer::sdk {
+
+/// The features of a weight in a matmul: it is packed, or it trains and has only 16 bits. The
+/// gradient of the latter may be bf16.
+inline constexpr std::string_view packed_weight_feature = "packed-weight";
+inline constexpr std::string_view narrow_master_feature = "16-bit-master";
+/// `others`, and those of this weight.
+OpFeatures features_of(const Parameter& weight, OpFeatures others);
 
 /// Which elements are dropped: a pure function of the sequence's key, the site and the element.
 struct DropoutMask {
@@ -154,7 +162,9 @@ struct Linear {
   MatmulPrecision precision;
 
   OpFeatures features() const {
-    return features_of(precision, adapters.empty() ? OpFeatures{} : OpFeatures{adapters_feature});
+    return features_of(
+        *weight,
+        features_of(precision, adapters.empty() ? OpFeatures{} : OpFeatures{adapters_feature}));
   }
   Result reference() const;
 };
@@ -333,21 +343,25 @@ struct LinearCrossEntropy {
   MatmulPrecision precision;
 
   OpFeatures features() const {
-    return features_of(precision, softcap != 0 ? OpFeatures{softcap_feature} : OpFeatures{});
+    return features_of(
+        *weight, features_of(precision, softcap != 0 ? OpFeatures{softcap_feature} : OpFeatures{}));
   }
   Result reference() const;
   /// The same sums from whole logits [B, T, vocabulary], before their cap.
   Result from_logits(const at::Tensor& logits) const;
 };
 
-/// The sum of the squares of each of some fp32 tensors, as a float64 vector.
+/// The sum of the squares of each of some tensors, as a float64 vector.
 struct SquaredNorms {
   static constexpr std::string_view id = "squared-norms/1";
   using Result = at::Tensor;
+  /// The feature of tensors that are not fp32.
+  static constexpr std::string_view narrow_feature = "16-bit";
 
   /// At least one.
   std::vector<at::Tensor> tensors;
 
+  OpFeatures features() const;
   Result reference() const;
 };
 
@@ -358,11 +372,22 @@ void store_unless(const at::Tensor& skip, const at::Tensor& target, const at::Te
 struct AdamWUpdate {
   static constexpr std::string_view id = "adamw-update/1";
   using Result = std::monostate;
+  /// The feature of masters and gradients in bf16, and of moments in bf16 or packed. What is stored
+  /// in those is rounded with the parameter's `Noise`.
+  static constexpr std::string_view compact_feature = "compact";
   struct Entry {
     Parameter* parameter = nullptr;
     at::Tensor exp_avg;
     at::Tensor exp_avg_sq;
     double weight_decay = 0;
+
+    Stored first_moment() const {
+      return Stored::moment(exp_avg, *parameter, NoiseFor::first_moment);
+    }
+    Stored second_moment() const {
+      return Stored::moment(exp_avg_sq, *parameter, NoiseFor::second_moment);
+    }
+    bool is_compact() const;
   };
 
   std::vector<Entry> entries;
@@ -381,6 +406,7 @@ struct AdamWUpdate {
   /// If defined, an fp32 scalar that multiplies each entry's weight decay.
   at::Tensor decay_multiplier;
 
+  OpFeatures features() const;
   Result reference() const;
 };
 
@@ -389,13 +415,17 @@ struct WeightedSums {
   static constexpr std::string_view id = "weighted-sums/1";
   using Result = std::monostate;
   struct Entry {
-    /// It may be `first`. The three have one shape, and each is fp32 or bf16.
-    at::Tensor target;
-    at::Tensor first;
-    at::Tensor second;
-    /// fp32 scalars.
+    /// It may be `first`. The three have values of one shape. `second` may be undefined.
+    Stored target;
+    Stored first;
+    Stored second;
+    /// fp32 scalars. Undefined for 1.
     at::Tensor first_factor;
     at::Tensor second_factor;
+    Noise noise;
+
+    /// Whether a kernel can take all three.
+    bool is_dense() const;
   };
 
   std::vector<Entry> entries;

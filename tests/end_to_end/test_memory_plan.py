@@ -10,6 +10,7 @@ LLAMA_8B = ["--model.arch=llama", "--model.layers=32", "--model.width=4096", "--
 LLAMA_8B += ["--model.kv_heads=8", "--model.mlp_width=14336", "--model.vocab_size=128256"]
 LLAMA_8B += ["--model.tie_embeddings=false", "--data.train=synthetic", "--data.batch_size=64"]
 PARAMETERS = 8_030_261_248
+WHOLE_COPY = ["--checkpoint.max_copy_gb=1000"]
 
 
 def planned(workspace, *flags):
@@ -26,7 +27,7 @@ def test_the_plan_is_near_the_measured_peak(workspace):
 
 
 def test_any_mesh_is_planned_without_its_workers(workspace):
-    alone = planned(workspace)
+    alone = planned(workspace, *WHOLE_COPY)
     assert [
         alone[f"{part}_bytes"] / PARAMETERS
         for part in ("weights", "gradients", "optimizer", "staging")
@@ -38,6 +39,7 @@ def test_any_mesh_is_planned_without_its_workers(workspace):
         "--mesh.fsdp=32",
         "--ckpt=emergency",
         "--elastic.enabled=true",
+        *WHOLE_COPY,
     )
     state = 12 * PARAMETERS / 32
     assert [sharded[f"{part}_bytes"] / state for part in ("snapshots", "staging", "ram_disk")] == [
@@ -92,3 +94,79 @@ def test_the_micro_batch_is_chosen_to_fit_within_ulimit(workspace):
     flags += ["--run.steps=1", "--precision.dtype=fp32", "--run.threads=2"]
     trainer(*flags, "--run.dir=run", cwd=workspace, **limited_to(3))
     assert 1 < Run(workspace).last("memory_plan")["micro_batch_size"] < 48
+
+
+def test_a_large_state_is_saved_without_a_copy(workspace):
+    assert planned(workspace)["staging_bytes"] == 0
+    copying, direct = (
+        Run(
+            workspace,
+            str(limit),
+            {"checkpoint.max_copy_gb": limit, "checkpoint.every": 1, "run.steps": 5},
+        )
+        for limit in (1, 0)
+    )
+    for run in (copying, direct):
+        run.train()
+        run.train({"run.steps": 7})
+    assert direct.outcome() == copying.outcome()
+    assert (
+        direct.last("memory_plan")["staging_bytes"]
+        == 0
+        < copying.last("memory_plan")["staging_bytes"]
+    )
+
+
+def test_compact_formats_take_the_bytes_that_they_promise(workspace):
+    def per_parameter(*flags):
+        plan = planned(workspace, "--device-memory=1TB", *flags)
+        parts = ("weights", "gradients", "optimizer", "offloaded")
+        return pytest.approx([plan[f"{part}_bytes"] / PARAMETERS for part in parts], abs=0.01)
+
+    hidden = 1 - 2 * 128256 * 4096 / PARAMETERS
+    qlora = ["--transform.lora.rank=1", "--precision.frozen_dtype=nf4"]
+    assert per_parameter(*qlora) == [hidden * 36 / 64 + (1 - hidden) * 2, 0, 0, 0]
+    compact = ["--optimizer.state_dtype=int8", "--precision.master_dtype=bf16"]
+    assert per_parameter(*compact) == [2, 2, 2 * 68 / 64, 0]
+    table = (1 - hidden) / 2
+    assert per_parameter("--optimizer.offload=true") == [2 + 2 * table, 4, 0, 12 - 4 * table]
+
+
+def test_as_many_layers_are_recomputed_as_the_job_needs_and_no_more(workspace):
+    job = [
+        "--transform.lora.rank=16",
+        "--precision.frozen_dtype=nf4",
+        "--data.sequence_length=2048",
+    ]
+    plans = {size: planned(workspace, *job, f"--device-memory={size}GB") for size in (12, 16, 80)}
+    assert 32 > plans[12]["recomputed_layers"] > plans[16]["recomputed_layers"] > 0
+    assert plans[80]["recomputed_layers"] == 0 and plans[80]["micro_batch_size"] > 1
+    for size in (12, 16):
+        assert 0.85 * size < plans[size]["planned_bytes"] / 1e9 < size
+
+
+@pytest.mark.parametrize(
+    ("size", "flags", "expected"),
+    [
+        ("140GB", [], ["--optimizer.state_dtype=int8"]),
+        ("64GB", [], ["--optimizer.state_dtype=int8", "--precision.master_dtype=bf16"]),
+        ("16GiB", ["--transform.lora.rank=16"], ["--precision.frozen_dtype=nf4"]),
+        (
+            "12 gb",
+            ["--transform.lora.rank=16", "--model.recompute=none"],
+            ["--model.recompute=auto", "--precision.frozen_dtype=nf4"],
+        ),
+    ],
+)
+def test_a_job_that_does_not_fit_is_told_the_settings_that_do(workspace, size, flags, expected):
+    job = [*flags, f"--device-memory={size}", "--data.sequence_length=1024"]
+    refused = trainer("check", "--memory", *LLAMA_8B, *job, cwd=workspace, expect=REFUSED)
+    assert f"\n  {' '.join(expected)}\n" in refused.stdout
+    assert planned(workspace, *job)["settings_that_fit"] == expected
+    assert json_from("check", "--memory", *LLAMA_8B, *job, *expected, cwd=workspace)["fits"]
+
+
+@pytest.mark.parametrize("size", ["16", "0GB", "-1GB", "lots", "nanGB"])
+def test_a_size_needs_a_number_and_a_unit(workspace, size):
+    said = trainer("check", "--memory", f"--device-memory={size}", cwd=workspace, expect=REFUSED)
+    assert "--device-memory" in said.stderr

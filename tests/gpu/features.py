@@ -66,6 +66,15 @@ FEATURES: dict[str, Options] = {
     },
     "shared_adapters": {"transform.lora.rank": 16, "model.qk_norm": "true", "optimizer.lr": 0.01},
     "frozen_bf16": {"transform.lora.alpha": 32, "precision.frozen_dtype": "bf16"},
+    "qlora": {"transform.lora.alpha": 32, "precision.frozen_dtype": "nf4"},
+    "int8_experts": {"transform.lora.alpha": 32, "precision.frozen_dtype": "int8"}
+    | {"model.experts": 8, "model.expert_width": 32},
+    "int8_state": {"optimizer.state_dtype": "int8", "model.mlp_width": 128},
+    "muon_bf16_state": {
+        "optimizer.state_dtype": "bf16",
+        "optimizer.name": "muon",
+        "optimizer.lr": 3e-4,
+    },
     "static": {"transform.sparsity.sparsity": 0.5},
     "gmp": CHANGING_MASKS
     | {"transform.sparsity.algorithm": "gmp", "transform.sparsity.sparsity": "[0.2,0.4,0.6]"},
@@ -150,6 +159,27 @@ def check_fp8(passes: str, setup: Setup, folder: Path) -> str:
     return f"the losses are within {ours.compare_losses(reference, 3e-3):.1e} of the emulation's"
 
 
+def check_bf16_masters(setup: Setup, folder: Path) -> str:
+    job = setup.job("llama", FEATURE_JOB | {"model.mlp_width": 128, "model.tie_embeddings": True})
+    job |= {"precision.master_dtype": "bf16", "optimizer.state_dtype": "int8"}
+    reference, ours = Run(folder / "reference"), Run(folder / "bf16")
+    reference.start(job | REFERENCE)
+    for steps in (STEPS // 2, STEPS):
+        ours.start(job | setup.backend | {"precision.dtype": "bf16", "run.steps": steps})
+    return f"the losses are within {ours.compare_losses(reference, 3e-3):.1e}"
+
+
+def check_offload(setup: Setup, folder: Path) -> str:
+    job = setup.job("llama", FEATURE_JOB | {"run.deterministic": True, "precision.dtype": "bf16"})
+    plain, offloaded = Run(folder / "plain"), Run(folder / "offloaded")
+    plain.start(job | setup.backend)
+    for steps in (STEPS // 2, STEPS):
+        offloaded.start(job | setup.backend | {"optimizer.offload": True, "run.steps": steps})
+    if offloaded.digest() != plain.digest():
+        raise CheckError("it ended with other bits than without offload")
+    return "it ends with the same bits as without offload"
+
+
 def check_generation(setup: Setup, folder: Path) -> str:
     text = folder / "squares.txt"
     text.write_text("".join(f"The square of {n} is {n * n}.\n" for n in range(2000)))
@@ -183,6 +213,8 @@ CASES: dict[str, Case] = {
     "kit": check_kit,
     "generate": check_generation,
     "tuning": check_tuning,
+    "bf16_masters": check_bf16_masters,
+    "offload": check_offload,
     "fp8": partial(check_fp8, "all"),
     "fp8_backward": partial(check_fp8, "backward"),
     **{name: partial(check_training, feature) for name, feature in FEATURES.items()},

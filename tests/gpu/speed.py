@@ -20,6 +20,14 @@ STALL_CEILING = 0.25
 EXPERTS_FLOOR = 0.5
 # As a multiple of our speed in bf16.
 FP8_FLOORS = {"fp8-8b": 1.25, "fp8-1b": 1.0}
+# For each way to save memory: the job, its options, and as shares of the job's own figures the
+# least speed and the most memory.
+SAVINGS: dict[str, tuple[str, Options, float, float]] = {
+    "qlora": ("lora-8b", {"precision.frozen_dtype": "nf4"}, 0.85, 0.85),
+    "int8_state": ("fp8-1b", {"optimizer.state_dtype": "int8"}, 0.95, 0.9),
+    "bf16_masters": ("fp8-1b", {"precision.master_dtype": "bf16"}, 0.95, 0.9),
+    "offload": ("fp8-1b", {"optimizer.offload": True}, 0.2, 0.85),
+}
 
 
 @dataclass(frozen=True)
@@ -138,6 +146,20 @@ def compare_fp8(name: str, setup: Setup, folder: Path) -> str:
     return judge(setup, {f"fp8 has {gain:.3f} of the speed of bf16, floor {floor}": gain >= floor})
 
 
+def compare_saving(name: str, setup: Setup, folder: Path) -> str:
+    job, options, floor, ceiling = SAVINGS[name]
+    in_bf16: Options = {"precision.matmul": "full"}
+    usual = measure_trainer(job, setup, folder / "default", in_bf16)
+    saving = measure_trainer(job, setup, folder / name, in_bf16 | options)
+    speed = saving.tokens_per_second / usual.tokens_per_second
+    memory = saving.reserved_gib / usual.reserved_gib
+    findings = {
+        f"{speed:.3f} of the speed, floor {floor}": speed >= floor,
+        f"{memory:.3f} of the memory, ceiling {ceiling}": memory <= ceiling,
+    }
+    return judge(setup, findings)
+
+
 def measure_stall(setup: Setup, folder: Path) -> str:
     """By the clock, since a save may also slow the steps that do not wait for it."""
     period = 5 if setup.is_simulated else 15  # Long enough for each save to end before the next.
@@ -163,6 +185,7 @@ CASES["stall"] = measure_stall
 CASES |= {name: partial(compare_fp8, name) for name in FP8_JOBS}
 CASES |= {name: partial(compare, name) for name in JOBS[4:]}
 CASES["experts"] = compare_experts
+CASES |= {name: partial(compare_saving, name) for name in SAVINGS}
 CASES |= {
     f"{name}/deterministic": partial(compare_deterministic, name)
     for name in ("gpt2", "qwen", "tiny", "small")

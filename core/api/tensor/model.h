@@ -44,6 +44,10 @@ struct Block {
   int64_t other_flops_per_token = 0;
   /// The share of its experts' weights that one token meets.
   double active_share = 1;
+  /// The host sets `recompute` for as few of such blocks as the run needs to fit.
+  bool recompute_if_needed = false;
+  /// What of its activations a recomputed block never holds at once, as it works in chunks.
+  size_t chunked_bytes_per_token = 0;
 };
 
 /// A model as declared: the host allocates it after the transforms have changed it. Everything that

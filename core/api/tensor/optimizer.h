@@ -63,6 +63,9 @@ class Optimizer : public Component {
   virtual void prepare(const Update& /*update*/) {}
   /// Changes the masters. The host then marks them written, once, and discards the gradients.
   virtual void update(const Update& update) = 0;
+
+  /// Whether it takes masters and gradients in bf16, and rounds the masters stochastically.
+  virtual bool takes_bf16_masters() const { return false; }
 };
 
 }  // namespace trainer

@@ -8,6 +8,7 @@
 #include <c10/core/GradMode.h>
 
 #include <trainer/api/tensor/group.h>
+#include <trainer/api/tensor/packed_tensors.h>
 
 namespace trainer {
 namespace {
@@ -98,8 +99,11 @@ const at::Tensor& Parameter::master() const {
                     is_here() ? "before the model is allocated, or by a block that does not list it"
                               : "on a worker whose stage of the pipeline does not have it"));
   }
-  const bool shows_rounded = rounded_.defined() && shown_ == &kept_;
-  return shows_rounded ? rounded_ : shown_->master;
+  return stand_in_.defined() && shown_ == &kept_ ? stand_in_ : shown_->master;
+}
+
+int64_t Parameter::columns() const {
+  return (members().empty() ? this : members().front())->part().extent.back();
 }
 
 void Parameter::mark_written() {
@@ -116,6 +120,9 @@ uint64_t Parameter::version() const {
 }
 
 at::Tensor Parameter::value() {
+  if (packing_ != Packing::none) {
+    return unpacked(master(), packing_, columns());
+  }
   if (!trainable() || !c10::GradMode::is_enabled()) {
     return master();
   }
@@ -185,10 +192,19 @@ void Parameter::show_gathered(bool gathered) {
   }
 }
 
-void Parameter::hold_once(at::ScalarType dtype) {
+void Parameter::hold_once(at::ScalarType dtype, at::ScalarType gradient_type) {
   held_once_as_ = dtype;
+  gradient_type_ = gradient_type;
   for (Parameter* member : members()) {
-    member->hold_once(dtype);
+    member->hold_once(dtype, gradient_type);
+  }
+}
+
+void Parameter::hold_packed(Packing packing) {
+  held_once_as_ = at::kByte;
+  packing_ = packing;
+  for (Parameter* member : members()) {
+    member->hold_packed(packing);
   }
 }
 

@@ -12,6 +12,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <trainer/api/packing.h>
 #include <trainer/api/state.h>
 
 namespace trainer {
@@ -96,24 +97,31 @@ class Parameter {
   at::Tensor slice_of(at::Tensor whole) const;
 
   /// The master weights, outside autograd. They are the `part` while a block that uses them runs,
-  /// and otherwise the `slice`. They are fp32, except that the frozen weight of a site may have 16
-  /// bits. Their memory may move between the forward and the backward pass. Call `mark_written`
-  /// after changing them.
+  /// and otherwise the `slice`. They are fp32, except that the weight of a site may have 16 bits,
+  /// and a frozen one may be packed. Their memory may move between the forward and the backward
+  /// pass. Call `mark_written` after changing them.
   const at::Tensor& master() const;
+  /// Unless it is `none`, the master holds bytes.
+  Packing packing() const { return packing_; }
+  /// The values in each row of the master, whether it is packed or not.
+  int64_t columns() const;
 
   void mark_written();
   /// Rises with every `mark_written`; a compute copy made at another version is stale.
   uint64_t version() const;
   /// A slot that belongs to the backend.
   std::unique_ptr<ComputeCopy>& compute_copy() { return compute_copy_; }
-  /// A frozen weight in training is held only once: a backend converts it for each use, if it must.
+  /// A frozen weight, or one in 16 bits, is held only once: a backend converts it for each use, if
+  /// it must.
   bool is_held_once() const { return held_once_as_.has_value(); }
 
-  /// The master, for plain ATen code. Autograd adds its gradient into `gradient()`.
+  /// The master, unpacked, for plain ATen code. Autograd adds its gradient into `gradient()`.
   at::Tensor value();
 
-  /// The fp32 sum of this step's gradients, shaped like the master.
+  /// The sum of this step's gradients, shaped like the master. It is in `gradient_type`.
   const at::Tensor& gradient();
+  /// fp32, unless `precision.master_dtype` says otherwise.
+  at::ScalarType gradient_type() const { return gradient_type_; }
 
   struct GradientTarget {
     at::Tensor tensor;
@@ -138,13 +146,14 @@ class Parameter {
   void bind_gathered(at::Tensor master, at::Tensor gradient);
   /// Chooses between the two bindings, and drops the compute copy.
   void show_gathered(bool gathered);
-  void hold_once(at::ScalarType dtype);
+  void hold_once(at::ScalarType dtype, at::ScalarType gradient_type = at::kFloat);
+  void hold_packed(Packing packing);
   /// The type in which the master is stored.
   at::ScalarType stored_type() const;
   /// Empty unless `round_with` was called.
   const Rounding& rounding() const { return rounding_; }
   /// Makes `master` return this tensor in place of the stored one, until it gets an undefined one.
-  void show_rounded(at::Tensor rounded) { rounded_ = std::move(rounded); }
+  void show_instead(at::Tensor other) { stand_in_ = std::move(other); }
   /// Makes the gradient read as zero, without touching its memory yet.
   void discard_gradient();
 
@@ -166,6 +175,8 @@ class Parameter {
   bool is_shared_among_parts_ = false;
   bool frozen_ = false;
   std::optional<at::ScalarType> held_once_as_;
+  at::ScalarType gradient_type_ = at::kFloat;
+  Packing packing_ = Packing::none;
   double rate_scale_ = 1;
   double sign_rate_ = 0;
   Rounding rounding_;
@@ -178,7 +189,7 @@ class Parameter {
   Binding kept_;
   Binding gathered_;
   Binding* shown_ = &kept_;
-  at::Tensor rounded_;
+  at::Tensor stand_in_;
   std::unique_ptr<ComputeCopy> compute_copy_;
   uint64_t version_ = 0;
 };

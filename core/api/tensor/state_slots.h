@@ -1,10 +1,12 @@
 // How optimizers and transforms declare the tensors that a checkpoint must hold for them.
 #pragma once
 
+#include <stdexcept>
 #include <string>
 
 #include <ATen/core/Tensor.h>
 
+#include <trainer/api/packing.h>
 #include <trainer/api/state.h>
 
 namespace trainer {
@@ -22,6 +24,11 @@ class StateSlots {
                                    at::ScalarType dtype) = 0;
   /// Whole on every worker.
   virtual const at::Tensor& replicated(StatePath path, Shape shape, at::ScalarType dtype) = 0;
+  /// As `like`, for a parameter with several axes, but in bytes; see packing.h.
+  virtual const at::Tensor& packed_like(Parameter& /*parameter*/, const std::string& /*name*/,
+                                        Packing /*packing*/) {
+    throw std::logic_error("these slots cannot be packed");
+  }
 
  protected:
   ~StateSlots() = default;

@@ -63,6 +63,9 @@ class Transform : public Component {
   virtual int precedence() const { return 1000; }
   /// If so, it counts as a part of the model: `run.init_from` brings it along with the weights.
   virtual bool adds_parameters() const { return false; }
+  /// If so, it never writes weights or the optimizer's state after `start`. Only then may that
+  /// state be packed or offloaded.
+  virtual bool leaves_updates_alone() const { return false; }
 
   /// Before allocation: add or freeze parameters, hook sites, declare state.
   virtual void declare(const TransformSetup& setup) = 0;

@@ -8,6 +8,7 @@
 #include <span>
 
 #include <trainer/sdk/ops/activation_kind.h>
+#include <trainer/sdk/ops/rounding_noise.h>
 
 #include "../int8_matrix.h"
 #include "../matrix.h"
@@ -203,12 +204,20 @@ struct Lookup {
   int64_t width = 0;
 };
 
+/// See sdk::Noise. The key has the number of the update in it.
+struct Noise {
+  bool is_on = false;
+  uint64_t key = 0;
+  int64_t first = 0;
+};
+
+/// Its matrices have one shape, and any of the types of sdk::Stored.
 struct AdamWPiece {
-  float* weights;
-  const float* gradients;
-  float* exp_avg;
-  float* exp_avg_sq;
-  int64_t count;
+  Matrix weights;
+  Matrix gradients;
+  Matrix exp_avg;
+  Matrix exp_avg_sq;
+  Noise noise;
   /// 1 - learning rate × weight decay.
   float shrink;
 };
@@ -225,12 +234,14 @@ struct AdamWCall {
 
 /// See sdk::WeightedSums.
 struct WeightedSumPiece {
-  Values target;
-  Values first;
-  Values second;
-  int64_t count;
+  Matrix target;
+  Matrix first;
+  /// It may have no data.
+  Matrix second;
   float first_factor;
   float second_factor;
+  Noise noise;
+  sdk::NoiseFor use;
 };
 
 /// On `count` contiguous square matrices, of which only the lower triangles are read.
@@ -288,7 +299,8 @@ struct RoutesCall {
 
 struct Kernels {
   const char* name;
-  /// All in fp32. With AVX512_BF16 the left operand may be bf16, and the others then either.
+  /// The left operand is fp32, or with AVX512_BF16 also bf16. The right one has any type that a
+  /// weight can have, and the result is fp32 or bf16.
   void (*multiply)(const Matmul&);
   /// The same for many that do not depend on one another.
   void (*multiply_all)(std::span<const Matmul>);
@@ -299,7 +311,7 @@ struct Kernels {
   void (*multiply_int8)(std::span<const Int8Matmul>, Int8Method);
   void (*scale_sums)(const ScaledSums&);
   void (*mirror)(const MirrorCall&);
-  /// Both matrices must have a column step of 1.
+  /// Both matrices must have a column step of 1. The first may be a packed weight.
   void (*convert)(const Matrix& from, const Matrix& to);
   void (*sum_columns)(const Matrix&, GradientSum);
   void (*dropout)(const Mask&, const Matrix& from, Values to);
@@ -333,7 +345,8 @@ struct Kernels {
   /// Moves each row's element at its target to `taken`, and leaves a zero.
   void (*take_targets)(const Matrix&, const int64_t* targets, float* taken);
   void (*add_target_terms)(const TargetTerms&);
-  void (*squared_norms)(std::span<const std::span<const float>> pieces, float* sums);
+  /// Each piece is one row, in fp32 or bf16.
+  void (*squared_norms)(std::span<const Matrix> pieces, float* sums);
   void (*adamw)(const AdamWCall&);
   void (*weighted_sums)(std::span<const WeightedSumPiece>);
   void (*apply_masks)(std::span<const MaskPiece>);

@@ -21,7 +21,7 @@ struct Piece {
 };
 
 // The share of the result for one thread: the one with the least sums and packing.
-Piece piece_for_each_thread(int64_t rows, int64_t columns, int64_t threads) {
+Piece piece_for_each_thread(int64_t rows, int64_t columns, int64_t threads, int64_t column_unit) {
   constexpr int64_t sums_per_packed_element = 24;
   const auto cost = [](Piece piece) {
     return (piece.rows * piece.columns) + (sums_per_packed_element * (piece.rows + piece.columns));
@@ -29,7 +29,7 @@ Piece piece_for_each_thread(int64_t rows, int64_t columns, int64_t threads) {
   Piece best{rows, columns};
   for (int64_t across = 1; across <= threads; ++across) {
     const Piece piece{round_up(divide_up(rows, threads / across), 4),
-                      round_up(divide_up(columns, across), tile_columns)};
+                      round_up(divide_up(columns, across), column_unit)};
     best = cost(piece) < cost(best) ? piece : best;
   }
   return best;
@@ -72,10 +72,11 @@ class Multiplication {
         left_(view_of(matmul.left)),
         right_(view_of(matmul.right)),
         result_(view_of(matmul.result)),
-        piece_(piece_for_each_thread(result_.rows, result_.columns, threads_)),
+        piece_(
+            piece_for_each_thread(result_.rows, result_.columns, threads_, unit_for(tile_columns))),
         depth_(even_size(right_.rows, Layout::block_slots * Slots::per_slot,
-                         line_floats * Slots::per_slot)),
-        width_(even_size(piece_.columns, Layout::block_columns, tile_columns)),
+                         unit_for(line_floats * Slots::per_slot))),
+        width_(even_size(piece_.columns, Layout::block_columns, unit_for(tile_columns))),
         bands_(divide_up(piece_.rows, band_rows)),
         layers_(divide_up(right_.rows, depth_)),
         panels_(divide_up(piece_.columns, width_)) {
@@ -105,6 +106,11 @@ class Multiplication {
   using Bench = Workbench<Layout>;
   static constexpr int64_t band_strips = ByRows ? 4 : Layout::group_strips;
   static constexpr int64_t band_rows = band_strips * strip_rows;
+
+  /// A packed operand is cut only between its blocks.
+  int64_t unit_for(int64_t least) const {
+    return packing_of(right_.values.type) != Packing::none ? packed_block : least;
+  }
 
   /// Empty past the edge of the result.
   Task task_at(int64_t index) const {

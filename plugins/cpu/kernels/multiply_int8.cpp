@@ -110,7 +110,7 @@ template <class Dot, int Vectors>
       return multiply_tile<Dot, Vectors - 1>(strip, column, streams);
     }
   }
-  const int64_t bytes = Vectors * lanes * strip.result.element_bytes();
+  const int64_t bytes = bytes_in(strip.result.values.type, Vectors * lanes);
   for (int row = 0; row < tile_rows; ++row) {
     for (int64_t byte = 0; byte < bytes; byte += line_floats * sizeof(float)) {
       __builtin_prefetch(strip.result.address(row, column) + byte, 1);

@@ -26,8 +26,8 @@ inline int64_t step_to_partner(const View& lines, int64_t depth) {
   return depth + 1 < lines.rows ? lines.row_step : 0;
 }
 
-template <class Slots, class Element>
-void pack_rows(const Element* values, const View right, const Block block) {
+template <class Slots, class Pointer>
+void pack_rows(Pointer values, const View right, const Block block) {
   // The panels are a power of two apart, so one row at a time would write to one cache set.
   constexpr int64_t slots_at_once = 8;
   for (int64_t first = 0; first < block.slots; first += slots_at_once) {
@@ -36,7 +36,7 @@ void pack_rows(const Element* values, const View right, const Block block) {
       float* to = block.at(first, column);
       const int64_t present = right.columns - column;
       for (int64_t slot = first; slot < end; ++slot, to += tile_columns) {
-        const Element* const from = values + (slot * Slots::per_slot * right.row_step) + column;
+        const Pointer from = values + (slot * Slots::per_slot * right.row_step) + column;
         const int64_t next = step_to_partner(right, slot * Slots::per_slot);
         const auto move = [&](int64_t offset, auto extent) {
           store(to + offset, Slots::across(from + offset, next, extent));
@@ -54,12 +54,12 @@ void pack_rows(const Element* values, const View right, const Block block) {
   }
 }
 
-template <class Slots, class Element>
-void pack_columns(const Element* values, const View right, const Block block) {
+template <class Slots, class Pointer>
+void pack_columns(Pointer values, const View right, const Block block) {
   for (int64_t column = 0; column < right.columns; column += lanes) {
     const auto move = [&](int64_t slot, int64_t depth,
                           int64_t columns) __attribute__((always_inline)) {
-      const Element* const from = values + (column * right.column_step) + (slot * Slots::per_slot);
+      const Pointer from = values + (column * right.column_step) + (slot * Slots::per_slot);
       Square square;
 #pragma GCC unroll 16
       for (int i = 0; i < lanes; ++i) {
@@ -93,7 +93,7 @@ void pack_block(const View& right, float* packed) {
     std::memset(block.at(0, right.columns / tile_columns * tile_columns), 0,
                 block.slots * tile_columns * sizeof(float));
   }
-  Slots::with_elements(right.values, [&](const auto* values) {
+  with_weights(right.values, [&](auto values) {
     right.column_step == 1 ? pack_rows<Slots>(values, right, block)
                            : pack_columns<Slots>(values, right, block);
   });

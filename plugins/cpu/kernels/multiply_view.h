@@ -15,10 +15,10 @@ struct View {
   int64_t row_step;
   int64_t column_step;
 
-  int64_t element_bytes() const { return bytes_of(values.type); }
+  int64_t row_bytes() const { return bytes_in(values.type, columns); }
   std::byte* address(int64_t row, int64_t column) const {
     return static_cast<std::byte*>(values.data) +
-           (((row * row_step) + (column * column_step)) * element_bytes());
+           bytes_in(values.type, (row * row_step) + (column * column_step));
   }
   View part(int64_t row, int64_t column, int64_t most_rows, int64_t most_columns) const {
     return {{address(row, column), values.type},
@@ -33,7 +33,7 @@ struct View {
     return column_step == 1 ? *this : View{values, columns, rows, column_step, 1};
   }
   /// The cache lines of one row.
-  int64_t row_lines() const { return divide_up(columns * element_bytes(), line_floats * 4); }
+  int64_t row_lines() const { return divide_up(row_bytes(), line_floats * 4); }
 };
 
 inline View view_of(const Matrix& matrix) {

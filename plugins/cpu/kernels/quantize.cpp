@@ -94,7 +94,11 @@ Ints rotate_rows(const Element* from, const View source, int64_t length, Floats*
       }
     };
     if (source.rows == lanes && depth + block <= source.columns) {
-      fill([&](const Element* values, int /*row*/, int /*first*/) { return load(values); });
+      fill([&](const Element* values, int /*row*/, int /*first*/) {
+        // The processor does not follow so many short streams, so this asks for the next group.
+        __builtin_prefetch(values + (lanes * source.row_step), 0, 2);
+        return load(values);
+      });
     } else {
       fill([&](const Element* values, int row, int first) {
         const int64_t present = row < source.rows ? source.columns - depth - first : 0;

@@ -4,6 +4,7 @@
 //   look_up_backward: dtable[id[t]] += dy[t]
 #include "../memory_pool.h"
 #include "../threads.h"
+#include "packed.h"
 #include "row_mask.h"
 #include "table.h"
 
@@ -39,7 +40,7 @@ void sum_rows(const Element* from, int64_t rows, int64_t step, int64_t columns, 
 }  // namespace
 
 void convert(const Matrix& from, const Matrix& to) {
-  with_type(from.values, [&](const auto* source) {
+  with_weights(from.values, [&](auto source) {
     with_type(to.values, [&](auto* target) {
       parallel_ranges(from.rows, rows_per_task(from.columns), [&](int64_t first, int64_t end) {
         for (int64_t row = first; row < end; ++row) {

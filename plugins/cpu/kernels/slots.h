@@ -2,29 +2,33 @@
 // fp32 value, or two bf16 values that are neighbours in depth, the axis K that is summed over.
 #pragma once
 
+#include "packed.h"
 #include "tile.h"
 
 namespace trainer::cpu::TRAINER_ISA {
 
+/// The types that the results and the addends of both kinds of slots can have.
+struct ResultTypes {
+  template <class Body>
+  static void with_elements(Values values, Body body) {
+    with_f32_or_bf16(values, body);
+  }
+};
+
 /// One fp32 value in each slot.
-struct Singles {
+struct Singles : ResultTypes {
   using Element = float;
   static constexpr int64_t per_slot = 1;
 
-  /// As `with_type`, for the types that its operands and results can have.
-  template <class Body>
-  static void with_elements(Values values, Body body) {
-    body(static_cast<float*>(values.data));
-  }
-
   /// The slots of a line that runs along the depth, and has `present` more values.
-  static Floats along(const float* from, int64_t present) {
+  template <class Pointer>
+  static Floats along(Pointer from, int64_t present) {
     return present >= lanes ? load(from) : load(from, Part{present});
   }
 
   /// The slots of a line that runs across the depth. `next` leads to the line after it, or is 0.
-  template <class Extent>
-  static Floats across(const float* from, int64_t /*next*/, Extent extent) {
+  template <class Pointer, class Extent>
+  static Floats across(Pointer from, int64_t /*next*/, Extent extent) {
     return load(from, extent);
   }
 
@@ -32,29 +36,25 @@ struct Singles {
     return add_product(sum, a, b);
   }
 
-  template <class Extent>
-  static void store_sums(float* to, Floats sums, Extent extent) {
+  template <class Result, class Extent>
+  static void store_sums(Result* to, Floats sums, Extent extent) {
     store(to, sums, extent);
   }
 };
 
 #ifdef __AVX512F__
 /// Two bf16 values in each slot, rounded as they are packed. It needs AVX512_BF16.
-struct Pairs {
+struct Pairs : ResultTypes {
   using Element = Bf16;
   static constexpr int64_t per_slot = 2;
-
-  template <class Body>
-  static void with_elements(Values values, Body body) {
-    with_f32_or_bf16(values, body);
-  }
 
   static Floats along(const Bf16* from, int64_t present) {
     const __mmask32 mask = present >= 2 * lanes ? ~0U : (1U << present) - 1;
     return reinterpret_cast<Floats>(_mm512_maskz_loadu_epi16(mask, from));
   }
 
-  static Floats along(const float* from, int64_t present) {
+  template <class Pointer>
+  static Floats along(Pointer from, int64_t present) {
     return rounded(Singles::along(from, present),
                    Singles::along(from + lanes, max(0, present - lanes)));
   }
@@ -68,8 +68,8 @@ struct Pairs {
                                     (next != 0 ? words(from + next) << 16U : Words{}));
   }
 
-  template <class Extent>
-  static Floats across(const float* from, int64_t next, Extent extent) {
+  template <class Pointer, class Extent>
+  static Floats across(Pointer from, int64_t next, Extent extent) {
     const Floats halves =
         rounded(load(from, extent), next != 0 ? load(from + next, extent) : Floats{});
     const Ints in_turn = lane_numbers() | ((lane_numbers() + lanes) << 16);

@@ -39,7 +39,7 @@ void gate_gradients(const RoutesCall& call, Values of_rows, Values token_gradien
 void cross_entropy(const CrossEntropyCall& call);
 void take_targets(const Matrix& matrix, const int64_t* targets, float* taken);
 void add_target_terms(const TargetTerms& terms);
-void squared_norms(std::span<const std::span<const float>> pieces, float* sums);
+void squared_norms(std::span<const Matrix> pieces, float* sums);
 void adamw(const AdamWCall& call);
 void weighted_sums(std::span<const WeightedSumPiece> pieces);
 void apply_masks(std::span<const MaskPiece> pieces);

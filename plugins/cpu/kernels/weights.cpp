@@ -5,7 +5,7 @@
 #include <bit>
 
 #include "../threads.h"
-#include "simd.h"
+#include "packed.h"
 #include "table.h"
 
 namespace trainer::cpu::TRAINER_ISA {
@@ -13,15 +13,7 @@ namespace {
 
 /// Sets all bits of the lanes whose flag is true.
 Ints load_flags(const bool* from) {
-#if defined(__AVX512F__)
-  return -reinterpret_cast<Ints>(_mm512_maskz_cvtepu8_epi32(
-      all_lanes, _mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
-#elif defined(__AVX2__)
-  return -reinterpret_cast<Ints>(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
-#else
-  using Bytes = uint8_t __attribute__((vector_size(lanes)));
-  return -__builtin_convertvector(load_bits<Bytes>(from, Whole{}), Ints);
-#endif
+  return -load_bytes<false>(reinterpret_cast<const std::byte*>(from));
 }
 
 Ints bits_of(Floats values) {

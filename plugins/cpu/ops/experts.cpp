@@ -1,6 +1,5 @@
 // The ops of a mixture of experts. Each expert has the three matmuls of a linear layer on its own
 // rows, and those of all the experts run as one batch.
-#include <cstring>
 #include <span>
 #include <utility>
 
@@ -72,7 +71,7 @@ class ExpertMatmuls {
   }
 
   at::Tensor input_gradient(const at::Tensor& incoming) {
-    at::Tensor passed = new_rows(incoming, weights_.front()->master().size(2));
+    at::Tensor passed = new_rows(incoming, weights_.front()->columns());
     for (size_t index = 0; index < weights_.size(); ++index) {
       const Factor left =
           factor_of(rows_of_each(outputs_of(incoming, index)), precision_.quantizes());
@@ -86,27 +85,26 @@ class ExpertMatmuls {
     const bool in_int8 = precision_.quantizes();
     const Factor right = factor_of(columns_of_each(matrix_of(input)), in_int8, Operand::right);
     for (size_t index = 0; index < weights_.size(); ++index) {
-      const GradientSum sum = claim_gradient(weights_[index]);
-      if (sum.data == nullptr) {
+      if (!weights_[index]->trainable()) {
         continue;
       }
+      const auto [sum, overwrite] = weights_[index]->gradient_target();
       const int64_t outputs = weights_[index]->master().size(1);
-      const int64_t inputs = input.size(1);
-      const auto sum_of = [&](size_t expert) { return sum.data + (expert * outputs * inputs); };
       const Factor left = factor_of(columns_of_each(outputs_of(incoming, index)), in_int8);
       for (const size_t expert : busy_) {
-        const Matrix result{{sum_of(expert)}, outputs, inputs, inputs};
+        const Matrix result =
+            rows_of(matrix_of(sum), static_cast<int64_t>(expert) * outputs, outputs);
         if (in_int8) {
           int8_batch_.push_back(
-              {left.int8[expert], right.int8[expert], result, nullptr, sum.accumulate});
+              {left.int8[expert], right.int8[expert], result, nullptr, !overwrite});
         } else {
           batch_.push_back(
-              {left.full[expert], transposed(right.full[expert]), result, nullptr, sum.accumulate});
+              {left.full[expert], transposed(right.full[expert]), result, nullptr, !overwrite});
         }
       }
       run("experts' weight gradient");
-      for (size_t place = 0; place < idle_.size() && !sum.accumulate; ++place) {
-        std::memset(sum_of(idle_[place]), 0, outputs * inputs * sizeof(float));
+      for (size_t place = 0; place < idle_.size() && overwrite; ++place) {
+        sum[static_cast<int64_t>(idle_[place])].zero_();
       }
     }
   }
@@ -169,28 +167,13 @@ class ExpertMatmuls {
                                results[expert], nullptr, accumulate});
         continue;
       }
-      const Matrix weight = weight_of(index, expert, result.values.type);
+      const int64_t outputs = weights_[index]->master().size(1);
+      const Matrix weight =
+          rows_of(matrix_of(*weights_[index]), static_cast<int64_t>(expert) * outputs, outputs);
       batch_.push_back({left.full[expert],
                         direction == Direction::forward ? transposed(weight) : weight,
                         results[expert], nullptr, accumulate});
     }
-  }
-
-  /// In a type that can be multiplied with activations of this one.
-  Matrix weight_of(size_t index, size_t expert, Type type) {
-    const at::Tensor& master = weights_[index]->master();
-    const int64_t outputs = master.size(1);
-    const Matrix stored =
-        rows_of(matrix_of(master), static_cast<int64_t>(expert) * outputs, outputs);
-    if (stored.values.type == type ||
-        (stored.values.type == Type::f32 && engine_->matmuls.takes_fp32_weights(type))) {
-      return stored;
-    }
-    Matrix converted = stored;
-    converted.values = {
-        converted_.emplace_back(outputs * stored.columns * bytes_of(type)).as<void>(), type};
-    engine_->kernels.convert(stored, converted);
-    return converted;
   }
 
   void run(std::string_view name) {
@@ -204,7 +187,6 @@ class ExpertMatmuls {
     }
     engine_->times.measure(name, flops, [&] { engine_->matmuls.multiply_all(batch_); });
     batch_.clear();
-    converted_.clear();
   }
 
   Engine* engine_;
@@ -216,15 +198,13 @@ class ExpertMatmuls {
   std::vector<size_t> idle_;
   std::vector<Matmul> batch_;
   std::vector<Int8Matmul> int8_batch_;
-  std::vector<Buffer> converted_;
 };
 
 std::optional<at::Tensor> grouped_linear(Engine& engine, const sdk::GroupedLinear& op) {
   const sdk::Routes& routes = op.routes;
   const auto weight_fits = [&](const Parameter* weight) {
-    const at::Tensor& master = weight->master();
-    return master.dim() == 3 && is_dense(master, master.scalar_type(),
-                                         {routes.ends.numel(), master.size(1), op.input.size(1)});
+    return sdk::can_multiply(op.input, *weight, 3) &&
+           weight->master().size(0) == routes.ends.numel();
   };
   if (!is_activation(op.input) || op.input.dim() != 2 || !routes_fit(routes) ||
       op.input.size(0) != (op.gathers ? routes.rows.size(0) : routes.rows.numel()) ||
@@ -285,7 +265,7 @@ std::optional<at::Tensor> combine_experts(Engine& engine, const sdk::CombineExpe
 }  // namespace
 
 void provide_experts(OpTable& ops, Engine& engine) {
-  provide(ops, engine, grouped_linear, {sdk::int8_feature});
+  provide(ops, engine, grouped_linear, with_any_weights());
   provide(ops, engine, combine_experts);
 }
 

@@ -18,7 +18,7 @@ struct ChunkGradients {
   Matrix of_input;
   bool trains = false;
 
-  void compute(WeightMatmuls& matmuls) const {
+  void compute(const WeightMatmuls& matmuls) const {
     if (trains) {
       matmuls.add_weight_gradient(logits, input);
     }
@@ -29,7 +29,7 @@ struct ChunkGradients {
 
   /// A target's gradient is far larger than the probabilities beside it, which would all be rounded
   /// to zero. So its terms are added in full precision.
-  void compute_in_int8(Engine& engine, WeightMatmuls& matmuls, Parameter& weight,
+  void compute_in_int8(Engine& engine, const WeightMatmuls& matmuls, Parameter& weight,
                        std::span<const int64_t> targets) const {
     std::vector<float> taken(targets.size());
     engine.kernels.take_targets(logits, targets.data(), taken.data());
@@ -71,7 +71,7 @@ std::optional<sdk::LinearCrossEntropy::Result> linear_cross_entropy(
   std::vector<WeightMatmuls> weights;
   weights.reserve(products.size());
   for (const sdk::LowRank& product : products) {
-    weights.emplace_back(engine, *product.weight, product.first_output, op.input.scalar_type(),
+    weights.emplace_back(engine, *product.weight, product.first_output,
                          weights.empty() ? head_names : addend_names,
                          weights.empty() ? op.precision : MatmulPrecision());
   }
@@ -135,7 +135,8 @@ int64_t tokens_per_chunk(int64_t tokens, int64_t vocabulary) {
 }
 
 void provide_head(OpTable& ops, Engine& engine) {
-  provide(ops, engine, linear_cross_entropy, {sdk::softcap_feature, sdk::int8_feature});
+  provide(ops, engine, linear_cross_entropy,
+          {sdk::softcap_feature, sdk::int8_feature, sdk::narrow_master_feature});
 }
 
 }  // namespace trainer::cpu

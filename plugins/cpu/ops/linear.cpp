@@ -25,17 +25,16 @@ struct LinearRecord {
     Tensors passed(products.size());
     for (size_t index = products.size(); index-- > 0;) {
       const auto& [weight, first_output, input, passes_on] = products[index];
-      WeightMatmuls its(*engine, *weight, first_output, incoming.scalar_type(),
-                        index == 0 ? linear_names : addend_names,
-                        index == 0 ? precision : MatmulPrecision());
+      const WeightMatmuls its(*engine, *weight, first_output,
+                              index == 0 ? linear_names : addend_names,
+                              index == 0 ? precision : MatmulPrecision());
       if (index == 0 && quantized_input) {
         its.add_weight_gradient(gradient, (*quantized_input)[0]);
       } else if (input) {
         its.add_weight_gradient(gradient, matrix_of(input()));
       }
       if (passes_on) {
-        passed[index] =
-            empty_with_width(incoming, weight->master().size(1), incoming.scalar_type());
+        passed[index] = empty_with_width(incoming, weight->columns(), incoming.scalar_type());
         its.input_gradient(gradient, matrix_of(passed[index]));
       }
     }
@@ -65,10 +64,10 @@ std::optional<at::Tensor> linear(Engine& engine, const sdk::Linear& op) {
   if (sdk::any_needs_backward(products) || sdk::needs_backward({}, {op.bias})) {
     sdk::attach_backward(sdk::inputs_of(products), {output}, record_of(engine, op));
   }
-  WeightMatmuls(engine, *op.weight, 0, dtype, linear_names, op.precision)
+  WeightMatmuls(engine, *op.weight, 0, linear_names, op.precision)
       .forward(matrix_of(op.input), floats_of(op.bias), matrix_of(output), false);
   for (const auto& [features, weight, first_output] : op.addends) {
-    WeightMatmuls(engine, *weight, first_output, dtype, addend_names)
+    WeightMatmuls(engine, *weight, first_output, addend_names)
         .forward(matrix_of(features), nullptr, matrix_of(output), true);
   }
   return output;
@@ -77,7 +76,7 @@ std::optional<at::Tensor> linear(Engine& engine, const sdk::Linear& op) {
 }  // namespace
 
 void provide_linear(OpTable& ops, Engine& engine) {
-  provide(ops, engine, linear, {sdk::int8_feature});
+  provide(ops, engine, linear, with_any_weights());
 }
 
 }  // namespace trainer::cpu

@@ -69,6 +69,30 @@ inline Matrix matrix_of(const at::Tensor& tensor) {
   return {values_of(tensor), tensor.numel() / columns, columns, columns};
 }
 
+inline Matrix matrix_of(const sdk::Stored& stored) {
+  if (stored.packing == Packing::none) {
+    return stored.tensor.dim() > 0 ? matrix_of(stored.tensor)
+                                   : Matrix{values_of(stored.tensor), 1, 1, 1};
+  }
+  const int64_t bytes = stored.tensor.size(-1);
+  return {{stored.tensor.data_ptr(), type_of(stored.packing)},
+          stored.tensor.numel() / bytes,
+          stored.columns,
+          bytes / block_bytes(stored.packing) * packed_block};
+}
+
+/// The master. Those of experts lie one below the other.
+inline Matrix matrix_of(const Parameter& weight) {
+  return matrix_of(sdk::Stored{weight.master(), weight.packing(), weight.columns()});
+}
+
+/// The features of weights that all of the matmuls take.
+inline OpFeatures with_any_weights(OpFeatures others = {}) {
+  others.insert(others.end(),
+                {sdk::int8_feature, sdk::packed_weight_feature, sdk::narrow_master_feature});
+  return others;
+}
+
 inline Mask mask_of(const sdk::DropoutMask& mask) {
   return mask.active()
              ? Mask{mask.row_keys.const_data_ptr<int64_t>(), mask.site_key, mask.probability}

@@ -1,5 +1,4 @@
 // The passes over whole weights, gradients and optimizer state, each as one parallel loop.
-#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -8,25 +7,67 @@
 namespace trainer::cpu {
 namespace {
 
-// Calls `visit(first, count)` for pieces long enough to stream, and short enough to share out.
+// Long enough to stream, and short enough to share out.
+constexpr int64_t piece_elements = 1 << 14;
+
+// Calls `visit(first, count)`.
 template <class Visit>
-void for_pieces(const at::Tensor& tensor, Visit visit) {
-  constexpr int64_t piece = 1 << 14;
-  for (int64_t first = 0; first < tensor.numel(); first += piece) {
-    visit(first, std::min(piece, tensor.numel() - first));
+void for_pieces(int64_t elements, Visit visit) {
+  for (int64_t first = 0; first < elements; first += piece_elements) {
+    visit(first, std::min(piece_elements, elements - first));
   }
 }
 
+/// Cuts matrices of one shape alike. Calls `visit(part, offset)`, where `part` cuts any of them,
+/// and `offset` counts the elements before. Unless one is packed, they are cut as if they were
+/// flat.
+template <class Visit>
+void for_pieces_of(std::initializer_list<Matrix> matrices, Visit visit) {
+  const Matrix& shape = *matrices.begin();
+  if (std::ranges::all_of(matrices, [](const Matrix& one) {
+        return packing_of(one.values.type) == Packing::none;
+      })) {
+    for_pieces(shape.rows * shape.columns, [&](int64_t first, int64_t count) {
+      visit(
+          [=](const Matrix& one) {
+            return one.values.data != nullptr ? advanced({one.values, 1, count, count}, first)
+                                              : one;
+          },
+          first);
+    });
+    return;
+  }
+  const int64_t rows = std::max<int64_t>(1, piece_elements / shape.columns);
+  for (int64_t first = 0; first < shape.rows; first += rows) {
+    const int64_t count = std::min(rows, shape.rows - first);
+    visit(
+        [=](const Matrix& one) {
+          return one.values.data != nullptr ? rows_of(one, first, count) : one;
+        },
+        first * shape.columns);
+  }
+}
+
+Noise noise_of(const sdk::Noise& noise) {
+  return noise.count.defined()
+             ? Noise{true, sdk::noise_key(noise.key, noise.count.item<int64_t>()), noise.first}
+             : Noise();
+}
+
+Noise moved(Noise noise, int64_t elements) {
+  noise.first += elements;
+  return noise;
+}
+
 std::optional<at::Tensor> squared_norms(Engine& engine, const sdk::SquaredNorms& op) {
-  std::vector<std::span<const float>> pieces;
+  std::vector<Matrix> pieces;
   std::vector<size_t> ends;
   for (const at::Tensor& tensor : op.tensors) {
-    if (!is_dense(tensor, at::kFloat)) {
+    if (!is_dense(tensor, at::kFloat) && !is_dense(tensor, at::kBFloat16)) {
       return std::nullopt;
     }
-    for_pieces(tensor, [&, values = floats_of(tensor)](int64_t first, int64_t count) {
-      pieces.emplace_back(values + first, count);
-    });
+    const Matrix whole = matrix_of(sdk::Stored{tensor});
+    for_pieces_of({whole}, [&](auto part, int64_t /*offset*/) { pieces.push_back(part(whole)); });
     ends.push_back(pieces.size());
   }
   std::vector<float> sums(pieces.size());
@@ -52,14 +93,18 @@ std::optional<std::monostate> adamw(Engine& engine, const sdk::AdamWUpdate& op) 
   const double decay_rate =
       rate * (op.decay_multiplier.defined() ? op.decay_multiplier.item<double>() : 1);
   std::vector<AdamWPiece> pieces;
-  for (const auto& [parameter, exp_avg, exp_avg_sq, weight_decay] : op.entries) {
-    const at::Tensor& master = parameter->master();
-    const AdamWPiece whole{floats_of(master),  floats_of(parameter->gradient()),
-                           floats_of(exp_avg), floats_of(exp_avg_sq),
-                           master.numel(),     static_cast<float>(1 - (decay_rate * weight_decay))};
-    for_pieces(master, [&](int64_t first, int64_t count) {
-      pieces.push_back({whole.weights + first, whole.gradients + first, whole.exp_avg + first,
-                        whole.exp_avg_sq + first, count, whole.shrink});
+  for (const sdk::AdamWUpdate::Entry& entry : op.entries) {
+    Parameter& parameter = *entry.parameter;
+    const AdamWPiece whole{
+        matrix_of(sdk::Stored{parameter.master()}),
+        matrix_of(sdk::Stored{parameter.gradient()}),
+        matrix_of(entry.first_moment()),
+        matrix_of(entry.second_moment()),
+        entry.is_compact() ? noise_of(sdk::Noise::of(parameter, op.count, {})) : Noise(),
+        static_cast<float>(1 - (decay_rate * entry.weight_decay))};
+    for_pieces_of({whole.weights, whole.exp_avg, whole.exp_avg_sq}, [&](auto part, int64_t offset) {
+      pieces.push_back({part(whole.weights), part(whole.gradients), part(whole.exp_avg),
+                        part(whole.exp_avg_sq), moved(whole.noise, offset), whole.shrink});
     });
   }
   const auto updates = op.count.item<double>();
@@ -78,20 +123,25 @@ std::optional<std::monostate> adamw(Engine& engine, const sdk::AdamWUpdate& op) 
 
 std::optional<std::monostate> weighted_sums(Engine& engine, const sdk::WeightedSums& op) {
   std::vector<WeightedSumPiece> pieces;
-  for (const auto& [target, first, second, first_factor, second_factor] : op.entries) {
-    const auto is_plain = [&, sizes = target.sizes()](const at::Tensor& tensor) {
-      return is_dense(tensor, at::kFloat, sizes) || is_dense(tensor, at::kBFloat16, sizes);
-    };
-    if (!is_plain(target) || !is_plain(first) || !is_plain(second)) {
-      sdk::WeightedSums{{{target, first, second, first_factor, second_factor}}, op.skip}
-          .reference();
+  const auto factor_of = [](const at::Tensor& factor) {
+    return factor.defined() ? factor.item<float>() : 1;
+  };
+  for (const sdk::WeightedSums::Entry& entry : op.entries) {
+    if (!entry.is_dense()) {
+      sdk::WeightedSums{{entry}, op.skip}.reference();
       continue;
     }
-    const std::array whole{values_of(target), values_of(first), values_of(second)};
-    const std::array factors{first_factor.item<float>(), second_factor.item<float>()};
-    for_pieces(target, [&](int64_t offset, int64_t count) {
-      const auto part = [&](size_t index) { return advanced({whole.at(index)}, offset).values; };
-      pieces.push_back({part(0), part(1), part(2), count, factors[0], factors[1]});
+    const WeightedSumPiece whole{matrix_of(entry.target),
+                                 matrix_of(entry.first),
+                                 entry.second.tensor.defined() ? matrix_of(entry.second) : Matrix(),
+                                 factor_of(entry.first_factor),
+                                 factor_of(entry.second_factor),
+                                 noise_of(entry.noise),
+                                 entry.noise.use};
+    for_pieces_of({whole.target, whole.first, whole.second}, [&](auto part, int64_t offset) {
+      pieces.push_back({part(whole.target), part(whole.first), part(whole.second),
+                        whole.first_factor, whole.second_factor, moved(whole.noise, offset),
+                        whole.use});
     });
   }
   if (!op.skip.defined() || !op.skip.item<bool>()) {
@@ -111,7 +161,7 @@ std::optional<std::monostate> apply_masks(Engine& engine, const sdk::ApplyMasks&
     }
     const MaskPiece whole{floats_of(entry.values), entry.kept.const_data_ptr<bool>(),
                           floats_of(entry.others), entry.values.numel()};
-    for_pieces(entry.values, [&](int64_t first, int64_t count) {
+    for_pieces(whole.count, [&](int64_t first, int64_t count) {
       pieces.push_back({whole.values + first, whole.kept + first,
                         whole.others != nullptr ? whole.others + first : nullptr, count});
     });
@@ -136,8 +186,8 @@ std::optional<at::Tensor> microscale(Engine& engine, const sdk::Microscale& op) 
 }  // namespace
 
 void provide_update_ops(OpTable& ops, Engine& engine) {
-  provide(ops, engine, squared_norms);
-  provide(ops, engine, adamw);
+  provide(ops, engine, squared_norms, {sdk::SquaredNorms::narrow_feature});
+  provide(ops, engine, adamw, {sdk::AdamWUpdate::compact_feature});
   provide(ops, engine, weighted_sums);
   provide(ops, engine, apply_masks);
   provide(ops, engine, microscale);

@@ -1,7 +1,10 @@
 #include "weight_matmuls.h"
 
 #include <array>
+#include <memory>
 #include <optional>
+
+#include "../converted.h"
 
 namespace trainer::cpu {
 namespace {
@@ -44,22 +47,33 @@ void multiply_all(Engine& engine, std::string_view name, std::span<const Int8Mat
 }
 
 const Int8Operands& int8_weights(Engine& engine, Parameter& weight, Direction direction) {
-  auto& [operands, version] = copies_of(weight).int8.at(static_cast<size_t>(direction));
-  if (version == weight.version()) {
-    return operands;
+  auto& copies = copies_of(weight).int8;
+  const WeightCopies::Int8Copy& wanted = copies.at(static_cast<size_t>(direction));
+  if (wanted.version == weight.version()) {
+    return wanted.operands;
   }
-  const Matrix all = matrix_of(weight.master());
+  const Matrix held = matrix_of(weight);
+  const Converted unpacked(engine.kernels, held,
+                           weight.packing() != Packing::none ? Type::f32 : held.values.type);
+  const Matrix all = unpacked.read();
   const int64_t outputs = weight.master().size(-2);
-  std::vector<Matrix> matrices;
-  for (int64_t first = 0; first < all.rows; first += outputs) {
-    const Matrix matrix = rows_of(all, first, outputs);
-    matrices.push_back(direction == Direction::forward ? matrix : transposed(matrix));
+  // A copy that the last step used is renewed at once, while the weight is in the cache.
+  for (const Direction each : {Direction::forward, Direction::backward}) {
+    WeightCopies::Int8Copy& copy = copies.at(static_cast<size_t>(each));
+    if (each != direction && (!copy.version || copy.version == weight.version())) {
+      continue;
+    }
+    std::vector<Matrix> matrices;
+    for (int64_t first = 0; first < all.rows; first += outputs) {
+      const Matrix matrix = rows_of(all, first, outputs);
+      matrices.push_back(each == Direction::forward ? matrix : transposed(matrix));
+    }
+    copy.operands = {};  // The new copy takes the memory of the old.
+    engine.times.measure("quantize weights",
+                         [&] { copy.operands = engine.int8.quantize(matrices, Operand::right); });
+    copy.version = weight.version();
   }
-  operands = {};  // The new copy takes the memory of the old.
-  engine.times.measure("quantize weights",
-                       [&] { operands = engine.int8.quantize(matrices, Operand::right); });
-  version = weight.version();
-  return operands;
+  return wanted.operands;
 }
 
 Int8Operands int8_input(Engine& engine, const Matrix& input) {
@@ -67,31 +81,30 @@ Int8Operands int8_input(Engine& engine, const Matrix& input) {
 }
 
 WeightMatmuls::WeightMatmuls(Engine& engine, Parameter& weight, int64_t first_output,
-                             at::ScalarType dtype, const MatmulNames& names,
-                             const MatmulPrecision& precision)
+                             const MatmulNames& names, const MatmulPrecision& precision)
     : engine_(&engine),
       weight_(&weight),
       first_output_(first_output),
-      dtype_(dtype),
       names_(&names),
       precision_(precision) {}
 
 void WeightMatmuls::forward(const Matrix& input, const float* bias, const Matrix& output,
-                            bool adds) {
+                            bool adds) const {
   if (precision_.quantizes_forward()) {
     run(names_->forward, input,
         {{}, int8_weights(*engine_, *weight_, Direction::forward)[0], mine(output), bias, adds});
   } else {
-    run(names_->forward, {input, transposed(values()), mine(output), bias, adds}, shadows());
+    run(names_->forward, {input, transposed(matrix_of(*weight_)), mine(output), bias, adds},
+        shadows());
   }
 }
 
-void WeightMatmuls::input_gradient(const Matrix& output_gradient, const Matrix& result) {
+void WeightMatmuls::input_gradient(const Matrix& output_gradient, const Matrix& result) const {
   if (precision_.quantizes()) {
     run(names_->input_gradient, mine(output_gradient),
         {{}, int8_weights(*engine_, *weight_, Direction::backward)[0], result});
   } else {
-    run(names_->input_gradient, {mine(output_gradient), values(), result}, shadows());
+    run(names_->input_gradient, {mine(output_gradient), matrix_of(*weight_), result}, shadows());
   }
 }
 
@@ -100,47 +113,29 @@ void WeightMatmuls::add_weight_gradient(const Matrix& output_gradient, const Mat
     add_weight_gradient(output_gradient, int8_input(*engine_, input)[0]);
     return;
   }
-  const GradientSum sum = claim_gradient(weight_);
+  const auto [sum, overwrite] = weight_->gradient_target();
   run(names_->weight_gradient,
-      {transposed(mine(output_gradient)), input, gradient_at(sum.data), nullptr, sum.accumulate},
-      nullptr);
+      {transposed(mine(output_gradient)), input, matrix_of(sum), nullptr, !overwrite}, nullptr);
 }
 
 void WeightMatmuls::add_weight_gradient(const Matrix& output_gradient,
                                         const Int8Matrix& input) const {
-  const GradientSum sum = claim_gradient(weight_);
+  const auto [sum, overwrite] = weight_->gradient_target();
   run(names_->weight_gradient, transposed(mine(output_gradient)),
-      {{}, input, gradient_at(sum.data), nullptr, sum.accumulate});
+      {{}, input, matrix_of(sum), nullptr, !overwrite});
 }
 
 Matrix WeightMatmuls::mine(const Matrix& outputs) const {
   return columns_of(outputs, first_output_, weight_->master().size(0));
 }
 
-Matrix WeightMatmuls::values() {
-  if (!values_.defined()) {
-    const at::Tensor& master = weight_->master();
-    values_ = master.scalar_type() == at::kFloat ? master : master.to(dtype_);
-  }
-  return matrix_of(values_);
-}
-
-Shadows* WeightMatmuls::shadows() {
-  if (weight_->master().scalar_type() != at::kFloat) {
+Shadows* WeightMatmuls::shadows() const {
+  if (weight_->is_held_once()) {
     return nullptr;
   }
-  if (weight_->is_held_once() && !passing_shadows_) {
-    passing_shadows_ = std::make_unique<Shadows>();
-  }
-  Shadows& shadows = passing_shadows_ ? *passing_shadows_ : copies_of(*weight_).shadows;
+  Shadows& shadows = copies_of(*weight_).shadows;
   shadows.set_version(weight_->version());
   return &shadows;
-}
-
-Matrix WeightMatmuls::gradient_at(float* data) const {
-  Matrix gradient = matrix_of(weight_->master());
-  gradient.values = {data};
-  return gradient;
 }
 
 void WeightMatmuls::run(std::string_view name, const Matmul& matmul, Shadows* shadows) const {

@@ -2,7 +2,6 @@
 //   y = x Wᵀ + b,  dx = dy W,  dW = dyᵀ x
 #pragma once
 
-#include <memory>
 #include <span>
 #include <string_view>
 
@@ -37,31 +36,25 @@ Int8Operands int8_input(Engine& engine, const Matrix& input);
 /// gradients, of which a low-rank addend may have only some columns.
 class WeightMatmuls {
  public:
-  WeightMatmuls(Engine& engine, Parameter& weight, int64_t first_output, at::ScalarType dtype,
-                const MatmulNames& names, const MatmulPrecision& precision = {});
+  WeightMatmuls(Engine& engine, Parameter& weight, int64_t first_output, const MatmulNames& names,
+                const MatmulPrecision& precision = {});
 
-  void forward(const Matrix& input, const float* bias, const Matrix& output, bool adds);
-  void input_gradient(const Matrix& output_gradient, const Matrix& result);
+  void forward(const Matrix& input, const float* bias, const Matrix& output, bool adds) const;
+  void input_gradient(const Matrix& output_gradient, const Matrix& result) const;
   void add_weight_gradient(const Matrix& output_gradient, const Matrix& input) const;
   void add_weight_gradient(const Matrix& output_gradient, const Int8Matrix& input) const;
 
  private:
   Matrix mine(const Matrix& outputs) const;
-  /// The weight in a type that full precision can multiply with the activations.
-  Matrix values();
-  Shadows* shadows();
-  Matrix gradient_at(float* data) const;
+  Shadows* shadows() const;
   void run(std::string_view name, const Matmul& matmul, Shadows* shadows) const;
   void run(std::string_view name, const Matrix& left, Int8Matmul matmul) const;
 
   Engine* engine_;
   Parameter* weight_;
   int64_t first_output_;
-  at::ScalarType dtype_;
   const MatmulNames* names_;
   MatmulPrecision precision_;
-  at::Tensor values_;
-  std::unique_ptr<Shadows> passing_shadows_;
 };
 
 }  // namespace trainer::cpu

@@ -37,8 +37,7 @@ __global__ void largest_kernel(Cast cast) {
     const Floats<size> pack = load<size>(values + index);
 #pragma unroll
     for (int i = 0; i < size; ++i) {
-      // fmaxf would drop a NaN.
-      largest = fmaxf(largest, fabsf(pack[i]) <= FLT_MAX ? fabsf(pack[i]) : INFINITY);
+      largest = fmaxf(largest, magnitude_of(pack[i]));
     }
   }
   largest = block_max(largest);

@@ -6,7 +6,9 @@
 
 #include <cstdint>
 
+#include <trainer/api/packing.h>
 #include <trainer/sdk/ops/activation_kind.h>
+#include <trainer/sdk/ops/rounding_noise.h>
 
 namespace trainer::cuda {
 
@@ -246,21 +248,56 @@ struct AdamWCall {
   const float* decay_multiplier = nullptr;
 };
 
-/// See sdk::WeightedSums. The arrays may have any alignment.
-struct WeightedSum {
-  struct Term {
-    Type type = Type::f32;
-    const void* data = nullptr;
-    const float* factor = nullptr;
-  };
+/// See sdk::Stored. It may have any alignment that suits one element.
+struct Stored {
+  void* data = nullptr;
+  /// fp32 or bf16, unless there is a packing.
+  Type type = Type::f32;
+  Packing packing = Packing::none;
+};
 
-  int64_t count = 0;
-  Term first;
-  Term second;
-  Type target_type = Type::f32;
-  void* target = nullptr;
-  /// May be null.
+/// The shape that the arrays of a call share, and the sdk::Noise with which they are rounded.
+struct StoredRows {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  uint64_t key = 0;
+  int64_t first = 0;
+  /// Null to round to the nearest.
+  const int64_t* count = nullptr;
+};
+
+/// AdamW for one tensor in the formats of sdk::AdamWUpdate's feature "compact".
+struct CompactAdamW {
+  /// It has no tensors.
+  AdamWCall call;
+  StoredRows shape;
+  Stored weights;
+  Stored gradients;
+  Stored exp_avg;
+  Stored exp_avg_sq;
+  float weight_decay = 0;
+};
+
+/// See sdk::WeightedSums. `second` may have no data, and the pointers below it may be null.
+struct WeightedSum {
+  StoredRows shape;
+  sdk::NoiseFor use = sdk::NoiseFor::weight;
+  Stored target;
+  Stored first;
+  Stored second;
+  const float* first_factor = nullptr;
+  const float* second_factor = nullptr;
   const bool* skip = nullptr;
+};
+
+/// Turns a weight in nf4 or int8 into one of `type`.
+struct Unpacking {
+  Packing packing = Packing::nf4;
+  const void* blocks = nullptr;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  Type type = Type::f32;
+  void* result = nullptr;
 };
 
 /// What both extents of an fp8 matmul's weight must be multiples of, and its tokens are padded to.
@@ -297,6 +334,8 @@ void cross_entropy(const CrossEntropyCall& call);
 void look_up(const Lookup& lookup);
 void look_up_backward(const LookupBackward& lookup);
 void update_adamw(const AdamWCall& call);
+void update_compact_adamw(const CompactAdamW& call);
+void unpack(const Unpacking& call);
 void add_weighted(const WeightedSum& call);
 void cast_to_fp8(const Fp8Cast& call);
 
@@ -314,6 +353,8 @@ struct Kernels {
   decltype(&cuda::look_up) look_up = &cuda::look_up;
   decltype(&cuda::look_up_backward) look_up_backward = &cuda::look_up_backward;
   decltype(&cuda::update_adamw) update_adamw = &cuda::update_adamw;
+  decltype(&cuda::update_compact_adamw) update_compact_adamw = &cuda::update_compact_adamw;
+  decltype(&cuda::unpack) unpack = &cuda::unpack;
   decltype(&cuda::add_weighted) add_weighted = &cuda::add_weighted;
   decltype(&cuda::cast_to_fp8) cast_to_fp8 = &cuda::cast_to_fp8;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cfloat>
+#include <cmath>
 
 #include "packs.h"
 
@@ -47,6 +48,11 @@ __device__ Floats<Size> block_sums(const Floats<Size>& values) {
 
 __device__ inline float block_sum(float value) {
   return block_sums(Floats<1>{value})[0];
+}
+
+/// Infinite for a NaN, which fmaxf would drop.
+__device__ inline float magnitude_of(float value) {
+  return fabsf(value) <= FLT_MAX ? fabsf(value) : INFINITY;
 }
 
 __device__ inline float block_max(float value) {

@@ -8,6 +8,7 @@
 
 #include <trainer/api/log.h>
 #include <trainer/sdk/precision/autocast.h>
+#include <trainer/sdk/precision/gpu_memory.h>
 
 #include "start_up_check.h"
 
@@ -91,10 +92,7 @@ std::set<Part> AtenBackend::choose_parts(const Engine& engine) const {
 }
 
 size_t AtenBackend::working_bytes(const Workload& workload) const {
-  const int64_t tokens = std::min(workload.tokens, tokens_per_chunk(workload.vocabulary));
-  const int64_t shadows = workload.dtype == at::kFloat ? 0 : workload.multiplied_weights;
-  return (((tokens * workload.vocabulary) + shadows) * c10::elementSize(workload.dtype)) +
-         workload.quantized_weights;
+  return sdk::gpu_working_bytes(workload);
 }
 
 void AtenBackend::autocast(const std::function<void()>& forward) {

@@ -43,7 +43,9 @@ enum class Part {
   capped_cross_entropy,
   embedding,
   adamw,
+  compact_adamw,
   weighted_sums,
+  unpack,
   fp8,
 };
 
@@ -111,8 +113,6 @@ struct Engine {
 };
 
 void provide_linear(OpTable& ops, Engine& engine);
-/// The most tokens whose logits the head holds at a time.
-int64_t tokens_per_chunk(int64_t vocabulary);
 void provide_head(OpTable& ops, Engine& engine);
 void provide_attention(OpTable& ops, Engine& engine);
 void provide_span_attention(OpTable& ops, Engine& engine);

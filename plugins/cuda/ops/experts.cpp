@@ -8,17 +8,34 @@
 
 #include <trainer/sdk/ops/experts.h>
 
+#include "products.h"
 #include "tensors.h"
 
 namespace trainer::cuda {
 namespace {
+
+// Autograd would keep the unpacked weights, so the backward pass unpacks them again.
+at::Tensor times_packed(const Engine& engine, const at::Tensor& rows, Parameter& weight,
+                        const at::Tensor& ends) {
+  const at::ScalarType dtype = rows.scalar_type();
+  at::Tensor outputs =
+      at::_grouped_mm(flat(rows), weights_in(engine, dtype, weight).transpose(1, 2), ends);
+  if (sdk::needs_backward({rows}, {})) {
+    sdk::attach_backward(
+        {rows}, {outputs}, [&engine, &weight, ends, dtype](const Tensors& gradients) {
+          return Tensors{
+              at::_grouped_mm(dense(gradients[0]), weights_in(engine, dtype, weight), ends)};
+        });
+  }
+  return outputs;
+}
 
 std::optional<at::Tensor> grouped_linear(Engine& engine, const sdk::GroupedLinear& op) {
   const at::ScalarType dtype = op.input.scalar_type();
   const bool has_whole_packs = std::ranges::all_of(op.weights, [&](const Parameter* weight) {
     const at::Tensor& master = weight->master();
     const int64_t pack = 16 / op.input.element_size();
-    return master.size(1) % pack == 0 && master.size(2) % pack == 0 &&
+    return master.size(1) % pack == 0 && weight->columns() % pack == 0 &&
            are_aligned(master.const_data_ptr());
   });
   if (!has_whole_packs || !engine.has_grouped_kernel || dtype != at::kBFloat16) {
@@ -36,7 +53,9 @@ std::optional<at::Tensor> grouped_linear(Engine& engine, const sdk::GroupedLinea
   const at::Tensor rows = op.sorted_input().masked_fill(is_idle, 0);
   Tensors outputs;
   for (Parameter* weight : op.weights) {
-    outputs.push_back(at::_grouped_mm(rows, weight->value().to(dtype).transpose(1, 2), ends));
+    outputs.push_back(weight->packing() != Packing::none
+                          ? times_packed(engine, rows, *weight, ends)
+                          : at::_grouped_mm(rows, weight->value().to(dtype).transpose(1, 2), ends));
   }
   return (outputs.size() == 1 ? outputs[0] : at::cat(outputs, 1)).masked_fill(is_idle, 0);
 }
@@ -51,7 +70,7 @@ std::optional<at::Tensor> combine_experts(Engine& /*engine*/, const sdk::Combine
 }  // namespace
 
 void provide_experts(OpTable& ops, Engine& engine) {
-  provide(ops, engine, grouped_linear);
+  provide(ops, engine, grouped_linear, {sdk::packed_weight_feature, sdk::narrow_master_feature});
   provide(ops, engine, combine_experts);
 }
 

@@ -66,8 +66,8 @@ MatmulPrecision precision_for(Engine& engine, const sdk::Linear& op) {
   }
   const at::Tensor& master = op.weight->master();
   const bool has_whole_runs =
-      master.size(0) % fp8_multiple == 0 && master.size(1) % fp8_multiple == 0;
-  if (has_whole_runs && std::min(master.size(0), master.size(1)) >= engine.least_fp8_width &&
+      master.size(0) % fp8_multiple == 0 && op.weight->columns() % fp8_multiple == 0;
+  if (has_whole_runs && std::min(master.size(0), op.weight->columns()) >= engine.least_fp8_width &&
       are_aligned(master.const_data_ptr())) {
     return op.precision;
   }
@@ -127,13 +127,16 @@ void Fp8Linear::backward(const at::Tensor& incoming, const sdk::Remake& remake_i
 // The copy stays where it is, since a recorded graph has its address.
 const Fp8Matrix& Fp8Linear::weights() const {
   Shadow& shadow = shadow_of(*weight_);
-  const at::Tensor& master = weight_->master();
-  if (!shadow.fp8.inverse_scale.defined() || (!is_backward_only_ && !shadow.fp8.plain.defined())) {
-    shadow.fp8 = room_for(master, at::kFloat8_e4m3fn, !is_backward_only_, true);
-    shadow.fp8_version.reset();
-  }
-  if (std::exchange(shadow.fp8_version, weight_->version()) != weight_->version()) {
-    cast_into(*engine_, master, shadow.fp8);
+  const bool lacks_room =
+      !shadow.fp8.inverse_scale.defined() || (!is_backward_only_ && !shadow.fp8.plain.defined());
+  if (std::exchange(shadow.fp8_version, weight_->version()) != weight_->version() || lacks_room) {
+    const at::Tensor values = weight_->packing() != Packing::none
+                                  ? weights_in(*engine_, at::kBFloat16, *weight_)
+                                  : weight_->master();
+    if (lacks_room) {
+      shadow.fp8 = room_for(values, at::kFloat8_e4m3fn, !is_backward_only_, true);
+    }
+    cast_into(*engine_, values, shadow.fp8);
   }
   return shadow.fp8;
 }

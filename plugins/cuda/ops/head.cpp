@@ -4,6 +4,8 @@
 
 #include <ATen/ops/mul.h>
 
+#include <trainer/sdk/precision/gpu_memory.h>
+
 #include "products.h"
 #include "tensors.h"
 
@@ -97,7 +99,7 @@ std::optional<sdk::LinearCrossEntropy::Result> head(Engine& engine,
   const at::Tensor weights = padded_weights_in(op.input.scalar_type(), *op.weight);
   const at::Tensor input = flat(op.input);
   const int64_t tokens = input.size(0);
-  const int64_t length = std::min(tokens, tokens_per_chunk(vocabulary));
+  const int64_t length = std::min(tokens, sdk::gpu_tokens_per_chunk(vocabulary));
   const at::Tensor logits = input.new_empty({length, weights.size(0)});
   const at::Tensor losses = empty_floats({tokens}, input);
   const at::Tensor correct = op.count_correct ? empty_like(losses) : at::Tensor();
@@ -131,8 +133,9 @@ std::optional<sdk::LinearCrossEntropy::Result> head(Engine& engine,
           index == 0 ? chunk.logits : outputs_of(*weight, first_output, chunk.logits);
       if (input_gradients[index].defined()) {
         const at::Tensor passed = part(flat(input_gradients[index]));
-        multiply(engine, {gradient, index == 0 ? weights : weights_in(input.scalar_type(), *weight),
-                          passed});
+        multiply(engine,
+                 {gradient, index == 0 ? weights : weights_in(engine, input.scalar_type(), *weight),
+                  passed});
         with_scales(chunk, passed, /*is_in_place=*/true);
       }
       if (differentiates && weight->trainable()) {
@@ -152,15 +155,8 @@ std::optional<sdk::LinearCrossEntropy::Result> head(Engine& engine,
 
 }  // namespace
 
-// Shorter chunks slow the matmuls down, and longer ones only take memory.
-int64_t tokens_per_chunk(int64_t vocabulary) {
-  constexpr int64_t least_tokens = 4096;
-  constexpr int64_t most_logits = int64_t{1} << 29U;
-  return std::max<int64_t>(1, most_logits / vocabulary / least_tokens) * least_tokens;
-}
-
 void provide_head(OpTable& ops, Engine& engine) {
-  provide(ops, engine, head, {sdk::softcap_feature});
+  provide(ops, engine, head, {sdk::softcap_feature, sdk::narrow_master_feature});
 }
 
 }  // namespace trainer::cuda

@@ -35,7 +35,7 @@ Tensors products_backward(const Engine& engine, const std::vector<sdk::KeptProdu
   Tensors passed;
   for (const auto& [weight, first_output, input, passes_on] : products) {
     const at::Tensor gradient = outputs_of(*weight, first_output, flat(incoming));
-    passed.push_back(passes_on ? empty_with_width(incoming, weight->master().size(1), dtype)
+    passed.push_back(passes_on ? empty_with_width(incoming, weight->columns(), dtype)
                                : at::Tensor());
     if (fp8 && passed.size() == 1) {
       fp8->backward(gradient, input, passes_on ? flat(passed.back()) : at::Tensor());
@@ -45,7 +45,7 @@ Tensors products_backward(const Engine& engine, const std::vector<sdk::KeptProdu
       add_product(engine, gradient.t(), flat(input()), weight->gradient_target());
     }
     if (passes_on) {
-      multiply(engine, {gradient, weights_in(dtype, *weight), flat(passed.back())});
+      multiply(engine, {gradient, weights_in(engine, dtype, *weight), flat(passed.back())});
     }
   }
   return passed;
@@ -93,7 +93,7 @@ struct KeptAdapters {
         add_product(engine, gradient.t(), features_of(up, features), up.weight->gradient_target());
       }
       multiply(engine, {.left = gradient,
-                        .right = weights_in(dtype, *up.weight),
+                        .right = weights_in(engine, dtype, *up.weight),
                         .result = features_of(up, of_features),
                         .scale = adapters.scale});
     }
@@ -101,7 +101,7 @@ struct KeptAdapters {
       add_product(engine, of_features.t(), flat(input()), adapters.down->gradient_target());
     }
     if (passed.defined()) {
-      multiply(engine, {of_features, weights_in(dtype, *adapters.down), flat(passed),
+      multiply(engine, {of_features, weights_in(engine, dtype, *adapters.down), flat(passed),
                         /*accumulates=*/true});
     }
   }
@@ -112,7 +112,7 @@ KeptAdapters add_adapters(const Engine& engine, const sdk::Linear& op,
   const at::Tensor input = flat(op.input);
   KeptAdapters kept{adapters, input.new_empty({input.size(0), adapters.down->master().size(0)})};
   multiply(engine, {.left = input,
-                    .right = weights_in(input.scalar_type(), *adapters.down).t(),
+                    .right = weights_in(engine, input.scalar_type(), *adapters.down).t(),
                     .result = kept.features,
                     .scale = adapters.scale});
   for (const sdk::Adapters::Up& up : adapters.ups) {
@@ -137,7 +137,7 @@ void multiply_in_full(Engine& engine, const sdk::Linear& op, const at::Tensor& b
                       const at::Tensor& output) {
   const at::Tensor activated = activates_too(engine, op) ? empty_like(output) : at::Tensor();
   multiply(engine, {.left = flat(op.input),
-                    .right = weights_in(output.scalar_type(), *op.weight).t(),
+                    .right = weights_in(engine, output.scalar_type(), *op.weight).t(),
                     .result = flat(output),
                     .bias = bias,
                     .activated = activated.defined() ? flat(activated) : activated});
@@ -154,7 +154,7 @@ std::optional<at::Tensor> linear(Engine& engine, const sdk::Linear& op) {
   }
   const at::ScalarType dtype = op.input.scalar_type();
   at::Tensor output = empty_with_width(op.input, outputs, dtype);
-  const at::Tensor bias = op.bias != nullptr ? weights_in(dtype, *op.bias) : at::Tensor();
+  const at::Tensor bias = op.bias != nullptr ? weights_in(engine, dtype, *op.bias) : at::Tensor();
   const MatmulPrecision precision = precision_for(engine, op);
   // An input in fp8 takes half the memory until the backward pass.
   const bool keeps_fp8_input =
@@ -201,7 +201,9 @@ std::optional<at::Tensor> linear(Engine& engine, const sdk::Linear& op) {
 }  // namespace
 
 void provide_linear(OpTable& ops, Engine& engine) {
-  provide(ops, engine, linear, {sdk::Linear::adapters_feature, sdk::fp8_feature});
+  provide(ops, engine, linear,
+          {sdk::Linear::adapters_feature, sdk::fp8_feature, sdk::packed_weight_feature,
+           sdk::narrow_master_feature});
 }
 
 }  // namespace trainer::cuda

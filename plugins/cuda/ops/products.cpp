@@ -56,6 +56,18 @@ const Shadow& current_shadow(at::ScalarType dtype, Parameter& parameter) {
   return *find_shadow(parameter);
 }
 
+at::Tensor unpacked_weights(const Engine& engine, at::ScalarType dtype, Parameter& parameter) {
+  if (!engine.has(Part::unpack)) {
+    return parameter.value().to(dtype);
+  }
+  const at::Tensor& blocks = parameter.master();
+  at::Tensor weights = empty_with_width(blocks, parameter.columns(), dtype);
+  engine.kernels.unpack({parameter.packing(), blocks.const_data_ptr(),
+                         blocks.numel() / blocks.size(-1), parameter.columns(), type_of(dtype),
+                         weights.data_ptr()});
+  return weights;
+}
+
 void multiply_in_aten(const Matmul& matmul) {
   const auto& [left, right, target, accumulates, scale, bias, activated] = matmul;
   at::Tensor result = target;
@@ -89,7 +101,10 @@ Shadow& shadow_of(Parameter& parameter) {
   return *find_shadow(parameter);
 }
 
-at::Tensor weights_in(at::ScalarType dtype, Parameter& parameter) {
+at::Tensor weights_in(const Engine& engine, at::ScalarType dtype, Parameter& parameter) {
+  if (parameter.packing() != Packing::none) {
+    return unpacked_weights(engine, dtype, parameter);
+  }
   return has_no_shadow(dtype, parameter) ? parameter.master().to(dtype)
                                          : current_shadow(dtype, parameter).values;
 }
@@ -121,7 +136,7 @@ void multiply(const Engine& engine, const Matmul& matmul) {
 
 void add_low_rank(const Engine& engine, const at::Tensor& features, Parameter& weight,
                   const at::Tensor& outputs) {
-  multiply(engine, {features, weights_in(outputs.scalar_type(), weight).t(), outputs,
+  multiply(engine, {features, weights_in(engine, outputs.scalar_type(), weight).t(), outputs,
                     /*accumulates=*/true});
 }
 

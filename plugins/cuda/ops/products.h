@@ -34,7 +34,7 @@ Shadow& shadow_of(Parameter& parameter);
 
 /// These renew the shadow if it is stale. They give the master if it has that type, and a temporary
 /// copy of a weight that is held once.
-at::Tensor weights_in(at::ScalarType dtype, Parameter& parameter);
+at::Tensor weights_in(const Engine& engine, at::ScalarType dtype, Parameter& parameter);
 at::Tensor padded_weights_in(at::ScalarType dtype, Parameter& parameter);
 
 /// The columns of a layer's outputs [tokens, outputs] that this weight gives.

@@ -49,6 +49,11 @@ class Saboteur final : public Transform {
 
   explicit Saboteur(Options& options) : options_(options) {}
 
+  bool leaves_updates_alone() const override {
+    return options_.value("nan_weight_at").list().empty() &&
+           options_.value("spike_after").list().empty();
+  }
+
   void declare(const TransformSetup& setup) override {
     victim_ = *std::ranges::find(setup.graph->parameters(), "norm.weight", &Parameter::name);
     for (const Block* block : setup.graph->blocks()) {

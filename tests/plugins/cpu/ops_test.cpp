@@ -1,5 +1,9 @@
 // How the shared cases run here, and the shapes at which our kernels take another path.
 #include <array>
+#include <cmath>
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/full.h>
 
 #include <trainer/sdk/conformance/scenarios.h>
 
@@ -79,6 +83,54 @@ TEST_CASE("each op of a transform, and of Muon, agrees with its reference") {
       compare_with_reference(each.rounds, each.scenario);
     }
   }
+}
+
+TEST_CASE("compact weights on oneDNN, and in int8 matmuls") {
+  compare_under(onednn_products, 12, [](Side& side) { scenarios::compact_linear(side, 900); });
+  const CpuOps cpu(at::kBFloat16);
+  const OpTable none(OpTable::Fallbacks::silent);
+  for (uint64_t seed = 0; seed < 6; ++seed) {
+    const auto results_on = [&](const OpTable& table) {
+      Side side(table, {.dtype = at::kBFloat16, .seed = seed, .matmul = {MatmulFormat::int8}});
+      scenarios::compact_linear(side, 900);
+      return side.results();
+    };
+    check_close(results_on(cpu.table), results_on(none), 6e-2, 0.1);
+  }
+}
+
+// Each step is a fiftieth of bf16's last place, so that rounding to the nearest would lose them
+// all.
+TEST_CASE("small updates add up in bf16 masters, and a second moment in int8 decays") {
+  const CpuOps cpu;
+  Side side(cpu.table, {});
+  Parameter* weight = side.parameter("weight", {64, 64});
+  weight->hold_once(at::kBFloat16, at::kBFloat16);
+  weight->bind(at::full({64, 64}, 1.5, at::kBFloat16), at::empty({64, 64}, at::kBFloat16));
+  const at::Tensor gradients = at::full({64, 64}, 0.25);
+  gradients.select(1, 0).fill_(1);  // It holds each block's scale where it is.
+  weight->gradient().copy_(gradients);
+  sdk::AdamWUpdate op{.entries = {{weight, side.packed(gradients, Packing::root8).tensor,
+                                   side.packed(at::ones({64, 64}), Packing::fourth_root8).tensor}},
+                      .beta1 = 0.9,
+                      .beta2 = 0.999,
+                      .eps = 1e-8,
+                      .learning_rate = side.scalar(0x1p-7 / 50),
+                      .gradient_multiplier = side.scalar(1)};
+  double square = 1;
+  double moved = 0;
+  for (int update = 0; update < 1000; ++update) {
+    op.count = side.scalar(1e6 + update, at::kLong);
+    cpu.table.run(op);
+    square = (0.999 * square) + (0.001 * 0.25 * 0.25);
+    moved += 0x1p-7 / 50 * 0.25 / std::sqrt(square);
+  }
+  const auto mean_of = [](const at::Tensor& all) {
+    return all.slice(1, 1).to(at::kFloat).mean().item<double>();
+  };
+  CHECK(mean_of(op.entries[0].second_moment().values()) / square ==
+        doctest::Approx(1).epsilon(0.01));
+  CHECK((1.5 - mean_of(weight->master())) / moved == doctest::Approx(1).epsilon(0.01));
 }
 
 TEST_CASE("orthogonalizing in several panels, in bf16 and on oneDNN") {

@@ -120,9 +120,31 @@ void list_adamw(const AdamWCall& call) {
       {"kernel", "AdamW", std::format("{} tensors", call.tensor_count), 0, bytes, bytes});
 }
 
+void list_stored(std::string name, const StoredRows& shape, std::initializer_list<Stored> moved) {
+  int64_t bytes = 0;
+  for (const Stored& one : moved) {
+    bytes += unless_null(one.data, one.packing != Packing::none
+                                       ? packed_bytes(one.packing, shape.columns)
+                                       : shape.columns * size_of(one.type));
+  }
+  bytes *= shape.rows;
+  Ledger::instance().add({"kernel", std::move(name),
+                          std::format("[{}, {}]", shape.rows, shape.columns), 0, bytes, bytes});
+}
+
 void list_weighted_sum(const WeightedSum& call) {
-  list("weighted sum", 1, call.count,
-       size_of(call.first.type) + size_of(call.second.type) + size_of(call.target_type));
+  list_stored("weighted sum", call.shape, {call.first, call.second, call.target});
+}
+
+void list_compact_adamw(const CompactAdamW& call) {
+  list_stored("AdamW", call.shape,
+              {call.gradients, call.weights, call.weights, call.exp_avg, call.exp_avg,
+               call.exp_avg_sq, call.exp_avg_sq});
+}
+
+void list_unpacking(const Unpacking& call) {
+  list("unpack", call.rows, 1,
+       packed_bytes(call.packing, call.columns) + (call.columns * size_of(call.type)));
 }
 
 void list_fp8_cast(const Fp8Cast& call) {
@@ -148,6 +170,8 @@ Kernels listed_kernels() {
           .look_up = list_lookup,
           .look_up_backward = list_lookup_backward,
           .update_adamw = list_adamw,
+          .update_compact_adamw = list_compact_adamw,
+          .unpack = list_unpacking,
           .add_weighted = list_weighted_sum,
           .cast_to_fp8 = list_fp8_cast};
 }
