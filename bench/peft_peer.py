@@ -16,6 +16,30 @@ MODES = {
 }
 
 
+def time_lora(
+    base: transformers.PreTrainedModel,
+    config: peft.LoraConfig,
+    batch: tuple[int, int],
+    steps: int,
+    autocasts: bool = False,
+) -> None:
+    model = peft.get_peft_model(base, config, autocast_adapter_dtype=False).train()
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(trained, lr=1e-4, fused=True)
+    speeds = []
+    for _ in range(WARM_UP_STEPS + steps):
+        ids = torch.randint(base.config.vocab_size, batch)
+        start = time.perf_counter()
+        with torch.autocast("cpu", torch.bfloat16, enabled=autocasts):
+            loss = model(ids, labels=ids, use_cache=False).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(trained, 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        speeds.append(ids.numel() / (time.perf_counter() - start))
+    print(f"median {median(speeds[WARM_UP_STEPS:]):.1f} tok/s")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
@@ -40,23 +64,8 @@ def main() -> None:
         target_modules=arguments.targets,
         fan_in_fan_out=True,
     )
-    model = peft.get_peft_model(model, config, autocast_adapter_dtype=False).train()
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(trained, lr=1e-4, fused=True)
-
     preset = PRESETS["gpt2"]
-    speeds = []
-    for _ in range(WARM_UP_STEPS + preset.timed_steps):
-        ids = torch.randint(preset.vocabulary, (preset.rows, preset.tokens))
-        start = time.perf_counter()
-        with torch.autocast("cpu", torch.bfloat16, enabled=autocasts):
-            loss = model(ids, labels=ids, use_cache=False).loss
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(trained, 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
-        speeds.append(ids.numel() / (time.perf_counter() - start))
-    print(f"median {median(speeds[WARM_UP_STEPS:]):.1f} tok/s")
+    time_lora(model, config, (preset.rows, preset.tokens), preset.timed_steps, autocasts)
 
 
 if __name__ == "__main__":

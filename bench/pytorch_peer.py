@@ -99,10 +99,8 @@ def train_step(
 
 def use_int8_matmuls(model: nn.Module) -> None:
     """torchao's recipe, which leaves the head alone."""
-    from torchao.prototype.quantized_training import (
-        Int8MixedPrecisionTrainingConfig,  # noqa: PLC0415
-    )
-    from torchao.quantization import quantize_  # noqa: PLC0415
+    from torchao.prototype.quantized_training import Int8MixedPrecisionTrainingConfig
+    from torchao.quantization import quantize_
 
     quantize_(model, Int8MixedPrecisionTrainingConfig(module_swap=True))
 

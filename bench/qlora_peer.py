@@ -1,13 +1,11 @@
 """Trains QLoRA with transformers, peft and bitsandbytes, and prints its speed."""
 
 import argparse
-import time
-from statistics import median
 
 import peft
 import torch
 import transformers
-from presets import WARM_UP_STEPS
+from peft_peer import time_lora
 
 
 def main() -> None:
@@ -25,19 +23,7 @@ def main() -> None:
         arguments.model, quantization_config=quantization, dtype=dtype, device_map="cpu"
     )
     config = peft.LoraConfig(r=arguments.rank, target_modules="all-linear")
-    model = peft.get_peft_model(model, config, autocast_adapter_dtype=False).train()
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(trained, lr=1e-4, fused=True)
-    speeds = []
-    for _ in range(WARM_UP_STEPS + arguments.steps):
-        ids = torch.randint(model.config.vocab_size, (arguments.sequences, arguments.tokens))
-        start = time.perf_counter()
-        model(ids, labels=ids, use_cache=False).loss.backward()
-        torch.nn.utils.clip_grad_norm_(trained, 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
-        speeds.append(ids.numel() / (time.perf_counter() - start))
-    print(f"median {median(speeds[WARM_UP_STEPS:]):.1f} tok/s")
+    time_lora(model, config, (arguments.sequences, arguments.tokens), arguments.steps)
 
 
 if __name__ == "__main__":

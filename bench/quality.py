@@ -57,11 +57,16 @@ def of_fine_tune(rate: float, _text: Path, _folder: Path) -> list[object]:
     return [batch | {"run.init_from": model, "optimizer.lr": rate}]
 
 
+# Its steps are below bf16's spacing, so bf16 matmuls would hide most of what fp32 masters learn.
+def of_gentle_fine_tune(text: Path, folder: Path) -> list[object]:
+    return [*of_fine_tune(1e-5, text, folder), {"precision.dtype": "fp32"}]
+
+
 JOBS = {
     "shakespeare": Job(2000, 6, of_shakespeare),
     "small": Job(200, 3, of_small),
     "fine-tune": Job(25, 3, partial(of_fine_tune, 1e-4)),
-    "gentle-fine-tune": Job(25, 2, partial(of_fine_tune, 1e-5)),
+    "gentle-fine-tune": Job(25, 1, of_gentle_fine_tune),
 }
 
 
@@ -116,7 +121,7 @@ def main() -> None:
     parser.add_argument("text", type=Path, help="tinyshakespeare.txt")
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS)[:3])
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=["int8"])
-    parser.add_argument("--seeds", type=positive, help="by default 2 to 6, by the job")
+    parser.add_argument("--seeds", type=positive, help="by default 1 to 6, by the job")
     arguments = parser.parse_args()
     print(describe_machine())
     columns = ["Validation loss", "Difference", "Seconds", "To the default's loss"]

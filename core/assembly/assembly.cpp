@@ -6,7 +6,6 @@
 
 #include <ATen/Parallel.h>
 
-#include <trainer/api/error.h>
 #include <trainer/api/log.h>
 #include <trainer/api/published_models.h>
 #include <trainer/api/tensor/collectives.h>
@@ -14,6 +13,7 @@
 
 #include "assembly/auto_options.h"
 #include "assembly/example_defaults.h"
+#include "assembly/storage_formats.h"
 #include "config/core_options.h"
 #include "mesh/agree.h"
 #include "mesh/context_order.h"
@@ -160,27 +160,16 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
   transforms_->declare(network(), seed(), recorded);
   if (updater_) {
     updater().choose_groups(network().graph());
-    choose_formats_to_train();
+    choose_formats_to_train(*this, dtype_);
   } else {
-    choose_formats_to_infer();
+    choose_formats_to_infer(*this, dtype_);
   }
   assert_sharded(network().graph(), network().layout(), mesh(),
                  configuration().core("mesh").real("sharding_tolerance"));
   if (purpose_ == Purpose::training) {
     loss_scaling_ = LossScaling::resolve(configuration().core("precision"));
     updater().declare(network(), mesh());
-    network().check_packed_slots();
-    for (const Transforms::Member& member : transforms().members()) {
-      if ((network().has_packed_slots() || updater().offloads()) &&
-          !member.transform->leaves_updates_alone()) {
-        throw Refusal(
-            std::format("the transform {} may change the weights and the optimizer's state at each "
-                        "update, which "
-                        "rules out optimizer.offload and optimizer.state_dtype=int8; use "
-                        "optimizer.state_dtype=bf16",
-                        member.name));
-      }
-    }
+    check_state_formats(*this);
   }
 
   const DeclaredWorker worker{.configuration = &configuration(),
@@ -200,56 +189,6 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
   resolve_micro_batch(data, memory_plan_, reusable, mesh());
   resolve_evaluation_batch(configuration().core("eval"), data);
   memory_plan_.eval_micro_batch_size = configuration().core("eval").integer("micro_batch_size");
-}
-
-void Assembly::choose_formats_to_train() {
-  Options& precision = configuration().core("precision");
-  ModelGraph& graph = network().graph();
-  hold_frozen_weights(graph, resolve_frozen_dtype(precision, graph));
-  const bool has_bf16_masters = precision.is("master_dtype", "bf16");
-  if (has_bf16_masters) {
-    if (!updater().takes_bf16_masters()) {
-      precision.refuse("master_dtype",
-                       "this optimizer needs fp32 masters; choose another, or leave this out");
-    }
-    if (dtype_ != at::kBFloat16 && !backend().memory().is_host()) {
-      precision.refuse("master_dtype", "on a GPU it needs precision.dtype=bf16");
-    }
-    hold_masters_in_bf16(graph);
-    if (std::ranges::count(graph.parameters(), at::kBFloat16, &Parameter::gradient_type) == 0) {
-      precision.warn_of_no_effect("master_dtype", "where no layer's own matrix is trained");
-    }
-  }
-  if (updater().offloads()) {
-    if (backend().memory().is_host()) {
-      configuration()
-          .core("optimizer")
-          .refuse(
-              "offload",
-              "on a CPU the state is in host memory anyway; optimizer.state_dtype=int8 shrinks it");
-    }
-    network().offload_optimizer();
-    if (!has_bf16_masters) {
-      hold_only_as_multiplied(graph, dtype_);
-    }
-  }
-}
-
-void Assembly::choose_formats_to_infer() {
-  Options& precision = configuration().core("precision");
-  ModelGraph& graph = network().graph();
-  // Generation is as fast as it can read the weights, and has no use for fp32 ones beside copies.
-  const bool is_chosen = precision.was_set("frozen_dtype");
-  if (!is_chosen && (purpose_ != Purpose::generation || dtype_ == at::kFloat)) {
-    return;
-  }
-  // A transform may count on the weights that it left trainable being in fp32.
-  if (transforms().members().empty()) {
-    freeze_for_inference(graph);
-  }
-  WeightFormat format = is_chosen ? resolve_frozen_dtype(precision, graph) : WeightFormat{dtype_};
-  format.is_only_for_matmuls = true;
-  hold_frozen_weights(graph, format);
 }
 
 void Assembly::plan_steps(const Progress& progress, const Dataset* training) {

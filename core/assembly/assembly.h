@@ -115,8 +115,6 @@ class Assembly {
 
  private:
   void declare(const Settings& recorded, int workers, int local_workers);
-  void choose_formats_to_train();
-  void choose_formats_to_infer();
   void resolve_vocabulary() const;
   void resolve_batch() const;
   MeshShape declare_mesh(int workers);

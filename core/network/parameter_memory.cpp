@@ -59,8 +59,7 @@ void require_whole_blocks(const Parameter& parameter, int tensor_parts, std::str
       columns % (tensor_parts * packed_block) != 0) {
     throw Refusal(
         std::format("{} packs rows in blocks of {}, but mesh.tensor = {} would cut the {} inputs "
-                    "of {} within a "
-                    "block; use mesh.fsdp instead",
+                    "of {} within a block; use mesh.fsdp instead",
                     option, packed_block, tensor_parts, columns, parameter.name()));
   }
 }
