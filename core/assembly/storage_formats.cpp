@@ -34,9 +34,7 @@ void choose_formats_to_train(const Assembly& assembly, at::ScalarType dtype) {
     if (assembly.backend().memory().is_host()) {
       assembly.configuration()
           .core("optimizer")
-          .refuse(
-              "offload",
-              "on a CPU the state is in host memory anyway; optimizer.state_dtype=int8 shrinks it");
+          .refuse("offload", "on a CPU the state is in host memory anyway, so leave this out");
     }
     assembly.network().offload_optimizer();
     if (!has_bf16_masters) {
@@ -71,8 +69,7 @@ void check_state_formats(const Assembly& assembly) {
     if (!member.transform->leaves_updates_alone()) {
       throw Refusal(std::format(
           "the transform {} may change the weights and the optimizer's state at each update, "
-          "which rules out optimizer.offload and optimizer.state_dtype=int8; use "
-          "optimizer.state_dtype=bf16",
+          "which rules out optimizer.offload and a state in 8 bits; a state in bf16 works with it",
           member.name));
     }
   }

@@ -205,7 +205,8 @@ void Network::check_packed_slots() const {
   for (const DeclaredSlots& owner : slot_owners_) {
     for (const DeclaredSlots::Slot& slot : owner.slots()) {
       if (slot.packing != Packing::none) {
-        require_whole_blocks(*slot.parameter, mesh_->size(Axis::tensor), "optimizer.state_dtype");
+        require_whole_blocks(*slot.parameter, mesh_->size(Axis::tensor),
+                             "an optimizer's 8-bit state");
       }
     }
   }

@@ -7,13 +7,16 @@ import pytest
 from interface import defaults
 from program import REPOSITORY, events, json_from, trainer
 
-# Each gave a wrong result or lost work. The changelog says how to get the old value back.
+# Each gave a wrong result, lost work or time, or refused a job that can run. The changelog says how
+# to get the old value back.
 CHANGED_DEFAULTS = {
     "alpha",
     "epochs",
     "every",
     "init_method",
     "keep_best",
+    "ns_dtype",
+    "recompute",
     "rotary",
     "steps_per_epoch",
     "stop_signals",

@@ -147,7 +147,7 @@ def test_the_mlp_in_chunks_computes_the_same(workspace):
         ({"precision.frozen_dtype": "nf4"}, "nothing is frozen"),
         (QLORA | {"workers": 2, "mesh.tensor": 2, "model.mlp_width": 192}, "within a block"),
         (COMPACT | {"workers": 2, "mesh.tensor": 2, "model.mlp_width": 192}, "within a block"),
-        (COMPACT | {"transform.sparsity.sparsity": 0.5}, "state_dtype=bf16"),
+        (COMPACT | {"transform.sparsity.sparsity": 0.5}, "a state in bf16 works"),
         (COMPACT | {"optimizer.first_moment_dtype": "bf16"}, "leave out one of the two"),
         ({"precision.master_dtype": "bf16", "optimizer.name": "whole"}, "needs fp32 masters"),
         (ON_HOST | COMPACT | {"precision.dtype": "fp16"}, "needs precision.dtype=bf16"),

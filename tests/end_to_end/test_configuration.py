@@ -119,7 +119,7 @@ def test_config_resolves_every_auto_and_writes_nothing(workspace):
     assert (config["data"]["batch_size"], config["data"]["sequence_length"]) == (8, 256)
     # Rules for each start, each file and each save, and not sizes to work out.
     assert config["run"].pop("resume") == config["data"].pop("format") == "auto"
-    assert config["checkpoint"].pop("every_seconds") == "auto"
+    assert config["checkpoint"].pop("every_seconds") == config["model"].pop("recompute") == "auto"
     assert "auto" not in [value for section in config.values() for value in section.values()]
     assert list(workspace.iterdir()) == []
 

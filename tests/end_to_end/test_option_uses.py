@@ -14,8 +14,8 @@ COMMANDS = [
     ),
     (
         ["generate", "RUN", "--tokens=1"],
-        ["data.tokenizer=bytes", "log.level=error"],
-        ["data.packing=true", "eval.batches=1", "precision.frozen_dtype=fp32"],
+        ["data.tokenizer=bytes", "log.level=error", "precision.frozen_dtype=int8"],
+        ["data.packing=true", "eval.batches=1", "precision.master_dtype=bf16"],
     ),
     (TOKENIZE, ["data.format=text"], ["data.tokenizer=bytes", "data.shuffle=false"]),
     (["ckpt", "show", "RUN"], ["checkpoint.read_threads=1"], ["checkpoint.maxtext.rotary=pairs"]),

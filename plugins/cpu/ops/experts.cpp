@@ -135,6 +135,7 @@ class ExpertMatmuls {
 
   std::vector<Matrix> rows_of_each(const Matrix& all) const {
     std::vector<Matrix> parts;
+    parts.reserve(ends_.size());
     for (size_t expert = 0; expert < ends_.size(); ++expert) {
       parts.push_back(rows_of(all, first_row(expert), ends_[expert] - first_row(expert)));
     }
