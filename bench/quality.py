@@ -43,12 +43,12 @@ def of_shakespeare(_text: Path, _folder: Path) -> list[object]:
     return [REPOSITORY / "examples/shakespeare.toml"]
 
 
-def of_small(text: Path, folder: Path) -> list[object]:
+def of_small(rate: float, text: Path, folder: Path) -> list[object]:
     tokenizer = tokenizers.ByteLevelBPETokenizer()
     tokenizer.train(str(text), 8192, show_progress=False, special_tokens=["<|endoftext|>"])
     tokenizer.save(str(folder / "tokenizer.json"))
     options = {"model.preset": "small", "data.tokenizer": folder / "tokenizer.json"}
-    return [options | {"data.eval_fraction": 0.1, "optimizer.lr": 1e-3}]
+    return [options | {"data.eval_fraction": 0.1, "optimizer.lr": rate}]
 
 
 def of_fine_tune(rate: float, _text: Path, _folder: Path) -> list[object]:
@@ -64,7 +64,9 @@ def of_gentle_fine_tune(text: Path, folder: Path) -> list[object]:
 
 JOBS = {
     "shakespeare": Job(2000, 6, of_shakespeare),
-    "small": Job(200, 3, of_small),
+    "small": Job(200, 3, partial(of_small, 1e-3)),
+    # At a lower rate, two runs of one seed stay close, so few seeds show a small difference.
+    "gentle-small": Job(200, 3, partial(of_small, 3e-4)),
     "fine-tune": Job(25, 3, partial(of_fine_tune, 1e-4)),
     "gentle-fine-tune": Job(25, 1, of_gentle_fine_tune),
 }
@@ -83,8 +85,8 @@ def run_seeds(arguments: list[object], steps: int, seeds: int) -> Outcome:
 def difference(ours: Outcome, default: Outcome) -> str:
     """Seed by seed, with its standard error."""
     shares = [mine / its - 1 for mine, its in zip(ours.losses, default.losses, strict=True)]
-    error = stdev(shares) / math.sqrt(len(shares)) if len(shares) > 1 else math.nan
-    return f"{mean(shares):+.2%} ± {error:.2%}"
+    error = f" ± {stdev(shares) / math.sqrt(len(shares)):.2%}" if len(shares) > 1 else ""
+    return f"{mean(shares):+.2%}{error}"
 
 
 def seconds_to_reach(loss: float, ours: Outcome, longer: Callable[[], Outcome]) -> float:

@@ -47,7 +47,7 @@ struct InPairs {
   }
 };
 #else
-using InPairs = Vnni;
+struct InPairs : Vnni {};
 #endif
 
 /// Memory that is asked for evenly over so many turns.

@@ -56,7 +56,7 @@ TEST_CASE("each int8 matmul is the emulation's, far within the error of quantizi
       const auto extent = [&](uint64_t axis) {
         return side.between(8, seed % 3 == axis ? 2500 : 230);
       };
-      const int64_t tokens = extent(0);
+      const int64_t length = extent(0);
       const int64_t inputs = extent(1);
       const int64_t outputs = extent(2);
       const at::ScalarType dtype =
@@ -64,9 +64,9 @@ TEST_CASE("each int8 matmul is the emulation's, far within the error of quantizi
       const auto uneven = [&](int64_t rows, int64_t columns) {
         return side.normal({rows, columns}).mul(side.normal({rows, 1}).exp());
       };
-      const at::Tensor x = uneven(tokens, inputs).to(dtype);
+      const at::Tensor x = uneven(length, inputs).to(dtype);
       const at::Tensor w = uneven(outputs, inputs);
-      const at::Tensor dy = uneven(tokens, outputs).to(dtype);
+      const at::Tensor dy = uneven(length, outputs).to(dtype);
       const NamedTensors ours = cpu.run(x, w, dy);
       const double tolerance = dtype == at::kBFloat16 ? 2.5e-3 : 5e-4;
       CHECK(error_of(ours.at("y"), sdk::int8_matmul(x, w, cpu.right_levels)) < tolerance);
