@@ -5,6 +5,7 @@ import json
 import math
 import random
 import re
+import sys
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
@@ -22,7 +23,7 @@ from run import (
 )
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PEER = [REPOSITORY / ".env/trl/bin/python", Path(__file__).with_name("finetune_peer.py")]
+PEER = [sys.executable, Path(__file__).with_name("finetune_peer.py")]
 PEER_ENVIRONMENT = PYTORCH_ENVIRONMENT | {"HF_HUB_DISABLE_TELEMETRY": "1", "TQDM_DISABLE": "1"}
 LOOPS = {"TRL, grouped by length": "trl", "Lean loop": "lean"}
 RANKS = {"LoRA": 16, "Full": 0}

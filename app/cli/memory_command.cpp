@@ -238,7 +238,7 @@ ExitCode memory_command(const Invocation& invocation) {
   }
   print(invocation.line.json ? to_json(findings.fields) + '\n' : findings.text);
   if (Configuration(planner.settings(), *invocation.catalog).core("run").boolean("check_memory")) {
-    worker.plan.check(/*is_lenient=*/false);
+    worker.plan.check(/*is_lenient=*/false, /*further_advice=*/"");
   }
   return ExitCode::done;
 }

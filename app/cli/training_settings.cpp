@@ -181,7 +181,10 @@ std::filesystem::path starting_file(const CommandLine& line) {
 }
 
 void settle_training_options(const CommandLine& line, Configuration& configuration) {
-  check_init_options(configuration, /*needs_rate=*/line.command != memory_command);
+  check_init_options(configuration);
+  if (line.command != memory_command) {
+    require_learning_rate(configuration);
+  }
   check_recovery_options(configuration);
   check_inspect_options(configuration);
   warn_of_idle_seed(configuration);

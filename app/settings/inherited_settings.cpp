@@ -147,7 +147,7 @@ Settings with_inherited_model(const Settings& settings, const BegunRun& begun, C
   return all;
 }
 
-void check_init_options(Configuration& configuration, bool needs_rate) {
+void check_init_options(Configuration& configuration) {
   const Options& run = configuration.core("run");
   if (!run.has("init_from")) {
     for (const char* key : {"init_states", "init_strict"}) {
@@ -160,8 +160,12 @@ void check_init_options(Configuration& configuration, bool needs_rate) {
   if (run.strings("init_states").empty()) {
     run.refuse("init_states", "name at least one state, or leave out run.init_from");
   }
+}
+
+void require_learning_rate(Configuration& configuration) {
+  const Options& run = configuration.core("run");
   const Options& optimizer = *configuration.component(Kind::optimizer).options;
-  if (needs_rate && optimizer.find("lr") != nullptr && !optimizer.was_set("lr")) {
+  if (run.has("init_from") && optimizer.find("lr") != nullptr && !optimizer.was_set("lr")) {
     run.refuse("init_from",
                "set optimizer.lr too, since the default rate would ruin most trained models");
   }

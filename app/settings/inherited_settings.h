@@ -13,7 +13,9 @@ namespace trainer {
 Settings with_inherited_model(const Settings& settings, const BegunRun& begun, Catalog& catalog,
                               ModelHub::Need need);
 
-/// Refuses options that only make sense with `run.init_from`, and those that it needs but lacks.
-void check_init_options(Configuration& configuration, bool needs_rate);
+/// Refuses options that only make sense with `run.init_from`.
+void check_init_options(Configuration& configuration);
+/// Refuses to train the model of `run.init_from` at the default learning rate.
+void require_learning_rate(Configuration& configuration);
 
 }  // namespace trainer

@@ -134,15 +134,14 @@ int64_t MemoryPlan::sequences_that_fit(double share, int64_t batch) const {
       std::clamp(room / static_cast<double>(per_sequence), 1.0, static_cast<double>(batch)));
 }
 
-void MemoryPlan::check(bool is_lenient) const {
+void MemoryPlan::check(bool is_lenient, std::string_view further_advice) const {
   const size_t state = state_of(*this);
   if (state > device_available) {
     throw Refusal(std::format(
         "the model's state needs {} of memory, and {} is available; choose a smaller model, or "
-        "share it among more {} with mesh.fsdp. `trainer check --memory` looks for settings that "
-        "fit\n{}",
+        "share it among more {} with mesh.fsdp{}\n{}",
         describe_size(state), describe_size(device_available), is_on_host ? "hosts" : "devices",
-        describe()));
+        further_advice, describe()));
   }
   if (state + batches > device_available) {
     throw Refusal(std::format(

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include <trainer/api/options.h>
 
@@ -76,8 +77,9 @@ struct MemoryPlan {
   int64_t sequences_that_fit(double share, int64_t batch) const;
 
   /// Refuses a run that cannot fit, and warns of one that may not. If `is_lenient`, a run is
-  /// refused only if its state cannot fit.
-  void check(bool is_lenient) const;
+  /// refused only if its state cannot fit. `further_advice` ends the remedy for that.
+  void check(bool is_lenient, std::string_view further_advice =
+                                  ". `trainer check --memory` looks for settings that fit") const;
 
   std::string describe() const;
   Fields fields() const;

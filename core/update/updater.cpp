@@ -54,7 +54,8 @@ Updater::Updater(Configuration& configuration)
     : chosen_(configuration.component(Kind::optimizer)),
       core_(configuration.core("optimizer")),
       prototype_(chosen_.create<Optimizer>()),
-      schedules_(configuration) {}
+      schedules_(configuration),
+      offloads_(core_.boolean("offload")) {}
 
 std::unique_ptr<Options> Updater::options_of(const ParameterGroup& group) const {
   if (group.entries.empty()) {

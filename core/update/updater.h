@@ -31,7 +31,7 @@ class Updater {
   void resume(Configuration& configuration, const Settings& recorded, RunRecord& record,
               Catalog& catalog);
 
-  bool offloads() const { return core_.boolean("offload"); }
+  bool offloads() const { return offloads_; }
   bool takes_bf16_masters() const { return prototype_->takes_bf16_masters(); }
   bool is_replayable() const { return prototype_->as<Replayable>() != nullptr; }
   /// Returns the components, each with the root of its state.
@@ -85,6 +85,7 @@ class Updater {
   /// Has the section's own options, and no parameters.
   std::unique_ptr<Optimizer> prototype_;
   Schedules schedules_;
+  bool offloads_;
   std::vector<Member> members_;
   Network* network_ = nullptr;
   bool takes_shards_ = true;

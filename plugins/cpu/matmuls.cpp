@@ -9,7 +9,7 @@ namespace {
 
 bool is_one_token(const Matmul& matmul) {
   return matmul.left.rows == 1 && matmul.left.column_step == 1 && matmul.right.row_step == 1 &&
-         !matmul.accumulate && matmul.result.values.type == matmul.left.values.type;
+         matmul.result.values.type == matmul.left.values.type;
 }
 
 }  // namespace
@@ -20,8 +20,8 @@ void Matmuls::multiply(const Matmul& matmul, Shadows* shadows) {
   if (!is_one_token(matmul) || (type == Type::f32 && has_fp32_weights && !own_fp32_)) {
     multiply_as(widens(type) ? Type::f32 : type, matmul, shadows);
   } else if (type == Type::bf16 && !widens(type) && has_fp32_weights && shadows != nullptr) {
-    processor_.kernels->multiply_vector(
-        {matmul.left, onednn_.narrowed(matmul.right, *shadows), matmul.result, matmul.bias});
+    processor_.kernels->multiply_vector({matmul.left, onednn_.narrowed(matmul.right, *shadows),
+                                         matmul.result, matmul.bias, matmul.accumulate});
   } else {
     processor_.kernels->multiply_vector(matmul);
   }

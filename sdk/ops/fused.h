@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <format>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
@@ -24,6 +25,10 @@ void provide(OpTable& ops, Engine& engine,
              std::optional<typename Op::Result> (*run)(Engine&, const Op&),
              const OpFeatures& supported = {}) {
   ops.provide<Op>([&engine, run](const Op& op) { return run(engine, op); }, supported);
+}
+
+inline bool is_computable(at::ScalarType dtype) {
+  return dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf;
 }
 
 inline bool is_dense(const at::Tensor& tensor, at::ScalarType dtype) {
@@ -68,6 +73,20 @@ bool products_fit(const Op& op) {
   return can_multiply(op.input, *op.weight) && std::ranges::all_of(op.addends, addend_fits);
 }
 
+inline bool adapters_fit(const Linear& op) {
+  return std::ranges::all_of(op.adapters, [&](const Adapters& adapters) {
+    int64_t features = 0;
+    for (const auto& [weight, first_output, first_feature] : adapters.ups) {
+      const at::Tensor& master = weight->master();
+      if (first_feature != std::exchange(features, features + master.size(1)) || first_output < 0 ||
+          first_output + master.size(0) > op.weight->master().size(0)) {
+        return false;
+      }
+    }
+    return can_multiply(op.input, *adapters.down) && features == adapters.down->master().size(0);
+  });
+}
+
 /// The matmuls of a Linear or a LinearCrossEntropy: the op's own, and then those of its addends.
 template <class Op>
 std::vector<LowRank> products_of(const Op& op) {
@@ -86,6 +105,17 @@ inline bool any_needs_backward(const std::vector<LowRank>& products) {
   return std::ranges::any_of(products, [](const LowRank& product) {
     return needs_backward({product.features}, {product.weight});
   });
+}
+
+inline bool needs_backward(const Linear& op) {
+  const auto trains = [](const Adapters& adapters) {
+    return needs_backward({}, {adapters.down}) ||
+           std::ranges::any_of(adapters.ups, [](const Adapters::Up& up) {
+             return needs_backward({}, {up.weight});
+           });
+  };
+  return any_needs_backward(products_of(op)) || needs_backward({}, {op.bias}) ||
+         std::ranges::any_of(op.adapters, trains);
 }
 
 inline bool fits(const Embedding& op) {
@@ -227,6 +257,26 @@ inline std::vector<KeptProduct> keep_products(const Linear& op) {
                                               : [tensor = Kept(features)] { return tensor.get(); };
     }
     kept.push_back({weight, first_output, std::move(input), features.requires_grad()});
+  }
+  return kept;
+}
+
+/// What the backward pass needs of adapters that share a matmul.
+struct KeptAdapters {
+  Adapters adapters;
+  /// [tokens, all the features], for the forward pass to fill.
+  at::Tensor features;
+  /// Returns or recomputes the layer's input; empty if `down` is frozen.
+  Remake input;
+};
+
+inline KeptAdapters keep_adapters(const Linear& op, const Adapters& adapters) {
+  KeptAdapters kept{
+      adapters, empty_with_width(op.input, adapters.down->master().size(0), op.input.scalar_type())
+                    .flatten(0, -2)};
+  if (needs_backward({}, {adapters.down})) {
+    kept.input =
+        op.remake_input ? op.remake_input : [tensor = Kept(op.input)] { return tensor.get(); };
   }
   return kept;
 }

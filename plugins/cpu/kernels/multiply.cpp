@@ -258,7 +258,9 @@ void multiply_any(const Matmul& matmul, bool is_alone) {
 }  // namespace
 
 void multiply(const Matmul& matmul) {
-  multiply_any(matmul, /*is_alone=*/false);
+  if (!multiply_narrow(matmul)) {
+    multiply_any(matmul, /*is_alone=*/false);
+  }
 }
 
 // Threads that share a small matmul each pack one of its operands, so one thread takes it whole.

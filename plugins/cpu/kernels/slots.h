@@ -92,7 +92,6 @@ struct Pairs : ResultTypes {
     store_bits(to, rounded_natively(sums), extent);
   }
 
- private:
   /// The values of `first` and then those of `second`, in bf16.
   static Floats rounded(Floats first, Floats second) {
     Floats both;

@@ -19,16 +19,13 @@ using sdk::empty_like;
 using sdk::empty_with_width;
 using sdk::fits;
 using sdk::floats_of;
+using sdk::is_computable;
 using sdk::is_dense;
 using sdk::Kept;
 using sdk::provide;
 using sdk::token_sizes;
 
 using Tensors = std::vector<at::Tensor>;
-
-inline bool is_computable(at::ScalarType dtype) {
-  return dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf;
-}
 
 inline Type type_of(at::ScalarType dtype) {
   if (dtype == at::kFloat) {

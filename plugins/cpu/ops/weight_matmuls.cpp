@@ -99,12 +99,14 @@ void WeightMatmuls::forward(const Matrix& input, const float* bias, const Matrix
   }
 }
 
-void WeightMatmuls::input_gradient(const Matrix& output_gradient, const Matrix& result) const {
+void WeightMatmuls::input_gradient(const Matrix& output_gradient, const Matrix& result,
+                                   bool adds) const {
   if (precision_.quantizes()) {
     run(names_->input_gradient, mine(output_gradient),
-        {{}, int8_weights(*engine_, *weight_, Direction::backward)[0], result});
+        {{}, int8_weights(*engine_, *weight_, Direction::backward)[0], result, nullptr, adds});
   } else {
-    run(names_->input_gradient, {mine(output_gradient), matrix_of(*weight_), result}, shadows());
+    run(names_->input_gradient, {mine(output_gradient), matrix_of(*weight_), result, nullptr, adds},
+        shadows());
   }
 }
 
@@ -114,6 +116,15 @@ void WeightMatmuls::add_weight_gradient(const Matrix& output_gradient, const Mat
     return;
   }
   const auto [sum, overwrite] = weight_->gradient_target();
+  // An adapter's few features would leave most of a tile's columns idle, but can fill its rows.
+  constexpr int64_t few = 48;
+  if (input.columns <= few && sum.size(0) > 4 * few) {
+    const at::Tensor turned = at::empty({input.columns, sum.size(0)}, at::kFloat);
+    run(names_->weight_gradient, {transposed(input), mine(output_gradient), matrix_of(turned)},
+        nullptr);
+    overwrite ? sum.copy_(turned.t()) : sum.add_(turned.t());
+    return;
+  }
   run(names_->weight_gradient,
       {transposed(mine(output_gradient)), input, matrix_of(sum), nullptr, !overwrite}, nullptr);
 }

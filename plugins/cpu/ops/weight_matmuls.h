@@ -40,7 +40,7 @@ class WeightMatmuls {
                 const MatmulPrecision& precision = {});
 
   void forward(const Matrix& input, const float* bias, const Matrix& output, bool adds) const;
-  void input_gradient(const Matrix& output_gradient, const Matrix& result) const;
+  void input_gradient(const Matrix& output_gradient, const Matrix& result, bool adds = false) const;
   void add_weight_gradient(const Matrix& output_gradient, const Matrix& input) const;
   void add_weight_gradient(const Matrix& output_gradient, const Int8Matrix& input) const;
 

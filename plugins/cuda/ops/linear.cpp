@@ -1,9 +1,5 @@
 // y = x Wᵀ + b,  dx = dy W,  dW = dyᵀ x,  db = sum(dy). An adapter adds f Bᵀ to some columns of y,
 // where f = scale x Aᵀ, and in the backward pass adds to dx by a matmul that accumulates.
-#include <algorithm>
-
-#include <c10/core/GradMode.h>
-
 #include "products.h"
 #include "tensors.h"
 
@@ -55,62 +51,35 @@ at::Tensor features_of(const sdk::Adapters::Up& up, const at::Tensor& all) {
   return all.narrow(1, up.first_feature, up.weight->master().size(1));
 }
 
-bool adapters_fit(const sdk::Linear& op) {
-  return std::ranges::all_of(op.adapters, [&](const sdk::Adapters& adapters) {
-    int64_t features = 0;
-    for (const auto& [weight, first_output, first_feature] : adapters.ups) {
-      const at::Tensor& master = weight->master();
-      if (first_feature != std::exchange(features, features + master.size(1)) || first_output < 0 ||
-          first_output + master.size(0) > op.weight->master().size(0)) {
-        return false;
-      }
+/// Adds to `passed`, the gradient of the layer's input, if that is defined.
+void adapters_backward(const Engine& engine, const sdk::KeptAdapters& kept,
+                       const at::Tensor& incoming, const at::Tensor& passed) {
+  const auto& [adapters, features, input] = kept;
+  const at::ScalarType dtype = incoming.scalar_type();
+  const at::Tensor of_features = empty_like(features);
+  for (const sdk::Adapters::Up& up : adapters.ups) {
+    const at::Tensor gradient = outputs_of(*up.weight, up.first_output, incoming);
+    if (up.weight->trainable()) {
+      add_product(engine, gradient.t(), features_of(up, features), up.weight->gradient_target());
     }
-    return sdk::can_multiply(op.input, *adapters.down) &&
-           features == adapters.down->master().size(0);
-  });
+    multiply(engine, {.left = gradient,
+                      .right = weights_in(engine, dtype, *up.weight),
+                      .result = features_of(up, of_features),
+                      .scale = adapters.scale});
+  }
+  if (input) {
+    add_product(engine, of_features.t(), flat(input()), adapters.down->gradient_target());
+  }
+  if (passed.defined()) {
+    multiply(engine, {of_features, weights_in(engine, dtype, *adapters.down), flat(passed),
+                      /*accumulates=*/true});
+  }
 }
 
-/// What the backward pass needs of adapters that share a matmul.
-struct KeptAdapters {
-  sdk::Adapters adapters;
-  at::Tensor features;
-  /// Returns or recomputes the layer's input; empty if `down` is frozen.
-  sdk::Remake input;
-
-  bool trains() const {
-    return input || std::ranges::any_of(adapters.ups, [](const sdk::Adapters::Up& up) {
-             return up.weight->trainable();
-           });
-  }
-
-  /// Adds to `passed`, the gradient of the layer's input, if that is defined.
-  void backward(const Engine& engine, const at::Tensor& incoming, const at::Tensor& passed) const {
-    const at::ScalarType dtype = incoming.scalar_type();
-    const at::Tensor of_features = empty_like(features);
-    for (const sdk::Adapters::Up& up : adapters.ups) {
-      const at::Tensor gradient = outputs_of(*up.weight, up.first_output, incoming);
-      if (up.weight->trainable()) {
-        add_product(engine, gradient.t(), features_of(up, features), up.weight->gradient_target());
-      }
-      multiply(engine, {.left = gradient,
-                        .right = weights_in(engine, dtype, *up.weight),
-                        .result = features_of(up, of_features),
-                        .scale = adapters.scale});
-    }
-    if (input) {
-      add_product(engine, of_features.t(), flat(input()), adapters.down->gradient_target());
-    }
-    if (passed.defined()) {
-      multiply(engine, {of_features, weights_in(engine, dtype, *adapters.down), flat(passed),
-                        /*accumulates=*/true});
-    }
-  }
-};
-
-KeptAdapters add_adapters(const Engine& engine, const sdk::Linear& op,
-                          const sdk::Adapters& adapters, const at::Tensor& output) {
+sdk::KeptAdapters add_adapters(const Engine& engine, const sdk::Linear& op,
+                               const sdk::Adapters& adapters, const at::Tensor& output) {
   const at::Tensor input = flat(op.input);
-  KeptAdapters kept{adapters, input.new_empty({input.size(0), adapters.down->master().size(0)})};
+  sdk::KeptAdapters kept = sdk::keep_adapters(op, adapters);
   multiply(engine, {.left = input,
                     .right = weights_in(engine, input.scalar_type(), *adapters.down).t(),
                     .result = kept.features,
@@ -118,10 +87,6 @@ KeptAdapters add_adapters(const Engine& engine, const sdk::Linear& op,
   for (const sdk::Adapters::Up& up : adapters.ups) {
     add_low_rank(engine, features_of(up, kept.features), *up.weight,
                  outputs_of(*up.weight, up.first_output, output));
-  }
-  if (adapters.down->trainable()) {
-    kept.input =
-        op.remake_input ? op.remake_input : [tensor = Kept(op.input)] { return tensor.get(); };
   }
   return kept;
 }
@@ -149,7 +114,7 @@ void multiply_in_full(Engine& engine, const sdk::Linear& op, const at::Tensor& b
 std::optional<at::Tensor> linear(Engine& engine, const sdk::Linear& op) {
   const int64_t outputs = op.weight->master().size(0);
   if (!engine.has(Part::products) || !is_activation(op.input) || !sdk::products_fit(op) ||
-      !fits(op.bias, outputs) || !adapters_fit(op)) {
+      !fits(op.bias, outputs) || !sdk::adapters_fit(op)) {
     return std::nullopt;
   }
   const at::ScalarType dtype = op.input.scalar_type();
@@ -171,26 +136,24 @@ std::optional<at::Tensor> linear(Engine& engine, const sdk::Linear& op) {
   for (const auto& [features, weight, first_output] : op.addends) {
     add_low_rank(engine, flat(features), *weight, outputs_of(*weight, first_output, flat(output)));
   }
-  std::vector<KeptAdapters> adapters;
+  std::vector<sdk::KeptAdapters> adapters;
   adapters.reserve(op.adapters.size());
   for (const sdk::Adapters& some : op.adapters) {
     adapters.push_back(add_adapters(engine, op, some, flat(output)));
   }
 
-  const std::vector<sdk::LowRank> products = sdk::products_of(op);
-  if (sdk::any_needs_backward(products) || sdk::needs_backward({}, {op.bias}) ||
-      (c10::GradMode::is_enabled() && std::ranges::any_of(adapters, &KeptAdapters::trains))) {
+  if (sdk::needs_backward(op)) {
     std::vector<sdk::KeptProduct> kept = sdk::keep_products(op);
     if (keeps_fp8_input) {
       kept.front().input = {};
     }
-    sdk::attach_backward(sdk::inputs_of(products), {output},
+    sdk::attach_backward(sdk::inputs_of(sdk::products_of(op)), {output},
                          [&engine, kept, fp8, adapters, bias = op.bias](const Tensors& gradients) {
                            const at::Tensor incoming = dense(gradients[0]);
                            add_bias_gradient(engine, incoming, bias);
                            Tensors passed = products_backward(engine, kept, fp8, incoming);
-                           for (const KeptAdapters& some : adapters) {
-                             some.backward(engine, flat(incoming), passed.front());
+                           for (const sdk::KeptAdapters& some : adapters) {
+                             adapters_backward(engine, some, flat(incoming), passed.front());
                            }
                            return passed;
                          });

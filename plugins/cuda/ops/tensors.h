@@ -11,13 +11,10 @@ using sdk::empty_like;
 using sdk::empty_with_width;
 using sdk::fits;
 using sdk::floats_of;
+using sdk::is_computable;
 using sdk::is_dense;
 using sdk::Kept;
 using sdk::provide;
-
-inline bool is_computable(at::ScalarType dtype) {
-  return dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf;
-}
 
 inline Type type_of(at::ScalarType dtype) {
   if (dtype == at::kFloat) {
