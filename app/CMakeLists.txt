@@ -3,7 +3,7 @@ find_package(CLI11 REQUIRED)
 set(json nlohmann_json::nlohmann_json)
 
 trainer_add_layer(launch ABOVE world)
-trainer_add_layer(generation LIBTORCH ABOVE assembly)
+trainer_add_layer(generation LIBTORCH ABOVE sampling LIBRARIES ${json})
 trainer_add_layer(settings LIBTORCH ABOVE restore)
 trainer_add_layer(report ABOVE config observe LIBRARIES ${json})
 trainer_add_layer(kit ABOVE assembly)

@@ -29,6 +29,10 @@ LOOPS = {"TRL, grouped by length": "trl", "Lean loop": "lean"}
 RANKS = {"LoRA": 16, "Full": 0}
 
 
+def download(name: str) -> str:
+    return str(snapshot_download(name, allow_patterns=["*.json", "model.safetensors"]))
+
+
 def make_chats(count: int) -> str:
     """Cuts questions and answers from the manual. Their lengths are log-normal, as in real sets."""
     pages = sorted(REPOSITORY.glob("docs/*.md"))
@@ -52,8 +56,8 @@ def time_second_epoch(job: Options) -> tuple[float, float, float]:
     return seconds, sum(step["tokens"] for step in steps) / seconds, usage.peak_bytes / 1e9
 
 
-def time_peer(*arguments: object) -> tuple[float, float]:
-    usage = run(*PEER, *arguments, env=PEER_ENVIRONMENT)
+def time_peer(*command: object) -> tuple[float, float]:
+    usage = run(*command, env=PEER_ENVIRONMENT)
     return float(re.findall(r"epoch ([\d.]+) s", usage.output)[-1]), usage.peak_bytes / 1e9
 
 
@@ -64,7 +68,7 @@ def main() -> None:
     parser.add_argument("--only", choices=RANKS)
     parser.add_argument("--no-peers", action="store_true")
     arguments = parser.parse_args()
-    model = snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"])
+    model = download(MODEL)
     dtype = "bf16" if measure_product("bf16") else "fp32"
     print(f"{describe_machine()}; {MODEL} in {dtype}, batches of {arguments.batch}")
     print_heading("Weights", "Trainer", "Seconds an epoch", "Times ours", "Peak GB")
@@ -79,7 +83,7 @@ def main() -> None:
             print_row(kind, f"`trainer`, {speed:.0f} tokens/s", f"{ours:.1f}", 1, f"{peak:.2f}")
             for name, loop in {} if arguments.no_peers else LOOPS.items():
                 flags = {"loop": loop, "dtype": dtype, "batch": arguments.batch}
-                theirs, peak = time_peer(model, chats, flags | {"rank": RANKS[kind]})
+                theirs, peak = time_peer(*PEER, model, chats, flags | {"rank": RANKS[kind]})
                 print_row(kind, name, f"{theirs:.1f}", f"{theirs / ours:.2f}", f"{peak:.2f}")
             packed = {"data.packing": True, "data.sequence_length": 1024, "data.batch_size": 2}
             packed_speed = time_second_epoch(job | packed)[1]

@@ -56,15 +56,19 @@ void read_batch(const Assembly& assembly, const SetUp& set_up, Findings& finding
   const int64_t step = set_up.record.progress.step + 1;
   const BatchPlan plan = assembly.steps_after(set_up.record.progress);
   const int64_t count = plan.sizes().of(step);
-  const LocalBatch local_batch =
-      assembly.reader_of(*set_up.training, count).read(plan.first_sequence_of(step), count, step);
-  findings.add(std::format("the next batch has {} sequences, {} tokens and {} targets", count,
-                           local_batch.tokens, local_batch.targets),
-               {{"rows", count}, {"tokens", local_batch.tokens}, {"targets", local_batch.targets}});
-  findings.add(
-      ShownSequence(*set_up.training, plan.first_sequence_of(step), assembly.sequence_length())
-          .describe(assembly.data().tokenizer()) +
-      "\n──");
+  if (assembly.objective_needs().records == RecordKind::sequences) {
+    const LocalBatch local_batch =
+        assembly.reader_of(*set_up.training, count).read(plan.first_sequence_of(step), count, step);
+    findings.add(
+        std::format("the next batch has {} sequences, {} tokens and {} targets", count,
+                    local_batch.tokens, local_batch.targets),
+        {{"rows", count}, {"tokens", local_batch.tokens}, {"targets", local_batch.targets}});
+  } else {
+    findings.add(std::format("the next batch has {} records", count), {{"rows", count}});
+  }
+  findings.add(ShownSequence(assembly, *set_up.training, plan.first_sequence_of(step))
+                   .describe(assembly.data().tokenizer()) +
+               "\n──");
 }
 
 void take_step(Assembly& assembly, const SetUp& set_up, Findings& findings) {
@@ -72,7 +76,7 @@ void take_step(Assembly& assembly, const SetUp& set_up, Findings& findings) {
   // A warm-up begins at a learning rate of 0, which would try out nothing.
   progress.updates += assembly.updater().schedule(progress.updates).front() == 0 ? 1 : 0;
   const double rate = assembly.updater().schedule(progress.updates).front();
-  Stepper stepper(assembly, *set_up.training, progress);
+  Stepper stepper(assembly, *set_up.training, progress, set_up.objective.get());
   const StepResult result = stepper.take_whole_step();
   const double loss = result.verdict.loss_sum / result.weight;
   if (result.targets > 0 && !std::isfinite(loss)) {
@@ -90,10 +94,10 @@ void take_step(Assembly& assembly, const SetUp& set_up, Findings& findings) {
     return;
   }
   assembly.configuration().core("eval").set("batches", 1, "check --one-step");
-  const double eval_loss =
-      evaluate(assembly, *set_up.validation_set, result.step, [] { return false; })
-          .value()["loss"]
-          .real();
+  const double eval_loss = evaluate(assembly, set_up.objective.get(), *set_up.validation_set,
+                                    result.step, [] { return false; })
+                               .value()["loss"]
+                               .real();
   if (!std::isfinite(eval_loss)) {
     throw Error("the evaluation loss after one step is not finite");
   }
@@ -117,8 +121,7 @@ ExitCode check_command(const Invocation& invocation) {
   require_launcher(configuration.core("elastic"), worker.role().has_launcher());
   ElasticState elastic_state;
   elastic_state.only_checks = true;
-  const SetUp set_up(assembly, *invocation.catalog, invocation.demo_folder(), worker,
-                     elastic_state);
+  const SetUp set_up(assembly, surroundings_of(invocation), worker, elastic_state);
   replica_size_of(configuration, worker.role().workers);
 
   Findings findings;

@@ -266,8 +266,9 @@ class Parser {
     test->add_option("NAME", line_.second_operand, "Only this one of its components");
     CLI::App* create = add(*plugins, new_plugin_command, "new", "Write a plugin to start from");
     create
-        ->add_option("KIND", line_.operand,
-                     "backend, optimizer, scheduler, checkpointer, model, data or transform")
+        ->add_option(
+            "KIND", line_.operand,
+            "backend, optimizer, scheduler, checkpointer, model, data, transform or objective")
         ->required();
     create->add_option("NAME", line_.second_operand, "Of the component and its folder")->required();
   }
@@ -276,7 +277,18 @@ class Parser {
     CLI::App* generate = with_checkpoint(
         add(app_, generate_command, "generate", "Continue a text, or answer a message"));
     Sampling& sampling = line_.sampling;
-    generate->add_option("--prompt", sampling.prompt, "The text to continue");
+    CLI::Option* prompt = generate->add_option("--prompt", sampling.prompt, "The text to continue");
+    CLI::Option* prompts = generate
+                               ->add_option("--prompts", sampling.prompts_file,
+                                            "Instead, a file of JSON Lines with a prompt in each")
+                               ->type_name("FILE")
+                               ->excludes(prompt);
+    generate
+        ->add_option("--batch-size", sampling.batch_size,
+                     "How many of those are under way at a time")
+        ->check(CLI::Range(1, 1 << 16).description(""))
+        ->capture_default_str()
+        ->needs(prompts);
     CLI::Option* chat =
         generate->add_flag("--chat", sampling.chat, "Answer the prompt as a user's message");
     add_system_flag(generate)->needs(chat);
@@ -334,7 +346,7 @@ class Parser {
     if (top_p < 0 || top_p > 1 || std::isnan(top_p)) {
       throw Refusal("--top-p takes a share from 0 to 1, such as 0.9");
     }
-    if (sampling.chat && sampling.prompt.empty()) {
+    if (sampling.chat && sampling.prompt.empty() && sampling.prompts_file.empty()) {
       throw Refusal("--chat needs the user's message: --prompt=TEXT");
     }
   }

@@ -12,6 +12,8 @@
 
 namespace trainer {
 
+struct Surroundings;
+
 struct Invocation {
   CommandLine line;
   /// The folder that has the program's `bin`, `lib` and `share`.
@@ -27,6 +29,7 @@ struct Invocation {
 Settings settings_of(const CommandLine& line);
 /// Like `settings_of`, but preceded by what a resume keeps and what `run.init_from` brings.
 Settings training_settings(const Invocation& invocation);
+Surroundings surroundings_of(const Invocation& invocation);
 /// The user's configuration file; empty if there is none, or it is the run's own copy.
 std::filesystem::path starting_file(const CommandLine& line);
 /// Refuses the training options that contradict each other, and settles `run.dir`.

@@ -76,6 +76,7 @@ Sizes sizes_after_training(const Invocation& invocation, const Settings& setting
   Sizes sizes;
   Configuration configuration(settings, *invocation.catalog);
   Assembly assembly(configuration, Purpose::training, solo_world());
+  assembly.require_models_loss("check --coordinates");
   const DataSetup setup =
       assembly.fit_to_data({.demo_folder = invocation.demo_folder(), .leaves_nothing = true});
   assembly.declare({});
@@ -85,7 +86,7 @@ Sizes sizes_after_training(const Invocation& invocation, const Settings& setting
   assembly.allocate();
   assembly.initialise();
   assembly.start(0, false);
-  Stepper stepper(assembly, *training, {});
+  Stepper stepper(assembly, *training, {}, nullptr);
   for (int64_t step = 0; step < steps; ++step) {
     stepper.take_whole_step();
   }

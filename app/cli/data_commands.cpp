@@ -80,9 +80,9 @@ Settings settings_for_showing(const Invocation& invocation) {
   Configuration whole(settings, *invocation.catalog);
   resolve_run_dir(whole, line.operand);
 
-  settings = settings_under(
-      settings, {"data.", "model.", "backend.name", "run.seed", "run.init_from", "run.fit_examples",
-                 "eval.every", "eval.initial", "eval.target_loss", "eval.batches"});
+  settings = settings_under(settings, {"data.", "model.", "objective.", "backend.name", "run.seed",
+                                       "run.init_from", "run.fit_examples", "eval.every",
+                                       "eval.initial", "eval.target_loss", "eval.batches"});
   std::erase_if(settings, [](const Setting& setting) {
     return setting.key == "data.micro_batch_size" || setting.key.starts_with("data.explore.");
   });
@@ -119,7 +119,7 @@ ExitCode show_data_command(const Invocation& invocation) {
   const auto [first, count] = sequences_of_step(assembly, run_dir, line.data.step);
   std::vector<Fields> records;
   for (int64_t number = first; number < first + count; ++number) {
-    const ShownSequence sequence(*training, number, assembly.sequence_length());
+    const ShownSequence sequence(assembly, *training, number);
     if (line.json) {
       records.push_back(sequence.fields(assembly.data().tokenizer()));
     } else {

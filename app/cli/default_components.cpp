@@ -35,6 +35,7 @@ std::string cuda_or_cpu(Catalog& catalog) {
 DefaultComponents default_components() {
   return {.names = {{Kind::model, "decoder"},
                     {Kind::data, "files"},
+                    {Kind::objective, "next_token"},
                     {Kind::optimizer, "adamw"},
                     {Kind::scheduler, "cosine"},
                     {Kind::checkpointer, "orbax"}},

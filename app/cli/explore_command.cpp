@@ -65,6 +65,7 @@ double seconds_of_gradients(const Assembly& assembly, const LocalBatch& local_ba
 
 void explore_micro_batches(const Invocation& invocation, Assembly& assembly) {
   constexpr int timed_rounds = 3;
+  assembly.require_models_loss("data.micro_batch_size=explore");
   const DataSetup setup = assembly.fit_to_data({.demo_folder = invocation.demo_folder()});
   assembly.declare({});
   const auto training = assembly.data().open_training(setup);

@@ -17,12 +17,14 @@
 #include "generation/context.h"
 #include "generation/conversation.h"
 #include "generation/generation.h"
+#include "generation/many_prompts.h"
 #include "loop/evaluation.h"
 #include "observe/console_report.h"
 #include "restore/checkpoint_finder.h"
 #include "restore/load_states.h"
 #include "settings/former_values.h"
 #include "settings/inherited_transforms.h"
+#include "settings/objective_models.h"
 #include "settings/tokenizer_source.h"
 #include "state/same_everywhere.h"
 
@@ -63,6 +65,10 @@ Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides, P
     std::erase_if(settings,
                   [](const Setting& setting) { return setting.key == "data.fill_length"; });
   }
+  if (purpose == Purpose::evaluation &&
+      !disagree_on("objective.name", overrides, saved.settings())) {
+    settings = settings + settings_under(saved.settings(), {"objective."});
+  }
   if (const std::string packing = saved.packing_of_base(); !packing.empty()) {
     settings.push_back(
         {.key = "precision.frozen_dtype", .value = packing, .origin = origin_of_frozen_dtype});
@@ -70,6 +76,7 @@ Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides, P
   settings.insert(settings.end(), overrides.begin(), overrides.end());
   inherit_tokenizer(settings_with_own_tokenizer(saved), settings);
   resolve_tokenizer_name(settings, finder);
+  resolve_objective_models(settings, finder, ModelHub::Need::weights, nullptr);
   if (purpose == Purpose::generation) {
     require_told_tokenizer(settings);  // Evaluation may be on token files, which need none.
   }
@@ -87,8 +94,9 @@ void refuse_other_form(FoundCheckpoint& saved, const Configuration& configuratio
     const bool is_untold = change.before.empty() && change.key.starts_with("model.");
     // Loading refuses an added transform that has state.
     const bool is_added = change.before.empty() && change.key.starts_with("transform.");
-    const bool is_for_training =
-        change.key.starts_with("optimizer.") || change.key.starts_with("precision.");
+    const bool is_for_training = change.key.starts_with("optimizer.") ||
+                                 change.key.starts_with("precision.") ||
+                                 change.key.starts_with("objective.");
     if (change.rule == OnResume::fixed && !is_untold && !is_added && !is_for_training) {
       throw Refusal(std::format("{} is fixed by the checkpoint in {}; leave that option out",
                                 change.key, saved.path().string()));
@@ -125,6 +133,9 @@ struct LoadedModel {
     if (purpose == Purpose::evaluation) {
       assembly.fit_to_data({.demo_folder = invocation.demo_folder(), .is_model_trained = true},
                            /*trains=*/false);
+      objective = ObjectiveRunner::create(assembly,
+                                          {invocation.catalog, settings_to_run(*invocation.catalog),
+                                           saved.stored().scalars(), saved.settings()});
     }
     assembly.declare(saved.settings());
     require_same_options(assembly.world(), configuration);
@@ -133,6 +144,9 @@ struct LoadedModel {
     load_states(assembly, saved, {"model", "transforms", "run"}, true,
                 "it holds another model than the one that these options describe");
     assembly.start(saved.step(), true);
+    if (objective) {
+      objective->start();
+    }
   } catch (const Damage& damage) {
     throw Damage(std::format(
         "{}\n`trainer ckpt ls RUN` lists a run's other checkpoints; name one as RUN@STEP",
@@ -143,9 +157,18 @@ struct LoadedModel {
   FoundCheckpoint saved;
   Configuration configuration;
   Assembly assembly;
+  std::unique_ptr<ObjectiveRunner> objective;
   /// See `use_whole_context`.
   std::optional<int64_t> trained_length;
 };
+
+Fields fields_of_text(const LoadedModel& model, const std::string& text,
+                      const std::vector<int64_t>& ids, const char* stop) {
+  return {{"step", model.saved.step()},
+          {"text", text},
+          {"ids", Value::List(ids.begin(), ids.end())},
+          {"stop", stop}};
+}
 
 /// Prints what `produce` writes as it comes, or with `--json` one line at its end.
 Generated print_generated(const LoadedModel& model, const CommandLine& line,
@@ -157,16 +180,33 @@ Generated print_generated(const LoadedModel& model, const CommandLine& line,
   Generated generated = produce([&text](std::string_view more) { text += more; });
   text.pop_back();  // The closing newline is no part of the text.
   const char* unfinished = generated.was_interrupted ? "interrupt" : "length";
-  Fields fields{{"step", model.saved.step()},
-                {"text", text},
-                {"ids", Value::List(generated.ids.begin(), generated.ids.end())},
-                {"stop", generated.has_ended ? "end" : unfinished}};
+  Fields fields =
+      fields_of_text(model, text, generated.ids, generated.has_ended ? "end" : unfinished);
   if (line.command == chat_command) {
     fields.emplace_back("prompt_tokens", generated.prompt_tokens);
     fields.emplace_back("cached_tokens", generated.cached_tokens);
   }
   print(to_json(fields) + '\n');
   return generated;
+}
+
+void generate_from_file(const Invocation& invocation) {
+  const CommandLine& line = invocation.line;
+  const std::vector<FilePrompt> prompts = read_prompts(line.sampling.prompts_file);
+  const LoadedModel model(invocation, line.operand, Purpose::generation);
+  const Stopwatch stopwatch;
+  size_t tokens = 0;
+  generate_many(model.assembly, line.sampling, prompts,
+                [&](const std::string& text, const GeneratedTokens& generated) {
+                  tokens += generated.tokens.size();
+                  print(line.json
+                            ? to_json(fields_of_text(model, text, generated.tokens,
+                                                     generated.has_ended ? "end" : "length")) +
+                                  '\n'
+                            : text + "\n──\n");
+                });
+  log::info(std::format("{} tokens for {} prompts took {:.3f} s", tokens, prompts.size(),
+                        stopwatch.seconds()));
 }
 
 /// A validation set that is split off the training files moves when they or the options change.
@@ -202,7 +242,9 @@ Event evaluate_checkpoint(const Invocation& invocation, const std::string& check
   require_same_files(assembly.world(), "evaluation data",
                      "the fingerprint " + validation_set->fingerprint());
   check_validation_set(model, *validation_set, invocation.line.overrides);
-  return evaluate(assembly, *validation_set, model.saved.step(), [] { return false; }).value();
+  return evaluate(assembly, model.objective.get(), *validation_set, model.saved.step(),
+                  [] { return false; })
+      .value();
 }
 
 /// A step that is in several tiers counts once.
@@ -270,6 +312,10 @@ ExitCode eval_command(const Invocation& invocation) {
 
 ExitCode generate_command(const Invocation& invocation) {
   const CommandLine& line = invocation.line;
+  if (!line.sampling.prompts_file.empty()) {
+    generate_from_file(invocation);
+    return ExitCode::done;
+  }
   if (!line.sampling.chat && !settings_under(line.overrides, {"data.chat."}).empty()) {
     throw Refusal("the options under data.chat have no effect without --chat");
   }

@@ -15,6 +15,8 @@
 #include "config/setting_filter.h"
 #include "mesh/mesh.h"
 #include "network/network.h"
+#include "objective/objective_runner.h"
+#include "settings/objective_models.h"
 
 namespace trainer {
 namespace {
@@ -96,6 +98,10 @@ class MemoryPlanner {
     const std::unique_ptr<World> world = rehearsal_as(rank);
     Assembly assembly(configuration, Purpose::training, *world, std::move(device));
     settle_training_options(invocation_->line, configuration);
+    const auto objective = ObjectiveRunner::create(
+        assembly, {.catalog = invocation_->catalog,
+                   .settings_to_run = settings_to_run(*invocation_->catalog),
+                   .only_plans = true});
     assembly.rehearse(workers_, local_workers_);
     PlannedWorker worker{assembly.memory_plan()};
     worker.plan.is_host_unknown = device_bytes_ > 0;

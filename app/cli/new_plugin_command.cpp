@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 
 Kind kind_named(const std::string& name) {
   std::vector<std::string> names;
-  for (int index = 0; index <= static_cast<int>(Kind::transform); ++index) {
+  for (int index = 0; index < kinds_of_plugin; ++index) {
     if (names.emplace_back(name_of(static_cast<Kind>(index))) == sdk::lower_case(name)) {
       return static_cast<Kind>(index);
     }
@@ -96,7 +96,8 @@ ExitCode new_plugin_command(const Invocation& invocation) {
   const auto filled = [&](const std::string& file) {
     constexpr size_t largest = size_t{1} << 20U;
     const bool has_tensors = kind == Kind::backend || kind == Kind::optimizer ||
-                             kind == Kind::model || kind == Kind::transform;
+                             kind == Kind::model || kind == Kind::transform ||
+                             kind == Kind::objective;
     std::string text =
         sdk::read_file(invocation.prefix / "share/trainer/templates" / file, largest);
     text = replace_all(text, "MyPlugin", class_name_of(name));

@@ -28,7 +28,8 @@ std::vector<std::unique_ptr<Section>> components_of(const CoreSection& section, 
     return all_checkpoint_sections(catalog);
   }
   std::vector<std::unique_ptr<Section>> found;
-  if (section.kind == Kind::model || section.kind == Kind::data) {
+  if (section.kind == Kind::model || section.kind == Kind::data ||
+      section.kind == Kind::objective) {
     const std::string name(section.name);
     const Setting* choice = setting_of(choices, name + ".name");
     found.push_back(

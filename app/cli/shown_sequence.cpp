@@ -26,14 +26,36 @@ Value as_list(const std::vector<T>& numbers) {
 
 }  // namespace
 
-ShownSequence::ShownSequence(const Dataset& dataset, int64_t number, int64_t length)
-    : number_(number),
-      tokens_(length),
-      targets_(length),
-      weights_(length),
-      positions_(length),
-      segments_(length) {
-  dataset.read(number, {tokens_, targets_, weights_, positions_, segments_});
+ShownSequence::ShownSequence(const Assembly& assembly, const Dataset& training, int64_t number)
+    : number_(assembly.record_at(number)) {
+  const RecordKind kind = assembly.objective_needs().records;
+  if (kind == RecordKind::sequences) {
+    training.read(number_, extend(assembly.sequence_length()));
+    return;
+  }
+  DataRecord record = training.read_record(number_);
+  for (int64_t document = 0; TokenSequence& sequence : record.sequences) {
+    if (sequence.answer().empty()) {  // All of a prompt is input.
+      sequence.tokens.push_back(0);
+      sequence.weights.push_back(0);
+    }
+    const Row row = extend(sequence.inputs());
+    sequence.write_to(row);
+    std::ranges::fill(row.segments, ++document);
+  }
+  if (kind == RecordKind::labelled) {
+    notes_.emplace_back("label", record.label);
+  } else if (!record.answer.empty()) {
+    notes_.emplace_back("answer", record.answer);
+  }
+}
+
+Row ShownSequence::extend(size_t length) {
+  const auto more = [length](auto& table) {
+    table.resize(table.size() + length);
+    return std::span(table).last(length);
+  };
+  return {more(tokens_), more(targets_), more(weights_), more(positions_), more(segments_)};
 }
 
 std::vector<std::string> ShownSequence::documents(const Tokenizer* tokenizer) const {
@@ -63,20 +85,26 @@ std::vector<std::string> ShownSequence::documents(const Tokenizer* tokenizer) co
 std::string ShownSequence::describe(const Tokenizer* tokenizer) const {
   const std::vector<std::string> texts = documents(tokenizer);
   const int64_t padding = std::ranges::count(segments_, 0);
+  std::string notes;
+  for (const auto& [name, value] : notes_) {
+    notes += std::format(", {} {}", name, printable(value.to_toml()));
+  }
   return std::format(
-      "── sequence {}: {} tokens{}, {} ⟦targets⟧\n{}", number_, std::ssize(tokens_) - padding,
+      "── sequence {}: {} tokens{}, {} ⟦targets⟧{}\n{}", number_, std::ssize(tokens_) - padding,
       texts.size() > 1 ? std::format(" in {} documents", texts.size()) : "",
-      std::ssize(weights_) - std::ranges::count(weights_, 0.0F), sdk::join(texts, "\n┄┄\n"));
+      std::ssize(weights_) - std::ranges::count(weights_, 0.0F), notes, sdk::join(texts, "\n┄┄\n"));
 }
 
 Fields ShownSequence::fields(const Tokenizer* tokenizer) const {
-  return {{"row", number_},
-          {"tokens", as_list(tokens_)},
-          {"targets", as_list(targets_)},
-          {"weights", as_list(weights_)},
-          {"positions", as_list(positions_)},
-          {"segments", as_list(segments_)},
-          {"documents", as_list(documents(tokenizer))}};
+  Fields all{{"row", number_},
+             {"tokens", as_list(tokens_)},
+             {"targets", as_list(targets_)},
+             {"weights", as_list(weights_)},
+             {"positions", as_list(positions_)},
+             {"segments", as_list(segments_)},
+             {"documents", as_list(documents(tokenizer))}};
+  all.insert(all.end(), notes_.begin(), notes_.end());
+  return all;
 }
 
 }  // namespace trainer

@@ -7,22 +7,28 @@
 
 #include <trainer/api/data.h>
 
+#include "assembly/assembly.h"
 #include "observe/events.h"
 
 namespace trainer {
 
 class ShownSequence {
  public:
-  ShownSequence(const Dataset& dataset, int64_t number, int64_t length);
+  /// Each sequence of an objective's record is shown as a document.
+  ShownSequence(const Assembly& assembly, const Dataset& training, int64_t number);
 
   /// Gives a heading, then each document with its targets in ⟦ and ⟧; as ids if no tokenizer.
   std::string describe(const Tokenizer* tokenizer) const;
   Fields fields(const Tokenizer* tokenizer) const;
 
  private:
+  /// Adds room for so many tokens.
+  Row extend(size_t length);
   std::vector<std::string> documents(const Tokenizer* tokenizer) const;
 
   int64_t number_;
+  /// What a record says beside its tokens.
+  Fields notes_;
   std::vector<int64_t> tokens_;
   std::vector<int64_t> targets_;
   std::vector<float> weights_;

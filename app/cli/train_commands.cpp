@@ -80,8 +80,8 @@ std::optional<ExitCode> train_once(const Invocation& invocation, const Settings&
     explore_micro_batches(invocation, assembly);
     return ExitCode::done;
   }
-  const Ending ending = train(assembly, *invocation.catalog, invocation.demo_folder(),
-                              *invocation.worker, *invocation.logging, elastic_state);
+  const Ending ending = train(assembly, surroundings_of(invocation), *invocation.worker,
+                              *invocation.logging, elastic_state);
   if (ending == Ending::regroups) {
     return std::nullopt;
   }

@@ -10,9 +10,11 @@
 #include "config/setting_filter.h"
 #include "inspect/inspect_options.h"
 #include "restore/moved_paths.h"
+#include "run/training.h"
 #include "settings/hub_names.h"
 #include "settings/inherited_settings.h"
 #include "settings/kept_options.h"
+#include "settings/objective_models.h"
 #include "settings/recovery_options.h"
 #include "settings/tokenizer_source.h"
 #include "state/run_folder.h"
@@ -171,8 +173,14 @@ Settings training_settings(const Invocation& invocation) {
   }
   const bool reads_no_weights = line.command == config_command || line.command == memory_command ||
                                 line.command == show_data_command;
-  return with_inherited_model(settings, begun, *invocation.catalog,
-                              reads_no_weights ? ModelHub::Need::config : ModelHub::Need::weights);
+  const ModelHub::Need need = reads_no_weights ? ModelHub::Need::config : ModelHub::Need::weights;
+  CheckpointFinder finder(*invocation.catalog, {});
+  resolve_objective_models(settings, finder, need, &begun);
+  return with_inherited_model(settings, begun, *invocation.catalog, need);
+}
+
+Surroundings surroundings_of(const Invocation& invocation) {
+  return {invocation.catalog, invocation.demo_folder(), settings_to_run(*invocation.catalog)};
 }
 
 std::filesystem::path starting_file(const CommandLine& line) {

@@ -29,6 +29,14 @@ std::string or_raise_length(const Assembly& assembly, int64_t tokens) {
              : "";
 }
 
+void require_room_for_prompt(const Assembly& assembly, int64_t tokens) {
+  if (tokens > assembly.sequence_length()) {
+    throw Refusal(
+        std::format("the prompt has {} tokens, and the model sees at most {}; shorten it{}", tokens,
+                    assembly.sequence_length(), or_raise_length(assembly, tokens)));
+  }
+}
+
 bool warn_of_untrained_positions(int64_t tokens, std::optional<int64_t> trained_length) {
   if (tokens <= trained_length.value_or(tokens)) {
     return false;

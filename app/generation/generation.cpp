@@ -10,7 +10,6 @@
 #include "generation/context.h"
 
 namespace trainer {
-namespace {
 
 std::vector<int64_t> encode_prompt(const Tokenizer& tokenizer, const Sampling& sampling) {
   if (sampling.chat) {
@@ -36,19 +35,13 @@ std::vector<int64_t> encode_prompt(const Tokenizer& tokenizer, const Sampling& s
   return tokenizer.encode("\n");
 }
 
-}  // namespace
-
 Generated generate(const Assembly& assembly, const Sampling& sampling, const TextSink& write,
                    std::optional<int64_t> trained_length) {
   Generator generator(assembly, sampling.sampler, sampling.seed, sampling.ignore_end);
   const std::vector<int64_t> prompt = encode_prompt(generator.tokenizer(), sampling);
   const int64_t length = std::ssize(prompt);
   const int64_t context = assembly.sequence_length();
-  if (length > context) {
-    throw Refusal(
-        std::format("the prompt has {} tokens, and the model sees at most {}; shorten it{}", length,
-                    context, or_raise_length(assembly, length)));
-  }
+  require_room_for_prompt(assembly, length);
   const int64_t window = warn_of_untrained_positions(length, trained_length)
                              ? context
                              : std::min(context, trained_length.value_or(context));

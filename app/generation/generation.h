@@ -7,7 +7,6 @@
 
 #include "assembly/assembly.h"
 #include "generation/generator.h"
-#include "generation/sampler.h"
 
 namespace trainer {
 
@@ -25,7 +24,12 @@ struct Sampling {
   bool ignore_end = false;
   Sampler sampler;
   uint64_t seed = 0;
+  /// If not empty, a file of prompts takes the place of `prompt`. So many are under way at a time.
+  std::string prompts_file;
+  int64_t batch_size = 32;
 };
+
+std::vector<int64_t> encode_prompt(const Tokenizer& tokenizer, const Sampling& sampling);
 
 /// Gives `write` the prompt and then its continuation, or in a chat only the answer, and then a
 /// newline. A prompt beyond the sequence length is refused. Of a text that outgrows that length the

@@ -14,27 +14,28 @@
 
 #include "network/network.h"
 #include "observe/text.h"
+#include "sampling/sampler.h"
 
 namespace trainer {
-namespace {
 
-/// SentencePiece's tokenizers do, so that the first word is spelt like any other.
+const Tokenizer& tokenizer_for_text(const Assembly& assembly) {
+  if (assembly.data().tokenizer() == nullptr) {
+    throw Refusal(
+        "this model was trained on tokens that stand for no text, so it cannot write any");
+  }
+  return *assembly.data().tokenizer();
+}
+
 bool puts_space_before_text(const Tokenizer& tokenizer) {
   return tokenizer.decode(tokenizer.encode("a")).ends_with(" a");
 }
 
-}  // namespace
-
 Generator::Generator(const Assembly& assembly, const Sampler& sampler, uint64_t seed,
                      bool ignore_end)
     : assembly_(&assembly),
-      tokenizer_(assembly.data().tokenizer()),
+      tokenizer_(&tokenizer_for_text(assembly)),
       sampler_(sampler),
       key_(random::derive(seed, "sample")) {
-  if (tokenizer_ == nullptr) {
-    throw Refusal(
-        "this model was trained on tokens that stand for no text, so it cannot write any");
-  }
   if (!ignore_end) {
     end_tokens_ = tokenizer_->end_tokens();
   }
@@ -87,7 +88,7 @@ Generated Generator::extend(const Request& request, const TextSink& write) {
   begin_with(request.prompt);
   Generated generated{.prompt_tokens = std::ssize(request.prompt), .cached_tokens = cache_.tokens};
   // A model may have more ids than the tokenizer has texts for.
-  const size_t choices = std::min(tokenizer_->vocab_size(), assembly_->vocab_size());
+  const int64_t choices = std::min(tokenizer_->vocab_size(), assembly_->vocab_size());
   std::string unwritten = request.lead_in;
   const bool drops_first_space = unwritten.empty() && puts_space_before_text(*tokenizer_);
   Stopwatch clock;
@@ -102,7 +103,8 @@ Generated Generator::extend(const Request& request, const TextSink& write) {
 
     const at::Tensor logits = next_logits();
     const double draw = random::unit_interval(random::derive(key_, request.first_draw + index));
-    const int64_t id = sampler_.choose({logits.const_data_ptr<float>(), choices}, draw);
+    const int64_t id =
+        choose_tokens(sampler_, logits.slice(0, 0, choices).unsqueeze(0), {&draw, 1}).front();
     append(id, request.window);
     generated.ids.push_back(id);
     generated.has_ended = std::ranges::count(end_tokens_, id) > 0;

@@ -7,10 +7,10 @@
 #include <string_view>
 #include <vector>
 
+#include <trainer/api/sampling.h>
 #include <trainer/api/tensor/pass.h>
 
 #include "assembly/assembly.h"
-#include "generation/sampler.h"
 
 namespace trainer {
 
@@ -32,6 +32,12 @@ struct Generated {
   double later_seconds = 0;
 };
 
+/// Throws a Refusal if the model's tokens stand for no text.
+const Tokenizer& tokenizer_for_text(const Assembly& assembly);
+
+/// SentencePiece's tokenizers do, so that the first word is spelt like any other.
+bool puts_space_before_text(const Tokenizer& tokenizer);
+
 class Generator {
  public:
   struct Request {
@@ -47,7 +53,6 @@ class Generator {
     std::function<bool()> is_interrupted = [] { return false; };
   };
 
-  /// Throws a Refusal if the model's tokens stand for no text.
   Generator(const Assembly& assembly, const Sampler& sampler, uint64_t seed, bool ignore_end);
 
   const Tokenizer& tokenizer() const { return *tokenizer_; }

@@ -35,10 +35,10 @@ void check_op(const Subject& subject, const sdk::scenarios::Case& op) {
 
 Checks backend_checks() {
   Checks checks;
-  for (const auto& ops :
-       {sdk::scenarios::of_training(), sdk::scenarios::of_model_families(),
-        sdk::scenarios::of_transforms(), sdk::scenarios::of_muon(),
-        sdk::scenarios::of_optional_features(), sdk::scenarios::of_compact_formats()}) {
+  for (const auto& ops : {sdk::scenarios::of_training(), sdk::scenarios::of_model_families(),
+                          sdk::scenarios::of_transforms(), sdk::scenarios::of_muon(),
+                          sdk::scenarios::of_optional_features(),
+                          sdk::scenarios::of_compact_formats(), sdk::scenarios::of_objectives()}) {
     for (const sdk::scenarios::Case& op : ops) {
       checks.push_back({"matches the reference in " + op.name,
                         [op](const Subject& subject) { check_op(subject, op); }});

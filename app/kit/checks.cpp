@@ -17,6 +17,7 @@ Checks interface_checks(Kind kind) {
       return data_checks();
     case Kind::optimizer:
     case Kind::transform:
+    case Kind::objective:
       break;
   }
   return {};  // These show all that they do in a run.

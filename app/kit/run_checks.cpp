@@ -93,17 +93,28 @@ History straight_run(const Subject& subject) {
 
 void require_close(const History& run, const History& expected, double tolerance,
                    std::string_view hint) {
+  constexpr double least_loss = 0.1;  // That of an objective may be about 0.
   for (const auto& [step, loss] : expected.losses) {
     const double other = run.losses.at(step);
-    require(std::abs(other - loss) <= tolerance * std::abs(loss),
+    require(std::abs(other - loss) <= tolerance * std::max(std::abs(loss), least_loss),
             std::format("step {} has the loss {} in place of {}; {}", step, other, loss, hint));
   }
 }
 
 constexpr double rounding = 1e-4;
 
+/// The same job, with only built-in components.
+Subject with_no_component(Subject subject) {
+  subject.listing = {.kind = Kind::scheduler, .name = "constant"};
+  subject.overrides.clear();
+  return subject;
+}
+
 void check_training(const Subject& subject) {
   subject.skip_if_exporter();
+  if (const std::filesystem::path teacher = subject.teacher(); !teacher.empty()) {
+    train(with_no_component(subject), teacher.filename(), {{"run.seed", "1"}});
+  }
   const History run = train(subject, "straight");
   require(!run.losses.empty(), "it took no step");
 }
@@ -164,9 +175,7 @@ Check same_losses_with(const std::string& name, const Overrides& more, const std
 }
 
 void check_conversion(const Subject& subject) {
-  Subject plain = subject;
-  plain.listing = {.kind = Kind::scheduler, .name = "constant"};
-  plain.overrides.clear();
+  const Subject plain = with_no_component(subject);
   train(plain, "original");
   const fs::path original = subject.scratch / "original";
   const fs::path copy = subject.scratch / "copy";
@@ -189,15 +198,20 @@ Checks run_checks(Kind kind) {
   if (kind == Kind::optimizer || kind == Kind::model) {
     checks.push_back({"lowers the loss", check_learning});
   }
-  if (kind == Kind::optimizer || kind == Kind::model || kind == Kind::transform) {
+  if (kind == Kind::optimizer || kind == Kind::model || kind == Kind::transform ||
+      kind == Kind::objective) {
     checks.push_back(same_losses_with("is unchanged by a loss scale",
                                       {{"precision.loss_scale", "1024"}},
                                       "see Update::gradient_multiplier and Pass::loss_gradient"));
   }
-  if (kind == Kind::model || kind == Kind::transform) {
+  if (kind == Kind::model || kind == Kind::transform || kind == Kind::objective) {
     checks.push_back(same_losses_with("is unchanged by micro-batches",
                                       {{"data.micro_batch_size", "1"}},
                                       "a loss is a sum over its targets, and gradients add up"));
+  }
+  if (kind == Kind::objective) {
+    checks.push_back(same_losses_with("is unchanged by padding", {{"data.padding_free", "false"}},
+                                      "only the targets of a table count"));
   }
   if (kind == Kind::backend) {
     checks.push_back(same_losses_with("trains as the reference does",

@@ -5,8 +5,10 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/published_models.h>
+#include <trainer/api/tensor/objective.h>
 #include <trainer/sdk/io/file.h>
 
+#include "config/section.h"
 #include "kit/isolation.h"
 
 namespace trainer::kit {
@@ -26,6 +28,34 @@ std::filesystem::path text_in(const std::filesystem::path& scratch) {
   return file;
 }
 
+/// Records that serve as each RecordKind, but for the columns that are left unused.
+std::filesystem::path records_in(const std::filesystem::path& scratch) {
+  constexpr int lines = 200;
+  std::filesystem::path file = scratch / "squares.jsonl";
+  if (!sdk::is_present(file)) {
+    std::string text;
+    for (int number = 0; number < lines; ++number) {
+      text += std::format(
+          R"({{"prompt": "{0}*{0}=", "chosen": "{1}", "rejected": "{2}", "answer": "{1}"}})"
+          "\n",
+          number, number * number, 2 * number);
+    }
+    sdk::write_file(file, text);
+  }
+  return file;
+}
+
+/// Those of an objective under the user's overrides, or else the defaults.
+ObjectiveNeeds needs_of(const Subject& subject) {
+  if (subject.listing.kind != Kind::objective) {
+    return {};
+  }
+  Settings settings = subject.overrides;
+  settings.push_back(parse_override("objective.name", subject.listing.name));
+  const auto section = read_section("objective", settings, *subject.catalog);
+  return section->component().create<Objective>()->needs();
+}
+
 /// The other components are our plainest, since their failure would be blamed on the subject.
 Overrides choices_around(const Subject& subject) {
   const Kind kind = subject.listing.kind;
@@ -42,7 +72,11 @@ Overrides choices_around(const Subject& subject) {
     return setting.key == "data.name" || setting.key.starts_with("data.mix.");
   });
   if (kind != Kind::data && !has_its_data) {
-    job.emplace_back("data.train", text_in(subject.scratch));
+    const bool takes_text = needs_of(subject).records == RecordKind::sequences;
+    job.emplace_back("data.train", (takes_text ? text_in : records_in)(subject.scratch));
+  }
+  if (!subject.teacher().empty()) {
+    job.emplace_back("objective." + needs_of(subject).teacher_option, subject.teacher());
   }
   if (kind != Kind::checkpointer) {
     job.emplace_back("checkpoint.every", std::to_string(Subject::halfway));
@@ -104,6 +138,10 @@ std::vector<std::string> Subject::arguments(const Overrides& more) const {
 ChosenComponent Subject::chosen_in(Configuration& configuration) const {
   return listing.kind == Kind::transform ? configuration.transforms().front()
                                          : configuration.component(listing.kind);
+}
+
+std::filesystem::path Subject::teacher() const {
+  return needs_of(*this).teacher_option.empty() ? "" : scratch / "teacher";
 }
 
 void Subject::skip_if_exporter() const {

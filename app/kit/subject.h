@@ -35,6 +35,8 @@ struct Subject {
   std::vector<std::string> plugin_arguments() const;
   const ComponentFactory& factory() const { return catalog->load(listing.kind, listing.name); }
   ChosenComponent chosen_in(Configuration& configuration) const;
+  /// The folder for a run that is to be an objective's teacher; empty if none is needed.
+  std::filesystem::path teacher() const;
   /// Throws Skip if it only exports models, so that no run can save in it.
   void skip_if_exporter() const;
 };

@@ -1,5 +1,6 @@
 #include "report/run_history.h"
 
+#include <algorithm>
 #include <array>
 #include <format>
 #include <string_view>
@@ -17,16 +18,23 @@ constexpr auto known_events = std::to_array<std::string_view>(
     {"step", "eval", "start", "restore", "init_from", "save", "checkpoint", "save_failed",
      "membership", "rollback", "done", "failed"});
 
+constexpr size_t most_metrics = 64;
+
+/// Takes the figures of the model and of the objective too, whatever they are called.
 void take_step(const Event& step, Curves& curves) {
-  for (const char* name : {"loss", "lr", "grad_norm", "tokens_per_second"}) {
-    if (const std::optional<double> value = number_in(step[name])) {
+  constexpr auto left_out = std::to_array<std::string_view>(
+      {"step", "first_row", "rows", "tokens", "targets", "tflops_per_second", "loss_scale"});
+  for (const auto& [name, field] : step.fields()) {
+    const std::optional<double> value = number_in(field);
+    if (value && is_metric(name, *value) && std::ranges::count(left_out, name) == 0 &&
+        !name.ends_with("_seconds") && !name.starts_with("lr.") &&
+        (curves.size() < most_metrics || curves.contains(name))) {
       curves[name].put(step.step(), *value);
     }
   }
 }
 
 void take_evaluation(const Event& evaluation, Curves& curves) {
-  constexpr size_t most_metrics = 64;
   for (const auto& [name, field] : evaluation.fields()) {
     const std::optional<double> value = number_in(field);
     const bool is_count = name == "step" || name == "targets" || name.starts_with("targets.");

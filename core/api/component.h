@@ -1,4 +1,4 @@
-// What all seven kinds of plugin share.
+// What all eight kinds of plugin share.
 //
 // A plugin's source keeps compiling (docs/compatibility.md), so these headers only grow: by a
 // virtual function with a default body, by a field with a default at the end of its struct, or by
@@ -9,7 +9,8 @@
 
 namespace trainer {
 
-enum class Kind { backend, optimizer, scheduler, checkpointer, model, data, transform };
+enum class Kind { backend, optimizer, scheduler, checkpointer, model, data, transform, objective };
+constexpr int kinds_of_plugin = static_cast<int>(Kind::objective) + 1;
 
 std::string_view name_of(Kind kind);
 

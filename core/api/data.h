@@ -3,6 +3,7 @@
 // A "row" here is one sequence of a batch. It may hold several documents, or a part of one.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -14,6 +15,7 @@
 #include <vector>
 
 #include <trainer/api/component.h>
+#include <trainer/api/error.h>
 #include <trainer/api/value.h>
 
 namespace trainer {
@@ -30,6 +32,67 @@ struct Row {
   /// The document of each token, rising from 1 within the sequence; 0 for padding, which comes
   /// last.
   std::span<int64_t> segments;
+};
+
+/// What an objective takes each record of the data for.
+enum class RecordKind {
+  sequences,  ///< A Row, as in pretraining and supervised fine-tuning.
+  pairs,      ///< A prompt with its better answer, and the same prompt with its worse one.
+  labelled,   ///< A prompt with an answer, and whether that is desirable.
+  prompts,    ///< A prompt, for the model to answer.
+  questions,  ///< A prompt whose right answer is known.
+};
+
+/// One whole document, with no padding.
+struct TokenSequence {
+  std::vector<int64_t> tokens;
+  /// For each token, how much it counts as a target. Nothing predicts the first.
+  std::vector<float> weights;
+
+  /// The answer is the target, and the prompt is not.
+  static TokenSequence of(std::span<const int64_t> prompt, std::span<const int64_t> answer) {
+    TokenSequence joined{{prompt.begin(), prompt.end()}, std::vector<float>(prompt.size())};
+    joined.tokens.insert(joined.tokens.end(), answer.begin(), answer.end());
+    joined.weights.resize(joined.tokens.size(), 1);
+    return joined;
+  }
+  /// The tokens before the first target, and the rest.
+  std::span<const int64_t> prompt() const {
+    return std::span(tokens).first(
+        std::ranges::find_if(weights, [](float weight) { return weight > 0; }) - weights.begin());
+  }
+  std::span<const int64_t> answer() const { return std::span(tokens).subspan(prompt().size()); }
+  /// The places that it takes in a Row.
+  int64_t inputs() const { return std::max<int64_t>(0, std::ssize(tokens) - 1); }
+  /// It must fit.
+  void write_to(const Row& row) const {
+    for (int64_t place = 0; place < std::ssize(row.tokens); ++place) {
+      const bool is_used = place < inputs();
+      row.tokens[place] = is_used ? tokens[place] : 0;
+      row.targets[place] = is_used ? tokens[place + 1] : 0;
+      row.weights[place] = is_used ? weights[place + 1] : 0;
+      row.positions[place] = place;
+      row.segments[place] = is_used ? 1 : 0;
+    }
+  }
+  /// Drops what a Row of this length could not hold.
+  void cut_to(int64_t sequence_length) {
+    tokens.resize(std::min<size_t>(tokens.size(), sequence_length + 1));
+    weights.resize(tokens.size());
+  }
+};
+
+/// A record of any RecordKind but `sequences`.
+struct DataRecord {
+  /// Two for a pair, and otherwise one. A prompt has no target.
+  std::vector<TokenSequence> sequences;
+  bool label = true;
+  /// The right answer, if the record has one.
+  std::string answer;
+  /// For `prompts`, all of the record as a JSON object.
+  std::string columns;
+  /// The host sets it to the record's number in its data set.
+  int64_t number = 0;
 };
 
 /// Consecutive sequences of the validation set that are also reported by themselves.
@@ -65,6 +128,12 @@ class Dataset : public Component {
   /// Whether its sequences differ in their padding, their targets or their documents. The host then
   /// measures all of a step's sequences on each worker, and computes no padding.
   virtual bool is_uneven() const { return false; }
+
+  /// For data that was opened for another RecordKind than `sequences`. Its `rows` then count
+  /// records, and `read` gives the first sequence of one.
+  virtual DataRecord read_record(int64_t /*number*/) const {
+    throw Error(summary() + " holds only plain sequences");
+  }
 };
 
 struct Message {
@@ -105,6 +174,10 @@ struct DataSetup {
   bool leaves_nothing = false;
   /// The longest `sequence_length` that the model could take.
   int64_t context_length = INT64_MAX;
+  /// One that the source `offers`.
+  RecordKind records = RecordKind::sequences;
+  /// So many tokens may be generated after each prompt.
+  int64_t new_tokens = 0;
 };
 
 class DataSource : public Component {
@@ -118,6 +191,7 @@ class DataSource : public Component {
   virtual const Tokenizer* tokenizer() = 0;
   /// A short name of the data, safe in a file name, for the default run folder.
   virtual std::string label() const = 0;
+  virtual bool offers(RecordKind records) const { return records == RecordKind::sequences; }
 };
 
 /// A data source that may hold examples, such as chats, which only make sense whole. They decide

@@ -53,7 +53,13 @@ enum class OptionUse {
 using AlsoFor = OptionUse;
 
 /// A problem that the host reports, and that an option of a component may solve.
-enum class RunProblem { activation_memory, staging_memory, ram_disk_memory, no_validation_set };
+enum class RunProblem {
+  activation_memory,
+  staging_memory,
+  ram_disk_memory,
+  no_validation_set,
+  cache_memory
+};
 
 /// The declaration of one option.
 class Option {
@@ -80,6 +86,8 @@ class Option {
   /// The option belongs to one invocation, like a number of threads. Any other option that a resume
   /// does not state keeps the value that the run recorded.
   Option& per_start() { return with(is_per_start_, true); }
+  /// The option names a program, so no file may set it, and no run records it.
+  Option& only_on_command_line() { return with(is_only_on_command_line_, true); }
   /// For an option that is newer than some runs, and always has a value: a run whose record lacks
   /// it resumes with this one, which gives the behaviour that the run began with.
   Option& formerly(Value value) { return with(former_value_, std::move(value)); }
@@ -106,6 +114,7 @@ class Option {
   const std::vector<std::string>& words() const { return words_; }
   OnResume on_resume() const { return on_resume_; }
   bool is_per_start() const { return is_per_start_; }
+  bool is_only_on_command_line() const { return is_only_on_command_line_; }
   const Value& former_value() const { return former_value_; }
   bool is_per_host() const { return is_per_host_; }
   bool does_affect_rounding() const { return affects_rounding_; }
@@ -152,6 +161,7 @@ class Option {
   std::optional<size_t> list_size_;
   OnResume on_resume_ = OnResume::applies;
   bool is_per_start_ = false;
+  bool is_only_on_command_line_ = false;
   Value former_value_;
   bool is_per_host_ = false;
   bool affects_rounding_ = false;

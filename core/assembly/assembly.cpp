@@ -48,6 +48,8 @@ Assembly::Assembly(Configuration& configuration, Purpose purpose, World& world,
   // Once it is declared, a new model may have taken the sequence length for its context.
   context_length_ =
       model_->longest_default_sequence(sequence_length_limit).value_or(sequence_length_limit);
+  objective_ = configuration.component(Kind::objective).create<Objective>();
+  needs_ = objective_->needs();
   transforms_ = std::make_unique<Transforms>(configuration);
   if (purpose == Purpose::training) {
     updater_ = std::make_unique<Updater>(configuration);
@@ -82,12 +84,46 @@ void Assembly::resolve_vocabulary() const {
   }
 }
 
+void Assembly::check_objective() const {
+  const Options& options = configuration().core("data");
+  const std::string& name = configuration().core("objective").string("name");
+  if (!data().offers(needs_.records)) {
+    configuration()
+        .core("objective")
+        .refuse("name",
+                "it learns from records, and this data has none; name a file of them as the "
+                "training data");
+  }
+  if (options.integer("batch_size") < needs_.least_batch_size) {
+    options.refuse("batch_size",
+                   std::format("{} needs at least {}", name, needs_.least_batch_size));
+  }
+  if (needs_.repeats > 1 && options.has("rampup.start")) {
+    options.refuse("rampup.start", name + " repeats each batch, so their size cannot change");
+  }
+  if (const Options& run = configuration().core("run");
+      needs_.new_tokens > 0 && run.has("tokens")) {
+    run.refuse("tokens", std::format("the tokens that {} generates cannot be counted ahead; set "
+                                     "run.steps or run.epochs instead",
+                                     name));
+  }
+}
+
+void Assembly::require_models_loss(std::string_view what) const {
+  if (!needs_.is_models_loss) {
+    configuration()
+        .core("objective")
+        .refuse("name", std::format("{} works only with the default objective", what));
+  }
+}
+
 void Assembly::resolve_batch() const {
   Options& data = configuration().core("data");
   const BatchShape batch = model_->default_batch(backend().device());
   data.resolve("sequence_length", batch.tokens);
   data.resolve("batch_size", batch.rows);
   data.resolve("seed", configuration().core("run").value("seed"));
+  check_objective();
 }
 
 DataSetup Assembly::fit_to_data(DataSetup setup, bool trains) {
@@ -97,6 +133,8 @@ DataSetup Assembly::fit_to_data(DataSetup setup, bool trains) {
   setup.vocab_size = usual.vocab_size;
   setup.seed = usual.seed;
   setup.context_length = usual.context_length;
+  setup.records = usual.records;
+  setup.new_tokens = usual.new_tokens;
   if (auto* source = data().as<ExampleSource>()) {
     const MeshShape shape(configuration().core("mesh"), world().seats());
     tunes_on_examples_ = resolve_example_defaults(configuration(), *source, setup,
@@ -180,7 +218,9 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
                               .checkpointer = checkpointer(),
                               .dtype = dtype_,
                               .local_workers = local_workers,
-                              .matmul = matmul_};
+                              .matmul = matmul_,
+                              .objective = needs_,
+                              .other_models_bytes = other_models_ ? other_models_() : 0};
   memory_plan_ = plan_memory(worker);
   memory_plan_.advice = configuration().advice();
   if (purpose_ == Purpose::training) {
@@ -194,9 +234,12 @@ void Assembly::declare(const Settings& recorded, int workers, int local_workers)
 void Assembly::plan_steps(const Progress& progress, const Dataset* training) {
   const bool is_first = !length_;
   RunLength::resolve_defaults(configuration());
-  length_ = std::make_unique<RunLength>(configuration(), progress.first_step,
-                                        training != nullptr ? training->rows() : std::nullopt,
-                                        progress.rows_short);
+  std::optional<int64_t> epoch = training != nullptr ? training->rows() : std::nullopt;
+  if (epoch) {
+    *epoch *= needs_.repeats;
+  }
+  length_ =
+      std::make_unique<RunLength>(configuration(), progress.first_step, epoch, progress.rows_short);
   if (training != nullptr && configuration().core("run").has("tokens")) {
     if (const std::optional<int64_t> step =
             progress.budget_step > 0
@@ -238,15 +281,23 @@ std::optional<JoinedReader> Assembly::joined_reader_of(const Dataset& dataset,
       !configuration().core("data").boolean("padding_free")) {
     return std::nullopt;
   }
-  return JoinedReader(reader_of(dataset, micro_batch_size),
-                      {.division = {.workers = mesh().data_parallel_size(),
-                                    .rank = mesh().data_parallel_rank(),
-                                    .in_step = mesh().shape().in_step()},
-                       .is_pipelined = mesh().size(Axis::pipeline) > 1,
-                       .wants_few_shapes = backend().as<DeviceQueue>() != nullptr,
-                       .shares_prefixes = network().graph().allows_shared_prefixes(),
-                       .context_workers = context_workers_,
-                       .span_order = span_order_});
+  return JoinedReader(reader_of(dataset, micro_batch_size), joining());
+}
+
+JoinedReader::Setup Assembly::joining() const {
+  return {.division = {.workers = mesh().data_parallel_size(),
+                       .rank = mesh().data_parallel_rank(),
+                       .in_step = mesh().shape().in_step()},
+          .is_pipelined = mesh().size(Axis::pipeline) > 1,
+          .wants_few_shapes = backend().as<DeviceQueue>() != nullptr,
+          .shares_prefixes = network().graph().allows_shared_prefixes(),
+          .context_workers = context_workers_,
+          .span_order = span_order_};
+}
+
+int64_t Assembly::record_at(int64_t place) const {
+  const int64_t batch = configuration().core("data").integer("batch_size");
+  return (place / (batch * needs_.repeats) * batch) + (place % batch);
 }
 
 void Assembly::allocate() {
@@ -311,14 +362,17 @@ std::string Assembly::state_digest() const {
 std::vector<Batch> Assembly::my_micro_batches(const LocalBatch& local_batch,
                                               const at::Tensor& tables) const {
   std::vector<Batch> batches = local_batch.micro_batches(tables);
-  for (Batch& batch : batches) {
-    batch = cut_sequences(batch, span_order_, *context_workers_);
+  for (size_t index = 0; index < batches.size(); ++index) {
+    batches[index] = cut_sequences(batches[index], span_order_, *context_workers_);
+    if (local_batch.complete) {
+      local_batch.complete(index, batches[index]);
+    }
   }
   return batches;
 }
 
 StatefulComponents Assembly::stateful_components() const {
-  StatefulComponents found;
+  StatefulComponents found = kept_;
   const auto add = [&](StatePath root, Component* component) {
     if (Stateful* stateful = component != nullptr ? component->as<Stateful>() : nullptr) {
       // Keeps the component's keys apart from the core's and from the names of arrays.
@@ -328,6 +382,7 @@ StatefulComponents Assembly::stateful_components() const {
   };
   add({"run", "backend"}, backend_.get());
   add({"run", "checkpointer"}, checkpointer_.get());
+  add({"run", "objective"}, objective_.get());
   add({"model"}, model_.get());
   add({"data"}, data_.get());
   if (updater_) {
@@ -358,7 +413,9 @@ DataSetup Assembly::data_setup(const std::filesystem::path& demo_folder) const {
           .vocab_size = vocab_size(),
           .seed = static_cast<uint64_t>(configuration().core("data").integer("seed")),
           .demo_folder = demo_folder,
-          .context_length = context_length_};
+          .context_length = context_length_,
+          .records = needs_.records,
+          .new_tokens = needs_.new_tokens};
 }
 
 }  // namespace trainer

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <set>
@@ -13,6 +14,7 @@
 
 #include <trainer/api/checkpointer.h>
 #include <trainer/api/data.h>
+#include <trainer/api/tensor/objective.h>
 
 #include "config/configuration.h"
 #include "mesh/mesh_shape.h"
@@ -51,6 +53,15 @@ class Assembly {
   /// the files. Returns `setup` with all that `data_setup` fills in. Without `trains`, only the
   /// validation set counts.
   DataSetup fit_to_data(DataSetup setup, bool trains = true);
+  /// Lets `declare` call this once the network is complete. It returns the bytes of the weights of
+  /// any further models, for the memory plan.
+  void declare_with(std::function<size_t()> other_models) {
+    other_models_ = std::move(other_models);
+  }
+  /// Has the run's checkpoints store these scalars too.
+  void keep_state_of(StatePath root, Stateful& state) {
+    kept_.emplace_back(std::move(root), &state);
+  }
   /// Declares the model, its transforms and the optimizer's state, and resolves every `auto`: to
   /// its value in `recorded`, the configuration of a checkpoint, where that is still possible.
   void declare(const Settings& recorded);
@@ -74,6 +85,10 @@ class Assembly {
   Backend& backend() const { return *backend_; }
   Model& model() const { return *model_; }
   DataSource& data() const { return *data_; }
+  Objective& objective() const { return *objective_; }
+  const ObjectiveNeeds& objective_needs() const { return needs_; }
+  /// Throws a Refusal, which says that `what` needs it, unless the loss is the model's own.
+  void require_models_loss(std::string_view what) const;
   Updater& updater() const { return *updater_; }
   /// Returns null if the checkpointer is "none".
   Checkpointer* checkpointer() const { return checkpointer_.get(); }
@@ -96,6 +111,11 @@ class Assembly {
   /// Returns nothing if these sequences are to be computed as they are, padding and all.
   std::optional<JoinedReader> joined_reader_of(const Dataset& dataset,
                                                int64_t micro_batch_size) const;
+  /// What such a reader does by default.
+  JoinedReader::Setup joining() const;
+  /// The record of the training data that has this place among those of all steps. The two differ
+  /// if the objective repeats each batch.
+  int64_t record_at(int64_t place) const;
   // These are valid after `plan_steps`.
   const RunLength& length() const { return *length_; }
   BatchPlan steps_after(const Progress& progress) const;
@@ -116,6 +136,7 @@ class Assembly {
  private:
   void declare(const Settings& recorded, int workers, int local_workers);
   void resolve_vocabulary() const;
+  void check_objective() const;
   void resolve_batch() const;
   MeshShape declare_mesh(int workers);
 
@@ -127,6 +148,10 @@ class Assembly {
   std::unique_ptr<Mesh> mesh_;
   std::unique_ptr<Model> model_;
   std::unique_ptr<DataSource> data_;
+  std::unique_ptr<Objective> objective_;
+  ObjectiveNeeds needs_;
+  std::function<size_t()> other_models_;
+  StatefulComponents kept_;
   std::unique_ptr<Transforms> transforms_;
   std::unique_ptr<Updater> updater_;
   std::unique_ptr<RunLength> length_;

@@ -126,6 +126,10 @@ void assign(Options& options, std::string_view name, const Setting& setting) {
     throw Refusal(std::format("{} ({}): expected {}, not a table", setting.key, setting.origin,
                               option.describe_values()));
   }
+  if (option.is_only_on_command_line() && setting.origin != command_line_origin) {
+    refuse(setting, std::format("it names a program, which no file may do; give it as --{}=PATH",
+                                setting.key));
+  }
   check_needless_quotes(options, option, setting);
   options.set(name, read_for(option, setting), setting.origin);
   if (option.type() == OptionType::path) {

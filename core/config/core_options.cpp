@@ -139,6 +139,10 @@ void declare_model(Options& options) {
   declare_name(options, "The model").on_resume(fixed);
 }
 
+void declare_objective(Options& options) {
+  declare_name(options, "What the model learns from the data").on_resume(fixed);
+}
+
 void declare_data(Options& options) {
   declare_name(options, "The source of the data").on_resume(guarded).also_for(tokenizing);
   options.declare("sequence_length", integer, "The tokens in a row")
@@ -447,7 +451,7 @@ void declare_debug(Options& options) {
       declare_listener;
 }
 
-const std::array<CoreSection, 14> sections{{
+const std::array<CoreSection, 15> sections{{
     {"run", std::nullopt, declare_run},
     {"backend",
      Kind::backend,
@@ -459,6 +463,7 @@ const std::array<CoreSection, 14> sections{{
      declare_model,
      {translating, converting, evaluating, generating, checking_coordinates}},
     {"data", Kind::data, declare_data, {evaluating, checking_coordinates}},
+    {"objective", Kind::objective, declare_objective, {evaluating}},
     {"optimizer", Kind::optimizer, declare_optimizer, {checking_coordinates}},
     {"scheduler", Kind::scheduler, declare_scheduler},
     {"precision", std::nullopt, declare_precision, {evaluating, generating, checking_coordinates}},

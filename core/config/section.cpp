@@ -103,7 +103,9 @@ bool Section::inherits(const Options& options) const {
 
 Value Section::value_of(std::string_view key) const {
   const Options& options = options_of(key);
-  return inherits(options) && !options.was_set(key) ? Value() : options.value(key);
+  const bool is_recorded =
+      !options.find(key)->is_only_on_command_line() && (!inherits(options) || options.was_set(key));
+  return is_recorded ? options.value(key) : Value();
 }
 
 void Section::add_options(const std::string& path, std::map<std::string, PlacedOption>& all) {

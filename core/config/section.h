@@ -63,7 +63,7 @@ class Section {
  private:
   const Options& options_of(std::string_view key) const;
   bool inherits(const Options& options) const;
-  /// Empty for an option that is inherited from the enclosing section.
+  /// Empty for an option that is inherited from the enclosing section, or that no run records.
   Value value_of(std::string_view key) const;
   Section& add_entry(Tables& tables, const std::string& name,
                      const std::vector<RoutedSetting>& settings, Catalog& catalog);

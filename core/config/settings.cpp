@@ -239,7 +239,7 @@ Settings parse_settings(std::string_view toml, const std::string& source_name,
 }
 
 Setting parse_override(std::string key, std::string text) {
-  const std::string origin = "the command line";
+  const std::string origin = command_line_origin;
   std::optional<Value> value;
   try {
     const toml::table table = parse_table("value = " + text, origin);

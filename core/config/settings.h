@@ -29,6 +29,9 @@ struct Setting {
 /// Ends the line of a value that a run derived from other options, in the run's own record.
 constexpr std::string_view derived_mark = "  # derived";
 
+/// The origin of an override.
+constexpr const char* command_line_origin = "the command line";
+
 /// Of two settings of one key, the later wins.
 using Settings = std::vector<Setting>;
 

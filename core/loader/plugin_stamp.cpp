@@ -30,7 +30,7 @@ StampLines parse_lines(std::string_view text) {
 }
 
 std::optional<ComponentName> parse_component(std::string_view text) {
-  for (int index = 0; index <= static_cast<int>(Kind::transform); ++index) {
+  for (int index = 0; index < kinds_of_plugin; ++index) {
     const auto kind = static_cast<Kind>(index);
     const std::string prefix = std::string(name_of(kind)) + ':';
     if (text.starts_with(prefix) && text != prefix) {

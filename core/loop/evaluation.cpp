@@ -39,16 +39,30 @@ struct EvaluationSums {
     weight += more.weight;
   }
 
-  void report(Event& event, const std::string& suffix) const {
-    const double loss = metrics.at("loss").front() / weight;
-    event.with("loss" + suffix, loss)
-        .with("perplexity" + suffix, std::exp(loss))
-        .with("targets" + suffix, static_cast<int64_t>(targets));
+  void report(Event& event, const std::string& suffix, bool is_cross_entropy) const {
+    std::map<std::string, double> largest;
     for (const auto& [name, sums] : metrics) {
-      event.with(name + suffix, std::ranges::max(sums) / weight);
+      largest[name] = std::ranges::max(sums);
+    }
+    const std::map<std::string, double> means = means_of(largest, weight);
+    event.with("loss" + suffix, means.at("loss"));
+    if (is_cross_entropy) {
+      event.with("perplexity" + suffix, std::exp(means.at("loss")));
+    }
+    event.with("targets" + suffix, static_cast<int64_t>(targets));
+    for (const auto& [name, mean] : means) {
+      event.with(name + suffix, mean);
     }
   }
 };
+
+std::vector<DatasetPart> parts_to_evaluate(const Dataset& validation_set) {
+  if (!validation_set.rows()) {
+    throw Error(std::format("the evaluation data ({}) has no end", validation_set.summary()));
+  }
+  const std::vector<DatasetPart> parts = validation_set.parts();
+  return parts.empty() ? std::vector<DatasetPart>{{.rows = *validation_set.rows()}} : parts;
+}
 
 int64_t sequences_to_evaluate(int64_t sequences, const Options& eval) {
   const int64_t batch = eval.integer("batch_size");
@@ -71,6 +85,7 @@ Metrics sum_over_workers(Metrics metrics, const Mesh& mesh) {
 }
 
 std::optional<EvaluationSums> evaluate_sequences(const Assembly& assembly,
+                                                 ObjectiveRunner* objective,
                                                  const Dataset& validation_set, int64_t begin,
                                                  int64_t count, int64_t step,
                                                  const std::function<bool()>& interrupted) {
@@ -89,10 +104,12 @@ std::optional<EvaluationSums> evaluate_sequences(const Assembly& assembly,
   std::array<double, 2> counts{};
   auto& [targets, weight] = counts;
   // Without padding, a whole batch may fit into a few micro-batches.
-  const int64_t per_round = std::max(micro_batch_size * mesh.data_parallel_size(),
-                                     joined_reader ? eval.integer("batch_size") : 0);
+  const int64_t per_round = objective != nullptr
+                                ? eval.integer("batch_size")
+                                : std::max(micro_batch_size * mesh.data_parallel_size(),
+                                           joined_reader ? eval.integer("batch_size") : 0);
   for (int64_t round = 0; round * per_round < end; ++round) {
-    if (round % rounds_per_check == 0) {
+    if (round % rounds_per_check == 0 || objective != nullptr) {
       assembly.network().finish_evaluation();
       if (interrupted()) {
         return std::nullopt;
@@ -100,12 +117,17 @@ std::optional<EvaluationSums> evaluate_sequences(const Assembly& assembly,
     }
     const int64_t first = round * per_round;
     const int64_t mine = first + (micro_batch_size * mesh.data_parallel_rank());
+    const int64_t size = std::min(per_round, end - first);
     const LocalBatch local_batch =
-        joined_reader
-            ? joined_reader->read(begin + first, std::min(per_round, end - first), step)
+        objective != nullptr ? objective->read({&validation_set, begin + first, size, false}, step)
+        : joined_reader
+            ? joined_reader->read(begin + first, size, step)
             : reader.read(begin + mine, std::clamp<int64_t>(end - mine, 0, micro_batch_size), step);
     targets += static_cast<double>(local_batch.targets);
     weight += local_batch.weight;
+    for (const auto& [name, sum] : local_batch.metrics) {
+      add_to(sums[name], {&sum, 1});
+    }
     const at::Tensor tables = local_batch.tables.to(assembly.backend().device());
     for (const Batch& batch : assembly.my_micro_batches(local_batch, tables)) {
       for (const auto& [name, sum] : assembly.network().evaluate(batch)) {
@@ -124,21 +146,31 @@ std::optional<EvaluationSums> evaluate_sequences(const Assembly& assembly,
 
 }  // namespace
 
-std::optional<Event> evaluate(const Assembly& assembly, const Dataset& validation_set, int64_t step,
+std::vector<RecordRange> batches_to_evaluate(const Assembly& assembly,
+                                             const Dataset& validation_set) {
+  const Options& eval = assembly.configuration().core("eval");
+  const int64_t size = eval.integer("batch_size");
+  std::vector<RecordRange> batches;
+  for (int64_t begin = 0; const DatasetPart& part : parts_to_evaluate(validation_set)) {
+    for (int64_t first = 0, end = sequences_to_evaluate(part.rows, eval); first < end;
+         first += size) {
+      batches.push_back({&validation_set, begin + first, std::min(size, end - first), false});
+    }
+    begin += part.rows;
+  }
+  return batches;
+}
+
+std::optional<Event> evaluate(const Assembly& assembly, ObjectiveRunner* objective,
+                              const Dataset& validation_set, int64_t step,
                               const std::function<bool()>& interrupted) {
   const Stopwatch stopwatch;
-  if (!validation_set.rows()) {
-    throw Error(std::format("the evaluation data ({}) has no end", validation_set.summary()));
-  }
-  std::vector<DatasetPart> parts = validation_set.parts();
-  if (parts.empty()) {
-    parts.push_back({.rows = *validation_set.rows()});
-  }
+  const std::vector<DatasetPart> parts = parts_to_evaluate(validation_set);
   EvaluationSums whole;
   std::vector<EvaluationSums> by_part;
   for (int64_t begin = 0; const DatasetPart& part : parts) {
-    const auto sums =
-        evaluate_sequences(assembly, validation_set, begin, part.rows, step, interrupted);
+    const auto sums = evaluate_sequences(assembly, objective, validation_set, begin, part.rows,
+                                         step, interrupted);
     if (!sums) {
       return std::nullopt;
     }
@@ -146,9 +178,9 @@ std::optional<Event> evaluate(const Assembly& assembly, const Dataset& validatio
     begin += part.rows;
   }
   Event event("eval", step);
-  whole.report(event, "");
+  whole.report(event, "", objective == nullptr);
   for (size_t index = 0; index < parts.size() && !parts[index].name.empty(); ++index) {
-    by_part[index].report(event, '.' + parts[index].name);
+    by_part[index].report(event, '.' + parts[index].name, objective == nullptr);
   }
   event.with("seconds", stopwatch.seconds());
   return event;

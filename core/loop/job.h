@@ -8,6 +8,7 @@
 #include "loop/save_monitor.h"
 #include "loop/stop_request.h"
 #include "mesh/agree.h"
+#include "objective/objective_runner.h"
 #include "restore/live_state.h"
 #include "state/run_state.h"
 #include "world/worker.h"
@@ -34,6 +35,8 @@ struct Job {
   const Dataset* training = nullptr;
   /// This is null if there is no validation set.
   const Dataset* validation_set = nullptr;
+  /// This is null if the loss is the model's own.
+  ObjectiveRunner* objective = nullptr;
   /// The loop keeps its progress up to date.
   RunRecord* record = nullptr;
   LiveState* state = nullptr;

@@ -72,7 +72,8 @@ void Journal::open(const RunFolder& folder, Logging& logging) {
     events_.add(std::move(tensorboard));
   }
   events_.add(std::make_unique<ConsoleReport>(logging, assembly_.length().last_step(),
-                                              configuration.core("log").integer("every")));
+                                              configuration.core("log").integer("every"),
+                                              assembly_.objective_needs().headline));
 }
 
 void Journal::note_result(const Event& event, bool is_agreed) {

@@ -1,6 +1,7 @@
 // The training loop. On every worker, each step goes through these stages:
 //
-//   1. batch      Take this worker's sequences, which another thread has read ahead.
+//   1. batch      Take this worker's sequences, which another thread has read ahead, or which
+//                 the objective makes now.
 //   2. gradients  Run them forward and backward, one micro-batch at a time.
 //   3. update     Decide whether the gradients can be used, and if so apply them.
 //   4. agree      Settle with the other workers whether to stop, to save or to regroup.
@@ -15,10 +16,15 @@
 // they do when one is lost or others wait to join.
 #include "loop/loop.h"
 
+#include <format>
+#include <string>
+
 #include <trainer/api/trace.h>
 
 #include "inspect/debugger.h"
 #include "inspect/profiler.h"
+#include "loop/joint_failure.h"
+#include "loop/reference_pass.h"
 #include "loop/regrouping.h"
 #include "loop/save_signal.h"
 #include "loop/step_guard.h"
@@ -34,7 +40,7 @@ class Loop {
   explicit Loop(const Job& job)
       : job_(job),
         progress_(job.record->progress),
-        stepper_(*job.assembly, *job.training, progress_),
+        stepper_(*job.assembly, *job.training, progress_, job.objective),
         report_(job),
         guard_(job, stepper_),
         regrouping_(job),
@@ -43,16 +49,27 @@ class Loop {
         validation_(job, guard_, debugger_) {}
 
   Ending run() try {
-    // Before the first step come an initial or an interrupted evaluation, and an initial save.
-    agreed_ = job_.agree({.stop = !job_.worker->final_failure().empty(),
+    // Before the first step come an objective's reference, an initial or an interrupted evaluation,
+    // and an initial save.
+    const bool is_ready = compute_reference(job_);
+    report_.restart_clock();
+    agreed_ = job_.agree({.stop = !is_ready || !job_.worker->final_failure().empty(),
                           .tiers_due = job_.tiers_due(/*preempted=*/false, job_.saves_at_once)});
-    evaluate_if_due();
+    if (is_ready) {
+      evaluate_if_due();
+    }
     save_if_due();
     while (!job_.has_ended() && !is_preempted_ && !agreed_.regroup) {
       take_step(progress_.step + 1);
     }
     job_.saves->wait_durable();
     job_.check_saves(job_.agree({.save_failed = job_.saves->poll_failed()}));
+    if (!failure_.empty()) {
+      throw JointFailure(job_.saves->has_checkpointer()
+                             ? std::format("{}\nStep {} is saved; repeat the command to resume",
+                                           failure_, progress_.step)
+                             : failure_);
+    }
     if (!job_.has_ended() && !is_preempted_) {
       return Ending::regroups;
     }
@@ -66,7 +83,12 @@ class Loop {
  private:
   void take_step(int64_t step) {
     profiler_.begin_step(step);
-    stepper_.take_batch();
+    if (!objective_manages([&] { stepper_.take_batch(); })) {
+      log_finished_steps(/*all=*/true, /*is_agreed=*/true);
+      agreed_ = {.stop = true};
+      save_if_due();
+      return;
+    }
 
     debugger_.watch_training(step, job_.loss_scale(),
                              [&] { stepper_.queue_gradients(is_watched(step)); });
@@ -106,6 +128,16 @@ class Loop {
     }
   }
 
+  /// If not, the run is to save and then fail.
+  bool objective_manages(const std::function<void()>& work) {
+    try {
+      work();
+    } catch (const ObjectiveFailure& failure) {
+      failure_ = failure.what();
+    }
+    return failure_.empty();
+  }
+
   /// If not, the device continues with this step while the loop logs the one before.
   bool needs_outcome_now(int64_t step) const {
     return agreed_.stop || agreed_.save_failed || agreed_.tiers_due != 0 ||
@@ -124,7 +156,8 @@ class Loop {
   void evaluate_if_due() {
     progress_.evaluation_pending = progress_.evaluation_pending && job_.validation_set != nullptr;
     if (progress_.evaluation_pending) {
-      progress_.evaluation_pending = !validation_.run();  // A stop may cut it short.
+      // A stop may cut it short.
+      objective_manages([&] { progress_.evaluation_pending = !validation_.run(); });
       report_.restart_clock();
       // The result may make this step the last, or the best.
       agreed_.tiers_due |= job_.agree({.tiers_due = job_.tiers_due(/*preempted=*/false)}).tiers_due;
@@ -134,7 +167,9 @@ class Loop {
   void save_if_due() {
     is_preempted_ = progress_.evaluation_pending || (agreed_.stop && !job_.has_ended());
     if (is_preempted_) {
-      report_.log_stop();
+      if (failure_.empty()) {
+        report_.log_stop();
+      }
       agreed_.tiers_due |= job_.agree({.tiers_due = job_.tiers_due(/*preempted=*/true)}).tiers_due;
     }
     if (agreed_.tiers_due != 0) {
@@ -157,6 +192,8 @@ class Loop {
   Agreement agreed_;
   /// The run stops at this step, before its end.
   bool is_preempted_ = false;
+  /// Why the objective cannot go on; empty if it can.
+  std::string failure_;
 };
 
 }  // namespace

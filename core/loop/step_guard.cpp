@@ -29,7 +29,9 @@ void StepGuard::accept(const StepResult& result, bool is_agreed) {
   if (assembly_.loss_scaling().dynamic) {
     progress_.scaler = verdict.scaler;
   }
-  if (const double loss = verdict.loss_sum / result.weight; std::isfinite(loss)) {
+  // The loss on a model's own samples hovers around 0, so it has no spikes to go by.
+  if (const double loss = verdict.loss_sum / result.weight;
+      std::isfinite(loss) && assembly_.objective_needs().new_tokens == 0) {
     check_for_spike(loss, result.step);
   }
   if (verdict.applied) {

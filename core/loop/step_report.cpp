@@ -84,8 +84,8 @@ Event StepReport::step_event(const StepResult& result) {
        assembly_->updater().rates_by_group(job_->record->progress.updates)) {
     event.with("lr." + group, rate);
   }
-  for (const auto& [name, sum] : result.metrics) {
-    event.with(name, sum / result.weight);
+  for (const auto& [name, mean] : means_of(result.metrics, result.weight)) {
+    event.with(name, mean);
   }
   return event;
 }

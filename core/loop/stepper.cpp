@@ -66,8 +66,11 @@ bool gradients_may_change_state(const Assembly& assembly) {
 
 }  // namespace
 
-Stepper::Stepper(Assembly& assembly, const Dataset& training, const Progress& progress)
+Stepper::Stepper(Assembly& assembly, const Dataset& training, const Progress& progress,
+                 ObjectiveRunner* objective)
     : assembly_(assembly),
+      training_(training),
+      objective_(objective),
       network_(assembly.network()),
       updater_(assembly.updater()),
       transforms_(assembly.transforms()),
@@ -88,9 +91,12 @@ Stepper::Stepper(Assembly& assembly, const Dataset& training, const Progress& pr
       counts_{.step = progress.step},
       update_{.ops = &network_.ops()},
       recordings_(assembly, runs_ahead_),
-      // `trainer check` takes a step even where the run has ended.
+      // `trainer check` takes a step even where the run has ended. An objective's batch may
+      // depend on the weights, so it is not read ahead.
       inputs_([this, first = progress.step + 1](int64_t index) { return read_step(first + index); },
-              std::max<int64_t>(1, assembly.length().last_step() - progress.step),
+              objective != nullptr
+                  ? 0
+                  : std::max<int64_t>(1, assembly.length().last_step() - progress.step),
               batches_in_stock(assembly, plan_)) {
   if (queue_ == nullptr) {
     return;
@@ -108,6 +114,10 @@ c10::Device Stepper::device() const {
 }
 
 LocalBatch Stepper::read_step(int64_t step) const {
+  if (objective_ != nullptr) {
+    return objective_->read({&training_, plan_.first_sequence_of(step), plan_.sizes().of(step)},
+                            step);
+  }
   if (joined_reader_) {
     return joined_reader_->read(plan_.first_sequence_of(step), plan_.sizes().of(step), step);
   }
@@ -118,8 +128,8 @@ LocalBatch Stepper::read_step(int64_t step) const {
 void Stepper::take_batch() {
   const TraceSpan span("rows");
   const Stopwatch waiting;
-  batch_ = inputs_.next();
-  const double data_seconds = waiting.seconds();
+  batch_ = objective_ != nullptr ? read_step(counts_.step + 1) : inputs_.next();
+  const double data_seconds = objective_ != nullptr ? 0 : waiting.seconds();
   sent_before_step_ = assembly_.world().bytes_sent();
   // The mean loss needs the targets of all workers before the backward pass, and a recording serves
   // only if the shapes of all repeat.
@@ -266,6 +276,10 @@ void Stepper::accumulate_gradients() {
   metrics_ =
       network_.compute_gradients(assembly_.my_micro_batches(batch_, tables_),
                                  control_.loss_gradient(), assembly_.matmul_of(counts_.step));
+  for (const auto& [name, sum] : batch_.metrics) {
+    const at::Tensor known = tables_.new_full({}, sum, at::kFloat);
+    metrics_[name] = metrics_[name].defined() ? metrics_[name].add(known) : known;
+  }
 }
 
 void Stepper::judge() {

@@ -16,6 +16,7 @@
 #include "loop/step_control.h"
 #include "loop/step_recordings.h"
 #include "loop/step_totals.h"
+#include "objective/objective_runner.h"
 #include "plan/batch_plan.h"
 #include "plan/joined_batch.h"
 #include "update/sign_steps.h"
@@ -49,10 +50,13 @@ struct StepResult {
 /// together.
 class Stepper {
  public:
-  /// Begins to read the batches of the steps after `progress`.
-  Stepper(Assembly& assembly, const Dataset& training, const Progress& progress);
+  /// Begins to read the batches of the steps after `progress`. `objective` is null if the loss is
+  /// the model's own.
+  Stepper(Assembly& assembly, const Dataset& training, const Progress& progress,
+          ObjectiveRunner* objective);
 
-  /// Takes this worker's sequences of the next step, and starts to copy them to the device.
+  /// Takes this worker's sequences of the next step, and starts to copy them to the device. If it
+  /// throws an ObjectiveFailure, the step has not begun.
   void take_batch();
   /// Runs them forward and backward. The gradients are those of the mean loss over all the step's
   /// targets, however it is cut into micro-batches. It changes no state that is saved. A step that
@@ -101,6 +105,8 @@ class Stepper {
   void drop_recordings();
 
   Assembly& assembly_;
+  const Dataset& training_;
+  ObjectiveRunner* objective_;
   Network& network_;
   Updater& updater_;
   const Transforms& transforms_;

@@ -38,6 +38,17 @@ std::vector<Parameter*> with_masters_on_host(std::vector<Parameter*> parameters)
 
 }  // namespace
 
+std::map<std::string, double> means_of(const std::map<std::string, double>& sums, double weight) {
+  std::map<std::string, double> means;
+  for (const auto& [name, sum] : sums) {
+    const auto count = sums.find(count_of_metric(name));
+    if (!name.ends_with(count_of_metric("")) && (count == sums.end() || count->second != 0)) {
+      means[name] = sum / (count != sums.end() ? count->second : weight);
+    }
+  }
+  return means;
+}
+
 Network::Network(int64_t sequence_length, Backend& backend, at::ScalarType dtype, Mesh& mesh)
     : graph_(sequence_length, mesh.size(Axis::tensor), mesh.size(Axis::expert)),
       backend_(&backend),
@@ -77,8 +88,10 @@ at::Tensor Network::logits_of(const at::Tensor& tokens, KeyValueCache* cache,
                               bool only_last) const {
   const int64_t first = cache != nullptr ? cache->tokens : 0;
   const at::Tensor positions = at::arange(first, first + tokens.size(1), tokens.options());
+  const bool is_uneven = cache != nullptr && cache->lengths.defined();
   const Batch batch{.tokens = tokens.contiguous(),
-                    .positions = positions.repeat({tokens.size(0), 1})};
+                    .positions = is_uneven ? cache->lengths.unsqueeze(1).add(positions).sub_(first)
+                                           : positions.repeat({tokens.size(0), 1})};
   MetricSums unused;
   Pass pass = make_pass(batch, Mode::predict, unused);
   pass.cache = cache;

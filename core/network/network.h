@@ -33,6 +33,13 @@ namespace trainer {
 /// this worker's share, so that the workers' add up to the whole.
 using MetricSums = std::map<std::string, at::Tensor, std::less<>>;
 
+/// A metric is a mean over the targets, unless another of this name has what it is divided by.
+inline std::string count_of_metric(std::string_view name) {
+  return std::string(name) + '#';
+}
+/// Divides each of a step's or an evaluation's sums, and leaves out those with a count of 0.
+std::map<std::string, double> means_of(const std::map<std::string, double>& sums, double weight);
+
 class Network {
  public:
   using Watcher = std::function<void(const Shown&, const Batch&)>;

@@ -63,8 +63,13 @@ std::string describe_evaluation(const Event& event) {
   return text;
 }
 
-ConsoleReport::ConsoleReport(Logging& logging, int64_t last_step, int64_t every)
-    : logging_(&logging), live_(logging.shows_progress()), last_step_(last_step), every_(every) {}
+ConsoleReport::ConsoleReport(Logging& logging, int64_t last_step, int64_t every,
+                             std::string headline)
+    : logging_(&logging),
+      live_(logging.shows_progress()),
+      last_step_(last_step),
+      every_(every),
+      headline_(std::move(headline)) {}
 
 void ConsoleReport::observe(const Event& event) {
   const std::string& name = event.name();
@@ -129,7 +134,9 @@ void ConsoleReport::observe_step(const Event& event) {
     return;
   }
   const std::string line = std::format(
-      "step {}/{}  loss {:.4f}  {:.0f} tokens/s  {} left", step, last_step_, event["loss"].real(),
+      "step {}/{}  loss {:.4f}{}  {:.0f} tokens/s  {} left", step, last_step_, event["loss"].real(),
+      event[headline_].empty() ? ""
+                               : std::format("  {} {:.4f}", headline_, event[headline_].real()),
       tokens_ / seconds_, describe_duration(seconds_ * static_cast<double>(last_step_ - step)));
   if (logged) {
     log::info(line);

@@ -14,7 +14,8 @@ std::string describe_evaluation(const Event& event);
 
 class ConsoleReport final : public Observer {
  public:
-  ConsoleReport(Logging& logging, int64_t last_step, int64_t every);
+  /// `headline` names one more field for the line on a step, or is empty.
+  ConsoleReport(Logging& logging, int64_t last_step, int64_t every, std::string headline);
 
   void observe(const Event& event) override;
 
@@ -25,6 +26,7 @@ class ConsoleReport final : public Observer {
   bool live_;
   int64_t last_step_;
   int64_t every_;
+  std::string headline_;
   bool has_saved_locally_ = false;
   int64_t steps_seen_ = 0;
   // Moving averages, so that the figures hold still long enough to be read.

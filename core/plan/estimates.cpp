@@ -16,6 +16,11 @@ int64_t sequence_length_of(const DeclaredWorker& worker) {
   return worker.configuration->core("data").integer("sequence_length");
 }
 
+/// This worker's share of the sequences that stay together.
+int64_t tokens_per_record(const DeclaredWorker& worker) {
+  return worker.objective.together * sequence_length_of(worker) / worker.mesh->size(Axis::context);
+}
+
 /// The residual stream that a block takes is fp32 in any case.
 size_t kept_per_token(const Block& block, at::ScalarType dtype) {
   const size_t stream = std::min(block.input_bytes_per_token, block.activation_bytes_per_token);
@@ -30,15 +35,36 @@ size_t transient_bytes_per_sequence(const DeclaredWorker& worker) {
     largest = std::max(largest, kept_per_token(*block, worker.dtype) -
                                     (chunked / sizeof(float) * c10::elementSize(worker.dtype)));
   }
-  return largest * sequence_length_of(worker) / worker.mesh->size(Axis::context);
+  return largest * tokens_per_record(worker);
+}
+
+size_t cache_bytes(const DeclaredWorker& worker) {
+  size_t per_token = 0;
+  for (const Block* block : worker.network->layout().blocks()) {
+    per_token += block->cache_bytes_per_token / sizeof(float) * c10::elementSize(worker.dtype);
+  }
+  // Sequences that join the others are copied.
+  return 2 * per_token * sequence_length_of(worker) * worker.objective.sampling_batch_size;
+}
+
+/// Both models' logits and the gradient. In plain ATen each has several copies in fp32.
+size_t divergence_bytes(const DeclaredWorker& worker, const Workload& workload) {
+  const int64_t vocabulary = workload.vocabulary * worker.mesh->size(Axis::tensor);
+  const size_t per_logit =
+      worker.backend->memory().is_host() ? 2 * c10::elementSize(worker.dtype) : 7 * sizeof(float);
+  return worker.objective.teacher_option.empty()
+             ? 0
+             : std::min(workload.tokens, tokens_per_divergence(vocabulary)) * vocabulary *
+                   per_logit;
 }
 
 Workload workload_of(const DeclaredWorker& worker, int64_t sequences) {
   const Mesh& mesh = *worker.mesh;
-  Workload workload{.dtype = worker.dtype,
-                    .tokens = sequences * sequence_length_of(worker) / mesh.size(Axis::context),
-                    .vocabulary = 1,
-                    .generates = worker.purpose == Purpose::generation};
+  Workload workload{
+      .dtype = worker.dtype,
+      .tokens = sequences * tokens_per_record(worker),
+      .vocabulary = 1,
+      .generates = worker.purpose == Purpose::generation || worker.objective.new_tokens > 0};
   const bool is_gathered = mesh.size(Axis::fsdp) > 1;
   const int copies = static_cast<int>(worker.matmul.quantizes()) +
                      static_cast<int>(worker.matmul.quantizes_forward());
@@ -114,8 +140,7 @@ size_t activation_bytes_per_sequence(const DeclaredWorker& worker) {
   const Mesh& mesh = *worker.mesh;
   const size_t in_flight = mesh.size(Axis::pipeline) - mesh.index(Axis::pipeline);
   // The largest block counts again, for its recomputation or for the gradients within it.
-  return (in_flight * kept * sequence_length_of(worker) / mesh.size(Axis::context)) +
-         transient_bytes_per_sequence(worker);
+  return (in_flight * kept * tokens_per_record(worker)) + transient_bytes_per_sequence(worker);
 }
 
 MemoryPlan plan_memory(const DeclaredWorker& worker) {
@@ -137,6 +162,7 @@ MemoryPlan plan_memory(const DeclaredWorker& worker) {
   const bool is_on_host = worker.backend->memory().is_host();
   const size_t offloaded = network.offloaded_bytes_of(network.layout().parameters());
   const size_t offloaded_masters = 2 * (network.weight_bytes() - network.weight_bytes_on_device());
+  const Workload workload = workload_of(worker, most_sequences);
   MemoryPlan plan{
       .is_on_host = is_on_host,
       .trains = trains,
@@ -145,14 +171,16 @@ MemoryPlan plan_memory(const DeclaredWorker& worker) {
           is_on_host ? device_available : sdk::available_memory() / worker.local_workers,
       .address_space = address_space_for(worker),
       .weights = network.weight_bytes_on_device(),
+      .other_models = worker.other_models_bytes,
       .gradients = trains ? network.gradient_bytes() : 0,
       .optimizer = network.state_bytes() - network.weight_bytes() + offloaded_masters - offloaded,
       .working = network.working_bytes(trains) + (offloaded > 0 ? most_lent_bytes(network) : 0) +
-                 backend.working_bytes(workload_of(worker, most_sequences)),
+                 backend.working_bytes(workload) + divergence_bytes(worker, workload),
       .batches =
           trains ? (steps_read_ahead(step_tokens) + 1) * step_tokens * batch_bytes_per_token : 0,
       .per_sequence = activation_bytes_per_sequence(worker),
       .per_eval_sequence = transient_bytes_per_sequence(worker),
+      .cache = cache_bytes(worker),
       .offloaded = offloaded,
       .snapshots = trains ? snapshots_kept(*worker.configuration) * network.state_bytes() : 0,
       .staging = saves.staging,

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include <trainer/api/checkpointer.h>
+#include <trainer/api/tensor/objective.h>
 
 #include "config/configuration.h"
 #include "network/network.h"
@@ -25,12 +26,16 @@ struct DeclaredWorker {
   at::ScalarType dtype = at::kFloat;
   int local_workers = 1;
   MatmulPrecision matmul;
+  ObjectiveNeeds objective;
+  /// Those of a teacher or a reference model that stays in memory.
+  size_t other_models_bytes = 0;
 };
 
 /// Plans this worker's memory against what is free now. The micro-batch size is not set yet.
 MemoryPlan plan_memory(const DeclaredWorker& worker);
 
-/// It depends on which blocks are recomputed.
+/// For all the sequences that the objective keeps together. It depends on which blocks are
+/// recomputed.
 size_t activation_bytes_per_sequence(const DeclaredWorker& worker);
 
 /// Every worker tells what it needs, and learns the needs of the others on its host.

@@ -20,7 +20,7 @@ namespace {
 
 constexpr int64_t least_unit = 16;
 
-/// Those of a sequence, or of a micro-batch once it is rounded up.
+/// Those of a bundle of sequences, or of a micro-batch once it is rounded up.
 struct JoinedSizes {
   int64_t tokens = 0;
   int64_t targets = 0;
@@ -106,14 +106,13 @@ int64_t round_up(int64_t count, int64_t unit) {
   return at::round_up(std::max<int64_t>(count, 1), unit);
 }
 
-JoinedSizes sizes_of(const Row& row) {
+void add_sizes(const Row& row, JoinedSizes& sizes) {
   const size_t tokens = tokens_that_count(row);
-  JoinedSizes sizes{.tokens = static_cast<int64_t>(tokens)};
+  sizes.tokens += static_cast<int64_t>(tokens);
   for (size_t place = 0; place < tokens; ++place) {
     sizes.targets += row.weights[place] > 0 ? 1 : 0;
     sizes.documents += begins_document(row, place) ? 1 : 0;
   }
-  return sizes;
 }
 
 // A recording serves one set of sizes on all workers, so every micro-batch of every worker is
@@ -279,17 +278,24 @@ void lay_out(const std::vector<JoinedTokens>& batches, const RowCut& cut, c10::D
 
 }  // namespace
 
-LocalBatch JoinedReader::read(int64_t first, int64_t count, int64_t step) const {
+LocalBatch JoinedReader::read_bundles(int64_t first, std::span<const int64_t> bundles,
+                                      int64_t step) const {
   const BatchReader::Setup& padded = sequences_.setup();
   const RowBuffer buffer(padded.sequence_length);
   const Row& row = buffer.row;
-  std::vector<SequenceWork> work;
-  std::vector<JoinedSizes> sizes;
-  for (int64_t number = first; number < first + count; ++number) {
-    sequences_.read_checked(number, row);
-    const int64_t tokens = sizes.emplace_back(sizes_of(row)).tokens;
-    work.push_back({tokens, padded.flops.of(row, tokens)});
+  std::vector<SequenceWork> work(bundles.size());
+  std::vector<JoinedSizes> sizes(bundles.size());
+  std::vector<int64_t> starts{first};
+  for (size_t index = 0; index < bundles.size(); ++index) {
+    starts.push_back(starts.back() + bundles[index]);
+    for (int64_t number = starts[index]; number < starts.back(); ++number) {
+      sequences_.read_checked(number, row);
+      add_sizes(row, sizes[index]);
+      work[index].flops += padded.flops.of(row, tokens_that_count(row));
+    }
+    work[index].tokens = sizes[index].tokens;
   }
+  const int64_t count = starts.back() - first;
 
   Division division = setup_.division;
   division.token_budget = padded.micro_batch_size * padded.sequence_length;
@@ -303,11 +309,15 @@ LocalBatch JoinedReader::read(int64_t first, int64_t count, int64_t step) const 
   std::vector<JoinedTokens> batches;
   for (const std::vector<size_t>& indexes : of_workers[division.rank % division.in_step]) {
     Tokens& tokens = batches.emplace_back().all;
+    std::vector<int64_t>& numbers = local.numbers.emplace_back();
     for (const size_t index : indexes) {
-      const int64_t number = first + static_cast<int64_t>(index);
-      sequences_.read_checked(number, row);
-      append(tokens, row, number, sequences_.key_of(step, number));
-      local.count_in(row, work[index].flops);
+      for (int64_t number = starts[index]; number < starts[index + 1]; ++number) {
+        sequences_.read_checked(number, row);
+        append(tokens, row, number, sequences_.key_of(step, number));
+        local.count_in(row, 0);
+        numbers.push_back(number);
+      }
+      local.flops += work[index].flops;
     }
   }
   if (setup_.wants_few_shapes) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "plan/balance.h"
@@ -30,7 +31,11 @@ class JoinedReader {
       : sequences_(sequences), setup_(std::move(setup)) {}
 
   /// Returns this worker's share of these sequences, which are those of all workers.
-  LocalBatch read(int64_t first, int64_t count, int64_t step) const;
+  LocalBatch read(int64_t first, int64_t count, int64_t step) const {
+    return read_bundles(first, std::vector<int64_t>(count, 1), step);
+  }
+  /// The same for runs of sequences of these sizes, each of which stays in one micro-batch.
+  LocalBatch read_bundles(int64_t first, std::span<const int64_t> bundles, int64_t step) const;
 
  private:
   BatchReader sequences_;

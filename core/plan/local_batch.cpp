@@ -118,6 +118,10 @@ LocalBatch BatchReader::read(int64_t first, int64_t count, int64_t step, int64_t
   for (const at::Tensor& segments : all.segments.split(setup_.micro_batch_size)) {
     starts.push_back(find_segment_starts(segments));
   }
+  batch.numbers.resize(starts.size());
+  for (int64_t index = 0; index < count; ++index) {
+    batch.numbers[index / setup_.micro_batch_size].push_back(first + index);
+  }
   if (std::ranges::none_of(starts, &at::Tensor::defined)) {
     batch.shape = {rows};
   }

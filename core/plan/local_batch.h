@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
+#include <string>
 #include <vector>
 
 #include <trainer/api/data.h>
@@ -27,6 +29,14 @@ struct LocalBatch {
   /// Batches of one shape differ only in the contents of `tables`. Empty if this one is like no
   /// other.
   std::vector<int64_t> shape;
+  /// For each micro-batch, the rising numbers of its sequences.
+  std::vector<std::vector<int64_t>> numbers;
+
+  // An objective sets these two.
+  /// Completes the micro-batch of this index, once it is this worker's part.
+  std::function<void(size_t, Batch&)> complete;
+  /// This worker's sums of the metrics that need no micro-batch.
+  std::map<std::string, double> metrics;
 
   void count_in(const Row& row, double its_flops);
 };

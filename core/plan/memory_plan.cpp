@@ -20,8 +20,9 @@ struct PlanPart {
   size_t bytes;
 };
 
-std::array<PlanPart, 6> device_parts(const MemoryPlan& plan) {
+std::array<PlanPart, 7> device_parts(const MemoryPlan& plan) {
   return {{{"weights", "weights", plan.weights},
+           {"other_models", "teacher or reference", plan.other_models},
            {"gradients", "gradients", plan.gradients},
            {"optimizer", "optimizer", plan.optimizer},
            {"activations", "activations", plan.activations()},
@@ -38,7 +39,7 @@ std::array<PlanPart, 5> host_parts(const MemoryPlan& plan) {
 }
 
 size_t state_of(const MemoryPlan& plan) {
-  return plan.weights + plan.gradients + plan.optimizer;
+  return plan.weights + plan.other_models + plan.gradients + plan.optimizer;
 }
 
 size_t copies_of(const MemoryPlan& plan) {
@@ -73,6 +74,9 @@ std::string remedy_for_copies(const MemoryPlan& plan) {
 }
 
 std::string remedy_for_activations(const MemoryPlan& plan) {
+  if (plan.activations() == plan.cache && plan.advice.contains(RunProblem::cache_memory)) {
+    return plan.advice.at(RunProblem::cache_memory);
+  }
   if (plan.activations() > plan.per_sequence * plan.micro_batch_size) {
     return "lower eval.micro_batch_size";
   }
@@ -87,9 +91,9 @@ std::string remedy_for_activations(const MemoryPlan& plan) {
 }  // namespace
 
 size_t MemoryPlan::activations() const {
-  return trains
-             ? std::max(per_sequence * micro_batch_size, per_eval_sequence * eval_micro_batch_size)
-             : 0;
+  return trains ? std::max({per_sequence * micro_batch_size,
+                            per_eval_sequence * eval_micro_batch_size, cache})
+                : 0;
 }
 
 void MemoryPlan::keep_within_address_space() {

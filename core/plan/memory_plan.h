@@ -30,6 +30,8 @@ struct MemoryPlan {
 
   // These amounts are on the device.
   size_t weights = 0;
+  /// The weights of a teacher or a reference model.
+  size_t other_models = 0;
   size_t gradients = 0;
   /// This includes the state of transforms.
   size_t optimizer = 0;
@@ -42,6 +44,8 @@ struct MemoryPlan {
   int64_t micro_batch_size = 0;
   size_t per_eval_sequence = 0;
   int64_t eval_micro_batch_size = 0;
+  /// The KV cache of an objective that generates.
+  size_t cache = 0;
   /// Under activation checkpointing.
   int64_t recomputed_blocks = 0;
 
@@ -56,7 +60,7 @@ struct MemoryPlan {
   /// What the components advise if the run does not fit.
   std::map<RunProblem, std::string> advice;
 
-  /// Returns the activations of training or of an evaluation, whichever needs more.
+  /// Returns the activations of training, of an evaluation or of sampling, whichever needs most.
   size_t activations() const;
   /// All that competes with the activations.
   size_t without_activations() const;

@@ -35,10 +35,11 @@ bool keeps_budget_step(const SavedRun& saved, const Configuration& configuration
 
 }  // namespace
 
-SetUp::SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder,
-             const Worker& worker, const ElasticState& elastic_state)
+SetUp::SetUp(Assembly& assembly, const Surroundings& surroundings, const Worker& worker,
+             const ElasticState& elastic_state)
     : folder(assembly.configuration().core("run").string("dir"), assembly.world()),
       resume(assembly, folder, elastic_state.snapshots) {
+  Catalog& catalog = *surroundings.catalog;
   Configuration& configuration = assembly.configuration();
   World& world = assembly.world();
   check_replicator(worker.role(), assembly.checkpointer());
@@ -48,8 +49,11 @@ SetUp::SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& 
     check_no_checkpoint_is_taken(resume, folder, catalog);
   }
   const Options& run = configuration.core("run");
+  objective = ObjectiveRunner::create(
+      assembly, {&catalog, surroundings.settings_to_run,
+                 resume.saved() != nullptr ? resume.saved()->scalars : StateScalars()});
   const DataSetup data_setup =
-      assembly.fit_to_data({.demo_folder = demo_folder,
+      assembly.fit_to_data({.demo_folder = surroundings.demo_folder,
                             .is_model_trained = run.has("init_from") && resume.saved() == nullptr,
                             .leaves_nothing = elastic_state.only_checks});
   const auto open_training = [&]() -> const Dataset& {
@@ -73,6 +77,9 @@ SetUp::SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& 
   }
   assembly.allocate();
   fill_state(assembly, catalog);
+  if (objective) {
+    objective->start();
+  }
   identify(world);
   if (!elastic_state.config_file.empty()) {
     identity.config_file = elastic_state.config_file.string();

@@ -15,14 +15,16 @@ namespace trainer {
 /// The constructor does everything that can be refused, and nothing that writes. All workers call
 /// it together.
 struct SetUp {
-  SetUp(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder,
-        const Worker& worker, const ElasticState& elastic_state);
+  SetUp(Assembly& assembly, const Surroundings& surroundings, const Worker& worker,
+        const ElasticState& elastic_state);
 
   RunFolder folder;
   ResumePoint resume;
   std::unique_ptr<Dataset> training;
   /// This is null if there is no validation set.
   std::unique_ptr<Dataset> validation_set;
+  /// This is null if the loss is the model's own.
+  std::unique_ptr<ObjectiveRunner> objective;
   RunIdentity identity;
   RunRecord record;
   /// How the options have changed since the checkpoint.

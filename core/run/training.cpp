@@ -23,8 +23,8 @@ namespace {
 
 class Training {
  public:
-  Training(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder,
-           Worker& worker, ElasticState& elastic_state)
+  Training(Assembly& assembly, const Surroundings& surroundings, Worker& worker,
+           ElasticState& elastic_state)
       : assembly_(assembly),
         configuration_(assembly.configuration()),
         worker_(worker),
@@ -32,7 +32,7 @@ class Training {
         elastic_state_(elastic_state),
         stop_(elastic_state.stop ? *elastic_state.stop
                                  : elastic_state.stop.emplace(configuration_.core("run"), worker)),
-        set_up_(assembly, catalog, demo_folder, worker, elastic_state),
+        set_up_(assembly, surroundings, worker, elastic_state),
         record_(set_up_.record),
         journal_(assembly, elastic_state.recent_lines) {}
 
@@ -187,6 +187,7 @@ class Training {
         return run_loop({.assembly = &assembly_,
                          .training = set_up_.training.get(),
                          .validation_set = set_up_.validation_set.get(),
+                         .objective = set_up_.objective.get(),
                          .record = &record_,
                          .state = &state_.value(),
                          .saves = &saves_.value(),
@@ -252,10 +253,10 @@ class Training {
 
 }  // namespace
 
-Ending train(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder,
-             Worker& worker, Logging& logging, ElasticState& elastic_state) {
+Ending train(Assembly& assembly, const Surroundings& surroundings, Worker& worker, Logging& logging,
+             ElasticState& elastic_state) {
   listen_for_save_signal(assembly.configuration().core("run"));
-  return Training(assembly, catalog, demo_folder, worker, elastic_state).run(logging);
+  return Training(assembly, surroundings, worker, elastic_state).run(logging);
 }
 
 }  // namespace trainer

@@ -24,9 +24,16 @@ struct ElasticState {
   bool only_checks = false;
 };
 
+/// What the program gives a run, beside its configuration.
+struct Surroundings {
+  Catalog* catalog = nullptr;
+  std::filesystem::path demo_folder;
+  SettingsToRun settings_to_run;
+};
+
 /// Sets the run up, resuming it if it has a checkpoint, and trains. What it throws comes from the
 /// set-up, and a Refusal leaves the disk as it was. A later failure goes to `worker`.
-Ending train(Assembly& assembly, Catalog& catalog, const std::filesystem::path& demo_folder,
-             Worker& worker, Logging& logging, ElasticState& elastic_state);
+Ending train(Assembly& assembly, const Surroundings& surroundings, Worker& worker, Logging& logging,
+             ElasticState& elastic_state);
 
 }  // namespace trainer

@@ -71,6 +71,7 @@ class RunFolder {
   std::filesystem::path metrics_file() const { return path_ / MetricsFile::name; }
   std::filesystem::path log_file() const { return path_ / "train.log"; }
   std::filesystem::path tensorboard_folder() const { return path_ / "tensorboard"; }
+  std::filesystem::path reference_file() const { return path_ / "reference.scores"; }
   // Any worker may write into these two.
   std::filesystem::path profile_folder() const { return path_ / "profile"; }
   std::filesystem::path debug_folder() const { return path_ / "debug"; }

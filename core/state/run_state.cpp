@@ -78,6 +78,8 @@ bool assign(std::string& field, const Value& value) {
   throw Damage(std::format("{} has no valid {}", checkpoint.string(), describe(path)));
 }
 
+}  // namespace
+
 StateScalars scalars_under(const StatePath& root, const StateScalars& scalars) {
   StateScalars found;
   for (const auto& [path, value] : scalars) {
@@ -87,8 +89,6 @@ StateScalars scalars_under(const StatePath& root, const StateScalars& scalars) {
   }
   return found;
 }
-
-}  // namespace
 
 StateScalars collect_scalars(const RunRecord& record, const StatefulComponents& components) {
   StateScalars scalars{{{"run", "format"}, record_version}};

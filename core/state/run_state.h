@@ -80,6 +80,9 @@ struct RunRecord {
 /// Components that are Stateful, each with the root of its scalars.
 using StatefulComponents = std::vector<std::pair<StatePath, Stateful*>>;
 
+/// Their paths lose the root.
+StateScalars scalars_under(const StatePath& root, const StateScalars& scalars);
+
 StateScalars collect_scalars(const RunRecord& record, const StatefulComponents& components);
 
 /// Whether a run of this program wrote the scalars.

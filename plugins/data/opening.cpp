@@ -11,6 +11,7 @@
 #include "files/integrity.h"
 #include "rows/examples.h"
 #include "rows/modelzoo.h"
+#include "rows/record_table.h"
 #include "rows/windows.h"
 #include "text/text_file.h"
 #include "text/tokenize.h"
@@ -20,12 +21,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// Smaller texts are tokenized in a few hundredths of a second, so they are not cached.
+constexpr int64_t least_stored = 2 << 20;
+
 bool is_bytes(const TextTokenizer& tokenizer) {
   return tokenizer.files().empty();
 }
 
-/// Raw files go through the cache.
-std::vector<Blob> shards_for(const std::vector<DataFile>& files, CacheKey key,
+/// Raw files go through the cache. They become shards, or the blobs of a RecordWriter.
+std::vector<Blob> tokens_for(const std::vector<DataFile>& files, CacheKey key,
                              const ReadingRules& reading, const RowRules& rules) {
   if (reading.is_tokenizer_unknown) {
     throw Refusal(std::format(
@@ -51,14 +55,29 @@ std::vector<Blob> shards_for(const std::vector<DataFile>& files, CacheKey key,
   }
   // The last blob holds the notes, and a byte more since no blob is empty.
   std::vector<Blob> blobs = rules.cache->get(key, [&](const Emit& emit) {
-    ShardWriter writer(tokenizer, 0, 0, emit);
-    tokenize(files, records, rules.vocab_size, reading.requires_end_token, writer);
-    writer.finish();
+    const auto read = [&](const TakeEncoded& take) {
+      tokenize(files, records, rules.vocab_size, reading.requires_end_token, take);
+    };
+    if (records.kind() == RecordKind::sequences) {
+      ShardWriter writer(tokenizer, 0, 0, emit);
+      read([&](const DataFile&, const Encoded& encoded) { records.write(encoded, writer); });
+      writer.finish();
+    } else {
+      RecordWriter writer(emit);
+      read([&](const DataFile& file, const Encoded& encoded) {
+        writer.add(encoded.records, {&file - files.data(), encoded.line});
+      });
+      writer.finish();
+    }
     emit(with_block_checksums(records.take_notes() + '\n'));
   });
   log_notes(files, blobs.back().read(0, blobs.back().size() - 1));
   blobs.pop_back();
   return blobs;
+}
+
+std::string describe_line(const DataFile& file, int64_t line) {
+  return std::format("{}{}{}", file.path.string(), is_columnar(file.format) ? ", row " : ":", line);
 }
 
 /// Shards do not record where an example came from, so this tokenizes again as far as that one.
@@ -68,15 +87,14 @@ std::string locate_overlong(const std::vector<DataFile>& files, const RecordEnco
     std::string place;
   };
   const TextTokenizer& tokenizer = records.tokenizer();
-  ShardWriter discarded(tokenizer, 0, 0, [](const std::string&) {});
   try {
-    tokenize(files, records, tokenizer.vocab_size(), false, discarded,
-             [length](const DataFile& file, int64_t line, int64_t tokens) {
-               if (tokens - 1 > length) {
-                 throw Found{std::format("{}{}{}", file.path.string(),
-                                         is_columnar(file.format) ? ", row " : ":", line)};
-               }
-             });
+    tokenize(
+        files, records, tokenizer.vocab_size(), false,
+        [length](const DataFile& file, const Encoded& encoded) {
+          if (!encoded.example.trained.empty() && std::ssize(encoded.example.tokens) - 1 > length) {
+            throw Found{describe_line(file, encoded.line)};
+          }
+        });
   } catch (const Found& found) {
     return found.place;
   }
@@ -103,12 +121,10 @@ void check_tokenizer(const Shard& shard, const TextTokenizer& tokenizer) {
 std::unique_ptr<Collection> open_shards(const std::vector<DataFile>& files,
                                         const Selection& selection, const ReadingRules& reading,
                                         RowRules rules) {
-  // Smaller texts are tokenized in a few hundredths of a second, so they are not cached.
-  constexpr int64_t least_stored = 2 << 20;
   const CacheKey key = key_of_files(paths_of(files), least_stored);
   Shards shards;
   if (is_raw(files.front().format)) {
-    for (Blob& blob : shards_for(files, key, reading, rules)) {
+    for (Blob& blob : tokens_for(files, key, reading, rules)) {
       shards.push_back(std::make_shared<Shard>(std::move(blob)));
     }
     rules.locate_overlong = [files, records = reading.records](int64_t length) {
@@ -128,6 +144,21 @@ std::unique_ptr<Collection> open_shards(const std::vector<DataFile>& files,
     return examples_of(std::move(shards), name_of_files(files), key.subject, rules);
   }
   return windows_of({shards.begin(), shards.end()}, name_of_files(files), rules);
+}
+
+std::unique_ptr<Collection> open_records(const std::vector<DataFile>& files,
+                                         const ReadingRules& reading, const RowRules& rules) {
+  for (const DataFile& file : files) {
+    if (!is_raw(file.format) || file.format == Format::text) {
+      throw Refusal(std::format(
+          "{} holds {}, and this objective needs records; name a file of JSON, CSV or Parquet",
+          file.path.string(), is_raw(file.format) ? "plain text" : "only tokens"));
+    }
+  }
+  return table_of_records(
+      tokens_for(files, key_of_files(paths_of(files), least_stored), reading, rules),
+      name_of_files(files), reading.records->kind(),
+      [files](RecordPlace place) { return describe_line(files.at(place.file), place.line); });
 }
 
 std::unique_ptr<TokenFile> open_foreign(const DataFile& file, const TextTokenizer& tokenizer,
@@ -175,6 +206,9 @@ std::unique_ptr<Collection> open_collection(const std::vector<DataFile>& files,
                                             const Selection& selection, const ReadingRules& reading,
                                             RowRules rules) {
   check_formats(files);
+  if (reading.records->kind() != RecordKind::sequences) {
+    return open_records(files, reading, rules);
+  }
   const Format format = files.front().format;
   if (is_raw(format) || format == Format::shard) {
     return open_shards(files, selection, reading, rules);

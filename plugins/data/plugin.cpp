@@ -155,6 +155,10 @@ class Files final : public DataSource, public TokenWriter, public ExampleSource 
       members.push_back({source.name, source.blaming(open_rows), source.weight});
     }
     warn_of_idle_formats();
+    if (setup.records != RecordKind::sequences) {
+      options_.warn_of_no_effect("packing",
+                                 "under this objective, which computes no padding anyway");
+    }
     const bool has_their_order = options_.is("shuffle", "modelzoo");
     auto history = position_.begin(sources_.training, members, !has_their_order);
     if (has_their_order) {
@@ -186,6 +190,12 @@ class Files final : public DataSource, public TokenWriter, public ExampleSource 
   }
 
   const Tokenizer* tokenizer() override { return tokenizer_.get(); }
+
+  bool offers(RecordKind records) const override {
+    return records == RecordKind::sequences ||
+           (tokenizer_ && (options_.has("train") || !options_.tables("mix").empty() ||
+                           !sources_.evaluation.empty()));
+  }
 
   std::string label() const override {
     if (!options_.tables("mix").empty()) {
@@ -234,7 +244,8 @@ class Files final : public DataSource, public TokenWriter, public ExampleSource 
       const Collection& all = open(files, source, request.setup);
       const ExampleLengths lengths = all.measure_examples(request.most_length);
       const int64_t needed =
-          options_.is("overlong", "drop") ? lengths.longest_within : lengths.longest;
+          (options_.is("overlong", "drop") ? lengths.longest_within : lengths.longest) +
+          request.setup.new_tokens;
       if (needed > fit.sequence_length) {
         const int64_t rounded =
             (needed + request.multiple - 1) / request.multiple * request.multiple;
@@ -306,7 +317,8 @@ class Files final : public DataSource, public TokenWriter, public ExampleSource 
       const int64_t fill =
           options_.has("fill_length") ? options_.integer("fill_length") : INT64_MAX;
       ReadingRules reading = reading_;
-      reading.records = &encoders_.emplace_back(options_, *tokenizer_, source.options);
+      reading.records =
+          &encoders_.emplace_back(options_, *tokenizer_, source.options, setup.records);
       collection = open_collection(files, source.selection, reading,
                                    {.length = std::min(fill, setup.sequence_length),
                                     .vocab_size = setup.vocab_size,

@@ -23,7 +23,9 @@ TokenWriter::Totals write_set(const std::vector<DataFile>& files, const ReadingR
   ShardWriter writer(
       tokenizer, request.bytes_per_token, request.tokens_per_shard,
       [&](const std::string& bytes) { sdk::write_file(folder / shard_name(written++), bytes); });
-  tokenize(files, *reading.records, tokenizer.vocab_size(), reading.requires_end_token, writer);
+  tokenize(
+      files, *reading.records, tokenizer.vocab_size(), reading.requires_end_token,
+      [&](const DataFile&, const Encoded& encoded) { reading.records->write(encoded, writer); });
   const TokenWriter::Totals totals = writer.finish();
   log_notes(files, reading.records->take_notes());
   if (totals.tokens == 0) {

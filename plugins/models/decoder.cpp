@@ -58,6 +58,7 @@ class Decoder final : public Model, public Replayable {
       }
     }
     graph.allow_cache();
+    graph.allow_uneven_cache();
     // Multi-token prediction looks at the next token of the same row.
     if (config_.mtp_loss_weight == 0) {
       graph.allow_context_split();
@@ -146,7 +147,8 @@ class Decoder final : public Model, public Replayable {
       }
       at::Tensor loss = head.cross_entropy(normed, pass, config_.logit_softcap);
       at::Tensor usage = inputs.size() > 2 ? inputs[2] : at::Tensor();
-      if (further && pass.mode == Mode::train) {
+      // Another objective's sequences may be ones to unlearn.
+      if (further && pass.mode == Mode::train && !pass.batch->objective) {
         loss = further->added_to(loss, last.residual, head, usage, pass);
       }
       return {usage.defined() ? with_balancing(loss, usage, config_, pass) : loss};

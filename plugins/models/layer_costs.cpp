@@ -70,6 +70,9 @@ void estimate_costs(Block& block, const DecoderConfig& config, int64_t layer,
   block.activation_bytes_per_token =
       block.input_bytes_per_token +
       ((((branch.kept_values + hidden) / parts) + norms_after + cheap) * sizeof(float));
+  if (type != sdk::LayerType::linear_attention) {
+    block.cache_bytes_per_token = 2 * config.kv_heads * config.head_dim * sizeof(float) / parts;
+  }
   if (is_long(sequence_length)) {
     const int64_t of_mlp =
         (hidden + (config.recompute == Recompute::cheap ? 0 : mlp_width)) / parts;

@@ -22,6 +22,7 @@ class Lora final : public Filtered, public Replayable {
   }
   int precedence() const override { return 100; }
   bool adds_parameters() const override { return true; }
+  bool begins_without_effect() const override { return true; }
   bool leaves_updates_alone() const override { return true; }
 
   void declare(const TransformSetup& setup) override;

@@ -155,7 +155,7 @@ void Retention::declare_options(Options& options) {
   declare_rule(options, "keep_best_mode", choice,
                "Whether its lowest or its highest value is the best")
       .words({"min", "max"})
-      .by_default_from("max for accuracy, else min");
+      .by_default_from("max for an accuracy or a reward, else min");
 }
 
 Retention Retention::from(const Options& options, bool evaluates) {
@@ -178,10 +178,12 @@ Retention Retention::from(const Options& options, bool evaluates) {
   }
   if (const int64_t count = integer("keep_best").value_or(evaluates ? 1 : 0); count > 0) {
     const std::string by = options.has("keep_best_by") ? options.string("keep_best_by") : "loss";
-    retention.best = {.count = count,
-                      .metric = by,
-                      .highest = options.has("keep_best_mode") ? options.is("keep_best_mode", "max")
-                                                               : by == "accuracy"};
+    retention.best = {
+        .count = count,
+        .metric = by,
+        .highest = options.has("keep_best_mode")
+                       ? options.is("keep_best_mode", "max")
+                       : by.ends_with("accuracy") || by == "reward" || by == "reward_margin"};
   }
   if (options.has("keep_steps")) {
     for (const Value& step : options.value("keep_steps").list()) {

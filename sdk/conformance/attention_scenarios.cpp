@@ -96,6 +96,17 @@ DeltaRule random_delta_rule(Side& side, int64_t tokens) {
   return op;
 }
 
+CachedAttention cached_form_of(const Attention& whole) {
+  return {.fresh = {.heads = whole.heads,
+                    .kv_heads = whole.kv_heads,
+                    .head_dim = whole.head_dim,
+                    .rotary = whole.rotary,
+                    .scale = whole.scale,
+                    .window = whole.window,
+                    .softcap = whole.softcap,
+                    .sinks = whole.sinks}};
+}
+
 }  // namespace
 
 void attention(Side& side, int64_t tokens, bool with_dropout, const OpFeatures& features) {
@@ -155,14 +166,7 @@ void cached_attention(Side& side, int64_t tokens, const OpFeatures& features) {
   const c10::NoGradGuard no_graph;
   const Attention whole = random_attention(side, tokens, false, features);
   const int64_t rows = whole.qkv.size(0);
-  CachedAttention op{.fresh = {.heads = whole.heads,
-                               .kv_heads = whole.kv_heads,
-                               .head_dim = whole.head_dim,
-                               .rotary = whole.rotary,
-                               .scale = whole.scale,
-                               .window = whole.window,
-                               .softcap = whole.softcap,
-                               .sinks = whole.sinks}};
+  CachedAttention op = cached_form_of(whole);
   // What lies beyond the tokens must not be read.
   op.cache = whole.qkv.new_full({rows, 2 * whole.kv_heads, tokens + 3, whole.head_dim}, NAN);
   while (op.earlier < tokens) {
@@ -177,6 +181,21 @@ void cached_attention(Side& side, int64_t tokens, const OpFeatures& features) {
     op.earlier += count;
   }
   side.record("cache", op.cache.narrow(2, 0, tokens));
+}
+
+void uneven_cached_attention(Side& side, const OpFeatures& features) {
+  const c10::NoGradGuard no_graph;
+  const int64_t tokens = side.between(2, 70);
+  const Attention whole = random_attention(side, tokens, false, features);
+  const int64_t rows = whole.qkv.size(0);
+  CachedAttention op = cached_form_of(whole);
+  op.cache = side.normal({rows, 2 * whole.kv_heads, tokens + 3, whole.head_dim}).to(side.dtype);
+  op.lengths = side.ids({rows}, tokens - 1).add(1);
+  op.earlier = op.lengths.max().item<int64_t>();
+  op.fresh.qkv = whole.qkv.narrow(1, 0, 1).clone(at::MemoryFormat::Contiguous);
+  op.fresh.positions = op.lengths.unsqueeze(1);
+  side.record("output", side.ops.run(op));
+  side.record("cache", op.cache);
 }
 
 void causal_convolution(Side& side) {

@@ -122,6 +122,15 @@ std::vector<Case> of_compact_formats() {
           {"AdamW update of compact state", 24, compact_adamw}};
 }
 
+std::vector<Case> of_objectives() {
+  return {{"cross-entropy by token", 12, head_by_token},
+          {"divergence from a teacher", 24, logit_divergence},
+          {"attention with an uneven cache", 18, [](Side& side) {
+             uneven_cached_attention(
+                 side, side.flag() ? OpFeatures{} : OpFeatures{Attention::window_feature});
+           }}};
+}
+
 std::vector<Case> of_transforms() {
   return {{"masks", 12, apply_masks}, {"microscaling", 12, microscale}};
 }

@@ -1,11 +1,13 @@
 #include <trainer/sdk/conformance/scenarios.h>
 
+#include <array>
 #include <cmath>
 #include <format>
 #include <string>
 #include <utility>
 
 #include <ATen/TensorOperators.h>
+#include <c10/core/GradMode.h>
 
 namespace trainer::sdk::scenarios {
 namespace {
@@ -113,6 +115,37 @@ void surprised_head(Side& side) {
   loss.backward(loss_gradient);
   side.record("loss", loss);
   side.record("input gradient", input.grad());
+}
+
+void head_by_token(Side& side) {
+  const Shape tokens{2, side.between(1, 40)};
+  const int64_t width = side.width(40);
+  const int64_t vocabulary = side.width(700) + 1;
+  LinearCrossEntropy op{
+      .input = side.input("input", {tokens[0], tokens[1], width}, side.dtype),
+      .weight = side.parameter("weight", {vocabulary, width}, 2 / std::sqrt(width)),
+      .targets = side.ids(tokens, vocabulary),
+      .target_weights = side.normal(tokens),
+      .loss_gradient = side.scalar(0.25)};
+  side.ops.run(op).loss.backward(op.loss_gradient);
+  const c10::NoGradGuard no_graph;
+  op.by_token = true;
+  side.record("losses", side.ops.run(op).loss);
+}
+
+void logit_divergence(Side& side) {
+  const Shape shape{side.between(1, 30), side.width(900) + 1};
+  const double spread = side.flag() ? 2 : 20;
+  const auto [losses, gradient] = side.ops.run(LogitDivergence{
+      .logits = side.normal(shape).mul(spread).to(side.dtype),
+      .teacher_logits = side.normal(shape).mul(spread).to(side.dtype),
+      .weights = side.uniform({shape[0]}),
+      .kind = {std::array{0.0, 1.0, 0.5, 0.1}.at(side.between(0, 3)), side.flag() ? 1 : 1.7},
+      .loss_gradient = side.between(0, 3) > 0 ? side.scalar(0.25) : at::Tensor()});
+  side.record("losses", losses);
+  if (gradient.defined()) {
+    side.record("gradient", gradient);
+  }
 }
 
 void add_norm(Side& side, int64_t tokens_per_row, int64_t width, double weight_offset) {

@@ -14,6 +14,11 @@ void adapted_linear(Side& side);
 void head(Side& side, int64_t tokens_per_row, int64_t vocabulary, double softcap = 0);
 /// With logits so far above the targets' that their powers would overflow.
 void surprised_head(Side& side);
+/// Each token's loss, and then the gradients under weights of both signs.
+void head_by_token(Side& side);
+void logit_divergence(Side& side);
+/// One more token for each of several sequences of unequal lengths.
+void uneven_cached_attention(Side& side, const OpFeatures& features);
 /// `features` may name a window, a soft cap, sinks and a partial rotation.
 void attention(Side& side, int64_t tokens, bool with_dropout, const OpFeatures& features = {});
 /// Also without them, and with leave to overwrite its input.
@@ -65,6 +70,8 @@ std::vector<Case> of_muon();
 std::vector<Case> of_model_families();
 /// The features of QLoRA, of bf16 masters and of 8-bit state.
 std::vector<Case> of_compact_formats();
+/// What other objectives than the next token need, and batched generation.
+std::vector<Case> of_objectives();
 /// The features that the layers use only where a backend has declared them.
 std::vector<Case> of_optional_features();
 

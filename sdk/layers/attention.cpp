@@ -60,7 +60,7 @@ const at::Tensor& next_entry(KeyValueCache& cache, const Attention& op) {
     // By a share of its size, so that copying takes a constant time for each token.
     constexpr int64_t least_spare = 64;
     const int64_t room = needed + std::max(least_spare, needed / 4);
-    const at::Tensor larger = op.qkv.new_empty({rows, 2 * op.kv_heads, room, op.head_dim});
+    const at::Tensor larger = op.qkv.new_zeros({rows, 2 * op.kv_heads, room, op.head_dim});
     if (cache.tokens > 0) {
       larger.narrow(2, 0, cache.tokens).copy_(entry.narrow(2, 0, cache.tokens));
     }
@@ -70,7 +70,7 @@ const at::Tensor& next_entry(KeyValueCache& cache, const Attention& op) {
 }
 
 at::Tensor attend_with_cache(const Attention& op, KeyValueCache& cache, const OpTable& ops) {
-  const CachedAttention cached{op, next_entry(cache, op), cache.tokens};
+  const CachedAttention cached{op, next_entry(cache, op), cache.tokens, cache.lengths};
   if (cache.tokens > 0) {
     return ops.run(cached);
   }

@@ -122,22 +122,6 @@ at::Tensor look_up_in_parts(const Site& site, const at::Tensor& ids, const Pass&
                    *pass.tensor_workers);
 }
 
-/// The rows of a micro-batch that the loss needs.
-Batch at_targets(const Batch& batch) {
-  const auto select = [&](const at::Tensor& table) {
-    return table.index_select(0, batch.target_rows);
-  };
-  auto cut = std::make_shared<RowCut>(*batch.cut);
-  cut->first_tokens = select(cut->first_tokens);
-  return {.tokens = select(batch.tokens),
-          .targets = select(batch.targets),
-          .weights = select(batch.weights),
-          .positions = select(batch.positions),
-          .row_keys = select(batch.row_keys),
-          .key = batch.key,
-          .cut = std::move(cut)};
-}
-
 }  // namespace
 
 Initializer constant(float value) {
@@ -265,44 +249,28 @@ at::Tensor LinearLayer::logits(const at::Tensor& input, const Pass& pass) const 
   return sum_parts(at::constant_pad_nd(mine, {before, after}), *pass.tensor_workers);
 }
 
-at::Tensor LinearLayer::cross_entropy(const at::Tensor& input, const Pass& pass,
-                                      double softcap) const {
-  const at::Tensor& rows = pass.batch->target_rows;
-  if (!rows.defined()) {
-    return cross_entropy_of_all(input, pass, softcap);
-  }
-  const Batch batch = at_targets(*pass.batch);
-  Pass of_targets = pass;
-  of_targets.batch = &batch;
-  of_targets.show = {};  // The debugging tools could not place these rows.
-  return cross_entropy_of_all(input.index_select(0, rows), of_targets, softcap);
-}
-
-at::Tensor LinearLayer::cross_entropy_of_all(const at::Tensor& input, const Pass& pass,
-                                             double softcap) const {
-  LinearCrossEntropy op{.input = input,
-                        .weight = weight_,
-                        .targets = pass.batch->targets,
-                        .target_weights = pass.batch->weights,
-                        .loss_gradient = pass.loss_gradient,
-                        .count_correct = pass.mode == Mode::evaluate,
-                        .softcap = softcap};
-  LinearCrossEntropy::Result sums;
+LinearCrossEntropy::Result LinearLayer::score(LinearCrossEntropy op, const Pass& pass,
+                                              double temperature) const {
+  const auto cooled = [temperature](const at::Tensor& values) {
+    return temperature == 1 ? values : values.div(temperature);
+  };
+  op.weight = weight_;
+  op.softcap /= temperature;
   if (!runs_fused() || bias_ != nullptr || is_split(1, pass)) {
-    sums = op.from_logits(logits(input, pass));
-  } else if (is_split(0, pass)) {
-    op.input = enter_parts(input, *pass.tensor_workers);
-    op.addends = addends_of(sites_, op.input, pass);
-    sums = split_cross_entropy(op, *pass.ops, *pass.tensor_workers);
-  } else {
-    op.addends = addends_of(sites_, input, pass);
-    op.precision = only_int8(pass.matmul);
-    sums = pass.ops->run(op);
+    return op.from_logits(cooled(logits(op.input, pass)));
   }
-  if (op.count_correct) {
-    pass.add_metric("accuracy", sums.correct);
+  const at::Tensor input =
+      is_split(0, pass) ? enter_parts(op.input, *pass.tensor_workers) : op.input;
+  op.input = cooled(input);
+  op.addends = addends_of(sites_, input, pass);
+  for (LowRank& addend : op.addends) {
+    addend.features = cooled(addend.features);
   }
-  return sums.loss;
+  if (is_split(0, pass)) {
+    return split_cross_entropy(op, *pass.ops, *pass.tensor_workers);
+  }
+  op.precision = only_int8(pass.matmul);
+  return pass.ops->run(op);
 }
 
 EmbeddingLayer::EmbeddingLayer(ModelGraph& graph, Block& block, const Table& tokens,

@@ -63,14 +63,18 @@ class LinearLayer {
   at::Tensor logits(const at::Tensor& input, const Pass& pass) const;
 
   /// Takes the outputs, under their `soft_cap`, as logits: gives the summed loss, and when
-  /// evaluating reports `accuracy`.
+  /// evaluating reports `accuracy`. If the run has another objective, it gives that one's loss.
   at::Tensor cross_entropy(const at::Tensor& input, const Pass& pass, double softcap = 0) const;
 
   /// Whether a token's outputs depend on its inputs alone, and not on its place in the batch.
   bool is_deterministic() const { return std::ranges::all_of(sites_, &Site::is_deterministic); }
 
  private:
-  at::Tensor cross_entropy_of_all(const at::Tensor& input, const Pass& pass, double softcap) const;
+  class AsHead;
+
+  /// `op` has no weight and no addends yet. The logits are divided by `temperature`.
+  LinearCrossEntropy::Result score(LinearCrossEntropy op, const Pass& pass,
+                                   double temperature) const;
   bool runs_fused() const;
   /// Whether tensor parallelism has cut the weight along this axis.
   bool is_split(int64_t axis, const Pass& pass) const;

@@ -82,7 +82,8 @@ LinearCrossEntropy::Result split_cross_entropy(const LinearCrossEntropy& op, con
   const std::vector<at::Tensor> input_gradients = empty_input_gradients(products);
   const at::Tensor targets = op.targets.flatten() - op.weight->part().start[0];
   const at::Tensor zero = at::zeros({}, op.target_weights.options());
-  LinearCrossEntropy::Result sums{zero.clone(), op.count_correct ? zero : at::Tensor()};
+  LinearCrossEntropy::Result sums{op.by_token ? zero.new_empty(targets.sizes()) : zero.clone(),
+                                  op.count_correct ? zero : at::Tensor()};
   const int64_t length = tokens_per_chunk(op, workers);
   for (int64_t first = 0; first < targets.size(0); first += length) {
     const auto part = [&](const at::Tensor& all) { return all.slice(0, first, first + length); };
@@ -99,7 +100,8 @@ LinearCrossEntropy::Result split_cross_entropy(const LinearCrossEntropy& op, con
                                 .addends = {chunks.begin() + 1, chunks.end()}}),
                  op.softcap);
     const Softmax softmax(logits.variable_data(), part(targets), workers);
-    sums.loss.add_((softmax.losses() * weights).sum());
+    const at::Tensor losses = softmax.losses() * weights;
+    op.by_token ? part(sums.loss).copy_(losses) : sums.loss.add_(losses.sum());
     if (op.count_correct) {
       sums.correct.add_((softmax.correct() * weights).sum());
     }

@@ -108,9 +108,13 @@ at::Tensor Attention::hidden(const SplitHeads& parts, const ScoreBlock& block) c
   const c10::Device device = parts[0].device();
   const at::Tensor queries = numbers_from(block.first_query, parts[0].size(2), device);
   const at::Tensor keys = numbers_from(block.first_key, parts[1].size(2), device);
-  at::Tensor unseen = keys > queries.unsqueeze(1);
+  at::Tensor places = queries.unsqueeze(1);
+  if (block.first_queries.defined()) {
+    places = places + (block.first_queries - block.first_query).view({-1, 1, 1, 1});
+  }
+  at::Tensor unseen = keys > places;
   if (window > 0) {
-    unseen = unseen | (keys <= (queries - window).unsqueeze(1));
+    unseen = unseen | (keys <= places - window);
   }
   if (!segments.defined()) {
     return unseen;
@@ -165,16 +169,33 @@ SpanAttention::Result SpanAttention::reference() const {
   return merge_heads(whole.mix(split_heads(at::kFloat), block()), queries.scalar_type());
 }
 
+OpFeatures CachedAttention::features() const {
+  OpFeatures used = fresh.features();
+  if (lengths.defined()) {
+    used.push_back(uneven_feature);
+  }
+  return used;
+}
+
 ScoreBlock CachedAttention::block() const {
-  const int64_t first_key = fresh.window > 0 ? std::max<int64_t>(0, earlier + 1 - fresh.window) : 0;
-  return {earlier + fresh.qkv.size(1), earlier, first_key};
+  const int64_t first_key =
+      fresh.window > 0 && !lengths.defined() ? std::max<int64_t>(0, earlier + 1 - fresh.window) : 0;
+  return {earlier + fresh.qkv.size(1), earlier, first_key, lengths};
 }
 
 SplitHeads CachedAttention::store() const {
   const auto [queries, keys, values] = fresh.split_heads(cache.scalar_type());
   const auto all = cache.narrow(2, 0, earlier + queries.size(2)).chunk(2, 1);
-  all[0].slice(2, earlier).copy_(keys);
-  all[1].slice(2, earlier).copy_(values);
+  if (lengths.defined()) {
+    const at::Tensor places =
+        (lengths.view({-1, 1, 1, 1}) + numbers_from(0, keys.size(2), keys.device()).unsqueeze(1))
+            .expand_as(keys);
+    all[0].scatter_(2, places, keys);
+    all[1].scatter_(2, places, values);
+  } else {
+    all[0].slice(2, earlier).copy_(keys);
+    all[1].slice(2, earlier).copy_(values);
+  }
   const int64_t first_key = block().first_key;
   return {queries, all[0].slice(2, first_key), all[1].slice(2, first_key)};
 }

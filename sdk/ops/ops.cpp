@@ -91,7 +91,7 @@ OpFeatures features_of(const Parameter& weight, OpFeatures others) {
 }
 
 DropoutMask DropoutMask::at_site(std::string_view site, double probability, const Pass& pass) {
-  if (pass.mode != Mode::train || probability == 0) {
+  if (pass.mode != Mode::train || probability == 0 || pass.batch->is_without_dropout) {
     return {};
   }
   return {probability, pass.batch->row_keys, random::derive(0, site), pass.batch->key};
@@ -173,6 +173,14 @@ Activation::Result Activation::reference() const {
   return (activate(gate_value[0], kind) * gate_value[1]).to(input.scalar_type());
 }
 
+OpFeatures LinearCrossEntropy::features() const {
+  OpFeatures used = softcap != 0 ? OpFeatures{softcap_feature} : OpFeatures{};
+  if (by_token) {
+    used.push_back(by_token_feature);
+  }
+  return features_of(*weight, features_of(precision, used));
+}
+
 LinearCrossEntropy::Result LinearCrossEntropy::reference() const {
   return from_logits(
       with_addends(linear_in(precision, input, weight->value(), {}, targets), addends));
@@ -183,11 +191,41 @@ LinearCrossEntropy::Result LinearCrossEntropy::from_logits(const at::Tensor& log
                                                   .log_softmax(-1, at::kFloat)
                                                   .gather(-1, targets.unsqueeze(-1))
                                                   .squeeze(-1);
-  Result sums{.loss = -(target_log_probabilities * target_weights).sum()};
+  const at::Tensor losses = -(target_log_probabilities * target_weights);
+  Result sums{.loss = by_token ? losses.flatten() : losses.sum()};
   if (count_correct) {
     sums.correct = (logits.argmax(-1).eq(targets) * target_weights).sum();
   }
   return sums;
+}
+
+LogitDivergence::Result LogitDivergence::reference() const {
+  const auto [beta, temperature] = kind;
+  const at::Tensor student = (logits.to(at::kFloat) / temperature).log_softmax(1);
+  const at::Tensor teacher = (teacher_logits.to(at::kFloat) / temperature).log_softmax(1);
+  const auto relative_entropy = [](const at::Tensor& first, const at::Tensor& second) {
+    return (first - second).mul_(first.exp()).sum(1, /*keepdim=*/true);
+  };
+  at::Tensor losses;
+  at::Tensor slopes;
+  if (beta == 0) {
+    losses = relative_entropy(teacher, student);
+    slopes = student.exp().sub_(teacher.exp());
+  } else {
+    const at::Tensor mixture =
+        beta == 1 ? teacher : (student + std::log1p(-beta)).logaddexp(teacher + std::log(beta));
+    const double share = beta == 1 ? 1 : 1 - beta;
+    const at::Tensor of_student = relative_entropy(student, mixture);
+    losses =
+        beta == 1 ? of_student : (share * of_student) + (beta * relative_entropy(teacher, mixture));
+    slopes = (student - mixture).sub_(of_student).mul_(student.exp()).mul_(share);
+  }
+  Result result{losses.squeeze(1) * weights};
+  if (loss_gradient.defined()) {
+    result.gradient =
+        slopes.mul_((weights * loss_gradient / temperature).unsqueeze(1)).to(logits.scalar_type());
+  }
+  return result;
 }
 
 OpFeatures SquaredNorms::features() const {

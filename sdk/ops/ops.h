@@ -18,6 +18,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <trainer/api/tensor/model_head.h>
 #include <trainer/api/tensor/op_table.h>
 #include <trainer/api/tensor/parameter.h>
 #include <trainer/api/tensor/pass.h>
@@ -218,6 +219,8 @@ struct ScoreBlock {
   int64_t tokens = 0;
   int64_t first_query = 0;
   int64_t first_key = 0;
+  /// If defined, int64 [B]: each sequence's own `first_query`.
+  at::Tensor first_queries;
 };
 
 /// Causal attention. Gives [B, T, heads * head_dim]. The next two ops are described by it too.
@@ -302,6 +305,7 @@ struct SpanAttention {
 struct CachedAttention {
   static constexpr std::string_view id = "cached-attention/1";
   using Result = at::Tensor;
+  static constexpr std::string_view uneven_feature = "uneven-cache";
 
   /// The attention of the new tokens, with neither segments nor dropout.
   Attention fresh;
@@ -309,8 +313,11 @@ struct CachedAttention {
   at::Tensor cache;
   /// How many tokens of each sequence the cache holds.
   int64_t earlier = 0;
+  /// If defined, int64 [B]: how many it holds of each, and `earlier` is the most. What follows a
+  /// shorter sequence in the cache is finite.
+  at::Tensor lengths;
 
-  OpFeatures features() const { return fresh.features(); }
+  OpFeatures features() const;
   Result reference() const;
   /// Adds the new tokens. Gives their queries and the keys and values of `block`.
   SplitHeads store() const;
@@ -321,6 +328,7 @@ struct CachedAttention {
 /// The head's matmul and the cross-entropy, as fp32 scalar sums over the weighted targets.
 struct LinearCrossEntropy {
   static constexpr std::string_view id = "linear-cross-entropy/1";
+  static constexpr std::string_view by_token_feature = "by-token";
   struct Result {
     at::Tensor loss;
     /// The weighted count of targets that are the argmax of their logits; undefined unless
@@ -341,14 +349,36 @@ struct LinearCrossEntropy {
   double softcap = 0;
   /// As in Linear. The gradient of each target's logit, which dwarfs the others, is not quantized.
   MatmulPrecision precision;
+  /// Only outside autograd: `loss` is not summed, and has an element for each token.
+  bool by_token = false;
 
-  OpFeatures features() const {
-    return features_of(
-        *weight, features_of(precision, softcap != 0 ? OpFeatures{softcap_feature} : OpFeatures{}));
-  }
+  OpFeatures features() const;
   Result reference() const;
   /// The same sums from whole logits [B, T, vocabulary], before their cap.
   Result from_logits(const at::Tensor& logits) const;
+};
+
+/// Each token's weighted divergence from a teacher, and the gradient of its logits. It is outside
+/// autograd.
+struct LogitDivergence {
+  static constexpr std::string_view id = "logit-divergence/1";
+  struct Result {
+    /// fp32 [tokens]
+    at::Tensor losses;
+    /// In the type of `logits`. Undefined without a `loss_gradient`.
+    at::Tensor gradient;
+  };
+
+  /// [tokens, vocabulary]. A backend may turn the first into the gradient.
+  at::Tensor logits;
+  at::Tensor teacher_logits;
+  /// fp32 [tokens]
+  at::Tensor weights;
+  DivergenceKind kind;
+  /// The fp32 gradient that each of the losses gets, or undefined.
+  at::Tensor loss_gradient;
+
+  Result reference() const;
 };
 
 /// The sum of the squares of each of some tensors, as a float64 vector.

@@ -1,7 +1,7 @@
 set(folder "${CMAKE_CURRENT_BINARY_DIR}/plugins")
 trainer_add_plugin(stand_ins DIRECTORY "${folder}" SOURCES plugins/stand_ins.cpp
   COMPONENTS backend:cpu model:decoder data:files optimizer:adamw optimizer:clipper
-             scheduler:cosine checkpointer:orbax transform:lora)
+             scheduler:cosine checkpointer:orbax transform:lora objective:next_token)
 trainer_add_plugin(failing DIRECTORY "${folder}" SOURCES plugins/failing.cpp
   COMPONENTS optimizer:failing)
 

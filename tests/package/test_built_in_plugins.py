@@ -20,6 +20,7 @@ NEEDS = {
         "--transform.compression.format=mx8-e4m3",
         "--transform.compression.filter=mlp",
     ],
+    "grpo": ["--objective.pattern=[a-z]", "--objective.max_new_tokens=4"],
     "sparsity": ["--transform.sparsity.sparsity=0.5"],
 }
 # The checks that do not apply: it lacks the op or its feature, only exports, or has a replicator.

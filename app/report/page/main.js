@@ -61,6 +61,7 @@ function toggle(owner, flag, content) {
 function addChart(id, settings) {
   const heading = find(`#${id} h2`);
   const chart = {
+    id,
     title: heading.firstChild.textContent.trim(),
     plot: find(`#${id}`).appendChild(html("div", { class: "plot" })),
     curveOf: (run) => run.training.get(id),
@@ -71,11 +72,13 @@ function addChart(id, settings) {
   return chart;
 }
 
-function offerMetrics() {
-  const names = [...new Set(runs.flatMap(({ evaluation }) => [...evaluation.keys()]))];
+function offerMetrics(select, curvesOf) {
+  const names = [...new Set(runs.flatMap((run) => [...curvesOf(run).keys()]))]
+    .filter((name) => name === "loss" || !charts.some(({ id }) => id === name));
   names.sort((a, b) => b.startsWith("loss") - a.startsWith("loss") || a.localeCompare(b));
-  find("#metric").append(...names.map((name) => html("option", { value: name }, name)));
-  find("#metric").hidden = names.length === 0;
+  select.append(...names.map((name) => html("option", { value: name }, name)));
+  select.hidden = names.length === 0;
+  select.onchange = draw;
 }
 
 function setDark(isDark) {
@@ -85,7 +88,8 @@ function setDark(isDark) {
 }
 
 const charts = [
-  addChart("loss", { isNoisy: true }),
+  addChart("loss", { curveOf: (run) => run.training.get(find("#training-metric").value),
+                     isNoisy: true }),
   addChart("evaluation", { curveOf: (run) => run.evaluation.get(find("#metric").value),
                            whenEmpty: "No evaluation to show" }),
   addChart("lr"),
@@ -99,14 +103,14 @@ find("#summary .body").append(summaryTable(runs));
 find("#goodput .body").append(...runs.map(goodputBar));
 find("#options h2").append(runs.length > 1 ? " that differ" : "");
 filled(find("#options .body"), {}, optionTables(runs, data.options));
-offerMetrics();
+offerMetrics(find("#training-metric"), (run) => run.training);
+offerMetrics(find("#metric"), (run) => run.evaluation);
 
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 prefersDark.onchange = () => setDark(prefersDark.matches);
 setDark(prefersDark.matches);
 
 find("#smoothing").oninput = draw;
-find("#metric").onchange = draw;
 find("#whole").onclick = () => zoom(null);
 // Not the window's size alone: a scroll bar that appears narrows the page too.
 let drawnWidth = find("main").clientWidth;

@@ -48,6 +48,8 @@ struct Block {
   bool recompute_if_needed = false;
   /// What of its activations a recomputed block never holds at once, as it works in chunks.
   size_t chunked_bytes_per_token = 0;
+  /// What it adds to the KV cache, in fp32.
+  size_t cache_bytes_per_token = 0;
 };
 
 /// A model as declared: the host allocates it after the transforms have changed it. Everything that
@@ -78,6 +80,9 @@ class ModelGraph {
   /// Promises that the blocks use the KV cache in `Pass::cache`. They do if all attention goes
   /// through `sdk::attend`, and all positions come from `Batch::positions`.
   void allow_cache() { allows_cache_ = true; }
+  /// Promises also that they honour `KeyValueCache::lengths`, and that the first axis of each entry
+  /// counts the sequences. The host may then move those, and lengthen other axes with zeros.
+  void allow_uneven_cache() { allows_uneven_cache_ = true; }
   /// Promises that the blocks take micro-batches without padding (see RowCut). They do if tokens
   /// meet only in `sdk::attend`, and all positions come from `Batch::positions`.
   void allow_joined_sequences() { allows_joined_sequences_ = true; }
@@ -88,6 +93,7 @@ class ModelGraph {
   bool allows_expert_split() const { return allows_expert_split_; }
   bool allows_context_split() const { return allows_context_split_; }
   bool allows_cache() const { return allows_cache_; }
+  bool allows_uneven_cache() const { return allows_uneven_cache_; }
   bool allows_joined_sequences() const { return allows_joined_sequences_; }
   /// Whether the model does, and no transform has added a hook that might be random.
   bool allows_shared_prefixes() const;
@@ -117,6 +123,7 @@ class ModelGraph {
   bool allows_expert_split_ = false;
   bool allows_context_split_ = false;
   bool allows_cache_ = false;
+  bool allows_uneven_cache_ = false;
   bool allows_joined_sequences_ = false;
   bool allows_shared_prefixes_ = false;
   // A deque never moves its elements, to which the blocks and the model keep pointers.

@@ -79,6 +79,8 @@ class OpTable {
 
   /// For the host: whether any call was offered to an override.
   bool has_found_an_override() const { return has_found_an_override_; }
+  /// For the host: takes over the overrides of a table whose backend has started.
+  void borrow_from(const OpTable& other) { overrides_ = other.overrides_; }
 
  private:
   struct Provided {

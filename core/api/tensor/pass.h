@@ -17,6 +17,7 @@
 namespace trainer {
 
 class Group;
+class ModelHead;
 class OpTable;
 
 /// How context parallelism has cut the sequences of a micro-batch into spans of equal length. Each
@@ -79,6 +80,9 @@ struct Batch {
   /// int64, only if the sequences are joined: distinct rows, among which are all that have a
   /// target. Undefined if that would be all of them.
   at::Tensor target_rows;
+  /// If set, it gives the loss in place of the cross-entropy. `LinearLayer::cross_entropy` asks it.
+  std::function<at::Tensor(const ModelHead&)> objective;
+  bool is_without_dropout = false;
 };
 
 enum class Mode {
@@ -95,6 +99,9 @@ struct KeyValueCache {
   std::vector<at::Tensor> entries;
   /// The host sets it to 0 before each pass.
   size_t next_entry = 0;
+  /// Where the sequences differ in their earlier tokens, int64 [sequences] on the device: how many
+  /// each has. `tokens` is then the most.
+  at::Tensor lengths;
 
   /// The next entry, which is undefined on its first use. It may move the earlier ones.
   at::Tensor& take_entry() {

@@ -72,6 +72,9 @@ class Site {
   at::Tensor hooked_weight(const Pass& pass) const;
   at::Tensor hooked_output(const at::Tensor& input, at::Tensor output, const Pass& pass) const;
 
+  /// For the host: takes the products away, or brings them back.
+  void toggle_products() { products_.swap(hidden_products_); }
+
  private:
   std::string name_;
   SiteKind kind_;
@@ -80,6 +83,7 @@ class Site {
   std::vector<Hook> substitutions_;
   std::vector<Hook> addends_;
   std::vector<Product> products_;
+  std::vector<Product> hidden_products_;
   bool has_random_product_ = false;
 };
 

@@ -66,6 +66,9 @@ class Transform : public Component {
   /// If so, it never writes weights or the optimizer's state after `start`. Only then may that
   /// state be packed or offloaded.
   virtual bool leaves_updates_alone() const { return false; }
+  /// If so, it changes the model only by `Site::add_product`, and by zeros until it is trained. The
+  /// model without those products then serves as an objective's reference.
+  virtual bool begins_without_effect() const { return false; }
 
   /// Before allocation: add or freeze parameters, hook sites, declare state.
   virtual void declare(const TransformSetup& setup) = 0;

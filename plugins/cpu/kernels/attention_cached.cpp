@@ -15,13 +15,14 @@ class CachedHeads {
         cache_(cache),
         mover_(call, call.documents[row]),
         row_(row),
-        dim_(call.head_dim) {}
+        dim_(call.head_dim),
+        earlier_(cache.lengths != nullptr ? cache.lengths[row] : cache.earlier) {}
 
   void keep(int64_t kv_head, int64_t token) const {
     float* const staging = thread_scratch(HeadMover::padded_dim(call_));
     const auto copy = [&](const HeadMover::Head& from, Element* head) {
       mover_.read(from, token, 1, staging);
-      Element* const to = head + ((cache_.earlier + token) * dim_);
+      Element* const to = head + ((earlier_ + token) * dim_);
       for_vectors(dim_, [&](int64_t index, auto extent) {
         store(to + index, load(staging + index, extent), extent);
       });
@@ -31,8 +32,8 @@ class CachedHeads {
   }
 
   void attend(int64_t head, int64_t token) const {
-    const int64_t seen = min(call_.window, cache_.earlier + token + 1);
-    const int64_t skipped = (cache_.earlier + token + 1 - seen) * dim_;
+    const int64_t seen = min(call_.window, earlier_ + token + 1);
+    const int64_t skipped = (earlier_ + token + 1 - seen) * dim_;
     const int64_t kv_head = head / (call_.heads / call_.kv_heads);
     const int64_t padded = HeadMover::padded_dim(call_);
     Carver scratch(thread_scratch((2 * padded) + round_up(seen, lanes)));
@@ -103,6 +104,7 @@ class CachedHeads {
   HeadMover mover_;
   int64_t row_;
   int64_t dim_;
+  int64_t earlier_;
 };
 
 }  // namespace

@@ -181,6 +181,8 @@ struct KeyValues {
   int64_t capacity = 0;
   /// The number of tokens that are cached already.
   int64_t earlier = 0;
+  /// If not null, that number for each sequence.
+  const int64_t* lengths = nullptr;
 };
 
 struct CrossEntropyCall {
@@ -194,6 +196,18 @@ struct CrossEntropyCall {
   const float* loss_gradient = nullptr;
   /// 0 for none.
   float softcap = 0;
+};
+
+/// See sdk::LogitDivergence.
+struct DivergenceCall {
+  Matrix logits;
+  Matrix teacher_logits;
+  const float* weights = nullptr;
+  float beta = 0;
+  float temperature = 1;
+  float* losses = nullptr;
+  /// If not null, this is dloss, and the logits are replaced by their gradients.
+  const float* loss_gradient = nullptr;
 };
 
 /// Row `ids[token]` of a table with `rows` rows.
@@ -342,6 +356,7 @@ struct Kernels {
   void (*combine)(const RoutesCall&, Values of_rows, Values of_tokens);
   void (*gate_gradients)(const RoutesCall&, Values of_rows, Values token_gradient, float* result);
   void (*cross_entropy)(const CrossEntropyCall&);
+  void (*divergence)(const DivergenceCall&);
   /// Moves each row's element at its target to `taken`, and leaves a zero.
   void (*take_targets)(const Matrix&, const int64_t* targets, float* taken);
   void (*add_target_terms)(const TargetTerms&);

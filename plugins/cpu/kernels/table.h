@@ -39,6 +39,7 @@ void spread(const RoutesCall& call, Values of_tokens, Values of_rows);
 void combine(const RoutesCall& call, Values of_rows, Values of_tokens);
 void gate_gradients(const RoutesCall& call, Values of_rows, Values token_gradient, float* result);
 void cross_entropy(const CrossEntropyCall& call);
+void divergence(const DivergenceCall& call);
 void take_targets(const Matrix& matrix, const int64_t* targets, float* taken);
 void add_target_terms(const TargetTerms& terms);
 void squared_norms(std::span<const Matrix> pieces, float* sums);

@@ -190,13 +190,18 @@ std::optional<at::Tensor> cached_attention(Engine& engine, const sdk::CachedAtte
   if (!can_attend(fresh, qkv, fresh.heads) || op.cache.dim() != 4 || op.earlier < 0 ||
       op.earlier + qkv.size(1) > op.cache.size(2) ||
       !is_dense(op.cache, qkv.scalar_type(),
-                {qkv.size(0), 2 * fresh.kv_heads, op.cache.size(2), fresh.head_dim})) {
+                {qkv.size(0), 2 * fresh.kv_heads, op.cache.size(2), fresh.head_dim}) ||
+      (op.lengths.defined() && !is_dense(op.lengths, at::kLong, qkv.size(0)))) {
     return std::nullopt;
+  }
+  if (op.lengths.defined()) {
+    require_below(op.lengths, op.earlier + 1, "the cached length");
   }
   at::Tensor output = empty_with_width(qkv, fresh.heads * fresh.head_dim, qkv.scalar_type());
   const Documents documents = attending_documents(fresh, token_sizes(qkv), 0, qkv.size(1));
   const AttentionCall call = call_of(fresh, qkv, {}, op.cache.size(2), documents, output);
-  const KeyValues cache{values_of(op.cache), op.cache.size(2), op.earlier};
+  const KeyValues cache{values_of(op.cache), op.cache.size(2), op.earlier,
+                        op.lengths.defined() ? op.lengths.const_data_ptr<int64_t>() : nullptr};
   engine.times.measure("KV cache", [&] { engine.kernels.add_to_cache(call, cache); });
   // A prompt sees nothing but itself, and can fill the tiles of training's kernel.
   constexpr int64_t least_for_tiles = 16;
@@ -212,8 +217,9 @@ std::optional<at::Tensor> cached_attention(Engine& engine, const sdk::CachedAtte
 void provide_attention(OpTable& ops, Engine& engine) {
   OpFeatures features{sdk::Attention::window_feature, sdk::softcap_feature,
                       sdk::Attention::sinks_feature, sdk::Attention::partial_rotary_feature};
+  features.push_back(sdk::CachedAttention::uneven_feature);
   provide(ops, engine, cached_attention, features);
-  features.push_back(sdk::JoinedSequences::dropout_feature);
+  features.back() = sdk::JoinedSequences::dropout_feature;
   provide(ops, engine, span_attention, features);
   features.insert(features.end(), {sdk::HeadNorms::feature, sdk::HeadNorms::across_heads_feature,
                                    sdk::weight_offset_feature});

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/tensor.h>
 
 #include "../memory_pool.h"
 #include "weight_matmuls.h"
@@ -114,12 +115,33 @@ std::optional<sdk::LinearCrossEntropy::Result> linear_cross_entropy(
     }
   }
 
-  sdk::LinearCrossEntropy::Result sums{total_of(losses),
+  sdk::LinearCrossEntropy::Result sums{op.by_token ? at::tensor(losses) : total_of(losses),
                                        op.count_correct ? total_of(correct) : at::Tensor()};
   if (differentiates) {
     sdk::attach_promised_gradients(op, sums.loss, input_gradients);
   }
   return sums;
+}
+
+std::optional<sdk::LogitDivergence::Result> logit_divergence(Engine& engine,
+                                                             const sdk::LogitDivergence& op) {
+  if (!is_activation(op.logits) ||
+      !is_dense(op.teacher_logits, op.teacher_logits.scalar_type(), op.logits.sizes()) ||
+      !is_activation(op.teacher_logits) || !is_dense(op.weights, at::kFloat, op.logits.size(0))) {
+    return std::nullopt;
+  }
+  const at::Tensor losses = empty_like(op.weights);
+  engine.times.measure("divergence", [&] {
+    engine.kernels.divergence({.logits = matrix_of(op.logits),
+                               .teacher_logits = matrix_of(op.teacher_logits),
+                               .weights = floats_of(op.weights),
+                               .beta = static_cast<float>(op.kind.beta),
+                               .temperature = static_cast<float>(op.kind.temperature),
+                               .losses = floats_of(losses),
+                               .loss_gradient = floats_of(op.loss_gradient)});
+  });
+  return sdk::LogitDivergence::Result{losses,
+                                      op.loss_gradient.defined() ? op.logits : at::Tensor()};
 }
 
 }  // namespace
@@ -136,7 +158,9 @@ int64_t tokens_per_chunk(int64_t tokens, int64_t vocabulary) {
 
 void provide_head(OpTable& ops, Engine& engine) {
   provide(ops, engine, linear_cross_entropy,
-          {sdk::softcap_feature, sdk::int8_feature, sdk::narrow_master_feature});
+          {sdk::softcap_feature, sdk::int8_feature, sdk::narrow_master_feature,
+           sdk::LinearCrossEntropy::by_token_feature});
+  provide(ops, engine, logit_divergence);
 }
 
 }  // namespace trainer::cpu

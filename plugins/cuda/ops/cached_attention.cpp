@@ -10,20 +10,24 @@ namespace {
 
 std::optional<at::Tensor> cached_attention(Engine& engine, const sdk::CachedAttention& op) {
   const at::Tensor& qkv = op.fresh.qkv;
-  if (!engine.has(Part::cached_attention) || !is_activation(qkv)) {
+  const bool changes_scores = op.fresh.softcap != 0 || op.fresh.sinks.defined();
+  if (!engine.has(Part::cached_attention) || !is_activation(qkv) ||
+      (op.lengths.defined() && (changes_scores || qkv.size(1) > 1))) {
     return std::nullopt;
   }
   const sdk::SplitHeads parts = op.store();
   const auto& [queries, keys, values] = parts;
   const int64_t tokens = qkv.size(1);
   // One token sees all the keys that it is given, so a window alone needs no other kernel.
-  if (op.fresh.softcap != 0 || op.fresh.sinks.defined() || (op.fresh.window > 0 && tokens > 1)) {
+  if (changes_scores || (op.fresh.window > 0 && tokens > 1)) {
     return sdk::merge_heads(attend_in_tiles(op.fresh, parts, op.block()), qkv.scalar_type());
   }
   // A group's query heads are treated as more queries of one head, so the KV cache is read once.
   const at::Tensor grouped = queries.reshape({qkv.size(0), op.fresh.kv_heads, -1, keys.size(3)});
   std::optional<at::Tensor> seen;
-  if (tokens > 1) {
+  if (op.lengths.defined()) {
+    seen = op.fresh.hidden(parts, op.block()).logical_not();
+  } else if (tokens > 1) {
     seen = qkv.new_ones({tokens, keys.size(2)}, at::kBool)
                .tril(op.earlier)
                .repeat({op.fresh.heads / op.fresh.kv_heads, 1});
@@ -39,7 +43,9 @@ std::optional<at::Tensor> cached_attention(Engine& engine, const sdk::CachedAtte
 }  // namespace
 
 void provide_cached_attention(OpTable& ops, Engine& engine) {
-  provide(ops, engine, cached_attention, attention_features());
+  OpFeatures features = attention_features();
+  features.push_back(sdk::CachedAttention::uneven_feature);
+  provide(ops, engine, cached_attention, features);
 }
 
 }  // namespace trainer::cuda

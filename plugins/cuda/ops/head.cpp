@@ -146,7 +146,8 @@ std::optional<sdk::LinearCrossEntropy::Result> head(Engine& engine,
     }
   }
 
-  sdk::LinearCrossEntropy::Result sums{losses.sum(), op.count_correct ? correct.sum() : correct};
+  sdk::LinearCrossEntropy::Result sums{op.by_token ? losses : losses.sum(),
+                                       op.count_correct ? correct.sum() : correct};
   if (differentiates) {
     sdk::attach_promised_gradients(op, sums.loss, input_gradients);
   }
@@ -156,7 +157,9 @@ std::optional<sdk::LinearCrossEntropy::Result> head(Engine& engine,
 }  // namespace
 
 void provide_head(OpTable& ops, Engine& engine) {
-  provide(ops, engine, head, {sdk::softcap_feature, sdk::narrow_master_feature});
+  provide(ops, engine, head,
+          {sdk::softcap_feature, sdk::narrow_master_feature,
+           sdk::LinearCrossEntropy::by_token_feature});
 }
 
 }  // namespace trainer::cuda

@@ -7,6 +7,7 @@
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/json.h>
 
+#include "records/kinds.h"
 #include "records/python_literal.h"
 #include "records/token_ids.h"
 
@@ -29,12 +30,12 @@ void remove_empty_cells(Record::object_t& cells, const ShapeRules& rules) {
   if (filled.size() == cells.size()) {
     return;
   }
-  const bool has_shape = shape_of(filled, rules).has_value();
+  const bool has_shape = fits_rules(filled, rules);
   for (auto& [key, value] : cells) {
-    const bool is_needed =
-        !has_shape &&
-        has_role(key, {"text", "prompt", "completion", "instruction", "output", "response"},
-                 rules.columns);
+    const bool is_needed = !has_shape && has_role(key,
+                                                  {"text", "prompt", "completion", "instruction",
+                                                   "output", "response", "chosen", "rejected"},
+                                                  rules.columns);
     if (sdk::is_empty_string(value) && !is_needed) {
       value = nullptr;
     }
@@ -67,7 +68,7 @@ void interpret_cells(Record& record, const ShapeRules& rules) {
       continue;
     }
     const auto& text = value.get_ref<const std::string&>();
-    if (has_role(key, {"prompt", "completion"}, rules.columns)) {
+    if (has_role(key, {"prompt", "completion", "chosen", "rejected"}, rules.columns)) {
       if (Record messages = messages_in_cell(text); !messages.is_null()) {
         value = std::move(messages);
       }

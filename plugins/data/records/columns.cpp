@@ -7,7 +7,7 @@
 namespace trainer::data {
 namespace {
 
-constexpr std::array<std::pair<const char*, const char*>, 9> column_roles{{
+constexpr std::array<std::pair<const char*, const char*>, 10> column_roles{{
     {"text", "The column that holds a text"},
     {"prompt", "The column that holds a prompt, as text or as messages"},
     {"completion", "The column that holds its completion"},
@@ -16,7 +16,8 @@ constexpr std::array<std::pair<const char*, const char*>, 9> column_roles{{
     {"tools", "The column that holds the tools that a chat may call"},
     {"chosen", "The column that holds the better answer of preference data"},
     {"rejected", "The column that holds the worse one"},
-    {"label", "The column that says whether an example is to be learned"},
+    {"label", "The column that says whether an example is to be learned, or for kto is desirable"},
+    {"answer", "The column that holds the right answer to a prompt, for a reward"},
 }};
 
 }  // namespace

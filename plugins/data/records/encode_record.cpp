@@ -76,6 +76,14 @@ class RecordReading {
     return encode_chat();
   }
 
+  std::vector<TokenId> encode_prompt() {
+    if (!is_chat()) {
+      return tokenizer_.document(take_string("prompt"), true, false);
+    }
+    add_side("prompt", "user", 0);
+    return tokenizer_.chat_prompt(finish_chat(), notes_.unused_keys);
+  }
+
  private:
   std::string_view key_of(std::string_view role) const { return rules_.columns.key_of(role); }
   const Record& peek(std::string_view role) const { return sdk::member(record_, key_of(role)); }
@@ -122,9 +130,14 @@ class RecordReading {
     }
   }
 
+  /// Of a prompt with its completion.
+  bool is_chat() const {
+    return origin_.must_be_chat || peek("prompt").is_structured() ||
+           peek("completion").is_structured() || (has("system") && !rules_.is_basic);
+  }
+
   Encoded encode_completion() {
-    if (origin_.must_be_chat || peek("prompt").is_structured() ||
-        peek("completion").is_structured() || (has("system") && !rules_.is_basic)) {
+    if (is_chat()) {
       add_side("prompt", "user", 0);
       add_side("completion", "assistant", weight_);
       return encode_chat();
@@ -157,6 +170,10 @@ class RecordReading {
   }
 
   Encoded encode_chat() {
+    return {.example = tokenizer_.conversation(finish_chat(), notes_.unused_keys), .is_chat = true};
+  }
+
+  Conversation finish_chat() {
     if (!rules_.is_basic) {
       if (has("system")) {
         chat_.set_system(take_string("system"));
@@ -170,8 +187,7 @@ class RecordReading {
         chat_.add_variables(take("chat_template_kwargs"), "chat_template_kwargs");
       }
     }
-    return {.example = tokenizer_.conversation(chat_.finish(), notes_.unused_keys),
-            .is_chat = true};
+    return chat_.finish();
   }
 
   Record& record_;
@@ -184,6 +200,14 @@ class RecordReading {
 };
 
 }  // namespace
+
+void note_unused_keys(const Record& record, RecordNotes& notes) {
+  for (const auto& [key, value] : record.get_ref<const Record::object_t&>()) {
+    if (!value.empty() && !sdk::is_empty_string(value)) {
+      notes.unused_keys.insert(key);
+    }
+  }
+}
 
 Encoded encode_record(Record record, RecordOrigin origin, const ShapeRules& rules,
                       const TextTokenizer& tokenizer, RecordNotes& notes) {
@@ -201,12 +225,13 @@ Encoded encode_record(Record record, RecordOrigin origin, const ShapeRules& rule
     return {};
   }
   Encoded encoded = reading.encode(*shape);
-  for (const auto& [key, value] : record.get_ref<const Record::object_t&>()) {
-    if (!value.empty() && !sdk::is_empty_string(value)) {
-      notes.unused_keys.insert(key);
-    }
-  }
+  note_unused_keys(record, notes);
   return encoded;
+}
+
+std::vector<TokenId> encode_prompt(Record record, RecordOrigin origin, const ShapeRules& rules,
+                                   const TextTokenizer& tokenizer, RecordNotes& notes) {
+  return RecordReading(record, origin, rules, tokenizer, notes).encode_prompt();
 }
 
 }  // namespace trainer::data

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "text_tokenizer.h"
 
@@ -22,6 +23,8 @@ struct Encoded {
   int64_t line = 0;
   bool begins_document = true;
   bool is_chat = false;
+  /// For another RecordKind than `sequences`. `example` is then their first answered sequence.
+  std::vector<DataRecord> records;
 };
 
 }  // namespace trainer::data

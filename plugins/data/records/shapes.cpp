@@ -16,20 +16,6 @@ namespace {
 
 using KeyList = std::span<const std::string>;
 
-/// The key that is the earliest of these words, case aside.
-std::optional<std::string> key_like(KeyList keys, std::initializer_list<std::string_view> words) {
-  for (const std::string_view word : words) {
-    if (const auto found = std::ranges::find(keys, word, sdk::lower_case); found != keys.end()) {
-      return *found;
-    }
-  }
-  return std::nullopt;
-}
-
-std::string column_setting(std::string_view role, std::string_view key) {
-  return std::format("data.columns.{}={}", role, in_quotes(key));
-}
-
 bool looks_like_messages(const Record& value) {
   return value.is_array() && !value.empty() &&
          (has_value(value[0], "role") || has_value(value[0], "from"));
@@ -60,6 +46,36 @@ std::string likely_columns(KeyList keys, const Record& record) {
                             .value_or(*std::ranges::max_element(keys, {}, length)));
 }
 
+[[noreturn]] void refuse_preferences(KeyList keys, const Record& record, const Columns& columns) {
+  const std::string_view chosen = columns.key_of("chosen");
+  const Record& better = sdk::member(record, chosen);
+  const auto prompt =
+      key_like(keys, {"prompt", "question", "instruction", "input", "conversations"});
+  const bool is_whole_chat = looks_like_messages(better) && better.size() > 1;
+  throw Refusal(std::format(
+      "the record has {}. That is preference data, and this objective would not learn from the "
+      "rejected answers; set objective.name=dpo, or to train on the chosen ones alone, set {}",
+      listed_keys(keys),
+      is_whole_chat ? column_setting("messages", chosen)
+      : prompt ? column_setting("prompt", *prompt) + " and " + column_setting("completion", chosen)
+               : column_setting(better.is_string() ? "text" : "messages", chosen)));
+}
+
+}  // namespace
+
+std::optional<std::string> key_like(KeyList keys, std::initializer_list<std::string_view> words) {
+  for (const std::string_view word : words) {
+    if (const auto found = std::ranges::find(keys, word, sdk::lower_case); found != keys.end()) {
+      return *found;
+    }
+  }
+  return std::nullopt;
+}
+
+std::string column_setting(std::string_view role, std::string_view key) {
+  return std::format("data.columns.{}={}", role, in_quotes(key));
+}
+
 std::string listed_keys(KeyList keys) {
   constexpr size_t most_listed = 30;
   std::vector<std::string> names;
@@ -71,23 +87,6 @@ std::string listed_keys(KeyList keys) {
              : std::format("the key{} {}{}", keys.size() > 1 ? "s" : "", sdk::join(names, ", "),
                            keys.size() > most_listed ? ", ..." : "");
 }
-
-[[noreturn]] void refuse_preferences(KeyList keys, const Record& record, const Columns& columns) {
-  const std::string_view chosen = columns.key_of("chosen");
-  const Record& better = sdk::member(record, chosen);
-  const auto prompt =
-      key_like(keys, {"prompt", "question", "instruction", "input", "conversations"});
-  const bool is_whole_chat = looks_like_messages(better) && better.size() > 1;
-  throw Refusal(std::format(
-      "the record has {}. That is preference data, and this objective would not learn from the "
-      "rejected answers; to train on the chosen ones alone, set {}",
-      listed_keys(keys),
-      is_whole_chat ? column_setting("messages", chosen)
-      : prompt ? column_setting("prompt", *prompt) + " and " + column_setting("completion", chosen)
-               : column_setting(better.is_string() ? "text" : "messages", chosen)));
-}
-
-}  // namespace
 
 std::vector<std::string> keys_of(const Record& record) {
   std::vector<std::string> keys;

@@ -33,6 +33,10 @@ class Samples {
   virtual std::string contents() const = 0;
   /// As in Dataset.
   virtual bool is_uneven() const { return true; }
+  /// Only for files that were opened for another RecordKind than `sequences`.
+  virtual DataRecord read_record(int64_t /*index*/) const {
+    throw Error(contents() + " are no records");
+  }
 };
 
 enum class Use { training, evaluation };

@@ -26,6 +26,10 @@ class Epochs final : public Dataset {
   void read(int64_t number, const Row& row) const override { read_shuffled(number, {}, row); }
   /// With a key, each epoch has its own order, and each but the first also its own shift.
   void read_shuffled(int64_t number, std::optional<uint64_t> key, const Row& row) const;
+  DataRecord read_record(int64_t number) const override { return shuffled_record(number, {}); }
+  DataRecord shuffled_record(int64_t number, std::optional<uint64_t> key) const {
+    return samples_->read_record(sample_of(number, key));
+  }
   std::optional<int64_t> count_tokens(int64_t first, int64_t count) const override {
     return count_shuffled(first, count, {});
   }
@@ -48,6 +52,29 @@ class Epochs final : public Dataset {
 
 /// Endless sequences of uniformly random tokens.
 std::unique_ptr<Dataset> synthetic_rows(const DataSetup& setup);
+
+/// One of the sequences of some Epochs.
+struct MemberRow {
+  const Epochs* rows;
+  int64_t number;
+  std::optional<uint64_t> key;
+};
+
+/// A data set that takes each of its sequences from one of several others.
+class Composed : public Dataset {
+ public:
+  void read(int64_t number, const Row& row) const final {
+    const MemberRow found = locate(number);
+    found.rows->read_shuffled(found.number, found.key, row);
+  }
+  DataRecord read_record(int64_t number) const final {
+    const MemberRow found = locate(number);
+    return found.rows->shuffled_record(found.number, found.key);
+  }
+
+ private:
+  virtual MemberRow locate(int64_t number) const = 0;
+};
 
 struct Member {
   std::string name;

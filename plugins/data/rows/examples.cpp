@@ -60,28 +60,6 @@ ExampleLengths lengths_of(const Documents& all, int64_t limit) {
   return blobs.front().element<ExampleLengths>(0, 0);
 }
 
-/// It counts all examples, held out or not, since the user sees them as one file.
-[[noreturn]] void refuse_overlong(const Documents& all, const ExampleLimit& limit) {
-  const ExampleLengths lengths = lengths_of(all, limit.length);
-  const std::string first = all.rules.locate_overlong
-                                ? all.rules.locate_overlong(limit.length)
-                                : std::format("example {}", lengths.first_overlong);
-  const std::string remedy =
-      lengths.longest <= limit.context_length
-          ? std::format("Raise data.sequence_length to {}", lengths.longest)
-          : std::format("The model's context is {} tokens, so shorten them", limit.context_length);
-  throw Refusal(std::format(
-      "{} of {} examples in {} {} longer than data.sequence_length ({}). The first is {}, which "
-      "needs {} tokens{}. {}; or set data.overlong=drop to leave such examples out, or "
-      "data.overlong=cut to train on their beginnings",
-      lengths.overlong, lengths.examples, all.name, lengths.overlong == 1 ? "is" : "are",
-      limit.length, first, lengths.first_overlong_length,
-      lengths.longest > lengths.first_overlong_length
-          ? std::format(", and the longest needs {}", lengths.longest)
-          : "",
-      remedy));
-}
-
 /// One for each shard.
 std::vector<Blob> indexes_of(const Documents& all, int64_t begin, int64_t end, Use use,
                              const ExampleLimit& limit) {
@@ -175,7 +153,11 @@ class ExampleRows final : public Samples {
           " has too few examples to hold some out; give more, or set data.eval_fraction to 0");
     }
     if (totals_.overlong > 0 && limit_.overlong == Overlong::refuse) {
-      refuse_overlong(*all_, limit_);
+      const ExampleLengths lengths = lengths_of(*all_, limit_.length);
+      refuse_overlong(lengths, limit_, all_->name,
+                      all_->rules.locate_overlong
+                          ? all_->rules.locate_overlong(limit_.length)
+                          : std::format("example {}", lengths.first_overlong));
     }
     const std::string name = (begin_ > 0 ? "the held-out end of " : "") + all_->name;
     const auto of_all = [&](int64_t count) {
@@ -246,6 +228,24 @@ class Examples final : public Collection {
 };
 
 }  // namespace
+
+void refuse_overlong(const ExampleLengths& lengths, const ExampleLimit& limit,
+                     const std::string& name, const std::string& first) {
+  const std::string remedy =
+      lengths.longest <= limit.context_length
+          ? std::format("Raise data.sequence_length to {}", lengths.longest)
+          : std::format("The model's context is {} tokens, so shorten them", limit.context_length);
+  throw Refusal(std::format(
+      "{} of {} examples in {} {} longer than data.sequence_length ({}). The first is {}, which "
+      "needs {} tokens{}. {}; or set data.overlong=drop to leave such examples out, or "
+      "data.overlong=cut to train on their beginnings",
+      lengths.overlong, lengths.examples, name, lengths.overlong == 1 ? "is" : "are", limit.length,
+      first, lengths.first_overlong_length,
+      lengths.longest > lengths.first_overlong_length
+          ? std::format(", and the longest needs {}", lengths.longest)
+          : "",
+      remedy));
+}
 
 std::unique_ptr<Collection> examples_of(Shards shards, std::string name, std::string subject,
                                         const RowRules& rules) {

@@ -16,7 +16,7 @@
 namespace trainer::data {
 namespace {
 
-class Mixture final : public Dataset {
+class Mixture final : public Composed {
  public:
   Mixture(std::vector<Member> members, std::shared_ptr<const MixtureHistory> history,
           std::optional<uint64_t> shuffle_key)
@@ -36,7 +36,7 @@ class Mixture final : public Dataset {
 
   std::optional<int64_t> rows() const override { return std::llround(rows_of_an_epoch(members_)); }
 
-  void read(int64_t number, const Row& row) const override {
+  MemberRow locate(int64_t number) const override {
     const std::vector<Phase>& phases = history_->phases;
     const Phase& phase =
         *std::prev(std::ranges::upper_bound(phases, number, {}, &Phase::first_row));
@@ -49,8 +49,8 @@ class Mixture final : public Dataset {
           "sequence {} came from a source that the run no longer has; name it in data.mix again",
           number));
     }
-    members_[member - present.begin()].rows->read_shuffled(phase.taken[origin] + turn.number,
-                                                           key_of(origin), row);
+    return {members_[member - present.begin()].rows.get(), phase.taken[origin] + turn.number,
+            key_of(origin)};
   }
 
   std::optional<int64_t> count_tokens(int64_t first, int64_t count) const override {
@@ -116,7 +116,7 @@ class Mixture final : public Dataset {
   mutable std::map<std::vector<double>, Turns> earlier_turns_;
 };
 
-class Parts final : public Dataset {
+class Parts final : public Composed {
  public:
   explicit Parts(std::vector<Member> members) : members_(std::move(members)) {}
 
@@ -128,13 +128,13 @@ class Parts final : public Dataset {
     return rows;
   }
 
-  void read(int64_t number, const Row& row) const override {
+  MemberRow locate(int64_t number) const override {
     number %= *rows();
     auto member = members_.begin();
     for (; number >= member->rows->rows(); ++member) {
       number -= *member->rows->rows();
     }
-    member->rows->read(number, row);
+    return {member->rows.get(), number};
   }
 
   std::string fingerprint() const override { return fingerprint_of(members_); }

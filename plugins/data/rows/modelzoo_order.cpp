@@ -28,7 +28,7 @@ std::vector<uint32_t> torch_permutation(uint32_t count, uint64_t seed) {
   return order;
 }
 
-class ModelZooOrder final : public Dataset {
+class ModelZooOrder final : public Composed {
  public:
   ModelZooOrder(std::vector<Member> members, uint64_t seed)
       : members_(std::move(members)), seed_(seed) {
@@ -50,11 +50,11 @@ class ModelZooOrder final : public Dataset {
 
   std::optional<int64_t> rows() const override { return ends_.back(); }
 
-  void read(int64_t number, const Row& row) const override {
+  MemberRow locate(int64_t number) const override {
     const int64_t index = index_of(number);
     const auto end = std::ranges::upper_bound(ends_, index);
-    members_[end - ends_.begin()].rows->read(index - (end == ends_.begin() ? 0 : *std::prev(end)),
-                                             row);
+    return {members_[end - ends_.begin()].rows.get(),
+            index - (end == ends_.begin() ? 0 : *std::prev(end))};
   }
 
   std::optional<int64_t> count_tokens(int64_t /*first*/, int64_t count) const override {

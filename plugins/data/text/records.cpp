@@ -11,7 +11,7 @@
 #include <trainer/sdk/io/spelling.h>
 
 #include "files/shard.h"
-#include "records/encode_record.h"
+#include "records/kinds.h"
 
 namespace trainer::data {
 
@@ -41,29 +41,36 @@ void RecordEncoder::declare_options(Options& options) {
 }
 
 RecordEncoder::RecordEncoder(const Options& options, const TextTokenizer& tokenizer,
-                             const Options* entry)
+                             const Options* entry, RecordKind kind)
     : tokenizer_(&tokenizer), fields_(std::make_unique<Fields>()) {
   const Columns own = entry != nullptr ? Columns(*entry) : Columns();
   fields_->rules = {.columns = own.stated().empty() ? Columns(options) : own,
                     .is_basic = options.is("records", "basic"),
-                    .has_chat_format = tokenizer.has_chat_format()};
+                    .has_chat_format = tokenizer.has_chat_format(),
+                    .kind = kind};
   fields_->date = options.has("chat.date") ? options.string("chat.date") : "";
 }
 
 RecordEncoder::~RecordEncoder() = default;
 
+RecordKind RecordEncoder::kind() const {
+  return fields_->rules.kind;
+}
+
 bool RecordEncoder::knows_shape(std::span<const std::string> keys) const {
-  return shape_of(keys, fields_->rules).has_value();
+  return fits_rules(keys, fields_->rules);
 }
 
 std::vector<size_t> RecordEncoder::select_columns(std::span<const std::string> columns) const {
   if (!knows_shape(columns)) {
-    refuse_shape(columns, Record(), fields_->rules);
+    kind() == RecordKind::sequences ? refuse_shape(columns, Record(), fields_->rules)
+                                    : refuse_kind(columns, fields_->rules);
   }
   std::vector<size_t> places;
   RecordNotes notes;
   for (size_t place = 0; place < columns.size(); ++place) {
-    if (is_known_key(columns[place], fields_->rules.columns)) {
+    if (is_known_key(columns[place], fields_->rules.columns) || kind() == RecordKind::prompts ||
+        (kind() == RecordKind::questions && columns[place] == "answer")) {
       places.push_back(place);
     } else {
       notes.unused_keys.insert(columns[place]);
@@ -75,7 +82,8 @@ std::vector<size_t> RecordEncoder::select_columns(std::span<const std::string> c
 
 Encoded RecordEncoder::encode(Record record, RecordOrigin origin) const {
   RecordNotes notes;
-  Encoded encoded = encode_record(std::move(record), origin, fields_->rules, *tokenizer_, notes);
+  Encoded encoded = (kind() == RecordKind::sequences ? encode_record : encode_as_kind)(
+      std::move(record), origin, fields_->rules, *tokenizer_, notes);
   fields_->add(std::move(notes));
   return encoded;
 }
@@ -98,6 +106,9 @@ std::string RecordEncoder::digest() const {
   hasher.update(std::format("{} {}", rules_version, fields_->rules.is_basic));
   for (const auto& [role, key] : fields_->rules.columns.stated()) {
     hasher.update(std::format(" {} {}:{}", role, key.size(), key));
+  }
+  if (kind() != RecordKind::sequences) {
+    hasher.update(std::format(" kind {}", static_cast<int>(kind())));
   }
   return hasher.hex_digest();
 }

@@ -28,10 +28,12 @@ class RecordEncoder {
   static void declare_options(Options& options);
   /// `options` are the section's. The columns that an `entry` of its tables states replace theirs.
   RecordEncoder(const Options& options, const TextTokenizer& tokenizer,
-                const Options* entry = nullptr);
+                const Options* entry = nullptr, RecordKind kind = RecordKind::sequences);
   ~RecordEncoder();
 
   const TextTokenizer& tokenizer() const { return *tokenizer_; }
+
+  RecordKind kind() const;
 
   /// Whether records with these keys, or a table with these columns, are of a known shape.
   bool knows_shape(std::span<const std::string> keys) const;

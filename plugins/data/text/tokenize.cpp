@@ -22,13 +22,11 @@ namespace {
 class Pipeline {
  public:
   Pipeline(const RecordEncoder& encoder, int64_t vocab_size, bool requires_end_token,
-           ShardWriter& writer, ExampleWatcher watch)
-      : encoder_(&encoder),
-        tokenizer_(&encoder.tokenizer()),
+           TakeEncoded take)
+      : tokenizer_(&encoder.tokenizer()),
         vocab_size_(vocab_size),
         lacks_end_token_(requires_end_token && !tokenizer_->closing()),
-        writer_(&writer),
-        watch_(std::move(watch)) {}
+        take_(std::move(take)) {}
 
   void add(RawPiece piece) {
     Job& job = jobs_.emplace_back(std::move(piece));
@@ -66,10 +64,7 @@ class Pipeline {
       for (const Encoded& encoded : job.result.get()) {
         check_ids(encoded, *piece.file);
         check_ending(encoded, *piece.file);
-        if (watch_ && !encoded.example.trained.empty()) {
-          watch_(*piece.file, encoded.line, std::ssize(encoded.example.tokens));
-        }
-        encoder_->write(encoded, *writer_);
+        take_(*piece.file, encoded);
       }
     }
   }
@@ -106,13 +101,11 @@ class Pipeline {
     }
   }
 
-  const RecordEncoder* encoder_;
   const TextTokenizer* tokenizer_;
   int64_t vocab_size_;
   bool lacks_end_token_;
   bool has_open_text_ = false;
-  ShardWriter* writer_;
-  ExampleWatcher watch_;
+  TakeEncoded take_;
   int threads_ = sdk::usable_cores();
   /// Within the file.
   int64_t position_ = 0;
@@ -123,13 +116,13 @@ class Pipeline {
 }  // namespace
 
 void tokenize(const std::vector<DataFile>& files, const RecordEncoder& encoder, int64_t vocab_size,
-              bool requires_end_token, ShardWriter& writer, const ExampleWatcher& watch) {
+              bool requires_end_token, const TakeEncoded& take) {
   uint64_t total_bytes = 0;
   for (const DataFile& file : files) {
     total_bytes += sdk::File::open(file.path).size();
   }
   sdk::ProgressBar progress("tokenizing", total_bytes);
-  Pipeline pipeline(encoder, vocab_size, requires_end_token, writer, watch);
+  Pipeline pipeline(encoder, vocab_size, requires_end_token, take);
   uint64_t bytes_before = 0;
   for (const DataFile& file : files) {
     read_pieces(file, encoder, [&](RawPiece piece, uint64_t bytes_read) {

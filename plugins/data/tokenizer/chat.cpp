@@ -341,14 +341,30 @@ void Chat::warn_of_left_out(const RenderedChat& rendered, const Turns& turns) co
   }
 }
 
-Example Chat::conversation(Conversation chat, KeyNames& unused) const {
+jinja::Variables Chat::variables_for(const Conversation& chat) const {
   jinja::Variables variables = variables_;
+  for (auto& [name, value] : jinja::object_of(chat.variables).entries()) {
+    variables[name] = std::move(value);
+  }
+  return variables;
+}
+
+std::vector<TokenId> Chat::prompt(Conversation chat, KeyNames& unused) const {
+  const jinja::Text text = or_refuse(chat.messages.size(), [&] {
+    prepare(chat, unused);
+    return render(Turns(chat.messages).objects, variables_for(chat), true);
+  });
+  std::vector<TokenId> tokens;
+  encoding_->append(text.view(), Place::start, tokens);
+  return tokens;
+}
+
+Example Chat::conversation(Conversation chat, KeyNames& unused) const {
+  jinja::Variables variables;
   std::optional<Turns> turns;
   const jinja::Text text = or_refuse(chat.messages.size(), [&] {
     prepare(chat, unused);
-    for (auto& [name, value] : jinja::object_of(chat.variables).entries()) {
-      variables[name] = std::move(value);
-    }
+    variables = variables_for(chat);
     return render(turns.emplace(chat.messages).objects, variables, false);
   });
   const RenderedChat rendered(text, *turns);

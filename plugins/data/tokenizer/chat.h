@@ -24,7 +24,8 @@ class Chat {
 
   /// The tokens of the messages, followed by those that open an answer.
   std::vector<TokenId> prompt(std::span<const Message> messages) const;
-  /// As that of TextTokenizer.
+  /// These two are as in TextTokenizer.
+  std::vector<TokenId> prompt(Conversation chat, KeyNames& unused) const;
   Example conversation(Conversation chat, KeyNames& unused) const;
 
   /// The token that ends an answer, if one token does.
@@ -45,6 +46,7 @@ class Chat {
   std::string unusable(std::string_view cause) const;
 
   void prepare(Conversation& chat, KeyNames& unused) const;
+  jinja::Variables variables_for(const Conversation& chat) const;
   std::vector<Answer> find_answers(const RenderedChat& rendered, const Turns& turns,
                                    const Conversation& chat, jinja::Variables variables) const;
   void check_nothing_is_cut(const RenderedChat& rendered, const Turns& turns,

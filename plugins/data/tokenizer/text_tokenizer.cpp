@@ -134,6 +134,10 @@ class DefinedTokenizer final : public TextTokenizer {
     return chat_.conversation(std::move(chat), unused);
   }
 
+  std::vector<TokenId> chat_prompt(Conversation chat, KeyNames& unused) const override {
+    return chat_.prompt(std::move(chat), unused);
+  }
+
   bool has_chat_format() const override { return !definition_.chat_template.text.empty(); }
 
   std::string text_digest() const override {

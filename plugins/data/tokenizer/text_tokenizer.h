@@ -61,6 +61,8 @@ class TextTokenizer : public Tokenizer, public TokenizerFiles {
   /// keys that the template does not read.
   virtual Example conversation(Conversation chat, KeyNames& unused) const = 0;
   Example conversation(std::span<const Message> messages) const;
+  /// The tokens of the messages, followed by those that open an answer.
+  virtual std::vector<TokenId> chat_prompt(Conversation chat, KeyNames& unused) const = 0;
   virtual bool has_chat_format() const = 0;
 
   /// Changes when the ids of some text might.

@@ -60,5 +60,6 @@ TRAINER_PLUGIN(registry) {
   registry.add_component(Kind::optimizer, "clipper", "", declare_own_clipping, create);
   registry.add_component(Kind::scheduler, "cosine", "", declare_scheduler, create);
   registry.add_component(Kind::checkpointer, "orbax", "", declare_checkpointer, create);
+  registry.add_component(Kind::objective, "next_token", "", declare_nothing, create);
   registry.add_component(Kind::transform, "lora", "", declare_lora, create);
 }

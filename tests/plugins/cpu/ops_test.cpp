@@ -98,8 +98,9 @@ TEST_CASE("the norms of queries and keys") {
                          [](Side& side) { scenarios::attention_with_other_norms(side, true, 0); });
 }
 
-TEST_CASE("each op of a transform, and of Muon, agrees with its reference") {
-  for (const auto& cases : {scenarios::of_transforms(), scenarios::of_muon()}) {
+TEST_CASE("each op of a transform, of Muon and of an objective agrees with its reference") {
+  for (const auto& cases :
+       {scenarios::of_transforms(), scenarios::of_muon(), scenarios::of_objectives()}) {
     for (const scenarios::Case& each : cases) {
       INFO(each.name);
       compare_with_reference(each.rounds, each.scenario);

@@ -52,7 +52,8 @@ void compare_with_reference(int rounds, const sdk::Scenario& scenario) {
 }
 
 TEST_CASE("the optional features, and Muon's op, agree with their references") {
-  for (const auto& cases : {scenarios::of_optional_features(), scenarios::of_muon()}) {
+  for (const auto& cases :
+       {scenarios::of_optional_features(), scenarios::of_muon(), scenarios::of_objectives()}) {
     for (const scenarios::Case& each : cases) {
       INFO(each.name);
       // The norm kernel serves here, through AddNorm.

@@ -1,1 +1,1 @@
-trainer_add_test(models PLUGINS models reference LIBRARIES trainer_generation)
+trainer_add_test(models PLUGINS models reference LIBRARIES trainer_sampling)

@@ -4,15 +4,22 @@
 #include <numeric>
 #include <random>
 
+#include <ATen/ops/tensor.h>
+
 #include <trainer/api/error.h>
 
-#include "generation/sampler.h"
+#include "sampling/sampler.h"
 #include "tensor_testing.h"
 // After LibTorch's headers.
 #include "messages.h"
 
 namespace trainer::testing {
 namespace {
+
+std::vector<int64_t> chosen(const Sampler& sampler, const std::vector<float>& logits,
+                            const std::vector<double>& draws) {
+  return choose_tokens(sampler, at::tensor(logits).repeat({std::ssize(draws), 1}), draws);
+}
 
 /// The definition, by sorting.
 std::vector<double> probabilities_of(const std::vector<float>& logits, const Sampler& sampler) {
@@ -47,15 +54,17 @@ TEST_CASE("evenly spread draws give each token its share") {
   for (uint64_t seed = 0; seed < 60; ++seed) {
     INFO("seed ", seed);
     std::mt19937_64 dice(seed);
-    std::vector<float> logits(1 + (dice() % 40));
+    std::vector<float> logits(1 + (dice() % (seed % 5 == 0 ? 700 : 40)));
     // Coarse, as in bf16, so that some tie.
     std::ranges::generate(logits, [&] { return (static_cast<float>(dice() % 24) / 4) - 50; });
     const Sampler sampler{.temperature = 0.5 + static_cast<double>(dice() % 3),
                           .top_k = static_cast<int64_t>(seed % 2 * (dice() % 45)),
                           .top_p = seed % 3 == 0 ? 1 : static_cast<double>(dice() % 11) * 0.0971};
     std::vector<double> counts(logits.size());
-    for (int draw = 0; draw < draws; ++draw) {
-      ++counts.at(sampler.choose(logits, (draw + 0.5) / draws));
+    std::vector<double> spread(draws);
+    std::ranges::generate(spread, [draw = 0]() mutable { return (draw++ + 0.5) / draws; });
+    for (const int64_t token : chosen(sampler, logits, spread)) {
+      ++counts.at(token);
     }
     const std::vector<double> expected = probabilities_of(logits, sampler);
     for (size_t id = 0; id < logits.size(); ++id) {
@@ -67,11 +76,11 @@ TEST_CASE("evenly spread draws give each token its share") {
 TEST_CASE("the sampler at its limits") {
   const std::vector<float> logits{-300, 2, 7, 7, 6.5};
   for (const double draw : {0.0, std::nextafter(1.0, 0.0)}) {
-    CHECK(Sampler{.temperature = 0}.choose(logits, draw) == 2);
-    CHECK(Sampler{.top_p = 0}.choose(logits, draw) == 2);
-    CHECK(logits.at(Sampler{.temperature = 1e-310}.choose(logits, draw)) == 7);
+    CHECK(chosen({.temperature = 0}, logits, {draw})[0] == 2);
+    CHECK(chosen({.top_p = 0}, logits, {draw})[0] == 2);
+    CHECK(logits.at(chosen({.temperature = 1e-310}, logits, {draw})[0]) == 7);
   }
-  CHECK_THROWS_AS(Sampler().choose(std::vector<float>{1, NAN}, 0.5), Error);
+  CHECK_THROWS_AS(chosen({}, {1, NAN}, {0.5}), Error);
 }
 
 TEST_CASE("with a cache, each token gets the logits of a pass over the whole text") {
