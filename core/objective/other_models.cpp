@@ -81,11 +81,12 @@ FoundCheckpoint OtherModels::open(const std::string& role, const std::string& pa
   const std::string digest = digest_of_weights(source);
   if (const std::string expected = recorded(role + "_digest");
       !expected.empty() && digest != expected) {
-    const std::string change = std::format("{} has other weights than the run's {} had, in {}",
-                                           source.path().string(), role, before);
+    const std::string change = std::format(
+        "{} has other weights than the run's {} had{}", source.path().string(), role,
+        source.path() == before ? "" : ", in " + before);
     if (assembly_.purpose() == Purpose::training &&
         !assembly_.configuration().core("run").boolean("accept_changes")) {
-      throw Refusal(change + "; name that model, or set run.accept_changes=true");
+      throw Refusal(change + "; use that model, or set run.accept_changes=true");
     }
     log::warning(change);
     scalars_.erase({role + "_identity"});
@@ -151,8 +152,8 @@ void OtherModels::declare_reference() {
     }
   } catch (const Error& error) {
     throw Refusal(
-        std::format("the reference is the model as the run began, but {}. It can be "
-                    "named as {}.{}",
+        std::format("the reference is the model as the run began, but {}. A copy of it "
+                    "can be named as {}.{}",
                     error.what(), options_.section(), needs_.reference_option));
   }
   reference_ = std::make_unique<FrozenModel>(assembly_, *setting_.catalog, settings);

@@ -1,4 +1,4 @@
-"""A small job for each objective. The right answer to a word is its first letter."""
+"""A small job for each objective. The right answer to a word is its last letter, as a capital."""
 
 import json
 import random
@@ -19,17 +19,18 @@ def write_records(folder):
     dice = random.Random(0)
     files = {"forms": [], "answers": [], "pairs": [], "labelled": [], "questions": []}
     for _ in range(400):
-        prompt = "".join(dice.choices(LETTERS, k=dice.randint(1, 5))) + "="
-        right, wrong = prompt[0], dice.choice(LETTERS.replace(prompt[0], ""))
+        prompt = "".join(dice.choices(LETTERS, k=dice.randint(1, 5)))
+        right, wrong = prompt[-1], dice.choice(LETTERS.replace(prompt[-1], ""))
+        right, wrong = right.upper(), wrong.upper()
         label = dice.random() < 0.5
         for name, fields in {
-            "forms": {"completion": "".join(dice.choices(LETTERS, k=dice.choice([1, 1, 1, 2, 5])))},
+            "forms": {"completion": "".join(dice.choices(LETTERS.upper(), k=dice.choice([1, 1, 1, 2, 5])))},
             "answers": {"completion": right},
             "pairs": {"chosen": right, "rejected": wrong * dice.randint(1, 2)},
             "labelled": {"completion": right if label else wrong, "label": label},
             "questions": {"answer": right},
         }.items():
-            files[name].append(json.dumps({"prompt": prompt} | fields) + "\n")
+            files[name].append(json.dumps({"prompt": prompt + "="} | fields) + "\n")
     for name, lines in files.items():
         (folder / f"{name}.jsonl").write_text("".join(lines))
 

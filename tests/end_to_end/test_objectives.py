@@ -4,10 +4,10 @@ import shutil
 import signal
 
 import pytest
-from driver import ON_HOST, Run, is_alive, signal_at
+from driver import ON_HOST, Run, is_alive, refusal, signal_at
 from meshes import mesh, name_of
 from objective_jobs import SOURCE, jobs_in, reward_program, write_records
-from program import FAILED, json_from, trainer, wait_until
+from program import FAILED, json_from, wait_until
 
 NAMES = ["dpo", "kto", "distill", "grpo", "grpo-repeated"]
 LORA = {"transform.lora.rank": 2, "optimizer.lr": 0.01}
@@ -69,7 +69,7 @@ def test_a_student_ends_nearer_its_teacher_than_one_trained_on_the_labels(worksp
 
 
 def test_grpo_learns_a_task_from_its_rewards(workspace, jobs):
-    run = Run(workspace, options=jobs["grpo"] | long(150, 2e-3) | {"objective.group_size": 8})
+    run = Run(workspace, options=jobs["grpo"] | long(200, 1e-3) | {"objective.group_size": 8})
     run.train()
     assert sum(run.series("reward")[:3]) / 3 < 0.3
     assert run.last("eval")["reward"] > 0.8
@@ -131,11 +131,12 @@ def test_lost_scores_of_the_reference_are_computed_again_but_only_from_the_same_
     run.train({"run.steps": 2})
     (run.dir / "reference.scores").unlink()
     run.train({"run.steps": 4})
-    Run(workspace, "source", SOURCE | {"data.train": models / "forms.jsonl"}).train({"run.steps": 61})
+    shutil.rmtree(workspace / "source")
+    Run(workspace, "source", SOURCE | {"data.train": models / "answers.jsonl"}).train()
     run.train()
     assert run.outcome() == straight.outcome()
     (run.dir / "reference.scores").unlink()
-    assert "has changed" in run.refusal({"run.steps": 7})
+    assert "has other weights" in run.train({"run.steps": 7}, expect=FAILED).stderr
 
 
 def test_a_teacher_may_be_quantized_but_must_have_the_students_vocabulary(workspace, jobs, alone):
@@ -166,8 +167,8 @@ def test_a_reward_program_gets_the_records_and_stands_in_for_a_built_in_rule(wor
     assert "reward.py" not in (run.dir / "config.toml").read_text()
     assert "--objective.reward_program" in run.refusal({"objective.reward_program": None})
     (workspace / "job.toml").write_text('[objective]\nreward_program = "reward.py"\n')
-    said = trainer("job.toml", *run.arguments(), cwd=workspace, expect=2).stderr
-    assert "command line" in said
+    flags = run.arguments({"objective.reward_program": None})
+    assert "which no file may do" in refusal("job.toml", *flags, cwd=workspace)
     run.train()
     assert run.series("loss") == straight.series("loss")
     assert run.series("reward") == straight.series("reward")
@@ -186,7 +187,7 @@ def test_when_a_reward_program_fails_the_run_saves_and_stops(workspace, jobs, fa
     score = "for line in lines: print(len(line['completion']))"
     third = "open('calls', 'a').write('.')\nif os.path.getsize('calls') > %d: "
     faulty = third % (2 * others.get("workers", 1)) + f"{fault}\n{score}"
-    options = jobs["grpo"] | others | {"run.steps": 4}
+    options = jobs["grpo"] | others | {"run.steps": 4, "data.eval_fraction": 0}
     run = Run(workspace, options=options | reward_program(workspace, faulty))
     assert said in run.train(expect=FAILED).stderr
     assert run.checkpoint_names() == {"2"}

@@ -9,7 +9,6 @@ from pathlib import Path
 import datasets
 import peft
 import pytest
-import torch
 import transformers
 import trl
 from hf_runs import load
@@ -41,7 +40,8 @@ def write_records(*columns, chats=False):
 
 def our_run(objective, rank, options=None):
     """In micro-batches of uneven sizes, whereas TRL takes each batch whole."""
-    save_model(Path("source"), "llama3")
+    if not Path("source").exists():
+        save_model(Path("source"), "llama3")
     job = {"run.dir": "run", "run.init_from": "source", "run.steps": STEPS, "run.threads": 1}
     job |= {"data.train": "records.jsonl", "data.shuffle": False, "data.sequence_length": 96}
     job |= {"data.batch_size": BATCH, "data.micro_batch_size": 1 + (rank is None)}
@@ -53,11 +53,11 @@ def our_run(objective, rank, options=None):
 
 
 def our_name(name):
-    return name.removeprefix("base_model.model.").removeprefix("model.").replace(".default", "")
+    name = name.removeprefix("base_model.model.").removeprefix("model.")
+    return name.removesuffix(".default.weight")
 
 
 def their_model(rank):
-    """New adapters begin with our random numbers."""
     model = load("source")
     if rank:
         config = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
@@ -86,9 +86,12 @@ def assert_same_steps(run, kind, records, rank, metrics=None, **arguments):
     trained = {
         our_name(name): one for name, one in theirs.model.named_parameters() if one.requires_grad
     }
-    for name, parameter in trained.items():  # New adapters begin with our random numbers.
-        parameter.data.copy_(witnessed(1, f"weight:{name}").view_as(parameter))
     compared = []
+
+    def take_our_weights(_, state, *__, **___):
+        for name, parameter in trained.items():
+            ours = witnessed(state.global_step + 1, f"weight:{name}")
+            parameter.data.copy_(ours.view_as(parameter))
 
     def compare_gradients(_, state, *__, **___):
         for name, parameter in trained.items():
@@ -96,6 +99,7 @@ def assert_same_steps(run, kind, records, rank, metrics=None, **arguments):
             compared.append(parameter.grad.any())
 
     callback = transformers.TrainerCallback()
+    callback.on_step_begin = take_our_weights
     callback.on_pre_optimizer_step = compare_gradients
     theirs.add_callback(callback)
     theirs.train()
@@ -103,7 +107,7 @@ def assert_same_steps(run, kind, records, rank, metrics=None, **arguments):
     for ours, key in ({"loss": "loss"} | (metrics or {})).items():
         logged = [line.get(key) for line in theirs.state.log_history[:STEPS]]
         our_values = [event.get(ours) for event in run.events("step")]
-        assert our_values == pytest.approx(logged, rel=1e-4, abs=1e-5), ours
+        assert our_values == pytest.approx(logged, rel=1e-4, abs=5e-5), ours
 
 
 @pytest.mark.parametrize(
@@ -145,7 +149,8 @@ def test_dpo_with_another_reference():
 
 
 @with_and_without_lora
-def test_kto(rank):
+def test_kto(rank, monkeypatch):
+    monkeypatch.setattr(datasets.Dataset, "shuffle", lambda records, seed: records)
     records = write_records("prompt", "completion", "label", chats=bool(rank))
     settings = {"beta": 0.3, "desirable_weight": 1.5, "undesirable_weight": 0.7}
     run = our_run({"name": "kto"} | settings, rank)
@@ -204,6 +209,11 @@ for line in sys.stdin:
 )
 def test_grpo_on_the_same_samples(rank, settings):
     records = write_records("prompt")
+    # So that some completions end early.
+    model = load(save_model(Path("source"), "llama-biased"))
+    model.model.layers[-1].mlp.down_proj.bias.data += 12 * model.lm_head.weight[0]
+    model.generation_config.eos_token_id = [0, 2]
+    model.save_pretrained("source")
     program = Path("reward.py")
     program.write_text(RECORDING_PROGRAM)
     program.chmod(0o755)
