@@ -1,2 +1,2 @@
-trainer_add_test(plan PLUGINS schedulers optimizers reference models data
+trainer_add_test(plan PLUGINS objectives schedulers optimizers reference models data
                  LIBRARIES trainer_plan nlohmann_json::nlohmann_json)

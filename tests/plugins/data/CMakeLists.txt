@@ -1,1 +1,1 @@
-trainer_add_test(data PLUGINS data models optimizers reference schedulers LIBRARIES zstd)
+trainer_add_test(data PLUGINS objectives data models optimizers reference schedulers LIBRARIES zstd)

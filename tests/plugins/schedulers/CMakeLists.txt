@@ -1,2 +1,2 @@
-trainer_add_test(schedulers PLUGINS schedulers optimizers reference models data
+trainer_add_test(schedulers PLUGINS objectives schedulers optimizers reference models data
                  LIBRARIES nlohmann_json::nlohmann_json)
