@@ -66,7 +66,13 @@ def compare(objective: str, kind: str, model: str, records: Path, dtype: str, ro
 
 
 def generation_speed(model: str, prompts: Path, at_a_time: int) -> float:
-    flags = {"log.level": "info", "prompts": prompts, "batch-size": at_a_time, "tokens": 128, "temperature": 1}
+    flags = {
+        "log.level": "info",
+        "prompts": prompts,
+        "batch-size": at_a_time,
+        "tokens": 128,
+        "temperature": 1,
+    }
     said = run(PROGRAM, "generate", model, flags).output
     tokens, seconds = re.findall(r"(\d+) tokens for \d+ prompts took ([\d.]+) s", said)[-1]
     return int(tokens) / float(seconds)

@@ -81,9 +81,9 @@ FoundCheckpoint OtherModels::open(const std::string& role, const std::string& pa
   const std::string digest = digest_of_weights(source);
   if (const std::string expected = recorded(role + "_digest");
       !expected.empty() && digest != expected) {
-    const std::string change = std::format(
-        "{} has other weights than the run's {} had{}", source.path().string(), role,
-        source.path() == before ? "" : ", in " + before);
+    const std::string change =
+        std::format("{} has other weights than the run's {} had{}", source.path().string(), role,
+                    source.path() == before ? "" : ", in " + before);
     if (assembly_.purpose() == Purpose::training &&
         !assembly_.configuration().core("run").boolean("accept_changes")) {
       throw Refusal(change + "; use that model, or set run.accept_changes=true");

@@ -44,7 +44,12 @@ def main() -> None:
         label = dice.random() < 0.5
         labelled.append({"prompt": prompt, "completion": right if label else wrong, "label": label})
         questions.append({"prompt": prompt, "answer": words[0]})
-    for name, records in {"forms": forms, "pairs": pairs, "labelled": labelled, "questions": questions}.items():
+    for name, records in {
+        "forms": forms,
+        "pairs": pairs,
+        "labelled": labelled,
+        "questions": questions,
+    }.items():
         write(f"{name}.jsonl", records[:-200])
         write(f"{name}-validation.jsonl", records[-200:])
 

@@ -24,7 +24,9 @@ def write_records(folder):
         right, wrong = right.upper(), wrong.upper()
         label = dice.random() < 0.5
         for name, fields in {
-            "forms": {"completion": "".join(dice.choices(LETTERS.upper(), k=dice.choice([1, 1, 1, 2, 5])))},
+            "forms": {
+                "completion": "".join(dice.choices(LETTERS.upper(), k=dice.choice([1, 1, 1, 2, 5])))
+            },
             "answers": {"completion": right},
             "pairs": {"chosen": right, "rejected": wrong * dice.randint(1, 2)},
             "labelled": {"completion": right if label else wrong, "label": label},

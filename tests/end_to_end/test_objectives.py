@@ -44,7 +44,12 @@ def alone(tmp_path_factory, jobs):
 
 
 def long(steps, rate):
-    return {"run.steps": steps, "scheduler.steps": steps, "optimizer.lr": rate, "data.batch_size": 16}
+    return {
+        "run.steps": steps,
+        "scheduler.steps": steps,
+        "optimizer.lr": rate,
+        "data.batch_size": 16,
+    }
 
 
 @pytest.mark.parametrize("name", ["dpo", "kto"])
@@ -76,7 +81,15 @@ def test_grpo_learns_a_task_from_its_rewards(workspace, jobs):
 
 
 def own_figures(run):
-    names = {"loss", "grad_norm", "kl", "reward", "reward_margin", "completion_length", "clip_ratio"}
+    names = {
+        "loss",
+        "grad_norm",
+        "kl",
+        "reward",
+        "reward_margin",
+        "completion_length",
+        "clip_ratio",
+    }
     steps = {event["step"]: event for event in run.events("step")}
     return {
         (place, name): event[name]
@@ -180,7 +193,11 @@ def test_a_reward_program_gets_the_records_and_stands_in_for_a_built_in_rule(wor
         ("sys.exit(3)", "ended with the exit code 3", mesh(data=2)),
         ("print('nan')", 'wrote the line "nan"', {}),
         ("print(1)", "wrote 25 rewards for 24 completions", {}),
-        ("open('pid', 'w').write(str(os.getpid())); time.sleep(999)", "reward_seconds", {"objective.reward_seconds": 3}),
+        (
+            "open('pid', 'w').write(str(os.getpid())); time.sleep(999)",
+            "reward_seconds",
+            {"objective.reward_seconds": 3},
+        ),
     ],
 )
 def test_when_a_reward_program_fails_the_run_saves_and_stops(workspace, jobs, fault, said, others):

@@ -116,7 +116,12 @@ def assert_same_steps(run, kind, records, rank, metrics=None, **arguments):
         (None, False, {}, {}),
         (4, True, {"beta": 0.5}, {"beta": 0.5}),
         (4, False, {"loss_type": "ipo", "beta": 2}, {"loss_type": ["ipo"], "beta": 2}),
-        (None, True, {"sft_weight": 0.3}, {"loss_type": ["sigmoid", "sft"], "loss_weights": [1, 0.3]}),
+        (
+            None,
+            True,
+            {"sft_weight": 0.3},
+            {"loss_type": ["sigmoid", "sft"], "loss_weights": [1, 0.3]},
+        ),
         (
             None,
             False,
@@ -127,7 +132,11 @@ def assert_same_steps(run, kind, records, rank, metrics=None, **arguments):
             4,
             False,
             {"label_smoothing": 0.2},
-            {"loss_type": ["sigmoid", "robust"], "loss_weights": [1.6, -0.6], "label_smoothing": 0.2},
+            {
+                "loss_type": ["sigmoid", "robust"],
+                "loss_weights": [1.6, -0.6],
+                "label_smoothing": 0.2,
+            },
         ),
     ],
 )
@@ -145,7 +154,9 @@ def test_dpo_with_another_reference():
     run = our_run({"name": "dpo", "reference": other}, None)
     metrics = {"reward_accuracy": "rewards/accuracies"}
     config = their_config(trl.DPOConfig)
-    assert_same_steps(run, trl.DPOTrainer, records, None, metrics, args=config, ref_model=load(other))
+    assert_same_steps(
+        run, trl.DPOTrainer, records, None, metrics, args=config, ref_model=load(other)
+    )
 
 
 @with_and_without_lora

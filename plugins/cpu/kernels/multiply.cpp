@@ -258,7 +258,7 @@ void multiply_any(const Matmul& matmul, bool is_alone) {
 }  // namespace
 
 void multiply(const Matmul& matmul) {
-  if (!multiply_narrow(matmul)) {
+  if (!multiply_narrow(matmul) && !multiply_short(matmul)) {
     multiply_any(matmul, /*is_alone=*/false);
   }
 }
@@ -274,7 +274,7 @@ void multiply_all(std::span<const Matmul> matmuls) {
   const int64_t most_alone = total / (least_for_each_thread * thread_count());
   for (const Matmul& matmul : matmuls) {
     if (products_in(matmul) > most_alone) {
-      multiply(matmul);
+      multiply_any(matmul, /*is_alone=*/false);
     }
   }
   parallel(std::ssize(matmuls), [&](int64_t index) {

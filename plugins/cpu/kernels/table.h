@@ -7,8 +7,9 @@ namespace trainer::cpu::TRAINER_ISA {
 
 void multiply(const Matmul& matmul);
 void multiply_all(std::span<const Matmul> matmuls);
-/// For `multiply`. Returns false, having done nothing, unless the matmul has its shape.
+/// For `multiply`. Each returns false, having done nothing, unless the matmul has its shape.
 bool multiply_narrow(const Matmul& matmul);
+bool multiply_short(const Matmul& matmul);
 void multiply_vector(const Matmul& matmul);
 void quantize(std::span<const Quantization> jobs, Int8Method method);
 void multiply_int8(std::span<const Int8Matmul> matmuls, Int8Method method);
