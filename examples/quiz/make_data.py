@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the records of a quiz into the current folder, in the shape that each objective takes."""
+"""Writes the records of a quiz beside this file, in the shape that each objective takes."""
 
 import json
 import random
@@ -26,7 +26,9 @@ def draw() -> tuple[str, str, list[str]]:
 
 
 def write(name: str, records: list[dict[str, object]]) -> None:
-    Path(name).write_text("".join(json.dumps(record) + "\n" for record in records))
+    Path(__file__).with_name(name).write_text(
+        "".join(json.dumps(record) + "\n" for record in records)
+    )
 
 
 def main() -> None:

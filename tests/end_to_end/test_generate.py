@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 from driver import ON_HOST, PLAIN_MODEL, PROBES, Run, refusal
+from meshes import FEATURES
 from program import DEADLINE_SECONDS, DONE, PROGRAM, REFUSED, started, trainer
 
 GREEDY = "--temperature=0"
@@ -249,6 +250,38 @@ def test_every_backend_and_mesh_writes_the_same_text(run):
         [*mesh, "--mesh.fsdp=2", "--mesh.context=2"],
     ]:
         assert generated(run, *flags, *other) == expected, other
+
+
+def generated_from(run, records, *flags):
+    (run.workspace / "prompts.jsonl").write_text("\n".join(map(json.dumps, records)))
+    printed = generate(run, "--json", "--prompts=prompts.jsonl", *flags).stdout
+    return list(map(json.loads, printed.splitlines()))
+
+
+@pytest.mark.parametrize("model", [{"model.arch": "gpt2"}, *FEATURES.values(), PLAIN_MODEL])
+def test_prompts_in_a_batch_get_the_texts_that_each_gets_alone(run, model):
+    plain = {} if model is PLAIN_MODEL else {"model.init_std": 0.3, "model.heads": 4}
+    run.train(model | plain | {"run.steps": 1, "data.sequence_length": 32})
+    prompts = ["the", "a", "the", "of love today", "queen"]
+    flags = ["--tokens=9", "--precision.dtype=fp32", GREEDY]
+    alone = {prompt: generated(run, f"--prompt={prompt}", *flags) for prompt in set(prompts)}
+    records = [{"prompt": prompt} for prompt in prompts]
+    assert generated_from(run, records, "--batch-size=3", *flags) == list(map(alone.get, prompts))
+
+
+def test_the_samples_of_many_prompts_depend_on_neither_the_batch_nor_the_mesh(talker, workspace):
+    run = Run(workspace)
+    run.dir = talker.dir
+    records = [{"prompt": "b"}, {"messages": [{"role": "user", "content": "a"}]}] * 6
+    flags = ["--chat", "--temperature=2", "--tokens=8", "--precision.dtype=fp32"]
+    expected = generated_from(run, records, *flags, "--batch-size=1")
+    assert {one["stop"] for one in expected} == {"end", "length"}
+    for other in [["--batch-size=5"], ["--workers=2"], ["--workers=2", "--mesh.pipeline=2"]]:
+        assert generated_from(run, records, *flags, *other) == expected, other
+    for line, message in [("{", "must be JSON"), ('{"text": "a"}', 'needs "prompt"')]:
+        (workspace / "prompts.jsonl").write_text('{"prompt": "a"}\n' + line)
+        said = refusal("generate", talker.dir, "--prompts=prompts.jsonl", cwd=workspace)
+        assert "prompts.jsonl:2" in said and message in said
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import features
 import mesh
+import objectives
 import resume
 import speed
 import units
@@ -26,7 +27,7 @@ SIDE_BY_SIDE = {
     "headline": resume.HEADLINE_CASES,
     "test": units.CASES,
     "resume": resume.CASES,
-    "features": features.CASES,
+    "features": features.CASES | objectives.CASES,
 }
 # Each has several workers, and NCCL's kernels spin while they wait, which slows all else on a GPU.
 FEW_AT_ONCE = {"mesh": mesh.CASES}

@@ -48,7 +48,7 @@ for folder in ("", "src/MaxText/configs/"):
 
 GPT2, CHAT = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The models that a page with these words needs, in Hugging Face's cache.
-MODELS = {"gpt2": GPT2, "chat": CHAT}
+MODELS = {"gpt2": GPT2, "chat": CHAT, "quiz": "HuggingFaceTB/SmolLM2-135M"}
 # What must have happened before a page whose commands match a pattern.
 BEFORE = {
     "convert runs/mine|show runs/mine": "trainer run.toml --run.dir=runs/mine",

@@ -37,6 +37,7 @@ SHORTENED = {
     **dict.fromkeys(["running", "transforms"], FEW_STEPS),
     **dict.fromkeys(["fine-tuning", "huggingface", "lora", "models", "experts"], ONE_SMALL_STEP),
     "pretraining": ONE_SMALL_STEP,
+    "post-training": "--run.steps=1 --eval.batches=1 --data.batch_size=2",
     "performance": "--data.batch_size=1",
 }
 TRAINS = re.compile(r"trainer( check)?($| --| \S+\.toml)")
@@ -76,6 +77,8 @@ def test_its_commands_work(prefix, workspace, monkeypatch, page):
             command += f" {SHORTENED[page]}"
         elif page in SHORTENED and command.startswith("trainer generate"):
             command += " --tokens=4"
+        elif page in SHORTENED and "--objective.name" in command:
+            command += " --eval.batches=1"
         shell(command, cwd=workspace)
 
 

@@ -92,6 +92,18 @@ TEST_CASE("an adapter of a wide layer, whose few features take other kernels") {
   });
 }
 
+TEST_CASE("linear on a few tokens, whose weights are not packed") {
+  compare_with_reference(24, [](Side& side) {
+    const int64_t inputs = side.between(1, 400);
+    const int64_t outputs = side.between(64, 200);
+    const at::Tensor input = side.input("input", {side.between(2, 66), 1, inputs}, side.dtype);
+    side.output("output", side.ops.run(sdk::Linear{
+                              .input = input,
+                              .weight = side.parameter("weight", {outputs, inputs}, 0.06),
+                              .bias = side.parameter("bias", {outputs}, 1)}));
+  });
+}
+
 TEST_CASE("the norms of queries and keys") {
   compare_with_reference(12, [](Side& side) { scenarios::attention_with_head_norms(side, 70); });
   compare_with_reference(9,
