@@ -37,6 +37,9 @@ void describe_run(const Assembly& assembly, const SetUp& set_up, Findings& findi
   if (set_up.validation_set) {
     findings.add("validation data: " + set_up.validation_set->summary());
   }
+  if (!set_up.tasks.empty()) {
+    findings.add(set_up.tasks.summary());
+  }
   const int64_t step = set_up.record.progress.step;
   const int64_t last_step = assembly.length().last_step();
   findings.add(std::format("the run in {} stands at step {} of {}", set_up.folder.path().string(),
@@ -94,8 +97,8 @@ void take_step(Assembly& assembly, const SetUp& set_up, Findings& findings) {
     return;
   }
   assembly.configuration().core("eval").set("batches", 1, "check --one-step");
-  const double eval_loss = evaluate(assembly, set_up.objective.get(), *set_up.validation_set,
-                                    result.step, [] { return false; })
+  const double eval_loss = evaluate(assembly, set_up.objective.get(), set_up.validation_set.get(),
+                                    nullptr, result.step, [] { return false; })
                                .value()["loss"]
                                .real();
   if (!std::isfinite(eval_loss)) {

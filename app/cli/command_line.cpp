@@ -132,8 +132,9 @@ class Parser {
 
     add_checkpoint_commands(*app_.add_subcommand("ckpt", "Inspect, convert and time checkpoints")
                                  ->require_subcommand(1));
-    add_data_commands(*app_.add_subcommand("data", "Show a step's sequences, or tokenize text")
-                           ->require_subcommand(1));
+    add_data_commands(
+        *app_.add_subcommand("data", "Show a step's sequences, tokenize text, or train a tokenizer")
+             ->require_subcommand(1));
   }
 
   std::vector<std::string> words_after(const std::vector<std::string>& arguments) const {
@@ -278,11 +279,13 @@ class Parser {
         add(app_, generate_command, "generate", "Continue a text, or answer a message"));
     Sampling& sampling = line_.sampling;
     CLI::Option* prompt = generate->add_option("--prompt", sampling.prompt, "The text to continue");
-    CLI::Option* prompts = generate
-                               ->add_option("--prompts", sampling.prompts_file,
-                                            "Instead, a file of JSON Lines with a prompt in each")
-                               ->type_name("FILE")
-                               ->excludes(prompt);
+    CLI::Option* prompts =
+        generate
+            ->add_option("--prompts", sampling.prompts_file,
+                         "Instead, a file of JSON Lines with a prompt in each")
+            ->type_name("FILE")
+            ->check([](const std::string& path) { return path.empty() ? "it needs a file" : ""; })
+            ->excludes(prompt);
     generate
         ->add_option("--batch-size", sampling.batch_size,
                      "How many of those are under way at a time")
@@ -422,6 +425,19 @@ class Parser {
         ->add_option("--shard-tokens", flags.shard_tokens,
                      "In each file; by default as in the cache")
         ->check(CLI::Range(int64_t{1}, int64_t{4'000'000'000}));
+
+    CLI::App* train = with_json(add(data, train_tokenizer_command, "train-tokenizer",
+                                    "Learn a byte-level BPE tokenizer from text or records"));
+    train->add_option("FILE", flags.files, "Files, folders or globs")->take_all()->required();
+    train->add_option("--vocab-size", flags.vocab_size, "Its tokens, with the special ones")
+        ->check(CLI::Range(1, 1 << 21).description(""))
+        ->required();
+    train->add_option("--out", flags.out, "The folder to create")->type_name("PATH")->required();
+    train->add_option("--special-token", flags.special_tokens, "One more, which is never split")
+        ->take_all()
+        ->allow_extra_args(false);
+    train->add_option("--chat-template", flags.chat_template, "In Jinja; by default ChatML")
+        ->type_name("FILE");
   }
 
   CLI::App* add(CLI::App& parent, Command command, const char* name, const char* help) {

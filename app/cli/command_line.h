@@ -46,6 +46,9 @@ struct DataFlags {
   int bits = 0;
   /// 0 chooses the usual number.
   int64_t shard_tokens = 0;
+  int64_t vocab_size = 0;
+  std::vector<std::string> special_tokens;
+  std::string chat_template;
 };
 
 /// The flags of `report`.

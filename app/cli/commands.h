@@ -59,6 +59,7 @@ ExitCode convert_command(const Invocation& invocation);
 ExitCode bench_command(const Invocation& invocation);
 ExitCode show_data_command(const Invocation& invocation);
 ExitCode tokenize_command(const Invocation& invocation);
+ExitCode train_tokenizer_command(const Invocation& invocation);
 ExitCode report_command(const Invocation& invocation);
 
 /// Tells which of the commands that run on workers take a configuration file.

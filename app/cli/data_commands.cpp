@@ -1,4 +1,4 @@
-// `data show` and `data tokenize`.
+// `data show`, `data tokenize` and `data train-tokenizer`.
 #include <algorithm>
 #include <format>
 #include <fstream>
@@ -17,6 +17,7 @@
 #include "plan/batch_plan.h"
 #include "restore/checkpoint_finder.h"
 #include "restore/data_position.h"
+#include "settings/tokenizer_source.h"
 #include "state/run_folder.h"
 
 namespace trainer {
@@ -90,6 +91,24 @@ Settings settings_for_showing(const Invocation& invocation) {
   return settings;
 }
 
+/// The options for a data source that reads the command's files.
+Settings settings_for_files(const Invocation& invocation, const std::string& tokenizer) {
+  const DataFlags& flags = invocation.line.data;
+  check_overrides(OptionUse::tokenizing, invocation);
+  const auto path_setting = [](const char* key, Value value) {
+    return Setting{.key = key,
+                   .value = std::move(value),
+                   .origin = "the command line",
+                   .base = std::filesystem::current_path()};
+  };
+  Invocation with_files = invocation;
+  with_files.line.overrides.insert(
+      with_files.line.overrides.end(),
+      {path_setting("data.train", Value::List(flags.files.begin(), flags.files.end())),
+       path_setting("data.tokenizer", tokenizer)});
+  return training_settings(with_files);
+}
+
 }  // namespace
 
 ExitCode show_data_command(const Invocation& invocation) {
@@ -135,19 +154,7 @@ ExitCode show_data_command(const Invocation& invocation) {
 ExitCode tokenize_command(const Invocation& invocation) {
   const CommandLine& line = invocation.line;
   const DataFlags& flags = line.data;
-  check_overrides(OptionUse::tokenizing, invocation);
-  const auto path_setting = [](const char* key, Value value) {
-    return Setting{.key = key,
-                   .value = std::move(value),
-                   .origin = "the command line",
-                   .base = std::filesystem::current_path()};
-  };
-  Invocation with_files = invocation;
-  with_files.line.overrides.insert(
-      with_files.line.overrides.end(),
-      {path_setting("data.train", Value::List(flags.files.begin(), flags.files.end())),
-       path_setting("data.tokenizer", flags.tokenizer)});
-  Configuration configuration(training_settings(with_files), *invocation.catalog);
+  Configuration configuration(settings_for_files(invocation, flags.tokenizer), *invocation.catalog);
   const auto source = configuration.component(Kind::data).create<DataSource>();
   auto* writer = source->as<TokenWriter>();
   if (writer == nullptr) {
@@ -167,6 +174,34 @@ ExitCode tokenize_command(const Invocation& invocation) {
                              {"seconds", stopwatch.seconds()}})
                   : printable(std::format("{}: tokens {}, documents {}, shards {}, in {}",
                                           folder.string(), tokens, documents, shards,
+                                          describe_duration(stopwatch.seconds()))));
+  print("\n");
+  return ExitCode::done;
+}
+
+ExitCode train_tokenizer_command(const Invocation& invocation) {
+  const CommandLine& line = invocation.line;
+  const DataFlags& flags = line.data;
+  if (const Settings idle = tokenizer_settings(line.overrides); !idle.empty()) {
+    throw Refusal(idle.front().key + " is for a tokenizer that exists; see this command's --help");
+  }
+  Configuration configuration(settings_for_files(invocation, "bytes"), *invocation.catalog);
+  const auto source = configuration.component(Kind::data).create<DataSource>();
+  auto* trainer = source->as<TokenizerTrainer>();
+  if (trainer == nullptr) {
+    throw Refusal("no tokenizer can be learned from this data; name files of text or of records");
+  }
+
+  const Stopwatch stopwatch;
+  const std::filesystem::path folder = destination_of(flags.out);
+  const auto [vocab_size, bytes] = trainer->train_tokenizer(
+      {folder, flags.vocab_size, flags.special_tokens, flags.chat_template});
+  print(line.json ? to_json({{"path", folder.string()},
+                             {"vocab_size", vocab_size},
+                             {"bytes", bytes},
+                             {"seconds", stopwatch.seconds()}})
+                  : printable(std::format("{}: {} tokens, learned from {} bytes of text in {}",
+                                          folder.string(), vocab_size, bytes,
                                           describe_duration(stopwatch.seconds()))));
   print("\n");
   return ExitCode::done;

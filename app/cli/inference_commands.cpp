@@ -43,6 +43,11 @@ void leave_length_open(Settings& settings) {
   }
 }
 
+bool names_tasks(const Settings& overrides) {
+  return std::ranges::any_of(settings_under(overrides, {"eval.task"}),
+                             [](const Setting& setting) { return setting.key.ends_with(".path"); });
+}
+
 /// Takes the checkpoint's model and data settings, but none of the machine that trained it.
 Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides, Purpose purpose,
                             CheckpointFinder& finder, Catalog& catalog) {
@@ -53,6 +58,15 @@ Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides, P
     return setting.key.ends_with(".micro_batch_size") || setting.key == "data.skip_steps" ||
            setting.key.starts_with("data.rampup.") || setting.key.starts_with("data.explore.");
   });
+  if (names_tasks(overrides)) {
+    std::erase_if(settings, [](const Setting& setting) {
+      return setting.key.starts_with("eval.task") || setting.key.starts_with("data.eval");
+    });
+    // A model that was new knows only the positions that it was trained on.
+    if (setting_of(saved.settings(), "run.init_from") != nullptr) {
+      leave_length_open(settings);
+    }
+  }
   // An override of the validation set replaces the run's, whichever option named that.
   if (!settings_under(overrides, {"data.eval"}).empty()) {
     std::erase_if(settings,
@@ -77,7 +91,7 @@ Settings inference_settings(FoundCheckpoint& saved, const Settings& overrides, P
   inherit_tokenizer(settings_with_own_tokenizer(saved), settings);
   resolve_tokenizer_name(settings, finder);
   resolve_objective_models(settings, finder, ModelHub::Need::weights, nullptr);
-  if (purpose == Purpose::generation) {
+  if (purpose == Purpose::generation || names_tasks(overrides)) {
     require_told_tokenizer(settings);  // Evaluation may be on token files, which need none.
   }
   std::erase_if(settings, [](const Setting& setting) {
@@ -131,8 +145,12 @@ struct LoadedModel {
     }
     require_same_options(assembly.world(), configuration);
     if (purpose == Purpose::evaluation) {
-      assembly.fit_to_data({.demo_folder = invocation.demo_folder(), .is_model_trained = true},
+      const int64_t longest = tasks.emplace(assembly).longest();
+      assembly.fit_to_data({.demo_folder = invocation.demo_folder(),
+                            .is_model_trained = true,
+                            .longest_question = longest},
                            /*trains=*/false);
+      tasks->cut_to_length();
       objective = ObjectiveRunner::create(assembly,
                                           {invocation.catalog, settings_to_run(*invocation.catalog),
                                            saved.stored().scalars(), saved.settings()});
@@ -158,6 +176,7 @@ struct LoadedModel {
   Configuration configuration;
   Assembly assembly;
   std::unique_ptr<ObjectiveRunner> objective;
+  std::optional<Tasks> tasks;
   /// See `use_whole_context`.
   std::optional<int64_t> trained_length;
 };
@@ -233,6 +252,15 @@ void check_validation_set(const LoadedModel& model, const Dataset& validation_se
 Event evaluate_checkpoint(const Invocation& invocation, const std::string& checkpoint) {
   const LoadedModel model(invocation, checkpoint, Purpose::evaluation);
   const Assembly& assembly = model.assembly;
+  const auto evaluate_on = [&](const Dataset* validation_set) {
+    return evaluate(assembly, model.objective.get(), validation_set, &model.tasks.value(),
+                    model.saved.step(), [] { return false; })
+        .value();
+  };
+  if (const Settings& overrides = invocation.line.overrides;
+      names_tasks(overrides) && settings_under(overrides, {"data.eval"}).empty()) {
+    return evaluate_on(nullptr);
+  }
   DataSetup setup = assembly.data_setup(invocation.demo_folder());
   setup.is_model_trained = true;
   const auto validation_set = assembly.data().open_evaluation(setup);
@@ -242,9 +270,7 @@ Event evaluate_checkpoint(const Invocation& invocation, const std::string& check
   require_same_files(assembly.world(), "evaluation data",
                      "the fingerprint " + validation_set->fingerprint());
   check_validation_set(model, *validation_set, invocation.line.overrides);
-  return evaluate(assembly, model.objective.get(), *validation_set, model.saved.step(),
-                  [] { return false; })
-      .value();
+  return evaluate_on(validation_set.get());
 }
 
 /// A step that is in several tiers counts once.
@@ -293,7 +319,7 @@ ExitCode eval_command(const Invocation& invocation) {
     }
     const Event& event = *evaluated;
     results.push_back(event.fields());
-    are_finite = are_finite && std::isfinite(event["loss"].real());
+    are_finite = are_finite && (event["loss"].empty() || std::isfinite(event["loss"].real()));
     if (!line.json) {
       print(describe_evaluation(event) + '\n');
     }

@@ -178,6 +178,8 @@ struct DataSetup {
   RecordKind records = RecordKind::sequences;
   /// So many tokens may be generated after each prompt.
   int64_t new_tokens = 0;
+  /// What the questions of the tasks need. It counts as the length of an example does.
+  int64_t longest_question = 0;
 };
 
 class DataSource : public Component {
@@ -269,6 +271,34 @@ class TokenWriter {
 
  protected:
   ~TokenWriter() = default;
+};
+
+/// A data source that can learn a tokenizer from its training data, for `data train-tokenizer`.
+class TokenizerTrainer {
+ public:
+  static constexpr std::string_view id = "tokenizer-trainer/1";
+
+  struct Request {
+    /// The folder to create.
+    std::filesystem::path folder;
+    /// It counts the special tokens.
+    int64_t vocab_size = 0;
+    /// Beside those that end a text, and those of the default chat template.
+    std::vector<std::string> special_tokens;
+    /// Empty for the default.
+    std::filesystem::path chat_template;
+  };
+  struct Totals {
+    int64_t vocab_size = 0;
+    /// Of the text that it has learned from.
+    int64_t bytes = 0;
+  };
+
+  /// Leaves nothing if it throws.
+  virtual Totals train_tokenizer(const Request& request) = 0;
+
+ protected:
+  ~TokenizerTrainer() = default;
 };
 
 }  // namespace trainer

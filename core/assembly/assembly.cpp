@@ -94,9 +94,12 @@ void Assembly::check_objective() const {
                 "it learns from records, and this data has none; name a file of them as the "
                 "training data");
   }
-  if (options.integer("batch_size") < needs_.least_batch_size) {
-    options.refuse("batch_size",
-                   std::format("{} needs at least {}", name, needs_.least_batch_size));
+  for (const auto& [section, key] :
+       {std::pair("data", "batch_size"), {"data", "rampup.start"}, {"eval", "batch_size"}}) {
+    if (const Options& sizes = configuration().core(section);
+        sizes.has(key) && sizes.integer(key) < needs_.least_batch_size) {
+      sizes.refuse(key, std::format("{} needs at least {}", name, needs_.least_batch_size));
+    }
   }
   if (needs_.repeats > 1 && options.has("rampup.start")) {
     options.refuse("rampup.start", name + " repeats each batch, so their size cannot change");

@@ -21,9 +21,9 @@ bool resolve_example_defaults(Configuration& configuration, ExampleSource& sourc
   // Context parallelism cuts a sequence into spans. A round length suits the mesh of a resume too.
   constexpr int64_t round_length = 16;
   const int64_t spans = context_workers > 1 ? 2 * context_workers : 1;
-  const bool asks_for_evaluation = RunLength::evaluates_on_the_way(eval) ||
-                                   eval.value("initial") == Value(true) ||
-                                   eval.has("target_loss") || !eval.is("batches", "all");
+  const bool asks_for_evaluation =
+      RunLength::evaluates_on_the_way(eval) || eval.value("initial") == Value(true) ||
+      eval.has("target_loss") || !eval.tables("task").empty() || !eval.is("batches", "all");
   const ExampleSource::Fit fit = source.fit_examples(
       {.setup = setup,
        .most_length =

@@ -310,7 +310,25 @@ void declare_checkpoint(Options& options) {
       .not_for(converting);
 }
 
+void declare_task(Options& options) {
+  const auto declare_path = [&](const char* name, const char* help) {
+    declare_harmless(options, name, path, help).words({"hf://datasets/"}).per_host();
+  };
+  declare_path("path", "Its questions: a file, a folder or a glob");
+  declare_harmless(options, "name", string, "What begins the names of its results")
+      .by_default_from("that of its path");
+  declare_harmless(options, "shots", integer, "The solved examples before each question")
+      .by_default(0)
+      .at_least(0)
+      .at_most(1024);
+  declare_path("shots_path", "Other questions, of which the first are those examples");
+  declare_harmless(options, "limit", integer, "Ask only so many of the first questions")
+      .at_least(1);
+}
+
 void declare_eval(Options& options) {
+  options.declare_tables("task", "Multiple-choice tasks, scored at each evaluation").declare =
+      declare_task;
   declare_harmless(options, "every", integer, "Evaluate every so many steps; 0 is only at the end")
       .words({"epoch"})
       .by_default_from("epoch for examples from run.init_from, else 0")

@@ -144,6 +144,28 @@ std::optional<EvaluationSums> evaluate_sequences(const Assembly& assembly,
   return EvaluationSums{sum_over_workers(sums, mesh), targets, weight};
 }
 
+/// Returns false if it was interrupted.
+bool add_losses(Event& event, const Assembly& assembly, ObjectiveRunner* objective,
+                const Dataset& validation_set, const std::function<bool()>& interrupted) {
+  const std::vector<DatasetPart> parts = parts_to_evaluate(validation_set);
+  EvaluationSums whole;
+  std::vector<EvaluationSums> by_part;
+  for (int64_t begin = 0; const DatasetPart& part : parts) {
+    const auto sums = evaluate_sequences(assembly, objective, validation_set, begin, part.rows,
+                                         event.step(), interrupted);
+    if (!sums) {
+      return false;
+    }
+    whole.add(by_part.emplace_back(*sums));
+    begin += part.rows;
+  }
+  whole.report(event, "", objective == nullptr);
+  for (size_t index = 0; index < parts.size() && !parts[index].name.empty(); ++index) {
+    by_part[index].report(event, '.' + parts[index].name, objective == nullptr);
+  }
+  return true;
+}
+
 }  // namespace
 
 std::vector<RecordRange> batches_to_evaluate(const Assembly& assembly,
@@ -162,25 +184,14 @@ std::vector<RecordRange> batches_to_evaluate(const Assembly& assembly,
 }
 
 std::optional<Event> evaluate(const Assembly& assembly, ObjectiveRunner* objective,
-                              const Dataset& validation_set, int64_t step,
+                              const Dataset* validation_set, const Tasks* tasks, int64_t step,
                               const std::function<bool()>& interrupted) {
   const Stopwatch stopwatch;
-  const std::vector<DatasetPart> parts = parts_to_evaluate(validation_set);
-  EvaluationSums whole;
-  std::vector<EvaluationSums> by_part;
-  for (int64_t begin = 0; const DatasetPart& part : parts) {
-    const auto sums = evaluate_sequences(assembly, objective, validation_set, begin, part.rows,
-                                         step, interrupted);
-    if (!sums) {
-      return std::nullopt;
-    }
-    whole.add(by_part.emplace_back(*sums));
-    begin += part.rows;
-  }
   Event event("eval", step);
-  whole.report(event, "", objective == nullptr);
-  for (size_t index = 0; index < parts.size() && !parts[index].name.empty(); ++index) {
-    by_part[index].report(event, '.' + parts[index].name, objective == nullptr);
+  if ((validation_set != nullptr &&
+       !add_losses(event, assembly, objective, *validation_set, interrupted)) ||
+      (tasks != nullptr && !tasks->evaluate(event, interrupted))) {
+    return std::nullopt;
   }
   event.with("seconds", stopwatch.seconds());
   return event;

@@ -9,6 +9,7 @@
 #include "loop/stop_request.h"
 #include "mesh/agree.h"
 #include "objective/objective_runner.h"
+#include "objective/tasks.h"
 #include "restore/live_state.h"
 #include "state/run_state.h"
 #include "world/worker.h"
@@ -35,6 +36,7 @@ struct Job {
   const Dataset* training = nullptr;
   /// This is null if there is no validation set.
   const Dataset* validation_set = nullptr;
+  const Tasks* tasks = nullptr;
   /// This is null if the loss is the model's own.
   ObjectiveRunner* objective = nullptr;
   /// The loop keeps its progress up to date.

@@ -29,9 +29,9 @@ void StepGuard::accept(const StepResult& result, bool is_agreed) {
   if (assembly_.loss_scaling().dynamic) {
     progress_.scaler = verdict.scaler;
   }
-  // The loss on a model's own samples hovers around 0, so it has no spikes to go by.
+  // Other objectives' losses come near 0, where doubling is no sign of trouble.
   if (const double loss = verdict.loss_sum / result.weight;
-      std::isfinite(loss) && assembly_.objective_needs().new_tokens == 0) {
+      std::isfinite(loss) && assembly_.objective_needs().is_models_loss) {
     check_for_spike(loss, result.step);
   }
   if (verdict.applied) {

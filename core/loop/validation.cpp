@@ -19,7 +19,8 @@ bool Validation::run() const {
   const TraceSpan span("evaluation");
   std::optional<Event> event;
   const auto evaluate_once = [&] {
-    event = evaluate(*job_.assembly, job_.objective, *job_.validation_set, step, interrupted);
+    event = evaluate(*job_.assembly, job_.objective, job_.validation_set, job_.tasks, step,
+                     interrupted);
     return event.has_value();
   };
   debugger_.watch_evaluation(step, evaluate_once);

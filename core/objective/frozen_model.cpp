@@ -43,11 +43,10 @@ Settings shared_settings(const Assembly& main) {
 
 }  // namespace
 
-// A network for generation holds its weights only in the type that it multiplies in.
-FrozenModel::FrozenModel(const Assembly& main, Catalog& catalog, const Settings& settings)
+FrozenModel::FrozenModel(const Assembly& main, Catalog& catalog, const Settings& settings,
+                         Purpose purpose)
     : configuration_(without_a_machine(settings + shared_settings(main), catalog), catalog),
-      assembly_(configuration_, Purpose::generation, solo_world(),
-                std::make_unique<BorrowedBackend>(main)) {
+      assembly_(configuration_, purpose, solo_world(), std::make_unique<BorrowedBackend>(main)) {
   assembly_.declare(settings);
 }
 

@@ -19,7 +19,9 @@ class FrozenModel {
  public:
   /// Declares it, for the backend, the precision and the sequence length of `main`. That must be
   /// declared as far as its network.
-  FrozenModel(const Assembly& main, Catalog& catalog, const Settings& settings);
+  /// For `generation` it holds its weights only in the type that it multiplies in. For `evaluation`
+  /// it rounds as a network that is being trained does.
+  FrozenModel(const Assembly& main, Catalog& catalog, const Settings& settings, Purpose purpose);
 
   /// Throws a Refusal unless it can take the micro-batches of `main`, with the same tokens.
   void check_beside(const Assembly& main) const;

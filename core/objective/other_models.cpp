@@ -11,6 +11,7 @@
 
 #include "config/setting_filter.h"
 #include "network/network.h"
+#include "state/run_folder.h"
 #include "state/same_everywhere.h"
 #include "update/transforms.h"
 
@@ -70,6 +71,11 @@ std::string OtherModels::recorded(const std::string& key) const {
   return found != scalars_.end() ? found->second.string() : "";
 }
 
+// Kept scores may come from the main network too, and must have the same bits.
+Purpose OtherModels::purpose_of(const std::string& role) const {
+  return role == "reference" && needs_.new_tokens == 0 ? Purpose::evaluation : Purpose::generation;
+}
+
 FoundCheckpoint OtherModels::open(const std::string& role, const std::string& path) {
   if (setting_.only_plans) {
     return finder_.open_config(path);
@@ -103,8 +109,8 @@ std::unique_ptr<FrozenModel> OtherModels::declare_named(const std::string& role,
     sources_.erase(role);
     FoundCheckpoint& source =
         sources_.emplace(role, open(role, options_.string(option))).first->second;
-    auto model = std::make_unique<FrozenModel>(assembly_, *setting_.catalog,
-                                               setting_.settings_to_run(source) + more);
+    auto model = std::make_unique<FrozenModel>(
+        assembly_, *setting_.catalog, setting_.settings_to_run(source) + more, purpose_of(role));
     model->check_beside(assembly_);
     return model;
   });
@@ -139,6 +145,19 @@ void OtherModels::settle_initial_reference() {
   }
 }
 
+// A checkpoint whose run needed no reference has recorded none.
+void OtherModels::require_known_beginning() const {
+  const Value source = value_in(settings_as_begun(), "run.init_from");
+  if (source.empty() ? assembly_.purpose() != Purpose::training
+                     : sdk::is_present(RunFolder::identity_file(source.string()))) {
+    throw Refusal(std::format(
+        "this objective needs a reference model, and {}; name one as {}.{}",
+        source.empty() ? "this checkpoint began from none"
+                       : source.string() + " may have trained on since this run began from it",
+        options_.section(), needs_.reference_option));
+  }
+}
+
 void OtherModels::declare_reference() {
   if (is_named(needs_.reference_option)) {
     reference_ = declare_named("reference", needs_.reference_option, {});
@@ -156,7 +175,8 @@ void OtherModels::declare_reference() {
                     "can be named as {}.{}",
                     error.what(), options_.section(), needs_.reference_option));
   }
-  reference_ = std::make_unique<FrozenModel>(assembly_, *setting_.catalog, settings);
+  reference_ = std::make_unique<FrozenModel>(assembly_, *setting_.catalog, settings,
+                                             purpose_of("reference"));
 }
 
 size_t OtherModels::declare() {
@@ -183,6 +203,8 @@ size_t OtherModels::declare() {
     declare_reference();
   } else if (are_weights_initial_) {
     settle_initial_reference();
+  } else if (reference_identity().empty()) {
+    require_known_beginning();
   }
   // Samples are new in every step, so their reference cannot be computed ahead.
   if (needs_.new_tokens > 0 && !is_reference_within()) {

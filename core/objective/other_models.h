@@ -59,12 +59,14 @@ class OtherModels final : public Stateful {
  private:
   bool is_named(const std::string& option) const;
   std::string recorded(const std::string& key) const;
+  Purpose purpose_of(const std::string& role) const;
   /// Opens the source of the "teacher" or the "reference", and checks it against its record.
   FoundCheckpoint open(const std::string& role, const std::string& path);
   std::unique_ptr<FrozenModel> declare_named(const std::string& role, const std::string& option,
                                              const Settings& more);
   void settle_initial_reference();
   Settings settings_as_begun() const;
+  void require_known_beginning() const;
   void declare_reference();
   void load_reference();
 

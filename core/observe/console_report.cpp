@@ -51,8 +51,10 @@ void report_regroup(const Event& event) {
 }  // namespace
 
 std::string describe_evaluation(const Event& event) {
-  std::string text = std::format("evaluation at step {} over {} targets", event.step(),
-                                 event["targets"].integer());
+  std::string text = std::format("evaluation at step {}", event.step());
+  if (!event["targets"].empty()) {
+    text += std::format(" over {} targets", event["targets"].integer());
+  }
   for (const auto& [name, value] : event.fields()) {
     // For a named validation set, only the loss is shown.
     if (is_metric(name, value) &&

@@ -38,7 +38,8 @@ bool keeps_budget_step(const SavedRun& saved, const Configuration& configuration
 SetUp::SetUp(Assembly& assembly, const Surroundings& surroundings, const Worker& worker,
              const ElasticState& elastic_state)
     : folder(assembly.configuration().core("run").string("dir"), assembly.world()),
-      resume(assembly, folder, elastic_state.snapshots) {
+      resume(assembly, folder, elastic_state.snapshots),
+      tasks(assembly) {
   Catalog& catalog = *surroundings.catalog;
   Configuration& configuration = assembly.configuration();
   World& world = assembly.world();
@@ -55,7 +56,10 @@ SetUp::SetUp(Assembly& assembly, const Surroundings& surroundings, const Worker&
   const DataSetup data_setup =
       assembly.fit_to_data({.demo_folder = surroundings.demo_folder,
                             .is_model_trained = run.has("init_from") && resume.saved() == nullptr,
-                            .leaves_nothing = elastic_state.only_checks});
+                            .leaves_nothing = elastic_state.only_checks,
+                            // A new model will know only the positions that it is trained on.
+                            .longest_question = run.has("init_from") ? tasks.longest() : 0});
+  tasks.cut_to_length();
   const auto open_training = [&]() -> const Dataset& {
     if (!training) {
       open_data(assembly, data_setup);
@@ -115,6 +119,12 @@ void SetUp::open_data(const Assembly& assembly, const DataSetup& setup) {
   record.evaluation_fingerprint = validation_set ? validation_set->fingerprint() : "";
   require_same_files(assembly.world(), "training data", describe_data(training.get()));
   require_same_files(assembly.world(), "evaluation data", describe_data(validation_set.get()));
+  for (const Dataset* data : {training.get(), validation_set.get()}) {
+    const bool has_questions = data != nullptr && setup.records == RecordKind::questions;
+    for (int64_t number = 0; has_questions && number < data->rows().value_or(0); ++number) {
+      assembly.objective().check_question(data->read_record(number));
+    }
+  }
   const Options& eval = assembly.configuration().core("eval");
   const auto refuse_if = [&](bool asked, std::string_view option) {
     if (asked && !validation_set) {
@@ -125,6 +135,11 @@ void SetUp::open_data(const Assembly& assembly, const DataSetup& setup) {
   refuse_if(RunLength::evaluates_on_the_way(eval), "every");
   refuse_if(eval.value("initial") == Value(true), "initial");
   refuse_if(!eval.is("batches", "all"), "batches");
+  if (!tasks.empty() && !validation_set) {
+    eval.tables("task").front().options->refuse(
+        "path", "tasks are scored with the validation set, and no data is held out; " +
+                    assembly.configuration().advice()[RunProblem::no_validation_set]);
+  }
 }
 
 // Counting tokens may take a while, so a later plan takes over the budget's step from this one.

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "objective/tasks.h"
 #include "restore/option_changes.h"
 #include "restore/resume.h"
 #include "run/training.h"
@@ -25,6 +26,7 @@ struct SetUp {
   std::unique_ptr<Dataset> validation_set;
   /// This is null if the loss is the model's own.
   std::unique_ptr<ObjectiveRunner> objective;
+  Tasks tasks;
   RunIdentity identity;
   RunRecord record;
   /// How the options have changed since the checkpoint.

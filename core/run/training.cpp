@@ -110,6 +110,9 @@ class Training {
     if (set_up_.validation_set) {
       log::info("validation data: " + set_up_.validation_set->summary());
     }
+    if (!set_up_.tasks.empty()) {
+      log::info(set_up_.tasks.summary());
+    }
     journal_.note_start(record_.progress.step, set_up_.pids, worker_.role().began,
                         record_.evaluation_fingerprint);
     if (set_up_.origin) {
@@ -187,6 +190,7 @@ class Training {
         return run_loop({.assembly = &assembly_,
                          .training = set_up_.training.get(),
                          .validation_set = set_up_.validation_set.get(),
+                         .tasks = &set_up_.tasks,
                          .objective = set_up_.objective.get(),
                          .record = &record_,
                          .state = &state_.value(),

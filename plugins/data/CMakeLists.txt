@@ -5,7 +5,7 @@ trainer_find_library(zlib zlib.h z)
 trainer_find_library(zstd zstd.h zstd)
 trainer_find_library(hdf5 hdf5.h hdf5 OPTIONAL)
 
-trainer_sources(sources . cache files hub readers rows text)
+trainer_sources(sources . cache files hub readers rows tasks text vocabulary)
 trainer_add_plugin(data
   COMPONENTS data:files
   SOURCES ${sources}

@@ -12,17 +12,24 @@
 #include <trainer/api/log.h>
 #include <trainer/api/plugin.h>
 #include <trainer/api/random.h>
+#include <trainer/sdk/io/text.h>
 
 #include "opening.h"
 #include "rows/mixture.h"
 #include "shard_folder.h"
 #include "source_files.h"
+#include "tasks/questions.h"
 #include "training_position.h"
+#include "vocabulary/training.h"
 
 namespace trainer::data {
 namespace {
 
-class Files final : public DataSource, public TokenWriter, public ExampleSource {
+class Files final : public DataSource,
+                    public TokenWriter,
+                    public TokenizerTrainer,
+                    public ExampleSource,
+                    public TaskSource {
  public:
   static void declare_options(Options& options) {
     Sources::declare_options(options);
@@ -106,6 +113,12 @@ class Files final : public DataSource, public TokenWriter, public ExampleSource 
     if (asked == ExampleSource::id && tokenizer_) {
       return static_cast<ExampleSource*>(this);
     }
+    if (asked == TaskSource::id && tokenizer_) {
+      return static_cast<TaskSource*>(this);
+    }
+    if (asked == TokenizerTrainer::id && tokenizer_) {
+      return static_cast<TokenizerTrainer*>(this);
+    }
     if (asked == TokenizerFiles::id) {
       return static_cast<TokenizerFiles*>(tokenizer_.get());
     }
@@ -130,6 +143,7 @@ class Files final : public DataSource, public TokenWriter, public ExampleSource 
     for (const Source& source : sources_.evaluation) {
       make_room(files_->of(source).files, source, request, fit);
     }
+    lengthen(fit, request.setup.longest_question, request);
     // One long example must change neither the windows of a text nor the size of a packed batch.
     if (fit.sequence_length > request.setup.sequence_length && !options_.has("fill_length")) {
       options_.set("fill_length", request.setup.sequence_length, "the usual data.sequence_length");
@@ -204,8 +218,20 @@ class Files final : public DataSource, public TokenWriter, public ExampleSource 
     return options_.has("train") ? label_of(options_.strings("train").front()) : "demo";
   }
 
-  Totals write_tokens(const TokenWriter::Request& request) override {
+  TokenWriter::Totals write_tokens(const TokenWriter::Request& request) override {
     return write_shards(sources_.training.front().selection, reading_, request);
+  }
+
+  TokenizerTrainer::Totals train_tokenizer(const TokenizerTrainer::Request& request) override {
+    return data::train_tokenizer(sources_.training.front().selection, options_, request);
+  }
+
+  std::vector<Question> read_questions(const std::string& path, bool are_examples) override {
+    return data::read_questions({.entries = {path},
+                                 .format = "auto",
+                                 .encoding = sdk::find_encoding("UTF-8").value(),
+                                 .use = are_examples ? Use::training : Use::evaluation,
+                                 .options = &options_});
   }
 
  private:
@@ -229,6 +255,13 @@ class Files final : public DataSource, public TokenWriter, public ExampleSource 
             setup.context_length};
   }
 
+  static void lengthen(Fit& fit, int64_t needed, const ExampleSource::Request& request) {
+    if (needed > fit.sequence_length) {
+      const int64_t rounded = (needed + request.multiple - 1) / request.multiple * request.multiple;
+      fit.sequence_length = std::min(rounded, request.most_length);
+    }
+  }
+
   /// Lengthens the sequences for the examples of these files. Returns their number, or 0 if the
   /// files hold mostly text.
   int64_t make_room(const std::vector<DataFile>& files, const Source& source,
@@ -243,14 +276,9 @@ class Files final : public DataSource, public TokenWriter, public ExampleSource 
     return source.blaming([&] {
       const Collection& all = open(files, source, request.setup);
       const ExampleLengths lengths = all.measure_examples(request.most_length);
-      const int64_t needed =
-          (options_.is("overlong", "drop") ? lengths.longest_within : lengths.longest) +
-          request.setup.new_tokens;
-      if (needed > fit.sequence_length) {
-        const int64_t rounded =
-            (needed + request.multiple - 1) / request.multiple * request.multiple;
-        fit.sequence_length = std::min(rounded, request.most_length);
-      }
+      const int64_t longest =
+          options_.is("overlong", "drop") ? lengths.longest_within : lengths.longest;
+      lengthen(fit, longest + request.setup.new_tokens, request);
       return 2 * lengths.tokens >= all.tokens() ? lengths.examples : 0;
     });
   }

@@ -129,7 +129,9 @@ Grpo::Grpo(Options& options)
       beta_(options.real("beta")),
       temperature_(options.real("temperature")) {
   if (iterations_ == 1) {
-    options.warn_of_no_effect("epsilon", "unless objective.num_iterations is above 1");
+    for (const char* name : {"epsilon", "epsilon_high"}) {
+      options.warn_of_no_effect(name, "unless objective.num_iterations is above 1");
+    }
   }
   if (beta_ == 0) {
     options.warn_of_no_effect(reference_key, "while objective.beta is 0");

@@ -21,6 +21,9 @@ class Grpo final : public Objective, public Stateful {
     return asked == Stateful::id ? static_cast<Stateful*>(this) : nullptr;
   }
   ObjectiveNeeds needs() const override;
+  void check_question(const DataRecord& record) const override {
+    rewards_.check_answer(record.answer);
+  }
   void start() override { rewards_.check(); }
   PreparedBatch prepare(std::span<const DataRecord> records, Preparation& host) override;
   void add_loss(ObjectiveBatch& batch) const override;

@@ -124,6 +124,14 @@ void Rewards::check() const {
   }
 }
 
+void Rewards::check_answer(const std::string& answer) const {
+  if (options_.is("reward", "last_number") && !regex_->last_match(answer)) {
+    throw Refusal(std::format(
+        "a record's answer, {}, has no number; mend it, or choose another objective.reward",
+        excerpt_of(answer)));
+  }
+}
+
 double Rewards::by_rule(const std::string& completion, const DataRecord& record) const {
   if (!regex_) {
     return trimmed(completion) == trimmed(record.answer) ? 1 : 0;
@@ -132,13 +140,11 @@ double Rewards::by_rule(const std::string& completion, const DataRecord& record)
   if (options_.is("reward", "regex")) {
     return found && (!regex_->has_group() || trimmed(*found) == trimmed(record.answer)) ? 1 : 0;
   }
-  const std::optional<std::string_view> right = regex_->last_match(record.answer);
-  if (!right) {
-    throw Error(
-        std::format("the answer {} has no number; mend it, or choose another objective.reward",
-                    excerpt_of(record.answer)));
-  }
-  return found && plain_number(*found) == plain_number(*right) ? 1 : 0;
+  check_answer(record.answer);
+  return found && plain_number(*found) ==
+                      plain_number(regex_->last_match(record.answer).value_or(""))
+             ? 1
+             : 0;
 }
 
 std::vector<double> Rewards::by_program(std::span<const Attempt> attempts,

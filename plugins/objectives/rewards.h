@@ -30,6 +30,7 @@ class Rewards {
   bool needs_answers() const;
   /// Throws a Refusal if it cannot score.
   void check() const;
+  void check_answer(const std::string& answer) const;
 
   /// Every worker calls it, and scores some of the groups. Throws an ObjectiveFailure on all.
   std::vector<double> of(std::span<const Attempt> attempts, int64_t group_size,

@@ -178,12 +178,13 @@ Retention Retention::from(const Options& options, bool evaluates) {
   }
   if (const int64_t count = integer("keep_best").value_or(evaluates ? 1 : 0); count > 0) {
     const std::string by = options.has("keep_best_by") ? options.string("keep_best_by") : "loss";
-    retention.best = {
-        .count = count,
-        .metric = by,
-        .highest = options.has("keep_best_mode")
-                       ? options.is("keep_best_mode", "max")
-                       : by.ends_with("accuracy") || by == "reward" || by == "reward_margin"};
+    retention.best = {.count = count,
+                      .metric = by,
+                      .highest = options.has("keep_best_mode")
+                                     ? options.is("keep_best_mode", "max")
+                                     : by.ends_with("accuracy") ||
+                                           by.find("/acc") != std::string::npos || by == "reward" ||
+                                           by == "reward_margin"};
   }
   if (options.has("keep_steps")) {
     for (const Value& step : options.value("keep_steps").list()) {

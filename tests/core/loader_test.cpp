@@ -120,7 +120,7 @@ TEST_CASE_FIXTURE(Places, "only the chosen plugin is loaded, and only once") {
   put("installed/failing.so", built_plugin("failing"));
   put("installed/junk.so", "junk");
   Catalog catalog({}, at("installed"));
-  CHECK(catalog.listings().size() == 9);
+  CHECK(catalog.listings().size() == 10);
   CHECK(log.text().empty());
   const ComponentFactory& backend = catalog.load(Kind::backend, "cpu");
   CHECK(backend.summary == "A stand-in");

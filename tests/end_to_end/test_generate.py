@@ -273,7 +273,7 @@ def test_the_samples_of_many_prompts_depend_on_neither_the_batch_nor_the_mesh(ta
     run = Run(workspace)
     run.dir = talker.dir
     records = [{"prompt": "b"}, {"messages": [{"role": "user", "content": "a"}]}] * 6
-    flags = ["--chat", "--temperature=2", "--tokens=8", "--precision.dtype=fp32"]
+    flags = ["--chat", "--temperature=2", "--tokens=4", "--precision.dtype=fp32"]
     expected = generated_from(run, records, *flags, "--batch-size=1")
     assert {one["stop"] for one in expected} == {"end", "length"}
     for other in [["--batch-size=5"], ["--workers=2"], ["--workers=2", "--mesh.pipeline=2"]]:

@@ -1,5 +1,6 @@
 """DPO, KTO, distillation and GRPO learn, resume, and do not depend on how the work is divided."""
 
+import json
 import shutil
 import signal
 
@@ -7,7 +8,7 @@ import pytest
 from driver import ON_HOST, Run, is_alive, refusal, signal_at
 from meshes import mesh, name_of
 from objective_jobs import SOURCE, jobs_in, reward_program, write_records
-from program import FAILED, json_from, wait_until
+from program import FAILED, PREEMPTED, json_from, wait_until
 
 NAMES = ["dpo", "kto", "distill", "grpo", "grpo-repeated"]
 LORA = {"transform.lora.rank": 2, "optimizer.lr": 0.01}
@@ -41,6 +42,21 @@ def alone(tmp_path_factory, jobs):
         return runs[name, adapters]
 
     return run_of
+
+
+SAYINGS = [" 7 ", "7.0", "1 or 7.00", "3-7", "-7", "7,000", "no", "<1><7>", "<7><1>", "7"]
+
+
+@pytest.fixture(scope="module")
+def parrot(tmp_path_factory):
+    """It answers "a" with the first of SAYINGS, "b" with the second, and so on."""
+    folder = tmp_path_factory.mktemp("parrot")
+    records = [{"prompt": chr(ord("a") + n), "completion": text} for n, text in enumerate(SAYINGS)]
+    (folder / "sayings.jsonl").write_text("\n".join(map(json.dumps, records)))
+    options = {"data.train": "sayings.jsonl", "data.eval_fraction": 0}
+    run = Run(folder, options=SOURCE | long(200, 0.01) | options)
+    run.train()
+    return run
 
 
 def long(steps, rate):
@@ -141,15 +157,84 @@ def test_lost_scores_of_the_reference_are_computed_again_but_only_from_the_same_
     straight = alone("dpo")
     options = {"run.dir": workspace / "run", "run.init_from": workspace / "source"}
     run = Run(workspace, options=straight.options | options)
-    run.train({"run.steps": 2})
+    run.train({"run.steps": 2} | signal_at(0, 0))
     (run.dir / "reference.scores").unlink()
-    run.train({"run.steps": 4})
+    run.train(signal_at(5, signal.SIGTERM), expect=PREEMPTED)
     shutil.rmtree(workspace / "source")
     Run(workspace, "source", SOURCE | {"data.train": models / "answers.jsonl"}).train()
-    run.train()
+    run.train(signal_at(0, 0))
     assert run.outcome() == straight.outcome()
     (run.dir / "reference.scores").unlink()
     assert "has other weights" in run.train({"run.steps": 7}, expect=FAILED).stderr
+
+
+def test_a_reference_that_is_loaded_later_rounds_as_the_run_did(workspace, jobs):
+    options = jobs["dpo"] | {"precision.dtype": "bf16"}
+    straight, run = Run(workspace, "straight", options), Run(workspace, "run", options)
+    straight.train()
+    run.train({"run.steps": 2})
+    run.train()
+    assert run.outcome() == straight.outcome()
+
+
+def test_a_reference_that_is_not_known_must_be_named(workspace, models, alone):
+    pairs = {"objective.name": "dpo", "data.eval": models / "pairs.jsonl"}
+    for checkpoint in (models / "source", alone("grpo").dir):
+        assert "objective.reference" in refusal("eval", checkpoint, pairs, cwd=workspace)
+
+
+def test_the_prompt_of_two_chats_is_neither_lost_nor_doubled(workspace):
+    def chat(*texts):
+        roles = {"s": "system", "q": "user", "a": "assistant"}
+        return [{"role": roles[text[0]], "content": text} for text in texts]
+
+    cases = [
+        ("q1", ["q1"], "q1"),
+        ("q1", ["s"], "s q1"),
+        ("q1", ["a1", "q2"], "q1 a1 q2"),
+        (chat("s", "q1"), ["q1"], "s q1"),
+        (chat("q1"), ["s", "q1"], "s q1"),
+        (chat("s", "q1"), ["s", "q1"], "s q1"),
+        (chat("q1"), ["a1", "q2"], "q1 a1 q2"),
+        (chat("q1"), [], "q1"),
+        (None, ["q1"], "q1"),
+    ]
+    records = [
+        {"prompt": prompt, "chosen": chat(*start, "ay"), "rejected": chat(*start, "an")}
+        for prompt, start, _ in cases
+    ]
+    (workspace / "pairs.jsonl").write_text("\n".join(map(json.dumps, records)))
+    job = {"objective.name": "dpo", "data.train": "pairs.jsonl", "data.eval_fraction": 0}
+    job |= {"data.shuffle": False, "data.batch_size": len(cases)}
+    job |= {f"data.chat.{role}_suffix": " " for role in ["system", "user", "assistant"]}
+    rows = json_from("data", "show", job, cwd=workspace)
+    shown = [bytes(row["tokens"]).decode().replace("\0", "").split(" ay")[0] for row in rows]
+    assert shown == [expected for _, _, expected in cases]
+
+
+@pytest.mark.parametrize(
+    ("rule", "rewards"),
+    [
+        ({"reward": "exact_match"}, {" 7 ": 1, "7.0": 0}),
+        ({"reward": "last_number"}, {"1 or 7.00": 1, "3-7": 1, "-7": 0, "7,000": 0, "no": 0}),
+        ({"pattern": "<(.)>"}, {"<1><7>": 1, "<7><1>": 0, "7": 0}),
+    ],
+)
+def test_the_built_in_rewards(workspace, parrot, rule, rewards):
+    sets = {}
+    for index, text in enumerate(rewards):
+        record = {"prompt": chr(ord("a") + SAYINGS.index(text)), "answer": 7}
+        (workspace / f"set{index}.jsonl").write_text(json.dumps(record))
+        sets[f"data.eval_set.{index}.eval"] = f"set{index}.jsonl"
+    objective = {"name": "grpo", "temperature": 0.01, "max_new_tokens": 12} | rule
+    flags = {f"objective.{key}": value for key, value in objective.items()}
+    result = json_from("eval", parrot.dir, sets, flags, cwd=workspace)
+    assert [result[f"reward.set{index}"] for index in range(len(rewards))] == [*rewards.values()]
+
+
+def test_an_answer_that_can_never_be_met_is_refused_at_the_start(workspace, jobs):
+    said = Run(workspace, options=jobs["grpo"]).refusal({"objective.reward": "last_number"})
+    assert "has no number" in said
 
 
 def test_a_teacher_may_be_quantized_but_must_have_the_students_vocabulary(workspace, jobs, alone):

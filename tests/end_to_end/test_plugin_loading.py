@@ -52,7 +52,8 @@ def test_l1_cpu_trains_like_plain_libtorch(workspace, arch, dtype, tolerance):
 def test_l2_the_debug_log_names_each_plugin_that_was_loaded(run):
     run.train({"run.steps": 1, "log.level": "debug"})
     loaded = {Path(file).stem for file in re.findall(r"loaded (.+)", run.log())}
-    assert loaded == {"cpu", "models", "data", "optimizers", "schedulers", "checkpoint_orbaxlike"}
+    usual = {"cpu", "models", "data", "objectives", "optimizers", "schedulers"}
+    assert loaded == usual | {"checkpoint_orbaxlike"}
 
 
 def test_l3_a_missing_plugin_is_refused_with_the_places_searched(run):

@@ -19,8 +19,10 @@ def test_every_path_option_refuses_one(run):
     options = path_options(run.workspace)
     assert {"run.dir", "run.init_from", "checkpoint.dir", "data.train", "data.cache_dir"} < options
     for option in options:
-        key = re.sub(r"^data\.(mix|eval_set)\.(N\.)?", r"data.\1.0.", option)
-        message = run.refusal({key: URL, "ckpt": "emergency"})
+        key = re.sub(r"^(data\.mix|data\.eval_set|eval\.task)\.(N\.)?", r"\1.0.", option)
+        objective = "distill" if key == "objective.teacher" else "grpo"
+        chosen = {"objective.name": objective} if key.startswith("objective.") else {}
+        message = run.refusal({key: URL, "ckpt": "emergency"} | chosen)
         assert URL in message and "this is a URL" in message, option
 
 

@@ -41,6 +41,7 @@ FILES = dict.fromkeys(["book.txt", "my.txt", "notes.txt", "plays.txt", "tinyshak
 FILES |= {"corpus/a.txt": TEXT * 20, "held-out/a.txt": TEXT, "report.txt": TEXT[:500]}
 FILES |= dict.fromkeys(["job.toml", "run.toml", "tune.toml"], JOB)
 FILES |= {"more.jsonl": json.dumps({"text": TEXT}), "params.yaml": json.dumps(MODEL_ZOO)}
+FILES["riddles.jsonl"] = json.dumps({"query": "Two and two?", "choices": ["4", "5"], "gold": 0})
 for folder in ("", "src/MaxText/configs/"):
     FILES[folder + "base.yml"] = json.dumps(MAXTEXT)
     for name in ("llama2-7b", "llama3-8b"):
@@ -48,7 +49,7 @@ for folder in ("", "src/MaxText/configs/"):
 
 GPT2, CHAT = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The models that a page with these words needs, in Hugging Face's cache.
-MODELS = {"gpt2": GPT2, "chat": CHAT, "quiz": "HuggingFaceTB/SmolLM2-135M"}
+MODELS = {"gpt2": GPT2, "chat": CHAT, "riddles": CHAT, "quiz": "HuggingFaceTB/SmolLM2-135M"}
 # What must have happened before a page whose commands match a pattern.
 BEFORE = {
     "convert runs/mine|show runs/mine": "trainer run.toml --run.dir=runs/mine",

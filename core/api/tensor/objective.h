@@ -142,6 +142,8 @@ class Objective : public Component {
   virtual ObjectiveNeeds needs() const = 0;
   /// Called once by a command that will compute the loss, before anything is loaded.
   virtual void start() {}
+  /// Before the first step it is called for each record of the kind `questions`, and may refuse.
+  virtual void check_question(const DataRecord& /*record*/) const {}
 
   /// A function of the records alone. A sequence's neighbours stay `together`.
   virtual std::vector<TokenSequence> sequences_for_reference(std::span<const DataRecord> records,

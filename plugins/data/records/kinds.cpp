@@ -49,6 +49,34 @@ Record take_common_start(Record::array_t& one, Record::array_t& other) {
   return start;
 }
 
+/// Many data sets have the prompt both in its column and at the `start` of each of two chats.
+Record joined_prompt(Record prompt, Record start) {
+  if (prompt.is_null() || start.empty()) {
+    return start.empty() ? prompt : start;
+  }
+  const auto has_role = [](const Record& message, std::initializer_list<const char*> roles) {
+    const Record& role = sdk::member(message, message.contains("role") ? "role" : "from");
+    return std::ranges::any_of(roles, [&](const char* name) { return role == name; });
+  };
+  const auto turns = std::find_if_not(start.begin(), start.end(), [&](const Record& message) {
+    return has_role(message, {"system"});
+  });
+  if (!prompt.is_array()) {
+    if (turns == start.end() || !has_role(*turns, {"user", "human"})) {
+      start.insert(turns, Record{{"role", "user"}, {"content", std::move(prompt)}});
+    }
+    return start;
+  }
+  // The prompt's last messages may be the chats' first, after any system message of theirs.
+  auto repeated = prompt.begin();
+  while (std::mismatch(repeated, prompt.end(), start.begin(), start.end()).first != prompt.end() &&
+         std::mismatch(repeated, prompt.end(), turns, start.end()).first != prompt.end()) {
+    ++repeated;
+  }
+  start.insert(turns, prompt.begin(), repeated);
+  return start;
+}
+
 /// Writes a record as prompts with completions, which `encode_record` knows.
 class KindReading {
  public:
@@ -86,14 +114,9 @@ class KindReading {
     Record chosen = take("chosen");
     Record rejected = take("rejected");
     if (chosen.is_array() && rejected.is_array() && !chosen.empty() && !rejected.empty()) {
-      // Many data sets have the prompt both in its column and in each of the two chats.
-      Record start = take_common_start(chosen.get_ref<Record::array_t&>(),
-                                       rejected.get_ref<Record::array_t&>());
-      if (prompt_.is_array() && !start.empty() && prompt_ != start) {
-        prompt_.insert(prompt_.end(), start.begin(), start.end());
-      } else if (!start.empty()) {
-        prompt_ = std::move(start);
-      }
+      prompt_ = joined_prompt(std::move(prompt_),
+                              take_common_start(chosen.get_ref<Record::array_t&>(),
+                                                rejected.get_ref<Record::array_t&>()));
     } else if (prompt_.is_null() && chosen.is_string() && rejected.is_string()) {
       prompt_ = take_common_start(chosen.get_ref<std::string&>(), rejected.get_ref<std::string&>());
     }
@@ -110,7 +133,9 @@ class KindReading {
   }
 
   Encoded encode_labelled() {
-    const float label = as_weight(take("label"), name_of("label"));
+    const Record stated = take("label");
+    const float label =
+        stated.is_number() ? stated.get<float>() : as_weight(stated, name_of("label"));
     if (label != 0 && label != 1) {
       throw Refusal(std::format("{} must be true or false, not {}", name_of("label"), label));
     }
@@ -131,6 +156,10 @@ class KindReading {
       throw Refusal("the prompt is empty");
     }
     const Record answer = take("answer");
+    if (answer.is_structured() && rules_.kind == RecordKind::questions) {
+      throw Refusal(name_of("answer") +
+                    " must be one text or number, unless a program gives the rewards");
+    }
     return {.records = {{.sequences = {TokenSequence::of(
                              std::vector<int64_t>(tokens.begin(), tokens.end()), {})},
                          .answer = answer.is_string() ? answer.get<std::string>()
@@ -156,6 +185,9 @@ class KindReading {
   Encoded answered(std::vector<std::pair<const char*, Record>> answers) {
     const std::vector<TokenId> prompt =
         encode_prompt(with_completion(answers.front().second), origin_, plain_, tokenizer_, notes_);
+    if (prompt.empty()) {
+      throw Refusal("the prompt is empty, so nothing could predict an answer's first token");
+    }
     size_t shared = prompt.size();
     Encoded first;
     std::vector<std::vector<int64_t>> all;
@@ -229,9 +261,10 @@ void refuse_kind(std::span<const std::string> keys, const ShapeRules& rules) {
           column_setting(role, guesses.contains(role) ? guesses.at(role).value_or("KEY") : "KEY"));
     }
   }
-  throw Refusal(std::format(
-      "the record has {}, and this objective needs {}; if they have other names, set {}",
-      listed_keys(keys), sdk::join(needed, ", "), sdk::join(settings, " and ")));
+  throw Refusal(
+      std::format("the record has {}, and this objective needs a value in each of {}; if they have "
+                  "other names, set {}",
+                  listed_keys(keys), sdk::join(needed, ", "), sdk::join(settings, " and ")));
 }
 
 Encoded encode_as_kind(Record record, RecordOrigin origin, const ShapeRules& rules,

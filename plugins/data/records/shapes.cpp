@@ -54,7 +54,8 @@ std::string likely_columns(KeyList keys, const Record& record) {
   const bool is_whole_chat = looks_like_messages(better) && better.size() > 1;
   throw Refusal(std::format(
       "the record has {}. That is preference data, and this objective would not learn from the "
-      "rejected answers; set objective.name=dpo, or to train on the chosen ones alone, set {}",
+      "rejected answers; train on it with objective.name=dpo, or to train on the chosen ones "
+      "alone, set {}",
       listed_keys(keys),
       is_whole_chat ? column_setting("messages", chosen)
       : prompt ? column_setting("prompt", *prompt) + " and " + column_setting("completion", chosen)

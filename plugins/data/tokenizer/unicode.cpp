@@ -125,6 +125,21 @@ void append_lowercase(char32_t code, std::string& out) {
   out += code == U'İ' ? "i\u0307" : utf8_of(utf8proc_tolower(static_cast<utf8proc_int32_t>(code)));
 }
 
+std::string capitalized(std::string_view text) {
+  std::string result;
+  for (Character next; !text.empty(); text.remove_prefix(next.size)) {
+    next = first_character(text);
+    if (next.code == Character::stray) {
+      result += text.front();
+    } else if (result.empty()) {
+      result = utf8_of(utf8proc_totitle(static_cast<utf8proc_int32_t>(next.code)));
+    } else {
+      append_lowercase(next.code, result);
+    }
+  }
+  return result;
+}
+
 bool is_white_space(char32_t code) {
   return (code >= '\t' && code <= '\r') || code == 0x85 ||
          is_within(code, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);

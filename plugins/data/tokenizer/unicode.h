@@ -40,6 +40,8 @@ std::string utf8_of(char32_t code);
 
 /// Without regard to its neighbours.
 void append_lowercase(char32_t code, std::string& out);
+/// The first character as a title has it, and the others in lower case.
+std::string capitalized(std::string_view text);
 
 /// Unicode's White_Space.
 bool is_white_space(char32_t code);
@@ -62,6 +64,21 @@ std::string_view without_trailing(std::string_view text, const Predicate& unwant
     text.remove_suffix(last_character(text).size);
   }
   return text;
+}
+
+/// The last offset within `text` whose Neighbours `is_boundary` accepts; 0 if there is none.
+template <class Predicate>
+size_t last_boundary(std::string_view text, const Predicate& is_boundary) {
+  char32_t right = Character::stray;
+  while (!text.empty()) {
+    const Character left = last_character(text);
+    if (is_boundary(Neighbours{left.code, right})) {
+      break;
+    }
+    right = left.code;
+    text.remove_suffix(left.size);
+  }
+  return text.size();
 }
 
 /// Begins a piece between each two neighbours for which `is_boundary` holds.

@@ -28,7 +28,7 @@ if(TARGET plugin_cuda)
   add_dependencies(test_cuda plugin_cuda)
   # The probes stand in for a model, data and an optimizer, which take minutes to compile.
   trainer_add_pytest(cuda_build DEPENDS trainer_program plugin_cuda plugin_probes plugin_reference
-                                        plugin_schedulers)
+                                        plugin_objectives plugin_schedulers)
   if(TARGET plugin_cpu)
     add_dependencies(test_cuda_build plugin_cpu)
   endif()

@@ -56,8 +56,8 @@ TEST_CASE("the optional features, and Muon's op, agree with their references") {
        {scenarios::of_optional_features(), scenarios::of_muon(), scenarios::of_objectives()}) {
     for (const scenarios::Case& each : cases) {
       INFO(each.name);
-      // The norm kernel serves here, through AddNorm.
-      if (each.name == "norms across heads") {
+      // The norm kernel serves here, through AddNorm, and the divergence has no kernel.
+      if (each.name == "norms across heads" || each.name == "divergence from a teacher") {
         continue;
       }
       compare_with_reference(each.rounds, each.scenario);

@@ -157,16 +157,7 @@ bool Pipeline::allows_cut(Neighbours neighbours) const {
 }
 
 size_t Pipeline::last_cut(std::string_view text) const {
-  char32_t right = Character::stray;
-  while (!text.empty()) {
-    const Character left = last_character(text);
-    if (allows_cut({left.code, right})) {
-      break;
-    }
-    right = left.code;
-    text.remove_suffix(left.size);
-  }
-  return text.size();
+  return last_boundary(text, [this](Neighbours neighbours) { return allows_cut(neighbours); });
 }
 
 size_t Pipeline::size() const {
