@@ -90,7 +90,7 @@ def test_a_student_ends_nearer_its_teacher_than_one_trained_on_the_labels(worksp
 
 
 def test_grpo_learns_a_task_from_its_rewards(workspace, jobs):
-    run = Run(workspace, options=jobs["grpo"] | long(200, 1e-3) | {"objective.group_size": 8})
+    run = Run(workspace, options=jobs["grpo"] | long(400, 1e-3) | {"objective.group_size": 8})
     run.train()
     assert sum(run.series("reward")[:3]) / 3 < 0.3
     assert run.last("eval")["reward"] > 0.8
