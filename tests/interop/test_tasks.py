@@ -67,7 +67,7 @@ def test_a_task_is_the_same_in_any_format_and_on_any_mesh():
         table.writerows(records)
     plain = [
         {"query": f"Question: {one['question']}\nAnswer:", "choices": one["choices"]["text"]}
-        | {"gold": one["choices"]["label"].index(one["answerKey"])}
+        | {"gold": float(one["choices"]["label"].index(one["answerKey"]))}
         for one in records
     ]
     Path("arc.json").write_text(json.dumps(plain, indent=1))

@@ -126,7 +126,9 @@ class QuestionRecord {
       throw Refusal("a question needs a text, and two choices or more");
     }
     const std::string gold = text(key);
-    while (question.gold < choices.size() && gold != std::to_string(question.gold)) {
+    // A table may have turned its integers into reals.
+    const std::string whole = gold.ends_with(".0") ? gold.substr(0, gold.size() - 2) : gold;
+    while (question.gold < choices.size() && whole != std::to_string(question.gold)) {
       ++question.gold;
     }
     if (question.gold == choices.size()) {
