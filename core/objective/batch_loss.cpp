@@ -28,7 +28,6 @@ class BatchAtHead final : public ObjectiveBatch {
         share_(batch_.cut ? 1.0 / batch_.cut->workers->size() : 1),
         value_(weights_.new_zeros({})),
         of_table_(value_) {}
-  virtual ~BatchAtHead() = default;
 
   at::Tensor log_probabilities(double temperature) override {
     if (!log_probabilities_.defined()) {

@@ -36,7 +36,6 @@ class ObjectiveRunner::Services final : public Preparation {
         records_(records),
         layout_(std::move(layout)),
         trains_(trains) {}
-  virtual ~Services() = default;
 
   bool trains() const override { return trains_; }
   uint64_t seed() const override { return assembly_.seed(); }
@@ -90,13 +89,13 @@ class ObjectiveRunner::Services final : public Preparation {
 };
 
 std::unique_ptr<ObjectiveRunner> ObjectiveRunner::create(Assembly& assembly,
-                                                         ObjectiveSetting setting) {
+                                                         const ObjectiveSetting& setting) {
   return assembly.objective_needs().is_models_loss
              ? nullptr
-             : std::make_unique<ObjectiveRunner>(assembly, std::move(setting));
+             : std::make_unique<ObjectiveRunner>(assembly, setting);
 }
 
-ObjectiveRunner::ObjectiveRunner(Assembly& assembly, ObjectiveSetting setting)
+ObjectiveRunner::ObjectiveRunner(Assembly& assembly, const ObjectiveSetting& setting)
     : assembly_(assembly), needs_(assembly.objective_needs()), models_(assembly, setting) {
   if (!setting.only_plans) {
     assembly.objective().start();

@@ -25,8 +25,9 @@ struct RecordRange {
 class ObjectiveRunner {
  public:
   /// Call it before `Assembly::declare`. Returns null if the loss is the model's own.
-  static std::unique_ptr<ObjectiveRunner> create(Assembly& assembly, ObjectiveSetting setting);
-  ObjectiveRunner(Assembly& assembly, ObjectiveSetting setting);
+  static std::unique_ptr<ObjectiveRunner> create(Assembly& assembly,
+                                                 const ObjectiveSetting& setting);
+  ObjectiveRunner(Assembly& assembly, const ObjectiveSetting& setting);
 
   /// Call it once the assembly has started. It loads what stays in memory, and may refuse.
   void start();

@@ -30,7 +30,6 @@ class OtherModels final : public Stateful {
   static inline const StatePath root{"run", "other_models"};
 
   OtherModels(const Assembly& assembly, ObjectiveSetting setting);
-  virtual ~OtherModels() = default;
 
   /// Call it once the main network is declared. Returns the bytes of the weights that will stay.
   size_t declare();

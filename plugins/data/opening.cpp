@@ -22,7 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Smaller texts are tokenized in a few hundredths of a second, so they are not cached.
-constexpr int64_t least_stored = 2 << 20;
+constexpr int64_t least_cached_bytes = 2 << 20;
 
 bool is_bytes(const TextTokenizer& tokenizer) {
   return tokenizer.files().empty();
@@ -121,7 +121,7 @@ void check_tokenizer(const Shard& shard, const TextTokenizer& tokenizer) {
 std::unique_ptr<Collection> open_shards(const std::vector<DataFile>& files,
                                         const Selection& selection, const ReadingRules& reading,
                                         RowRules rules) {
-  const CacheKey key = key_of_files(paths_of(files), least_stored);
+  const CacheKey key = key_of_files(paths_of(files), least_cached_bytes);
   Shards shards;
   if (is_raw(files.front().format)) {
     for (Blob& blob : tokens_for(files, key, reading, rules)) {
@@ -156,7 +156,7 @@ std::unique_ptr<Collection> open_records(const std::vector<DataFile>& files,
     }
   }
   return table_of_records(
-      tokens_for(files, key_of_files(paths_of(files), least_stored), reading, rules),
+      tokens_for(files, key_of_files(paths_of(files), least_cached_bytes), reading, rules),
       name_of_files(files), reading.records->kind(),
       [files](RecordPlace place) { return describe_line(files.at(place.file), place.line); });
 }

@@ -258,7 +258,8 @@ def test_records_of_another_shape_are_refused_with_the_objective_that_takes_them
 
 def test_a_reward_program_gets_the_records_and_stands_in_for_a_built_in_rule(workspace, alone):
     straight = alone("grpo")
-    body = 'for line in lines: print(json.dumps({"reward": line["completion"] == line["record"]["answer"]}))'
+    right = 'line["completion"] == line["record"]["answer"]'
+    body = f"for line in lines: print(json.dumps(dict(reward={right})))"
     options = straight.options | {"run.dir": workspace / "run"} | reward_program(workspace, body)
     run = Run(workspace, options=options)
     run.train({"run.steps": 3})

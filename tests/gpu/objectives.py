@@ -1,4 +1,4 @@
-"""Trains with each objective on the GPU, and checks it against the reference backend on the host."""
+"""Trains with each objective on the GPU, and checks it against the reference backend."""
 
 import json
 import random

@@ -1,4 +1,4 @@
-"""A tokenizer that `trainer` has learned works in `tokenizers`, and is as good as one from there."""
+"""A tokenizer that `trainer` has learned works in `tokenizers`, and is as good as theirs."""
 
 import gzip
 import json

@@ -15,7 +15,7 @@ def make_questions(task: str, words: list[str], count: int, seed: int, size: int
     def question() -> dict[str, Any]:
         asked, choices = text(size, 4 * size), [text() for _ in range(4)]
         labels = dice.choice(["ABCD", "1234", "ABC"])
-        return {
+        shapes: dict[str, dict[str, Any]] = {
             "hellaswag": {"activity_label": text(1, 2), "ctx_a": f"[header] {asked} [title] Go"}
             | {"ctx_b": dice.choice(["", "she", "éTÉ"]), "label": str(dice.randrange(4))}
             | {"endings": [f"{choice} [step]  é" for choice in choices[:2]] + choices[2:]},
@@ -25,6 +25,7 @@ def make_questions(task: str, words: list[str], count: int, seed: int, size: int
             | {"label": dice.randrange(2)},
             "mmlu": {"question": f" {asked}\n", "subject": "high_school_biology"}
             | {"choices": choices, "answer": dice.randrange(4)},
-        }[task]
+        }
+        return shapes[task]
 
     return [question() for _ in range(count)]

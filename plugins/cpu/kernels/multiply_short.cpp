@@ -69,16 +69,17 @@ void multiply_in_vectors(const Matmul& matmul, const Block tokens) {
   constexpr int outputs = lanes / std::bit_ceil(unsigned{Vectors});
   const View weights = view_of(matmul.right).as_stored();
   with_weights(weights.values, [&](auto values) {
-    parallel_ranges(weights.rows, 4 * lanes, [&](int64_t first, int64_t end) [[gnu::flatten]] {
-      for (; first < end; first += lanes) {
-        alignas(64) TransposedSums sums;
-        for (int offset = 0; offset < lanes; offset += outputs) {
-          sum_outputs<Slots, outputs, Vectors>(values, weights, tokens, first + offset,
-                                               sums[offset]);
-        }
-        store_transposed<Slots>(matmul, sums, first);
-      }
-    });
+    parallel_ranges(weights.rows, 4 * lanes,
+                    [&](int64_t first, int64_t end) __attribute__((flatten)) {
+                      for (; first < end; first += lanes) {
+                        alignas(64) TransposedSums sums;
+                        for (int offset = 0; offset < lanes; offset += outputs) {
+                          sum_outputs<Slots, outputs, Vectors>(values, weights, tokens,
+                                                               first + offset, sums[offset]);
+                        }
+                        store_transposed<Slots>(matmul, sums, first);
+                      }
+                    });
   });
 }
 
