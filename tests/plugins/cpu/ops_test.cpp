@@ -79,15 +79,15 @@ TEST_CASE("an adapter of a wide layer, whose few features take other kernels") {
   compare_with_reference(12, [](Side& side) {
     const int64_t inputs = side.between(190, 300);
     const int64_t rank = side.between(1, 50);
-    const sdk::Adapters one{side.parameter("down", {rank, inputs}, 0.06),
-                            2,
-                            {{side.parameter("up", {250, rank}, 0.1), 7}}};
+    const sdk::Adapters adapters{side.parameter("down", {rank, inputs}, 0.06),
+                                 2,
+                                 {{side.parameter("up", {250, rank}, 0.1), 7}}};
     Parameter* weight = side.parameter("weight", {260, inputs}, 0.06);
-    for (const int64_t tokens : {int64_t{1}, side.between(2, 130)}) {
-      const std::string name = std::to_string(tokens);
-      const at::Tensor input = side.input("input " + name, {1, tokens, inputs}, side.dtype);
-      side.output(name,
-                  side.ops.run(sdk::Linear{.input = input, .weight = weight, .adapters = {one}}));
+    for (const int64_t rows : {int64_t{1}, side.between(2, 130)}) {
+      const std::string name = std::to_string(rows);
+      const at::Tensor input = side.input("input " + name, {1, rows, inputs}, side.dtype);
+      side.output(name, side.ops.run(
+                            sdk::Linear{.input = input, .weight = weight, .adapters = {adapters}}));
     }
   });
 }
