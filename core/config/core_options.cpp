@@ -312,7 +312,7 @@ void declare_checkpoint(Options& options) {
 
 void declare_task(Options& options) {
   const auto declare_path = [&](const char* name, const char* help) {
-    declare_harmless(options, name, path, help).words({"hf://datasets/"}).per_host();
+    declare_harmless(options, name, path, help).per_host();
   };
   declare_path("path", "Its questions: a file, a folder or a glob");
   declare_harmless(options, "name", string, "What begins the names of its results")
