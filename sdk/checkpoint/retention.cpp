@@ -10,6 +10,13 @@
 namespace trainer::sdk {
 namespace {
 
+/// A named validation set's metric has the set's name after a dot.
+bool is_better_higher(std::string_view field) {
+  const std::string_view metric = field.substr(0, field.find('.'));
+  return metric.ends_with("accuracy") || metric.find("/acc") != std::string_view::npos ||
+         metric == "reward" || metric == "reward_margin";
+}
+
 using Checkpoints = std::span<const Retention::Checkpoint>;
 using Steps = std::vector<int64_t>;
 
@@ -180,11 +187,8 @@ Retention Retention::from(const Options& options, bool evaluates) {
     const std::string by = options.has("keep_best_by") ? options.string("keep_best_by") : "loss";
     retention.best = {.count = count,
                       .metric = by,
-                      .highest = options.has("keep_best_mode")
-                                     ? options.is("keep_best_mode", "max")
-                                     : by.ends_with("accuracy") ||
-                                           by.find("/acc") != std::string::npos || by == "reward" ||
-                                           by == "reward_margin"};
+                      .highest = options.has("keep_best_mode") ? options.is("keep_best_mode", "max")
+                                                               : is_better_higher(by)};
   }
   if (options.has("keep_steps")) {
     for (const Value& step : options.value("keep_steps").list()) {
