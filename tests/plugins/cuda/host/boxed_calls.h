@@ -14,10 +14,12 @@ namespace trainer::cuda {
 inline constexpr c10::DispatchKey interception_key = c10::DispatchKey::Fake;
 
 /// Runs an op that is made of others, so that those are intercepted. Autograd's key does that too,
-/// unless it is switched off.
+/// unless it is switched off. An op such as silu_backward has parts only for devices without a
+/// kernel for it, and they round differently.
 inline bool runs_in_parts(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   constexpr c10::DispatchKey composite = c10::DispatchKey::CompositeImplicitAutograd;
-  const bool has_parts = op.hasKernelForDispatchKey(composite);
+  const bool has_parts =
+      op.hasKernelForDispatchKey(composite) && !op.hasKernelForDispatchKey(c10::DispatchKey::CPU);
   if (has_parts) {
     op.callBoxedForDispatchKey(composite, stack);
   }
