@@ -31,5 +31,6 @@ add_custom_target(trainer_shared_files DEPENDS ${copies})
 
 # Building `trainer` builds all that it loads.
 get_property(plugins GLOBAL PROPERTY TRAINER_PLUGINS)
+get_property(modules GLOBAL PROPERTY TRAINER_MODULES)
 add_custom_target(trainer ALL)
-add_dependencies(trainer trainer_program trainer_shared_files ${plugins})
+add_dependencies(trainer trainer_program trainer_shared_files ${plugins} ${modules})

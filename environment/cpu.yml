@@ -3,6 +3,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
+  - aws-sdk-cpp=1.11.833
   - ccache=4.14
   - cli11=2.7.2
   - cmake=4.4.4
@@ -18,6 +19,7 @@ dependencies:
   - libtorch=2.14.1=cpu_mkl*
   - libutf8proc=2.11.3
   - libzip=1.12.1
+  - llama.cpp=9222=cpu*
   - lz4-c=1.10.0
   - ninja=1.13.2
   - nlohmann_json=3.12.0

@@ -15,5 +15,5 @@ trainer_sources(sources .)
 add_library(trainer_hub STATIC ${sources})
 trainer_publish_headers(trainer_hub hub)
 target_link_libraries(trainer_hub PUBLIC Trainer::sdk
-                                  PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto ${CMAKE_DL_LIBS})
+                                  PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto)
 add_dependencies(trainer_hub trainer_http)

@@ -23,6 +23,7 @@ requirements:
     - ninja
     - sysroot_linux-64 2.28.*
   host:
+    - aws-sdk-cpp 1.11.833.*
     - cli11 2.7.2.*
     - hdf5 2.1.0.* nompi*
     - libboost-headers 1.91.0.*
@@ -34,6 +35,7 @@ requirements:
     - libtorch 2.14.1.* cpu_mkl*
     - libutf8proc 2.11.3.*
     - libzip 1.12.1.*
+    - llama.cpp 9222.* cpu*
     - lz4-c 1.10.0.*
     - nlohmann_json 3.12.0.*
     - onednn 3.13.4.* omp*
@@ -50,6 +52,7 @@ requirements:
     # A plugin's stamp must name the very version that the program was built with.
     - libtorch 2.14.1.* cpu_mkl*
     - onednn 3.13.* omp*
+    - llama.cpp 9222.* cpu*
 
 tests:
   - script:

@@ -5,10 +5,11 @@ trainer_find_library(simdjson simdjson.h simdjson)
 trainer_find_library(utf8proc utf8proc.h utf8proc)
 find_package(Iconv REQUIRED)
 
-trainer_add_library(trainer_sdk io checkpoint import model system)
+trainer_add_library(trainer_sdk io checkpoint import model storage system)
 trainer_publish_headers(trainer_sdk sdk)
 target_link_libraries(trainer_sdk PUBLIC trainer_api_objects Threads::Threads
-                                  PRIVATE xxhash crc32c yaml_cpp simdjson utf8proc Iconv::Iconv)
+                                  PRIVATE xxhash crc32c yaml_cpp simdjson utf8proc Iconv::Iconv
+                                          ${CMAKE_DL_LIBS})
 add_library(Trainer::sdk ALIAS trainer_sdk)
 
 trainer_add_library(trainer_tensor_sdk ops layers precision conformance)

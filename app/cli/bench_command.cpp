@@ -10,6 +10,7 @@
 
 #include <trainer/api/log.h>
 #include <trainer/sdk/io/file.h>
+#include <trainer/sdk/storage/transfer.h>
 
 #include "cli/commands.h"
 #include "cli/output.h"
@@ -23,6 +24,16 @@ namespace trainer {
 namespace {
 
 namespace fs = std::filesystem;
+
+bool remove_anywhere(const fs::path& folder) try {
+  if (!sdk::is_bucket_url(folder.native())) {
+    return sdk::remove_if_possible(folder);
+  }
+  sdk::remove_objects(sdk::BucketUrl(folder.native()));
+  return true;
+} catch (const Error&) {
+  return false;
+}
 
 /// The benchmark's own folders, beside those of the run, whose checkpoints it must not touch.
 class Scratch {
@@ -43,7 +54,7 @@ class Scratch {
 
   ~Scratch() {
     for (const fs::path& folder : {run_dir_, checkpoint_dir_}) {
-      if (leads_ && !folder.empty() && !sdk::remove_if_possible(folder)) {
+      if (leads_ && !folder.empty() && !remove_anywhere(folder)) {
         log::warning(folder.string() + " could not be removed; delete it");
       }
     }

@@ -354,13 +354,18 @@ class Parser {
     }
   }
 
-  /// An operand is a path, or a name that has no slash.
+  /// An operand is a path, or a name that has no slash. A checkpoint may be in a bucket too.
   void check_paths() const {
     const DataFlags& data = line_.data;
+    std::vector<std::string> operands{line_.operand, line_.second_operand};
+    if (std::ranges::count(
+            std::array{list_checkpoints_command, show_command, verify_command, diff_command,
+                       convert_command, eval_command, generate_command, chat_command},
+            line_.command) > 0) {
+      std::erase_if(operands, sdk::is_bucket_url);
+    }
     for (const std::vector<std::string>& paths :
-         {{line_.operand, line_.second_operand, data.tokenizer, data.out, line_.report.out},
-          line_.report.runs,
-          plugins_}) {
+         {operands, {data.tokenizer, data.out, line_.report.out}, line_.report.runs, plugins_}) {
       if (const auto url = std::ranges::find_if(paths, sdk::is_url); url != paths.end()) {
         throw Refusal(std::format("{}: {}", *url, sdk::url_in_place_of_path));
       }
@@ -384,15 +389,23 @@ class Parser {
 
     CLI::App* convert =
         add_one(convert_command, "convert", "Copy a checkpoint into another form", "CHECKPOINT");
-    convert->add_option("DESTINATION", line_.second_operand, "The folder to put it in")->required();
-    convert->add_option("--to", line_.conversion.to, "The format: a checkpointer's name")
+    convert
+        ->add_option("DESTINATION", line_.second_operand,
+                     "The folder or the file to write, or its URL")
+        ->required();
+    convert
+        ->add_option("--to", line_.conversion.to,
+                     "The format: hf, gguf, orbax, mdl or another checkpointer")
         ->type_name("NAME")
         ->required();
     convert
         ->add_option("--layout", line_.conversion.layout,
                      "Whose names it gets: trainer, maxtext, maxtext-unscanned, modelzoo or peft")
         ->type_name("NAME");
-    convert->add_option("--dtype", line_.conversion.dtype, "Of its reals: fp32, bf16, fp16 or fp64")
+    convert
+        ->add_option(
+            "--dtype", line_.conversion.dtype,
+            "Of its floats: fp32, bf16, fp16 or fp64; for gguf also q8_0, q4_k_m and others")
         ->type_name("TYPE");
     convert->add_flag("--merge-lora", line_.conversion.merge_lora,
                       "Write only the model, with its LoRA adapters added into the weights");

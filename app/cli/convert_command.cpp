@@ -14,6 +14,7 @@
 #include <trainer/sdk/io/spelling.h>
 
 #include "cli/commands.h"
+#include "cli/destination.h"
 #include "cli/option_uses.h"
 #include "cli/output.h"
 #include "config/setting_filter.h"
@@ -26,20 +27,29 @@
 namespace trainer {
 namespace {
 
-std::optional<DType> dtype_of(const std::string& flag) {
-  if (flag.empty()) {
-    return std::nullopt;
-  }
-  constexpr std::array<std::pair<std::string_view, DType>, 4> types{{{"fp16", DType::float16},
+void choose_type(const std::string& flag, const ModelExporter* exporter, Conversion& conversion) {
+  constexpr std::array<std::pair<std::string_view, DType>, 6> types{{{"fp16", DType::float16},
+                                                                     {"f16", DType::float16},
                                                                      {"bf16", DType::bfloat16},
                                                                      {"fp32", DType::float32},
+                                                                     {"f32", DType::float32},
                                                                      {"fp64", DType::float64}}};
+  const std::string word = sdk::lower_case(flag);
   for (const auto& [name, dtype] : types) {
-    if (sdk::lower_case(flag) == name || sdk::lower_case(flag) == name_of(dtype)) {
-      return dtype;
+    if (word == name || word == name_of(dtype)) {
+      conversion.dtype = dtype;
     }
   }
-  throw Refusal(std::format("--dtype takes fp32, bf16, fp16 or fp64, not '{}'", flag));
+  const std::vector<std::string> quantized =
+      exporter != nullptr ? exporter->quantized_types() : std::vector<std::string>();
+  if (std::ranges::count(quantized, word) > 0) {
+    conversion.quantized_type = word;
+  } else if (!flag.empty() && !conversion.dtype) {
+    throw Refusal(quantized.empty()
+                      ? std::format("--dtype takes fp32, bf16, fp16 or fp64, not '{}'", flag)
+                      : std::format("--dtype takes fp32, bf16, fp16, {}, not '{}'",
+                                    sdk::join(quantized, ", "), flag));
+  }
 }
 
 OptionValues values_of(const Settings& settings) {
@@ -95,11 +105,12 @@ void check_transforms_fit(const OptionValues& options, Checkpointer& target,
       log::warning(
           std::format("the transform {} is left out; the weights are those that were saved", name));
     } else if (!merges && kept == Kept::nothing) {
+      const std::string own = keeper != nullptr ? keeper->adapter_layout() : "";
       throw Refusal(
           std::format("the layout {} has no place for LoRA adapters; add --merge-lora, or write "
                       "them alone with "
-                      "--to=hf --layout=peft",
-                      layout));
+                      "{}",
+                      layout, own.empty() ? "--to=hf --layout=peft" : "--layout=" + own));
     }
   }
 }
@@ -109,22 +120,25 @@ void check_transforms_fit(const OptionValues& options, Checkpointer& target,
 ExitCode convert_command(const Invocation& invocation) {
   const CommandLine& line = invocation.line;
   check_overrides(OptionUse::converting, invocation);
-  const std::optional<DType> dtype = dtype_of(line.conversion.dtype);
   CheckpointFinder finder(*invocation.catalog, line.overrides);
   Checkpointer& target =
       finder.named(line.conversion.to,
                    settings_for(OptionUse::translating, line.overrides, *invocation.catalog));
   const auto* exporter = target.as<ModelExporter>();
+  Conversion conversion;
+  choose_type(line.conversion.dtype, exporter, conversion);
   if (exporter == nullptr) {
     refuse_as_idle(settings_under(line.overrides, {"data."}));
   }
   FoundCheckpoint checkpoint = finder.open(line.operand);
 
-  const std::filesystem::path destination = destination_of(line.second_operand);
-  if (sdk::is_inside(destination, checkpoint.path())) {
+  // After Ctrl-C the source throws, which makes any format remove what it has written.
+  const sdk::Interruptible interruptible;
+  const Destination destination(line.second_operand, exporter != nullptr);
+  if (sdk::is_inside(destination.name(), checkpoint.path())) {
     throw Refusal(
         std::format("{} is the checkpoint to convert, or lies in it; choose another destination",
-                    destination.string()));
+                    destination.name()));
   }
 
   // A format recognises only the layouts of its own ecosystem.
@@ -182,14 +196,13 @@ ExitCode convert_command(const Invocation& invocation) {
       refuse(setting, "the checkpoint tells this itself, or has no use for it; leave it out");
     }
   }
-  // After Ctrl-C the source throws, which makes any format remove what it has written.
-  const sdk::Interruptible interruptible;
-  const std::filesystem::path written = target.convert({.source = &source,
-                                                        .destination = destination,
-                                                        .layout = is_foreign ? layout : "",
-                                                        .dtype = dtype});
+  conversion.source = &source;
+  conversion.destination = destination.local_path();
+  conversion.layout = is_foreign ? layout : "";
+  const std::filesystem::path local = target.convert(conversion);
   progress.reset();
-  print((line.json ? to_json({{"path", written.string()}}) : printable(written.string())) + '\n');
+  const std::string written = destination.deliver(local, target);
+  print((line.json ? to_json({{"path", written}}) : printable(written)) + '\n');
   return ExitCode::done;
 }
 

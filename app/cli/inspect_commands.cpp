@@ -13,6 +13,7 @@
 #include <trainer/sdk/checkpoint/finite.h>
 #include <trainer/sdk/checkpoint/slabs.h>
 #include <trainer/sdk/io/file.h>
+#include <trainer/sdk/io/url.h>
 
 #include "cli/commands.h"
 #include "cli/option_uses.h"
@@ -198,6 +199,10 @@ ExitCode list_checkpoints_command(const Invocation& invocation) {
         {{"step", stored.step}, {"tier", stored.tier}, {"path", stored.path.string()}});
   }
   if (records.empty()) {
+    if (sdk::is_bucket_url(run)) {
+      throw Refusal(std::format(
+          "no run has committed a checkpoint in {}; name the URL that checkpoint.dir named", run));
+    }
     if (!exists(RunFolder::identity_file(run))) {
       throw Refusal(std::format("{} holds no run; name the folder that run.dir named", run));
     }

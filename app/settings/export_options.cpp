@@ -65,6 +65,11 @@ void add_tokenizer(const Settings& settings, Catalog& catalog, OptionValues& opt
     for (const auto& [name, text] : files->files_to_export()) {
       options[std::string(TokenizerFiles::option_prefix) + name] = text;
     }
+    const TokenizerFiles::Contents contents = files->contents();
+    options[ModelExporter::tokenizer_definition] = contents.definition;
+    options[ModelExporter::chat_template] = contents.chat_template;
+    options[ModelExporter::template_begin] = contents.template_begin;
+    options[ModelExporter::template_end] = contents.template_end;
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/model_links.h>
+#include <trainer/sdk/io/url.h>
 
 #include "config/assignment.h"
 #include "restore/init_from.h"
@@ -21,7 +22,7 @@ std::string name_of_no_path(const Setting* setting) {
   const std::string path = path_in(*setting).string();
   const size_t at = name.find('@') == std::string::npos ? std::string::npos : path.rfind('@');
   std::error_code ignored;
-  const bool is_path = std::filesystem::exists(path, ignored) ||
+  const bool is_path = sdk::is_bucket_url(name) || std::filesystem::exists(path, ignored) ||
                        std::filesystem::exists(path.substr(0, at), ignored);
   return is_path ? "" : name;
 }
@@ -31,7 +32,7 @@ std::string name_of_no_path(const Setting* setting) {
 std::filesystem::path path_in(const Setting& setting) {
   const auto [section, name] = split_first(setting.key);
   Options options(section);
-  options.declare(name, OptionType::path, "");
+  options.declare(name, OptionType::path, "").words(sdk::with_bucket_urls());
   assign(options, name, setting);
   return options.string(name);
 }

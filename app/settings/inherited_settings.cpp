@@ -142,6 +142,9 @@ Settings with_inherited_model(const Settings& settings, const BegunRun& begun, C
     use_tokenizer_copy(all, begun.dir);
   } else if (original == Original::amended && keeps_its_tokenizer) {
     use_tokenizer_copy(all, begun.dir);
+  } else if (const Value dir = value_in(all, "checkpoint.dir");
+             begun.resumes && dir.holds<std::string>() && is_tokenizer_gone(all)) {
+    use_tokenizer_in_bucket(all, dir.string());
   }
   resolve_tokenizer_name(all, finder);
   return all;

@@ -6,8 +6,11 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
+#include <trainer/sdk/checkpoint/bucket_commits.h>
+#include <trainer/sdk/checkpoint/bucket_tier.h>
 #include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/spelling.h>
+#include <trainer/sdk/storage/download_cache.h>
 
 #include "config/setting_filter.h"
 #include "settings/hub_names.h"
@@ -95,6 +98,15 @@ bool use_tokenizer_copy(Settings& settings, const fs::path& run_dir) {
   return true;
 }
 
+void use_tokenizer_in_bucket(Settings& settings, const std::string& checkpoints) {
+  if (sdk::is_bucket_url(checkpoints) && tokenizer_path(settings)) {
+    const sdk::BucketUrl url = sdk::BucketUrl(checkpoints) / sdk::tokenizer_in_bucket;
+    if (sdk::is_stored(url.text())) {
+      use_tokenizer_copy(settings, sdk::download(url).parent_path());
+    }
+  }
+}
+
 Settings settings_with_own_tokenizer(FoundCheckpoint& checkpoint) {
   Settings settings = checkpoint.settings();
   // The checkpoint's run is the one named, or a folder above it, or where the run was then.
@@ -110,12 +122,13 @@ Settings settings_with_own_tokenizer(FoundCheckpoint& checkpoint) {
     try {
       if (!id.empty() && !run.empty() && read_identity(run).id == id &&
           use_tokenizer_copy(settings, run)) {
-        break;
+        return settings;
       }
     } catch (const Refusal& refusal) {
       log::debug(refusal.what());
     }
   }
+  use_tokenizer_in_bucket(settings, checkpoint.path().parent_path());
   return settings;
 }
 

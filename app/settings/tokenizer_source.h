@@ -32,6 +32,8 @@ Original compare_with_copy(const Settings& settings, const std::filesystem::path
 
 /// If `data.tokenizer` is a path and the run has a copy, sets it to that, and returns true.
 bool use_tokenizer_copy(Settings& settings, const std::filesystem::path& run_dir);
+/// The same for the copy beside the checkpoints, if their folder is a URL.
+void use_tokenizer_in_bucket(Settings& settings, const std::string& checkpoints);
 
 /// The checkpoint's settings, with its run's copy of the tokenizer if that can be found, since the
 /// original may have changed.

@@ -15,6 +15,7 @@
 #include <trainer/api/checkpoint_reader.h>
 #include <trainer/api/component.h>
 #include <trainer/api/coordinator.h>
+#include <trainer/api/error.h>
 #include <trainer/api/state.h>
 
 namespace trainer {
@@ -52,6 +53,8 @@ struct CheckpointSetup {
   /// The constant arrays among `state_bytes`, and among `total_state_bytes`.
   size_t constant_bytes = 0;
   size_t total_constant_bytes = 0;
+  /// Where rank 0 keeps the run's copy of its tokenizer from `start` on, if it has one.
+  std::filesystem::path tokenizer_folder;
 };
 
 struct SaveMoment {
@@ -116,6 +119,8 @@ struct Conversion {
   std::string layout;
   /// If set, every array of floats is converted to this type.
   std::optional<DType> dtype;
+  /// Empty, or one of a ModelExporter's `quantized_types`, which takes the place of `dtype`.
+  std::string quantized_type;
 };
 
 /// How much one worker will have to save, in bytes.
@@ -157,31 +162,35 @@ class Checkpointer : public Component {
   /// Its estimate for the memory plan. It needs no `claim`.
   virtual SaveMemory memory_for(const SaveSizes& /*sizes*/) const { return {}; }
 
+  // A format that only reads and exports leaves the rest as they are.
+
   /// Locks its folders. Throws a Refusal if they are taken, unwritable or too small.
-  virtual void claim(const CheckpointSetup& setup) = 0;
+  virtual void claim(const CheckpointSetup& /*setup*/) {
+    throw Refusal("no run can save in this format; choose another checkpoint.name");
+  }
 
   /// Training resumes from this checkpoint, or begins at step 0. Clears unfinished saves, and
   /// sets aside the run's later checkpoints so that those steps can be written anew.
-  virtual void start(const std::optional<StoredCheckpoint>& restored) = 0;
+  virtual void start(const std::optional<StoredCheckpoint>& /*restored*/) {}
 
   /// The tiers that want a save now; none that already hold, or are writing, this step.
-  virtual TierSet due(const SaveMoment& moment) = 0;
+  virtual TierSet due(const SaveMoment& /*moment*/) { return 0; }
 
   /// Begins a save in each tier, after waiting for its previous one. It may still be reading the
   /// arrays when it returns. State that holds a non-finite number is never committed.
-  virtual std::vector<SaveStart> save(const SaveRequest& request) = 0;
+  virtual std::vector<SaveStart> save(const SaveRequest& /*request*/) { return {}; }
 
   /// Returns once the arrays may change again.
-  virtual void wait_copied() = 0;
+  virtual void wait_copied() {}
 
   /// Returns once every save has an outcome.
-  virtual void wait_durable() = 0;
+  virtual void wait_durable() {}
 
   /// The saves that have ended since the last call. Never blocks.
-  virtual std::vector<SaveOutcome> take_outcomes() = 0;
+  virtual std::vector<SaveOutcome> take_outcomes() { return {}; }
 
   /// The run has reached its end, and every save has an outcome. Frees what served only a restart.
-  virtual void finish() = 0;
+  virtual void finish() {}
 };
 
 }  // namespace trainer

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <trainer/api/checkpoint_reader.h>
 
@@ -60,9 +61,16 @@ class ModelExporter {
   static constexpr const char* end_text = "tokenizer.end_text";
   /// Likewise, the number of the tokenizer's ids.
   static constexpr const char* tokenizer_size = "tokenizer.size";
+  /// The members of `TokenizerFiles::Contents`.
+  static constexpr const char* tokenizer_definition = "tokenizer.definition";
+  static constexpr const char* chat_template = "tokenizer.chat_template";
+  static constexpr const char* template_begin = "tokenizer.template_begin";
+  static constexpr const char* template_end = "tokenizer.template_end";
 
   /// The layout that it writes unless another is named.
   virtual std::string layout() const = 0;
+  /// What `--dtype` takes for it beside the types of floats, in lower case.
+  virtual std::vector<std::string> quantized_types() const { return {}; }
 
  protected:
   ~ModelExporter() = default;
@@ -84,6 +92,8 @@ class TransformKeeper {
 
   /// `layout` is in lower case, and may be empty or one that the format does not have.
   virtual Kept kept_in(std::string_view layout) const = 0;
+  /// The layout that keeps `adapters_alone`; empty if there is none.
+  virtual std::string adapter_layout() const { return ""; }
 
  protected:
   ~TransformKeeper() = default;

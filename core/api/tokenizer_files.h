@@ -22,6 +22,17 @@ class TokenizerFiles {
   /// Those, and what `transformers` loads in place of files of another format.
   virtual Texts files_to_export() const = 0;
 
+  /// For a format that holds the tokenizer itself. What it lacks is empty.
+  struct Contents {
+    /// The text of its tokenizer.json.
+    std::string definition;
+    /// The Jinja template that was trained with, and the values of `bos_token` and `eos_token`.
+    std::string chat_template;
+    std::string template_begin;
+    std::string template_end;
+  };
+  virtual Contents contents() const { return {}; }
+
  protected:
   ~TokenizerFiles() = default;
 };

@@ -10,7 +10,7 @@
 #include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/spelling.h>
 #include <trainer/sdk/io/text.h>
-#include <trainer/sdk/io/url.h>
+#include <trainer/sdk/storage/bucket_url.h>
 
 namespace trainer {
 namespace {
@@ -75,6 +75,18 @@ bool takes_url(const Option& option, const std::string& text) {
   });
 }
 
+/// It comes before every check whose message would repeat the value.
+void refuse_secrets_in_urls(const Setting& setting) try {
+  const Value& value = setting.value;
+  for (const Value& item : value.holds<Value::List>() ? value.list() : Value::List{value}) {
+    if (item.holds<std::string>() && sdk::is_bucket_url(item.string())) {
+      [[maybe_unused]] const sdk::BucketUrl checked(item.string());
+    }
+  }
+} catch (const Refusal& refusal) {
+  throw Refusal(std::format("{} ({}): {}", setting.key, setting.origin, refusal.what()));
+}
+
 Value with_absolute_paths(const Option& option, const Value& value, const fs::path& base) {
   if (value.holds<Value::List>()) {
     Value::List items = value.list();
@@ -130,16 +142,20 @@ void assign(Options& options, std::string_view name, const Setting& setting) {
     refuse(setting, std::format("it names a program, which no file may do; give it as --{}=PATH",
                                 setting.key));
   }
+  if (option.type() == OptionType::path) {
+    refuse_secrets_in_urls(setting);
+  }
   check_needless_quotes(options, option, setting);
   options.set(name, read_for(option, setting), setting.origin);
   if (option.type() == OptionType::path) {
     for (const std::string& text : options.strings(name)) {
       if (sdk::is_url(text) && !takes_url(option, text)) {
-        const auto taken = std::ranges::find_if(option.words(), sdk::is_url);
+        std::vector<std::string> taken;
+        std::ranges::copy_if(option.words(), std::back_inserter(taken), sdk::is_url);
         options.refuse(name, std::string(sdk::url_in_place_of_path) +
-                                 (taken != option.words().end()
-                                      ? ". The only URLs that it takes begin with " + *taken
-                                      : ""));
+                                 (taken.empty() ? ""
+                                                : ". The only URLs that it takes begin with " +
+                                                      sdk::join(taken, ", ")));
       }
     }
     options.set(name, with_absolute_paths(option, options.value(name), setting.base),

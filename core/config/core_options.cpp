@@ -5,6 +5,8 @@
 #include <string>
 #include <utility>
 
+#include <trainer/sdk/io/url.h>
+
 #include "config/assignment.h"
 
 namespace trainer {
@@ -86,6 +88,7 @@ void declare_run(Options& options) {
       .list()
       .by_default(Value::List{});
   options.declare("init_from", path, "The checkpoint from which a new run takes its state")
+      .words(sdk::with_bucket_urls())
       .on_resume(guarded);
   options.declare("init_states", choice, "The parts of the state that it takes")
       .words({"model", "optimizer", "scheduler", "scaler", "data", "transforms", "step", "all"})
@@ -312,7 +315,7 @@ void declare_checkpoint(Options& options) {
 
 void declare_task(Options& options) {
   const auto declare_path = [&](const char* name, const char* help) {
-    declare_harmless(options, name, path, help).per_host();
+    declare_harmless(options, name, path, help).words(sdk::with_bucket_urls()).per_host();
   };
   declare_path("path", "Its questions: a file, a folder or a glob");
   declare_harmless(options, "name", string, "What begins the names of its results")

@@ -1,5 +1,9 @@
 #include "objective/scoring.h"
 
+#include <algorithm>
+#include <utility>
+#include <vector>
+
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 
@@ -7,6 +11,47 @@
 #include "objective/target_table.h"
 
 namespace trainer {
+namespace {
+
+/// Neighbours that differ only in their last token, as the letters that answer a question do, have
+/// the same inputs. So the model runs on the first, and only its head on the others.
+struct Twins {
+  Twins(std::span<const TokenSequence> sequences, bool may_fold) {
+    for (int64_t index = 0; index < std::ssize(sequences); ++index) {
+      const auto& [tokens, weights] = sequences[index];
+      if (!may_fold || distinct.empty() || tokens.empty() || weights != distinct.back().weights ||
+          !std::equal(tokens.begin(), tokens.end() - 1, distinct.back().tokens.begin())) {
+        distinct.push_back(sequences[index]);
+        firsts.push_back(index);
+      }
+    }
+    firsts.push_back(std::ssize(sequences));
+  }
+
+  /// For each of these distinct sequences, the index of its `nth` twin or else of its last.
+  std::vector<int64_t> nth_of(std::span<const int64_t> numbers, int64_t nth) const {
+    std::vector<int64_t> indexes(numbers.size());
+    std::ranges::transform(numbers, indexes.begin(), [&](int64_t number) {
+      return std::min(firsts[number] + nth, firsts[number + 1] - 1);
+    });
+    return indexes;
+  }
+
+  std::vector<TokenSequence> distinct;
+  std::vector<int64_t> firsts;
+};
+
+at::Tensor targets_of(std::span<const TokenSequence> sequences, std::span<const int64_t> indexes,
+                      int64_t width) {
+  at::Tensor table = at::zeros({std::ssize(indexes), width}, at::kLong);
+  for (int64_t* row = table.mutable_data_ptr<int64_t>(); const int64_t index : indexes) {
+    std::ranges::copy(std::span(sequences[index].tokens).subspan(1), row);
+    row += width;
+  }
+  return table;
+}
+
+}  // namespace
 
 at::Tensor score_sequences(const Assembly& assembly, Network& network,
                            std::span<const TokenSequence> sequences, BatchLayout layout,
@@ -21,19 +66,29 @@ at::Tensor score_sequences(const Assembly& assembly, Network& network,
   // A frozen model is whole on each worker, so only those that keep the results run it.
   if (&network == &assembly.network() || has_results) {
     layout.graphs = {&network.graph()};
-    const LocalBatch local = lay_out_sequences(assembly, sequences, layout);
+    const Twins twins(sequences, layout.together == 1);
+    const LocalBatch local = lay_out_sequences(assembly, twins.distinct, layout);
     std::vector<Batch> batches =
         assembly.my_micro_batches(local, local.tables.to(assembly.backend().device()));
     for (size_t index = 0; index < batches.size(); ++index) {
       const std::vector<int64_t>& numbers = local.numbers[index];
       batches[index].objective = [&](const ModelHead& head) {
         all[-1].add_(1);
-        const at::Tensor of_tokens = head.log_probabilities(temperature);
-        if (!numbers.empty()) {
-          const at::Tensor mine = TargetTable(batches[index], numbers, width).spread(of_tokens);
+        at::Tensor of_tokens = head.log_probabilities(temperature);
+        std::vector<int64_t> indexes = twins.nth_of(numbers, 0);
+        for (int64_t next = 1; !numbers.empty(); ++next) {
+          const TargetTable places(batches[index], numbers, width);
+          const at::Tensor mine = places.spread(of_tokens);
           if (has_results && mesh.index(Axis::context) == 0) {
-            table.index_copy_(0, at::tensor(at::IntArrayRef(numbers)), mine.cpu());
+            table.index_copy_(0, at::tensor(at::IntArrayRef(indexes)), mine.cpu());
           }
+          if (const auto earlier = std::exchange(indexes, twins.nth_of(numbers, next));
+              indexes == earlier) {
+            break;
+          }
+          of_tokens = head.log_probabilities_of(
+              places.pick(targets_of(sequences, indexes, width).to(of_tokens.device())),
+              temperature);
         }
         return of_tokens.new_zeros({});
       };

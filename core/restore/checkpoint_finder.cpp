@@ -10,7 +10,9 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
+#include <trainer/sdk/checkpoint/bucket_commits.h>
 #include <trainer/sdk/io/spelling.h>
+#include <trainer/sdk/storage/download_cache.h>
 
 #include "config/setting_filter.h"
 #include "restore/moved_paths.h"
@@ -206,8 +208,10 @@ std::vector<StoredCheckpoint> CheckpointFinder::list(const fs::path& run_dir) {
     throw Refusal(std::format("{} is a file that this command does not take; name a run's folder",
                               run_dir.string()));
   }
-  const fs::path folder = is_directory(run_dir, ignored) ? absolute(run_dir).lexically_normal()
-                                                         : find_on_hubs(run_dir, run_dir, false);
+  const bool is_bucket = sdk::is_bucket_url(run_dir.native());
+  const fs::path folder = is_bucket                        ? run_dir
+                          : is_directory(run_dir, ignored) ? absolute(run_dir).lexically_normal()
+                                                           : find_on_hubs(run_dir, run_dir, false);
   const std::string id = identity_of_run_in(folder).id;
   std::vector<StoredCheckpoint> found;
   const auto ask = [&](const std::vector<const Checkpointer*>& checkpointers) {
@@ -220,9 +224,13 @@ std::vector<StoredCheckpoint> CheckpointFinder::list(const fs::path& run_dir) {
   };
   // The run's own options say where it saves, which need not be inside its folder.
   const Settings recorded = recorded_checkpoint_options(folder);
-  const bool is_found =
-      (!recorded.empty() && ask({create(recorded + overrides_)})) || ask(candidates());
-  if (!is_found) {
+  const Checkpointer* const own = recorded.empty() ? nullptr : create(recorded + overrides_);
+  // Only that one can find the frozen weights of a local checkpoint in the run's bucket.
+  if (const Value dir = value_in(recorded, "checkpoint.dir");
+      preferred_ == nullptr && dir.holds<std::string>() && sdk::is_bucket_url(dir.string())) {
+    preferred_ = own;
+  }
+  if (!ask({own}) && !ask(candidates()) && !is_bucket) {
     ask(create_all({{.key = "checkpoint.dir", .value = folder.string(), .origin = "its name"}}));
   }
   return found;
@@ -303,14 +311,22 @@ FoundCheckpoint CheckpointFinder::open_newest(const std::string& run,
   return open_listed(*persistent);
 }
 
-sdk::Retention::Best CheckpointFinder::ranking_of(const fs::path& run) {
-  const auto section = read_section("checkpoint", recorded_checkpoint_options(run), *catalog_);
+sdk::Retention::Best CheckpointFinder::ranking_of(const fs::path& run,
+                                                  const StoredCheckpoint& newest) {
+  const Settings recorded =
+      sdk::is_bucket_url(run.native())
+          ? settings_under(
+                parse_settings(open_listed(newest).text_at({"run", "config"}),
+                               "the configuration in " + newest.path.string(), {}),
+                {"checkpoint.name", "checkpoint.keep_best_by", "checkpoint.keep_best_mode"})
+          : recorded_checkpoint_options(run);
+  const auto section = read_section("checkpoint", recorded, *catalog_);
   return sdk::Retention::ranking_in(*section->component().options);
 }
 
 FoundCheckpoint CheckpointFinder::open_best(const std::string& run,
                                             const std::vector<StoredCheckpoint>& stored) {
-  const sdk::Retention::Best ranking = ranking_of(run);
+  const sdk::Retention::Best ranking = ranking_of(run, stored.back());
   const std::map<int64_t, double> logged = evaluations_in(run, ranking.metric);
   const std::string id = identity_of_run_in(run).id;
   std::optional<FoundCheckpoint> best;
@@ -352,7 +368,34 @@ FoundCheckpoint CheckpointFinder::open_best(const std::string& run,
   return *std::move(best);
 }
 
+FoundCheckpoint CheckpointFinder::open_url(const std::string& name) try {
+  const size_t at = name.rfind('@');
+  const std::string ending = at == std::string::npos ? "" : name.substr(at + 1);
+  const bool names_step =
+      !ending.empty() && (sdk::lower_case(ending) == "best" ||
+                          ending.find_first_not_of("0123456789") == std::string::npos);
+  const sdk::BucketUrl url(names_step ? name.substr(0, at) : name);
+  if (auto reader = !names_step && sdk::is_stored(url.text()) ? open_path(url.text()) : nullptr) {
+    return {std::move(reader), url.text(), stated_};
+  }
+  if (!list(url.text()).empty()) {
+    return open_in_run(url.text(), names_step ? std::optional(ending) : std::nullopt);
+  }
+  // Another program has put it there, so it may be anything that could lie on a disk.
+  const fs::path copy = sdk::download(url);
+  if (!sdk::is_present(copy)) {
+    throw Refusal(
+        std::format("there is no run or checkpoint at {}; name the URL of one", url.text()));
+  }
+  return open(copy.string() + (names_step ? name.substr(at) : ""));
+} catch (const sdk::FileError& error) {
+  throw Refusal(error.what());
+}
+
 FoundCheckpoint CheckpointFinder::open(const std::string& name) {
+  if (sdk::is_bucket_url(name)) {
+    return open_url(name);
+  }
   // A path that exists is taken as it is, even with an @ in it.
   std::error_code ignored;
   const bool is_path = fs::exists(name, ignored);

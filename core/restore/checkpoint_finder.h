@@ -36,7 +36,8 @@ class CheckpointFinder {
   std::vector<StoredCheckpoint> list_own(const std::filesystem::path& run_dir);
 
   /// `name` is a checkpoint's path, RUN, RUN@STEP or RUN@best; failing those, a model's name on a
-  /// hub, which is downloaded. The result needs this finder alive.
+  /// hub, which is downloaded. A URL stands for what a bucket has there. The result needs this
+  /// finder alive.
   FoundCheckpoint open(const std::string& name);
   /// Like `open`, for a caller that reads no array, so a model's folder may lack its weights.
   FoundCheckpoint open_config(const std::string& path);
@@ -79,6 +80,7 @@ class CheckpointFinder {
   /// Finds the local copy of the model of this name, or throws a Refusal that mentions `path`.
   std::filesystem::path find_on_hubs(const std::string& name, const std::string& path,
                                      bool downloads);
+  FoundCheckpoint open_url(const std::string& name);
   FoundCheckpoint open_in_run(const std::string& run, const std::optional<std::string>& wanted);
   std::unique_ptr<CheckpointReader> open_path(const std::filesystem::path& path);
   FoundCheckpoint open_listed(const StoredCheckpoint& stored);
@@ -87,7 +89,7 @@ class CheckpointFinder {
   FoundCheckpoint open_newest(const std::string& run, const std::vector<StoredCheckpoint>& stored);
   bool is_of_run(const StoredCheckpoint& stored, const std::string& id);
   /// How the run ranks its evaluations.
-  sdk::Retention::Best ranking_of(const std::filesystem::path& run);
+  sdk::Retention::Best ranking_of(const std::filesystem::path& run, const StoredCheckpoint& newest);
   FoundCheckpoint open_best(const std::string& run, const std::vector<StoredCheckpoint>& stored);
 
   Catalog* catalog_;

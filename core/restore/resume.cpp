@@ -210,6 +210,7 @@ bool ResumePoint::open_newest() {
       if (!saved.reader) {
         throw Damage(saved.stored.path.string() + " is no longer recognised as a checkpoint");
       }
+      saved.reader->arrays();  // One in a bucket is downloaded now, while damage can be agreed on.
       saved.scalars = saved.reader->scalars();
     }
     // A run may continue in the folder of the program that it took over from.

@@ -69,7 +69,8 @@ void check_no_checkpoint_is_taken(const ResumePoint& resume, const RunFolder& fo
       continue;
     }
     for (const StoredCheckpoint& stored : CheckpointFinder(catalog, {}).list(owner)) {
-      if (equivalent(stored.path, saved->stored.path, ignored)) {
+      if (stored.path == saved->stored.path ||
+          equivalent(stored.path, saved->stored.path, ignored)) {
         throw Refusal(std::format(
             "{} belongs to another run, the one in {}. Choose another checkpoint.dir, or that "
             "run.dir to go on with it",

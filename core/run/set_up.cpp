@@ -104,7 +104,8 @@ SetUp::SetUp(Assembly& assembly, const Surroundings& surroundings, const Worker&
                          .ends_epoch_in = ends_epoch_in,
                          .evaluation_fingerprint = record.evaluation_fingerprint,
                          .constant_bytes = assembly.network().frozen_bytes(),
-                         .total_constant_bytes = assembly.total_frozen_bytes()});
+                         .total_constant_bytes = assembly.total_frozen_bytes(),
+                         .tokenizer_folder = RunFolder::tokenizer_folder(folder.path())});
   }
   // Nothing is written until no worker can refuse any more.
   for (const std::string& pid : world.exchange("set up", std::to_string(getpid()))) {

@@ -7,7 +7,6 @@
 //   LoRA     peft, which builds on both
 #include <memory>
 
-#include <trainer/api/error.h>
 #include <trainer/api/plugin.h>
 
 #include "hub_cache.h"
@@ -52,6 +51,7 @@ class HuggingFace final : public Checkpointer,
   Kept kept_in(std::string_view layout) const override {
     return layout == adapter_layout_name ? Kept::adapters_alone : Kept::nothing;
   }
+  std::string adapter_layout() const override { return adapter_layout_name; }
 
   std::vector<StoredCheckpoint> list(const std::filesystem::path& run_dir,
                                      const std::string& run_id) const override {
@@ -69,16 +69,6 @@ class HuggingFace final : public Checkpointer,
   std::filesystem::path convert(const Conversion& conversion) const override {
     return export_model(conversion, shard_bytes_, limits_);
   }
-
-  // The host lets no run save with a ModelExporter.
-  void claim(const CheckpointSetup& /*setup*/) override { throw Refusal("no run can save as hf"); }
-  void start(const std::optional<StoredCheckpoint>& /*restored*/) override {}
-  TierSet due(const SaveMoment& /*moment*/) override { return 0; }
-  std::vector<SaveStart> save(const SaveRequest& /*request*/) override { return {}; }
-  void wait_copied() override {}
-  void wait_durable() override {}
-  std::vector<SaveOutcome> take_outcomes() override { return {}; }
-  void finish() override {}
 
  private:
   sdk::ReadLimits limits_;

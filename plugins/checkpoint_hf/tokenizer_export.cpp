@@ -8,6 +8,7 @@
 #include <trainer/api/tokenizer_files.h>
 #include <trainer/sdk/chat/formats.h>
 #include <trainer/sdk/checkpoint/layout_options.h>
+#include <trainer/sdk/model/byte_alphabet.h>
 #include <trainer/sdk/model/tokenizer_class.h>
 
 #include "config.h"
@@ -20,13 +21,11 @@ constexpr const char* special_tokens_file = "special_tokens_map.json";
 constexpr const char* template_file = "chat_template.jinja";
 constexpr unsigned byte_values = 256;
 
-/// Each byte's id is its value. Byte-level BPE spells bytes that do not print from U+0100 on.
+/// Each byte's id is its value.
 Json byte_tokenizer() {
   Json vocabulary;
-  unsigned next_spare = byte_values;
   for (unsigned byte = 0; byte < byte_values; ++byte) {
-    const bool prints = (byte > ' ' && byte <= '~') || (byte > 0xa0 && byte != 0xad);
-    const unsigned letter = prints ? byte : next_spare++;
+    const unsigned letter = sdk::byte_alphabet[byte];
     // As an added token, U+0100 would be found in a text that has that letter.
     vocabulary[Json::parse(std::format(R"("\u{:04x}")", byte == 0 ? 0 : letter))
                    .get<std::string>()] = byte;

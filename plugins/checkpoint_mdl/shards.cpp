@@ -102,6 +102,7 @@ class Assembly {
 
   CheckpointReader& shard_of(int rank) {
     if (!shards_[rank]) {
+      team_->fetch(shard_file(*team_, rank));
       shards_[rank] = open_shard(shard_file(*team_, rank));
     }
     return *shards_[rank];
@@ -131,6 +132,7 @@ void write_shares(const sdk::Share& share, const fs::path& path, sdk::Team& team
   if (!team.leads()) {
     if (!share.state.arrays.empty()) {
       write_own_slices(share.state, shard_file(team, team.rank()));
+      team.send(shard_file(team, team.rank()));
     }
     team.meet();
     while (!team.broadcast("").empty()) {

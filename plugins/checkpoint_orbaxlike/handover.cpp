@@ -28,7 +28,8 @@ std::string read_table(const sdk::File& file) {
 
 }  // namespace
 
-HandoverWriter::HandoverWriter(const sdk::Team& team) : path_(file_of(team, team.rank())) {}
+HandoverWriter::HandoverWriter(const sdk::Team& team)
+    : team_(&team), path_(file_of(team, team.rank())) {}
 
 void HandoverWriter::add(std::string_view chunk_key, const Slice& box, std::string elements) {
   if (!file_) {
@@ -51,11 +52,13 @@ void HandoverWriter::finish() {
     file_->append(ending);
     file_->close();
     file_.reset();
+    team_->send(path_);
   }
 }
 
 HandoverReader::HandoverReader(const sdk::Team& team, const std::set<int>& donors) : team_(&team) {
   for (const int donor : donors) {
+    team.fetch(file_of(team, donor));
     const sdk::File file = sdk::File::open(file_of(team, donor));
     const std::string bytes = read_table(file);
     ByteReader table(bytes, file.path().native());

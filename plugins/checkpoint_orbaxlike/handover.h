@@ -26,6 +26,7 @@ class HandoverWriter {
   void finish();
 
  private:
+  const sdk::Team* team_;
   std::filesystem::path path_;
   std::optional<sdk::File> file_;
   uint64_t size_ = 0;

@@ -6,7 +6,10 @@
 #include <trainer/api/log.h>
 #include <trainer/sdk/io/staged_output.h>
 
+#include <trainer/sdk/io/url.h>
 #include "files/integrity.h"
+
+#include "files/bucket_files.h"
 #include "hub/entry.h"
 #include "text/tokenize.h"
 
@@ -74,6 +77,12 @@ std::optional<fs::path> tokenizer_beside(const Selection& selection) {
   try {
     for (const std::string& entry : selection.entries) {
       if (is_on_hub(entry)) {
+        continue;
+      }
+      if (sdk::is_bucket_url(entry)) {
+        if (auto copy = download_tokenizer_beside(entry)) {
+          return copy;
+        }
         continue;
       }
       for (const fs::path& file : list_files(entry).files) {

@@ -6,7 +6,9 @@
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/text.h>
 
+#include <trainer/sdk/io/url.h>
 #include "files/file_list.h"
+
 #include "hub/entry.h"
 #include "records/columns.h"
 
@@ -17,7 +19,7 @@ namespace {
 Option& declare_paths(Options& options, const char* name, const char* help) {
   return options.declare(name, OptionType::path, help)
       .list()
-      .words({hub_prefix})
+      .words(sdk::with_bucket_urls({hub_prefix}))
       .on_resume(OnResume::harmless);
 }
 
@@ -154,7 +156,7 @@ void check_synthetic(const Options& options) {
 
 void Sources::declare_options(Options& options) {
   declare_paths(options, "train", "Data to train on: files, folders or globs")
-      .words({"synthetic", hub_prefix})
+      .words(sdk::with_bucket_urls({"synthetic", hub_prefix}))
       .per_host()
       .by_default_from("the program's own manual and headers");
   declare_subset(options, OnResume::guarded);

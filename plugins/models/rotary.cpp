@@ -14,16 +14,8 @@
 namespace trainer::models {
 namespace {
 
-// Llama 3 and YaRN leave a pair alone if it turned often within the original length, slow it by the
-// whole factor if it turned rarely, and blend the two in between. These give the share left alone.
-
-double kept_by_llama3(const sdk::RopeScaling& scaling, double frequency) {
-  const double turns =
-      static_cast<double>(scaling.original_max_positions) * frequency / (2 * std::numbers::pi);
-  const double low = scaling.low_freq_factor;
-  return std::clamp((turns - low) / (scaling.high_freq_factor - low), 0.0, 1.0);
-}
-
+// YaRN leaves a pair alone if it turned often within the original length, slows it by the whole
+// factor if it turned rarely, and blends the two in between. This gives the share left alone.
 double kept_by_yarn(const sdk::RopeScaling& scaling, double pair, double dim, double theta) {
   const auto pair_with = [&](double turns) {
     const auto original = static_cast<double>(scaling.original_max_positions);
@@ -63,7 +55,7 @@ at::Tensor RotaryTable::rows_for(int64_t positions, bool is_long) const {
     if (scaling_->type == "linear") {
       frequency = slowed;
     } else if (scaling_->type == "llama3") {
-      frequency = std::lerp(slowed, frequency, kept_by_llama3(*scaling_, frequency));
+      frequency = scaling_->slowed_by_llama3(frequency);
     } else if (scaling_->type == "yarn") {
       frequency = std::lerp(slowed, frequency, kept_by_yarn(*scaling_, pair, dim, theta_));
     } else {

@@ -9,6 +9,7 @@
 
 #include <trainer/api/log.h>
 #include <trainer/sdk/checkpoint/box.h>
+#include <trainer/sdk/checkpoint/bucket_commits.h>
 #include <trainer/sdk/checkpoint/digest.h>
 #include <trainer/sdk/checkpoint/finite.h>
 #include <trainer/sdk/checkpoint/layout_options.h>
@@ -28,7 +29,7 @@ fs::path file_of_base(const std::string& name, const CheckpointFormat& format) {
 
 std::unique_ptr<CheckpointReader> open_base(const fs::path& path, const std::string& name,
                                             const CheckpointFormat& format) {
-  auto base = format.open(path);
+  auto base = open_stored(path, format);
   if (!base || value_at(base->scalars(), own_name_of_base) != Value(name)) {
     throw Damage("it does not hold the weights that its name stands for");
   }
@@ -103,7 +104,7 @@ FrozenBase::FrozenBase(const CheckpointFormat& format, const Tier& persistent,
     : format_(&format),
       persistent_(&persistent),
       folder_(persistent.folder() / frozen_folder),
-      team_(coordinator, "checkpoint/frozen", folder_ / ".scratch") {}
+      team_(persistent.team_for(coordinator, frozen_folder)) {}
 
 FrozenBase::Name FrozenBase::store(const StateTree& state, bool looks_again) {
   if (has_stored_ && !looks_again) {
@@ -149,7 +150,7 @@ void FrozenBase::ensure(StateTree constants) {
       name_ = name_for(constants);
     }
     const bool is_there =
-        !team_.broadcast(team_.leads() && is_present(path()) ? "yes" : "").empty();
+        !team_.broadcast(team_.leads() && sdk::is_stored(path()) ? "yes" : "").empty();
     is_stored = is_there && (has_stored_ || is_sound(constants));
     if (!is_stored) {
       staging.take_in(constants, Staging::Copy::device_arrays);
@@ -158,7 +159,8 @@ void FrozenBase::ensure(StateTree constants) {
   });
   if (!is_stored) {
     constants.scalars[own_name_of_base] = name_;
-    retry_saving("the frozen weights", team_, [&] { try_writing(constants); });
+    retry_saving("the frozen weights", team_,
+                 [&] { persistent_->commit_apart(constants, path(), team_); });
   }
   has_stored_ = true;
 }
@@ -196,38 +198,10 @@ bool FrozenBase::is_sound(const StateTree& constants) {
   return fault.empty();
 }
 
-void FrozenBase::try_writing(const StateTree& constants) {
-  const fs::path unfinished = folder_ / std::format("weights{}", format_->unfinished_suffix());
-  const auto clear_traces = [&] {
-    if (team_.leads() && persistent_->is_own_folder()) {
-      remove_if_possible(unfinished);
-      remove_if_possible(team_.scratch());
-    }
-  };
-  try {
-    team_.together([&] {
-      if (team_.leads()) {
-        persistent_->check_own_folder();
-        clear_traces();
-        create_folders(team_.workers() > 1 ? team_.scratch() : folder_);
-      }
-      team_.meet();
-      format_->write(share_of(constants, team_), unfinished, team_);
-      team_.meet();
-      if (team_.leads()) {
-        persistent_->check_own_folder();
-        remove_tree(path());  // It is damaged, if it is there.
-        publish(unfinished, path());
-        clear_traces();
-      }
-    });
-  } catch (...) {
-    team_.together(clear_traces);
-    throw;
-  }
-}
-
 void FrozenBase::link_from(const fs::path& local_folder) const {
+  if (is_bucket_url(folder_.native())) {
+    return;  // There `checkpoint.dir` tells where it is.
+  }
   const fs::path link = local_folder / frozen_folder;
   const fs::path target = absolute(folder_);
   if (std::error_code code; read_symlink(link, code) != target) {
@@ -254,13 +228,17 @@ std::unique_ptr<CheckpointReader> with_frozen_base(std::unique_ptr<CheckpointRea
     throw Damage(std::format("{} has no valid {}", path.string(), describe(frozen_base_mark)));
   }
   const fs::path base = frozen_folder / file_of_base(mark.string(), format);
-  const fs::path named = (absolute(path) / "").lexically_normal().parent_path();
-  const fs::path real = weakly_canonical(named);
-  // An item of a checkpoint, and the copy of another host's, lie one folder deeper.
-  for (const fs::path& folder : {named.parent_path(), real.parent_path(),
-                                 real.parent_path().parent_path(), persistent_folder}) {
-    if (!folder.empty() && is_present(folder / base)) {
-      const fs::path found = weakly_canonical(folder / base);
+  std::vector<fs::path> folders{path.parent_path()};
+  if (!is_bucket_url(path.native())) {
+    const fs::path named = (absolute(path) / "").lexically_normal().parent_path();
+    const fs::path real = weakly_canonical(named).parent_path();
+    // An item of a checkpoint, and the copy of another host's, lie one folder deeper.
+    folders = {named.parent_path(), real, real.parent_path(), persistent_folder};
+  }
+  for (const fs::path& folder : folders) {
+    if (!folder.empty() && is_stored(folder / base)) {
+      const fs::path found =
+          is_bucket_url(folder.native()) ? folder / base : weakly_canonical(folder / base);
       try {
         return std::make_unique<WithFrozenBase>(std::move(reader),
                                                 open_base(found, mark.string(), format), found);
@@ -269,7 +247,7 @@ std::unique_ptr<CheckpointReader> with_frozen_base(std::unique_ptr<CheckpointRea
       }
     }
   }
-  fail_for_base(named.parent_path() / base, "missing");
+  fail_for_base(folders.front() / base, "missing");
 }
 
 }  // namespace trainer::sdk

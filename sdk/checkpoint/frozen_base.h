@@ -43,7 +43,6 @@ class FrozenBase {
   void ensure(StateTree constants);
   std::string name_for(const StateTree& constants);
   bool is_sound(const StateTree& constants);
-  void try_writing(const StateTree& constants);
   std::filesystem::path path() const;
 
   const CheckpointFormat* format_;

@@ -5,6 +5,7 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
+#include <trainer/sdk/checkpoint/bucket_commits.h>
 #include <trainer/sdk/checkpoint/layout_options.h>
 #include <trainer/sdk/checkpoint/marks.h>
 #include <trainer/sdk/checkpoint/notes.h>
@@ -30,7 +31,9 @@ StateScalars late_evaluation_of(const fs::path& checkpoint) {
   constexpr size_t largest = size_t{1} << 20U;
   const fs::path file = evaluation_file_of(checkpoint);
   try {
-    const std::string bytes = read_file(file, largest);
+    const std::string bytes = is_bucket_url(file.native())
+                                  ? BucketUrl(file.native()).read().value_or("")
+                                  : read_file(file, largest);
     ByteReader note(bytes, file.native());
     return take_scalars(note);
   } catch (const Error& error) {
@@ -61,20 +64,25 @@ Inventory::Entry Inventory::examine(const StoredCheckpoint& checkpoint) const {
     return entry;
   }
   try {
-    const auto reader = format_->open(checkpoint.path);
+    const auto reader = open_stored(checkpoint.path, *format_);
     const StateScalars scalars = reader ? reader->scalars() : StateScalars();
     if (value_at(scalars, {"run", "id"}) != Value(run_id_)) {
       return entry;
     }
     const bool was_pending = value_at(scalars, {"run", "evaluation_pending"}) == Value(true);
     entry.metrics = metrics_in(was_pending ? late_evaluation_of(checkpoint.path) : scalars);
-    entry.is_rewritten = format_->is_rewritten(checkpoint.path);
-    entry.facts.time = format_->written_at(checkpoint.path).value_or(0);
+    entry.is_rewritten =
+        !is_bucket_url(checkpoint.path.native()) && format_->is_rewritten(checkpoint.path);
+    entry.facts.time = stored_at(checkpoint.path, *format_).value_or(0);
     read_marks(scalars, entry.facts);
     entry.owner = Owner::this_run;
   } catch (const Damage&) {
     entry.owner = Owner::unreadable;
   } catch (const Error& error) {
+    // A bucket that is out of reach must not make the run's own checkpoint count as another's.
+    if (is_bucket_url(checkpoint.path.native())) {
+      throw;
+    }
     log::debug(error.what());
   }
   return entry;
@@ -131,7 +139,11 @@ void Inventory::add(const StoredCheckpoint& checkpoint) {
 }
 
 void Inventory::remove(const fs::path& path) {
-  remove_if_possible(evaluation_file_of(path));
+  if (const fs::path file = evaluation_file_of(path); is_bucket_url(file.native())) {
+    BucketUrl(file.native()).remove();
+  } else {
+    remove_if_possible(file);
+  }
   const auto found =
       std::ranges::find(paths_, path.native(), [](const fs::path& one) { return one.native(); });
   if (found != paths_.end()) {
@@ -152,7 +164,9 @@ void Inventory::add_evaluation(int64_t step, const Metrics& metrics) {
   }
   std::string bytes;
   put_scalars(bytes, scalars);
-  write_file_atomically(evaluation_file_of(entry->path), bytes);
+  const fs::path file = evaluation_file_of(entry->path);
+  is_bucket_url(file.native()) ? BucketUrl(file.native()).write(bytes)
+                               : write_file_atomically(file, bytes);
 }
 
 }  // namespace trainer::sdk

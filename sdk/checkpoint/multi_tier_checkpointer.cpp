@@ -9,6 +9,7 @@
 #include <trainer/api/log.h>
 #include <trainer/sdk/checkpoint/host_part.h>
 #include <trainer/sdk/checkpoint/layout_options.h>
+#include <trainer/sdk/io/url.h>
 
 namespace trainer::sdk {
 namespace {
@@ -51,7 +52,12 @@ void MultiTierCheckpointer::declare_options(Options& options) {
 
 MultiTierCheckpointer::MultiTierCheckpointer(Options& options,
                                              std::unique_ptr<CheckpointFormat> format)
-    : EmergencyCheckpointer(with_backup_period(options), std::move(format)) {}
+    : EmergencyCheckpointer(with_backup_period(options), std::move(format)) {
+  if (options.has("dir") && is_bucket_url(options.string("dir"))) {
+    options.refuse("dir",
+                   "the replicators need a mounted folder; use --ckpt=emergency for a bucket");
+  }
+}
 
 MultiTierCheckpointer::~MultiTierCheckpointer() {
   EmergencyCheckpointer::wait_durable();  // Their threads use what this class adds.

@@ -6,6 +6,8 @@
 #include <utility>
 
 #include <trainer/api/log.h>
+#include <trainer/sdk/checkpoint/bucket_commits.h>
+#include <trainer/sdk/checkpoint/bucket_tier.h>
 #include <trainer/sdk/checkpoint/conversion.h>
 #include <trainer/sdk/checkpoint/host_part.h>
 #include <trainer/sdk/checkpoint/marks.h>
@@ -17,6 +19,7 @@ namespace fs = std::filesystem;
 
 void PersistentCheckpointer::declare_options(Options& options) {
   options.declare("dir", OptionType::path, "The folder for the checkpoints")
+      .words(with_bucket_urls())
       .by_default_from("checkpoints in the run folder")
       .per_host()
       .also_for(OptionUse::reading)
@@ -58,6 +61,9 @@ PersistentCheckpointer::PersistentCheckpointer(Options& options,
       saver_(options.boolean("async")) {}
 
 fs::path PersistentCheckpointer::folder_for(const fs::path& run_dir) const {
+  if (is_bucket_url(run_dir.native())) {
+    return run_dir;
+  }
   return dir_.empty() ? run_dir / "checkpoints" : dir_;
 }
 
@@ -70,11 +76,20 @@ Tier& PersistentCheckpointer::claimed_tier() {
 
 std::vector<StoredCheckpoint> PersistentCheckpointer::list(const fs::path& run_dir,
                                                            const std::string& /*run_id*/) const {
-  return Tier(persistent_tier, folder_for(run_dir), *format_).list();
+  return persistent_tier_at(folder_for(run_dir), *format_)->list();
 }
 
 std::unique_ptr<CheckpointReader> PersistentCheckpointer::open(const fs::path& path) const {
-  return with_base(with_parts_in_place(format_->open(path)), path);
+  const auto open_files = [this, path](const fs::path& files) {
+    return with_base(with_parts_in_place(format_->open(files)), path);
+  };
+  if (!is_bucket_url(path.native())) {
+    return open_files(path);
+  }
+  const std::string name = path.filename();
+  return format_->can_name_one(name.substr(0, name.find(set_aside_suffix)))
+             ? open_in_bucket(BucketUrl(path.native()), open_files)
+             : nullptr;
 }
 
 fs::path PersistentCheckpointer::convert(const Conversion& conversion) const {
@@ -97,8 +112,9 @@ void PersistentCheckpointer::claim(const CheckpointSetup& setup) {
   base_.reset();
   const fs::path folder = folder_for(setup.run_dir);
   try {
-    tier_.emplace(persistent_tier, folder, *format_)
-        .claim(is_present(folder / frozen_folder) ? without_base(setup) : setup);
+    tier_.reset();
+    tier_ = persistent_tier_at(folder, *format_);
+    tier_->claim(is_present(folder / frozen_folder) ? without_base(setup) : setup);
   } catch (...) {
     tier_.reset();
     throw;
@@ -155,7 +171,7 @@ void PersistentCheckpointer::start(const std::optional<StoredCheckpoint>& restor
   if (const auto newest =
           claimed_tier().rewind_to(restored ? std::optional(restored->step) : std::nullopt)) {
     committed_step_ = newest->step;
-    committed_at_ = format_->written_at(newest->path).value_or(committed_at_);
+    committed_at_ = stored_at(newest->path, *format_).value_or(committed_at_);
     if (restored && restored->step == newest->step && restored->tier != persistent_tier) {
       unread_twin_ = newest;
     }
@@ -220,7 +236,7 @@ bool PersistentCheckpointer::is_twin_damaged() {
     return false;
   }
   try {
-    const auto reader = format_->open(twin->path);
+    const auto reader = open_stored(twin->path, *format_);
     if (!reader) {
       throw Damage(twin->path.string() + " is no longer recognised as a checkpoint");
     }

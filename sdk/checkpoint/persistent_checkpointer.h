@@ -26,7 +26,7 @@
 
 namespace trainer::sdk {
 
-/// One persistent tier, in a folder that all workers see.
+/// One persistent tier, in a folder that all workers see or in a bucket.
 class PersistentCheckpointer : public Checkpointer {
  public:
   static void declare_options(Options& options);
@@ -51,7 +51,7 @@ class PersistentCheckpointer : public Checkpointer {
 
   const CheckpointFormat& format() const { return *format_; }
   Tier& claimed_tier();
-  const std::filesystem::path& persistent_folder() const { return tier_.value().folder(); }
+  const std::filesystem::path& persistent_folder() const { return tier_->folder(); }
   /// Null unless the run stores its constant arrays apart. Valid only after `claim`.
   const FrozenBase* frozen_base() const { return base_ ? &*base_ : nullptr; }
   /// For the saves of the step that was last prepared.
@@ -108,7 +108,7 @@ class PersistentCheckpointer : public Checkpointer {
   std::filesystem::path dir_;
   SavePolicy policy_;
   Retention retention_;
-  std::optional<Tier> tier_;
+  std::unique_ptr<Tier> tier_;
   std::optional<FrozenBase> base_;
   FrozenBase::Name base_name_;
 

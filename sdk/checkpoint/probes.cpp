@@ -35,6 +35,19 @@ void check_file_size_limit(const fs::path& folder, size_t bytes) {
 }
 
 // Permission bits are not enough, because of root, quotas and read-only mounts.
+void check_room(const std::filesystem::path& folder, size_t freed, size_t bytes,
+                std::string_view option) {
+  std::error_code code;
+  const std::filesystem::space_info space = std::filesystem::space(folder, code);
+  // Some network file systems do not say.
+  if (const size_t room = space.available + freed; !code && space.capacity > 0 && room <= bytes) {
+    throw Refusal(
+        std::format("{} has room for {} bytes, but one checkpoint needs more than {}; free some "
+                    "space there, or name another folder with {}",
+                    folder.string(), room, bytes, option));
+  }
+}
+
 void probe_writing(const fs::path& folder, Team& team) {
   std::string name;
   if (team.leads()) {

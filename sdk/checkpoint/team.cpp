@@ -1,7 +1,9 @@
 #include <trainer/sdk/checkpoint/team.h>
 
 #include <algorithm>
+#include <chrono>
 #include <format>
+#include <future>
 #include <limits>
 #include <new>
 #include <numeric>
@@ -113,6 +115,27 @@ void Team::meet() {
   exchange(success, "");
 }
 
+void Team::while_all_wait(const std::function<void()>& work) {
+  std::future<void> done = std::async(std::launch::async, work);
+  for (bool is_any_busy = true; is_any_busy;) {
+    const bool is_busy = done.wait_for(std::chrono::milliseconds(200)) != std::future_status::ready;
+    is_any_busy = !std::ranges::max(exchange(success, is_busy ? "busy" : "")).empty();
+  }
+  done.get();
+}
+
+void Team::send(const fs::path& file) const {
+  if (courier_.send) {
+    courier_.send(file);
+  }
+}
+
+void Team::fetch(const fs::path& file) const {
+  if (courier_.fetch && !is_present(file)) {
+    courier_.fetch(file);
+  }
+}
+
 std::vector<std::string> Team::exchange(std::string_view message) {
   return exchange(success, message);
 }
@@ -138,6 +161,7 @@ void Team::gather(std::string_view topic, std::string_view note,
   const auto file_of = [&](int rank) { return scratch_ / std::format("{}.{}", topic, rank); };
   if (!leads()) {
     write_file(file_of(rank_), with_crc(std::string(note)));
+    send(file_of(rank_));
   }
   meet();
   if (!leads()) {
@@ -146,6 +170,7 @@ void Team::gather(std::string_view topic, std::string_view note,
   receive(0, ByteReader(note, topic));
   for (int rank = 1; rank < workers(); ++rank) {
     const std::string file = file_of(rank);
+    fetch(file);
     const std::string bytes = read_file(file, std::numeric_limits<uint32_t>::max());
     receive(rank, ByteReader(without_crc(bytes, file), file));
   }

@@ -6,6 +6,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <trainer/api/coordinator.h>
@@ -31,6 +32,17 @@ class Team {
   /// A folder that all see, for files that do not outlive a save. One worker alone has none.
   const std::filesystem::path& scratch() const { return scratch_; }
 
+  /// Carries scratch files between hosts that each have a scratch folder of their own.
+  struct Courier {
+    std::function<void(const std::filesystem::path&)> send;
+    std::function<void(const std::filesystem::path&)> fetch;
+  };
+  void use_courier(Courier courier) { courier_ = std::move(courier); }
+  /// A worker sends each scratch file that it has written, and the team then meets. Another fetches
+  /// the file before it reads it.
+  void send(const std::filesystem::path& file) const;
+  void fetch(const std::filesystem::path& file) const;
+
   /// Runs `work`, and returns once every worker has. If it throws on one, the others leave it at
   /// their next collective call, and all throw the same Refusal, FileError or Error, which names
   /// the rank.
@@ -39,6 +51,8 @@ class Team {
   // The remaining functions are collective calls, for use within `together`.
 
   void meet();
+  /// Runs `work`, which may outlast the deadline of one call, and returns once every worker has.
+  void while_all_wait(const std::function<void()>& work);
   /// Returns each worker's message, by rank.
   std::vector<std::string> exchange(std::string_view message);
   /// Returns rank 0's message.
@@ -58,6 +72,7 @@ class Team {
   int rank_ = 0;
   std::string key_;
   std::filesystem::path scratch_;
+  Courier courier_;
   /// Whether the exception in flight is one that all workers have.
   bool failure_is_shared_ = false;
   /// What the coordinator threw. Another collective call would only wait for another deadline.

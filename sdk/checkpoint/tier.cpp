@@ -10,6 +10,7 @@
 
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
+#include <trainer/sdk/checkpoint/bucket_commits.h>
 #include <trainer/sdk/checkpoint/probes.h>
 #include <trainer/sdk/checkpoint/share.h>
 #include <trainer/sdk/io/file.h>
@@ -21,7 +22,6 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
 constexpr std::array pauses_before_retry{100ms, 500ms};
-constexpr std::string_view set_aside_suffix = ".set-aside";
 
 bool is_lasting(const FileError& error) {
   return error.code() == std::errc::read_only_file_system ||
@@ -30,7 +30,7 @@ bool is_lasting(const FileError& error) {
 
 fs::path free_name_beside(const fs::path& path) {
   fs::path aside = fs::path(path) += set_aside_suffix;
-  for (int count = 2; is_present(aside); ++count) {
+  for (int count = 2; is_stored(aside); ++count) {
     aside = std::format("{}{}-{}", path.string(), set_aside_suffix, count);
   }
   return aside;
@@ -93,6 +93,10 @@ void Tier::claim(const CheckpointSetup& setup, std::vector<int> members) {
   inventory_.emplace(*format_, setup);
   std::string key = std::format("checkpoint/{}/{}", name_, members.empty() ? 0 : members.front());
   team_ = Team(setup.coordinator, std::move(key), folder_ / ".scratch", std::move(members));
+  take_folder(setup);
+}
+
+void Tier::take_folder(const CheckpointSetup& setup) {
   const auto clear_scratch = [&] {
     if (lock_) {
       remove_if_possible(team_.scratch());
@@ -107,7 +111,14 @@ void Tier::claim(const CheckpointSetup& setup, std::vector<int> members) {
         }
         probe_writing(folder_, team_);
         if (team_.leads()) {
-          check_room(std::max(setup.total_state_bytes, setup.state_bytes));
+          // Their space counts as free, so that a restart is not refused for the very checkpoint
+          // that it needs.
+          size_t freed = 0;
+          for (const fs::path& path : is_local() ? list_folder(folder_) : unfinished_saves()) {
+            freed += size_of_tree(path);
+          }
+          check_room(folder_, freed, std::max(setup.total_state_bytes, setup.state_bytes),
+                     is_local() ? "checkpoint.local_dir" : "checkpoint.dir");
           probe_commit(folder_, team_.scratch(), *format_);
           if (!setup.run_dir.empty() && FolderLock::is_held_here(setup.run_dir)) {
             run_dir_ = setup.run_dir;
@@ -125,24 +136,15 @@ void Tier::claim(const CheckpointSetup& setup, std::vector<int> members) {
   clear_scratch();
 }
 
-void Tier::check_room(size_t bytes) const {
-  std::error_code code;
-  const fs::space_info space = fs::space(folder_, code);
-  if (code || space.capacity == 0) {
-    return;  // Some network file systems do not say.
+void Tier::remove_unfinished() {
+  for (const fs::path& path : unfinished_saves()) {
+    remove_tree(path);
+    log::info(std::format("removed the unfinished save {}", path.string()));
   }
-  size_t room = space.available;
-  // Their space counts as free, so that a restart is not refused for the very checkpoint that it
-  // needs.
-  for (const fs::path& path : is_local() ? list_folder(folder_) : unfinished_saves()) {
-    room += size_of_tree(path);
-  }
-  if (room <= bytes) {
-    throw Refusal(std::format(
-        "{} has room for {} bytes, but one checkpoint needs more than {}; free some space there, "
-        "or name another folder with checkpoint.{}",
-        folder_.string(), room, bytes, is_local() ? "local_dir" : "dir"));
-  }
+}
+
+void Tier::move(const fs::path& from, const fs::path& to) {
+  rename_durably(from, to);
 }
 
 std::optional<StoredCheckpoint> Tier::rewind_to(std::optional<int64_t> step) {
@@ -150,13 +152,15 @@ std::optional<StoredCheckpoint> Tier::rewind_to(std::optional<int64_t> step) {
   team_.together([&] {
     team_.require_same(step ? std::format("starts from step {}", *step) : "starts afresh");
     require_own_folder();
-    if (team_.leads()) {
-      for (const fs::path& path : unfinished_saves()) {
-        remove_tree(path);
-        log::info(std::format("removed the unfinished save {}", path.string()));
+    // In a bucket, setting a checkpoint aside takes as long as a save.
+    team_.while_all_wait([&] {
+      if (team_.leads()) {
+        remove_unfinished();
+        inventory().update(list());
+        set_aside_after(step);
       }
-      inventory().update(list());
-      set_aside_after(step);
+    });
+    if (team_.leads()) {
       note_folder();
       for (const Inventory::Entry& entry : std::views::reverse(inventory().entries())) {
         if (entry.owner == Owner::this_run) {
@@ -186,7 +190,7 @@ void Tier::set_aside_after(std::optional<int64_t> step) {
       continue;
     }
     const fs::path aside = free_name_beside(checkpoint.path);
-    rename_durably(checkpoint.path, aside);
+    move(checkpoint.path, aside);
     inventory().remove(checkpoint.path);
     log::warning(std::format(
         "step {} is set aside as {}; {}", checkpoint.step, aside.string(),
@@ -262,6 +266,42 @@ Commit Tier::try_commit(const StateTree& state, int64_t step, Caching caching) {
   return published.value_or(Commit{checkpoint_at(step).path});
 }
 
+Team Tier::team_for(Coordinator* coordinator, const std::string& subfolder) const {
+  return {coordinator, "checkpoint/" + subfolder, folder_ / subfolder / ".scratch"};
+}
+
+void Tier::commit_apart(const StateTree& state, const fs::path& path, Team& team) const {
+  const fs::path unfinished =
+      path.parent_path() / std::format("weights{}", format_->unfinished_suffix());
+  const auto clear_traces = [&] {
+    if (team.leads() && is_own_folder()) {
+      remove_if_possible(unfinished);
+      remove_if_possible(team.scratch());
+    }
+  };
+  try {
+    team.together([&] {
+      if (team.leads()) {
+        check_own_folder();
+        clear_traces();
+        create_folders(team.workers() > 1 ? team.scratch() : path.parent_path());
+      }
+      team.meet();
+      format_->write(share_of(state, team), unfinished, team);
+      team.meet();
+      if (team.leads()) {
+        check_own_folder();
+        remove_tree(path);
+        publish(unfinished, path);
+        clear_traces();
+      }
+    });
+  } catch (...) {
+    team.together(clear_traces);
+    throw;
+  }
+}
+
 fs::path Tier::free_path_for(int64_t step) const {
   fs::path path = checkpoint_at(step).path;
   for (int taken = 0; is_present(path); ++taken) {
@@ -291,7 +331,7 @@ void Tier::take_stock(int64_t committed) {
   constexpr int checked = 8;
   const auto newest = inventory().entries() | std::views::reverse | std::views::take(checked);
   const bool is_current = !is_local() && std::ranges::all_of(newest, [](const auto& entry) {
-    return entry.owner != Owner::unreadable && is_present(entry.path);
+    return entry.owner != Owner::unreadable && is_stored(entry.path);
   });
   if (!is_current) {
     inventory().update(list());
@@ -365,6 +405,10 @@ void Tier::discard(const StoredCheckpoint& checkpoint) {
     inventory().update(list());
     return;
   }
+  erase(checkpoint);
+}
+
+void Tier::erase(const StoredCheckpoint& checkpoint) {
   const fs::path unfinished = unfinished_path(checkpoint.step);
   remove_tree(unfinished);
   rename_durably(checkpoint.path, unfinished);

@@ -27,6 +27,8 @@
 
 namespace trainer::sdk {
 
+inline constexpr std::string_view set_aside_suffix = ".set-aside";
+
 /// Only rank 0 learns the size, and a name that is not the usual one.
 struct Commit {
   std::filesystem::path path;
@@ -43,10 +45,13 @@ class Tier {
   /// Touches nothing. The format must outlive the tier. A persistent tier's folder may hold what
   /// others wrote. A local tier's is the run's alone, and a failed save there is not tried again.
   Tier(std::string_view name, std::filesystem::path folder, const CheckpointFormat& format);
+  Tier(const Tier&) = delete;
+  Tier& operator=(const Tier&) = delete;
+  virtual ~Tier() = default;
 
   const std::filesystem::path& folder() const { return folder_; }
   /// By step, and then by name.
-  std::vector<StoredCheckpoint> list() const;
+  virtual std::vector<StoredCheckpoint> list() const;
   /// Under the step's usual name.
   StoredCheckpoint checkpoint_at(int64_t step) const;
 
@@ -65,11 +70,11 @@ class Tier {
 
   /// On rank 0: whether the folder is still the one that was claimed. If not, a commit would land
   /// in another run's folder, or on the disk beneath a lost mount. Any thread may ask.
-  bool is_own_folder() const;
+  virtual bool is_own_folder() const;
   /// Throws an Error if it is not.
   void check_own_folder() const;
   /// On rank 0, does the same, and locks the folder anew if only it was deleted.
-  void require_own_folder();
+  virtual void require_own_folder();
 
   /// Makes host arrays a durable checkpoint, or throws and leaves no trace.
   Commit commit(const StateTree& state, int64_t step, Caching caching);
@@ -79,17 +84,33 @@ class Tier {
   void prune(const Retention& retention, int64_t committed);
 
   /// Tells the format what the folder holds. The other calls do so themselves.
-  void note_folder() const;
+  virtual void note_folder() const;
+
+  /// A team that can write into a subfolder while the tier's own team saves.
+  virtual Team team_for(Coordinator* coordinator, const std::string& subfolder) const;
+  /// With such a team: makes host arrays a durable checkpoint at `path`, in place of any that is
+  /// there, or throws and leaves no trace. The inventory does not list it.
+  virtual void commit_apart(const StateTree& state, const std::filesystem::path& path,
+                            Team& team) const;
+
+ protected:
+  const CheckpointFormat& format() const { return *format_; }
 
  private:
+  // These are what a bucket does otherwise.
+  virtual void take_folder(const CheckpointSetup& setup);
+  virtual void remove_unfinished();
+  virtual void move(const std::filesystem::path& from, const std::filesystem::path& to);
+  /// Also removes it from the inventory.
+  virtual void erase(const StoredCheckpoint& checkpoint);
+  virtual Commit try_commit(const StateTree& state, int64_t step, Caching caching);
+
   using Owner = Inventory::Owner;
 
   bool is_local() const { return name_ != persistent_tier; }
   std::filesystem::path unfinished_path(int64_t step) const;
   std::vector<std::filesystem::path> unfinished_saves() const;
-  void check_room(size_t bytes) const;
   void set_aside_after(std::optional<int64_t> step);
-  Commit try_commit(const StateTree& state, int64_t step, Caching caching);
   std::filesystem::path free_path_for(int64_t step) const;
   void prepare(int64_t step) const;
   void take_stock(int64_t committed);

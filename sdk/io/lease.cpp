@@ -94,19 +94,24 @@ std::string Lease::signature() {
                      space_of_process_ids(), start_time_of(::getpid()));
 }
 
-bool Lease::is_held(const std::filesystem::path& path) {
-  std::ifstream file(path);
-  std::string name;
-  if (!std::getline(file, name)) {
-    return false;
-  }
+std::optional<bool> Lease::is_alive_here(const std::string& signature) {
+  std::istringstream fields(signature.substr(signature.find('\n') + 1));
   std::string space;
   pid_t pid = 0;
   std::string start_time;
-  if (file >> space >> pid >> start_time && space == space_of_process_ids()) {
+  if (fields >> space >> pid >> start_time && space == space_of_process_ids()) {
     return start_time_of(pid) == start_time;
   }
-  return is_being_touched(path);
+  return std::nullopt;
+}
+
+bool Lease::is_held(const std::filesystem::path& path) {
+  std::string signature;
+  if (!std::getline(std::ifstream(path), signature, '\0')) {
+    return false;
+  }
+  const std::optional<bool> is_alive = is_alive_here(signature);
+  return is_alive ? *is_alive : is_being_touched(path);
 }
 
 Lease::Lease(const File& file) : renewer_(keep_touching, std::cref(file)) {}

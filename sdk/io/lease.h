@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <thread>
 
@@ -17,6 +18,8 @@ class Lease {
 
   /// The contents of a file that this process holds. The first line is for the user.
   static std::string signature();
+  /// Whether the process with that signature is alive; nothing unless it is of this host.
+  static std::optional<bool> is_alive_here(const std::string& signature);
   /// Whether the holder named in that file is alive. This may take `seconds`.
   static bool is_held(const std::filesystem::path& path);
 

@@ -2,7 +2,9 @@
 // s3:/bucket.
 #pragma once
 
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace trainer::sdk {
 
@@ -14,9 +16,20 @@ inline bool is_url(std::string_view text) {
          (slash != std::string_view::npos && slash > 1 && text[slash - 1] == ':');
 }
 
+/// Whether it names something in object storage; see BucketUrl.
+inline bool is_bucket_url(std::string_view text) {
+  return text.starts_with("s3://") || text.starts_with("gs://");
+}
+
+/// The words of a path option that also takes such URLs.
+inline std::vector<std::string> with_bucket_urls(std::vector<std::string> words = {}) {
+  words.insert(words.end(), {"s3://", "gs://"});
+  return words;
+}
+
 /// The cause and the remedy, for the refusal of one.
 inline constexpr std::string_view url_in_place_of_path =
-    "this is a URL, and trainer reads and writes only mounted files; mount or copy what is there, "
-    "and name its path";
+    "this is a URL, and a mounted file is needed here; mount or copy what is there, and name its "
+    "path";
 
 }  // namespace trainer::sdk

@@ -78,9 +78,14 @@ class LinearLayer::AsHead final : public ModelHead {
   const Pass& pass() const override { return whole_; }
 
   at::Tensor log_probabilities(double temperature) const override {
+    return log_probabilities_of(pass_.batch->targets, temperature);
+  }
+
+  at::Tensor log_probabilities_of(const at::Tensor& targets, double temperature) const override {
     const c10::NoGradGuard no_graph;
     const at::Tensor& weights = pass_.batch->weights;
     LinearCrossEntropy op = op_with(weights.new_full(weights.sizes(), -1));
+    op.targets = targets.view_as(op.targets);
     op.by_token = true;
     return layer_.score(op, pass_, temperature).loss;
   }

@@ -125,6 +125,8 @@ using DecoderModules = std::map<DecoderPart, DecoderModule>;
 struct RopeScaling {
   /// What multiplies the cosines and sines unless `attention_factor` is stated.
   double usual_attention_factor() const;
+  /// What a pair's frequency becomes under the type "llama3".
+  double slowed_by_llama3(double frequency) const;
 
   bool operator==(const RopeScaling&) const = default;
 

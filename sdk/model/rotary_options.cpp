@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 #include <format>
+#include <numbers>
 
 #include <trainer/sdk/io/spelling.h>
 #include <trainer/sdk/model/decoder_options.h>
@@ -112,6 +113,14 @@ double RopeScaling::usual_attention_factor() const {
   const double original = std::max(2.0, static_cast<double>(original_max_positions));
   return type == "yarn" ? 1 + (0.1 * std::log(factor))
                         : std::sqrt(1 + (std::log(factor) / std::log(original)));
+}
+
+double RopeScaling::slowed_by_llama3(double frequency) const {
+  const double turns =
+      static_cast<double>(original_max_positions) * frequency / (2 * std::numbers::pi);
+  return std::lerp(
+      frequency / factor, frequency,
+      std::clamp((turns - low_freq_factor) / (high_freq_factor - low_freq_factor), 0.0, 1.0));
 }
 
 void declare_rotary(Options& options) {

@@ -33,6 +33,8 @@ class ModelHead {
 
   /// Of the tokens' targets, in fp32 and outside autograd.
   virtual at::Tensor log_probabilities(double temperature) const = 0;
+  /// The same for other targets: int64, with one for each token.
+  virtual at::Tensor log_probabilities_of(const at::Tensor& targets, double temperature) const = 0;
   /// Minus their weighted sum, as a loss.
   virtual at::Tensor cross_entropy(const at::Tensor& weights, double temperature) const = 0;
   /// The weighted sum over the tokens, as a loss. `teacher` has the same micro-batch.

@@ -13,6 +13,7 @@
 #include <trainer/api/error.h>
 #include <trainer/api/log.h>
 #include <trainer/sdk/io/checksum.h>
+#include <trainer/sdk/storage/download_cache.h>
 
 namespace trainer::data {
 namespace {
@@ -23,13 +24,8 @@ namespace fs = std::filesystem;
 constexpr int cache_version = 2;
 
 fs::path usual_cache_folder() {
-  for (const auto& [variable, below] :
-       {std::pair("XDG_CACHE_HOME", "trainer/data"), std::pair("HOME", ".cache/trainer/data")}) {
-    if (const char* folder = std::getenv(variable); folder != nullptr && *folder == '/') {
-      return fs::path(folder) / below;
-    }
-  }
-  return {};
+  const fs::path folder = sdk::user_cache_folder();
+  return folder.empty() ? folder : folder / "data";
 }
 
 bool forbids_writing(const sdk::FileError& error) {

@@ -14,8 +14,10 @@
 #include <trainer/sdk/io/file.h>
 #include <trainer/sdk/io/spelling.h>
 #include <trainer/sdk/io/text.h>
+#include <trainer/sdk/io/url.h>
 
 #include "cache/entry.h"
+#include "files/bucket_files.h"
 #include "hub/entry.h"
 
 namespace trainer::data {
@@ -113,6 +115,9 @@ std::set<fs::path> expand(const fs::path& entry, Listing& listing) {
 }  // namespace
 
 Listing list_files(const std::string& entry) {
+  if (sdk::is_bucket_url(entry)) {
+    return list_files(download_entry(entry));
+  }
   Listing listing;
   // Megatron's files go by their common prefix.
   const bool is_prefix = !sdk::is_present(entry) && sdk::is_present(entry + ".idx");

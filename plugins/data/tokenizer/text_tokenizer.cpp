@@ -12,6 +12,7 @@
 #include "chat_options.h"
 #include "conversation.h"
 #include "definition.h"
+#include "json_file.h"
 
 namespace trainer::data {
 namespace {
@@ -88,6 +89,17 @@ class DefinedTokenizer final : public TextTokenizer {
     return definition_.adds_tokens ? files_to_export() : Texts();
   }
   Texts files_to_export() const override { return definition_.rewritten_files; }
+
+  Contents contents() const override {
+    Texts rewritten = definition_.rewritten_files;
+    std::string& definition = rewritten["tokenizer.json"];
+    if (definition.empty() && !definition_.files.empty()) {
+      definition = read_tokenizer_file(definition_.files.front());
+    }
+    Texts variables = definition_.chat_template.variables;
+    return {std::move(definition), definition_.chat_template.text, variables["bos_token"],
+            variables["eos_token"]};
+  }
 
   void append(std::string_view text, Place place, std::vector<TokenId>& tokens) const override {
     definition_.for_text->append(text, place, tokens);

@@ -8,20 +8,14 @@
 
 #include "unicode.h"
 
+#include <trainer/sdk/model/byte_alphabet.h>
+
 namespace trainer::data::tokenizing {
 namespace {
 
-/// Printable bytes stand for themselves, and the others for the characters from U+0100 on.
-constexpr std::array<char32_t, 256> byte_alphabet = [] {
-  std::array<char32_t, 256> codes{};
-  char32_t next = 256;
-  for (char32_t byte = 0; byte < 256; ++byte) {
-    codes[byte] = (byte > 32 && byte < 127) || (byte > 160 && byte != 173) ? byte : next++;
-  }
-  return codes;
-}();
+using sdk::byte_alphabet;
 
-/// The other way round; -1 for a character that is not of that alphabet.
+/// The byte of each letter; -1 for a character that is not of that alphabet.
 constexpr std::array<int16_t, 0x180> bytes_of_letters = [] {
   std::array<int16_t, 0x180> bytes{};
   bytes.fill(-1);

@@ -1,0 +1,22 @@
+# Each cloud's SDK is in a module, which the first URL of that cloud loads.
+function(trainer_add_cloud name)
+  foreach(library IN LISTS ARGN)
+    if(NOT TARGET ${library})
+      message(STATUS "The library ${library} was not found, so ${name} will not be supported")
+      return()
+    endif()
+  endforeach()
+  add_library(trainer_${name} MODULE ${name}.cpp)
+  target_link_libraries(trainer_${name} PRIVATE Trainer::sdk ${ARGN})
+  target_link_options(trainer_${name} PRIVATE LINKER:--no-undefined)
+  trainer_optimise_little(trainer_${name})
+  set_property(GLOBAL APPEND PROPERTY TRAINER_MODULES trainer_${name})
+endfunction()
+
+trainer_find_library(aws_core aws/core/Aws.h aws-cpp-sdk-core OPTIONAL)
+trainer_find_library(aws_s3 aws/s3/S3Client.h aws-cpp-sdk-s3 OPTIONAL)
+trainer_find_library(aws_crt aws/crt/Api.h aws-crt-cpp OPTIONAL)
+trainer_add_cloud(s3 aws_s3 aws_core aws_crt)
+
+trainer_find_library(arrow_with_gcs arrow/filesystem/gcsfs.h arrow OPTIONAL)
+trainer_add_cloud(gcs arrow_with_gcs)
