@@ -1,5 +1,6 @@
 // S3, and the services that speak its protocol, through the AWS SDK.
 #include <algorithm>
+#include <charconv>
 #include <cstdlib>
 #include <format>
 #include <iostream>
@@ -36,6 +37,19 @@ std::string variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
+/// The pauses double, and with nine attempts they add up to 25 seconds.
+class Patience final : public Aws::Client::DefaultRetryStrategy {
+ public:
+  explicit Patience(int attempts) : DefaultRetryStrategy(attempts - 1, 100) {}
+
+  // The SDK blames a wrong key on the clock, which it has set right after one try.
+  bool ShouldRetry(const Aws::Client::AWSError<Aws::Client::CoreErrors>& error,
+                   long retries) const override {
+    return (error.GetResponseCode() != Status::FORBIDDEN || retries == 0) &&
+           DefaultRetryStrategy::ShouldRetry(error, retries);
+  }
+};
+
 Aws::S3::S3ClientConfiguration configuration() {
   Aws::S3::S3ClientConfiguration settings;
   settings.endpointOverride = variable("AWS_ENDPOINT_URL_S3").empty()
@@ -52,10 +66,10 @@ Aws::S3::S3ClientConfiguration configuration() {
   settings.maxConnections = 64;
   settings.connectTimeoutMs = 10'000;
   settings.requestTimeoutMs = 60'000;  // This limits silence, and not the whole request.
-  if (variable("AWS_MAX_ATTEMPTS").empty()) {
-    // The pauses double, and add up to 25 seconds.
-    settings.retryStrategy = std::make_shared<Aws::Client::DefaultRetryStrategy>(8, 100);
-  }
+  int attempts = 9;
+  const std::string stated = variable("AWS_MAX_ATTEMPTS");
+  std::from_chars(stated.data(), stated.data() + stated.size(), attempts);
+  settings.retryStrategy = std::make_shared<Patience>(attempts);
   return settings;
 }
 
@@ -163,15 +177,16 @@ class S3Bucket final : public sdk::ObjectStore {
   void abort_writes(const std::string& key) const override {
     const auto outcome = client_.ListMultipartUploads(
         model::ListMultipartUploadsRequest().WithBucket(name_).WithPrefix(key));
-    if (has_status(outcome, Status::FORBIDDEN)) {
-      return;  // The right to do so is often left out, and the bucket's own rules must do it then.
+    // The rights for this are often left out, and the bucket's own rules must do it then.
+    if (has_status(outcome, Status::FORBIDDEN) || has_status(outcome, Status::NOT_IMPLEMENTED)) {
+      return;
     }
     for (const auto& upload : result_of(outcome, "list the uploads of", key).GetUploads()) {
       if (upload.GetKey() == key || upload.GetKey().starts_with(key + '/')) {
         const auto aborted = client_.AbortMultipartUpload(
             request_for<model::AbortMultipartUploadRequest>(upload.GetKey())
                 .WithUploadId(upload.GetUploadId()));
-        if (!has_status(aborted, Status::NOT_FOUND)) {
+        if (!has_status(aborted, Status::NOT_FOUND) && !has_status(aborted, Status::FORBIDDEN)) {
           result_of(aborted, "abort the upload of", upload.GetKey());
         }
       }

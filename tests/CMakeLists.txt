@@ -30,7 +30,7 @@ function(trainer_add_test name)
   set_property(TEST ${name} PROPERTY ENVIRONMENT ${TRAINER_TEST_ENVIRONMENT})
 endfunction()
 
-foreach(folder core elastic mesh plan sdk compat end_to_end fuzz interop package report)
+foreach(folder core elastic mesh plan sdk compat end_to_end buckets fuzz interop package report)
   add_subdirectory(${folder})
 endforeach()
 trainer_add_subdirectories(plugins)

@@ -3,8 +3,12 @@
 // global, a plugin's own oneDNN, of another version, would bind to them.
 #include <dlfcn.h>
 #include <malloc.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -41,6 +45,20 @@ void spare_a_limited_address_space() {
   }
 }
 
+// Registering LibTorch's operators fills some 50 MB of the heap, whose page faults would take a
+// fifth of the start. So the heap grows now, and Linux 6.1 or later gives it huge pages.
+void prepare_the_heap() {
+  constexpr size_t block = size_t{64} << 10U;  // malloc would map much larger ones apart.
+  constexpr int collapse_into_huge_pages = 25;
+  std::array<void*, 704> blocks{};
+  auto* const first = static_cast<char*>(::sbrk(0));
+  std::ranges::generate(blocks, [] { return std::malloc(block); });
+  ::madvise(first, static_cast<char*>(::sbrk(0)) - first, collapse_into_huge_pages);
+  // The last block stays, or malloc would give the others back to the system.
+  [[maybe_unused]] static void* volatile const kept = blocks.back();
+  std::for_each(blocks.begin(), blocks.end() - 1, std::free);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -51,6 +69,7 @@ int main(int argc, char** argv) {
   pthread_sigmask(SIG_BLOCK, &held, nullptr);
 
   spare_a_limited_address_space();
+  prepare_the_heap();
 
   std::error_code error;
   const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", error);

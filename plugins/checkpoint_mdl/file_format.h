@@ -37,6 +37,7 @@ class FileFormat final : public sdk::CheckpointFormat {
   std::unique_ptr<CheckpointReader> open(const std::filesystem::path& path) const override;
   std::optional<double> written_at(const std::filesystem::path& path) const override;
   bool is_rewritten(const std::filesystem::path& path) const override;
+  bool joins_shares() const override { return true; }
 
  private:
   ReadOptions reading_;

@@ -13,7 +13,8 @@ function(trainer_add_kernels name)
   set_target_properties(cpu_${name} PROPERTIES UNITY_BUILD OFF TRAINER_NO_FORMAT_ONCE ON)
   target_link_libraries(cpu_${name} PRIVATE Trainer::sdk)
   target_compile_definitions(cpu_${name} PRIVATE TRAINER_ISA=${name} TRAINER_ISA_NAME="${name}")
-  target_compile_options(cpu_${name} PRIVATE -O2 -ffp-contract=fast -fno-math-errno ${ARGN})
+  target_compile_options(cpu_${name} PRIVATE $<$<NOT:$<CONFIG:Unoptimised>>:-O2>
+                                             -ffp-contract=fast -fno-math-errno ${ARGN})
   set(kernel_objects ${kernel_objects} $<TARGET_OBJECTS:cpu_${name}> PARENT_SCOPE)
 endfunction()
 

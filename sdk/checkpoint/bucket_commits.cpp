@@ -43,7 +43,12 @@ class DownloadedOnUse final : public CheckpointReader {
   const StateScalars& scalars() const override { return manifest_.scalars; }
   const std::vector<StoredArray>& arrays() const override { return copy().arrays(); }
   const CheckpointFacts& facts() const override { return copy().facts(); }
-  void read_all(std::span<const ArrayRead> reads) override { copy().read_all(reads); }
+  void read_all(std::span<const ArrayRead> reads) override try {
+    copy().read_all(reads);
+  } catch (const Damage&) {
+    remove_if_possible(cached_path_of(url_));  // The fault may be the copy's alone.
+    throw;
+  }
   std::string key_of(const StatePath& path) const override { return copy().key_of(path); }
   std::unique_ptr<CheckpointReader> translated(const OptionValues& stated) override {
     return copy().translated(stated);

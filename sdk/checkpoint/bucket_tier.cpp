@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <format>
 #include <utility>
 
@@ -81,7 +82,10 @@ void BucketTier::take_folder(const CheckpointSetup& setup) {
       }
       if (leads_host_) {
         std::ranges::for_each(list_folder(uploads_), remove_tree);
-        check_room(uploads_, 0, setup.state_bytes * on_host.size(), "run.dir");
+        const bool joins = team().leads() && team().workers() > 1 && format().joins_shares();
+        check_room(uploads_, 0,
+                   joins ? 2 * setup.total_state_bytes : setup.state_bytes * on_host.size(),
+                   "run.dir");
       }
     } catch (const FileError& error) {
       throw Refusal(error.what());
@@ -115,6 +119,7 @@ void BucketTier::remove_unfinished() {
 // This is rare enough to go through the local disk, and so needs nothing more of a service.
 void BucketTier::move(const fs::path& from, const fs::path& to) {
   const BucketUrl source(from.native());
+  remove_tree(cached_path_of(source));  // An earlier copy may be what was damaged.
   if (const fs::path copy = download(source); is_present(copy)) {
     StateScalars scalars;
     try {
@@ -191,8 +196,9 @@ Commit BucketTier::write_and_upload(const StateTree& state, const BucketUrl& url
       format().write(share, local, team);
       team.meet();
       uint64_t sent = 0;
-      team.while_all_wait(
-          [&] { sent = leads_host_ && is_present(local) ? upload(local, url) : 0; });
+      team.while_all_wait([&] {
+        sent = leads_host_ && is_present(local) ? upload(local, url, check_after_a_stall()) : 0;
+      });
       for (const std::string& bytes : team.exchange(std::to_string(sent))) {
         commit.bytes += std::stoull(bytes);
       }
@@ -213,6 +219,16 @@ Commit BucketTier::write_and_upload(const StateTree& state, const BucketUrl& url
   return commit;
 }
 
+// A process that was stopped for long must not write over the files of one that has taken over.
+std::function<void()> BucketTier::check_after_a_stall() const {
+  return [this, began = std::chrono::system_clock::now()] {
+    if (lease_ &&
+        std::chrono::system_clock::now() - began > std::chrono::seconds(BucketLease::seconds / 3)) {
+      check_own_folder();
+    }
+  };
+}
+
 void BucketTier::clear_traces(const Team& team, const BucketUrl* unfinished) const {
   const fs::path folder = team.scratch().parent_path();
   if (leads_host_) {
@@ -222,7 +238,7 @@ void BucketTier::clear_traces(const Team& team, const BucketUrl* unfinished) con
     if (unfinished != nullptr && is_own_folder()) {
       remove_checkpoint(*unfinished);
     }
-    if (team.leads() && has_other_hosts_) {
+    if (has_other_hosts_ && is_own_folder()) {
       remove_objects(url_ / scratch_in_bucket / folder.filename().native());
     }
   } catch (const Error& error) {

@@ -40,6 +40,7 @@ class BucketTier final : public Tier {
   /// Rank 0 first calls `prepare`.
   Commit write_and_upload(const StateTree& state, const BucketUrl& url, Team& team,
                           const std::function<void()>& prepare) const;
+  std::function<void()> check_after_a_stall() const;
   void clear_traces(const Team& team, const BucketUrl* unfinished) const;
 
   BucketUrl url_;

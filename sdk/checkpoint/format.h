@@ -72,6 +72,8 @@ class CheckpointFormat {
   virtual std::optional<double> written_at(const std::filesystem::path& path) const = 0;
   /// Whether another program has rewritten it, in which case retention spares it.
   virtual bool is_rewritten(const std::filesystem::path& /*path*/) const { return false; }
+  /// Whether rank 0 takes all workers' shares from the scratch folder, to write them as one file.
+  virtual bool joins_shares() const { return false; }
 };
 
 }  // namespace trainer::sdk

@@ -30,10 +30,11 @@ fs::path evaluation_file_of(const fs::path& checkpoint) {
 StateScalars late_evaluation_of(const fs::path& checkpoint) {
   constexpr size_t largest = size_t{1} << 20U;
   const fs::path file = evaluation_file_of(checkpoint);
+  // A bucket that is out of reach must not cost the best checkpoint its place.
+  const bool is_in_bucket = is_bucket_url(file.native());
+  const std::string fetched = is_in_bucket ? BucketUrl(file.native()).read().value_or("") : "";
   try {
-    const std::string bytes = is_bucket_url(file.native())
-                                  ? BucketUrl(file.native()).read().value_or("")
-                                  : read_file(file, largest);
+    const std::string bytes = is_in_bucket ? fetched : read_file(file, largest);
     ByteReader note(bytes, file.native());
     return take_scalars(note);
   } catch (const Error& error) {
@@ -114,17 +115,19 @@ const Inventory::Entry* Inventory::own_at(int64_t step) const {
 
 void Inventory::update(const std::vector<StoredCheckpoint>& listing) {
   std::map<std::string, Entry> known;
-  for (Entry& entry : std::exchange(entries_, {})) {
+  for (const Entry& entry : entries_) {
     if (entry.owner != Owner::unreadable) {
       known[entry.path.native()] = entry;
     }
   }
-  paths_.clear();
+  std::vector<Entry> entries;
   for (const StoredCheckpoint& checkpoint : listing) {
     const auto found = known.find(checkpoint.path.native());
-    entries_.push_back(found != known.end() ? found->second : examine(checkpoint));
-    paths_.push_back(checkpoint.path);
+    entries.push_back(found != known.end() ? found->second : examine(checkpoint));
   }
+  entries_ = std::move(entries);
+  paths_.resize(entries_.size());
+  std::ranges::transform(entries_, paths_.begin(), &Entry::path);
 }
 
 void Inventory::add(const StoredCheckpoint& checkpoint) {
@@ -135,7 +138,11 @@ void Inventory::add(const StoredCheckpoint& checkpoint) {
   }
   const auto place = std::ranges::upper_bound(entries_, checkpoint.step, {}, step_of);
   paths_.insert(paths_.begin() + (place - entries_.begin()), checkpoint.path);
-  entries_.insert(place, examine(checkpoint));
+  // If a bucket cannot be asked now, it stays unreadable, and so the next save looks again.
+  Entry& entry = *entries_.insert(
+      place,
+      {.path = checkpoint.path, .owner = Owner::unreadable, .facts = {.step = checkpoint.step}});
+  entry = examine(checkpoint);
 }
 
 void Inventory::remove(const fs::path& path) {

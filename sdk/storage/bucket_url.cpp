@@ -48,11 +48,14 @@ BucketUrl BucketUrl::operator/(std::string_view below) const {
   return with_key(std::format("{}{}{}", key_, key_.empty() ? "" : "/", below));
 }
 
-BucketUrl BucketUrl::with_key(std::string key) const {
-  const auto is_no_name = [](const std::string& part) {
+bool BucketUrl::can_name_a_file(std::string_view key) {
+  return std::ranges::none_of(split(key, '/'), [](const std::string& part) {
     return part.empty() || part == "." || part == ".." || part.find('\0') != std::string::npos;
-  };
-  if (!key.empty() && std::ranges::any_of(split(key, '/'), is_no_name)) {
+  });
+}
+
+BucketUrl BucketUrl::with_key(std::string key) const {
+  if (!key.empty() && !can_name_a_file(key)) {
     throw Refusal(std::format(
         "{}/{} has a part that is empty, `.` or `..`, which no file can be named; use another name",
         root_, key));

@@ -24,7 +24,8 @@ class BucketUrl {
   std::string name() const { return key_.substr(key_.rfind('/') + 1); }
   BucketUrl parent() const;
   BucketUrl operator/(std::string_view below) const;
-  /// Another key of the same bucket. Throws a Refusal for one that no file could be named after.
+  static bool can_name_a_file(std::string_view key);
+  /// Another key of the same bucket. Throws a Refusal unless it can name a file.
   BucketUrl with_key(std::string key) const;
 
   /// The first call loads the cloud's SDK.

@@ -109,10 +109,16 @@ fs::path download(const BucketUrl& url,
   std::set<fs::path> present;
   std::vector<Download> missing;
   for (const ObjectInfo& object : url.objects()) {
+    const bool is_needed = !is_wanted || is_wanted(object.key);
+    if (!is_needed && !BucketUrl::can_name_a_file(object.key)) {
+      continue;
+    }
     const Download one{object, cached_path_of(url.with_key(object.key))};
-    if (const bool is_needed = !is_wanted || is_wanted(object.key); is_done(one)) {
+    const bool is_current = is_done(one);
+    if (is_needed || is_current) {
       present.insert(one.path);
-    } else if (is_needed) {
+    }
+    if (is_needed && !is_current) {
       missing.push_back(one);
     }
   }

@@ -25,9 +25,9 @@ namespace fs = std::filesystem;
 
 constexpr int requests_at_once = 16;
 
-/// A download's time of modification is the object's, with a hash of its version as nanoseconds.
+/// A download's time of modification is the object's, with a hash of its version as microseconds.
 timespec stamp_of(const ObjectInfo& object) {
-  return {.tv_sec = object.modified, .tv_nsec = crc32c(object.version) % 1'000'000'000};
+  return {.tv_sec = object.modified, .tv_nsec = int64_t{crc32c(object.version) % 1'000'000} * 1000};
 }
 
 /// A file whose parts come in any order. It takes its name when the last has come.
@@ -38,7 +38,9 @@ class Arrival {
         file_(File::create(download.path.parent_path() / std::format(".{:08x}.{}.arriving",
                                                                      crc32c(download.object.key),
                                                                      ::gettid()))),
-        missing_(download.object.size) {}
+        missing_(download.object.size) {
+    ::fcntl(file_.descriptor(), F_SETFL, 0);  // Without O_APPEND, `append` writes at the position.
+  }
   Arrival(const Arrival&) = delete;
   Arrival& operator=(const Arrival&) = delete;
   ~Arrival() { remove_if_possible(file_.path()); }
@@ -65,9 +67,11 @@ class Arrival {
 
 }  // namespace
 
-uint64_t upload(const fs::path& path, const BucketUrl& url) {
+uint64_t upload(const fs::path& path, const BucketUrl& url,
+                const std::function<void()>& before_each) {
   constexpr uint64_t small = uint64_t{1} << 20U;
   if (!is_directory(path)) {
+    before_each();
     const MappedFile file(path);
     url.write(file.text());
     return file.size();
@@ -79,7 +83,7 @@ uint64_t upload(const fs::path& path, const BucketUrl& url) {
           is_late == (entry.depth() == 0 && entry->file_size() < small)) {
         throw_if_interrupted();
         pool.add(0, [&, file = entry->path()] {
-          upload(file, url / file.lexically_relative(path).native());
+          upload(file, url / file.lexically_relative(path).native(), before_each);
         });
       }
     }
@@ -124,7 +128,9 @@ bool is_done(const Download& download) {
   const timespec stamp = stamp_of(download.object);
   return ::stat(download.path.c_str(), &status) == 0 &&
          static_cast<uint64_t>(status.st_size) == download.object.size &&
-         status.st_mtim.tv_sec == stamp.tv_sec && status.st_mtim.tv_nsec == stamp.tv_nsec;
+         status.st_mtim.tv_sec == stamp.tv_sec &&
+         // Some file systems keep only whole seconds.
+         (status.st_mtim.tv_nsec == stamp.tv_nsec || status.st_mtim.tv_nsec == 0);
 }
 
 void remove_objects(const BucketUrl& url) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <span>
 
 #include <trainer/sdk/storage/bucket_url.h>
@@ -11,7 +12,10 @@ namespace trainer::sdk {
 
 /// Uploads a file as `url`, or a folder's files below it, and returns their size. Other programs
 /// take a small file at the top for the sign that a folder is whole, so those go last.
-uint64_t upload(const std::filesystem::path& path, const BucketUrl& url);
+/// `before_each` file may throw.
+uint64_t upload(
+    const std::filesystem::path& path, const BucketUrl& url,
+    const std::function<void()>& before_each = [] {});
 
 struct Download {
   ObjectInfo object;

@@ -7,7 +7,7 @@ import pytest
 from driver import refusal
 from program import trainer
 
-URL = "s3://bucket/run"
+URL = "ftp://127.0.0.1/run"
 
 
 def path_options(workspace):
@@ -26,7 +26,7 @@ def test_every_path_option_refuses_one(run):
         assert URL in message and "this is a URL" in message, option
 
 
-@pytest.mark.parametrize("url", ["gs://b", "file:///tmp/x", "s3:/bucket", "zip::https://a/b.zip"])
+@pytest.mark.parametrize("url", ["az://b", "file:///tmp/x", "s3:/bucket", "zip::https://a/b.zip"])
 def test_each_kind_is_refused_in_a_file_and_in_a_list(run, url):
     (run.workspace / "job.toml").write_text(f"[data]\ntrain = {json.dumps(['text.txt', url])}")
     message = refusal("job.toml", "--run.steps=1", cwd=run.workspace)
@@ -60,6 +60,11 @@ def test_every_operand_and_flag_refuses_one(run, straight, command):
         straight.dir if word == "RUN" else word.replace("URL", URL) for word in command.split()
     ]
     assert "this is a URL" in refusal(*words, cwd=run.workspace)
+
+
+def test_a_bucket_is_refused_where_a_mounted_file_is_needed(run):
+    assert "this is a URL" in run.refusal({"run.dir": "s3://bucket/run"})
+    assert "this is a URL" in refusal("report", "gs://bucket/run", cwd=run.workspace)
 
 
 def test_a_local_folder_may_have_a_colon_in_its_name(run):

@@ -23,6 +23,7 @@ EXEMPT = {
     r"--rendezvous=": "needs several hosts",
     r": tensorboard ": "is a server that never ends",
     r"hf://datasets/": "needs the Hub, so test_hub.py has a server of its own",
+    r"s3://": "needs a bucket, so tests/buckets has a server of its own",
     r"^first-plugin: ": "needs the page's C++, so test_new_plugins.py runs it",
 }
 # On these pages, a command that trains gets some more flags, since it would take minutes or hours,
@@ -40,6 +41,8 @@ SHORTENED = {
     "post-training": "--run.steps=1 --eval.batches=1 --data.batch_size=2",
     "performance": "--data.batch_size=1",
 }
+# What the last command of a page must print.
+LAST_OUTPUTS = {"text-to-gguf": "you can renew it twice at the desk. [end of text]"}
 TRAINS = re.compile(r"trainer( check)?($| --| \S+\.toml)")
 
 
@@ -79,7 +82,8 @@ def test_its_commands_work(prefix, workspace, monkeypatch, page):
             command += " --tokens=4"
         elif page in SHORTENED and "--objective.name" in command:
             command += " --eval.batches=1"
-        shell(command, cwd=workspace)
+        done = shell(command, cwd=workspace)
+    assert LAST_OUTPUTS.get(page, "") in done.stdout
 
 
 def test_each_exemption_and_each_shortening_is_still_needed():

@@ -151,6 +151,20 @@ struct Replay : ToyCheckpointer {
   std::vector<Retention::Checkpoint> kept;
 };
 
+TEST_CASE("the best of an accuracy or a reward is the highest, also on a named validation set") {
+  const auto ranks_highest_first = [](const char* metric) {
+    Options options("checkpoint");
+    Retention::declare_options(options);
+    options.set("keep_best_by", metric, "the test");
+    return Retention::ranking_in(options).highest;
+  };
+  for (const char* metric : {"accuracy", "accuracy.wiki", "reward.sums", "piqa/acc_norm"}) {
+    CHECK_MESSAGE(ranks_highest_first(metric), metric);
+  }
+  CHECK_FALSE(ranks_highest_first("loss"));
+  CHECK_FALSE(ranks_highest_first("loss.accuracy"));
+}
+
 TEST_CASE("each of Orbax's cases saves and keeps the same steps") {
   const json cases = json::parse(contents_of(fixture("maxtext/retention.json")))["cases"];
   CHECK(cases.size() == 25);

@@ -11,3 +11,4 @@ trainer_add_test(checkpoint_orbaxlike
   LIBRARIES storage_testing orbax_format
   PLUGINS checkpoint_orbaxlike)
 target_compile_definitions(test_checkpoint_orbaxlike PRIVATE TRAINER_ORBAX_SAMPLES="${samples}")
+set_property(TEST checkpoint_orbaxlike PROPERTY COST 90) # Else it would run alone at the end.
