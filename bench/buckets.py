@@ -1,4 +1,4 @@
-"""Times saves to S3 on loopback, and restores from there, beside `rclone copy` of the same files."""
+"""Times saves to S3 on loopback, beside `rclone copy` of the same files."""
 
 import argparse
 import os
@@ -33,22 +33,19 @@ def compare(server: Server, folder: Path, width: int, rounds: int) -> None:
         "checkpoint.dir": url,
         "run.dir": ours.dir,
     }
-    saves, restores = [], []
+    pairs = []
     for step in range(2, 2 * rounds + 2, 2):  # The second save of each start is the warm one.
         run(PROGRAM, job, {"run.steps": step, "scheduler.steps": 100})
-        downloading = copy(server, f"{url}/{step}", folder / "copy")
+        copy(server, f"{url}/{step}", folder / "copy")
         uploading = copy(server, folder / "copy", f"{url}-theirs")
-        saves.append((ours.last("checkpoint")["durable_seconds"], uploading))
-        verify = (PROGRAM, "ckpt", "verify", f"{url}/{step}")
-        restores.append((run(*verify).seconds - run(*verify).seconds, downloading))
+        pairs.append((ours.last("checkpoint")["durable_seconds"], uploading))
         server.rclone("purge", f"{url}-theirs")
         shutil.rmtree(folder / "copy")
-    for name, pairs in (("Save", saves), ("Download", restores)):
-        print_row(
-            f"{name}, {ours.last('checkpoint')['bytes'] / 1e6:.0f} MB",
-            *(f"{median(side):.2f}" for side in zip(*pairs, strict=True)),
-            with_range([its / mine for mine, its in pairs]),
-        )
+    print_row(
+        f"{ours.last('checkpoint')['bytes'] / 1e6:.0f} MB",
+        *(f"{median(side):.2f}" for side in zip(*pairs, strict=True)),
+        with_range([its / mine for mine, its in pairs]),
+    )
 
 
 def main() -> None:
@@ -56,7 +53,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=positive, default=5)
     rounds = parser.parse_args().rounds
     print(describe_machine())
-    print_heading("", "Seconds", "`rclone copy`", "Times as fast (range)")
+    print_heading("Checkpoint", "Seconds", "`rclone copy`", "Times as fast (range)")
     with scratch() as folder, s3_server(folder, "bucket") as server:
         os.environ |= environment_for(server.port) | {"XDG_CACHE_HOME": str(folder / "cache")}
         for width in (256, 768):
