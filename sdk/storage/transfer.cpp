@@ -50,7 +50,8 @@ class Arrival {
     ::lseek(file_.descriptor(), static_cast<off_t>(offset), SEEK_SET);
     file_.append(as_bytes(bytes));
     file_.begin_sync();
-    if ((missing_ -= bytes.size()) == 0) {
+    missing_ -= bytes.size();
+    if (missing_ == 0) {
       file_.close();
       const std::array times{timespec{.tv_nsec = UTIME_NOW}, stamp_of(download_.object)};
       ::utimensat(AT_FDCWD, file_.path().c_str(), times.data(), 0);

@@ -1,4 +1,4 @@
-"""Stands between the program and a server on loopback, and harms the requests that it is told to."""
+"""Stands between the program and a server on loopback, and harms chosen requests."""
 
 import http.client
 import http.server
@@ -37,7 +37,7 @@ def faulty_proxy(port, choose):
                 self.end_headers()
                 self.wfile.write(content)
 
-        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay  # noqa: N815
+        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
 
         def log_message(self, *arguments):
             pass

@@ -17,7 +17,7 @@ from tiny_models import LONGROPE, TEXT, YARN, save_model
 
 pytestmark = pytest.mark.usefixtures("text_workspace")
 CHUNK = 64
-# So many, since in fp16 a few tokens go to other experts, and those of a random model differ widely.
+# So many, since in fp16 a few tokens go to other experts, which in a random model differ widely.
 CHUNKS = 48
 LONG_TEXT = TEXT * 5
 

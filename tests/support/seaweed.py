@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from program import REPOSITORY, execute, started, wait_until
+from program import REPOSITORY, Options, execute, started, wait_until
 
 TOOLS = REPOSITORY / ".env/storage/bin"
 KEY, SECRET = "AKIATESTSONLOOPBACK0", "the-secret-that-no-file-may-hold"
@@ -82,7 +82,7 @@ def s3_server(folder: Path, bucket: str) -> Iterator[Server]:
     parts = ("s3", "master", "volume", "filer")
     names = [f"{part}.port{kind}" for kind in ("", ".grpc") for part in parts]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
-    flags = ports | {"ip": "127.0.0.1", "ip.bind": "127.0.0.1", "s3.ip.bind": "127.0.0.1"}
+    flags: Options = ports | {"ip": "127.0.0.1", "ip.bind": "127.0.0.1", "s3.ip.bind": "127.0.0.1"}
     flags |= {"dir": folder, "s3": True, "s3.config": folder / "users.json", "s3.port.iceberg": 0}
     flags |= {"master.peers": "none"}  # It would otherwise wait for an election.
     flags |= {"master.telemetry": False, "master.volumeSizeLimitMB": 2048, "volume.max": "32"}
@@ -91,7 +91,7 @@ def s3_server(folder: Path, bucket: str) -> Iterator[Server]:
         "s3.localSocket": "s3.sock",
         "filer.localSocket": "f.sock",
     }
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    quiet: Options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with started(TOOLS / "weed", "server", flags, cwd=folder, **quiet) as process:
         server = Server(ports["s3.port"])
         wait_until(lambda: answers(server.port), process)
