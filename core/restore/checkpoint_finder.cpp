@@ -44,12 +44,16 @@ bool is_abandoned(const FoundCheckpoint& found, const StoredCheckpoint& stored,
          identity_of_run_in(run).has_abandoned(branch->second.integer(), stored);
 }
 
+Settings stated_checkpoint_options(Settings recorded) {
+  std::erase_if(recorded, [](const Setting& setting) { return setting.may_be_derived; });
+  return settings_under(recorded, {std::string(prefix)});
+}
+
 /// The result is empty if the folder has no record of a run.
 Settings recorded_checkpoint_options(const fs::path& run) {
   const fs::path config = RunFolder::config_file(run);
-  Settings recorded = exists(config) ? with_moved_paths(read_settings(config), run) : Settings();
-  std::erase_if(recorded, [](const Setting& setting) { return setting.may_be_derived; });
-  return settings_under(recorded, {std::string(prefix)});
+  return exists(config) ? stated_checkpoint_options(with_moved_paths(read_settings(config), run))
+                        : Settings();
 }
 
 /// A stop may have saved a step before its evaluation, whose result is then only in the log.
@@ -313,13 +317,11 @@ FoundCheckpoint CheckpointFinder::open_newest(const std::string& run,
 
 sdk::Retention::Best CheckpointFinder::ranking_of(const fs::path& run,
                                                   const StoredCheckpoint& newest) {
-  const Settings recorded =
-      sdk::is_bucket_url(run.native())
-          ? settings_under(
-                parse_settings(open_listed(newest).text_at({"run", "config"}),
-                               "the configuration in " + newest.path.string(), {}),
-                {"checkpoint.name", "checkpoint.keep_best_by", "checkpoint.keep_best_mode"})
-          : recorded_checkpoint_options(run);
+  const Settings recorded = sdk::is_bucket_url(run.native())
+                                ? stated_checkpoint_options(parse_settings(
+                                      open_listed(newest).text_at({"run", "config"}),
+                                      "the configuration in " + newest.path.string(), {}))
+                                : recorded_checkpoint_options(run);
   const auto section = read_section("checkpoint", recorded, *catalog_);
   return sdk::Retention::ranking_in(*section->component().options);
 }
