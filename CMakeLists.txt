@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(trainer VERSION 0.1.0 LANGUAGES CXX)
+project(trainer VERSION 0.2.0 LANGUAGES CXX)
 
 option(TRAINER_BUILD_TESTS "Build the tests" ON)
 option(TRAINER_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)

@@ -1,4 +1,4 @@
-# The CPU flavour. See docs/installing.md.
+# The CPU flavour. See docs/getting-started/installing.md.
 FROM ubuntu:24.04 AS build
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates python3 python3-pip

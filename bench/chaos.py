@@ -179,7 +179,7 @@ class Faults:
 
 
 def harm(folder: Path, count: int, seed: int, more: Options) -> Job:
-    text = shutil.copy(REPOSITORY / "docs/running.md", folder)
+    text = shutil.copy(REPOSITORY / "docs/concepts/runs.md", folder)
     options = {
         "data.train": text,
         "model.layers": 2,

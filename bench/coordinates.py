@@ -1,4 +1,4 @@
-"""Runs muP's coordinate check with and without muP, and draws both in docs/coordinates.svg."""
+"""Runs muP's coordinate check with and without muP, and draws both in docs/images/coordinates.svg."""
 
 import argparse
 import math
@@ -81,7 +81,7 @@ def main() -> None:
     parser.add_argument("text", type=Path, help="to train on")
     text = parser.parse_args().text
     panels = {title: measure(text, flags) for title, flags in PANELS.items()}
-    (REPOSITORY / "docs/coordinates.svg").write_text(draw(panels))
+    (REPOSITORY / "docs/images/coordinates.svg").write_text(draw(panels))
     for title, records in panels.items():
         print(f"{title}, the largest spread is {max(record['spread'] for record in records)}")
 

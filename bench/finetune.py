@@ -35,7 +35,7 @@ def download(name: str) -> str:
 
 def make_chats(count: int) -> str:
     """Cuts questions and answers from the manual. Their lengths are log-normal, as in real sets."""
-    pages = sorted(REPOSITORY.glob("docs/*.md"))
+    pages = sorted(REPOSITORY.glob("docs/*/*.md"))
     words = re.findall(r"[A-Za-z]+[,.]?", " ".join(page.read_text() for page in pages))
     dice = random.Random(0)
 

@@ -38,7 +38,7 @@ def main() -> None:
     model = download(MODEL)
     dtype = "bf16" if measure_product("bf16") else "fp32"
     peer = HFLM(model, device="cpu", dtype="bfloat16" if dtype == "bf16" else "float32")
-    words = re.findall(r"[A-Za-z]+[,.]?", (REPOSITORY / "docs/running.md").read_text())
+    words = re.findall(r"[A-Za-z]+[,.]?", (REPOSITORY / "docs/concepts/runs.md").read_text())
     print(f"{describe_machine()}; {MODEL} in {dtype}; {count} questions")
     print_heading("Shape", "Shots", "Seconds", "`lm-eval`", "Ratio")
     for name, shots, size in TASKS:

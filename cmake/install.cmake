@@ -20,7 +20,7 @@ install(DIRECTORY sdk/ DESTINATION include/trainer/sdk FILES_MATCHING PATTERN "*
 install(FILES "${PROJECT_BINARY_DIR}/include/trainer/headers_hash.h" DESTINATION include/trainer)
 install(DIRECTORY "${PROJECT_BINARY_DIR}/share/trainer" DESTINATION share)
 install(DIRECTORY docs examples DESTINATION share/doc/trainer)
-install(FILES README.md CHANGELOG.md DESTINATION share/doc/trainer)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md DESTINATION share/doc/trainer)
 install(FILES packaging/completion.bash DESTINATION share/bash-completion/completions RENAME trainer)
 install(FILES packaging/completion.zsh DESTINATION share/zsh/site-functions RENAME _trainer)
 install(FILES packaging/completion.fish DESTINATION share/fish/vendor_completions.d

@@ -10,7 +10,7 @@ macro(trainer_share file destination)
 endmacro()
 
 # The demo's training text: the manual and the public headers.
-file(GLOB manual CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" README*.md docs/*.md)
+file(GLOB manual CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" README*.md docs/*/*.md)
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" core/api/*.h sdk/*.h)
 foreach(file IN LISTS manual headers)
   string(REPLACE "/" "-" flat_name "${file}")

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <format>
-#include <map>
 
 #include <trainer/api/error.h>
 #include <trainer/sdk/io/spelling.h>
@@ -123,30 +122,19 @@ std::string OptionHelp::text() const {
 
 std::string OptionHelp::markdown() const {
   std::string page =
-      "# Options\n\n`trainer plugins --markdown` writes this page from the declarations.\n";
+      "# Options\n\nThis page lists the options of each section and each component. Set one in the "
+      "configuration file, or as `--SECTION.KEY=VALUE`.\n`trainer plugins NAME` prints one "
+      "entry, and `trainer plugins --markdown` writes the page.\n";
   for (const Topic& topic : topics_) {
     page += std::format("\n{} `{}`\n\n{}.\n", topic.is_table ? "###" : "##", topic.title,
                         as_markdown(topic.summary));
-    std::string rows;
-    std::map<const Topic*, std::vector<std::string>> repeated;
+    if (!topic.entries.empty()) {
+      page += "\n| Option | Meaning | Default | Takes | On resume |\n|---|---|---|---|---|\n";
+    }
     for (const Entry& entry : topic.entries) {
-      const Topic& first = *std::ranges::find_if(topics_, [&](const Topic& other) {
-        return std::ranges::count(other.entries, entry) > 0;
-      });
-      if (&first != &topic) {
-        repeated[&first].push_back('`' + entry.key.substr(entry.key.find('.') + 1) + '`');
-        continue;
-      }
-      rows +=
+      page +=
           std::format("| `{}` | {} | {} | {} | {} |\n", entry.key, as_markdown(entry.help),
                       as_markdown(entry.default_text), as_markdown(entry.values), entry.on_resume);
-    }
-    for (const auto& [first, keys] : repeated) {
-      page += std::format("\nAs for `{}`: {}.\n", first->title, sdk::join(keys, ", "));
-    }
-    if (!rows.empty()) {
-      page +=
-          "\n| Option | Meaning | Default | Takes | On resume |\n|---|---|---|---|---|\n" + rows;
     }
   }
   return page;

@@ -27,8 +27,6 @@ class OptionHelp {
     Value default_value;
     std::string default_text;
     std::string on_resume;
-
-    bool operator==(const Entry&) const = default;
   };
 
   /// A section, a component, or a table within one.

@@ -17,7 +17,8 @@ set_target_properties(disk_faults PROPERTIES
 # Several tests, so that they can run side by side.
 set(parts trainer plugin_probes plugin_linked plugin_cuda_on_host plugin_cuda_audit disk_faults)
 set(mesh_files test_mesh_arithmetic.py test_mesh_state.py test_optimizers.py test_packing.py
-               test_padding_free.py test_transforms.py test_compact_formats.py test_objectives.py)
+               test_padding_free.py test_transforms.py test_compact_formats.py test_objectives.py
+               test_combinations.py)
 set(worker_files test_collectives.py test_emergency.py test_hosts.py test_strangers.py
                  test_workers.py)
 set(elastic_files test_elastic.py test_multitier.py)

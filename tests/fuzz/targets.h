@@ -8,8 +8,8 @@
 
 namespace trainer::fuzz {
 
-/// An input is some files, each after a line `=== NAME` that follows a line break. That of
-/// `pickle` is the bare bytes.
+/// An input is some files, each after a line `=== NAME` that follows a line break. Those of
+/// `pickle` and `store` are the bare bytes.
 using Target = std::function<void(std::string_view input)>;
 
 /// By the name of their folder under tests/fixtures/fuzz.

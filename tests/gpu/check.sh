@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds on a machine with a GPU, and then runs check.py there; see docs/gpu-check.md.
+# Builds on a machine with a GPU, and then runs check.py there; see CONTRIBUTING.md.
 set -euo pipefail
 
 root=$(realpath "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/../..")

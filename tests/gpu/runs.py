@@ -21,7 +21,7 @@ JOB: Options = {
     "model.heads": 4,
     "model.vocab_size": 259,  # One that needs padding.
     "model.dropout": 0.1,
-    "data.train": REPOSITORY / "docs/*.md",
+    "data.train": REPOSITORY / "docs/*/*.md",
     "data.batch_size": 8,
     "data.sequence_length": 512,  # Attention's sums can vary only with several blocks of keys.
     "eval.batches": 2,

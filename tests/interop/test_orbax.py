@@ -32,7 +32,7 @@ def derive(key, positions):
 
 
 def state_digest(leaves):
-    """As docs/running.md defines it."""
+    """As docs/concepts/runs.md defines it."""
     total = 0
     for path, leaf in leaves.items():
         if path[0] in ("model", "optimizer") and isinstance(leaf, dict):

@@ -13,7 +13,7 @@ from small_tokenizers import mixed
 from their_bpe import train_there
 
 pytestmark = pytest.mark.usefixtures("text_workspace")
-MANUAL = "".join(page.read_text() for page in sorted(REPOSITORY.glob("docs/*.md")))
+MANUAL = "".join(page.read_text() for page in sorted(REPOSITORY.glob("docs/*/*.md")))
 
 
 def learned(source, *flags, size=2000, out="learned"):

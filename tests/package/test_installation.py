@@ -53,9 +53,9 @@ def test_the_version_names_libtorch_and_each_plugin(prefix, workspace):
 def test_the_option_reference_is_up_to_date(prefix, workspace):
     if (prefix / "lib/trainer/plugins/cuda.so").exists():
         pytest.skip("the page is that of the cpu flavour")
-    page = execute("trainer", "plugins", "--markdown", cwd=workspace).stdout
-    advice = "./dev run plugins --markdown > docs/options.md"
-    assert page == (REPOSITORY / "docs/options.md").read_text(), advice
+    cuda = f"--plugin={BUILD}/tests/lib/options"
+    page = execute("trainer", "plugins", "--markdown", cuda, cwd=workspace).stdout
+    assert page == (REPOSITORY / "docs/reference/options.md").read_text(), "run ./dev options"
 
 
 @pytest.mark.parametrize(

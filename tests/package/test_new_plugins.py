@@ -30,7 +30,7 @@ def test_a_new_plugin_passes_the_kit_and_trains_and_a_broken_one_fails(
 
 
 def test_the_guide_works_as_written(workspace):
-    guide = (REPOSITORY / "docs/first-plugin.md").read_text()
+    guide = (REPOSITORY / "docs/guides/first-plugin.md").read_text()
     for language, block in re.findall(r"```(\w+)\n(.*?)```", guide, re.DOTALL):
         if language == "cpp":
             (workspace / "signum/plugin.cpp").write_text(block)

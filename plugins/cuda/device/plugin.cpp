@@ -17,6 +17,7 @@
 #include <trainer/api/tensor/collectives.h>
 
 #include "../ops/aten_backend.h"
+#include "../options.h"
 #include "cublas_lt.h"
 #include "gpu.h"
 #include "graphs.h"
@@ -38,14 +39,7 @@ constexpr double least_tuned_flops = 16e9;
 
 class CudaBackend final : public AtenBackend, public Collectives, public Nsight {
  public:
-  static void declare_options(Options& options) {
-    AtenBackend::declare_options(options);
-    options
-        .declare("collectives", OptionType::choice,
-                 "How workers exchange tensors; gloo is slow, but lets them share a GPU")
-        .words({"nccl", "gloo"})
-        .by_default("nccl");
-  }
+  static void declare_options(Options& options) { declare_gpu_options(options); }
 
   explicit CudaBackend(Options& options) : CudaBackend(options, Gpu::find(0)) {}
 
@@ -179,5 +173,5 @@ class CudaBackend final : public AtenBackend, public Collectives, public Nsight 
 }  // namespace trainer::cuda
 
 TRAINER_PLUGIN(registry) {
-  registry.add<trainer::cuda::CudaBackend>("cuda", "Fused kernels and graphs, on an NVIDIA GPU");
+  registry.add<trainer::cuda::CudaBackend>("cuda", trainer::cuda::summary);
 }

@@ -29,34 +29,6 @@ int64_t most_exact_dropout_scores(const Options& options) {
 
 }  // namespace
 
-void AtenBackend::declare_options(Options& options) {
-  options.declare("graphs", OptionType::boolean, "Record a step as CUDA graphs, and replay them")
-      .by_default(true)
-      .on_resume(OnResume::harmless);
-  options.declare("kernels", OptionType::boolean, "Use our fused kernels beside LibTorch's")
-      .by_default(true)
-      .affects_rounding();
-  options
-      .declare("tune", OptionType::boolean,
-               "Time cuBLASLt's algorithms, and use the fastest for each matmul")
-      .by_default(true)
-      .affects_rounding();
-  options.declare("tf32", OptionType::boolean, "Let fp32 products round their inputs to TF32")
-      .by_default(false)
-      .affects_rounding();
-  options
-      .declare("attention_dropout", OptionType::choice,
-               "exact has the masks of every backend, library is faster; auto goes by the size")
-      .words({"auto", "exact", "library"})
-      .by_default("auto");
-  options
-      .declare("fp8_min_width", OptionType::integer,
-               "A layer with fewer inputs or outputs gains nothing from fp8, and goes without")
-      .by_default(1024)
-      .at_least(0)
-      .affects_rounding();
-}
-
 AtenBackend::AtenBackend(const Options& options, Engine engine, std::unique_ptr<MatmulTuner> tuner)
     : options_(options), engine_(std::move(engine)), tuner_(std::move(tuner)) {}
 

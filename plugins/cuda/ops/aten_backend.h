@@ -14,8 +14,6 @@ namespace trainer::cuda {
 
 class AtenBackend : public Backend, public DeviceQueue, public DeviceMemory {
  public:
-  static void declare_options(Options& options);
-
   void* query(std::string_view asked) noexcept override {
     if (asked == Stateful::id) {
       return static_cast<Stateful*>(tuner_.get());

@@ -21,6 +21,9 @@ trainer_add_plugin(cuda_audit LIBTORCH COMPONENTS backend:cuda-audit SOURCES ${s
 target_include_directories(plugin_cuda_audit PRIVATE "${plugin_source}")
 trainer_optimise_little(plugin_cuda_audit)
 
+trainer_add_plugin(cuda_options COMPONENTS backend:cuda SOURCES options/plugin.cpp
+                   DIRECTORY "${TRAINER_TEST_PLUGINS}/options")
+
 trainer_sources(sources . ../conformance)
 trainer_add_test(cuda SOURCES ${sources} PLUGINS cuda_on_host reference models
                  LIBRARIES trainer_network)

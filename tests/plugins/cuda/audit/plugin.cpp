@@ -1,5 +1,5 @@
 // The cuda backend's own ops on tensors that have shapes and no values, so that a step of any size
-// takes no time. It prints what each step would ask of an H100; see docs/gpu-check.md.
+// takes no time. It prints what each step would ask of an H100; see CONTRIBUTING.md.
 #include <algorithm>
 
 #include <trainer/api/plugin.h>
@@ -7,6 +7,7 @@
 #include "launches.h"
 #include "ledger.h"
 #include "ops/aten_backend.h"
+#include "options.h"
 #include "ops/start_up_check.h"
 
 namespace trainer::cuda {
@@ -42,7 +43,7 @@ class AddressAllocator final : public c10::Allocator {
 class CudaAudit final : public AtenBackend {
  public:
   static void declare_options(Options& options) {
-    AtenBackend::declare_options(options);
+    declare_op_options(options);
     options.declare("document_tokens", OptionType::integer, "The length of each packed document")
         .by_default(0);
   }

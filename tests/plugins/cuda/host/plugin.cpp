@@ -10,6 +10,7 @@
 
 #include "guarded_allocator.h"
 #include "ops/aten_backend.h"
+#include "options.h"
 #include "plain_documents.h"
 #include "pretend_algorithms.h"
 #include "recording.h"
@@ -30,7 +31,7 @@ std::unique_ptr<MatmulTuner> tuner_for(const Options& options) {
 class CudaOnHost final : public AtenBackend, public Collectives, public DeviceProfiler {
  public:
   static void declare_options(Options& options) {
-    AtenBackend::declare_options(options);
+    declare_op_options(options);
     options.declare("fault", OptionType::string, "A wrong kernel, memory, or rank 1's capture")
         .by_default("");
     options.declare("guard_pages", OptionType::boolean, "Watch the kernels' addresses")

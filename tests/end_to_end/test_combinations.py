@@ -1,0 +1,118 @@
+"""Any mix of features trains and resumes to the same bits, or is refused before its first step.
+
+COMBINATIONS=N draws more of them than CI has time for.
+"""
+
+import os
+import random
+import re
+import signal
+
+import pytest
+from driver import ON_HOST, Run, signal_at
+from meshes import FEATURES, MODELS, mesh
+from objective_jobs import SOURCE, jobs_in, write_records
+from program import REFUSED
+
+LORA = {"transform.lora.rank": 2}
+OBJECTIVES = ["text", "packed examples", "examples", "dpo", "kto", "distill", "grpo"]
+CHOICES = {
+    "weights": {
+        "fp32": {},
+        "bf16": {"precision.dtype": "bf16"},
+        "bf16 masters": {"precision.dtype": "bf16", "precision.master_dtype": "bf16"},
+        "int8 matmuls": {"precision.dtype": "bf16", "precision.matmul": "int8"},
+        "lora": LORA,
+        "lora on bf16": LORA | {"precision.dtype": "bf16", "precision.frozen_dtype": "bf16"},
+        "lora on int8": LORA | {"precision.frozen_dtype": "int8"},
+        "qlora": LORA | {"precision.dtype": "bf16", "precision.frozen_dtype": "nf4"},
+    },
+    "optimizer": {
+        "adamw": {},
+        "8-bit adamw": {"optimizer.state_dtype": "int8"},
+        "offloaded adamw": {"optimizer.state_dtype": "bf16", "optimizer.offload": True},
+        "muon": {"optimizer.name": "muon"},
+        "8-bit muon": {"optimizer.name": "muon", "optimizer.state_dtype": "int8"},
+        "lion": {"optimizer.name": "lion"},
+        "adafactor": {"optimizer.name": "adafactor"},
+    },
+    "checkpointer": {
+        "orbax": {},
+        "mdl": {"ckpt": "mdl"},
+        "emergency": {"ckpt": "emergency", "checkpoint.local_dir": "local"},
+    },
+    "mesh": {"alone": {}}
+    | {
+        axis: mesh(**{axis: 2})
+        for axis in ("data", "fsdp", "tensor", "context", "pipeline", "expert")
+    },
+    "recompute": {name: {"model.recompute": name} for name in ("none", "cheap", "layer")},
+    "backend": {"cpu": {}, "cpu again": {}, "cuda": ON_HOST},
+}
+# What a refusal may say. The manual lists each among the features that cannot be combined.
+REASONS = []
+FAMILIES = MODELS | FEATURES
+AXES = {"family": FAMILIES, "objective": OBJECTIVES} | CHOICES
+
+
+def draw(count):
+    """Each axis goes through all its values, in a new order, before it repeats one."""
+    dice = random.Random(0)
+    columns = [
+        [name for _ in range(count) for name in dice.sample(list(names), len(names))][:count]
+        for names in AXES.values()
+    ]
+    return [dict(zip(AXES, names, strict=True)) for names in zip(*columns, strict=True)]
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    """Gives the folder of a family, with the records and a trained model."""
+    folders = {}
+
+    def folder_of(family):
+        if family not in folders:
+            folders[family] = folder = tmp_path_factory.mktemp("family")
+            write_records(folder)
+            shape = {"model.arch": None, "model.width": 64, "run.steps": 10} | FAMILIES[family]
+            Run(folder, "source", SOURCE | shape).train()
+            (folder / "teacher").symlink_to("source")
+        return folders[family]
+
+    return folder_of
+
+
+def job_of(objective, folder):
+    jobs = jobs_in(folder)
+    supervised = jobs["kto"] | {"objective.name": None, "data.train": folder / "forms.jsonl"}
+    return {
+        **jobs,
+        "text": supervised | {"data.train": folder / "text.txt"},
+        "examples": supervised,
+        "packed examples": supervised | {"data.packing": True},
+    }[objective]
+
+
+@pytest.mark.parametrize(
+    "drawn",
+    draw(int(os.environ.get("COMBINATIONS", "12"))),
+    ids=lambda drawn: "/".join(drawn.values()),
+)
+def test_it_resumes_to_the_same_bits_or_is_refused(workspace, models, drawn):
+    chosen = {key: on for axis in CHOICES for key, on in CHOICES[axis][drawn[axis]].items()}
+    options = job_of(drawn["objective"], models(drawn["family"])) | chosen | {"run.steps": 4}
+    straight, killed = (Run(workspace, name, options) for name in ("straight", "killed"))
+    result = straight.train(expect=None)
+    if result.returncode == REFUSED:
+        message = result.stderr[result.stderr.index("error: ") :]
+        assert not straight.events("step")
+        assert any(re.search(pattern, message) for pattern in REASONS), message
+        return
+    assert result.returncode == 0, result.stderr
+    assert all(0 <= loss < 20 for loss in map(abs, straight.series("loss")))
+
+    saving = {"checkpoint.every": 2, "checkpoint.async": False}
+    assert killed.train(saving | signal_at(4, signal.SIGKILL), expect=None).returncode != 0
+    killed.train(signal_at(0, 0))
+    assert killed.steps_of("restore")[-1] in (2, 3)
+    assert killed.outcome() == straight.outcome()
