@@ -317,8 +317,9 @@ class Parser {
     command->add_option("--temperature", sampler.temperature, "0 takes the likeliest token")
         ->capture_default_str();
     command->add_option("--top-k", sampler.top_k, "Draw from so many of the likeliest; 0 for all");
-    command->add_option("--top-p", sampler.top_p,
-                        "Draw from the likeliest that have this share of the probability");
+    command->add_option(
+        "--top-p", sampler.top_p,
+        "Nucleus sampling: sample from the most likely tokens with this total probability");
     command->add_option("--seed", sampling.seed, "Decides the sample")->capture_default_str();
   }
 

@@ -57,7 +57,7 @@ OptionHelp::OptionHelp(Catalog& catalog, const std::string& name) {
   };
   for (const CoreSection& section : core_sections()) {
     if (is_wanted(section.name)) {
-      add({std::format("[{}]", section.name), "The options that the core reads"},
+      add({std::format("[{}]", section.name), "General options of this section"},
           std::string(section.name),
           [&](Options& options) { declare_core_options(section, catalog, options); });
     }

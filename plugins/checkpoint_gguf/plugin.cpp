@@ -92,5 +92,6 @@ class Gguf final : public Checkpointer, public ModelExporter, public TransformKe
 }  // namespace trainer::gguf
 
 TRAINER_PLUGIN(registry) {
-  registry.add<trainer::gguf::Gguf>("gguf", "Exports a model for llama.cpp; no run saves in it");
+  registry.add<trainer::gguf::Gguf>(
+      "gguf", "Exports a GGUF model for llama.cpp; it cannot save a run's checkpoints");
 }

@@ -26,7 +26,7 @@ class HuggingFace final : public Checkpointer,
     sdk::ReadLimits::declare_options(options);
     options
         .declare("shard_megabytes", OptionType::real,
-                 "The most in one file of an exported model's weights")
+                 "The maximum size of one weights file in an exported model")
         .above(0)
         .at_most(1e9)
         .by_default(5000.0);
@@ -80,5 +80,5 @@ class HuggingFace final : public Checkpointer,
 
 TRAINER_PLUGIN(registry) {
   registry.add<trainer::hf::HuggingFace>(
-      "hf", "Hugging Face models, to start from and to export; no run saves in it");
+      "hf", "Loads and exports Hugging Face models; it cannot save a run's checkpoints");
 }

@@ -43,7 +43,7 @@ void FileFormat::declare_options(Options& options) {
   sdk::ReadLimits::declare_options(options);
   options
       .declare("follow_links", OptionType::boolean,
-               "Read the other files that a .mdl file names for its tensors")
+               "Follow a .mdl file's links to tensors in other files")
       .by_default(false)
       .also_for(OptionUse::reading)
       .on_resume(OnResume::harmless);

@@ -50,5 +50,5 @@ TRAINER_PLUGIN(registry) {
   registry.add<mdl::Mdl<sdk::PersistentCheckpointer>>(
       "mdl", "Cerebras .mdl files with checksums, saved in the background");
   registry.add<mdl::Mdl<sdk::EmergencyCheckpointer>>(
-      "mdl-emergency", "mdl, and frequent checkpoints on each host's RAM disk");
+      "mdl-emergency", "The mdl format, plus frequent checkpoints on each host's RAM disk");
 }

@@ -10,19 +10,23 @@ void FormatOptions::declare(Options& options) {
   declare("use_ocdbt", boolean, "Write a few large files; false writes one for each chunk")
       .by_default(true);
   declare("use_zarr3", boolean, "Write Zarr 3 arrays; false writes Zarr 2").by_default(true);
-  declare("compression", choice, "Of the chunks; zstd is slow, and saves little on trained weights")
+  declare("compression", choice,
+          "The compression of the chunks; zstd is slow, and saves little on trained weights")
       .words({"none", "zstd"})
       .by_default("none");
   sdk::ReadLimits::declare_options(options);
-  declare("maxtext.rotary", choice, "In MaxText's layout: pairs for Llama 3.1 and later")
+  declare(
+      "maxtext.rotary", choice,
+      "For MaxText's layout: which channels RoPE rotates together; pairs for Llama 3.1 and later")
       .words({"halves", "pairs"})
       .by_default_from("pairs with the rotary scaling llama3, and otherwise halves in an export")
       .also_for(OptionUse::translating);
-  declare("maxtext.scaled_logits", boolean, "In MaxText's layout: its normalize_embedding_logits")
+  declare("maxtext.scaled_logits", boolean,
+          "For MaxText's layout: the value of its normalize_embedding_logits")
       .by_default_from("true")
       .also_for(OptionUse::translating);
   declare("maxtext.check_scaling", boolean,
-          "Refuse to export a rotary scaling llama3 with other numbers than MaxText's fixed ones")
+          "Refuse to export llama3 RoPE scaling whose parameters differ from MaxText's fixed ones")
       .by_default(true);
 }
 

@@ -46,8 +46,10 @@ TRAINER_PLUGIN(registry) {
   using Emergency = orbax::Orbax<sdk::EmergencyCheckpointer>;
   registry.add<orbax::Orbax<sdk::PersistentCheckpointer>>(
       "orbax", "Orbax checkpoints with checksums, saved in the background");
-  registry.add<Emergency>("emergency", "orbax, and frequent checkpoints on each host's RAM disk");
+  registry.add<Emergency>("emergency",
+                          "The orbax format, plus frequent checkpoints on each host's RAM disk");
   registry.add<Emergency>("orbax-emergency", "Another name for emergency");
   registry.add<orbax::Orbax<sdk::MultiTierCheckpointer>>(
-      "multitier", "Only local saves, which a replicator copies to a peer and backs up");
+      "multitier",
+      "Saves only to local storage; a replicator copies each checkpoint to a peer and backs it up");
 }

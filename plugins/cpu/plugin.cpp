@@ -54,13 +54,14 @@ class CpuBackend final : public sdk::HostBackend {
           .affects_rounding();
     };
     declare_matmuls("fp32_products",
-                    "Whose kernel multiplies fp32 matrices; auto is our own with AVX2 or better");
+                    "Which kernel runs fp32 matmuls; auto is our own with AVX2 or better");
     declare_matmuls("bf16_products",
-                    "The same for bf16; auto is our own with AVX512_BF16 and no AMX");
-    declare_matmuls("int8_products", "The same for int8; auto is our own unless there is AMX");
+                    "Which kernel runs bf16 matmuls; auto is our own with AVX512_BF16 and no AMX");
+    declare_matmuls("int8_products",
+                    "Which kernel runs int8 matmuls; auto is our own unless there is AMX");
     options
         .declare("time_ops", OptionType::integer,
-                 "Log a table of the time per op, over this many steps at a time; 0 for none")
+                 "Log a table of the time per op, averaged over this many steps; 0 turns it off")
         .at_least(0)
         .by_default(0)
         .on_resume(OnResume::harmless);
@@ -136,5 +137,5 @@ class CpuBackend final : public sdk::HostBackend {
 }  // namespace trainer::cpu
 
 TRAINER_PLUGIN(registry) {
-  registry.add<trainer::cpu::CpuBackend>("cpu", "Fused kernels and fast products, on the CPU");
+  registry.add<trainer::cpu::CpuBackend>("cpu", "Fused kernels and fast matmuls, on the CPU");
 }

@@ -36,48 +36,48 @@ class Files final : public DataSource,
     declare_tokenizer_options(options);
     RecordEncoder::declare_options(options);
     options
-        .declare(
-            "shuffle", OptionType::boolean,
-            "Cut and order the rows anew in every epoch; modelzoo orders them as Model Zoo does")
+        .declare("shuffle", OptionType::boolean,
+                 "Split and shuffle the data anew in every epoch; modelzoo uses Model Zoo's order")
         .words({"modelzoo"})
         .by_default(true)
         .on_resume(OnResume::guarded)
         .not_for(OptionUse::evaluating);
     options
         .declare("packing", OptionType::boolean,
-                 "Fill rows with documents that do not see each other")
+                 "Sequence packing: fill each sequence with several documents, which do not attend "
+                 "to each other")
         .by_default(false)
         .on_resume(OnResume::guarded);
     options
         .declare("fill_length", OptionType::integer,
-                 "The tokens to which texts are cut, and examples are packed")
+                 "The length in tokens to which texts are split and examples are packed")
         .by_default_from("data.sequence_length, as it was before a long example raised it")
         .at_least(1)
         .on_resume(OnResume::guarded);
     // The fingerprint guards a resume against any change of these that matters.
     options
         .declare("eval_counts_examples", OptionType::boolean,
-                 "The end that is held out by default has at most a tenth of the examples")
+                 "Limit the default validation split to a tenth of the examples")
         .by_default(true)
         .formerly(false)
         .on_resume(OnResume::harmless);
     options
         .declare("overlong", OptionType::choice,
-                 "What becomes of an example that is longer than data.sequence_length")
+                 "What to do with an example that is longer than data.sequence_length")
         .words({"refuse", "cut", "drop"})
         .by_default("refuse")
         .formerly("cut")
         .on_resume(OnResume::harmless);
     options
         .declare("require_end_token", OptionType::boolean,
-                 "Refuse documents that the tokenizer has no token to end")
+                 "Refuse documents if the tokenizer has no end-of-text token")
         .by_default(true)
         .formerly(false)
         .on_resume(OnResume::harmless)
         .also_for(OptionUse::tokenizing);
     options
         .declare("fingerprint", OptionType::choice,
-                 "How much of other programs' large token files is hashed, to notice a change")
+                 "How much of other programs' large token files is hashed to detect changes")
         .words({"whole", "sample"})
         .by_default("whole")
         .formerly("sample")

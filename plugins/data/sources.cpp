@@ -24,7 +24,8 @@ Option& declare_paths(Options& options, const char* name, const char* help) {
 }
 
 Option& declare_format(Options& options, OnResume rule) {
-  return options.declare("format", OptionType::choice, "What the files with no signature hold")
+  return options
+      .declare("format", OptionType::choice, "The format of files that have no identifying header")
       .words(
           {"auto", "text", "jsonl", "json", "chat", "csv", "tsv", "parquet", "arrow", "u16", "u32"})
       .on_resume(rule);
@@ -49,12 +50,14 @@ std::string encoding_in(const Options& options) {
 }
 
 void declare_subset(Options& options, OnResume rule) {
-  options.declare("subset", OptionType::string, "The shares of the rows to use: \"0-0.1,0.5-1\"")
+  options
+      .declare("subset", OptionType::string,
+               "The ranges of the sequences to use, as fractions: \"0-0.1,0.5-1\"")
       .on_resume(rule);
 }
 
 void declare_entry(Options& options, OnResume rule) {
-  options.declare("name", OptionType::string, "Its name in the evaluation's results")
+  options.declare("name", OptionType::string, "Its name in the evaluation results")
       .by_default_from("that of its first path")
       .on_resume(OnResume::harmless);
   declare_format(options, rule).by_default_from("data.format");
@@ -65,7 +68,9 @@ void declare_entry(Options& options, OnResume rule) {
 
 void declare_member(Options& options) {
   declare_paths(options, "train", "Files, folders or globs");
-  options.declare("weight", OptionType::real, "Its share of the rows, against the others' weights")
+  options
+      .declare("weight", OptionType::real,
+               "Its share of the sequences, relative to the other sources' weights")
       .at_least(0)
       .at_most(1e18)
       .by_default(1.0)
@@ -160,12 +165,16 @@ void Sources::declare_options(Options& options) {
       .per_host()
       .by_default_from("the program's own manual and headers");
   declare_subset(options, OnResume::guarded);
-  options.declare_tables("mix", "In place of train: sources that share the rows by weight")
+  options.declare_tables("mix", "Instead of train: a mixture of sources, sampled by weight")
       .declare = declare_member;
-  declare_paths(options, "eval", "Data to evaluate on: files, folders or globs").per_host();
-  options.declare_tables("eval_set", "In place of eval: sets that are reported by name").declare =
-      declare_evaluation_set;
-  options.declare("eval_fraction", OptionType::real, "With no eval, the end of train to hold out")
+  declare_paths(options, "eval", "Validation data: files, folders or globs").per_host();
+  options
+      .declare_tables("eval_set", "Instead of eval: several validation sets, each reported by name")
+      .declare = declare_evaluation_set;
+  options
+      .declare(
+          "eval_fraction", OptionType::real,
+          "Without eval: the fraction at the end of the training data to use as the validation set")
       .by_default_from("a tenth, up to a million tokens")
       .at_least(0)
       .below(1)
@@ -180,7 +189,8 @@ void Sources::declare_options(Options& options) {
   // The fingerprint guards a resume against any change of these that matters.
   options
       .declare("detect", OptionType::choice,
-               "What tells records, tables and READMEs from text, where format does not")
+               "Whether to tell records, tables and READMEs from plain text by content or by file "
+               "name, unless format says")
       .words({"content", "name"})
       .by_default("content")
       .formerly("name")
@@ -188,7 +198,8 @@ void Sources::declare_options(Options& options) {
       .also_for(OptionUse::tokenizing);
   options
       .declare("as_listed", OptionType::boolean,
-               "Also read held-out files, repeated ones, and an incomplete set of shards")
+               "Read the files exactly as listed, even validation and test splits, duplicates and "
+               "an incomplete set of shards")
       .by_default(false)
       .formerly(true)
       .on_resume(OnResume::harmless)

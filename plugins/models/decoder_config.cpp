@@ -72,12 +72,12 @@ void declare_balancing(Options& options) {
         .not_for(OptionUse::generating)
         .not_for(OptionUse::converting);
   };
-  declare("router.aux_loss_weight", OptionType::real, "The weight of the load-balancing loss")
+  declare("router.aux_loss_weight", OptionType::real, "The weight of the MoE load-balancing loss")
       .at_least(0)
       .by_default_from("0.01; 0 for a Hugging Face model")
       .not_for(OptionUse::evaluating);
   declare("router.z_loss_weight", OptionType::real,
-          "The weight of the loss that keeps the router's logits small")
+          "The weight of the router z-loss, which keeps the router's logits small")
       .at_least(0)
       .by_default_from("0")
       .not_for(OptionUse::evaluating);
@@ -126,19 +126,20 @@ void DecoderConfig::declare_options(Options& options) {
     options.declaration(name).in_summary();
   }
   declare_std("init_std",
-              "The standard deviation of initial weights; over sqrt(2 layers) for output "
-              "projections. fan_in is MaxText's")
+              "The standard deviation of initial weights, divided by sqrt(2 * layers) for output "
+              "projections; fan_in initializes as MaxText does")
       .words({"fan_in"})
       .by_default(0.02);
-  declare_std("embedding_init_std", "That standard deviation, for the embeddings")
+  declare_std("embedding_init_std", "The standard deviation of the initial embeddings")
       .by_default_from("init_std");
-  declare_std("output_init_std", "That standard deviation, for o_proj and down_proj")
+  declare_std("output_init_std", "The standard deviation of the initial o_proj and down_proj")
       .by_default_from("init_std / sqrt(2 layers)");
-  declare_std("mlp_output_init_std", "That standard deviation, for down_proj alone")
+  declare_std("mlp_output_init_std", "The standard deviation of the initial down_proj alone")
       .by_default_from("output_init_std");
   options
       .declare("mtp_loss_weight", OptionType::real,
-               "Adds a layer that predicts the token after the next, with this weight on its loss")
+               "Multi-token prediction: adds a layer that predicts the token after the next, with "
+               "this loss weight")
       .at_least(0)
       .on_resume(OnResume::fixed)
       .not_for(evaluating)
@@ -146,7 +147,7 @@ void DecoderConfig::declare_options(Options& options) {
       .not_for(converting);
   options
       .declare("dropout", OptionType::real,
-               "The share dropped from embeddings, attention weights and residual branches")
+               "The dropout probability for embeddings, attention weights and residual branches")
       .at_least(0)
       .below(1)
       .by_default(0.0)
@@ -154,8 +155,8 @@ void DecoderConfig::declare_options(Options& options) {
       .not_for(generating);
   options
       .declare("recompute", OptionType::choice,
-               "What the backward pass computes again to save memory: cheap is norms and "
-               "activations, and auto as many layers as the run needs to fit")
+               "Activation checkpointing, to save memory: cheap recomputes norms and activations, "
+               "layer whole layers, and auto as many layers as needed to fit")
       .words({"auto", "none", "cheap", "layer"})
       .by_default("auto")
       .on_resume(OnResume::harmless)

@@ -12,7 +12,7 @@ inline constexpr const char* reference_key = "reference";
 inline void declare_reference(Options& options) {
   options
       .declare(reference_key, OptionType::path,
-               "The model to stay close to: a folder, a run or a Hub name")
+               "The reference model: a folder, a run or a Hub name")
       .by_default_from("the model as the run began")
       .per_host()
       .on_resume(OnResume::harmless);
@@ -21,7 +21,7 @@ inline void declare_reference(Options& options) {
 inline void declare_dropout_switch(Options& options, bool by_default) {
   options
       .declare("disable_dropout", OptionType::boolean,
-               "Train without the model's and the adapters' dropout")
+               "Turn off dropout in the model and its adapters")
       .by_default(by_default);
 }
 

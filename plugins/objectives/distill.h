@@ -9,19 +9,17 @@ class Distill final : public Objective {
  public:
   static void declare_options(Options& options) {
     // The host compares its weights with those that the run recorded, so it may move.
-    options
-        .declare("teacher", OptionType::path,
-                 "The model to learn from: a folder, a run or a Hub name")
+    options.declare("teacher", OptionType::path, "The teacher model: a folder, a run or a Hub name")
         .per_host()
         .on_resume(OnResume::harmless);
-    options.declare("teacher_dtype", OptionType::choice, "In which its weights are held")
+    options.declare("teacher_dtype", OptionType::choice, "The dtype of the teacher's weights")
         .words({"fp32", "bf16", "fp16", "int8", "nf4"})
         .by_default_from("the type that it is quantized to, or else precision.dtype")
         .on_resume(OnResume::guarded);
     options
-        .declare(
-            "beta", OptionType::real,
-            "From the forward KL at 0, over Jensen-Shannon's divergence, to the reverse KL at 1")
+        .declare("beta", OptionType::real,
+                 "Interpolates the loss: 0 is the forward KL, 1 the reverse KL, and between them "
+                 "the generalized Jensen-Shannon divergence")
         .by_default(0.0)
         .at_least(0)
         .at_most(1);
@@ -30,7 +28,7 @@ class Distill final : public Objective {
         .at_least(0.01);
     options
         .declare("label_share", OptionType::real,
-                 "The share of the loss that is the cross-entropy of the data's own tokens")
+                 "The fraction of the loss that is the cross-entropy on the data's own tokens")
         .by_default(0.0)
         .at_least(0)
         .below(1);

@@ -14,21 +14,23 @@ class Dpo final : public Objective {
   static void declare_options(Options& options) {
     options
         .declare("beta", OptionType::real,
-                 "The higher, the closer the model stays to the reference")
+                 "The strength of the KL penalty; higher keeps the model closer to the reference")
         .by_default(0.1)
         .above(0);
-    options.declare("loss_type", OptionType::choice, "DPO's own loss, IPO's, or robust DPO's")
+    options
+        .declare("loss_type", OptionType::choice,
+                 "The loss: sigmoid is standard DPO, ipo is IPO, and robust is robust DPO")
         .words({"sigmoid", "ipo", "robust"})
         .by_default("sigmoid");
     options
         .declare("label_smoothing", OptionType::real,
-                 "The share of the pairs that are thought to be the wrong way round")
+                 "The fraction of the pairs whose preference is assumed to be flipped")
         .by_default(0.0)
         .at_least(0)
         .below(0.5);
     options
         .declare("sft_weight", OptionType::real,
-                 "Adds so much of the cross-entropy of the chosen answers")
+                 "The weight of an added cross-entropy (SFT) loss on the chosen answers")
         .by_default(0.0)
         .at_least(0);
     declare_reference(options);

@@ -60,26 +60,32 @@ std::span<float> completion_in(const at::Tensor& table, size_t row, const TokenS
 void Grpo::declare_options(Options& options) {
   using enum OptionType;
   Rewards::declare_options(options);
-  options.declare("group_size", integer, "The completions for each prompt")
+  options.declare("group_size", integer, "The number of completions sampled for each prompt")
       .by_default(8)
       .at_least(2)
       .at_most(4096)
       .on_resume(OnResume::guarded);
-  options.declare("max_new_tokens", integer, "The most tokens in a completion")
+  options.declare("max_new_tokens", integer, "The maximum number of tokens in a completion")
       .by_default(512)
       .at_least(1)
       .at_most(1 << 24);
-  options.declare("temperature", real, "Of the samples, and of their log-probabilities")
+  options
+      .declare("temperature", real,
+               "The sampling temperature, which also applies to the log-probabilities")
       .by_default(1.0)
       .at_least(0.01);
-  options.declare("top_k", integer, "Draw from so many of the likeliest tokens; 0 for all")
+  options.declare("top_k", integer, "Sample from the k most likely tokens; 0 for all")
       .by_default(0)
       .at_least(0);
-  options.declare("top_p", real, "Draw from the likeliest that have this share of the probability")
+  options
+      .declare("top_p", real,
+               "Nucleus sampling: sample from the most likely tokens with this total probability")
       .by_default(1.0)
       .above(0)
       .at_most(1);
-  options.declare("sampling_batch_size", integer, "The sequences that a worker generates at a time")
+  options
+      .declare("sampling_batch_size", integer,
+               "The sequences that a worker generates at a time, each with its own KV cache")
       .by_default(32)
       .at_least(1)
       .at_most(1 << 16)
@@ -93,30 +99,37 @@ void Grpo::declare_options(Options& options) {
       .at_least(0)
       .on_resume(OnResume::guarded);
   declare_reference(options);
-  options.declare("num_iterations", integer, "The steps that learn from each batch of samples")
+  options
+      .declare("num_iterations", integer, "The number of training steps on each batch of samples")
       .by_default(1)
       .at_least(1)
       .at_most(1024)
       .on_resume(OnResume::fixed);
-  options.declare("epsilon", real, "In those steps, a token's probability may fall by this share")
+  options
+      .declare("epsilon", real,
+               "The lower clipping range: the probability ratio is clipped at 1 - epsilon")
       .by_default(0.2)
       .above(0)
       .below(1);
-  options.declare("epsilon_high", real, "And it may rise by this one")
+  options
+      .declare("epsilon_high", real,
+               "The upper clipping range: the probability ratio is clipped at 1 + epsilon_high")
       .by_default_from("objective.epsilon")
       .above(0);
   options
       .declare("loss_type", choice,
-               "What the loss is divided by: dapo and bnpo take the batch's tokens, grpo each "
-               "completion's, and dr_grpo the most there could be")
+               "How the loss is normalized: dapo and bnpo by the batch's tokens, grpo by each "
+               "completion's, and dr_grpo by the maximum possible number")
       .words({"dapo", "bnpo", "grpo", "dr_grpo"})
       .by_default("dapo");
-  options.declare("scale_rewards", choice, "Whose standard deviation divides the advantages")
+  options
+      .declare("scale_rewards", choice,
+               "Divide the advantages by the standard deviation of the group's rewards, of the "
+               "batch's, or not at all")
       .words({"group", "batch", "none"})
       .by_default("group");
   options
-      .declare("mask_truncated_completions", boolean,
-               "Do not learn from completions that have not ended")
+      .declare("mask_truncated_completions", boolean, "Leave truncated completions out of the loss")
       .by_default(false);
   declare_dropout_switch(options, false);
 }

@@ -14,13 +14,17 @@ class Kto final : public Objective {
   static void declare_options(Options& options) {
     options
         .declare("beta", OptionType::real,
-                 "The higher, the closer the model stays to the reference")
+                 "The strength of the KL penalty; higher keeps the model closer to the reference")
         .by_default(0.1)
         .above(0);
-    options.declare("desirable_weight", OptionType::real, "Of the answers whose label is true")
+    options
+        .declare("desirable_weight", OptionType::real,
+                 "The loss weight of answers whose label is true")
         .by_default(1.0)
         .at_least(0);
-    options.declare("undesirable_weight", OptionType::real, "Of those whose label is false")
+    options
+        .declare("undesirable_weight", OptionType::real,
+                 "The loss weight of answers whose label is false")
         .by_default(1.0)
         .at_least(0);
     declare_reference(options);

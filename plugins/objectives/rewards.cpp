@@ -57,7 +57,8 @@ void Rewards::declare_options(Options& options) {
       .on_resume(OnResume::guarded);
   options
       .declare("pattern", OptionType::string,
-               "For regex: what a completion must contain. A group in it must equal the answer")
+               "For regex: the pattern that a completion must contain. A capture group in it must "
+               "equal the answer")
       .on_resume(OnResume::guarded);
   options
       .declare("reward_program", OptionType::path,
@@ -67,7 +68,9 @@ void Rewards::declare_options(Options& options) {
       .per_start()
       .per_host()
       .on_resume(OnResume::harmless);
-  options.declare("reward_seconds", OptionType::real, "The time that it has for one batch")
+  options
+      .declare("reward_seconds", OptionType::real,
+               "The time limit of the reward program for one batch")
       .by_default(60.0)
       .above(0)
       .on_resume(OnResume::harmless);

@@ -11,14 +11,19 @@ class Adafactor final : public Formula {
  public:
   static void declare_options(Options& options) {
     declare_common(options, 1e-2);
-    declare_pair(options, "eps", "Added to squared gradients; and the least scale of a parameter")
+    declare_pair(options, "eps",
+                 "Two values: one added to squared gradients, and the minimum scale of a parameter")
         .above(0)
         .by_default(Value::List{1e-30, 1e-3})
         .shapes_state();
-    options.declare("decay_rate", OptionType::real, "Update t has a share of t ^ this in the means")
+    options
+        .declare("decay_rate", OptionType::real,
+                 "At update t, the new squared gradient has the weight t ^ decay_rate in the "
+                 "running averages")
         .by_default(-0.8)
         .at_most(0);
-    declare_switch(options, "scale_parameter", "Step in proportion to each parameter's size", true);
+    declare_switch(options, "scale_parameter",
+                   "Scale each update by the root mean square of its parameter", true);
     WeightDecay::declare_options(options).by_default(0.0);
   }
 

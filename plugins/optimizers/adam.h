@@ -38,7 +38,8 @@ class AdamBase : public Formula {
   static void declare_shared(Options& options, const char* betas, const char* weight_decay) {
     options
         .declare("variant", OptionType::choice,
-                 "Whose rule: modelzoo adds eps before the bias correction, and pytorch after it")
+                 "Which implementation to match: modelzoo adds eps before the bias correction, and "
+                 "pytorch after it")
         .words({"pytorch", "modelzoo"})
         .by_default("pytorch")
         .shapes_state();
@@ -47,9 +48,9 @@ class AdamBase : public Formula {
     declare_eps(options).by_default_from("1e-8; for modelzoo 1e-6");
     declare_eps_root(options);
     WeightDecay::declare_options(options).by_default_from(weight_decay);
-    declare_switch(options, "amsgrad", "Divide by the largest second moment so far", false)
+    declare_switch(options, "amsgrad", "AMSGrad: divide by the largest second moment so far", false)
         .on_resume(OnResume::fixed);
-    declare_switch(options, "correct_bias", "Make up for moments that begin at zero", true);
+    declare_switch(options, "correct_bias", "Apply bias correction to the moments", true);
     declare_moment_dtypes(options);
   }
 

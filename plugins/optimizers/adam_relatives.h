@@ -147,7 +147,7 @@ class Lion final : public Formula {
  public:
   static void declare_options(Options& options) {
     declare_common(options, 1e-4);
-    declare_pair(options, "betas", "The momentum's share in the step, and how slowly it forgets")
+    declare_pair(options, "betas", "The momentum's weight in the update, and its decay rate")
         .below(1)
         .by_default(Value::List{0.9, 0.99})
         .shapes_state();

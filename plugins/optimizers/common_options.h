@@ -18,31 +18,32 @@ inline Option& declare_pair(Options& options, const char* name, const char* help
 }
 
 inline Option& declare_betas(Options& options) {
-  return declare_pair(options, "betas", "How slowly the first and second moments forget")
+  return declare_pair(options, "betas", "The decay rates of the first and second moments")
       .below(1)
       .shapes_state();
 }
 
 inline Option& declare_eps(Options& options) {
-  return options.declare("eps", OptionType::real, "Keeps a divisor from being zero")
+  return options
+      .declare("eps", OptionType::real, "Added to the denominator, for numerical stability")
       .above(0)
       .shapes_state();
 }
 
 inline void declare_eps_root(Options& options) {
-  declare_real(options, "eps_root", "Added to the second moment, before its root is taken", 0);
+  declare_real(options, "eps_root", "Added to the second moment, inside the square root", 0);
 }
 
 inline void declare_moment_dtypes(Options& options) {
   options
       .declare("state_dtype", OptionType::choice,
-               "How the moments of matrices are stored, rounded stochastically")
+               "The dtype of the moments of matrices, with stochastic rounding")
       .words({"fp32", "bf16", "int8"})
       .by_default("fp32")
       .on_resume(OnResume::fixed);
   options
       .declare("first_moment_dtype", OptionType::choice,
-               "As in optax: how the first moment alone is stored")
+               "The dtype of the first moment alone, as in optax")
       .words({"fp32", "bf16"})
       .by_default("fp32")
       .on_resume(OnResume::fixed);

@@ -10,10 +10,11 @@ class Sgd final : public Formula {
  public:
   static void declare_options(Options& options) {
     declare_common(options, 1e-3);
-    declare_real(options, "momentum", "How much of the last direction carries over", 0);
-    declare_real(options, "dampening", "The share of a gradient that momentum ignores", 0)
+    declare_real(options, "momentum", "The momentum factor", 0);
+    declare_real(options, "dampening",
+                 "The dampening of the momentum: the fraction of each gradient that it ignores", 0)
         .at_most(1);
-    declare_switch(options, "nesterov", "Look one step ahead along the momentum", false);
+    declare_switch(options, "nesterov", "Use Nesterov momentum", false);
     WeightDecay::declare_options(options).by_default(0.0);
   }
 
@@ -55,8 +56,10 @@ class Asgd final : public Formula {
  public:
   static void declare_options(Options& options) {
     declare_common(options, 1e-2);
-    declare_real(options, "lambd", "Shrinks the weights, and with time the rate", 1e-4);
-    declare_real(options, "alpha", "The power with which the rate falls", 0.75);
+    declare_real(options, "lambd",
+                 "The decay term, which shrinks the weights and, over time, the learning rate",
+                 1e-4);
+    declare_real(options, "alpha", "The exponent of the learning rate's decay", 0.75);
     declare_real(options, "t0", "The update at which averaging begins", 1e6);
     WeightDecay::declare_options(options).by_default(0.0);
   }
@@ -93,9 +96,10 @@ class Rprop final : public Formula {
  public:
   static void declare_options(Options& options) {
     declare_common(options, 1e-3);
-    declare_pair(options, "etas", "Multiply a step size when the sign turns, and when it holds")
+    declare_pair(options, "etas",
+                 "The factors for a step size when the gradient's sign flips, and when it stays")
         .by_default(Value::List{0.5, 1.2});
-    declare_pair(options, "step_sizes", "The least and the largest")
+    declare_pair(options, "step_sizes", "The minimum and maximum step size")
         .by_default(Value::List{1e-6, 50.0});
   }
 

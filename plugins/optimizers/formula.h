@@ -115,7 +115,7 @@ class Formula : public Optimizer, public Replayable {
 
   static void declare_common(Options& options, double rate) {
     declare_real(options, "lr", "The peak learning rate", rate);
-    declare_switch(options, "maximize", "Climb the gradient", false);
+    declare_switch(options, "maximize", "Maximize the loss instead of minimizing it", false);
   }
 
   Formula(const Options& options, const WeightDecay& decay)

@@ -13,7 +13,7 @@ class Lamb final : public WithMoments {
  public:
   static void declare_options(Options& options) {
     declare_shared(options, {});
-    declare_switch(options, "adam", "Leave the length of the steps as Adam has it", false);
+    declare_switch(options, "adam", "Use a trust ratio of 1, which gives Adam's update", false);
   }
   explicit Lamb(Options& options) : WithMoments(options), is_adam_(options.boolean("adam")) {}
 

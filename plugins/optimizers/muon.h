@@ -17,25 +17,30 @@ class Muon final : public Formula {
  public:
   static void declare_options(Options& options) {
     declare_common(options, 0.02);
-    declare_real(options, "momentum", "How slowly a matrix's momentum forgets", 0.95).below(1);
-    options.declare("ns_steps", OptionType::integer, "The Newton-Schulz iterations")
+    declare_real(options, "momentum", "The momentum factor for matrices", 0.95).below(1);
+    options.declare("ns_steps", OptionType::integer, "The number of Newton-Schulz iterations")
         .by_default(5)
         .at_least(0)
         .at_most(100);
     options
         .declare("ns_dtype", OptionType::choice,
-                 "What they compute in; auto is bf16 if precision.dtype is, else fp32")
+                 "The dtype of the Newton-Schulz iterations; auto is bf16 if precision.dtype is, "
+                 "else fp32")
         .words({"auto", "fp32", "bf16"})
         .by_default("auto")
         .affects_rounding();
     options
         .declare("consistent_rms", OptionType::real,
-                 "Give each matrix's step this root mean square; 0.2 lets AdamW's rate serve")
+                 "Scale each matrix's update to this root mean square; with 0.2, AdamW's learning "
+                 "rate carries over")
         .above(0);
-    declare_switch(options, "orthogonalize", "False, in a group, gives its matrices to AdamW", true)
+    declare_switch(options, "orthogonalize",
+                   "Set to false in a parameter group to update its matrices with AdamW", true)
         .on_resume(OnResume::fixed);
     WeightDecay::declare_options(options).by_default_from("0");
-    options.declare("adam_weight_decay", OptionType::real, "The decay of what AdamW updates")
+    options
+        .declare("adam_weight_decay", OptionType::real,
+                 "The weight decay of the parameters that AdamW updates")
         .by_default_from("weight_decay if that is given, else 0.1")
         .at_least(0);
     declare_betas(options).by_default(Value::List{0.9, 0.95});

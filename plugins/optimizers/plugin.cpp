@@ -11,21 +11,25 @@
 
 TRAINER_PLUGIN(registry) {
   using namespace trainer::optimizers;
-  registry.add<Adadelta>("adadelta",
-                         "Steps as large as the recent ones, over the recent gradients");
-  registry.add<Adafactor>("adafactor", "Keeps second moments for rows and columns only");
-  registry.add<Adagrad>("adagrad", "Divides by the root of all squared gradients so far");
+  registry.add<Adadelta>(
+      "adadelta", "Adadelta: scales gradients by the ratio of recent updates to recent gradients");
+  registry.add<Adafactor>("adafactor",
+                          "Adafactor: factors each matrix's second moment into rows and columns");
+  registry.add<Adagrad>("adagrad",
+                        "Adagrad: divides by the square root of the sum of all squared gradients");
   registry.add<Adam>("adam", "Adam, with weight decay added to the gradient");
   registry.add<AdamPax>("adam_pax", "AdamW that stores its moments with their bias corrected");
-  registry.add<Adamax>("adamax", "Adam with a fading maximum for its second moment");
+  registry.add<Adamax>("adamax", "Adam with the infinity norm in place of the second moment");
   registry.add<AdamW>("adamw", "Adam with decoupled weight decay");
-  registry.add<Asgd>("asgd", "Gradient descent that keeps an average of the weights");
-  registry.add<Lamb>("lamb", "Adam's direction, at a length in proportion to each tensor");
-  registry.add<Lion>("lion", "The sign of an interpolated momentum");
+  registry.add<Asgd>("asgd", "Averaged SGD, which keeps an average of the weights");
+  registry.add<Lamb>("lamb", "LAMB: Adam with each tensor's update scaled by a trust ratio");
+  registry.add<Lion>("lion", "Lion: updates by the sign of an interpolated momentum");
   registry.add<Muon>("muon", "Orthogonalized momentum for hidden matrices, AdamW for the rest");
   registry.add<NAdam>("nadam", "Adam with Nesterov's momentum");
-  registry.add<RAdam>("radam", "Adam that trusts its second moment only as that settles");
-  registry.add<RmsProp>("rmsprop", "Divides by the root of the recent squared gradients");
-  registry.add<Rprop>("rprop", "A step size for each element, which grows while the sign holds");
-  registry.add<Sgd>("sgd", "Gradient descent, with optional momentum");
+  registry.add<RAdam>("radam", "Rectified Adam, which corrects the variance of the early updates");
+  registry.add<RmsProp>("rmsprop", "RMSprop: divides by the root mean square of recent gradients");
+  registry.add<Rprop>("rprop",
+                      "Resilient backpropagation: a step size per element, which grows while the "
+                      "gradient keeps its sign");
+  registry.add<Sgd>("sgd", "Stochastic gradient descent, with optional momentum");
 }

@@ -9,8 +9,10 @@ class Adagrad final : public Formula {
  public:
   static void declare_options(Options& options) {
     declare_common(options, 1e-2);
-    declare_real(options, "lr_decay", "The rate is divided by 1 + this times the updates made", 0);
-    declare_real(options, "initial_accumulator_value", "Where the sum of squares begins", 0);
+    declare_real(options, "lr_decay",
+                 "The learning rate is divided by 1 + lr_decay * the number of updates", 0);
+    declare_real(options, "initial_accumulator_value",
+                 "The initial value of the sum of squared gradients", 0);
     declare_eps(options).by_default(1e-6);
     WeightDecay::declare_options(options).by_default(0.0);
   }
@@ -40,7 +42,7 @@ class Adadelta final : public Formula {
  public:
   static void declare_options(Options& options) {
     declare_common(options, 1);
-    declare_real(options, "rho", "How slowly both means forget", 0.9).at_most(1);
+    declare_real(options, "rho", "The decay rate of both running averages", 0.9).at_most(1);
     declare_eps(options).by_default(1e-6);
     WeightDecay::declare_options(options).by_default(0.0);
   }
@@ -69,10 +71,11 @@ class RmsProp final : public Formula {
  public:
   static void declare_options(Options& options) {
     declare_common(options, 1e-2);
-    declare_real(options, "alpha", "How slowly the means forget", 0.99).at_most(1);
+    declare_real(options, "alpha", "The decay rate of the running averages", 0.99).at_most(1);
     declare_eps(options).by_default(1e-8);
-    declare_real(options, "momentum", "How much of the last direction carries over", 0);
-    declare_switch(options, "centered", "Divide by the deviation from the mean gradient", false)
+    declare_real(options, "momentum", "The momentum factor", 0);
+    declare_switch(options, "centered", "Normalize by the gradient's estimated standard deviation",
+                   false)
         .on_resume(OnResume::fixed);
     WeightDecay::declare_options(options).by_default(0.0);
   }

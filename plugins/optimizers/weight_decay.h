@@ -19,7 +19,7 @@ struct WeightDecay {
         options.declare("weight_decay", OptionType::real, "The strength of weight decay");
     options
         .declare("weight_decay_on", OptionType::choice,
-                 "What decays: matrices spares norms and biases")
+                 "Which parameters get weight decay; matrices excludes norms and biases")
         .words({"matrices", "all"})
         .by_default("matrices")
         .limits_decay();

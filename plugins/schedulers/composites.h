@@ -49,10 +49,12 @@ class Composite : public Starting {
 class Sequence final : public Composite {
  public:
   static void declare_options(Options& options) {
-    declare_updates(options, "milestones", "The next phase begins once so many updates are made")
+    declare_updates(options, "milestones", "The update counts at which the next phase begins")
         .list()
         .by_default_from("the sums of the phases' steps");
-    declare_phases(options, "One after the other, each counting from 0; the last runs on");
+    declare_phases(
+        options,
+        "The phases, in order; each counts its steps from 0, and the last continues to the end");
   }
 
   explicit Sequence(Options& options) : Composite(options) {
@@ -107,7 +109,8 @@ class Chain final : public Composite {
  public:
   static void declare_options(Options& options) {
     declare_phases(options,
-                   "The first gives a value, and each other a factor: its own over its start");
+                   "The first phase gives the value; each other multiplies it by its own value "
+                   "divided by its start");
   }
 
   explicit Chain(Options& options) : Composite(options) {}

@@ -34,13 +34,14 @@ inline Option& declare_updates(Options& options, const char* name, const char* h
 }
 
 inline void declare_start(Options& options) {
-  declare_value(options, "start", "The value that it begins at, after any warm-up")
+  declare_value(options, "start",
+                "The initial value (the peak learning rate), reached after any warm-up")
       .by_default_from("the optimizer's");
 }
 
 inline void declare_end(Options& options, const char* default_fraction) {
-  declare_value(options, "end", "The value that it ends at");
-  declare_value(options, "final_fraction", "The end as a share of the start")
+  declare_value(options, "end", "The final value");
+  declare_value(options, "final_fraction", "The final value as a fraction of start")
       .by_default_from(default_fraction);
 }
 
@@ -128,14 +129,15 @@ class Curve : public Starting {
   /// Returns `after`, so that a scheduler can give it more words.
   static Option& declare_common(Options& options, const char* default_warmup = "0",
                                 const char* default_steps = "no end") {
-    declare_updates(options, "steps", "The length of the schedule, with its warm-up")
+    declare_updates(options, "steps", "The length of the schedule, including its warm-up")
         .by_default_from(default_steps);
-    declare_updates(options, "warmup_steps", "The updates over which the value rises from 0")
+    declare_updates(options, "warmup_steps", "The length of the linear warm-up from 0, in updates")
         .at_least(0);
-    declare_value(options, "warmup_fraction", "The warm-up as a share of the schedule")
+    declare_value(options, "warmup_fraction",
+                  "The length of the warm-up, as a fraction of the schedule")
         .by_default_from(default_warmup)
         .at_most(1);
-    return options.declare("after", OptionType::choice, "What comes past the end")
+    return options.declare("after", OptionType::choice, "What happens after the schedule ends")
         .words({"hold", "zero"})
         .by_default("hold");
   }

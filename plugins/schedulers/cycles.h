@@ -8,7 +8,7 @@
 namespace trainer::schedulers {
 
 inline void declare_start_and_peak(Options& options, const char* default_start) {
-  declare_value(options, "start", "The value that it begins at").by_default_from(default_start);
+  declare_value(options, "start", "The initial value").by_default_from(default_start);
   declare_value(options, "peak", "The highest value").by_default_from("the optimizer's");
 }
 
@@ -16,15 +16,18 @@ class Cyclic final : public Curve {
  public:
   static void declare_options(Options& options) {
     declare_start_and_peak(options, "a tenth of the peak");
-    declare_updates(options, "up_steps", "The updates from the start to a peak").by_default(2000);
-    declare_updates(options, "down_steps", "The updates back down").by_default_from("up_steps");
+    declare_updates(options, "up_steps", "The updates in the rising half of a cycle")
+        .by_default(2000);
+    declare_updates(options, "down_steps", "The updates in the falling half of a cycle")
+        .by_default_from("up_steps");
     options
         .declare("mode", OptionType::choice,
-                 "triangular2 halves the height in each cycle; exp_range multiplies it by factor "
-                 "in each update")
+                 "triangular2 halves the amplitude in each cycle; exp_range multiplies it by "
+                 "factor in each update")
         .words({"triangular", "triangular2", "exp_range"})
         .by_default("triangular");
-    declare_value(options, "factor", "For exp_range").by_default_from("1");
+    declare_value(options, "factor", "For exp_range: multiplies the amplitude in each update")
+        .by_default_from("1");
     declare_common(options);
   }
 
@@ -54,12 +57,14 @@ class OneCycle final : public Curve {
   static void declare_options(Options& options) {
     declare_start_and_peak(options, "a 25th of the peak");
     declare_end(options, "1e-4");
-    declare_value(options, "up_fraction", "The share of the steps that lead to the peak")
+    declare_value(options, "up_fraction", "The fraction of the steps spent rising to the peak")
         .at_most(1)
         .by_default(0.3);
-    options.declare("three_phase", OptionType::boolean, "Return to the start before the last fall")
+    options
+        .declare("three_phase", OptionType::boolean,
+                 "Return to the initial value before the final decay")
         .by_default(false);
-    options.declare("shape", OptionType::choice, "Of each rise and fall")
+    options.declare("shape", OptionType::choice, "The shape of each rise and fall")
         .words({"cosine", "linear"})
         .by_default("cosine");
     declare_common(options, "0", "the run's");

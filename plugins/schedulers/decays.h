@@ -40,7 +40,8 @@ class Periodic : public Decay {
     declare_decay(options);
     declare_value(options, "factor", factor_help);
     declare_updates(options, "period", "The updates in one period").by_default(period);
-    options.declare("staircase", OptionType::boolean, "Count only whole periods")
+    options
+        .declare("staircase", OptionType::boolean, "Change the value only after each whole period")
         .by_default(is_staircase);
   }
 
@@ -87,7 +88,8 @@ class InverseTime final : public Periodic {
  public:
   static void declare_options(Options& options) {
     declare_periodic(options, "Each period adds this to the divisor, which begins at 1", false);
-    declare_value(options, "power", "Of the updates, before they are counted in periods")
+    declare_value(options, "power",
+                  "The exponent applied to the update count, before it is divided by period")
         .by_default(1.0);
   }
   explicit InverseTime(Options& options) : Periodic(options) {}
@@ -103,9 +105,9 @@ class InverseSqrt final : public Decay {
  public:
   static void declare_options(Options& options) {
     declare_decay(options);
-    declare_updates(options, "flat_steps", "The value falls only after this update")
+    declare_updates(options, "flat_steps", "The value stays constant until this update")
         .by_default_from("the last of the warm-up, or 1");
-    declare_value(options, "factor", "The value is start times this, over the root of the updates")
+    declare_value(options, "factor", "The value is start * factor / sqrt(updates)")
         .by_default_from("the root of flat_steps");
   }
   explicit InverseSqrt(Options& options) : Decay(options) {}
@@ -120,7 +122,7 @@ class InverseSqrt final : public Decay {
 };
 
 inline void declare_milestones(Options& options) {
-  declare_updates(options, "milestones", "The value changes once so many updates are made")
+  declare_updates(options, "milestones", "The update counts at which the value changes")
       .at_least(0)
       .list();
 }
@@ -150,7 +152,8 @@ class MultiStep final : public Decay {
 class Piecewise final : public Curve {
  public:
   static void declare_options(Options& options) {
-    declare_value(options, "values", "One more than there are milestones").list();
+    declare_value(options, "values", "The values, in order; one more than there are milestones")
+        .list();
     declare_milestones(options);
     declare_common(options);
   }

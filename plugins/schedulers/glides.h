@@ -96,7 +96,7 @@ class Polynomial final : public Glide {
  public:
   static void declare_options(Options& options) {
     declare_glide(options);
-    declare_value(options, "power", "Of the share of the steps that is left")
+    declare_value(options, "power", "The exponent applied to the remaining fraction of the steps")
         .above(0)
         .by_default(1.0);
   }
@@ -112,11 +112,13 @@ class Wsd final : public Glide {
  public:
   static void declare_options(Options& options) {
     declare_glide(options);
-    declare_updates(options, "decay_steps", "The last updates, over which the value falls");
-    declare_value(options, "decay_fraction", "The decay as a share of the schedule")
+    declare_updates(options, "decay_steps", "The length of the final decay, in updates");
+    declare_value(options, "decay_fraction",
+                  "The length of the final decay, as a fraction of the schedule")
         .by_default_from("0.2")
         .at_most(1);
-    options.declare("shape", OptionType::choice, "Of the decay; sqrt falls fastest at first")
+    options
+        .declare("shape", OptionType::choice, "The shape of the decay; sqrt falls fastest at first")
         .words({"linear", "cosine", "sqrt"})
         .by_default("linear");
   }

@@ -39,7 +39,9 @@ bool straddles_workers(const Parameter& parameter) {
 void Compression::declare_options(Options& options) {
   std::vector<std::string> names(formats.size());
   std::ranges::transform(formats, names.begin(), &Format::name);
-  options.declare("format", OptionType::choice, "Of each element; 32 of them share a scale")
+  options
+      .declare("format", OptionType::choice,
+               "The format of each element; blocks of 32 share a scale")
       .words(std::move(names));
   Filter::declare(options).on_resume(OnResume::applies);
 }

@@ -100,11 +100,15 @@ void Lora::declare_options(Options& options) {
       .by_default_from("twice the rank")
       .above(0)
       .on_resume(OnResume::guarded);
-  options.declare("dropout", OptionType::real, "Of the input of a linear layer's adapter")
+  options
+      .declare("dropout", OptionType::real,
+               "The dropout probability on the input of a linear layer's adapter")
       .by_default(0.0)
       .at_least(0)
       .below(1);
-  options.declare("targets", OptionType::string, "Names of layers, such as q_proj, or globs")
+  options
+      .declare("targets", OptionType::string,
+               "The layers that get adapters: names such as q_proj, or globs")
       .by_default_from("the linear layers of attention and of the MLPs")
       .formerly(Value::List{"*"})
       .list()
@@ -120,8 +124,8 @@ void Lora::declare_options(Options& options) {
       .on_resume(OnResume::fixed);
   options
       .declare(tokens_key, OptionType::integer,
-               "The ids of more tokens whose rows of the embeddings and the head are trained; [] "
-               "for none at all")
+               "The ids of additional tokens whose rows in the embedding and head matrices are "
+               "trained; [] for none at all")
       .by_default_from("the tokens that are added, or that run.init_from never learned")
       .at_least(0)
       .list()

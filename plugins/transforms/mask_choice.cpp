@@ -36,12 +36,16 @@ int64_t kept_of(float sparsity, int64_t count) {
 void Contest::declare_options(Options& options) {
   options
       .declare("pattern", OptionType::string,
-               "N:M, in place of sparsity: keep N of each M neighbours in a row")
+               "N:M structured sparsity, instead of `sparsity`: keep N of every M adjacent weights "
+               "in a matrix row")
       .on_resume(OnResume::fixed);
-  options.declare("balance_out_groups", OptionType::integer, "rigl: equally sparse blocks of rows")
+  options
+      .declare("balance_out_groups", OptionType::integer,
+               "For rigl: keep this many blocks of matrix rows equally sparse")
       .at_least(1);
   options
-      .declare("balance_in_groups", OptionType::integer, "rigl: equally sparse blocks of columns")
+      .declare("balance_in_groups", OptionType::integer,
+               "For rigl: keep this many blocks of matrix columns equally sparse")
       .at_least(1);
 }
 

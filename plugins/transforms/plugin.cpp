@@ -7,7 +7,9 @@
 
 TRAINER_PLUGIN(registry) {
   namespace transforms = trainer::transforms;
-  registry.add<transforms::Lora>("lora", "Freezes the model, and trains low-rank adapters");
+  registry.add<transforms::Lora>("lora",
+                                 "LoRA: freezes the model, and trains low-rank adapters; with "
+                                 "precision.frozen_dtype=nf4 it is QLoRA");
   registry.add<transforms::Sparsity>("sparsity", "Prunes weights, once or on a schedule");
   registry.add<transforms::Compression>("compression",
                                         "Computes with weights in a microscaling format");

@@ -59,12 +59,16 @@ void UpdateSchedule::declare_options(Options& options) {
   const auto declare = [&](const char* name, const char* help) -> Option& {
     return options.declare(name, OptionType::integer, help).at_least(0);
   };
-  declare("update.freq", "The updates of the weights between two of the masks")
+  declare("update.freq", "Update the masks every N optimizer updates")
       .at_least(1)
       .by_default_from("1");
-  declare("update.start", "After so many, the masks change first").by_default_from("0");
-  declare("update.stop", "From so many on, they no longer do");
-  declare("update.steps", "In place of those three: after exactly so many").list();
+  declare("update.start", "The optimizer update after which the masks first change")
+      .by_default_from("0");
+  declare("update.stop", "The optimizer update from which the masks no longer change");
+  declare(
+      "update.steps",
+      "Instead of freq, start and stop: the exact optimizer updates after which the masks change")
+      .list();
 }
 
 std::optional<std::string> UpdateSchedule::given_in(const Options& options) {
@@ -118,15 +122,16 @@ void ValueSchedule::declare_options(Options& options, const std::string& key,
       .at_most(1)
       .list();
   options
-      .declare(key + ".type", OptionType::choice,
-               "In place of that: how it follows u, the updates so far")
+      .declare(
+          key + ".type", OptionType::choice,
+          "Instead of a number or a list: the kind of schedule, a function of the update count u")
       .words({"constant", "linear", "exp", "power", "cosine", "cycling"});
   declare(".value", "constant: the value").at_least(0).at_most(1);
-  declare(".values", "cycling: the list").at_least(0).at_most(1).list();
+  declare(".values", "cycling: the values to cycle through").at_least(0).at_most(1).list();
   declare(".init", "The value at u = 0").at_least(0).at_most(1);
   declare(".slope", "linear: init + slope u");
   declare(".gamma", "exp: final - (final - init) exp(gamma u)");
-  declare(".final", "exp: where a negative gamma leads").by_default_from("1");
+  declare(".final", "exp: the limit that a negative gamma approaches").by_default_from("1");
   declare(".beta", "power: init beta^u").at_least(0);
   declare(".half_period", "cosine: the updates from init down to minimum").above(0);
   declare(".minimum", "cosine: the lowest value").by_default_from("0");

@@ -28,12 +28,12 @@ at::Tensor whole_sizes(const Parameter& parameter, const at::Tensor& slice) {
 void Sparsity::declare_options(Options& options) {
   options
       .declare("algorithm", OptionType::choice,
-               "static prunes once, gmp by size again and again; set regrows at random, rigl by "
-               "gradient")
+               "static prunes once, and gmp gradually by magnitude; set regrows weights at random, "
+               "and rigl by gradient")
       .words({"static", "gmp", "set", "rigl"})
       .by_default("static")
       .on_resume(OnResume::fixed);
-  options.declare("init_method", OptionType::choice, "Of the first masks")
+  options.declare("init_method", OptionType::choice, "How the initial masks are chosen")
       .words({"random", "topk", "from_zeros", "checkerboard"})
       .by_default_from("topk for the weights of run.init_from, and random for new ones")
       .on_resume(OnResume::fixed);
@@ -45,9 +45,10 @@ void Sparsity::declare_options(Options& options) {
       .by_default(false)
       .on_resume(OnResume::harmless);
   UpdateSchedule::declare_options(options);
-  ValueSchedule::declare_options(options, "sparsity", "The share of each weight to prune");
-  ValueSchedule::declare_options(options, "drop_fraction",
-                                 "set, rigl: the share of the kept weights to replace (0.3)");
+  ValueSchedule::declare_options(options, "sparsity", "The fraction of each weight to prune");
+  ValueSchedule::declare_options(
+      options, "drop_fraction",
+      "For set and rigl: the fraction of the kept weights to replace (0.3 by default)");
 }
 
 Sparsity::Sparsity(Options& options)

@@ -26,7 +26,9 @@ constexpr char has_diverged = '2';
 void EmergencyCheckpointer::declare_options(Options& options) {
   PersistentCheckpointer::declare_options(options);
   options
-      .declare("local_dir", OptionType::path, "Where each host gets a private folder for the run")
+      .declare(
+          "local_dir", OptionType::path,
+          "The folder for local checkpoints, in which each host gets a private folder for the run")
       .by_default_from("/dev/shm, or the folder for temporary files if that is too small")
       .per_host()
       .also_for(OptionUse::reading)
@@ -34,13 +36,13 @@ void EmergencyCheckpointer::declare_options(Options& options) {
       .solves(RunProblem::ram_disk_memory, "put checkpoint.local_dir on a disk");
   declare_rule(
       options, "local_every", OptionType::integer,
-      "Save locally at each multiple of this step; auto is as often as costs 1% of the time")
+      "Save a local checkpoint every N steps; auto saves as often as 1% of the run's time allows")
       .at_least(1)
       .words({"auto"})
       .by_default("auto")
       .in_summary();
   declare_rule(options, "local_keep", OptionType::integer,
-               "How many of the latest local ones to keep")
+               "How many of the latest local checkpoints to keep")
       .at_least(1)
       .at_most(1e6)
       .by_default(1);

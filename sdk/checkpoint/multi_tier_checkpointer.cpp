@@ -44,7 +44,7 @@ void MultiTierCheckpointer::declare_options(Options& options) {
   EmergencyCheckpointer::declare_options(options);
   options
       .declare("backup_seconds", OptionType::real,
-               "Back a local checkpoint up once the last backup is this old")
+               "Back up a local checkpoint once the last backup is this old")
       .above(0)
       .by_default_from("every_seconds, which it replaces")
       .on_resume(OnResume::harmless);

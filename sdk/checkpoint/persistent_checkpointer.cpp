@@ -33,20 +33,21 @@ void PersistentCheckpointer::declare_options(Options& options) {
       .solves(RunProblem::staging_memory, "set checkpoint.async=false");
   options
       .declare("max_copy_gb", OptionType::real,
-               "A larger state in host memory is written without a copy, and the next update waits")
+               "The largest state in host memory to copy for a save; a larger one is written in "
+               "place, and the next update waits")
       .by_default(2.0)
       .at_least(0)
       .on_resume(OnResume::harmless)
       .not_for(OptionUse::converting);
   declare_rule(options, "frozen_once", OptionType::boolean,
-               "Store frozen weights once, in the folder `frozen`, and not in each checkpoint")
+               "Store frozen weights once, in the folder `frozen`, instead of in each checkpoint")
       .by_default(true)
       .formerly(false);
   Retention::declare_options(options);
   options
       .declare("milestones", OptionType::boolean,
                "Both save and keep the steps of at_steps, initial, keep_steps and keep_every; with "
-               "false, as in Orbax, the first two only save and the others only keep")
+               "false, as in Orbax, the first two only save and the last two only keep")
       .by_default(true)
       .on_resume(OnResume::harmless);
 }

@@ -15,10 +15,10 @@ void ReadLimits::declare_options(Options& options) {
         .on_resume(OnResume::harmless)
         .per_start();
   };
-  declare("read_threads", "The chunks that a worker reads at once")
+  declare("read_threads", "The number of chunks that a worker reads at once")
       .at_most(256)
       .by_default_from("one for each core, from 4 to 16");
-  declare("read_megabytes", "The most that those chunks may hold")
+  declare("read_megabytes", "The memory limit for the chunks that are read at once")
       .at_most(1e9)
       .by_default_from("1000, or an eighth of the free memory if that is less");
 }

@@ -140,27 +140,30 @@ void Retention::declare_options(Options& options) {
       .words({"all"})
       .by_default(3)
       .in_summary();
-  declare_rule(options, "keep_every", integer, "Also keep one for every so many steps").at_least(1);
-  declare_rule(
-      options, "keep_every_rule", choice,
-      "Which: at a multiple, that far after the last one kept, or the nearest to a multiple")
+  declare_rule(options, "keep_every", integer, "Also keep one checkpoint every N steps")
+      .at_least(1);
+  declare_rule(options, "keep_every_rule", choice,
+               "Which one keep_every keeps: the one at a multiple of N, the first N steps after "
+               "the last one kept, or the nearest to a multiple")
       .words({"multiple", "spaced", "nearest"})
       .by_default_from("multiple");
-  declare_rule(options, "keep_every_count", integer, "Keep only the latest so many of those")
+  declare_rule(options, "keep_every_count", integer,
+               "Keep only the latest N of the keep_every checkpoints")
       .at_least(1);
-  declare_rule(options, "keep_every_seconds", real, "Also keep one for every so many seconds")
+  declare_rule(options, "keep_every_seconds", real, "Also keep one checkpoint every N seconds")
       .above(0);
-  declare_rule(options, "keep_within_seconds", real, "Also keep all from the last so many seconds")
+  declare_rule(options, "keep_within_seconds", real,
+               "Also keep all checkpoints from the last N seconds")
       .above(0);
   declare_rule(options, "keep_steps", integer, "Also save and keep these steps").list().at_least(0);
   declare_rule(options, "keep_best", integer,
-               "Also save and keep so many with the best evaluations")
+               "Also save and keep the N checkpoints with the best validation results")
       .by_default_from("1 with eval.every, else 0")
       .at_least(0);
-  declare_rule(options, "keep_best_by", string, "The field of the evaluation that ranks them")
+  declare_rule(options, "keep_best_by", string, "The evaluation metric that keep_best ranks by")
       .by_default_from("loss");
   declare_rule(options, "keep_best_mode", choice,
-               "Whether its lowest or its highest value is the best")
+               "Whether the lowest or the highest value of that metric is best")
       .words({"min", "max"})
       .by_default_from("max for an accuracy or a reward, else min");
 }

@@ -22,19 +22,19 @@ Option& declare_rule(Options& options, std::string name, OptionType type, std::s
 
 void SavePolicy::declare_options(Options& options) {
   using enum OptionType;
-  declare_rule(options, "every", integer, "Save at each multiple of this step; 0 for at none")
+  declare_rule(options, "every", integer, "Save a checkpoint every N steps; 0 turns this off")
       .words({"epoch"})
       .at_least(0)
       .in_summary();
   declare_rule(options, "every_seconds", real,
-               "Save once the last checkpoint is this old; auto is as often as costs 1% of the "
-               "time, from 30 to 600 seconds")
+               "Save once the last checkpoint is this old; auto saves as often as 1% of the run's "
+               "time allows, every 30 to 600 seconds")
       .above(0)
       .words({"auto"})
       .by_default_from("auto, unless there is `every` or `continuous`; 600 if all are kept")
       .in_summary();
   declare_rule(options, "at_steps", integer, "Also save and keep these steps").list().at_least(0);
-  declare_rule(options, "continuous", boolean, "Save whenever no save is under way")
+  declare_rule(options, "continuous", boolean, "Start a new save as soon as the previous one ends")
       .by_default(false);
   declare_rule(options, "initial", boolean, "Save and keep the state before the first step")
       .by_default(false);

@@ -30,8 +30,10 @@ void declare_sizes(Options& options) {
   size("layers", "The number of layers", count);
   size("width", "The width of the residual stream", extent);
   size("heads", "The number of query heads", count);
-  size("kv_heads", "The number of key and value heads", count,
-       "the preset's, or with other heads as many as those");
+  size("kv_heads",
+       "The number of key and value heads, for grouped-query attention; it sets the size of the KV "
+       "cache",
+       count, "the preset's, or with other heads as many as those");
   size("head_dim", "The width of a head", count, "width / heads");
   size("mlp_width", "The hidden width of the MLP", extent,
        "the preset's, or in proportion to another width");
@@ -47,17 +49,17 @@ void declare_attention(Options& options) {
       .words({layer_type_names.begin(), layer_type_names.end()})
       .list();
   declare_fixed(options, "sliding_window", OptionType::integer,
-                "A token sees only so many, its own among them: in all layers, or in those that "
-                "layer_types names")
+                "Sliding-window attention: the tokens that each token attends to, itself included, "
+                "in all layers or in those that layer_types names")
       .at_least(1);
   declare_fixed(options, "qk_norm", OptionType::boolean,
                 "For llama: RMSNorm on each head of the queries and keys, or on all_heads together")
       .words({"all_heads"});
   declare_fixed(options, "score_softcap", OptionType::real,
-                "Bounds the attention scores x as cap * tanh(x / cap)")
+                "Soft-caps the attention scores x as cap * tanh(x / cap)")
       .above(0);
   declare_fixed(options, "attention_sinks", OptionType::boolean,
-                "Each head learns a score that takes a share of its softmax");
+                "Attention sinks: each head learns an extra logit in its softmax");
   declare_fixed(options, "attention_gate", OptionType::boolean,
                 "q_proj also gives a sigmoid gate for the output of each head");
   const auto size = [&](const char* name, const char* help, const char* usual) {
@@ -67,10 +69,10 @@ void declare_attention(Options& options) {
         .by_default_from(usual);
   };
   size("delta.key_heads", "The query and key heads of a gated delta layer", "heads");
-  size("delta.value_heads", "Its value heads", "delta.key_heads");
-  size("delta.key_dim", "The width of its queries and keys", "head_dim");
-  size("delta.value_dim", "The width of its values", "delta.key_dim");
-  size("delta.convolution_width", "The tokens that its convolution sees", "4");
+  size("delta.value_heads", "The value heads of a gated delta layer", "delta.key_heads");
+  size("delta.key_dim", "The width of a gated delta layer's queries and keys", "head_dim");
+  size("delta.value_dim", "The width of a gated delta layer's values", "delta.key_dim");
+  size("delta.convolution_width", "The kernel size of a gated delta layer's convolution", "4");
 }
 
 void declare_norms(Options& options) {
@@ -96,21 +98,22 @@ void declare_multipliers(Options& options) {
   factor("embedding_scale", "Multiplies the embeddings");
   factor("residual_scale", "Multiplies the output of attention and of the MLP");
   declare_fixed(options, "logit_softcap", OptionType::real,
-                "Bounds the logits x as cap * tanh(x / cap)")
+                "Soft-caps the logits x as cap * tanh(x / cap)")
       .above(0);
   declare_fixed(options, "mup.base_width", OptionType::integer,
-                "Turns muP on: the width that was tuned")
+                "Turns muP on: the width of the base model on which hyperparameters were tuned")
       .at_least(1);
-  declare_fixed(options, "mup.base_mlp_width", OptionType::integer, "The MLP width that was tuned")
+  declare_fixed(options, "mup.base_mlp_width", OptionType::integer,
+                "The MLP width of muP's base model")
       .at_least(1);
   factor("mup.embeddings_scale", "Multiplies the embeddings");
   factor("mup.output_logits_alpha", "Multiplies the logits");
   factor("mup.attention_logits_alpha", "Multiplies the attention scores");
   declare_fixed(options, "mup.scale_output_logits_by_d", OptionType::boolean,
-                "Divide the logits by width / base_width, and not by its root")
+                "Divide the logits by width / base_width, instead of by its square root")
       .by_default_from("true under muP");
   declare_fixed(options, "mup.scale_qk_dot_by_d", OptionType::boolean,
-                "Divide the attention scores by head_dim, and not by its root")
+                "Divide the attention scores by head_dim, instead of by its square root")
       .by_default_from("true under muP");
 }
 
@@ -255,8 +258,9 @@ void DecoderSpec::declare_options(Options& options) {
   declare_fixed(options, "activation", OptionType::choice, "The MLP's activation, or its gate's")
       .words({"gelu", "gelu_tanh", "relu", "silu"})
       .by_default_from("gelu_tanh for gpt2, silu for llama");
-  declare_fixed(options, "fused_weights", OptionType::boolean,
-                "An export stores the projections of one input as one matrix, as Phi-3 does");
+  declare_fixed(
+      options, "fused_weights", OptionType::boolean,
+      "In exports, fuse the projections that share an input into one matrix, as Phi-3 does");
   declare_norms(options);
   declare_attention(options);
   declare_latent_attention(options);

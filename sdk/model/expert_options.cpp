@@ -66,28 +66,34 @@ void declare_experts(Options& options) {
   };
   constexpr double count = DecoderSpec::largest_count;
   constexpr double extent = DecoderSpec::largest_extent;
-  size("experts", "Turns the MLP into a mixture of so many experts", count, "the preset's, if any");
-  size("active_experts", "The experts that each token goes to", count, "the preset's, or 2");
+  size("experts", "Turns the MLP into a mixture of experts (MoE) with this many experts", count,
+       "the preset's, if any");
+  size("active_experts", "The number of experts that each token is routed to (top-k)", count,
+       "the preset's, or 2");
   size("expert_width", "The hidden width of an expert", extent, "mlp_width / active_experts");
   declare_fixed(options, "expert_layers", OptionType::boolean,
                 "Whether each layer has experts or a plain MLP, or a pattern that repeats")
       .list();
   declare_fixed(options, "expert_swiglu_limit", OptionType::real,
-                "Gives the routed experts gpt-oss's activation, which clamps its inputs to this")
+                "Use gpt-oss's SwiGLU in the routed experts, with its inputs clamped to this limit")
       .above(0);
-  size("shared_experts", "Further experts that every token goes to", count, "0").at_least(0);
-  size("shared_expert_width", "The hidden width of each of those", extent, "expert_width");
+  size("shared_experts", "The number of shared experts, which process every token", count, "0")
+      .at_least(0);
+  size("shared_expert_width", "The hidden width of a shared expert", extent, "expert_width");
   declare_fixed(options, "shared_expert_gate", OptionType::boolean,
                 "A learned sigmoid gate multiplies the output of the shared experts");
   declare_fixed(options, "router.scores", OptionType::choice,
-                "What turns the router's logits into scores")
+                "The function that turns the router's logits into scores")
       .words({"softmax", "sigmoid"})
       .by_default_from("softmax");
-  declare_fixed(options, "router.choice_bias", OptionType::boolean,
-                "A bias of each expert counts in their choice, and not in their gates");
-  size("router.groups", "Divides the experts into groups, which compete by their two best scores",
+  declare_fixed(
+      options, "router.choice_bias", OptionType::boolean,
+      "Add a bias per expert that affects which experts are selected, but not their gates");
+  size("router.groups",
+       "Divides the experts into this many groups, which are ranked by their two best scores",
        count, "1");
-  size("router.active_groups", "The groups from which a token chooses", count, "half of them");
+  size("router.active_groups", "The number of groups from which a token's experts are selected",
+       count, "half of them");
   declare_fixed(options, "router.scale", OptionType::real, "Multiplies the gates")
       .above(0)
       .by_default_from("1");

@@ -11,11 +11,13 @@ void declare_latent_attention(Options& options) {
         .at_least(1)
         .at_most(DecoderSpec::largest_extent);
   };
-  size("latent.kv_rank", "Turns latent attention on: the width that keys and values come from");
-  size("latent.query_rank", "The same for the queries, which otherwise come from the stream");
+  size("latent.kv_rank",
+       "Turns multi-head latent attention (MLA) on: the rank of the key and value compression");
+  size("latent.query_rank",
+       "The rank of the query compression; without it, queries are projected directly");
   size("latent.value_dim", "The width of a head's values").by_default_from("head_dim - rope_dim");
   declare_fixed(options, "latent.interleave", OptionType::boolean,
-                "Neighbouring channels rotate together, as in DeepSeek's weights")
+                "RoPE rotates adjacent channels together, as in DeepSeek's weights")
       .by_default_from("true");
 }
 

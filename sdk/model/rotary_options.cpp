@@ -23,26 +23,30 @@ struct ScalingOption {
 
 constexpr std::array<ScalingOption, 11> scaling_options{{
     {"factor", OptionType::real, "llama3 linear yarn longrope", "",
-     "How many times longer the context becomes"},
+     "The factor by which the context is extended"},
     {"low_freq_factor", OptionType::real, "llama3", "",
-     "For llama3: a frequency with fewer turns in the original length is divided fully"},
+     "For llama3: frequencies with fewer rotations than this in the original context are fully "
+     "scaled"},
     {"high_freq_factor", OptionType::real, "llama3", "",
-     "For llama3: one with more turns is left alone"},
+     "For llama3: frequencies with more rotations than this are not scaled"},
     {"original_max_positions", OptionType::integer, "llama3 yarn longrope", "",
-     "The length of the context before it was scaled"},
+     "The context length before scaling"},
     {"attention_factor", OptionType::real, "", "yarn longrope",
      "For yarn and longrope: multiplies the rotated channels; by default it follows from factor"},
     {"beta_fast", OptionType::real, "", "yarn",
-     "For yarn: a frequency with more turns than this, or 32, is left alone"},
+     "For yarn: frequencies with more rotations than this (32 by default) are not scaled"},
     {"beta_slow", OptionType::real, "", "yarn",
-     "For yarn: one with fewer turns than this, or 1, is divided fully"},
+     "For yarn: frequencies with fewer rotations than this (1 by default) are fully scaled"},
     {"truncate", OptionType::boolean, "", "yarn",
-     "For yarn: unless false, the blend begins and ends at whole channels"},
+     "For yarn: unless false, the interpolation range is rounded to whole channels"},
     {"query_beta", OptionType::real, "", "yarn",
-     "For yarn: queries grow by 1 + this * log(1 + the original lengths before them)"},
+     "For yarn: multiplies queries by 1 + query_beta * log(1 + floor(position / "
+     "original_max_positions))"},
     {"short_factor", OptionType::real, "longrope", "",
-     "For longrope: what divides each frequency in a document within the original length"},
-    {"long_factor", OptionType::real, "longrope", "", "For longrope: the same for a longer one"},
+     "For longrope: the divisor of each frequency, for documents within the original context "
+     "length"},
+    {"long_factor", OptionType::real, "longrope", "",
+     "For longrope: the divisor of each frequency, for longer documents"},
 }};
 
 std::string scaling_key(std::string_view name) {
@@ -124,15 +128,15 @@ double RopeScaling::slowed_by_llama3(double frequency) const {
 }
 
 void declare_rotary(Options& options) {
-  options.declare("rope_theta", OptionType::real, "The base of the rotary frequencies")
+  options.declare("rope_theta", OptionType::real, "The base of the rotary (RoPE) frequencies")
       .above(0)
       .by_default_from("10000 for llama");
   options
       .declare("rope_sliding_theta", OptionType::real,
-               "Another base for the layers with a sliding window, which then have no scaling")
+               "A separate RoPE base for sliding-window layers, which then have no RoPE scaling")
       .above(0);
   declare_fixed(options, "rope_dim", OptionType::integer,
-                "How many channels of each head rotate, from the first on")
+                "How many of each head's leading channels RoPE rotates")
       .at_least(2)
       .by_default_from("head_dim");
   declare_fixed(options, "rope_layers", OptionType::boolean,
@@ -140,8 +144,8 @@ void declare_rotary(Options& options) {
       .list();
   options
       .declare(scaling_type, OptionType::choice,
-               "Slows the rotation for a longer context: linear all frequencies, the others mostly "
-               "the low ones")
+               "RoPE scaling for a longer context: linear scales all frequencies, the others "
+               "mostly the low ones")
       .words({"llama3", "linear", "yarn", "longrope"});
   for (const ScalingOption& each : scaling_options) {
     Option& option = options.declare(scaling_key(each.name), each.type, each.help);

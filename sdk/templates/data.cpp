@@ -47,7 +47,7 @@ class Sums final : public Dataset {
 class MyPlugin final : public DataSource {
  public:
   static void declare_options(Options& options) {
-    options.declare("limit", OptionType::integer, "The numbers to add are below this")
+    options.declare("limit", OptionType::integer, "The upper limit of the numbers to add")
         .by_default(100)
         .at_least(1)
         .on_resume(OnResume::guarded);

@@ -13,7 +13,7 @@ using namespace trainer;
 class MyPlugin final : public Model {
  public:
   static void declare_options(Options& options) {
-    options.declare("width", OptionType::integer, "The channels of a token")
+    options.declare("width", OptionType::integer, "The width of a token's embedding")
         .by_default(64)
         .at_least(1)
         .on_resume(OnResume::fixed);

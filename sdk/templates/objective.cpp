@@ -11,7 +11,9 @@ using namespace trainer;
 class MyPlugin final : public Objective {
  public:
   static void declare_options(Options& options) {
-    options.declare("gamma", OptionType::real, "The higher, the less the easy tokens count")
+    options
+        .declare("gamma", OptionType::real,
+                 "The focusing exponent; the higher, the less the easy tokens count")
         .by_default(2.0)
         .at_least(1);
   }

@@ -12,7 +12,7 @@ class MyPlugin final : public Optimizer {
  public:
   static void declare_options(Options& options) {
     options.declare("lr", OptionType::real, "The learning rate").by_default(0.1).at_least(0);
-    options.declare("beta", OptionType::real, "How much of the average each update keeps")
+    options.declare("beta", OptionType::real, "The decay rate of the gradient average")
         .by_default(0.9)
         .at_least(0)
         .below(1);

@@ -10,7 +10,9 @@ namespace {
 class MyPlugin final : public trainer::Scheduler {
  public:
   static void declare_options(trainer::Options& options) {
-    options.declare("hold_steps", trainer::OptionType::integer, "The updates before the rate falls")
+    options
+        .declare("hold_steps", trainer::OptionType::integer,
+                 "The updates before the learning rate decays")
         .by_default(100)
         .at_least(1);
   }
@@ -31,5 +33,5 @@ class MyPlugin final : public trainer::Scheduler {
 }  // namespace
 
 TRAINER_PLUGIN(registry) {
-  registry.add<MyPlugin>("my_plugin", "A steady rate, then one over the root of the step");
+  registry.add<MyPlugin>("my_plugin", "A constant learning rate, then inverse square root decay");
 }

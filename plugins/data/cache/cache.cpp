@@ -84,13 +84,13 @@ CacheKey key_of_files(const std::vector<fs::path>& files, int64_t least_stored) 
 }
 
 void Cache::declare_options(Options& options) {
-  options.declare("cache_dir", OptionType::path, "Where the tokens of large texts are kept")
+  options.declare("cache_dir", OptionType::path, "The folder that caches the tokens of large texts")
       .by_default_from("trainer/data in the user's cache folder")
       .per_host()
       .on_resume(OnResume::harmless);
   options
       .declare("cache_gigabytes", OptionType::real,
-               "Beyond this size the cache loses the entries that were used least recently")
+               "The size limit of the token cache; the least recently used entries are evicted")
       .at_least(0)
       .by_default_from("a tenth of its disk, up to 100")
       .per_host()

@@ -10,13 +10,14 @@ namespace {
 constexpr std::array<std::pair<const char*, const char*>, 10> column_roles{{
     {"text", "The column that holds a text"},
     {"prompt", "The column that holds a prompt, as text or as messages"},
-    {"completion", "The column that holds its completion"},
+    {"completion", "The column that holds a prompt's completion"},
     {"messages", "The column that holds a chat"},
     {"system", "The column that holds the system message"},
     {"tools", "The column that holds the tools that a chat may call"},
-    {"chosen", "The column that holds the better answer of preference data"},
-    {"rejected", "The column that holds the worse one"},
-    {"label", "The column that says whether an example is to be learned, or for kto is desirable"},
+    {"chosen", "The column that holds the chosen answer of preference data"},
+    {"rejected", "The column that holds the rejected answer of preference data"},
+    {"label",
+     "The column that says whether to train on an example or, for kto, whether it is desirable"},
     {"answer", "The column that holds the right answer to a prompt, for a reward"},
 }};
 

@@ -78,7 +78,8 @@ int64_t stated_time(const Options& options) {
 void declare_chat_options(Options& options) {
   options
       .declare("records", OptionType::choice,
-               "basic reads only roles, contents and weights of 0, and gives a template no date")
+               "How much of a chat record is read; basic reads only roles, contents and weights of "
+               "0, and gives the template no date")
       .words({"full", "basic"})
       .by_default("full")
       .formerly("basic")
@@ -88,7 +89,7 @@ void declare_chat_options(Options& options) {
       .declare("chat.variables.NAME", OptionType::string,
                "A variable of the chat template, such as enable_thinking, of any type")
       .on_resume(OnResume::harmless);
-  options.declare("chat.date", OptionType::string, "The day that a chat template takes for today")
+  options.declare("chat.date", OptionType::string, "The date that a chat template gets as today's")
       .by_default_from("the day on which the run begins, in UTC")
       .on_resume(OnResume::harmless);
   options.declare("chat.format", OptionType::choice, "A known chat format")
