@@ -119,7 +119,7 @@ class Parser {
 
     with_hosts(add(app_, train_command, "train",
                    "Train, or resume; with no file and no data, run the demo"))
-        ->add_option("CONFIG.toml", line_.operand, "The configuration");
+        ->add_option("CONFIG.toml", line_.operand, "The configuration file");
     add_check_command();
     add_config_commands();
     add_plugin_commands();
@@ -207,23 +207,26 @@ class Parser {
   void add_check_command() {
     CLI::App* check = with_hosts(with_json(
         add(app_, check_command, "check", "Set a run up and read a batch, but write nothing")));
-    check->add_option("CONFIG.toml", line_.operand, "The configuration");
+    check->add_option("CONFIG.toml", line_.operand, "The configuration file");
     CheckFlags& flags = line_.check;
-    CLI::Option* one_step =
-        check->add_flag("--one-step", flags.one_step, "Also take a step, and evaluate one batch");
+    CLI::Option* one_step = check->add_flag("--one-step", flags.one_step,
+                                            "Also run one training step, and evaluate one batch");
     CLI::Option* coordinates =
         check
-            ->add_flag("--coordinates", checks_coordinates_,
-                       "Instead, show how activations grow with the width: muP's check")
+            ->add_flag(
+                "--coordinates", checks_coordinates_,
+                "Instead, run muP's coordinate check: show how activations grow with the width")
             ->excludes(one_step);
-    check->add_option("--widths", flags.widths, "For --coordinates; 128,256,512,1024 by default")
+    check
+        ->add_option("--widths", flags.widths,
+                     "The widths for --coordinates; 128,256,512,1024 by default")
         ->delimiter(',')
         ->take_all()
         ->needs(coordinates);
     CLI::Option* memory =
         check
             ->add_flag("--memory", checks_memory_,
-                       "Instead, only plan the memory, for any mesh: no worker starts")
+                       "Instead, only estimate the memory, for any mesh, without starting workers")
             ->excludes(one_step, coordinates);
     const std::map<std::string, double> units{
         {"MB", 1e6}, {"GB", 1e9}, {"TB", 1e12}, {"MiB", 0x1p20}, {"GiB", 0x1p30}};
@@ -243,35 +246,40 @@ class Parser {
   void add_config_commands() {
     CLI::App* config = with_workers(with_json(
         add(app_, config_command, "config", "Print the resolved configuration, or import one")));
-    config->add_option("CONFIG.toml", line_.operand, "The configuration");
+    config->add_option("CONFIG.toml", line_.operand, "The configuration file");
     CLI::App* import =
         add(*config, import_command, "import", "Translate a configuration of MaxText or Model Zoo");
-    import->add_option("FILE.yaml", line_.operand, "Their configuration")->required();
-    import->add_option("OVERRIDE", line_.import.overrides, "Each is key=value, in their terms")
+    import->add_option("FILE.yaml", line_.operand, "The MaxText or Model Zoo configuration file")
+        ->required();
+    import
+        ->add_option("OVERRIDE", line_.import.overrides,
+                     "Overrides as key=value, with MaxText's or Model Zoo's keys")
         ->take_all();
     constexpr int most_devices = 1 << 20;
     add_count(import, "--devices", line_.import.devices, 1,
-              "That their run had, where its batch is per device", most_devices);
+              "The number of devices of the original run, if its batch size is per device",
+              most_devices);
   }
 
   void add_plugin_commands() {
     CLI::App* plugins =
         with_json(add(app_, plugins_command, "plugins",
-                      "List the components, or one's options; write and test more"));
+                      "List the components or show one's options; create and test plugins"));
     plugins->add_option("NAME", line_.operand, "A component, or a section of the configuration");
-    plugins->add_flag("--markdown", line_.markdown, "Print the options as a page of reference")
+    plugins->add_flag("--markdown", line_.markdown, "Print the option reference as Markdown")
         ->excludes("--json");
     CLI::App* test = with_json(
-        add(*plugins, test_plugin_command, "test", "Run the conformance kit on a plugin"));
+        add(*plugins, test_plugin_command, "test", "Run the conformance tests on a plugin"));
     test->add_option("FILE.so", line_.operand, "The plugin")->required();
-    test->add_option("NAME", line_.second_operand, "Only this one of its components");
-    CLI::App* create = add(*plugins, new_plugin_command, "new", "Write a plugin to start from");
+    test->add_option("NAME", line_.second_operand, "Test only this component of the plugin");
+    CLI::App* create = add(*plugins, new_plugin_command, "new", "Create a plugin from a template");
     create
         ->add_option(
             "KIND", line_.operand,
             "backend, optimizer, scheduler, checkpointer, model, data, transform or objective")
         ->required();
-    create->add_option("NAME", line_.second_operand, "Of the component and its folder")->required();
+    create->add_option("NAME", line_.second_operand, "The name of the component and of its folder")
+        ->required();
   }
 
   void add_generate_command() {
@@ -282,57 +290,64 @@ class Parser {
     CLI::Option* prompts =
         generate
             ->add_option("--prompts", sampling.prompts_file,
-                         "Instead, a file of JSON Lines with a prompt in each")
+                         "Instead, a JSON Lines file with one prompt per line")
             ->type_name("FILE")
             ->check([](const std::string& path) { return path.empty() ? "it needs a file" : ""; })
             ->excludes(prompt);
     generate
         ->add_option("--batch-size", sampling.batch_size,
-                     "How many of those are under way at a time")
+                     "How many prompts to generate for at a time")
         ->check(CLI::Range(1, 1 << 16).description(""))
         ->capture_default_str()
         ->needs(prompts);
     CLI::Option* chat =
         generate->add_flag("--chat", sampling.chat, "Answer the prompt as a user's message");
     add_system_flag(generate)->needs(chat);
-    generate->add_option("--tokens", sampling.tokens, "The most to add")
+    generate->add_option("--tokens", sampling.tokens, "The maximum number of new tokens")
         ->default_str(std::to_string(Sampling::usual_tokens));
     add_sampling_flags(generate);
   }
 
   void add_chat_command() {
-    CLI::App* chat = with_json(
-        add(app_, chat_command, "chat", "Talk with a model, on a terminal or a line at a time"));
+    CLI::App* chat =
+        with_json(add(app_, chat_command, "chat",
+                      "Chat with a model, on a terminal or line by line from standard input"));
     chat->add_option("CHECKPOINT", line_.operand, checkpoint_help)->required();
     add_system_flag(chat);
-    chat->add_option("--tokens", line_.sampling.tokens,
-                     "The most in an answer; by default all that the context holds");
+    chat->add_option(
+        "--tokens", line_.sampling.tokens,
+        "The maximum number of tokens in an answer; by default, all that fit the context");
     add_sampling_flags(chat);
   }
 
   void add_sampling_flags(CLI::App* command) {
     Sampling& sampling = line_.sampling;
-    command->add_flag("--ignore-end", sampling.ignore_end, "Go on past the end of a text");
+    command->add_flag("--ignore-end", sampling.ignore_end,
+                      "Keep generating after the end-of-text token");
     Sampler& sampler = sampling.sampler;
-    command->add_option("--temperature", sampler.temperature, "0 takes the likeliest token")
+    command
+        ->add_option("--temperature", sampler.temperature,
+                     "The sampling temperature; 0 is greedy decoding")
         ->capture_default_str();
-    command->add_option("--top-k", sampler.top_k, "Draw from so many of the likeliest; 0 for all");
+    command->add_option("--top-k", sampler.top_k,
+                        "Sample from the k most likely tokens; 0 for all");
     command->add_option(
         "--top-p", sampler.top_p,
         "Nucleus sampling: sample from the most likely tokens with this total probability");
-    command->add_option("--seed", sampling.seed, "Decides the sample")->capture_default_str();
+    command->add_option("--seed", sampling.seed, "The random seed for sampling")
+        ->capture_default_str();
   }
 
   /// An empty message is one too, which replaces a template's default. CLI11 would take it as none.
   CLI::Option* add_system_flag(CLI::App* command) {
     return command->add_option_function<std::string>(
         "--system", [this](const std::string& text) { line_.sampling.system = text; },
-        "The system's message, before the user's");
+        "The system message");
   }
 
   void add_report_command() {
-    CLI::App* report =
-        with_json(add(app_, report_command, "report", "Draw runs' curves and events as a page"));
+    CLI::App* report = with_json(add(app_, report_command, "report",
+                                     "Write an HTML report with the curves and events of runs"));
     report->add_option("RUN", line_.report.runs, "The folders of the runs to compare")
         ->take_all()
         ->required();
@@ -348,7 +363,7 @@ class Parser {
       throw Refusal("--tokens, --temperature and --top-k take a number of at least 0");
     }
     if (top_p < 0 || top_p > 1 || std::isnan(top_p)) {
-      throw Refusal("--top-p takes a share from 0 to 1, such as 0.9");
+      throw Refusal("--top-p takes a probability from 0 to 1, such as 0.9");
     }
     if (sampling.chat && sampling.prompt.empty() && sampling.prompts_file.empty()) {
       throw Refusal("--chat needs the user's message: --prompt=TEXT");
@@ -383,13 +398,14 @@ class Parser {
     add_one(list_checkpoints_command, "ls", "List a run's checkpoints", "RUN",
             "The run's folder, or a folder of checkpoints");
     add_one(show_command, "show", "List what a checkpoint holds", "CHECKPOINT");
-    add_one(verify_command, "verify", "Read all of a checkpoint, and check it", "CHECKPOINT");
+    add_one(verify_command, "verify", "Read a whole checkpoint, and verify it", "CHECKPOINT");
     add_one(diff_command, "diff", "Compare the states in two checkpoints", "A")
         ->add_option("B", line_.second_operand, "Another")
         ->required();
 
     CLI::App* convert =
-        add_one(convert_command, "convert", "Copy a checkpoint into another form", "CHECKPOINT");
+        add_one(convert_command, "convert",
+                "Convert a checkpoint to another format, or export a model", "CHECKPOINT");
     convert
         ->add_option("DESTINATION", line_.second_operand,
                      "The folder or the file to write, or its URL")
@@ -401,20 +417,22 @@ class Parser {
         ->required();
     convert
         ->add_option("--layout", line_.conversion.layout,
-                     "Whose names it gets: trainer, maxtext, maxtext-unscanned, modelzoo or peft")
+                     "The naming scheme of the arrays: trainer, maxtext, maxtext-unscanned, "
+                     "modelzoo or peft")
         ->type_name("NAME");
     convert
-        ->add_option(
-            "--dtype", line_.conversion.dtype,
-            "Of its floats: fp32, bf16, fp16 or fp64; for gguf also q8_0, q4_k_m and others")
+        ->add_option("--dtype", line_.conversion.dtype,
+                     "The dtype of the floats: fp32, bf16, fp16 or fp64; for gguf also q8_0, "
+                     "q4_k_m and others")
         ->type_name("TYPE");
     convert->add_flag("--merge-lora", line_.conversion.merge_lora,
-                      "Write only the model, with its LoRA adapters added into the weights");
+                      "Write only the model, with its LoRA adapters merged into the weights");
 
     CLI::App* bench =
         with_hosts(add_one(bench_command, "bench", "Time saves and restores, without training",
-                           "CONFIG.toml", "The configuration"));
-    add_count(bench, "--saves", line_.saves, 1, "How many to time in each tier; 3 by default");
+                           "CONFIG.toml", "The configuration file"));
+    add_count(bench, "--saves", line_.saves, 1,
+              "The number of saves to time in each tier; 3 by default");
   }
 
   void add_data_commands(CLI::App& data) {
@@ -422,35 +440,43 @@ class Parser {
     CLI::App* show = with_hosts(with_json(add(
         data, show_data_command, "show", "Print a step's sequences, with their targets marked")));
     show->add_option("RUN", line_.operand, "A run's folder, or a configuration as for train");
-    show->add_option("--step", flags.step, "Taken or still to come")
+    show->add_option("--step", flags.step, "The step to show, past or future")
         ->check(CLI::Range(int64_t{1}, int64_t{1'000'000'000'000}))
         ->capture_default_str();
 
-    CLI::App* tokenize =
-        with_json(add(data, tokenize_command, "tokenize", "Store text or records as tokens"));
+    CLI::App* tokenize = with_json(
+        add(data, tokenize_command, "tokenize", "Tokenize text or records, and write token files"));
     tokenize->add_option("FILE", flags.files, "Files, folders or globs")->take_all()->required();
     tokenize->add_option("--tokenizer", flags.tokenizer, "A model, a tokenizer.json, or bytes")
         ->type_name("PATH")
         ->required();
     tokenize->add_option("--out", flags.out, "The folder to create")->type_name("PATH")->required();
-    tokenize->add_option("--bits", flags.bits, "Of a stored id; by default the fewest that will do")
+    tokenize
+        ->add_option("--bits", flags.bits,
+                     "The bits per stored token id; by default, the fewest that fit")
         ->check(CLI::IsMember({8, 16, 32}));
     tokenize
         ->add_option("--shard-tokens", flags.shard_tokens,
-                     "In each file; by default as in the cache")
+                     "The tokens per shard file; by default, as in the token cache")
         ->check(CLI::Range(int64_t{1}, int64_t{4'000'000'000}));
 
     CLI::App* train = with_json(add(data, train_tokenizer_command, "train-tokenizer",
-                                    "Learn a byte-level BPE tokenizer from text or records"));
+                                    "Train a byte-level BPE tokenizer on text or records"));
     train->add_option("FILE", flags.files, "Files, folders or globs")->take_all()->required();
-    train->add_option("--vocab-size", flags.vocab_size, "Its tokens, with the special ones")
+    train
+        ->add_option("--vocab-size", flags.vocab_size,
+                     "The vocabulary size, including special tokens")
         ->check(CLI::Range(1, 1 << 21).description(""))
         ->required();
     train->add_option("--out", flags.out, "The folder to create")->type_name("PATH")->required();
-    train->add_option("--special-token", flags.special_tokens, "One more, which is never split")
+    train
+        ->add_option("--special-token", flags.special_tokens,
+                     "An additional special token, which is never split")
         ->take_all()
         ->allow_extra_args(false);
-    train->add_option("--chat-template", flags.chat_template, "In Jinja; by default ChatML")
+    train
+        ->add_option("--chat-template", flags.chat_template,
+                     "The chat template, in Jinja; ChatML by default")
         ->type_name("FILE");
   }
 
@@ -458,7 +484,7 @@ class Parser {
     CLI::App* added = parent.add_subcommand(name, help);
     // This is called for a command, and then for its subcommand, which so takes precedence.
     added->preparse_callback([this, command](size_t /*arguments*/) { line_.command = command; });
-    added->add_option("--plugin", plugins_, "Also use this plugin, or this folder of them")
+    added->add_option("--plugin", plugins_, "Also load this plugin, or the plugins in this folder")
         ->type_name("PATH")
         ->take_all()
         ->allow_extra_args(false);
@@ -492,13 +518,14 @@ class Parser {
 
   CLI::App* with_workers(CLI::App* command) {
     add_count(command, "--workers", line_.launch.workers, 1, "Worker processes on each host");
-    add_count(command, "--nodes", line_.launch.nodes, 1, "Hosts, each running this command");
+    add_count(command, "--nodes", line_.launch.nodes, 1,
+              "The number of hosts, each running this command");
     return command;
   }
 
   CLI::App* with_hosts(CLI::App* command) {
     add_count(with_workers(command), "--node-rank", line_.launch.node_rank, 0,
-              "Which of the hosts this is, from 0");
+              "The index of this host, from 0");
     const auto take = [this](const std::string& text) {
       line_.launch.rendezvous = Address::parse(text);
       if (!line_.launch.rendezvous) {
@@ -508,7 +535,7 @@ class Parser {
             text));
       }
     };
-    command->add_option_function<std::string>("--rendezvous", take, "An address of the first host")
+    command->add_option_function<std::string>("--rendezvous", take, "The address of the first host")
         ->type_name("HOST:PORT");
     return command;
   }
