@@ -42,8 +42,8 @@ void describe_run(const Assembly& assembly, const SetUp& set_up, Findings& findi
   }
   const int64_t step = set_up.record.progress.step;
   const int64_t last_step = assembly.length().last_step();
-  findings.add(std::format("the run in {} stands at step {} of {}", set_up.folder.path().string(),
-                           step, last_step),
+  findings.add(std::format("the run in {} is at step {} of {}", set_up.folder.path().string(), step,
+                           last_step),
                {{"step", step}, {"last_step", last_step}});
   if (set_up.origin) {
     findings.add("its state comes from " + (*set_up.origin)["path"].string(),
@@ -102,7 +102,7 @@ void take_step(Assembly& assembly, const SetUp& set_up, Findings& findings) {
                                .value()["loss"]
                                .real();
   if (!std::isfinite(eval_loss)) {
-    throw Error("the evaluation loss after one step is not finite");
+    throw Error("the validation loss after one step is not finite");
   }
   findings.add(std::format("one evaluation batch: loss {:.4f}", eval_loss),
                {{"eval_loss", eval_loss}});

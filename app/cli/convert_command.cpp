@@ -193,7 +193,7 @@ ExitCode convert_command(const Invocation& invocation) {
   }
   for (const Setting& setting : settings_under(line.overrides, {"model."})) {
     if (source.facts().options[setting.key] != setting.value) {
-      refuse(setting, "the checkpoint tells this itself, or has no use for it; leave it out");
+      refuse(setting, "the checkpoint already records this, or does not need it; leave it out");
     }
   }
   conversion.source = &source;

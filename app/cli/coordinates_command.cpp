@@ -126,7 +126,7 @@ ExitCode coordinates_command(const Invocation& invocation) {
       line.check.widths.empty() ? std::vector<int64_t>{128, 256, 512, 1024} : line.check.widths;
   if (widths.size() < 2 ||
       std::ranges::adjacent_find(widths, std::greater_equal()) != widths.end()) {
-    throw Refusal("--widths takes two or more that rise, as in --widths=128,1024");
+    throw Refusal("--widths takes two or more increasing widths, as in --widths=128,1024");
   }
   const Settings settings = for_a_few_steps(training_settings(invocation), *invocation.catalog);
   Configuration given(settings, *invocation.catalog);

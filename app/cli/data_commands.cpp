@@ -189,7 +189,7 @@ ExitCode train_tokenizer_command(const Invocation& invocation) {
   const auto source = configuration.component(Kind::data).create<DataSource>();
   auto* trainer = source->as<TokenizerTrainer>();
   if (trainer == nullptr) {
-    throw Refusal("no tokenizer can be learned from this data; name files of text or of records");
+    throw Refusal("no tokenizer can be trained on this data; name files of text or of records");
   }
 
   const Stopwatch stopwatch;

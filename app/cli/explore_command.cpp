@@ -31,9 +31,11 @@ std::vector<int64_t> candidates(const Assembly& assembly, int64_t share) {
   most = data.has("explore.max") ? std::min(most, data.integer("explore.max")) : most;
   const int64_t least = data.has("explore.min") ? data.integer("explore.min") : 1;
   if (least > most) {
-    data.refuse("explore.min", std::format("a worker's share of the rows, its memory and "
-                                           "data.explore.max allow at most {}",
-                                           most));
+    data.refuse(
+        "explore.min",
+        std::format(
+            "a worker's share of the batch, its memory and data.explore.max allow at most {}",
+            most));
   }
   std::vector<int64_t> sizes;
   for (int64_t size = least; size <= most; ++size) {

@@ -242,11 +242,12 @@ void check_validation_set(const LoadedModel& model, const Dataset& validation_se
   if (configuration.core("data").is("name", "files") && !data.has("eval") &&
       data.tables("eval_set").empty() && !model.saved.text_at({"data", "fingerprint"}).empty()) {
     throw Refusal(
-        "the training data or its options have changed since this checkpoint, so what they hold "
-        "out now may have been trained on; undo the change, or name the validation set with "
-        "--data.eval=PATH");
+        "the training data or its options have changed since this checkpoint, so the run may have "
+        "trained on what is now the validation set; undo the change, or name the validation set "
+        "with --data.eval=PATH");
   }
-  log::warning("this is not the data that the run held out, and may be some that it trained on");
+  log::warning(
+      "this is not the run's own validation set, and the run may have trained on some of it");
 }
 
 Event evaluate_checkpoint(const Invocation& invocation, const std::string& checkpoint) {
@@ -265,7 +266,7 @@ Event evaluate_checkpoint(const Invocation& invocation, const std::string& check
   setup.is_model_trained = true;
   const auto validation_set = assembly.data().open_evaluation(setup);
   if (!validation_set) {
-    throw Refusal("this run holds out no data; name some with --data.eval=PATH");
+    throw Refusal("this run has no validation set; name one with --data.eval=PATH");
   }
   require_same_files(assembly.world(), "evaluation data",
                      "the fingerprint " + validation_set->fingerprint());

@@ -209,10 +209,11 @@ std::optional<Advice> advice_for(const MemoryPlanner& planner, const PlannedWork
 }
 
 std::string describe_passes(const MemoryPlan& plan) {
-  return std::format("{} sequence(s) at a time{}", plan.micro_batch_size,
-                     plan.recomputed_blocks > 0
-                         ? std::format(", and {} layer(s) recomputed", plan.recomputed_blocks)
-                         : "");
+  return std::format(
+      "{} sequence(s) at a time{}", plan.micro_batch_size,
+      plan.recomputed_blocks > 0
+          ? std::format(", and activation checkpointing for {} layer(s)", plan.recomputed_blocks)
+          : "");
 }
 
 }  // namespace
@@ -238,8 +239,8 @@ ExitCode memory_command(const Invocation& invocation) {
           {{"settings_that_fit", Value::List(advice->flags.begin(), advice->flags.end())}});
     } else {
       findings.add(
-          "it does not fit, even with all that saves memory; lower data.sequence_length, or "
-          "share the model among more devices with mesh.fsdp");
+          "it does not fit, even with every memory-saving setting; lower data.sequence_length, or "
+          "shard the model over more devices with mesh.fsdp");
     }
   }
   print(invocation.line.json ? to_json(findings.fields) + '\n' : findings.text);

@@ -29,8 +29,8 @@ Settings read_configuration(const std::filesystem::path& file, const std::filesy
   } catch (const Refusal& refusal) {
     std::error_code ignored;
     if (exists(RunFolder::identity_file(file), ignored)) {
-      throw Refusal(std::format("{} is the folder of a run; to go on with it, give {}",
-                                file.string(), RunFolder::config_file(file).string()));
+      throw Refusal(std::format("{} is the folder of a run; to resume it, give {}", file.string(),
+                                RunFolder::config_file(file).string()));
     }
     if ((file.extension() == ".yaml" || file.extension() == ".yml") && exists(file, ignored)) {
       throw Refusal(
@@ -62,7 +62,7 @@ void refuse_run_of_another_file(const BegunRun& begun, const std::filesystem::pa
       !equivalent(file, moved, ignored) && file != started_by) {
     throw Refusal(std::format(
         "{0} holds the run of {1}, and {2} would take it over. Give this run a folder of its own "
-        "with run.dir; or, if it is the same run, go on with --run.dir={0}",
+        "with run.dir; or, if it is the same run, resume it with --run.dir={0}",
         begun.dir.string(), moved, file.string()));
   }
 }

@@ -53,9 +53,10 @@ Generated generate(const Assembly& assembly, const Sampling& sampling, const Tex
                        write);
   write("\n");
   if (const int64_t seen = length + std::ssize(generated.ids) - 1; sampling.chat && seen > window) {
-    log::warning(std::format(
-        "the chat outgrew {} tokens, so the model lost sight of its beginning; shorten it{}",
-        window, or_raise_length(assembly, seen)));
+    log::warning(
+        std::format("the chat outgrew {} tokens, so its beginning no longer fit in the model's "
+                    "context; shorten it{}",
+                    window, or_raise_length(assembly, seen)));
   }
   return generated;
 }

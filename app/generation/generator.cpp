@@ -21,7 +21,7 @@ namespace trainer {
 const Tokenizer& tokenizer_for_text(const Assembly& assembly) {
   if (assembly.data().tokenizer() == nullptr) {
     throw Refusal(
-        "this model was trained on tokens that stand for no text, so it cannot write any");
+        "this model was trained on token ids without a tokenizer, so it cannot generate text");
   }
   return *assembly.data().tokenizer();
 }

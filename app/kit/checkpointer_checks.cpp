@@ -235,7 +235,7 @@ void check_power_cuts(const Subject& subject) {
 
 Checks checkpointer_checks() {
   return {{"reads back every type", check_round_trip},
-          {"passes over other files", check_strangers},
+          {"skips other files", check_strangers},
           {"commits nothing non-finite", check_non_finite},
           {"notices damage", check_damage},
           {"survives a failure at each call", check_failing_calls},

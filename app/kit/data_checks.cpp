@@ -82,13 +82,13 @@ void require_valid(const OwnedSequence& sequence, const DataSetup& setup) {
 void check_sequences(const Subject& subject) {
   const OpenData data(subject);
   for (const int64_t number : data.training_numbers()) {
-    doing(std::format("training row {}", number));
+    doing(std::format("training sequence {}", number));
     require_valid(data.training_sequence(number), data.setup);
   }
   if (data.validation_set) {
     doing("the evaluation data");
     const int64_t sequences = data.validation_set->rows().value_or(0);
-    require(sequences > 0, "it must have some rows, and an end");
+    require(sequences > 0, "it must have some sequences, and an end");
     for (const int64_t number : {int64_t{0}, sequences / 2, sequences - 1}) {
       require_valid({*data.validation_set, number, data.setup.sequence_length}, data.setup);
     }
@@ -108,7 +108,7 @@ void check_sequence_purity(const Subject& subject) {
   }
   for (size_t index = 0; index < numbers.size(); ++index) {
     require(first.training_sequence(numbers[index]) == at_once[index].get(),
-            std::format("row {} differs when threads read in another order", numbers[index]));
+            std::format("sequence {} differs when threads read in another order", numbers[index]));
   }
 }
 
@@ -131,8 +131,8 @@ void check_tokenizer(const Subject& subject) {
 }  // namespace
 
 Checks data_checks() {
-  return {{"fills its rows with valid values", check_sequences},
-          {"gives rows by their number alone", check_sequence_purity},
+  return {{"fills its sequences with valid values", check_sequences},
+          {"each sequence depends only on its number", check_sequence_purity},
           {"decodes what it encodes", check_tokenizer}};
 }
 

@@ -122,7 +122,7 @@ void check_training(const Subject& subject) {
 void check_learning(const Subject& subject) {
   const History run = straight_run(subject);
   if (run.evaluations.size() < 2) {
-    throw Skip("there is no held-out data");
+    throw Skip("there is no validation data");
   }
   const double first = run.evaluations.begin()->second;
   const double last = run.evaluations.rbegin()->second;
@@ -145,7 +145,7 @@ History resume(const Subject& subject, const std::string& name, const Overrides&
     more.emplace_back("run.resume", halfway);
   }
   const History run = train(subject, name, more);
-  require(run.restored == Subject::halfway, "the run did not go on from its checkpoint");
+  require(run.restored == Subject::halfway, "the run did not resume from its checkpoint");
   return run;
 }
 

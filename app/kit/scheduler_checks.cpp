@@ -43,7 +43,7 @@ void check_purity(const Subject& subject) {
 }  // namespace
 
 Checks scheduler_checks() {
-  return {{"gives finite rates of at least 0", check_range},
+  return {{"gives finite learning rates of at least 0", check_range},
           {"depends on the position alone", check_purity}};
 }
 

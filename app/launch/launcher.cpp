@@ -171,7 +171,7 @@ class Launcher {
         code = ending.code;
         if (code != ExitCode::done && code != ExitCode::preempted) {
           client_->fail(
-              {.reason = ending.text + ". Repeat the command to go on from the last checkpoint",
+              {.reason = ending.text + ". Repeat the command to resume from the last checkpoint",
                .rank = ending.rank});
         }
       }

@@ -39,7 +39,7 @@ void Timeline::take(const Event& event) {
   } else if (name == "membership") {
     go_back(
         "regroup", event,
-        with_reason(std::format("Went on with {} worker(s)", text_in(event["workers"])), event));
+        with_reason(std::format("Continued with {} worker(s)", text_in(event["workers"])), event));
   } else if (name == "rollback") {
     go_back("rollback", event, with_reason("Went back", event));
   } else if (name == "failed") {

@@ -140,8 +140,8 @@ void set_next_rate(OptionValues& options, FoundCheckpoint& checkpoint, Catalog& 
     scheduler->start({.run_steps = steps.holds<int64_t>() ? steps.integer() : *position + 1});
     options["optimizer.lr"] = scheduler->value(*position, options.at("optimizer.lr").real());
   } catch (const Refusal& refusal) {
-    log::warning(
-        std::format("the export has the base rate, and not the schedule's: {}", refusal.what()));
+    log::warning(std::format("the export has the base learning rate, and not the schedule's: {}",
+                             refusal.what()));
   }
 }
 

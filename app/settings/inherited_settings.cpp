@@ -136,7 +136,7 @@ Settings with_inherited_model(const Settings& settings, const BegunRun& begun, C
   const Original original = begun.dir.empty() ? Original::same : compare_with_copy(all, begun.dir);
   if (original == Original::gone || (original == Original::changed && keeps_its_tokenizer)) {
     log::warning(std::format(
-        "{} at {}, so the run goes on with its own copy",
+        "{} at {}, so the run continues with its own copy",
         original == Original::gone ? "there is no tokenizer" : "the tokenizer has changed",
         value_in(all, tokenizer_key).string()));
     use_tokenizer_copy(all, begun.dir);
@@ -169,8 +169,9 @@ void require_learning_rate(Configuration& configuration) {
   const Options& run = configuration.core("run");
   const Options& optimizer = *configuration.component(Kind::optimizer).options;
   if (run.has("init_from") && optimizer.find("lr") != nullptr && !optimizer.was_set("lr")) {
-    run.refuse("init_from",
-               "set optimizer.lr too, since the default rate would ruin most trained models");
+    run.refuse(
+        "init_from",
+        "set optimizer.lr too, since the default learning rate would ruin most trained models");
   }
 }
 

@@ -157,13 +157,12 @@ MeshShape Assembly::declare_mesh(int workers) {
   if (const int shares = full.size(Axis::data) * full.in_step();
       purpose_ == Purpose::training && data_options.integer("batch_size") % shares != 0) {
     const int experts = full.size(Axis::expert);
-    data_options.refuse(
-        "batch_size",
-        std::format("the rows are shared among mesh.data × mesh.fsdp{} = {} × {}{} workers; "
-                    "make it a multiple of {}",
-                    experts > 1 ? " × mesh.expert" : "", full.size(Axis::data),
-                    full.size(Axis::fsdp), experts > 1 ? std::format(" × {}", experts) : "",
-                    shares));
+    data_options.refuse("batch_size",
+                        std::format("the batch is split among mesh.data × mesh.fsdp{} = {} × {}{} "
+                                    "workers; make it a multiple of {}",
+                                    experts > 1 ? " × mesh.expert" : "", full.size(Axis::data),
+                                    full.size(Axis::fsdp),
+                                    experts > 1 ? std::format(" × {}", experts) : "", shares));
   }
   warn_of_idle_mesh_options(*configuration_, full, backend_->device().is_cpu());
   span_order_ = context_order(mesh_->size(Axis::context), options.boolean("balance_context"),
@@ -309,7 +308,8 @@ void Assembly::allocate() {
   }
   if (const int64_t count = memory_plan().recomputed_blocks;
       count > 0 && std::ranges::any_of(network().graph().blocks(), &Block::recompute_if_needed)) {
-    log::info(std::format("to fit in memory, the backward pass computes {} layer(s) again", count));
+    log::info(
+        std::format("to fit in memory, activation checkpointing recomputes {} layer(s)", count));
   }
   const auto threads = static_cast<int>(configuration().core("run").integer("threads"));
   at::set_num_threads(threads);

@@ -113,7 +113,8 @@ MatmulPrecision resolve_matmul(const Options& precision, const Backend& backend)
   const std::string_view fastest = other_is_fast ? other : "full";
   const Support support = backend.matmul_support(format);
   if (support == Support::none) {
-    precision.refuse("matmul", std::format("this device cannot multiply in it; use {}", fastest));
+    precision.refuse("matmul",
+                     std::format("this device cannot run matmuls in it; use {}", fastest));
   }
   if (support == Support::slow) {
     log::warning(std::format(

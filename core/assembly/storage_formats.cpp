@@ -19,8 +19,9 @@ void choose_formats_to_train(const Assembly& assembly, at::ScalarType dtype) {
   const bool has_bf16_masters = precision.is("master_dtype", "bf16");
   if (has_bf16_masters) {
     if (!assembly.updater().takes_bf16_masters()) {
-      precision.refuse("master_dtype",
-                       "this optimizer needs fp32 masters; choose another, or leave this out");
+      precision.refuse(
+          "master_dtype",
+          "this optimizer needs fp32 master weights; choose another, or leave this out");
     }
     if (dtype != at::kBFloat16 && !assembly.backend().memory().is_host()) {
       precision.refuse("master_dtype", "on a GPU it needs precision.dtype=bf16");

@@ -33,7 +33,8 @@ std::string describe_fault(const Fault& fault) {
     listed.push_back(std::to_string(*next));
   }
   if (!listed.empty()) {
-    text += std::format(", for row{} {}", listed.size() > 1 ? "s" : "", sdk::join(listed, ", "));
+    text +=
+        std::format(", for sequence{} {}", listed.size() > 1 ? "s" : "", sdk::join(listed, ", "));
   }
   return text + (fault.sequences.size() > listed.size()
                      ? std::format(" and {} more", fault.sequences.size() - listed.size())

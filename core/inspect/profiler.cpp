@@ -158,7 +158,7 @@ void Profiler::finish() {
     try {
       session->write(folder_, assembly_->world().rank());
     } catch (const std::exception& error) {
-      log::warning(std::format("training goes on, but a profile is lost: {}", error.what()));
+      log::warning(std::format("training continues, but a profile is lost: {}", error.what()));
     }
   }
 }

@@ -44,7 +44,7 @@ void TensorDump::flush() {
     }
     write_npz(stem_.string() + (files_ == 0 ? ".npz" : std::format("_{}.npz", files_)), arrays);
   } catch (const std::exception& error) {
-    log::warning(std::format("training goes on, but a dump is lost: {}", explain(error)));
+    log::warning(std::format("training continues, but a dump is lost: {}", explain(error)));
   }
   ++files_;
   pieces_.clear();

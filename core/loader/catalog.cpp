@@ -130,7 +130,7 @@ void Catalog::refuse_missing(Kind kind, const std::string& name) const {
   message += std::format(". Searched {}; add a place with --plugin or {}", sdk::join(places_, ", "),
                          path_variable);
   for (const std::string& file : passed_over_) {
-    message += "\n  passed over " + file;
+    message += "\n  skipped " + file;
   }
   throw Refusal(message);
 }

@@ -58,7 +58,7 @@ struct EvaluationSums {
 
 std::vector<DatasetPart> parts_to_evaluate(const Dataset& validation_set) {
   if (!validation_set.rows()) {
-    throw Error(std::format("the evaluation data ({}) has no end", validation_set.summary()));
+    throw Error(std::format("the validation data ({}) has no end", validation_set.summary()));
   }
   const std::vector<DatasetPart> parts = validation_set.parts();
   return parts.empty() ? std::vector<DatasetPart>{{.rows = *validation_set.rows()}} : parts;
@@ -139,7 +139,7 @@ std::optional<EvaluationSums> evaluate_sequences(const Assembly& assembly,
   assembly.network().finish_evaluation();
   sum_numbers(assembly.batch_readers(), counts);
   if (targets == 0) {
-    throw Error(std::format("the evaluation data ({}) has no target", validation_set.summary()));
+    throw Error(std::format("the validation data ({}) has no target", validation_set.summary()));
   }
   return EvaluationSums{sum_over_workers(sums, mesh), targets, weight};
 }

@@ -134,7 +134,7 @@ void SaveMonitor::report(const SaveOutcome& outcome) {
       failure_ = outcome.failure;
     } else if (outcome.is_tolerable && failing_.insert(tier).second && workers_->rank() == 0 &&
                !workers_->has_failed()) {
-      log::warning(std::format("a {} save failed, and training goes on without it: {}", tier,
+      log::warning(std::format("a {} save failed, and training continues without it: {}", tier,
                                outcome.failure));
     }
   }

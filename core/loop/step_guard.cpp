@@ -74,7 +74,7 @@ void StepGuard::check_for_spike(double loss, int64_t step) {
 // step's sequences.
 std::string StepGuard::whereabouts(const StepResult& result, bool is_agreed) {
   const std::string place = is_agreed ? stepper_.locate_fault(result) : "";
-  return std::format("; {}the step has rows {} to {}",
+  return std::format("; {}the step has sequences {} to {}",
                      place.empty() ? "" : std::format("that begins at {}, and ", place),
                      result.first_row, result.first_row + result.rows - 1);
 }
@@ -92,9 +92,10 @@ void StepGuard::count_skip(const StepResult& result, bool is_agreed) {
   const std::string where = whereabouts(result, is_agreed);
   log::warning(skip + where);
   if (++progress_.consecutive_skips >= run_.integer("max_consecutive_skips")) {
-    diverge(std::format("{}, and the skips in a row have reached run.max_consecutive_skips ({}){}",
-                        cause, progress_.consecutive_skips, where),
-            result.step, tensor, false);
+    diverge(
+        std::format("{}, and the consecutive skips have reached run.max_consecutive_skips ({}){}",
+                    cause, progress_.consecutive_skips, where),
+        result.step, tensor, false);
   }
 }
 
@@ -104,7 +105,7 @@ bool StepGuard::is_fatal(double loss) const {
 
 std::string StepGuard::not_finite(std::string_view which, int64_t step) const {
   return std::format("the {} of step {} is not finite{}", which, step,
-                     rolls_back(run_) ? "" : " (run.check_loss=false would go on)");
+                     rolls_back(run_) ? "" : " (run.check_loss=false would continue)");
 }
 
 // A resume would start from weights that may be ruined already, hence the other folder.

@@ -16,11 +16,11 @@ std::vector<int64_t> context_order(int workers, bool balanced, int64_t sequence_
   }
   const int spans = balanced ? 2 * workers : workers;
   if (sequence_length % spans != 0) {
-    throw Refusal(std::format(
-        "mesh.context = {} cuts a row into {} spans{}, and data.sequence_length is {}; make it a "
-        "multiple of {}",
-        workers, spans, balanced ? " (two a worker, for mesh.balance_context)" : "",
-        sequence_length, spans));
+    throw Refusal(
+        std::format("mesh.context = {} cuts a sequence into {} spans{}, and data.sequence_length "
+                    "is {}; make it a multiple of {}",
+                    workers, spans, balanced ? " (two per worker, for mesh.balance_context)" : "",
+                    sequence_length, spans));
   }
   std::vector<int64_t> order;
   for (int worker = 0; worker < workers; ++worker) {

@@ -25,7 +25,7 @@ at::Tensor header_of(const Tensors& tensors) {
     }
   }
   if (std::ssize(words) > header_words) {
-    throw Error("a block hands on too many tensors for mesh.pipeline; join some of them");
+    throw Error("a block returns too many tensors for mesh.pipeline; join some of them");
   }
   at::Tensor header = at::zeros({header_words}, at::kLong);
   std::ranges::copy(words, header.mutable_data_ptr<int64_t>());

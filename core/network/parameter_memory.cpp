@@ -58,8 +58,8 @@ void require_whole_blocks(const Parameter& parameter, int tensor_parts, std::str
   if (tensor_parts > 1 && parameter.split_axis() == std::ssize(parameter.shape()) - 1 &&
       columns % (tensor_parts * packed_block) != 0) {
     throw Refusal(
-        std::format("{} packs rows in blocks of {}, but mesh.tensor = {} would cut the {} inputs "
-                    "of {} within a block; use mesh.fsdp instead",
+        std::format("{} packs its matrix rows in blocks of {}, but mesh.tensor = {} would cut the "
+                    "{} inputs of {} within a block; use mesh.fsdp instead",
                     option, packed_block, tensor_parts, columns, parameter.name()));
   }
 }

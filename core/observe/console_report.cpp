@@ -42,7 +42,7 @@ std::string describe_peak(const Event& memory) {
 
 void report_regroup(const Event& event) {
   const std::string news = std::format(
-      "going on from step {} with {} worker(s), after {:.2f} s and {} lost step(s)", event.step(),
+      "continuing from step {} with {} worker(s), after {:.2f} s and {} lost step(s)", event.step(),
       event["workers"].integer(), event["seconds"].real(), event["lost_steps"].integer());
   event["reason"].empty() ? log::info("workers have joined; " + news)
                           : log::warning(event["reason"].string() + "; " + news);
@@ -106,12 +106,12 @@ void ConsoleReport::observe(const Event& event) {
         event["reason"].string() == "target" ? "reached eval.target_loss" : "finished";
     log::info(std::format("{} at step {}, goodput {:.0f}%{}", preempted ? "stopped" : ending,
                           event.step(), 100 * event["goodput"].real(),
-                          preempted ? "; repeat the command to go on" : ""));
+                          preempted ? "; repeat the command to resume" : ""));
     log::info(describe_time(event));
   } else if (name == "membership") {
     report_regroup(event);
   } else if (name == "rollback") {
-    log::warning(std::format("{}; going back to step {}, and passing over rows {} to {}",
+    log::warning(std::format("{}; rolling back to step {}, and skipping sequences {} to {}",
                              event["reason"].string(), event.step(), event["first_row"].integer(),
                              event["first_row"].integer() + event["rows"].integer() - 1));
   } else if (name == "failed") {

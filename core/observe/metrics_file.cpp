@@ -34,7 +34,7 @@ void MetricsFile::append_line(const std::string& line) {
     failing_ = false;
   } catch (const sdk::FileError& error) {
     if (!std::exchange(failing_, true)) {
-      log::warning(std::format("training goes on, but metrics are being lost: {}", error.what()));
+      log::warning(std::format("training continues, but metrics are being lost: {}", error.what()));
     }
   }
 }

@@ -101,7 +101,7 @@ std::filesystem::path next_file_in(const std::filesystem::path& folder) {
 }
 
 void warn_of_loss(const sdk::FileError& error) {
-  log::warning(std::format("training goes on without TensorBoard: {}", error.what()));
+  log::warning(std::format("training continues without TensorBoard: {}", error.what()));
 }
 
 }  // namespace

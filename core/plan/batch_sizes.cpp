@@ -18,7 +18,7 @@ int64_t check_ramp(const Options& data) {
     return 0;
   }
   if (const auto* missing = std::ranges::find_if_not(keys, is_given); missing != keys.end()) {
-    data.refuse(*missing, "a ramp needs all of start, increment and rows");
+    data.refuse(*missing, "a batch size ramp-up needs all of start, increment and rows");
   }
   const int64_t full = data.integer("batch_size");
   const int64_t rise = full - data.integer("rampup.start");
@@ -32,7 +32,8 @@ int64_t check_ramp(const Options& data) {
         std::format("it must divide the rise from start to data.batch_size, which is {}", rise));
   }
   if (rise / increment > most_stages) {
-    data.refuse("rampup.increment", std::format("a ramp has at most {} stages", most_stages));
+    data.refuse("rampup.increment",
+                std::format("a batch size ramp-up has at most {} stages", most_stages));
   }
   return rise / increment;
 }

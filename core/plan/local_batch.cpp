@@ -157,7 +157,7 @@ void BatchReader::read_checked(int64_t number, const Row& row) const {
   const auto require = [&](bool holds, std::string_view fault) {
     if (!holds) {
       throw Error(
-          std::format("row {} of the data ({}) has {}", number, dataset_->summary(), fault));
+          std::format("sequence {} of the data ({}) has {}", number, dataset_->summary(), fault));
     }
   };
   require(all_below(row.tokens, setup_.vocab_size) && all_below(row.targets, setup_.vocab_size),

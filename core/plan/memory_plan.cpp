@@ -70,7 +70,7 @@ std::string remedy_for_copies(const MemoryPlan& plan) {
   }
   return plan.staging > 0 && plan.is_on_host && plan.advice.contains(RunProblem::staging_memory)
              ? plan.advice.at(RunProblem::staging_memory)
-             : "share the state among more hosts with mesh.fsdp";
+             : "shard the state over more hosts with mesh.fsdp";
 }
 
 std::string remedy_for_activations(const MemoryPlan& plan) {
@@ -141,16 +141,17 @@ int64_t MemoryPlan::sequences_that_fit(double share, int64_t batch) const {
 void MemoryPlan::check(bool is_lenient, std::string_view further_advice) const {
   const size_t state = state_of(*this);
   if (state > device_available) {
-    throw Refusal(std::format(
-        "the model's state needs {} of memory, and {} is available; choose a smaller model, or "
-        "share it among more {} with mesh.fsdp{}\n{}",
-        describe_size(state), describe_size(device_available), is_on_host ? "hosts" : "devices",
-        further_advice, describe()));
+    throw Refusal(
+        std::format("the model's state needs {} of memory, and {} is available; choose a smaller "
+                    "model, or shard it over more {} with mesh.fsdp{}\n"
+                    "{}",
+                    describe_size(state), describe_size(device_available),
+                    is_on_host ? "hosts" : "devices", further_advice, describe()));
   }
   if (state + batches > device_available) {
-    throw Refusal(std::format(
-        "the rows of the steps need {} of memory, and the model leaves {}; lower data.batch_size",
-        describe_size(batches), describe_size(device_available - state)));
+    throw Refusal(
+        std::format("the batches need {} of memory, and the model leaves {}; lower data.batch_size",
+                    describe_size(batches), describe_size(device_available - state)));
   }
   const bool copies_fail = overfills_host(*this);
   if (!trains || fits()) {

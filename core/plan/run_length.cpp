@@ -27,10 +27,10 @@ int64_t epoch_size_of(const Options& run, int64_t batch, std::optional<int64_t> 
     return *dataset_size;
   }
   if (*dataset_size < batch) {
-    throw Refusal(std::format(
-        "the data has {} rows, so an epoch has no whole batch of {}; lower data.batch_size, or "
-        "count steps",
-        *dataset_size, batch));
+    throw Refusal(
+        std::format("the data has {} sequences, so an epoch has no whole batch of {}; lower "
+                    "data.batch_size, or count steps",
+                    *dataset_size, batch));
   }
   return *dataset_size / batch * batch;
 }

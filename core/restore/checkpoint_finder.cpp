@@ -309,7 +309,7 @@ FoundCheckpoint CheckpointFinder::open_newest(const std::string& run,
         return local;
       }
     } catch (const Damage& damage) {
-      log::warning(std::format("passing over step {}: {}", stored.back().step, damage.what()));
+      log::warning(std::format("skipping step {}: {}", stored.back().step, damage.what()));
     }
   }
   return open_listed(*persistent);
@@ -349,7 +349,7 @@ FoundCheckpoint CheckpointFinder::open_best(const std::string& run,
         validation_set = its_set;
       }
     } catch (const Damage& damage) {
-      log::warning(std::format("passing over step {}: {}", checkpoint.step, damage.what()));
+      log::warning(std::format("skipping step {}: {}", checkpoint.step, damage.what()));
     }
   }
   if (!best) {

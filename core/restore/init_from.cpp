@@ -84,7 +84,7 @@ void take_progress(RunRecord& record, FoundCheckpoint& checkpoint,
   }
   record.progress = theirs.progress;
   if (theirs.data_fingerprint != record.data_fingerprint) {
-    log::warning(std::format("{} was trained on other data, yet this run begins at its row {}",
+    log::warning(std::format("{} was trained on other data, yet this run begins at its sequence {}",
                              checkpoint.path().string(), record.progress.next_row));
   }
   record.progress.first_step = record.progress.step;

@@ -97,13 +97,13 @@ AcceptedChanges check_changes(const SavedRun& saved, Configuration& configuratio
   const auto refusal = [&](std::string_view state, const std::string& lines,
                            std::string_view other_remedy) {
     return Refusal(
-        std::format("the run in {} is at step {}, {}:\n{}To start again, choose another run.dir or "
-                    "delete that folder. To go on, {}",
+        std::format("the run in {} is at step {}, {}:\n"
+                    "{}To start again, choose another run.dir or delete that folder. To resume, {}",
                     run.string("dir"), step, state, lines, other_remedy));
   };
   const std::string unaccepted = run.boolean("accept_changes") ? "" : lines_of(changes, {guarded});
   if (const std::string lines = lines_of(changes, {fixed}); !lines.empty()) {
-    throw refusal("and cannot go on with these changes", lines, "undo them");
+    throw refusal("and cannot resume with these changes", lines, "undo them");
   }
   if (const std::string lines = lines_of(changes, {applies, guarded});
       !lines.empty() && length.has_ended(step, saved.record.evaluation)) {

@@ -187,8 +187,7 @@ void ResumePoint::open_next() {
   } else if (goes_back_) {
     run_.refuse("resume", std::format("that step cannot be restored:\n{}Name another", reasons_));
   } else if (met_damage_ && folder_.identity().id.empty() && run_.has("init_from")) {
-    log::warning("a new run passes over these checkpoints:\n" +
-                 reasons_.substr(0, reasons_.size() - 1));
+    log::warning("a new run skips these checkpoints:\n" + reasons_.substr(0, reasons_.size() - 1));
   } else if (met_damage_) {
     throw Refusal(std::format(
         "every checkpoint of the run in {} is damaged:\n{}Restore one from a backup, or start "
@@ -202,7 +201,7 @@ bool ResumePoint::open_newest() {
   const RunIdentity& identity = folder_.identity();
   const bool is_snapshot = saved.stored.tier == memory_tier;
   Finding mine;
-  std::string unusable = "the run has gone back past it";
+  std::string unusable = "the run has rolled back past it";
   try {
     if (!saved.stored.path.empty()) {
       saved.reader = is_snapshot ? snapshots_.open(saved.stored.step)
@@ -245,7 +244,7 @@ bool ResumePoint::open_newest() {
   if (damaged != findings.end()) {
     met_damage_ = true;
     reasons_ += std::format("  step {}: {}\n", saved.stored.step, damaged->damage);
-    log::warning("passing over one host's copy: " + damaged->damage);
+    log::warning("skipping one host's copy: " + damaged->damage);
   }
   if (!is_shared(saved.stored)) {
     adopt(saved, findings, holder, world_);
@@ -264,7 +263,7 @@ void ResumePoint::skip_newest(const std::string& reason, bool is_damaged) {
   if (!remaining_.empty() || !(met_damage_ || goes_back_)) {
     // A `membership` event already reports what skipping a snapshot has cost.
     (stored.tier == memory_tier ? log::debug : log::warning)(
-        std::format("passing over the {}{}checkpoint of {}", is_damaged ? "damaged " : "",
+        std::format("skipping the {}{}checkpoint of {}", is_damaged ? "damaged " : "",
                     is_shared(stored) ? "" : stored.tier + ' ', line));
   }
 }

@@ -27,13 +27,13 @@ void check_no_checkpoint_is_missed(const ResumePoint& resume, const RunFolder& f
                   folder.path().string(), missed.back().path.string());
   if (resume.newest_listed() >= 0 &&
       std::ranges::count(missed, persistent_tier, &StoredCheckpoint::tier) == 0) {
-    log::warning(finding + ". It is given up; delete it to free its room");
+    log::warning(finding + ". It is abandoned; delete it to free the space");
     return;
   }
-  throw Refusal(std::format(
-      "{}. To go on from there, use the [checkpoint] options in {}; to give it up, name another "
-      "step as run.resume, or choose another run.dir",
-      finding, RunFolder::config_file(folder.path()).string()));
+  throw Refusal(
+      std::format("{}. To resume from there, use the [checkpoint] options in {}; to abandon it, "
+                  "name another step as run.resume, or choose another run.dir",
+                  finding, RunFolder::config_file(folder.path()).string()));
 }
 
 void check_no_checkpoint_is_lost(const ResumePoint& resume, const RunFolder& folder) {
@@ -71,10 +71,10 @@ void check_no_checkpoint_is_taken(const ResumePoint& resume, const RunFolder& fo
     for (const StoredCheckpoint& stored : CheckpointFinder(catalog, {}).list(owner)) {
       if (stored.path == saved->stored.path ||
           equivalent(stored.path, saved->stored.path, ignored)) {
-        throw Refusal(std::format(
-            "{} belongs to another run, the one in {}. Choose another checkpoint.dir, or that "
-            "run.dir to go on with it",
-            saved->stored.path.string(), owner.string()));
+        throw Refusal(
+            std::format("{} belongs to another run, the one in {}. Choose another checkpoint.dir, "
+                        "or that run.dir to resume it",
+                        saved->stored.path.string(), owner.string()));
       }
     }
   }

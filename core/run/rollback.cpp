@@ -13,9 +13,10 @@ Rollback::Rollback(const Divergence& divergence, const Progress& reached, int64_
       blames_one_step_(divergence.may_be_the_batch() && reached.step > reached.guard.diverged_at),
       last_sound_step_(reached.step - 1) {
   if (reached.guard.rollbacks >= configuration.core("run").integer("max_rollbacks")) {
-    throw JointFailure(std::format("{}. The run has gone back {} times, which is run.max_rollbacks",
-                                   divergence.what(), reached.guard.rollbacks),
-                       divergence.tensor());
+    throw JointFailure(
+        std::format("{}. The run has rolled back {} times, which is run.max_rollbacks",
+                    divergence.what(), reached.guard.rollbacks),
+        divergence.tensor());
   }
   if (!blames_one_step_) {
     const int64_t period = configuration.core("elastic").integer("snapshot_every");
@@ -28,7 +29,7 @@ Rollback::Rollback(const Divergence& divergence, const Progress& reached, int64_
   last_sound_step_ = std::max({last_sound_step_, oldest, reached.changed_at});
   if (last_sound_step_ >= reached.step) {
     throw JointFailure(
-        std::format("{}. The run has no earlier state to go back to", divergence.what()),
+        std::format("{}. The run has no earlier state to roll back to", divergence.what()),
         divergence.tensor());
   }
 }

@@ -130,7 +130,8 @@ void SetUp::open_data(const Assembly& assembly, const DataSetup& setup) {
   const auto refuse_if = [&](bool asked, std::string_view option) {
     if (asked && !validation_set) {
       const std::string advice = assembly.configuration().advice()[RunProblem::no_validation_set];
-      eval.refuse(option, "no data is held out; " + (advice.empty() ? "leave it out" : advice));
+      eval.refuse(option,
+                  "there is no validation set; " + (advice.empty() ? "leave it out" : advice));
     }
   };
   refuse_if(RunLength::evaluates_on_the_way(eval), "every");
@@ -138,7 +139,7 @@ void SetUp::open_data(const Assembly& assembly, const DataSetup& setup) {
   refuse_if(!eval.is("batches", "all"), "batches");
   if (!tasks.empty() && !validation_set) {
     eval.tables("task").front().options->refuse(
-        "path", "tasks are scored with the validation set, and no data is held out; " +
+        "path", "tasks are scored with the validation set, and there is none; " +
                     assembly.configuration().advice()[RunProblem::no_validation_set]);
   }
 }
@@ -155,11 +156,11 @@ void SetUp::check_resume(Assembly& assembly) {
     return;
   }
   if (!folder.identity().id.empty() && folder.identity().id != saved->record.id) {
-    throw Refusal(std::format(
-        "{} was saved by another run than the one in {}. Choose another checkpoint.dir, or "
-        "delete {} to go on from that checkpoint",
-        saved->stored.path.string(), folder.path().string(),
-        RunFolder::identity_file(folder.path()).string()));
+    throw Refusal(
+        std::format("{} was saved by another run than the one in {}. Choose another "
+                    "checkpoint.dir, or delete {} to resume from that checkpoint",
+                    saved->stored.path.string(), folder.path().string(),
+                    RunFolder::identity_file(folder.path()).string()));
   }
   Progress progress = saved->record.progress;
   if (assembly.configuration().core("run").has("tokens") &&

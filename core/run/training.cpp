@@ -130,8 +130,8 @@ class Training {
     const Options& run = configuration_.core("run");
     if (!run.is("resume", "auto") && !set_up_.resume.goes_back()) {
       log::info(
-          std::format("an earlier start has followed run.resume = {}, so this one does not; to "
-                      "follow it again, start once without it",
+          std::format("an earlier start already applied run.resume = {}, so this one ignores it; "
+                      "to apply it again, start once without it",
                       run.value("resume").to_toml()));
     }
     if (const RunLength& length = assembly_.length();

@@ -95,8 +95,8 @@ RunIdentity read_identity(const std::filesystem::path& run_dir) {
   }
   const auto damaged = [&](const std::exception& error) {
     return Refusal(std::format(
-        "cannot read {}: {}. Delete that file, and leave out run.resume, to go on from "
-        "the newest persistent checkpoint; if it is another program's, choose another run.dir",
+        "cannot read {}: {}. Delete that file, and leave out run.resume, to resume from the newest "
+        "persistent checkpoint; if it is another program's, choose another run.dir",
         file.string(), error.what()));
   };
   try {

@@ -132,9 +132,10 @@ void check_record_version(const StateScalars& scalars, const std::filesystem::pa
 
 RunRecord read_record(const StateScalars& scalars, const std::filesystem::path& checkpoint) {
   if (!has_record(scalars)) {
-    throw Refusal(std::format(
-        "{} was not written by a run of trainer; to train on from it, name it as run.init_from",
-        checkpoint.string()));
+    throw Refusal(
+        std::format("{} was not written by a run of trainer; to continue training from it, name it "
+                    "as run.init_from",
+                    checkpoint.string()));
   }
   check_record_version(scalars, checkpoint);
   RunRecord record;

@@ -204,10 +204,10 @@ void Updater::warn_of_idle_rates(int64_t run_steps) const {
     if (throughout(run_steps, [&](int64_t applied) {
           return driver->value(applied, base) == driver->value(applied, (2 * base) + 1);
         })) {
-      log::warning(std::format(
-          "the rate {} of {} has no effect, since the schedule states its own values; to scale "
-          "those, give a group an lr_scale",
-          base, options.origin("lr")));
+      log::warning(
+          std::format("the learning rate {} of {} has no effect, since the schedule states its own "
+                      "values; to scale those, give a group an lr_scale",
+                      base, options.origin("lr")));
       return;
     }
   }
@@ -256,7 +256,7 @@ std::vector<std::string> Updater::describe() const {
       parts.push_back(entry->options->section());
     }
     if (member.group.rate_scale != 1) {
-      parts.push_back(std::format("{:.4g} times the rate", member.group.rate_scale));
+      parts.push_back(std::format("{:.4g} times the learning rate", member.group.rate_scale));
     }
     std::ranges::copy(member.group.parameters,
                       std::back_inserter(by_treatment[sdk::join(parts, ", ")]));

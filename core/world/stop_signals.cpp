@@ -88,7 +88,7 @@ std::string signal_name(int number) {
 Failure out_of_grace(int signal, double grace_seconds) {
   return {.reason = std::format(
               "the run had not stopped {} s after {} (run.grace_seconds), and ends unsaved. Repeat "
-              "the command to go on from the last checkpoint; allow more time to lose no step",
+              "the command to resume from the last checkpoint; allow more time to lose no step",
               grace_seconds, signal_name(signal))};
 }
 

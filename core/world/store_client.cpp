@@ -367,7 +367,7 @@ void StoreClient::note(const Failure& failure) {
 Failure StoreClient::lost_store() const {
   return {.reason = std::format(
               "lost contact with the first host (node rank 0) at {}: its process has ended, or the "
-              "network has failed. Repeat the command to go on from the last checkpoint",
+              "network has failed. Repeat the command to resume from the last checkpoint",
               setup_.store.text())};
 }
 
@@ -425,7 +425,7 @@ Failure StoreClient::blame_by_roll_call(std::string_view group, const std::strin
                                             "Check for a hung host or disk, or raise that limit",
                                             who, timeout_seconds())
                               : std::format("lost contact with {}: killed, or cut off. Repeat the "
-                                            "command to go on from the last checkpoint",
+                                            "command to resume from the last checkpoint",
                                             who),
           .rank = suspects.front(),
           .is_passing = setup_.is_elastic && !timed_out};

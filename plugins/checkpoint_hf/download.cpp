@@ -78,10 +78,10 @@ void complete(hub::Snapshot& model, Need need) {
     }
     log::debug(refusal.what());
     if (hub::offline_variable().empty()) {
-      log::warning(std::format(
-          "{} is taken from the cache as it is, since the Hub could not be asked for files that it "
-          "may lack; set HF_HUB_OFFLINE=1 not to ask",
-          name.describe()));
+      log::warning(
+          std::format("{} is taken from the Hub cache as it is, since the Hub could not be asked "
+                      "for files that it may lack; set HF_HUB_OFFLINE=1 not to ask",
+                      name.describe()));
     }
   }
   if (is_usable(model, need)) {

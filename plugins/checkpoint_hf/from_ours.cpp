@@ -39,7 +39,7 @@ void take_weight(ArraysByPath& left, const std::string& name, const Shape& shape
   }
   const StoredArray& array = *found.mapped();
   if (array.shape != shape || !sdk::is_real(array.dtype)) {
-    refuse_export(std::format("model/{} is {} {}, but its options make it reals of the shape {}",
+    refuse_export(std::format("model/{} is {} {}, but its options make it floats of the shape {}",
                               name, name_of(array.dtype), describe(array.shape), describe(shape)));
   }
 }

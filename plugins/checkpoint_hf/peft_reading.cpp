@@ -263,7 +263,7 @@ class AdaptedModel final : public CheckpointReader {
   void require_shape(const StoredArray& array, const Shape& shape) const {
     if (array.shape != shape || element_count(shape) == 0 || !sdk::is_real(array.dtype)) {
       throw Refusal(std::format(
-          "{} is no adapter of its base model: {} is {} {}, and not reals of the shape {}", where_,
+          "{} is no adapter of its base model: {} is {} {}, and not floats of the shape {}", where_,
           array.path.front(), name_of(array.dtype), describe(array.shape), describe(shape)));
     }
   }

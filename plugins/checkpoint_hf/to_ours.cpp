@@ -126,11 +126,11 @@ class Translation {
     }
     const StoredArray* array = found ? found.mapped() : nullptr;
     if (array != nullptr && (array->shape != weight.their_shape() || !sdk::is_real(array->dtype))) {
-      throw Refusal(std::format(
-          "{} makes {} reals of the shape {}, but it is stored as {} {}; use the {} that belongs "
-          "to these weights",
-          config_path_, found.key(), describe(weight.their_shape()), name_of(array->dtype),
-          describe(array->shape), config_file));
+      throw Refusal(
+          std::format("{} makes {} floats of the shape {}, but it is stored as {} {}; use the {} "
+                      "that belongs to these weights",
+                      config_path_, found.key(), describe(weight.their_shape()),
+                      name_of(array->dtype), describe(array->shape), config_file));
     }
     return array;
   }

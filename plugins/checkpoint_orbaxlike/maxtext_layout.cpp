@@ -63,7 +63,7 @@ class Inventory {
   const StoredArray& use(const StatePath& path, const Shape& shape) {
     const StoredArray& array = at(path);
     if (array.shape != shape || !sdk::is_real(array.dtype)) {
-      refuse(std::format("{} is {} {}, where reals of the shape {} belong", describe(path),
+      refuse(std::format("{} is {} {}, where floats of the shape {} belong", describe(path),
                          name_of(array.dtype), describe(array.shape), describe(shape)));
     }
     used_.insert(path);
@@ -333,7 +333,7 @@ std::unique_ptr<CheckpointReader> to_ours(CheckpointReader& theirs,
   view->scalars() = {{{"step"}, facts.step.value_or(0)}};
   if (facts.step > 0) {
     view->scalars()[{"scheduler", "position"}] = *facts.step;
-    facts.caveats["data"] = "MaxText reads its rows in an order that trainer lacks";
+    facts.caveats["data"] = "MaxText reads its sequences in an order that trainer lacks";
   }
   const auto add = [&](const sdk::TensorMapping& mapping) {
     inventory.use(mapping.to.path, their_shape(mapping, decoder));

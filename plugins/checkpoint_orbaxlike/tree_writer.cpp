@@ -169,7 +169,7 @@ class TreeWriter {
     } else if (value.holds<double>()) {
       write_number(path, DType::float64, value.real());
     } else if (!value.holds<std::string>()) {
-      cannot_store(path, "a scalar must be a boolean, an integer, a real or a string");
+      cannot_store(path, "a scalar must be a boolean, an integer, a float or a string");
     }
   }
 

@@ -92,8 +92,8 @@ class Pool {
                               MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED) {
       throw Error(
-          std::format("out of memory: the system refused {} MB more; lower "
-                      "data.micro_batch_size, or set model.recompute = \"layer\"",
+          std::format("out of memory: the system refused {} MB more; lower data.micro_batch_size, "
+                      "or turn on activation checkpointing with model.recompute = \"layer\"",
                       bytes / 1000000));
     }
     const auto address = reinterpret_cast<uintptr_t>(mapped);

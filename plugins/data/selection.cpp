@@ -52,8 +52,9 @@ void add_by_split(const std::vector<DataFile>& files, const std::filesystem::pat
     } else if (split == Split::validation) {
       selected.validation.push_back(files[index]);
     } else {
-      selected.left_out.push_back(
-          {files[index].path, split == Split::test ? "the test split" : "not of a held-out split"});
+      selected.left_out.push_back({files[index].path, split == Split::test
+                                                          ? "the test split"
+                                                          : "not in a validation split"});
     }
   }
 }

@@ -63,10 +63,11 @@ void SourceFiles::hold_out(const Source& evaluated, const Source& trained) {
     return;
   }
   if (!selected.are_named || !list(evaluated).are_named) {
-    throw Refusal(std::format(
-        "{0}: all of its files are those of {1}, so none is left to train on; remove {1} to hold "
-        "out their end, or set data.as_listed=true to evaluate on what is trained on",
-        trained.option, evaluated.option));
+    throw Refusal(
+        std::format("{0}: all of its files are those of {1}, so none is left to train on; remove "
+                    "{1} to use their end as the validation set, or set data.as_listed=true to "
+                    "evaluate on what is trained on",
+                    trained.option, evaluated.option));
   }
   // A user who names one file for both, and nothing else, wants to know how well it was learned.
   selected.files = std::move(shared);

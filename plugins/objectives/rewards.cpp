@@ -130,7 +130,7 @@ void Rewards::check() const {
 void Rewards::check_answer(const std::string& answer) const {
   if (options_.is("reward", "last_number") && !regex_->last_match(answer)) {
     throw Refusal(std::format(
-        "a record's answer, {}, has no number; mend it, or choose another objective.reward",
+        "a record's answer, {}, has no number; correct it, or choose another objective.reward",
         excerpt_of(answer)));
   }
 }

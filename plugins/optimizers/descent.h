@@ -109,7 +109,7 @@ class Rprop final : public Formula {
       options.refuse("etas", "the first must be between 0 and 1, and the second above 1");
     }
     if (bounds_[0] > bounds_[1]) {
-      options.refuse("step_sizes", "the least comes first");
+      options.refuse("step_sizes", "the minimum comes first");
     }
   }
 

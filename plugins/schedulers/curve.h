@@ -68,7 +68,7 @@ inline std::vector<int64_t> read_milestones(const Options& options, bool may_rep
   std::vector<int64_t> milestones;
   for (const Value& milestone : options.value("milestones").list()) {
     if (!milestones.empty() && milestone.integer() < milestones.back() + (may_repeat ? 0 : 1)) {
-      options.refuse("milestones", "they must rise");
+      options.refuse("milestones", "they must be increasing");
     }
     milestones.push_back(milestone.integer());
   }

@@ -195,7 +195,7 @@ size_t BackupDesk::commit(const BackupOrder& order, const CheckpointFormat& form
     create_folders(staging_of(order), Synced::later);
     format.copy(*whole, unfinished);
     if (!is_present(path_of(order))) {
-      throw Error("the run has gone back past it");
+      throw Error("the run has rolled back past it");
     }
     bytes = publish(unfinished, persistent_ / name);
   });

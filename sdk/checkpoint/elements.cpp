@@ -98,7 +98,7 @@ void encode(std::span<const double> values, DType dtype, std::span<std::byte> el
     case DType::float64:
       return encode_with(values, elements, [](double real) { return real; });
     default:
-      throw std::invalid_argument("reals cannot be encoded as " + std::string(name_of(dtype)));
+      throw std::invalid_argument("floats cannot be encoded as " + std::string(name_of(dtype)));
   }
 }
 

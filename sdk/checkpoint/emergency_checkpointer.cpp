@@ -148,7 +148,7 @@ void EmergencyCheckpointer::claim_local(const CheckpointSetup& setup) {
     if (const std::vector saved = Tier(local_tier, other, format()).list(); !saved.empty()) {
       log::warning(
           std::format("{} is not used, since the run saved it under another run.dir. Unless a copy "
-                      "of the run goes on there, delete it to free its room",
+                      "of the run is still in use there, delete it to free the space",
                       saved.back().path.string()));
     }
   }
@@ -298,7 +298,7 @@ void EmergencyCheckpointer::finish() {
   local_->prune({.latest = 0}, latest_step_);
   if (!remove_if_possible(local_->folder())) {
     log::warning(
-        std::format("the local tier in {} could not be removed; delete it to free its room",
+        std::format("the local tier in {} could not be removed; delete it to free the space",
                     local_->folder().string()));
   }
 }

@@ -112,7 +112,7 @@ std::unique_ptr<CheckpointReader> MultiTierCheckpointer::open(const fs::path& pa
       parts.push_back(std::move(copy));
     }
   } catch (const Damage& damage) {
-    log::warning(std::format("passing over a copy from another host: {}", damage.what()));
+    log::warning(std::format("skipping a copy from another host: {}", damage.what()));
   }
   return with_base(unite_parts(std::move(parts), Parts::some), path);
 }

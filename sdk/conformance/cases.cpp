@@ -54,7 +54,7 @@ std::vector<Case> of_training() {
        }},
       {"cross-entropy of unlikely targets", 9, surprised_head},
       {"attention", 48, attention_between(1, 140)},
-      {"attention over long rows", 8, attention_between(513, 700)},
+      {"attention over long sequences", 8, attention_between(513, 700)},
       {"attention for a span of the queries", 36,
        [](Side& side) {
          const int64_t tokens =

@@ -138,7 +138,7 @@ TEST_CASE_FIXTURE(Places, "L3 a missing plugin is refused with the places search
                  {"nearest is \"adamw\"",
                   at("named").string() + ", " + at("absent").string() +
                       " (No such file or directory), " + at("installed").string(),
-                  "passed over " + junk.string()});
+                  "skipped " + junk.string()});
   check_mentions(refusal("adamw", {at("gone.so")}), {at("gone.so"), "No such file"});
 }
 

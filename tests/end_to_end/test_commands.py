@@ -44,7 +44,10 @@ def test_eval_warns_once_the_validation_set_has_changed(run):
     run.train({"run.steps": 1, "data.eval": "other.txt"})
     assert trainer("eval", "run", ONE_THREAD, cwd=run.workspace).stderr == ""
     (run.workspace / "other.txt").write_text(make_text(90))
-    assert "not the data" in trainer("eval", "run", ONE_THREAD, cwd=run.workspace).stderr
+    assert (
+        "not the run's own validation set"
+        in trainer("eval", "run", ONE_THREAD, cwd=run.workspace).stderr
+    )
 
 
 def test_eval_of_a_damaged_checkpoint_fails_naming_the_file(straight, workspace):
@@ -56,8 +59,8 @@ def test_eval_of_a_damaged_checkpoint_fails_naming_the_file(straight, workspace)
 
 def test_a_model_of_synthetic_tokens_has_no_text_to_write_or_evaluate(run):
     run.train({"run.steps": 1, "data.train": "synthetic"})
-    assert "no text" in refusal("generate", "run", ONE_THREAD, cwd=run.workspace)
-    assert "holds out no data" in refusal("eval", "run", ONE_THREAD, cwd=run.workspace)
+    assert "cannot generate text" in refusal("generate", "run", ONE_THREAD, cwd=run.workspace)
+    assert "has no validation set" in refusal("eval", "run", ONE_THREAD, cwd=run.workspace)
 
 
 def test_ckpt_ls_lists_a_runs_checkpoints(straight):

@@ -74,7 +74,7 @@ def test_state_in_one_format_starts_a_run_in_another(workspace):
     unpacked = trained(workspace, "unpacked", start)
     first.train({"run.steps": 9})
     assert unpacked.values("step", "loss") == pytest.approx(first.series("loss")[6:], rel=2e-3)
-    assert "cannot go on" in first.refusal({"optimizer.state_dtype": "bf16", "run.steps": 12})
+    assert "cannot resume" in first.refusal({"optimizer.state_dtype": "bf16", "run.steps": 12})
 
 
 def test_evaluating_and_generating_take_the_base_that_was_trained_on(workspace):
@@ -149,7 +149,10 @@ def test_the_mlp_in_chunks_computes_the_same(workspace):
         (COMPACT | {"workers": 2, "mesh.tensor": 2, "model.mlp_width": 192}, "within a block"),
         (COMPACT | {"transform.sparsity.sparsity": 0.5}, "a state in bf16 works"),
         (COMPACT | {"optimizer.first_moment_dtype": "bf16"}, "leave out one of the two"),
-        ({"precision.master_dtype": "bf16", "optimizer.name": "whole"}, "needs fp32 masters"),
+        (
+            {"precision.master_dtype": "bf16", "optimizer.name": "whole"},
+            "needs fp32 master weights",
+        ),
         (ON_HOST | COMPACT | {"precision.dtype": "fp16"}, "needs precision.dtype=bf16"),
     ],
 )

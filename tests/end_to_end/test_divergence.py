@@ -48,7 +48,7 @@ def test_a_spike_goes_back_to_the_snapshot_and_passes_over_its_rows(run, mesh):
     errors = run.train({"transform.saboteur.spike_after": 12} | mesh).stderr
     (rollback,) = run.events("rollback")
     assert (rollback["step"], rollback["diverged_step"], rollback["skip_steps"]) == (10, 13, [13])
-    assert "run.spike_threshold" in errors and "passing over rows 48 to 51" in errors
+    assert "run.spike_threshold" in errors and "skipping sequences 48 to 51" in errors
     assert run.outcome() == by_hand(run, mesh)
     assert run.last("done")["lost_progress_seconds"] > 0
 
@@ -124,7 +124,8 @@ def test_no_rollback_takes_steps_again_under_options_that_came_after_them(run):
 def test_a_loss_that_stays_non_finite_ends_the_run_at_the_limit(run):
     options = {"transform.saboteur.nan_weight_at": 7, "run.max_rollbacks": 3, "checkpoint.every": 1}
     assert (
-        "gone back 3 times, which is run.max_rollbacks" in run.train(options, expect=FAILED).stderr
+        "rolled back 3 times, which is run.max_rollbacks"
+        in run.train(options, expect=FAILED).stderr
     )
     assert len(run.events("rollback")) == 3
 

@@ -90,7 +90,7 @@ def test_c12_a_new_run_in_the_same_folder_starts_at_0(run):
 
 def test_c14_a_full_ram_disk_is_one_warning(run, straight):
     full = disk_fault("full", "ram/trainer-", after=40)
-    assert run.train({"checkpoint.async": True}, env=full).stderr.count("goes on without it") == 1
+    assert run.train({"checkpoint.async": True}, env=full).stderr.count("continues without it") == 1
     assert run.steps_of("save_failed")[-2:] == [24, 28]
     assert run.checkpoint_names() == {"10", "20", "30"}
     assert run.outcome() == straight.outcome()
@@ -197,7 +197,7 @@ def test_with_read_once_a_worker_reads_its_share_and_receives_the_rest(workspace
 def test_a_local_step_that_other_options_gave_up_never_returns(run):
     kill_at(run, 19)
     without = {key: None for key in TIERS if "local" in key} | {"checkpoint.name": "orbax"}
-    assert "It is given up" in run.train(without | {"run.steps": 12, "optimizer.lr": 5e-4}).stderr
+    assert "It is abandoned" in run.train(without | {"run.steps": 12, "optimizer.lr": 5e-4}).stderr
     shown = trainer(
         "ckpt", "verify", "run", "--ckpt=emergency", "--checkpoint.local_dir=ram", cwd=run.workspace
     )
@@ -217,4 +217,4 @@ def test_a_command_passes_over_a_local_step_that_does_not_open(run):
     kill_at(run, 19)
     (Path(listed(run)[-1]["path"]) / "items/_METADATA").write_text("{")
     result = trainer("ckpt", "show", "run", cwd=run.workspace)
-    assert "passing over step 16" in result.stderr and ", step 10," in result.stdout
+    assert "skipping step 16" in result.stderr and ", step 10," in result.stdout

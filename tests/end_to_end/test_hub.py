@@ -211,7 +211,7 @@ def test_certificates_are_checked_and_a_proxy_is_used(hub):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         cut_off = {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}"}
-        assert "is taken from the cache" in trainer(*shown, env=cut_off).stderr
+        assert "is taken from the Hub cache" in trainer(*shown, env=cut_off).stderr
         shutil.rmtree(cache())
         trainer(*shown, env=cut_off | {"http_proxy": hub.front.url, "no_proxy": "none"})
     assert hub.sent == ["a.txt"] * 2

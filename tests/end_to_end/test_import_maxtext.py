@@ -225,7 +225,7 @@ def test_every_refusal_is_named_at_once(job):
 def test_a_ramp_and_a_mesh_that_do_not_add_up_are_refused(job):
     ramp = golden("rampup.json", "error_not_divisible")["options"]
     message = job.refusal(enable_rampup_batch_size=True, ici_tensor_parallelism=3, **ramp)
-    assert "stages of 3 rows do not lead from 4 rows to 12" in message
+    assert "stages of 3 sequences do not lead from 4 sequences to 12" in message
     assert "multiply to 3, which does not fit 1 devices" in message
 
 

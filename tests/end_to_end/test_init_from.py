@@ -143,4 +143,4 @@ def test_a_run_cannot_begin_from_a_checkpoint_that_it_would_set_aside(run, strai
 def test_a_start_says_that_it_does_not_go_back_again(workspace):
     run = Run(workspace, options={"run.resume": "never", "run.steps": 2})
     assert "an earlier start" not in run.train().stderr
-    assert 'an earlier start has followed run.resume = "never"' in run.train().stderr
+    assert 'an earlier start already applied run.resume = "never"' in run.train().stderr

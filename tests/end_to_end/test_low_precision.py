@@ -93,13 +93,13 @@ def test_fp8_is_replayed_as_graphs_and_follows_its_emulation(workspace):
 
 def test_small_layers_go_without_fp8_and_the_log_says_so(workspace):
     small = trained(workspace, "small", FP8 | {"backend.fp8_min_width": None})
-    assert "go without fp8" in small.log()
+    assert "do not use fp8" in small.log()
     assert small.outcome() == trained(workspace, "full", ON_HOST | {"run.steps": 8}).outcome()
 
 
 def test_what_cannot_work_is_refused_and_what_has_no_effect_is_said(workspace):
     run = Run(workspace)
-    assert "cannot multiply in it; use fp8" in run.refusal(ON_HOST | INT8)
+    assert "cannot run matmuls in it; use fp8" in run.refusal(ON_HOST | INT8)
     assert "needs them" in run.refusal(FP8 | {"backend.kernels": False})
     said = run.train({"precision.matmul_passes": "backward", "run.steps": 1}).stderr
     assert "no effect unless precision.matmul is int8 or fp8" in said

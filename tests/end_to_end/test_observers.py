@@ -227,8 +227,8 @@ def test_a_loss_that_is_not_finite_is_traced_to_its_layer_and_row(workspace, siz
     poison = {"transform.saboteur.poison": "layers.0.mlp.up_proj", "data.shuffle": False}
     run.train(poison | {"data.micro_batch_size": 1}, expect=FAILED)
     reason = run.last("failed")["reason"]
-    assert "begins at the output of layers.0.mlp.up_proj, for row 11," in reason
-    assert "the step has rows 8 to 11" in reason
+    assert "begins at the output of layers.0.mlp.up_proj, for sequence 11," in reason
+    assert "the step has sequences 8 to 11" in reason
 
 
 @pytest.mark.parametrize(

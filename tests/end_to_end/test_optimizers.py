@@ -107,7 +107,7 @@ def test_groups_freeze_and_are_recorded_resumed_and_changed(workspace):
     errors = trainer(*more, "--optimizer.group.1.frozen=false", cwd=workspace, expect=2).stderr
     assert "optimizer.group.1.frozen was true and is now false" in errors
     errors = trainer(*more, "--optimizer.group.1.filter=norm", cwd=workspace, expect=2).stderr
-    assert "cannot go on" in errors and "optimizer.group.1.filter was" in errors
+    assert "cannot resume" in errors and "optimizer.group.1.filter was" in errors
     errors = trainer(*more, "--scheduler.extra.0.phase.cosine.steps=6", cwd=workspace).stderr
     assert "scheduler.extra.0.phase.1.steps was 5 and is now 6" in errors
 

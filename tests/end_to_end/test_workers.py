@@ -188,7 +188,7 @@ def test_damage_that_one_worker_finds_sends_all_back(run):
     shards.write_bytes(content)
     run.train()
     assert run.steps_of("restore") == [20]
-    assert "passing over the damaged checkpoint of step 30: rank 1" in run.log()
+    assert "skipping the damaged checkpoint of step 30: rank 1" in run.log()
     assert run.digest() == digest
 
 

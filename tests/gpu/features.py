@@ -154,7 +154,7 @@ def check_fp8(passes: str, setup: Setup, folder: Path) -> str:
     reference, ours = Run(folder / "reference"), Run(folder / "fp8")
     reference.start(job | REFERENCE)
     ours.start(job | setup.backend | {"precision.dtype": "bf16", "backend.fp8_min_width": 0})
-    if "without fp8" in ours.log():
+    if "do not use fp8" in ours.log():
         raise CheckError("some layers went without fp8")
     return f"the losses are within {ours.compare_losses(reference, 3e-3):.1e} of the emulation's"
 

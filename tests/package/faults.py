@@ -20,7 +20,7 @@ FAULTS = {
         ),
         (
             "negative",
-            "gives finite rates of at least 0",
+            "gives finite learning rates of at least 0",
             "    return base *",
             '    if (fault("negative")) return base * (1000 - applied) / 1000;\n    return base *',
         ),
@@ -86,13 +86,13 @@ FAULTS = {
     "data": [
         (
             "unwritten",
-            "fills its rows with valid values",
+            "fills its sequences with valid values",
             "      row.weights[place] = 1;",
             '      if (!fault("unwritten") || place > 0) row.weights[place] = 1;',
         ),
         (
             "generator",
-            "gives rows by their number alone",
+            "each sequence depends only on its number",
             "derive(key_, number)",
             'derive(key_, fault("generator") ? std::rand() : number)',
         ),

@@ -61,7 +61,7 @@ def test_regroups_rollbacks_and_failures(workspace, show):
     assert page.marks() == [("regroup", 5), ("rollback", 10), ("failure", 12), ("failure", 15)]
     assert page.summary()[0]["State"] == "failed"
     assert "the loss spiked (10 step(s) lost)" in page.read_out("[data-kind=rollback]")
-    assert page.rows("#timeline")[1][-1].startswith("Went on with 3 worker(s): rank 1 was lost")
+    assert page.rows("#timeline")[1][-1].startswith("Continued with 3 worker(s): rank 1 was lost")
     assert "lost progress 13.0 s" in page.texts("#goodput .key > span")
 
 

@@ -79,7 +79,7 @@ void Membership::note_trouble(Trouble trouble, bool breaks_generation) {
 
 void Membership::give_up(const std::string& reason) {
   if (doom_.empty()) {
-    doom_ = reason + ". Repeat the command to go on from the last checkpoint";
+    doom_ = reason + ". Repeat the command to resume from the last checkpoint";
   }
 }
 

@@ -113,7 +113,7 @@ class StateWriting {
           option("data.seed").empty() ? Value(0) : option("data.seed");
       if (option("data.shuffle") == Value(true)) {
         log::warning(
-            "Model Zoo shuffles otherwise, so it may see some rows again and miss others; "
+            "Model Zoo shuffles differently, so it may see some sequences again and miss others; "
             "data.shuffle = \"modelzoo\" takes its order");
       }
     }
@@ -146,7 +146,7 @@ class StateWriting {
     }
     if (option("optimizer.variant") == Value("pytorch")) {
       log::warning(
-          "Model Zoo adds eps before the bias correction, so training goes on closely and not "
+          "Model Zoo adds eps before the bias correction, so training continues closely but not "
           "identically");
     }
     ConfigTranslation books("", {});

@@ -15,9 +15,9 @@ int64_t take_rows(Translation& keys, const std::string& key, double fallback, in
   if (rows >= 1 && rows <= most_rows) {
     return static_cast<int64_t>(rows);
   }
-  keys.refuse(key,
-              std::format("with --devices={} that makes {} rows, and there must be from 1 to {}",
-                          devices, rows, most_rows));
+  keys.refuse(
+      key, std::format("with --devices={} that makes {} sequences, and there must be from 1 to {}",
+                       devices, rows, most_rows));
   return 1;
 }
 
@@ -28,8 +28,8 @@ void translate_rampup(Translation& keys, int64_t devices, int64_t rows, int64_t 
     keys.refuse("per_device_batch_size_start", "it must be below per_device_batch_size");
   } else if ((rows - start) % increment != 0) {
     keys.refuse("per_device_batch_size_increment",
-                std::format("stages of {} rows do not lead from {} rows to {}; choose one that "
-                            "divides the difference",
+                std::format("stages of {} sequences do not lead from {} sequences to {}; choose "
+                            "one that divides the difference",
                             increment, start, rows));
   }
   keys.set("data.rampup.start", start * passes, "per_device_batch_size_start");
@@ -48,8 +48,8 @@ void translate_batch(Translation& keys, std::optional<int64_t> devices) {
   const bool ramps_up = keys.boolean("enable_rampup_batch_size", false);
   if (!devices) {
     keys.refuse(key,
-                "trainer's batch counts the rows of all devices; say how many MaxText ran on, with "
-                "--devices=N");
+                "trainer's batch counts the sequences of all devices; say how many MaxText ran on, "
+                "with --devices=N");
   } else {
     const int64_t rows = take_rows(keys, key, 12, *devices);
     keys.set("data.batch_size", rows * passes,

@@ -14,7 +14,7 @@ void translate_local_tier(Translation& keys) {
   keys.set("checkpoint.local_dir", absolute_path(folder), "local_checkpoint_directory");
   keys.set("checkpoint.local_every", take_count(keys, "local_checkpoint_period", 0),
            "local_checkpoint_period");
-  keys.note("MaxText's local checkpoints are not read; a run goes on only from a persistent one.");
+  keys.note("MaxText's local checkpoints are not read; a run resumes only from a persistent one.");
 }
 
 void translate_backups(Translation& keys) {

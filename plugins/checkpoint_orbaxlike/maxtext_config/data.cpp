@@ -94,8 +94,9 @@ void translate_rows(Translation& keys) {
     keys.require("chat_template", "",
                  "this key; put the template in the tokenizer's folder, as chat_template.jinja");
   } else {
-    keys.require("packing", true,
-                 "rows of one padded text; import with packing=true, which also keeps texts apart");
+    keys.require(
+        "packing", true,
+        "sequences of one padded text; import with packing=true, which also keeps texts apart");
     for (const char* const key : {"add_bos", "add_eos"}) {
       keys.require(key, true,
                    "a switch for the tokens around a document, which are the tokenizer's");
@@ -104,8 +105,8 @@ void translate_rows(Translation& keys) {
   keys.require("reuse_example_batch", false, "training on one batch throughout");
   keys.set("data.shuffle", keys.boolean("enable_data_shuffling", true), "enable_data_shuffling");
   keys.note(
-      "The rows are cut and ordered trainer's way: a long text goes on in the next row, and the "
-      "shuffle differs.");
+      "The sequences are cut and ordered trainer's way: a long text continues in the next "
+      "sequence, and the shuffle differs.");
 }
 
 void translate_evaluation(Translation& keys, const std::string& type) {
@@ -131,8 +132,8 @@ void translate_data(Translation& keys) {
   if (type == "synthetic") {
     keys.set("data.train", "synthetic", "dataset_type");
     keys.note(
-        "MaxText's synthetic data is one batch, which a model learns by heart. Here each row is "
-        "new, so the loss stays high.");
+        "MaxText's synthetic data is one batch, which a model learns by heart. Here each sequence "
+        "is new, so the loss stays high.");
   } else {
     translate_files(keys, type, "train");
     translate_tokenizer(keys, type);

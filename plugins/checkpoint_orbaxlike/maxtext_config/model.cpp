@@ -215,7 +215,7 @@ void translate_attention(Translation& keys, const std::string& block) {
     keys.refuse(
         "attention",
         "in December 2025 this kernel alone divided the scores by sqrt(head_dim); import with "
-        "attention=dot_product, and to go on with such a run divide model.score_scale by that");
+        "attention=dot_product, and to resume such a run divide model.score_scale by that");
   }
 }
 

@@ -17,7 +17,7 @@ std::string take_run_folder(Translation& keys) {
   const std::string name = keys.text("run_name");
   if (base.empty() || name.empty()) {
     keys.note(
-        "run.dir has its default. To go on with a run of MaxText, import with its "
+        "run.dir has its default. To resume a run of MaxText, import with its "
         "base_output_directory and run_name.");
     return {};
   }
@@ -58,7 +58,7 @@ void start_from(Translation& keys, const std::string& path, bool takes_state,
     keys.set("run.init_states", "all", source);
     keys.note(
         "The run takes MaxText's weights, optimizer state and step, but not its position in the "
-        "data: the rows begin anew, and some may be seen again.");
+        "data: the data starts from the beginning, and some of it may be seen again.");
   }
   if (keys.option("model.arch") != Value("llama") || !keys.option("model.qk_norm").empty() ||
       !keys.option("model.sliding_window").empty() ||
@@ -77,7 +77,7 @@ void leave_start_open(Translation& keys, const std::string& url, const std::stri
   keys.set("run.init_states", "all", source);
   keys.note(std::format(
       "{} is a URL, so it is unknown whether the run has checkpoints, and this file is refused. To "
-      "go on with that run, mount the bucket and import with base_output_directory=MOUNT. To begin "
+      "resume that run, mount the bucket and import with base_output_directory=MOUNT. To begin "
       "anew, import with base_output_directory=NEW_FOLDER.",
       url));
 }

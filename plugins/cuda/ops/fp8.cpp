@@ -72,10 +72,10 @@ MatmulPrecision precision_for(Engine& engine, const sdk::Linear& op) {
     return op.precision;
   }
   if (!std::exchange(engine.has_left_out_fp8, true)) {
-    log::info(std::format(
-        "{} and layers like it go without fp8, which takes widths that {} divides and of at least "
-        "backend.fp8_min_width = {}",
-        op.weight->name(), fp8_multiple, engine.least_fp8_width));
+    log::info(
+        std::format("{} and layers like it do not use fp8, which needs widths that are multiples "
+                    "of {} and at least backend.fp8_min_width = {}",
+                    op.weight->name(), fp8_multiple, engine.least_fp8_width));
   }
   return {};
 }

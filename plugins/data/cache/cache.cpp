@@ -143,7 +143,7 @@ std::vector<Blob> Cache::store(CacheEntry& entry, const std::function<void(const
     try {
       return action();
     } catch (const sdk::FileError& error) {
-      throw Refusal(std::format("the cache (data.cache_dir): {}", error.what()));
+      throw Refusal(std::format("the token cache (data.cache_dir): {}", error.what()));
     }
   };
   const std::optional<sdk::File> lock = blame_the_cache([&]() -> std::optional<sdk::File> {

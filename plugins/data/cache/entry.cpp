@@ -54,7 +54,7 @@ Blob CacheEntry::blob_in(const sdk::File& file, size_t index) const {
   Blob blob(file, folder_ / std::to_string(index));
   blob.on_damage([folder = folder_] {
     return sdk::remove_if_possible(folder / "receipt")
-               ? "start again, and this entry of the cache is made anew"
+               ? "start again, and this entry of the token cache is rebuilt"
                : std::format("delete {}, which is only a cache, or choose another data.cache_dir",
                              folder.string());
   });

@@ -25,7 +25,7 @@ hub::Snapshot newest_or_cached(const hub::Name& name) {
     }
     log::debug(error.what());
     if (hub::offline_variable().empty()) {
-      log::warning(std::format("the Hub does not answer, so {} is taken from the cache, at {}",
+      log::warning(std::format("the Hub does not answer, so {} is taken from the Hub cache, at {}",
                                name.describe(), cached->commit()));
     }
     return *std::move(cached);

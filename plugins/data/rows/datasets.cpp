@@ -56,7 +56,7 @@ Epochs::Epochs(std::unique_ptr<Samples> samples, std::optional<Subset> subset, i
       remarks_(std::move(remarks)),
       rows_(subset_ ? subset_->size_within(samples_->size_for_subsets()) : samples_->size()) {
   if (rows_ == 0) {
-    throw Refusal(std::format("the subset has none of the {} rows of {}; widen it",
+    throw Refusal(std::format("the subset has none of the {} sequences of {}; widen it",
                               samples_->size(), samples_->contents()));
   }
 }

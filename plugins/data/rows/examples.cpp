@@ -150,7 +150,7 @@ class ExampleRows final : public Samples {
     if (totals_.documents == 0) {
       throw Refusal(
           all_->name +
-          " has too few examples to hold some out; give more, or set data.eval_fraction to 0");
+          " has too few examples for a validation set; give more, or set data.eval_fraction to 0");
     }
     if (totals_.overlong > 0 && limit_.overlong == Overlong::refuse) {
       const ExampleLengths lengths = lengths_of(*all_, limit_.length);
@@ -159,7 +159,7 @@ class ExampleRows final : public Samples {
                           ? all_->rules.locate_overlong(limit_.length)
                           : std::format("example {}", lengths.first_overlong));
     }
-    const std::string name = (begin_ > 0 ? "the held-out end of " : "") + all_->name;
+    const std::string name = (begin_ > 0 ? "the validation split at the end of " : "") + all_->name;
     const auto of_all = [&](int64_t count) {
       return std::format("{} of {} examples", count, totals_.documents);
     };

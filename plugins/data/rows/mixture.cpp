@@ -82,7 +82,7 @@ class Mixture final : public Composed {
     if (members_.size() == 1) {
       return members_[0].rows->summary();
     }
-    std::string text = std::format("a mixture, with {} rows in an epoch", *rows());
+    std::string text = std::format("a mixture, with {} sequences in an epoch", *rows());
     for (const Member& member : members_) {
       text += std::format("\n  {:.3g}% {}", 100 * member.weight, member.rows->summary());
     }

@@ -207,7 +207,7 @@ class SampleRows final : public Samples {
     if (!has_target) {
       throw Refusal(std::format(
           "there is no target in {}: the loss masks of all {} samples that were read are empty",
-          (begin_ > 0 ? "the held-out end of " : "") + name_, count));
+          (begin_ > 0 ? "the validation split at the end of " : "") + name_, count));
     }
     digest_ = hasher.hex_digest();
   }

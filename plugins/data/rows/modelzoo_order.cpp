@@ -42,9 +42,10 @@ class ModelZooOrder final : public Composed {
                       static_cast<int64_t>(epoch * (member.weight / total)));
     }
     if (ends_.back() >= most_permuted_rows) {
-      throw Refusal(std::format(
-          "data.shuffle = \"modelzoo\" takes fewer than {} rows, and there are {}; set it to true",
-          most_permuted_rows, ends_.back()));
+      throw Refusal(
+          std::format("data.shuffle = \"modelzoo\" takes fewer than {} sequences, and there are "
+                      "{}; set it to true",
+                      most_permuted_rows, ends_.back()));
     }
   }
 
@@ -69,7 +70,7 @@ class ModelZooOrder final : public Composed {
   bool is_uneven() const override { return any_is_uneven(members_); }
 
   std::string summary() const override {
-    std::string text = std::format("{} rows in Model Zoo's order", ends_.back());
+    std::string text = std::format("{} sequences in Model Zoo's order", ends_.back());
     for (const Member& member : members_) {
       text += "\n  " + member.rows->summary();
     }

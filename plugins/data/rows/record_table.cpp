@@ -99,11 +99,12 @@ class RecordRows final : public Samples {
       }
     }
     if (kept_.empty()) {
-      throw Refusal(std::format("{} has no {} {}", all_->name, all_->plural(),
-                                end > begin ? "that fit data.sequence_length; raise that"
-                                : all_->entries.empty()
-                                    ? "at all"
-                                    : "to hold out; give more, or set data.eval_fraction to 0"));
+      throw Refusal(
+          std::format("{} has no {} {}", all_->name, all_->plural(),
+                      end > begin ? "that fit data.sequence_length; raise that"
+                      : all_->entries.empty()
+                          ? "at all"
+                          : "for a validation set; give more, or set data.eval_fraction to 0"));
     }
     for (const auto& [count, fate] :
          {std::pair(end - begin - size(), "are left out"), {cut, "lose their ends"}}) {

@@ -99,10 +99,11 @@ class WindowedTokens final : public Collection {
     const int64_t count = end - begin;
     if (use == Use::training && count <= length) {
       throw Refusal(std::format(
-          "too little text in {}: {} tokens to train on{}, and one row needs {}; give more text, "
-          "or a smaller data.sequence_length",
+          "too little text in {}: {} tokens to train on{}, and one sequence needs {}; give more "
+          "text, or a smaller data.sequence_length",
           stream_->name, count,
-          count < size() ? std::format(" after holding out {}", size() - count) : "", length + 1));
+          count < size() ? std::format(" after holding out {} for validation", size() - count) : "",
+          length + 1));
     }
     if (count < 2) {
       throw Refusal(std::format(

@@ -31,10 +31,10 @@ Stretch TextStream::next(const FindEnd& find_end) {
     } else if (const size_t end = find_end(ahead_); end > 0) {
       return take(end);
     } else if (ahead_.size() > longest_record) {
-      throw Refusal(std::format(
-          "{}:{}: this goes on for over {} MiB without a break; divide it, or close the quote or "
-          "bracket that is left open",
-          name_, line_, longest_record >> 20U));
+      throw Refusal(
+          std::format("{}:{}: this continues for over {} MiB without a break; divide it, or close "
+                      "the quote or bracket that is left open",
+                      name_, line_, longest_record >> 20U));
     } else {
       wanted = std::min(2 * ahead_.size(), longest_record + 1);
     }

@@ -122,8 +122,8 @@ std::string stated_chat_template(const Options& options, const Definition& defin
   if (stated != chat_parts.end() && option("user_suffix").value_or("").empty() &&
       option("assistant_prefix").value_or("").empty()) {
     options.refuse(stated->option,
-                   "this replaces the model's template, and nothing would part a question from its "
-                   "answer; set data.chat.assistant_prefix or data.chat.user_suffix too");
+                   "this replaces the model's template, and nothing would separate a question from "
+                   "its answer; set data.chat.assistant_prefix or data.chat.user_suffix too");
   }
   return sdk::template_of_options(option, begin, end).value_or("");
 }

@@ -42,7 +42,7 @@ TEST_CASE_FIXTURE(Mixtures, "a subset keeps the rows that Model Zoo's does, in e
   for (const char* wrong : {"", "0.5", "0.5-0.2", "0-0.5,0.4-1", "0-2", "a-b", "0-1,", "0-nan"}) {
     check_mentions(refusal(std::format("subset = '{}'", wrong)), {"subset", "rise from 0 to 1"});
   }
-  check_mentions(refusal("train = 'digits.txt'\nsubset = '0-0.01'"), {"none of the 8 rows"});
+  check_mentions(refusal("train = 'digits.txt'\nsubset = '0-0.01'"), {"none of the 8 sequences"});
 }
 
 TEST_CASE_FIXTURE(Mixtures, "subsets for training and for evaluation that adjoin share no row") {

@@ -160,7 +160,7 @@ TEST_CASE("a rate or a schedule that can have no effect gets a warning") {
   const std::string own_rate = group + "role = 'bias'\nlr = 3\ntags = 'a'\n";
   const std::string extra = "[[scheduler.extra]]\nname = 'constant'\ntags = 'a'\n";
   CHECK(warnings(own_rate + extra).find("no effect") == std::string::npos);
-  check_mentions(warnings(own_rate + extra + "start = 5"), {"the rate 3", "lr_scale"});
+  check_mentions(warnings(own_rate + extra + "start = 5"), {"the learning rate 3", "lr_scale"});
   check_mentions(warnings("[scheduler.weight_decay]\nname = 'linear'"), {"decay has no effect"});
   check_mentions(warnings(own_rate + extra + "start = 5\ndrives = 'weight_decay'"),
                  {"decay has no effect"});

@@ -111,7 +111,8 @@ TEST_CASE("options that contradict each other or are out of range are refused") 
   check_mentions(refusal_for("linear", "end = 1\nfinal_fraction = 1"), {"only one"});
   check_mentions(refusal_for("constant", "after = 'zero'"), {"no end"});
   check_mentions(refusal_for("step", "factor = 0.5"), {"scheduler.period", "needs it"});
-  check_mentions(refusal_for("piecewise", "values = [1, 2, 3]\nmilestones = [4, 4]"), {"rise"});
+  check_mentions(refusal_for("piecewise", "values = [1, 2, 3]\nmilestones = [4, 4]"),
+                 {"must be increasing"});
   check_mentions(refusal_for("piecewise", "values = [1]\nmilestones = [4]"), {"give 2"});
   check_mentions(refusal_for("cyclic", "factor = 0.5"), {"exp_range"});
 }

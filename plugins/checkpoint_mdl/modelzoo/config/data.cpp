@@ -41,13 +41,14 @@ bool translate_loader(ConfigTranslation& books, const std::string& input) {
   books.require(input + "dataset_map_fn", {}, "transforms of the data");
   books.require(input + "sort_files", true, "files in no order");
   books.require(input + "num_samples", {},
-                "epochs of a set length; data.subset takes a share of the rows");
+                "epochs of a set length; data.subset takes a share of the sequences");
   books.pass_over(
       "num_workers prefetch_factor persistent_workers use_worker_cache micro_batch_size",
       for_their_cluster, input);
   books.pass_over("use_vsl", "The files tell it themselves", input);
   books.pass_over("drop_last pad_last",
-                  "Training batches are always full, and an evaluation takes every row", input);
+                  "Training batches are always full, and an evaluation takes every sequence",
+                  input);
   books.pass_over("vocab_size repeat", idle_there, input);
   return is_synthetic;
 }
@@ -74,10 +75,10 @@ void translate_training_files(ConfigTranslation& books, const std::string& input
     books.set("data.seed", books.integer(input + "shuffle_seed", 0), "shuffle_seed");
   }
   books.pass_over(input + "shuffle_seed " + input + "shuffle_buffer",
-                  "The rows are not shuffled in that way");
+                  "The sequences are not shuffled in that way");
   if (is_streamed || (!mixture.empty() && !shuffles)) {
     books.note(
-        "The rows come in another order than Model Zoo's, so a run that goes on may see some again "
+        "The sequences come in another order than Model Zoo's, so a resumed run may see some again "
         "and miss others.");
   }
 }
@@ -89,10 +90,10 @@ void translate_evaluation_files(ConfigTranslation& books, const std::string& key
     const std::string input = loader + '.';
     books.carry(input + "batch_size", "eval.batch_size");
     books.require(input + "max_sequence_length", books.option("data.sequence_length"),
-                  "evaluation on rows of another length");
-    books.pass_over("shuffle shuffle_seed", "An evaluation takes its rows in order", input);
+                  "evaluation on sequences of another length");
+    books.pass_over("shuffle shuffle_seed", "An evaluation takes its sequences in order", input);
     if (translate_loader(books, input)) {
-      books.pass_over("*", "Random rows are not evaluated", input);
+      books.pass_over("*", "Random sequences are not evaluated", input);
       continue;
     }
     std::vector<std::string> members = entries_of(books, input + "mixture");
@@ -144,17 +145,18 @@ void translate_data(ConfigTranslation& books, const Sections& sections,
   const int64_t passes = passes_of_a_step(books, sections, devices);
   int64_t batch = 0;
   if (rows < 1 || __builtin_mul_overflow(rows, passes, &batch)) {
-    books.refuse(input + "batch_size", "it must be given, as a number of rows");
+    books.refuse(input + "batch_size", "it must be given, as a number of sequences");
   }
   books.set("data.batch_size", batch,
-            passes == 1 ? "batch_size" : std::format("batch_size × {} passes and devices", passes));
+            passes == 1 ? "batch_size"
+                        : std::format("batch_size × {} accumulation steps and devices", passes));
   const std::string length = books.has(input + "max_sequence_length")
                                  ? input + "max_sequence_length"
                                  : sections.model + "max_position_embeddings";
   books.set("data.sequence_length", books.integer(length, 1024), length);
   if (translate_loader(books, input)) {
     books.set("data.train", "synthetic", "data_processor");
-    books.pass_over("*", "The rows are random", input);
+    books.pass_over("*", "The sequences are random", input);
   } else {
     translate_training_files(books, input);
   }

@@ -201,11 +201,11 @@ void translate_dropout(ConfigTranslation& books, const Sections& sections) {
   if (!sections.is_flat && rate != 0.1 &&
       std::ranges::count(books.children(sections.init + "model"), "attention_dropout_rate") == 0) {
     books.refuse(model + "attention_dropout_rate",
-                 "left out, it is 0.1 in recent releases, and trainer has one rate of dropout; set "
-                 "it to dropout_rate");
+                 "left out, it is 0.1 in recent releases, and trainer has one dropout rate; set it "
+                 "to dropout_rate");
   }
   for (const char* key : {"attention_dropout_rate", "embedding_dropout_rate", "embd_pdrop"}) {
-    books.require(model + key, rate, "a rate of dropout other than dropout_rate for some sites");
+    books.require(model + key, rate, "a dropout rate other than dropout_rate for some sites");
   }
 }
 
@@ -228,7 +228,8 @@ void translate_initialisation(ConfigTranslation& books, const std::string& model
     books.pass_over("*initializer initializer_range", "The weights come from a checkpoint", model);
     return;
   }
-  books.note("The initial weights are normal, where Model Zoo cuts most off at two deviations.");
+  books.note(
+      "The initial weights are normal, where Model Zoo truncates most at two standard deviations.");
   const auto differ = [](double one, double other) { return std::abs(one - other) > 1e-3 * other; };
   const double range = books.real(model + "initializer_range", 0.02);
   const double inner = deviation_of(books, model + "initializer", range);
@@ -237,8 +238,8 @@ void translate_initialisation(ConfigTranslation& books, const std::string& model
   if (const double of_mlps = deviation_of(books, model + "ffn_initializer", inner);
       differ(of_mlps, inner)) {
     books.refuse(model + "ffn_initializer",
-                 std::format("trainer lacks a deviation of {:.4g} for the MLPs beside {:.4g} for "
-                             "attention; set it to null",
+                 std::format("trainer lacks a standard deviation of {:.4g} for the MLPs beside "
+                             "{:.4g} for attention; set it to null",
                              of_mlps, inner));
   }
   if (const double tables = deviation_of(books, model + "embedding_initializer", range);

@@ -34,7 +34,7 @@ void translate_rule(ConfigTranslation& books, const Sections& sections) {
   const std::string rate =
       key_of_option(books.peek(key_of_option("learning_rate")).empty() ? "lr" : "learning_rate");
   books.set("optimizer.lr", books.real(rate, rule->default_rate),
-            books.has(rate) ? rate : "counts only where no schedule gives a rate");
+            books.has(rate) ? rate : "counts only where no schedule gives a learning rate");
   const std::map<std::string, Value> defaults{
       {"weight_decay", 0.0},
       {"betas", is_adam ? Value::List{0.9, 0.999} : Value()},

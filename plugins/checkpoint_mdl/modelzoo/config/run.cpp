@@ -70,8 +70,8 @@ void translate_start(ConfigTranslation& books, const Sections& sections,
     books.pass_over(std::format("{} {}disable_strict_checkpoint_loading", states_key, checkpoint),
                     "There is no checkpoint to load");
     books.note(
-        std::format("No checkpoint is loaded from {}, so the run starts afresh. To go on from one, "
-                    "set run.init_from, and run.init_states = \"all\".",
+        std::format("No checkpoint is loaded from {}, so the run starts afresh. To resume from "
+                    "one, set run.init_from, and run.init_states = \"all\".",
                     model_dir.string()));
     return;
   }
@@ -84,8 +84,8 @@ void translate_start(ConfigTranslation& books, const Sections& sections,
   }
   if (has_own && (!path.empty() || states != Value("all"))) {
     books.note(
-        std::format("As the file says, this does not go on from where the run in {0} got to. For "
-                    "that, set run.init_from = {0} and run.init_states = \"all\".",
+        std::format("As the file says, this does not resume the run in {0}. For that, set "
+                    "run.init_from = {0} and run.init_states = \"all\".",
                     Value(model_dir.string()).to_toml()));
   }
 }
