@@ -1,4 +1,4 @@
-// A backend for the CPU with one op of its own. The others run on their references.
+// A backend for the CPU with one op of its own. The others use the reference implementations.
 #include <optional>
 
 #include <trainer/api/plugin.h>
@@ -15,7 +15,7 @@ std::optional<at::Tensor> squared_norms(const sdk::SquaredNorms& op) {
   auto* next = sums.mutable_data_ptr<double>();
   for (const at::Tensor& tensor : op.tensors) {
     if (!tensor.is_contiguous()) {
-      return std::nullopt;  // Declines, so the reference takes this call.
+      return std::nullopt;  // Declines, so the reference implementation runs.
     }
     double sum = 0;
     for (const double value : std::span(tensor.const_data_ptr<float>(), tensor.numel())) {

@@ -63,7 +63,7 @@ class Reader final : public CheckpointReader {
   const StateScalars& scalars() const override { return scalars_; }
   const CheckpointFacts& facts() const override { return facts_; }
 
-  // The workers that read may be cut otherwise than those that wrote.
+  // The state may be sharded differently now than when it was saved.
   void read_all(std::span<const ArrayRead> reads) override {
     for (const ArrayRead& read : reads) {
       const auto found = entries_.find(read.path);

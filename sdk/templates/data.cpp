@@ -16,7 +16,7 @@ class Sums final : public Dataset {
 
   std::optional<int64_t> rows() const override { return rows_; }
 
-  // A row depends on its number alone, so any worker can read it, and a resume repeats nothing.
+  // A sequence depends only on its number, so any worker can read it and a resume repeats nothing.
   void read(int64_t number, const Row& row) const override {
     const uint64_t key = random::derive(key_, number);
     std::string text;

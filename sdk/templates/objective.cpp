@@ -24,7 +24,7 @@ class MyPlugin final : public Objective {
   // sample from, for a reference model or for a teacher.
   ObjectiveNeeds needs() const override { return {.headline = "cross_entropy"}; }
 
-  // It adds sums, and the host divides them, so that micro-batches and workers change nothing.
+  // It adds sums and the host divides them, so gradient accumulation and workers change nothing.
   void add_loss(ObjectiveBatch& batch) const override {
     const at::Tensor log_probabilities = batch.log_probabilities(/*temperature=*/1);
     const at::Tensor weights = batch.weights();

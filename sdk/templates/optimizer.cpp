@@ -1,4 +1,4 @@
-// Gradient descent with an averaged gradient:  m = beta m + (1 - beta) g,  w = w - rate m
+// Gradient descent with an averaged gradient:  m = beta m + (1 - beta) g,  w = w - lr m
 #include <vector>
 
 #include <trainer/api/plugin.h>

@@ -1,4 +1,4 @@
-// A steady rate, and then one over the root of the step.
+// A constant learning rate, and then inverse square root decay.
 #include <algorithm>
 #include <cmath>
 
@@ -21,7 +21,7 @@ class MyPlugin final : public trainer::Scheduler {
 
   void start(const trainer::SchedulerSetup& /*setup*/) override {}
 
-  // It depends on its arguments alone, so a resumed run gets the same rates.
+  // It depends only on its arguments, so a resumed run gets the same learning rates.
   double value(int64_t applied, double base) const override {
     return base * std::sqrt(hold_ / std::max(hold_, static_cast<double>(applied)));
   }
