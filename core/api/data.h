@@ -166,7 +166,7 @@ struct DataSetup {
   /// The model's vocabulary. A token beyond it is an error that names the file and the position.
   int64_t vocab_size = 0;
   uint64_t seed = 0;
-  /// Holds the product's own manual and headers: the training text when the user names none.
+  /// Holds the program's own manual and headers: the training text when the user names none.
   std::filesystem::path demo_folder;
   /// The weights come from elsewhere, so text has to be tokenized as it was there.
   bool is_model_trained = false;

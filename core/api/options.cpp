@@ -31,7 +31,7 @@ std::optional<Value> as_integer(const Value& value) {
   if (value.holds<int64_t>()) {
     return value;
   }
-  // Beyond 2^53 a real may already be another number than the one that was written.
+  // Beyond 2^53 a float may already be another number than the one that was written.
   if (value.holds<double>() && std::abs(value.real()) <= 0x1p53 &&
       std::trunc(value.real()) == value.real()) {
     return static_cast<int64_t>(value.real());

@@ -23,7 +23,7 @@ class TaskSource {
   static constexpr std::string_view id = "task-source/1";
 
   /// Throws a Refusal that names the file and the line. Of several splits it reads the one for
-  /// training if they `are_examples`, and otherwise one that is held out.
+  /// training if they `are_examples`, and otherwise a validation or test split.
   virtual std::vector<Question> read_questions(const std::string& path, bool are_examples) = 0;
 
  protected:

@@ -27,7 +27,7 @@ struct BackendSetup {
   OpTable* ops = nullptr;
   /// Whether equal inputs must give equal bits, even at a cost in speed.
   bool deterministic = false;
-  /// What the passes of training will ask for.
+  /// What the forward and backward passes of training will ask for.
   MatmulPrecision matmul;
 };
 

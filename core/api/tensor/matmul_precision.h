@@ -1,4 +1,4 @@
-// Which of a training pass's matmuls take 8-bit operands.
+// Which matmuls of the forward and backward passes take 8-bit operands.
 #pragma once
 
 namespace trainer {

@@ -105,7 +105,7 @@ class ModelGraph {
   Site& add_site(Block& block, std::string name, SiteKind kind, Parameter& weight, Parameter* bias);
 
   /// A handle on all `members`, stacked by rows, so that one matmul serves them. Optimizers,
-  /// transforms and checkpoints go on seeing the members.
+  /// transforms and checkpoints still see the members.
   Parameter& fuse(std::vector<Parameter*> members);
   /// The fused handle of which it is a member, or else the parameter itself.
   Parameter& handle_of(Parameter& parameter) const;

@@ -28,7 +28,7 @@ struct ObjectiveNeeds {
   /// So many neighbouring sequences of a PreparedBatch always share a micro-batch.
   int64_t together = 1;
   int64_t least_batch_size = 1;
-  /// Each batch of records is given to so many steps in a row.
+  /// Each batch of records is given to this many consecutive steps.
   int64_t repeats = 1;
   /// The most tokens that it generates after a prompt, and how many sequences a worker generates at
   /// a time.

@@ -97,7 +97,7 @@ struct KeyValueCache {
   int64_t tokens = 0;
   /// What the layers keep, in their order. The blocks create and fill them.
   std::vector<at::Tensor> entries;
-  /// The host sets it to 0 before each pass.
+  /// The host sets it to 0 before each forward pass.
   size_t next_entry = 0;
   /// Where the sequences differ in their earlier tokens, int64 [sequences] on the device: how many
   /// each has. `tokens` is then the most.
