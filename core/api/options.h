@@ -35,7 +35,7 @@ enum class OnResume {
 };
 
 /// What a command other than training uses options for. An option affects the same uses as its
-/// section (docs/plugins.md lists them), unless it declares `also_for` or `not_for`. A command
+/// section (docs/concepts/plugins.md lists them), unless it declares `also_for` or `not_for`. A command
 /// refuses an override that would not affect it.
 enum class OptionUse {
   nothing,

@@ -1,4 +1,4 @@
-// The digest of the weights and the optimizer's state, as docs/running.md defines it.
+// The digest of the weights and the optimizer's state, as docs/concepts/runs.md defines it.
 #pragma once
 
 #include <string>

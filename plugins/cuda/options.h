@@ -9,10 +9,10 @@ constexpr const char* summary = "Fused kernels and CUDA graphs, on an NVIDIA GPU
 
 /// The options that AtenBackend reads.
 inline void declare_op_options(Options& options) {
-  options.declare("graphs", OptionType::boolean, "Record a step as CUDA graphs, and replay them")
+  options.declare("graphs", OptionType::boolean, "Capture a step as CUDA graphs, and replay them")
       .by_default(true)
       .on_resume(OnResume::harmless);
-  options.declare("kernels", OptionType::boolean, "Use our fused kernels beside LibTorch's")
+  options.declare("kernels", OptionType::boolean, "Use our fused kernels in addition to LibTorch's")
       .by_default(true)
       .affects_rounding();
   options
@@ -25,13 +25,14 @@ inline void declare_op_options(Options& options) {
       .affects_rounding();
   options
       .declare("attention_dropout", OptionType::choice,
-               "exact draws the same dropout masks as every other backend, library takes the "
-               "faster ones of LibTorch's attention, and auto chooses by the size")
+               "Attention dropout: exact gives the same masks as every other backend, library is "
+               "faster, and auto chooses by size")
       .words({"auto", "exact", "library"})
       .by_default("auto");
   options
       .declare("fp8_min_width", OptionType::integer,
-               "A layer with fewer inputs or outputs stays in 16 bits, since fp8 would not pay")
+               "Layers with fewer inputs or outputs than this do not use fp8, since they gain "
+               "nothing from it")
       .by_default(1024)
       .at_least(0)
       .affects_rounding();

@@ -4,7 +4,7 @@ import re
 
 from program import REPOSITORY, trainer
 
-# These belong to a kind's interface: the core honours them in anyone's component (docs/plugins.md).
+# These belong to a kind's interface: the core honours them in anyone's component.
 STANDARD_KEYS = {
     "checkpoint.dir",
     "checkpoint.every",

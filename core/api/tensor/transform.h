@@ -59,7 +59,7 @@ class Transform : public Component {
   static constexpr Kind kind = Kind::transform;
 
   /// Transforms run in rising order of this, and equals in the order of the configuration. The
-  /// built-in ones have 100 to 400, which docs/plugins.md lists.
+  /// built-in ones have 100 to 400, which docs/concepts/plugins.md lists.
   virtual int precedence() const { return 1000; }
   /// If so, it counts as a part of the model: `run.init_from` brings it along with the weights.
   virtual bool adds_parameters() const { return false; }

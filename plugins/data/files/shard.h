@@ -1,4 +1,4 @@
-// Our own token files; docs/data-formats.md has the layout.
+// Our own token files; docs/reference/data-formats.md has the layout.
 #pragma once
 
 #include <cstdint>
