@@ -121,7 +121,7 @@ JOBS = [
 
 
 def main() -> None:
-    columns = ["Model", "GPUs", "Mesh", "Rows × tokens", "Micro-batch", "State", "Activations"]
+    columns = ["Model", "GPUs", "Mesh", "Sequences × tokens", "Micro-batch", "State", "Activations"]
     columns += [f"Sent: {axis}" for axis in AXES]
     print("|", " | ".join(columns), "|")
     print("|" + "---|" * len(columns))

@@ -566,7 +566,7 @@ class Parser {
     }
     for (const auto& [name, subcommands] :
          {std::pair("ckpt", "ls, show, verify, diff, convert or bench"),
-          {"data", "show or tokenize"}}) {
+          {"data", "show, tokenize or train-tokenizer"}}) {
       if (app_.got_subcommand(name)) {
         const std::vector<CLI::App*> given = app_.get_subcommand(name)->get_subcommands();
         return given.empty() ? std::format("{} takes a subcommand: {}", name, subcommands)

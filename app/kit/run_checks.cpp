@@ -5,7 +5,9 @@
 #include <format>
 #include <map>
 
+#include <trainer/api/checkpointer.h>
 #include <trainer/api/error.h>
+#include <trainer/api/published_models.h>
 #include <trainer/sdk/io/file.h>
 
 #include "kit/checks.h"
@@ -181,6 +183,11 @@ void check_conversion(const Subject& subject) {
   const fs::path copy = subject.scratch / "copy";
   command(subject, {"ckpt", "convert", original, copy, "--to=" + subject.listing.name},
           subject.plugin_arguments());
+  require(exists(copy), "the conversion wrote nothing");
+  if (const Instance<Checkpointer> format(subject);
+      format->as<ModelExporter>() != nullptr && !format->open(copy)) {
+    throw Skip("it does not read what it exports");
+  }
   const auto from = [&](const fs::path& start) {
     return train(plain, "from-" + start.filename().string(),
                  {{"run.init_from", start},

@@ -1,8 +1,8 @@
 // What all eight kinds of plugin share.
 //
-// A plugin's source keeps compiling (docs/reference/compatibility.md), so these headers only grow: by a
-// virtual function with a default body, by a field with a default at the end of its struct, or by
-// a value of an enum. Members under "For the host" are not for plugins, and may change.
+// A plugin's source keeps compiling (docs/reference/compatibility.md), so these headers only grow:
+// by a virtual function with a default body, by a field with a default at the end of its struct, or
+// by a value of an enum. Members under "For the host" are not for plugins, and may change.
 #pragma once
 
 #include <string_view>

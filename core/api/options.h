@@ -35,8 +35,8 @@ enum class OnResume {
 };
 
 /// What a command other than training uses options for. An option affects the same uses as its
-/// section (docs/concepts/plugins.md lists them), unless it declares `also_for` or `not_for`. A command
-/// refuses an override that would not affect it.
+/// section (docs/concepts/plugins.md lists them), unless it declares `also_for` or `not_for`. A
+/// command refuses an override that would not affect it.
 enum class OptionUse {
   nothing,
   reading,      ///< Finding or reading a checkpoint. Such an option affects `translating` too.

@@ -11,8 +11,8 @@
 
 namespace trainer {
 
-/// Every worker calls it. Returns words such as "the output of layers.2.mlp.up_proj, for row 51",
-/// or "" if every tensor is finite. `first_row` is this worker's first sequence, if it trains.
+/// Every worker calls it. Returns words such as "the output of layers.2.mlp, for sequence 51", or
+/// "" if every tensor is finite. `first_row` is this worker's first sequence, if it trains.
 std::string locate_non_finite(const Assembly& assembly, std::optional<int64_t> first_row,
                               const std::function<void()>& passes);
 

@@ -8,6 +8,14 @@ namespace trainer::objectives {
 
 inline constexpr const char* reference_key = "reference";
 
+inline void declare_preference_beta(Options& options) {
+  options
+      .declare("beta", OptionType::real,
+               "The strength of the KL penalty; higher keeps the model closer to the reference")
+      .by_default(0.1)
+      .above(0);
+}
+
 /// The host compares its weights with those that the run recorded, so it may move.
 inline void declare_reference(Options& options) {
   options

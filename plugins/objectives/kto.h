@@ -12,11 +12,7 @@ namespace trainer::objectives {
 class Kto final : public Objective {
  public:
   static void declare_options(Options& options) {
-    options
-        .declare("beta", OptionType::real,
-                 "The strength of the KL penalty; higher keeps the model closer to the reference")
-        .by_default(0.1)
-        .above(0);
+    declare_preference_beta(options);
     options
         .declare("desirable_weight", OptionType::real,
                  "The loss weight of answers whose label is true")

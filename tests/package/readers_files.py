@@ -52,7 +52,7 @@ GPT2, CHAT = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODELS = {"gpt2": GPT2, "chat": CHAT, "riddles": CHAT, "quiz": "HuggingFaceTB/SmolLM2-135M"}
 # What must have happened before a page whose commands match a pattern.
 BEFORE = {
-    "convert runs/mine|show runs/mine": "trainer run.toml --run.dir=runs/mine",
+    "(convert|show) runs/mine": "trainer run.toml --run.dir=runs/mine",
     "runs/base": "trainer run.toml --run.dir=runs/base",
     "show runs/mine": "trainer run.toml --run.dir=runs/mine --run.steps=120",
     "checkpoint_5000": (

@@ -24,7 +24,7 @@ NEEDS = {
     "sparsity": ["--transform.sparsity.sparsity=0.5"],
 }
 # The checks that do not apply: it lacks the op or its feature, only exports, or has a replicator.
-SKIPS = {"reference": 45, "cpu": 1, "hf": 8, "gguf": 8, "multitier": 1}
+SKIPS = {"reference": 45, "cpu": 1, "hf": 8, "gguf": 9, "multitier": 1}
 
 
 @pytest.mark.parametrize("name", sorted(COMPONENTS.keys() - {"cuda", "orbax-emergency"}))

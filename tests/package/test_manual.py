@@ -4,15 +4,14 @@ import os
 import re
 import shutil
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
 from installed import shell
-from program import BUILD, REPOSITORY
+from manual import FILES, blocks_of
+from program import BUILD
 from readers_files import provide_for
 
-FILES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 # Patterns for "PAGE: COMMAND", and why those commands cannot run here.
 EXEMPT = {
     r"\./dev (?!run)|cmake -S \. |cmake --build build/own": "builds or tests the checkout again",
@@ -34,22 +33,24 @@ ONE_SMALL_STEP = (
     "--data.sequence_length=64 --data.overlong=cut"
 )
 SHORTENED = {
-    **dict.fromkeys(["README", "architecture", "data", "data-formats"], FEW_STEPS),
-    **dict.fromkeys(["running", "transforms"], FEW_STEPS),
-    **dict.fromkeys(["fine-tuning", "huggingface", "lora", "models", "experts"], ONE_SMALL_STEP),
+    **dict.fromkeys(["architecture", "data", "data-formats"], FEW_STEPS),
+    **dict.fromkeys(["first-steps", "transforms"], FEW_STEPS),
+    **dict.fromkeys(["README", "fine-tuning", "hugging-face", "lora", "models"], ONE_SMALL_STEP),
     "pretraining": ONE_SMALL_STEP,
     "post-training": "--run.steps=1 --eval.batches=1 --data.batch_size=2",
     "performance": "--data.batch_size=1",
 }
+# These take seconds as they are, and must train in full for the answer below.
+IN_FULL = "examples/from-text/"
 # What the last command of a page must print.
-LAST_OUTPUTS = {"text-to-gguf": "you can renew it twice at the desk. [end of text]"}
+LAST_OUTPUTS = {"pretraining": "you can renew it twice at the desk. [end of text]"}
 TRAINS = re.compile(r"trainer( check)?($| --| \S+\.toml)")
 
 
 def commands_of(page):
     """Each is one line, without its comment."""
-    blocks = re.findall(r"```(?:sh|bash|shell|console)\n(.*?)```", page.read_text(), re.DOTALL)
-    lines = "".join(map(textwrap.dedent, blocks)).replace("\\\n", "").splitlines()
+    blocks = blocks_of(page.read_text(), "sh|bash|shell|console")
+    lines = "".join(blocks).replace("\\\n", "").splitlines()
     return [command for line in lines if (command := re.sub(r"\s\s+# .*", "", line).strip())]
 
 
@@ -64,6 +65,16 @@ PAGES = {
 }
 
 
+def shortened(command, page):
+    if page not in SHORTENED or IN_FULL in command:
+        return command
+    if TRAINS.match(command):
+        return f"{command} {SHORTENED[page]}"
+    if command.startswith("trainer generate"):
+        return f"{command} --tokens=4"
+    return f"{command} --eval.batches=1" if "--objective.name" in command else command
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_its_commands_work(prefix, workspace, monkeypatch, page):
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{Path(sys.executable).parent}")
@@ -76,13 +87,7 @@ def test_its_commands_work(prefix, workspace, monkeypatch, page):
     for written in PAGES[page]:
         # The program is built already, and the real home folder is not the test's to write in.
         command = written.replace("./dev run", "trainer").replace("~/", "./home/")
-        if page in SHORTENED and TRAINS.match(command):
-            command += f" {SHORTENED[page]}"
-        elif page in SHORTENED and command.startswith("trainer generate"):
-            command += " --tokens=4"
-        elif page in SHORTENED and "--objective.name" in command:
-            command += " --eval.batches=1"
-        done = shell(command, cwd=workspace)
+        done = shell(shortened(command, page), cwd=workspace)
     assert LAST_OUTPUTS.get(page, "") in done.stdout
 
 
@@ -90,15 +95,3 @@ def test_each_exemption_and_each_shortening_is_still_needed():
     used = [exemptions_for(page, one) for page in FILES for one in commands_of(page)]
     assert set().union(*used) == EXEMPT.keys()
     assert SHORTENED.keys() <= PAGES.keys()
-
-
-def test_each_link_leads_somewhere():
-    def anchors(page):
-        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-        return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
-
-    for page in FILES:
-        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            target = page.parent / file if file else page
-            assert target.exists(), (page, file)
-            assert not anchor or anchor in anchors(target), (page, file, anchor)

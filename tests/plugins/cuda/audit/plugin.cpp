@@ -7,8 +7,8 @@
 #include "launches.h"
 #include "ledger.h"
 #include "ops/aten_backend.h"
-#include "options.h"
 #include "ops/start_up_check.h"
+#include "options.h"
 
 namespace trainer::cuda {
 namespace {
