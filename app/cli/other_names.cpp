@@ -53,6 +53,7 @@ const OtherNames& other_option_names() {
       {"dataset_text_field text_column", "data.columns.text"},
       {"field_messages", "data.columns.messages"},
       {"sample_packing --packing", "data.packing"},
+      {"excess_length_strategy", "data.overlong"},
       {"shuffle_dataset", "data.shuffle"},
       {"data_seed", "data.seed"},
       {"tokenizer_name tokenizer_name_or_path tokenizer_path tokenizer_config hf_assets_path "
@@ -91,6 +92,12 @@ const OtherNames& other_option_names() {
       {"lora_target_modules target_modules lora_target_linear lora.targets",
        "transform.lora.targets", "By default they are the linear layers of attention and the MLPs"},
       {"lora_modules_to_save", "transform.lora.modules_to_save"},
+      // Post-training
+      {"rl --objective", "objective.name"},
+      {"rl_beta --beta", "objective.beta"},
+      {"num_generations", "objective.group_size"},
+      {"max_completion_length", "objective.max_new_tokens"},
+      {"reward_funcs", "objective.reward"},
       // The optimizer and its schedule
       {"learning_rate --lr", "optimizer.lr"},
       {"optim optimizer_type --optimizer", "optimizer.name"},
@@ -143,6 +150,7 @@ const OtherNames& other_option_names() {
       {"tensor_parallel_degree tensor_parallel_size", "mesh.tensor"},
       {"context_parallel_degree context_parallel_size", "mesh.context"},
       {"pipeline_parallel_degree pipeline_parallel_size", "mesh.pipeline"},
+      {"expert_parallel_degree expert_parallel_size", "mesh.expert"},
       {"ddp_timeout", "mesh.timeout_seconds"}};
   return names;
 }

@@ -128,7 +128,9 @@ WeightFormat resolve_frozen_dtype(Options& precision, const ModelGraph& graph) {
   if (!precision.is("frozen_dtype", "fp32") &&
       std::ranges::all_of(graph.parameters(), &Parameter::trainable)) {
     if (precision.origin("frozen_dtype") != origin_of_frozen_dtype) {
-      precision.refuse("frozen_dtype", "nothing is frozen, so it has no effect; leave it out");
+      precision.refuse("frozen_dtype",
+                       "nothing is frozen, so it has no effect; train adapters, freeze a parameter "
+                       "group, or leave it out");
     }
     precision.set("frozen_dtype", "fp32", origin_of_frozen_dtype);
   }

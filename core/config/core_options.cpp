@@ -360,9 +360,11 @@ void declare_checkpoint(Options& options) {
 
 void declare_task(Options& options) {
   const auto declare_path = [&](const char* name, const char* help) {
-    declare_harmless(options, name, path, help).words(sdk::with_bucket_urls()).per_host();
+    declare_harmless(options, name, path, help)
+        .words(sdk::with_bucket_urls({sdk::hub_prefix}))
+        .per_host();
   };
-  declare_path("path", "The task's questions: a file, a folder or a glob");
+  declare_path("path", "The task's questions: a file, a folder, a glob or a published data set");
   declare_harmless(options, "name", string, "The prefix for the names of its results")
       .by_default_from("that of its path");
   declare_harmless(options, "shots", integer,

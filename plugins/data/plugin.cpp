@@ -229,7 +229,7 @@ class Files final : public DataSource,
   std::vector<Question> read_questions(const std::string& path, bool are_examples) override {
     return data::read_questions({.entries = {path},
                                  .format = "auto",
-                                 .encoding = sdk::find_encoding("UTF-8").value(),
+                                 .encoding = encoding_in(options_),
                                  .use = are_examples ? Use::training : Use::evaluation,
                                  .options = &options_});
   }

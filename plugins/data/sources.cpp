@@ -39,16 +39,6 @@ Option& declare_encoding(Options& options) {
       .on_resume(OnResume::harmless);
 }
 
-std::string encoding_in(const Options& options) {
-  const std::optional<std::string> encoding = sdk::find_encoding(options.string("encoding"));
-  if (!encoding) {
-    options.refuse("encoding",
-                   "no such encoding is known; try windows-1252, latin1, UTF-16LE, "
-                   "Shift_JIS, GB18030 or another of iconv's names");
-  }
-  return *encoding;
-}
-
 void declare_subset(Options& options, OnResume rule) {
   options
       .declare("subset", OptionType::string,
@@ -158,6 +148,16 @@ void check_synthetic(const Options& options) {
 }
 
 }  // namespace
+
+std::string encoding_in(const Options& options) {
+  const std::optional<std::string> encoding = sdk::find_encoding(options.string("encoding"));
+  if (!encoding) {
+    options.refuse("encoding",
+                   "no such encoding is known; try windows-1252, latin1, UTF-16LE, "
+                   "Shift_JIS, GB18030 or another of iconv's names");
+  }
+  return *encoding;
+}
 
 void Sources::declare_options(Options& options) {
   declare_paths(options, "train", "Data to train on: files, folders or globs")

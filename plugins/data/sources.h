@@ -38,6 +38,9 @@ struct Source {
   }
 };
 
+/// The option `encoding`, as `sdk::find_encoding` spells it. Refuses an unknown one.
+std::string encoding_in(const Options& options);
+
 struct Sources {
   static void declare_options(Options& options);
   explicit Sources(Options& options);

@@ -272,10 +272,10 @@ std::vector<int64_t> Lora::checked_tokens(int64_t vocab_size) const {
   // TokenRows holds a matrix of this size.
   constexpr int64_t most_elements = int64_t{1} << 27U;
   if (!ids.empty() && (*sorted.rbegin() - *sorted.begin()) * std::ssize(ids) > most_elements) {
-    throw Refusal(
-        std::format("{} tokens are too many to train as single embedding rows; name the embeddings "
-                    "and the head in {}.{}",
-                    ids.size(), options_->section(), modules_key));
+    throw Refusal(std::format(
+        "{} tokens with ids this far apart are too many to train as single embedding rows; "
+        "name the embeddings and the head in {}.{}",
+        ids.size(), options_->section(), modules_key));
   }
   return ids;
 }

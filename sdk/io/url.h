@@ -27,6 +27,9 @@ inline std::vector<std::string> with_bucket_urls(std::vector<std::string> words 
   return words;
 }
 
+/// What the name of a data set on the Hugging Face Hub begins with.
+inline constexpr const char* hub_prefix = "hf://datasets/";
+
 /// The cause and the remedy, for the refusal of one.
 inline constexpr std::string_view url_in_place_of_path =
     "this is a URL, and a mounted file is needed here; mount or copy what is there, and name its "

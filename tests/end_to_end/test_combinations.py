@@ -50,8 +50,13 @@ CHOICES = {
     "backend": {"cpu": {}, "cpu again": {}, "cuda": ON_HOST},
 }
 # What a refusal may say. The manual lists each among the features that cannot be combined.
-REASONS = []
+REASONS = [
+    "on a CPU the state is in host memory anyway",
+    "mesh.expert is 2, but this model cannot be split that way",
+    "mesh.tensor = 2 would cut the .* within a block",
+]
 FAMILIES = MODELS | FEATURES
+MIXTURES = [name for name, options in FAMILIES.items() if "model.experts" in options]
 AXES = {"family": FAMILIES, "objective": OBJECTIVES} | CHOICES
 
 
@@ -62,7 +67,14 @@ def draw(count):
         [name for _ in range(count) for name in dice.sample(list(names), len(names))][:count]
         for names in AXES.values()
     ]
-    return [dict(zip(AXES, names, strict=True)) for names in zip(*columns, strict=True)]
+    draws = [dict(zip(AXES, names, strict=True)) for names in zip(*columns, strict=True)]
+    # Left to chance, half of them would be refused for these two reasons.
+    for drawn in dice.sample(draws, count * 5 // 6):
+        if drawn["mesh"] == "expert":
+            drawn["family"] = dice.choice(MIXTURES)
+        if drawn["optimizer"] == "offloaded adamw":
+            drawn["backend"] = "cuda"
+    return draws
 
 
 @pytest.fixture(scope="module")
@@ -74,8 +86,8 @@ def models(tmp_path_factory):
         if family not in folders:
             folders[family] = folder = tmp_path_factory.mktemp("family")
             write_records(folder)
-            shape = {"model.arch": None, "model.width": 64, "run.steps": 10} | FAMILIES[family]
-            Run(folder, "source", SOURCE | shape).train()
+            shape = {"model.arch": None, "model.width": 128, "model.mlp_width": 128}
+            Run(folder, "source", SOURCE | shape | FAMILIES[family] | {"run.steps": 10}).train()
             (folder / "teacher").symlink_to("source")
         return folders[family]
 

@@ -62,6 +62,29 @@ def data_set(*paths, card=None):
     return files | ({"README.md": f"---\nlicense: mit\n{card}\n---\n# Title\n"} if card else {})
 
 
+def test_a_task_comes_from_the_hub_in_the_encoding_of_the_data(hub, run):
+    def questions(*golds):
+        lines = [{"query": "Café?", "choices": ["oui", "non"], "gold": gold} for gold in golds]
+        return "\n".join(json.dumps(line, ensure_ascii=False) for line in lines).encode("latin1")
+
+    splits = {
+        "train.jsonl": questions(0),
+        "validation.jsonl": questions(0, 0, 1),
+        "test.jsonl": b"?",
+    }
+    hub.publish("datasets/me/quiz", splits)
+    name = "hf://datasets/me/quiz"
+    task = {
+        "eval.task.0.path": name,
+        "eval.task.0.shots_path": f"{name}/train",
+        "eval.task.0.shots": 1,
+    }
+    options = task | {"data.encoding": "latin1", "data.sequence_length": 32, "run.steps": 1}
+    run.train(options)
+    assert run.events("eval")[-1]["quiz/acc"] in (pytest.approx(1 / 3), pytest.approx(2 / 3))
+    assert sorted(hub.sent) == ["train.jsonl", "validation.jsonl"]
+
+
 def test_a_model_comes_as_far_as_it_is_needed_and_a_run_keeps_its_commit(hub, model, run):
     commit = hub.publish("me/tiny", model)
     printed = trainer("config", "--run.init_from=me/tiny", "--optimizer.lr=1e-3").stdout

@@ -40,8 +40,8 @@ SHORTENED = {
     "post-training": "--run.steps=1 --eval.batches=1 --data.batch_size=2",
     "performance": "--data.batch_size=1",
 }
-# These take seconds as they are, and must train in full for the answer below.
-IN_FULL = "examples/from-text/"
+# These take seconds as they are. The first must train in full for the answer below.
+IN_FULL = re.compile("examples/from-text/|--coordinates")
 # What the last command of a page must print.
 LAST_OUTPUTS = {"pretraining": "you can renew it twice at the desk. [end of text]"}
 TRAINS = re.compile(r"trainer( check)?($| --| \S+\.toml)")
@@ -66,7 +66,7 @@ PAGES = {
 
 
 def shortened(command, page):
-    if page not in SHORTENED or IN_FULL in command:
+    if page not in SHORTENED or IN_FULL.search(command):
         return command
     if TRAINS.match(command):
         return f"{command} {SHORTENED[page]}"

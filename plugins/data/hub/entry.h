@@ -6,10 +6,11 @@
 
 #include <trainer/api/options.h>
 #include <trainer/hub/snapshot.h>
+#include <trainer/sdk/io/url.h>
 
 namespace trainer::data {
 
-constexpr const char* hub_prefix = "hf://datasets/";
+using sdk::hub_prefix;
 
 inline bool is_on_hub(std::string_view entry) {
   return entry.starts_with(hub_prefix);
