@@ -52,12 +52,14 @@ CHOICES = {
 # What a refusal may say. The manual lists each among the features that cannot be combined.
 REASONS = [
     "on a CPU the state is in host memory anyway",
+    "this device cannot run matmuls in it",
     "mesh.expert is 2, but this model cannot be split that way",
+    r"mesh.expert \(2\) must divide it",
     "mesh.tensor = 2 would cut the .* within a block",
 ]
 FAMILIES = MODELS | FEATURES
-MIXTURES = [name for name, options in FAMILIES.items() if "model.experts" in options]
-AXES = {"family": FAMILIES, "objective": OBJECTIVES} | CHOICES
+MIXTURES = [name for name, options in FAMILIES.items() if options.get("model.experts", 1) % 2 == 0]
+AXES = {"family": FAMILIES, "objective": OBJECTIVES} | CHOICES | {"end": ["killed", "stopped"]}
 
 
 def draw(count):
@@ -113,7 +115,9 @@ def job_of(objective, folder):
 def test_it_resumes_to_the_same_bits_or_is_refused(workspace, models, drawn):
     chosen = {key: on for axis in CHOICES for key, on in CHOICES[axis][drawn[axis]].items()}
     options = job_of(drawn["objective"], models(drawn["family"])) | chosen | {"run.steps": 4}
-    straight, killed = (Run(workspace, name, options) for name in ("straight", "killed"))
+    # The killer is a transform, and beside any but LoRA a reference is computed in another way.
+    options |= signal_at(0, 0) if drawn["end"] == "killed" else {}
+    straight, resumed = (Run(workspace, name, options) for name in ("straight", "resumed"))
     result = straight.train(expect=None)
     if result.returncode == REFUSED:
         message = result.stderr[result.stderr.index("error: ") :]
@@ -123,8 +127,11 @@ def test_it_resumes_to_the_same_bits_or_is_refused(workspace, models, drawn):
     assert result.returncode == 0, result.stderr
     assert all(0 <= loss < 20 for loss in map(abs, straight.series("loss")))
 
-    saving = {"checkpoint.every": 2, "checkpoint.async": False}
-    assert killed.train(saving | signal_at(4, signal.SIGKILL), expect=None).returncode != 0
-    killed.train(signal_at(0, 0))
-    assert killed.steps_of("restore")[-1] in (2, 3)
-    assert killed.outcome() == straight.outcome()
+    if drawn["end"] == "killed":
+        saving = {"checkpoint.every": 2, "checkpoint.async": False}
+        assert resumed.train(saving | signal_at(4, signal.SIGKILL), expect=None).returncode != 0
+    else:
+        resumed.train({"run.steps": 2})
+    resumed.train()
+    assert resumed.steps_of("restore")[-1] in (2, 3)
+    assert resumed.outcome() == straight.outcome()
