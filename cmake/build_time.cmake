@@ -2,6 +2,9 @@
 option(CMAKE_UNITY_BUILD "Compile a target's files in batches" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 
+# GCC otherwise collects its garbage from 128 MB on, which takes 6% of its time.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=1000000>)
+
 add_library(trainer_format_once STATIC cmake/format_once.cpp)
 link_libraries(trainer_format_once)
 # A target that never formats, or that gets the header from the prelude, sets TRAINER_NO_FORMAT_ONCE.

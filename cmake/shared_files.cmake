@@ -34,3 +34,8 @@ get_property(plugins GLOBAL PROPERTY TRAINER_PLUGINS)
 get_property(modules GLOBAL PROPERTY TRAINER_MODULES)
 add_custom_target(trainer ALL)
 add_dependencies(trainer trainer_program trainer_shared_files ${plugins} ${modules})
+
+# What `./dev run` needs for the demo.
+list(FILTER plugins EXCLUDE REGEX "checkpoint_(gguf|hf|mdl)|reference|transforms")
+add_custom_target(demo)
+add_dependencies(demo trainer_program trainer_shared_files ${plugins})
