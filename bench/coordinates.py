@@ -1,4 +1,4 @@
-"""Runs muP's coordinate check with and without muP, and draws both in docs/images/coordinates.svg."""
+"""Runs muP's coordinate check with and without muP, and draws both for the manual."""
 
 import argparse
 import math

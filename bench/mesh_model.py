@@ -1,4 +1,4 @@
-"""Calculates a worker's memory and traffic on a mesh, and prints docs/guides/distributed.md's table."""
+"""Calculates a worker's memory and traffic on a mesh, and prints the manual's table."""
 
 from dataclasses import dataclass
 
