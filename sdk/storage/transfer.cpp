@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -30,6 +31,11 @@ timespec stamp_of(const ObjectInfo& object) {
   return {.tv_sec = object.modified, .tv_nsec = int64_t{crc32c(object.version) % 1'000'000} * 1000};
 }
 
+/// The conda package is built for glibc 2.28, which has no `gettid`.
+long thread_id() {
+  return ::syscall(SYS_gettid);
+}
+
 /// A file whose parts come in any order. It takes its name when the last has come.
 class Arrival {
  public:
@@ -37,7 +43,7 @@ class Arrival {
       : download_(download),
         file_(File::create(download.path.parent_path() / std::format(".{:08x}.{}.arriving",
                                                                      crc32c(download.object.key),
-                                                                     ::gettid()))),
+                                                                     thread_id()))),
         missing_(download.object.size) {
     ::fcntl(file_.descriptor(), F_SETFL, 0);  // Without O_APPEND, `append` writes at the position.
   }
