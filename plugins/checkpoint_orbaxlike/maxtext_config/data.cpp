@@ -70,7 +70,7 @@ void translate_tokenizer(Translation& keys, const std::string& type) {
     return;
   }
   if (is_our_kind && std::ranges::count(path, '/') == 1 && path.find_first_of("./") != 0) {
-    keys.set("data.tokenizer", path, "tokenizer_path, from the local Hugging Face cache");
+    keys.set("data.tokenizer", path, "tokenizer_path, as a name on the Hub");
     return;
   }
   keys.set("data.tokenizer", path_to_replace("data.tokenizer"), "tokenizer_path");
