@@ -47,7 +47,7 @@ COLUMNS = [
     "Peak GB",
     "PyTorch's",
     "GFLOP/s",
-    "Share of a large product",
+    "Share of a large matmul",
 ]
 VARIANTS: dict[str, Options] = {
     "int8": {"precision.matmul": "int8"},
